@@ -1,0 +1,195 @@
+//! Whether `fix` is the remedy, and on which path.
+//!
+//! An operand is taken whole, and people run remedies without reading them. So a command is
+//! offered only for what `fix` would take of its own accord: a link or a variable must not be
+//! able to talk root into giving away another tree.
+
+use super::{Case, Checker, Demand};
+use crate::access::control::Adversary;
+use crate::handover::territory::{Barrier, Reach};
+use crate::model::contract::{Origin, Role};
+use crate::model::fault::{Advice, Cure, Target};
+use crate::model::name::{AbsPath, is_printable, quote};
+use crate::model::view::{Kind, View};
+
+/// A longer path is replaced by a folder above it, so that the command can be pasted.
+const LONGEST_OPERAND: usize = 1024;
+
+impl<V: View> Checker<'_, V> {
+    /// `action` says what `fix` would do to the step.
+    pub(super) fn repair_advice(&self, case: &Case<'_, V>, step: usize, action: &str) -> Advice {
+        let is_own = case.trail.steps[step].inode.uid == self.user.ids.uid;
+        let profile = case.demand.need.tool().filter(|_| matches!(case.demand.need.role, Role::Private(_)));
+        match self.target(case, step) {
+            Ok(target) => Advice {
+                text: action.into(),
+                cure: Some(Cure::Fix { target, profile: profile.map(|tool| tool.profile.clone()) }),
+                needs_root: !is_own,
+            },
+            Err(_) if is_own && !case.trail.steps[step].mount.read_only => {
+                Advice::for_user(format!("{action}, with chmod"))
+            }
+            Err(advice) => advice,
+        }
+    }
+
+    fn target(&self, case: &Case<'_, V>, step: usize) -> Result<Target, Advice> {
+        let (trail, user) = (case.trail, &self.contract.user);
+        let (inode, blocker) = (&trail.steps[step].inode, trail.path_of(step));
+        let by_hand = |text: String| Err(Advice::for_root(text));
+        let off_limits = self.territory.step_off_limits(trail, step);
+        let is_foreign_file = inode.uid != user.ids.uid && !inode.is_folder();
+        if trail.steps[step].mount.read_only {
+            return by_hand("change it where the mount comes from, since it is read-only here".into());
+        }
+        let is_named =
+            self.territory.top_of(&blocker).is_some() || self.demands.iter().any(|demand| demand.physical == blocker);
+        if off_limits == Some(Barrier::Protected)
+            || (is_named && self.territory.guards.contains(&inode.id) && inode.uid != user.ids.uid)
+        {
+            return by_hand(format!(
+                "the contract protects {blocker} or something in it, so `fix` leaves it; keep what is protected apart from what must be writable"
+            ));
+        }
+        if off_limits.is_some() || case.demand.need.role == Role::PrivateTemporary {
+            return Err(self.advice_outside(case, step, off_limits));
+        }
+        if is_foreign_file && (inode.kind == Kind::Device || inode.mode & 0o6000 != 0) {
+            return by_hand(
+                "`fix` leaves devices and setuid and setgid files alone; remove it, or move it elsewhere".into(),
+            );
+        }
+        if is_foreign_file && inode.links > 1 {
+            return by_hand(format!(
+                "it has {} hard links, and `boxhome fix` takes it only where all of them are in the tree; otherwise replace it with a copy",
+                inode.links
+            ));
+        }
+
+        let covers = |demand: &&Demand<V>| {
+            let is_inside = match demand.need.role {
+                Role::Databases => {
+                    blocker == demand.physical
+                        || (blocker.parent().as_ref() == Some(&demand.physical) && !inode.is_folder())
+                }
+                role if role.is_temporary() || matches!(role, Role::Executable | Role::RenamedInto) => false,
+                _ => blocker.starts_with(&demand.physical),
+            };
+            is_inside && demand.trail.last().inode.mount == inode.mount
+        };
+        let claims = self
+            .demands
+            .iter()
+            .chain([case.demand])
+            .filter(covers)
+            .filter_map(|demand| Some((*demand.admission.as_ref().ok()?, demand)));
+        let claim = claims
+            .max_by_key(|(reach, demand)| (*reach, demand.need.role.is_tree(), std::cmp::Reverse(&demand.physical)));
+        let is_takeable = inode.uid.is_root() || inode.uid == user.ids.uid;
+        let point = trail.path_of(trail.mount_point(step));
+        let operand = |top: &AbsPath| Target::Path(pasteable(&blocker, top.max(&point)));
+        match (claim, self.territory.top_of(&blocker)) {
+            (Some((Reach::Roots, _)), _) if !is_takeable => by_hand(format!(
+                "{point} is a mount, and this may be a file of the host's user. Run the box with uid {0} for {user}, so that the ids match; \
+                 or, if the files are meant to be taken, run `boxhome fix --from-owner {0}`",
+                inode.uid
+            )),
+            (Some((Reach::Roots, demand)), _)
+                if self.contract.is_whole && demand.need.variable.is_none() && inode.uid.is_root() =>
+            {
+                Ok(Target::Contract)
+            }
+            (Some((_, demand)), _) if demand.need.role == Role::Databases && inode.is_folder() => {
+                Ok(Target::Databases(blocker))
+            }
+            (Some((_, demand)), _) => Ok(operand(&demand.physical)),
+            (None, Some(top)) if !point.starts_with(top) => Ok(operand(top)),
+            (None, Some(_)) => {
+                let is_fresh = point == blocker && self.territory.is_empty(&self.resolve(&point));
+                let is_vouched = is_fresh || !self.territory.is_movable_mount(trail, step);
+                if is_takeable && is_vouched && !self.territory.is_rootless_host_folder(trail, step) {
+                    return Ok(operand(&point));
+                }
+                by_hand(format!(
+                    "{point} is a mount, which `fix` does not enter unasked, since its files may be the host's. Run the box with the \
+                     uid that owns them; or, if they are meant for {user}, name it: `boxhome fix {}`",
+                    quote(point.as_os_str())
+                ))
+            }
+            (None, None) => Err(self.advice_outside(case, step, None)),
+        }
+    }
+
+    /// For a blocker that is not the user's to have.
+    fn advice_outside(&self, case: &Case<'_, V>, step: usize, off_limits: Option<Barrier>) -> Advice {
+        let (trail, need, user) = (case.trail, &case.demand.need, &self.contract.user);
+        let (physical, blocker) = (trail.physical(), trail.path_of(step));
+        let is_on_the_way = !trail.is_found() || step != trail.at;
+        let or_name_it = match off_limits.is_none() && blocker.starts_with(&case.demand.physical) {
+            true => format!(
+                "; or, if you trust that it is meant for {user}, name it: `boxhome fix {}`",
+                quote(blocker.as_os_str())
+            ),
+            false => String::new(),
+        };
+        // These commands go by path, so the user must have no way to redirect it.
+        let is_fixed_in_place = !Adversary::User(self.user).could_have_placed(trail, trail.steps.len() - 1);
+        if need.role == Role::Temporary && physical.as_os_str() == "/tmp" && is_fixed_in_place && step == trail.at {
+            return Advice::for_root("make it the sticky folder that every user can write")
+                .with(Cure::ShareTemporary(physical));
+        }
+        if need.role == Role::Temporary {
+            return Advice::for_user(format!("point TMPDIR at a folder that {user} can write"));
+        }
+        if need.role == Role::PrivateTemporary || off_limits == Some(Barrier::SharedTemporary) {
+            return Advice::for_user(format!(
+                "give {user} a private temporary folder: set TMPDIR to one in its home, or mount a fresh /tmp. Or have the owner remove \
+                 {blocker}. `fix` never takes over what another user has in the temporary folder"
+            ));
+        }
+        if let Some(link) = self.territory.planted_link(trail) {
+            return Advice::for_root(format!(
+                "{} is a link that {user} could have made, so root does not follow it. Point it at a place that {user} can write{or_name_it}",
+                trail.path_of(link)
+            ));
+        }
+        if matches!(need.origin, Origin::Project(_)) {
+            return Advice::for_root(format!(
+                "a file that {user} could have written points here, so `fix` does not go by it. Run the box with the uid that owns it{or_name_it}"
+            ));
+        }
+        if trail.is_missing()
+            && step == trail.at
+            && is_fixed_in_place
+            && need.role != Role::File
+            && self.territory.may_hold_a_tree(trail, step)
+        {
+            // Making only the last folder would leave root's own in between, for the next tool to meet.
+            let top = self.territory.top_of(&physical).unwrap_or(&physical).clone();
+            if !trail.rest.iter().any(|name| name == "..") {
+                return Advice::for_root(format!("make the folder for {user}")).with(Cure::Create(top));
+            }
+        }
+        match &need.variable {
+            Some(name) => Advice::for_root(format!("point {name} at a place that {user} can write{or_name_it}")),
+            None if is_on_the_way && !trail.is_missing() => Advice::for_root(format!(
+                "{blocker} only lies on the way. Let {user} pass through, as with `setfacl -m u:{}:x {}`, or keep the files elsewhere",
+                user.ids.uid,
+                quote(blocker.as_os_str())
+            )),
+            None => Advice::for_root(format!("{blocker} is not for {user} to own; use a folder that is{or_name_it}")),
+        }
+    }
+}
+
+/// The path, or the nearest folder above it, down to `top`, that a person can read and paste.
+fn pasteable(path: &AbsPath, top: &AbsPath) -> AbsPath {
+    let mut kept = top.clone();
+    for name in path.strip_prefix(top).into_iter().flatten() {
+        if !is_printable(name) || kept.as_os_str().len() + name.len() > LONGEST_OPERAND {
+            break;
+        }
+        kept = kept.join(name);
+    }
+    kept
+}

@@ -1,0 +1,168 @@
+//! The contract, judged against a [`View`].
+//!
+//! Where there is a [`Prober`], the kernel decides whether something works and the model only
+//! explains why not. Without one, the model decides too.
+
+mod advice;
+mod databases;
+mod drawing;
+mod explain;
+mod exposure;
+mod findings;
+mod git;
+mod git_config;
+mod needs;
+mod npm;
+mod scan;
+mod suspects;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use self::findings::Findings;
+use crate::access::rights::Subject;
+use crate::access::trail::Trail;
+use crate::account::Accounts;
+use crate::handover::territory::{Barrier, Reach, Territory};
+use crate::model::code::{Code, Severity};
+use crate::model::contract::{Contract, Need};
+use crate::model::error::{Error, ErrorCode};
+use crate::model::fault::{Advice, Fault};
+use crate::model::name::AbsPath;
+use crate::model::text;
+use crate::model::trial::{Confinement, Operation, Prober, Refusal};
+use crate::model::view::{FileId, MountId, View};
+use crate::tree::globs::Globs;
+use crate::wire::{Depth, Diagnosis, Examination};
+
+pub fn examine<V: View>(
+    view: &V,
+    prober: Option<&dyn Prober>,
+    accounts: &Accounts,
+    job: &Examination,
+) -> Result<Diagnosis, Error> {
+    let contract = &job.contract;
+    let root = Trail::resolve(view, &AbsPath::root());
+    let mut checker = Checker {
+        view,
+        prober,
+        accounts,
+        contract,
+        confinement: &job.confinement,
+        depth: job.depth,
+        user: Subject { ids: &contract.user.ids, map: view.id_map() },
+        territory: Territory::survey(view, contract, accounts),
+        excludes: Globs::new(&contract.excludes)?,
+        root: root.map_err(|error| ErrorCode::Io.because(format!("cannot open /: {}", text::reason(&error))))?,
+        demands: Vec::new(),
+        tried: RefCell::default(),
+        findings: RefCell::new(Findings::new(&contract.ignores)),
+    };
+    let demands = contract.needs.iter().map(|need| checker.demand(need.clone(), Severity::Error));
+    let demands: Vec<_> = demands.collect();
+    let base = |demand: &Demand<V>| checker.glob_base(&demands, &demand.physical).clone();
+    let is_excluded = |demand: &Demand<V>| {
+        checker.excludes.covers(&base(demand), &demand.physical, demand.trail.last().inode.is_folder())
+    };
+    // After a repair, what was excluded from it still has to be writable.
+    let excluded: Vec<_> = demands.iter().map(|demand| job.depth == Depth::Full && is_excluded(demand)).collect();
+    checker.demands =
+        demands.into_iter().zip(excluded).filter(|(_, excluded)| !excluded).map(|(demand, _)| demand).collect();
+
+    let open_trees: Vec<_> = checker.demands.iter().filter(|demand| checker.check_need(demand)).collect();
+    let scanned = if job.depth == Depth::Paths { 0 } else { checker.check_trees(&open_trees) };
+    if contract.is_whole {
+        checker.check_protected();
+    }
+    if contract.is_whole && job.depth == Depth::Full {
+        checker.check_search_path();
+        checker.check_namespaces();
+    }
+    let mut paths: Vec<_> = checker.demands.iter().map(|demand| &demand.need.path).collect();
+    paths.sort();
+    paths.dedup();
+    let (faults, ignored) = checker.findings.borrow_mut().finish(|fault, paths| checker.for_all_paths(fault, paths));
+    Ok(Diagnosis { faults, checked: paths.len() as u64, scanned, ignored })
+}
+
+struct Checker<'a, V: View> {
+    view: &'a V,
+    prober: Option<&'a dyn Prober>,
+    accounts: &'a Accounts,
+    contract: &'a Contract,
+    confinement: &'a Confinement,
+    depth: Depth,
+    user: Subject<'a>,
+    territory: Territory<'a, V>,
+    excludes: Globs,
+    root: Trail<V::Node>,
+    demands: Vec<Demand<V>>,
+    /// Many needs end in the same folder, which is probed once.
+    tried: RefCell<HashMap<Attempt, Option<Vec<Refusal>>>>,
+    findings: RefCell<Findings<'a>>,
+}
+
+type Attempt = (FileId, MountId, Operation);
+
+/// A need, resolved.
+struct Demand<V: View> {
+    need: Need,
+    trail: Trail<V::Node>,
+    physical: AbsPath,
+    severity: Severity,
+    /// What `fix` would make of it.
+    admission: Result<Reach, Barrier>,
+}
+
+/// One path under judgement: a demand's own, or one below it.
+struct Case<'a, V: View> {
+    demand: &'a Demand<V>,
+    path: &'a AbsPath,
+    trail: &'a Trail<V::Node>,
+    severity: Severity,
+}
+
+impl<V: View> Demand<V> {
+    fn case(&self) -> Case<'_, V> {
+        Case { demand: self, path: &self.need.path, trail: &self.trail, severity: self.severity }
+    }
+}
+
+impl<V: View> Checker<'_, V> {
+    fn resolve(&self, path: &AbsPath) -> Trail<V::Node> {
+        self.root.join(self.view, path)
+    }
+
+    fn demand(&self, need: Need, severity: Severity) -> Demand<V> {
+        let trail = self.resolve(&need.path);
+        Demand { admission: self.territory.admit(&need, &trail), physical: trail.physical(), need, trail, severity }
+    }
+
+    /// Globs are read from the outermost tree that holds a path.
+    fn glob_base<'d>(&self, demands: &'d [Demand<V>], physical: &'d AbsPath) -> &'d AbsPath {
+        let trees = demands.iter().filter(|demand| demand.need.role.is_tree()).map(|demand| &demand.physical);
+        trees.filter(|top| physical.starts_with(top)).min().unwrap_or(physical)
+    }
+
+    fn report(&self, fault: Fault) {
+        self.findings.borrow_mut().add(fault);
+    }
+
+    fn check_namespaces(&self) {
+        let Some(tool) = self.contract.sandboxed_tool.as_ref().filter(|_| self.confinement.sandbox.is_none()) else {
+            return;
+        };
+        let Some(failure) = self.prober.and_then(|prober| prober.namespace_failure()) else { return };
+        self.report(Fault::warning(
+            Code::SandboxUnavailable,
+            &AbsPath::root().join("proc/self/ns/user"),
+            format!("the sandbox of {tool} cannot start for {}", self.contract.user),
+            failure,
+            Advice::for_root(
+                "whoever runs the box can allow user namespaces: look at its seccomp and AppArmor profiles, and at the sysctls \
+                 user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns. Or treat the box itself as the \
+                 sandbox, and turn off the agent's own. That is a choice of policy, which boxhome leaves to you",
+            ),
+        ));
+    }
+}

@@ -1,0 +1,98 @@
+//! Which form of a report goes to which stream.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{self, Path};
+
+use super::flags::Output;
+use super::human;
+use crate::handover::output;
+use crate::model::error::{Error, ErrorCode};
+use crate::model::name::{AbsPath, escape};
+use crate::model::report::Report;
+use crate::model::text;
+use crate::process::identity;
+use crate::sys::startup;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Streams {
+    Ours,
+    /// Standard output belongs to a command that runs next.
+    Lent,
+}
+
+/// Returns the exit status.
+pub fn report(mut report: Report, output: &Output, streams: Streams) -> u8 {
+    if let Err(error) = save(&report, output) {
+        match report.error {
+            Some(_) => to_stderr(&human::error(&error)),
+            None => report.fail(error),
+        }
+    }
+    let printed = if output.is_json() {
+        io::stdout().write_all(&json(&report))
+    } else if output.quiet || streams == Streams::Lent {
+        to_stderr(&human::report(&report, output.quiet.then(|| output.threshold())));
+        Ok(())
+    } else {
+        anstream::stdout().write_all(human::report(&report, None).as_bytes())
+    };
+    if let Some(error) = report.error.as_ref().filter(|_| !output.is_json()) {
+        to_stderr(&human::error(error));
+    }
+    match printed.and_then(|()| io::stdout().flush()) {
+        // A reader such as `head` that has seen enough is no failure.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            to_stderr(&human::error(
+                &ErrorCode::Io.because(format!("cannot write to standard output: {}", text::reason(&error))),
+            ));
+            report.exit_status().max(1)
+        }
+        _ => report.exit_status(),
+    }
+}
+
+/// For a failure after the report was printed. Only the file can still be corrected.
+pub fn late_error(mut report: Report, output: &Output, error: Error) {
+    to_stderr(&human::error(&error));
+    report.fail(error);
+    if let Err(error) = save(&report, output) {
+        to_stderr(&human::error(&error));
+    }
+}
+
+pub fn note(text: &str) {
+    to_stderr(&format!("{text}\n"));
+}
+
+fn to_stderr(text: &str) {
+    // Failing to print here has nowhere to be reported.
+    let _ = anstream::stderr().write_all(text.as_bytes());
+}
+
+fn json(report: &Report) -> Vec<u8> {
+    let mut document = serde_json::to_vec_pretty(report).expect("a report has only strings as keys");
+    document.push(b'\n');
+    document
+}
+
+fn save(report: &Report, output: &Output) -> Result<(), Error> {
+    let Some(path) = &output.report else { return Ok(()) };
+    create(path).and_then(|mut file| file.write_all(&json(report))).map_err(|error| {
+        ErrorCode::Io.because(format!(
+            "cannot write the report to {}: {}; give --report another path",
+            escape(path),
+            text::reason(&error)
+        ))
+    })
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    if startup::gained_privileges() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    match AbsPath::new(path::absolute(path)?) {
+        Some(path) if identity::current().uid.is_root() => output::create(&path),
+        _ => File::create(path),
+    }
+}

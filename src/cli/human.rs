@@ -1,0 +1,153 @@
+//! Reports for a person. Every name is escaped before it gets here, or is escaped here.
+
+use std::collections::HashSet;
+
+use anstyle::{AnsiColor, Style};
+
+use crate::model::code::{Code, Severity};
+use crate::model::error::Error;
+use crate::model::name::{AbsPath, escape, quote};
+use crate::model::report::{Change, Finding, Report, SandboxKind, Summary};
+use crate::model::text;
+
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const RED: Style = AnsiColor::Red.on_default().bold();
+const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+const GREEN: Style = AnsiColor::Green.on_default().bold();
+const CYAN: Style = AnsiColor::Cyan.on_default().bold();
+
+const DEEPEST_INDENT: usize = 12;
+const MOST_PROGRAMS_NAMED: usize = 12;
+const MOST_CHANGES_SHOWN: usize = 20;
+
+pub fn error(error: &Error) -> String {
+    format!("{RED}error{RED:#}: {error}\n")
+}
+
+/// With `least`, only the findings of that severity or more, and no summary.
+pub fn report(report: &Report, least: Option<Severity>) -> String {
+    let findings: Vec<_> =
+        report.findings.iter().filter(|finding| least.is_none_or(|least| finding.severity >= least)).collect();
+    let mut text = String::new();
+    let mut folders_shown = HashSet::new();
+    for finding in &findings {
+        match path_folder(finding) {
+            None => text += &diagnostic(finding, None),
+            Some(folder) if folders_shown.insert(folder) => {
+                let is_listed = |other: &&&Finding| {
+                    other.code == Code::ReplaceableTool
+                        && other.path != finding.path
+                        && path_folder(other) == Some(folder)
+                };
+                text += &diagnostic(finding, programs(findings.iter().filter(is_listed).copied().collect()));
+            }
+            Some(_) => {}
+        }
+    }
+    if least.is_none() {
+        text += &summary(report);
+    }
+    text
+}
+
+/// The folder of PATH that a finding is grouped under.
+fn path_folder(finding: &Finding) -> Option<&std::path::Path> {
+    match finding.code {
+        Code::WritablePathDir => Some(&finding.path),
+        Code::ReplaceableTool => finding.path.parent(),
+        _ => None,
+    }
+}
+
+fn programs(findings: Vec<&Finding>) -> Option<String> {
+    let mut names: Vec<_> = findings
+        .iter()
+        .take(MOST_PROGRAMS_NAMED)
+        .map(|tool| escape(tool.path.file_name().unwrap_or_default()))
+        .collect();
+    names.extend((findings.len() > names.len()).then(|| format!("and {} more", findings.len() - MOST_PROGRAMS_NAMED)));
+    let count = text::count(findings.len() as u64, "program", "programs");
+    (!names.is_empty()).then(|| {
+        format!("{count} in this folder can be changed or replaced [{}]: {}", Code::ReplaceableTool, names.join(", "))
+    })
+}
+
+fn diagnostic(finding: &Finding, also: Option<String>) -> String {
+    let (style, label) = if finding.severity == Severity::Error { (RED, "error") } else { (YELLOW, "warning") };
+    let title = format!("{style}{label}[{}]{style:#}: {BOLD}{}{BOLD:#}", finding.code, finding.what);
+    // What was merely left alone takes one line.
+    if finding.code.as_str().starts_with("skipped-") {
+        return format!("{title}: {}; {}\n", finding.why, finding.remedy.text);
+    }
+    let mut text = format!("{title}\n");
+    let width = finding.drawing.iter().map(|line| line.owner.chars().count()).max().unwrap_or(0);
+    for line in &finding.drawing {
+        let indent = "  ".repeat(line.depth.min(DEEPEST_INDENT));
+        let (mode, owner, name) = (&line.mode, &line.owner, &line.name);
+        text += &match line.is_blocker {
+            true => format!("    {mode:11} {owner:width$}  {indent}{style}{name}  <-- blocker{style:#}\n"),
+            false => format!("    {DIM}{mode:11} {owner:width$}{DIM:#}  {indent}{name}\n"),
+        };
+    }
+    text += &format!("  {CYAN}cause{CYAN:#}: {}\n", finding.why);
+    text.extend(also.map(|also| format!("  {CYAN}also{CYAN:#}: {also}\n")));
+    text += &format!("  {CYAN}remedy{CYAN:#}: {}\n", finding.remedy.text);
+    if let Some(argv) = &finding.remedy.command {
+        text += &format!("    {BOLD}{}{BOLD:#}\n", argv.iter().map(quote).collect::<Vec<_>>().join(" "));
+    }
+    text + "\n"
+}
+
+fn summary(report: &Report) -> String {
+    let Some(user) = &report.user else { return String::new() };
+    let mut who = match &user.name {
+        Some(name) => format!("{} (uid {}, {})", escape(name), user.uid, user.chosen_because),
+        None => format!("uid {} ({})", user.uid, user.chosen_because),
+    };
+    who += match report.sandbox.as_ref().map(|sandbox| sandbox.kind) {
+        Some(SandboxKind::Codex) => " in the sandbox of Codex",
+        Some(SandboxKind::Claude) => " in the sandbox of Claude Code",
+        Some(SandboxKind::Bubblewrap) => " under bubblewrap",
+        Some(SandboxKind::Landlock) => " under Landlock",
+        None => "",
+    };
+    let number = |severity| report.findings.iter().filter(|finding| finding.severity == severity).count() as u64;
+    let counts = [(number(Severity::Error), "error", "errors"), (number(Severity::Warning), "warning", "warnings")];
+    let counts: String = counts
+        .iter()
+        .filter(|(n, ..)| *n > 0)
+        .map(|&(n, one, many)| format!("; {}", text::count(n, one, many)))
+        .collect();
+    let verdict = if report.ok { format!("{GREEN}ok{GREEN:#}") } else { format!("{RED}failed{RED:#}") };
+    match &report.summary {
+        Summary::Nothing {} => String::new(),
+        Summary::Doctor { profiles, checked, scanned, ignored } => {
+            let below = if *scanned > 0 { format!(" and {} below", text::entries(*scanned)) } else { String::new() };
+            let tools = if profiles.is_empty() { String::new() } else { format!(", for {}", profiles.join(", ")) };
+            let ignored = if *ignored > 0 { format!("; {ignored} ignored") } else { String::new() };
+            format!(
+                "{verdict}: checked {}{below} as {who}{tools}{counts}{ignored}\n",
+                text::count(*checked, "path", "paths")
+            )
+        }
+        Summary::Fix { dry_run, scanned, changed, skipped, changes } => {
+            let verb = if *dry_run { "would change" } else { "changed" };
+            let skipped = if *skipped > 0 { format!("; left {skipped} alone") } else { String::new() };
+            // A real repair that succeeds says so in one line.
+            let listing = if *dry_run { listing(changes, *changed) } else { String::new() };
+            format!("{listing}{verdict}: {verb} {changed} of {} for {who}{skipped}{counts}\n", text::entries(*scanned))
+        }
+    }
+}
+
+fn listing(changes: &[Change], changed: u64) -> String {
+    let shown = &changes[..changes.len().min(MOST_CHANGES_SHOWN)];
+    let line = |change: &Change| {
+        let below =
+            if change.entries > 1 { format!(" ({} in all)", text::entries(change.entries)) } else { String::new() };
+        format!("{}: {}{below}\n", AbsPath::root().join(&change.path), change.description)
+    };
+    let unlisted = changed - shown.iter().map(|change| change.entries).sum::<u64>();
+    shown.iter().map(line).chain((unlisted > 0).then(|| format!("and {unlisted} more\n"))).collect()
+}

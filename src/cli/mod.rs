@@ -1,0 +1,94 @@
+//! The `boxhome` command. Nothing else in the crate prints.
+
+mod emit;
+mod flags;
+mod human;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::{self, ExitCode};
+use std::{env, io};
+
+use clap::Parser;
+
+use self::emit::Streams;
+use self::flags::{Command, Flags, Output};
+use crate::dispatch::{self, worker};
+use crate::model::error::ErrorCode;
+use crate::model::name::escape;
+use crate::model::report::Report;
+use crate::model::request::{DoctorRequest, FixRequest};
+use crate::model::text;
+
+/// As with `env` and `docker run`: boxhome itself failed, the command cannot be run, or it was not found.
+const NOT_STARTED: u8 = 125;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// Runs the command that this process's arguments name.
+pub fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args_os().collect();
+    if arguments.get(1).is_some_and(|first| first == worker::ARGUMENT) {
+        return ExitCode::from(u8::from(
+            worker::serve(arguments.into_iter().skip(2), io::stdin(), io::stdout()).is_err(),
+        ));
+    }
+    ExitCode::from(match Flags::try_parse_from(&arguments).map(|flags| flags.command) {
+        Ok(Command::Doctor { scope, output, command }) => {
+            let report = dispatch::doctor(&DoctorRequest { options: scope.into_options(&output) });
+            match command.split_first() {
+                Some((program, arguments)) => gate(report, &output, program, arguments),
+                None => emit::report(report, &output, Streams::Ours),
+            }
+        }
+        Ok(Command::Fix { scope, dry_run, from_owner, output }) => {
+            let report =
+                dispatch::fix(&FixRequest { options: scope.into_options(&output), dry_run, from_owners: from_owner });
+            emit::report(report, &output, Streams::Ours)
+        }
+        Err(error) => bad_usage(&error, &arguments),
+    })
+}
+
+/// Becomes the command if the check passed, so that its signals and exit status are its own.
+fn gate(report: Report, output: &Output, program: &OsString, arguments: &[OsString]) -> u8 {
+    if emit::report(report.clone(), output, Streams::Lent) != 0 {
+        emit::note(&format!("{} was not run", escape(program)));
+        return NOT_STARTED;
+    }
+    let error = process::Command::new(program).args(arguments).exec();
+    let (status, hint) = match error.kind() {
+        io::ErrorKind::NotFound => (NOT_FOUND, "check its name and PATH"),
+        _ => (NOT_EXECUTABLE, "check that it is an executable file"),
+    };
+    emit::late_error(
+        report,
+        output,
+        ErrorCode::Io.because(format!("cannot run {}: {}; {hint}", escape(program), text::reason(&error))),
+    );
+    status
+}
+
+fn bad_usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
+    // Failing to print has nowhere to be reported.
+    if !error.use_stderr() {
+        let _ = error.print();
+        return 0;
+    }
+    let command = ["doctor", "fix"].into_iter().find(|name| arguments.get(1).is_some_and(|first| first == name));
+    // clap repeats the arguments as they were typed.
+    let lines: Vec<_> = error.render().to_string().lines().map(escape).collect();
+    let output = Output::guess(arguments);
+    if output.is_json()
+        || output.report.is_some()
+        || error.kind() != clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+    {
+        let mut report = Report::new(command.unwrap_or("boxhome"));
+        report.fail(ErrorCode::Usage.because(lines.join("\n").trim_start_matches("error: ")));
+        emit::report(report, &output, Streams::Ours);
+    } else {
+        let _ = error.print();
+    }
+    let has_command = arguments.iter().skip_while(|&argument| argument != "--").nth(1).is_some();
+    if command == Some("doctor") && has_command { NOT_STARTED } else { ErrorCode::Usage.exit_status() }
+}

@@ -1,0 +1,109 @@
+//! The variables and working folder that paths are read against.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path};
+use std::{env, fs};
+
+use crate::model::contract::GitSettings;
+use crate::model::error::{Error, ErrorCode};
+use crate::model::name::{AbsPath, escape};
+
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    variables: BTreeMap<OsString, OsString>,
+    /// With every link resolved. `None` if it has been removed.
+    folder: Option<AbsPath>,
+    /// The same as the shell shows it.
+    shown_folder: Option<AbsPath>,
+}
+
+impl Environment {
+    pub fn of_this_process() -> Self {
+        let folder = env::current_dir().ok().and_then(AbsPath::new);
+        let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+        let is_current = |shown: &AbsPath| identity(shown).is_some_and(|id| Some(id) == identity(Path::new(".")));
+        let shown_folder = env::var_os("PWD").and_then(AbsPath::new).filter(is_current).or_else(|| folder.clone());
+        Self { variables: env::vars_os().collect(), folder, shown_folder }
+    }
+
+    /// Reads relative paths against the folder that the process is really in, so that no link is involved.
+    pub fn physical(self) -> Self {
+        Self { shown_folder: self.folder.clone(), ..self }
+    }
+
+    /// An empty variable counts as unset, as it does for the tools.
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn unset(&mut self, name: &str) {
+        self.variables.remove(OsStr::new(name));
+    }
+
+    /// Unsets each variable, other than `PATH`, whose value is a path that `is_unwanted` picks.
+    pub fn unset_paths(&mut self, is_unwanted: impl Fn(&AbsPath) -> bool) {
+        self.variables
+            .retain(|name, value| name == "PATH" || !AbsPath::new(value).is_some_and(|path| is_unwanted(&path)));
+    }
+
+    /// The path that a variable names. Of a list such as `GOPATH`, the first, which is where a tool writes.
+    pub fn path(&self, name: &str) -> Option<AbsPath> {
+        let value = self.get(name)?;
+        let path = if name.ends_with("PATH") { env::split_paths(value).next()? } else { value.into() };
+        // The XDG specification ignores a relative value, and `off` or `/dev/null` turn a cache or a file off.
+        let is_void = (name.starts_with("XDG_") && path.is_relative()) || value == "off" || value == "/dev/null";
+        if is_void { None } else { self.absolute(&path).ok() }
+    }
+
+    /// The folders of `PATH`, each once. An empty entry means the working folder, as it does to a shell.
+    pub fn search_path(&self) -> Vec<AbsPath> {
+        let mut folders = Vec::new();
+        for entry in self.get("PATH").into_iter().flat_map(env::split_paths) {
+            let folder = self.absolute(&Path::new(".").join(entry)).ok();
+            folders.extend(folder.filter(|folder| !folders.contains(folder)));
+        }
+        folders
+    }
+
+    pub fn git_settings(&self, home: Option<&AbsPath>) -> GitSettings {
+        let in_home = |rest| home.map(|home| home.join(rest));
+        let system = self.path("GIT_CONFIG_SYSTEM").or_else(|| AbsPath::new("/etc/gitconfig"));
+        let config = self.path("XDG_CONFIG_HOME").or_else(|| in_home(".config"));
+        let global = match self.get("GIT_CONFIG_GLOBAL") {
+            Some(_) => [self.path("GIT_CONFIG_GLOBAL"), None],
+            None => [config.map(|config| config.join("git/config")), in_home(".gitconfig")],
+        };
+        let count = self.get("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0);
+        let keys = (0..count).map_while(|index: usize| Some((index, self.get(&format!("GIT_CONFIG_KEY_{index}"))?)));
+        let value =
+            |(index, _)| self.get(&format!("GIT_CONFIG_VALUE_{index}")).unwrap_or_default().as_encoded_bytes().to_vec();
+        GitSettings {
+            files: system
+                .filter(|_| self.get("GIT_CONFIG_NOSYSTEM").is_none())
+                .into_iter()
+                .chain(global.into_iter().flatten())
+                .collect(),
+            from_environment: keys.filter(|(_, key)| key.eq_ignore_ascii_case("safe.directory")).map(value).collect(),
+        }
+    }
+
+    pub fn absolute(&self, path: &Path) -> Result<AbsPath, Error> {
+        if path.as_os_str().is_empty() {
+            return Err(ErrorCode::Usage.because("a path is empty; is a variable in the command unset?"));
+        }
+        if let Some(path) = AbsPath::new(path) {
+            return Ok(path);
+        }
+        let mut parts = path.components().filter(|part| *part != Component::CurDir).peekable();
+        // `..` leaves the folder that the process is really in, whatever the shell shows.
+        let start = if parts.peek() == Some(&Component::ParentDir) { &self.folder } else { &self.shown_folder };
+        let gone = || format!("{} is relative, and the working folder is gone; give an absolute path", escape(path));
+        let mut base = start.clone().ok_or_else(|| ErrorCode::Usage.because(gone()))?;
+        while parts.next_if_eq(&Component::ParentDir).is_some() {
+            base = base.parent().unwrap_or(base);
+        }
+        Ok(base.join(parts.collect::<std::path::PathBuf>()))
+    }
+}

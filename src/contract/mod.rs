@@ -1,0 +1,203 @@
+//! From flags, a contract file, profiles and the environment to one resolved [`Contract`].
+
+pub mod environment;
+mod file;
+mod home;
+mod profile;
+mod source;
+mod user;
+
+use std::path::{Path, PathBuf};
+
+use self::environment::Environment;
+use self::file::{File, Placed};
+use self::home::Homes;
+use self::profile::{Places, Profile};
+use self::source::{Reader, SYSTEM_FILE};
+use crate::access::control::Adversary;
+use crate::access::rights::Subject;
+use crate::access::trail::Trail;
+use crate::account::Accounts;
+use crate::model::contract::{Contract, Ignore, Need, Origin, Protected, Role};
+use crate::model::error::{Error, ErrorCode};
+use crate::model::fault::Fault;
+use crate::model::id::{Account, Credentials};
+use crate::model::name::AbsPath;
+use crate::model::request::Options;
+use crate::model::view::{Kind, View};
+use crate::tree::globs::Globs;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To judge what the tools will meet: `./boxhome.toml` and `HOME` count.
+    Check,
+    /// To change things: neither does.
+    Repair,
+}
+
+/// Where a contract is resolved, and who is asking.
+pub struct Setting<'a, V> {
+    pub view: &'a V,
+    pub accounts: &'a Accounts,
+    pub caller: &'a Credentials,
+    pub purpose: Purpose,
+}
+
+pub struct Loaded {
+    pub contract: Contract,
+    pub chosen_because: &'static str,
+    /// The contract file, where it is not the system's and root would accept it through `--config`.
+    pub file_for_root: Option<AbsPath>,
+    /// What was found wrong with the file or the environment.
+    pub notes: Vec<Fault>,
+}
+
+impl<V: View> Setting<'_, V> {
+    pub fn load(&self, options: &Options, mut environment: Environment) -> Result<Loaded, Error> {
+        let mut notes = Vec::new();
+        Globs::new(&options.exclude)?;
+        let named =
+            options.profiles.iter().map(|name| Profile::named(name).map_err(|why| ErrorCode::Usage.because(why)));
+        let named: Vec<_> = named.collect::<Result<_, _>>()?;
+        let flag = options.user.as_deref().map(|user| self.accounts.find(user)).transpose()?;
+        let file = self.file(options, flag.as_ref(), &environment, &mut notes)?;
+        let choice = user::choose(flag, &file, self.caller, &environment, self.accounts)?;
+        let user = choice.account;
+        let is_whole = options.paths.is_empty() && options.sqlite.is_empty();
+
+        let homes = Homes { view: self.view, accounts: self.accounts, user: &user };
+        let mut about_home = Vec::new();
+        let home = match self.purpose == Purpose::Check && self.caller.uid == user.ids.uid {
+            true => homes.in_use(&mut environment, &mut about_home),
+            false => user.home.clone(),
+        };
+        if is_whole {
+            notes.extend(about_home.into_iter().chain(homes.missing_account(home.as_ref())));
+        }
+        if self.caller.uid != user.ids.uid {
+            environment.unset_paths(|path| homes.is_roots(path));
+        }
+
+        let temporary = match environment.path("TMPDIR") {
+            Some(path) => Need { variable: Some("TMPDIR".into()), ..Need::new(path, Role::Temporary, Origin::Account) },
+            None => Need::new(AbsPath::root().join("tmp"), Role::Temporary, Origin::Account),
+        };
+        let places =
+            Places { environment: &environment, home: home.as_ref(), temporary: &temporary, uid: user.ids.uid };
+        let search_path = environment.search_path();
+        let chosen = Some(named).filter(|named| !named.is_empty()).or_else(|| file.profiles.clone());
+        let mut profiles: Vec<_> =
+            Profile::all().iter().map(|profile| (profile, profile.needs(self.view, &places))).collect();
+        profiles.retain(|(profile, needs)| match &chosen {
+            Some(chosen) => chosen.iter().any(|chosen| chosen.name == profile.name),
+            None => self.is_in_use(profile, needs, &search_path),
+        });
+
+        let resolve = |path: &Placed| file.resolve(path, home.as_ref());
+        let mut needs: Vec<_> = home.iter().map(|home| Need::new(home.clone(), Role::Home, Origin::Account)).collect();
+        needs.push(temporary.clone());
+        needs.extend(profiles.iter().flat_map(|(_, needs)| needs.iter().cloned()));
+        for (paths, role) in [(&file.writable, Role::Writable), (&file.sqlite, Role::Databases)] {
+            for path in paths {
+                needs.push(Need::new(resolve(path)?, role, Origin::Contract));
+            }
+        }
+        if !is_whole {
+            needs = narrow(self.view, needs, options, &environment)?;
+        }
+        let protected = |entry: &Placed| match entry.text.contains(['/', '~', '$']) || entry.text.starts_with('.') {
+            true => resolve(entry).map(Protected::Path),
+            false if entry.text.trim().is_empty() => Err(entry.error("a protected name is empty; remove it")),
+            false => Ok(Protected::Program(entry.text.trim().into())),
+        };
+        let ignore = |(code, path): &(_, Option<Placed>)| {
+            Ok(Ignore { code: *code, path: path.as_ref().map(resolve).transpose()? })
+        };
+        let contract = Contract {
+            is_whole,
+            profiles: profiles.iter().map(|(profile, _)| profile.name.into()).collect(),
+            needs,
+            protected: file.protected.iter().map(protected).collect::<Result<_, Error>>()?,
+            search_path,
+            temporary: temporary.path.clone(),
+            sandboxed_tool: profiles
+                .iter()
+                .find(|(profile, _)| profile.user_namespaces)
+                .map(|(profile, _)| profile.title.clone()),
+            git: environment.git_settings(home.as_ref()),
+            ignores: file.ignores.iter().map(ignore).collect::<Result<_, Error>>()?,
+            excludes: options.exclude.clone(),
+            user,
+        };
+        let is_for_root = |path: &AbsPath| {
+            let adversary = self.adversary(Some(&contract.user)).0;
+            path.as_os_str() != SYSTEM_FILE
+                && Trail::resolve(self.view, path).is_ok_and(|trail| adversary.control(&trail).is_none())
+        };
+        Ok(Loaded {
+            file_for_root: file.path.clone().filter(is_for_root),
+            contract,
+            chosen_because: choice.because,
+            notes,
+        })
+    }
+
+    fn adversary<'a>(&'a self, user: Option<&'a Account>) -> (Adversary<'a>, String) {
+        let map = self.view.id_map();
+        match user.filter(|user| !user.ids.uid.is_root()) {
+            Some(user) => (Adversary::User(Subject { ids: &user.ids, map }), user.to_string()),
+            None => (Adversary::AnyoneButRoot(map), "someone other than root".into()),
+        }
+    }
+
+    fn file(
+        &self,
+        options: &Options,
+        flag: Option<&Account>,
+        environment: &Environment,
+        notes: &mut Vec<Fault>,
+    ) -> Result<File, Error> {
+        let reader = Reader { view: self.view, adversary: self.caller.uid.is_root().then(|| self.adversary(flag)) };
+        if let Some(path) = &options.config {
+            return reader.named(&environment.absolute(path)?);
+        }
+        let local = environment.absolute(Path::new("boxhome.toml")).ok().filter(|_| self.purpose == Purpose::Check);
+        let mut paths: Vec<_> = local.into_iter().chain(AbsPath::new(SYSTEM_FILE)).collect();
+        paths.dedup();
+        reader.first(&paths, notes)
+    }
+
+    /// Whether one of the tool's own paths exists, or its program is on `PATH`.
+    fn is_in_use(&self, profile: &Profile, needs: &[Need], search_path: &[AbsPath]) -> bool {
+        let resolve = |path: &AbsPath| Trail::resolve(self.view, path).ok();
+        let is_there = |need: &Need| resolve(&need.path).is_some_and(|trail| trail.names_an_entry());
+        let is_program = |path: AbsPath| resolve(&path).is_some_and(|trail| trail.is(Kind::File));
+        // A folder to execute in is shared with every other tool.
+        needs.iter().filter(|need| need.role != Role::Executable).any(is_there)
+            || search_path.iter().any(|folder| profile.programs.iter().any(|name| is_program(folder.join(name))))
+    }
+}
+
+/// The operands, and what the profiles know about paths inside them.
+fn narrow(
+    view: &impl View,
+    mut known: Vec<Need>,
+    options: &Options,
+    environment: &Environment,
+) -> Result<Vec<Need>, Error> {
+    let operands = |paths: &[PathBuf], role| -> Result<Vec<_>, Error> {
+        paths.iter().map(|path| Ok(Need::new(environment.absolute(path)?, role, Origin::Operand))).collect()
+    };
+    let (trees, databases) = (operands(&options.paths, Role::Writable)?, operands(&options.sqlite, Role::Databases)?);
+    let physical =
+        |need: &Need| Trail::resolve(view, &need.path).map_or_else(|_| need.path.clone(), |trail| trail.physical());
+    let tops: Vec<_> = trees.iter().map(physical).collect();
+    known.retain(|need| {
+        let is_inside = || {
+            trees.iter().any(|tree| need.path.starts_with(&tree.path))
+                || tops.iter().any(|top| physical(need).starts_with(top))
+        };
+        need.tool().is_some() && need.role != Role::RenamedInto && is_inside()
+    });
+    Ok([trees, databases, known].concat())
+}

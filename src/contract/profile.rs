@@ -1,0 +1,156 @@
+//! Profiles: what each tool writes and reads, as data. `docs/contract.md` describes the keys.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+use super::environment::Environment;
+use crate::access::trail::Trail;
+use crate::model::contract::{Need, Origin, Role, Tool};
+use crate::model::id::Uid;
+use crate::model::name::AbsPath;
+use crate::model::text;
+use crate::model::view::{Kind, View};
+use crate::tree::globs::Globs;
+
+static PROFILES: LazyLock<Vec<Profile>> = LazyLock::new(|| {
+    let files: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
+    let parse = |&(name, text)| Profile { name, ..toml::from_str(text).expect("a test parses every built-in profile") };
+    files.iter().map(parse).collect()
+});
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    #[serde(skip)]
+    pub name: &'static str,
+    pub title: String,
+    pub programs: Vec<String>,
+    pub daemon: bool,
+    pub user_namespaces: bool,
+    database_variable: Option<String>,
+    /// For each `{name}`, the candidates. The first whose variable is set applies.
+    places: BTreeMap<String, Vec<String>>,
+    folders: Vec<String>,
+    growing: Vec<String>,
+    owned: Vec<String>,
+    executable: Vec<String>,
+    renamed_into: Vec<String>,
+    files: Vec<String>,
+    databases: Vec<String>,
+    temporary: Vec<String>,
+    tools: Vec<String>,
+    settings: Vec<String>,
+    credentials: Vec<String>,
+    private: Vec<Private>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Private {
+    path: String,
+    /// Globs for entries of `path`. Without them the rule is about `path` itself.
+    names: Option<Vec<String>>,
+    refused_bits: u16,
+}
+
+/// What a profile's paths are made from.
+pub struct Places<'a> {
+    pub environment: &'a Environment,
+    pub home: Option<&'a AbsPath>,
+    pub temporary: &'a Need,
+    pub uid: Uid,
+}
+
+impl Profile {
+    pub fn all() -> &'static [Self] {
+        &PROFILES
+    }
+
+    pub fn named(name: &str) -> Result<&'static Self, String> {
+        let found = Self::all().iter().find(|profile| profile.name.eq_ignore_ascii_case(name.trim()));
+        found.ok_or_else(|| text::unknown("profile", name, Self::all().iter().map(|profile| profile.name)))
+    }
+
+    pub fn needs(&self, view: &impl View, places: &Places<'_>) -> Vec<Need> {
+        let tool = Tool {
+            profile: self.name.into(),
+            title: self.title.clone(),
+            database_variable: self.database_variable.clone(),
+        };
+        let need = |template: &String, role| {
+            let (path, variable) = self.expand(&template.replace("{uid}", &places.uid.to_string()), places)?;
+            Some(Need { path, role, origin: Origin::Profile(tool.clone()), variable })
+        };
+        let lists = [
+            (&self.folders, Role::Folder),
+            (&self.growing, Role::Growing),
+            (&self.owned, Role::Owned),
+            (&self.executable, Role::Executable),
+            (&self.renamed_into, Role::RenamedInto),
+            (&self.files, Role::File),
+            (&self.databases, Role::Databases),
+            (&self.temporary, Role::PrivateTemporary),
+            (&self.tools, Role::ReadOnly),
+            (&self.settings, Role::ReadOnly),
+            (&self.credentials, Role::Credential),
+        ];
+        let listed =
+            lists.into_iter().flat_map(|(templates, role)| templates.iter().map(move |template| (template, role)));
+        let mut needs: Vec<_> = listed.filter_map(|(template, role)| need(template, role)).collect();
+        for rule in &self.private {
+            let Some(whole) = need(&rule.path, Role::Private(rule.refused_bits)) else { continue };
+            match &rule.names {
+                Some(globs) => needs.extend(matching(view, &whole, globs).unwrap_or_default()),
+                None => needs.push(whole),
+            }
+        }
+        needs
+    }
+
+    /// The path, and the variable that moved it. `None` where a variable is unset or there is no home.
+    fn expand(&self, template: &str, places: &Places<'_>) -> Option<(AbsPath, Option<String>)> {
+        let (head, rest) = template.split_once('/').unwrap_or((template, ""));
+        let (base, variable) = match head {
+            "" => (AbsPath::root(), None),
+            "~" => (places.home?.clone(), None),
+            "{tmp}" => (places.temporary.path.clone(), places.temporary.variable.clone()),
+            _ if head.starts_with('$') => (places.environment.path(&head[1..])?, Some(head[1..].into())),
+            _ => {
+                let candidates = self.places.get(head.trim_matches(['{', '}']))?;
+                candidates.iter().find_map(|candidate| self.expand(candidate, places))?
+            }
+        };
+        Some((base.join(rest), variable))
+    }
+}
+
+fn matching(view: &impl View, folder: &Need, globs: &[String]) -> Option<Vec<Need>> {
+    let globs = Globs::new(globs).ok()?;
+    let trail = Trail::resolve(view, &folder.path).ok().filter(|trail| trail.is(Kind::Folder))?;
+    let names = view.names(&trail.node, |name| globs.matches_name(name));
+    Some(names.into_iter().map(|name| Need { path: folder.path.join(name), ..folder.clone() }).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_profile_parses_and_every_path_in_it_expands() {
+        let (environment, home) = (Environment::default(), AbsPath::root().join("h"));
+        let temporary = Need::new(AbsPath::root().join("t"), Role::Temporary, Origin::Account);
+        let places = Places { environment: &environment, home: Some(&home), temporary: &temporary, uid: Uid(7) };
+        assert_eq!(Profile::all().len(), 10);
+        for p in Profile::all() {
+            let lists = [&p.folders, &p.growing, &p.owned, &p.executable, &p.renamed_into, &p.files];
+            let more = [&p.databases, &p.temporary, &p.tools, &p.settings, &p.credentials];
+            for template in lists.into_iter().chain(more).flatten().chain(p.private.iter().map(|rule| &rule.path)) {
+                assert!(p.expand(template, &places).is_some(), "{}: {template}", p.name);
+            }
+            assert!(p.private.iter().flat_map(|rule| &rule.names).all(|globs| Globs::new(globs).is_ok()));
+            assert!(!p.title.is_empty() && !p.programs.is_empty(), "{}", p.name);
+        }
+    }
+}

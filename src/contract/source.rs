@@ -1,0 +1,95 @@
+//! Which contract file applies, and whether root may believe it.
+
+use super::file::{self, File};
+use crate::access::control::{Adversary, Control};
+use crate::access::trail::{End, Trail};
+use crate::model::code::Code;
+use crate::model::error::{Error, ErrorCode};
+use crate::model::fault::{Advice, Fault};
+use crate::model::name::{AbsPath, quote};
+use crate::model::text;
+use crate::model::view::{Kind, View};
+
+pub const SYSTEM_FILE: &str = "/etc/boxhome.toml";
+
+/// Reads contract files for one caller.
+pub struct Reader<'a, V> {
+    pub view: &'a V,
+    /// Whom root guards against, and that one's name. `None` where the caller is not root.
+    ///
+    /// This is settled before the file is read: a file must not vouch for itself by naming another user.
+    pub adversary: Option<(Adversary<'a>, String)>,
+}
+
+impl<V: View> Reader<'_, V> {
+    /// The file that `--config` names.
+    pub fn named(&self, path: &AbsPath) -> Result<File, Error> {
+        let trail = self.resolve(path)?;
+        match self.distrust(&trail).filter(|_| trail.is_found()) {
+            Some(why) => {
+                Err(ErrorCode::Refused
+                    .because(format!("root does not act on the contract {path}: {why}; {}", cure(path))))
+            }
+            None => self.read(path, &trail),
+        }
+    }
+
+    /// The first of `paths` that exists and can be believed. Each that cannot adds a warning to `notes`.
+    pub fn first(&self, paths: &[AbsPath], notes: &mut Vec<Fault>) -> Result<File, Error> {
+        for path in paths {
+            let trail = self.resolve(path)?;
+            // A caller may stand in a folder that it cannot search, which says nothing of a contract.
+            if matches!(trail.end, End::Missing { dangling: None } | End::Unreadable(_)) {
+                continue;
+            }
+            let Some(why) = self.distrust(&trail) else {
+                return self.read(path, &trail);
+            };
+            let what = format!("root ignored the contract {path}");
+            notes.push(Fault::warning(Code::UntrustedContract, path, what, why, Advice::for_root(cure(path))));
+        }
+        Ok(File::default())
+    }
+
+    fn resolve(&self, path: &AbsPath) -> Result<Trail<V::Node>, Error> {
+        Trail::resolve(self.view, path).map_err(|error| unreadable(path, &text::reason(&error)))
+    }
+
+    fn distrust(&self, trail: &Trail<V::Node>) -> Option<String> {
+        let (adversary, name) = self.adversary.as_ref()?;
+        Some(match adversary.control(trail)? {
+            Control::Change(_) | Control::Create(_) => format!("{name} can write it"),
+            Control::Replace(step) => {
+                format!("{name} can replace it, by writing {}", trail.path_of(trail.steps[step].parent.unwrap_or(0)))
+            }
+        })
+    }
+
+    fn read(&self, path: &AbsPath, trail: &Trail<V::Node>) -> Result<File, Error> {
+        let bytes = match &trail.end {
+            End::Found if trail.is(Kind::File) => {
+                self.view.read(&trail.node, file::MOST_BYTES + 1).map_err(|error| text::reason(&error))
+            }
+            End::Found => Err(format!("it is a {}", trail.last().inode.kind.noun())),
+            End::Missing { .. } | End::NotFolder => Err(format!("{} does not exist", trail.physical())),
+            End::Loop(_) => Err("its links never end".into()),
+            End::Unreadable(error) => Err(text::reason(error)),
+        };
+        File::parse(path, &bytes.map_err(|why| unreadable(path, &why))?)
+    }
+}
+
+fn unreadable(path: &AbsPath, why: &str) -> Error {
+    ErrorCode::BadContract
+        .because(format!("cannot read the contract {path}: {why}; it must be a regular file that the caller can read"))
+}
+
+fn cure(path: &AbsPath) -> String {
+    match path.as_os_str() == SYSTEM_FILE {
+        true => format!("read it, then make it root's alone: `chown root: {SYSTEM_FILE} && chmod 644 {SYSTEM_FILE}`"),
+        false => format!(
+            "read it, then install it as root's own: `install -m 644 {} {SYSTEM_FILE}`",
+            quote(path.as_os_str())
+        ),
+    }
+}

@@ -1,0 +1,58 @@
+//! Every change that root makes to a tree. `docs/safety.md` states the rules that this folder keeps.
+//!
+//! [`territory`] says which paths may be handed over, `plan` picks the trees to walk, and `sweep`
+//! decides and changes each entry, through a handle.
+
+mod ledger;
+pub mod outcome;
+pub mod output;
+mod plan;
+mod sweep;
+mod system;
+pub mod territory;
+
+use std::sync::Mutex;
+
+use self::ledger::Ledger;
+use self::outcome::{Outcome, Tally, lock};
+use self::plan::Plan;
+use self::sweep::{Pass, Sweep};
+use crate::account::Accounts;
+use crate::model::contract::Contract;
+use crate::model::error::Error;
+use crate::model::id::Uid;
+use crate::tree::live::Live;
+
+pub struct Order<'a> {
+    pub contract: &'a Contract,
+    pub accounts: &'a Accounts,
+    /// Whose entries are taken inside mounts, besides root's.
+    pub from_owners: &'a [Uid],
+    pub dry_run: bool,
+}
+
+/// Gives the user what the contract says is theirs. An error means that nothing was changed.
+pub fn hand_over(view: &Live, order: &Order<'_>) -> Result<Outcome, Error> {
+    let tally = Tally::default();
+    let plan = Plan::make(view, order, &tally)?;
+    let ledger = Mutex::new(Ledger::new());
+    let sweep = |pass| -> u64 {
+        plan.trees
+            .iter()
+            .map(|tree| Sweep { order, plan: &plan, tree, pass, ledger: &ledger, tally: &tally }.run())
+            .sum()
+    };
+    let scanned = sweep(Pass::Main);
+    // Files with several names were only counted. Most homes have none that are wrong, and end here.
+    while !lock(&ledger).is_empty() {
+        if lock(&ledger).restart_if_too_fresh() {
+            sweep(Pass::CountLinks);
+        }
+        lock(&ledger).close();
+        sweep(Pass::TakeLinks);
+        if lock(&ledger).advance() {
+            sweep(Pass::CountLinks);
+        }
+    }
+    Ok(tally.finish(scanned))
+}

@@ -1,0 +1,47 @@
+//! Creating a file that root was asked to write, perhaps in a folder that the user controls.
+
+use std::fs::File;
+use std::io;
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::access::control::Adversary;
+use crate::access::trail::{End, Trail};
+use crate::model::name::AbsPath;
+use crate::model::view::{Kind, View};
+use crate::tree::live::Live;
+
+/// Like `File::create`, but never through a link, hard link or FIFO that someone else could have put there.
+pub fn create(path: &AbsPath) -> io::Result<File> {
+    let view = Live::new();
+    let others = Adversary::AnyoneButRoot(view.id_map());
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
+    let trail = Trail::resolve(&view, &folder)?;
+    let is_planted =
+        |&step: &usize| trail.steps[step].inode.kind == Kind::Link && others.could_have_placed(&trail, step);
+    if let Some(link) = (0..trail.steps.len()).find(is_planted) {
+        return Err(io::Error::other(format!(
+            "root does not follow {}, a link that another user could have made",
+            trail.path_of(link)
+        )));
+    }
+    match &trail.end {
+        End::Found => {}
+        End::Unreadable(error) => return Err(io::Error::other(error.clone())),
+        _ => return Err(Errno::NOENT.into()),
+    }
+    let folder = trail.last();
+    let is_shared =
+        others.has_write_access(&folder.inode, || folder.acl.clone()) || others.could_have_placed(&trail, trail.at);
+    // In root's own folders the name is opened as it stands, which /dev/stderr needs.
+    let mut flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOCTTY | OFlags::CLOEXEC;
+    if is_shared {
+        flags |= OFlags::EXCL;
+        match rustix::fs::unlinkat(&*trail.node, name, AtFlags::empty()) {
+            Ok(()) | Err(Errno::NOENT) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+    Ok(rustix::fs::openat(&*trail.node, name, flags, Mode::from_raw_mode(0o666))?.into())
+}

@@ -1,0 +1,267 @@
+//! Which paths root may hand to the user.
+//!
+//! `fix` obeys this, and `doctor` asks it too, so that it never advises what `fix` would decline.
+
+use std::collections::HashSet;
+
+use super::system;
+use crate::access::control::Adversary;
+use crate::access::rights::Subject;
+use crate::access::trail::Trail;
+use crate::account::Accounts;
+use crate::model::contract::{Contract, Need, Origin, Protected, Role};
+use crate::model::name::AbsPath;
+use crate::model::view::{FileId, Kind, View};
+
+/// How much of a tree may be taken. Ordered from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// The top folder alone: it was empty, and nothing vouches for what arrives later.
+    Top,
+    /// Root's entries. Others in a mount may be the host's.
+    Roots,
+    Whole,
+}
+
+/// Why a path may not be taken.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Barrier {
+    /// It is reached through this link, which the user could have put there.
+    PlantedLink(AbsPath),
+    /// A file of the project names it.
+    Pointer,
+    /// This variable moved it out of the home, and it holds someone else's entries.
+    Moved(String),
+    System,
+    /// It is or holds the home of this other account.
+    OtherHome(String),
+    SharedTemporary,
+    Protected,
+    ReadOnlyMount,
+    /// A bind of a host folder, where root in the box is the host's user.
+    HostFolder,
+    /// A mount that the user could have moved there, by renaming a parent.
+    MovableMount,
+    /// In a mount that is not at one of the contract's paths.
+    InnerMount,
+}
+
+pub struct Territory<'a, V: View> {
+    view: &'a V,
+    user: Subject<'a>,
+    /// The physical home, as passwd has it.
+    home: Option<AbsPath>,
+    /// That home, the operands and the trees that the contract names.
+    tops: Vec<AbsPath>,
+    shelves: Vec<FileId>,
+    system_trees: Vec<FileId>,
+    other_homes: Vec<(FileId, String)>,
+    shared_temporary: Vec<FileId>,
+    /// Left alone with all below them.
+    pub protected: HashSet<FileId>,
+    /// The folders and links that lead to those. Their other entries may be taken.
+    pub guards: HashSet<FileId>,
+    /// Keeps the protected inodes open, so that their numbers stay theirs.
+    _pins: Vec<V::Node>,
+}
+
+impl<'a, V: View> Territory<'a, V> {
+    pub fn survey(view: &'a V, contract: &'a Contract, accounts: &Accounts) -> Self {
+        let resolve = |path: &AbsPath| Trail::resolve(view, path).ok();
+        let found = |path: AbsPath| resolve(&path).filter(Trail::is_found);
+        // By identity, so that neither a link nor a bind gives one of them another name.
+        let ids = |list| system::paths(list).filter_map(found).map(|trail| trail.last().inode.id).collect::<Vec<_>>();
+        let mut territory = Self {
+            view,
+            user: Subject { ids: &contract.user.ids, map: view.id_map() },
+            home: None,
+            tops: Vec::new(),
+            shelves: ids(system::SHELVES),
+            system_trees: ids(system::TREES),
+            other_homes: Vec::new(),
+            shared_temporary: ids(system::TEMPORARY),
+            protected: HashSet::new(),
+            guards: HashSet::new(),
+            _pins: Vec::new(),
+        };
+        let is_shared = |trail: &Trail<_>| {
+            trail.last().inode.mode & 0o1002 == 0o1002 && trail.last().inode.uid != contract.user.ids.uid
+        };
+        territory
+            .shared_temporary
+            .extend(found(contract.temporary.clone()).filter(is_shared).map(|trail| trail.last().inode.id));
+
+        let home =
+            contract.user.home.as_ref().and_then(resolve).filter(|trail| territory.planted_link(trail).is_none());
+        let home = home.filter(|trail| {
+            !trail.is_found() || !territory.is_system(trail, trail.at) || territory.is_below_temporary(trail)
+        });
+        territory.home = home.as_ref().map(Trail::physical);
+        for other in accounts.users().iter().filter(|other| other.uid != contract.user.ids.uid && other.is_regular()) {
+            let Some(trail) = other.home.clone().and_then(found) else { continue };
+            let is_ours = territory.home.as_ref().is_some_and(|home| *home == trail.physical());
+            if !is_ours && !territory.is_in_home(&trail.physical()) {
+                territory.other_homes.extend(
+                    trail.upwards(trail.at).map(|step| (trail.steps[step].inode.id, accounts.describe(other.uid))),
+                );
+            }
+        }
+
+        let named =
+            contract.needs.iter().filter(|need| need.role == Role::Writable).filter_map(|need| resolve(&need.path));
+        let named: Vec<_> = named
+            .filter(|trail| territory.planted_link(trail).is_none() && territory.off_limits(trail).is_none())
+            .collect();
+        territory.tops = territory.home.iter().cloned().chain(named.iter().map(Trail::physical)).collect();
+
+        for protected in &contract.protected {
+            let is_path = matches!(protected, Protected::Path(_));
+            for trail in protected.candidates(&contract.search_path).iter().filter_map(resolve) {
+                if trail.is_found() {
+                    territory.protected.insert(trail.last().inode.id);
+                } else if !is_path {
+                    continue;
+                }
+                territory.guards.extend(trail.steps.iter().map(|step| step.inode.id));
+                territory._pins.push(trail.node);
+            }
+        }
+        // The home is the user's whatever it holds.
+        if let Some(home) = home.filter(Trail::is_found) {
+            territory.guards.remove(&home.last().inode.id);
+        }
+        territory
+    }
+
+    pub fn is_in_home(&self, physical: &AbsPath) -> bool {
+        self.home.as_ref().is_some_and(|home| physical.starts_with(home))
+    }
+
+    pub fn is_shared_temporary(&self, id: FileId) -> bool {
+        self.shared_temporary.contains(&id)
+    }
+
+    /// The outermost named tree that holds a path, from which globs are read.
+    pub fn top_of(&self, physical: &AbsPath) -> Option<&AbsPath> {
+        self.tops.iter().filter(|top| physical.starts_with(top)).min()
+    }
+
+    /// The first link on the way that the user could have put there. Its owner proves nothing:
+    /// root's own links can be renamed, and a home that is root's today was the user's yesterday.
+    pub fn planted_link(&self, trail: &Trail<V::Node>) -> Option<usize> {
+        (0..trail.steps.len()).find(|&step| {
+            trail.steps[step].inode.kind == Kind::Link
+                && (Adversary::User(self.user).could_have_placed(trail, step) || self.is_in_home(&trail.path_of(step)))
+        })
+    }
+
+    fn is_system(&self, trail: &Trail<V::Node>, step: usize) -> bool {
+        let id = |step: usize| &trail.steps[step].inode.id;
+        self.shelves.contains(id(step))
+            || self.shared_temporary.contains(id(step))
+            || trail.steps[step].mount.is_virtual()
+            || trail.upwards(step).any(|step| self.system_trees.contains(id(step)))
+    }
+
+    fn is_below_temporary(&self, trail: &Trail<V::Node>) -> bool {
+        trail.upwards(trail.at).skip(1).any(|step| self.is_shared_temporary(trail.steps[step].inode.id))
+    }
+
+    /// What rules out the end of a trail, whoever asks for it.
+    fn off_limits(&self, trail: &Trail<V::Node>) -> Option<Barrier> {
+        trail.is_found().then(|| self.step_off_limits(trail, trail.at)).flatten()
+    }
+
+    /// What rules out a step as the top of a tree to repair, whoever asks for it.
+    pub fn step_off_limits(&self, trail: &Trail<V::Node>, step: usize) -> Option<Barrier> {
+        let inode = |step: usize| &trail.steps[step].inode;
+        let path: Vec<_> = trail.upwards(step).collect();
+        if path.iter().any(|&step| self.protected.contains(&inode(step).id)) {
+            return Some(Barrier::Protected);
+        }
+        if let Some(shared) = path.iter().position(|&step| self.is_shared_temporary(inode(step).id)) {
+            // The user's own folder in there is not shared, and neither is a home.
+            let is_home = |step| self.home.as_ref() == Some(&trail.path_of(step));
+            let is_private = path[..shared].last().is_some_and(|&top| inode(top).uid == self.user.ids.uid)
+                || path[..shared].iter().any(|&step| is_home(step));
+            return (!is_private).then_some(Barrier::SharedTemporary);
+        }
+        if self.is_system(trail, step) {
+            return Some(Barrier::System);
+        }
+        let other = self.other_homes.iter().find(|(id, _)| *id == inode(step).id);
+        other.map(|(_, name)| Barrier::OtherHome(name.clone()))
+    }
+
+    /// Whether a new folder for the user may be made in a step.
+    pub fn may_hold_a_tree(&self, trail: &Trail<V::Node>, step: usize) -> bool {
+        match self.step_off_limits(trail, step) {
+            Some(Barrier::System) => self.shelves.contains(&trail.steps[step].inode.id),
+            Some(Barrier::OtherHome(_)) | None => true,
+            Some(_) => false,
+        }
+    }
+
+    /// Whether the mount that holds a step shows a host's folder through a shifted id map.
+    /// The mount that the home merely lies in is the box's own.
+    pub fn is_rootless_host_folder(&self, trail: &Trail<V::Node>, step: usize) -> bool {
+        let point = trail.path_of(trail.mount_point(step));
+        let holds_home = point.parent().is_none()
+            || self.home.as_ref().is_some_and(|home| *home != point && home.starts_with(&point));
+        self.user.map.is_shifted() && trail.steps[step].mount.is_host_folder() && !holds_home
+    }
+
+    /// Whether the user could have moved the mount that holds a step to where it is.
+    pub fn is_movable_mount(&self, trail: &Trail<V::Node>, step: usize) -> bool {
+        Adversary::User(self.user).could_have_placed(trail, trail.mount_point(step))
+    }
+
+    /// A new filesystem counts as empty with its `lost+found`.
+    pub fn is_empty(&self, trail: &Trail<V::Node>) -> bool {
+        let mut is_empty = true;
+        let mut look = |name: &std::ffi::OsStr| {
+            is_empty &= name == "lost+found";
+            is_empty
+        };
+        trail.is(Kind::Folder) && self.view.list(&trail.node, &mut look).is_ok() && is_empty
+    }
+
+    /// How much may be taken for a need, whose path resolved to `trail`.
+    pub fn admit(&self, need: &Need, trail: &Trail<V::Node>) -> Result<Reach, Barrier> {
+        if let Some(link) = self.planted_link(trail) {
+            return Err(Barrier::PlantedLink(trail.path_of(link)));
+        }
+        if let Some(barrier) = self.off_limits(trail) {
+            return Err(barrier);
+        }
+        if trail.last().mount.read_only {
+            return Err(Barrier::ReadOnlyMount);
+        }
+        let by_origin = match &need.origin {
+            Origin::Operand => return Ok(Reach::Whole),
+            Origin::Contract => Reach::Whole,
+            _ if self.top_of(&trail.physical()).is_some() => Reach::Whole,
+            Origin::Project(_) => return Err(Barrier::Pointer),
+            _ if !trail.is_found() || trail.last().inode.uid == self.user.ids.uid => Reach::Whole,
+            _ if self.is_empty(trail) => Reach::Top,
+            _ => return Err(Barrier::Moved(need.variable.clone().unwrap_or_else(|| "HOME".into()))),
+        };
+        Ok(by_origin.min(self.reach_in_mount(trail)?))
+    }
+
+    fn reach_in_mount(&self, trail: &Trail<V::Node>) -> Result<Reach, Barrier> {
+        let point = trail.mount_point(trail.at);
+        let is_the_mount = trail.is_found() && point == trail.at;
+        if !is_the_mount && self.top_of(&trail.path_of(point)).is_some() {
+            Err(Barrier::InnerMount)
+        } else if self.is_rootless_host_folder(trail, point) {
+            Err(Barrier::HostFolder)
+        } else if !self.is_movable_mount(trail, point) {
+            Ok(if is_the_mount { Reach::Roots } else { Reach::Whole })
+        } else if is_the_mount && self.is_empty(trail) {
+            Ok(Reach::Top)
+        } else {
+            Err(Barrier::MovableMount)
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Names and repairs what a coding agent cannot write in its container, VM or sandbox.
+//!
+//! Each command of the `boxhome` binary is one function here. It takes a request, prints nothing,
+//! and returns the [`Report`] that `--json` would print.
+//!
+//! ```no_run
+//! let mut request = boxhome::DoctorRequest::default();
+//! request.options.user = Some("agent".into());
+//! request.options.paths.push("/workspace".into());
+//!
+//! let report = boxhome::doctor(&request);
+//! for finding in &report.findings {
+//!     println!("{}: {}", finding.code, finding.message());
+//! }
+//! std::process::exit(report.exit_status().into());
+//! ```
+
+mod access;
+mod account;
+mod checks;
+mod cli;
+mod contract;
+mod dispatch;
+mod doctor;
+mod handover;
+mod model;
+mod probe;
+mod process;
+mod repair;
+mod sys;
+mod tree;
+mod wire;
+
+/// The binary's entry point. It is no part of the library's interface.
+#[doc(hidden)]
+pub use cli::main as __main;
+pub use dispatch::{doctor, fix};
+pub use model::code::{Code, Severity};
+pub use model::error::{Error, ErrorCode};
+pub use model::report::{Change, Finding, Remedy, Report, Sandbox, SandboxKind, Summary, User};
+pub use model::request::{DoctorRequest, FixRequest, Options};

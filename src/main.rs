@@ -1,0 +1,5 @@
+//! The `boxhome` binary.
+
+fn main() -> std::process::ExitCode {
+    boxhome::__main()
+}

@@ -1,0 +1,50 @@
+//! Why a command could not do its work at all.
+
+use serde::Serialize;
+
+/// A failure of the command itself, as opposed to a [`Finding`](crate::Finding) about the box.
+#[derive(Clone, Debug, Serialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Error {
+    /// The stable kind.
+    pub code: ErrorCode,
+    /// What failed, why, and what to do. The wording may change between releases.
+    pub message: String,
+    /// Whether the same request may succeed if it is simply made again.
+    pub retryable: bool,
+}
+
+/// The stable kind of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ErrorCode {
+    /// A flag or operand is wrong.
+    Usage,
+    /// The contract file cannot be read or understood.
+    BadContract,
+    /// No such user or group.
+    UnknownUser,
+    /// No user was named, and the box does not have exactly one.
+    AmbiguousUser,
+    /// The request is one that boxhome never carries out.
+    Refused,
+    /// The process that acts as the user did not finish.
+    WorkerFailed,
+    /// The system refused something that the command itself needs.
+    Io,
+}
+
+impl ErrorCode {
+    pub(crate) fn because(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into(), retryable: false }
+    }
+
+    pub(crate) fn exit_status(self) -> u8 {
+        match self {
+            Self::Usage | Self::BadContract | Self::UnknownUser | Self::AmbiguousUser | Self::Refused => 2,
+            Self::WorkerFailed | Self::Io => 1,
+        }
+    }
+}

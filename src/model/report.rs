@@ -1,0 +1,239 @@
+//! What a command returns. Serialized, it is the document that `--json` prints.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::code::{Code, Severity};
+use super::error::Error;
+use super::fault::Line;
+
+/// The outcome of one command.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of the JSON document. Fields are added under the same version, never removed.
+    pub schema: u32,
+    /// The command's name.
+    pub command: &'static str,
+    /// Whether the exit status is 0.
+    pub ok: bool,
+    /// Set where the command itself failed.
+    pub error: Option<Error>,
+    /// Who was chosen, unless the command failed before that.
+    pub user: Option<User>,
+    /// The sandbox that the command ran in, if one was seen.
+    pub sandbox: Option<Sandbox>,
+    /// One for each cause, errors first.
+    pub findings: Vec<Finding>,
+    /// What was checked or done.
+    pub summary: Summary,
+}
+
+impl Report {
+    pub(crate) fn new(command: &'static str) -> Self {
+        Self {
+            schema: 1,
+            command,
+            ok: true,
+            error: None,
+            user: None,
+            sandbox: None,
+            findings: Vec::new(),
+            summary: Summary::Nothing {},
+        }
+    }
+
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.ok = false;
+        self.error = Some(error);
+    }
+
+    /// 0 if all is well, 1 for a finding or a failed operation, 2 for a bad or refused request.
+    pub fn exit_status(&self) -> u8 {
+        self.error.as_ref().map_or(u8::from(!self.ok), |error| error.code.exit_status())
+    }
+}
+
+/// The user that a command acted for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct User {
+    /// `None` for a uid that passwd does not list.
+    pub name: Option<String>,
+    /// The user id.
+    pub uid: u32,
+    /// The primary group id.
+    pub gid: u32,
+    /// The home that passwd gives.
+    pub home: Option<PathBuf>,
+    pub(crate) chosen_because: &'static str,
+}
+
+/// A sandbox around the command.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sandbox {
+    /// Whose it is.
+    pub kind: SandboxKind,
+    /// `read-only` or `workspace-write`, where the sandbox tells.
+    pub mode: Option<String>,
+}
+
+/// Whose a [`Sandbox`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SandboxKind {
+    /// Codex's own.
+    Codex,
+    /// Claude Code's own.
+    Claude,
+    /// bubblewrap, started by something else.
+    Bubblewrap,
+    /// A Landlock ruleset, applied by something else.
+    Landlock,
+}
+
+/// One cause of failure, with its remedy.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The stable kind.
+    pub code: Code,
+    /// Whether it breaks the contract.
+    pub severity: Severity,
+    /// The path as the user knows it, made absolute.
+    pub path: PathBuf,
+    /// The same with every link resolved.
+    pub physical_path: PathBuf,
+    /// The one folder, file or mount point that causes it.
+    pub blocker: PathBuf,
+    /// What to do about it.
+    pub remedy: Remedy,
+    pub(crate) what: String,
+    pub(crate) why: String,
+    pub(crate) drawing: Vec<Line>,
+}
+
+impl Finding {
+    /// What fails and why, with names escaped. The wording may change between releases.
+    pub fn message(&self) -> String {
+        format!("{}: {}", self.what, self.why)
+    }
+}
+
+/// What to do about a [`Finding`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Remedy {
+    /// Advice for a person.
+    pub text: String,
+    /// An argv that cures it, ready to run for the caller. `None` where a person has to decide.
+    /// In JSON it is also null if an argument is not UTF-8.
+    #[serde(serialize_with = "argv_as_text")]
+    pub command: Option<Vec<OsString>>,
+    /// Whether the remedy takes root.
+    pub needs_root: bool,
+}
+
+/// What a command checked or did.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Summary {
+    /// The command failed before it began.
+    Nothing {},
+    /// From [`doctor`](crate::doctor).
+    #[non_exhaustive]
+    Doctor {
+        /// The profiles that applied.
+        profiles: Vec<String>,
+        /// The contract's paths that were checked.
+        checked: u64,
+        /// The entries looked at below them.
+        scanned: u64,
+        /// The findings that the contract's `ignore` rules hid.
+        ignored: u64,
+    },
+    /// From [`fix`](crate::fix).
+    #[non_exhaustive]
+    Fix {
+        /// Whether the changes were only counted.
+        dry_run: bool,
+        /// The entries looked at.
+        scanned: u64,
+        /// The entries whose owner or mode changed.
+        changed: u64,
+        /// The entries that `skipped-…` findings cover.
+        skipped: u64,
+        /// Up to 100 of the changes, each at its topmost entry.
+        changes: Vec<Change>,
+    },
+}
+
+/// Something that [`fix`](crate::fix) changed, or would change.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Change {
+    /// The topmost entry.
+    pub path: PathBuf,
+    /// How many entries changed at and below it.
+    pub entries: u64,
+    pub(crate) description: String,
+}
+
+fn argv_as_text<S: Serializer>(argv: &Option<Vec<OsString>>, to: S) -> Result<S::Ok, S::Error> {
+    let words: Option<Vec<_>> = argv.as_ref().and_then(|argv| argv.iter().map(|word| word.to_str()).collect());
+    words.serialize(to)
+}
+
+/// JSON cannot hold bytes, so a path that is not UTF-8 gets a second field with them.
+fn path_entry<M: SerializeMap>(map: &mut M, key: &str, path: &Path) -> Result<(), M::Error> {
+    map.serialize_entry(key, &path.to_string_lossy())?;
+    if path.to_str().is_none() {
+        map.serialize_entry(&format!("{key}_base64"), &BASE64_STANDARD.encode(path.as_os_str().as_bytes()))?;
+    }
+    Ok(())
+}
+
+impl Serialize for User {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut map = to.serialize_map(None)?;
+        map.serialize_entry("name", &self.name)?;
+        map.serialize_entry("uid", &self.uid)?;
+        map.serialize_entry("gid", &self.gid)?;
+        match &self.home {
+            Some(home) => path_entry(&mut map, "home", home)?,
+            None => map.serialize_entry("home", &())?,
+        }
+        map.end()
+    }
+}
+
+impl Serialize for Finding {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut map = to.serialize_map(None)?;
+        map.serialize_entry("code", &self.code)?;
+        map.serialize_entry("severity", &self.severity)?;
+        path_entry(&mut map, "path", &self.path)?;
+        path_entry(&mut map, "physical_path", &self.physical_path)?;
+        path_entry(&mut map, "blocker", &self.blocker)?;
+        map.serialize_entry("message", &self.message())?;
+        map.serialize_entry("remedy", &self.remedy)?;
+        map.end()
+    }
+}
+
+impl Serialize for Change {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut map = to.serialize_map(None)?;
+        path_entry(&mut map, "path", &self.path)?;
+        map.serialize_entry("entries", &self.entries)?;
+        map.end()
+    }
+}

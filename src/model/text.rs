@@ -1,0 +1,37 @@
+//! Pieces of English that messages share.
+
+use std::io;
+
+use super::name::escape;
+
+/// "1 entry", "2 entries".
+pub fn count(n: u64, one: &str, many: &str) -> String {
+    format!("{n} {}", if n == 1 { one } else { many })
+}
+
+pub fn entries(n: u64) -> String {
+    count(n, "entry", "entries")
+}
+
+/// The system's own words for an error, without the "(os error 13)".
+pub fn reason(error: &io::Error) -> String {
+    let text = error.to_string();
+    text.split(" (os error").next().unwrap_or(&text).into()
+}
+
+/// Says that `word` is no known `noun`, and offers the nearest one, or else all of them.
+pub fn unknown<'a>(noun: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const MOST_LISTED: usize = 12;
+    let known: Vec<_> = known.into_iter().collect();
+    let typed = word.trim().to_lowercase();
+    let likeness = |other: &str| strsim::jaro_winkler(&typed, &other.to_lowercase());
+    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let hint = match nearest {
+        Some(nearest) if likeness(nearest) >= 0.75 || known.len() > MOST_LISTED => {
+            format!("; did you mean `{}`?", escape(nearest))
+        }
+        Some(_) => format!("; choose from {}", escape(known.join(", "))),
+        None => String::new(),
+    };
+    format!("unknown {noun} `{}`{hint}", escape(word))
+}

@@ -1,0 +1,110 @@
+//! What checks ask of the kernel, and what it answers.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::name::AbsPath;
+use super::report::{Sandbox, SandboxKind};
+use super::text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operation {
+    // On an entry that exists.
+    Read,
+    Write,
+    Chmod,
+    Replace,
+    // Inside a folder, on a scratch entry.
+    Create,
+    MakeFolder,
+    Store,
+    ChmodNew,
+    Lock,
+    Rename,
+    Remove,
+    Execute,
+    Database,
+}
+
+impl Operation {
+    /// Completes "the filesystem fails to …".
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write | Self::Store => "write",
+            Self::Chmod | Self::ChmodNew => "chmod",
+            Self::Replace | Self::Rename => "rename",
+            Self::Create => "create",
+            Self::MakeFolder => "mkdir",
+            Self::Lock => "lock",
+            Self::Remove => "remove",
+            Self::Execute => "execute",
+            Self::Database => "hold the database",
+        }
+    }
+
+    /// Completes "agent cannot … PATH".
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Chmod => "chmod",
+            Self::Replace => "replace",
+            Self::Create => "create files in",
+            Self::MakeFolder => "create folders in",
+            Self::Store => "write data in",
+            Self::ChmodNew => "chmod files in",
+            Self::Lock => "lock files in",
+            Self::Rename => "rename files in",
+            Self::Remove => "remove files from",
+            Self::Execute => "execute programs in",
+            Self::Database => "keep a WAL database in",
+        }
+    }
+}
+
+/// An operation that was really tried, and failed.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub operation: Operation,
+    pub errno: Option<i32>,
+    pub reason: String,
+}
+
+impl Refusal {
+    pub fn new(operation: Operation, error: impl Into<io::Error>) -> Self {
+        let error = error.into();
+        Self { operation, errno: error.raw_os_error(), reason: text::reason(&error) }
+    }
+}
+
+/// Performs operations as the current process. Paths are physical.
+pub trait Prober {
+    /// What was refused, or `None` where it cannot be tried and the model must decide.
+    /// `Create` stands for all that is done to an ordinary new file.
+    fn attempt(&self, operation: Operation, path: &AbsPath) -> Option<Vec<Refusal>>;
+
+    /// Who holds the write lock of this database, if it stays held.
+    fn lock_holder(&self, database: &AbsPath) -> Option<String>;
+
+    /// The step at which making a bubblewrap-like sandbox fails, and why.
+    fn namespace_failure(&self) -> Option<String>;
+}
+
+/// What confines the process, besides owners and modes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Confinement {
+    pub sandbox: Option<Sandbox>,
+    pub landlock: bool,
+    /// The enforcing security module, with the process's label or profile.
+    pub module: Option<String>,
+}
+
+impl Confinement {
+    /// The agent whose own sandbox this is.
+    pub fn agent(&self) -> Option<SandboxKind> {
+        let kind = self.sandbox.as_ref()?.kind;
+        matches!(kind, SandboxKind::Codex | SandboxKind::Claude).then_some(kind)
+    }
+}

@@ -1,0 +1,60 @@
+//! Seeing the sandbox and the security module around this process.
+
+use std::{env, fs};
+
+use serde_json::Value;
+
+use crate::model::name::escape;
+use crate::model::report::{Sandbox, SandboxKind};
+use crate::model::trial::Confinement;
+use crate::sys::landlock;
+
+pub fn detect() -> Confinement {
+    let landlock = landlock::is_enforced();
+    Confinement { sandbox: sandbox(landlock), landlock, module: security_module() }
+}
+
+fn sandbox(landlock: bool) -> Option<Sandbox> {
+    let first_process = String::from_utf8_lossy(&fs::read("/proc/1/cmdline").unwrap_or_default()).into_owned();
+    let arguments: Vec<_> = first_process.split('\0').collect();
+    let program = arguments[0].rsplit('/').next().unwrap_or_default();
+    let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
+    // The agents mark their children with or without a sandbox, so a mark counts only beside a sign of one.
+    let is_confined = program == "bwrap" || landlock;
+    let kind = if program == "codex-linux-sandbox"
+        || is_set("CODEX_SANDBOX")
+        || is_set("CODEX_SANDBOX_NETWORK_DISABLED")
+        || (is_confined && is_set("CODEX_THREAD_ID"))
+    {
+        SandboxKind::Codex
+    } else if is_set("SANDBOX_RUNTIME") || (is_confined && is_set("CLAUDECODE")) {
+        SandboxKind::Claude
+    } else if program == "bwrap" {
+        SandboxKind::Bubblewrap
+    } else if landlock {
+        SandboxKind::Landlock
+    } else {
+        return None;
+    };
+    Some(Sandbox { kind, mode: codex_mode(&arguments).map(String::from) })
+}
+
+fn codex_mode(arguments: &[&str]) -> Option<&'static str> {
+    let profile = arguments.iter().skip_while(|&&argument| argument != "--permission-profile").nth(1)?;
+    let profile: Value = serde_json::from_str(profile).ok()?;
+    let can_write = profile["file_system"]["entries"].as_array()?.iter().any(|entry| entry["access"] == "write");
+    Some(if can_write { "workspace-write" } else { "read-only" })
+}
+
+fn security_module() -> Option<String> {
+    let read =
+        |path| Some(escape(fs::read_to_string(path).ok()?.trim_matches(['\0', '\n']))).filter(|text| !text.is_empty());
+    let current = read("/proc/self/attr/apparmor/current").or_else(|| read("/proc/self/attr/current"))?;
+    if let Some(profile) = current.strip_suffix(" (enforce)") {
+        return Some(format!("AppArmor, under the profile {profile}"));
+    }
+    // A container is not shown the switch, so a label with no switch is taken to be enforced.
+    let is_label = current.matches(':').count() >= 2 && !current.contains(' ');
+    (is_label && read("/sys/fs/selinux/enforce").is_none_or(|switch| switch == "1"))
+        .then(|| format!("SELinux, under the label {current}"))
+}

@@ -1,0 +1,4 @@
+//! Who this process is, and how work is done as someone else.
+
+pub mod identity;
+pub mod worker;

@@ -1,0 +1,92 @@
+//! A second boxhome, which root starts to do one job as the user. Both ends are here.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::iter;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+
+use super::identity;
+use crate::model::id::{Credentials, Gid, Uid};
+use crate::sys::{signals, startup};
+
+/// The first argument of a worker. Its uid, gid and groups follow.
+pub const ARGUMENT: &str = "--worker";
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+/// Sends `request` to a new worker, and returns at most `limit` bytes of its reply.
+///
+/// A signal that would end this process is passed on first, so that the worker has tidied up by then.
+pub fn ask(program: &Path, user: &Credentials, request: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+    let held = signals::Held::new();
+    let ids = [user.uid.0, user.gid.0].into_iter().chain(user.groups.iter().map(|gid| gid.0));
+    let mut child = Command::new(program)
+        .arg0("boxhome")
+        .args(iter::once(ARGUMENT.into()).chain(ids.map(|id| id.to_string())))
+        .env_clear()
+        .current_dir("/")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
+    let reply = exchange(&mut child, request, limit, &held);
+    if reply.is_err() {
+        let _ = child.kill();
+    }
+    // The reply is whole or it is not; the status adds nothing, and is lost if SIGCHLD is ignored.
+    let _ = child.wait();
+    reply
+}
+
+fn exchange(child: &mut Child, request: &[u8], limit: usize, held: &signals::Held) -> io::Result<Vec<u8>> {
+    let pid = Pid::from_child(child);
+    let (Some(mut input), Some(mut output)) = (child.stdin.take(), child.stdout.take()) else {
+        return Err(io::ErrorKind::BrokenPipe.into());
+    };
+    // A worker that could not drop has not read this, and says why in its reply.
+    let _ = input.write_all(request);
+    drop(input);
+    let (mut reply, mut chunk) = (Vec::new(), [0; 16 * 1024]);
+    loop {
+        if held.is_pending() {
+            let _ = process::kill_process(pid, Signal::TERM);
+        }
+        match poll(&mut [PollFd::new(&output, PollFlags::IN)], Some(&TICK)) {
+            Ok(0) | Err(rustix::io::Errno::INTR) => {
+                // The user may signal a process of their own uid, and must not make root wait for ever.
+                let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+                if process::waitid(WaitId::Pid(pid), stopped).is_ok_and(|status| status.is_some()) {
+                    return Err(io::Error::other("it was stopped by a signal"));
+                }
+                continue;
+            }
+            ready => ready?,
+        };
+        match output.read(&mut chunk)? {
+            0 => return Ok(reply),
+            size if reply.len() + size > limit => return Err(io::Error::other("its reply is too long")),
+            size => reply.extend_from_slice(&chunk[..size]),
+        }
+    }
+}
+
+/// Makes this new process the worker that `ids` describe. Nothing else may have been done in it yet.
+pub fn begin(ids: impl Iterator<Item = OsString>) -> io::Result<()> {
+    let number = |id: OsString| id.to_str()?.parse().ok().filter(|&id| id != u32::MAX);
+    let ids: Option<Vec<u32>> = ids.map(number).collect();
+    let Some([uid, gid, groups @ ..]) = ids.as_deref() else {
+        return Err(io::Error::other("a worker takes a uid, a gid and groups"));
+    };
+    startup::close_inherited_descriptors()?;
+    // Root's terminal is one of its descriptors in all but name.
+    process::setsid()?;
+    identity::drop_to(Uid(*uid), Gid(*gid), &groups.iter().copied().map(Gid).collect::<Vec<_>>())?;
+    // A change of ids clears this, so it comes after.
+    process::set_parent_process_death_signal(Some(Signal::TERM))?;
+    signals::release_inherited();
+    Ok(())
+}

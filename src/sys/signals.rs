@@ -1,0 +1,72 @@
+//! Holding back the signals that end a process, until it has tidied up.
+//!
+//! No handler is installed, so a program that links the library keeps its own.
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::ptr;
+
+const ENDING: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+
+/// While this lives, the ending signals wait. Dropping it delivers them.
+pub struct Held {
+    before: libc::sigset_t,
+    /// The mask belongs to one thread.
+    not_send: PhantomData<*const ()>,
+}
+
+impl Held {
+    pub fn new() -> Self {
+        Self { before: change_mask(libc::SIG_BLOCK, &set_of(&ENDING)), not_send: PhantomData }
+    }
+
+    /// Whether a signal is waiting that will have an effect.
+    pub fn is_pending(&self) -> bool {
+        let mut pending = set_of(&[]);
+        // SAFETY: `pending` is an initialized set that the call may write.
+        unsafe { libc::sigpending(&mut pending) };
+        // SAFETY: both sets are initialized, and `signal` is a valid number.
+        let has = |set: &libc::sigset_t, signal| unsafe { libc::sigismember(set, signal) == 1 };
+        ENDING.into_iter().any(|signal| has(&pending, signal) && !has(&self.before, signal) && !is_ignored(signal))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        change_mask(libc::SIG_SETMASK, &self.before);
+    }
+}
+
+/// Undoes a hold that the parent had when it started this process.
+pub fn release_inherited() {
+    change_mask(libc::SIG_UNBLOCK, &set_of(&ENDING));
+}
+
+/// `nohup` ignores SIGHUP, yet the kernel queues it while it is blocked.
+fn is_ignored(signal: libc::c_int) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with a null new action the call only writes `action`, and all zeros is a valid one.
+    unsafe {
+        libc::sigaction(signal, ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+fn set_of(signals: &[libc::c_int]) -> libc::sigset_t {
+    let mut set = MaybeUninit::zeroed();
+    // SAFETY: `set` is zeroed and then made a valid empty set, before any other use.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for &signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        set.assume_init()
+    }
+}
+
+fn change_mask(how: libc::c_int, set: &libc::sigset_t) -> libc::sigset_t {
+    let mut before = set_of(&[]);
+    // SAFETY: both pointers lead to initialized sets. The call fails only for an invalid `how`.
+    unsafe { libc::pthread_sigmask(how, set, &mut before) };
+    before
+}

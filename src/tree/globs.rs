@@ -1,0 +1,47 @@
+//! Globs with gitignore's syntax.
+
+use std::path::Path;
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::model::error::{Error, ErrorCode};
+use crate::model::name::{AbsPath, escape};
+
+pub struct Globs(Gitignore);
+
+impl Globs {
+    pub fn new(globs: &[String]) -> Result<Self, Error> {
+        let bad = |error: ignore::Error| {
+            ErrorCode::Usage.because(format!("{}; globs have gitignore's syntax", escape(error.to_string())))
+        };
+        let mut builder = GitignoreBuilder::new(".");
+        builder.allow_unclosed_class(false);
+        for glob in globs {
+            // gitignore gives `./x` no meaning, and a shell's completion writes it.
+            builder.add_line(None, glob.strip_prefix("./").map_or(glob, |_| &glob[1..])).map_err(bad)?;
+        }
+        builder.build().map(Self).map_err(bad)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn matches_name(&self, name: impl AsRef<Path>) -> bool {
+        self.0.matched(name, false).is_ignore()
+    }
+
+    /// Whether an entry below `top` matches, by its path from there or by its absolute path.
+    pub fn matches(&self, top: &AbsPath, path: &AbsPath, is_folder: bool) -> bool {
+        let from = |base: &Path| path.strip_prefix(base).ok().map(|rest| self.0.matched(rest, is_folder));
+        let decided = from(top).filter(|found| !found.is_none()).or_else(|| from(Path::new("/")));
+        decided.is_some_and(|found| found.is_ignore())
+    }
+
+    /// Whether `path`, or a folder between it and `top`, matches.
+    pub fn covers(&self, top: &AbsPath, path: &AbsPath, is_folder: bool) -> bool {
+        let upwards = std::iter::successors(Some(path.clone()), AbsPath::parent);
+        let mut below_top = upwards.take_while(|entry| entry != top && entry.starts_with(top));
+        !self.is_empty() && below_top.any(|entry| self.matches(top, &entry, is_folder || entry != *path))
+    }
+}

@@ -1,0 +1,166 @@
+//! An open entry. What is decided from a handle and done through it cannot be redirected.
+
+use std::ffi::{CStr, OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, StatVfsMountFlags};
+use rustix::io::Errno;
+use rustix::path::Arg;
+
+use super::{mounts, stat};
+use crate::model::id::{Gid, Uid};
+use crate::model::name::AbsPath;
+use crate::model::view::{Acl, Inode, Kind, Mount, MountId};
+
+/// Opens anything, a link or a device too, without following it or doing any I/O on it.
+const PIN: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+const LIST: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+#[derive(Debug)]
+pub struct Handle {
+    fd: OwnedFd,
+    inode: Inode,
+}
+
+impl Handle {
+    pub fn root() -> io::Result<Self> {
+        Self::new(rustix::fs::open(c"/", PIN, Mode::empty())?, MountId(0))
+    }
+
+    /// Opens a path of any length that has no link in it, one component at a time.
+    pub fn at(path: &AbsPath) -> io::Result<Self> {
+        path.iter().skip(1).try_fold(Self::root()?, |folder, name| folder.child(name))
+    }
+
+    fn new(fd: OwnedFd, near: MountId) -> io::Result<Self> {
+        Ok(Self { inode: stat::of_descriptor(fd.as_fd(), near)?, fd })
+    }
+
+    /// The inode as it was just after the open.
+    pub fn inode(&self) -> &Inode {
+        &self.inode
+    }
+
+    /// `name` is one component.
+    pub fn child(&self, name: impl Arg) -> io::Result<Self> {
+        Self::new(rustix::fs::openat(&self.fd, name, PIN, Mode::empty())?, self.inode.mount)
+    }
+
+    /// A look at a name that is quicker than opening it, and never the ground for a change.
+    pub fn peek(&self, name: &CStr) -> io::Result<Inode> {
+        stat::of_name(self.fd.as_fd(), name, self.inode.mount)
+    }
+
+    /// This folder again, open for listing.
+    pub fn for_listing(&self) -> io::Result<Self> {
+        Ok(Self { fd: rustix::fs::openat(&self.fd, c".", LIST, Mode::empty())?, inode: self.inode })
+    }
+
+    /// Gives `each` the next few hundred names and whether each is known to be a folder.
+    /// Returns false at the end. The handle must come from [`Self::for_listing`].
+    pub fn list_some(&self, mut each: impl FnMut(&CStr, bool)) -> io::Result<bool> {
+        let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
+        let mut listing = RawDir::new(&self.fd, &mut buffer);
+        while let Some(entry) = listing.next() {
+            let entry = entry?;
+            if entry.file_name() != c"." && entry.file_name() != c".." {
+                each(entry.file_name(), entry.file_type() == FileType::Directory);
+            }
+            if listing.is_buffer_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns once no unlink or rename that had begun in this folder is still under way.
+    ///
+    /// Lookups and `stat` take no lock, so they can see a name whose link count has already fallen.
+    /// Listing waits for the folder's lock, and with no room for a name it reads nothing.
+    pub fn wait_for_writers(&self) {
+        let _ = RawDir::new(&self.fd, &mut [MaybeUninit::uninit(); 8]).next();
+    }
+
+    pub fn link_target(&self) -> io::Result<PathBuf> {
+        let target = rustix::fs::readlinkat(&self.fd, c"", Vec::new())?;
+        Ok(OsString::from_vec(target.into_bytes()).into())
+    }
+
+    /// Opens this very file or folder for I/O.
+    pub fn reopen(&self, access: OFlags) -> io::Result<File> {
+        if !matches!(self.inode.kind, Kind::File | Kind::Folder) {
+            return Err(io::Error::other(format!("it is a {}, not a file", self.inode.kind.noun())));
+        }
+        let flags = access | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        Ok(rustix::fs::open(self.alias(), flags, Mode::empty())?.into())
+    }
+
+    /// A short path to this very entry, for the calls that refuse an `O_PATH` descriptor.
+    pub fn alias(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.fd.as_raw_fd()).into()
+    }
+
+    pub fn attribute(&self, attribute: &str) -> io::Result<Option<Vec<u8>>> {
+        read_attribute(|value| rustix::fs::getxattr(self.alias(), attribute, value))
+    }
+
+    /// An attribute of an entry in this folder, without opening it.
+    pub fn attribute_of(&self, name: &OsStr, attribute: &str) -> io::Result<Option<Vec<u8>>> {
+        read_attribute(|value| rustix::fs::lgetxattr(self.alias().join(name), attribute, value))
+    }
+
+    pub fn has_capabilities(&self) -> io::Result<bool> {
+        Ok(self.attribute("security.capability")?.is_some())
+    }
+
+    pub fn acl(&self) -> Option<Acl> {
+        Acl::parse(&self.attribute(Acl::ATTRIBUTE).ok()??)
+    }
+
+    pub fn mount(&self) -> Mount {
+        let flags = rustix::fs::fstatvfs(&self.fd).map_or(StatVfsMountFlags::empty(), |stat| stat.f_flag);
+        let record = mounts::TABLE.iter().find(|record| record.id == self.inode.mount);
+        Mount {
+            filesystem: record.map(|record| record.filesystem.clone()).unwrap_or_default(),
+            source: record.map(|record| record.source.clone()),
+            read_only: flags.contains(StatVfsMountFlags::RDONLY),
+            noexec: flags.contains(StatVfsMountFlags::NOEXEC),
+        }
+    }
+
+    /// Changes a link itself, never its target.
+    pub fn chown(&self, uid: Uid, gid: Option<Gid>) -> io::Result<()> {
+        let (uid, gid) = (rustix::fs::Uid::from_raw(uid.0), gid.map(|gid| rustix::fs::Gid::from_raw(gid.0)));
+        Ok(rustix::fs::chownat(&self.fd, c"", Some(uid), gid, AtFlags::EMPTY_PATH)?)
+    }
+
+    pub fn chmod(&self, mode: u16) -> io::Result<()> {
+        if self.inode.kind == Kind::Link {
+            return Err(Errno::LOOP.into());
+        }
+        Ok(rustix::fs::chmod(self.alias(), Mode::from_raw_mode(mode.into()))?)
+    }
+}
+
+impl AsFd for Handle {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// Asks for the size first, because most entries have no such attribute.
+fn read_attribute(get: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> io::Result<Option<Vec<u8>>> {
+    let mut value = match get(&mut []) {
+        Ok(size) => vec![0; size],
+        Err(Errno::NODATA | Errno::NOTSUP | Errno::NOSYS) => return Ok(None),
+        Err(errno) => return Err(errno.into()),
+    };
+    let size = get(&mut value)?;
+    value.truncate(size);
+    Ok(Some(value))
+}

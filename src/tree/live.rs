@@ -1,0 +1,141 @@
+//! The running system as a [`View`].
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::fs::{IFlags, OFlags};
+
+use super::handle::Handle;
+use super::stat;
+use super::walk::{Entry, Visitor, walk};
+use crate::model::id::{IdMap, IdRange};
+use crate::model::name::AbsPath;
+use crate::model::view::{Acl, Inode, Mount, Scanner, Sighting, View};
+
+pub struct Live {
+    id_map: IdMap,
+}
+
+impl Live {
+    pub fn new() -> Self {
+        let range = |line: &str| {
+            let mut numbers = line.split_whitespace().map(|number| number.parse().ok());
+            Some(IdRange { inside: numbers.next()??, outside: numbers.next()??, count: numbers.next()?? })
+        };
+        let whole = IdRange { inside: 0, outside: 0, count: u32::MAX };
+        let text = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+        Self { id_map: IdMap(text.lines().filter_map(range).filter(|range| *range != whole).collect()) }
+    }
+}
+
+impl View for Live {
+    type Node = Arc<Handle>;
+
+    fn root(&self) -> io::Result<Self::Node> {
+        Handle::root().map(Arc::new)
+    }
+
+    fn child(&self, folder: &Self::Node, name: &OsStr) -> io::Result<Self::Node> {
+        folder.child(name).map(Arc::new)
+    }
+
+    fn inode(&self, node: &Self::Node) -> Inode {
+        let mut inode = *node.inode();
+        if !stat::tells_flags()
+            && let Ok(flags) = node.reopen(OFlags::RDONLY).and_then(|file| Ok(rustix::fs::ioctl_getflags(file)?))
+        {
+            inode.immutable = flags.contains(IFlags::IMMUTABLE);
+            inode.append_only = flags.contains(IFlags::APPEND);
+        }
+        inode
+    }
+
+    fn acl(&self, node: &Self::Node) -> Option<Acl> {
+        node.acl()
+    }
+
+    fn mount(&self, node: &Self::Node) -> Arc<Mount> {
+        Arc::new(node.mount())
+    }
+
+    fn label(&self, node: &Self::Node) -> Option<String> {
+        let label = node.attribute("security.selinux").ok()??;
+        Some(String::from_utf8_lossy(&label).trim_end_matches('\0').into())
+    }
+
+    fn link_target(&self, link: &Self::Node) -> io::Result<PathBuf> {
+        link.link_target()
+    }
+
+    fn list(&self, folder: &Self::Node, each: &mut dyn FnMut(&OsStr) -> bool) -> io::Result<()> {
+        let listing = folder.for_listing()?;
+        let mut wants_more = true;
+        while wants_more
+            && listing.list_some(|name, _| wants_more = wants_more && each(OsStr::from_bytes(name.to_bytes())))?
+        {
+        }
+        Ok(())
+    }
+
+    fn read(&self, file: &Self::Node, limit: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        file.reopen(OFlags::RDONLY)?.take(limit).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn scan<S: Scanner>(&self, folder: &Self::Node, path: &AbsPath, scope: S::Scope, scanner: &S) -> u64 {
+        walk(folder, path, scope, &Scan(scanner))
+    }
+
+    fn id_map(&self) -> &IdMap {
+        &self.id_map
+    }
+}
+
+struct Scan<'a, S>(&'a S);
+
+impl<S: Scanner> Visitor for Scan<'_, S> {
+    type State = S::Scope;
+
+    fn folder(&self, entry: &Entry<'_, S::Scope>, _: &Handle) -> Option<S::Scope> {
+        self.0.look(entry, &entry.folder.state)
+    }
+
+    fn file(&self, entry: &Entry<'_, S::Scope>) {
+        self.0.look(entry, &entry.folder.state);
+    }
+
+    fn unreadable(&self, path: &dyn Fn() -> AbsPath, error: &io::Error) {
+        self.0.unreadable(path, error);
+    }
+}
+
+impl<S> Sighting for Entry<'_, S> {
+    fn name(&self) -> &OsStr {
+        self.name()
+    }
+
+    fn inode(&self) -> &Inode {
+        self.inode
+    }
+
+    fn folder(&self) -> &Inode {
+        &self.folder.inode
+    }
+
+    fn path(&self) -> AbsPath {
+        self.path()
+    }
+
+    fn acl(&self) -> Option<Acl> {
+        Acl::parse(&self.folder_handle.attribute_of(self.name(), Acl::ATTRIBUTE).ok()??)
+    }
+
+    fn mount(&self) -> Option<Arc<Mount>> {
+        Some(Arc::new(self.folder_handle.child(self.name()).ok()?.mount()))
+    }
+}

@@ -1,0 +1,9 @@
+//! The live file tree, reached through handles.
+
+pub mod globs;
+pub mod handle;
+pub mod live;
+mod mounts;
+mod queue;
+mod stat;
+pub mod walk;

@@ -1,0 +1,77 @@
+//! Passing work from busy threads to idle ones, until none has any.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+pub struct Queue<T> {
+    state: Mutex<State<T>>,
+    changed: Condvar,
+    /// Whether more threads wait than tasks do. Busy threads read it often, without the lock.
+    hungry: AtomicBool,
+}
+
+struct State<T> {
+    tasks: Vec<T>,
+    busy: usize,
+    idle: usize,
+}
+
+/// Marks its thread as busy, also through a panic, so that the others are never left waiting.
+struct Turn<'a, T>(&'a Queue<T>);
+
+impl<T> Queue<T> {
+    pub fn new(first: T) -> Self {
+        let state = State { tasks: vec![first], busy: 0, idle: 0 };
+        Self { state: Mutex::new(state), changed: Condvar::new(), hungry: AtomicBool::new(false) }
+    }
+
+    pub fn is_hungry(&self) -> bool {
+        self.hungry.load(Ordering::Relaxed)
+    }
+
+    pub fn push(&self, task: T) {
+        let mut state = self.lock();
+        state.tasks.push(task);
+        self.publish(&state);
+        self.changed.notify_one();
+    }
+
+    /// Does tasks until there are none, and no thread is left that could add one.
+    pub fn work(&self, mut run: impl FnMut(T)) {
+        while let Some((task, _turn)) = self.next() {
+            run(task);
+        }
+    }
+
+    fn next(&self) -> Option<(T, Turn<'_, T>)> {
+        let mut state = self.lock();
+        state.idle += 1;
+        while state.tasks.is_empty() && state.busy > 0 {
+            self.publish(&state);
+            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+        state.idle -= 1;
+        let task = state.tasks.pop()?;
+        state.busy += 1;
+        self.publish(&state);
+        Some((task, Turn(self)))
+    }
+
+    fn publish(&self, state: &State<T>) {
+        self.hungry.store(state.idle > state.tasks.len(), Ordering::Relaxed);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State<T>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<T> Drop for Turn<'_, T> {
+    fn drop(&mut self) {
+        let mut state = self.0.lock();
+        state.busy -= 1;
+        if state.busy == 0 {
+            self.0.changed.notify_all();
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! An entry's inode and mount, by the best means that this kernel has.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::LazyLock;
+use std::{fs, io};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
+
+use super::mounts;
+use crate::model::id::{Gid, Uid};
+use crate::model::view::{FileId, Inode, Kind, MountId};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Means {
+    /// Linux 5.8 and later.
+    Statx,
+    /// Older kernels, and seccomp filters that refuse `statx`.
+    Fdinfo,
+    /// gVisor.
+    Mountinfo,
+}
+
+static MEANS: LazyLock<Means> = LazyLock::new(|| {
+    let by_statx = rustix::fs::statx(CWD, c"/", AtFlags::empty(), StatxFlags::MNT_ID);
+    if by_statx.is_ok_and(|stat| stat.stx_mask & StatxFlags::MNT_ID.bits() != 0) {
+        return Means::Statx;
+    }
+    let root = rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    match root.map(|root| mount_by_fdinfo(root.as_fd())) {
+        Ok(Ok(_)) => Means::Fdinfo,
+        _ => Means::Mountinfo,
+    }
+});
+
+/// Whether an inode from here tells the immutable and append-only flags.
+pub fn tells_flags() -> bool {
+    *MEANS == Means::Statx
+}
+
+/// The inode behind a descriptor, which was opened from a folder on the mount `near`.
+pub fn of_descriptor(fd: BorrowedFd<'_>, near: MountId) -> io::Result<Inode> {
+    let mut inode = stat(fd, c"", AtFlags::EMPTY_PATH, near)?;
+    match *MEANS {
+        Means::Statx => {}
+        Means::Fdinfo => inode.mount = mount_by_fdinfo(fd)?,
+        Means::Mountinfo => inode.mount = mount_by_top(fd, inode.id)?.unwrap_or(near),
+    }
+    Ok(inode)
+}
+
+/// A quick look at a name. Without `statx` it takes the entry to be on its folder's mount, `near`.
+pub fn of_name(folder: BorrowedFd<'_>, name: &CStr, near: MountId) -> io::Result<Inode> {
+    stat(folder, name, AtFlags::SYMLINK_NOFOLLOW, near)
+}
+
+// The widths of `struct stat`'s fields differ between architectures.
+#[allow(clippy::unnecessary_cast)]
+fn stat(fd: BorrowedFd<'_>, name: &CStr, flags: AtFlags, near: MountId) -> io::Result<Inode> {
+    if *MEANS != Means::Statx {
+        let stat = rustix::fs::statat(fd, name, flags)?;
+        return Ok(Inode {
+            id: FileId { device: stat.st_dev, inode: stat.st_ino },
+            mount: near,
+            kind: kind(stat.st_mode),
+            mode: stat.st_mode as u16 & 0o7777,
+            uid: Uid(stat.st_uid),
+            gid: Gid(stat.st_gid),
+            links: stat.st_nlink as u32,
+            changed: nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64),
+            immutable: false,
+            append_only: false,
+        });
+    }
+    let mask = StatxFlags::TYPE | StatxFlags::MODE | StatxFlags::UID | StatxFlags::GID;
+    let mask = mask | StatxFlags::INO | StatxFlags::NLINK | StatxFlags::CTIME | StatxFlags::MNT_ID;
+    let stat = rustix::fs::statx(fd, name, flags | AtFlags::NO_AUTOMOUNT, mask)?;
+    Ok(Inode {
+        id: FileId { device: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), inode: stat.stx_ino },
+        mount: MountId(stat.stx_mnt_id),
+        kind: kind(stat.stx_mode.into()),
+        mode: stat.stx_mode & 0o7777,
+        uid: Uid(stat.stx_uid),
+        gid: Gid(stat.stx_gid),
+        links: stat.stx_nlink,
+        changed: nanoseconds(stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec.into()),
+        immutable: stat.stx_attributes.contains(StatxAttributes::IMMUTABLE),
+        append_only: stat.stx_attributes.contains(StatxAttributes::APPEND),
+    })
+}
+
+fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
+    seconds.saturating_mul(1_000_000_000).saturating_add(fraction)
+}
+
+fn kind(mode: u32) -> Kind {
+    match FileType::from_raw_mode(mode) {
+        FileType::RegularFile => Kind::File,
+        FileType::Directory => Kind::Folder,
+        FileType::Symlink => Kind::Link,
+        FileType::Fifo => Kind::Fifo,
+        FileType::Socket => Kind::Socket,
+        FileType::CharacterDevice | FileType::BlockDevice | FileType::Unknown => Kind::Device,
+    }
+}
+
+fn mount_by_fdinfo(fd: BorrowedFd<'_>) -> io::Result<MountId> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd()))?;
+    let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+    id.map(MountId).ok_or_else(|| io::Error::other("the kernel does not tell its mount"))
+}
+
+/// The mount that has this file at its top.
+///
+/// The source of a bind is the same file, so it passes for that mount too, which errs towards
+/// leaving it alone. The path only chooses among several mounts of one file.
+fn mount_by_top(fd: BorrowedFd<'_>, id: FileId) -> io::Result<Option<MountId>> {
+    let tops = mounts::TOPS.as_ref().ok_or_else(|| io::Error::other("/proc/self/mountinfo cannot be read"))?;
+    let mut candidates = tops.iter().filter(|(top, _)| *top == id).map(|(_, record)| record);
+    let Some(any) = candidates.clone().next_back() else {
+        return Ok(None);
+    };
+    let path = fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).unwrap_or_default();
+    Ok(Some(candidates.rfind(|record| *record.point == path).unwrap_or(any).id))
+}
