@@ -153,7 +153,7 @@ def main() -> None:
         sys.exit("this runs only inside scripts/box; use scripts/bench")
 
     def wanted(name: str) -> bool:
-        return len(sys.argv) == 1 or any(word in name for word in sys.argv[1:])
+        return len(sys.argv) == 1 or any(word in name.replace(",", "").split() for word in sys.argv[1:])
 
     filesystem = sh(f"findmnt -n -o FSTYPE -T {HOME}").split()[-1]
     print(f"{len(os.sched_getaffinity(0))} cores, Linux {os.uname().release}, {filesystem}\n")

@@ -39,3 +39,7 @@ pub use model::code::{Code, Severity};
 pub use model::error::{Error, ErrorCode};
 pub use model::report::{Change, Finding, Remedy, Report, Sandbox, SandboxKind, Summary, User};
 pub use model::request::{DoctorRequest, FixRequest, Options};
+
+#[cfg(test)]
+#[path = "../tests/kernel/oracle.rs"]
+mod kernel_oracle;

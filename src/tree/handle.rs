@@ -153,14 +153,13 @@ impl AsFd for Handle {
     }
 }
 
-/// Asks for the size first, because most entries have no such attribute.
+/// Tries a small buffer first, because the kernel clears as much memory as it is offered.
 fn read_attribute(get: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> io::Result<Option<Vec<u8>>> {
-    let mut value = match get(&mut []) {
-        Ok(size) => vec![0; size],
-        Err(Errno::NODATA | Errno::NOTSUP | Errno::NOSYS) => return Ok(None),
-        Err(errno) => return Err(errno.into()),
-    };
-    let size = get(&mut value)?;
-    value.truncate(size);
-    Ok(Some(value))
+    let read = |buffer: &mut [u8]| get(buffer).map(|size| buffer[..size].to_vec());
+    let value = read(&mut [0; 128])
+        .or_else(|errno| if errno == Errno::RANGE { read(&mut vec![0; 1 << 16]) } else { Err(errno) });
+    match value {
+        Err(Errno::NODATA | Errno::NOTSUP | Errno::NOSYS) => Ok(None),
+        value => Ok(Some(value?)),
+    }
 }

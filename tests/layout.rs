@@ -1,0 +1,81 @@
+//! The rules of ARCHITECTURE.md, and the promises that the manual makes about codes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect()
+}
+
+/// Each source file in a folder of `src/`, as that folder's name, its path and its text.
+fn sources() -> Vec<(String, PathBuf, String)> {
+    let mut sources = Vec::new();
+    for top in entries("src").into_iter().filter(|entry| entry.is_dir()) {
+        let (name, mut pending) = (top.file_name().unwrap().to_str().unwrap().to_owned(), entries(&top));
+        while let Some(path) = pending.pop() {
+            match path.is_dir() {
+                true => pending.extend(entries(&path)),
+                false => sources.push((name.clone(), path.clone(), read(path))),
+            }
+        }
+    }
+    sources
+}
+
+/// The row that the table in ARCHITECTURE.md gives a folder.
+fn row(folder: &str) -> u8 {
+    let table = read("ARCHITECTURE.md");
+    let row = table.lines().find_map(|line| match line.split('|').collect::<Vec<_>>()[..] {
+        ["", row, folders, ..] if folders.contains(&format!("`{folder}/`")) => row.trim().parse().ok(),
+        _ => None,
+    });
+    row.unwrap_or_else(|| panic!("`{folder}/` is in no row of ARCHITECTURE.md"))
+}
+
+#[test]
+fn a_folder_imports_only_from_the_rows_below_it() {
+    let mut imports = 0;
+    for (folder, path, text) in sources() {
+        let code: String = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
+        let reaches_out = code.contains("super::super")
+            || (path.ends_with("mod.rs") && code.split("#[cfg(test)]").next().unwrap().contains("super::"));
+        assert!(!reaches_out, "{path:?} must name other folders through `crate::`");
+        for rest in code.split("crate::").skip(1) {
+            let other: String = rest.chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
+            assert!(other == folder || row(&other) < row(&folder), "{path:?} imports from {other}");
+            imports += 1;
+        }
+    }
+    assert!(imports > 100);
+}
+
+#[test]
+fn only_sys_is_unsafe_only_cli_prints_and_only_handover_chowns() {
+    for (folder, path, text) in sources() {
+        assert!(folder == "sys" || !text.contains("unsafe_code"), "{path:?}");
+        assert!(
+            folder == "cli" || !["stdout()", "stderr()", "println!"].iter().any(|call| text.contains(call)),
+            "{path:?}"
+        );
+        assert!(folder == "handover" || !text.contains(".chown("), "{path:?}");
+    }
+}
+
+#[test]
+fn every_code_is_in_the_manual_and_in_a_test() {
+    let (manual, source) = (read("docs/codes.md"), read("src/model/code.rs"));
+    let tests: String = entries("tests/commands").into_iter().map(read).collect();
+    let codes: Vec<_> = source.lines().filter_map(|line| line.split_once(" = \"")?.1.strip_suffix("\",")).collect();
+    assert_eq!(codes.len(), manual.lines().filter(|line| line.starts_with("| `")).count());
+    for code in codes {
+        assert!(manual.contains(&format!("| `{code}` |")), "{code} is not in docs/codes.md");
+        assert!(tests.contains(&format!("\"{code}")), "no test provokes {code}");
+    }
+}

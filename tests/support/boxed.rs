@@ -1,0 +1,39 @@
+//! Runs a test inside `scripts/box`, so that nothing it does as root can reach the machine.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, io, thread};
+
+const INSIDE: &str = "BOXHOME_TEST_INSIDE";
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// The command line that runs the current test again, once it is inside a box.
+pub fn this_test() -> [String; 4] {
+    let program = env::current_exe().unwrap().file_name().unwrap().to_str().unwrap().to_owned();
+    [program, "--exact".into(), thread::current().name().unwrap().into(), "--nocapture".into()]
+}
+
+/// `files` appear in the box's /opt/bin. `tools` are the programs that the test needs there.
+pub fn run(files: &[OsString], tools: &[&str], test: impl FnOnce()) {
+    if env::var_os(INSIDE).is_some() {
+        assert!(Path::new("/opt/bin/as-agent").exists(), "{INSIDE} is set outside a box");
+        return test();
+    }
+    let places = ["/usr/bin".into(), "/usr/sbin".into(), format!("{ROOT}/target/tools/bin")];
+    let is_missing = |tool: &&&str| !places.iter().any(|place| Path::new(place).join(tool).exists());
+    let lacking = if rustix::process::geteuid().is_root() { tools.iter().find(is_missing) } else { Some(&"root") };
+    if let Some(lacking) = lacking {
+        assert!(env::var_os("CI").is_none(), "this test needs {lacking}; scripts/test provides it");
+        return writeln!(io::stderr(), "SKIPPED {}: it needs {lacking}", this_test()[2]).unwrap();
+    }
+    let mut command = Command::new(format!("{ROOT}/scripts/box"));
+    for file in files.iter().cloned().chain([env::current_exe().unwrap().into()]) {
+        command.arg("--bin").arg(file);
+    }
+    command.args(["timeout", "240", "env", &format!("{INSIDE}=1")]).args(this_test());
+    let output = command.stdin(Stdio::null()).output().unwrap();
+    let (out, err) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success() && out.contains("1 passed"), "in the box, {}:\n{err}{out}", output.status);
+}
