@@ -70,9 +70,7 @@ def timed(contender: Contender) -> float:
     return seconds
 
 
-def compare(
-    name: str, ours: Contender, peer: Contender, prepare: Callable[[], object], rounds: int = ROUNDS
-) -> None:
+def compare(name: str, ours: Contender, peer: Contender, prepare: Callable[[], object], rounds: int = ROUNDS) -> None:
     times: tuple[list[float], list[float]] = ([], [])
     for turn in range(rounds + 1):
         for index in (0, 1) if turn % 2 else (1, 0):

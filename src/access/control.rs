@@ -2,13 +2,17 @@
 
 use super::rights::{SEARCH, Subject, WRITE};
 use super::trail::{Step, Trail};
-use crate::model::id::IdMap;
-use crate::model::view::{Acl, Inode};
+use crate::model::id::{IdMap, Uid};
+use crate::model::view::{Acl, Inode, Kind};
 
 #[derive(Clone, Copy)]
 pub enum Adversary<'a> {
+    /// The user as the box stands now, for what is reported.
     User(Subject<'a>),
-    /// For when the user is not known yet.
+    /// For what root believes. A runtime can add groups that no file lists, and what is read-only
+    /// here may be writable through another mount.
+    InAnyGroup(Uid),
+    /// For where root goes. The user may have had another uid, or may not be known yet.
     AnyoneButRoot(&'a IdMap),
 }
 
@@ -27,6 +31,7 @@ impl Adversary<'_> {
     fn owns(self, inode: &Inode) -> bool {
         match self {
             Self::User(user) => user.acts_as_owner(inode),
+            Self::InAnyGroup(uid) => inode.uid == uid,
             Self::AnyoneButRoot(map) => !inode.uid.is_root() && !map.hides(inode.uid.0),
         }
     }
@@ -41,19 +46,20 @@ impl Adversary<'_> {
                 Self::User(user) => {
                     (others_may_write || user.ids.overrides_modes) && user.permission(inode, acl, wanted).is_ok()
                 }
-                Self::AnyoneButRoot(_) => others_may_write,
+                Self::InAnyGroup(_) | Self::AnyoneButRoot(_) => others_may_write,
             }
     }
 
     fn can_change(self, step: &Step) -> bool {
-        !step.mount.read_only && !step.inode.immutable && self.has_write_access(&step.inode, || step.acl.clone())
+        let is_read_only = step.mount.read_only && matches!(self, Self::User(_));
+        !is_read_only && !step.inode.immutable && self.has_write_access(&step.inode, || step.acl.clone())
     }
 
     fn passes_sticky(self, folder: &Step, entry: &Step) -> bool {
         !folder.inode.is_sticky() || self.owns(&folder.inode) || self.owns(&entry.inode)
     }
 
-    fn can_replace<N>(self, trail: &Trail<N>, step: usize) -> bool {
+    fn can_replace(self, trail: &Trail, step: usize) -> bool {
         let entry = &trail.steps[step];
         entry.parent.map(|parent| &trail.steps[parent]).is_some_and(|folder| {
             let is_fixed = entry.inode.immutable || entry.inode.append_only || folder.inode.append_only;
@@ -62,17 +68,17 @@ impl Adversary<'_> {
     }
 
     /// The first step, up to `last`, that can be swapped for another.
-    pub fn first_replaceable<N>(self, trail: &Trail<N>, last: usize) -> Option<usize> {
+    pub fn first_replaceable(self, trail: &Trail, last: usize) -> Option<usize> {
         (0..=last).find(|&step| self.can_replace(trail, step))
     }
 
     /// Whether the path can be changed, replaced or, if it is missing, created.
-    pub fn control<N>(self, trail: &Trail<N>) -> Option<Control> {
+    pub fn control(self, trail: &Trail) -> Option<Control> {
         let is_barred = |step: &Step| match self {
             Self::User(user) => {
                 !self.owns(&step.inode) && user.permission(&step.inode, || step.acl.clone(), SEARCH).is_err()
             }
-            Self::AnyoneButRoot(_) => false,
+            Self::InAnyGroup(_) | Self::AnyoneButRoot(_) => false,
         };
         let barred = trail.steps.iter().position(|step| step.is_searched && is_barred(step));
         let can_change = barred.is_none() && self.can_change(trail.last());
@@ -85,10 +91,16 @@ impl Adversary<'_> {
         self.first_replaceable(trail, barred.unwrap_or(trail.steps.len() - 1)).map(Control::Replace)
     }
 
+    /// The first link that could have been put where it is. Its owner proves nothing: root's own links can be renamed.
+    pub fn planted_link(self, trail: &Trail) -> Option<usize> {
+        (0..trail.steps.len())
+            .find(|&step| trail.steps[step].inode.kind == Kind::Link && self.could_have_placed(trail, step))
+    }
+
     /// Whether a step could have been put where it is, by a rename of itself or of anything that leads to it.
     ///
     /// This asks about the past, so flags and read-only mounts, which may have come later, are no defence.
-    pub fn could_have_placed<N>(self, trail: &Trail<N>, step: usize) -> bool {
+    pub fn could_have_placed(self, trail: &Trail, step: usize) -> bool {
         (0..=step).any(|step| {
             let entry = &trail.steps[step];
             entry.parent.map(|parent| &trail.steps[parent]).is_some_and(|folder| {

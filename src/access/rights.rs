@@ -89,19 +89,19 @@ impl Subject<'_> {
     }
 
     /// Whether the user can look up every name on the trail.
-    pub fn reach<N>(self, trail: &Trail<N>) -> Result<(), Blocked> {
+    pub fn reach(self, trail: &Trail) -> Result<(), Blocked> {
         let searched = (0..trail.steps.len()).filter(|&step| trail.steps[step].is_searched);
         searched.into_iter().try_for_each(|step| self.bits(trail, step, SEARCH))
     }
 
     /// Judges an operation on the entry where the trail ended.
-    pub fn check<N>(self, trail: &Trail<N>, operation: Operation) -> Result<(), Blocked> {
+    pub fn check(self, trail: &Trail, operation: Operation) -> Result<(), Blocked> {
         self.reach(trail)?;
         self.check_step(trail, trail.at, operation)
     }
 
     /// Judges an operation on one step, as if the user had reached it.
-    pub fn check_step<N>(self, trail: &Trail<N>, step: usize, operation: Operation) -> Result<(), Blocked> {
+    pub fn check_step(self, trail: &Trail, step: usize, operation: Operation) -> Result<(), Blocked> {
         let entry = &trail.steps[step];
         let refuse_if = |refused: bool, step, denial| if refused { Err(Blocked { step, denial }) } else { Ok(()) };
         let changeable = |step: usize| {
@@ -112,7 +112,8 @@ impl Subject<'_> {
         let writable_mount = || refuse_if(entry.mount.read_only, trail.mount_point(step), Denial::ReadOnly);
         let and_search = if entry.inode.is_folder() { SEARCH } else { 0 };
         match operation {
-            Operation::Read => self.bits(trail, step, READ | and_search),
+            // Listing and looking up are two checks, which two entries of an ACL may pass between them.
+            Operation::Read => self.bits(trail, step, READ).and_then(|()| self.bits(trail, step, and_search)),
             Operation::Execute => refuse_if(entry.mount.noexec, trail.mount_point(step), Denial::NoExec),
             Operation::Chmod => {
                 writable_mount()?;
@@ -141,7 +142,7 @@ impl Subject<'_> {
         !folder.is_sticky() || folder.uid == self.ids.uid || self.acts_as_owner(entry)
     }
 
-    fn bits<N>(self, trail: &Trail<N>, step: usize, wanted: u8) -> Result<(), Blocked> {
+    fn bits(self, trail: &Trail, step: usize, wanted: u8) -> Result<(), Blocked> {
         let entry = &trail.steps[step];
         self.permission(&entry.inode, || entry.acl.clone(), wanted).map_err(|denial| Blocked { step, denial })
     }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
+use std::ops::Deref;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::{io, iter};
@@ -11,6 +12,8 @@ use crate::model::view::{Acl, Inode, Kind, Mount, View};
 
 /// The kernel's own limit for one resolution.
 const MOST_LINKS: usize = 40;
+/// Forty links of 4 KB each would let a user make every resolution slow.
+const MOST_COMPONENTS_IN_LINKS: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -40,21 +43,35 @@ pub enum End {
 }
 
 #[derive(Clone, Debug)]
-pub struct Trail<N> {
+pub struct Trail {
     /// In the order met. The first is `/`.
     pub steps: Vec<Step>,
     /// The step where resolution ended: the entry itself, or the last one reached.
     pub at: usize,
-    pub node: N,
     pub end: End,
     /// The components that were not reached.
     pub rest: Vec<OsString>,
 }
 
+/// A trail with its last entry still open. Whoever keeps many keeps only the trails, and so no descriptors.
+#[derive(Clone, Debug)]
+pub struct Reached<N> {
+    pub trail: Trail,
+    pub node: N,
+}
+
+impl<N> Deref for Reached<N> {
+    type Target = Trail;
+
+    fn deref(&self) -> &Trail {
+        &self.trail
+    }
+}
+
 /// A component still to resolve, and the link whose text it came from.
 type Pending = (OsString, Option<usize>);
 
-impl<N: Clone> Trail<N> {
+impl<N: Clone> Reached<N> {
     /// Follows every link, the last one too.
     pub fn resolve(view: &impl View<Node = N>, path: &AbsPath) -> io::Result<Self> {
         let node = view.root()?;
@@ -67,29 +84,30 @@ impl<N: Clone> Trail<N> {
             link_target: None,
             is_searched: false,
         };
-        Ok(Self { steps: vec![root], at: 0, node, end: End::Found, rest: Vec::new() }.join(view, path))
+        Ok(Self { trail: Trail { steps: vec![root], at: 0, end: End::Found, rest: Vec::new() }, node }.join(view, path))
     }
 
     /// Goes on from where this trail ended.
     pub fn join(&self, view: &impl View<Node = N>, path: impl AsRef<Path>) -> Self {
-        let mut trail = self.clone();
+        let Self { mut trail, mut node } = self.clone();
         let mut pending: VecDeque<Pending> = components(path.as_ref()).map(|name| (name, None)).collect();
         if path.as_ref().is_absolute() && trail.at != 0 {
             (trail.end, trail.rest) = (End::Found, Vec::new());
             pending.push_front(("/".into(), None));
         }
-        let mut links = Vec::new();
+        let (mut links, mut in_links) = (Vec::new(), 0);
         while trail.is_found()
             && let Some((name, from_link)) = pending.pop_front()
         {
-            match trail.advance(view, &name, from_link) {
+            match trail.advance(view, &mut node, &name, from_link) {
                 Ok(None) => {}
                 Ok(Some(target)) => {
                     let link = trail.steps.len() - 1;
                     links.push(link);
-                    if links.len() > MOST_LINKS {
+                    in_links += components(&target).count();
+                    if links.len() > MOST_LINKS || in_links > MOST_COMPONENTS_IN_LINKS {
                         (trail.end, trail.at) = (End::Loop(links[0]), links[0]);
-                        return trail;
+                        return Self { trail, node };
                     }
                     let restart = target.is_absolute().then(|| "/".into());
                     for name in components(&target).rev().chain(restart) {
@@ -103,13 +121,16 @@ impl<N: Clone> Trail<N> {
             }
         }
         trail.rest.extend(pending.into_iter().map(|(name, _)| name));
-        trail
+        Self { trail, node }
     }
+}
 
+impl Trail {
     /// Moves by one component. A link is recorded but not moved to, and its text is returned.
-    fn advance(
+    fn advance<V: View>(
         &mut self,
-        view: &impl View<Node = N>,
+        view: &V,
+        open: &mut V::Node,
         name: &OsStr,
         from_link: Option<usize>,
     ) -> Result<Option<PathBuf>, End> {
@@ -118,7 +139,7 @@ impl<N: Clone> Trail<N> {
             _ => End::Unreadable(Arc::new(error)),
         };
         if name == "/" {
-            (self.at, self.node) = (0, view.root().map_err(failed)?);
+            (self.at, *open) = (0, view.root().map_err(failed)?);
             return Ok(None);
         }
         let here = &mut self.steps[self.at];
@@ -126,14 +147,14 @@ impl<N: Clone> Trail<N> {
             return Err(End::NotFolder);
         }
         here.is_searched = true;
-        let node = view.child(&self.node, name).map_err(failed)?;
+        let node = view.child(open, name).map_err(failed)?;
         let inode = view.inode(&node);
         if name == ".." {
             let parent = here.parent.unwrap_or(0);
             if !inode.is_same(&self.steps[parent].inode) {
                 return Err(failed(io::Error::other("it was moved while its path was being resolved")));
             }
-            (self.at, self.node) = (parent, node);
+            (self.at, *open) = (parent, node);
             return Ok(None);
         }
         let is_link = inode.kind == Kind::Link;
@@ -149,13 +170,11 @@ impl<N: Clone> Trail<N> {
         };
         self.steps.push(step);
         if !is_link {
-            (self.at, self.node) = (self.steps.len() - 1, node);
+            (self.at, *open) = (self.steps.len() - 1, node);
         }
         Ok(link_target)
     }
-}
 
-impl<N> Trail<N> {
     pub fn is_found(&self) -> bool {
         matches!(self.end, End::Found)
     }
@@ -210,6 +229,6 @@ fn components(path: &Path) -> impl DoubleEndedIterator<Item = OsString> {
 
 /// The first `limit` bytes of a regular file, with links followed.
 pub fn read(view: &impl View, path: &AbsPath, limit: u64) -> Option<Vec<u8>> {
-    let trail = Trail::resolve(view, path).ok().filter(|trail| trail.is(Kind::File))?;
+    let trail = Reached::resolve(view, path).ok().filter(|trail| trail.is(Kind::File))?;
     view.read(&trail.node, limit).ok()
 }

@@ -5,10 +5,9 @@
 //! able to talk root into giving away another tree.
 
 use super::{Case, Checker, Demand};
-use crate::access::control::Adversary;
 use crate::handover::territory::{Barrier, Reach};
 use crate::model::contract::{Origin, Role};
-use crate::model::fault::{Advice, Cure, Target};
+use crate::model::fault::{Advice, Cure, Fix, Target};
 use crate::model::name::{AbsPath, is_printable, quote};
 use crate::model::view::{Kind, View};
 
@@ -17,15 +16,20 @@ const LONGEST_OPERAND: usize = 1024;
 
 impl<V: View> Checker<'_, V> {
     /// `action` says what `fix` would do to the step.
-    pub(super) fn repair_advice(&self, case: &Case<'_, V>, step: usize, action: &str) -> Advice {
+    pub(super) fn repair_advice(&self, case: &Case<'_>, step: usize, action: &str) -> Advice {
         let is_own = case.trail.steps[step].inode.uid == self.user.ids.uid;
         let profile = case.demand.need.tool().filter(|_| matches!(case.demand.need.role, Role::Private(_)));
         match self.target(case, step) {
-            Ok(target) => Advice {
-                text: action.into(),
-                cure: Some(Cure::Fix { target, profile: profile.map(|tool| tool.profile.clone()) }),
-                needs_root: !is_own,
-            },
+            Ok((target, reach)) => {
+                let glob_base = Some(self.glob_base(&self.demands, &case.trail.path_of(step)).clone());
+                let fix = Fix {
+                    target,
+                    profile: profile.map(|tool| tool.profile.clone()),
+                    keeps_others: reach == Reach::Roots,
+                    glob_base,
+                };
+                Advice { text: action.into(), cure: Some(Cure::Fix(fix)), needs_root: !is_own }
+            }
             Err(_) if is_own && !case.trail.steps[step].mount.read_only => {
                 Advice::for_user(format!("{action}, with chmod"))
             }
@@ -33,7 +37,7 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
-    fn target(&self, case: &Case<'_, V>, step: usize) -> Result<Target, Advice> {
+    fn target(&self, case: &Case<'_>, step: usize) -> Result<(Target, Reach), Advice> {
         let (trail, user) = (case.trail, &self.contract.user);
         let (inode, blocker) = (&trail.steps[step].inode, trail.path_of(step));
         let by_hand = |text: String| Err(Advice::for_root(text));
@@ -66,7 +70,7 @@ impl<V: View> Checker<'_, V> {
             ));
         }
 
-        let covers = |demand: &&Demand<V>| {
+        let covers = |demand: &&Demand| {
             let is_inside = match demand.need.role {
                 Role::Databases => {
                     blocker == demand.physical
@@ -94,21 +98,19 @@ impl<V: View> Checker<'_, V> {
                  or, if the files are meant to be taken, run `boxhome fix --from-owner {0}`",
                 inode.uid
             )),
-            (Some((Reach::Roots, demand)), _)
-                if self.contract.is_whole && demand.need.variable.is_none() && inode.uid.is_root() =>
-            {
-                Ok(Target::Contract)
+            (Some((reach, demand)), _) if demand.need.role == Role::Databases && inode.is_folder() => {
+                Ok((Target::Databases(blocker), reach))
             }
-            (Some((_, demand)), _) if demand.need.role == Role::Databases && inode.is_folder() => {
-                Ok(Target::Databases(blocker))
-            }
-            (Some((_, demand)), _) => Ok(operand(&demand.physical)),
-            (None, Some(top)) if !point.starts_with(top) => Ok(operand(top)),
-            (None, Some(_)) => {
+            (Some((reach, demand)), _) => Ok((operand(&demand.physical), reach)),
+            (None, Some(top)) if !point.starts_with(top) => Ok((operand(top), Reach::Whole)),
+            (None, Some(top)) => {
                 let is_fresh = point == blocker && self.territory.is_empty(&self.resolve(&point));
-                let is_vouched = is_fresh || !self.territory.is_movable_mount(trail, step);
+                // The home's own mount, or one inside a tree that was said to be the user's.
+                let is_meant =
+                    point == *top || (case.demand.need.role == Role::Writable && case.demand.admission.is_ok());
+                let is_vouched = is_fresh || (is_meant && !self.territory.is_movable_mount(trail, step));
                 if is_takeable && is_vouched && !self.territory.is_rootless_host_folder(trail, step) {
-                    return Ok(operand(&point));
+                    return Ok((operand(&point), Reach::Roots));
                 }
                 by_hand(format!(
                     "{point} is a mount, which `fix` does not enter unasked, since its files may be the host's. Run the box with the \
@@ -120,8 +122,15 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
+    /// Whether root can be given a command that goes by this step's path: the user did not choose it, and cannot redirect it.
+    pub(super) fn is_fixed_in_place(&self, case: &Case<'_>, step: usize) -> bool {
+        let is_chosen =
+            matches!(case.demand.need.origin, Origin::Project(_)) || self.territory.planted_link(case.trail).is_some();
+        !is_chosen && self.territory.others().first_replaceable(case.trail, step).is_none()
+    }
+
     /// For a blocker that is not the user's to have.
-    fn advice_outside(&self, case: &Case<'_, V>, step: usize, off_limits: Option<Barrier>) -> Advice {
+    fn advice_outside(&self, case: &Case<'_>, step: usize, off_limits: Option<Barrier>) -> Advice {
         let (trail, need, user) = (case.trail, &case.demand.need, &self.contract.user);
         let (physical, blocker) = (trail.physical(), trail.path_of(step));
         let is_on_the_way = !trail.is_found() || step != trail.at;
@@ -132,8 +141,7 @@ impl<V: View> Checker<'_, V> {
             ),
             false => String::new(),
         };
-        // These commands go by path, so the user must have no way to redirect it.
-        let is_fixed_in_place = !Adversary::User(self.user).could_have_placed(trail, trail.steps.len() - 1);
+        let is_fixed_in_place = self.is_fixed_in_place(case, trail.steps.len() - 1);
         if need.role == Role::Temporary && physical.as_os_str() == "/tmp" && is_fixed_in_place && step == trail.at {
             return Advice::for_root("make it the sticky folder that every user can write")
                 .with(Cure::ShareTemporary(physical));
@@ -158,12 +166,13 @@ impl<V: View> Checker<'_, V> {
                 "a file that {user} could have written points here, so `fix` does not go by it. Run the box with the uid that owns it{or_name_it}"
             ));
         }
-        if trail.is_missing()
+        // Whoever can write the folder could put a link at the name first.
+        let is_roots_alone = !self.territory.others().has_write_access(&trail.last().inode, || None);
+        let can_be_made = trail.is_missing()
             && step == trail.at
-            && is_fixed_in_place
             && need.role != Role::File
-            && self.territory.may_hold_a_tree(trail, step)
-        {
+            && self.territory.may_hold_a_tree(trail, step);
+        if can_be_made && is_fixed_in_place && is_roots_alone {
             // Making only the last folder would leave root's own in between, for the next tool to meet.
             let top = self.territory.top_of(&physical).unwrap_or(&physical).clone();
             if !trail.rest.iter().any(|name| name == "..") {
@@ -183,7 +192,7 @@ impl<V: View> Checker<'_, V> {
 }
 
 /// The path, or the nearest folder above it, down to `top`, that a person can read and paste.
-fn pasteable(path: &AbsPath, top: &AbsPath) -> AbsPath {
+pub(super) fn pasteable(path: &AbsPath, top: &AbsPath) -> AbsPath {
     let mut kept = top.clone();
     for name in path.strip_prefix(top).into_iter().flatten() {
         if !is_printable(name) || kept.as_os_str().len() + name.len() > LONGEST_OPERAND {

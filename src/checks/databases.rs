@@ -14,7 +14,7 @@ use crate::wire::Depth;
 const MOST_LOCKS_AWAITED: usize = 5;
 
 impl<V: View> Checker<'_, V> {
-    pub(super) fn check_databases(&self, folder: &Case<'_, V>, is_writable: bool) {
+    pub(super) fn check_databases(&self, folder: &Case<'_>, is_writable: bool) {
         if self.depth == Depth::Full {
             self.check_filesystem(folder);
             if is_writable {
@@ -25,8 +25,9 @@ impl<V: View> Checker<'_, V> {
             return;
         }
         let (mut faults, mut locks) = (Vec::new(), 0);
-        for name in database::files_in(self.view, &folder.trail.node) {
-            let (path, trail) = (folder.path.join(&name), folder.trail.join(self.view, &name));
+        let open = self.resolve(folder.path);
+        for name in database::files_in(self.view, &open.node) {
+            let (path, trail) = (folder.path.join(&name), open.join(self.view, &name));
             let physical = folder.demand.physical.join(&name);
             if self.excludes.covers(self.glob_base(&self.demands, &folder.demand.physical), &physical, false) {
                 continue;
@@ -68,14 +69,14 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// A database that is someone else's will still fail once the mount is made writable.
-    fn behind_a_read_only_mount(&self, case: &Case<'_, V>) -> Option<Fault> {
+    fn behind_a_read_only_mount(&self, case: &Case<'_>) -> Option<Fault> {
         let (trail, file) = (case.trail, case.trail.last());
         let denial = self.user.permission(&file.inode, || file.acl.clone(), WRITE).err();
         let blocked = Blocked { step: trail.at, denial: Denial::Owner };
         (file.mount.read_only && denial == Some(Denial::Owner)).then(|| self.denied(case, Operation::Write, blocked))
     }
 
-    fn check_filesystem(&self, case: &Case<'_, V>) {
+    fn check_filesystem(&self, case: &Case<'_>) {
         let (trail, mount) = (case.trail, &case.trail.last().mount);
         if !mount.is_remote() {
             return;

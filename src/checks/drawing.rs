@@ -11,7 +11,7 @@ use crate::model::view::{Kind, View};
 const KEPT_AT_EACH_END: usize = 8;
 
 impl<V: View> Checker<'_, V> {
-    pub(super) fn draw(&self, trail: &Trail<V::Node>, blocker: usize) -> Vec<Line> {
+    pub(super) fn draw(&self, trail: &Trail, blocker: usize) -> Vec<Line> {
         let mut depths: Vec<usize> = Vec::new();
         for step in &trail.steps {
             depths.push(step.parent.map_or(0, |parent| depths[parent] + 1));

@@ -5,7 +5,6 @@ use std::iter;
 use rustix::io::Errno;
 
 use super::{Case, Checker};
-use crate::access::control::Adversary;
 use crate::access::rights::{Blocked, Denial};
 use crate::access::trail::End;
 use crate::model::code::Code;
@@ -19,7 +18,7 @@ use crate::model::view::{Inode, View};
 impl<V: View> Checker<'_, V> {
     pub(super) fn fault(
         &self,
-        case: &Case<'_, V>,
+        case: &Case<'_>,
         code: Code,
         step: usize,
         what: String,
@@ -40,7 +39,7 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// The path, and who needs it.
-    pub(super) fn subject(&self, case: &Case<'_, V>) -> String {
+    pub(super) fn subject(&self, case: &Case<'_>) -> String {
         let need = &case.demand.need;
         let moved = need.variable.as_ref().map(|name| format!(" (set by {name})")).unwrap_or_default();
         match &need.origin {
@@ -51,7 +50,7 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
-    fn what(&self, case: &Case<'_, V>, operation: Operation) -> String {
+    fn what(&self, case: &Case<'_>, operation: Operation) -> String {
         let verb = match (&case.trail.end, operation) {
             (End::Unreadable(_), _) => "reach",
             (End::Missing { .. }, Operation::Create | Operation::MakeFolder) => "create",
@@ -61,12 +60,12 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// Explains what the model denies.
-    pub(super) fn denied(&self, case: &Case<'_, V>, operation: Operation, blocked: Blocked) -> Fault {
+    pub(super) fn denied(&self, case: &Case<'_>, operation: Operation, blocked: Blocked) -> Fault {
         let (user, trail) = (&self.contract.user, case.trail);
         let step = if blocked.denial == Denial::Owner { self.topmost(case, blocked.step) } else { blocked.step };
         let (entry, blocker) = (&trail.steps[step], trail.path_of(step));
         let (mode, shown) = (entry.inode.mode, quote(blocker.as_os_str()));
-        let is_fixed_in_place = Adversary::User(self.user).first_replaceable(trail, step).is_none();
+        let is_fixed_in_place = self.is_fixed_in_place(case, step);
         let (code, why, advice) = match blocked.denial {
             Denial::Owner | Denial::NotOwner if self.is_beyond_the_id_map(case, step) => {
                 let why = format!(
@@ -162,7 +161,7 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// Explains what the kernel refused although the model allows it.
-    pub(super) fn refused(&self, case: &Case<'_, V>, refusal: &Refusal) -> Fault {
+    pub(super) fn refused(&self, case: &Case<'_>, refusal: &Refusal) -> Fault {
         let (trail, reason) = (case.trail, &refusal.reason);
         let (mount, top) = (&trail.last().mount, trail.mount_point(trail.at));
         let point = trail.path_of(top);
@@ -185,7 +184,7 @@ impl<V: View> Checker<'_, V> {
             (_, Some(module)) if is_denial && !is_landlock && !mount.is_remote() => {
                 let label = self
                     .view
-                    .label(&trail.node)
+                    .label(&self.resolve(case.path).node)
                     .map(|label| format!("; the path's label is {}", escape(label)))
                     .unwrap_or_default();
                 let text = match module.starts_with("SELinux") {
@@ -221,7 +220,7 @@ impl<V: View> Checker<'_, V> {
         self.fault(case, code, step, self.what(case, refusal.operation), why, advice)
     }
 
-    fn read_only(&self, case: &Case<'_, V>, operation: Operation) -> Fault {
+    fn read_only(&self, case: &Case<'_>, operation: Operation) -> Fault {
         let (trail, need) = (case.trail, &case.demand.need);
         let step = trail.mount_point(trail.at);
         let (point, physical) = (trail.path_of(step), trail.physical());
@@ -285,7 +284,7 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// The highest of an unbroken chain of folders that shut the user out, within the paths in question.
-    fn topmost(&self, case: &Case<'_, V>, step: usize) -> usize {
+    fn topmost(&self, case: &Case<'_>, step: usize) -> usize {
         let trail = case.trail;
         let is_shut = |&above: &usize| {
             let inode = &trail.steps[above].inode;
@@ -309,7 +308,7 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// Inside an agent's sandbox every other owner is hidden, which says nothing about the host.
-    fn is_beyond_the_id_map(&self, case: &Case<'_, V>, step: usize) -> bool {
+    fn is_beyond_the_id_map(&self, case: &Case<'_>, step: usize) -> bool {
         let uid = case.trail.steps[step].inode.uid;
         let is_hosts = uid.is_root() && self.territory.is_rootless_host_folder(case.trail, step);
         self.confinement.agent().is_none() && (self.user.map.hides(uid.0) || is_hosts)

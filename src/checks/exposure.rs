@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use super::Checker;
 use crate::access::control::{Adversary, Control};
-use crate::access::trail::Trail;
+use crate::access::trail::{Reached, Trail};
 use crate::handover::outcome::lock;
 use crate::model::code::{Code, Severity};
 use crate::model::contract::Protected;
@@ -49,7 +49,7 @@ impl Scanner for Openings<'_> {
 }
 
 impl<V: View> Checker<'_, V> {
-    fn control(&self, trail: &Trail<V::Node>) -> Option<Control> {
+    fn control(&self, trail: &Trail) -> Option<Control> {
         Adversary::User(self.user).control(trail)
     }
 
@@ -57,9 +57,9 @@ impl<V: View> Checker<'_, V> {
     fn openings<'s>(
         &'s self,
         path: &'s AbsPath,
-        folder: &'s Trail<V::Node>,
+        folder: &'s Reached<V::Node>,
         goes_deep: bool,
-    ) -> impl Iterator<Item = (AbsPath, Trail<V::Node>, Control)> + 's {
+    ) -> impl Iterator<Item = (AbsPath, Trail, Control)> + 's {
         let picks_all = self.control(folder).is_some();
         let scanner = Openings {
             user: Adversary::User(self.user),
@@ -74,19 +74,11 @@ impl<V: View> Checker<'_, V> {
         picked.into_iter().filter_map(move |entry| {
             let trail = folder.join(self.view, entry.strip_prefix(path).ok()?);
             let control = self.control(&trail)?;
-            Some((entry, trail, control))
+            Some((entry, trail.trail, control))
         })
     }
 
-    fn exposed(
-        &self,
-        code: Code,
-        path: &AbsPath,
-        trail: &Trail<V::Node>,
-        control: Control,
-        what: &str,
-        advice: &str,
-    ) -> Fault {
+    fn exposed(&self, code: Code, path: &AbsPath, trail: &Trail, control: Control, what: &str, advice: &str) -> Fault {
         let user = &self.contract.user;
         let (verb, step) = match control {
             Control::Change(step) => ("change", step),
@@ -114,7 +106,7 @@ impl<V: View> Checker<'_, V> {
 
     pub(super) fn check_protected(&self) {
         let advice = "make it root's, and keep it where no folder above it can be written by the user, such as /etc or /usr/local; or mount it read-only";
-        let report = |path: &AbsPath, trail: &Trail<V::Node>, control| {
+        let report = |path: &AbsPath, trail: &Trail, control| {
             self.report(self.exposed(
                 Code::ProtectedWritable,
                 path,
@@ -128,7 +120,7 @@ impl<V: View> Checker<'_, V> {
             let mut found: Vec<_> = protected
                 .candidates(&self.contract.search_path)
                 .into_iter()
-                .map(|path| (self.resolve(&path), path))
+                .map(|path| (self.resolve(&path).trail, path))
                 .collect();
             if let Protected::Program(name) = protected {
                 let mut seen = HashSet::new();
@@ -144,7 +136,8 @@ impl<V: View> Checker<'_, V> {
                     report(path, trail, control);
                 } else if trail.is(Kind::Folder) && self.depth == Depth::Full {
                     // A link to /dev/null is how systemd and others turn a file off.
-                    let openings = self.openings(path, trail, true).filter(|(_, trail, _)| !trail.is(Kind::Device));
+                    let folder = self.resolve(path);
+                    let openings = self.openings(path, &folder, true).filter(|(_, trail, _)| !trail.is(Kind::Device));
                     openings
                         .take(MOST_PER_PROTECTED_TREE)
                         .for_each(|(path, trail, control)| report(&path, &trail, control));
@@ -180,7 +173,7 @@ impl<V: View> Checker<'_, V> {
             if !folder.is(Kind::Folder) || !seen.insert((folder.last().inode.id, control.is_some())) {
                 continue;
             }
-            let is_program = |trail: &Trail<V::Node>| trail.is(Kind::File) && trail.last().inode.mode & 0o111 != 0;
+            let is_program = |trail: &Trail| trail.is(Kind::File) && trail.last().inode.mode & 0o111 != 0;
             for (program, trail, control) in
                 self.openings(path, &folder, false).filter(|(_, trail, _)| is_program(trail)).take(room)
             {

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::{Case, Checker, Demand, git_config};
-use crate::access::trail::Trail;
+use crate::access::trail::{Reached, Trail};
 use crate::model::code::{Code, Severity};
 use crate::model::contract::{Need, Origin, Role};
 use crate::model::fault::{Advice, Cure};
@@ -16,7 +16,7 @@ const MOST_POINTER_BYTES: u64 = 8192;
 
 impl<V: View> Checker<'_, V> {
     /// `worktree` holds a `.git`, and lies in `tree`. Returns the git folders that must be writable as well.
-    pub(super) fn check_repository(&self, worktree: &AbsPath, tree: &Demand<V>) -> Vec<Demand<V>> {
+    pub(super) fn check_repository(&self, worktree: &AbsPath, tree: &Demand) -> Vec<Demand> {
         let severity = if tree.need.role == Role::Home { Severity::Warning } else { tree.severity };
         let top = self.resolve(worktree);
         let dot_git = top.join(self.view, ".git");
@@ -58,12 +58,12 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// The path in a one-line file, which is relative to `folder`.
-    fn pointer(&self, file: &Trail<V::Node>, folder: &Trail<V::Node>, prefix: &str) -> Option<AbsPath> {
+    fn pointer(&self, file: &Reached<V::Node>, folder: &Trail, prefix: &str) -> Option<AbsPath> {
         let text = file.is(Kind::File).then(|| self.view.read(&file.node, MOST_POINTER_BYTES).ok())??;
         Some(folder.physical().join(OsStr::from_bytes(text.strip_prefix(prefix.as_bytes())?.trim_ascii_end())))
     }
 
-    fn report_dangling(&self, case: &Case<'_, V>, top: &Trail<V::Node>, target: &AbsPath) {
+    fn report_dangling(&self, case: &Case<'_>, top: &Trail, target: &AbsPath) {
         let what = format!("git cannot use {}", case.path);
         let why = format!("it is a linked worktree or a submodule, and its git folder, {target}, is not there");
         let advice = Advice::for_user(format!(
@@ -75,7 +75,7 @@ impl<V: View> Checker<'_, V> {
         self.report(fault);
     }
 
-    fn check_ownership(&self, case: &Case<'_, V>, parts: [&Trail<V::Node>; 3]) {
+    fn check_ownership(&self, case: &Case<'_>, parts: [&Trail; 3]) {
         let user = &self.contract.user;
         let Some(foreign) = parts.into_iter().find(|part| part.is_found() && part.last().inode.uid != user.ids.uid)
         else {

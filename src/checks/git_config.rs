@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::access::trail::{self, Trail};
+use crate::access::trail::{self, Reached};
 use crate::model::contract::GitSettings;
 use crate::model::name::AbsPath;
 use crate::model::view::View;
@@ -34,7 +34,7 @@ pub fn trusts(view: &impl View, settings: &GitSettings, home: Option<&AbsPath>, 
     }
     values.extend(settings.from_environment.iter().cloned());
 
-    let physical = |value: &[u8]| Some(Trail::resolve(view, &expand(value, &AbsPath::root())?).ok()?.physical());
+    let physical = |value: &[u8]| Some(Reached::resolve(view, &expand(value, &AbsPath::root())?).ok()?.physical());
     // An empty value forgets all before it.
     values.iter().rev().take_while(|value| !value.is_empty()).any(|value| match value.strip_suffix(b"*") {
         Some(b"") => true,

@@ -16,12 +16,12 @@ mod npm;
 mod scan;
 mod suspects;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
 use self::findings::Findings;
 use crate::access::rights::Subject;
-use crate::access::trail::Trail;
+use crate::access::trail::{Reached, Trail};
 use crate::account::Accounts;
 use crate::handover::territory::{Barrier, Reach, Territory};
 use crate::model::code::{Code, Severity};
@@ -42,7 +42,7 @@ pub fn examine<V: View>(
     job: &Examination,
 ) -> Result<Diagnosis, Error> {
     let contract = &job.contract;
-    let root = Trail::resolve(view, &AbsPath::root());
+    let root = Reached::resolve(view, &AbsPath::root());
     let mut checker = Checker {
         view,
         prober,
@@ -56,12 +56,13 @@ pub fn examine<V: View>(
         root: root.map_err(|error| ErrorCode::Io.because(format!("cannot open /: {}", text::reason(&error))))?,
         demands: Vec::new(),
         tried: RefCell::default(),
+        failure: OnceCell::new(),
         findings: RefCell::new(Findings::new(&contract.ignores)),
     };
     let demands = contract.needs.iter().map(|need| checker.demand(need.clone(), Severity::Error));
     let demands: Vec<_> = demands.collect();
-    let base = |demand: &Demand<V>| checker.glob_base(&demands, &demand.physical).clone();
-    let is_excluded = |demand: &Demand<V>| {
+    let base = |demand: &Demand| checker.glob_base(&demands, &demand.physical).clone();
+    let is_excluded = |demand: &Demand| {
         checker.excludes.covers(&base(demand), &demand.physical, demand.trail.last().inode.is_folder())
     };
     // After a repair, what was excluded from it still has to be writable.
@@ -77,6 +78,9 @@ pub fn examine<V: View>(
     if contract.is_whole && job.depth == Depth::Full {
         checker.check_search_path();
         checker.check_namespaces();
+    }
+    if let Some(error) = checker.failure.take() {
+        return Err(error);
     }
     let mut paths: Vec<_> = checker.demands.iter().map(|demand| &demand.need.path).collect();
     paths.sort();
@@ -95,19 +99,21 @@ struct Checker<'a, V: View> {
     user: Subject<'a>,
     territory: Territory<'a, V>,
     excludes: Globs,
-    root: Trail<V::Node>,
-    demands: Vec<Demand<V>>,
+    root: Reached<V::Node>,
+    demands: Vec<Demand>,
     /// Many needs end in the same folder, which is probed once.
     tried: RefCell<HashMap<Attempt, Option<Vec<Refusal>>>>,
     findings: RefCell<Findings<'a>>,
+    /// Set where a check could not be made, so that no verdict may be given.
+    failure: OnceCell<Error>,
 }
 
 type Attempt = (FileId, MountId, Operation);
 
 /// A need, resolved.
-struct Demand<V: View> {
+struct Demand {
     need: Need,
-    trail: Trail<V::Node>,
+    trail: Trail,
     physical: AbsPath,
     severity: Severity,
     /// What `fix` would make of it.
@@ -115,31 +121,37 @@ struct Demand<V: View> {
 }
 
 /// One path under judgement: a demand's own, or one below it.
-struct Case<'a, V: View> {
-    demand: &'a Demand<V>,
+struct Case<'a> {
+    demand: &'a Demand,
     path: &'a AbsPath,
-    trail: &'a Trail<V::Node>,
+    trail: &'a Trail,
     severity: Severity,
 }
 
-impl<V: View> Demand<V> {
-    fn case(&self) -> Case<'_, V> {
+impl Demand {
+    fn case(&self) -> Case<'_> {
         Case { demand: self, path: &self.need.path, trail: &self.trail, severity: self.severity }
     }
 }
 
 impl<V: View> Checker<'_, V> {
-    fn resolve(&self, path: &AbsPath) -> Trail<V::Node> {
+    fn resolve(&self, path: &AbsPath) -> Reached<V::Node> {
         self.root.join(self.view, path)
     }
 
-    fn demand(&self, need: Need, severity: Severity) -> Demand<V> {
+    fn demand(&self, need: Need, severity: Severity) -> Demand {
         let trail = self.resolve(&need.path);
-        Demand { admission: self.territory.admit(&need, &trail), physical: trail.physical(), need, trail, severity }
+        Demand {
+            admission: self.territory.admit(&need, &trail),
+            physical: trail.physical(),
+            need,
+            trail: trail.trail,
+            severity,
+        }
     }
 
     /// Globs are read from the outermost tree that holds a path.
-    fn glob_base<'d>(&self, demands: &'d [Demand<V>], physical: &'d AbsPath) -> &'d AbsPath {
+    fn glob_base<'d>(&self, demands: &'d [Demand], physical: &'d AbsPath) -> &'d AbsPath {
         let trees = demands.iter().filter(|demand| demand.need.role.is_tree()).map(|demand| &demand.physical);
         trees.filter(|top| physical.starts_with(top)).min().unwrap_or(physical)
     }

@@ -5,6 +5,7 @@ use crate::access::rights::{Blocked, Denial};
 use crate::access::trail::End;
 use crate::model::code::{Code, Severity};
 use crate::model::contract::Role;
+use crate::model::error::ErrorCode;
 use crate::model::fault::{Advice, Fault};
 use crate::model::name::{escape, quote};
 use crate::model::text;
@@ -14,7 +15,7 @@ use crate::wire::Depth;
 
 impl<V: View> Checker<'_, V> {
     /// Returns whether it is a tree that is worth looking into.
-    pub(super) fn check_need(&self, demand: &Demand<V>) -> bool {
+    pub(super) fn check_need(&self, demand: &Demand) -> bool {
         let (case, trail, role) = (&demand.case(), &demand.trail, demand.need.role);
         let is_full = self.depth == Depth::Full;
         match role {
@@ -63,20 +64,28 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// Reports each refusal. Returns whether the place is fit for further probes.
-    pub(super) fn require(&self, case: &Case<'_, V>, operation: Operation) -> bool {
+    pub(super) fn require(&self, case: &Case<'_>, operation: Operation) -> bool {
         let (faults, is_usable) = self.judge(case, operation);
         faults.into_iter().for_each(|fault| self.report(fault));
         is_usable
     }
 
-    pub(super) fn judge(&self, case: &Case<'_, V>, operation: Operation) -> (Vec<Fault>, bool) {
-        let verdict = self.user.check(case.trail, operation);
+    pub(super) fn judge(&self, case: &Case<'_>, operation: Operation) -> (Vec<Fault>, bool) {
+        let verdict = match case.trail.end {
+            End::Unreadable(_) => self.user.reach(case.trail),
+            _ => self.user.check(case.trail, operation),
+        };
         let Some(refusals) = self.try_out(case, operation, verdict) else {
             return (
                 verdict.err().map(|blocked| self.denied(case, operation, blocked)).into_iter().collect(),
                 verdict.is_ok(),
             );
         };
+        if let Some(refusal) = refusals.iter().find(|refusal| refusal.is_own_shortage()) {
+            let message = format!("cannot check {}: {}; raise this process's limits", case.path, refusal.reason);
+            self.failure.get_or_init(|| ErrorCode::Io.because(message));
+            return (Vec::new(), false);
+        }
         let is_final = |refusal: &Refusal| {
             refusal.operation == operation || matches!(refusal.operation, Operation::Store | Operation::Remove)
         };
@@ -87,7 +96,7 @@ impl<V: View> Checker<'_, V> {
         (refusals.iter().map(explain).collect(), !refusals.iter().any(is_final))
     }
 
-    fn try_out(&self, case: &Case<'_, V>, operation: Operation, verdict: Result<(), Blocked>) -> Option<Vec<Refusal>> {
+    fn try_out(&self, case: &Case<'_>, operation: Operation, verdict: Result<(), Blocked>) -> Option<Vec<Refusal>> {
         let trail = case.trail;
         if let End::Unreadable(error) = &trail.end {
             return Some(vec![Refusal { operation, errno: error.raw_os_error(), reason: text::reason(error) }]);
@@ -104,15 +113,17 @@ impl<V: View> Checker<'_, V> {
             .clone()
     }
 
-    pub(super) fn misshapen(&self, case: &Case<'_, V>) -> Option<Fault> {
+    pub(super) fn misshapen(&self, case: &Case<'_>) -> Option<Fault> {
         let (trail, role) = (case.trail, case.demand.need.role);
         let is_file = role == Role::File || case.path != &case.demand.need.path;
         let what = format!("{} cannot use {}", self.contract.user, self.subject(case));
         let link_text = |step: usize| escape(trail.steps[step].link_target.clone().unwrap_or_default());
         let (code, step, why, advice): (_, _, _, String) = match trail.end {
             End::Loop(link) => {
-                let why =
-                    format!("the link {} leads round in a circle, or through more than 40 links", trail.path_of(link));
+                let why = format!(
+                    "the link {} leads round in a circle, or through too many links and folders",
+                    trail.path_of(link)
+                );
                 (Code::SymlinkLoop, link, why, "remove the link, or point it at the real place".into())
             }
             // A file can be created through a link. A folder cannot.
@@ -138,7 +149,7 @@ impl<V: View> Checker<'_, V> {
         Some(self.fault(case, code, step, what, why, Advice::for_user(advice)))
     }
 
-    fn wrong_type(&self, case: &Case<'_, V>, what: String, wanted: Kind) -> Fault {
+    fn wrong_type(&self, case: &Case<'_>, what: String, wanted: Kind) -> Fault {
         let (trail, blocker) = (case.trail, case.trail.path_of(case.trail.at));
         let why = format!("{blocker} is a {}, where a {} is needed", trail.last().inode.kind.noun(), wanted.noun());
         let advice: String = match (wanted, case.demand.need.role) {
@@ -154,7 +165,7 @@ impl<V: View> Checker<'_, V> {
         self.fault(case, Code::WrongType, trail.at, what, why, Advice::for_user(advice))
     }
 
-    fn check_file(&self, case: &Case<'_, V>) {
+    fn check_file(&self, case: &Case<'_>) {
         let trail = case.trail;
         if !self.require(case, Operation::Write) || self.depth != Depth::Full || !trail.is(Kind::File) {
             return;
@@ -175,7 +186,7 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
-    fn check_executable(&self, case: &Case<'_, V>, is_writable: bool) {
+    fn check_executable(&self, case: &Case<'_>, is_writable: bool) {
         if is_writable {
             self.require(case, Operation::Execute);
         } else if let Err(blocked) = self.user.check_step(case.trail, case.trail.at, Operation::Execute)
@@ -185,7 +196,7 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
-    fn check_privacy(&self, case: &Case<'_, V>) {
+    fn check_privacy(&self, case: &Case<'_>) {
         let (Role::Private(refused), Some(tool)) = (case.demand.need.role, case.demand.need.tool()) else { return };
         let inode = &case.trail.last().inode;
         // ssh minds who can read a key only where the key is the user's own.
@@ -204,7 +215,7 @@ impl<V: View> Checker<'_, V> {
         self.report(self.fault(case, Code::TooOpen, case.trail.at, what, why, advice));
     }
 
-    fn check_same_mount(&self, case: &Case<'_, V>) {
+    fn check_same_mount(&self, case: &Case<'_>) {
         let (trail, temporary) = (case.trail, self.resolve(&self.contract.temporary));
         if !trail.is(Kind::Folder)
             || !temporary.is(Kind::Folder)

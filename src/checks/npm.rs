@@ -12,8 +12,9 @@ use crate::model::view::{Kind, View};
 const MOST_MANIFEST_BYTES: u64 = 4 << 20;
 
 impl<V: View> Checker<'_, V> {
-    pub(super) fn check_package(&self, project: &Demand<V>) {
-        let inside = |path: &Path| project.trail.join(self.view, path);
+    pub(super) fn check_package(&self, project: &Demand) {
+        let top = self.resolve(&project.need.path);
+        let inside = |path: &Path| top.join(self.view, path);
         let manifest = inside("package.json".as_ref());
         if !manifest.is(Kind::File) {
             return;

@@ -48,7 +48,7 @@ struct Sieve<'a> {
 
 impl<V: View> Checker<'_, V> {
     /// Checks what lies in the trees, projects included. Returns how many entries that was.
-    pub(super) fn check_trees(&self, trees: &[&Demand<V>]) -> u64 {
+    pub(super) fn check_trees(&self, trees: &[&Demand]) -> u64 {
         let (mut scanned, repositories) = self.scan(trees);
         if self.depth != Depth::Full {
             return scanned;
@@ -56,10 +56,10 @@ impl<V: View> Checker<'_, V> {
         for tree in trees.iter().filter(|tree| tree.need.role == Role::Writable) {
             self.check_package(tree);
         }
-        let mut git_folders: Vec<Demand<V>> = Vec::new();
+        let mut git_folders: Vec<Demand> = Vec::new();
         for (worktree, tree) in repositories {
             for folder in self.check_repository(&worktree, tree) {
-                let is_scanned = |tree: &Demand<V>| {
+                let is_scanned = |tree: &Demand| {
                     folder.physical.starts_with(&tree.physical)
                         && (tree.need.role != Role::Home || folder.severity == Severity::Warning)
                 };
@@ -73,7 +73,7 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// Also returns the folders that hold a `.git`, each with its tree.
-    fn scan<'d>(&self, trees: &[&'d Demand<V>]) -> (u64, Vec<(AbsPath, &'d Demand<V>)>) {
+    fn scan<'d>(&self, trees: &[&'d Demand]) -> (u64, Vec<(AbsPath, &'d Demand)>) {
         let mut trees = trees.to_vec();
         trees.retain(|tree| match self.territory.step_off_limits(&tree.trail, tree.trail.at) {
             Some(Barrier::System) => tree.need.role != Role::Home,
@@ -85,7 +85,7 @@ impl<V: View> Checker<'_, V> {
         trees.sort_by_key(|tree| (&tree.physical, rank(tree.need.role)));
         trees.dedup_by_key(|tree| &tree.physical);
 
-        let zone = |tree: &&Demand<V>| Zone {
+        let zone = |tree: &&Demand| Zone {
             role: tree.need.role,
             severity: if tree.need.role == Role::Home { Severity::Warning } else { tree.severity },
             is_entered: AtomicBool::new(false),
@@ -94,7 +94,7 @@ impl<V: View> Checker<'_, V> {
         let zones: Vec<_> = trees.iter().map(zone).collect();
         let inner = trees.iter().enumerate().filter(|(_, tree)| tree.need.role != Role::Home);
         let zone_tops = inner.map(|(index, tree)| (tree.trail.last().inode.id, index)).collect();
-        let is_passed = |demand: &&Demand<V>| {
+        let is_passed = |demand: &&Demand| {
             demand.trail.is_found() && matches!(demand.need.role, Role::ReadOnly | Role::Private(_) | Role::Temporary)
         };
         let passed = self.demands.iter().filter(is_passed).map(|demand| demand.trail.last().inode.id);
@@ -122,7 +122,7 @@ impl<V: View> Checker<'_, V> {
                 repositories: &repositories,
                 first_trouble: &first_trouble,
             };
-            scanned += self.view.scan(&tree.trail.node, &tree.need.path, index, &sieve);
+            scanned += self.view.scan(&self.resolve(&tree.need.path).node, &tree.need.path, index, &sieve);
         }
         for (tree, zone) in trees.iter().zip(&zones) {
             self.confirm(tree, std::mem::take(&mut *lock(&zone.suspects)));
@@ -152,13 +152,14 @@ impl Scanner for Sieve<'_> {
             return None;
         }
         if self.passed.contains(&inode.id)
-            || (!self.excludes.is_empty() && self.excludes.matches(self.glob_base, &entry.path(), inode.is_folder()))
+            || (!self.excludes.is_empty()
+                && self.excludes.matches(self.glob_base, &entry.path_for_globs(), inode.is_folder()))
         {
             return None;
         }
         if is_git && matches!(self.zones[outer].role, Role::Home | Role::Writable) {
             let mut repositories = lock(self.repositories);
-            if repositories.len() < MOST_REPOSITORIES || entry.path().parent().as_ref() == Some(self.glob_base) {
+            if repositories.len() < MOST_REPOSITORIES || self.zone_tops.contains_key(&folder.id) {
                 repositories.extend(entry.path().parent().map(|worktree| (worktree, outer)));
             }
         }
@@ -195,7 +196,7 @@ impl Scanner for Sieve<'_> {
         if is_flagged || ((!is_own || zone.role == Role::Growing) && lacks(WRITE | and_search)) {
             return suspect(write, zone.severity);
         }
-        if inode.is_folder() && lacks(READ | SEARCH) {
+        if inode.is_folder() && (lacks(READ) || lacks(SEARCH)) {
             return suspect(
                 Operation::Read,
                 if is_own && zone.role != Role::Growing { Severity::Warning } else { zone.severity },

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::advice::pasteable;
 use super::{Case, Checker, Demand};
-use crate::model::code::{Code, Severity};
-use crate::model::fault::{Cure, Fault, Target};
+use crate::model::code::Severity;
+use crate::model::contract::Role;
+use crate::model::fault::{Cure, Fault, Fix, Target};
 use crate::model::name::AbsPath;
 use crate::model::text;
 use crate::model::trial::Operation;
@@ -37,7 +39,7 @@ impl Suspects {
 }
 
 impl<V: View> Checker<'_, V> {
-    pub(super) fn confirm(&self, demand: &Demand<V>, mut suspects: Suspects) {
+    pub(super) fn confirm(&self, demand: &Demand, mut suspects: Suspects) {
         suspects.kept.sort_by(|a, b| a.0.cmp(&b.0));
         let mut faults = Vec::new();
         for (path, operation, severity) in &suspects.kept {
@@ -51,14 +53,15 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// `unkept` is how many more suspects there were, somewhere in that demand's tree.
-    pub(super) fn report_folded(&self, mut faults: Vec<Fault>, mut unkept: Option<(&Demand<V>, u64)>) {
+    pub(super) fn report_folded(&self, mut faults: Vec<Fault>, mut unkept: Option<(&Demand, u64)>) {
         faults.retain(|fault| !self.findings.borrow_mut().is_ignored(fault));
-        let mut kinds: BTreeMap<(Code, Severity, Option<u64>), Vec<Fault>> = BTreeMap::new();
+        let mut kinds: BTreeMap<_, Vec<Fault>> = BTreeMap::new();
         for fault in faults {
-            // One `fix` covers one mount.
-            let is_fixed_by_path = matches!(fault.advice.cure, Some(Cure::Fix { .. }));
-            let mount = is_fixed_by_path.then(|| self.resolve(&fault.blocker).last().inode.mount.0);
-            kinds.entry((fault.code, fault.severity, mount)).or_default().push(fault);
+            // One `fix` covers one mount of one tree.
+            let is_fixed = matches!(fault.advice.cure, Some(Cure::Fix(_)));
+            let place =
+                is_fixed.then(|| (self.resolve(&fault.blocker).last().inode.mount.0, self.holder(&fault.blocker)));
+            kinds.entry((fault.code, fault.severity, place)).or_default().push(fault);
         }
         let mut kinds: Vec<_> = kinds.into_values().collect();
         kinds.sort_by_key(|alike| std::cmp::Reverse(alike.len()));
@@ -82,32 +85,47 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
+    /// The outermost folder around a path that `fix` may be given, and whether that is as a tree.
+    fn holder(&self, physical: &AbsPath) -> Option<(&AbsPath, bool)> {
+        let admitted =
+            self.demands.iter().filter(|demand| demand.admission.is_ok() && physical.starts_with(&demand.physical));
+        let admitted = admitted.filter(|demand| demand.need.role.is_tree() || demand.need.role == Role::Databases);
+        let holders = admitted.map(|demand| (&demand.physical, demand.need.role.is_tree()));
+        holders
+            .chain(self.territory.top_of(physical).map(|top| (top, true)))
+            .min_by_key(|&(path, is_tree)| (!is_tree, path))
+    }
+
     /// One finding about the folder that holds them all, with the first as its example.
-    fn fold(&self, alike: &[Fault], unkept: Option<(&Demand<V>, u64)>) -> Fault {
+    fn fold(&self, alike: &[Fault], unkept: Option<(&Demand, u64)>) -> Fault {
         let mut fault = alike[0].clone();
-        let mount = self.resolve(&fault.blocker).last().inode.mount;
-        let whole = unkept
-            .map(|(demand, _)| demand)
-            .filter(|demand| demand.trail.last().inode.mount == mount && fault.physical.starts_with(&demand.physical));
         for other in alike {
             (fault.path, fault.physical) =
                 (fault.path.shared_with(&other.path), fault.physical.shared_with(&other.physical));
         }
-        if let Some(demand) = whole {
+        let first = self.resolve(&fault.blocker);
+        let point = first.path_of(first.mount_point(first.at));
+        if let Some((demand, _)) = unkept
+            .filter(|(demand, _)| fault.physical.starts_with(&demand.physical) && demand.physical.starts_with(&point))
+        {
             (fault.path, fault.physical) = (demand.need.path.clone(), demand.physical.clone());
         }
         let count = alike.len() as u64 + unkept.map_or(0, |(_, count)| count);
         fault.what = format!("{} is shut out of {} in {}", self.contract.user, text::entries(count), fault.path);
         fault.why = format!("for example, {}", fault.why);
-        if let Some(Cure::Fix { target: target @ Target::Path(_), .. }) = &mut fault.advice.cure {
-            let holds = |is_tree: bool| {
-                let is_fit = |demand: &&Demand<V>| demand.admission.is_ok() && demand.need.role.is_tree() == is_tree;
-                self.demands.iter().filter(is_fit).any(|demand| fault.physical.starts_with(&demand.physical))
-            };
-            let is_tree = holds(true) || !holds(false);
-            *target = if is_tree { Target::Path } else { Target::Databases }(fault.physical.clone());
-            fault.advice.text = fault.advice.text.replace(" it ", " them ");
-        }
+        fault.advice.cure = match (fault.advice.cure.take(), self.holder(&fault.blocker)) {
+            (Some(Cure::Fix(fix)), Some((top, is_tree))) => {
+                // However far apart links have put them, the operand stays inside the tree and the mount.
+                let operand = pasteable(&fault.physical.shared_with(&fault.blocker), top.max(&point));
+                fault.advice.text = fault.advice.text.replace("give it ", "give them ");
+                Some(Cure::Fix(Fix {
+                    target: if is_tree { Target::Path(operand) } else { Target::Databases(operand) },
+                    ..fix
+                }))
+            }
+            // Any other command would cure only the example.
+            _ => None,
+        };
         fault
     }
 }

@@ -53,6 +53,9 @@ Exit status: 0 fine, 1 a change failed or a path is still unwritable, 2 a bad or
         /// Inside mounts, take this owner's entries as well as root's [repeatable]
         #[arg(long, value_name = "USER")]
         from_owner: Vec<String>,
+        /// Take only root's entries and those of --from-owner everywhere, as inside a mount
+        #[arg(long)]
+        keep_others: bool,
         #[command(flatten)]
         output: Output,
     },

@@ -41,9 +41,13 @@ pub fn main() -> ExitCode {
                 None => emit::report(report, &output, Streams::Ours),
             }
         }
-        Ok(Command::Fix { scope, dry_run, from_owner, output }) => {
-            let report =
-                dispatch::fix(&FixRequest { options: scope.into_options(&output), dry_run, from_owners: from_owner });
+        Ok(Command::Fix { scope, dry_run, from_owner, keep_others, output }) => {
+            let report = dispatch::fix(&FixRequest {
+                options: scope.into_options(&output),
+                dry_run,
+                from_owners: from_owner,
+                keep_others,
+            });
             emit::report(report, &output, Streams::Ours)
         }
         Err(error) => bad_usage(&error, &arguments),

@@ -2,7 +2,7 @@
 
 use super::environment::Environment;
 use crate::access::rights::{Denial, Subject};
-use crate::access::trail::Trail;
+use crate::access::trail::Reached;
 use crate::account::Accounts;
 use crate::model::code::{Code, Severity};
 use crate::model::fault::{Advice, Fault};
@@ -96,14 +96,14 @@ impl<V: View> Homes<'_, V> {
     }
 
     fn physical(&self, path: &AbsPath) -> Option<AbsPath> {
-        Trail::resolve(self.view, path).ok().map(|trail| trail.physical())
+        Reached::resolve(self.view, path).ok().map(|trail| trail.physical())
     }
 
     /// An error where the path is someone else's. What else may be wrong with it is for the checks to say.
     fn severity(&self, path: &AbsPath) -> Severity {
         let subject = Subject { ids: &self.user.ids, map: self.view.id_map() };
         let is_shut =
-            Trail::resolve(self.view, path).is_ok_and(|trail| match subject.check(&trail, Operation::Create) {
+            Reached::resolve(self.view, path).is_ok_and(|trail| match subject.check(&trail, Operation::Create) {
                 Err(blocked) if blocked.denial == Denial::ReadOnly => !subject.acts_as_owner(&trail.last().inode),
                 verdict => verdict.is_err_and(|blocked| blocked.denial == Denial::Owner),
             });

@@ -15,8 +15,7 @@ use self::home::Homes;
 use self::profile::{Places, Profile};
 use self::source::{Reader, SYSTEM_FILE};
 use crate::access::control::Adversary;
-use crate::access::rights::Subject;
-use crate::access::trail::Trail;
+use crate::access::trail::Reached;
 use crate::account::Accounts;
 use crate::model::contract::{Contract, Ignore, Need, Origin, Protected, Role};
 use crate::model::error::{Error, ErrorCode};
@@ -132,7 +131,7 @@ impl<V: View> Setting<'_, V> {
         let is_for_root = |path: &AbsPath| {
             let adversary = self.adversary(Some(&contract.user)).0;
             path.as_os_str() != SYSTEM_FILE
-                && Trail::resolve(self.view, path).is_ok_and(|trail| adversary.control(&trail).is_none())
+                && Reached::resolve(self.view, path).is_ok_and(|trail| adversary.control(&trail).is_none())
         };
         Ok(Loaded {
             file_for_root: file.path.clone().filter(is_for_root),
@@ -145,7 +144,7 @@ impl<V: View> Setting<'_, V> {
     fn adversary<'a>(&'a self, user: Option<&'a Account>) -> (Adversary<'a>, String) {
         let map = self.view.id_map();
         match user.filter(|user| !user.ids.uid.is_root()) {
-            Some(user) => (Adversary::User(Subject { ids: &user.ids, map }), user.to_string()),
+            Some(user) => (Adversary::InAnyGroup(user.ids.uid), format!("{user}, or a group that it may be given,")),
             None => (Adversary::AnyoneButRoot(map), "someone other than root".into()),
         }
     }
@@ -169,7 +168,7 @@ impl<V: View> Setting<'_, V> {
 
     /// Whether one of the tool's own paths exists, or its program is on `PATH`.
     fn is_in_use(&self, profile: &Profile, needs: &[Need], search_path: &[AbsPath]) -> bool {
-        let resolve = |path: &AbsPath| Trail::resolve(self.view, path).ok();
+        let resolve = |path: &AbsPath| Reached::resolve(self.view, path).ok();
         let is_there = |need: &Need| resolve(&need.path).is_some_and(|trail| trail.names_an_entry());
         let is_program = |path: AbsPath| resolve(&path).is_some_and(|trail| trail.is(Kind::File));
         // A folder to execute in is shared with every other tool.
@@ -190,7 +189,7 @@ fn narrow(
     };
     let (trees, databases) = (operands(&options.paths, Role::Writable)?, operands(&options.sqlite, Role::Databases)?);
     let physical =
-        |need: &Need| Trail::resolve(view, &need.path).map_or_else(|_| need.path.clone(), |trail| trail.physical());
+        |need: &Need| Reached::resolve(view, &need.path).map_or_else(|_| need.path.clone(), |trail| trail.physical());
     let tops: Vec<_> = trees.iter().map(physical).collect();
     known.retain(|need| {
         let is_inside = || {

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::environment::Environment;
-use crate::access::trail::Trail;
+use crate::access::control::Adversary;
+use crate::access::trail::Reached;
 use crate::model::contract::{Need, Origin, Role, Tool};
 use crate::model::id::Uid;
 use crate::model::name::AbsPath;
@@ -102,7 +103,7 @@ impl Profile {
         for rule in &self.private {
             let Some(whole) = need(&rule.path, Role::Private(rule.refused_bits)) else { continue };
             match &rule.names {
-                Some(globs) => needs.extend(matching(view, &whole, globs).unwrap_or_default()),
+                Some(globs) => needs.extend(matching(view, &whole, globs, places.uid).unwrap_or_default()),
                 None => needs.push(whole),
             }
         }
@@ -126,11 +127,23 @@ impl Profile {
     }
 }
 
-fn matching(view: &impl View, folder: &Need, globs: &[String]) -> Option<Vec<Need>> {
+/// The user decides what the folder holds, and perhaps where it leads. So root lists it only where
+/// no planted link is involved or it is the user's own, and takes few names from it.
+fn matching(view: &impl View, folder: &Need, globs: &[String], user: Uid) -> Option<Vec<Need>> {
+    const MOST_MATCHES: usize = 64;
     let globs = Globs::new(globs).ok()?;
-    let trail = Trail::resolve(view, &folder.path).ok().filter(|trail| trail.is(Kind::Folder))?;
+    let trail = Reached::resolve(view, &folder.path).ok().filter(|trail| trail.is(Kind::Folder))?;
+    if trail.last().inode.uid != user && Adversary::AnyoneButRoot(view.id_map()).planted_link(&trail).is_some() {
+        return None;
+    }
     let names = view.names(&trail.node, |name| globs.matches_name(name));
-    Some(names.into_iter().map(|name| Need { path: folder.path.join(name), ..folder.clone() }).collect())
+    Some(
+        names
+            .into_iter()
+            .take(MOST_MATCHES)
+            .map(|name| Need { path: folder.path.join(name), ..folder.clone() })
+            .collect(),
+    )
 }
 
 #[cfg(test)]

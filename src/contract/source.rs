@@ -2,7 +2,7 @@
 
 use super::file::{self, File};
 use crate::access::control::{Adversary, Control};
-use crate::access::trail::{End, Trail};
+use crate::access::trail::{End, Reached, Trail};
 use crate::model::code::Code;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::{Advice, Fault};
@@ -51,11 +51,11 @@ impl<V: View> Reader<'_, V> {
         Ok(File::default())
     }
 
-    fn resolve(&self, path: &AbsPath) -> Result<Trail<V::Node>, Error> {
-        Trail::resolve(self.view, path).map_err(|error| unreadable(path, &text::reason(&error)))
+    fn resolve(&self, path: &AbsPath) -> Result<Reached<V::Node>, Error> {
+        Reached::resolve(self.view, path).map_err(|error| unreadable(path, &text::reason(&error)))
     }
 
-    fn distrust(&self, trail: &Trail<V::Node>) -> Option<String> {
+    fn distrust(&self, trail: &Trail) -> Option<String> {
         let (adversary, name) = self.adversary.as_ref()?;
         Some(match adversary.control(trail)? {
             Control::Change(_) | Control::Create(_) => format!("{name} can write it"),
@@ -65,7 +65,7 @@ impl<V: View> Reader<'_, V> {
         })
     }
 
-    fn read(&self, path: &AbsPath, trail: &Trail<V::Node>) -> Result<File, Error> {
+    fn read(&self, path: &AbsPath, trail: &Reached<V::Node>) -> Result<File, Error> {
         let bytes = match &trail.end {
             End::Found if trail.is(Kind::File) => {
                 self.view.read(&trail.node, file::MOST_BYTES + 1).map_err(|error| text::reason(&error))

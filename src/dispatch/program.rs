@@ -2,16 +2,14 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
 use super::session::Session;
 use crate::access::control::Adversary;
-use crate::access::rights::Subject;
-use crate::access::trail::Trail;
+use crate::access::trail::Reached;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::{AbsPath, escape};
-use crate::model::view::{Kind, View};
+use crate::model::view::Kind;
 
 /// The very file that is running. The kernel lets no one write it meanwhile, and no rename changes it.
 pub const THIS_PROGRAM: &str = "/proc/self/exe";
@@ -23,35 +21,51 @@ fn chosen(session: &Session<'_>) -> PathBuf {
     session.options.program.clone().unwrap_or_else(usual)
 }
 
+/// Where a program really is, provided that the user cannot change it.
+fn trusted(session: &Session<'_>, program: &Path) -> Result<PathBuf, String> {
+    let user = &session.loaded.contract.user;
+    let trail = path::absolute(program)
+        .ok()
+        .and_then(AbsPath::new)
+        .and_then(|path| Reached::resolve(&session.view, &path).ok());
+    let trail = trail.filter(|trail| trail.is(Kind::File)).ok_or("there is no such file; install boxhome there")?;
+    match Adversary::InAnyGroup(user.ids.uid).control(&trail) {
+        Some(_) => Err(format!("{user} may be able to change or replace it; install it as root, in /usr/local/bin")),
+        None => Ok(trail.physical().to_path_buf()),
+    }
+}
+
 /// A worker starts as root, so it must not be something that the user can change.
 pub fn for_worker(session: &Session<'_>) -> Result<PathBuf, Error> {
     let (program, user) = (chosen(session), &session.loaded.contract.user);
     if program == Path::new(THIS_PROGRAM) {
         return Ok(program);
     }
-    let refuse =
-        |why: String| ErrorCode::Refused.because(format!("cannot start {} to act as {user}: {why}", escape(&program)));
-    let trail =
-        path::absolute(&program).ok().and_then(AbsPath::new).and_then(|path| Trail::resolve(&session.view, &path).ok());
-    let trail = trail
-        .filter(|trail| trail.is(Kind::File))
-        .ok_or_else(|| refuse("there is no such file; install boxhome there".into()))?;
-    match Adversary::User(Subject { ids: &user.ids, map: session.view.id_map() }).control(&trail) {
-        Some(_) => Err(refuse(format!("{user} can change or replace it; install it as root, in /usr/local/bin"))),
-        None => Ok(trail.physical().to_path_buf()),
-    }
+    trusted(session, &program)
+        .map_err(|why| ErrorCode::Refused.because(format!("cannot start {} to act as {user}: {why}", escape(&program))))
 }
 
-/// `boxhome` where that name will find this binary, and else its whole path.
+fn whole_path(session: &Session<'_>) -> Option<PathBuf> {
+    fs::canonicalize(chosen(session)).ok()
+}
+
+/// Whether there is a boxhome that root may be told to run.
+pub fn is_fit_for_sudo(session: &Session<'_>) -> bool {
+    whole_path(session)
+        .into_iter()
+        .chain(USUAL_PLACES.map(PathBuf::from))
+        .any(|program| trusted(session, &program).is_ok())
+}
+
+/// This binary's whole path, unless the bare name finds it too, or root must not run it.
 pub fn for_remedy(session: &Session<'_>, through_sudo: bool) -> OsString {
-    let program = chosen(session);
-    let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
-    let found = match through_sudo {
-        true => USUAL_PLACES.iter().find_map(|place| identity(Path::new(place))),
-        false => session.loaded.contract.search_path.iter().find_map(|folder| identity(&folder.join("boxhome"))),
+    let by_name = match through_sudo {
+        true => USUAL_PLACES.iter().find_map(|place| fs::canonicalize(place).ok()),
+        false => {
+            session.loaded.contract.search_path.iter().find_map(|folder| fs::canonicalize(folder.join("boxhome")).ok())
+        }
     };
-    match found.is_some() && found == identity(&program) {
-        true => "boxhome".into(),
-        false => fs::canonicalize(&program).map_or_else(|_| "boxhome".into(), PathBuf::into_os_string),
-    }
+    let is_wanted =
+        |program: &PathBuf| by_name.as_ref() != Some(program) && (!through_sudo || trusted(session, program).is_ok());
+    whole_path(session).filter(is_wanted).map_or_else(|| "boxhome".into(), PathBuf::into_os_string)
 }

@@ -5,9 +5,10 @@ use std::ffi::OsString;
 
 use super::program;
 use super::session::Session;
-use crate::model::fault::{Advice, Cure, Fault, Target};
+use crate::model::fault::{Advice, Cure, Fault, Fix, Target};
 use crate::model::name::{AbsPath, quote};
 use crate::model::report::{Finding, Remedy};
+use crate::tree::globs::anchored_at;
 
 pub struct Addressee<'a> {
     session: &'a Session<'a>,
@@ -39,17 +40,21 @@ impl<'a> Addressee<'a> {
         let argv = advice.cure.as_ref().and_then(|cure| self.argv(cure, needs_sudo));
         let command: Option<Vec<_>> =
             argv.map(|argv| needs_sudo.then(|| "sudo".into()).into_iter().chain(argv).collect());
-        match command {
+        let is_fix = matches!(advice.cure, Some(Cure::Fix(_)));
+        let condition = match &command {
             // No sandbox lets sudo work.
-            Some(argv) if needs_sudo && self.session.confinement.sandbox.is_some() => {
+            Some(_) if needs_sudo && self.session.confinement.sandbox.is_some() => Some("from outside this sandbox"),
+            Some(_) if needs_sudo && is_fix && !program::is_fit_for_sudo(self.session) => Some(
+                "once root has installed a boxhome of its own in /usr/local/bin, since this one is the user's to change",
+            ),
+            _ => None,
+        };
+        match (command, condition) {
+            (Some(argv), Some(condition)) => {
                 let line = argv.iter().map(quote).collect::<Vec<_>>().join(" ");
-                Remedy {
-                    text: format!("{}, from outside this sandbox: `{line}`", advice.text),
-                    command: None,
-                    needs_root: true,
-                }
+                Remedy { text: format!("{}, {condition}: `{line}`", advice.text), command: None, needs_root: true }
             }
-            command => Remedy { text: advice.text.clone(), command, needs_root: advice.needs_root },
+            (command, _) => Remedy { text: advice.text.clone(), command, needs_root: advice.needs_root },
         }
     }
 
@@ -59,7 +64,7 @@ impl<'a> Addressee<'a> {
             Some(words.iter().map(OsString::from).chain([path.as_os_str().into()]).collect())
         };
         match cure {
-            Cure::Fix { target, profile } => Some(self.fix(target, profile.as_ref(), needs_sudo)),
+            Cure::Fix(fix) => Some(self.fix(fix, needs_sudo)),
             Cure::Create(path) => on(&["install", "-d", "-o", &ids.uid.to_string(), "-g", &ids.gid.to_string()], path),
             Cure::ShareTemporary(path) => on(&["install", "-d", "-m", "1777"], path),
             Cure::RaiseMask(path, bits) => {
@@ -78,7 +83,7 @@ impl<'a> Addressee<'a> {
         }
     }
 
-    fn fix(&self, target: &Target, profile: Option<&String>, needs_sudo: bool) -> Vec<OsString> {
+    fn fix(&self, fix: &Fix, needs_sudo: bool) -> Vec<OsString> {
         let (options, loaded) = (self.session.options, &self.session.loaded);
         let user = &loaded.contract.user;
         let program =
@@ -94,17 +99,19 @@ impl<'a> Addressee<'a> {
         if let Some(file) = &loaded.file_for_root {
             flag("--config", file.as_os_str().into());
         }
-        let profiles = if *target == Target::Contract { &options.profiles[..] } else { &[] };
-        for profile in profile.into_iter().chain(profiles.iter().filter(|name| Some(*name) != profile)) {
+        for profile in fix.profile.iter().chain(options.profiles.iter().filter(|_| fix.target == Target::Contract)) {
             flag("--profile", profile.into());
         }
-        for glob in &options.exclude {
+        for glob in
+            fix.glob_base.as_ref().map_or_else(|| options.exclude.clone(), |base| anchored_at(&options.exclude, base))
+        {
             flag("--exclude", glob.into());
         }
-        match target {
+        argv.extend(fix.keeps_others.then(|| "--keep-others".into()));
+        match &fix.target {
             Target::Contract => {}
             Target::Path(path) => argv.push(path.as_os_str().into()),
-            Target::Databases(path) => flag("--sqlite", path.as_os_str().into()),
+            Target::Databases(path) => argv.extend(["--sqlite".into(), path.as_os_str().into()]),
         }
         argv
     }

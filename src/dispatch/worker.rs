@@ -26,7 +26,7 @@ pub(super) fn examine(program: &Path, job: &Examination) -> Result<Diagnosis, Er
         failed(format!("the worker {} failed: {}{hint}", escape(program), text::reason(&error)))
     })?;
     match wire::decode::<Reply>(&reply[..]) {
-        Ok(reply) => reply.map_err(|why| failed(format!("{why}. Or run boxhome as {user}"))),
+        Ok(reply) => reply.map_err(failed),
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
             Err(Error { retryable: true, ..failed("the worker ended without an answer; was it killed?".into()) })
         }

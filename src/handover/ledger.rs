@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use crate::model::view::{FileId, Inode};
+use crate::model::view::{FileId, Inode, clock_step, could_hide_a_change, now};
 
 /// More files than this are dealt with in several rounds, which keeps memory bounded.
 const MOST_FILES: usize = 60_000;
@@ -50,7 +50,7 @@ impl Ledger {
             first: None,
             beyond: None,
             began: now(),
-            ended: i64::MAX,
+            ended: now(),
             hasher: RandomState::new(),
         }
     }
@@ -89,7 +89,7 @@ impl Ledger {
     pub fn restart_if_too_fresh(&mut self) -> bool {
         self.close();
         let too_fresh = self.files.values().filter(|names| names.is_complete() && self.is_fresh(names));
-        let Some(wait) = too_fresh.map(Names::clock_tick).max() else {
+        let Some(wait) = too_fresh.map(|names| clock_step(names.changed)).max() else {
             return false;
         };
         thread::sleep(Duration::from_nanos(wait.unsigned_abs()));
@@ -130,9 +130,8 @@ impl Ledger {
         self.began = now();
     }
 
-    /// Whether a change during the count could have left the ctime as it is.
     fn is_fresh(&self, names: &Names) -> bool {
-        (self.began - names.clock_tick()..=self.ended.saturating_add(names.clock_tick())).contains(&names.changed)
+        could_hide_a_change(names.changed, self.began..=self.ended)
     }
 }
 
@@ -140,15 +139,6 @@ impl Names {
     fn is_complete(&self) -> bool {
         !self.is_unsteady && self.seen.len() == self.links as usize
     }
-
-    /// Twice the step of the clock that stamped it: the kernel's tick, or a second where the filesystem keeps no fractions.
-    fn clock_tick(&self) -> i64 {
-        if self.changed % 1_000_000_000 == 0 { 2_000_000_000 } else { 20_000_000 }
-    }
-}
-
-fn now() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64)
 }
 
 #[cfg(test)]

@@ -28,6 +28,8 @@ pub struct Order<'a> {
     pub accounts: &'a Accounts,
     /// Whose entries are taken inside mounts, besides root's.
     pub from_owners: &'a [Uid],
+    /// Treats every tree as it does a mount.
+    pub keeps_others: bool,
     pub dry_run: bool,
 }
 

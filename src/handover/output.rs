@@ -7,9 +7,9 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::access::control::Adversary;
-use crate::access::trail::{End, Trail};
+use crate::access::trail::{End, Reached};
 use crate::model::name::AbsPath;
-use crate::model::view::{Kind, View};
+use crate::model::view::View;
 use crate::tree::live::Live;
 
 /// Like `File::create`, but never through a link, hard link or FIFO that someone else could have put there.
@@ -17,10 +17,8 @@ pub fn create(path: &AbsPath) -> io::Result<File> {
     let view = Live::new();
     let others = Adversary::AnyoneButRoot(view.id_map());
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
-    let trail = Trail::resolve(&view, &folder)?;
-    let is_planted =
-        |&step: &usize| trail.steps[step].inode.kind == Kind::Link && others.could_have_placed(&trail, step);
-    if let Some(link) = (0..trail.steps.len()).find(is_planted) {
+    let trail = Reached::resolve(&view, &folder)?;
+    if let Some(link) = others.planted_link(&trail) {
         return Err(io::Error::other(format!(
             "root does not follow {}, a link that another user could have made",
             trail.path_of(link)

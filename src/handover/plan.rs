@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Order;
 use super::outcome::{Skip, Tally};
 use super::territory::{Barrier, Reach, Territory};
-use crate::access::trail::{End, Trail};
+use crate::access::trail::{End, Reached};
 use crate::model::contract::{Need, Origin, Role};
 use crate::model::database;
 use crate::model::error::{Error, ErrorCode};
@@ -18,8 +18,6 @@ use crate::model::view::{FileId, Inode, Kind, MountId};
 use crate::tree::globs::Globs;
 use crate::tree::handle::Handle;
 use crate::tree::live::Live;
-
-type LiveTrail = Trail<Arc<Handle>>;
 
 pub struct Plan<'a> {
     pub territory: Territory<'a, Live>,
@@ -72,15 +70,16 @@ impl<'a> Plan<'a> {
         let mut barred = Vec::new();
         for need in contract.needs.iter().filter(|need| is_repaired(need.role)) {
             let cannot_start = |error| ErrorCode::Io.because(format!("cannot open /: {}", text::reason(&error)));
-            let trail = Trail::resolve(view, &need.path).map_err(cannot_start)?;
+            let trail = Reached::resolve(view, &need.path).map_err(cannot_start)?;
             let physical = trail.physical();
             let base = plan.base_of(order, &physical);
             if plan.excludes.covers(&base, &physical, trail.is(Kind::Folder)) {
                 continue;
             }
-            let admitted = plan.territory.admit(need, &trail);
-            let only =
-                (need.role == Role::Databases && trail.is(Kind::Folder)).then(|| database::files_in(view, &trail.node));
+            let most = if order.keeps_others { Reach::Roots } else { Reach::Whole };
+            let admitted = plan.territory.admit(need, &trail).map(|reach| reach.min(most));
+            let only = (need.role == Role::Databases && trail.is(Kind::Folder) && admitted.is_ok())
+                .then(|| database::files_in(view, &trail.node));
             plan.wish_modes(need, &trail, only.as_deref().unwrap_or_default());
             match (admitted, &trail.end) {
                 (Ok(reach), End::Found) => {
@@ -157,7 +156,7 @@ impl<'a> Plan<'a> {
 
     /// Notes the modes that a need calls for. A link may have led here, so they are set only on
     /// entries that a walk reaches, and that are the user's by then.
-    fn wish_modes(&mut self, need: &Need, trail: &LiveTrail, databases: &[OsString]) {
+    fn wish_modes(&mut self, need: &Need, trail: &Reached<Arc<Handle>>, databases: &[OsString]) {
         let mut wish = |inode: &Inode, add: u16, remove: u16| {
             if (ModeChange { add, remove }).applied_to(inode.mode) != inode.mode {
                 let change = self.modes.entry(inode.id).or_default();

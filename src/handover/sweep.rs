@@ -10,13 +10,14 @@ use std::sync::{Arc, Mutex};
 use super::Order;
 use super::ledger::{Ledger, Verdict};
 use super::outcome::{Group, Skip, Tally, lock};
-use super::plan::{ModeChange, Plan, Tree};
+use super::plan::{Plan, Tree};
 use super::territory::Reach;
 use crate::model::name::AbsPath;
 use crate::model::text;
 use crate::model::view::{Inode, Kind};
+use crate::tree::entry::{Entry, Folder};
 use crate::tree::handle::Handle;
-use crate::tree::walk::{Entry, Folder, Visitor, walk_one};
+use crate::tree::walk::{Visitor, walk_one};
 
 const SETUID_OR_SETGID: u16 = 0o6000;
 
@@ -61,7 +62,7 @@ impl Sweep<'_> {
 
     /// Whether the entry is none of this walk's business, by its name or identity.
     fn is_out_of_scope(&self, entry: &Entry<'_, State>) -> bool {
-        let (plan, inode) = (self.plan, entry.inode);
+        let (plan, inode) = (self.plan, &entry.inode);
         if !entry.folder.state.is_inside {
             return false;
         }
@@ -73,7 +74,8 @@ impl Sweep<'_> {
                 .is_some_and(|names| names.binary_search_by(|name| name.as_os_str().cmp(entry.name())).is_err())
             || plan.territory.protected.contains(&inode.id)
             || plan.territory.is_shared_temporary(inode.id)
-            || (!plan.excludes.is_empty() && plan.excludes.matches(&self.tree.base, &entry.path(), inode.is_folder()))
+            || (!plan.excludes.is_empty()
+                && plan.excludes.matches(&self.tree.base, &entry.path_for_globs(), inode.is_folder()))
     }
 
     /// Whether an open entry belongs to the tree that was admitted, and not to a mount or a stand-in for its top.
@@ -113,7 +115,7 @@ impl Sweep<'_> {
     }
 
     fn new_mode(&self, inode: &Inode, is_growing: bool) -> Option<u16> {
-        let mut change = self.plan.modes.get(&inode.id).copied().unwrap_or(ModeChange::default());
+        let mut change = self.plan.modes.get(&inode.id).copied().unwrap_or_default();
         if is_growing {
             change.add |= 0o700;
         }
@@ -217,15 +219,19 @@ impl Visitor for Sweep<'_> {
         }
     }
 
+    fn expects_to_pin(&self, state: &State) -> bool {
+        state.is_taken
+    }
+
     fn file(&self, entry: &Entry<'_, State>) {
-        let (seen, user) = (entry.inode, self.order.contract.user.ids.uid);
+        let (seen, user) = (&entry.inode, self.order.contract.user.ids.uid);
         let is_right = seen.uid == user && (self.plan.modes.is_empty() || !self.plan.modes.contains_key(&seen.id));
         if is_right || (self.pass != Pass::Main && seen.links < 2) || self.is_out_of_scope(entry) {
             return;
         }
-        let handle = match entry.open() {
-            Ok(handle) if handle.inode().id == seen.id && handle.inode().kind == seen.kind => handle,
-            Ok(_) => return self.skip(Skip::Swapped, || entry.path()),
+        let handle = match entry.pin() {
+            Ok(Some(handle)) => handle,
+            Ok(None) => return self.skip(Skip::Swapped, || entry.path()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return,
             Err(error) => return self.unreadable(&|| entry.path(), &error),
         };
@@ -238,13 +244,10 @@ impl Visitor for Sweep<'_> {
             Err(why) => return self.skip(why, || entry.path()),
         };
         let mode = self.new_mode(inode, false).filter(|_| takes || (inode.uid == user && self.pass == Pass::Main));
-        // The count from before the open is the one that is known to include this name. The count
-        // on the descriptor may have fallen because this very name was unlinked.
-        let names = match (takes, seen.links, inode.links) {
-            (false, ..) => mode.map(|_| 1),
-            (true, 0 | 1, 0 | 1) => Some(1),
-            (true, ..) if seen.changed == inode.changed => self.clear_links(entry, inode),
-            (true, ..) => return self.skip(Skip::HardLink, || entry.path()),
+        let names = match takes {
+            false => mode.map(|_| 1),
+            true if inode.links <= 1 => Some(1),
+            true => self.clear_links(entry, inode),
         };
         if let Some(names) = names
             && self.change(&handle, takes, mode, &|| entry.path())

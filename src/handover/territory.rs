@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use super::system;
 use crate::access::control::Adversary;
 use crate::access::rights::Subject;
-use crate::access::trail::Trail;
+use crate::access::trail::{Reached, Trail};
 use crate::account::Accounts;
 use crate::model::contract::{Contract, Need, Origin, Protected, Role};
 use crate::model::name::AbsPath;
@@ -67,8 +67,8 @@ pub struct Territory<'a, V: View> {
 
 impl<'a, V: View> Territory<'a, V> {
     pub fn survey(view: &'a V, contract: &'a Contract, accounts: &Accounts) -> Self {
-        let resolve = |path: &AbsPath| Trail::resolve(view, path).ok();
-        let found = |path: AbsPath| resolve(&path).filter(Trail::is_found);
+        let resolve = |path: &AbsPath| Reached::resolve(view, path).ok();
+        let found = |path: AbsPath| resolve(&path).filter(|trail| trail.is_found());
         // By identity, so that neither a link nor a bind gives one of them another name.
         let ids = |list| system::paths(list).filter_map(found).map(|trail| trail.last().inode.id).collect::<Vec<_>>();
         let mut territory = Self {
@@ -84,7 +84,7 @@ impl<'a, V: View> Territory<'a, V> {
             guards: HashSet::new(),
             _pins: Vec::new(),
         };
-        let is_shared = |trail: &Trail<_>| {
+        let is_shared = |trail: &Reached<_>| {
             trail.last().inode.mode & 0o1002 == 0o1002 && trail.last().inode.uid != contract.user.ids.uid
         };
         territory
@@ -96,7 +96,7 @@ impl<'a, V: View> Territory<'a, V> {
         let home = home.filter(|trail| {
             !trail.is_found() || !territory.is_system(trail, trail.at) || territory.is_below_temporary(trail)
         });
-        territory.home = home.as_ref().map(Trail::physical);
+        territory.home = home.as_ref().map(|trail| trail.physical());
         for other in accounts.users().iter().filter(|other| other.uid != contract.user.ids.uid && other.is_regular()) {
             let Some(trail) = other.home.clone().and_then(found) else { continue };
             let is_ours = territory.home.as_ref().is_some_and(|home| *home == trail.physical());
@@ -107,12 +107,15 @@ impl<'a, V: View> Territory<'a, V> {
             }
         }
 
-        let named =
-            contract.needs.iter().filter(|need| need.role == Role::Writable).filter_map(|need| resolve(&need.path));
+        let named = contract
+            .needs
+            .iter()
+            .filter(|need| need.role == Role::Writable)
+            .filter_map(|need| Some(resolve(&need.path)?.trail));
         let named: Vec<_> = named
             .filter(|trail| territory.planted_link(trail).is_none() && territory.off_limits(trail).is_none())
             .collect();
-        territory.tops = territory.home.iter().cloned().chain(named.iter().map(Trail::physical)).collect();
+        territory.tops = territory.home.iter().cloned().chain(named.iter().map(|trail| trail.physical())).collect();
 
         for protected in &contract.protected {
             let is_path = matches!(protected, Protected::Path(_));
@@ -127,7 +130,7 @@ impl<'a, V: View> Territory<'a, V> {
             }
         }
         // The home is the user's whatever it holds.
-        if let Some(home) = home.filter(Trail::is_found) {
+        if let Some(home) = home.filter(|trail| trail.is_found()) {
             territory.guards.remove(&home.last().inode.id);
         }
         territory
@@ -146,16 +149,19 @@ impl<'a, V: View> Territory<'a, V> {
         self.tops.iter().filter(|top| physical.starts_with(top)).min()
     }
 
-    /// The first link on the way that the user could have put there. Its owner proves nothing:
-    /// root's own links can be renamed, and a home that is root's today was the user's yesterday.
-    pub fn planted_link(&self, trail: &Trail<V::Node>) -> Option<usize> {
-        (0..trail.steps.len()).find(|&step| {
-            trail.steps[step].inode.kind == Kind::Link
-                && (Adversary::User(self.user).could_have_placed(trail, step) || self.is_in_home(&trail.path_of(step)))
-        })
+    /// Whom root guards against when it goes by a path.
+    pub fn others(&self) -> Adversary<'a> {
+        Adversary::AnyoneButRoot(self.user.map)
     }
 
-    fn is_system(&self, trail: &Trail<V::Node>, step: usize) -> bool {
+    /// The first link on the way that the user could have put there. A home that is root's today was the user's yesterday.
+    pub fn planted_link(&self, trail: &Trail) -> Option<usize> {
+        let is_in_home =
+            |&step: &usize| trail.steps[step].inode.kind == Kind::Link && self.is_in_home(&trail.path_of(step));
+        self.others().planted_link(trail).into_iter().chain((0..trail.steps.len()).find(is_in_home)).min()
+    }
+
+    fn is_system(&self, trail: &Trail, step: usize) -> bool {
         let id = |step: usize| &trail.steps[step].inode.id;
         self.shelves.contains(id(step))
             || self.shared_temporary.contains(id(step))
@@ -163,17 +169,17 @@ impl<'a, V: View> Territory<'a, V> {
             || trail.upwards(step).any(|step| self.system_trees.contains(id(step)))
     }
 
-    fn is_below_temporary(&self, trail: &Trail<V::Node>) -> bool {
+    fn is_below_temporary(&self, trail: &Trail) -> bool {
         trail.upwards(trail.at).skip(1).any(|step| self.is_shared_temporary(trail.steps[step].inode.id))
     }
 
     /// What rules out the end of a trail, whoever asks for it.
-    fn off_limits(&self, trail: &Trail<V::Node>) -> Option<Barrier> {
+    fn off_limits(&self, trail: &Trail) -> Option<Barrier> {
         trail.is_found().then(|| self.step_off_limits(trail, trail.at)).flatten()
     }
 
     /// What rules out a step as the top of a tree to repair, whoever asks for it.
-    pub fn step_off_limits(&self, trail: &Trail<V::Node>, step: usize) -> Option<Barrier> {
+    pub fn step_off_limits(&self, trail: &Trail, step: usize) -> Option<Barrier> {
         let inode = |step: usize| &trail.steps[step].inode;
         let path: Vec<_> = trail.upwards(step).collect();
         if path.iter().any(|&step| self.protected.contains(&inode(step).id)) {
@@ -194,7 +200,7 @@ impl<'a, V: View> Territory<'a, V> {
     }
 
     /// Whether a new folder for the user may be made in a step.
-    pub fn may_hold_a_tree(&self, trail: &Trail<V::Node>, step: usize) -> bool {
+    pub fn may_hold_a_tree(&self, trail: &Trail, step: usize) -> bool {
         match self.step_off_limits(trail, step) {
             Some(Barrier::System) => self.shelves.contains(&trail.steps[step].inode.id),
             Some(Barrier::OtherHome(_)) | None => true,
@@ -204,7 +210,7 @@ impl<'a, V: View> Territory<'a, V> {
 
     /// Whether the mount that holds a step shows a host's folder through a shifted id map.
     /// The mount that the home merely lies in is the box's own.
-    pub fn is_rootless_host_folder(&self, trail: &Trail<V::Node>, step: usize) -> bool {
+    pub fn is_rootless_host_folder(&self, trail: &Trail, step: usize) -> bool {
         let point = trail.path_of(trail.mount_point(step));
         let holds_home = point.parent().is_none()
             || self.home.as_ref().is_some_and(|home| *home != point && home.starts_with(&point));
@@ -212,12 +218,12 @@ impl<'a, V: View> Territory<'a, V> {
     }
 
     /// Whether the user could have moved the mount that holds a step to where it is.
-    pub fn is_movable_mount(&self, trail: &Trail<V::Node>, step: usize) -> bool {
-        Adversary::User(self.user).could_have_placed(trail, trail.mount_point(step))
+    pub fn is_movable_mount(&self, trail: &Trail, step: usize) -> bool {
+        self.others().could_have_placed(trail, trail.mount_point(step))
     }
 
     /// A new filesystem counts as empty with its `lost+found`.
-    pub fn is_empty(&self, trail: &Trail<V::Node>) -> bool {
+    pub fn is_empty(&self, trail: &Reached<V::Node>) -> bool {
         let mut is_empty = true;
         let mut look = |name: &std::ffi::OsStr| {
             is_empty &= name == "lost+found";
@@ -227,7 +233,7 @@ impl<'a, V: View> Territory<'a, V> {
     }
 
     /// How much may be taken for a need, whose path resolved to `trail`.
-    pub fn admit(&self, need: &Need, trail: &Trail<V::Node>) -> Result<Reach, Barrier> {
+    pub fn admit(&self, need: &Need, trail: &Reached<V::Node>) -> Result<Reach, Barrier> {
         if let Some(link) = self.planted_link(trail) {
             return Err(Barrier::PlantedLink(trail.path_of(link)));
         }
@@ -249,7 +255,7 @@ impl<'a, V: View> Territory<'a, V> {
         Ok(by_origin.min(self.reach_in_mount(trail)?))
     }
 
-    fn reach_in_mount(&self, trail: &Trail<V::Node>) -> Result<Reach, Barrier> {
+    fn reach_in_mount(&self, trail: &Reached<V::Node>) -> Result<Reach, Barrier> {
         let point = trail.mount_point(trail.at);
         let is_the_mount = trail.is_found() && point == trail.at;
         if !is_the_mount && self.top_of(&trail.path_of(point)).is_some() {

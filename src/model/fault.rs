@@ -71,8 +71,7 @@ impl Advice {
 /// user cannot redirect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cure {
-    /// `boxhome fix`, with the profile that knows what the target needs.
-    Fix { target: Target, profile: Option<String> },
+    Fix(Fix),
     /// Make this folder for the user.
     Create(AbsPath),
     /// Make this a temporary folder for everyone.
@@ -85,8 +84,20 @@ pub enum Cure {
     TrustRepository(AbsPath),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A run of `boxhome fix`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fix {
+    pub target: Target,
+    /// The profile that knows what the target needs.
+    pub profile: Option<String>,
+    pub keeps_others: bool,
+    /// Where the caller's globs were read from, which is no longer the operand.
+    pub glob_base: Option<AbsPath>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
+    #[default]
     Contract,
     Path(AbsPath),
     Databases(AbsPath),

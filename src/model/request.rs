@@ -45,4 +45,6 @@ pub struct FixRequest {
     pub dry_run: bool,
     /// Names or uids whose entries are taken inside mounts, besides root's.
     pub from_owners: Vec<String>,
+    /// Take only root's and those owners' entries everywhere, in named paths too.
+    pub keep_others: bool,
 }

@@ -77,6 +77,11 @@ impl Refusal {
         let error = error.into();
         Self { operation, errno: error.raw_os_error(), reason: text::reason(&error) }
     }
+
+    /// Whether this process ran out of descriptors or memory, which says nothing about the path.
+    pub fn is_own_shortage(&self) -> bool {
+        matches!(self.errno, Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+    }
 }
 
 /// Performs operations as the current process. Paths are physical.

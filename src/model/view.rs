@@ -2,8 +2,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::id::{Gid, IdMap, Uid};
 use super::name::AbsPath;
@@ -60,6 +62,8 @@ pub trait Sighting {
     fn inode(&self) -> &Inode;
     fn folder(&self) -> &Inode;
     fn path(&self) -> AbsPath;
+    /// The path, cut short enough to be asked for at every entry of a tree of any depth.
+    fn path_for_globs(&self) -> AbsPath;
     fn acl(&self) -> Option<Acl>;
     fn mount(&self) -> Option<Arc<Mount>>;
 }
@@ -125,6 +129,21 @@ impl Inode {
     pub fn is_same(&self, other: &Self) -> bool {
         self.id == other.id && self.mount == other.mount
     }
+}
+
+/// The time, as [`Inode::changed`] counts it.
+pub fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64)
+}
+
+/// Twice the step of the clock behind a ctime: the kernel's tick, or a second where the filesystem keeps no fractions.
+pub fn clock_step(changed: i64) -> i64 {
+    if changed % 1_000_000_000 == 0 { 2_000_000_000 } else { 20_000_000 }
+}
+
+/// Whether a change during `period` could have been stamped with this same ctime.
+pub fn could_hide_a_change(changed: i64, period: RangeInclusive<i64>) -> bool {
+    (period.start() - clock_step(changed)..=period.end() + clock_step(changed)).contains(&changed)
 }
 
 #[derive(Clone, Debug, Default)]

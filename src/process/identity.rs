@@ -31,7 +31,9 @@ pub fn drop_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
         result.map_err(|errno| {
             let hint = match errno {
                 rustix::io::Errno::INVAL => "this user namespace does not map that id".into(),
-                _ => format!("root needs {capability} for that, and a user namespace that allows it"),
+                _ => format!(
+                    "root needs {capability} for that, and a user namespace that allows it; or run boxhome as the user"
+                ),
             };
             io::Error::other(format!("cannot {what}: {}; {hint}", text::reason(&errno.into())))
         })

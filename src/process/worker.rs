@@ -34,30 +34,29 @@ pub fn ask(program: &Path, user: &Credentials, request: &[u8], limit: usize) -> 
         .stderr(Stdio::null())
         .spawn()?;
     let reply = exchange(&mut child, request, limit, &held);
-    if reply.is_err() {
-        let _ = child.kill();
+    // Without CAP_KILL a stopped worker cannot be ended, and is left behind and not waited for.
+    if reply.is_ok() || child.kill().is_ok() {
+        // The reply is whole or it is not; the status adds nothing, and is lost if SIGCHLD is ignored.
+        let _ = child.wait();
     }
-    // The reply is whole or it is not; the status adds nothing, and is lost if SIGCHLD is ignored.
-    let _ = child.wait();
     reply
 }
 
-fn exchange(child: &mut Child, request: &[u8], limit: usize, held: &signals::Held) -> io::Result<Vec<u8>> {
+/// Never blocks for longer than a tick: the user may stop a process of their own uid at any moment.
+fn exchange(child: &mut Child, mut request: &[u8], limit: usize, held: &signals::Held) -> io::Result<Vec<u8>> {
     let pid = Pid::from_child(child);
     let (Some(mut input), Some(mut output)) = (child.stdin.take(), child.stdout.take()) else {
         return Err(io::ErrorKind::BrokenPipe.into());
     };
-    // A worker that could not drop has not read this, and says why in its reply.
-    let _ = input.write_all(request);
-    drop(input);
+    rustix::io::ioctl_fionbio(&input, true)?;
     let (mut reply, mut chunk) = (Vec::new(), [0; 16 * 1024]);
     loop {
         if held.is_pending() {
-            let _ = process::kill_process(pid, Signal::TERM);
+            process::kill_process(pid, Signal::TERM)?;
         }
-        match poll(&mut [PollFd::new(&output, PollFlags::IN)], Some(&TICK)) {
+        let mut ends = [PollFd::new(&output, PollFlags::IN), PollFd::new(&input, PollFlags::OUT)];
+        match poll(&mut ends[..if request.is_empty() { 1 } else { 2 }], Some(&TICK)) {
             Ok(0) | Err(rustix::io::Errno::INTR) => {
-                // The user may signal a process of their own uid, and must not make root wait for ever.
                 let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
                 if process::waitid(WaitId::Pid(pid), stopped).is_ok_and(|status| status.is_some()) {
                     return Err(io::Error::other("it was stopped by a signal"));
@@ -66,6 +65,15 @@ fn exchange(child: &mut Child, request: &[u8], limit: usize, held: &signals::Hel
             }
             ready => ready?,
         };
+        if ends[0].revents().is_empty() {
+            request = match input.write(request) {
+                Ok(size) => &request[size..],
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => request,
+                // A worker that could not drop has not read this, and says why in its reply.
+                Err(_) => &[],
+            };
+            continue;
+        }
         match output.read(&mut chunk)? {
             0 => return Ok(reply),
             size if reply.len() + size > limit => return Err(io::Error::other("its reply is too long")),
@@ -83,10 +91,12 @@ pub fn begin(ids: impl Iterator<Item = OsString>) -> io::Result<()> {
     };
     startup::close_inherited_descriptors()?;
     // Root's terminal is one of its descriptors in all but name.
-    process::setsid()?;
+    startup::leave_session()?;
     identity::drop_to(Uid(*uid), Gid(*gid), &groups.iter().copied().map(Gid).collect::<Vec<_>>())?;
     // A change of ids clears this, so it comes after.
     process::set_parent_process_death_signal(Some(Signal::TERM))?;
     signals::release_inherited();
+    // It was started through /proc/self/exe, and `ps` would call it "exe".
+    rustix::thread::set_name(c"boxhome")?;
     Ok(())
 }

@@ -10,7 +10,7 @@ use crate::handover::{self, Order};
 use crate::model::code::{Code, Severity};
 use crate::model::contract::{Contract, Need, Origin, Role};
 use crate::model::error::{Error, ErrorCode};
-use crate::model::fault::{Advice, Cure, Fault, Target};
+use crate::model::fault::{Advice, Cure, Fault, Fix, Target};
 use crate::model::name::AbsPath;
 use crate::model::report::Summary;
 use crate::model::request::FixRequest;
@@ -43,8 +43,16 @@ pub fn repair(
     }
     let from_owners: Vec<_> =
         request.from_owners.iter().map(|owner| accounts.uid_of(owner.trim())).collect::<Result<_, _>>()?;
-    let outcome =
-        handover::hand_over(view, &Order { contract, accounts, from_owners: &from_owners, dry_run: request.dry_run })?;
+    let outcome = handover::hand_over(
+        view,
+        &Order {
+            contract,
+            accounts,
+            from_owners: &from_owners,
+            keeps_others: request.keep_others,
+            dry_run: request.dry_run,
+        },
+    )?;
 
     let mut faults = skips::describe(&outcome, contract, accounts);
     if !request.dry_run {
@@ -91,7 +99,7 @@ fn failure(
         let advice = match (identity::current().uid.is_root(), identity::can_chown()) {
             (false, _) => {
                 let target = if contract.is_whole { Target::Contract } else { Target::Path(tree.clone()) };
-                Advice::for_root("only root can change an owner").with(Cure::Fix { target, profile: None })
+                Advice::for_root("only root can change an owner").with(Cure::Fix(Fix { target, ..Fix::default() }))
             }
             (true, false) => Advice::for_root("root lacks CAP_CHOWN here; start the box with it"),
             (true, true) => Advice::for_root(format!(
@@ -105,8 +113,7 @@ fn failure(
     fault.blocker = example;
 
     // "Someone else's" says no more than the failure does, and its remedy has just been tried.
-    let is_repeat =
-        |fault: &Fault| matches!(fault.advice.cure, Some(Cure::Fix { .. })) && fault.blocker.starts_with(tree);
+    let is_repeat = |fault: &Fault| matches!(fault.advice.cure, Some(Cure::Fix(_))) && fault.blocker.starts_with(tree);
     blocked.retain(|new| {
         !is_repeat(new) && !remaining.iter().any(|known| (known.code, &known.blocker) == (new.code, &new.blocker))
     });

@@ -54,7 +54,7 @@ fn reason(skip: &Skip, path: &AbsPath, contract: &Contract, accounts: &Accounts)
         ),
         Skip::OtherOwner(uid) => (
             Code::SkippedMount,
-            format!("it belongs to {} and lies in a mount, so it may be the host's", accounts.describe(Uid(*uid))),
+            format!("it belongs to {}, who may be a user of the host", accounts.describe(Uid(*uid))),
             format!("run the box with uid {uid} for {user}, so that the ids match; or take them with `--from-owner {uid}`"),
         ),
         Skip::Barred(Barrier::PlantedLink(link), physical) => {
@@ -65,7 +65,7 @@ fn reason(skip: &Skip, path: &AbsPath, contract: &Contract, accounts: &Accounts)
         }
         Skip::Barred(..) => (Code::SkippedPath, "it belongs to the system or to another account".into(), format!("point the tool at a folder that is meant for {user}")),
         Skip::Missing => (Code::SkippedPath, "it does not exist, and `fix` creates nothing".into(), "check its spelling".into()),
-        Skip::Swapped => (Code::SkippedPath, "it was replaced while the repair ran".into(), "run the repair again".into()),
+        Skip::Swapped => (Code::SkippedPath, "it was replaced or changed while the repair ran".into(), "run the repair again".into()),
         Skip::Unreadable(reason) => (
             Code::SkippedPath,
             format!("it could not be looked into ({reason})"),

@@ -1,6 +1,7 @@
 //! The system calls that have no safe wrapper. This is the only folder with `unsafe`.
 #![allow(unsafe_code)]
 
+pub mod attributes;
 pub mod landlock;
 pub mod namespace;
 pub mod signals;

@@ -2,10 +2,19 @@
 
 use std::io;
 
+use super::checked;
+
 /// Whether this binary was started setuid, setgid or with file capabilities.
 pub fn gained_privileges() -> bool {
     // SAFETY: `getauxval` only reads the auxiliary vector, and accepts any key.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+/// Leaves the parent's session, and with it the parent's terminal.
+pub fn leave_session() -> io::Result<()> {
+    // rustix takes the result for a process id, and gVisor returns 0.
+    // SAFETY: the call takes no argument.
+    checked(unsafe { libc::setsid() }.into()).map(drop)
 }
 
 /// Closes every descriptor but the standard three.

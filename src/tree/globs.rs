@@ -9,6 +9,23 @@ use crate::model::name::{AbsPath, escape};
 
 pub struct Globs(Gitignore);
 
+/// Globs that match below any top as `globs` do below `top`.
+pub fn anchored_at(globs: &[String], top: &AbsPath) -> Vec<String> {
+    let literal = |c: char| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c]);
+    let top: String = top.to_string_lossy().chars().flat_map(literal).collect();
+    let anchored = |glob: &String| {
+        let (sign, rest) = glob.strip_prefix('!').map_or(("", glob.as_str()), |rest| ("!", rest));
+        let is_anchored = rest.trim_end_matches('/').contains('/') && !rest.starts_with("**/");
+        let below_top = format!("{sign}{top}/{}", rest.trim_start_matches("./").trim_start_matches('/'));
+        // One that starts with a slash may be an absolute path already.
+        (!is_anchored || rest.starts_with('/'))
+            .then(|| glob.clone())
+            .into_iter()
+            .chain(is_anchored.then_some(below_top))
+    };
+    globs.iter().flat_map(anchored).collect()
+}
+
 impl Globs {
     pub fn new(globs: &[String]) -> Result<Self, Error> {
         let bad = |error: ignore::Error| {

@@ -16,6 +16,7 @@ use super::{mounts, stat};
 use crate::model::id::{Gid, Uid};
 use crate::model::name::AbsPath;
 use crate::model::view::{Acl, Inode, Kind, Mount, MountId};
+use crate::sys::attributes;
 
 /// Opens anything, a link or a device too, without following it or doing any I/O on it.
 const PIN: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -25,6 +26,8 @@ const LIST: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEX
 pub struct Handle {
     fd: OwnedFd,
     inode: Inode,
+    /// Whether it is known to have no extended attribute.
+    is_plain: bool,
 }
 
 impl Handle {
@@ -38,7 +41,7 @@ impl Handle {
     }
 
     fn new(fd: OwnedFd, near: MountId) -> io::Result<Self> {
-        Ok(Self { inode: stat::of_descriptor(fd.as_fd(), near)?, fd })
+        Ok(Self { inode: stat::of_descriptor(fd.as_fd(), near)?, fd, is_plain: false })
     }
 
     /// The inode as it was just after the open.
@@ -51,6 +54,15 @@ impl Handle {
         Self::new(rustix::fs::openat(&self.fd, name, PIN, Mode::empty())?, self.inode.mount)
     }
 
+    /// The same, with a quick look at its attributes. That goes by name, so it holds only if the folder did not change.
+    pub(super) fn child_with_attributes(&self, name: &CStr) -> io::Result<Self> {
+        Ok(Self { is_plain: attributes::has_none(self.fd.as_fd(), name), ..self.child(name)? })
+    }
+
+    pub(super) fn changed_now(&self) -> io::Result<i64> {
+        Ok(stat::of_descriptor(self.fd.as_fd(), self.inode.mount)?.changed)
+    }
+
     /// A look at a name that is quicker than opening it, and never the ground for a change.
     pub fn peek(&self, name: &CStr) -> io::Result<Inode> {
         stat::of_name(self.fd.as_fd(), name, self.inode.mount)
@@ -58,7 +70,7 @@ impl Handle {
 
     /// This folder again, open for listing.
     pub fn for_listing(&self) -> io::Result<Self> {
-        Ok(Self { fd: rustix::fs::openat(&self.fd, c".", LIST, Mode::empty())?, inode: self.inode })
+        Ok(Self { fd: rustix::fs::openat(&self.fd, c".", LIST, Mode::empty())?, ..*self })
     }
 
     /// Gives `each` the next few hundred names and whether each is known to be a folder.
@@ -100,7 +112,7 @@ impl Handle {
         Ok(rustix::fs::open(self.alias(), flags, Mode::empty())?.into())
     }
 
-    /// A short path to this very entry, for the calls that refuse an `O_PATH` descriptor.
+    /// A short path to this very entry, for the calls that refuse an `O_PATH` descriptor. Never use a link's.
     pub fn alias(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.fd.as_raw_fd()).into()
     }
@@ -115,7 +127,7 @@ impl Handle {
     }
 
     pub fn has_capabilities(&self) -> io::Result<bool> {
-        Ok(self.attribute("security.capability")?.is_some())
+        Ok(!self.is_plain && self.attribute("security.capability")?.is_some())
     }
 
     pub fn acl(&self) -> Option<Acl> {
@@ -136,7 +148,13 @@ impl Handle {
     /// Changes a link itself, never its target.
     pub fn chown(&self, uid: Uid, gid: Option<Gid>) -> io::Result<()> {
         let (uid, gid) = (rustix::fs::Uid::from_raw(uid.0), gid.map(|gid| rustix::fs::Gid::from_raw(gid.0)));
-        Ok(rustix::fs::chownat(&self.fd, c"", Some(uid), gid, AtFlags::EMPTY_PATH)?)
+        match rustix::fs::chownat(&self.fd, c"", Some(uid), gid, AtFlags::EMPTY_PATH) {
+            // gVisor refuses an `O_PATH` descriptor. Unlike Linux it also follows the alias of a link
+            // on to the link's target, so there a link has to keep its owner.
+            Err(Errno::BADF) if self.inode.kind == Kind::Link => Err(Errno::NOTSUP.into()),
+            Err(Errno::BADF) => Ok(rustix::fs::chown(self.alias(), Some(uid), gid)?),
+            result => Ok(result?),
+        }
     }
 
     pub fn chmod(&self, mode: u16) -> io::Result<()> {

@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use rustix::fs::{IFlags, OFlags};
 
+use super::entry::Entry;
 use super::handle::Handle;
 use super::stat;
-use super::walk::{Entry, Visitor, walk};
+use super::walk::{Visitor, walk};
 use crate::model::id::{IdMap, IdRange};
 use crate::model::name::AbsPath;
 use crate::model::view::{Acl, Inode, Mount, Scanner, Sighting, View};
@@ -120,7 +121,7 @@ impl<S> Sighting for Entry<'_, S> {
     }
 
     fn inode(&self) -> &Inode {
-        self.inode
+        &self.inode
     }
 
     fn folder(&self) -> &Inode {
@@ -129,6 +130,10 @@ impl<S> Sighting for Entry<'_, S> {
 
     fn path(&self) -> AbsPath {
         self.path()
+    }
+
+    fn path_for_globs(&self) -> AbsPath {
+        self.path_for_globs()
     }
 
     fn acl(&self) -> Option<Acl> {

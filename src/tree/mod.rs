@@ -1,5 +1,6 @@
 //! The live file tree, reached through handles.
 
+pub mod entry;
 pub mod globs;
 pub mod handle;
 pub mod live;

@@ -22,7 +22,7 @@ enum Means {
 }
 
 static MEANS: LazyLock<Means> = LazyLock::new(|| {
-    let by_statx = rustix::fs::statx(CWD, c"/", AtFlags::empty(), StatxFlags::MNT_ID);
+    let by_statx = rustix::fs::statx(CWD, c"/", AtFlags::NO_AUTOMOUNT, StatxFlags::MNT_ID);
     if by_statx.is_ok_and(|stat| stat.stx_mask & StatxFlags::MNT_ID.bits() != 0) {
         return Means::Statx;
     }

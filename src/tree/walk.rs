@@ -6,17 +6,16 @@
 use std::cell::Cell;
 use std::ffi::{CStr, CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{io, iter, thread};
+use std::{io, thread};
 
 use rustix::process::{Resource, getrlimit};
 
+use super::entry::{Entry, Folder, pin_all};
 use super::handle::Handle;
 use super::queue::Queue;
 use crate::model::name::AbsPath;
-use crate::model::view::Inode;
 
 const MOST_THREADS: usize = 8;
 const MOST_OPEN_PER_THREAD: usize = 32;
@@ -29,6 +28,10 @@ pub trait Visitor: Sync {
 
     /// `Some` goes into the folder.
     fn folder(&self, entry: &Entry<'_, Self::State>, handle: &Handle) -> Option<Self::State>;
+    /// Whether most files of this folder will be pinned, so that it pays to open them at once.
+    fn expects_to_pin(&self, _state: &Self::State) -> bool {
+        false
+    }
     /// Anything but a folder.
     fn file(&self, entry: &Entry<'_, Self::State>);
     /// Follows every entry below a folder that was gone into, on whichever thread finishes last.
@@ -36,65 +39,16 @@ pub trait Visitor: Sync {
     fn unreadable(&self, path: &dyn Fn() -> AbsPath, error: &io::Error);
 }
 
-pub struct Folder<S> {
-    parent: Option<Arc<Folder<S>>>,
-    /// The top folder's is its whole path.
-    name: PathBuf,
-    /// False for the folder that [`walk_one`] starts from.
-    is_walked: bool,
-    pub inode: Inode,
-    pub state: S,
-}
-
-impl<S> Folder<S> {
-    /// Where the walk found it. For messages and globs only: it may have moved since.
-    pub fn path(&self) -> AbsPath {
-        AbsPath::root().join(self.lineage().map(|folder| &folder.name).collect::<PathBuf>())
-    }
-
-    fn lineage(&self) -> impl Iterator<Item = &Self> {
-        iter::successors(Some(self), |folder| folder.parent.as_deref()).collect::<Vec<_>>().into_iter().rev()
-    }
-}
-
-pub struct Entry<'a, S> {
-    pub folder: &'a Folder<S>,
-    pub folder_handle: &'a Handle,
-    pub inode: &'a Inode,
-    name: &'a CStr,
-    waited: &'a Cell<bool>,
-}
-
-impl<S> Entry<'_, S> {
-    pub fn name(&self) -> &OsStr {
-        OsStr::from_bytes(self.name.to_bytes())
-    }
-
-    pub fn path(&self) -> AbsPath {
-        self.folder.path().join(self.name())
-    }
-
-    /// Opens what the name leads to now. If that is still [`Self::inode`], the name has not been
-    /// unlinked since that was read, so the link count there included this name.
-    pub fn open(&self) -> io::Result<Handle> {
-        if !self.waited.replace(true) {
-            self.folder_handle.wait_for_writers();
-        }
-        self.folder_handle.child(self.name)
-    }
-}
-
 /// Visits everything below `top`, which lies at `path`. Returns how many entries it saw.
 pub fn walk<V: Visitor>(top: &Handle, path: &AbsPath, state: V::State, visitor: &V) -> u64 {
-    let folder = Folder { parent: None, name: path.to_path_buf(), is_walked: true, inode: *top.inode(), state };
+    let folder = Folder::top(path, *top.inode(), state, true);
     Frame::enter(folder, top, visitor).map_or(0, |first| run(top, first, visitor))
 }
 
 /// Visits one name in `top`, and everything below that name. `top` itself is never left.
 pub fn walk_one<V: Visitor>(top: &Handle, path: &AbsPath, name: &CStr, state: V::State, visitor: &V) -> u64 {
-    let folder =
-        Arc::new(Folder { parent: None, name: path.to_path_buf(), is_walked: false, inode: *top.inode(), state });
-    // `Entry::open` needs a listing to wait on. A folder that cannot be listed can still be searched.
+    let folder = Arc::new(Folder::top(path, *top.inode(), state, false));
+    // `Entry::pin` needs a listing to wait on. A folder that cannot be listed can still be searched.
     let listing = top.for_listing().ok();
     let first = visit_folder(&folder, listing.as_ref().unwrap_or(top), name, visitor);
     drop(listing);
@@ -103,10 +57,10 @@ pub fn walk_one<V: Visitor>(top: &Handle, path: &AbsPath, name: &CStr, state: V:
 
 fn run<V: Visitor>(top: &Handle, first: Frame<V::State>, visitor: &V) -> u64 {
     let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    // Half is left to the rest of the program, and each thread needs a few besides its folders.
+    // Half is left to the rest of the program, and a thread holds as many files as folders, and a few more.
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let threads = cores.min(MOST_THREADS).min(descriptors / 32).max(1);
-    let most_open = (descriptors / 2 / threads).saturating_sub(6).clamp(2, MOST_OPEN_PER_THREAD);
+    let most_open = (descriptors / 4 / threads).saturating_sub(3).clamp(2, MOST_OPEN_PER_THREAD);
 
     let (queue, seen) = (Queue::new(first), AtomicU64::new(0));
     let work = || {
@@ -134,6 +88,8 @@ struct Frame<S> {
     folders: Vec<CString>,
     /// Whether this frame still has to list more of the folder.
     is_listing: bool,
+    /// Cleared once opening its files in runs has failed, or is not wanted.
+    pins: bool,
 }
 
 impl<S> Frame<S> {
@@ -145,6 +101,7 @@ impl<S> Frame<S> {
                 files: Vec::new(),
                 folders: Vec::new(),
                 is_listing: true,
+                pins: true,
             }),
             Err(error) => {
                 report(visitor, &|| folder.path(), &error);
@@ -171,6 +128,7 @@ impl<S> Frame<S> {
             files: self.files.split_off(self.files.len() / 2),
             folders: self.folders.split_off(self.folders.len() / 2),
             is_listing: false,
+            pins: self.pins,
         })
     }
 }
@@ -199,7 +157,7 @@ impl<V: Visitor> Walker<'_, V> {
                 continue;
             };
             if !frame.files.is_empty() {
-                self.seen += visit_files(frame, &handle, self.visitor);
+                self.seen += visit_files(frame, &handle, self.most_open, self.visitor);
             } else if let Some(name) = frame.folders.pop() {
                 self.seen += 1;
                 if let Some(child) = visit_folder(&frame.folder, &handle, &name, self.visitor) {
@@ -279,7 +237,7 @@ impl<V: Visitor> Walker<'_, V> {
         };
         let by_names = || {
             let step = |above: Handle, next: &Folder<V::State>| confirm(above.child(&next.name)?, next);
-            folder.lineage().skip(1).try_fold(self.top.child(c".")?, step)
+            folder.lineage(usize::MAX).skip(1).try_fold(self.top.child(c".")?, step)
         };
         let by_child = child.and_then(|child| confirm(child.child(c"..").ok()?, folder).ok());
         let found = by_child.map_or_else(by_names, Ok).and_then(|found| found.for_listing());
@@ -287,22 +245,37 @@ impl<V: Visitor> Walker<'_, V> {
     }
 }
 
-/// Looks at a whole run before visiting any of it, so that [`Entry::open`] waits only once for all.
-fn visit_files<V: Visitor>(frame: &mut Frame<V::State>, handle: &Handle, visitor: &V) -> u64 {
-    let mut run = Vec::with_capacity(RUN.min(frame.files.len()));
-    for name in frame.files.drain(frame.files.len().saturating_sub(RUN)..) {
-        match handle.peek(&name) {
-            // Some filesystems do not tell types in a listing.
-            Ok(inode) if inode.is_folder() => frame.folders.push(name),
-            Ok(inode) => run.push((name, inode)),
-            Err(error) => report(visitor, &|| frame.folder.path().join(OsStr::from_bytes(name.to_bytes())), &error),
+/// Looks at a whole run before visiting any of it, so that [`Entry::pin`] waits only once for all.
+fn visit_files<V: Visitor>(frame: &mut Frame<V::State>, handle: &Handle, most_open: usize, visitor: &V) -> u64 {
+    let folder = &*frame.folder;
+    frame.pins &= visitor.expects_to_pin(&folder.state);
+    let names = frame.files.split_off(frame.files.len().saturating_sub(if frame.pins { most_open } else { RUN }));
+    let pinned = frame.pins.then(|| pin_all(&folder.inode, handle, &names)).flatten();
+    frame.pins = pinned.is_some();
+
+    let has_waited = Cell::new(false);
+    let entry = |name, inode| Entry::new(folder, handle, name, inode, &has_waited);
+    let peek = |name: &CStr| {
+        let path = || folder.path().join(OsStr::from_bytes(name.to_bytes()));
+        handle.peek(name).inspect_err(|error| report(visitor, &path, error)).ok()
+    };
+    let run: Vec<_> = match pinned {
+        Some(pinned) => {
+            names.iter().zip(pinned).map(|(name, pinned)| (name, entry(name, *pinned.inode()).with(pinned))).collect()
+        }
+        None => names.iter().filter_map(|name| Some((name, entry(name, peek(name)?)))).collect(),
+    };
+    let mut seen = 0;
+    for (name, entry) in run {
+        // Some filesystems do not tell types in a listing.
+        if entry.inode.is_folder() {
+            frame.folders.push(name.clone());
+        } else {
+            visitor.file(&entry);
+            seen += 1;
         }
     }
-    let waited = Cell::new(false);
-    for (name, inode) in &run {
-        visitor.file(&Entry { folder: &frame.folder, folder_handle: handle, inode, name, waited: &waited });
-    }
-    run.len() as u64
+    seen
 }
 
 fn visit_folder<V: Visitor>(
@@ -314,21 +287,14 @@ fn visit_folder<V: Visitor>(
     let file_name = OsStr::from_bytes(name.to_bytes());
     let opened = parent_handle.child(name);
     let handle = opened.inspect_err(|error| report(visitor, &|| parent.path().join(file_name), error)).ok()?;
-    let waited = Cell::new(false);
-    let entry = Entry { folder: parent, folder_handle: parent_handle, inode: handle.inode(), name, waited: &waited };
+    let has_waited = Cell::new(false);
+    let entry = Entry::new(parent, parent_handle, name, *handle.inode(), &has_waited);
     if !entry.inode.is_folder() {
         visitor.file(&entry);
         return None;
     }
     let state = visitor.folder(&entry, &handle)?;
-    let folder = Folder {
-        parent: Some(Arc::clone(parent)),
-        name: file_name.into(),
-        is_walked: true,
-        inode: *entry.inode,
-        state,
-    };
-    Frame::enter(folder, &handle, visitor)
+    Frame::enter(Folder::below(parent, file_name, entry.inode, state), &handle, visitor)
 }
 
 /// An entry that has gone since it was listed is no trouble.

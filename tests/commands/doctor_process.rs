@@ -20,7 +20,8 @@ fn the_gate_runs_the_command_only_after_a_pass_and_takes_its_status() {
 #[test]
 fn the_gated_command_gets_the_signal_state_that_it_would_have_had() {
     in_box(|| {
-        let show = "grep -E 'Sig(Blk|Ign)|NoNewPrivs' /proc/self/status";
+        // The real-time signals are left out: glibc keeps two of them for itself.
+        let show = "sed -nE 's/^(Sig(Blk|Ign):).*(.{7})$/\\1\\3/p; /NoNewPrivs/p' /proc/self/status";
         assert_eq!(agent(&format!("boxhome doctor -- {show}")), agent(show));
     });
 }

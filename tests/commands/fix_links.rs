@@ -41,23 +41,23 @@ fn a_link_that_only_root_could_have_placed_is_followed() {
 #[test]
 fn a_file_is_taken_only_if_all_its_names_are_in_the_tree() {
     in_box(|| {
-        sh("mkdir -p /srv/store $H/{a,b,skip}; cd $H; touch /srv/store/f a/inside a/partly
-            ln /srv/store/f a/f; ln /srv/store/f b/f; ln a/inside b/inside; ln a/partly skip/partly");
+        sh("mkdir -p /home/store $H/{a,b,skip}; cd $H; touch /home/store/f a/inside a/partly
+            ln /home/store/f a/f; ln /home/store/f b/f; ln a/inside b/inside; ln a/partly skip/partly");
         let done = report(&format!("{FIX} --exclude skip"), 0);
         assert_eq!(done.all(), ["a/f", "a/partly", "b/f"].map(|name| format!("skipped-hard-link {HOME}/{name}")));
-        assert_eq!(["/srv/store/f", "~/a/partly", "~/b/inside"].map(owner), [0, 0, AGENT]);
+        assert_eq!(["/home/store/f", "~/a/partly", "~/b/inside"].map(owner), [0, 0, AGENT]);
         report(&format!("{FIX} $H/a/f"), 1).finding("skipped-hard-link", "~/a/f");
-        assert_eq!(owner("/srv/store/f"), 0);
+        assert_eq!(owner("/home/store/f"), 0);
     });
 }
 
 #[test]
 fn a_bind_of_a_file_does_not_count_as_one_of_its_names() {
     in_box_with(&["strace"], || {
-        sh("touch /srv/f $H/bound; ln /srv/f $H/linked; mount --bind /srv/f $H/bound");
+        sh("touch /home/f $H/bound; ln /home/f $H/linked; mount --bind /home/f $H/bound");
         for prefix in [String::new(), failing("statx", "ENOSYS")] {
             report(&format!("{prefix} {FIX}"), 0);
-            assert_eq!(owner("/srv/f"), 0);
+            assert_eq!(owner("/home/f"), 0);
         }
     });
 }

@@ -23,19 +23,21 @@ fn the_parents_that_a_runtime_made_are_taken_and_its_mount_is_not() {
     });
 }
 
-/// gVisor has neither a mount id in `statx` nor one in `fdinfo`.
+/// gVisor has neither a mount id in `statx` nor one in `fdinfo`, and cannot chown a link through a handle.
 #[test]
 fn under_gvisor() {
     in_box_with(&["runsc"], || {
-        let script = "set -e; H=/home/agent; mount -t tmpfs t /home; mkdir -p /home/store $H/.codex/deep $H/.local/share/tool
-            touch /home/store/f $H/.codex/deep/f; ln /home/store/f $H/hard; mount -t tmpfs -o mode=755 t $H/.local/share/tool
+        let script =
+            "set -e; H=/home/agent; mount -t tmpfs t /home; mkdir -p /home/store $H/.codex/deep $H/.local/share/tool
+            touch /home/store/f $H/.codex/deep/f; ln /home/store/f $H/hard; ln -s /home/store $H/link
+            mount -t tmpfs -o mode=755 t $H/.local/share/tool
             boxhome doctor --user agent | grep -c 'error.wrong-owner' || true
-            boxhome fix --user agent | cut -d: -f1; find /home ! -uid 1002 | sort
+            boxhome fix --user agent | grep '^[a-z]' | cut -d: -f1; find /home ! -uid 1002 | sort
             boxhome doctor --user agent $H/.codex --sqlite $H/.codex | cut -d: -f1";
         let printed =
             sh(&format!("runsc --network=none --ignore-cgroups --root /tmp/runsc do bash -c {}", quoted(script)));
-        let expected = "1\nwarning[skipped-mount]\nwarning[skipped-hard-link]\nok\n\
-                        /home\n/home/agent/.local/share/tool\n/home/agent/hard\n/home/store\n/home/store/f\nok";
+        let expected = "1\nwarning[skipped-mount]\nwarning[skipped-hard-link]\nwarning[unsupported-operation]\nok\n\
+                        /home\n/home/agent/.local/share/tool\n/home/agent/hard\n/home/agent/link\n/home/store\n/home/store/f\nok";
         assert_eq!(printed, expected);
     });
 }

@@ -73,13 +73,13 @@ fn quiet_prints_only_what_fails_the_run() {
 #[test]
 fn root_writes_a_report_through_no_link_of_the_users() {
     in_box(|| {
-        sh("mkdir /srv/safe; echo kept > /srv/safe/r; ln /srv/safe/r $H/hard");
-        agent("ln -s /srv/safe/r soft; ln -s /srv/safe folder; mkfifo pipe");
+        sh("mkdir /home/safe; echo kept > /home/safe/r; ln /home/safe/r $H/hard");
+        agent("ln -s /home/safe/r soft; ln -s /home/safe folder; mkfifo pipe");
         for name in ["soft", "hard", "pipe"] {
             sh(&format!("{DOCTOR} /tmp --report $H/{name}; grep -q schema $H/{name}"));
         }
         report(&format!("{DOCTOR} /tmp --report $H/folder/r"), 1).failed_with("io", &["/home/agent/folder"]);
-        assert_eq!(sh("cat /srv/safe/r"), "kept");
+        assert_eq!(sh("cat /home/safe/r"), "kept");
         report("boxhome doctor --user agent /tmp --quiet --report /dev/stdout", 0);
     });
 }

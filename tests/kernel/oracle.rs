@@ -16,7 +16,7 @@ use fastrand::Rng;
 use rustix::fs::{Access, access};
 
 use crate::access::rights::Subject;
-use crate::access::trail::Trail;
+use crate::access::trail::Reached;
 use crate::model::name::AbsPath;
 use crate::model::trial::Operation;
 use crate::model::view::{Kind, View};
@@ -128,7 +128,7 @@ fn judge() {
             let through_parent =
                 matches!(shape, Shape::Folder).then(|| path.join("..").join(path.file_name().unwrap()));
             for path in through_parent.into_iter().chain([path]) {
-                let trail = Trail::resolve(&view, &AbsPath::new(&path).unwrap()).unwrap();
+                let trail = Reached::resolve(&view, &AbsPath::new(&path).unwrap()).unwrap();
                 let reached = fs::metadata(&path);
                 let is_refused = reached.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
                 assert_eq!(

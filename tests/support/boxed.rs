@@ -26,7 +26,8 @@ pub fn run(files: &[OsString], tools: &[&str], test: impl FnOnce()) {
     let lacking = if rustix::process::geteuid().is_root() { tools.iter().find(is_missing) } else { Some(&"root") };
     if let Some(lacking) = lacking {
         assert!(env::var_os("CI").is_none(), "this test needs {lacking}; scripts/test provides it");
-        return writeln!(io::stderr(), "SKIPPED {}: it needs {lacking}", this_test()[2]).unwrap();
+        // Written past the harness, which would swallow it.
+        return io::stderr().write_all(format!("SKIPPED {}: it needs {lacking}\n", this_test()[2]).as_bytes()).unwrap();
     }
     let mut command = Command::new(format!("{ROOT}/scripts/box"));
     for file in files.iter().cloned().chain([env::current_exe().unwrap().into()]) {
