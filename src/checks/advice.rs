@@ -95,8 +95,9 @@ impl<V: View> Checker<'_, V> {
         match (claim, self.territory.top_of(&blocker)) {
             (Some((Reach::Roots, _)), _) if !is_takeable => by_hand(format!(
                 "{point} is a mount, and this may be a file of the host's user. Run the box with uid {0} for {user}, so that the ids match; \
-                 or, if the files are meant to be taken, run `boxhome fix --from-owner {0}`",
-                inode.uid
+                 or, if the files are meant to be taken, run `boxhome fix --user {1} --from-owner {0}`",
+                inode.uid,
+                quote(user.spec())
             )),
             (Some((reach, demand)), _) if demand.need.role == Role::Databases && inode.is_folder() => {
                 Ok((Target::Databases(blocker), reach))
@@ -114,8 +115,8 @@ impl<V: View> Checker<'_, V> {
                 }
                 by_hand(format!(
                     "{point} is a mount, which `fix` does not enter unasked, since its files may be the host's. Run the box with the \
-                     uid that owns them; or, if they are meant for {user}, name it: `boxhome fix {}`",
-                    quote(point.as_os_str())
+                     uid that owns them; or, if they are meant for {user}, name it: {}",
+                    user.fix_line(&point)
                 ))
             }
             (None, None) => Err(self.advice_outside(case, step, None)),
@@ -135,10 +136,7 @@ impl<V: View> Checker<'_, V> {
         let (physical, blocker) = (trail.physical(), trail.path_of(step));
         let is_on_the_way = !trail.is_found() || step != trail.at;
         let or_name_it = match off_limits.is_none() && blocker.starts_with(&case.demand.physical) {
-            true => format!(
-                "; or, if you trust that it is meant for {user}, name it: `boxhome fix {}`",
-                quote(blocker.as_os_str())
-            ),
+            true => format!("; or, if you trust that it is meant for {user}, name it: {}", user.fix_line(&blocker)),
             false => String::new(),
         };
         let is_fixed_in_place = self.is_fixed_in_place(case, trail.steps.len() - 1);
@@ -186,7 +184,9 @@ impl<V: View> Checker<'_, V> {
                 user.ids.uid,
                 quote(blocker.as_os_str())
             )),
-            None => Advice::for_root(format!("{blocker} is not for {user} to own; use a folder that is{or_name_it}")),
+            None => Advice::for_root(format!(
+                "{blocker} is not for {user} to own; use a path that is, such as one in its home{or_name_it}"
+            )),
         }
     }
 }

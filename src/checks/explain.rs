@@ -53,6 +53,7 @@ impl<V: View> Checker<'_, V> {
     fn what(&self, case: &Case<'_>, operation: Operation) -> String {
         let verb = match (&case.trail.end, operation) {
             (End::Unreadable(_), _) => "reach",
+            (_, Operation::Chmod) if case.demand.need.role == Role::PrivateTemporary => "use",
             (End::Missing { .. }, Operation::Create | Operation::MakeFolder) => "create",
             _ => operation.verb(),
         };
@@ -87,7 +88,11 @@ impl<V: View> Checker<'_, V> {
                 (Code::WrongOwner, why, self.repair_advice(case, step, &format!("give it to {user}")))
             }
             Denial::NotOwner => {
-                let why = format!("{blocker} belongs to {}, and only an owner may chmod", self.owner(&entry.inode));
+                let rule = match case.demand.need.role {
+                    Role::PrivateTemporary => "the tool trusts only a temporary folder of its own",
+                    _ => "only an owner may chmod",
+                };
+                let why = format!("{blocker} belongs to {}, and {rule}", self.owner(&entry.inode));
                 (Code::WrongOwner, why, self.repair_advice(case, step, &format!("give it to {user}")))
             }
             Denial::Mode => {

@@ -75,7 +75,7 @@ pub struct Scope {
     /// The contract [default: ./boxhome.toml for doctor, else /etc/boxhome.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A tool to provide for: claude, cargo, codex, gemini, git, go, npm, opencode, python or ssh [repeatable; default: each one in use]
+    /// A tool to provide for, such as codex, claude or go [repeatable; default: each one in use]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
     /// Pass over what matches, in gitignore's syntax [repeatable]
@@ -99,7 +99,7 @@ pub struct Output {
     #[arg(long, short)]
     pub quiet: bool,
     /// The least severity that fails the run
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    #[arg(long, value_enum, value_name = "SEVERITY", default_value_t, ignore_case = true)]
     pub fail_on: FailOn,
 }
 

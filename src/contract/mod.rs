@@ -103,6 +103,8 @@ impl<V: View> Setting<'_, V> {
         }
         if !is_whole {
             needs = narrow(self.view, needs, options, &environment)?;
+            profiles
+                .retain(|(profile, _)| needs.iter().filter_map(Need::tool).any(|tool| tool.profile == profile.name));
         }
         let protected = |entry: &Placed| match entry.text.contains(['/', '~', '$']) || entry.text.starts_with('.') {
             true => resolve(entry).map(Protected::Path),

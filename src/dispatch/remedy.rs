@@ -93,9 +93,8 @@ impl<'a> Addressee<'a> {
             true => argv.push([name.into(), value].into_iter().collect::<Vec<OsString>>().join("=".as_ref())),
             false => argv.extend([name.into(), value]),
         };
-        let unlisted = || format!("{}:{}", user.ids.uid, user.ids.gid);
         let named = options.user.clone().filter(|spec| spec.contains(':'));
-        flag("--user", named.or_else(|| user.name.clone()).unwrap_or_else(unlisted).into());
+        flag("--user", named.unwrap_or_else(|| user.spec()).into());
         if let Some(file) = &loaded.file_for_root {
             flag("--config", file.as_os_str().into());
         }

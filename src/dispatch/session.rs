@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use rustix::process::{Resource, getrlimit};
+
 use super::remedy::Addressee;
 use super::{program, worker};
 use crate::access::trail;
@@ -21,6 +23,9 @@ use crate::process::identity;
 use crate::sys::startup;
 use crate::tree::live::Live;
 use crate::wire::{Depth, Diagnosis, Examination};
+
+/// With fewer, failures of its own would pass for faults of the box.
+const LEAST_DESCRIPTORS: u64 = 16;
 
 pub struct Session<'a> {
     pub options: &'a Options,
@@ -50,6 +55,11 @@ impl<'a> Session<'a> {
             return Err(ErrorCode::Refused.because(
                 "boxhome does not run setuid, setgid or with file capabilities, since it obeys its caller; remove them, and use sudo",
             ));
+        }
+        if let Some(limit) = getrlimit(Resource::Nofile).current.filter(|&limit| limit < LEAST_DESCRIPTORS) {
+            return Err(ErrorCode::Io.because(format!(
+                "only {limit} files may be open at once, and boxhome needs {LEAST_DESCRIPTORS}; raise the limit with `ulimit -n`"
+            )));
         }
         let (view, caller) = (Live::new(), identity::current());
         let accounts = Accounts::load(|path| trail::read(&view, path, account::MOST_BYTES));

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::name::{AbsPath, escape};
+use super::name::{AbsPath, escape, quote};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Uid(pub u32);
@@ -60,6 +60,18 @@ pub struct Account {
     pub name: Option<String>,
     pub home: Option<AbsPath>,
     pub ids: Credentials,
+}
+
+impl Account {
+    /// What `--user` takes to find this account again.
+    pub fn spec(&self) -> String {
+        self.name.clone().unwrap_or_else(|| format!("{}:{}", self.ids.uid, self.ids.gid))
+    }
+
+    /// For advice that a person has to weigh: the line that hands over a path.
+    pub fn fix_line(&self, path: &AbsPath) -> String {
+        format!("`boxhome fix --user {} {}`", quote(self.spec()), quote(path.as_os_str()))
+    }
 }
 
 impl fmt::Display for Account {

@@ -7,7 +7,7 @@ use crate::model::code::Code;
 use crate::model::contract::Contract;
 use crate::model::fault::{Advice, Fault};
 use crate::model::id::Uid;
-use crate::model::name::{AbsPath, quote};
+use crate::model::name::AbsPath;
 use crate::model::text;
 
 /// A few entries get a finding each. Many get one, with the first as its blocker.
@@ -38,8 +38,7 @@ pub fn describe(outcome: &Outcome, contract: &Contract, accounts: &Accounts) -> 
 
 fn reason(skip: &Skip, path: &AbsPath, contract: &Contract, accounts: &Accounts) -> (Code, String, String) {
     let user = &contract.user;
-    let name_it =
-        |path: &AbsPath| format!("if it is meant for {user}, name it: `boxhome fix {}`", quote(path.as_os_str()));
+    let name_it = |path: &AbsPath| format!("if it is meant for {user}, name it: {}", user.fix_line(path));
     let by_hand = || "look at how it got there; remove it, or change its owner by hand".to_owned();
     match skip {
         Skip::Mount | Skip::Barred(Barrier::InnerMount, _) => (Code::SkippedMount, "it is a mount".into(), name_it(path)),

@@ -1,6 +1,6 @@
 //! An open entry. What is decided from a handle and done through it cannot be redirected.
 
-use std::ffi::{CStr, OsStr, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
@@ -28,6 +28,13 @@ pub struct Handle {
     inode: Inode,
     /// Whether it is known to have no extended attribute.
     is_plain: bool,
+}
+
+pub struct Listed {
+    pub name: CString,
+    /// False also where the filesystem does not tell.
+    pub is_folder: bool,
+    number: u64,
 }
 
 impl Handle {
@@ -73,21 +80,23 @@ impl Handle {
         Ok(Self { fd: rustix::fs::openat(&self.fd, c".", LIST, Mode::empty())?, ..*self })
     }
 
-    /// Gives `each` the next few hundred names and whether each is known to be a folder.
-    /// Returns false at the end. The handle must come from [`Self::for_listing`].
-    pub fn list_some(&self, mut each: impl FnMut(&CStr, bool)) -> io::Result<bool> {
+    /// The next few hundred entries, or `None` at the end. The handle must come from [`Self::for_listing`].
+    pub fn list_some(&self) -> io::Result<Option<Vec<Listed>>> {
         let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
-        let mut listing = RawDir::new(&self.fd, &mut buffer);
+        let (mut listing, mut entries) = (RawDir::new(&self.fd, &mut buffer), Vec::new());
         while let Some(entry) = listing.next() {
             let entry = entry?;
             if entry.file_name() != c"." && entry.file_name() != c".." {
-                each(entry.file_name(), entry.file_type() == FileType::Directory);
+                let is_folder = entry.file_type() == FileType::Directory;
+                entries.push(Listed { name: entry.file_name().into(), is_folder, number: entry.ino() });
             }
             if listing.is_buffer_empty() {
-                return Ok(true);
+                // Inodes lie on disk and in memory by number, and a listing comes in the order of a hash.
+                entries.sort_unstable_by_key(|entry| entry.number);
+                return Ok(Some(entries));
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
     /// Returns once no unlink or rename that had begun in this folder is still under way.

@@ -46,7 +46,9 @@ impl View for Live {
 
     fn inode(&self, node: &Self::Node) -> Inode {
         let mut inode = *node.inode();
+        // Asking takes a real open, and root may have got here through a planted link.
         if !stat::tells_flags()
+            && !rustix::process::geteuid().is_root()
             && let Ok(flags) = node.reopen(OFlags::RDONLY).and_then(|file| Ok(rustix::fs::ioctl_getflags(file)?))
         {
             inode.immutable = flags.contains(IFlags::IMMUTABLE);
@@ -74,10 +76,10 @@ impl View for Live {
 
     fn list(&self, folder: &Self::Node, each: &mut dyn FnMut(&OsStr) -> bool) -> io::Result<()> {
         let listing = folder.for_listing()?;
-        let mut wants_more = true;
-        while wants_more
-            && listing.list_some(|name, _| wants_more = wants_more && each(OsStr::from_bytes(name.to_bytes())))?
-        {
+        while let Some(entries) = listing.list_some()? {
+            if !entries.iter().all(|entry| each(OsStr::from_bytes(entry.name.to_bytes()))) {
+                break;
+            }
         }
         Ok(())
     }

@@ -113,10 +113,12 @@ impl<S> Frame<S> {
 
     fn list_some(&mut self, visitor: &impl Visitor) {
         let Some(handle) = &self.handle else { return };
-        let listed = handle.list_some(|name, is_folder| {
-            if is_folder { &mut self.folders } else { &mut self.files }.push(name.to_owned());
-        });
-        self.is_listing = listed.inspect_err(|error| report(visitor, &|| self.folder.path(), error)).unwrap_or(false);
+        let listed = handle.list_some().inspect_err(|error| report(visitor, &|| self.folder.path(), error));
+        let listed = listed.ok().flatten();
+        self.is_listing = listed.is_some();
+        for entry in listed.into_iter().flatten() {
+            if entry.is_folder { &mut self.folders } else { &mut self.files }.push(entry.name);
+        }
     }
 
     /// Half of the work in hand, if that leaves this thread something to do.

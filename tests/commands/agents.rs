@@ -64,6 +64,28 @@ fn a_home_that_four_tools_have_used_is_healthy_and_stays_as_it_is() {
 }
 
 #[test]
+fn inside_the_sandbox_of_claude_code() {
+    in_box_with(&["claude", "bwrap", "socat"], || {
+        sh("offline-agents");
+        agent("mkdir work other");
+        let inside = |filesystem: &str, status| {
+            let settings = format!(r#"{{"sandbox": {{"enabled": true, "filesystem": {{{filesystem}}}}}}}"#);
+            let call = "RUN[boxhome doctor . ../other --fail-on warning --report report.json]";
+            let script = format!("cd work; claude -p --settings '{settings}' --allowedTools Bash -- '{call}' >&2");
+            report(&as_agent(&format!("{script}; cat report.json; exit {status}")), status)
+        };
+        let found = inside("", 1);
+        assert_eq!(found.0["sandbox"]["kind"], "claude");
+        found.only_error("read-only-mount", "/home").says(&[
+            "sandbox.filesystem.allowWrite",
+            r#""/home/agent/other""#,
+            "escalated",
+        ]);
+        inside(r#""allowWrite": ["/home/agent/other"]"#, 0);
+    });
+}
+
+#[test]
 fn inside_the_sandbox_of_codex() {
     in_box_with(&["codex", "git"], || {
         sh("offline-agents");

@@ -204,19 +204,6 @@ fn a_closed_folder_on_the_way_is_not_offered_to_the_user() {
 }
 
 #[test]
-fn no_remedy_hands_over_where_a_link_a_variable_or_a_pointer_leads() {
-    in_box(|| {
-        sh("mkdir -p /srv/secret/sub; touch /srv/secret/HEAD");
-        let moved = report(&format!("CODEX_HOME=/srv/secret {DOCTOR} --profile codex"), 1);
-        moved.only_error("wrong-owner", "/srv/secret").has_no_command().says(&["CODEX_HOME"]);
-        agent("ln -s /srv/secret .codex; mkdir w; echo 'gitdir: /srv/secret' > w/.git");
-        for operand in ["", "$H/.codex", "--sqlite $H/.codex", "$H/w"] {
-            report(&format!("{DOCTOR} {operand}"), 1).only_error("wrong-owner", "/srv/secret").has_no_command();
-        }
-    });
-}
-
-#[test]
 fn roots_folder_with_the_agents_name_in_tmp_is_never_taken_over() {
     in_box(|| {
         sh("install -d -m 777 /tmp/claude-1002");

@@ -120,26 +120,6 @@ fn a_root_owned_volume_inside_a_workspace() {
 }
 
 #[test]
-fn the_remedy_for_a_volume_takes_only_what_fix_would() {
-    in_box(|| {
-        sh("mkdir /srv/v $H/.codex; install -m 666 -o node /dev/null /srv/v/hosts; mount --bind /srv/v $H/.codex");
-        is_found_and_cured(DOCTOR, "wrong-owner", "~/.codex");
-        assert_eq!(owner("/srv/v/hosts"), NODE);
-        sh("chmod 644 /srv/v/hosts");
-        report(DOCTOR, 1).only_error("wrong-owner", "~/.codex/hosts").has_no_command().says(&["--from-owner 1000"]);
-    });
-}
-
-#[test]
-fn no_remedy_hands_over_a_mount_that_the_user_could_have_moved() {
-    in_box(|| {
-        agent("mkdir -p .config/opencode");
-        sh("mkdir /srv/host; touch /srv/host/f; mount --bind /srv/host $H/.config/opencode");
-        report(DOCTOR, 1).only_error("wrong-owner", "~/.config/opencode").has_no_command();
-    });
-}
-
-#[test]
 fn a_rootless_map_shows_the_hosts_files_as_nobodys_or_roots() {
     in_box(|| {
         sh("mkdir /srv/roots /srv/work; install -d -o node /srv/hosts; mount --bind /srv/hosts /srv/work");

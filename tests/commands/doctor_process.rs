@@ -89,6 +89,21 @@ fn a_root_that_cannot_become_the_user_says_what_it_lacks() {
 }
 
 #[test]
+fn a_shortage_of_descriptors_never_gives_a_wrong_verdict() {
+    in_box(|| {
+        agent("mkdir -p .codex/sessions .ssh; umask 077; touch .ssh/id_{1..300}");
+        sh("touch $H/.codex/sessions/stray");
+        report(&format!("ulimit -n 15; {DOCTOR}"), 1).failed_with("io", &["ulimit -n"]);
+        for limit in [16, 17, 24, 32, 64] {
+            assert_eq!(
+                report(&format!("ulimit -n {limit}; {DOCTOR}"), 1).all(),
+                [format!("wrong-owner {HOME}/.codex/sessions/stray")]
+            );
+        }
+    });
+}
+
+#[test]
 fn a_setuid_copy_refuses_to_run() {
     in_box(|| {
         sh("install -m 4755 /opt/bin/boxhome /opt/bin/setuid-boxhome; mkdir /srv/secret");

@@ -30,6 +30,26 @@ fn no_link_that_the_user_could_have_placed_is_followed() {
 }
 
 #[test]
+fn a_link_is_not_followed_from_a_folder_that_an_unlisted_group_can_write() {
+    in_box(|| {
+        sh("mkdir /srv/secret; install -d -m 2775 -g 2000 /srv/volume; ln -s /srv/secret /srv/volume/work
+            echo 'writable = [\"/srv/volume/work\"]' > /etc/boxhome.toml");
+        report(FIX, 1).finding("skipped-link", "/srv/volume/work");
+        assert_eq!(owner("/srv/secret"), 0);
+    });
+}
+
+#[test]
+fn root_reads_nothing_through_a_planted_link() {
+    in_box(|| {
+        sh("mkdir -m 700 /srv/secret; echo x > /srv/secret/f; touch -a -d 2000-01-01 /srv/secret{,/f}");
+        agent("ln -s /srv/secret .codex; ln -s /srv/secret .ssh");
+        run(&format!("{FIX}; {DOCTOR}"));
+        assert_eq!(sh("stat -c %x /srv/secret{,/f} | cut -c1-4"), "2000\n2000");
+    });
+}
+
+#[test]
 fn a_link_that_only_root_could_have_placed_is_followed() {
     in_box(|| {
         sh("mkdir -p /var/home; mv $H /var/home; ln -s ../var/home/agent $H; chown -h agent $H; mkdir $H/.codex");

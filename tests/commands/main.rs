@@ -11,6 +11,7 @@ mod doctor_access;
 mod doctor_exposure;
 mod doctor_mounts;
 mod doctor_process;
+mod doctor_remedies;
 mod doctor_sandboxes;
 mod doctor_sqlite;
 mod doctor_tools;
