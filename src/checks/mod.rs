@@ -14,6 +14,7 @@ mod git_config;
 mod needs;
 mod npm;
 mod scan;
+mod surroundings;
 mod suspects;
 
 use std::cell::{OnceCell, RefCell};
@@ -24,10 +25,10 @@ use crate::access::rights::Subject;
 use crate::access::trail::{Reached, Trail};
 use crate::account::Accounts;
 use crate::handover::territory::{Barrier, Reach, Territory};
-use crate::model::code::{Code, Severity};
+use crate::model::code::Severity;
 use crate::model::contract::{Contract, Need};
 use crate::model::error::{Error, ErrorCode};
-use crate::model::fault::{Advice, Fault};
+use crate::model::fault::Fault;
 use crate::model::name::AbsPath;
 use crate::model::text;
 use crate::model::trial::{Confinement, Operation, Prober, Refusal};
@@ -158,23 +159,5 @@ impl<V: View> Checker<'_, V> {
 
     fn report(&self, fault: Fault) {
         self.findings.borrow_mut().add(fault);
-    }
-
-    fn check_namespaces(&self) {
-        let Some(tool) = self.contract.sandboxed_tool.as_ref().filter(|_| self.confinement.sandbox.is_none()) else {
-            return;
-        };
-        let Some(failure) = self.prober.and_then(|prober| prober.namespace_failure()) else { return };
-        self.report(Fault::warning(
-            Code::SandboxUnavailable,
-            &AbsPath::root().join("proc/self/ns/user"),
-            format!("the sandbox of {tool} cannot start for {}", self.contract.user),
-            failure,
-            Advice::for_root(
-                "whoever runs the box can allow user namespaces: look at its seccomp and AppArmor profiles, and at the sysctls \
-                 user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns. Or treat the box itself as the \
-                 sandbox, and turn off the agent's own. That is a choice of policy, which boxhome leaves to you",
-            ),
-        ));
     }
 }

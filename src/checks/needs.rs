@@ -26,6 +26,8 @@ impl<V: View> Checker<'_, V> {
                 return false;
             }
             Role::RenamedInto | Role::Executable if !is_full => return false,
+            // The agent itself renames outside its sandbox, where the mounts are others.
+            Role::RenamedInto if self.confinement.agent().is_some() => return false,
             Role::RenamedInto => {
                 self.check_same_mount(case);
                 return false;

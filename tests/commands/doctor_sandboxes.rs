@@ -37,21 +37,14 @@ fn landlock_is_named_once_and_no_chown_is_advised() {
 }
 
 #[test]
-fn bubblewrap_with_and_without_the_marks_of_claude_code() {
+fn plain_bubblewrap_is_seen_and_an_agents_mark_alone_is_no_sandbox() {
     in_box_with(&["bwrap"], || {
         agent("mkdir work other");
         let inside = "bwrap --ro-bind / / --bind ~/work ~/work --dev /dev --unshare-pid --proc /proc boxhome doctor --json work other";
         let plain = report(&as_agent(inside), 1);
         assert_eq!(plain.0["sandbox"]["kind"], "bubblewrap");
         plain.only_error("read-only-mount", "/home").has("path", "~/other");
-        // The variables stand in for Claude Code, which starts the same bubblewrap.
-        let marked = report(&as_agent(&format!("CLAUDECODE=1 SANDBOX_RUNTIME=1 {inside}")), 1);
-        assert_eq!(marked.0["sandbox"]["kind"], "claude");
-        marked.only_error("read-only-mount", "/home").says(&[
-            "sandbox.filesystem.allowWrite",
-            "\"/home/agent/other\"",
-            "escalated",
-        ]);
+        // An agent marks its children also where it does not confine them.
         assert_eq!(
             report(&as_agent("CLAUDECODE=1 boxhome doctor --json work"), 0).0["sandbox"],
             serde_json::Value::Null
