@@ -4,12 +4,14 @@
 //! offered only for what `fix` would take of its own accord: a link or a variable must not be
 //! able to talk root into giving away another tree.
 
+use std::cmp::Reverse;
+
 use super::{Case, Checker, Demand};
 use crate::handover::territory::{Barrier, Reach};
 use crate::model::contract::{Origin, Role};
 use crate::model::fault::{Advice, Cure, Fix, Target};
 use crate::model::name::{AbsPath, is_printable, quote};
-use crate::model::view::{Kind, View};
+use crate::model::view::{Inode, Kind, View};
 
 /// A longer path is replaced by a folder above it, so that the command can be pasted.
 const LONGEST_OPERAND: usize = 1024;
@@ -37,43 +39,45 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
-    fn target(&self, case: &Case<'_>, step: usize) -> Result<(Target, Reach), Advice> {
-        let (trail, user) = (case.trail, &self.contract.user);
-        let (inode, blocker) = (&trail.steps[step].inode, trail.path_of(step));
-        let by_hand = |text: String| Err(Advice::for_root(text));
-        let off_limits = self.territory.step_off_limits(trail, step);
-        let is_foreign_file = inode.uid != user.ids.uid && !inode.is_folder();
-        if trail.steps[step].mount.read_only {
-            return by_hand("change it where the mount comes from, since it is read-only here".into());
-        }
+    /// Why `fix` would leave this entry even if it were named.
+    fn objection(&self, case: &Case<'_>, step: usize) -> Option<Advice> {
+        let (entry, blocker) = (&case.trail.steps[step], case.trail.path_of(step));
+        let (inode, off_limits) = (&entry.inode, self.territory.step_off_limits(case.trail, step));
+        let is_foreign = inode.uid != self.user.ids.uid;
         let is_named =
             self.territory.top_of(&blocker).is_some() || self.demands.iter().any(|demand| demand.physical == blocker);
-        if off_limits == Some(Barrier::Protected)
-            || (is_named && self.territory.guards.contains(&inode.id) && inode.uid != user.ids.uid)
-        {
-            return by_hand(format!(
-                "the contract protects {blocker} or something in it, so `fix` leaves it; keep what is protected apart from what must be writable"
-            ));
-        }
-        if off_limits.is_some() || case.demand.need.role == Role::PrivateTemporary {
-            return Err(self.advice_outside(case, step, off_limits));
-        }
-        if is_foreign_file && (inode.kind == Kind::Device || inode.mode & 0o6000 != 0) {
-            return by_hand(
-                "`fix` leaves devices and setuid and setgid files alone; remove it, or move it elsewhere".into(),
-            );
-        }
-        if is_foreign_file && inode.links > 1 {
-            return by_hand(format!(
-                "it has {} hard links, and `boxhome fix` takes it only where all of them are in the tree; otherwise replace it with a copy",
+        let is_guard = is_named && is_foreign && self.territory.guards.contains(&inode.id);
+        let text = if entry.mount.read_only {
+            "change it where the mount comes from, since it is read-only here".into()
+        } else if off_limits == Some(Barrier::Protected) || is_guard {
+            format!(
+                "the contract protects {blocker} or something in it, so `fix` leaves it; \
+                 keep what is protected apart from what must be writable"
+            )
+        } else if off_limits.is_some() || case.demand.need.role == Role::PrivateTemporary {
+            return Some(self.advice_outside(case, step, off_limits));
+        } else if !is_foreign || inode.is_folder() {
+            return None;
+        } else if inode.kind == Kind::Device || inode.mode & 0o6000 != 0 {
+            "`fix` leaves devices and setuid and setgid files alone; remove it, or move it elsewhere".into()
+        } else if inode.links > 1 {
+            format!(
+                "it has {} hard links, and `boxhome fix` takes it only where all of them are in the tree; \
+                 otherwise replace it with a copy",
                 inode.links
-            ));
-        }
+            )
+        } else {
+            return None;
+        };
+        Some(Advice::for_root(text))
+    }
 
+    /// The need under which `fix` would take most of what lies at a path.
+    fn claim<'d>(&'d self, case: &Case<'d>, blocker: &AbsPath, inode: &Inode) -> Option<(Reach, &'d Demand)> {
         let covers = |demand: &&Demand| {
             let is_inside = match demand.need.role {
                 Role::Databases => {
-                    blocker == demand.physical
+                    *blocker == demand.physical
                         || (blocker.parent().as_ref() == Some(&demand.physical) && !inode.is_folder())
                 }
                 role if role.is_temporary() || matches!(role, Role::Executable | Role::RenamedInto) => false,
@@ -81,21 +85,26 @@ impl<V: View> Checker<'_, V> {
             };
             is_inside && demand.trail.last().inode.mount == inode.mount
         };
-        let claims = self
-            .demands
-            .iter()
-            .chain([case.demand])
-            .filter(covers)
-            .filter_map(|demand| Some((*demand.admission.as_ref().ok()?, demand)));
-        let claim = claims
-            .max_by_key(|(reach, demand)| (*reach, demand.need.role.is_tree(), std::cmp::Reverse(&demand.physical)));
+        let covering = self.demands.iter().chain([case.demand]).filter(covers);
+        let claims = covering.filter_map(|demand| Some((*demand.admission.as_ref().ok()?, demand)));
+        claims.max_by_key(|(reach, demand)| (*reach, demand.need.role.is_tree(), Reverse(&demand.physical)))
+    }
+
+    fn target(&self, case: &Case<'_>, step: usize) -> Result<(Target, Reach), Advice> {
+        if let Some(advice) = self.objection(case, step) {
+            return Err(advice);
+        }
+        let (trail, user) = (case.trail, &self.contract.user);
+        let (inode, blocker) = (&trail.steps[step].inode, trail.path_of(step));
+        let by_hand = |text: String| Err(Advice::for_root(text));
         let is_takeable = inode.uid.is_root() || inode.uid == user.ids.uid;
         let point = trail.path_of(trail.mount_point(step));
         let operand = |top: &AbsPath| Target::Path(pasteable(&blocker, top.max(&point)));
-        match (claim, self.territory.top_of(&blocker)) {
+        match (self.claim(case, &blocker, inode), self.territory.top_of(&blocker)) {
             (Some((Reach::Roots, _)), _) if !is_takeable => by_hand(format!(
-                "{point} is a mount, and this may be a file of the host's user. Run the box with uid {0} for {user}, so that the ids match; \
-                 or, if the files are meant to be taken, run `boxhome fix --user {1} --from-owner {0}`",
+                "{point} is a mount, and this may be a file of the host's user. Run the box with uid {0} for \
+                 {user}, so that the ids match; or, if the files are meant to be taken, run `boxhome fix --user {1} \
+                 --from-owner {0}`",
                 inode.uid,
                 quote(user.spec())
             )),
@@ -114,8 +123,8 @@ impl<V: View> Checker<'_, V> {
                     return Ok((operand(&point), Reach::Roots));
                 }
                 by_hand(format!(
-                    "{point} is a mount, which `fix` does not enter unasked, since its files may be the host's. Run the box with the \
-                     uid that owns them; or, if they are meant for {user}, name it: {}",
+                    "{point} is a mount, which `fix` does not enter unasked, since its files may be the host's. Run \
+                     the box with the uid that owns them; or, if they are meant for {user}, name it: {}",
                     user.fix_line(&point)
                 ))
             }
@@ -123,7 +132,8 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
-    /// Whether root can be given a command that goes by this step's path: the user did not choose it, and cannot redirect it.
+    /// Whether root can be given a command that goes by this step's path: the user did not choose it, and cannot
+    /// redirect it.
     pub(super) fn is_fixed_in_place(&self, case: &Case<'_>, step: usize) -> bool {
         let is_chosen =
             matches!(case.demand.need.origin, Origin::Project(_)) || self.territory.planted_link(case.trail).is_some();
@@ -149,19 +159,22 @@ impl<V: View> Checker<'_, V> {
         }
         if need.role == Role::PrivateTemporary || off_limits == Some(Barrier::SharedTemporary) {
             return Advice::for_user(format!(
-                "give {user} a private temporary folder: set TMPDIR to one in its home, or mount a fresh /tmp. Or have the owner remove \
-                 {blocker}. `fix` never takes over what another user has in the temporary folder"
+                "give {user} a private temporary folder: set TMPDIR to one in its home, or mount a fresh /tmp. Or \
+                 have the owner remove {blocker}. `fix` never takes over what another user has in the temporary \
+                 folder"
             ));
         }
         if let Some(link) = self.territory.planted_link(trail) {
             return Advice::for_root(format!(
-                "{} is a link that {user} could have made, so root does not follow it. Point it at a place that {user} can write{or_name_it}",
+                "{} is a link that {user} could have made, so root does not follow it. Point it at a place that \
+                 {user} can write{or_name_it}",
                 trail.path_of(link)
             ));
         }
         if matches!(need.origin, Origin::Project(_)) {
             return Advice::for_root(format!(
-                "a file that {user} could have written points here, so `fix` does not go by it. Run the box with the uid that owns it{or_name_it}"
+                "a file that {user} could have written points here, so `fix` does not go by it. Run the box with \
+                 the uid that owns it{or_name_it}"
             ));
         }
         // Whoever can write the folder could put a link at the name first.
@@ -171,7 +184,7 @@ impl<V: View> Checker<'_, V> {
             && need.role != Role::File
             && self.territory.may_hold_a_tree(trail, step);
         if can_be_made && is_fixed_in_place && is_roots_alone {
-            // Making only the last folder would leave root's own in between, for the next tool to meet.
+            // The whole tree that is missing, so that the user can make the rest.
             let top = self.territory.top_of(&physical).unwrap_or(&physical).clone();
             if !trail.rest.iter().any(|name| name == "..") {
                 return Advice::for_root(format!("make the folder for {user}")).with(Cure::Create(top));
@@ -180,7 +193,8 @@ impl<V: View> Checker<'_, V> {
         match &need.variable {
             Some(name) => Advice::for_root(format!("point {name} at a place that {user} can write{or_name_it}")),
             None if is_on_the_way && !trail.is_missing() => Advice::for_root(format!(
-                "{blocker} only lies on the way. Let {user} pass through, as with `setfacl -m u:{}:x {}`, or keep the files elsewhere",
+                "{blocker} only lies on the way. Let {user} pass through, as with `setfacl -m u:{}:x {}`, or keep \
+                 the files elsewhere",
                 user.ids.uid,
                 quote(blocker.as_os_str())
             )),

@@ -60,7 +60,8 @@ impl<V: View> Checker<'_, V> {
                 let what = format!("{} cannot write {}", self.contract.user, self.subject(case));
                 let why = format!("{holder} has held its write lock for a whole second");
                 let advice = Advice::for_user(
-                    "let that process finish its transaction, or stop it. Never delete the -wal or -shm file, which may hold committed data",
+                    "let that process finish its transaction, or stop it. Never delete the -wal or -shm file, which \
+                     may hold committed data",
                 );
                 faults.push(self.fault(case, Code::SqliteLocked, trail.at, what, why, advice));
             }
@@ -84,7 +85,8 @@ impl<V: View> Checker<'_, V> {
         let top = trail.mount_point(trail.at);
         let what = format!("a WAL database is not safe in {}", self.subject(case));
         let why = format!(
-            "{} is a {} mount. WAL needs shared memory and locks that every process sees, and without them a database is corrupted silently",
+            "{} is a {} mount. WAL needs shared memory and locks that every process sees, and without them a \
+             database is corrupted silently",
             trail.path_of(top),
             escape(&mount.filesystem)
         );

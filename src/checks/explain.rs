@@ -71,8 +71,9 @@ impl<V: View> Checker<'_, V> {
                     entry.inode.uid, self.user.map
                 );
                 let text = format!(
-                    "start the box so that the host's user is {user} inside it, as with `podman run --userns=keep-id:uid={},gid={}`. \
-                     Do not chown it: that would take the files away from the host's user",
+                    "start the box so that the host's user is {user} inside it, as with `podman run \
+                     --userns=keep-id:uid={},gid={}`. Do not chown it: that would take the files away from the \
+                     host's user",
                     user.ids.uid, user.ids.gid
                 );
                 (Code::UnmappedOwner, why, Advice::for_user(text))
@@ -129,7 +130,8 @@ impl<V: View> Checker<'_, V> {
                         Advice::for_root("if the flag is not meant, clear it").with(Cure::ClearFlags(blocker.clone()))
                     }
                     false => Advice::for_root(format!(
-                        "if the flag is not meant, stop the agent, which could redirect this path, and run `chattr -ia {shown}`"
+                        "if the flag is not meant, stop the agent, which could redirect this path, and run `chattr \
+                         -ia {shown}`"
                     )),
                 };
                 (Code::Immutable, format!("{blocker} has the {flag} flag, which binds root too"), advice)

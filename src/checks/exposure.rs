@@ -105,7 +105,8 @@ impl<V: View> Checker<'_, V> {
     }
 
     pub(super) fn check_protected(&self) {
-        let advice = "make it root's, and keep it where no folder above it can be written by the user, such as /etc or /usr/local; or mount it read-only";
+        let advice = "make it root's, and keep it where no folder above it can be written by the user, \
+                      such as /etc or /usr/local; or mount it read-only";
         let report = |path: &AbsPath, trail: &Trail, control| {
             self.report(self.exposed(
                 Code::ProtectedWritable,
@@ -159,8 +160,8 @@ impl<V: View> Checker<'_, V> {
         if self.user.ids.overrides_modes {
             return;
         }
-        let advice = "install tools as root, in a folder such as /usr/local/bin, and leave only their caches to the user; \
-                      or accept this with `ignore` in the contract";
+        let advice = "install tools as root, in a folder such as /usr/local/bin, and leave only their caches \
+                      to the user; or accept this with `ignore` in the contract";
         let mut seen = HashSet::new();
         let mut room = MOST_LOOKED_AT;
         for path in &self.contract.search_path {

@@ -91,8 +91,8 @@ impl<V: View> Checker<'_, V> {
         let what = format!("git refuses the repository {} for its \"dubious ownership\"", case.path);
         let why = format!("{user} can write it, but {} belongs to {}", foreign.physical(), self.owner(inode));
         let advice = Advice::for_user(format!(
-            "best, run the box with the uid that owns it. Or have {user} trust this one path, if its hooks and config can be trusted: \
-             `git config --global --add safe.directory {}`",
+            "best, run the box with the uid that owns it. Or have {user} trust this one path, if its hooks and \
+             config can be trusted: `git config --global --add safe.directory {}`",
             quote(worktree.as_os_str())
         ));
         let mut fault = self.fault(

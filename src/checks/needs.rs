@@ -234,7 +234,8 @@ impl<V: View> Checker<'_, V> {
         let why = "they are on different mounts, so installing a plugin fails with EXDEV".into();
         let beside = quote(case.path.join("tmp").as_os_str());
         let advice = Advice::for_user(format!(
-            "make a temporary folder on the same mount, and set TMPDIR to it: `mkdir -p {beside} && export TMPDIR={beside}`"
+            "make a temporary folder on the same mount, and set TMPDIR to it: `mkdir -p {beside} && export \
+             TMPDIR={beside}`"
         ));
         // The blocker is the mount that parts them, which is the deeper one.
         let (ours, theirs) = (trail.mount_point(trail.at), temporary.mount_point(temporary.at));

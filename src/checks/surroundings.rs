@@ -41,7 +41,8 @@ impl<V: View> Checker<'_, V> {
                     .unwrap_or_default();
                 let text = match module.starts_with("SELinux") {
                     true => {
-                        "relabel it for the box, as a volume's `:z` option does; `ausearch -m avc` on the host shows the denial"
+                        "relabel it for the box, as a volume's `:z` option does; `ausearch -m avc` on the host \
+                         shows the denial"
                     }
                     false => "allow the path in that profile; the host's kernel log shows the denial",
                 };
@@ -58,14 +59,16 @@ impl<V: View> Checker<'_, V> {
                 } else {
                     "a sandbox or a security policy is in the way"
                 };
-                let text = "grant the path in the policy of the sandbox that started this process; owners and modes are not the cause";
+                let text = "grant the path in the policy of the sandbox that started this process; \
+                            owners and modes are not the cause";
                 (Code::SandboxDenies, trail.at, format!("{allowed}; {cause}"), Advice::for_user(text))
             }
             _ => {
                 let kind =
                     if mount.filesystem.is_empty() { String::new() } else { format!("{} ", escape(&mount.filesystem)) };
                 let why = format!("the {kind}filesystem at {point} fails to {}: {reason}", refusal.operation.name());
-                let text = "keep these files on a local filesystem, or change how this one is mounted; no change of owner helps";
+                let text = "keep these files on a local filesystem, or change how this one is mounted; \
+                            no change of owner helps";
                 (Code::UnsupportedOperation, top, why, Advice::for_user(text))
             }
         };
@@ -133,7 +136,8 @@ impl<V: View> Checker<'_, V> {
         let exists = if paths.iter().all(|path| self.resolve(path).is_found()) { "" } else { ", and it must exist" };
         let purpose = match self.contract.is_whole {
             true => {
-                ". The sandbox closes the home on purpose, so first check only what the job needs: `boxhome doctor PATH`"
+                ". The sandbox closes the home on purpose, so first check only what the job needs: `boxhome doctor \
+                 PATH`"
             }
             false => "",
         };

@@ -68,8 +68,10 @@ impl File {
         if let Some(version) = table.get("version")
             && version.get_ref().as_integer().is_none_or(|number| number.as_str() != "1")
         {
-            return Err(source
-                .error(version.span(), "this boxhome reads only `version = 1`; a later one needs a newer boxhome"));
+            return Err(source.error(
+                version.span(),
+                "this boxhome reads only `version = 1`, without quotes; a later one needs a newer boxhome",
+            ));
         }
         source.known_keys(&table, KEYS)?;
 

@@ -90,7 +90,8 @@ impl<V: View> Homes<'_, V> {
             ),
         };
         let advice = Advice::for_root(format!(
-            "give it an account with a home, as with `useradd --uid {uid} --create-home NAME`; or start the box as a user that it has"
+            "give it an account with a home, as with `useradd --uid {uid} --create-home NAME`; or start the box as \
+             a user that it has"
         ));
         Some(Fault::warning(Code::NoAccount, &passwd, what, why.into(), advice).with_severity(severity))
     }

@@ -60,7 +60,11 @@ impl<V: View> Setting<'_, V> {
         let named: Vec<_> = named.collect::<Result<_, _>>()?;
         let flag = options.user.as_deref().map(|user| self.accounts.find(user)).transpose()?;
         let file = self.file(options, flag.as_ref(), &environment, &mut notes)?;
-        let choice = user::choose(flag, &file, self.caller, &environment, self.accounts)?;
+        let choice = user::choose(flag, &file, self.caller, &environment, self.accounts).map_err(|mut error| {
+            // The file that was passed over may well have named the user.
+            error.message.extend(notes.iter().map(|note| format!(" ({}: {})", note.what, note.why)));
+            error
+        })?;
         let user = choice.account;
         let is_whole = options.paths.is_empty() && options.sqlite.is_empty();
 

@@ -40,7 +40,8 @@ pub fn choose(
                     several.iter().take(20).map(|user| format!("{} (uid {})", escape(&user.name), user.uid)).collect();
                 names.extend((several.len() > names.len()).then(|| "and more".into()));
                 return Err(ErrorCode::AmbiguousUser.because(format!(
-                    "several accounts could be the agent's: {}; name one with --user, or with `user` in /etc/boxhome.toml",
+                    "several accounts could be the agent's: {}; name one with --user, or with `user` in \
+                     /etc/boxhome.toml",
                     names.join(", ")
                 )));
             }

@@ -45,7 +45,8 @@ impl<'a> Addressee<'a> {
             // No sandbox lets sudo work.
             Some(_) if needs_sudo && self.session.confinement.sandbox.is_some() => Some("from outside this sandbox"),
             Some(_) if needs_sudo && is_fix && !program::is_fit_for_sudo(self.session) => Some(
-                "once root has installed a boxhome of its own in /usr/local/bin, since this one is the user's to change",
+                "once root has installed a boxhome of its own in /usr/local/bin, since this one is the user's to \
+                 change",
             ),
             _ => None,
         };

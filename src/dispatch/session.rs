@@ -53,12 +53,14 @@ impl<'a> Session<'a> {
     fn open(options: &'a Options, purpose: Purpose) -> Result<Self, Error> {
         if startup::gained_privileges() {
             return Err(ErrorCode::Refused.because(
-                "boxhome does not run setuid, setgid or with file capabilities, since it obeys its caller; remove them, and use sudo",
+                "boxhome does not run setuid, setgid or with file capabilities, since it obeys its caller; remove \
+                 them, and use sudo",
             ));
         }
         if let Some(limit) = getrlimit(Resource::Nofile).current.filter(|&limit| limit < LEAST_DESCRIPTORS) {
             return Err(ErrorCode::Io.because(format!(
-                "only {limit} files may be open at once, and boxhome needs {LEAST_DESCRIPTORS}; raise the limit with `ulimit -n`"
+                "only {limit} files may be open at once, and boxhome needs {LEAST_DESCRIPTORS}; raise the limit \
+                 with `ulimit -n`"
             )));
         }
         let (view, caller) = (Live::new(), identity::current());

@@ -120,6 +120,10 @@ impl Tally {
         }
     }
 
+    pub fn skip_whole(&self, why: Skip, path: &AbsPath) {
+        self.skip(why, path, || path.clone());
+    }
+
     pub fn fail(&self, tree: &AbsPath, kind: Kind, error: &io::Error, path: impl FnOnce() -> AbsPath) {
         let mut outcome = lock(&self.outcome);
         let failures = outcome.failures.entry((tree.clone(), text::reason(error))).or_default();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Order;
 use super::outcome::{Skip, Tally};
 use super::territory::{Barrier, Reach, Territory};
-use crate::access::trail::{End, Reached};
+use crate::access::trail::{End, Reached, Trail};
 use crate::model::contract::{Need, Origin, Role};
 use crate::model::database;
 use crate::model::error::{Error, ErrorCode};
@@ -83,51 +83,47 @@ impl<'a> Plan<'a> {
             plan.wish_modes(need, &trail, only.as_deref().unwrap_or_default());
             match (admitted, &trail.end) {
                 (Ok(reach), End::Found) => {
-                    plan.trees.push(Tree { path: physical, top: trail.last().inode, reach, only, base })
+                    plan.trees.push(Tree { path: physical, top: trail.last().inode, reach, only, base });
                 }
                 (Err(barrier), End::Found) if is_refusal(need, &barrier) => {
                     return Err(refusal(order, need, &physical, &barrier));
                 }
-                (Err(barrier), End::Found) => barred.push((
-                    need,
-                    barrier,
-                    trail.path_of(trail.mount_point(trail.at)),
-                    trail.last().inode,
-                    physical,
-                )),
-                (_, End::Unreadable(error)) => {
-                    tally.skip(Skip::Unreadable(text::reason(error)), &need.path, || need.path.clone())
-                }
-                _ if need.origin == Origin::Operand => tally.skip(Skip::Missing, &need.path, || need.path.clone()),
+                (Err(barrier), End::Found) => barred.push((need, trail.trail, barrier)),
+                (_, End::Unreadable(error)) => tally.skip_whole(Skip::Unreadable(text::reason(error)), &need.path),
+                _ if need.origin == Origin::Operand => tally.skip_whole(Skip::Missing, &need.path),
                 _ => {}
             }
         }
         plan.drop_nested_trees();
         plan.settled_mounts.extend(plan.trees.iter().map(|tree| tree.top.mount));
+        plan.report_barred(barred, tally);
+        Ok(plan)
+    }
 
+    /// Reports the topmost of the paths that were not admitted, unless a walk reaches them another way.
+    fn report_barred(&mut self, mut barred: Vec<(&Need, Trail, Barrier)>, tally: &Tally) {
         let mut reported: Vec<AbsPath> = Vec::new();
-        barred.sort_by(|a, b| a.4.cmp(&b.4));
-        for (need, barrier, mount_point, inode, physical) in barred {
-            let is_covered = plan.trees.iter().any(|tree| tree.covers(&physical, &inode));
+        barred.sort_by_cached_key(|(_, trail, _)| trail.physical());
+        for (need, trail, barrier) in barred {
+            let (physical, inode) = (trail.physical(), &trail.last().inode);
+            let is_covered = self.trees.iter().any(|tree| tree.covers(&physical, inode));
             if is_covered || reported.iter().any(|top| physical.starts_with(top)) {
                 continue;
             }
-            match &barrier {
+            let (shown, top) = match barrier {
                 // The first two are meant to stay as they are, and a walk reports the third when it meets it.
                 Barrier::Protected | Barrier::SharedTemporary | Barrier::InnerMount => continue,
                 Barrier::ReadOnlyMount | Barrier::HostFolder | Barrier::MovableMount => {
-                    plan.settled_mounts.insert(inode.mount);
-                    let shown = if plan.territory.top_of(&mount_point).is_some() { &mount_point } else { &physical };
-                    tally.skip(Skip::Barred(barrier, physical.clone()), shown, || shown.clone());
-                    reported.push(shown.clone());
+                    self.settled_mounts.insert(inode.mount);
+                    let point = trail.path_of(trail.mount_point(trail.at));
+                    let top = if self.territory.top_of(&point).is_some() { point } else { physical.clone() };
+                    (top.clone(), top)
                 }
-                _ => {
-                    tally.skip(Skip::Barred(barrier, physical.clone()), &need.path, || need.path.clone());
-                    reported.push(physical);
-                }
-            }
+                _ => (need.path.clone(), physical.clone()),
+            };
+            tally.skip_whole(Skip::Barred(barrier, physical), &shown);
+            reported.push(top);
         }
-        Ok(plan)
     }
 
     /// Globs are read from the outermost operand, or else from the home or the tree that the contract names.
@@ -143,12 +139,10 @@ impl<'a> Plan<'a> {
         let mut candidates = std::mem::take(&mut self.trees);
         candidates.sort_by(|a, b| (&a.path, b.reach, a.only.is_some()).cmp(&(&b.path, a.reach, b.only.is_some())));
         for tree in candidates {
-            let is_repeat = self
-                .trees
-                .iter()
-                .any(|outer| outer.path == tree.path && outer.reach >= tree.reach && outer.only.is_none());
-            let is_covered = |outer: &Tree| outer.reach >= tree.reach && outer.covers(&tree.path, &tree.top);
-            if !is_repeat && !self.trees.iter().any(is_covered) {
+            let is_repeat = |outer: &Tree| outer.path == tree.path && (outer.only.is_none() || tree.only.is_some());
+            let is_covered =
+                |outer: &Tree| outer.reach >= tree.reach && (is_repeat(outer) || outer.covers(&tree.path, &tree.top));
+            if !self.trees.iter().any(is_covered) {
                 self.trees.push(tree);
             }
         }

@@ -27,6 +27,7 @@ pub const SHELVES: &[&str] = &[
     "/usr/src",
     "/var",
     "/var/cache",
+    "/var/empty",
     "/var/home",
     "/var/lib",
     "/var/local",

@@ -154,7 +154,8 @@ impl<'a, V: View> Territory<'a, V> {
         Adversary::AnyoneButRoot(self.user.map)
     }
 
-    /// The first link on the way that the user could have put there. A home that is root's today was the user's yesterday.
+    /// The first link on the way that the user could have put there. A home that is root's today was the user's
+    /// yesterday.
     pub fn planted_link(&self, trail: &Trail) -> Option<usize> {
         let is_in_home =
             |&step: &usize| trail.steps[step].inode.kind == Kind::Link && self.is_in_home(&trail.path_of(step));

@@ -31,7 +31,8 @@ pub fn repair(
 ) -> Result<(Vec<Fault>, Summary), Error> {
     if contract.user.ids.uid.is_root() {
         return Err(ErrorCode::Refused.because(
-            "fix gives files to an ordinary user, never to root; name one with --user, or with `user` in /etc/boxhome.toml",
+            "fix gives files to an ordinary user, never to root; name one with --user, or with `user` in \
+             /etc/boxhome.toml",
         ));
     }
     if contract.is_whole
@@ -103,7 +104,8 @@ fn failure(
             }
             (true, false) => Advice::for_root("root lacks CAP_CHOWN here; start the box with it"),
             (true, true) => Advice::for_root(format!(
-                "where the filesystem refuses chown, mount it with uid {} as the owner, or run the box as the owner it has",
+                "where the filesystem refuses chown, mount it with uid {} as the owner, or run the box as the owner \
+                 it has",
                 user.ids.uid
             )),
         };

@@ -41,30 +41,52 @@ fn reason(skip: &Skip, path: &AbsPath, contract: &Contract, accounts: &Accounts)
     let name_it = |path: &AbsPath| format!("if it is meant for {user}, name it: {}", user.fix_line(path));
     let by_hand = || "look at how it got there; remove it, or change its owner by hand".to_owned();
     match skip {
-        Skip::Mount | Skip::Barred(Barrier::InnerMount, _) => (Code::SkippedMount, "it is a mount".into(), name_it(path)),
-        Skip::Barred(Barrier::ReadOnlyMount, _) => (Code::SkippedMount, "it is mounted read-only".into(), "if it must be writable, mount it so".into()),
-        Skip::Barred(Barrier::MovableMount, physical) => {
-            (Code::SkippedMount, format!("it is a mount that {user} could have moved there, by renaming a folder above it"), name_it(physical))
+        Skip::Mount | Skip::Barred(Barrier::InnerMount, _) => {
+            (Code::SkippedMount, "it is a mount".into(), name_it(path))
         }
+        Skip::Barred(Barrier::ReadOnlyMount, _) => {
+            (Code::SkippedMount, "it is mounted read-only".into(), "if it must be writable, mount it so".into())
+        }
+        Skip::Barred(Barrier::MovableMount, physical) => (
+            Code::SkippedMount,
+            format!("it is a mount that {user} could have moved there, by renaming a folder above it"),
+            name_it(physical),
+        ),
         Skip::Barred(Barrier::HostFolder, _) => (
             Code::SkippedMount,
-            "it is a folder of the host under a rootless id map, where chown would take the files away from the host's user".into(),
+            "it is a folder of the host under a rootless id map, where chown would take the files \
+             away from the host's user"
+                .into(),
             format!("start the box with `--userns=keep-id:uid={},gid={}`", user.ids.uid, user.ids.gid),
         ),
         Skip::OtherOwner(uid) => (
             Code::SkippedMount,
             format!("it belongs to {}, who may be a user of the host", accounts.describe(Uid(*uid))),
-            format!("run the box with uid {uid} for {user}, so that the ids match; or take them with `--from-owner {uid}`"),
+            format!(
+                "run the box with uid {uid} for {user}, so that the ids match; or take them with `--from-owner {uid}`"
+            ),
         ),
-        Skip::Barred(Barrier::PlantedLink(link), physical) => {
-            (Code::SkippedLink, format!("it leads to {physical} through {link}, a link that {user} could have made"), name_it(physical))
+        Skip::Barred(Barrier::PlantedLink(link), physical) => (
+            Code::SkippedLink,
+            format!("it leads to {physical} through {link}, a link that {user} could have made"),
+            name_it(physical),
+        ),
+        Skip::Barred(Barrier::Moved(variable), physical) => (
+            Code::SkippedPath,
+            format!("{variable} moved it out of the home, and it holds someone else's files"),
+            name_it(physical),
+        ),
+        Skip::Barred(..) => (
+            Code::SkippedPath,
+            "it belongs to the system or to another account".into(),
+            format!("point the tool at a folder that is meant for {user}"),
+        ),
+        Skip::Missing => {
+            (Code::SkippedPath, "it does not exist, and `fix` creates nothing".into(), "check its spelling".into())
         }
-        Skip::Barred(Barrier::Moved(variable), physical) => {
-            (Code::SkippedPath, format!("{variable} moved it out of the home, and it holds someone else's files"), name_it(physical))
+        Skip::Swapped => {
+            (Code::SkippedPath, "it was replaced or changed while the repair ran".into(), "run the repair again".into())
         }
-        Skip::Barred(..) => (Code::SkippedPath, "it belongs to the system or to another account".into(), format!("point the tool at a folder that is meant for {user}")),
-        Skip::Missing => (Code::SkippedPath, "it does not exist, and `fix` creates nothing".into(), "check its spelling".into()),
-        Skip::Swapped => (Code::SkippedPath, "it was replaced or changed while the repair ran".into(), "run the repair again".into()),
         Skip::Unreadable(reason) => (
             Code::SkippedPath,
             format!("it could not be looked into ({reason})"),
@@ -75,8 +97,14 @@ fn reason(skip: &Skip, path: &AbsPath, contract: &Contract, accounts: &Accounts)
             "it has a hard link outside the tree, which would change owner with it".into(),
             format!("if {user} must write it, replace it with a copy"),
         ),
-        Skip::Privileged => (Code::SkippedPrivileged, "it is setuid or setgid or has capabilities, which chown would clear".into(), by_hand()),
-        Skip::Device => (Code::SkippedPrivileged, "it is a device, and its owner can use the hardware behind it".into(), by_hand()),
+        Skip::Privileged => (
+            Code::SkippedPrivileged,
+            "it is setuid or setgid or has capabilities, which chown would clear".into(),
+            by_hand(),
+        ),
+        Skip::Device => {
+            (Code::SkippedPrivileged, "it is a device, and its owner can use the hardware behind it".into(), by_hand())
+        }
         Skip::Subordinate => (
             Code::SkippedPrivileged,
             format!("it belongs to one of the subordinate ids of {user}, as the files of a rootless container do"),

@@ -161,6 +161,8 @@ fn root_believes_no_contract_that_the_user_can_write_or_replace() {
             }
             assert_eq!(owner("/srv/secret"), 0);
         }
+        report("cd $H; boxhome doctor --json", 2)
+            .failed_with("ambiguous-user", &["ignored the contract /home/agent/boxhome.toml"]);
         // The agent's own run has no such doubt.
         report(&as_agent("boxhome doctor --json --user agent"), 1).only_error("wrong-owner", "/srv/secret");
     });
