@@ -7,6 +7,7 @@
 use std::cmp::Reverse;
 
 use super::{Case, Checker, Demand};
+use crate::access::trail::Trail;
 use crate::handover::territory::{Barrier, Reach};
 use crate::model::contract::{Origin, Role};
 use crate::model::fault::{Advice, Cure, Fix, Target};
@@ -54,6 +55,8 @@ impl<V: View> Checker<'_, V> {
                 "the contract protects {blocker} or something in it, so `fix` leaves it; \
                  keep what is protected apart from what must be writable"
             )
+        } else if self.excludes.covers(self.glob_base(&self.demands, &blocker), &blocker, inode.is_folder()) {
+            format!("--exclude leaves {blocker} as it is; drop that glob, or keep what is needed elsewhere")
         } else if off_limits.is_some() || case.demand.need.role == Role::PrivateTemporary {
             return Some(self.advice_outside(case, step, off_limits));
         } else if !is_foreign || inode.is_folder() {
@@ -80,13 +83,20 @@ impl<V: View> Checker<'_, V> {
                     *blocker == demand.physical
                         || (blocker.parent().as_ref() == Some(&demand.physical) && !inode.is_folder())
                 }
-                role if role.is_temporary() || matches!(role, Role::Executable | Role::RenamedInto) => false,
+                role if role.is_temporary()
+                    || matches!(role, Role::Executable | Role::RenamedInto | Role::Expected) =>
+                {
+                    false
+                }
                 _ => blocker.starts_with(&demand.physical),
             };
             is_inside && demand.trail.last().inode.mount == inode.mount
         };
         let covering = self.demands.iter().chain([case.demand]).filter(covers);
-        let claims = covering.filter_map(|demand| Some((*demand.admission.as_ref().ok()?, demand)));
+        // To check a host's folder is not yet to ask that its files be taken.
+        let is_hosts = |trail: &Trail| trail.is_mount_point(trail.at) && trail.last().mount.is_host_folder();
+        let most = |demand: &Demand| if is_hosts(&demand.trail) { Reach::Roots } else { Reach::Whole };
+        let claims = covering.filter_map(|demand| Some((most(demand).min(*demand.admission.as_ref().ok()?), demand)));
         claims.max_by_key(|(reach, demand)| (*reach, demand.need.role.is_tree(), Reverse(&demand.physical)))
     }
 
@@ -97,16 +107,17 @@ impl<V: View> Checker<'_, V> {
         let (trail, user) = (case.trail, &self.contract.user);
         let (inode, blocker) = (&trail.steps[step].inode, trail.path_of(step));
         let by_hand = |text: String| Err(Advice::for_root(text));
-        let is_takeable = inode.uid.is_root() || inode.uid == user.ids.uid;
+        // An owner that a sandbox hides may be root, and a `fix` that keeps others' entries is safe if not.
+        let is_takeable = inode.uid.is_root() || inode.uid == user.ids.uid || self.user.map.hides(inode.uid.0);
         let point = trail.path_of(trail.mount_point(step));
         let operand = |top: &AbsPath| Target::Path(pasteable(&blocker, top.max(&point)));
         match (self.claim(case, &blocker, inode), self.territory.top_of(&blocker)) {
             (Some((Reach::Roots, _)), _) if !is_takeable => by_hand(format!(
-                "{point} is a mount, and this may be a file of the host's user. Run the box with uid {0} for \
-                 {user}, so that the ids match; or, if the files are meant to be taken, run `boxhome fix --user {1} \
-                 --from-owner {0}`",
+                "{point} is a mount, and this may be a file of the host's user. Run the box with uid {0} for {user}, \
+                 so that the ids match; or, if the files are meant to be taken, name it: {1}. With `--keep-others \
+                 --from-owner {0}` that spares any other owner's",
                 inode.uid,
-                quote(user.spec())
+                user.fix_line(&point)
             )),
             (Some((reach, demand)), _) if demand.need.role == Role::Databases && inode.is_folder() => {
                 Ok((Target::Databases(blocker), reach))
@@ -156,6 +167,12 @@ impl<V: View> Checker<'_, V> {
         }
         if need.role == Role::Temporary {
             return Advice::for_user(format!("point TMPDIR at a folder that {user} can write"));
+        }
+        if need.tool().is_none() && off_limits == Some(Barrier::SharedTemporary) {
+            return Advice::for_user(format!(
+                "`fix` never takes over what another user has in the temporary folder; use a folder there that \
+                 {user} made, or one outside it"
+            ));
         }
         if need.role == Role::PrivateTemporary || off_limits == Some(Barrier::SharedTemporary) {
             return Advice::for_user(format!(

@@ -41,7 +41,10 @@ impl<V: View> Checker<'_, V> {
                 }),
                 None => {
                     let note = if trail.is_missing() && beyond == 0 { "  (missing)" } else { "" };
-                    lines.push(unreached(depth, escape(&trail.rest[beyond]) + note));
+                    lines.push(Line {
+                        is_blocker: index == blocker,
+                        ..unreached(depth, escape(&trail.rest[beyond]) + note)
+                    });
                 }
             }
         }

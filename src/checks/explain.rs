@@ -107,7 +107,7 @@ impl<V: View> Checker<'_, V> {
                     rwx(effective)
                 );
                 let advice = match is_masked && is_fixed_in_place {
-                    true => Advice::for_root("raise the mask again, which also restores the ACL's other grants")
+                    true => Advice::for_root("raise the mask again, here and wherever else that chmod reached")
                         .with(Cure::RaiseMask(blocker, granted)),
                     false => {
                         self.repair_advice(case, step, &format!("change the ACL with setfacl, or give it to {user}"))

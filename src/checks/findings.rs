@@ -55,6 +55,9 @@ impl<'a> Findings<'a> {
 
 fn has_same_cause(known: &Fault, new: &Fault) -> bool {
     let creates = |fault: &Fault| matches!(fault.advice.cure, Some(Cure::Create(_) | Cure::ShareTemporary(_)));
+    if new.code == Code::SkippedPath && known.blocker == new.blocker {
+        return true;
+    }
     known.code == new.code
         && match known.code {
             // A policy has no blocker of its own: it stops at the topmost folder that it leaves out.

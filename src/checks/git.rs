@@ -95,14 +95,15 @@ impl<V: View> Checker<'_, V> {
              config can be trusted: `git config --global --add safe.directory {}`",
             quote(worktree.as_os_str())
         ));
-        let mut fault = self.fault(
-            &Case { trail: foreign, ..*case },
-            Code::GitOwnership,
-            foreign.at,
-            what,
-            why,
-            advice.with(Cure::TrustRepository(worktree.clone())),
-        );
+        // git saves its settings by rename.
+        let can_save = |file: &AbsPath| {
+            let file = self.resolve(file);
+            self.user.check(&file, if file.is_found() { Operation::Replace } else { Operation::Create }).is_ok()
+        };
+        let cure =
+            self.contract.git.files.last().is_some_and(can_save).then(|| Cure::TrustRepository(worktree.clone()));
+        let case = &Case { trail: foreign, ..*case };
+        let mut fault = self.fault(case, Code::GitOwnership, foreign.at, what, why, Advice { cure, ..advice });
         fault.physical = worktree;
         self.report(fault);
     }

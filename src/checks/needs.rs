@@ -18,7 +18,11 @@ impl<V: View> Checker<'_, V> {
     pub(super) fn check_need(&self, demand: &Demand) -> bool {
         let (case, trail, role) = (&demand.case(), &demand.trail, demand.need.role);
         let is_full = self.depth == Depth::Full;
+        if is_full && matches!(role, Role::Expected | Role::Temporary) {
+            self.check_presence(case);
+        }
         match role {
+            Role::Expected => return false,
             Role::ReadOnly | Role::Credential | Role::Private(_) => {
                 if is_full && trail.is_found() && self.require(case, Operation::Read) {
                     self.check_privacy(case);
@@ -167,9 +171,23 @@ impl<V: View> Checker<'_, V> {
         self.fault(case, Code::WrongType, trail.at, what, why, Advice::for_user(advice))
     }
 
+    /// Where the user cannot create it either, that is the finding.
+    fn check_presence(&self, case: &Case<'_>) {
+        let trail = case.trail;
+        if trail.is_missing() && !trail.names_an_entry() && self.user.check(trail, Operation::Create).is_ok() {
+            let what = format!("{} cannot find {}", self.contract.user, self.subject(case));
+            let why = "programs expect to find this folder, and fail instead of creating it".into();
+            let advice =
+                Advice::for_user(format!("as {}, run `mkdir -p {}`", self.contract.user, quote(case.path.as_os_str())));
+            let fault = self.fault(case, Code::MissingFolder, trail.at, what, why, advice);
+            self.report(Fault { blocker: trail.physical(), severity: Severity::Warning, drawing: Vec::new(), ..fault });
+        }
+    }
+
     fn check_file(&self, case: &Case<'_>) {
         let trail = case.trail;
-        if !self.require(case, Operation::Write) || self.depth != Depth::Full || !trail.is(Kind::File) {
+        let is_writable = self.require(case, Operation::Write);
+        if self.depth != Depth::Full || !trail.is(Kind::File) || trail.last().mount.read_only {
             return;
         }
         // Tools save by renaming a new file over the old, where the folder lets them make one.
@@ -178,7 +196,7 @@ impl<V: View> Checker<'_, V> {
             false => self.user.check(trail, Operation::Replace),
         };
         match verdict {
-            Err(blocked @ Blocked { denial: Denial::Sticky, .. }) => {
+            Err(blocked @ Blocked { denial: Denial::Sticky, .. }) if is_writable => {
                 self.report(self.denied(case, Operation::Replace, blocked))
             }
             Err(blocked @ Blocked { denial: Denial::MountPoint, .. }) => {

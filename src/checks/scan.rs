@@ -63,7 +63,11 @@ impl<V: View> Checker<'_, V> {
                     folder.physical.starts_with(&tree.physical)
                         && (tree.need.role != Role::Home || folder.severity == Severity::Warning)
                 };
-                if self.check_need(&folder) && !trees.iter().copied().chain(&git_folders).any(is_scanned) {
+                // A worktree's own git folder lies in the common one, and shares its fault.
+                if !self.check_need(&folder) {
+                    break;
+                }
+                if !trees.iter().copied().chain(&git_folders).any(is_scanned) {
                     git_folders.push(folder);
                 }
             }

@@ -3,6 +3,7 @@
 use rustix::io::Errno;
 
 use super::{Case, Checker};
+use crate::access::trail::End;
 use crate::model::code::Code;
 use crate::model::contract::Role;
 use crate::model::fault::{Advice, Fault};
@@ -14,6 +15,9 @@ use crate::model::view::View;
 impl<V: View> Checker<'_, V> {
     /// Explains what the kernel refused although the model allows it.
     pub(super) fn refused(&self, case: &Case<'_>, refusal: &Refusal) -> Fault {
+        if let Some(fault) = self.closed_mount(case, refusal) {
+            return fault;
+        }
         let (trail, reason) = (case.trail, &refusal.reason);
         let (mount, top) = (&trail.last().mount, trail.mount_point(trail.at));
         let point = trail.path_of(top);
@@ -73,6 +77,23 @@ impl<V: View> Checker<'_, V> {
             }
         };
         self.fault(case, code, step, self.what(case, refusal.operation), why, advice)
+    }
+
+    /// A mount that does not even answer `stat`, so that the trail ends just above it.
+    fn closed_mount(&self, case: &Case<'_>, refusal: &Refusal) -> Option<Fault> {
+        let trail = case.trail;
+        let name = trail.rest.first().filter(|_| matches!(trail.end, End::Unreadable(_)))?;
+        let point = trail.path_of(trail.at).join(name);
+        let filesystem = self.view.filesystem_at(&point)?;
+        let why = format!("the {} mount at {point} answers \"{}\"", escape(&filesystem), refusal.reason);
+        let advice = Advice::for_root(match filesystem.starts_with("fuse") && refusal.errno == Some(libc::EACCES) {
+            true => "mount it with `-o allow_other`, or as the user: FUSE otherwise admits only whoever mounted it",
+            false => "see that its server is running, and mount it again",
+        });
+        let mut fault =
+            self.fault(case, Code::UnsupportedOperation, trail.at, self.what(case, refusal.operation), why, advice);
+        (fault.blocker, fault.drawing) = (point, self.draw(trail, trail.steps.len()));
+        Some(fault)
     }
 
     pub(super) fn read_only(&self, case: &Case<'_>, operation: Operation) -> Fault {

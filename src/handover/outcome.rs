@@ -23,6 +23,7 @@ pub enum Skip {
     Barred(Barrier, AbsPath),
     Missing,
     Mount,
+    ReadOnlyMount,
     /// In a mount, and this uid's.
     OtherOwner(u32),
     HardLink,

@@ -36,6 +36,8 @@ pub struct Tree {
     pub path: AbsPath,
     /// As it was when it was admitted. The walk starts only if the path still leads to it.
     pub top: Inode,
+    /// Such a filesystem may accept a chown and ignore it.
+    pub is_remote: bool,
     pub reach: Reach,
     /// For a folder of databases, the only entries to visit.
     pub only: Option<Vec<OsString>>,
@@ -83,12 +85,15 @@ impl<'a> Plan<'a> {
             plan.wish_modes(need, &trail, only.as_deref().unwrap_or_default());
             match (admitted, &trail.end) {
                 (Ok(reach), End::Found) => {
-                    plan.trees.push(Tree { path: physical, top: trail.last().inode, reach, only, base });
+                    let (top, is_remote) = (trail.last().inode, trail.last().mount.is_remote());
+                    plan.trees.push(Tree { path: physical, top, is_remote, reach, only, base });
                 }
                 (Err(barrier), End::Found) if is_refusal(need, &barrier) => {
                     return Err(refusal(order, need, &physical, &barrier));
                 }
                 (Err(barrier), End::Found) => barred.push((need, trail.trail, barrier)),
+                // A closed folder that is about to get its bits.
+                (_, End::Unreadable(_)) if plan.modes.contains_key(&trail.last().inode.id) => {}
                 (_, End::Unreadable(error)) => tally.skip_whole(Skip::Unreadable(text::reason(error)), &need.path),
                 _ if need.origin == Origin::Operand => tally.skip_whole(Skip::Missing, &need.path),
                 _ => {}

@@ -79,13 +79,14 @@ impl Sweep<'_> {
     }
 
     /// Whether an open entry belongs to the tree that was admitted, and not to a mount or a stand-in for its top.
-    fn is_in_tree(&self, entry: &Entry<'_, State>, inode: &Inode) -> bool {
+    fn is_in_tree(&self, entry: &Entry<'_, State>, handle: &Handle) -> bool {
+        let inode = handle.inode();
         if !entry.folder.state.is_inside && !inode.is_same(&self.tree.top) {
             self.skip(Skip::Swapped, || entry.path());
             return false;
         }
         if inode.mount != self.tree.top.mount && !self.plan.settled_mounts.contains(&inode.mount) {
-            self.skip(Skip::Mount, || entry.path());
+            self.skip(if handle.mount().read_only { Skip::ReadOnlyMount } else { Skip::Mount }, || entry.path());
         }
         inode.mount == self.tree.top.mount
     }
@@ -128,6 +129,9 @@ impl Sweep<'_> {
         let apply = || {
             if takes {
                 handle.chown(user.uid, (!user.is_in(inode.gid)).then_some(user.gid))?;
+                if self.tree.is_remote && handle.inode_now()?.uid != user.uid {
+                    return Err(io::Error::other("done, but the owner is as it was"));
+                }
             }
             // After the chown, so that root only ever sets a mode that the user could have set.
             mode.map_or(Ok(()), |mode| handle.chmod(mode))
@@ -183,7 +187,7 @@ impl Visitor for Sweep<'_> {
 
     fn folder(&self, entry: &Entry<'_, State>, handle: &Handle) -> Option<State> {
         let (inode, above) = (handle.inode(), &entry.folder.state);
-        if self.is_out_of_scope(entry) || !self.is_in_tree(entry, inode) {
+        if self.is_out_of_scope(entry) || !self.is_in_tree(entry, handle) {
             return None;
         }
         let is_taken = match self.is_to_take(handle) {
@@ -236,7 +240,7 @@ impl Visitor for Sweep<'_> {
             Err(error) => return self.unreadable(&|| entry.path(), &error),
         };
         let inode = handle.inode();
-        if !self.is_in_tree(entry, inode) {
+        if !self.is_in_tree(entry, &handle) {
             return;
         }
         let takes = match self.is_to_take(&handle) {

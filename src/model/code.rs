@@ -61,6 +61,8 @@ codes! {
     SymlinkLoop = "symlink-loop",
     /// A file stands where a folder is needed, or the reverse.
     WrongType = "wrong-type",
+    /// A variable names a folder that is not there, and that its tool does not create.
+    MissingFolder = "missing-folder",
     /// The uid has no entry in `/etc/passwd`.
     NoAccount = "no-account",
     /// `HOME`, or a tool's variable, points at another home than the account's.

@@ -71,6 +71,8 @@ pub enum Role {
     Executable,
     /// A folder that a tool renames into from the temporary folder.
     RenamedInto,
+    /// A folder that a tool expects to find, and does not create.
+    Expected,
     /// A file that a tool writes.
     File,
     /// A folder that must be able to hold a WAL database.

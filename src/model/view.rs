@@ -20,6 +20,8 @@ pub trait View: Sync {
     fn inode(&self, node: &Self::Node) -> Inode;
     fn acl(&self, node: &Self::Node) -> Option<Acl>;
     fn mount(&self, node: &Self::Node) -> Arc<Mount>;
+    /// The type of the filesystem that is mounted at a physical path, for where it cannot be opened.
+    fn filesystem_at(&self, path: &AbsPath) -> Option<String>;
     /// The SELinux label.
     fn label(&self, node: &Self::Node) -> Option<String>;
     fn link_target(&self, link: &Self::Node) -> io::Result<PathBuf>;

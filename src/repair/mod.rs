@@ -60,7 +60,7 @@ pub fn repair(
         faults.extend(cautions(&outcome));
         let mut remaining = examine(contract, Depth::Paths)?;
         for ((tree, reason), failures) in &outcome.failures {
-            faults.push(failure(contract, tree, reason, failures, examine, &mut remaining)?);
+            faults.extend(failure(contract, tree, reason, failures, examine, &mut remaining)?);
         }
         // What is protected is not `fix`'s to cure, so it does not fail the repair.
         let soften = |fault: Fault| {
@@ -80,12 +80,14 @@ fn failure(
     failures: &Failures,
     examine: Examine<'_>,
     remaining: &mut Vec<Fault>,
-) -> Result<Fault, Error> {
+) -> Result<Option<Fault>, Error> {
     let user = &contract.user;
     let paths = if failures.blocking.is_complete() { &failures.blocking.paths[..] } else { std::slice::from_ref(tree) };
     let needs = paths.iter().map(|path| Need::new(path.clone(), Role::Writable, Origin::Operand)).collect();
     let mut blocked = examine(&Contract { needs, is_whole: false, ..contract.clone() }, Depth::Trees)?;
     blocked.retain(|fault| fault.severity == Severity::Error);
+
+    let is_explained = !blocked.is_empty() && blocked.iter().all(|fault| fault.code == Code::Immutable);
 
     let example =
         blocked.first().map(|fault| &fault.physical).or(failures.blocking.paths.first()).unwrap_or(tree).clone();
@@ -123,7 +125,7 @@ fn failure(
         known.advice = fault.advice.clone();
     }
     remaining.extend(blocked);
-    Ok(fault)
+    Ok(Some(fault).filter(|_| !is_explained))
 }
 
 /// What was done, and may not last or may not have been safe.

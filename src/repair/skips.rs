@@ -44,7 +44,7 @@ fn reason(skip: &Skip, path: &AbsPath, contract: &Contract, accounts: &Accounts)
         Skip::Mount | Skip::Barred(Barrier::InnerMount, _) => {
             (Code::SkippedMount, "it is a mount".into(), name_it(path))
         }
-        Skip::Barred(Barrier::ReadOnlyMount, _) => {
+        Skip::ReadOnlyMount | Skip::Barred(Barrier::ReadOnlyMount, _) => {
             (Code::SkippedMount, "it is mounted read-only".into(), "if it must be writable, mount it so".into())
         }
         Skip::Barred(Barrier::MovableMount, physical) => (

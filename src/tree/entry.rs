@@ -133,7 +133,7 @@ pub(super) fn pin_all(folder: &Inode, handle: &Handle, names: &[CString]) -> Opt
     let began = view::now();
     let pinned = names.iter().map(|name| handle.child_with_attributes(name).ok()).collect::<Option<_>>()?;
     handle.wait_for_writers();
-    let is_steady =
-        handle.changed_now().ok()? == folder.changed && !view::could_hide_a_change(folder.changed, began..=view::now());
+    let is_steady = handle.inode_now().ok()?.changed == folder.changed
+        && !view::could_hide_a_change(folder.changed, began..=view::now());
     is_steady.then_some(pinned)
 }

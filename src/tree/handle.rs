@@ -66,8 +66,8 @@ impl Handle {
         Ok(Self { is_plain: attributes::has_none(self.fd.as_fd(), name), ..self.child(name)? })
     }
 
-    pub(super) fn changed_now(&self) -> io::Result<i64> {
-        Ok(stat::of_descriptor(self.fd.as_fd(), self.inode.mount)?.changed)
+    pub fn inode_now(&self) -> io::Result<Inode> {
+        stat::of_descriptor(self.fd.as_fd(), self.inode.mount)
     }
 
     /// A look at a name that is quicker than opening it, and never the ground for a change.

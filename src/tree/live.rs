@@ -11,8 +11,8 @@ use rustix::fs::{IFlags, OFlags};
 
 use super::entry::Entry;
 use super::handle::Handle;
-use super::stat;
 use super::walk::{Visitor, walk};
+use super::{mounts, stat};
 use crate::model::id::{IdMap, IdRange};
 use crate::model::name::AbsPath;
 use crate::model::view::{Acl, Inode, Mount, Scanner, Sighting, View};
@@ -63,6 +63,10 @@ impl View for Live {
 
     fn mount(&self, node: &Self::Node) -> Arc<Mount> {
         Arc::new(node.mount())
+    }
+
+    fn filesystem_at(&self, path: &AbsPath) -> Option<String> {
+        mounts::TABLE.iter().rfind(|record| record.point == *path).map(|record| record.filesystem.clone())
     }
 
     fn label(&self, node: &Self::Node) -> Option<String> {

@@ -21,6 +21,16 @@ fn codex_dies_on_a_root_owned_folder_and_starts_after_the_remedy() {
 }
 
 #[test]
+fn codex_does_not_create_the_folder_that_its_variable_names() {
+    in_box_with(&["codex"], || {
+        sh("offline-agents");
+        assert!(run(&as_agent(&format!("CODEX_HOME=~/state {CODEX}"))).err.contains("does not exist"));
+        let found = report(&format!("CODEX_HOME=$H/state TMPDIR=$H/tmp {DOCTOR}"), 0);
+        assert_eq!(found.all(), ["missing-folder /home/agent/state", "missing-folder /home/agent/tmp"]);
+    });
+}
+
+#[test]
 fn codex_and_claude_code_exit_0_and_lose_the_conversation() {
     in_box_with(&["codex", "claude"], || {
         sh("offline-agents; install -d -o agent $H/.codex; mkdir $H/.codex/sessions $H/.claude");

@@ -46,6 +46,9 @@ fn a_file_that_is_a_mount_can_be_written_but_not_saved_by_rename() {
         agent("touch .claude.json elsewhere");
         sh("mount --bind $H/elsewhere $H/.claude.json");
         report(DOCTOR, 0).finding("file-is-mount", "~/.claude.json").says(&["rename", "mount the folder"]);
+        sh("chown root $H/.claude.json");
+        let both = report(&format!("{DOCTOR} --exclude elsewhere"), 1).all();
+        assert_eq!(both, ["file-is-mount /home/agent/.claude.json", "wrong-owner /home/agent/.claude.json"]);
     });
 }
 
@@ -87,6 +90,16 @@ fn a_probe_that_cannot_be_removed_is_owned_up_to() {
         sh("install -d -o agent /srv/store /srv/volume; bindfs --delete-deny /srv/store /srv/volume");
         let found = report(&format!("{DOCTOR} /srv/volume"), 1);
         found.only_error("unsupported-operation", "/srv/volume").says(&["remove", &sh("ls -A /srv/store")]);
+    });
+}
+
+#[test]
+fn a_fuse_mount_that_admits_only_its_mounter() {
+    in_box_with(&["bindfs"], || {
+        sh("install -d -o agent /srv/store $H/.codex; bindfs --no-allow-other /srv/store $H/.codex");
+        let found = report(DOCTOR, 1);
+        assert_eq!(found.findings().len(), 1, "{:#}", found.0);
+        found.only_error("unsupported-operation", "~/.codex").says(&["allow_other"]);
     });
 }
 

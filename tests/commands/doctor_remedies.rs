@@ -31,6 +31,7 @@ fn the_remedy_for_a_volume_takes_only_what_fix_would() {
         assert_eq!(owner("/srv/v/hosts"), NODE);
         sh("chmod 644 /srv/v/hosts");
         report(DOCTOR, 1).only_error("wrong-owner", "~/.codex/hosts").has_no_command().says(&["--from-owner 1000"]);
+        report(&format!("{DOCTOR} $H/.codex"), 1).only_error("wrong-owner", "~/.codex/hosts").has_no_command();
     });
 }
 

@@ -28,6 +28,15 @@ fn a_worktree_whose_git_folder_is_mounted_read_only() {
 }
 
 #[test]
+fn a_worktree_of_roots_repository_is_one_finding() {
+    in_box_with(&["git"], || {
+        make_worktree();
+        sh("chown -R root /srv/main");
+        report(&format!("{DOCTOR} /srv/linked"), 1).only_error("wrong-owner", "/srv/main/.git");
+    });
+}
+
+#[test]
 fn a_worktree_whose_git_folder_is_gone() {
     in_box_with(&["git"], || {
         make_worktree();
@@ -53,6 +62,9 @@ fn a_writable_repository_of_another_uid() {
             .has_no_command()
             .says(&["uid"]);
         let check = as_agent("boxhome doctor --json /srv/my*");
+        // The command would fail where git cannot save its settings.
+        report(&format!("chown root $H; {check}"), 1).only_error("git-ownership", "/srv/my repo").has_no_command();
+        sh("chown agent $H");
         agent(&report(&check, 1).only_error("git-ownership", "/srv/my repo").command());
         assert_eq!(agent("git config --get-all safe.directory; git -C '/srv/my repo' status -s"), "/srv/my repo");
         report(&check, 0);

@@ -91,6 +91,7 @@ fn a_large_read_only_mount_is_not_entered_and_takes_one_line() {
         let done = report(FIX, 0);
         assert_eq!((done.all(), done.count("scanned")), (vec![format!("skipped-mount {HOME}/data")], 2));
         assert_eq!(sh("boxhome fix --user agent | grep -c data"), "1");
+        done.finding("skipped-mount", "~/data").says(&["read-only"]);
     });
 }
 
@@ -117,8 +118,13 @@ fn a_filesystem_that_refuses_chown_fails_the_run_only_if_the_user_cannot_write()
         let done = report(FIX, 0);
         assert_eq!((done.count("changed"), done.findings().len()), (0, 1));
         Finding(&done.findings()[0]).has("code", "unsupported-operation").says(&["can write"]);
-        sh("umount $H/.npm; bindfs --chown-deny /srv/store $H/.npm");
-        report(FIX, 1).finding("change-failed", "~/.npm").has_no_command();
+        for manner in ["--chown-deny", "--chown-ignore"] {
+            sh(&format!("umount $H/.npm; bindfs {manner} /srv/store $H/.npm"));
+            let failed = report(FIX, 1);
+            failed.finding("change-failed", "~/.npm").has_no_command();
+            failed.finding("wrong-owner", "~/.npm").has_no_command();
+            assert_eq!(failed.count("changed"), 0);
+        }
     });
 }
 

@@ -60,6 +60,14 @@ fn owner_bits_are_added_only_to_the_contracts_own_folders() {
 }
 
 #[test]
+fn the_user_can_reopen_a_closed_folder_without_root() {
+    in_box(|| {
+        agent("mkdir -p .codex/sessions; chmod 0 .codex");
+        assert_eq!((report(&as_agent("boxhome fix --json"), 0).all(), mode("~/.codex")), (vec![], 0o700));
+    });
+}
+
+#[test]
 fn a_subtree_stays_roots_by_exclude() {
     in_box(|| {
         let globs = ["keep", "/tools/keep/", "./tools/keep", "$H/tools/keep", "'k*' --exclude '!kit'", "'**/keep'"];
@@ -69,7 +77,7 @@ fn a_subtree_stays_roots_by_exclude() {
             assert_eq!(foreign(HOME), "tools/keep tools/keep/f", "{glob}");
         }
         sh("mkdir /srv/v $H/.codex; mount --bind /srv/v $H/.codex");
-        report(&format!("{FIX} --exclude .codex"), 1);
+        report(&format!("{FIX} --exclude .codex"), 1).only_error("wrong-owner", "~/.codex").has_no_command();
         assert_eq!(owner("/srv/v"), 0);
     });
 }
@@ -174,7 +182,7 @@ fn a_refused_change_fails_the_run_and_names_its_cause() {
         let unprivileged = report(&as_agent("boxhome fix --json"), 1);
         sh(unprivileged.finding("change-failed", "~/.codex").command().strip_prefix("'sudo' ").unwrap());
         sh("touch $H/frozen $H/plain; chattr +i $H/frozen");
-        assert_eq!(report(FIX, 1).errors(), ["change-failed /home/agent/frozen", "immutable /home/agent/frozen"]);
+        assert_eq!(report(FIX, 1).errors(), ["immutable /home/agent/frozen"]);
         assert_eq!(foreign(HOME), "frozen");
     });
 }
