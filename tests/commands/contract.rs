@@ -14,7 +14,7 @@ fn a_contract_of_version_1_opens_whole_however_it_was_saved() {
     in_box(|| {
         let clean = include_str!("../fixtures/contract-v1.toml");
         sh(
-            "mkdir -p /srv/work /srv/data; install -d -o agent $H/.cache; mkdir $H/.cache/tool $H/go; touch $H/notes; chmod 666 /etc/hostname",
+            "mkdir -p /srv/work /srv/data; install -d -o agent $H/.cache; mkdir $H/.cache/tool $H/go; touch $H/notes /etc/hostname; chmod 666 /etc/hostname",
         );
         let expected = [
             "protected-writable /etc/hostname",

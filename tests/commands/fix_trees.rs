@@ -116,7 +116,7 @@ fn privileged_files_devices_and_subordinate_ids_are_left() {
 #[test]
 fn the_systems_trees_are_refused_under_any_name_and_nothing_changes() {
     in_box(|| {
-        sh("mkdir $H/stray /srv/alias /tmp/roots; mount --bind /etc /srv/alias; ln -s /home /srv/link");
+        sh("mkdir -p $H/stray /srv/alias /tmp/roots /etc/ssl; mount --bind /etc /srv/alias; ln -s /home /srv/link");
         let before = stamps("/home /etc /srv /tmp");
         let refused = "/ /home /home/ //home/. $H/.. /home/node /etc /etc/ssl /usr /usr/bin /usr/local /bin /var /root /proc/self /dev /tmp /tmp/roots /srv/alias /srv/link";
         for tree in refused.split(' ') {
