@@ -24,7 +24,7 @@ impl<V: View> Checker<'_, V> {
         let profile = case.demand.need.tool().filter(|_| matches!(case.demand.need.role, Role::Private(_)));
         match self.target(case, step) {
             Ok((target, reach)) => {
-                let glob_base = Some(self.glob_base(&self.demands, &case.trail.path_of(step)).clone());
+                let glob_base = Some(self.glob_base(&case.trail.path_of(step)).clone());
                 let fix = Fix {
                     target,
                     profile: profile.map(|tool| tool.profile.clone()),
@@ -55,13 +55,13 @@ impl<V: View> Checker<'_, V> {
                 "the contract protects {blocker} or something in it, so `fix` leaves it; \
                  keep what is protected apart from what must be writable"
             )
-        } else if self.excludes.covers(self.glob_base(&self.demands, &blocker), &blocker, inode.is_folder()) {
+        } else if self.is_excluded(&blocker, inode.is_folder()) {
             format!("--exclude leaves {blocker} as it is; drop that glob, or keep what is needed elsewhere")
         } else if off_limits.is_some() || case.demand.need.role == Role::PrivateTemporary {
             return Some(self.advice_outside(case, step, off_limits));
         } else if !is_foreign || inode.is_folder() {
             return None;
-        } else if inode.kind == Kind::Device || inode.mode & 0o6000 != 0 {
+        } else if inode.kind == Kind::Device || inode.is_setuid_or_setgid() {
             "`fix` leaves devices and setuid and setgid files alone; remove it, or move it elsewhere".into()
         } else if inode.links > 1 {
             format!(

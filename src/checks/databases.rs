@@ -29,7 +29,7 @@ impl<V: View> Checker<'_, V> {
         for name in database::files_in(self.view, &open.node) {
             let (path, trail) = (folder.path.join(&name), open.join(self.view, &name));
             let physical = folder.demand.physical.join(&name);
-            if self.excludes.covers(self.glob_base(&self.demands, &folder.demand.physical), &physical, false) {
+            if self.excludes.covers(self.glob_base(&folder.demand.physical), &physical, false) {
                 continue;
             }
             let case = &Case { path: &path, trail: &trail, ..*folder };

@@ -1,10 +1,10 @@
 //! A path as lines, one for each component.
 
 use super::Checker;
-use super::explain::rwx;
 use crate::access::trail::{Step, Trail};
 use crate::model::fault::Line;
 use crate::model::name::escape;
+use crate::model::text::rwx;
 use crate::model::view::{Kind, View};
 
 /// A longer path keeps this many lines at each end, and those around the blocker.

@@ -9,6 +9,7 @@ use crate::model::code::Code;
 use crate::model::contract::{Origin, Role};
 use crate::model::fault::{Advice, Cure, Fault};
 use crate::model::name::{escape, quote};
+use crate::model::text::rwx;
 use crate::model::trial::Operation;
 use crate::model::view::{Inode, View};
 
@@ -201,8 +202,4 @@ impl<V: View> Checker<'_, V> {
             false => self.accounts.describe(inode.uid),
         }
     }
-}
-
-pub fn rwx(bits: u8) -> String {
-    [(4, 'r'), (2, 'w'), (1, 'x')].into_iter().map(|(bit, letter)| if bits & bit != 0 { letter } else { '-' }).collect()
 }

@@ -60,16 +60,14 @@ pub fn examine<V: View>(
         failure: OnceCell::new(),
         findings: RefCell::new(Findings::new(&contract.ignores)),
     };
-    let demands = contract.needs.iter().map(|need| checker.demand(need.clone(), Severity::Error));
-    let demands: Vec<_> = demands.collect();
-    let base = |demand: &Demand| checker.glob_base(&demands, &demand.physical).clone();
-    let is_excluded = |demand: &Demand| {
-        checker.excludes.covers(&base(demand), &demand.physical, demand.trail.last().inode.is_folder())
-    };
+    checker.demands = contract.needs.iter().map(|need| checker.demand(need.clone(), Severity::Error)).collect();
     // After a repair, what was excluded from it still has to be writable.
-    let excluded: Vec<_> = demands.iter().map(|demand| job.depth == Depth::Full && is_excluded(demand)).collect();
-    checker.demands =
-        demands.into_iter().zip(excluded).filter(|(_, excluded)| !excluded).map(|(demand, _)| demand).collect();
+    if job.depth == Depth::Full {
+        let is_excluded =
+            |demand: &Demand| checker.is_excluded(&demand.physical, demand.trail.last().inode.is_folder());
+        let mut excluded = checker.demands.iter().map(is_excluded).collect::<Vec<_>>().into_iter();
+        checker.demands.retain(|_| excluded.next() == Some(false));
+    }
 
     let open_trees: Vec<_> = checker.demands.iter().filter(|demand| checker.check_need(demand)).collect();
     let scanned = if job.depth == Depth::Paths { 0 } else { checker.check_trees(&open_trees) };
@@ -152,9 +150,13 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// Globs are read from the outermost tree that holds a path.
-    fn glob_base<'d>(&self, demands: &'d [Demand], physical: &'d AbsPath) -> &'d AbsPath {
-        let trees = demands.iter().filter(|demand| demand.need.role.is_tree()).map(|demand| &demand.physical);
+    fn glob_base<'d>(&'d self, physical: &'d AbsPath) -> &'d AbsPath {
+        let trees = self.demands.iter().filter(|demand| demand.need.role.is_tree()).map(|demand| &demand.physical);
         trees.filter(|top| physical.starts_with(top)).min().unwrap_or(physical)
+    }
+
+    fn is_excluded(&self, physical: &AbsPath, is_folder: bool) -> bool {
+        self.excludes.covers(self.glob_base(physical), physical, is_folder)
     }
 
     fn report(&self, fault: Fault) {

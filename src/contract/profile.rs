@@ -75,16 +75,8 @@ impl Profile {
         found.ok_or_else(|| text::unknown("profile", name, Self::all().iter().map(|profile| profile.name)))
     }
 
-    pub fn needs(&self, view: &impl View, places: &Places<'_>) -> Vec<Need> {
-        let tool = Tool {
-            profile: self.name.into(),
-            title: self.title.clone(),
-            database_variable: self.database_variable.clone(),
-        };
-        let need = |template: &String, role| {
-            let (path, variable) = self.expand(&template.replace("{uid}", &places.uid.to_string()), places)?;
-            Some(Need { path, role, origin: Origin::Profile(tool.clone()), variable })
-        };
+    /// Every path but those of the `private` rules.
+    fn templates(&self) -> impl Iterator<Item = (&String, Role)> {
         let lists = [
             (&self.folders, Role::Folder),
             (&self.growing, Role::Growing),
@@ -99,9 +91,20 @@ impl Profile {
             (&self.settings, Role::ReadOnly),
             (&self.credentials, Role::Credential),
         ];
-        let listed =
-            lists.into_iter().flat_map(|(templates, role)| templates.iter().map(move |template| (template, role)));
-        let mut needs: Vec<_> = listed.filter_map(|(template, role)| need(template, role)).collect();
+        lists.into_iter().flat_map(|(templates, role)| templates.iter().map(move |template| (template, role)))
+    }
+
+    pub fn needs(&self, view: &impl View, places: &Places<'_>) -> Vec<Need> {
+        let tool = Tool {
+            profile: self.name.into(),
+            title: self.title.clone(),
+            database_variable: self.database_variable.clone(),
+        };
+        let need = |template: &String, role| {
+            let (path, variable) = self.expand(&template.replace("{uid}", &places.uid.to_string()), places)?;
+            Some(Need { path, role, origin: Origin::Profile(tool.clone()), variable })
+        };
+        let mut needs: Vec<_> = self.templates().filter_map(|(template, role)| need(template, role)).collect();
         for rule in &self.private {
             let Some(whole) = need(&rule.path, Role::Private(rule.refused_bits)) else { continue };
             match &rule.names {
@@ -159,10 +162,11 @@ mod tests {
         let places = Places { environment: &environment, home: Some(&home), temporary: &temporary, uid: Uid(7) };
         assert_eq!(Profile::all().len(), 10);
         for p in Profile::all() {
-            let lists = [&p.folders, &p.growing, &p.owned, &p.executable, &p.renamed_into, &p.files];
-            let more = [&p.databases, &p.temporary, &p.tools, &p.settings, &p.credentials];
-            for template in lists.into_iter().chain(more).flatten().chain(p.private.iter().map(|rule| &rule.path)) {
-                assert!(p.expand(template, &places).is_some(), "{}: {template}", p.name);
+            for template in p.templates().map(|(template, _)| template).chain(p.private.iter().map(|rule| &rule.path)) {
+                // A bare variable expands only where it is set, and must then be one that moves a place.
+                let moves_a_place =
+                    template.starts_with('$') && p.places.values().flatten().any(|place| place == template);
+                assert!(moves_a_place || p.expand(template, &places).is_some(), "{}: {template}", p.name);
             }
             assert!(p.private.iter().flat_map(|rule| &rule.names).all(|globs| Globs::new(globs).is_ok()));
             assert!(!p.title.is_empty() && !p.programs.is_empty(), "{}", p.name);

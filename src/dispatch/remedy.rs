@@ -8,6 +8,7 @@ use super::session::Session;
 use crate::model::fault::{Advice, Cure, Fault, Fix, Target};
 use crate::model::name::{AbsPath, quote};
 use crate::model::report::{Finding, Remedy};
+use crate::model::text::rwx;
 use crate::tree::globs::anchored_at;
 
 pub struct Addressee<'a> {
@@ -70,12 +71,7 @@ impl<'a> Addressee<'a> {
             Cure::ShareTemporary(path) => on(&["install", "-d", "-m", "1777"], path),
             Cure::RaiseMask(path, bits) => {
                 // The group's bits are the mask, so this needs no setfacl in the box.
-                let letters: String = [(4, 'r'), (2, 'w'), (1, 'x')]
-                    .iter()
-                    .filter(|(bit, _)| bits & bit != 0)
-                    .map(|(_, letter)| letter)
-                    .collect();
-                on(&["chmod", &format!("g+{letters}")], path)
+                on(&["chmod", &format!("g+{}", rwx(*bits).replace('-', ""))], path)
             }
             Cure::ClearFlags(path) => on(&["chattr", "-ia"], path),
             // Run by root it would make root trust the hooks of a repository that the user can write.

@@ -19,8 +19,6 @@ use crate::tree::entry::{Entry, Folder};
 use crate::tree::handle::Handle;
 use crate::tree::walk::{Visitor, walk_one};
 
-const SETUID_OR_SETGID: u16 = 0o6000;
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pass {
     /// Does everything, except that files with several names are only counted.
@@ -105,7 +103,7 @@ impl Sweep<'_> {
         }
         match inode.kind {
             Kind::Device => Err(Skip::Device),
-            Kind::File if inode.mode & SETUID_OR_SETGID != 0 => Err(Skip::Privileged),
+            Kind::File if inode.is_setuid_or_setgid() => Err(Skip::Privileged),
             Kind::File => match handle.has_capabilities() {
                 Ok(false) => Ok(true),
                 Ok(true) => Err(Skip::Privileged),

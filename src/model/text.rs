@@ -13,6 +13,11 @@ pub fn entries(n: u64) -> String {
     count(n, "entry", "entries")
 }
 
+/// Three permission bits, as `ls` shows them.
+pub fn rwx(bits: u8) -> String {
+    [(4, 'r'), (2, 'w'), (1, 'x')].into_iter().map(|(bit, letter)| if bits & bit != 0 { letter } else { '-' }).collect()
+}
+
 /// The system's own words for an error, without the "(os error 13)".
 pub fn reason(error: &io::Error) -> String {
     let text = error.to_string();

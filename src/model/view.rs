@@ -123,6 +123,10 @@ impl Inode {
         self.kind == Kind::Folder
     }
 
+    pub fn is_setuid_or_setgid(&self) -> bool {
+        self.mode & 0o6000 != 0
+    }
+
     pub fn is_sticky(&self) -> bool {
         self.mode & 0o1000 != 0
     }

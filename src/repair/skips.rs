@@ -41,9 +41,7 @@ fn reason(skip: &Skip, path: &AbsPath, contract: &Contract, accounts: &Accounts)
     let name_it = |path: &AbsPath| format!("if it is meant for {user}, name it: {}", user.fix_line(path));
     let by_hand = || "look at how it got there; remove it, or change its owner by hand".to_owned();
     match skip {
-        Skip::Mount | Skip::Barred(Barrier::InnerMount, _) => {
-            (Code::SkippedMount, "it is a mount".into(), name_it(path))
-        }
+        Skip::Mount => (Code::SkippedMount, "it is a mount".into(), name_it(path)),
         Skip::ReadOnlyMount | Skip::Barred(Barrier::ReadOnlyMount, _) => {
             (Code::SkippedMount, "it is mounted read-only".into(), "if it must be writable, mount it so".into())
         }
