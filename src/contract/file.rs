@@ -24,6 +24,8 @@ pub struct File {
     pub writable: Vec<Placed>,
     pub sqlite: Vec<Placed>,
     pub protected: Vec<Placed>,
+    /// `None` allows every daemon.
+    pub daemons: Option<Vec<&'static Profile>>,
     pub ignores: Vec<(Code, Option<Placed>)>,
 }
 
@@ -77,12 +79,11 @@ impl File {
 
         let strings = |key| table.get(key).map(|value| source.strings(key, value)).transpose();
         let profile = |name: &Placed| Profile::named(&name.text).map_err(|problem| name.error(problem));
-        for name in strings("daemons")?.unwrap_or_default() {
-            if !profile(&name).is_ok_and(|profile| profile.daemon) {
-                let daemons = Profile::all().iter().filter(|profile| profile.daemon).map(|profile| profile.name);
-                return Err(name.error(text::unknown("daemon", &name.text, daemons)));
-            }
-        }
+        let daemon = |name: &Placed| {
+            let daemons = Profile::all().iter().filter(|profile| profile.daemon).map(|profile| profile.name);
+            let found = profile(name).ok().filter(|profile| profile.daemon);
+            found.ok_or_else(|| name.error(text::unknown("daemon", &name.text, daemons)))
+        };
         let rules = table.get("ignore").map(|value| source.list("ignore", value, r#"[{ code = "…", path = "…" }]"#));
         Ok(Self {
             path: Some(path.clone()),
@@ -91,6 +92,7 @@ impl File {
             writable: strings("writable")?.unwrap_or_default(),
             sqlite: strings("sqlite")?.unwrap_or_default(),
             protected: strings("protected")?.unwrap_or_default(),
+            daemons: strings("daemons")?.map(|names| names.iter().map(daemon).collect()).transpose()?,
             ignores: rules
                 .transpose()?
                 .unwrap_or_default()

@@ -123,6 +123,14 @@ impl<V: View> Setting<'_, V> {
             profiles: profiles.iter().map(|(profile, _)| profile.name.into()).collect(),
             needs,
             protected: file.protected.iter().map(protected).collect::<Result<_, Error>>()?,
+            daemons: Profile::all()
+                .iter()
+                .filter(|profile| profile.daemon)
+                .filter(|profile| {
+                    file.daemons.as_ref().is_none_or(|all| all.iter().any(|one| one.name == profile.name))
+                })
+                .map(|profile| profile.name.into())
+                .collect(),
             search_path,
             temporary: temporary.path.clone(),
             sandboxed_tool: profiles

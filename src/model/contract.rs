@@ -15,6 +15,8 @@ pub struct Contract {
     pub profiles: Vec<String>,
     pub needs: Vec<Need>,
     pub protected: Vec<Protected>,
+    /// The profiles whose daemons the user may opt in to.
+    pub daemons: Vec<String>,
     pub search_path: Vec<AbsPath>,
     pub temporary: AbsPath,
     /// The tool, if any, whose own sandbox needs user namespaces.

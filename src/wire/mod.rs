@@ -10,7 +10,7 @@ use crate::model::fault::Fault;
 use crate::model::trial::Confinement;
 
 /// The last byte is the version. It changes with any type that is sent.
-const GREETING: [u8; 8] = *b"boxhome\x01";
+const GREETING: [u8; 8] = *b"boxhome\x02";
 pub const MOST_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ mod tests {
         assert_eq!(decode::<String>(&frame[..]).unwrap(), "hello");
         assert!((0..frame.len()).all(|cut| decode::<String>(&frame[..cut]).is_err()));
         let says = |frame: &[u8], words| decode::<String>(frame).unwrap_err().to_string().contains(words);
-        assert!(says(b"boxhome\x02\0\0\0\0", "version"));
-        assert!(says(b"boxhome\x01\xff\xff\xff\xff", "limit"));
+        assert!(says(b"boxhome\x01\0\0\0\0", "version"));
+        assert!(says(b"boxhome\x02\xff\xff\xff\xff", "limit"));
     }
 }
