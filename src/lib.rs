@@ -17,6 +17,7 @@
 
 mod access;
 mod account;
+mod archive;
 mod checks;
 mod cli;
 mod contract;
@@ -26,19 +27,23 @@ mod handover;
 mod model;
 mod probe;
 mod process;
+mod remote;
 mod repair;
 mod sys;
+mod transfer;
 mod tree;
 mod wire;
 
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main as __main;
-pub use dispatch::{doctor, fix};
+pub use dispatch::{cp, doctor, fix, pack, unpack};
 pub use model::code::{Code, Severity};
 pub use model::error::{Error, ErrorCode};
-pub use model::report::{Change, Finding, Remedy, Report, Sandbox, SandboxKind, Summary, User};
-pub use model::request::{DoctorRequest, FixRequest, Options};
+pub use model::report::{Change, CopyChange, Finding, Remedy, Report, Sandbox, SandboxKind, Summary, User};
+pub use model::request::{
+    Connection, CpRequest, DoctorRequest, FixRequest, Fleet, Options, PackRequest, TransferOptions, UnpackRequest,
+};
 
 #[cfg(test)]
 #[path = "../tests/kernel/oracle.rs"]

@@ -1,13 +1,15 @@
 //! The command line. Doc comments here are the text of `--help`.
 
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::dispatch::worker::THIS_PROGRAM;
 use crate::model::code::Severity;
-use crate::model::request::Options;
+use crate::model::request::{Connection, Fleet, Options};
 
 /// Names and repairs what a coding agent cannot write in its container, VM or sandbox.
 #[derive(Parser)]
@@ -25,8 +27,11 @@ Examples:
   boxhome doctor                                the whole contract
   boxhome doctor --user agent /workspace        as root, one tree
   boxhome doctor --sqlite .data -- npm test     run the tests only if .data can hold a database
+  boxhome doctor --box docker:dev               in a container, which needs no boxhome of its own
+  boxhome doctor --selector app=agent           in each of those pods
 
-Exit status: 0 fine, 1 a finding, 2 a bad request. With a COMMAND, its own; 125 if it was not started.")]
+Exit status: 0 fine, 1 a finding, 2 a bad request, 3 a box was not reached. With a COMMAND, its own;
+125 if it was not started.")]
     Doctor {
         #[command(flatten)]
         scope: Scope,
@@ -42,8 +47,10 @@ Examples:
   boxhome fix --user agent --dry-run            show what would change
   boxhome fix --user agent                      the home and the contract's paths
   boxhome fix --user agent /workspace           one tree, whoever owns its entries
+  boxhome fix --box docker:a --box ssh:vm       in two boxes
 
-Exit status: 0 fine, 1 a change failed or a path is still unwritable, 2 a bad or refused request.")]
+Exit status: 0 fine, 1 a change failed or a path is still unwritable, 2 a bad or refused request,
+3 a box was not reached.")]
     Fix {
         #[command(flatten)]
         scope: Scope,
@@ -59,6 +66,8 @@ Exit status: 0 fine, 1 a change failed or a path is still unwritable, 2 a bad or
         #[command(flatten)]
         output: Output,
     },
+    #[command(flatten)]
+    Copy(super::copy::Command),
 }
 
 #[derive(Args)]
@@ -81,6 +90,53 @@ pub struct Scope {
     /// Pass over what matches, in gitignore's syntax [repeatable]
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
+    /// Run in this box: docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER] or cmd:NAME [repeatable]
+    #[arg(long = "box", value_name = "BOX", help_heading = BOXES)]
+    boxes: Vec<String>,
+    /// Run in each Kubernetes pod that has these labels
+    #[arg(long, short = 'l', value_name = "LABELS", help_heading = BOXES)]
+    selector: Option<String>,
+    /// Where --selector looks [default: kubectl's own]
+    #[arg(long, value_name = "NAME", requires = "selector", help_heading = BOXES)]
+    namespace: Option<String>,
+    /// How many boxes to deal with at once [default: 16]
+    #[arg(long, short, value_name = "N", help_heading = BOXES)]
+    jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+const BOXES: &str = "Boxes";
+
+#[derive(Args)]
+pub struct Reach {
+    /// Give up on a box after this long, as in 30, 500ms or 5m [default: never]
+    #[arg(long, value_name = "SECONDS", value_parser = duration, help_heading = BOXES)]
+    timeout: Option<Duration>,
+    /// For cmd:NAME, run `PREFIX NAME COMMAND…`; for other boxes, use it in place of docker, ssh or kubectl
+    #[arg(long, value_name = "PREFIX", help_heading = BOXES)]
+    rsh: Option<String>,
+    /// The static boxhome to send to a box that has none [default: this one]
+    #[arg(long, value_name = "FILE", help_heading = BOXES)]
+    helper: Option<PathBuf>,
+    /// Do nothing as root in the box
+    #[arg(long, help_heading = BOXES)]
+    no_root: bool,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let text = text.trim().to_lowercase();
+    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)];
+    let seconds =
+        units.iter().find_map(|(unit, size)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * size));
+    let time = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| !time.is_zero()).ok_or("give a time above zero, as in 30, 500ms or 5m")
+}
+
+impl Reach {
+    pub fn into_connection(self) -> Connection {
+        Connection { rsh: self.rsh, helper: self.helper, no_root: self.no_root, timeout: self.timeout }
+    }
 }
 
 #[derive(Args, Default)]
@@ -155,6 +211,8 @@ impl Scope {
             exclude: self.exclude,
             fail_on: output.threshold(),
             program: Some(THIS_PROGRAM.into()),
+            fleet: Fleet { boxes: self.boxes, selector: self.selector, namespace: self.namespace, jobs: self.jobs },
+            connection: self.reach.into_connection(),
         }
     }
 }

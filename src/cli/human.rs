@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use crate::model::code::{Code, Severity};
 use crate::model::error::Error;
 use crate::model::name::{AbsPath, escape, quote};
-use crate::model::report::{Change, Finding, Report, SandboxKind, Summary};
+use crate::model::report::{Change, CopyChange, Finding, Report, SandboxKind, Summary};
 use crate::model::text;
 
 const BOLD: Style = Style::new().bold();
@@ -29,7 +29,7 @@ pub fn error(error: &Error) -> String {
 pub fn report(report: &Report, least: Option<Severity>) -> String {
     let findings: Vec<_> =
         report.findings.iter().filter(|finding| least.is_none_or(|least| finding.severity >= least)).collect();
-    let mut text = String::new();
+    let mut text: String = report.boxes.iter().map(|one| of_a_fleet(one, least)).collect();
     let mut folders_shown = HashSet::new();
     for finding in &findings {
         match path_folder(finding) {
@@ -49,6 +49,16 @@ pub fn report(report: &Report, least: Option<Severity>) -> String {
         text += &summary(report);
     }
     text
+}
+
+/// Each line begins with the box, so that any one of them can be found or read alone.
+fn of_a_fleet(one: &Report, least: Option<Severity>) -> String {
+    let name = one.box_name.as_deref().unwrap_or_default();
+    let text =
+        report(&Report { box_name: None, ..one.clone() }, least) + &one.error.as_ref().map(error).unwrap_or_default();
+    text.lines()
+        .map(|line| if line.is_empty() { "\n".into() } else { format!("{DIM}{name}{DIM:#} {line}\n") })
+        .collect()
 }
 
 /// The folder of PATH that a finding is grouped under.
@@ -100,11 +110,11 @@ fn diagnostic(finding: &Finding, also: Option<String>) -> String {
 }
 
 fn summary(report: &Report) -> String {
-    let Some(user) = &report.user else { return String::new() };
-    let mut who = match &user.name {
+    let mut who = report.user.as_ref().map_or_else(String::new, |user| match &user.name {
         Some(name) => format!("{} (uid {}, {})", escape(name), user.uid, user.chosen_because),
         None => format!("uid {} ({})", user.uid, user.chosen_because),
-    };
+    });
+    who.extend(report.box_name.as_ref().map(|name| format!(" in {name}")));
     who += match report.sandbox.as_ref().map(|sandbox| sandbox.kind) {
         Some(SandboxKind::Codex) => " in the sandbox of Codex",
         Some(SandboxKind::Claude) => " in the sandbox of Claude Code",
@@ -138,7 +148,34 @@ fn summary(report: &Report) -> String {
             let listing = if *dry_run { listing(changes, *changed) } else { String::new() };
             format!("{listing}{verdict}: {verb} {changed} of {} for {who}{skipped}{counts}\n", text::entries(*scanned))
         }
+        // The error says it all.
+        Summary::Copy { files: 0, unchanged: 0, .. } if report.error.is_some() => String::new(),
+        Summary::Copy { dry_run, files, bytes, unchanged, deleted, changes } => {
+            let (did, would) = match report.command {
+                "pack" => ("packed", "would pack"),
+                "unpack" => ("unpacked", "would unpack"),
+                _ => ("copied", "would copy"),
+            };
+            let (verb, gone) = if *dry_run { (would, "to delete") } else { (did, "deleted") };
+            let who = if report.user.is_some() { format!(" as {who}") } else { String::new() };
+            let others = [(unchanged, "unchanged"), (deleted, gone)].into_iter().filter(|(n, _)| **n > 0);
+            let others: String = others.map(|(n, word)| format!("; {n} {word}")).collect();
+            let listing = if *dry_run { copy_listing(changes, files.saturating_add(*deleted)) } else { String::new() };
+            let (files, bytes) = (text::count(*files, "file", "files"), text::bytes(*bytes));
+            format!("{listing}{verdict}: {verb} {files} ({bytes}){who}{others}{counts}\n")
+        }
+        Summary::Fleet { boxes, failed } => {
+            format!("{verdict}: {} of {} ok\n", boxes - failed, text::count(*boxes, "box", "boxes"))
+        }
     }
+}
+
+fn copy_listing(changes: &[CopyChange], all: u64) -> String {
+    let line = |change: &CopyChange| {
+        format!("{} {}\n", if change.deleted { "delete" } else { "write " }, AbsPath::root().join(&change.path))
+    };
+    let unlisted = all.saturating_sub(changes.len() as u64);
+    changes.iter().map(line).chain((unlisted > 0).then(|| format!("and {unlisted} more\n"))).collect()
 }
 
 fn listing(changes: &[Change], changed: u64) -> String {
@@ -148,6 +185,6 @@ fn listing(changes: &[Change], changed: u64) -> String {
             if change.entries > 1 { format!(" ({} in all)", text::entries(change.entries)) } else { String::new() };
         format!("{}: {}{below}\n", AbsPath::root().join(&change.path), change.description)
     };
-    let unlisted = changed - shown.iter().map(|change| change.entries).sum::<u64>();
+    let unlisted = shown.iter().fold(changed, |rest, change| rest.saturating_sub(change.entries));
     shown.iter().map(line).chain((unlisted > 0).then(|| format!("and {unlisted} more\n"))).collect()
 }

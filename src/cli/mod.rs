@@ -1,10 +1,13 @@
 //! The `boxhome` command. Nothing else in the crate prints.
 
+mod copy;
 mod emit;
 mod flags;
 mod human;
 
 use std::ffi::OsString;
+use std::io::Write;
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{self, ExitCode};
 use std::{env, io};
@@ -13,7 +16,7 @@ use clap::Parser;
 
 use self::emit::Streams;
 use self::flags::{Command, Flags, Output};
-use crate::dispatch::{self, worker};
+use crate::dispatch::{self, helper, worker};
 use crate::model::error::ErrorCode;
 use crate::model::name::escape;
 use crate::model::report::Report;
@@ -28,10 +31,8 @@ const NOT_FOUND: u8 = 127;
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().collect();
-    if arguments.get(1).is_some_and(|first| first == worker::ARGUMENT) {
-        return ExitCode::from(u8::from(
-            worker::serve(arguments.into_iter().skip(2), io::stdin(), io::stdout()).is_err(),
-        ));
+    if let Some(served) = serve(&arguments) {
+        return ExitCode::from(u8::from(served.is_err()));
     }
     ExitCode::from(match Flags::try_parse_from(&arguments).map(|flags| flags.command) {
         Ok(Command::Doctor { scope, output, command }) => {
@@ -50,7 +51,19 @@ pub fn main() -> ExitCode {
             });
             emit::report(report, &output, Streams::Ours)
         }
+        Ok(Command::Copy(command)) => copy::run(command),
         Err(error) => bad_usage(&error, &arguments),
+    })
+}
+
+/// The part that another boxhome has started this one for, if it has.
+fn serve(arguments: &[OsString]) -> Option<io::Result<()>> {
+    let (input, output) = (io::stdin(), io::stdout());
+    Some(match arguments.get(1)?.to_str()? {
+        worker::ARGUMENT => worker::serve(arguments.iter().skip(2).cloned(), input.as_fd(), output.as_fd()),
+        helper::ARGUMENT => helper::serve(input.as_fd(), output.as_fd()),
+        helper::QUESTION => writeln!(&output, "{}", helper::VERSION),
+        _ => return None,
     })
 }
 
@@ -79,7 +92,9 @@ fn bad_usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
         let _ = error.print();
         return 0;
     }
-    let command = ["doctor", "fix"].into_iter().find(|name| arguments.get(1).is_some_and(|first| first == name));
+    let command = ["doctor", "fix", "cp", "pack", "unpack"]
+        .into_iter()
+        .find(|name| arguments.get(1).is_some_and(|first| first == name));
     // clap repeats the arguments as they were typed.
     let lines: Vec<_> = error.render().to_string().lines().map(escape).collect();
     let output = Output::guess(arguments);

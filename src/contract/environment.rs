@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path};
 use std::{env, fs};
@@ -17,6 +18,8 @@ pub struct Environment {
     folder: Option<AbsPath>,
     /// The same as the shell shows it.
     shown_folder: Option<AbsPath>,
+    /// Whether both folders are the user's home, which `~` then stands for: no shell has expanded it.
+    is_at_home: bool,
 }
 
 impl Environment {
@@ -25,7 +28,29 @@ impl Environment {
         let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
         let is_current = |shown: &AbsPath| identity(shown).is_some_and(|id| Some(id) == identity(Path::new(".")));
         let shown_folder = env::var_os("PWD").and_then(AbsPath::new).filter(is_current).or_else(|| folder.clone());
-        Self { variables: env::vars_os().collect(), folder, shown_folder }
+        Self { variables: env::vars_os().collect(), folder, shown_folder, is_at_home: false }
+    }
+
+    /// From `NAME=VALUE` entries.
+    pub fn of<'a>(entries: impl Iterator<Item = &'a [u8]>) -> Self {
+        let pair = |entry: &[u8]| {
+            let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
+            Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+        };
+        Self { variables: entries.filter_map(pair).collect(), ..Self::default() }
+    }
+
+    /// Reads paths as `BOX:PATH` has them.
+    pub fn at_home(self, home: Option<AbsPath>) -> Self {
+        Self { folder: home.clone(), shown_folder: home, is_at_home: true, ..self }
+    }
+
+    pub fn set_if_unset(&mut self, name: &str, value: &OsStr) {
+        self.variables.entry(name.into()).or_insert_with(|| value.into());
+    }
+
+    pub fn temporary(&self) -> AbsPath {
+        self.path("TMPDIR").unwrap_or_else(|| AbsPath::root().join("tmp"))
     }
 
     /// Reads relative paths against the folder that the process is really in, so that no link is involved.
@@ -95,6 +120,15 @@ impl Environment {
         }
         if let Some(path) = AbsPath::new(path) {
             return Ok(path);
+        }
+        if self.is_at_home {
+            let refuse = |why: &str| ErrorCode::Usage.because(format!("{} {why}", escape(path)));
+            let rest = path.strip_prefix("~").unwrap_or(path);
+            if rest == path && path.as_os_str().as_bytes().starts_with(b"~") {
+                return Err(refuse("names a home by its user; write `~/` with --user, or the whole path"));
+            }
+            let no_home = || refuse("starts at the home, and the user has none in /etc/passwd; give an absolute path");
+            return Ok(self.folder.as_ref().ok_or_else(no_home)?.join(rest));
         }
         let mut parts = path.components().filter(|part| *part != Component::CurDir).peekable();
         // `..` leaves the folder that the process is really in, whatever the shell shows.

@@ -7,6 +7,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::profile::Profile;
 use crate::model::code::Code;
+use crate::model::contract::Protected;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::{AbsPath, escape};
 use crate::model::text;
@@ -100,6 +101,20 @@ impl File {
                 .map(|rule| source.ignore(rule))
                 .collect::<Result<_, _>>()?,
         })
+    }
+
+    /// One from another machine, whose folder means nothing here.
+    pub fn parse_foreign(path: &AbsPath, bytes: &[u8]) -> Result<Self, Error> {
+        Ok(Self { path: None, ..Self::parse(path, bytes)? })
+    }
+
+    pub fn protected(&self, home: Option<&AbsPath>) -> Result<Vec<Protected>, Error> {
+        let protected = |entry: &Placed| match entry.text.contains(['/', '~', '$']) || entry.text.starts_with('.') {
+            true => self.resolve(entry, home).map(Protected::Path),
+            false if entry.text.trim().is_empty() => Err(entry.error("a protected name is empty; remove it")),
+            false => Ok(Protected::Program(entry.text.trim().into())),
+        };
+        self.protected.iter().map(protected).collect()
     }
 
     /// A path of the file: absolute, from `~`, or from the file's own folder.

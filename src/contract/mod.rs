@@ -6,6 +6,7 @@ mod home;
 mod profile;
 mod source;
 mod user;
+pub mod visit;
 
 use std::path::{Path, PathBuf};
 
@@ -14,10 +15,11 @@ use self::file::{File, Placed};
 use self::home::Homes;
 use self::profile::{Places, Profile};
 use self::source::{Reader, SYSTEM_FILE};
+use self::visit::Visit;
 use crate::access::control::Adversary;
 use crate::access::trail::Reached;
 use crate::account::Accounts;
-use crate::model::contract::{Contract, Ignore, Need, Origin, Protected, Role};
+use crate::model::contract::{Contract, Ignore, Need, Origin, Role};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::Fault;
 use crate::model::id::{Account, Credentials};
@@ -49,42 +51,66 @@ pub struct Loaded {
     pub file_for_root: Option<AbsPath>,
     /// What was found wrong with the file or the environment.
     pub notes: Vec<Fault>,
+    /// What operands are read against.
+    pub environment: Environment,
 }
 
 impl<V: View> Setting<'_, V> {
-    pub fn load(&self, options: &Options, mut environment: Environment) -> Result<Loaded, Error> {
+    pub fn load(&self, options: &Options, environment: Environment) -> Result<Loaded, Error> {
+        self.load_for(None, options, environment)
+    }
+
+    /// With a visit, the request came from a host, and this is the box.
+    pub fn load_for(
+        &self,
+        visit: Option<&Visit>,
+        options: &Options,
+        mut environment: Environment,
+    ) -> Result<Loaded, Error> {
         let mut notes = Vec::new();
         Globs::new(&options.exclude)?;
         let named =
             options.profiles.iter().map(|name| Profile::named(name).map_err(|why| ErrorCode::Usage.because(why)));
         let named: Vec<_> = named.collect::<Result<_, _>>()?;
         let flag = options.user.as_deref().map(|user| self.accounts.find(user)).transpose()?;
-        let file = self.file(options, flag.as_ref(), &environment, &mut notes)?;
-        let choice = user::choose(flag, &file, self.caller, &environment, self.accounts).map_err(|mut error| {
-            // The file that was passed over may well have named the user.
-            error.message.extend(notes.iter().map(|note| format!(" ({}: {})", note.what, note.why)));
-            error
-        })?;
+        let file = match visit.and_then(|visit| visit.contract.as_ref()) {
+            Some((path, text)) => File::parse_foreign(path, text)?,
+            None => self.file(options, flag.as_ref(), &environment, visit.is_none(), &mut notes)?,
+        };
+        let login = visit.map(|visit| &visit.login);
+        let choice =
+            user::choose(flag, &file, self.caller, login, &environment, self.accounts).map_err(|mut error| {
+                // The file that was passed over may well have named the user.
+                error.message.extend(notes.iter().map(|note| format!(" ({}: {})", note.what, note.why)));
+                error
+            })?;
         let user = choice.account;
         let is_whole = options.paths.is_empty() && options.sqlite.is_empty();
 
         let homes = Homes { view: self.view, accounts: self.accounts, user: &user };
         let mut about_home = Vec::new();
-        let home = match self.purpose == Purpose::Check && self.caller.uid == user.ids.uid {
+        let is_users_environment = login.map_or(self.caller.uid, |login| login.ids.uid) == user.ids.uid;
+        if visit.is_some() {
+            let by_variable = environment.path("HOME").filter(|home| is_users_environment && home.parent().is_some());
+            environment = environment.at_home(user.home.clone().or(by_variable));
+        }
+        let home = match self.purpose == Purpose::Check && is_users_environment {
             true => homes.in_use(&mut environment, &mut about_home),
             false => user.home.clone(),
         };
         if is_whole {
             notes.extend(about_home.into_iter().chain(homes.missing_account(home.as_ref())));
         }
-        if self.caller.uid != user.ids.uid {
-            environment.unset_paths(|path| homes.is_roots(path));
+        if !is_users_environment {
+            let logins_home = login
+                .and_then(|login| login.home.as_ref())
+                .filter(|home| home.parent().is_some() && user.home.as_ref() != Some(home));
+            environment
+                .unset_paths(|path| homes.is_roots(path) || logins_home.is_some_and(|home| path.starts_with(home)));
         }
 
-        let temporary = match environment.path("TMPDIR") {
-            Some(path) => Need { variable: Some("TMPDIR".into()), ..Need::new(path, Role::Temporary, Origin::Account) },
-            None => Need::new(AbsPath::root().join("tmp"), Role::Temporary, Origin::Account),
-        };
+        let variable = environment.path("TMPDIR").map(|_| "TMPDIR".into());
+        let temporary = Need { variable, ..Need::new(environment.temporary(), Role::Temporary, Origin::Account) };
         let places =
             Places { environment: &environment, home: home.as_ref(), temporary: &temporary, uid: user.ids.uid };
         let search_path = environment.search_path();
@@ -110,11 +136,6 @@ impl<V: View> Setting<'_, V> {
             profiles
                 .retain(|(profile, _)| needs.iter().filter_map(Need::tool).any(|tool| tool.profile == profile.name));
         }
-        let protected = |entry: &Placed| match entry.text.contains(['/', '~', '$']) || entry.text.starts_with('.') {
-            true => resolve(entry).map(Protected::Path),
-            false if entry.text.trim().is_empty() => Err(entry.error("a protected name is empty; remove it")),
-            false => Ok(Protected::Program(entry.text.trim().into())),
-        };
         let ignore = |(code, path): &(_, Option<Placed>)| {
             Ok(Ignore { code: *code, path: path.as_ref().map(resolve).transpose()? })
         };
@@ -122,7 +143,7 @@ impl<V: View> Setting<'_, V> {
             is_whole,
             profiles: profiles.iter().map(|(profile, _)| profile.name.into()).collect(),
             needs,
-            protected: file.protected.iter().map(protected).collect::<Result<_, Error>>()?,
+            protected: file.protected(home.as_ref())?,
             daemons: Profile::all()
                 .iter()
                 .filter(|profile| profile.daemon)
@@ -152,6 +173,7 @@ impl<V: View> Setting<'_, V> {
             contract,
             chosen_because: choice.because,
             notes,
+            environment,
         })
     }
 
@@ -168,13 +190,17 @@ impl<V: View> Setting<'_, V> {
         options: &Options,
         flag: Option<&Account>,
         environment: &Environment,
+        has_project: bool,
         notes: &mut Vec<Fault>,
     ) -> Result<File, Error> {
         let reader = Reader { view: self.view, adversary: self.caller.uid.is_root().then(|| self.adversary(flag)) };
         if let Some(path) = &options.config {
             return reader.named(&environment.absolute(path)?);
         }
-        let local = environment.absolute(Path::new("boxhome.toml")).ok().filter(|_| self.purpose == Purpose::Check);
+        let local = environment
+            .absolute(Path::new("boxhome.toml"))
+            .ok()
+            .filter(|_| has_project && self.purpose == Purpose::Check);
         let mut paths: Vec<_> = local.into_iter().chain(AbsPath::new(SYSTEM_FILE)).collect();
         paths.dedup();
         reader.first(&paths, notes)

@@ -24,6 +24,10 @@ pub struct Reader<'a, V> {
 impl<V: View> Reader<'_, V> {
     /// The file that `--config` names.
     pub fn named(&self, path: &AbsPath) -> Result<File, Error> {
+        File::parse(path, &self.named_text(path)?)
+    }
+
+    pub fn named_text(&self, path: &AbsPath) -> Result<Vec<u8>, Error> {
         let trail = self.resolve(path)?;
         match self.distrust(&trail).filter(|_| trail.is_found()) {
             Some(why) => {
@@ -43,7 +47,7 @@ impl<V: View> Reader<'_, V> {
                 continue;
             }
             let Some(why) = self.distrust(&trail) else {
-                return self.read(path, &trail);
+                return File::parse(path, &self.read(path, &trail)?);
             };
             let what = format!("root ignored the contract {path}");
             notes.push(Fault::warning(Code::UntrustedContract, path, what, why, Advice::for_root(cure(path))));
@@ -65,7 +69,7 @@ impl<V: View> Reader<'_, V> {
         })
     }
 
-    fn read(&self, path: &AbsPath, trail: &Reached<V::Node>) -> Result<File, Error> {
+    fn read(&self, path: &AbsPath, trail: &Reached<V::Node>) -> Result<Vec<u8>, Error> {
         let bytes = match &trail.end {
             End::Found if trail.is(Kind::File) => {
                 self.view.read(&trail.node, file::MOST_BYTES + 1).map_err(|error| text::reason(&error))
@@ -75,7 +79,7 @@ impl<V: View> Reader<'_, V> {
             End::Loop(_) => Err("its links never end".into()),
             End::Unreadable(error) => Err(text::reason(error)),
         };
-        File::parse(path, &bytes.map_err(|why| unreadable(path, &why))?)
+        bytes.map_err(|why| unreadable(path, &why))
     }
 }
 

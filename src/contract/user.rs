@@ -13,11 +13,12 @@ pub struct Choice {
     pub because: &'static str,
 }
 
-/// `flag` is the account that `--user` named.
+/// `flag` is the account that `--user` named, and `login` the one that the box would have run a command as.
 pub fn choose(
     flag: Option<Account>,
     file: &File,
     caller: &Credentials,
+    login: Option<&Account>,
     environment: &Environment,
     accounts: &Accounts,
 ) -> Result<Choice, Error> {
@@ -28,7 +29,9 @@ pub fn choose(
     } else if let Some(name) = &file.user {
         (accounts.find(&name.text).map_err(|error| name.error(error))?, "named by the contract")
     } else if !caller.uid.is_root() {
-        (listed(caller.uid), "the caller")
+        (listed(caller.uid), if login.is_some() { "the box's own user" } else { "the caller" })
+    } else if let Some(login) = login.filter(|login| !login.ids.uid.is_root()) {
+        (login.clone(), "the box's own user")
     } else if let Some(user) = sudo_user.filter(|user| !user.uid.is_root()) {
         (accounts.account(user.uid, Some(user)), "from SUDO_USER")
     } else {
@@ -50,6 +53,17 @@ pub fn choose(
     if account.ids.uid == caller.uid {
         // The kernel goes by the groups that the process has, which a runtime may have added to.
         account.ids = caller.clone();
+    } else if !caller.uid.is_root() && login.is_some() {
+        return Err(ErrorCode::Refused.because(format!(
+            "only root can act for {account} ({because}), and the box was reached as {}; reach it as root or as \
+             {account}, or pass --user {}",
+            accounts.describe(caller.uid),
+            accounts.owner_name(caller.uid)
+        )));
+    } else if let Some(login) =
+        login.filter(|login| (login.ids.uid, login.ids.gid) == (account.ids.uid, account.ids.gid))
+    {
+        account.ids = login.ids.clone();
     } else if !caller.uid.is_root() {
         return Err(ErrorCode::Refused.because(format!(
             "only root can act for {account} ({because}), and this is {}; run it with sudo, or pass --user {}",

@@ -1,11 +1,16 @@
-//! Where a request runs, in this process or in a worker, and how its outcome is addressed to the caller.
+//! Where a request runs, in this process, in a worker or in boxes, and how its outcome is addressed to the caller.
 
+pub mod copy;
+mod fleet;
+pub mod helper;
+mod host;
 mod program;
 mod remedy;
 mod session;
 pub mod worker;
 
-use self::session::Session;
+pub use self::copy::{cp, pack, unpack};
+use self::session::{Outcome, Session};
 use crate::contract::Purpose;
 use crate::doctor as examination;
 use crate::model::contract::Contract;
@@ -13,6 +18,7 @@ use crate::model::report::{Report, Summary};
 use crate::model::request::{DoctorRequest, FixRequest};
 use crate::repair;
 use crate::wire::Depth;
+use crate::wire::errand::Task;
 
 /// Tries each operation that the contract calls for, as the user, and names the cause of each refusal.
 ///
@@ -20,31 +26,47 @@ use crate::wire::Depth;
 /// [`Options::program`](crate::Options::program) names. A caller who is the user probes in place. It then opens
 /// and closes the databases in question, which releases any POSIX lock that the same process holds on them.
 pub fn doctor(request: &DoctorRequest) -> Report {
-    Session::run("doctor", &request.options, Purpose::Check, |session| {
-        let contract = &session.loaded.contract;
-        let diagnosis = session.examine(contract, Depth::Full)?;
-        let profiles = contract.profiles.clone();
-        let summary = Summary::Doctor {
-            profiles,
-            checked: diagnosis.checked,
-            scanned: diagnosis.scanned,
-            ignored: diagnosis.ignored,
-        };
-        Ok((diagnosis.faults, summary))
-    })
+    let options = &request.options;
+    if fleet::is_wanted(options) {
+        return fleet::run("doctor", options, &Task::Doctor(fleet::scope(options)));
+    }
+    Session::run("doctor", options, Purpose::Check, examine_here)
+}
+
+fn examine_here(session: &Session<'_>) -> Outcome {
+    let contract = &session.loaded.contract;
+    let diagnosis = session.examine(contract, Depth::Full)?;
+    let profiles = contract.profiles.clone();
+    let summary = Summary::Doctor {
+        profiles,
+        checked: diagnosis.checked,
+        scanned: diagnosis.scanned,
+        ignored: diagnosis.ignored,
+    };
+    Ok((diagnosis.faults, summary))
 }
 
 /// Gives the user each entry of the contract's trees that is someone else's, and changes nothing more than that needs.
 ///
 /// It is safe to run as root while the user's processes change the trees.
 pub fn fix(request: &FixRequest) -> Report {
-    Session::run("fix", &request.options, Purpose::Repair, |session| {
-        let examine = |contract: &Contract, depth| {
-            // A root that may chown but not become the user has still done the repair, and the model can judge it.
-            let diagnosis =
-                session.examine(contract, depth).or_else(|_| examination::predict(&session.job(contract, depth)))?;
-            Ok(diagnosis.faults)
-        };
-        repair::repair(&session.view, &session.accounts, &session.loaded.contract, request, &examine)
-    })
+    let FixRequest { options, dry_run, from_owners, keep_others } = request.clone();
+    if fleet::is_wanted(&options) {
+        return fleet::run(
+            "fix",
+            &options,
+            &Task::Fix { scope: fleet::scope(&options), dry_run, from_owners, keep_others },
+        );
+    }
+    Session::run("fix", &options, Purpose::Repair, |session| repair_here(session, request))
+}
+
+fn repair_here(session: &Session<'_>, request: &FixRequest) -> Outcome {
+    let examine = |contract: &Contract, depth| {
+        // A root that may chown but not become the user has still done the repair, and the model can judge it.
+        let diagnosis =
+            session.examine(contract, depth).or_else(|_| examination::predict(&session.job(contract, depth)))?;
+        Ok(diagnosis.faults)
+    };
+    repair::repair(&session.view, &session.accounts, &session.loaded.contract, request, &examine)
 }

@@ -16,7 +16,7 @@ pub const THIS_PROGRAM: &str = "/proc/self/exe";
 /// Both are on the PATH that sudo sets, too.
 const USUAL_PLACES: [&str; 2] = ["/usr/local/bin/boxhome", "/usr/bin/boxhome"];
 
-fn chosen(session: &Session<'_>) -> PathBuf {
+pub fn chosen(session: &Session<'_>) -> PathBuf {
     let usual = || USUAL_PLACES.into_iter().find(|place| Path::new(place).exists()).unwrap_or(USUAL_PLACES[0]).into();
     session.options.program.clone().unwrap_or_else(usual)
 }

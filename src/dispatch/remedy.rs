@@ -1,35 +1,75 @@
-//! From a cure to a command line that runs as it stands for this caller.
+//! From a verdict to a report, in which each cure is a command line that runs as it stands for this caller.
 
 use std::cell::OnceCell;
+use std::cmp::Reverse;
 use std::ffi::OsString;
 
+use super::host::Host;
 use super::program;
 use super::session::Session;
 use crate::model::fault::{Advice, Cure, Fault, Fix, Target};
+use crate::model::id::Account;
 use crate::model::name::{AbsPath, quote};
-use crate::model::report::{Finding, Remedy};
+use crate::model::report::{Finding, Remedy, Report, User};
 use crate::model::text::rwx;
+use crate::remote::Route;
 use crate::tree::globs::anchored_at;
+use crate::wire::errand::{Chosen, Verdict};
 
 pub struct Addressee<'a> {
     session: &'a Session<'a>,
+    far: Option<Far<'a>>,
+    /// Whom the cures are for.
+    chosen: Chosen,
     /// How to call boxhome, without and with sudo.
     program: [OnceCell<OsString>; 2],
 }
 
+/// The box that the cures are to be applied in.
+#[derive(Clone, Copy)]
+pub struct Far<'a> {
+    pub route: &'a Route,
+    pub host: &'a Host,
+    pub is_under_sudo: bool,
+}
+
 impl<'a> Addressee<'a> {
-    pub fn new(session: &'a Session<'a>) -> Self {
-        Self { session, program: Default::default() }
+    pub fn new(session: &'a Session<'a>, far: Option<Far<'a>>) -> Self {
+        Self { session, far, chosen: session.chosen(), program: Default::default() }
     }
 
-    pub fn finding(&self, fault: &Fault) -> Finding {
+    pub fn report(mut self, command: &'static str, verdict: Verdict) -> Report {
+        let Verdict { chosen, mut faults, summary, error } = verdict;
+        if let Some(chosen) = chosen.as_ref().filter(|_| self.far.is_some()) {
+            self.chosen = chosen.clone();
+        }
+        faults.sort_by_key(|fault| Reverse(fault.severity));
+        let user = |Chosen { user: Account { name, home, ids }, because, .. }| User {
+            name,
+            uid: ids.uid.0,
+            gid: ids.gid.0,
+            home: home.map(|home| home.to_path_buf()),
+            chosen_because: because,
+        };
+        Report {
+            ok: error.is_none() && faults.iter().all(|fault| fault.severity < self.session.options.fail_on),
+            error,
+            sandbox: chosen.as_ref().and_then(|chosen| chosen.sandbox.clone()),
+            user: chosen.map(user),
+            findings: faults.iter().map(|fault| self.finding(fault)).collect(),
+            summary,
+            ..Report::new(command)
+        }
+    }
+
+    fn finding(&self, fault: &Fault) -> Finding {
         Finding {
             code: fault.code,
             severity: fault.severity,
             path: fault.path.to_path_buf(),
             physical_path: fault.physical.to_path_buf(),
             blocker: fault.blocker.to_path_buf(),
-            remedy: self.remedy(&fault.advice),
+            remedy: self.far.map_or_else(|| self.remedy(&fault.advice), |far| self.remedy_in(far, &fault.advice)),
             what: fault.what.clone(),
             why: fault.why.clone(),
             drawing: fault.drawing.clone(),
@@ -60,8 +100,42 @@ impl<'a> Addressee<'a> {
         }
     }
 
+    /// `fix` goes there by itself. Any other cure goes through the transport, if that cannot take a word of it for more.
+    fn remedy_in(&self, far: Far<'_>, advice: &Advice) -> Remedy {
+        let (route, needs_root, text) = (far.route, advice.needs_root, &advice.text);
+        let Some((cure, argv)) = advice.cure.as_ref().and_then(|cure| Some((cure, self.argv(cure, false)?))) else {
+            return Remedy { text: text.clone(), command: None, needs_root };
+        };
+        let words: Vec<_> = argv.iter().map(quote).collect();
+        let is_plain = words.iter().zip(&argv).all(|(quoted, word)| word == quoted.as_str());
+        let command = match cure {
+            _ if needs_root && !self.chosen.has_root => None,
+            Cure::Fix(_) => Some(argv),
+            _ if needs_root && is_plain => {
+                let sudo = ["sudo", "-n"].into_iter().filter(|_| far.is_under_sudo);
+                let inside: Vec<_> = sudo.chain(words.iter().map(String::as_str)).collect();
+                Some(route.argv(Some("0"), &inside).into_iter().map(Into::into).collect())
+            }
+            _ => None,
+        };
+        let text = match (&command, cure) {
+            (Some(_), _) => text.clone(),
+            (None, Cure::Fix(_)) => format!(
+                "{text}; that takes root, which this way into {} does not give, so do it in the image",
+                route.name
+            ),
+            (None, _) => format!(
+                "{text}, in {} as {}: `{}`",
+                route.name,
+                if needs_root { "root" } else { "the user" },
+                words.join(" ")
+            ),
+        };
+        Remedy { text, command, needs_root }
+    }
+
     fn argv(&self, cure: &Cure, needs_sudo: bool) -> Option<Vec<OsString>> {
-        let ids = &self.session.loaded.contract.user.ids;
+        let ids = &self.chosen.user.ids;
         let on = |words: &[&str], path: &AbsPath| {
             Some(words.iter().map(OsString::from).chain([path.as_os_str().into()]).collect())
         };
@@ -75,14 +149,14 @@ impl<'a> Addressee<'a> {
             }
             Cure::ClearFlags(path) => on(&["chattr", "-ia"], path),
             // Run by root it would make root trust the hooks of a repository that the user can write.
-            Cure::TrustRepository(_) if self.session.caller.uid != ids.uid => None,
+            Cure::TrustRepository(_) if self.far.is_none() && self.session.caller.uid != ids.uid => None,
             Cure::TrustRepository(path) => on(&["git", "config", "--global", "--add", "safe.directory"], path),
         }
     }
 
     fn fix(&self, fix: &Fix, needs_sudo: bool) -> Vec<OsString> {
         let (options, loaded) = (self.session.options, &self.session.loaded);
-        let user = &loaded.contract.user;
+        let user = &self.chosen.user;
         let program =
             self.program[usize::from(needs_sudo)].get_or_init(|| program::for_remedy(self.session, needs_sudo));
         let mut argv = vec![program.clone(), "fix".into()];
@@ -90,9 +164,15 @@ impl<'a> Addressee<'a> {
             true => argv.push([name.into(), value].into_iter().collect::<Vec<OsString>>().join("=".as_ref())),
             false => argv.extend([name.into(), value]),
         };
+        if let Some(Far { route, .. }) = self.far {
+            flag("--box", route.name.to_string().into());
+            route.rsh.iter().for_each(|rsh| flag("--rsh", rsh.into()));
+            options.connection.helper.iter().for_each(|helper| flag("--helper", helper.into()));
+        }
         let named = options.user.clone().filter(|spec| spec.contains(':'));
         flag("--user", named.unwrap_or_else(|| user.spec()).into());
-        if let Some(file) = &loaded.file_for_root {
+        let sent = self.far.and_then(|far| far.host.contract.as_ref()).map(|(path, _)| path);
+        if let Some(file) = sent.or(loaded.file_for_root.as_ref()) {
             flag("--config", file.as_os_str().into());
         }
         for profile in fix.profile.iter().chain(options.profiles.iter().filter(|_| fix.target == Target::Contract)) {
@@ -103,6 +183,7 @@ impl<'a> Addressee<'a> {
         {
             flag("--exclude", glob.into());
         }
+        argv.extend(self.far.filter(|far| far.route.no_root).map(|_| "--no-root".into()));
         argv.extend(fix.keeps_others.then(|| "--keep-others".into()));
         match &fix.target {
             Target::Contract => {}

@@ -1,6 +1,6 @@
 //! What every command does before and after its own work.
 
-use std::cmp::Reverse;
+use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 
@@ -14,14 +14,17 @@ use crate::doctor;
 use crate::model::contract::Contract;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::Fault;
-use crate::model::id::Credentials;
-use crate::model::report::{Report, Summary, User};
+use crate::model::id::{Account, Credentials};
+use crate::model::name::AbsPath;
+use crate::model::report::{Report, Summary};
 use crate::model::request::Options;
+use crate::model::text;
 use crate::model::trial::Confinement;
 use crate::probe::confinement;
 use crate::process::identity;
 use crate::sys::startup;
 use crate::tree::live::Live;
+use crate::wire::errand::{Chosen, Verdict};
 use crate::wire::{Depth, Diagnosis, Examination};
 
 /// With fewer, failures of its own would pass for faults of the box.
@@ -36,21 +39,49 @@ pub struct Session<'a> {
     pub loaded: Loaded,
 }
 
+/// What a command's own work gives.
+pub type Outcome = Result<(Vec<Fault>, Summary), Error>;
+
 impl<'a> Session<'a> {
     pub fn run(
         command: &'static str,
         options: &'a Options,
         purpose: Purpose,
-        work: impl FnOnce(&Self) -> Result<(Vec<Fault>, Summary), Error>,
+        work: impl FnOnce(&Self) -> Outcome,
     ) -> Report {
-        let mut report = Report::new(command);
-        if let Err(error) = Self::open(options, purpose).and_then(|session| session.fill(&mut report, work)) {
-            report.fail(error);
+        match Self::open(options, purpose) {
+            Ok(session) => Addressee::new(&session, None).report(command, session.verdict(work(&session))),
+            Err(error) => Report::failed(command, error),
         }
-        report
     }
 
     fn open(options: &'a Options, purpose: Purpose) -> Result<Self, Error> {
+        Self::open_with(options, purpose, |setting| setting.load(options, environment_for(purpose)))
+    }
+
+    /// For a copy on this machine that has a user or a contract. The contract does not choose who writes.
+    pub fn open_for_copy(options: &'a Options) -> Result<Self, Error> {
+        Self::open_with(options, Purpose::Repair, |setting| {
+            let user = options.user.clone().or_else(|| Some(setting.caller.uid.to_string()));
+            setting.load(&Options { user, ..options.clone() }, environment_for(Purpose::Repair))
+        })
+    }
+
+    /// For a command that reads no contract here, and does its part as the caller.
+    pub fn plain(options: &'a Options) -> Result<Self, Error> {
+        Self::open_with(options, Purpose::Repair, |Setting { accounts, caller, .. }| {
+            let environment = environment_for(Purpose::Repair);
+            let user = Account { ids: (*caller).clone(), ..accounts.account(caller.uid, accounts.by_uid(caller.uid)) };
+            let contract = Contract::bare(user, environment.search_path(), environment.temporary());
+            Ok(Loaded { contract, chosen_because: "the caller", file_for_root: None, notes: Vec::new(), environment })
+        })
+    }
+
+    pub fn open_with(
+        options: &'a Options,
+        purpose: Purpose,
+        load: impl FnOnce(&Setting<'_, Live>) -> Result<Loaded, Error>,
+    ) -> Result<Self, Error> {
         if startup::gained_privileges() {
             return Err(ErrorCode::Refused.because(
                 "boxhome does not run setuid, setgid or with file capabilities, since it obeys its caller; remove \
@@ -65,44 +96,48 @@ impl<'a> Session<'a> {
         }
         let (view, caller) = (Live::new(), identity::current());
         let accounts = Accounts::load(|path| trail::read(&view, path, account::MOST_BYTES));
-        let environment = Environment::of_this_process();
-        let environment = if purpose == Purpose::Repair { environment.physical() } else { environment };
-        let loaded =
-            Setting { view: &view, accounts: &accounts, caller: &caller, purpose }.load(options, environment)?;
+        let loaded = load(&Setting { view: &view, accounts: &accounts, caller: &caller, purpose })?;
         Ok(Self { options, view, accounts, caller, confinement: confinement::detect(), loaded })
     }
 
-    fn fill(
-        &self,
-        report: &mut Report,
-        work: impl FnOnce(&Self) -> Result<(Vec<Fault>, Summary), Error>,
-    ) -> Result<(), Error> {
-        let contract = &self.loaded.contract;
-        report.sandbox = self.confinement.sandbox.clone();
-        report.user = Some(User {
-            name: contract.user.name.clone(),
-            uid: contract.user.ids.uid.0,
-            gid: contract.user.ids.gid.0,
-            home: contract.user.home.as_ref().map(|home| home.to_path_buf()),
-            chosen_because: self.loaded.chosen_because,
-        });
-        let outcome = work(self);
-        let (faults, summary) = outcome.as_ref().map_or((&[][..], None), |(faults, summary)| (faults, Some(summary)));
-        let (hidden, mut shown): (Vec<_>, Vec<_>) = self
-            .loaded
-            .notes
-            .iter()
-            .chain(faults)
-            .partition(|fault| contract.ignores.iter().any(|rule| rule.hides(fault)));
-        shown.sort_by_key(|fault| Reverse(fault.severity));
-        let addressee = Addressee::new(self);
-        report.findings = shown.into_iter().map(|fault| addressee.finding(fault)).collect();
-        report.ok = report.findings.iter().all(|finding| finding.severity < self.options.fail_on);
-        report.summary = summary.cloned().unwrap_or(Summary::Nothing {});
-        if let Summary::Doctor { ignored, .. } = &mut report.summary {
+    pub fn chosen(&self) -> Chosen {
+        Chosen {
+            user: self.loaded.contract.user.clone(),
+            because: self.loaded.chosen_because.into(),
+            sandbox: self.confinement.sandbox.clone(),
+            has_root: self.caller.uid.is_root(),
+        }
+    }
+
+    /// Adds what was wrong with the contract, and leaves out what the contract ignores.
+    pub fn verdict(&self, outcome: Outcome) -> Verdict {
+        let ((faults, mut summary), error) = match outcome {
+            Ok(done) => (done, None),
+            Err(error) => ((Vec::new(), Summary::Nothing {}), Some(error)),
+        };
+        let is_hidden = |fault: &Fault| self.loaded.contract.ignores.iter().any(|rule| rule.hides(fault));
+        let (hidden, faults): (Vec<_>, _) = self.loaded.notes.iter().cloned().chain(faults).partition(is_hidden);
+        if let Summary::Doctor { ignored, .. } = &mut summary {
             *ignored += hidden.len() as u64;
         }
-        outcome.map(drop)
+        Verdict { chosen: Some(self.chosen()), faults, summary, error }
+    }
+
+    /// The text of a contract on this machine, for a box.
+    pub fn export_contract(&self, path: &Path) -> Result<(AbsPath, Vec<u8>), Error> {
+        let setting =
+            Setting { view: &self.view, accounts: &self.accounts, caller: &self.caller, purpose: Purpose::Repair };
+        setting.export(path, &self.loaded.environment)
+    }
+
+    /// Makes this process the user, for good. It is for a helper, and only before that has started a thread.
+    pub fn become_user(&self) -> Result<(), Error> {
+        let user = &self.loaded.contract.user;
+        if self.caller.uid == user.ids.uid {
+            return Ok(());
+        }
+        let failed = |error| ErrorCode::WorkerFailed.because(format!("cannot act as {user}: {}", text::reason(&error)));
+        identity::drop_to(user.ids.uid, user.ids.gid, &user.ids.groups).map_err(failed)
     }
 
     pub fn job(&self, contract: &Contract, depth: Depth) -> Examination {
@@ -114,7 +149,12 @@ impl<'a> Session<'a> {
         let job = self.job(contract, depth);
         match self.caller.uid == contract.user.ids.uid {
             true => doctor::examine(&job),
-            false => worker::examine(&program::for_worker(self)?, &job),
+            false => worker::examine(&program::for_worker(self)?, job),
         }
     }
+}
+
+fn environment_for(purpose: Purpose) -> Environment {
+    let environment = Environment::of_this_process();
+    if purpose == Purpose::Repair { environment.physical() } else { environment }
 }

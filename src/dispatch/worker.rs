@@ -1,46 +1,102 @@
-//! An examination in a worker: the asking end and the answering end.
+//! A job in a worker: the asking end and the answering end.
 
 use std::ffi::OsString;
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
 use std::path::Path;
+
+use rustix::process::Pid;
+use serde::de::DeserializeOwned;
 
 use crate::doctor;
 use crate::model::error::{Error, ErrorCode};
+use crate::model::id::Account;
 use crate::model::name::escape;
+use crate::model::stream::{Receipt, Sink};
 use crate::model::text;
 use crate::process::worker;
 use crate::sys::startup;
-use crate::wire::{self, Diagnosis, Examination};
+use crate::transfer::receiver::Receiver;
+use crate::wire::channel::Channel;
+use crate::wire::stream::{self, FarSink};
+use crate::wire::{self, Delivery, Diagnosis, Examination, Job};
 
 pub use self::worker::ARGUMENT;
 pub use super::program::THIS_PROGRAM;
 
-type Reply = Result<Diagnosis, String>;
+/// A worker's first message, whatever its job.
+type Reply<T> = Result<T, String>;
 
-pub(super) fn examine(program: &Path, job: &Examination) -> Result<Diagnosis, Error> {
-    let user = &job.contract.user;
-    let failed = |why: String| ErrorCode::WorkerFailed.because(format!("cannot act as {user}: {why}"));
-    let ask = || worker::ask(program, &user.ids, &wire::encode(job)?, 2 * wire::MOST_BYTES);
-    let reply = ask().map_err(|error| {
-        let hint = if error.kind() == io::ErrorKind::NotFound { "; is /proc mounted?" } else { "" };
-        failed(format!("the worker {} failed: {}{hint}", escape(program), text::reason(&error)))
-    })?;
-    match wire::decode::<Reply>(&reply[..]) {
-        Ok(reply) => reply.map_err(failed),
+fn failed(user: &Account, why: &str) -> Error {
+    ErrorCode::WorkerFailed.because(format!("cannot act as {user}: {why}"))
+}
+
+fn not_started(user: &Account, program: &Path, error: &io::Error) -> Error {
+    let hint = if error.kind() == io::ErrorKind::NotFound { "; is /proc mounted?" } else { "" };
+    failed(user, &format!("the worker {} failed: {}{hint}", escape(program), text::reason(error)))
+}
+
+fn reply<T: DeserializeOwned>(user: &Account, from: impl io::Read) -> Result<T, Error> {
+    match wire::decode::<Reply<T>>(from) {
+        Ok(reply) => reply.map_err(|why| failed(user, &why)),
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-            Err(Error { retryable: true, ..failed("the worker ended without an answer; was it killed?".into()) })
+            Err(Error { retryable: true, ..failed(user, "the worker ended without an answer; was it killed?") })
         }
-        Err(error) => Err(failed(text::reason(&error))),
+        Err(error) => Err(failed(user, &text::reason(&error))),
     }
 }
 
+pub(super) fn examine(program: &Path, job: Examination) -> Result<Diagnosis, Error> {
+    let user = job.contract.user.clone();
+    let ask = || worker::ask(program, &user.ids, &wire::encode(&Job::Examine(job))?, 2 * wire::MOST_BYTES);
+    reply(&user, &ask().map_err(|error| not_started(&user, program, &error))?[..])
+}
+
+/// Gives `pour` a sink that writes as the user. The error is for a destination that could not be opened.
+pub(super) fn receive(
+    program: &Path,
+    delivery: Delivery,
+    pour: impl FnOnce(&mut dyn Sink) -> Receipt,
+) -> Result<Receipt, Receipt> {
+    let user = delivery.contract.user.clone();
+    let mut child = worker::spawn(program, &user.ids).map_err(|error| not_started(&user, program, &error))?;
+    let (pipes, pid) = (child.stdout.take().zip(child.stdin.take()), Pid::from_child(&child));
+    let connect = || {
+        let (from, to) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
+        let mut channel = Channel::new(format!("the process that writes as {user}"), from.into(), to.into(), None)?;
+        channel.watched = Some(pid);
+        channel.write_all(&wire::encode(&Job::Receive(delivery))?).map(|()| channel)
+    };
+    let outcome = connect().map_err(|error| not_started(&user, program, &error).into()).and_then(|mut channel| {
+        reply::<Result<(), Receipt>>(&user, &mut channel)??;
+        Ok(pour(&mut FarSink::new(&mut channel)))
+    });
+    // It has answered and has nothing left to do, or it is beyond answering.
+    if child.kill().is_ok() {
+        let _ = child.wait();
+    }
+    outcome
+}
+
 /// The whole life of a worker process. `ids` are its arguments.
-pub fn serve(ids: impl Iterator<Item = OsString>, request: impl Read, mut reply: impl Write) -> io::Result<()> {
+pub fn serve(ids: impl Iterator<Item = OsString>, from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
     if startup::gained_privileges() {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    let job = worker::begin(ids).and_then(|()| wire::decode(request)).map_err(|error| text::reason(&error));
-    let answer: Reply = job.and_then(|job| doctor::examine(&job).map_err(|error| error.message));
-    reply.write_all(&wire::encode(&answer)?)?;
-    reply.flush()
+    // It closes every descriptor but the standard three, so these are copied after it.
+    let begun = worker::begin(ids);
+    let (from, mut to) = (File::from(from.try_clone_to_owned()?), File::from(to.try_clone_to_owned()?));
+    match begun.and_then(|()| wire::decode(&from)) {
+        Ok(Job::Examine(job)) => to.write_all(&wire::encode(&doctor::examine(&job).map_err(|error| error.message))?),
+        Ok(Job::Receive(delivery)) => {
+            let opened = Receiver::open(delivery);
+            to.write_all(&wire::encode(&Reply::Ok(opened.as_ref().map(drop)))?)?;
+            if let Ok(mut receiver) = opened {
+                stream::relay(&mut Channel::new("root".into(), from.into(), to.into(), None)?, &mut receiver);
+            }
+            Ok(())
+        }
+        Err(error) => to.write_all(&wire::encode(&Reply::<()>::Err(text::reason(&error)))?),
+    }
 }

@@ -159,6 +159,8 @@ mod tests {
             gid: Gid(0),
             links: 2,
             changed,
+            modified: 0,
+            size: 0,
             immutable: false,
             append_only: false,
         }

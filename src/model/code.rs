@@ -105,6 +105,16 @@ codes! {
     ChangeFailed = "change-failed",
     /// The kernel lets anyone link anyone's file, so the guard against hard links is best effort.
     UnprotectedHardLinks = "unprotected-hard-links",
+    /// A member would have been written outside the destination, through a link or onto a protected path.
+    UnsafeEntry = "unsafe-entry",
+    /// A file could not be read, written or deleted.
+    CopyFailed = "copy-failed",
+    /// A file was written in place, because it could not be renamed to its name.
+    NonAtomicWrite = "non-atomic-write",
+    /// A link was stored that may lead out of what was copied.
+    OutsideLink = "outside-link",
+    /// A file or a database was in use, so its copy may not be consistent.
+    LiveFile = "live-file",
 }
 
 impl fmt::Display for Code {

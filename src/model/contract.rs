@@ -26,8 +26,28 @@ pub struct Contract {
     pub excludes: Vec<String>,
 }
 
+impl Contract {
+    /// One that asks nothing, for a command that reads no contract.
+    pub fn bare(user: Account, search_path: Vec<AbsPath>, temporary: AbsPath) -> Self {
+        Self {
+            user,
+            is_whole: false,
+            profiles: Vec::new(),
+            needs: Vec::new(),
+            protected: Vec::new(),
+            daemons: Vec::new(),
+            search_path,
+            temporary,
+            sandboxed_tool: None,
+            git: GitSettings::default(),
+            ignores: Vec::new(),
+            excludes: Vec::new(),
+        }
+    }
+}
+
 /// Where the user's git would find `safe.directory`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct GitSettings {
     pub files: Vec<AbsPath>,
     /// The values given through `GIT_CONFIG_COUNT`.

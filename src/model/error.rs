@@ -1,9 +1,9 @@
 //! Why a command could not do its work at all.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// A failure of the command itself, as opposed to a [`Finding`](crate::Finding) about the box.
-#[derive(Clone, Debug, Serialize, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 #[non_exhaustive]
 pub struct Error {
@@ -16,7 +16,7 @@ pub struct Error {
 }
 
 /// The stable kind of an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ErrorCode {
@@ -34,6 +34,16 @@ pub enum ErrorCode {
     WorkerFailed,
     /// The system refused something that the command itself needs.
     Io,
+    /// The archive is cut, corrupt, past a limit, or no tar archive.
+    BadArchive,
+    /// The box is missing or stopped, or there is no way to it.
+    Unreachable,
+    /// The box did not finish in the time allowed.
+    Timeout,
+    /// The connection to the box ended early, or carried something that is not the protocol.
+    ConnectionLost,
+    /// No boxhome can be run in the box.
+    NoHelper,
 }
 
 impl ErrorCode {
@@ -41,10 +51,15 @@ impl ErrorCode {
         Error { code: self, message: message.into(), retryable: false }
     }
 
+    pub(crate) fn for_now(self, message: impl Into<String>) -> Error {
+        Error { retryable: true, ..self.because(message) }
+    }
+
     pub(crate) fn exit_status(self) -> u8 {
         match self {
             Self::Usage | Self::BadContract | Self::UnknownUser | Self::AmbiguousUser | Self::Refused => 2,
-            Self::WorkerFailed | Self::Io => 1,
+            Self::WorkerFailed | Self::Io | Self::BadArchive | Self::ConnectionLost | Self::NoHelper => 1,
+            Self::Unreachable | Self::Timeout => 3,
         }
     }
 }

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::code::{Code, Severity};
-use super::name::AbsPath;
+use super::name::{AbsPath, defuse};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fault {
@@ -37,6 +37,16 @@ impl Fault {
             advice,
             drawing: Vec::new(),
         }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    /// Makes the text that came from a box fit for a terminal.
+    pub fn defuse(&mut self) {
+        let drawn = self.drawing.iter_mut().flat_map(|line| [&mut line.mode, &mut line.owner, &mut line.name]);
+        drawn.chain([&mut self.what, &mut self.why, &mut self.advice.text]).for_each(defuse);
     }
 
     pub fn with_severity(self, severity: Severity) -> Self {

@@ -115,6 +115,13 @@ pub fn escape(name: impl AsRef<OsStr>) -> String {
     text
 }
 
+/// Escapes what a terminal would act on, in text whose names should have been escaped already.
+pub fn defuse(text: &mut String) {
+    if text.contains(is_unprintable) {
+        *text = text.chars().map(|c| if is_unprintable(c) { escape(c.to_string()) } else { c.into() }).collect();
+    }
+}
+
 /// A name as one word of a shell line. Unprintable names need `$'…'`, which POSIX.1-2024 has.
 pub fn quote(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref();

@@ -20,6 +20,9 @@ pub struct Report {
     pub schema: u32,
     /// The command's name.
     pub command: &'static str,
+    /// The box that it ran in or copied with, as in `docker:NAME`.
+    #[serde(rename = "box", skip_serializing_if = "Option::is_none")]
+    pub box_name: Option<String>,
     /// Whether the exit status is 0.
     pub ok: bool,
     /// Set where the command itself failed.
@@ -32,6 +35,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What was checked or done.
     pub summary: Summary,
+    /// For a fleet, one report for each box.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub boxes: Vec<Report>,
 }
 
 impl Report {
@@ -39,13 +45,19 @@ impl Report {
         Self {
             schema: 1,
             command,
+            box_name: None,
             ok: true,
             error: None,
             user: None,
             sandbox: None,
             findings: Vec::new(),
             summary: Summary::Nothing {},
+            boxes: Vec::new(),
         }
+    }
+
+    pub(crate) fn failed(command: &'static str, error: Error) -> Self {
+        Self { ok: false, error: Some(error), ..Self::new(command) }
     }
 
     pub(crate) fn fail(&mut self, error: Error) {
@@ -53,9 +65,11 @@ impl Report {
         self.error = Some(error);
     }
 
-    /// 0 if all is well, 1 for a finding or a failed operation, 2 for a bad or refused request.
+    /// 0 if all is well, 1 for a finding or a failed operation, 2 for a bad or refused request, 3 for a box that
+    /// could not be reached. For a fleet, the highest.
     pub fn exit_status(&self) -> u8 {
-        self.error.as_ref().map_or(u8::from(!self.ok), |error| error.code.exit_status())
+        let own = self.error.as_ref().map_or(u8::from(!self.ok), |error| error.code.exit_status());
+        self.boxes.iter().map(Self::exit_status).fold(own, u8::max)
     }
 }
 
@@ -71,7 +85,7 @@ pub struct User {
     pub gid: u32,
     /// The home that passwd gives.
     pub home: Option<PathBuf>,
-    pub(crate) chosen_because: &'static str,
+    pub(crate) chosen_because: String,
 }
 
 /// A sandbox around the command.
@@ -174,6 +188,40 @@ pub enum Summary {
         /// Up to 100 of the changes, each at its topmost entry.
         changes: Vec<Change>,
     },
+    /// From [`cp`](crate::cp), [`pack`](crate::pack) and [`unpack`](crate::unpack).
+    #[non_exhaustive]
+    Copy {
+        /// Whether the changes were only counted.
+        dry_run: bool,
+        /// The files and links written.
+        files: u64,
+        /// The size of those files.
+        bytes: u64,
+        /// The files and links that were there already, and were not sent.
+        unchanged: u64,
+        /// The files, links and folders deleted.
+        deleted: u64,
+        /// In a dry run, up to 100 of the paths that would be written or deleted.
+        changes: Vec<CopyChange>,
+    },
+    /// From a command that ran in several boxes.
+    #[non_exhaustive]
+    Fleet {
+        /// How many boxes there were.
+        boxes: u64,
+        /// How many of them are not `ok`.
+        failed: u64,
+    },
+}
+
+/// A path that a copy would change.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CopyChange {
+    /// Where it lies in the destination.
+    pub path: PathBuf,
+    /// Whether it would be deleted, and not written.
+    pub deleted: bool,
 }
 
 /// Something that [`fix`](crate::fix) changed, or would change.
@@ -234,6 +282,15 @@ impl Serialize for Change {
         let mut map = to.serialize_map(None)?;
         path_entry(&mut map, "path", &self.path)?;
         map.serialize_entry("entries", &self.entries)?;
+        map.end()
+    }
+}
+
+impl Serialize for CopyChange {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut map = to.serialize_map(None)?;
+        path_entry(&mut map, "path", &self.path)?;
+        map.serialize_entry("deleted", &self.deleted)?;
         map.end()
     }
 }

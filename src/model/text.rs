@@ -40,3 +40,19 @@ pub fn unknown<'a>(noun: &str, word: &str, known: impl IntoIterator<Item = &'a s
     };
     format!("unknown {noun} `{}`{hint}", escape(word))
 }
+
+/// A name that an archive chose, cut to what fits in a message.
+pub fn shortened(mut name: String) -> String {
+    const MOST_CHARACTERS: usize = 400;
+    if let Some((end, _)) = name.char_indices().nth(MOST_CHARACTERS) {
+        name.replace_range(end.., "[…]");
+    }
+    name
+}
+
+/// "512 B", "1.5 MB".
+pub fn bytes(n: u64) -> String {
+    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    let unit = units.into_iter().find(|&(size, _)| n as f64 >= size);
+    unit.map_or_else(|| format!("{n} B"), |(size, unit)| format!("{:.1} {unit}", n as f64 / size))
+}

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::entry::Stamp;
 use super::id::{Gid, IdMap, Uid};
 use super::name::AbsPath;
 
@@ -114,6 +115,9 @@ pub struct Inode {
     pub links: u32,
     /// The ctime, in nanoseconds since 1970.
     pub changed: i64,
+    /// The mtime, in the same way.
+    pub modified: i64,
+    pub size: u64,
     pub immutable: bool,
     pub append_only: bool,
 }
@@ -125,6 +129,10 @@ impl Inode {
 
     pub fn is_setuid_or_setgid(&self) -> bool {
         self.mode & 0o6000 != 0
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp { mode: self.mode, modified: self.modified }
     }
 
     pub fn is_sticky(&self) -> bool {

@@ -9,6 +9,7 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+use rustix::thread::CapabilitySet;
 
 use super::identity;
 use crate::model::id::{Credentials, Gid, Uid};
@@ -18,13 +19,10 @@ use crate::sys::{signals, startup};
 pub const ARGUMENT: &str = "--worker";
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
-/// Sends `request` to a new worker, and returns at most `limit` bytes of its reply.
-///
-/// A signal that would end this process is passed on first, so that the worker has tidied up by then.
-pub fn ask(program: &Path, user: &Credentials, request: &[u8], limit: usize) -> io::Result<Vec<u8>> {
-    let held = signals::Held::new();
+/// With pipes on its standard input and output.
+pub fn spawn(program: &Path, user: &Credentials) -> io::Result<Child> {
     let ids = [user.uid.0, user.gid.0].into_iter().chain(user.groups.iter().map(|gid| gid.0));
-    let mut child = Command::new(program)
+    Command::new(program)
         .arg0("boxhome")
         .args(iter::once(ARGUMENT.into()).chain(ids.map(|id| id.to_string())))
         .env_clear()
@@ -32,7 +30,15 @@ pub fn ask(program: &Path, user: &Credentials, request: &[u8], limit: usize) -> 
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
-        .spawn()?;
+        .spawn()
+}
+
+/// Sends `request` to a new worker, and returns at most `limit` bytes of its reply.
+///
+/// A signal that would end this process is passed on first, so that the worker has tidied up by then.
+pub fn ask(program: &Path, user: &Credentials, request: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+    let held = signals::Held::new();
+    let mut child = spawn(program, user)?;
     let reply = exchange(&mut child, request, limit, &held);
     // Without CAP_KILL a stopped worker cannot be ended, and is left behind and not waited for.
     if reply.is_ok() || child.kill().is_ok() {
@@ -99,4 +105,10 @@ pub fn begin(ids: impl Iterator<Item = OsString>) -> io::Result<()> {
     // It was started through /proc/self/exe, and `ps` would call it "exe".
     rustix::thread::set_name(c"boxhome")?;
     Ok(())
+}
+
+/// Whether this process may become another user.
+pub fn can_switch() -> bool {
+    let needed = CapabilitySet::SETUID | CapabilitySet::SETGID;
+    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(needed))
 }

@@ -4,9 +4,11 @@ use std::path::Path;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::{AbsPath, escape};
 
+#[derive(Clone)]
 pub struct Globs(Gitignore);
 
 /// Globs that match below any top as `globs` do below `top`.
@@ -46,6 +48,17 @@ impl Globs {
 
     pub fn matches_name(&self, name: impl AsRef<Path>) -> bool {
         self.0.matched(name, false).is_ignore()
+    }
+
+    /// Whether an entry matches by its path from the top of a copy.
+    pub fn matches_below(&self, path: &RelPath, is_folder: bool) -> bool {
+        !path.is_empty() && self.0.matched(path, is_folder).is_ignore()
+    }
+
+    /// The same, or a folder above it does.
+    pub fn covers_below(&self, path: &RelPath, is_folder: bool) -> bool {
+        let whole = path.as_bytes().len();
+        !self.is_empty() && path.steps().any(|(_, end)| self.matches_below(&path.up_to(end), is_folder || end < whole))
     }
 
     /// Whether an entry below `top` matches, by its path from there or by its absolute path.

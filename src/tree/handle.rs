@@ -47,6 +47,11 @@ impl Handle {
         path.iter().skip(1).try_fold(Self::root()?, |folder, name| folder.child(name))
     }
 
+    /// A file that was opened in a folder on the mount `near`.
+    pub fn of_file(file: &File, near: MountId) -> io::Result<Self> {
+        Self::new(file.try_clone()?.into(), near)
+    }
+
     fn new(fd: OwnedFd, near: MountId) -> io::Result<Self> {
         Ok(Self { inode: stat::of_descriptor(fd.as_fd(), near)?, fd, is_plain: false })
     }
@@ -71,8 +76,8 @@ impl Handle {
     }
 
     /// A look at a name that is quicker than opening it, and never the ground for a change.
-    pub fn peek(&self, name: &CStr) -> io::Result<Inode> {
-        stat::of_name(self.fd.as_fd(), name, self.inode.mount)
+    pub fn peek(&self, name: impl Arg) -> io::Result<Inode> {
+        stat::of_name(self.fd.as_fd(), &name.into_c_str()?, self.inode.mount)
     }
 
     /// This folder again, open for listing.
@@ -97,6 +102,15 @@ impl Handle {
             }
         }
         Ok(None)
+    }
+
+    /// Calls `each` with every entry of this folder.
+    pub fn list(&self, mut each: impl FnMut(Listed)) -> io::Result<()> {
+        let listing = self.for_listing()?;
+        while let Some(entries) = listing.list_some()? {
+            entries.into_iter().for_each(&mut each);
+        }
+        Ok(())
     }
 
     /// Returns once no unlink or rename that had begun in this folder is still under way.

@@ -1,10 +1,14 @@
 //! The live file tree, reached through handles.
 
+pub mod cursor;
 pub mod entry;
 pub mod globs;
 pub mod handle;
 pub mod live;
 mod mounts;
 mod queue;
+pub mod reader;
+pub mod staged;
 mod stat;
 pub mod walk;
+pub mod writer;

@@ -68,11 +68,14 @@ fn stat(fd: BorrowedFd<'_>, name: &CStr, flags: AtFlags, near: MountId) -> io::R
             gid: Gid(stat.st_gid),
             links: stat.st_nlink as u32,
             changed: nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64),
+            modified: nanoseconds(stat.st_mtime, stat.st_mtime_nsec as i64),
+            size: stat.st_size as u64,
             immutable: false,
             append_only: false,
         });
     }
-    let mask = StatxFlags::TYPE | StatxFlags::MODE | StatxFlags::UID | StatxFlags::GID;
+    let mask =
+        StatxFlags::TYPE | StatxFlags::MODE | StatxFlags::UID | StatxFlags::GID | StatxFlags::SIZE | StatxFlags::MTIME;
     let mask = mask | StatxFlags::INO | StatxFlags::NLINK | StatxFlags::CTIME | StatxFlags::MNT_ID;
     let stat = rustix::fs::statx(fd, name, flags | AtFlags::NO_AUTOMOUNT, mask)?;
     Ok(Inode {
@@ -84,6 +87,8 @@ fn stat(fd: BorrowedFd<'_>, name: &CStr, flags: AtFlags, near: MountId) -> io::R
         gid: Gid(stat.stx_gid),
         links: stat.stx_nlink,
         changed: nanoseconds(stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec.into()),
+        modified: nanoseconds(stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec.into()),
+        size: stat.stx_size,
         immutable: stat.stx_attributes.contains(StatxAttributes::IMMUTABLE),
         append_only: stat.stx_attributes.contains(StatxAttributes::APPEND),
     })

@@ -1,4 +1,9 @@
-//! The protocol between boxhome processes: one request and one reply, each in a versioned frame of bounded size.
+//! The protocol between boxhome processes. Each side begins with a greeting that has the version, and all else is
+//! in frames of bounded size. Here are the jobs for a worker; [`errand`] has those for a box.
+
+pub mod channel;
+pub mod errand;
+pub mod stream;
 
 use std::io::{self, Read};
 
@@ -7,11 +12,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::contract::Contract;
 use crate::model::fault::Fault;
+use crate::model::landing::{Landing, Rules};
 use crate::model::trial::Confinement;
 
-/// The last byte is the version. It changes with any type that is sent.
-const GREETING: [u8; 8] = *b"boxhome\x02";
+/// It changes with any type that is sent.
+pub const VERSION: u8 = 2;
+const GREETING: [u8; 8] = [b'b', b'o', b'x', b'h', b'o', b'm', b'e', VERSION];
 pub const MOST_BYTES: usize = 64 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Job {
+    Examine(Examination),
+    /// A stream follows, once the worker has said that it is ready.
+    Receive(Delivery),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    pub contract: Contract,
+    pub confinement: Confinement,
+    pub landing: Landing,
+    pub rules: Rules,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Examination {
@@ -40,24 +62,27 @@ pub struct Diagnosis {
 
 pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
-    Ok([&GREETING[..], &length(body.len())?.to_be_bytes(), &body].concat())
+    Ok([&GREETING[..], &length(body.len(), MOST_BYTES)?.to_be_bytes(), &body].concat())
 }
 
 pub fn decode<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
-    let (mut greeting, mut size) = ([0; GREETING.len()], [0; 4]);
-    from.read_exact(&mut greeting)?;
-    if greeting != GREETING {
-        return Err(io::Error::other("the other side is not this version of boxhome"));
-    }
+    let mut size = [0; 4];
+    expect_greeting(&mut from)?;
     from.read_exact(&mut size)?;
-    let mut body = vec![0; length(u32::from_be_bytes(size) as usize)? as usize];
+    let mut body = vec![0; length(u32::from_be_bytes(size) as usize, MOST_BYTES)? as usize];
     from.read_exact(&mut body)?;
     postcard::from_bytes(&body).map_err(io::Error::other)
 }
 
-fn length(size: usize) -> io::Result<u32> {
-    let too_long = || io::Error::other(format!("a message of {size} bytes is past the limit of {MOST_BYTES}"));
-    (size <= MOST_BYTES).then_some(size as u32).ok_or_else(too_long)
+fn expect_greeting(mut from: impl Read) -> io::Result<()> {
+    let mut greeting = [0; GREETING.len()];
+    from.read_exact(&mut greeting)?;
+    if greeting == GREETING { Ok(()) } else { Err(io::Error::other("the other side is not this version of boxhome")) }
+}
+
+fn length(size: usize, limit: usize) -> io::Result<u32> {
+    let too_long = || io::Error::other(format!("a message of {size} bytes is past the limit of {limit}"));
+    (size <= limit).then_some(size as u32).ok_or_else(too_long)
 }
 
 #[cfg(test)]

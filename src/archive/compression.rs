@@ -1,0 +1,106 @@
+//! gzip and zstd: known by their content when read, and chosen by a file's name when written.
+
+use std::io::{self, Cursor, Read, Write};
+use std::path::Path;
+
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
+
+use crate::model::error::{Error, ErrorCode};
+use crate::model::name::escape;
+
+/// A zstd window of 32 MiB, four times what level 19 uses. Only `--long` and `--ultra` ask for more.
+const MOST_WINDOW_BITS: u32 = 25;
+const GZIP: &[u8] = b"\x1f\x8b";
+const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
+/// What `pzstd` writes first: a frame that holds no content.
+const ZSTD_SKIPPABLE: &[u8] = b"\x50\x2a\x4d\x18";
+const OTHERS: [(&[u8], &str); 3] = [(b"\xfd7zXZ\0", "xz"), (b"BZh91AY&SY", "bzip2"), (b"PK\x03\x04", "zip")];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+pub enum Encoder<W: Write> {
+    None(W),
+    Gzip(GzEncoder<W>),
+    Zstd(zstd::Encoder<'static, W>),
+}
+
+impl Compression {
+    pub fn for_file(path: &Path) -> Result<Self, Error> {
+        match extension(path).as_str() {
+            "gz" | "tgz" => Ok(Self::Gzip),
+            "zst" | "zstd" | "tzst" => Ok(Self::Zstd),
+            other @ ("xz" | "txz" | "bz2" | "tbz" | "tbz2" | "lz4" | "lzma" | "zip" | "7z") => Err(ErrorCode::Usage
+                .because(format!(
+                    "{} asks for .{other}, which boxhome does not write; end it with .tar, .tar.gz or .tar.zst",
+                    escape(path)
+                ))),
+            _ => Ok(Self::None),
+        }
+    }
+
+    pub fn encoder<W: Write>(self, to: W) -> io::Result<Encoder<W>> {
+        Ok(match self {
+            Self::None => Encoder::None(to),
+            Self::Gzip => Encoder::Gzip(GzEncoder::new(to, flate2::Compression::default())),
+            Self::Zstd => {
+                let mut encoder = zstd::Encoder::new(to, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                encoder.include_checksum(true)?;
+                Encoder::Zstd(encoder)
+            }
+        })
+    }
+}
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+pub fn is_named_like_an_archive(path: &Path) -> bool {
+    extension(path) == "tar" || !matches!(Compression::for_file(path), Ok(Compression::None))
+}
+
+/// The first `length` bytes, or all if there are fewer.
+pub fn head(from: impl Read, length: usize) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    from.take(length as u64).read_to_end(&mut head)?;
+    Ok(head)
+}
+
+pub fn decoder<'a>(mut from: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let head = head(&mut from, 16)?;
+    if let Some((_, name)) = OTHERS.iter().find(|(magic, _)| head.starts_with(magic)) {
+        return Err(io::Error::other(format!("it is in the {name} format")));
+    }
+    let (is_gzip, is_zstd) = (head.starts_with(GZIP), head.starts_with(ZSTD) || head.starts_with(ZSTD_SKIPPABLE));
+    let whole = Cursor::new(head).chain(from);
+    if is_zstd {
+        let mut decoder = zstd::Decoder::new(whole)?;
+        decoder.window_log_max(MOST_WINDOW_BITS)?;
+        return Ok(Box::new(decoder));
+    }
+    Ok(if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) })
+}
+
+impl<W: Write> Encoder<W> {
+    pub fn writer(&mut self) -> &mut dyn Write {
+        match self {
+            Self::None(to) => to,
+            Self::Gzip(to) => to,
+            Self::Zstd(to) => to,
+        }
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        match self {
+            Self::None(mut to) => to.flush(),
+            Self::Gzip(to) => to.finish()?.flush(),
+            Self::Zstd(to) => to.finish()?.flush(),
+        }
+    }
+}

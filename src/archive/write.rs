@@ -1,0 +1,135 @@
+//! A stream of entries as a tar archive that GNU tar, bsdtar and busybox all extract without privileges.
+//!
+//! It has GNU's form, in which a long name is bytes and not text in some locale. It has no entry for the folder that
+//! it is extracted into, whose mode and time the user may not be allowed to set, and it names no owner.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+
+use tar_core::EntryType;
+use tar_core::builder::EntryBuilder;
+
+use super::BLOCK;
+use crate::model::entry::{Body, Entry, RelPath};
+use crate::model::error::ErrorCode;
+use crate::model::landing::Landing;
+use crate::model::notes::{Cause, Notes};
+use crate::model::stream::{Action, Content, Ending, MOST_LISTED, Piece, Receipt, Sink, Stop, Want};
+use crate::model::text;
+
+pub struct Packer<'a, W> {
+    /// `None` in a dry run.
+    to: Option<W>,
+    /// What messages call it.
+    title: String,
+    /// The archive stands for the landing's base.
+    landing: &'a Landing,
+    offered: VecDeque<usize>,
+    /// Read-only folders come after their contents, since busybox sets a folder's mode at once.
+    held_back: Vec<(RelPath, Entry)>,
+    notes: Notes,
+    receipt: Receipt,
+}
+
+impl<'a, W: Write> Packer<'a, W> {
+    pub fn new(to: Option<W>, title: String, landing: &'a Landing) -> Self {
+        let (offered, held_back, notes, receipt) = Default::default();
+        Self { to, title, landing, offered, held_back, notes, receipt }
+    }
+
+    fn write(&mut self, mut bytes: impl Read) -> Result<(), Stop> {
+        let written = self.to.as_mut().map_or(Ok(0), |to| io::copy(&mut bytes, to));
+        written.map(drop).map_err(|error| self.fail(&error))
+    }
+
+    fn fail(&mut self, error: &io::Error) -> Stop {
+        let message = format!("cannot write {}: {}; the archive is not whole", self.title, text::reason(error));
+        self.receipt.error.get_or_insert(ErrorCode::Io.because(message));
+        Stop::Sink
+    }
+
+    fn write_header(&mut self, path: &RelPath, entry: &Entry) -> Result<(), Stop> {
+        let mut header = EntryBuilder::new_gnu();
+        let (kind, slash, target): (_, &[u8], _) = match &entry.body {
+            Body::Folder => (EntryType::Directory, b"/", Vec::new()),
+            Body::File { .. } => (EntryType::Regular, b"", Vec::new()),
+            Body::Link(target) => (EntryType::Symlink, b"", target.clone()),
+            Body::HardLink(first) => (EntryType::Link, b"", self.landing.path_of(first).as_bytes().into()),
+        };
+        header.path([path.as_bytes(), slash].concat()).entry_type(kind).link_name(target);
+        let seconds = (entry.stamp.modified / 1_000_000_000).max(0) as u64;
+        let numbers = |header: &mut EntryBuilder| {
+            header.mode(entry.harmless_mode().into())?.uid(0)?.gid(0)?.size(entry.size())?.mtime(seconds).map(drop)
+        };
+        numbers(&mut header).map_err(|error| self.fail(&io::Error::other(error)))?;
+        self.write(&header.finish_bytes()[..])
+    }
+
+    /// Exactly as many bytes as the header said, whatever comes.
+    fn write_content(&mut self, size: u64, content: &mut dyn Content) -> Result<(), Stop> {
+        let mut left = size;
+        loop {
+            let length = match content.next()? {
+                Piece::Data(data) => self.write(data.take(left)).map(|()| data.len() as u64)?,
+                Piece::Hole(length) => self.write(io::repeat(0).take(length.min(left))).map(|()| length)?,
+                Piece::End(Ending::Whole) if left == 0 || self.to.is_none() => break,
+                Piece::End(_) => return Err(self.fail(&io::Error::other("a file ended before its size"))),
+            };
+            left = left.saturating_sub(length);
+        }
+        self.write(io::repeat(0).take(size.wrapping_neg() % BLOCK as u64))
+    }
+
+    /// Writes the folders that nothing more can come in.
+    fn release(&mut self, next: &RelPath) -> Result<(), Stop> {
+        while let Some((path, folder)) = self.held_back.pop_if(|(path, _)| !next.is_in(path)) {
+            self.write_header(&path, &folder)?;
+        }
+        Ok(())
+    }
+}
+
+impl<W: Write> Sink for Packer<'_, W> {
+    fn offer(&mut self, entries: &[Entry]) -> Result<(), Stop> {
+        self.offered.push_back(entries.len());
+        Ok(())
+    }
+
+    fn wants(&mut self) -> Result<Vec<Want>, Stop> {
+        self.offered.pop_front().map(|count| vec![Want::Yes; count]).ok_or(Stop::Sink)
+    }
+
+    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
+        let path = self.landing.path_of(&entry.name);
+        if path.is_empty() {
+            return Ok(());
+        }
+        self.release(&path)?;
+        if entry.is_folder() && entry.stamp.mode & 0o300 != 0o300 {
+            self.held_back.push((path, entry.clone()));
+            return Ok(());
+        }
+        if entry.is_privileged() {
+            self.notes.add(Cause::Setuid, self.landing.base.join(&path));
+        }
+        self.write_header(&path, entry)?;
+        self.write_content(entry.size(), content)?;
+        if self.to.is_none() && !entry.is_folder() && self.receipt.listed.len() < MOST_LISTED {
+            self.receipt.listed.push((Action::Write, self.landing.base.join(&path)));
+        }
+        self.receipt.files += u64::from(!entry.is_folder());
+        self.receipt.bytes = self.receipt.bytes.saturating_add(entry.size());
+        Ok(())
+    }
+
+    /// An archive that lacks something gets no end marker, so that no reader takes it for whole.
+    fn finish(&mut self, is_whole: bool) -> Receipt {
+        if is_whole {
+            let _ = self.release(&RelPath::default()).and_then(|()| self.write(&[0; 2 * BLOCK][..]));
+        }
+        if let Some(Err(error)) = self.to.as_mut().map(W::flush) {
+            self.fail(&error);
+        }
+        Receipt { faults: self.notes.faults(), ..std::mem::take(&mut self.receipt) }
+    }
+}

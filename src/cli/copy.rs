@@ -1,0 +1,190 @@
+//! `cp`, `pack` and `unpack` on a terminal: their flags, the progress bar, and who gets standard output.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::emit::{self, Streams};
+use super::flags::{Output, Reach};
+use crate::dispatch::copy::{self, Console, Progress};
+use crate::dispatch::worker::THIS_PROGRAM;
+use crate::model::error::ErrorCode;
+use crate::model::report::Report;
+use crate::model::request::{CpRequest, PackRequest, TransferOptions, UnpackRequest};
+
+const TICK: Duration = Duration::from_millis(200);
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Copy files into a box as the agent's own, out of one, or here; only what has changed is sent
+    #[command(after_help = "\
+A path in a box is BOX:PATH, where ~ and relative paths start at the agent's home. A BOX is
+docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER] or cmd:NAME.
+
+As with docker cp, `src` copies the folder and `src/.` its contents; a missing DEST becomes the copy.
+
+Examples:
+  boxhome cp . docker:dev:/workspace --exclude node_modules
+  boxhome cp auth.json 'k8s:agent-0:~/.codex/' --chmod 600
+  boxhome cp ssh:vm:/workspace/out/. results --delete
+
+Exit status: 0 fine, 1 something was not copied, 2 a bad or refused request, 3 the box was not reached.")]
+    Cp {
+        /// Paths, or BOX:PATH; - is standard input, a tar archive or else one file
+        #[arg(value_name = "SOURCE", required = true)]
+        sources: Vec<OsString>,
+        /// A path, or BOX:PATH; - writes a tar archive to standard output
+        #[arg(value_name = "DEST")]
+        destination: OsString,
+        /// Afterwards, delete what lies below the copied folders and is not in the sources
+        #[arg(long)]
+        delete: bool,
+        /// Compare contents even where size and time agree
+        #[arg(long, short)]
+        checksum: bool,
+        /// Where a SOURCE is itself a link, copy what it leads to
+        #[arg(long, short = 'L')]
+        follow_link: bool,
+        #[command(flatten)]
+        shared: Shared,
+    },
+    /// Write a folder's contents as a tar archive that any tar extracts without privileges
+    #[command(after_help = "\
+Examples:
+  boxhome pack project -o project.tar.zst --exclude .git
+  boxhome pack project | kubectl exec -i agent-0 -- tar -C /workspace -xf -")]
+    Pack {
+        /// A folder, or BOX:PATH
+        #[arg(value_name = "DIR")]
+        folder: OsString,
+        /// The archive; .gz, .tgz, .zst and .tzst are compressed
+        #[arg(long = "output", short = 'o', value_name = "FILE", default_value = "-")]
+        archive: PathBuf,
+        #[command(flatten)]
+        shared: Shared,
+    },
+    /// Extract a tar archive that need not be trusted; nothing outside DIR changes
+    #[command(after_help = "\
+Examples:
+  boxhome unpack project.tar.gz /workspace
+  boxhome unpack --user agent - /home/agent/project < project.tar     as root, for the agent")]
+    Unpack {
+        /// The archive, plain or with gzip or zstd; - is standard input
+        #[arg(value_name = "FILE")]
+        archive: PathBuf,
+        /// A folder, or BOX:PATH; it is made if it is missing
+        #[arg(value_name = "DIR")]
+        folder: OsString,
+        #[command(flatten)]
+        shared: Shared,
+    },
+}
+
+#[derive(Args)]
+pub struct Shared {
+    /// Leave out what matches, in gitignore's syntax [repeatable]
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// The mode of what is written, as in 600, go-rwx or D755,F644 [default: the source's]
+    #[arg(long, value_name = "MODE", allow_hyphen_values = true)]
+    chmod: Option<String>,
+    /// Show what would be written, and write nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    /// Who reads and writes in the box [default: the agent]; with no box, who writes here [default: the caller]
+    #[arg(long, short, value_name = "NAME|UID[:GID]")]
+    user: Option<String>,
+    /// The contract, a file on this machine [default: the box's /etc/boxhome.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    reach: Reach,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Shared {
+    fn split(self) -> (TransferOptions, Output) {
+        let Self { exclude, chmod, dry_run, user, config, reach, output } = self;
+        let (fail_on, program, connection) = (output.threshold(), Some(THIS_PROGRAM.into()), reach.into_connection());
+        (TransferOptions { user, config, exclude, chmod, dry_run, fail_on, program, connection }, output)
+    }
+}
+
+/// Returns the exit status.
+pub fn run(command: Command) -> u8 {
+    match command {
+        Command::Cp { sources, destination, delete, checksum, follow_link, shared } => {
+            let (options, output) = shared.split();
+            let takes_output = destination == "-" && !options.dry_run;
+            let request = CpRequest { sources, destination, delete, checksum, follow_link, options };
+            on_console("cp", &output, takes_output, |console| copy::cp_on(console, &request))
+        }
+        Command::Pack { folder, archive, shared } => {
+            let (options, output) = shared.split();
+            let archive = if archive.as_os_str() == "/dev/stdout" { "-".into() } else { archive };
+            let takes_output = archive.as_os_str() == "-" && !options.dry_run;
+            let request = PackRequest { folder, archive, options };
+            on_console("pack", &output, takes_output, |console| copy::pack_on(console, &request))
+        }
+        Command::Unpack { archive, folder, shared } => {
+            let (options, output) = shared.split();
+            let request = UnpackRequest { archive, folder, options };
+            on_console("unpack", &output, false, |console| copy::unpack_on(console, &request))
+        }
+    }
+}
+
+/// `takes_output` says that an archive goes to standard output.
+fn on_console(command: &'static str, output: &Output, takes_output: bool, copy: impl FnOnce(&Console) -> Report) -> u8 {
+    let objection = match (output.is_json(), io::stdout().is_terminal()) {
+        (true, _) => Some("the archive and --json both want standard output; give one a file, or use --report FILE"),
+        (_, true) => Some("an archive is not written to a terminal; give it a file, or pipe it"),
+        _ => None,
+    };
+    if let Some(objection) = objection.filter(|_| takes_output) {
+        return emit::report(Report::failed(command, ErrorCode::Usage.because(objection)), output, Streams::Ours);
+    }
+    let console =
+        Console { output: io::stdout().as_fd().try_clone_to_owned().ok().map(File::from), ..Console::default() };
+    let (done, is_done) = mpsc::channel::<()>();
+    let report = thread::scope(|scope| {
+        if io::stderr().is_terminal() && !output.quiet {
+            let progress = &console.progress;
+            // A copy goes on without its bar.
+            let _ = thread::Builder::new().spawn_scoped(scope, move || show(progress, &is_done));
+        }
+        let report = copy(&console);
+        drop(done);
+        report
+    });
+    emit::report(report, output, if takes_output { Streams::Lent } else { Streams::Ours })
+}
+
+/// Nothing is drawn until bytes move, since ssh may be asking for a password until then.
+fn show(progress: &Progress, is_done: &mpsc::Receiver<()>) {
+    let bar = ProgressBar::no_length();
+    while is_done.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+        let (found, settled) = (progress.found.load(Relaxed), progress.settled.load(Relaxed));
+        let template = match (found, settled) {
+            (_, 0) => continue,
+            (0, _) => "{spinner} {decimal_bytes}, {decimal_bytes_per_sec}",
+            _ => "[{wide_bar}] {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec} ",
+        };
+        bar.set_style(ProgressStyle::with_template(template).expect("both templates are valid").progress_chars("=> "));
+        bar.update(|state| {
+            state.set_len(found.max(settled));
+            state.set_pos(settled);
+        });
+    }
+    bar.finish_and_clear();
+}

@@ -1,0 +1,179 @@
+//! A plain copy with a box where no boxhome can run, through its own tar.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::{Copy, Opened};
+use crate::archive::read::{Archive, Members};
+use crate::archive::write::Packer;
+use crate::contract::environment::Environment;
+use crate::contract::visit::{self, Outline, Visit};
+use crate::handover::destination::is_key_to_the_box;
+use crate::model::code::Code;
+use crate::model::entry::{RelPath, Shape};
+use crate::model::error::{Error, ErrorCode};
+use crate::model::fault::{Advice, Fault};
+use crate::model::id::Credentials;
+use crate::model::name::AbsPath;
+use crate::model::notes::Notes;
+use crate::model::place::names_a_folder;
+use crate::model::stream::{Receipt, Sink, Stop};
+use crate::model::view::Kind;
+use crate::remote::tar::TarShell;
+use crate::remote::{Route, helper, shell};
+use crate::transfer::landing::{self, Destination};
+use crate::transfer::screen::Screen;
+use crate::transfer::source::Source;
+use crate::wire::errand::{Chosen, Login};
+
+struct Entered {
+    shell: TarShell,
+    outline: Outline,
+    /// What the transport takes to choose that user.
+    spec: String,
+    environment: Environment,
+}
+
+impl Copy<'_> {
+    fn enter(&mut self, route: &Route, why: &str, login: Login) -> Result<Entered, Error> {
+        let no_tar = || helper::missing(route, &format!("{why}; nor has it a shell and a tar to fall back on"));
+        let host = self.host.as_ref().ok_or_else(no_tar)?;
+        let mut shell = TarShell::open(route, host.first_user(route).as_deref())?.ok_or_else(no_tar)?;
+        let (accounts, own_contract) = shell.accounts()?;
+        let listed = |uid| accounts.account(uid, accounts.by_uid(uid));
+        let login = match (login, &shell.shell.login) {
+            (Login::Container { user, groups, .. }, _) => visit::container_login(&accounts, &user, &groups)?,
+            (_, Some(Login::Shell { uid, .. })) => listed(*uid),
+            _ => listed(shell.uid),
+        };
+        let caller = Credentials { gid: shell.gid, ..listed(shell.uid).ids };
+        let visit = Visit { login, contract: host.contract.clone() };
+        let outline = visit.outline(&accounts, &caller, host.user.as_deref(), &own_contract)?;
+        let (user, has_root) = (outline.user.clone(), shell.uid.is_root() && !route.no_root);
+        if route.no_root && user.ids.uid.is_root() {
+            return Err(ErrorCode::Refused
+                .because("the user would be root, and --no-root forbids that; name another with --user"));
+        }
+        let spec = host.user.clone().filter(|spec| spec.contains(':')).unwrap_or_else(|| user.spec());
+        let environment = Environment::default().at_home(user.home.clone());
+        self.chosen = Some(Chosen { user, because: outline.because.into(), sandbox: None, has_root });
+        Ok(Entered { shell, outline, spec, environment })
+    }
+
+    pub(super) fn upload_through_tar(
+        &mut self,
+        route: &Route,
+        why: &str,
+        login: Login,
+        path: &Path,
+        opened: Opened,
+    ) -> Result<Receipt, Error> {
+        let (rules, Opened { tops, source, .. }) = (&self.order.rules, opened);
+        let beyond_tar = |what: &str| Err(helper::missing(route, &format!("{why}; and its tar is no use for {what}")));
+        if rules.delete || rules.dry_run || tops.iter().any(|top| top.shape == Shape::Stream) {
+            return beyond_tar("--delete, --dry-run or a single file from standard input");
+        }
+        let Entered { mut shell, outline, spec, environment } = self.enter(route, why, login)?;
+        let destination = Destination::new(&environment, path, self.order.is_several())?;
+        let found = shell.look(&destination.path)?;
+        if found.is_link && found.kind != Some(Kind::Folder) {
+            return beyond_tar("a destination that is a link to a file, or to nothing");
+        }
+        let mut landing = destination.arrange(found.kind, &destination.path, tops)?;
+        // tar can give a folder its mode only as a member.
+        if let Some((above, name)) =
+            destination.path.parent().zip(destination.path.file_name()).filter(|_| landing.is_the_copy)
+        {
+            (landing.base, landing.tops[0].name) = (above, RelPath::new(name.as_encoded_bytes()).unwrap_or_default());
+        }
+        let base = landing.base.clone();
+        landing::fence(&mut landing, &base, &outline.protected)?;
+        if shell.uid != outline.user.ids.uid && !route.no_root {
+            let folders = landing.tops.iter().filter(|top| top.shape.is_tree()).map(|top| base.join(&top.name));
+            // Without a look at the box, any folder that leads to a protected path may be the one that is missing.
+            let is_near = |folder: &AbsPath| {
+                is_key_to_the_box(folder)
+                    || outline.protected.iter().any(|path| path.shared_with(folder).components().count() > 2)
+            };
+            for folder in [base.clone()].into_iter().chain(folders).filter(|folder| !is_near(folder)) {
+                shell.provide(&folder, &outline.user)?;
+            }
+        }
+        let mut shell = shell.switch_to(route, &outline.user, &spec)?;
+        shell.begin_extracting(&base)?;
+        let mut packer = Packer::new(Some(shell.channel()), format!("to {}", route.name), &landing);
+        let mut receipt = self.pour(source, &mut Screen::new(&mut packer, &landing, &self.excludes), &base);
+        // A source's own failure comes first. Any other is the tar's, which says more than a broken pipe.
+        let is_sources = receipt.error.as_ref().is_some_and(|error| error.code != ErrorCode::Io);
+        if let Some(error) = shell.end_extracting().err().filter(|_| !is_sources) {
+            receipt = Receipt { error: Some(error), ..receipt.unwritten() };
+        }
+        let what = format!("sent everything through the box's tar, which writes {base} in place");
+        let advice = Advice::for_user("add boxhome to the image: `COPY --chmod=755 boxhome /usr/local/bin/boxhome`");
+        receipt.faults.push(Fault::warning(Code::NonAtomicWrite, &base, what, why.into(), advice));
+        Ok(receipt)
+    }
+
+    pub(super) fn download_through_tar(
+        &mut self,
+        route: &Route,
+        why: &str,
+        login: Login,
+        paths: &[PathBuf],
+    ) -> Result<(Vec<Shape>, Box<dyn Source>), Error> {
+        let Entered { shell, outline, spec, environment } = self.enter(route, why, login)?;
+        let mut source = FromTar { shell: shell.switch_to(route, &outline.user, &spec)?, sources: Vec::new() };
+        for path in paths {
+            let (whole, is_folder) = (environment.absolute(path)?, names_a_folder(path) || path == Path::new("~"));
+            let shape = match source.shell.look(&whole)? {
+                found if found.is_link && !is_folder && !self.order.follow_link => Shape::Link,
+                found if found.kind == Some(Kind::Folder) => Shape::Folder,
+                found if found.kind == Some(Kind::File) && !is_folder => Shape::File,
+                _ => {
+                    let user = &outline.user;
+                    return Err(ErrorCode::Io
+                        .because(format!("cannot copy {whole}: {user} finds no such file or folder; check the name")));
+                }
+            };
+            source.sources.push((whole, shape));
+        }
+        Ok((source.sources.iter().map(|&(_, shape)| shape).collect(), Box::new(source)))
+    }
+}
+
+struct FromTar {
+    shell: TarShell,
+    sources: Vec<(AbsPath, Shape)>,
+}
+
+impl Source for FromTar {
+    fn pour(self: Box<Self>, sink: &mut dyn Sink, destination: &AbsPath) -> Receipt {
+        let (Self { mut shell, sources }, mut notes) = (*self, Notes::default());
+        let title = format!("the archive from {}", shell.channel().peer);
+        let send = |(top, (path, shape)): (usize, &(AbsPath, Shape))| {
+            let (folder, name) = match path.parent().zip(path.file_name()) {
+                Some(apart) if *shape != Shape::Folder => apart,
+                _ => (path.clone(), OsStr::new("")),
+            };
+            shell.begin_packing(&folder, name, *shape == Shape::File).map_err(Stop::Source)?;
+            let root = RelPath::new(name.as_encoded_bytes()).unwrap_or_default();
+            let mut archive =
+                Archive::new(shell.channel(), Members { title: &title, destination, top, root: Some(&root) });
+            let sent = archive.send(sink, &mut notes).map(|()| shell::hear(archive.rest()));
+            match sent {
+                Ok(heard) => heard.map(drop).map_err(|error| Stop::Source(shell.failure(&error))),
+                // An archive that ends early has a cause in the box, which says more.
+                Err(Stop::Source(_)) if shell.channel().has_ended() => {
+                    Err(Stop::Source(shell.failure(&io::ErrorKind::UnexpectedEof.into())))
+                }
+                Err(Stop::Source(_)) if shell.channel().is_late() => {
+                    Err(Stop::Source(shell.failure(&io::ErrorKind::TimedOut.into())))
+                }
+                Err(stop) => Err(stop),
+            }
+        };
+        let flow = sources.iter().enumerate().try_for_each(send);
+        Receipt::close(sink, flow, notes.faults())
+    }
+}

@@ -1,0 +1,165 @@
+//! Boxes and paths, as a command line names them.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::entry::RelPath;
+use super::error::{Error, ErrorCode};
+use super::name::{escape, is_printable, quote};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    Docker,
+    Podman,
+    Ssh,
+    Kubernetes,
+    Command,
+}
+
+const SCHEMES: [(&str, Scheme); 5] = [
+    ("docker", Scheme::Docker),
+    ("podman", Scheme::Podman),
+    ("ssh", Scheme::Ssh),
+    ("k8s", Scheme::Kubernetes),
+    ("cmd", Scheme::Command),
+];
+const FORMS: &str = "docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER] or cmd:NAME";
+
+/// It displays as it is typed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BoxName {
+    pub scheme: Scheme,
+    /// Printable, and never taken for an option by the program that it is handed to.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// `None` is this machine.
+    pub inside: Option<BoxName>,
+    pub path: PathBuf,
+}
+
+fn split_scheme(text: &[u8]) -> Option<(Scheme, &[u8])> {
+    let (word, rest) = text.split_at(text.iter().position(|&byte| byte == b':')?);
+    let known = SCHEMES.iter().find(|(name, _)| name.as_bytes().eq_ignore_ascii_case(word.trim_ascii()));
+    known.map(|&(_, scheme)| (scheme, &rest[1..]))
+}
+
+impl BoxName {
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let Some((scheme, name)) = split_scheme(text.as_bytes()) else {
+            let example = if text.contains(':') { String::new() } else { format!(", as in docker:{}", escape(text)) };
+            return Err(ErrorCode::Usage
+                .because(format!("the box `{}` has no known scheme; write {FORMS}{example}", escape(text))));
+        };
+        Self::new(scheme, name)
+    }
+
+    pub fn is_command(&self) -> bool {
+        self.scheme == Scheme::Command
+    }
+
+    fn new(scheme: Scheme, name: &[u8]) -> Result<Self, Error> {
+        let name = OsStr::from_bytes(name.trim_ascii());
+        let is_fit = |name: &&str| {
+            is_printable(name) && !name.starts_with("//") && !name.split(['/', '@']).any(|part| part.starts_with('-'))
+        };
+        match name.to_str().filter(|name| !name.is_empty()).filter(is_fit) {
+            Some(name) => Ok(Self { scheme, name: name.into() }),
+            None => Err(ErrorCode::Usage.because(format!("`{}` cannot be a box's name; write {FORMS}", escape(name)))),
+        }
+    }
+}
+
+impl fmt::Display for BoxName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let word = SCHEMES.iter().find(|(_, scheme)| *scheme == self.scheme).map_or("", |(word, _)| word);
+        write!(f, "{word}:{}", self.name)
+    }
+}
+
+impl Place {
+    pub fn parse(operand: &OsStr) -> Result<Self, Error> {
+        let (text, usage) = (operand.as_bytes(), |message: String| Err(ErrorCode::Usage.because(message)));
+        if text.is_empty() {
+            return usage("a path is empty; is a variable in the command unset?".into());
+        }
+        let Some((scheme, rest)) = split_scheme(text) else {
+            if text.iter().take_while(|&&byte| byte != b'/').any(|&byte| byte == b':') {
+                let with = |prefix: &str| quote([prefix.as_ref(), operand].into_iter().collect::<OsString>());
+                return usage(format!(
+                    "`{}` has no known scheme; for a box write {}, or podman:, ssh:, k8s: or cmd:; for a file here \
+                     write {}",
+                    escape(operand),
+                    with("docker:"),
+                    with("./"),
+                ));
+            }
+            return Ok(Self { inside: None, path: operand.into() });
+        };
+        // An IPv6 address stands in brackets, and has colons of its own.
+        let mut depth = 0;
+        let ends_name = |&byte: &u8| {
+            depth += i32::from(byte == b'[') - i32::from(byte == b']');
+            byte == b':' && depth <= 0
+        };
+        let Some(colon) = rest.iter().position(ends_name) else {
+            return usage(format!(
+                "`{0}` names no path in the box; write {0}:PATH, or {0}:~ for the home",
+                escape(operand)
+            ));
+        };
+        let path = Some(&rest[colon + 1..]).filter(|path| !path.is_empty()).unwrap_or(b"~");
+        Ok(Self { inside: Some(BoxName::new(scheme, &rest[..colon])?), path: OsStr::from_bytes(path).into() })
+    }
+
+    /// What a source is called in the folder that it is copied into. Empty where it stands for its contents.
+    pub fn copied_name(&self) -> RelPath {
+        match last_component(&self.path) {
+            b"~" if self.inside.is_some() && self.path == Path::new("~") => RelPath::default(),
+            name => RelPath::new(name).unwrap_or_default(),
+        }
+    }
+}
+
+fn last_component(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').find(|part| !part.is_empty()).unwrap_or_default()
+}
+
+/// Whether a path is spelled so that it can only be a folder.
+pub fn names_a_folder(path: &Path) -> bool {
+    path.as_os_str().as_bytes().ends_with(b"/") || matches!(last_component(path), b"." | b"..")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<(String, String, String), Error> {
+        let place = Place::parse(text.as_ref())?;
+        let inside = place.inside.as_ref().map(BoxName::to_string).unwrap_or_default();
+        Ok((inside, escape(&place.path), escape(place.copied_name().as_ref())))
+    }
+
+    #[test]
+    fn an_operand_is_a_box_and_a_path() {
+        for (text, inside, path, name) in [
+            ("src/", "", "src/", "src"),
+            ("src/.", "", "src/.", ""),
+            ("./a:b", "", "./a:b", "a:b"),
+            ("..", "", "..", ""),
+            ("Docker:web:/a:b", "docker:web", "/a:b", "a:b"),
+            ("k8s:ns/pod/c:~/x", "k8s:ns/pod/c", "~/x", "x"),
+            ("ssh:me@[::1]:", "ssh:me@[::1]", "~", ""),
+        ] {
+            assert_eq!(parse(text).unwrap(), (inside.into(), path.into(), name.into()));
+        }
+        for text in ["", "web:/a", "docker:web", "docker::/a", "ssh:-oProxyCommand=x:/a", "ssh://host:/a", "k8s:a/-b:c"]
+        {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The rules for a destination, for a stream that becomes an archive: whatever extracts it may not keep them.
+
+use std::collections::HashSet;
+
+use crate::model::entry::{Body, Entry, RelPath};
+use crate::model::landing::Landing;
+use crate::model::notes::{Cause, Notes};
+use crate::model::stream::{Content, Receipt, Sink, Stop, Want};
+use crate::tree::globs::Globs;
+
+pub struct Screen<'a> {
+    sink: &'a mut dyn Sink,
+    landing: &'a Landing,
+    excludes: &'a Globs,
+    links: HashSet<RelPath>,
+    notes: Notes,
+}
+
+impl<'a> Screen<'a> {
+    pub fn new(sink: &'a mut dyn Sink, landing: &'a Landing, excludes: &'a Globs) -> Self {
+        Self { sink, landing, excludes, links: HashSet::new(), notes: Notes::default() }
+    }
+
+    fn is_through_a_link(&self, path: &RelPath) -> bool {
+        !self.links.is_empty() && path.steps().any(|(_, end)| self.links.contains(&path.up_to(end)))
+    }
+}
+
+impl Sink for Screen<'_> {
+    fn offer(&mut self, entries: &[Entry]) -> Result<(), Stop> {
+        self.sink.offer(entries)
+    }
+
+    fn wants(&mut self) -> Result<Vec<Want>, Stop> {
+        self.sink.wants()
+    }
+
+    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
+        if self.excludes.covers_below(&entry.name.path, entry.is_folder()) {
+            return Ok(());
+        }
+        let path = self.landing.path_of(&entry.name);
+        let first = if let Body::HardLink(first) = &entry.body { Some(self.landing.path_of(first)) } else { None };
+        let is_linked = [&path].into_iter().chain(&first).any(|path| self.is_through_a_link(path));
+        if let Some(why) = self.landing.objection(entry).or(is_linked.then_some("it would be written through a link")) {
+            self.notes.add(Cause::Unsafe(why.into()), self.landing.base.join(&path));
+            return Ok(());
+        }
+        if matches!(entry.body, Body::Link(_)) {
+            self.links.insert(path);
+        }
+        self.sink.put(entry, content)
+    }
+
+    fn finish(&mut self, is_whole: bool) -> Receipt {
+        let receipt = self.sink.finish(is_whole && !self.notes.has_errors());
+        Receipt { faults: self.notes.faults(), ..Receipt::default() }.and(receipt)
+    }
+}

@@ -1,0 +1,208 @@
+//! Listing the sources into offers: each folder, then its files by name, then its folders in the same way.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry::{Occupied, Vacant};
+use std::ffi::{CStr, CString, OsStr};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::mpsc::{SendError, SyncSender};
+use std::{io, mem};
+
+use super::{Finder, unread};
+use crate::model::entry::{Body, Entry, Name, RelPath};
+use crate::model::notes::{Cause, Notes};
+use crate::model::stream::MOST_ENTRIES_IN_OFFER;
+use crate::model::view::{FileId, Inode, Kind, MountId};
+use crate::tree::globs::Globs;
+use crate::tree::handle::Handle;
+use crate::tree::staged;
+
+const MOST_BYTES_IN_OFFER: usize = 256 * 1024;
+/// What may be spent on remembering files whose other names are still to come. Past it, each name is a file of its own.
+const MOST_BYTES_FOR_HARD_LINKS: usize = 16 << 20;
+/// What SQLite adds to a database's name for the files that show it to be in use.
+const SIGNS_OF_USE: [&[u8]; 2] = [b"-wal", b"-journal"];
+
+/// It fails only where the sender has stopped listening.
+type Listed = Result<(), SendError<Vec<Entry>>>;
+
+pub struct Lister {
+    finder: Finder,
+    excludes: Globs,
+    skipped: Vec<FileId>,
+    to: SyncSender<Vec<Entry>>,
+    offer: Vec<Entry>,
+    offer_bytes: usize,
+    /// The first name of each, and how many others it has.
+    linked: HashMap<FileId, (Name, u32)>,
+    linked_bytes: usize,
+    notes: Notes,
+}
+
+impl Lister {
+    pub fn new(finder: Finder, excludes: Globs, skipped: Vec<FileId>, to: SyncSender<Vec<Entry>>) -> Self {
+        let (offer, linked, notes) = Default::default();
+        Self { finder, excludes, skipped, to, offer, offer_bytes: 0, linked, linked_bytes: 0, notes }
+    }
+
+    pub fn run(mut self) -> Notes {
+        let _ = (0..self.finder.roots.len()).try_for_each(|top| self.list_root(top)).and_then(|()| self.flush());
+        self.notes
+    }
+
+    fn list_root(&mut self, top: usize) -> Listed {
+        let (root, mut name) = (self.finder.roots[top].clone(), Name { top, path: RelPath::default() });
+        if !root.inode.is_folder() {
+            let above = root.physical.parent().and_then(|folder| Handle::at(&folder).ok());
+            if let Some((folder, file)) = above.zip(root.physical.file_name()) {
+                self.watch_for_database(&name, file.as_bytes(), |other| folder.peek(other).is_ok());
+            }
+            return self.add_other(name, &root.inode, || root.open()?.link_target());
+        }
+        // For each folder from the root down: its mount, and its folders that are still to do, the last first.
+        let mut stack = vec![self.list_folder(&name, root.inode.mount)?];
+        while let Some((mount, pending)) = stack.last_mut() {
+            let Some(next) = pending.pop() else {
+                stack.pop();
+                name.path = name.path.split().0;
+                continue;
+            };
+            let mount = *mount;
+            name.path = name.path.join(&next);
+            stack.push(self.list_folder(&name, mount)?);
+        }
+        Ok(())
+    }
+
+    /// Offers a folder and all in it but its folders, which it returns.
+    fn list_folder(&mut self, name: &Name, above: MountId) -> Result<(MountId, Vec<RelPath>), SendError<Vec<Entry>>> {
+        let mut folders = Vec::new();
+        let opened = self.finder.open(name).and_then(|folder| Ok((Names::of(&folder)?, folder)));
+        let Some((names, folder)) = opened.map_err(|error| self.note(unread(error), name)).ok() else {
+            return Ok((above, folders));
+        };
+        self.add(name.clone(), Body::Folder, folder.inode())?;
+        if folder.inode().mount != above && folder.mount().is_virtual() {
+            self.note(Cause::KernelMount, name);
+            return Ok((above, folders));
+        }
+        let may_be_live = names.iter().any(|name| SIGNS_OF_USE.iter().any(|sign| name.to_bytes().ends_with(sign)));
+        for file in names.iter() {
+            let child = match name.path.child(file.to_bytes()) {
+                Ok(path) => Name { top: name.top, path },
+                Err(why) => {
+                    let path = self.finder.shown(name).join(OsStr::from_bytes(file.to_bytes()));
+                    self.notes.add(Cause::Unread(io::Error::other(why)), path);
+                    continue;
+                }
+            };
+            let inode = folder.peek(file);
+            if self.excludes.matches_below(&child.path, inode.as_ref().is_ok_and(Inode::is_folder)) {
+                continue;
+            }
+            match inode {
+                Ok(inode) if inode.is_folder() => folders.extend(RelPath::new(file.to_bytes())),
+                Ok(inode) => {
+                    if may_be_live {
+                        self.watch_for_database(&child, file.to_bytes(), |other| names.has(other));
+                    }
+                    self.add_other(child, &inode, || folder.child(file)?.link_target())?;
+                }
+                Err(error) => self.note(unread(error), &child),
+            }
+        }
+        folders.reverse();
+        Ok((folder.inode().mount, folders))
+    }
+
+    fn watch_for_database(&mut self, name: &Name, file: &[u8], has_sibling: impl Fn(&CStr) -> bool) {
+        let is_there = |sign: &&[u8]| CString::new([file, sign].concat()).is_ok_and(|other| has_sibling(&other));
+        if SIGNS_OF_USE.iter().any(is_there) {
+            self.note(Cause::LiveDatabase, name);
+        }
+    }
+
+    fn add_other(&mut self, name: Name, inode: &Inode, target: impl Fn() -> io::Result<std::path::PathBuf>) -> Listed {
+        let body = match inode.kind {
+            _ if self.skipped.contains(&inode.id) || staged::is_ours(name.path.split().1) => return Ok(()),
+            Kind::File => Ok(self
+                .first_name(&name, inode)
+                .map_or(Body::File { size: inode.size, changed: inode.changed }, Body::HardLink)),
+            Kind::Link => target().map(|target| Body::Link(target.into_os_string().into_vec())).map_err(unread),
+            kind => Err(Cause::Special(kind)),
+        };
+        body.map_err(|cause| self.note(cause, &name)).map_or(Ok(()), |body| self.add(name, body, inode))
+    }
+
+    /// The name under which this file was offered before.
+    fn first_name(&mut self, name: &Name, inode: &Inode) -> Option<Name> {
+        let cost = |name: &Name| name.path.as_bytes().len() + 150;
+        match (inode.links > 1 && !name.path.is_empty()).then(|| self.linked.entry(inode.id))? {
+            Occupied(known) if known.get().1 == 1 => {
+                let (first, _) = known.remove();
+                self.linked_bytes -= cost(&first);
+                Some(first)
+            }
+            Occupied(mut known) => {
+                known.get_mut().1 -= 1;
+                Some(known.get().0.clone())
+            }
+            Vacant(place) if self.linked_bytes < MOST_BYTES_FOR_HARD_LINKS => {
+                self.linked_bytes += cost(name);
+                place.insert((name.clone(), inode.links - 1));
+                None
+            }
+            Vacant(_) => None,
+        }
+    }
+
+    fn add(&mut self, name: Name, body: Body, inode: &Inode) -> Listed {
+        self.offer_bytes += name.path.as_bytes().len()
+            + match &body {
+                Body::Link(target) => target.len(),
+                Body::HardLink(first) => first.path.as_bytes().len(),
+                Body::Folder | Body::File { .. } => 0,
+            };
+        self.offer.push(Entry { name, body, stamp: inode.stamp() });
+        let is_full = self.offer.len() == MOST_ENTRIES_IN_OFFER || self.offer_bytes >= MOST_BYTES_IN_OFFER;
+        if is_full { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Listed {
+        self.offer_bytes = 0;
+        if self.offer.is_empty() { Ok(()) } else { self.to.send(mem::take(&mut self.offer)) }
+    }
+
+    fn note(&mut self, cause: Cause, name: &Name) {
+        self.notes.add(cause, self.finder.shown(name));
+    }
+}
+
+/// A folder's names, sorted, in one allocation: there may be a million.
+struct Names {
+    text: Vec<u8>,
+    starts: Vec<usize>,
+}
+
+impl Names {
+    fn of(folder: &Handle) -> io::Result<Self> {
+        let (mut text, mut starts) = (Vec::new(), Vec::new());
+        folder.list(|entry| {
+            starts.push(text.len());
+            text.extend(entry.name.as_bytes_with_nul());
+        })?;
+        starts.sort_unstable_by_key(|&start| Self::at(&text, start));
+        Ok(Self { text, starts })
+    }
+
+    fn at(text: &[u8], start: usize) -> &CStr {
+        CStr::from_bytes_until_nul(&text[start..]).unwrap_or_default()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &CStr> {
+        self.starts.iter().map(|&start| Self::at(&self.text, start))
+    }
+
+    fn has(&self, name: &CStr) -> bool {
+        self.starts.binary_search_by_key(&name, |&start| Self::at(&self.text, start)).is_ok()
+    }
+}

@@ -1,0 +1,159 @@
+//! The sending end of a copy from a tree. It follows no link inside a source, and serves only what it listed.
+
+mod content;
+mod listing;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::{io, thread};
+
+use rustix::fs::OFlags;
+
+use self::content::FileContent;
+pub use self::content::digest;
+use self::listing::Lister;
+use super::cursor::Cursor;
+use super::globs::Globs;
+use super::handle::Handle;
+use crate::model::entry::{Body, Entry, Name};
+use crate::model::error::{Error, ErrorCode};
+use crate::model::fault::Fault;
+use crate::model::name::AbsPath;
+use crate::model::notes::{Cause, Notes};
+use crate::model::stream::{Ending, MOST_OPEN_OFFERS, PIECE_BYTES, Sink, Stop, Want};
+use crate::model::text;
+use crate::model::view::{FileId, Inode, Kind};
+
+/// One source, once its path is resolved. It holds no descriptor, since there may be thousands.
+#[derive(Clone, Debug)]
+pub struct Root {
+    /// As the user knows it.
+    pub shown: AbsPath,
+    pub physical: AbsPath,
+    pub inode: Inode,
+}
+
+pub struct Reader {
+    finder: Finder,
+    offers: Receiver<Vec<Entry>>,
+    lister: thread::JoinHandle<Notes>,
+}
+
+/// Opens entries by their names below the roots.
+struct Finder {
+    roots: Arc<[Root]>,
+    current: Option<(usize, Cursor<Handle>)>,
+}
+
+impl Reader {
+    /// Begins to list at once, on a thread of its own. Files in `skipped` are passed over in silence.
+    pub fn start(roots: Vec<Root>, excludes: Globs, skipped: Vec<FileId>) -> Result<Self, Error> {
+        let roots: Arc<[Root]> = roots.into();
+        let (to, offers) = mpsc::sync_channel(MOST_OPEN_OFFERS);
+        let lister = Lister::new(Finder { roots: Arc::clone(&roots), current: None }, excludes, skipped, to);
+        let lister = thread::Builder::new().spawn(|| lister.run());
+        let no_thread = |error| ErrorCode::Io.for_now(format!("cannot start a thread: {}", text::reason(&error)));
+        Ok(Self { finder: Finder { roots, current: None }, offers, lister: lister.map_err(no_thread)? })
+    }
+
+    /// Returns how the stream ended, and what could not be sent. A dry run sends no content.
+    pub fn send(self, sink: &mut dyn Sink, dry_run: bool) -> (Result<(), Stop>, Vec<Fault>) {
+        let Self { finder, offers, lister } = self;
+        let mut sender = Sender { finder, sink, dry_run, notes: Notes::default(), buffer: vec![0; PIECE_BYTES] };
+        let flow = sender.run(offers);
+        let listed = lister.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        (flow, [listed.faults(), sender.notes.faults()].concat())
+    }
+}
+
+impl Root {
+    fn open(&self) -> io::Result<Handle> {
+        let handle = Handle::at(&self.physical)?;
+        // A file may be saved by rename at any moment, and is still what was asked for.
+        let is_same =
+            handle.inode().is_same(&self.inode) || (self.inode.kind, handle.inode().kind) == (Kind::File, Kind::File);
+        if is_same { Ok(handle) } else { Err(io::Error::other("it was replaced during the copy")) }
+    }
+}
+
+impl Finder {
+    fn shown(&self, name: &Name) -> AbsPath {
+        self.roots[name.top].shown.join(&name.path)
+    }
+
+    fn open(&mut self, name: &Name) -> io::Result<Handle> {
+        let root = &self.roots[name.top];
+        if name.path.is_empty() {
+            return root.open();
+        }
+        let cursor = match &mut self.current {
+            Some((top, cursor)) if *top == name.top => cursor,
+            other => &mut other.insert((name.top, Cursor::new(root.open()?))).1,
+        };
+        cursor.open(&name.path)
+    }
+}
+
+struct Sender<'a> {
+    finder: Finder,
+    sink: &'a mut dyn Sink,
+    dry_run: bool,
+    notes: Notes,
+    buffer: Vec<u8>,
+}
+
+impl Sender<'_> {
+    /// Several offers are under way at once, so that a slow link is not waited for after each.
+    fn run(&mut self, offers: Receiver<Vec<Entry>>) -> Result<(), Stop> {
+        let mut open = VecDeque::new();
+        loop {
+            while open.len() < MOST_OPEN_OFFERS
+                && let Some(offer) = if open.is_empty() { offers.recv().ok() } else { offers.try_recv().ok() }
+            {
+                self.sink.offer(&offer)?;
+                open.push_back(offer);
+            }
+            let Some(offer) = open.pop_front() else { return Ok(()) };
+            for (entry, want) in offer.into_iter().zip(self.sink.wants()?) {
+                match (&entry.body, want) {
+                    (_, Want::No) => {}
+                    (Body::File { .. }, _) => self.send_file(entry.name, want)?,
+                    _ => self.sink.put(&entry, &mut Ending::Whole)?,
+                }
+            }
+        }
+    }
+
+    fn send_file(&mut self, name: Name, want: Want) -> Result<(), Stop> {
+        let open = |handle: Handle| match handle.inode().kind {
+            Kind::File => Ok((*handle.inode(), handle.reopen(OFlags::RDONLY)?)),
+            _ => Err(io::ErrorKind::NotFound.into()),
+        };
+        let (inode, file) = match self.finder.open(&name).and_then(open) {
+            Ok(opened) => opened,
+            Err(error) => {
+                self.notes.add(unread(error), self.finder.shown(&name));
+                return Ok(());
+            }
+        };
+        let entry = Entry { name, body: Body::File { size: inode.size, changed: inode.changed }, stamp: inode.stamp() };
+        if matches!(want, Want::Unless(theirs) if digest(&file, inode.size).is_ok_and(|ours| ours == theirs)) {
+            return self.sink.put(&entry, &mut Ending::Same);
+        }
+        if self.dry_run {
+            return self.sink.put(&entry, &mut Ending::Whole);
+        }
+        let mut content = FileContent::new(&file, &inode, &mut self.buffer);
+        self.sink.put(&entry, &mut content)?;
+        if let Some(cause) = content.trouble() {
+            self.notes.add(cause, self.finder.shown(&entry.name));
+        }
+        Ok(())
+    }
+}
+
+fn unread(error: io::Error) -> Cause {
+    let is_gone = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
+    if is_gone { Cause::Vanished } else { Cause::Unread(error) }
+}

@@ -1,0 +1,139 @@
+//! What a host asks of the helper in a box, and what the helper answers.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::model::entry::{Shape, Top};
+use crate::model::error::Error;
+use crate::model::fault::Fault;
+use crate::model::id::{Account, Uid};
+use crate::model::landing::Rules;
+use crate::model::name::{AbsPath, defuse};
+use crate::model::report::{Change, Sandbox, Summary};
+use crate::model::stream::Receipt;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Errand {
+    pub user: Option<String>,
+    /// The host's `--config`: where it is there, and its text.
+    pub contract: Option<(AbsPath, Vec<u8>)>,
+    pub login: Login,
+    pub no_root: bool,
+    /// Whether the host can start the helper again, as a user that it names.
+    pub can_choose_user: bool,
+    pub task: Task,
+}
+
+/// Who a command in the box would have run as, had the host not asked for root.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum Login {
+    /// The helper's own user.
+    #[default]
+    Same,
+    /// A container's, as its engine tells it.
+    Container { user: String, groups: Vec<String>, environment: Vec<String> },
+    /// The shell that ran `sudo`.
+    Shell { uid: Uid, pid: u32 },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Task {
+    Doctor(Scope),
+    Fix { scope: Scope, dry_run: bool, from_owners: Vec<String>, keep_others: bool },
+    Receive { destination: OsString, is_several: bool, tops: Vec<Top>, rules: Rules },
+    Send { sources: Vec<OsString>, follow_link: bool, rules: Rules },
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Scope {
+    pub profiles: Vec<String>,
+    pub paths: Vec<OsString>,
+    pub sqlite: Vec<OsString>,
+    pub exclude: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Done(Verdict),
+    /// This root cannot become the user, whom the host must ask its engine for.
+    AgainAs(String),
+    /// A stream may follow. The verdict has the user, and what was wrong with the contract.
+    Receiving(Verdict, Result<AbsPath, Receipt>),
+    /// A stream follows, of sources with these shapes; and after it, the sender's own faults.
+    Sending(Verdict, Vec<Shape>),
+}
+
+/// A command's outcome, before it is addressed to a caller.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Verdict {
+    pub chosen: Option<Chosen>,
+    pub faults: Vec<Fault>,
+    #[serde(serialize_with = "send_summary", deserialize_with = "receive_summary")]
+    pub summary: Summary,
+    pub error: Option<Error>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Chosen {
+    pub user: Account,
+    pub because: String,
+    pub sandbox: Option<Sandbox>,
+    /// Whether the command had root.
+    pub has_root: bool,
+}
+
+impl Verdict {
+    pub fn failed(error: Error) -> Self {
+        Self { chosen: None, faults: Vec::new(), summary: Summary::Nothing {}, error: Some(error) }
+    }
+
+    /// Makes the text that came from a box fit for a terminal.
+    pub fn defused(mut self) -> Self {
+        self.faults.iter_mut().for_each(Fault::defuse);
+        self.error.iter_mut().for_each(|error| defuse(&mut error.message));
+        self.chosen.iter_mut().for_each(|chosen| defuse(&mut chosen.because));
+        match &mut self.summary {
+            Summary::Doctor { profiles, .. } => profiles.iter_mut().for_each(defuse),
+            Summary::Fix { changes, .. } => changes.iter_mut().for_each(|change| defuse(&mut change.description)),
+            _ => {}
+        }
+        self
+    }
+}
+
+/// A [`Summary`] as it travels: in JSON it has no tag, and its paths are text.
+#[derive(Serialize, Deserialize)]
+enum Counts {
+    Nothing,
+    Doctor(Vec<String>, [u64; 3]),
+    Fix(bool, [u64; 3], Vec<(OsString, u64, String)>),
+}
+
+fn send_summary<S: Serializer>(summary: &Summary, to: S) -> Result<S::Ok, S::Error> {
+    let counts = match summary.clone() {
+        Summary::Doctor { profiles, checked, scanned, ignored } => {
+            Counts::Doctor(profiles, [checked, scanned, ignored])
+        }
+        Summary::Fix { dry_run, scanned, changed, skipped, changes } => {
+            let changes = changes.into_iter().map(|change| (change.path.into(), change.entries, change.description));
+            Counts::Fix(dry_run, [scanned, changed, skipped], changes.collect())
+        }
+        _ => Counts::Nothing,
+    };
+    counts.serialize(to)
+}
+
+fn receive_summary<'a, D: Deserializer<'a>>(from: D) -> Result<Summary, D::Error> {
+    Ok(match Counts::deserialize(from)? {
+        Counts::Nothing => Summary::Nothing {},
+        Counts::Doctor(profiles, [checked, scanned, ignored]) => {
+            Summary::Doctor { profiles, checked, scanned, ignored }
+        }
+        Counts::Fix(dry_run, [scanned, changed, skipped], changes) => {
+            let change =
+                |(path, entries, description): (OsString, _, _)| Change { path: path.into(), entries, description };
+            Summary::Fix { dry_run, scanned, changed, skipped, changes: changes.into_iter().map(change).collect() }
+        }
+    })
+}
