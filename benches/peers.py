@@ -37,6 +37,10 @@ def sh(script: str) -> str:
     return done.stdout.strip()
 
 
+def is_wanted(name: str) -> bool:
+    return len(sys.argv) == 1 or any(word in name.replace(",", "").split() for word in sys.argv[1:])
+
+
 def fill(top: Path, files: int, per_folder: int = 100) -> None:
     """Makes small files that are the agent's, in folders two levels deep."""
     for number in range(files):
@@ -84,7 +88,7 @@ def compare(name: str, ours: Contender, peer: Contender, prepare: Callable[[], o
     print(f"| {name} | {cells[0]} | `{peer.argv[0]}` {cells[1]} | {ratio:.2f} |", flush=True)
 
 
-def on_disk(wanted: Callable[[str], bool]) -> None:
+def on_disk() -> None:
     fill(HOME / ".codex/cache", FILES)
     sh(f"chown agent:agent {HOME}/.codex")
     entries = int(sh(f"find {HOME} | wc -l"))
@@ -97,11 +101,11 @@ def on_disk(wanted: Callable[[str], bool]) -> None:
     def spoil_all() -> None:
         sh(f"chown -R root:root {HOME}")
 
-    if wanted(name := "fix, one wrong"):
+    if is_wanted(name := "fix, one wrong"):
         compare(name, Contender(FIX, changed(1)), chown, spoil_one)
-    if wanted(name := "fix, all wrong"):
+    if is_wanted(name := "fix, all wrong"):
         compare(name, Contender(FIX, changed(entries)), chown, spoil_all)
-    if wanted(name := "doctor, one wrong"):
+    if is_wanted(name := "doctor, one wrong"):
         doctor = Contender(DOCTOR, lambda out: f'"blocker": "{stray}"' in out, status=1)
         compare(name, doctor, Contender(FIND, lambda out: out.strip() == str(stray)), spoil_one)
     empty_home()
@@ -150,17 +154,14 @@ def main() -> None:
     if not Path("/opt/bin/as-agent").exists():
         sys.exit("this runs only inside scripts/box; use scripts/bench")
 
-    def wanted(name: str) -> bool:
-        return len(sys.argv) == 1 or any(word in name.replace(",", "").split() for word in sys.argv[1:])
-
     filesystem = sh(f"findmnt -n -o FSTYPE -T {HOME}").split()[-1]
     print(f"{len(os.sched_getaffinity(0))} cores, Linux {os.uname().release}, {filesystem}\n")
     print(f"| {FILES:,} files | boxhome, median (range) | peer | times as fast |")
     print("| --- | --- | --- | --- |")
-    on_disk(wanted)
-    if wanted(name := "fix, none wrong, on overlayfs"):
+    on_disk()
+    if is_wanted(name := "fix, none wrong, on overlayfs"):
         on_overlay(name)
-    if wanted("memory"):
+    if is_wanted("memory"):
         memory()
 
 

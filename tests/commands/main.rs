@@ -4,9 +4,24 @@
 mod boxed;
 #[path = "../support/shell.rs"]
 mod shell;
+#[path = "../support/trees.rs"]
+mod trees;
 
 mod agents;
+mod archive_formats;
+mod archive_hostile;
+mod box_failures;
+mod box_fleets;
+mod box_helper;
+mod box_hostile;
+mod box_tar;
 mod contract;
+mod cp_changes;
+mod cp_filesystems;
+mod cp_ownership;
+mod cp_paths;
+mod cp_races;
+mod cp_random;
 mod doctor_access;
 mod doctor_exposure;
 mod doctor_mounts;
@@ -21,3 +36,4 @@ mod fix_races;
 mod fix_trees;
 mod library;
 mod output;
+mod transports;

@@ -21,7 +21,12 @@ pub fn run(files: &[OsString], tools: &[&str], test: impl FnOnce()) {
         assert!(Path::new("/opt/bin/as-agent").exists(), "{INSIDE} is set outside a box");
         return test();
     }
-    let places = ["/usr/bin".into(), "/usr/sbin".into(), format!("{ROOT}/target/tools/bin")];
+    let places = [
+        "/usr/bin".into(),
+        "/usr/sbin".into(),
+        format!("{ROOT}/target/tools/bin"),
+        format!("{ROOT}/target/tools/kubernetes/bin"),
+    ];
     let is_missing = |tool: &&&str| !places.iter().any(|place| Path::new(place).join(tool).exists());
     let lacking = if rustix::process::geteuid().is_root() { tools.iter().find(is_missing) } else { Some(&"root") };
     if let Some(lacking) = lacking {

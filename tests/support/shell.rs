@@ -20,7 +20,8 @@ pub fn in_box(test: impl FnOnce()) {
 pub fn in_box_with(tools: &[&str], test: impl FnOnce()) {
     let binary = env::var_os("BOXHOME_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_boxhome").into());
     let script = |name| format!("{}/scripts/{name}", env!("CARGO_MANIFEST_DIR")).into();
-    crate::boxed::run(&[binary, script("stand-in-model"), script("offline-agents"), script("engine")], tools, test);
+    let scripts = ["stand-in-model", "offline-agents", "engine", "cluster"].map(script);
+    crate::boxed::run(&[&[binary][..], &scripts].concat(), tools, test);
 }
 
 #[derive(Debug)]

@@ -1,0 +1,133 @@
+//! Which boxhome runs in a box, and whose contract it goes by.
+
+use crate::shell::*;
+use crate::trees::*;
+
+const DOCTOR_THERE: &str = "boxhome doctor --json --rsh enter --box cmd:box";
+
+fn with_a_box(test: impl FnOnce()) {
+    in_box_with(&["busybox"], || {
+        chroot();
+        test();
+    });
+}
+
+/// A program that says it has our protocol, and leaves a mark.
+fn plant(path: &str) {
+    sh(&format!(
+        "mkdir -p $(dirname box{path}); printf '#!/bin/sh\\ntouch /ran\\necho %s\\n' $(boxhome --protocol) > box{path}; chmod 755 box{path}"
+    ));
+}
+
+#[test]
+fn it_is_sent_once_and_kept_where_only_root_can_change_it() {
+    with_a_box(|| {
+        sh("printf '#!/bin/sh\\ntee /srv/sent | enter \"$@\"\\n' > /opt/bin/counting; chmod +x /opt/bin/counting");
+        let sent = || sh("boxhome doctor -q --rsh counting --box cmd:box; stat -c %s sent").parse::<u64>().unwrap();
+        assert!(sent() > 1_000_000 && sent() < 10_000);
+        assert_eq!(sh("cd box/run/boxhome-0; stat -c '%u %a' .; sha256sum * | awk '{ print $1 == $2 }'"), "0 700\n1");
+        sh("truncate -s 1000 box/run/boxhome-0/*");
+        assert!(sent() > 1_000_000);
+    });
+}
+
+#[test]
+fn the_boxs_own_is_used_if_its_protocol_matches_even_with_no_shell_and_no_tar() {
+    with_a_box(|| {
+        sh("printf '#!/bin/sh\\necho 1\\n' > box/usr/local/bin/boxhome; chmod 755 box/usr/local/bin/boxhome");
+        report(DOCTOR_THERE, 0);
+        sh("rm -r box/run/boxhome-0; cp /opt/bin/boxhome box/usr/local/bin");
+        report(DOCTOR_THERE, 0);
+        awkward_tree();
+        sh(&format!("rm -r box/bin; {TO_BOX} src cmd:box:work; {TO_BOX} cmd:box:work back"));
+        assert_eq!((shape("back"), sh("find box/run box/tmp box/var -name 'boxhome*'")), (shape("src"), "".into()));
+        sh("rm box/usr/local/bin/boxhome");
+        for command in [DOCTOR_THERE, &format!("{TO_BOX} src cmd:box:work")] {
+            report(command, 1)
+                .failed_with("no-helper", &["no /bin/sh", "COPY --chmod=755 boxhome /usr/local/bin/boxhome"]);
+        }
+    });
+}
+
+#[test]
+fn root_runs_nothing_that_the_agent_could_have_put_there() {
+    with_a_box(|| {
+        let cached = format!("/tmp/boxhome-0/{}", sh("sha256sum < /opt/bin/boxhome | cut -c-64"));
+        sh("mount -t tmpfs -o noexec,mode=755 none box/run");
+        for (path, opening) in [
+            ("/usr/local/bin/boxhome", "chown 1001 box/usr/local/bin/boxhome"),
+            ("/usr/local/bin/boxhome", "chmod g+w box/usr/local/bin"),
+            ("/usr/local/bin/boxhome", "chown 1001 box/usr"),
+            ("/home/agent/boxhome", "ln -s /home/agent/boxhome box/usr/local/bin"),
+            ("/usr/local/bin/ls", "for tool in uname head mkdir sha256sum; do ln box/usr/local/bin/{ls,$tool}; done"),
+            (&cached, "chown 1001 box/tmp/boxhome-0"),
+            (&cached, "chmod -t box/tmp"),
+        ] {
+            sh("rm -rf box/usr box/{var/,}tmp/*; mkdir -p box/usr/local/bin");
+            plant(path);
+            sh(opening);
+            assert_eq!(report(&format!("{DOCTOR_THERE} $H"), 0).0["user"]["name"], "agent");
+            assert_eq!(
+                sh("ls box/ran 2>/dev/null; ls box/run; ls box/{var/,}tmp/boxhome-0/* 2>/dev/null | grep -q ."),
+                "",
+                "{opening}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_box_where_none_can_run_says_why() {
+    with_a_box(|| {
+        // The same binary with another machine in its header stands in for a build for that machine.
+        sh("cp /opt/bin/boxhome foreign; printf '\\xf3' | dd of=foreign bs=1 seek=18 conv=notrunc status=none");
+        report(&format!("{DOCTOR_THERE} --helper foreign"), 1)
+            .failed_with("no-helper", &["another architecture", &sh("uname -m"), "--helper"]);
+        report(&format!("{DOCTOR_THERE} --helper /bin/false"), 1).failed_with("no-helper", &["does not run there"]);
+        report(&format!("{DOCTOR_THERE} --helper absent"), 2).failed_with("usage", &["absent"]);
+        sh("mount -t tmpfs -o size=1m,mode=755 none box/run");
+        report(DOCTOR_THERE, 1).failed_with("no-helper", &["could not be stored whole in /run"]);
+        assert_eq!(names("box/run"), "boxhome-0");
+        sh("umount box/run; mount -o remount,bind,ro box");
+        report(DOCTOR_THERE, 1).failed_with("no-helper", &["no folder", "COPY"]);
+    });
+}
+
+#[test]
+fn a_box_is_judged_by_its_own_contract_or_by_the_hosts_config() {
+    with_a_box(|| {
+        sh(
+            "mkdir box/{its,ours}; echo 'writable = [\"/its\"]' > box/etc/boxhome.toml; echo 'writable = [\"/ours\"]' | tee c.toml boxhome.toml box/boxhome.toml box$H/boxhome.toml",
+        );
+        report(DOCTOR_THERE, 1).only_error("wrong-owner", "/its");
+        let configured = format!("{DOCTOR_THERE} --config c.toml");
+        report(&configured, 1).only_error("wrong-owner", "/ours").is_cured_for(&configured);
+        sh("chown 1001 box/etc/boxhome.toml; chmod 666 c.toml; echo 'writable = [\"here\"]' > relative.toml");
+        report(DOCTOR_THERE, 0).finding("untrusted-contract", "/etc/boxhome.toml");
+        report(&configured, 2).failed_with("refused", &["c.toml"]);
+        report(&format!("{DOCTOR_THERE} --config relative.toml"), 2)
+            .failed_with("bad-contract", &["relative.toml:1", "relative"]);
+    });
+}
+
+#[test]
+fn paths_start_at_the_home_and_remedies_name_the_box() {
+    with_a_box(|| {
+        sh("mkdir box$H/{'a b',other}; rmdir box/tmp");
+        for operand in ["'a b'", "'~/a b'"] {
+            report(&format!("{DOCTOR_THERE} {operand}"), 1).only_error("wrong-owner", "~/a b");
+        }
+        report(&format!("{DOCTOR_THERE} 'a b' --no-root"), 1)
+            .only_error("wrong-owner", "~/a b")
+            .has_no_command()
+            .says(&["takes root"]);
+        report("boxhome fix --json --rsh enter --box cmd:box other --no-root", 1);
+        assert_eq!(report("boxhome fix --json --rsh enter --box cmd:box --dry-run", 0).count("changed"), 2);
+        assert_eq!(owners("box$H/*"), "0");
+        let found = report(DOCTOR_THERE, 1);
+        for finding in found.findings() {
+            sh(&Finding(finding).command());
+        }
+        assert_eq!((report(DOCTOR_THERE, 0).all(), mode("box/tmp")), (vec![], 0o1777));
+    });
+}

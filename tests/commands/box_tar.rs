@@ -1,0 +1,58 @@
+//! Copies with a box where no boxhome can run, through its own tar.
+
+use crate::shell::*;
+use crate::trees::*;
+
+const THROUGH_TAR: &str = "boxhome cp --json --rsh enter --helper /bin/false";
+
+#[test]
+fn a_plain_copy_goes_both_ways_through_busybox_tar_and_gnu_tar() {
+    in_box_with(&["busybox"], || {
+        chroot();
+        sh("printf '#!/bin/sh\\nshift; exec \"$@\"\\n' > /opt/bin/here; chmod +x /opt/bin/here");
+        awkward_tree();
+        let gnu = "boxhome cp --json --rsh here --helper /bin/false --user agent";
+        for (cp, root, uid) in [(THROUGH_TAR, "box", BOX_AGENT), (gnu, "", AGENT)] {
+            let there = "cmd:box:\"/var/lib/it's \\$new/copy\"";
+            let sent = report(&format!("umask 077; {cp} src {there} --exclude large"), 0);
+            sent.finding("non-atomic-write", "/var/lib/it's $new").says(&["tar", "does not run", "COPY"]);
+            assert_eq!(
+                (owners(&format!("{root}/var/lib/it*")), &sent.0["user"]["uid"]),
+                (uid.to_string(), &uid.into())
+            );
+            sh(&format!(
+                "{cp} src/large {there}/; {cp} src/private/key cmd:box:~/deep/renamed; rm -rf back; {cp} {there} back; diff -r --no-dereference src back"
+            ));
+            assert_eq!(["back/private", "back/frozen", "back/bin/run"].map(mode), [0o700, 0o555, 0o755]);
+            sh(&format!("rm -rf two; {cp} cmd:box:deep/renamed {there}/'back\\slash' {there}/link two"));
+            assert_eq!(sh("stat -c %A two/* | xargs"), "-rw-r--r-- lrwxrwxrwx -rw-------");
+            report(&format!("{cp} cmd:box:absent back"), 1).failed_with("io", &["no such file"]);
+        }
+    });
+}
+
+#[test]
+fn tar_runs_as_the_agent_and_is_given_nothing_unsafe() {
+    in_box_with(&["busybox"], || {
+        chroot();
+        sh(
+            "mkdir src box$H/out; echo x > src/f; ln -s /etc box$H/link; install -m 600 src/f box$H/out/secret; echo 'protected = [\"/opt/tool/policy\"]' > box/etc/boxhome.toml",
+        );
+        let before = stamps("box/etc");
+        for operands in
+            ["src/. cmd:box:link", "src cmd:box:link/new", "src cmd:box:/opt/tool/other", "cmd:box:out back"]
+        {
+            report(&format!("{THROUGH_TAR} {operands}"), 1).failed_with("io", &["tar of cmd:box", "denied"]);
+        }
+        report(&format!("{THROUGH_TAR} src cmd:box:/opt/tool/policy"), 2).failed_with("refused", &["protects"]);
+        craft("add('l', SYMTYPE, linkname='/etc'); add('l/f')");
+        report(&format!("{THROUGH_TAR} --user root - cmd:box:/unpacked < a.tar"), 1)
+            .finding("unsafe-entry", "/unpacked/l/f");
+        assert_eq!(stamps("box/etc"), before);
+        for flag in ["--delete", "--dry-run"] {
+            report(&format!("{THROUGH_TAR} src cmd:box:x {flag}"), 1).failed_with("no-helper", &[flag, "COPY"]);
+        }
+        sh("rm box/bin/tar");
+        report(&format!("{THROUGH_TAR} src cmd:box:x"), 1).failed_with("no-helper", &["a tar to fall back on"]);
+    });
+}

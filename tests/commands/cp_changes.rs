@@ -1,0 +1,131 @@
+//! A second copy: what is sent again, replaced, deleted and spared.
+
+use crate::shell::*;
+use crate::trees::*;
+
+#[test]
+fn only_what_changed_is_sent_even_if_its_size_and_time_did_not() {
+    in_box(|| {
+        sh("mkdir -p src/sub; echo aaa | tee src/{f,g,sub/h}; ln -s f src/l; ln src/g src/same; sleep 0.05");
+        let again = format!("{CP} src/. out");
+        assert_eq!(report(&again, 0).counts(), [5, 0, 0]);
+        let before = stamps("out");
+        assert_eq!((report(&again, 0).counts(), stamps("out")), ([0, 5, 0], before));
+        for (change, written) in [
+            ("echo more >> src/sub/h", 1),
+            ("touch -r src/f time; echo bbb > src/f; touch -r time src/f", 1),
+            ("touch -d yesterday src/f", 0),
+            ("chmod 755 src/f; chmod 700 src/sub", 1),
+            ("ln -sfn g src/l", 1),
+            ("echo ccc > src/g", 2),
+            ("chown node out/f", 1),
+        ] {
+            sh(&format!("{change}; sleep 0.05"));
+            assert_eq!(report(&again, 0).count("files"), written, "{change}");
+            assert_eq!(shape("out"), shape("src"), "{change}");
+        }
+        sh("echo zzz > out/f; touch -r src/f out/f");
+        assert_eq!(
+            (report(&again, 0).count("files"), report(&format!("{again} --checksum"), 0).count("files")),
+            (0, 1)
+        );
+    });
+}
+
+#[test]
+fn a_file_is_replaced_and_never_changed_through_another_name() {
+    in_box(|| {
+        sh(
+            "mkdir src out; echo new > src/f; echo same | tee src/g outside-g; echo old > outside-f; ln outside-f out/f; ln outside-g out/g; touch -d 2001-01-01 src/g",
+        );
+        let outside = "cat outside-*; stat -c '%a %Y' outside-*";
+        let before = sh(outside);
+        assert_eq!((sh("boxhome cp -q src/. out; cat out/f"), sh(outside)), ("new".into(), before));
+    });
+}
+
+#[test]
+fn an_entry_may_change_its_kind_but_a_full_folder_gives_way_only_to_delete() {
+    in_box(|| {
+        sh("mkdir -p elsewhere src/{was-file,was-link} out/{was-empty,was-full/deep}; touch out/was-file out/was-full/deep/f
+            touch src/{was-file/f,was-link/f,was-empty,was-full,is-file}; ln -s ../elsewhere out/was-link; ln -s ../elsewhere/x out/is-file");
+        let copied = report(&format!("{CP} src/. out"), 1);
+        copied.only_error("wrong-type", "/srv/out/was-full").says(&["--delete"]);
+        copied.finding("wrong-type", "/srv/out/was-link").has("severity", "warning");
+        assert_eq!((names("elsewhere"), names("out/was-full")), ("".into(), "deep deep/f".into()));
+        assert_eq!(report(&format!("{CP} src/. out --delete"), 0).counts(), [1, 4, 3]);
+        assert_eq!(shape("out"), shape("src"));
+    });
+}
+
+#[test]
+fn delete_acts_below_the_copied_folders_and_spares_what_is_excluded_protected_or_mounted() {
+    in_box(|| {
+        sh(
+            "mkdir -p src/a outside; touch src/a/f outside/f; echo 'protected = [\"~/w/src/policy/rules\"]' > /etc/boxhome.toml",
+        );
+        agent("mkdir -p w/src/{a/cache,old/deep,frozen,policy,volume,above/volume}; cd w; touch sibling; cd src
+            touch a/{extra,x.log,cache/c} old/deep/{f,y.log} frozen/f policy/{rules,other} bound; chmod 555 frozen; ln -s /srv/outside link");
+        sh(
+            "for at in volume above/volume; do mount -t tmpfs none $H/w/src/$at; touch $H/w/src/$at/kept; done; mount --bind outside/f $H/w/src/bound",
+        );
+        let copy = format!("{CP} --user agent src $H/w --delete --exclude '*.log' --exclude /a/cache");
+        let before = stamps("$H");
+        let dry = report(&format!("{copy} --dry-run"), 0);
+        assert_eq!((dry.counts(), stamps("$H")), ([1, 0, 6], before));
+        assert_eq!(dry.0["summary"]["changes"][0], serde_json::json!({"path": full("~/w/src/a/f"), "deleted": false}));
+        assert_eq!(report(&copy, 0).counts(), [1, 0, 6]);
+        let kept = "a a/cache a/cache/c a/f a/x.log above above/volume above/volume/kept bound old old/deep old/deep/y.log policy policy/rules volume volume/kept";
+        assert_eq!(
+            (names("$H/w/src"), names("outside"), sh("ls $H/w | xargs")),
+            (kept.into(), "f".into(), "sibling src".into())
+        );
+    });
+}
+
+#[test]
+fn nothing_is_deleted_after_a_transfer_that_was_not_whole() {
+    in_box(|| {
+        agent(
+            "mkdir -p src/shut out/{shut,is-file/deep}; touch src/is-file out/extra out/shut/f; tar -C src -cf a.tar .; chmod 0 src/shut",
+        );
+        let before = names("$H/out");
+        report(&as_agent(&format!("{CP} src/. out --delete")), 1).finding("copy-failed", "~/src/shut");
+        report(&as_agent(&format!("head -c 1536 a.tar | {CP} - out --delete")), 1)
+            .failed_with("bad-archive", &["marker"]);
+        assert_eq!(names("$H/out"), before);
+    });
+}
+
+#[test]
+fn a_dry_run_counts_what_the_real_run_does_and_makes_nothing() {
+    in_box(|| {
+        awkward_tree();
+        for copy in [
+            format!("{CP} --user agent src /opt/new/place"),
+            format!("{CP} --user agent src/large /etc/large"),
+            format!("tar -c src | {CP} - out"),
+        ] {
+            let before = listing("/srv /etc /opt -maxdepth 1");
+            let dry = report(&format!("{copy} --dry-run"), 0);
+            assert_eq!(listing("/srv /etc /opt -maxdepth 1"), before);
+            let real = report(&copy, 0);
+            assert_eq!((dry.counts(), dry.count("bytes")), (real.counts(), real.count("bytes")), "{copy}");
+        }
+        assert_eq!(sh("echo x > f; boxhome cp -n f g"), "write  /srv/g\nok: would copy 1 file (2 B)");
+    });
+}
+
+#[test]
+fn read_only_folders_are_updated_and_chmod_is_remembered() {
+    in_box(|| {
+        agent(
+            "mkdir -p src/mod/deep; echo 1 > src/mod/deep/f; chmod -R a-w src/mod; boxhome cp src out; chmod u+w src/mod/deep/f; echo 22 > src/mod/deep/f",
+        );
+        assert_eq!(report(&as_agent(&format!("{CP} src/. out")), 0).all(), [""; 0]);
+        assert_eq!(shape("$H/out"), shape("$H/src"));
+        let private = as_agent(&format!("{CP} src/. private --chmod 600"));
+        assert_eq!([report(&private, 0).counts(), report(&private, 0).counts()], [[1, 0, 0], [0, 1, 0]]);
+        assert_eq!([mode("~/private/mod"), mode("~/private/mod/deep/f")], [0o700, 0o600]);
+    });
+}

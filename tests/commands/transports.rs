@@ -1,0 +1,210 @@
+//! One suite of copies, run over each transport against the real engine, and what is particular to each.
+
+use crate::shell::*;
+use crate::trees::*;
+
+/// A way into a box.
+struct Way<'a> {
+    /// With any flags that it needs, before a space.
+    name: &'a str,
+    /// The prefix that runs a command there.
+    inside: &'a str,
+    uid: u32,
+    /// Whether root can be had there. Where it cannot, /workspace is there already, and is root's.
+    has_root: bool,
+}
+
+fn suite(way: Way<'_>) {
+    let (flags, name) = way.name.rsplit_once(' ').unwrap_or(("", way.name));
+    let (cp, inside) =
+        (format!("{CP} {flags}"), |script: &str| sh(&format!("{} /bin/sh <<'INSIDE'\n{script}\nINSIDE", way.inside)));
+    let top = if name.starts_with("ssh") { "/srv/workspace" } else { "/workspace" };
+    let there = format!("{name}:{}", quoted(&format!("{top}/-it's \"$(touch /tmp/pwned)\"\n`x` *\\/new")));
+    sh("rm -rf src back");
+    awkward_tree();
+
+    let sent = report(&format!("umask 077; {cp} src/. {there}"), 0);
+    assert_eq!((sent.all(), &sent.0["user"]["uid"], &sent.0["box"]), (vec![], &way.uid.into(), &name.into()));
+    let strangers =
+        format!("find {top} -mindepth 1 ! -user {}; ls /tmp/pwned 2>/dev/null; stat -c %u / /home", way.uid);
+    assert_eq!(inside(&strangers), "0\n0");
+    report(&format!("{cp} {there} back"), 0);
+    assert_eq!((shape("back"), owners("back")), (shape("src"), "0".into()));
+
+    sh("echo more >> src/private/key; rm -r src/build");
+    let [written, _, deleted] = report(&format!("{cp} src/. {there} --delete"), 0).counts();
+    // gVisor cannot make a hard link, so the second name is written each time.
+    assert_eq!((written - u64::from(name.ends_with("gvisor")), deleted), (1, 2));
+
+    sh(&format!(
+        "echo token | {cp} - {name}:{top}/token --chmod 600; tar -C src -cz bin | boxhome unpack {flags} - {name}:{top}/unpacked"
+    ));
+    assert_eq!(
+        inside(&format!("cd {top}; stat -c '%u %a' token; cat token unpacked/bin/run")),
+        format!("{} 600\ntoken\nrun", way.uid)
+    );
+    assert_eq!(sh(&format!("boxhome pack {flags} {name}:{top}/unpacked | tar -t | xargs")), "bin/ bin/run");
+    report(&format!("{cp} {name}:{top}/missing back"), 1).failed_with("io", &["missing", "no such file"]);
+
+    let doctor = format!("boxhome doctor --json {flags} --box {name}");
+    if way.has_root {
+        inside("mkdir /home/agent/.codex");
+        report(&doctor, 1).only_error("wrong-owner", "~/.codex").is_cured_for(&doctor);
+    } else {
+        assert_eq!(inside(&format!("stat -c '%u %a' {top}")), "0 777");
+        report(&format!("{doctor} {top}"), 0);
+        report(&format!("{cp} src {name}:/opt/new"), 1).only_error("read-only-mount", "/");
+    }
+}
+
+fn is_unreachable(name: &str, words: &str) {
+    report(&format!("boxhome doctor --json --box {name}"), 3).failed_with("unreachable", &[name, words]);
+    report(&format!("{CP} /etc/passwd {name}:/x"), 3).failed_with("unreachable", &[name, words]);
+}
+
+const RESTRICTED: &str = "--user 1001:1001 --read-only --cap-drop ALL --security-opt no-new-privileges";
+
+fn start(engine: &str, uid: u32, name: &str, options: &str) {
+    let client = engine.split(' ').next().unwrap();
+    sh(&format!(
+        "rm -rf root; engine root root {uid}; tar -C root -c . | {client} import - image-{name}
+        {engine} run -d --network none --name {name} {options} image-{name} sleep 600"
+    ));
+}
+
+/// Folders that belong to root and are open to all, as a pod's empty volumes are.
+fn volumes(name: &str) -> String {
+    sh(&format!("install -d -m 777 /srv/volumes/{name}/{{workspace,tmp}}"));
+    format!("-v /srv/volumes/{name}/workspace:/workspace -v /srv/volumes/{name}/tmp:/tmp")
+}
+
+#[test]
+fn docker() {
+    in_box_with(&["dockerd", "busybox"], || {
+        sh("engine docker");
+        start("docker", 1000, "plain", "");
+        suite(Way { name: "docker:plain", inside: "docker exec -i plain", uid: 1000, has_root: true });
+        start("docker", 1001, "hardened", &format!("{RESTRICTED} {}", volumes("hardened")));
+        suite(Way { name: "--no-root docker:hardened", inside: "docker exec -i hardened", uid: 1001, has_root: false });
+
+        // A root without capabilities cannot become the agent, but the engine can.
+        start("docker", 1002, "capless", "--cap-drop ALL");
+        assert_eq!(
+            sh("boxhome cp -q /etc/passwd docker:capless:~/f; docker exec capless stat -c %u /home/agent/f"),
+            "1002"
+        );
+        // The container's own user, groups and environment are the agent's.
+        start(
+            "docker",
+            1000,
+            "own",
+            "--user 1234:99 --group-add 777 -e HOME=/root -e TMPDIR=/shared -e LD_PRELOAD=/tmp/x.so",
+        );
+        sh("docker exec -u 0 own sh -c 'mkdir -m 770 /shared; chgrp 777 /shared'");
+        let sent = report(&format!("{CP} /etc/passwd docker:own:/shared/"), 0);
+        assert_eq!((&sent.0["user"]["uid"], &sent.0["user"]["gid"]), (&1234.into(), &99.into()));
+        report("boxhome doctor --json --box docker:own", 1).only_error("no-account", "/etc/passwd");
+
+        sh(&format!(
+            "{CP} docker:plain:/workspace/unpacked docker:capless:~/moved; docker exec capless test -x /home/agent/moved/bin/run"
+        ));
+        sh("docker pause own; docker kill plain");
+        is_unreachable("docker:own", "paused");
+        is_unreachable("docker:plain", "stopped");
+        is_unreachable("docker:absent", "missing");
+        sh("docker rm -f own capless hardened");
+    });
+}
+
+#[test]
+fn podman_with_runc() {
+    in_box_with(&["podman", "runc", "busybox"], || {
+        sh("engine podman");
+        start("podman", 1001, "plain", "--user agent");
+        suite(Way { name: "podman:plain", inside: "podman exec -i -u 0 plain", uid: 1001, has_root: true });
+        sh("podman stop -t 0 plain");
+        is_unreachable("podman:plain", "stopped");
+        is_unreachable("podman:absent", "missing");
+    });
+}
+
+#[test]
+fn podman_with_gvisor() {
+    in_box_with(&["podman", "runsc", "busybox"], || {
+        sh("engine podman");
+        start("podman --runtime gvisor", 1002, "gvisor", "");
+        suite(Way { name: "podman:gvisor", inside: "podman exec -i gvisor", uid: 1002, has_root: true });
+        let name = "hardened-gvisor";
+        start(
+            "podman --runtime gvisor",
+            1001,
+            name,
+            &format!("{RESTRICTED} --read-only-tmpfs=false {}", volumes(name)),
+        );
+        suite(Way {
+            name: "--no-root podman:hardened-gvisor",
+            inside: "podman exec -i hardened-gvisor",
+            uid: 1001,
+            has_root: false,
+        });
+        assert!(sh("podman exec gvisor dmesg; podman rm -f -t 0 --all").contains("gVisor"));
+    });
+}
+
+#[test]
+fn ssh() {
+    in_box_with(&["sshd", "ssh", "sudo"], || {
+        sh(
+            "engine sshd; echo 'echo a login script that talks' | tee $H/.bashrc /root/.bashrc; echo 'export CODEX_HOME=$HOME/moved' >> $H/.bashrc; chown agent $H/.bashrc",
+        );
+        let cp = format!("{CP} /etc/passwd ssh:agent@box:");
+        assert_eq!(report(&cp, 0).0["user"]["name"], "agent");
+        report(&format!("{cp}/srv/new/"), 1).only_error("wrong-owner", "/srv");
+        report("boxhome fix --json --box ssh:agent@box --user node", 2).failed_with("refused", &["reached as agent"]);
+        report("boxhome doctor --json --box ssh:box", 2).failed_with("ambiguous-user", &["node", "agent"]);
+
+        sh("echo 'agent ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers; mkdir $H/moved");
+        report(&format!("{cp}/srv/new/ --no-root"), 1);
+        // Under sudo, the agent's variables still count.
+        let doctor = "boxhome doctor --json --box ssh:agent@box --profile codex";
+        report(doctor, 1).only_error("wrong-owner", "~/moved").is_cured_for(doctor);
+        sh("sed -i /CODEX_HOME/d $H/.bashrc");
+        suite(Way { name: "ssh:agent@box", inside: "", uid: AGENT, has_root: true });
+
+        // ssh joins its arguments for a shell, as a prefix too.
+        sh(&format!(
+            "{CP} --rsh 'ssh -l agent' src cmd:box:'~/a b'; {CP} --rsh 'ssh -l agent' ssh:box:'~/a b' again; diff -r --no-dereference src again"
+        ));
+        report("boxhome doctor --json --rsh 'ssh -p 9' --box ssh:box", 3).failed_with("unreachable", &["refused"]);
+    });
+}
+
+#[test]
+fn kubernetes() {
+    in_box_with(&["kubelet", "containerd", "runc", "openssl", "busybox"], || {
+        sh("engine root root 1001; cluster root one two; ln -s /usr/local/bin/kubectl /opt/bin");
+        suite(Way { name: "k8s:one", inside: "kubectl exec -i one --", uid: 1001, has_root: false });
+        sh(&format!(
+            "{CP} k8s:default/one/main:/workspace/token k8s:default/two:/workspace/; kubectl exec two -- grep token /workspace/token"
+        ));
+
+        let fleet = report("boxhome doctor --json --selector app=agent /workspace", 0);
+        let boxes: Vec<_> =
+            fleet.0["boxes"].as_array().unwrap().iter().map(|one| one["box"].as_str().unwrap()).collect();
+        assert_eq!(boxes, ["k8s:default/one", "k8s:default/two"]);
+        report("boxhome doctor --json --selector app=agent --namespace kube-system", 3)
+            .failed_with("unreachable", &["no live pod"]);
+        is_unreachable("k8s:absent", "missing");
+        is_unreachable("k8s:default/one/absent", "missing");
+        sh("kubectl run waiting --image none");
+        is_unreachable("k8s:waiting", "stopped");
+    });
+}
+
+#[test]
+fn a_command_prefix() {
+    in_box_with(&["busybox"], || {
+        chroot();
+        suite(Way { name: "--rsh enter cmd:box", inside: "enter box", uid: BOX_AGENT, has_root: true });
+    });
+}
