@@ -20,9 +20,11 @@ mod account;
 mod checks;
 mod cli;
 mod contract;
+mod daemon;
 mod dispatch;
 mod doctor;
 mod handover;
+mod init;
 mod model;
 mod probe;
 mod process;
@@ -34,8 +36,10 @@ mod wire;
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main as __main;
+pub use dispatch::daemon::daemon;
 pub use dispatch::{doctor, fix};
 pub use model::code::{Code, Severity};
+pub use model::daemon::*;
 pub use model::error::{Error, ErrorCode};
 pub use model::report::{Change, Finding, Remedy, Report, Sandbox, SandboxKind, Summary, User};
 pub use model::request::{DoctorRequest, FixRequest, Options};

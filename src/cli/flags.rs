@@ -59,6 +59,8 @@ Exit status: 0 fine, 1 a change failed or a path is still unwritable, 2 a bad or
         #[command(flatten)]
         output: Output,
     },
+    #[command(flatten)]
+    Boot(super::boot::Command),
 }
 
 #[derive(Args)]

@@ -122,6 +122,7 @@ fn summary(report: &Report) -> String {
     let verdict = if report.ok { format!("{GREEN}ok{GREEN:#}") } else { format!("{RED}failed{RED:#}") };
     match &report.summary {
         Summary::Nothing {} => String::new(),
+        Summary::Daemon(status) => super::boot::daemon_summary(report, status, &who),
         Summary::Doctor { profiles, checked, scanned, ignored } => {
             let below = if *scanned > 0 { format!(" and {} below", text::entries(*scanned)) } else { String::new() };
             let tools = if profiles.is_empty() { String::new() } else { format!(", for {}", profiles.join(", ")) };

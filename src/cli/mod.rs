@@ -1,5 +1,6 @@
 //! The `boxhome` command. Nothing else in the crate prints.
 
+mod boot;
 mod emit;
 mod flags;
 mod human;
@@ -33,6 +34,9 @@ pub fn main() -> ExitCode {
             worker::serve(arguments.into_iter().skip(2), io::stdin(), io::stdout()).is_err(),
         ));
     }
+    if let Some(status) = boot::before_parsing(&arguments) {
+        return ExitCode::from(status);
+    }
     ExitCode::from(match Flags::try_parse_from(&arguments).map(|flags| flags.command) {
         Ok(Command::Doctor { scope, output, command }) => {
             let report = dispatch::doctor(&DoctorRequest { options: scope.into_options(&output) });
@@ -50,6 +54,7 @@ pub fn main() -> ExitCode {
             });
             emit::report(report, &output, Streams::Ours)
         }
+        Ok(Command::Boot(command)) => boot::run(command),
         Err(error) => bad_usage(&error, &arguments),
     })
 }
@@ -79,7 +84,7 @@ fn bad_usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
         let _ = error.print();
         return 0;
     }
-    let command = ["doctor", "fix"].into_iter().find(|name| arguments.get(1).is_some_and(|first| first == name));
+    let command = ["doctor", "fix", "init", "exec", "daemon"].into_iter().find(|name| arguments.get(1).is_some_and(|first| first == name));
     // clap repeats the arguments as they were typed.
     let lines: Vec<_> = error.render().to_string().lines().map(escape).collect();
     let output = Output::guess(arguments);
@@ -94,5 +99,9 @@ fn bad_usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
         let _ = error.print();
     }
     let has_command = arguments.iter().skip_while(|&argument| argument != "--").nth(1).is_some();
-    if command == Some("doctor") && has_command { NOT_STARTED } else { ErrorCode::Usage.exit_status() }
+    match command {
+        Some("doctor") if has_command => NOT_STARTED,
+        Some("init") => NOT_STARTED,
+        _ => ErrorCode::Usage.exit_status(),
+    }
 }

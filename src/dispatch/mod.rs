@@ -1,5 +1,7 @@
 //! Where a request runs, in this process or in a worker, and how its outcome is addressed to the caller.
 
+pub mod boot;
+pub mod daemon;
 mod program;
 mod remedy;
 mod session;

@@ -2,6 +2,7 @@
 
 pub mod code;
 pub mod contract;
+pub mod daemon;
 pub mod database;
 pub mod error;
 pub mod fault;

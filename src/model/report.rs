@@ -9,6 +9,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::code::{Code, Severity};
+use super::daemon::DaemonStatus;
 use super::error::Error;
 use super::fault::Line;
 
@@ -174,6 +175,8 @@ pub enum Summary {
         /// Up to 100 of the changes, each at its topmost entry.
         changes: Vec<Change>,
     },
+    /// From [`daemon`](crate::daemon).
+    Daemon(DaemonStatus),
 }
 
 /// Something that [`fix`](crate::fix) changed, or would change.
