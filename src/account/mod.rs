@@ -1,6 +1,9 @@
 //! `/etc/passwd`, `/etc/group` and `/etc/subuid`. A static binary has no NSS, so these files are all that it knows.
 
-use std::ffi::OsStr;
+pub mod edit;
+mod gosu;
+
+use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
@@ -11,6 +14,8 @@ use crate::model::text;
 
 /// No account file is read past this size.
 pub const MOST_BYTES: u64 = 16 << 20;
+/// The file in `/etc` where `init` notes the ids that an account had, as lines of `NAME:UID:GID`.
+pub const FORMER_IDS: &str = "boxhome-former-ids";
 const FIRST_REGULAR_UID: u32 = 1000;
 
 #[derive(Debug, Default)]
@@ -26,7 +31,11 @@ pub struct User {
     pub uid: Uid,
     pub gid: Gid,
     pub home: Option<AbsPath>,
-    can_log_in: bool,
+    pub shell: OsString,
+    /// The ids that it had before `init` changed them.
+    pub former: Vec<(Uid, Gid)>,
+    /// The home to the letter, whatever it is.
+    home_field: OsString,
 }
 
 #[derive(Debug)]
@@ -37,9 +46,14 @@ struct Group {
 }
 
 impl User {
-    /// Whether it is a person's or an agent's account, and not the system's.
+    /// Whether it is a person's or an agent's account, and not the system's. It stays one with a Mac's uid, 501.
     pub fn is_regular(&self) -> bool {
-        self.uid.0 >= FIRST_REGULAR_UID && self.uid.0 != OVERFLOW_ID
+        let mut uids = self.former.iter().map(|&(uid, _)| uid).chain([self.uid]);
+        !self.uid.is_root() && uids.any(|uid| uid.0 >= FIRST_REGULAR_UID && uid.0 != OVERFLOW_ID)
+    }
+
+    fn can_log_in(&self) -> bool {
+        !self.shell.as_bytes().ends_with(b"/nologin") && !self.shell.as_bytes().ends_with(b"/false")
     }
 }
 
@@ -47,14 +61,21 @@ impl Accounts {
     /// `read` gives a file's bytes. Lines that cannot be understood are passed over, as libc does.
     pub fn load(read: impl Fn(&AbsPath) -> Option<Vec<u8>>) -> Self {
         let read = |name| read(&AbsPath::root().join("etc").join(name)).unwrap_or_default();
+        let former_ids = |fields: Vec<&[u8]>| {
+            Some((word(fields.first()?), (Uid(id(&word(fields.get(1)?))?), Gid(id(&word(fields.get(2)?))?))))
+        };
+        let former: Vec<_> = records(&read(FORMER_IDS)).filter_map(former_ids).collect();
         let user = |fields: Vec<&[u8]>| {
-            let shell = fields.get(6).copied().unwrap_or_default();
+            let text = |index| OsStr::from_bytes(fields.get(index).copied().unwrap_or_default());
+            let name = word(fields.first()?);
             Some(User {
-                name: word(fields.first()?),
                 uid: Uid(id(&word(fields.get(2)?))?),
                 gid: Gid(id(&word(fields.get(3)?))?),
-                home: fields.get(5).and_then(|home| AbsPath::new(OsStr::from_bytes(home))),
-                can_log_in: !shell.ends_with(b"/nologin") && !shell.ends_with(b"/false"),
+                home: AbsPath::new(text(5)),
+                shell: text(6).into(),
+                former: former.iter().filter(|(owner, _)| *owner == name).map(|&(_, ids)| ids).collect(),
+                home_field: text(5).into(),
+                name,
             })
         };
         let group = |fields: Vec<&[u8]>| {
@@ -88,10 +109,29 @@ impl Accounts {
         self.users.iter().find(|user| user.uid == uid)
     }
 
+    pub fn gid_named(&self, name: &str) -> Option<Gid> {
+        self.groups.iter().find(|group| group.name == name).map(|group| group.gid)
+    }
+
+    pub fn has_group(&self, gid: Gid) -> bool {
+        self.groups.iter().any(|group| group.gid == gid)
+    }
+
+    /// The ids that an account had before `init` changed them.
+    pub fn former_ids(&self, account: &Account) -> &[(Uid, Gid)] {
+        account.name.as_ref().and_then(|name| self.by_name(name)).map_or(&[], |user| &user.former)
+    }
+
+    /// Whether a path lies in root's home, which is no place for another user's files.
+    pub fn is_in_roots_home(&self, path: &AbsPath) -> bool {
+        let home = self.by_uid(Uid::ROOT).and_then(|root| root.home.as_ref());
+        home.is_some_and(|home| home.parent().is_some() && path.starts_with(home))
+    }
+
     /// The regular accounts. Those with no login shell count only where there is no other.
     pub fn regular(&self) -> Vec<&User> {
         let (people, services): (Vec<_>, Vec<_>) =
-            self.users.iter().filter(|user| user.is_regular()).partition(|user| user.can_log_in);
+            self.users.iter().filter(|user| user.is_regular()).partition(|user| user.can_log_in());
         if people.is_empty() { services } else { people }
     }
 
@@ -129,7 +169,7 @@ impl Accounts {
         let uid = self.uid_of(name)?;
         let mut account = self.account(uid, self.by_name(name).or_else(|| self.by_uid(uid)));
         if !group.is_empty() {
-            let known = self.groups.iter().find(|known| known.name == group).map(|group| group.gid.0);
+            let known = self.gid_named(group).map(|gid| gid.0);
             let gid = Gid(lookup("group", group, known, self.groups.iter().map(|group| group.name.as_str()))?);
             (account.ids.gid, account.ids.groups) = (gid, vec![gid]);
         }

@@ -12,6 +12,7 @@ use crate::access::trail::{End, Reached, Trail};
 use crate::model::contract::{Need, Origin, Role};
 use crate::model::database;
 use crate::model::error::{Error, ErrorCode};
+use crate::model::id::Gid;
 use crate::model::name::{AbsPath, quote};
 use crate::model::text;
 use crate::model::view::{FileId, Inode, Kind, MountId};
@@ -29,6 +30,8 @@ pub struct Plan<'a> {
     /// Mounts that are walked as trees or were reported here, so that a walk passes them in silence.
     pub settled_mounts: HashSet<MountId>,
     pub subordinates: Vec<Range<u32>>,
+    /// The groups that the account has left. The user's own entries leave them too.
+    pub former_gids: Vec<Gid>,
     pub excludes: Globs,
 }
 
@@ -60,6 +63,7 @@ impl ModeChange {
 impl<'a> Plan<'a> {
     pub fn make(view: &'a Live, order: &Order<'a>, tally: &Tally) -> Result<Self, Error> {
         let contract = order.contract;
+        let former_gids = order.accounts.former_ids(&contract.user).iter().map(|&(_, gid)| gid);
         let mut plan = Self {
             territory: Territory::survey(view, contract, order.accounts),
             trees: Vec::new(),
@@ -67,6 +71,7 @@ impl<'a> Plan<'a> {
             growing: HashSet::new(),
             settled_mounts: HashSet::new(),
             subordinates: order.accounts.subordinate_uids(&contract.user),
+            former_gids: former_gids.filter(|&gid| !contract.user.ids.is_in(gid)).collect(),
             excludes: Globs::new(&contract.excludes)?,
         };
         let mut barred = Vec::new();

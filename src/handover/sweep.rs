@@ -12,6 +12,7 @@ use super::ledger::{Ledger, Verdict};
 use super::outcome::{Group, Skip, Tally, lock};
 use super::plan::{Plan, Tree};
 use super::territory::Reach;
+use crate::model::id::Uid;
 use crate::model::name::AbsPath;
 use crate::model::text;
 use crate::model::view::{Inode, Kind};
@@ -89,16 +90,28 @@ impl Sweep<'_> {
         inode.mount == self.tree.top.mount
     }
 
+    fn has_right_ids(&self, inode: &Inode) -> bool {
+        inode.uid == self.order.contract.user.ids.uid && !self.plan.former_gids.contains(&inode.gid)
+    }
+
+    /// Whether an owner's entries are taken even in a mount.
+    fn is_known_owner(&self, uid: Uid) -> bool {
+        uid.is_root()
+            || uid == self.order.contract.user.ids.uid
+            || self.order.from_owners.contains(&uid)
+            || self.plan.territory.former_uids.contains(&uid)
+    }
+
     /// Whether an open entry is to get a new owner, hard links aside.
     fn is_to_take(&self, handle: &Handle) -> Result<bool, Skip> {
         let inode = handle.inode();
-        if inode.uid == self.order.contract.user.ids.uid || self.plan.territory.guards.contains(&inode.id) {
+        if self.has_right_ids(inode) || self.plan.territory.guards.contains(&inode.id) {
             return Ok(false);
         }
         if self.plan.subordinates.iter().any(|range| range.contains(&inode.uid.0)) && !inode.uid.is_root() {
             return Err(Skip::Subordinate);
         }
-        if self.tree.reach != Reach::Whole && !inode.uid.is_root() && !self.order.from_owners.contains(&inode.uid) {
+        if self.tree.reach != Reach::Whole && !self.is_known_owner(inode.uid) {
             return Err(Skip::OtherOwner(inode.uid.0));
         }
         match inode.kind {
@@ -150,7 +163,10 @@ impl Sweep<'_> {
     fn group_for(&self, entry: &Entry<'_, State>, inode: &Inode, takes: bool, mode: Option<u16>) -> Option<Arc<Group>> {
         let describe = || {
             let user = &self.order.contract.user;
-            let owner = takes.then(|| format!("owner {} -> {user}", self.order.accounts.describe(inode.uid)));
+            let owner = takes.then(|| match inode.uid == user.ids.uid {
+                true => format!("group {} -> {}", inode.gid, user.ids.gid),
+                false => format!("owner {} -> {user}", self.order.accounts.describe(inode.uid)),
+            });
             let mode = mode.map(|mode| format!("mode {:04o} -> {mode:04o}", inode.mode));
             (entry.path(), owner.into_iter().chain(mode).collect::<Vec<_>>().join(", "))
         };
@@ -227,7 +243,8 @@ impl Visitor for Sweep<'_> {
 
     fn file(&self, entry: &Entry<'_, State>) {
         let (seen, user) = (&entry.inode, self.order.contract.user.ids.uid);
-        let is_right = seen.uid == user && (self.plan.modes.is_empty() || !self.plan.modes.contains_key(&seen.id));
+        let is_right =
+            self.has_right_ids(seen) && (self.plan.modes.is_empty() || !self.plan.modes.contains_key(&seen.id));
         if is_right || (self.pass != Pass::Main && seen.links < 2) || self.is_out_of_scope(entry) {
             return;
         }

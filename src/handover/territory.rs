@@ -10,6 +10,7 @@ use crate::access::rights::Subject;
 use crate::access::trail::{Reached, Trail};
 use crate::account::Accounts;
 use crate::model::contract::{Contract, Need, Origin, Protected, Role};
+use crate::model::id::Uid;
 use crate::model::name::AbsPath;
 use crate::model::view::{FileId, Kind, View};
 
@@ -18,7 +19,7 @@ use crate::model::view::{FileId, Kind, View};
 pub enum Reach {
     /// The top folder alone: it was empty, and nothing vouches for what arrives later.
     Top,
-    /// Root's entries. Others in a mount may be the host's.
+    /// Root's entries, and the account's former ones. Others in a mount may be the host's.
     Roots,
     Whole,
 }
@@ -49,6 +50,8 @@ pub enum Barrier {
 pub struct Territory<'a, V: View> {
     view: &'a V,
     user: Subject<'a>,
+    /// The uids that the account had before `init` changed them. What they own is the user's.
+    pub former_uids: Vec<Uid>,
     /// The physical home, as passwd has it.
     home: Option<AbsPath>,
     /// That home, the operands and the trees that the contract names.
@@ -74,6 +77,7 @@ impl<'a, V: View> Territory<'a, V> {
         let mut territory = Self {
             view,
             user: Subject { ids: &contract.user.ids, map: view.id_map() },
+            former_uids: accounts.former_ids(&contract.user).iter().map(|&(uid, _)| uid).collect(),
             home: None,
             tops: Vec::new(),
             shelves: ids(system::SHELVES),
@@ -250,6 +254,7 @@ impl<'a, V: View> Territory<'a, V> {
             _ if self.top_of(&trail.physical()).is_some() => Reach::Whole,
             Origin::Project(_) => return Err(Barrier::Pointer),
             _ if !trail.is_found() || trail.last().inode.uid == self.user.ids.uid => Reach::Whole,
+            _ if self.former_uids.contains(&trail.last().inode.uid) => Reach::Roots,
             _ if self.is_empty(trail) => Reach::Top,
             _ => return Err(Barrier::Moved(need.variable.clone().unwrap_or_else(|| "HOME".into()))),
         };

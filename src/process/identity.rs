@@ -20,13 +20,29 @@ pub fn current() -> Credentials {
 }
 
 pub fn can_chown() -> bool {
-    thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::CHOWN))
+    lacking(CapabilitySet::CHOWN).is_none()
 }
 
-/// Becomes an ordinary user for good, and stays closed to that user's debuggers.
-///
-/// The calls act on one thread, so no other may exist yet.
+/// The names of those among `wanted` that this process does not have, as in "CAP_CHOWN and CAP_FOWNER".
+pub fn lacking(wanted: CapabilitySet) -> Option<String> {
+    let effective = thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let names: Vec<_> = (wanted - effective).iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
+    (!names.is_empty()).then(|| names.join(" and "))
+}
+
+/// Becomes an ordinary user, for whom not even a setuid program is a way back.
 pub fn drop_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
+    if uid.is_root() {
+        return Err(io::Error::other("root is no one to drop to"));
+    }
+    change_to(uid, gid, groups)?;
+    Ok(thread::set_no_new_privs(true)?)
+}
+
+/// Takes these ids for good, and stays closed to their user's debuggers until the next `exec`. `sudo` still works.
+///
+/// The calls act on one thread, so no other may be at work.
+pub fn change_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
     let step = |what: String, capability: &str, result: rustix::io::Result<()>| {
         result.map_err(|errno| {
             let hint = match errno {
@@ -47,18 +63,22 @@ pub fn drop_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
     step(format!("become uid {uid}"), "CAP_SETUID", thread::set_thread_res_uid(raw_uid, raw_uid, None))?;
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     thread::set_thread_res_uid(raw_uid, raw_uid, raw_uid)?;
-    // The secure bits can make capabilities outlive the change of uid.
-    let none = CapabilitySet::empty();
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-    thread::set_no_new_privs(true)?;
+    if !uid.is_root() {
+        // The secure bits can make capabilities outlive the change of uid.
+        let none = CapabilitySet::empty();
+        thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    }
 
     let now = current();
-    let is_dropped = (now.uid, now.gid) == (uid, gid)
+    let has_no_way_back = || {
+        thread::capabilities(None).is_ok_and(|sets| sets.permitted.is_empty())
+            && thread::set_thread_uid(process::Uid::ROOT).is_err()
+    };
+    let is_changed = (now.uid, now.gid) == (uid, gid)
         && (process::getuid(), process::getgid()) == (raw_uid, raw_gid)
         && now.groups.iter().all(|group| groups.contains(group))
         && groups.iter().all(|group| now.groups.contains(group))
-        && thread::capabilities(None)?.permitted.is_empty()
-        && thread::set_thread_uid(process::Uid::ROOT).is_err()
+        && (uid.is_root() || has_no_way_back())
         && process::dumpable_behavior()? == DumpableBehavior::NotDumpable;
-    if is_dropped { Ok(()) } else { Err(io::Error::other(format!("the change to uid {uid} did not hold"))) }
+    if is_changed { Ok(()) } else { Err(io::Error::other(format!("the change to uid {uid} did not hold"))) }
 }

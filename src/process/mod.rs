@@ -1,4 +1,7 @@
-//! Who this process is, and how work is done as someone else.
+//! Who this process is, how work is done as someone else, and how other programs are run.
 
+pub mod bounded;
 pub mod identity;
+pub mod lookup;
+pub mod supervisor;
 pub mod worker;

@@ -61,7 +61,8 @@ fn reason(skip: &Skip, path: &AbsPath, contract: &Contract, accounts: &Accounts)
             Code::SkippedMount,
             format!("it belongs to {}, who may be a user of the host", accounts.describe(Uid(*uid))),
             format!(
-                "run the box with uid {uid} for {user}, so that the ids match; or take them with `--from-owner {uid}`"
+                "run the box with uid {uid} for {user}, as `boxhome init --match` does; or take them with \
+                 `--from-owner {uid}`"
             ),
         ),
         Skip::Barred(Barrier::PlantedLink(link), physical) => (

@@ -4,8 +4,11 @@
 pub mod attributes;
 pub mod landlock;
 pub mod namespace;
+pub mod peer;
+pub mod relay;
 pub mod signals;
 pub mod startup;
+pub mod terminal;
 
 use std::io;
 

@@ -1,12 +1,12 @@
 //! Holding back the signals that end a process, until it has tidied up.
 //!
-//! No handler is installed, so a program that links the library keeps its own.
+//! No handler is installed here, so a program that links the library keeps its own.
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-const ENDING: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+pub(super) const ENDING: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
 /// While this lives, the ending signals wait. Dropping it delivers them.
 pub struct Held {
@@ -43,7 +43,7 @@ pub fn release_inherited() {
 }
 
 /// `nohup` ignores SIGHUP, yet the kernel queues it while it is blocked.
-fn is_ignored(signal: libc::c_int) -> bool {
+pub(super) fn is_ignored(signal: libc::c_int) -> bool {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();
     // SAFETY: with a null new action the call only writes `action`, and all zeros is a valid one.
     unsafe {
@@ -52,7 +52,7 @@ fn is_ignored(signal: libc::c_int) -> bool {
     }
 }
 
-fn set_of(signals: &[libc::c_int]) -> libc::sigset_t {
+pub(super) fn set_of(signals: &[libc::c_int]) -> libc::sigset_t {
     let mut set = MaybeUninit::zeroed();
     // SAFETY: `set` is zeroed and then made a valid empty set, before any other use.
     unsafe {
@@ -64,7 +64,7 @@ fn set_of(signals: &[libc::c_int]) -> libc::sigset_t {
     }
 }
 
-fn change_mask(how: libc::c_int, set: &libc::sigset_t) -> libc::sigset_t {
+pub(super) fn change_mask(how: libc::c_int, set: &libc::sigset_t) -> libc::sigset_t {
     let mut before = set_of(&[]);
     // SAFETY: both pointers lead to initialized sets. The call fails only for an invalid `how`.
     unsafe { libc::pthread_sigmask(how, set, &mut before) };

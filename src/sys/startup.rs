@@ -1,6 +1,9 @@
 //! What a process inherits from the one that started it.
 
-use std::io;
+use std::convert::Infallible;
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::{io, ptr};
 
 use super::checked;
 
@@ -33,4 +36,24 @@ pub fn close_inherited_descriptors() -> io::Result<()> {
         unsafe { libc::close(descriptor) };
     }
     Ok(())
+}
+
+/// Becomes `program`. Unlike the standard library's `exec`, it never hands a file that the kernel refuses to a shell.
+pub fn execute(
+    program: &OsStr,
+    arguments: &[impl AsRef<OsStr>],
+    variables: &[impl AsRef<OsStr>],
+) -> io::Result<Infallible> {
+    fn strings(words: &[impl AsRef<OsStr>]) -> io::Result<Vec<CString>> {
+        words.iter().map(|word| Ok(CString::new(word.as_ref().as_bytes())?)).collect()
+    }
+    let pointers = |words: &[CString]| words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect::<Vec<_>>();
+    let (program, arguments, variables) = (CString::new(program.as_bytes())?, strings(arguments)?, strings(variables)?);
+    // Rust ignores SIGPIPE, and the program would inherit that.
+    super::relay::set_action(libc::SIGPIPE, libc::SIG_DFL);
+    // SAFETY: each list ends in a null pointer, and its C strings outlive the call.
+    unsafe { libc::execve(program.as_ptr(), pointers(&arguments).as_ptr(), pointers(&variables).as_ptr()) };
+    let error = io::Error::last_os_error();
+    super::relay::set_action(libc::SIGPIPE, libc::SIG_IGN);
+    Err(error)
 }

@@ -1,0 +1,81 @@
+//! `exec`, gosu and su-exec: become a user, and then the command. Every failure of its own exits 1.
+
+use std::convert::Infallible;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::cli::emit;
+use crate::dispatch::boot::Here;
+use crate::model::name::escape;
+use crate::model::text;
+use crate::process::{identity, lookup};
+use crate::sys::{relay, startup};
+
+/// They differ only in how they start the command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    Gosu,
+    /// As libc does: with a default `PATH`, and with a shell for a script that has no `#!`.
+    SuExec,
+}
+
+pub fn run(name: &str, manner: Manner, arguments: &[OsString]) -> u8 {
+    let version = format!("{name}, by boxhome {}\n", env!("CARGO_PKG_VERSION"));
+    let usage = format!(
+        "Usage: {name} user-spec command [args]\n   eg: {name} agent bash\n       {name} nobody:root id\n       \
+         {name} 1000:1 id\n\n{version}"
+    );
+    match arguments {
+        [first, ..] if first == "--help" || first == "-h" || first == "-?" => super::print(&usage),
+        [first, ..] if first == "--version" || first == "-v" => super::print(&version),
+        [user, command @ ..] if !command.is_empty() => {
+            let Err(why) = switch(user, manner, command);
+            emit::note(&format!("error: {why}"));
+            return 1;
+        }
+        _ => {
+            emit::note(usage.trim_end());
+            return 1;
+        }
+    }
+    0
+}
+
+fn switch(user: &OsStr, manner: Manner, command: &[OsString]) -> Result<Infallible, String> {
+    let here = Here::look().map_err(|error| error.message)?;
+    let failed = |why| format!("failed switching to \"{}\": {why}", escape(user));
+    let caller = (here.caller.uid, here.caller.gid);
+    let (ids, home) = here.accounts.find_as_gosu(&user.to_string_lossy(), caller).map_err(failed)?;
+    identity::change_to(ids.uid, ids.gid, &ids.groups).map_err(|error| {
+        failed(if caller.0.is_root() {
+            error.to_string()
+        } else {
+            "operation not permitted; only root can do that".into()
+        })
+    })?;
+
+    let error = if manner == Manner::SuExec {
+        relay::pass_on_pipe(Command::new(&command[0]).args(&command[1..]).env("HOME", home)).exec()
+    } else {
+        let variables = env::vars_os().filter(|(name, _)| name != "HOME").chain([("HOME".into(), home)]);
+        let variables: Vec<_> = variables.map(|(name, value)| [name, value].join(OsStr::new("="))).collect();
+        let Err(error) = startup::execute(locate(&command[0])?.as_os_str(), command, &variables);
+        error
+    };
+    Err(format!("cannot run {}: {}", escape(&command[0]), text::reason(&error)))
+}
+
+/// This comes after the drop, so it finds what the user can run.
+fn locate(program: &OsStr) -> Result<PathBuf, String> {
+    if program.as_encoded_bytes().contains(&b'/') {
+        return Ok(Path::new(program).into());
+    }
+    match lookup::places(program).into_iter().find(|place| lookup::is_executable(place)) {
+        Some(found) if found.is_absolute() => Ok(found),
+        Some(found) => Err(format!("PATH finds {} in the working folder; to run it, write ./{0}", escape(found))),
+        None => Err(format!("cannot run {}: executable file not found in $PATH", escape(program))),
+    }
+}

@@ -1,0 +1,108 @@
+//! `init`: root's steps, the drop, and the hand-over to a supervisor that has none of root's memory.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::supervise::Launch;
+use crate::cli::NOT_STARTED;
+use crate::cli::emit::{self, Streams};
+use crate::cli::flags::{Format, Output};
+use crate::dispatch::boot;
+use crate::dispatch::worker::THIS_PROGRAM;
+use crate::init::Request;
+use crate::model::error::{Error, ErrorCode};
+use crate::model::report::Report;
+use crate::model::request::Options;
+use crate::process::identity;
+use crate::sys::relay;
+
+#[derive(Args)]
+pub struct Flags {
+    /// The uid that the agent is to have [default: --match, else PUID, else its own]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    uid: Option<String>,
+    /// The gid that the agent is to have [default: --match, else PGID, else its own]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    gid: Option<String>,
+    /// Take the ids of this path's owner and group, such as a folder mounted from the host
+    #[arg(long = "match", value_name = "PATH")]
+    matched: Option<PathBuf>,
+    /// Do not repair the home and the contract's paths
+    #[arg(long)]
+    no_repair: bool,
+    /// The agent's account [default: the contract's, SUDO_USER, or the only regular one]
+    #[arg(long, short, value_name = "NAME|UID[:GID]")]
+    user: Option<String>,
+    /// The contract [default: /etc/boxhome.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A tool to provide for, such as codex, claude or go [repeatable; default: each one in use]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    profile: Vec<String>,
+    /// Do not repair what matches, in gitignore's syntax [repeatable]
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Inside mounts, take this owner's entries as well as root's and the agent's former ones [repeatable]
+    #[arg(long, value_name = "USER")]
+    from_owner: Vec<String>,
+    /// With json, print a report before the command's own output
+    #[arg(long, value_enum, default_value_t, ignore_case = true, overrides_with = "json", help_heading = "Output")]
+    format: Format,
+    /// The same as --format json
+    #[arg(long, help_heading = "Output")]
+    json: bool,
+    /// Write the JSON report to a file
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    report: Option<PathBuf>,
+    /// Print no warnings
+    #[arg(long, short, help_heading = "Output")]
+    quiet: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(flags: Flags) -> u8 {
+    relay::exit_on_ending_signals();
+    // Warnings have a shorter form here, so the report itself prints none.
+    let output =
+        Output { format: flags.format, json: flags.json, report: flags.report, quiet: true, ..Output::default() };
+    let options = Options {
+        user: flags.user,
+        config: flags.config,
+        profiles: flags.profile,
+        exclude: flags.exclude,
+        program: Some(THIS_PROGRAM.into()),
+        ..Options::default()
+    };
+    let (uid, gid, matched) = (flags.uid, flags.gid, flags.matched);
+    let request = Request { options, uid, gid, matched, repairs: !flags.no_repair, from_owners: flags.from_owner };
+    let boot = match boot::prepare(&request) {
+        Ok(boot) => boot,
+        Err(error) => return refuse(error, &output),
+    };
+    if !flags.quiet && !output.is_json() {
+        boot.warnings.iter().for_each(super::warn);
+    }
+    if emit::report(boot.report.clone(), &output, Streams::Lent) != 0 {
+        return NOT_STARTED;
+    }
+    let ids = &boot.user.ids;
+    if identity::current().uid.is_root()
+        && let Err(error) = identity::change_to(ids.uid, ids.gid, &ids.groups)
+    {
+        emit::late_error(boot.report, &output, ErrorCode::Io.because(error.to_string()));
+        return NOT_STARTED;
+    }
+    let restores = boot.daemons.iter().any(|name| name == crate::daemon::NAME);
+    Launch { command: flags.command, variables: boot::variables(&boot.user), restores, is_quiet: flags.quiet }.begin()
+}
+
+fn refuse(error: Error, output: &Output) -> u8 {
+    let mut report = Report::new("init");
+    report.fail(error);
+    emit::report(report, output, Streams::Lent);
+    NOT_STARTED
+}

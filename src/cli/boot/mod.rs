@@ -1,0 +1,100 @@
+//! `init`, `exec` and `daemon`, and the binary under the names of gosu, su-exec and tini.
+
+mod daemon;
+mod exec;
+mod init;
+mod supervise;
+mod tini;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anstyle::{AnsiColor, Style};
+use clap::Subcommand;
+
+pub use self::daemon::summary as daemon_summary;
+use self::exec::Manner;
+use crate::dispatch;
+use crate::model::name::quote;
+use crate::model::report::Finding;
+
+const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Boot a box: give the agent its ids, repair its home, drop root, and supervise a command
+    #[command(after_help = "\
+Examples:
+  ENTRYPOINT [\"boxhome\", \"init\", \"--\"]          in a Containerfile; PUID and PGID choose the ids
+  boxhome init --match /workspace -- codex      with the ids of a mounted folder
+  boxhome init --no-repair -- sleep infinity    without looking at the home
+
+Exit status: the command's own; 125 if it was not started, 126 if it cannot be run, 127 if it was not found.")]
+    Init(init::Flags),
+    /// Become a user and run a command in this process's place, as gosu does
+    #[command(after_help = "\
+Examples:
+  boxhome exec agent codex                      with the account's groups
+  boxhome exec 1000:100 id                      in that one group
+
+Only HOME changes. Exit status: the command's own; 1 if it was not started.")]
+    Exec {
+        /// Whom to become, by name or number
+        #[arg(value_name = "USER[:GROUP]")]
+        user: OsString,
+        /// The command and its arguments
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
+    /// Keep Codex's daemon across restarts of the box, with the user's consent
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  boxhome daemon enable codex --remote-control  start it now, and at each `boxhome init`
+  boxhome daemon status codex                   its state, and what to do next
+
+Exit status: 0 fine, 1 the daemon failed or is unsupported, 2 a bad or refused request."
+    )]
+    Daemon(daemon::Action),
+}
+
+pub fn run(command: Command) -> u8 {
+    match command {
+        Command::Init(flags) => init::run(flags),
+        Command::Exec { user, command } => exec::run("boxhome exec", Manner::Gosu, &[vec![user], command].concat()),
+        Command::Daemon(action) => daemon::run(action),
+    }
+}
+
+/// Takes the command lines that do not follow boxhome's own rules, and returns their exit status.
+pub fn before_parsing(arguments: &[OsString]) -> Option<u8> {
+    let (program, rest) = arguments.split_first()?;
+    let name = Path::new(program).file_name()?.to_str()?;
+    let word = |index: usize| rest.get(index).and_then(|word| word.to_str());
+    Some(match (name, word(0)) {
+        ("gosu", _) => exec::run(name, Manner::Gosu, rest),
+        ("su-exec", _) => exec::run(name, Manner::SuExec, rest),
+        ("tini" | "tini-static", _) => tini::run(name, rest),
+        (_, Some("exec")) if !matches!(word(1), Some("--help" | "-h")) => {
+            exec::run("boxhome exec", Manner::Gosu, &rest[1..])
+        }
+        (_, Some(supervise::ARGUMENT)) => supervise::resume(&rest[1..]),
+        (_, Some(dispatch::daemon::ARGUMENT)) => dispatch::daemon::serve(rest.get(1), io::stdout()).is_err().into(),
+        _ => return None,
+    })
+}
+
+/// One line, among the command's own output.
+fn warn(finding: &Finding) {
+    let command = finding.remedy.command.as_ref().map(|argv| argv.iter().map(quote).collect::<Vec<_>>().join(" "));
+    let command = command.map(|line| format!(": `{line}`")).unwrap_or_default();
+    let (code, remedy) = (finding.code, &finding.remedy.text);
+    super::emit::note(&format!("boxhome: {YELLOW}warning[{code}]{YELLOW:#}: {}; {remedy}{command}", finding.message()));
+}
+
+fn print(text: &str) {
+    // Failing to print has nowhere to be reported.
+    let _ = io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush());
+}

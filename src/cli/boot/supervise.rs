@@ -1,0 +1,144 @@
+//! What `init` is once root is gone: the parent of the command, of its orphans, and of the daemon's restore.
+
+use std::cmp::Reverse;
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::Pid;
+
+use crate::cli::{NOT_EXECUTABLE, NOT_FOUND, NOT_STARTED, emit, human};
+use crate::daemon;
+use crate::dispatch::worker::THIS_PROGRAM;
+use crate::dispatch::{self, boot};
+use crate::model::code::Code;
+use crate::model::error::ErrorCode;
+use crate::model::fault::{Advice, Fault};
+use crate::model::name::{AbsPath, escape};
+use crate::model::text;
+use crate::process::lookup;
+use crate::process::supervisor::{self, Event, Supervisor};
+use crate::sys::relay::{self, Relay};
+use crate::sys::signals::Held;
+use crate::sys::startup;
+
+/// The first argument of the supervisor. Its switches, `--` and the command follow.
+pub const ARGUMENT: &str = "--supervise";
+const RESTORES: &str = "--restore";
+const QUIET: &str = "--quiet";
+
+pub struct Launch {
+    pub command: Vec<OsString>,
+    /// Those that this process's own environment lacks.
+    pub variables: Vec<(&'static str, OsString)>,
+    /// Whether the contract allows the daemon.
+    pub restores: bool,
+    pub is_quiet: bool,
+}
+
+pub fn resume(arguments: &[OsString]) -> u8 {
+    let end = arguments.iter().position(|word| word == "--").filter(|_| !startup::gained_privileges());
+    let Some((switches, [_, command @ ..])) = end.map(|end| arguments.split_at(end)) else { return NOT_STARTED };
+    // It was started through /proc/self/exe, and `ps` would call it "exe".
+    let _ = rustix::thread::set_name(c"boxhome");
+    let has = |switch| switches.iter().any(|word| word == switch);
+    Launch { command: command.into(), variables: Vec::new(), restores: has(RESTORES), is_quiet: has(QUIET) }.supervise()
+}
+
+impl Launch {
+    /// Executes boxhome anew. That sheds the repair's memory and whatever root has read, so the user may then look into
+    /// this process, as `> /proc/1/fd/1` does.
+    pub fn begin(self) -> u8 {
+        // Process 1 would lose a signal that came while it has no handler.
+        let _held = Held::new();
+        let switches = [(self.restores, RESTORES), (self.is_quiet, QUIET)].into_iter().filter(|(is_on, _)| *is_on);
+        let mut anew = Command::new(THIS_PROGRAM);
+        anew.arg0("boxhome").arg(ARGUMENT).args(switches.map(|(_, switch)| switch)).arg("--").args(&self.command);
+        // Without /proc, or where the user may not execute the binary, this process does as well.
+        let _ = relay::pass_on_pipe(anew.envs(self.variables.clone())).exec();
+        self.supervise()
+    }
+
+    fn supervise(self) -> u8 {
+        let Some((program, arguments)) = self.command.split_first() else { return NOT_STARTED };
+        // A kernel that refuses leaves the orphans to the real process 1.
+        let _ = supervisor::adopt_orphans();
+        let supervisor =
+            Supervisor { relay: Relay::take_over().without_hold(), signals_group: false, follows_stops: true };
+        let mut restore = None;
+        if self.restores {
+            match self.start_restore(&supervisor.relay) {
+                Ok(started) => restore = started,
+                Err(fault) => self.warn(&fault),
+            }
+        }
+        let mut command = Command::new(program);
+        let ending = supervisor.run(command.args(arguments).envs(self.variables.clone()), |event| {
+            if let Event::Reaped(pid) = event
+                && let Some(restore) = restore.take_if(|restore| Pid::from_child(restore) == pid)
+                && let Some(fault) = outcome_of(restore)
+            {
+                self.warn(&fault);
+            }
+        });
+        ending.map_or_else(|error| not_started(program, &error), |ending| ending.status())
+    }
+
+    /// The restore has none of this process's streams, so whoever reads those never waits for it.
+    fn start_restore(&self, relay: &Relay) -> Result<Option<Child>, Box<Fault>> {
+        let own = self.variables.iter().find(|(name, _)| *name == "HOME").map(|(_, home)| home.clone());
+        let home = own.or_else(|| env::var_os("HOME")).and_then(AbsPath::new);
+        if !home.map_or(Ok(false), |home| daemon::is_due(&home))? {
+            return Ok(None);
+        }
+        let mut restorer = dispatch::daemon::restorer(Path::new(THIS_PROGRAM));
+        restorer.envs(self.variables.clone()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let cannot_start = |error| failure(format!("cannot run {THIS_PROGRAM}: {}", text::reason(&error)));
+        Ok(Some(relay.prepare(&mut restorer, None).spawn().map_err(cannot_start)?))
+    }
+
+    fn warn(&self, fault: &Fault) {
+        if !self.is_quiet {
+            super::warn(&boot::finding(fault));
+        }
+    }
+}
+
+/// The one thing worth saying about a restore that has ended.
+fn outcome_of(restore: Child) -> Option<Fault> {
+    let (mut pipe, mut reply) = (restore.stdout?, Vec::new());
+    // Any process of the user's can have opened the pipe and kept it.
+    let _ = rustix::io::ioctl_fionbio(&pipe, true).map(|()| (&mut pipe).take(1 << 20).read_to_end(&mut reply));
+    match dispatch::daemon::read_reply(&reply).unwrap_or_else(|| Err("the restore was killed".into())).flatten() {
+        Ok((faults, _)) => faults.into_iter().min_by_key(|fault| Reverse(fault.severity)),
+        Err(why) => Some(failure(why)),
+    }
+}
+
+fn failure(why: String) -> Fault {
+    let advice = Advice::for_user(format!("run `boxhome daemon restore {}`", daemon::NAME));
+    Fault::warning(Code::DaemonFailed, &AbsPath::root(), "Codex's daemon may not have started".into(), why, advice)
+}
+
+fn not_started(program: &OsString, error: &io::Error) -> u8 {
+    let is_bare = !program.as_encoded_bytes().contains(&b'/');
+    // A folder on PATH that is closed to the user, such as root's, makes every missing command "Permission denied".
+    let is_nowhere = is_bare && !lookup::places(program).iter().any(|place| place.is_file());
+    let (status, why) = match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied if is_nowhere => {
+            (NOT_FOUND, "it is not on PATH; check its name".into())
+        }
+        io::ErrorKind::NotFound => {
+            (NOT_FOUND, format!("{}; check its path, and that of its interpreter", text::reason(error)))
+        }
+        io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => {
+            (NOT_STARTED, format!("{}; raise the box's limits", text::reason(error)))
+        }
+        _ => (NOT_EXECUTABLE, format!("{}; check that it is a file that the user can execute", text::reason(error))),
+    };
+    emit::note(human::error(&ErrorCode::Io.because(format!("cannot run {}: {why}", escape(program)))).trim_end());
+    status
+}

@@ -1,0 +1,108 @@
+//! The record of the user's consent. It holds flags alone, so nothing in it can choose what a boot runs.
+
+use std::fs;
+use std::io::ErrorKind;
+
+use serde::Deserialize;
+
+use super::{Site, files};
+use crate::model::code::Code;
+use crate::model::fault::{Advice, Fault};
+use crate::model::name::escape;
+use crate::model::text;
+
+const VERSION: i64 = 1;
+
+#[derive(Clone, Copy)]
+pub struct Consent {
+    pub remote_control: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Record {
+    version: i64,
+    enabled: bool,
+    #[serde(default)]
+    remote_control: bool,
+}
+
+enum Unusable {
+    Corrupt(String),
+    /// A later boxhome shares this home, and may come back to it.
+    Newer(i64),
+}
+
+impl Site<'_> {
+    fn consent(&self) -> Result<Option<Consent>, Unusable> {
+        let path = self.own("toml");
+        if !files::is_there(&path) {
+            return Ok(None);
+        }
+        let bytes = files::read(&path).map_err(|error| Unusable::Corrupt(text::reason(&error)))?;
+        let corrupt = |error: toml::de::Error| {
+            Unusable::Corrupt(format!("it is no record of consent ({})", escape(error.message())))
+        };
+        let table: toml::Table = toml::from_slice(&bytes).map_err(corrupt)?;
+        if let Some(version) =
+            table.get("version").and_then(toml::Value::as_integer).filter(|&version| version > VERSION)
+        {
+            return Err(Unusable::Newer(version));
+        }
+        match table.try_into().map_err(corrupt)? {
+            Record { version: VERSION, enabled, remote_control } => Ok(enabled.then_some(Consent { remote_control })),
+            Record { version, .. } => Err(Unusable::Corrupt(format!("there is no version {version}"))),
+        }
+    }
+
+    pub(super) fn still_consents(&self) -> Option<Consent> {
+        self.consent().ok().flatten()
+    }
+
+    pub(super) fn consent_or_warn(&mut self) -> Option<Consent> {
+        self.consent().unwrap_or_else(|unusable| self.warn(unusable))
+    }
+
+    pub(super) fn consent_or_move_aside(&mut self) -> Option<Consent> {
+        self.consent().unwrap_or_else(|unusable| match unusable {
+            Unusable::Corrupt(why) => {
+                let fate = files::move_aside(&self.own("toml")).map(|aside| format!(", so it is now {aside}"));
+                self.warn(Unusable::Corrupt(why + &fate.unwrap_or_default()))
+            }
+            newer => self.warn(newer),
+        })
+    }
+
+    fn warn(&mut self, unusable: Unusable) -> Option<Consent> {
+        let why = match unusable {
+            Unusable::Corrupt(why) => why,
+            Unusable::Newer(version) => format!("it has version {version}, and this boxhome reads only {VERSION}"),
+        };
+        let (path, advice) = (self.own("toml"), Advice::for_user(format!("{} records it anew", self.line("enable"))));
+        self.faults.push(Fault::warning(Code::BadDaemonState, &path, format!("{path} gives no consent"), why, advice));
+        None
+    }
+
+    pub(super) fn record(&self, consent: Consent) -> Result<(), String> {
+        let record = format!("version = {VERSION}\nenabled = true\nremote_control = {}\n", consent.remote_control);
+        self.keep_newer()
+            .and_then(|()| files::write(&self.own("toml"), record.as_bytes()))
+            .map_err(|error| self.cannot("write", &error))
+    }
+
+    pub(super) fn withdraw(&self) -> Result<(), String> {
+        match self.keep_newer().and_then(|()| fs::remove_file(self.own("toml"))) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(self.cannot("remove", &error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn keep_newer(&self) -> std::io::Result<()> {
+        if self.consent().is_err() { files::move_aside(&self.own("toml")).map(drop) } else { Ok(()) }
+    }
+
+    fn cannot(&self, verb: &str, error: &std::io::Error) -> String {
+        let (path, flags) = (self.own("toml"), &self.job.flags);
+        format!("cannot {verb} {path}: {}; `boxhome doctor{flags}` names what is in the way", text::reason(error))
+    }
+}

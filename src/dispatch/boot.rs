@@ -1,0 +1,198 @@
+//! A boot, up to the moment at which root is dropped.
+
+use std::ffi::OsString;
+
+use rustix::thread::CapabilitySet;
+
+use super::session::Session;
+use crate::access::trail;
+use crate::account::{self, Accounts};
+use crate::contract::environment::Environment;
+use crate::contract::{Loaded, Purpose, Setting};
+use crate::init::{self, Homes, Request, Settled, Start, Wanted};
+use crate::model::code::{Code, Severity};
+use crate::model::contract::Contract;
+use crate::model::error::{Error, ErrorCode};
+use crate::model::fault::{Advice, Fault};
+use crate::model::id::{Account, Credentials, Uid};
+use crate::model::name::{AbsPath, escape, quote};
+use crate::model::report::{Finding, Remedy, Report, User};
+use crate::model::request::{FixRequest, Options};
+use crate::process::identity;
+use crate::sys::startup;
+use crate::tree::live::Live;
+use crate::{doctor, repair};
+
+/// Of what a repair merely left alone, this much is worth a line at each boot.
+const MOST_SKIPS_SHOWN: usize = 5;
+
+pub struct Boot {
+    /// Every finding is a warning, since none keeps the command from starting.
+    pub report: Report,
+    /// The findings in short, for a log. A repair that failed has one.
+    pub warnings: Vec<Finding>,
+    pub user: Account,
+    /// Those that the contract lets the user opt in to.
+    pub daemons: Vec<String>,
+}
+
+/// This box and its caller, without the costlier parts of a [`Session`].
+pub struct Here {
+    view: Live,
+    pub accounts: Accounts,
+    pub caller: Credentials,
+}
+
+impl Here {
+    pub fn look() -> Result<Self, Error> {
+        if startup::gained_privileges() {
+            return Err(ErrorCode::Refused.because(
+                "boxhome does not run setuid, setgid or with file capabilities, since it obeys its caller; remove them",
+            ));
+        }
+        let view = Live::new();
+        let accounts = Accounts::load(|path| trail::read(&view, path, account::MOST_BYTES));
+        Ok(Self { view, accounts, caller: identity::current() })
+    }
+
+    fn load(&self, caller: &Credentials, options: &Options) -> Result<Loaded, Error> {
+        Setting { view: &self.view, accounts: &self.accounts, caller, purpose: Purpose::Repair }
+            .load(options, Environment::of_this_process().physical())
+    }
+
+    /// The options of a caller that is not root, and that can only act for itself whoever is named.
+    pub fn for_caller(&self, options: &Options) -> Options {
+        Options { user: Some(self.caller.uid.to_string()), ..options.clone() }
+    }
+
+    /// The account that root would have chosen.
+    fn meant(&self, options: &Options) -> Result<Option<Account>, Error> {
+        if let Some(user) = &options.user {
+            return self.accounts.find(user).map(Some);
+        }
+        let root = self.accounts.account(Uid::ROOT, None).ids;
+        Ok(self.load(&root, options).ok().map(|loaded| loaded.contract.user).filter(|user| !user.ids.uid.is_root()))
+    }
+
+    /// The home that `init` gives a caller that is not root.
+    pub fn own_home(&self, own: &Account, options: &Options) -> Result<Option<AbsPath>, Error> {
+        Ok(Homes(&self.accounts).in_use(own, self.meant(options)?.as_ref()))
+    }
+}
+
+/// An error means that nothing was changed.
+pub fn prepare(request: &Request) -> Result<Boot, Error> {
+    let (here, mut notes) = (Here::look()?, Vec::new());
+    let (options, is_root) = (&request.options, here.caller.uid.is_root());
+    let mut wanted = Wanted::read(&here.view, request, &mut notes)?;
+    let loaded = here.load(&here.caller, &if is_root { options.clone() } else { here.for_caller(options) })?;
+    let chosen = &loaded.contract.user;
+    let meant = if is_root { None } else { here.meant(options)? };
+    if !is_root && options.user.is_some() {
+        wanted.uid = wanted.uid.or(meant.as_ref().map(|meant| meant.ids.uid));
+    }
+    let start = Start { view: &here.view, accounts: &here.accounts, caller: &here.caller, wanted: &wanted };
+    let Settled { user, accounts } = match is_root {
+        true => start.as_root(chosen, options.user.is_some(), &mut notes)?,
+        false => start.unprivileged(chosen, meant.as_ref(), &mut notes),
+    };
+    let accounts = accounts.as_ref().unwrap_or(&here.accounts);
+
+    // What the contract says of a missing account or home has just been dealt with.
+    notes.extend(loaded.notes.iter().filter(|note| note.code != Code::NoAccount || user.home.is_none()).cloned());
+    notes.extend(init::leftovers(accounts, &user).iter().map(|(name, path)| leftover(name, path, &user)));
+    notes.retain(|fault| !loaded.contract.ignores.iter().any(|rule| rule.hides(fault)));
+    let mut warnings: Vec<_> = notes.iter().map(finding).collect();
+
+    let mut report = Report::new("init");
+    report.findings = warnings.clone();
+    if is_root && request.repairs {
+        let mut repaired = run_repair(request, &loaded, &user, accounts);
+        repaired
+            .findings
+            .retain(|new| !warnings.iter().any(|known| (known.code, &known.path) == (new.code, &new.path)));
+        repaired.findings.extend(repaired.error.take().map(|error| refusal(&error, &user)));
+        warnings.extend(in_short(&repaired.findings, &user));
+        report.findings.extend(repaired.findings);
+        (report.summary, report.sandbox) = (repaired.summary, repaired.sandbox);
+    }
+    report.findings.iter_mut().for_each(|finding| finding.severity = Severity::Warning);
+    report.user = Some(User {
+        name: user.name.clone(),
+        uid: user.ids.uid.0,
+        gid: user.ids.gid.0,
+        home: user.home.as_ref().map(|home| home.to_path_buf()),
+        chosen_because: loaded.chosen_because,
+    });
+    Ok(Boot { report, warnings, user, daemons: loaded.contract.daemons })
+}
+
+fn run_repair(request: &Request, first: &Loaded, user: &Account, accounts: &Accounts) -> Report {
+    // A uid may no longer find the account. Naming it would also make root less strict about a contract it distrusted.
+    let is_distrusted = first.notes.iter().any(|note| note.code == Code::UntrustedContract);
+    let named = if is_distrusted && request.options.user.is_none() { None } else { Some(user.spec()) };
+    let options = Options { user: named, ..request.options.clone() };
+    let fix = FixRequest { from_owners: request.from_owners.clone(), ..FixRequest::default() };
+    Session::run("init", &options, Purpose::Repair, |session| {
+        // The model is quicker than a worker, which is started only to confirm a doubt.
+        let examine = |contract: &Contract, depth| {
+            let predicted = doctor::predict(&session.job(contract, depth))?.faults;
+            let confirm = || session.examine(contract, depth).ok().map(|diagnosis| diagnosis.faults);
+            Ok((!predicted.is_empty()).then(confirm).flatten().unwrap_or(predicted))
+        };
+        let contract = Contract { user: user.clone(), ..session.loaded.contract.clone() };
+        repair::repair(&session.view, accounts, &contract, &fix, &examine)
+    })
+}
+
+fn in_short(findings: &[Finding], user: &Account) -> Vec<Finding> {
+    let error = findings.iter().find(|finding| finding.severity == Severity::Error);
+    let mut shown: Vec<_> = match error {
+        Some(error) => vec![error.clone()],
+        None => findings.iter().take(MOST_SKIPS_SHOWN).cloned().collect(),
+    };
+    let more = findings.len() - shown.len();
+    if let Some(last) = shown.last_mut() {
+        let needed = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
+        let lacking = identity::lacking(needed).filter(|_| error.is_some());
+        last.why.extend(lacking.map(|lacking| format!(" (a repair needs {lacking}, which root lacks)")));
+        let rest = format!(" (and {more} more, which `boxhome fix --user {}` lists)", quote(user.spec()));
+        last.what.extend((more > 0).then_some(rest));
+    }
+    shown
+}
+
+fn refusal(error: &Error, user: &Account) -> Finding {
+    let home = user.home.clone().unwrap_or_else(AbsPath::root);
+    let advice = Advice::for_root("--no-repair skips it");
+    let fault = Fault::warning(Code::SkippedPath, &home, "the repair failed".into(), error.message.clone(), advice);
+    finding(&fault.with_severity(Severity::Error))
+}
+
+fn leftover(name: &OsString, path: &AbsPath, user: &Account) -> Fault {
+    let (name, why) = (escape(name), format!("that is in root's home, and the command runs as {user}"));
+    let advice = Advice::for_user(format!("unset {name}, or point it into the home of {user}"));
+    Fault::warning(Code::HomeMismatch, path, format!("{name} is {path}"), why, advice)
+}
+
+/// For the faults of a boot, whose remedies are words and no command.
+pub fn finding(fault: &Fault) -> Finding {
+    Finding {
+        code: fault.code,
+        severity: fault.severity,
+        path: fault.path.to_path_buf(),
+        physical_path: fault.physical.to_path_buf(),
+        blocker: fault.blocker.to_path_buf(),
+        remedy: Remedy { text: fault.advice.text.clone(), command: None, needs_root: fault.advice.needs_root },
+        what: fault.what.clone(),
+        why: fault.why.clone(),
+        drawing: Vec::new(),
+    }
+}
+
+/// The variables that name the user.
+pub fn variables(user: &Account) -> Vec<(&'static str, OsString)> {
+    let home = user.home.as_ref().map_or_else(|| "/".into(), |home| home.as_os_str().to_owned());
+    let name = OsString::from(user.name.clone().unwrap_or_else(|| user.ids.uid.to_string()));
+    vec![("HOME", home), ("USER", name.clone()), ("LOGNAME", name)]
+}

@@ -1,0 +1,159 @@
+//! `daemon`, which only ever acts as the user: here if this process is that user, and else in a second boxhome.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::boot::{self, Here};
+use super::program;
+use super::session::Session;
+use crate::contract::Purpose;
+use crate::daemon::{self, Job, NAME, Outcome, TIME_LIMIT};
+use crate::model::code::Code;
+use crate::model::daemon::{DaemonAction, DaemonRequest};
+use crate::model::error::{Error, ErrorCode};
+use crate::model::id::{Account, Credentials};
+use crate::model::name::{AbsPath, escape, quote};
+use crate::model::report::{Report, Summary};
+use crate::model::text;
+use crate::process::{bounded, identity};
+use crate::sys::startup;
+use crate::{init, wire};
+
+/// The first argument of the second boxhome. Its [`Errand`] follows.
+pub const ARGUMENT: &str = "--daemon-job";
+
+#[derive(Serialize, Deserialize)]
+struct Errand {
+    /// Whom to become first.
+    user: Option<Credentials>,
+    job: Job,
+}
+
+/// Records or withdraws the user's consent to an agent's daemon, starts that daemon, or tells how it stands.
+///
+/// It never changes the ids of the calling process: root acts through a second `boxhome`, which
+/// [`Options::program`](crate::Options::program) names. The daemon gets the caller's environment.
+pub fn daemon(request: &DaemonRequest) -> Report {
+    let mut report = Report::new("daemon");
+    let here = match check_name(&request.name).and_then(|()| Here::look()) {
+        Ok(here) => here,
+        Err(error) => {
+            report.fail(error);
+            return report;
+        }
+    };
+    // A box that was started with another uid than its contract's still has a daemon of its own.
+    let is_implicit = request.options.user.is_none() && !here.caller.uid.is_root();
+    let options = if is_implicit { here.for_caller(&request.options) } else { request.options.clone() };
+    let mut home = None;
+    let mut report = Session::run("daemon", &options, Purpose::Repair, |session| {
+        let user = &session.loaded.contract.user;
+        let job = job(request, session)?;
+        let is_in_place = user.ids.uid == here.caller.uid;
+        home = match is_in_place && !user.ids.uid.is_root() {
+            true => here.own_home(user, &request.options)?,
+            false => user.home.clone(),
+        };
+        let homeless = || format!("{user} has no home to keep its consent in; give it one in /etc/passwd, or set HOME");
+        let home = home.as_ref().ok_or_else(|| ErrorCode::Refused.because(homeless()))?;
+        let outcome = match is_in_place {
+            true => daemon::perform(home, &job),
+            false => delegate(&program::for_worker(session)?, &here, user, job)?,
+        };
+        let (faults, status) = outcome.map_err(|why| ErrorCode::Io.because(why))?;
+        Ok((faults, Summary::Daemon(status)))
+    });
+    if let Some((user, home)) = report.user.as_mut().zip(home) {
+        user.home = Some(home.to_path_buf());
+        user.chosen_because = if is_implicit { "the caller" } else { user.chosen_because };
+        // A uid needs no account here, since it has a home.
+        report.findings.retain(|finding| finding.code != Code::NoAccount);
+        report.ok = report.error.is_none() && report.findings.iter().all(|finding| finding.severity < options.fail_on);
+    }
+    report
+}
+
+fn check_name(name: &str) -> Result<(), Error> {
+    match name.trim().eq_ignore_ascii_case(NAME) {
+        true => Ok(()),
+        false => Err(ErrorCode::Usage.because(text::unknown("daemon", name, [NAME]))),
+    }
+}
+
+fn job(request: &DaemonRequest, session: &Session<'_>) -> Result<Job, Error> {
+    let (contract, action) = (&session.loaded.contract, request.action);
+    let is_forbidden = !contract.daemons.iter().any(|name| name == NAME);
+    let enables = action == DaemonAction::Enable;
+    if is_forbidden && enables {
+        return Err(ErrorCode::Refused
+            .because(format!("the contract forbids the daemon {NAME}; root can add \"{NAME}\" to its `daemons`")));
+    }
+    let for_other =
+        (contract.user.ids.uid != session.caller.uid).then(|| format!(" --user {}", quote(contract.user.spec())));
+    Ok(Job {
+        action,
+        remote_control: enables && request.remote_control,
+        no_start: enables && request.no_start,
+        is_forbidden,
+        flags: for_other.unwrap_or_default(),
+    })
+}
+
+/// Unlike a worker it keeps the environment, which the daemon needs, and can still run `sudo` as the user could.
+fn delegate(program: &Path, here: &Here, user: &Account, job: Job) -> Result<Outcome, Error> {
+    let failed = |why: String| ErrorCode::WorkerFailed.because(format!("cannot act as {user}: {why}"));
+    let mut command = second_boxhome(program, &Errand { user: Some(user.ids.clone()), job });
+    command.envs(boot::variables(user));
+    for (name, _) in init::leftovers(&here.accounts, user) {
+        command.env_remove(name);
+    }
+    // `disable` may wait for a restore and then for the daemon. The user can also suspend the process.
+    let finished = bounded::run(&mut command, Instant::now() + TIME_LIMIT * 5 / 2)
+        .map_err(|error| failed(format!("cannot run {}: {}", escape(program), text::reason(&error))))?;
+    match read_reply(&finished.out) {
+        Some(reply) => reply.map_err(failed),
+        None => Err(Error { retryable: true, ..failed("its process ended without an answer; was it killed?".into()) }),
+    }
+}
+
+/// The command that restores the daemon of this process's own user, whose home is `HOME`.
+pub fn restorer(program: &Path) -> Command {
+    second_boxhome(program, &Errand { user: None, job: Job { action: DaemonAction::Restore, ..Job::default() } })
+}
+
+fn second_boxhome(program: &Path, errand: &Errand) -> Command {
+    let mut command = Command::new(program);
+    command
+        .arg0("boxhome")
+        .arg(ARGUMENT)
+        .arg(serde_json::to_string(errand).expect("an errand has only strings as keys"));
+    command
+}
+
+/// The outer error says why it could not begin.
+pub fn read_reply(bytes: &[u8]) -> Option<Result<Outcome, String>> {
+    wire::decode(bytes).ok()
+}
+
+/// The whole life of the second boxhome.
+pub fn serve(errand: Option<&OsString>, mut reply: impl Write) -> io::Result<()> {
+    let begin = |errand: &OsStr| -> io::Result<Outcome> {
+        let Errand { user, job } = serde_json::from_slice(errand.as_encoded_bytes())?;
+        startup::close_inherited_descriptors()?;
+        // The terminal is root's, or the command's.
+        startup::leave_session()?;
+        user.map_or(Ok(()), |ids| identity::change_to(ids.uid, ids.gid, &ids.groups))?;
+        rustix::thread::set_name(c"boxhome")?;
+        Ok(daemon::perform(&env::var_os("HOME").and_then(AbsPath::new).ok_or(io::ErrorKind::NotFound)?, &job))
+    };
+    let errand = errand.filter(|_| !startup::gained_privileges()).ok_or(io::ErrorKind::PermissionDenied)?;
+    reply.write_all(&wire::encode(&begin(errand).map_err(|error| text::reason(&error)))?)?;
+    reply.flush()
+}

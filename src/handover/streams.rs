@@ -1,0 +1,42 @@
+//! Letting the user open `/dev/stdout` and its like, which the runtime made for root.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::fchown;
+
+use rustix::fs::{FileType, Mode};
+use rustix::{stdio, termios};
+
+use crate::model::id::Uid;
+use crate::sys::terminal;
+
+const PIPE_FILESYSTEM: rustix::fs::FsWord = 0x5049_5045;
+/// The majors of `/dev/pts/N`.
+const PSEUDO_TERMINALS: std::ops::RangeInclusive<u32> = 136..=143;
+
+/// Hands over nameless pipes, and a terminal that ends with this box. What has a life of its own is left: a file, a
+/// FIFO, `/dev/null`, or the terminal of root's shell.
+pub fn share_with(user: Uid) -> io::Result<()> {
+    let streams: [fn() -> BorrowedFd<'static>; 3] = [stdio::stdin, stdio::stdout, stdio::stderr];
+    streams.into_iter().map(|stream| share(stream(), user)).fold(Ok(()), Result::and)
+}
+
+fn share(stream: BorrowedFd<'_>, user: Uid) -> io::Result<()> {
+    let found = rustix::fs::fstat(stream)?;
+    let give = || fchown(stream, Some(user.0), None);
+    match FileType::from_raw_mode(found.st_mode) {
+        _ if found.st_uid == user.0 => Ok(()),
+        // Only a process that holds such a pipe can reach it, so the mode does as well where CAP_CHOWN is missing.
+        FileType::Fifo if rustix::fs::fstatfs(stream).is_ok_and(|holder| holder.f_type == PIPE_FILESYSTEM) => {
+            give().or_else(|_| Ok(rustix::fs::fchmod(stream, Mode::from_raw_mode(0o666))?))
+        }
+        FileType::CharacterDevice
+            if PSEUDO_TERMINALS.contains(&rustix::fs::major(found.st_rdev))
+                && termios::isatty(stream)
+                && terminal::ends_with_this_process() =>
+        {
+            give()
+        }
+        _ => Ok(()),
+    }
+}

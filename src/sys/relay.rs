@@ -1,0 +1,143 @@
+//! Signals for a process that stands between a command and the world. Only the binary uses this, never the library.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use libc::c_int;
+use rustix::process::{self, Pid};
+
+use super::checked;
+use super::signals::{ENDING, change_mask, is_ignored, set_of};
+use super::terminal::Terminal;
+
+/// These are this process's own faults, and must keep ending it.
+const FAULTS: [c_int; 7] =
+    [libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGTRAP, libc::SIGSYS];
+
+static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Rust ignores SIGPIPE before `main` begins, so only a constructor can see what was inherited.
+#[used]
+// SAFETY: the section holds pointers to C functions, and this one needs nothing of Rust's runtime.
+#[unsafe(link_section = ".init_array")]
+static NOTE_PIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        PIPE_WAS_IGNORED.store(is_ignored(libc::SIGPIPE), Relaxed);
+    }
+    note
+};
+
+/// The kernel drops a signal for process 1 that has no handler, so `docker stop` would wait out a long repair.
+pub fn exit_on_ending_signals() {
+    extern "C" fn exit(signal: c_int) {
+        // SAFETY: `_exit` is async-signal-safe.
+        unsafe { libc::_exit(128 + signal) }
+    }
+    for signal in ENDING.into_iter().filter(|&signal| !is_ignored(signal)) {
+        set_action(signal, exit as extern "C" fn(c_int) as libc::sighandler_t);
+    }
+}
+
+/// Makes `command` inherit SIGPIPE as this process did.
+pub fn pass_on_pipe(command: &mut Command) -> &mut Command {
+    let restore = || {
+        if PIPE_WAS_IGNORED.load(Relaxed) {
+            set_action(libc::SIGPIPE, libc::SIG_IGN);
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes one async-signal-safe call.
+    unsafe { command.pre_exec(restore) }
+}
+
+/// Once this exists, every signal waits for [`Self::next`].
+pub struct Relay {
+    taken: libc::sigset_t,
+    /// What this process was started with.
+    mask: libc::sigset_t,
+    ignored_children: bool,
+}
+
+impl Relay {
+    pub fn take_over() -> Self {
+        let mut taken = set_of(&[]);
+        // SAFETY: `taken` is an initialized set, and each fault is a valid signal.
+        unsafe {
+            libc::sigfillset(&mut taken);
+            for fault in FAULTS {
+                libc::sigdelset(&mut taken, fault);
+            }
+        }
+        let relay =
+            Self { taken, mask: change_mask(libc::SIG_BLOCK, &taken), ignored_children: is_ignored(libc::SIGCHLD) };
+        // While it is ignored, the kernel throws exit statuses away.
+        set_action(libc::SIGCHLD, libc::SIG_DFL);
+        relay
+    }
+
+    /// Leaves out of what commands inherit a [`Held`](super::signals::Held) that spanned the last `exec`.
+    pub fn without_hold(mut self) -> Self {
+        for signal in ENDING {
+            // SAFETY: the set is initialized, and the signal is valid.
+            unsafe { libc::sigdelset(&mut self.mask, signal) };
+        }
+        self
+    }
+
+    /// Makes `command` start with the signals as this process found them, and as the foreground of `terminal`.
+    pub fn prepare<'a>(&self, command: &'a mut Command, terminal: Option<Terminal>) -> &'a mut Command {
+        let (mask, ignored_children) = (self.mask, self.ignored_children);
+        let restore = move || {
+            // The child does this itself, so that the command never runs in the background.
+            if let Some(terminal) = terminal {
+                terminal.give_to(process::getpid());
+            }
+            if ignored_children {
+                set_action(libc::SIGCHLD, libc::SIG_IGN);
+            }
+            change_mask(libc::SIG_SETMASK, &mask);
+            Ok(())
+        };
+        // SAFETY: the closure makes only async-signal-safe calls, and allocates nothing.
+        unsafe { pass_on_pipe(command).pre_exec(restore) }
+    }
+
+    /// Sleeps until a signal comes that this process did not cause itself, as by writing to a closed pipe.
+    pub fn next(&self) -> c_int {
+        loop {
+            let mut about = MaybeUninit::<libc::siginfo_t>::zeroed();
+            // SAFETY: the set is initialized, and the call may write `about`. It fails only if it is interrupted.
+            let signal = unsafe { libc::sigwaitinfo(&self.taken, about.as_mut_ptr()) };
+            // SAFETY: all zeros is a valid `siginfo_t`, and SIGPIPE always names a sender.
+            let is_own =
+                signal == libc::SIGPIPE && unsafe { about.assume_init().si_pid() } == process::getpid().as_raw_pid();
+            if signal > 0 && !is_own {
+                return signal;
+            }
+        }
+    }
+
+    /// Stops this process's group as the terminal would, and returns when it goes on. Where no shell could resume it,
+    /// the kernel discards the signal, and this returns at once.
+    pub fn stop_own_group(&self, signal: c_int) {
+        let before = change_mask(libc::SIG_UNBLOCK, &set_of(&[signal]));
+        // SAFETY: the call takes no pointer.
+        unsafe { libc::kill(0, signal) };
+        change_mask(libc::SIG_SETMASK, &before);
+    }
+}
+
+/// Takes any signal's number. rustix has no safe way to name a real-time one.
+pub fn send(signal: c_int, process: Pid, to_its_group: bool) -> io::Result<()> {
+    let target = if to_its_group { -process.as_raw_pid() } else { process.as_raw_pid() };
+    // SAFETY: the call takes no pointer.
+    checked(unsafe { libc::kill(target, signal) }.into()).map(drop)
+}
+
+pub(super) fn set_action(signal: c_int, action: libc::sighandler_t) {
+    // SAFETY: every caller passes SIG_DFL, SIG_IGN, or a handler that is async-signal-safe.
+    unsafe { libc::signal(signal, action) };
+}
