@@ -4,8 +4,11 @@ pub mod edit;
 mod gosu;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 
 use crate::model::error::{Error, ErrorCode};
 use crate::model::id::{Account, Credentials, Gid, OVERFLOW_ID, Uid};
@@ -33,7 +36,7 @@ pub struct User {
     pub home: Option<AbsPath>,
     pub shell: OsString,
     /// The ids that it had before `init` changed them.
-    pub former: Vec<(Uid, Gid)>,
+    former: Vec<(Uid, Gid)>,
     /// The home to the letter, whatever it is.
     home_field: OsString,
 }
@@ -117,9 +120,20 @@ impl Accounts {
         self.groups.iter().any(|group| group.gid == gid)
     }
 
-    /// The ids that an account had before `init` changed them.
-    pub fn former_ids(&self, account: &Account) -> &[(Uid, Gid)] {
-        account.name.as_ref().and_then(|name| self.by_name(name)).map_or(&[], |user| &user.former)
+    pub fn entry_of(&self, account: &Account) -> Option<&User> {
+        self.by_name(account.name.as_ref()?)
+    }
+
+    /// The uids that an account had before `init` changed them.
+    pub fn former_uids(&self, account: &Account) -> Vec<Uid> {
+        self.entry_of(account).iter().flat_map(|user| &user.former).map(|&(uid, _)| uid).collect()
+    }
+
+    /// Its former primary groups, unless it is still in them, now or after a login.
+    pub fn groups_left(&self, account: &Account) -> Vec<Gid> {
+        let Some(user) = self.entry_of(account) else { return Vec::new() };
+        let login = self.account(user.uid, Some(user)).ids;
+        user.former.iter().map(|&(_, gid)| gid).filter(|&gid| !account.ids.is_in(gid) && !login.is_in(gid)).collect()
     }
 
     /// Whether a path lies in root's home, which is no place for another user's files.
@@ -188,6 +202,14 @@ impl Accounts {
             ids: Credentials { uid, gid, groups, overrides_modes: uid.is_root(), overrides_owners: uid.is_root() },
         }
     }
+}
+
+/// An account file of the running system. Unlike a [`View`](crate::model::view::View), this needs no `/proc`.
+pub fn read(path: &AbsPath) -> Option<Vec<u8>> {
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok()?;
+    let size = file.metadata().ok().filter(|found| found.is_file())?.len();
+    let mut bytes = Vec::with_capacity(size.min(MOST_BYTES) as usize + 1);
+    file.take(MOST_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
 fn lookup<'a>(noun: &str, name: &str, known: Option<u32>, names: impl Iterator<Item = &'a str>) -> Result<u32, Error> {

@@ -136,11 +136,11 @@ impl Profile {
 /// no planted link is involved or it is the user's own, and takes few names from it.
 fn matching(view: &impl View, folder: &Need, globs: &[String], user: Uid) -> Option<Vec<Need>> {
     const MOST_MATCHES: usize = 64;
-    let globs = Globs::new(globs).ok()?;
     let trail = Reached::resolve(view, &folder.path).ok().filter(|trail| trail.is(Kind::Folder))?;
     if trail.last().inode.uid != user && Adversary::AnyoneButRoot(view.id_map()).planted_link(&trail).is_some() {
         return None;
     }
+    let globs = Globs::new(globs).ok()?;
     let names = view.names(&trail.node, |name| globs.matches_name(name));
     Some(
         names

@@ -70,9 +70,10 @@ pub fn perform(home: &AbsPath, job: &Job) -> Outcome {
     let mut status = site.status(consent.is_some(), failure);
     if job.action == DaemonAction::Logs {
         status.log = Some(site.logs());
+        site.faults.clear();
     }
-    if job.action == DaemonAction::Logs || job.no_start {
-        // What was asked for has been done, however the daemon stands.
+    if job.no_start {
+        // An image's build may install Codex in a later step.
         site.faults.iter_mut().for_each(|fault| fault.severity = Severity::Warning);
     }
     Ok((site.faults, status))

@@ -19,6 +19,7 @@ use crate::process::bounded::Finished;
 /// How long a lock's holder, or a listener that says nothing, may take to be a daemon that is merely starting.
 const PATIENCE: Duration = Duration::from_secs(8);
 const TICK: Duration = Duration::from_millis(50);
+const MOST_LINES_LOGGED: usize = 40;
 /// Older versions start only the program at this path below `CODEX_HOME`. A link will do.
 const STANDALONE: &str = "packages/standalone/current/codex";
 
@@ -41,11 +42,13 @@ impl Site<'_> {
         let stuck = |why| Failure::new(why, Some(doctor.clone()));
         self.tidy().map_err(stuck)?;
         let wants_updates = self.settle_for_start(consent.remote_control).map_err(stuck)?;
-        let mut started = self.start(&program);
-        if let Ok(failed) = started.as_ref().map(|finished| codex::complaint(finished).join("\n"))
-            && self.mend(&failed, &program, consent).map_err(stuck)?
+        self.log("starting the daemon");
+        let mut started = self.codex(&program, "start", self.deadline);
+        if let Ok(first) = &started
+            && first.status != Some(0)
+            && self.mend(&codex::complaint(first).join("\n"), &program, consent).map_err(stuck)?
         {
-            started = self.start(&program);
+            started = self.codex(&program, "start", self.deadline);
         }
         if wants_updates {
             self.allow_updates_again().map_err(stuck)?;
@@ -89,16 +92,6 @@ impl Site<'_> {
         }
     }
 
-    fn start(&self, program: &Path) -> Result<Finished, Failure> {
-        self.log("starting the daemon");
-        let finished = self.codex(program, "start", self.deadline)?;
-        if finished.status != Some(0) {
-            let lines = codex::complaint(&finished);
-            self.log(&lines.iter().take(40).map(|line| format!("codex: {line}\n")).collect::<String>());
-        }
-        Ok(finished)
-    }
-
     /// Deals with what only Codex's complaint can tell. Returns whether a second start is worth trying.
     fn mend(&mut self, complaint: &str, program: &Path, consent: Consent) -> Result<bool, String> {
         let standalone = self.codex_home.join(STANDALONE);
@@ -129,6 +122,8 @@ impl Site<'_> {
         let until = if claims_success { self.deadline.min(Instant::now() + PATIENCE) } else { Instant::now() };
         while control::ask(&self.socket()).health != SocketHealth::Answering {
             if Instant::now() >= until {
+                let said = codex::complaint(started).into_iter().take(MOST_LINES_LOGGED);
+                self.log(&said.map(|line| format!("codex: {line}\n")).collect::<String>());
                 return Err(self.explain(started, claims_success));
             }
             thread::sleep(TICK);
@@ -146,7 +141,10 @@ impl Site<'_> {
         } else if started.status == Some(0) {
             codex::unsupported(format!("{START} printed no status, and started nothing"))
         } else if said.contains("invoke ps") || said.contains("read start time") {
-            Failure::new("Codex needs a `ps` on PATH, and BusyBox's will not do".into(), Some("install procps".into()))
+            Failure::new(
+                format!("{START} says {said}"),
+                Some("install procps, since Codex needs its `ps` on PATH".into()),
+            )
         } else {
             foreign_folder().unwrap_or_else(|| Failure::new(format!("{START} failed, and says {said}"), None))
         }

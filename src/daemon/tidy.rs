@@ -22,13 +22,23 @@ const PACKAGES: [&str; 2] = ["packages/app-server-daemon", "packages/standalone"
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[expect(dead_code, reason = "it is parsed only to see that Codex could")]
 struct PidRecord {
     pid: u32,
+    #[expect(dead_code, reason = "Codex fails on a record without it")]
     process_start_time: String,
 }
 
-/// Where a log is kept, since Codex empties its own at each start.
+impl PidRecord {
+    /// A new container hands out the same few numbers again. Codex copes if a process has the old one, and fails if
+    /// a thread has it, even one of its own.
+    fn is_stale(&self) -> bool {
+        let read = |name| fs::read(format!("/proc/{}/{name}", self.pid)).unwrap_or_default();
+        let is_process = String::from_utf8_lossy(&read("status")).contains(&format!("\nTgid:\t{}\n", self.pid));
+        !is_process || !read("cmdline").split(|&byte| byte == 0).any(|word| word == b"app-server")
+    }
+}
+
+/// Where the last run's log or pid file is kept. Codex empties its log at each start.
 pub fn previous(log: &AbsPath) -> AbsPath {
     files::with_suffix(log, "previous")
 }
@@ -61,14 +71,15 @@ impl Site<'_> {
             }
         }
         for path in pid_files.iter().filter(|path| files::is_there(path)) {
-            let is_record =
-                |text: Vec<u8>| text.trim_ascii().is_empty() || serde_json::from_slice::<PidRecord>(&text).is_ok();
-            if !files::read(path).is_ok_and(is_record) {
-                self.set_aside(path, "it is no pid record")?;
+            let text = files::read(path);
+            match text.as_ref().ok().and_then(|text| serde_json::from_slice::<PidRecord>(text).ok()) {
+                Some(record) if record.is_stale() => self.keep_as_previous(path)?,
+                None if !text.is_ok_and(|text| text.is_empty()) => self.set_aside(path, "it is no pid record")?,
+                _ => {}
             }
         }
         for log in logs.iter().filter(|log| fs::metadata(log).is_ok_and(|found| found.len() > 0)) {
-            fs::rename(log, previous(log)).or_else(|_| self.set_aside(log, "Codex would empty it"))?;
+            self.keep_as_previous(log)?;
         }
         if fs::metadata(&socket).is_ok_and(|found| !found.file_type().is_socket()) {
             self.set_aside(&socket, "it is no socket")?;
@@ -77,6 +88,11 @@ impl Site<'_> {
             self.set_aside(&socket_folder(), "it is no folder")?;
         }
         PACKAGES.into_iter().try_for_each(|package| self.tidy_package(&self.codex_home.join(package)))
+    }
+
+    /// For what every run leaves, which is worth no warning.
+    fn keep_as_previous(&mut self, path: &AbsPath) -> Result<(), String> {
+        fs::rename(path, previous(path)).or_else(|_| self.set_aside(path, "it is left from an earlier run"))
     }
 
     /// A link to a folder that the user can write is the user's own arrangement.

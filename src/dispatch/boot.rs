@@ -5,13 +5,12 @@ use std::ffi::OsString;
 use rustix::thread::CapabilitySet;
 
 use super::session::Session;
-use crate::access::trail;
 use crate::account::{self, Accounts};
 use crate::contract::environment::Environment;
 use crate::contract::{Loaded, Purpose, Setting};
 use crate::init::{self, Homes, Request, Settled, Start, Wanted};
 use crate::model::code::{Code, Severity};
-use crate::model::contract::Contract;
+use crate::model::contract::{Contract, Need, Origin, Role};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::{Advice, Fault};
 use crate::model::id::{Account, Credentials, Uid};
@@ -21,7 +20,7 @@ use crate::model::request::{FixRequest, Options};
 use crate::process::identity;
 use crate::sys::startup;
 use crate::tree::live::Live;
-use crate::{doctor, repair};
+use crate::{daemon, doctor, repair};
 
 /// Of what a repair merely left alone, this much is worth a line at each boot.
 const MOST_SKIPS_SHOWN: usize = 5;
@@ -34,6 +33,8 @@ pub struct Boot {
     pub user: Account,
     /// Those that the contract lets the user opt in to.
     pub daemons: Vec<String>,
+    /// Whether this process has walked trees or read `shadow`, and may still have some of that in its memory.
+    pub has_seen_much: bool,
 }
 
 /// This box and its caller, without the costlier parts of a [`Session`].
@@ -50,14 +51,16 @@ impl Here {
                 "boxhome does not run setuid, setgid or with file capabilities, since it obeys its caller; remove them",
             ));
         }
-        let view = Live::new();
-        let accounts = Accounts::load(|path| trail::read(&view, path, account::MOST_BYTES));
-        Ok(Self { view, accounts, caller: identity::current() })
+        Ok(Self { view: Live::new(), accounts: Accounts::load(account::read), caller: identity::current() })
     }
 
+    /// The contract's user, daemons and rules. Seeing which tools are in use takes thousands of calls, and is left to
+    /// the repair.
     fn load(&self, caller: &Credentials, options: &Options) -> Result<Loaded, Error> {
+        let mut options = options.clone();
+        options.profiles.push(daemon::NAME.into());
         Setting { view: &self.view, accounts: &self.accounts, caller, purpose: Purpose::Repair }
-            .load(options, Environment::of_this_process().physical())
+            .load(&options, Environment::of_this_process().physical())
     }
 
     /// The options of a caller that is not root, and that can only act for itself whoever is named.
@@ -71,7 +74,10 @@ impl Here {
             return self.accounts.find(user).map(Some);
         }
         let root = self.accounts.account(Uid::ROOT, None).ids;
-        Ok(self.load(&root, options).ok().map(|loaded| loaded.contract.user).filter(|user| !user.ids.uid.is_root()))
+        let chosen = self.load(&root, options).ok().map(|loaded| loaded.contract.user);
+        Ok(chosen
+            .filter(|user| !user.ids.uid.is_root())
+            .or_else(|| Homes(&self.accounts).beside_guest(self.caller.uid)))
     }
 
     /// The home that `init` gives a caller that is not root.
@@ -84,7 +90,7 @@ impl Here {
 pub fn prepare(request: &Request) -> Result<Boot, Error> {
     let (here, mut notes) = (Here::look()?, Vec::new());
     let (options, is_root) = (&request.options, here.caller.uid.is_root());
-    let mut wanted = Wanted::read(&here.view, request, &mut notes)?;
+    let mut wanted = Wanted::read(&here.view, request, is_root, &mut notes)?;
     let loaded = here.load(&here.caller, &if is_root { options.clone() } else { here.for_caller(options) })?;
     let chosen = &loaded.contract.user;
     let meant = if is_root { None } else { here.meant(options)? };
@@ -96,6 +102,8 @@ pub fn prepare(request: &Request) -> Result<Boot, Error> {
         true => start.as_root(chosen, options.user.is_some(), &mut notes)?,
         false => start.unprivileged(chosen, meant.as_ref(), &mut notes),
     };
+    let repairs = is_root && request.repairs;
+    let has_seen_much = repairs || accounts.is_some();
     let accounts = accounts.as_ref().unwrap_or(&here.accounts);
 
     // What the contract says of a missing account or home has just been dealt with.
@@ -106,7 +114,7 @@ pub fn prepare(request: &Request) -> Result<Boot, Error> {
 
     let mut report = Report::new("init");
     report.findings = warnings.clone();
-    if is_root && request.repairs {
+    if repairs {
         let mut repaired = run_repair(request, &loaded, &user, accounts);
         repaired
             .findings
@@ -124,13 +132,16 @@ pub fn prepare(request: &Request) -> Result<Boot, Error> {
         home: user.home.as_ref().map(|home| home.to_path_buf()),
         chosen_because: loaded.chosen_because,
     });
-    Ok(Boot { report, warnings, user, daemons: loaded.contract.daemons })
+    Ok(Boot { report, warnings, user, daemons: loaded.contract.daemons, has_seen_much })
 }
 
 fn run_repair(request: &Request, first: &Loaded, user: &Account, accounts: &Accounts) -> Report {
-    // A uid may no longer find the account. Naming it would also make root less strict about a contract it distrusted.
+    // The user must be found again, whether or not passwd could be changed.
+    let spec = first.contract.user.name.clone().filter(|name| user.name.as_ref() == Some(name));
+    let spec = spec.unwrap_or_else(|| user.ids.uid.to_string());
+    // Naming the user would make root less strict about a contract that it has distrusted.
     let is_distrusted = first.notes.iter().any(|note| note.code == Code::UntrustedContract);
-    let named = if is_distrusted && request.options.user.is_none() { None } else { Some(user.spec()) };
+    let named = Some(spec).filter(|_| !is_distrusted || request.options.user.is_some());
     let options = Options { user: named, ..request.options.clone() };
     let fix = FixRequest { from_owners: request.from_owners.clone(), ..FixRequest::default() };
     Session::run("init", &options, Purpose::Repair, |session| {
@@ -140,7 +151,10 @@ fn run_repair(request: &Request, first: &Loaded, user: &Account, accounts: &Acco
             let confirm = || session.examine(contract, depth).ok().map(|diagnosis| diagnosis.faults);
             Ok((!predicted.is_empty()).then(confirm).flatten().unwrap_or(predicted))
         };
-        let contract = Contract { user: user.clone(), ..session.loaded.contract.clone() };
+        let mut contract = Contract { user: user.clone(), ..session.loaded.contract.clone() };
+        if session.loaded.contract.user.home.is_none() {
+            contract.needs.extend(user.home.clone().map(|home| Need::new(home, Role::Home, Origin::Account)));
+        }
         repair::repair(&session.view, accounts, &contract, &fix, &examine)
     })
 }

@@ -110,7 +110,7 @@ fn job(request: &DaemonRequest, session: &Session<'_>) -> Result<Job, Error> {
 fn delegate(program: &Path, here: &Here, user: &Account, job: Job) -> Result<Outcome, Error> {
     let failed = |why: String| ErrorCode::WorkerFailed.because(format!("cannot act as {user}: {why}"));
     let mut command = second_boxhome(program, &Errand { user: Some(user.ids.clone()), job });
-    command.envs(boot::variables(user));
+    command.envs(boot::variables(user)).current_dir("/");
     for (name, _) in init::leftovers(&here.accounts, user) {
         command.env_remove(name);
     }

@@ -63,7 +63,6 @@ impl ModeChange {
 impl<'a> Plan<'a> {
     pub fn make(view: &'a Live, order: &Order<'a>, tally: &Tally) -> Result<Self, Error> {
         let contract = order.contract;
-        let former_gids = order.accounts.former_ids(&contract.user).iter().map(|&(_, gid)| gid);
         let mut plan = Self {
             territory: Territory::survey(view, contract, order.accounts),
             trees: Vec::new(),
@@ -71,7 +70,7 @@ impl<'a> Plan<'a> {
             growing: HashSet::new(),
             settled_mounts: HashSet::new(),
             subordinates: order.accounts.subordinate_uids(&contract.user),
-            former_gids: former_gids.filter(|&gid| !contract.user.ids.is_in(gid)).collect(),
+            former_gids: order.accounts.groups_left(&contract.user),
             excludes: Globs::new(&contract.excludes)?,
         };
         let mut barred = Vec::new();

@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::fs::fchown;
 
 use rustix::fs::{FileType, Mode};
+use rustix::io::Errno;
 use rustix::{stdio, termios};
 
 use crate::model::id::Uid;
@@ -24,17 +25,18 @@ pub fn share_with(user: Uid) -> io::Result<()> {
 fn share(stream: BorrowedFd<'_>, user: Uid) -> io::Result<()> {
     let found = rustix::fs::fstat(stream)?;
     let give = || fchown(stream, Some(user.0), None);
+    let holder = rustix::fs::fstatfs(stream).map(|holder| holder.f_type);
+    // gVisor puts a stream of the host on no filesystem, and keeps its owner to itself.
+    let is_imported = holder == Err(Errno::NOSYS);
+    let is_pseudo = is_imported || PSEUDO_TERMINALS.contains(&rustix::fs::major(found.st_rdev));
     match FileType::from_raw_mode(found.st_mode) {
         _ if found.st_uid == user.0 => Ok(()),
+        FileType::Fifo if is_imported => give(),
         // Only a process that holds such a pipe can reach it, so the mode does as well where CAP_CHOWN is missing.
-        FileType::Fifo if rustix::fs::fstatfs(stream).is_ok_and(|holder| holder.f_type == PIPE_FILESYSTEM) => {
+        FileType::Fifo if holder == Ok(PIPE_FILESYSTEM) => {
             give().or_else(|_| Ok(rustix::fs::fchmod(stream, Mode::from_raw_mode(0o666))?))
         }
-        FileType::CharacterDevice
-            if PSEUDO_TERMINALS.contains(&rustix::fs::major(found.st_rdev))
-                && termios::isatty(stream)
-                && terminal::ends_with_this_process() =>
-        {
+        FileType::CharacterDevice if is_pseudo && termios::isatty(stream) && terminal::ends_with_this_process() => {
             give()
         }
         _ => Ok(()),

@@ -77,7 +77,7 @@ impl<'a, V: View> Territory<'a, V> {
         let mut territory = Self {
             view,
             user: Subject { ids: &contract.user.ids, map: view.id_map() },
-            former_uids: accounts.former_ids(&contract.user).iter().map(|&(uid, _)| uid).collect(),
+            former_uids: accounts.former_uids(&contract.user),
             home: None,
             tops: Vec::new(),
             shelves: ids(system::SHELVES),

@@ -9,7 +9,6 @@ use rustix::fs::Access;
 use rustix::thread::CapabilitySet;
 
 use super::Wanted;
-use crate::access::trail;
 use crate::account::{self, Accounts, FORMER_IDS, User, edit};
 use crate::handover::account_files::{self, path};
 use crate::model::code::Code;
@@ -113,7 +112,7 @@ impl Edits {
         };
         notes.extend(failure.map(|(file, error)| warning(&file, &error, user)));
         Some(Accounts::load(|path| {
-            let text = trail::read(view, path, account::MOST_BYTES).unwrap_or_default();
+            let text = account::read(path).unwrap_or_default();
             Some(self.0.iter().filter(|(file, _)| file == path).fold(text, |text, (_, change)| change(&text)))
         }))
     }

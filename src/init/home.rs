@@ -11,7 +11,7 @@ use rustix::fs::Access;
 use crate::account::Accounts;
 use crate::model::code::Code;
 use crate::model::fault::{Advice, Fault};
-use crate::model::id::Account;
+use crate::model::id::{Account, Uid};
 use crate::model::name::AbsPath;
 
 /// These say where the shell is or was, or are set anew.
@@ -43,6 +43,18 @@ impl Homes<'_> {
         let is_writable = |home: &&AbsPath| rustix::fs::access(home.as_os_str(), Access::WRITE_OK).is_ok();
         let chosen = set.iter().filter(|&set| Some(set) != listed.as_ref());
         chosen.chain(&meant).find(is_writable).cloned().or(listed).or(set).or(meant)
+    }
+
+    /// The image's only account, where a runtime has listed the caller as a second one with no home of its own.
+    pub fn beside_guest(&self, caller: Uid) -> Option<Account> {
+        let is_own = |home: &AbsPath| fs::metadata(home).is_ok_and(|found| found.uid() == caller.0);
+        let listed = self.0.by_uid(caller)?;
+        let is_guest = listed.name == caller.to_string() || !listed.home.as_ref().is_some_and(is_own);
+        let others: Vec<_> = self.0.regular().into_iter().filter(|user| user.uid != caller).collect();
+        match others[..] {
+            [only] if is_guest => Some(self.0.account(only.uid, Some(only))),
+            _ => None,
+        }
     }
 
     fn set(&self) -> Option<AbsPath> {

@@ -1,5 +1,6 @@
 //! The ids that the user is to have: from flags, else from a path's owner, else from `PUID` and `PGID`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path};
 use std::{env, fs};
 
@@ -26,12 +27,14 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    pub fn read(view: &Live, request: &Request, notes: &mut Vec<Fault>) -> Result<Self, Error> {
+    pub fn read(view: &Live, request: &Request, is_root: bool, notes: &mut Vec<Fault>) -> Result<Self, Error> {
         let flag = |name, value: &Option<String>| value.as_ref().map(|value| parse(name, value)).transpose();
         let (uid, gid) = (flag("--uid", &request.uid)?, flag("--gid", &request.gid)?);
         let (other_uid, other_gid) = match &request.matched {
             _ if uid.is_some() && gid.is_some() => (None, None),
-            Some(path) => of_path(view, path, gid.is_none(), uid.is_none(), notes)?,
+            Some(path) if is_root => of_path(view, path, uid.is_none(), gid.is_none(), notes)?,
+            // Such a caller takes no ids, so at most it is told of an owner that it does not match.
+            Some(path) => (fs::metadata(path).ok().map(|found| found.uid()).filter(|&uid| is_usable(uid)), None),
             None => (variable("PUID", uid.is_none())?, variable("PGID", gid.is_none())?),
         };
         Ok(Self { uid: uid.or(other_uid).map(Uid), gid: gid.or(other_gid).map(Gid) })
@@ -75,8 +78,8 @@ fn variable(name: &str, is_needed: bool) -> Result<Option<u32>, Error> {
 fn of_path(
     view: &Live,
     path: &Path,
-    needs_gid: bool,
     needs_uid: bool,
+    needs_gid: bool,
     notes: &mut Vec<Fault>,
 ) -> Result<(Option<u32>, Option<u32>), Error> {
     let unusable = |why: String| {

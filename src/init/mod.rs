@@ -53,7 +53,7 @@ impl Start<'_> {
     /// Root's steps before the repair. An error means that nothing was changed.
     pub fn as_root(&self, chosen: &Account, is_named: bool, notes: &mut Vec<Fault>) -> Result<Settled, Error> {
         let mut user = self.account_for(chosen, is_named)?;
-        let listed = user.name.as_ref().and_then(|name| self.accounts.by_name(name));
+        let listed = self.accounts.entry_of(&user);
         let is_in_one_group = user.ids != self.accounts.account(user.ids.uid, listed).ids;
         (user.ids.uid, user.ids.gid) =
             (self.wanted.uid.unwrap_or(user.ids.uid), self.wanted.gid.unwrap_or(user.ids.gid));
@@ -76,7 +76,7 @@ impl Start<'_> {
         };
         let accounts = edits.apply(self.view, &user, notes);
         let now = accounts.as_ref().unwrap_or(self.accounts);
-        let login = now.account(user.ids.uid, user.name.as_ref().and_then(|name| now.by_name(name))).ids.groups;
+        let login = now.account(user.ids.uid, now.entry_of(&user)).ids.groups;
         let own = if is_in_one_group { vec![user.ids.gid] } else { login };
         user.ids.groups = ids::mapped_groups(own.into_iter().chain(self.added_by_runtime()));
 
@@ -95,7 +95,7 @@ impl Start<'_> {
         if own.name.is_some() {
             return Settled { user, accounts: None };
         }
-        let like = meant.and_then(|meant| self.accounts.by_name(meant.name.as_ref()?));
+        let like = meant.and_then(|meant| self.accounts.entry_of(meant));
         let accounts = Edits::adding(self.accounts, &user, like).apply(self.view, &user, notes);
         Settled { user, accounts }
     }

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use rustix::process::{self, Pid, WaitOptions};
 
+use crate::sys::memory;
 use crate::sys::relay::{self, Relay};
 use crate::sys::terminal::Terminal;
 
@@ -59,6 +60,7 @@ impl Supervisor {
         let child = Pid::from_child(&started.inspect_err(|_| lent.into_iter().for_each(Terminal::take))?);
         tell(Event::Started(child));
         let job = terminal.filter(|_| self.follows_stops);
+        memory::release_program();
         loop {
             if let Some(ending) = self.reap(child, job, &mut tell) {
                 // A script that started this process goes on using the terminal.

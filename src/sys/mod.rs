@@ -3,6 +3,7 @@
 
 pub mod attributes;
 pub mod landlock;
+pub mod memory;
 pub mod namespace;
 pub mod peer;
 pub mod relay;

@@ -1,4 +1,4 @@
-//! `init`: root's steps, the drop, and the hand-over to a supervisor that has none of root's memory.
+//! `init`: root's steps, the drop, and then the supervisor.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -97,7 +97,9 @@ pub fn run(flags: Flags) -> u8 {
         return NOT_STARTED;
     }
     let restores = boot.daemons.iter().any(|name| name == crate::daemon::NAME);
-    Launch { command: flags.command, variables: boot::variables(&boot.user), restores, is_quiet: flags.quiet }.begin()
+    let variables = boot::variables(&boot.user);
+    let launch = Launch { command: flags.command, variables, restores, is_quiet: flags.quiet };
+    if boot.has_seen_much { launch.anew() } else { launch.here() }
 }
 
 fn refuse(error: Error, output: &Output) -> u8 {

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use rustix::process::Pid;
+use rustix::process::{DumpableBehavior, Pid};
 
 use crate::cli::{NOT_EXECUTABLE, NOT_FOUND, NOT_STARTED, emit, human};
 use crate::daemon;
@@ -49,15 +49,20 @@ pub fn resume(arguments: &[OsString]) -> u8 {
 }
 
 impl Launch {
-    /// Executes boxhome anew. That sheds the repair's memory and whatever root has read, so the user may then look into
-    /// this process, as `> /proc/1/fd/1` does.
-    pub fn begin(self) -> u8 {
+    /// Lets the user look into this process, as `> /proc/1/fd/1` does. It must hold nothing that only root may know.
+    pub fn here(self) -> u8 {
+        let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable);
+        self.supervise()
+    }
+
+    /// Executes boxhome again first, which sheds the repair's memory and whatever root has read.
+    pub fn anew(self) -> u8 {
         // Process 1 would lose a signal that came while it has no handler.
         let _held = Held::new();
         let switches = [(self.restores, RESTORES), (self.is_quiet, QUIET)].into_iter().filter(|(is_on, _)| *is_on);
         let mut anew = Command::new(THIS_PROGRAM);
         anew.arg0("boxhome").arg(ARGUMENT).args(switches.map(|(_, switch)| switch)).arg("--").args(&self.command);
-        // Without /proc, or where the user may not execute the binary, this process does as well.
+        // Without /proc, or where the user may not execute the binary, this process does it, and stays closed.
         let _ = relay::pass_on_pipe(anew.envs(self.variables.clone())).exec();
         self.supervise()
     }
