@@ -7,13 +7,11 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::{self, Signal};
+use rustix::process::{self, Pid, Signal};
 
 use super::journal::{Failure, printable_lines};
 use super::{NAME, Site, TIME_LIMIT, control};
-use crate::model::code::{Code, Severity};
 use crate::model::daemon::SocketHealth;
-use crate::model::fault::{Advice, Fault};
 use crate::model::name::escape;
 use crate::model::text;
 use crate::process::bounded::{self, Finished};
@@ -73,27 +71,35 @@ impl Site<'_> {
         }
     }
 
-    /// Codex refuses to stop a daemon whose pid file is gone, so its socket tells whom to signal.
-    pub(super) fn stop(&mut self) {
+    /// A daemon may have lost its socket or its pid file, so each is a way to it. Codex stops only one with a pid file.
+    pub(super) fn stop(&self) -> Result<(), Failure> {
         let listener = || Some(control::knock(&self.socket()).0).filter(|answer| answer.health == SocketHealth::Silent);
-        let Some(daemon) = listener() else { return };
-        let signal = |signal| daemon.pid.map(|pid| process::kill_process(pid, signal));
-        // One that is suspended would act on nothing else.
-        signal(Signal::CONT);
-        let _ = self.program().and_then(|program| self.codex(&program, "stop", self.deadline - TIME_LIMIT / 2));
-        if listener().is_some_and(|still| still.pid == daemon.pid) {
-            signal(Signal::TERM);
+        let is_alive = || listener().is_some() || self.recorded_daemon().is_some();
+        if !is_alive() {
+            return Ok(());
         }
-        while listener().is_some() && Instant::now() < self.deadline {
+        self.log("stopping the daemon");
+        self.wake();
+        let _ = self.program().and_then(|program| self.codex(&program, "stop", self.deadline - TIME_LIMIT / 3));
+        let pid = listener().and_then(|answer| answer.pid);
+        let _ = pid.map(|pid| process::kill_process(pid, Signal::TERM));
+        while is_alive() {
+            if Instant::now() >= self.deadline {
+                let why = format!("it still runs after {} s, and may be finishing a task", TIME_LIMIT.as_secs());
+                return Err(Failure::new(why, Some(format!("wait, or {}", by_force(pid.or(self.recorded_daemon()))))));
+            }
             thread::sleep(Duration::from_millis(100));
         }
-        if listener().is_some() {
-            let why = format!("it still listens after {} s, and may be finishing a task", TIME_LIMIT.as_secs());
-            let by_force = daemon.pid.map(|pid| format!(", or end it with `kill -9 {}`", pid.as_raw_pid()));
-            let advice = Advice::for_user(format!("wait for it{}", by_force.unwrap_or_default()));
-            let fault =
-                Fault::warning(Code::DaemonFailed, &self.socket(), "Codex's daemon did not stop".into(), why, advice);
-            self.faults.push(fault.with_severity(Severity::Error));
-        }
+        Ok(())
     }
+
+    /// Resumes a daemon that was suspended, and does nothing to one that runs.
+    pub(super) fn wake(&self) {
+        let pid = control::knock(&self.socket()).0.pid.or_else(|| self.recorded_daemon());
+        let _ = pid.map(|pid| process::kill_process(pid, Signal::CONT));
+    }
+}
+
+pub fn by_force(pid: Option<Pid>) -> String {
+    pid.map_or("end that process".into(), |pid| format!("end it with `kill -9 {}`", pid.as_raw_pid()))
 }

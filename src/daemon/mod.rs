@@ -137,21 +137,32 @@ impl<'a> Site<'a> {
         let is_off = || control::ask(&self.socket()).remote_control.is_some_and(|word| word == "disabled");
         if self.job.remote_control && !self.job.no_start && is_off() {
             // Codex reads the setting only when it starts.
-            self.stop();
+            self.stop_or_say_why();
         }
         Ok(consent)
     }
 
     /// A daemon that boxhome had no consent for is Codex's own business, and is left running.
     fn disable(&mut self) -> Result<(), String> {
-        let consent = self.consent_or_move_aside();
+        // A record that is spoilt may once have been consent.
+        if !files::is_there(&self.own("toml")) {
+            return Ok(());
+        }
+        let had_remote_control = self.consent_or_move_aside().is_some_and(|consent| consent.remote_control);
         self.withdraw()?;
-        let Some(consent) = consent else { return Ok(()) };
         // A restore that is under way ends first.
         let _turn = self.take_turn();
         let _ = fs::remove_file(self.own("failure"));
         self.deadline = Instant::now() + TIME_LIMIT;
-        self.stop();
-        if consent.remote_control { self.set_remote_control(false) } else { Ok(()) }
+        self.stop_or_say_why();
+        if had_remote_control { self.set_remote_control(false) } else { Ok(()) }
+    }
+
+    fn stop_or_say_why(&mut self) {
+        if let Err(Failure { why, remedy, .. }) = self.stop() {
+            let (what, advice) = ("Codex's daemon did not stop".into(), Advice::for_user(remedy.unwrap_or_default()));
+            let fault = Fault::warning(Code::DaemonFailed, &self.state(), what, why, advice);
+            self.faults.push(fault.with_severity(Severity::Error));
+        }
     }
 }

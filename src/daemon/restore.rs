@@ -6,8 +6,6 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::{self, Signal};
-
 use super::consent::Consent;
 use super::journal::{self, Failure};
 use super::{Site, TIME_LIMIT, codex, control, files, settings, tidy};
@@ -38,6 +36,8 @@ impl Site<'_> {
             return Ok(());
         }
         let program = self.program()?;
+        // One whose socket was wiped with /tmp lives on out of reach, and would make a start hang.
+        self.stop()?;
         let doctor = format!("see what `boxhome doctor{}` finds", self.job.flags);
         let stuck = |why| Failure::new(why, Some(doctor.clone()));
         self.tidy().map_err(stuck)?;
@@ -60,17 +60,15 @@ impl Site<'_> {
     fn is_up_already(&mut self) -> Result<bool, Failure> {
         let (socket, until) = (self.socket(), self.deadline.min(Instant::now() + PATIENCE));
         loop {
-            // It does nothing to a process that is running.
-            let _ = control::knock(&socket).0.pid.map(|pid| process::kill_process(pid, Signal::CONT));
+            self.wake();
             let answer = control::ask(&socket);
             let held: Vec<_> = self.locks().into_iter().filter(journal::is_held).collect();
             let is_late = Instant::now() >= until;
             match answer.health {
                 SocketHealth::Answering => return Ok(true),
                 SocketHealth::Silent if is_late => {
-                    let end =
-                        answer.pid.map_or("end it".into(), |pid| format!("end it with `kill -9 {}`", pid.as_raw_pid()));
-                    return Err(Failure::new(format!("a process listens at {socket}, and does not answer"), Some(end)));
+                    let why = format!("a process listens at {socket}, and does not answer");
+                    return Err(Failure::new(why, Some(codex::by_force(answer.pid))));
                 }
                 SocketHealth::Silent => {}
                 SocketHealth::Foreign => {

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
 
 use rustix::fs::Access;
+use rustix::process::Pid;
 use serde::Deserialize;
 
 use super::{Site, files};
@@ -29,12 +30,17 @@ struct PidRecord {
 }
 
 impl PidRecord {
-    /// A new container hands out the same few numbers again. Codex copes if a process has the old one, and fails if
-    /// a thread has it, even one of its own.
-    fn is_stale(&self) -> bool {
-        let read = |name| fs::read(format!("/proc/{}/{name}", self.pid)).unwrap_or_default();
-        let is_process = String::from_utf8_lossy(&read("status")).contains(&format!("\nTgid:\t{}\n", self.pid));
-        !is_process || !read("cmdline").split(|&byte| byte == 0).any(|word| word == b"app-server")
+    fn read(path: &AbsPath) -> Option<Self> {
+        serde_json::from_slice(&files::read(path).ok()?).ok()
+    }
+
+    /// Whether it names a live process of the user's, and no mere thread, that has this among its arguments.
+    fn runs_with(&self, argument: &str) -> bool {
+        let process = AbsPath::root().join(format!("proc/{}", self.pid));
+        let read = |name| String::from_utf8_lossy(&fs::read(process.join(name)).unwrap_or_default()).into_owned();
+        read("status").contains(&format!("\nTgid:\t{}\n", self.pid))
+            && read("status").contains(&format!("\nUid:\t{}\t", rustix::process::getuid().as_raw()))
+            && read("cmdline").split('\0').any(|word| word == argument)
     }
 }
 
@@ -59,6 +65,12 @@ impl Site<'_> {
         of_pid_files.chain([self.state().join("daemon.lock"), of_start]).collect()
     }
 
+    /// The live process that a pid file names. Only Codex can tell for sure that it is the same one.
+    pub(super) fn recorded_daemon(&self) -> Option<Pid> {
+        let mut records = PID_FILES.iter().filter_map(|name| PidRecord::read(&self.state().join(name)));
+        Pid::from_raw(records.find(|record| record.runs_with("--listen"))?.pid.try_into().ok()?)
+    }
+
     /// No daemon listens when this is called.
     pub(super) fn tidy(&mut self) -> Result<(), String> {
         let (state, socket) = (self.state(), self.socket());
@@ -71,10 +83,13 @@ impl Site<'_> {
             }
         }
         for path in pid_files.iter().filter(|path| files::is_there(path)) {
-            let text = files::read(path);
-            match text.as_ref().ok().and_then(|text| serde_json::from_slice::<PidRecord>(text).ok()) {
-                Some(record) if record.is_stale() => self.keep_as_previous(path)?,
-                None if !text.is_ok_and(|text| text.is_empty()) => self.set_aside(path, "it is no pid record")?,
+            match PidRecord::read(path) {
+                // A new container hands out the same few numbers again. Codex copes if a process has the old one,
+                // and fails if a thread has it, even one of its own.
+                Some(record) if !record.runs_with("app-server") => self.keep_as_previous(path)?,
+                None if !files::read(path).is_ok_and(|text| text.is_empty()) => {
+                    self.set_aside(path, "it is no pid record")?
+                }
                 _ => {}
             }
         }
@@ -130,13 +145,8 @@ impl Site<'_> {
         let aside = files::move_aside(path).map_err(cannot)?;
         self.log(&format!("moved {path} to {aside}: {why}"));
         let advice = Advice::for_user(format!("look at {aside}, and remove it when it is of no more use"));
-        self.faults.push(Fault::warning(
-            Code::BadDaemonState,
-            path,
-            format!("{path} was moved aside"),
-            why.into(),
-            advice,
-        ));
+        let what = format!("{path} was moved aside");
+        self.faults.push(Fault::warning(Code::BadDaemonState, path, what, why.into(), advice));
         Ok(())
     }
 }

@@ -75,9 +75,7 @@ impl Here {
         }
         let root = self.accounts.account(Uid::ROOT, None).ids;
         let chosen = self.load(&root, options).ok().map(|loaded| loaded.contract.user);
-        Ok(chosen
-            .filter(|user| !user.ids.uid.is_root())
-            .or_else(|| Homes(&self.accounts).beside_guest(self.caller.uid)))
+        Ok(chosen.filter(|user| !user.ids.uid.is_root()).or_else(|| Homes(&self.accounts).host_of(self.caller.uid)))
     }
 
     /// The home that `init` gives a caller that is not root.

@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 
 use rustix::fs::Access;
 
-use crate::account::Accounts;
+use crate::account::{Accounts, User};
 use crate::model::code::Code;
 use crate::model::fault::{Advice, Fault};
 use crate::model::id::{Account, Uid};
@@ -22,6 +22,10 @@ pub struct Homes<'a>(pub &'a Accounts);
 /// Whether it is a home at all, and not what a runtime or a distribution writes for "none".
 pub fn is_meant(home: &AbsPath) -> bool {
     home.parent().is_some() && home.as_os_str() != "/nonexistent"
+}
+
+fn is_writable(home: &AbsPath) -> bool {
+    rustix::fs::access(home.as_os_str(), Access::WRITE_OK).is_ok()
 }
 
 impl Homes<'_> {
@@ -40,19 +44,22 @@ impl Homes<'_> {
     pub fn in_use(&self, own: &Account, meant: Option<&Account>) -> Option<AbsPath> {
         let home_of = |account: &Account| account.home.clone().filter(|home| self.is_fit(home));
         let (set, listed, meant) = (self.set(), home_of(own), meant.and_then(home_of));
-        let is_writable = |home: &&AbsPath| rustix::fs::access(home.as_os_str(), Access::WRITE_OK).is_ok();
         let chosen = set.iter().filter(|&set| Some(set) != listed.as_ref());
-        chosen.chain(&meant).find(is_writable).cloned().or(listed).or(set).or(meant)
+        chosen.chain(&meant).find(|home| is_writable(home)).cloned().or(listed).or(set).or(meant)
     }
 
-    /// The image's only account, where a runtime has listed the caller as a second one with no home of its own.
-    pub fn beside_guest(&self, caller: Uid) -> Option<Account> {
+    /// The account that a caller with no home of its own stands in for: the only other one, or the only one whose home
+    /// it can write.
+    pub fn host_of(&self, caller: Uid) -> Option<Account> {
         let is_own = |home: &AbsPath| fs::metadata(home).is_ok_and(|found| found.uid() == caller.0);
-        let listed = self.0.by_uid(caller)?;
-        let is_guest = listed.name == caller.to_string() || !listed.home.as_ref().is_some_and(is_own);
-        let others: Vec<_> = self.0.regular().into_iter().filter(|user| user.uid != caller).collect();
+        let is_at_home = |own: &User| own.name != caller.to_string() && own.home.as_ref().is_some_and(is_own);
+        let mut others = self.0.regular();
+        others.retain(|user| user.uid != caller);
+        if others.len() > 1 {
+            others.retain(|user| user.home.as_ref().is_some_and(is_writable));
+        }
         match others[..] {
-            [only] if is_guest => Some(self.0.account(only.uid, Some(only))),
+            [only] if !self.0.by_uid(caller).is_some_and(is_at_home) => Some(self.0.account(only.uid, Some(only))),
             _ => None,
         }
     }

@@ -63,7 +63,8 @@ fn parse(source: &str, value: &str) -> Result<u32, Error> {
     let digits = Some(value.trim()).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()));
     digits.and_then(|digits| digits.parse().ok()).filter(|&id| is_usable(id)).ok_or_else(|| {
         ErrorCode::Usage.because(format!(
-            "{source} is `{}`; it takes a decimal id from 1 to {HIGHEST}, other than {OVERFLOW_ID}. Nothing was changed",
+            "{source} is `{}`; it takes a decimal id from 1 to {HIGHEST}, other than {OVERFLOW_ID}. Nothing was \
+             changed",
             escape(value)
         ))
     })
@@ -130,7 +131,8 @@ pub fn check_mapped(user: &Account) -> Result<(), Error> {
         if !holds(&ranges, id) {
             let ranges: Vec<_> = ranges.iter().map(|(first, last)| format!("{first} to {last}")).collect();
             return Err(ErrorCode::Refused.because(format!(
-                "this user namespace has no {kind} {id}, only {}; choose one of those, or map more. Nothing was changed",
+                "this user namespace has no {kind} {id}, only {}; choose one of those, or map more. Nothing was \
+                 changed",
                 ranges.join(", ")
             )));
         }

@@ -144,9 +144,8 @@ fn a_kill_at_any_step_leaves_old_or_new_files_and_the_next_boot_completes_it() {
         let boot = format!("env PUID=1000 PGID=1600 {INIT} -- true");
         let files = || ["passwd", "group"].map(|name| sh(&format!("cat /etc/{name}")));
         let reset = || {
-            sh(
-                "cat /srv/passwd > /etc/passwd; cat /srv/group > /etc/group; rm -f /etc/boxhome-former-ids; chown -R 1002:1002 $H",
-            )
+            sh("cat /srv/passwd > /etc/passwd; cat /srv/group > /etc/group
+                rm -f /etc/boxhome-former-ids; chown -R 1002:1002 $H")
         };
         let old = files();
         quietly(&boot);

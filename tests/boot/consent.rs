@@ -41,6 +41,7 @@ fn a_corrupt_record_is_one_warning_and_is_moved_aside_whole() {
             "printf '\\xff\\e[2J' > $F",
             "echo 'version = 1' > $F",
             "printf 'version = 1\\nenabled = true\\ncommand = \"id\"\\n' > $F",
+            "printf 'version = %30000s' '' | sed 's/  /[/g' > $F",
             "truncate -s 10G $F",
             "mkfifo $F",
             "mkdir $F",
@@ -103,9 +104,8 @@ fn root_acts_only_as_the_user_and_follows_no_link() {
             "HOME=/home/agent\nKEY=kept\n0"
         );
 
-        sh(
-            "mkdir -p /srv/roots/boxhome; echo SECRET | tee /srv/roots/boxhome/codex.{toml,log,failure}; chmod 600 /srv/roots/*/*",
-        );
+        sh("mkdir -p /srv/roots/boxhome; echo SECRET | tee /srv/roots/boxhome/codex.{toml,log,failure}
+            chmod 600 /srv/roots/*/*");
         agent("rm -r .local/state; ln -s /srv/roots .local/state");
         let before = stamps("/srv/roots");
         for action in ["enable", "disable", "restore", "status", "logs"] {

@@ -64,7 +64,8 @@ fn bad_pid_files_settings_locks_and_sockets_are_moved_aside() {
         assert!(agent("boxhome daemon logs codex").contains("daemon.pid.aside-1: it is no pid record"));
         assert!(sh(&format!("cat {STATE}/settings.json")).contains("\"autoUpdateEnabled\": false"));
 
-        let garbage = "cd ~/.local/state/boxhome; rm codex.lock codex.log; mkdir codex.lock; mkfifo codex.log; echo x > codex.failure";
+        let garbage = "cd ~/.local/state/boxhome; rm codex.lock codex.log
+            mkdir codex.lock; mkfifo codex.log; echo x > codex.failure";
         assert!(recovers_from(garbage).all().is_empty());
     });
 }
@@ -123,6 +124,20 @@ fn a_suspended_daemon_is_woken_and_one_without_a_pid_file_is_still_stopped() {
         assert_eq!(daemon("restore", 0).0["summary"]["pid"], pid);
         assert_ne!(daemon("disable", 0).0["summary"]["socket"], "answering");
         eventually("its end", || daemons() == 0);
+    });
+}
+
+#[test]
+fn a_daemon_that_lives_on_without_its_socket_is_replaced_and_can_be_disabled() {
+    in_box_with(&["codex-old"], || {
+        install("codex-old");
+        let first = daemon("enable --remote-control", 0).0["summary"]["pid"].clone();
+        agent(&format!("rm {SOCKET}"));
+        assert_ne!(daemon("restore", 0).0["summary"]["pid"], first);
+        assert!(is_up() && daemons() == 1);
+        agent(&format!("rm {SOCKET}; echo spoilt > {CONSENT}"));
+        daemon("disable", 0);
+        assert_eq!(daemons(), 0);
     });
 }
 

@@ -12,6 +12,7 @@ mod consent;
 mod containers;
 mod daemon_states;
 mod ids;
+mod manual;
 mod personas;
 mod privileges;
 mod repair;

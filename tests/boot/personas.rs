@@ -20,9 +20,11 @@ fn agree(line: &str, theirs: &str, ours: &str) -> String {
 fn exec_gosu_and_su_exec_read_a_user_as_gosu_does() {
     in_box_with(&["gosu"], || {
         ["gosu", "su-exec"].into_iter().for_each(link);
-        sh("printf '%s\\n' big:x:3000000000:5::/b/:/bin/sh bare:x:77:77::: 1234:x:88:88::/n: twin:x:1002:900::/t: >> /etc/passwd
+        sh("printf '%s\\n' big:x:3000000000:5::/b/:/bin/sh bare:x:77:77::: >> /etc/passwd
+            printf '%s\\n' 1234:x:88:88::/n: twin:x:1002:900::/t: >> /etc/passwd
             printf '%s\\n' 555:x:556:agent second:x:900:twin >> /etc/group");
-        let show = "sh -c 'grep -E \"^(Uid|Gid|CapEff|NoNewPrivs)\" /proc/self/status; id -G | xargs -n1 | sort -u; echo $HOME'";
+        let show = "sh -c 'grep -E \"^(Uid|Gid|CapEff|NoNewPrivs)\" /proc/self/status
+            id -G | xargs -n1 | sort -u; echo $HOME'";
         let users =
             ["agent", "1002", "01002", "+1002", "twin", "root", "0", "", "4321", "big", "3000000000", "bare", "1234"];
         let unknown = ["nobody-here", " agent", "AGENT", "-1", "2147483648", "4294967296", "1e3"];
@@ -76,12 +78,14 @@ fn exec_starts_a_command_as_gosu_does() {
 fn tini_takes_tinis_arguments_and_variables() {
     in_box_with(&["tini"], || {
         link("tini");
-        let orphan = "sh -c 'pid=$(sh -c \"sleep 9 >&- 2>&- & echo \\$!\"); test $(ps -o ppid= $pid) = $PPID; echo $?; kill $pid'";
+        let orphan = "sh -c 'pid=$(sh -c \"sleep 9 >&- 2>&- & echo \\$!\")
+            test $(ps -o ppid= $pid) = $PPID; echo $?; kill $pid'";
         // A grandchild signals tini, and tells whether that had reached it by the time it reached the child.
         std::fs::write(
             "/srv/family",
             r#"rm -f /tmp/told; trap 'touch /tmp/told' USR1
-            TINI=$PPID sh -c 'trap "echo got" USR1; kill -USR1 $TINI; until [ -e /tmp/told ]; do sleep 0.01; done' 2>&- &
+            TINI=$PPID sh -c 'trap "echo got" USR1; kill -USR1 $TINI
+                until [ -e /tmp/told ]; do sleep 0.01; done' 2>&- &
             until wait; do :; done"#,
         )
         .unwrap();
@@ -116,7 +120,8 @@ fn tini_takes_tinis_arguments_and_variables() {
             &format!("{{}} -sv true {numbers}"),
             &format!("TINI_VERBOSITY=2 {{}} -s true {numbers}"),
             &format!(
-                "{{}} -sw -- sh -c '(true &); while [ $(ps -o pid= --ppid $PPID | wc -l) != 1 ]; do :; done' 2>&1 {numbers}"
+                "{{}} -sw -- sh -c '(true &)
+                while [ $(ps -o pid= --ppid $PPID | wc -l) != 1 ]; do :; done' 2>&1 {numbers}"
             ),
             &format!("{{}} -- {orphan}"),
             &format!("{{}} -s -- {orphan}"),

@@ -58,7 +58,8 @@ fn cve_2024_21626_only_what_the_caller_passed_is_open_in_the_command_or_its_pare
         assert_eq!(open("boxhome exec agent"), passed);
         for way in BOTH_WAYS {
             let both = quietly(&format!(
-                "{INIT} {way} -- sh -c 'for pid in $$ $PPID; do echo $(find /proc/$pid/fd -type l ! -lname pipe:* ! -lname socket:* -printf %f,); done'"
+                "{INIT} {way} -- sh -c 'for pid in $$ $PPID; do
+                echo $(find /proc/$pid/fd -type l ! -lname pipe:* ! -lname socket:* -printf %f,); done'"
             ));
             assert_eq!(both.lines().next(), both.lines().last());
         }
@@ -126,9 +127,8 @@ fn few_capabilities_do_and_one_that_matters_is_named() {
 #[test]
 fn under_no_name_does_it_run_setuid() {
     in_box(|| {
-        sh(
-            "install -m 4755 /opt/bin/boxhome /srv/boxhome; for name in gosu su-exec tini; do ln -s boxhome /srv/$name; done",
-        );
+        sh("install -m 4755 /opt/bin/boxhome /srv/boxhome
+            for name in gosu su-exec tini; do ln -s boxhome /srv/$name; done");
         for line in [
             "gosu root",
             "su-exec root",

@@ -28,9 +28,8 @@ fn the_remap_itself_walks_nothing_and_a_read_only_bind_does_not_fail_it() {
 #[test]
 fn in_a_volume_only_roots_and_the_former_entries_are_taken() {
     in_box(|| {
-        sh(
-            "mount -t tmpfs -o mode=755 volume $H; cd $H; touch roots former hosts; chown agent: former; chown 501 hosts",
-        );
+        sh("mount -t tmpfs -o mode=755 volume $H; cd $H
+            touch roots former hosts; chown agent: former; chown 501 hosts");
         with_warning(&format!("PUID=1500 {INIT} -- true"), "skipped-mount", &["uid 501", "--match"]);
         assert_eq!(["~", "~/roots", "~/former", "~/hosts"].map(owner), [1500, 1500, 1500, 501]);
         quietly(&format!("{INIT} --from-owner 501 -- true"));
@@ -83,13 +82,13 @@ fn a_failed_repair_is_one_warning_and_the_command_starts() {
 fn the_contract_and_the_flags_steer_the_repair() {
     in_box(|| {
         sh(r#"mkdir -p /srv/work $H/keep $H/ro; mount --bind -o ro /srv/work $H/ro
-            printf '%s\n' 'user = 1002' 'writable = ["/srv/work"]' 'ignore = [{ code = "skipped-mount" }]' > /etc/boxhome.toml"#);
+            printf '%s\n' 'user = 1002' 'writable = ["/srv/work"]' > /etc/boxhome.toml
+            echo 'ignore = [{ code = "skipped-mount" }]' >> /etc/boxhome.toml"#);
         quietly("PUID=1500 boxhome init --exclude /keep -- true");
         assert_eq!(["/srv/work", "~/keep"].map(owner), [1500, 0]);
 
-        sh(
-            "mkdir /srv/secret; echo 'writable = [\"/srv/secret\"]' > /etc/boxhome.toml; chown 1700 /etc/boxhome.toml; umount $H/ro",
-        );
+        sh("mkdir /srv/secret; echo 'writable = [\"/srv/secret\"]' > /etc/boxhome.toml
+            chown 1700 /etc/boxhome.toml; umount $H/ro");
         with_warning(&format!("PUID=1700 {INIT} -- true"), "untrusted-contract", &[]);
         assert_eq!(owner("/srv/secret"), 0);
     });
@@ -100,9 +99,8 @@ fn a_missing_home_is_made_but_never_through_what_the_user_controls() {
     in_box(|| {
         sh("rmdir $H");
         assert_eq!(quietly(&format!("umask 077; {INIT} -- stat -c '%U %a' $H")), "agent 755");
-        sh(
-            "sed -i 's|/home/agent|/home/agent/link/home|' /etc/passwd; mkdir /srv/roots; as-agent ln -s /srv/roots $H/link",
-        );
+        sh("sed -i 's|/home/agent|/home/agent/link/home|' /etc/passwd
+            mkdir /srv/roots; as-agent ln -s /srv/roots $H/link");
         assert_eq!(run(&format!("{INIT} -- id -u")).out, "1002\n");
         assert_eq!(sh("ls -A /srv/roots"), "");
     });
@@ -112,7 +110,8 @@ fn a_missing_home_is_made_but_never_through_what_the_user_controls() {
 fn home_user_and_logname_are_set_and_other_leftovers_of_root_are_reported() {
     in_box(|| {
         let line = format!(
-            "cd /root; USER=root LOGNAME=root XDG_CONFIG_HOME=/root/.config {INIT} -- printenv HOME USER LOGNAME XDG_CONFIG_HOME"
+            "cd /root; export USER=root LOGNAME=root XDG_CONFIG_HOME=/root/.config
+            {INIT} -- printenv HOME USER LOGNAME XDG_CONFIG_HOME"
         );
         assert_eq!(
             with_warning(&line, "home-mismatch", &["XDG_CONFIG_HOME is /root/.config"]),

@@ -88,7 +88,8 @@ fn remote_control_reaches_a_running_daemon_and_the_users_own_settings_are_kept()
     in_box_with(&["codex-old"], || {
         install("codex-old");
         agent(&format!(
-            r#"mkdir -p {STATE} dotfiles; echo '{{"updater":{{"autoUpdateEnabled":true}},"other":7}}' > dotfiles/daemon.json
+            r#"mkdir -p {STATE} dotfiles
+            echo '{{"updater":{{"autoUpdateEnabled":true}},"other":7}}' > dotfiles/daemon.json
             ln -s ~/dotfiles/daemon.json {STATE}/settings.json"#
         ));
         assert_eq!(daemon("enable", 0).0["summary"]["remote_control"], "disabled");

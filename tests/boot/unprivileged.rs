@@ -27,7 +27,7 @@ fn roots_steps_are_skipped_on_a_read_only_root_with_nothing_of_ours() {
 #[test]
 fn an_unlisted_uid_is_added_where_passwd_is_writable() {
     in_box_with(&["su"], || {
-        sh("chmod g+w /etc/passwd $H; chgrp 0 $H; chmod 600 /etc/shadow; echo 'user = \"agent\"' > /etc/boxhome.toml");
+        sh("chmod g+w /etc/passwd $H; chgrp 0 $H; chmod 600 /etc/shadow");
         for _ in 0..2 {
             assert_eq!(quietly(&format!("{ANY_UID} boxhome init -- {WHO}")), format!("user4321 4321:0 {HOME}"));
         }
@@ -36,6 +36,10 @@ fn an_unlisted_uid_is_added_where_passwd_is_writable() {
             "user4321:*:4321:0::/home/agent:/bin/bash\n0 664"
         );
         assert_eq!(sh("su user4321 -c 'id -u'"), "4321");
+
+        sh("chmod 660 /etc/shadow");
+        quietly(&format!("{} boxhome init --quiet --user agent -- true", ANY_UID.replace("4321", "4322")));
+        assert_eq!(sh("grep -h 4322 /etc/passwd /etc/shadow | cut -d: -f1,2"), "user4322:x\nuser4322:*");
     });
 }
 

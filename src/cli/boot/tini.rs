@@ -165,7 +165,8 @@ fn supervise(options: Options) -> u8 {
     }
     if !supervisor::adopts_orphans() {
         warn(
-            "Tini is not running as PID 1 and isn't registered as a child subreaper, so it reaps no orphans. Use -s, or set TINI_SUBREAPER.",
+            "Tini is not running as PID 1 and isn't registered as a child subreaper, so it reaps no orphans. \
+             Use -s, or set TINI_SUBREAPER.",
         );
     }
 
