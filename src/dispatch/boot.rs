@@ -8,6 +8,8 @@ use super::session::Session;
 use crate::account::{self, Accounts};
 use crate::contract::environment::Environment;
 use crate::contract::{Loaded, Purpose, Setting};
+use crate::daemon;
+use crate::doctor;
 use crate::init::{self, Homes, Request, Settled, Start, Wanted};
 use crate::model::code::{Code, Severity};
 use crate::model::contract::{Contract, Need, Origin, Role};
@@ -18,9 +20,9 @@ use crate::model::name::{AbsPath, escape, quote};
 use crate::model::report::{Finding, Remedy, Report, User};
 use crate::model::request::{FixRequest, Options};
 use crate::process::identity;
+use crate::repair;
 use crate::sys::startup;
 use crate::tree::live::Live;
-use crate::{daemon, doctor, repair};
 
 /// Of what a repair merely left alone, this much is worth a line at each boot.
 const MOST_SKIPS_SHOWN: usize = 5;
@@ -166,8 +168,11 @@ fn in_short(findings: &[Finding], user: &Account) -> Vec<Finding> {
     let more = findings.len() - shown.len();
     if let Some(last) = shown.last_mut() {
         let needed = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
-        let lacking = identity::lacking(needed).filter(|_| error.is_some());
-        last.why.extend(lacking.map(|lacking| format!(" (a repair needs {lacking}, which root lacks)")));
+        let is_about_owners = matches!(last.code, Code::ChangeFailed | Code::WrongOwner | Code::ModeDenies);
+        if let Some(lacking) = identity::lacking(needed).filter(|_| is_about_owners) {
+            let text = format!("root lacks {lacking}, which a repair needs; start the box with --cap-add");
+            last.remedy = Remedy { text, command: None, needs_root: true };
+        }
         let rest = format!(" (and {more} more, which `boxhome fix --user {}` lists)", quote(user.spec()));
         last.what.extend((more > 0).then_some(rest));
     }
@@ -176,7 +181,7 @@ fn in_short(findings: &[Finding], user: &Account) -> Vec<Finding> {
 
 fn refusal(error: &Error, user: &Account) -> Finding {
     let home = user.home.clone().unwrap_or_else(AbsPath::root);
-    let advice = Advice::for_root("--no-repair skips it");
+    let advice = Advice::for_root(init::without_proc().unwrap_or("--no-repair skips it"));
     let fault = Fault::warning(Code::SkippedPath, &home, "the repair failed".into(), error.message.clone(), advice);
     finding(&fault.with_severity(Severity::Error))
 }

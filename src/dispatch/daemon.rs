@@ -15,6 +15,7 @@ use super::program;
 use super::session::Session;
 use crate::contract::Purpose;
 use crate::daemon::{self, Job, NAME, Outcome, TIME_LIMIT};
+use crate::init;
 use crate::model::code::Code;
 use crate::model::daemon::{DaemonAction, DaemonRequest};
 use crate::model::error::{Error, ErrorCode};
@@ -24,7 +25,7 @@ use crate::model::report::{Report, Summary};
 use crate::model::text;
 use crate::process::{bounded, identity};
 use crate::sys::startup;
-use crate::{init, wire};
+use crate::wire;
 
 /// The first argument of the second boxhome. Its [`Errand`] follows.
 pub const ARGUMENT: &str = "--daemon-job";

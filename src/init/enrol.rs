@@ -132,6 +132,7 @@ fn warning(file: &AbsPath, error: &io::Error, user: &Account) -> Fault {
             format!("give the image an account with the ids {uid}:{gid}, or start the box as root with /etc writable")
         }
     };
+    let remedy = super::without_proc().map_or(remedy, String::from);
     let what = format!("{id} could not be entered in {file} ({})", text::reason(error));
     Fault::warning(Code::NoAccount, file, what, effect.into(), Advice::for_root(remedy))
 }

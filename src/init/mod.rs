@@ -20,6 +20,7 @@ use crate::model::id::{Account, Credentials, Gid, Uid};
 use crate::model::name::AbsPath;
 use crate::model::request::Options;
 use crate::model::text;
+use crate::model::view::View;
 use crate::process::identity;
 use crate::tree::live::Live;
 
@@ -47,6 +48,11 @@ pub struct Settled {
     pub user: Account,
     /// The account files as they are now, or would be had they been writable. `None` if they needed no change.
     pub accounts: Option<Accounts>,
+}
+
+/// The remedy for any failure of root's steps in a box that lacks `/proc`, through which handles are used.
+pub fn without_proc() -> Option<&'static str> {
+    (!Path::new("/proc/self").exists()).then_some("mount /proc, which boxhome needs for this")
 }
 
 impl Start<'_> {
@@ -114,7 +120,7 @@ impl Start<'_> {
             _ if chosen.ids.uid.is_root() => Err(ErrorCode::Refused.because(match is_missing {
                 true => {
                     "this box has no regular account to run the command as; add one, or give a uid for a new one \
-                         with --uid or PUID"
+                     with --uid or PUID"
                 }
                 false => "init runs the command as an ordinary user, never as root; name one with --user",
             })),
@@ -126,7 +132,8 @@ impl Start<'_> {
     /// Those of `--group-add` or a pod's `fsGroup`, and not those that root has from the group file.
     fn added_by_runtime(&self) -> impl Iterator<Item = Gid> {
         let roots = self.accounts.account(Uid::ROOT, self.accounts.by_uid(Uid::ROOT)).ids;
-        self.caller.groups.iter().copied().filter(move |&gid| gid.0 != 0 && !roots.is_in(gid))
+        let map = self.view.id_map();
+        self.caller.groups.iter().copied().filter(move |&gid| gid.0 != 0 && !roots.is_in(gid) && !map.hides(gid.0))
     }
 
     fn hand_over(&self, user: &Account, notes: &mut Vec<Fault>) {
@@ -142,12 +149,8 @@ impl Start<'_> {
         }
         if let Err(error) = streams::share_with(user.ids.uid) {
             let what = format!("{user} may be unable to open /dev/stdout");
-            warn(
-                &AbsPath::root().join("dev/stdout"),
-                what,
-                error,
-                "write to the open descriptor, as `>&1` does".into(),
-            );
+            let remedy = "write to the open descriptor, as `>&1` does".into();
+            warn(&AbsPath::root().join("dev/stdout"), what, error, remedy);
         }
     }
 }

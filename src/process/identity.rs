@@ -27,7 +27,8 @@ pub fn can_chown() -> bool {
 pub fn lacking(wanted: CapabilitySet) -> Option<String> {
     let effective = thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     let names: Vec<_> = (wanted - effective).iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
-    (!names.is_empty()).then(|| names.join(" and "))
+    let (last, others) = names.split_last()?;
+    Some(if others.is_empty() { last.clone() } else { format!("{} and {last}", others.join(", ")) })
 }
 
 /// Becomes an ordinary user, for whom not even a setuid program is a way back.

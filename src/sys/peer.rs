@@ -10,8 +10,7 @@ pub fn of(socket: BorrowedFd<'_>) -> io::Result<(u32, i32)> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let (value, mut size) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
     // SAFETY: `value` leads to a `ucred`, and `size` is its size.
-    checked(
-        unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut size) }.into(),
-    )?;
+    let result = unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut size) };
+    checked(result.into())?;
     Ok((peer.uid, peer.pid))
 }

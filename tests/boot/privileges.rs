@@ -145,6 +145,17 @@ fn under_no_name_does_it_run_setuid() {
 }
 
 #[test]
+fn without_proc_the_command_starts_and_the_warnings_say_what_is_missing() {
+    in_box(|| {
+        let bare = |line: &str| format!("unshare --mount sh -c 'mount -t tmpfs none /proc; {line}'");
+        assert_eq!(quietly(&bare("boxhome exec agent id -u")), "1002");
+        assert_eq!(quietly(&bare(&format!("{INIT} --no-repair -- id -u"))), "1002");
+        let ran = run(&bare(&format!("PUID=1500 {INIT} -- id -u")));
+        assert_eq!((&*ran.out, ran.err.matches("mount /proc").count()), ("1500\n", 2), "{}", ran.err);
+    });
+}
+
+#[test]
 fn a_binary_that_only_root_may_execute_still_boots() {
     in_box(|| {
         sh("install -m 700 /opt/bin/boxhome /root/boxhome");

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::supervise::Launch;
+use super::launch::Launch;
 use crate::cli::NOT_STARTED;
 use crate::cli::emit::{self, Streams};
 use crate::cli::flags::{Format, Output};

@@ -3,7 +3,7 @@
 mod daemon;
 mod exec;
 mod init;
-mod supervise;
+mod launch;
 mod tini;
 
 use std::ffi::OsString;
@@ -15,6 +15,7 @@ use clap::Subcommand;
 
 pub use self::daemon::summary as daemon_summary;
 use self::exec::Manner;
+use crate::cli::emit;
 use crate::dispatch;
 use crate::model::name::quote;
 use crate::model::report::Finding;
@@ -80,7 +81,7 @@ pub fn before_parsing(arguments: &[OsString]) -> Option<u8> {
         (_, Some("exec")) if !matches!(word(1), Some("--help" | "-h")) => {
             exec::run("boxhome exec", Manner::Gosu, &rest[1..])
         }
-        (_, Some(supervise::ARGUMENT)) => supervise::resume(&rest[1..]),
+        (_, Some(launch::ARGUMENT)) => launch::resume(&rest[1..]),
         (_, Some(dispatch::daemon::ARGUMENT)) => dispatch::daemon::serve(rest.get(1), io::stdout()).is_err().into(),
         _ => return None,
     })
@@ -91,7 +92,7 @@ fn warn(finding: &Finding) {
     let command = finding.remedy.command.as_ref().map(|argv| argv.iter().map(quote).collect::<Vec<_>>().join(" "));
     let command = command.map(|line| format!(": `{line}`")).unwrap_or_default();
     let (code, remedy) = (finding.code, &finding.remedy.text);
-    super::emit::note(&format!("boxhome: {YELLOW}warning[{code}]{YELLOW:#}: {}; {remedy}{command}", finding.message()));
+    emit::note(&format!("boxhome: {YELLOW}warning[{code}]{YELLOW:#}: {}; {remedy}{command}", finding.message()));
 }
 
 fn print(text: &str) {

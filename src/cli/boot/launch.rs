@@ -23,7 +23,7 @@ use crate::process::lookup;
 use crate::process::supervisor::{self, Event, Supervisor};
 use crate::sys::relay::{self, Relay};
 use crate::sys::signals::Held;
-use crate::sys::startup;
+use crate::sys::{memory, startup};
 
 /// The first argument of the supervisor. Its switches, `--` and the command follow.
 pub const ARGUMENT: &str = "--supervise";
@@ -84,9 +84,9 @@ impl Launch {
         let ending = supervisor.run(command.args(arguments).envs(self.variables.clone()), |event| {
             if let Event::Reaped(pid) = event
                 && let Some(restore) = restore.take_if(|restore| Pid::from_child(restore) == pid)
-                && let Some(fault) = outcome_of(restore)
             {
-                self.warn(&fault);
+                outcome_of(restore).inspect(|fault| self.warn(fault));
+                memory::release_program();
             }
         });
         ending.map_or_else(|error| not_started(program, &error), |ending| ending.status())
