@@ -3,10 +3,13 @@
 //! [`territory`] says which paths may be handed over, `plan` picks the trees to walk, and `sweep`
 //! decides and changes each entry, through a handle.
 
+pub mod account_files;
+pub mod home;
 mod ledger;
 pub mod outcome;
 pub mod output;
 mod plan;
+pub mod streams;
 mod sweep;
 mod system;
 pub mod territory;

@@ -105,6 +105,14 @@ codes! {
     ChangeFailed = "change-failed",
     /// The kernel lets anyone link anyone's file, so the guard against hard links is best effort.
     UnprotectedHardLinks = "unprotected-hard-links",
+    /// `init` did not take the ids that it was pointed at.
+    IdsKept = "ids-kept",
+    /// The last restore of a daemon failed, or the daemon did not stop.
+    DaemonFailed = "daemon-failed",
+    /// A daemon's program is missing, or its commands have changed.
+    DaemonUnsupported = "daemon-unsupported",
+    /// A file that a daemon's restore needs cannot be used as it is.
+    BadDaemonState = "bad-daemon-state",
 }
 
 impl fmt::Display for Code {
