@@ -21,9 +21,11 @@ mod archive;
 mod checks;
 mod cli;
 mod contract;
+mod daemon;
 mod dispatch;
 mod doctor;
 mod handover;
+mod init;
 mod model;
 mod probe;
 mod process;
@@ -37,8 +39,10 @@ mod wire;
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main as __main;
+pub use dispatch::daemon::daemon;
 pub use dispatch::{cp, doctor, fix, pack, unpack};
 pub use model::code::{Code, Severity};
+pub use model::daemon::*;
 pub use model::error::{Error, ErrorCode};
 pub use model::report::{Change, CopyChange, Finding, Remedy, Report, Sandbox, SandboxKind, Summary, User};
 pub use model::request::{

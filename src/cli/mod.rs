@@ -1,5 +1,6 @@
 //! The `boxhome` command. Nothing else in the crate prints.
 
+mod boot;
 mod copy;
 mod emit;
 mod flags;
@@ -12,7 +13,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{self, ExitCode};
 use std::{env, io};
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 
 use self::emit::Streams;
 use self::flags::{Command, Flags, Output};
@@ -34,6 +35,9 @@ pub fn main() -> ExitCode {
     if let Some(served) = serve(&arguments) {
         return ExitCode::from(u8::from(served.is_err()));
     }
+    if let Some(status) = boot::before_parsing(&arguments) {
+        return ExitCode::from(status);
+    }
     ExitCode::from(match Flags::try_parse_from(&arguments).map(|flags| flags.command) {
         Ok(Command::Doctor { scope, output, command }) => {
             let report = dispatch::doctor(&DoctorRequest { options: scope.into_options(&output) });
@@ -52,6 +56,7 @@ pub fn main() -> ExitCode {
             emit::report(report, &output, Streams::Ours)
         }
         Ok(Command::Copy(command)) => copy::run(command),
+        Ok(Command::Boot(command)) => boot::run(command),
         Err(error) => bad_usage(&error, &arguments),
     })
 }
@@ -92,9 +97,8 @@ fn bad_usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
         let _ = error.print();
         return 0;
     }
-    let command = ["doctor", "fix", "cp", "pack", "unpack"]
-        .into_iter()
-        .find(|name| arguments.get(1).is_some_and(|first| first == name));
+    let command = arguments.get(1).and_then(|first| first.to_str()).filter(|name| Command::has_subcommand(name));
+    let command = command.map(|name| &*name.to_owned().leak());
     // clap repeats the arguments as they were typed.
     let lines: Vec<_> = error.render().to_string().lines().map(escape).collect();
     let output = Output::guess(arguments);
@@ -109,5 +113,9 @@ fn bad_usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
         let _ = error.print();
     }
     let has_command = arguments.iter().skip_while(|&argument| argument != "--").nth(1).is_some();
-    if command == Some("doctor") && has_command { NOT_STARTED } else { ErrorCode::Usage.exit_status() }
+    match command {
+        Some("doctor") if has_command => NOT_STARTED,
+        Some("init") => NOT_STARTED,
+        _ => ErrorCode::Usage.exit_status(),
+    }
 }

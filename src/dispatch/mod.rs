@@ -1,6 +1,8 @@
 //! Where a request runs, in this process, in a worker or in boxes, and how its outcome is addressed to the caller.
 
+pub mod boot;
 pub mod copy;
+pub mod daemon;
 mod fleet;
 pub mod helper;
 mod host;

@@ -115,6 +115,14 @@ codes! {
     OutsideLink = "outside-link",
     /// A file or a database was in use, so its copy may not be consistent.
     LiveFile = "live-file",
+    /// `init` did not take the ids that it was pointed at.
+    IdsKept = "ids-kept",
+    /// The last restore of a daemon failed, or the daemon did not stop.
+    DaemonFailed = "daemon-failed",
+    /// A daemon's program is missing, or its commands have changed.
+    DaemonUnsupported = "daemon-unsupported",
+    /// A file that a daemon's restore needs cannot be used as it is.
+    BadDaemonState = "bad-daemon-state",
 }
 
 impl fmt::Display for Code {

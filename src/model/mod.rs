@@ -3,6 +3,7 @@
 pub mod chmod;
 pub mod code;
 pub mod contract;
+pub mod daemon;
 pub mod database;
 pub mod entry;
 pub mod error;

@@ -9,6 +9,7 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::code::{Code, Severity};
+use super::daemon::DaemonStatus;
 use super::error::Error;
 use super::fault::Line;
 
@@ -204,6 +205,8 @@ pub enum Summary {
         /// In a dry run, up to 100 of the paths that would be written or deleted.
         changes: Vec<CopyChange>,
     },
+    /// From [`daemon`](crate::daemon).
+    Daemon(DaemonStatus),
     /// From a command that ran in several boxes.
     #[non_exhaustive]
     Fleet {

@@ -46,7 +46,8 @@ pub fn owners(folder: &str) -> String {
 /// Writes ./a.tar with Python. In `members`, `add(name, type, **fields)` adds one, and a file holds "evil".
 pub fn craft(members: &str) {
     sh(&format!(
-        "python3 - <<'PYTHON'\nimport io\nfrom tarfile import *\narchive = open('a.tar', 'w', format=PAX_FORMAT)\n\
+        "python3 - <<'PYTHON'\nimport io\nfrom tarfile import *\n\
+         from tarfile import CHRTYPE, DIRTYPE, FIFOTYPE, LNKTYPE, REGTYPE, SYMTYPE\narchive = open('a.tar', 'w', format=PAX_FORMAT)\n\
          def add(name, type=REGTYPE, **fields):\n    member = TarInfo(name)\n    member.type = type\n    \
          member.size = 4 * (type == REGTYPE)\n    for field in fields.items(): setattr(member, *field)\n    \
          archive.addfile(member, io.BytesIO(b'evil') if type == REGTYPE else None)\n{members}\narchive.close()\nPYTHON"
