@@ -10,7 +10,7 @@ use tar_core::EntryType;
 use tar_core::builder::EntryBuilder;
 
 use super::BLOCK;
-use crate::model::entry::{Body, Entry, RelPath};
+use crate::model::entry::{Body, Entry, RelPath, Stamp};
 use crate::model::error::ErrorCode;
 use crate::model::landing::Landing;
 use crate::model::notes::{Cause, Notes};
@@ -25,7 +25,8 @@ pub struct Packer<'a, W> {
     /// The archive stands for the landing's base.
     landing: &'a Landing,
     offered: VecDeque<usize>,
-    /// Read-only folders come after their contents, since busybox sets a folder's mode at once.
+    /// busybox sets a folder's mode at once. So one that shuts its owner out is written twice: open to that owner
+    /// before its contents, and as it is after them.
     held_back: Vec<(RelPath, Entry)>,
     notes: Notes,
     receipt: Receipt,
@@ -106,6 +107,8 @@ impl<W: Write> Sink for Packer<'_, W> {
         }
         self.release(&path)?;
         if entry.is_folder() && entry.stamp.mode & 0o300 != 0o300 {
+            let stamp = Stamp { mode: entry.stamp.mode | 0o700, ..entry.stamp };
+            self.write_header(&path, &Entry { stamp, ..entry.clone() })?;
             self.held_back.push((path, entry.clone()));
             return Ok(());
         }

@@ -79,8 +79,10 @@ fn explain(job: &Examination, faults: Vec<Fault>) -> Vec<Fault> {
         checks::examine(&view, Some(&Asking), &accounts, &job).ok()?.faults.into_iter().find(Fault::is_error)
     };
     let explained = |fault: Fault| {
-        let cause =
-            (fault.code == Code::CopyFailed).then(|| causes(&fault.blocker).or_else(|| causes(&fault.path))).flatten();
+        // A name that no folder can hold is no fault of the place.
+        let could_exist = fault.path.iter().all(|name| name.len() <= libc::NAME_MAX as usize);
+        let is_bare = fault.code == Code::CopyFailed && could_exist;
+        let cause = is_bare.then(|| causes(&fault.blocker).or_else(|| causes(&fault.path))).flatten();
         cause.map_or(fault.clone(), |cause| Fault { what: fault.what, path: fault.path, ..cause })
     };
     faults.into_iter().filter(|fault| !is_ignored(fault)).map(explained).collect()

@@ -13,15 +13,16 @@ fn each_tar_extracts_what_pack_writes_into_a_folder_that_the_user_does_not_own()
         sh("gzip -dc a.tgz | cmp - a.tar; zstd -dc a.tar.ZST | cmp - a.tar; boxhome pack src | cmp - a.tar");
         for (n, tar) in ["tar", "bsdtar", "busybox tar"].iter().enumerate() {
             let ran =
-                run(&format!("install -d -m 777 out{n}; as-agent {tar} -C out{n} -xf a.tar && {tar} -tf empty.tar"));
+                run(&format!("install -d -m 777 out{n}; as-agent {tar} -C out{n} -xpf a.tar && {tar} -tf empty.tar"));
             assert_eq!((ran.status, ran.out + &ran.err), (0, String::new()), "{tar}");
-            // busybox gives a folder no time.
+            // busybox gives a folder no time, and cannot fill one that is read-only.
+            let frozen = if n < 2 { 0o555 } else { 0o755 };
             let timeless = |folder: &str| {
                 shape(folder).lines().filter(|line| n < 2 || !line.contains(" d ")).collect::<Vec<_>>().join("\n")
             };
             assert_eq!(
                 (timeless(&format!("out{n}")), mode(&format!("out{n}/frozen"))),
-                (timeless("src"), 0o555),
+                (timeless("src"), frozen),
                 "{tar}"
             );
         }
@@ -75,7 +76,7 @@ fn unpack_reads_what_each_tar_and_library_writes() {
 
         std::fs::write("/tmp/main.go", GO).unwrap();
         sh(
-            "rm -r src/{ancient,nnn*,long-link}; mkdir -p src/{1..1}$(printf 'p%.0s' {1..90})/$(printf 'q%.0s' {1..90}); touch src/1*/q*/f",
+            "rm -r src/{ancient,nnn*,long-link}; install -D /dev/null src/1$(printf 'p%.0s' {1..90})/$(printf 'q%.0s' {1..90})/f",
         );
         let git = "export GIT_DIR=/tmp/git; git --work-tree=. init -q; git add -A; git archive $(git -c user.name=a -c user.email=a@localhost commit-tree -m all $(git write-tree))";
         for (n, writer) in [

@@ -66,9 +66,9 @@ fn root_runs_nothing_that_the_agent_could_have_put_there() {
             sh("rm -rf box/usr box/{var/,}tmp/*; mkdir -p box/usr/local/bin");
             plant(path);
             sh(opening);
-            assert_eq!(report(&format!("{DOCTOR_THERE} $H"), 0).0["user"]["name"], "agent");
+            assert_eq!(report(&format!("{DOCTOR_THERE} $H/new"), 0).0["user"]["name"], "agent");
             assert_eq!(
-                sh("ls box/ran 2>/dev/null; ls box/run; ls box/{var/,}tmp/boxhome-0/* 2>/dev/null | grep -q ."),
+                sh("find box -maxdepth 1 -name ran; ls box/run; find box/{var/,}tmp -path '*/boxhome-0/*' | grep -q ."),
                 "",
                 "{opening}"
             );
@@ -114,6 +114,8 @@ fn a_box_is_judged_by_its_own_contract_or_by_the_hosts_config() {
 fn paths_start_at_the_home_and_remedies_name_the_box() {
     with_a_box(|| {
         sh("mkdir box$H/{'a b',other}; rmdir box/tmp");
+        // Debian's busybox is one of the few without it.
+        sh("cp /usr/bin/install box/bin; ldd box/bin/install | grep -o '/lib[^ ]*' | xargs cp --parents -L -t box");
         for operand in ["'a b'", "'~/a b'"] {
             report(&format!("{DOCTOR_THERE} {operand}"), 1).only_error("wrong-owner", "~/a b");
         }

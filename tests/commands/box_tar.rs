@@ -5,13 +5,18 @@ use crate::trees::*;
 
 const THROUGH_TAR: &str = "boxhome cp --json --rsh enter --helper /bin/false";
 
+/// The box is this very machine, with no boxhome on its PATH.
+fn through_gnu_tar() -> &'static str {
+    sh("printf '#!/bin/sh\\nshift; PATH=/usr/bin exec \"$@\"\\n' > /opt/bin/here; chmod +x /opt/bin/here");
+    "boxhome cp --json --rsh here --helper /bin/false --user agent"
+}
+
 #[test]
 fn a_plain_copy_goes_both_ways_through_busybox_tar_and_gnu_tar() {
     in_box_with(&["busybox"], || {
         chroot();
-        sh("printf '#!/bin/sh\\nshift; exec \"$@\"\\n' > /opt/bin/here; chmod +x /opt/bin/here");
+        let gnu = through_gnu_tar();
         awkward_tree();
-        let gnu = "boxhome cp --json --rsh here --helper /bin/false --user agent";
         for (cp, root, uid) in [(THROUGH_TAR, "box", BOX_AGENT), (gnu, "", AGENT)] {
             let there = "cmd:box:\"/var/lib/it's \\$new/copy\"";
             let sent = report(&format!("umask 077; {cp} src {there} --exclude large"), 0);
@@ -23,7 +28,9 @@ fn a_plain_copy_goes_both_ways_through_busybox_tar_and_gnu_tar() {
             sh(&format!(
                 "{cp} src/large {there}/; {cp} src/private/key cmd:box:~/deep/renamed; rm -rf back; {cp} {there} back; diff -r --no-dereference src back"
             ));
-            assert_eq!(["back/private", "back/frozen", "back/bin/run"].map(mode), [0o700, 0o555, 0o755]);
+            // busybox cannot fill a folder that is read-only.
+            let frozen = if cp == gnu { 0o555 } else { 0o755 };
+            assert_eq!(["back/private", "back/frozen", "back/bin/run"].map(mode), [0o700, frozen, 0o755]);
             sh(&format!("rm -rf two; {cp} cmd:box:deep/renamed {there}/'back\\slash' {there}/link two"));
             assert_eq!(sh("stat -c %A two/* | xargs"), "-rw-r--r-- lrwxrwxrwx -rw-------");
             report(&format!("{cp} cmd:box:absent back"), 1).failed_with("io", &["no such file"]);
@@ -52,7 +59,8 @@ fn tar_runs_as_the_agent_and_is_given_nothing_unsafe() {
         for flag in ["--delete", "--dry-run"] {
             report(&format!("{THROUGH_TAR} src cmd:box:x {flag}"), 1).failed_with("no-helper", &[flag, "COPY"]);
         }
-        sh("rm box/bin/tar");
-        report(&format!("{THROUGH_TAR} src cmd:box:x"), 1).failed_with("no-helper", &["a tar to fall back on"]);
+        sh("touch nothing; mount --bind nothing /usr/bin/tar");
+        let cp = through_gnu_tar();
+        report(&format!("{cp} src cmd:box:x"), 1).failed_with("no-helper", &["a tar to fall back on"]);
     });
 }

@@ -59,7 +59,7 @@ fn a_full_disk_leaves_each_old_file_whole_and_a_second_run_finishes() {
         for (copy, blocker) in
             [(format!("{CP} src/. box/small"), "/srv/box/small"), (format!("{TO_BOX} src/. cmd:box:/small"), "/small")]
         {
-            sh("mount -t tmpfs -o size=2m none box/small; echo old | tee box/small/{large,extra}");
+            sh("mount -t tmpfs -o size=2m none box/small; chmod -t box/small; echo old | tee box/small/{large,extra}");
             report(&format!("{copy} --delete"), 1).only_error("no-space", blocker);
             assert_eq!(sh("cat box/small/*"), "old\nold");
             sh("rm box/small/extra; mount -o remount,size=44m box/small");

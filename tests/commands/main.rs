@@ -35,5 +35,6 @@ mod fix_mounts;
 mod fix_races;
 mod fix_trees;
 mod library;
+mod manual;
 mod output;
 mod transports;

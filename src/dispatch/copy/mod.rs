@@ -15,6 +15,7 @@ use super::remedy::{Addressee, Far};
 use super::session::Session;
 use crate::archive::compression::is_named_like_an_archive;
 use crate::model::chmod::Chmod;
+use crate::model::code::Code;
 use crate::model::entry::{Shape, Top};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::Fault;
@@ -221,7 +222,9 @@ impl Copy<'_> {
             |(action, path): (_, AbsPath)| CopyChange { path: path.to_path_buf(), deleted: action == Action::Delete };
         let (dry_run, changes) = (self.order.rules.dry_run, listed.into_iter().map(change).collect());
         let summary = Summary::Copy { dry_run, files, bytes, unchanged, deleted, changes };
-        let verdict = Verdict { chosen: self.chosen, faults: [self.notes, faults].concat(), summary, error };
+        // What is amiss with the user's account or HOME is for `doctor` to say, and spoils no copy.
+        let notes = self.notes.into_iter().filter(|note| note.code == Code::UntrustedContract);
+        let verdict = Verdict { chosen: self.chosen, faults: notes.chain(faults).collect(), summary, error };
         let far = self.receiving.as_ref().zip(self.host.as_ref());
         let far = far.map(|((route, is_under_sudo), host)| Far { route, host, is_under_sudo: *is_under_sudo });
         let box_name = self.order.boxes().last().map(BoxName::to_string);

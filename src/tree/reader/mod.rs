@@ -145,11 +145,11 @@ impl Sender<'_> {
             return self.sink.put(&entry, &mut Ending::Whole);
         }
         let mut content = FileContent::new(&file, &inode, &mut self.buffer);
-        self.sink.put(&entry, &mut content)?;
+        let flow = self.sink.put(&entry, &mut content);
         if let Some(cause) = content.trouble() {
             self.notes.add(cause, self.finder.shown(&entry.name));
         }
-        Ok(())
+        flow
     }
 }
 
