@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use self::local::Process;
 use self::order::{Goal, Order, Origin};
-use super::host::Host;
-use super::remedy::{Addressee, Far};
-use super::session::Session;
 use crate::archive::compression::is_named_like_an_archive;
+use crate::dispatch::host::Host;
+use crate::dispatch::remedy::{Addressee, Far};
+use crate::dispatch::session::Session;
 use crate::model::chmod::Chmod;
 use crate::model::code::Code;
 use crate::model::entry::{Shape, Top};

@@ -13,9 +13,6 @@ use rustix::fs::OFlags;
 use self::content::FileContent;
 pub use self::content::digest;
 use self::listing::Lister;
-use super::cursor::Cursor;
-use super::globs::Globs;
-use super::handle::Handle;
 use crate::model::entry::{Body, Entry, Name};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::Fault;
@@ -24,6 +21,9 @@ use crate::model::notes::{Cause, Notes};
 use crate::model::stream::{Ending, MOST_OPEN_OFFERS, PIECE_BYTES, Sink, Stop, Want};
 use crate::model::text;
 use crate::model::view::{FileId, Inode, Kind};
+use crate::tree::cursor::Cursor;
+use crate::tree::globs::Globs;
+use crate::tree::handle::Handle;
 
 /// One source, once its path is resolved. It holds no descriptor, since there may be thousands.
 #[derive(Clone, Debug)]

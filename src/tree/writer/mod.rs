@@ -25,9 +25,6 @@ pub use self::folders::PLAIN_MODE;
 use self::folders::{Folder, Folders, Obstacle};
 use self::pool::{Pool, Written};
 use self::seen::Mark;
-use super::cursor::Cursor;
-use super::globs::Globs;
-use super::handle::Handle;
 use crate::model::entry::{Body, Entry, RelPath, Stamp};
 use crate::model::error::Error;
 use crate::model::id::Uid;
@@ -35,6 +32,9 @@ use crate::model::landing::{Landing, Rules};
 use crate::model::name::AbsPath;
 use crate::model::notes::Cause;
 use crate::model::stream::{Action, Content, Ending, MOST_LISTED, PIECE_BYTES, Piece, Receipt, Sink, Stop, Want};
+use crate::tree::cursor::Cursor;
+use crate::tree::globs::Globs;
+use crate::tree::handle::Handle;
 
 pub struct Writer {
     landing: Landing,
