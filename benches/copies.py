@@ -18,7 +18,9 @@ from peers import is_wanted, sh
 FILES = 30_000
 ROUNDS = 7
 SOURCE = Path("/srv/source")
-OWN = "chown -R 1000:1000 /workspace"
+# By their paths, since busybox's shell prefers its own.
+OWN = "/usr/local/bin/chown -R 1000:1000 /workspace"
+EXTRACT = f"mkdir /workspace; /usr/local/bin/tar -C /workspace -x && {OWN}"
 OURS = "`boxhome cp`"
 TAR = "tar, then `chown -R`"
 RSYNC = "`rsync -a --chown`"
@@ -26,7 +28,7 @@ DOCKER = "`docker cp`, then `chown -R`"
 BARE = "a bare `docker exec`"
 LINES = {
     OURS: "boxhome cp -q {source}/. docker:{name}:/workspace",
-    TAR: f"tar -C {{source}} -c . | docker exec -i {{name}} sh -c 'mkdir /workspace; tar -C /workspace -x && {OWN}'",
+    TAR: f"tar -C {{source}} -c . | docker exec -i {{name}} sh -c '{EXTRACT}'",
     RSYNC: "rsync -a --blocking-io --chown=1000:1000 -e 'docker exec -i' {source}/ {name}:/workspace",
     DOCKER: f"docker cp {{source}}/. {{name}}:/workspace && docker exec {{name}} {OWN}",
     BARE: "docker exec {name} true",
@@ -48,7 +50,6 @@ def make_image() -> None:
     tools = " ".join(f"/usr/bin/{tool}" for tool in ("tar", "chown", "rsync", "cksum"))
     sh(f"""engine docker; engine root root 1000; cp {tools} root/usr/local/bin
         ldd {tools} | grep -o '/lib[^ ]*' | sort -u | xargs cp --parents -L -t root
-        rm root/bin/tar root/bin/chown root/bin/cksum
         tar -C root -c . | docker import - image""")
 
 
