@@ -29,7 +29,8 @@ BARE = "a bare `docker exec`"
 LINES = {
     OURS: "boxhome cp -q {source}/. docker:{name}:/workspace",
     TAR: f"tar -C {{source}} -c . | docker exec -i {{name}} sh -c '{EXTRACT}'",
-    RSYNC: "rsync -a --blocking-io --chown=1000:1000 -e 'docker exec -i' {source}/ {name}:/workspace",
+    # Without -s it quotes for a shell, and `docker exec` has none.
+    RSYNC: "rsync -as --blocking-io --chown=1000:1000 -e 'docker exec -i' {source}/ {name}:/workspace",
     DOCKER: f"docker cp {{source}}/. {{name}}:/workspace && docker exec {{name}} {OWN}",
     BARE: "docker exec {name} true",
 }
