@@ -24,14 +24,21 @@ use crate::tree::writer::{Adopt, PLAIN_MODE};
 
 /// Whoever owns one of these, or can add to it, is root.
 const KEYS_TO_THE_BOX: &[&str] = &[
+    "/bin/sh",
+    "/etc/boxhome-former-ids",
     "/etc/boxhome.toml",
     "/etc/group",
     "/etc/gshadow",
     "/etc/ld.so.preload",
     "/etc/passwd",
     "/etc/shadow",
+    "/etc/subgid",
+    "/etc/subuid",
     "/etc/sudoers",
     "/etc/sudoers.d",
+    "/usr/bin/boxhome",
+    "/usr/bin/sh",
+    "/usr/local/bin/boxhome",
 ];
 
 pub struct Usher<'a> {

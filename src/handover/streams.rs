@@ -1,7 +1,7 @@
 //! Letting the user open `/dev/stdout` and its like, which the runtime made for root.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::fchown;
 
 use rustix::fs::{FileType, Mode};
@@ -31,6 +31,10 @@ fn share(stream: BorrowedFd<'_>, user: Uid) -> io::Result<()> {
     let is_pseudo = is_imported || PSEUDO_TERMINALS.contains(&rustix::fs::major(found.st_rdev));
     match FileType::from_raw_mode(found.st_mode) {
         _ if found.st_uid == user.0 => Ok(()),
+        // Its owner could open it for writing, and a shell of root's may be reading its script from the same pipe.
+        FileType::Fifo if stream.as_raw_fd() == stdio::raw_stdin() && holder == Ok(PIPE_FILESYSTEM) => {
+            Ok(rustix::fs::fchmod(stream, Mode::from_raw_mode(0o644))?)
+        }
         FileType::Fifo if is_imported => give(),
         // Only a process that holds such a pipe can reach it, so the mode does as well where CAP_CHOWN is missing.
         FileType::Fifo if holder == Ok(PIPE_FILESYSTEM) => {

@@ -11,6 +11,10 @@ pub struct Rules {
     pub delete: bool,
     pub checksum: bool,
     pub dry_run: bool,
+    /// Whether the modes are the caller's choice.
+    pub sets_modes: bool,
+    /// Whether root was named as the user, so that the agent cannot change what is written.
+    pub is_policy: bool,
 }
 
 /// Where each source goes.

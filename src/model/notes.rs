@@ -28,6 +28,9 @@ pub enum Cause {
     KernelMount,
     Setuid,
     OutsideLink,
+    /// Root's copy, which another user can write, or can replace through its folder.
+    OpenToAll,
+    Replaceable,
     LiveDatabase,
     FolderInTheWay,
     FileInTheWay,
@@ -110,6 +113,7 @@ impl Note {
                         (Code::NoSpace, "free some space, and copy again; what has arrived is not sent twice")
                     }
                     Some(libc::ENAMETOOLONG) => (Code::CopyFailed, "shorten the name, or leave it out with --exclude"),
+                    None | Some(libc::ENOENT) => (Code::CopyFailed, "copy again, or leave it out with --exclude"),
                     _ => (Code::CopyFailed, "run `boxhome doctor` on that folder to see what is in the way"),
                 };
                 (code, Error, "could not write", says(error), advice)
@@ -176,6 +180,20 @@ impl Note {
                 told("it may lead out of what was copied, to something that its sender chose"),
                 "look where it leads before anything is written or run through it",
             ),
+            Cause::OpenToAll => (
+                Code::ProtectedWritable,
+                Warning,
+                "anyone can change",
+                told("it is root's, but has its source's mode"),
+                "copy it with --chmod go-w",
+            ),
+            Cause::Replaceable => (
+                Code::ProtectedWritable,
+                Warning,
+                "another user can replace",
+                told("it is root's, but its folder is not"),
+                "if it must not change, copy it to a folder that is root's",
+            ),
             Cause::LiveDatabase => (
                 Code::LiveFile,
                 Warning,
@@ -221,6 +239,14 @@ impl Note {
                     "nothing needs doing, unless something depends on it",
                 )
             }
+        };
+        let advice = match &self.cause {
+            Cause::Unwritten(error) | Cause::Unread(error) | Cause::Undeleted(error)
+                if error.raw_os_error() == Some(libc::EMFILE) =>
+            {
+                "raise `ulimit -n` to 128 or more, and copy again"
+            }
+            _ => advice,
         };
         let more = if self.more > 0 { format!(" and {} more", self.more) } else { String::new() };
         let what = format!("{verb} {}{more}", text::shortened(self.path.to_string()));

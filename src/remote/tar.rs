@@ -2,10 +2,12 @@
 
 use std::ffi::OsStr;
 use std::io;
+use std::path::Path;
 
 use super::Route;
 use super::shell::{self, Line, Shell};
 use crate::account::{self, Accounts};
+use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::id::{Account, Gid, Uid};
 use crate::model::name::AbsPath;
@@ -13,6 +15,7 @@ use crate::model::view::Kind;
 use crate::wire::channel::Channel;
 
 const SCRIPT: &str = include_str!("scripts/tar.sh");
+const MOST_LINK_BYTES: usize = 16 << 20;
 
 pub struct TarShell {
     pub shell: Shell,
@@ -93,6 +96,25 @@ impl TarShell {
         Ok(Found { is_link: line.0 == "link", kind })
     }
 
+    /// The links at or below `top`, by their paths below `base`.
+    pub fn links(&mut self, base: &AbsPath, top: &RelPath) -> Result<Vec<RelPath>, Error> {
+        let start = if top.is_empty() { ".".into() } else { Path::new(".").join(top) };
+        let (mut line, mut links, mut bytes) =
+            (self.call("links", &[base.as_os_str(), start.as_ref()])?, Vec::new(), 0);
+        while line.0 == "link" {
+            let parts: Vec<_> = line.1.split(|&byte| byte == b'/').skip(1).collect();
+            let path = parts.split(|part| *part == b".").map(|part| part.join(&b'/')).collect::<Vec<_>>().join(&b'\n');
+            links.extend(RelPath::new(&path));
+            bytes += path.len() + 64;
+            if bytes > MOST_LINK_BYTES {
+                return Err(ErrorCode::NoHelper
+                    .because(format!("{base} holds too many links for a copy through tar; add boxhome to the image")));
+            }
+            line = self.shell.hear().map_err(|error| self.failure(&error))?;
+        }
+        Ok(links)
+    }
+
     /// As root, makes what the user could not of a missing folder.
     pub fn provide(&mut self, folder: &AbsPath, user: &Account) -> Result<(), Error> {
         self.call("provide", &[folder.as_os_str(), format!("{}:{}", user.ids.uid, user.ids.gid).as_ref()]).map(drop)
@@ -132,7 +154,7 @@ impl TarShell {
 
     /// After this, the channel gives an archive of `./name`, and then one line.
     pub fn begin_packing(&mut self, folder: &AbsPath, name: &OsStr, follows: bool) -> Result<(), Error> {
-        let member = std::path::Path::new(".").join(name);
+        let member = Path::new(".").join(name);
         self.call("archive", &[folder.as_os_str(), member.as_os_str(), if follows { "h" } else { "" }.as_ref()])
             .map(drop)
     }

@@ -14,6 +14,7 @@ use crate::model::name::AbsPath;
 use crate::model::stream::{Content, Receipt, Sink, Stop, Want};
 use crate::model::text;
 use crate::tree::cursor::Cursor;
+use crate::tree::globs::Globs;
 use crate::tree::handle::Handle;
 use crate::tree::writer::{Hand, Writer};
 
@@ -24,6 +25,7 @@ pub struct Duties<'a> {
     plan: &'a Plan,
     /// For a base in the home, where any folder that the copy passes may have been left root's.
     watch: Option<Cursor<Handle>>,
+    excludes: Globs,
     last_watched: RelPath,
     /// For the sources that are files, in a folder that the user cannot write: which they are, and root's writer.
     own: Option<(Vec<bool>, Writer)>,
@@ -89,18 +91,25 @@ impl<'a> Duties<'a> {
         let needs_watching =
             plan.landing.tops.iter().any(|top| top.shape.is_tree() && meets_home(&plan.physical.join(&top.name)));
         let watch = reopen().filter(|_| needs_watching).map(Cursor::new);
+        let excludes = Globs::new(&rules.excludes)?;
         Ok((own.is_some() || watch.is_some()).then(|| Self {
             usher,
             contract,
             plan,
             watch,
+            excludes,
             last_watched: RelPath::default(),
             own,
         }))
     }
 
-    /// Hands over each folder that an entry is, or lies in.
+    /// Hands over each folder that an entry is, or lies in, if the entry is going to be written.
     fn watch(&mut self, entry: &Entry) {
+        if self.excludes.covers_below(&entry.name.path, entry.is_folder())
+            || self.plan.landing.objection(entry).is_some()
+        {
+            return;
+        }
         let (Some(cursor), Some(top)) = (&mut self.watch, self.plan.landing.tops.get(entry.name.top)) else { return };
         let path = top.name.join(&entry.name.path);
         let folder = if entry.is_folder() { path } else { path.split().0 };

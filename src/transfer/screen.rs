@@ -13,16 +13,25 @@ pub struct Screen<'a> {
     landing: &'a Landing,
     excludes: &'a Globs,
     links: HashSet<RelPath>,
+    /// Those that were in the destination. A member may replace one, and not lie below it.
+    old_links: HashSet<RelPath>,
     notes: Notes,
 }
 
 impl<'a> Screen<'a> {
     pub fn new(sink: &'a mut dyn Sink, landing: &'a Landing, excludes: &'a Globs) -> Self {
-        Self { sink, landing, excludes, links: HashSet::new(), notes: Notes::default() }
+        Self { sink, landing, excludes, links: HashSet::new(), old_links: HashSet::new(), notes: Notes::default() }
     }
 
-    fn is_through_a_link(&self, path: &RelPath) -> bool {
-        !self.links.is_empty() && path.steps().any(|(_, end)| self.links.contains(&path.up_to(end)))
+    pub fn beside(self, old_links: HashSet<RelPath>) -> Self {
+        Self { old_links, ..self }
+    }
+
+    fn is_through_a_link(&self, path: &RelPath, replaces: bool) -> bool {
+        let meets = |links: &HashSet<_>, path: &RelPath| {
+            !links.is_empty() && path.steps().any(|(_, end)| links.contains(&path.up_to(end)))
+        };
+        meets(&self.links, path) || meets(&self.old_links, &if replaces { path.split().0 } else { path.clone() })
     }
 }
 
@@ -41,7 +50,8 @@ impl Sink for Screen<'_> {
         }
         let path = self.landing.path_of(&entry.name);
         let first = if let Body::HardLink(first) = &entry.body { Some(self.landing.path_of(first)) } else { None };
-        let is_linked = [&path].into_iter().chain(&first).any(|path| self.is_through_a_link(path));
+        let is_linked = self.is_through_a_link(&path, !entry.is_folder())
+            || first.is_some_and(|first| self.is_through_a_link(&first, false));
         if let Some(why) = self.landing.objection(entry).or(is_linked.then_some("it would be written through a link")) {
             self.notes.add(Cause::Unsafe(why.into()), self.landing.base.join(&path));
             return Ok(());

@@ -132,7 +132,11 @@ impl Handle {
             return Err(io::Error::other(format!("it is a {}, not a file", self.inode.kind.noun())));
         }
         let flags = access | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        Ok(rustix::fs::open(self.alias(), flags, Mode::empty())?.into())
+        match rustix::fs::open(self.alias(), flags, Mode::empty()) {
+            // An open file has its alias even once it is deleted.
+            Err(Errno::NOENT) => Err(io::Error::other("/proc is not mounted")),
+            opened => Ok(opened?.into()),
+        }
     }
 
     /// A short path to this very entry, for the calls that refuse an `O_PATH` descriptor. Never use a link's.

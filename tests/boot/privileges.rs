@@ -162,3 +162,12 @@ fn a_binary_that_only_root_may_execute_still_boots() {
         assert_eq!(quietly(&format!("/root/boxhome init --user agent -- {WHO}")), format!("agent 1002:1002 {HOME}"));
     });
 }
+
+#[test]
+fn the_command_cannot_write_into_the_pipe_that_roots_shell_reads() {
+    in_box(|| {
+        let command = "sh -c 'echo touch /srv/planted > /proc/self/fd/0'";
+        let ran = run(&format!("echo {} | sh", quoted(&format!("boxhome init --user agent --no-repair -- {command}"))));
+        assert!(ran.err.contains("Permission denied") && sh("ls /srv").is_empty(), "{ran:?}");
+    });
+}

@@ -56,6 +56,10 @@ fn tar_runs_as_the_agent_and_is_given_nothing_unsafe() {
         report(&format!("{THROUGH_TAR} --user root - cmd:box:/unpacked < a.tar"), 1)
             .finding("unsafe-entry", "/unpacked/l/f");
         assert_eq!(stamps("box/etc"), before);
+        sh("cd box$H; mkdir d outside; ln -s ../outside d/l; ln -s ../outside d/$'.a\\n b'; chown -hR 1001 d outside");
+        craft("add('l/x'); add('.a\\n b/y')");
+        assert_eq!(report(&format!("{THROUGH_TAR} - cmd:box:d < a.tar"), 1).errors().len(), 2);
+        assert_eq!(names("box$H/outside"), "");
         for flag in ["--delete", "--dry-run"] {
             report(&format!("{THROUGH_TAR} src cmd:box:x {flag}"), 1).failed_with("no-helper", &[flag, "COPY"]);
         }

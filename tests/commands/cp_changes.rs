@@ -129,3 +129,28 @@ fn read_only_folders_are_updated_and_chmod_is_remembered() {
         assert_eq!([mode("~/private/mod"), mode("~/private/mod/deep/f")], [0o700, 0o600]);
     });
 }
+
+#[test]
+fn two_releases_with_one_fixed_time_are_told_apart() {
+    in_box(|| {
+        sh("mkdir v1 v2; echo 1.0.1 > v1/V; echo 1.0.2 > v2/V; touch -d 1985-10-26 v?/V; boxhome cp v1/. app");
+        assert_eq!(report(&format!("{CP} v2/. app"), 0).counts(), [1, 0, 0]);
+        sh("touch -d '2020-01-01 00:00:00.5' v?/V; boxhome cp v1/V app/V; boxhome cp v2/V app/V; cmp v2/V app/V");
+    });
+}
+
+#[test]
+fn what_a_slip_would_destroy_is_kept() {
+    in_box_with(&["busybox"], || {
+        chroot();
+        sh("mkdir src out victim; touch src/f victim/v box$H/kept; echo precious > out/src; ln -s victim link");
+        report(&format!("{CP} src out"), 1).finding("wrong-type", "/srv/out/src");
+        report(&format!("{TO_BOX} src/. cmd:box: --delete"), 2).failed_with("usage", &["variable", "cmd:box:~"]);
+        report(&format!("{TO_BOX} cmd:box:~/. link --delete"), 2).failed_with("refused", &["/srv/victim"]);
+        assert_eq!(sh("cat out/src; ls victim box$H | xargs"), "precious\nbox/home/agent: kept victim: v");
+        sh("install -m 600 /dev/null token; echo secret | boxhome cp - token");
+        assert_eq!(mode("token"), 0o600);
+        sh("echo open | boxhome cp - token --chmod 644");
+        assert_eq!(mode("token"), 0o644);
+    });
+}

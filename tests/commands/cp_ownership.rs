@@ -174,3 +174,27 @@ fn root_reads_through_no_link_that_another_could_have_made() {
         report(&as_agent(&format!("{CP} /etc/passwd /tmp/shared/x")), 2).failed_with("refused", &["/tmp/shared"]);
     });
 }
+
+#[test]
+fn root_hands_over_no_folder_that_is_excluded_and_no_program_that_it_runs() {
+    in_box_with(&["busybox"], || {
+        chroot();
+        sh("mkdir box$H/keep; touch tool");
+        craft("add('keep/f')");
+        sh(&format!("{TO_BOX} - cmd:box:~ --exclude keep < a.tar"));
+        assert_eq!(owners("box$H/keep"), "0");
+        for path in ["/usr/local/bin/boxhome", "/etc/subuid"] {
+            report(&format!("{TO_BOX} tool cmd:box:{path}"), 2).failed_with("refused", &["--user root"]);
+        }
+    });
+}
+
+#[test]
+fn policy_that_the_agent_could_change_is_pointed_out() {
+    in_box(|| {
+        sh("install -m 666 /dev/null open; touch shut");
+        assert_eq!(report(&format!("{CP} --user root shut /etc/policy/"), 0).all(), [""; 0]);
+        report(&format!("{CP} --user root open /etc/policy/"), 0).finding("protected-writable", "/etc/policy/open");
+        report(&format!("{CP} --user root shut $H"), 0).finding("protected-writable", "~/shut").says(&["replace"]);
+    });
+}

@@ -189,6 +189,12 @@ impl Copy<'_> {
                 ))
                 .into());
         }
+        // An earlier copy from the box may have stored it.
+        if rules.delete && !self.order.boxes().is_empty() && destination.path.is_symlink() {
+            let (link, real) = (&destination.path, &plan.physical);
+            let why = format!("refusing to --delete through the link {link}; if you mean {real}, name that");
+            return Err(ErrorCode::Refused.because(why).into());
+        }
         local::deliver(session, &plan, rules, Process::Callers, |sink| self.pour(source, sink, &plan.landing.base))
     }
 

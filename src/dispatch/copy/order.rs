@@ -42,7 +42,8 @@ impl Order {
         let TransferOptions { user, config, exclude, chmod, dry_run, fail_on, program, connection } = given.clone();
         let options =
             Options { user, config, exclude: exclude.clone(), fail_on, program, connection, ..Options::default() };
-        let rules = Rules { excludes: exclude, dry_run, ..Rules::default() };
+        let is_policy = given.user.as_ref().is_some_and(|spec| matches!(spec.split(':').next(), Some("root" | "0")));
+        let rules = Rules { excludes: exclude, dry_run, sets_modes: chmod.is_some(), is_policy, ..Rules::default() };
         let order = Self { origin, goal, rules, chmod, follow_link: false, options };
         if matches!(order.goal, Goal::Archive(_)) && order.boxes().is_empty() && given.user.is_some() {
             return usage("an archive names no owner, and is read and written as the caller; leave out --user");
@@ -73,6 +74,11 @@ impl Order {
             (true, _) => Goal::Archive(None),
             (false, _) => Goal::Place(Place::parse(&request.destination)?),
         };
+        let has_no_path = request.destination.as_encoded_bytes().ends_with(b":");
+        if request.delete && has_no_path && matches!(&goal, Goal::Place(place) if place.inside.is_some()) {
+            let given = escape(&request.destination);
+            return usage(format!("{given} has no path; is a variable unset? To --delete in the home, write {given}~"));
+        }
         let order = Self::new(origin, goal, &request.options)?;
         let rules = Rules { delete: request.delete, checksum: request.checksum, ..order.rules };
         Ok(Self { rules, follow_link: request.follow_link, ..order })

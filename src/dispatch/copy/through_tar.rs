@@ -1,5 +1,6 @@
 //! A plain copy with a box where no boxhome can run, through its own tar.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -94,22 +95,27 @@ impl Copy<'_> {
             // Without a look at the box, any folder that leads to a protected path may be the one that is missing.
             let is_near = |folder: &AbsPath| {
                 is_key_to_the_box(folder)
-                    || outline.protected.iter().any(|path| path.shared_with(folder).components().count() > 2)
+                    || outline.protected.iter().any(|path| path.shared_with(folder).components().count() > 1)
             };
             for folder in [base.clone()].into_iter().chain(folders).filter(|folder| !is_near(folder)) {
                 shell.provide(&folder, &outline.user)?;
             }
         }
         let mut shell = shell.switch_to(route, &outline.user, &spec)?;
+        let mut links = HashSet::new();
+        for top in landing.tops.iter().filter(|top| top.shape.is_tree()) {
+            links.extend(shell.links(&base, &top.name)?);
+        }
         shell.begin_extracting(&base)?;
         let mut packer = Packer::new(Some(shell.channel()), format!("to {}", route.name), &landing);
-        let mut receipt = self.pour(source, &mut Screen::new(&mut packer, &landing, &self.excludes), &base);
+        let mut screen = Screen::new(&mut packer, &landing, &self.excludes).beside(links);
+        let mut receipt = self.pour(source, &mut screen, &base);
         // A source's own failure comes first. Any other is the tar's, which says more than a broken pipe.
         let is_sources = receipt.error.as_ref().is_some_and(|error| error.code != ErrorCode::Io);
         if let Some(error) = shell.end_extracting().err().filter(|_| !is_sources) {
             receipt = Receipt { error: Some(error), ..receipt.unwritten() };
         }
-        let what = format!("sent everything through the box's tar, which writes {base} in place");
+        let what = format!("went through the box's tar, which takes every file and writes {base} in place");
         let advice = Advice::for_user("add boxhome to the image: `COPY --chmod=755 boxhome /usr/local/bin/boxhome`");
         receipt.faults.push(Fault::warning(Code::NonAtomicWrite, &base, what, why.into(), advice));
         Ok(receipt)

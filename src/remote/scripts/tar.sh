@@ -54,6 +54,28 @@ switch_to() {
   exec su -s /bin/sh "$1"
 }
 
+# Each link at or below $1. A line end in a name is sent as `/./`, which no path from here has.
+links_below() {
+  if [ -L "$1" ]; then
+    rest=$1 told=
+    while [ "${rest#*"$line_end"}" != "$rest" ]; do
+      told=$told${rest%%"$line_end"*}/./ rest=${rest#*"$line_end"}
+    done
+    printf 'boxhome: link %s\n' "$told$rest"
+  elif [ -d "$1" ]; then
+    for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+      links_below "$entry"
+    done
+  fi
+}
+
+links() {
+  line_end=$(printf '\nx') line_end=${line_end%x}
+  echo
+  (cd -P "$1" 2>/dev/null && links_below "$2")
+  say end
+}
+
 extract() {
   umask 022
   if ! mkdir -p "$1" || ! cd -P "$1"; then

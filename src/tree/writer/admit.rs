@@ -2,7 +2,7 @@
 
 use super::Writer;
 use super::seen::Mark;
-use crate::model::entry::{Entry, RelPath};
+use crate::model::entry::{Body, Entry, RelPath, Shape};
 use crate::model::name::escape;
 use crate::model::notes::Cause;
 use crate::model::view::Kind;
@@ -20,7 +20,28 @@ impl Writer {
         None
     }
 
-    pub(super) fn warn_of(&mut self, entry: &Entry, path: &RelPath) {
+    /// Standard input has no mode of its own, so a private file that it replaces stays private.
+    pub(super) fn mode_for(&mut self, entry: &Entry, path: &RelPath) -> u16 {
+        let is_stream = self.landing.tops.get(entry.name.top).is_some_and(|top| top.shape == Shape::Stream);
+        let old =
+            self.scout.as_mut().filter(|_| is_stream && !self.rules.sets_modes).and_then(|scout| scout.open(path).ok());
+        let old = old.map(|old| *old.inode()).filter(|old| old.kind == Kind::File);
+        match old {
+            Some(old) if old.uid == self.scribe.hand.owner => old.mode & 0o777,
+            Some(old) => old.mode & entry.harmless_mode() | 0o600,
+            None => entry.harmless_mode(),
+        }
+    }
+
+    pub(super) fn warn_of(&mut self, entry: &Entry, path: &RelPath, mode: u16) {
+        if self.rules.is_policy && !matches!(entry.body, Body::Link(_)) {
+            let above = self.scout.as_mut().and_then(|scout| scout.go(&path.split().0).ok());
+            if above.is_some_and(|folder| !folder.inode().uid.is_root()) {
+                self.note(Cause::Replaceable, path);
+            } else if mode & 0o1002 == 0o002 {
+                self.note(Cause::OpenToAll, path);
+            }
+        }
         if entry.is_privileged() {
             self.note(Cause::Setuid, path);
         }

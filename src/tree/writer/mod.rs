@@ -122,7 +122,8 @@ impl Writer {
         self.folders.note(Cause::Unwritten(error), path, blocker);
     }
 
-    fn put_folder(&mut self, path: &RelPath, stamp: Stamp) {
+    /// Below a source, a file that has become a folder gives way. One that only shares a source's name does not.
+    fn put_folder(&mut self, path: &RelPath, stamp: Stamp, is_source: bool) {
         // A destination that was there keeps its own mode and time.
         if path.is_empty() && !self.landing.is_the_copy {
             return;
@@ -131,6 +132,7 @@ impl Writer {
         let mut entered = enter(self);
         if let Err(Obstacle::Link(other) | Obstacle::File(other)) = &entered
             && other == path
+            && (!is_source || self.rules.delete || matches!(entered, Err(Obstacle::Link(_))))
             && !self.folders.seen.has(Mark::Link, path)
             && let Some(spot) = self.spot_for(path)
         {
@@ -232,11 +234,11 @@ impl Sink for Writer {
         if is_repeat || self.folders.seen.has(Mark::Repeated, &path) {
             self.collect(true);
         }
-        let stamp = Stamp { mode: entry.harmless_mode(), ..entry.stamp };
-        self.warn_of(entry, &path);
+        let stamp = Stamp { mode: self.mode_for(entry, &path), ..entry.stamp };
+        self.warn_of(entry, &path, stamp.mode);
         match &entry.body {
             _ if self.rules.dry_run => self.pretend(&path, entry, content)?,
-            Body::Folder => self.put_folder(&path, stamp),
+            Body::Folder => self.put_folder(&path, stamp, entry.name.path.is_empty()),
             Body::File { .. } => self.put_file(path, stamp, content)?,
             Body::Link(target) => self.put_link(path, target, stamp),
             Body::HardLink(first) => self.put_hard_link(path, first),

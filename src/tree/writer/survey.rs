@@ -66,7 +66,9 @@ fn compare(folder: &Handle, name: &OsStr, entry: &Entry, owner: Uid, checksum: b
         }
         (&Body::File { size, changed }, Kind::File) if there.uid == owner && there.size == size && has_mode => {
             // Size and time can agree although the source was rewritten, but then its ctime is the later one.
-            if checksum || !has_time || changed >= there.changed {
+            // They agree too for two releases whose times were rounded or fixed, or a file that is named to replace one.
+            let is_weak = entry.stamp.modified % 1_000_000_000 == 0 || entry.name.path.is_empty();
+            if checksum || !has_time || is_weak || changed >= there.changed {
                 return Ok(Want::Unless(digest(&folder.child(name)?.reopen(OFlags::RDONLY)?, size)?));
             }
             true
