@@ -72,12 +72,21 @@ pub fn head(from: impl Read, length: usize) -> io::Result<Vec<u8>> {
     Ok(head)
 }
 
+fn is_zstd(head: &[u8]) -> bool {
+    head.starts_with(ZSTD) || head.starts_with(ZSTD_SKIPPABLE)
+}
+
+/// Whether a stream that begins so needs a [`decoder`], or would be refused by one.
+pub fn is_compressed(head: &[u8]) -> bool {
+    head.starts_with(GZIP) || is_zstd(head) || OTHERS.iter().any(|(magic, _)| head.starts_with(magic))
+}
+
 pub fn decoder<'a>(mut from: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let head = head(&mut from, 16)?;
     if let Some((_, name)) = OTHERS.iter().find(|(magic, _)| head.starts_with(magic)) {
         return Err(io::Error::other(format!("it is in the {name} format")));
     }
-    let (is_gzip, is_zstd) = (head.starts_with(GZIP), head.starts_with(ZSTD) || head.starts_with(ZSTD_SKIPPABLE));
+    let (is_gzip, is_zstd) = (head.starts_with(GZIP), is_zstd(&head));
     let whole = Cursor::new(head).chain(from);
     if is_zstd {
         let mut decoder = zstd::Decoder::new(whole)?;

@@ -2,6 +2,7 @@
 
 pub mod compression;
 pub mod read;
+pub mod tape;
 pub mod write;
 
 const BLOCK: usize = 512;

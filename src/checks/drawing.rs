@@ -2,6 +2,7 @@
 
 use super::Checker;
 use crate::access::trail::{Step, Trail};
+use crate::account::Accounts;
 use crate::model::fault::Line;
 use crate::model::name::escape;
 use crate::model::text::rwx;
@@ -12,44 +13,42 @@ const KEPT_AT_EACH_END: usize = 8;
 
 impl<V: View> Checker<'_, V> {
     pub(super) fn draw(&self, trail: &Trail, blocker: usize) -> Vec<Line> {
-        let mut depths: Vec<usize> = Vec::new();
-        for step in &trail.steps {
-            depths.push(step.parent.map_or(0, |parent| depths[parent] + 1));
-        }
-        let unreached =
-            |depth, name| Line { mode: String::new(), owner: String::new(), depth, name, is_blocker: false };
-        let total = trail.steps.len() + trail.rest.len();
-        let is_kept = |index: usize| {
-            index < KEPT_AT_EACH_END || total - index <= KEPT_AT_EACH_END || index.abs_diff(blocker) <= 1
-        };
-        let mut lines = Vec::new();
-        for index in 0..total {
-            let beyond = index.saturating_sub(trail.steps.len());
-            let depth = depths.get(index).copied().unwrap_or(depths[trail.at] + 1 + beyond);
-            match trail.steps.get(index) {
-                _ if !is_kept(index) => lines.extend(is_kept(index - 1).then(|| unreached(depth, "...".into()))),
-                Some(step) => lines.push(Line {
-                    mode: mode(step),
-                    owner: format!(
-                        "{}:{}",
-                        self.accounts.owner_name(step.inode.uid),
-                        self.accounts.group_name(step.inode.gid)
-                    ),
-                    depth,
-                    name: name(step, trail.is_mount_point(index) && index == blocker),
+        draw(self.accounts, trail, blocker)
+    }
+}
+
+pub fn draw(accounts: &Accounts, trail: &Trail, blocker: usize) -> Vec<Line> {
+    let mut depths: Vec<usize> = Vec::new();
+    for step in &trail.steps {
+        depths.push(step.parent.map_or(0, |parent| depths[parent] + 1));
+    }
+    let unreached = |depth, name| Line { mode: String::new(), owner: String::new(), depth, name, is_blocker: false };
+    let total = trail.steps.len() + trail.rest.len();
+    let is_kept =
+        |index: usize| index < KEPT_AT_EACH_END || total - index <= KEPT_AT_EACH_END || index.abs_diff(blocker) <= 1;
+    let mut lines = Vec::new();
+    for index in 0..total {
+        let beyond = index.saturating_sub(trail.steps.len());
+        let depth = depths.get(index).copied().unwrap_or(depths[trail.at] + 1 + beyond);
+        match trail.steps.get(index) {
+            _ if !is_kept(index) => lines.extend(is_kept(index - 1).then(|| unreached(depth, "...".into()))),
+            Some(step) => lines.push(Line {
+                mode: mode(step),
+                owner: format!("{}:{}", accounts.owner_name(step.inode.uid), accounts.group_name(step.inode.gid)),
+                depth,
+                name: name(step, trail.is_mount_point(index) && index == blocker),
+                is_blocker: index == blocker,
+            }),
+            None => {
+                let note = if trail.is_missing() && beyond == 0 { "  (missing)" } else { "" };
+                lines.push(Line {
                     is_blocker: index == blocker,
-                }),
-                None => {
-                    let note = if trail.is_missing() && beyond == 0 { "  (missing)" } else { "" };
-                    lines.push(Line {
-                        is_blocker: index == blocker,
-                        ..unreached(depth, escape(&trail.rest[beyond]) + note)
-                    });
-                }
+                    ..unreached(depth, escape(&trail.rest[beyond]) + note)
+                });
             }
         }
-        lines
     }
+    lines
 }
 
 fn name(step: &Step, shows_mount: bool) -> String {

@@ -20,6 +20,7 @@ mod suspects;
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
+pub use self::drawing::draw;
 use self::findings::Findings;
 use crate::access::rights::Subject;
 use crate::access::trail::{Reached, Trail};

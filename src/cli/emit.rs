@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{self, Path};
 
-use super::flags::Output;
-use super::human;
+use super::flags::{Format, Output};
+use super::{human, sarif};
 use crate::handover::output;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::{AbsPath, escape};
@@ -29,7 +29,9 @@ pub fn report(mut report: Report, output: &Output, streams: Streams) -> u8 {
             None => report.fail(error),
         }
     }
-    let printed = if output.is_json() {
+    let printed = if output.format == Format::Sarif {
+        io::stdout().write_all(&json(&sarif::log(&report)))
+    } else if output.is_json() {
         io::stdout().write_all(&json(&report))
     } else if output.quiet || streams == Streams::Lent {
         to_stderr(&human::report(&report, output.quiet.then(|| output.threshold())));
@@ -37,7 +39,8 @@ pub fn report(mut report: Report, output: &Output, streams: Streams) -> u8 {
     } else {
         anstream::stdout().write_all(human::report(&report, None).as_bytes())
     };
-    if let Some(error) = report.error.as_ref().filter(|_| !output.is_json()) {
+    // SARIF goes to a file that nobody reads when the run has failed.
+    if let Some(error) = report.error.as_ref().filter(|_| output.format == Format::Sarif || !output.is_json()) {
         to_stderr(&human::error(error));
     }
     match printed.and_then(|()| io::stdout().flush()) {
@@ -70,7 +73,7 @@ fn to_stderr(text: &str) {
     let _ = anstream::stderr().write_all(text.as_bytes());
 }
 
-fn json(report: &Report) -> Vec<u8> {
+fn json(report: &impl serde::Serialize) -> Vec<u8> {
     let mut document = serde_json::to_vec_pretty(report).expect("a report has only strings as keys");
     document.push(b'\n');
     document

@@ -101,11 +101,13 @@ fn diagnostic(finding: &Finding, also: Option<String>) -> String {
         };
     }
     text += &format!("  {CYAN}cause{CYAN:#}: {}\n", finding.why);
+    text.extend(finding.step.iter().map(|step| format!("  {CYAN}from{CYAN:#}: {step}\n")));
     text.extend(also.map(|also| format!("  {CYAN}also{CYAN:#}: {also}\n")));
     text += &format!("  {CYAN}remedy{CYAN:#}: {}\n", finding.remedy.text);
     if let Some(argv) = &finding.remedy.command {
         text += &format!("    {BOLD}{}{BOLD:#}\n", argv.iter().map(quote).collect::<Vec<_>>().join(" "));
     }
+    text.extend(finding.remedy.containerfile.iter().map(|line| format!("    {BOLD}{line}{BOLD:#}\n")));
     text + "\n"
 }
 
@@ -133,6 +135,7 @@ fn summary(report: &Report) -> String {
     match &report.summary {
         Summary::Nothing {} => String::new(),
         Summary::Daemon(status) => super::boot::daemon_summary(report, status, &who),
+        Summary::Audit(audit) => format!("{verdict}: {}\n", super::audit::summary(audit, &who, &counts)),
         Summary::Doctor { profiles, checked, scanned, ignored } => {
             let below = if *scanned > 0 { format!(" and {} below", text::entries(*scanned)) } else { String::new() };
             let tools = if profiles.is_empty() { String::new() } else { format!(", for {}", profiles.join(", ")) };

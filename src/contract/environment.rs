@@ -45,6 +45,11 @@ impl Environment {
         Self { folder: home.clone(), shown_folder: home, is_at_home: true, ..self }
     }
 
+    /// Reads relative paths against this folder.
+    pub fn in_folder(self, folder: AbsPath) -> Self {
+        Self { folder: Some(folder.clone()), shown_folder: Some(folder), is_at_home: false, ..self }
+    }
+
     pub fn set_if_unset(&mut self, name: &str, value: &OsStr) {
         self.variables.entry(name.into()).or_insert_with(|| value.into());
     }

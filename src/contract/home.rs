@@ -11,7 +11,7 @@ use crate::model::name::{AbsPath, quote};
 use crate::model::trial::Operation;
 use crate::model::view::View;
 
-const XDG_VARIABLES: [&str; 4] = ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
+pub const XDG_VARIABLES: [&str; 4] = ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
 
 pub struct Homes<'a, V> {
     pub view: &'a V,

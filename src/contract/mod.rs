@@ -3,6 +3,7 @@
 pub mod environment;
 mod file;
 mod home;
+pub mod image;
 mod profile;
 mod source;
 mod user;
@@ -15,6 +16,7 @@ use self::file::{File, Placed};
 use self::home::Homes;
 use self::profile::{Places, Profile};
 use self::source::{Reader, SYSTEM_FILE};
+use self::user::Choice;
 use self::visit::Visit;
 use crate::access::control::Adversary;
 use crate::access::trail::Reached;
@@ -68,10 +70,7 @@ impl<V: View> Setting<'_, V> {
         mut environment: Environment,
     ) -> Result<Loaded, Error> {
         let mut notes = Vec::new();
-        Globs::new(&options.exclude)?;
-        let named =
-            options.profiles.iter().map(|name| Profile::named(name).map_err(|why| ErrorCode::Usage.because(why)));
-        let named: Vec<_> = named.collect::<Result<_, _>>()?;
+        check(options)?;
         let flag = options.user.as_deref().map(|user| self.accounts.find(user)).transpose()?;
         let file = match visit.and_then(|visit| visit.contract.as_ref()) {
             Some((path, text)) => File::parse_foreign(path, text)?,
@@ -84,10 +83,9 @@ impl<V: View> Setting<'_, V> {
                 error.message.extend(notes.iter().map(|note| format!(" ({}: {})", note.what, note.why)));
                 error
             })?;
-        let user = choice.account;
-        let is_whole = options.paths.is_empty() && options.sqlite.is_empty();
+        let user = &choice.account;
 
-        let homes = Homes { view: self.view, accounts: self.accounts, user: &user };
+        let homes = Homes { view: self.view, accounts: self.accounts, user };
         let mut about_home = Vec::new();
         let is_users_environment = login.map_or(self.caller.uid, |login| login.ids.uid) == user.ids.uid;
         if visit.is_some() {
@@ -98,7 +96,7 @@ impl<V: View> Setting<'_, V> {
             true => homes.in_use(&mut environment, &mut about_home),
             false => user.home.clone(),
         };
-        if is_whole {
+        if is_whole(options) {
             notes.extend(about_home.into_iter().chain(homes.missing_account(home.as_ref())));
         }
         if !is_users_environment {
@@ -108,7 +106,20 @@ impl<V: View> Setting<'_, V> {
             environment
                 .unset_paths(|path| homes.is_roots(path) || logins_home.is_some_and(|home| path.starts_with(home)));
         }
+        self.settle(options, &file, choice, home, environment, notes)
+    }
 
+    /// The rest, once it is known who the user is and which home the tools will use.
+    fn settle(
+        &self,
+        options: &Options,
+        file: &File,
+        choice: Choice,
+        home: Option<AbsPath>,
+        environment: Environment,
+        notes: Vec<Fault>,
+    ) -> Result<Loaded, Error> {
+        let (user, named, is_whole) = (choice.account, named_profiles(options)?, is_whole(options));
         let variable = environment.path("TMPDIR").map(|_| "TMPDIR".into());
         let temporary = Need { variable, ..Need::new(environment.temporary(), Role::Temporary, Origin::Account) };
         let places =
@@ -215,6 +226,20 @@ impl<V: View> Setting<'_, V> {
         needs.iter().filter(|need| need.role != Role::Executable).any(is_there)
             || search_path.iter().any(|folder| profile.programs.iter().any(|name| is_program(folder.join(name))))
     }
+}
+
+/// Whether the globs and the profiles that the caller gave can be understood.
+pub fn check(options: &Options) -> Result<(), Error> {
+    Globs::new(&options.exclude)?;
+    named_profiles(options).map(drop)
+}
+
+fn named_profiles(options: &Options) -> Result<Vec<&'static Profile>, Error> {
+    options.profiles.iter().map(|name| Profile::named(name).map_err(|why| ErrorCode::Usage.because(why))).collect()
+}
+
+fn is_whole(options: &Options) -> bool {
+    options.paths.is_empty() && options.sqlite.is_empty()
 }
 
 /// The operands, and what the profiles know about paths inside them.

@@ -33,6 +33,10 @@ pub struct Far<'a> {
     pub is_under_sudo: bool,
 }
 
+pub fn user(Account { name, home, ids }: Account, chosen_because: String) -> User {
+    User { name, uid: ids.uid.0, gid: ids.gid.0, home: home.map(|home| home.to_path_buf()), chosen_because }
+}
+
 impl<'a> Addressee<'a> {
     pub fn new(session: &'a Session<'a>, far: Option<Far<'a>>) -> Self {
         Self { session, far, chosen: session.chosen(), program: Default::default() }
@@ -44,18 +48,11 @@ impl<'a> Addressee<'a> {
             self.chosen = chosen.clone();
         }
         faults.sort_by_key(|fault| Reverse(fault.severity));
-        let user = |Chosen { user: Account { name, home, ids }, because, .. }| User {
-            name,
-            uid: ids.uid.0,
-            gid: ids.gid.0,
-            home: home.map(|home| home.to_path_buf()),
-            chosen_because: because,
-        };
         Report {
             ok: error.is_none() && faults.iter().all(|fault| fault.severity < self.session.options.fail_on),
             error,
             sandbox: chosen.as_ref().and_then(|chosen| chosen.sandbox.clone()),
-            user: chosen.map(user),
+            user: chosen.map(|chosen| user(chosen.user, chosen.because)),
             findings: faults.iter().map(|fault| self.finding(fault)).collect(),
             summary,
             ..Report::new(command)
@@ -63,17 +60,8 @@ impl<'a> Addressee<'a> {
     }
 
     fn finding(&self, fault: &Fault) -> Finding {
-        Finding {
-            code: fault.code,
-            severity: fault.severity,
-            path: fault.path.to_path_buf(),
-            physical_path: fault.physical.to_path_buf(),
-            blocker: fault.blocker.to_path_buf(),
-            remedy: self.far.map_or_else(|| self.remedy(&fault.advice), |far| self.remedy_in(far, &fault.advice)),
-            what: fault.what.clone(),
-            why: fault.why.clone(),
-            drawing: fault.drawing.clone(),
-        }
+        let remedy = self.far.map_or_else(|| self.remedy(&fault.advice), |far| self.remedy_in(far, &fault.advice));
+        Finding { remedy, ..fault.finding() }
     }
 
     fn remedy(&self, advice: &Advice) -> Remedy {
@@ -94,9 +82,9 @@ impl<'a> Addressee<'a> {
         match (command, condition) {
             (Some(argv), Some(condition)) => {
                 let line = argv.iter().map(quote).collect::<Vec<_>>().join(" ");
-                Remedy { text: format!("{}, {condition}: `{line}`", advice.text), command: None, needs_root: true }
+                Remedy { text: format!("{}, {condition}: `{line}`", advice.text), needs_root: true, ..advice.remedy() }
             }
-            (command, _) => Remedy { text: advice.text.clone(), command, needs_root: advice.needs_root },
+            (command, _) => Remedy { command, ..advice.remedy() },
         }
     }
 
@@ -104,7 +92,7 @@ impl<'a> Addressee<'a> {
     fn remedy_in(&self, far: Far<'_>, advice: &Advice) -> Remedy {
         let (route, needs_root, text) = (far.route, advice.needs_root, &advice.text);
         let Some((cure, argv)) = advice.cure.as_ref().and_then(|cure| Some((cure, self.argv(cure, false)?))) else {
-            return Remedy { text: text.clone(), command: None, needs_root };
+            return advice.remedy();
         };
         let words: Vec<_> = argv.iter().map(quote).collect();
         let is_plain = words.iter().zip(&argv).all(|(quoted, word)| word == quoted.as_str());
@@ -131,7 +119,7 @@ impl<'a> Addressee<'a> {
                 words.join(" ")
             ),
         };
-        Remedy { text, command, needs_root }
+        Remedy { text, command, ..advice.remedy() }
     }
 
     fn argv(&self, cure: &Cure, needs_sudo: bool) -> Option<Vec<OsString>> {

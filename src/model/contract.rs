@@ -117,6 +117,11 @@ impl Role {
         matches!(self, Self::Home | Self::Writable | Self::Folder | Self::Growing)
     }
 
+    /// Whether a tool creates or changes something at the path.
+    pub fn is_written(self) -> bool {
+        !matches!(self, Self::ReadOnly | Self::Credential | Self::Private(_) | Self::Expected | Self::RenamedInto)
+    }
+
     pub fn is_temporary(self) -> bool {
         matches!(self, Self::Temporary | Self::PrivateTemporary)
     }

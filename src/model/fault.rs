@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::code::{Code, Severity};
 use super::name::{AbsPath, defuse};
+use super::report::{Finding, Remedy};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fault {
@@ -49,6 +50,22 @@ impl Fault {
         drawn.chain([&mut self.what, &mut self.why, &mut self.advice.text]).for_each(defuse);
     }
 
+    /// With its advice as words, and no command.
+    pub fn finding(&self) -> Finding {
+        Finding {
+            code: self.code,
+            severity: self.severity,
+            path: self.path.to_path_buf(),
+            physical_path: self.physical.to_path_buf(),
+            blocker: self.blocker.to_path_buf(),
+            remedy: self.advice.remedy(),
+            step: None,
+            what: self.what.clone(),
+            why: self.why.clone(),
+            drawing: self.drawing.clone(),
+        }
+    }
+
     pub fn with_severity(self, severity: Severity) -> Self {
         Self { severity, ..self }
     }
@@ -68,6 +85,11 @@ impl Advice {
 
     pub fn for_root(text: impl Into<String>) -> Self {
         Self { text: text.into(), cure: None, needs_root: true }
+    }
+
+    /// Its words, with no command.
+    pub fn remedy(&self) -> Remedy {
+        Remedy { text: self.text.clone(), command: None, needs_root: self.needs_root, containerfile: Vec::new() }
     }
 
     pub fn with(self, cure: Cure) -> Self {

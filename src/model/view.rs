@@ -233,4 +233,13 @@ impl Acl {
         }
         Some(acl)
     }
+
+    /// What [`Self::parse`] reads back as this.
+    pub fn to_attribute(&self) -> Vec<u8> {
+        let users = self.users.iter().map(|&(uid, rights)| (0x02, rights, uid.0));
+        let groups = self.groups.iter().map(|&(gid, rights)| (0x08, rights, gid.0));
+        let entry = |(tag, rights, id): (u8, u8, u32)| [tag, 0, rights, 0].into_iter().chain(id.to_le_bytes());
+        let entries = users.chain([(0x04, self.owning_group, u32::MAX)]).chain(groups).flat_map(entry);
+        2u32.to_le_bytes().into_iter().chain(entries).collect()
+    }
 }

@@ -1,0 +1,117 @@
+//! `audit`: its flags, and its summary for a person.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Subcommand;
+
+use super::emit::{self, Streams};
+use super::flags::{Output, duration};
+use crate::dispatch;
+use crate::model::audit::{AuditRequest, AuditSummary};
+use crate::model::name::escape;
+use crate::model::request::Connection;
+use crate::model::text;
+
+const IMAGE: &str = "Finding the image";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Find in an image what the agent will not be able to write, and what it could replace
+    #[command(after_help = "\
+Examples:
+  boxhome audit docker:agent                                 an image that Docker has
+  boxhome audit image.tar --containerfile Containerfile      point at the lines
+  boxhome audit image.tar --user 1234                        what breaks under an arbitrary uid
+  boxhome audit image.tar --format sarif > audit.sarif       for code scanning
+
+It needs no root, runs nothing of the image, and extracts nothing.
+Exit status: 0 fine, 1 a finding or a corrupt image, 2 a bad request, 3 the engine did not give the image.")]
+    Audit {
+        /// A Docker or OCI archive, an OCI folder, a root folder, docker:REF, podman:REF, or - for standard input
+        image: OsString,
+        /// Judge this account of the image [default: the contract's, the policy's, or the image's own]
+        #[arg(long, short, value_name = "NAME|UID[:GID]")]
+        user: Option<String>,
+        /// Set a variable, as the launcher will [repeatable]
+        #[arg(long, short, value_name = "NAME=VALUE")]
+        env: Vec<OsString>,
+        /// The contract [default: ./boxhome.toml, else the image's /etc/boxhome.toml]
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        /// An OpenShell policy [default: the image's /etc/openshell/policy.yaml]
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+        /// What the image was built from, so that findings point at its lines
+        #[arg(long, short = 'f', value_name = "FILE", alias = "dockerfile")]
+        containerfile: Option<PathBuf>,
+        /// A tool to provide for, such as codex, claude or go [repeatable; default: each one in use]
+        #[arg(long, value_name = "NAME", value_delimiter = ',')]
+        profile: Vec<String>,
+        /// Pass over what matches, in gitignore's syntax [repeatable]
+        #[arg(long, value_name = "GLOB")]
+        exclude: Vec<String>,
+        /// Which platform of several, as in linux/arm64 [default: this machine's]
+        #[arg(long, value_name = "OS/ARCH", help_heading = IMAGE)]
+        platform: Option<String>,
+        /// Which image, in an archive of several
+        #[arg(long, value_name = "NAME", help_heading = IMAGE)]
+        tag: Option<String>,
+        /// Use this in place of docker or podman, as in 'sudo docker'
+        #[arg(long, value_name = "PREFIX", help_heading = IMAGE)]
+        rsh: Option<String>,
+        /// Give up on the engine after this long, as in 30 or 5m [default: never]
+        #[arg(long, value_name = "SECONDS", value_parser = duration, help_heading = IMAGE)]
+        timeout: Option<Duration>,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+pub fn run(command: Command) -> u8 {
+    let Command::Audit {
+        image,
+        user,
+        env,
+        config,
+        policy,
+        containerfile,
+        profile,
+        exclude,
+        platform,
+        tag,
+        rsh,
+        timeout,
+        output,
+    } = command;
+    let request = AuditRequest {
+        image,
+        user,
+        config,
+        profiles: profile,
+        exclude,
+        policy,
+        environment: env,
+        containerfile,
+        platform,
+        tag,
+        fail_on: output.threshold(),
+        connection: Connection { rsh, timeout, ..Connection::default() },
+    };
+    emit::report(dispatch::audit::audit(&request), &output, Streams::Ours)
+}
+
+/// What follows the verdict. `counts` are those of the findings.
+pub fn summary(audit: &AuditSummary, who: &str, counts: &str) -> String {
+    let mut facts: Vec<_> = audit.platform.iter().cloned().collect();
+    facts.extend((audit.layers > 0).then(|| text::count(audit.layers, "layer", "layers")));
+    facts.push(text::entries(audit.entries));
+    let mut text = format!("audited {} ({}) as {who}", escape(&audit.image), facts.join(", "));
+    text.extend((!audit.profiles.is_empty()).then(|| format!(", for {}", audit.profiles.join(", "))));
+    text.extend(audit.contract.iter().map(|file| format!(", by {}", escape(file))));
+    text.extend(audit.policy.iter().map(|file| format!(", under {}", escape(file))));
+    text += counts;
+    text.extend((audit.ignored > 0).then(|| format!("; {} ignored", audit.ignored)));
+    text
+}

@@ -1,0 +1,104 @@
+//! What `audit` is asked, and what it adds to a report.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::code::Severity;
+use super::name::escape;
+use super::request::Connection;
+use super::text;
+
+/// The request for [`audit`](crate::audit).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct AuditRequest {
+    /// A Docker or OCI archive, an OCI folder, a root folder, `docker:REF` or `podman:REF`; or `-`, for standard input.
+    pub image: OsString,
+    /// `NAME|UID[:GROUP]` in the image. By default the contract's user, the policy's, the image's own, or the only
+    /// regular account.
+    pub user: Option<String>,
+    /// A contract on this machine, in place of `./boxhome.toml` and the image's own `/etc/boxhome.toml`.
+    pub config: Option<PathBuf>,
+    /// The profiles to apply, in place of the contract's.
+    pub profiles: Vec<String>,
+    /// Globs, in gitignore's syntax, for entries to pass over.
+    pub exclude: Vec<String>,
+    /// An OpenShell policy, in place of the image's own `/etc/openshell/policy.yaml`.
+    pub policy: Option<PathBuf>,
+    /// Variables that are set when the image is started, each as `NAME=VALUE`.
+    pub environment: Vec<OsString>,
+    /// The file that the image was built from, so that findings can point at its lines.
+    pub containerfile: Option<PathBuf>,
+    /// Which platform, as in `linux/arm64`, where there are several. By default, this machine's.
+    pub platform: Option<String>,
+    /// Which image, where an archive holds several.
+    pub tag: Option<String>,
+    /// The least severity that fails the run.
+    pub fail_on: Severity,
+    /// For `docker:REF` and `podman:REF`: its `rsh` and its `timeout`.
+    pub connection: Connection,
+}
+
+/// What [`audit`](crate::audit) checked.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct AuditSummary {
+    /// The image as it was named.
+    pub image: String,
+    /// As in `linux/amd64`. A root folder has none.
+    pub platform: Option<String>,
+    /// How many layers it has.
+    pub layers: u64,
+    /// The entries that they hold.
+    pub entries: u64,
+    /// The contract file that applied, on this machine or in the image.
+    pub contract: Option<String>,
+    /// The same for the sandbox policy.
+    pub policy: Option<String>,
+    /// The Containerfile that was given.
+    pub containerfile: Option<String>,
+    /// The profiles that applied.
+    pub profiles: Vec<String>,
+    /// The contract's paths that were checked.
+    pub checked: u64,
+    /// The entries looked at below them.
+    pub scanned: u64,
+    /// The findings that the contract's `ignore` rules hid.
+    pub ignored: u64,
+}
+
+/// One step of an image's history.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct BuildStep {
+    /// Its place in the history, from 1.
+    pub number: u64,
+    /// What the builder recorded of it, up to 400 characters.
+    pub created_by: Option<String>,
+    /// The diff id of the layer that it made, if it made one.
+    pub layer: Option<String>,
+    /// The Containerfile, if one was given and the step was found in it.
+    pub file: Option<String>,
+    /// The line there, from 1. For a step of the base image, the line of `FROM`.
+    pub line: Option<u64>,
+    /// As a Containerfile would have it.
+    #[serde(skip)]
+    pub(crate) instruction: Option<String>,
+}
+
+impl fmt::Display for BuildStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "step {}", self.number)?;
+        if let (Some(file), Some(line)) = (&self.file, self.line) {
+            write!(f, ", {}:{line}", escape(file))?;
+        }
+        match (&self.instruction, &self.layer) {
+            (Some(instruction), _) => write!(f, ": {}", text::shortened(escape(instruction))),
+            (None, Some(layer)) => write!(f, ": the layer {layer}"),
+            (None, None) => Ok(()),
+        }
+    }
+}
