@@ -26,7 +26,9 @@ impl Scene<'_> {
         let words = |lines| Some((fault.advice.text.clone(), lines));
         match (fault.code, &fault.advice.cure) {
             (_, Some(fault::Cure::Create(path))) => words(self.create(path)),
-            (_, Some(fault::Cure::ShareTemporary(path))) => words(lines.run("install -d -m 1777", [path])),
+            (_, Some(fault::Cure::ShareTemporary(path))) => {
+                words(lines.run("mkdir -p", [path]).run("chmod 1777", [path]))
+            }
             (_, Some(fault::Cure::RaiseMask(path, bits))) => {
                 words(lines.run(&format!("chmod g+{}", rwx(*bits).replace('-', "")), [path]))
             }
@@ -78,7 +80,8 @@ impl Scene<'_> {
         let mut all: Vec<_> =
             above.take_while(|above| self.is_for_user(above) && self.resolve(above).is_missing()).collect();
         all.reverse();
-        Lines::default().run(&format!("install -d -o {} -g {}", ids.uid, ids.gid), all.iter().chain([path]))
+        let owner = format!("chown {}:{}", ids.uid, ids.gid);
+        Lines::default().run("mkdir -p", [path]).run(&owner, all.iter().chain([path]))
     }
 
     fn for_shut_out(&self, fault: &Fault) -> Option<(String, Lines)> {

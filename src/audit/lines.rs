@@ -1,4 +1,4 @@
-//! Containerfile lines, in which a name that the image chose stays a name.
+//! Containerfile lines, in which a name that the image chose stays a name. They use only what busybox has too.
 
 use std::ffi::OsStr;
 
@@ -34,11 +34,13 @@ impl Lines {
     pub fn run_argv(mut self, argv: Vec<&OsStr>) -> Self {
         self.is_spoilt |= !argv.iter().all(is_printable);
         let words: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
-        self.commands.push(match words.iter().all(|word| is_plain(word)) {
-            true => format!("RUN {}", words.join(" ")),
-            // The exec form involves no shell.
-            false => format!("RUN {}", serde_json::json!(words)),
-        });
+        // The exec form involves no shell. The other can share a line, and so a layer.
+        let is_shell = words.iter().all(|word| is_plain(word));
+        match self.commands.last_mut().filter(|last| !last.starts_with("RUN [")) {
+            Some(last) if is_shell => *last += &format!(" && {}", words.join(" ")),
+            _ if is_shell => self.commands.push(format!("RUN {}", words.join(" "))),
+            _ => self.commands.push(format!("RUN {}", serde_json::json!(words))),
+        }
         self
     }
 

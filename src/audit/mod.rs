@@ -42,6 +42,8 @@ use crate::model::view::View;
 const USUAL_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Each is compared with each, so an image's own contract must not be able to name any number.
 const MOST_CONTRACT_PATHS: usize = 2000;
+/// For whom Docker makes a volume or a working folder that the image lacks.
+const ROOT: (Uid, Gid) = (Uid::ROOT, Gid(0));
 const MOST_FORMER_IDS_BYTES: u64 = 4096;
 
 pub struct Audited {
@@ -91,6 +93,7 @@ fn judge(
     containerfile: Option<&Containerfile>,
 ) -> Result<Audited, Error> {
     image.provide_devices();
+    image.config.volumes.clone().iter().for_each(|volume| image.provide(volume, ROOT));
     let view = Mounted::new(image);
     let limit =
         |path: &AbsPath| if path.ends_with(account::FORMER_IDS) { MOST_FORMER_IDS_BYTES } else { account::MOST_BYTES };
@@ -106,10 +109,7 @@ fn judge(
     }
 
     let grants = policy.as_ref().and_then(|policy| Grants::apply(policy, image, &contract.user));
-    // Docker makes these for root.
-    for path in image.config.volumes.iter().chain(&image.config.working_folder).cloned().collect::<Vec<_>>() {
-        image.provide(&path, (Uid::ROOT, Gid(0)));
-    }
+    image.config.working_folder.clone().iter().for_each(|folder| image.provide(folder, ROOT));
     let view = Mounted::new(image);
     let scene = Scene::new(image, &view, &accounts, &contract, &environment, grants.as_ref(), request)?;
     let diagnosis = scene.diagnose(notes)?;

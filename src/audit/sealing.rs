@@ -102,12 +102,23 @@ impl Scene<'_> {
     pub(super) fn copy_programs(&self, lines: Lines, folder: &AbsPath) -> Lines {
         let physical = self.resolve(folder).physical();
         let alone = self.programs(folder).filter(|(_, trail)| trail.physical().parent().as_ref() == Some(&physical));
-        let programs: Vec<_> = alone.map(|(path, _)| path).take(MOST_NAMED).collect();
-        lines.run(&format!("install -D -o 0 -g 0 -m 755 -t {SYSTEM_BIN}"), &programs)
+        let (programs, bin): (Vec<_>, _) = (alone.take(MOST_NAMED).collect(), AbsPath::root().join(SYSTEM_BIN));
+        if programs.is_empty() || self.resolve(&bin).physical() == physical {
+            return lines;
+        }
+        let private = programs.iter().filter(|(_, trail)| trail.last().inode.mode & 0o005 != 0o005);
+        let private: Vec<_> = private.filter_map(|(path, _)| Some(bin.join(path.file_name()?))).collect();
+        lines
+            .run("mkdir -p", self.resolve(&bin).is_missing().then_some(&bin))
+            .run("cp -L --remove-destination", programs.iter().map(|(path, _)| path).chain([&bin]))
+            .run("chmod 755", &private)
     }
 
     fn retire(&self, folder: &AbsPath, path: &OsStr) -> (String, Lines) {
         let (user, physical) = (&self.contract.user, self.resolve(folder).physical());
+        if physical == self.resolve(&AbsPath::root().join(SYSTEM_BIN)).physical() {
+            return (format!("keep programs in another folder of PATH, which {user} cannot write"), Lines::default());
+        }
         let how = Installer::of(folder).map(|installer| format!(", as `{}` does for root", installer.as_root));
         let mut text = format!(
             "keep programs root's, in {SYSTEM_BIN}{}; leave only the caches to {user}, and take this folder off PATH",
@@ -136,7 +147,10 @@ impl Scene<'_> {
             let is_link_to_theirs = fault.code == Code::ReplaceableTool
                 && fault.path.parent().is_some_and(|folder| self.openings(&self.resolve(&folder)).is_empty());
             if !theirs.is_empty() && is_link_to_theirs && faults.len() <= MOST_NAMED {
-                lines = lines.run("rm", [&fault.path]).run("install -o 0 -g 0 -m 755", [&fault.physical, &fault.path]);
+                lines = lines
+                    .run("rm", [&fault.path])
+                    .run("cp", [&fault.physical, &fault.path])
+                    .run("chmod 755", [&fault.path]);
             } else {
                 is_whole &= theirs.is_empty();
             }
