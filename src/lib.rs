@@ -18,6 +18,7 @@
 mod access;
 mod account;
 mod archive;
+mod audit;
 mod checks;
 mod cli;
 mod contract;
@@ -25,6 +26,7 @@ mod daemon;
 mod dispatch;
 mod doctor;
 mod handover;
+mod image;
 mod init;
 mod model;
 mod probe;
@@ -39,8 +41,10 @@ mod wire;
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main as __main;
+pub use dispatch::audit::audit;
 pub use dispatch::daemon::daemon;
 pub use dispatch::{cp, doctor, fix, pack, unpack};
+pub use model::audit::{AuditRequest, AuditSummary, BuildStep};
 pub use model::code::{Code, Severity};
 pub use model::daemon::*;
 pub use model::error::{Error, ErrorCode};

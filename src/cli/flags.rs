@@ -67,6 +67,8 @@ Exit status: 0 fine, 1 a change failed or a path is still unwritable, 2 a bad or
         output: Output,
     },
     #[command(flatten)]
+    Audit(super::audit::Command),
+    #[command(flatten)]
     Copy(super::copy::Command),
     #[command(flatten)]
     Boot(super::boot::Command),
@@ -126,7 +128,7 @@ pub struct Reach {
     no_root: bool,
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let text = text.trim().to_lowercase();
     let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)];
     let seconds =
@@ -166,6 +168,7 @@ pub enum Format {
     #[default]
     Human,
     Json,
+    Sarif,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -176,8 +179,9 @@ pub enum FailOn {
 }
 
 impl Output {
+    /// SARIF is JSON too.
     pub fn is_json(&self) -> bool {
-        self.json || self.format == Format::Json
+        self.json || self.format != Format::Human
     }
 
     pub fn threshold(&self) -> Severity {
@@ -196,9 +200,9 @@ impl Output {
             let next = ours.windows(2).find(|pair| pair[0] == flag).map(|pair| pair[1].clone());
             joined.or(next.filter(|value| !value.as_encoded_bytes().starts_with(b"-")))
         };
-        let json = ours.iter().any(|&word| word == "--json")
-            || value("--format").is_some_and(|format| format.eq_ignore_ascii_case("json"));
-        Self { json, report: value("--report").map(Into::into), ..Self::default() }
+        let json = ours.iter().any(|&word| word == "--json");
+        let format = value("--format").and_then(|format| Format::from_str(format.to_str()?, true).ok());
+        Self { json, format: format.unwrap_or_default(), report: value("--report").map(Into::into), ..Self::default() }
     }
 }
 

@@ -1,10 +1,12 @@
 //! The `boxhome` command. Nothing else in the crate prints.
 
+mod audit;
 mod boot;
 mod copy;
 mod emit;
 mod flags;
 mod human;
+mod sarif;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -55,6 +57,7 @@ pub fn main() -> ExitCode {
             });
             emit::report(report, &output, Streams::Ours)
         }
+        Ok(Command::Audit(command)) => audit::run(command),
         Ok(Command::Copy(command)) => copy::run(command),
         Ok(Command::Boot(command)) => boot::run(command),
         Err(error) => bad_usage(&error, &arguments),

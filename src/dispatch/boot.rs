@@ -17,7 +17,7 @@ use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::{Advice, Fault};
 use crate::model::id::{Account, Credentials, Uid};
 use crate::model::name::{AbsPath, escape, quote};
-use crate::model::report::{Finding, Remedy, Report, User};
+use crate::model::report::{Finding, Report, User};
 use crate::model::request::{FixRequest, Options};
 use crate::process::identity;
 use crate::repair;
@@ -171,7 +171,7 @@ fn in_short(findings: &[Finding], user: &Account) -> Vec<Finding> {
         let is_about_owners = matches!(last.code, Code::ChangeFailed | Code::WrongOwner | Code::ModeDenies);
         if let Some(lacking) = identity::lacking(needed).filter(|_| is_about_owners) {
             let text = format!("root lacks {lacking}, which a repair needs; start the box with --cap-add");
-            last.remedy = Remedy { text, command: None, needs_root: true };
+            last.remedy = Advice::for_root(text).remedy();
         }
         let rest = format!(" (and {more} more, which `boxhome fix --user {}` lists)", quote(user.spec()));
         last.what.extend((more > 0).then_some(rest));
@@ -194,17 +194,7 @@ fn leftover(name: &OsString, path: &AbsPath, user: &Account) -> Fault {
 
 /// For the faults of a boot, whose remedies are words and no command.
 pub fn finding(fault: &Fault) -> Finding {
-    Finding {
-        code: fault.code,
-        severity: fault.severity,
-        path: fault.path.to_path_buf(),
-        physical_path: fault.physical.to_path_buf(),
-        blocker: fault.blocker.to_path_buf(),
-        remedy: Remedy { text: fault.advice.text.clone(), command: None, needs_root: fault.advice.needs_root },
-        what: fault.what.clone(),
-        why: fault.why.clone(),
-        drawing: Vec::new(),
-    }
+    Finding { drawing: Vec::new(), ..fault.finding() }
 }
 
 /// The variables that name the user.

@@ -1,5 +1,6 @@
 //! Where a request runs, in this process, in a worker or in boxes, and how its outcome is addressed to the caller.
 
+pub mod audit;
 pub mod boot;
 pub mod copy;
 pub mod daemon;

@@ -5,12 +5,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 macro_rules! codes {
-    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+    ($($(#[doc = $doc:literal])* $variant:ident = $name:literal,)*) => {
         /// The kind of a [`Finding`](crate::Finding). A code keeps its name and meaning in every release.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[non_exhaustive]
         pub enum Code {
-            $($(#[$doc])* #[serde(rename = $name)] $variant,)*
+            $($(#[doc = $doc])* #[serde(rename = $name)] $variant,)*
         }
 
         impl Code {
@@ -20,6 +20,12 @@ macro_rules! codes {
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*
+                }
+            }
+
+            pub(crate) fn meaning(self) -> &'static str {
+                match self {
+                    $(Self::$variant => concat!($($doc),*).trim_start(),)*
                 }
             }
         }
@@ -67,7 +73,7 @@ codes! {
     NoAccount = "no-account",
     /// `HOME`, or a tool's variable, points at another home than the account's.
     HomeMismatch = "home-mismatch",
-    /// `HOME` is not set, so each tool guesses.
+    /// `HOME` is not set, or `PATH` counts on another home than the one that tools will use.
     ImplicitHome = "implicit-home",
     /// Another process holds a database's write lock and does not let go.
     SqliteLocked = "sqlite-locked",
@@ -87,7 +93,7 @@ codes! {
     ReplaceableTool = "replaceable-tool",
     /// The user can write or create a folder on `PATH`.
     WritablePathDir = "writable-path-dir",
-    /// A protected program is not on `PATH`.
+    /// A protected program is not on `PATH`, or an image has a program that the user cannot run.
     UnreachableTool = "unreachable-tool",
     /// Root ignored a contract file that the user could have written.
     UntrustedContract = "untrusted-contract",
@@ -123,6 +129,8 @@ codes! {
     DaemonUnsupported = "daemon-unsupported",
     /// A file that a daemon's restore needs cannot be used as it is.
     BadDaemonState = "bad-daemon-state",
+    /// What an image has in a volume is gone once something is mounted there.
+    HiddenByVolume = "hidden-by-volume",
 }
 
 impl fmt::Display for Code {

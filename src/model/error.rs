@@ -44,6 +44,8 @@ pub enum ErrorCode {
     ConnectionLost,
     /// No boxhome can be run in the box.
     NoHelper,
+    /// The sandbox policy cannot be read or understood.
+    BadPolicy,
 }
 
 impl ErrorCode {
@@ -59,6 +61,7 @@ impl ErrorCode {
         match self {
             Self::Usage | Self::BadContract | Self::UnknownUser | Self::AmbiguousUser | Self::Refused => 2,
             Self::WorkerFailed | Self::Io | Self::BadArchive | Self::ConnectionLost | Self::NoHelper => 1,
+            Self::BadPolicy => 2,
             Self::Unreachable | Self::Timeout => 3,
         }
     }

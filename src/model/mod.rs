@@ -1,5 +1,6 @@
 //! The types that every other folder shares. Nothing here touches the system.
 
+pub mod audit;
 pub mod chmod;
 pub mod code;
 pub mod contract;

@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::audit::{AuditSummary, BuildStep};
 use super::code::{Code, Severity};
 use super::daemon::DaemonStatus;
 use super::error::Error;
@@ -130,6 +131,8 @@ pub struct Finding {
     pub blocker: PathBuf,
     /// What to do about it.
     pub remedy: Remedy,
+    /// From [`audit`](crate::audit): the step of the image's build that made the blocker.
+    pub step: Option<BuildStep>,
     pub(crate) what: String,
     pub(crate) why: String,
     pub(crate) drawing: Vec<Line>,
@@ -138,7 +141,8 @@ pub struct Finding {
 impl Finding {
     /// What fails and why, with names escaped. The wording may change between releases.
     pub fn message(&self) -> String {
-        format!("{}: {}", self.what, self.why)
+        let step = self.step.as_ref().map(|step| format!(" (from {step})")).unwrap_or_default();
+        format!("{}: {}{step}", self.what, self.why)
     }
 }
 
@@ -154,6 +158,9 @@ pub struct Remedy {
     pub command: Option<Vec<OsString>>,
     /// Whether the remedy takes root.
     pub needs_root: bool,
+    /// From [`audit`](crate::audit): lines that cure it, to add at the end of the Containerfile.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub containerfile: Vec<String>,
 }
 
 /// What a command checked or did.
@@ -207,6 +214,8 @@ pub enum Summary {
     },
     /// From [`daemon`](crate::daemon).
     Daemon(DaemonStatus),
+    /// From [`audit`](crate::audit).
+    Audit(AuditSummary),
     /// From a command that ran in several boxes.
     #[non_exhaustive]
     Fleet {
@@ -276,6 +285,7 @@ impl Serialize for Finding {
         path_entry(&mut map, "blocker", &self.blocker)?;
         map.serialize_entry("message", &self.message())?;
         map.serialize_entry("remedy", &self.remedy)?;
+        self.step.iter().try_for_each(|step| map.serialize_entry("step", step))?;
         map.end()
     }
 }

@@ -11,8 +11,12 @@ const START: &str = "FROM go\nRUN useradd --create-home agent\nCOPY hello /src\n
 
 /// The roots are no programs, so a missing one is reported under a name that no program has.
 fn with_debian(tools: &[&str], test: impl FnOnce()) {
-    let has_roots = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/debian-node/root.tar")).exists();
-    in_box_with(&[tools, if has_roots { &[] } else { &["the Debian roots"] }].concat(), test);
+    let has_roots = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/debian-go/root.tar")).exists();
+    in_box_with(&[tools, if has_roots { &[] } else { &["the Debian roots"] }].concat(), || {
+        // The engines wait for the disk after each layer.
+        sh("mount -t tmpfs engines /var/lib; mount -t tmpfs scratch /var/tmp");
+        test();
+    });
 }
 
 fn build(name: &str, containerfile: &str) {
@@ -28,7 +32,8 @@ fn go_builds(name: &str) -> bool {
 fn audit_agrees_with_doctor_and_with_go_on_three_real_images() {
     with_debian(&["podman", "dockerd", "skopeo"], || {
         sh(r#"engine podman; engine docker; mkdir -p context/hello
-            printf 'module hello\n' > context/hello/go.mod; printf 'package main\nfunc main() {}\n' > context/hello/main.go
+            printf 'module hello\n' > context/hello/go.mod
+            printf 'package main\nfunc main() {}\n' > context/hello/main.go
             podman import -q -c 'ENV PATH=/usr/local/bin:/usr/sbin:/usr/bin' /opt/tools/debian-go/root.tar go"#);
         let own_path = "ENV HOME=/home/agent PATH=/home/agent/go/bin:$PATH";
         let manual =
@@ -39,16 +44,18 @@ fn audit_agrees_with_doctor_and_with_go_on_three_real_images() {
             ("clean", format!("{START}{manual}"), 0),
         ];
         images.iter().for_each(|(name, containerfile, _)| build(name, containerfile));
-        sh("podman save -q -m rooted owned clean | docker load");
+        sh("podman save -q -m rooted owned clean > /tmp/podman.tar; docker load -i /tmp/podman.tar
+            docker save localhost/{rooted,owned,clean} > /tmp/docker.tar
+            for name in rooted owned clean; do
+                skopeo copy -q --dest-oci-accept-uncompressed-layers containers-storage:localhost/$name oci:/tmp/oci:$name
+            done");
         for (name, containerfile, status) in &images {
-            sh(&format!(
-                "podman save -q {name} > podman.tar; docker save localhost/{name} > docker.tar
-                skopeo copy -q --dest-compress-format zstd --dest-compress-level 1 containers-storage:localhost/{name} oci:oci:{name}"
-            ));
-            let audited = |form: &str| report(&format!("boxhome audit --json -f context/{name} {form}"), *status);
+            let audited = |form: &str| {
+                report(&format!("boxhome audit --json -f context/{name} --tag {name} /tmp/{form}"), *status)
+            };
             let found = audited("podman.tar");
-            for form in ["docker.tar".into(), format!("oci --tag {name}")] {
-                assert_eq!(audited(&form).findings(), found.findings(), "{name} as {form}");
+            for form in ["docker.tar", "oci"] {
+                assert_eq!(audited(form).findings(), found.findings(), "{name} as {form}");
             }
             assert_eq!(
                 report(&format!("{RUN} {name} /opt/boxhome doctor --json"), *status).all(),
@@ -75,11 +82,10 @@ fn audit_agrees_with_doctor_and_with_go_on_three_real_images() {
 #[test]
 fn healthy_debian_images_have_no_finding() {
     with_debian(&["dockerd"], || {
-        sh(
-            r#"engine docker; docker import /opt/tools/debian/root.tar plain; docker import /opt/tools/debian-node/root.tar node
-            printf '%s\n' 'FROM node' 'RUN useradd --create-home agent' 'USER agent' 'WORKDIR /home/agent' \
-                'RUN node --version && python3 -c pass' | docker build --network none -t dev -"#,
-        );
+        sh(r#"engine docker; docker import /opt/tools/debian/root.tar plain
+            docker import /opt/tools/debian-node/root.tar node
+            printf '%s\n' 'FROM node' 'RUN useradd --create-home agent && node --version && python3 -c pass' \
+                'USER agent' | docker build --network none -t dev -"#);
         let plain = report("boxhome audit --json --fail-on warning docker:plain", 0);
         let dev = report("boxhome audit --json --fail-on warning docker:dev", 0);
         assert_eq!(

@@ -40,12 +40,14 @@ struct Part {
 impl Part {
     fn put(&mut self, kind: EntryType, path: &str, target: &str) {
         let random = &mut self.random;
-        // Group bits that are never empty, as with any real ACL's mask.
-        let mut header = header(kind, path, random.u32(..0o2000) | 0o040);
+        let mode = random.u32(..0o2000);
+        let mut header = header(kind, path, mode);
         header.link_name(target).uid(random.u64(..3) * 500).unwrap().gid(random.u64(..3) * 500).unwrap();
         if matches!(kind, Regular | Directory) && random.u8(..4) == 0 {
-            let entries =
-                [(1, 7, !0), (2, random.u8(..8), random.u32(1..9)), (4, random.u8(..8), !0), (16, 7, !0), (32, 0, !0)];
+            // Three of its entries repeat the mode, as in any archive of real files.
+            let [owner, mask, other] = [6, 3, 0].map(|shift| (mode >> shift) as u8 & 7);
+            let (named, group) = ((2, random.u8(..8), random.u32(1..9)), (4, random.u8(..8), !0));
+            let entries = [(1, owner, !0), named, group, (16, mask, !0), (32, other, !0)];
             let entries =
                 entries.into_iter().flat_map(|(tag, rights, id)| [[tag, 0, rights, 0], id.to_le_bytes()].concat());
             header.add_pax(
@@ -118,7 +120,9 @@ fn describe<V: View>(view: &V, top: &str) -> BTreeMap<String, String> {
     let (mut pending, mut entries, mut first_names) = (vec![(String::new(), top)], BTreeMap::new(), BTreeMap::new());
     while let Some((path, folder)) = pending.pop() {
         for name in view.names(&folder, |name| !path.is_empty() || name.as_encoded_bytes().starts_with(b"tree-")) {
-            let (path, node) = (format!("{path}/{}", name.display()), view.child(&folder, &name).unwrap());
+            // overlayfs lists a whiteout that hides nothing, although it cannot be opened.
+            let Ok(node) = view.child(&folder, &name) else { continue };
+            let path = format!("{path}/{}", name.display());
             let inode = view.inode(&node);
             let is_plain = inode.kind == Kind::File && inode.links == 1;
             let content = (is_plain && name == "group").then(|| view.read(&node, 99).unwrap());
