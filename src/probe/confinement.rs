@@ -1,5 +1,6 @@
-//! Seeing the sandbox and the security module around this process.
+//! Seeing the sandbox and the security module around a process.
 
+use std::path::Path;
 use std::{env, fs};
 
 use serde_json::Value;
@@ -10,15 +11,20 @@ use crate::model::trial::Confinement;
 use crate::sys::landlock;
 
 pub fn detect() -> Confinement {
-    let landlock = landlock::is_enforced();
-    Confinement { sandbox: sandbox(landlock), landlock, module: security_module() }
+    let first_process = fs::read("/proc/1/cmdline").unwrap_or_default();
+    let is_set = |name: &str| env::var_os(name).is_some_and(|value| !value.is_empty());
+    around(Path::new("/proc/self"), &first_process, is_set, landlock::is_enforced())
 }
 
-fn sandbox(landlock: bool) -> Option<Sandbox> {
-    let first_process = String::from_utf8_lossy(&fs::read("/proc/1/cmdline").unwrap_or_default()).into_owned();
+/// For the process that has this folder in `/proc`, given the command line of its process 1 and its variables.
+pub fn around(process: &Path, first_process: &[u8], is_set: impl Fn(&str) -> bool, landlock: bool) -> Confinement {
+    Confinement { sandbox: sandbox(first_process, is_set, landlock), landlock, module: security_module(process) }
+}
+
+fn sandbox(first_process: &[u8], is_set: impl Fn(&str) -> bool, landlock: bool) -> Option<Sandbox> {
+    let first_process = String::from_utf8_lossy(first_process);
     let arguments: Vec<_> = first_process.split('\0').collect();
     let program = arguments[0].rsplit('/').next().unwrap_or_default();
-    let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
     // The agents mark their children with or without a sandbox, so a mark counts only beside a sign of one.
     let is_confined = program == "bwrap" || landlock;
     let kind = if program == "codex-linux-sandbox"
@@ -46,10 +52,12 @@ fn codex_mode(arguments: &[&str]) -> Option<&'static str> {
     Some(if can_write { "workspace-write" } else { "read-only" })
 }
 
-fn security_module() -> Option<String> {
-    let read =
-        |path| Some(escape(fs::read_to_string(path).ok()?.trim_matches(['\0', '\n']))).filter(|text| !text.is_empty());
-    let current = read("/proc/self/attr/apparmor/current").or_else(|| read("/proc/self/attr/current"))?;
+fn security_module(process: &Path) -> Option<String> {
+    let read = |path| {
+        Some(escape(fs::read_to_string(process.join(path)).ok()?.trim_matches(['\0', '\n'])))
+            .filter(|text| !text.is_empty())
+    };
+    let current = read("attr/apparmor/current").or_else(|| read("attr/current"))?;
     if let Some(profile) = current.strip_suffix(" (enforce)") {
         return Some(format!("AppArmor, under the profile {profile}"));
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::process::{self, Pid, WaitOptions};
+use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
 use crate::sys::memory;
 use crate::sys::relay::{self, Relay};
@@ -32,6 +32,12 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// `None` for a process that has only stopped or gone on.
+    pub fn of(status: WaitStatus) -> Option<Self> {
+        let exited = status.exit_status().map(|status| Self::Exited(status as u8));
+        exited.or(status.terminating_signal().map(Self::Killed))
+    }
+
     /// As a shell reports it.
     pub fn status(self) -> u8 {
         match self {
@@ -67,7 +73,7 @@ impl Supervisor {
                 terminal.filter(|terminal| terminal.belongs_to(child)).into_iter().for_each(Terminal::take);
                 return Ok(ending);
             }
-            match (self.relay.next(), job) {
+            match (self.relay.next().signal, job) {
                 (libc::SIGCHLD | libc::SIGTTIN | libc::SIGTTOU, _) => {}
                 (libc::SIGCONT, Some(terminal)) => resume(child, terminal),
                 (signal, _) => {
@@ -92,10 +98,7 @@ impl Supervisor {
                     }
                 }
                 (Some(_), _) => {}
-                (None, _) if pid == child => {
-                    let exited = status.exit_status().map(|status| Ending::Exited(status as u8));
-                    ending = exited.or(status.terminating_signal().map(Ending::Killed));
-                }
+                (None, _) if pid == child => ending = Ending::of(status),
                 (None, _) => tell(Event::Reaped(pid)),
             }
         }

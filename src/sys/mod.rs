@@ -2,11 +2,15 @@
 #![allow(unsafe_code)]
 
 pub mod attributes;
+pub mod inheritance;
 pub mod landlock;
+pub mod machine;
 pub mod memory;
 pub mod namespace;
 pub mod peer;
+pub mod ptrace;
 pub mod relay;
+pub mod seccomp;
 pub mod signals;
 pub mod startup;
 pub mod terminal;

@@ -1,10 +1,10 @@
 //! Signals for a process that stands between a command and the world. Only the binary uses this, never the library.
 
-use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{io, ptr};
 
 use libc::c_int;
 use rustix::process::{self, Pid};
@@ -51,6 +51,15 @@ pub fn pass_on_pipe(command: &mut Command) -> &mut Command {
     };
     // SAFETY: the closure makes one async-signal-safe call.
     unsafe { command.pre_exec(restore) }
+}
+
+/// A signal, as it came.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub signal: c_int,
+    /// 0 for the kernel, and for a process outside this pid namespace.
+    pub sender: libc::pid_t,
+    pub is_from_kernel: bool,
 }
 
 /// Once this exists, every signal waits for [`Self::next`].
@@ -106,28 +115,68 @@ impl Relay {
     }
 
     /// Sleeps until a signal comes that this process did not cause itself, as by writing to a closed pipe.
-    pub fn next(&self) -> c_int {
+    pub fn next(&self) -> Arrival {
+        let is_own = |came: &Arrival| came.signal == libc::SIGPIPE && came.sender == process::getpid().as_raw_pid();
         loop {
-            let mut about = MaybeUninit::<libc::siginfo_t>::zeroed();
-            // SAFETY: the set is initialized, and the call may write `about`. It fails only if it is interrupted.
-            let signal = unsafe { libc::sigwaitinfo(&self.taken, about.as_mut_ptr()) };
-            // SAFETY: all zeros is a valid `siginfo_t`, and SIGPIPE always names a sender.
-            let is_own =
-                signal == libc::SIGPIPE && unsafe { about.assume_init().si_pid() } == process::getpid().as_raw_pid();
-            if signal > 0 && !is_own {
-                return signal;
+            if let Some(arrival) = take(&self.taken, None).filter(|arrival| !is_own(arrival)) {
+                return arrival;
             }
         }
+    }
+
+    /// Takes this signal if it is waiting.
+    pub fn take_waiting(&self, signal: c_int) -> Option<Arrival> {
+        take(&set_of(&[signal]), Some(&AT_ONCE))
+    }
+
+    pub fn discard_waiting(&self) {
+        while take(&self.taken, Some(&AT_ONCE)).is_some() {}
+    }
+
+    /// Lets signals act on this process again. Those that are waiting were meant for a command that has ended.
+    pub fn release(self) {
+        self.discard_waiting();
+        change_mask(libc::SIG_SETMASK, &self.mask);
     }
 
     /// Stops this process's group as the terminal would, and returns when it goes on. Where no shell could resume it,
     /// the kernel discards the signal, and this returns at once.
     pub fn stop_own_group(&self, signal: c_int) {
-        let before = change_mask(libc::SIG_UNBLOCK, &set_of(&[signal]));
-        // SAFETY: the call takes no pointer.
-        unsafe { libc::kill(0, signal) };
-        change_mask(libc::SIG_SETMASK, &before);
+        let_through(signal, 0);
     }
+
+    /// The same, for this process alone.
+    pub fn stop_alone(&self, signal: c_int) {
+        let_through(signal, process::getpid().as_raw_pid());
+    }
+}
+
+const AT_ONCE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+
+/// `None` if the time runs out or the wait is interrupted.
+fn take(signals: &libc::sigset_t, patience: Option<&libc::timespec>) -> Option<Arrival> {
+    let mut about = MaybeUninit::<libc::siginfo_t>::zeroed();
+    // SAFETY: the set is initialized, the time is valid or null, and the call may write `about`.
+    let signal =
+        unsafe { libc::sigtimedwait(signals, about.as_mut_ptr(), patience.map_or(ptr::null(), ptr::from_ref)) };
+    // SAFETY: all zeros is a valid `siginfo_t`, and the sender's place in it always holds some number.
+    let (sender, code) = unsafe { (about.assume_init().si_pid(), about.assume_init().si_code) };
+    (signal > 0).then_some(Arrival { signal, sender, is_from_kernel: code == libc::SI_KERNEL })
+}
+
+/// It is sent while still blocked, so that it acts once even if the same signal is waiting already.
+fn let_through(signal: c_int, target: libc::pid_t) {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::kill(target, signal) };
+    let before = change_mask(libc::SIG_UNBLOCK, &set_of(&[signal]));
+    change_mask(libc::SIG_SETMASK, &before);
+}
+
+/// Ends this process by the signal that ended its command, and leaves no core file. It returns only in process 1.
+pub fn die_by(signal: c_int) {
+    let _ = process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable);
+    set_action(signal, libc::SIG_DFL);
+    let_through(signal, process::getpid().as_raw_pid());
 }
 
 /// Takes any signal's number. rustix has no safe way to name a real-time one.

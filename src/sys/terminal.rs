@@ -50,6 +50,17 @@ fn own_group() -> libc::pid_t {
     unsafe { libc::getpgrp() }
 }
 
+/// Whether a process is in the same group as this one.
+pub fn shares_group(other: Pid) -> bool {
+    // SAFETY: the call takes no pointer.
+    own_group() == unsafe { libc::getpgid(other.as_raw_pid()) }
+}
+
+/// Whether this process leads its group, as the first of a shell's job does.
+pub fn leads_group() -> bool {
+    own_group() == rustix::process::getpid().as_raw_pid()
+}
+
 /// Whether the terminal was made for this process or its box, so that no one goes on using it afterwards.
 pub fn ends_with_this_process() -> bool {
     // SAFETY: the calls take no pointer.

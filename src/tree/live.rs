@@ -11,14 +11,41 @@ use rustix::fs::{IFlags, OFlags};
 
 use super::entry::Entry;
 use super::handle::Handle;
+use super::mounts::{self, Record};
+use super::stat;
 use super::walk::{Visitor, walk};
-use super::{mounts, stat};
 use crate::model::id::{IdMap, IdRange};
 use crate::model::name::AbsPath;
 use crate::model::view::{Acl, Inode, Mount, Scanner, Sighting, View};
 
 pub struct Live {
     id_map: IdMap,
+    /// Where the tree is another process's, and not this one's.
+    elsewhere: Option<Elsewhere>,
+}
+
+/// Another process's root and mounts.
+pub struct Elsewhere {
+    pub root: Arc<Handle>,
+    pub mounts: Vec<Record>,
+    /// The mount points that are not entered, since their servers may be waiting for this process.
+    pub closed: Vec<AbsPath>,
+}
+
+impl Elsewhere {
+    fn child(&self, folder: &Arc<Handle>, name: &OsStr) -> io::Result<Arc<Handle>> {
+        if name == ".." && folder.inode().is_same(self.root.inode()) {
+            return Ok(Arc::clone(folder));
+        }
+        let is_this = |point: &AbsPath| {
+            let ends_alike = |here: PathBuf| here.join(name).ends_with(point.strip_prefix("/").unwrap_or(point));
+            point.file_name() == Some(name) && fs::read_link(folder.alias()).is_ok_and(ends_alike)
+        };
+        match self.closed.iter().any(is_this) {
+            true => Err(io::ErrorKind::Deadlock.into()),
+            false => folder.child(name).map(Arc::new),
+        }
+    }
 }
 
 impl Live {
@@ -29,7 +56,17 @@ impl Live {
         };
         let whole = IdRange { inside: 0, outside: 0, count: u32::MAX };
         let text = fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
-        Self { id_map: IdMap(text.lines().filter_map(range).filter(|range| *range != whole).collect()) }
+        let id_map = IdMap(text.lines().filter_map(range).filter(|range| *range != whole).collect());
+        Self { id_map, elsewhere: None }
+    }
+
+    /// The tree as another process sees it, with owners as this one sees them.
+    pub fn at(elsewhere: Elsewhere) -> Self {
+        Self { elsewhere: Some(elsewhere), ..Self::new() }
+    }
+
+    pub fn mounts(&self) -> &[Record] {
+        self.elsewhere.as_ref().map_or_else(|| &*mounts::TABLE, |elsewhere| &elsewhere.mounts)
     }
 }
 
@@ -37,11 +74,13 @@ impl View for Live {
     type Node = Arc<Handle>;
 
     fn root(&self) -> io::Result<Self::Node> {
-        Handle::root().map(Arc::new)
+        self.elsewhere
+            .as_ref()
+            .map_or_else(|| Handle::root().map(Arc::new), |elsewhere| Ok(Arc::clone(&elsewhere.root)))
     }
 
     fn child(&self, folder: &Self::Node, name: &OsStr) -> io::Result<Self::Node> {
-        folder.child(name).map(Arc::new)
+        self.elsewhere.as_ref().map_or_else(|| folder.child(name).map(Arc::new), |there| there.child(folder, name))
     }
 
     fn inode(&self, node: &Self::Node) -> Inode {
@@ -62,11 +101,15 @@ impl View for Live {
     }
 
     fn mount(&self, node: &Self::Node) -> Arc<Mount> {
-        Arc::new(node.mount())
+        let mut mount = node.mount();
+        if let Some(record) = self.mounts().iter().find(|record| record.id == node.inode().mount) {
+            (mount.filesystem, mount.source) = (record.filesystem.clone(), Some(record.source.clone()));
+        }
+        Arc::new(mount)
     }
 
     fn filesystem_at(&self, path: &AbsPath) -> Option<String> {
-        mounts::TABLE.iter().rfind(|record| record.point == *path).map(|record| record.filesystem.clone())
+        self.mounts().iter().rfind(|record| record.point == *path).map(|record| record.filesystem.clone())
     }
 
     fn label(&self, node: &Self::Node) -> Option<String> {

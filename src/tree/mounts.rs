@@ -1,4 +1,4 @@
-//! The mount table of this process.
+//! Mount tables, and that of this process.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -10,6 +10,8 @@ use crate::model::view::{FileId, MountId};
 #[derive(Debug, PartialEq, Eq)]
 pub struct Record {
     pub id: MountId,
+    /// The filesystem's numbers, which every mount of it shares.
+    pub device: String,
     pub source: AbsPath,
     pub point: AbsPath,
     pub filesystem: String,
@@ -39,12 +41,13 @@ fn read() -> Vec<Record> {
     parse(&fs::read("/proc/self/mountinfo").unwrap_or_default())
 }
 
-fn parse(mountinfo: &[u8]) -> Vec<Record> {
+pub fn parse(mountinfo: &[u8]) -> Vec<Record> {
     let record = |line: &[u8]| {
         let mut fields = line.split(|&byte| byte == b' ');
         Some(Record {
             id: MountId(str::from_utf8(fields.next()?).ok()?.parse().ok()?),
-            source: unescape(fields.nth(2)?).into(),
+            device: String::from_utf8_lossy(fields.nth(1)?).into(),
+            source: unescape(fields.next()?).into(),
             point: unescape(fields.next()?).into(),
             filesystem: String::from_utf8_lossy(fields.skip_while(|field| field != b"-").nth(1)?).into(),
         })
@@ -79,6 +82,7 @@ mod tests {
         let table = parse(b"36 35 98:0 /a\\134b /mnt/my\\040disk rw shared:1 master:2 - fuse.sshfs h: rw\nnoise\n");
         let expected = Record {
             id: MountId(36),
+            device: "98:0".into(),
             source: AbsPath::root().join("a\\b"),
             point: AbsPath::root().join("mnt/my disk"),
             filesystem: "fuse.sshfs".into(),

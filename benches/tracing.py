@@ -1,0 +1,113 @@
+#!/usr/bin/python3
+"""`boxhome why` beside strace, watching the same calls. It fills /home/agent, so run it through scripts/bench."""
+
+import json
+import os
+import statistics
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from peers import FILES, HOME, Contender, empty_home, fill, is_wanted, sh, timed
+
+ROUNDS = 5
+PACKAGE_FILES = 2_000
+REFUSALS = 1_000_000
+REPORT = Path("/tmp/why.json")
+WHY = ["boxhome", "why", "--report", str(REPORT), "--"]
+# Those of src/why/calls.rs, but for fcntl and mmap, which strace cannot pick by their arguments.
+CALLS = """newfstatat statx openat openat2 readlinkat faccessat faccessat2 chdir execve execveat mkdirat mknodat
+    symlinkat linkat renameat renameat2 unlinkat truncate fchmod fchmodat fchmodat2 fchown fchownat utimensat setxattr
+    lsetxattr fsetxattr write writev pwrite64 pwritev pwritev2 sendfile copy_file_range ftruncate fallocate fsync
+    fdatasync flock bind connect open creat stat lstat readlink access mkdir mknod symlink link rename unlink rmdir
+    chmod chown lchown utime utimes""".split()
+# At its quickest: it prints only the calls that fail, and to nowhere.
+STRACE = ["strace", "-f", "--seccomp-bpf", "-qq", "-Z", "-o", "/dev/null", "--trace=?" + ",?".join(CALLS)]
+# Run last in a traced shell, it gives the peak sizes of boxhome and its tracer.
+PEAKS = "grep -h VmHWM /proc/$PPID/status /proc/$(awk '/TracerPid/ { print $2 }' /proc/$$/status)/status"
+
+
+def was_quiet() -> bool:
+    report = json.loads(REPORT.read_text())
+    return bool(report["summary"]["traced"]) and not report["findings"]
+
+
+def megabytes(printed: str) -> str:
+    peaks = [int(line.split()[1]) for line in printed.splitlines() if line.startswith("VmHWM")]
+    if len(peaks) != 2:
+        sys.exit(f"no peak sizes in {printed}")
+    return f"{sum(peaks) / 1024:.1f} MB"
+
+
+def compare(name: str, script: str, is_right: Callable[[str], bool], prepare: str = "") -> None:
+    peaks = [""]
+
+    def is_right_and_quiet(out: str) -> bool:
+        peaks[0] = megabytes(out)
+        return is_right(out) and was_quiet()
+
+    contenders = [
+        Contender(["as-agent", *WHY, "sh", "-ec", f"{script}; {PEAKS}"], is_right_and_quiet),
+        Contender(["as-agent", *STRACE, "sh", "-ec", f"{script}; {PEAKS}"], is_right),
+        Contender(["as-agent", "sh", "-ec", script], is_right),
+    ]
+    times: list[list[float]] = [[], [], []]
+    for turn in range(ROUNDS):
+        for index in (2, 0, 1) if turn % 2 else (2, 1, 0):
+            sh(prepare)
+            times[index].append(timed(contenders[index]))
+    cells = [f"{statistics.median(each):.2f} s ({min(each):.2f} to {max(each):.2f})" for each in times]
+    ratio = statistics.median(times[1]) / statistics.median(times[0])
+    print(f"| {name} | {' | '.join(cells)} | {ratio:.2f} | {peaks[0]} |", flush=True)
+
+
+def git_status(name: str) -> None:
+    fill(HOME / "repo", FILES)
+    os.chdir(HOME / "repo")
+    sh("as-agent sh -ec 'git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm all'")
+    sh("echo changed > 0/0/file-0.txt; sleep 1; as-agent git status; sync")
+    compare(name, "git status --short", lambda out: out.startswith(" M 0/0/file-0.txt\n") and out.count(" M ") == 1)
+
+
+def npm_install(name: str) -> None:
+    fill(HOME / "package", PACKAGE_FILES)
+    (HOME / "package/package.json").write_text('{"name": "dep", "version": "1.0.0"}')
+    sh(f"cd {HOME}; tar czf dep.tgz package; as-agent mkdir app")
+    os.chdir(HOME / "app")
+    install = "npm install --offline --no-audit --no-update-notifier ../dep.tgz"
+    afresh = "as-agent sh -c 'rm -rf node_modules package-lock.json; echo {} > package.json'"
+    compare(name, install, lambda out: "added 1 package" in out, afresh)
+
+
+def flood() -> None:
+    program = f"import os\nfor n in range({REFUSALS}):\n try: os.mkdir(f'/srv/{{n}}')\n except OSError: pass"
+    peaks = [""]
+
+    def is_right(out: str) -> bool:
+        peaks[0] = megabytes(out)
+        return [found["refused"]["count"] for found in json.loads(REPORT.read_text())["findings"]] == [REFUSALS]
+
+    seconds = timed(Contender(["as-agent", *WHY, "sh", "-ec", f'python3 -c "$0"; {PEAKS}', program], is_right))
+    print(f"\n{REFUSALS:,} refusals of as many paths: one finding, in {seconds:.0f} s and {peaks[0]}")
+
+
+def main() -> None:
+    if not Path("/opt/bin/as-agent").exists():
+        sys.exit("this runs only inside scripts/box; use scripts/bench")
+    print(f"{len(os.sched_getaffinity(0))} cores, Linux {os.uname().release}\n")
+    print("| Job | `boxhome why`, median (range) | strace | untraced | times as fast as strace | memory |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for name, job in (
+        (f"why, git status of {FILES:,} files", git_status),
+        (f"why, npm install of {PACKAGE_FILES:,} files", npm_install),
+    ):
+        if is_wanted(name):
+            job(name)
+            os.chdir("/srv")
+            empty_home()
+    if is_wanted("why, flood"):
+        flood()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+//! `why`: its flags, its last line, and the two other processes that it starts.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::NOT_STARTED;
+use super::emit::{self, Streams};
+use super::flags::{FailOn, Format, Output};
+use crate::dispatch;
+use crate::dispatch::worker::THIS_PROGRAM;
+use crate::model::report::{Report, Summary};
+use crate::model::text;
+use crate::model::why::{WhyRequest, WhySummary};
+use crate::process::launcher;
+use crate::sys::{relay, startup};
+use crate::why::{calls, tracer};
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  boxhome why -- npm install                    what it was refused, and the remedy
+  boxhome why --user agent -- codex exec hello  as root, for the agent
+  boxhome why --fail-on error -- make test      fail on a refusal that the command hides
+
+Findings follow the command's own output, on standard error.
+Exit status: the command's own; 125 if it was not started, 126 if it cannot be run, 127 if it was not found.")]
+pub struct Flags {
+    /// Also show the refusals that healthy programs meet, such as PATH searches and probes of /proc
+    #[arg(long, short)]
+    all: bool,
+    /// As root, run the command as this account [default: the caller]
+    #[arg(long, short, value_name = "NAME|UID[:GID]")]
+    user: Option<String>,
+    /// The contract [default: ./boxhome.toml, else /etc/boxhome.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A tool to provide for, such as codex, claude or go [repeatable; default: each one in use]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    profile: Vec<String>,
+    /// With json, print the report on standard output, after the command's own output
+    #[arg(long, value_enum, default_value_t, ignore_case = true, overrides_with = "json", help_heading = "Output")]
+    format: Format,
+    /// The same as --format json
+    #[arg(long, help_heading = "Output")]
+    json: bool,
+    /// Also write the JSON report to a file
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    report: Option<PathBuf>,
+    /// Print only the errors
+    #[arg(long, short, help_heading = "Output")]
+    quiet: bool,
+    /// Exit 1 for a finding of this severity even if the command succeeds [default: never]
+    #[arg(long, value_enum, value_name = "SEVERITY", ignore_case = true, help_heading = "Output")]
+    fail_on: Option<FailOn>,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(flags: Flags) -> u8 {
+    let Flags { all, user, config, profile, format, json, report, quiet, fail_on, command } = flags;
+    let mut output = Output { format, json, report, quiet, fail_on: fail_on.unwrap_or_default() };
+    let (fail_on, program) = (fail_on.map(|_| output.threshold()), Some(THIS_PROGRAM.into()));
+    let warn = |why: &str| {
+        if !quiet {
+            emit::note(&format!("boxhome: the command runs untraced, because {why}"));
+        }
+    };
+    let report = dispatch::why::run(
+        &WhyRequest { command, user, config, profiles: profile, all, fail_on, program },
+        true,
+        &warn,
+    );
+    // With nothing to tell, standard error stays the command's own, unless someone is waiting for a word.
+    let is_awaited = io::stderr().is_terminal() || (!report.ok && output.report.is_none());
+    output.quiet |= report.findings.is_empty() && !is_awaited;
+    let signal = if let Summary::Why(summary) = &report.summary { summary.signal } else { None };
+    let status = emit::report(report, &output, Streams::Lent);
+    signal.into_iter().for_each(relay::die_by);
+    status
+}
+
+/// The part that `why` has started this process for, if it has. Returns the exit status.
+pub fn serve(arguments: &[OsString]) -> Option<u8> {
+    let word = |index: usize| arguments.get(index).and_then(|word| word.to_str());
+    Some(match word(1)? {
+        launcher::ARGUMENT | tracer::ARGUMENT if startup::gained_privileges() => NOT_STARTED,
+        launcher::ARGUMENT => launcher::serve(word(2)?.parse().ok()?, calls::watched()),
+        tracer::ARGUMENT => tracer::serve(io::stdin().as_fd(), io::stdout().as_fd()).is_err().into(),
+        _ => return None,
+    })
+}
+
+/// `counts` are those of errors and warnings.
+pub fn summary(report: &Report, why: &WhySummary, who: &str, counts: &str) -> String {
+    // The error says it all.
+    if report.error.is_some() {
+        return String::new();
+    }
+    let ending = match why.signal {
+        Some(signal) => format!("was ended by signal {signal}"),
+        None => format!("exited {}", why.status),
+    };
+    let refusals = text::count(why.refusals, "file operation was", "file operations were");
+    let met = match (why.refusals, why.harmless) {
+        _ if !why.traced => String::new(),
+        (0, _) => "; no file operation was refused".into(),
+        (_, 0) => format!("; {refusals} refused"),
+        _ if report.findings.is_empty() && why.refusals == why.harmless => {
+            format!("; {refusals} refused, as with healthy programs (--all shows that)")
+        }
+        (_, harmless) => format!("; {refusals} refused, {harmless} of them harmless"),
+    };
+    let ignored = if why.ignored > 0 { format!("; {} ignored", why.ignored) } else { String::new() };
+    let is_root = report.user.as_ref().is_some_and(|user| user.uid == 0) && report.findings.is_empty();
+    let hint = if is_root { ". Root is refused little: to run it as the agent, pass --user NAME" } else { "" };
+    format!("boxhome: the command {ending} as {who}{met}{counts}{ignored}{hint}\n")
+}

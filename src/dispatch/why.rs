@@ -1,0 +1,148 @@
+//! `why`: who runs the command, and the report on what it met.
+
+use std::cmp::Reverse;
+
+use super::remedy::Addressee;
+use super::session::Session;
+use super::{boot, program};
+use crate::contract::Purpose;
+use crate::contract::environment::Environment;
+use crate::model::code::Code;
+use crate::model::error::{Error, ErrorCode};
+use crate::model::fault::Fault;
+use crate::model::name::{defuse, escape};
+use crate::model::report::{Finding, Report, Summary};
+use crate::model::request::Options;
+use crate::model::why::{WhyRequest, WhySummary};
+use crate::process::lookup::NOT_STARTED;
+use crate::process::supervisor::Ending;
+use crate::sys::relay::Relay;
+use crate::why::run::{Run, Trace};
+use crate::why::{Explained, Job, not_traced};
+use crate::wire::Depth;
+use crate::wire::errand::Verdict;
+
+/// Runs a command with this process's streams, and explains each file operation that it or its children were refused.
+///
+/// The tracer is a second `boxhome`, which [`WhyRequest::program`] names, so this process keeps its ids, its signals
+/// and its other children. It must not ignore SIGCHLD.
+pub fn why(request: &WhyRequest) -> Report {
+    run(request, false, &|_| {})
+}
+
+/// With `stands_in`, signals to this process are the command's. `warn` is told at once why it runs untraced.
+pub fn run(request: &WhyRequest, stands_in: bool, warn: &dyn Fn(&str)) -> Report {
+    let options = Options {
+        user: request.user.clone(),
+        config: request.config.clone(),
+        profiles: request.profiles.clone(),
+        program: request.program.clone(),
+        ..Options::default()
+    };
+    open(&options).and_then(|session| watch(&session, request, stands_in, warn)).unwrap_or_else(|error| Report {
+        summary: Summary::Why(WhySummary { status: NOT_STARTED, ..WhySummary::default() }),
+        ..Report::failed("why", error)
+    })
+}
+
+/// Only `--user` makes the command run as someone else than it would have.
+fn open(options: &Options) -> Result<Session<'_>, Error> {
+    Session::open_with(options, Purpose::Check, |setting| {
+        let user = options.user.clone().or_else(|| Some(setting.caller.uid.to_string()));
+        let mut loaded = setting.load(&Options { user, ..options.clone() }, Environment::of_this_process())?;
+        if options.user.is_none() {
+            loaded.chosen_because = "the caller";
+        }
+        Ok(loaded)
+    })
+}
+
+fn watch(session: &Session<'_>, request: &WhyRequest, stands_in: bool, warn: &dyn Fn(&str)) -> Result<Report, Error> {
+    let name = escape(request.command.first().ok_or_else(|| ErrorCode::Usage.because("name a command to run"))?);
+    let contract = &session.loaded.contract;
+    let job = Job {
+        command: request.command.clone(),
+        ids: Some(contract.user.ids.clone()).filter(|ids| ids.uid != session.caller.uid),
+        contract: contract.clone(),
+        config: request.config.clone().map(Into::into),
+        profiles: request.profiles.clone(),
+        landlock: session.confinement.landlock,
+        all: request.all,
+    };
+    let (program, variables) = match job.ids {
+        Some(_) => (program::for_worker(session)?, boot::variables(&contract.user)),
+        None => (program::chosen(session), Vec::new()),
+    };
+    let relay = stands_in.then(Relay::take_over);
+    let ran = Run { program: &program, job: &job, variables: &variables, relay: relay.as_ref(), warn }.run();
+    relay.into_iter().for_each(Relay::release);
+    let ran = ran?;
+
+    let signal = if let Ending::Killed(signal) = ran.ending { Some(signal) } else { None };
+    let mut summary = WhySummary { status: ran.ending.status(), signal, ..WhySummary::default() };
+    let own = |fault| Explained { user: contract.user.ids.uid, fault, refused: None };
+    let mut chosen = session.chosen();
+    let causes = match ran.trace {
+        Trace::Whole(found) => {
+            (summary.refusals, summary.harmless, summary.ignored) = (found.refusals, found.harmless, found.ignored);
+            (summary.traced, chosen.sandbox) = (true, chosen.sandbox.or(found.sandbox));
+            found.causes
+        }
+        Trace::Refused(_) if ran.error.is_some() => Vec::new(),
+        Trace::Refused(why) => without_a_trace(session, &name, why, &mut summary).into_iter().map(own).collect(),
+        Trace::Lost => {
+            let why = "its tracer was killed or stopped, and a traced process cannot go on without that".into();
+            vec![own(not_traced(format!("nothing is known about {name}"), why, "run it again"))]
+        }
+    };
+    // A wrong HOME is the cause behind whatever was refused in there.
+    let bears = |note: &&Fault| {
+        note.code == Code::UntrustedContract
+            || (!summary.traced && summary.status != 0 && ran.error.is_none())
+            || (note.code == Code::HomeMismatch
+                && causes.iter().any(|cause| cause.refused.is_some() && cause.fault.path.starts_with(&note.path)))
+    };
+    let is_wanted = |fault: &Fault| !contract.ignores.iter().any(|rule| rule.hides(fault));
+    let notes: Vec<_> = session.loaded.notes.iter().filter(bears).cloned().map(own).collect();
+    let causes = notes.into_iter().chain(causes).filter(|cause| cause.refused.is_some() || is_wanted(&cause.fault));
+    let mut findings: Vec<_> = causes.filter_map(|cause| address(session, cause)).collect();
+    findings.sort_by_key(|finding| Reverse(finding.severity));
+
+    let is_failed = request.fail_on.is_some_and(|least| findings.iter().any(|finding| finding.severity >= least));
+    let ok = summary.status == 0 && !is_failed;
+    let verdict =
+        Verdict { chosen: Some(chosen), faults: Vec::new(), summary: Summary::Why(summary), error: ran.error };
+    Ok(Report { ok, findings, ..Addressee::new(session, None).report("why", verdict) })
+}
+
+/// Says so, and checks the contract in its place if the command failed of its own accord.
+fn without_a_trace(session: &Session<'_>, name: &str, why: String, summary: &mut WhySummary) -> Vec<Fault> {
+    let was_interrupted = matches!(summary.signal, Some(libc::SIGINT | libc::SIGTERM | libc::SIGHUP));
+    let checked =
+        (summary.status != 0 && !was_interrupted).then(|| session.examine(&session.loaded.contract, Depth::Full));
+    let (faults, instead) = match checked {
+        Some(Ok(diagnosis)) => {
+            summary.ignored = diagnosis.ignored;
+            (diagnosis.faults, ", so the contract was checked in its place".into())
+        }
+        Some(Err(error)) => (Vec::new(), format!(", and the contract could not be checked ({error})")),
+        None => (Vec::new(), String::new()),
+    };
+    let advice = "allow ptrace and seccomp in the box, as Docker's default profile does, and run it outside any other \
+                  tracer; or use `boxhome doctor PATH`, which needs neither";
+    faults.into_iter().chain([not_traced(format!("{name} ran untraced{instead}"), why, advice)]).collect()
+}
+
+/// The tracer may be the user's process, so its words are defused, and only root's may speak for other users.
+fn address(session: &Session<'_>, Explained { user, mut fault, mut refused }: Explained) -> Option<Finding> {
+    fault.defuse();
+    let words =
+        refused.iter_mut().flat_map(|call| [&mut call.program, &mut call.operation].into_iter().chain(&mut call.errno));
+    words.for_each(defuse);
+    let own = session.loaded.contract.user.ids.uid;
+    let options = Options { user: Some(user.to_string()), ..session.options.clone() };
+    let other = (own.is_root() && user != own).then(|| open(&options).ok()).flatten();
+    let verdict = Verdict { chosen: None, faults: vec![fault], summary: Summary::Nothing {}, error: None };
+    let finding = Addressee::new(other.as_ref().unwrap_or(session), None).report("why", verdict).findings.pop()?;
+    Some(Finding { refused, ..finding })
+}
