@@ -34,12 +34,14 @@ mod repair;
 mod sys;
 mod transfer;
 mod tree;
+mod why;
 mod wire;
 
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main as __main;
 pub use dispatch::daemon::daemon;
+pub use dispatch::why::why;
 pub use dispatch::{cp, doctor, fix, pack, unpack};
 pub use model::code::{Code, Severity};
 pub use model::daemon::*;
@@ -48,6 +50,7 @@ pub use model::report::{Change, CopyChange, Finding, Remedy, Report, Sandbox, Sa
 pub use model::request::{
     Connection, CpRequest, DoctorRequest, FixRequest, Fleet, Options, PackRequest, TransferOptions, UnpackRequest,
 };
+pub use model::why::{Refused, WhyRequest, WhySummary};
 
 #[cfg(test)]
 #[path = "../tests/kernel/oracle.rs"]

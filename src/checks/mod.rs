@@ -13,6 +13,7 @@ mod git;
 mod git_config;
 mod needs;
 mod npm;
+pub mod observed;
 mod scan;
 mod surroundings;
 mod suspects;

@@ -41,6 +41,8 @@ Exit status: 0 fine, 1 a finding, 2 a bad request, 3 a box was not reached. With
         #[arg(last = true)]
         command: Vec<OsString>,
     },
+    /// Run a command, and explain each file operation that it or its children were refused
+    Why(super::why::Flags),
     /// Give the agent what is someone else's in its home and the contract's paths; safe to run as root
     #[command(after_help = "\
 Examples:

@@ -133,6 +133,7 @@ fn summary(report: &Report) -> String {
     match &report.summary {
         Summary::Nothing {} => String::new(),
         Summary::Daemon(status) => super::boot::daemon_summary(report, status, &who),
+        Summary::Why(why) => super::why::summary(report, why, &who, &counts),
         Summary::Doctor { profiles, checked, scanned, ignored } => {
             let below = if *scanned > 0 { format!(" and {} below", text::entries(*scanned)) } else { String::new() };
             let tools = if profiles.is_empty() { String::new() } else { format!(", for {}", profiles.join(", ")) };

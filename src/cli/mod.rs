@@ -5,6 +5,7 @@ mod copy;
 mod emit;
 mod flags;
 mod human;
+mod why;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -23,11 +24,7 @@ use crate::model::name::escape;
 use crate::model::report::Report;
 use crate::model::request::{DoctorRequest, FixRequest};
 use crate::model::text;
-
-/// As with `env` and `docker run`: boxhome itself failed, the command cannot be run, or it was not found.
-const NOT_STARTED: u8 = 125;
-const NOT_EXECUTABLE: u8 = 126;
-const NOT_FOUND: u8 = 127;
+use crate::process::lookup::{NOT_EXECUTABLE, NOT_FOUND, NOT_STARTED};
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
@@ -35,7 +32,7 @@ pub fn main() -> ExitCode {
     if let Some(served) = serve(&arguments) {
         return ExitCode::from(u8::from(served.is_err()));
     }
-    if let Some(status) = boot::before_parsing(&arguments) {
+    if let Some(status) = boot::before_parsing(&arguments).or_else(|| why::serve(&arguments)) {
         return ExitCode::from(status);
     }
     ExitCode::from(match Flags::try_parse_from(&arguments).map(|flags| flags.command) {
@@ -46,6 +43,7 @@ pub fn main() -> ExitCode {
                 None => emit::report(report, &output, Streams::Ours),
             }
         }
+        Ok(Command::Why(flags)) => why::run(flags),
         Ok(Command::Fix { scope, dry_run, from_owner, keep_others, output }) => {
             let report = dispatch::fix(&FixRequest {
                 options: scope.into_options(&output),
@@ -115,7 +113,7 @@ fn bad_usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
     let has_command = arguments.iter().skip_while(|&argument| argument != "--").nth(1).is_some();
     match command {
         Some("doctor") if has_command => NOT_STARTED,
-        Some("init") => NOT_STARTED,
+        Some("init" | "why") => NOT_STARTED,
         _ => ErrorCode::Usage.exit_status(),
     }
 }

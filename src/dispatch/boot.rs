@@ -201,6 +201,7 @@ pub fn finding(fault: &Fault) -> Finding {
         physical_path: fault.physical.to_path_buf(),
         blocker: fault.blocker.to_path_buf(),
         remedy: Remedy { text: fault.advice.text.clone(), command: None, needs_root: fault.advice.needs_root },
+        refused: None,
         what: fault.what.clone(),
         why: fault.why.clone(),
         drawing: Vec::new(),

@@ -70,6 +70,7 @@ impl<'a> Addressee<'a> {
             physical_path: fault.physical.to_path_buf(),
             blocker: fault.blocker.to_path_buf(),
             remedy: self.far.map_or_else(|| self.remedy(&fault.advice), |far| self.remedy_in(far, &fault.advice)),
+            refused: None,
             what: fault.what.clone(),
             why: fault.why.clone(),
             drawing: fault.drawing.clone(),

@@ -123,6 +123,10 @@ codes! {
     DaemonUnsupported = "daemon-unsupported",
     /// A file that a daemon's restore needs cannot be used as it is.
     BadDaemonState = "bad-daemon-state",
+    /// Only root may do that, whoever owns the entry.
+    NeedsPrivilege = "needs-privilege",
+    /// `why` could not watch the command, or could not explain all that it saw.
+    NotTraced = "not-traced",
 }
 
 impl fmt::Display for Code {

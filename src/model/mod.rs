@@ -19,3 +19,4 @@ pub mod stream;
 pub mod text;
 pub mod trial;
 pub mod view;
+pub mod why;

@@ -12,6 +12,7 @@ use super::code::{Code, Severity};
 use super::daemon::DaemonStatus;
 use super::error::Error;
 use super::fault::Line;
+use super::why::{Refused, WhySummary};
 
 /// The outcome of one command.
 #[derive(Clone, Debug, Serialize)]
@@ -67,8 +68,11 @@ impl Report {
     }
 
     /// 0 if all is well, 1 for a finding or a failed operation, 2 for a bad or refused request, 3 for a box that
-    /// could not be reached. For a fleet, the highest.
+    /// could not be reached. For a fleet, the highest. For [`why`](crate::why()), the command's own, unless that is 0.
     pub fn exit_status(&self) -> u8 {
+        if let Summary::Why(WhySummary { status: status @ 1.., .. }) = self.summary {
+            return status;
+        }
         let own = self.error.as_ref().map_or(u8::from(!self.ok), |error| error.code.exit_status());
         self.boxes.iter().map(Self::exit_status).fold(own, u8::max)
     }
@@ -130,6 +134,8 @@ pub struct Finding {
     pub blocker: PathBuf,
     /// What to do about it.
     pub remedy: Remedy,
+    /// From [`why`](crate::why()), the call that was refused.
+    pub refused: Option<Refused>,
     pub(crate) what: String,
     pub(crate) why: String,
     pub(crate) drawing: Vec<Line>,
@@ -205,6 +211,8 @@ pub enum Summary {
         /// In a dry run, up to 100 of the paths that would be written or deleted.
         changes: Vec<CopyChange>,
     },
+    /// From [`why`](crate::why()).
+    Why(WhySummary),
     /// From [`daemon`](crate::daemon).
     Daemon(DaemonStatus),
     /// From a command that ran in several boxes.
@@ -276,6 +284,9 @@ impl Serialize for Finding {
         path_entry(&mut map, "blocker", &self.blocker)?;
         map.serialize_entry("message", &self.message())?;
         map.serialize_entry("remedy", &self.remedy)?;
+        if let Some(refused) = &self.refused {
+            map.serialize_entry("refused", refused)?;
+        }
         map.end()
     }
 }

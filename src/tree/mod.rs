@@ -5,7 +5,7 @@ pub mod entry;
 pub mod globs;
 pub mod handle;
 pub mod live;
-mod mounts;
+pub mod mounts;
 mod queue;
 pub mod reader;
 pub mod staged;

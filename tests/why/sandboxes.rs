@@ -108,3 +108,19 @@ fn under_gvisor() {
         found.only_error("wrong-owner", "~/theirs").says(&["touch cannot create"]);
     });
 }
+
+/// Docker's root has no CAP_SYS_PTRACE or CAP_SYS_ADMIN. The image is the machine's own programs, mounted read-only.
+#[test]
+fn as_the_first_process_of_a_docker_container() {
+    in_box_with(&["dockerd"], || {
+        sh("engine docker; mkdir -p image/{etc,home/agent/.npm}; cd image; chown 1002 home/agent; cp -P /bin /lib* .
+            cp /etc/{passwd,group} etc; tar -c . | docker import - image");
+        let run = "docker run --rm --network none -v /usr:/usr:ro -v /opt:/opt:ro";
+        for (for_docker, for_why) in [("", "--user agent"), ("--user agent --cap-drop ALL", "")] {
+            let command = format!("/opt/bin/boxhome why --json {for_why} -- touch /home/agent/.npm/x");
+            report(&format!("{run} {for_docker} image {command}"), 1)
+                .only_error("wrong-owner", "~/.npm")
+                .says(&["touch"]);
+        }
+    });
+}

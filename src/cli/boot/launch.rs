@@ -10,14 +10,13 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::process::{DumpableBehavior, Pid};
 
-use crate::cli::{NOT_EXECUTABLE, NOT_FOUND, NOT_STARTED, emit, human};
+use crate::cli::{NOT_STARTED, emit, human};
 use crate::daemon;
 use crate::dispatch::worker::THIS_PROGRAM;
 use crate::dispatch::{self, boot};
 use crate::model::code::Code;
-use crate::model::error::ErrorCode;
 use crate::model::fault::{Advice, Fault};
-use crate::model::name::{AbsPath, escape};
+use crate::model::name::AbsPath;
 use crate::model::text;
 use crate::process::lookup;
 use crate::process::supervisor::{self, Event, Supervisor};
@@ -129,21 +128,7 @@ fn failure(why: String) -> Fault {
 }
 
 fn not_started(program: &OsString, error: &io::Error) -> u8 {
-    let is_bare = !program.as_encoded_bytes().contains(&b'/');
-    // A folder on PATH that is closed to the user, such as root's, makes every missing command "Permission denied".
-    let is_nowhere = is_bare && !lookup::places(program).iter().any(|place| place.is_file());
-    let (status, why) = match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied if is_nowhere => {
-            (NOT_FOUND, "it is not on PATH; check its name".into())
-        }
-        io::ErrorKind::NotFound => {
-            (NOT_FOUND, format!("{}; check its path, and that of its interpreter", text::reason(error)))
-        }
-        io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => {
-            (NOT_STARTED, format!("{}; raise the box's limits", text::reason(error)))
-        }
-        _ => (NOT_EXECUTABLE, format!("{}; check that it is a file that the user can execute", text::reason(error))),
-    };
-    emit::note(human::error(&ErrorCode::Io.because(format!("cannot run {}: {why}", escape(program)))).trim_end());
+    let (status, error) = lookup::not_started(program, error);
+    emit::note(human::error(&error).trim_end());
     status
 }
