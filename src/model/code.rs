@@ -131,6 +131,10 @@ codes! {
     BadDaemonState = "bad-daemon-state",
     /// What an image has in a volume is gone once something is mounted there.
     HiddenByVolume = "hidden-by-volume",
+    /// Only root may do that, whoever owns the entry.
+    NeedsPrivilege = "needs-privilege",
+    /// `why` could not watch the command, or could not explain all that it saw.
+    NotTraced = "not-traced",
 }
 
 impl fmt::Display for Code {

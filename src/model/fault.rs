@@ -60,6 +60,7 @@ impl Fault {
             blocker: self.blocker.to_path_buf(),
             remedy: self.advice.remedy(),
             step: None,
+            refused: None,
             what: self.what.clone(),
             why: self.why.clone(),
             drawing: self.drawing.clone(),

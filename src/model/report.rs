@@ -13,6 +13,7 @@ use super::code::{Code, Severity};
 use super::daemon::DaemonStatus;
 use super::error::Error;
 use super::fault::Line;
+use super::why::{Refused, WhySummary};
 
 /// The outcome of one command.
 #[derive(Clone, Debug, Serialize)]
@@ -68,8 +69,11 @@ impl Report {
     }
 
     /// 0 if all is well, 1 for a finding or a failed operation, 2 for a bad or refused request, 3 for a box that
-    /// could not be reached. For a fleet, the highest.
+    /// could not be reached. For a fleet, the highest. For [`why`](crate::why()), the command's own, unless that is 0.
     pub fn exit_status(&self) -> u8 {
+        if let Summary::Why(WhySummary { status: status @ 1.., .. }) = self.summary {
+            return status;
+        }
         let own = self.error.as_ref().map_or(u8::from(!self.ok), |error| error.code.exit_status());
         self.boxes.iter().map(Self::exit_status).fold(own, u8::max)
     }
@@ -133,6 +137,8 @@ pub struct Finding {
     pub remedy: Remedy,
     /// From [`audit`](crate::audit): the step of the image's build that made the blocker.
     pub step: Option<BuildStep>,
+    /// From [`why`](crate::why()), the call that was refused.
+    pub refused: Option<Refused>,
     pub(crate) what: String,
     pub(crate) why: String,
     pub(crate) drawing: Vec<Line>,
@@ -212,6 +218,8 @@ pub enum Summary {
         /// In a dry run, up to 100 of the paths that would be written or deleted.
         changes: Vec<CopyChange>,
     },
+    /// From [`why`](crate::why()).
+    Why(WhySummary),
     /// From [`daemon`](crate::daemon).
     Daemon(DaemonStatus),
     /// From [`audit`](crate::audit).
@@ -286,6 +294,9 @@ impl Serialize for Finding {
         map.serialize_entry("message", &self.message())?;
         map.serialize_entry("remedy", &self.remedy)?;
         self.step.iter().try_for_each(|step| map.serialize_entry("step", step))?;
+        if let Some(refused) = &self.refused {
+            map.serialize_entry("refused", refused)?;
+        }
         map.end()
     }
 }
