@@ -6,9 +6,9 @@ use super::program;
 use super::session::Session;
 use crate::model::error::Error;
 use crate::model::name::AbsPath;
-use crate::remote::Route;
 use crate::remote::client::Client;
 use crate::remote::helper::{Binary, Started};
+use crate::remote::{Route, cloud};
 use crate::wire::errand::{Answer, Errand, Login, Task};
 
 /// What is the same for every box of a request.
@@ -47,6 +47,19 @@ impl Host {
     }
 
     pub fn ask(&self, route: &Route, task: &Task) -> Result<Met, Error> {
+        let errand = |login, can_choose_user| Errand {
+            user: self.user.clone(),
+            contract: self.contract.clone(),
+            login,
+            no_root: route.no_root,
+            can_choose_user,
+            task: task.clone(),
+        };
+        if let Some(access) = &route.cloud {
+            let (mut client, is_under_sudo) = cloud::open(route, access, &self.binary, errand(Login::Same, false))?;
+            let answer = client.channel.receive().map_err(|error| client.channel.lost(&error))?;
+            return Ok(Met::Helper { client: Box::new(client), answer: Box::new(answer), is_under_sudo });
+        }
         let (inquiry, mut user) = (route.inquire(), self.first_user(route));
         let mut started = self.binary.start(route, user.as_deref())?;
         let login = inquiry()?;
@@ -57,14 +70,8 @@ impl Host {
             };
             let (is_under_sudo, can_choose_user) =
                 (sudo.is_some(), route.can_choose_user() && !route.no_root && user.is_none());
-            let errand = Errand {
-                user: self.user.clone(),
-                contract: self.contract.clone(),
-                login: sudo.filter(|_| matches!(login, Login::Same)).unwrap_or_else(|| login.clone()),
-                no_root: route.no_root,
-                can_choose_user,
-                task: task.clone(),
-            };
+            let shell = sudo.filter(|_| matches!(login, Login::Same));
+            let errand = errand(shell.unwrap_or_else(|| login.clone()), can_choose_user);
             let channel = &mut client.channel;
             channel.greet();
             let answer = channel.send(&errand, &[]).and_then(|()| channel.flush()).and_then(|()| channel.receive());

@@ -16,16 +16,31 @@ pub enum Scheme {
     Ssh,
     Kubernetes,
     Command,
+    Cloud(Cloud),
 }
 
-const SCHEMES: [(&str, Scheme); 5] = [
+/// A provider that runs commands and stores files, and has no pipe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cloud {
+    E2b,
+    Daytona,
+    Vercel,
+    Adapter,
+}
+
+const SCHEMES: [(&str, Scheme); 9] = [
     ("docker", Scheme::Docker),
     ("podman", Scheme::Podman),
     ("ssh", Scheme::Ssh),
     ("k8s", Scheme::Kubernetes),
     ("cmd", Scheme::Command),
+    ("e2b", Scheme::Cloud(Cloud::E2b)),
+    ("daytona", Scheme::Cloud(Cloud::Daytona)),
+    ("vercel", Scheme::Cloud(Cloud::Vercel)),
+    ("adapter", Scheme::Cloud(Cloud::Adapter)),
 ];
-const FORMS: &str = "docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER] or cmd:NAME";
+const FORMS: &str = "docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER], e2b:ID, \
+                     daytona:ID, vercel:NAME, adapter:NAME or cmd:NAME";
 
 /// It displays as it is typed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,8 +106,8 @@ impl Place {
             if text.iter().take_while(|&&byte| byte != b'/').any(|&byte| byte == b':') {
                 let with = |prefix: &str| quote([prefix.as_ref(), operand].into_iter().collect::<OsString>());
                 return usage(format!(
-                    "`{}` has no known scheme; for a box write {}, or podman:, ssh:, k8s: or cmd:; for a file here \
-                     write {}",
+                    "`{}` has no known scheme; for a box write {}, or podman:, ssh:, k8s:, e2b:, daytona:, \
+                     vercel:, adapter: or cmd:; for a file here write {}",
                     escape(operand),
                     with("docker:"),
                     with("./"),

@@ -1,5 +1,6 @@
 //! A running client, such as `docker exec`, and the channel through it.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
@@ -26,11 +27,19 @@ pub struct Client {
 
 impl Client {
     pub fn start(argv: &[String], peer: String, deadline: Option<Instant>) -> Result<Self, Error> {
-        let failed = |error: io::Error| {
+        Self::spawn(argv, peer.clone(), deadline).map_err(|error| {
             let (program, why) = (escape(&argv[0]), text::reason(&error));
             ErrorCode::Unreachable
                 .because(format!("cannot reach {peer}: cannot run {program}: {why}; install it, or name it with --rsh"))
-        };
+        })
+    }
+
+    /// For a channel that no process of this machine is behind.
+    pub fn over(channel: Channel) -> Self {
+        Self { channel, child: None, has_own_group: false }
+    }
+
+    pub fn spawn(argv: &[impl AsRef<OsStr>], peer: String, deadline: Option<Instant>) -> io::Result<Self> {
         let mut command = Command::new(&argv[0]);
         command.args(&argv[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // A group can be ended with all that a wrapper script started, but cannot ask a terminal for a password.
@@ -38,11 +47,10 @@ impl Client {
         if has_own_group {
             command.process_group(0);
         }
-        let mut child = command.spawn().map_err(failed)?;
+        let mut child = command.spawn()?;
         let pipes = child.stdout.take().zip(child.stdin.take()).ok_or(io::ErrorKind::BrokenPipe.into());
         let errors = child.stderr.take().map(Into::into);
-        let mut channel =
-            pipes.and_then(|(from, to)| Channel::new(peer.clone(), from.into(), to.into(), errors)).map_err(failed)?;
+        let mut channel = pipes.and_then(|(from, to)| Channel::new(peer, from.into(), to.into(), errors))?;
         channel.deadline = deadline;
         Ok(Self { channel, child: Some(child), has_own_group })
     }

@@ -50,3 +50,8 @@ fn read_login(answer: &[u8]) -> Option<Login> {
     let user = config["User"].as_str().unwrap_or_default().into();
     Some(Login::Container { user, groups: words(&host["GroupAdd"]), environment: words(&config["Env"]) })
 }
+
+/// The variables to give a cloud's command, in JSON.
+pub fn without_loaders(is_root: bool) -> Value {
+    Value::Object(LOADERS.iter().filter(|_| is_root).map(|&name| (name.into(), "".into())).collect())
+}

@@ -12,6 +12,7 @@ use super::client::Client;
 use super::shell::{self, Line, Shell};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::escape;
+use crate::model::place::BoxName;
 use crate::model::text;
 use crate::wire;
 use crate::wire::errand::Login;
@@ -21,6 +22,7 @@ pub const ARGUMENT: &str = "--serve";
 /// The only argument of a boxhome that is to print its protocol's version.
 pub const QUESTION: &str = "--protocol";
 const SCRIPT: &str = include_str!("scripts/helper.sh");
+const THROUGH_A_PIPE: &str = include_str!("scripts/pipe.sh");
 /// Where a box without a shell may have one.
 const PLACES: [&str; 3] = ["/usr/local/bin/boxhome", "/usr/bin/boxhome", "/boxhome"];
 const MOST_BYTES: u64 = 512 << 20;
@@ -78,15 +80,21 @@ impl Binary {
         }
     }
 
-    fn script(&self) -> Vec<u8> {
+    pub(super) fn bytes(&self) -> &[u8] {
+        self.load().as_ref().map_or(&[], |loaded| &loaded.bytes)
+    }
+
+    /// `steps` defines those that depend on the transport.
+    pub(super) fn script(&self, steps: &str) -> String {
         let (hash, size) = self.load().as_ref().map_or(("", 0), |loaded| (&loaded.hash, loaded.bytes.len()));
         let (version, machine) = (wire::VERSION, self.machine().unwrap_or_default());
-        format!("protocol={version} hash={hash} size={size} machine='{machine}'\n{}", shell::bare(SCRIPT)).into()
+        let (steps, script) = (shell::bare(steps), shell::bare(SCRIPT));
+        format!("protocol={version} hash={hash} size={size} machine='{machine}'\n{steps}{script}")
     }
 
     /// `user` is as for [`Shell::open`].
     pub fn start(&self, route: &Route, user: Option<&str>) -> Result<Started, Error> {
-        let Some((mut shell, first)) = Shell::open(route, user, || self.script())? else {
+        let Some((mut shell, first)) = Shell::open(route, user, || self.script(THROUGH_A_PIPE).into())? else {
             return without_a_shell(route, user);
         };
         let last = match (first.0.as_str(), self.load()) {
@@ -104,7 +112,7 @@ impl Binary {
         Ok(Started::Helper(Box::new(shell.client), shell.login))
     }
 
-    fn excuse(&self, line: &Line, complaint: &str) -> String {
+    pub(super) fn excuse(&self, line: &Line, complaint: &str) -> String {
         let (rest, ours) = (text::shortened(line.rest()), self.machine().unwrap_or_default());
         let said = if complaint.is_empty() { String::new() } else { format!(" ({complaint})") };
         let why = match (line.0.as_str(), self.load()) {
@@ -113,6 +121,7 @@ impl Binary {
                 "it is of another architecture, {rest}, and the one to send is for {ours}; give --helper a static build for {rest}"
             ),
             ("no-place", _) => "it has no folder where one could be stored safely and run".into(),
+            ("no-sha256sum", _) => "it has no sha256sum, with which root would check one that is sent".into(),
             ("not-stored", _) => format!("the one that was sent could not be stored whole in {rest}{said}"),
             _ => {
                 format!("the one that was sent does not run there{said}; give --helper a static build of this version")
@@ -138,8 +147,11 @@ fn without_a_shell(route: &Route, user: Option<&str>) -> Result<Started, Error> 
 
 /// For a request that only a helper can carry out.
 pub fn missing(route: &Route, why: &str) -> Error {
+    missing_in(&route.name, why)
+}
+
+pub(super) fn missing_in(name: &BoxName, why: &str) -> Error {
     ErrorCode::NoHelper.because(format!(
-        "cannot run boxhome in {}: {why}. To add it to the image: `COPY --chmod=755 boxhome /usr/local/bin/boxhome`",
-        route.name
+        "cannot run boxhome in {name}: {why}. To add it to the image: `COPY --chmod=755 boxhome /usr/local/bin/boxhome`"
     ))
 }

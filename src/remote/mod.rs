@@ -3,16 +3,21 @@
 //!
 //! The only command line that a transport ever carries is `/bin/sh`, or the path of a boxhome. Scripts and names go
 //! through standard input, so it does not matter whether a transport passes an argv on or joins it for a shell.
+//!
+//! A cloud has no such pipe. There, [`cloud`] and [`relay`] make one out of requests.
 
 pub mod client;
+pub mod cloud;
 mod engine;
 pub mod helper;
 pub mod kubernetes;
 mod prefix;
+pub mod relay;
 pub mod shell;
 mod ssh;
 pub mod tar;
 
+use std::path::Path;
 use std::time::Instant;
 
 use self::client::Client;
@@ -54,6 +59,8 @@ pub struct Route {
     pub no_root: bool,
     /// The `--rsh` that the client came from.
     pub rsh: Option<String>,
+    /// Set where there is no pipe, and then the client is not used.
+    pub cloud: Option<cloud::Access>,
     client: Vec<String>,
     transport: Box<dyn Transport>,
     deadline: Option<Instant>,
@@ -66,7 +73,7 @@ pub fn client_for(scheme: Scheme, rsh: Option<&str>) -> Result<Vec<String>, Erro
         Scheme::Podman => Some("podman"),
         Scheme::Ssh => Some("ssh"),
         Scheme::Kubernetes => Some("kubectl"),
-        Scheme::Command => None,
+        Scheme::Command | Scheme::Cloud(_) => None,
     };
     let no_prefix =
         || ErrorCode::Usage.because("a cmd: box needs --rsh PREFIX, which is run as `PREFIX NAME COMMAND…`");
@@ -79,16 +86,26 @@ pub fn client_for(scheme: Scheme, rsh: Option<&str>) -> Result<Vec<String>, Erro
 impl Route {
     /// `all` are the boxes of the request.
     pub fn new(name: &BoxName, connection: &Connection, all: &[BoxName]) -> Result<Self, Error> {
+        let cloud = cloud::Access::new(name, connection)?;
         let is_for_others = !name.is_command() && all.iter().any(BoxName::is_command);
-        let rsh = connection.rsh.clone().filter(|_| !is_for_others);
+        let rsh = connection.rsh.clone().filter(|_| !is_for_others && cloud.is_none());
         let transport: Box<dyn Transport> = match name.scheme {
             Scheme::Docker | Scheme::Podman => Box::new(engine::Container(name.name.clone())),
             Scheme::Ssh => Box::new(ssh::Host(name.name.clone())),
             Scheme::Kubernetes => Box::new(kubernetes::Pod::parse(&name.name)?),
-            Scheme::Command => Box::new(prefix::Named(name.name.clone())),
+            Scheme::Command | Scheme::Cloud(_) => Box::new(prefix::Named(name.name.clone())),
         };
-        let client = client_for(name.scheme, rsh.as_deref())?;
-        Ok(Self { name: name.clone(), no_root: connection.no_root, rsh, client, transport, deadline: None })
+        let client = if cloud.is_some() { Vec::new() } else { client_for(name.scheme, rsh.as_deref())? };
+        Ok(Self { name: name.clone(), no_root: connection.no_root, rsh, cloud, client, transport, deadline: None })
+    }
+
+    /// Whether there is a command line that runs a command there.
+    pub fn is_pipe(&self) -> bool {
+        self.cloud.is_none()
+    }
+
+    pub fn adapter(&self) -> Option<&Path> {
+        self.cloud.as_ref()?.adapter()
     }
 
     /// Starts the time that the box is allowed.
@@ -107,6 +124,9 @@ impl Route {
     }
 
     fn start(&self, user: Option<&str>, command: &[&str]) -> Result<Client, Error> {
+        if !self.is_pipe() {
+            return Err(helper::missing(self, "a cloud box has no pipe to its shell"));
+        }
         Client::start(&self.argv(user, command), self.name.to_string(), self.deadline)
     }
 

@@ -89,7 +89,7 @@ impl Shell {
 
     /// For a shell that has just started.
     pub fn begin(&mut self, may_sudo: bool, script: &[u8]) -> io::Result<Line> {
-        self.run(&[format!("may_sudo={may_sudo}\n{}", bare(PRELUDE)).as_bytes(), script].concat())
+        self.run(&[prelude(may_sudo).as_bytes(), script].concat())
     }
 
     /// Returns the script's first line.
@@ -102,6 +102,11 @@ impl Shell {
     pub fn hear(&mut self) -> io::Result<Line> {
         hear(&mut self.client.channel)
     }
+}
+
+/// What every script begins with.
+pub fn prelude(may_sudo: bool) -> String {
+    format!("may_sudo={may_sudo}\n{}", bare(PRELUDE))
 }
 
 /// A script without its comments and indentation, which some shells would read a byte at a time.

@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::GREETING;
+use super::turns::{self, Courier, Fetched, ThroughRelay};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::defuse;
 use crate::model::text;
@@ -26,6 +27,7 @@ pub(super) const MOST_READ_AHEAD: usize = 2 << 20;
 const MOST_COMPLAINT_BYTES: usize = 2048;
 const TICK: Duration = Duration::from_millis(100);
 
+#[derive(Default)]
 pub struct Channel {
     /// Who is at the other end, for messages.
     pub peer: String,
@@ -36,6 +38,8 @@ pub struct Channel {
     input: Option<OwnedFd>,
     output: Option<OwnedFd>,
     errors: Option<OwnedFd>,
+    /// In place of those three, where the sides take turns. It is `None` too once its input has ended.
+    courier: Option<Box<dyn Courier>>,
     inbox: Vec<u8>,
     used: usize,
     outbox: Vec<u8>,
@@ -52,16 +56,32 @@ impl Channel {
             // It may be no pipe, or the user's share of pipe memory may be spent.
             let _ = rustix::pipe::fcntl_setpipe_size(end, 4 * BURST_BYTES);
         }
-        let (input, output, (inbox, outbox, complaint)) = (Some(input), Some(output), Default::default());
-        Ok(Self { peer, deadline: None, watched: None, input, output, errors, inbox, used: 0, outbox, complaint })
+        Ok(Self { peer, input: Some(input), output: Some(output), errors, ..Self::default() })
+    }
+
+    pub fn through(peer: String, courier: Box<dyn Courier>) -> Self {
+        Self { peer, courier: Some(courier), ..Self::default() }
+    }
+
+    /// Whether each wait for an answer costs a request, so that a side should first say all that it can.
+    pub fn takes_turns(&self) -> bool {
+        self.courier.is_some()
     }
 
     pub fn greet(&mut self) {
         self.outbox.extend(GREETING);
     }
 
+    /// A relay greets in its own way, and from then on the sides take turns.
     pub fn expect_greeting(&mut self) -> io::Result<()> {
-        super::expect_greeting(self)
+        let mut greeting = [0; GREETING.len()];
+        self.read_exact(&mut greeting)?;
+        if greeting != turns::GREETING {
+            return super::expect_greeting(&greeting[..]);
+        }
+        let pipes = std::mem::take(self);
+        *self = Self { deadline: pipes.deadline, ..Self::through(pipes.peer.clone(), Box::new(ThroughRelay(pipes))) };
+        Ok(())
     }
 
     /// Queues one frame: the message, and then `tail` as it is.
@@ -98,11 +118,11 @@ impl Channel {
 
     /// Whether something has arrived. It does not wait.
     pub fn has_news(&mut self) -> bool {
-        self.used < self.inbox.len() || self.take_in().unwrap_or(true)
+        self.used < self.inbox.len() || (!self.takes_turns() && self.take_in().unwrap_or(true))
     }
 
     pub fn has_ended(&self) -> bool {
-        self.input.is_none()
+        self.input.is_none() && self.courier.is_none()
     }
 
     pub fn is_late(&self) -> bool {
@@ -113,6 +133,7 @@ impl Channel {
     pub fn close_output(&mut self) -> io::Result<()> {
         let flushed = self.flush();
         self.output = None;
+        self.courier.iter_mut().for_each(|courier| courier.close_output());
         flushed
     }
 
@@ -133,6 +154,9 @@ impl Channel {
 
     /// The error for a connection that failed after it was made.
     pub fn lost(&mut self, error: &io::Error) -> Error {
+        if let Some(known) = error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
+            return known.clone();
+        }
         let (complaint, peer) = (self.complaint(), &self.peer);
         let said = if complaint.is_empty() { complaint } else { format!(" ({complaint})") };
         match error.kind() {
@@ -149,7 +173,7 @@ impl Channel {
 
     /// Returns whether `wanted` bytes are at hand, or else the input has ended.
     fn fill(&mut self, wanted: usize) -> io::Result<bool> {
-        while self.inbox.len() - self.used < wanted && self.input.is_some() {
+        while self.inbox.len() - self.used < wanted && !self.has_ended() {
             // A side that has stopped listening may still have said why.
             if let Err(error) = self.flush()
                 && error.kind() != io::ErrorKind::BrokenPipe
@@ -163,11 +187,14 @@ impl Channel {
         Ok(self.inbox.len() - self.used >= wanted)
     }
 
-    /// One read that does not wait. Returns whether anything came, or the end did.
+    /// One read, which waits only for a courier. Returns whether anything came, or the end did.
     fn take_in(&mut self) -> io::Result<bool> {
         self.time_left()?;
-        let Some(input) = &self.input else { return Ok(true) };
         self.inbox.drain(..std::mem::take(&mut self.used));
+        if let Some(Fetched::Last(complaint)) = self.courier.as_mut().map(|it| it.fetch(&mut self.inbox)).transpose()? {
+            (self.courier, self.complaint) = (None, text::shortened(complaint).into());
+        }
+        let Some(input) = &self.input else { return Ok(true) };
         self.inbox.reserve(BURST_BYTES);
         match rustix::io::read(input, spare_capacity(&mut self.inbox)) {
             Ok(0) => self.input = None,
@@ -240,6 +267,9 @@ impl Write for Channel {
     fn flush(&mut self) -> io::Result<()> {
         let mut sent = 0;
         let mut send_all = || {
+            if let Some(courier) = &mut self.courier {
+                return courier.send(&self.outbox);
+            }
             while sent < self.outbox.len() {
                 self.time_left()?;
                 match rustix::io::write(self.output.as_ref().ok_or(io::ErrorKind::BrokenPipe)?, &self.outbox[sent..]) {

@@ -13,6 +13,7 @@ use crate::model::stream::{
 };
 
 const MOST_STEP_BYTES: usize = 1 << 20;
+const MOST_GATHERED: usize = 512;
 
 #[derive(Serialize, Deserialize)]
 enum Step<'a> {
@@ -71,6 +72,10 @@ impl<'a> FarSink<'a> {
 }
 
 impl Sink for FarSink<'_> {
+    fn takes_turns(&self) -> bool {
+        self.channel.takes_turns()
+    }
+
     fn offer(&mut self, entries: &[Entry]) -> Result<(), Stop> {
         self.offered.push_back(entries.len());
         self.send(&Step::Offer(entries.into()), &[])?;
@@ -141,12 +146,18 @@ pub fn relay(channel: &mut Channel, sink: &mut dyn Sink) -> Receipt {
 
 fn pass_on(channel: &mut Channel, sink: &mut dyn Sink) -> Result<bool, Stop> {
     let mut incoming = Incoming { channel, has_ended: true, data: Vec::new() };
+    let mut unanswered = 0;
     loop {
+        // Between two boxes, the offers that have come so far share one turn.
+        let may_gather = sink.takes_turns() && unanswered < MOST_GATHERED && incoming.channel.has_news();
+        for _ in 0..if may_gather { 0 } else { std::mem::take(&mut unanswered) } {
+            let told = incoming.channel.tell(&Reply::Wants(sink.wants()?));
+            told.map_err(|error| incoming.lost(&error))?;
+        }
         match incoming.step()? {
             Step::Offer(entries) if entries.len() <= MOST_ENTRIES_IN_OFFER => {
                 sink.offer(&entries)?;
-                let told = incoming.channel.tell(&Reply::Wants(sink.wants()?));
-                told.map_err(|error| incoming.lost(&error))?;
+                unanswered += 1;
             }
             Step::Put(entry) => {
                 incoming.has_ended = false;

@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 # Becomes a boxhome of the host's protocol, or says why there is none. The host sets $protocol, and the $hash, $size
-# and $machine of the one that it can send.
+# and $machine of the one that it can send. pipe.sh or cloud.sh has defined `receive`, `tidy` and `enter`.
 
 is_safe() {
   [ "$uid" != 0 ] || is_roots "$@"
@@ -9,12 +9,14 @@ is_safe() {
 become() {
   if [ -x "$1" ] && is_safe "$@" && [ "$("$1" --protocol </dev/null)" = "$protocol" ]; then
     say helper
+    tidy
     PATH=$their_path
-    exec "$1" --serve
+    enter "$1"
   fi
 }
 
 give_up() {
+  tidy
   say "$@"
   exit
 }
@@ -63,8 +65,7 @@ for top; do
     rmdir "$cache" 2>/dev/null
     continue
   fi
-  say send
-  head -c "$size" >"$new"
+  receive "$new"
   # Where there is no sha256sum, the size has to do: only this user could write the file.
   if command -v sha256sum >/dev/null; then
     found=$(sha256sum <"$new") wanted="$hash  -"
@@ -73,6 +74,8 @@ for top; do
   fi
   if [ "$found" != "$wanted" ] || ! mv -f "$new" "$cache/$hash"; then
     rm -f "$new"
+    # Another run may have stored it meanwhile.
+    become "$cache/$hash" "$top"
     give_up not-stored "$top"
   fi
   become "$cache/$hash" "$top"

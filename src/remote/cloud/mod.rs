@@ -1,0 +1,108 @@
+//! Boxes that have no pipe. A provider runs a command, stores a file and fetches one, and knows nothing else.
+
+mod adapter;
+mod daytona;
+mod e2b;
+mod http;
+mod line;
+mod session;
+mod trouble;
+mod vercel;
+
+use std::path::{Path, PathBuf};
+
+use self::line::Line;
+use self::session::Session;
+use self::trouble::{Clock, Trouble};
+use crate::model::error::{Error, ErrorCode};
+use crate::model::place::{BoxName, Cloud, Scheme};
+use crate::model::request::Connection;
+use crate::remote::Route;
+use crate::remote::client::Client;
+use crate::remote::helper::Binary;
+use crate::wire::channel::Channel;
+use crate::wire::errand::Errand;
+
+/// For all that one command prints, with the provider's wrapping.
+const MOST_OUTPUT_BYTES: usize = 2 << 20;
+
+/// Each verb is tried once. Whoever calls it knows whether it may be tried again.
+trait Provider: Send {
+    fn run(&mut self, argv: &[&str], as_root: bool) -> Result<Ran, Trouble>;
+    fn put(&mut self, path: &str, bytes: &[u8]) -> Result<(), Trouble>;
+    fn get(&mut self, path: &str) -> Result<Vec<u8>, Trouble>;
+    fn root(&self) -> Root;
+
+    /// A box's or a provider's words, without any credential.
+    fn redact(&self, text: String) -> String {
+        text
+    }
+}
+
+#[derive(Default)]
+struct Ran {
+    /// `None` where it was killed.
+    status: Option<i64>,
+    output: Vec<u8>,
+    errors: Vec<u8>,
+}
+
+/// Whether a provider can be asked to run a command as root.
+#[derive(Clone, PartialEq, Eq)]
+enum Root {
+    No,
+    Yes,
+    /// And it has told who the box's own user is, which saves asking the box.
+    InPlaceOf(String),
+}
+
+/// What it takes to find one box.
+pub struct Access {
+    cloud: Cloud,
+    name: String,
+    adapter: Option<PathBuf>,
+    may_wake: bool,
+}
+
+impl Access {
+    /// `None` for a box that has a pipe.
+    pub(super) fn new(name: &BoxName, connection: &Connection) -> Result<Option<Self>, Error> {
+        let Scheme::Cloud(cloud) = name.scheme else { return Ok(None) };
+        let adapter = connection.adapter.clone().filter(|_| cloud == Cloud::Adapter);
+        if cloud == Cloud::Adapter && adapter.is_none() {
+            return Err(
+                ErrorCode::Usage.because(format!("{name} needs --adapter PROGRAM, the program that reaches it"))
+            );
+        }
+        // In a URL it would name another resource.
+        if cloud != Cloud::Adapter && name.name.bytes().all(|byte| byte == b'.') {
+            return Err(ErrorCode::Usage.because(format!("{name} names no box; give the id that its provider shows")));
+        }
+        Ok(Some(Self { cloud, name: name.name.clone(), adapter, may_wake: connection.wake }))
+    }
+
+    pub(super) fn adapter(&self) -> Option<&Path> {
+        self.adapter.as_deref()
+    }
+
+    fn connect(&self, clock: &Clock) -> Result<Box<dyn Provider>, Trouble> {
+        match self.cloud {
+            Cloud::E2b => e2b::connect(self, clock),
+            Cloud::Daytona => daytona::connect(self, clock),
+            Cloud::Vercel => vercel::connect(self, clock),
+            Cloud::Adapter => Ok(adapter::connect(self, clock)),
+        }
+    }
+}
+
+/// Gives a helper its errand. Returns the way to it, and whether it runs under sudo.
+pub fn open(route: &Route, access: &Access, binary: &Binary, errand: Errand) -> Result<(Client, bool), Error> {
+    let clock = Clock::new(route.deadline);
+    let provider = access.connect(&clock).map_err(|trouble| trouble.about(&route.name))?;
+    let (line, is_under_sudo) = Session::new(provider, clock, binary, route.no_root)
+        .and_then(|session| Line::open(session, route.name.clone(), binary, errand))
+        .map_err(|trouble| trouble.about(&route.name))?;
+    let mut channel = Channel::through(route.name.to_string(), Box::new(line));
+    channel.deadline = route.deadline;
+    Ok((Client::over(channel), is_under_sudo))
+}

@@ -1,0 +1,202 @@
+//! The scratch folder of one conversation, which is used through its descriptor alone.
+//!
+//! A file API may act as another user than the relay. So anyone may read an answer, which is sealed, and anyone may
+//! add a file to the inbox, which no one else can list. All else in the folder is its owner's to write.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::seal::{MOST_SEALED_BYTES, promised_size};
+use super::{CHUNK_BYTES, LIFETIME};
+
+pub const PLACES: [&str; 3] = ["/var/tmp", "/tmp", "/dev/shm"];
+const PREFIX: &str = "boxhome-relay-";
+const INBOX: &str = "in";
+/// How many answers may wait to be fetched.
+pub const WINDOW: u64 = 8;
+
+/// The relay's `Result<Hello, Failure>`.
+pub const HELLO: &str = "hello";
+/// How many chunks the host had sent when it last began to wait.
+pub const SENT: &str = "sent";
+/// How many answers the relay had stored when it last began to wait.
+pub const STORED: &str = "stored";
+
+pub fn folder(place: &str, conversation: u128) -> String {
+    format!("{place}/{PREFIX}{conversation:032x}")
+}
+
+pub fn inbox_path(name: &str) -> String {
+    format!("{INBOX}/{name}")
+}
+
+pub fn answer_name(number: u64) -> String {
+    format!("out-{number}")
+}
+
+/// For a chunk that came in a command line.
+pub fn inline_name(number: u64) -> String {
+    format!("inline-{number}")
+}
+
+pub struct Mailbox {
+    /// The relay holds its lock for as long as it lives.
+    pub folder: File,
+    pub place: usize,
+    pub path: String,
+}
+
+fn open_folder(above: impl AsFd, name: &str) -> io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(above, name, flags, Mode::empty())?)
+}
+
+fn make_folder(above: impl AsFd, name: &str, mode: u16) -> io::Result<OwnedFd> {
+    rustix::fs::mkdirat(&above, name, Mode::RWXU)?;
+    let folder = open_folder(above, name)?;
+    rustix::fs::fchmod(&folder, Mode::from_raw_mode(mode.into()))?;
+    Ok(folder)
+}
+
+/// Whether no other user can replace a folder of ours in this one.
+fn is_fit(place: &str) -> bool {
+    let is_guarded = |above: &Path| {
+        let is_ours = |found: &fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&found.uid());
+        above.metadata().is_ok_and(|found| is_ours(&found) && (found.mode() & 0o22 == 0 || found.mode() & 0o1000 != 0))
+    };
+    Path::new(place).ancestors().all(is_guarded) && rustix::fs::access(place, rustix::fs::Access::WRITE_OK).is_ok()
+}
+
+/// Sleeps between two looks at the folder, for longer as the wait grows.
+pub fn pause(began: Instant) {
+    thread::sleep((began.elapsed() / 32).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+}
+
+impl Mailbox {
+    fn at(place: usize, path: String) -> Option<Self> {
+        let folder = File::from(open_folder(CWD, &path).ok()?);
+        let is_ours = folder.metadata().ok()?.uid() == rustix::process::geteuid().as_raw();
+        is_ours.then_some(Self { folder, place, path })
+    }
+
+    pub fn find(conversation: u128) -> Option<Self> {
+        let fit = PLACES.into_iter().enumerate().filter(|(_, place)| is_fit(place));
+        fit.into_iter().find_map(|(index, place)| Self::at(index, folder(place, conversation)))
+    }
+
+    /// In the first place with room for all the chunks that may be under way, or else in the one with the most. It is
+    /// locked. Of several callers, only one succeeds.
+    pub fn create(conversation: u128) -> io::Result<Self> {
+        let room = |place| rustix::fs::statvfs(place).map_or(0, |found| found.f_bavail.saturating_mul(found.f_frsize));
+        let fit = (0..PLACES.len()).rev().filter(|&index| is_fit(PLACES[index]));
+        let place = fit.max_by_key(|&index| room(PLACES[index]).min(4 * WINDOW * CHUNK_BYTES as u64));
+        let none = || io::Error::other(format!("none of {} can hold a scratch folder safely", PLACES.join(", ")));
+        let place = place.ok_or_else(none)?;
+        Self::sweep(place);
+        let path = folder(PLACES[place], conversation);
+        let mailbox = Self { folder: make_folder(CWD, &path, 0o711)?.into(), place, path };
+        let made = mailbox.folder.lock().and_then(|()| make_folder(&mailbox.folder, INBOX, 0o1733));
+        made.inspect_err(|_| mailbox.remove()).map(|_| mailbox)
+    }
+
+    /// Removes what was left by a relay that was killed, and whose host never came back.
+    fn sweep(place: usize) {
+        let paths = fs::read_dir(PLACES[place]).into_iter().flatten().flatten();
+        let paths = paths.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
+        for mailbox in paths.filter_map(|entry| Self::at(place, entry.path().to_str()?.into())) {
+            let age =
+                mailbox.folder.metadata().and_then(|found| found.modified()).ok().and_then(|at| at.elapsed().ok());
+            if age > Some(LIFETIME) && !mailbox.has_relay() {
+                mailbox.remove();
+            }
+        }
+    }
+
+    /// Not for the descriptor that holds the lock.
+    pub fn has_relay(&self) -> bool {
+        self.folder.try_lock_shared().map(|()| self.folder.unlock()).is_err()
+    }
+
+    fn open(&self, name: &str) -> Option<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        self.size(name)?;
+        rustix::fs::openat(&self.folder, name, flags, Mode::empty()).ok().map(File::from)
+    }
+
+    /// Of a regular file. It is not opened.
+    pub fn size(&self, name: &str) -> Option<u64> {
+        let found = rustix::fs::statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        rustix::fs::FileType::from_raw_mode(found.st_mode).is_file().then_some(found.st_size as u64)
+    }
+
+    /// `None` while a file API is still writing it.
+    pub fn chunk(&self, name: &str) -> Option<Vec<u8>> {
+        let (file, mut head) = (self.open(name)?, [0; 4]);
+        file.read_exact_at(&mut head, 0).ok()?;
+        let size = file.metadata().ok()?.len();
+        let mut bytes =
+            (size == promised_size(head) && size <= MOST_SEALED_BYTES as u64).then(|| vec![0; size as usize])?;
+        file.read_exact_at(&mut bytes, 0).ok().map(|()| bytes)
+    }
+
+    /// It appears only when whole.
+    pub fn store(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let (new, readable) = (format!("new-{}", std::process::id()), Mode::from_raw_mode(0o644));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC;
+        let mut file = File::from(rustix::fs::openat(&self.folder, &new, flags, readable)?);
+        rustix::fs::fchmod(&file, readable)?;
+        file.write_all(bytes).inspect_err(|_| self.discard(&new))?;
+        Ok(rustix::fs::renameat(&self.folder, &new, &self.folder, name)?)
+    }
+
+    pub fn note(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
+        self.store(name, &postcard::to_stdvec(value).map_err(io::Error::other)?)
+    }
+
+    pub fn noted<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        let mut bytes = Vec::new();
+        self.open(name)?.read_to_end(&mut bytes).ok()?;
+        postcard::from_bytes(&bytes).ok()
+    }
+
+    pub fn discard(&self, name: &str) {
+        // It may be gone already.
+        let _ = rustix::fs::unlinkat(&self.folder, name, AtFlags::empty());
+    }
+
+    /// Discards the answers that a host has no more need of, once it asks for this one.
+    pub fn discard_answers_before(&self, number: u64) {
+        (number.saturating_sub(WINDOW)..number).for_each(|older| self.discard(&answer_name(older)));
+    }
+
+    pub fn is_closed(&self) -> bool {
+        rustix::fs::statat(&self.folder, INBOX, AtFlags::SYMLINK_NOFOLLOW).is_err()
+    }
+
+    /// It enters no folder but the inbox, since anyone could have moved one in there.
+    pub fn remove(&self) {
+        let empty = |folder: OwnedFd| {
+            for entry in Dir::read_from(&folder).into_iter().flatten().map_while(Result::ok) {
+                let _ = rustix::fs::unlinkat(&folder, entry.file_name(), AtFlags::empty());
+            }
+        };
+        // The relay may still be storing an answer.
+        for _ in 0..8 {
+            open_folder(&self.folder, INBOX).into_iter().for_each(empty);
+            let _ = rustix::fs::unlinkat(&self.folder, INBOX, AtFlags::REMOVEDIR);
+            open_folder(&self.folder, ".").into_iter().for_each(empty);
+            if fs::remove_dir(&self.path).err().is_none_or(|error| error.kind() != io::ErrorKind::DirectoryNotEmpty) {
+                return;
+            }
+        }
+    }
+}

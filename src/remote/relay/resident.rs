@@ -1,0 +1,195 @@
+//! The relay itself: between the scratch folder and the helper's pipes.
+
+use std::io::{self, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Instant;
+use std::{env, mem};
+
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+
+use super::mailbox::{self, HELLO, Mailbox, SENT, STORED, WINDOW, answer_name, inbox_path, inline_name};
+use super::seal::{Seal, Secret, Speaker};
+use super::{CHUNK_BYTES, Failure, Hello, LIFETIME, Opening, Then};
+use crate::model::place::{BoxName, Scheme};
+use crate::model::request::Connection;
+use crate::remote::Route;
+use crate::remote::client::Client;
+use crate::remote::helper::{Binary, Started};
+use crate::sys::startup;
+use crate::wire::channel::Channel;
+use crate::wire::errand::{Errand, Login};
+use crate::wire::turns::{self, MOST_SAID_BYTES, PIECE_BYTES, Said};
+
+struct Relay<'a> {
+    mailbox: &'a Mailbox,
+    seal: Seal,
+    /// Tells which answers a file API has opened.
+    watch: Option<OwnedFd>,
+    /// What the helper has said since the last answer.
+    said: Vec<u8>,
+    stored: u64,
+    /// Counts of the host's chunks: those taken, those after which it last waited, and the same for the last wait
+    /// that was answered.
+    taken: u64,
+    sent: u64,
+    answered: u64,
+}
+
+pub fn stay(conversation: u128, opening: Opening, folder: BorrowedFd<'_>) -> io::Result<()> {
+    // A provider may end a command's whole session with it.
+    startup::close_inherited_descriptors().and_then(|()| startup::leave_session())?;
+    let found = Mailbox::find(conversation).ok_or(io::ErrorKind::NotFound)?;
+    let mailbox = Mailbox { folder: folder.try_clone_to_owned()?.into(), ..found };
+    if let Err(failure) = converse(&mailbox, opening) {
+        if !matches!(failure, Failure::Ended) {
+            // The answers are of no more use, and their room may be needed.
+            mailbox.discard_answers_before(mailbox.noted(STORED).unwrap_or(WINDOW));
+            let _ = mailbox.note(HELLO, &Err::<Hello, _>(failure));
+            // Without its lock it counts as ended, and the next caller looks for the cause.
+            mailbox.folder.unlock()?;
+            let _ = wait(&mailbox, || Ok(None::<()>));
+        }
+        mailbox.remove();
+    }
+    Ok(())
+}
+
+/// Looks until something is found. It fails once the host has closed the conversation, or has been silent too long.
+fn wait<T>(mailbox: &Mailbox, mut look: impl FnMut() -> Result<Option<T>, Failure>) -> Result<T, Failure> {
+    let began = Instant::now();
+    while !mailbox.is_closed() && began.elapsed() < LIFETIME {
+        match look()? {
+            Some(found) => return Ok(found),
+            None => mailbox::pause(began),
+        }
+    }
+    Err(Failure::Ended)
+}
+
+/// As any host would: through a shell, under sudo if that works, and from a folder that only its user can change.
+fn start_helper(no_root: bool) -> Result<(Box<Client>, Option<Login>), Failure> {
+    let name = BoxName { scheme: Scheme::Command, name: "sh".into() };
+    let here = Connection { rsh: Some(r#"/bin/sh -c 'exec "$@"'"#.into()), no_root, ..Connection::default() };
+    let binary = Binary::new(env::current_exe()?);
+    match Route::new(&name, &here, &[]).and_then(|route| binary.start(&route, None)) {
+        Ok(Started::Helper(client, sudo)) => Ok((client, sudo)),
+        Ok(Started::Nothing(why)) => Err(Failure::NoHelper(why)),
+        Err(error) => Err(Failure::Other(error.message)),
+    }
+}
+
+/// The box's own user has the box's variables, but for those that name root.
+fn login_of(user: String) -> Login {
+    let text = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let own = text.filter(|(name, _)| !["HOME", "USER", "LOGNAME"].contains(&name.as_str()));
+    let environment = own.map(|(name, value)| format!("{name}={value}")).collect();
+    Login::Container { user, groups: Vec::new(), environment }
+}
+
+/// It ends only with the host, or with a failure.
+fn converse(mailbox: &Mailbox, Opening { key, no_root, login, errand }: Opening) -> Result<(), Failure> {
+    let ((mut helper, sudo), (secret, own_key)) = (start_helper(no_root)?, Secret::new()?);
+    let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
+    let watch = watch.filter(|watch| inotify::add_watch(watch, &mailbox.path, WatchFlags::OPEN).is_ok());
+    let (seal, taken) = (secret.agree(&key)?, errand.is_some().into());
+    let mut relay = Relay { mailbox, seal, watch, said: Vec::new(), stored: 0, taken, sent: taken, answered: 0 };
+    let program = env::current_exe()?.to_string_lossy().into();
+    let hello = Hello { key: own_key, place: mailbox.place, program, is_under_sudo: sudo.is_some() };
+    mailbox.note(HELLO, &Ok::<_, Failure>(hello))?;
+
+    let errand = match errand {
+        Some(errand) => errand,
+        None => postcard::from_bytes(&relay.take()?.1).map_err(io::Error::other)?,
+    };
+    let errand = Errand { login: sudo.or(login.map(login_of)).unwrap_or_default(), ..errand };
+    let body = postcard::to_stdvec(&errand).map_err(io::Error::other)?;
+    helper.channel.write_all(&turns::GREETING)?;
+    relay.pump(&mut helper.channel, [&(body.len() as u32).to_be_bytes()[..], &body].concat())?;
+
+    helper.end();
+    relay.store(&Then::End(helper.channel.complaint()))?;
+    // The host may be far from the end of its turn, and its chunks must not fill the box.
+    loop {
+        relay.answered = u64::MAX;
+        relay.take()?;
+    }
+}
+
+impl Relay<'_> {
+    /// Until the helper ends. `chunk` is the first that it is to hear.
+    fn pump(&mut self, helper: &mut Channel, mut chunk: Vec<u8>) -> Result<(), Failure> {
+        let (mut given, mut then) = (0, Then::More);
+        while let Ok((said, bytes)) = helper.receive_within(MOST_SAID_BYTES) {
+            if let Said::Bytes = said {
+                self.said.extend(bytes);
+                if self.said.len() >= CHUNK_BYTES {
+                    self.store(&Then::More)?;
+                }
+                continue;
+            }
+            if given == chunk.len() && then == Then::More {
+                drop(mem::take(&mut chunk));
+                ((then, chunk), given) = (self.take()?, 0);
+            }
+            let piece = &chunk[given..chunk.len().min(given + PIECE_BYTES)];
+            given += piece.len();
+            // A helper that no longer listens may still have more to say.
+            let _ =
+                if piece.is_empty() && then != Then::More { helper.close_output() } else { helper.send(&(), piece) };
+        }
+        Ok(())
+    }
+
+    /// The host's next chunk. A host that waits for the helper is answered first.
+    fn take(&mut self) -> Result<(Then, Vec<u8>), Failure> {
+        let (mailbox, number) = (self.mailbox, self.taken);
+        let names = [inline_name(number), inbox_path(&self.seal.name(number))];
+        let chunk = wait(mailbox, || {
+            self.sent = self.sent.max(mailbox.noted(SENT).unwrap_or(0));
+            if self.sent == number && self.answered < number {
+                self.answered = number;
+                self.store(&Then::Turn)?;
+            }
+            match names.iter().find_map(|name| self.seal.open(Speaker::Host, number, mailbox.chunk(name)?)) {
+                None if number < self.sent => Err(Failure::Damaged),
+                chunk => Ok(chunk),
+            }
+        })?;
+        names.iter().for_each(|name| mailbox.discard(name));
+        self.taken += 1;
+        Ok(chunk)
+    }
+
+    fn store(&mut self, then: &Then) -> Result<(), Failure> {
+        let (mailbox, number) = (self.mailbox, self.stored);
+        let is_ahead = || number.checked_sub(WINDOW).is_some_and(|oldest| mailbox.size(&answer_name(oldest)).is_some());
+        self.discard_fetched();
+        if is_ahead() {
+            mailbox.note(STORED, &number)?;
+            wait(mailbox, || {
+                self.discard_fetched();
+                Ok((!is_ahead()).then_some(()))
+            })?;
+        }
+        mailbox.store(&answer_name(number), &self.seal.close(Speaker::Relay, number, then, &self.said)?)?;
+        self.said.clear();
+        self.stored += 1;
+        if *then == Then::More { Ok(()) } else { Ok(mailbox.note(STORED, &self.stored)?) }
+    }
+
+    /// A host fetches an answer only when it has all before it, so a long download needs no request that says so.
+    /// Where the file API is not seen from in here, the host's next command does the same.
+    fn discard_fetched(&self) {
+        let mut buffer = [MaybeUninit::uninit(); 4096];
+        let Some(mut events) = self.watch.as_ref().map(|watch| inotify::Reader::new(watch, &mut buffer)) else {
+            return;
+        };
+        while let Ok(event) = events.next() {
+            let name = event.file_name().and_then(|name| name.to_str().ok());
+            let mut recent = self.stored.saturating_sub(WINDOW)..self.stored;
+            let opened = recent.find(|&number| name == Some(&answer_name(number)));
+            opened.into_iter().for_each(|number| self.mailbox.discard_answers_before(number));
+        }
+    }
+}
