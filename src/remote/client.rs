@@ -16,7 +16,7 @@ use crate::model::text;
 use crate::wire::channel::{Channel, MOST_FRAME_BYTES};
 
 /// How long a client may take to end, once its input has.
-const GRACE: Duration = Duration::from_secs(5);
+pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Client {
     pub channel: Channel,
@@ -72,6 +72,10 @@ impl Client {
 
     /// Closes its input, and returns its exit status. One that does not end by itself is killed.
     pub fn end(&mut self) -> Option<i32> {
+        if self.channel.takes_turns() {
+            // The courier delivers what is left when it is dropped.
+            let _ = self.channel.close_output();
+        }
         let mut child = self.child.take()?;
         let deadline = self.channel.deadline.into_iter().fold(Instant::now() + GRACE, Instant::min);
         self.channel.deadline = Some(deadline);

@@ -8,6 +8,7 @@ use std::{io, mem};
 use super::session::Session;
 use super::trouble::{Kind, Trouble};
 use crate::model::place::BoxName;
+use crate::remote::client::GRACE;
 use crate::remote::helper::Binary;
 use crate::remote::relay::seal::{Seal, Secret, Speaker};
 use crate::remote::relay::{CHUNK_BYTES, MOST_INLINE_BYTES, News, Opening, Then};
@@ -101,6 +102,17 @@ impl Line {
     fn attempt<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T, Trouble>) -> io::Result<T> {
         let outcome = self.failure.take().map_or_else(|| step(self), Err);
         outcome.map_err(|trouble| io::Error::other(self.failure.insert(trouble).about(&self.name)))
+    }
+}
+
+impl Drop for Line {
+    /// As through a pipe, the helper hears the host's last words, though no answer to them is waited for.
+    fn drop(&mut self) {
+        if !self.unsent.is_empty() && self.failure.is_none() {
+            self.close_output();
+            self.session.allow(GRACE);
+            while self.next_answer().is_ok_and(|(then, _)| !matches!(then, Then::End(_))) {}
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod trouble;
 mod vercel;
 
 use std::path::{Path, PathBuf};
+use std::thread;
 
 use self::line::Line;
 use self::session::Session;
@@ -98,8 +99,13 @@ impl Access {
 /// Gives a helper its errand. Returns the way to it, and whether it runs under sudo.
 pub fn open(route: &Route, access: &Access, binary: &Binary, errand: Errand) -> Result<(Client, bool), Error> {
     let clock = Clock::new(route.deadline);
-    let provider = access.connect(&clock).map_err(|trouble| trouble.about(&route.name))?;
-    let (line, is_under_sudo) = Session::new(provider, clock, binary, route.no_root)
+    let provider = thread::scope(|scope| {
+        // The binary is hashed while the box is found, or else afterwards.
+        let _ = thread::Builder::new().spawn_scoped(scope, || binary.bytes());
+        access.connect(&clock)
+    });
+    let (line, is_under_sudo) = provider
+        .and_then(|provider| Session::new(provider, clock, binary, route.no_root))
         .and_then(|session| Line::open(session, route.name.clone(), binary, errand))
         .map_err(|trouble| trouble.about(&route.name))?;
     let mut channel = Channel::through(route.name.to_string(), Box::new(line));

@@ -1,15 +1,15 @@
 //! The host's commands in one conversation: finding or sending a boxhome, giving it orders, and closing.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use super::trouble::{Clock, Kind, Trouble, tells_of_no_room};
-use super::{Provider, Root};
+use super::{Provider, Ran, Root};
 use crate::remote::helper::Binary;
 use crate::remote::relay::{self, CHUNK_BYTES, Hello, LIFETIME, News, Opening, Order, PLACES, Reply, Step, seal};
 use crate::remote::shell::{self, Line};
 
 const STEPS: &str = include_str!("../scripts/cloud.sh");
-/// For removing the scratch files, also when the time is up: after a conversation that went well, and after any other.
+/// For removing the scratch files: after a conversation that went well, and after any other.
 const TIME_TO_CLOSE: [Duration; 2] = [Duration::from_secs(20), Duration::from_secs(3)];
 
 pub struct Session {
@@ -26,7 +26,8 @@ pub struct Session {
     allows_inline: bool,
     may_have_left_files: bool,
     has_failed: bool,
-    last_contact: Instant,
+    /// By the clock that runs on while this machine sleeps.
+    last_contact: SystemTime,
 }
 
 enum Heard {
@@ -49,7 +50,7 @@ impl Session {
             allows_inline: true,
             may_have_left_files: false,
             has_failed: false,
-            last_contact: Instant::now(),
+            last_contact: SystemTime::now(),
         })
     }
 
@@ -86,6 +87,12 @@ impl Session {
         }
     }
 
+    /// For what has to be done at the end, also when the time is up.
+    pub fn allow(&mut self, time: Duration) {
+        self.has_failed |= self.clock.left().is_err();
+        self.clock.reset(time);
+    }
+
     pub fn wait(&mut self, sent: u64, last: Option<Vec<u8>>, wanted: u64) -> Result<News, Trouble> {
         match self.run(Step::Wait { sent, last, wanted })? {
             Heard::Reply(reply) => Ok((*reply)?.1),
@@ -95,7 +102,7 @@ impl Session {
 
     pub fn put(&mut self, name: &str, bytes: &[u8]) -> Result<(), Trouble> {
         // Once the relay has given up, anyone can make a folder of that name.
-        if self.last_contact.elapsed() > LIFETIME * 2 / 3 {
+        if self.last_contact.elapsed().is_ok_and(|silence| silence > LIFETIME * 2 / 3) {
             return Err(Kind::Ended.with("there was nothing to send for too long"));
         }
         let path = format!("{}/{}", self.folder, relay::inbox_path(name));
@@ -114,7 +121,7 @@ impl Session {
 
     fn persist<T>(&mut self, mut request: impl FnMut(&mut dyn Provider) -> Result<T, Trouble>) -> Result<T, Trouble> {
         let outcome = self.clock.persist(|| request(&mut *self.provider));
-        self.last_contact = Instant::now();
+        self.last_contact = SystemTime::now();
         outcome.inspect_err(|trouble| {
             self.has_failed = true;
             // Some providers wake a box for any request.
@@ -143,7 +150,7 @@ impl Session {
 }
 
 /// Finds the completion record, among whatever a login script has printed or the provider has merged in.
-fn hear(provider: &dyn Provider, ran: &super::Ran) -> Result<Heard, Trouble> {
+fn hear(provider: &dyn Provider, ran: &Ran) -> Result<Heard, Trouble> {
     let mut rest = &ran.output[..];
     let last = std::iter::from_fn(|| shell::hear(&mut rest).ok()).last();
     let complaint = || {
@@ -171,7 +178,7 @@ fn hear(provider: &dyn Provider, ran: &super::Ran) -> Result<Heard, Trouble> {
 impl Drop for Session {
     fn drop(&mut self) {
         if self.may_have_left_files {
-            self.clock.reset(TIME_TO_CLOSE[usize::from(self.has_failed)]);
+            self.allow(TIME_TO_CLOSE[usize::from(self.has_failed || self.clock.left().is_err())]);
             // If this fails too, the relay removes its files when it gives up on the host.
             let _ = self.run(Step::Close);
         }

@@ -38,7 +38,7 @@ fn classify(status: u16, body: &str) -> Option<Kind> {
     match status {
         _ if says("sandbox_stream_closed") => Some(Kind::Passing),
         _ if says("sandbox_stopping") || says("sandbox_snapshotting") => Some(Kind::Changing),
-        _ if says("sandbox_stopped") => Some(Kind::Paused),
+        _ if status == 410 || says("sandbox_stopped") => Some(Kind::Paused),
         _ => None,
     }
 }

@@ -71,7 +71,7 @@ fn wait<T>(mailbox: &Mailbox, mut look: impl FnMut() -> Result<Option<T>, Failur
 fn start_helper(no_root: bool) -> Result<(Box<Client>, Option<Login>), Failure> {
     let name = BoxName { scheme: Scheme::Command, name: "sh".into() };
     let here = Connection { rsh: Some(r#"/bin/sh -c 'exec "$@"'"#.into()), no_root, ..Connection::default() };
-    let binary = Binary::new(env::current_exe()?);
+    let binary = Binary::in_box(env::current_exe()?);
     match Route::new(&name, &here, &[]).and_then(|route| binary.start(&route, None)) {
         Ok(Started::Helper(client, sudo)) => Ok((client, sudo)),
         Ok(Started::Nothing(why)) => Err(Failure::NoHelper(why)),
