@@ -1,0 +1,77 @@
+//! What a command costs in requests, and what they carry.
+
+use crate::cloud::*;
+use crate::shell::*;
+
+/// The requests that are no chunks, and the chunks.
+fn count(requests: &[String]) -> (usize, usize) {
+    let chunks = requests.iter().filter(|verb| ["put", "get"].contains(&verb.as_str())).count();
+    (requests.len() - chunks, chunks)
+}
+
+#[track_caller]
+fn costs(cloud: &Cloud, command: &str, most: usize, chunks: usize) -> Report {
+    let mut done = None;
+    let requests = cloud.requests(|| done = Some(report(command, 0)));
+    assert!(count(&requests).0 <= most && count(&requests).1 <= chunks, "{command}: {requests:?}");
+    done.unwrap()
+}
+
+#[test]
+fn doctor_and_fix_take_four_and_a_copy_six_and_its_chunks() {
+    on_each(&ALL, &[], |cloud| {
+        sh("rm -rf src back; mkdir src; head -c 200k /dev/urandom | split -b 1k - src/");
+        assert!(count(&cloud.requests(|| report(&cloud.doctor(), 0))).1 > 0);
+        costs(cloud, &cloud.doctor(), 4, 0);
+        costs(cloud, &cloud.doctor().replace("doctor", "fix"), 4, 0);
+        costs(cloud, &cloud.cp("src BOX:"), 6, 1);
+        assert_eq!(costs(cloud, &cloud.cp("src BOX:"), 6, 0).counts(), [0, 200, 0]);
+        costs(cloud, &cloud.cp("BOX:src back"), 6, 1);
+        sh("diff -r src back");
+    });
+}
+
+#[test]
+fn more_files_than_a_pipe_offers_at_once_take_no_more() {
+    on_each(&["daytona-v2"], &[], |cloud| {
+        // Long names close an offer early.
+        sh("long=$(printf 'n%.0s' {1..250}); deep=/tmp/src/$long/$long/$long/$long/$long/$long/$long/$long
+            mkdir -p $deep; cd $deep; seq 2500 | xargs touch; chmod 555 .");
+        report(&cloud.doctor(), 0);
+        assert_eq!(costs(cloud, &cloud.cp("/tmp/src BOX:"), 6, 2).count("files"), 2500);
+        assert_eq!(costs(cloud, &cloud.cp("BOX:src /tmp/back"), 6, 2).count("files"), 2500);
+        assert_eq!(crate::trees::shape("/tmp/back"), crate::trees::shape("/tmp/src"));
+        // So many operands are too long for a command line.
+        sh("mkdir /tmp/operands; cd /tmp/operands; seq -f %0200g 400 | xargs touch");
+        assert_eq!(costs(cloud, &cloud.cp("/tmp/operands/* BOX:operands/"), 7, 2).count("files"), 400);
+    });
+}
+
+#[test]
+fn a_large_file_needs_little_room_beside_itself() {
+    on_each(&["e2b"], &[], |cloud| {
+        report(&cloud.doctor(), 0);
+        cloud.sh("chmod 755 /dev/shm; mount -o bind,ro /tmp /tmp; mount -t tmpfs -o size=85m none /var/tmp");
+        sh("head -c 110M /dev/urandom > large");
+        costs(cloud, &cloud.cp("large BOX:"), 6, 14);
+        // A host that overtakes the box asks it to catch up.
+        let requests = cloud.requests(|| report(&cloud.cp("BOX:large back"), 0));
+        assert!(count(&requests).0 <= 7 && count(&requests).1 <= 16, "{requests:?}");
+        sh("cmp large back");
+    });
+}
+
+#[test]
+fn no_content_shows_in_a_command_and_the_file_api_touches_only_scratch() {
+    on_each(&["e2b"], &[], |cloud| {
+        sh("echo the-secret-of-secrets > token; head -c 100k /dev/urandom > large; cat token >> large");
+        report(&cloud.cp("token large BOX:"), 0);
+        let commands = cloud.read("commands");
+        let words = commands.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).filter(|word| word.len() > 40);
+        let decode = |word| base64::Engine::decode(&base64::engine::general_purpose::URL_SAFE_NO_PAD, word).ok();
+        let carried = String::from_utf8_lossy(&words.filter_map(decode).collect::<Vec<_>>().concat()).into_owned();
+        assert!(carried.contains("large") && !carried.contains("secret") && !commands.contains(SECRET));
+        let paths = cloud.read("files");
+        assert!(paths.contains("/in/") && paths.lines().all(|path| path.starts_with("/var/tmp/boxhome-")), "{paths}");
+    });
+}
