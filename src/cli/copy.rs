@@ -28,7 +28,8 @@ pub enum Command {
     /// Copy files into a box as the agent's own, out of one, or here; only what has changed is sent
     #[command(after_help = "\
 A path in a box is BOX:PATH, where ~ and relative paths start at the agent's home. A BOX is
-docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER] or cmd:NAME.
+docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER], e2b:ID, daytona:ID,
+vercel:NAME, adapter:NAME or cmd:NAME.
 
 As with docker cp, `src` copies the folder and `src/.` its contents; a missing DEST becomes the copy.
 

@@ -92,7 +92,7 @@ pub struct Scope {
     /// Pass over what matches, in gitignore's syntax [repeatable]
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
-    /// Run in this box: docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER] or cmd:NAME [repeatable]
+    /// Run in this box: docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER], e2b:ID, daytona:ID, vercel:NAME, adapter:NAME or cmd:NAME [repeatable]
     #[arg(long = "box", value_name = "BOX", help_heading = BOXES)]
     boxes: Vec<String>,
     /// Run in each Kubernetes pod that has these labels
@@ -118,6 +118,12 @@ pub struct Reach {
     /// For cmd:NAME, run `PREFIX NAME COMMAND…`; for other boxes, use it in place of docker, ssh or kubectl
     #[arg(long, value_name = "PREFIX", help_heading = BOXES)]
     rsh: Option<String>,
+    /// The program that reaches adapter:NAME, with the verbs run, put and get
+    #[arg(long, value_name = "PROGRAM", help_heading = BOXES)]
+    adapter: Option<PathBuf>,
+    /// Wake a cloud box that is paused or stopped
+    #[arg(long, help_heading = BOXES)]
+    wake: bool,
     /// The static boxhome to send to a box that has none [default: this one]
     #[arg(long, value_name = "FILE", help_heading = BOXES)]
     helper: Option<PathBuf>,
@@ -137,7 +143,8 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 impl Reach {
     pub fn into_connection(self) -> Connection {
-        Connection { rsh: self.rsh, helper: self.helper, no_root: self.no_root, timeout: self.timeout }
+        let Self { timeout, rsh, adapter, wake, helper, no_root } = self;
+        Connection { rsh, adapter, wake, helper, no_root, timeout }
     }
 }
 

@@ -18,6 +18,7 @@ use crate::doctor as examination;
 use crate::model::contract::Contract;
 use crate::model::report::{Report, Summary};
 use crate::model::request::{DoctorRequest, FixRequest};
+pub use crate::remote::relay;
 use crate::repair;
 use crate::wire::Depth;
 use crate::wire::errand::Task;

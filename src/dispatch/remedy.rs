@@ -111,7 +111,7 @@ impl<'a> Addressee<'a> {
         let command = match cure {
             _ if needs_root && !self.chosen.has_root => None,
             Cure::Fix(_) => Some(argv),
-            _ if needs_root && is_plain => {
+            _ if needs_root && is_plain && route.is_pipe() => {
                 let sudo = ["sudo", "-n"].into_iter().filter(|_| far.is_under_sudo);
                 let inside: Vec<_> = sudo.chain(words.iter().map(String::as_str)).collect();
                 Some(route.argv(Some("0"), &inside).into_iter().map(Into::into).collect())
@@ -167,6 +167,7 @@ impl<'a> Addressee<'a> {
         if let Some(Far { route, .. }) = self.far {
             flag("--box", route.name.to_string().into());
             route.rsh.iter().for_each(|rsh| flag("--rsh", rsh.into()));
+            route.adapter().iter().for_each(|adapter| flag("--adapter", adapter.into()));
             options.connection.helper.iter().for_each(|helper| flag("--helper", helper.into()));
         }
         let named = options.user.clone().filter(|spec| spec.contains(':'));

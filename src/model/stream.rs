@@ -18,6 +18,10 @@ pub type Digest = [u8; 32];
 
 /// Where entries go. A sender that can see its entries ahead offers them, and puts those that are wanted.
 pub trait Sink {
+    /// Whether each wait for an answer costs a request. A sender then makes all its offers before it asks for one.
+    fn takes_turns(&self) -> bool {
+        false
+    }
     fn offer(&mut self, entries: &[Entry]) -> Result<(), Stop>;
     /// The answer to the oldest offer: one for each of its entries.
     fn wants(&mut self) -> Result<Vec<Want>, Stop>;

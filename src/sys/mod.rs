@@ -7,6 +7,7 @@ pub mod memory;
 pub mod namespace;
 pub mod peer;
 pub mod relay;
+pub mod resolver;
 pub mod signals;
 pub mod startup;
 pub mod terminal;

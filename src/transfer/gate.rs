@@ -39,6 +39,10 @@ fn add(counter: &AtomicU64, sizes: impl IntoIterator<Item = u64>) {
 }
 
 impl Sink for Gate<'_> {
+    fn takes_turns(&self) -> bool {
+        self.sink.takes_turns()
+    }
+
     fn offer(&mut self, entries: &[Entry]) -> Result<(), Stop> {
         add(&self.progress.found, entries.iter().map(Entry::size));
         self.offered.push_back(entries.iter().map(Entry::size).collect());

@@ -4,6 +4,7 @@
 pub mod channel;
 pub mod errand;
 pub mod stream;
+pub mod turns;
 
 use std::io::{self, Read};
 

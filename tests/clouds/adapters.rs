@@ -10,7 +10,7 @@ fn the_manuals_example_is_the_one_that_is_tested() {
 
 #[test]
 fn the_example_finds_wakes_and_is_named_in_remedies() {
-    on_each(&["adapter"], &[], |cloud| {
+    on_each_cached(&["adapter"], |cloud| {
         let doctor = "boxhome doctor --json --adapter runc-adapter --box adapter:adapter";
         sh("runc pause adapter");
         fails(doctor, 3, "unreachable", false, &["paused", "--wake"]);

@@ -1,5 +1,6 @@
 //! The stand-ins, and the example adapter.
 
+use std::cell::OnceCell;
 use std::io::{self, Write};
 use std::{fs, thread};
 
@@ -40,6 +41,19 @@ pub fn on_each(kinds: &[&'static str], tools: &[&str], test: impl Fn(&Cloud)) {
             test(&cloud);
             assert_eq!(cloud.scratch(), "", "{kind}");
         }
+    });
+}
+
+/// The same on boxes that have the helper cached, which is quicker than sending it.
+pub fn on_each_cached(kinds: &[&'static str], test: impl Fn(&Cloud)) {
+    let hash = OnceCell::new();
+    on_each(kinds, &[], |cloud| {
+        let hash = hash.get_or_init(|| sh("sha256sum < /opt/bin/boxhome | cut -c-64"));
+        for (top, uid) in [("var/cache", 0), ("tmp", cloud.uid)] {
+            let cache = format!("/srv/boxes/{}/rootfs/{top}/boxhome-{uid}", cloud.kind);
+            sh(&format!("install -d -m 700 -o {uid} {cache}; install -o {uid} /opt/bin/boxhome {cache}/{hash}"));
+        }
+        test(cloud);
     });
 }
 

@@ -7,7 +7,7 @@ use crate::shell::*;
 
 #[test]
 fn a_paused_box_is_woken_only_with_wake_and_a_gone_one_says_so() {
-    on_each(&SERVERS, &[], |cloud| {
+    on_each_cached(&SERVERS, |cloud| {
         let doctor = cloud.doctor();
         cloud.write("state", "paused");
         let asked = cloud.requests(|| fails(&doctor, 3, "unreachable", false, &[&cloud.name, "paused", "--wake"]));
@@ -27,7 +27,7 @@ fn a_paused_box_is_woken_only_with_wake_and_a_gone_one_says_so() {
 
 #[test]
 fn a_rate_limit_is_waited_for_if_it_is_short() {
-    on_each(&["daytona-v0", "vercel"], &[], |cloud| {
+    on_each_cached(&["daytona-v0", "vercel"], |cloud| {
         cloud.inject("find 429-hour 1");
         fails(&cloud.doctor(), 3, "unreachable", true, &["rate-limited", "in 3600 s"]);
         cloud.inject("find 429-second 1");
@@ -39,7 +39,7 @@ fn a_rate_limit_is_waited_for_if_it_is_short() {
 
 #[test]
 fn tries_are_counted_and_the_time_allowed_holds() {
-    on_each(&["e2b"], &[], |cloud| {
+    on_each_cached(&["e2b"], |cloud| {
         cloud.inject("find 503 99");
         assert_eq!(cloud.requests(|| fails(&cloud.doctor(), 3, "unreachable", true, &["503"])).len(), 6);
         cloud.inject("find 400 99");
@@ -51,8 +51,7 @@ fn tries_are_counted_and_the_time_allowed_holds() {
 
 #[test]
 fn a_reply_that_is_not_whole_is_asked_for_again_and_the_work_is_done_once() {
-    on_each(&SERVERS, &[], |cloud| {
-        report(&cloud.doctor(), 0);
+    on_each_cached(&SERVERS, |cloud| {
         for fault in ["lost", "short", "huge", "headless", "tailless", "merged", "killed", "noisy", "slow"] {
             cloud.sh(&format!("touch {}/{fault}", cloud.home));
             cloud.inject(&format!("run {fault} 1"));
@@ -65,7 +64,7 @@ fn a_reply_that_is_not_whole_is_asked_for_again_and_the_work_is_done_once() {
 
 #[test]
 fn a_reply_that_is_never_whole_is_a_failure() {
-    on_each(&["daytona-v2"], &[], |cloud| {
+    on_each_cached(&["daytona-v2"], |cloud| {
         sh("head -c 100k /dev/urandom > large");
         report(&cloud.cp("large BOX:"), 0);
         cloud.inject("run headless 6");
@@ -105,9 +104,8 @@ fn a_full_box_says_so() {
 
 #[test]
 fn a_relay_that_is_killed_is_not_started_again_and_a_box_without_a_helper_says_why() {
-    on_each(&["e2b"], &[], |cloud| {
+    on_each_cached(&["e2b"], |cloud| {
         fails(&format!("{} --helper /bin/false", cloud.doctor()), 1, "no-helper", false, &["does not run", "COPY"]);
-        report(&cloud.doctor(), 0);
         let relay = format!("{} pgrep -f 'sta[y]$'", cloud.inside);
         let kill = format!("until pid=$({relay}); do sleep 0.05; done; sleep 0.5; {} kill -9 $pid", cloud.inside);
         let copy = format!("(head -c 1M /dev/zero; {kill}) | {}", cloud.cp("- BOX:file"));

@@ -5,7 +5,7 @@ use crate::shell::*;
 
 #[test]
 fn a_missing_or_refused_key_names_its_variable_and_is_never_shown() {
-    on_each(&SERVERS, &[], |cloud| {
+    on_each_cached(&SERVERS, |cloud| {
         let doctor = cloud.doctor();
         let key = ["E2B_API_KEY", "DAYTONA_API_KEY", "VERCEL_TOKEN"]
             .into_iter()
@@ -29,7 +29,7 @@ fn a_missing_or_refused_key_names_its_variable_and_is_never_shown() {
 
 #[test]
 fn the_other_variables_of_the_sdks_are_read() {
-    on_each(&SERVERS[1..], &[], |cloud| {
+    on_each_cached(&SERVERS[1..], |cloud| {
         let doctor = cloud.doctor();
         match cloud.kind {
             "daytona-v2" => {

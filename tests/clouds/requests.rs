@@ -19,9 +19,8 @@ fn costs(cloud: &Cloud, command: &str, most: usize, chunks: usize) -> Report {
 
 #[test]
 fn doctor_and_fix_take_four_and_a_copy_six_and_its_chunks() {
-    on_each(&ALL, &[], |cloud| {
+    on_each_cached(&ALL, |cloud| {
         sh("rm -rf src back; mkdir src; head -c 200k /dev/urandom | split -b 1k - src/");
-        assert!(count(&cloud.requests(|| report(&cloud.doctor(), 0))).1 > 0);
         costs(cloud, &cloud.doctor(), 4, 0);
         costs(cloud, &cloud.doctor().replace("doctor", "fix"), 4, 0);
         costs(cloud, &cloud.cp("src BOX:"), 6, 1);
@@ -33,11 +32,10 @@ fn doctor_and_fix_take_four_and_a_copy_six_and_its_chunks() {
 
 #[test]
 fn more_files_than_a_pipe_offers_at_once_take_no_more() {
-    on_each(&["daytona-v2"], &[], |cloud| {
+    on_each_cached(&["daytona-v2"], |cloud| {
         // Long names close an offer early.
         sh("long=$(printf 'n%.0s' {1..250}); deep=/tmp/src/$long/$long/$long/$long/$long/$long/$long/$long
             mkdir -p $deep; cd $deep; seq 2500 | xargs touch; chmod 555 .");
-        report(&cloud.doctor(), 0);
         assert_eq!(costs(cloud, &cloud.cp("/tmp/src BOX:"), 6, 2).count("files"), 2500);
         assert_eq!(costs(cloud, &cloud.cp("BOX:src /tmp/back"), 6, 2).count("files"), 2500);
         assert_eq!(crate::trees::shape("/tmp/back"), crate::trees::shape("/tmp/src"));
@@ -49,8 +47,7 @@ fn more_files_than_a_pipe_offers_at_once_take_no_more() {
 
 #[test]
 fn a_large_file_needs_little_room_beside_itself() {
-    on_each(&["e2b"], &[], |cloud| {
-        report(&cloud.doctor(), 0);
+    on_each_cached(&["e2b"], |cloud| {
         cloud.sh("chmod 755 /dev/shm; mount -o bind,ro /tmp /tmp; mount -t tmpfs -o size=85m none /var/tmp");
         sh("head -c 110M /dev/urandom > large");
         costs(cloud, &cloud.cp("large BOX:"), 6, 14);
@@ -66,6 +63,8 @@ fn no_content_shows_in_a_command_and_the_file_api_touches_only_scratch() {
     on_each(&["e2b"], &[], |cloud| {
         sh("echo the-secret-of-secrets > token; head -c 100k /dev/urandom > large; cat token >> large");
         report(&cloud.cp("token large BOX:"), 0);
+        // That has cached the helper.
+        costs(cloud, &cloud.cp("token BOX:again"), 6, 0);
         let commands = cloud.read("commands");
         let words = commands.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c)).filter(|word| word.len() > 40);
         let decode = |word| base64::Engine::decode(&base64::engine::general_purpose::URL_SAFE_NO_PAD, word).ok();

@@ -2,6 +2,8 @@
 
 #[path = "../support/boxed.rs"]
 mod boxed;
+#[path = "../support/copies.rs"]
+mod copies;
 #[path = "../support/shell.rs"]
 mod shell;
 #[path = "../support/trees.rs"]

@@ -1,5 +1,6 @@
 //! Shell lines in a box, and the reports that they print.
 
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -16,12 +17,20 @@ pub fn in_box(test: impl FnOnce()) {
     in_box_with(&[], test);
 }
 
-/// `BOXHOME_TEST_BINARY` puts another build under test, such as the static one.
 pub fn in_box_with(tools: &[&str], test: impl FnOnce()) {
-    let binary = env::var_os("BOXHOME_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_boxhome").into());
+    in_box_holding(&[], tools, test);
+}
+
+/// `BOXHOME_TEST_BINARY` puts another build under test, such as the static one.
+pub fn binary() -> OsString {
+    env::var_os("BOXHOME_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_boxhome").into())
+}
+
+/// `files` appear in /opt/bin.
+pub fn in_box_holding(files: &[OsString], tools: &[&str], test: impl FnOnce()) {
     let script = |name| format!("{}/scripts/{name}", env!("CARGO_MANIFEST_DIR")).into();
     let scripts = ["stand-in-model", "offline-agents", "engine", "cluster"].map(script);
-    crate::boxed::run(&[&[binary][..], &scripts].concat(), tools, test);
+    crate::boxed::run(&[&[binary()][..], &scripts, files].concat(), tools, test);
 }
 
 #[derive(Debug)]
@@ -31,9 +40,10 @@ pub struct Ran {
     pub err: String,
 }
 
-/// Runs a bash script as root. In it, `$H` is the agent's home.
+/// Runs a bash script as root. In it, `$H` is the agent's home, and the variables of /run/exports are set.
 pub fn run(script: &str) -> Ran {
-    let output = Command::new("bash").args(["-c", script]).env("H", HOME).stdin(Stdio::null()).output().unwrap();
+    let variables = [("H", HOME), ("BASH_ENV", "/run/exports")];
+    let output = Command::new("bash").args(["-c", script]).envs(variables).stdin(Stdio::null()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).expect("output is UTF-8");
     Ran { status: output.status.code().unwrap_or(-1), out: text(output.stdout), err: text(output.stderr) }
 }

@@ -1,5 +1,6 @@
 //! The sending end of a copy from a tree. It follows no link inside a source, and serves only what it listed.
 
+mod backlog;
 mod content;
 mod listing;
 
@@ -10,6 +11,7 @@ use std::{io, thread};
 
 use rustix::fs::OFlags;
 
+use self::backlog::Backlog;
 use self::content::FileContent;
 pub use self::content::digest;
 use self::listing::Lister;
@@ -106,6 +108,11 @@ struct Sender<'a> {
 impl Sender<'_> {
     /// Several offers are under way at once, so that a slow link is not waited for after each.
     fn run(&mut self, offers: Receiver<Vec<Entry>>) -> Result<(), Stop> {
+        if self.sink.takes_turns() {
+            let mut backlog = Backlog::default();
+            offers.iter().try_for_each(|offer| self.sink.offer(&offer).and_then(|()| backlog.push(&offer)))?;
+            return backlog.offers().try_for_each(|offer| self.serve(offer?));
+        }
         let mut open = VecDeque::new();
         loop {
             while open.len() < MOST_OPEN_OFFERS
@@ -115,14 +122,20 @@ impl Sender<'_> {
                 open.push_back(offer);
             }
             let Some(offer) = open.pop_front() else { return Ok(()) };
-            for (entry, want) in offer.into_iter().zip(self.sink.wants()?) {
-                match (&entry.body, want) {
-                    (_, Want::No) => {}
-                    (Body::File { .. }, _) => self.send_file(entry.name, want)?,
-                    _ => self.sink.put(&entry, &mut Ending::Whole)?,
-                }
+            self.serve(offer)?;
+        }
+    }
+
+    /// Sends what is wanted of the oldest open offer.
+    fn serve(&mut self, offer: Vec<Entry>) -> Result<(), Stop> {
+        for (entry, want) in offer.into_iter().zip(self.sink.wants()?) {
+            match (&entry.body, want) {
+                (_, Want::No) => {}
+                (Body::File { .. }, _) => self.send_file(entry.name, want)?,
+                _ => self.sink.put(&entry, &mut Ending::Whole)?,
             }
         }
+        Ok(())
     }
 
     fn send_file(&mut self, name: Name, want: Want) -> Result<(), Stop> {

@@ -105,4 +105,5 @@ def archive(files: dict[str, bytes]) -> bytes:
 
 def check(done: subprocess.CompletedProcess[bytes]) -> None:
     if done.returncode:
-        raise OSError(done.stderr.decode())
+        # GNU tar has its own words for a write that a full disk cut short.
+        raise OSError(done.stderr.decode().replace("Wrote only", "No space left on device: wrote only"))
