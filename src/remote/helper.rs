@@ -5,13 +5,14 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use sha2::{Digest, Sha256};
+use ring::digest::{SHA256, digest};
 
 use super::Route;
 use super::client::Client;
 use super::shell::{self, Line, Shell};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::escape;
+use crate::model::place::BoxName;
 use crate::model::text;
 use crate::wire;
 use crate::wire::errand::Login;
@@ -21,6 +22,7 @@ pub const ARGUMENT: &str = "--serve";
 /// The only argument of a boxhome that is to print its protocol's version.
 pub const QUESTION: &str = "--protocol";
 const SCRIPT: &str = include_str!("scripts/helper.sh");
+const THROUGH_A_PIPE: &str = include_str!("scripts/pipe.sh");
 /// Where a box without a shell may have one.
 const PLACES: [&str; 3] = ["/usr/local/bin/boxhome", "/usr/bin/boxhome", "/boxhome"];
 const MOST_BYTES: u64 = 512 << 20;
@@ -28,6 +30,8 @@ const MOST_BYTES: u64 = 512 << 20;
 /// The binary to send. It is read when the first box is on its way, and once for all boxes.
 pub struct Binary {
     path: PathBuf,
+    /// Where it is known without reading.
+    hash: Option<String>,
     loaded: OnceLock<io::Result<Loaded>>,
 }
 
@@ -45,7 +49,14 @@ pub enum Started {
 
 impl Binary {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, loaded: OnceLock::new() }
+        Self { path, hash: None, loaded: OnceLock::new() }
+    }
+
+    /// One in a box, whose name is its hash if a host sent it. A wrong hash would only fail a copy's check.
+    pub(super) fn in_box(path: PathBuf) -> Self {
+        let name = path.file_name().and_then(|name| name.to_str());
+        let hash = name.filter(|name| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        Self { hash: hash.map(Into::into), ..Self::new(path) }
     }
 
     /// One that `--helper` names has to be there, also if no box will need it.
@@ -64,7 +75,8 @@ impl Binary {
             let size = Some(self.path.metadata()?).filter(|found| found.is_file() && found.len() <= MOST_BYTES);
             let mut bytes = Vec::with_capacity(size.ok_or(io::Error::other("it is no program"))?.len() as usize);
             File::open(&self.path)?.read_to_end(&mut bytes)?;
-            Ok(Loaded { hash: Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect(), bytes })
+            let hash = || digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+            Ok(Loaded { hash: self.hash.clone().unwrap_or_else(hash), bytes })
         })
     }
 
@@ -78,15 +90,21 @@ impl Binary {
         }
     }
 
-    fn script(&self) -> Vec<u8> {
+    pub(super) fn bytes(&self) -> &[u8] {
+        self.load().as_ref().map_or(&[], |loaded| &loaded.bytes)
+    }
+
+    /// `steps` defines those that depend on the transport.
+    pub(super) fn script(&self, steps: &str) -> String {
         let (hash, size) = self.load().as_ref().map_or(("", 0), |loaded| (&loaded.hash, loaded.bytes.len()));
         let (version, machine) = (wire::VERSION, self.machine().unwrap_or_default());
-        format!("protocol={version} hash={hash} size={size} machine='{machine}'\n{}", shell::bare(SCRIPT)).into()
+        let (steps, script) = (shell::bare(steps), shell::bare(SCRIPT));
+        format!("protocol={version} hash={hash} size={size} machine='{machine}'\n{steps}{script}")
     }
 
     /// `user` is as for [`Shell::open`].
     pub fn start(&self, route: &Route, user: Option<&str>) -> Result<Started, Error> {
-        let Some((mut shell, first)) = Shell::open(route, user, || self.script())? else {
+        let Some((mut shell, first)) = Shell::open(route, user, || self.script(THROUGH_A_PIPE).into())? else {
             return without_a_shell(route, user);
         };
         let last = match (first.0.as_str(), self.load()) {
@@ -104,7 +122,7 @@ impl Binary {
         Ok(Started::Helper(Box::new(shell.client), shell.login))
     }
 
-    fn excuse(&self, line: &Line, complaint: &str) -> String {
+    pub(super) fn excuse(&self, line: &Line, complaint: &str) -> String {
         let (rest, ours) = (text::shortened(line.rest()), self.machine().unwrap_or_default());
         let said = if complaint.is_empty() { String::new() } else { format!(" ({complaint})") };
         let why = match (line.0.as_str(), self.load()) {
@@ -113,6 +131,7 @@ impl Binary {
                 "it is of another architecture, {rest}, and the one to send is for {ours}; give --helper a static build for {rest}"
             ),
             ("no-place", _) => "it has no folder where one could be stored safely and run".into(),
+            ("no-sha256sum", _) => "it has no sha256sum, with which root would check one that is sent".into(),
             ("not-stored", _) => format!("the one that was sent could not be stored whole in {rest}{said}"),
             _ => {
                 format!("the one that was sent does not run there{said}; give --helper a static build of this version")
@@ -138,8 +157,11 @@ fn without_a_shell(route: &Route, user: Option<&str>) -> Result<Started, Error> 
 
 /// For a request that only a helper can carry out.
 pub fn missing(route: &Route, why: &str) -> Error {
+    missing_in(&route.name, why)
+}
+
+pub(super) fn missing_in(name: &BoxName, why: &str) -> Error {
     ErrorCode::NoHelper.because(format!(
-        "cannot run boxhome in {}: {why}. To add it to the image: `COPY --chmod=755 boxhome /usr/local/bin/boxhome`",
-        route.name
+        "cannot run boxhome in {name}: {why}. To add it to the image: `COPY --chmod=755 boxhome /usr/local/bin/boxhome`"
     ))
 }

@@ -11,6 +11,7 @@ pub mod peer;
 pub mod ptrace;
 pub mod relay;
 pub mod seccomp;
+pub mod resolver;
 pub mod signals;
 pub mod startup;
 pub mod terminal;
