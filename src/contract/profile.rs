@@ -45,6 +45,10 @@ pub struct Profile {
     tools: Vec<String>,
     settings: Vec<String>,
     credentials: Vec<String>,
+    /// Settings that `seed` sends, and that the contract asks nothing of.
+    extras: Vec<String>,
+    /// Keys that make a file of settings a credential.
+    pub secrets: Vec<String>,
     private: Vec<Private>,
 }
 
@@ -73,6 +77,18 @@ impl Profile {
     pub fn named(name: &str) -> Result<&'static Self, String> {
         let found = Self::all().iter().find(|profile| profile.name.eq_ignore_ascii_case(name.trim()));
         found.ok_or_else(|| text::unknown("profile", name, Self::all().iter().map(|profile| profile.name)))
+    }
+
+    /// What `seed` may send, and whether each is a credential.
+    pub fn seeds(&self) -> impl Iterator<Item = (&str, bool)> {
+        let settings = self.settings.iter().chain(&self.extras).map(|template| (&template[..], false));
+        settings.chain(self.credentials.iter().map(|template| (&template[..], true)))
+    }
+
+    /// Where a path lies for someone who has this environment and home.
+    pub fn place(&self, template: &str, environment: &Environment, home: Option<&AbsPath>) -> Option<AbsPath> {
+        let temporary = &Need::new(environment.temporary(), Role::Temporary, Origin::Account);
+        self.expand(template, &Places { environment, home, temporary, uid: Uid::ROOT }).map(|(path, _)| path)
     }
 
     /// Every path but those of the `private` rules.
@@ -168,6 +184,7 @@ mod tests {
                     template.starts_with('$') && p.places.values().flatten().any(|place| place == template);
                 assert!(moves_a_place || p.expand(template, &places).is_some(), "{}: {template}", p.name);
             }
+            assert!(p.seeds().all(|(template, _)| p.place(template, &environment, Some(&home)).is_some()));
             assert!(p.private.iter().flat_map(|rule| &rule.names).all(|globs| Globs::new(globs).is_ok()));
             assert!(!p.title.is_empty() && !p.programs.is_empty(), "{}", p.name);
         }

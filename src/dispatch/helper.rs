@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use super::program::THIS_PROGRAM;
 use super::session::Session;
-use super::{copy, examine_here, repair_here};
+use super::{copy, examine_here, repair_here, travel};
 use crate::contract::environment::Environment;
 use crate::contract::visit::{self, Visit};
 use crate::contract::{Loaded, Purpose, Setting};
@@ -27,6 +27,7 @@ use crate::tree::reader::Reader;
 use crate::wire::channel::Channel;
 use crate::wire::errand::{Answer, Errand, Login, Scope, Task, Verdict};
 use crate::wire::stream::{self, FarSink};
+use crate::wire::trip::{Goal, Trip};
 
 pub use crate::remote::helper::{ARGUMENT, QUESTION};
 pub use crate::wire::VERSION;
@@ -39,7 +40,10 @@ pub fn serve(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
     let errand: Errand = channel.receive()?;
     let scope = match &errand.task {
         Task::Doctor(scope) | Task::Fix { scope, .. } => scope.clone(),
-        Task::Receive { .. } | Task::Send { .. } => Scope::default(),
+        Task::Travel(Trip { goal: Goal::Seed { profiles, .. }, .. }) => {
+            Scope { profiles: profiles.clone(), ..Scope::default() }
+        }
+        Task::Receive { .. } | Task::Send { .. } | Task::Travel(_) => Scope::default(),
     };
     let options = Options {
         user: errand.user.clone(),
@@ -104,6 +108,7 @@ fn run(mut session: Session<'_>, errand: &Errand, channel: &mut Channel) -> io::
             receive(&session, channel, (destination.as_ref(), *is_several), tops, rules)
         }
         Task::Send { sources, follow_link, rules } => send(&session, channel, sources, *follow_link, rules),
+        Task::Travel(trip) => travel::visit::serve(session, trip, channel),
     }
 }
 

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::trip::Trip;
 use crate::model::entry::{Shape, Top};
 use crate::model::error::Error;
 use crate::model::fault::Fault;
@@ -43,6 +44,7 @@ pub enum Task {
     Fix { scope: Scope, dry_run: bool, from_owners: Vec<String>, keep_others: bool },
     Receive { destination: OsString, is_several: bool, tops: Vec<Top>, rules: Rules },
     Send { sources: Vec<OsString>, follow_link: bool, rules: Rules },
+    Travel(Trip),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,6 +57,7 @@ pub struct Scope {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
+    /// For a trip, its own exchange follows, unless the verdict has an error.
     Done(Verdict),
     /// This root cannot become the user, whom the host must ask its engine for.
     AgainAs(String),

@@ -4,6 +4,8 @@
 pub mod channel;
 pub mod errand;
 pub mod stream;
+pub mod trip;
+pub mod workspace;
 
 use std::io::{self, Read};
 

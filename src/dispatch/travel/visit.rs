@@ -1,0 +1,93 @@
+//! The box's end. Root clears the way, and then the whole process becomes the user.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::dispatch::copy::Progress;
+use crate::dispatch::repair_here;
+use crate::dispatch::session::Session;
+use crate::handover::destination::Usher;
+use crate::model::entry::Shape;
+use crate::model::error::Error;
+use crate::model::fault::Fault;
+use crate::model::report::Summary;
+use crate::model::request::FixRequest;
+use crate::model::stream::Receipt;
+use crate::process::identity;
+use crate::transfer::escort::Duties;
+use crate::transfer::site::Site;
+use crate::wire::Depth;
+use crate::wire::channel::Channel;
+use crate::wire::errand::Answer;
+use crate::wire::trip::{Goal, Trip};
+use crate::{seed, teleport, workspace};
+
+pub fn serve(mut session: Session<'_>, trip: &Trip, channel: &mut Channel) -> io::Result<()> {
+    let progress = Progress::default();
+    let prepared = prepare(&session, &session.site(&progress, false, trip.dry_run), &trip.goal);
+    let prepared = prepared.and_then(|repaired| session.become_user().map(|()| repaired));
+    // The rest of the exchange follows, unless this has an error.
+    channel.send(&Answer::Done(session.verdict(prepared.clone().map(|_| (Vec::new(), Summary::Nothing {})))), &[])?;
+    session.caller = identity::current();
+    let site = session.site(&progress, false, trip.dry_run);
+    let outcome = match (prepared, &trip.goal) {
+        (Err(_), _) => Ok(()),
+        (Ok((repaired, skips)), Goal::Seed { settings, .. }) => {
+            seed::receive(&site, settings, channel);
+            check(&session, skips, trip.dry_run).and_then(|checked| channel.say(&(repaired, checked)))
+        }
+        (_, Goal::Arrive { agent, folder, offer }) => teleport::arrive(&site, *agent, folder.as_ref(), offer, channel),
+        (_, Goal::Depart { agent, folder, id, hosts_folder }) => {
+            teleport::depart(&site, *agent, [folder.as_ref(), hosts_folder], id.as_deref(), channel)
+        }
+        (_, Goal::Push { folder, includes, excludes }) => {
+            workspace::serve::push(&site, folder.as_ref(), (includes, excludes), channel)
+        }
+        (_, Goal::Pull { folder, excludes, wants_snapshot }) => {
+            workspace::serve::pull(&site, folder.as_ref(), excludes, *wants_snapshot, channel)
+        }
+    };
+    // A host that has heard enough hangs up, and that is no failure.
+    let _ = outcome.map_or_else(|error| channel.give_up(&error), |()| Ok(())).and_then(|()| channel.flush());
+    Ok(())
+}
+
+/// Root's part. Returns how many entries were repaired, and what the repair left alone.
+fn prepare(session: &Session<'_>, site: &Site<'_>, goal: &Goal) -> Result<(u64, Vec<Fault>), Error> {
+    let contract = &session.loaded.contract;
+    let clear_the_way = |folder: &Path| {
+        if session.caller.uid != contract.user.ids.uid {
+            let plan = site.plan(folder, Shape::Archive)?;
+            Duties::begin(Usher::new(&session.view, contract, &session.accounts), contract, &plan, &site.rules())?;
+        }
+        Ok::<_, Error>(())
+    };
+    match goal {
+        // What is written afterwards is the user's, so the repair can come first, and lets it be written.
+        Goal::Seed { .. } if !contract.user.ids.uid.is_root() => {
+            let request =
+                FixRequest { options: session.options.clone(), dry_run: site.dry_run, ..FixRequest::default() };
+            let (mut faults, summary) = repair_here(session, &request)?;
+            faults.retain(|fault| fault.code.as_str().starts_with("skipped-"));
+            return Ok((if let Summary::Fix { changed, .. } = summary { changed } else { 0 }, faults));
+        }
+        Goal::Arrive { agent, folder, offer } => {
+            teleport::folders(site, *agent, folder.as_ref(), offer)?
+                .iter()
+                .try_for_each(|folder| clear_the_way(folder))?;
+        }
+        Goal::Push { folder, .. } => {
+            clear_the_way(folder.as_ref())?;
+            // It is needed only for a folder without git, and the step that needs it says what is wrong.
+            let _ = site.state_folder().and_then(|state| clear_the_way(&state));
+        }
+        Goal::Seed { .. } | Goal::Depart { .. } | Goal::Pull { .. } => {}
+    }
+    Ok((0, Vec::new()))
+}
+
+/// A dry run has repaired nothing, so what it would find says nothing.
+fn check(session: &Session<'_>, skips: Vec<Fault>, dry_run: bool) -> Result<Receipt, Error> {
+    let found = if dry_run { Vec::new() } else { session.examine(&session.loaded.contract, Depth::Full)?.faults };
+    Ok(Receipt { faults: [skips, found].concat(), ..Receipt::default() })
+}

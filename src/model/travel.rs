@@ -1,0 +1,196 @@
+//! What is asked of `seed`, `teleport`, `push` and `pull`, and what they report.
+
+use std::ffi::OsString;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::code::Severity;
+use super::fault::Fault;
+use super::name::AbsPath;
+use super::report::CopyChange;
+use super::request::Connection;
+use super::stream::{Action, MOST_LISTED, Receipt};
+
+/// What [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push) and [`pull`](crate::pull) all take.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TravelOptions {
+    /// Who reads and writes in the box, chosen there by default. On this machine it is always the caller.
+    pub user: Option<String>,
+    /// The contract file, in place of the box's `/etc/boxhome.toml`.
+    pub config: Option<PathBuf>,
+    /// Report what would change, and change nothing.
+    pub dry_run: bool,
+    /// The least severity that fails the run.
+    pub fail_on: Severity,
+    /// As [`Options::program`](crate::Options::program).
+    pub program: Option<PathBuf>,
+    /// How the box is reached.
+    pub connection: Connection,
+}
+
+/// The request for [`seed`](crate::seed).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct SeedRequest {
+    /// The tools whose settings are sent, such as `codex` and `git`.
+    pub profiles: Vec<String>,
+    /// The box, as in `docker:NAME`.
+    pub to: String,
+    /// Send their credentials too.
+    pub credentials: bool,
+    /// Globs, in gitignore's syntax, for settings to leave out.
+    pub exclude: Vec<String>,
+    /// Who writes, and how the box is reached.
+    pub options: TravelOptions,
+}
+
+/// An agent whose conversations can be moved.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Agent {
+    /// Codex.
+    #[default]
+    Codex,
+    /// Claude Code.
+    Claude,
+    /// OpenCode.
+    OpenCode,
+}
+
+/// The request for [`teleport`](crate::teleport).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TeleportRequest {
+    /// Whose conversation it is.
+    pub agent: Agent,
+    /// Its id, or a beginning that only it has. By default, the newest of the folder that it leaves.
+    pub id: Option<String>,
+    /// Its folder on this machine. By default, the working folder.
+    pub folder: Option<PathBuf>,
+    /// Its folder in the box, as `BOX:DIR`.
+    pub place: OsString,
+    /// Bring it from the box, and not to it.
+    pub from_box: bool,
+    /// Whose it is in the box, and how the box is reached.
+    pub options: TravelOptions,
+}
+
+/// The request for [`push`](crate::push).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PushRequest {
+    /// The workspace on this machine.
+    pub folder: PathBuf,
+    /// The workspace in the box, as `BOX:DIR`.
+    pub to: OsString,
+    /// Globs, in gitignore's syntax, for what is sent although git ignores it.
+    pub include: Vec<String>,
+    /// The same, for what is left alone on both sides.
+    pub exclude: Vec<String>,
+    /// Give a new repository only this many commits, of the current branch.
+    pub depth: Option<NonZeroU32>,
+    /// Overwrite work that has not been pulled.
+    pub force: bool,
+    /// Who writes, and how the box is reached.
+    pub options: TravelOptions,
+}
+
+/// The request for [`pull`](crate::pull).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PullRequest {
+    /// The workspace in the box, as `BOX:DIR`.
+    pub from: OsString,
+    /// The workspace on this machine.
+    pub folder: PathBuf,
+    /// Write only this branch, with the box's commits and its uncommitted work.
+    pub branch: Option<String>,
+    /// Globs, in gitignore's syntax, for what is left alone on both sides.
+    pub exclude: Vec<String>,
+    /// Who reads, and how the box is reached.
+    pub options: TravelOptions,
+}
+
+/// What one of these commands did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TravelSummary {
+    /// Whether the changes were only counted.
+    pub dry_run: bool,
+    /// The files and links written. Those in git's own folder are not counted.
+    pub files: u64,
+    /// The size of those files.
+    pub bytes: u64,
+    /// The files and links that did not have to be sent.
+    pub unchanged: u64,
+    /// The files and links deleted.
+    pub deleted: u64,
+    /// Up to 100 of the paths that were written or deleted, or would be.
+    pub changes: Vec<CopyChange>,
+    /// From `push` and `pull`: up to 100 of the refs that moved, or would.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refs: Option<Vec<RefChange>>,
+    /// From `seed`: the entries whose owner or mode was repaired.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repaired: Option<u64>,
+    /// From `teleport`: the conversation's id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// From `teleport`: the argv that resumes it, on the side where it has arrived.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume: Option<Vec<String>>,
+    #[serde(skip)]
+    pub(crate) is_homeward: bool,
+}
+
+/// A git ref that moved.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RefChange {
+    /// The repository's path in the workspace: empty for the top, and else a submodule's.
+    pub repository: String,
+    /// As in `refs/heads/main`, or `HEAD`.
+    pub name: String,
+    /// The object or, for `HEAD`, the branch that it names now. `None` if it was deleted.
+    pub target: Option<String>,
+}
+
+/// What has been done so far. It outlives an error.
+#[derive(Default)]
+pub(crate) struct Log {
+    pub receipt: Receipt,
+    pub refs: Option<Vec<RefChange>>,
+    pub repaired: Option<u64>,
+    pub id: Option<String>,
+    pub resume: Option<Vec<String>>,
+}
+
+impl Log {
+    pub fn add(&mut self, receipt: Receipt) {
+        self.receipt = std::mem::take(&mut self.receipt).and(receipt);
+    }
+
+    pub fn find(&mut self, fault: Fault) {
+        self.receipt.faults.push(fault);
+    }
+
+    /// Counts a file or link. It was deleted if it has no size.
+    pub fn count(&mut self, path: impl FnOnce() -> AbsPath, size: Option<u64>) {
+        let receipt = &mut self.receipt;
+        *if size.is_some() { &mut receipt.files } else { &mut receipt.deleted } += 1;
+        receipt.bytes = receipt.bytes.saturating_add(size.unwrap_or(0));
+        if receipt.listed.len() < MOST_LISTED {
+            receipt.listed.push((size.map_or(Action::Delete, |_| Action::Write), path()));
+        }
+    }
+
+    pub fn moved(&mut self, change: RefChange) {
+        let refs = self.refs.get_or_insert_default();
+        if refs.len() < MOST_LISTED {
+            refs.push(change);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Claude Code keeps a conversation in `projects/FOLDER/ID.jsonl`, with what its subagents and tools wrote in
+//! `projects/FOLDER/ID/`, and its copies of edited files in `file-history/ID/`.
+
+use std::os::unix::ffi::OsStrExt;
+
+use super::records::{self, Source};
+use super::{Known, Store};
+use crate::access::trail;
+use crate::model::entry::RelPath;
+use crate::model::error::{Error, ErrorCode};
+use crate::model::name::AbsPath;
+use crate::transfer::site::Site;
+use crate::wire::trip::Offer;
+
+pub const MODES: [&str; 6] = ["default", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions"];
+const LONGEST_NAME: usize = 200;
+const DEEPEST: usize = 6;
+
+pub struct Projects<'a> {
+    site: &'a Site<'a>,
+    home: AbsPath,
+    project: AbsPath,
+}
+
+/// A folder's name under `projects`. Claude Code counts in UTF-16.
+fn encode(folder: &AbsPath) -> String {
+    let units: Vec<_> = folder.to_string_lossy().encode_utf16().collect();
+    let plain = |&unit: &u16| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric).map_or('-', char::from);
+    let name: String = units.iter().take(LONGEST_NAME).map(plain).collect();
+    if units.len() <= LONGEST_NAME {
+        return name;
+    }
+    let hash = units.iter().fold(0, |hash: i32, &unit| hash.wrapping_mul(31).wrapping_add(unit.into())).unsigned_abs();
+    let rests = std::iter::successors(Some(hash), |rest| Some(rest / 36).filter(|&rest| rest > 0));
+    let digits: Vec<_> = rests.filter_map(|rest| char::from_digit(rest % 36, 36)).collect();
+    format!("{name}-{}", digits.iter().rev().collect::<String>())
+}
+
+impl<'a> Projects<'a> {
+    pub fn open(site: &'a Site<'a>, folder: &AbsPath) -> Result<Self, Error> {
+        let home = site.place("claude", "{state}")?;
+        Ok(Self { site, project: home.join("projects").join(encode(folder)), home })
+    }
+
+    /// This folder's copy, or else the longest of any other's.
+    fn transcript(&self, id: &str) -> Option<AbsPath> {
+        let projects = self.home.join("projects");
+        let others =
+            std::fs::read_dir(&projects).into_iter().flatten().flatten().map(|entry| projects.join(entry.file_name()));
+        let sized = |project: AbsPath| {
+            let path = project.join(format!("{id}.jsonl"));
+            path.symlink_metadata().ok().filter(|found| found.is_file()).map(|found| (found.len(), path))
+        };
+        sized(self.project.clone()).or_else(|| others.filter_map(sized).max()).map(|(_, path)| path)
+    }
+}
+
+impl Store for Projects<'_> {
+    fn list(&self) -> Result<Vec<Known>, Error> {
+        let known = |(place, modified): (AbsPath, _)| {
+            let id = place.file_name()?.to_str()?.strip_suffix(".jsonl").filter(|id| !id.starts_with("agent-"))?.into();
+            Some(Known { id, modified, place })
+        };
+        Ok(records::files_below(&self.home.join("projects"), 1).into_iter().filter_map(known).collect())
+    }
+
+    fn is_of(&self, known: &Known, folder: &AbsPath) -> bool {
+        known.place.parent().is_some_and(|project| project.ends_with(encode(folder)))
+    }
+
+    fn parts(&self, id: &str) -> Result<Vec<(RelPath, Source)>, Error> {
+        let Some(transcript) = self.transcript(id) else { return Ok(Vec::new()) };
+        let beside = transcript.parent().unwrap_or_else(AbsPath::root).join(id);
+        let name = |parts: &[&[u8]]| RelPath::new(&parts.join(&b'/')).unwrap_or_default();
+        let mut parts = Vec::new();
+        for (kind, top) in [("beside", beside), ("file-history", self.home.join("file-history").join(id))] {
+            for (path, _) in records::files_below(&top, DEEPEST).into_iter().filter(|_| !top.is_symlink()) {
+                let inside = path.strip_prefix(&top).unwrap_or(&path).as_os_str().as_bytes();
+                parts.push((name(&[kind.as_bytes(), inside]), Source::at(path.clone())));
+            }
+        }
+        parts.push((name(&[format!("{id}.jsonl").as_bytes()]), Source::at(transcript)));
+        Ok(parts)
+    }
+
+    fn target(&self, id: &str, name: &RelPath) -> Option<AbsPath> {
+        // Any other name would be that of a folder with another purpose, such as `memory`.
+        let is_uuid = id.len() == 36 && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+        let (kind, end) = name.steps().next()?;
+        let inside = name.below(&name.up_to(end))?;
+        match kind.to_str()? {
+            file if inside.is_empty() => (file == format!("{id}.jsonl")).then(|| self.project.join(file)),
+            _ if !is_uuid || inside.steps().count() > DEEPEST + 1 => None,
+            "beside" => Some(self.project.join(id).join(inside)),
+            "file-history" => Some(self.home.join("file-history").join(id).join(inside)),
+            _ => None,
+        }
+    }
+
+    fn copies(&self, offer: &Offer) -> Result<Vec<Option<Source>>, Error> {
+        let is_transcript = |name: &RelPath| name.steps().count() == 1;
+        if !offer.parts.last().is_some_and(|part| is_transcript(&part.name)) {
+            return Err(
+                ErrorCode::Refused.because(format!("refusing the conversation {}: it has no transcript", offer.id))
+            );
+        }
+        let own = |name: &RelPath| {
+            let there = self.target(&offer.id, name).filter(|path| path.symlink_metadata().is_ok());
+            there.or_else(|| is_transcript(name).then(|| self.transcript(&offer.id))?)
+        };
+        Ok(offer.parts.iter().map(|part| own(&part.name).map(Source::at)).collect())
+    }
+
+    /// Only the host needs it said: a transcript records the permission mode of each turn.
+    fn mode(&self) -> Option<String> {
+        let set = || {
+            let settings: serde_json::Value =
+                records::parse(&trail::read(self.site.view, &self.home.join("settings.json"), 4 << 20)?)?;
+            MODES.into_iter().find(|mode| settings["permissions"]["defaultMode"] == *mode)
+        };
+        self.site.is_host.then(|| set().unwrap_or(MODES[0]).into())
+    }
+}

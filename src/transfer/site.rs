@@ -1,0 +1,126 @@
+//! The machine that this process is on, as a command that is made of copies sees it. The process is the user.
+
+use std::env;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::gate::Progress;
+use super::landing::{Destination, Plan};
+use super::receiver::Receiver;
+use super::source;
+use crate::contract::environment::Environment;
+use crate::contract::profile::Profile;
+use crate::model::contract::Contract;
+use crate::model::entry::{RelPath, Shape, Top};
+use crate::model::error::{Error, ErrorCode};
+use crate::model::landing::Rules;
+use crate::model::name::AbsPath;
+use crate::model::stream::Receipt;
+use crate::model::text;
+use crate::model::trial::Confinement;
+use crate::process::lookup;
+use crate::remote::client::Client;
+use crate::tree::handle::Handle;
+use crate::tree::live::Live;
+use crate::tree::reader::Root;
+use crate::tree::staged::Staged;
+use crate::wire::Delivery;
+use crate::wire::trip::Goal;
+
+/// Starts the helper in the box, on this errand.
+pub type Dial<'a> = &'a mut dyn FnMut(Goal) -> Result<Box<Client>, Error>;
+
+pub struct Site<'a> {
+    pub view: &'a Live,
+    pub contract: &'a Contract,
+    pub confinement: &'a Confinement,
+    pub environment: &'a Environment,
+    pub progress: &'a Progress,
+    pub home: Option<AbsPath>,
+    pub is_host: bool,
+    pub dry_run: bool,
+}
+
+/// For a failure to do something with a file of boxhome's or a tool's own.
+pub fn cannot(verb: &str, path: &AbsPath, error: &io::Error) -> Error {
+    let why = text::reason(error);
+    ErrorCode::Io
+        .because(format!("cannot {verb} {path}: {why}; `boxhome doctor` on that path tells what is in the way"))
+}
+
+/// For a destination that could not be opened, where nothing can go on without it.
+pub fn as_error(refusal: Receipt) -> Error {
+    let told = refusal.faults.iter().map(|fault| format!("{}: {}; {}", fault.what, fault.why, fault.advice.text));
+    let message = told.collect::<Vec<_>>().join("; ");
+    refusal.error.unwrap_or_else(|| ErrorCode::Io.because(message))
+}
+
+impl Site<'_> {
+    /// Where a file lands, or the contents of a folder.
+    pub fn plan(&self, path: &Path, shape: Shape) -> Result<Plan, Error> {
+        let tops = vec![Top { name: RelPath::default(), shape }];
+        Destination::new(self.environment, path, false)?.plan(self.view, self.contract, tops, &self.rules())
+    }
+
+    /// False while root is clearing the way.
+    pub fn is_user(&self) -> bool {
+        rustix::process::geteuid().as_raw() == self.contract.user.ids.uid.0
+    }
+
+    pub fn rules(&self) -> Rules {
+        Rules { dry_run: self.dry_run, ..Rules::default() }
+    }
+
+    /// The writer for a plan. What is missing of its folder is made.
+    pub fn open(&self, plan: &Plan) -> Result<Receiver, Receipt> {
+        let (contract, confinement) = (self.contract.clone(), self.confinement.clone());
+        Receiver::open(Delivery { contract, confinement, landing: plan.landing.clone(), rules: self.rules() })
+    }
+
+    /// What a path leads to, through links that may be followed.
+    pub fn find(&self, path: &Path) -> Result<Root, Error> {
+        Ok(source::resolve(self.view, self.environment, self.contract.user.ids.uid, &[path.into()], true)?.remove(0))
+    }
+
+    /// Where one of a profile's paths lies here.
+    pub fn place(&self, profile: &str, template: &str) -> Result<AbsPath, Error> {
+        let profile = Profile::named(profile).map_err(|why| ErrorCode::Usage.because(why))?;
+        profile.place(template, self.environment, self.home.as_ref()).ok_or_else(|| self.homeless())
+    }
+
+    pub fn state_folder(&self) -> Result<AbsPath, Error> {
+        let usual = || self.home.as_ref().map(|home| home.join(".local/state"));
+        Ok(self.environment.path("XDG_STATE_HOME").or_else(usual).ok_or_else(|| self.homeless())?.join("boxhome"))
+    }
+
+    fn homeless(&self) -> Error {
+        ErrorCode::Usage.because(format!("{} has no home; set HOME, or add an account", self.contract.user))
+    }
+
+    /// An empty file that has no name.
+    pub fn temporary_file(&self) -> Result<File, Error> {
+        let create = || {
+            let folder = Handle::at(&AbsPath::root().join(std::fs::canonicalize(&self.contract.temporary)?))?;
+            Staged::create(&folder, 0o600)?.file.try_clone()
+        };
+        create().map_err(|error| cannot("make a file in", &self.contract.temporary, &error))
+    }
+
+    /// One of the user's programs, with the user's environment. What depends on the working folder is never chosen.
+    pub fn command(&self, program: &str) -> Option<Command> {
+        // A command in a box has had no login shell to add these.
+        let in_home =
+            self.home.iter().flat_map(|home| [".local/bin", &format!(".{program}/bin")].map(|to| home.join(to)));
+        let usual = in_home.map(|folder| folder.to_path_buf()).chain(["/usr/local/bin", "/usr/bin"].map(PathBuf::from));
+        let named = self.environment.get("PATH").into_iter().flat_map(env::split_paths);
+        let folders: Vec<_> =
+            named.filter(|folder| folder.is_absolute()).chain(usual.filter(|_| !self.is_host)).collect();
+        let path = folders.iter().map(|folder| folder.join(program)).find(|path| lookup::is_executable(path))?;
+        let mut command = Command::new(path);
+        command.env_clear().envs(self.environment.variables()).env("PATH", env::join_paths(folders).ok()?);
+        command.envs(self.home.iter().map(|home| ("HOME", home.as_os_str())));
+        Some(command)
+    }
+}

@@ -1,0 +1,242 @@
+//! The host's part in pulling a repository: checking the objects that came, and moving refs forward only.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+
+use super::refs::{self, Move};
+use super::{Repo, listed, objects};
+use crate::model::code::{Code, Severity};
+use crate::model::entry::{RelPath, Shape};
+use crate::model::error::{Error, ErrorCode};
+use crate::model::fault::{Advice, Fault};
+use crate::model::name::{AbsPath, escape};
+use crate::model::stream::Receipt;
+use crate::model::travel::{Log, RefChange};
+use crate::transfer::site::cannot;
+use crate::wire::workspace::{HEADS, Head, History, Oid, REMOTES, RefName, TAGS, Wish};
+use crate::workspace::send::Sender;
+
+/// The name under which a box's pack comes.
+pub const PACK: &str = "pack";
+const MOST_MOVED_REFS: usize = 1000;
+const WHY: &str = "boxhome pull";
+
+pub struct Import<'i> {
+    pub repo: &'i Repo<'i>,
+    pub theirs: &'i History,
+    pub base: Option<&'i History>,
+    /// The box, as a part of a ref's name.
+    pub label: &'i str,
+}
+
+pub fn is_cargo(name: &RelPath) -> bool {
+    name.as_bytes() == PACK.as_bytes() || objects::is_lfs_name(name)
+}
+
+impl Repo<'_> {
+    /// `None` if it has them all.
+    pub fn wish<'o>(
+        &self,
+        tips: impl Iterator<Item = &'o Oid>,
+        shared: impl Iterator<Item = &'o Oid>,
+    ) -> Result<Option<Wish>, Error> {
+        let tips: BTreeSet<_> = tips.collect();
+        let known = self.known(tips.iter().copied())?;
+        let wants: Vec<_> = tips.into_iter().filter(|tip| !known.contains(tip)).cloned().collect();
+        if wants.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Wish { path: self.history.path.clone(), wants, haves: self.known(shared)?.into_iter().collect() }))
+    }
+
+    /// Takes in a pack that passes git's strictest checks, and the LFS content that its objects point to.
+    pub fn receive(&self, wish: &Wish, hold: &AbsPath, log: &mut Log) -> Result<(), Error> {
+        let refused = |error: Error| {
+            ErrorCode::Io.because(format!("the box's commits did not pass git's checks, and no ref has moved: {error}"))
+        };
+        let mut run = self.git(&["index-pack", "--strict", "--fix-thin", "--stdin"])?;
+        run.command.stdin(File::open(hold.join(PACK)).map_err(|error| cannot("read", &hold.join(PACK), &error))?);
+        run.output(b"").and_then(|_| self.check_whole(&wish.wants)).map_err(refused)?;
+        let Some(store) = self.lfs_folder().filter(|_| hold.join("lfs").exists()) else { return Ok(()) };
+        let names = self.pointers(&[listed("", &wish.wants), listed("^", &wish.haves)].concat(), None)?;
+        let plan = self.site.plan(&store, Shape::Archive)?;
+        let write = |mut writer| {
+            let mut sender = Sender::new(&mut writer);
+            let genuine = names.iter().filter(|name| objects::is_genuine(&hold.join(name)));
+            let flow =
+                genuine.into_iter().try_for_each(|name| sender.send_path(&name["lfs/".len()..], &hold.join(name)));
+            let faults = sender.notes.faults();
+            Receipt::close(&mut writer, flow, faults).unwritten()
+        };
+        log.add(self.site.open(&plan).map_or_else(|refusal| refusal, write));
+        Ok(())
+    }
+
+    /// The branches of its other worktrees, and its own while a merge or the like is under way.
+    pub fn busy_branches(&self) -> Result<BTreeSet<RefName>, Error> {
+        let text = self.git(&["worktree", "list", "--porcelain"])?.output(b"")?;
+        let named = text.split(|&byte| byte == b'\n').filter_map(|line| RefName::parse(line.strip_prefix(b"branch ")?));
+        let is_midway = self.is_midway();
+        Ok(named.filter(|name| is_midway || self.history.head.branch() != Some(name)).collect())
+    }
+
+    fn is_midway(&self) -> bool {
+        let signs = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
+        signs.iter().any(|sign| self.own.join(sign).exists())
+    }
+
+    pub fn change(&self, name: &str, target: Option<&str>) -> RefChange {
+        let repository = String::from_utf8_lossy(self.history.path.as_bytes()).into();
+        RefChange { repository, name: name.into(), target: target.map(Into::into) }
+    }
+}
+
+impl Import<'_> {
+    /// The branches and tags that the box has moved, to somewhere else than the host has them.
+    pub fn news(&self) -> impl Iterator<Item = (&RefName, &Oid)> {
+        self.theirs.refs.iter().filter(|&(name, oid)| {
+            let is_in = |history: &History| history.refs.get(name) == Some(oid);
+            !name.is_in(REMOTES) && !is_in(&self.repo.history) && !self.base.is_some_and(is_in)
+        })
+    }
+
+    fn new_head(&self) -> Option<&Head> {
+        let head = &self.theirs.head;
+        (*head != self.repo.history.head && self.base.is_none_or(|base| base.head != *head)).then_some(head)
+    }
+
+    fn tips(&self) -> impl Iterator<Item = &Oid> {
+        self.news().map(|(_, oid)| oid).chain(self.new_head().and(self.theirs.commit()))
+    }
+
+    pub fn wish(&self) -> Result<Option<Wish>, Error> {
+        if self.news().count() > MOST_MOVED_REFS {
+            return Err(ErrorCode::Refused.because(format!(
+                "the box has moved more than {MOST_MOVED_REFS} branches and tags of {}; pull its work with --branch",
+                self.repo.top
+            )));
+        }
+        let shared = self.base.into_iter().chain([self.theirs]).flat_map(History::tips);
+        self.repo.wish(self.tips(), shared)
+    }
+
+    /// Whether a new branch of this name would change what a name means to the host's git, or cannot be stored.
+    fn would_confuse(&self, name: &RefName) -> bool {
+        let (short, fold) = (name.short(), |text: &str| format!("{}/", text.to_lowercase()));
+        let is_confused_with = |other: &RefName| {
+            let (ours, theirs) = (fold(other.short()), fold(short));
+            ours == theirs || ours.starts_with(&theirs) || (other.is_in(HEADS) && theirs.starts_with(&ours))
+        };
+        ["refs", "heads", "tags", "remotes", "stash", "boxhome"].contains(&short.split('/').next().unwrap_or_default())
+            || short.starts_with('-')
+            || short.ends_with("HEAD")
+            || (short.len() >= 7 && short.bytes().all(|byte| byte.is_ascii_hexdigit()))
+            || self.repo.history.refs.keys().any(is_confused_with)
+    }
+
+    /// Moves what can be moved forward, keeps the rest under `refs/boxhome/`, and returns the new baseline.
+    pub fn settle(&self, log: &mut Log) -> Result<History, Error> {
+        let (repo, ours, theirs) = (self.repo, &self.repo.history, self.theirs);
+        let (mut after, mut base, mut kept) = (ours.clone(), theirs.clone(), Vec::new());
+        base.index = theirs.index.or(self.base.and_then(|base| base.index));
+        base.refs
+            .retain(|name, oid| !name.is_in(REMOTES) || self.base.is_some_and(|was| was.refs.get(name) == Some(oid)));
+        if self.tips().next().is_none() {
+            return Ok(base);
+        }
+        repo.check_whole(self.tips())?;
+        let busy = repo.busy_branches()?;
+        for (name, new) in self.news() {
+            let objection = match ours.refs.get(name) {
+                _ if name.is_in(TAGS) => Some((Severity::Warning, "a box's tags are not made the host's")),
+                None if self.would_confuse(name) => Some((Severity::Warning, "its name could be taken for another")),
+                Some(old) if repo.is_ancestor(new, old) => continue,
+                Some(old) if !repo.is_ancestor(old, new) => Some((Severity::Error, "it has other commits here")),
+                _ if busy.contains(name) => {
+                    Some((Severity::Error, "another worktree, a merge or a rebase is using it"))
+                }
+                _ => None,
+            };
+            match (objection, self.base.and_then(|base| base.refs.get(name))) {
+                (None, _) => after.refs.insert(name.clone(), new.clone()),
+                (Some(objection), was) => {
+                    kept.push((name.as_str(), new, objection));
+                    match was {
+                        _ if objection.0 == Severity::Warning && !ours.refs.contains_key(name) => None,
+                        Some(was) => base.refs.insert(name.clone(), was.clone()),
+                        None => base.refs.remove(name),
+                    }
+                }
+            };
+        }
+        if let Some((head, commit)) = self.new_head().zip(theirs.commit()) {
+            let has_stayed = self.base.map_or(ours.head.branch().is_none(), |base| base.head == ours.head);
+            let can_be_had = match head {
+                Head::Branch(name) => after.refs.get(name) == Some(commit) && !busy.contains(name),
+                Head::Detached(_) => ours.head.branch().is_none(),
+            };
+            if has_stayed
+                && can_be_had
+                && !repo.is_midway()
+                && ours.commit().is_none_or(|old| repo.is_ancestor(old, commit))
+            {
+                after.head = head.clone();
+            } else {
+                kept.push((
+                    "HEAD",
+                    commit,
+                    (Severity::Warning, "the box has checked out something that is not ahead of it"),
+                ));
+            }
+        }
+
+        // The index goes first: a second run finds its entries moved already, and could not tell that a ref had been.
+        if let Some(new) = after.commit().filter(|&new| Some(new) != ours.commit()) {
+            self.advance_index(new)?;
+        }
+        let aside = |name: &str| format!("refs/boxhome/{}/{}", self.label, name.trim_start_matches("refs/"));
+        let asides: Vec<_> = kept.iter().map(|&(name, oid, _)| (aside(name), oid)).collect();
+        let moved = after.refs.iter().filter(|&(name, oid)| ours.refs.get(name) != Some(oid));
+        let moves = moved.map(|(name, oid)| (name.as_str(), Some(ours.refs.get(name)), Some(oid)));
+        let moves: Vec<Move<'_>> =
+            moves.chain(asides.iter().map(|(name, oid)| (&name[..], None, Some(*oid)))).collect();
+        refs::update(repo, &moves, WHY)?;
+        moves.iter().for_each(|&(name, _, oid)| log.moved(repo.change(name, oid.map(Oid::as_str))));
+        if after.head != ours.head {
+            refs::set_head(repo, &after.head, WHY)?;
+            log.moved(repo.change("HEAD", Some(after.head.as_str())));
+        }
+        kept.into_iter().for_each(|(name, _, objection)| log.find(self.kept_aside(name, &aside(name), objection)));
+        Ok(base)
+    }
+
+    fn kept_aside(&self, name: &str, aside: &str, (severity, why): (Severity, &str)) -> Fault {
+        let (code, advice) = match severity {
+            Severity::Error => {
+                (Code::Conflict, format!("commit what is in the tree, run `git merge {aside}`, and push"))
+            }
+            _ => (Code::SkippedRef, format!("the box's is at {aside}")),
+        };
+        let what = format!("did not move {} in {}", escape(name), self.repo.top);
+        Fault::warning(code, &self.repo.top, what, why.into(), Advice::for_user(advice)).with_severity(severity)
+    }
+
+    /// Each entry follows the commit, unless something else is staged there. No file is read or written.
+    fn advance_index(&self, new: &Oid) -> Result<(), Error> {
+        let repo = self.repo;
+        let nothing = || repo.git(&["hash-object", "-t", "tree", "--stdin"])?.oid(b"");
+        let old = repo.history.commit().cloned().map_or_else(nothing, Ok)?;
+        let options = ["diff-tree", "-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
+        let text = repo.git(&[&options[..], &[old.as_str(), new.as_str()]].concat())?.output(b"")?;
+        let (fields, mut lines) = (text.split(|&byte| byte == 0).collect::<Vec<_>>(), Vec::new());
+        for pair in fields.chunks_exact(2) {
+            let words: Vec<_> = pair[0].split(|byte| b": ".contains(byte)).collect();
+            let [_, old_mode, new_mode, old_oid, new_oid, _] = words[..] else { continue };
+            let committed = Some([old_mode, old_oid, b"0"].join(&b' ')).filter(|_| old_mode != b"000000");
+            if repo.index.get(pair[1]) == committed.as_deref() {
+                lines.extend([new_mode, b" ", new_oid, b"\t", pair[1], b"\0"].concat());
+            }
+        }
+        repo.git(&["update-index", "-z", "--index-info"])?.undisturbed().output(&lines).map(drop)
+    }
+}

@@ -1,0 +1,287 @@
+//! `pull`, on the host.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::apply::Applier;
+use super::git::import::{self, Import};
+use super::guard::Guard;
+use super::meeting::{self, Far, Lack, Ledger, MOST_NAMED, Meeting};
+use super::merge::{Merge, Reason, Sides};
+use super::scan::{CONFLICT, Filter};
+use super::tree::Tree;
+use super::{branch, items};
+use crate::model::code::Code;
+use crate::model::entry::{RelPath, Shape};
+use crate::model::error::Error;
+use crate::model::fault::{Advice, Fault};
+use crate::model::name::{AbsPath, escape};
+use crate::model::notes::{Cause, Notes};
+use crate::model::place::BoxName;
+use crate::model::stream::Receipt;
+use crate::model::travel::{Log, PullRequest};
+use crate::transfer::gate::Gate;
+use crate::transfer::site::{Dial, Site};
+use crate::wire::channel::Channel;
+use crate::wire::stream;
+use crate::wire::trip::Goal;
+use crate::wire::workspace::{Change, Fate, Head, State, Wish};
+
+const MOST_NAME_BYTES: usize = 255;
+
+pub fn pull(
+    site: &Site<'_>,
+    request: &PullRequest,
+    (name, there): (&BoxName, &Path),
+    dial: Dial<'_>,
+    log: &mut Log,
+) -> Result<(), Error> {
+    log.refs = Some(Vec::new());
+    if request.branch.is_some() {
+        return branch::pull(site, request, (name, there), dial, log);
+    }
+    let (filter, plan) = (Filter::new(&[], &request.exclude)?, site.plan(&request.folder, Shape::Archive)?);
+    let goal = Goal::Pull { folder: there.into(), excludes: request.exclude.clone(), wants_snapshot: false };
+    let Meeting { mut tree, mut far, mut ledger, turn } =
+        Meeting::open(site, plan.physical.clone(), &filter, name, dial, goal)?;
+    let (here, label) = (plan.landing.base.clone(), meeting::label(name));
+    log.receipt.faults.append(&mut far.faults);
+    if ledger.lack.as_ref().is_some_and(|lack| !matches!(lack, Lack::Missing) || !tree.items().is_empty()) {
+        let advice = "nothing is deleted or overwritten, and each file that differs is a conflict; resolve those, and go \
+                      on as usual, since this pull makes a new one";
+        log.receipt.faults.extend(ledger.warning(&here, name, advice));
+    }
+
+    let sides = Sides {
+        source: &mut far.items,
+        target: &mut tree,
+        base: &ledger.base.items,
+        excludes: &filter.excludes,
+        force: false,
+    };
+    let mut merge = sides.merge();
+    meeting::announce(site, &far.items, &merge, log);
+    withhold(&mut tree, &far, &mut merge, (&here, log));
+    hold_if_switched(&tree, &far, &ledger, &mut merge, (&here, log));
+    let unsettled = put_beside(&mut tree, &mut merge, &label, (&here, log));
+    let wishes = imports(&tree, &far, &ledger, &label, Some(log))
+        .iter()
+        .filter_map(|one| one.wish().transpose())
+        .collect::<Result<Vec<_>, _>>()?;
+    let Some(turn) = turn else {
+        for import in imports(&tree, &far, &ledger, &label, None) {
+            import.news().for_each(|(name, oid)| log.moved(import.repo.change(name.as_str(), Some(oid.as_str()))));
+        }
+        meeting::count(&here, &merge.changes, None, log);
+        return Ok(());
+    };
+
+    let holds: Vec<_> = (0..wishes.len()).map(|at| turn.scratch.join(at.to_string())).collect();
+    let writer = match site.open(&plan) {
+        Ok(writer) => writer,
+        Err(refusal) => {
+            log.add(refusal);
+            return Ok(());
+        }
+    };
+    let applier = Applier {
+        tree: &mut tree,
+        landing: &plan.landing,
+        writer,
+        changes: &merge.changes,
+        force: false,
+        holds: holds.clone(),
+        is_cargo: import::is_cargo,
+    };
+    let (mut fates, is_whole) = fetch(&mut far.client.channel, applier, &wishes, log)?;
+    meeting::count(&here, &merge.changes, Some(&fates), log);
+    for (change, fate) in merge.changes.iter().zip(&mut fates) {
+        if unsettled.contains(&change.path) {
+            *fate = Fate::Missed;
+        }
+    }
+    ledger.record(merge, fates);
+
+    let mut settle = || {
+        for (wish, hold) in wishes.iter().zip(&holds) {
+            tree.repo(&wish.path).map_or(Ok(()), |repo| repo.receive(wish, hold, log))?;
+        }
+        imports(&tree, &far, &ledger, &label, None).iter().map(|import| import.settle(log)).collect()
+    };
+    let settled: Result<Vec<_>, Error> = if is_whole { settle() } else { Ok(Vec::new()) };
+    settled.iter().flatten().for_each(|base| ledger.set_history(base.clone()));
+    ledger.save(&tree, far.survey.pairing).and(settled.map(drop))
+}
+
+/// Asks for the changes and the objects, and takes them in. Returns also whether everything came.
+pub(super) fn fetch(
+    channel: &mut Channel,
+    applier: Applier<'_, '_>,
+    wishes: &[Wish],
+    log: &mut Log,
+) -> Result<(Vec<Fate>, bool), Error> {
+    let progress = applier.tree.site.progress;
+    channel.say(&wishes)?;
+    channel.say_list(applier.changes.iter().filter(|change| change.to.is_some()).map(|change| &change.path))?;
+    channel.hear::<()>()?;
+    let mut applying = applier.begin();
+    let mut receipt = stream::relay(channel, &mut Gate::new(&mut applying, None, progress));
+    if receipt.error.is_none() {
+        receipt = receipt
+            .and(channel.hear_faults().map_or_else(Receipt::from, |faults| Receipt { faults, ..Receipt::default() }));
+    }
+    // The box ends while the rest is done here.
+    let _ = channel.close_output();
+    let is_whole = receipt.is_success();
+    log.add(receipt);
+    Ok((applying.fates, is_whole))
+}
+
+/// One for each repository that both sides have. With a log, the box's others are reported.
+fn imports<'i>(
+    tree: &'i Tree<'i>,
+    far: &'i Far,
+    ledger: &'i Ledger,
+    label: &'i str,
+    mut log: Option<&mut Log>,
+) -> Vec<Import<'i>> {
+    let mut imports = Vec::new();
+    for (at, theirs) in far.survey.repositories.iter().enumerate() {
+        let path = &theirs.history.path;
+        let import =
+            tree.repo(path).map(|repo| Import { repo, theirs: &theirs.history, base: ledger.history(path), label });
+        let (why, advice) = match (import, &theirs.trouble) {
+            (Some(import), Some(trouble)) if import.wish().is_ok_and(|wish| wish.is_some()) => {
+                (&trouble[..], "mend that, and pull again")
+            }
+            (Some(import), _) => {
+                imports.push(import);
+                continue;
+            }
+            (None, _) if ledger.history(path).is_some() || at >= MOST_NAMED => continue,
+            (None, _) => (
+                "there is no repository here, and a box's own is never fetched",
+                "run `git init` there, and pull again",
+            ),
+        };
+        if let Some(log) = &mut log {
+            let folder = tree.path.join(path);
+            log.find(Fault::warning(
+                Code::SkippedRef,
+                &folder,
+                format!("left the commits of {folder} in the box"),
+                why.into(),
+                Advice::for_user(advice),
+            ));
+        }
+    }
+    imports
+}
+
+fn withhold(tree: &mut Tree<'_>, far: &Far, merge: &mut Merge, (here, log): (&AbsPath, &mut Log)) {
+    if merge.changes.is_empty() && merge.clashes.is_empty() {
+        return;
+    }
+    let (mut guard, mut notes) = (Guard::new(tree, &far.items), Notes::default());
+    let mut admit = |change: &Change| {
+        let objection = guard.objection(tree, change);
+        if let Some(why) =
+            objection.filter(|_| items::content(change.to.as_ref()).or(items::content(change.from.as_ref())).is_some())
+        {
+            notes.add(Cause::Unsafe(why.into()), here.join(&change.path));
+        }
+        objection.is_none()
+    };
+    merge.changes.retain(&mut admit);
+    merge.clashes.retain(|(change, _)| admit(change));
+    log.receipt.faults.extend(notes.faults());
+}
+
+/// The box's changes belong on the branch that it was given, and not on one that the host has gone to since.
+fn hold_if_switched(tree: &Tree<'_>, far: &Far, ledger: &Ledger, merge: &mut Merge, (here, log): (&AbsPath, &mut Log)) {
+    let top = RelPath::default();
+    let theirs = far.survey.repositories.iter().find(|theirs| theirs.history.path == top);
+    let (Some(ours), Some(base), Some(theirs)) = (tree.repo(&top), ledger.history(&top), theirs) else { return };
+    let is_like = |other: &Head| other.branch() == ours.history.head.branch();
+    // A branch that was made from the pushed one is still the same line of work.
+    let grew_from_it = || base.commit().zip(ours.history.commit()).is_some_and(|(old, new)| old == new);
+    let has_news = !merge.changes.is_empty() || !merge.clashes.is_empty();
+    if has_news && !(is_like(&base.head) || is_like(&theirs.history.head) || grew_from_it()) {
+        let [now, then] =
+            [&ours.history.head, &base.head].map(|head| head.branch().map_or(head.as_str(), |name| name.short()));
+        let (what, why) =
+            (format!("merged no files into {here}"), format!("it is on `{now}`, and the box was working on `{then}`"));
+        log.find(meeting::conflict(here, what, &why, "switch back and pull again, or pull with --branch NAME"));
+        (merge.changes, merge.clashes) = Default::default();
+    }
+}
+
+/// Makes each clash a change under another name. Returns those that are still a clash next time.
+fn put_beside(
+    tree: &mut Tree<'_>,
+    merge: &mut Merge,
+    label: &str,
+    (here, log): (&AbsPath, &mut Log),
+) -> HashSet<RelPath> {
+    let (clashes, mut taken, mut unsettled) = (std::mem::take(&mut merge.clashes), HashSet::new(), HashSet::new());
+    let (all, mut named) = (clashes.len(), 0);
+    for (Change { path, from, to, .. }, reason) in clashes {
+        // Where a file here is in the way of the box's folder, the folder gets the other name.
+        let mut is_no_way = |folder: &RelPath| tree.look(folder).is_some_and(|state| state != State::Folder);
+        let stem = items::above(&path).find(&mut is_no_way).unwrap_or_else(|| path.clone());
+        let is_free = |name: &RelPath| {
+            let has_a_way =
+                items::above(name).all(|folder| tree.look(&folder).is_none_or(|state| state == State::Folder));
+            has_a_way && tree.look(name).is_none_or(|there| Some(there) == to) && taken.insert(items::folded(name))
+        };
+        let names =
+            (1..MOST_NAMED * 10).filter_map(|number| Some(beside(&stem, label, number)?.join(&path.below(&stem)?)));
+        let copy = items::content(to.as_ref()).and_then(|_| names.into_iter().find(is_free));
+        let why = match &reason {
+            Reason::BothChanged if to.is_none() => "the box has deleted it, and it has changed here".into(),
+            Reason::BothChanged if from.is_none() => "the box has changed it, and it was deleted here".into(),
+            Reason::BothChanged => "both sides have changed it".into(),
+            Reason::Database => "both sides have changed this database".into(),
+            Reason::InTheWay(other) => {
+                format!("{} is a file on one side and a folder on the other", escape(other.as_ref()))
+            }
+            Reason::Spelling(other) => format!("this filesystem takes it for {}", escape(other.as_ref())),
+        };
+        let advice = copy.as_ref().map_or("delete it here too, or push it again".into(), |copy| {
+            format!("the box's is {}; take from it what you want, delete it, and push", here.join(copy))
+        });
+        named += 1;
+        if named <= MOST_NAMED {
+            let more =
+                if named == MOST_NAMED && all > named { format!(" and {} more", all - named) } else { String::new() };
+            log.find(meeting::conflict(
+                &here.join(&path),
+                format!("kept this side's {}{more}", here.join(&path)),
+                &why,
+                &advice,
+            ));
+        }
+        if matches!(reason, Reason::Spelling(_)) {
+            unsettled.insert(path.clone());
+        }
+        match copy {
+            Some(copy) => merge.changes.push(Change { path, from: None, to, beside: Some(copy) }),
+            None if items::content(to.as_ref()).is_none() => merge.agreed.push((path, to)),
+            None => {}
+        }
+    }
+    merge.changes.sort_by(|one, other| one.path.as_bytes().cmp(other.path.as_bytes()));
+    unsettled
+}
+
+fn beside(path: &RelPath, label: &str, number: usize) -> Option<RelPath> {
+    let ending = if number == 1 { format!("{CONFLICT}{label}") } else { format!("{CONFLICT}{label}-{number}") };
+    let (folder, name) = path.split();
+    let name = name.as_encoded_bytes();
+    let mut length = name.len().min(MOST_NAME_BYTES - ending.len());
+    // Not in the middle of a character.
+    while length > 0 && name.get(length).is_some_and(|byte| byte & 0xc0 == 0x80) {
+        length -= 1;
+    }
+    folder.child(&[&name[..length], ending.as_bytes()].concat()).ok()
+}

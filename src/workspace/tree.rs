@@ -1,0 +1,168 @@
+//! One side's workspace: its listing, and a fresh look at any path in it.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use rustix::fs::OFlags;
+
+use super::git::Repo;
+use super::items;
+use super::store::Memory;
+use crate::model::entry::RelPath;
+use crate::model::name::AbsPath;
+use crate::model::notes::Notes;
+use crate::model::view::{self, Inode, Kind};
+use crate::transfer::site::Site;
+use crate::tree::cursor::Cursor;
+use crate::tree::handle::Handle;
+use crate::wire::workspace::{Item, State};
+
+pub struct Tree<'a> {
+    pub site: &'a Site<'a>,
+    /// With every link resolved.
+    pub path: AbsPath,
+    pub memory: Memory,
+    /// Whether the memory differs from the one that is stored.
+    pub is_new: bool,
+    pub repos: Vec<Repo<'a>>,
+    /// The repository that it lies in, if it is not the top of one.
+    pub around: Option<Repo<'a>>,
+    /// What could not be listed.
+    pub notes: Notes,
+    /// Where the filesystem ignores case, each listed path by its folded name.
+    pub spellings: Option<HashMap<String, RelPath>>,
+    cursor: Option<Cursor<Handle>>,
+}
+
+/// It changes with any write to the file, or else is 0.
+pub fn sign(inode: &Inode) -> u64 {
+    let now = view::now();
+    if view::could_hide_a_change(inode.modified, now..=now) { 0 } else { hash(inode) }
+}
+
+/// A change in any one of its parts changes it.
+fn hash(inode: &Inode) -> u64 {
+    let parts = [inode.id.inode, inode.size, inode.modified as u64, inode.changed as u64, inode.mode.into()];
+    parts.iter().fold(0, |hash: u64, part| (hash.rotate_left(27) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(site: &'a Site<'a>, path: AbsPath, memory: Memory) -> Self {
+        let (repos, notes) = Default::default();
+        Self { site, path, memory, is_new: false, repos, around: None, notes, spellings: None, cursor: None }
+    }
+
+    pub fn relisted(mut self, found: Vec<(Item, u64)>) -> Self {
+        let remembered = self.memory.items.iter().zip(&self.memory.signs);
+        self.is_new = !found.iter().map(|(item, sign)| (item, sign)).eq(remembered);
+        (self.memory.items, self.memory.signs) = found.into_iter().unzip();
+        if self.site.is_host && self.ignores_case() {
+            self.spellings =
+                Some(self.items().iter().map(|item| (items::folded(&item.path), item.path.clone())).collect());
+        }
+        self
+    }
+
+    /// Whether a name in the folder, or else the folder's own, is found in another case too.
+    fn ignores_case(&self) -> bool {
+        let swap = |byte: &u8| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { *byte };
+        let is_found_swapped = |folder: &Handle, name: &[u8]| {
+            let other: Vec<_> = name.iter().map(swap).collect();
+            let mut is_listed = false;
+            let is_found = other != name && folder.peek(&other[..]).is_ok();
+            is_found && folder.list(|entry| is_listed |= entry.name.to_bytes() == other).is_ok() && !is_listed
+        };
+        let has_letter = |name: &&[u8]| name.iter().any(u8::is_ascii_alphabetic) && !name.contains(&b'/');
+        let names = self.items().iter().map(|item| item.path.as_bytes());
+        let inside = self.repo(&RelPath::default()).map(|_| &b".git"[..]).into_iter().chain(names).find(has_letter);
+        let outside = || self.path.parent().zip(self.path.file_name().map(OsStrExt::as_bytes));
+        let sample = inside.map(|name| (self.path.clone(), name)).or_else(outside);
+        sample.is_some_and(|(folder, name)| Handle::at(&folder).is_ok_and(|folder| is_found_swapped(&folder, name)))
+    }
+
+    pub fn items(&self) -> &[Item] {
+        &self.memory.items
+    }
+
+    pub fn repo(&self, path: &RelPath) -> Option<&Repo<'a>> {
+        self.repos.iter().find(|repo| repo.history.path == *path)
+    }
+
+    pub fn folder(&mut self, path: &RelPath) -> io::Result<&Handle> {
+        match &mut self.cursor {
+            Some(cursor) => cursor,
+            none => none.insert(Cursor::new(Handle::at(&self.path)?)),
+        }
+        .go(path)
+    }
+
+    /// For when folders may have been removed or made.
+    pub fn forget_folders(&mut self) {
+        self.cursor = None;
+    }
+
+    /// What an entry is. A file is read unless the memory has it with this inode.
+    pub fn judge(&self, folder: &Handle, path: &RelPath, inode: &Inode) -> io::Result<(State, u64)> {
+        let remembered = items::position(self.items(), path);
+        if let Some(at) = remembered.filter(|&at| self.memory.signs.get(at) == Some(&hash(inode))) {
+            return Ok((self.items()[at].state.clone(), self.memory.signs[at]));
+        }
+        let entry = folder.child(path.split().1)?;
+        let (inode, sign) = (entry.inode(), sign(entry.inode()));
+        let state = match inode.kind {
+            Kind::File => {
+                let mut hasher = blake3::Hasher::new();
+                hasher.update_reader(entry.reopen(OFlags::RDONLY)?.take(inode.size))?;
+                State::File { size: hasher.count(), mark: items::mark(&hasher), is_executable: inode.mode & 0o100 != 0 }
+            }
+            Kind::Link => State::Link(entry.link_target()?.into_os_string().into_vec()),
+            Kind::Folder => State::Folder,
+            _ => State::Unknown,
+        };
+        Ok((state, sign))
+    }
+
+    pub fn peek(&mut self, path: &RelPath) -> io::Result<Inode> {
+        let (folder, name) = path.split();
+        self.folder(&folder)?.peek(name)
+    }
+
+    /// What is there now.
+    pub fn look(&mut self, path: &RelPath) -> Option<State> {
+        let mut judge = || {
+            let inode = self.peek(path)?;
+            let folder = self.folder(&path.split().0)?.child(c".")?;
+            self.judge(&folder, path, &inode)
+        };
+        match judge() {
+            Ok((state, _)) => Some(state),
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => None,
+            Err(_) => Some(State::Unknown),
+        }
+    }
+
+    /// What is listed under exactly this name, or is there although it is not listed.
+    pub fn state(&mut self, path: &RelPath) -> Option<State> {
+        let is_another_spelling = |tree: &Self| tree.spelling(path).is_some();
+        match items::find(self.items(), path) {
+            None if !is_another_spelling(self) => self.look(path),
+            listed => listed.cloned(),
+        }
+    }
+
+    /// The listed path that the filesystem takes this one for.
+    pub fn spelling(&self, path: &RelPath) -> Option<&RelPath> {
+        self.spellings.as_ref()?.get(&items::folded(path))
+    }
+
+    /// Records what has just been written.
+    pub fn remember(&mut self, news: Vec<(RelPath, Option<(Item, u64)>)>) {
+        if !news.is_empty() {
+            let Memory { items, signs, .. } = &mut self.memory;
+            let mut both: Vec<_> = items.drain(..).zip(signs.drain(..)).collect();
+            items::amend(&mut both, news, |(item, _)| &item.path);
+            ((*items, *signs), self.is_new) = (both.into_iter().unzip(), true);
+        }
+    }
+}
