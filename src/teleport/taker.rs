@@ -121,7 +121,7 @@ impl<'a> Taker<'a> {
                 Code::Conflict,
                 Severity::Error,
                 format!("the conversation {id} has gone on differently on each side"),
-                "fork it with the agent on the side that it is to leave and teleport the fork, or move one copy away",
+                "both can be resumed where they are; to have the other side's there, move that copy away and teleport again",
             ),
             Have::Other => {
                 (Code::SkippedPath, Severity::Warning, "the other side's differs".into(), "nothing needs doing")

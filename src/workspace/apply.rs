@@ -8,16 +8,19 @@ use rustix::fs::AtFlags;
 
 use super::items::{self, content};
 use super::tree::{self, Tree};
+use super::watched::Watched;
 use crate::model::entry::{Body, Entry, Name, RelPath, Shape, Stamp};
 use crate::model::landing::Landing;
 use crate::model::name::AbsPath;
 use crate::model::notes::{Cause, Notes};
-use crate::model::stream::{Content, Ending, Piece, Receipt, Sink, Stop, Want};
+use crate::model::stream::{Content, Receipt, Sink, Stop, Want};
 use crate::model::view::{self, Kind};
 use crate::transfer::receiver::Receiver;
 use crate::wire::workspace::{Change, Fate, Item, State};
 
 const UNASKED: &str = "it is not what was asked for";
+/// A hole costs its sender nothing, and takes time to hash.
+const MOST_FILE_BYTES: u64 = 64 << 30;
 
 pub struct Applier<'a, 't> {
     pub tree: &'t mut Tree<'a>,
@@ -146,6 +149,11 @@ impl Applying<'_, '_> {
             *force || content(now.as_ref()).is_none() || now == change.from || now == change.to
         };
         let state = match entry.body {
+            Body::File { size, .. } if size > MOST_FILE_BYTES => {
+                let too_large = io::Error::other("a workspace's file may have 64 GiB; `boxhome cp` has no limit");
+                self.notes.add(Cause::Unwritten(too_large), self.with.tree.path.join(change.place()));
+                return Ok(());
+            }
             Body::File { size, .. } => {
                 let mut watched =
                     Watched { source, hasher: blake3::Hasher::new(), size, is_free: &mut is_free, end: None };
@@ -254,32 +262,5 @@ impl Sink for Applying<'_, '_> {
             faults.extend(notes.faults());
         }
         Receipt { faults, error: receipt.error, ..Receipt::default() }
-    }
-}
-
-/// Content that is hashed on its way, and given up at the last moment if its place has been taken.
-struct Watched<'a> {
-    source: &'a mut dyn Content,
-    hasher: blake3::Hasher,
-    size: u64,
-    is_free: &'a mut dyn FnMut() -> bool,
-    /// Once it is whole, whether its place was free.
-    end: Option<bool>,
-}
-
-impl Content for Watched<'_> {
-    fn next(&mut self) -> Result<Piece<'_>, Stop> {
-        const MOST_HOLE_BYTES: u64 = 1 << 36;
-        let (piece, left) = (self.source.next()?, self.size.saturating_sub(self.hasher.count()));
-        match piece {
-            Piece::Data(data) if data.len() as u64 <= left => drop(self.hasher.update(data)),
-            // A hole costs its sender nothing, and takes time to hash.
-            Piece::Hole(length) if length <= left && self.size <= MOST_HOLE_BYTES => {
-                let _ = self.hasher.update_reader(io::Read::take(io::repeat(0), length));
-            }
-            Piece::End(Ending::Whole) if *self.end.insert((self.is_free)()) => {}
-            _ => return Ok(Piece::End(Ending::Abandoned)),
-        }
-        Ok(piece)
     }
 }

@@ -3,6 +3,7 @@
 //! Each side lists its files, the host decides, and one stream carries what is to change. The box's end is [`serve`].
 
 mod apply;
+mod beside;
 mod branch;
 mod git;
 mod guard;
@@ -17,6 +18,7 @@ mod send;
 pub mod serve;
 mod store;
 mod tree;
+mod watched;
 
 pub use self::pull::pull;
 pub use self::push::push;

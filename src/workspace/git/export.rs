@@ -37,9 +37,14 @@ pub struct Decision {
 }
 
 impl Export<'_> {
+    /// The box's repository, if it has any commit.
+    fn grown(&self) -> Option<&Repository> {
+        self.theirs.filter(|theirs| theirs.history.tips().next().is_some())
+    }
+
     fn is_cut_short(&self) -> bool {
         let ours = self.repo.shallow();
-        self.theirs.map_or(self.depth.is_some(), |theirs| theirs.shallow.iter().any(|oid| !ours.contains(oid)))
+        self.grown().map_or(self.depth.is_some(), |theirs| theirs.shallow.iter().any(|oid| !ours.contains(oid)))
     }
 
     pub fn decide(&self) -> Decision {
@@ -138,7 +143,7 @@ impl Export<'_> {
             load.extend(names.map(|name| (name.clone(), Cargo::Path(scratch.join(name)))));
         }
         load.extend(repo.lfs_load(&revisions, Some(&shallow_file))?);
-        if !shallow.is_empty() && self.theirs.is_none_or(|theirs| theirs.history.tips().next().is_none()) {
+        if !shallow.is_empty() && self.grown().is_none() {
             load.push(("shallow".into(), Cargo::Path(shallow_file)));
         }
         if self.theirs.is_none() {
@@ -155,7 +160,7 @@ impl Export<'_> {
     /// The commits whose parents the box is not to have.
     fn shallow(&self) -> Result<BTreeSet<Oid>, Error> {
         let mut shallow: BTreeSet<_> = self.repo.shallow().into_iter().collect();
-        match (self.theirs, self.depth.zip(self.repo.history.commit())) {
+        match (self.grown(), self.depth.zip(self.repo.history.commit())) {
             (Some(theirs), _) => shallow.extend(self.repo.known(&theirs.shallow)?),
             (None, Some((depth, tip))) => {
                 let text = self

@@ -160,9 +160,12 @@ impl Import<'_> {
             match (objection, self.base.and_then(|base| base.refs.get(name))) {
                 (None, _) => after.refs.insert(name.clone(), new.clone()),
                 (Some(objection), was) => {
-                    kept.push((name.as_str(), new, objection));
+                    // A conflict is told until it is resolved, and a warning once.
+                    if objection.0 == Severity::Error || !self.is_kept(name.as_str(), new) {
+                        kept.push((name.as_str(), new, objection));
+                    }
+                    // To a push it is still the box's own, and so is neither overwritten nor deleted.
                     match was {
-                        _ if objection.0 == Severity::Warning && !ours.refs.contains_key(name) => None,
                         Some(was) => base.refs.insert(name.clone(), was.clone()),
                         None => base.refs.remove(name),
                     }
@@ -170,7 +173,8 @@ impl Import<'_> {
             };
         }
         if let Some((head, commit)) = self.new_head().zip(theirs.commit()) {
-            let has_stayed = self.base.map_or(ours.head.branch().is_none(), |base| base.head == ours.head);
+            let has_stayed =
+                self.base.map_or(ours.head.branch().and(ours.commit()).is_none(), |base| base.head == ours.head);
             let can_be_had = match head {
                 Head::Branch(name) => after.refs.get(name) == Some(commit) && !busy.contains(name),
                 Head::Detached(_) => ours.head.branch().is_none(),
@@ -194,8 +198,7 @@ impl Import<'_> {
         if let Some(new) = after.commit().filter(|&new| Some(new) != ours.commit()) {
             self.advance_index(new)?;
         }
-        let aside = |name: &str| format!("refs/boxhome/{}/{}", self.label, name.trim_start_matches("refs/"));
-        let asides: Vec<_> = kept.iter().map(|&(name, oid, _)| (aside(name), oid)).collect();
+        let asides: Vec<_> = kept.iter().map(|&(name, oid, _)| (self.aside(name), oid)).collect();
         let moved = after.refs.iter().filter(|&(name, oid)| ours.refs.get(name) != Some(oid));
         let moves = moved.map(|(name, oid)| (name.as_str(), Some(ours.refs.get(name)), Some(oid)));
         let moves: Vec<Move<'_>> =
@@ -206,11 +209,21 @@ impl Import<'_> {
             refs::set_head(repo, &after.head, WHY)?;
             log.moved(repo.change("HEAD", Some(after.head.as_str())));
         }
-        kept.into_iter().for_each(|(name, _, objection)| log.find(self.kept_aside(name, &aside(name), objection)));
+        kept.into_iter().for_each(|(name, _, objection)| log.find(self.kept_aside(name, objection)));
         Ok(base)
     }
 
-    fn kept_aside(&self, name: &str, aside: &str, (severity, why): (Severity, &str)) -> Fault {
+    fn aside(&self, name: &str) -> String {
+        format!("refs/boxhome/{}/{}", self.label, name.trim_start_matches("refs/"))
+    }
+
+    fn is_kept(&self, name: &str, oid: &Oid) -> bool {
+        let ask = || self.repo.git(&["rev-parse", "--verify", "--quiet", &self.aside(name)])?.oid(b"");
+        ask().is_ok_and(|kept| kept == *oid)
+    }
+
+    fn kept_aside(&self, name: &str, (severity, why): (Severity, &str)) -> Fault {
+        let aside = self.aside(name);
         let (code, advice) = match severity {
             Severity::Error => {
                 (Code::Conflict, format!("commit what is in the tree, run `git merge {aside}`, and push"))

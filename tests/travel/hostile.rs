@@ -1,0 +1,115 @@
+//! An agent that wants its way on the host.
+
+use serde::Serialize;
+use serde_bytes::Bytes;
+
+use crate::shell::*;
+use crate::trees::*;
+use crate::twin::*;
+
+#[test]
+fn no_hook_filter_or_setting_takes_effect() {
+    pushed(|| {
+        here("printf '#!/bin/sh\\necho $0 >> /tmp/ran\\n' > /opt/bin/evil; chmod 755 /opt/bin/evil
+            for hook in post-merge post-checkout post-index-change reference-transaction; do cp /opt/bin/evil .git/hooks/$hook; done
+            for key in filter.x.clean filter.x.smudge core.fsmonitor; do git config $key evil; done; cp .git/config /tmp/config");
+        there("echo '* filter=x' > .gitattributes; echo box > a; git add .; git commit -qm box; git branch next
+            mkdir .git/hooks; cp /opt/bin/evil .git/hooks/pre-commit; git config core.fsmonitor evil; git config core.pager evil
+            git update-ref refs/replace/$(git -c core.fsmonitor= rev-parse HEAD~) HEAD");
+        sh("rm -f /tmp/ran; touch -d tomorrow app/[bcd]");
+        assert_eq!(pull("", 0).all(), [""; 0]);
+        pull("--branch other", 0);
+        assert_eq!(
+            here(
+                "ls /tmp/ran .git/hooks/pre-commit .git/refs/replace 2>/dev/null || true; cmp .git/config /tmp/config; git log -1 --format=%s"
+            ),
+            "box"
+        );
+    });
+}
+
+#[test]
+fn what_the_hosts_git_would_obey_is_withheld() {
+    pushed(|| {
+        here("mkdir -p .husky/_ tools; echo old | tee .husky/pre-commit tools/hook tools/clean > /dev/null; touch shared.cfg
+            git config core.hooksPath .husky/_; git config include.path ../shared.cfg; git config filter.x.clean 'sh tools/clean'
+            ln -s ../../tools/hook .git/hooks/pre-push; mkdir half; touch half/HEAD; ln -s /etc out");
+        push("", 0);
+        there("for f in .husky/pre-commit .husky/_/post-merge shared.cfg tools/clean tools/hook tools/fine .lfsconfig; do echo evil > $f; done
+            git init -q --bare --template= bare; git init -q nested; echo fine > nested/f; mkdir half/{objects,refs}; echo evil > half/config
+            for d in .GIT '.git.' GIT~1 '.g\u{200c}it'; do mkdir -p \"sub/$d\"; echo evil > \"sub/$d/config\"; done
+            ln -s /etc/passwd l1; ln -s ../x l2; ln -s .git/hooks l3; ln -s out/passwd l4; ln -s . self; ln -s self/.Git l5
+            ln -s self/../x l6; ln -s self/out l7; ln -s tools/fine good");
+        let pulled = pull("", 1);
+        assert!(pulled.errors().iter().all(|error| error.starts_with("unsafe-entry")), "{:?}", pulled.errors());
+        pulled.finding("skipped-ref", "/srv/app/nested");
+        assert_eq!(
+            here(
+                "grep -rl evil . ; find . -type l ! -path './.git/*' | sort | xargs; find . -name config -o -iname .git | sort | xargs"
+            ),
+            "./tools/fine\n./good ./out ./self\n./.git ./.git/config"
+        );
+        assert_eq!(here("cat nested/f; ls -d bare 2>/dev/null || true"), "fine");
+    });
+}
+
+#[test]
+fn a_commit_with_a_git_folder_in_it_moves_no_ref() {
+    pushed(|| {
+        there("tree=$(printf '100644 blob %s\\tconfig\\n' $(git rev-parse :a) | git mktree)
+            git update-ref refs/heads/main $(git commit-tree -p HEAD -m evil $(printf '040000 tree %s\\t.git\\n' $tree | git mktree))");
+        for options in ["", "--branch b"] {
+            pull(options, 1).failed_with("io", &["did not pass git's checks", "hasDotgit"]);
+        }
+        assert_eq!(here("git log --all --format=%s"), "one");
+    });
+}
+
+#[test]
+fn a_box_moves_no_branch_that_is_in_use_and_shadows_no_name() {
+    pushed(|| {
+        here("git worktree add -q ../busy; git tag v1; git update-ref refs/remotes/origin/main HEAD");
+        push("", 0);
+        there("new=$(git commit-tree -p HEAD -m box HEAD^{tree})
+            for ref in heads/busy heads/v1 heads/origin/main remotes/origin/main tags/v1; do git update-ref refs/$ref $new; done");
+        let refs = || here("git for-each-ref refs/heads refs/tags refs/remotes");
+        let before = refs();
+        pull("", 1).only_error("conflict", "/srv/app").says(&["refs/heads/busy", "worktree"]);
+        assert_eq!(refs(), before);
+    });
+}
+
+fn frame(message: impl Serialize, tail: &[u8]) -> Vec<u8> {
+    let body = [&postcard::to_stdvec(&message).unwrap(), tail].concat();
+    [&(body.len() as u32).to_be_bytes(), &body[..]].concat()
+}
+
+/// The box is a stand-in: frames that are written out here, and played to the host.
+#[test]
+fn the_host_takes_only_what_it_asked_for_as_it_was_listed() {
+    in_box(|| {
+        let put = |top: u8, name: &str, link: Option<&str>| {
+            let name = (1u8, top, Bytes::new(name.as_bytes()));
+            let head = link.map_or(frame((name, 1u8, 4u64, 0i64, 0o644u16, 0i64), b""), |to| {
+                frame((name, 2u8, to, 0u16, 0i64), b"")
+            });
+            [head, frame(2u8, b"evil"), frame([4u8, 0], b"")].concat()
+        };
+        let listed = postcard::to_stdvec(&[(".git/config", 1u8, "a"), ("link", 1, "a")]).unwrap();
+        let frames = [
+            [b"boxhome: helper\nboxhome".to_vec(), vec![sh("boxhome --protocol").parse().unwrap()]].concat(),
+            frame([0u8; 5], b""),
+            frame((0u8, "/ws", [0u8; 3]), b""),
+            [frame((), &listed), frame((), b""), frame([0u8; 2], b""), frame(0u8, b"")].concat(),
+            [put(0, ".git/config", None), put(0, "link", Some("/etc")), put(0, "other", None), put(1, "pack", None)]
+                .concat(),
+            [frame((5u8, true), b""), frame([0u8; 2], b"")].concat(),
+        ];
+        std::fs::write("/tmp/frames", frames.concat()).unwrap();
+        let pulled = report("boxhome pull --json --rsh 'sh -c \"cat /tmp/frames; cat > /dev/null\"' cmd:x:/ws app", 1);
+        for name in ["link", "other", "pack"] {
+            pulled.finding("unsafe-entry", &format!("/srv/app/{name}")).says(&["asked for"]);
+        }
+        assert_eq!(names("app"), "");
+    });
+}

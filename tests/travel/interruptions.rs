@@ -1,0 +1,104 @@
+use crate::shell::*;
+use crate::twin::*;
+
+const FILES: &str = "grep -r . * | sort | cksum";
+
+/// Makes /opt/bin/cut-at, a client whose connection ends after so many bytes towards the box, and so many from it.
+fn cutter() {
+    sh(r#"cat > /opt/bin/cut-at <<'PYTHON'
+#!/usr/bin/python3 -IS
+import os, select, subprocess, sys
+left = {0: int(sys.argv[1])}
+box = subprocess.Popen(["twin", *sys.argv[3:]], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+left[box.stdout.fileno()] = int(sys.argv[2])
+while all(left.values()):
+    end = select.select(list(left), [], [])[0][0]
+    data = os.read(end, min(left[end], 4096))
+    left[end] = left[end] - len(data) if data else 0
+    os.write(1 if end else box.stdin.fileno(), data)
+box.stdin.close(); box.stdout.close(); box.wait()
+PYTHON
+        chmod 755 /opt/bin/cut-at"#);
+}
+
+#[test]
+fn after_a_cut_at_any_point_a_second_run_finishes() {
+    with_twin(&[], || {
+        repository();
+        cutter();
+        let work = |n| {
+            format!(
+                "for f in a b; do seq {n} $(({n} + 1500)) > $f; done; rm -f new-*; echo {n} > new-{n}; git add -A; git commit -qm {n}; echo {n} > c"
+            )
+        };
+        let mut cuts = 0;
+        for (n, bytes) in [4000, 9000, 14000, 18000, 22000, 300, 700, 8000, 15000].into_iter().enumerate() {
+            here(&work(2 * n));
+            // The first of these cut the first push. The last cut the answers to later ones.
+            let limits = if n < 5 { format!("{bytes} 999999") } else { format!("999999 {}", bytes % 1000 + 200) };
+            if n < 3 {
+                sh(&format!("rm -rf {WS}"));
+            }
+            cuts += u32::from(run(&format!("boxhome push -u agent --rsh 'cut-at {limits}' app cmd:x:ws")).status != 0);
+            push("", 0);
+            alike(&format!("{STATUS}; {FILES}"));
+            there(&work(2 * n + 1));
+            cuts += u32::from(
+                run(&format!("boxhome pull -u agent --rsh 'cut-at 999999 {}' cmd:x:ws app", bytes * 2 / 3)).status != 0,
+            );
+            pull("", 0);
+            alike(&format!("{STATUS}; {FILES}"));
+        }
+        assert!(cuts >= 12, "only {cuts} runs were cut");
+    });
+}
+
+#[test]
+fn after_a_kill_at_each_step_that_changes_something_a_second_run_finishes() {
+    with_twin(&["strace"], || {
+        repository();
+        push("", 0);
+        let mut kills = 0;
+        // A new file's name, a rename over an old one, a deletion, and the start of each git.
+        let steps = [("linkat", 4), ("renameat", 3), ("unlinkat", 2), ("wait4", 12)];
+        for (call, when) in steps.into_iter().flat_map(|(call, most)| (1..=most).map(move |when| (call, when))) {
+            there(&format!(
+                "echo {call}{when} | tee a b > /dev/null; rm -f new-*; echo > new-{call}{when}; git add -A; git commit -qm box"
+            ));
+            let kill = format!("strace -qq -o /dev/null -e trace={call} -e inject={call}:signal=KILL:when={when}");
+            kills += u32::from(run(&format!("{kill} boxhome pull -u agent --rsh twin cmd:x:ws app; while pgrep -x git; do sleep 0.01; done; [ -z \"$(git -C app status -s)\" ] && cmp app/.git/refs/heads/main {WS}/.git/refs/heads/main")).status != 0);
+            assert_eq!(pull("", 0).all(), [""; 0], "{call} {when}");
+            alike(&format!("{STATUS}; {FILES}"));
+        }
+        assert!(kills >= 10, "only {kills} runs were stopped short");
+    });
+}
+
+#[test]
+fn without_its_baseline_nothing_is_deleted_or_overwritten() {
+    with_twin(&[], || {
+        let baseline = "/root/.local/state/boxhome/workspaces/*/*.baseline";
+        for harm in [
+            format!("rm {baseline}"),
+            format!("truncate -s -9 {baseline}"),
+            format!("sed -i '1s/1$/7/' {baseline}"),
+            format!("rm {WS}/.git/boxhome-listing"),
+            format!("cp /tmp/older {WS}/.git/boxhome-listing"),
+            "cp -a app new; rm -r app; mv new app".into(),
+        ] {
+            sh(&format!("rm -rf app {WS} /root/.local"));
+            repository();
+            push("", 0);
+            here(&format!("cp {WS}/.git/boxhome-listing /tmp/older; echo host > d"));
+            push("", 0);
+            there("echo box > a; rm b; echo box > new");
+            sh(&harm);
+            push("", 2).finding("no-baseline", "/srv/app");
+            let pulled = pull("", 1);
+            pulled.finding("no-baseline", "/srv/app").says(&["go on"]);
+            pulled.only_error("conflict", "/srv/app/a");
+            assert_eq!(here("cat a a.* b new | xargs"), "a box b box", "{harm}");
+            assert_eq!(push("", 0).all(), [""; 0]);
+        }
+    });
+}

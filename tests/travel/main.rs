@@ -1,0 +1,23 @@
+//! `seed`, `teleport`, `push` and `pull`, through the binary, with real git, git-lfs, Docker, sshd and agents.
+
+#[allow(dead_code)]
+#[path = "../support/boxed.rs"]
+mod boxed;
+#[allow(dead_code)]
+#[path = "../support/shell.rs"]
+mod shell;
+#[allow(dead_code)]
+#[path = "../support/trees.rs"]
+mod trees;
+
+mod agents;
+mod branches;
+mod conversations;
+mod hostile;
+mod interruptions;
+mod manual;
+mod merging;
+mod pushing;
+mod random;
+mod seeding;
+mod twin;

@@ -1,0 +1,149 @@
+use crate::shell::*;
+use crate::trees::*;
+use crate::twin::*;
+
+#[test]
+fn history_index_modes_and_links_arrive_and_a_second_push_sends_only_changes() {
+    with_twin(&[], || {
+        awkward_tree();
+        sh("mv src app; cd app; git init -q; printf '\\xef\\xbb\\xbf*.log\\r\\n{x}\\r\\n!keep.log\\r\\n' > .gitignore
+            echo 1 | tee kept.log keep.log gone.log '{x}' x moved; git add .; git add -f kept.log; git commit -qm one
+            git tag -am v v1; git branch side; git remote add origin https://token@example.invalid/r.git
+            echo staged > x; git add x; echo later > x; git mv moved renamed; echo n > new; git add -N new; echo u > untracked
+            git config core.splitIndex true; git update-index --split-index; echo 'exit 1' > .git/hooks/pre-commit");
+        let planned = push("--dry-run", 0);
+        assert_eq!(sh("ls -A $H /root"), "/home/agent:\n\n/root:");
+        assert_eq!(report(&format!("umask 077; boxhome push {REACH} app cmd:x:ws"), 0).counts(), planned.counts());
+        alike(&format!(
+            "{STATUS}; git for-each-ref; git fsck --strict --no-dangling 2>&1; stat -c '%n %a' bin/run private private/key frozen empty"
+        ));
+        assert_eq!(
+            there("ls *.log '{x}' .git/hooks 2>/dev/null | xargs; git remote get-url origin"),
+            "keep.log kept.log\nhttps://example.invalid/r.git"
+        );
+        assert_eq!(owners(WS), AGENT.to_string());
+        assert_eq!(push("", 0).count("files"), 0);
+
+        here(
+            "touch -r x /tmp/then; echo LATER > x; touch -r /tmp/then x; rm untracked; rm -r build; echo f > build; git branch -qD side",
+        );
+        let second = push("", 0);
+        assert_eq!((second.count("files"), second.count("deleted")), (2, 2));
+        here("git checkout -qb next; git commit -qam two");
+        assert_eq!(push("--include gone.log", 0).count("files"), 1);
+        alike(&format!("{STATUS}; git for-each-ref; cat x build gone.log"));
+        there("echo edited > gone.log");
+        pull("", 0);
+        assert_eq!(here("cat gone.log"), "edited");
+    });
+}
+
+#[test]
+fn work_that_was_not_pulled_is_overwritten_only_by_force() {
+    pushed(|| {
+        there("echo box > a; echo box > own; git commit -qm box a");
+        here("echo host > b");
+        push("", 0);
+        assert_eq!(there("cat a b; git log -1 --format=%s"), "box\nhost\nbox");
+        here("echo host > a; echo host > c");
+        let refused = push("", 2);
+        refused.failed_with("refused", &["not been pulled", "--force"]);
+        refused.only_error("conflict", "~/ws/a");
+        here("git checkout -q a; git commit -qam host");
+        push("", 2).only_error("conflict", "~/ws").says(&["`main` has other commits"]);
+        assert_eq!(there("cat a c"), "box\nc");
+        push("--force", 0);
+        assert_eq!(there("rm own; git reflog --format=%s | grep -c '^box$'"), "1");
+        alike(STATUS);
+    });
+}
+
+#[test]
+fn a_linked_worktree_with_a_submodule_and_lfs_is_a_working_repository() {
+    with_twin(&["git-lfs"], || {
+        sh("git init -q lib; (cd lib; echo l > l; git add .; git commit -qm lib)
+            git init -q main; cd main; git lfs install --local; git lfs track '*.bin'; seq 1000 > old.bin
+            git submodule -q add ../lib lib; git add .; git commit -qm one; seq 2000 > old.bin; git commit -qam two
+            git worktree add -q ../app; cd ../app; git submodule -q update --init; echo dirty > lib/l");
+        push("", 0);
+        alike(&format!("{STATUS}; git submodule status; cksum old.bin; cd lib; {STATUS}"));
+        assert_eq!(there("git checkout -q HEAD~ old.bin; wc -l < old.bin"), "1000");
+
+        there(
+            "seq 3000 > old.bin; git commit -qm three old.bin; seq 4000 > old.bin; git -C lib commit -qam box; git commit -qam four",
+        );
+        assert_eq!(pull("", 0).all(), [""; 0]);
+        alike(&format!("{STATUS}; git submodule status"));
+        assert_eq!(here("git checkout -q HEAD~ old.bin; wc -l < old.bin; git fsck --no-dangling"), "3000");
+    });
+}
+
+#[test]
+fn a_shallow_push_grows_in_both_directions() {
+    with_twin(&[], || {
+        repository();
+        here("git branch old; for n in 2 3 4; do echo $n > a; git commit -qam $n; done");
+        push("--depth 2", 0);
+        assert_eq!(there("git log --all --format=%s | xargs; git fsck; echo 5 > a; git commit -qam 5"), "4 3");
+        pull("", 0);
+        here("echo 6 > a; git commit -qam 6");
+        push("", 0);
+        assert_eq!(there("git log --all --format=%s | xargs; git fsck; git status -s"), "6 5 4 3");
+        assert_eq!(here("git log --format=%s | xargs"), "6 5 4 3 2 one");
+    });
+}
+
+#[test]
+fn an_empty_folder_one_without_git_and_one_inside_a_repository() {
+    with_twin(&[], || {
+        sh("mkdir app");
+        assert_eq!((push("", 0).count("files"), owner(WS)), (0, AGENT));
+        there("mkdir -p d/empty; echo 1 > d/f; echo 2 > g; echo 3 > h");
+        pull("", 0);
+        there("rm g");
+        assert_eq!(pull("", 0).count("deleted"), 1);
+        assert_eq!(names("app"), "d d/empty d/f h");
+
+        sh("git init -q .; echo '*.env' > .gitignore; echo secret > app/a.env; echo 4 > app/i");
+        push("", 0);
+        assert_eq!(names(WS), "d d/empty d/f h i");
+        sh("git init -q new; cd new; echo 1 > f; git add f; boxhome push -u agent --rsh twin . cmd:x:/srv/work");
+        assert_eq!(agent("git -C /srv/work status -sb"), "## No commits yet on main\nA  f");
+        report(&format!("boxhome push {REACH} app/h cmd:x:ws"), 2).failed_with("usage", &["no folder"]);
+        report(&format!("boxhome push {REACH} cmd:x:ws app"), 2).failed_with("usage", &["push DIR BOX:DIR"]);
+        report(&format!("boxhome pull {REACH} cmd:x:nowhere app"), 1).failed_with("io", &["/home/agent/nowhere"]);
+    });
+}
+
+#[test]
+fn a_container_without_git_gets_a_whole_repository() {
+    with_twin(&["dockerd", "busybox"], || {
+        repository();
+        sh("engine docker; engine root root 1001; tar -C root -c . | docker import - image; mkdir volume; chown 1001 volume
+            docker run -d --network none --name dev -v /srv/volume:/workspace image sleep 999");
+        let [push, pull] = ["push app docker:dev:/workspace", "pull docker:dev:/workspace app"]
+            .map(|line| format!("boxhome {line} --json"));
+        report(&push, 0);
+        here("echo 2 > a; git commit -qam two; echo 3 > b; git add b");
+        report(&push, 0);
+        assert_eq!(owners("volume"), "1001");
+        assert_eq!(sh(&format!("cp -r volume copy; cd copy; git fsck; {STATUS}")), here(STATUS));
+        sh("docker exec -u agent -w /workspace dev sh -c 'echo box > c; echo noise > x.log; rm d'");
+        report(&pull, 0);
+        assert_eq!(here("git status -s --ignored | xargs"), "M b M c D d");
+        report(&format!("{pull} --branch b"), 1).failed_with("io", &["git is not on PATH in the box"]);
+        sh("docker rm -f dev");
+    });
+}
+
+#[test]
+fn a_live_database_is_named_and_never_half_merged() {
+    with_twin(&["sqlite3"], || {
+        let write = "sqlite3 x.db '.filectrl persist_wal 1' 'pragma journal_mode=wal' 'create table if not exists t(a)' 'insert into t values(random())'";
+        sh(&format!("mkdir app; cd app; {write}"));
+        push("", 0).finding("live-file", "/srv/app/x.db").says(&["no consistent snapshot"]);
+        there("echo more >> x.db-wal");
+        here("echo more >> x.db");
+        pull("", 1).only_error("conflict", "/srv/app/x.db-wal").says(&["database"]);
+    });
+}
