@@ -76,7 +76,7 @@ def compare(title: str, contenders: list[str], run: Callable[[str, str], float],
             times[contender].append(run(contender, f"box-{index % len(contenders)}-{turn}"))
     for contender, taken in times.items():
         median = statistics.median(taken)
-        ratio = f"{median / statistics.median(times[OURS]):.2f}" if contender != OURS else ""
+        ratio = f"{median / statistics.median(times[contenders[0]]):.2f}" if contender != contenders[0] else ""
         print(f"| {title} | {contender} | {median:.0f} ms ({min(taken):.0f} to {max(taken):.0f}) | {ratio} |", flush=True)
         title = ""
 

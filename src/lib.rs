@@ -31,15 +31,19 @@ mod probe;
 mod process;
 mod remote;
 mod repair;
+mod seed;
 mod sys;
+mod teleport;
 mod transfer;
 mod tree;
 mod wire;
+mod workspace;
 
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main as __main;
 pub use dispatch::daemon::daemon;
+pub use dispatch::travel::{pull, push, seed, teleport};
 pub use dispatch::{cp, doctor, fix, pack, unpack};
 pub use model::code::{Code, Severity};
 pub use model::daemon::*;
@@ -47,6 +51,9 @@ pub use model::error::{Error, ErrorCode};
 pub use model::report::{Change, CopyChange, Finding, Remedy, Report, Sandbox, SandboxKind, Summary, User};
 pub use model::request::{
     Connection, CpRequest, DoctorRequest, FixRequest, Fleet, Options, PackRequest, TransferOptions, UnpackRequest,
+};
+pub use model::travel::{
+    Agent, PullRequest, PushRequest, RefChange, SeedRequest, TeleportRequest, TravelOptions, TravelSummary,
 };
 
 #[cfg(test)]

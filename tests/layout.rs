@@ -71,7 +71,8 @@ fn only_sys_is_unsafe_only_cli_prints_and_only_handover_chowns() {
 #[test]
 fn every_code_is_in_the_manual_and_in_a_test() {
     let (manual, source) = (read("docs/codes.md"), read("src/model/code.rs"));
-    let tests: String = ["tests/commands", "tests/boot"].into_iter().flat_map(entries).map(read).collect();
+    let tests: String =
+        ["tests/commands", "tests/boot", "tests/travel"].into_iter().flat_map(entries).map(read).collect();
     let codes: Vec<_> = source.lines().filter_map(|line| line.split_once(" = \"")?.1.strip_suffix("\",")).collect();
     assert_eq!(codes.len(), manual.lines().filter(|line| line.starts_with("| `")).count());
     for code in codes {

@@ -145,7 +145,12 @@ pub fn run(command: Command) -> u8 {
 }
 
 /// `takes_output` says that an archive goes to standard output.
-fn on_console(command: &'static str, output: &Output, takes_output: bool, copy: impl FnOnce(&Console) -> Report) -> u8 {
+pub fn on_console(
+    command: &'static str,
+    output: &Output,
+    takes_output: bool,
+    copy: impl FnOnce(&Console) -> Report,
+) -> u8 {
     let objection = match (output.is_json(), io::stdout().is_terminal()) {
         (true, _) => Some("the archive and --json both want standard output; give one a file, or use --report FILE"),
         (_, true) => Some("an archive is not written to a terminal; give it a file, or pipe it"),

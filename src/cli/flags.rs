@@ -69,6 +69,8 @@ Exit status: 0 fine, 1 a change failed or a path is still unwritable, 2 a bad or
     #[command(flatten)]
     Copy(super::copy::Command),
     #[command(flatten)]
+    Travel(super::travel::Command),
+    #[command(flatten)]
     Boot(super::boot::Command),
 }
 

@@ -133,6 +133,7 @@ fn summary(report: &Report) -> String {
     match &report.summary {
         Summary::Nothing {} => String::new(),
         Summary::Daemon(status) => super::boot::daemon_summary(report, status, &who),
+        Summary::Travel(done) => super::travel::summary(report, done, [&verdict, &who, &counts]),
         Summary::Doctor { profiles, checked, scanned, ignored } => {
             let below = if *scanned > 0 { format!(" and {} below", text::entries(*scanned)) } else { String::new() };
             let tools = if profiles.is_empty() { String::new() } else { format!(", for {}", profiles.join(", ")) };
@@ -171,7 +172,7 @@ fn summary(report: &Report) -> String {
     }
 }
 
-fn copy_listing(changes: &[CopyChange], all: u64) -> String {
+pub fn copy_listing(changes: &[CopyChange], all: u64) -> String {
     let line = |change: &CopyChange| {
         format!("{} {}\n", if change.deleted { "delete" } else { "write " }, AbsPath::root().join(&change.path))
     };

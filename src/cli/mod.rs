@@ -5,6 +5,7 @@ mod copy;
 mod emit;
 mod flags;
 mod human;
+mod travel;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -56,6 +57,7 @@ pub fn main() -> ExitCode {
             emit::report(report, &output, Streams::Ours)
         }
         Ok(Command::Copy(command)) => copy::run(command),
+        Ok(Command::Travel(command)) => travel::run(command),
         Ok(Command::Boot(command)) => boot::run(command),
         Err(error) => bad_usage(&error, &arguments),
     })

@@ -63,6 +63,10 @@ impl Environment {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
+    pub fn variables(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
+        self.variables.iter()
+    }
+
     pub fn unset(&mut self, name: &str) {
         self.variables.remove(OsStr::new(name));
     }

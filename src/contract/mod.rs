@@ -3,7 +3,7 @@
 pub mod environment;
 mod file;
 mod home;
-mod profile;
+pub mod profile;
 mod source;
 mod user;
 pub mod visit;

@@ -9,6 +9,7 @@ mod host;
 mod program;
 mod remedy;
 mod session;
+pub mod travel;
 pub mod worker;
 
 pub use self::copy::{cp, pack, unpack};

@@ -115,6 +115,12 @@ codes! {
     OutsideLink = "outside-link",
     /// A file or a database was in use, so its copy may not be consistent.
     LiveFile = "live-file",
+    /// Both sides have changed a file, a branch or a conversation.
+    Conflict = "conflict",
+    /// There is no record of what both sides of a workspace last had.
+    NoBaseline = "no-baseline",
+    /// A box's branch, tag or commits were not made the host's own.
+    SkippedRef = "skipped-ref",
     /// `init` did not take the ids that it was pointed at.
     IdsKept = "ids-kept",
     /// The last restore of a daemon failed, or the daemon did not stop.

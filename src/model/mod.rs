@@ -17,5 +17,6 @@ pub mod report;
 pub mod request;
 pub mod stream;
 pub mod text;
+pub mod travel;
 pub mod trial;
 pub mod view;

@@ -12,6 +12,7 @@ use super::code::{Code, Severity};
 use super::daemon::DaemonStatus;
 use super::error::Error;
 use super::fault::Line;
+use super::travel::TravelSummary;
 
 /// The outcome of one command.
 #[derive(Clone, Debug, Serialize)]
@@ -207,6 +208,8 @@ pub enum Summary {
     },
     /// From [`daemon`](crate::daemon).
     Daemon(DaemonStatus),
+    /// From [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push) and [`pull`](crate::pull).
+    Travel(TravelSummary),
     /// From a command that ran in several boxes.
     #[non_exhaustive]
     Fleet {

@@ -6,6 +6,7 @@ pub mod landing;
 pub mod packing;
 pub mod receiver;
 pub mod screen;
+pub mod site;
 pub mod source;
 
 use crate::access::control::Adversary;

@@ -10,8 +10,7 @@ use std::{io, thread};
 
 use rustix::fs::OFlags;
 
-use self::content::FileContent;
-pub use self::content::digest;
+pub use self::content::{FileContent, digest};
 use self::listing::Lister;
 use super::cursor::Cursor;
 use super::globs::Globs;
