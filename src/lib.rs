@@ -33,17 +33,21 @@ mod probe;
 mod process;
 mod remote;
 mod repair;
+mod seed;
 mod sys;
+mod teleport;
 mod transfer;
 mod tree;
 mod why;
 mod wire;
+mod workspace;
 
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main as __main;
 pub use dispatch::audit::audit;
 pub use dispatch::daemon::daemon;
+pub use dispatch::travel::{pull, push, seed, teleport};
 pub use dispatch::why::why;
 pub use dispatch::{cp, doctor, fix, pack, unpack};
 pub use model::audit::{AuditRequest, AuditSummary, BuildStep};
@@ -53,6 +57,9 @@ pub use model::error::{Error, ErrorCode};
 pub use model::report::{Change, CopyChange, Finding, Remedy, Report, Sandbox, SandboxKind, Summary, User};
 pub use model::request::{
     Connection, CpRequest, DoctorRequest, FixRequest, Fleet, Options, PackRequest, TransferOptions, UnpackRequest,
+};
+pub use model::travel::{
+    Agent, PullRequest, PushRequest, RefChange, SeedRequest, TeleportRequest, TravelOptions, TravelSummary,
 };
 pub use model::why::{Refused, WhyRequest, WhySummary};
 

@@ -7,6 +7,7 @@ mod emit;
 mod flags;
 mod human;
 mod sarif;
+mod travel;
 mod why;
 
 use std::ffi::OsString;
@@ -57,6 +58,7 @@ pub fn main() -> ExitCode {
         }
         Ok(Command::Audit(command)) => audit::run(command),
         Ok(Command::Copy(command)) => copy::run(command),
+        Ok(Command::Travel(command)) => travel::run(command),
         Ok(Command::Boot(command)) => boot::run(command),
         Err(error) => bad_usage(&error, &arguments),
     })

@@ -4,7 +4,7 @@ pub mod environment;
 mod file;
 mod home;
 pub mod image;
-mod profile;
+pub mod profile;
 mod source;
 mod user;
 pub mod visit;

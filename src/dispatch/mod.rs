@@ -10,6 +10,7 @@ mod host;
 mod program;
 mod remedy;
 mod session;
+pub mod travel;
 pub mod why;
 pub mod worker;
 

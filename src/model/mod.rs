@@ -18,6 +18,7 @@ pub mod report;
 pub mod request;
 pub mod stream;
 pub mod text;
+pub mod travel;
 pub mod trial;
 pub mod view;
 pub mod why;

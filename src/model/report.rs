@@ -13,6 +13,7 @@ use super::code::{Code, Severity};
 use super::daemon::DaemonStatus;
 use super::error::Error;
 use super::fault::Line;
+use super::travel::TravelSummary;
 use super::why::{Refused, WhySummary};
 
 /// The outcome of one command.
@@ -224,6 +225,8 @@ pub enum Summary {
     Daemon(DaemonStatus),
     /// From [`audit`](crate::audit).
     Audit(AuditSummary),
+    /// From [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push) and [`pull`](crate::pull).
+    Travel(TravelSummary),
     /// From a command that ran in several boxes.
     #[non_exhaustive]
     Fleet {

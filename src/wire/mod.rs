@@ -4,7 +4,9 @@
 pub mod channel;
 pub mod errand;
 pub mod stream;
+pub mod trip;
 pub mod turns;
+pub mod workspace;
 
 use std::io::{self, Read};
 

@@ -12,8 +12,7 @@ use std::{io, thread};
 use rustix::fs::OFlags;
 
 use self::backlog::Backlog;
-use self::content::FileContent;
-pub use self::content::digest;
+pub use self::content::{FileContent, digest};
 use self::listing::Lister;
 use crate::model::entry::{Body, Entry, Name};
 use crate::model::error::{Error, ErrorCode};
