@@ -15,6 +15,9 @@
 //! std::process::exit(report.exit_status().into());
 //! ```
 
+// Much of what the Linux commands share with the rest is theirs alone.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
 mod access;
 mod account;
 mod archive;
@@ -22,11 +25,13 @@ mod audit;
 mod checks;
 mod cli;
 mod contract;
+#[cfg(target_os = "linux")]
 mod daemon;
 mod dispatch;
 mod doctor;
 mod handover;
 mod image;
+#[cfg(target_os = "linux")]
 mod init;
 mod model;
 mod probe;
@@ -38,6 +43,7 @@ mod sys;
 mod teleport;
 mod transfer;
 mod tree;
+#[cfg(target_os = "linux")]
 mod why;
 mod wire;
 mod workspace;
@@ -46,8 +52,10 @@ mod workspace;
 #[doc(hidden)]
 pub use cli::main as __main;
 pub use dispatch::audit::audit;
+#[cfg(target_os = "linux")]
 pub use dispatch::daemon::daemon;
 pub use dispatch::travel::{pull, push, seed, teleport};
+#[cfg(target_os = "linux")]
 pub use dispatch::why::why;
 pub use dispatch::{cp, doctor, fix, pack, unpack};
 pub use model::audit::{AuditRequest, AuditSummary, BuildStep};

@@ -1,9 +1,9 @@
 //! gzip and zstd: known by their content when read, and chosen by a file's name when written.
 
-use std::io::{self, Cursor, Read, Write};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
 use std::path::Path;
 
-use flate2::read::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 
 use crate::model::error::{Error, ErrorCode};
@@ -11,6 +11,7 @@ use crate::model::name::escape;
 
 /// A zstd window of 32 MiB, four times what level 19 uses. Only `--long` and `--ultra` ask for more.
 const MOST_WINDOW_BITS: u32 = 25;
+const READ_BYTES: usize = 128 * 1024;
 const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
 /// What `pzstd` writes first: a frame that holds no content.
@@ -88,12 +89,59 @@ pub fn decoder<'a>(mut from: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     }
     let (is_gzip, is_zstd) = (head.starts_with(GZIP), is_zstd(&head));
     let whole = Cursor::new(head).chain(from);
-    if is_zstd {
-        let mut decoder = zstd::Decoder::new(whole)?;
-        decoder.window_log_max(MOST_WINDOW_BITS)?;
-        return Ok(Box::new(decoder));
+    if !is_gzip && !is_zstd {
+        return Ok(Box::new(whole));
     }
-    Ok(if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) })
+    Ok(Box::new(Frames(Some(Frame::new(BufReader::with_capacity(READ_BYTES, whole), is_zstd)?))))
+}
+
+enum Frame<R: BufRead> {
+    Gzip(GzDecoder<R>),
+    Zstd(zstd::Decoder<'static, R>),
+}
+
+impl<R: BufRead> Frame<R> {
+    fn new(from: R, is_zstd: bool) -> io::Result<Self> {
+        if !is_zstd {
+            return Ok(Self::Gzip(GzDecoder::new(from)));
+        }
+        let mut decoder = zstd::Decoder::with_buffer(from)?.single_frame();
+        decoder.window_log_max(MOST_WINDOW_BITS)?;
+        Ok(Self::Zstd(decoder))
+    }
+
+    fn following(self) -> io::Result<Option<Self>> {
+        let (mut from, is_zstd) = match self {
+            Self::Gzip(decoder) => (decoder.into_inner(), false),
+            Self::Zstd(decoder) => (decoder.finish(), true),
+        };
+        loop {
+            match from.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
+                0 => break,
+                zeros => from.consume(zeros),
+            }
+        }
+        if from.fill_buf()?.is_empty() { Ok(None) } else { Self::new(from, is_zstd).map(Some) }
+    }
+}
+
+/// One frame after another. The libraries' own readers refuse the zeros with which bsdtar fills its last block in a pipe.
+struct Frames<R: BufRead>(Option<Frame<R>>);
+
+impl<R: BufRead> Read for Frames<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let length = match &mut self.0 {
+                Some(Frame::Gzip(decoder)) => decoder.read(into)?,
+                Some(Frame::Zstd(decoder)) => decoder.read(into)?,
+                None => return Ok(0),
+            };
+            if length > 0 || into.is_empty() {
+                return Ok(length);
+            }
+            self.0 = self.0.take().map_or(Ok(None), Frame::following)?;
+        }
+    }
 }
 
 impl<W: Write> Encoder<W> {

@@ -60,8 +60,7 @@ pub struct Archive<'a, R> {
 
 impl<'a, R: Read> Archive<'a, R> {
     pub fn new(from: R, members: Members<'a>) -> Self {
-        let if_cut = "fetch it whole and try again; each file is either new and whole or as it was";
-        Self { tape: Tape::new(from, members.title, if_cut), members }
+        Self { tape: Tape::new(from, members.title, "fetch it whole and try again"), members }
     }
 
     /// Puts each member, up to the archive's end marker. Those that cannot be entries are noted.

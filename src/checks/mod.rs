@@ -13,6 +13,7 @@ mod git;
 mod git_config;
 mod needs;
 mod npm;
+#[cfg(target_os = "linux")]
 pub mod observed;
 mod scan;
 mod surroundings;

@@ -42,6 +42,7 @@ Exit status: 0 fine, 1 a finding, 2 a bad request, 3 a box was not reached. With
         command: Vec<OsString>,
     },
     /// Run a command, and explain each file operation that it or its children were refused
+    #[cfg(target_os = "linux")]
     Why(super::why::Flags),
     /// Give the agent what is someone else's in its home and the contract's paths; safe to run as root
     #[command(after_help = "\
@@ -75,6 +76,7 @@ Exit status: 0 fine, 1 a change failed or a path is still unwritable, 2 a bad or
     #[command(flatten)]
     Travel(super::travel::Command),
     #[command(flatten)]
+    #[cfg(target_os = "linux")]
     Boot(super::boot::Command),
 }
 

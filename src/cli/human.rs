@@ -18,6 +18,8 @@ const GREEN: Style = AnsiColor::Green.on_default().bold();
 const CYAN: Style = AnsiColor::Cyan.on_default().bold();
 
 const DEEPEST_INDENT: usize = 12;
+/// Two names of the 32 characters that `useradd` allows.
+const WIDEST_OWNER: usize = 65;
 const MOST_PROGRAMS_NAMED: usize = 12;
 const MOST_CHANGES_SHOWN: usize = 20;
 
@@ -91,7 +93,7 @@ fn diagnostic(finding: &Finding, also: Option<String>) -> String {
         return format!("{title}: {}; {}\n", finding.why, finding.remedy.text);
     }
     let mut text = format!("{title}\n");
-    let width = finding.drawing.iter().map(|line| line.owner.chars().count()).max().unwrap_or(0);
+    let width = finding.drawing.iter().map(|line| line.owner.chars().count()).max().unwrap_or(0).min(WIDEST_OWNER);
     for line in &finding.drawing {
         let indent = "  ".repeat(line.depth.min(DEEPEST_INDENT));
         let (mode, owner, name) = (&line.mode, &line.owner, &line.name);
@@ -134,9 +136,13 @@ fn summary(report: &Report) -> String {
     let verdict = if report.ok { format!("{GREEN}ok{GREEN:#}") } else { format!("{RED}failed{RED:#}") };
     match &report.summary {
         Summary::Nothing {} => String::new(),
+        #[cfg(target_os = "linux")]
         Summary::Daemon(status) => super::boot::daemon_summary(report, status, &who),
         Summary::Audit(audit) => format!("{verdict}: {}\n", super::audit::summary(audit, &who, &counts)),
+        #[cfg(target_os = "linux")]
         Summary::Why(why) => super::why::summary(report, why, &who, &counts),
+        #[cfg(not(target_os = "linux"))]
+        Summary::Daemon(_) | Summary::Why(_) => String::new(),
         Summary::Travel(done) => super::travel::summary(report, done, [&verdict, &who, &counts]),
         Summary::Doctor { profiles, checked, scanned, ignored } => {
             let below = if *scanned > 0 { format!(" and {} below", text::entries(*scanned)) } else { String::new() };

@@ -1,6 +1,7 @@
 //! The `boxhome` command. Nothing else in the crate prints.
 
 mod audit;
+#[cfg(target_os = "linux")]
 mod boot;
 mod copy;
 mod emit;
@@ -8,6 +9,7 @@ mod flags;
 mod human;
 mod sarif;
 mod travel;
+#[cfg(target_os = "linux")]
 mod why;
 
 use std::ffi::OsString;
@@ -35,6 +37,7 @@ pub fn main() -> ExitCode {
     if let Some(served) = serve(&arguments) {
         return ExitCode::from(u8::from(served.is_err()));
     }
+    #[cfg(target_os = "linux")]
     if let Some(status) = boot::before_parsing(&arguments).or_else(|| why::serve(&arguments)) {
         return ExitCode::from(status);
     }
@@ -46,6 +49,7 @@ pub fn main() -> ExitCode {
                 None => emit::report(report, &output, Streams::Ours),
             }
         }
+        #[cfg(target_os = "linux")]
         Ok(Command::Why(flags)) => why::run(flags),
         Ok(Command::Fix { scope, dry_run, from_owner, keep_others, output }) => {
             let report = dispatch::fix(&FixRequest {
@@ -59,6 +63,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Audit(command)) => audit::run(command),
         Ok(Command::Copy(command)) => copy::run(command),
         Ok(Command::Travel(command)) => travel::run(command),
+        #[cfg(target_os = "linux")]
         Ok(Command::Boot(command)) => boot::run(command),
         Err(error) => bad_usage(&error, &arguments),
     })
@@ -105,6 +110,12 @@ fn bad_usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
     let command = command.map(|name| &*name.to_owned().leak());
     // clap repeats the arguments as they were typed.
     let lines: Vec<_> = error.render().to_string().lines().map(escape).collect();
+    let lines = match arguments.get(1).and_then(|first| first.to_str()) {
+        Some(name @ ("init" | "exec" | "daemon" | "why")) if !cfg!(target_os = "linux") => {
+            vec![format!("`boxhome {name}` works only on Linux; run it inside the box")]
+        }
+        _ => lines,
+    };
     let output = Output::guess(arguments);
     if output.is_json()
         || output.report.is_some()

@@ -18,7 +18,7 @@ use crate::model::landing::Rules;
 use crate::model::report::Summary;
 use crate::model::request::{FixRequest, Options};
 use crate::model::stream::{Receipt, Sink};
-use crate::process::{identity, worker};
+use crate::process::identity;
 use crate::transfer::landing::Destination;
 use crate::transfer::source;
 use crate::tree::globs::Globs;
@@ -87,7 +87,7 @@ fn load(setting: &Setting<'_, Live>, errand: &Errand, options: &Options) -> Resu
 fn run(mut session: Session<'_>, errand: &Errand, channel: &mut Channel) -> io::Result<()> {
     let user = &session.loaded.contract.user;
     let must_switch = session.caller.uid != user.ids.uid && !matches!(errand.task, Task::Fix { .. });
-    if must_switch && errand.can_choose_user && !worker::can_switch() {
+    if must_switch && errand.can_choose_user && !identity::can_switch() {
         return channel.tell(&Answer::AgainAs(
             errand.user.clone().filter(|spec| spec.contains(':')).unwrap_or_else(|| user.spec()),
         ));

@@ -36,7 +36,7 @@ impl Host {
             contract: options.config.as_deref().map(|path| session.export_contract(path)).transpose()?,
             binary: match &options.connection.helper {
                 Some(path) => Binary::named(path)?,
-                None => Binary::new(program::chosen(session)),
+                None => Binary::installed_at(program::chosen(session)),
             },
         })
     }

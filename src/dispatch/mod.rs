@@ -1,8 +1,10 @@
 //! Where a request runs, in this process, in a worker or in boxes, and how its outcome is addressed to the caller.
 
 pub mod audit;
+#[cfg(target_os = "linux")]
 pub mod boot;
 pub mod copy;
+#[cfg(target_os = "linux")]
 pub mod daemon;
 mod fleet;
 pub mod helper;
@@ -11,6 +13,7 @@ mod program;
 mod remedy;
 mod session;
 pub mod travel;
+#[cfg(target_os = "linux")]
 pub mod why;
 pub mod worker;
 
@@ -19,6 +22,7 @@ use self::session::{Outcome, Session};
 use crate::contract::Purpose;
 use crate::doctor as examination;
 use crate::model::contract::Contract;
+use crate::model::error::ErrorCode;
 use crate::model::report::{Report, Summary};
 use crate::model::request::{DoctorRequest, FixRequest};
 pub use crate::remote::relay;
@@ -63,6 +67,9 @@ pub fn fix(request: &FixRequest) -> Report {
             &options,
             &Task::Fix { scope: fleet::scope(&options), dry_run, from_owners, keep_others },
         );
+    }
+    if !cfg!(target_os = "linux") {
+        return Report::failed("fix", ErrorCode::Refused.because("`fix` repairs only Linux; name a box with --box"));
     }
     Session::run("fix", &options, Purpose::Repair, |session| repair_here(session, request))
 }

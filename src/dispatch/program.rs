@@ -1,8 +1,8 @@
 //! The `boxhome` binary: the one that root starts as a worker, and the one that remedies name.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::{self, Path, PathBuf};
+use std::{env, fs};
 
 use super::session::Session;
 use crate::access::control::Adversary;
@@ -18,7 +18,13 @@ const USUAL_PLACES: [&str; 2] = ["/usr/local/bin/boxhome", "/usr/bin/boxhome"];
 
 pub fn chosen(session: &Session<'_>) -> PathBuf {
     let usual = || USUAL_PLACES.into_iter().find(|place| Path::new(place).exists()).unwrap_or(USUAL_PLACES[0]).into();
-    session.options.program.clone().unwrap_or_else(usual)
+    match session.options.program.clone().unwrap_or_else(usual) {
+        // A Mac has no /proc.
+        program if !cfg!(target_os = "linux") && program == Path::new(THIS_PROGRAM) => {
+            env::current_exe().unwrap_or(program)
+        }
+        program => program,
+    }
 }
 
 /// Where a program really is, provided that the user cannot change it.

@@ -94,8 +94,19 @@ impl<'a> Session<'a> {
                  with `ulimit -n`"
             )));
         }
+        if cfg!(target_os = "linux") && !Path::new("/proc/self/fd").exists() {
+            return Err(ErrorCode::Io.because(
+                "/proc is not mounted, and boxhome opens files through it; mount it with `mount -t proc proc /proc`",
+            ));
+        }
         let (view, caller) = (Live::new(), identity::current());
-        let accounts = Accounts::load(|path| trail::read(&view, path, account::MOST_BYTES));
+        let accounts = Accounts::load(|path| {
+            #[cfg(not(target_os = "linux"))]
+            if path.ends_with("passwd") {
+                return crate::sys::directory::own_passwd_line();
+            }
+            trail::read(&view, path, account::MOST_BYTES)
+        });
         let loaded = load(&Setting { view: &view, accounts: &accounts, caller: &caller, purpose })?;
         Ok(Self { options, view, accounts, caller, confinement: confinement::detect(), loaded })
     }

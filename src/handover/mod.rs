@@ -10,6 +10,7 @@ mod ledger;
 pub mod outcome;
 pub mod output;
 mod plan;
+#[cfg(target_os = "linux")]
 pub mod streams;
 mod sweep;
 mod system;

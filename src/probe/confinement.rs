@@ -8,12 +8,15 @@ use serde_json::Value;
 use crate::model::name::escape;
 use crate::model::report::{Sandbox, SandboxKind};
 use crate::model::trial::Confinement;
-use crate::sys::landlock;
 
 pub fn detect() -> Confinement {
     let first_process = fs::read("/proc/1/cmdline").unwrap_or_default();
     let is_set = |name: &str| env::var_os(name).is_some_and(|value| !value.is_empty());
-    around(Path::new("/proc/self"), &first_process, is_set, landlock::is_enforced())
+    #[cfg(target_os = "linux")]
+    let landlock = crate::sys::landlock::is_enforced();
+    #[cfg(not(target_os = "linux"))]
+    let landlock = false;
+    around(Path::new("/proc/self"), &first_process, is_set, landlock)
 }
 
 /// For the process that has this folder in `/proc`, given the command line of its process 1 and its variables.

@@ -15,6 +15,7 @@ use crate::model::name::AbsPath;
 use crate::model::text;
 use crate::model::trial::{Operation, Prober, Refusal};
 use crate::model::view::Kind;
+#[cfg(target_os = "linux")]
 use crate::sys::namespace;
 use crate::tree::handle::Handle;
 
@@ -60,6 +61,12 @@ impl Prober for Doing {
         sqlite::lock_holder(database)
     }
 
+    #[cfg(not(target_os = "linux"))]
+    fn namespace_failure(&self) -> Option<String> {
+        None
+    }
+
+    #[cfg(target_os = "linux")]
     fn namespace_failure(&self) -> Option<String> {
         let (step, error) = namespace::first_failure().ok()??;
         Some(format!("{step} fails ({})", text::reason(&error)))

@@ -23,6 +23,11 @@ pub fn can_chown() -> bool {
     lacking(CapabilitySet::CHOWN).is_none()
 }
 
+/// Whether this process may become another user.
+pub fn can_switch() -> bool {
+    lacking(CapabilitySet::SETUID | CapabilitySet::SETGID).is_none()
+}
+
 /// The names of those among `wanted` that this process does not have, as in "CAP_CHOWN and CAP_FOWNER".
 pub fn lacking(wanted: CapabilitySet) -> Option<String> {
     let effective = thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);

@@ -9,7 +9,6 @@ use std::process::{Child, Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
-use rustix::thread::CapabilitySet;
 
 use super::identity;
 use crate::model::id::{Credentials, Gid, Uid};
@@ -100,15 +99,11 @@ pub fn begin(ids: impl Iterator<Item = OsString>) -> io::Result<()> {
     startup::leave_session()?;
     identity::drop_to(Uid(*uid), Gid(*gid), &groups.iter().copied().map(Gid).collect::<Vec<_>>())?;
     // A change of ids clears this, so it comes after.
+    #[cfg(target_os = "linux")]
     process::set_parent_process_death_signal(Some(Signal::TERM))?;
     signals::release_inherited();
     // It was started through /proc/self/exe, and `ps` would call it "exe".
+    #[cfg(target_os = "linux")]
     rustix::thread::set_name(c"boxhome")?;
     Ok(())
-}
-
-/// Whether this process may become another user.
-pub fn can_switch() -> bool {
-    let needed = CapabilitySet::SETUID | CapabilitySet::SETGID;
-    rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(needed))
 }

@@ -1,8 +1,15 @@
 //! `docker:NAME` and `podman:NAME`, whose clients take the same arguments.
 
-use serde_json::Value;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::Instant;
 
-use super::{Absence, ReadLogin, Transport};
+use serde_json::Value;
+use tar_core::{EntryType, Header};
+
+use super::client::Client;
+use super::{Absence, ReadLogin, Route, Transport};
+use crate::model::error::Error;
 use crate::wire::errand::Login;
 
 /// An image may point these into the agent's folders, and root's shell would load what they name.
@@ -49,6 +56,39 @@ fn read_login(answer: &[u8]) -> Option<Login> {
         |list: &Value| list.as_array().into_iter().flatten().filter_map(|word| Some(word.as_str()?.into())).collect();
     let user = config["User"].as_str().unwrap_or_default().into();
     Some(Login::Container { user, groups: words(&host["GroupAdd"]), environment: words(&config["Env"]) })
+}
+
+/// Whether the container's own user is root.
+pub fn is_root(login: &Login) -> bool {
+    let Login::Container { user, .. } = login else { return true };
+    let name = user.split(':').next().unwrap_or_default();
+    matches!(name, "" | "root") || name.parse() == Ok(0)
+}
+
+/// Whether no one but root can change or replace a program, by any folder above it. `None` if it is missing.
+///
+/// Nothing in the container runs for this: the engine's archive of a path begins with that path's own header.
+pub fn is_roots(route: &Route, program: &str) -> Result<Option<bool>, Error> {
+    for (depth, path) in Path::new(program).ancestors().enumerate() {
+        let arguments = ["cp".into(), format!("{}:{}", route.name.name, path.display()), "-".into()];
+        let mut client =
+            Client::start(&[&route.client, &arguments[..]].concat(), route.name.to_string(), route.deadline)?;
+        let mut block = [0; size_of::<Header>()];
+        let read = client.channel.read_exact(&mut block);
+        // The rest may be the whole filesystem.
+        client.channel.deadline = Some(Instant::now());
+        let header = Header::from_bytes(&block);
+        let is_closed = || Some(header.uid().ok()? == 0 && header.mode().ok()? & 0o022 == 0);
+        match read {
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(client.channel.lost(&error)),
+            Err(_) if depth == 0 => return Ok(None),
+            Ok(())
+                if matches!(header.entry_type(), EntryType::Regular | EntryType::Directory)
+                    && is_closed() == Some(true) => {}
+            _ => return Ok(Some(false)),
+        }
+    }
+    Ok(Some(true))
 }
 
 /// The variables to give a cloud's command, in JSON.

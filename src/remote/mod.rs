@@ -6,6 +6,7 @@
 //!
 //! A cloud has no such pipe. There, [`cloud`] and [`relay`] make one out of requests.
 
+mod binary;
 pub mod client;
 pub mod cloud;
 mod engine;

@@ -1,19 +1,32 @@
 //! The system calls that have no safe wrapper. This is the only folder with `unsafe`.
 #![allow(unsafe_code)]
 
+#[cfg(target_os = "linux")]
 pub mod attributes;
+#[cfg(not(target_os = "linux"))]
+pub mod directory;
+#[cfg(target_os = "linux")]
 pub mod inheritance;
+#[cfg(target_os = "linux")]
 pub mod landlock;
+#[cfg(target_os = "linux")]
 pub mod machine;
+#[cfg(target_os = "linux")]
 pub mod memory;
+#[cfg(target_os = "linux")]
 pub mod namespace;
+#[cfg(target_os = "linux")]
 pub mod peer;
+#[cfg(target_os = "linux")]
 pub mod ptrace;
+#[cfg(target_os = "linux")]
 pub mod relay;
 pub mod resolver;
+#[cfg(target_os = "linux")]
 pub mod seccomp;
 pub mod signals;
 pub mod startup;
+#[cfg(target_os = "linux")]
 pub mod terminal;
 
 use std::io;

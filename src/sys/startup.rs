@@ -8,9 +8,16 @@ use std::{io, ptr};
 use super::checked;
 
 /// Whether this binary was started setuid, setgid or with file capabilities.
+#[cfg(target_os = "linux")]
 pub fn gained_privileges() -> bool {
     // SAFETY: `getauxval` only reads the auxiliary vector, and accepts any key.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn gained_privileges() -> bool {
+    // SAFETY: the call takes no argument.
+    unsafe { libc::issetugid() != 0 }
 }
 
 /// Leaves the parent's session, and with it the parent's terminal.
@@ -25,6 +32,7 @@ pub fn leave_session() -> io::Result<()> {
 /// Call it first in a new process, before anything that owns a descriptor exists.
 pub fn close_inherited_descriptors() -> io::Result<()> {
     // SAFETY: the call takes no pointer, and no Rust value owns a descriptor above 2 yet.
+    #[cfg(target_os = "linux")]
     if unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) } == 0 {
         return Ok(());
     }
@@ -39,6 +47,7 @@ pub fn close_inherited_descriptors() -> io::Result<()> {
 }
 
 /// Becomes `program`. Unlike the standard library's `exec`, it never hands a file that the kernel refuses to a shell.
+#[cfg(target_os = "linux")]
 pub fn execute(
     program: &OsStr,
     arguments: &[impl AsRef<OsStr>],

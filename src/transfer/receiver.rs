@@ -23,6 +23,9 @@ use crate::tree::live::Live;
 use crate::tree::writer::{Hand, PLAIN_MODE, Writer};
 use crate::wire::{Delivery, Depth, Examination};
 
+/// On every filesystem that a box or a host is likely to have.
+const MOST_COMPONENT_BYTES: usize = 255;
+
 pub struct Receiver {
     writer: Writer,
     job: Examination,
@@ -80,7 +83,7 @@ fn explain(job: &Examination, faults: Vec<Fault>) -> Vec<Fault> {
     };
     let explained = |fault: Fault| {
         // A name that no folder can hold is no fault of the place.
-        let could_exist = fault.path.iter().all(|name| name.len() <= libc::NAME_MAX as usize);
+        let could_exist = fault.path.iter().all(|name| name.len() <= MOST_COMPONENT_BYTES);
         let is_bare = fault.code == Code::CopyFailed && could_exist;
         let cause = is_bare.then(|| causes(&fault.blocker).or_else(|| causes(&fault.path))).flatten();
         cause.map_or(fault.clone(), |cause| Fault { what: fault.what, path: fault.path, ..cause })

@@ -7,12 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::fs::{IFlags, OFlags};
+use rustix::fs::OFlags;
 
 use super::entry::Entry;
 use super::handle::Handle;
 use super::mounts::{self, Record};
-use super::stat;
 use super::walk::{Visitor, walk};
 use crate::model::id::{IdMap, IdRange};
 use crate::model::name::AbsPath;
@@ -84,16 +83,7 @@ impl View for Live {
     }
 
     fn inode(&self, node: &Self::Node) -> Inode {
-        let mut inode = *node.inode();
-        // Asking takes a real open, and root may have got here through a planted link.
-        if !stat::tells_flags()
-            && !rustix::process::geteuid().is_root()
-            && let Ok(flags) = node.reopen(OFlags::RDONLY).and_then(|file| Ok(rustix::fs::ioctl_getflags(file)?))
-        {
-            inode.immutable = flags.contains(IFlags::IMMUTABLE);
-            inode.append_only = flags.contains(IFlags::APPEND);
-        }
-        inode
+        node.inode_with_flags()
     }
 
     fn acl(&self, node: &Self::Node) -> Option<Acl> {

@@ -9,6 +9,5 @@ pub mod mounts;
 mod queue;
 pub mod reader;
 pub mod staged;
-mod stat;
 pub mod walk;
 pub mod writer;

@@ -3,12 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, FileTimes};
 use std::io::{self, Seek};
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::{AtFlags, CWD, FlockOperation, Mode, OFlags};
+use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::handle::Handle;
@@ -60,23 +60,11 @@ pub fn create_new(folder: &Handle, name: &OsStr, mode: u16) -> io::Result<File> 
     Ok(rustix::fs::openat(folder, name, NEW | OFlags::CREATE | OFlags::EXCL, Mode::from_raw_mode(mode.into()))?.into())
 }
 
-/// Gives an open file another name.
-pub fn link(file: &impl std::os::fd::AsFd, folder: &Handle, name: &OsStr) -> rustix::io::Result<()> {
-    match rustix::fs::linkat(file, c"", folder, name, AtFlags::EMPTY_PATH) {
-        // Before Linux 6.10 that takes a capability.
-        Err(Errno::NOENT) => {
-            let alias = format!("/proc/self/fd/{}", file.as_fd().as_raw_fd());
-            rustix::fs::linkat(CWD, alias, folder, name, AtFlags::SYMLINK_FOLLOW)
-        }
-        result => result,
-    }
-}
-
 impl<'a> Staged<'a> {
     /// Without a name where the filesystem allows it, so that not even a kill leaves anything behind.
     pub fn create(folder: &'a Handle, mode: u16) -> io::Result<Self> {
-        match rustix::fs::openat(folder, c".", NEW | OFlags::TMPFILE, Mode::from_raw_mode(mode.into())) {
-            Ok(file) => Ok(Self { folder, file: file.into(), name: None }),
+        match folder.create_unnamed(Mode::from_raw_mode(mode.into())) {
+            Ok(file) => Ok(Self { folder, file, name: None }),
             Err(_) => Self::named(folder, mode),
         }
     }
@@ -95,7 +83,7 @@ impl<'a> Staged<'a> {
 
     /// Puts the file in place of whatever has that name. If that fails, the file can still be read.
     pub fn publish(&mut self, name: &OsStr) -> io::Result<()> {
-        if self.name.is_none() && link(&self.file, self.folder, name).is_ok() {
+        if self.name.is_none() && self.folder.give_name(self.file.as_fd(), name).is_ok() {
             return Ok(());
         }
         let temporary = self.name.clone().map_or_else(|| self.give_a_name(), Ok)?;
@@ -107,7 +95,7 @@ impl<'a> Staged<'a> {
     fn give_a_name(&mut self) -> io::Result<OsString> {
         let name = temporary_name();
         self.lock();
-        if link(&self.file, self.folder, &name).is_err() {
+        if self.folder.give_name(self.file.as_fd(), &name).is_err() {
             let (old, mut copy) = (self.file.metadata()?, Self::named(self.folder, 0o600)?);
             self.file.rewind()?;
             io::copy(&mut self.file, &mut copy.file)?;

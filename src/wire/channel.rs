@@ -52,6 +52,7 @@ impl Channel {
         for end in [&input, &output].into_iter().chain(&errors) {
             rustix::io::ioctl_fionbio(end, true)?;
         }
+        #[cfg(target_os = "linux")]
         for end in [&input, &output] {
             // It may be no pipe, or the user's share of pipe memory may be spent.
             let _ = rustix::pipe::fcntl_setpipe_size(end, 4 * BURST_BYTES);

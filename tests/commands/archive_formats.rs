@@ -58,6 +58,8 @@ fn unpack_reads_what_each_tar_and_library_writes() {
             "tar -c . | pzstd -q",
             "tar -c . | split -b 1M --filter gzip",
             "bsdtar -cf - .",
+            "bsdtar -czf - .",
+            "bsdtar --zstd -cf - .",
             "bsdtar -cf - --format=pax .",
             &python("GNU_FORMAT"),
             &python("PAX_FORMAT"),

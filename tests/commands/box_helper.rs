@@ -94,6 +94,35 @@ fn a_box_where_none_can_run_says_why() {
 }
 
 #[test]
+fn a_build_for_the_boxs_machine_is_taken_from_beside_the_hosts() {
+    with_a_box(|| {
+        // A box that claims the other machine stands in for one, and so does a build whose header is put right on arrival.
+        let (other, number, ours) =
+            if cfg!(target_arch = "x86_64") { ("aarch64", "\\267", "\\076") } else { ("x86_64", "\\076", "\\267") };
+        sh(&format!("mkdir kit; cp /opt/bin/boxhome kit; ln -s kit/boxhome link; rm box/bin/{{uname,mv}}
+            printf '#!/bin/sh\\necho {other}\\n' > box/bin/uname
+            cat > box/bin/mv <<'END'\n#!/bin/sh\nprintf '{ours}' | dd of=$2 bs=1 seek=18 conv=notrunc 2>/dev/null; busybox mv \"$@\"\nEND
+            chmod 755 box/bin/{{uname,mv}}"));
+        let (doctor, sibling) =
+            (DOCTOR_THERE.replacen("boxhome", "./link", 1), format!("/srv/kit/boxhome-linux-{other}"));
+        report(&doctor, 1).failed_with("no-helper", &["another architecture", "--helper", &sibling]);
+        sh(&format!(
+            "cp kit/boxhome {sibling}; printf '{number}' | dd of={sibling} bs=1 seek=18 conv=notrunc status=none"
+        ));
+        report(&doctor, 0);
+        assert_eq!(sh("ls box/run/boxhome-0"), sh(&format!("sha256sum < {sibling} | cut -c-64")));
+    });
+}
+
+#[test]
+fn a_box_without_proc_is_told_to_mount_it() {
+    with_a_box(|| {
+        sh("umount box/proc");
+        report(DOCTOR_THERE, 1).failed_with("io", &["mount -t proc proc /proc"]);
+    });
+}
+
+#[test]
 fn a_box_is_judged_by_its_own_contract_or_by_the_hosts_config() {
     with_a_box(|| {
         sh(

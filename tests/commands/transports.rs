@@ -25,6 +25,22 @@ fn volumes(name: &str) -> String {
     format!("-v /srv/volumes/{name}/workspace:/workspace -v /srv/volumes/{name}/tmp:/tmp")
 }
 
+/// With no shell to look first, the engine is asked whose the program is.
+fn root_runs_only_its_own_in_a_box_without_a_shell(client: &str) {
+    sh(&format!(
+        "rm -rf root; engine root root 1001; mv root/bin/busybox root/sleep; rm -r root/bin; cp /opt/bin/boxhome root/usr/local/bin
+        tar -C root -c . | {client} import - bare; {client} run -d --network none --name bare --user 1001 bare /sleep 600
+        chown 1001 root/usr/local; tar -C root -c . | {client} import - open
+        {client} run -d --network none --name open --user 1001 open /sleep 600; {client} run -d --network none --name rooted open /sleep 600"
+    ));
+    report(&format!("{CP} /etc/passwd {client}:bare:/new/"), 0);
+    report(&format!("{CP} /etc/passwd {client}:open:~/"), 0);
+    report(&format!("{CP} /etc/passwd {client}:open:/new/"), 1).only_error("wrong-owner", "/");
+    report(&format!("{CP} /etc/passwd {client}:rooted:~/"), 1).failed_with("no-helper", &["root does not run"]);
+    report(&format!("{CP} /etc/passwd {client}:rooted:~/ --no-root --user agent"), 0);
+    sh(&format!("{client} kill bare open rooted"));
+}
+
 #[test]
 fn docker() {
     in_box_with(&["dockerd", "busybox"], || {
@@ -60,6 +76,7 @@ fn docker() {
         is_unreachable("docker:plain", "stopped");
         is_unreachable("docker:absent", "missing");
         sh("docker rm -f own capless hardened");
+        root_runs_only_its_own_in_a_box_without_a_shell("docker");
     });
 }
 
@@ -72,6 +89,7 @@ fn podman_with_runc() {
         sh("podman stop -t 0 plain");
         is_unreachable("podman:plain", "stopped");
         is_unreachable("podman:absent", "missing");
+        root_runs_only_its_own_in_a_box_without_a_shell("podman");
     });
 }
 

@@ -101,7 +101,7 @@ pub fn open(route: &Route, access: &Access, binary: &Binary, errand: Errand) -> 
     let clock = Clock::new(route.deadline);
     let provider = thread::scope(|scope| {
         // The binary is hashed while the box is found, or else afterwards.
-        let _ = thread::Builder::new().spawn_scoped(scope, || binary.bytes());
+        let _ = thread::Builder::new().spawn_scoped(scope, || binary.load().is_ok());
         access.connect(&clock)
     });
     let (line, is_under_sudo) = provider

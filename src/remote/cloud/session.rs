@@ -72,9 +72,11 @@ impl Session {
             self.may_have_left_files = false;
             match (line.0.as_str(), line.rest()) {
                 ("no-sudo", uid) if self.root == Root::Yes => self.root = Root::InPlaceOf(uid),
-                ("send", place) if self.parts.is_empty() && PLACES.contains(&place.as_str()) => {
+                ("send", wish) if self.parts.is_empty() => {
+                    let wish = wish.split_once(' ').filter(|(place, _)| PLACES.contains(place));
+                    let (place, machine) = wish.ok_or(Kind::Lasting.with("it answered out of turn"))?;
                     self.may_have_left_files = true;
-                    for piece in binary.bytes().chunks(CHUNK_BYTES) {
+                    for piece in binary.bytes(machine).chunks(CHUNK_BYTES) {
                         // A file API follows links, so no command line has shown this name yet.
                         let path = format!("{place}/boxhome-part-{:032x}", seal::random()?);
                         self.parts.push(path.clone());

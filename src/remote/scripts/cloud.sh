@@ -13,7 +13,7 @@ receive() {
   [ "$uid" != 0 ] || command -v sha256sum >/dev/null || give_up no-sha256sum
   if [ -z "$parts" ]; then
     for place in /var/tmp /tmp /dev/shm; do
-      [ -k $place ] && [ -w $place ] && give_up send $place
+      [ -k $place ] && [ -w $place ] && give_up send $place "$machine"
     done
     give_up no-place
   fi

@@ -28,7 +28,7 @@ case $on_path in
 /usr/local/bin/boxhome | /usr/bin/boxhome) ;;
 /*) become "$on_path" ;;
 esac
-[ -n "$hash" ] || give_up nothing-to-send
+[ -n "$hash" ] || give_up nothing-to-send "$(uname -m)"
 
 if [ "$uid" = 0 ]; then
   set -- /var/cache /run /tmp /var/tmp /dev/shm
@@ -80,6 +80,6 @@ for top; do
   fi
   become "$cache/$hash" "$top"
   rm -f "$cache/$hash"
-  give_up does-not-run
+  give_up does-not-run "$here"
 done
 give_up no-place

@@ -2,7 +2,7 @@
 # The steps of helper.sh where the host is at the other end of standard input.
 
 receive() {
-  say send
+  say send "$machine"
   head -c "$size" >"$1"
 }
 

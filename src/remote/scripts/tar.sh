@@ -30,7 +30,7 @@ accounts() {
 # What a path is itself, and what it leads to.
 look() {
   itself=entry target=none
-  [ ! -L "$1" ] || itself=link
+  [ ! -L "$1" ] || itself='link'
   [ ! -e "$1" ] || target=other
   [ ! -f "$1" ] || target='file'
   [ ! -d "$1" ] || target=folder

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::{AtFlags, OFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::Writer;
@@ -29,8 +29,7 @@ impl Writer {
                 return Err(io::Error::other("it was replaced as soon as it was made"));
             }
             // Not every kernel can set a link's time through a handle, and nothing goes by it.
-            let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
-            let _ = rustix::fs::utimensat(&link, c"", &file::only_modified(stamp.modified), flags);
+            let _ = link.set_link_times(&file::only_modified(stamp.modified));
             self.scribe.hand.adopt.as_ref().map_or(Ok(()), |adopt| adopt(&link))
         };
         let outcome = self.place(&spot, path.split().1, make);
@@ -54,7 +53,7 @@ impl Writer {
             return;
         }
         let copy = |to: &std::fs::File| Ok(io::copy(&mut first.reopen(OFlags::RDONLY)?, &mut { to })?);
-        let outcome = match self.place(&spot, name, |name| Ok(staged::link(&first, &spot.folder, name)?)) {
+        let outcome = match self.place(&spot, name, |name| first.link_as(&spot.folder, name)) {
             Err(Unplaced::Refused(_)) => self.scribe.write(&spot, name, inode.stamp(), copy),
             outcome => outcome,
         };

@@ -1,6 +1,6 @@
-//! An open entry. What is decided from a handle and done through it cannot be redirected.
+//! A handle on Linux: an `O_PATH` descriptor.
 
-use std::ffi::{CStr, CString, OsStr, OsString};
+use std::ffi::{CStr, OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
@@ -8,15 +8,15 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, StatVfsMountFlags};
+use rustix::fs::{AtFlags, CWD, FileType, IFlags, Mode, OFlags, RawDir, StatVfsMountFlags, Timestamps};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
-use super::{mounts, stat};
+use super::{Listed, only_for_files, stat};
 use crate::model::id::{Gid, Uid};
-use crate::model::name::AbsPath;
-use crate::model::view::{Acl, Inode, Kind, Mount, MountId};
+use crate::model::view::{Inode, Kind, Mount, MountId};
 use crate::sys::attributes;
+use crate::tree::mounts;
 
 /// Opens anything, a link or a device too, without following it or doing any I/O on it.
 const PIN: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -30,21 +30,9 @@ pub struct Handle {
     is_plain: bool,
 }
 
-pub struct Listed {
-    pub name: CString,
-    /// False also where the filesystem does not tell.
-    pub is_folder: bool,
-    number: u64,
-}
-
 impl Handle {
     pub fn root() -> io::Result<Self> {
         Self::new(rustix::fs::open(c"/", PIN, Mode::empty())?, MountId(0))
-    }
-
-    /// Opens a path of any length that has no link in it, one component at a time.
-    pub fn at(path: &AbsPath) -> io::Result<Self> {
-        path.iter().skip(1).try_fold(Self::root()?, |folder, name| folder.child(name))
     }
 
     /// A file that was opened in a folder on the mount `near`.
@@ -67,12 +55,26 @@ impl Handle {
     }
 
     /// The same, with a quick look at its attributes. That goes by name, so it holds only if the folder did not change.
-    pub(super) fn child_with_attributes(&self, name: &CStr) -> io::Result<Self> {
+    pub fn child_with_attributes(&self, name: &CStr) -> io::Result<Self> {
         Ok(Self { is_plain: attributes::has_none(self.fd.as_fd(), name), ..self.child(name)? })
     }
 
     pub fn inode_now(&self) -> io::Result<Inode> {
         stat::of_descriptor(self.fd.as_fd(), self.inode.mount)
+    }
+
+    /// With the immutable and append-only flags, also where `statx` does not tell them.
+    pub fn inode_with_flags(&self) -> Inode {
+        let mut inode = self.inode;
+        // Asking takes a real open, and root may have got here through a planted link.
+        if !stat::tells_flags()
+            && !rustix::process::geteuid().is_root()
+            && let Ok(flags) = self.reopen(OFlags::RDONLY).and_then(|file| Ok(rustix::fs::ioctl_getflags(file)?))
+        {
+            inode.immutable = flags.contains(IFlags::IMMUTABLE);
+            inode.append_only = flags.contains(IFlags::APPEND);
+        }
+        inode
     }
 
     /// A look at a name that is quicker than opening it, and never the ground for a change.
@@ -104,15 +106,6 @@ impl Handle {
         Ok(None)
     }
 
-    /// Calls `each` with every entry of this folder.
-    pub fn list(&self, mut each: impl FnMut(Listed)) -> io::Result<()> {
-        let listing = self.for_listing()?;
-        while let Some(entries) = listing.list_some()? {
-            entries.into_iter().for_each(&mut each);
-        }
-        Ok(())
-    }
-
     /// Returns once no unlink or rename that had begun in this folder is still under way.
     ///
     /// Lookups and `stat` take no lock, so they can see a name whose link count has already fallen.
@@ -126,11 +119,32 @@ impl Handle {
         Ok(OsString::from_vec(target.into_bytes()).into())
     }
 
+    pub fn set_link_times(&self, times: &Timestamps) -> io::Result<()> {
+        Ok(rustix::fs::utimensat(&self.fd, c"", times, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    /// Gives this very file another name.
+    pub fn link_as(&self, folder: &Self, name: &OsStr) -> io::Result<()> {
+        folder.give_name(self.fd.as_fd(), name)
+    }
+
+    /// A file in this folder that has no name yet, where the filesystem allows that.
+    pub fn create_unnamed(&self, mode: Mode) -> io::Result<File> {
+        Ok(rustix::fs::openat(&self.fd, c".", OFlags::RDWR | OFlags::CLOEXEC | OFlags::TMPFILE, mode)?.into())
+    }
+
+    /// Gives an open file a name in this folder.
+    pub fn give_name(&self, file: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
+        Ok(match rustix::fs::linkat(file, c"", &self.fd, name, AtFlags::EMPTY_PATH) {
+            // Before Linux 6.10 that takes a capability.
+            Err(Errno::NOENT) => rustix::fs::linkat(CWD, alias_of(file), &self.fd, name, AtFlags::SYMLINK_FOLLOW),
+            result => result,
+        }?)
+    }
+
     /// Opens this very file or folder for I/O.
     pub fn reopen(&self, access: OFlags) -> io::Result<File> {
-        if !matches!(self.inode.kind, Kind::File | Kind::Folder) {
-            return Err(io::Error::other(format!("it is a {}, not a file", self.inode.kind.noun())));
-        }
+        only_for_files(self.inode.kind)?;
         let flags = access | OFlags::NONBLOCK | OFlags::CLOEXEC;
         match rustix::fs::open(self.alias(), flags, Mode::empty()) {
             // An open file has its alias even once it is deleted.
@@ -141,7 +155,7 @@ impl Handle {
 
     /// A short path to this very entry, for the calls that refuse an `O_PATH` descriptor. Never use a link's.
     pub fn alias(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.fd.as_raw_fd()).into()
+        alias_of(self.fd.as_fd())
     }
 
     pub fn attribute(&self, attribute: &str) -> io::Result<Option<Vec<u8>>> {
@@ -155,10 +169,6 @@ impl Handle {
 
     pub fn has_capabilities(&self) -> io::Result<bool> {
         Ok(!self.is_plain && self.attribute("security.capability")?.is_some())
-    }
-
-    pub fn acl(&self) -> Option<Acl> {
-        Acl::parse(&self.attribute(Acl::ATTRIBUTE).ok()??)
     }
 
     pub fn mount(&self) -> Mount {
@@ -196,6 +206,10 @@ impl AsFd for Handle {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
+}
+
+pub(super) fn alias_of(fd: BorrowedFd<'_>) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
 /// Tries a small buffer first, because the kernel clears as much memory as it is offered.

@@ -7,9 +7,11 @@ use std::{fs, io};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
 
-use super::mounts;
+use super::linux::alias_of;
+use super::{inode_of, kind, nanoseconds};
 use crate::model::id::{Gid, Uid};
-use crate::model::view::{FileId, Inode, Kind, MountId};
+use crate::model::view::{FileId, Inode, MountId};
+use crate::tree::mounts;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Means {
@@ -54,25 +56,9 @@ pub fn of_name(folder: BorrowedFd<'_>, name: &CStr, near: MountId) -> io::Result
     stat(folder, name, AtFlags::SYMLINK_NOFOLLOW, near)
 }
 
-// The widths of `struct stat`'s fields differ between architectures.
-#[allow(clippy::unnecessary_cast)]
 fn stat(fd: BorrowedFd<'_>, name: &CStr, flags: AtFlags, near: MountId) -> io::Result<Inode> {
     if *MEANS != Means::Statx {
-        let stat = rustix::fs::statat(fd, name, flags)?;
-        return Ok(Inode {
-            id: FileId { device: stat.st_dev, inode: stat.st_ino },
-            mount: near,
-            kind: kind(stat.st_mode),
-            mode: stat.st_mode as u16 & 0o7777,
-            uid: Uid(stat.st_uid),
-            gid: Gid(stat.st_gid),
-            links: stat.st_nlink as u32,
-            changed: nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64),
-            modified: nanoseconds(stat.st_mtime, stat.st_mtime_nsec as i64),
-            size: stat.st_size as u64,
-            immutable: false,
-            append_only: false,
-        });
+        return Ok(inode_of(&rustix::fs::statat(fd, name, flags)?, near));
     }
     let mask =
         StatxFlags::TYPE | StatxFlags::MODE | StatxFlags::UID | StatxFlags::GID | StatxFlags::SIZE | StatxFlags::MTIME;
@@ -81,7 +67,7 @@ fn stat(fd: BorrowedFd<'_>, name: &CStr, flags: AtFlags, near: MountId) -> io::R
     Ok(Inode {
         id: FileId { device: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), inode: stat.stx_ino },
         mount: MountId(stat.stx_mnt_id),
-        kind: kind(stat.stx_mode.into()),
+        kind: kind(FileType::from_raw_mode(stat.stx_mode.into())),
         mode: stat.stx_mode & 0o7777,
         uid: Uid(stat.stx_uid),
         gid: Gid(stat.stx_gid),
@@ -92,21 +78,6 @@ fn stat(fd: BorrowedFd<'_>, name: &CStr, flags: AtFlags, near: MountId) -> io::R
         immutable: stat.stx_attributes.contains(StatxAttributes::IMMUTABLE),
         append_only: stat.stx_attributes.contains(StatxAttributes::APPEND),
     })
-}
-
-fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
-    seconds.saturating_mul(1_000_000_000).saturating_add(fraction)
-}
-
-fn kind(mode: u32) -> Kind {
-    match FileType::from_raw_mode(mode) {
-        FileType::RegularFile => Kind::File,
-        FileType::Directory => Kind::Folder,
-        FileType::Symlink => Kind::Link,
-        FileType::Fifo => Kind::Fifo,
-        FileType::Socket => Kind::Socket,
-        FileType::CharacterDevice | FileType::BlockDevice | FileType::Unknown => Kind::Device,
-    }
 }
 
 fn mount_by_fdinfo(fd: BorrowedFd<'_>) -> io::Result<MountId> {
@@ -125,6 +96,6 @@ fn mount_by_top(fd: BorrowedFd<'_>, id: FileId) -> io::Result<Option<MountId>> {
     let Some(any) = candidates.clone().next_back() else {
         return Ok(None);
     };
-    let path = fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).unwrap_or_default();
+    let path = fs::read_link(alias_of(fd)).unwrap_or_default();
     Ok(Some(candidates.rfind(|record| *record.point == path).unwrap_or(any).id))
 }

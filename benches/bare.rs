@@ -1,0 +1,132 @@
+//! The least that each benchmark's work can cost: its system calls on two threads, with none of boxhome's care.
+//! Never run it over a tree that someone else can change.
+
+use std::ffi::CStr;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, mpsc};
+use std::{env, thread};
+
+use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, RawDir, Uid};
+
+fn on_two_threads(work: impl Fn() + Sync) {
+    thread::scope(|scope| {
+        scope.spawn(&work);
+        work();
+    });
+}
+
+/// Calls `each` with every entry and its folder, `top` too.
+fn walk(top: &str, each: impl Fn(&File, &Path, &CStr) + Sync) {
+    each(&File::open(top).unwrap(), Path::new(top), c".");
+    // The folders to do, and how many are being done.
+    let state = Mutex::new((vec![PathBuf::from(top)], 0));
+    let next = || loop {
+        let mut state = state.lock().unwrap();
+        if !state.0.is_empty() || state.1 == 0 {
+            state.1 += state.0.len().min(1);
+            return state.0.pop();
+        }
+    };
+    on_two_threads(|| {
+        while let Some(path) = next() {
+            let (folder, mut buffer) = (File::open(&path).unwrap(), [MaybeUninit::uninit(); 32 << 10]);
+            let mut listing = RawDir::new(&folder, &mut buffer);
+            while let Some(entry) = listing.next().transpose().unwrap() {
+                if entry.file_name() != c"." && entry.file_name() != c".." {
+                    each(&folder, &path, entry.file_name());
+                    if entry.file_type() == FileType::Directory {
+                        state.lock().unwrap().0.push(path.join(entry.file_name().to_str().unwrap()));
+                    }
+                }
+            }
+            state.lock().unwrap().1 -= 1;
+        }
+    });
+}
+
+fn is_owned(folder: &File, name: &CStr, id: u32) -> bool {
+    rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).unwrap().st_uid == id
+}
+
+/// Through a descriptor, as any repair must that a race cannot mislead.
+fn take(folder: &File, name: &CStr, id: u32) {
+    let entry = rustix::fs::openat(folder, name, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty()).unwrap();
+    rustix::fs::fstat(&entry).unwrap();
+    rustix::fs::chownat(&entry, c"", Some(Uid::from_raw(id)), Some(Gid::from_raw(id)), AtFlags::EMPTY_PATH).unwrap();
+}
+
+/// Each file as a line with its size and name, and its content.
+fn send(top: &Path, below: &Path, to: &mut impl Write) {
+    for entry in fs::read_dir(top.join(below)).unwrap().map(Result::unwrap) {
+        let name = below.join(entry.file_name());
+        if entry.file_type().unwrap().is_dir() {
+            send(top, &name, to);
+        } else {
+            let content = fs::read(entry.path()).unwrap();
+            writeln!(to, "{} {}", content.len(), name.display()).and_then(|()| to.write_all(&content)).unwrap();
+        }
+    }
+}
+
+fn receive(top: &str, id: u32) {
+    fs::create_dir(top).and_then(|()| std::os::unix::fs::chown(top, Some(id), Some(id))).unwrap();
+    env::set_current_dir(top).unwrap();
+    rustix::thread::set_thread_uid(Uid::from_raw(id)).unwrap();
+    let (queue, folders) = mpsc::sync_channel::<Vec<(PathBuf, Vec<u8>)>>(4);
+    let folders = Mutex::new(folders);
+    let next = || folders.lock().unwrap().recv().ok();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            on_two_threads(|| {
+                while let Some(files) = next() {
+                    fs::create_dir_all(files[0].0.parent().unwrap()).unwrap();
+                    files.into_iter().for_each(|(name, content)| fs::write(name, content).unwrap());
+                }
+            })
+        });
+        let (mut from, mut line) = (BufReader::with_capacity(256 << 10, io::stdin()), String::new());
+        let mut files: Vec<(PathBuf, _)> = Vec::new();
+        while from.read_line(&mut line).unwrap() > 0 {
+            let (size, name) = line.trim_end().split_once(' ').unwrap();
+            if files.first().is_some_and(|(first, _)| first.parent() != Path::new(name).parent()) {
+                queue.send(std::mem::take(&mut files)).unwrap();
+            }
+            let mut content = vec![0; size.parse().unwrap()];
+            from.read_exact(&mut content).unwrap();
+            files.push((name.into(), content));
+            line.clear();
+        }
+        queue.send(files).unwrap();
+        drop(queue);
+    });
+}
+
+fn main() {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let id = |at: usize| arguments[at].parse().unwrap();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [verb @ ("look" | "mend" | "take"), top, _] => {
+            let id = id(2);
+            walk(top, |folder, path, name| match verb {
+                "look" | "mend" if is_owned(folder, name, id) => {}
+                "look" => writeln!(io::stdout(), "{}/{}", path.display(), name.to_string_lossy()).unwrap(),
+                _ => take(folder, name, id),
+            });
+        }
+        ["send", top] => {
+            let mut to = BufWriter::with_capacity(256 << 10, File::from(rustix::io::dup(io::stdout()).unwrap()));
+            send(Path::new(top), Path::new("."), &mut to);
+            to.flush().unwrap();
+        }
+        ["receive", top, _] => receive(top, id(2)),
+        ["boot", _, program, ref rest @ ..] => {
+            assert!(Command::new(program).args(rest).uid(id(1)).gid(id(1)).status().unwrap().success());
+        }
+        _ => panic!("scripts/bench runs this"),
+    }
+}
