@@ -44,7 +44,7 @@ fn a_folder_imports_only_from_the_rows_below_it() {
     let mut imports = 0;
     for (folder, path, text) in sources() {
         let code: String = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
-        let reaches_out = code.contains("super::super")
+        let reaches_out = code.contains("super::super::")
             || (path.ends_with("mod.rs") && code.split("#[cfg(test)]").next().unwrap().contains("super::"));
         assert!(!reaches_out, "{path:?} must name other folders through `crate::`");
         for rest in code.split("crate::").skip(1) {
@@ -71,11 +71,8 @@ fn only_sys_is_unsafe_only_cli_prints_and_only_handover_chowns() {
 #[test]
 fn every_code_is_in_the_manual_and_in_a_test() {
     let (manual, source) = (read("docs/codes.md"), read("src/model/code.rs"));
-    let tests: String = ["tests/commands", "tests/boot", "tests/audit", "tests/why", "tests/clouds", "tests/travel"]
-        .into_iter()
-        .flat_map(entries)
-        .map(read)
-        .collect();
+    let suites = entries("tests").into_iter().filter(|folder| folder.join("main.rs").exists());
+    let tests: String = suites.flat_map(entries).filter(|file| file.is_file()).map(read).collect();
     let codes: Vec<_> = source.lines().filter_map(|line| line.split_once(" = \"")?.1.strip_suffix("\",")).collect();
     assert_eq!(codes.len(), manual.lines().filter(|line| line.starts_with("| `")).count());
     for code in codes {

@@ -96,14 +96,14 @@ pub fn decoder<'a>(mut from: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
 }
 
 enum Frame<R: BufRead> {
-    Gzip(GzDecoder<R>),
+    Gzip(Box<GzDecoder<R>>),
     Zstd(zstd::Decoder<'static, R>),
 }
 
 impl<R: BufRead> Frame<R> {
     fn new(from: R, is_zstd: bool) -> io::Result<Self> {
         if !is_zstd {
-            return Ok(Self::Gzip(GzDecoder::new(from)));
+            return Ok(Self::Gzip(GzDecoder::new(from).into()));
         }
         let mut decoder = zstd::Decoder::with_buffer(from)?.single_frame();
         decoder.window_log_max(MOST_WINDOW_BITS)?;

@@ -103,6 +103,10 @@ fn what_a_box_says_stays_text_and_is_bounded() {
         let rsh = play(&[frame(([0u8, 0, 1], fault, 0u8, (1u8, 0u8, evil, false)), b"")]);
         let ran = run(&format!("CLICOLOR_FORCE=1 boxhome doctor {rsh} --box cmd:x 2>&1"));
         assert_eq!((ran.status, ran.out.matches("\\x1b[2J\\nok").count()), (2, 7), "{}", ran.out);
+        let wide = "w".repeat(70_000);
+        let fault = ([0u8, 1], ["/a"; 3], [evil; 3], (0u8, false), (1u8, [evil, &wide], 0u8, evil, true));
+        let rsh = play(&[frame(([0u8, 0, 1], fault, 0u8, 0u8), b"")]);
+        assert_eq!(run(&format!("boxhome doctor {rsh} --box cmd:x")).status, 1);
         report("boxhome doctor --json --rsh 'sh -c \"printf \\\"\\033[2J\\\" >&2\"' --box cmd:x", 3)
             .failed_with("unreachable", &["\\x1b[2J"]);
         report("boxhome doctor --json --rsh yes --box cmd:x --timeout 3", 1)

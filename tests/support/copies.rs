@@ -33,8 +33,7 @@ pub fn suite(way: Way<'_>) {
 
     sh("echo more >> src/private/key; rm -r src/build");
     let [written, _, deleted] = report(&format!("{cp} src/. {there} --delete"), 0).counts();
-    // gVisor cannot make a hard link, so the second name is written each time.
-    assert_eq!((written - u64::from(name.ends_with("gvisor")), deleted), (1, 2));
+    assert_eq!((written, deleted), (1, 2));
 
     sh(&format!(
         "echo token | {cp} - {name}:{top}/token --chmod 600; tar -C src -cz bin | boxhome unpack {flags} - {name}:{top}/unpacked"
@@ -54,6 +53,8 @@ pub fn suite(way: Way<'_>) {
     } else {
         assert_eq!(inside(&format!("stat -c '%u %a' {top}")), "0 777");
         report(&format!("{doctor} {top}"), 0);
-        report(&format!("{cp} src {name}:/opt/new"), 1).only_error("read-only-mount", "/");
+        // gVisor does not show that its root is read-only, and refuses by the mode first.
+        let code = if name.ends_with("gvisor") { "wrong-owner" } else { "read-only-mount" };
+        report(&format!("{cp} src {name}:/opt/new"), 1).only_error(code, "/");
     }
 }
