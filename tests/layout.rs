@@ -48,9 +48,12 @@ fn a_folder_imports_only_from_the_rows_below_it() {
             || (path.ends_with("mod.rs") && code.split("#[cfg(test)]").next().unwrap().contains("super::"));
         assert!(!reaches_out, "{path:?} must name other folders through `crate::`");
         for rest in code.split("crate::").skip(1) {
-            let other: String = rest.chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
-            assert!(other == folder || row(&other) < row(&folder), "{path:?} imports from {other}");
-            imports += 1;
+            let group = rest.strip_prefix('{').and_then(|group| group.split('}').next());
+            for item in group.map_or(vec![rest], |group| group.split(',').map(str::trim).collect()) {
+                let other: String = item.chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
+                assert!(other == folder || row(&other) < row(&folder), "{path:?} imports from {other}");
+                imports += 1;
+            }
         }
     }
     assert!(imports > 100);

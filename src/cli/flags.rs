@@ -13,7 +13,16 @@ use crate::model::request::{Connection, Fleet, Options};
 
 /// Names and repairs what a coding agent cannot write in its container, VM or sandbox.
 #[derive(Parser)]
-#[command(name = "boxhome", bin_name = "boxhome", version, max_term_width = 100)]
+#[command(
+    name = "boxhome",
+    bin_name = "boxhome",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Start with `boxhome doctor`. A box is the container, VM or sandbox that the agent runs in. Its
+contract is what the agent must be able to write there: its home, its tools' folders, and whatever
+boxhome.toml adds."
+)]
 pub struct Flags {
     #[command(subcommand)]
     pub command: Command,
@@ -38,7 +47,7 @@ Exit status: 0 fine, 1 a finding, 2 a bad request, 3 a box was not reached. With
         #[command(flatten)]
         output: Output,
         /// Run this, as the caller, if the check passes
-        #[arg(last = true)]
+        #[arg(last = true, help_heading = None::<&str>)]
         command: Vec<OsString>,
     },
     /// Run a command, and explain each file operation that it or its children were refused

@@ -13,9 +13,10 @@ mod travel;
 mod why;
 
 use std::ffi::OsString;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{self, ExitCode};
 use std::{env, io};
 
@@ -52,12 +53,12 @@ pub fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Ok(Command::Why(flags)) => why::run(flags),
         Ok(Command::Fix { scope, dry_run, from_owner, keep_others, output }) => {
-            let report = dispatch::fix(&FixRequest {
-                options: scope.into_options(&output),
-                dry_run,
-                from_owners: from_owner,
-                keep_others,
-            });
+            let options = scope.into_options(&output);
+            let is_whole = options.paths.is_empty() && options.sqlite.is_empty() && options.fleet.boxes.is_empty();
+            if is_whole && options.config.is_none() && !output.quiet && passes_over_a_contract() {
+                emit::note("note: fix reads ./boxhome.toml only if --config names it");
+            }
+            let report = dispatch::fix(&FixRequest { options, dry_run, from_owners: from_owner, keep_others });
             emit::report(report, &output, Streams::Ours)
         }
         Ok(Command::Audit(command)) => audit::run(command),
@@ -67,6 +68,13 @@ pub fn main() -> ExitCode {
         Ok(Command::Boot(command)) => boot::run(command),
         Err(error) => bad_usage(&error, &arguments),
     })
+}
+
+/// `doctor` has read that one, so a repair that says nothing of it would look like a failure.
+fn passes_over_a_contract() -> bool {
+    io::stderr().is_terminal()
+        && Path::new("boxhome.toml").exists()
+        && env::current_dir().is_ok_and(|at| at != Path::new("/etc"))
 }
 
 /// The part that another boxhome has started this one for, if it has.

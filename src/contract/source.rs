@@ -75,6 +75,7 @@ impl<V: View> Reader<'_, V> {
                 self.view.read(&trail.node, file::MOST_BYTES + 1).map_err(|error| text::reason(&error))
             }
             End::Found => Err(format!("it is a {}", trail.last().inode.kind.noun())),
+            End::Missing { .. } | End::NotFolder if trail.physical() == *path => Err("it does not exist".into()),
             End::Missing { .. } | End::NotFolder => Err(format!("{} does not exist", trail.physical())),
             End::Loop(_) => Err("its links never end".into()),
             End::Unreadable(error) => Err(text::reason(error)),

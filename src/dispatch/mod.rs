@@ -23,6 +23,7 @@ use crate::contract::Purpose;
 use crate::doctor as examination;
 use crate::model::contract::Contract;
 use crate::model::error::ErrorCode;
+use crate::model::place;
 use crate::model::report::{Report, Summary};
 use crate::model::request::{DoctorRequest, FixRequest};
 pub use crate::remote::relay;
@@ -37,6 +38,9 @@ use crate::wire::errand::Task;
 /// and closes the databases in question, which releases any POSIX lock that the same process holds on them.
 pub fn doctor(request: &DoctorRequest) -> Report {
     let options = &request.options;
+    if let Err(error) = place::refuse_boxes_among(&options.paths) {
+        return Report::failed("doctor", error);
+    }
     if fleet::is_wanted(options) {
         return fleet::run("doctor", options, &Task::Doctor(fleet::scope(options)));
     }
@@ -61,6 +65,9 @@ fn examine_here(session: &Session<'_>) -> Outcome {
 /// It is safe to run as root while the user's processes change the trees.
 pub fn fix(request: &FixRequest) -> Report {
     let FixRequest { options, dry_run, from_owners, keep_others } = request.clone();
+    if let Err(error) = place::refuse_boxes_among(&options.paths) {
+        return Report::failed("fix", error);
+    }
     if fleet::is_wanted(&options) {
         return fleet::run(
             "fix",

@@ -1,6 +1,6 @@
 //! Boxes and paths, as a command line names them.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -63,13 +63,39 @@ fn split_scheme(text: &[u8]) -> Option<(Scheme, &[u8])> {
     known.map(|&(_, scheme)| (scheme, &rest[1..]))
 }
 
+/// What was likely meant by a box or a `BOX:PATH` that has no known scheme, as a word for a shell.
+fn with_scheme(text: &OsStr) -> String {
+    let typed = text.to_string_lossy();
+    let (word, rest) = typed.split_once(':').unwrap_or((&typed, ""));
+    let is_misspelt = |name: &&str| !rest.is_empty() && name.len() > 3 && strsim::osa_distance(name, word) == 1;
+    match SCHEMES.iter().map(|(name, _)| *name).find(is_misspelt) {
+        Some(scheme) => quote(format!("{scheme}:{rest}")),
+        None => quote(format!("{}:{typed}", if word.contains('@') { "ssh" } else { "docker" })),
+    }
+}
+
+/// `doctor` and `fix` take a box by `--box`. As an operand it would pass for a missing path, which is no fault.
+pub fn refuse_boxes_among(paths: &[PathBuf]) -> Result<(), Error> {
+    let Some(path) = paths.iter().find(|path| split_scheme(path.as_os_str().as_bytes()).is_some()) else {
+        return Ok(());
+    };
+    let meant = match Place::parse(path.as_os_str()) {
+        Ok(Place { inside: Some(name), path }) => format!("{} {}", quote(name.to_string()), quote(path)),
+        _ => quote(path),
+    };
+    let (typed, here) = (escape(path), quote(Path::new(".").join(path)));
+    Err(ErrorCode::Usage.because(format!("`{typed}` names a box; write --box {meant}, or {here} for a path")))
+}
+
 impl BoxName {
     pub fn parse(text: &str) -> Result<Self, Error> {
+        let usage = |why: String| Err(ErrorCode::Usage.because(format!("the box `{}` {why}", escape(text))));
         let Some((scheme, name)) = split_scheme(text.as_bytes()) else {
-            let example = if text.contains(':') { String::new() } else { format!(", as in docker:{}", escape(text)) };
-            return Err(ErrorCode::Usage
-                .because(format!("the box `{}` has no known scheme; write {FORMS}{example}", escape(text))));
+            return usage(format!("has no known scheme; write {FORMS}, as in {}", with_scheme(text.as_ref())));
         };
+        if let Some(colon) = name.windows(2).position(|pair| matches!(pair, b":/" | b":~")) {
+            return usage(format!("has a path; write {} alone", Self::new(scheme, &name[..colon])?));
+        }
         Self::new(scheme, name)
     }
 
@@ -104,13 +130,11 @@ impl Place {
         }
         let Some((scheme, rest)) = split_scheme(text) else {
             if text.iter().take_while(|&&byte| byte != b'/').any(|&byte| byte == b':') {
-                let with = |prefix: &str| quote([prefix.as_ref(), operand].into_iter().collect::<OsString>());
                 return usage(format!(
-                    "`{}` has no known scheme; for a box write {}, or podman:, ssh:, k8s:, e2b:, daytona:, \
-                     vercel:, adapter: or cmd:; for a file here write {}",
+                    "`{}` has no known scheme; for a box write {}, and for a file here {}. A box is {FORMS}",
                     escape(operand),
-                    with("docker:"),
-                    with("./"),
+                    with_scheme(operand),
+                    quote(Path::new(".").join(operand)),
                 ));
             }
             return Ok(Self { inside: None, path: operand.into() });
@@ -121,6 +145,9 @@ impl Place {
             depth += i32::from(byte == b'[') - i32::from(byte == b']');
             byte == b':' && depth <= 0
         };
+        if rest.starts_with(b"/") || rest.starts_with(b"~") {
+            return usage(format!("`{}` has no box's name; write BOX:PATH, where a BOX is {FORMS}", escape(operand)));
+        }
         let Some(colon) = rest.iter().position(ends_name) else {
             return usage(format!(
                 "`{0}` names no path in the box; write {0}:PATH, or {0}:~ for the home",
@@ -176,5 +203,21 @@ mod tests {
         {
             assert!(parse(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_slip_is_answered_with_what_was_meant() {
+        for (error, meant) in [
+            (parse("dokcer:dev:/a").err(), "write docker:dev:/a,"),
+            (parse("me@vm:/a").err(), "ssh:me@vm:/a"),
+            (parse("docker:/a").err(), "no box's name"),
+            (BoxName::parse("podmn:dev").err(), "as in podman:dev"),
+            (BoxName::parse("docker:dev:/a").err(), "docker:dev alone"),
+            (refuse_boxes_among(&["docker:dev".into()]).err(), "--box docker:dev,"),
+            (refuse_boxes_among(&["docker:dev:/a".into()]).err(), "--box docker:dev /a,"),
+        ] {
+            assert!(error.as_ref().is_some_and(|error| error.message.contains(meant)), "{meant} in {error:?}");
+        }
+        assert!(refuse_boxes_among(&["./docker:dev".into(), "a:b".into()]).is_ok());
     }
 }

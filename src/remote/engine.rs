@@ -68,6 +68,7 @@ pub fn is_root(login: &Login) -> bool {
 /// Whether no one but root can change or replace a program, by any folder above it. `None` if it is missing.
 ///
 /// Nothing in the container runs for this: the engine's archive of a path begins with that path's own header.
+/// Podman's shows the container's user as every owner, so there the program runs as that user.
 pub fn is_roots(route: &Route, program: &str) -> Result<Option<bool>, Error> {
     for (depth, path) in Path::new(program).ancestors().enumerate() {
         let arguments = ["cp".into(), format!("{}:{}", route.name.name, path.display()), "-".into()];

@@ -23,7 +23,7 @@ use std::time::Instant;
 
 use self::client::Client;
 use crate::model::error::{Error, ErrorCode};
-use crate::model::name::escape;
+use crate::model::name::{escape, quote};
 use crate::model::place::{BoxName, Scheme};
 use crate::model::request::Connection;
 use crate::wire::errand::Login;
@@ -162,7 +162,8 @@ impl Route {
             }
             Some(Absence::Paused) => ErrorCode::Unreachable.because(failed("it is paused; resume it")),
             Some(Absence::NoWay) | None => {
-                let line: Vec<_> = self.argv(None, &["true"]).iter().map(crate::model::name::quote).collect();
+                let is_needed = |word: &&String| !word.starts_with("--env=") && !word.starts_with("--workdir=");
+                let line: Vec<_> = self.argv(None, &["true"]).iter().filter(is_needed).map(quote).collect();
                 ErrorCode::Unreachable
                     .for_now(format!("cannot reach {name}: {said}; see that `{}` works", line.join(" ")))
             }

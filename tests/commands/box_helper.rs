@@ -99,17 +99,18 @@ fn a_build_for_the_boxs_machine_is_taken_from_beside_the_hosts() {
         // A box that claims the other machine stands in for one, and so does a build whose header is put right on arrival.
         let (other, number, ours) =
             if cfg!(target_arch = "x86_64") { ("aarch64", "\\267", "\\076") } else { ("x86_64", "\\076", "\\267") };
-        sh(&format!("mkdir kit; cp /opt/bin/boxhome kit; ln -s kit/boxhome link; rm box/bin/{{uname,mv}}
-            printf '#!/bin/sh\\necho {other}\\n' > box/bin/uname
-            cat > box/bin/mv <<'END'\n#!/bin/sh\nprintf '{ours}' | dd of=$2 bs=1 seek=18 conv=notrunc 2>/dev/null; busybox mv \"$@\"\nEND
-            chmod 755 box/bin/{{uname,mv}}"));
-        let (doctor, sibling) =
-            (DOCTOR_THERE.replacen("boxhome", "./link", 1), format!("/srv/kit/boxhome-linux-{other}"));
-        report(&doctor, 1).failed_with("no-helper", &["another architecture", "--helper", &sibling]);
+        let disguise = format!(
+            "uname() {{ echo {other}; }}; mv() {{ printf '{ours}' | dd of=$2 bs=1 seek=18 conv=notrunc 2>/dev/null; command mv \"$@\"; }}\n"
+        );
+        std::fs::write("/srv/disguise", disguise).unwrap();
+        sh("mkdir kit; cp /opt/bin/boxhome kit; ln -s kit/boxhome link");
+        let doctor = "./link doctor --json --rsh 'sh -c \"cat disguise - | enter box /bin/sh\"' --box cmd:box";
+        let sibling = format!("/srv/kit/boxhome-linux-{other}");
+        report(doctor, 1).failed_with("no-helper", &["another architecture", "--helper", &sibling]);
         sh(&format!(
             "cp kit/boxhome {sibling}; printf '{number}' | dd of={sibling} bs=1 seek=18 conv=notrunc status=none"
         ));
-        report(&doctor, 0);
+        report(doctor, 0);
         assert_eq!(sh("ls box/run/boxhome-0"), sh(&format!("sha256sum < {sibling} | cut -c-64")));
     });
 }

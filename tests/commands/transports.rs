@@ -26,19 +26,19 @@ fn volumes(name: &str) -> String {
 }
 
 /// With no shell to look first, the engine is asked whose the program is.
-fn root_runs_only_its_own_in_a_box_without_a_shell(client: &str) {
-    sh(&format!(
+fn root_runs_only_its_own_in_a_box_without_a_shell() {
+    sh(
         "rm -rf root; engine root root 1001; mv root/bin/busybox root/sleep; rm -r root/bin; cp /opt/bin/boxhome root/usr/local/bin
-        tar -C root -c . | {client} import - bare; {client} run -d --network none --name bare --user 1001 bare /sleep 600
-        chown 1001 root/usr/local; tar -C root -c . | {client} import - open
-        {client} run -d --network none --name open --user 1001 open /sleep 600; {client} run -d --network none --name rooted open /sleep 600"
-    ));
-    report(&format!("{CP} /etc/passwd {client}:bare:/new/"), 0);
-    report(&format!("{CP} /etc/passwd {client}:open:~/"), 0);
-    report(&format!("{CP} /etc/passwd {client}:open:/new/"), 1).only_error("wrong-owner", "/");
-    report(&format!("{CP} /etc/passwd {client}:rooted:~/"), 1).failed_with("no-helper", &["root does not run"]);
-    report(&format!("{CP} /etc/passwd {client}:rooted:~/ --no-root --user agent"), 0);
-    sh(&format!("{client} kill bare open rooted"));
+        tar -C root -c . | docker import - bare; docker run -d --network none --name bare --user 1001 bare /sleep 600
+        chown 1001 root/usr/local; tar -C root -c . | docker import - open
+        docker run -d --network none --name open --user 1001 open /sleep 600; docker run -d --network none --name rooted open /sleep 600"
+    );
+    report(&format!("{CP} /etc/passwd docker:bare:/new/"), 0);
+    report(&format!("{CP} /etc/passwd docker:open:~/"), 0);
+    report(&format!("{CP} /etc/passwd docker:open:/new/"), 1).only_error("wrong-owner", "/");
+    report(&format!("{CP} /etc/passwd docker:rooted:~/"), 1).failed_with("no-helper", &["root does not run"]);
+    report(&format!("{CP} /etc/passwd docker:rooted:~/ --no-root --user agent"), 0);
+    sh("docker kill bare open rooted");
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn docker() {
         is_unreachable("docker:plain", "stopped");
         is_unreachable("docker:absent", "missing");
         sh("docker rm -f own capless hardened");
-        root_runs_only_its_own_in_a_box_without_a_shell("docker");
+        root_runs_only_its_own_in_a_box_without_a_shell();
     });
 }
 
@@ -89,7 +89,6 @@ fn podman_with_runc() {
         sh("podman stop -t 0 plain");
         is_unreachable("podman:plain", "stopped");
         is_unreachable("podman:absent", "missing");
-        root_runs_only_its_own_in_a_box_without_a_shell("podman");
     });
 }
 
