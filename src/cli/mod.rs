@@ -83,6 +83,7 @@ fn serve(arguments: &[OsString]) -> Option<io::Result<()>> {
     Some(match arguments.get(1)?.to_str()? {
         worker::ARGUMENT => worker::serve(arguments.iter().skip(2).cloned(), input.as_fd(), output.as_fd()),
         helper::ARGUMENT => helper::serve(input.as_fd(), output.as_fd()),
+        #[cfg(target_os = "linux")]
         dispatch::relay::ARGUMENT => dispatch::relay::serve(&arguments[2..], input.as_fd(), &output),
         helper::QUESTION => writeln!(&output, "{}", helper::VERSION),
         _ => return None,

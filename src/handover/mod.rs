@@ -3,6 +3,7 @@
 //! [`territory`] says which paths may be handed over, `plan` picks the trees to walk, and `sweep`
 //! decides and changes each entry, through a handle.
 
+#[cfg(target_os = "linux")]
 pub mod account_files;
 pub mod destination;
 pub mod home;

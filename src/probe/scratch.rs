@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, RawMode};
 use rustix::io::Errno;
 
 use crate::model::trial::{Operation, Refusal};
@@ -42,7 +42,7 @@ impl<'a> Scratch<'a> {
         name
     }
 
-    pub fn file(&mut self, mode: u32) -> Option<(String, File)> {
+    pub fn file(&mut self, mode: RawMode) -> Option<(String, File)> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let name = self.reserve("");
         let created = rustix::fs::openat(self.folder, &name, flags, Mode::from_raw_mode(mode));

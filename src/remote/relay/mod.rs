@@ -5,8 +5,10 @@
 //! is a short-lived caller with one [`Order`]. An order names its conversation and its chunks, so that carrying it out
 //! twice changes nothing, and a request whose reply was lost can be made again.
 
+#[cfg(target_os = "linux")]
 mod caller;
 mod mailbox;
+#[cfg(target_os = "linux")]
 mod resident;
 pub mod seal;
 
@@ -134,6 +136,7 @@ pub fn from_word<T: DeserializeOwned>(word: &[u8]) -> Option<T> {
 }
 
 /// The whole life of a caller, or of the relay, whose standard input is its scratch folder.
+#[cfg(target_os = "linux")]
 pub fn serve(arguments: &[OsString], input: BorrowedFd<'_>, mut output: impl Write) -> io::Result<()> {
     let word = arguments.first().filter(|_| !startup::gained_privileges()).ok_or(io::ErrorKind::InvalidInput)?;
     let order: Order = from_word(word.as_encoded_bytes()).ok_or(io::ErrorKind::InvalidData)?;

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, FallocateFlags, OFlags, Timespec, Timestamps, UTIME_OMIT};
+use rustix::fs::{AtFlags, FallocateFlags, OFlags, RawMode, Timespec, Timestamps, UTIME_OMIT};
 use rustix::io::Errno;
 
 use super::Hand;
@@ -142,6 +142,7 @@ pub fn remove(folder: &Handle, name: &OsStr) -> io::Result<()> {
 
 fn overwrite(old: &mut File, new: &mut File, size: u64, stamp: Stamp) -> io::Result<Vec<Cause>> {
     // Where the filesystem can tell, a full disk shows before the old content is touched.
+    #[cfg(target_os = "linux")]
     if let Err(errno @ (Errno::NOSPC | Errno::DQUOT)) = rustix::fs::fallocate(&old, FallocateFlags::KEEP_SIZE, 0, size)
     {
         return Err(errno.into());
@@ -176,7 +177,7 @@ pub fn pour(file: &File, head: &[u8], hole: u64, content: &mut dyn Content) -> R
 /// Returns what was refused.
 fn set_stamp(file: &File, stamp: Stamp) -> Vec<Cause> {
     let mode = u32::from(stamp.mode);
-    let has_mode = rustix::fs::fstat(file).is_ok_and(|now| now.st_mode & 0o7777 == mode);
+    let has_mode = rustix::fs::fstat(file).is_ok_and(|now| now.st_mode & 0o7777 == RawMode::from(stamp.mode));
     let mode = if has_mode { Ok(()) } else { file.set_permissions(Permissions::from_mode(mode)) };
     let results = [("mode", mode), ("time", set_time(file, stamp.modified))];
     results.into_iter().filter_map(|(what, result)| Some(Cause::Unstamped(what, result.err()?))).collect()
