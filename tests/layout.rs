@@ -45,7 +45,8 @@ fn a_folder_imports_only_from_the_rows_below_it() {
     for (folder, path, text) in sources() {
         let code: String = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
         let reaches_out = code.contains("super::super::")
-            || (path.ends_with(format!("src/{folder}/mod.rs")) && code.split("#[cfg(test)]").next().unwrap().contains("super::"));
+            || (path.ends_with(format!("src/{folder}/mod.rs"))
+                && code.split("#[cfg(test)]").next().unwrap().contains("super::"));
         assert!(!reaches_out, "{path:?} must name other folders through `crate::`");
         for rest in code.split("crate::").skip(1) {
             let group = rest.strip_prefix('{').and_then(|group| group.split('}').next());

@@ -67,6 +67,11 @@ impl<F> Cursor<F> {
 }
 
 impl Cursor<Handle> {
+    /// Another cursor over the same base.
+    pub fn at_base(&self) -> io::Result<Self> {
+        self.base.child(c".").map(Self::new)
+    }
+
     /// Goes only through folders that are there.
     pub fn go(&mut self, to: &RelPath) -> io::Result<&Handle> {
         self.go_with(to, &mut Looking).map(|folder| &*folder)

@@ -9,7 +9,7 @@ use std::thread;
 use super::file::{Placed, Scribe, Spot, Unplaced};
 use crate::model::entry::{RelPath, Stamp};
 
-const MOST_THREADS: usize = 4;
+pub const MOST_THREADS: usize = 4;
 const MOST_FILES_IN_BATCH: usize = 128;
 const MOST_BYTES_IN_BATCH: usize = 1 << 20;
 

@@ -1,42 +1,73 @@
 //! Telling what has changed from what is there already.
 
 use std::ffi::OsStr;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::LazyLock;
+use std::{io, thread};
 
 use rustix::fs::OFlags;
+use rustix::process::{Resource, getrlimit};
 
 use super::Writer;
 use super::file::set_time;
+use super::pool::MOST_THREADS;
 use super::seen::Mark;
 use crate::model::entry::{Body, Entry, RelPath, Stamp};
 use crate::model::id::Uid;
 use crate::model::notes::Cause;
 use crate::model::stream::Want;
 use crate::model::view::Kind;
+use crate::tree::cursor::Cursor;
 use crate::tree::handle::Handle;
 use crate::tree::reader::digest;
 
+/// Fewer entries are not worth a thread.
+const LEAST_SHARE: usize = 256;
+/// Each has a cursor, with its open folders.
+static THREADS: LazyLock<usize> = LazyLock::new(|| {
+    let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).min(descriptors / 128).max(1)
+});
+
+/// An entry to look for under a path, or its answer where that takes no look.
+type Question<'a> = Result<(RelPath, &'a Entry), Want>;
+
 impl Writer {
     pub(super) fn survey(&mut self, entries: &[Entry]) -> Vec<Want> {
-        let mut missing = None;
-        let answer = |entry: &Entry| {
-            let Some(path) = self.admit(entry) else { return Want::No };
+        let question = |entry| {
+            let Some(path) = self.admit(entry) else { return Err(Want::No) };
             // What an earlier source is about to put there is not there yet.
             if self.folders.seen.add(&path, entry) {
                 self.folders.seen.mark(Mark::Repeated, &path);
-                return Want::Yes;
+                return Err(Want::Yes);
             }
-            let (above, name) = path.split();
-            let scout = self.scout.as_mut().filter(|_| !path.is_empty() && missing.as_ref() != Some(&above));
-            let Some(folder) = scout.and_then(|scout| scout.go(&above).map_err(|_| missing = Some(above)).ok()) else {
-                return Want::Yes;
-            };
-            let want = compare(folder, name, entry, self.scribe.hand.owner, self.rules.checksum).unwrap_or(Want::Yes);
-            self.receipt.unchanged += u64::from(want == Want::No && !entry.is_folder());
-            want
+            Ok((path, entry))
         };
-        entries.iter().map(answer).collect()
+        let questions: Vec<Question<'_>> = entries.iter().map(question).collect();
+        let (owner, checksum) = (self.scribe.hand.owner, self.rules.checksum);
+        let answer = |scout: Option<&mut Cursor<Handle>>, share: &[Question<'_>]| look(scout, share, owner, checksum);
+
+        let mut shares = questions.chunks(questions.len().div_ceil(*THREADS).max(LEAST_SHARE));
+        let wants = thread::scope(|scope| {
+            let first = shares.next().unwrap_or_default();
+            let start = |share| {
+                let mut scout = self.scout.as_ref()?.at_base().ok()?;
+                thread::Builder::new().spawn_scoped(scope, move || answer(Some(&mut scout), share)).ok()
+            };
+            let others: Vec<_> = shares.map(|share| (share, start(share))).collect();
+            let mut wants = answer(self.scout.as_mut(), first);
+            for (share, thread) in others {
+                // A box that allows no more threads is looked at by this one.
+                let answered = thread.and_then(|thread| thread.join().ok());
+                wants.extend(answered.unwrap_or_else(|| answer(self.scout.as_mut(), share)));
+            }
+            wants
+        });
+        let is_unchanged = |(question, want): &(&Question<'_>, &Want)| {
+            **want == Want::No && question.as_ref().is_ok_and(|(_, entry)| !entry.is_folder())
+        };
+        self.receipt.unchanged += questions.iter().zip(&wants).filter(is_unchanged).count() as u64;
+        wants
     }
 
     /// A file whose content is right takes the source's time, so that the next copy need not read it.
@@ -53,6 +84,21 @@ impl Writer {
             self.note(Cause::Unstamped("time", error), path);
         }
     }
+}
+
+fn look(mut scout: Option<&mut Cursor<Handle>>, questions: &[Question<'_>], owner: Uid, checksum: bool) -> Vec<Want> {
+    let mut missing = None;
+    let answer = |question: &Question<'_>| {
+        let (path, entry) = match question {
+            Ok(asked) => asked,
+            Err(want) => return *want,
+        };
+        let (above, name) = path.split();
+        let scout = scout.as_mut().filter(|_| !path.is_empty() && missing.as_ref() != Some(&above));
+        let folder = scout.and_then(|scout| scout.go(&above).map_err(|_| missing = Some(above)).ok());
+        folder.and_then(|folder| compare(folder, name, entry, owner, checksum).ok()).unwrap_or(Want::Yes)
+    };
+    questions.iter().map(answer).collect()
 }
 
 fn compare(folder: &Handle, name: &OsStr, entry: &Entry, owner: Uid, checksum: bool) -> io::Result<Want> {
