@@ -31,14 +31,16 @@ A path in a box is BOX:PATH, where ~ and relative paths start at the agent's hom
 docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER], e2b:ID, daytona:ID,
 vercel:NAME, adapter:NAME or cmd:NAME.
 
-As with docker cp, `src` copies the folder and `src/.` its contents; a missing DEST becomes the copy.
+As with docker cp, `src` copies the folder and `src/.` its contents, and a missing DEST becomes the
+copy. Folders are copied whole, with their modes, so there is no -r or -a.
 
 Examples:
   boxhome cp . docker:dev:/workspace --exclude node_modules
   boxhome cp auth.json 'k8s:agent-0:~/.codex/' --chmod 600
   boxhome cp ssh:vm:/workspace/out/. results --delete
 
-Exit status: 0 fine, 1 something was not copied, 2 a bad or refused request, 3 the box was not reached.")]
+Exit status: 0 fine, 1 something was not copied, 2 a bad or refused request,
+3 the box was not reached.")]
     Cp {
         /// Paths, or BOX:PATH; - is standard input, a tar archive or else one file
         #[arg(value_name = "SOURCE", required = true)]
@@ -62,12 +64,15 @@ Exit status: 0 fine, 1 something was not copied, 2 a bad or refused request, 3 t
     #[command(after_help = "\
 Examples:
   boxhome pack project -o project.tar.zst --exclude .git
-  boxhome pack project | kubectl exec -i agent-0 -- tar -C /workspace -xf -")]
+  boxhome pack project | kubectl exec -i agent-0 -- tar -C /workspace -xf -
+
+Exit status: 0 fine, 1 something was not packed, 2 a bad or refused request,
+3 the box was not reached.")]
     Pack {
         /// A folder, or BOX:PATH
         #[arg(value_name = "DIR")]
         folder: OsString,
-        /// The archive; .gz, .tgz, .zst and .tzst are compressed
+        /// The archive; .gz, .tgz, .zst and .tzst are compressed, and - is standard output
         #[arg(long = "output", short = 'o', value_name = "FILE", default_value = "-")]
         archive: PathBuf,
         #[command(flatten)]
@@ -76,8 +81,11 @@ Examples:
     /// Extract a tar archive that need not be trusted; nothing outside DIR changes
     #[command(after_help = "\
 Examples:
-  boxhome unpack project.tar.gz /workspace
-  boxhome unpack --user agent - /home/agent/project < project.tar     as root, for the agent")]
+  boxhome unpack project.tar.gz docker:dev:/workspace
+  boxhome unpack --user agent - /home/agent/project < project.tar     as root, for the agent
+
+Exit status: 0 fine, 1 a bad archive, or something was not written, 2 a bad or refused request,
+3 the box was not reached.")]
     Unpack {
         /// The archive, plain or with gzip or zstd; - is standard input
         #[arg(value_name = "FILE")]

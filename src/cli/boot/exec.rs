@@ -25,8 +25,7 @@ pub enum Manner {
 pub fn run(name: &str, manner: Manner, arguments: &[OsString]) -> u8 {
     let version = format!("{name}, by boxhome {}\n", env!("CARGO_PKG_VERSION"));
     let usage = format!(
-        "Usage: {name} user-spec command [args]\n   eg: {name} agent bash\n       {name} nobody:root id\n       \
-         {name} 1000:1 id\n\n{version}"
+        "Usage: {name} USER[:GROUP] COMMAND...\n\nExamples:\n  {name} agent bash\n  {name} 1000:100 id\n\n{version}"
     );
     match arguments {
         [first, ..] if first == "--help" || first == "-h" || first == "-?" => super::print(&usage),
@@ -34,6 +33,9 @@ pub fn run(name: &str, manner: Manner, arguments: &[OsString]) -> u8 {
         [user, command @ ..] if !command.is_empty() => {
             let Err(why) = switch(user, manner, command);
             emit::note(&format!("error: {why}"));
+            if user.as_encoded_bytes().starts_with(b"-") || command[0] == "--" {
+                emit::note(&format!("{name} takes no options and no `--`; write `{name} USER[:GROUP] COMMAND...`"));
+            }
             return 1;
         }
         _ => {

@@ -31,7 +31,8 @@ Examples:
   boxhome init --match /workspace -- codex      with the ids of a mounted folder
   boxhome init --no-repair -- sleep infinity    without looking at the home
 
-Exit status: the command's own; 125 if it was not started, 126 if it cannot be run, 127 if it was not found.")]
+Exit status: the command's own; 125 if it was not started, 126 if it cannot be run,
+127 if it was not found.")]
     Init(init::Flags),
     /// Become a user and run a command in this process's place, as gosu does
     #[command(after_help = "\
@@ -39,7 +40,8 @@ Examples:
   boxhome exec agent codex                      with the account's groups
   boxhome exec 1000:100 id                      in that one group
 
-Only HOME changes. Exit status: the command's own; 1 if it was not started.")]
+It takes no options and no `--`, and only HOME changes.
+Exit status: the command's own; 1 if it was not started.")]
     Exec {
         /// Whom to become, by name or number
         #[arg(value_name = "USER[:GROUP]")]
@@ -55,6 +57,8 @@ Only HOME changes. Exit status: the command's own; 1 if it was not started.")]
 Examples:
   boxhome daemon enable codex --remote-control  start it now, and at each `boxhome init`
   boxhome daemon status codex                   its state, and what to do next
+  boxhome daemon disable codex                  stop it, and start it no more
+  docker exec dev boxhome daemon status codex   from outside the box, since there is no --box
 
 Exit status: 0 fine, 1 the daemon failed or is unsupported, 2 a bad or refused request."
     )]
