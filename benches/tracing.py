@@ -15,12 +15,13 @@ PACKAGE_FILES = 2_000
 REFUSALS = 1_000_000
 REPORT = Path("/tmp/why.json")
 WHY = ["boxhome", "why", "--report", str(REPORT), "--"]
-# Those of src/why/calls.rs, but for fcntl and mmap, which strace cannot pick by their arguments.
-CALLS = """newfstatat statx openat openat2 readlinkat faccessat faccessat2 chdir execve execveat mkdirat mknodat
+# Those of src/why/calls.rs, but for fcntl and mmap, which strace cannot pick by their arguments. `why` also passes
+# over a stat of an open file, and does not wait for the result of a write to what is no file.
+CALLS = """newfstatat statx openat openat2 readlinkat faccessat faccessat2 chdir fchdir execve execveat mkdirat mknodat
     symlinkat linkat renameat renameat2 unlinkat truncate fchmod fchmodat fchmodat2 fchown fchownat utimensat setxattr
-    lsetxattr fsetxattr write writev pwrite64 pwritev pwritev2 sendfile copy_file_range ftruncate fallocate fsync
-    fdatasync flock bind connect open creat stat lstat readlink access mkdir mknod symlink link rename unlink rmdir
-    chmod chown lchown utime utimes""".split()
+    lsetxattr fsetxattr removexattr lremovexattr fremovexattr write writev pwrite64 pwritev pwritev2 sendfile
+    copy_file_range splice ftruncate fallocate fsync fdatasync flock bind connect open creat stat lstat readlink access
+    mkdir mknod symlink link rename unlink rmdir chmod chown lchown utime futimesat utimes""".split()
 # At its quickest: it prints only the calls that fail, and to nowhere.
 STRACE = ["strace", "-f", "--seccomp-bpf", "-qq", "-Z", "-o", "/dev/null", "--trace=?" + ",?".join(CALLS)]
 # Run last in a traced shell, it gives the peak sizes of boxhome and its tracer.

@@ -111,12 +111,17 @@ pub fn summary(report: &Report, why: &WhySummary, who: &str, counts: &str) -> St
         (0, _) => "; no file operation was refused".into(),
         (_, 0) => format!("; {refusals} refused"),
         _ if report.findings.is_empty() && why.refusals == why.harmless => {
-            format!("; {refusals} refused, as with healthy programs (--all shows that)")
+            format!("; {refusals} refused, as happens to healthy programs too (see --all)")
         }
         (_, harmless) => format!("; {refusals} refused, {harmless} of them harmless"),
     };
     let ignored = if why.ignored > 0 { format!("; {} ignored", why.ignored) } else { String::new() };
-    let is_root = report.user.as_ref().is_some_and(|user| user.uid == 0) && report.findings.is_empty();
-    let hint = if is_root { ". Root is refused little: to run it as the agent, pass --user NAME" } else { "" };
+    let hint = match &report.user {
+        _ if why.left_running => ". It has left processes running, whose later refusals are not reported",
+        _ if !report.findings.is_empty() => "",
+        Some(user) if user.uid == 0 => ". Root is refused little: to run it as the agent, pass --user NAME",
+        _ if why.status != 0 && why.signal.is_none() => ". `boxhome doctor` also checks locks and sandboxes",
+        _ => "",
+    };
     format!("boxhome: the command {ending} as {who}{met}{counts}{ignored}{hint}\n")
 }

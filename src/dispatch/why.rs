@@ -85,7 +85,8 @@ fn watch(session: &Session<'_>, request: &WhyRequest, stands_in: bool, warn: &dy
     let causes = match ran.trace {
         Trace::Whole(found) => {
             (summary.refusals, summary.harmless, summary.ignored) = (found.refusals, found.harmless, found.ignored);
-            (summary.traced, chosen.sandbox) = (true, chosen.sandbox.or(found.sandbox));
+            (summary.traced, summary.left_running) = (true, found.lingers);
+            chosen.sandbox = chosen.sandbox.or(found.sandbox);
             found.causes
         }
         Trace::Refused(_) if ran.error.is_some() => Vec::new(),
@@ -104,7 +105,7 @@ fn watch(session: &Session<'_>, request: &WhyRequest, stands_in: bool, warn: &dy
     };
     let is_wanted = |fault: &Fault| !contract.ignores.iter().any(|rule| rule.hides(fault));
     let notes: Vec<_> = session.loaded.notes.iter().filter(bears).cloned().map(own).collect();
-    let causes = notes.into_iter().chain(causes).filter(|cause| cause.refused.is_some() || is_wanted(&cause.fault));
+    let causes = notes.into_iter().chain(causes).filter(|cause| is_wanted(&cause.fault));
     let mut findings: Vec<_> = causes.filter_map(|cause| address(session, cause)).collect();
     findings.sort_by_key(|finding| Reverse(finding.severity));
 

@@ -37,6 +37,8 @@ pub struct WhySummary {
     pub signal: Option<i32>,
     /// Whether it was watched from start to end.
     pub traced: bool,
+    /// Whether it has left processes running, whose later refusals are not reported.
+    pub left_running: bool,
     /// The file operations that were refused.
     pub refusals: u64,
     /// Those of them that a healthy program meets too.
@@ -57,4 +59,12 @@ pub struct Refused {
     pub errno: Option<String>,
     /// How many refusals had this cause.
     pub count: u64,
+}
+
+impl Refused {
+    /// As in "(mkdir: EACCES, and 2 more like it)".
+    pub(crate) fn in_brief(&self) -> String {
+        let more = if self.count > 1 { format!(", and {} more like it", self.count - 1) } else { String::new() };
+        format!("({}: {}{more})", self.operation, self.errno.as_deref().unwrap_or_default())
+    }
 }

@@ -1,6 +1,6 @@
 //! Waiting for a command in this process's own group, so that whoever started us could be dealing with it directly.
 //!
-//! Unlike a [`Supervisor`](super::supervisor::Supervisor), this leaves the terminal alone, so a pipeline or a script
+//! Unlike a [`Supervisor`](crate::process::supervisor::Supervisor), this leaves the terminal alone, so a pipeline or a script
 //! around the command keeps it, and gets its Ctrl-C.
 
 use std::io;
@@ -8,7 +8,7 @@ use std::io;
 use libc::{SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU};
 use rustix::process::{self, Pid, WaitOptions};
 
-use super::supervisor::Ending;
+use crate::process::supervisor::Ending;
 use crate::sys::relay::{self, Arrival, Relay};
 use crate::sys::terminal::{self, Terminal};
 

@@ -79,7 +79,7 @@ fn launch(line: &UnixStream, watched: impl Iterator<Item = (c_long, When)>) -> i
     {
         tell(line, &News::Unfiltered(text::reason(&error)))?;
     }
-    let error = relay::pass_on_pipe(Command::new(program).args(arguments)).exec();
+    let error = relay::pass_on_closed_streams(relay::pass_on_pipe(Command::new(program).args(arguments))).exec();
     Ok(lookup::not_started(program, &error))
 }
 

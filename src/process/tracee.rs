@@ -8,8 +8,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use rustix::process::Pid;
-use rustix::thread::CapabilitySet;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
+use rustix::process::{self, Pid};
+use rustix::thread::{self, CapabilitySet};
 
 use crate::model::id::{Credentials, Gid, Uid};
 use crate::model::name::escape;
@@ -33,7 +34,7 @@ impl Tracee {
             tracee.status().ok().and_then(|status| Pid::from_raw(field(&status, "Tgid").next()?.parse().ok()?));
         tracee.process = process.unwrap_or(thread);
         let shared = known(tracee.process).and_then(|first| first.memory.clone());
-        tracee.memory = shared.or_else(|| File::open(tracee.entry("mem")).ok().map(Rc::new));
+        tracee.memory = shared.or_else(|| tracee.look("mem", File::open).ok().map(Rc::new));
         tracee
     }
 
@@ -42,9 +43,36 @@ impl Tracee {
         Path::new(&format!("/proc/{}", self.thread.as_raw_pid())).join(name)
     }
 
+    /// Docker's root has no CAP_SYS_PTRACE, and sees into another user's process only with that user's ids.
+    fn look<T>(&self, name: &str, at: impl Fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
+        match at(self.entry(name)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && process::geteuid().is_root() => {
+                let status = fs::read(self.entry("status"))?;
+                with_effective_ids(ids(&String::from_utf8_lossy(&status))?, || at(self.entry(name)))
+            }
+            seen => seen,
+        }
+    }
+
+    pub fn link(&self, name: &str) -> io::Result<PathBuf> {
+        self.look(name, fs::read_link)
+    }
+
+    /// Opens what a link leads to, and asks nothing of its filesystem.
+    pub fn pin(&self, name: &str) -> io::Result<File> {
+        self.look(name, |link| Ok(rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into()))
+    }
+
+    /// The owner and mode of what a link leads to. They are the cached ones, since a FUSE server may be waiting for us.
+    pub fn owner_and_mode(&self, name: &str) -> io::Result<(Uid, Mode)> {
+        let wanted = StatxFlags::UID | StatxFlags::MODE;
+        let found = self.look(name, |link| Ok(rustix::fs::statx(CWD, link, AtFlags::STATX_DONT_SYNC, wanted)?))?;
+        Ok((Uid(found.stx_uid), Mode::from_raw_mode(found.stx_mode.into())))
+    }
+
     pub fn read_entry(&self, name: &str) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(4096);
-        File::open(self.entry(name))?.take(MOST_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+        self.look(name, File::open)?.take(MOST_BYTES).read_to_end(&mut bytes).map(|_| bytes)
     }
 
     /// Up to `size` bytes: fewer where its memory ends.
@@ -80,7 +108,7 @@ impl Tracee {
         match name.strip_suffix(b"\n").unwrap_or_default() {
             // Node.js calls itself this.
             b"" | b"MainThread" => {
-                let file = fs::read_link(self.entry("exe")).unwrap_or_default();
+                let file = self.link("exe").unwrap_or_default();
                 file.file_name().map_or_else(|| "a process".into(), escape)
             }
             name => escape(OsStr::from_bytes(name)),
@@ -90,16 +118,14 @@ impl Tracee {
     /// The ids that its file operations are checked against, as this process's user namespace shows them.
     pub fn credentials(&self) -> io::Result<Credentials> {
         let status = self.status()?;
-        // Each of the two lines ends in the id for filesystems.
-        let id = |name| field(&status, name).last()?.parse().ok();
-        let (uid, gid) = id("Uid").zip(id("Gid")).ok_or(io::ErrorKind::NotFound)?;
+        let (uid, gid) = ids(&status)?;
         let effective = field(&status, "CapEff").next().and_then(|bits| u64::from_str_radix(bits, 16).ok());
         // What it holds in a user namespace of its own counts for nothing against other owners.
-        let is_beside_us = || fs::read_link(self.entry("ns/user")).ok() == fs::read_link("/proc/self/ns/user").ok();
+        let is_beside_us = || self.link("ns/user").ok() == fs::read_link("/proc/self/ns/user").ok();
         let held = CapabilitySet::from_bits_retain(effective.filter(|&bits| bits != 0 && is_beside_us()).unwrap_or(0));
         Ok(Credentials {
-            uid: Uid(uid),
-            gid: Gid(gid),
+            uid,
+            gid,
             groups: field(&status, "Groups").filter_map(|gid| gid.parse().ok().map(Gid)).collect(),
             overrides_modes: held.contains(CapabilitySet::DAC_OVERRIDE),
             overrides_owners: held.contains(CapabilitySet::FOWNER),
@@ -109,6 +135,22 @@ impl Tracee {
     fn status(&self) -> io::Result<String> {
         Ok(String::from_utf8_lossy(&self.read_entry("status")?).into_owned())
     }
+}
+
+/// The real and the saved ids stay root's, so the user can neither signal this thread meanwhile nor look into it.
+fn with_effective_ids<T>((uid, gid): (Uid, Gid), work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let own_gid = process::getegid();
+    thread::set_thread_res_gid(None, process::Gid::from_raw(gid.0), None)?;
+    let done = thread::set_thread_res_uid(None, process::Uid::from_raw(uid.0), None).map(|()| work());
+    thread::set_thread_res_uid(None, process::Uid::ROOT, None)?;
+    thread::set_thread_res_gid(None, own_gid, None)?;
+    done?
+}
+
+/// Each of the two lines ends in the id for filesystems.
+fn ids(status: &str) -> io::Result<(Uid, Gid)> {
+    let id = |name| field(status, name).last()?.parse().ok();
+    id("Uid").map(Uid).zip(id("Gid").map(Gid)).ok_or(io::ErrorKind::NotFound.into())
 }
 
 fn field<'a>(status: &'a str, name: &str) -> impl Iterator<Item = &'a str> {

@@ -6,8 +6,8 @@ use std::io;
 use libc::c_long;
 use rustix::process::Pid;
 
-use super::supervisor::Ending;
 use super::tracee::Tracee;
+use crate::process::supervisor::Ending;
 use crate::sys::machine::{Arguments, MACHINE};
 use crate::sys::ptrace::{self, Resume, Stop};
 
@@ -21,7 +21,7 @@ pub enum Event {
     /// The thread rests until the next event is asked for.
     Returned(Tracee, Call, Result<(), i32>),
     /// A process has become another program.
-    Executed(Pid),
+    Executed(Tracee),
     /// A thread has ended. The first of a process ends last.
     Ended(Pid, Ending),
 }
@@ -32,9 +32,12 @@ struct Thread {
     call: Option<Call>,
 }
 
+/// Whether the result of a call that is about to begin is worth a second stop.
+pub type Interest = Box<dyn FnMut(&Tracee, Call) -> bool>;
+
 /// It waits for any child, so it needs a process of its own.
-#[derive(Default)]
 pub struct Tracer {
+    is_wanted: Interest,
     threads: HashMap<Pid, Thread>,
     resting: VecDeque<(Pid, Stop)>,
     /// The thread of the last event.
@@ -42,8 +45,13 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn attach(process: Pid) -> io::Result<Self> {
-        ptrace::seize(process).map(|()| Self::default())
+    pub fn attach(process: Pid, is_wanted: Interest) -> io::Result<Self> {
+        ptrace::seize(process).map(|()| Self {
+            is_wanted,
+            threads: HashMap::new(),
+            resting: VecDeque::new(),
+            held: None,
+        })
     }
 
     /// Whether anything is still traced.
@@ -85,17 +93,28 @@ impl Tracer {
         ptrace::resume(thread, if is_in_a_call { Resume::ToEndOfCall(signal) } else { Resume::Freely(signal) });
     }
 
-    fn meet(&mut self, thread: Pid) -> &mut Thread {
-        let met = (!self.threads.contains_key(&thread))
-            .then(|| Tracee::meet(thread, |first| self.threads.get(&first).map(|first| &first.tracee)));
-        self.threads.entry(thread).or_insert_with(|| Thread { tracee: met.expect("it was not known"), call: None })
+    fn meet(&self, thread: Pid) -> Tracee {
+        let known = |thread| self.threads.get(&thread).map(|known| &known.tracee);
+        known(thread).cloned().unwrap_or_else(|| Tracee::meet(thread, known))
     }
 
     fn enter(&mut self, thread: Pid) {
-        self.meet(thread).call = ptrace::registers(thread).ok().map(|registers| Call {
+        let tracee = self.meet(thread);
+        let call = ptrace::registers(thread).ok().map(|registers| Call {
             number: registers[MACHINE.number] as c_long,
             arguments: MACHINE.arguments.map(|index| registers[index]),
         });
+        let call = call.filter(|&call| (self.is_wanted)(&tracee, call));
+        self.threads.insert(thread, Thread { tracee, call });
+    }
+
+    fn begin_anew(&mut self, thread: Pid) -> Event {
+        for gone in ptrace::former_id(thread).into_iter().chain([thread]) {
+            self.threads.remove(&gone);
+        }
+        let tracee = self.meet(thread);
+        self.threads.insert(thread, Thread { tracee: tracee.clone(), call: None });
+        Event::Executed(tracee)
     }
 
     fn leave(&mut self, thread: Pid) -> Option<Event> {
@@ -132,13 +151,7 @@ impl Iterator for Tracer {
                     None
                 }
                 Stop::Call => self.leave(thread),
-                Stop::Executed => {
-                    for gone in ptrace::former_id(thread).into_iter().chain([thread]) {
-                        self.threads.remove(&gone);
-                    }
-                    self.meet(thread);
-                    Some(Event::Executed(thread))
-                }
+                Stop::Executed => Some(self.begin_anew(thread)),
                 _ => None,
             };
             if event.is_some() {

@@ -28,6 +28,7 @@ pub const MACHINE: Machine = Machine {
     number: 8,
     arguments: [0, 1, 2, 3, 4, 5],
     result: 0,
+    // For the length of a stop, the kernel puts its direction into x7.
     entering: (7, 0),
     old_calls: &[],
 };
@@ -67,6 +68,7 @@ pub const MACHINE: Machine = {
             (SYS_chown, SYS_fchownat, at),
             (SYS_lchown, SYS_fchownat, |[path, ..]| [HERE, path, 0, 0, NOFOLLOW, 0]),
             (SYS_utime, SYS_utimensat, |[path, ..]| [HERE, path, 0, 0, 0, 0]),
+            (SYS_futimesat, SYS_utimensat, |[folder, path, ..]| [folder, path, 0, 0, 0, 0]),
             (SYS_utimes, SYS_utimensat, |[path, ..]| [HERE, path, 0, 0, 0, 0]),
         ],
     }

@@ -2,11 +2,16 @@
 
 use std::io;
 
-use libc::{c_int, c_uint};
+use libc::c_int;
 use rustix::process::Pid;
 
 use super::checked;
 use super::machine::REGISTERS;
+
+#[cfg(target_env = "musl")]
+type Request = c_int;
+#[cfg(not(target_env = "musl"))]
+type Request = libc::c_uint;
 
 /// Why a thread has come to rest.
 #[derive(Clone, Copy)]
@@ -56,7 +61,7 @@ pub fn resume(thread: Pid, how: Resume) {
     };
 }
 
-fn request_by_value(request: c_uint, thread: Pid, value: c_int) -> io::Result<()> {
+fn request_by_value(request: Request, thread: Pid, value: c_int) -> io::Result<()> {
     // SAFETY: each of these requests takes a number as its data, and no pointer.
     checked(unsafe { libc::ptrace(request, thread.as_raw_pid(), 0usize, value as usize) }).map(drop)
 }

@@ -13,19 +13,21 @@ use super::checked;
 use super::signals::{ENDING, change_mask, is_ignored, set_of};
 use super::terminal::Terminal;
 
-/// These are this process's own faults, and must keep ending it.
-const FAULTS: [c_int; 7] =
-    [libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGTRAP, libc::SIGSYS];
-
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+static STREAM_WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
-/// Rust ignores SIGPIPE before `main` begins, so only a constructor can see what was inherited.
+/// Before `main` begins, Rust ignores SIGPIPE and puts `/dev/null` in the place of a closed standard stream. So only a
+/// constructor can see what was inherited.
 #[used]
 // SAFETY: the section holds pointers to C functions, and this one needs nothing of Rust's runtime.
 #[unsafe(link_section = ".init_array")]
-static NOTE_PIPE: extern "C" fn() = {
+static NOTE_INHERITANCE: extern "C" fn() = {
     extern "C" fn note() {
         PIPE_WAS_IGNORED.store(is_ignored(libc::SIGPIPE), Relaxed);
+        for (stream, was_closed) in (0..).zip(&STREAM_WAS_CLOSED) {
+            // SAFETY: the call takes no pointer, and changes nothing.
+            was_closed.store(unsafe { libc::fcntl(stream, libc::F_GETFD) } == -1, Relaxed);
+        }
     }
     note
 };
@@ -53,6 +55,19 @@ pub fn pass_on_pipe(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(restore) }
 }
 
+/// Makes `command` start without the standard streams that this process started without.
+pub fn pass_on_closed_streams(command: &mut Command) -> &mut Command {
+    let close = || {
+        for (stream, _) in (0..).zip(&STREAM_WAS_CLOSED).filter(|(_, was_closed)| was_closed.load(Relaxed)) {
+            // SAFETY: no Rust value owns a standard stream, and the standard library takes a closed one for empty.
+            unsafe { libc::close(stream) };
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes only async-signal-safe calls.
+    unsafe { command.pre_exec(close) }
+}
+
 /// A signal, as it came.
 #[derive(Clone, Copy)]
 pub struct Arrival {
@@ -62,7 +77,7 @@ pub struct Arrival {
     pub is_from_kernel: bool,
 }
 
-/// Once this exists, every signal waits for [`Self::next`].
+/// Once this exists, every signal waits for [`Self::next`]. A fault or an `abort` of its own still ends this process.
 pub struct Relay {
     taken: libc::sigset_t,
     /// What this process was started with.
@@ -73,13 +88,8 @@ pub struct Relay {
 impl Relay {
     pub fn take_over() -> Self {
         let mut taken = set_of(&[]);
-        // SAFETY: `taken` is an initialized set, and each fault is a valid signal.
-        unsafe {
-            libc::sigfillset(&mut taken);
-            for fault in FAULTS {
-                libc::sigdelset(&mut taken, fault);
-            }
-        }
+        // SAFETY: `taken` is an initialized set.
+        unsafe { libc::sigfillset(&mut taken) };
         let relay =
             Self { taken, mask: change_mask(libc::SIG_BLOCK, &taken), ignored_children: is_ignored(libc::SIGCHLD) };
         // While it is ignored, the kernel throws exit statuses away.

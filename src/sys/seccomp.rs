@@ -12,6 +12,7 @@ use super::machine::MACHINE;
 pub enum When {
     Always,
     HasBit(u32, i32),
+    LacksBit(u32, i32),
     IsOneOf(u32, &'static [i32]),
 }
 
@@ -37,6 +38,7 @@ pub fn stop_at(calls: impl Iterator<Item = (c_long, When)>) -> io::Result<()> {
 fn compile(calls: impl Iterator<Item = (c_long, When)>) -> Vec<sock_filter> {
     let step = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);
+    let argument = |index: u32| load(ARGUMENTS + 8 * index);
     let unless = |test, value, skipped| step(libc::BPF_JMP | test | libc::BPF_K, value, 0, skipped);
     let [stop, pass] = [libc::SECCOMP_RET_TRACE, libc::SECCOMP_RET_ALLOW].map(|end| step(libc::BPF_RET, end, 0, 0));
 
@@ -45,11 +47,12 @@ fn compile(calls: impl Iterator<Item = (c_long, When)>) -> Vec<sock_filter> {
     for (number, when) in calls {
         let by_argument = |index: u32, test, values: &[i32]| {
             let tests = values.iter().flat_map(|&value| [unless(test, value as u32, 1), stop]);
-            [load(ARGUMENTS + 8 * index)].into_iter().chain(tests).chain([pass]).collect()
+            [argument(index)].into_iter().chain(tests).chain([pass]).collect()
         };
         let verdict: Vec<_> = match when {
             When::Always => vec![stop],
             When::HasBit(index, bit) => by_argument(index, libc::BPF_JSET, &[bit]),
+            When::LacksBit(index, bit) => vec![argument(index), unless(libc::BPF_JSET, bit as u32, 1), pass, stop],
             When::IsOneOf(index, values) => by_argument(index, libc::BPF_JEQ, values),
         };
         filter.push(unless(libc::BPF_JEQ, number as u32, verdict.len() as u8));

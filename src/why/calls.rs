@@ -84,6 +84,7 @@ const CALLS: &[(c_long, Decode)] = &[
     (SYS_faccessat, |a, _| at("access", Ask(a[2] as u8), a)),
     (SYS_faccessat2, |a, _| at("access", Ask(a[2] as u8), a).unless_nofollow(a[3])),
     (SYS_chdir, |a, _| here("chdir", Enter, a)),
+    (SYS_fchdir, |a, _| on("chdir", Enter, a[0])),
     (SYS_execve, |a, _| here("execve", Execute, a)),
     (SYS_execveat, |a, _| at("execve", Execute, a)),
     (SYS_mkdirat, |a, _| at("mkdir", MakeFolder, a)),
@@ -110,6 +111,9 @@ const CALLS: &[(c_long, Decode)] = &[
     (SYS_setxattr, |a, _| here("setxattr", Annotate, a)),
     (SYS_lsetxattr, |a, _| here("setxattr", Annotate, a).on_the_name()),
     (SYS_fsetxattr, |a, _| on("setxattr", Annotate, a[0])),
+    (SYS_removexattr, |a, _| here("removexattr", Annotate, a)),
+    (SYS_lremovexattr, |a, _| here("removexattr", Annotate, a).on_the_name()),
+    (SYS_fremovexattr, |a, _| on("removexattr", Annotate, a[0])),
     (SYS_write, |a, _| on("write", Store, a[0])),
     (SYS_writev, |a, _| on("write", Store, a[0])),
     (SYS_pwrite64, |a, _| on("write", Store, a[0])),
@@ -117,6 +121,7 @@ const CALLS: &[(c_long, Decode)] = &[
     (SYS_pwritev2, |a, _| on("write", Store, a[0])),
     (SYS_sendfile, |a, _| on("write", Store, a[0])),
     (SYS_copy_file_range, |a, _| on("write", Store, a[2])),
+    (SYS_splice, |a, _| on("write", Store, a[2])),
     (SYS_ftruncate, |a, _| on("truncate", Store, a[0])),
     (SYS_fallocate, |a, _| on("fallocate", Store, a[0])),
     (SYS_fsync, |a, _| on("fsync", Store, a[0])),
@@ -135,10 +140,31 @@ pub fn watched() -> impl Iterator<Item = (c_long, When)> {
     let when = |number| match number {
         libc::SYS_fcntl => When::IsOneOf(1, &[F_SETLK, F_SETLKW, F_OFD_SETLK, F_OFD_SETLKW]),
         libc::SYS_mmap => When::HasBit(2, PROT_EXEC),
+        // With this flag they stand in for `fstat`, which no one is refused.
+        libc::SYS_newfstatat => When::LacksBit(3, AT_EMPTY_PATH),
+        libc::SYS_statx => When::LacksBit(2, AT_EMPTY_PATH),
         _ => When::Always,
     };
     let numbers = CALLS.iter().map(|(number, _)| *number).chain(MACHINE.old_calls.iter().map(|(old, ..)| *old));
     numbers.chain([CONFINE]).map(move |number| (number, when(number)))
+}
+
+/// No filter can tell a file from a pipe, a socket or an event counter, to which many programs write all the time.
+pub fn can_be_refused() -> impl FnMut(&Tracee, Call) -> bool {
+    // One file is often written many times over. If its number has been reused, that only costs a stop.
+    let mut last_file = None;
+    move |tracee, Call { number, arguments: [descriptor, ..] }| {
+        let (descriptor, is_write) = (descriptor as c_int, number == SYS_write || number == SYS_writev);
+        let written = Some((tracee.process, descriptor));
+        if !is_write || descriptor == STDERR_FILENO || written == last_file {
+            return true;
+        }
+        let is_file = tracee.link(&format!("fd/{descriptor}")).ok().is_none_or(|open| open.is_absolute());
+        if is_file {
+            last_file = written;
+        }
+        is_file
+    }
 }
 
 pub fn decode(tracee: &Tracee, call: Call) -> Option<Request> {

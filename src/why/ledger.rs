@@ -92,9 +92,8 @@ impl<'a> Ledger<'a> {
             }
         }
         for Explained { fault, refused, .. } in &mut conclusion.causes {
-            if let Some(Refused { operation, errno: Some(errno), count, .. }) = refused {
-                let more = if *count > 1 { format!(", and {} more like it", *count - 1) } else { String::new() };
-                fault.what += &format!(" ({operation}: {errno}{more})");
+            if let Some(refused) = refused.as_ref().filter(|refused| refused.errno.is_some()) {
+                fault.what += &format!(" {}", refused.in_brief());
             }
         }
         if self.dropped > 0 {

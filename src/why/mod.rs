@@ -5,8 +5,10 @@
 //! daemon that outlives the command.
 //!
 //! In the tracer, a call is read by [`calls`] and [`place`], and resolved in its process's [`scene`]. It then waits
-//! among the [`attempts`] for a sign of whether it mattered, and is counted in the [`ledger`].
+//! among the [`attempts`] for a sign of whether it mattered, and is counted in the [`ledger`]. What has no path
+//! is among the [`asides`].
 
+mod asides;
 mod attempts;
 pub mod calls;
 mod evidence;

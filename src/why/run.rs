@@ -16,7 +16,7 @@ use crate::model::text;
 use crate::process::launcher::{self, News, Order, tell};
 use crate::process::supervisor::Ending;
 use crate::process::{companion, lookup};
-use crate::sys::relay::{Arrival, Relay};
+use crate::sys::relay::{self, Arrival, Relay};
 use crate::wire;
 
 pub struct Run<'a> {
@@ -72,12 +72,10 @@ impl Run<'_> {
                 return Err(failed(error));
             }
         };
-        let trace = match refusal {
-            None => tracer.conclude().map_or(Trace::Lost, Trace::Whole),
-            Some(why) => {
-                tracer.dismiss();
-                Trace::Refused(why)
-            }
+        // Even where the filter was refused, to dismiss an attached tracer would kill the command's daemons.
+        let trace = match (tracer.conclude(), refusal) {
+            (_, Some(why)) => Trace::Refused(why),
+            (conclusion, None) => conclusion.map_or(Trace::Lost, Trace::Whole),
         };
         Ok(Ran { ending, error, trace })
     }
@@ -125,7 +123,7 @@ impl Run<'_> {
 
     fn spawn(&self, mut command: Command) -> io::Result<Pid> {
         if let Some(relay) = self.relay {
-            relay.prepare(&mut command, None);
+            relay::pass_on_closed_streams(relay.prepare(&mut command, None));
         }
         command.envs(self.variables.iter().cloned()).spawn().map(|child| Pid::from_child(&child))
     }

@@ -1,9 +1,8 @@
 //! Where a refused process stands: its root, its mounts, its ids and its sandbox.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
@@ -49,8 +48,7 @@ impl Scenes {
     }
 
     pub fn of(&mut self, tracee: &Tracee) -> io::Result<Rc<Scene>> {
-        let (ids, names) =
-            (tracee.credentials()?, ["ns/mnt", "root"].map(|name| fs::read_link(tracee.entry(name)).ok()));
+        let (ids, names) = (tracee.credentials()?, ["ns/mnt", "root"].map(|name| tracee.link(name).ok()));
         self.recent.retain(|scene| scene.confinement.landlock == self.landlock && !has_changed(&scene.table));
         if let Some(scene) = self.recent.iter().find(|scene| scene.ids == ids && scene.names == names) {
             return Ok(Rc::clone(scene));
@@ -82,7 +80,7 @@ fn enter(tracee: &Tracee, mounts: Vec<Record>) -> io::Result<Elsewhere> {
     if closed.contains(&AbsPath::root()) {
         return Err(io::ErrorKind::Deadlock.into());
     }
-    let root = match File::options().read(true).custom_flags(libc::O_PATH).open(tracee.entry("root")) {
+    let root = match tracee.pin("root") {
         Ok(root) => Handle::of_file(&root, MountId(0))?,
         // A process that has closed itself to debuggers still shows its mounts.
         Err(_) if mounts.first() == mounts::TABLE.first() => Handle::root()?,

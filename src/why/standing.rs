@@ -119,6 +119,8 @@ impl<'a> Ground<'a> {
             physical.starts_with(path) && !matches!(role, Role::Executable | Role::RenamedInto | Role::Expected)
         });
         let is_inside = holding.max_by_key(|(_, path, _)| path).is_some_and(|(role, path, _)| match role {
+            // `rmdir -p` and its like go upwards until they are refused.
+            _ if action == Action::RemoveFolder && physical == *path => false,
             Role::Home | Role::Temporary => action.writes() && action != Action::Chmod && physical == *path,
             Role::ReadOnly | Role::Credential | Role::Private(_) => reads,
             _ => reads || action.writes(),

@@ -17,7 +17,7 @@ use rustix::process::{self, Pid, Resource, Rlimit};
 
 use super::evidence::Gatherer;
 use super::watch::Watch;
-use super::{Conclusion, Job};
+use super::{Conclusion, Job, calls};
 use crate::access::trail;
 use crate::account::{self, Accounts};
 use crate::model::text;
@@ -43,6 +43,7 @@ pub struct Sibling {
     child: Child,
     questions: UnixStream,
     answers: UnixStream,
+    is_attached: bool,
     is_witness: bool,
 }
 
@@ -60,7 +61,7 @@ impl Sibling {
             .spawn()?;
         // If it has died, attaching will tell.
         let _ = tell(&questions, job);
-        Ok(Self { child, questions, answers, is_witness: true })
+        Ok(Self { child, questions, answers, is_attached: false, is_witness: true })
     }
 
     pub fn pid(&self) -> Pid {
@@ -70,7 +71,9 @@ impl Sibling {
     /// The error says why not.
     pub fn attach(&mut self, command: Pid) -> Result<(), String> {
         let answer = tell(&self.questions, &command.as_raw_pid()).and_then(|()| wire::decode(&self.answers));
-        answer.unwrap_or_else(|_| Err("the tracer was killed as it tried ptrace".into()))
+        let answer = answer.unwrap_or_else(|_| Err("the tracer was killed as it tried ptrace".into()));
+        self.is_attached = answer.is_ok();
+        answer
     }
 
     /// Whether the tracer had the same signal from the same sender. `None` if it does not say.
@@ -87,10 +90,10 @@ impl Sibling {
     }
 
     /// For when the command has ended.
-    pub fn conclude(mut self) -> io::Result<Conclusion> {
-        let conclusion = wire::decode::<Conclusion>(&self.answers);
+    pub fn conclude(mut self) -> Option<Conclusion> {
+        let conclusion = self.is_attached.then(|| wire::decode::<Conclusion>(&self.answers).ok()).flatten();
         match &conclusion {
-            Ok(Conclusion { lingers: true, .. }) => drop(thread::Builder::new().spawn(move || self.child.wait())),
+            Some(Conclusion { lingers: true, .. }) => drop(thread::Builder::new().spawn(move || self.child.wait())),
             _ => self.dismiss(),
         }
         conclusion
@@ -158,7 +161,8 @@ fn attach(command: Pid) -> Result<Tracer, String> {
     if !fs::read_link("/proc/self").is_ok_and(|shown| shown == Path::new(&own)) {
         return Err("/proc shows the processes of another pid namespace".into());
     }
-    Tracer::attach(command).map_err(|error| format!("ptrace says \"{}\"", text::reason(&error)))
+    Tracer::attach(command, Box::new(calls::can_be_refused()))
+        .map_err(|error| format!("ptrace says \"{}\"", text::reason(&error)))
 }
 
 fn bear_witness(relay: &Relay, mut line: &UnixStream) -> io::Result<()> {

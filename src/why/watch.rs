@@ -1,23 +1,23 @@
 //! What each event of a trace means.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
-use std::{fs, io};
 
+use super::Conclusion;
+use super::asides::Asides;
 use super::attempts::{Attempt, Attempts, Rank};
 use super::calls::{self, Naming, Request};
 use super::evidence::Gatherer;
 use super::floods::{Floods, Likeness};
 use super::ledger::Ledger;
-use super::place::Place;
+use super::place::{Given, Place};
 use super::standing::{self, Standing};
-use super::{Conclusion, Explained, not_traced};
 use crate::checks::observed::action::{self, Action};
 use crate::checks::observed::cause::Cause;
 use crate::model::name::AbsPath;
-use crate::model::text;
 use crate::process::supervisor::Ending;
 use crate::process::tracee::Tracee;
 use crate::process::tracer::{Call, Event};
@@ -27,8 +27,7 @@ pub struct Watch<'a> {
     floods: Floods<'a>,
     attempts: Attempts<'a>,
     ledger: Ledger<'a>,
-    /// The first refusal whose path could not be looked at, why not, and how many there were.
-    unseen: Option<(String, io::Error, u64)>,
+    asides: Asides,
 }
 
 impl<'a> Watch<'a> {
@@ -38,17 +37,22 @@ impl<'a> Watch<'a> {
             floods: Floods::default(),
             attempts: Attempts::default(),
             ledger: Ledger::default(),
-            unseen: None,
+            asides: Asides::default(),
         }
     }
 
     pub fn see(&mut self, event: &Event) {
         match *event {
             Event::Returned(ref tracee, call, result) => self.returned(tracee, call, result),
-            Event::Executed(process) => self.attempts.executed(process),
+            Event::Executed(ref tracee) => {
+                self.attempts.executed(tracee.process);
+                self.asides.executed(tracee);
+            }
             // A process that was killed from outside did not give up.
             Event::Ended(process, ending) => {
-                self.attempts.ended(process, matches!(ending, Ending::Exited(1..) | Ending::Killed(libc::SIGABRT)));
+                let has_failed = matches!(ending, Ending::Exited(1..) | Ending::Killed(libc::SIGABRT));
+                self.attempts.ended(process, has_failed);
+                self.asides.ended(process, has_failed);
             }
         }
     }
@@ -63,7 +67,7 @@ impl<'a> Watch<'a> {
                 if let Some(message) = calls::message(tracee, call) {
                     self.note_distrust(tracee, &message);
                     // A script that throws the complaint away has expected it.
-                    let is_muted = || fs::read_link(tracee.entry("fd/2")).is_ok_and(|to| to == Path::new("/dev/null"));
+                    let is_muted = || tracee.link("fd/2").is_ok_and(|to| to == Path::new("/dev/null"));
                     self.attempts.heard(tracee.process, &message, is_muted);
                 }
             }
@@ -77,7 +81,16 @@ impl<'a> Watch<'a> {
     }
 
     fn refused(&mut self, tracee: &Tracee, request: &Request, errno: i32) -> io::Result<()> {
-        let Some(target) = Place::of(tracee, request.target)? else { return Ok(()) };
+        let Some(given) = Given::of(tracee, request.target)? else { return Ok(()) };
+        if matches!(errno, libc::EEXIST | libc::ENOENT) && given.is_well_shaped(tracee) {
+            return Ok(());
+        }
+        let Some(target) = given.place(tracee)? else {
+            if let Some(descriptor) = given.descriptor() {
+                self.is_about_a_stream(tracee, request, errno, &AbsPath::root().join("dev").join(descriptor), &given);
+            }
+            return Ok(());
+        };
         let is_passed_over = !self.gatherer.job.all && standing::by_name(&target.path) == Some(Standing::Harmless);
         let likeness = Likeness::of(tracee.process, request.action, errno, &target.path);
         let mut evidence = self.floods.recall(likeness, &target.path);
@@ -85,6 +98,12 @@ impl<'a> Watch<'a> {
             let source = request.source.map(|source| Place::of(tracee, source)).transpose()?.flatten();
             evidence = self.gatherer.gather(tracee, request, errno, (&target, source.as_ref()))?.map(Rc::new);
             evidence.iter().for_each(|evidence| self.floods.note(likeness, &target.path, evidence));
+        }
+        // Such as `/dev/stderr`, and a log that is a link to that.
+        let steps = evidence.iter().flat_map(|evidence| &evidence.seen.trail.steps);
+        let onward = steps.filter_map(|step| Given::through_own_link(step.link_target.as_ref()?)).next();
+        if onward.is_some_and(|onward| self.is_about_a_stream(tracee, request, errno, &target.path, &onward)) {
+            return Ok(());
         }
         match evidence {
             Some(evidence) => {
@@ -95,6 +114,22 @@ impl<'a> Watch<'a> {
             None => (self.ledger.refusals, self.ledger.harmless) = (self.ledger.refusals + 1, self.ledger.harmless + 1),
         }
         Ok(())
+    }
+
+    /// Counts the refusal, if it is one to open a descriptor anew that is someone else's.
+    fn is_about_a_stream(
+        &mut self,
+        tracee: &Tracee,
+        request: &Request,
+        errno: i32,
+        path: &AbsPath,
+        end: &Given,
+    ) -> bool {
+        let is_told = errno == libc::EACCES
+            && matches!(request.action, Action::Read | Action::Write { .. })
+            && end.descriptor().is_some_and(|descriptor| self.asides.note_stream(tracee, request, path, descriptor));
+        self.ledger.refusals += u64::from(is_told);
+        is_told
     }
 
     /// git gives up on someone else's repository before it tries anything, so only its message tells.
@@ -127,15 +162,11 @@ impl<'a> Watch<'a> {
             return;
         }
         self.ledger.refusals += 1;
-        let is_question = matches!(request.action, Action::Look | Action::Ask(_));
-        match &mut self.unseen {
-            _ if is_question && !self.gatherer.job.all => self.ledger.harmless += 1,
-            Some((.., count)) => *count += 1,
-            None => {
-                let name = action::name_of(errno).unwrap_or_default();
-                self.unseen =
-                    Some((format!("{} was refused ({}: {name})", tracee.program(), request.operation), error, 1));
-            }
+        // Such calls are mostly searches, as of PATH.
+        if matches!(request.action, Action::Look | Action::Ask(_) | Action::Execute) && !self.gatherer.job.all {
+            self.ledger.harmless += 1;
+        } else {
+            self.asides.note_unseen(tracee, request, errno, error.kind());
         }
     }
 
@@ -154,16 +185,7 @@ impl<'a> Watch<'a> {
         let waiting = self.attempts.take_all();
         self.settle(waiting, has_command_failed);
         let mut conclusion = self.ledger.conclude(&self.gatherer, has_command_failed);
-        if let Some((first, error, count)) = self.unseen {
-            let what = format!("{first}; {} cannot be explained", text::count(count, "refusal", "refusals"));
-            let why = match error.kind() {
-                io::ErrorKind::Deadlock => "the path is on a FUSE mount that the command itself may be serving",
-                io::ErrorKind::InvalidFilename => "the path is longer than the kernel will tell",
-                _ => "the process is closed to debuggers, or belongs to a user whom this one may not look into",
-            };
-            let fault = not_traced(what, why.into(), "run `boxhome doctor PATH` on what the program uses");
-            conclusion.causes.push(Explained { user: self.gatherer.job.contract.user.ids.uid, fault, refused: None });
-        }
+        conclusion.causes.extend(self.asides.conclude(&self.gatherer, has_command_failed));
         conclusion
     }
 }

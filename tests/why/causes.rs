@@ -25,6 +25,13 @@ fn owners_modes_acls_and_flags() {
             ("cat secret", 1, "wrong-owner", "~/secret", "cat cannot read"),
             ("stat closed/x", 1, "wrong-owner", "~/closed", "stat cannot reach"),
             ("cd closed", 1, "wrong-owner", "~/closed", "cannot enter"),
+            (&python("os.fchdir(os.open('closed', os.O_PATH))"), 1, "wrong-owner", "~/closed", "cannot enter"),
+            (&python("os.removexattr('root', 'user.x')"), 1, "wrong-owner", "~/root", "(removexattr: EACCES)"),
+            ("mkdir /proc/self/cwd/theirs/x", 1, "wrong-owner", "~/theirs", "cannot create /home/agent/theirs/x"),
+            ("mkdir /proc/self/root$HOME/theirs/x", 1, "wrong-owner", "~/theirs", "create /home/agent/theirs/x"),
+            ("mv ~ /home/other", 1, "wrong-owner", "/home", "/home is not for agent to own"),
+            ("cp /bin/bash own-sh; ./own-sh -c ': > own-sh'", 1, "file-in-use", "~/own-sh", "that is running"),
+            ("./own-sh 3>> own-sh", 126, "file-in-use", "~/own-sh", "open for writing"),
             ("chmod +x root", 1, "wrong-owner", "~/root", "only an owner may chmod"),
             ("test -w theirs || exit 9", 9, "wrong-owner", "~/theirs", "(access: EACCES)"),
             ("./script", 126, "wrong-owner", "/srv/shell", "cannot execute /srv/shell"),
@@ -49,10 +56,14 @@ fn mounts_space_and_shapes() {
             mount -t tmpfs -o noexec t noexec; cp /bin/true /usr/lib/*/libm.so.6 noexec
             chown agent bound; mount --bind bound bound");
         agent("ln -s ro to-ro; ln -s gone dangling; ln -s loop loop; touch file; mkdir .claude.json");
+        let spliced = "out, into = os.pipe(); file = os.open('small/z', os.O_CREAT | os.O_WRONLY)
+while os.write(into, bytes(4096)): os.splice(out, file, 4096)";
         let swallowed = |call: &str| python(&format!("tried({call})"));
         for (script, status, code, blocker, words) in [
             ("touch to-ro/x".into(), 1, "read-only-mount", "~/ro", "it is really /home/agent/ro/x"),
             ("head -c 1M /dev/zero > small/x".into(), 1, "no-space", "~/small", "head cannot write"),
+            (python(spliced), 1, "no-space", "~/small", "(write: ENOSPC)"),
+            ("echo > /dev/full".into(), 1, "no-space", "/dev/full", "it is a device"),
             ("noexec/true".into(), 126, "noexec-mount", "~/noexec", "cannot execute"),
             (python("import ctypes; ctypes.CDLL('noexec/libm.so.6')"), 1, "noexec-mount", "~/noexec", "cannot load"),
             (swallowed("os.rename, 'file', 'small/y'"), 0, "cross-device", "~/small", "(rename: EXDEV)"),
@@ -60,6 +71,8 @@ fn mounts_space_and_shapes() {
             ("rmdir small".into(), 1, "file-is-mount", "~/small", "cannot be removed"),
             ("echo > dangling/x".into(), 1, "dangling-symlink", "~/dangling", "does not exist"),
             ("mkdir -p dangling/x".into(), 1, "dangling-symlink", "~/dangling", "does not exist"),
+            ("mkdir dangling".into(), 1, "dangling-symlink", "~/dangling", "(mkdir: EEXIST)"),
+            ("mkdir ~/file".into(), 1, "wrong-type", "~/file", "(mkdir: EEXIST)"),
             ("cat loop".into(), 1, "symlink-loop", "~/loop", "circle"),
             ("mkdir file/sub".into(), 1, "wrong-type", "~/file", "where a folder is needed"),
             (swallowed("open, '.claude.json', 'w'"), 0, "wrong-type", "~/.claude.json", "where a file is needed"),
@@ -133,12 +146,36 @@ fn a_program_cannot_talk_root_into_giving_a_path_away() {
 #[test]
 fn a_process_that_root_starts_is_judged_as_the_user_that_it_becomes() {
     in_box(|| {
-        sh("mkdir $H/.npm");
-        let script = format!("{WHY} -- as-agent touch $H/.npm/x");
-        let found = reported(&script, 1);
-        assert_eq!(found.0["user"]["uid"], 0);
-        sh(&found.only_error("wrong-owner", "~/.npm").says(&["shuts agent out"]).command());
-        assert_eq!((owner("~/.npm"), reported(&script, 0).all().len()), (AGENT, 0));
+        // The second is root as Docker has it.
+        for root in ["", "setpriv --bounding-set -sys_ptrace,-sys_admin"] {
+            sh("rm -rf $H/.npm; mkdir $H/.npm");
+            let script = format!("{root} {WHY} -- as-agent sh -c 'cd; touch .npm/x'");
+            let found = reported(&script, 1);
+            assert_eq!(found.0["user"]["uid"], 0);
+            sh(&found.only_error("wrong-owner", "~/.npm").says(&["shuts agent out"]).command());
+            assert_eq!((owner("~/.npm"), reported(&script, 0).all().len()), (AGENT, 0));
+        }
+    });
+}
+
+#[test]
+fn a_stream_of_roots_cannot_be_opened_anew() {
+    in_box(|| {
+        agent("ln -s /dev/stdout log");
+        for (path, blocker) in [("/dev/stderr", "/dev/stderr"), ("log", "~/log"), ("/proc/self/fd/1", "/dev/fd/1")] {
+            why(&format!("echo > {path}"), 1).only_error("wrong-owner", blocker).says(&["belongs to root", "init"]);
+        }
+        is_quiet("echo > /dev/stdout | cat");
+    });
+}
+
+#[test]
+fn a_command_that_root_starts_in_its_own_home_is_told_to_start_elsewhere() {
+    in_box(|| {
+        for (command, status) in [("touch x", 1), ("ls", 2)] {
+            let found = reported(&format!("cd /root; {WHY} --user agent -- {command}"), status);
+            found.only_error("wrong-owner", "/root").has_no_command().says(&["was started in there"]);
+        }
     });
 }
 

@@ -80,6 +80,8 @@ fn a_process_that_closes_itself_to_debuggers() {
         let closed = |path| python(&format!("import ctypes; ctypes.CDLL(None).prctl(4, 0); os.mkdir('{path}')"));
         why(&closed("/home/agent/theirs/x"), 1).only_error("wrong-owner", "~/theirs");
         why(&closed("theirs/x"), 1).finding("not-traced", "~").says(&["python3 was refused (mkdir: EACCES)"]);
+        sh("install -m 711 /bin/sh /srv/unreadable");
+        is_quiet("PATH=/root/bin:$PATH /srv/unreadable -c 'exec true'");
     });
 }
 

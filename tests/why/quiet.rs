@@ -25,6 +25,8 @@ fn searches_probes_and_other_ways_are_shown_only_with_all() {
             "PYTHONPATH=/srv/lib python3 -c 'import module'".into(),
             python("tried(open, '/srv/cache/state', 'w') or open('state', 'w')"),
             python("open('new', 'w'); tried(os.rename, 'new', 'bound'); open('bound', 'w')"),
+            python("for top in ('/tmp/a', '/home/agent/a'): os.makedirs(top); os.removedirs(top)"),
+            "cp /bin/bash own-sh; ./own-sh -c 'cp -f /bin/true own-sh; true'".into(),
             python("tried(open, '/etc/shadow'); tried(os.listdir, '/root')"),
         ] {
             let found = is_quiet(&script);

@@ -29,6 +29,16 @@ fn streams_descriptors_environment_and_status_are_the_commands_own() {
 }
 
 #[test]
+fn a_closed_stream_stays_closed() {
+    in_box(|| {
+        let look = "for n in 0 1 2; do if [ -e /proc/$$/fd/$n ]; then open=$open$n; fi; done; echo $open > open";
+        for (closing, open) in [("<&-", "12"), (">&-", "02"), ("<&- >&- 2>&-", "")] {
+            assert_eq!(agent(&format!("{WHY} -- sh -c {} {closing}; cat open", quoted(look))), open);
+        }
+    });
+}
+
+#[test]
 fn a_command_that_does_not_start() {
     in_box(|| {
         agent("touch plain; echo 'echo no shebang' > bare; chmod +x bare; echo 'user = [' > bad.toml");
@@ -61,6 +71,9 @@ fn a_setuid_program_gains_nothing_and_neither_does_a_setuid_boxhome() {
     in_box(|| {
         sh("install -m 4755 /usr/bin/id /opt/bin/boxhome /srv");
         assert_eq!(agent("/srv/id -u; boxhome why -- /srv/id -u"), "0\n1002");
+        why("/srv/id no-such-user", 1).finding("not-traced", "~").says(&["id may have failed", "setuid"]);
+        is_quiet("/srv/id; /usr/bin/id no-such-user || true");
+        assert_eq!(reported(&format!("{WHY} -- as-agent /srv/id no-such-user"), 1).all(), [""; 0]);
         for arguments in ["why -- id", "--launch 3 3<&0", "--trace"] {
             let ran = run(&as_agent(&format!("/srv/boxhome {arguments}")));
             assert_eq!((ran.status, &*ran.out), (125, ""));
@@ -79,6 +92,9 @@ fn a_daemon_outlives_the_command_and_keeps_working() {
         );
         agent(&format!("{start}; pgrep -x why-tracer; touch go; {}", until("grep -qs works made/file")));
         sh(&until("! pgrep -x why-tracer"));
+        for (script, is_left) in [("sleep 9 <&- >&- 2>&- &", true), ("true & wait", false)] {
+            assert_eq!(why(script, 0).0["summary"]["left_running"], is_left);
+        }
     });
 }
 

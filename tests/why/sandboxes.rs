@@ -90,9 +90,19 @@ fn where_ptrace_or_seccomp_is_refused_the_command_runs_and_the_contract_is_check
 for size in (4000, 200, 1):
  code = ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000) * size)
  while prctl(22, 2, struct.pack('HP', size, ctypes.addressof(code))) == 0: pass
-os.execvp('boxhome', '{WHY} -- false'.split())"
+os.execvp('boxhome', '{WHY} -- sh -c'.split() + ['(sleep 0.3; touch outlived) <&- >&- 2>&- & false'])"
         ));
         reported(&as_agent(&full), 1).finding("not-traced", "~").says(&["seccomp says"]);
+        agent(&until("test -e outlived"));
+    });
+}
+
+#[test]
+fn inside_another_why_it_runs_untraced_and_the_outer_one_explains() {
+    in_box(|| {
+        let found = why("boxhome why --report inner.json -- mkdir /srv/x", 1);
+        assert_eq!(found.all(), ["wrong-owner /srv"]);
+        assert_eq!(report("cat $H/inner.json; exit 1", 1).all(), ["not-traced /home/agent"]);
     });
 }
 

@@ -5,7 +5,7 @@ use crate::tracing::*;
 
 /// It names each signal that it gets, and ends at SIGTERM.
 const LISTENER: &str = "import signal
-all = [signal.SIGINT, signal.SIGUSR1, signal.SIGHUP, signal.SIGTERM]
+all = [signal.SIGINT, signal.SIGUSR1, signal.SIGHUP, signal.SIGABRT, signal.SIGTERM]
 signal.pthread_sigmask(signal.SIG_BLOCK, all); print('ready', flush=True)
 while (got := signal.sigwait(all)) != signal.SIGTERM: print(got.name, flush=True)";
 
@@ -16,10 +16,10 @@ fn a_signal_arrives_once_whether_it_is_sent_to_boxhome_or_to_its_group() {
         let program = "import signal, subprocess, time
 job = subprocess.Popen('boxhome why -- python3 /srv/listener.py'.split(), stdout=-1, text=True, start_new_session=True)
 job.stdout.readline()
-for send, number in [(os.kill, 2), (os.killpg, 2), (os.killpg, 10), (os.kill, 10), (os.kill, 1)]:
+for send, number in [(os.kill, 2), (os.killpg, 2), (os.killpg, 10), (os.kill, 10), (os.kill, 1), (os.killpg, 6)]:
  send(job.pid, number); print(job.stdout.readline(), end=''); time.sleep(0.1)
 job.terminate(); print(job.stdout.read(), job.wait())";
-        assert_eq!(agent(&python(program)), "SIGINT\nSIGINT\nSIGUSR1\nSIGUSR1\nSIGHUP\n 0");
+        assert_eq!(agent(&python(program)), "SIGINT\nSIGINT\nSIGUSR1\nSIGUSR1\nSIGHUP\nSIGABRT\n 0");
     });
 }
 

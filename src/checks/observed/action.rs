@@ -39,7 +39,7 @@ pub enum Action {
     Trust,
 }
 
-const ERRORS: [(c_int, &str); 17] = [
+const ERRORS: [(c_int, &str); 18] = [
     (EACCES, "EACCES"),
     (EPERM, "EPERM"),
     (EROFS, "EROFS"),
@@ -47,6 +47,7 @@ const ERRORS: [(c_int, &str); 17] = [
     (EDQUOT, "EDQUOT"),
     (EXDEV, "EXDEV"),
     (EBUSY, "EBUSY"),
+    (ETXTBSY, "ETXTBSY"),
     (EOPNOTSUPP, "EOPNOTSUPP"),
     (ENOLCK, "ENOLCK"),
     (ENOTCONN, "ENOTCONN"),
@@ -78,6 +79,7 @@ impl Action {
             (_, EACCES | EPERM | EROFS | ENOSPC | EDQUOT | ENOTCONN | ESTALE | EIO | ELOOP) => true,
             (Self::Rename | Self::Link, EXDEV) | (Self::Rename | Self::Remove | Self::RemoveFolder, EBUSY) => true,
             (Self::Rename | Self::Link | Self::MakeEntry | Self::Chmod | Self::Chown, EOPNOTSUPP) => true,
+            (Self::Write { .. } | Self::Execute, ETXTBSY) => true,
             (Self::MakeFolder, ENOENT | ENOTDIR | EEXIST) => true,
             (Self::Write { creates: true, .. }, ENOENT | ENOTDIR | EISDIR) => true,
             _ => false,

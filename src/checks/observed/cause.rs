@@ -1,6 +1,6 @@
 //! Why the kernel refused an action, by the model. It is quick, and has no words yet.
 
-use libc::{EACCES, EBUSY, EEXIST, EISDIR, ENOENT, EPERM, EROFS, EXDEV};
+use libc::{EACCES, EBUSY, EEXIST, EISDIR, ENOENT, EPERM, EROFS, ETXTBSY, EXDEV};
 
 use super::action::{self, Action};
 use crate::access::rights::{Blocked, Denial, READ, SEARCH, Subject, WRITE};
@@ -16,6 +16,8 @@ pub enum Cause {
     /// Only root may do it.
     Privilege,
     CrossDevice,
+    /// A program cannot be both running and open for writing.
+    InUse,
     /// A link leads nowhere, or an entry is of the wrong type.
     Misshapen,
     /// git does not trust the repository's owner.
@@ -31,7 +33,7 @@ impl Cause {
             Self::Denied(blocked) => blocked.step,
             Self::Surroundings if matches!(errno, EACCES | EPERM) => trail.at,
             Self::Surroundings | Self::Privilege | Self::CrossDevice => trail.mount_point(trail.at),
-            Self::NotExecutable | Self::Misshapen | Self::Distrusted => trail.at,
+            Self::NotExecutable | Self::InUse | Self::Misshapen | Self::Distrusted => trail.at,
         }
     }
 }
@@ -54,6 +56,9 @@ pub fn find(
 ) -> Option<(Cause, Side)> {
     if action::is_about_shape(errno) {
         return is_misshapen(errno, target).then_some((Cause::Misshapen, Side::Target));
+    }
+    if errno == ETXTBSY {
+        return Some((Cause::InUse, Side::Target));
     }
     // A read-only mount refuses before it looks at the name.
     if (action.removes() && target.is_missing()) || source.is_some_and(Trail::is_missing) {

@@ -90,7 +90,7 @@ pub fn explain<V: View>(around: &Circumstances<'_, V>, groups: &[Group<'_>]) -> 
     for (group, need) in groups.iter().zip(needs) {
         let (seen, demand) = (group.example, checker.demand(need, group.severity));
         let case = Case { demand: &demand, path: &seen.path, trail: &seen.trail, severity: group.severity };
-        faults.push(checker.for_all_paths(checker.word(&case, seen), group.folders));
+        faults.push(checker.for_all_paths(checker.word(&case, seen, around.folder), group.folders));
         if claim::is_callers(&demand) && checker.demands.iter().all(|known| known.need != demand.need) {
             checker.demands.push(demand);
         }

@@ -11,12 +11,12 @@ use crate::handover::territory::Barrier;
 use crate::model::code::Code;
 use crate::model::contract::{Need, Origin, Role};
 use crate::model::fault::{Advice, Fault};
-use crate::model::name::{escape, quote};
+use crate::model::name::{AbsPath, escape, quote};
 use crate::model::trial::Refusal;
 use crate::model::view::{Kind, View};
 
 impl<V: View> Checker<'_, V> {
-    pub(super) fn word(&self, case: &Case<'_>, seen: &Observation) -> Fault {
+    pub(super) fn word(&self, case: &Case<'_>, seen: &Observation, folder: Option<&AbsPath>) -> Fault {
         let (trail, user) = (case.trail, &self.contract.user);
         let step = seen.cause.step(trail, seen.errno);
         let own = |code, step, why, advice| self.fault(case, code, step, String::new(), why, advice);
@@ -26,7 +26,7 @@ impl<V: View> Checker<'_, V> {
             self.refused(case, &Refusal::new(seen.action.operation(), io::Error::from_raw_os_error(errno)))
         };
         let fault = match seen.cause {
-            Cause::Denied(blocked) => self.word_denial(case, seen.action, blocked),
+            Cause::Denied(blocked) => self.word_denial(case, seen.action, blocked, folder),
             Cause::NotExecutable => {
                 let (inode, file) = (&trail.last().inode, trail.path_of(step));
                 let why = format!("the mode of {file}, {:04o}, lets no one execute it", inode.mode);
@@ -49,6 +49,18 @@ impl<V: View> Checker<'_, V> {
                 let text = "keep both on one mount. Where the first is a temporary file, set TMPDIR to a folder beside \
                             the second";
                 own(Code::CrossDevice, step, why, Advice::for_user(text))
+            }
+            Cause::InUse if seen.action == Action::Execute => {
+                let advice = Advice::for_user("have whatever writes it close it first");
+                own(Code::FileInUse, step, "a process has it open for writing".into(), advice)
+            }
+            Cause::InUse => {
+                let advice = Advice::for_user("stop it first; or write a new file, and rename that into its place");
+                own(Code::FileInUse, step, "it is a program that is running".into(), advice)
+            }
+            Cause::Surroundings if seen.errno == libc::ENOSPC && trail.is(Kind::Device) => {
+                let why = "it is a device, and has no room for more".into();
+                own(Code::NoSpace, trail.at, why, Advice::for_user("write somewhere else"))
             }
             Cause::Misshapen => {
                 let role = if seen.action == Action::MakeFolder { Role::Folder } else { Role::File };
@@ -77,7 +89,7 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// `doctor`'s words, but for where they presume its own operations or a path that someone vouches for.
-    fn word_denial(&self, case: &Case<'_>, action: Action, blocked: Blocked) -> Fault {
+    fn word_denial(&self, case: &Case<'_>, action: Action, blocked: Blocked, folder: Option<&AbsPath>) -> Fault {
         let mut fault = self.denied(case, action.operation(), blocked);
         let (trail, user, blocker) = (case.trail, &self.contract.user, &fault.blocker);
         let inode = &trail.steps[blocked.step].inode;
@@ -95,6 +107,12 @@ impl<V: View> Checker<'_, V> {
             && matches!(fault.code, Code::WrongOwner | Code::AclDenies)
             && fault.advice.cure.is_none()
             && self.territory.planted_link(trail).is_none();
+        let is_shut_out = fault.code == Code::WrongOwner && fault.advice.cure.is_none();
+        let is_in_the_parent =
+            trail.is_found() && trail.last().parent == Some(blocked.step) && self.user.reach(trail).is_ok();
+        let is_around_the_start = matches!(case.demand.need.origin, Origin::Operand | Origin::Project(_))
+            && inode.mode & 0o001 == 0
+            && folder.is_some_and(|folder| folder.starts_with(blocker));
         let text = match self.territory.step_off_limits(trail, blocked.step) {
             _ if fault.code == Code::WrongOwner
                 && matches!(inode.kind, Kind::Socket | Kind::Device)
@@ -106,10 +124,16 @@ impl<V: View> Checker<'_, V> {
                     escape(self.accounts.group_name(inode.gid))
                 )
             }
-            Some(Barrier::System | Barrier::OtherHome(_)) if is_unvouched => format!(
-                "{blocker} is not for {user} to own; have the program use a path that is, such as one in the home, or \
+            Some(Barrier::System | Barrier::OtherHome(_)) if is_shut_out && is_around_the_start => {
+                let text = format!("the command was started in there; change to a folder that {user} can use first");
+                return Fault { advice: Advice::for_user(text), ..fault };
+            }
+            Some(Barrier::System | Barrier::OtherHome(_)) if is_unvouched || (is_shut_out && is_in_the_parent) => {
+                format!(
+                    "{blocker} is not for {user} to own; have the program use a path that is, such as one in the home, or \
                  do that step as its owner"
-            ),
+                )
+            }
             None if is_unvouched => format!(
                 "the program chose this path itself, so look at it first. If it is meant for {user}, name it: {}",
                 user.fix_line(blocker)
