@@ -139,6 +139,8 @@ codes! {
     HiddenByVolume = "hidden-by-volume",
     /// Only root may do that, whoever owns the entry.
     NeedsPrivilege = "needs-privilege",
+    /// A program cannot be written while it runs, nor run while it is being written.
+    FileInUse = "file-in-use",
     /// `why` could not watch the command, or could not explain all that it saw.
     NotTraced = "not-traced",
 }
