@@ -13,13 +13,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from makers import CONNECT
 from peers import is_wanted, sh
 
 FILES = 1000
-ROUNDS = 5
+ROUNDS = 3
+LARGE_BYTES = 2_000_000_000
 SOURCE = Path("/srv/cloud-source")
 CONTENTS = "find . -type f -exec cksum {} + | LC_ALL=C sort -k 3 | cksum"
 CALLS = {
@@ -43,6 +45,16 @@ def stand_in(kind: str, latency: float) -> Iterator[tuple[str, Path]]:
         sh(f"runc delete --force {kind}; rm -r /srv/boxes/{kind} /run/clouds/{kind}")
 
 
+def counted(kind: str, work: Callable[[], object]) -> tuple[int, int]:
+    """The requests that are no chunks, and the chunks."""
+    log = Path(f"/run/clouds/{kind}/log")
+    log.write_text("")
+    work()
+    verbs = [line.split()[0] for line in log.read_text().splitlines()]
+    chunks = verbs.count("put") + verbs.count("get")
+    return len(verbs) - chunks, chunks
+
+
 def compare(kind: str, name: str, root: Path) -> None:
     def with_sdk(there: str) -> None:
         files = {f"{there}/{path.relative_to(SOURCE)}": path.read_bytes() for path in SOURCE.rglob("*.js")}
@@ -61,17 +73,17 @@ def compare(kind: str, name: str, root: Path) -> None:
         f"the SDK's `{CALLS[kind]}`": with_sdk,
     }
     times: dict[str, list[float]] = {contender: [] for contender in contenders}
-    log, requests = Path(f"/run/clouds/{kind}/log"), {}
+    requests = {}
     # The first round, in which Python imports the SDK, is not counted.
     for turn in range(ROUNDS + 1):
         for index, (contender, run) in enumerate(contenders.items()):
             there = "/tmp/kept" if run is one_changed else f"/tmp/copy-{turn}-{index}"
-            log.write_text("")
             began = time.perf_counter()
-            run(there)
+            others, chunks = counted(kind, partial(run, there))
             times[contender].append((time.perf_counter() - began) * 1000)
-            verbs = [line.split()[0] for line in log.read_text().splitlines()]
-            requests[contender] = f"{len(verbs) - verbs.count('put')} + {verbs.count('put')}"
+            requests[contender] = f"{others} + {chunks}"
+            if run is not with_sdk and others > (6 if index > 1 else 4):
+                sys.exit(f"{contender} took {others} requests on {kind}")
             if index > 1 and sh(f"cd {root}{there}; {CONTENTS}") != sh(f"cd {SOURCE}; {CONTENTS}"):
                 sys.exit(f"wrong result from {contender}")
     for contender, (_, *taken) in times.items():
@@ -80,8 +92,8 @@ def compare(kind: str, name: str, root: Path) -> None:
         kind = ""
 
 
-def peaks(argv: list[str]) -> str:
-    """The largest resident size of the host's process, and of any one boxhome in the box."""
+def watch(argv: list[str], peaks: list[float]) -> None:
+    """Adds the largest resident size of the host's process, and of any one boxhome in the box, in MB."""
     host, in_box = subprocess.Popen(["time", "-q", "-f", "%M", "-o", "/tmp/peak", *argv]), 0
     while host.poll() is None:
         pids = sh("pgrep -f -- '--(rela[y]|serv[e])' || true").split()
@@ -90,22 +102,24 @@ def peaks(argv: list[str]) -> str:
         time.sleep(0.5)
     if host.returncode:
         sys.exit(f"{argv} failed")
-    return f"{int(Path('/tmp/peak').read_text()) / 1024:.0f} MB | {in_box / 1024:.0f} MB"
+    peaks += [size * 1024 / 1e6 for size in (int(Path("/tmp/peak").read_text()), in_box)]
 
 
 def memory() -> None:
-    print("\n| 2 GB that do not compress | requests + chunks | host | box |\n| --- | --- | --- | --- |")
-    sh("head -c 2000000000 /dev/urandom > /srv/large")
+    print(f"\n| {LARGE_BYTES / 1e9:g} GB that do not compress | requests + chunks | host | box |")
+    print("| --- | --- | --- | --- |")
+    sh(f"head -c {LARGE_BYTES} /dev/urandom > /srv/large")
+    sent = sh("cksum < /srv/large")
     # Its uploads are wrapped twice, so it needs the most.
     with stand_in("vercel", 0) as (name, _):
-        log = Path("/run/clouds/vercel/log")
-        for title, ends in (("to", ["/srv/large", f"{name}:"]), ("from", [f"{name}:large", "/srv/back"])):
-            log.write_text("")
-            figures = peaks(["boxhome", "cp", "-q", *ends])
-            verbs = [line.split()[0] for line in log.read_text().splitlines()]
-            chunks = verbs.count("put") + verbs.count("get")
-            print(f"| `cp` {title} vercel | {len(verbs) - chunks} + {chunks} | {figures} |", flush=True)
-    sh("cmp /srv/large /srv/back; rm /srv/large /srv/back")
+        for title, ends in (("to", ["/srv/large", f"{name}:"]), ("from", [f"{name}:large", "/srv/large"])):
+            peaks: list[float] = []
+            others, chunks = counted("vercel", partial(watch, ["boxhome", "cp", "-q", *ends], peaks))
+            if sh("cksum < /srv/large; rm /srv/large") != sent:
+                sys.exit(f"wrong result from cp {title} vercel")
+            print(f"| `cp` {title} vercel | {others} + {chunks} | {peaks[0]:.0f} MB | {peaks[1]:.0f} MB |", flush=True)
+            if max(peaks) >= 64:
+                sys.exit("that is not under 64 MB")
 
 
 def main() -> None:

@@ -49,10 +49,8 @@ pub fn on_each_cached(kinds: &[&'static str], test: impl Fn(&Cloud)) {
     let hash = OnceCell::new();
     on_each(kinds, &[], |cloud| {
         let hash = hash.get_or_init(|| sh("sha256sum < /opt/bin/boxhome | cut -c-64"));
-        for (top, uid) in [("var/cache", 0), ("tmp", cloud.uid)] {
-            let cache = format!("/srv/boxes/{}/rootfs/{top}/boxhome-{uid}", cloud.kind);
-            sh(&format!("install -d -m 700 -o {uid} {cache}; install -o {uid} /opt/bin/boxhome {cache}/{hash}"));
-        }
+        let cache = format!("/srv/boxes/{}/rootfs/var/cache/boxhome-0", cloud.kind);
+        sh(&format!("install -d -m 700 {cache}; install /opt/bin/boxhome {cache}/{hash}"));
         test(cloud);
     });
 }
@@ -89,13 +87,24 @@ impl Cloud {
         sh(&format!("{} sh -ec {}", self.inside, quoted(script)))
     }
 
+    /// Runs a script there as the box's own user, in its home.
+    #[track_caller]
+    pub fn agent(&self, script: &str) -> String {
+        let Self { inside, uid, home, .. } = self;
+        sh(&format!("{inside} -S {uid} -G {uid} env HOME={home} sh -ec {}", quoted(&format!("cd; {script}"))))
+    }
+
     pub fn doctor(&self) -> String {
         format!("boxhome doctor --json {} --box {}", self.flags, self.name)
     }
 
     /// In `operands`, `BOX` is this one.
     pub fn cp(&self, operands: &str) -> String {
-        format!("boxhome cp --json {} {}", self.flags, operands.replace("BOX", &self.name))
+        self.boxhome("cp", operands)
+    }
+
+    pub fn boxhome(&self, command: &str, operands: &str) -> String {
+        format!("boxhome {command} --json {} {}", self.flags, operands.replace("BOX", &self.name))
     }
 
     pub fn read(&self, file: &str) -> String {

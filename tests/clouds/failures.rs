@@ -26,10 +26,23 @@ fn a_paused_box_is_woken_only_with_wake_and_a_gone_one_says_so() {
 }
 
 #[test]
+fn a_box_that_pauses_or_goes_under_a_command_is_not_mistaken_for_the_other() {
+    on_each_cached(&["e2b", "vercel"], |cloud| {
+        for (state, words) in [("paused", "--wake"), ("gone", "it is gone")] {
+            cloud.write("state", "running");
+            cloud.inject(&format!("run {state} 1"));
+            fails(&cloud.doctor(), 3, "unreachable", false, &[words]);
+        }
+    });
+}
+
+#[test]
 fn a_rate_limit_is_waited_for_if_it_is_short() {
     on_each_cached(&["daytona-v0", "vercel"], |cloud| {
         cloud.inject("find 429-hour 1");
         fails(&cloud.doctor(), 3, "unreachable", true, &["rate-limited", "in 3600 s"]);
+        cloud.inject("find 429-body 1");
+        fails(&cloud.doctor(), 3, "unreachable", true, &["rate-limited", "in 7200 s"]);
         cloud.inject("find 429-second 1");
         let began = Instant::now();
         fails(&cloud.doctor().replace(":one", ":absent"), 3, "unreachable", false, &["gone"]);
@@ -44,6 +57,8 @@ fn tries_are_counted_and_the_time_allowed_holds() {
         assert_eq!(cloud.requests(|| fails(&cloud.doctor(), 3, "unreachable", true, &["503"])).len(), 6);
         cloud.inject("find 400 99");
         assert_eq!(cloud.requests(|| fails(&cloud.doctor(), 3, "unreachable", false, &["400"])).len(), 1);
+        cloud.inject("find 429-final 99");
+        assert_eq!(cloud.requests(|| fails(&cloud.doctor(), 3, "unreachable", false, &["429"])).len(), 1);
         cloud.inject("find stall 1");
         fails(&format!("{} --timeout 300ms", cloud.doctor()), 3, "timeout", true, &["--timeout"]);
     });
@@ -52,7 +67,9 @@ fn tries_are_counted_and_the_time_allowed_holds() {
 #[test]
 fn a_reply_that_is_not_whole_is_asked_for_again_and_the_work_is_done_once() {
     on_each_cached(&SERVERS, |cloud| {
-        for fault in ["lost", "short", "huge", "headless", "tailless", "merged", "killed", "noisy", "slow"] {
+        // The first are met by each provider's own code, and the others by code that they share.
+        let faults = ["lost", "short", "headless", "killed", "slow", "huge", "tailless", "merged", "noisy"];
+        for fault in &faults[..if cloud.kind == "daytona-v0" { faults.len() } else { 5 }] {
             cloud.sh(&format!("touch {}/{fault}", cloud.home));
             cloud.inject(&format!("run {fault} 1"));
             // A second fix would have found nothing to change.
@@ -85,12 +102,15 @@ fn a_reply_that_is_never_whole_is_a_failure() {
 #[test]
 fn a_full_box_says_so() {
     on_each(&["e2b", "vercel"], &[], |cloud| {
-        sh("head -c 3M /dev/urandom > large");
+        sh("head -c 2M /dev/urandom > large");
         let shrink = |folders| format!("for folder in {folders}; do mount -t tmpfs -o size=1m none $folder; done");
         cloud.sh(&shrink("/var/tmp"));
         fails(&cloud.doctor(), 1, "io", false, &["is full"]);
         assert_eq!(cloud.scratch(), "");
         cloud.sh("umount /var/tmp; mkdir /small");
+        cloud.inject("put unread-507 99");
+        fails(&cloud.doctor(), 1, "io", false, &["is full"]);
+        cloud.inject("");
         cloud.sh(&shrink("/small"));
         report(&cloud.cp("large BOX:/small/"), 1).only_error("no-space", "/small");
         cloud.sh(&format!(
@@ -98,7 +118,11 @@ fn a_full_box_says_so() {
             shrink("/var/tmp /dev/shm")
         ));
         cloud.sh("mount -o bind,ro /tmp /tmp");
-        fails(&cloud.cp("large BOX:"), 1, "io", false, &["is full"]);
+        // Chunks shrink to the room that there is, down to a limit.
+        report(&cloud.cp("large BOX:"), 0);
+        cloud.sh("for folder in /var/tmp /dev/shm; do mount -o remount,size=100k $folder; done");
+        fails(&cloud.cp("large BOX:again"), 1, "io", false, &["is full"]);
+        fails(&cloud.cp("BOX:large back"), 1, "io", false, &["is full"]);
     });
 }
 

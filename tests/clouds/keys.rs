@@ -18,9 +18,10 @@ fn a_missing_or_refused_key_names_its_variable_and_is_never_shown() {
         // As a file that was saved on Windows gives it.
         report(&format!("{key}=$'\\xef\\xbb\\xbf'\"${key} \"$'\\r\\n' {doctor}"), 0);
         for verb in ["find", "run"] {
-            cloud.inject(&format!("{verb} echo 1"));
+            // A command that is refused for root is tried without.
+            cloud.inject(&format!("{verb} echo 2"));
             fails(&doctor, 3, "unreachable", false, &["[key]"]);
-            cloud.inject(&format!("{verb} redirect 1"));
+            cloud.inject(&format!("{verb} redirect 2"));
             fails(&doctor, 3, "unreachable", false, &["redirects"]);
         }
         assert!(!cloud.read("log").contains("elsewhere") && !cloud.read("commands").contains(SECRET));
@@ -39,13 +40,17 @@ fn the_other_variables_of_the_sdks_are_read() {
                 fails(&format!("DAYTONA_V2_API_URL=localhost {doctor}"), 2, "usage", false, &["DAYTONA_V2_API_URL"]);
             }
             "daytona-v0" => {
-                let old = "export DAYTONA_API_URL=$DAYTONA_V0_API_URL/; unset DAYTONA_V{0,2}_API_URL;";
-                assert_eq!(cloud.requests(|| report(&format!("{old} {doctor}"), 0))[0], "find");
+                for name in ["DAYTONA_API_URL", "DAYTONA_SERVER_URL"] {
+                    let old = format!("export {name}=$DAYTONA_V0_API_URL/; unset DAYTONA_V{{0,2}}_API_URL;");
+                    assert_eq!(cloud.requests(|| report(&format!("{old} {doctor}"), 0))[0], "find");
+                }
             }
             _ => {
                 let claims = r#"$(printf '{"owner_id":"team_1","project_id":"prj_1"}' | basenc --base64url)"#;
                 sh(&format!("echo \"h.{claims}.$VERCEL_TOKEN\" > token"));
-                for oidc in ["VERCEL_OIDC_TOKEN=$(cat token)", "VERCEL_OIDC_TOKEN_FILE=token"] {
+                for oidc in
+                    ["VERCEL_OIDC_TOKEN=$(cat token) VERCEL_OIDC_TOKEN_FILE=absent", "VERCEL_OIDC_TOKEN_FILE=token"]
+                {
                     report(&format!("unset VERCEL_{{TOKEN,TEAM_ID,PROJECT_ID}}; {oidc} {doctor}"), 0);
                 }
                 fails(&format!("unset VERCEL_TEAM_ID; {doctor}"), 2, "usage", false, &["VERCEL_TEAM_ID"]);
@@ -76,7 +81,10 @@ fn tls_is_verified_and_a_proxy_is_used() {
         let proxied = "SSL_CERT_FILE=ca.pem HTTPS_PROXY=http://127.0.0.1:3128";
         let tunnels =
             |more| cloud.requests(|| report(&doctor("cloud", more), 0)).iter().filter(|it| *it == "proxy").count();
-        let partly = format!("{proxied} NO_PROXY=api.cloud.test");
-        assert_eq!((tunnels(proxied), tunnels(&partly)), (2, 1));
+        let partly = format!("{proxied} NO_PROXY='localhost, api.cloud.test'");
+        let for_plain = proxied.replace("HTTPS_PROXY", "http_proxy");
+        assert_eq!((tunnels(proxied), tunnels(&partly), tunnels(&for_plain)), (2, 1, 0));
+        fails(&doctor("cloud", "https_proxy=ftp://me:5ec2e7@127.0.0.1"), 2, "usage", false, &["https_proxy"]);
+        fails(&doctor("https://cloud", ""), 2, "usage", false, &["E2B_DOMAIN"]);
     });
 }

@@ -48,12 +48,12 @@ fn more_files_than_a_pipe_offers_at_once_take_no_more() {
 #[test]
 fn a_large_file_needs_little_room_beside_itself() {
     on_each_cached(&["e2b"], |cloud| {
-        cloud.sh("chmod 755 /dev/shm; mount -o bind,ro /tmp /tmp; mount -t tmpfs -o size=85m none /var/tmp");
-        sh("head -c 110M /dev/urandom > large");
-        costs(cloud, &cloud.cp("large BOX:"), 6, 14);
+        cloud.sh("chmod 755 /dev/shm; mount -o bind,ro /tmp /tmp; mount -t tmpfs -o size=32m none /var/tmp");
+        sh("head -c 44M /dev/urandom > large");
+        costs(cloud, &cloud.cp("large BOX:"), 6, 6);
         // A host that overtakes the box asks it to catch up.
         let requests = cloud.requests(|| report(&cloud.cp("BOX:large back"), 0));
-        assert!(count(&requests).0 <= 7 && count(&requests).1 <= 16, "{requests:?}");
+        assert!(count(&requests).0 <= 8 && count(&requests).1 <= 26, "{requests:?}");
         sh("cmp large back");
     });
 }

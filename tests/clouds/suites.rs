@@ -1,4 +1,4 @@
-//! Each stand-in is proved by its maker's SDK, and then carries the suite of copies.
+//! Each stand-in is proved by its maker's SDK, and then carries every command.
 
 use crate::cloud::*;
 use crate::copies::{Way, suite};
@@ -13,19 +13,20 @@ fn the_makers_sdks_work_with_the_stand_ins() {
     });
 }
 
-fn copies(cloud: &Cloud) {
+fn every_command(cloud: &Cloud) {
     let name = format!("{} {}", cloud.flags, cloud.name);
     suite(Way { name: &name, inside: &cloud.inside, uid: cloud.uid, has_root: true });
+    crate::travel::suite(cloud);
 }
 
 #[test]
-fn the_copies_pass() {
-    over_every_cloud(false, &[], copies);
+fn every_command_passes() {
+    over_every_cloud(false, &["git"], every_command);
 }
 
 #[test]
-fn the_copies_pass_with_rate_limits_server_errors_and_dropped_connections() {
-    over_every_cloud(true, &[], copies);
+fn every_command_passes_with_rate_limits_server_errors_and_dropped_connections() {
+    over_every_cloud(true, &["git"], every_command);
 }
 
 #[test]

@@ -85,7 +85,7 @@ impl Adapter {
         Err(Trouble { retry_after: asked.map(Duration::from_secs), ..kind.with(detail) })
     }
 
-    fn call(&mut self, verb: &str, operands: &[&str], input: &[u8], limit: usize) -> Result<Ran, Trouble> {
+    fn call(&self, verb: &str, operands: &[&str], input: &[u8], limit: usize) -> Result<Ran, Trouble> {
         match self.call_once(verb, operands, input, limit) {
             Err(trouble) if trouble.kind == Kind::Paused && self.may_wake => {
                 self.call_once("wake", &[], &[], MOST_OUTPUT_BYTES)?;
@@ -97,19 +97,19 @@ impl Adapter {
 }
 
 impl Provider for Adapter {
-    fn run(&mut self, argv: &[&str], _: bool) -> Result<Ran, Trouble> {
-        self.call("run", argv, &[], MOST_OUTPUT_BYTES)
+    fn run(&self, argv: &[String], _: bool) -> Result<Ran, Trouble> {
+        self.call("run", &argv.iter().map(String::as_str).collect::<Vec<_>>(), &[], MOST_OUTPUT_BYTES)
     }
 
-    fn put(&mut self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
         self.call("put", &[path], bytes, MOST_OUTPUT_BYTES).map(drop)
     }
 
-    fn get(&mut self, path: &str) -> Result<Vec<u8>, Trouble> {
+    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
         self.call("get", &[path], &[], MOST_SEALED_BYTES).map(|ran| ran.output)
     }
 
     fn root(&self) -> Root {
-        Root::No
+        Root::BySudo
     }
 }

@@ -1,12 +1,14 @@
 //! `daytona:ID`, on either of Daytona's platforms. An id does not tell which, so v2 is asked first, and then v0.
 
 use std::cell::Cell;
+use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
 use super::http::{self, Api, encode, field};
 use super::trouble::{Clock, Kind, Trouble};
-use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root};
+use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root, settings};
+use crate::handover::outcome::lock;
 use crate::remote::engine::without_loaders;
 use crate::remote::shell;
 
@@ -21,54 +23,71 @@ const MOST_PAGES: usize = 64;
 
 type Found = Result<Box<dyn Provider>, Trouble>;
 
-struct V2 {
+/// A box as the control plane has it.
+struct Record {
     control: Api,
+    path: String,
+    /// The field that has its state, and the verb that ends a pause.
+    key: &'static str,
+    resume: &'static str,
+}
+
+struct V2 {
+    record: Record,
     id: String,
-    toolbox: Api,
+    /// With the newest token.
+    toolbox: Mutex<Api>,
     user: Option<String>,
 }
 
-struct V0(Api);
+struct V0 {
+    record: Record,
+    toolbox: Api,
+}
 
 fn classify(_: u16, body: &str) -> Option<Kind> {
-    let codes = [("SANDBOX_NOT_RUNNING", Kind::Paused), ("FILE_ACCESS_DENIED", Kind::Lasting)];
-    codes.into_iter().find(|(code, _)| body.contains(code)).map(|(_, kind)| kind)
+    Some(match http::parse(body.as_bytes()).ok()?["code"].as_str()? {
+        "SANDBOX_NOT_RUNNING" => Kind::Paused,
+        "SANDBOX_TRANSITION_IN_PROGRESS" => Kind::Changing,
+        "PROCESS_NOT_FOUND" | "CURSOR_EXPIRED" => Kind::Garbled,
+        "FILE_ACCESS_DENIED" | "LIMIT_EXCEEDED" => Kind::Lasting,
+        _ => return None,
+    })
 }
 
 pub fn connect(access: &Access, clock: &Clock) -> Found {
-    let (key, variable) = match (http::variable(KEY)?, http::variable(JWT)?) {
+    let (key, variable) = match (settings::variable(KEY)?, settings::variable(JWT)?) {
         (None, Some(token)) => (token, JWT),
-        _ => (http::required(KEY)?, KEY),
+        _ => (settings::required(KEY)?, KEY),
     };
-    // SDK 2.x reads the first, and SDK 0.x the second, which is often set to what it would be anyway.
-    let old = http::address("DAYTONA_API_URL")?.filter(|url| ![V0_URL, V2_URL].contains(&url.as_str()));
+    // These are SDK 0.x's, and are often set to what they would be anyway.
+    let old = settings::address("DAYTONA_API_URL")?.or(settings::address("DAYTONA_SERVER_URL")?);
+    let old = old.filter(|url| ![V0_URL, V2_URL].contains(&url.as_str()));
     // A key that is meant for an address of the user's goes to no other.
-    let (v2, v0) = match (http::address("DAYTONA_V2_API_URL")?, http::address("DAYTONA_V0_API_URL")?.or(old)) {
+    let (v2, v0) = match (settings::address("DAYTONA_V2_API_URL")?, settings::address("DAYTONA_V0_API_URL")?.or(old)) {
         (None, None) => (Some(V2_URL.into()), Some(V0_URL.into())),
         named => named,
     };
     let api = |base| Ok::<_, Trouble>(Api::new(base, clock, variable, classify)?.with_bearer(&key));
     let jwt = (variable == JWT).then_some(key.as_str());
     let is_elsewhere = |trouble: &Trouble| matches!(trouble.kind, Kind::Missing | Kind::Refused(_) | Kind::Setting);
+    let on_v0 = |base, needs_id| connect_v0(api(base)?, jwt.is_some(), needs_id, access, clock);
     match (v2.map(|base| connect_v2(api(base)?, jwt, access, clock)), v0) {
-        (Some(Err(first)), Some(base)) if is_elsewhere(&first) => {
-            // A platform that knows the key has the last word on the box.
-            let truer =
-                |second: Trouble| if first.kind == Kind::Missing && is_elsewhere(&second) { first } else { second };
-            connect_v0(api(base)?, jwt.is_some(), access, clock).map_err(truer)
+        (Some(Err(first)), Some(base)) if is_elsewhere(&first) || first.kind.may_pass() => {
+            // While v2 gives no answer, a name may stand for a box on each platform. An id cannot.
+            let outcome = on_v0(base, first.kind.may_pass());
+            // A platform that knows the key, or may know the box, has the last word.
+            let knows_more = !matches!(first.kind, Kind::Refused(_) | Kind::Setting);
+            outcome.map_err(|second| if knows_more && is_elsewhere(&second) { first } else { second })
         }
         (Some(found), _) => found,
-        (None, base) => connect_v0(api(base.unwrap_or_default())?, jwt.is_some(), access, clock),
+        (None, base) => on_v0(base.unwrap_or_default(), false),
     }
 }
 
-/// The box's record, once it runs. `key` has its state, and `resume` is the verb for one that is paused.
-fn running(api: &Api, path: &str, key: &str, resume: &str, access: &Access, clock: &Clock) -> Result<Value, Trouble> {
-    let verb = Cell::new("start");
-    let look = || {
-        let found = api.get(path)?;
-        let state = field(&found, key)?;
-        verb.set(if state == "paused" { resume } else { "start" });
+impl Record {
+    fn check(&self, found: Value) -> Result<Value, Trouble> {
+        let state = field(&found, self.key)?;
         let kind = match state {
             "running" | "started" => return Ok(found),
             "paused" | "stopped" | "archived" => Kind::Paused,
@@ -76,10 +95,28 @@ fn running(api: &Api, path: &str, key: &str, resume: &str, access: &Access, cloc
             "failed" | "error" | "build_failed" => Kind::Lasting,
             _ => Kind::Changing,
         };
-        Err(kind.with(api.redact(format!("Daytona gives its state as {state}"))))
-    };
-    let wake = || api.call(&format!("{path}/{}", verb.get()), Some(("application/json", b"")), MOST_OUTPUT_BYTES);
-    clock.until_running(access.may_wake, look, || wake().map(drop))
+        Err(kind.with(self.control.redact(format!("Daytona gives its state as {state}"))))
+    }
+
+    fn look(&self) -> Result<(), Trouble> {
+        self.check(self.control.get(&self.path)?).map(drop)
+    }
+
+    /// Its fields, once it runs.
+    fn running(&self, needs_id: bool, access: &Access, clock: &Clock) -> Result<Value, Trouble> {
+        let verb = Cell::new("start");
+        let look = || {
+            let found = self.control.get(&self.path)?;
+            if needs_id && found["id"] != *access.name {
+                return Err(Kind::Missing.with("that is no id"));
+            }
+            verb.set(if found[self.key] == "paused" { self.resume } else { "start" });
+            self.check(found)
+        };
+        let nothing = Some(("application/json", &b""[..]));
+        let wake = || self.control.call(&format!("{}/{}", self.path, verb.get()), nothing, MOST_OUTPUT_BYTES).map(drop);
+        clock.until_running(access.may_wake, look, wake)
+    }
 }
 
 fn connect_v2(mut control: Api, jwt: Option<&str>, access: &Access, clock: &Clock) -> Found {
@@ -88,50 +125,59 @@ fn connect_v2(mut control: Api, jwt: Option<&str>, access: &Access, clock: &Cloc
             "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
             "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
             "subject_token": jwt,
-            "project_id": http::required("DAYTONA_PROJECT_ID")?,
+            "project_id": settings::required("DAYTONA_PROJECT_ID")?,
         });
         let granted = clock.persist(|| http::parse(&control.post("/auth/token", &exchange)?))?;
         control = control.with_bearer(field(&granted, "access_token")?);
     }
-    let found = running(&control, &format!("/sandboxes/{}", encode(&access.name)), "status", "resume", access, clock)?;
+    let record =
+        Record { control, path: format!("/sandboxes/{}", encode(&access.name)), key: "status", resume: "resume" };
+    let found = record.running(false, access, clock)?;
     let (id, proxy) = (encode(field(&found, "id")?), field(&found, "toolbox_proxy_url")?.trim_end_matches('/'));
-    let url = match proxy.replace("{sandbox_id}", &id) {
-        url if url != proxy || url.ends_with(&format!("/sandboxes/{id}")) => url,
+    let url = match proxy.replace("{sandbox_id}", &id).replace("{sandboxId}", &id) {
+        url if url != proxy => url,
         url => format!("{url}/{id}"),
     };
     let user = found["user"].as_str().filter(|user| !user.is_empty()).map(Into::into);
-    let mut v2 = V2 { toolbox: control.at(&url)?, control, id, user };
+    let v2 = V2 { toolbox: Mutex::new(record.control.at(&url)?), record, id, user };
     clock.persist(|| v2.renew())?;
     Ok(Box::new(v2))
 }
 
-fn connect_v0(mut control: Api, is_jwt: bool, access: &Access, clock: &Clock) -> Found {
+fn connect_v0(mut control: Api, is_jwt: bool, needs_id: bool, access: &Access, clock: &Clock) -> Found {
     if is_jwt {
-        control = control.with("x-daytona-organization-id", http::required("DAYTONA_ORGANIZATION_ID")?);
+        control = control.with("x-daytona-organization-id", settings::required("DAYTONA_ORGANIZATION_ID")?);
     }
-    let found = running(&control, &format!("/sandbox/{}", encode(&access.name)), "state", "start", access, clock)?;
+    let record = Record { control, path: format!("/sandbox/{}", encode(&access.name)), key: "state", resume: "start" };
+    let found = record.running(needs_id, access, clock)?;
     let proxy = field(&found, "toolboxProxyUrl")?.trim_end_matches('/');
-    Ok(Box::new(V0(control.at(&format!("{proxy}/{}", encode(field(&found, "id")?)))?)))
+    let toolbox = record.control.at(&format!("{proxy}/{}", encode(field(&found, "id")?)))?;
+    Ok(Box::new(V0 { record, toolbox }))
 }
 
 impl V2 {
-    fn renew(&mut self) -> Result<(), Trouble> {
-        let granted = http::parse(&self.control.post(&format!("/sandboxes/{}/access-token", self.id), &json!({}))?)?;
-        self.toolbox = self.toolbox.clone().with_bearer(field(&granted, "access_token")?);
+    fn toolbox(&self) -> Api {
+        lock(&self.toolbox).clone()
+    }
+
+    fn renew(&self) -> Result<(), Trouble> {
+        let granted = self.record.control.post(&format!("/sandboxes/{}/access-token", self.id), &json!({}))?;
+        let toolbox = self.toolbox().with_bearer(field(&http::parse(&granted)?, "access_token")?);
+        *lock(&self.toolbox) = toolbox;
         Ok(())
     }
 
     /// A long copy outlives its token. A request that was refused has done nothing, and can be made again.
-    fn ask<T>(&mut self, request: impl Fn(&Api) -> Result<T, Trouble>) -> Result<T, Trouble> {
-        match request(&self.toolbox) {
-            Err(Trouble { kind: Kind::Refused(_), .. }) => self.renew().and_then(|()| request(&self.toolbox)),
+    fn ask<T>(&self, request: impl Fn(&Api) -> Result<T, Trouble>) -> Result<T, Trouble> {
+        match request(&self.toolbox()) {
+            Err(Trouble { kind: Kind::Refused(_), .. }) => self.renew().and_then(|()| request(&self.toolbox())),
             outcome => outcome,
         }
     }
 }
 
 impl Provider for V2 {
-    fn run(&mut self, argv: &[&str], as_root: bool) -> Result<Ran, Trouble> {
+    fn run(&self, argv: &[String], as_root: bool) -> Result<Ran, Trouble> {
         let mut order = json!({ "argv": argv, "cwd": "/", "stdin": "closed", "keepLogs": "on_exit_ttl" });
         order["timeoutMs"] = (SECONDS * 1000).into();
         if as_root {
@@ -163,47 +209,56 @@ impl Provider for V2 {
         Ok(ran)
     }
 
-    fn put(&mut self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
         self.ask(|api| api.upload(&format!("/files/upload?path={}", encode(path)), &[], "file", bytes)).map(drop)
     }
 
-    fn get(&mut self, path: &str) -> Result<Vec<u8>, Trouble> {
+    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
         self.ask(|api| api.download(&format!("/files/download?path={}", encode(path))))
     }
 
     fn root(&self) -> Root {
-        self.user.clone().map_or(Root::Yes, Root::InPlaceOf)
+        self.user.clone().map_or(Root::OnRequest, Root::InPlaceOf)
+    }
+
+    fn look(&self) -> Result<(), Trouble> {
+        self.record.look()
     }
 
     fn redact(&self, text: String) -> String {
-        self.toolbox.redact(text)
+        self.toolbox().redact(text)
     }
 }
 
 impl Provider for V0 {
-    fn run(&mut self, argv: &[&str], _: bool) -> Result<Ran, Trouble> {
+    fn run(&self, argv: &[String], _: bool) -> Result<Ran, Trouble> {
         // The line is the standard input of a shell, which may be zsh.
         let words: Vec<_> = argv.iter().map(shell::word).collect();
         let line = format!("{} </dev/null", String::from_utf8_lossy(&words.join(&b' ')));
         let order = json!({ "command": line, "cwd": "/", "timeout": SECONDS });
-        let done = http::parse(&self.0.post("/process/execute", &order)?)?;
-        let status = done["exitCode"].as_i64().or(done["code"].as_i64());
+        let done = http::parse(&self.toolbox.post("/process/execute", &order)?)?;
+        // The status is optional. The completion record shows whether the command ended well.
+        let status = done["exitCode"].as_i64().or(done["code"].as_i64()).or(Some(0));
         Ok(Ran { status, output: field(&done, "result")?.into(), errors: Vec::new() })
     }
 
-    fn put(&mut self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
-        self.0.upload("/files/bulk-upload", &[("files[0].path", path)], "files[0].file", bytes).map(drop)
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
+        self.toolbox.upload("/files/bulk-upload", &[("files[0].path", path)], "files[0].file", bytes).map(drop)
     }
 
-    fn get(&mut self, path: &str) -> Result<Vec<u8>, Trouble> {
-        self.0.download(&format!("/files/download?path={}", encode(path)))
+    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
+        self.toolbox.download(&format!("/files/download?path={}", encode(path)))
     }
 
     fn root(&self) -> Root {
-        Root::No
+        Root::BySudo
+    }
+
+    fn look(&self) -> Result<(), Trouble> {
+        self.record.look()
     }
 
     fn redact(&self, text: String) -> String {
-        self.0.redact(text)
+        self.toolbox.redact(text)
     }
 }

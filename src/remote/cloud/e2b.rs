@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::http::{self, Api, encode, field};
 use super::trouble::{Clock, Kind, Trouble};
-use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root};
+use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root, settings};
 use crate::remote::engine::without_loaders;
 
 const KEY: &str = "E2B_API_KEY";
@@ -17,6 +17,8 @@ const SHARED_DOMAINS: [&str; 3] = ["e2b.app", "e2b.dev", "e2b.pro"];
 const END_OF_STREAM: u8 = 2;
 
 struct Envd {
+    control: Api,
+    record: String,
     api: Api,
     /// Before 0.4.0 it has no default user.
     user: Option<&'static str>,
@@ -26,27 +28,36 @@ fn classify(status: u16, body: &str) -> Option<Kind> {
     (status == 502 && body.contains("was not found")).then_some(Kind::Missing)
 }
 
+fn running(control: &Api, record: &str) -> Result<Value, Trouble> {
+    let found = control.get(record)?;
+    let (kind, state) = match field(&found, "state")? {
+        "running" => return Ok(found),
+        "paused" => (Kind::Paused, "paused"),
+        other => (Kind::Changing, other),
+    };
+    Err(kind.with(control.redact(format!("E2B gives its state as {state}"))))
+}
+
 pub fn connect(access: &Access, clock: &Clock) -> Result<Box<dyn Provider>, Trouble> {
-    let (key, id) = (http::required(KEY)?, encode(&access.name));
-    let domain = http::variable("E2B_DOMAIN")?.unwrap_or(SHARED_DOMAINS[0].into());
-    let base = http::address("E2B_API_URL")?.unwrap_or(format!("https://api.{domain}"));
+    let (key, id) = (settings::required(KEY)?, encode(&access.name));
+    let domain = settings::variable("E2B_DOMAIN")?.unwrap_or(SHARED_DOMAINS[0].into());
+    if !domain.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.:".contains(&byte)) {
+        return Err(Kind::Setting.with(format!("E2B_DOMAIN is no bare domain, such as {}", SHARED_DOMAINS[0])));
+    }
+    let base = settings::address("E2B_API_URL")?.unwrap_or(format!("https://api.{domain}"));
     let control = Api::new(base, clock, KEY, classify)?.with_key("x-api-key", "", &key);
     // It wakes a paused box, and lets any box live for at least the `timeout`, so it is not used just to look.
     let join = |body| http::parse(&control.post(&format!("/v2/sandboxes/{id}/connect"), &body)?);
-    let look = || {
-        let found = control.get(&format!("/sandboxes/{id}"))?;
-        match field(&found, "state")? {
-            "running" if found["envdAccessToken"].is_string() => Ok(found),
-            "running" => join(json!({ "timeout": 1 })),
-            "paused" => Err(Kind::Paused.with("E2B says that it is paused")),
-            other => Err(Kind::Changing.with(control.redact(format!("E2B says that it is {other}")))),
-        }
+    let record = format!("/sandboxes/{id}");
+    let look = || match running(&control, &record)? {
+        found if found["envdAccessToken"].is_string() => Ok(found),
+        _ => join(json!({ "timeout": 1 })),
     };
     let found = clock.until_running(access.may_wake, look, || join(json!({})).map(drop))?;
 
     let domain = found["domain"].as_str().filter(|domain| !domain.is_empty()).unwrap_or(&domain);
     let id = encode(field(&found, "sandboxID")?);
-    let mut api = match http::address("E2B_SANDBOX_URL")? {
+    let mut api = match settings::address("E2B_SANDBOX_URL")? {
         Some(base) => control.clone().moved_to(base),
         None if SHARED_DOMAINS.contains(&domain) => control.at(&format!("https://sandbox.{domain}"))?,
         None => control.at(&format!("https://{PORT}-{id}.{domain}"))?,
@@ -56,7 +67,7 @@ pub fn connect(access: &Access, clock: &Clock) -> Result<Box<dyn Provider>, Trou
         api = api.with_key("x-access-token", "", token);
     }
     let version: Vec<u32> = field(&found, "envdVersion")?.split('.').map_while(|part| part.parse().ok()).collect();
-    Ok(Box::new(Envd { api, user: (version < vec![0, 4]).then_some("user") }))
+    Ok(Box::new(Envd { control, record, api, user: (version < vec![0, 4]).then_some("user") }))
 }
 
 impl Envd {
@@ -76,7 +87,7 @@ impl Envd {
 }
 
 impl Provider for Envd {
-    fn run(&mut self, argv: &[&str], as_root: bool) -> Result<Ran, Trouble> {
+    fn run(&self, argv: &[String], as_root: bool) -> Result<Ran, Trouble> {
         let mut api = self.api.clone().with("connect-protocol-version", "1");
         if let Some(user) = as_root.then_some("root").or(self.user) {
             api = api.with("authorization", format!("Basic {}", STANDARD.encode(format!("{user}:"))));
@@ -109,16 +120,20 @@ impl Provider for Envd {
         if has_ended { Ok(ran) } else { Err(Kind::Garbled.with("the command's stream has no end")) }
     }
 
-    fn put(&mut self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
         self.api.upload(&self.file(path), &[], "file", bytes).map(drop)
     }
 
-    fn get(&mut self, path: &str) -> Result<Vec<u8>, Trouble> {
+    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
         self.api.download(&self.file(path))
     }
 
     fn root(&self) -> Root {
-        Root::Yes
+        Root::OnRequest
+    }
+
+    fn look(&self) -> Result<(), Trouble> {
+        running(&self.control, &self.record).map(drop)
     }
 
     fn redact(&self, text: String) -> String {

@@ -1,19 +1,18 @@
-//! One HTTP request to a provider, and the variables that say where to and with which key.
+//! One HTTP request to a provider.
 
 use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-use std::{env, fs};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use ureq::Agent;
-use ureq::http::{HeaderMap, Method, Request, Uri};
-use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::http::request::Builder;
+use ureq::http::{HeaderMap, Method, Request, Response, Uri};
+use ureq::tls::TlsConfig;
+use ureq::{Agent, AsSendBody};
 
-use super::MOST_OUTPUT_BYTES;
 use super::trouble::{Clock, Kind, Trouble, tells_of_no_room};
-use crate::model::name::escape;
+use super::{MOST_OUTPUT_BYTES, settings};
 use crate::model::text;
 use crate::remote::relay::seal::{self, MOST_SEALED_BYTES};
 use crate::sys::resolver;
@@ -40,38 +39,6 @@ pub struct Api {
 /// A media type, and the content.
 pub type Body<'a> = (&'a str, &'a [u8]);
 
-/// As it was meant, if it was pasted or came from a file. An empty one is not set.
-pub fn variable(name: &str) -> Result<Option<String>, Trouble> {
-    env::var_os(name).map_or(Ok(None), |value| tidy(name, &value.to_string_lossy()))
-}
-
-pub fn tidy(name: &str, value: &str) -> Result<Option<String>, Trouble> {
-    match value.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') {
-        value if value.bytes().all(|byte| byte.is_ascii_graphic()) => Ok((!value.is_empty()).then(|| value.into())),
-        _ => Err(Kind::Setting.with(format!("{name} has a space, a line break or a letter that is not ASCII in it"))),
-    }
-}
-
-pub fn required(name: &str) -> Result<String, Trouble> {
-    variable(name)?.ok_or_else(|| Kind::Setting.with(format!("{name} is not set; export it")))
-}
-
-/// A variable that holds a base URL.
-pub fn address(name: &str) -> Result<Option<String>, Trouble> {
-    let checked = |url: String| {
-        let wrong = || Kind::Setting.with(format!("{name} is no http:// or https:// address without a query"));
-        base(&url).ok_or_else(wrong)
-    };
-    variable(name)?.map(checked).transpose()
-}
-
-fn base(url: &str) -> Option<String> {
-    let uri = url.parse::<Uri>().ok().filter(|uri| uri.query().is_none())?;
-    let (scheme, authority) = (uri.scheme_str()?.to_lowercase(), uri.authority()?);
-    let path = uri.path().trim_end_matches('/');
-    ["http", "https"].contains(&scheme.as_str()).then(|| format!("{scheme}://{authority}{path}"))
-}
-
 /// Any text as one segment of a path, or one value of a query.
 pub fn encode(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
@@ -85,24 +52,19 @@ pub fn field<'a>(reply: &'a Value, name: &str) -> Result<&'a str, Trouble> {
     reply[name].as_str().ok_or_else(|| Kind::Garbled.with(format!("a reply has no `{name}`")))
 }
 
-/// Mozilla's, unless `SSL_CERT_FILE` names others.
-fn roots() -> Result<RootCerts, Trouble> {
-    let Some(path) = env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()) else { return Ok(RootCerts::WebPki) };
-    let wrong = |why: String| Kind::Setting.with(format!("cannot use SSL_CERT_FILE, {}: {why}", escape(&path)));
-    let pem = fs::read(&path).map_err(|error| wrong(text::reason(&error)))?;
-    let certificate = |item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None };
-    let found: Vec<_> = ureq::tls::parse_pem(&pem).filter_map(certificate).collect();
-    if found.is_empty() { Err(wrong("it holds no PEM certificate".into())) } else { Ok(found.into()) }
-}
-
-/// The longest wait that is asked for, in seconds or by a date. Daytona adds the name of the limit to the header's.
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+/// The longest wait that is asked for, in seconds or by a date. Daytona's v0 adds the name of the limit to the header's,
+/// and its v2 has the wait in the body.
+fn retry_after(headers: &HeaderMap, body: &Value) -> Option<Duration> {
     let wait = |text: &str| {
         let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
         text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).or_else(until)
     };
     let asked = headers.iter().filter(|(name, _)| name.as_str().starts_with("retry-after"));
-    asked.filter_map(|(_, value)| wait(value.to_str().ok()?.trim())).max()
+    let in_body = [
+        body["retry_after_seconds"].as_u64().map(Duration::from_secs),
+        body["retryAfterMs"].as_u64().map(Duration::from_millis),
+    ];
+    asked.map(|(_, value)| wait(value.to_str().ok()?.trim())).chain(in_body).flatten().max()
 }
 
 impl Api {
@@ -118,18 +80,19 @@ impl Api {
             reason = "the alternative, aws-lc, is a second crypto library beside the one that seals chunks"
         )]
         let crypto = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(crypto).root_certs(roots()?).build();
-        // Proxy variables are read by default. No redirect is followed, so that no key can be.
-        let settings = Agent::config_builder().tls_config(tls).max_redirects(0).http_status_as_error(false);
-        let settings = settings.timeout_per_read(Some(SILENCE)).timeout_per_write(Some(SILENCE));
-        let settings = settings.timeout_connect(Some(TIME_TO_CONNECT));
-        let agent = settings.user_agent(concat!("boxhome/", env!("CARGO_PKG_VERSION"))).build().new_agent();
+        let tls =
+            TlsConfig::builder().unversioned_rustls_crypto_provider(crypto).root_certs(settings::roots()?).build();
+        // No redirect is followed, so that no key can be.
+        let config = Agent::config_builder().tls_config(tls).max_redirects(0).http_status_as_error(false);
+        let config = config.timeout_per_read(Some(SILENCE)).timeout_per_write(Some(SILENCE));
+        let config = config.timeout_connect(Some(TIME_TO_CONNECT));
+        let agent = config.user_agent(concat!("boxhome/", env!("CARGO_PKG_VERSION"))).build().new_agent();
         Ok(Self { agent, clock: clock.clone(), base, headers: Vec::new(), secrets: Vec::new(), keys, classify })
     }
 
     /// The same connections and headers, at an address that this server has named. It cannot lead away from TLS.
     pub fn at(&self, url: &str) -> Result<Self, Trouble> {
-        let base = base(url).filter(|base| base.starts_with("https:") || self.base.starts_with("http:"));
+        let base = settings::base(url).filter(|base| base.starts_with("https:") || self.base.starts_with("http:"));
         let base = base.ok_or(Kind::Lasting.with("the provider named an address for the box that is not https://"))?;
         Ok(self.clone().moved_to(base))
     }
@@ -187,25 +150,25 @@ impl Api {
 
     /// A GET, or with a body a POST. Returns the whole reply, which must be a success and within `limit`.
     pub fn call(&self, path: &str, body: Option<Body<'_>>, limit: usize) -> Result<Vec<u8>, Trouble> {
-        let (method, time) = (if body.is_some() { Method::POST } else { Method::GET }, Some(self.clock.left()?));
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.base));
+        let request = Request::builder().uri(format!("{}{path}", self.base));
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
-        let unfit = |_| Kind::Lasting.with("the provider gave a name or a token that cannot be sent");
-        let sent = match body {
-            Some((kind, bytes)) => {
-                let request = request.header("content-type", kind).body(bytes).map_err(unfit)?;
-                self.agent.run(self.agent.configure_request(request).timeout_global(time).build())
-            }
-            None => self
-                .agent
-                .run(self.agent.configure_request(request.body(()).map_err(unfit)?).timeout_global(time).build()),
-        };
-        let (head, content) = sent.map_err(|error| self.failure(&error))?.into_parts();
+        let (head, content) = match body {
+            Some((kind, bytes)) => self.send(request.method(Method::POST).header("content-type", kind), bytes),
+            None => self.send(request, ()),
+        }?
+        .into_parts();
         let mut bytes = Vec::with_capacity(content.content_length().unwrap_or(0).min(limit as u64) as usize + 1);
         let read = content.into_reader().take(limit as u64 + 1).read_to_end(&mut bytes);
         match read {
             _ if !head.status.is_success() => {
-                Err(Trouble { retry_after: retry_after(&head.headers), ..self.refusal(head.status.as_u16(), &bytes) })
+                let Trouble { kind, detail, .. } = self.refusal(head.status.as_u16(), &bytes);
+                let is_final = head.headers.get("should-retry").is_some_and(|value| value == "false");
+                let kind = if is_final && kind.may_pass() { Kind::Lasting } else { kind };
+                Err(Trouble {
+                    kind,
+                    detail,
+                    retry_after: retry_after(&head.headers, &parse(&bytes).unwrap_or_default()),
+                })
             }
             Ok(size) if size > limit => {
                 Err(Kind::Garbled.with(format!("a reply is over {}", text::bytes(limit as u64))))
@@ -215,19 +178,28 @@ impl Api {
         }
     }
 
+    fn send(&self, request: Builder, body: impl AsSendBody) -> Result<Response<ureq::Body>, Trouble> {
+        let unfit = |_| Kind::Lasting.with("the provider gave a name or a token that cannot be sent");
+        let request = request.body(body).map_err(unfit)?;
+        let proxy = settings::proxy(request.uri())?;
+        let by = proxy.as_ref().map(|proxy| format!(", through the proxy {}", proxy.host())).unwrap_or_default();
+        let request = self.agent.configure_request(request).proxy(proxy).timeout_global(Some(self.clock.left()?));
+        self.agent.run(request.build()).map_err(|error| self.failure(&error, &by))
+    }
+
     fn host(&self) -> String {
         self.base.parse::<Uri>().ok().and_then(|uri| uri.host().map(Into::into)).unwrap_or_default()
     }
 
-    fn failure(&self, error: &ureq::Error) -> Trouble {
-        let (host, by) = (self.host(), if self.agent.config().proxy().is_some() { ", with a proxy set" } else { "" });
+    fn failure(&self, error: &ureq::Error, by: &str) -> Trouble {
+        let host = self.host();
         let inner = if let ureq::Error::Io(error) = error { error.get_ref() } else { None };
         let why = if let ureq::Error::Io(error) = error { text::reason(error) } else { error.to_string() };
         if matches!(error, ureq::Error::Rustls(_)) || inner.is_some_and(|inner| inner.is::<rustls::Error>()) {
             let remedy = "if a private authority signs for it, name that one's certificate in SSL_CERT_FILE";
             return Kind::Lasting.with(format!("TLS with {host} failed: {why}; {remedy}"));
         }
-        Kind::Passing.with(self.redact(format!("{host}{by}: {why}")))
+        Kind::Dropped.with(self.redact(format!("{host}{by}: {why}")))
     }
 
     /// For an error, whether it came as a status or at the end of a stream.
@@ -237,6 +209,7 @@ impl Api {
         let kind = (self.classify)(status, &text).unwrap_or(match status {
             300..=399 => return Kind::Lasting.with(format!("{} redirects, and no key is sent elsewhere", self.host())),
             401 | 403 => Kind::Refused(self.keys),
+            413 => Kind::TooLarge,
             429 => Kind::Limited,
             _ if status == 507 || tells_of_no_room(&text) => Kind::Full,
             404 | 410 => Kind::Missing,

@@ -10,15 +10,22 @@ use super::trouble::{Kind, Trouble};
 use crate::model::place::BoxName;
 use crate::remote::client::GRACE;
 use crate::remote::helper::Binary;
+use crate::remote::relay::scratch;
 use crate::remote::relay::seal::{Seal, Secret, Speaker};
-use crate::remote::relay::{CHUNK_BYTES, MOST_INLINE_BYTES, News, Opening, Then};
+use crate::remote::relay::{MOST_INLINE_BYTES, News, Opening, Then};
 use crate::wire::errand::Errand;
 use crate::wire::turns::{Courier, Fetched};
+
+/// How many of the host's chunks the scratch folder should have room for.
+const UNDER_WAY: u64 = 4;
 
 pub struct Line {
     session: Session,
     name: BoxName,
     seal: Seal,
+    chunk_bytes: usize,
+    /// It is 0 once a provider has refused a command as too long.
+    inline_bytes: usize,
     unsent: Vec<u8>,
     /// What follows `unsent`. `None` once the end has been sent.
     then: Option<Then>,
@@ -37,29 +44,47 @@ impl Line {
     pub fn open(mut session: Session, name: BoxName, binary: &Binary, errand: Errand) -> Result<(Self, bool), Trouble> {
         let ((secret, key), bytes) = (Secret::new()?, postcard::to_stdvec(&errand).map_err(io::Error::other)?);
         let is_short = bytes.len() <= MOST_INLINE_BYTES;
-        let opening = Opening { key, no_root: errand.no_root, login: None, errand: is_short.then_some(errand) };
+        let opening = Opening { key, login: None, errand: is_short.then_some(errand) };
         let (hello, news) = session.open(binary, opening)?;
         let (unsent, sent, news) = if is_short { (Vec::new(), 1, Some(news)) } else { (bytes, 0, None) };
         let (seal, then) = (secret.agree(&hello.key)?, Some(Then::More));
-        let line = Self { session, name, seal, unsent, then, sent, asked: sent, wanted: 0, news, failure: None };
-        Ok((line, hello.is_under_sudo))
+        let line = Self {
+            session,
+            name,
+            seal,
+            chunk_bytes: scratch::chunk_bytes(hello.room, UNDER_WAY),
+            inline_bytes: MOST_INLINE_BYTES,
+            unsent,
+            then,
+            sent,
+            asked: sent,
+            wanted: 0,
+            news,
+            failure: None,
+        };
+        Ok((line, hello.sudo.is_some()))
     }
 
-    /// Puts what is unsent as the next chunk. One of at most `most_kept` bytes is returned instead.
-    fn post(&mut self, then: &Then, most_kept: usize) -> Result<Option<Vec<u8>>, Trouble> {
-        let (name, sealed) =
-            (self.seal.name(self.sent), self.seal.close(Speaker::Host, self.sent, then, &self.unsent)?);
+    /// Makes the next chunk of what is unsent.
+    fn close_chunk(&mut self, then: &Then) -> Result<Vec<u8>, Trouble> {
+        let sealed = self.seal.close(Speaker::Host, self.sent, then, &self.unsent)?;
         self.unsent.clear();
         self.sent += 1;
-        if sealed.len() <= most_kept { Ok(Some(sealed)) } else { self.session.put(&name, &sealed).map(|()| None) }
+        Ok(sealed)
+    }
+
+    /// `sealed` is the newest chunk, and the first of this turn is the one after `asked`.
+    fn put(&mut self, sealed: &[u8], asked: u64) -> Result<(), Trouble> {
+        self.session.put(&self.seal.name(self.sent - 1), sealed, self.sent - asked > 1)
     }
 
     fn gather(&mut self, mut bytes: &[u8]) -> Result<(), Trouble> {
         while !bytes.is_empty() {
-            if self.unsent.len() == CHUNK_BYTES {
-                self.post(&Then::More, 0)?;
+            if self.unsent.len() >= self.chunk_bytes {
+                let sealed = self.close_chunk(&Then::More)?;
+                self.put(&sealed, self.asked)?;
             }
-            let (now, rest) = bytes.split_at(bytes.len().min(CHUNK_BYTES - self.unsent.len()));
+            let (now, rest) = bytes.split_at(bytes.len().min(self.chunk_bytes - self.unsent.len()));
             self.unsent.extend(now);
             bytes = rest;
         }
@@ -69,29 +94,36 @@ impl Line {
     fn end_turn(&mut self) -> Result<News, Trouble> {
         let is_news = |then: &Then| *then != Then::More || !self.unsent.is_empty();
         let then = self.then.clone().filter(is_news).ok_or(Kind::Lasting.with("it waits, and has not answered"))?;
-        let last = self.post(&then, MOST_INLINE_BYTES)?;
+        let (sealed, asked) = (self.close_chunk(&then)?, self.asked);
         (self.asked, self.then) = (self.sent, (then == Then::More).then_some(then));
-        self.session.wait(self.asked, last, self.wanted)
+        if sealed.len() <= self.inline_bytes {
+            match self.session.wait(self.asked, Some(sealed.clone()), self.wanted) {
+                Err(trouble) if trouble.kind == Kind::TooLarge => self.inline_bytes = 0,
+                news => return news,
+            }
+        }
+        self.put(&sealed, asked)?;
+        self.session.wait(self.asked, None, self.wanted)
     }
 
     fn next_answer(&mut self) -> Result<(Then, Vec<u8>), Trouble> {
-        // After a full chunk the next is fetched on trust, since the box is mostly ahead of the network.
-        let mut is_on_trust = self.news.is_some() && self.wanted > 0;
         let mut news = self.news.take().map_or_else(|| self.end_turn(), Ok)?;
-        let (number, seal) = (self.wanted, &self.seal);
+        let (number, seal, mut has_missed) = (self.wanted, &self.seal, false);
         let open = |sealed| seal.open(Speaker::Relay, number, sealed);
         loop {
             let answer = match news {
                 News::Nothing => None,
                 News::Here(sealed) => Some(open(sealed).ok_or(Kind::Garbled.with("a chunk was changed"))?),
+                // It may have been fetched too soon, or the box may be gone. The next command tells.
                 News::Stored => match self.session.get(number, open)? {
-                    None if !mem::take(&mut is_on_trust) => {
+                    None if mem::replace(&mut has_missed, true) => {
                         return Err(Kind::Lasting.with("its file API does not find a file that its commands made"));
                     }
                     answer => answer,
                 },
             };
             if let Some(answer) = answer {
+                // After a full chunk the next is fetched on trust, since the box is mostly ahead of the network.
                 (self.wanted, self.news) = (number + 1, (answer.0 == Then::More).then_some(News::Stored));
                 return Ok(answer);
             }

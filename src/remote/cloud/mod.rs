@@ -5,14 +5,19 @@ mod daytona;
 mod e2b;
 mod http;
 mod line;
+mod link;
+mod record;
 mod session;
+mod settings;
 mod trouble;
+mod upload;
 mod vercel;
 
 use std::path::{Path, PathBuf};
 use std::thread;
 
 use self::line::Line;
+pub use self::link::{before_first_box, hang_up};
 use self::session::Session;
 use self::trouble::{Clock, Trouble};
 use crate::model::error::{Error, ErrorCode};
@@ -28,11 +33,16 @@ use crate::wire::errand::Errand;
 const MOST_OUTPUT_BYTES: usize = 2 << 20;
 
 /// Each verb is tried once. Whoever calls it knows whether it may be tried again.
-trait Provider: Send {
-    fn run(&mut self, argv: &[&str], as_root: bool) -> Result<Ran, Trouble>;
-    fn put(&mut self, path: &str, bytes: &[u8]) -> Result<(), Trouble>;
-    fn get(&mut self, path: &str) -> Result<Vec<u8>, Trouble>;
+trait Provider: Send + Sync {
+    fn run(&self, argv: &[String], as_root: bool) -> Result<Ran, Trouble>;
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble>;
+    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble>;
     fn root(&self) -> Root;
+
+    /// Asks whether the box still runs, without waking it.
+    fn look(&self) -> Result<(), Trouble> {
+        Ok(())
+    }
 
     /// A box's or a provider's words, without any credential.
     fn redact(&self, text: String) -> String {
@@ -48,12 +58,14 @@ struct Ran {
     errors: Vec<u8>,
 }
 
-/// Whether a provider can be asked to run a command as root.
-#[derive(Clone, PartialEq, Eq)]
+/// How a command gets to be root's.
+#[derive(PartialEq, Eq)]
 enum Root {
-    No,
-    Yes,
-    /// And it has told who the box's own user is, which saves asking the box.
+    Never,
+    BySudo,
+    /// By sudo, or else the provider can be asked, once the box has said who its own user is.
+    OnRequest,
+    /// The provider is asked, and this is the box's own user.
     InPlaceOf(String),
 }
 

@@ -1,54 +1,57 @@
 //! The host's commands in one conversation: finding or sending a boxhome, giving it orders, and closing.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::link::{Command, HURRY, Link};
+use super::record::Heard;
 use super::trouble::{Clock, Kind, Trouble, tells_of_no_room};
-use super::{Provider, Ran, Root};
+use super::upload::Uploader;
+use super::{Provider, Root};
 use crate::remote::helper::Binary;
-use crate::remote::relay::{self, CHUNK_BYTES, Hello, LIFETIME, News, Opening, Order, PLACES, Reply, Step, seal};
-use crate::remote::shell::{self, Line};
+use crate::remote::relay::scratch::{self, CHUNK_BYTES, INBOX, PLACES};
+use crate::remote::relay::{self, Hello, LIFETIME, News, Opening, Order, Step, seal};
+use crate::remote::shell;
 
 const STEPS: &str = include_str!("../scripts/cloud.sh");
-/// For removing the scratch files: after a conversation that went well, and after any other.
-const TIME_TO_CLOSE: [Duration; 2] = [Duration::from_secs(20), Duration::from_secs(3)];
+/// For removing the scratch files after a conversation that went well.
+const TIME_TO_CLOSE: Duration = Duration::from_secs(20);
 
 pub struct Session {
-    provider: Box<dyn Provider>,
-    clock: Clock,
+    link: Arc<Link>,
+    uploader: Uploader,
     conversation: u128,
-    /// Finds a boxhome, until the relay has said which one it is.
+    /// Finds a boxhome, until the relay has said what runs a caller.
     script: String,
-    program: Option<String>,
+    caller: Option<Vec<String>>,
     folder: String,
     root: Root,
-    /// Where the pieces of a binary were put.
+    /// The folder for the parts of a binary, and their names.
+    dock: String,
     parts: Vec<String>,
     allows_inline: bool,
-    may_have_left_files: bool,
     has_failed: bool,
     /// By the clock that runs on while this machine sleeps.
     last_contact: SystemTime,
 }
 
-enum Heard {
-    Reply(Box<Reply>),
-    /// The script's last line, and all that came on standard error.
-    Script(Line, String),
+fn out_of_turn() -> Trouble {
+    Kind::Lasting.with("it answered out of turn")
 }
 
 impl Session {
     pub fn new(provider: Box<dyn Provider>, clock: Clock, binary: &Binary, no_root: bool) -> Result<Self, Trouble> {
         Ok(Self {
-            root: if no_root { Root::No } else { provider.root() },
-            provider,
-            clock,
+            root: if no_root { Root::Never } else { provider.root() },
+            link: Link::new(provider, clock),
+            uploader: Uploader::default(),
             conversation: seal::random()?,
             script: shell::prelude(false) + &binary.script(STEPS),
-            program: None,
+            caller: None,
             folder: String::new(),
+            dock: scratch::folder_name(seal::random()?),
             parts: Vec::new(),
             allows_inline: true,
-            may_have_left_files: false,
             has_failed: false,
             last_contact: SystemTime::now(),
         })
@@ -58,129 +61,126 @@ impl Session {
     pub fn open(&mut self, binary: &Binary, mut opening: Opening) -> Result<(Hello, News), Trouble> {
         loop {
             opening.login = if let Root::InPlaceOf(user) = &self.root { Some(user.clone()) } else { None };
-            let (line, complaint) = match self.run(Step::Open(Box::new(opening.clone())))? {
-                Heard::Reply(reply) => {
-                    let (Some(hello), news) = (*reply)? else { continue };
-                    let place = PLACES.get(hello.place).ok_or(Kind::Lasting.with("it answered out of turn"))?;
-                    (self.folder, self.program) =
-                        (relay::folder(place, self.conversation), Some(hello.program.clone()));
-                    return Ok((hello, news));
+            let may_lack_root = opening.login.is_some() && self.parts.is_empty();
+            let (line, complaint) = match self.run(Step::Open(Box::new(opening.clone()))) {
+                Ok(Heard::Reply(reply)) => match (*reply)? {
+                    (Some(hello), news) => return self.meet(&hello).map(|()| (hello, news)),
+                    (None, _) => continue,
+                },
+                Ok(Heard::Script(line, complaint)) => (line, complaint),
+                // The box or the key allows no root.
+                Err(Trouble { kind: Kind::Lasting | Kind::NoHelper | Kind::Refused(_), .. }) if may_lack_root => {
+                    (self.root, self.has_failed) = (Root::BySudo, false);
+                    continue;
                 }
-                Heard::Script(line, complaint) => (line, complaint),
+                Err(trouble) => return Err(trouble),
             };
-            // The script has removed any parts, and has started nothing.
-            self.may_have_left_files = false;
             match (line.0.as_str(), line.rest()) {
-                ("no-sudo", uid) if self.root == Root::Yes => self.root = Root::InPlaceOf(uid),
+                ("no-sudo", uid) if self.root == Root::OnRequest => self.root = Root::InPlaceOf(uid),
                 ("send", place) if self.parts.is_empty() && PLACES.contains(&place.as_str()) => {
-                    self.may_have_left_files = true;
-                    for piece in binary.bytes().chunks(CHUNK_BYTES) {
-                        // A file API follows links, so no command line has shown this name yet.
-                        let path = format!("{place}/boxhome-part-{:032x}", seal::random()?);
-                        self.parts.push(path.clone());
-                        self.persist(|provider| provider.put(&path, piece))?;
-                    }
+                    self.send(binary, &place)?;
                 }
-                _ if tells_of_no_room(&complaint) => return Err(Kind::Full.with(complaint)),
-                _ => return Err(Kind::NoHelper.with(binary.excuse(&line, &complaint))),
+                _ => {
+                    // The script has removed any parts, and has started nothing.
+                    self.link.set_farewell(None);
+                    return Err(match tells_of_no_room(&complaint) {
+                        true => Kind::Full.with(complaint),
+                        false => Kind::NoHelper.with(binary.excuse(&line, &complaint)),
+                    });
+                }
             }
         }
     }
 
+    fn send(&mut self, binary: &Binary, place: &str) -> Result<(), Trouble> {
+        for part in binary.bytes().chunks(CHUNK_BYTES) {
+            // A file API follows links, so no command line has shown this name yet.
+            let name = format!("{:032x}", seal::random()?);
+            let put = self.uploader.put(&self.link, &format!("{place}/{}/{INBOX}/{name}", self.dock), part, false);
+            let pieces = self.note(put)?;
+            self.parts.extend((0..pieces).map(|index| scratch::piece_name(&name, index)));
+        }
+        Ok(())
+    }
+
+    fn meet(&mut self, Hello { place, program, sudo, .. }: &Hello) -> Result<(), Trouble> {
+        let place = PLACES.get(*place).ok_or_else(out_of_turn)?;
+        // The shell is all that sudo is known to allow.
+        let sudo = sudo.iter().flat_map(|sudo| [sudo, "-n", "/bin/sh", "-c", r#"exec "$@""#, "sh"]);
+        self.caller = Some(sudo.chain([program, relay::ARGUMENT]).map(Into::into).collect());
+        self.folder = format!("{place}/{}", scratch::folder_name(self.conversation));
+        self.link.set_farewell(Some(self.command(Step::Close)));
+        Ok(())
+    }
+
     /// For what has to be done at the end, also when the time is up.
     pub fn allow(&mut self, time: Duration) {
-        self.has_failed |= self.clock.left().is_err();
-        self.clock.reset(time);
+        self.has_failed |= self.link.clock.left().is_err();
+        self.link.clock.reset(time);
     }
 
     pub fn wait(&mut self, sent: u64, last: Option<Vec<u8>>, wanted: u64) -> Result<News, Trouble> {
         match self.run(Step::Wait { sent, last, wanted })? {
             Heard::Reply(reply) => Ok((*reply)?.1),
-            Heard::Script(..) => Err(Kind::Lasting.with("it answered out of turn")),
+            Heard::Script(..) => Err(out_of_turn()),
         }
     }
 
-    pub fn put(&mut self, name: &str, bytes: &[u8]) -> Result<(), Trouble> {
+    /// `is_behind` where earlier chunks may still be taking up room.
+    pub fn put(&mut self, name: &str, bytes: &[u8], is_behind: bool) -> Result<(), Trouble> {
         // Once the relay has given up, anyone can make a folder of that name.
         if self.last_contact.elapsed().is_ok_and(|silence| silence > LIFETIME * 2 / 3) {
             return Err(Kind::Ended.with("there was nothing to send for too long"));
         }
-        let path = format!("{}/{}", self.folder, relay::inbox_path(name));
-        self.persist(|provider| provider.put(&path, bytes))
+        let put = self.uploader.put(&self.link, &format!("{}/{INBOX}/{name}", self.folder), bytes, is_behind);
+        self.note(put).map(drop)
     }
 
     /// `None` where the relay has not stored it yet. What `read` does not accept is fetched again.
     pub fn get<T>(&mut self, number: u64, read: impl Fn(Vec<u8>) -> Option<T>) -> Result<Option<T>, Trouble> {
-        let path = format!("{}/{}", self.folder, relay::answer_name(number));
-        self.persist(|provider| match provider.get(&path) {
+        let path = format!("{}/{}", self.folder, scratch::answer_name(number));
+        let got = self.link.persist(|provider| match provider.get(&path) {
             Ok(bytes) => read(bytes).map(Some).ok_or(Kind::Garbled.with("a chunk was cut or changed")),
             Err(trouble) if trouble.kind == Kind::Missing => Ok(None),
             Err(trouble) => Err(trouble),
-        })
+        });
+        self.note(got)
     }
 
-    fn persist<T>(&mut self, mut request: impl FnMut(&mut dyn Provider) -> Result<T, Trouble>) -> Result<T, Trouble> {
-        let outcome = self.clock.persist(|| request(&mut *self.provider));
-        self.last_contact = SystemTime::now();
-        outcome.inspect_err(|trouble| {
-            self.has_failed = true;
-            // Some providers wake a box for any request.
-            self.may_have_left_files &= !matches!(trouble.kind, Kind::Missing | Kind::Paused | Kind::Refused(_));
-        })
+    fn note<T>(&mut self, outcome: Result<T, Trouble>) -> Result<T, Trouble> {
+        (self.last_contact, self.has_failed) = (SystemTime::now(), outcome.is_err());
+        outcome
+    }
+
+    fn command(&self, step: Step) -> Command {
+        let (is_last, as_root) = (matches!(step, Step::Close), matches!(self.root, Root::InPlaceOf(_)));
+        let order = relay::to_word(&Order { conversation: self.conversation, allows_inline: self.allows_inline, step });
+        if let Some(caller) = &self.caller {
+            return Command { argv: [caller, &[order][..]].concat(), as_root };
+        }
+        let root = match self.root {
+            Root::Never => "no",
+            Root::OnRequest => "on-request",
+            Root::BySudo | Root::InPlaceOf(_) => "by-sudo",
+        };
+        let (dock, parts, steps) = (&self.dock, self.parts.join(" "), &self.script);
+        let script = format!("order={order} is_last={is_last} root={root} dock={dock} parts='{parts}'\n{steps}");
+        let argv = ["/bin/sh", "-c", r#"script=$1; shift; eval "$script""#, "sh", &script];
+        Command { argv: argv.map(Into::into).into(), as_root }
     }
 
     fn run(&mut self, step: Step) -> Result<Heard, Trouble> {
-        let mut order = Order { conversation: self.conversation, allows_inline: self.allows_inline, step };
-        let (as_root, program) = (matches!(self.root, Root::InPlaceOf(_)), self.program.clone());
-        let (parts, can_ask) = (self.parts.join(" "), self.root == Root::Yes);
-        let script = format!("parts='{parts}' can_ask_for_root={can_ask}\n{}", self.script);
-        self.may_have_left_files = true;
-        let heard = self.persist(|provider| {
-            let word = relay::to_word(&order);
-            let ran = match &program {
-                Some(program) => provider.run(&[program, relay::ARGUMENT, &word], as_root),
-                None => provider.run(&["/bin/sh", "-c", &format!("order={word} {script}")], as_root),
-            };
+        self.link.set_farewell(Some(self.command(Step::Close)));
+        let heard = Arc::clone(&self.link).persist(|provider| {
             // A provider that keeps only the end of a long output can still carry a short one.
-            ran.and_then(|ran| hear(provider, &ran)).inspect_err(|it| order.allows_inline &= it.kind != Kind::Garbled)
+            self.command(step.clone()).run(provider).inspect_err(|it| self.allows_inline &= it.kind != Kind::Garbled)
         });
-        self.allows_inline = order.allows_inline;
-        heard
-    }
-}
-
-/// Finds the completion record, among whatever a login script has printed or the provider has merged in.
-fn hear(provider: &dyn Provider, ran: &Ran) -> Result<Heard, Trouble> {
-    let mut rest = &ran.output[..];
-    let last = std::iter::from_fn(|| shell::hear(&mut rest).ok()).last();
-    let complaint = || {
-        let all = [&ran.output[..], b"\n", &ran.errors].concat();
-        // The remains of a record are no words.
-        let is_words = |line: &&str| !line.starts_with("boxhome: ") && line.split(' ').all(|word| word.len() < 200);
-        let all = provider.redact(String::from_utf8_lossy(&all).into());
-        all.lines().filter(is_words).collect::<Vec<_>>().join(" ").trim().to_owned()
-    };
-    match (last, ran.status) {
-        (Some(line), Some(0)) if line.0 == relay::REPLY => {
-            let reply = relay::from_word(&line.1).ok_or(Kind::Garbled.with("its completion record is damaged"))?;
-            Ok(Heard::Reply(Box::new(reply)))
-        }
-        (Some(line), Some(0)) if line.0 != "helper" => Ok(Heard::Script(line, complaint())),
-        (_, Some(0)) => Err(Kind::Garbled.with("its completion record is missing")),
-        (_, Some(126 | 127)) => {
-            Err(Kind::NoHelper.with(format!("/bin/sh or boxhome does not start ({})", complaint())))
-        }
-        (_, Some(status @ 1..128)) => Err(Kind::Lasting.with(format!("a command exited {status} ({})", complaint()))),
-        _ => Err(Kind::Passing.with("a command was killed")),
+        self.note(heard)
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if self.may_have_left_files {
-            self.allow(TIME_TO_CLOSE[usize::from(self.has_failed || self.clock.left().is_err())]);
-            // If this fails too, the relay removes its files when it gives up on the host.
-            let _ = self.run(Step::Close);
-        }
+        self.link.close(if self.has_failed || self.link.clock.left().is_err() { HURRY } else { TIME_TO_CLOSE });
     }
 }

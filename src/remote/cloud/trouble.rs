@@ -33,8 +33,11 @@ pub enum Kind {
     Changing,
     Limited,
     Full,
-    /// The network's or the provider's own failure.
+    /// The provider's own failure.
     Passing,
+    /// No reply came at all.
+    Dropped,
+    TooLarge,
     /// The reply is cut, too long or not of the expected shape.
     Garbled,
     /// The relay is no more.
@@ -58,13 +61,15 @@ impl Kind {
     }
 
     pub fn may_pass(self) -> bool {
-        matches!(self, Self::Limited | Self::Passing | Self::Garbled)
+        matches!(self, Self::Limited | Self::Passing | Self::Dropped | Self::Garbled)
     }
 }
 
 /// Providers pass the kernel's words on under many a status.
 pub fn tells_of_no_room(words: &str) -> bool {
-    ["no space left", "quota exceeded", "enospc"].iter().any(|sign| words.to_lowercase().contains(sign))
+    ["no space left", "quota exceeded", "enospc", "not enough disk space"]
+        .iter()
+        .any(|sign| words.to_lowercase().contains(sign))
 }
 
 impl From<io::Error> for Trouble {
@@ -77,7 +82,6 @@ impl From<Failure> for Trouble {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Full => Kind::Full.with("there is no room for scratch files"),
-            Failure::NoHelper(why) => Kind::NoHelper.with(why),
             Failure::Ended => Kind::Ended.with("boxhome's process there is gone"),
             Failure::Damaged => Kind::Ended.with("a chunk was cut or changed on its way there"),
             Failure::Other(why) => Kind::Lasting.with(why),
@@ -102,7 +106,8 @@ impl Trouble {
             Kind::Changing => unreachable.for_now(cannot("it is not running just now", &again)),
             Kind::Limited => unreachable.for_now(cannot("requests are rate-limited", &again)),
             Kind::Passing => unreachable.for_now(cannot("requests keep failing", &again)),
-            Kind::Lasting => unreachable.because(format!("cannot reach {name}: {detail}")),
+            Kind::Dropped => unreachable.for_now(cannot("no reply comes", "check the network, and try again")),
+            Kind::Lasting | Kind::TooLarge => unreachable.because(format!("cannot reach {name}: {detail}")),
             Kind::Full => ErrorCode::Io.because(format!("{name} is full ({detail}); make room on its disk")),
             Kind::Garbled => ErrorCode::ConnectionLost
                 .for_now(format!("gave up on {name}: no reply came whole ({detail}); run the command again")),

@@ -13,7 +13,7 @@ use tar_core::builder::EntryBuilder;
 
 use super::http::{self, Api, encode, field};
 use super::trouble::{Clock, Kind, Trouble};
-use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root};
+use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root, settings};
 use crate::model::name::escape;
 use crate::model::text;
 use crate::remote::relay::seal::MOST_SEALED_BYTES;
@@ -29,6 +29,8 @@ const BLOCK: usize = 512;
 
 struct Session {
     api: Api,
+    /// The sandbox's address but for the value of `resume`, and its session's.
+    record: String,
     path: String,
     team: String,
 }
@@ -44,46 +46,49 @@ fn classify(status: u16, body: &str) -> Option<Kind> {
 }
 
 fn oidc_token() -> Result<Option<(String, &'static str)>, Trouble> {
-    let Some(path) = env::var_os(OIDC_FILE).filter(|path| !path.is_empty()) else {
-        return Ok(http::variable(OIDC)?.map(|token| (token, OIDC)));
+    let token = settings::variable(OIDC)?.map(|token| (token, OIDC));
+    let Some(path) = env::var_os(OIDC_FILE).filter(|path| !path.is_empty() && token.is_none()) else {
+        return Ok(token);
     };
     let unread =
         |error| Kind::Setting.with(format!("cannot read {OIDC_FILE}, {}: {}", escape(&path), text::reason(&error)));
-    Ok(http::tidy(OIDC_FILE, &fs::read_to_string(&path).map_err(unread)?)?.map(|token| (token, OIDC_FILE)))
+    Ok(settings::tidy(OIDC_FILE, &fs::read_to_string(&path).map_err(unread)?)?.map(|token| (token, OIDC_FILE)))
+}
+
+/// The id of the session that runs.
+fn running(api: &Api, record: &str) -> Result<String, Trouble> {
+    let found = api.get(&format!("{record}false"))?;
+    let (sandbox, session) = (&found["sandbox"], &found["session"]);
+    let state = field(session, "status").or_else(|_| field(sandbox, "status"))?;
+    let kind = match state {
+        "running" => return Ok(encode(field(session, "id").or_else(|_| field(sandbox, "currentSessionId"))?)),
+        "stopped" => Kind::Paused,
+        "failed" | "aborted" => Kind::Lasting,
+        _ => Kind::Changing,
+    };
+    Err(kind.with(api.redact(format!("Vercel gives its state as {state}"))))
 }
 
 pub fn connect(access: &Access, clock: &Clock) -> Result<Box<dyn Provider>, Trouble> {
     let unset = || Kind::Setting.with(format!("set {OIDC}, or {TOKEN} with {TEAM} and {PROJECT}"));
     let (token, variable) = match oidc_token()? {
         Some(found) => found,
-        None => (http::variable(TOKEN)?.ok_or_else(unset)?, TOKEN),
+        None => (settings::variable(TOKEN)?.ok_or_else(unset)?, TOKEN),
     };
     let claims = token.split('.').nth(1).and_then(|part| URL_SAFE_NO_PAD.decode(part.trim_end_matches('=')).ok());
     let claims = claims.and_then(|claims| http::parse(&claims).ok()).unwrap_or_default();
     let (team, project) = match (claims["owner_id"].as_str(), claims["project_id"].as_str()) {
-        (Some(team), Some(project)) if http::variable(TEAM)?.and(http::variable(PROJECT)?).is_none() => {
+        (Some(team), Some(project)) if settings::variable(TEAM)?.and(settings::variable(PROJECT)?).is_none() => {
             (encode(team), encode(project))
         }
-        _ => (encode(&http::required(TEAM)?), encode(&http::required(PROJECT)?)),
+        _ => (encode(&settings::required(TEAM)?), encode(&settings::required(PROJECT)?)),
     };
-    let base = http::address(URL)?.unwrap_or("https://vercel.com/api".into());
+    let base = settings::address(URL)?.unwrap_or("https://vercel.com/api".into());
     let api = Api::new(base, clock, variable, classify)?.with_bearer(&token);
-    let name = encode(&access.name);
-    let get = |resume| api.get(&format!("/v2/sandboxes/{name}?teamId={team}&projectId={project}&resume={resume}"));
-    let look = || {
-        let found = get(false)?;
-        let (sandbox, session) = (&found["sandbox"], &found["session"]);
-        let state = field(session, "status").or_else(|_| field(sandbox, "status"))?;
-        let kind = match state {
-            "running" => return Ok(encode(field(session, "id").or_else(|_| field(sandbox, "currentSessionId"))?)),
-            "stopped" => Kind::Paused,
-            "failed" | "aborted" => Kind::Lasting,
-            _ => Kind::Changing,
-        };
-        Err(kind.with(api.redact(format!("Vercel gives its state as {state}"))))
-    };
-    let id = clock.until_running(access.may_wake, look, || get(true).map(drop))?;
-    Ok(Box::new(Session { api, path: format!("/v2/sandboxes/sessions/{id}"), team }))
+    let record = format!("/v2/sandboxes/{}?teamId={team}&projectId={project}&resume=", encode(&access.name));
+    let wake = || api.get(&format!("{record}true")).map(drop);
+    let id = clock.until_running(access.may_wake, || running(&api, &record), wake)?;
+    Ok(Box::new(Session { api, record, path: format!("/v2/sandboxes/sessions/{id}"), team }))
 }
 
 /// A gzipped tar of one file. Chunks are compressed already.
@@ -106,7 +111,7 @@ impl Session {
 }
 
 impl Provider for Session {
-    fn run(&mut self, argv: &[&str], as_root: bool) -> Result<Ran, Trouble> {
+    fn run(&self, argv: &[String], as_root: bool) -> Result<Ran, Trouble> {
         let order =
             json!({ "command": argv[0], "args": argv[1..], "cwd": "/", "sudo": as_root, "wait": true, "logs": true });
         let stream = self.api.post(&(self.address("cmd") + "&wait=true&logs=true"), &order)?;
@@ -123,18 +128,22 @@ impl Provider for Session {
         if ran.status.is_some() { Ok(ran) } else { Err(Kind::Garbled.with("the command's stream has no end")) }
     }
 
-    fn put(&mut self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
         let (api, archive) = (self.api.clone().with("x-cwd", "/"), archive(path, bytes)?);
         api.call(&self.address("fs/write"), Some(("application/gzip", &archive)), MOST_OUTPUT_BYTES).map(drop)
     }
 
-    fn get(&mut self, path: &str) -> Result<Vec<u8>, Trouble> {
+    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
         let order = json!({ "path": path }).to_string();
         self.api.call(&self.address("fs/read"), Some(("application/json", order.as_bytes())), MOST_SEALED_BYTES)
     }
 
     fn root(&self) -> Root {
-        Root::Yes
+        Root::OnRequest
+    }
+
+    fn look(&self) -> Result<(), Trouble> {
+        running(&self.api, &self.record).map(drop)
     }
 
     fn redact(&self, text: String) -> String {

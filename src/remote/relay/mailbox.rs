@@ -1,7 +1,7 @@
 //! The scratch folder of one conversation, which is used through its descriptor alone.
 //!
 //! A file API may act as another user than the relay. So anyone may read an answer, which is sealed, and anyone may
-//! add a file to the inbox, which no one else can list. All else in the folder is its owner's to write.
+//! add a file to the inbox, which no one else can list. All else in the folder is its owner's alone.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -15,33 +15,22 @@ use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::seal::{MOST_SEALED_BYTES, promised_size};
-use super::{CHUNK_BYTES, LIFETIME};
+use super::LIFETIME;
+use super::scratch::{CHUNK_BYTES, INBOX, LEAST_PIECE_BYTES, PLACES, PREFIX, answer_name, folder_name, piece_name};
+use super::seal::MOST_SEALED_BYTES;
 
-pub const PLACES: [&str; 3] = ["/var/tmp", "/tmp", "/dev/shm"];
-const PREFIX: &str = "boxhome-relay-";
-const INBOX: &str = "in";
+const MOST_PIECES: usize = MOST_SEALED_BYTES / LEAST_PIECE_BYTES + 1;
 /// How many answers may wait to be fetched.
 pub const WINDOW: u64 = 8;
 
+/// What the relay is started with.
+pub const BRIEF: &str = "brief";
 /// The relay's `Result<Hello, Failure>`.
 pub const HELLO: &str = "hello";
 /// How many chunks the host had sent when it last began to wait.
 pub const SENT: &str = "sent";
 /// How many answers the relay had stored when it last began to wait.
 pub const STORED: &str = "stored";
-
-pub fn folder(place: &str, conversation: u128) -> String {
-    format!("{place}/{PREFIX}{conversation:032x}")
-}
-
-pub fn inbox_path(name: &str) -> String {
-    format!("{INBOX}/{name}")
-}
-
-pub fn answer_name(number: u64) -> String {
-    format!("out-{number}")
-}
 
 /// For a chunk that came in a command line.
 pub fn inline_name(number: u64) -> String {
@@ -55,20 +44,29 @@ pub struct Mailbox {
     pub path: String,
 }
 
+fn room(place: usize) -> u64 {
+    rustix::fs::statvfs(PLACES[place]).map_or(0, |found| found.f_bavail.saturating_mul(found.f_frsize))
+}
+
+fn path_of(place: usize, conversation: u128) -> String {
+    format!("{}/{}", PLACES[place], folder_name(conversation))
+}
+
 fn open_folder(above: impl AsFd, name: &str) -> io::Result<OwnedFd> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(rustix::fs::openat(above, name, flags, Mode::empty())?)
 }
 
-fn make_folder(above: impl AsFd, name: &str, mode: u16) -> io::Result<OwnedFd> {
+fn make_folder(above: impl AsFd, name: &str, mode: u32) -> io::Result<OwnedFd> {
     rustix::fs::mkdirat(&above, name, Mode::RWXU)?;
     let folder = open_folder(above, name)?;
-    rustix::fs::fchmod(&folder, Mode::from_raw_mode(mode.into()))?;
+    rustix::fs::fchmod(&folder, Mode::from_raw_mode(mode))?;
     Ok(folder)
 }
 
 /// Whether no other user can replace a folder of ours in this one.
-fn is_fit(place: &str) -> bool {
+fn is_fit(&place: &usize) -> bool {
+    let place = PLACES[place];
     let is_guarded = |above: &Path| {
         let is_ours = |found: &fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&found.uid());
         above.metadata().is_ok_and(|found| is_ours(&found) && (found.mode() & 0o22 == 0 || found.mode() & 0o1000 != 0))
@@ -82,33 +80,32 @@ pub fn pause(began: Instant) {
 }
 
 impl Mailbox {
+    /// Anyone who may write a folder of root's can move it here, so its owner alone proves nothing.
     fn at(place: usize, path: String) -> Option<Self> {
         let folder = File::from(open_folder(CWD, &path).ok()?);
-        let is_ours = folder.metadata().ok()?.uid() == rustix::process::geteuid().as_raw();
+        let found = folder.metadata().ok()?;
+        let is_ours = found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o22 == 0;
         is_ours.then_some(Self { folder, place, path })
     }
 
     pub fn find(conversation: u128) -> Option<Self> {
-        let fit = PLACES.into_iter().enumerate().filter(|(_, place)| is_fit(place));
-        fit.into_iter().find_map(|(index, place)| Self::at(index, folder(place, conversation)))
+        (0..PLACES.len()).filter(is_fit).find_map(|place| Self::at(place, path_of(place, conversation)))
     }
 
     /// In the first place with room for all the chunks that may be under way, or else in the one with the most. It is
     /// locked. Of several callers, only one succeeds.
     pub fn create(conversation: u128) -> io::Result<Self> {
-        let room = |place| rustix::fs::statvfs(place).map_or(0, |found| found.f_bavail.saturating_mul(found.f_frsize));
-        let fit = (0..PLACES.len()).rev().filter(|&index| is_fit(PLACES[index]));
-        let place = fit.max_by_key(|&index| room(PLACES[index]).min(4 * WINDOW * CHUNK_BYTES as u64));
+        let fit = (0..PLACES.len()).rev().filter(is_fit).inspect(|&place| Self::sweep(place));
+        let place = fit.max_by_key(|&place| room(place).min(4 * WINDOW * CHUNK_BYTES as u64));
         let none = || io::Error::other(format!("none of {} can hold a scratch folder safely", PLACES.join(", ")));
         let place = place.ok_or_else(none)?;
-        Self::sweep(place);
-        let path = folder(PLACES[place], conversation);
+        let path = path_of(place, conversation);
         let mailbox = Self { folder: make_folder(CWD, &path, 0o711)?.into(), place, path };
         let made = mailbox.folder.lock().and_then(|()| make_folder(&mailbox.folder, INBOX, 0o1733));
         made.inspect_err(|_| mailbox.remove()).map(|_| mailbox)
     }
 
-    /// Removes what was left by a relay that was killed, and whose host never came back.
+    /// Removes what was left by a host that never came back: a binary's parts, or the folder of a relay that was killed.
     fn sweep(place: usize) {
         let paths = fs::read_dir(PLACES[place]).into_iter().flatten().flatten();
         let paths = paths.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
@@ -119,6 +116,10 @@ impl Mailbox {
                 mailbox.remove();
             }
         }
+    }
+
+    pub fn room(&self) -> u64 {
+        room(self.place)
     }
 
     /// Not for the descriptor that holds the lock.
@@ -138,28 +139,44 @@ impl Mailbox {
         rustix::fs::FileType::from_raw_mode(found.st_mode).is_file().then_some(found.st_size as u64)
     }
 
+    /// The files that one chunk has come in so far, each with its size.
+    fn pieces(&self, name: &str) -> impl Iterator<Item = (u64, String)> {
+        (0..MOST_PIECES).map(move |index| piece_name(name, index)).map_while(|piece| Some((self.size(&piece)?, piece)))
+    }
+
     /// `None` while a file API is still writing it.
     pub fn chunk(&self, name: &str) -> Option<Vec<u8>> {
-        let (file, mut head) = (self.open(name)?, [0; 4]);
-        file.read_exact_at(&mut head, 0).ok()?;
-        let size = file.metadata().ok()?.len();
-        let mut bytes =
-            (size == promised_size(head) && size <= MOST_SEALED_BYTES as u64).then(|| vec![0; size as usize])?;
-        file.read_exact_at(&mut bytes, 0).ok().map(|()| bytes)
+        let (mut head, pieces) = ([0; 4], self.pieces(name).collect::<Vec<_>>());
+        self.open(name)?.read_exact_at(&mut head, 0).ok()?;
+        let size = pieces.iter().fold(0, |sum, (size, _)| size.saturating_add(sum));
+        let is_whole = size == u64::from(u32::from_be_bytes(head)) && size <= MOST_SEALED_BYTES as u64;
+        let mut bytes = is_whole.then(|| Vec::with_capacity(size as usize))?;
+        for (size, piece) in pieces {
+            self.open(&piece)?.take(size).read_to_end(&mut bytes).ok()?;
+        }
+        Some(bytes)
+    }
+
+    pub fn discard_chunk(&self, name: &str) {
+        self.pieces(name).for_each(|(_, piece)| self.discard(&piece));
     }
 
     /// It appears only when whole.
-    pub fn store(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        let (new, readable) = (format!("new-{}", std::process::id()), Mode::from_raw_mode(0o644));
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC;
-        let mut file = File::from(rustix::fs::openat(&self.folder, &new, flags, readable)?);
-        rustix::fs::fchmod(&file, readable)?;
+    fn write(&self, name: &str, bytes: &[u8], mode: u32) -> io::Result<()> {
+        let new = format!("new-{}", std::process::id());
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let mut file = File::from(rustix::fs::openat(&self.folder, &new, flags, Mode::RUSR | Mode::WUSR)?);
+        rustix::fs::fchmod(&file, Mode::from_raw_mode(mode))?;
         file.write_all(bytes).inspect_err(|_| self.discard(&new))?;
         Ok(rustix::fs::renameat(&self.folder, &new, &self.folder, name)?)
     }
 
+    pub fn store(&self, name: &str, sealed: &[u8]) -> io::Result<()> {
+        self.write(name, sealed, 0o644)
+    }
+
     pub fn note(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
-        self.store(name, &postcard::to_stdvec(value).map_err(io::Error::other)?)
+        self.write(name, &postcard::to_stdvec(value).map_err(io::Error::other)?, 0o600)
     }
 
     pub fn noted<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
@@ -168,7 +185,7 @@ impl Mailbox {
         postcard::from_bytes(&bytes).ok()
     }
 
-    pub fn discard(&self, name: &str) {
+    fn discard(&self, name: &str) {
         // It may be gone already.
         let _ = rustix::fs::unlinkat(&self.folder, name, AtFlags::empty());
     }
@@ -183,20 +200,24 @@ impl Mailbox {
     }
 
     /// It enters no folder but the inbox, since anyone could have moved one in there.
-    pub fn remove(&self) {
-        let empty = |folder: OwnedFd| {
+    pub fn empty(&self) {
+        for folder in [INBOX, "."].into_iter().filter_map(|name| open_folder(&self.folder, name).ok()) {
             for entry in Dir::read_from(&folder).into_iter().flatten().map_while(Result::ok) {
                 let _ = rustix::fs::unlinkat(&folder, entry.file_name(), AtFlags::empty());
             }
-        };
+        }
+    }
+
+    pub fn remove(&self) {
         // The relay may still be storing an answer.
         for _ in 0..8 {
-            open_folder(&self.folder, INBOX).into_iter().for_each(empty);
+            self.empty();
             let _ = rustix::fs::unlinkat(&self.folder, INBOX, AtFlags::REMOVEDIR);
-            open_folder(&self.folder, ".").into_iter().for_each(empty);
             if fs::remove_dir(&self.path).err().is_none_or(|error| error.kind() != io::ErrorKind::DirectoryNotEmpty) {
                 return;
             }
         }
+        // Something that is not ours to remove is in the inbox. Under another name it no longer keeps the relay.
+        let _ = rustix::fs::renameat(&self.folder, INBOX, &self.folder, "left");
     }
 }

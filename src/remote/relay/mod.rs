@@ -5,14 +5,16 @@
 //! is a short-lived caller with one [`Order`]. An order names its conversation and its chunks, so that carrying it out
 //! twice changes nothing, and a request whose reply was lost can be made again.
 
+#[cfg(target_os = "linux")]
 mod caller;
+#[cfg(target_os = "linux")]
 mod mailbox;
+#[cfg(target_os = "linux")]
 mod resident;
+pub mod scratch;
 pub mod seal;
 
-use std::ffi::OsString;
-use std::io::{self, Write};
-use std::os::fd::BorrowedFd;
+use std::io;
 use std::time::Duration;
 
 use base64::Engine;
@@ -20,24 +22,19 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use self::mailbox::{PLACES, answer_name, folder, inbox_path};
+#[cfg(target_os = "linux")]
+pub use self::caller::serve;
 use crate::model::text;
-use crate::sys::startup;
 use crate::wire::errand::Errand;
 
 /// The first argument of a caller, and of the relay. An order follows.
 pub const ARGUMENT: &str = "--relay";
-/// The relay's own last argument.
-const STAY: &str = "stay";
 /// The first word of a caller's line.
 pub const REPLY: &str = "reply";
-pub const CHUNK_BYTES: usize = 8 << 20;
 /// A sealed chunk up to this size travels in a command line, or in its output, and costs no request of its own.
 pub const MOST_INLINE_BYTES: usize = 48 << 10;
 /// How long a relay waits for a host that has fallen silent.
 pub const LIFETIME: Duration = Duration::from_secs(15 * 60);
-/// How long a caller waits for the relay. Gateways end a request that is silent for much longer.
-pub const PATIENCE: Duration = Duration::from_secs(25);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Order {
@@ -63,7 +60,6 @@ pub enum Step {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Opening {
     pub key: seal::PublicKey,
-    pub no_root: bool,
     /// The box's own user, where the provider was asked for root.
     pub login: Option<String>,
     /// It counts as the first chunk. One that is too long for a command line is sent as that.
@@ -76,10 +72,12 @@ pub type Reply = Result<(Option<Hello>, News), Failure>;
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub key: seal::PublicKey,
-    /// Which of [`PLACES`] has the scratch folder.
+    /// Which of [`scratch::PLACES`] has the scratch folder, and how many bytes were free there.
     pub place: usize,
+    pub room: u64,
+    /// What runs a caller: this boxhome, and the sudo that it was started through.
     pub program: String,
-    pub is_under_sudo: bool,
+    pub sudo: Option<String>,
 }
 
 /// Of the answer that is wanted.
@@ -93,7 +91,6 @@ pub enum News {
 #[derive(Serialize, Deserialize)]
 pub enum Failure {
     Full,
-    NoHelper(String),
     /// The relay was killed, or has given up on the host.
     Ended,
     /// A chunk of the host's was cut or changed on its way.
@@ -131,16 +128,6 @@ pub fn from_word<T: DeserializeOwned>(word: &[u8]) -> Option<T> {
     let (text, digest) = str::from_utf8(word).ok()?.trim_end().split_once('.')?;
     let bytes = URL_SAFE_NO_PAD.decode(text).ok().filter(|bytes| blake3::hash(bytes).to_hex().as_str() == digest)?;
     postcard::from_bytes(&bytes).ok()
-}
-
-/// The whole life of a caller, or of the relay, whose standard input is its scratch folder.
-pub fn serve(arguments: &[OsString], input: BorrowedFd<'_>, mut output: impl Write) -> io::Result<()> {
-    let word = arguments.first().filter(|_| !startup::gained_privileges()).ok_or(io::ErrorKind::InvalidInput)?;
-    let order: Order = from_word(word.as_encoded_bytes()).ok_or(io::ErrorKind::InvalidData)?;
-    match (arguments.get(1), order.step.clone()) {
-        (Some(last), Step::Open(opening)) if last == STAY => resident::stay(order.conversation, *opening, input),
-        _ => output.write_all(format!("\nboxhome: {REPLY} {}\n", to_word(&caller::carry_out(&order))).as_bytes()),
-    }
 }
 
 #[cfg(test)]

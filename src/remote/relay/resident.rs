@@ -7,25 +7,34 @@ use std::time::Instant;
 use std::{env, mem};
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use serde::{Deserialize, Serialize};
 
-use super::mailbox::{self, HELLO, Mailbox, SENT, STORED, WINDOW, answer_name, inbox_path, inline_name};
-use super::seal::{Seal, Secret, Speaker};
-use super::{CHUNK_BYTES, Failure, Hello, LIFETIME, Opening, Then};
-use crate::model::place::{BoxName, Scheme};
-use crate::model::request::Connection;
-use crate::remote::Route;
+use super::mailbox::{self, BRIEF, HELLO, Mailbox, SENT, STORED, WINDOW, inline_name};
+use super::scratch::{self, INBOX, answer_name};
+use super::seal::{PublicKey, Seal, Secret, Speaker};
+use super::{Failure, Hello, LIFETIME, Then};
 use crate::remote::client::Client;
-use crate::remote::helper::{Binary, Started};
+use crate::remote::helper;
 use crate::sys::startup;
 use crate::wire::channel::Channel;
 use crate::wire::errand::{Errand, Login};
 use crate::wire::turns::{self, MOST_SAID_BYTES, PIECE_BYTES, Said};
+
+/// From the first caller to the relay. It is no argument, since anyone can read those.
+#[derive(Serialize, Deserialize)]
+pub struct Brief {
+    pub key: PublicKey,
+    pub errand: Option<Errand>,
+    pub login: Login,
+    pub sudo: Option<String>,
+}
 
 struct Relay<'a> {
     mailbox: &'a Mailbox,
     seal: Seal,
     /// Tells which answers a file API has opened.
     watch: Option<OwnedFd>,
+    chunk_bytes: usize,
     /// What the helper has said since the last answer.
     said: Vec<u8>,
     stored: u64,
@@ -36,15 +45,15 @@ struct Relay<'a> {
     answered: u64,
 }
 
-pub fn stay(conversation: u128, opening: Opening, folder: BorrowedFd<'_>) -> io::Result<()> {
+pub fn stay(conversation: u128, folder: BorrowedFd<'_>) -> io::Result<()> {
     // A provider may end a command's whole session with it.
     startup::close_inherited_descriptors().and_then(|()| startup::leave_session())?;
     let found = Mailbox::find(conversation).ok_or(io::ErrorKind::NotFound)?;
     let mailbox = Mailbox { folder: folder.try_clone_to_owned()?.into(), ..found };
-    if let Err(failure) = converse(&mailbox, opening) {
+    if let Err(failure) = converse(&mailbox) {
         if !matches!(failure, Failure::Ended) {
-            // The answers are of no more use, and their room may be needed.
-            mailbox.discard_answers_before(mailbox.noted(STORED).unwrap_or(WINDOW));
+            // The chunks are of no more use, and their room may be needed.
+            mailbox.empty();
             let _ = mailbox.note(HELLO, &Err::<Hello, _>(failure));
             // Without its lock it counts as ended, and the next caller looks for the cause.
             mailbox.folder.unlock()?;
@@ -67,42 +76,25 @@ fn wait<T>(mailbox: &Mailbox, mut look: impl FnMut() -> Result<Option<T>, Failur
     Err(Failure::Ended)
 }
 
-/// As any host would: through a shell, under sudo if that works, and from a folder that only its user can change.
-fn start_helper(no_root: bool) -> Result<(Box<Client>, Option<Login>), Failure> {
-    let name = BoxName { scheme: Scheme::Command, name: "sh".into() };
-    let here = Connection { rsh: Some(r#"/bin/sh -c 'exec "$@"'"#.into()), no_root, ..Connection::default() };
-    let binary = Binary::in_box(env::current_exe()?);
-    match Route::new(&name, &here, &[]).and_then(|route| binary.start(&route, None)) {
-        Ok(Started::Helper(client, sudo)) => Ok((client, sudo)),
-        Ok(Started::Nothing(why)) => Err(Failure::NoHelper(why)),
-        Err(error) => Err(Failure::Other(error.message)),
-    }
-}
-
-/// The box's own user has the box's variables, but for those that name root.
-fn login_of(user: String) -> Login {
-    let text = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let own = text.filter(|(name, _)| !["HOME", "USER", "LOGNAME"].contains(&name.as_str()));
-    let environment = own.map(|(name, value)| format!("{name}={value}")).collect();
-    Login::Container { user, groups: Vec::new(), environment }
-}
-
 /// It ends only with the host, or with a failure.
-fn converse(mailbox: &Mailbox, Opening { key, no_root, login, errand }: Opening) -> Result<(), Failure> {
-    let ((mut helper, sudo), (secret, own_key)) = (start_helper(no_root)?, Secret::new()?);
+fn converse(mailbox: &Mailbox) -> Result<(), Failure> {
+    let Brief { key, errand, login, sudo } = mailbox.noted(BRIEF).ok_or(Failure::Ended)?;
+    let (program, room) = (env::current_exe()?.to_string_lossy().into_owned(), mailbox.room());
+    let mut helper = Client::spawn(&[&program, helper::ARGUMENT], "the helper".into(), None)?;
+    helper.channel.expect_greeting()?;
     let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
     let watch = watch.filter(|watch| inotify::add_watch(watch, &mailbox.path, WatchFlags::OPEN).is_ok());
-    let (seal, taken) = (secret.agree(&key)?, errand.is_some().into());
-    let mut relay = Relay { mailbox, seal, watch, said: Vec::new(), stored: 0, taken, sent: taken, answered: 0 };
-    let program = env::current_exe()?.to_string_lossy().into();
-    let hello = Hello { key: own_key, place: mailbox.place, program, is_under_sudo: sudo.is_some() };
-    mailbox.note(HELLO, &Ok::<_, Failure>(hello))?;
+    let ((secret, own_key), taken) = (Secret::new()?, errand.is_some().into());
+    let (seal, chunk_bytes) = (secret.agree(&key)?, scratch::chunk_bytes(room, 2 * WINDOW));
+    let mut relay =
+        Relay { mailbox, seal, watch, chunk_bytes, said: Vec::new(), stored: 0, taken, sent: taken, answered: 0 };
+    mailbox.note(HELLO, &Ok::<_, Failure>(Hello { key: own_key, place: mailbox.place, room, program, sudo }))?;
 
     let errand = match errand {
         Some(errand) => errand,
         None => postcard::from_bytes(&relay.take()?.1).map_err(io::Error::other)?,
     };
-    let errand = Errand { login: sudo.or(login.map(login_of)).unwrap_or_default(), ..errand };
+    let errand = Errand { login, ..errand };
     let body = postcard::to_stdvec(&errand).map_err(io::Error::other)?;
     helper.channel.write_all(&turns::GREETING)?;
     relay.pump(&mut helper.channel, [&(body.len() as u32).to_be_bytes()[..], &body].concat())?;
@@ -123,7 +115,7 @@ impl Relay<'_> {
         while let Ok((said, bytes)) = helper.receive_within(MOST_SAID_BYTES) {
             if let Said::Bytes = said {
                 self.said.extend(bytes);
-                if self.said.len() >= CHUNK_BYTES {
+                if self.said.len() >= self.chunk_bytes {
                     self.store(&Then::More)?;
                 }
                 continue;
@@ -144,7 +136,7 @@ impl Relay<'_> {
     /// The host's next chunk. A host that waits for the helper is answered first.
     fn take(&mut self) -> Result<(Then, Vec<u8>), Failure> {
         let (mailbox, number) = (self.mailbox, self.taken);
-        let names = [inline_name(number), inbox_path(&self.seal.name(number))];
+        let names = [inline_name(number), format!("{INBOX}/{}", self.seal.name(number))];
         let chunk = wait(mailbox, || {
             self.sent = self.sent.max(mailbox.noted(SENT).unwrap_or(0));
             if self.sent == number && self.answered < number {
@@ -156,7 +148,7 @@ impl Relay<'_> {
                 chunk => Ok(chunk),
             }
         })?;
-        names.iter().for_each(|name| mailbox.discard(name));
+        names.iter().for_each(|name| mailbox.discard_chunk(name));
         self.taken += 1;
         Ok(chunk)
     }

@@ -10,7 +10,8 @@ use ring::agreement::{self, EphemeralPrivateKey, UnparsedPublicKey, X25519};
 use ring::error::Unspecified;
 use ring::rand::{self, SystemRandom};
 
-use super::{CHUNK_BYTES, Then};
+use super::Then;
+use super::scratch::CHUNK_BYTES;
 use crate::wire::turns::PIECE_BYTES;
 
 /// A chunk is closed by the piece that fills it.
@@ -63,17 +64,13 @@ fn nonce(speaker: Speaker, number: u64) -> Nonce {
     Nonce::assume_unique_for_key(nonce)
 }
 
-/// The size that a chunk will have once it is whole, by its first bytes.
-pub fn promised_size(head: [u8; 4]) -> u64 {
-    u32::from_be_bytes(head).into()
-}
-
 impl Seal {
     /// The file name of one of the host's chunks. A file API follows links, so the agent must not know it ahead.
     pub fn name(&self, number: u64) -> String {
         blake3::keyed_hash(&self.naming, &number.to_be_bytes()).to_hex()[..32].into()
     }
 
+    /// It begins with its own size, by which a reader knows that a file API has stored all of it.
     pub fn close(&self, speaker: Speaker, number: u64, then: &Then, bytes: &[u8]) -> io::Result<Vec<u8>> {
         let mut sealed = postcard::to_extend(then, vec![0; 4]).map_err(io::Error::other)?;
         sealed.reserve(zstd::zstd_safe::compress_bound(bytes.len()) + CHACHA20_POLY1305.tag_len());
@@ -106,8 +103,8 @@ mod tests {
         let sealed = host.close(Speaker::Host, 3, &Then::Turn, b"secret").unwrap();
         assert_eq!(relay.open(Speaker::Host, 3, sealed.clone()), Some((Then::Turn, b"secret".into())));
         assert_eq!(
-            (host.name(3), promised_size(sealed[..4].try_into().unwrap())),
-            (relay.name(3), sealed.len() as u64)
+            (host.name(3), u32::from_be_bytes(sealed[..4].try_into().unwrap())),
+            (relay.name(3), sealed.len() as u32)
         );
         assert!(!sealed.windows(6).any(|part| part == b"secret"));
         assert!(

@@ -6,9 +6,10 @@
 It returns once the box, whose name is `one`, can be reached, and writes the variables that lead there to /run/exports.
 The container is /srv/boxes/KIND. In /run/clouds/KIND:
 
-    log      gains a line for each request: its verb (find, wake, run, put, get or other), method and path
-    state    holds running, paused or gone
-    faults   holds lines of `VERB FAULT TIMES [SKIPPED]`, or the word `mixed`; stand_in_server.py lists the faults
+    log        gains a line for each request: its verb (find, wake, run, put, get or other), method and path
+    state      holds running, paused or gone
+    variables  holds NAME=VALUE words for every command
+    faults     holds lines of `VERB FAULT TIMES [SKIPPED]`, or the word `mixed`; stand_in_server.py lists the faults
 """
 
 import argparse

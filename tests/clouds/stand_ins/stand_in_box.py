@@ -70,8 +70,10 @@ class Box:
             f"-S{uid}",
             f"-G{uid}",
         ]
+        # As those of an image, which every command gets.
+        variables = Path(f"/run/clouds/{self.name}/variables").read_text().split()
         return subprocess.run(
-            [*enter, "env", "-i", PATH, f"HOME={home}", *argv],
+            [*enter, "env", "-i", PATH, f"HOME={home}", *variables, *argv],
             input=given,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT if merged else subprocess.PIPE,

@@ -1,11 +1,16 @@
 """What the stand-ins share: HTTP, the log, and the faults that a test can ask for.
 
+For a request's body:              `over-BYTES`, a 413 for a longer one; `unread-507`, which hangs up without reading it
 Before a request is carried out:   a status such as `503`; `429` with a short Retry-After, `429-second` and `429-hour`;
-                                   `drop`; `redirect`; `echo`, an error that repeats the request's headers; `stall`
+                                   `drop`; `redirect`; `echo`, an error that repeats the request's headers; `stall`;
+                                   `429-body`, with the wait in its body; `429-final`, which is not to be repeated;
+                                   `gone` and `paused`, a bare 502 from a box that has just become so;
+                                   `rootless`, which refuses a command for root
 After it has been carried out:     `lost`, with no reply; `late-502`; `cut`, half a reply; `short`, half a reply that
                                    claims to be whole; `huge`
 In a command's output:             `headless`; `tailless`; `merged`, with a warning in the middle; `noisy`, with one on
-                                   each side; `killed`; and `slow`, which Daytona's v2 answers before the command ends
+                                   each side; `killed`; `terminal`, with CRLF and trimmed; `last-500` bytes; and `slow`,
+                                   which Daytona's v2 answers before the command ends
 In a file that is put:             `spoilt`
 """
 
@@ -55,7 +60,7 @@ class Server(ThreadingHTTPServer):
         self.box, self.latency, self.url = box, latency, f"http://127.0.0.1:{self.server_port}"
         self.folder = Path("/run/clouds") / box.name
         self.folder.mkdir(parents=True)
-        for name, text in (("log", ""), ("faults", ""), ("state", "running")):
+        for name, text in (("log", ""), ("faults", ""), ("variables", ""), ("state", "running")):
             (self.folder / name).write_text(text)
         self.lock = threading.Lock()
         self.mixed = itertools.cycle(itertools.chain(*((fault, "", "") for fault in MIXED)))
@@ -125,9 +130,12 @@ class Cloud(BaseHTTPRequestHandler):
     def execute(self, argv: list[str], user: str | None, line: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         """With a `line` for its standard input, both outputs are merged."""
         self.server.record("commands", f"{argv} {line!r}")
+        if self.fault == "rootless" and user == "root":
+            raise Refusal(400, "no command runs as root")
         done = self.server.box.run(argv, user, line, merged=bool(line))
         head, tail, warning = done.stdout[:-40], done.stdout[-40:], b"\nwarning: no locale\n"
         spoilt = {"headless": tail, "tailless": head, "merged": head + warning + tail}
+        spoilt |= {"terminal": done.stdout.replace(b"\n", b"\r\n").strip(), "last-500": done.stdout[-500:]}
         done.stdout = (spoilt | {"noisy": warning + done.stdout + warning}).get(self.fault, done.stdout)
         done.returncode = 137 if self.fault == "killed" else done.returncode
         done.stderr = done.stderr or b""
@@ -154,6 +162,13 @@ class Cloud(BaseHTTPRequestHandler):
             reply = self.error(Refusal(int(self.fault[:3]), "an injected fault"))
             reply.headers |= {self.retry_header: pause} if pause else {}
             return reply
+        if self.fault == "429-body":
+            return as_json({"message": "slow down", "retry_after_seconds": 7200}, 429)
+        if self.fault == "429-final":
+            return Reply(429, b"too many sandboxes", {"Should-Retry": "false"})
+        if self.fault in ("gone", "paused"):
+            (self.server.folder / "state").write_text(self.fault)
+            return Reply(502, b"<html>Bad Gateway</html>")
         if self.fault == "redirect":
             return Reply(307, b"", {"Location": f"http://localhost:{self.server.server_port}/elsewhere"})
         if self.fault == "echo":
@@ -171,18 +186,27 @@ class Cloud(BaseHTTPRequestHandler):
             return self.error(Refusal(500, str(error)))
 
     def do_GET(self) -> None:
-        self.body, address = self.read_body(), urlsplit(self.path)
+        address = urlsplit(self.path)
         self.query, line = dict(parse_qsl(address.query)), f"{self.command} {address.path}"
-        routes: list[Route] = [*self.routes(), ("other", ".*", lambda: self.error(Refusal(404, "not found", "NOT_FOUND")))]
+        routes: list[Route] = [
+            *self.routes(),
+            ("other", ".*", lambda: self.error(Refusal(404, "not found", "NOT_FOUND"))),
+        ]
         verb, match, action = next(
             (verb, m, act) for verb, pattern, act in routes if (m := re.fullmatch(pattern, line))
         )
         self.fault = self.server.admit("wake" if self.query.get("resume") == "true" else verb, line)
         time.sleep(self.server.latency)
-        self.close_connection = self.close_connection or self.fault in ("drop", "lost", "cut")
+        self.close_connection = self.close_connection or self.fault in ("drop", "lost", "cut", "unread-507")
+        self.body = b"" if self.fault == "unread-507" else self.read_body()
         if self.fault == "drop":
             return
-        reply = self.answer(lambda: action(*match.groups()))
+        if self.fault == "unread-507":
+            reply = self.error(Refusal(507, "no room"))
+        elif self.fault.startswith("over-") and len(self.body) > int(self.fault[5:]):
+            reply = self.error(Refusal(413, "too large"))
+        else:
+            reply = self.answer(lambda: action(*match.groups()))
         if self.fault == "lost":
             return
         reply = Reply(502, b"<html>Bad Gateway</html>") if self.fault == "late-502" else reply

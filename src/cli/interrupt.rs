@@ -1,0 +1,27 @@
+//! A pipe that ends tells its box so. A cloud has to be told, also when this process is interrupted.
+
+use std::sync::mpsc;
+use std::thread;
+
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
+
+use crate::remote::cloud;
+use crate::sys::signals;
+
+/// Signals are left alone until a cloud is reached.
+pub fn spare_clouds() {
+    cloud::before_first_box(|| {
+        // Only a thread that runs takes them over, or they would be lost.
+        let (watching, begun) = mpsc::channel::<()>();
+        let _ = thread::Builder::new().spawn(move || {
+            let signals = Signals::new(signals::ending());
+            drop(watching);
+            if let Some(signal) = signals.ok().and_then(|mut signals| signals.forever().next()) {
+                cloud::hang_up();
+                let _ = emulate_default_handler(signal);
+            }
+        });
+        let _ = begun.recv();
+    });
+}

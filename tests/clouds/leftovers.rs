@@ -1,0 +1,48 @@
+//! What stays in a box when a process is ended.
+
+use crate::cloud::*;
+use crate::shell::*;
+
+/// Ends a copy whose source has stalled, once its first chunk is on its way. Returns its exit status.
+fn interrupt(cloud: &Cloud, signal: &str) -> String {
+    let (copy, log) = (cloud.cp("- BOX:file"), format!("/run/clouds/{}/log", cloud.kind));
+    sh(&format!(
+        "mkfifo source; exec 3<>source; rm source
+        {copy} <&3 & timeout 20 head -c 9M /dev/urandom >&3
+        timeout 20 sh -c 'until grep -q ^put {log}; do sleep 0.02; done'
+        kill -{signal} $!; wait $! || echo $?"
+    ))
+}
+
+#[test]
+fn an_interrupted_host_leaves_nothing() {
+    on_each_cached(&["e2b", "adapter"], |cloud| {
+        assert_eq!(interrupt(cloud, "TERM"), "143");
+        assert_eq!(cloud.scratch() + &cloud.agent("ls -A"), "");
+    });
+}
+
+#[test]
+fn what_a_killed_host_and_relay_leave_is_removed_by_a_later_command() {
+    on_each_cached(&["e2b"], |cloud| {
+        assert_eq!(interrupt(cloud, "KILL"), "137");
+        // One that still has its relay is spared.
+        let age = "touch -d '1 hour ago' /var/tmp/boxhome-relay-*";
+        cloud.sh(age);
+        report(&cloud.doctor(), 0);
+        cloud.sh(&format!(
+            "pid=$(pgrep -f 'sta[y]$'); kill -9 $pid; while pgrep -f -- '--serv[e]'; do sleep 0.02; done
+            test -d /var/tmp/boxhome-relay-*; {age}"
+        ));
+        report(&cloud.doctor(), 0);
+        assert_eq!(cloud.agent("ls -A"), "");
+    });
+}
+
+#[test]
+fn a_helper_that_was_only_partly_sent_is_removed() {
+    on_each(&["e2b"], &[], |cloud| {
+        cloud.inject("put 400 1 1");
+        fails(&cloud.doctor(), 3, "unreachable", false, &["400"]);
+    });
+}
