@@ -49,7 +49,7 @@ fn a_refusal_comes_through_and_a_trip_takes_few_requests() {
         sh(&format!("git init -q app; cd app; seq 300 | xargs touch; git add .; {COMMIT} -m one"));
         for (command, operands) in [("push", "app BOX:ws"), ("pull", "BOX:ws app --branch theirs")] {
             let requests = cloud.requests(|| report(&cloud.boxhome(command, operands), 0));
-            assert!(requests.len() <= 9, "{command}: {requests:?}");
+            assert!(requests.len() <= 7, "{command}: {requests:?}");
         }
         cloud.agent("echo work > ws/1");
         sh("echo other > app/1");
