@@ -6,6 +6,7 @@ mod copy;
 mod emit;
 mod flags;
 mod human;
+mod interrupt;
 mod sarif;
 mod travel;
 mod why;
@@ -38,6 +39,7 @@ pub fn main() -> ExitCode {
     if let Some(status) = boot::before_parsing(&arguments).or_else(|| why::serve(&arguments)) {
         return ExitCode::from(status);
     }
+    interrupt::spare_clouds();
     ExitCode::from(match Flags::try_parse_from(&arguments).map(|flags| flags.command) {
         Ok(Command::Doctor { scope, output, command }) => {
             let report = dispatch::doctor(&DoctorRequest { options: scope.into_options(&output) });

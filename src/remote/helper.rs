@@ -30,8 +30,6 @@ const MOST_BYTES: u64 = 512 << 20;
 /// The binary to send. It is read when the first box is on its way, and once for all boxes.
 pub struct Binary {
     path: PathBuf,
-    /// Where it is known without reading.
-    hash: Option<String>,
     loaded: OnceLock<io::Result<Loaded>>,
 }
 
@@ -49,14 +47,7 @@ pub enum Started {
 
 impl Binary {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, hash: None, loaded: OnceLock::new() }
-    }
-
-    /// One in a box, whose name is its hash if a host sent it. A wrong hash would only fail a copy's check.
-    pub(super) fn in_box(path: PathBuf) -> Self {
-        let name = path.file_name().and_then(|name| name.to_str());
-        let hash = name.filter(|name| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        Self { hash: hash.map(Into::into), ..Self::new(path) }
+        Self { path, loaded: OnceLock::new() }
     }
 
     /// One that `--helper` names has to be there, also if no box will need it.
@@ -75,8 +66,8 @@ impl Binary {
             let size = Some(self.path.metadata()?).filter(|found| found.is_file() && found.len() <= MOST_BYTES);
             let mut bytes = Vec::with_capacity(size.ok_or(io::Error::other("it is no program"))?.len() as usize);
             File::open(&self.path)?.read_to_end(&mut bytes)?;
-            let hash = || digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-            Ok(Loaded { hash: self.hash.clone().unwrap_or_else(hash), bytes })
+            let hash = digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+            Ok(Loaded { hash, bytes })
         })
     }
 

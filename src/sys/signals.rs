@@ -42,6 +42,11 @@ pub fn release_inherited() {
     change_mask(libc::SIG_UNBLOCK, &set_of(&ENDING));
 }
 
+/// Those that would end this process.
+pub fn ending() -> impl Iterator<Item = libc::c_int> {
+    ENDING.into_iter().filter(|&signal| !is_ignored(signal))
+}
+
 /// `nohup` ignores SIGHUP, yet the kernel queues it while it is blocked.
 pub(super) fn is_ignored(signal: libc::c_int) -> bool {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();
