@@ -22,8 +22,6 @@ const MACHINES: [(&str, u16); 2] = [("x86_64", 62), ("aarch64", 183)];
 pub struct Binary {
     path: PathBuf,
     has_siblings: bool,
-    /// Where it is known without reading.
-    hash: Option<String>,
     builds: OnceLock<io::Result<Vec<Build>>>,
 }
 
@@ -35,14 +33,14 @@ struct Build {
 }
 
 impl Build {
-    fn read(path: &Path, hash: Option<&str>) -> io::Result<Self> {
+    fn read(path: &Path) -> io::Result<Self> {
         let size = Some(path.metadata()?).filter(|found| found.is_file() && found.len() <= MOST_BYTES);
         let mut bytes = Vec::with_capacity(size.ok_or(io::Error::other("it is no program"))?.len() as usize);
         File::open(path)?.read_to_end(&mut bytes)?;
         let number = || Some(u16::from_le_bytes(*bytes.strip_prefix(b"\x7fELF")?.get(14..)?.first_chunk()?));
         let name = |number| MACHINES.iter().find(|known| known.1 == number).map_or("another machine", |known| known.0);
-        let compute = || digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        Ok(Self { hash: hash.map_or_else(compute, Into::into), machine: number().map_or("", name), bytes })
+        let hash = digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        Ok(Self { hash, machine: number().map_or("", name), bytes })
     }
 
     fn variables(&self) -> String {
@@ -57,14 +55,7 @@ fn sibling_for(machine: &str) -> String {
 impl Binary {
     /// This machine's boxhome, and the builds beside it.
     pub fn installed_at(path: PathBuf) -> Self {
-        Self { path, has_siblings: true, hash: None, builds: OnceLock::new() }
-    }
-
-    /// One in a box, whose name is its hash if a host sent it. A wrong hash would only fail a copy's check.
-    pub(super) fn in_box(path: PathBuf) -> Self {
-        let name = path.file_name().and_then(|name| name.to_str());
-        let hash = name.filter(|name| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        Self { hash: hash.map(Into::into), has_siblings: false, ..Self::installed_at(path) }
+        Self { path, has_siblings: true, builds: OnceLock::new() }
     }
 
     /// One that `--helper` names has to be there, also if no box will need it.
@@ -86,13 +77,13 @@ impl Binary {
     pub(super) fn load(&self) -> Result<(), &io::Error> {
         let read = || {
             let folder = self.folder();
-            let sibling = |(machine, _)| Build::read(&folder.as_ref()?.join(sibling_for(machine)), None).ok();
+            let sibling = |(machine, _)| Build::read(&folder.as_ref()?.join(sibling_for(machine))).ok();
             let mut builds: Vec<_> = MACHINES.into_iter().filter_map(sibling).collect();
             if self.has_siblings && !cfg!(target_os = "linux") {
                 return if builds.is_empty() { Err(io::Error::other("it is not for Linux")) } else { Ok(builds) };
             }
             if !builds.iter().any(|build| build.machine == std::env::consts::ARCH) {
-                builds.insert(0, Build::read(&self.path, self.hash.as_deref())?);
+                builds.insert(0, Build::read(&self.path)?);
             }
             Ok(builds)
         };
