@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""boxhome beside the makers' SDKs, against the stand-ins of tests/clouds. Run it through scripts/bench.
+"""boxhome beside the makers' SDKs, against the stand-ins of tests/clouds.
 
 Each request is held for 100 ms. The contenders take turns, and each result is checked before it counts.
 """
@@ -16,20 +16,15 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from harness import duration, is_wanted, row, sh
 from makers import CONNECT
-from peers import is_wanted, sh
 
 FILES = 1000
 ROUNDS = 3
 LARGE_BYTES = 2_000_000_000
 SOURCE = Path("/srv/cloud-source")
 CONTENTS = "find . -type f -exec cksum {} + | LC_ALL=C sort -k 3 | cksum"
-CALLS = {
-    "e2b": "files.write_files",
-    "daytona-v2": "fs.write_many",
-    "daytona-v0": "fs.upload_files",
-    "vercel": "fs.batch",
-}
+KINDS = ["e2b", "daytona-v2", "daytona-v0", "vercel"]
 
 
 @contextmanager
@@ -70,7 +65,7 @@ def compare(kind: str, name: str, root: Path) -> None:
         "`fix`": lambda _: sh(f"boxhome fix -q --box {name} --profile codex"),
         "`cp`, all new": lambda there: sh(f"boxhome cp -q {SOURCE} {name}:{there}"),
         "`cp`, one changed": one_changed,
-        f"the SDK's `{CALLS[kind]}`": with_sdk,
+        "the SDK": with_sdk,
     }
     times: dict[str, list[float]] = {contender: [] for contender in contenders}
     requests = {}
@@ -80,16 +75,13 @@ def compare(kind: str, name: str, root: Path) -> None:
             there = "/tmp/kept" if run is one_changed else f"/tmp/copy-{turn}-{index}"
             began = time.perf_counter()
             others, chunks = counted(kind, partial(run, there))
-            times[contender].append((time.perf_counter() - began) * 1000)
+            times[contender].append(time.perf_counter() - began)
             requests[contender] = f"{others} + {chunks}"
             if run is not with_sdk and others > (6 if index > 1 else 4):
                 sys.exit(f"{contender} took {others} requests on {kind}")
             if index > 1 and sh(f"cd {root}{there}; {CONTENTS}") != sh(f"cd {SOURCE}; {CONTENTS}"):
                 sys.exit(f"wrong result from {contender}")
-    for contender, (_, *taken) in times.items():
-        spread = f"{statistics.median(taken):.0f} ms ({min(taken):.0f} to {max(taken):.0f})"
-        print(f"| {kind} | {contender} | {requests[contender]} | {spread} |", flush=True)
-        kind = ""
+    row("clouds", kind, *(f"{duration(statistics.median(taken[1:]))}, {requests[it]}" for it, taken in times.items()))
 
 
 def watch(argv: list[str], peaks: list[float]) -> None:
@@ -106,35 +98,31 @@ def watch(argv: list[str], peaks: list[float]) -> None:
 
 
 def memory() -> None:
-    print(f"\n| {LARGE_BYTES / 1e9:g} GB that do not compress | requests + chunks | host | box |")
-    print("| --- | --- | --- | --- |")
     sh(f"head -c {LARGE_BYTES} /dev/urandom > /srv/large")
     sent = sh("cksum < /srv/large")
     # Its uploads are wrapped twice, so it needs the most.
     with stand_in("vercel", 0) as (name, _):
         for title, ends in (("to", ["/srv/large", f"{name}:"]), ("from", [f"{name}:large", "/srv/large"])):
             peaks: list[float] = []
-            others, chunks = counted("vercel", partial(watch, ["boxhome", "cp", "-q", *ends], peaks))
+            began = time.perf_counter()
+            watch(["boxhome", "cp", "-q", *ends], peaks)
+            taken = duration(time.perf_counter() - began)
             if sh("cksum < /srv/large; rm /srv/large") != sent:
                 sys.exit(f"wrong result from cp {title} vercel")
-            print(f"| `cp` {title} vercel | {others} + {chunks} | {peaks[0]:.0f} MB | {peaks[1]:.0f} MB |", flush=True)
+            sides = f"host {peaks[0]:.1f} MB, box {peaks[1]:.1f} MB"
+            row("memory", f"`cp`, {LARGE_BYTES / 1e9:g} GB {title} a cloud", taken, sides)
             if max(peaks) >= 64:
                 sys.exit("that is not under 64 MB")
 
 
 def main() -> None:
-    if not Path("/opt/bin/as-agent").exists():
-        sys.exit("this runs only inside scripts/box; use scripts/bench")
     if is_wanted("clouds latency"):
         chance = random.Random(1)
         for number in range(FILES):
             path = SOURCE / f"{number // 20}/file-{number}.js"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(chance.randbytes(int(chance.lognormvariate(7.3, 1.3))))
-        size = sum(path.stat().st_size for path in SOURCE.rglob("*.js")) / 1e6
-        print(f"\n| {FILES:,} files, {size:.1f} MB | contender | requests + chunks | median (range) |")
-        print("| --- | --- | --- | --- |")
-        for kind in CALLS:
+        for kind in KINDS:
             with stand_in(kind, 0.1) as (name, root):
                 compare(kind, name, root)
     if is_wanted("clouds memory"):

@@ -1,14 +1,13 @@
 #!/usr/bin/python3
-"""`boxhome why` beside strace, watching the same calls. It fills /home/agent, so run it through scripts/bench."""
+"""`boxhome why` beside strace, watching the same calls."""
 
 import json
 import os
-import statistics
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from peers import FILES, HOME, Contender, empty_home, fill, is_wanted, sh, timed
+from harness import FILES, HOME, Contender, compare, duration, empty_home, fill, is_wanted, row, sh, timed
 
 ROUNDS = 5
 PACKAGE_FILES = 2_000
@@ -40,26 +39,12 @@ def megabytes(printed: str) -> str:
     return f"{sum(peaks) / 1024:.1f} MB"
 
 
-def compare(name: str, script: str, is_right: Callable[[str], bool], prepare: str = "") -> None:
-    peaks = [""]
+def beside_strace(work: str, script: str, is_right: Callable[[str], bool], prepare: str = "") -> None:
+    def under(name: str, tracer: list[str], check: Callable[[str], bool] = is_right) -> Contender:
+        return Contender(name, ["as-agent", *tracer, "sh", "-ec", script], check, prepare=lambda: sh(prepare))
 
-    def is_right_and_quiet(out: str) -> bool:
-        peaks[0] = megabytes(out)
-        return is_right(out) and was_quiet()
-
-    contenders = [
-        Contender(["as-agent", *WHY, "sh", "-ec", f"{script}; {PEAKS}"], is_right_and_quiet),
-        Contender(["as-agent", *STRACE, "sh", "-ec", f"{script}; {PEAKS}"], is_right),
-        Contender(["as-agent", "sh", "-ec", script], is_right),
-    ]
-    times: list[list[float]] = [[], [], []]
-    for turn in range(ROUNDS):
-        for index in (2, 0, 1) if turn % 2 else (2, 1, 0):
-            sh(prepare)
-            times[index].append(timed(contenders[index]))
-    cells = [f"{statistics.median(each):.2f} s ({min(each):.2f} to {max(each):.2f})" for each in times]
-    ratio = statistics.median(times[1]) / statistics.median(times[0])
-    print(f"| {name} | {' | '.join(cells)} | {ratio:.2f} | {peaks[0]} |", flush=True)
+    ours = under("", WHY, lambda out: is_right(out) and was_quiet())
+    compare(work, ours, [under("`strace -f --seccomp-bpf`", STRACE)], under("", []), ROUNDS)
 
 
 def git_status(name: str) -> None:
@@ -67,7 +52,7 @@ def git_status(name: str) -> None:
     os.chdir(HOME / "repo")
     sh("as-agent sh -ec 'git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm all'")
     sh("echo changed > 0/0/file-0.txt; sleep 1; as-agent git status; sync")
-    compare(name, "git status --short", lambda out: out.startswith(" M 0/0/file-0.txt\n") and out.count(" M ") == 1)
+    beside_strace(name, "git status --short", lambda out: out.startswith(" M 0/0/file-0.txt\n") and out.count(" M ") == 1)
 
 
 def npm_install(name: str) -> None:
@@ -77,10 +62,10 @@ def npm_install(name: str) -> None:
     os.chdir(HOME / "app")
     install = "npm install --offline --no-audit --no-update-notifier ../dep.tgz"
     afresh = "as-agent sh -c 'rm -rf node_modules package-lock.json; echo {} > package.json'"
-    compare(name, install, lambda out: "added 1 package" in out, afresh)
+    beside_strace(name, install, lambda out: "added 1 package" in out, afresh)
 
 
-def flood() -> None:
+def flood(work: str) -> None:
     program = f"import os\nfor n in range({REFUSALS}):\n try: os.mkdir(f'/srv/{{n}}')\n except OSError: pass"
     peaks = [""]
 
@@ -88,26 +73,21 @@ def flood() -> None:
         peaks[0] = megabytes(out)
         return [found["refused"]["count"] for found in json.loads(REPORT.read_text())["findings"]] == [REFUSALS]
 
-    seconds = timed(Contender(["as-agent", *WHY, "sh", "-ec", f'python3 -c "$0"; {PEAKS}', program], is_right))
-    print(f"\n{REFUSALS:,} refusals of as many paths: one finding, in {seconds:.0f} s and {peaks[0]}")
+    seconds = timed(Contender("", ["as-agent", *WHY, "sh", "-ec", f'python3 -c "$0"; {PEAKS}', program], is_right))
+    row("memory", work, duration(seconds), peaks[0])
 
 
 def main() -> None:
-    if not Path("/opt/bin/as-agent").exists():
-        sys.exit("this runs only inside scripts/box; use scripts/bench")
-    print(f"{len(os.sched_getaffinity(0))} cores, Linux {os.uname().release}\n")
-    print("| Job | `boxhome why`, median (range) | strace | untraced | times as fast as strace | memory |")
-    print("| --- | --- | --- | --- | --- | --- |")
     for name, job in (
-        (f"why, git status of {FILES:,} files", git_status),
-        (f"why, npm install of {PACKAGE_FILES:,} files", npm_install),
+        (f"`why`, git status of {FILES:,} files", git_status),
+        (f"`why`, npm install of {PACKAGE_FILES:,} files", npm_install),
     ):
         if is_wanted(name):
             job(name)
             os.chdir("/srv")
             empty_home()
-    if is_wanted("why, flood"):
-        flood()
+    if is_wanted(work := f"`why`, {REFUSALS:,} refusals"):
+        flood(work)
 
 
 if __name__ == "__main__":
