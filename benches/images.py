@@ -3,9 +3,14 @@
 
 import hashlib
 import json
+import mmap
 import os
+import statistics
 import sys
 import tarfile
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from peers import Contender, compare, is_wanted, peak_megabytes, sh, timed
@@ -47,7 +52,7 @@ def agents_layer() -> None:
         tar -C top -cf agent.tar etc home tmp""")
 
 
-def many_entries(name: str) -> None:
+def many_entries(name: str, entries: int) -> None:
     """Empty files in the agent's home, where all are looked at."""
     with open(name, "wb") as layer:
 
@@ -58,7 +63,7 @@ def many_entries(name: str) -> None:
 
         put("", tarfile.DIRTYPE)
         put("node_modules", tarfile.DIRTYPE)
-        for number in range(ENTRIES):
+        for number in range(entries):
             folder = f"node_modules/package-{number // 100}"
             if number % 100:
                 put(f"{folder}/generated-module-{number}.js", tarfile.REGTYPE)
@@ -67,13 +72,38 @@ def many_entries(name: str) -> None:
         layer.write(bytes(1024))
 
 
+def bare_limit(layer: str) -> str:
+    """One thread hashes the tar, which SHA-256 cannot split. With gzip, the other inflates the blob."""
+
+    def hash_tar() -> None:
+        with open(layer.removesuffix(".gz"), "rb") as tar, mmap.mmap(tar.fileno(), 0, prot=mmap.PROT_READ) as data:
+            hashlib.sha256(data)
+
+    def inflate() -> None:
+        inflater = zlib.decompressobj(wbits=31)
+        with open(layer, "rb") as blob:
+            while piece := blob.read(1 << 16):
+                inflater.decompress(piece)
+        if not inflater.eof:
+            sys.exit(f"{layer} is cut short")
+
+    times = []
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(ROUNDS):
+            start = time.perf_counter()
+            for job in [pool.submit(work) for work in ([hash_tar, inflate] if layer.endswith(".gz") else [hash_tar])]:
+                job.result()
+            times.append((time.perf_counter() - start) * 1000)
+    return f"{statistics.median(times):.0f} ms ({min(times):.0f} to {max(times):.0f})"
+
+
 def memory(name: str, layer: str) -> None:
     save("large.tar", ["agent.tar", layer])
     sh("zstd -qf -1 large.tar")
     cells = []
     for image in ("large.tar", "large.tar.zst"):
         seconds = timed(audit(image))
-        cells.append(f"{peak_megabytes([*AUDIT, image]):.0f} MB, {seconds:.1f} s")
+        cells.append(f"{peak_megabytes([*AUDIT, image]):.0f} MB, {seconds:.2f} s")
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
     sh(f"rm large.tar large.tar.zst {layer}")
 
@@ -88,6 +118,7 @@ def main() -> None:
     sh("ln -s /opt/tools/debian/root.tar debian.tar; ln -s /opt/tools/debian-node/root.tar node.tar")
     os.environ["PATH"] += ":/opt/tools/bin"
     peer = Contender(["dockle", "--format", "json", "--input", "image.tar"], lambda out: "summary" in json.loads(out))
+    limits = []
     for name, layer in (
         ("audit, Debian", "debian.tar"),
         ("audit, Debian with gzip", "debian.tar.gz"),
@@ -97,11 +128,16 @@ def main() -> None:
             sh(f"test -e {layer} || gzip -1 < debian.tar > {layer}")
             save("image.tar", [layer, "agent.tar"])
             compare(name, audit("image.tar"), peer, lambda: None, ROUNDS)
+            limits.append(f"| {name} | {Path(layer).stat().st_size / 1e6:.0f} MB | {bare_limit(layer)} |")
+    if limits:
+        print("\n| Bare limit | layer | OpenSSL's SHA-256 beside zlib's inflate, on two threads |")
+        print("| --- | --- | --- |", *limits, sep="\n")
     if is_wanted("audit memory"):
         print("\n| Peak memory and time | an archive | a stream, with zstd |")
         print("| --- | --- | --- |")
-        many_entries("many.tar")
-        memory(f"{ENTRIES:,} entries", "many.tar")
+        for entries in (ENTRIES // 10, ENTRIES):
+            many_entries("many.tar", entries)
+            memory(f"{entries:,} entries", "many.tar")
         sh("truncate -s 512M zeros; tar -c zeros | gzip -1 > zeros.tar.gz")
         memory("one file of 512 MiB", "zeros.tar.gz")
 

@@ -3,12 +3,13 @@
 //! Builders add steps of their own, and the base image brings more. So the two lists are aligned by their texts, and
 //! a step that matches no line gets none.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use parse_dockerfile::{Command, Instruction as Parsed, Stage};
+use parse_dockerfile::{Command, Instruction as Parsed};
 
 use super::history::Instruction;
-use super::source;
+use super::{here_documents, source};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::escape;
 use crate::model::text;
@@ -20,70 +21,106 @@ const MOST_COMPARED: usize = 1000;
 
 pub struct Containerfile {
     pub name: String,
-    /// Each stage, with the instructions of the stages that it is built on.
-    builds: Vec<Build>,
+    written: Vec<Written>,
+    stages: Vec<Build>,
 }
 
-#[derive(Clone)]
+/// A stage, with the stages that it is built on.
+#[derive(Clone, Copy)]
 struct Build {
     from_line: u64,
-    written: Vec<Written>,
+    /// Its last instruction, counted from 1.
+    last: usize,
 }
 
-#[derive(Clone)]
 struct Written {
     line: u64,
     keyword: &'static str,
     /// What the history should repeat of it, squeezed.
     mark: String,
+    /// The instruction that is run before it, counted from 1. It may be another stage's.
+    after: usize,
 }
 
-/// Without what builders and line continuations change.
+/// Only ASCII, and without what builders and line continuations change.
 fn squeezed(text: &str) -> String {
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    lines.flat_map(str::chars).filter(|&c| !c.is_whitespace() && !"\\`\"',[]".contains(c)).take(MOST_COMPARED).collect()
+    lines
+        .flat_map(str::chars)
+        .filter(|&c| c.is_ascii_graphic() && !"\\`\"',[]".contains(c))
+        .take(MOST_COMPARED)
+        .collect()
 }
 
 impl Containerfile {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let bad =
-            |why: String| ErrorCode::Usage.because(format!("cannot use the Containerfile {}: {why}", escape(path)));
-        let text = source::local_text(path, MOST_BYTES).map_err(bad)?;
+        let name = path.to_string_lossy().into();
+        source::local_text(path, MOST_BYTES)
+            .and_then(|text| Self::parse(name, text))
+            .map_err(|why| ErrorCode::Usage.because(format!("cannot use the Containerfile {}: {why}", escape(path))))
+    }
+
+    fn parse(name: String, mut text: String) -> Result<Self, String> {
+        here_documents::blank_unknown(&mut text, MOST_INSTRUCTIONS);
         let parsed = parse_dockerfile::parse(&text).map_err(|error| {
-            bad(format!("{}; give the file that the image was built from", text::shortened(escape(error.to_string()))))
+            format!("{}; give the file that the image was built from", text::shortened(escape(error.to_string())))
         })?;
         if parsed.instructions.len() > MOST_INSTRUCTIONS {
-            return Err(bad(format!("it is past the limit of {MOST_INSTRUCTIONS} instructions")));
+            return Err(format!("it is past the limit of {MOST_INSTRUCTIONS} instructions; give the right file"));
         }
         let newlines: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
         let line_at = |at: usize| newlines.partition_point(|&end| end < at) as u64 + 1;
-        let (stages, mut builds): (Vec<_>, Vec<Build>) = (parsed.stages().collect(), Vec::new());
-        for (index, stage) in stages.iter().enumerate() {
-            let is_base = |earlier: &Stage<'_, '_>| {
-                earlier
-                    .from
-                    .as_
-                    .as_ref()
-                    .is_some_and(|(_, name)| name.value.eq_ignore_ascii_case(&stage.from.image.value))
-            };
-            let base = stages[..index].iter().rposition(is_base).map(|base| builds[base].clone());
-            let mut build =
-                base.unwrap_or(Build { from_line: line_at(stage.from.from.span.start), written: Vec::new() });
-            build.written.extend(stage.instructions.iter().filter_map(written).map(|(at, keyword, mark)| Written {
-                line: line_at(at),
-                keyword,
-                mark: squeezed(&mark),
-            }));
-            builds.push(build);
+        let (mut file, mut named) = (Self { name, written: Vec::new(), stages: Vec::new() }, HashMap::new());
+        for stage in parsed.stages() {
+            let base = named.get(&stage.from.image.value.to_lowercase()).copied();
+            let mut build = base.unwrap_or(Build { from_line: line_at(stage.from.from.span.start), last: 0 });
+            for (at, keyword, mark) in stage.instructions.iter().filter_map(written) {
+                file.written.push(Written { line: line_at(at), keyword, mark: squeezed(&mark), after: build.last });
+                build.last = file.written.len();
+            }
+            named.extend(stage.from.as_.as_ref().map(|(_, name)| (name.value.to_lowercase(), build)));
+            file.stages.push(build);
         }
-        Ok(Self { name: path.to_string_lossy().into(), builds })
+        Ok(file)
     }
 
-    /// For each step, its line. The stage that was built is the one that matches best.
-    pub fn lines_of(&self, steps: &[Instruction]) -> Vec<Option<u64>> {
-        let steps: Vec<_> = steps.iter().map(|step| (step.keyword, squeezed(&step.arguments))).collect();
-        let aligned = self.builds.iter().map(|build| build.align(&steps));
-        aligned.max_by_key(|(score, _)| *score).map(|(_, lines)| lines).unwrap_or_default()
+    /// For each step, its line: by the best match that keeps both orders, and of equal ones the latest in the history.
+    /// The stage that was built is the one that matches best.
+    pub fn lines_of(&self, steps: &[Instruction<'_>]) -> Vec<Option<u64>> {
+        let steps: Vec<_> = steps.iter().map(|step| (step.keyword, squeezed(step.arguments))).collect();
+        let (best, mut column, mut lines) = (self.scores(&steps), steps.len(), vec![None; steps.len()]);
+        let Some(build) = self.stages.iter().max_by_key(|build| best[build.last][column]) else { return lines };
+        let (mut row, mut has_first) = (build.last, build.last == 0);
+        while row > 0 && column > 0 {
+            let written = &self.written[row - 1];
+            let likeness = written.likeness(&steps[column - 1]);
+            if likeness > 0 && best[row][column] == best[written.after][column - 1] + likeness {
+                (row, column) = (written.after, column - 1);
+                (lines[column], has_first) = (Some(written.line), row == 0);
+            } else if best[row][column] == best[row][column - 1] {
+                column -= 1;
+            } else {
+                row = written.after;
+            }
+        }
+        // What comes before the first instruction is the base image's.
+        if has_first {
+            lines[..column].fill(Some(build.from_line));
+        }
+        lines
+    }
+
+    /// How well the build up to each instruction matches each beginning of the history.
+    fn scores(&self, steps: &[(&str, String)]) -> Vec<Vec<u32>> {
+        let mut best = vec![vec![0; steps.len() + 1]];
+        for written in &self.written {
+            let (before, mut row) = (&best[written.after], vec![0]);
+            for (column, step) in steps.iter().enumerate() {
+                row.push((before[column] + written.likeness(step)).max(before[column + 1]).max(row[column]));
+            }
+            best.push(row);
+        }
+        best
     }
 }
 
@@ -101,7 +138,7 @@ fn written(instruction: &Parsed<'_>) -> Option<(usize, &'static str, String)> {
         }
         Parsed::Copy(copy) => (&copy.copy, "COPY", copy.dest.value.to_string()),
         Parsed::Add(add) => (&add.add, "ADD", add.dest.value.to_string()),
-        Parsed::Env(env) => (&env.env, "ENV", env.arguments.value.split(['=', ' ']).next()?.into()),
+        Parsed::Env(env) => (&env.env, "ENV", env.arguments.value.split(['=', ' ', '\t']).next()?.into()),
         Parsed::User(user) => (&user.user, "USER", user.arguments.value.to_string()),
         Parsed::Workdir(folder) => (&folder.workdir, "WORKDIR", folder.arguments.value.to_string()),
         Parsed::Volume(volume) => (&volume.volume, "VOLUME", String::new()),
@@ -116,48 +153,12 @@ impl Written {
         match self.keyword {
             _ if self.keyword != *keyword => 0,
             "RUN" if *arguments == self.mark => 4,
+            "RUN" if self.mark.is_empty() => 0,
             // After another SHELL, or as a here-document. The end of a long one is cut off.
-            "RUN" => {
-                2 * u32::from(
-                    !self.mark.is_empty()
-                        && arguments.contains(&self.mark.chars().take(MOST_COMPARED / 2).collect::<String>()),
-                )
-            }
+            "RUN" => 2 * u32::from(arguments.contains(&self.mark[..self.mark.len().min(MOST_COMPARED / 2)])),
             _ if arguments.contains(&self.mark) => 2,
             // The history has the variable's value.
             _ => u32::from(self.mark.contains('$')),
         }
-    }
-}
-
-impl Build {
-    /// The best match that keeps both orders, and of equal ones the latest in the history.
-    fn align(&self, steps: &[(&str, String)]) -> (u32, Vec<Option<u64>>) {
-        let mut best = vec![vec![0; steps.len() + 1]; self.written.len() + 1];
-        for (row, written) in self.written.iter().enumerate() {
-            for (column, step) in steps.iter().enumerate() {
-                let matched = best[row][column] + written.likeness(step);
-                best[row + 1][column + 1] = matched.max(best[row][column + 1]).max(best[row + 1][column]);
-            }
-        }
-        let (mut row, mut column) = (self.written.len(), steps.len());
-        let (score, mut lines) = (best[row][column], vec![None; steps.len()]);
-        let mut has_first = self.written.is_empty();
-        while row > 0 && column > 0 {
-            let likeness = self.written[row - 1].likeness(&steps[column - 1]);
-            if likeness > 0 && best[row][column] == best[row - 1][column - 1] + likeness {
-                (row, column) = (row - 1, column - 1);
-                (lines[column], has_first) = (Some(self.written[row].line), row == 0);
-            } else if best[row][column] == best[row][column - 1] {
-                column -= 1;
-            } else {
-                row -= 1;
-            }
-        }
-        // What comes before the first instruction is the base image's.
-        if has_first {
-            lines[..column].fill(Some(self.from_line));
-        }
-        (score, lines)
     }
 }

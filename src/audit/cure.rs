@@ -17,11 +17,17 @@ use crate::model::text::rwx;
 impl Scene<'_> {
     /// Where no line can cure it, `doctor`'s own words stand.
     pub(super) fn cure(&self, fault: &Fault) -> Cure {
-        let found = self.lines_for(fault).map(|(text, lines)| Cure { text, lines });
-        found.unwrap_or_else(|| Cure { text: fault.advice.text.clone(), lines: Lines::default() })
+        let Some((mut text, lines)) = self.lines_for(fault) else {
+            return (fault.advice.text.clone(), Lines::default());
+        };
+        let is_near = |volume: &AbsPath| volume.starts_with(&fault.blocker) || fault.physical.starts_with(volume);
+        if lines.has_commands() && self.image.config.volumes.iter().any(is_near) {
+            text += ". Do it before `VOLUME`, since some builders discard what is changed in a volume afterwards";
+        }
+        (text, lines)
     }
 
-    fn lines_for(&self, fault: &Fault) -> Option<(String, Lines)> {
+    fn lines_for(&self, fault: &Fault) -> Option<Cure> {
         let (user, blocker, lines) = (&self.contract.user, &fault.blocker, Lines::default());
         let words = |lines| Some((fault.advice.text.clone(), lines));
         match (fault.code, &fault.advice.cure) {
@@ -52,7 +58,9 @@ impl Scene<'_> {
             (Code::NoAccount, _) if user.name.is_none() => {
                 let text = "give it an account with a home. For a uid that is not known when the image is built, set \
                             HOME to a folder that group 0 can write";
-                let line = format!("useradd --uid {0} --create-home user{0}", user.ids.uid);
+                let has = |name| self.resolve(&AbsPath::root().join("usr/sbin").join(name)).is_found();
+                let adding = if has("adduser") && !has("useradd") { "adduser -D" } else { "useradd --create-home" };
+                let line = format!("{adding} -u {0} user{0}", user.ids.uid);
                 Some((text.into(), lines.run_argv(line.split(' ').map(OsStr::new).collect())))
             }
             (Code::HomeMismatch, _) => self.for_mismatch(fault),
@@ -84,7 +92,7 @@ impl Scene<'_> {
         Lines::default().run("mkdir -p", [path]).run(&owner, all.iter().chain([path]))
     }
 
-    fn for_shut_out(&self, fault: &Fault) -> Option<(String, Lines)> {
+    fn for_shut_out(&self, fault: &Fault) -> Option<Cure> {
         let (user, blocker) = (&self.contract.user, &fault.blocker);
         if let Some(top) = self.operand(fault) {
             return Some(self.hand_over(top));
@@ -124,24 +132,27 @@ impl Scene<'_> {
     }
 
     /// Points the variable that moved a tool's folder at one in the home.
-    fn moved_home(&self, need: &Need) -> Option<(String, Lines)> {
+    fn moved_home(&self, need: &Need) -> Option<Cure> {
         let (user, name) = (&self.contract.user, need.variable.as_ref()?);
-        let home = &self.written.iter().find(|(need, _)| need.role == Role::Home)?.0.path;
-        let folder = home.join(".local/share").join(name.to_lowercase());
+        let folder = self.home()?.join(".local/share").join(name.to_lowercase());
         let text = format!("point {name} at a folder of {user}'s own, and leave this one, with its programs, to root");
         (!is_given(self.request, name)).then(|| (text, self.create(&folder).set(name, folder.as_os_str())))
     }
 
     /// Gives the user a tree, but for what is protected, and first puts the programs in it out of the user's reach.
-    fn hand_over(&self, top: &AbsPath) -> (String, Lines) {
-        let (user, mut lines) = (&self.contract.user, Lines::default());
+    fn hand_over(&self, top: &AbsPath) -> Cure {
+        // The runtime makes these, so no build step would find them.
+        let is_absent = |volume: &&AbsPath| {
+            let trail = self.resolve(volume);
+            trail.physical().starts_with(top) && self.image.maker(trail.node).is_none()
+        };
+        let user = &self.contract.user;
+        let mut lines = Lines::default().run("mkdir -p", self.image.config.volumes.iter().filter(is_absent));
         let mut text = format!("give it to {user}");
-        let home = self.written.iter().find(|(need, _)| need.role == Role::Home).map(|(_, home)| home);
-        for installer in &INSTALLERS {
-            let Some(folder) = home.map(|home| home.join(installer.folder)).filter(|folder| folder == top) else {
-                continue;
-            };
-            lines = self.copy_programs(lines, &folder.join("bin"));
+        let home = self.home().map(|home| self.resolve(home).physical());
+        let is_its = |installer: &&Installer| home.as_ref().is_some_and(|home| home.join(installer.folder) == *top);
+        if let Some(installer) = INSTALLERS.iter().find(is_its) {
+            lines = self.copy_programs(lines, &top.join("bin"));
             text = format!(
                 "give the cache to {user}, and keep the programs root's, in {SYSTEM_BIN}. Next time, run `{}` as root, \
                  with root's own HOME",
@@ -171,13 +182,13 @@ impl Scene<'_> {
         (text, if lacks_rights { lines.run("chmod u+rwx", [top]) } else { lines })
     }
 
-    fn for_mismatch(&self, fault: &Fault) -> Option<(String, Lines)> {
+    fn for_mismatch(&self, fault: &Fault) -> Option<Cure> {
         let name = XDG_VARIABLES.into_iter().find(|name| fault.what.starts_with(name)).unwrap_or("HOME");
         let value = if name == "HOME" { self.contract.user.home.as_ref()?.as_os_str() } else { OsStr::new("") };
         (!is_given(self.request, name)).then(|| (fault.advice.text.clone(), Lines::default().set(name, value)))
     }
 
-    fn for_unreachable(&self, fault: &Fault) -> Option<(String, Lines)> {
+    fn for_unreachable(&self, fault: &Fault) -> Option<Cure> {
         let (user, trail, folder) = (&self.contract.user, self.resolve(&fault.path), fault.path.parent()?);
         self.bars(&trail).filter(|_| trail.is_found())?;
         let as_root = Installer::of(&folder).map(|installer| format!(", as `{}` does", installer.as_root));

@@ -35,7 +35,8 @@ impl Scene<'_> {
     /// The programs and scripts that root starts, as far as the words tell.
     fn started_by_root(&self) -> Vec<&str> {
         let mut started = Vec::new();
-        let words = self.image.config.entrypoint.iter().flat_map(|word| word.split_whitespace());
+        let Config { entrypoint, command, .. } = &self.image.config;
+        let words = entrypoint.iter().chain(command).flat_map(|word| word.split_whitespace());
         for word in words.filter(|word| !word.starts_with('-') && !word.contains('=')).take(16) {
             started.push(word.trim_matches(['"', '\'', ';']));
             if !has_name(word, WRAPPERS) {

@@ -1,5 +1,8 @@
 //! Which step of the build is behind a finding.
 
+use std::ffi::OsStr;
+use std::path::Path;
+
 use super::containerfile::Containerfile;
 use super::policy;
 use super::scene::{Scene, is_given};
@@ -8,9 +11,11 @@ use crate::model::code::Code;
 use crate::model::fault::Fault;
 use crate::model::name::AbsPath;
 use crate::model::text;
+use crate::model::view::View;
 
 /// No builder allows more steps in one file. Earlier ones are still cited by their layers.
 const MOST_STEPS_READ: usize = 500;
+const MOST_READ_OF_A_STEP: usize = 10_000;
 const KEYWORDS: &[&str] = &[
     "ADD",
     "ARG",
@@ -38,30 +43,46 @@ pub struct History<'a> {
     layers: Vec<usize>,
     /// The last steps, from `first` on.
     first: usize,
-    instructions: Vec<Instruction>,
+    instructions: Vec<Instruction<'a>>,
     lines: Vec<Option<u64>>,
 }
 
 /// A step as a Containerfile would have it, whichever builder recorded it.
-#[derive(Debug, Default, PartialEq)]
-pub struct Instruction {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Instruction<'a> {
     pub keyword: &'static str,
-    pub arguments: String,
+    pub arguments: &'a str,
 }
 
-impl Instruction {
-    fn recorded(created_by: &str) -> Self {
-        const MOST_WORDS: usize = 2000;
-        let text = created_by.trim().trim_end_matches("# buildkit");
-        let text = text.split_once("#(nop)").map_or(text, |(_, rest)| rest);
-        let mut words = text.split_whitespace().take(MOST_WORDS).peekable();
-        let keyword = KEYWORDS.iter().find(|&keyword| words.peek() == Some(keyword)).inspect(|_| _ = words.next());
-        let words: Vec<_> = words.collect();
-        let keyword = keyword.copied().unwrap_or("RUN");
+impl<'a> Instruction<'a> {
+    fn recorded(created_by: &'a str) -> Self {
+        let text =
+            &created_by[..created_by.char_indices().nth(MOST_READ_OF_A_STEP).map_or(created_by.len(), |at| at.0)];
+        let recorded = Self::spelled(text.trim().trim_end_matches("# buildkit"));
         // Before a command stand the build's arguments, as in `|1 A=b`, and the shell.
-        let is_prefixed = keyword == "RUN" && words.first().is_some_and(|word| word.starts_with(['|', '/']));
-        let shell = words.windows(2).position(|pair| pair[0].ends_with("/sh") && pair[1] == "-c");
-        Self { keyword, arguments: words[shell.filter(|_| is_prefixed).map_or(0, |at| at + 2)..].join(" ") }
+        let command = match recorded.arguments.split_once("/bin/sh -c ") {
+            Some((before, command)) if before.is_empty() || before.starts_with('|') => command.trim(),
+            _ => return recorded,
+        };
+        command.strip_prefix("#(nop)").map_or(Self { arguments: command, ..recorded }, Self::spelled)
+    }
+
+    /// What has no keyword is a command.
+    fn spelled(text: &'a str) -> Self {
+        let (word, rest) = text.trim().split_once(' ').unwrap_or_default();
+        let known = KEYWORDS.iter().find(|&&keyword| keyword == word);
+        known
+            .map_or(Self { keyword: "RUN", arguments: text.trim() }, |keyword| Self { keyword, arguments: rest.trim() })
+    }
+
+    /// Whether it has a variable or a path. A folder that it makes brings those above it.
+    fn names(&self, word: &OsStr) -> bool {
+        let mut words = self.arguments.split(|c: char| c.is_whitespace() || "=:,[]\"'".contains(c)).map(Path::new);
+        words.any(|own| if self.keyword == "ENV" { own == word } else { own.starts_with(word) })
+    }
+
+    fn makes_files(&self) -> bool {
+        matches!(self.keyword, "RUN" | "COPY" | "ADD")
     }
 }
 
@@ -84,50 +105,82 @@ impl<'a> History<'a> {
     }
 
     pub fn blame(&self, fault: &Fault) -> Option<BuildStep> {
-        let (scene, named) = (self.scene, |keyword, path: &AbsPath| self.last(keyword, &path.to_string_lossy()));
+        let (scene, path, blocker) = (self.scene, fault.path.as_os_str(), fault.blocker.as_os_str());
+        let last = |keyword, word| self.naming(keyword, word).next_back().map(|index| self.cite(index));
         let by_policy = || {
             let file = scene.resolve(&AbsPath::root().join(policy::IMAGE_FILE)).physical();
             scene.grants.filter(|grants| grants.is_in_image).and_then(|_| self.maker(&file))
         };
-        let index = match fault.code {
+        match fault.code {
             Code::SandboxDenies => by_policy(),
-            Code::UnreachableTool if !scene.resolve(&fault.path).is_found() => self.last("ENV", "PATH"),
+            Code::UnreachableTool if !scene.resolve(&fault.path).is_found() => last("ENV", "PATH".as_ref()),
             Code::UnreachableTool if scene.bars(&scene.resolve(&fault.path)).is_none() => by_policy(),
-            Code::HiddenByVolume => named("VOLUME", &fault.blocker).or_else(|| self.maker(&fault.physical)),
+            Code::HiddenByVolume => last("VOLUME", blocker).or_else(|| self.maker(&fault.physical)),
             Code::NoAccount if scene.request.user.is_some() => None,
-            Code::NoAccount => self.last("USER", ""),
+            Code::NoAccount => self.all("USER").next_back().map(|index| self.cite(index)),
             Code::ImplicitHome if is_given(scene.request, "PATH") => None,
-            Code::HomeMismatch | Code::ImplicitHome => named("ENV", &fault.path),
+            // Each later `ENV PATH=…:$PATH` is recorded with the folder too.
+            Code::ImplicitHome => self.naming("ENV", path).next().map(|index| self.cite(index)),
+            Code::HomeMismatch => last("ENV", path),
+            _ if fault.blocker.parent().is_none() => None,
             // What no layer made, the runtime makes.
-            _ => self.maker(&fault.blocker).or_else(|| {
-                let is_made = fault.blocker.parent().is_some();
-                named("VOLUME", &fault.blocker).or_else(|| named("WORKDIR", &fault.blocker)).filter(|_| is_made)
-            }),
-        }?;
-        let step = &scene.image.config.history[index];
+            _ => self.maker(&fault.blocker).or_else(|| last("VOLUME", blocker)).or_else(|| last("WORKDIR", blocker)),
+        }
+    }
+
+    /// Podman and Buildah put the work of several steps into the last one's layer, where they are told to or where a
+    /// step only makes a working folder.
+    fn maker(&self, physical: &AbsPath) -> Option<BuildStep> {
+        let node = self.scene.node_at(physical)?;
+        let (layer, inode) = (self.scene.image.maker(node)?, self.scene.view.inode(&node));
+        let own = *self.layers.get(layer)?;
+        let steps = layer.checked_sub(1).map_or(0, |below| self.layers[below] + 1)..=own;
+        let is_as_made = inode.is_folder() && inode.uid.is_root() && inode.mode == 0o755;
+        let mut folders = self.naming("WORKDIR", physical.as_os_str());
+        if is_as_made && let Some(index) = folders.find(|index| steps.contains(index)) {
+            return Some(self.cite(index));
+        }
+        let mut makers = (self.first.max(*steps.start())..=own).filter(|&index| self.instruction(index).makes_files());
+        let last = makers.next_back().filter(|_| !self.instruction(own).keyword.is_empty()).unwrap_or(own);
+        let shared_from = makers.next().map(|index| index as u64 + 1);
+        Some(BuildStep { layer: self.scene.image.config.history[own].layer.clone(), shared_from, ..self.cite(last) })
+    }
+
+    fn cite(&self, index: usize) -> BuildStep {
+        let (step, Instruction { keyword, arguments }) =
+            (&self.scene.image.config.history[index], self.instruction(index));
         let line = index.checked_sub(self.first).and_then(|index| *self.lines.get(index)?);
-        let instruction = index.checked_sub(self.first).map(|index| &self.instructions[index]);
-        let instruction = instruction.filter(|instruction| !instruction.keyword.is_empty());
-        let brief = |text: &str| text::shortened(text.chars().take(401).collect());
-        Some(BuildStep {
+        let words = [keyword].into_iter().chain(arguments.split_whitespace());
+        BuildStep {
             number: index as u64 + 1,
-            created_by: step.created_by.as_deref().map(brief),
+            created_by: step.created_by.as_deref().map(|text| brief(text.chars())),
             layer: step.layer.clone(),
             file: self.file.filter(|_| line.is_some()).map(Into::into),
             line,
-            instruction: instruction
-                .map(|Instruction { keyword, arguments }| format!("{keyword} {}", brief(arguments))),
-        })
+            instruction: (!keyword.is_empty())
+                .then(|| brief(words.flat_map(|word| " ".chars().chain(word.chars())).skip(1))),
+            shared_from: None,
+        }
     }
 
-    fn maker(&self, physical: &AbsPath) -> Option<usize> {
-        self.layers.get(self.scene.image.maker(self.scene.node_at(physical)?)?).copied()
+    /// Empty where it is not known.
+    fn instruction(&self, index: usize) -> Instruction<'a> {
+        index.checked_sub(self.first).map(|index| self.instructions[index]).unwrap_or_default()
     }
 
-    fn last(&self, keyword: &str, text: &str) -> Option<usize> {
-        let is_it = |instruction: &Instruction| instruction.keyword == keyword && instruction.arguments.contains(text);
-        self.instructions.iter().rposition(is_it).map(|index| self.first + index)
+    fn all(&self, keyword: &'static str) -> impl DoubleEndedIterator<Item = usize> {
+        let known = self.first..self.first + self.instructions.len();
+        known.filter(move |&index| self.instruction(index).keyword == keyword)
     }
+
+    fn naming(&self, keyword: &'static str, word: &OsStr) -> impl DoubleEndedIterator<Item = usize> {
+        self.all(keyword).filter(move |&index| self.instruction(index).names(word))
+    }
+}
+
+/// Without copying all of a long text first.
+fn brief(text: impl Iterator<Item = char>) -> String {
+    text::shortened(text.take(1000).collect())
 }
 
 #[cfg(test)]
@@ -137,15 +190,17 @@ mod tests {
     #[test]
     fn every_builders_record_reads_as_the_instruction() {
         for (recorded, keyword, arguments) in [
-            ("/bin/sh -c go install  ./x", "RUN", "go install ./x"),
+            ("/bin/sh -c go install ./x", "RUN", "go install ./x"),
             ("|2 A=b C=d e /bin/sh -c go install ./x", "RUN", "go install ./x"),
             ("RUN |1 A=b /bin/sh -c go install ./x # buildkit", "RUN", "go install ./x"),
             ("RUN env /bin/sh -c x", "RUN", "env /bin/sh -c x"),
+            ("/bin/bash -c a && /bin/sh -c b", "RUN", "/bin/bash -c a && /bin/sh -c b"),
+            ("/bin/sh -c echo '#(nop) USER x'", "RUN", "echo '#(nop) USER x'"),
             ("go install ./x", "RUN", "go install ./x"),
             ("/bin/sh -c #(nop)  USER agent", "USER", "agent"),
             ("COPY a /b # buildkit", "COPY", "a /b"),
         ] {
-            assert_eq!(Instruction::recorded(recorded), Instruction { keyword, arguments: arguments.into() });
+            assert_eq!(Instruction::recorded(recorded), Instruction { keyword, arguments });
         }
     }
 }

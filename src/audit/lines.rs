@@ -6,10 +6,7 @@ use super::scene::Scene;
 use crate::model::name::{AbsPath, is_printable};
 
 /// Advice for a person, and the lines that carry it out.
-pub struct Cure {
-    pub text: String,
-    pub lines: Lines,
-}
+pub type Cure = (String, Lines);
 
 #[derive(Clone, Default)]
 pub struct Lines {
@@ -56,6 +53,10 @@ impl Lines {
         self
     }
 
+    pub fn has_commands(&self) -> bool {
+        !self.commands.is_empty()
+    }
+
     /// To add at the end of the file: the commands run as root, and the image keeps its user.
     pub fn finish(self, scene: &Scene<'_>) -> Vec<String> {
         let user = scene.image.config.user.as_str();
@@ -63,7 +64,7 @@ impl Lines {
         if self.is_spoilt || !(is_root || is_plain(user)) {
             return Vec::new();
         }
-        let switch = |name: &str| (!is_root && !self.commands.is_empty()).then(|| format!("USER {name}"));
+        let switch = |name: &str| (!is_root && self.has_commands()).then(|| format!("USER {name}"));
         let (before, after) =
             (switch(if scene.accounts.by_name("root").is_some() { "root" } else { "0" }), switch(user));
         before.into_iter().chain(self.commands).chain(after).chain(self.settings).collect()

@@ -4,6 +4,7 @@ mod containerfile;
 mod cure;
 mod entrypoint;
 mod grants;
+mod here_documents;
 mod history;
 mod lines;
 mod policy;
@@ -30,6 +31,7 @@ use crate::contract::{self, Loaded};
 use crate::image::view::Mounted;
 use crate::image::{Image, Wanted};
 use crate::model::audit::{AuditRequest, AuditSummary};
+use crate::model::code::{Code, Severity};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::id::{Account, Gid, Uid};
 use crate::model::name::{AbsPath, escape};
@@ -45,6 +47,7 @@ const MOST_CONTRACT_PATHS: usize = 2000;
 /// For whom Docker makes a volume or a working folder that the image lacks.
 const ROOT: (Uid, Gid) = (Uid::ROOT, Gid(0));
 const MOST_FORMER_IDS_BYTES: u64 = 4096;
+const IMAGES_OWN: &str = "the image's own user";
 
 pub struct Audited {
     pub user: Account,
@@ -92,6 +95,7 @@ fn judge(
     policy: Option<Policy>,
     containerfile: Option<&Containerfile>,
 ) -> Result<Audited, Error> {
+    let entries = image.entries();
     image.provide_devices();
     image.config.volumes.clone().iter().for_each(|volume| image.provide(volume, ROOT));
     let view = Mounted::new(image);
@@ -101,11 +105,18 @@ fn judge(
     let policy = policy.map_or_else(|| Policy::of_image(&view), |policy| Ok(Some(policy)))?;
     let launch = launch(image, request, &accounts, policy.as_ref());
     let (loaded, contract_file) = contract::image::load(&view, &accounts, options, local, launch)?;
-    let Loaded { contract, chosen_because, notes, environment, .. } = loaded;
+    let Loaded { contract, mut chosen_because, mut notes, environment, .. } = loaded;
     if contract.needs.len() + contract.protected.len() + contract.ignores.len() > MOST_CONTRACT_PATHS {
         let why =
             format!("the contract is past the limit of {MOST_CONTRACT_PATHS} paths; name the trees that hold them");
         return Err(ErrorCode::BadContract.because(why));
+    }
+
+    if chosen_because == IMAGES_OWN && contract.user.ids.uid.is_root() {
+        chosen_because = "the image's own user, who can write anything; name the agent with --user";
+    } else if chosen_because == IMAGES_OWN {
+        // A uid that is only tried may lack an account. The image's own may not.
+        notes.iter_mut().filter(|note| note.code == Code::NoAccount).for_each(|note| note.severity = Severity::Error);
     }
 
     let grants = policy.as_ref().and_then(|policy| Grants::apply(policy, image, &contract.user));
@@ -116,8 +127,8 @@ fn judge(
     let (history, sealing) = (History::new(&scene, containerfile), Sealing::new(&scene, &diagnosis.faults));
     let findings = diagnosis.faults.iter().map(|fault| {
         let mut finding = Finding { step: history.blame(fault), ..fault.finding() };
-        let cure = sealing.cure(fault).unwrap_or_else(|| scene.cure(fault));
-        (finding.remedy.text, finding.remedy.containerfile) = (cure.text, cure.lines.finish(&scene));
+        let (text, lines) = sealing.cure(fault).unwrap_or_else(|| scene.cure(fault));
+        (finding.remedy.text, finding.remedy.containerfile) = (text, lines.finish(&scene));
         finding
     });
     let findings = findings.collect();
@@ -125,7 +136,7 @@ fn judge(
         image: request.image.to_string_lossy().into(),
         platform: image.config.platform.clone(),
         layers: image.config.history.iter().filter(|step| step.layer.is_some()).count() as u64,
-        entries: image.entries(),
+        entries,
         contract: contract_file.map(|path| path.to_string_lossy().into()),
         policy: policy.map(|policy| policy.name),
         containerfile: containerfile.map(|file| file.name.clone()),
@@ -149,7 +160,7 @@ fn launch(image: &Image, request: &AuditRequest, accounts: &Accounts, policy: Op
     };
     let mut login = match policy.and_then(|policy| policy.user.as_deref()) {
         Some(user) => login_as(user, "named by the policy", "the policy's run_as_user"),
-        None => login_as(&config.user, "the image's own user", "the image's User"),
+        None => login_as(&config.user, IMAGES_OWN, "the image's User"),
     };
     if let Some(group) = policy.and_then(|policy| policy.group.as_deref()) {
         login = login.and_then(|(mut login, because)| {

@@ -4,6 +4,7 @@ use std::path::{Component, Path};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_saphyr::UserMessageFormatter;
 
 use super::source;
 use crate::access::trail::Reached;
@@ -81,7 +82,7 @@ impl Policy {
         let place = format!("{}{}", escape(&name), if is_in_image { " in the image" } else { "" });
         let bad = |why: String| ErrorCode::BadPolicy.because(format!("cannot use the policy {place}: {why}"));
         let document: Document = serde_saphyr::from_str(&text.map_err(bad)?).map_err(|error| {
-            let why = text::shortened(escape(error.without_snippet().to_string()));
+            let why = text::shortened(escape(error.without_snippet().render_with_formatter(&UserMessageFormatter)));
             bad(format!("{why}; correct it, so that it is an OpenShell policy of `version: 1`"))
         })?;
         if document.version != 1 {

@@ -1,5 +1,6 @@
 //! An image as the agent will find it, and the order of the checks.
 
+use super::grants::Grants;
 use crate::access::rights::{SEARCH, Subject};
 use crate::access::trail::{Reached, Trail};
 use crate::account::Accounts;
@@ -10,7 +11,7 @@ use crate::image::view::Mounted;
 use crate::image::{Image, Node};
 use crate::model::audit::AuditRequest;
 use crate::model::code::Code;
-use crate::model::contract::{Contract, Need};
+use crate::model::contract::{Contract, Need, Role};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::{Advice, Fault};
 use crate::model::name::AbsPath;
@@ -19,8 +20,6 @@ use crate::model::trial::Confinement;
 use crate::model::view::{Kind, View};
 use crate::tree::globs::Globs;
 use crate::wire::{Depth, Diagnosis, Examination};
-
-use super::grants::Grants;
 
 pub struct Scene<'a> {
     pub image: &'a Image,
@@ -78,6 +77,11 @@ impl<'a> Scene<'a> {
 
     pub fn resolve(&self, path: &AbsPath) -> Reached<Node> {
         self.root.join(self.view, path)
+    }
+
+    /// The home that the tools will use.
+    pub fn home(&self) -> Option<&AbsPath> {
+        self.contract.needs.iter().find(|need| need.role == Role::Home).map(|need| &need.path)
     }
 
     /// The entry at a physical path, even if it is a link.

@@ -25,7 +25,7 @@ const MOST_NAMED: usize = 40;
 pub struct Sealing<'a> {
     scene: &'a Scene<'a>,
     /// For each folder of `PATH` that has findings, one cure for them all.
-    by_folder: HashMap<AbsPath, (String, Lines)>,
+    by_folder: HashMap<AbsPath, Cure>,
 }
 
 impl<'a> Sealing<'a> {
@@ -56,7 +56,7 @@ impl<'a> Sealing<'a> {
             _ => return None,
         };
         let is_own = matches!(fault.code, Code::ImplicitHome | Code::HiddenByVolume);
-        Some(Cure { text: if is_own { format!("{}; or {text}", fault.advice.text) } else { text }, lines })
+        Some((if is_own { format!("{}; or {text}", fault.advice.text) } else { text }, lines))
     }
 }
 
@@ -98,12 +98,12 @@ impl Scene<'_> {
         env::join_paths(entries.iter().filter(|entry| !is_leaving(entry))).unwrap_or_default()
     }
 
-    /// Root's own copies of a folder's programs. One that is a link into a package would not work without it.
+    /// Root's own copies of a folder's programs, if they are few. One that is a link into a package would not work without it.
     pub(super) fn copy_programs(&self, lines: Lines, folder: &AbsPath) -> Lines {
         let physical = self.resolve(folder).physical();
         let alone = self.programs(folder).filter(|(_, trail)| trail.physical().parent().as_ref() == Some(&physical));
-        let (programs, bin): (Vec<_>, _) = (alone.take(MOST_NAMED).collect(), AbsPath::root().join(SYSTEM_BIN));
-        if programs.is_empty() || self.resolve(&bin).physical() == physical {
+        let (programs, bin): (Vec<_>, _) = (alone.take(MOST_NAMED + 1).collect(), AbsPath::root().join(SYSTEM_BIN));
+        if !(1..=MOST_NAMED).contains(&programs.len()) || self.resolve(&bin).physical() == physical {
             return lines;
         }
         let private = programs.iter().filter(|(_, trail)| trail.last().inode.mode & 0o005 != 0o005);
@@ -114,7 +114,7 @@ impl Scene<'_> {
             .run("chmod 755", &private)
     }
 
-    fn retire(&self, folder: &AbsPath, path: &OsStr) -> (String, Lines) {
+    fn retire(&self, folder: &AbsPath, path: &OsStr) -> Cure {
         let (user, physical) = (&self.contract.user, self.resolve(folder).physical());
         if physical == self.resolve(&AbsPath::root().join(SYSTEM_BIN)).physical() {
             return (format!("keep programs in another folder of PATH, which {user} cannot write"), Lines::default());
@@ -137,7 +137,7 @@ impl Scene<'_> {
         }
     }
 
-    fn seal(&self, faults: &[&Fault]) -> (String, Lines) {
+    fn seal(&self, faults: &[&Fault]) -> Cure {
         let user = &self.contract.user;
         let (mut open, mut trees, mut lines, mut is_whole) = (BTreeSet::new(), BTreeSet::new(), Lines::default(), true);
         for fault in faults {

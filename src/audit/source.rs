@@ -25,6 +25,10 @@ pub fn find(operand: &OsStr, connection: &Connection) -> Result<(String, Source)
     let source = match scheme.trim().to_lowercase().as_str() {
         "docker" => Source::Stream(engine(Scheme::Docker, reference.trim(), &title, connection)?),
         "podman" => Source::Stream(engine(Scheme::Podman, reference.trim(), &title, connection)?),
+        "dir" | "docker-archive" | "oci" | "oci-archive" if !path.exists() => {
+            let why = format!("cannot read the image {title}; give its path alone, and pick a tag with --tag");
+            return Err(ErrorCode::Usage.because(why));
+        }
         _ if operand == "-" && io::stdin().is_terminal() => {
             return Err(ErrorCode::Usage.because("an image is not read from a terminal; pipe it, or name its file"));
         }
@@ -57,8 +61,10 @@ fn once(pipe: Box<dyn io::Read + Send>) -> Pour {
 }
 
 fn engine(scheme: Scheme, reference: &str, title: &str, connection: &Connection) -> Result<Pour, Error> {
-    if reference.is_empty() || reference.starts_with('-') || !is_printable(reference) {
-        return Err(ErrorCode::Usage.because(format!("`{title}` names no image; write its name or id after the colon")));
+    if reference.is_empty() || reference.starts_with(['-', '/']) || !is_printable(reference) {
+        return Err(
+            ErrorCode::Usage.because(format!("`{title}` names no image; write its name or id right after the colon"))
+        );
     }
     // Without a tag, Docker would save every tag of the repository.
     let last = reference.rsplit('/').next().unwrap_or_default();

@@ -8,7 +8,6 @@ use crate::access::rights::SEARCH;
 use crate::access::trail::{Reached, Trail};
 use crate::image::Node;
 use crate::model::code::Code;
-use crate::model::contract::Role;
 use crate::model::fault::{Advice, Fault};
 use crate::model::id::Uid;
 use crate::model::name::{AbsPath, escape};
@@ -20,7 +19,7 @@ const MOST_REPORTED: usize = 100;
 
 /// A tool that installs programs into `bin` below a folder of the home.
 pub struct Installer {
-    pub program: &'static str,
+    program: &'static str,
     pub folder: &'static str,
     /// What moves that folder.
     variable: &'static str,
@@ -123,7 +122,7 @@ impl Scene<'_> {
 
     /// Folders such as `/sandbox/go/bin` that are on `PATH` while their tool installs elsewhere.
     pub(super) fn implicit_homes(&self) -> Vec<Fault> {
-        let home = self.contract.needs.iter().find(|need| need.role == Role::Home).map(|need| &need.path);
+        let home = self.home();
         let on_path: HashSet<_> =
             self.contract.search_path.iter().map(|folder| self.resolve(folder).physical()).collect();
         let check = |folder: &AbsPath| {

@@ -3,6 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
 use crate::model::code::Code;
@@ -91,11 +92,8 @@ fn place(report: &Report, finding: &Finding) -> Value {
 }
 
 fn uri(path: &Path) -> String {
-    let encoded = path.as_os_str().as_bytes().iter().map(|&byte| match byte {
-        _ if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) => char::from(byte).into(),
-        _ => format!("%{byte:02X}"),
-    });
-    match encoded.collect::<String>() {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    match percent_encode(path.as_os_str().as_bytes(), RESERVED).to_string() {
         text if text.is_empty() => ".".into(),
         text if path.is_absolute() => format!("file://{text}"),
         text => text,

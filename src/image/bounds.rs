@@ -18,8 +18,15 @@ pub const MOST_DOCUMENT_BYTES: u64 = 8 << 20;
 /// Of a stream, all documents are kept until it is known which are wanted.
 pub const MOST_DOCUMENTS_BYTES: u64 = 64 << 20;
 pub const MOST_READINGS_AGAIN: usize = 32;
-/// The files that are kept in case a check asks for them. Any other takes a second reading of its layer.
-const MOST_KEPT_BYTES: u64 = 8 << 20;
+/// The files of each [`Likely`] kind that are kept in case a check asks. Any other takes a second reading of its layer.
+const MOST_KEPT_BYTES: u64 = 4 << 20;
+
+/// Files that checks usually read. A cache full of projects must not crowd out the account files of a later layer.
+#[derive(Clone, Copy)]
+pub enum Likely {
+    System,
+    Project,
+}
 
 pub fn past(limit: u64, what: &str) -> String {
     format!("it is past the limit of {limit} {what}; no real image is, so do not trust it")
@@ -30,7 +37,7 @@ pub fn past(limit: u64, what: &str) -> String {
 pub struct Budget {
     entries: AtomicU64,
     metadata: AtomicU64,
-    kept: AtomicU64,
+    kept: [AtomicU64; 2],
 }
 
 impl Budget {
@@ -48,8 +55,8 @@ impl Budget {
         self.spend(0, 0).is_err()
     }
 
-    pub fn may_keep(&self, size: u64) -> bool {
+    pub fn may_keep(&self, kind: Likely, size: u64) -> bool {
         // What it takes to keep track of a file counts too.
-        size <= MOST_KEPT_BYTES / 16 && self.kept.fetch_add(size + 64, Relaxed) < MOST_KEPT_BYTES
+        size <= MOST_KEPT_BYTES / 4 && self.kept[kind as usize].fetch_add(size + 64, Relaxed) < MOST_KEPT_BYTES
     }
 }

@@ -11,7 +11,7 @@ use crate::model::name::{AbsPath, escape};
 use crate::model::text;
 
 /// Each of variables, volumes, words of the entrypoint and folders of `PATH`.
-pub const MOST_SETTINGS: usize = 1000;
+const MOST_SETTINGS: usize = 1000;
 
 #[derive(Default)]
 pub struct Config {
@@ -22,6 +22,8 @@ pub struct Config {
     pub working_folder: Option<AbsPath>,
     pub volumes: Vec<AbsPath>,
     pub entrypoint: Vec<String>,
+    /// The words that follow the entrypoint, unless others are given.
+    pub command: Vec<String>,
     /// Oldest first. Each layer has one, even where the image does not say what made it.
     pub history: Vec<Step>,
 }
@@ -60,6 +62,7 @@ struct Settings {
     working_dir: Option<String>,
     volumes: Option<BTreeMap<String, IgnoredAny>>,
     entrypoint: Option<Vec<String>>,
+    cmd: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -81,11 +84,27 @@ impl Platform {
     /// `wanted` is `[OS/]ARCHITECTURE[/VARIANT]`.
     pub fn is(&self, wanted: &str) -> bool {
         let wanted = wanted.trim().to_lowercase().replace("x86_64", "amd64").replace("aarch64", "arm64");
-        let implied = (self.architecture == "arm64").then_some("v8");
-        let variant = self.variant.as_deref().or(implied).unwrap_or_default();
         let wanted = wanted.strip_prefix("linux/").unwrap_or(&wanted);
-        self.os == "linux"
-            && [self.architecture.clone(), format!("{}/{variant}", self.architecture)].contains(&wanted.into())
+        let (architecture, variant) = wanted.split_once('/').unwrap_or((wanted, self.variant()));
+        self.os == "linux" && (architecture, variant) == (&self.architecture, self.variant())
+    }
+
+    /// Whether it is the variant that the engines take where none is named.
+    pub fn is_usual_variant(&self) -> bool {
+        self.variant() == self.usual_variant()
+    }
+
+    fn variant(&self) -> &str {
+        self.variant.as_deref().filter(|variant| !variant.is_empty()).unwrap_or(self.usual_variant())
+    }
+
+    fn usual_variant(&self) -> &'static str {
+        match self.architecture.as_str() {
+            "amd64" => "v1",
+            "arm" => "v7",
+            "arm64" => "v8",
+            _ => "",
+        }
     }
 }
 
@@ -114,11 +133,16 @@ impl Document {
             platform: self.architecture.map(|architecture| {
                 text::shortened(escape(Platform { os, architecture, variant: self.variant }.to_string()))
             }),
-            user: settings.user.unwrap_or_default(),
+            // To the engines, a group with no user is root's.
+            user: settings
+                .user
+                .map(|user| if user.starts_with(':') { format!("0{user}") } else { user })
+                .unwrap_or_default(),
             environment: settings.env.unwrap_or_default(),
             working_folder: settings.working_dir.filter(|path| !path.is_empty()).map(absolute),
             volumes: settings.volumes.unwrap_or_default().into_keys().map(absolute).collect(),
             entrypoint: settings.entrypoint.unwrap_or_default(),
+            command: settings.cmd.unwrap_or_default(),
             history: history(self.history.unwrap_or_default(), diff_ids),
         };
         let folders =

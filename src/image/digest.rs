@@ -34,9 +34,8 @@ impl Digest {
         })
     }
 
-    /// Its place in an OCI layout.
-    pub fn blob_name(&self) -> String {
-        format!("blobs/sha256/{}", self.0)
+    pub fn hex(&self) -> &str {
+        &self.0
     }
 
     /// `whose` completes "… digest is".

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use tar_core::EntryType;
 use tar_core::parse::ParsedEntry;
 
-use super::bounds::Budget;
+use super::bounds::{Budget, Likely};
 use super::digest::{Digest, Hashing};
+use crate::account;
 use crate::archive::compression;
 use crate::archive::tape::Tape;
 use crate::model::error::{Error, ErrorCode};
@@ -18,18 +19,9 @@ use crate::model::view::Acl;
 
 pub const IF_CUT: &str = "save or fetch the image again";
 /// How the paths end of the files that checks usually read. This only saves a second reading.
-const LIKELY_READ: &[&str] = &[
-    "passwd",
-    "group",
-    "subuid",
-    "boxhome-former-ids",
-    "boxhome.toml",
-    "policy.yaml",
-    ".git",
-    "commondir",
-    "gitconfig",
-    "git/config",
-    "package.json",
+const LIKELY_READ: [(Likely, &[&str]); 2] = [
+    (Likely::System, &["passwd", "group", "subuid", account::FORMER_IDS, "boxhome.toml", "policy.yaml"]),
+    (Likely::Project, &[".git", "commondir", "gitconfig", "git/config", "package.json"]),
 ];
 
 #[derive(Clone)]
@@ -87,7 +79,7 @@ impl Layer {
                     let record = (shared, serde_bytes::Bytes::new(&path[shared..]), &change);
                     postcard::to_io(&record, &mut changes).map_err(|error| error.to_string())?;
                     path.clone_into(&mut previous);
-                    Ok(size > 0 && is_likely_read(path) && budget.may_keep(size))
+                    Ok(size > 0 && likely_read(path).is_some_and(|kind| budget.may_keep(kind, size)))
                 };
                 let Some((is_kept, mut member)) = tape.next(record)? else { break };
                 if is_kept == Ok(true) {
@@ -169,9 +161,9 @@ fn unwrap(
     Ok((digest.clone(), diff_id.unwrap_or(digest)))
 }
 
-fn is_likely_read(path: &[u8]) -> bool {
-    LIKELY_READ.iter().any(|end| path.ends_with(end.as_bytes()))
-        && !path.split(|&byte| byte == b'/').any(|name| name == b"node_modules")
+fn likely_read(path: &[u8]) -> Option<Likely> {
+    let &(kind, _) = LIKELY_READ.iter().find(|(_, ends)| ends.iter().any(|end| path.ends_with(end.as_bytes())))?;
+    path.split(|&byte| byte == b'/').all(|name| name != b"node_modules").then_some(kind)
 }
 
 impl<'a> Change<'a> {

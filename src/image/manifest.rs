@@ -72,9 +72,20 @@ impl Blob {
         Ok(Self { name: path, title, digest, diff_id: None })
     }
 
-    fn described(descriptor: &Descriptor) -> Result<Self, String> {
-        Self::named(&Digest::parse(&descriptor.digest)?.blob_name())
+    fn described(store: &Store, descriptor: &Descriptor) -> Result<Self, String> {
+        let digest = Digest::parse(&descriptor.digest)?;
+        let folder = if is_flat(store) { "" } else { "blobs/sha256/" };
+        Ok(Self { digest: Some(digest.clone()), ..Self::named(&format!("{folder}{}", digest.hex()))? })
     }
+}
+
+fn present(store: &Store, name: &str) -> Option<Blob> {
+    Blob::named(name).ok().filter(|blob| store.has(blob))
+}
+
+/// Whether it is what skopeo writes for `dir:`, and Podman for `docker-dir`: the blobs beside their manifest.
+fn is_flat(store: &Store) -> bool {
+    present(store, "version").is_some() && present(store, "index.json").is_none()
 }
 
 fn parse<T: DeserializeOwned>(store: &Store, blob: &Blob) -> Result<T, Error> {
@@ -94,13 +105,12 @@ pub fn choose(store: &Store, wanted: &Wanted<'_>) -> Result<(Config, Vec<Blob>),
 }
 
 fn candidates(store: &Store) -> Result<Vec<Candidate>, Error> {
-    let present = |name| Blob::named(name).ok().filter(|blob| store.has(blob));
     let mut found = Vec::new();
-    if let Some(index) = present("index.json") {
+    if let Some(index) = present(store, if is_flat(store) { "manifest.json" } else { "index.json" }) {
         expand(store, &index, Vec::new(), None, &mut found, &mut 0)?;
     }
     // Docker leaves the index empty for an image that is saved by its id.
-    if let Some(list) = present("manifest.json").filter(|_| found.is_empty()) {
+    if let Some(list) = present(store, "manifest.json").filter(|_| found.is_empty()) {
         let saved: Vec<Saved> = parse(store, &list)?;
         if saved.len() > MOST_MANIFESTS {
             return Err(store.bad(&list.title, &bounds::past(MOST_MANIFESTS as u64, "manifests")));
@@ -146,11 +156,13 @@ fn expand(
     let bad = |why: String| store.bad(&blob.title, &why);
     let listed = match parse::<Listing>(store, blob) {
         Ok(Listing { config: Some(config), layers, .. }) => {
-            let parts = parts(Blob::described(&config), layers.iter().flatten().map(Blob::described)).map_err(bad);
+            let layers = layers.iter().flatten().map(|layer| Blob::described(store, layer));
+            let parts = parts(Blob::described(store, &config), layers).map_err(bad);
             found.push(Candidate { tags, platform, parts });
             return Ok(());
         }
-        Err(error) if platform.is_some() => {
+        Err(mut error) if platform.is_some() => {
+            error.message += ", or choose with --platform the one that was fetched";
             found.push(Candidate { tags, platform, parts: Err(error) });
             return Ok(());
         }
@@ -163,7 +175,7 @@ fn expand(
     listed.into_iter().try_for_each(|descriptor| {
         let own = NAME_KEYS.iter().filter_map(|&key| descriptor.annotations.as_ref()?.get(key).cloned());
         let tags = tags.iter().cloned().chain(own).map(text::shortened).collect();
-        expand(store, &Blob::described(&descriptor).map_err(bad)?, tags, descriptor.platform, found, count)
+        expand(store, &Blob::described(store, &descriptor).map_err(bad)?, tags, descriptor.platform, found, count)
     })
 }
 
@@ -190,6 +202,10 @@ fn pick(store: &Store, mut found: Vec<Candidate>, wanted: &Wanted<'_>) -> Result
     let is_one_image = found.iter().all(|one| one.tags == found[0].tags);
     if let Some(platform) = wanted.platform.or(usual.filter(|_| is_one_image)) {
         found.retain(|one| is_for(one, platform) || (one.platform.is_none() && wanted.platform.is_some()));
+        let is_usual = |one: &Candidate| one.platform.as_ref().is_none_or(Platform::is_usual_variant);
+        if found.iter().all(|one| one.tags == found[0].tags) && found.iter().any(is_usual) {
+            found.retain(is_usual);
+        }
     }
     let config = |one: &Candidate| one.parts.as_ref().ok().map(|(config, _)| config.name.clone());
     match &found[..] {

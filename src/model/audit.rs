@@ -78,7 +78,7 @@ pub struct BuildStep {
     pub number: u64,
     /// What the builder recorded of it, up to 400 characters.
     pub created_by: Option<String>,
-    /// The diff id of the layer that it made, if it made one.
+    /// The diff id of the layer that holds its work, if there is one.
     pub layer: Option<String>,
     /// The Containerfile, if one was given and the step was found in it.
     pub file: Option<String>,
@@ -87,6 +87,9 @@ pub struct BuildStep {
     /// As a Containerfile would have it.
     #[serde(skip)]
     pub(crate) instruction: Option<String>,
+    /// The number of the first step whose work may be in the same layer.
+    #[serde(skip)]
+    pub(crate) shared_from: Option<u64>,
 }
 
 impl fmt::Display for BuildStep {
@@ -99,6 +102,7 @@ impl fmt::Display for BuildStep {
             (Some(instruction), _) => write!(f, ": {}", text::shortened(escape(instruction))),
             (None, Some(layer)) => write!(f, ": the layer {layer}"),
             (None, None) => Ok(()),
-        }
+        }?;
+        self.shared_from.map_or(Ok(()), |first| write!(f, "; or one from step {first} on, as they share a layer"))
     }
 }

@@ -79,6 +79,8 @@ fn a_user_that_the_image_lacks_is_named() {
         audit("--user agent", 2).failed_with("unknown-user", &["agent"]);
         image_with(&[], json!({ "User": "4321" }));
         audit("", 1).only_error("no-account", "/etc/passwd").says(&["4321"]);
+        image_with(&["program usr/sbin/adduser"], json!({ "User": "4321", "Env": ["HOME=/tmp"] }));
+        assert_eq!(audit("", 1).only_error("no-account", "/etc/passwd").lines()[1], "RUN adduser -D -u 4321 user4321");
     });
 }
 
@@ -89,7 +91,10 @@ fn a_bad_request_is_refused_with_a_remedy() {
         audit("", 2).failed_with("bad-contract", &["in the image", "/etc/boxhome.toml:1", "writable"]);
         audit("--env PATH", 2).failed_with("usage", &["NAME=VALUE"]);
         report("boxhome audit --json debian:12", 2).failed_with("usage", &["docker:debian:12"]);
-        report("boxhome audit --json docker:--output=x", 2).failed_with("usage", &["names no image"]);
+        report("boxhome audit --json oci-archive:image.tar", 2).failed_with("usage", &["path alone"]);
+        for operand in ["docker:--output=x", "docker://debian"] {
+            report(&format!("boxhome audit --json {operand} --rsh false"), 2).failed_with("usage", &["names no image"]);
+        }
         // Stand-ins for an engine that is not installed, and for one that hangs.
         report("boxhome audit --json docker:x --rsh absent", 3).failed_with("unreachable", &["absent"]);
         report("boxhome audit --json docker:x --rsh 'sh -c \"sleep 99\"' --timeout 0.2", 3)

@@ -31,6 +31,17 @@ fn go_install_as_the_user_leaves_a_replaceable_tool() {
 }
 
 #[test]
+fn a_folder_of_many_programs_is_to_be_installed_again_and_not_copied_in_part() {
+    in_box(|| {
+        let many = "mkdir -p sandbox/bin; touch sandbox/bin/{1..41}; chmod +x sandbox/bin/*; own sandbox";
+        image_with(&[many], on_path("/sandbox/bin"));
+        let report = audit("", 0);
+        let found = report.finding("replaceable-tool", "/sandbox/bin/1").says(&["install them again"]);
+        assert_eq!(found.lines(), [format!("ENV {PATH}")]);
+    });
+}
+
+#[test]
 fn roots_entries_deep_in_the_users_npm_cache_are_found() {
     in_box(|| {
         let cache = "sandbox/.npm/_cacache/index-v5";
@@ -96,6 +107,9 @@ fn a_root_entrypoint_makes_a_writable_path_an_error() {
         assert_eq!(audit("--user sandbox", 0).all(), ["writable-path-dir /sandbox"]);
         started("0", &["/bin/sh", "-c", "exec /sandbox/entry"]);
         audit("--user sandbox --env PATH=/bin", 1).only_error("replaceable-tool", "/sandbox/entry").cites(2);
+        let wrapped = json!({ "User": "", "Entrypoint": ["tini", "--"], "Cmd": ["/sandbox/entry"] });
+        image_with(&["program sandbox/entry; own sandbox"], wrapped);
+        audit("--user sandbox", 1).only_error("replaceable-tool", "/sandbox/entry");
         started("sandbox", &["/sandbox/entry"]);
         assert_eq!(audit("--env HOME=/sandbox", 0).all(), ["writable-path-dir /sandbox"]);
     });

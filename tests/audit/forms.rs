@@ -23,6 +23,7 @@ fn every_form_gives_the_same_finding() {
         image(&[BEHIND_LINKS]);
         sh("copy() { skopeo copy -q docker-archive:image.tar \"$@\"; }
             copy oci:gzip; copy oci:zstd --dest-compress-format zstd; copy oci-archive:oci.tar; copy docker-archive:again.tar
+            copy dir:flat
             gzip -k image.tar; zstd -q oci.tar; chmod -R a+rX .
             mkdir root; for layer in parts/?.tar; do tar --xattrs --xattrs-include='*' -C root -xf $layer; done");
         let forms = [
@@ -32,6 +33,7 @@ fn every_form_gives_the_same_finding() {
             "zstd",
             "oci.tar",
             "again.tar",
+            "flat",
             "image.tar.gz",
             "oci.tar.zst",
             "root -u sandbox",
@@ -50,6 +52,15 @@ fn every_form_gives_the_same_finding() {
         for piped in ["gzip < image.tar | boxhome audit --json -", "boxhome audit --json <(cat image.tar)"] {
             report(piped, 1).only_error("wrong-owner", "/sandbox/go");
         }
+    });
+}
+
+#[test]
+fn a_cache_full_of_projects_does_not_crowd_out_the_account_files_of_a_pipe() {
+    in_box(|| {
+        let cache = "for n in $(seq 20); do mkdir -p cache/$n; truncate -s 500K cache/$n/package.json; done";
+        image(&[cache, BASE, GO_AS_ROOT]);
+        report("cat image.tar | boxhome audit --json -", 1).only_error("wrong-owner", "/sandbox/go");
     });
 }
 
@@ -107,13 +118,17 @@ fn one_platform_or_tag_is_picked_from_an_index() {
         let (good, bad) = (&index["manifests"][0]["digest"], &index["manifests"][1]["digest"]);
         let absent = json!(format!("sha256:{}", sha256(b"")));
         let listed = [
-            (&absent, "unknown", "unknown"),
-            (bad, "linux", "s390x"),
-            (&absent, "linux", "riscv64"),
-            (good, "linux", here),
+            (&absent, "unknown", "unknown", ""),
+            (bad, "linux", "s390x", ""),
+            (&absent, "linux", "riscv64", ""),
+            (bad, "linux", here, "v9"),
+            (good, "linux", here, ""),
+            (bad, "linux", "arm", "v6"),
+            (good, "linux", "arm", "v7"),
         ];
-        let listed =
-            listed.map(|(digest, os, cpu)| json!({ "digest": digest, "platform": { "os": os, "architecture": cpu } }));
+        let listed = listed.map(|(digest, os, cpu, variant)| {
+            json!({ "digest": digest, "platform": { "os": os, "architecture": cpu, "variant": variant } })
+        });
         let inner = json!({ "manifests": listed }).to_string();
         let digest = sha256(inner.as_bytes());
         fs::write(format!("oci/blobs/sha256/{digest}"), inner).unwrap();
@@ -121,7 +136,9 @@ fn one_platform_or_tag_is_picked_from_an_index() {
             .unwrap();
         audited("oci", 0);
         audited("oci --platform linux/s390x", 1).only_error("wrong-owner", "/sandbox/go");
-        audited("oci --platform riscv64", 1).failed_with("bad-archive", &["missing"]);
+        audited("oci --platform linux/arm", 0);
+        audited("oci --platform linux/arm/v6", 1).only_error("wrong-owner", "/sandbox/go");
+        audited("oci --platform riscv64", 1).failed_with("bad-archive", &["missing", "--platform"]);
         audited("oci --platform linux/mips", 2).failed_with("usage", &["linux/s390x"]);
     });
 }

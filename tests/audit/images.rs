@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::layers::write_archive;
+use crate::layers::{parts, write_parts};
 use crate::shell::*;
 
 /// By a caller who is neither root nor the image's user.
@@ -18,7 +18,7 @@ const WORDS: &str = r#"home() { install -d -o 998 -g 998 sandbox; }
     own() { chown -hR 998:998 "$@"; }
     put() { mkdir -p "$(dirname "$1")"; printf '%b\n' "${2-text}" > "$1"; }
     program() { put "$1" '#!/bin/sh'; chmod "${2-755}" "$1"; }"#;
-const BASE: &str = r"put etc/passwd 'root:x:0:0::/root:/bin/sh\nsandbox:x:998:998::/sandbox:/bin/sh'
+pub const BASE: &str = r"put etc/passwd 'root:x:0:0::/root:/bin/sh\nsandbox:x:998:998::/sandbox:/bin/sh'
     put etc/group 'root:x:0:\ntools:x:900:sandbox\nsandbox:x:998:'
     program bin/sh; program usr/local/go/bin/go; mkdir -m 1777 tmp; mkdir -m 700 root; home";
 
@@ -40,10 +40,14 @@ pub fn image_with(steps: &[&str], settings: Value) {
 }
 
 pub fn image_of(mut layers: Vec<Vec<u8>>, settings: Value) {
+    layers.insert(0, layer(BASE));
+    write_parts(&parts(&layers, with_usual(settings)));
+}
+
+pub fn with_usual(settings: Value) -> Value {
     let mut all = json!({ "User": "sandbox", "Env": [PATH] });
     all.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
-    layers.insert(0, layer(BASE));
-    write_archive(&layers, all);
+    all
 }
 
 /// The settings of an image with one more folder on PATH.

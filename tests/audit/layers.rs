@@ -27,26 +27,36 @@ pub fn sha256(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Writes /srv/image.tar, and its parts in /srv/parts. Layer N is `N.tar`, from 1, and was made by `RUN step-N`.
-pub fn write_archive(layers: &[Vec<u8>], settings: Value) {
-    let _ = fs::remove_dir_all("/srv/parts");
-    fs::create_dir("/srv/parts").unwrap();
-    let write = |name: &str, bytes: &[u8]| fs::write(format!("/srv/parts/{name}"), bytes).unwrap();
+/// The layers, the configuration and the manifest, by name. Layer N is `N.tar`, from 1, and was made by `RUN step-N`.
+pub fn parts(layers: &[Vec<u8>], settings: Value) -> Vec<(String, Vec<u8>)> {
+    let history = (1..=layers.len()).map(|number| json!({ "created_by": format!("RUN step-{number}") }));
+    parts_with_history(layers, settings, history.collect())
+}
+
+pub fn parts_with_history(layers: &[Vec<u8>], settings: Value, history: Value) -> Vec<(String, Vec<u8>)> {
     let names: Vec<_> = (1..=layers.len()).map(|number| format!("{number}.tar")).collect();
-    names.iter().zip(layers).for_each(|(name, layer)| write(name, layer));
+    let diff_ids: Vec<_> = layers.iter().map(|layer| format!("sha256:{}", sha256(layer))).collect();
     let config = json!({
         "os": "linux",
         "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
         "config": settings,
-        "rootfs": { "type": "layers", "diff_ids": layers.iter().map(|layer| format!("sha256:{}", sha256(layer))).collect::<Vec<_>>() },
-        "history": (1..=layers.len()).map(|number| json!({ "created_by": format!("RUN step-{number}") })).collect::<Vec<_>>(),
-    })
-    .to_string();
-    let name = format!("{}.json", sha256(config.as_bytes()));
-    write(&name, config.as_bytes());
-    write(
-        "manifest.json",
-        json!([{ "Config": name, "RepoTags": ["localhost/image:latest"], "Layers": names }]).to_string().as_bytes(),
-    );
+        "rootfs": { "type": "layers", "diff_ids": diff_ids },
+        "history": history,
+    });
+    let name = format!("{}.json", sha256(config.to_string().as_bytes()));
+    let manifest = json!([{ "Config": name, "RepoTags": ["localhost/image:latest"], "Layers": names }]);
+    let documents = [(name, config), ("manifest.json".into(), manifest)];
+    names
+        .into_iter()
+        .zip(layers.to_vec())
+        .chain(documents.map(|(name, json)| (name, json.to_string().into())))
+        .collect()
+}
+
+/// Writes /srv/image.tar, and its parts in /srv/parts.
+pub fn write_parts(parts: &[(String, Vec<u8>)]) {
+    let _ = fs::remove_dir_all("/srv/parts");
+    fs::create_dir("/srv/parts").unwrap();
+    parts.iter().for_each(|(name, bytes)| fs::write(format!("/srv/parts/{name}"), bytes).unwrap());
     assert!(Command::new("sh").args(["-c", "cd /srv/parts && tar -cf ../image.tar *"]).status().unwrap().success());
 }

@@ -14,6 +14,8 @@ mod engines;
 mod forms;
 mod images;
 mod layers;
+mod mutations;
 mod policies;
 mod sarif;
 mod settings;
+mod steps;

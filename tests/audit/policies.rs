@@ -88,6 +88,7 @@ fn a_malformed_policy_is_named() {
             ("version: 1\nfilesystem_polcy: {}".into(), "filesystem_polcy"),
             ("version: 1\nfilesystem_policy:\n  read_write: /tmp".into(), "line 3"),
             ("version: 1\nversion: 1".into(), "duplicate"),
+            ("version: 1\n---\nversion: 1".into(), "only single YAML document"),
             (policy("tmp"), "absolute"),
             (policy("/tmp/../etc"), "`..`"),
             (policy(&"/a, ".repeat(1001)), "limit of 1000"),

@@ -1,7 +1,5 @@
 //! Whose user, contract and Containerfile count.
 
-use std::fs;
-
 use serde_json::json;
 
 use crate::images::*;
@@ -21,6 +19,7 @@ fn the_user_is_the_images_and_never_the_callers() {
         assert_eq!(uid(""), 1500);
         image_with(&[], json!({ "User": null }));
         assert_eq!(uid(""), 0);
+        assert!(sh("boxhome audit image.tar").contains("name the agent with --user"));
         image_with(&["put etc/boxhome.toml 'user = \"sandbox\"'"], json!({ "User": "root" }));
         assert_eq!(uid(""), 998);
     });
@@ -54,25 +53,23 @@ fn ignore_and_exclude_apply() {
 }
 
 #[test]
-fn a_containerfile_gives_the_line_however_it_was_saved() {
+fn each_spelling_of_user_gives_the_ids_that_an_engine_would() {
     in_box(|| {
-        image(&[GO_AS_ROOT, "put later"]);
-        let line = |text: &str| {
-            fs::write("Containerfile", text).unwrap();
-            audit("--containerfile Containerfile", 1).finding("wrong-owner", "/sandbox/go").0["step"]["line"].clone()
-        };
-        let file =
-            "FROM a AS other\nRUN step-2\n\nFROM base AS first\n# why\nrun \\\n  step-2\nFROM first\nRUN step-3\n";
-        assert_eq!(line(file), 6);
-        assert_eq!(line(&format!("\u{feff}{}", file.replace('\n', "\r\n"))), 6);
-        assert!(
-            sh("boxhome audit image.tar -f Containerfile || true")
-                .contains("from: step 2, Containerfile:6: RUN step-2")
-        );
-        assert_eq!(line("# The fault is the base image's.\nFROM base\nRUN step-3\n"), 2);
-        assert_eq!(line("FROM base\nRUN something else\n"), json!(null));
-        sh("echo NONSENSE > Containerfile");
-        audit("--containerfile Containerfile", 2).failed_with("usage", &["Containerfile", "line 1"]);
+        // Only the group `tools` can write /work.
+        let step = layer(r#"put etc/boxhome.toml 'writable = ["/work"]'; install -d -g 900 -m 775 work"#);
+        for (user, uid, gid, status) in [
+            ("998", 998, 998, 0),
+            ("sandbox:", 998, 998, 0),
+            ("998:998", 998, 998, 1),
+            ("sandbox:sandbox", 998, 998, 1),
+            ("998:tools", 998, 900, 0),
+            ("sandbox:77", 998, 77, 1),
+            (":tools", 0, 0, 0),
+        ] {
+            image_of(vec![step.clone()], json!({ "User": user }));
+            let chosen = audit("", status).0["user"].take();
+            assert_eq!([&chosen["uid"], &chosen["gid"]], [uid, gid], "{user}");
+        }
     });
 }
 

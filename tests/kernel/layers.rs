@@ -1,4 +1,4 @@
-//! An image's `View` against what Docker and Podman mount, on random layers.
+//! An image's `View` against what Docker and Podman mount, on random layers. `BOXHOME_TEST_ROUNDS` sets how many.
 //!
 //! The view is private, so `src/image/mod.rs` includes this file as a unit test.
 
@@ -15,7 +15,7 @@ use fastrand::Rng;
 use serde_json::json;
 use tar_core::EntryType::{self, Directory, Fifo, Link, Regular, Symlink};
 
-use self::layers::{END, header, member, write_archive};
+use self::layers::{END, header, member, parts, write_parts};
 use crate::access::trail::Reached;
 use crate::image::view::Mounted;
 use crate::image::{Image, Source, Wanted};
@@ -24,7 +24,10 @@ use crate::model::view::{Acl, Kind, View};
 use crate::tree::live::Live;
 
 /// They lie side by side in one image, since loading an image is what takes time.
-const TREES: u64 = 150;
+fn trees() -> u64 {
+    std::env::var("BOXHOME_TEST_ROUNDS").map_or(150, |rounds| rounds.parse().unwrap())
+}
+
 const LAYERS: u64 = 5;
 
 /// One tree's part of one layer. It has only what an engine can extract.
@@ -111,7 +114,7 @@ fn layer(number: u64) -> Vec<u8> {
         (0..14).for_each(|_| part.add_something());
         part.bytes
     };
-    (0..TREES).flat_map(part).chain(END).collect()
+    (0..trees()).flat_map(part).chain(END).collect()
 }
 
 /// All that a view tells of each entry below `top`. A file is known by the first of its names.
@@ -141,10 +144,10 @@ fn describe<V: View>(view: &V, top: &str) -> BTreeMap<String, String> {
 fn the_view_of_random_layers_is_what_the_engines_mount() {
     let engine = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/engine").into();
     boxed::run(&[engine], &["podman", "dockerd"], || {
-        write_archive(&(0..LAYERS).map(layer).collect::<Vec<_>>(), json!({}));
+        write_parts(&parts(&(0..LAYERS).map(layer).collect::<Vec<_>>(), json!({})));
         let image = Image::open("image.tar", Source::Path("/srv/image.tar".into()), &Wanted::default()).unwrap();
         let ours = describe(&Mounted::new(&image), "/");
-        assert!(ours.len() > 1000, "{}", ours.len());
+        assert!(ours.len() as u64 > 5 * trees(), "{}", ours.len());
         let podman = "engine podman; podman load -i image.tar >&2; podman mount $(podman create image none)";
         // Docker mounts a container only while it runs, so its layers are mounted here as it would.
         let docker = "engine docker; docker load -i image.tar >&2; mkdir merged; echo /srv/merged
