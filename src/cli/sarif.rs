@@ -74,7 +74,7 @@ fn result(report: &Report, finding: &Finding, codes: &[Code]) -> Value {
             "logicalLocations": [{ "fullyQualifiedName": escape(&finding.path), "kind": "resource" }],
         }],
         "partialFingerprints": { "boxhome/v1": blake3::hash(&identity.join(&0)).to_hex().as_str() },
-        "properties": { "box": report.box_name, "finding": finding },
+        "properties": { "box": report.box_name, "blocker": escape(&finding.blocker) },
     })
 }
 

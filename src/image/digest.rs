@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{self, Read};
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 
 // Without the SHA instructions, ring hashes faster than sha2, and hashing is most of an audit.
@@ -60,18 +60,24 @@ impl fmt::Display for Digest {
 pub struct Hashing<R> {
     from: R,
     pieces: SyncSender<Vec<u8>>,
+    /// Pieces that have been hashed. Freeing them would give their pages back to the kernel, to be faulted in again.
+    spare: Receiver<Vec<u8>>,
     hasher: JoinHandle<Digest>,
 }
 
 impl<R: Read> Hashing<R> {
     pub fn new(from: R) -> io::Result<Self> {
         let (pieces, sent) = mpsc::sync_channel::<Vec<u8>>(8);
+        let (done, spare) = mpsc::channel();
         let hash = move || {
             let mut context = Context::new(&SHA256);
-            sent.iter().for_each(|piece| context.update(&piece));
+            for piece in sent {
+                context.update(&piece);
+                let _ = done.send(piece);
+            }
             Digest::from_bytes(context.finish().as_ref())
         };
-        Ok(Self { from, pieces, hasher: thread::Builder::new().spawn(hash)? })
+        Ok(Self { from, pieces, spare, hasher: thread::Builder::new().spawn(hash)? })
     }
 
     /// Reads what is left.
@@ -85,7 +91,9 @@ impl<R: Read> Hashing<R> {
 impl<R: Read> Read for Hashing<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let length = self.from.read(into)?;
-        self.pieces.send(into[..length].into()).map_err(io::Error::other)?;
+        let mut piece = self.spare.try_recv().unwrap_or_default();
+        into[..length].clone_into(&mut piece);
+        self.pieces.send(piece).map_err(io::Error::other)?;
         Ok(length)
     }
 }
