@@ -106,6 +106,20 @@ fn receive(top: &str, id: u32) {
     });
 }
 
+/// One thread hashes the tar, which SHA-256 cannot split, while the other inflates any blob.
+fn digest(tar: &str, blobs: &[&str]) -> String {
+    let inflate = |blob| io::copy(&mut flate2::read::GzDecoder::new(File::open(blob)?), &mut io::sink());
+    thread::scope(|scope| {
+        scope.spawn(|| blobs.iter().try_for_each(|blob| inflate(blob).map(drop)).unwrap());
+        let (mut file, mut buffer) = (File::open(tar).unwrap(), vec![0; 256 << 10]);
+        let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
+        while let length @ 1.. = file.read(&mut buffer).unwrap() {
+            hash.update(&buffer[..length]);
+        }
+        hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    })
+}
+
 fn main() {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let id = |at: usize| arguments[at].parse().unwrap();
@@ -124,6 +138,7 @@ fn main() {
             to.flush().unwrap();
         }
         ["receive", top, _] => receive(top, id(2)),
+        ["digest", tar, ref blobs @ ..] => writeln!(io::stdout(), "{}", digest(tar, blobs)).unwrap(),
         ["boot", _, program, ref rest @ ..] => {
             assert!(Command::new(program).args(rest).uid(id(1)).gid(id(1)).status().unwrap().success());
         }
