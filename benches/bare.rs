@@ -1,5 +1,6 @@
 //! The least that each benchmark's work can cost: its system calls on two threads, with none of boxhome's care.
 //! Never run it over a tree that someone else can change.
+#![allow(clippy::print_stdout)]
 
 use std::ffi::CStr;
 use std::fs::{self, File};
@@ -128,7 +129,7 @@ fn main() {
             let id = id(2);
             walk(top, |folder, path, name| match verb {
                 "look" | "mend" if is_owned(folder, name, id) => {}
-                "look" => writeln!(io::stdout(), "{}/{}", path.display(), name.to_string_lossy()).unwrap(),
+                "look" => println!("{}/{}", path.display(), name.to_string_lossy()),
                 _ => take(folder, name, id),
             });
         }
@@ -138,7 +139,7 @@ fn main() {
             to.flush().unwrap();
         }
         ["receive", top, _] => receive(top, id(2)),
-        ["digest", tar, ref blobs @ ..] => writeln!(io::stdout(), "{}", digest(tar, blobs)).unwrap(),
+        ["digest", tar, ref blobs @ ..] => println!("{}", digest(tar, blobs)),
         ["boot", _, program, ref rest @ ..] => {
             assert!(Command::new(program).args(rest).uid(id(1)).gid(id(1)).status().unwrap().success());
         }
