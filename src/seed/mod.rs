@@ -1,6 +1,7 @@
 //! `seed`: the settings that each profile lists, from where they lie here to where they belong in the box.
 
 mod router;
+mod secrets;
 
 use std::os::unix::ffi::OsStrExt;
 
@@ -27,27 +28,6 @@ use crate::wire::trip::{Goal, Setting};
 const NEVER: [&str; 7] = ["*.sqlite", "*.sqlite3", "*.db", "*-wal", "*-shm", ".git", "/.system"];
 const ONLY_WITH_CREDENTIALS: [&str; 5] = [".env", ".env.*", "!.env.example", "auth.json", ".credentials.json"];
 
-/// Whether a line sets one of `keys` to something that is no variable or file, or has an address with a password.
-fn holds_a_secret(text: &[u8], keys: &[String]) -> bool {
-    let has_password = |line: &str| {
-        let authorities =
-            line.split("://").skip(1).filter_map(|rest| rest.split(['/', '"', '\'', ' ']).next()?.rsplit_once('@'));
-        authorities.into_iter().any(|(user, _)| user.contains(':') && !user.contains('$'))
-    };
-    let sets = |line: &str, key: &String| {
-        line.match_indices(&key[..]).any(|(at, _)| {
-            let rest = line[at + key.len()..].trim_start_matches(['"', '\'', ' ', '\t']);
-            let value = rest
-                .strip_prefix(['=', ':'])
-                .map(|value| value.trim_start().strip_prefix(['"', '\'']).unwrap_or(value.trim_start()));
-            let is_a_word = !line[..at].ends_with(|c: char| c.is_alphanumeric());
-            is_a_word && value.is_some_and(|value| !value.is_empty() && !value.starts_with(['$', '{', '"', '\'']))
-        })
-    };
-    let text = String::from_utf8_lossy(text);
-    text.lines().any(|line| has_password(line) || keys.iter().any(|key| sets(line, key)))
-}
-
 /// What there is to send.
 fn gather(
     site: &Site<'_>,
@@ -71,7 +51,7 @@ fn gather(
             }
             let root = site.find(&path)?;
             let text = || trail::read(site.view, &root.physical, 4 << 20).unwrap_or_default();
-            if !request.credentials && holds_a_secret(&text(), &profile.secrets) {
+            if !request.credentials && secrets::are_in(&text(), &profile.secrets) {
                 let advice = "send it with --credentials, or move the secret into a variable";
                 skip(&path, format!("left out {path}"), "it holds a key, a token or a password", advice);
                 continue;
@@ -123,23 +103,4 @@ pub fn seed(site: &Site<'_>, request: &SeedRequest, dial: Dial<'_>, log: &mut Lo
         log.add(checked.defused());
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_secret_is_told_from_a_reference_to_one() {
-        let holds =
-            |text: &str| holds_a_secret(text.as_bytes(), &["_authToken".into(), "apiKey".into(), "token".into()]);
-        for text in ["//r.example/:_authToken=abc\r\n", r#"{"apiKey" : "sk-1"}"#, "url = https://me:pw@example.com/x"] {
-            assert!(holds(text), "{text}");
-        }
-        let harmless =
-            ["_authToken=${NPM}", r#""apiKey": "{env:K}""#, r#""apiKey": """#, "mytoken=1", "ssh://git@host:22/x"];
-        for text in harmless {
-            assert!(!holds(text), "{text}");
-        }
-    }
 }

@@ -61,7 +61,9 @@ impl Store for Projects<'_> {
             let id = place.file_name()?.to_str()?.strip_suffix(".jsonl").filter(|id| !id.starts_with("agent-"))?.into();
             Some(Known { id, modified, place })
         };
-        Ok(records::files_below(&self.home.join("projects"), 1).into_iter().filter_map(known).collect())
+        // A project that was moved often keeps its conversations through a link.
+        let linked = if self.project.is_symlink() { records::files_below(&self.project, 0) } else { Vec::new() };
+        Ok(records::files_below(&self.home.join("projects"), 1).into_iter().chain(linked).filter_map(known).collect())
     }
 
     fn is_of(&self, known: &Known, folder: &AbsPath) -> bool {
@@ -104,10 +106,7 @@ impl Store for Projects<'_> {
                 ErrorCode::Refused.because(format!("refusing the conversation {}: it has no transcript", offer.id))
             );
         }
-        let own = |name: &RelPath| {
-            let there = self.target(&offer.id, name).filter(|path| path.symlink_metadata().is_ok());
-            there.or_else(|| is_transcript(name).then(|| self.transcript(&offer.id))?)
-        };
+        let own = |name: &RelPath| self.transcript(&offer.id).filter(|_| is_transcript(name));
         Ok(offer.parts.iter().map(|part| own(&part.name).map(Source::at)).collect())
     }
 

@@ -3,7 +3,9 @@
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
+use std::fs::TryLockError;
 use std::io;
+use std::path::Path;
 
 use serde::Deserialize;
 
@@ -11,13 +13,16 @@ use super::records::{self, Source};
 use super::{Known, Store};
 use crate::access::trail;
 use crate::archive::compression;
+use crate::model::code::Code;
 use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
+use crate::model::fault::{Advice, Fault};
 use crate::model::name::{AbsPath, escape};
 use crate::transfer::site::{Site, cannot};
 use crate::wire::trip::Offer;
 
 pub const MODES: [&str; 3] = ["read-only", "workspace-write", "danger-full-access"];
+const ARCHIVE: &str = "archived_sessions";
 const ID_BYTES: usize = 36;
 /// `rollout-2026-01-31T23-59-59-`
 const PREFIX_BYTES: usize = 28;
@@ -78,9 +83,7 @@ impl<'a> Rollouts<'a> {
     /// Of two copies of one file, the one that Codex would resume.
     fn all(&self) -> &[Rollout] {
         self.all.get_or_init(|| {
-            let files = ["sessions", "archived_sessions"]
-                .into_iter()
-                .flat_map(|top| records::files_below(&self.home.join(top), 3));
+            let files = ["sessions", ARCHIVE].into_iter().flat_map(|top| records::files_below(&self.home.join(top), 3));
             let mut seen = HashSet::new();
             let rollout = |(path, modified): (AbsPath, _)| {
                 let name = path.file_name()?.to_str()?.trim_end_matches(".zst").to_owned();
@@ -206,6 +209,22 @@ impl Store for Rollouts<'_> {
         })
     }
 
+    /// Codex holds a lock on each conversation that it has loaded.
+    fn is_open(&self, name: &RelPath) -> bool {
+        ids(file_name(name)).iter().any(|id| {
+            let lock = records::open(&self.home.join(format!("thread-writer-locks/{id}.lock")));
+            lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        })
+    }
+
+    /// Its database says so too, so only Codex can undo that.
+    fn hindrance(&self, id: &str) -> Option<Fault> {
+        let Rollout { path, .. } = self.of(id).find(|own| own.path.starts_with(self.home.join(ARCHIVE)))?;
+        let (what, why) = (format!("left {path} archived"), "Codex resumes no conversation that is".into());
+        let advice = Advice::for_user(format!("run `codex unarchive {id}` on that side first"));
+        Some(Fault::warning(Code::SkippedPath, path, what, why, advice))
+    }
+
     /// A newer Codex would otherwise take the mode that the conversation has recorded.
     fn mode(&self) -> Option<String> {
         let read = |file: AbsPath| toml::from_slice::<toml::Value>(&trail::read(self.site.view, &file, 4 << 20)?).ok();
@@ -218,9 +237,7 @@ impl Store for Rollouts<'_> {
                 file.get("profile").and_then(|name| file.get("profiles")?.get(name.as_str()?)?.get("sandbox_mode"));
             chosen.or(file.get("sandbox_mode"))?.as_str().filter(|mode| MODES.contains(mode))
         });
-        let trust = |folder: &std::path::Path| {
-            files.first()?.get("projects")?.get(folder.to_str()?)?.get("trust_level")?.as_str()
-        };
+        let trust = |folder: &Path| files.first()?.get("projects")?.get(folder.to_str()?)?.get("trust_level")?.as_str();
         let is_trusted = self.folder.ancestors().find_map(trust) == Some("trusted");
         set.or(self.site.is_host.then_some(MODES[usize::from(is_trusted)])).map(Into::into)
     }

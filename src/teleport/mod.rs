@@ -11,6 +11,7 @@ mod opencode;
 mod records;
 mod taker;
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use self::exchange::Giver;
@@ -18,7 +19,9 @@ use self::records::Source;
 use self::taker::Taker;
 use crate::model::entry::{RelPath, Shape};
 use crate::model::error::{Error, ErrorCode};
+use crate::model::fault::Fault;
 use crate::model::name::{AbsPath, defuse, escape};
+use crate::model::stream::Receipt;
 use crate::model::travel::{Agent, Log, TeleportRequest};
 use crate::model::{text, view};
 use crate::transfer::site::{Dial, Site, as_error};
@@ -41,6 +44,14 @@ trait Store {
     /// Whether a part that is new here may begin with this record.
     fn admits(&self, _offer: &Offer, _name: &RelPath, _first: &[u8]) -> bool {
         true
+    }
+    /// Whether the agent has a part open, and so would go on writing to a file that had been replaced.
+    fn is_open(&self, _name: &RelPath) -> bool {
+        false
+    }
+    /// What has to be done to this side's copy before it can be resumed.
+    fn hindrance(&self, _id: &str) -> Option<Fault> {
+        None
     }
     /// Whether its other parts only serve the first, and are of no use unless that has grown.
     fn hangs_on_first(&self) -> bool {
@@ -119,7 +130,7 @@ fn choose(agent: Agent, store: &dyn Store, id: Option<&str>, folders: &[&AbsPath
     let mut all = store.list()?;
     all.retain(|known| is_id(&known.id));
     all.sort_by(|one, other| (other.modified, &other.id).cmp(&(one.modified, &one.id)));
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     let newest = || folders.iter().find_map(|folder| all.iter().find(|known| store.is_of(known, folder)));
     let typed = id.map(str::to_lowercase);
     let matching: Vec<_> = match &typed {
@@ -197,7 +208,7 @@ pub fn teleport(
         let mut folder = as_text(&AbsPath::new(there).unwrap_or(told))?;
         defuse(&mut folder);
         giver.give(site, &mut client.channel)?;
-        log.add(client.channel.hear::<crate::model::stream::Receipt>()?.defused());
+        log.add(client.channel.hear::<Receipt>()?.defused());
         (giver.offer.id, folder, mode)
     };
     log.resume = log.receipt.is_success().then(|| agent.resume(&id, &folder, mode.as_deref()));

@@ -1,7 +1,9 @@
 //! The end that receives a conversation. It puts what comes after its own copy, so each file is new or is extended.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Store;
 use super::exchange::{self, Have, MOST_PARTS, Stretch};
@@ -48,9 +50,9 @@ fn compare(part: &Part, slot: &Slot) -> io::Result<Have> {
     let length = exchange::measure(&part.name, &file)?;
     let digest = records::digest(&file, length.min(part.length))?;
     Ok(match length.cmp(&part.length) {
-        std::cmp::Ordering::Less => Have::Start(length, digest),
+        Ordering::Less => Have::Start(length, digest),
         _ if digest != part.digest => Have::Other,
-        std::cmp::Ordering::Greater => Have::More,
+        Ordering::Greater => Have::More,
         // It has it under another folder's name.
         _ if own.made.is_none() && own.path != slot.target => Have::Start(length, digest),
         _ => Have::Same,
@@ -72,7 +74,11 @@ impl<'a> Taker<'a> {
             store.target(&offer.id, &part.name).filter(|target| seen.insert(target.clone())).ok_or_else(unfit)
         };
         let targets: Vec<_> = offer.parts.iter().map(target).collect::<Result<_, _>>()?;
-        let slot = |(target, own): (AbsPath, _)| Slot { size: size_of(&target), target, own };
+        let slot = |(target, own): (AbsPath, Option<_>)| {
+            // What a store's listing missed, as behind a link, is this side's copy all the same.
+            let size = size_of(&target);
+            Slot { own: own.or_else(|| size.map(|_| Source::at(target.clone()))), size, target }
+        };
         let slots: Vec<_> = targets.into_iter().zip(store.copies(offer)?).map(slot).collect();
         let have = |(part, slot): (_, &Slot)| compare(part, slot).map_err(|error| cannot("read", &slot.target, &error));
         let mut haves: Vec<_> = offer.parts.iter().zip(&slots).map(have).collect::<Result<_, _>>()?;
@@ -93,13 +99,14 @@ impl<'a> Taker<'a> {
             let lacking =
                 |(part, have): (&Part, &Have)| if let Have::Start(length, _) = have { part.length - length } else { 0 };
             let bytes = offer.parts.iter().zip(&self.haves).map(lacking).fold(0, u64::saturating_add);
-            site.progress.found.store(bytes, std::sync::atomic::Ordering::Relaxed);
+            site.progress.found.store(bytes, Relaxed);
             log.add(stream::relay(channel, &mut Gate::new(&mut self, None, site.progress)));
             if !log.receipt.is_success() {
                 return Ok(());
             }
             self.store.complete(&offer.id)?;
         }
+        log.receipt.faults.extend(self.store.hindrance(&offer.id));
         let counted = if self.store.hangs_on_first() { offer.parts.len() - 1 } else { 0 };
         for ((part, slot), have) in
             offer.parts.iter().zip(&self.slots).zip(&self.haves).skip(counted).filter(|_| !has_diverged)
@@ -155,7 +162,9 @@ impl<'a> Taker<'a> {
             file.as_ref().map(|file| Stretch { file, path: &slot.target, at: 0, end: start, buffer: &mut buffer });
         let judge = |hasher: &blake3::Hasher, first: &[u8]| match () {
             _ if hasher.finalize() != part.digest => Err("it is not what was offered; run the command again"),
-            _ if size_of(&slot.target) != slot.size => Err("the agent on this side is writing to it; stop that first"),
+            _ if size_of(&slot.target) != slot.size || self.store.is_open(&part.name) => {
+                Err("the agent there has it open, and its next words would be lost; quit it, and run this again")
+            }
             _ if start == 0 && !self.store.admits(self.offer, &part.name, first) => {
                 Err("its first record is of another conversation")
             }

@@ -13,6 +13,8 @@ use crate::model::name::{AbsPath, is_printable};
 /// The first half of a BLAKE3 hash.
 pub type Mark = [u8; 16];
 
+pub const MOST_STASHES: usize = 100;
+
 /// Lists of them are sorted by the bytes of their paths.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item {
@@ -37,14 +39,17 @@ pub enum State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pairing {
     pub id: Mark,
-    pub pushes: u64,
+    /// How many pushes and pulls have changed it, or found it changed.
+    pub age: u64,
 }
 
 /// The box's first word. Its items follow, and then what it could not read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Survey {
     pub folder: AbsPath,
+    /// As it was found, and as it is once it has been pulled.
     pub pairing: Option<Pairing>,
+    pub next_pairing: Option<Pairing>,
     pub repositories: Vec<Repository>,
     pub has_lfs: bool,
 }
@@ -53,6 +58,8 @@ pub struct Survey {
 pub struct Repository {
     pub history: History,
     pub shallow: Vec<Oid>,
+    /// Only a pull is told of them, the newest first.
+    pub stashes: Vec<Oid>,
     /// Why git cannot be run on it, if that is so.
     pub trouble: Option<String>,
     /// Where it was asked for, the tree of all that git does not ignore.

@@ -9,6 +9,7 @@ use rustix::fs::AtFlags;
 use super::items::{self, content};
 use super::tree::{self, Tree};
 use super::watched::Watched;
+use crate::model::code::Code;
 use crate::model::entry::{Body, Entry, Name, RelPath, Shape, Stamp};
 use crate::model::landing::Landing;
 use crate::model::name::AbsPath;
@@ -45,7 +46,7 @@ pub struct Applying<'a, 't> {
 }
 
 impl Change {
-    fn place(&self) -> &RelPath {
+    pub fn place(&self) -> &RelPath {
         self.beside.as_ref().unwrap_or(&self.path)
     }
 
@@ -144,6 +145,8 @@ impl Applying<'_, '_> {
         let stamp = self.stamp(change.place(), entry);
         let entry = Entry { name: Name { top: 0, path: change.place().clone() }, body: entry.body.clone(), stamp };
         let Applier { tree, writer, force, .. } = &mut self.with;
+        // No one is at work in a box's workspace before its first push.
+        let is_urgent = tree.site.is_host || !tree.items().is_empty();
         let mut is_free = || {
             let now = tree.look(change.place());
             *force || content(now.as_ref()).is_none() || now == change.from || now == change.to
@@ -155,8 +158,14 @@ impl Applying<'_, '_> {
                 return Ok(());
             }
             Body::File { size, .. } => {
-                let mut watched =
-                    Watched { source, hasher: blake3::Hasher::new(), size, is_free: &mut is_free, end: None };
+                let mut watched = Watched {
+                    source,
+                    hasher: blake3::Hasher::new(),
+                    size,
+                    is_free: &mut is_free,
+                    is_urgent,
+                    end: None,
+                };
                 writer.put(&entry, &mut watched)?;
                 let (size, mark) = (watched.hasher.count(), items::mark(&watched.hasher));
                 let Some(is_free) = watched.end else { return Ok(()) };
@@ -254,7 +263,7 @@ impl Sink for Applying<'_, '_> {
         }
         self.confirm(is_clean);
         // The host's own links are the host's business, and the box's have been judged.
-        let faults = receipt.faults.into_iter().filter(|fault| fault.code != crate::model::code::Code::OutsideLink);
+        let faults = receipt.faults.into_iter().filter(|fault| fault.code != Code::OutsideLink);
         let mut faults: Vec<_> = faults.chain(self.notes.faults()).collect();
         if !is_whole && receipt.error.is_none() && is_clean && !self.notes.has_errors() {
             let (mut notes, why) = (Notes::default(), io::Error::other("the other side did not send all of it"));

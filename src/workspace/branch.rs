@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::apply::Applier;
 use super::git::{Repo, import, refs};
-use super::meeting::{self, Far};
+use super::meeting::{self, Far, MOST_NAMED};
 use super::pull::fetch;
 use super::store::{self, Turn};
 use super::tree::Tree;
@@ -14,8 +14,11 @@ use crate::model::name::escape;
 use crate::model::place::BoxName;
 use crate::model::travel::{Log, PullRequest};
 use crate::transfer::site::{Dial, Site};
+use crate::tree::handle::Handle;
 use crate::wire::trip::Goal;
 use crate::wire::workspace::{HEADS, Oid, RefName, Repository};
+
+const WITHOUT_BRANCH: &str = "pull it without --branch before the box is removed";
 
 pub fn pull(
     site: &Site<'_>,
@@ -59,10 +62,18 @@ pub fn pull(
             |repo: &Repo<'_>| Some(repo.index.get(path.below(&repo.history.path)?.as_bytes())?.starts_with(b"160000"));
         let folder = plan.physical.join(path);
         let is_ours = pairs.iter().any(|(repo, _)| lists(repo) == Some(true))
-            && crate::tree::handle::Handle::at(&folder).is_ok_and(|found| found.inode().is_folder());
-        if let Some(repo) = is_ours.then(|| Repo::locate(site, &folder, path.clone())).flatten() {
-            pairs.push((repo.read()?, theirs));
+            && Handle::at(&folder).is_ok_and(|found| found.inode().is_folder());
+        match is_ours.then(|| Repo::locate(site, &folder, path.clone())).flatten() {
+            Some(repo) => pairs.push((repo.read()?, theirs)),
+            None if log.receipt.faults.len() < MOST_NAMED => {
+                let why = "it is a repository of its own, and no submodule that is checked out here";
+                log.find(meeting::left_in_box("the work", &folder, why, WITHOUT_BRANCH));
+            }
+            None => {}
         }
+    }
+    for (repo, _) in pairs.iter().filter(|(_, theirs)| !theirs.stashes.is_empty()) {
+        log.find(meeting::left_in_box("the stash", &repo.top, "--branch writes only that branch", WITHOUT_BRANCH));
     }
     if let Some(trouble) = pairs.iter().find_map(|(_, theirs)| theirs.trouble.as_ref()) {
         return Err(failed(trouble));
@@ -111,22 +122,19 @@ fn advance(repo: &Repo<'_>, theirs: &Repository, branch: &RefName, origin: &str,
         return Err(ErrorCode::ConnectionLost.because("the box sent no tree for the branch"));
     };
     repo.check_whole(head.into_iter().chain([tree]))?;
+    let is_busy = repo.history.head.branch() == Some(branch) || repo.busy_branches()?.contains(branch);
     let text_of = |commit: &Oid| repo.git(&["cat-file", "commit", commit.as_str()])?.output(b"");
     let has_tree =
         |commit: &Oid| text_of(commit).is_ok_and(|text| text.starts_with(format!("tree {tree}\n").as_bytes()));
+    let mut leave = |why| {
+        let what = format!("did not move `{}` in {}", branch.short(), repo.top);
+        log.find(meeting::conflict(&repo.top, what, why, "name another branch"));
+        Ok(())
+    };
     let mut parents: Vec<_> = head.into_iter().collect();
     if let Some(old) = old.filter(|old| !head.is_some_and(|head| repo.is_ancestor(old, head))) {
-        let is_ours = text_of(old)?.ends_with(format!("\n{origin}\n").as_bytes());
-        let is_busy = repo.history.head.branch() == Some(branch);
-        if !is_ours || is_busy {
-            let what = format!("did not move `{}` in {}", branch.short(), repo.top);
-            log.find(meeting::conflict(
-                &repo.top,
-                what,
-                "it has commits that are not this box's",
-                "name another branch",
-            ));
-            return Ok(());
+        if !text_of(old)?.ends_with(format!("\n{origin}\n").as_bytes()) {
+            return leave("it has commits that are not this box's");
         }
         parents.retain(|head| !repo.is_ancestor(head, old));
         parents.insert(0, old);
@@ -142,7 +150,10 @@ fn advance(repo: &Repo<'_>, theirs: &Repository, branch: &RefName, origin: &str,
         }
     };
     let is_an_untouched_submodule = !repo.history.path.is_empty() && repo.history.commit() == Some(&new);
-    if old != Some(&new) && !is_an_untouched_submodule && repo.history.head.branch() != Some(branch) {
+    if old != Some(&new) && !is_an_untouched_submodule {
+        if is_busy {
+            return leave("it is checked out");
+        }
         refs::update(repo, &[(branch.as_str(), Some(old), Some(&new))], "boxhome pull --branch")?;
         log.moved(repo.change(branch.as_str(), Some(new.as_str())));
     }

@@ -1,9 +1,10 @@
-//! What a pull never writes or deletes: anything through which the box could make the host's git run a program, and
-//! any link that leads out of the tree or into a git folder.
+//! What a pull never writes or deletes: anything through which the box could make the host's git run a program or
+//! take the place of one, and any link that leads out of the tree or into a git folder.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::fs;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::{env, fs};
 
 use super::git::Repo;
 use super::items::{self, folded};
@@ -12,6 +13,7 @@ use crate::access::trail::Reached;
 use crate::model::entry::{Body, Entry, Name, RelPath, Stamp};
 use crate::model::name::AbsPath;
 use crate::model::view::Kind;
+use crate::process::lookup;
 use crate::wire::workspace::{Change, Item, State};
 
 const MOST_LINKS: usize = 40;
@@ -37,11 +39,17 @@ const COMMANDS: [&str; 18] = [
     "textconv",
 ];
 
+/// With these in it, git takes a folder for a repository.
+const PARTS: [&str; 4] = ["head", "objects", "refs", "commondir"];
+
 pub struct Guard<'g> {
     theirs: &'g [Item],
     /// Folded paths that the host's git runs or obeys, and the links on the way to them.
     obeyed: Vec<RelPath>,
-    /// The box's paths that could be part of a git folder, folded.
+    /// The folders of the host's PATH, and those of them that are in the tree, folded.
+    search_path: Vec<AbsPath>,
+    searched: Vec<RelPath>,
+    /// What is about to be written and could be part of a git folder, folded.
     parts: HashSet<String>,
     bare: HashMap<RelPath, bool>,
 }
@@ -99,53 +107,73 @@ fn obeyed_by(repo: &Repo<'_>) -> Vec<AbsPath> {
     paths
 }
 
+fn folded_path(path: &RelPath) -> RelPath {
+    RelPath::new(folded(path).as_bytes()).unwrap_or_default()
+}
+
+/// Where some paths lead and the links on their way, as far as those are in the tree. They are folded.
+fn in_tree<'p>(tree: &Tree<'_>, paths: impl IntoIterator<Item = &'p AbsPath>) -> Vec<RelPath> {
+    let inside = |path: AbsPath| RelPath::new(path.strip_prefix(&tree.path).ok()?.as_os_str().as_bytes()).ok();
+    let mut found = Vec::new();
+    for trail in paths.into_iter().filter_map(|path| Reached::resolve(tree.site.view, path).ok()) {
+        let links = (0..trail.steps.len()).filter(|&step| trail.steps[step].inode.kind == Kind::Link);
+        let paths = links.map(|link| trail.path_of(link)).chain([trail.physical()]).filter_map(inside);
+        found.extend(paths.map(|path| folded_path(&path)));
+    }
+    found
+}
+
 impl<'g> Guard<'g> {
     pub fn new(tree: &Tree<'_>, theirs: &'g [Item]) -> Self {
         let site = tree.site;
         let own = site.environment.git_settings(site.home.as_ref()).files.into_iter().chain(site.state_folder().ok());
         let named: HashSet<_> = tree.repos.iter().chain(&tree.around).flat_map(obeyed_by).chain(own).collect();
-        let mut obeyed = Vec::new();
-        for trail in named.iter().filter_map(|path| Reached::resolve(site.view, path).ok()) {
-            let links = (0..trail.steps.len()).filter(|&step| trail.steps[step].inode.kind == Kind::Link);
-            let inside = |path: AbsPath| RelPath::new(path.strip_prefix(&tree.path).ok()?.as_os_str().as_bytes()).ok();
-            let paths = links.map(|link| trail.path_of(link)).chain([trail.physical()]).filter_map(inside);
-            obeyed.extend(
-                paths.filter(|path| !path.is_empty()).filter_map(|path| RelPath::new(folded(&path).as_bytes()).ok()),
-            );
+        let obeyed = in_tree(tree, &named).into_iter().filter(|path| !path.is_empty()).collect();
+        let folders = site.environment.get("PATH").into_iter().flat_map(env::split_paths);
+        let search_path: Vec<_> = folders.map(|folder| tree.path.join(folder)).collect();
+        let searched = in_tree(tree, &search_path);
+        Self { theirs, obeyed, search_path, searched, parts: HashSet::new(), bare: HashMap::new() }
+    }
+
+    /// Takes note of what is about to be written. A box need not list the folders that its files lie in.
+    pub fn expect<'c>(&mut self, changes: impl Iterator<Item = &'c Change>) {
+        for name in changes.map(|change| folded_path(change.place())) {
+            let parts = name.steps().filter(|(step, _)| PARTS.iter().any(|part| step == part));
+            self.parts.extend(parts.map(|(_, end)| folded(&name.up_to(end))));
         }
-        let is_part = |item: &&Item| {
-            ["head", "objects", "refs", "commondir"].iter().any(|part| item.path.split().1.eq_ignore_ascii_case(part))
-        };
-        Self {
-            theirs,
-            obeyed,
-            parts: theirs.iter().filter(is_part).map(|item| folded(&item.path)).collect(),
-            bare: HashMap::new(),
-        }
+        self.bare.clear();
     }
 
     pub fn objection(&mut self, tree: &mut Tree<'_>, change: &Change) -> Option<&'static str> {
-        let (path, is_folder) = (&change.path, change.to.as_ref().or(change.from.as_ref()) == Some(&State::Folder));
-        let name = RelPath::new(folded(path).as_bytes()).unwrap_or_default();
+        let (path, is_folder) = (change.place(), change.to.as_ref().or(change.from.as_ref()) == Some(&State::Folder));
+        let name = folded_path(path);
         // The top has the workspace's own files too, so there only git's are withheld.
-        let is_gits = |step: &[u8]| [&b"head"[..], b"commondir", b"config", b"hooks"].contains(&step);
-        let top = name.as_bytes().split(|&byte| byte == b'/').take(1).any(is_gits).then(RelPath::default);
+        let is_gits = |(step, _): (&OsStr, _)| PARTS.iter().chain(&["config", "hooks"]).any(|part| step == *part);
+        let top = name.steps().take(1).any(is_gits).then(RelPath::default);
+        let mut folders = top.into_iter().chain(items::above(path)).chain(is_folder.then(|| path.clone()));
         if has_git_folder(path) {
             Some("it is, or lies in, something that a filesystem may take for `.git`")
         } else if self.obeyed.iter().any(|obeyed| name.is_in(obeyed) || (!is_folder && obeyed.is_in(&name))) {
             Some("git on this machine would run it or obey it; read it in the box, and copy it by hand if it is right")
-        } else if top
-            .into_iter()
-            .chain(items::above(path))
-            .chain(is_folder.then(|| path.clone()))
-            .any(|folder| self.is_bare(tree, folder))
-        {
+        } else if self.shadows_a_program(&name, change) {
+            Some("it would be on your PATH, and be run in place of a program of this machine")
+        } else if folders.any(|folder| self.is_bare(tree, folder)) {
             Some("it is part of an embedded bare repository, whose settings git would obey in that folder")
         } else if matches!(&change.to, Some(State::Link(target)) if !self.stays_inside(tree, path, target)) {
             Some("it is a link that may lead out of the workspace, or into `.git`")
         } else {
             None
         }
+    }
+
+    /// As in a virtual environment that is active. The pull itself runs git, and the box's client next time.
+    fn shadows_a_program(&self, name: &RelPath, Change { from, to, .. }: &Change) -> bool {
+        let runs = |state: &_| matches!(state, &Some(State::Link(_) | State::File { is_executable: true, .. }));
+        let (folder, program) = name.split();
+        let is_gits = program == "git" || program.as_bytes().starts_with(b"git-");
+        let is_taken = || self.search_path.iter().any(|other| lookup::is_executable(&other.join(program)));
+        (matches!(to, Some(State::Link(_))) && self.searched.iter().any(|searched| searched.is_in(name)))
+            || (runs(to) && self.searched.contains(&folder) && (is_gits || (!runs(from) && is_taken())))
     }
 
     /// Whether git would take a folder for a repository, with what both sides have in it.

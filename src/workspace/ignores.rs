@@ -1,6 +1,7 @@
 //! What git ignores, worked out without git, which a box may lack.
 
-use std::io::Read;
+use std::io::{self, Read};
+use std::path::Path;
 use std::rc::Rc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -9,6 +10,7 @@ use rustix::fs::OFlags;
 use super::git::Repo;
 use crate::access::trail;
 use crate::model::name::AbsPath;
+use crate::model::view::Kind;
 use crate::transfer::site::Site;
 use crate::tree::handle::Handle;
 
@@ -19,6 +21,15 @@ pub const MOST_BYTES: u64 = 4 << 20;
 pub struct Ignores {
     rules: Option<Rc<(Gitignore, Ignores)>>,
     ignores_case: bool,
+}
+
+/// A folder's own `.gitignore`. To git, one that is a link has no rules.
+pub fn read(folder: &Handle) -> io::Result<Vec<u8>> {
+    let (mut text, file) = (Vec::new(), folder.child(c".gitignore")?);
+    if file.inode().kind == Kind::File {
+        file.reopen(OFlags::RDONLY)?.take(MOST_BYTES).read_to_end(&mut text)?;
+    }
+    Ok(text)
 }
 
 impl Ignores {
@@ -44,20 +55,11 @@ impl Ignores {
         inherited.unwrap_or_else(|| Self::at_top(site, folder, None))
     }
 
-    /// With a folder's own `.gitignore`, which is not read through a link.
-    pub fn within(self, path: &AbsPath, folder: &Handle) -> Self {
-        let mut text = Vec::new();
-        let file = folder.child(c".gitignore").and_then(|file| file.reopen(OFlags::RDONLY));
-        // git too goes on without rules that it cannot read.
-        let _ = file.and_then(|file| file.take(MOST_BYTES).read_to_end(&mut text));
-        self.with(path, &text)
-    }
-
     fn with_file(self, site: &Site<'_>, top: &AbsPath, file: &AbsPath) -> Self {
         self.with(top, &trail::read(site.view, file, MOST_BYTES).unwrap_or_default())
     }
 
-    fn with(self, top: &AbsPath, text: &[u8]) -> Self {
+    pub fn with(self, top: &AbsPath, text: &[u8]) -> Self {
         let (mut builder, ignores_case) = (GitignoreBuilder::new(top), self.ignores_case);
         let _ = builder.case_insensitive(ignores_case);
         for line in String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines() {
@@ -77,7 +79,7 @@ impl Ignores {
         self.rules.is_none()
     }
 
-    pub fn has(&self, path: &std::path::Path, is_folder: bool) -> bool {
+    pub fn has(&self, path: &Path, is_folder: bool) -> bool {
         let files = std::iter::successors(self.rules.as_deref(), |(_, above)| above.rules.as_deref());
         let decided = files.map(|(rules, _)| rules.matched(path, is_folder)).find(|found| !found.is_none());
         decided.is_some_and(|found| found.is_ignore())

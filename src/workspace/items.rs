@@ -16,6 +16,10 @@ pub fn mark_of(bytes: &[u8]) -> Mark {
     mark(blake3::Hasher::new().update(bytes))
 }
 
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 pub fn position(items: &[Item], path: &RelPath) -> Option<usize> {
     items.binary_search_by(|item| item.path.as_bytes().cmp(path.as_bytes())).ok()
 }
@@ -25,15 +29,11 @@ pub fn find<'a>(items: &'a [Item], path: &RelPath) -> Option<&'a State> {
 }
 
 /// Those of a sorted list whose paths lie below a folder.
-pub fn below<'a, T>(sorted: &'a [T], folder: &RelPath, path: impl Fn(&'a T) -> &'a [u8]) -> &'a [T] {
+pub fn below<'a, 't, T>(sorted: &'a [T], folder: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> &'a [T] {
     let first_from = |byte: u8| {
         let bound = [folder.as_bytes(), &[byte]].concat();
-        let (mut low, mut high) = (0, sorted.len());
-        while low < high {
-            let middle = low.midpoint(high);
-            if path(&sorted[middle]) < &bound[..] { low = middle + 1 } else { high = middle }
-        }
-        low
+        let (Ok(at) | Err(at)) = sorted.binary_search_by(|one| path(one).cmp(&bound).then(Ordering::Greater));
+        at
     };
     &sorted[first_from(b'/')..first_from(b'/' + 1)]
 }

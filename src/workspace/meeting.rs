@@ -13,14 +13,14 @@ use crate::model::code::Code;
 use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::{Advice, Fault};
-use crate::model::name::AbsPath;
+use crate::model::name::{AbsPath, defuse};
 use crate::model::place::BoxName;
 use crate::model::text;
 use crate::model::travel::Log;
 use crate::remote::client::Client;
 use crate::transfer::site::{Dial, Site};
 use crate::wire::trip::Goal;
-use crate::wire::workspace::{Change, Fate, History, Item, Survey};
+use crate::wire::workspace::{Change, Fate, Head, History, Item, MOST_STASHES, Pairing, Survey};
 
 /// So many conflicts are findings of their own.
 pub const MOST_NAMED: usize = 100;
@@ -61,6 +61,11 @@ pub fn label(name: &BoxName) -> String {
     name.to_string().chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).take(64).collect()
 }
 
+/// Among a baseline's histories, that of the host's own `HEAD`. No repository has this path.
+fn own_path() -> RelPath {
+    RelPath::new(b".git").unwrap_or_default()
+}
+
 fn birth(folder: &AbsPath) -> Option<std::time::SystemTime> {
     folder.metadata().and_then(|found| found.created()).ok()
 }
@@ -71,7 +76,8 @@ impl Far {
         let channel = &mut client.channel;
         let (mut survey, items, faults): (Survey, Vec<Item>, _) =
             (channel.hear()?, channel.hear_list()?, channel.hear_faults()?);
-        survey.repositories.iter_mut().flat_map(|one| &mut one.trouble).for_each(crate::model::name::defuse);
+        survey.repositories.iter_mut().flat_map(|one| &mut one.trouble).for_each(defuse);
+        survey.repositories.iter_mut().for_each(|one| one.stashes.truncate(MOST_STASHES));
         survey.repositories.sort_by(|one, other| one.history.path.as_bytes().cmp(other.history.path.as_bytes()));
         survey.repositories.dedup_by(|one, other| one.history.path == other.history.path);
         if items::is_sorted(&items) {
@@ -111,7 +117,7 @@ impl<'a> Meeting<'a> {
             let pairings = base.pairing.zip(far.survey.pairing);
             // A folder that was emptied was made anew, and that is no wish to delete everything.
             let is_emptied = |items: &[Item], has_git: bool| items.is_empty() && !has_git && base.items.len() > 1;
-            pairings.is_some_and(|(then, now)| then.id == now.id && then.pushes <= now.pushes)
+            pairings.is_some_and(|(then, now)| then.id == now.id && then.age <= now.age)
                 && base.born == birth(&tree.path)
                 && !is_emptied(&far.items, !far.survey.repositories.is_empty())
                 && !is_emptied(tree.items(), !tree.repos.is_empty())
@@ -144,6 +150,15 @@ impl Ledger {
         }
     }
 
+    /// What the host had checked out when files were last pushed or merged. The box may have gone elsewhere.
+    pub fn line(&self) -> Option<&Head> {
+        self.history(&own_path()).map(|history| &history.head)
+    }
+
+    pub fn set_line(&mut self, head: &Head) {
+        self.set_history(History { path: own_path(), head: head.clone(), refs: [].into(), index: None });
+    }
+
     /// The warning that there is none, with how to go on.
     pub fn warning(&self, folder: &AbsPath, name: &BoxName, advice: &str) -> Option<Fault> {
         let why = match self.lack.as_ref()? {
@@ -167,7 +182,7 @@ impl Ledger {
         items::amend(&mut self.base.items, news, |item| &item.path);
     }
 
-    pub fn save(&mut self, tree: &Tree<'_>, pairing: Option<crate::wire::workspace::Pairing>) -> Result<(), Error> {
+    pub fn save(&mut self, tree: &Tree<'_>, pairing: Option<Pairing>) -> Result<(), Error> {
         if tree.is_new {
             // Without it, the next run reads more.
             let _ = store::save(&self.memory_file, &tree.memory);
@@ -210,4 +225,9 @@ pub fn count(folder: &AbsPath, changes: &[Change], fates: Option<&[Fate]>, log: 
 
 pub fn conflict(path: &AbsPath, what: String, why: &str, advice: &str) -> Fault {
     Fault::warning(Code::Conflict, path, what, why.into(), Advice::for_user(advice)).with_severity(Default::default())
+}
+
+pub fn left_in_box(what: &str, folder: &AbsPath, why: &str, advice: &str) -> Fault {
+    let what = format!("left {what} of {folder} in the box");
+    Fault::warning(Code::SkippedRef, folder, what, why.into(), Advice::for_user(advice))
 }

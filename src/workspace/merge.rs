@@ -1,10 +1,12 @@
 //! The three-way merge, by whole files. It is the same in both directions, and touches nothing.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
 
 use super::items::{self, content};
 use super::tree::Tree;
-use crate::model::database::COMPANIONS;
+use crate::model::database::{self, COMPANIONS};
 use crate::model::entry::RelPath;
 use crate::tree::globs::Globs;
 use crate::wire::workspace::{Change, Item, State};
@@ -13,6 +15,10 @@ pub trait Side {
     fn items(&self) -> &[Item];
     /// What it has at a path, listed or not.
     fn state(&mut self, path: &RelPath) -> Option<State>;
+    /// Whether a folder is known to hold something that is not listed.
+    fn hides_some(&mut self, _folder: &RelPath) -> bool {
+        false
+    }
     /// Where case is ignored, each listed path by its folded name.
     fn spellings(&self) -> Option<&HashMap<String, RelPath>> {
         None
@@ -36,6 +42,17 @@ impl Side for Tree<'_> {
 
     fn state(&mut self, path: &RelPath) -> Option<State> {
         self.state(path)
+    }
+
+    fn hides_some(&mut self, folder: &RelPath) -> bool {
+        let inside = items::below(self.items(), folder, |item| item.path.as_bytes()).iter();
+        let folders: Vec<_> = inside.filter(|item| item.state == State::Folder).map(|item| item.path.clone()).collect();
+        folders.iter().chain([folder]).any(|folder| {
+            let is_listed = |tree: &Self, name: &CString| {
+                folder.child(name.to_bytes()).is_ok_and(|path| items::find(tree.items(), &path).is_some())
+            };
+            self.names(folder).is_ok_and(|names| !names.iter().all(|name| is_listed(self, name)))
+        })
     }
 
     fn spellings(&self) -> Option<&HashMap<String, RelPath>> {
@@ -109,9 +126,8 @@ impl Sides<'_> {
     fn splits_a_database(&mut self, path: &RelPath) -> bool {
         let (name, endings) = (path.as_bytes(), COMPANIONS.into_iter().filter(|&ending| ending != "-shm"));
         let stem = COMPANIONS.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()));
-        let is_one =
-            |stem: &[u8]| crate::model::database::is_named_like_one(std::os::unix::ffi::OsStrExt::from_bytes(stem));
-        if self.base.is_empty() && self.target.items().is_empty() || !is_one(stem.unwrap_or(name)) {
+        let is_one = database::is_named_like_one(OsStr::from_bytes(stem.unwrap_or(name)));
+        if !is_one || (self.base.is_empty() && self.target.items().is_empty()) {
             return false;
         }
         let family =
@@ -141,6 +157,7 @@ impl Sides<'_> {
                 let inside = items::below(self.target.items(), &change.path, |item| item.path.as_bytes());
                 let staying = inside.iter().filter(|item| !leaving.contains(&item.path));
                 obstacles.extend(staying.map(|item| (item.path.clone(), item.state.clone())));
+                obstacles.extend(self.target.hides_some(&change.path).then(|| (change.path.clone(), State::Folder)));
             }
             let twin =
                 self.target.spellings().filter(|_| change.from.is_none() && change.to.is_some()).and_then(|known| {

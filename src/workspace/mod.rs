@@ -13,6 +13,7 @@ mod meeting;
 mod merge;
 mod pull;
 mod push;
+mod review;
 mod scan;
 mod send;
 pub mod serve;

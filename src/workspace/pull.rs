@@ -8,24 +8,24 @@ use super::git::import::{self, Import};
 use super::guard::Guard;
 use super::meeting::{self, Far, Lack, Ledger, MOST_NAMED, Meeting};
 use super::merge::{Merge, Sides};
+use super::review::{self, Arrivals};
 use super::scan::Filter;
 use super::tree::Tree;
 use super::{branch, items};
-use crate::model::code::Code;
 use crate::model::entry::{RelPath, Shape};
 use crate::model::error::Error;
-use crate::model::fault::{Advice, Fault};
 use crate::model::name::AbsPath;
 use crate::model::notes::{Cause, Notes};
 use crate::model::place::BoxName;
 use crate::model::stream::Receipt;
 use crate::model::travel::{Log, PullRequest};
+use crate::model::view;
 use crate::transfer::gate::Gate;
 use crate::transfer::site::{Dial, Site};
 use crate::wire::channel::Channel;
 use crate::wire::stream;
 use crate::wire::trip::Goal;
-use crate::wire::workspace::{Change, Fate, Head, Wish};
+use crate::wire::workspace::{Change, Fate, Head, RefName, Wish};
 
 pub fn pull(
     site: &Site<'_>,
@@ -34,6 +34,7 @@ pub fn pull(
     dial: Dial<'_>,
     log: &mut Log,
 ) -> Result<(), Error> {
+    let began = view::now();
     log.refs = Some(Vec::new());
     if request.branch.is_some() {
         return branch::pull(site, request, (name, there), dial, log);
@@ -59,9 +60,15 @@ pub fn pull(
     };
     let mut merge = sides.merge();
     meeting::announce(site, &far.items, &merge, log);
-    withhold(&mut tree, &far, &mut merge, (&here, log));
-    hold_if_switched(&tree, &far, &ledger, &mut merge, (&here, log));
+    let mut guard = Guard::new(&tree, &far.items);
+    withhold(&mut guard, &mut tree, &mut merge, (&here, log));
+    let is_held = hold_if_switched(&tree, &far, &ledger, &mut merge, (&here, log));
     let unsettled = put_beside(&mut tree, &mut merge, &label, (&here, log));
+    // Under their new names, the box's files join those that earlier conflicts have left.
+    if merge.changes.iter().any(|change| change.beside.is_some()) {
+        withhold(&mut guard, &mut tree, &mut merge, (&here, log));
+    }
+    log.receipt.faults.extend(review::of_settings(&here, &merge.changes));
     let wishes = imports(&tree, &far, &ledger, &label, Some(log))
         .iter()
         .filter_map(|one| one.wish().transpose())
@@ -98,6 +105,7 @@ pub fn pull(
             *fate = Fate::Missed;
         }
     }
+    let arrivals = Arrivals::of(&merge.changes, &fates);
     ledger.record(merge, fates);
 
     let mut settle = || {
@@ -107,8 +115,17 @@ pub fn pull(
         imports(&tree, &far, &ledger, &label, None).iter().map(|import| import.settle(log)).collect()
     };
     let settled: Result<Vec<_>, Error> = if is_whole { settle() } else { Ok(Vec::new()) };
-    settled.iter().flatten().for_each(|base| ledger.set_history(base.clone()));
-    ledger.save(&tree, far.survey.pairing).and(settled.map(drop))
+    for (base, head) in settled.iter().flatten() {
+        if base.path.is_empty() && !is_held {
+            ledger.set_line(head);
+        }
+        ledger.set_history(base.clone());
+    }
+    ledger.save(&tree, far.survey.next_pairing).and(settled.map(drop))?;
+    if arrivals.may_hide() || log.refs.as_ref().is_some_and(|moved| !moved.is_empty()) {
+        log.receipt.faults.extend(arrivals.of_ignores(tree, &filter, (&here, began))?);
+    }
+    Ok(())
 }
 
 /// Asks for the changes and the objects, and takes them in. Returns also whether everything came.
@@ -146,8 +163,8 @@ fn imports<'i>(
     let mut imports = Vec::new();
     for (at, theirs) in far.survey.repositories.iter().enumerate() {
         let path = &theirs.history.path;
-        let import =
-            tree.repo(path).map(|repo| Import { repo, theirs: &theirs.history, base: ledger.history(path), label });
+        let (base, stashes) = (ledger.history(path), &theirs.stashes);
+        let import = tree.repo(path).map(|repo| Import { repo, theirs: &theirs.history, stashes, base, label });
         let (why, advice) = match (import, &theirs.trouble) {
             (Some(import), Some(trouble)) if import.wish().is_ok_and(|wish| wish.is_some()) => {
                 (&trouble[..], "mend that, and pull again")
@@ -163,30 +180,21 @@ fn imports<'i>(
             ),
         };
         if let Some(log) = &mut log {
-            let folder = tree.path.join(path);
-            log.find(Fault::warning(
-                Code::SkippedRef,
-                &folder,
-                format!("left the commits of {folder} in the box"),
-                why.into(),
-                Advice::for_user(advice),
-            ));
+            log.find(meeting::left_in_box("the commits", &tree.path.join(path), why, advice));
         }
     }
     imports
 }
 
-fn withhold(tree: &mut Tree<'_>, far: &Far, merge: &mut Merge, (here, log): (&AbsPath, &mut Log)) {
-    if merge.changes.is_empty() && merge.clashes.is_empty() {
-        return;
-    }
-    let (mut guard, mut notes) = (Guard::new(tree, &far.items), Notes::default());
+fn withhold(guard: &mut Guard<'_>, tree: &mut Tree<'_>, merge: &mut Merge, (here, log): (&AbsPath, &mut Log)) {
+    let mut notes = Notes::default();
+    guard.expect(merge.changes.iter().chain(merge.clashes.iter().map(|(change, _)| change)));
     let mut admit = |change: &Change| {
         let objection = guard.objection(tree, change);
         if let Some(why) =
             objection.filter(|_| items::content(change.to.as_ref()).or(items::content(change.from.as_ref())).is_some())
         {
-            notes.add(Cause::Unsafe(why.into()), here.join(&change.path));
+            notes.add(Cause::Unsafe(why.into()), here.join(change.place()));
         }
         objection.is_none()
     };
@@ -195,21 +203,29 @@ fn withhold(tree: &mut Tree<'_>, far: &Far, merge: &mut Merge, (here, log): (&Ab
     log.receipt.faults.extend(notes.faults());
 }
 
-/// The box's changes belong on the branch that it was given, and not on one that the host has gone to since.
-fn hold_if_switched(tree: &Tree<'_>, far: &Far, ledger: &Ledger, merge: &mut Merge, (here, log): (&AbsPath, &mut Log)) {
+/// The box's changes belong on the branch that it was given, and not on one that the host has gone to since. Returns
+/// whether it has.
+fn hold_if_switched(
+    tree: &Tree<'_>,
+    far: &Far,
+    ledger: &Ledger,
+    merge: &mut Merge,
+    (here, log): (&AbsPath, &mut Log),
+) -> bool {
     let top = RelPath::default();
     let theirs = far.survey.repositories.iter().find(|theirs| theirs.history.path == top);
-    let (Some(ours), Some(base), Some(theirs)) = (tree.repo(&top), ledger.history(&top), theirs) else { return };
+    let (Some(ours), Some(base), Some(theirs)) = (tree.repo(&top), ledger.history(&top), theirs) else { return false };
+    let line = ledger.line().unwrap_or(&base.head);
     let is_like = |other: &Head| other.branch() == ours.history.head.branch();
     // A branch that was made from the pushed one is still the same line of work.
-    let grew_from_it = || base.commit().zip(ours.history.commit()).is_some_and(|(old, new)| old == new);
-    let has_news = !merge.changes.is_empty() || !merge.clashes.is_empty();
-    if has_news && !(is_like(&base.head) || is_like(&theirs.history.head) || grew_from_it()) {
-        let [now, then] =
-            [&ours.history.head, &base.head].map(|head| head.branch().map_or(head.as_str(), |name| name.short()));
+    let grew_from_it = base.commit().zip(ours.history.commit()).is_some_and(|(old, new)| old == new);
+    let has_switched = !(is_like(line) || is_like(&theirs.history.head) || grew_from_it);
+    if has_switched && !(merge.changes.is_empty() && merge.clashes.is_empty()) {
+        let [now, then] = [&ours.history.head, line].map(|head| head.branch().map_or(head.as_str(), RefName::short));
         let (what, why) =
-            (format!("merged no files into {here}"), format!("it is on `{now}`, and the box was working on `{then}`"));
+            (format!("merged no files into {here}"), format!("it is on `{now}`, and the box's work is for `{then}`"));
         log.find(meeting::conflict(here, what, &why, "switch back and pull again, or pull with --branch NAME"));
         (merge.changes, merge.clashes) = Default::default();
     }
+    has_switched
 }

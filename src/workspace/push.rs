@@ -1,10 +1,13 @@
 //! `push`, on the host.
 
+use std::path::Path;
+
 use super::git::export::{Decision, Export};
 use super::meeting::{self, Lack, MOST_NAMED, Meeting};
 use super::merge::{Merge, Reason, Sides};
 use super::scan::Filter;
 use super::send::Sender;
+use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::{AbsPath, escape};
 use crate::model::place::BoxName;
@@ -22,7 +25,7 @@ const PULL_FIRST: &str = "pull first, or overwrite it with --force";
 pub fn push(
     site: &Site<'_>,
     request: &PushRequest,
-    (name, there): (&BoxName, &std::path::Path),
+    (name, there): (&BoxName, &Path),
     dial: Dial<'_>,
     log: &mut Log,
 ) -> Result<(), Error> {
@@ -81,7 +84,9 @@ pub fn push(
         let is_switched = |head: &&_| export.theirs.is_none_or(|theirs| theirs.history.head != **head);
         moved.extend(head.iter().filter(is_switched).map(|head| export.repo.change("HEAD", Some(head.as_str()))));
         if let Some(turn) = turn.as_ref().filter(|_| !refs.is_empty() || head.is_some()) {
-            loads.push(export.load(&update, &turn.scratch.join(updates.len().to_string()))?);
+            let load = export.load(&update, &turn.scratch.join(updates.len().to_string()))?;
+            log.receipt.faults.extend(export.caveats(&update, &load));
+            loads.push(load);
             updates.push(update);
         }
         bases.push(base);
@@ -110,6 +115,7 @@ pub fn push(
     if let Some(settled) = settled.map(Receipt::defused) {
         if settled.is_success() {
             bases.into_iter().for_each(|base| ledger.set_history(base));
+            tree.repo(&RelPath::default()).into_iter().for_each(|top| ledger.set_line(&top.history.head));
             moved.into_iter().for_each(|change| log.moved(change));
         }
         log.add(Receipt { faults: settled.faults, error: settled.error, ..Receipt::default() });

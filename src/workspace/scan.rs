@@ -1,11 +1,12 @@
 //! Listing a workspace: all that git tracks or does not ignore, through its submodules, and through no link.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use super::git::Repo;
-use super::ignores::Ignores;
+use super::ignores::{self, Ignores};
 use super::items;
 use super::store::Memory;
 use super::tree::Tree;
@@ -87,20 +88,27 @@ pub fn scan<'a>(site: &'a Site<'a>, folder: AbsPath, memory: Memory, filter: &Fi
 
 impl Scan<'_, '_> {
     fn enter(&mut self, mut level: Level) -> Result<(), Error> {
-        let (whole, mut names) = (self.tree.path.join(&level.path), Vec::<CString>::new());
-        let opened = self.tree.folder(&level.path).and_then(|folder| folder.child(c"."));
-        let folder = match opened.and_then(|folder| folder.list(|entry| names.push(entry.name)).map(|()| folder)) {
-            Ok(folder) => folder,
+        let whole = self.tree.path.join(&level.path);
+        let mut read = || {
+            let (names, folder) = (self.tree.names(&level.path)?, self.tree.folder(&level.path)?.child(c".")?);
+            // Without its rules, what it is to keep private would be sent.
+            let has_rules = names.iter().any(|name| name.as_c_str() == c".gitignore");
+            io::Result::Ok((has_rules.then(|| ignores::read(&folder)).transpose()?, names, folder))
+        };
+        let (rules, names, folder) = match read() {
+            Ok(read) => read,
+            Err(error) if level.path.is_empty() => {
+                return Err(cannot("list, or read the .gitignore of,", &whole, &error));
+            }
             Err(error) => {
                 self.unread(level.path, error);
                 return Ok(());
             }
         };
-        names.sort_unstable();
-        let has = |name| names.binary_search_by(|other| other.as_c_str().cmp(name)).is_ok();
-        let is_top = !level.is_ignored && has(c".git") && self.enter_repository(&mut level, &whole)?;
-        if has(c".gitignore") {
-            level.ignores = level.ignores.within(&whole, &folder);
+        let has_git = names.iter().any(|name| name.as_c_str() == c".git");
+        let is_top = !level.is_ignored && has_git && self.enter_repository(&mut level, &whole)?;
+        if let Some(rules) = rules {
+            level.ignores = level.ignores.with(&whole, &rules);
         }
         if !level.path.is_empty() {
             let may_be_bare = !is_top && (level.is_ignored || !names.is_empty());
@@ -136,7 +144,7 @@ impl Scan<'_, '_> {
         Ok(true)
     }
 
-    fn visit(&mut self, level: &Level, folder: &Handle, name: &OsStr, whole: &std::path::Path) {
+    fn visit(&mut self, level: &Level, folder: &Handle, name: &OsStr, whole: &Path) {
         let Ok(path) = level.path.child(name.as_bytes()) else {
             let too_long = io::Error::from_raw_os_error(libc::ENAMETOOLONG);
             return self.tree.notes.add(Cause::Unread(too_long), AbsPath::root().join(whole));

@@ -8,7 +8,7 @@ use super::apply::Applier;
 use super::git::export::INDEX;
 use super::git::import::PACK;
 use super::git::refs::{self, Move};
-use super::git::{Repo, listed};
+use super::git::{Repo, lines, listed};
 use super::items;
 use super::scan::{self, Filter};
 use super::send::{Cargo, Load, Sender};
@@ -21,9 +21,10 @@ use crate::model::name::AbsPath;
 use crate::model::stream::{Receipt, Sink};
 use crate::model::view;
 use crate::transfer::site::{Site, as_error, cannot};
+use crate::tree::staged;
 use crate::wire::channel::Channel;
 use crate::wire::stream::{self, FarSink};
-use crate::wire::workspace::{Change, Delivery, Oid, Pairing, Repository, Survey, Update, Wish};
+use crate::wire::workspace::{Change, Delivery, MOST_STASHES, Oid, Pairing, Repository, Survey, Update, Wish};
 
 const WHY: &str = "boxhome push";
 
@@ -51,24 +52,49 @@ fn save(tree: &Tree<'_>) -> Result<(), Error> {
 
 fn new_pairing() -> Pairing {
     let seed = [0, 1].map(|_| RandomState::new().hash_one(view::now()).to_le_bytes());
-    Pairing { id: items::mark_of(seed.as_flattened()), pushes: 0 }
+    Pairing { id: items::mark_of(seed.as_flattened()), age: 0 }
 }
 
-fn survey(tree: &Tree<'_>, wants_snapshot: bool, channel: &mut Channel) -> Result<(), Error> {
+/// What the host has come for.
+#[derive(Clone, Copy, PartialEq)]
+enum Errand {
+    Push,
+    Pull,
+    Snapshot,
+}
+
+/// `pairing` is the one that was found.
+fn survey(tree: &Tree<'_>, pairing: Option<Pairing>, errand: Errand, channel: &mut Channel) -> Result<(), Error> {
     let describe = |repo: &Repo<'_>| {
-        let made = (wants_snapshot && !tree.site.dry_run && repo.trouble.is_none()).then(|| snapshot(repo)).transpose();
-        let trouble = repo.trouble.clone().or(made.as_ref().err().map(|error| error.message.clone()));
-        Repository { history: repo.history.clone(), shallow: repo.shallow(), trouble, snapshot: made.ok().flatten() }
+        let is_wanted = errand == Errand::Snapshot && !tree.site.dry_run && repo.trouble.is_none();
+        let made = is_wanted.then(|| snapshot(repo)).transpose();
+        Repository {
+            history: repo.history.clone(),
+            shallow: repo.shallow(),
+            stashes: if errand == Errand::Push { Vec::new() } else { stashes(repo) },
+            trouble: repo.trouble.clone().or(made.as_ref().err().map(|error| error.message.clone())),
+            snapshot: made.ok().flatten(),
+        }
     };
     let (repositories, has_lfs) = (tree.repos.iter().map(describe).collect(), tree.site.command("git-lfs").is_some());
-    channel.say(&Survey { folder: tree.path.clone(), pairing: tree.memory.pairing, repositories, has_lfs })?;
-    channel.say_list(tree.items().iter().filter(|_| !wants_snapshot))?;
+    let (folder, next_pairing) = (tree.path.clone(), tree.memory.pairing);
+    channel.say(&Survey { folder, pairing, next_pairing, repositories, has_lfs })?;
+    channel.say_list(tree.items().iter().filter(|_| errand != Errand::Snapshot))?;
     channel.say(&tree.notes.faults())
+}
+
+fn stashes(repo: &Repo<'_>) -> Vec<Oid> {
+    // git is started only where there may be one.
+    let may_have = ["logs/refs/stash", "reftable"].iter().any(|name| repo.common.join(name).exists());
+    let limit = format!("--max-count={MOST_STASHES}");
+    let list = || repo.git(&["rev-list", "--walk-reflogs", &limit, "refs/stash", "--"])?.output(b"");
+    may_have.then(list).and_then(Result::ok).map_or_else(Vec::new, |text| lines(&text))
 }
 
 /// The tree that `git add -A` would make. The box's own index stays as it is.
 fn snapshot(repo: &Repo<'_>) -> Result<Oid, Error> {
-    let (index, copy) = (repo.own.join("index"), repo.own.join(format!("{INDEX}-{}", std::process::id())));
+    // The name is new: one that a killed run has left is the index itself, and a copy onto it would empty that.
+    let (index, copy) = (repo.own.join("index"), repo.own.join(staged::temporary_name()));
     let run = |arguments| Ok::<_, Error>(repo.git_with(Vec::new(), arguments)?.env("GIT_INDEX_FILE", copy.as_os_str()));
     // A link keeps the index's time, by which git knows which of its entries to doubt.
     if index.exists() {
@@ -91,7 +117,7 @@ pub fn push(
     let plan = site.plan(folder, Shape::Archive)?;
     let writer = site.open(&plan).map_err(as_error)?;
     let mut tree = open(site, &plan.physical, &Filter::new(includes, excludes)?)?;
-    survey(&tree, false, channel)?;
+    survey(&tree, tree.memory.pairing, Errand::Push, channel)?;
     let (Delivery { is_paired, force, updates }, changes): (_, Vec<Change>) = (channel.hear()?, channel.hear_list()?);
 
     // Objects go where all worktrees find them.
@@ -120,8 +146,8 @@ pub fn push(
     let settled = receipt.is_success().then(settle_all);
 
     let old = tree.memory.pairing.filter(|_| is_paired).unwrap_or_else(new_pairing);
-    let pairing = Pairing { pushes: old.pushes + u64::from(!changes.is_empty() || !updates.is_empty()), ..old };
-    if tree.memory.pairing.replace(pairing) != Some(pairing) || tree.is_new {
+    let pairing = Pairing { age: old.age + u64::from(tree.is_new || !updates.is_empty()), ..old };
+    if tree.memory.pairing.replace(pairing) != Some(pairing) {
         save(&tree)?;
     }
     channel.say(&(pairing, settled))?;
@@ -174,15 +200,16 @@ pub fn pull(
     channel: &mut Channel,
 ) -> Result<(), Error> {
     let mut tree = open(site, &site.find(&folder.join("."))?.physical, &Filter::new(&[], excludes)?)?;
-    if !site.dry_run && !wants_snapshot && (tree.is_new || tree.memory.pairing.is_none()) {
-        let before = tree.memory.pairing;
-        tree.memory.pairing = Some(before.unwrap_or_else(new_pairing));
-        // A box that cannot be written can still be pulled from.
+    let found = tree.memory.pairing;
+    if !site.dry_run && !wants_snapshot && (tree.is_new || found.is_none()) {
+        // A box that is restored to before this pull must not seem to have undone its work.
+        tree.memory.pairing = Some(found.map_or_else(new_pairing, |old| Pairing { age: old.age + 1, ..old }));
+        // One that cannot be written can still be pulled from.
         if save(&tree).is_err() {
-            tree.memory.pairing = before;
+            tree.memory.pairing = found;
         }
     }
-    survey(&tree, wants_snapshot, channel)?;
+    survey(&tree, found, if wants_snapshot { Errand::Snapshot } else { Errand::Pull }, channel)?;
     let (wishes, paths): (Vec<Wish>, Vec<RelPath>) = (channel.hear()?, channel.hear_list()?);
     let load = |wish: &Wish| tree.repo(&wish.path).map_or(Ok(Load::new()), |repo| pack(repo, wish));
     let loads = wishes.iter().map(load).collect::<Result<_, _>>()?;

@@ -54,7 +54,7 @@ impl Stored for Memory {
 
 /// A file's name that stands for these words.
 pub fn key(words: &[&[u8]]) -> String {
-    items::mark_of(&words.join(&0)).iter().map(|byte| format!("{byte:02x}")).collect()
+    items::hex(&items::mark_of(&words.join(&0)))
 }
 
 /// Where this side keeps what it knows of one workspace.
@@ -148,7 +148,7 @@ mod tests {
             let link = State::Link(b"bin/run".into());
             assert_eq!(states, [(&b"bin"[..], &State::Folder), (b"bin/run", &file), (b"link", &link)]);
         }
-        assert_eq!((baseline.pairing.unwrap().pushes, memory.pairing), (1, baseline.pairing));
+        assert_eq!((baseline.pairing.unwrap().age, memory.pairing), (1, baseline.pairing));
         assert_eq!((baseline.histories[0].head.as_str(), memory.signs.len()), ("refs/heads/main", 3));
     }
 

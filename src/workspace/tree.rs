@@ -1,6 +1,7 @@
 //! One side's workspace: its listing, and a fresh look at any path in it.
 
 use std::collections::HashMap;
+use std::ffi::{CString, OsStr};
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
@@ -97,6 +98,14 @@ impl<'a> Tree<'a> {
         .go(path)
     }
 
+    /// In order.
+    pub fn names(&mut self, folder: &RelPath) -> io::Result<Vec<CString>> {
+        let mut names = Vec::new();
+        self.folder(folder)?.list(|entry| names.push(entry.name))?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
     /// For when folders may have been removed or made.
     pub fn forget_folders(&mut self) {
         self.cursor = None;
@@ -144,16 +153,21 @@ impl<'a> Tree<'a> {
 
     /// What is listed under exactly this name, or is there although it is not listed.
     pub fn state(&mut self, path: &RelPath) -> Option<State> {
-        let is_another_spelling = |tree: &Self| tree.spelling(path).is_some();
-        match items::find(self.items(), path) {
-            None if !is_another_spelling(self) => self.look(path),
-            listed => listed.cloned(),
-        }
+        let listed = items::find(self.items(), path).cloned();
+        listed.or_else(|| if self.is_spelled_otherwise(path) { None } else { self.look(path) })
     }
 
-    /// The listed path that the filesystem takes this one for.
-    pub fn spelling(&self, path: &RelPath) -> Option<&RelPath> {
-        self.spellings.as_ref()?.get(&items::folded(path))
+    /// Whether the filesystem would take a path that is not listed for another. Where it ignores case it may also
+    /// ignore how an accent is encoded, and only the folder's own names tell.
+    fn is_spelled_otherwise(&mut self, path: &RelPath) -> bool {
+        let Some(spellings) = &self.spellings else { return false };
+        let is_in_another_case = spellings.contains_key(&items::folded(path));
+        let is_absent = |(name, end): (&OsStr, usize)| {
+            let lacks_it = |names: Vec<CString>| names.iter().all(|other| other.to_bytes() != name.as_bytes());
+            let step = path.up_to(end);
+            !name.is_ascii() && self.peek(&step).is_ok() && self.names(&step.split().0).is_ok_and(lacks_it)
+        };
+        is_in_another_case || path.steps().any(is_absent)
     }
 
     /// Records what has just been written.

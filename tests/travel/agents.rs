@@ -66,3 +66,31 @@ fn opencode_goes_there_and_comes_back_without_the_boxs_permissions() {
         saw(here(&format!("opencode run --session {id} MARK3")), "1,2,3");
     });
 }
+
+#[test]
+fn a_conversation_that_codex_has_open_is_not_replaced_and_an_archived_one_says_so() {
+    with_twin(&["codex"], || {
+        let exec = "codex exec --skip-git-repo-check";
+        sh(&format!("offline-agents; mkdir app; cd app; {exec} MARK1"));
+        let (id, _) = teleport("codex --to cmd:x:ws");
+        saw(agent(&format!("{exec} -C ws resume {id} MARK2")), "1,2");
+        let request =
+            |id: u8, method: &str, params: &str| format!(r#"{{"id":{id},"method":"{method}","params":{params}}}"#);
+        let load = [
+            request(1, "initialize", r#"{"clientInfo":{"name":"test","version":"1"}}"#),
+            request(2, "thread/resume", &format!(r#"{{"threadId":"{id}"}}"#)),
+        ];
+        let while_loaded = format!(
+            r#"cd app; cp ~/.codex/sessions/*/*/*/* /tmp/before; coproc codex app-server 2>/dev/null
+            printf '%s\n' '{}' >&${{COPROC[1]}}; grep -qm 1 '^{{"id":2,' <&${{COPROC[0]}}; cat /tmp/before > $(echo ~/.codex/sessions/*/*/*/*)
+            boxhome teleport {REACH} codex --from cmd:x:ws; status=$?; kill $COPROC_PID; wait; exit $status"#,
+            load.join("' '")
+        );
+        report(&while_loaded, 1).failed_with("io", &["has it open"]);
+
+        sh(&format!("codex archive {id}"));
+        let back = report(&format!("cd app; boxhome teleport {REACH} codex --from cmd:x:ws"), 0);
+        Finding(&back.findings()[0]).says(&[&format!("codex unarchive {id}")]);
+        saw(sh(&format!("codex unarchive {id}; {exec} -C app resume {id} MARK3")), "1,2,3");
+    });
+}

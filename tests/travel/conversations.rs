@@ -4,16 +4,16 @@ use crate::shell::*;
 use crate::trees::*;
 use crate::twin::*;
 
-const ID: &str = "01a2b136-147c-7222-b7d6-fbe8daaf3991";
+pub const ID: &str = "01a2b136-147c-7222-b7d6-fbe8daaf3991";
 const OTHER: &str = "77777777-147c-7222-b7d6-fbe8daaf3991";
 const DAY: &str = ".codex/sessions/2026/01/02";
 
-fn rollout(id: &str) -> String {
+pub fn rollout(id: &str) -> String {
     format!("~/{DAY}/rollout-2026-01-02T03-04-05-{id}.jsonl")
 }
 
 /// A script that begins a conversation. `more` is added to its first record.
-fn begin(name: &str, id: &str, folder: &str, more: &str) -> String {
+pub fn begin(name: &str, id: &str, folder: &str, more: &str) -> String {
     let meta = format!(r#"{{"type":"session_meta","payload":{{"id":"{id}","cwd":"{folder}"{more}}}}}"#);
     format!("mkdir -p ~/{DAY}; echo '{meta}' > {}", rollout(name))
 }
@@ -112,5 +112,30 @@ fn a_large_transcript_is_not_held_in_memory() {
         sh(&format!("cmp {} {}", rollout(ID), full(&rollout(ID))));
         let own: u64 = sh("stat -Lc %s /opt/bin/boxhome").parse().unwrap();
         assert!(peak.parse::<u64>().unwrap() * 1024 < (64 << 20) + own, "{peak} kB");
+    });
+}
+
+#[test]
+fn homes_that_were_moved_are_followed_and_a_copy_behind_a_link_is_not_overwritten() {
+    with_twin(&[], || {
+        let file = rollout(ID);
+        sh(&format!("mkdir app; {}; mv ~/.codex ~/moved", begin(ID, ID, "/srv/app", "")));
+        sh(&format!(
+            "mkdir -p ~/claude/projects/old; echo '{{}}' > ~/claude/projects/old/{ID}.jsonl; ln -s old ~/claude/projects/-srv-app"
+        ));
+        let there = "--rsh 'sh -c \"shift; exec env -i CODEX_HOME=/home/agent/x CLAUDE_CONFIG_DIR=/home/agent/c \\\"\\$@\\\"\" sh'";
+        for agent in ["codex", "claude"] {
+            sh(&format!(
+                "cd app; CODEX_HOME=~/moved CLAUDE_CONFIG_DIR=~/claude boxhome teleport {agent} -u agent {there} --to cmd:x:ws"
+            ));
+        }
+        assert_eq!(agent("find . -type f | cut -d/ -f2,3 | sort | xargs"), "c/projects x/sessions");
+
+        agent(&format!("mv x .codex; echo '{{\"box\":1}}' >> {file}"));
+        sh(&format!(
+            "cd; mv moved .codex; mv .codex/sessions/2026 disk; ln -s ~/disk .codex/sessions/2026; echo '{{}}' >> {file}"
+        ));
+        teleport(&format!("codex {ID} --from"), 1).only_error("conflict", &file.replace('~', "/root"));
+        assert_eq!(sh(&format!("tail -n 1 {file}")), "{}");
     });
 }

@@ -95,11 +95,14 @@ fn the_host_takes_only_what_it_asked_for_as_it_was_listed() {
             });
             [head, frame(2u8, b"evil"), frame([4u8, 0], b"")].concat()
         };
-        let listed = postcard::to_stdvec(&[(".git/config", 1u8, "a"), ("link", 1, "a")]).unwrap();
+        let listed = postcard::to_stdvec(
+            &[".git/config", "b/HEAD", "b/objects/x", "b/refs/x", "link"].map(|name| (name, 1u8, "a")),
+        )
+        .unwrap();
         let frames = [
             [b"boxhome: helper\nboxhome".to_vec(), vec![sh("boxhome --protocol").parse().unwrap()]].concat(),
             frame([0u8; 5], b""),
-            frame((0u8, "/ws", [0u8; 3]), b""),
+            frame((0u8, "/ws", [0u8; 4]), b""),
             [frame((), &listed), frame((), b""), frame([0u8; 2], b""), frame(0u8, b"")].concat(),
             [put(0, ".git/config", None), put(0, "link", Some("/etc")), put(0, "other", None), put(1, "pack", None)]
                 .concat(),
@@ -110,6 +113,69 @@ fn the_host_takes_only_what_it_asked_for_as_it_was_listed() {
         for name in ["link", "other", "pack"] {
             pulled.finding("unsafe-entry", &format!("/srv/app/{name}")).says(&["asked for"]);
         }
+        pulled.finding("unsafe-entry", "/srv/app/b/HEAD").says(&["bare repository"]);
         assert_eq!(names("app"), "");
+    });
+}
+
+#[test]
+fn no_bare_repository_is_put_together_over_several_pulls() {
+    with_twin(&[], || {
+        sh("mkdir app; echo 1 > app/x");
+        push("", 0);
+        there("rm x; mkdir x; echo 'ref: refs/heads/m' | tee HEAD x/HEAD; echo '[core]' | tee config x/config");
+        here("echo 2 > x");
+        pull("", 1).finding("conflict", "/srv/app/x/HEAD");
+        there("rm x/HEAD; mkdir {.,x}/{objects,refs}; touch {.,x}/{objects,refs}/f");
+        let pulled = pull("", 1);
+        for folder in ["", "/x.boxhome-conflict-cmd-x"] {
+            pulled.finding("unsafe-entry", &format!("/srv/app{folder}/refs/f")).says(&["bare repository"]);
+            assert!(run(&format!("cd app{folder}; git rev-parse --git-dir")).err.contains("not a git repository"));
+        }
+    });
+}
+
+#[test]
+fn no_program_of_the_hosts_is_shadowed_through_a_folder_on_its_path() {
+    pushed(|| {
+        here("mkdir -p .venv/bin; echo .venv > .git/info/exclude");
+        there(
+            "mkdir -p .venv/bin other; printf '#!/bin/sh\\ntouch /tmp/ran\\n' | tee .venv/bin/{git,ls,mine} other/git
+            chmod +x .venv/bin/* other/git; ln -s other later; git commit -qm box --allow-empty",
+        );
+        let path = "PATH=/srv/app/.venv/bin:/srv/app/later:$PATH";
+        let pulled = report(&format!("{path} boxhome pull {REACH} cmd:x:ws app"), 1);
+        let withheld = [".venv/bin/git", ".venv/bin/ls", "later"];
+        assert_eq!(pulled.errors(), withheld.map(|name| format!("unsafe-entry /srv/app/{name}")));
+        pulled.finding("needs-review", "/srv/app/.venv/bin/mine").says(&["no diff shows it"]);
+        assert_eq!(here("ls .venv/bin; ls /tmp/ran 2>/dev/null || git log -1 --format=%s"), "mine\nbox");
+    });
+}
+
+#[test]
+fn an_agents_settings_and_a_secret_that_is_no_longer_ignored_are_named() {
+    pushed(|| {
+        here("echo secret | tee one.log two.log");
+        there("mkdir .claude; echo '{}' > .claude/settings.json; echo '!one.log' >> .gitignore; echo new > new");
+        let pulled = pull("", 0);
+        assert_eq!(
+            pulled.all(),
+            [".claude/settings.json", "one.log"].map(|name| format!("needs-review /srv/app/{name}"))
+        );
+        pulled.finding("needs-review", "/srv/app/one.log").says(&["a push would send", "--exclude"]);
+        there("touch two.log; git add -f two.log; git commit -qm box");
+        pull("", 1).finding("needs-review", "/srv/app/two.log");
+    });
+}
+
+#[test]
+fn the_hosts_head_goes_only_to_a_branch_and_a_remedy_quotes_its_name() {
+    pushed(|| {
+        here("git update-ref refs/remotes/origin/main HEAD");
+        push("", 0);
+        there("git symbolic-ref HEAD refs/remotes/origin/main; git tag '$(id)'");
+        let pulled = pull("", 0);
+        assert!(pulled.0.to_string().contains("at 'refs/boxhome/cmd-x/tags/$(id)'"), "{:#}", pulled.0);
+        assert_eq!(here("git symbolic-ref HEAD"), "refs/heads/main");
     });
 }

@@ -4,7 +4,8 @@ use crate::twin::*;
 const FILES: &str = "grep -r . * | sort | cksum";
 
 /// Makes /opt/bin/cut-at, a client whose connection ends after so many bytes towards the box, and so many from it.
-fn cutter() {
+/// With `MEANWHILE` set, it runs that command there instead, and goes on.
+pub fn cutter() {
     sh(r#"cat > /opt/bin/cut-at <<'PYTHON'
 #!/usr/bin/python3 -IS
 import os, select, subprocess, sys
@@ -16,6 +17,9 @@ while all(left.values()):
     data = os.read(end, min(left[end], 4096))
     left[end] = left[end] - len(data) if data else 0
     os.write(1 if end else box.stdin.fileno(), data)
+    if data and not left[end] and "MEANWHILE" in os.environ:
+        os.system(os.environ["MEANWHILE"])
+        left[end] = 1 << 40
 box.stdin.close(); box.stdout.close(); box.wait()
 PYTHON
         chmod 755 /opt/bin/cut-at"#);
@@ -99,6 +103,24 @@ fn without_its_baseline_nothing_is_deleted_or_overwritten() {
             pulled.only_error("conflict", "/srv/app/a");
             assert_eq!(here("cat a a.* b new | xargs"), "a box b box", "{harm}");
             assert_eq!(push("", 0).all(), [""; 0]);
+        }
+    });
+}
+
+#[test]
+fn a_file_that_is_edited_while_the_stream_is_under_way_keeps_the_edit() {
+    pushed(|| {
+        cutter();
+        let ways = [
+            ("/srv/app", WS, "push --rsh 'cut-at 100000 999999' app cmd:x:ws"),
+            (WS, "/srv/app", "pull --rsh 'cut-at 999999 100000' cmd:x:ws app"),
+        ];
+        for ((from, to, line), name) in ways.into_iter().zip(["a", "b"]) {
+            sh(&format!("echo sent > {from}/{name}; seq 40000 > {from}/{name}-large"));
+            let edit = format!("MEANWHILE='sleep 0.3; echo edit >> {to}/{name}'");
+            let ran = run(&format!("{edit} boxhome {line} -u agent"));
+            assert!(ran.status <= 1 && sh(&format!("cat {to}/{name}")).ends_with("edit"), "{line}: {ran:?}");
+            sh(&format!("cmp {from}/{name}-large {to}/{name}-large"));
         }
     });
 }

@@ -104,3 +104,47 @@ fn names_that_the_host_cannot_tell_apart_are_conflicts() {
         assert_eq!(names(WS), "A NOTES README a notes");
     });
 }
+
+#[test]
+fn a_file_takes_no_folders_place_while_that_holds_what_is_ignored() {
+    pushed(|| {
+        here("mkdir -p x/y; echo 1 | tee x/y/f x/y/own.log");
+        push("", 0);
+        there("rm -r x b; echo box > x; git commit -qam box");
+        pull("", 1).only_error("conflict", "/srv/app/x");
+        assert_eq!(here("cat x/y/* x.*; git log -1 --format=%s; ls [bc]"), "1\nbox\nbox\nc");
+    });
+}
+
+#[test]
+fn a_box_that_is_restored_to_before_a_pull_undoes_nothing() {
+    pushed(|| {
+        agent("cp -a ws snapshot; echo box > ws/a; echo box > ws/new");
+        pull("", 0);
+        agent("rm -r ws; mv snapshot ws");
+        pull("", 1).finding("no-baseline", "/srv/app");
+        assert_eq!(here("cat a new"), "box\nbox");
+    });
+}
+
+#[test]
+fn a_box_on_a_branch_of_its_own_can_be_pulled_again() {
+    pushed(|| {
+        here("echo host > b; git commit -qam host");
+        for step in ["git checkout -qb feature", "true", "git checkout -q --detach"] {
+            there(&format!("{step}; echo more >> a; git commit -qam box"));
+            pull("", 0);
+            alike("cat a");
+        }
+        assert_eq!(here("git branch --show-current; git log -1 --format=%s"), "main\nhost");
+    });
+}
+
+#[test]
+fn rules_that_cannot_be_read_let_nothing_through() {
+    with_twin(&[], || {
+        agent("mkdir -p app/d; cd app/d; echo secret > .env; echo .env > .gitignore; chmod 0 .gitignore; touch ../f");
+        report(&as_agent("boxhome push --json --rsh twin app cmd:x:ws"), 1).only_error("copy-failed", "~/app/d");
+        assert_eq!(names(WS), "f");
+    });
+}

@@ -3,14 +3,14 @@
 pub(super) mod visit;
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::copy::{Console, Progress};
 use super::host::{self, Host, Met};
 use super::remedy::{Addressee, Far};
 use super::session::Session;
 use crate::model::error::{Error, ErrorCode};
-use crate::model::name::{escape, quote};
+use crate::model::name::{AbsPath, escape, quote};
 use crate::model::place::{BoxName, Place};
 use crate::model::report::{CopyChange, Report, Summary};
 use crate::model::request::Options;
@@ -118,7 +118,7 @@ impl Journey<'_> {
     fn run(
         &self,
         place: Result<(BoxName, PathBuf), Error>,
-        work: impl FnOnce(&Site<'_>, (&BoxName, &std::path::Path), Dial<'_>, &mut Log) -> Result<(), Error>,
+        work: impl FnOnce(&Site<'_>, (&BoxName, &Path), Dial<'_>, &mut Log) -> Result<(), Error>,
     ) -> Report {
         let TravelOptions { user, config, dry_run, fail_on, program, connection } = self.options.clone();
         let options = Options { user, config, fail_on, program, connection, ..Options::default() };
@@ -150,7 +150,7 @@ impl Journey<'_> {
             // Commands are worded for the side that is written to.
             notes.iter_mut().filter(|_| self.is_homeward).for_each(|note| note.advice.cure = None);
             let far = (!self.is_homeward).then_some(Far { route: &route, host: &host, is_under_sudo });
-            let change = |(action, path): (_, crate::model::name::AbsPath)| CopyChange {
+            let change = |(action, path): (_, AbsPath)| CopyChange {
                 path: path.to_path_buf(),
                 deleted: action == Action::Delete,
             };

@@ -8,12 +8,14 @@ use std::{fs, io};
 
 use super::{Repo, Setting, lines, listed};
 use crate::access::trail;
+use crate::model::code::Code;
 use crate::model::error::Error;
+use crate::model::fault::{Advice, Fault};
 use crate::model::name::AbsPath;
 use crate::transfer::site::cannot;
 use crate::wire::workspace::{History, Oid, REMOTES, Repository, Update};
-use crate::workspace::ignores;
 use crate::workspace::send::{Cargo, Load};
+use crate::workspace::{ignores, store};
 
 /// Where the index waits in a box's git folder until the refs have moved.
 pub const INDEX: &str = "boxhome-index";
@@ -118,10 +120,7 @@ impl Export<'_> {
         // With an object folder of its own, git leaves nothing in the repository, which may be read-only.
         let (objects, shallow_file) = (scratch.join("objects"), scratch.join("shallow"));
         let (shallow, borrowed) = (self.shallow()?, repo.common.join("objects"));
-        ["pack", "info"]
-            .iter()
-            .try_for_each(|name| crate::workspace::store::make_folder(&objects.join(name)))
-            .map_err(unwritable)?;
+        ["pack", "info"].iter().try_for_each(|name| store::make_folder(&objects.join(name))).map_err(unwritable)?;
         fs::write(objects.join("info/alternates"), [borrowed.as_os_str().as_bytes(), b"\n"].concat())
             .map_err(unwritable)?;
         fs::write(&shallow_file, listed("", &shallow)).map_err(unwritable)?;
@@ -138,14 +137,13 @@ impl Export<'_> {
         run.command.arg(objects.join("pack/pack").as_os_str());
         let run =
             run.env("GIT_OBJECT_DIRECTORY", objects.as_os_str()).env("GIT_SHALLOW_FILE", shallow_file.as_os_str());
-        for pack in lines(&run.output(&revisions)?) {
+        for pack in lines(&run.output(&revisions).map_err(|error| self.with_advice(error))?) {
             let names = ["pack", "idx"].map(|ending| format!("objects/pack/pack-{pack}.{ending}"));
             load.extend(names.map(|name| (name.clone(), Cargo::Path(scratch.join(name)))));
         }
         load.extend(repo.lfs_load(&revisions, Some(&shallow_file))?);
-        if !shallow.is_empty() && self.grown().is_none() {
-            load.push(("shallow".into(), Cargo::Path(shallow_file)));
-        }
+        let edge = self.edge(shallow, &revisions, &shallow_file)?;
+        load.extend((!edge.is_empty()).then(|| ("shallow".into(), Cargo::Bytes(listed("", &edge)))));
         if self.theirs.is_none() {
             let excludes = trail::read(repo.site.view, &repo.common.join("info/exclude"), ignores::MOST_BYTES);
             load.push(("config".into(), Cargo::Bytes(self.config().into())));
@@ -178,6 +176,45 @@ impl Export<'_> {
             (None, None) => {}
         }
         Ok(shallow)
+    }
+
+    /// The box's new list of those, or none if it needs none. A shallow clone gains some with each shallow fetch.
+    fn edge(&self, mut shallow: BTreeSet<Oid>, revisions: &[u8], file: &AbsPath) -> Result<BTreeSet<Oid>, Error> {
+        let Some(theirs) = self.grown() else { return Ok(shallow) };
+        // A box that has the whole history keeps it.
+        shallow.retain(|oid| !theirs.shallow.is_empty() && !theirs.shallow.contains(oid));
+        if !shallow.is_empty() {
+            let run = self.repo.git(&["rev-list", "--stdin"])?.env("GIT_SHALLOW_FILE", file.as_os_str());
+            shallow = lines(&run.output(revisions)?).into_iter().filter(|sent| shallow.contains(sent)).collect();
+        }
+        let old = if shallow.is_empty() { &[][..] } else { &theirs.shallow };
+        Ok(shallow.into_iter().chain(old.iter().cloned()).collect())
+    }
+
+    fn with_advice(&self, mut error: Error) -> Error {
+        if self.repo.settings.iter().any(|setting| setting.key.ends_with(".promisor")) {
+            error.message += "; this is a partial clone, so push with --depth 1, or fetch all of it first";
+        }
+        error
+    }
+
+    /// What the box will find otherwise than it is here.
+    pub fn caveats(&self, update: &Update, load: &Load) -> impl Iterator<Item = Fault> {
+        let top = &self.repo.top;
+        let warning = |code, what: String, why: &str, advice: &str| {
+            Fault::warning(code, top, what, why.into(), Advice::for_user(advice))
+        };
+        let midway = (update.head.is_some() && self.repo.is_midway()).then(|| {
+            let why = "the box has its files and its index, and cannot finish it";
+            let what = format!("left the merge or rebase that is under way in {top} here");
+            warning(Code::SkippedRef, what, why, "finish it here, and push again")
+        });
+        let without_lfs = (!self.has_lfs && load.iter().any(|(name, _)| name.starts_with("lfs/"))).then(|| {
+            let why = "the box has no git-lfs, so git there takes the large files for changed, and would commit them";
+            let advice = "install git-lfs in the box, and run `git lfs install` there";
+            warning(Code::UnsupportedOperation, format!("sent the LFS content of {top}, and no filter"), why, advice)
+        });
+        midway.into_iter().chain(without_lfs)
     }
 
     /// The blobs that the index has and the commit has not.

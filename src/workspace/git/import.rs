@@ -1,36 +1,36 @@
 //! The host's part in pulling a repository: checking the objects that came, and moving refs forward only.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{self, File};
 
 use super::refs::{self, Move};
-use super::{Repo, listed, objects};
+use super::{Repo, lfs};
 use crate::model::code::{Code, Severity};
-use crate::model::entry::{RelPath, Shape};
+use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::{Advice, Fault};
-use crate::model::name::{AbsPath, escape};
-use crate::model::stream::Receipt;
+use crate::model::name::{AbsPath, escape, quote};
 use crate::model::travel::{Log, RefChange};
 use crate::transfer::site::cannot;
 use crate::wire::workspace::{HEADS, Head, History, Oid, REMOTES, RefName, TAGS, Wish};
-use crate::workspace::send::Sender;
 
 /// The name under which a box's pack comes.
 pub const PACK: &str = "pack";
 const MOST_MOVED_REFS: usize = 1000;
+const REBASES: [&str; 2] = ["rebase-merge", "rebase-apply"];
 const WHY: &str = "boxhome pull";
 
 pub struct Import<'i> {
     pub repo: &'i Repo<'i>,
     pub theirs: &'i History,
+    pub stashes: &'i [Oid],
     pub base: Option<&'i History>,
     /// The box, as a part of a ref's name.
     pub label: &'i str,
 }
 
 pub fn is_cargo(name: &RelPath) -> bool {
-    name.as_bytes() == PACK.as_bytes() || objects::is_lfs_name(name)
+    name.as_bytes() == PACK.as_bytes() || lfs::is_name(name)
 }
 
 impl Repo<'_> {
@@ -49,40 +49,43 @@ impl Repo<'_> {
         Ok(Some(Wish { path: self.history.path.clone(), wants, haves: self.known(shared)?.into_iter().collect() }))
     }
 
-    /// Takes in a pack that passes git's strictest checks, and the LFS content that its objects point to.
+    /// Takes in the LFS content that matches its hash, and then a pack that passes git's strictest checks.
     pub fn receive(&self, wish: &Wish, hold: &AbsPath, log: &mut Log) -> Result<(), Error> {
+        // It goes first, since a second run asks for nothing once the pack is there.
+        let received = self.receive_lfs(&hold.join("lfs/objects"));
+        if !received.is_success() {
+            log.add(received);
+            return Err(ErrorCode::Io.because("the box's LFS content was not stored, and no ref has moved"));
+        }
         let refused = |error: Error| {
             ErrorCode::Io.because(format!("the box's commits did not pass git's checks, and no ref has moved: {error}"))
         };
         let mut run = self.git(&["index-pack", "--strict", "--fix-thin", "--stdin"])?;
         run.command.stdin(File::open(hold.join(PACK)).map_err(|error| cannot("read", &hold.join(PACK), &error))?);
-        run.output(b"").and_then(|_| self.check_whole(&wish.wants)).map_err(refused)?;
-        let Some(store) = self.lfs_folder().filter(|_| hold.join("lfs").exists()) else { return Ok(()) };
-        let names = self.pointers(&[listed("", &wish.wants), listed("^", &wish.haves)].concat(), None)?;
-        let plan = self.site.plan(&store, Shape::Archive)?;
-        let write = |mut writer| {
-            let mut sender = Sender::new(&mut writer);
-            let genuine = names.iter().filter(|name| objects::is_genuine(&hold.join(name)));
-            let flow =
-                genuine.into_iter().try_for_each(|name| sender.send_path(&name["lfs/".len()..], &hold.join(name)));
-            let faults = sender.notes.faults();
-            Receipt::close(&mut writer, flow, faults).unwritten()
-        };
-        log.add(self.site.open(&plan).map_or_else(|refusal| refusal, write));
-        Ok(())
+        run.output(b"").and_then(|_| self.check_whole(&wish.wants)).map_err(refused)
     }
 
-    /// The branches of its other worktrees, and its own while a merge or the like is under way.
+    /// The branches of its other worktrees, its own while a merge or the like is under way, and those being rebased.
     pub fn busy_branches(&self) -> Result<BTreeSet<RefName>, Error> {
         let text = self.git(&["worktree", "list", "--porcelain"])?.output(b"")?;
         let named = text.split(|&byte| byte == b'\n').filter_map(|line| RefName::parse(line.strip_prefix(b"branch ")?));
+        let linked = fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten();
+        let rebased = linked
+            .map(|entry| entry.path())
+            .chain([self.common.to_path_buf()])
+            .flat_map(|own| REBASES.map(|state| RefName::parse(&fs::read(own.join(state).join("head-name")).ok()?)));
         let is_midway = self.is_midway();
-        Ok(named.filter(|name| is_midway || self.history.head.branch() != Some(name)).collect())
+        Ok(named
+            .filter(|name| is_midway || self.history.head.branch() != Some(name))
+            .chain(rebased.flatten())
+            .collect())
     }
 
-    fn is_midway(&self) -> bool {
-        let signs = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];
-        signs.iter().any(|sign| self.own.join(sign).exists())
+    pub fn is_midway(&self) -> bool {
+        ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"]
+            .iter()
+            .chain(&REBASES)
+            .any(|sign| self.own.join(sign).exists())
     }
 
     pub fn change(&self, name: &str, target: Option<&str>) -> RefChange {
@@ -106,7 +109,7 @@ impl Import<'_> {
     }
 
     fn tips(&self) -> impl Iterator<Item = &Oid> {
-        self.news().map(|(_, oid)| oid).chain(self.new_head().and(self.theirs.commit()))
+        self.news().map(|(_, oid)| oid).chain(self.new_head().and(self.theirs.commit())).chain(self.stashes)
     }
 
     pub fn wish(&self) -> Result<Option<Wish>, Error> {
@@ -134,15 +137,16 @@ impl Import<'_> {
             || self.repo.history.refs.keys().any(is_confused_with)
     }
 
-    /// Moves what can be moved forward, keeps the rest under `refs/boxhome/`, and returns the new baseline.
-    pub fn settle(&self, log: &mut Log) -> Result<History, Error> {
+    /// Moves what can be moved forward, keeps the rest under `refs/boxhome/`, and returns the new baseline and the
+    /// host's `HEAD`.
+    pub fn settle(&self, log: &mut Log) -> Result<(History, Head), Error> {
         let (repo, ours, theirs) = (self.repo, &self.repo.history, self.theirs);
         let (mut after, mut base, mut kept) = (ours.clone(), theirs.clone(), Vec::new());
         base.index = theirs.index.or(self.base.and_then(|base| base.index));
         base.refs
             .retain(|name, oid| !name.is_in(REMOTES) || self.base.is_some_and(|was| was.refs.get(name) == Some(oid)));
         if self.tips().next().is_none() {
-            return Ok(base);
+            return Ok((base, after.head));
         }
         repo.check_whole(self.tips())?;
         let busy = repo.busy_branches()?;
@@ -176,7 +180,7 @@ impl Import<'_> {
             let has_stayed =
                 self.base.map_or(ours.head.branch().and(ours.commit()).is_none(), |base| base.head == ours.head);
             let can_be_had = match head {
-                Head::Branch(name) => after.refs.get(name) == Some(commit) && !busy.contains(name),
+                Head::Branch(name) => name.is_in(HEADS) && after.refs.get(name) == Some(commit) && !busy.contains(name),
                 Head::Detached(_) => ours.head.branch().is_none(),
             };
             if has_stayed
@@ -194,6 +198,12 @@ impl Import<'_> {
             }
         }
 
+        // A stash may hold what was pushed, and has just been undone here.
+        let stashes: Vec<_> = self.stashes.iter().map(|oid| (format!("stash/{oid:.10}"), oid)).collect();
+        let is_stashed = (Severity::Warning, "it is work that the box has stashed, which `git stash apply` takes");
+        let unseen = stashes.iter().filter(|(name, oid)| !self.is_kept(name, oid));
+        kept.extend(unseen.map(|(name, oid)| (&name[..], *oid, is_stashed)));
+
         // The index goes first: a second run finds its entries moved already, and could not tell that a ref had been.
         if let Some(new) = after.commit().filter(|&new| Some(new) != ours.commit()) {
             self.advance_index(new)?;
@@ -210,7 +220,7 @@ impl Import<'_> {
             log.moved(repo.change("HEAD", Some(after.head.as_str())));
         }
         kept.into_iter().for_each(|(name, _, objection)| log.find(self.kept_aside(name, objection)));
-        Ok(base)
+        Ok((base, after.head))
     }
 
     fn aside(&self, name: &str) -> String {
@@ -226,11 +236,12 @@ impl Import<'_> {
         let aside = self.aside(name);
         let (code, advice) = match severity {
             Severity::Error => {
-                (Code::Conflict, format!("commit what is in the tree, run `git merge {aside}`, and push"))
+                (Code::Conflict, format!("commit what is in the tree, run `git merge {}`, and push", quote(&aside)))
             }
-            _ => (Code::SkippedRef, format!("the box's is at {aside}")),
+            _ => (Code::SkippedRef, format!("the box's is at {}", quote(&aside))),
         };
-        let what = format!("did not move {} in {}", escape(name), self.repo.top);
+        let verb = if name.starts_with("stash/") { "apply" } else { "move" };
+        let what = format!("did not {verb} {} in {}", escape(name), self.repo.top);
         Fault::warning(code, &self.repo.top, what, why.into(), Advice::for_user(advice)).with_severity(severity)
     }
 

@@ -3,7 +3,8 @@
 pub mod export;
 pub mod import;
 mod index;
-pub mod objects;
+mod lfs;
+mod objects;
 pub mod refs;
 
 use std::ffi::OsStr;
@@ -22,13 +23,12 @@ use crate::model::text;
 use crate::transfer::site::Site;
 use crate::wire::workspace::{Head, History, Oid, RefName};
 
-/// Whatever a tree or a repository says, git starts no program and reaches no network.
-const SETTINGS: [&str; 8] = [
+/// Whatever a tree or a repository says, git starts no program.
+const SETTINGS: [&str; 7] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=",
     "core.alternateRefsCommand=true",
     "submodule.recurse=false",
-    "protocol.allow=never",
     "gc.auto=0",
     "maintenance.auto=false",
     "commit.gpgSign=false",
@@ -182,8 +182,14 @@ impl<'a> Repo<'a> {
         for variable in INHERITED {
             command.env_remove(variable);
         }
-        let fixed =
-            [(EMPTY, ""), ("GIT_NO_LAZY_FETCH", "1"), ("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_OPTIONAL_LOCKS", "0")];
+        // Nor does it reach the network, whichever protocols the user's settings allow.
+        let fixed = [
+            (EMPTY, ""),
+            ("GIT_ALLOW_PROTOCOL", "none"),
+            ("GIT_NO_LAZY_FETCH", "1"),
+            ("GIT_NO_REPLACE_OBJECTS", "1"),
+            ("GIT_OPTIONAL_LOCKS", "0"),
+        ];
         command.envs(fixed).current_dir(&self.top).stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(Stdio::piped());
         // The host's git has to find the repository itself, because only then does it check who owns it.
         match self.site.is_host {
