@@ -93,7 +93,7 @@ impl Channel {
             while batch.len() < BATCH_BYTES
                 && let Some(item) = list.next()
             {
-                postcard::to_io(&item, &mut batch).map_err(|error| self.lost(&io::Error::other(error)))?;
+                batch = postcard::to_extend(&item, batch).map_err(|error| self.lost(&io::Error::other(error)))?;
             }
             self.send(&(), &batch).map_err(|error| self.lost(&error))?;
             if batch.is_empty() {

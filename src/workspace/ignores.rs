@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::OFlags;
@@ -19,7 +19,7 @@ pub const MOST_BYTES: u64 = 4 << 20;
 /// The rules that hold in one folder, the nearest file's first.
 #[derive(Clone, Default)]
 pub struct Ignores {
-    rules: Option<Rc<(Gitignore, Ignores)>>,
+    rules: Option<Arc<(Gitignore, Ignores)>>,
     ignores_case: bool,
 }
 
@@ -70,13 +70,9 @@ impl Ignores {
             let _ = builder.add_line(None, &literal);
         }
         match builder.build() {
-            Ok(rules) if !rules.is_empty() => Self { rules: Some(Rc::new((rules, self))), ignores_case },
+            Ok(rules) if !rules.is_empty() => Self { rules: Some(Arc::new((rules, self))), ignores_case },
             _ => self,
         }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.rules.is_none()
     }
 
     pub fn has(&self, path: &Path, is_folder: bool) -> bool {

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::iter;
+use std::ops::Range;
 
 use crate::model::entry::RelPath;
 use crate::wire::workspace::{Item, Mark, State};
@@ -28,14 +29,18 @@ pub fn find<'a>(items: &'a [Item], path: &RelPath) -> Option<&'a State> {
     position(items, path).map(|at| &items[at].state)
 }
 
-/// Those of a sorted list whose paths lie below a folder.
-pub fn below<'a, 't, T>(sorted: &'a [T], folder: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> &'a [T] {
+/// Where the entries of a sorted list are whose paths lie below a folder.
+pub fn span<'a, 't, T>(sorted: &'a [T], folder: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> Range<usize> {
     let first_from = |byte: u8| {
         let bound = [folder.as_bytes(), &[byte]].concat();
         let (Ok(at) | Err(at)) = sorted.binary_search_by(|one| path(one).cmp(&bound).then(Ordering::Greater));
         at
     };
-    &sorted[first_from(b'/')..first_from(b'/' + 1)]
+    if folder.is_empty() { 0..sorted.len() } else { first_from(b'/')..first_from(b'/' + 1) }
+}
+
+pub fn below<'a, 't, T>(sorted: &'a [T], folder: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> &'a [T] {
+    sorted.get(span(sorted, folder, path)).unwrap_or_default()
 }
 
 /// The folders above a path, from the top down, without the top itself.

@@ -20,10 +20,13 @@ use crate::model::travel::Log;
 use crate::remote::client::Client;
 use crate::transfer::site::{Dial, Site};
 use crate::wire::trip::Goal;
-use crate::wire::workspace::{Change, Fate, Head, History, Item, MOST_STASHES, Pairing, Survey};
+use crate::wire::workspace::{Change, Fate, Head, History, Item, MOST_STASHES, Pairing, Repository, Survey};
 
 /// So many conflicts are findings of their own.
 pub const MOST_NAMED: usize = 100;
+
+/// To read this much again is quicker than to store a large listing.
+const MOST_UNSAVED_BYTES: u64 = 1 << 20;
 
 /// The box, once it has listed its side.
 pub struct Far {
@@ -150,6 +153,19 @@ impl Ledger {
         }
     }
 
+    /// For a box that has never been pushed to: where it has a clone, the baseline is the commit of that.
+    pub fn adopt_clones(&mut self, tree: &Tree<'_>, far: &Far) {
+        for Repository { history, .. } in &far.survey.repositories {
+            let Some(repo) = tree.repo(&history.path) else { continue };
+            // Where git cannot tell, as in a partial clone, each difference stays a conflict.
+            if let Ok(Some((history, found))) = repo.as_cloned(history, [tree.items(), &far.items]) {
+                let news = found.into_iter().map(|item| (item.path.clone(), Some(item))).collect();
+                items::amend(&mut self.base.items, news, |item| &item.path);
+                self.set_history(history);
+            }
+        }
+    }
+
     /// What the host had checked out when files were last pushed or merged. The box may have gone elsewhere.
     pub fn line(&self) -> Option<&Head> {
         self.history(&own_path()).map(|history| &history.head)
@@ -183,8 +199,8 @@ impl Ledger {
     }
 
     pub fn save(&mut self, tree: &Tree<'_>, pairing: Option<Pairing>) -> Result<(), Error> {
-        if tree.is_new {
-            // Without it, the next run reads more.
+        if tree.unsaved > MOST_UNSAVED_BYTES {
+            // Without it, the next run only reads more.
             let _ = store::save(&self.memory_file, &tree.memory);
         }
         let is_new = self.is_new || self.base.pairing != pairing;

@@ -126,8 +126,12 @@ impl Sides<'_> {
     fn splits_a_database(&mut self, path: &RelPath) -> bool {
         let (name, endings) = (path.as_bytes(), COMPANIONS.into_iter().filter(|&ending| ending != "-shm"));
         let stem = COMPANIONS.iter().find_map(|ending| name.strip_suffix(ending.as_bytes()));
-        let is_one = database::is_named_like_one(OsStr::from_bytes(stem.unwrap_or(name)));
-        if !is_one || (self.base.is_empty() && self.target.items().is_empty()) {
+        let has_a_log = || {
+            let log = RelPath::new(&[stem.unwrap_or(name), b"-wal"].concat()).unwrap_or_default();
+            [self.source.items(), self.target.items()].iter().any(|items| items::find(items, &log).is_some())
+        };
+        let is_one = || database::is_named_like_one(OsStr::from_bytes(stem.unwrap_or(name))) || has_a_log();
+        if (self.base.is_empty() && self.target.items().is_empty()) || !is_one() {
             return false;
         }
         let family =

@@ -74,9 +74,7 @@ pub fn pull(
         .filter_map(|one| one.wish().transpose())
         .collect::<Result<Vec<_>, _>>()?;
     let Some(turn) = turn else {
-        for import in imports(&tree, &far, &ledger, &label, None) {
-            import.news().for_each(|(name, oid)| log.moved(import.repo.change(name.as_str(), Some(oid.as_str()))));
-        }
+        imports(&tree, &far, &ledger, &label, None).iter().try_for_each(|import| import.foretell(log))?;
         meeting::count(&here, &merge.changes, None, log);
         return Ok(());
     };

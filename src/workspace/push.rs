@@ -41,6 +41,9 @@ pub fn push(
     let there = far.survey.folder.clone();
     log.refs = Some(Vec::new());
     log.receipt.faults.extend(tree.notes.faults());
+    if far.survey.pairing.is_none() {
+        ledger.adopt_clones(&tree, &far);
+    }
 
     let sides = Sides {
         source: &mut tree,
@@ -66,7 +69,7 @@ pub fn push(
     let clashes = report_clashes(&there, &merge, &decisions, log);
     if clashes > 0 || (matches!(ledger.lack, Some(Lack::Unusable(_))) && !far.items.is_empty()) {
         let advice =
-            "nothing is deleted, and nothing overwritten without --force; a push or pull that ends makes a new one";
+            "no work of the box's is deleted or overwritten without --force; a push or pull that ends makes a new one";
         log.receipt.faults.extend(ledger.warning(&root.shown, name, advice));
     }
     if clashes > 0 {

@@ -146,7 +146,7 @@ pub fn push(
     let settled = receipt.is_success().then(settle_all);
 
     let old = tree.memory.pairing.filter(|_| is_paired).unwrap_or_else(new_pairing);
-    let pairing = Pairing { age: old.age + u64::from(tree.is_new || !updates.is_empty()), ..old };
+    let pairing = Pairing { age: old.age + u64::from(tree.unsaved > 0 || !updates.is_empty()), ..old };
     if tree.memory.pairing.replace(pairing) != Some(pairing) {
         save(&tree)?;
     }
@@ -201,7 +201,7 @@ pub fn pull(
 ) -> Result<(), Error> {
     let mut tree = open(site, &site.find(&folder.join("."))?.physical, &Filter::new(&[], excludes)?)?;
     let found = tree.memory.pairing;
-    if !site.dry_run && !wants_snapshot && (tree.is_new || found.is_none()) {
+    if !site.dry_run && !wants_snapshot && (tree.unsaved > 0 || found.is_none()) {
         // A box that is restored to before this pull must not seem to have undone its work.
         tree.memory.pairing = Some(found.map_or_else(new_pairing, |old| Pairing { age: old.age + 1, ..old }));
         // One that cannot be written can still be pulled from.

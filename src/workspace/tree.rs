@@ -19,13 +19,16 @@ use crate::tree::cursor::Cursor;
 use crate::tree::handle::Handle;
 use crate::wire::workspace::{Item, State};
 
+/// To open a file takes about as long as to hash this many bytes.
+const LEAST_COST: u64 = 16 << 10;
+
 pub struct Tree<'a> {
     pub site: &'a Site<'a>,
     /// With every link resolved.
     pub path: AbsPath,
     pub memory: Memory,
-    /// Whether the memory differs from the one that is stored.
-    pub is_new: bool,
+    /// About how many bytes a run would have to read again, were the memory not stored. 0 if it is as it was stored.
+    pub unsaved: u64,
     pub repos: Vec<Repo<'a>>,
     /// The repository that it lies in, if it is not the top of one.
     pub around: Option<Repo<'a>>,
@@ -51,13 +54,11 @@ fn hash(inode: &Inode) -> u64 {
 impl<'a> Tree<'a> {
     pub fn new(site: &'a Site<'a>, path: AbsPath, memory: Memory) -> Self {
         let (repos, notes) = Default::default();
-        Self { site, path, memory, is_new: false, repos, around: None, notes, spellings: None, cursor: None }
+        Self { site, path, memory, unsaved: 0, repos, around: None, notes, spellings: None, cursor: None }
     }
 
-    pub fn relisted(mut self, found: Vec<(Item, u64)>) -> Self {
-        let remembered = self.memory.items.iter().zip(&self.memory.signs);
-        self.is_new = !found.iter().map(|(item, sign)| (item, sign)).eq(remembered);
-        (self.memory.items, self.memory.signs) = found.into_iter().unzip();
+    pub fn relisted(mut self, news: Vec<(RelPath, Option<(Item, u64)>)>) -> Self {
+        self.remember(news);
         if self.site.is_host && self.ignores_case() {
             self.spellings =
                 Some(self.items().iter().map(|item| (items::folded(&item.path), item.path.clone())).collect());
@@ -111,10 +112,15 @@ impl<'a> Tree<'a> {
         self.cursor = None;
     }
 
+    /// Whether an item is still what is remembered, by its inode.
+    pub fn is_unchanged(&self, at: usize, inode: &Inode) -> bool {
+        self.memory.signs.get(at) == Some(&hash(inode))
+    }
+
     /// What an entry is. A file is read unless the memory has it with this inode.
     pub fn judge(&self, folder: &Handle, path: &RelPath, inode: &Inode) -> io::Result<(State, u64)> {
         let remembered = items::position(self.items(), path);
-        if let Some(at) = remembered.filter(|&at| self.memory.signs.get(at) == Some(&hash(inode))) {
+        if let Some(at) = remembered.filter(|&at| self.is_unchanged(at, inode)) {
             return Ok((self.items()[at].state.clone(), self.memory.signs[at]));
         }
         let entry = folder.child(path.split().1)?;
@@ -170,13 +176,24 @@ impl<'a> Tree<'a> {
         is_in_another_case || path.steps().any(is_absent)
     }
 
-    /// Records what has just been written.
-    pub fn remember(&mut self, news: Vec<(RelPath, Option<(Item, u64)>)>) {
+    /// Sets or removes items, each with its sign.
+    pub fn remember(&mut self, mut news: Vec<(RelPath, Option<(Item, u64)>)>) {
+        let Memory { items, signs, .. } = &mut self.memory;
+        let cost = |(_, new): &(_, Option<(Item, _)>)| new.as_ref().map_or(0, |(item, _)| items::size(&item.state));
+        self.unsaved = news.iter().map(cost).fold(self.unsaved, |sum, size| sum.saturating_add(size.max(LEAST_COST)));
+        signs.resize(items.len(), 0);
+        // Most often a few files have changed, and nothing has to move.
+        news.retain_mut(|(path, new)| {
+            let Some((at, new)) = items::position(items, path).and_then(|at| Some((at, new.take()?))) else {
+                return true;
+            };
+            (items[at], signs[at]) = new;
+            false
+        });
         if !news.is_empty() {
-            let Memory { items, signs, .. } = &mut self.memory;
             let mut both: Vec<_> = items.drain(..).zip(signs.drain(..)).collect();
             items::amend(&mut both, news, |(item, _)| &item.path);
-            ((*items, *signs), self.is_new) = (both.into_iter().unzip(), true);
+            (*items, *signs) = both.into_iter().unzip();
         }
     }
 }

@@ -53,6 +53,7 @@ fn diverged_commits_are_kept_aside_and_the_remedy_works() {
     pushed(|| {
         there("echo box > a; git commit -qam box");
         here("echo host > b; git commit -qam host");
+        pull("--dry-run", 1).only_error("conflict", "/srv/app");
         pull("", 1).only_error("conflict", "/srv/app").says(&["git merge refs/boxhome/cmd-x/heads/main"]);
         assert_eq!(here("git log -1 --format=%s"), "host");
         push("", 2);

@@ -140,10 +140,29 @@ fn a_container_without_git_gets_a_whole_repository() {
 fn a_live_database_is_named_and_never_half_merged() {
     with_twin(&["sqlite3"], || {
         let write = "sqlite3 x.db '.filectrl persist_wal 1' 'pragma journal_mode=wal' 'create table if not exists t(a)' 'insert into t values(random())'";
-        sh(&format!("mkdir app; cd app; {write}"));
+        sh(&format!("mkdir app; cd app; {write}; cp x.db y; cp x.db-wal y-wal"));
         push("", 0).finding("live-file", "/srv/app/x.db").says(&["no consistent snapshot"]);
-        there("echo more >> x.db-wal");
-        here("echo more >> x.db");
-        pull("", 1).only_error("conflict", "/srv/app/x.db-wal").says(&["database"]);
+        there("echo more | tee -a x.db-wal y");
+        here("echo more | tee -a x.db y-wal");
+        let pulled = pull("", 1);
+        assert_eq!(pulled.errors(), ["conflict /srv/app/x.db-wal", "conflict /srv/app/y"]);
+        pulled.finding("conflict", "/srv/app/y").says(&["database"]);
+    });
+}
+
+#[test]
+fn a_listing_that_is_remembered_misses_no_change() {
+    with_twin(&[], || {
+        sh("mkdir -p app/{a,a-b,a0,only/ignored,empty}; cd app; touch {a,a-b,a0}/{1..40} a.txt only/ignored/x.log; echo '*.log' > .gitignore
+            find . -exec touch -d 2020-01-01 {} +");
+        assert_eq!(push("", 0).count("files"), 122);
+        assert_eq!(there("ls | xargs"), "a a-b a.txt a0 empty");
+        here("ls ~/.local/state/boxhome/workspaces/*/listing; echo 1 | tee a/1 a0/new only/ignored/y; rm -r a-b a.txt; mkdir a.txt
+            touch -d 2020-01-01 a/1; echo a/2 >> .gitignore; echo private > a/2");
+        assert_eq!(push("", 0).counts(), [4, 78, 41]);
+        there("echo box > a0/9; rm a0/8");
+        assert_eq!(pull("", 0).counts(), [1, 81, 1]);
+        let differences = format!("Files app/a/2 and {WS}/a/2 differ\nOnly in app/only/ignored: x.log\n");
+        assert_eq!(run(&format!("diff -rq app {WS}")).out, differences);
     });
 }

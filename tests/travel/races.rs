@@ -11,10 +11,6 @@ const OPEN: &str = "/srv/open";
 /// The agent may name it, by a link that boxhome is to follow with the agent's rights.
 const SHUT: &str = "/srv/shut";
 
-fn rounds() -> String {
-    std::env::var("BOXHOME_TEST_ROUNDS").unwrap_or("20".into())
-}
-
 /// Runs `line` again and again while the agent swaps each of `names` in its home with a link to `canary`.
 fn race(names: &[&str], canary: &str, line: &str) {
     let script = format!(
@@ -27,7 +23,7 @@ fn race(names: &[&str], canary: &str, line: &str) {
     let mut mover = Command::new("as-agent").args(["python3", "-c", &script]).spawn().unwrap();
     let statuses = sh(&format!(
         "for round in $(seq {}); do {{ {line} -u agent --rsh twin; }} >/dev/null 2>&1 && echo 0 || echo $?; done | sort -u | xargs",
-        rounds()
+        rounds(20)
     ));
     assert_eq!(mover.try_wait().unwrap(), None, "the agent's process ended early");
     mover.kill().unwrap();

@@ -109,3 +109,22 @@ fn lfs_content_outlives_a_pull_that_was_stopped_after_its_pack() {
         push("", 0).finding("unsupported-operation", "/srv/app").says(&["install git-lfs"]);
     });
 }
+
+#[test]
+fn a_clone_that_the_box_made_itself_is_no_unpulled_work_until_it_is_edited() {
+    with_twin(&[], || {
+        repository();
+        here(
+            "mkdir old; echo 1 > old/f; ln -s a link; git add .; git commit -qm two; git bundle create -q /tmp/all --all",
+        );
+        here("git checkout -qb next; git rm -rq old; ln -sf b link; echo 3 > a; git commit -qam three; echo wip > b");
+        for (edit, refusal) in [("echo B > b", "~/ws/b"), ("echo C > c; git add c; echo c > c", "~/ws")] {
+            agent(&format!("rm -rf ws; git clone -qb main /tmp/all ws; cd ws; {edit}"));
+            push("", 2).only_error("conflict", refusal);
+        }
+        there("git reset -q --hard; echo own > own");
+        assert_eq!(push("", 0).counts(), [3, 3, 1]);
+        assert_eq!(there("cat own; rm own"), "own");
+        alike(&format!("{STATUS}; ls"));
+    });
+}

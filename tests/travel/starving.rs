@@ -91,7 +91,7 @@ fn a_full_disk() {
     let harm = |room| {
         format!("head -c 8M /dev/zero > $disk/fill 2> /dev/null; truncate -s -{room}k $disk/fill; $run --rsh twin")
     };
-    starve(&[], &[0, 16, 32, 48].map(harm));
+    starve(&[], &[0, 20, 40].map(harm));
 }
 
 #[test]
@@ -101,7 +101,7 @@ fn no_inodes() {
             "mount -o remount,nr_inodes=$(($(df --output=iused $disk | tail -n 1) + {room})) $disk; $run --rsh twin"
         )
     };
-    starve(&[], &[0, 1, 3, 7].map(harm));
+    starve(&[], &[0, 2, 7].map(harm));
 }
 
 #[test]

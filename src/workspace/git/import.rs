@@ -96,11 +96,17 @@ impl Repo<'_> {
 
 impl Import<'_> {
     /// The branches and tags that the box has moved, to somewhere else than the host has them.
-    pub fn news(&self) -> impl Iterator<Item = (&RefName, &Oid)> {
+    fn news(&self) -> impl Iterator<Item = (&RefName, &Oid)> {
         self.theirs.refs.iter().filter(|&(name, oid)| {
             let is_in = |history: &History| history.refs.get(name) == Some(oid);
             !name.is_in(REMOTES) && !is_in(&self.repo.history) && !self.base.is_some_and(is_in)
         })
+    }
+
+    /// Those of them that the host's branch does not have already.
+    fn unmerged(&self) -> impl Iterator<Item = (&RefName, &Oid)> {
+        let branch = |name: &RefName| self.repo.history.refs.get(name).filter(|_| !name.is_in(TAGS));
+        self.news().filter(move |(name, new)| !branch(name).is_some_and(|old| self.repo.is_ancestor(new, old)))
     }
 
     fn new_head(&self) -> Option<&Head> {
@@ -137,6 +143,36 @@ impl Import<'_> {
             || self.repo.history.refs.keys().any(is_confused_with)
     }
 
+    /// Why the host's ref is not to become the box's. `is_behind` is asked of the commit that it has now.
+    fn objection(
+        &self,
+        name: &RefName,
+        busy: &BTreeSet<RefName>,
+        is_behind: impl Fn(&Oid) -> bool,
+    ) -> Option<(Severity, &'static str)> {
+        match self.repo.history.refs.get(name) {
+            _ if name.is_in(TAGS) => Some((Severity::Warning, "a box's tags are not made the host's")),
+            None if self.would_confuse(name) => Some((Severity::Warning, "its name could be taken for another")),
+            Some(old) if !is_behind(old) => Some((Severity::Error, "it has other commits here")),
+            _ if busy.contains(name) => Some((Severity::Error, "another worktree, a merge or a rebase is using it")),
+            _ => None,
+        }
+    }
+
+    /// For a dry run, which fetches no commit. Those of the box are taken to follow what both last had.
+    pub fn foretell(&self, log: &mut Log) -> Result<(), Error> {
+        let (repo, busy) = (self.repo, self.repo.busy_branches()?);
+        for (name, new) in self.unmerged() {
+            let follows =
+                |old: &Oid| self.base.and_then(|base| base.refs.get(name)).is_none_or(|was| repo.is_ancestor(old, was));
+            let objection = self.objection(name, &busy, |old| follows(old) || repo.is_ancestor(old, new));
+            let place = objection.map_or(name.to_string(), |_| self.aside(name.as_str()));
+            log.moved(repo.change(&place, Some(new.as_str())));
+            objection.into_iter().for_each(|objection| log.find(self.kept_aside(name.as_str(), objection)));
+        }
+        Ok(())
+    }
+
     /// Moves what can be moved forward, keeps the rest under `refs/boxhome/`, and returns the new baseline and the
     /// host's `HEAD`.
     pub fn settle(&self, log: &mut Log) -> Result<(History, Head), Error> {
@@ -150,17 +186,8 @@ impl Import<'_> {
         }
         repo.check_whole(self.tips())?;
         let busy = repo.busy_branches()?;
-        for (name, new) in self.news() {
-            let objection = match ours.refs.get(name) {
-                _ if name.is_in(TAGS) => Some((Severity::Warning, "a box's tags are not made the host's")),
-                None if self.would_confuse(name) => Some((Severity::Warning, "its name could be taken for another")),
-                Some(old) if repo.is_ancestor(new, old) => continue,
-                Some(old) if !repo.is_ancestor(old, new) => Some((Severity::Error, "it has other commits here")),
-                _ if busy.contains(name) => {
-                    Some((Severity::Error, "another worktree, a merge or a rebase is using it"))
-                }
-                _ => None,
-            };
+        for (name, new) in self.unmerged() {
+            let objection = self.objection(name, &busy, |old| repo.is_ancestor(old, new));
             match (objection, self.base.and_then(|base| base.refs.get(name))) {
                 (None, _) => after.refs.insert(name.clone(), new.clone()),
                 (Some(objection), was) => {

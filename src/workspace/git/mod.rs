@@ -1,5 +1,6 @@
 //! One repository of a workspace, and the one way in which git is run on it.
 
+mod clone;
 pub mod export;
 pub mod import;
 mod index;
@@ -7,6 +8,7 @@ mod lfs;
 mod objects;
 pub mod refs;
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -60,6 +62,13 @@ pub struct Repo<'a> {
     pub trouble: Option<String>,
 }
 
+/// What git says of a repository, besides its settings.
+pub struct Contents {
+    head: Head,
+    refs: BTreeMap<RefName, Oid>,
+    pub index: Index,
+}
+
 pub struct Setting {
     pub file: Option<AbsPath>,
     pub key: String,
@@ -105,24 +114,37 @@ impl<'a> Repo<'a> {
         Some(repo)
     }
 
-    /// The host needs git. A box that has none, or whose git fails, still has files to push to and to pull.
-    pub fn read(mut self) -> Result<Self, Error> {
-        let mut read = || {
-            self.settings = self.read_settings()?;
-            (self.history.head, self.history.refs) = refs::through_git(&self)?;
-            self.index = Index::new(self.git(&["ls-files", "--stage", "-z"])?.output(b"")?);
-            self.history.index = Some(self.index.mark());
-            Ok::<_, Error>(())
-        };
-        match read() {
-            Err(error) if self.site.is_host => return Err(error),
-            Err(error) => {
-                self.trouble = Some(error.message);
-                refs::from_files(&mut self);
-            }
-            Ok(()) => {}
+    pub fn read(self) -> Result<Self, Error> {
+        let repo = self.with_settings()?;
+        let contents = repo.contents();
+        repo.with_contents(contents)
+    }
+
+    pub fn with_settings(self) -> Result<Self, Error> {
+        match self.read_settings() {
+            Ok(settings) => Ok(Self { settings, ..self }),
+            Err(error) => self.troubled(error),
         }
-        Ok(self)
+    }
+
+    pub fn contents(&self) -> Result<Contents, Error> {
+        self.trouble.as_ref().map_or(Ok(()), |trouble| Err(ErrorCode::Io.because(trouble.clone())))?;
+        let (head, refs) = refs::through_git(self)?;
+        Ok(Contents { head, refs, index: Index::new(self.git(&["ls-files", "--stage", "-z"])?.output(b"")?) })
+    }
+
+    pub fn with_contents(self, contents: Result<Contents, Error>) -> Result<Self, Error> {
+        match contents {
+            Ok(Contents { head, refs, index }) => {
+                Ok(Self { history: History { head, refs, index: Some(index.mark()), ..self.history }, index, ..self })
+            }
+            Err(error) => self.troubled(error).map(refs::from_files),
+        }
+    }
+
+    /// The host needs git. A box that has none, or whose git fails, still has files to push to and to pull.
+    fn troubled(self, error: Error) -> Result<Self, Error> {
+        if self.site.is_host { Err(error) } else { Ok(Self { trouble: Some(error.message), ..self }) }
     }
 
     fn read_settings(&self) -> Result<Vec<Setting>, Error> {
@@ -190,12 +212,14 @@ impl<'a> Repo<'a> {
             ("GIT_NO_REPLACE_OBJECTS", "1"),
             ("GIT_OPTIONAL_LOCKS", "0"),
         ];
-        command.envs(fixed).current_dir(&self.top).stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(Stdio::piped());
+        command.envs(fixed).stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(Stdio::piped());
         // The host's git has to find the repository itself, because only then does it check who owns it.
         match self.site.is_host {
             true => command.envs(self.top.parent().map(|above| ("GIT_CEILING_DIRECTORIES", above.to_path_buf()))),
             false => command.env("GIT_DIR", self.own.as_os_str()).env("GIT_WORK_TREE", self.top.as_os_str()),
         };
+        // With `current_dir`, a static program has to fork, and all its memory is then copied as it is written to.
+        command.arg("-C").arg(self.top.as_os_str());
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(options).args(arguments);
         Ok(Run { command, repo: self, verb: arguments[0].into() })
     }

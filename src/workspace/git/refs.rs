@@ -38,7 +38,7 @@ pub fn through_git(repo: &Repo<'_>) -> Result<(Head, BTreeMap<RefName, Oid>), Er
     Ok((head, refs))
 }
 
-pub fn from_files(repo: &mut Repo<'_>) {
+pub fn from_files(mut repo: Repo<'_>) -> Repo<'_> {
     let read = |path: &AbsPath| trail::read(repo.site.view, path, MOST_BYTES).unwrap_or_default();
     let (mut refs, mut pending) = (pairs(&read(&repo.common.join("packed-refs"))), vec![repo.common.join("refs")]);
     while let Some(folder) = pending.pop() {
@@ -62,6 +62,7 @@ pub fn from_files(repo: &mut Repo<'_>) {
         repo.history.head = head;
     }
     repo.history.refs = refs;
+    repo
 }
 
 /// A ref's name, what it must still be unless that does not matter, and what it is to be.
