@@ -58,6 +58,7 @@ def memory() -> None:
     peaks(f"`push`, {FILES:,} new files", "push . cmd:x:ws")
     sh(f"echo more >> /home/agent/ws/{FILE}")
     peaks("`pull`, one changed", "pull cmd:x:ws .")
+    sh(f"diff -rq -x .git {SOURCE} /home/agent/ws")
     name = f".codex/sessions/2026/01/02/rollout-2026-01-02T03-04-05-{ID}.jsonl"
     first, record = json.dumps({"payload": {"id": ID, "cwd": f"{SOURCE}"}}), json.dumps({"text": "x" * 1000})
     sh(f"cd; mkdir -p $(dirname {name}); {{ echo '{first}'; yes '{record}' | head -n 1000000; }} > {name}")
