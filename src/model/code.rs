@@ -127,6 +127,8 @@ codes! {
     NoBaseline = "no-baseline",
     /// A box's branch, tag or commits were not made the host's own.
     SkippedRef = "skipped-ref",
+    /// A pull brought something that can act on the host, or that no diff shows.
+    NeedsReview = "needs-review",
     /// `init` did not take the ids that it was pointed at.
     IdsKept = "ids-kept",
     /// The last restore of a daemon failed, or the daemon did not stop.

@@ -6,7 +6,7 @@ pub mod globs;
 pub mod handle;
 pub mod live;
 pub mod mounts;
-mod queue;
+pub mod queue;
 pub mod reader;
 pub mod staged;
 mod stat;
