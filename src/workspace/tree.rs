@@ -1,6 +1,7 @@
 //! One side's workspace: its listing, and a fresh look at any path in it.
 
 use std::collections::HashMap;
+use std::ffi::{CString, OsStr};
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
@@ -18,13 +19,16 @@ use crate::tree::cursor::Cursor;
 use crate::tree::handle::Handle;
 use crate::wire::workspace::{Item, State};
 
+/// To open a file takes about as long as to hash this many bytes.
+const LEAST_COST: u64 = 16 << 10;
+
 pub struct Tree<'a> {
     pub site: &'a Site<'a>,
     /// With every link resolved.
     pub path: AbsPath,
     pub memory: Memory,
-    /// Whether the memory differs from the one that is stored.
-    pub is_new: bool,
+    /// About how many bytes a run would have to read again, were the memory not stored. 0 if it is as it was stored.
+    pub unsaved: u64,
     pub repos: Vec<Repo<'a>>,
     /// The repository that it lies in, if it is not the top of one.
     pub around: Option<Repo<'a>>,
@@ -50,13 +54,11 @@ fn hash(inode: &Inode) -> u64 {
 impl<'a> Tree<'a> {
     pub fn new(site: &'a Site<'a>, path: AbsPath, memory: Memory) -> Self {
         let (repos, notes) = Default::default();
-        Self { site, path, memory, is_new: false, repos, around: None, notes, spellings: None, cursor: None }
+        Self { site, path, memory, unsaved: 0, repos, around: None, notes, spellings: None, cursor: None }
     }
 
-    pub fn relisted(mut self, found: Vec<(Item, u64)>) -> Self {
-        let remembered = self.memory.items.iter().zip(&self.memory.signs);
-        self.is_new = !found.iter().map(|(item, sign)| (item, sign)).eq(remembered);
-        (self.memory.items, self.memory.signs) = found.into_iter().unzip();
+    pub fn relisted(mut self, news: Vec<(RelPath, Option<(Item, u64)>)>) -> Self {
+        self.remember(news);
         if self.site.is_host && self.ignores_case() {
             self.spellings =
                 Some(self.items().iter().map(|item| (items::folded(&item.path), item.path.clone())).collect());
@@ -97,15 +99,28 @@ impl<'a> Tree<'a> {
         .go(path)
     }
 
+    /// In order.
+    pub fn names(&mut self, folder: &RelPath) -> io::Result<Vec<CString>> {
+        let mut names = Vec::new();
+        self.folder(folder)?.list(|entry| names.push(entry.name))?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
     /// For when folders may have been removed or made.
     pub fn forget_folders(&mut self) {
         self.cursor = None;
     }
 
+    /// Whether an item is still what is remembered, by its inode.
+    pub fn is_unchanged(&self, at: usize, inode: &Inode) -> bool {
+        self.memory.signs.get(at) == Some(&hash(inode))
+    }
+
     /// What an entry is. A file is read unless the memory has it with this inode.
     pub fn judge(&self, folder: &Handle, path: &RelPath, inode: &Inode) -> io::Result<(State, u64)> {
         let remembered = items::position(self.items(), path);
-        if let Some(at) = remembered.filter(|&at| self.memory.signs.get(at) == Some(&hash(inode))) {
+        if let Some(at) = remembered.filter(|&at| self.is_unchanged(at, inode)) {
             return Ok((self.items()[at].state.clone(), self.memory.signs[at]));
         }
         let entry = folder.child(path.split().1)?;
@@ -144,25 +159,41 @@ impl<'a> Tree<'a> {
 
     /// What is listed under exactly this name, or is there although it is not listed.
     pub fn state(&mut self, path: &RelPath) -> Option<State> {
-        let is_another_spelling = |tree: &Self| tree.spelling(path).is_some();
-        match items::find(self.items(), path) {
-            None if !is_another_spelling(self) => self.look(path),
-            listed => listed.cloned(),
-        }
+        let listed = items::find(self.items(), path).cloned();
+        listed.or_else(|| if self.is_spelled_otherwise(path) { None } else { self.look(path) })
     }
 
-    /// The listed path that the filesystem takes this one for.
-    pub fn spelling(&self, path: &RelPath) -> Option<&RelPath> {
-        self.spellings.as_ref()?.get(&items::folded(path))
+    /// Whether the filesystem would take a path that is not listed for another. Where it ignores case it may also
+    /// ignore how an accent is encoded, and only the folder's own names tell.
+    fn is_spelled_otherwise(&mut self, path: &RelPath) -> bool {
+        let Some(spellings) = &self.spellings else { return false };
+        let is_in_another_case = spellings.contains_key(&items::folded(path));
+        let is_absent = |(name, end): (&OsStr, usize)| {
+            let lacks_it = |names: Vec<CString>| names.iter().all(|other| other.to_bytes() != name.as_bytes());
+            let step = path.up_to(end);
+            !name.is_ascii() && self.peek(&step).is_ok() && self.names(&step.split().0).is_ok_and(lacks_it)
+        };
+        is_in_another_case || path.steps().any(is_absent)
     }
 
-    /// Records what has just been written.
-    pub fn remember(&mut self, news: Vec<(RelPath, Option<(Item, u64)>)>) {
+    /// Sets or removes items, each with its sign.
+    pub fn remember(&mut self, mut news: Vec<(RelPath, Option<(Item, u64)>)>) {
+        let Memory { items, signs, .. } = &mut self.memory;
+        let cost = |(_, new): &(_, Option<(Item, _)>)| new.as_ref().map_or(0, |(item, _)| items::size(&item.state));
+        self.unsaved = news.iter().map(cost).fold(self.unsaved, |sum, size| sum.saturating_add(size.max(LEAST_COST)));
+        signs.resize(items.len(), 0);
+        // Most often a few files have changed, and nothing has to move.
+        news.retain_mut(|(path, new)| {
+            let Some((at, new)) = items::position(items, path).and_then(|at| Some((at, new.take()?))) else {
+                return true;
+            };
+            (items[at], signs[at]) = new;
+            false
+        });
         if !news.is_empty() {
-            let Memory { items, signs, .. } = &mut self.memory;
             let mut both: Vec<_> = items.drain(..).zip(signs.drain(..)).collect();
             items::amend(&mut both, news, |(item, _)| &item.path);
-            ((*items, *signs), self.is_new) = (both.into_iter().unzip(), true);
+            (*items, *signs) = both.into_iter().unzip();
         }
     }
 }

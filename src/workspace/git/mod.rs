@@ -1,11 +1,14 @@
 //! One repository of a workspace, and the one way in which git is run on it.
 
+mod clone;
 pub mod export;
 pub mod import;
 mod index;
-pub mod objects;
+mod lfs;
+mod objects;
 pub mod refs;
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -22,13 +25,12 @@ use crate::model::text;
 use crate::transfer::site::Site;
 use crate::wire::workspace::{Head, History, Oid, RefName};
 
-/// Whatever a tree or a repository says, git starts no program and reaches no network.
-const SETTINGS: [&str; 8] = [
+/// Whatever a tree or a repository says, git starts no program.
+const SETTINGS: [&str; 7] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=",
     "core.alternateRefsCommand=true",
     "submodule.recurse=false",
-    "protocol.allow=never",
     "gc.auto=0",
     "maintenance.auto=false",
     "commit.gpgSign=false",
@@ -58,6 +60,13 @@ pub struct Repo<'a> {
     pub settings: Vec<Setting>,
     /// In a box, why git cannot be run on it.
     pub trouble: Option<String>,
+}
+
+/// What git says of a repository, besides its settings.
+pub struct Contents {
+    head: Head,
+    refs: BTreeMap<RefName, Oid>,
+    pub index: Index,
 }
 
 pub struct Setting {
@@ -105,24 +114,37 @@ impl<'a> Repo<'a> {
         Some(repo)
     }
 
-    /// The host needs git. A box that has none, or whose git fails, still has files to push to and to pull.
-    pub fn read(mut self) -> Result<Self, Error> {
-        let mut read = || {
-            self.settings = self.read_settings()?;
-            (self.history.head, self.history.refs) = refs::through_git(&self)?;
-            self.index = Index::new(self.git(&["ls-files", "--stage", "-z"])?.output(b"")?);
-            self.history.index = Some(self.index.mark());
-            Ok::<_, Error>(())
-        };
-        match read() {
-            Err(error) if self.site.is_host => return Err(error),
-            Err(error) => {
-                self.trouble = Some(error.message);
-                refs::from_files(&mut self);
-            }
-            Ok(()) => {}
+    pub fn read(self) -> Result<Self, Error> {
+        let repo = self.with_settings()?;
+        let contents = repo.contents();
+        repo.with_contents(contents)
+    }
+
+    pub fn with_settings(self) -> Result<Self, Error> {
+        match self.read_settings() {
+            Ok(settings) => Ok(Self { settings, ..self }),
+            Err(error) => self.troubled(error),
         }
-        Ok(self)
+    }
+
+    pub fn contents(&self) -> Result<Contents, Error> {
+        self.trouble.as_ref().map_or(Ok(()), |trouble| Err(ErrorCode::Io.because(trouble.clone())))?;
+        let (head, refs) = refs::through_git(self)?;
+        Ok(Contents { head, refs, index: Index::new(self.git(&["ls-files", "--stage", "-z"])?.output(b"")?) })
+    }
+
+    pub fn with_contents(self, contents: Result<Contents, Error>) -> Result<Self, Error> {
+        match contents {
+            Ok(Contents { head, refs, index }) => {
+                Ok(Self { history: History { head, refs, index: Some(index.mark()), ..self.history }, index, ..self })
+            }
+            Err(error) => self.troubled(error).map(refs::from_files),
+        }
+    }
+
+    /// The host needs git. A box that has none, or whose git fails, still has files to push to and to pull.
+    fn troubled(self, error: Error) -> Result<Self, Error> {
+        if self.site.is_host { Err(error) } else { Ok(Self { trouble: Some(error.message), ..self }) }
     }
 
     fn read_settings(&self) -> Result<Vec<Setting>, Error> {
@@ -182,14 +204,22 @@ impl<'a> Repo<'a> {
         for variable in INHERITED {
             command.env_remove(variable);
         }
-        let fixed =
-            [(EMPTY, ""), ("GIT_NO_LAZY_FETCH", "1"), ("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_OPTIONAL_LOCKS", "0")];
-        command.envs(fixed).current_dir(&self.top).stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(Stdio::piped());
+        // Nor does it reach the network, whichever protocols the user's settings allow.
+        let fixed = [
+            (EMPTY, ""),
+            ("GIT_ALLOW_PROTOCOL", "none"),
+            ("GIT_NO_LAZY_FETCH", "1"),
+            ("GIT_NO_REPLACE_OBJECTS", "1"),
+            ("GIT_OPTIONAL_LOCKS", "0"),
+        ];
+        command.envs(fixed).stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(Stdio::piped());
         // The host's git has to find the repository itself, because only then does it check who owns it.
         match self.site.is_host {
             true => command.envs(self.top.parent().map(|above| ("GIT_CEILING_DIRECTORIES", above.to_path_buf()))),
             false => command.env("GIT_DIR", self.own.as_os_str()).env("GIT_WORK_TREE", self.top.as_os_str()),
         };
+        // With `current_dir`, a static program has to fork, and all its memory is then copied as it is written to.
+        command.arg("-C").arg(self.top.as_os_str());
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(options).args(arguments);
         Ok(Run { command, repo: self, verb: arguments[0].into() })
     }
