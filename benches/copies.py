@@ -3,16 +3,13 @@
 
 import itertools
 import random
-import subprocess
-import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import Contender, compare, duration, is_wanted, row, sh
+from harness import Contender, compare, is_wanted, sh, weigh_both_sides
 
 FILES = 30_000
-ROUNDS = 7
+ROUNDS = 5
 SOURCE = Path("/srv/source")
 # By their paths, since busybox's shell prefers its own.
 OWN = "/usr/local/bin/chown -R 1000:1000 /workspace"
@@ -23,6 +20,7 @@ TAR = f"tar -C {SOURCE} -c . | docker exec -i BOX sh -c '{EXTRACT}'"
 RSYNC = f"rsync -as --blocking-io --chown=1000:1000 -e 'docker exec -i' {SOURCE}/ BOX:/workspace"
 DOCKER = f"docker cp {SOURCE}/. BOX:/workspace && docker exec BOX {OWN}"
 CONTENTS = "find . -type f -exec cksum {} + | LC_ALL=C sort -k 3 | cksum"
+LOOK_AT_BOTH = Contender("", f"bare look {SOURCE} 0 & docker exec ours bare look /workspace 1000; wait", lambda out: not out)
 RETIRED = itertools.count()
 
 
@@ -64,22 +62,9 @@ def into(box: str, name: str, line: str, prepare: Callable[[str], None]) -> Cont
 
 
 def at_scale(work: str, make: str) -> None:
-    """The largest resident size on each side, with GNU time around the client's shell for the box's."""
-    sh(f"mkdir /srv/many; cd /srv/many; {make}; sync")
-    client = "sh -c 'shift; exec time -q -f %M -o /tmp/box \"$@\"' client"
-    copy = ["boxhome", "cp", "-q", "--user", "agent", "--rsh", client, "/srv/many/.", "cmd:here:/srv/copied/"]
-    # The host's figure would take in its children's, so it is read while it runs.
-    began, host, peak = time.perf_counter(), subprocess.Popen(copy), 0
-    while host.poll() is None:
-        lines = Path(f"/proc/{host.pid}/status").read_text().splitlines()
-        peak = max([peak, *(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))])
-        time.sleep(0.01)
-    seconds = time.perf_counter() - began
-    if host.returncode:
-        sys.exit(f"the copy of {work} failed")
+    sh(f"mkdir /srv/many; cd /srv/many; {make}")
+    weigh_both_sides(f"`cp`, {work}", "cp /srv/many/. cmd:here:/srv/copied/")
     sh("diff -r /srv/many /srv/copied; rm -r /srv/many /srv/copied")
-    sides = f"host {peak / 1024:.1f} MB, box {int(Path('/tmp/box').read_text()) / 1024:.1f} MB"
-    row("memory", f"`cp`, {work}", duration(seconds), sides)
 
 
 def main() -> None:
@@ -96,9 +81,8 @@ def main() -> None:
             for box, line in (("ours", OURS), ("theirs", RSYNC)):
                 renew(box)
                 sh(line.replace("BOX", box))
-            look = f"bare look {SOURCE} 0 & docker exec ours bare look /workspace 1000; wait"
-            peer, bare = into("theirs", "`rsync -a --chown`", RSYNC, change_one), Contender("", look, lambda out: not out)
-            compare(second, into("ours", "", OURS, change_one), [peer], bare, 2 * ROUNDS + 1)
+            peer = into("theirs", "`rsync -a --chown`", RSYNC, change_one)
+            compare(second, into("ours", "", OURS, change_one), [peer], LOOK_AT_BOTH, 3 * ROUNDS)
         sh("docker ps -q | xargs docker rm -f")
     if is_wanted("copy memory"):
         at_scale("one file of 5 GB", "yes | head -c 5G > large")

@@ -101,6 +101,24 @@ def weigh(work: str, contender: Contender) -> None:
     row("memory", work, duration(seconds), f"{int(Path('/tmp/peak').read_text()) / 1024:.1f} MB")
 
 
+def weigh_both_sides(work: str, words: str) -> None:
+    """The same for a boxhome with these arguments, whose `cmd:` box is this one. The box's figure takes in its git."""
+    client = "sh -c 'shift; exec time -q -f %M -o /tmp/box \"$@\"' client"
+    os.sync()
+    began, peak = time.perf_counter(), 0
+    host = subprocess.Popen(["boxhome", *words.split(), "-q", "--user", "agent", "--rsh", client])
+    # The host's figure would take in its children's, so it is read while it runs.
+    while host.poll() is None:
+        lines = Path(f"/proc/{host.pid}/status").read_text().splitlines()
+        peak = max([peak, *(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))])
+        time.sleep(0.005)
+    seconds = time.perf_counter() - began
+    if host.returncode:
+        sys.exit(f"`boxhome {words}` failed")
+    sides = f"host {peak / 1024:.1f} MB, box {int(Path('/tmp/box').read_text()) / 1024:.1f} MB"
+    row("memory", work, duration(seconds), sides)
+
+
 def row(table: str, *cells: str) -> None:
     """scripts/bench gathers the rows by their table."""
     print(table, "|", " | ".join(cells), "|", flush=True)

@@ -149,6 +149,7 @@ impl Writer {
 
     fn put_file(&mut self, path: RelPath, stamp: Stamp, content: &mut dyn Content) -> Result<(), Stop> {
         self.buffer.clear();
+        // A file with a hole, even of no length, is never queued. A pull counts on that.
         let hole = loop {
             match content.next()? {
                 Piece::Data(data) => self.buffer.extend_from_slice(data),
