@@ -1,15 +1,50 @@
-//! Builds every file in `profiles/` into the binary, so that a new tool is a new file and no code.
+//! Builds the profiles into the crate, and links the binary statically.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
+    let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
+    list_profiles(&out)?;
+    link_statically(&out)
+}
+
+/// Every file in `profiles/`, so that a new tool is a new file and no code.
+fn list_profiles(out: &Path) -> io::Result<()> {
     println!("cargo::rerun-if-changed=profiles");
     let mut files: Vec<PathBuf> =
         fs::read_dir("profiles")?.map(|entry| entry?.path().canonicalize()).collect::<Result<_, _>>()?;
     files.retain(|file| file.extension().is_some_and(|extension| extension == "toml"));
     files.sort();
     let row = |file: &PathBuf| format!("({:?}, include_str!({file:?})),", file.file_stem().unwrap_or_default());
-    let table = format!("&[{}]", files.iter().map(row).collect::<String>());
-    fs::write(PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default()).join("profiles.rs"), table)
+    fs::write(out.join("profiles.rs"), format!("&[{}]", files.iter().map(row).collect::<String>()))
+}
+
+/// A host sends its own binary into boxes, where no library may be. But `cargo install` gives a package no way to ask
+/// for `+crt-static`, so rustc names the shared C libraries. The linker is therefore shown, under each of those names,
+/// a script that leads to the static one. A program that uses this crate as a library is not affected.
+fn link_statically(out: &Path) -> io::Result<()> {
+    let variable = |name| env::var(name).unwrap_or_default();
+    if !variable("TARGET").ends_with("-linux-gnu") || variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
+        return Ok(());
+    }
+    // The same as rustc's own, so that scripts/dist can ask for `+crt-static` too.
+    let flags = if variable("TARGET").starts_with("x86_64") { &["-static-pie"][..] } else { &["-static", "-no-pie"] };
+    fs::write(out.join("trial.c"), "int main(void) { return 0; }\n")?;
+    let linker = env::var_os("RUSTC_LINKER").unwrap_or("cc".into());
+    let trial = Command::new(linker).args(flags).args(["-fPIE", "trial.c", "-lm"]).current_dir(out).output();
+    if !trial.is_ok_and(|trial| trial.status.success()) {
+        println!("cargo::warning=no static C library was found, so this boxhome needs --helper to reach most boxes");
+        return Ok(());
+    }
+    for name in ["dl", "m", "pthread", "rt", "util"] {
+        fs::write(out.join(format!("lib{name}.so")), format!("INPUT(-l:lib{name}.a)\n"))?;
+    }
+    for name in ["c", "gcc_s"] {
+        fs::write(out.join(format!("lib{name}.so")), "GROUP(-l:libgcc_eh.a -l:libgcc.a -l:libc.a)\n")?;
+    }
+    println!("cargo::rustc-link-arg-bins=-L{}", out.display());
+    flags.iter().for_each(|flag| println!("cargo::rustc-link-arg-bins={flag}"));
+    Ok(())
 }
