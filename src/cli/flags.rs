@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -17,6 +17,21 @@ use crate::model::request::{Connection, Fleet, Options};
 pub struct Flags {
     #[command(subcommand)]
     pub command: Command,
+}
+
+impl Flags {
+    /// clap looks ahead to tell the sources of `cp` from its destination, and there takes `-x` for a flag even after
+    /// `--`. Such an operand is a local path, so `./-x` means the same.
+    pub fn read(arguments: &[OsString]) -> Result<Self, clap::Error> {
+        let mut words = arguments.to_vec();
+        if words.get(1).is_some_and(|command| command == "cp") {
+            let operands = words.iter_mut().skip_while(|word| *word != "--").skip(1);
+            for operand in operands.filter(|word| matches!(word.as_encoded_bytes(), [b'-', _, ..])) {
+                *operand = Path::new(".").join(&operand).into();
+            }
+        }
+        Self::try_parse_from(words)
+    }
 }
 
 #[derive(Subcommand)]
