@@ -13,8 +13,8 @@ use crate::model::name::{AbsPath, escape};
 use crate::model::text;
 
 pub const MOST_BYTES: u64 = 1 << 20;
-const KEYS: &[&str] = &["version", "user", "profiles", "writable", "sqlite", "protected", "daemons", "ignore"];
-const IGNORE_KEYS: &[&str] = &["code", "path", "reason"];
+pub const KEYS: &[&str] = &["version", "user", "profiles", "writable", "sqlite", "protected", "daemons", "ignore"];
+pub const IGNORE_KEYS: &[&str] = &["code", "path", "reason"];
 
 /// A contract as it was written. The user is not known yet, so neither is `~`.
 #[derive(Debug, Default)]

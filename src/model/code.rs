@@ -8,6 +8,7 @@ macro_rules! codes {
     ($($(#[doc = $doc:literal])* $variant:ident = $name:literal,)*) => {
         /// The kind of a [`Finding`](crate::Finding). A code keeps its name and meaning in every release.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
         #[non_exhaustive]
         pub enum Code {
             $($(#[doc = $doc])* #[serde(rename = $name)] $variant,)*
@@ -152,6 +153,7 @@ impl fmt::Display for Code {
 /// How much a [`Finding`](crate::Finding) matters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum Severity {
     /// Worth knowing; the agent can still work.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 /// A failure of the command itself, as opposed to a [`Finding`](crate::Finding) about the box.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Error {
     /// The stable kind.
@@ -18,6 +19,7 @@ pub struct Error {
 /// The stable kind of an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum ErrorCode {
     /// A flag or operand is wrong.

@@ -1,12 +1,11 @@
 //! What a command returns. Serialized, it is the document that `--json` prints.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+mod json;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::ser::SerializeMap;
-use serde::{Deserialize, Serialize, Serializer};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
 
 use super::audit::{AuditSummary, BuildStep};
 use super::code::{Code, Severity};
@@ -18,6 +17,7 @@ use super::why::{Refused, WhySummary};
 
 /// The outcome of one command.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Report {
     /// The version of the JSON document. Fields are added under the same version, never removed.
@@ -81,7 +81,9 @@ impl Report {
 }
 
 /// The user that a command acted for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(into = "json::User")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "json::User", !into))]
 #[non_exhaustive]
 pub struct User {
     /// `None` for a uid that passwd does not list.
@@ -97,6 +99,7 @@ pub struct User {
 
 /// A sandbox around the command.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Sandbox {
     /// Whose it is.
@@ -108,6 +111,7 @@ pub struct Sandbox {
 /// Whose a [`Sandbox`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum SandboxKind {
     /// Codex's own.
@@ -121,7 +125,9 @@ pub enum SandboxKind {
 }
 
 /// One cause of failure, with its remedy.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(into = "json::Finding")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "json::Finding", !into))]
 #[non_exhaustive]
 pub struct Finding {
     /// The stable kind.
@@ -155,13 +161,15 @@ impl Finding {
 
 /// What to do about a [`Finding`].
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Remedy {
     /// Advice for a person.
     pub text: String,
     /// An argv that cures it, ready to run for the caller. `None` where a person has to decide.
     /// In JSON it is also null if an argument is not UTF-8.
-    #[serde(serialize_with = "argv_as_text")]
+    #[serde(serialize_with = "json::argv")]
+    #[cfg_attr(test, schemars(with = "Option<Vec<String>>"))]
     pub command: Option<Vec<OsString>>,
     /// Whether the remedy takes root.
     pub needs_root: bool,
@@ -173,11 +181,14 @@ pub struct Remedy {
 /// What a command checked or did.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum Summary {
     /// The command failed before it began.
+    #[cfg_attr(test, schemars(title = "NoSummary", extend("maxProperties" = 0)))]
     Nothing {},
     /// From [`doctor`](crate::doctor).
+    #[cfg_attr(test, schemars(title = "DoctorSummary"))]
     #[non_exhaustive]
     Doctor {
         /// The profiles that applied.
@@ -190,6 +201,7 @@ pub enum Summary {
         ignored: u64,
     },
     /// From [`fix`](crate::fix).
+    #[cfg_attr(test, schemars(title = "FixSummary"))]
     #[non_exhaustive]
     Fix {
         /// Whether the changes were only counted.
@@ -204,6 +216,7 @@ pub enum Summary {
         changes: Vec<Change>,
     },
     /// From [`cp`](crate::cp), [`pack`](crate::pack) and [`unpack`](crate::unpack).
+    #[cfg_attr(test, schemars(title = "CopySummary"))]
     #[non_exhaustive]
     Copy {
         /// Whether the changes were only counted.
@@ -228,6 +241,7 @@ pub enum Summary {
     /// From [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push) and [`pull`](crate::pull).
     Travel(TravelSummary),
     /// From a command that ran in several boxes.
+    #[cfg_attr(test, schemars(title = "FleetSummary"))]
     #[non_exhaustive]
     Fleet {
         /// How many boxes there were.
@@ -238,7 +252,9 @@ pub enum Summary {
 }
 
 /// A path that a copy would change.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(into = "json::CopyChange")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "json::CopyChange", !into))]
 #[non_exhaustive]
 pub struct CopyChange {
     /// Where it lies in the destination.
@@ -248,7 +264,9 @@ pub struct CopyChange {
 }
 
 /// Something that [`fix`](crate::fix) changed, or would change.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(into = "json::Change")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "json::Change", !into))]
 #[non_exhaustive]
 pub struct Change {
     /// The topmost entry.
@@ -256,68 +274,4 @@ pub struct Change {
     /// How many entries changed at and below it.
     pub entries: u64,
     pub(crate) description: String,
-}
-
-fn argv_as_text<S: Serializer>(argv: &Option<Vec<OsString>>, to: S) -> Result<S::Ok, S::Error> {
-    let words: Option<Vec<_>> = argv.as_ref().and_then(|argv| argv.iter().map(|word| word.to_str()).collect());
-    words.serialize(to)
-}
-
-/// JSON cannot hold bytes, so a path that is not UTF-8 gets a second field with them.
-fn path_entry<M: SerializeMap>(map: &mut M, key: &str, path: &Path) -> Result<(), M::Error> {
-    map.serialize_entry(key, &path.to_string_lossy())?;
-    if path.to_str().is_none() {
-        map.serialize_entry(&format!("{key}_base64"), &BASE64_STANDARD.encode(path.as_os_str().as_bytes()))?;
-    }
-    Ok(())
-}
-
-impl Serialize for User {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let mut map = to.serialize_map(None)?;
-        map.serialize_entry("name", &self.name)?;
-        map.serialize_entry("uid", &self.uid)?;
-        map.serialize_entry("gid", &self.gid)?;
-        match &self.home {
-            Some(home) => path_entry(&mut map, "home", home)?,
-            None => map.serialize_entry("home", &())?,
-        }
-        map.end()
-    }
-}
-
-impl Serialize for Finding {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let mut map = to.serialize_map(None)?;
-        map.serialize_entry("code", &self.code)?;
-        map.serialize_entry("severity", &self.severity)?;
-        path_entry(&mut map, "path", &self.path)?;
-        path_entry(&mut map, "physical_path", &self.physical_path)?;
-        path_entry(&mut map, "blocker", &self.blocker)?;
-        map.serialize_entry("message", &self.message())?;
-        map.serialize_entry("remedy", &self.remedy)?;
-        self.step.iter().try_for_each(|step| map.serialize_entry("step", step))?;
-        if let Some(refused) = &self.refused {
-            map.serialize_entry("refused", refused)?;
-        }
-        map.end()
-    }
-}
-
-impl Serialize for Change {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let mut map = to.serialize_map(None)?;
-        path_entry(&mut map, "path", &self.path)?;
-        map.serialize_entry("entries", &self.entries)?;
-        map.end()
-    }
-}
-
-impl Serialize for CopyChange {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let mut map = to.serialize_map(None)?;
-        path_entry(&mut map, "path", &self.path)?;
-        map.serialize_entry("deleted", &self.deleted)?;
-        map.end()
-    }
 }
