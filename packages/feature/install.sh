@@ -9,12 +9,19 @@ if [ ! -f "$own" ]; then
   echo "This Feature has no boxhome for $(uname -m). Build one with \`cargo install\`, and COPY it into the image." >&2
   exit 1
 fi
-mkdir -p /usr/local/bin /usr/local/share/boxhome
+
+# Not every busybox has `install`.
+place() {
+  mkdir -p "${2%/*}"
+  rm -f "$2"
+  cp "$1" "$2"
+  chmod 755 "$2"
+}
+place "$own" /usr/local/bin/boxhome
 for binary in boxhome-linux-*; do
-  [ "$binary" = "$own" ] || install -m 755 "$binary" /usr/local/bin
+  [ "$binary" = "$own" ] || place "$binary" "/usr/local/bin/$binary"
 done
-install -m 755 "$own" /usr/local/bin/boxhome
-install -m 755 start.sh /usr/local/share/boxhome/start
+place start.sh /usr/local/share/boxhome/start
 
 user=/usr/local/share/boxhome/user
 case ${REPAIR:-true}:${_REMOTE_USER:-root} in

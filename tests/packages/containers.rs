@@ -43,9 +43,9 @@ fn the_feature_installs_boxhome_and_repairs_the_home_at_each_start() {
         assert_eq!(manifest["version"], VERSION);
         let start = manifest["entrypoint"].as_str().unwrap();
 
-        sh("mkdir $H/left");
+        sh("mkdir $H/left busybox; busybox --install -s busybox");
         for (repair, owner_afterwards) in [(false, 0), (true, AGENT)] {
-            sh(&format!("REPAIR={repair} _REMOTE_USER=agent .devcontainer/boxhome/install.sh"));
+            sh(&format!("REPAIR={repair} _REMOTE_USER=agent PATH=/srv/busybox .devcontainer/boxhome/install.sh"));
             assert_eq!((agent(&format!("{start} echo started")), owner("~/left")), ("started".into(), 0));
             assert_eq!((sh(&format!("{start} echo started")), owner("~/left")), ("started".into(), owner_afterwards));
         }
