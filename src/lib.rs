@@ -60,7 +60,7 @@ pub use dispatch::why::why;
 pub use dispatch::{cp, doctor, fix, pack, unpack};
 pub use model::audit::{AuditRequest, AuditSummary, BuildStep};
 pub use model::code::{Code, Severity};
-pub use model::daemon::*;
+pub use model::daemon::{DaemonAction, DaemonRequest, DaemonState, DaemonStatus, SocketHealth};
 pub use model::error::{Error, ErrorCode};
 pub use model::report::{Change, CopyChange, Finding, Remedy, Report, Sandbox, SandboxKind, Summary, User};
 pub use model::request::{

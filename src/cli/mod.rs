@@ -6,6 +6,8 @@ mod boot;
 mod copy;
 mod emit;
 mod flags;
+#[cfg(test)]
+mod generate;
 mod human;
 mod interrupt;
 mod sarif;
@@ -21,7 +23,7 @@ use std::path::Path;
 use std::process::{self, ExitCode};
 use std::{env, io};
 
-use clap::{Parser, Subcommand};
+use clap::Subcommand;
 
 use self::emit::Streams;
 use self::flags::{Command, Flags, Output};
@@ -44,7 +46,7 @@ pub fn main() -> ExitCode {
         return ExitCode::from(status);
     }
     interrupt::spare_clouds();
-    ExitCode::from(match Flags::try_parse_from(&arguments).map(|flags| flags.command) {
+    ExitCode::from(match Flags::read(&arguments).map(|flags| flags.command) {
         Ok(Command::Doctor { scope, output, command }) => {
             let report = dispatch::doctor(&DoctorRequest { options: scope.into_options(&output) });
             match command.split_first() {

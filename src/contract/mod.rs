@@ -1,7 +1,7 @@
 //! From flags, a contract file, profiles and the environment to one resolved [`Contract`].
 
 pub mod environment;
-mod file;
+pub mod file;
 mod home;
 pub mod image;
 pub mod profile;

@@ -44,6 +44,7 @@ pub struct AuditRequest {
 
 /// What [`audit`](crate::audit) checked.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct AuditSummary {
     /// The image as it was named.
@@ -72,6 +73,7 @@ pub struct AuditSummary {
 
 /// One step of an image's history.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct BuildStep {
     /// Its place in the history, from 1.

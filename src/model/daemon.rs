@@ -40,6 +40,7 @@ pub enum DaemonAction {
 
 /// How a daemon stands.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct DaemonStatus {
     /// In one word.
@@ -63,6 +64,7 @@ pub struct DaemonStatus {
 /// The state of a daemon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum DaemonState {
     /// The user has not consented, or the contract forbids it.
@@ -82,6 +84,7 @@ pub enum DaemonState {
 /// What a daemon's control socket does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum SocketHealth {
     /// Nothing is at its path.

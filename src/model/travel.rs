@@ -116,6 +116,7 @@ pub struct PullRequest {
 
 /// What one of these commands did.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct TravelSummary {
     /// Whether the changes were only counted.
@@ -148,6 +149,7 @@ pub struct TravelSummary {
 
 /// A git ref that moved.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct RefChange {
     /// The repository's path in the workspace: empty for the top, and else a submodule's.

@@ -29,6 +29,7 @@ pub struct WhyRequest {
 
 /// How a watched command went.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct WhySummary {
     /// Its exit status, as a shell gives it: 128 plus the signal that ended it, or 125 to 127 if it did not start.
@@ -49,6 +50,7 @@ pub struct WhySummary {
 
 /// The call that a [`Finding`](crate::Finding) explains. Of several with one cause, the most telling.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Refused {
     /// The name of the process, as `ps` shows it, escaped.

@@ -3,8 +3,9 @@
 /// Keeps glibc to the two sources that it has built in. For any other that nsswitch.conf lists, a static binary would
 /// load a module that was made for another glibc.
 pub fn keep_to_files_and_dns() {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-    {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `getauxval` only reads the auxiliary vector. Only a static binary has no loader's address there.
+    if unsafe { libc::getauxval(libc::AT_BASE) } == 0 {
         use std::ffi::{c_char, c_int};
 
         unsafe extern "C" {

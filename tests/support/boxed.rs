@@ -38,7 +38,7 @@ pub fn run(files: &[OsString], tools: &[&str], test: impl FnOnce()) {
     for file in files.iter().cloned().chain([env::current_exe().unwrap().into()]) {
         command.arg("--bin").arg(file);
     }
-    command.args(["timeout", "240", "env", &format!("{INSIDE}=1")]).args(this_test());
+    command.args(["timeout", "240", "env", &format!("{INSIDE}=1")]).args(this_test()).arg("--include-ignored");
     let output = command.stdin(Stdio::null()).output().unwrap();
     let (out, err) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success() && out.contains("1 passed"), "in the box, {}:\n{err}{out}", output.status);

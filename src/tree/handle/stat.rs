@@ -25,7 +25,8 @@ enum Means {
 
 static MEANS: LazyLock<Means> = LazyLock::new(|| {
     let by_statx = rustix::fs::statx(CWD, c"/", AtFlags::NO_AUTOMOUNT, StatxFlags::MNT_ID);
-    if by_statx.is_ok_and(|stat| stat.stx_mask & StatxFlags::MNT_ID.bits() != 0) {
+    // qemu-user passes on the mask, and not the id.
+    if by_statx.is_ok_and(|stat| stat.stx_mask & StatxFlags::MNT_ID.bits() != 0 && stat.stx_mnt_id != 0) {
         return Means::Statx;
     }
     let root = rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
