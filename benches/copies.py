@@ -20,7 +20,9 @@ TAR = f"tar -C {SOURCE} -c . | docker exec -i BOX sh -c '{EXTRACT}'"
 RSYNC = f"rsync -as --blocking-io --chown=1000:1000 -e 'docker exec -i' {SOURCE}/ BOX:/workspace"
 DOCKER = f"docker cp {SOURCE}/. BOX:/workspace && docker exec BOX {OWN}"
 CONTENTS = "find . -type f -exec cksum {} + | LC_ALL=C sort -k 3 | cksum"
-LOOK_AT_BOTH = Contender("", f"bare look {SOURCE} 0 & docker exec ours bare look /workspace 1000; wait", lambda out: not out)
+LOOK_AT_BOTH = Contender(
+    "", f"bare look {SOURCE} 0 & docker exec ours bare look /workspace 1000; wait", lambda out: not out
+)
 RETIRED = itertools.count()
 
 

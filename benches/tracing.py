@@ -52,7 +52,9 @@ def git_status(name: str) -> None:
     os.chdir(HOME / "repo")
     sh("as-agent sh -ec 'git init -q; git add .; git -c user.name=a -c user.email=a@example.com commit -qm all'")
     sh("echo changed > 0/0/file-0.txt; sleep 1; as-agent git status; sync")
-    beside_strace(name, "git status --short", lambda out: out.startswith(" M 0/0/file-0.txt\n") and out.count(" M ") == 1)
+    beside_strace(
+        name, "git status --short", lambda out: out.startswith(" M 0/0/file-0.txt\n") and out.count(" M ") == 1
+    )
 
 
 def npm_install(name: str) -> None:

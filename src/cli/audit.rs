@@ -17,6 +17,7 @@ use crate::model::text;
 const IMAGE: &str = "Finding the image";
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Find in an image what the agent will not be able to write, and what it could replace
     #[command(after_help = "\

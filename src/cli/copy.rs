@@ -24,6 +24,7 @@ use crate::model::request::{CpRequest, PackRequest, TransferOptions, UnpackReque
 const TICK: Duration = Duration::from_millis(200);
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Copy files into a box as the agent's own, out of one, or here; only what has changed is sent
     #[command(after_help = "\

@@ -44,6 +44,7 @@ impl Flags {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Try what the agent must be able to do, as the agent, and name the cause of each refusal
     #[command(after_help = "\

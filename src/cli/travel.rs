@@ -20,6 +20,7 @@ use crate::model::travel::{
 const MOST_REFS_SHOWN: usize = 10;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Send your settings for some tools to a box, then repair and check it
     #[command(after_help = "\

@@ -23,6 +23,7 @@ use crate::model::report::Finding;
 const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Boot a box: give the agent its ids, repair its home, drop root, and supervise a command
     #[command(after_help = "\
