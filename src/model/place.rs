@@ -80,9 +80,12 @@ impl BoxName {
     fn new(scheme: Scheme, name: &[u8]) -> Result<Self, Error> {
         let name = OsStr::from_bytes(name.trim_ascii());
         let is_fit = |name: &&str| {
-            is_printable(name) && !name.starts_with("//") && !name.split(['/', '@']).any(|part| part.starts_with('-'))
+            // ssh is given an address without its brackets.
+            let bare = name.replace(['[', ']'], "");
+            let is_option = bare.split(['/', '@']).any(|part| part.starts_with('-'));
+            is_printable(name) && !bare.is_empty() && !name.starts_with("//") && !is_option
         };
-        match name.to_str().filter(|name| !name.is_empty()).filter(is_fit) {
+        match name.to_str().filter(is_fit) {
             Some(name) => Ok(Self { scheme, name: name.into() }),
             None => Err(ErrorCode::Usage.because(format!("`{}` cannot be a box's name; write {FORMS}", escape(name)))),
         }
@@ -174,6 +177,13 @@ mod tests {
         }
         for text in ["", "web:/a", "docker:web", "docker::/a", "ssh:-oProxyCommand=x:/a", "ssh://host:/a", "k8s:a/-b:c"]
         {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn brackets_hide_no_option() {
+        for text in ["ssh:[-v]:/a", "ssh:[]-v:/a", "ssh:me@[-v]:/a", "ssh:[]:/a"] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

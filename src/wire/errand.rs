@@ -95,7 +95,9 @@ impl Verdict {
     pub fn defused(mut self) -> Self {
         self.faults.iter_mut().for_each(Fault::defuse);
         self.error.iter_mut().for_each(|error| defuse(&mut error.message));
-        self.chosen.iter_mut().for_each(|chosen| defuse(&mut chosen.because));
+        if let Some(Chosen { because, sandbox, .. }) = &mut self.chosen {
+            sandbox.iter_mut().flat_map(|sandbox| &mut sandbox.mode).chain([because]).for_each(defuse);
+        }
         match &mut self.summary {
             Summary::Doctor { profiles, .. } => profiles.iter_mut().for_each(defuse),
             Summary::Fix { changes, .. } => changes.iter_mut().for_each(|change| defuse(&mut change.description)),
