@@ -1,7 +1,7 @@
 //! `doctor` and `fix` in boxes. Each box has its own connection and its own time, so none holds up another's result.
 
 use std::num::NonZeroUsize;
-use std::sync::Mutex;
+use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::Instant;
 
@@ -19,6 +19,10 @@ use crate::remote::{Route, helper, kubernetes};
 use crate::wire::errand::{Answer, Scope, Task, Verdict};
 
 const USUAL_JOBS: usize = 16;
+/// Where `--jobs` is not given, they double whenever no box has ended for this share of `--timeout`. Boxes that hang
+/// then use up their time side by side, and not sixteen after sixteen.
+const STALL: u32 = 20;
+const MOST_JOBS: usize = 256;
 /// Two clients with three pipes each, both ends of them while one is started.
 const DESCRIPTORS_PER_JOB: u64 = 12;
 
@@ -52,20 +56,31 @@ fn reports(command: &'static str, options: &Options, task: &Task) -> Result<Vec<
     let routes: Vec<_> =
         names.iter().map(|name| Route::new(name, &options.connection, &names)).collect::<Result<_, _>>()?;
     let most = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| (limit / DESCRIPTORS_PER_JOB) as usize);
-    let jobs = options.fleet.jobs.map_or(USUAL_JOBS, NonZeroUsize::get).min(most).min(routes.len());
+    let patience = options.connection.timeout.filter(|_| options.fleet.jobs.is_none()).map(|time| time / STALL);
+    let jobs = options.fleet.jobs.map_or(if patience.is_some() { MOST_JOBS } else { USUAL_JOBS }, NonZeroUsize::get);
+    // This thread is the last of them.
+    let threads = jobs.min(most).min(routes.len()).saturating_sub(1);
 
     let (pending, done) = (Mutex::new(routes.into_iter().enumerate()), Mutex::new(Vec::new()));
+    let (tell_begun, begun) = mpsc::channel();
     let work = || {
         for (index, mut route) in std::iter::from_fn(|| lock(&pending).next()) {
+            let _ = tell_begun.send(());
             route.begin(&options.connection);
             let outcome = visit(&host, &route, task);
             lock(&done).push((index, route, outcome));
         }
     };
     thread::scope(|scope| {
-        for _ in 1..jobs {
+        let is_waiting = || lock(&pending).len() > 0;
+        for started in 0..threads {
+            if let Some(patience) = patience.filter(|_| started >= USUAL_JOBS && started.is_power_of_two()) {
+                while is_waiting() && begun.recv_timeout(patience).is_ok() {}
+            }
             // Where no more threads are allowed, fewer boxes are dealt with at once.
-            let _ = thread::Builder::new().spawn_scoped(scope, work);
+            if !is_waiting() || thread::Builder::new().spawn_scoped(scope, work).is_err() {
+                break;
+            }
         }
         work();
     });

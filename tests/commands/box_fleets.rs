@@ -62,3 +62,27 @@ fn no_more_boxes_than_jobs_are_open_at_once_however_many_there_are() {
         );
     });
 }
+
+#[test]
+fn boxes_that_hang_wait_side_by_side_on_bounded_threads_and_descriptors() {
+    in_box(|| {
+        // Of 200, every fourth hangs, every fiftieth is this very box, and the rest are dead.
+        let client = r#"#!/bin/bash
+            n=$1; shift; ((n % 50 == 1)) && exec "$@"; ((n % 4)) && exit 1
+            threads=(/proc/$PPID/task/*) open=(/proc/$PPID/fd/*)
+            echo $(pgrep -c -x sleep) ${#threads[@]} ${#open[@]} >> /srv/counts; exec sleep 600"#;
+        sh(&format!(
+            "echo {} > /opt/bin/client; chmod +x /opt/bin/client; cp /opt/bin/boxhome /usr/local/bin",
+            quoted(client)
+        ));
+        let line = format!("ulimit -n 1024; {DOCTOR} /tmp --rsh client --timeout 5 $(seq -f --box=cmd:%g 200)");
+        let fleet = report(&line, 3);
+        let boxes = fleet.0["boxes"].as_array().unwrap();
+        let count = |code: Option<&str>| boxes.iter().filter(|one| one["error"]["code"].as_str() == code).count();
+        assert_eq!([None, Some("timeout"), Some("unreachable")].map(count), [4, 50, 146]);
+        let [hanging, threads, descriptors] = [1, 2, 3]
+            .map(|column| sh(&format!("cut -d' ' -f{column} counts | sort -n | tail -1")).parse::<u32>().unwrap());
+        assert!(hanging > 32 && threads <= 1024 / 12 && descriptors < 512, "{hanging} {threads} {descriptors}");
+        assert_eq!(sh("pgrep -r S -x sleep || true"), "");
+    });
+}
