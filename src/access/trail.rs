@@ -11,7 +11,7 @@ use crate::model::name::AbsPath;
 use crate::model::view::{Acl, Inode, Kind, Mount, View};
 
 /// The kernel's own limit for one resolution.
-const MOST_LINKS: usize = 40;
+pub const MOST_LINKS: usize = 40;
 /// Forty links of 4 KB each would let a user make every resolution slow.
 const MOST_COMPONENTS_IN_LINKS: usize = 1024;
 
@@ -183,6 +183,12 @@ impl Trail {
         matches!(self.end, End::Missing { .. })
     }
 
+    /// Why resolution stopped, if that was a shortage.
+    pub fn shortage(&self) -> Option<&io::Error> {
+        let End::Unreadable(error) = &self.end else { return None };
+        is_shortage(error).then_some(error)
+    }
+
     /// Whether something stands at the path, if only a link that leads nowhere.
     pub fn names_an_entry(&self) -> bool {
         matches!(self.end, End::Found | End::Loop(_) | End::Missing { dangling: Some(_) })
@@ -220,6 +226,11 @@ impl Trail {
     pub fn mount_point(&self, step: usize) -> usize {
         self.upwards(step).find(|&step| self.is_mount_point(step)).unwrap_or(0)
     }
+}
+
+/// Whether a failure was for want of descriptors or memory, which tells nothing about the path.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
 fn components(path: &Path) -> impl DoubleEndedIterator<Item = OsString> {

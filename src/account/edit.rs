@@ -1,6 +1,6 @@
 //! Changes to the text of an account file. Every line that is not meant stays as it is, to the byte.
 
-use super::{id, word};
+use super::{id, record, trimmed, word};
 use crate::model::id::{Gid, Uid};
 
 const ID: usize = 2;
@@ -28,7 +28,7 @@ pub fn with_group_id(group: &[u8], name: &str, gid: Gid) -> Vec<u8> {
 
 /// Adds a line, unless it is there.
 pub fn with_line(file: &[u8], line: &[u8]) -> Vec<u8> {
-    if lines(file).iter().any(|known| known.trim_ascii() == line) {
+    if lines(file).iter().any(|known| trimmed(known) == line) {
         return file.into();
     }
     let separator: &[u8] = if file.is_empty() || file.ends_with(b"\n") { b"" } else { b"\n" };
@@ -47,7 +47,7 @@ fn lines(file: &[u8]) -> Vec<Vec<u8>> {
 }
 
 fn field(line: &[u8], index: usize) -> Option<String> {
-    line.split(|&byte| byte == b':').nth(index).map(word).filter(|_| !line.trim_ascii().starts_with(b"#"))
+    record(line)?.get(index).copied().map(word)
 }
 
 fn is_named(line: &[u8], name: &str) -> bool {

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 
 use super::Accounts;
 use crate::model::id::{Credentials, Gid, Uid};
-use crate::model::text;
 
 const HIGHEST_UNLISTED_ID: u32 = i32::MAX as u32;
 
@@ -18,16 +17,13 @@ impl Accounts {
             uid => uid.map(Uid),
         };
         let user = uid.map_or_else(|| self.by_name(name), |uid| self.by_uid(uid));
-        let unknown = || text::unknown("user", name, self.users.iter().map(|user| user.name.as_str()));
+        let unknown = || self.unknown_user(name);
         let mut ids = self.account(user.map(|user| user.uid).or(uid).ok_or_else(unknown)?, user).ids;
 
         let gid = match number("group", group, |id| self.has_group(Gid(id)))? {
             Some(gid) => Some(Gid(gid)),
             None if group.is_empty() => user.is_none().then_some(caller.1),
-            None => {
-                let unknown = || text::unknown("group", group, self.groups.iter().map(|group| group.name.as_str()));
-                Some(self.gid_named(group).ok_or_else(unknown)?)
-            }
+            None => Some(self.gid_named(group).ok_or_else(|| self.unknown_group(group))?),
         };
         if let Some(gid) = gid {
             (ids.gid, ids.groups) = (gid, vec![gid]);

@@ -5,7 +5,7 @@ mod gosu;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
@@ -15,7 +15,7 @@ use crate::model::id::{Account, Credentials, Gid, OVERFLOW_ID, Uid};
 use crate::model::name::{AbsPath, escape};
 use crate::model::text;
 
-/// No account file is read past this size.
+/// A larger account file is refused.
 pub const MOST_BYTES: u64 = 16 << 20;
 /// The file in `/etc` where `init` notes the ids that an account had, as lines of `NAME:UID:GID`.
 pub const FORMER_IDS: &str = "boxhome-former-ids";
@@ -26,6 +26,8 @@ pub struct Accounts {
     users: Vec<User>,
     groups: Vec<Group>,
     subordinates: Vec<(String, Range<u32>)>,
+    /// The first line of passwd that is meant for an account and is none.
+    broken_line: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -61,9 +63,29 @@ impl User {
 }
 
 impl Accounts {
+    /// The running system's. A file that was read in part, or not at all, would pass for one with fewer lines.
+    pub fn here() -> Result<Self, Error> {
+        Self::here_after(|_, text| text)
+    }
+
+    /// The same, as they would be once `change` had edited each file.
+    pub fn here_after(change: impl Fn(&AbsPath, Vec<u8>) -> Vec<u8>) -> Result<Self, Error> {
+        let mut failure = None;
+        let accounts = Self::load(|path| {
+            read(path).map(|text| change(path, text)).map_err(|error| failure = Some((path.clone(), error))).ok()
+        });
+        failure.map_or(Ok(accounts), |(path, error)| {
+            let remedy = match error.kind() {
+                io::ErrorKind::FileTooLarge => "remove the lines that this box does not need",
+                _ => "see that `cat` can read it, and try again",
+            };
+            Err(ErrorCode::Io.because(format!("cannot read {path}: {}; {remedy}", text::reason(&error))))
+        })
+    }
+
     /// `read` gives a file's bytes. Lines that cannot be understood are passed over, as libc does.
-    pub fn load(read: impl Fn(&AbsPath) -> Option<Vec<u8>>) -> Self {
-        let read = |name| read(&AbsPath::root().join("etc").join(name)).unwrap_or_default();
+    pub fn load(mut read: impl FnMut(&AbsPath) -> Option<Vec<u8>>) -> Self {
+        let mut read = |name| read(&AbsPath::root().join("etc").join(name)).unwrap_or_default();
         let former_ids = |fields: Vec<&[u8]>| {
             Some((word(fields.first()?), (Uid(id(&word(fields.get(1)?))?), Gid(id(&word(fields.get(2)?))?))))
         };
@@ -93,8 +115,17 @@ impl Accounts {
             let (first, count) = (id(&word(fields.get(1)?))?, id(&word(fields.get(2)?))?);
             Some((word(fields.first()?), first..first.saturating_add(count)))
         };
+        let passwd = read("passwd");
+        let (mut users, mut broken_line) = (Vec::new(), None);
+        for (number, fields) in numbered_records(&passwd) {
+            match user(fields) {
+                Some(user) => users.push(user),
+                None => broken_line = broken_line.or(Some(number)),
+            }
+        }
         Self {
-            users: records(&read("passwd")).filter_map(user).collect(),
+            users,
+            broken_line,
             groups: records(&read("group")).filter_map(group).collect(),
             subordinates: records(&read("subuid")).filter_map(subordinate).collect(),
         }
@@ -173,7 +204,17 @@ impl Accounts {
     /// A name from passwd, or any number.
     pub fn uid_of(&self, user: &str) -> Result<Uid, Error> {
         let known = self.by_name(user).map(|user| user.uid.0);
-        lookup("user", user, known, self.users.iter().map(|user| user.name.as_str())).map(Uid)
+        lookup("user", user, known, || self.unknown_user(user)).map(Uid)
+    }
+
+    fn unknown_user(&self, name: &str) -> String {
+        let broken =
+            self.broken_line.map(|number| format!(" (/etc/passwd:{number} is not NAME:x:UID:GID:…, in UTF-8)"));
+        text::unknown("user", name, self.users.iter().map(|user| user.name.as_str())) + &broken.unwrap_or_default()
+    }
+
+    fn unknown_group(&self, name: &str) -> String {
+        text::unknown("group", name, self.groups.iter().map(|group| group.name.as_str()))
     }
 
     /// Resolves `NAME|UID[:GROUP]`. With a group, the user is in that one alone, as under Docker and gosu.
@@ -184,7 +225,7 @@ impl Accounts {
         let mut account = self.account(uid, self.by_name(name).or_else(|| self.by_uid(uid)));
         if !group.is_empty() {
             let known = self.gid_named(group).map(|gid| gid.0);
-            let gid = Gid(lookup("group", group, known, self.groups.iter().map(|group| group.name.as_str()))?);
+            let gid = Gid(lookup("group", group, known, || self.unknown_group(group))?);
             (account.ids.gid, account.ids.groups) = (gid, vec![gid]);
         }
         Ok(account)
@@ -204,20 +245,29 @@ impl Accounts {
     }
 }
 
-/// An account file of the running system. Unlike a [`View`](crate::model::view::View), this needs no `/proc`.
-pub fn read(path: &AbsPath) -> Option<Vec<u8>> {
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path).ok()?;
-    let size = file.metadata().ok().filter(|found| found.is_file())?.len();
-    let mut bytes = Vec::with_capacity(size.min(MOST_BYTES) as usize + 1);
-    file.take(MOST_BYTES).read_to_end(&mut bytes).ok().map(|_| bytes)
+/// An account file of the running system, which is empty to a caller that has none. Unlike a
+/// [`View`](crate::model::view::View), this needs no `/proc`.
+fn read(path: &AbsPath) -> io::Result<Vec<u8>> {
+    use io::ErrorKind::{FileTooLarge, NotADirectory, NotFound, PermissionDenied};
+    let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => return Ok(Vec::new()),
+        file => file?,
+    };
+    let found = file.metadata()?;
+    if found.len() > MOST_BYTES {
+        return Err(io::Error::new(FileTooLarge, format!("it has more than {MOST_BYTES} bytes")));
+    }
+    let mut bytes = Vec::with_capacity(found.len() as usize + 1);
+    file.take(if found.is_file() { MOST_BYTES } else { 0 }).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
-fn lookup<'a>(noun: &str, name: &str, known: Option<u32>, names: impl Iterator<Item = &'a str>) -> Result<u32, Error> {
+fn lookup(noun: &str, name: &str, known: Option<u32>, unknown: impl Fn() -> String) -> Result<u32, Error> {
     known.or_else(|| id(name)).ok_or_else(|| {
         let digits = name.trim_start_matches(['-', '+']);
         ErrorCode::UnknownUser.because(match !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
             true => format!("{name} is not a {noun} id; ids run from 0 to {}", u32::MAX - 1),
-            false => text::unknown(noun, name, names),
+            false => unknown(),
         })
     })
 }
@@ -227,13 +277,26 @@ fn id(digits: &str) -> Option<u32> {
     digits.parse().ok().filter(|&id| id != u32::MAX && !digits.starts_with('+'))
 }
 
+fn trimmed(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii()
+}
+
 fn word(field: &[u8]) -> String {
-    String::from_utf8_lossy(field.trim_ascii()).into()
+    String::from_utf8_lossy(trimmed(field)).into()
+}
+
+/// The fields of a line that names someone. A comment does not, nor one of NIS's rules, which begin with a sign.
+fn record(line: &[u8]) -> Option<Vec<&[u8]>> {
+    let line = trimmed(line);
+    line.first().filter(|first| !b"#+-:".contains(first)).map(|_| line.split(|&byte| byte == b':').collect())
+}
+
+fn numbered_records(file: &[u8]) -> impl Iterator<Item = (usize, Vec<&[u8]>)> {
+    (1..).zip(file.split(|&byte| byte == b'\n')).filter_map(|(number, line)| Some((number, record(line)?)))
 }
 
 fn records(file: &[u8]) -> impl Iterator<Item = Vec<&[u8]>> {
-    let lines = file.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-    lines.filter(|line| !line.starts_with(b"#")).map(|line| line.split(|&byte| byte == b':').collect())
+    numbered_records(file).map(|(_, fields)| fields)
 }
 
 #[cfg(test)]
@@ -250,6 +313,13 @@ mod tests {
         let agent = accounts(passwd, "tools:x:900:node, agent\r\n").find("agent").unwrap();
         assert_eq!((agent.ids.uid, agent.ids.groups), (Uid(1002), vec![Gid(1003), Gid(900)]));
         assert_eq!(agent.home.unwrap().as_os_str(), "/home/agent");
+    }
+
+    #[test]
+    fn a_line_without_a_name_or_with_a_rule_of_nis_is_no_account() {
+        let known = accounts(":x:0:0::/:/bin/sh\n+::1002:0:::\n\u{feff}agent:x:1002:1002::/h:/bin/sh", "root:x:0:");
+        assert!(known.find("").is_err() && known.find("+").is_err());
+        assert_eq!(known.find("1002").unwrap().name.unwrap(), "agent");
     }
 
     #[test]

@@ -7,17 +7,18 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, FallocateFlags, FlockOperation, Mode, OFlags};
+use rustix::fs::{AtFlags, FallocateFlags, FlockOperation, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 
 use crate::access::control::Adversary;
 use crate::access::trail::{End, Reached};
 use crate::account::MOST_BYTES;
 use crate::model::name::AbsPath;
-use crate::model::view::{Inode, View};
+use crate::model::view::{Acl, View};
 use crate::tree::handle::Handle;
 use crate::tree::live::Live;
 
+const LABEL: &str = "security.selinux";
 const NEW_FILE: OFlags = OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 pub fn path(name: &str) -> AbsPath {
@@ -48,7 +49,11 @@ pub fn edit(view: &Live, path: &AbsPath, change: impl FnOnce(&[u8]) -> Vec<u8>) 
     let mut old = Vec::new();
     match &trail.end {
         End::Found => drop(trail.node.reopen(OFlags::RDONLY)?.take(MOST_BYTES + 1).read_to_end(&mut old)?),
-        End::Unreadable(error) => return Err(io::Error::other(error.clone())),
+        End::Unreadable(error) => {
+            return Err(error
+                .raw_os_error()
+                .map_or_else(|| io::Error::other(error.clone()), io::Error::from_raw_os_error));
+        }
         _ => {}
     }
     if old.len() as u64 > MOST_BYTES {
@@ -60,22 +65,27 @@ pub fn edit(view: &Live, path: &AbsPath, change: impl FnOnce(&[u8]) -> Vec<u8>) 
     }
     let physical = trail.physical();
     let (folder, name) = physical.parent().zip(physical.file_name()).ok_or(Errno::ISDIR)?;
-    match replace(&Handle::at(&folder)?, name, &new, trail.is_found().then(|| trail.node.inode())) {
+    match replace(&Handle::at(&folder)?, name, &new, trail.is_found().then_some(&trail.node)) {
         // It is a mount, its folder cannot be written, or a new file cannot be given its owner.
         Err(_) if trail.is_found() => overwrite(&trail.node.reopen(OFlags::WRONLY)?, &old, &new),
         result => result,
     }
 }
 
-fn replace(folder: &Handle, name: &OsStr, text: &[u8], like: Option<&Inode>) -> io::Result<()> {
+fn replace(folder: &Handle, name: &OsStr, text: &[u8], like: Option<&Handle>) -> io::Result<()> {
     let staged = [name, "+".as_ref()].join(OsStr::new(""));
     let discard = || rustix::fs::unlinkat(folder, &staged, AtFlags::empty());
     let stage = || -> io::Result<()> {
         let mut file = File::from(rustix::fs::openat(folder, &staged, NEW_FILE | OFlags::EXCL, Mode::empty())?);
         if let Some(old) = like {
-            std::os::unix::fs::fchown(&file, Some(old.uid.0), Some(old.gid.0))?;
+            std::os::unix::fs::fchown(&file, Some(old.inode().uid.0), Some(old.inode().gid.0))?;
+            let set = |attribute, value: Vec<u8>| rustix::fs::fsetxattr(&file, attribute, &value, XattrFlags::empty());
+            // The mode's group bits are an ACL's mask, and without the ACL they would be the group's own.
+            old.attribute(Acl::ATTRIBUTE)?.map_or(Ok(()), |acl| set(Acl::ATTRIBUTE, acl))?;
+            // A mount that gives all its files one label refuses to set any.
+            let _ = old.attribute(LABEL)?.map(|label| set(LABEL, label));
         }
-        rustix::fs::fchmod(&file, Mode::from_raw_mode(like.map_or(0o644, |old| old.mode).into()))?;
+        rustix::fs::fchmod(&file, Mode::from_raw_mode(like.map_or(0o644, |old| old.inode().mode).into()))?;
         file.write_all(text)?;
         file.sync_all()?;
         Ok(rustix::fs::renameat(folder, &staged, folder, name)?)

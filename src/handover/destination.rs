@@ -6,10 +6,8 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustix::fs::Mode;
-
-use super::system;
 use super::territory::{Barrier, Territory};
+use super::{folder, system};
 use crate::access::control::Adversary;
 use crate::access::rights::{SEARCH, Subject};
 use crate::access::trail::{Reached, Trail};
@@ -20,7 +18,7 @@ use crate::model::name::AbsPath;
 use crate::model::view::{Kind, View};
 use crate::tree::handle::Handle;
 use crate::tree::live::Live;
-use crate::tree::writer::{Adopt, PLAIN_MODE};
+use crate::tree::writer::Adopt;
 
 /// Whoever owns one of these, or can add to it, is root.
 const KEYS_TO_THE_BOX: &[&str] = &[
@@ -73,9 +71,9 @@ impl<'a> Usher<'a> {
         self.territory.is_in_home(physical)
     }
 
-    /// Where a path leads, unless the user could have had a say in that.
+    /// Where a path leads, unless the user could have had a say in that, or what is off limits is not known.
     pub fn resolve(&self, path: &AbsPath) -> Option<Reached<Arc<Handle>>> {
-        Reached::resolve(self.view, path).ok().filter(|trail| self.is_straight(trail))
+        Reached::resolve(self.view, path).ok().filter(|trail| self.is_straight(trail) && self.territory.gap.is_none())
     }
 
     pub fn is_straight(&self, trail: &Trail) -> bool {
@@ -135,17 +133,7 @@ impl<'a> Usher<'a> {
 
     /// Makes a folder for the user, in one for which [`Self::needs_root`] holds.
     pub fn make_folder(&self, above: &Handle, name: &OsStr) -> io::Result<()> {
-        rustix::fs::mkdirat(above, name, Mode::RWXU)?;
-        let (made, mut is_empty) = (above.child(name)?, true);
-        made.list(|_| is_empty = false)?;
-        // A group that no file lists may have let the user swap it for another.
-        if !is_empty || made.inode().mount != above.inode().mount {
-            return Err(io::Error::other("it was replaced as soon as it was made"));
-        }
-        let mode = PLAIN_MODE | made.inode().mode & 0o2000;
-        made.chmod(mode).and_then(|()| give(&made, &self.contract.user.ids)).inspect_err(|_| {
-            let _ = rustix::fs::unlinkat(above, name, rustix::fs::AtFlags::REMOVEDIR);
-        })
+        folder::make(above, name, |made| give(made, &self.contract.user.ids)).map(drop)
     }
 
     /// Gives the user a file or link that root's writer has just made.

@@ -1,10 +1,10 @@
 //! Making a home that is missing, as after `useradd` without `--create-home`.
 
+use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
-use rustix::fs::Mode;
-
+use super::folder;
 use crate::access::control::Adversary;
 use crate::access::trail::{End, Reached};
 use crate::model::id::Credentials;
@@ -22,11 +22,14 @@ pub fn create_if_missing(view: &Live, home: &AbsPath, user: &Credentials) -> io:
     {
         return Ok(());
     }
-    let mut folder = Arc::clone(&trail.node);
-    for name in &trail.rest {
-        rustix::fs::mkdirat(&*folder, name, Mode::from_raw_mode(0o700))?;
-        folder = Arc::new(folder.child(name)?);
-        folder.chmod(0o755)?;
-    }
-    folder.chown(user.uid, Some(user.gid))
+    let Some((name, parents)) = trail.rest.split_last() else { return Ok(()) };
+    let make_parent = |above: Arc<_>, name: &OsString| folder::make(&above, name, |_| Ok(())).map(Arc::new);
+    let above = parents.iter().try_fold(Arc::clone(&trail.node), make_parent)?;
+    // A filesystem that refuses the owner may still let the user write, so the home stays.
+    let mut given = Ok(());
+    folder::make(&above, name, |made| {
+        given = made.chown(user.uid, Some(user.gid));
+        Ok(())
+    })?;
+    given
 }

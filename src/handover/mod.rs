@@ -5,6 +5,7 @@
 
 pub mod account_files;
 pub mod destination;
+mod folder;
 pub mod home;
 mod ledger;
 pub mod outcome;

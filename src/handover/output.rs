@@ -7,17 +7,20 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::access::control::Adversary;
-use crate::access::trail::{End, Reached};
+use crate::access::trail::{End, MOST_LINKS, Reached};
 use crate::model::name::AbsPath;
 use crate::model::view::View;
 use crate::tree::live::Live;
 
 /// Like `File::create`, but never through a link, hard link or FIFO that someone else could have put there.
 pub fn create(path: &AbsPath) -> io::Result<File> {
-    let view = Live::new();
+    create_within(&Live::new(), path, MOST_LINKS)
+}
+
+fn create_within(view: &Live, path: &AbsPath, links_left: usize) -> io::Result<File> {
     let others = Adversary::AnyoneButRoot(view.id_map());
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
-    let trail = Reached::resolve(&view, &folder)?;
+    let trail = Reached::resolve(view, &folder)?;
     if let Some(link) = others.planted_link(&trail) {
         return Err(io::Error::other(format!(
             "root does not follow {}, a link that another user could have made",
@@ -32,7 +35,13 @@ pub fn create(path: &AbsPath) -> io::Result<File> {
     let folder = trail.last();
     let is_shared =
         others.has_write_access(&folder.inode, || folder.acl.clone()) || others.could_have_placed(&trail, trail.at);
-    // In root's own folders the name is opened as it stands, which /dev/stderr needs.
+    // Root's own link may lead into the user's folders. One of the kernel's, as /dev/stderr ends in, has no path for text.
+    if !is_shared
+        && !folder.mount.is_virtual()
+        && let Ok(target) = trail.node.child(name).and_then(|link| link.link_target())
+    {
+        return create_within(view, &trail.physical().join(target), links_left.checked_sub(1).ok_or(Errno::LOOP)?);
+    }
     let mut flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOCTTY | OFlags::CLOEXEC;
     if is_shared {
         flags |= OFlags::EXCL;

@@ -73,6 +73,12 @@ impl<'a> Plan<'a> {
             former_gids: order.accounts.groups_left(&contract.user),
             excludes: Globs::new(&contract.excludes)?,
         };
+        if let Some((path, why)) = &plan.territory.gap {
+            return Err(ErrorCode::Io.for_now(format!(
+                "cannot open {path}, to see what must be left alone: {why}; free some memory, or raise `ulimit -n`, \
+                 of which each protected path takes one. Nothing was changed"
+            )));
+        }
         let mut barred = Vec::new();
         for need in contract.needs.iter().filter(|need| is_repaired(need.role)) {
             let cannot_start = |error| ErrorCode::Io.because(format!("cannot open /: {}", text::reason(&error)));

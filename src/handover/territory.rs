@@ -2,6 +2,7 @@
 //!
 //! `fix` obeys this, and `doctor` asks it too, so that it never advises what `fix` would decline.
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 
 use super::system;
@@ -12,6 +13,7 @@ use crate::account::Accounts;
 use crate::model::contract::{Contract, Need, Origin, Protected, Role};
 use crate::model::id::Uid;
 use crate::model::name::AbsPath;
+use crate::model::text;
 use crate::model::view::{FileId, Kind, View};
 
 /// How much of a tree may be taken. Ordered from least to most.
@@ -64,13 +66,22 @@ pub struct Territory<'a, V: View> {
     pub protected: HashSet<FileId>,
     /// The folders and links that lead to those. Their other entries may be taken.
     pub guards: HashSet<FileId>,
+    /// A path that the survey could not look at, and why. It may be off limits, so nothing is to be changed.
+    pub gap: Option<(AbsPath, String)>,
     /// Keeps the protected inodes open, so that their numbers stay theirs.
     _pins: Vec<V::Node>,
 }
 
 impl<'a, V: View> Territory<'a, V> {
     pub fn survey(view: &'a V, contract: &'a Contract, accounts: &Accounts) -> Self {
-        let resolve = |path: &AbsPath| Reached::resolve(view, path).ok();
+        let gap = OnceCell::new();
+        let resolve = |path: &AbsPath| {
+            let reached = Reached::resolve(view, path);
+            if let Some(error) = reached.as_ref().map_or_else(Some, |trail| trail.shortage()) {
+                gap.get_or_init(|| (path.clone(), text::reason(error)));
+            }
+            reached.ok()
+        };
         let found = |path: AbsPath| resolve(&path).filter(|trail| trail.is_found());
         // By identity, so that neither a link nor a bind gives one of them another name.
         let ids = |list| system::paths(list).filter_map(found).map(|trail| trail.last().inode.id).collect::<Vec<_>>();
@@ -86,6 +97,7 @@ impl<'a, V: View> Territory<'a, V> {
             shared_temporary: ids(system::TEMPORARY),
             protected: HashSet::new(),
             guards: HashSet::new(),
+            gap: None,
             _pins: Vec::new(),
         };
         let is_shared = |trail: &Reached<_>| {
@@ -137,7 +149,7 @@ impl<'a, V: View> Territory<'a, V> {
         if let Some(home) = home.filter(|trail| trail.is_found()) {
             territory.guards.remove(&home.last().inode.id);
         }
-        territory
+        Self { gap: gap.into_inner(), ..territory }
     }
 
     pub fn is_in_home(&self, physical: &AbsPath) -> bool {

@@ -9,9 +9,11 @@ use rustix::fs::Access;
 use rustix::thread::CapabilitySet;
 
 use super::Wanted;
-use crate::account::{self, Accounts, FORMER_IDS, User, edit};
+use crate::access::trail::is_shortage;
+use crate::account::{Accounts, FORMER_IDS, User, edit};
 use crate::handover::account_files::{self, path};
 use crate::model::code::Code;
+use crate::model::error::Error;
 use crate::model::fault::{Advice, Fault};
 use crate::model::id::{Account, Gid, Uid};
 use crate::model::name::AbsPath;
@@ -96,25 +98,34 @@ impl Edits {
         is_writable
     }
 
-    /// Returns the accounts as they are meant to be, unless there was nothing to do. A failure is one warning.
-    pub fn apply(self, view: &Live, user: &Account, notes: &mut Vec<Fault>) -> Option<Accounts> {
-        let (last, _) = self.0.last()?;
-        let failure = match account_files::lock() {
-            Ok(_lock) => {
-                let make = |(file, change): &(AbsPath, Change)| {
-                    account_files::edit(view, file, change).err().map(|error| (file.clone(), error))
-                };
-                // The note of former ids is a help, and its absence breaks no tool.
-                let failures: Vec<_> = self.0.iter().filter_map(make).collect();
-                failures.into_iter().rfind(|(file, _)| !file.ends_with(FORMER_IDS))
+    /// Returns the accounts as they are meant to be, unless there was nothing to do. A failed edit is one warning, and
+    /// an error means that none was tried.
+    pub fn apply(self, view: &Live, user: &Account, notes: &mut Vec<Fault>) -> Result<Option<Accounts>, Error> {
+        let Some((last, _)) = self.0.last() else { return Ok(None) };
+        let meant = Accounts::here_after(|path, text| {
+            self.0.iter().filter(|(file, _)| file == path).fold(text, |text, (_, change)| change(&text))
+        })?;
+        let failure = account_files::lock().map_or_else(|error| Some((last, error)), |_lock| self.make(view));
+        notes.extend(failure.map(|(file, error)| warning(file, &error, user)));
+        Ok(Some(meant))
+    }
+
+    /// Returns the last failure that matters.
+    fn make(&self, view: &Live) -> Option<(&AbsPath, io::Error)> {
+        let mut failure = None;
+        for (file, change) in &self.0 {
+            let Err(error) = account_files::edit(view, file, change) else { continue };
+            // Once passwd has changed no boot tries the others again, and a new account would have whatever password
+            // is still listed under its name.
+            if is_shortage(&error) || file.ends_with("shadow") {
+                return Some((file, error));
             }
-            Err(error) => Some((last.clone(), error)),
-        };
-        notes.extend(failure.map(|(file, error)| warning(&file, &error, user)));
-        Some(Accounts::load(|path| {
-            let text = account::read(path).unwrap_or_default();
-            Some(self.0.iter().filter(|(file, _)| file == path).fold(text, |text, (_, change)| change(&text)))
-        }))
+            // The note of former ids is a help, and its absence breaks no tool.
+            if !file.ends_with(FORMER_IDS) {
+                failure = Some((file, error));
+            }
+        }
+        failure
     }
 }
 

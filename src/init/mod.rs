@@ -80,7 +80,7 @@ impl Start<'_> {
                 Edits::adding(self.accounts, &user, None)
             }
         };
-        let accounts = edits.apply(self.view, &user, notes);
+        let accounts = edits.apply(self.view, &user, notes)?;
         let now = accounts.as_ref().unwrap_or(self.accounts);
         let login = now.account(user.ids.uid, now.entry_of(&user)).ids.groups;
         let own = if is_in_one_group { vec![user.ids.gid] } else { login };
@@ -102,7 +102,7 @@ impl Start<'_> {
             return Settled { user, accounts: None };
         }
         let like = meant.and_then(|meant| self.accounts.entry_of(meant));
-        let accounts = Edits::adding(self.accounts, &user, like).apply(self.view, &user, notes);
+        let accounts = Edits::adding(self.accounts, &user, like).apply(self.view, &user, notes).unwrap_or_default();
         Settled { user, accounts }
     }
 
