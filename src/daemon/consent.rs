@@ -6,12 +6,15 @@ use std::io::ErrorKind;
 use serde::Deserialize;
 
 use super::{Site, files};
+use crate::access::trail::is_shortage;
 use crate::model::code::Code;
 use crate::model::fault::{Advice, Fault};
 use crate::model::name::escape;
 use crate::model::text;
 
 const VERSION: i64 = 1;
+/// The record's extension from the start of `disable` to its end, so that a second one finishes what a first began.
+pub const WITHDRAWN: &str = "withdrawn";
 
 #[derive(Clone, Copy)]
 pub struct Consent {
@@ -31,15 +34,24 @@ enum Unusable {
     Corrupt(String),
     /// A later boxhome shares this home, and may come back to it.
     Newer(i64),
+    /// The system is short of something, and the record may be sound.
+    Unread(std::io::Error),
 }
 
 impl Site<'_> {
     fn consent(&self) -> Result<Option<Consent>, Unusable> {
-        let path = self.own("toml");
+        self.consent_in("toml")
+    }
+
+    fn consent_in(&self, extension: &str) -> Result<Option<Consent>, Unusable> {
+        let path = self.own(extension);
         if !files::is_there(&path) {
             return Ok(None);
         }
-        let bytes = files::read(&path).map_err(|error| Unusable::Corrupt(text::reason(&error)))?;
+        let bytes = files::read(&path).map_err(|error| match is_shortage(&error) {
+            true => Unusable::Unread(error),
+            false => Unusable::Corrupt(text::reason(&error)),
+        })?;
         let corrupt = |error: toml::de::Error| {
             Unusable::Corrupt(format!("it is no record of consent ({})", escape(error.message())))
         };
@@ -69,13 +81,14 @@ impl Site<'_> {
                 let fate = files::move_aside(&self.own("toml")).map(|aside| format!(", so it is now {aside}"));
                 self.warn(Unusable::Corrupt(why + &fate.unwrap_or_default()))
             }
-            newer => self.warn(newer),
+            other => self.warn(other),
         })
     }
 
     fn warn(&mut self, unusable: Unusable) -> Option<Consent> {
         let why = match unusable {
             Unusable::Corrupt(why) => why,
+            Unusable::Unread(error) => text::reason(&error),
             Unusable::Newer(version) => format!("it has version {version}, and this boxhome reads only {VERSION}"),
         };
         let (path, advice) = (self.own("toml"), Advice::for_user(format!("{} records it anew", self.line("enable"))));
@@ -87,18 +100,35 @@ impl Site<'_> {
         let record = format!("version = {VERSION}\nenabled = true\nremote_control = {}\n", consent.remote_control);
         self.keep_newer()
             .and_then(|()| files::write(&self.own("toml"), record.as_bytes()))
-            .map_err(|error| self.cannot("write", &error))
+            .map_err(|error| self.cannot("write", &error))?;
+        let _ = fs::remove_file(self.own(WITHDRAWN));
+        Ok(())
     }
 
-    pub(super) fn withdraw(&self) -> Result<(), String> {
-        match self.keep_newer().and_then(|()| fs::remove_file(self.own("toml"))) {
+    /// Returns the consent that there was.
+    pub(super) fn withdraw(&mut self) -> Result<Option<Consent>, String> {
+        if let Err(Unusable::Corrupt(_)) = self.consent() {
+            self.consent_or_move_aside();
+        }
+        let consent = match self.consent_in(if files::is_there(&self.own("toml")) { "toml" } else { WITHDRAWN }) {
+            Err(Unusable::Unread(error)) => return Err(self.cannot("read", &error)),
+            consent => consent.unwrap_or_else(|unusable| self.warn(unusable)),
+        };
+        let path = self.own("toml");
+        // A new name may take room, and a full disk must not keep anyone from withdrawing.
+        let put_away = |()| fs::rename(&path, self.own(WITHDRAWN)).or_else(|_| fs::remove_file(&path));
+        match self.keep_newer().and_then(put_away) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(self.cannot("remove", &error)),
-            _ => Ok(()),
+            _ => Ok(consent),
         }
     }
 
     fn keep_newer(&self) -> std::io::Result<()> {
-        if self.consent().is_err() { files::move_aside(&self.own("toml")).map(drop) } else { Ok(()) }
+        match self.consent() {
+            Ok(_) => Ok(()),
+            Err(Unusable::Unread(error)) => Err(error),
+            Err(_) => files::move_aside(&self.own("toml")).map(drop),
+        }
     }
 
     fn cannot(&self, verb: &str, error: &std::io::Error) -> String {

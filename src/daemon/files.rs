@@ -1,14 +1,16 @@
 //! Small files in a home where anything may stand in their place.
 
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
-use std::process;
 
 use rustix::fs::OFlags;
 
 use crate::model::name::AbsPath;
+use crate::tree::handle::Handle;
+use crate::tree::staged::{self, Staged};
 
 const MOST_BYTES: u64 = 64 << 10;
 
@@ -45,12 +47,12 @@ pub fn make_folder(path: &Path) -> io::Result<()> {
 
 /// The file is whole, or as it was.
 pub fn write(path: &AbsPath, bytes: &[u8]) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |folder| make_folder(&folder))?;
-    let staged = with_suffix(path, &format!("new-{}", process::id()));
-    let _ = fs::remove_file(&staged);
-    let mut file = open(&staged, File::options().write(true).create_new(true))?;
-    let written = file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&staged, path));
-    written.inspect_err(|_| drop(fs::remove_file(&staged)))
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+    make_folder(&folder)?;
+    let folder = Handle::at(&AbsPath::root().join(fs::canonicalize(folder)?))?;
+    staged::sweep(&folder);
+    let mut staged = Staged::named(&folder, 0o600)?;
+    staged.file.write_all(bytes).and_then(|()| staged.file.sync_all()).and_then(|()| staged.publish(name))
 }
 
 /// Gives an entry a free name beside its own, and returns that.
@@ -67,6 +69,6 @@ pub fn is_there(path: &Path) -> bool {
 
 pub fn with_suffix(path: &AbsPath, suffix: &str) -> AbsPath {
     let mut name = path.as_os_str().to_owned();
-    name.extend([".", suffix].map(std::ffi::OsStr::new));
+    name.extend([".", suffix].map(OsStr::new));
     AbsPath::root().join(name)
 }

@@ -18,7 +18,7 @@ use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 
-use self::consent::Consent;
+use self::consent::{Consent, WITHDRAWN};
 use self::journal::Failure;
 use crate::model::code::{Code, Severity};
 use crate::model::daemon::{DaemonAction, DaemonStatus};
@@ -130,10 +130,11 @@ impl<'a> Site<'a> {
     fn enable(&mut self) -> Result<Consent, String> {
         let had_remote_control = self.consent_or_move_aside().is_some_and(|consent| consent.remote_control);
         let consent = Consent { remote_control: self.job.remote_control || had_remote_control };
+        // The record comes first, so that remote control is never on without a note that `disable` goes by.
+        self.record(consent)?;
         if self.job.remote_control {
             self.set_remote_control(true)?;
         }
-        self.record(consent)?;
         let is_off = || control::ask(&self.socket()).remote_control.is_some_and(|word| word == "disabled");
         if self.job.remote_control && !self.job.no_start && is_off() {
             // Codex reads the setting only when it starts.
@@ -145,24 +146,31 @@ impl<'a> Site<'a> {
     /// A daemon that boxhome had no consent for is Codex's own business, and is left running.
     fn disable(&mut self) -> Result<(), String> {
         // A record that is spoilt may once have been consent.
-        if !files::is_there(&self.own("toml")) {
+        if !files::is_there(&self.own("toml")) && !files::is_there(&self.own(WITHDRAWN)) {
             return Ok(());
         }
-        let had_remote_control = self.consent_or_move_aside().is_some_and(|consent| consent.remote_control);
-        self.withdraw()?;
+        let had_remote_control = self.withdraw()?.is_some_and(|consent| consent.remote_control);
         // A restore that is under way ends first.
         let _turn = self.take_turn();
         let _ = fs::remove_file(self.own("failure"));
         self.deadline = Instant::now() + TIME_LIMIT;
-        self.stop_or_say_why();
-        if had_remote_control { self.set_remote_control(false) } else { Ok(()) }
+        let has_stopped = self.stop_or_say_why();
+        if had_remote_control {
+            self.set_remote_control(false)?;
+        }
+        self.allow_updates_again()?;
+        if has_stopped {
+            let _ = fs::remove_file(self.own(WITHDRAWN));
+        }
+        Ok(())
     }
 
-    fn stop_or_say_why(&mut self) {
-        if let Err(Failure { why, remedy, .. }) = self.stop() {
-            let (what, advice) = ("Codex's daemon did not stop".into(), Advice::for_user(remedy.unwrap_or_default()));
-            let fault = Fault::warning(Code::DaemonFailed, &self.state(), what, why, advice);
-            self.faults.push(fault.with_severity(Severity::Error));
-        }
+    /// Returns whether it stopped.
+    fn stop_or_say_why(&mut self) -> bool {
+        let Err(Failure { why, remedy, .. }) = self.stop() else { return true };
+        let (what, advice) = ("Codex's daemon did not stop".into(), Advice::for_user(remedy.unwrap_or_default()));
+        let fault = Fault::warning(Code::DaemonFailed, &self.state(), what, why, advice);
+        self.faults.push(fault.with_severity(Severity::Error));
+        false
     }
 }

@@ -27,6 +27,7 @@ impl Site<'_> {
         // It may have been withdrawn during the wait.
         let Some(consent) = self.still_consents() else { return Ok(()) };
         let outcome = self.bring_back(consent);
+        let outcome = outcome.and(self.allow_updates_again().map_err(|why| Failure::new(why, None)));
         self.note_outcome(&outcome);
         outcome
     }
@@ -41,7 +42,7 @@ impl Site<'_> {
         let doctor = format!("see what `boxhome doctor{}` finds", self.job.flags);
         let stuck = |why| Failure::new(why, Some(doctor.clone()));
         self.tidy().map_err(stuck)?;
-        let wants_updates = self.settle_for_start(consent.remote_control).map_err(stuck)?;
+        self.settle_for_start(consent.remote_control).map_err(stuck)?;
         self.log("starting the daemon");
         let mut started = self.codex(&program, "start", self.deadline);
         if let Ok(first) = &started
@@ -49,9 +50,6 @@ impl Site<'_> {
             && self.mend(&codex::complaint(first).join("\n"), &program, consent).map_err(stuck)?
         {
             started = self.codex(&program, "start", self.deadline);
-        }
-        if wants_updates {
-            self.allow_updates_again().map_err(stuck)?;
         }
         self.await_answer(&started?)
     }
