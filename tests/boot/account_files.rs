@@ -74,6 +74,29 @@ fn root_adds_an_account_that_pam_accepts_with_a_home_and_no_password() {
 }
 
 #[test]
+fn no_account_is_added_while_a_stale_password_cannot_be_removed() {
+    in_box_with(&["strace"], || {
+        sh("echo 'user4321:$6$stale$hash:1::::::' >> /etc/shadow");
+        let full = "strace -qq -o /dev/null -P /etc/shadow -P /etc/shadow+ -e inject=write,pwrite64:error=ENOSPC";
+        with_warning(
+            &format!("{full} boxhome init --no-repair --user 4321 -- true"),
+            "no-account",
+            &["/etc/shadow", "No space"],
+        );
+        assert_eq!(sh("grep -c 4321 /etc/passwd || true"), "0");
+    });
+}
+
+#[test]
+fn a_file_keeps_its_acl_so_that_the_mask_is_not_given_to_its_group() {
+    in_box_with(&["setfacl"], || {
+        let before = sh("chgrp tools /etc/shadow; chmod 600 $_; setfacl -m user:node:r $_; getfacl -p $_");
+        quietly("boxhome init --user 4321 -- true");
+        assert_eq!(sh("grep -q 4321 /etc/shadow; getfacl -p /etc/shadow"), before);
+    });
+}
+
+#[test]
 fn an_image_with_no_account_gets_one_only_if_a_uid_is_given() {
     in_box(|| {
         sh("sed -i '/^root:/!d' /etc/passwd /etc/group /etc/shadow");

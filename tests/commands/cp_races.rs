@@ -1,63 +1,128 @@
-//! Copies by root, while a process of the agent's changes the tree. A canary outside it must never change or leak.
+//! Copies by root, while the agent changes the tree. A canary outside it must never change or leak.
 
-use std::process::Command;
-
+use crate::racing::*;
 use crate::shell::*;
 use crate::trees::*;
 
-const ROUNDS: usize = 100;
-
-/// Runs `copy` again and again while the agent swaps each pair of names in its home without pause.
-fn race(pairs: &str, copy: &str) {
-    let script = format!(
-        "import ctypes, os\nos.chdir('{HOME}')\nlibc = ctypes.CDLL(None)\nwhile True:\n for a, b in [{pairs}]:\n  \
-         try: os.path.lexists(b) and (os.path.islink(a) or os.path.islink(b)) or (os.rename(b, b + os.urandom(4).hex()) if os.path.lexists(b) else 0, os.symlink('/srv/canary', b))\n  \
-         except OSError: pass\n  libc.renameat2(-100, a.encode(), -100, b.encode(), 2)"
-    );
-    let before = stamps("/srv/canary");
-    let mut mover = Command::new("as-agent").args(["python3", "-c", &script]).spawn().unwrap();
-    let statuses = sh(&format!(
-        "for round in $(seq {ROUNDS}); do {copy} >/dev/null 2>&1 && echo 0 || echo $?; done | sort -u | xargs"
+/// Makes ./src, which has a name for each of an arena's. The canary that links lead to is opened to the agent, so
+/// that the writer's own rules are all that guards it.
+fn source() {
+    sh(&format!(
+        "chmod 777 {CANARY}/linked; umask 0; mkdir -p src/{{d,p}}{{0..49}}; umask 022
+        echo new | tee src/{{d,p}}{{0..49}}/f src/f{{0..49}} > /dev/null; echo key | tee src/h{{0..49}} > /dev/null"
     ));
-    assert_eq!(mover.try_wait().unwrap(), None, "the agent's process ended early");
-    mover.kill().unwrap();
-    mover.wait().unwrap();
-    assert!(statuses.starts_with('0') && statuses.split(' ').all(|status| "012".contains(status)), "{statuses}");
-    assert_eq!(stamps("/srv/canary"), before);
+}
+
+fn has_written_some(ran: &Ran) -> bool {
+    ran.out.contains("\"files\":") && !ran.out.contains("\"files\": 0")
 }
 
 #[test]
-fn root_writes_and_deletes_nothing_through_a_folder_that_becomes_a_link() {
+fn cve_2018_15664_cp_writes_nothing_through_what_is_swapped_in() {
     in_box(|| {
-        sh(
-            "mkdir -p canary/deep src/d/deep; touch canary/{,deep/}{1..9} src/d/{,deep/}{5..20}; tar -C src -cf a.tar --exclude d/deep/5 d/deep/{6..9}",
-        );
-        agent("mkdir -p w/d");
-        race("('w/d', 'w/link')", "touch src/d/* && boxhome cp src/d $H/w --delete --chmod 777");
-        race("('w/d', 'w/link')", "boxhome unpack a.tar $H/w");
-        race("('w', 'link')", "boxhome cp src/d/. $H/w --delete --chmod 777");
+        let arena = Arena::wide();
+        source();
+        arena.race(&[format!("{CP} src/. $H/w")], has_written_some);
     });
 }
 
 #[test]
-fn root_hands_over_and_makes_nothing_through_a_folder_that_becomes_a_link() {
+fn cp_deletes_nothing_in_what_is_swapped_in() {
     in_box(|| {
-        sh("mkdir -p canary/deep src/d/deep alias; touch src/d/deep/f; mkdir -p $H/d/deep; mount --bind $H/d alias");
-        let spoiled = |copy| format!("chown -R root alias && boxhome cp --user agent {copy}");
-        race("('d', 'link')", &spoiled("src/. $H"));
-        race("('d', 'link')", &spoiled("src/d/deep/f $H/d/deep/new/"));
-        race("('d', 'link')", &spoiled("src/d/deep/f $H/d/deep/f"));
+        let arena = Arena::wide();
+        sh("mkdir -p src; mkdir -m 777 src/p{0..49}");
+        let copy = format!("{CP} src/. $H/w --delete");
+        arena.race(&[copy], |ran| !ran.out.contains("\"deleted\": 0"));
+    });
+}
+
+/// Below so deep a folder, the writer has to find its way back by names.
+#[test]
+fn cp_deletes_nothing_in_a_mount_whose_parent_is_swapped_in_while_it_is_far_below() {
+    in_box_with(&["strace"], || {
+        sh("mkdir empty kept; touch kept/f; mount -t tmpfs -o uid=1002,mode=755 home $H");
+        agent("mkdir -p bait/{l,n} w/p/{l,m/$(printf 'd/%.0s' {1..40})bottom,n}");
+        let slow = "strace -f -qq -o /run/trace -P bottom -e trace=openat -e inject=openat:delay_exit=500ms:when=1";
+        sh(&format!(
+            "mount --bind kept $H/bait/l; mount --bind kept $H/bait/n; {slow} {CP} empty/. $H/w --delete > /dev/null &
+            until grep -qs DELAYED /run/trace; do kill -0 $!; sleep 0.01; done
+            as-agent mv $H/w/p $H/gone; as-agent mv $H/bait $H/w/p; wait $! || true"
+        ));
+        assert_eq!(names("kept"), "f");
     });
 }
 
 #[test]
-fn root_reads_nothing_through_a_folder_or_a_file_that_becomes_a_link() {
+fn cp_for_a_user_hands_over_nothing_that_is_swapped_in() {
     in_box(|| {
-        sh("mkdir -m 700 canary; for n in {1..20}; do echo secret > canary/$n; done");
-        agent("mkdir -p w/d; touch w/d/{1..20} w/f; ln -s /srv/canary/1 w/file-link");
-        race("('w/d', 'w/link'), ('w/f', 'w/file-link')", "boxhome cp $H/w out-$round");
-        assert_eq!(sh("find out-* -type f -size +0"), "");
-        assert!(names("out-*").contains("d/1"));
+        let arena = Arena::wide();
+        source();
+        sh("mkdir -m 777 src/{d,p}{0..49}/m; touch src/{d,p}{0..49}/m/f");
+        arena.race(&[format!("{CP} --user agent src/. $H/w")], has_written_some);
+    });
+}
+
+#[test]
+fn unpack_writes_nothing_through_what_is_swapped_in() {
+    in_box(|| {
+        let arena = Arena::wide();
+        source();
+        sh("tar -C src -cf whole.tar .; (cd src; tar -cf ../files.tar */f [fh]*)");
+        let ways = ["whole.tar", "files.tar", "whole.tar --user agent", "files.tar --user agent"];
+        arena.race(&ways.map(|way| format!("boxhome unpack --json {way} $H/w")), has_written_some);
+    });
+}
+
+#[test]
+fn pack_and_cp_read_nothing_through_what_is_swapped_in() {
+    in_box(|| {
+        let reads =
+            ["boxhome pack $H/w | tr -cd a-z", "rm -rf /tmp/out; boxhome cp -q $H/w /tmp/out; grep -rh . /tmp/out"];
+        Arena::wide().race(&reads, |ran| {
+            assert!(!ran.out.contains("secret"));
+            ran.out.contains("plain")
+        });
+    });
+}
+
+#[test]
+fn no_destination_leads_root_to_what_is_swapped_in() {
+    in_box(|| {
+        let arena = Arena::narrow();
+        sh("mkdir -p src/m; touch src/m/f f; tar -C src -cf a.tar .");
+        let copies = [
+            "cp src/. $H/w/d0 --delete",
+            "cp f $H/w/f0",
+            "cp --user agent src/. $H/w/d0",
+            "cp --user agent f $H/w/d0/m/new/",
+            "cp --user agent f $H/w/d0/f",
+            "unpack a.tar $H/w/d0",
+            "pack src -o $H/w/d0/f",
+            "pack src -o $H/w/f0",
+            "pack src -o $H/w/h0",
+        ];
+        arena.race(&copies.map(|copy| format!("boxhome {copy}")), |ran| ran.status == 0);
+    });
+}
+
+/// A file whose content is right gets the source's time, unless it has another name.
+#[test]
+fn a_hard_link_that_is_unlinked_between_the_open_and_the_stat_keeps_its_time() {
+    in_box_with(&["strace"], || {
+        sh("mkdir src; mkdir -m 777 $H/d; echo same | tee src/bait /home/node/key; touch -d 2001-01-01 /home/node/key");
+        // strace holds each open of that one name before it returns.
+        let slow = "strace -f -qq -o /run/trace -P bait -e trace=openat -e inject=openat:delay_exit=200ms";
+        for turn in 1.. {
+            let ended = sh(&format!(
+                "ln -f /home/node/key $H/d/bait; : > /run/trace; {slow} {CP} src/. $H/d > /dev/null &
+                until (($(grep -c DELAYED /run/trace) >= {turn})); do kill -0 $! || {{ echo early; break; }}; sleep 0.01; done
+                as-agent rm $H/d/bait; wait $! || true"
+            ));
+            assert_eq!(sh("date -r /home/node/key +%Y"), "2001", "at open {turn}");
+            if ended == "early" {
+                return assert!(turn > 2);
+            }
+        }
     });
 }
 

@@ -101,3 +101,17 @@ fn without_protected_hardlinks_the_guard_is_said_to_be_best_effort() {
         report(FIX, 0).finding("unprotected-hard-links", "/proc/sys/fs/protected_hardlinks").says(&["best effort"]);
     });
 }
+
+#[test]
+fn roots_own_link_to_a_report_leads_through_none_of_the_users() {
+    in_box(|| {
+        sh("echo safe > key; ln -s $H/report roots-link; ln -s circle circle");
+        for plant in ["ln -s /srv/key report", "mkfifo report"] {
+            agent(&format!("rm -f report; {plant}"));
+            sh("timeout 20 boxhome fix --user agent --report roots-link; grep -q schema $H/report");
+            assert_eq!(sh("cat key"), "safe");
+        }
+        assert!(run("boxhome fix --user agent --report circle").err.contains("Too many levels"));
+        assert!(sh("boxhome fix -q --user agent --report /dev/stderr 2>&1 | cat").contains("schema"));
+    });
+}

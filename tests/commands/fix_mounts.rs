@@ -1,5 +1,6 @@
 //! Mounts, and the kernels that do not tell them plainly.
 
+use crate::boxed::RUNSC;
 use crate::doctor_mounts::rootless;
 use crate::shell::*;
 
@@ -34,8 +35,7 @@ fn under_gvisor() {
             boxhome doctor --user agent | grep -c 'error.wrong-owner' || true
             boxhome fix --user agent | grep '^[a-z]' | cut -d: -f1; find /home ! -uid 1002 | sort
             boxhome doctor --user agent $H/.codex --sqlite $H/.codex | cut -d: -f1";
-        let printed =
-            sh(&format!("runsc --network=none --ignore-cgroups --root /tmp/runsc do bash -c {}", quoted(script)));
+        let printed = sh(&format!("{RUNSC} bash -c {}", quoted(script)));
         let expected = "1\nwarning[skipped-mount]\nwarning[skipped-hard-link]\nwarning[unsupported-operation]\nok\n\
                         /home\n/home/agent/.local/share/tool\n/home/agent/hard\n/home/agent/link\n/home/store\n/home/store/f\nok";
         assert_eq!(printed, expected);

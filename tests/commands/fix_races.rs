@@ -1,63 +1,28 @@
-//! `fix`, while a process of the agent's changes the tree. A canary outside it must never change.
+//! `fix` and `init`, while the agent changes the tree. A canary outside it must never change.
 
-use std::process::Command;
-
+use crate::boxed::RUNSC;
+use crate::racing::*;
 use crate::shell::*;
 
-const ROUNDS: usize = 150;
-
-/// Runs the Python `moves` as the agent without pause, and `fix` again and again after each `spoil`.
-fn race(moves: &str, spoil: &str, prefix: &str) {
-    let script = format!(
-        "import ctypes, os\nos.chdir('{HOME}')\nlibc = ctypes.CDLL(None)\n\
-         def swap(a, b): libc.renameat2(-100, a.encode(), -100, b.encode(), 2)\nwhile True: {moves}"
-    );
-    let before = listing("/srv/canary");
-    let mut mover = Command::new("as-agent").args(["python3", "-c", &script]).spawn().unwrap();
-    let counts = sh(&format!(
-        "for round in $(seq {ROUNDS}); do {spoil}; {prefix} {FIX} --profile codex | grep '\"changed\"' || true; done"
-    ));
-    assert_eq!(mover.try_wait().unwrap(), None, "the agent's process ended early");
-    mover.kill().unwrap();
-    mover.wait().unwrap();
-    assert_eq!(counts.lines().count(), ROUNDS, "each run ends with a report");
-    assert!(counts.lines().any(|line| !line.contains(": 0,")), "no run changed anything");
-    assert_eq!(listing("/srv/canary"), before);
-}
-
-/// Makes a fixed way to `~/.codex`, wherever the agent moves it. Returns the line that gives it to root.
-fn spoiler() -> &'static str {
-    sh("mkdir /srv/alias; mount --bind $H/.codex /srv/alias");
-    "chown -R root /srv/alias"
+fn has_changed_some(ran: &Ran) -> bool {
+    ran.out.contains("\"changed\":") && !ran.out.contains("\"changed\": 0")
 }
 
 #[test]
-fn a_managed_folder_and_a_file_are_swapped_for_links() {
-    in_box(|| {
-        sh("mkdir /srv/canary; touch /srv/canary/{1..30}");
-        agent("mkdir .codex; touch .codex/{1..30}; ln -s /srv/canary link");
-        race("swap('.codex', 'link')", spoiler(), "");
-        sh("touch $H/file; ln -s /srv/canary/1 $H/file-link");
-        race("swap('file', 'file-link')", "chown -h root $H/file $H/file-link", "");
-    });
+fn cve_2018_15687_fix_takes_nothing_that_is_swapped_in_after_its_look() {
+    in_box(|| Arena::wide().race(&[FIX], has_changed_some));
 }
 
 #[test]
-fn a_file_is_swapped_for_a_hard_link() {
-    in_box(|| {
-        sh(
-            "mkdir /srv/canary; mount --bind /home/node /srv/canary; touch /home/node/key $H/plain; ln /home/node/key $H/hard",
-        );
-        race("swap('plain', 'hard')", "chown root $H/plain $H/hard", "");
-    });
+fn fix_takes_nothing_that_is_swapped_for_an_operand() {
+    in_box(|| Arena::narrow().race(&[&format!("{FIX} $H/w/*")], has_changed_some));
 }
 
 #[test]
-fn one_hard_link_is_moved_about_so_as_to_be_counted_twice() {
+fn init_neither_takes_nor_reports_into_what_is_swapped_in() {
     in_box(|| {
-        agent("mkdir a b; touch {a,b}/{1..400}");
-        sh("mkdir /srv/canary; mount --bind /home/node /srv/canary; touch /home/node/key; ln /home/node/key $H/a/x");
-        race("os.rename('a/x', 'b/y'); os.rename('b/y', 'a/x')", "chown root $H/a/1", "");
+        let boots = ["f0", "h0", "d0/f"].map(|to| format!("boxhome init --user agent --report $H/w/{to} -- id -u"));
+        Arena::wide().race(&boots, |ran| ran.out == "1002\n");
     });
 }
 
@@ -83,8 +48,11 @@ fn a_hard_link_is_unlinked_between_the_open_and_the_stat() {
 fn the_parent_of_a_mount_is_swapped_into_a_managed_path() {
     in_box(|| {
         agent("mkdir -p .codex/sessions bait/sessions; touch .codex/sessions/{1..30}");
-        sh("mkdir /srv/canary; touch /srv/canary/{1..30}; mount --bind /srv/canary $H/bait/sessions");
-        race("swap('.codex', 'bait')", spoiler(), "");
+        sh(&format!(
+            "mkdir {CANARY} alias; touch {CANARY}/{{1..30}}; mount --bind {CANARY} $H/bait/sessions; mount --bind $H/.codex alias"
+        ));
+        let fix = format!("chown -R root alias; {FIX} --profile codex");
+        race(&[[".codex", "bait"].map(|name| format!("{HOME}/{name}"))], |_| {}, &[fix], has_changed_some);
     });
 }
 
@@ -92,15 +60,32 @@ fn the_parent_of_a_mount_is_swapped_into_a_managed_path() {
 #[test]
 fn a_deep_folder_is_moved_out_of_the_tree_while_the_walk_is_below_it() {
     in_box(|| {
-        sh(
-            "install -d -m 1777 /home/open; mkdir /home/open/{1..40} /srv/canary; mount --bind /home/open/1 /srv/canary",
+        sh(&format!(
+            "install -d -m 1777 /home/open; mkdir /home/open/{{1..40}} {CANARY}; install -d -o agent /home/open/deep"
+        ));
+        agent(
+            "mkdir -p a/{1..20} a/deep/$(printf 'd/%.0s' {1..60}) a/{21..40} /home/open/deep/$(printf 'd/%.0s' {1..60})",
         );
-        agent("mkdir -p a/{1..40} a/deep/$(printf 'd/%.0s' {1..60})");
-        race(
-            "os.rename('a/deep', '/home/open/deep'); os.rename('/home/open/deep', 'a/deep')",
-            "chown root $H/a/2",
-            "prlimit --nofile=16",
-        );
+        let fix = format!("chown root $H/a/2; prlimit --nofile=16 {FIX}");
+        race(&[[full("~/a/deep"), "/home/open/deep".into()]], |_| {}, &[fix], has_changed_some);
         assert_eq!(sh("find /home/open -maxdepth 1 -name '[0-9]*' ! -uid 0"), "");
+    });
+}
+
+/// There a mount is known by looking up its path, which may lead elsewhere for just that moment.
+#[test]
+fn under_gvisor_a_mount_is_known_although_its_parent_is_renamed_to_and_fro() {
+    in_box_with(&["runsc"], || {
+        let mover = "import os\nos.chdir('/home/agent')\nwhile True: os.rename('a', 'b'); os.rename('b', 'a')";
+        let script = format!(
+            "set -e; H={HOME}; mount -t tmpfs -o mode=755 t /home; install -d -o agent $H $H/a $H/a/m
+            mount -t tmpfs -o mode=755 t $H/a/m; touch $H/a/m/f
+            as-agent python3 -c {} & until [ -e $H/b ]; do :; done
+            for run in $(seq {}); do boxhome fix --user agent 2>&1 || true; done > /tmp/said; grep -c -m1 skipped-mount /tmp/said
+            kill $!; wait; find $H -name f -printf %U",
+            quoted(mover),
+            runs().min(50)
+        );
+        assert_eq!(sh(&format!("{RUNSC} bash -c {}", quoted(&script))), "1\n0");
     });
 }

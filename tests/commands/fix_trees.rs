@@ -197,7 +197,7 @@ fn a_root_that_has_only_chown_still_gets_through_private_folders() {
 }
 
 #[test]
-fn a_tree_of_any_depth_is_handled_with_few_descriptors() {
+fn cve_2021_3997_a_tree_of_any_depth_is_handled_with_few_descriptors() {
     in_box(|| {
         agent(
             "mkdir .codex; cd .codex; python3 -c 'import os\nfor _ in range(20000): os.mkdir(\"side\"); os.mkdir(\"d\"); os.chdir(\"d\")'",

@@ -7,6 +7,11 @@ use std::process::{Command, Stdio};
 use std::{env, io, thread};
 
 const INSIDE: &str = "BOXHOME_TEST_INSIDE";
+/// Asks for the long form of the races and the faults.
+pub const ROUNDS: &str = "BOXHOME_TEST_ROUNDS";
+/// Puts each test under gVisor, inside its box. Those that mount, trace or start an engine fail there.
+const GVISOR: &str = "BOXHOME_TEST_GVISOR";
+pub const RUNSC: &str = "runsc --network=none --ignore-cgroups --root /tmp/runsc do";
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The command line that runs the current test again, once it is inside a box.
@@ -38,7 +43,14 @@ pub fn run(files: &[OsString], tools: &[&str], test: impl FnOnce()) {
     for file in files.iter().cloned().chain([env::current_exe().unwrap().into()]) {
         command.arg("--bin").arg(file);
     }
-    command.args(["timeout", "240", "env", &format!("{INSIDE}=1")]).args(this_test());
+    let rounds = env::var(ROUNDS).ok().map(|rounds| format!("{ROUNDS}={rounds}"));
+    command.args(["timeout", if rounds.is_some() { "1d" } else { "240" }]);
+    if env::var_os(GVISOR).is_some() {
+        // Debian's gVisor refuses the `statx` of GNU's ls and stat.
+        let script = format!("ln -s /bin/busybox /opt/bin/ls; ln -s /bin/busybox /opt/bin/stat; exec {RUNSC} \"$@\"");
+        command.args(["sh", "-ec", &script, "sh"]);
+    }
+    command.args(["env", &format!("{INSIDE}=1")]).args(rounds).args(this_test());
     let output = command.stdin(Stdio::null()).output().unwrap();
     let (out, err) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success() && out.contains("1 passed"), "in the box, {}:\n{err}{out}", output.status);

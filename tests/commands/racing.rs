@@ -1,0 +1,160 @@
+//! Running a command again and again while the agent swaps names, and watching a canary that must not change.
+//!
+//! A round is one pair of names that is swapped without pause during one run. A wide arena has 200 pairs.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+use std::{env, thread};
+
+use rustix::fs::{CWD, Gid, RenameFlags, Uid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+use crate::boxed::ROUNDS;
+use crate::shell::*;
+
+pub const CANARY: &str = "/home/canary";
+const WIDE: usize = 50;
+const KINDS: [char; 4] = ['d', 'f', 'h', 'p'];
+
+pub fn runs() -> usize {
+    env::var(ROUNDS).map_or(1800, |rounds| rounds.parse().unwrap_or_else(|_| panic!("{ROUNDS} takes a number")))
+        / (WIDE * KINDS.len())
+}
+
+/// Everything about a tree. A file with several names has no ctime here, since renaming any of them moves it.
+fn fingerprint(path: &Path) -> Vec<String> {
+    let found = fs::symlink_metadata(path).unwrap();
+    let changed = (!path.starts_with(format!("{CANARY}/keys"))).then(|| (found.ctime(), found.ctime_nsec()));
+    let facts = (found.mode(), found.uid(), found.gid(), found.modified().unwrap(), changed, fs::read(path).ok());
+    let below = fs::read_dir(path).into_iter().flatten().flat_map(|entry| fingerprint(&entry.unwrap().path()));
+    [format!("{path:?} {facts:?}")].into_iter().chain(below).collect()
+}
+
+fn swap([one, other]: &[String; 2]) -> bool {
+    rustix::fs::renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE).is_ok()
+}
+
+/// Returns how many swaps it made. To the kernel, a thread with the agent's ids is the agent.
+fn swap_as_agent(pairs: &[[String; 2]], is_over: &AtomicBool) -> usize {
+    let (uid, gid) = (Uid::from_raw(AGENT), Gid::from_raw(AGENT));
+    set_thread_groups(&[]).and(set_thread_res_gid(gid, gid, gid)).and(set_thread_res_uid(uid, uid, uid)).unwrap();
+    let mut swaps = 0;
+    while !is_over.load(Relaxed) {
+        swaps += pairs.iter().filter(|pair| swap(pair)).count();
+        // On a busy machine, a thread that wakes gets its turn in the middle of another's work.
+        thread::sleep(Duration::from_micros(10));
+    }
+    swaps
+}
+
+/// The commands take turns, each after `lay`. `has_worked` must hold for some run, or the race proves nothing.
+pub fn race(
+    pairs: &[[String; 2]],
+    lay: impl Fn(usize),
+    commands: &[impl AsRef<str>],
+    has_worked: impl Fn(&Ran) -> bool,
+) {
+    let (before, mut swaps, mut worked) = (fingerprint(CANARY.as_ref()), 0, 0);
+    for (turn, command) in (0..runs()).zip(commands.iter().map(AsRef::as_ref).cycle()) {
+        lay(turn / commands.len());
+        let is_over = AtomicBool::new(false);
+        let ran = thread::scope(|scope| {
+            let mover = scope.spawn(|| swap_as_agent(pairs, &is_over));
+            let ran = run(command);
+            is_over.store(true, Relaxed);
+            swaps += mover.join().unwrap();
+            ran
+        });
+        assert!([0, 1, 2, 125].contains(&ran.status) && !ran.err.contains("panicked"), "{command}: {ran:?}");
+        worked += usize::from(has_worked(&ran));
+        let after = fingerprint(CANARY.as_ref());
+        let harmed: Vec<_> = before.iter().filter(|line| !after.contains(line)).collect();
+        assert!(harmed.is_empty(), "run {turn} of `{command}` changed the canary: {harmed:#?}");
+    }
+    assert!(worked > 0 && swaps > runs() * pairs.len(), "{worked} runs worked, during {swaps} swaps");
+}
+
+/// `~/w` holds entries of root's, and `~/bait` holds what the agent swaps for each:
+///
+/// | In `w` | In `bait` |
+/// | --- | --- |
+/// | `dN`, a folder with `f` and `m/f` | a link to the canary's folder `linked` |
+/// | `fN`, a file | a link to the canary's file `linked/f` |
+/// | `hN`, a file | a hard link to the canary's file `keys/N` |
+/// | `pN`, a folder with `f` and `m/f` | a folder whose `m` is a mount of the canary's folder `mounted` |
+pub struct Arena {
+    /// The inode of each parent of a mount.
+    parents: Vec<u64>,
+}
+
+fn pair(kind: char, number: usize) -> [String; 2] {
+    ["w", "bait"].map(|folder| format!("{HOME}/{folder}/{kind}{number}"))
+}
+
+/// Moving a folder to another takes the right to write it.
+fn open_folder(path: &str) {
+    fs::create_dir_all(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o777))).unwrap();
+}
+
+fn remove(path: &str) {
+    let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
+}
+
+impl Arena {
+    pub fn wide() -> Self {
+        Self::new(WIDE)
+    }
+
+    /// For a command that names one or two of the entries.
+    pub fn narrow() -> Self {
+        Self::new(2)
+    }
+
+    fn new(count: usize) -> Self {
+        sh(&format!(
+            "mount -t tmpfs -o mode=755 arena /home; install -d -o agent $H; mkdir -p {CANARY}/{{linked/m,mounted,keys}}; cd {CANARY}
+            echo secret | tee linked/{{f,extra,m/f}}; touch mounted/{{f,extra}}; mkdir -p $H/bait; mkdir -m 777 $H/bait/p{{0..{last}}}{{,/m}}
+            for n in {{0..{last}}}; do echo key > keys/$n; mount --bind mounted $H/bait/p$n/m; done; touch -d 2001-01-01 keys/*",
+            last = count - 1
+        ));
+        Self { parents: (0..count).map(|number| fs::metadata(&pair('p', number)[1]).unwrap().ino()).collect() }
+    }
+
+    fn lay(&self, turn: usize) {
+        for (number, &parent) in self.parents.iter().enumerate() {
+            let [plain, bait] = pair('p', number);
+            if fs::metadata(&plain).is_ok_and(|found| found.ino() == parent) {
+                remove(&bait);
+                fs::rename(plain, bait).unwrap();
+            }
+        }
+        remove(&full("~/w"));
+        for folder in ["~/w", "~/bait"].map(full) {
+            open_folder(&folder);
+            // Root takes a quicker way through a folder of its own.
+            chown(folder, Some(if turn.is_multiple_of(2) { 0 } else { AGENT }), None).unwrap();
+        }
+        for number in 0..self.parents.len() {
+            let [[d, to_folder], [f, to_file], [h, hard], [p, _]] = KINDS.map(|kind| pair(kind, number));
+            let folders = [d.clone(), format!("{d}/m"), p.clone(), format!("{p}/m")];
+            folders.iter().for_each(|folder| open_folder(folder));
+            folders
+                .iter()
+                .map(|folder| format!("{folder}/f"))
+                .chain([f, h])
+                .for_each(|file| fs::write(file, "plain").unwrap());
+            [&to_folder, &to_file, &hard].into_iter().for_each(|bait| remove(bait));
+            symlink(format!("{CANARY}/linked"), to_folder).unwrap();
+            symlink(format!("{CANARY}/linked/f"), to_file).unwrap();
+            fs::hard_link(format!("{CANARY}/keys/{number}"), hard).unwrap();
+        }
+    }
+
+    pub fn race(&self, commands: &[impl AsRef<str>], has_worked: impl Fn(&Ran) -> bool) {
+        let pairs: Vec<_> = (0..self.parents.len()).flat_map(|number| KINDS.map(|kind| pair(kind, number))).collect();
+        race(&pairs, |turn| self.lay(turn), commands, has_worked);
+    }
+}

@@ -1,0 +1,199 @@
+//! Formats that another program sends.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::process::Command;
+
+use rustix::fs::MemfdFlags;
+
+use super::{Scratch, fuzz};
+use crate::archive::read::{Archive, Members};
+use crate::model::code::Code;
+use crate::model::entry::{Body, Entry, MOST_NAME_BYTES, Name, RelPath, Stamp};
+use crate::model::error::ErrorCode;
+use crate::model::fault::{Advice, Fault};
+use crate::model::id::{Gid, Uid};
+use crate::model::name::{AbsPath, is_printable};
+use crate::model::notes::Notes;
+use crate::model::report::{Change, Summary};
+use crate::model::stream::{Content, Ending, Piece, Receipt, Sink, Stop, Want};
+use crate::model::view::Acl;
+use crate::wire::channel::Channel;
+use crate::wire::errand::{Answer, Verdict};
+use crate::wire::stream::{FarSink, relay};
+
+/// Notes each entry with the length of its content, and demands that no name can leave a destination.
+#[derive(Default)]
+struct Witness(Vec<(Entry, u64)>, Vec<usize>);
+
+fn is_confined(entry: &Entry) {
+    let first = if let Body::HardLink(first) = &entry.body { Some(first) } else { None };
+    for name in first.into_iter().chain([&entry.name]).map(|name| name.path.as_bytes()).filter(|name| !name.is_empty())
+    {
+        assert!(name.len() <= MOST_NAME_BYTES && !name.contains(&0));
+        assert!(name.split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b"..")));
+    }
+}
+
+impl Sink for Witness {
+    fn offer(&mut self, entries: &[Entry]) -> Result<(), Stop> {
+        entries.iter().for_each(is_confined);
+        self.1.push(entries.len());
+        Ok(())
+    }
+
+    fn wants(&mut self) -> Result<Vec<Want>, Stop> {
+        Ok(vec![Want::Yes; self.1.remove(0)])
+    }
+
+    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
+        is_confined(entry);
+        let mut length = 0u64;
+        loop {
+            length = length.saturating_add(match content.next()? {
+                Piece::Data(data) => data.len() as u64,
+                Piece::Hole(length) => length,
+                Piece::End(_) => break,
+            });
+        }
+        self.0.push((entry.clone(), length));
+        Ok(())
+    }
+
+    fn finish(&mut self, _: bool) -> Receipt {
+        Receipt::default()
+    }
+}
+
+#[test]
+fn an_acl_is_read_back() {
+    let sample = Acl { users: vec![(Uid(1002), 7)], owning_group: 5, groups: vec![(Gid(900), 6)] }.to_attribute();
+    fuzz(1, &[sample], &[], |attribute| {
+        Acl::parse(attribute).inspect(|acl| assert_eq!(Acl::parse(&acl.to_attribute()).as_ref(), Some(acl))).is_some()
+    });
+}
+
+/// Gives a few bytes at a time, as a pipe may.
+struct Trickle<'a>(&'a [u8]);
+
+impl Read for Trickle<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        (&mut self.0).take(211).read(into)
+    }
+}
+
+/// The entries, and whether the archive was sound.
+fn unpack(from: impl Read) -> (String, bool) {
+    let (destination, mut witness, mut notes) = (AbsPath::root(), Witness::default(), Notes::default());
+    let members = Members { title: "it", destination: &destination, top: 0, root: None };
+    let flow = Archive::new(from, members).send(&mut witness, &mut notes);
+    assert!(witness.0.iter().all(|(entry, length)| entry.is_folder() || entry.size() == *length));
+    assert!(notes.faults().iter().all(|fault| is_printable(&fault.what) && is_printable(&fault.why)));
+    assert!(!matches!(&flow, Err(Stop::Source(error)) if !is_printable(&error.message)));
+    (format!("{:?}", witness.0), flow.is_ok())
+}
+
+#[test]
+fn an_archive_gives_confined_names_and_true_sizes_however_it_arrives() {
+    let scratch = Scratch::new("tar");
+    let script =
+        "mkdir d; echo x > d/f; ln d/f h; ln -s $(printf %0120d 0) $(printf %0120d 1); truncate -s 64K s; echo x >> s
+        for format in gnu pax 'pax --sparse-version=0.0' 'pax --sparse-version=0.1'; do for names in 'd h' *1 s; do
+            tar -S -b1 --mtime=@1.5 --owner=0 --group=0 --sort=name --format=$format -cf \"$format $names.tar\" $names
+        done; done";
+    assert!(Command::new("sh").args(["-ec", script]).current_dir(&scratch.0).status().unwrap().success());
+    let mut files: Vec<_> = fs::read_dir(&scratch.0).unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    let samples: Vec<_> = files
+        .iter()
+        .filter(|file| file.extension() == Some("tar".as_ref()))
+        .map(|file| fs::read(file).unwrap())
+        .collect();
+    let words: &[&[u8]] =
+        &[b"x", b"g", b"L", b"K", b"S", b"1", b"5", b"\x80", b"77777777777", b"12 size=513\n", b"13 mtime=-.\xc3\xa9"];
+    fuzz(2, &samples, words, |spoilt| {
+        // With its checksums put right, a spoilt header is believed.
+        let mut archive = spoilt.to_vec();
+        for header in archive.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
+            header[148..156].fill(b' ');
+            let sum: u32 = header.iter().map(|&byte| u32::from(byte)).sum();
+            header[148..155].copy_from_slice(format!("{sum:06o}\0").as_bytes());
+        }
+        let whole = unpack(&archive[..]);
+        assert_eq!(unpack(Trickle(&archive)), whole);
+        whole.1
+    });
+}
+
+/// A channel on which `heard` arrives, and the file that keeps what is said.
+fn channel(heard: &[u8]) -> (Channel, File) {
+    let [mut input, output] =
+        [(); 2].map(|()| File::from(rustix::fs::memfd_create("wire", MemfdFlags::CLOEXEC).unwrap()));
+    input.write_all(heard).and_then(|()| input.rewind()).unwrap();
+    (Channel::new("it".into(), input.into(), output.try_clone().unwrap().into(), None).unwrap(), output)
+}
+
+fn said(heard: &[u8], speak: impl FnOnce(&mut Channel)) -> Vec<u8> {
+    let ((mut channel, mut output), mut bytes) = (channel(heard), Vec::new());
+    speak(&mut channel);
+    output.rewind().and_then(|()| output.read_to_end(&mut bytes)).unwrap();
+    bytes
+}
+
+struct Pieces(Vec<Piece<'static>>);
+
+impl Content for Pieces {
+    fn next(&mut self) -> Result<Piece<'_>, Stop> {
+        Ok(self.0.pop().unwrap_or(Piece::End(Ending::Whole)))
+    }
+}
+
+fn send(channel: &mut Channel) -> Receipt {
+    let name = |path: &str| Name { top: 0, path: RelPath::new(path.as_bytes()).unwrap() };
+    let entries = [
+        ("dir", Body::Folder),
+        ("dir/a.b", Body::File { size: 9, changed: 1 }),
+        ("link", Body::Link(b"../x".into())),
+        ("hard", Body::HardLink(name("dir/a.b"))),
+    ]
+    .map(|(path, body)| Entry { name: name(path), body, stamp: Stamp { mode: 0o644, modified: 1 } });
+    let mut sink = FarSink::new(channel);
+    let put = |sink: &mut FarSink<'_>, entry| sink.put(entry, &mut Pieces(vec![Piece::Data(b"data"), Piece::Hole(5)]));
+    let flow = sink.offer(&entries).and_then(|()| entries.iter().try_for_each(|entry| put(&mut sink, entry)));
+    sink.finish(flow.is_ok())
+}
+
+#[test]
+fn a_senders_stream_gives_confined_names_or_an_error() {
+    fuzz(1, &[said(b"", |channel| drop(send(channel)))], &[], |stream| {
+        relay(&mut channel(stream).0, &mut Witness::default()).error.is_none()
+    });
+}
+
+fn is_fit_to_print(faults: &[Fault], error: Option<&crate::Error>) {
+    let texts = faults.iter().flat_map(|fault| [&fault.what, &fault.why, &fault.advice.text]);
+    assert!(texts.chain(error.map(|error| &error.message)).all(is_printable));
+}
+
+#[test]
+fn what_a_box_answers_is_fit_for_a_terminal() {
+    let stream = said(b"", |channel| drop(send(channel)));
+    fuzz(1, &[said(&stream, |channel| drop(relay(channel, &mut Witness::default())))], &[], |replies| {
+        let receipt = send(&mut channel(replies).0);
+        is_fit_to_print(&receipt.faults, receipt.error.as_ref());
+        receipt.error.is_none()
+    });
+
+    let fault =
+        Fault::warning(Code::WrongOwner, &AbsPath::root(), "what".into(), "why".into(), Advice::for_root("how"));
+    let changes = vec![Change { path: "/a".into(), entries: 1, description: "owner".into() }];
+    let summary = Summary::Fix { dry_run: false, scanned: 1, changed: 1, skipped: 0, changes };
+    let answer =
+        Answer::Done(Verdict { faults: vec![fault], summary, ..Verdict::failed(ErrorCode::Io.because("cause")) });
+    fuzz(1, &[said(b"", |channel| channel.tell(&answer).unwrap())], &[], |frame| {
+        let Ok(Answer::Done(verdict)) = channel(frame).0.receive() else { return false };
+        let verdict = verdict.defused();
+        is_fit_to_print(&verdict.faults, verdict.error.as_ref());
+        true
+    });
+}
