@@ -77,6 +77,7 @@ impl Accounts {
         failure.map_or(Ok(accounts), |(path, error)| {
             let remedy = match error.kind() {
                 io::ErrorKind::FileTooLarge => "remove the lines that this box does not need",
+                io::ErrorKind::InvalidData => "save it with LF",
                 _ => "see that `cat` can read it, and try again",
             };
             Err(ErrorCode::Io.because(format!("cannot read {path}: {}; {remedy}", text::reason(&error))))
@@ -248,7 +249,7 @@ impl Accounts {
 /// An account file of the running system, which is empty to a caller that has none. Unlike a
 /// [`View`](crate::model::view::View), this needs no `/proc`.
 fn read(path: &AbsPath) -> io::Result<Vec<u8>> {
-    use io::ErrorKind::{FileTooLarge, NotADirectory, NotFound, PermissionDenied};
+    use io::ErrorKind::{FileTooLarge, InvalidData, NotADirectory, NotFound, PermissionDenied};
     let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
         Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => return Ok(Vec::new()),
         file => file?,
@@ -259,6 +260,9 @@ fn read(path: &AbsPath) -> io::Result<Vec<u8>> {
     }
     let mut bytes = Vec::with_capacity(found.len() as usize + 1);
     file.take(if found.is_file() { MOST_BYTES } else { 0 }).read_to_end(&mut bytes)?;
+    if !bytes.contains(&b'\n') && bytes.trim_ascii().contains(&b'\r') {
+        return Err(io::Error::new(InvalidData, "its lines end in CR alone, and libc reads only the first"));
+    }
     Ok(bytes)
 }
 

@@ -109,8 +109,12 @@ impl Sink for FarSink<'_> {
     }
 
     fn finish(&mut self, is_whole: bool) -> Receipt {
+        // Where only its answers were lost, the other side must not see an orderly end: it would know of no failure.
         // A side that no longer listens may have said why, which is read next.
-        let _ = self.channel.tell(&Step::Finish { is_whole });
+        let _ = match self.failure {
+            Some(_) => self.channel.close_output(),
+            None => self.channel.tell(&Step::Finish { is_whole }),
+        };
         let may_have_answered = self.failure.as_ref().is_none_or(|error| error.kind() == io::ErrorKind::BrokenPipe);
         while self.receipt.is_none() && may_have_answered && self.listen().is_ok() {}
         match self.receipt.take() {
