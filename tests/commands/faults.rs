@@ -1,11 +1,11 @@
 //! Each command is killed, starved or cut off at many points. Nothing is lost, and a second run finishes.
 //!
-//! The short form takes a few points of each kind, evenly spread. The long form takes them all.
+//! The short form takes a few points of each kind, evenly spread. A long form takes as many again for each 2,000 rounds.
 
 use std::collections::HashMap;
-use std::env;
+use std::io::{self, Write};
 
-use crate::boxed::ROUNDS;
+use crate::racing::rounds;
 use crate::scenes::*;
 use crate::shell::*;
 
@@ -15,7 +15,7 @@ const TAKES_ROOM: &str = "/^(mkdir|rename|link|symlink|p?write|fsync)";
 
 fn some_of<T>(points: Vec<T>, count: usize) -> impl Iterator<Item = T> {
     assert!(!points.is_empty());
-    let step = if env::var_os(ROUNDS).is_some() { 1 } else { points.len().div_ceil(count) };
+    let step = points.len().div_ceil(count * rounds().div_ceil(2000));
     points.into_iter().skip(step / 2).step_by(step)
 }
 
@@ -42,7 +42,7 @@ impl Scene {
             self.opening(),
             self.finishing("")
         ));
-        eprintln!("point: {fault}");
+        writeln!(io::stderr(), "survived: {fault} {command}").unwrap();
     }
 
     /// strace counts each call in each thread, and does `what` at one turn of it.
@@ -137,6 +137,20 @@ fn root_changes_nothing_if_it_lacked_a_descriptor_to_see_what_is_off_limits() {
         }
         let strace = "strace -qq -o /dev/null -P /etc/passwd -e inject=openat:error=ENFILE";
         EXEC_BY_UID.survives(strace, "test ! -e /tmp/ran");
+    });
+}
+
+#[test]
+fn a_worker_that_cannot_be_sent_its_job_is_not_waited_for() {
+    on_a_disk(&DOCTOR_PROBES, |doctor| {
+        doctor.survives("timeout 20 strace -qq -o /dev/null -e inject=write:error=ENOMEM:when=1", "test $status = 1");
+    });
+}
+
+#[test]
+fn what_could_not_be_looked_at_for_deletion_is_an_error() {
+    on_a_disk(&CP_OVER_OLD, |copy| {
+        copy.survives("strace -f -qq -o /dev/null -P extra -e inject=openat:error=ENFILE", "test $status = 1");
     });
 }
 

@@ -3,11 +3,12 @@
 //! A round is one pair of names that is swapped without pause during one run. A wide arena has 200 pairs.
 
 use std::fs::{self, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, io, thread};
 
 use rustix::fs::{CWD, Gid, RenameFlags, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
@@ -19,9 +20,12 @@ pub const CANARY: &str = "/home/canary";
 const WIDE: usize = 50;
 const KINDS: [char; 4] = ['d', 'f', 'h', 'p'];
 
-pub fn runs() -> usize {
+pub fn rounds() -> usize {
     env::var(ROUNDS).map_or(1800, |rounds| rounds.parse().unwrap_or_else(|_| panic!("{ROUNDS} takes a number")))
-        / (WIDE * KINDS.len())
+}
+
+pub fn runs() -> usize {
+    rounds().div_ceil(WIDE * KINDS.len())
 }
 
 /// Everything about a tree. A file with several names has no ctime here, since renaming any of them moves it.
@@ -75,6 +79,7 @@ pub fn race(
         assert!(harmed.is_empty(), "run {turn} of `{command}` changed the canary: {harmed:#?}");
     }
     assert!(worked > 0 && swaps > runs() * pairs.len(), "{worked} runs worked, during {swaps} swaps");
+    writeln!(io::stderr(), "raced: {} rounds in {} runs, {swaps} swaps", runs() * pairs.len(), runs()).unwrap();
 }
 
 /// `~/w` holds entries of root's, and `~/bait` holds what the agent swaps for each:

@@ -41,5 +41,7 @@ fn a_passwd_that_libc_cannot_read_either_is_named_with_its_line() {
             fs::write("/etc/passwd", text).unwrap();
             report(FIX, 2).failed_with("unknown-user", &[&format!("/etc/passwd:{line} is not"), "UTF-8"]);
         }
+        fs::write("/etc/group", GROUP.replace('\n', "\r")).unwrap();
+        report(FIX, 1).failed_with("io", &["/etc/group", "CR alone"]);
     });
 }

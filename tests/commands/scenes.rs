@@ -22,7 +22,7 @@ none() { local found; found=$(find "$@"); test -z "$found"; }
 shape() { find "$1" -mindepth 1 ! -type l -printf '%P %y %m %Ts\n' | sort; }
 old_copy() { mkdir -p $H/w/d; echo old | tee $H/w/{a,d/b,d/large,extra,link} > /dev/null; chown agent $H/w/{a,d/*}; }
 is_old_or_new() { for f in a d/b d/large; do [ "$(< $H/w/$f)" = old ] || cmp /srv/src/$f $H/w/$f; done; }
-is_copy() { diff -r --no-dereference -x "${3-}" /srv/src "$1"; none "$1" ! -user $2; test "$(shape /srv/src)" = "$(shape "$1" | grep -v ^extra)"; }
+is_copy() { diff -rq --no-dereference -x "${3-}" /srv/src "$1"; none "$1" ! -user $2; test "$(shape /srv/src)" = "$(shape "$1" | grep -v ^extra)"; }
 has_settings() { mkdir -p $OWN ${SETTINGS%/*}; echo "$1" > $SETTINGS; chown -R agent $H; }
 consents() { printf 'version = 1\nenabled = true\nremote_control = true\n' > $OWN/codex.toml; chown agent $OWN/*; }
 SCRIPT"#);

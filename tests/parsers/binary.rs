@@ -170,6 +170,17 @@ fn a_senders_stream_gives_confined_names_or_an_error() {
     });
 }
 
+#[test]
+fn a_sender_that_hears_no_answer_ends_its_stream_as_a_cut_one() {
+    let stream = said(b"", |channel| {
+        let mut sink = FarSink::new(channel);
+        assert!(sink.offer(&[]).and_then(|()| sink.wants()).is_err());
+        sink.finish(false);
+    });
+    let receipt = relay(&mut channel(&stream).0, &mut Witness::default());
+    assert_eq!(receipt.error.unwrap().code, ErrorCode::ConnectionLost);
+}
+
 fn is_fit_to_print(faults: &[Fault], error: Option<&crate::Error>) {
     let texts = faults.iter().flat_map(|fault| [&fault.what, &fault.why, &fault.advice.text]);
     assert!(texts.chain(error.map(|error| &error.message)).all(is_printable));

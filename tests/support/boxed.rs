@@ -44,7 +44,8 @@ pub fn run(files: &[OsString], tools: &[&str], test: impl FnOnce()) {
         command.arg("--bin").arg(file);
     }
     let rounds = env::var(ROUNDS).ok().map(|rounds| format!("{ROUNDS}={rounds}"));
-    command.args(["timeout", if rounds.is_some() { "1d" } else { "240" }]);
+    let is_long = rounds.is_some();
+    command.args(["timeout", if is_long { "1h" } else { "240" }]);
     if env::var_os(GVISOR).is_some() {
         // Debian's gVisor refuses the `statx` of GNU's ls and stat.
         let script = format!("ln -s /bin/busybox /opt/bin/ls; ln -s /bin/busybox /opt/bin/stat; exec {RUNSC} \"$@\"");
@@ -54,4 +55,7 @@ pub fn run(files: &[OsString], tools: &[&str], test: impl FnOnce()) {
     let output = command.stdin(Stdio::null()).output().unwrap();
     let (out, err) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
     assert!(output.status.success() && out.contains("1 passed"), "in the box, {}:\n{err}{out}", output.status);
+    if is_long {
+        io::stderr().write_all(err.as_bytes()).unwrap();
+    }
 }
