@@ -42,7 +42,7 @@ impl Scene {
             self.opening(),
             self.finishing("")
         ));
-        writeln!(io::stderr(), "survived: {fault} {command}").unwrap();
+        io::stderr().write_all(format!("survived: {fault} {command}\n").as_bytes()).unwrap();
     }
 
     /// strace counts each call in each thread, and does `what` at one turn of it.

@@ -79,7 +79,8 @@ pub fn race(
         assert!(harmed.is_empty(), "run {turn} of `{command}` changed the canary: {harmed:#?}");
     }
     assert!(worked > 0 && swaps > runs() * pairs.len(), "{worked} runs worked, during {swaps} swaps");
-    writeln!(io::stderr(), "raced: {} rounds in {} runs, {swaps} swaps", runs() * pairs.len(), runs()).unwrap();
+    let tally = format!("raced: {} rounds in {} runs, {swaps} swaps\n", runs() * pairs.len(), runs());
+    io::stderr().write_all(tally.as_bytes()).unwrap();
 }
 
 /// `~/w` holds entries of root's, and `~/bait` holds what the agent swaps for each:
