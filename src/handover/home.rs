@@ -9,12 +9,16 @@ use crate::access::control::Adversary;
 use crate::access::trail::{End, Reached};
 use crate::model::id::Credentials;
 use crate::model::name::AbsPath;
+use crate::model::text;
 use crate::model::view::View;
 use crate::tree::live::Live;
 
 /// Root makes it only where no one else has a say in the path. Folders above it stay root's.
 pub fn create_if_missing(view: &Live, home: &AbsPath, user: &Credentials) -> io::Result<()> {
     let trail = Reached::resolve(view, home)?;
+    if let Some(error) = trail.shortage() {
+        return Err(io::Error::other(text::reason(error)));
+    }
     let others = Adversary::AnyoneButRoot(view.id_map());
     if !matches!(trail.end, End::Missing { dangling: None })
         || others.control(&trail).is_some()

@@ -155,6 +155,16 @@ fn what_could_not_be_looked_at_for_deletion_is_an_error() {
 }
 
 #[test]
+fn a_home_that_could_not_be_looked_for_is_a_warning() {
+    on_a_disk(&INIT_NEW_ACCOUNT, |boot| {
+        boot.survives(
+            "strace -qq -o /dev/null -P far -e inject=openat:error=ENFILE",
+            "grep -q 'cannot make' /tmp/said",
+        );
+    });
+}
+
+#[test]
 fn a_drop_that_only_seems_to_succeed_starts_nothing() {
     on_a_disk(&EXEC_BY_UID, |exec| {
         for scene in [exec, &INIT_NEW_IDS] {

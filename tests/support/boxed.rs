@@ -9,7 +9,7 @@ use std::{env, io, thread};
 const INSIDE: &str = "BOXHOME_TEST_INSIDE";
 /// Asks for the long form of the races and the faults.
 pub const ROUNDS: &str = "BOXHOME_TEST_ROUNDS";
-/// Puts each test under gVisor, inside its box. Those that mount, trace or start an engine fail there.
+/// Puts each test under gVisor, inside its box. docs/safety.md says which fail there.
 const GVISOR: &str = "BOXHOME_TEST_GVISOR";
 pub const RUNSC: &str = "runsc --network=none --ignore-cgroups --root /tmp/runsc do";
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
