@@ -66,3 +66,7 @@ pub use model::why::{Refused, WhyRequest, WhySummary};
 #[cfg(test)]
 #[path = "../tests/kernel/oracle.rs"]
 mod kernel_oracle;
+
+#[cfg(test)]
+#[path = "../tests/parsers/mod.rs"]
+mod parsers;

@@ -50,43 +50,55 @@ enum Key {
 }
 
 fn parse(text: &[u8]) -> Vec<(Key, Vec<u8>)> {
-    let (mut found, mut section) = (Vec::new(), Vec::new());
-    for mut line in
-        text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii)
-    {
-        if let Some((header, rest)) = line.strip_prefix(b"[").and_then(|line| split_at(line, b']')) {
-            (section, line) = (header.to_ascii_lowercase(), rest);
+    let (mut found, mut section) = (Vec::new(), &b""[..]);
+    let mut rest = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii_start();
+    while !rest.is_empty() {
+        if let Some(header) = rest.strip_prefix(b"[") {
+            let (mut is_quoted, mut is_escaped) = (false, false);
+            let ends = |&byte: &u8| {
+                is_quoted ^= byte == b'"' && !is_escaped;
+                is_escaped = byte == b'\\' && !is_escaped;
+                byte == b']' && !is_quoted
+            };
+            let Some(end) = header.iter().position(ends) else { break };
+            (section, rest) = (&header[..end], &header[end + 1..]);
+        } else {
+            let (name, after) = rest.split_at(rest.iter().take_while(|byte| !b"=#;\n".contains(byte)).count());
+            rest = after.strip_prefix(b"=").unwrap_or(after);
+            let value = take_value(&mut rest);
+            match (&section.to_ascii_lowercase()[..], &name.trim_ascii().to_ascii_lowercase()[..]) {
+                (b"safe", b"directory") => found.push((Key::SafeDirectory, value)),
+                (b"include", b"path") => found.push((Key::Include, value)),
+                _ => {}
+            }
         }
-        let Some((name, value)) = split_at(line, b'=') else { continue };
-        match (&section[..], &name.trim_ascii().to_ascii_lowercase()[..]) {
-            (b"safe", b"directory") => found.push((Key::SafeDirectory, unquote(value))),
-            (b"include", b"path") => found.push((Key::Include, unquote(value))),
-            _ => {}
-        }
+        rest = rest.trim_ascii_start();
     }
     found
 }
 
-fn split_at(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
-    let at = text.iter().position(|&byte| byte == separator)?;
-    Some((&text[..at], &text[at + 1..]))
-}
-
-fn unquote(raw: &[u8]) -> Vec<u8> {
-    let (mut value, mut kept, mut is_quoted) = (Vec::new(), 0, false);
-    let mut bytes = raw.trim_ascii_start().iter().copied();
-    while let Some(byte) = bytes.next() {
+/// Up to the end of its line, which a backslash puts off.
+fn take_value(rest: &mut &[u8]) -> Vec<u8> {
+    let (mut value, mut kept, mut is_quoted, mut is_comment) = (Vec::new(), 0, false, false);
+    while let Some(&byte) = rest.split_off_first().filter(|&&byte| byte != b'\n') {
+        let is_blank = !is_quoted && b" \t\r".contains(&byte);
+        is_comment |= !is_quoted && b"#;".contains(&byte);
         match byte {
+            _ if is_comment || (is_blank && value.is_empty()) => continue,
             b'"' => is_quoted = !is_quoted,
-            b'#' | b';' if !is_quoted => break,
-            b'\\' => value.extend(bytes.next().map(|escaped| match escaped {
-                b'n' => b'\n',
-                b't' => b'\t',
-                other => other,
-            })),
+            b'\\' => {
+                *rest = rest.strip_prefix(b"\r").unwrap_or(rest);
+                value.extend(rest.split_off_first().and_then(|escaped| match escaped {
+                    b'\n' => None,
+                    b'n' => Some(b'\n'),
+                    b't' => Some(b'\t'),
+                    b'b' => Some(8),
+                    other => Some(*other),
+                }));
+            }
             _ => value.push(byte),
         }
-        if is_quoted || !byte.is_ascii_whitespace() {
+        if !is_blank {
             kept = value.len();
         }
     }

@@ -10,7 +10,7 @@ mod explain;
 mod exposure;
 mod findings;
 mod git;
-mod git_config;
+pub mod git_config;
 mod needs;
 mod npm;
 pub mod observed;

@@ -43,7 +43,7 @@ impl<V: View> Reader<'_, V> {
         for path in paths {
             let trail = self.resolve(path)?;
             // A caller may stand in a folder that it cannot search, which says nothing of a contract.
-            if matches!(trail.end, End::Missing { dangling: None } | End::Unreadable(_)) {
+            if matches!(trail.end, End::Missing { dangling: None } | End::Unreadable(_)) && trail.shortage().is_none() {
                 continue;
             }
             let Some(why) = self.distrust(&trail) else {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use rustix::thread::CapabilitySet;
 
 use super::session::Session;
-use crate::account::{self, Accounts};
+use crate::account::Accounts;
 use crate::contract::environment::Environment;
 use crate::contract::{Loaded, Purpose, Setting};
 use crate::daemon;
@@ -53,7 +53,7 @@ impl Here {
                 "boxhome does not run setuid, setgid or with file capabilities, since it obeys its caller; remove them",
             ));
         }
-        Ok(Self { view: Live::new(), accounts: Accounts::load(account::read), caller: identity::current() })
+        Ok(Self { view: Live::new(), accounts: Accounts::here()?, caller: identity::current() })
     }
 
     /// The contract's user, daemons and rules. Seeing which tools are in use takes thousands of calls, and is left to

@@ -6,8 +6,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::remedy::Addressee;
 use super::{program, worker};
-use crate::access::trail;
-use crate::account::{self, Accounts};
+use crate::account::Accounts;
 use crate::contract::environment::Environment;
 use crate::contract::{Loaded, Purpose, Setting};
 use crate::doctor;
@@ -95,7 +94,7 @@ impl<'a> Session<'a> {
             )));
         }
         let (view, caller) = (Live::new(), identity::current());
-        let accounts = Accounts::load(|path| trail::read(&view, path, account::MOST_BYTES));
+        let accounts = Accounts::here()?;
         let loaded = load(&Setting { view: &view, accounts: &accounts, caller: &caller, purpose })?;
         Ok(Self { options, view, accounts, caller, confinement: confinement::detect(), loaded })
     }

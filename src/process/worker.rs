@@ -76,7 +76,8 @@ fn exchange(child: &mut Child, mut request: &[u8], limit: usize, held: &signals:
                 Ok(size) => &request[size..],
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => request,
                 // A worker that could not drop has not read this, and says why in its reply.
-                Err(_) => &[],
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => &[],
+                Err(error) => return Err(error),
             };
             continue;
         }

@@ -20,7 +20,7 @@ use crate::model::view::{FileId, Kind};
 use crate::tree::globs::Globs;
 use crate::tree::handle::Handle;
 use crate::tree::live::Live;
-use crate::tree::staged::Staged;
+use crate::tree::staged::{self, Staged};
 
 pub struct Parcel {
     title: String,
@@ -92,6 +92,7 @@ impl Parcel {
             _ if dry_run => pack(None),
             Place::Open(file) => pack(Some(file)),
             Place::Named { folder, name } => {
+                staged::sweep(folder);
                 // An archive that was private stays so.
                 let mode = folder.peek(name).map_or(0o666, |old| old.mode & 0o666);
                 Staged::create(folder, mode).and_then(|mut staged| {

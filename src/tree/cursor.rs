@@ -1,4 +1,4 @@
-//! Moving among the folders below one base, through no link, with only the last few kept open.
+//! Moving among the folders below one base, through no link, with only a few kept open.
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
@@ -28,7 +28,7 @@ pub trait Stepper {
 pub struct Cursor<F> {
     base: F,
     path: RelPath,
-    /// The deepest folders of `path`, each with the length of its own path.
+    /// Some folders of `path` and its last, each with the length of its own path.
     open: VecDeque<(usize, F)>,
 }
 
@@ -52,13 +52,21 @@ impl<F> Cursor<F> {
                 let folder = stepper.enter(self.innermost(), name, to, end)?;
                 self.open.push_back((end, folder));
                 if self.open.len() > MOST_OPEN
-                    && let Some((_, folder)) = self.open.pop_front()
+                    && let Some((_, folder)) = self.open.remove(self.least_needed(end))
                 {
                     stepper.leave(folder);
                 }
             }
         }
         Ok(self.innermost())
+    }
+
+    /// Closing it leaves the smallest gap for its distance from `end`. The open folders then thin out towards the
+    /// base, so that the way back up a deep tree does not begin at the base again and again.
+    fn least_needed(&self, end: usize) -> usize {
+        let at = |index: usize| self.open[index].0;
+        let gap = |index: usize| at(index + 1) - index.checked_sub(1).map_or(0, at);
+        (0..MOST_OPEN).min_by_key(|&index| (gap(index) << 16) / (end - at(index))).unwrap_or(0)
     }
 
     fn innermost(&mut self) -> &mut F {

@@ -121,6 +121,15 @@ impl Handle {
         let _ = RawDir::new(&self.fd, &mut [MaybeUninit::uninit(); 8]).next();
     }
 
+    /// Whether `name` in this folder is a file's only one. Its count alone may be 1 because that name has just gone.
+    pub fn holds_only_name(&self, name: &OsStr, file: &Inode) -> bool {
+        let stands = || {
+            self.for_listing().inspect(Self::wait_for_writers).ok();
+            self.peek(name).is_ok_and(|now| (now.id, now.links, now.changed) == (file.id, 1, file.changed))
+        };
+        file.links == 1 && stands()
+    }
+
     pub fn link_target(&self) -> io::Result<PathBuf> {
         let target = rustix::fs::readlinkat(&self.fd, c"", Vec::new())?;
         Ok(OsString::from_vec(target.into_bytes()).into())

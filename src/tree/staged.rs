@@ -45,6 +45,11 @@ pub fn is_ours(name: &OsStr) -> bool {
     name.as_bytes().starts_with(OURS.as_bytes())
 }
 
+/// Removes all that killed runs left in a folder. One that cannot be listed can still be written.
+pub fn sweep(folder: &Handle) {
+    let _ = folder.list(|entry| remove_if_stale(folder, OsStr::from_bytes(entry.name.to_bytes())));
+}
+
 /// Removes a temporary file that a killed copy left. One that is still being written is locked.
 pub fn remove_if_stale(folder: &Handle, name: &OsStr) {
     let is_locked = |file: File| rustix::fs::flock(file, FlockOperation::NonBlockingLockShared) == Err(Errno::AGAIN);

@@ -44,7 +44,9 @@ pub fn of_descriptor(fd: BorrowedFd<'_>, near: MountId) -> io::Result<Inode> {
     match *MEANS {
         Means::Statx => {}
         Means::Fdinfo => inode.mount = mount_by_fdinfo(fd)?,
-        Means::Mountinfo => inode.mount = mount_by_top(fd, inode.id)?.unwrap_or(near),
+        Means::Mountinfo => {
+            inode.mount = mount_by_top(fd, inode.id)?.unwrap_or_else(|| mount_by_device(inode.id, near))
+        }
     }
     Ok(inode)
 }
@@ -113,6 +115,19 @@ fn mount_by_fdinfo(fd: BorrowedFd<'_>) -> io::Result<MountId> {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd()))?;
     let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
     id.map(MountId).ok_or_else(|| io::Error::other("the kernel does not tell its mount"))
+}
+
+/// A mount whose parent was renamed to and fro while the tops were looked up is not among them. Its device shows it.
+fn mount_by_device(id: FileId, near: MountId) -> MountId {
+    let device = format!("{}:{}", rustix::fs::major(id.device), rustix::fs::minor(id.device));
+    let was_found =
+        |mount| mounts::TOPS.iter().flatten().any(|(top, record)| record.id == mount && top.device == id.device);
+    let mounts = mounts::TABLE.iter().filter(|record| record.device == device).map(|record| record.id);
+    mounts
+        .clone()
+        .find(|&mount| mount == near)
+        .or_else(|| mounts.rev().find(|&mount| !was_found(mount)))
+        .unwrap_or(near)
 }
 
 /// The mount that has this file at its top.

@@ -120,7 +120,7 @@ impl Scribe {
     fn open_in_place(&self, folder: &Handle, name: &OsStr) -> io::Result<File> {
         let old = folder.child(name)?;
         let (inode, above) = (old.inode(), folder.inode());
-        let is_alone = inode.links == 1 && (inode.uid == self.hand.owner || !above.is_sticky());
+        let is_alone = folder.holds_only_name(name, inode) && (inode.uid == self.hand.owner || !above.is_sticky());
         let is_fit = inode.kind == Kind::File && (is_alone || inode.mount != above.mount);
         if is_fit { old.reopen(OFlags::WRONLY) } else { Err(Errno::PERM.into()) }
     }

@@ -1,7 +1,6 @@
 //! The folders of a destination: made as they are needed, and given their mode and time once all in them is written.
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::{io, mem};
 
@@ -73,10 +72,7 @@ impl Folder {
     /// For writing in it. The first time, what a killed copy left there is removed.
     pub fn spot(&mut self) -> Spot {
         if !mem::replace(&mut self.is_swept, true) {
-            // A folder that cannot be listed can still be written.
-            let _ = self
-                .handle
-                .list(|entry| staged::remove_if_stale(&self.handle, OsStr::from_bytes(entry.name.to_bytes())));
+            staged::sweep(&self.handle);
         }
         Spot { folder: Arc::clone(&self.handle), is_new: self.is_new }
     }

@@ -14,6 +14,7 @@ use super::seen::Mark;
 use crate::model::entry::RelPath;
 use crate::model::notes::Cause;
 use crate::model::stream::Action;
+use crate::model::view::MountId;
 use crate::tree::handle::Handle;
 use crate::tree::staged;
 
@@ -33,25 +34,30 @@ impl Writer {
             tops = vec![RelPath::default()];
         }
         for mut path in tops {
-            let mut stack = vec![self.prune_files(&path)];
+            let mut mount = None;
+            let mut stack = vec![self.prune_files(&path, &mut mount)];
             while let Some(mut level) = stack.pop() {
                 if let Some(next) = level.pending.pop() {
                     path = path.join(&next);
-                    stack.extend([level, self.prune_files(&path)]);
+                    stack.extend([level, self.prune_files(&path, &mut mount)]);
                 } else if let Some(above) = stack.last_mut() {
                     above.is_needed |=
-                        level.is_needed || self.is_kept(&path) || !self.delete(&path, AtFlags::REMOVEDIR);
+                        level.is_needed || self.is_kept(&path) || !self.delete(&path, AtFlags::REMOVEDIR, mount);
                     path = path.split().0;
                 }
             }
         }
     }
 
-    /// Deletes all that is not wanted in one folder, except its folders.
-    fn prune_files(&mut self, path: &RelPath) -> Level {
+    /// Deletes all that is not wanted in one folder, except its folders. `mount` is the top's.
+    fn prune_files(&mut self, path: &RelPath, mount: &mut Option<MountId>) -> Level {
         let mut level = Level { pending: Vec::new(), is_needed: false };
         let mut doubtful = Vec::new();
         let listed = self.find(path).and_then(|folder| {
+            // It was found again by its names, and a parent may have been swapped for one that holds a mount.
+            if *mount.get_or_insert(folder.inode().mount) != folder.inode().mount {
+                return Err(io::ErrorKind::NotFound.into());
+            }
             let is_settled = |child: &RelPath| self.is_kept(child) && !self.folders.seen.has(Mark::Folder, child);
             folder.list(|entry| match path.child(entry.name.to_bytes()) {
                 Ok(child) if entry.is_folder || !is_settled(&child) => {
@@ -72,7 +78,15 @@ impl Writer {
         };
         for name in doubtful {
             let (child, file) = (path.join(&name), OsStr::from_bytes(name.as_bytes()));
-            let Ok(inode) = folder.child(file).map(|found| *found.inode()) else { continue };
+            let inode = match folder.child(file) {
+                Ok(found) => *found.inode(),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) => {
+                    self.note(Cause::Undeleted(error), &child);
+                    level.is_needed = true;
+                    continue;
+                }
+            };
             if staged::is_temporary(file) && !self.rules.dry_run {
                 staged::remove_if_stale(&folder, file);
                 level.is_needed |= folder.peek(file).is_ok();
@@ -81,7 +95,7 @@ impl Writer {
             } else if inode.is_folder() {
                 level.pending.push(name);
             } else {
-                level.is_needed |= self.is_kept(&child) || !self.delete(&child, AtFlags::empty());
+                level.is_needed |= self.is_kept(&child) || !self.delete(&child, AtFlags::empty(), *mount);
             }
         }
         level
@@ -108,10 +122,14 @@ impl Writer {
     }
 
     /// Returns whether it went, or in a dry run would.
-    fn delete(&mut self, path: &RelPath, flags: AtFlags) -> bool {
+    fn delete(&mut self, path: &RelPath, flags: AtFlags, mount: Option<MountId>) -> bool {
         let (above, name) = path.split();
+        let unlink = |folder: Arc<Handle>| match Some(folder.inode().mount) == mount {
+            true => Ok(rustix::fs::unlinkat(folder, name, flags)?),
+            false => Err(io::Error::other("its folder was replaced during the copy")),
+        };
         if !self.rules.dry_run
-            && let Err(error) = self.find(&above).and_then(|folder| Ok(rustix::fs::unlinkat(folder, name, flags)?))
+            && let Err(error) = self.find(&above).and_then(unlink)
         {
             self.folders.note(Cause::Undeleted(error), path, &above);
             return false;

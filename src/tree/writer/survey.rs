@@ -42,12 +42,15 @@ impl Writer {
     /// A file whose content is right takes the source's time, so that the next copy need not read it.
     pub(super) fn keep(&mut self, path: &RelPath, stamp: Stamp) {
         self.receipt.unchanged += 1;
-        let Some(file) = self.scout.as_mut().and_then(|scout| scout.open(path).ok()) else { return };
+        let (above, name) = path.split();
+        let Some(folder) = self.scout.as_mut().and_then(|scout| scout.go(&above).ok()) else { return };
+        let Ok(file) = folder.child(name) else { return };
         let inode = file.inode();
-        // Another name of it may lie outside the destination.
-        let is_ours = inode.kind == Kind::File && inode.uid == self.scribe.hand.owner && inode.links == 1;
+        let is_ours = inode.kind == Kind::File && inode.uid == self.scribe.hand.owner;
         if is_ours
             && inode.modified != stamp.modified
+            // Another name of it may lie outside the destination.
+            && folder.holds_only_name(name, inode)
             && let Err(error) = file.reopen(OFlags::RDONLY).and_then(|file| set_time(&file, stamp.modified))
         {
             self.note(Cause::Unstamped("time", error), path);
