@@ -6,8 +6,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::remedy::Addressee;
 use super::{program, worker};
-use crate::access::trail;
-use crate::account::{self, Accounts};
+use crate::account::Accounts;
 use crate::contract::environment::Environment;
 use crate::contract::{Loaded, Purpose, Setting};
 use crate::doctor;
@@ -100,13 +99,10 @@ impl<'a> Session<'a> {
             ));
         }
         let (view, caller) = (Live::new(), identity::current());
-        let accounts = Accounts::load(|path| {
-            #[cfg(not(target_os = "linux"))]
-            if path.ends_with("passwd") {
-                return crate::sys::directory::own_passwd_line();
-            }
-            trail::read(&view, path, account::MOST_BYTES)
-        });
+        #[cfg(target_os = "linux")]
+        let accounts = Accounts::here()?;
+        #[cfg(not(target_os = "linux"))]
+        let accounts = Accounts::load(|path| path.ends_with("passwd").then(crate::sys::directory::own_passwd_line)?);
         let loaded = load(&Setting { view: &view, accounts: &accounts, caller: &caller, purpose })?;
         Ok(Self { options, view, accounts, caller, confinement: confinement::detect(), loaded })
     }

@@ -6,6 +6,7 @@
 #[cfg(target_os = "linux")]
 pub mod account_files;
 pub mod destination;
+mod folder;
 pub mod home;
 mod ledger;
 pub mod outcome;

@@ -106,9 +106,12 @@ impl BoxName {
     fn new(scheme: Scheme, name: &[u8]) -> Result<Self, Error> {
         let name = OsStr::from_bytes(name.trim_ascii());
         let is_fit = |name: &&str| {
-            is_printable(name) && !name.starts_with("//") && !name.split(['/', '@']).any(|part| part.starts_with('-'))
+            // ssh is given an address without its brackets.
+            let bare = name.replace(['[', ']'], "");
+            let is_option = bare.split(['/', '@']).any(|part| part.starts_with('-'));
+            is_printable(name) && !bare.is_empty() && !name.starts_with("//") && !is_option
         };
-        match name.to_str().filter(|name| !name.is_empty()).filter(is_fit) {
+        match name.to_str().filter(is_fit) {
             Some(name) => Ok(Self { scheme, name: name.into() }),
             None => Err(ErrorCode::Usage.because(format!("`{}` cannot be a box's name; write {FORMS}", escape(name)))),
         }
@@ -219,5 +222,12 @@ mod tests {
             assert!(error.as_ref().is_some_and(|error| error.message.contains(meant)), "{meant} in {error:?}");
         }
         assert!(refuse_boxes_among(&["./docker:dev".into(), "a:b".into()]).is_ok());
+    }
+
+    #[test]
+    fn brackets_hide_no_option() {
+        for text in ["ssh:[-v]:/a", "ssh:[]-v:/a", "ssh:me@[-v]:/a", "ssh:[]:/a"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
     }
 }

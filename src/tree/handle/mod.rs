@@ -7,7 +7,7 @@ mod posix;
 #[cfg(target_os = "linux")]
 mod stat;
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::io;
 
 use rustix::fs::{FileType, Stat};
@@ -40,6 +40,15 @@ impl Handle {
             entries.into_iter().for_each(&mut each);
         }
         Ok(())
+    }
+
+    /// Whether `name` in this folder is a file's only one. Its count alone may be 1 because that name has just gone.
+    pub fn holds_only_name(&self, name: &OsStr, file: &Inode) -> bool {
+        let stands = || {
+            self.for_listing().inspect(Self::wait_for_writers).ok();
+            self.peek(name).is_ok_and(|now| (now.id, now.links, now.changed) == (file.id, 1, file.changed))
+        };
+        file.links == 1 && stands()
     }
 
     pub fn acl(&self) -> Option<Acl> {
