@@ -63,6 +63,15 @@ fn split_scheme(text: &[u8]) -> Option<(Scheme, &[u8])> {
     known.map(|&(_, scheme)| (scheme, &rest[1..]))
 }
 
+/// The first colon that is not in the brackets of an IPv6 address.
+fn end_of_name(text: &[u8]) -> Option<usize> {
+    let mut depth = 0;
+    text.iter().position(|&byte| {
+        depth += i32::from(byte == b'[') - i32::from(byte == b']');
+        byte == b':' && depth <= 0
+    })
+}
+
 /// What was likely meant by a box or a `BOX:PATH` that has no known scheme, as a word for a shell.
 fn with_scheme(text: &OsStr) -> String {
     let typed = text.to_string_lossy();
@@ -93,7 +102,7 @@ impl BoxName {
         let Some((scheme, name)) = split_scheme(text.as_bytes()) else {
             return usage(format!("has no known scheme; write {FORMS}, as in {}", with_scheme(text.as_ref())));
         };
-        if let Some(colon) = name.windows(2).position(|pair| matches!(pair, b":/" | b":~")) {
+        if let Some(colon) = end_of_name(name).filter(|&colon| matches!(name.get(colon + 1), Some(b'/' | b'~'))) {
             return usage(format!("has a path; write {} alone", Self::new(scheme, &name[..colon])?));
         }
         Self::new(scheme, name)
@@ -142,16 +151,10 @@ impl Place {
             }
             return Ok(Self { inside: None, path: operand.into() });
         };
-        // An IPv6 address stands in brackets, and has colons of its own.
-        let mut depth = 0;
-        let ends_name = |&byte: &u8| {
-            depth += i32::from(byte == b'[') - i32::from(byte == b']');
-            byte == b':' && depth <= 0
-        };
         if rest.starts_with(b"/") || rest.starts_with(b"~") {
             return usage(format!("`{}` has no box's name; write BOX:PATH, where a BOX is {FORMS}", escape(operand)));
         }
-        let Some(colon) = rest.iter().position(ends_name) else {
+        let Some(colon) = end_of_name(rest) else {
             return usage(format!(
                 "`{0}` names no path in the box; write {0}:PATH, or {0}:~ for the home",
                 escape(operand)

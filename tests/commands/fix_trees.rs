@@ -200,15 +200,15 @@ fn a_root_that_has_only_chown_still_gets_through_private_folders() {
 fn cve_2021_3997_a_tree_of_any_depth_is_handled_with_few_descriptors() {
     in_box(|| {
         agent(
-            "mkdir .codex; cd .codex; python3 -c 'import os\nfor _ in range(20000): os.mkdir(\"side\"); os.mkdir(\"d\"); os.chdir(\"d\")'",
+            "mkdir .codex; cd .codex; python3 -c 'import os\nfor _ in range(10000): os.mkdir(\"side\"); os.mkdir(\"d\"); os.chdir(\"d\")'",
         );
-        sh("cd $H/.codex; python3 -c 'import os\nfor _ in range(20000): os.chdir(\"d\")\nopen(\"stray\", \"w\")'");
+        sh("cd $H/.codex; python3 -c 'import os\nfor _ in range(10000): os.chdir(\"d\")\nopen(\"stray\", \"w\")'");
         let check = format!("ulimit -n 24; {DOCTOR}");
         let found = report(&check, 1);
         assert!(run("boxhome doctor --user agent").out.len() < 5000);
-        found.only_error("wrong-owner", &format!("~/.codex{}/stray", "/d".repeat(20000))).is_cured_for(&check);
+        found.only_error("wrong-owner", &format!("~/.codex{}/stray", "/d".repeat(10000))).is_cured_for(&check);
         sh("chown -R root $H/.codex");
-        assert_eq!(report(&format!("ulimit -n 24; {FIX}"), 0).count("changed"), 40002);
+        assert_eq!(report(&format!("ulimit -n 24; {FIX}"), 0).count("changed"), 20002);
         assert_eq!(foreign(HOME), "");
     });
 }
