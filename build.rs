@@ -14,10 +14,13 @@ fn main() -> io::Result<()> {
 fn list_profiles(out: &Path) -> io::Result<()> {
     println!("cargo::rerun-if-changed=profiles");
     let mut files: Vec<PathBuf> =
-        fs::read_dir("profiles")?.map(|entry| entry?.path().canonicalize()).collect::<Result<_, _>>()?;
+        fs::read_dir("profiles")?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
     files.retain(|file| file.extension().is_some_and(|extension| extension == "toml"));
     files.sort();
-    let row = |file: &PathBuf| format!("({:?}, include_str!({file:?})),", file.file_stem().unwrap_or_default());
+    let row = |file: &PathBuf| {
+        let name = file.file_stem().unwrap_or_default();
+        format!(r#"({name:?}, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", {file:?}))),"#)
+    };
     fs::write(out.join("profiles.rs"), format!("&[{}]", files.iter().map(row).collect::<String>()))
 }
 
