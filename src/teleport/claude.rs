@@ -76,7 +76,8 @@ impl Store for Projects<'_> {
         let name = |parts: &[&[u8]]| RelPath::new(&parts.join(&b'/')).unwrap_or_default();
         let mut parts = Vec::new();
         for (kind, top) in [("beside", beside), ("file-history", self.home.join("file-history").join(id))] {
-            for (path, _) in records::files_below(&top, DEEPEST).into_iter().filter(|_| !top.is_symlink()) {
+            let is_folder = top.symlink_metadata().is_ok_and(|found| found.is_dir());
+            for (path, _) in if is_folder { records::all_files_below(&top, DEEPEST)? } else { Vec::new() } {
                 let inside = path.strip_prefix(&top).unwrap_or(&path).as_os_str().as_bytes();
                 parts.push((name(&[kind.as_bytes(), inside]), Source::at(path.clone())));
             }

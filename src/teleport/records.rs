@@ -7,8 +7,10 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::model::entry::RelPath;
+use crate::model::error::{Error, ErrorCode};
 use crate::model::name::AbsPath;
 use crate::model::stream::Digest;
+use crate::model::text;
 
 /// For the records that are looked into. Any other may have any length.
 pub const MOST_RECORD_BYTES: usize = 4 << 20;
@@ -42,23 +44,50 @@ pub fn has_records(name: &RelPath) -> bool {
 
 /// The regular files at most `depth` folders below one, each with its time.
 pub fn files_below(top: &AbsPath, depth: usize) -> Vec<(AbsPath, i64)> {
-    let (mut files, mut pending) = (Vec::new(), vec![(top.clone(), depth)]);
+    search(top, depth).0
+}
+
+/// The same, where to pass a folder over would lose a part of a conversation.
+pub fn all_files_below(top: &AbsPath, depth: usize) -> Result<Vec<(AbsPath, i64)>, Error> {
+    let (files, missed) = search(top, depth);
+    let Some((folder, error)) = missed else { return Ok(files) };
+    let why = text::reason(&error);
+    Err(ErrorCode::Io.because(format!("cannot send {folder}: {why}; move it out of the conversation's folder")))
+}
+
+/// With a folder that was passed over, and why.
+fn search(top: &AbsPath, most: usize) -> (Vec<(AbsPath, i64)>, Option<(AbsPath, io::Error)>) {
+    let (mut files, mut missed, mut pending) = (Vec::new(), None, vec![(top.clone(), 0)]);
     while let Some((folder, depth)) = pending.pop() {
-        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-            match entry.metadata() {
-                Ok(found) if found.is_dir() && depth > 0 => pending.push((folder.join(entry.file_name()), depth - 1)),
-                Ok(found) if found.is_file() => {
-                    files.push((
-                        folder.join(entry.file_name()),
-                        found.mtime().saturating_mul(1_000_000_000).saturating_add(found.mtime_nsec()),
-                    ));
-                }
-                _ => {}
+        let mut list = || {
+            if depth > most {
+                return Err(io::Error::other(format!("it lies more than {most} folders deep")));
             }
-        }
+            for entry in fs::read_dir(&folder)? {
+                let entry = entry?;
+                let path = folder.join(entry.file_name());
+                match entry.metadata() {
+                    Ok(found) if found.is_dir() => pending.push((path, depth + 1)),
+                    Ok(found) if found.is_file() => {
+                        files.push((
+                            path,
+                            found.mtime().saturating_mul(1_000_000_000).saturating_add(found.mtime_nsec()),
+                        ));
+                    }
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                    _ => {}
+                }
+            }
+            Ok(())
+        };
+        missed = list()
+            .err()
+            .filter(|error| error.kind() != io::ErrorKind::NotFound)
+            .map(|error| (folder, error))
+            .or(missed);
     }
     files.sort();
-    files
+    (files, missed)
 }
 
 /// Where `needle` last begins before `end`, unless that is more than `reach` bytes back.

@@ -96,6 +96,15 @@ fn claude_codes_companions_come_along_and_nothing_else() {
             sh("cd $H/.claude; find * ! -type d | sort | xargs"),
             format!("file-history/{ID}/f@v1 {project}.jsonl {project}/subagents/agent-1.jsonl")
         );
+        sh(&format!(
+            "mkdir -p ~/.claude/file-history/{ID}/1/2/3/4/5/6; touch ~/.claude/file-history/{ID}/1/2/3/4/5/6/f"
+        ));
+        teleport("claude --to", 0);
+        sh(&format!(
+            "test -e $H/.claude/file-history/{ID}/1/2/3/4/5/6/f; mkdir ~/.claude/file-history/{ID}/1/2/3/4/5/6/7"
+        ));
+        let said = sh(&format!("cd app; ! boxhome teleport claude {REACH} --to cmd:x:ws 2>&1"));
+        assert!(said.contains("/6/7: it lies more than 6 folders deep"), "{said}");
     });
 }
 
