@@ -1,7 +1,8 @@
 //! The boxhome to send to a box that has none: this one, or a build for the box's machine that lies beside it.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -33,10 +34,12 @@ struct Build {
 }
 
 impl Build {
-    fn read(path: &Path) -> io::Result<Self> {
-        let size = Some(path.metadata()?).filter(|found| found.is_file() && found.len() <= MOST_BYTES);
+    fn read(path: &Path, is_trusted: impl Fn(&Metadata) -> bool) -> io::Result<Self> {
+        let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let size =
+            Some(file.metadata()?).filter(|found| found.is_file() && found.len() <= MOST_BYTES && is_trusted(found));
         let mut bytes = Vec::with_capacity(size.ok_or(io::Error::other("it is no program"))?.len() as usize);
-        File::open(path)?.read_to_end(&mut bytes)?;
+        file.read_to_end(&mut bytes)?;
         let number = || Some(u16::from_le_bytes(*bytes.strip_prefix(b"\x7fELF")?.get(14..)?.first_chunk()?));
         let name = |number| MACHINES.iter().find(|known| known.1 == number).map_or("another machine", |known| known.0);
         let hash = digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
@@ -74,16 +77,21 @@ impl Binary {
     }
 
     /// At least one. A sibling takes the place of this binary, which may be linked against this machine's libraries.
+    /// One that a stranger put there, as in /tmp, would run as root in the box, and is passed over.
     pub(super) fn load(&self) -> Result<(), &io::Error> {
         let read = || {
             let folder = self.folder();
-            let sibling = |(machine, _)| Build::read(&folder.as_ref()?.join(sibling_for(machine))).ok();
+            let owner = self.path.metadata()?.uid();
+            let is_trusted = |found: &Metadata| {
+                [0, owner, rustix::process::geteuid().as_raw()].contains(&found.uid()) && found.mode() & 0o002 == 0
+            };
+            let sibling = |(machine, _)| Build::read(&folder.as_ref()?.join(sibling_for(machine)), is_trusted).ok();
             let mut builds: Vec<_> = MACHINES.into_iter().filter_map(sibling).collect();
             if self.has_siblings && !cfg!(target_os = "linux") {
                 return if builds.is_empty() { Err(io::Error::other("it is not for Linux")) } else { Ok(builds) };
             }
             if !builds.iter().any(|build| build.machine == std::env::consts::ARCH) {
-                builds.insert(0, Build::read(&self.path)?);
+                builds.insert(0, Build::read(&self.path, |_| true)?);
             }
             Ok(builds)
         };
@@ -113,8 +121,11 @@ impl Binary {
         let rest = text::shortened(line.rest());
         let said = if complaint.is_empty() { String::new() } else { format!(" ({complaint})") };
         let supply = |machine: &str| {
+            if MACHINES.iter().all(|known| known.0 != machine) {
+                return format!("boxhome is built only for {}", MACHINES.map(|known| known.0).join(" and "));
+            }
             let beside = self.folder().map(|folder| escape(folder.join(sibling_for(machine))));
-            let or_else = beside.map(|path| format!(", or put one at {path}")).unwrap_or_default();
+            let or_else = beside.map(|path| format!(", or put one of your own at {path}")).unwrap_or_default();
             format!("give --helper a static build of this version for Linux on {machine}{or_else}")
         };
         let why = match (line.0.as_str(), self.load()) {

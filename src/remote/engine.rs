@@ -61,6 +61,11 @@ fn read_login(answer: &[u8]) -> Option<Login> {
 /// Whether the container's own user is root.
 pub fn is_root(login: &Login) -> bool {
     let Login::Container { user, .. } = login else { return true };
+    names_root(user)
+}
+
+/// `user` is as `--user` takes it.
+pub fn names_root(user: &str) -> bool {
     let name = user.split(':').next().unwrap_or_default();
     matches!(name, "" | "root") || name.parse() == Ok(0)
 }
@@ -68,7 +73,7 @@ pub fn is_root(login: &Login) -> bool {
 /// Whether no one but root can change or replace a program, by any folder above it. `None` if it is missing.
 ///
 /// Nothing in the container runs for this: the engine's archive of a path begins with that path's own header.
-/// Podman's shows the container's user as every owner, so there the program runs as that user.
+/// Podman's shows the container's user as every owner, so there the program runs as that user, even if that is root.
 pub fn is_roots(route: &Route, program: &str) -> Result<Option<bool>, Error> {
     for (depth, path) in Path::new(program).ancestors().enumerate() {
         let arguments = ["cp".into(), format!("{}:{}", route.name.name, path.display()), "-".into()];

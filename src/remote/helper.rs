@@ -47,7 +47,7 @@ impl Binary {
 
 /// No script can look at the program first, so an engine is asked for root only where it shows the program to be root's.
 fn without_a_shell(route: &Route, user: Option<&str>) -> Result<Started, Error> {
-    let may_ask_for_root = route.can_choose_user() && !(route.no_root && user.is_some());
+    let may_ask_for_root = route.can_choose_user() && (!route.no_root || user.is_none_or(engine::names_root));
     for place in PLACES {
         let user = match may_ask_for_root.then(|| engine::is_roots(route, place)).transpose()? {
             None => user,

@@ -110,6 +110,11 @@ fn a_build_for_the_boxs_machine_is_taken_from_beside_the_hosts() {
         sh(&format!(
             "cp kit/boxhome {sibling}; printf '{number}' | dd of={sibling} bs=1 seek=18 conv=notrunc status=none"
         ));
+        for opening in ["chown agent", "chmod o+w"] {
+            sh(&format!("{opening} {sibling}"));
+            report(doctor, 1).failed_with("no-helper", &["one of your own"]);
+            sh(&format!("chown root {sibling}; chmod 755 {sibling}"));
+        }
         report(doctor, 0);
         assert_eq!(sh("ls box/run/boxhome-0"), sh(&format!("sha256sum < {sibling} | cut -c-64")));
     });

@@ -38,6 +38,8 @@ fn root_runs_only_its_own_in_a_box_without_a_shell() {
     report(&format!("{CP} /etc/passwd docker:open:/new/"), 1).only_error("wrong-owner", "/");
     report(&format!("{CP} /etc/passwd docker:rooted:~/"), 1).failed_with("no-helper", &["root does not run"]);
     report(&format!("{CP} /etc/passwd docker:rooted:~/ --no-root --user agent"), 0);
+    report(&format!("{CP} /etc/passwd docker:open:~/ --no-root --user 0"), 1)
+        .failed_with("no-helper", &["root does not run"]);
     sh("docker kill bare open rooted");
 }
 
