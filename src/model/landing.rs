@@ -52,8 +52,12 @@ impl Landing {
             .then_some("the contract protects it; with `--user root` a copy is root's, and the agent cannot change it")
     }
 
-    /// Whether a path is or lies in something protected, or would stand in the way to it.
     pub fn is_fenced(&self, path: &RelPath, is_folder: bool) -> bool {
-        self.protected.iter().any(|protected| path.is_in(protected) || (!is_folder && protected.is_in(path)))
+        self.protected.iter().any(|protected| fences(protected, path, is_folder))
     }
+}
+
+/// Whether a path is or lies in something protected, or would stand in the way to it.
+pub fn fences(protected: &RelPath, path: &RelPath, is_folder: bool) -> bool {
+    path.is_in(protected) || (!is_folder && protected.is_in(path))
 }

@@ -30,11 +30,15 @@ pub fn anchored_at(globs: &[String], top: &AbsPath) -> Vec<String> {
 
 impl Globs {
     pub fn new(globs: &[String]) -> Result<Self, Error> {
+        Self::with_case(globs, false)
+    }
+
+    pub fn with_case(globs: &[String], is_ignored: bool) -> Result<Self, Error> {
         let bad = |error: ignore::Error| {
             ErrorCode::Usage.because(format!("{}; globs have gitignore's syntax", escape(error.to_string())))
         };
         let mut builder = GitignoreBuilder::new(".");
-        builder.allow_unclosed_class(false);
+        builder.allow_unclosed_class(false).case_insensitive(is_ignored).map_err(bad)?;
         for glob in globs {
             // gitignore gives `./x` no meaning, and a shell's completion writes it.
             builder.add_line(None, glob.strip_prefix("./").map_or(glob, |_| &glob[1..])).map_err(bad)?;

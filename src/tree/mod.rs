@@ -1,5 +1,6 @@
 //! The live file tree, reached through handles.
 
+pub mod case;
 pub mod cursor;
 pub mod entry;
 pub mod globs;

@@ -10,6 +10,7 @@ use super::tree::Tree;
 use crate::model::entry::RelPath;
 use crate::model::name::{AbsPath, escape};
 use crate::model::travel::Log;
+use crate::tree::case;
 use crate::wire::workspace::{Change, State};
 
 const MOST_NAME_BYTES: usize = 255;
@@ -30,7 +31,7 @@ pub fn put_beside(
         let is_free = |name: &RelPath| {
             let has_a_way =
                 items::above(name).all(|folder| tree.look(&folder).is_none_or(|state| state == State::Folder));
-            has_a_way && tree.look(name).is_none_or(|there| Some(there) == to) && taken.insert(items::folded(name))
+            has_a_way && tree.look(name).is_none_or(|there| Some(there) == to) && taken.insert(case::folded(name))
         };
         let names =
             (1..MOST_NAMED * 10).filter_map(|number| Some(beside(&stem, label, number)?.join(&path.below(&stem)?)));

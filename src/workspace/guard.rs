@@ -7,13 +7,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::{env, fs};
 
 use super::git::Repo;
-use super::items::{self, folded};
+use super::items;
 use super::tree::Tree;
 use crate::access::trail::Reached;
 use crate::model::entry::{Body, Entry, Name, RelPath, Stamp};
 use crate::model::name::AbsPath;
 use crate::model::view::Kind;
 use crate::process::lookup;
+use crate::tree::case::folded;
 use crate::wire::workspace::{Change, Item, State};
 
 const MOST_LINKS: usize = 40;

@@ -103,11 +103,3 @@ pub fn amend<T>(list: &mut Vec<T>, news: Vec<(RelPath, Option<T>)>, path: impl F
         list.dedup_by(|one, other| path(one) == path(other));
     }
 }
-
-/// A name as a filesystem that ignores case compares it.
-pub fn folded(path: &RelPath) -> String {
-    let is_ignorable =
-        |c| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let text = String::from_utf8_lossy(path.as_bytes());
-    text.chars().filter(|&c| !is_ignorable(c)).flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
-}

@@ -8,6 +8,7 @@ use super::items::{self, content};
 use super::tree::Tree;
 use crate::model::database::{self, COMPANIONS};
 use crate::model::entry::RelPath;
+use crate::tree::case;
 use crate::tree::globs::Globs;
 use crate::wire::workspace::{Change, Item, State};
 
@@ -165,7 +166,7 @@ impl Sides<'_> {
             }
             let twin =
                 self.target.spellings().filter(|_| change.from.is_none() && change.to.is_some()).and_then(|known| {
-                    let name = items::folded(&change.path);
+                    let name = case::folded(&change.path);
                     let listed = known.get(&name).filter(|twin| !leaving.contains(twin)).cloned();
                     listed.or_else(|| arriving.insert(name, change.path.clone()))
                 });

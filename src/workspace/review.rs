@@ -9,6 +9,7 @@ use crate::model::error::Error;
 use crate::model::fault::{Advice, Fault};
 use crate::model::name::{AbsPath, escape};
 use crate::model::text;
+use crate::tree::case;
 use crate::wire::workspace::{Change, Fate};
 
 const MOST_NAMED: usize = 5;
@@ -30,7 +31,7 @@ fn is_written(change: &Change) -> bool {
 }
 
 pub fn of_settings(here: &AbsPath, changes: &[Change]) -> Option<Fault> {
-    let is_setting = |path: &&RelPath| items::folded(path).split('/').any(|name| SETTINGS.contains(&name));
+    let is_setting = |path: &&RelPath| case::folded(path).split('/').any(|name| SETTINGS.contains(&name));
     let paths: Vec<_> = changes.iter().filter(|one| is_written(one)).map(|one| &one.path).filter(is_setting).collect();
     let why = "an agent, a shell or an editor that you start here may run what such a file says";
     finding(here, &paths, "the box has changed", [why, "read it before you resume the conversation"])
@@ -49,7 +50,7 @@ impl Arrivals {
         let added = done().filter(|(change, _)| is_written(change) && content(change.from.as_ref()).is_none());
         Self {
             added: added.map(|(change, _)| change.path.clone()).collect(),
-            has_new_rules: done().any(|(change, _)| items::folded(&change.path).ends_with(".gitignore")),
+            has_new_rules: done().any(|(change, _)| case::folded(&change.path).ends_with(".gitignore")),
         }
     }
 

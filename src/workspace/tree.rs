@@ -15,6 +15,7 @@ use crate::model::name::AbsPath;
 use crate::model::notes::Notes;
 use crate::model::view::{self, Inode, Kind};
 use crate::transfer::site::Site;
+use crate::tree::case;
 use crate::tree::cursor::Cursor;
 use crate::tree::handle::Handle;
 use crate::wire::workspace::{Item, State};
@@ -59,28 +60,11 @@ impl<'a> Tree<'a> {
 
     pub fn relisted(mut self, news: Vec<(RelPath, Option<(Item, u64)>)>) -> Self {
         self.remember(news);
-        if self.site.is_host && self.ignores_case() {
+        if self.site.is_host && case::is_ignored_in(&self.path) {
             self.spellings =
-                Some(self.items().iter().map(|item| (items::folded(&item.path), item.path.clone())).collect());
+                Some(self.items().iter().map(|item| (case::folded(&item.path), item.path.clone())).collect());
         }
         self
-    }
-
-    /// Whether a name in the folder, or else the folder's own, is found in another case too.
-    fn ignores_case(&self) -> bool {
-        let swap = |byte: &u8| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { *byte };
-        let is_found_swapped = |folder: &Handle, name: &[u8]| {
-            let other: Vec<_> = name.iter().map(swap).collect();
-            let mut is_listed = false;
-            let is_found = other != name && folder.peek(&other[..]).is_ok();
-            is_found && folder.list(|entry| is_listed |= entry.name.to_bytes() == other).is_ok() && !is_listed
-        };
-        let has_letter = |name: &&[u8]| name.iter().any(u8::is_ascii_alphabetic) && !name.contains(&b'/');
-        let names = self.items().iter().map(|item| item.path.as_bytes());
-        let inside = self.repo(&RelPath::default()).map(|_| &b".git"[..]).into_iter().chain(names).find(has_letter);
-        let outside = || self.path.parent().zip(self.path.file_name().map(OsStrExt::as_bytes));
-        let sample = inside.map(|name| (self.path.clone(), name)).or_else(outside);
-        sample.is_some_and(|(folder, name)| Handle::at(&folder).is_ok_and(|folder| is_found_swapped(&folder, name)))
     }
 
     pub fn items(&self) -> &[Item] {
@@ -167,7 +151,7 @@ impl<'a> Tree<'a> {
     /// ignore how an accent is encoded, and only the folder's own names tell.
     fn is_spelled_otherwise(&mut self, path: &RelPath) -> bool {
         let Some(spellings) = &self.spellings else { return false };
-        let is_in_another_case = spellings.contains_key(&items::folded(path));
+        let is_in_another_case = spellings.contains_key(&case::folded(path));
         let is_absent = |(name, end): (&OsStr, usize)| {
             let lacks_it = |names: Vec<CString>| names.iter().all(|other| other.to_bytes() != name.as_bytes());
             let step = path.up_to(end);

@@ -1,5 +1,7 @@
 //! A second copy: what is sent again, replaced, deleted and spared.
 
+use std::collections::BTreeSet;
+
 use crate::shell::*;
 use crate::trees::*;
 
@@ -80,6 +82,28 @@ fn delete_acts_below_the_copied_folders_and_spares_what_is_excluded_protected_or
             (names("$H/w/src"), names("outside"), sh("ls $H/w | xargs")),
             (kept.into(), "f".into(), "sibling src".into())
         );
+    });
+}
+
+#[test]
+fn another_letter_case_neither_gets_a_copy_deleted_nor_gets_past_a_rule() {
+    in_box_with(&["mkfs.exfat", "mount.exfat-fuse"], || {
+        sh("truncate -s 8M disk; mkfs.exfat disk; mkdir out; mount -o loop -t exfat-fuse disk out
+            mkdir -p out/w/{lib,.git,Cache} src/Lib; touch out/w/{lib/stale,.git/config,readme} src/{Lib/1,README}");
+        let copy = format!("{CP} src/. out/w --delete --exclude .git --exclude cache");
+        report(&copy, 0);
+        let copied = ".git .git/config cache lib lib/1 readme";
+        assert_eq!(names("out/w").to_lowercase().split(' ').collect::<BTreeSet<_>>(), copied.split(' ').collect());
+
+        sh("mkdir src/.GIT; echo planted > src/.GIT/config");
+        report(&copy, 1).finding("unsafe-entry", "/srv/out/w/.GIT").says(&["ignores letter case"]);
+        report(&format!("{CP} src/. out/new --exclude .git"), 1);
+        assert_eq!(sh("cat out/w/.git/config; find out/new -iname .git"), "");
+        report(&format!("{CP} src/. out/new --exclude .git --exclude '!.GIT'"), 0);
+
+        sh("mkdir plain; touch plain/readme");
+        report(&format!("{CP} src/. plain --delete --exclude .git"), 0);
+        assert_eq!(names("plain"), names("src"));
     });
 }
 

@@ -27,6 +27,8 @@ const SEARCH: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
 const SEARCH: OFlags = OFlags::from_bits_retain(libc::O_SEARCH as u32);
 const LISTED_AT_ONCE: usize = 512;
+/// Opened with the first handle, while there are descriptors left.
+static NO_FOLDER: LazyLock<File> = LazyLock::new(|| File::open("/dev/null").expect("/dev/null can be opened"));
 
 #[derive(Debug)]
 pub struct Handle {
@@ -50,6 +52,7 @@ impl Handle {
     }
 
     pub fn of_file(file: &File, _near: MountId) -> io::Result<Self> {
+        LazyLock::force(&NO_FOLDER);
         let (own, inode) = (Arc::new(OwnedFd::from(file.try_clone()?)), with_mount(&rustix::fs::fstat(file)?));
         Ok(Self { folder: Arc::clone(&own), name: c".".into(), own: own.into(), listing: None, inode })
     }
@@ -87,9 +90,11 @@ impl Handle {
     pub fn child(&self, name: impl Arg) -> io::Result<Self> {
         let (folder, name) = (Arc::clone(self.own()?), name.into_c_str()?.into_owned());
         let child = Self { inode: self.peek(&name)?, folder, name, own: OnceLock::new(), listing: None };
-        // A refusal shows again when something is asked of it.
-        let _ = child.own();
-        Ok(child)
+        match child.own() {
+            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => Err(error),
+            // A refusal shows again when something is asked of it.
+            _ => Ok(child),
+        }
     }
 
     pub fn child_with_attributes(&self, name: &CStr) -> io::Result<Self> {
@@ -204,7 +209,6 @@ impl Handle {
 impl AsFd for Handle {
     /// What is no open folder gives a descriptor in which no name can be looked up.
     fn as_fd(&self) -> BorrowedFd<'_> {
-        static NO_FOLDER: LazyLock<File> = LazyLock::new(|| File::open("/dev/null").expect("/dev/null can be opened"));
         self.own().map_or_else(|_| NO_FOLDER.as_fd(), |own| own.as_fd())
     }
 }

@@ -3,9 +3,11 @@
 use super::Writer;
 use super::seen::Mark;
 use crate::model::entry::{Body, Entry, RelPath, Shape};
+use crate::model::landing::fences;
 use crate::model::name::escape;
 use crate::model::notes::Cause;
 use crate::model::view::Kind;
+use crate::tree::case;
 use crate::tree::cursor::Cursor;
 
 impl Writer {
@@ -15,9 +17,22 @@ impl Writer {
             return None;
         }
         let path = self.landing.path_of(&entry.name);
-        let Some(why) = self.landing.objection(entry) else { return Some(path) };
+        let alias = || {
+            self.is_shut_in_another_case(&entry.name.path, &path, entry.is_folder()).then_some(
+                "the destination ignores letter case, and would take it for something that is excluded or protected",
+            )
+        };
+        let Some(why) = self.landing.objection(entry).or_else(alias) else { return Some(path) };
         self.note(Cause::Unsafe(why.into()), &path);
         None
+    }
+
+    /// Whether the destination would take an entry for one that is excluded or protected. `below` is from its top.
+    pub(super) fn is_shut_in_another_case(&self, below: &RelPath, path: &RelPath, is_folder: bool) -> bool {
+        let Some(excludes) = &self.in_any_case else { return false };
+        let fold = |path| RelPath::new(case::folded(path).as_bytes()).unwrap_or_default();
+        excludes.covers_below(below, is_folder)
+            || self.landing.protected.iter().any(|protected| fences(&fold(protected), &fold(path), is_folder))
     }
 
     /// Standard input has no mode of its own, so a private file that it replaces stays private.

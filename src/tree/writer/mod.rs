@@ -32,6 +32,7 @@ use crate::model::landing::{Landing, Rules};
 use crate::model::name::AbsPath;
 use crate::model::notes::Cause;
 use crate::model::stream::{Action, Content, Ending, MOST_LISTED, PIECE_BYTES, Piece, Receipt, Sink, Stop, Want};
+use crate::tree::case;
 use crate::tree::cursor::Cursor;
 use crate::tree::globs::Globs;
 use crate::tree::handle::Handle;
@@ -40,6 +41,8 @@ pub struct Writer {
     landing: Landing,
     rules: Rules,
     excludes: Globs,
+    /// The excludes as a destination reads them that ignores case.
+    in_any_case: Option<Globs>,
     scribe: Arc<Scribe>,
     /// One cursor only looks, and runs ahead of the one that writes. A dry run on a missing base has neither.
     scout: Option<Cursor<Handle>>,
@@ -67,10 +70,14 @@ pub struct Hand {
 impl Writer {
     /// `base` is the landing's base, open. Only a dry run may go without.
     pub fn new(base: Option<Handle>, landing: Landing, rules: Rules, hand: Hand) -> Result<Self, Error> {
-        let folders = Folders::new(landing.base.clone(), rules.dry_run);
+        let mut folders = Folders::new(landing.base.clone(), rules.dry_run);
+        let goes_by_names = rules.delete || !rules.excludes.is_empty() || !landing.protected.is_empty();
+        folders.seen.ignores_case = goes_by_names && case::is_ignored_in(&landing.base);
+        let in_any_case = folders.seen.ignores_case.then(|| Globs::with_case(&rules.excludes, true)).transpose()?;
         let scribe = Arc::new(Scribe { hand, may_wait: rules.delete });
         Ok(Self {
             excludes: Globs::new(&rules.excludes)?,
+            in_any_case,
             scout: base.as_ref().and_then(|base| base.child(c".").ok()).map(Cursor::new),
             cursor: base.map(|base| Cursor::new(Folder::base(base))),
             pool: Pool::new(Arc::clone(&scribe)),

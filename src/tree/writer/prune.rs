@@ -106,9 +106,12 @@ impl Writer {
     }
 
     fn is_spared(&self, path: &RelPath, is_folder: bool) -> bool {
-        let is_excluded_in = |top| path.below(top).is_some_and(|below| self.excludes.matches_below(&below, is_folder));
+        let is_shut = |below: RelPath| {
+            self.excludes.matches_below(&below, is_folder) || self.is_shut_in_another_case(&below, path, is_folder)
+        };
+        let has_rules = !self.excludes.is_empty() || self.in_any_case.is_some();
         self.landing.is_fenced(path, is_folder)
-            || (!self.excludes.is_empty() && self.landing.tops.iter().any(|top| is_excluded_in(&top.name)))
+            || (has_rules && self.landing.tops.iter().any(|top| path.below(&top.name).is_some_and(is_shut)))
     }
 
     /// A folder that is there.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
 use crate::model::entry::{Body, Entry, RelPath};
+use crate::tree::case;
 
 #[derive(Clone, Copy, Hash)]
 pub enum Mark {
@@ -21,16 +22,21 @@ pub enum Mark {
 pub struct Seen {
     key: RandomState,
     marks: HashSet<u64>,
+    pub ignores_case: bool,
 }
 
 impl Seen {
+    fn hash(&self, mark: Mark, path: &RelPath) -> u64 {
+        if self.ignores_case { self.key.hash_one((mark, case::folded(path))) } else { self.key.hash_one((mark, path)) }
+    }
+
     pub fn has(&self, mark: Mark, path: &RelPath) -> bool {
-        self.marks.contains(&self.key.hash_one((mark, path)))
+        self.marks.contains(&self.hash(mark, path))
     }
 
     /// Returns whether it had that mark already.
     pub fn mark(&mut self, mark: Mark, path: &RelPath) -> bool {
-        !self.marks.insert(self.key.hash_one((mark, path)))
+        !self.marks.insert(self.hash(mark, path))
     }
 
     /// Returns whether the name was seen before.
