@@ -112,8 +112,8 @@ class Release:
     def archive(self, platform: Platform) -> None:
         name = f"boxhome-{VERSION}-{platform.name}"
         files = under("bin", self.programs(platform)) | under("share", below(GENERATED / "share"))
-        files |= under("share/doc/boxhome", LICENCES | {"README.md": TOP / "README.md"})
-        files |= under("share/doc/boxhome/docs", below(TOP / "docs"))
+        manual = under("docs", below(TOP / "docs")) | under("schemas", below(interface.SCHEMAS))
+        files |= under("share/doc/boxhome", LICENCES | manual | {page.name: page for page in sorted(TOP.glob("*.md"))})
         (self.out / f"{name}.tar.gz").write_bytes(tar_gz(under(name, files)))
 
     def wheel(self, platform: Platform) -> None:

@@ -134,7 +134,7 @@ pub struct Scope {
     /// Where --selector looks [default: kubectl's own]
     #[arg(long, value_name = "NAME", requires = "selector", help_heading = BOXES)]
     namespace: Option<String>,
-    /// How many boxes to deal with at once [default: 16]
+    /// How many boxes to deal with at once [default: 16, and more while boxes hang under --timeout]
     #[arg(long, short, value_name = "N", help_heading = BOXES)]
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! How much an image may ask for. `docs/audit.md` lists these.
+//! How much an image may ask for. `docs/limits.md` lists these.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

@@ -151,7 +151,9 @@ impl Place {
             }
             return Ok(Self { inside: None, path: operand.into() });
         };
-        if rest.starts_with(b"/") || rest.starts_with(b"~") {
+        // A pod's namespace may be left empty.
+        let is_pod = scheme == Scheme::Kubernetes && end_of_name(rest).is_some();
+        if (rest.starts_with(b"/") && !is_pod) || rest.starts_with(b"~") {
             return usage(format!("`{}` has no box's name; write BOX:PATH, where a BOX is {FORMS}", escape(operand)));
         }
         let Some(colon) = end_of_name(rest) else {
@@ -201,6 +203,7 @@ mod tests {
             ("..", "", "..", ""),
             ("Docker:web:/a:b", "docker:web", "/a:b", "a:b"),
             ("k8s:ns/pod/c:~/x", "k8s:ns/pod/c", "~/x", "x"),
+            ("k8s:/pod/c:/x", "k8s:/pod/c", "/x", "x"),
             ("ssh:me@[::1]:", "ssh:me@[::1]", "~", ""),
         ] {
             assert_eq!(parse(text).unwrap(), (inside.into(), path.into(), name.into()));

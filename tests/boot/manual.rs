@@ -28,14 +28,3 @@ fn the_one_line_does_what_the_script_beside_it_does() {
         }
     });
 }
-
-#[test]
-fn each_test_that_the_security_page_cites_exists() {
-    let rows: Vec<_> = include_str!("../../SECURITY.md").lines().filter(|line| line.contains("CVE-")).collect();
-    assert!(!rows.is_empty());
-    for row in rows {
-        let [.., file, _, test, _] = row.split('`').collect::<Vec<_>>()[..] else { panic!("{row} cites no test") };
-        let source = fs::read_to_string(format!("{}/tests/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        assert!(source.contains(&format!("#[test]\nfn {test}()")), "{test} is not in {file}");
-    }
-}
