@@ -42,13 +42,16 @@ pub fn has_records(name: &RelPath) -> bool {
     name.as_bytes().ends_with(b".jsonl")
 }
 
-/// The regular files at most `depth` folders below one, each with its time.
-pub fn files_below(top: &AbsPath, depth: usize) -> Vec<(AbsPath, i64)> {
+/// Regular files, each with its time.
+type Files = Vec<(AbsPath, i64)>;
+
+/// Those at most `depth` folders below one.
+pub fn files_below(top: &AbsPath, depth: usize) -> Files {
     search(top, depth).0
 }
 
 /// The same, where to pass a folder over would lose a part of a conversation.
-pub fn all_files_below(top: &AbsPath, depth: usize) -> Result<Vec<(AbsPath, i64)>, Error> {
+pub fn all_files_below(top: &AbsPath, depth: usize) -> Result<Files, Error> {
     let (files, missed) = search(top, depth);
     let Some((folder, error)) = missed else { return Ok(files) };
     let why = text::reason(&error);
@@ -56,7 +59,7 @@ pub fn all_files_below(top: &AbsPath, depth: usize) -> Result<Vec<(AbsPath, i64)
 }
 
 /// With a folder that was passed over, and why.
-fn search(top: &AbsPath, most: usize) -> (Vec<(AbsPath, i64)>, Option<(AbsPath, io::Error)>) {
+fn search(top: &AbsPath, most: usize) -> (Files, Option<(AbsPath, io::Error)>) {
     let (mut files, mut missed, mut pending) = (Vec::new(), None, vec![(top.clone(), 0)]);
     while let Some((folder, depth)) = pending.pop() {
         let mut list = || {
