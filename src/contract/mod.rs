@@ -126,12 +126,12 @@ impl<V: View> Setting<'_, V> {
             Places { environment: &environment, home: home.as_ref(), temporary: &temporary, uid: user.ids.uid };
         let search_path = environment.search_path();
         let chosen = Some(named).filter(|named| !named.is_empty()).or_else(|| file.profiles.clone());
-        let mut profiles: Vec<_> =
-            Profile::all().iter().map(|profile| (profile, profile.needs(self.view, &places))).collect();
-        profiles.retain(|(profile, needs)| match &chosen {
-            Some(chosen) => chosen.iter().any(|chosen| chosen.name == profile.name),
-            None => self.is_in_use(profile, needs, &search_path),
-        });
+        let mut profiles: Vec<_> = Profile::all()
+            .iter()
+            .filter(|profile| chosen.as_ref().is_none_or(|all| all.iter().any(|one| one.name == profile.name)))
+            .map(|profile| (profile, profile.needs(self.view, &places)))
+            .filter(|(profile, needs)| chosen.is_some() || self.is_in_use(profile, needs, &search_path))
+            .collect();
 
         let resolve = |path: &Placed| file.resolve(path, home.as_ref());
         let mut needs: Vec<_> = home.iter().map(|home| Need::new(home.clone(), Role::Home, Origin::Account)).collect();
