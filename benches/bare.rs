@@ -107,15 +107,25 @@ fn receive(top: &str, id: u32) {
     });
 }
 
-/// One thread hashes the tar, which SHA-256 cannot split, while the other inflates any blob.
-fn digest(tar: &str, blobs: &[&str]) -> String {
-    let inflate = |blob| io::copy(&mut flate2::read::GzDecoder::new(File::open(blob)?), &mut io::sink());
+/// One thread reads or inflates the layer, and the other hashes it, which SHA-256 cannot split.
+fn digest(layer: &str) -> String {
+    let (pieces, arriving) = mpsc::sync_channel(4);
+    let (spent, spare) = mpsc::channel();
     thread::scope(|scope| {
-        scope.spawn(|| blobs.iter().try_for_each(|blob| inflate(blob).map(drop)).unwrap());
-        let (mut file, mut buffer) = (File::open(tar).unwrap(), vec![0; 256 << 10]);
+        scope.spawn(move || {
+            let file = File::open(layer).unwrap();
+            let mut tar: Box<dyn Read> =
+                if layer.ends_with(".gz") { Box::new(flate2::read::GzDecoder::new(file)) } else { Box::new(file) };
+            loop {
+                let mut buffer = spare.try_recv().unwrap_or_else(|_| vec![0; 256 << 10]);
+                let length @ 1.. = tar.read(&mut buffer).unwrap() else { return };
+                pieces.send((buffer, length)).unwrap();
+            }
+        });
         let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
-        while let length @ 1.. = file.read(&mut buffer).unwrap() {
+        for (buffer, length) in arriving {
             hash.update(&buffer[..length]);
+            let _ = spent.send(buffer);
         }
         hash.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
     })
@@ -139,7 +149,7 @@ fn main() {
             to.flush().unwrap();
         }
         ["receive", top, _] => receive(top, id(2)),
-        ["digest", tar, ref blobs @ ..] => println!("{}", digest(tar, blobs)),
+        ["digest", layer] => println!("{}", digest(layer)),
         ["boot", _, program, ref rest @ ..] => {
             assert!(Command::new(program).args(rest).uid(id(1)).gid(id(1)).status().unwrap().success());
         }

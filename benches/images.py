@@ -67,9 +67,8 @@ def many_entries(name: str, entries: int) -> None:
 
 
 def bare(layer: str) -> Contender:
-    tar = layer.removesuffix(".gz")
-    digest = sh(f"sha256sum < {tar}").split()[0]
-    return Contender("", ["bare", "digest", *dict.fromkeys([tar, layer])], lambda out: out.strip() == digest)
+    digest = sh(f"gzip -dcf {layer} | sha256sum").split()[0]
+    return Contender("", ["bare", "digest", layer], lambda out: out.strip() == digest)
 
 
 def at_scale(work: str, layer: str) -> None:
