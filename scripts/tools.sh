@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# How scripts/setup and scripts/cross install things. They source this, at the top of the checkout.
+# How the scripts install things. They source this, at the top of the checkout.
 
 umask 022
 tools=$PWD/target/tools

@@ -80,7 +80,7 @@ fn wait<T>(mailbox: &Mailbox, mut look: impl FnMut() -> Result<Option<T>, Failur
 fn converse(mailbox: &Mailbox) -> Result<(), Failure> {
     let Brief { key, errand, login, sudo } = mailbox.noted(BRIEF).ok_or(Failure::Ended)?;
     let (program, room) = (env::current_exe()?.to_string_lossy().into_owned(), mailbox.room());
-    let mut helper = Client::spawn(&[&program, helper::ARGUMENT], "the helper".into(), None)?;
+    let mut helper = Client::spawn(&[program.as_str(), helper::ARGUMENT], "the helper".into(), None)?;
     helper.channel.expect_greeting()?;
     let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
     let watch = watch.filter(|watch| inotify::add_watch(watch, &mailbox.path, WatchFlags::OPEN).is_ok());
