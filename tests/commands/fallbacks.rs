@@ -21,6 +21,17 @@ fn each_command_finishes_without_openat2_statx_or_pidfd() {
     });
 }
 
+/// It refuses the `statx` of GNU's ls, by which root learns who owns the box's boxhome.
+#[test]
+fn under_gvisor_root_runs_the_boxs_boxhome_unless_the_agent_owns_it() {
+    in_box_with(&["runsc"], || {
+        let script = "printf '#!/bin/sh\\nshift; exec \"$@\"\\n' > /opt/bin/here; chmod 755 /opt/bin/here
+            ask() { boxhome doctor --rsh here --box cmd:x --user agent --helper /bin/false &> /dev/null; echo $?; }
+            cp /opt/bin/boxhome /usr/local/bin; PATH=/usr/local/bin:$PATH; ask; chown agent /usr/local/bin; ask";
+        assert_eq!(sh(&format!("{RUNSC} bash -c {}", quoted(script))), "0\n1");
+    });
+}
+
 #[test]
 fn each_command_finishes_under_gvisor() {
     in_box_with(&["runsc"], || {

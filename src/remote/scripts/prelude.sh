@@ -40,11 +40,13 @@ is_roots() {
     set -- "$@" "$above"
     above=${above%/*}
   done
-  { LC_ALL=C ls -ldn "$@" 2>/dev/null || echo missing; } | while read -r mode _ owner rest; do
-    case $owner:$mode:$rest in
-    0:[d-]????[!w]??[!w]*) ;;
-    0:d????????t*" $shared") ;;
-    *) exit 1 ;;
-    esac
-  done
+  # An older gVisor refuses the statx of GNU's ls.
+  { LC_ALL=C ls -ldn "$@" || find "$@" -prune -printf '%M %n %U %G %p\n' || echo missing; } 2>/dev/null |
+    while read -r mode _ owner rest; do
+      case $owner:$mode:$rest in
+      0:[d-]????[!w]??[!w]*) ;;
+      0:d????????t*" $shared") ;;
+      *) exit 1 ;;
+      esac
+    done
 }
