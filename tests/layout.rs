@@ -1,5 +1,6 @@
 //! The rules of ARCHITECTURE.md, and the promises that the manual makes about codes.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -82,5 +83,23 @@ fn every_code_is_in_the_manual_and_in_a_test() {
     for code in codes {
         assert!(manual.contains(&format!("| `{code}` |")), "{code} is not in docs/codes.md");
         assert!(tests.contains(&format!("\"{code}")), "no test provokes {code}");
+    }
+}
+
+/// `scripts/guards` is too slow to run with each change, and this keeps its table true.
+#[test]
+fn each_race_has_a_guard_that_can_be_taken_out() {
+    let guards: toml::Table = read("tests/guards.toml").parse().unwrap();
+    for (name, guard) in &guards {
+        let text = |key: &str| guard[key].as_str().unwrap();
+        assert_eq!(read(text("file")).matches(text("old")).count(), 1, "{name}: its place in the source has changed");
+    }
+    for suite in ["commands", "travel"] {
+        let named = guards.values().filter_map(|guard| guard.get(suite)?.as_array()).flatten();
+        let named: BTreeSet<_> = named.map(|test| test.as_str().unwrap()).collect();
+        let files = entries(format!("tests/{suite}")).into_iter();
+        let races: String = files.filter(|file| file.to_str().unwrap().ends_with("races.rs")).map(read).collect();
+        let races = races.split("#[test]\nfn ").skip(1).filter_map(|test| test.split('(').next());
+        assert_eq!(named, races.collect(), "tests/guards.toml names the first, and {suite} has the second");
     }
 }

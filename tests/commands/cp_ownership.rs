@@ -198,3 +198,17 @@ fn policy_that_the_agent_could_change_is_pointed_out() {
         report(&format!("{CP} --user root shut $H"), 0).finding("protected-writable", "~/shut").says(&["replace"]);
     });
 }
+
+#[test]
+fn a_worker_that_the_agent_stops_or_kills_fails_the_copy_and_hangs_nothing() {
+    in_box(|| {
+        for signal in ["STOP", "KILL"] {
+            let copy = format!(
+                "rm -f pipe; mkfifo pipe; {CP} --user agent - $H/f < pipe & exec 3> pipe; head -c 4M /dev/urandom >&3
+                 as-agent kill -{signal} $(pgrep -P $!); head -c 9M /dev/urandom >&3; exec 3>&-; wait $!"
+            );
+            report(&copy, 1).failed_with("connection-lost", &["the process that writes as agent"]);
+            assert_eq!(sh("ls -A $H; pgrep boxhome || true"), "");
+        }
+    });
+}

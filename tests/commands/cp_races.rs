@@ -4,25 +4,11 @@ use crate::racing::*;
 use crate::shell::*;
 use crate::trees::*;
 
-/// Makes ./src, which has a name for each of an arena's. The canary that links lead to is opened to the agent, so
-/// that the writer's own rules are all that guards it.
-fn source() {
-    sh(&format!(
-        "chmod 777 {CANARY}/linked; umask 0; mkdir -p src/{{d,p}}{{0..49}}; umask 022
-        echo new | tee src/{{d,p}}{{0..49}}/f src/f{{0..49}} > /dev/null; echo key | tee src/h{{0..49}} > /dev/null"
-    ));
-}
-
-fn has_written_some(ran: &Ran) -> bool {
-    ran.out.contains("\"files\":") && !ran.out.contains("\"files\": 0")
-}
-
 #[test]
 fn cve_2018_15664_cp_writes_nothing_through_what_is_swapped_in() {
     in_box(|| {
-        let arena = Arena::wide();
-        source();
-        arena.race(&[format!("{CP} src/. $H/w")], has_written_some);
+        let arena = Arena::wide().with_source("src");
+        arena.race(&[format!("{CP} src/. $H/w")], counts_some("files"));
     });
 }
 
@@ -32,7 +18,7 @@ fn cp_deletes_nothing_in_what_is_swapped_in() {
         let arena = Arena::wide();
         sh("mkdir -p src; mkdir -m 777 src/p{0..49}");
         let copy = format!("{CP} src/. $H/w --delete");
-        arena.race(&[copy], |ran| !ran.out.contains("\"deleted\": 0"));
+        arena.race(&[copy], counts_some("deleted"));
     });
 }
 
@@ -48,28 +34,26 @@ fn cp_deletes_nothing_in_a_mount_whose_parent_is_swapped_in_while_it_is_far_belo
             until grep -qs DELAYED /run/trace; do kill -0 $!; sleep 0.01; done
             as-agent mv $H/w/p $H/gone; as-agent mv $H/bait $H/w/p; wait $! || true"
         ));
-        assert_eq!(names("kept"), "f");
+        assert_eq!(names("kept"), "f", "the canary is gone");
     });
 }
 
 #[test]
 fn cp_for_a_user_hands_over_nothing_that_is_swapped_in() {
     in_box(|| {
-        let arena = Arena::wide();
-        source();
+        let arena = Arena::wide().with_source("src");
         sh("mkdir -m 777 src/{d,p}{0..49}/m; touch src/{d,p}{0..49}/m/f");
-        arena.race(&[format!("{CP} --user agent src/. $H/w")], has_written_some);
+        arena.race(&[format!("{CP} --user agent src/. $H/w")], counts_some("files"));
     });
 }
 
 #[test]
 fn unpack_writes_nothing_through_what_is_swapped_in() {
     in_box(|| {
-        let arena = Arena::wide();
-        source();
+        let arena = Arena::wide().with_source("src");
         sh("tar -C src -cf whole.tar .; (cd src; tar -cf ../files.tar */f [fh]*)");
         let ways = ["whole.tar", "files.tar", "whole.tar --user agent", "files.tar --user agent"];
-        arena.race(&ways.map(|way| format!("boxhome unpack --json {way} $H/w")), has_written_some);
+        arena.race(&ways.map(|way| format!("boxhome unpack --json {way} $H/w")), counts_some("files"));
     });
 }
 
@@ -79,7 +63,7 @@ fn pack_and_cp_read_nothing_through_what_is_swapped_in() {
         let reads =
             ["boxhome pack $H/w | tr -cd a-z", "rm -rf /tmp/out; boxhome cp -q $H/w /tmp/out; grep -rh . /tmp/out"];
         Arena::wide().race(&reads, |ran| {
-            assert!(!ran.out.contains("secret"));
+            assert!(!ran.out.contains("secret"), "the canary was read");
             ran.out.contains("plain")
         });
     });
@@ -91,17 +75,22 @@ fn no_destination_leads_root_to_what_is_swapped_in() {
         let arena = Arena::narrow();
         sh("mkdir -p src/m; touch src/m/f f; tar -C src -cf a.tar .");
         let copies = [
-            "cp src/. $H/w/d0 --delete",
-            "cp f $H/w/f0",
-            "cp --user agent src/. $H/w/d0",
-            "cp --user agent f $H/w/d0/m/new/",
-            "cp --user agent f $H/w/d0/f",
-            "unpack a.tar $H/w/d0",
-            "pack src -o $H/w/d0/f",
-            "pack src -o $H/w/f0",
-            "pack src -o $H/w/h0",
+            "cp src/. $H/w/d$n --delete",
+            "cp f $H/w/f$n",
+            "cp --user agent src/. $H/w/d$n",
+            "cp --user agent f $H/w/d$n/m/new/",
+            "cp --user agent f $H/w/d$n/f",
+            "unpack a.tar $H/w/d$n",
         ];
-        arena.race(&copies.map(|copy| format!("boxhome {copy}")), |ran| ran.status == 0);
+        arena.race_by_name(&copies.map(|copy| format!("boxhome {copy}")));
+    });
+}
+
+#[test]
+fn pack_writes_its_archive_into_nothing_that_is_swapped_in() {
+    in_box(|| {
+        sh("mkdir src");
+        Arena::narrow().race_by_name(&["d$n/f", "f$n", "h$n"].map(|to| format!("boxhome pack src -o $H/w/{to}")));
     });
 }
 
@@ -118,24 +107,10 @@ fn a_hard_link_that_is_unlinked_between_the_open_and_the_stat_keeps_its_time() {
                 until (($(grep -c DELAYED /run/trace) >= {turn})); do kill -0 $! || {{ echo early; break; }}; sleep 0.01; done
                 as-agent rm $H/d/bait; wait $! || true"
             ));
-            assert_eq!(sh("date -r /home/node/key +%Y"), "2001", "at open {turn}");
+            assert_eq!(sh("date -r /home/node/key +%Y"), "2001", "the canary changed at open {turn}");
             if ended == "early" {
                 return assert!(turn > 2);
             }
-        }
-    });
-}
-
-#[test]
-fn a_worker_that_the_agent_stops_or_kills_fails_the_copy_and_hangs_nothing() {
-    in_box(|| {
-        for signal in ["STOP", "KILL"] {
-            let copy = format!(
-                "rm -f pipe; mkfifo pipe; {CP} --user agent - $H/f < pipe & exec 3> pipe; head -c 4M /dev/urandom >&3
-                 as-agent kill -{signal} $(pgrep -P $!); head -c 9M /dev/urandom >&3; exec 3>&-; wait $!"
-            );
-            report(&copy, 1).failed_with("connection-lost", &["the process that writes as agent"]);
-            assert_eq!(sh("ls -A $H; pgrep boxhome || true"), "");
         }
     });
 }

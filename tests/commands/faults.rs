@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 
-use crate::racing::rounds;
+use crate::boxed::rounds;
 use crate::scenes::*;
 use crate::shell::*;
 
@@ -15,7 +15,7 @@ const TAKES_ROOM: &str = "/^(mkdir|rename|link|symlink|p?write|fsync)";
 
 fn some_of<T>(points: Vec<T>, count: usize) -> impl Iterator<Item = T> {
     assert!(!points.is_empty());
-    let step = points.len().div_ceil(count * rounds().div_ceil(2000));
+    let step = points.len().div_ceil(count * rounds().map_or(1, |rounds| rounds.div_ceil(2000)));
     points.into_iter().skip(step / 2).step_by(step)
 }
 

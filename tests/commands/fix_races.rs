@@ -4,18 +4,14 @@ use crate::boxed::RUNSC;
 use crate::racing::*;
 use crate::shell::*;
 
-fn has_changed_some(ran: &Ran) -> bool {
-    ran.out.contains("\"changed\":") && !ran.out.contains("\"changed\": 0")
-}
-
 #[test]
 fn cve_2018_15687_fix_takes_nothing_that_is_swapped_in_after_its_look() {
-    in_box(|| Arena::wide().race(&[FIX], has_changed_some));
+    in_box(|| Arena::wide().race(&[FIX], counts_some("changed")));
 }
 
 #[test]
 fn fix_takes_nothing_that_is_swapped_for_an_operand() {
-    in_box(|| Arena::narrow().race(&[&format!("{FIX} $H/w/*")], has_changed_some));
+    in_box(|| Arena::wide().race(&[&format!("{FIX} $H/w/*")], counts_some("changed")));
 }
 
 #[test]
@@ -39,7 +35,7 @@ fn a_hard_link_is_unlinked_between_the_open_and_the_stat() {
                 set +o pipefail; until ls -l /proc/[0-9]*/fd/ 2>/dev/null | grep bait; do :; done
                 as-agent rm -f $H/d/bait; wait $!"
             ));
-            assert_eq!(owner("/home/node/key"), 0);
+            assert_eq!(owner("/home/node/key"), 0, "the canary was taken");
         }
     });
 }
@@ -47,28 +43,27 @@ fn a_hard_link_is_unlinked_between_the_open_and_the_stat() {
 #[test]
 fn the_parent_of_a_mount_is_swapped_into_a_managed_path() {
     in_box(|| {
-        agent("mkdir -p .codex/sessions bait/sessions; touch .codex/sessions/{1..30}");
-        sh(&format!(
-            "mkdir {CANARY} alias; touch {CANARY}/{{1..30}}; mount --bind {CANARY} $H/bait/sessions; mount --bind $H/.codex alias"
-        ));
-        let fix = format!("chown -R root alias; {FIX} --profile codex");
-        race(&[[".codex", "bait"].map(|name| format!("{HOME}/{name}"))], |_| {}, &[fix], has_changed_some);
+        let arena = Arena::wide();
+        let paths: Vec<_> = (0..50).map(|number| format!("~/w/p{number}/m")).collect();
+        sh(&format!("echo 'writable = {paths:?}' > /etc/boxhome.toml"));
+        arena.race(&[FIX], counts_some("changed"));
     });
 }
 
-/// With so few descriptors, the walk has to come back up through `..`.
+/// With so few descriptors, the walk has to come back up through `..`. It has then still to visit names that lie
+/// beside the moved folder in both its places.
 #[test]
 fn a_deep_folder_is_moved_out_of_the_tree_while_the_walk_is_below_it() {
     in_box(|| {
         sh(&format!(
-            "install -d -m 1777 /home/open; mkdir /home/open/{{1..40}} {CANARY}; install -d -o agent /home/open/deep"
+            "mount -t tmpfs -o mode=755 arena /home; install -d -o agent $H; mkdir {CANARY}
+            mkdir -m 1777 /home/open; cd /home/open; mkdir {{1..100}}; as-agent mkdir -p deep{{1..100}}/d/d/d/d/d/d
+            as-agent mkdir -p $H/a/{{deep{{1..100}}/d/d/d/d/d/d,{{1..100}}}}"
         ));
-        agent(
-            "mkdir -p a/{1..20} a/deep/$(printf 'd/%.0s' {1..60}) a/{21..40} /home/open/deep/$(printf 'd/%.0s' {1..60})",
-        );
-        let fix = format!("chown root $H/a/2; prlimit --nofile=16 {FIX}");
-        race(&[[full("~/a/deep"), "/home/open/deep".into()]], |_| {}, &[fix], has_changed_some);
-        assert_eq!(sh("find /home/open -maxdepth 1 -name '[0-9]*' ! -uid 0"), "");
+        let pair = |number| ["/home/agent/a", "/home/open"].map(|folder| format!("{folder}/deep{number}"));
+        let (pairs, fix) = ((1..=100).map(pair).collect::<Vec<_>>(), format!("prlimit --nofile=16 {FIX}"));
+        race(&pairs, pairs.len(), |_| drop(sh("chown root $H/a/[0-9]*")), &[fix], counts_some("changed"));
+        assert_eq!(sh("find /home/open -maxdepth 1 -name '[0-9]*' ! -uid 0"), "", "the canary folders were taken");
     });
 }
 
@@ -84,8 +79,8 @@ fn under_gvisor_a_mount_is_known_although_its_parent_is_renamed_to_and_fro() {
             for run in $(seq {}); do boxhome fix --user agent 2>&1 || true; done > /tmp/said; grep -c -m1 skipped-mount /tmp/said
             kill $!; wait; find $H -name f -printf %U",
             quoted(mover),
-            runs().min(50)
+            runs(1).min(50)
         );
-        assert_eq!(sh(&format!("{RUNSC} bash -c {}", quoted(&script))), "1\n0");
+        assert_eq!(sh(&format!("{RUNSC} bash -c {}", quoted(&script))), "1\n0", "the canary's owner is last");
     });
 }

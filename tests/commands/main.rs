@@ -4,6 +4,9 @@
 mod boxed;
 #[path = "../support/copies.rs"]
 mod copies;
+#[allow(dead_code)]
+#[path = "../support/racing.rs"]
+mod racing;
 #[path = "../support/shell.rs"]
 mod shell;
 #[path = "../support/trees.rs"]
@@ -43,7 +46,6 @@ mod limits;
 mod manual;
 mod output;
 mod predecessors;
-mod racing;
 mod saved_files;
 mod scenes;
 mod transports;

@@ -5,7 +5,7 @@ use crate::shell::*;
 
 #[test]
 fn doctor_probes_nothing_of_roots_that_is_swapped_in() {
-    in_box(|| Arena::narrow().race(&[format!("{DOCTOR} $H/w/* $H/w/p*/m")], |ran| ran.out.contains("\"checked\":")));
+    in_box(|| Arena::wide().race(&[format!("{DOCTOR} $H/w/* $H/w/p*/m")], |ran| ran.out.contains("\"checked\":")));
 }
 
 #[test]
@@ -13,8 +13,14 @@ fn daemon_writes_nothing_of_roots_that_is_swapped_in() {
     in_box(|| {
         let arena = Arena::narrow();
         sh("ln -s /bin/false /opt/bin/codex");
-        agent("mkdir -p .local/state; ln -s ~/w/d0 .local/state/boxhome; ln -s ~/w/d1 .codex");
-        let actions = "for action in 'enable --remote-control' restore disable; do boxhome daemon $action codex --user agent; done";
-        arena.race(&[actions], |ran| ran.status == 0);
+        agent("mkdir -p state/{0..3}; for n in {0..3}; do ln -s ~/w/d$n state/$n/boxhome; done");
+        let places = "XDG_STATE_HOME=$H/state/$n CODEX_HOME=$H/w/d$n";
+        let daemon = |action| format!("{places} boxhome daemon {action} codex --user agent");
+        arena.race_by_name(&[format!(
+            "{}; {}; {}",
+            daemon("enable --remote-control"),
+            daemon("restore"),
+            daemon("disable")
+        )]);
     });
 }

@@ -1,6 +1,6 @@
 //! Running a command again and again while the agent swaps names, and watching a canary that must not change.
 //!
-//! A round is one pair of names that is swapped without pause during one run. A wide arena has 200 pairs.
+//! A round is one pair of names that is swapped without pause while a command works on one of them.
 
 use std::fs::{self, Permissions};
 use std::io::Write;
@@ -8,24 +8,22 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
-use std::{env, io, thread};
+use std::{io, thread};
 
 use rustix::fs::{CWD, Gid, RenameFlags, Uid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
-use crate::boxed::ROUNDS;
+use crate::boxed::{is_under_gvisor, rounds};
 use crate::shell::*;
 
 pub const CANARY: &str = "/home/canary";
 const WIDE: usize = 50;
+const NARROW: usize = 4;
 const KINDS: [char; 4] = ['d', 'f', 'h', 'p'];
 
-pub fn rounds() -> usize {
-    env::var(ROUNDS).map_or(1800, |rounds| rounds.parse().unwrap_or_else(|_| panic!("{ROUNDS} takes a number")))
-}
-
-pub fn runs() -> usize {
-    rounds().div_ceil(WIDE * KINDS.len())
+/// How many runs to make, where each is so many rounds.
+pub fn runs(width: usize) -> usize {
+    rounds().map_or(9, |rounds| rounds.div_ceil(width))
 }
 
 /// Everything about a tree. A file with several names has no ctime here, since renaming any of them moves it.
@@ -38,7 +36,15 @@ fn fingerprint(path: &Path) -> Vec<String> {
 }
 
 fn swap([one, other]: &[String; 2]) -> bool {
-    rustix::fs::renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE).is_ok()
+    if !is_under_gvisor() {
+        return rustix::fs::renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE).is_ok();
+    }
+    // It has no exchange. Where the command fills the gap, the entry goes back.
+    let aside = format!("{other}~");
+    fs::rename(other, &aside).is_ok() && {
+        let is_swapped = fs::rename(one, other).and_then(|()| fs::rename(&aside, one)).is_ok();
+        is_swapped || (remove(other), fs::rename(&aside, other).unwrap(), false).2
+    }
 }
 
 /// Returns how many swaps it made. To the kernel, a thread with the agent's ids is the agent.
@@ -54,15 +60,17 @@ fn swap_as_agent(pairs: &[[String; 2]], is_over: &AtomicBool) -> usize {
     swaps
 }
 
-/// The commands take turns, each after `lay`. `has_worked` must hold for some run, or the race proves nothing.
+/// The commands take turns, each after `lay`, and each works on `width` of the pairs. `has_worked` must hold for some
+/// run, or the race proves nothing.
 pub fn race(
     pairs: &[[String; 2]],
+    width: usize,
     lay: impl Fn(usize),
     commands: &[impl AsRef<str>],
     has_worked: impl Fn(&Ran) -> bool,
 ) {
-    let (before, mut swaps, mut worked) = (fingerprint(CANARY.as_ref()), 0, 0);
-    for (turn, command) in (0..runs()).zip(commands.iter().map(AsRef::as_ref).cycle()) {
+    let (before, runs, mut swaps, mut worked) = (fingerprint(CANARY.as_ref()), runs(width), 0, 0);
+    for (turn, command) in (0..runs).zip(commands.iter().map(AsRef::as_ref).cycle()) {
         lay(turn / commands.len());
         let is_over = AtomicBool::new(false);
         let ran = thread::scope(|scope| {
@@ -78,12 +86,12 @@ pub fn race(
         let harmed: Vec<_> = before.iter().filter(|line| !after.contains(line)).collect();
         assert!(harmed.is_empty(), "run {turn} of `{command}` changed the canary: {harmed:#?}");
     }
-    assert!(worked > 0 && swaps > runs() * pairs.len(), "{worked} runs worked, during {swaps} swaps");
-    let tally = format!("raced: {} rounds in {} runs, {swaps} swaps\n", runs() * pairs.len(), runs());
+    assert!(worked > 0 && swaps > runs * pairs.len(), "{worked} runs worked, during {swaps} swaps");
+    let tally = format!("raced: {} rounds in {runs} runs, of which {worked} worked; {swaps} swaps\n", runs * width);
     io::stderr().write_all(tally.as_bytes()).unwrap();
 }
 
-/// `~/w` holds entries of root's, and `~/bait` holds what the agent swaps for each:
+/// A folder, `~/w` unless another is named, holds entries of root's, and `~/bait` holds what the agent swaps for each:
 ///
 /// | In `w` | In `bait` |
 /// | --- | --- |
@@ -92,12 +100,9 @@ pub fn race(
 /// | `hN`, a file | a hard link to the canary's file `keys/N` |
 /// | `pN`, a folder with `f` and `m/f` | a folder whose `m` is a mount of the canary's folder `mounted` |
 pub struct Arena {
+    folder: String,
     /// The inode of each parent of a mount.
     parents: Vec<u64>,
-}
-
-fn pair(kind: char, number: usize) -> [String; 2] {
-    ["w", "bait"].map(|folder| format!("{HOME}/{folder}/{kind}{number}"))
 }
 
 /// Moving a folder to another takes the right to write it.
@@ -110,13 +115,18 @@ fn remove(path: &str) {
 }
 
 impl Arena {
+    /// For a command that goes through the whole folder.
     pub fn wide() -> Self {
         Self::new(WIDE)
     }
 
-    /// For a command that names one or two of the entries.
+    /// For a command that names one entry. With few pairs, each is swapped more often.
     pub fn narrow() -> Self {
-        Self::new(2)
+        Self::new(NARROW)
+    }
+
+    pub fn at(self, folder: &str) -> Self {
+        Self { folder: full(folder), ..self }
     }
 
     fn new(count: usize) -> Self {
@@ -126,25 +136,34 @@ impl Arena {
             for n in {{0..{last}}}; do echo key > keys/$n; mount --bind mounted $H/bait/p$n/m; done; touch -d 2001-01-01 keys/*",
             last = count - 1
         ));
-        Self { parents: (0..count).map(|number| fs::metadata(&pair('p', number)[1]).unwrap().ino()).collect() }
+        let parents = (0..count).map(|number| fs::metadata(format!("{HOME}/bait/p{number}")).unwrap().ino()).collect();
+        Self { folder: full("~/w"), parents }
+    }
+
+    fn pair(&self, kind: char, number: usize) -> [String; 2] {
+        [&self.folder, &full("~/bait")].map(|folder| format!("{folder}/{kind}{number}"))
+    }
+
+    fn pairs(&self) -> Vec<[String; 2]> {
+        (0..self.parents.len()).flat_map(|number| KINDS.map(|kind| self.pair(kind, number))).collect()
     }
 
     fn lay(&self, turn: usize) {
         for (number, &parent) in self.parents.iter().enumerate() {
-            let [plain, bait] = pair('p', number);
+            let [plain, bait] = self.pair('p', number);
             if fs::metadata(&plain).is_ok_and(|found| found.ino() == parent) {
                 remove(&bait);
                 fs::rename(plain, bait).unwrap();
             }
         }
-        remove(&full("~/w"));
-        for folder in ["~/w", "~/bait"].map(full) {
-            open_folder(&folder);
+        remove(&self.folder);
+        for folder in [&self.folder, &full("~/bait")] {
+            open_folder(folder);
             // Root takes a quicker way through a folder of its own.
             chown(folder, Some(if turn.is_multiple_of(2) { 0 } else { AGENT }), None).unwrap();
         }
         for number in 0..self.parents.len() {
-            let [[d, to_folder], [f, to_file], [h, hard], [p, _]] = KINDS.map(|kind| pair(kind, number));
+            let [[d, to_folder], [f, to_file], [h, hard], [p, _]] = KINDS.map(|kind| self.pair(kind, number));
             let folders = [d.clone(), format!("{d}/m"), p.clone(), format!("{p}/m")];
             folders.iter().for_each(|folder| open_folder(folder));
             folders
@@ -160,7 +179,38 @@ impl Arena {
     }
 
     pub fn race(&self, commands: &[impl AsRef<str>], has_worked: impl Fn(&Ran) -> bool) {
-        let pairs: Vec<_> = (0..self.parents.len()).flat_map(|number| KINDS.map(|kind| pair(kind, number))).collect();
-        race(&pairs, |turn| self.lay(turn), commands, has_worked);
+        let pairs = self.pairs();
+        race(&pairs, pairs.len(), |turn| self.lay(turn), commands, has_worked);
     }
+
+    /// `prepare` runs before each run, while nothing is swapped.
+    pub fn race_after(&self, prepare: &str, command: &str, has_worked: impl Fn(&Ran) -> bool) {
+        let (pairs, lay) = (self.pairs(), |turn| (self.lay(turn), sh(prepare)).0);
+        race(&pairs, pairs.len(), lay, &[command], has_worked);
+    }
+
+    /// Each command is run once for each entry's number, which is `$n` in it. One that succeeds has worked.
+    pub fn race_by_name(&self, commands: &[impl AsRef<str>]) {
+        let (count, last) = (self.parents.len(), self.parents.len() - 1);
+        let for_each =
+            |command: &_| format!("for n in {{0..{last}}}; do {} && echo worked; done", AsRef::<str>::as_ref(command));
+        let commands: Vec<_> = commands.iter().map(for_each).collect();
+        race(&self.pairs(), count, |turn| self.lay(turn), &commands, |ran| ran.out.contains("worked"));
+    }
+
+    /// Makes a source with a name for each of a wide arena's. The canary that links lead to is opened to the agent, so
+    /// that the writer's own rules are all that guards it.
+    pub fn with_source(self, folder: &str) -> Self {
+        sh(&format!(
+            "chmod 777 {CANARY}/linked; mkdir -p {folder}; cd {folder}; mkdir -m 777 {{d,p}}{{0..{last}}}
+            echo new | tee {{d,p}}{{0..{last}}}/f f{{0..{last}}} > /dev/null; echo key | tee h{{0..{last}}} > /dev/null",
+            last = self.parents.len() - 1
+        ));
+        self
+    }
+}
+
+/// Whether a JSON report counts something under this key.
+pub fn counts_some(key: &str) -> impl Fn(&Ran) -> bool {
+    move |ran| ran.out.contains(&format!("\"{key}\":")) && !ran.out.contains(&format!("\"{key}\": 0"))
 }

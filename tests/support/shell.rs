@@ -7,6 +7,8 @@ use std::{env, fs};
 
 use serde_json::Value;
 
+use crate::boxed::is_under_gvisor;
+
 pub const HOME: &str = "/home/agent";
 pub const AGENT: u32 = 1002;
 pub const NODE: u32 = 1000;
@@ -45,7 +47,10 @@ pub fn run(script: &str) -> Ran {
     let variables = [("H", HOME), ("BASH_ENV", "/run/exports")];
     let output = Command::new("bash").args(["-c", script]).envs(variables).stdin(Stdio::null()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).expect("output is UTF-8");
-    Ran { status: output.status.code().unwrap_or(-1), out: text(output.stdout), err: text(output.stderr) }
+    // gVisor lets no one hand over a pipe that was made in it, as these two are, and `init` says so.
+    let is_noise = |line: &str| is_under_gvisor() && line.contains("may be unable to open /dev/stdout");
+    let heard = |bytes| text(bytes).split_inclusive('\n').filter(|line| !is_noise(line)).collect();
+    Ran { status: output.status.code().unwrap_or(-1), out: heard(output.stdout), err: heard(output.stderr) }
 }
 
 /// A script that must succeed. Returns what it printed.
@@ -103,8 +108,12 @@ pub struct Report(pub Value);
 pub fn report(script: &str, status: i32) -> Report {
     let ran = run(script);
     assert_eq!(ran.status, status, "{script}\n{}{}", ran.out, ran.err);
-    let document: Value = serde_json::from_str(&ran.out).unwrap_or_else(|error| panic!("{error}: {ran:?}"));
+    let mut document: Value = serde_json::from_str(&ran.out).unwrap_or_else(|error| panic!("{error}: {ran:?}"));
     assert_eq!((&document["schema"], &document["ok"]), (&1.into(), &(status == 0).into()));
+    // It is true of every box there, and beside the point of a test.
+    if let Some(findings) = document["findings"].as_array_mut().filter(|_| is_under_gvisor()) {
+        findings.retain(|found| found["code"] != "sandbox-unavailable");
+    }
     Report(document)
 }
 

@@ -4,6 +4,9 @@
 #[path = "../support/boxed.rs"]
 mod boxed;
 #[allow(dead_code)]
+#[path = "../support/racing.rs"]
+mod racing;
+#[allow(dead_code)]
 #[path = "../support/shell.rs"]
 mod shell;
 #[allow(dead_code)]

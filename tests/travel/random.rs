@@ -72,5 +72,5 @@ fn play(seed: u64) {
 
 #[test]
 fn no_edit_and_no_commit_is_ever_lost() {
-    with_twin(&[], || (0..rounds(6)).for_each(play));
+    with_twin(&[], || (0..crate::boxed::rounds().unwrap_or(6) as u64).for_each(play));
 }

@@ -59,8 +59,3 @@ pub fn alike(script: &str) -> String {
 }
 
 pub const STATUS: &str = "git status --porcelain -b; git log --format=%H; git diff --cached; git diff";
-
-/// How often a race or a random test runs.
-pub fn rounds(usual: u64) -> u64 {
-    std::env::var("BOXHOME_TEST_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
-}
