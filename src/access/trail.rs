@@ -95,7 +95,7 @@ impl<N: Clone> Reached<N> {
             (trail.end, trail.rest) = (End::Found, Vec::new());
             pending.push_front(("/".into(), None));
         }
-        let (mut links, mut in_links) = (Vec::new(), 0);
+        let (mut links, mut in_links, mut has_dot) = (Vec::new(), 0, ends_in_dot(path.as_ref()));
         while trail.is_found()
             && let Some((name, from_link)) = pending.pop_front()
         {
@@ -109,6 +109,7 @@ impl<N: Clone> Reached<N> {
                         (trail.end, trail.at) = (End::Loop(links[0]), links[0]);
                         return Self { trail, node };
                     }
+                    has_dot |= pending.is_empty() && ends_in_dot(&target);
                     let restart = target.is_absolute().then(|| "/".into());
                     for name in components(&target).rev().chain(restart) {
                         pending.push_front((name, Some(link)));
@@ -119,6 +120,9 @@ impl<N: Clone> Reached<N> {
                     trail.end = end;
                 }
             }
+        }
+        if has_dot && trail.is(Kind::Folder) {
+            trail.steps[trail.at].is_searched = true;
         }
         trail.rest.extend(pending.into_iter().map(|(name, _)| name));
         Self { trail, node }
@@ -242,4 +246,9 @@ fn components(path: &Path) -> impl DoubleEndedIterator<Item = OsString> {
 pub fn read(view: &impl View, path: &AbsPath, limit: u64) -> Option<Vec<u8>> {
     let trail = Reached::resolve(view, path).ok().filter(|trail| trail.is(Kind::File))?;
     view.read(&trail.node, limit).ok()
+}
+
+/// To the kernel a last `.` is a name like any other, so looking it up takes the right to search. `Path` drops it.
+pub fn ends_in_dot(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()) == Some(b".")
 }

@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::calls::Naming;
-use crate::access::trail::{End, Reached, Trail};
+use crate::access::trail::{End, Reached, Trail, ends_in_dot};
 use crate::model::name::AbsPath;
 use crate::model::view::{Kind, View};
 use crate::process::tracee::Tracee;
@@ -44,7 +44,9 @@ impl Given {
             descriptor => format!("fd/{descriptor}"),
         };
         let rest = path.strip_prefix("/").unwrap_or(&path).into();
-        Ok(Self::through_own_link(&path).or(Some(Self { start, rest })))
+        let mut given = Self::through_own_link(&path).unwrap_or(Self { start, rest });
+        given.rest.extend(ends_in_dot(&path).then_some("."));
+        Ok(Some(given))
     }
 
     /// A path that starts at one of a process's links to its own files, which in this process would lead elsewhere.
@@ -116,6 +118,7 @@ impl Place {
         if base.is_found() {
             base.trail.steps.iter_mut().for_each(|step| step.is_searched = false);
         }
+        let follows = follows || ends_in_dot(&self.rest);
         let Some((folder, name)) = self.rest.parent().zip(self.rest.file_name()).filter(|_| !follows) else {
             return Ok(base.join(view, &self.rest).trail);
         };

@@ -172,7 +172,7 @@ fn a_stream_of_roots_cannot_be_opened_anew() {
 #[test]
 fn a_command_that_root_starts_in_its_own_home_is_told_to_start_elsewhere() {
     in_box(|| {
-        for (command, status) in [("touch x", 1), ("ls", 2)] {
+        for (command, status) in [("touch x", 1), ("sort .", 2), ("stat .", 1)] {
             let found = reported(&format!("cd /root; {WHY} --user agent -- {command}"), status);
             found.only_error("wrong-owner", "/root").has_no_command().says(&["was started in there"]);
         }
@@ -187,5 +187,23 @@ fn a_home_that_is_roots_comes_first_and_the_contract_can_ignore_a_cause() {
         agent(r#"echo 'ignore = [{ code = "wrong-owner", path = "/srv", reason = "known" }]' > boxhome.toml"#);
         let found = why("mkdir /srv/x", 1);
         assert_eq!((found.all().len(), found.count("ignored")), (0, 1));
+    });
+}
+
+#[test]
+fn a_last_dot_takes_the_right_to_search_its_folder() {
+    in_box(|| {
+        agent("mkdir -m 600 shut; ln -s shut plain; ln -s shut/. dotted");
+        for look in ["shut/.", "~/shut/.//", "-L dotted", "plain/."] {
+            why(&format!("stat {look}"), 1).only_error("mode-denies", "~/shut");
+        }
+    });
+}
+
+#[test]
+fn under_gvisor_a_shell_without_a_terminal_has_met_no_refusal() {
+    in_box_with(&["runsc"], || {
+        let script = format!("{WHY} -u agent -- bash -c false || (cat /tmp/why.json; false)");
+        assert_eq!(report(&format!("{} sh -c {}", crate::boxed::RUNSC, quoted(&script)), 1).all(), [""; 0]);
     });
 }

@@ -1,6 +1,6 @@
 //! Why the kernel refused an action, by the model. It is quick, and has no words yet.
 
-use libc::{EACCES, EBUSY, EEXIST, EISDIR, ENOENT, EPERM, EROFS, ETXTBSY, EXDEV};
+use libc::{EACCES, EBUSY, EEXIST, EIO, EISDIR, ENOENT, EPERM, EROFS, ETXTBSY, EXDEV};
 
 use super::action::{self, Action};
 use crate::access::rights::{Blocked, Denial, READ, SEARCH, Subject, WRITE};
@@ -59,6 +59,10 @@ pub fn find(
     }
     if errno == ETXTBSY {
         return Some((Cause::InUse, Side::Target));
+    }
+    // That is a driver's word, and no filesystem's. gVisor says it of `/dev/tty` to any shell without a terminal.
+    if errno == EIO && target.is(Kind::Device) {
+        return None;
     }
     // A read-only mount refuses before it looks at the name.
     if (action.removes() && target.is_missing()) || source.is_some_and(Trail::is_missing) {
