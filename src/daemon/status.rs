@@ -40,10 +40,13 @@ impl Site<'_> {
                 ),
             },
         };
+        // gVisor does not tell who listens.
+        let is_listening = matches!(answer.health, SocketHealth::Answering | SocketHealth::Silent);
+        let pid = answer.pid.or_else(|| self.recorded_daemon().filter(|_| is_listening));
         DaemonStatus {
             state,
             socket: answer.health,
-            pid: answer.pid.map(|pid| pid.as_raw_pid().unsigned_abs()),
+            pid: pid.map(|pid| pid.as_raw_pid().unsigned_abs()),
             version: answer.version,
             remote_control: answer.remote_control,
             paired: answer.paired,

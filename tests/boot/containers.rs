@@ -126,8 +126,8 @@ fn gvisor() {
         assert_eq!(quietly(&format!("{engine} {RUN} --rm -t image sh -c 'echo terminal > /dev/stdout'")), "terminal");
         stops_cleanly(engine, "");
         install("codex-old");
-        let twice =
-            "sh -c 'for action in enable disable; do boxhome daemon $action codex | head -1 | cut -d: -f1; done'";
-        assert_eq!(sh(&format!("{engine} {RUN} --rm image {twice}")), "running\ndisabled");
+        let twice = "sh -c 'for action in enable disable; do boxhome daemon $action codex; done'";
+        let said = sh(&format!("{engine} {RUN} --rm image {twice}"));
+        assert!(said.starts_with("running:") && said.contains(", pid ") && said.contains("\ndisabled:"), "{said}");
     });
 }
