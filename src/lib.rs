@@ -75,6 +75,6 @@ pub use model::why::{Refused, WhyRequest, WhySummary};
 #[path = "../tests/kernel/oracle.rs"]
 mod kernel_oracle;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 #[path = "../tests/parsers/mod.rs"]
-mod parsers;
+pub mod parsers;

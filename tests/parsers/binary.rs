@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::fs::MemfdFlags;
 
-use super::{Scratch, fuzz};
+use super::{Scratch, Trial, Words, trial};
 use crate::archive::read::{Archive, Members};
 use crate::model::code::Code;
 use crate::model::entry::{Body, Entry, MOST_NAME_BYTES, Name, RelPath, Stamp};
@@ -65,12 +65,11 @@ impl Sink for Witness {
     }
 }
 
-#[test]
-fn an_acl_is_read_back() {
+pub fn an_acl_is_read_back() -> Trial {
     let sample = Acl { users: vec![(Uid(1002), 7)], owning_group: 5, groups: vec![(Gid(900), 6)] }.to_attribute();
-    fuzz(1, &[sample], &[], |attribute| {
+    trial(&[sample], &[], |attribute| {
         Acl::parse(attribute).inspect(|acl| assert_eq!(Acl::parse(&acl.to_attribute()).as_ref(), Some(acl))).is_some()
-    });
+    })
 }
 
 /// Gives a few bytes at a time, as a pipe may.
@@ -93,8 +92,7 @@ fn unpack(from: impl Read) -> (String, bool) {
     (format!("{:?}", witness.0), flow.is_ok())
 }
 
-#[test]
-fn an_archive_gives_confined_names_and_true_sizes_however_it_arrives() {
+pub fn an_archive_gives_confined_names_and_true_sizes_however_it_arrives() -> Trial {
     let scratch = Scratch::new("tar");
     let script =
         "mkdir d; echo x > d/f; ln d/f h; ln -s $(printf %0120d 0) $(printf %0120d 1); truncate -s 64K s; echo x >> s
@@ -109,9 +107,9 @@ fn an_archive_gives_confined_names_and_true_sizes_however_it_arrives() {
         .filter(|file| file.extension() == Some("tar".as_ref()))
         .map(|file| fs::read(file).unwrap())
         .collect();
-    let words: &[&[u8]] =
+    let words: Words =
         &[b"x", b"g", b"L", b"K", b"S", b"1", b"5", b"\x80", b"77777777777", b"12 size=513\n", b"13 mtime=-.\xc3\xa9"];
-    fuzz(2, &samples, words, |spoilt| {
+    trial(&samples, words, |spoilt| {
         // With its checksums put right, a spoilt header is believed.
         let mut archive = spoilt.to_vec();
         for header in archive.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
@@ -122,7 +120,7 @@ fn an_archive_gives_confined_names_and_true_sizes_however_it_arrives() {
         let whole = unpack(&archive[..]);
         assert_eq!(unpack(Trickle(&archive)), whole);
         whole.1
-    });
+    })
 }
 
 /// A channel on which `heard` arrives, and the file that keeps what is said.
@@ -163,11 +161,10 @@ fn send(channel: &mut Channel) -> Receipt {
     sink.finish(flow.is_ok())
 }
 
-#[test]
-fn a_senders_stream_gives_confined_names_or_an_error() {
-    fuzz(1, &[said(b"", |channel| drop(send(channel)))], &[], |stream| {
+pub fn a_senders_stream_gives_confined_names_or_an_error() -> Trial {
+    trial(&[said(b"", |channel| drop(send(channel)))], &[], |stream| {
         relay(&mut channel(stream).0, &mut Witness::default()).error.is_none()
-    });
+    })
 }
 
 #[test]
@@ -186,25 +183,26 @@ fn is_fit_to_print(faults: &[Fault], error: Option<&crate::Error>) {
     assert!(texts.chain(error.map(|error| &error.message)).all(is_printable));
 }
 
-#[test]
-fn what_a_box_answers_is_fit_for_a_terminal() {
+pub fn a_boxs_receipt_is_fit_for_a_terminal() -> Trial {
     let stream = said(b"", |channel| drop(send(channel)));
-    fuzz(1, &[said(&stream, |channel| drop(relay(channel, &mut Witness::default())))], &[], |replies| {
+    trial(&[said(&stream, |channel| drop(relay(channel, &mut Witness::default())))], &[], |replies| {
         let receipt = send(&mut channel(replies).0);
         is_fit_to_print(&receipt.faults, receipt.error.as_ref());
         receipt.error.is_none()
-    });
+    })
+}
 
+pub fn a_boxs_verdict_is_fit_for_a_terminal() -> Trial {
     let fault =
         Fault::warning(Code::WrongOwner, &AbsPath::root(), "what".into(), "why".into(), Advice::for_root("how"));
     let changes = vec![Change { path: "/a".into(), entries: 1, description: "owner".into() }];
     let summary = Summary::Fix { dry_run: false, scanned: 1, changed: 1, skipped: 0, changes };
     let answer =
         Answer::Done(Verdict { faults: vec![fault], summary, ..Verdict::failed(ErrorCode::Io.because("cause")) });
-    fuzz(1, &[said(b"", |channel| channel.tell(&answer).unwrap())], &[], |frame| {
+    trial(&[said(b"", |channel| channel.tell(&answer).unwrap())], &[], |frame| {
         let Ok(Answer::Done(verdict)) = channel(frame).0.receive() else { return false };
         let verdict = verdict.defused();
         is_fit_to_print(&verdict.faults, verdict.error.as_ref());
         true
-    });
+    })
 }

@@ -1,65 +1,75 @@
-//! The parsers that boxhome has of its own, on samples that are spoilt at random. They are private, so this is a part
-//! of the library's unit tests. `BOXHOME_TEST_ROUNDS` asks for a long run.
+//! What must hold of each parser that boxhome has of its own, on any input. They are private, so this is a part of the
+//! library: of its unit tests, and of the build that `scripts/fuzz` gives to libFuzzer.
 
 mod binary;
+mod layers;
+#[cfg(test)]
+mod peers;
+#[cfg(test)]
+mod spoiling;
 mod text;
 
 use std::path::PathBuf;
-use std::{env, fs, panic, process};
+use std::sync::LazyLock;
+use std::{env, fs, process};
 
-use fastrand::Rng;
+type Words = &'static [&'static [u8]];
+/// Returns whether the input was accepted.
+type Check = dyn Fn(&[u8]) -> bool + Send + Sync;
 
-/// What every format finds hard.
-const AWKWARD: [&[u8]; 14] = [
-    b"\n",
-    b"\r\n",
-    b" ",
-    b"\0",
-    b"\xff",
-    b"\x1b[2J",
-    b"\xef\xbb\xbf",
-    b"-",
-    b"0",
-    b"/",
-    b"../",
-    b"4294967295",
-    b"18446744073709551615",
-    b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01",
-];
-
-fn spoil(input: &mut Vec<u8>, words: &[&[u8]], random: &mut Rng) {
-    let start = random.usize(..=input.len());
-    let end = input.len().min(start + random.usize(..12));
-    let words = if words.is_empty() || random.bool() { &AWKWARD[..] } else { words };
-    let word = *random.choice(words).unwrap();
-    match random.u8(..8) {
-        0 => drop(input.drain(start..end)),
-        1 => drop(input.splice(start..start, word.to_vec())),
-        2 => drop(input.splice(start..end, word.to_vec())),
-        3 => {
-            let (piece, to) =
-                (input[start..input.len().min(start + random.usize(..64))].to_vec(), random.usize(..=input.len()));
-            input.splice(to..to, piece);
-        }
-        4 | 5 => input[start..].iter_mut().zip(word).for_each(|(old, new)| *old = *new),
-        6 => input[start..].iter_mut().take(1).for_each(|byte| *byte = random.u8(..)),
-        _ => input[start..].iter_mut().take(1).for_each(|byte| *byte ^= 1 << random.u8(..8)),
-    }
+struct Trial {
+    samples: Vec<Vec<u8>>,
+    /// What means something in the format.
+    words: Words,
+    check: Box<Check>,
 }
 
-/// `check` returns whether the input was accepted: some must be, and some must not. A costly one gets a share of the rounds.
-fn fuzz(cost: usize, samples: &[impl AsRef<[u8]>], words: &[&[u8]], check: impl Fn(&[u8]) -> bool) {
-    let rounds = env::var("BOXHOME_TEST_ROUNDS").map_or(5000, |rounds| rounds.parse().unwrap()) / cost;
-    let (mut random, mut accepted) = (Rng::with_seed(1), 0);
-    for _ in 0..rounds {
-        let mut input = random.choice(samples).unwrap().as_ref().to_vec();
-        for _ in 0..1 << random.u8(..3) {
-            spoil(&mut input, words, &mut random);
-        }
-        let outcome = panic::catch_unwind(panic::AssertUnwindSafe(|| check(&input)));
-        accepted += usize::from(outcome.unwrap_or_else(|_| panic!("on b\"{}\"", input.escape_ascii())));
+fn trial(samples: &[impl AsRef<[u8]>], words: Words, check: impl Fn(&[u8]) -> bool + Send + Sync + 'static) -> Trial {
+    Trial { samples: samples.iter().map(|sample| sample.as_ref().into()).collect(), words, check: Box::new(check) }
+}
+
+/// Each with its cost, by which a seeded run divides its rounds.
+macro_rules! trials {
+    ($($module:ident::$name:ident = $cost:literal,)*) => {
+        const TRIALS: &[(&str, fn() -> Trial)] = &[$((stringify!($name), $module::$name)),*];
+        $(#[test]
+        fn $name() {
+            spoiling::run($cost, $module::$name());
+        })*
+    };
+}
+
+trials! {
+    binary::an_acl_is_read_back = 1,
+    binary::an_archive_gives_confined_names_and_true_sizes_however_it_arrives = 2,
+    binary::a_senders_stream_gives_confined_names_or_an_error = 1,
+    binary::a_boxs_receipt_is_fit_for_a_terminal = 1,
+    binary::a_boxs_verdict_is_fit_for_a_terminal = 1,
+    layers::layers_give_a_tree_and_an_opaque_root_hides_all_below = 20,
+    text::an_edit_of_passwd_changes_one_account_and_can_be_made_twice = 1,
+    text::an_edit_of_group_or_shadow_is_read_back = 1,
+    text::a_mount_is_read_back_under_any_name_and_after_any_line = 1,
+    text::a_boxs_name_is_printable_no_option_and_read_back = 1,
+    text::a_mode_sets_no_special_bit = 1,
+}
+
+static FUZZED: LazyLock<Trial> = LazyLock::new(|| {
+    let named = env::var("BOXHOME_FUZZ").unwrap();
+    TRIALS.iter().find(|(name, _)| *name == named).unwrap().1()
+});
+
+/// Writes the first inputs and the dictionary of the trial that `BOXHOME_FUZZ` names, for libFuzzer to read.
+pub fn sow() {
+    for (number, sample) in FUZZED.samples.iter().enumerate() {
+        fs::write(format!("inputs/sample-{number}"), sample).unwrap();
     }
-    assert!(accepted > 0 && accepted < rounds, "{accepted} of {rounds} were accepted");
+    let line = |word: &&[u8]| format!("\"{}\"\n", word.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>());
+    fs::write("words", FUZZED.words.iter().chain([&&b"\r\n"[..]]).map(line).collect::<String>()).unwrap();
+}
+
+/// Panics if that trial does not hold for this input.
+pub fn feed(input: &[u8]) {
+    (FUZZED.check)(input);
 }
 
 /// A folder that goes when this is dropped.
