@@ -92,7 +92,7 @@ impl Booted {
     }
 
     pub fn warnings(&self) -> String {
-        fs::read_to_string("/srv/warnings").unwrap()
+        without_noise(&fs::read_to_string("/srv/warnings").unwrap())
     }
 
     #[track_caller]

@@ -13,14 +13,8 @@ fn daemon_writes_nothing_of_roots_that_is_swapped_in() {
     in_box(|| {
         let arena = Arena::narrow();
         sh("ln -s /bin/false /opt/bin/codex");
-        agent("mkdir -p state/{0..3}; for n in {0..3}; do ln -s ~/w/d$n state/$n/boxhome; done");
-        let places = "XDG_STATE_HOME=$H/state/$n CODEX_HOME=$H/w/d$n";
-        let daemon = |action| format!("{places} boxhome daemon {action} codex --user agent");
-        arena.race_by_name(&[format!(
-            "{}; {}; {}",
-            daemon("enable --remote-control"),
-            daemon("restore"),
-            daemon("disable")
-        )]);
+        agent("mkdir -p .local/state; ln -s ~/w/d0 .local/state/boxhome");
+        let actions = "actions=('enable --remote-control' restore disable 'enable --no-start')";
+        arena.race_by_name(&[format!("{actions}; CODEX_HOME=$H/w/d$n boxhome daemon ${{actions[n]}} codex -u agent")]);
     });
 }

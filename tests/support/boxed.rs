@@ -30,7 +30,7 @@ fn lacked_by_gvisor(tools: &[&str]) -> Option<String> {
     let test = &this_test()[2];
     table
         .into_iter()
-        .find(|(_, names)| names.iter().any(|name| name == test || tools.contains(&&**name)))
+        .find(|(_, names)| names.iter().any(|name| test.starts_with(name) || tools.contains(&&**name)))
         .map(|(lack, _)| lack)
 }
 
@@ -74,11 +74,10 @@ pub fn run(files: &[OsString], tools: &[&str], test: impl FnOnce()) {
     let is_long = rounds.is_some();
     command.args(["timeout", if is_long { "1h" } else { "240" }]);
     if is_under_gvisor() {
-        // Debian's gVisor refuses the `statx` of GNU's ls and stat.
-        let script = format!(
-            "ln -s /bin/busybox /opt/bin/ls; ln -s /bin/busybox /opt/bin/stat; exec {RUNSC} env {GVISOR}=1 \"$@\""
-        );
-        command.args(["sh", "-ec", &script, "sh"]);
+        // Debian's gVisor refuses the `statx` of GNU's ls and stat. Its process 1 has orphans to reap, as a box's has.
+        let script = "ln -s /bin/busybox /opt/bin/ls; ln -s /bin/busybox /opt/bin/stat; exec \"$@\"";
+        command.args(["sh", "-ec", script, "sh"]).args(RUNSC.split(' '));
+        command.args(["env", &format!("{GVISOR}=1"), "bash", "-c", "\"$@\"; exit", "bash"]);
     }
     command.args(["env", &format!("{INSIDE}=1")]).args(rounds).args(this_test()).arg("--include-ignored");
     let output = command.stdin(Stdio::null()).output().unwrap();

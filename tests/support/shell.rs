@@ -46,11 +46,14 @@ pub struct Ran {
 pub fn run(script: &str) -> Ran {
     let variables = [("H", HOME), ("BASH_ENV", "/run/exports")];
     let output = Command::new("bash").args(["-c", script]).envs(variables).stdin(Stdio::null()).output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).expect("output is UTF-8");
-    // gVisor lets no one hand over a pipe that was made in it, as these two are, and `init` says so.
+    let text = |bytes| without_noise(&String::from_utf8(bytes).expect("output is UTF-8"));
+    Ran { status: output.status.code().unwrap_or(-1), out: text(output.stdout), err: text(output.stderr) }
+}
+
+/// gVisor lets no one hand over a pipe that was made in it, as a test's are, and `init` says so.
+pub fn without_noise(text: &str) -> String {
     let is_noise = |line: &str| is_under_gvisor() && line.contains("may be unable to open /dev/stdout");
-    let heard = |bytes| text(bytes).split_inclusive('\n').filter(|line| !is_noise(line)).collect();
-    Ran { status: output.status.code().unwrap_or(-1), out: heard(output.stdout), err: heard(output.stderr) }
+    text.split_inclusive('\n').filter(|line| !is_noise(line)).collect()
 }
 
 /// A script that must succeed. Returns what it printed.
