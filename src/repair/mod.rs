@@ -92,6 +92,7 @@ fn failure(
     let example =
         blocked.first().map(|fault| &fault.physical).or(failures.blocking.paths.first()).unwrap_or(tree).clone();
     let what = match failures.count {
+        1 if failures.blocking.paths.is_empty() => format!("a link or a special file in {tree} was not changed"),
         1 => format!("{example} was not changed"),
         count => format!("{} in {tree} were not changed", text::entries(count)),
     };

@@ -38,7 +38,8 @@ fn cve_2022_36109_the_groups_are_the_accounts_its_primary_one_and_the_runtimes()
     in_box(|| {
         sh("printf '%s\\n' disk:x:6:root wheel:x:10:root,agent >> /etc/group");
         let groups = |prefix: &str| {
-            quietly(&format!("setpriv --groups 0,6,10,4000 {prefix} sed -n 's/^Groups:.//p' /proc/self/status"))
+            let listed = format!("setpriv --groups 0,6,10,4000 {prefix} sed -n 's/^Groups:.//p' /proc/self/status");
+            quietly(&format!("{listed} | xargs -n 1 | sort -n | xargs"))
         };
         assert_eq!(groups(&format!("{INIT} --")), "10 900 1002 4000");
         assert_eq!(groups("boxhome init --user agent:node --"), "1000 4000");

@@ -34,10 +34,11 @@ fn under_gvisor() {
             mount -t tmpfs -o mode=755 t $H/.local/share/tool
             boxhome doctor --user agent | grep -c 'error.wrong-owner' || true
             boxhome fix --user agent | grep '^[a-z]' | cut -d: -f1; find /home ! -uid 1002 | sort
+            boxhome fix --user agent | grep -c 'a link or a special file in /home/agent was not changed'
             boxhome doctor --user agent $H/.codex --sqlite $H/.codex | cut -d: -f1";
         let printed = sh(&format!("{RUNSC} bash -c {}", quoted(script)));
         let expected = "1\nwarning[skipped-mount]\nwarning[skipped-hard-link]\nwarning[unsupported-operation]\nok\n\
-                        /home\n/home/agent/.local/share/tool\n/home/agent/hard\n/home/agent/link\n/home/store\n/home/store/f\nok";
+                        /home\n/home/agent/.local/share/tool\n/home/agent/hard\n/home/agent/link\n/home/store\n/home/store/f\n1\nok";
         assert_eq!(printed, expected);
     });
 }

@@ -58,7 +58,7 @@ fn a_deep_folder_is_moved_out_of_the_tree_while_the_walk_is_below_it() {
         sh(&format!(
             "mount -t tmpfs -o mode=755 arena /home; install -d -o agent $H; mkdir {CANARY}
             mkdir -m 1777 /home/open; cd /home/open; mkdir {{1..100}}; as-agent mkdir -p deep{{1..100}}/d/d/d/d/d/d
-            as-agent mkdir -p $H/a/{{deep{{1..100}}/d/d/d/d/d/d,{{1..100}}}}"
+            as-agent mkdir -p $H/a/{{{{1..50}},deep{{1..100}}/d/d/d/d/d/d,{{51..100}}}}"
         ));
         let pair = |number| ["/home/agent/a", "/home/open"].map(|folder| format!("{folder}/deep{number}"));
         let (pairs, fix) = ((1..=100).map(pair).collect::<Vec<_>>(), format!("prlimit --nofile=16 {FIX}"));

@@ -145,7 +145,9 @@ impl Arena {
     }
 
     fn pairs(&self) -> Vec<[String; 2]> {
-        (0..self.parents.len()).flat_map(|number| KINDS.map(|kind| self.pair(kind, number))).collect()
+        // Under gVisor, boxhome does not begin while so many mounts move.
+        let kinds = KINDS.iter().filter(|&&kind| kind != 'p' || !is_under_gvisor());
+        kinds.flat_map(|&kind| (0..self.parents.len()).map(move |number| self.pair(kind, number))).collect()
     }
 
     fn lay(&self, turn: usize) {

@@ -107,7 +107,11 @@ fn mount_by_device(id: FileId, near: MountId) -> MountId {
 /// The source of a bind is the same file, so it passes for that mount too, which errs towards
 /// leaving it alone. The path only chooses among several mounts of one file.
 fn mount_by_top(fd: BorrowedFd<'_>, id: FileId) -> io::Result<Option<MountId>> {
-    let tops = mounts::TOPS.as_ref().ok_or_else(|| io::Error::other("/proc/self/mountinfo cannot be read"))?;
+    let unknown = || match mounts::TABLE.is_empty() {
+        true => io::Error::other("/proc/self/mountinfo cannot be read"),
+        false => io::Error::other("a process keeps moving the mounts, which this kernel tells only by their paths"),
+    };
+    let tops = mounts::TOPS.as_ref().ok_or_else(unknown)?;
     let mut candidates = tops.iter().filter(|(top, _)| *top == id).map(|(_, record)| record);
     let Some(any) = candidates.clone().next_back() else {
         return Ok(None);
