@@ -14,6 +14,8 @@ pub struct Record {
     pub device: String,
     pub source: AbsPath,
     pub point: AbsPath,
+    /// As in `ro,noexec`.
+    pub options: String,
     pub filesystem: String,
 }
 
@@ -49,6 +51,7 @@ pub fn parse(mountinfo: &[u8]) -> Vec<Record> {
             device: String::from_utf8_lossy(fields.nth(1)?).into(),
             source: unescape(fields.next()?).into(),
             point: unescape(fields.next()?).into(),
+            options: String::from_utf8_lossy(fields.next()?).into(),
             filesystem: String::from_utf8_lossy(fields.skip_while(|field| field != b"-").nth(1)?).into(),
         })
     };
@@ -85,6 +88,7 @@ mod tests {
             device: "98:0".into(),
             source: AbsPath::root().join("a\\b"),
             point: AbsPath::root().join("mnt/my disk"),
+            options: "rw".into(),
             filesystem: "fuse.sshfs".into(),
         };
         assert_eq!(table, [expected]);

@@ -33,6 +33,14 @@ fn under_gvisor_root_runs_the_boxs_boxhome_unless_the_agent_owns_it() {
 }
 
 #[test]
+fn under_gvisor_a_mount_that_is_read_only_is_known_for_one() {
+    in_box_with(&["runsc"], || {
+        let doctor = format!("{RUNSC} sh -c 'mount -t tmpfs -o ro,mode=755 t /srv; {DOCTOR} /srv'");
+        report(&doctor, 1).only_error("read-only-mount", "/srv");
+    });
+}
+
+#[test]
 fn each_command_finishes_under_gvisor() {
     in_box_with(&["runsc"], || {
         set_stage();

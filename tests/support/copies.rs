@@ -53,8 +53,6 @@ pub fn suite(way: Way<'_>) {
     } else {
         assert_eq!(inside(&format!("stat -c '%u %a' {top}")), "0 777");
         report(&format!("{doctor} {top}"), 0);
-        // gVisor does not show that its root is read-only, and refuses by the mode first.
-        let code = if name.ends_with("gvisor") { "wrong-owner" } else { "read-only-mount" };
-        report(&format!("{cp} src {name}:/opt/new"), 1).only_error(code, "/");
+        report(&format!("{cp} src {name}:/opt/new"), 1).only_error("read-only-mount", "/");
     }
 }

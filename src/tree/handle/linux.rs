@@ -174,11 +174,13 @@ impl Handle {
     pub fn mount(&self) -> Mount {
         let flags = rustix::fs::fstatvfs(&self.fd).map_or(StatVfsMountFlags::empty(), |stat| stat.f_flag);
         let record = mounts::TABLE.iter().find(|record| record.id == self.inode.mount);
+        let listed = record.filter(|_| !stat::tells_options()).map_or("", |record| &record.options);
+        let has = |flag, option| flags.contains(flag) || listed.split(',').any(|listed| listed == option);
         Mount {
             filesystem: record.map(|record| record.filesystem.clone()).unwrap_or_default(),
             source: record.map(|record| record.source.clone()),
-            read_only: flags.contains(StatVfsMountFlags::RDONLY),
-            noexec: flags.contains(StatVfsMountFlags::NOEXEC),
+            read_only: has(StatVfsMountFlags::RDONLY, "ro"),
+            noexec: has(StatVfsMountFlags::NOEXEC, "noexec"),
         }
     }
 

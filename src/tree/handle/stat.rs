@@ -41,6 +41,11 @@ pub fn tells_flags() -> bool {
     *MEANS == Means::Statx
 }
 
+/// Whether `statvfs` tells a mount's options. gVisor has them only in its table.
+pub fn tells_options() -> bool {
+    *MEANS != Means::Mountinfo
+}
+
 /// The inode behind a descriptor, which was opened from a folder on the mount `near`.
 pub fn of_descriptor(fd: BorrowedFd<'_>, near: MountId) -> io::Result<Inode> {
     let mut inode = stat(fd, c"", AtFlags::EMPTY_PATH, near)?;
