@@ -291,8 +291,8 @@ fn word(field: &[u8]) -> String {
 
 /// The fields of a line that names someone. A comment does not, nor one of NIS's rules, which begin with a sign.
 fn record(line: &[u8]) -> Option<Vec<&[u8]>> {
-    let line = trimmed(line);
-    line.first().filter(|first| !b"#+-:".contains(first)).map(|_| line.split(|&byte| byte == b':').collect())
+    let fields: Vec<_> = trimmed(line).split(|&byte| byte == b':').collect();
+    trimmed(fields[0]).first().is_some_and(|first| !b"#+-".contains(first)).then_some(fields)
 }
 
 fn numbered_records(file: &[u8]) -> impl Iterator<Item = (usize, Vec<&[u8]>)> {
@@ -321,7 +321,10 @@ mod tests {
 
     #[test]
     fn a_line_without_a_name_or_with_a_rule_of_nis_is_no_account() {
-        let known = accounts(":x:0:0::/:/bin/sh\n+::1002:0:::\n\u{feff}agent:x:1002:1002::/h:/bin/sh", "root:x:0:");
+        let known = accounts(
+            ":x:0:0::/:/bin/sh\n\t\u{feff}:x:3:4\n+::1002:0:::\n\u{feff}agent:x:1002:1002::/h:/bin/sh",
+            "root:x:0:",
+        );
         assert!(known.find("").is_err() && known.find("+").is_err());
         assert_eq!(known.find("1002").unwrap().name.unwrap(), "agent");
     }
