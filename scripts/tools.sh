@@ -31,6 +31,10 @@ from_npm() {
   rm -rf "$1.cache"
 }
 
+from_crates() {
+  cargo install --locked --debug --quiet --root "$@"
+}
+
 from_conda() {
   if ! command -v micromamba >/dev/null; then
     echo "micromamba is not on PATH, so ${1##*/} is not installed, and what needs it is skipped." >&2
