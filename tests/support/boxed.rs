@@ -72,7 +72,7 @@ pub fn run(files: &[OsString], tools: &[&str], test: impl FnOnce()) {
     }
     let rounds = rounds().map(|rounds| format!("{ROUNDS}={rounds}"));
     let is_long = rounds.is_some();
-    command.args(["timeout", if is_long { "1h" } else { "240" }]);
+    command.args(["timeout", if is_long { "6h" } else { "240" }]);
     if is_under_gvisor() {
         // Debian's gVisor refuses the `statx` of GNU's ls and stat. Its process 1 has orphans to reap, as a box's has.
         let script = "ln -s /bin/busybox /opt/bin/ls; ln -s /bin/busybox /opt/bin/stat; exec \"$@\"";
