@@ -8,7 +8,8 @@ use crate::trees::*;
 #[test]
 fn only_what_changed_is_sent_even_if_its_size_and_time_did_not() {
     in_box(|| {
-        sh("mkdir -p src/sub; echo aaa | tee src/{f,g,sub/h}; ln -s f src/l; ln src/g src/same; sleep 0.05");
+        sh("mkdir -p src/sub; echo aaa | tee src/{f,g,sub/h}; ln -s f src/l; ln src/g src/same");
+        sh("touch -d '1 hour ago' src/{f,g,sub/h}; sleep 0.05");
         let again = format!("{CP} src/. out");
         assert_eq!(report(&again, 0).counts(), [5, 0, 0]);
         let before = stamps("out");
@@ -38,11 +39,11 @@ fn only_what_changed_is_sent_even_if_its_size_and_time_did_not() {
 fn a_file_is_replaced_and_never_changed_through_another_name() {
     in_box(|| {
         sh(
-            "mkdir src out; echo new > src/f; echo same | tee src/g outside-g; echo old > outside-f; ln outside-f out/f; ln outside-g out/g; touch -d 2001-01-01 src/g",
+            "mkdir src out; echo newer > src/f; echo same | tee src/g outside-g; echo old > outside-f; ln outside-f out/f; ln outside-g out/g; touch -d 2001-01-01 src/g",
         );
         let outside = "cat outside-*; stat -c '%a %Y' outside-*";
         let before = sh(outside);
-        assert_eq!((sh("boxhome cp -q src/. out; cat out/f"), sh(outside)), ("new".into(), before));
+        assert_eq!((sh("boxhome cp -q src/. out; cat out/f"), sh(outside)), ("newer".into(), before));
     });
 }
 
@@ -160,6 +161,16 @@ fn two_releases_with_one_fixed_time_are_told_apart() {
         sh("mkdir v1 v2; echo 1.0.1 > v1/V; echo 1.0.2 > v2/V; touch -d 1985-10-26 v?/V; boxhome cp v1/. app");
         assert_eq!(report(&format!("{CP} v2/. app"), 0).counts(), [1, 0, 0]);
         sh("touch -d '2020-01-01 00:00:00.5' v?/V; boxhome cp v1/V app/V; boxhome cp v2/V app/V; cmp v2/V app/V");
+    });
+}
+
+#[test]
+fn two_files_just_written_in_one_tick_are_told_apart() {
+    in_box(|| {
+        // A time ahead stays recent, however slow the machine is.
+        sh("mkdir v1 v2; echo 1 > v1/V; echo 2 > v2/V; touch -d '+1 hour' v?/V; sleep 0.05; boxhome cp v1/. app");
+        assert_eq!(report(&format!("{CP} v2/. app"), 0).counts(), [1, 0, 0]);
+        assert_eq!((report(&format!("{CP} v2/. app"), 0).counts(), sh("cat app/V")), ([0, 1, 0], "2".into()));
     });
 }
 

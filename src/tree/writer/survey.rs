@@ -16,13 +16,15 @@ use crate::model::entry::{Body, Entry, RelPath, Stamp};
 use crate::model::id::Uid;
 use crate::model::notes::Cause;
 use crate::model::stream::Want;
-use crate::model::view::Kind;
+use crate::model::view::{self, Kind};
 use crate::tree::cursor::Cursor;
 use crate::tree::handle::Handle;
 use crate::tree::reader::digest;
 
 /// Fewer entries are not worth a thread.
 const LEAST_SHARE: usize = 256;
+/// For this many nanoseconds a file counts as just written.
+const FRESH: i64 = 5_000_000_000;
 /// Each has a cursor, with its open folders.
 static THREADS: LazyLock<usize> = LazyLock::new(|| {
     let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
@@ -114,10 +116,8 @@ fn compare(folder: &Handle, name: &OsStr, entry: &Entry, owner: Uid, checksum: b
             there.uid == owner && folder.child(name)?.link_target()?.as_os_str().as_bytes() == target
         }
         (&Body::File { size, changed }, Kind::File) if there.uid == owner && there.size == size && has_mode => {
-            // Size and time can agree although the source was rewritten, but then its ctime is the later one.
-            // They agree too for two releases whose times were rounded or fixed, or a file that is named to replace one.
-            let is_weak = entry.stamp.modified % 1_000_000_000 == 0 || entry.name.path.is_empty();
-            if checksum || !has_time || is_weak || changed >= there.changed {
+            let is_named = entry.name.path.is_empty();
+            if checksum || !has_time || is_named || may_differ(there.modified, changed, there.changed, view::now()) {
                 return Ok(Want::Unless(digest(&folder.child(name)?.reopen(OFlags::RDONLY)?, size)?));
             }
             true
@@ -125,4 +125,35 @@ fn compare(folder: &Handle, name: &OsStr, entry: &Entry, owner: Uid, checksum: b
         _ => false,
     };
     Ok(if is_right { Want::No } else { Want::Yes })
+}
+
+/// Whether two files of one size and one mtime need a look at their contents, given the ctime of each.
+fn may_differ(modified: i64, source_changed: i64, copy_changed: i64, now: i64) -> bool {
+    // Two releases whose times were rounded or fixed.
+    modified % 1_000_000_000 == 0
+        // A script that writes two files in one tick of the clock, then copies one over the other.
+        || modified > now - FRESH
+        // A source that was rewritten with its time put back, or a twin that was given an owner or a name straight away.
+        || source_changed >= copy_changed.saturating_sub(view::clock_step(copy_changed))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::may_differ;
+
+    #[test]
+    fn one_time_is_believed_only_of_a_settled_source_and_a_clearly_later_copy() {
+        // In milliseconds: the mtime, the source's ctime, the copy's ctime, and now.
+        for (times, differs) in [
+            ([1_500, 1_500, 1_600, 9_000], false),
+            ([1_000, 1_500, 1_600, 9_000], true),
+            ([1_500, 1_500, 1_600, 6_000], true),
+            ([1_500, 1_500, 1_600, 1_000], true),
+            ([1_500, 1_500, 1_504, 9_000], true),
+            ([1_500, 1_700, 1_600, 9_000], true),
+        ] {
+            let [modified, source, copy, now] = times.map(|time| time * 1_000_000);
+            assert_eq!(may_differ(modified, source, copy, now), differs, "{times:?}");
+        }
+    }
 }
