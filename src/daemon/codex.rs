@@ -81,7 +81,8 @@ impl Site<'_> {
         self.log("stopping the daemon");
         self.wake();
         let _ = self.program().and_then(|program| self.codex(&program, "stop", self.deadline - TIME_LIMIT / 3));
-        let pid = listener().and_then(|answer| answer.pid);
+        // A daemon that was busy greeting a client may have missed Codex's signal. gVisor does not say who listens.
+        let pid = listener().and_then(|answer| answer.pid.or_else(|| self.recorded_daemon()));
         let _ = pid.map(|pid| process::kill_process(pid, Signal::TERM));
         while is_alive() {
             if Instant::now() >= self.deadline {

@@ -30,10 +30,12 @@ pub struct Answer {
     pub paired: Option<bool>,
 }
 
-pub fn ask(socket: &AbsPath) -> Answer {
+/// Waits for a greeting until `until`, and for [`PATIENCE`] at least. Codex greets one client at a time and runs
+/// programs to do it, so on a slow box asking again only lengthens its queue.
+pub fn ask(socket: &AbsPath, until: Instant) -> Answer {
     let (mut answer, stream) = knock(socket);
     if let Some(stream) = stream {
-        converse(stream, &mut answer);
+        converse(stream, &mut answer, until);
     }
     answer
 }
@@ -68,28 +70,33 @@ fn connect(socket: &AbsPath) -> rustix::io::Result<UnixStream> {
     Ok(stream.into())
 }
 
-fn converse(stream: UnixStream, answer: &mut Answer) -> Option<()> {
-    stream.set_read_timeout(Some(PATIENCE)).and(stream.set_write_timeout(Some(PATIENCE))).ok()?;
+fn patience(until: Instant) -> Duration {
+    until.saturating_duration_since(Instant::now()).max(PATIENCE)
+}
+
+fn converse(stream: UnixStream, answer: &mut Answer, until: Instant) -> Option<()> {
+    stream.set_read_timeout(Some(patience(until))).and(stream.set_write_timeout(Some(PATIENCE))).ok()?;
     let limits = WebSocketConfig::default().max_message_size(Some(MOST_BYTES)).max_frame_size(Some(MOST_BYTES));
     let (mut socket, _) = tungstenite::client::client_with_config("ws://localhost/", stream, Some(limits)).ok()?;
     let client = json!({ "name": CLIENT, "title": "boxhome", "version": env!("CARGO_PKG_VERSION") });
     let params = json!({ "clientInfo": client, "capabilities": { "experimentalApi": true } });
-    let greeting = call(&mut socket, json!({ "id": 1, "method": "initialize", "params": params }))?;
+    let greeting = call(&mut socket, json!({ "id": 1, "method": "initialize", "params": params }), patience(until))?;
     answer.health = SocketHealth::Answering;
     // As in "codex_cli_rs/0.169.0 (Debian 12.0.0; x86_64)".
     answer.version =
         greeting["userAgent"].as_str().and_then(|agent| agent.split_once('/')?.1.split(' ').next()).map(escape);
 
     socket.send(Message::text(json!({ "method": "initialized" }).to_string())).ok()?;
-    let remote = call(&mut socket, json!({ "id": 2, "method": "remoteControl/status/read" }))?;
+    let remote = call(&mut socket, json!({ "id": 2, "method": "remoteControl/status/read" }), PATIENCE)?;
     answer.remote_control = remote["status"].as_str().map(escape);
     answer.paired = Some(remote["environmentId"].is_string());
     socket.close(None).ok()
 }
 
 /// The result, among whatever notifications come first.
-fn call(socket: &mut WebSocket<UnixStream>, request: Value) -> Option<Value> {
-    let deadline = Instant::now() + PATIENCE;
+fn call(socket: &mut WebSocket<UnixStream>, request: Value, patience: Duration) -> Option<Value> {
+    let deadline = Instant::now() + patience;
+    socket.get_ref().set_read_timeout(Some(patience)).ok()?;
     socket.send(Message::text(request.to_string())).ok()?;
     while Instant::now() < deadline {
         let reply: Value = serde_json::from_slice(&socket.read().ok()?.into_data()).unwrap_or_default();

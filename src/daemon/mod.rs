@@ -135,7 +135,8 @@ impl<'a> Site<'a> {
         if self.job.remote_control {
             self.set_remote_control(true)?;
         }
-        let is_off = || control::ask(&self.socket()).remote_control.is_some_and(|word| word == "disabled");
+        let ask = || control::ask(&self.socket(), Instant::now() + restore::PATIENCE);
+        let is_off = || ask().remote_control.is_some_and(|word| word == "disabled");
         if self.job.remote_control && !self.job.no_start && is_off() {
             // Codex reads the setting only when it starts.
             self.stop_or_say_why();

@@ -15,7 +15,7 @@ use crate::model::text;
 use crate::process::bounded::Finished;
 
 /// How long a lock's holder, or a listener that says nothing, may take to be a daemon that is merely starting.
-const PATIENCE: Duration = Duration::from_secs(8);
+pub const PATIENCE: Duration = Duration::from_secs(8);
 const TICK: Duration = Duration::from_millis(50);
 const MOST_LINES_LOGGED: usize = 40;
 /// Older versions start only the program at this path below `CODEX_HOME`. A link will do.
@@ -59,7 +59,7 @@ impl Site<'_> {
         let (socket, until) = (self.socket(), self.deadline.min(Instant::now() + PATIENCE));
         loop {
             self.wake();
-            let answer = control::ask(&socket);
+            let answer = control::ask(&socket, until);
             let held: Vec<_> = self.locks().into_iter().filter(journal::is_held).collect();
             let is_late = Instant::now() >= until;
             match answer.health {
@@ -111,13 +111,13 @@ impl Site<'_> {
         Ok(true)
     }
 
-    /// The socket decides, and not the exit status.
+    /// The socket decides, and not the exit status: Codex gives up on a slow daemon after 10 s, and leaves it starting.
     fn await_answer(&self, started: &Finished) -> Result<(), Failure> {
         let report = serde_json::from_slice::<serde_json::Value>(&started.out).unwrap_or_default();
         let claims_success = report["status"].is_string();
         let until = if claims_success { self.deadline.min(Instant::now() + PATIENCE) } else { Instant::now() };
-        while control::ask(&self.socket()).health != SocketHealth::Answering {
-            if Instant::now() >= until {
+        while control::ask(&self.socket(), self.deadline).health != SocketHealth::Answering {
+            if Instant::now() >= self.recorded_daemon().map_or(until, |_| self.deadline) {
                 let said = codex::complaint(started).into_iter().take(MOST_LINES_LOGGED);
                 self.log(&said.map(|line| format!("codex: {line}\n")).collect::<String>());
                 return Err(self.explain(started, claims_success));

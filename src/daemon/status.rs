@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::journal::{self, Failure};
-use super::{NAME, Site, TIME_LIMIT, control};
+use super::{NAME, Site, TIME_LIMIT, control, restore};
 use crate::model::daemon::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
 
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -13,7 +13,9 @@ impl Site<'_> {
     pub(super) fn status(&mut self, has_consent: bool, failure: Option<Failure>) -> DaemonStatus {
         // In this order, a restore that ends meanwhile is seen as either starting or running.
         let is_starting = journal::is_held(&self.own("lock"));
-        let answer = control::ask(&self.socket());
+        let was_started = matches!(self.job.action, DaemonAction::Enable | DaemonAction::Restore) && failure.is_none();
+        let wait = if was_started { restore::PATIENCE } else { Duration::ZERO };
+        let answer = control::ask(&self.socket(), Instant::now() + wait);
         let (state, next_step) = match answer.health {
             _ if self.job.is_forbidden => {
                 (DaemonState::Disabled, format!("the contract forbids it; root can add \"{NAME}\" to its `daemons`"))

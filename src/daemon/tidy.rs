@@ -68,7 +68,8 @@ impl Site<'_> {
     /// The live process that a pid file names. Only Codex can tell for sure that it is the same one.
     pub(super) fn recorded_daemon(&self) -> Option<Pid> {
         let mut records = PID_FILES.iter().filter_map(|name| PidRecord::read(&self.state().join(name)));
-        Pid::from_raw(records.find(|record| record.runs_with("--listen"))?.pid.try_into().ok()?)
+        let is_daemon = |record: &PidRecord| record.runs_with("app-server") && record.runs_with("--listen");
+        Pid::from_raw(records.find(is_daemon)?.pid.try_into().ok()?)
     }
 
     /// No daemon listens when this is called.

@@ -126,7 +126,10 @@ fn gvisor() {
         assert_eq!(quietly(&format!("{engine} {RUN} --rm -t image sh -c 'echo terminal > /dev/stdout'")), "terminal");
         stops_cleanly(engine, "");
         install("codex-old");
-        let twice = "sh -c 'for action in enable disable; do boxhome daemon $action codex; done'";
+        // Codex runs it for each client. A slim image has none, and its many forks take seconds here.
+        sh("ln -s /bin/false /opt/bin/lsb_release");
+        // With no Codex to stop the daemon, and a socket that names no process, only the pid file leads to it.
+        let twice = "sh -c 'boxhome daemon enable codex && PATH=/usr/bin /opt/bin/boxhome daemon disable codex'";
         let said = sh(&format!("{engine} {RUN} --rm image {twice}"));
         assert!(said.starts_with("running:") && said.contains(", pid ") && said.contains("\ndisabled:"), "{said}");
     });

@@ -69,6 +69,24 @@ fn codexs_own_daemon_is_no_consent_and_is_left_alone() {
 }
 
 #[test]
+fn a_daemon_that_is_too_slow_for_codexs_own_start_is_waited_for() {
+    in_box_with(&["codex-old"], || {
+        // Codex runs this to greet each client. The stand-in is slow until well after Codex has given up.
+        let slow = "#!/bin/sh\nuntil [ -e /tmp/gave-up ]; do sleep 0.1; done\n";
+        std::fs::write("/opt/bin/lsb_release", slow).unwrap();
+        sh("chmod 755 /opt/bin/lsb_release");
+        install_stand_in(
+            r#"/opt/tools/bin/codex-old "$@" && exit
+            pgrep -f 'app-server --liste[n]' >/dev/null && { sleep 8; touch /tmp/gave-up; } >/dev/null 2>&1 &
+            exit 1"#,
+        );
+        agent("mkdir -p .codex/packages/standalone/current; ln -s /opt/tools/bin/codex-old $_/codex");
+        assert_eq!((state_of(&daemon("enable", 0)), daemons()), ("running", 1));
+        sh("test -e /tmp/gave-up");
+    });
+}
+
+#[test]
 fn restores_at_the_same_moment_start_one_daemon() {
     in_box_with(&["codex"], || {
         install_with_package();
