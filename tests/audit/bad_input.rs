@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tar_core::EntryType::{Link, Regular, Symlink};
 
 use crate::images::*;
@@ -59,11 +59,11 @@ fn a_cut_changed_or_missing_blob_is_named() {
         // The time in a gzip header changes the blob, and not its content.
         let restamp = "printf x | dd of=$L bs=1 seek=4 conv=notrunc";
         for (damage, word) in [("truncate -s -9 $L", "whole"), (restamp, "its digest"), ("rm $L", "missing")] {
-            let name = sh(&format!(
-                r"rm -rf oci; skopeo copy -q docker-archive:image.tar oci:oci; cd oci/blobs/sha256
-                L=$(grep -L '^{{' *); {damage}; echo $L"
-            ));
-            is_refused("oci", &[&name, word]);
+            sh("rm -rf oci; skopeo copy -q docker-archive:image.tar oci:oci");
+            let manifest: Value = serde_json::from_str(&sh("skopeo inspect --raw oci:oci")).unwrap();
+            let name = manifest["layers"][0]["digest"].as_str().unwrap().trim_start_matches("sha256:");
+            sh(&format!("L=oci/blobs/sha256/{name}; {damage}"));
+            is_refused("oci", &[name, word]);
         }
     });
 }
