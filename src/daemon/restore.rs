@@ -66,7 +66,8 @@ impl Site<'_> {
                 SocketHealth::Answering => return Ok(true),
                 SocketHealth::Silent if is_late => {
                     let why = format!("a process listens at {socket}, and does not answer");
-                    return Err(Failure::new(why, Some(codex::by_force(answer.pid))));
+                    let pid = answer.pid.or_else(|| self.recorded_daemon());
+                    return Err(Failure::new(why, Some(codex::by_force(pid))));
                 }
                 SocketHealth::Silent => {}
                 SocketHealth::Foreign => {

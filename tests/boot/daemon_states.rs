@@ -1,5 +1,6 @@
 //! Each bad state that the real Codex's daemon can be left in.
 
+use crate::boxed::RUNSC;
 use crate::shell::*;
 use crate::starting::*;
 
@@ -173,5 +174,27 @@ fn a_package_that_is_gone_is_copied_again_from_the_local_codex() {
         let restored = recovers_from("ln -sfn /gone ../packages/app-server-daemon/current");
         restored.finding("bad-daemon-state", "~/.codex/packages/app-server-daemon");
         assert!(!sh("ps -eo args=").contains("update-loop"));
+    });
+}
+
+/// The daemon is a stand-in. gVisor's sockets name no process, so only the pid file leads to it.
+#[test]
+fn under_gvisor_the_remedy_for_a_daemon_that_never_answers_has_its_pid() {
+    in_box_with(&["runsc"], || {
+        install_stand_in("exit 1");
+        let listener = format!(
+            "import json, os, socket, time
+server = socket.socket(socket.AF_UNIX); server.bind('{SOCKET}'); server.listen(99)
+with open('{STATE}/daemon.pid', 'w') as file: json.dump({{'pid': os.getpid(), 'processStartTime': ''}}, file)
+time.sleep(600)"
+        );
+        let script = as_agent(&format!(
+            "mkdir -p {STATE} $(dirname {SOCKET}); boxhome daemon enable codex --no-start > /dev/null
+            python3 -c {} app-server --listen & until [ -s {STATE}/daemon.pid ]; do sleep 0.05; done
+            boxhome daemon restore codex 2>&1 | grep -cF \"end it with \\`kill -9 $!\\`\"; kill $!",
+            quoted(&listener)
+        ));
+        let script = format!("mount -t tmpfs -o mode=755 t /home; install -d -o agent {HOME}; {script}");
+        assert_eq!(sh(&format!("{RUNSC} bash -c {}", quoted(&script))), "1");
     });
 }
