@@ -22,11 +22,10 @@ pub const BASE: &str = r"put etc/passwd 'root:x:0:0::/root:/bin/sh\nsandbox:x:99
     put etc/group 'root:x:0:\ntools:x:900:sandbox\nsandbox:x:998:'
     program bin/sh; program usr/local/go/bin/go; mkdir -m 1777 tmp; mkdir -m 700 root; home";
 
-/// What a script leaves in an empty folder.
+/// What a script leaves in an empty folder. With no time in it, its digest is the same in each run.
 pub fn layer(script: &str) -> Vec<u8> {
-    sh(&format!(
-        "{WORDS}\ncd $(mktemp -d); {script}\nchmod 755 .; tar --xattrs --xattrs-include='system.*' -cf /tmp/layer ."
-    ));
+    let tar = "tar --xattrs --xattrs-include='system.*' --mtime=@0 --pax-option=atime:=0,ctime:=0";
+    sh(&format!("{WORDS}\ncd $(mktemp -d); {script}\nchmod 755 .; {tar} -cf /tmp/layer ."));
     fs::read("/tmp/layer").unwrap()
 }
 

@@ -58,5 +58,11 @@ pub fn write_parts(parts: &[(String, Vec<u8>)]) {
     let _ = fs::remove_dir_all("/srv/parts");
     fs::create_dir("/srv/parts").unwrap();
     parts.iter().for_each(|(name, bytes)| fs::write(format!("/srv/parts/{name}"), bytes).unwrap());
-    assert!(Command::new("sh").args(["-c", "cd /srv/parts && tar -cf ../image.tar *"]).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", "cd /srv/parts && tar --mtime=@0 -cf ../image.tar *"])
+            .status()
+            .unwrap()
+            .success()
+    );
 }

@@ -17,7 +17,7 @@ fn recovers_from(spoiler: &str) -> Report {
     kill_agent();
     agent(&format!("cd {STATE}; {spoiler}"));
     let restored = daemon("restore", 0);
-    assert!(state_of(&restored) == "running" && is_up() && daemons() == 1, "{spoiler}");
+    assert!(state_of(&restored) == "running" && is_up() && daemons().len() == 1, "{spoiler}");
     assert_ne!(restored.0["summary"]["remote_control"], "disabled");
     restored
 }
@@ -124,7 +124,7 @@ fn a_suspended_daemon_is_woken_and_one_without_a_pid_file_is_still_stopped() {
         agent(&format!("rm {STATE}/app-server.pid"));
         assert_eq!(daemon("restore", 0).0["summary"]["pid"], pid);
         assert_ne!(daemon("disable", 0).0["summary"]["socket"], "answering");
-        eventually("its end", || daemons() == 0);
+        eventually("its end", || daemons().is_empty());
     });
 }
 
@@ -135,10 +135,10 @@ fn a_daemon_that_lives_on_without_its_socket_is_replaced_and_can_be_disabled() {
         let first = daemon("enable --remote-control", 0).0["summary"]["pid"].clone();
         agent(&format!("rm {SOCKET}"));
         assert_ne!(daemon("restore", 0).0["summary"]["pid"], first);
-        assert!(is_up() && daemons() == 1);
+        assert!(is_up() && daemons().len() == 1);
         agent(&format!("rm {SOCKET}; echo spoilt > {CONSENT}"));
         daemon("disable", 0);
-        assert_eq!(daemons(), 0);
+        assert_eq!(daemons().len(), 0);
     });
 }
 

@@ -120,7 +120,7 @@ fn tini_takes_tinis_arguments_and_variables() {
             &format!("{{}} -sv true {numbers}"),
             &format!("TINI_VERBOSITY=2 {{}} -s true {numbers}"),
             &format!(
-                "{{}} -sw -- sh -c '(true &)
+                "{{}} -sw -- sh -c '(sleep 0.2 &)
                 while [ $(ps -o pid= --ppid $PPID | wc -l) != 1 ]; do :; done' 2>&1 {numbers}"
             ),
             &format!("{{}} -- {orphan}"),

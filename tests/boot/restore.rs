@@ -13,7 +13,7 @@ fn lives_through_restarts(version: &str, number: &str) {
     let summary = &enabled.0["summary"];
     assert_eq!([&summary["state"], &summary["socket"], &summary["version"]], ["running", "answering", number]);
     assert!(summary["remote_control"] != "disabled" && summary["paired"] == false, "{summary}");
-    assert_eq!(summary["pid"].to_string(), sh("pgrep -f 'app-serve[r] .*--listen'"));
+    assert_eq!(daemons(), [summary["pid"].as_u64().unwrap()]);
 
     let enrolment = || sh("cd $H/.codex; stat -c %i state_5.sqlite; cat installation_id");
     let before = enrolment();
@@ -81,7 +81,7 @@ fn a_daemon_that_is_too_slow_for_codexs_own_start_is_waited_for() {
             exit 1"#,
         );
         agent("mkdir -p .codex/packages/standalone/current; ln -s /opt/tools/bin/codex-old $_/codex");
-        assert_eq!((state_of(&daemon("enable", 0)), daemons()), ("running", 1));
+        assert_eq!((state_of(&daemon("enable", 0)), daemons().len()), ("running", 1));
         sh("test -e /tmp/gave-up");
     });
 }
@@ -95,7 +95,7 @@ fn restores_at_the_same_moment_start_one_daemon() {
         let _booted = Booted::by(INIT);
         let states = agent("for n in 1 2 3 4; do boxhome daemon restore codex | head -1 | cut -d: -f1 & done; wait");
         assert_eq!(
-            (&*states.replace('\n', " "), daemons(), &*sh("wc -l < /tmp/starts")),
+            (&*states.replace('\n', " "), daemons().len(), &*sh("wc -l < /tmp/starts")),
             ("running running running running", 1, "1")
         );
     });

@@ -128,8 +128,13 @@ pub fn is_up() -> bool {
     run(&as_agent("codex app-server daemon version")).status == 0
 }
 
-pub fn daemons() -> usize {
-    sh("ps -eo args=").lines().filter(|line| line.contains("app-server") && line.contains("--listen")).count()
+/// Their pids. A child that a daemon has just forked has the same command line, and is none.
+pub fn daemons() -> Vec<u64> {
+    let all = sh("ps -eo pid=,ppid=,args=");
+    let alike = all.lines().filter(|line| line.contains("app-server") && line.contains("--listen"));
+    let ids = |line: &str| [0, 1].map(|column| line.split_whitespace().nth(column).unwrap().parse().unwrap());
+    let alike: Vec<[u64; 2]> = alike.map(ids).collect();
+    alike.iter().filter(|[_, parent]| alike.iter().all(|[pid, _]| pid != parent)).map(|&[pid, _]| pid).collect()
 }
 
 /// Puts a real Codex on PATH: `codex` is 0.169, and `codex-old` is 0.149.

@@ -77,7 +77,10 @@ fn a_stream_that_is_cut_anywhere_fails_and_leaves_whole_files() {
                 );
             }
         }
-        sh("cp whole.gz a.tar; printf X | dd of=a.tar bs=1 seek=$(($(stat -c %s a.tar) - 6)) conv=notrunc status=none");
+        // The checksum changes with the files' times, so any fixed byte would now and then be the right one.
+        let mut packed = std::fs::read("whole.gz").unwrap();
+        *packed.iter_mut().nth_back(5).unwrap() ^= 1;
+        std::fs::write("a.tar", packed).unwrap();
         report(UNPACK, 1).failed_with("bad-archive", &["checksum"]);
         sh("cp whole a.tar; printf X | dd of=a.tar bs=1 seek=2050 conv=notrunc status=none");
         report(UNPACK, 1).failed_with("bad-archive", &["member a", "checksum"]);

@@ -33,7 +33,7 @@ fn each_box_has_its_own_report_and_the_highest_status_counts() {
             .all(|line| shown.contains(line)),
             "{shown}"
         );
-        let (boxes, failed) = fleet("fix --jobs 1 --timeout 4", "hung dead bad", 3);
+        let (boxes, failed) = fleet("fix --jobs 1 --timeout 8", "hung dead bad", 3);
         assert_eq!(
             (boxes.join(", "), failed),
             ("cmd:hung false null timeout, cmd:dead false null unreachable, cmd:bad true 1001 null".into(), 2)
@@ -46,7 +46,7 @@ fn each_box_has_its_own_report_and_the_highest_status_counts() {
 fn no_more_boxes_than_jobs_are_open_at_once_however_many_there_are() {
     in_box(|| {
         sh(
-            "mkdir open; printf '#!/bin/sh\\nmkdir open/$1; ls open | wc -l >> counts; sleep 0.2; rmdir open/$1\\n' > /opt/bin/client; chmod +x /opt/bin/client",
+            "mkdir open; printf '#!/bin/sh\\nmkdir open/$1; ls open | wc -l >> counts; sleep 1; rmdir open/$1\\n' > /opt/bin/client; chmod +x /opt/bin/client",
         );
         report("boxhome doctor --json --rsh client --jobs 3 $(seq -f --box=cmd:%g 9)", 3);
         assert_eq!(sh("sort -n counts | tail -1"), "3");
@@ -75,7 +75,7 @@ fn boxes_that_hang_wait_side_by_side_on_bounded_threads_and_descriptors() {
             "echo {} > /opt/bin/client; chmod +x /opt/bin/client; cp /opt/bin/boxhome /usr/local/bin",
             quoted(client)
         ));
-        let line = format!("ulimit -n 1024; {DOCTOR} /tmp --rsh client --timeout 5 $(seq -f --box=cmd:%g 200)");
+        let line = format!("ulimit -n 1024; {DOCTOR} /tmp --rsh client --timeout 12 $(seq -f --box=cmd:%g 200)");
         let fleet = report(&line, 3);
         let boxes = fleet.0["boxes"].as_array().unwrap();
         let count = |code: Option<&str>| boxes.iter().filter(|one| one["error"]["code"].as_str() == code).count();

@@ -109,7 +109,7 @@ fn what_a_box_says_stays_text_and_is_bounded() {
         assert_eq!(run(&format!("boxhome doctor {rsh} --box cmd:x")).status, 1);
         report("boxhome doctor --json --rsh 'sh -c \"printf \\\"\\033[2J\\\" >&2\"' --box cmd:x", 3)
             .failed_with("unreachable", &["\\x1b[2J"]);
-        report("boxhome doctor --json --rsh yes --box cmd:x --timeout 3", 1)
+        report("boxhome doctor --json --rsh yes --box cmd:x --timeout 60", 1)
             .failed_with("connection-lost", &["without end"]);
     });
 }

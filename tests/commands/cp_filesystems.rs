@@ -79,7 +79,8 @@ fn a_kill_leaves_the_old_file_and_the_next_copy_tidies_up_but_not_after_a_live_o
             // The pipe takes the last of it only once the first has been written.
             let seen = sh(&format!(
                 "echo old > {folder}/f; boxhome cp - {folder}/f < pipe & exec 3> pipe; head -c 3M /dev/urandom >&3
-                 boxhome cp -q f {folder}/other; {count}; kill -9 $!; wait $! || true; cat {folder}/f; sleep 0.2
+                 boxhome cp -q f {folder}/other; {count}; kill -9 $!; wait $! || true; cat {folder}/f
+                 find {folder} -name '.boxhome*' -exec flock {{}} true \\;
                  boxhome cp -q f {folder}/; {count}; cat {folder}/f"
             ));
             assert_eq!(seen, format!("{litter}\nold\n0\nnew"));

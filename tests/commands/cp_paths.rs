@@ -181,7 +181,7 @@ for _ in range(3000): os.mkdir('d'); os.mkdir('z'); open('f', 'w').close(); os.c
 #[test]
 fn a_terminal_shows_progress_and_a_pipe_does_not() {
     in_box(|| {
-        let slowly = "(head -c 1M /dev/urandom; sleep 0.7) | boxhome cp - out";
+        let slowly = "(head -c 1M /dev/urandom; sleep 2) | boxhome cp - out";
         let shown = sh(&format!("TERM=xterm script -qec {} /dev/null", quoted(slowly)));
         assert!(shown.contains("B/s") && shown.contains("copied 1 file (1.0 MB)"), "{shown}");
         assert_eq!(sh(&format!("{slowly} 2>&1")), "ok: copied 1 file (1.0 MB)");

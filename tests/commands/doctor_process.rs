@@ -30,7 +30,7 @@ fn the_gated_command_gets_the_signal_state_that_it_would_have_had() {
 fn a_signal_in_the_middle_of_a_probe_leaves_nothing_behind() {
     in_box_with(&["strace"], || {
         agent("mkdir db");
-        let slow = "strace -f -qq -o /dev/null -e trace=unlinkat -e inject=unlinkat:delay_enter=300ms:when=1";
+        let slow = "strace -f -qq -o /dev/null -e trace=unlinkat -e inject=unlinkat:delay_enter=1500ms:when=1";
         for (signal, number) in [("INT", 2), ("TERM", 15)] {
             for caller in ["", "as-agent"] {
                 let script = format!(
@@ -48,7 +48,7 @@ fn a_signal_in_the_middle_of_a_probe_leaves_nothing_behind() {
 
 /// Starts `doctor` as root, holds its worker at the first probe, and runs `script` with that pid in `$W`.
 fn with_a_paused_worker(script: &str) -> Ran {
-    let slow = "strace -f -qq -o /dev/null -e trace=flock -e inject=flock:delay_enter=1s:when=1";
+    let slow = "strace -f -qq -o /dev/null -e trace=flock -e inject=flock:delay_enter=2s:when=1";
     run(&format!(
         "exec 9</etc/shadow; SECRET=1 {slow} {DOCTOR} $H >/run/report &
         until [ -n \"$(ls -A $H)\" ]; do sleep 0.01; done

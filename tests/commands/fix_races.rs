@@ -28,11 +28,11 @@ fn a_hard_link_is_unlinked_between_the_open_and_the_stat() {
     in_box_with(&["strace"], || {
         sh("touch /home/node/key; mkdir -m 777 $H/d");
         // strace holds each open of that one name before it returns.
-        let slow = "strace -f -qq -o /run/trace -P bait -e trace=openat -e inject=openat:delay_exit=500ms";
+        let slow = "strace -f -qq -o /run/trace -P bait -e trace=openat -e inject=openat:delay_exit=1s";
         for prepare in ["chown agent $H/d", "chown root $H/d"] {
             sh(&format!(
-                "ln /home/node/key $H/d/bait; {prepare}; sleep 0.1; {slow} {FIX} > /dev/null &
-                set +o pipefail; until ls -l /proc/[0-9]*/fd/ 2>/dev/null | grep bait; do :; done
+                "ln /home/node/key $H/d/bait; {prepare}; sleep 0.1; : > /run/trace; {slow} {FIX} > /dev/null &
+                until grep -q DELAYED /run/trace; do kill -0 $!; sleep 0.01; done
                 as-agent rm -f $H/d/bait; wait $!"
             ));
             assert_eq!(owner("/home/node/key"), 0, "the canary was taken");

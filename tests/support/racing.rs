@@ -19,6 +19,7 @@ use crate::shell::*;
 pub const CANARY: &str = "/home/canary";
 const WIDE: usize = 50;
 const NARROW: usize = 4;
+const MOST_EXTRA_RUNS: usize = 50;
 const KINDS: [char; 4] = ['d', 'f', 'h', 'p'];
 
 /// How many runs to make, where each is so many rounds.
@@ -61,7 +62,7 @@ fn swap_as_agent(pairs: &[[String; 2]], is_over: &AtomicBool) -> usize {
 }
 
 /// The commands take turns, each after `lay`, and each works on `width` of the pairs. `has_worked` must hold for some
-/// run, or the race proves nothing.
+/// run, or the race proves nothing. That is up to the scheduler, so a race that has proved nothing goes on for a while.
 pub fn race(
     pairs: &[[String; 2]],
     width: usize,
@@ -69,9 +70,13 @@ pub fn race(
     commands: &[impl AsRef<str>],
     has_worked: impl Fn(&Ran) -> bool,
 ) {
-    let (before, runs, mut swaps, mut worked) = (fingerprint(CANARY.as_ref()), runs(width), 0, 0);
-    for (turn, command) in (0..runs).zip(commands.iter().map(AsRef::as_ref).cycle()) {
-        lay(turn / commands.len());
+    let (before, least) = (fingerprint(CANARY.as_ref()), runs(width));
+    let (mut runs, mut swaps, mut worked) = (0, 0, 0);
+    while runs < least || worked == 0 || swaps <= least * pairs.len() {
+        assert!(runs < least + MOST_EXTRA_RUNS, "{worked} of {runs} runs worked, during {swaps} swaps");
+        let command = commands[runs % commands.len()].as_ref();
+        lay(runs / commands.len());
+        runs += 1;
         let is_over = AtomicBool::new(false);
         let ran = thread::scope(|scope| {
             let mover = scope.spawn(|| swap_as_agent(pairs, &is_over));
@@ -84,9 +89,8 @@ pub fn race(
         worked += usize::from(has_worked(&ran));
         let after = fingerprint(CANARY.as_ref());
         let harmed: Vec<_> = before.iter().filter(|line| !after.contains(line)).collect();
-        assert!(harmed.is_empty(), "run {turn} of `{command}` changed the canary: {harmed:#?}");
+        assert!(harmed.is_empty(), "run {runs} of `{command}` changed the canary: {harmed:#?}");
     }
-    assert!(worked > 0 && swaps > runs * pairs.len(), "{worked} runs worked, during {swaps} swaps");
     let tally = format!("raced: {} rounds in {runs} runs, of which {worked} worked; {swaps} swaps\n", runs * width);
     io::stderr().write_all(tally.as_bytes()).unwrap();
 }
