@@ -15,4 +15,6 @@ pub mod supervisor;
 pub mod tracee;
 #[cfg(target_os = "linux")]
 pub mod tracer;
+#[cfg(target_os = "linux")]
+mod vigil;
 pub mod worker;

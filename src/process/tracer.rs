@@ -7,6 +7,7 @@ use libc::c_long;
 use rustix::process::Pid;
 
 use super::tracee::Tracee;
+use super::vigil::Vigil;
 use crate::process::supervisor::Ending;
 use crate::sys::machine::{Arguments, MACHINE};
 use crate::sys::ptrace::{self, Resume, Stop};
@@ -42,6 +43,7 @@ pub struct Tracer {
     resting: VecDeque<(Pid, Stop)>,
     /// The thread of the last event.
     held: Option<Pid>,
+    vigil: Vigil,
 }
 
 impl Tracer {
@@ -51,6 +53,7 @@ impl Tracer {
             threads: HashMap::new(),
             resting: VecDeque::new(),
             held: None,
+            vigil: Vigil::new(),
         })
     }
 
@@ -73,7 +76,7 @@ impl Tracer {
             ptrace::resume(thread, Resume::Freely(0));
         }
         if self.resting.is_empty() {
-            self.resting.extend(ptrace::wait(true).ok()?);
+            self.resting.extend(self.vigil.keep(ptrace::wait).ok()?);
             // The kernel always offers the same thread first, so a busy one would starve the others.
             while let Ok(Some(stop)) = ptrace::wait(false) {
                 self.resting.push_back(stop);

@@ -1,0 +1,72 @@
+//! Waiting for a tracee's next stop without going to sleep at once.
+//!
+//! Calls come in bursts, and on a virtual machine waking an idle core takes several times as long as a whole stop.
+
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+/// How long to keep asking before a sleep.
+const SPAN: Duration = Duration::from_micros(100);
+/// A turn that takes this long has gone to another process.
+const DISPLACED: Duration = Duration::from_micros(500);
+/// A busy core needs no waking, and serves a sleeper sooner than one that yields. So asking then pauses for this long.
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Vigil {
+    /// `None` where one core, or a quota of one, is all there is: asking would take the tracee's time.
+    paused_until: Option<Instant>,
+}
+
+impl Vigil {
+    pub fn new() -> Self {
+        Self { paused_until: thread::available_parallelism().is_ok_and(|cores| cores.get() > 1).then(Instant::now) }
+    }
+
+    /// `wait` is told whether it may block.
+    pub fn keep<T>(&mut self, mut wait: impl FnMut(bool) -> io::Result<Option<T>>) -> io::Result<Option<T>> {
+        let began = Instant::now();
+        while self.paused_until.is_some_and(|until| until <= began) && began.elapsed() < SPAN {
+            if let found @ Some(_) = wait(false)? {
+                return Ok(found);
+            }
+            thread::yield_now();
+            if began.elapsed() > DISPLACED {
+                self.paused_until = Some(Instant::now() + PAUSE);
+            }
+        }
+        wait(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How often it asks before it sleeps, where nothing comes and each answer takes `delay`.
+    fn questions(vigil: &mut Vigil, delay: Duration) -> usize {
+        let mut asked = 0;
+        let wait = |blocks: bool| {
+            asked += usize::from(!blocks);
+            thread::sleep(delay);
+            Ok(blocks.then_some(()))
+        };
+        assert_eq!(vigil.keep(wait).unwrap(), Some(()));
+        asked
+    }
+
+    #[test]
+    fn it_sleeps_in_the_end_and_at_once_where_it_has_no_core_to_spare() {
+        assert!(questions(&mut Vigil { paused_until: Some(Instant::now()) }, SPAN) <= 1);
+        assert_eq!(questions(&mut Vigil { paused_until: None }, Duration::ZERO), 0);
+        assert_eq!(questions(&mut Vigil { paused_until: Some(Instant::now() + 1000 * PAUSE) }, Duration::ZERO), 0);
+    }
+
+    #[test]
+    fn a_turn_that_went_to_another_process_pauses_it() {
+        let began = Instant::now();
+        let mut vigil = Vigil { paused_until: Some(began) };
+        // The test itself may be displaced before the first question.
+        assert!((0..100).any(|_| questions(&mut vigil, 2 * DISPLACED) == 1));
+        assert!(vigil.paused_until > Some(began + PAUSE));
+    }
+}
