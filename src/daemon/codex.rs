@@ -81,8 +81,8 @@ impl Site<'_> {
         self.log("stopping the daemon");
         self.wake();
         let _ = self.program().and_then(|program| self.codex(&program, "stop", self.deadline - TIME_LIMIT / 3));
-        // A daemon that was busy greeting a client may have missed Codex's signal. gVisor does not say who listens.
-        let pid = listener().and_then(|answer| answer.pid.or_else(|| self.recorded_daemon()));
+        // A daemon that was busy greeting a client may have missed Codex's signal.
+        let pid = listener().and_then(|answer| self.daemon_pid(&answer));
         let _ = pid.map(|pid| process::kill_process(pid, Signal::TERM));
         while is_alive() {
             if Instant::now() >= self.deadline {
@@ -96,7 +96,7 @@ impl Site<'_> {
 
     /// Resumes a daemon that was suspended, and does nothing to one that runs.
     pub(super) fn wake(&self) {
-        let pid = control::knock(&self.socket()).0.pid.or_else(|| self.recorded_daemon());
+        let pid = self.daemon_pid(&control::knock(&self.socket()).0);
         let _ = pid.map(|pid| process::kill_process(pid, Signal::CONT));
     }
 }

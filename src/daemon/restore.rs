@@ -66,8 +66,7 @@ impl Site<'_> {
                 SocketHealth::Answering => return Ok(true),
                 SocketHealth::Silent if is_late => {
                     let why = format!("a process listens at {socket}, and does not answer");
-                    let pid = answer.pid.or_else(|| self.recorded_daemon());
-                    return Err(Failure::new(why, Some(codex::by_force(pid))));
+                    return Err(Failure::new(why, Some(codex::by_force(self.daemon_pid(&answer)))));
                 }
                 SocketHealth::Silent => {}
                 SocketHealth::Foreign => {

@@ -42,9 +42,8 @@ impl Site<'_> {
                 ),
             },
         };
-        // gVisor does not tell who listens.
         let is_listening = matches!(answer.health, SocketHealth::Answering | SocketHealth::Silent);
-        let pid = answer.pid.or_else(|| self.recorded_daemon().filter(|_| is_listening));
+        let pid = if is_listening { self.daemon_pid(&answer) } else { None };
         DaemonStatus {
             state,
             socket: answer.health,

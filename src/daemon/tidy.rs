@@ -9,6 +9,7 @@ use rustix::fs::Access;
 use rustix::process::Pid;
 use serde::Deserialize;
 
+use super::control::Answer;
 use super::{Site, files};
 use crate::model::code::Code;
 use crate::model::fault::{Advice, Fault};
@@ -70,6 +71,11 @@ impl Site<'_> {
         let mut records = PID_FILES.iter().filter_map(|name| PidRecord::read(&self.state().join(name)));
         let is_daemon = |record: &PidRecord| record.runs_with("app-server") && record.runs_with("--listen");
         Pid::from_raw(records.find(is_daemon)?.pid.try_into().ok()?)
+    }
+
+    /// By its socket, or else by a pid file: gVisor does not tell who listens.
+    pub(super) fn daemon_pid(&self, answer: &Answer) -> Option<Pid> {
+        answer.pid.or_else(|| self.recorded_daemon())
     }
 
     /// No daemon listens when this is called.
