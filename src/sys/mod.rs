@@ -9,6 +9,7 @@ pub mod directory;
 pub mod inheritance;
 #[cfg(target_os = "linux")]
 pub mod landlock;
+pub mod locks;
 #[cfg(target_os = "linux")]
 pub mod machine;
 #[cfg(target_os = "linux")]

@@ -9,6 +9,7 @@ pub mod live;
 pub mod mounts;
 pub mod queue;
 pub mod reader;
+pub mod snapshot;
 pub mod staged;
 pub mod walk;
 pub mod writer;
