@@ -54,7 +54,7 @@ pub use cli::main as __main;
 pub use dispatch::audit::audit;
 #[cfg(target_os = "linux")]
 pub use dispatch::daemon::daemon;
-pub use dispatch::travel::{pull, push, seed, teleport};
+pub use dispatch::travel::{pull, push, seed, teleport, undo};
 #[cfg(target_os = "linux")]
 pub use dispatch::why::why;
 pub use dispatch::{cp, doctor, fix, pack, unpack};
@@ -67,7 +67,8 @@ pub use model::request::{
     Connection, CpRequest, DoctorRequest, FixRequest, Fleet, Options, PackRequest, TransferOptions, UnpackRequest,
 };
 pub use model::travel::{
-    Agent, PullRequest, PushRequest, RefChange, SeedRequest, TeleportRequest, TravelOptions, TravelSummary,
+    Agent, PullRequest, PushRequest, RecordedPull, RefChange, SeedRequest, TeleportRequest, TravelOptions,
+    TravelSummary, UndoRequest,
 };
 pub use model::why::{Refused, WhyRequest, WhySummary};
 

@@ -1,4 +1,4 @@
-//! `seed`, `teleport`, `push` and `pull` on a terminal: their flags, and their last lines.
+//! `seed`, `teleport`, `push`, `pull` and `undo` on a terminal: their flags, and their last lines.
 
 use std::ffi::OsString;
 use std::num::NonZeroU32;
@@ -14,7 +14,8 @@ use crate::model::name::{escape, quote};
 use crate::model::report::Report;
 use crate::model::text;
 use crate::model::travel::{
-    Agent, PullRequest, PushRequest, RefChange, SeedRequest, TeleportRequest, TravelOptions, TravelSummary,
+    Agent, PullRequest, PushRequest, RecordedPull, RefChange, SeedRequest, TeleportRequest, TravelOptions,
+    TravelSummary, UndoRequest,
 };
 
 const MOST_REFS_SHOWN: usize = 10;
@@ -106,10 +107,12 @@ Exit status: 0 fine, 1 something was not sent, 2 a bad or refused request, 3 the
     /// Merge a box's work into a workspace; the box need not be trusted
     #[command(after_help = "\
 Branches only move forward. Where both sides changed a file, yours stays, and the box's is written beside it
-as NAME.boxhome-conflict-BOX.
+as NAME.boxhome-conflict-BOX. Settings that an agent, an editor or a shell would run are held back until you
+accept them. `boxhome undo` takes a pull back.
 
 Examples:
   boxhome pull docker:dev:/workspace .
+  boxhome pull docker:dev:/workspace . --accept .claude/settings.json
   boxhome pull k8s:agent-3:/workspace . --branch agent-3
 
 Exit status: 0 fine, 1 a conflict, or something was withheld, 2 a bad or refused request,
@@ -127,8 +130,34 @@ Exit status: 0 fine, 1 a conflict, or something was withheld, 2 a bad or refused
         /// Leave alone what matches, in gitignore's syntax [repeatable]
         #[arg(long, value_name = "GLOB")]
         exclude: Vec<String>,
+        /// Take the box's side of what matches, though it conflicts or is held back [repeatable]
+        #[arg(long, value_name = "GLOB")]
+        accept: Vec<String>,
         #[command(flatten)]
         shared: Shared,
+    },
+    /// Take back this project's last pull: its files, refs and index
+    #[command(after_help = "\
+Run it anywhere in the project; it needs no box. Run again, it takes back the pull before. A file or a branch
+that has changed since is left as it is.
+
+Examples:
+  boxhome undo
+  boxhome undo --list
+
+Exit status: 0 fine, 1 something was left or the record is damaged, 2 there is nothing to undo.")]
+    Undo {
+        /// A directory in the project [default: the working directory]
+        #[arg(value_name = "DIR")]
+        folder: Option<PathBuf>,
+        /// List the pulls that can be taken back, newest first
+        #[arg(long, short)]
+        list: bool,
+        /// Show what would change, and change nothing
+        #[arg(long, short = 'n')]
+        dry_run: bool,
+        #[command(flatten)]
+        output: Output,
     },
 }
 
@@ -188,10 +217,14 @@ pub fn run(command: Command) -> u8 {
             let request = PushRequest { folder, to, include, exclude, depth, force, options };
             on_console("push", &output, false, |console| travel::push_on(console, &request))
         }
-        Command::Pull { from, folder, branch, exclude, shared } => {
+        Command::Pull { from, folder, branch, exclude, accept, shared } => {
             let (options, output) = shared.split();
-            let request = PullRequest { from, folder, branch, exclude, options };
+            let request = PullRequest { from, folder, branch, exclude, accept, options };
             on_console("pull", &output, false, |console| travel::pull_on(console, &request))
+        }
+        Command::Undo { folder, list, dry_run, output } => {
+            let request = UndoRequest { folder, list, dry_run, fail_on: output.threshold() };
+            on_console("undo", &output, false, |_| travel::undo(&request))
         }
     }
 }
@@ -202,6 +235,9 @@ pub fn summary(report: &Report, done: &TravelSummary, [verdict, who, counts]: [&
     // The error says it all.
     if report.error.is_some() && files + deleted == 0 {
         return String::new();
+    }
+    if report.command == "undo" {
+        return undo_summary(done, verdict, counts);
     }
     let is_listed = dry_run || report.command == "seed";
     let listing = if is_listed {
@@ -226,6 +262,40 @@ pub fn summary(report: &Report, done: &TravelSummary, [verdict, who, counts]: [&
     let (files, bytes, refs) =
         (text::count(files, "file", "files"), text::bytes(done.bytes), refs(done.refs.as_deref().unwrap_or_default()));
     format!("{listing}{refs}{verdict}: {verb} {files} ({bytes}){of} as {who}{others}{counts}\n{resume}")
+}
+
+fn undo_summary(done: &TravelSummary, verdict: &str, counts: &str) -> String {
+    let pulls = done.pulls.as_deref().unwrap_or_default();
+    let origin = |pull: &RecordedPull| format!("from {}, {}", escape(&pull.box_name), age(pull.time));
+    // Only a listing has no refs.
+    let (Some(moved), Some(first)) = (&done.refs, pulls.first()) else {
+        let line = |pull: &RecordedPull| {
+            let (files, refs) = (text::count(pull.files, "file", "files"), text::count(pull.refs, "ref", "refs"));
+            format!("{}: {files}, {refs}\n", origin(pull))
+        };
+        let all = text::count(pulls.len() as u64, "pull", "pulls");
+        return format!("{}{verdict}: {all} can be undone{counts}\n", pulls.iter().map(line).collect::<String>());
+    };
+    let listing = super::human::copy_listing(&done.changes, done.files.saturating_add(done.deleted));
+    let [undid, restored, deleted] =
+        if done.dry_run { ["would undo", "to restore", "to delete"] } else { ["undid", "restored", "deleted"] };
+    let files = format!("{} {restored}, {} {deleted}", text::count(done.files, "file", "files"), done.deleted);
+    let saved =
+        first.saved_in.as_ref().map(|place| format!("what it had brought is kept for 30 days in {}\n", escape(place)));
+    format!(
+        "{listing}{}{verdict}: {undid} the pull {}; {files}{counts}\n{}",
+        refs(moved),
+        origin(first),
+        saved.unwrap_or_default()
+    )
+}
+
+/// How long ago a time was, which is in seconds since 1970.
+fn age(time: u64) -> String {
+    let seconds = std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs()).saturating_sub(time);
+    let units = [(86_400, "day", "days"), (3600, "hour", "hours"), (60, "minute", "minutes")];
+    let unit = units.into_iter().find(|&(length, ..)| seconds >= length);
+    unit.map_or("just now".into(), |(length, one, many)| format!("{} ago", text::count(seconds / length, one, many)))
 }
 
 fn refs(changes: &[RefChange]) -> String {

@@ -128,7 +128,7 @@ codes! {
     NoBaseline = "no-baseline",
     /// A box's branch, tag or commits were not made the host's own.
     SkippedRef = "skipped-ref",
-    /// A pull brought something that can act on the host, or that no diff shows.
+    /// A pull held back something that can act on the host, or that no diff would show.
     NeedsReview = "needs-review",
     /// `init` did not take the ids that it was pointed at.
     IdsKept = "ids-kept",
@@ -146,6 +146,8 @@ codes! {
     FileInUse = "file-in-use",
     /// `why` could not watch the command, or could not explain all that it saw.
     NotTraced = "not-traced",
+    /// The box threw away uncommitted work that was pushed to it, and the host's copy stays.
+    DiscardedWork = "discarded-work",
 }
 
 impl fmt::Display for Code {

@@ -10,7 +10,7 @@ use serde_bytes::ByteBuf;
 pub const MOST_NAME_BYTES: usize = 32 * 1024;
 
 /// A relative path with no `.`, `..` or empty component. The empty path is the folder that it is read against.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(try_from = "ByteBuf")]
 pub struct RelPath(Vec<u8>);
 

@@ -238,7 +238,8 @@ pub enum Summary {
     Daemon(DaemonStatus),
     /// From [`audit`](crate::audit).
     Audit(AuditSummary),
-    /// From [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push) and [`pull`](crate::pull).
+    /// From [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push), [`pull`](crate::pull) and
+    /// [`undo`](crate::undo).
     Travel(TravelSummary),
     /// From a command that ran in several boxes.
     #[cfg_attr(test, schemars(title = "FleetSummary"))]

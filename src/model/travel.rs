@@ -1,4 +1,4 @@
-//! What is asked of `seed`, `teleport`, `push` and `pull`, and what they report.
+//! What is asked of `seed`, `teleport`, `push`, `pull` and `undo`, and what they report.
 
 use std::ffi::OsString;
 use std::num::NonZeroU32;
@@ -110,8 +110,24 @@ pub struct PullRequest {
     pub branch: Option<String>,
     /// Globs, in gitignore's syntax, for what is left alone on both sides.
     pub exclude: Vec<String>,
+    /// The same, for the paths at which the box's side wins: conflicts, and what would be held back.
+    pub accept: Vec<String>,
     /// Who reads, and how the box is reached.
     pub options: TravelOptions,
+}
+
+/// The request for [`undo`](crate::undo).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct UndoRequest {
+    /// The workspace, or any directory in it. By default, the working directory.
+    pub folder: Option<PathBuf>,
+    /// Only list the pulls that can be taken back.
+    pub list: bool,
+    /// Report what would change, and change nothing.
+    pub dry_run: bool,
+    /// The least severity that fails the run.
+    pub fail_on: Severity,
 }
 
 /// What one of these commands did.
@@ -131,7 +147,7 @@ pub struct TravelSummary {
     pub deleted: u64,
     /// Up to 100 of the paths that were written or deleted, or would be.
     pub changes: Vec<CopyChange>,
-    /// From `push` and `pull`: up to 100 of the refs that moved, or would.
+    /// From `push`, `pull` and `undo`: up to 100 of the refs that moved, or would.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refs: Option<Vec<RefChange>>,
     /// From `seed`: the entries whose owner or mode was repaired.
@@ -143,8 +159,30 @@ pub struct TravelSummary {
     /// From `teleport`: the argv that resumes it, on the side where it has arrived.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resume: Option<Vec<String>>,
+    /// From `undo`: the pull that it took back or, when it lists, each that it could take back, newest first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pulls: Option<Vec<RecordedPull>>,
     #[serde(skip)]
     pub(crate) is_homeward: bool,
+}
+
+/// A pull that [`undo`](crate::undo) has a record of.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct RecordedPull {
+    /// When it was made, in seconds since 1970.
+    pub time: u64,
+    /// The box that it came from.
+    #[serde(rename = "box")]
+    pub box_name: String,
+    /// The files and symlinks that it wrote or deleted.
+    pub files: u64,
+    /// The refs that it moved.
+    pub refs: u64,
+    /// Once it is undone, the directory that has what it had brought.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saved_in: Option<String>,
 }
 
 /// A git ref that moved.
@@ -168,6 +206,7 @@ pub(crate) struct Log {
     pub repaired: Option<u64>,
     pub id: Option<String>,
     pub resume: Option<Vec<String>>,
+    pub pulls: Option<Vec<RecordedPull>>,
 }
 
 impl Log {

@@ -114,6 +114,24 @@ impl Route {
         self.deadline = connection.timeout.and_then(|time| Instant::now().checked_add(time));
     }
 
+    /// When that time ends.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// Looks the client up once, with `find`, if it is named without a path.
+    pub fn resolve_client(&mut self, find: impl FnOnce(&str) -> Option<String>) -> Result<(), Error> {
+        let Some(program) = self.client.first_mut().filter(|program| !program.contains('/')) else { return Ok(()) };
+        *program = find(program).ok_or_else(|| {
+            ErrorCode::Unreachable.because(format!(
+                "cannot reach {}: cannot run {}: it is not on PATH, outside the workspace; install it, or name it with --rsh",
+                self.name,
+                escape(&*program)
+            ))
+        })?;
+        Ok(())
+    }
+
     pub fn can_choose_user(&self) -> bool {
         self.transport.can_choose_user()
     }

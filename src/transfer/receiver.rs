@@ -17,6 +17,7 @@ use crate::model::fault::Fault;
 use crate::model::name::AbsPath;
 use crate::model::notes::{Cause, Notes};
 use crate::model::stream::{Content, Receipt, Sink, Stop, Want};
+use crate::model::trial::Confinement;
 use crate::probe::Asking;
 use crate::tree::handle::Handle;
 use crate::tree::live::Live;
@@ -68,6 +69,14 @@ fn make(trail: &Reached<Arc<Handle>>) -> io::Result<Handle> {
         }
         Ok(folder)
     })
+}
+
+/// The same as a receiver does to its own findings, for a writer that acts for the contract's user.
+pub fn explain_for(contract: &Contract, confinement: &Confinement, faults: Vec<Fault>) -> Vec<Fault> {
+    if faults.is_empty() {
+        return faults;
+    }
+    explain(&Examination { contract: contract.clone(), confinement: confinement.clone(), depth: Depth::Paths }, faults)
 }
 
 /// Puts what `doctor` says of a place in place of the system's bare refusal, and leaves out ignored warnings.

@@ -1,6 +1,7 @@
 //! The machine that this process is on, as a command that is made of copies sees it. The process is the user.
 
 use std::env;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use super::gate::Progress;
 use super::landing::{Destination, Plan};
 use super::receiver::Receiver;
 use super::source;
+use crate::access::trail::Reached;
 use crate::contract::environment::Environment;
 use crate::contract::profile::Profile;
 use crate::model::contract::Contract;
@@ -20,6 +22,7 @@ use crate::model::name::AbsPath;
 use crate::model::stream::Receipt;
 use crate::model::text;
 use crate::model::trial::Confinement;
+use crate::model::view::Kind;
 use crate::process::lookup;
 use crate::remote::client::Client;
 use crate::tree::handle::Handle;
@@ -108,19 +111,52 @@ impl Site<'_> {
         create().map_err(|error| cannot("make a file in", &self.contract.temporary, &error))
     }
 
-    /// One of the user's programs, with the user's environment. What depends on the working folder is never chosen.
+    /// One of the user's programs, with the user's environment.
     pub fn command(&self, program: &str) -> Option<Command> {
+        Some(self.command_for(&self.find_program(program, None)?))
+    }
+
+    /// Looks a program up on the user's `PATH`. What depends on the working directory is never chosen, and neither is
+    /// anything in `shunned`.
+    pub fn find_program(&self, program: &str, shunned: Option<&AbsPath>) -> Option<Program> {
         // A command in a box has had no login shell to add these.
         let in_home =
             self.home.iter().flat_map(|home| [".local/bin", &format!(".{program}/bin")].map(|to| home.join(to)));
         let usual = in_home.map(|folder| folder.to_path_buf()).chain(["/usr/local/bin", "/usr/bin"].map(PathBuf::from));
         let named = self.environment.get("PATH").into_iter().flat_map(env::split_paths);
-        let folders: Vec<_> =
-            named.filter(|folder| folder.is_absolute()).chain(usual.filter(|_| !self.is_host)).collect();
-        let path = folders.iter().map(|folder| folder.join(program)).find(|path| lookup::is_executable(path))?;
-        let mut command = Command::new(path);
-        command.env_clear().envs(self.environment.variables()).env("PATH", env::join_paths(folders).ok()?);
-        command.envs(self.home.iter().map(|home| ("HOME", home.as_os_str())));
-        Some(command)
+        let is_allowed = |path: &PathBuf| shunned.is_none_or(|shunned| !self.leads_through(path, shunned));
+        let directories: Vec<_> = named
+            .filter(|directory| directory.is_absolute())
+            .chain(usual.filter(|_| !self.is_host))
+            .filter(is_allowed)
+            .collect();
+        let mut candidates = directories.iter().map(|directory| directory.join(program));
+        let path = candidates.find(|path| lookup::is_executable(path) && is_allowed(path))?;
+        Some(Program { path, search_path: env::join_paths(directories).ok()? })
     }
+
+    pub fn command_for(&self, program: &Program) -> Command {
+        let mut command = Command::new(&program.path);
+        command.env_clear().envs(self.environment.variables()).env("PATH", &program.search_path);
+        command.envs(self.home.iter().map(|home| ("HOME", home.as_os_str())));
+        command
+    }
+
+    /// Where a path leads, and each symlink on its way there.
+    pub fn resolve(&self, path: &AbsPath) -> Vec<AbsPath> {
+        let Ok(trail) = Reached::resolve(self.view, path) else { return vec![path.clone()] };
+        let symlinks = (0..trail.steps.len()).filter(|&step| trail.steps[step].inode.kind == Kind::Link);
+        symlinks.map(|step| trail.path_of(step)).chain([trail.physical()]).collect()
+    }
+
+    fn leads_through(&self, path: &Path, directory: &AbsPath) -> bool {
+        self.resolve(&AbsPath::root().join(path)).iter().any(|step| step.starts_with(directory))
+    }
+}
+
+/// A program that has been looked up.
+pub struct Program {
+    pub path: PathBuf,
+    /// The `PATH` that it is run with.
+    search_path: OsString,
 }

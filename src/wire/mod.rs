@@ -19,7 +19,7 @@ use crate::model::landing::{Landing, Rules};
 use crate::model::trial::Confinement;
 
 /// It changes with any type that is sent.
-pub const VERSION: u8 = 2;
+pub const VERSION: u8 = 3;
 const GREETING: [u8; 8] = [b'b', b'o', b'x', b'h', b'o', b'm', b'e', VERSION];
 pub const MOST_BYTES: usize = 64 << 20;
 
@@ -99,6 +99,6 @@ mod tests {
         assert!((0..frame.len()).all(|cut| decode::<String>(&frame[..cut]).is_err()));
         let says = |frame: &[u8], words| decode::<String>(frame).unwrap_err().to_string().contains(words);
         assert!(says(b"boxhome\x01\0\0\0\0", "version"));
-        assert!(says(b"boxhome\x02\xff\xff\xff\xff", "limit"));
+        assert!(says(&[&GREETING[..], &[0xff; 4]].concat(), "limit"));
     }
 }

@@ -15,7 +15,7 @@ use crate::model::stream::Digest;
 use crate::model::travel::Agent;
 
 pub const MOST_IN_LIST: usize = 1_000_000;
-const MOST_BYTES_IN_LIST: usize = 256 << 20;
+pub const MOST_BYTES_IN_LIST: usize = 256 << 20;
 const BATCH_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
-//! A workspace as one side describes it to the other, and as a baseline remembers it.
+//! A workspace as one side describes it to the other.
 //!
-//! The stored formats hold these types, so a change here is a new version of those too.
+//! The stored formats hold some of these types, so a change to those is a new version of the formats too.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::entry::RelPath;
 use crate::model::name::{AbsPath, is_printable};
+use crate::model::stream::Receipt;
 
 /// The first half of a BLAKE3 hash.
-pub type Mark = [u8; 16];
+pub type Hash = [u8; 16];
 
-pub const MOST_STASHES: usize = 100;
+pub const MAX_STASHES: usize = 100;
 
-/// Lists of them are sorted by the bytes of their paths.
+/// One entry of a listing. A listing is sorted by the bytes of its paths.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Item {
     pub path: RelPath,
@@ -26,53 +27,75 @@ pub struct Item {
 pub enum State {
     File {
         size: u64,
-        mark: Mark,
+        hash: Hash,
         is_executable: bool,
     },
-    Link(#[serde(with = "serde_bytes")] Vec<u8>),
-    Folder,
-    /// It is there, and nothing can be said of it or of what lies below it.
+    Symlink(#[serde(with = "serde_bytes")] Vec<u8>),
+    Directory,
+    /// The entry exists, and nothing is known of it or of what lies below it.
     Unknown,
+    /// A sparse checkout leaves out the entry and all below it, which is no deletion.
+    Sparse,
 }
 
-/// Tells a workspace from another at the same path, and from an older copy of itself.
+/// Tells a box's workspace from another at the same path, and from an older copy of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pairing {
-    pub id: Mark,
-    /// How many pushes and pulls have changed it, or found it changed.
+    pub id: Hash,
+    /// How many pushes and pulls have changed the workspace, or found it changed.
     pub age: u64,
 }
 
-/// The box's first word. Its items follow, and then what it could not read.
+/// The box's first message. Its listing follows, and then the findings about what it could not read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Survey {
-    pub folder: AbsPath,
-    /// As it was found, and as it is once it has been pulled.
+    pub directory: AbsPath,
+    /// The pairing that the box had before this run.
     pub pairing: Option<Pairing>,
+    /// The pairing that a pull leaves it with, or that a push gives it if the host has no baseline.
     pub next_pairing: Option<Pairing>,
     pub repositories: Vec<Repository>,
     pub has_lfs: bool,
+    pub ignores_case: bool,
+    pub databases: Vec<Database>,
 }
 
+/// A SQLite database with a log beside it. It is listed as its snapshot, and its logs are not listed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Database {
+    pub path: RelPath,
+    /// Whether replacing its file would corrupt it, or lose what a program goes on to write.
+    pub is_in_use: bool,
+}
+
+/// One repository of the box.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Repository {
     pub history: History,
     pub shallow: Vec<Oid>,
-    /// Only a pull is told of them, the newest first.
+    /// The stashes, newest first. Only a pull is told of them.
     pub stashes: Vec<Oid>,
-    /// Why git cannot be run on it, if that is so.
-    pub trouble: Option<String>,
-    /// Where it was asked for, the tree of all that git does not ignore.
+    /// Why git cannot be run on the repository, if it cannot.
+    pub git_error: Option<String>,
+    /// For `pull --branch`, the tree of all that git does not ignore.
     pub snapshot: Option<Oid>,
+    /// Whether a merge, a rebase or the like has stopped halfway.
+    pub is_midway: bool,
+    /// The clean filters that the box's git has a command for.
+    pub filters: Vec<String>,
+    /// The content of `info/exclude`.
+    #[serde(with = "serde_bytes")]
+    pub exclude: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
+    /// The repository's directory in the workspace.
     pub path: RelPath,
     pub head: Head,
     pub refs: BTreeMap<RefName, Oid>,
-    /// Of the index's entries. Only git can tell.
-    pub index: Option<Mark>,
+    /// A hash of the index's entries. It is unknown without git.
+    pub index: Option<Hash>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,50 +104,78 @@ pub enum Head {
     Detached(Oid),
 }
 
-/// What the receiving side is to do with one path.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What the receiving side is to do at one path. A list of changes is sorted by path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     pub path: RelPath,
-    /// What is expected to be there.
+    /// What must still be there.
     pub from: Option<State>,
     pub to: Option<State>,
-    /// For a conflict, the free name that it gets instead.
-    pub beside: Option<RelPath>,
+    pub role: Role,
 }
 
+/// Where the content of a change comes from, and what the change means for the baseline.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Fate {
-    Missed,
-    Done,
-    /// It was done, with the content that the source had by then.
-    Newer(State),
-    /// The receiving side no longer had what was expected.
-    Overtaken,
+pub enum Role {
+    /// The path becomes what the sending side has.
+    Update,
+    /// The same, where the host's file has uncommitted work of the host's own. The new version still holds that work.
+    UpdateOverWork,
+    /// The host's uncommitted work, merged with the box's version, which is given here and becomes the baseline.
+    Merged(Box<State>),
+    /// The box's side of a conflict at the given path. The baseline of that path becomes the box's side.
+    ConflictCopy(Box<RelPath>),
+    /// The same for a name that this filesystem can never hold, which therefore stays out of the baseline.
+    AliasCopy(Box<RelPath>),
+    /// A change that the other side knows nothing of, so the baseline stays.
+    Local,
+    /// The removal of a conflict's copy. It waits until every other change has been made.
+    Cleanup,
 }
 
-/// The host's answer in a push. The changes follow, and a stream: source 0 is the tree, and each further one the git
-/// folder of one update.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Done,
+    /// The path no longer had what the change expected, and was left as it is.
+    Overtaken,
+    /// The change was not made, and a finding says why.
+    Skipped,
+}
+
+/// The host's request in a push. The changes follow, and then a stream. Its source 0 is the tree, and each further
+/// source has files for the git directory of one update.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Delivery {
+pub struct PushOrder {
+    /// Whether the host has a baseline for the box's pairing.
     pub is_paired: bool,
     pub force: bool,
-    pub updates: Vec<Update>,
+    pub updates: Vec<RepoUpdate>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Update {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RepoUpdate {
     pub path: RelPath,
     pub refs: Vec<(RefName, Option<Oid>)>,
-    /// If there is one, the stream has the index too.
+    /// The new `HEAD`. The stream then has the index too.
     pub head: Option<Head>,
 }
 
-/// The host's wish for one repository's objects. They come as one further source of the stream.
+/// The box's last message in a push. The outcome of each change follows.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Wish {
+pub struct PushResult {
+    pub pairing: Pairing,
+    /// Whether every update of a repository was made.
+    pub has_updated: bool,
+    pub receipt: Receipt,
+}
+
+/// The host's request for objects of one repository. They come as one further source of the stream.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ObjectRequest {
     pub path: RelPath,
     pub wants: Vec<Oid>,
     pub haves: Vec<Oid>,
+    pub wants_lfs: bool,
 }
 
 /// The name of a git object, in hexadecimal.
@@ -163,6 +214,60 @@ impl TryFrom<String> for RefName {
             && !(text.contains("..") || text.contains("@{") || text.ends_with('.'))
             && !text.split('/').any(is_bad_part);
         is_fit.then_some(Self(text)).ok_or("no ref's name")
+    }
+}
+
+impl State {
+    pub fn is_directory(&self) -> bool {
+        *self == Self::Directory
+    }
+
+    /// Whether it is a file or a symlink.
+    pub fn is_content(&self) -> bool {
+        matches!(self, Self::File { .. } | Self::Symlink(_))
+    }
+
+    pub fn size(&self) -> u64 {
+        if let Self::File { size, .. } = self { *size } else { 0 }
+    }
+
+    pub fn is_executable(&self) -> bool {
+        matches!(self, Self::File { is_executable: true, .. })
+    }
+
+    /// Compares without the executable bit, which some filesystems choose themselves.
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File { hash, .. }, Self::File { hash: other, .. }) => hash == other,
+            _ => self == other,
+        }
+    }
+}
+
+impl Change {
+    pub fn new(path: RelPath, from: Option<State>, to: Option<State>) -> Self {
+        Self { path, from, to, role: Role::Update }
+    }
+
+    /// The path that the new content has on the sending side.
+    pub fn source(&self) -> &RelPath {
+        match &self.role {
+            Role::ConflictCopy(path) | Role::AliasCopy(path) => path,
+            _ => &self.path,
+        }
+    }
+
+    /// Whether it writes, replaces or deletes a file or a symlink.
+    pub fn touches_content(&self) -> bool {
+        self.from.iter().chain(&self.to).any(State::is_content)
+    }
+
+    /// Whether `found` is what the change leaves at its path.
+    pub fn has_result(&self, found: Option<&State>) -> bool {
+        match (found, &self.to) {
+            (Some(found), Some(to)) => found == to || (found.has_same_content(to) && Some(found) != self.from.as_ref()),
+            (found, to) => found.is_none() && to.is_none(),
+        }
     }
 }
 

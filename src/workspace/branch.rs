@@ -1,20 +1,26 @@
 //! `pull --branch`: the box's commits, and one more with all that it has not committed. No file or index changes.
 
-use std::path::Path;
+use std::time::SystemTime;
 
-use super::apply::Applier;
-use super::git::{Repo, import, refs};
-use super::meeting::{self, Far, MOST_NAMED};
-use super::pull::fetch;
-use super::store::{self, Turn};
-use super::tree::Tree;
+use super::apply::repos::RepoChange;
+use super::apply::staging::Staging;
+use super::fetch::Fetch;
+use super::git::index::SUBMODULE_MODE;
+use super::git::refs::{self, RefMove};
+use super::git::{Git, Repo};
+use super::journal::{Journal, RECORD, Record};
+use super::kept_back::KeptBack;
+use super::listing::Side;
+use super::observe::commits;
+use super::plan::pull_refs;
+use super::scan::Workspace;
+use super::session::{self, Host, Listed, Target};
+use super::{Filter, report, store};
 use crate::model::entry::{RelPath, Shape};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::escape;
-use crate::model::place::BoxName;
 use crate::model::travel::{Log, PullRequest};
 use crate::transfer::site::{Dial, Site};
-use crate::tree::handle::Handle;
 use crate::wire::trip::Goal;
 use crate::wire::workspace::{HEADS, Oid, RefName, Repository};
 
@@ -23,139 +29,217 @@ const WITHOUT_BRANCH: &str = "pull it without --branch before the box is removed
 pub fn pull(
     site: &Site<'_>,
     request: &PullRequest,
-    (name, there): (&BoxName, &Path),
+    target: Target<'_>,
     dial: Dial<'_>,
     log: &mut Log,
 ) -> Result<(), Error> {
-    let (typed, usage) =
-        (request.branch.as_deref().unwrap_or_default().trim(), |why: String| ErrorCode::Usage.because(why));
-    let branch = RefName::parse(format!("{HEADS}{}", typed.strip_prefix(HEADS).unwrap_or(typed)).as_bytes());
-    let branch = branch.filter(|branch| !branch.short().starts_with('-') && branch.short() != "HEAD");
-    let branch = branch
-        .ok_or_else(|| usage(format!("`{}` cannot be a branch's name; see git-check-ref-format(1)", escape(typed))))?;
-    if !request.exclude.is_empty() {
-        return Err(usage("--branch takes all that git does not ignore; leave out --exclude".into()));
-    }
-    let plan = site.plan(&request.folder, Shape::Archive)?;
-    let no_repository =
-        || usage(format!("{} is not the top of a git repository; name that, or leave out --branch", plan.landing.base));
-    let top = Repo::locate(site, &plan.physical, RelPath::default()).ok_or_else(no_repository)?.read()?;
-    if top.history.head.branch() == Some(&branch) || top.busy_branches()?.contains(&branch) {
-        return Err(ErrorCode::Refused
-            .because(format!("`{}` is checked out; name another branch, or leave out --branch", branch.short())));
-    }
-    let state = store::folder_for(site, &plan.physical)?;
-    let turn = (!site.dry_run).then(|| Turn::take(&state, &store::key(&[branch.as_str().as_bytes()]))).transpose()?;
-    let mut far = Far::meet(dial, Goal::Pull { folder: there.into(), excludes: Vec::new(), wants_snapshot: true })?;
-
-    let mut pairs: Vec<(Repo<'_>, &Repository)> = Vec::new();
-    let failed = |why: &str| {
-        ErrorCode::Io
-            .because(format!("cannot make a branch of {} in {name}: {why}; or leave out --branch", far.survey.folder))
+    let branch = parse_branch(request)?;
+    let destination = site.plan(&request.folder, Shape::Archive)?;
+    let git = Git::find(site, &destination.physical);
+    let Some(top) = Repo::locate(&git, &destination.physical, RelPath::default()) else {
+        let shown = &destination.landing.base;
+        return Err(ErrorCode::Usage
+            .because(format!("{shown} is not the top of a git repository; name that, or leave out --branch")));
     };
-    let theirs = far.survey.repositories.first().filter(|first| first.history.path.is_empty());
-    pairs.push((top, theirs.ok_or_else(|| failed("it is not the top of a git repository; name that"))?));
-    // A submodule counts only if the host's own index says that it is one.
-    for theirs in &far.survey.repositories[1..] {
+    if is_checked_out(&top.read()?, &branch)? {
+        let name = branch.short();
+        return Err(
+            ErrorCode::Refused.because(format!("`{name}` is checked out; name another branch, or leave out --branch"))
+        );
+    }
+    let lock_name = store::key(&[branch.as_str().as_bytes()]);
+    let host = Host::open_beside_others(&git, destination.physical.clone(), &lock_name, target.deadline)?;
+    let goal = Goal::Pull { folder: target.operand.into(), excludes: Vec::new(), wants_snapshot: true };
+    let Listed { workspace, rescued, remote } = host.list_both(&Filter::new(&[], &[], &[])?, dial, goal)?;
+    let (Workspace { mut tree, repos, rules, .. }, mut remote) = (workspace, remote?);
+    log.receipt.faults.extend(rescued);
+
+    let failed = |why: &str| {
+        let (there, name) = (&remote.survey.directory, target.name);
+        ErrorCode::Io.because(format!("cannot make a branch of {there} in {name}: {why}; or leave out --branch"))
+    };
+    let pairs = pair_up(&repos, &remote.survey.repositories, log);
+    let Some((top, theirs)) = pairs.first() else {
+        return Err(failed("it is not the top of a git repository; name that"));
+    };
+    if let Some(why) = pairs.iter().find_map(|(_, theirs)| theirs.git_error.as_ref()) {
+        return Err(failed(why));
+    }
+    if site.dry_run {
+        log.moved(report::ref_change(
+            &top.history.path,
+            branch.as_str(),
+            Some(theirs.history.commit().map_or("", Oid::as_str)),
+        ));
+        return Ok(());
+    }
+
+    let mut objects = Vec::new();
+    for &(repo, theirs) in &pairs {
+        let tips = theirs.history.commit().into_iter().chain(&theirs.snapshot);
+        objects.extend(
+            repo.request(tips, theirs.history.tips().chain(repo.history.tips()))?.map(|request| (repo, request)),
+        );
+    }
+    let mut staging = Staging::apart(host.scratch.directory()?);
+    let fetch = Fetch { site, workspace: &host.path, entries: &[], objects: &objects };
+    if fetch.run(&mut remote.client.channel, &mut staging, log)?.is_none() {
+        return Ok(());
+    }
+
+    let origin = format!("Pulled-From: {}:{}", target.name, escape(remote.survey.directory.as_os_str()));
+    let (known, (kept_back, committed_ignored)) = (KeptBack::load(&host.state)?, Default::default());
+    let mut observer = commits::Observer {
+        tree: &mut tree,
+        rules: &rules,
+        remote: &Side::default(),
+        known: &known,
+        kept_back,
+        committed_ignored,
+    };
+    let mut changes = Vec::new();
+    // A submodule goes first, since the top's commit names the submodule's.
+    for &(repo, theirs) in pairs.iter().rev() {
+        let Some(step) = plan_move(repo, theirs, &branch, &origin, &target.label(), log)? else { continue };
+        step.new
+            .iter()
+            .try_for_each(|new| observer.note_widening(repo, &repo.diff(repo.history.commit(), new)?).map(drop))?;
+        changes.push((repo, RepoChange { path: repo.history.path.clone(), refs: vec![step], ..RepoChange::default() }));
+    }
+    if changes.is_empty() {
+        return Ok(());
+    }
+    if !observer.kept_back.is_empty() {
+        KeptBack::edit(&host.state, &host.path, |stored| stored.extend(observer.kept_back))?;
+    }
+    changes.iter().try_for_each(|(repo, change)| refs::rehearse(repo, &change.refs))?;
+    let record = Record {
+        time: SystemTime::now(),
+        box_name: target.name.to_string(),
+        born: session::birth(&host.path),
+        was_cut: false,
+        changes: Default::default(),
+        modes: Vec::new(),
+        repos: changes.iter().map(|(_, change)| change.clone()).collect(),
+        baseline: None,
+    };
+    store::save(&Journal::new(&host.state).next().join(RECORD), &record)?;
+    for (repo, change) in changes {
+        refs::update(repo, &change.refs, "boxhome pull --branch")?;
+        report::count_refs(&change.path, &change.refs, None, log);
+    }
+    Ok(())
+}
+
+fn parse_branch(request: &PullRequest) -> Result<RefName, Error> {
+    let typed = request.branch.as_deref().unwrap_or_default().trim();
+    let branch = RefName::parse(format!("{HEADS}{}", typed.strip_prefix(HEADS).unwrap_or(typed)).as_bytes());
+    let why = match branch.filter(|branch| !branch.short().starts_with('-') && branch.short() != "HEAD") {
+        None => format!("`{}` cannot be a branch's name; see git-check-ref-format(1)", escape(typed)),
+        Some(_) if !request.exclude.is_empty() => {
+            "--branch takes all that git does not ignore; leave out --exclude".into()
+        }
+        Some(_) if !request.accept.is_empty() => {
+            "--branch changes no file, so it has nothing to accept; leave out --accept".into()
+        }
+        Some(branch) => return Ok(branch),
+    };
+    Err(ErrorCode::Usage.because(why))
+}
+
+fn is_checked_out(repo: &Repo<'_>, branch: &RefName) -> Result<bool, Error> {
+    Ok(repo.history.head.branch() == Some(branch) || repo.busy_branches()?.contains(branch))
+}
+
+/// The top repository of both sides, followed by those that the host's own index has as submodules. What else the box
+/// has is reported.
+fn pair_up<'r, 'a>(
+    ours: &'r [Repo<'a>],
+    theirs: &'r [Repository],
+    log: &mut Log,
+) -> Vec<(&'r Repo<'a>, &'r Repository)> {
+    let mut pairs: Vec<(&Repo<'_>, _)> = Vec::new();
+    let Some(top) = ours.first().filter(|_| theirs.first().is_some_and(|first| first.history.path.is_empty())) else {
+        return pairs;
+    };
+    for theirs in theirs {
         let path = &theirs.history.path;
-        let lists =
-            |repo: &Repo<'_>| Some(repo.index.get(path.below(&repo.history.path)?.as_bytes())?.starts_with(b"160000"));
-        let folder = plan.physical.join(path);
-        let is_ours = pairs.iter().any(|(repo, _)| lists(repo) == Some(true))
-            && Handle::at(&folder).is_ok_and(|found| found.inode().is_folder());
-        match is_ours.then(|| Repo::locate(site, &folder, path.clone())).flatten() {
-            Some(repo) => pairs.push((repo.read()?, theirs)),
-            None if log.receipt.faults.len() < MOST_NAMED => {
+        let is_submodule = |above: &Repo<'_>| {
+            let entry = path.below(&above.history.path).and_then(|inside| above.index.get(&inside));
+            entry.is_some_and(|entry| entry.mode == SUBMODULE_MODE)
+        };
+        let is_ours = path.is_empty() || pairs.iter().any(|(above, _)| is_submodule(above));
+        match ours.iter().find(|repo| is_ours && repo.history.path == *path) {
+            Some(repo) => pairs.push((repo, theirs)),
+            None if log.receipt.faults.len() < report::MAX_NAMED => {
                 let why = "it is a repository of its own, and no submodule that is checked out here";
-                log.find(meeting::left_in_box("the work", &folder, why, WITHOUT_BRANCH));
+                log.find(report::left_in_box("the work", &top.top.join(path), why, WITHOUT_BRANCH));
             }
             None => {}
         }
     }
     for (repo, _) in pairs.iter().filter(|(_, theirs)| !theirs.stashes.is_empty()) {
-        log.find(meeting::left_in_box("the stash", &repo.top, "--branch writes only that branch", WITHOUT_BRANCH));
+        log.find(report::left_in_box("the stash", &repo.top, "--branch writes only that branch", WITHOUT_BRANCH));
     }
-    if let Some(trouble) = pairs.iter().find_map(|(_, theirs)| theirs.trouble.as_ref()) {
-        return Err(failed(trouble));
-    }
-    let Some(turn) = turn else {
-        let (repo, theirs) = &pairs[0];
-        log.moved(repo.change(branch.as_str(), Some(theirs.history.commit().map_or("", Oid::as_str))));
-        return Ok(());
-    };
-    let mut wishes = Vec::new();
-    for (repo, theirs) in &pairs {
-        let tips = theirs.history.commit().into_iter().chain(&theirs.snapshot);
-        wishes.extend(repo.wish(tips, theirs.history.tips().chain(repo.history.tips()))?);
-    }
-    let holds: Vec<_> = (0..wishes.len()).map(|at| turn.scratch.join(at.to_string())).collect();
-    // No file is asked for, so the tree that could take one is a scratch folder.
-    let scratch = site.plan(&turn.scratch, Shape::Archive)?;
-    let mut tree = Tree::new(site, scratch.physical.clone(), Default::default());
-    let Ok(writer) = site.open(&scratch).map_err(|refusal| log.add(refusal)) else { return Ok(()) };
-    let applier = Applier {
-        tree: &mut tree,
-        landing: &scratch.landing,
-        writer,
-        changes: &[],
-        force: false,
-        holds: holds.clone(),
-        is_cargo: import::is_cargo,
-    };
-    if !fetch(&mut far.client.channel, applier, &wishes, log)?.1 {
-        return Ok(());
-    }
-    let origin = format!("Pulled-From: {name}:{}", escape(far.survey.folder.as_os_str()));
-    for (repo, theirs) in pairs.iter().rev() {
-        for (wish, hold) in wishes.iter().zip(&holds).filter(|(wish, _)| wish.path == repo.history.path) {
-            repo.receive(wish, hold, log)?;
-        }
-        advance(repo, theirs, &branch, &origin, log)?;
-    }
-    Ok(())
+    pairs
 }
 
-/// The branch only moves forward, so an earlier pull's commit of uncommitted work becomes a parent.
-fn advance(repo: &Repo<'_>, theirs: &Repository, branch: &RefName, origin: &str, log: &mut Log) -> Result<(), Error> {
+/// Makes the commit of uncommitted work, and returns the ref that is to move to it. The branch only moves forward, so an
+/// earlier pull's commit of uncommitted work becomes a parent.
+fn plan_move(
+    repo: &Repo<'_>,
+    theirs: &Repository,
+    branch: &RefName,
+    origin: &str,
+    label: &str,
+    log: &mut Log,
+) -> Result<Option<RefMove>, Error> {
     let (old, head) = (repo.history.refs.get(branch), theirs.history.commit());
-    let Some(tree) = &theirs.snapshot else {
-        return Err(ErrorCode::ConnectionLost.because("the box sent no tree for the branch"));
-    };
-    repo.check_whole(head.into_iter().chain([tree]))?;
-    let is_busy = repo.history.head.branch() == Some(branch) || repo.busy_branches()?.contains(branch);
+    let tree = theirs
+        .snapshot
+        .as_ref()
+        .ok_or_else(|| ErrorCode::ConnectionLost.because("the box sent no tree for the branch"))?;
+    repo.check_connected(head.into_iter().chain([tree]))?;
     let text_of = |commit: &Oid| repo.git(&["cat-file", "commit", commit.as_str()])?.output(b"");
-    let has_tree =
-        |commit: &Oid| text_of(commit).is_ok_and(|text| text.starts_with(format!("tree {tree}\n").as_bytes()));
-    let mut leave = |why| {
-        let what = format!("did not move `{}` in {}", branch.short(), repo.top);
-        log.find(meeting::conflict(&repo.top, what, why, "name another branch"));
-        Ok(())
+    let leave = |why, log: &mut Log| {
+        log.find(report::conflict(
+            &repo.top,
+            format!("did not move `{}` in {}", branch.short(), repo.top),
+            why,
+            "name another branch",
+        ));
+        Ok(None)
     };
+    let ancestry = repo.ancestry(old.zip(head))?;
     let mut parents: Vec<_> = head.into_iter().collect();
-    if let Some(old) = old.filter(|old| !head.is_some_and(|head| repo.is_ancestor(old, head))) {
+    if let Some(old) = old.filter(|old| !head.is_some_and(|head| ancestry.contains(head, old))) {
         if !text_of(old)?.ends_with(format!("\n{origin}\n").as_bytes()) {
-            return leave("it has commits that are not this box's");
+            return leave("it has commits that are not this box's", log);
         }
-        parents.retain(|head| !repo.is_ancestor(head, old));
+        parents.retain(|head| !ancestry.contains(old, head));
         parents.insert(0, old);
     }
     let new = match parents[..] {
-        [only] if has_tree(only) => only.clone(),
+        [only] if text_of(only)?.starts_with(format!("tree {tree}\n").as_bytes()) => only.clone(),
         _ => {
-            let arguments = ["commit-tree", tree.as_str()]
-                .into_iter()
-                .chain(parents.iter().flat_map(|parent| ["-p", parent.as_str()]));
-            let message = format!("Add the box's uncommitted work\n\n{origin}\n");
-            refs::signed(repo.git(&arguments.collect::<Vec<_>>())?).oid(message.as_bytes())?
+            let run = repo
+                .git(&["commit-tree", tree.as_str()])?
+                .args(parents.iter().flat_map(|parent| ["-p", parent.as_str()]));
+            run.signed().oid(format!("Add the box's uncommitted work\n\n{origin}\n").as_bytes())?
         }
     };
     let is_an_untouched_submodule = !repo.history.path.is_empty() && repo.history.commit() == Some(&new);
-    if old != Some(&new) && !is_an_untouched_submodule {
-        if is_busy {
-            return leave("it is checked out");
-        }
-        refs::update(repo, &[(branch.as_str(), Some(old), Some(&new))], "boxhome pull --branch")?;
-        log.moved(repo.change(branch.as_str(), Some(new.as_str())));
+    if old == Some(&new) || is_an_untouched_submodule {
+        return Ok(None);
     }
-    Ok(())
+    if is_checked_out(repo, branch)? {
+        return leave("it is checked out", log);
+    }
+    let Some(objection) = commits::unfiltered(repo, theirs, &new)? else {
+        return Ok(Some(RefMove { name: branch.to_string(), old: old.cloned(), new: Some(new) }));
+    };
+    let name = format!("{}unfiltered/{new:.10}", pull_refs::kept_prefix(label));
+    log.find(report::kept_ref(&repo.top, branch.as_str(), &name, &objection));
+    let old = refs::list(repo, &[&name])?.remove(&name);
+    Ok(Some(RefMove { name, old, new: Some(new) }))
 }

@@ -1,68 +1,173 @@
 //! What git ignores, worked out without git, which a box may lack.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
 
 use super::git::Repo;
+use super::listing::AncestorSearch;
 use crate::access::trail;
+use crate::model::entry::RelPath;
 use crate::model::name::AbsPath;
 use crate::model::view::Kind;
 use crate::transfer::site::Site;
+use crate::tree::case;
 use crate::tree::handle::Handle;
 
-pub const MOST_BYTES: u64 = 4 << 20;
+pub const MAX_BYTES: u64 = 4 << 20;
+pub const FILE_NAME: &str = ".gitignore";
 
-/// The rules that hold in one folder, the nearest file's first.
+/// The text of all the rules of a workspace, by the directory that they are relative to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RuleTexts(pub BTreeMap<AbsPath, RuleText>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RuleText {
+    /// Set at the top of a repository, where the rules from above end.
+    pub top: Option<TopRules>,
+    #[serde(with = "serde_bytes")]
+    pub gitignore: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TopRules {
+    /// The user's own ignore file, followed by `info/exclude`.
+    #[serde(with = "serde_bytes")]
+    pub text: Vec<u8>,
+    pub ignores_case: bool,
+}
+
+/// The compiled rules that hold in one directory, the nearest file's first.
 #[derive(Clone, Default)]
 pub struct Ignores {
     rules: Option<Arc<(Gitignore, Ignores)>>,
     ignores_case: bool,
 }
 
-/// A folder's own `.gitignore`. To git, one that is a link has no rules.
-pub fn read(folder: &Handle) -> io::Result<Vec<u8>> {
-    let (mut text, file) = (Vec::new(), folder.child(c".gitignore")?);
+/// Reads a directory's own `.gitignore`. To git, one that is a symlink has no rules.
+pub fn read(directory: &Handle) -> io::Result<Vec<u8>> {
+    let (mut text, file) = (Vec::new(), directory.child(FILE_NAME)?);
     if file.inode().kind == Kind::File {
-        file.reopen(OFlags::RDONLY)?.take(MOST_BYTES).read_to_end(&mut text)?;
+        file.reopen(OFlags::RDONLY)?.take(MAX_BYTES).read_to_end(&mut text)?;
     }
     Ok(text)
 }
 
-impl Ignores {
-    /// The user's own, and a repository's.
-    pub fn at_top(site: &Site<'_>, top: &AbsPath, repo: Option<&Repo<'_>>) -> Self {
+/// Whether git may take the file at this path for a `.gitignore`, on any filesystem.
+pub fn is_ignore_file(path: &RelPath) -> bool {
+    let name = path.split().1.as_encoded_bytes();
+    name.len() >= FILE_NAME.len() && RelPath::new(name).is_ok_and(|name| case::folded(&name) == FILE_NAME)
+}
+
+/// Reads a file of rules that need not exist. Without its rules, what it keeps private would be sent.
+fn read_outside(site: &Site<'_>, file: &AbsPath) -> io::Result<Vec<u8>> {
+    match trail::read(site.view, file, MAX_BYTES) {
+        Some(text) => Ok(without_mark(&text).into()),
+        None if site.is_host && file.is_file() => Err(io::Error::other(format!("{file} cannot be read"))),
+        None => Ok(Vec::new()),
+    }
+}
+
+impl TopRules {
+    pub fn read(site: &Site<'_>, top: &AbsPath, repo: Option<&Repo<'_>>) -> io::Result<Self> {
         let usual = || site.place("git", "{config}/ignore").ok();
         let users = repo.and_then(|repo| repo.setting("core.excludesfile").map(|path| repo.path_in(top, path)));
         let files = users.or_else(usual).into_iter().chain(repo.map(|repo| repo.common.join("info/exclude")));
+        let texts: Vec<_> = files.map(|file| read_outside(site, &file)).collect::<Result<_, _>>()?;
         let ignores_case = repo.and_then(|repo| repo.setting("core.ignorecase")) == Some(b"true");
-        files.fold(Self { rules: None, ignores_case }, |rules, file| rules.with_file(site, top, &file))
+        Ok(Self { text: texts.join(&b'\n'), ignores_case })
     }
+}
 
-    /// For a folder that is no repository's top, and may lie in one. One that is itself ignored stands alone.
-    pub fn from_above(site: &Site<'_>, folder: &AbsPath, around: Option<&Repo<'_>>) -> Self {
-        let inherited = around.and_then(|repo| {
-            let (mut rules, mut here) = (Self::at_top(site, &repo.top, Some(repo)), repo.top.clone());
-            for name in folder.strip_prefix(&repo.top).ok()? {
-                rules = rules.with_file(site, &here, &here.join(".gitignore"));
-                here = Some(here.join(name)).filter(|below| !rules.has(below, true))?;
+impl RuleTexts {
+    /// The rules for a workspace that is no repository's top, and may lie in one. One that is itself ignored there
+    /// stands alone.
+    pub fn from_above(site: &Site<'_>, workspace: &AbsPath, around: Option<&Repo<'_>>) -> io::Result<Self> {
+        let mut texts = Self::default();
+        if let Some(repo) = around {
+            texts.at(&repo.top).top = Some(TopRules::read(site, &repo.top, Some(repo))?);
+            let (mut rules, mut here) = (Ignores::default(), repo.top.clone());
+            let mut is_ignored = false;
+            for name in workspace.strip_prefix(&repo.top).unwrap_or(Path::new("")) {
+                texts.at(&here).gitignore = read_outside(site, &here.join(FILE_NAME))?;
+                rules = rules.with(&here, &texts.0[&here]);
+                here = here.join(name);
+                is_ignored |= rules.has(&here, true);
             }
-            Some(rules)
-        });
-        inherited.unwrap_or_else(|| Self::at_top(site, folder, None))
+            if !is_ignored {
+                return Ok(texts);
+            }
+            texts.0.clear();
+        }
+        texts.at(workspace).top = Some(TopRules::read(site, workspace, None)?);
+        Ok(texts)
     }
 
-    fn with_file(self, site: &Site<'_>, top: &AbsPath, file: &AbsPath) -> Self {
-        self.with(top, &trail::read(site.view, file, MOST_BYTES).unwrap_or_default())
+    pub fn at(&mut self, directory: &AbsPath) -> &mut RuleText {
+        self.0.entry(directory.clone()).or_default()
     }
 
-    pub fn with(self, top: &AbsPath, text: &[u8]) -> Self {
-        let (mut builder, ignores_case) = (GitignoreBuilder::new(top), self.ignores_case);
+    /// The rules that hold in a directory.
+    pub fn compile_for(&self, directory: &AbsPath) -> Ignores {
+        let above = self.0.iter().filter(|(place, _)| directory.starts_with(place));
+        above.fold(Ignores::default(), |rules, (place, text)| rules.with(place, text))
+    }
+
+    /// The same rules, with the text of some `.gitignore` files replaced.
+    pub fn with_files<'f>(
+        &self,
+        workspace: &AbsPath,
+        files: impl IntoIterator<Item = (&'f RelPath, &'f [u8])>,
+    ) -> Self {
+        let mut texts = self.clone();
+        for (path, text) in files {
+            texts.at(&workspace.join(path.split().0)).gitignore = text.into();
+        }
+        texts
+    }
+
+    /// Whether `after` could leave something unignored that these rules ignore. Adding plain patterns cannot.
+    pub fn may_loosen_into(&self, after: &Self) -> bool {
+        after.0.iter().any(|(directory, new)| {
+            let old = self.0.get(directory).map_or(&[][..], |old| &old.gitignore);
+            let mut old_lines = patterns(old).peekable();
+            let adds_exception =
+                patterns(&new.gitignore).any(|line| old_lines.next_if_eq(&line).is_none() && line.starts_with(b"!"));
+            adds_exception || old_lines.next().is_some()
+        })
+    }
+}
+
+fn patterns(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    without_mark(text)
+        .split(|&byte| byte == b'\n')
+        .filter(|line| !line.trim_ascii().is_empty() && !line.starts_with(b"#"))
+}
+
+/// git skips a byte-order mark at the start of a file.
+fn without_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+impl Ignores {
+    /// These rules, followed by those of a directory below.
+    pub fn with(self, directory: &AbsPath, text: &RuleText) -> Self {
+        let above = match &text.top {
+            Some(top) => Self { rules: None, ignores_case: top.ignores_case }.with_lines(directory, &top.text),
+            None => self,
+        };
+        above.with_lines(directory, &text.gitignore)
+    }
+
+    fn with_lines(self, directory: &AbsPath, text: &[u8]) -> Self {
+        let (mut builder, ignores_case) = (GitignoreBuilder::new(directory), self.ignores_case);
         let _ = builder.case_insensitive(ignores_case);
-        for line in String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines() {
+        for line in String::from_utf8_lossy(without_mark(text)).lines() {
             // To git a brace is a letter, and a line that is no pattern matches nothing.
             let literal = ["{", "}"].iter().fold(line.to_owned(), |line, brace| {
                 line.replace(&format!("\\{brace}"), brace).replace(brace, &format!("\\{brace}"))
@@ -75,9 +180,43 @@ impl Ignores {
         }
     }
 
-    pub fn has(&self, path: &Path, is_folder: bool) -> bool {
+    /// Whether a rule ignores the entry itself. The directories above it are not looked at.
+    pub fn has(&self, path: &Path, is_directory: bool) -> bool {
         let files = std::iter::successors(self.rules.as_deref(), |(_, above)| above.rules.as_deref());
-        let decided = files.map(|(rules, _)| rules.matched(path, is_folder)).find(|found| !found.is_none());
+        let decided = files.map(|(rules, _)| rules.matched(path, is_directory)).find(|found| !found.is_none());
         decided.is_some_and(|found| found.is_ignore())
     }
+}
+
+/// Answers for any path of a workspace whether some rules ignore it. It is quickest for paths in sorted order.
+pub struct Matcher {
+    workspace: AbsPath,
+    /// The rules that hold in each directory that has some of its own. An entry comes after those above it.
+    compiled: Vec<(AbsPath, Ignores)>,
+    search: AncestorSearch<()>,
+}
+
+impl Matcher {
+    pub fn new(workspace: &AbsPath, texts: &RuleTexts) -> Self {
+        let mut compiled: Vec<(AbsPath, Ignores)> = Vec::new();
+        for (directory, text) in &texts.0 {
+            let rules = rules_above(&compiled, directory).cloned().unwrap_or_default();
+            compiled.push((directory.clone(), rules.with(directory, text)));
+        }
+        Self { workspace: workspace.clone(), compiled, search: AncestorSearch::default() }
+    }
+
+    pub fn ignores(&mut self, path: &RelPath, is_directory: bool) -> bool {
+        let has = |path: &RelPath, is_directory| {
+            let whole = self.workspace.join(path);
+            rules_above(&self.compiled, &whole).is_some_and(|rules| rules.has(&whole, is_directory))
+        };
+        self.search.find(path, |directory| has(directory, true).then_some(())).is_some() || has(path, is_directory)
+    }
+}
+
+/// The rules of the nearest directory above `path`.
+fn rules_above<'c>(compiled: &'c [(AbsPath, Ignores)], path: &AbsPath) -> Option<&'c Ignores> {
+    let before = &compiled[..compiled.partition_point(|(directory, _)| directory < path)];
+    before.iter().rfind(|(directory, _)| path.starts_with(directory)).map(|(_, rules)| rules)
 }

@@ -1,25 +1,41 @@
-//! `push` and `pull`: one folder on each side, and a baseline on the host that says what both last had.
+//! `push`, `pull` and `undo`: one directory on each side, and a baseline on the host that says what both last had.
 //!
-//! Each side lists its files, the host decides, and one stream carries what is to change. The box's end is [`serve`].
+//! A run has four steps. [`plan`] decides and [`check`] holds the plan to the rules, both as pure functions of what
+//! [`scan`] and [`observe`] have read. [`apply`] takes only a checked plan, and [`baseline`] records what was really
+//! done. The box's end is [`serve`].
 
 mod apply;
-mod beside;
+mod baseline;
 mod branch;
+mod check;
+mod database;
+mod fetch;
+mod filter;
 mod git;
-mod guard;
 mod ignores;
-mod items;
-mod meeting;
-mod merge;
+mod journal;
+mod kept_back;
+mod listing;
+mod lock;
+mod observe;
+mod pending;
+mod plan;
 mod pull;
 mod push;
-mod review;
+mod report;
 mod scan;
+mod scratch;
 mod send;
 pub mod serve;
+mod session;
 mod store;
+#[cfg(test)]
+mod testing;
 mod tree;
-mod watched;
+mod undo;
 
+use self::filter::Filter;
 pub use self::pull::pull;
 pub use self::push::push;
+pub use self::session::Target;
+pub use self::undo::undo;

@@ -1,16 +1,26 @@
-//! `push`, on the host.
+//! `push`, on the host: plan, check, store the intent, let the box apply, record.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::git::export::{Decision, Export};
-use super::meeting::{self, Lack, MOST_NAMED, Meeting};
-use super::merge::{Merge, Reason, Sides};
-use super::scan::Filter;
-use super::send::Sender;
+use super::baseline::{ConflictReason, Direction, PushIntent};
+use super::git::export::Export;
+use super::git::{Git, Repo, filters};
+use super::kept_back::KeptBack;
+use super::observe::Prober;
+use super::observe::outgoing::{self, Filtered};
+use super::plan::merge::Opaque;
+use super::plan::push::{self as plan, Plan};
+use super::plan::push_refs::{self, RepoPlan};
+use super::scan::Workspace;
+use super::send::{GitFiles, Sender, Source};
+use super::session::{Host, Lack, Listed, Pair, Remote, Target};
+use super::{Filter, check, listing, report, store};
+use crate::model::code::Code;
 use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
+use crate::model::fault::Fault;
 use crate::model::name::{AbsPath, escape};
-use crate::model::place::BoxName;
 use crate::model::stream::Receipt;
 use crate::model::text;
 use crate::model::travel::{Log, PushRequest};
@@ -18,136 +28,304 @@ use crate::transfer::gate::Gate;
 use crate::transfer::site::{Dial, Site};
 use crate::wire::stream::FarSink;
 use crate::wire::trip::Goal;
-use crate::wire::workspace::{Delivery, Fate, Oid, Pairing, Update};
+use crate::wire::workspace::{Change, Oid, Outcome, PushOrder, PushResult, State};
 
 const PULL_FIRST: &str = "pull first, or overwrite it with --force";
 
 pub fn push(
     site: &Site<'_>,
     request: &PushRequest,
-    (name, there): (&BoxName, &Path),
+    target: Target<'_>,
     dial: Dial<'_>,
     log: &mut Log,
 ) -> Result<(), Error> {
-    let (filter, force) = (Filter::new(&request.include, &request.exclude)?, request.force);
+    let filter = Filter::new(&request.include, &request.exclude, &[])?;
     let root = site.find(&request.folder)?;
     if !root.inode.is_folder() {
-        return Err(ErrorCode::Usage.because(format!("{} is no folder; send a file with `boxhome cp`", root.shown)));
+        return Err(ErrorCode::Usage.because(format!("{} is no directory; send a file with `boxhome cp`", root.shown)));
     }
-    let goal =
-        Goal::Push { folder: there.into(), includes: request.include.clone(), excludes: request.exclude.clone() };
-    let Meeting { mut tree, mut far, mut ledger, turn } =
-        Meeting::open(site, root.physical, &filter, name, dial, goal)?;
-    let there = far.survey.folder.clone();
+    let git = Git::find(site, &root.physical);
+    let host = Host::open(&git, root.physical.clone(), target.deadline)?;
+    let (includes, excludes) = (request.include.clone(), request.exclude.clone());
+    let Listed { mut workspace, rescued, remote } =
+        host.list_both(&filter, dial, Goal::Push { folder: target.operand.into(), includes, excludes })?;
+    let mut remote = remote?;
     log.refs = Some(Vec::new());
-    log.receipt.faults.extend(tree.notes.faults());
-    if far.survey.pairing.is_none() {
-        ledger.adopt_clones(&tree, &far);
-    }
+    log.receipt.faults.extend(workspace.notes.faults().into_iter().chain(rescued));
+    log.receipt.faults.extend(remote.faults.drain(..).filter(|fault| fault.code == Code::Conflict));
 
-    let sides = Sides {
-        source: &mut tree,
-        target: &mut far.items,
-        base: &ledger.base.items,
-        excludes: &filter.excludes,
+    let known = KeptBack::load(&host.state)?;
+    let mut kept_back = outgoing::kept_back(&workspace, &known, &filter);
+    let filtered = outgoing::substitute_encrypted(&mut workspace, &remote.survey.repositories, &filter, &host.scratch)?;
+    kept_back.extend(filtered.unsendable.iter().cloned());
+    let mut pair = Pair::load(&host, &workspace, target, &remote)?;
+    observe_unlisted(&mut workspace, &pair);
+
+    let repos =
+        workspace.repos.iter().map(|repo| plan_repo(repo, &remote, &pair, request)).collect::<Result<Vec<_>, _>>()?;
+    let (host_side, baseline, force) = (&workspace.tree.side, &pair.baseline, request.force);
+    let plan = plan::plan(&plan::Input {
+        host: host_side,
+        remote: &remote.side,
+        baseline,
+        repos: &repos,
+        kept_back: &kept_back,
+        filter: &filter,
         force,
-    };
-    let merge = sides.merge();
-    let exports: Vec<_> = tree
-        .repos
-        .iter()
-        .map(|repo| Export {
-            repo,
-            theirs: far.survey.repositories.iter().find(|theirs| theirs.history.path == repo.history.path),
-            base: ledger.history(&repo.history.path),
-            depth: request.depth,
-            force,
-            has_lfs: far.survey.has_lfs,
-        })
-        .collect();
-    let decisions: Vec<_> = exports.iter().map(Export::decide).collect();
-    let clashes = report_clashes(&there, &merge, &decisions, log);
-    if clashes > 0 || (matches!(ledger.lack, Some(Lack::Unusable(_))) && !far.items.is_empty()) {
+    });
+    let checked = check::push(plan, repos.iter().any(|repo| !repo.conflicts.is_empty()));
+    if checked.is_err() || (matches!(pair.lack, Some(Lack::Unusable(_))) && !remote.side.items.is_empty()) {
         let advice =
             "no work of the box's is deleted or overwritten without --force; a push or pull that ends makes a new one";
-        log.receipt.faults.extend(ledger.warning(&root.shown, name, advice));
+        log.receipt.faults.extend(report::no_baseline(&pair, &root.shown, target.name, advice));
     }
-    if clashes > 0 {
-        return Err(ErrorCode::Refused.because(format!(
-            "refusing to push, since {there} in {name} has work that has not been pulled ({}); {PULL_FIRST}",
-            text::count(clashes as u64, "conflict", "conflicts")
-        )));
-    }
-    meeting::announce(site, tree.items(), &merge, log);
+    let there = remote.survey.directory.clone();
+    let (checked, plan) = checked.map_err(|plan| refuse(&plan, &repos, [&root.shown, &there], target, log))?;
+    let changes = checked.into_changes();
+    log.receipt.faults.extend(of_kept_back(&root.shown, &plan.kept_back, &filtered));
+    report::count_unchanged(
+        workspace.tree.items(),
+        changes.iter().filter(|one| one.to.as_ref().is_some_and(State::is_content)).count() + plan.kept_back.len(),
+        log,
+    );
 
-    let (mut updates, mut loads, mut bases, mut moved) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (export, Decision { update, base, .. }) in exports.iter().zip(decisions) {
-        let Update { refs, head, .. } = &update;
-        moved.extend(refs.iter().map(|(name, oid)| export.repo.change(name.as_str(), oid.as_ref().map(Oid::as_str))));
-        let is_switched = |head: &&_| export.theirs.is_none_or(|theirs| theirs.history.head != **head);
-        moved.extend(head.iter().filter(is_switched).map(|head| export.repo.change("HEAD", Some(head.as_str()))));
-        if let Some(turn) = turn.as_ref().filter(|_| !refs.is_empty() || head.is_some()) {
-            let load = export.load(&update, &turn.scratch.join(updates.len().to_string()))?;
-            log.receipt.faults.extend(export.caveats(&update, &load));
-            loads.push(load);
-            updates.push(update);
+    let repos: Vec<_> = workspace.repos.iter().zip(repos).filter(|(_, plan)| plan.changes_something()).collect();
+    let count_refs = |log: &mut Log, remote: &Remote| {
+        for (_, RepoPlan { update, .. }) in &repos {
+            update.refs.iter().for_each(|(name, oid)| {
+                log.moved(report::ref_change(&update.path, name.as_str(), oid.as_ref().map(Oid::as_str)))
+            });
+            let is_switched =
+                |head: &&_| remote.repository(&update.path).is_none_or(|theirs| theirs.history.head != **head);
+            report::count_refs(&update.path, &[], update.head.as_ref().filter(is_switched), log);
         }
-        bases.push(base);
-    }
+    };
     if site.dry_run {
-        moved.into_iter().for_each(|change| log.moved(change));
-        meeting::count(&there, &merge.changes, None, log);
+        count_refs(log, &remote);
+        report::count(&there, &changes, &vec![Outcome::Done; changes.len()], PULL_FIRST, log);
         return Ok(());
     }
 
-    let channel = &mut far.client.channel;
-    channel.say(&Delivery { is_paired: ledger.lack.is_none(), force, updates })?;
-    channel.say_list(&merge.changes)?;
+    let mut git_files = Vec::new();
+    for (at, (repo, plan)) in repos.iter().enumerate() {
+        let theirs = remote.repository(&repo.history.path);
+        let remembered =
+            pair.baseline.repo(&repo.history.path).filter(|_| theirs.is_some() && !force).map(|base| &base.history);
+        let left_out = left_out(repo, &workspace, &remote, &changes, &kept_back);
+        let export =
+            Export { repo, theirs, remembered, depth: request.depth, box_has_lfs: remote.survey.has_lfs, left_out };
+        let mut files = export.files(&plan.update, &host.scratch.directory()?.join(at.to_string()))?;
+        files.extend(plan.exclude.clone().map(|text| ("info/exclude".into(), Source::Bytes(text))));
+        log.receipt.faults.extend(caveats(repo, plan, &files, remote.survey.has_lfs));
+        git_files.push(files);
+    }
+
+    // Without a baseline, the box takes a new pairing, so that no other checkout's baseline fits it any more.
+    if pair.lack.is_some() {
+        pair.set_pairing(remote.survey.next_pairing);
+    }
+    pair.save()?;
+    let intent = PushIntent {
+        pairing: pair.baseline.identity.pairing.map(|one| one.id).unwrap_or_default(),
+        changes,
+        update: plan.update,
+    };
+    let has_work = !intent.changes.is_empty() || !repos.is_empty();
+    if has_work {
+        store::save(&pair.intent_file(), &intent)?;
+    }
+    let PushIntent { changes, mut update, .. } = intent;
+
+    let order = PushOrder {
+        is_paired: pair.lack.is_none(),
+        force,
+        updates: repos.iter().map(|(_, plan)| plan.update.clone()).collect(),
+    };
+    let channel = &mut remote.client.channel;
+    channel.say(&order)?;
+    channel.say_list(&changes)?;
+    site.progress
+        .found
+        .store(changes.iter().flat_map(|change| &change.to).map(State::size).fold(0, u64::saturating_add), Relaxed);
     let mut sink = FarSink::new(channel);
     let mut gate = Gate::new(&mut sink, None, site.progress);
-    let mut sender = Sender::new(&mut gate);
-    let flow = sender.send(&mut tree, merge.changes.iter().filter(|one| one.to.is_some()).map(|one| &one.path), loads);
+    let mut sender = Sender::new(&mut gate, Direction::Push);
+    let is_sent = |change: &&Change| matches!(change.to, Some(State::File { .. } | State::Directory));
+    let flow = sender.send(&mut workspace.tree, changes.iter().filter(is_sent).map(|change| &change.path), git_files);
     let faults = sender.notes.faults();
     let receipt = Receipt::close(&mut gate, flow, faults);
-    log.receipt.faults.extend(receipt.faults);
-    receipt.error.map_or(Ok(()), Err)?;
-
-    let (pairing, settled): (Pairing, Option<Receipt>) = channel.hear()?;
-    let fates: Vec<Fate> = channel.hear_list()?;
-    meeting::count(&there, &merge.changes, Some(&fates), log);
-    if let Some(settled) = settled.map(Receipt::defused) {
-        if settled.is_success() {
-            bases.into_iter().for_each(|base| ledger.set_history(base));
-            tree.repo(&RelPath::default()).into_iter().for_each(|top| ledger.set_line(&top.history.head));
-            moved.into_iter().for_each(|change| log.moved(change));
-        }
-        log.add(Receipt { faults: settled.faults, error: settled.error, ..Receipt::default() });
+    let is_whole = receipt.is_success();
+    log.add(receipt);
+    if !is_whole {
+        return Ok(());
     }
-    ledger.record(merge, fates);
+
+    let (PushResult { pairing, has_updated, receipt }, mut outcomes): (_, Vec<Outcome>) =
+        (channel.hear()?, channel.hear_list()?);
     // The box ends while the baseline is written.
     let _ = channel.close_output();
-    ledger.save(&tree, Some(pairing))
+    outcomes.resize(changes.len(), Outcome::Skipped);
+    report::count(&there, &changes, &outcomes, PULL_FIRST, log);
+    let Receipt { faults, error, .. } = receipt.defused();
+    let is_recorded = error.is_none();
+    log.add(Receipt { faults, error, ..Receipt::default() });
+    if has_updated {
+        count_refs(log, &remote);
+    } else {
+        update.repos.clear();
+    }
+    // After an error, the next run finds out from the intent what has been done.
+    if is_recorded {
+        pair.is_changed = has_work || pair.baseline.differs_from(&update);
+        pair.baseline.record(Direction::Push, &update, &changes, &outcomes);
+        pair.set_pairing(Some(pairing));
+        pair.save()?;
+    }
+    host.save_cache(&mut workspace.tree);
+    let mut is_included = filter.included();
+    match known.names.iter().any(|name| is_included(name, false)) {
+        true => KeptBack::edit(&host.state, &host.path, |stored| stored.names.retain(|name| !is_included(name, false))),
+        false => Ok(()),
+    }
 }
 
-/// Returns how many there are.
-fn report_clashes(there: &AbsPath, merge: &Merge, decisions: &[Decision], log: &mut Log) -> usize {
-    let of_files = merge.clashes.iter().map(|(change, reason)| {
-        let why = match (reason, &change.from) {
-            (Reason::InTheWay(path) | Reason::Spelling(path), _) => {
-                format!("the box's {} is in the way", escape(path.as_ref()))
-            }
-            (Reason::Database, _) => "the box has changed another file of this database".into(),
-            (Reason::BothChanged, None) => "the box has deleted it".into(),
-            (Reason::BothChanged, Some(_)) => "the box has another version of it".into(),
-        };
-        (there.join(&change.path), why)
-    });
-    let of_git = decisions
-        .iter()
-        .flat_map(|one| one.clashes.iter().map(|why| (there.join(&one.update.path), format!("in the box, {why}"))));
-    let clashes: Vec<_> = of_git.chain(of_files).collect();
-    for (path, why) in clashes.iter().take(MOST_NAMED) {
-        log.find(meeting::conflict(path, format!("a push would overwrite work at {path}"), why, PULL_FIRST));
+/// Notes which of the paths that are no longer listed are only ignored now, and what has become of those that are pending.
+fn observe_unlisted(workspace: &mut Workspace<'_>, pair: &Pair) {
+    let unlisted = listing::pairs(workspace.tree.items(), &pair.baseline.items).filter(|(_, now, _)| now.is_none());
+    let paths: Vec<_> = unlisted.map(|(path, ..)| path.clone()).collect();
+    let mut prober = Prober::new(&mut workspace.tree);
+    paths.iter().for_each(|path| prober.peek(path));
+    prober.read_pending(&pair.baseline.pending);
+}
+
+fn plan_repo(repo: &Repo<'_>, remote: &Remote, pair: &Pair, request: &PushRequest) -> Result<RepoPlan, Error> {
+    let (path, own_shallow) = (&repo.history.path, repo.shallow());
+    let theirs = remote.repository(path);
+    let is_shallow = match theirs.filter(|theirs| theirs.history.tips().next().is_some()) {
+        Some(theirs) => theirs.shallow.iter().any(|oid| !own_shallow.contains(oid)),
+        None => request.depth.is_some(),
+    };
+    let (base, exclude) = (pair.baseline.repo(path), &repo.exclude());
+    let input = push_refs::Input { ours: &repo.history, theirs, base, exclude, is_shallow, force: request.force };
+    Ok(push_refs::plan(input, &repo.ancestry(input.questions())?))
+}
+
+/// The tracked paths that the box will have no file for, because a sparse checkout on either side leaves them out or
+/// because they are kept back. Each is from the repository's top.
+fn left_out(
+    repo: &Repo<'_>,
+    workspace: &Workspace<'_>,
+    remote: &Remote,
+    changes: &[Change],
+    kept_back: &BTreeSet<RelPath>,
+) -> BTreeSet<RelPath> {
+    let sides = [&workspace.tree.side, &remote.side];
+    if kept_back.is_empty() && !sides.iter().flat_map(|side| &side.items).any(|item| item.state == State::Sparse) {
+        return BTreeSet::new();
     }
-    clashes.len()
+    let (mut here, mut there) = (Opaque::default(), Opaque::default());
+    let mut is_left_out = |inside: &RelPath| {
+        let path = repo.history.path.join(inside);
+        let (ours, theirs) = (here.state(sides[0], &path), there.state(sides[1], &path));
+        let is_sparse = ours == Some(&State::Sparse) || theirs == Some(&State::Sparse);
+        let is_written = changes.binary_search_by(|change| change.path.cmp(&path)).is_ok();
+        (is_sparse || kept_back.contains(&path)) && !is_written && matches!(theirs, None | Some(State::Sparse))
+    };
+    let tracked =
+        repo.index.paths_below(&RelPath::default()).filter_map(|path| RelPath::new(path).ok()).collect::<Vec<_>>();
+    tracked.into_iter().filter(|inside| repo.index.get(inside).is_some() && is_left_out(inside)).collect()
+}
+
+/// Reports each conflict, and returns the error for the whole push. `here` and `there` are the two workspaces.
+fn refuse(plan: &Plan, repos: &[RepoPlan], [here, there]: [&AbsPath; 2], target: Target<'_>, log: &mut Log) -> Error {
+    let overwrites = |path: &RelPath, why: String, advice: String| {
+        let path = there.join(path);
+        report::conflict(&path, format!("a push would overwrite work at {path}"), why, advice)
+    };
+    let of_repos = repos.iter().flat_map(|repo| {
+        repo.conflicts.iter().map(|why| overwrites(&repo.update.path, format!("in the box, {why}"), PULL_FIRST.into()))
+    });
+    let of_files = plan.conflicts.iter().map(|(change, reason)| {
+        let (why, advice) = match (reason, &change.from) {
+            (ConflictReason::InTheWay(path), _) => {
+                (format!("the box's {} is in the way", escape(path.as_ref())), PULL_FIRST)
+            }
+            (ConflictReason::Alias(path), _) => (
+                format!("the box's filesystem takes it for {}", escape(path.as_ref())),
+                "rename one, or leave it out with --exclude",
+            ),
+            (ConflictReason::DatabaseInUse, _) => (
+                "this database is in use in the box".into(),
+                "stop the program that has it open, or leave it out with --exclude",
+            ),
+            (ConflictReason::BothChanged, None) => ("the box has deleted it".into(), PULL_FIRST),
+            (ConflictReason::BothChanged, Some(_)) => ("the box has another version of it".into(), PULL_FIRST),
+        };
+        overwrites(&change.path, why, advice.into())
+    });
+    let of_pending = plan.unsettled.iter().filter_map(|one| {
+        let advice = format!("take what you want from {}, and delete it", here.join(one.copy()?));
+        Some(overwrites(&one.path, "its conflict has not been settled".into(), advice))
+    });
+    let all: Vec<_> = of_repos.chain(of_files).chain(of_pending).collect();
+    let count = text::count(all.len() as u64, "conflict", "conflicts");
+    let (state, advice) = match all.len() == plan.unsettled.len() {
+        true => ("that is still in conflict with this side's", "settle that first, or overwrite it with --force"),
+        false => ("that has not been pulled", PULL_FIRST),
+    };
+    log.receipt.faults.extend(report::first_of(all.into_iter()));
+    ErrorCode::Refused
+        .because(format!("refusing to push, since {there} in {} has work {state} ({count}); {advice}", target.name))
+}
+
+fn of_kept_back(here: &AbsPath, kept_back: &[RelPath], filtered: &Filtered) -> Vec<Fault> {
+    let unignored: Vec<_> = kept_back.iter().filter(|path| !filtered.unsendable.contains(path)).collect();
+    let of_ignored = unignored.first().map(|first| {
+        let why = "git ignored it until a box changed a .gitignore or committed that name";
+        let advice = format!("if it is not private, push with --include {}", report::glob_for(first));
+        report::warning(
+            Code::SkippedPath,
+            &here.join(first),
+            format!("kept back {}", report::list(unignored.iter().copied())),
+            why,
+            advice,
+        )
+    });
+    let of_filters = filtered.by_filter.iter().map(|(name, (first, count))| {
+        let (files, filter) = (text::count(*count, "file", "files"), escape(name));
+        let (what, advice) = match filters::encrypts(name) {
+            true => (
+                format!("sent {files} only as the index has them, encrypted"),
+                "if the box is to read them, push with --include; its commits of them are then not merged",
+            ),
+            false => (
+                format!("sent {files} without their filter"),
+                "set that filter up in the box, or its commits of them are not merged",
+            ),
+        };
+        report::warning(
+            Code::UnsupportedOperation,
+            &here.join(first),
+            what,
+            format!("the box's git lacks the filter `{filter}`"),
+            advice,
+        )
+    });
+    of_ignored.into_iter().chain(of_filters).collect()
+}
+
+/// What the box will find otherwise than it is here.
+fn caveats(repo: &Repo<'_>, plan: &RepoPlan, files: &GitFiles, box_has_lfs: bool) -> Vec<Fault> {
+    let top = &repo.top;
+    let midway = (plan.update.head.is_some() && repo.is_midway()).then(|| {
+        let what = format!("left the merge or rebase that is under way in {top} here");
+        let why = "the box has its files and its index, and cannot finish it";
+        report::warning(Code::SkippedRef, top, what, why, "finish it here, and push again")
+    });
+    let without_lfs = (!box_has_lfs && files.iter().any(|(name, _)| name.starts_with("lfs/"))).then(|| {
+        let why = "the box has no git-lfs, so git there takes the large files for changed, and its commits of them are not merged";
+        let advice = "install git-lfs in the box, and run `git lfs install` there";
+        report::warning(Code::UnsupportedOperation, top, format!("sent the LFS content of {top}, and no filter"), why, advice)
+    });
+    midway.into_iter().chain(without_lfs).collect()
 }

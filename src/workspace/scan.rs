@@ -1,8 +1,10 @@
-//! Listing a workspace: all that git tracks or does not ignore, through its submodules, and through no link.
+//! Listing a workspace: all that git tracks or does not ignore, through its submodules, and through no symlink.
 //!
-//! A few threads share the folders. An entry that is as it was remembered is only ticked off.
+//! A few threads share the directories. An entry that is as the cache has it is only ticked off.
 
-use std::ffi::{CStr, OsStr};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::File;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -11,11 +13,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{io, thread};
 
-use super::git::{Contents, Repo};
-use super::ignores::{self, Ignores};
-use super::items;
-use super::store::Memory;
-use super::tree::Tree;
+use super::git::{Contents, Git, Repo};
+use super::ignores::{self, Ignores, RuleText, RuleTexts, TopRules};
+use super::listing::{self, AncestorSearch};
+use super::plan::conflict_copy;
+use super::tree::{self, HashCache, Substitute, Tree};
+use super::{Filter, database};
 use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::AbsPath;
@@ -23,115 +26,137 @@ use crate::model::notes::{Cause, Notes};
 use crate::model::view::{Inode, Kind};
 use crate::transfer::site::{Site, cannot};
 use crate::tree::cursor::Cursor;
-use crate::tree::globs::Globs;
 use crate::tree::handle::Handle;
 use crate::tree::queue::Queue;
-use crate::tree::staged;
+use crate::tree::{case, staged};
 use crate::wire::trip::MOST_IN_LIST;
-use crate::wire::workspace::{Item, State};
+use crate::wire::workspace::{Database, Item, State};
 
-/// In the name of the box's side of a conflict. Such a file stays where it is.
-pub const CONFLICT: &str = ".boxhome-conflict-";
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 
-pub struct Filter {
-    pub includes: Globs,
-    pub excludes: Globs,
+/// A workspace as it was listed.
+pub struct Workspace<'a> {
+    pub tree: Tree,
+    /// Its repositories, sorted by path.
+    pub repos: Vec<Repo<'a>>,
+    /// On the host, the repository that the workspace lies in, if it is not the top of one.
+    pub around: Option<Repo<'a>>,
+    pub rules: RuleTexts,
+    /// What could not be listed.
+    pub notes: Notes,
 }
 
-/// A folder that is to be listed.
+impl<'a> Workspace<'a> {
+    pub fn repo(&self, path: &RelPath) -> Option<&Repo<'a>> {
+        self.repos.iter().find(|repo| repo.history.path == *path)
+    }
+}
+
+/// The innermost repository that a path lies in, and the path from that repository's top.
+pub fn repo_of<'r, 'a>(repos: &'r [Repo<'a>], path: &RelPath) -> Option<(&'r Repo<'a>, RelPath)> {
+    let repo = repos.iter().rfind(|repo| listing::is_below(path, &repo.history.path))?;
+    Some((repo, path.below(&repo.history.path)?))
+}
+
+/// A directory that is to be listed.
 #[derive(Default)]
 struct Level<'a> {
     path: RelPath,
     ignores: Ignores,
     is_ignored: bool,
-    /// The innermost.
-    repo: Option<Arc<Opened<'a>>>,
+    /// The innermost repository.
+    repo: Option<Arc<OpenRepo<'a>>>,
 }
 
 /// A repository whose refs and index one thread reads while the others list.
-struct Opened<'a> {
+struct OpenRepo<'a> {
     repo: Repo<'a>,
     contents: OnceLock<Result<Contents, Error>>,
 }
 
 #[derive(Default)]
 struct Found<'a> {
-    /// What is not as it was remembered, each with its sign.
-    news: Vec<(Item, u64)>,
-    /// Folders that are listed only if something below them is.
+    /// The items that differ from the cache, each with its signature.
+    changed: Vec<(Item, u64)>,
+    /// Directories that are listed only if something below them is.
     doubtful: Vec<RelPath>,
-    repos: Vec<Arc<Opened<'a>>>,
+    unlisted: Vec<(RelPath, State)>,
+    databases: Vec<(Database, File)>,
+    repos: Vec<Arc<OpenRepo<'a>>>,
+    rules: RuleTexts,
     notes: Notes,
     error: Option<Error>,
 }
 
 struct Scan<'a, 't> {
-    tree: &'t Tree<'a>,
+    site: &'a Site<'a>,
+    git: &'a Git<'a>,
+    tree: &'t Tree,
     filter: &'t Filter,
     queue: Queue<Level<'a>>,
-    /// For each remembered item, whether it was found again as it was.
+    /// For each cached item, whether it was found again as it was.
     ticks: Vec<AtomicBool>,
-    listed: AtomicUsize,
+    count: AtomicUsize,
     found: Mutex<Found<'a>>,
 }
 
-impl Filter {
-    pub fn new(includes: &[String], excludes: &[String]) -> Result<Self, Error> {
-        Ok(Self { includes: Globs::new(includes)?, excludes: Globs::new(excludes)? })
-    }
-}
-
-impl Opened<'_> {
+impl OpenRepo<'_> {
     fn contents(&self) -> Option<&Contents> {
         self.contents.get_or_init(|| self.repo.contents()).as_ref().ok()
     }
 }
 
-/// A folder that is missing has no entries.
-pub fn scan<'a>(site: &'a Site<'a>, folder: AbsPath, memory: Memory, filter: &Filter) -> Result<Tree<'a>, Error> {
-    let mut tree = Tree::new(site, folder, memory);
-    let top = match Handle::at(&tree.path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            return Ok(Tree::new(site, tree.path, Memory::default()).relisted(Vec::new()));
-        }
-        top => top.map_err(|error| cannot("list", &tree.path, &error))?,
+/// Lists the workspace at `path`. One that is missing has no entries.
+pub fn scan<'a>(git: &'a Git<'a>, path: AbsPath, cache: HashCache, filter: &Filter) -> Result<Workspace<'a>, Error> {
+    let site = git.site;
+    let unlistable = |error| cannot("list", &path, &error);
+    let is_top = Repo::locate(git, &path, RelPath::default()).is_some();
+    let around = if is_top || !site.is_host { None } else { Repo::around(git, &path)? };
+    let rules = if is_top { Ok(RuleTexts::default()) } else { RuleTexts::from_above(site, &path, around.as_ref()) };
+    let rules = rules.map_err(unlistable)?;
+    let top = match Handle::at(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        top => Some(top.map_err(unlistable)?),
     };
-    let is_top = Repo::locate(site, &tree.path, RelPath::default()).is_some();
-    tree.around = if is_top || !site.is_host { None } else { Repo::around(site, &tree.path) };
-    let ignores = if is_top { Ignores::default() } else { Ignores::from_above(site, &tree.path, tree.around.as_ref()) };
-    // What is passed over this time is still known next time.
-    let is_excluded = |item: &Item| filter.excludes.covers_below(&item.path, item.state == State::Folder).into();
-    let (queue, ticks) =
-        (Queue::new(Level { ignores, ..Level::default() }), tree.items().iter().map(is_excluded).collect());
-    let scan = Scan { tree: &tree, filter, queue, ticks, listed: 0.into(), found: Mutex::default() };
+    let mut tree = Tree::new(path.clone(), if top.is_some() { cache } else { HashCache::default() });
+    tree.side.ignores_case = case::is_ignored_in(&path);
+    let Some(top) = top else {
+        return Ok(Workspace { tree, repos: Vec::new(), around, rules, notes: Notes::default() });
+    };
+
+    // What is excluded this time stays in the cache for the next.
+    let mut excluded = filter.excluded();
+    let ticks = tree.items().iter().map(|item| excluded(&item.path, item.state.is_directory()).into()).collect();
+    let queue = Queue::new(Level { ignores: rules.compile_for(&path), ..Level::default() });
+    let found = Mutex::new(Found { rules, ..Found::default() });
+    let scan = Scan { site, git, tree: &tree, filter, queue, ticks, count: 0.into(), found };
     let work = || top.child(c".").map(|top| scan.work(Cursor::new(top)));
     let worked = thread::scope(|scope| {
-        // The threads that can be had do all of it.
-        for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) {
+        // The threads that can be started do all of the work.
+        for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
             let _ = thread::Builder::new().spawn_scoped(scope, work);
         }
         work()
     });
-    worked.map_err(|error| cannot("list", &tree.path, &error))?;
-    scan.keep_folders_that_hold_some();
-    let Found { news, mut repos, notes, error, .. } = std::mem::take(&mut *scan.found());
-    error.map_or(Ok(()), Err)?;
+    worked.map_err(unlistable)?;
+    scan.settle_doubtful_directories();
+    let mut found = std::mem::take(&mut *scan.found());
+    found.error.take().map_or(Ok(()), Err)?;
 
-    for at in news.iter().filter_map(|(item, _)| items::position(tree.items(), &item.path)) {
-        scan.ticks[at].store(true, Relaxed);
-    }
-    let unticked = tree.items().iter().zip(&scan.ticks).filter(|(_, tick)| !tick.load(Relaxed));
-    let news = news.into_iter().map(|new| (new.0.path.clone(), Some(new)));
-    let news = unticked.map(|(item, _)| (item.path.clone(), None)).chain(news).collect();
-    drop(scan);
-    repos.sort_by(|one, other| one.repo.history.path.as_bytes().cmp(other.repo.history.path.as_bytes()));
-    for Opened { repo, contents } in repos.into_iter().filter_map(Arc::into_inner) {
+    found.repos.sort_by(|one, other| one.repo.history.path.cmp(&other.repo.history.path));
+    let mut repos = Vec::new();
+    for OpenRepo { repo, contents } in found.repos.into_iter().filter_map(Arc::into_inner) {
         let contents = contents.into_inner().unwrap_or_else(|| repo.contents());
-        tree.repos.push(repo.with_contents(contents)?);
+        repos.push(repo.with_contents(contents)?);
     }
-    tree.notes = notes;
-    Ok(tree.relisted(news))
+    let updates = scan.into_updates(found.changed, &repos);
+    tree.update(updates);
+    tree.side.unlisted = found.unlisted.into_iter().collect();
+    for (database, snapshot) in found.databases {
+        tree.substitutes.insert(database.path.clone(), Substitute::Open(snapshot));
+        tree.side.databases.push(database);
+    }
+    Ok(Workspace { tree, repos, around, rules: found.rules, notes: found.notes })
 }
 
 impl<'a> Scan<'a, '_> {
@@ -150,13 +175,17 @@ impl<'a> Scan<'a, '_> {
 
     fn enter(&self, cursor: &mut Cursor<Handle>, mut level: Level<'a>) -> Result<(), Error> {
         let (whole, mut names) = (self.tree.path.join(&level.path), Vec::new());
-        let read = cursor.go(&level.path).and_then(|folder| {
-            folder.list(|entry| names.push(entry.name))?;
-            // Without its rules, what it is to keep private would be sent.
-            let has_rules = names.iter().any(|name| name.as_c_str() == c".gitignore");
-            Ok((has_rules.then(|| ignores::read(folder)).transpose()?, folder))
+        let read = cursor.go(&level.path).and_then(|directory| {
+            directory.list(|entry| names.push(entry.name))?;
+            // Without its rules, what the directory keeps private would be sent.
+            let is_rules = |name: &CString| name.to_bytes().eq_ignore_ascii_case(ignores::FILE_NAME.as_bytes());
+            let gitignore = match names.iter().any(is_rules).then(|| ignores::read(directory)) {
+                Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => None,
+                read => read.transpose()?,
+            };
+            Ok((gitignore.unwrap_or_default(), directory))
         });
-        let (rules, folder) = match read {
+        let (gitignore, directory) = match read {
             Ok(read) => read,
             Err(error) if level.path.is_empty() => {
                 return Err(cannot("list, or read the .gitignore of,", &whole, &error));
@@ -166,21 +195,26 @@ impl<'a> Scan<'a, '_> {
                 return Ok(());
             }
         };
-        let has_git = names.iter().any(|name| name.as_c_str() == c".git");
-        let is_top = !level.is_ignored && has_git && self.enter_repository(&mut level, &whole)?;
-        if let Some(rules) = rules {
-            level.ignores = level.ignores.with(&whole, &rules);
+        let has_git = !level.is_ignored && names.iter().any(|name| name.as_c_str() == c".git");
+        let top = if has_git { self.enter_repository(&mut level, &whole)? } else { None };
+        let is_top = top.is_some();
+        if is_top || !gitignore.is_empty() {
+            let text = RuleText { top, gitignore };
+            level.ignores = level.ignores.with(&whole, &text);
+            let mut found = self.found();
+            let known = found.rules.at(&whole);
+            *known = RuleText { top: text.top.or(known.top.take()), ..text };
         }
-        let files = self.visit_all(&level, folder, &whole, names.iter().map(AsRef::as_ref));
-        if is_top && let Some(opened) = &level.repo {
-            opened.contents();
+        let files = self.visit_all(&level, directory, &whole, &names);
+        if is_top && let Some(open) = &level.repo {
+            open.contents();
         }
         match is_top || files > 0 || (names.is_empty() && !level.is_ignored) {
             _ if level.path.is_empty() => {}
-            true => self.add(level.path, State::Folder, 0),
+            true => self.add(level.path, State::Directory, 0),
             false => self.found().doubtful.push(level.path),
         }
-        if self.listed.fetch_add(files + 1, Relaxed) + files > MOST_IN_LIST {
+        if self.count.fetch_add(files + 1, Relaxed) + files > MOST_IN_LIST {
             return Err(ErrorCode::Refused.because(format!(
                 "{} has more than {MOST_IN_LIST} entries that git does not ignore; leave some out with --exclude",
                 self.tree.path
@@ -189,29 +223,25 @@ impl<'a> Scan<'a, '_> {
         Ok(())
     }
 
-    /// Returns whether there is one. The rules from above it do not reach into it.
-    fn enter_repository(&self, level: &mut Level<'a>, whole: &AbsPath) -> Result<bool, Error> {
-        let Some(repo) = Repo::locate(self.tree.site, whole, level.path.clone()) else { return Ok(false) };
-        let opened = Arc::new(Opened { repo: repo.with_settings()?, contents: OnceLock::new() });
-        level.ignores = Ignores::at_top(self.tree.site, whole, Some(&opened.repo));
-        self.found().repos.push(Arc::clone(level.repo.insert(opened)));
-        Ok(true)
+    /// If the directory is the top of a repository, returns the rules that replace those from above.
+    fn enter_repository(&self, level: &mut Level<'a>, whole: &AbsPath) -> Result<Option<TopRules>, Error> {
+        let Some(repo) = Repo::locate(self.git, whole, level.path.clone()) else { return Ok(None) };
+        let open = Arc::new(OpenRepo { repo: repo.with_settings()?, contents: OnceLock::new() });
+        let rules =
+            TopRules::read(self.site, whole, Some(&open.repo)).map_err(|error| cannot("list", whole, &error))?;
+        self.found().repos.push(Arc::clone(level.repo.insert(open)));
+        Ok(Some(rules))
     }
 
-    /// Returns how many were listed, folders aside.
-    fn visit_all<'n>(
-        &self,
-        level: &Level<'a>,
-        folder: &Handle,
-        whole: &AbsPath,
-        names: impl Iterator<Item = &'n CStr>,
-    ) -> usize {
-        let inside = items::span(self.tree.items(), &level.path, |item| item.path.as_bytes());
+    /// Returns how many entries were listed, directories aside.
+    fn visit_all(&self, level: &Level<'a>, directory: &Handle, whole: &AbsPath, names: &[CString]) -> usize {
+        let cached = listing::span(self.tree.items(), &level.path, |item| item.path.as_bytes());
+        let databases = database::with_logs(directory, names);
         let mut path = [whole.as_os_str().as_bytes(), b"/"].concat();
         let (start, mut files, mut matched) = (path.len(), 0, Vec::new());
-        for name in names.filter(|name| !is_passed_over(name.to_bytes())) {
-            let child = || level.path.child(name.to_bytes());
-            let inode = match folder.peek(name) {
+        for name in names {
+            let (bytes, child) = (name.to_bytes(), || level.path.child(name.to_bytes()));
+            let inode = match directory.peek(name) {
                 Ok(inode) => inode,
                 Err(error) => {
                     child().into_iter().zip([error]).for_each(|(path, error)| self.unread(path, error));
@@ -219,80 +249,110 @@ impl<'a> Scan<'a, '_> {
                 }
             };
             let excludes = &self.filter.excludes;
-            if !excludes.is_empty() && child().is_ok_and(|path| excludes.matches_below(&path, inode.is_folder())) {
+            if is_passed_over(bytes)
+                || databases.iter().any(|database| database::is_companion_of(bytes, database))
+                || (!excludes.is_empty() && child().is_ok_and(|path| excludes.matches_below(&path, inode.is_folder())))
+            {
+                child().into_iter().for_each(|path| self.leave_unlisted(path, &inode));
                 continue;
             }
             path.truncate(start);
-            path.extend(name.to_bytes());
-            let at = self.position(inside.clone(), &level.path, name.to_bytes());
+            path.extend(bytes);
+            let at = self.position(cached.clone(), &level.path, bytes);
             // In a box, a file that has once been pushed or pulled must not seem deleted because it is ignored now.
-            let is_known = at.is_some() && !inode.is_folder() && !self.tree.site.is_host;
+            let is_known = at.is_some() && !inode.is_folder() && !self.site.is_host;
             let is_matched = !is_known
                 && (level.is_ignored || level.ignores.has(Path::new(OsStr::from_bytes(&path)), inode.is_folder()));
-            match at.filter(|&at| !is_matched && self.tree.is_unchanged(at, &inode)) {
+            let entry = Visited { name, inode, is_database: databases.contains(&bytes) };
+            match at.filter(|&at| !is_matched && !entry.is_database && self.tree.is_unchanged(at, &inode)) {
                 Some(at) => {
                     self.ticks[at].store(true, Relaxed);
                     files += 1;
                 }
-                // These wait for the index, so the other threads are given the folders first.
-                None if is_matched => matched.push((name, inode)),
-                None => files += usize::from(self.visit(level, folder, name, &inode, false)),
+                // These entries wait for the index, so the other threads are given the directories first.
+                None if is_matched => matched.push(entry),
+                None => files += usize::from(self.visit(level, directory, &entry, false)),
             }
         }
-        files + matched.iter().filter(|(name, inode)| self.visit(level, folder, name, inode, true)).count()
+        files + matched.iter().filter(|entry| self.visit(level, directory, entry, true)).count()
     }
 
-    /// Where a folder's entry is remembered. `inside` has all that is remembered below that folder.
-    fn position(&self, inside: Range<usize>, folder: &RelPath, name: &[u8]) -> Option<usize> {
-        let start = if folder.is_empty() { 0 } else { folder.as_bytes().len() + 1 };
+    /// Where a directory's entry is in the cache. `cached` has all that the cache has below that directory.
+    fn position(&self, cached: Range<usize>, directory: &RelPath, name: &[u8]) -> Option<usize> {
+        let start = if directory.is_empty() { 0 } else { directory.as_bytes().len() + 1 };
         let order = |item: &Item| item.path.as_bytes().get(start..).cmp(&Some(name));
-        Some(inside.start + self.tree.items().get(inside)?.binary_search_by(order).ok()?)
+        Some(cached.start + self.tree.items().get(cached)?.binary_search_by(order).ok()?)
     }
 
-    /// `is_matched` by a rule that ignores. Returns whether it is listed, and no folder.
-    fn visit(&self, level: &Level<'a>, folder: &Handle, name: &CStr, inode: &Inode, is_matched: bool) -> bool {
-        let Ok(path) = level.path.child(name.to_bytes()) else {
+    /// `is_matched` says that a rule ignores the entry. Returns whether it is listed, and no directory.
+    fn visit(&self, level: &Level<'a>, directory: &Handle, entry: &Visited<'_>, is_matched: bool) -> bool {
+        let (name, inode) = (OsStr::from_bytes(entry.name.to_bytes()), &entry.inode);
+        let Ok(path) = level.path.child(name.as_bytes()) else {
             let too_long = io::Error::from_raw_os_error(libc::ENAMETOOLONG);
             self.found().notes.add(Cause::Unread(too_long), self.tree.path.join(&level.path));
             return false;
         };
         let includes = &self.filter.includes;
         let in_repo = || {
-            let opened = level.repo.as_ref()?;
-            Some((&opened.contents()?.index, path.below(&opened.repo.history.path)?))
+            let open = level.repo.as_ref()?;
+            Some((&open.contents()?.index, path.below(&open.repo.history.path)?))
         };
         let is_ignored = is_matched
             && !includes.covers_below(&path, inode.is_folder())
             && !in_repo().is_some_and(|(index, inside)| index.has(inside.as_bytes()));
         if inode.is_folder() {
-            let known = if self.tree.site.is_host { &[][..] } else { self.tree.items() };
+            let known = if self.site.is_host { &[][..] } else { self.tree.items() };
             let may_hold_some = || {
                 !includes.is_empty()
                     || in_repo().is_some_and(|(index, inside)| index.has_below(&inside))
-                    || !items::below(known, &path, |item| item.path.as_bytes()).is_empty()
+                    || !listing::below(known, &path, |item| item.path.as_bytes()).is_empty()
             };
-            let is_kernels = inode.mount != folder.inode().mount
-                && folder.child(name).is_ok_and(|mounted| mounted.mount().is_virtual());
+            let is_kernels = inode.mount != directory.inode().mount
+                && directory.child(name).is_ok_and(|mounted| mounted.mount().is_virtual());
             if !is_kernels && (!is_ignored || may_hold_some()) {
                 self.queue.push(Level { path, ignores: level.ignores.clone(), is_ignored, repo: level.repo.clone() });
+            } else {
+                self.leave_unlisted(path, inode);
             }
-        } else if !is_ignored {
-            if !matches!(inode.kind, Kind::File | Kind::Link) {
-                self.found().notes.add(Cause::Special(inode.kind), self.tree.path.join(&path));
-            }
-            match self.tree.judge(folder, &path, inode) {
-                Ok((state, sign)) => self.add(path, state, sign),
-                Err(error) => self.unread(path, error),
-            }
+            return false;
         }
-        !is_ignored && !inode.is_folder()
+        if is_ignored {
+            self.leave_unlisted(path, inode);
+            return false;
+        }
+        if !matches!(inode.kind, Kind::File | Kind::Link) {
+            self.found().notes.add(Cause::Special(inode.kind), self.tree.path.join(&path));
+        }
+        let read = match entry.is_database {
+            true => self.snapshot(directory, name, &path, inode).map(|state| (state, 0)),
+            false => self.tree.state_of(directory, name, &path, inode),
+        };
+        match read {
+            Ok((state, signature)) => self.add(path, state, signature),
+            Err(error) => self.unread(path, error),
+        }
+        true
     }
 
-    fn add(&self, path: RelPath, state: State, sign: u64) {
-        let Memory { items, signs, .. } = &self.tree.memory;
-        match items::position(items, &path).filter(|&at| (&items[at].state, signs.get(at)) == (&state, Some(&sign))) {
+    fn snapshot(&self, directory: &Handle, name: &OsStr, path: &RelPath, inode: &Inode) -> io::Result<State> {
+        let file = crate::tree::snapshot::take(directory, name, &self.site.contract.temporary)?;
+        let state = tree::substitute_state(&file, inode.mode)?;
+        let database = Database { path: path.clone(), is_in_use: database::is_in_use(directory, name) };
+        self.found().databases.push((database, file));
+        Ok(state)
+    }
+
+    fn add(&self, path: RelPath, state: State, signature: u64) {
+        match listing::position(self.tree.items(), &path).filter(|&at| self.tree.is_cached(at, &state, signature)) {
             Some(at) => self.ticks[at].store(true, Relaxed),
-            None => self.found().news.push((Item { path, state }, sign)),
+            None => self.found().changed.push((Item { path, state }, signature)),
+        }
+    }
+
+    /// Only the host's plans need to know what is there besides the listing.
+    fn leave_unlisted(&self, path: RelPath, inode: &Inode) {
+        if self.site.is_host {
+            self.found().unlisted.push((path, if inode.is_folder() { State::Directory } else { State::Unknown }));
         }
     }
 
@@ -303,21 +363,61 @@ impl<'a> Scan<'a, '_> {
         }
     }
 
-    fn keep_folders_that_hold_some(&self) {
+    fn settle_doubtful_directories(&self) {
         let mut found = self.found();
-        found.news.sort_unstable_by(|(one, _), (other, _)| one.path.as_bytes().cmp(other.path.as_bytes()));
-        let mut folders = std::mem::take(&mut found.doubtful);
-        folders.retain(|folder| {
-            items::span(self.tree.items(), folder, |item| item.path.as_bytes()).any(|at| self.ticks[at].load(Relaxed))
-                || !items::below(&found.news, folder, |(item, _)| item.path.as_bytes()).is_empty()
-        });
+        found.changed.sort_unstable_by(|(one, _), (other, _)| one.path.cmp(&other.path));
+        let holds_some = |directory: &RelPath| {
+            let mut cached = listing::span(self.tree.items(), directory, |item| item.path.as_bytes());
+            !listing::below(&found.changed, directory, |(item, _)| item.path.as_bytes()).is_empty()
+                || cached.any(|at| self.ticks[at].load(Relaxed))
+        };
+        let (listed, unlisted): (Vec<_>, Vec<_>) = found.doubtful.iter().cloned().partition(holds_some);
+        found.unlisted.extend(unlisted.into_iter().map(|directory| (directory, State::Directory)));
         drop(found);
-        folders.into_iter().for_each(|folder| self.add(folder, State::Folder, 0));
+        listed.into_iter().for_each(|directory| self.add(directory, State::Directory, 0));
+    }
+
+    /// Returns how the cache has to change to become the listing.
+    fn into_updates(self, mut changed: Vec<(Item, u64)>, repos: &[Repo<'_>]) -> Vec<Result<(Item, u64), RelPath>> {
+        let items = self.tree.items();
+        changed.sort_unstable_by(|(one, _), (other, _)| one.path.cmp(&other.path));
+        let is_listed = |path: &RelPath| {
+            listing::position(items, path).is_some_and(|at| self.ticks[at].load(Relaxed))
+                || changed.binary_search_by(|(item, _)| item.path.cmp(path)).is_ok()
+        };
+        // For what a sparse checkout leaves out, the topmost entry that is missing stands for all below it.
+        let (mut sparse, mut search) = (BTreeMap::new(), AncestorSearch::default());
+        for repo in repos {
+            for path in repo.index.skipped().map(|inside| repo.history.path.join(&inside)) {
+                let missing = search.find(&path, |directory| (!is_listed(directory)).then_some(()));
+                let topmost = missing.map(|(directory, ())| directory.clone());
+                sparse
+                    .extend(topmost.or_else(|| (!is_listed(&path)).then_some(path)).map(|path| (path, State::Sparse)));
+            }
+        }
+        for (path, state) in sparse {
+            match listing::position(items, &path).filter(|&at| self.tree.is_cached(at, &state, 0)) {
+                Some(at) => self.ticks[at].store(true, Relaxed),
+                None => changed.push((Item { path, state }, 0)),
+            }
+        }
+        for at in changed.iter().filter_map(|(item, _)| listing::position(items, &item.path)) {
+            self.ticks[at].store(true, Relaxed);
+        }
+        let gone = items.iter().zip(&self.ticks).filter(|(_, tick)| !tick.load(Relaxed));
+        let mut updates: Vec<_> = changed.into_iter().map(Ok).collect();
+        updates.extend(gone.map(|(item, _)| Err(item.path.clone())));
+        updates
     }
 }
 
+/// One entry of a directory that is being listed.
+struct Visited<'n> {
+    name: &'n CStr,
+    inode: Inode,
+    is_database: bool,
+}
+
 fn is_passed_over(name: &[u8]) -> bool {
-    name == b".git"
-        || name.windows(CONFLICT.len()).any(|part| part == CONFLICT.as_bytes())
-        || staged::is_temporary(OsStr::from_bytes(name))
+    name == b".git" || conflict_copy::is_copy(name) || staged::is_temporary(OsStr::from_bytes(name))
 }

@@ -1,92 +1,101 @@
-//! Sending named entries, where the receiving side has already said that it wants them.
+//! Sending the entries that the receiving side has asked for.
 
 use std::fs::File;
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use rustix::fs::OFlags;
 
-use super::tree::Tree;
-use crate::model::database::COMPANIONS;
+use super::baseline::Direction;
+use super::listing;
+use super::tree::{self, Tree};
 use crate::model::entry::{Body, Entry, Name, RelPath, Stamp};
 use crate::model::name::AbsPath;
 use crate::model::notes::{Cause, Notes};
 use crate::model::stream::{Content, Ending, PIECE_BYTES, Piece, Sink, Stop};
-use crate::model::view::{self, Kind, MountId};
+use crate::model::view::{self, Inode, Kind, MountId};
 use crate::tree::handle::Handle;
 use crate::tree::reader::FileContent;
+use crate::wire::workspace::State;
 
-/// Something for a git folder.
-pub enum Cargo {
+/// Where the content of a file for a git directory comes from.
+pub enum Source {
     Bytes(Vec<u8>),
-    /// It is opened when its turn comes, since there may be thousands.
+    /// The file is opened when its turn comes, since there may be thousands.
     Path(AbsPath),
     Open(File),
 }
 
-pub type Load = Vec<(String, Cargo)>;
+/// Files for one git directory, each with its name there.
+pub type GitFiles = Vec<(String, Source)>;
 
 pub struct Sender<'a> {
     sink: &'a mut dyn Sink,
+    /// A push is planned before it sends, so a file that has grown since goes as it was listed. A pull is planned with
+    /// what has arrived, so its files go as they are now.
+    direction: Direction,
     buffer: Vec<u8>,
     pub notes: Notes,
 }
 
 impl<'a> Sender<'a> {
-    pub fn new(sink: &'a mut dyn Sink) -> Self {
-        Self { sink, buffer: vec![0; PIECE_BYTES], notes: Notes::default() }
+    pub fn new(sink: &'a mut dyn Sink, direction: Direction) -> Self {
+        Self { sink, direction, buffer: vec![0; PIECE_BYTES], notes: Notes::default() }
     }
 
-    /// The tree's entries as source 0, and then each load as a source of its own.
+    /// Sends the tree's files and directories as source 0, and then each git directory's files as a source of its own.
     pub fn send<'p>(
         &mut self,
-        tree: &mut Tree<'_>,
+        tree: &mut Tree,
         paths: impl IntoIterator<Item = &'p RelPath>,
-        loads: Vec<Load>,
+        git_files: Vec<GitFiles>,
     ) -> Result<(), Stop> {
         paths.into_iter().try_for_each(|path| self.send_entry(tree, path))?;
-        for (top, load) in (1..).zip(loads) {
-            for (name, cargo) in load {
+        for (top, files) in (1..).zip(git_files) {
+            for (name, source) in files {
                 let name = Name { top, path: RelPath::new(name.as_bytes()).unwrap_or_default() };
-                match cargo {
-                    Cargo::Bytes(bytes) => put_bytes(self.sink, name, &bytes)?,
-                    Cargo::Path(path) => self.send_file(name, File::open(&path), &path)?,
-                    Cargo::Open(file) => self.send_file(name, Ok(file), &tree.path)?,
+                match source {
+                    Source::Bytes(bytes) => self.send_bytes(name, &bytes)?,
+                    Source::Path(path) => self.send_file(name, File::open(&path), u64::MAX, &path)?,
+                    Source::Open(file) => self.send_file(name, Ok(file), u64::MAX, &tree.path)?,
                 }
             }
         }
         Ok(())
     }
 
-    /// One file, as source 0.
-    pub fn send_path(&mut self, name: &str, file: &AbsPath) -> Result<(), Stop> {
-        self.send_file(Name { top: 0, path: RelPath::new(name.as_bytes()).unwrap_or_default() }, File::open(file), file)
-    }
-
-    fn send_entry(&mut self, tree: &mut Tree<'_>, path: &RelPath) -> Result<(), Stop> {
-        let (name, (folder, file), shown) = (Name { top: 0, path: path.clone() }, path.split(), tree.path.join(path));
-        let Ok((Ok(entry), folder)) = tree.folder(&folder).map(|folder| (folder.child(file), folder)) else {
-            self.notes.add(Cause::Vanished, shown);
-            return Ok(());
-        };
-        let body = match (entry.inode().kind, entry.link_target()) {
-            (Kind::Folder, _) => Body::Folder,
-            (Kind::Link, Ok(target)) => Body::Link(target.into_os_string().into_vec()),
-            _ => {
-                let file = file.as_bytes();
-                let stem = COMPANIONS.iter().find_map(|ending| file.strip_suffix(ending.as_bytes())).unwrap_or(file);
-                let has = |ending: &str| folder.peek([stem, ending.as_bytes()].concat()).is_ok();
-                if (has("-wal") || has("-journal")) && has("") {
-                    self.notes.add(Cause::LiveDatabase, shown.clone());
-                }
-                return self.send_file(name, entry.reopen(OFlags::RDONLY), &shown);
+    fn send_entry(&mut self, tree: &mut Tree, path: &RelPath) -> Result<(), Stop> {
+        let (name, shown) = (Name { top: 0, path: path.clone() }, tree.path.join(path));
+        if tree.substitutes.contains_key(path) {
+            return self.send_file(name, tree.open_listed(path), u64::MAX, &shown);
+        }
+        let entry = match tree.open(path) {
+            Ok(entry) => entry,
+            Err(error) => {
+                self.notes.add(if tree::is_absence(&error) { Cause::Vanished } else { Cause::Unread(error) }, shown);
+                return Ok(());
             }
         };
-        self.sink.put(&Entry { name, body, stamp: entry.inode().stamp() }, &mut Ending::Whole)
+        match (listing::find(tree.items(), path), entry.inode().kind) {
+            (Some(State::Directory), Kind::Folder) => {
+                self.sink.put(&Entry { name, body: Body::Folder, stamp: entry.inode().stamp() }, &mut Ending::Whole)
+            }
+            (Some(&State::File { size, .. }), Kind::File) => {
+                let limit = if self.direction == Direction::Push { size } else { u64::MAX };
+                self.send_file(name, entry.reopen(OFlags::RDONLY), limit, &shown)
+            }
+            _ => {
+                self.notes.add(Cause::Vanished, shown);
+                Ok(())
+            }
+        }
     }
 
-    fn send_file(&mut self, name: Name, file: io::Result<File>, shown: &AbsPath) -> Result<(), Stop> {
-        let trouble = match file.and_then(|file| Ok((*Handle::of_file(&file, MountId(0))?.inode(), file))) {
+    fn send_file(&mut self, name: Name, file: io::Result<File>, limit: u64, shown: &AbsPath) -> Result<(), Stop> {
+        let opened = file.and_then(|file| {
+            let inode = *Handle::of_file(&file, MountId(0))?.inode();
+            Ok((Inode { size: inode.size.min(limit), ..inode }, file))
+        });
+        let cause = match opened {
             Ok((inode, file)) => {
                 let body = Body::File { size: inode.size, changed: inode.changed };
                 let mut content = FileContent::new(&file, &inode, &mut self.buffer);
@@ -95,15 +104,21 @@ impl<'a> Sender<'a> {
             }
             Err(error) => Some(Cause::Unread(error)),
         };
-        trouble.into_iter().for_each(|cause| self.notes.add(cause, shown.clone()));
+        match cause {
+            None => {}
+            // The box goes by the hash, and says itself if that is not the listed one.
+            Some(Cause::Changed) if self.direction == Direction::Push => {}
+            Some(Cause::Shrank) => self.notes.add(Cause::Vanished, shown.clone()),
+            Some(cause) => self.notes.add(cause, shown.clone()),
+        }
         Ok(())
     }
-}
 
-pub fn put_bytes(sink: &mut dyn Sink, name: Name, bytes: &[u8]) -> Result<(), Stop> {
-    let (body, stamp) =
-        (Body::File { size: bytes.len() as u64, changed: 0 }, Stamp { mode: 0o644, modified: view::now() });
-    sink.put(&Entry { name, body, stamp }, &mut Pieces(bytes.chunks(PIECE_BYTES)))
+    fn send_bytes(&mut self, name: Name, bytes: &[u8]) -> Result<(), Stop> {
+        let body = Body::File { size: bytes.len() as u64, changed: 0 };
+        let entry = Entry { name, body, stamp: Stamp { mode: 0o644, modified: view::now() } };
+        self.sink.put(&entry, &mut Pieces(bytes.chunks(PIECE_BYTES)))
+    }
 }
 
 struct Pieces<'a>(std::slice::Chunks<'a, u8>);

@@ -1,16 +1,17 @@
-//! What is kept between runs: the host's baselines, and each side's memory of its own files.
+//! The files in which boxhome keeps what it knows of a workspace between runs.
 //!
-//! A file is a line with its kind and version, the value in postcard's encoding, and a hash of both.
+//! Each file is a line with its kind and version, the value in postcard's encoding, and a hash of both.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 
+use rustix::fs::OFlags;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::items;
+use super::listing;
 use crate::model::entry::Shape;
 use crate::model::error::Error;
 use crate::model::name::AbsPath;
@@ -18,146 +19,142 @@ use crate::model::text;
 use crate::transfer::site::{Site, cannot};
 use crate::tree::handle::Handle;
 use crate::tree::staged::Staged;
-use crate::wire::workspace::{History, Item, Mark, Pairing};
+use crate::tree::writer::is_refusal;
+use crate::wire::workspace::Hash;
+
+const DAMAGED: &str = "it is damaged";
 
 pub trait Stored: Serialize + DeserializeOwned {
-    const HEADING: &[u8];
+    const KIND: &str;
+    const VERSION: u32;
+    /// Whether the file is synced to disk before a run goes on. A cache is not.
+    const IS_DURABLE: bool = true;
+
+    /// Reads what an earlier version wrote. Returns `None` for a version that it does not know.
+    fn migrate(_version: u32, _body: &[u8]) -> Option<postcard::Result<Self>> {
+        None
+    }
 }
 
-/// What the host and one folder of one box both had, when each path was last pushed or pulled.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Baseline {
-    /// When the host's folder was made, where its filesystem tells: a new clone at the same path has no baseline.
-    pub born: Option<std::time::SystemTime>,
-    pub pairing: Option<Pairing>,
-    pub items: Vec<Item>,
-    pub histories: Vec<History>,
-}
-
-/// A side's last listing, so that a file is read again only if its inode has changed.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Memory {
-    /// Only a box has one.
-    pub pairing: Option<Pairing>,
-    pub items: Vec<Item>,
-    /// For each item, a hash of its inode's number, size and times; 0 where those prove nothing.
-    pub signs: Vec<u64>,
-}
-
-impl Stored for Baseline {
-    const HEADING: &[u8] = b"boxhome baseline 1\n";
-}
-
-impl Stored for Memory {
-    const HEADING: &[u8] = b"boxhome listing 1\n";
-}
-
-/// A file's name that stands for these words.
+/// A file name that stands for these words.
 pub fn key(words: &[&[u8]]) -> String {
-    items::hex(&items::mark_of(&words.join(&0)))
+    listing::hex(&listing::hash_of(&words.join(&0)))
 }
 
 /// Where this side keeps what it knows of one workspace.
-pub fn folder_for(site: &Site<'_>, workspace: &AbsPath) -> Result<AbsPath, Error> {
-    let folder = site.state_folder()?.join("workspaces").join(key(&[workspace.as_os_str().as_bytes()]));
-    Ok(site.plan(&folder, Shape::Archive)?.physical)
+pub fn directory_for(site: &Site<'_>, workspace: &AbsPath) -> Result<AbsPath, Error> {
+    let directory = site.state_folder()?.join("workspaces").join(key(&[workspace.as_os_str().as_bytes()]));
+    Ok(site.plan(&directory, Shape::Archive)?.physical)
 }
 
-fn decode<T: Stored>(bytes: &[u8]) -> Result<T, String> {
-    let (sealed, seal) = bytes.split_last_chunk().filter(|(sealed, _)| !sealed.is_empty()).ok_or("it is damaged")?;
-    let kind = &T::HEADING[..T::HEADING.len() - 2];
-    match sealed.strip_prefix(T::HEADING) {
-        None if sealed.starts_with(kind) => Err("another version of boxhome wrote it".into()),
-        body => {
-            let whole = body.filter(|_| items::mark_of(sealed) == *(seal as &Mark));
-            whole.and_then(|body| postcard::from_bytes(body).ok()).ok_or_else(|| "it is damaged".into())
+/// The error says why the bytes cannot be used.
+pub fn decode<T: Stored>(bytes: &[u8]) -> Result<T, &'static str> {
+    let (sealed, seal): (_, &Hash) = bytes.split_last_chunk().ok_or(DAMAGED)?;
+    let end = sealed.iter().position(|&byte| byte == b'\n').ok_or(DAMAGED)?;
+    let (heading, body) = (str::from_utf8(&sealed[..end]).map_err(|_| DAMAGED)?, &sealed[end + 1..]);
+    let version = heading.strip_prefix(&format!("boxhome {} ", T::KIND)).and_then(|number| number.parse().ok());
+    let version = version.ok_or(DAMAGED)?;
+    if version > T::VERSION {
+        return Err("a later version of boxhome wrote it");
+    }
+    if listing::hash_of(sealed) != *seal {
+        return Err(DAMAGED);
+    }
+    let value = if version == T::VERSION { Some(postcard::from_bytes(body)) } else { T::migrate(version, body) };
+    value.and_then(Result::ok).ok_or(DAMAGED)
+}
+
+pub fn encode<T: Stored>(value: &T, to: impl Write) -> io::Result<()> {
+    let mut hashing = BufWriter::with_capacity(1 << 16, Hashing { to, hasher: blake3::Hasher::new() });
+    writeln!(hashing, "boxhome {} {}", T::KIND, T::VERSION)?;
+    // postcard hides the cause of a failed write, and a flush meets the same failure again.
+    let encoded = postcard::to_io(value, &mut hashing).map(drop);
+    let Hashing { mut to, hasher } = hashing.into_inner().map_err(io::IntoInnerError::into_error)?;
+    encoded.map_err(io::Error::other)?;
+    to.write_all(&listing::finish_hash(&hasher))
+}
+
+/// Hashes all that is written through it.
+pub struct Hashing<W> {
+    pub to: W,
+    pub hasher: blake3::Hasher,
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = self.to.write(bytes)?;
+        self.hasher.update(&bytes[..length]);
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.to.flush()
+    }
+}
+
+/// Why a stored file cannot be used.
+pub enum Unusable {
+    /// Its content is wrong, and will stay so.
+    Content(&'static str),
+    /// It could not be read this time.
+    Read(io::Error),
+}
+
+impl Unusable {
+    pub fn reason(&self) -> String {
+        match self {
+            Self::Content(why) => (*why).into(),
+            Self::Read(error) => text::reason(error),
         }
     }
 }
 
-/// The error says why a file that is there cannot be used.
-pub fn load<T: Stored>(path: &AbsPath) -> Result<Option<T>, String> {
+pub fn load<T: Stored>(path: &AbsPath) -> Result<Option<T>, Unusable> {
     match fs::symlink_metadata(path) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
-        Ok(found) if !found.is_file() => Err("it is no file".into()),
-        _ => decode(&fs::read(path).map_err(|error| text::reason(&error))?).map(Some),
+        Ok(found) if !found.is_file() => Err(Unusable::Content("it is no file")),
+        _ => decode(&fs::read(path).map_err(Unusable::Read)?).map(Some).map_err(Unusable::Content),
     }
 }
 
-/// The file is whole, or as it was.
+/// Afterwards the file is whole, or as it was. Where rename is refused it may be damaged, which its hash shows.
 pub fn save<T: Stored>(path: &AbsPath, value: &T) -> Result<(), Error> {
     let write = || {
-        let mut bytes = postcard::to_extend(value, T::HEADING.to_vec()).map_err(io::Error::other)?;
-        bytes.extend(items::mark_of(&bytes));
-        let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-        make_folder(&folder)?;
-        let folder = Handle::at(&AbsPath::root().join(fs::canonicalize(folder)?))?;
-        let mut staged = Staged::create(&folder, 0o600)?;
-        staged.file.write_all(&bytes)?;
-        staged.publish(name)
+        let (directory, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+        let directory = open_directory(&directory)?;
+        let mut staged = Staged::create(&directory, 0o600)?;
+        encode(value, &staged.file)?;
+        if T::IS_DURABLE {
+            staged.file.sync_data()?;
+        }
+        match staged.publish(name) {
+            Err(error) if is_refusal(&error) => {
+                let mut options = File::options();
+                options.write(true).create(true).truncate(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+                staged.file.rewind()?;
+                io::copy(&mut staged.file, &mut options.open(path)?)?;
+            }
+            published => published?,
+        }
+        if T::IS_DURABLE { sync_directory(&directory) } else { Ok(()) }
     };
     write().map_err(|error| cannot("write", path, &error))
 }
 
-pub fn make_folder(path: &AbsPath) -> io::Result<()> {
+pub fn make_directory(path: &AbsPath) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// The host's turn at a workspace, with a folder for what git makes on the way. Other runs wait for it to end.
-pub struct Turn {
-    pub scratch: AbsPath,
-    _lock: File,
+/// Opens one of boxhome's own directories, and makes it if it is missing.
+pub fn open_directory(path: &AbsPath) -> io::Result<Handle> {
+    make_directory(path)?;
+    Handle::at(&AbsPath::root().join(fs::canonicalize(path)?))
 }
 
-impl Turn {
-    pub fn take(folder: &AbsPath, name: &str) -> Result<Self, Error> {
-        let (lock, scratch) = (folder.join(format!("{name}.lock")), folder.join(format!("{name}.scratch")));
-        let take = || {
-            make_folder(folder)?;
-            let file = File::options().append(true).create(true).open(&lock)?;
-            file.lock().map(|()| file)
-        };
-        let _lock = take().map_err(|error| cannot("lock", &lock, &error))?;
-        // A run that was killed has left it.
-        let _ = fs::remove_dir_all(&scratch);
-        Ok(Self { scratch, _lock })
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        // The next turn tries again.
-        let _ = fs::remove_dir_all(&self.scratch);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::wire::workspace::State;
-
-    const BASELINE: &[u8] = include_bytes!("../../tests/fixtures/baseline-v1");
-
-    #[test]
-    fn the_first_version_of_each_format_opens() {
-        let baseline: Baseline = decode(BASELINE).unwrap();
-        let memory: Memory = decode(include_bytes!("../../tests/fixtures/listing-v1")).unwrap();
-        let file = State::File { size: 4, mark: items::mark_of(b"run\n"), is_executable: true };
-        for items in [&baseline.items, &memory.items] {
-            let states: Vec<_> = items.iter().map(|item| (item.path.as_bytes(), &item.state)).collect();
-            let link = State::Link(b"bin/run".into());
-            assert_eq!(states, [(&b"bin"[..], &State::Folder), (b"bin/run", &file), (b"link", &link)]);
-        }
-        assert_eq!((baseline.pairing.unwrap().age, memory.pairing), (1, baseline.pairing));
-        assert_eq!((baseline.histories[0].head.as_str(), memory.signs.len()), ("refs/heads/main", 3));
-    }
-
-    #[test]
-    fn any_cut_or_changed_byte_is_noticed() {
-        for at in 0..BASELINE.len() {
-            let mut changed = BASELINE.to_vec();
-            changed[at] ^= 1;
-            assert!(decode::<Baseline>(&changed).is_err() && decode::<Baseline>(&BASELINE[..at]).is_err());
-        }
+/// Syncs the names in a directory. Some filesystems cannot, and need not.
+pub fn sync_directory(directory: &Handle) -> io::Result<()> {
+    match directory.reopen(OFlags::RDONLY)?.sync_all() {
+        Err(error) if is_refusal(&error) => Ok(()),
+        synced => synced,
     }
 }

@@ -1,81 +1,124 @@
-//! One side's workspace: its listing, and a fresh look at any path in it.
+//! One side's workspace on disk: a fresh look at any path in it, and the cache that spares reading a file again.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr};
-use std::io::{self, Read};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::PermissionsExt;
 
 use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
 
-use super::git::Repo;
-use super::items;
-use super::store::Memory;
+use super::listing::{self, MAX_FILE_BYTES, Side};
+use super::store::Stored;
 use crate::model::entry::RelPath;
 use crate::model::name::AbsPath;
-use crate::model::notes::Notes;
 use crate::model::view::{self, Inode, Kind};
-use crate::transfer::site::Site;
-use crate::tree::case;
 use crate::tree::cursor::Cursor;
 use crate::tree::handle::Handle;
-use crate::wire::workspace::{Item, State};
+use crate::wire::workspace::{Hash, Item, Pairing, State};
 
-/// To open a file takes about as long as to hash this many bytes.
-const LEAST_COST: u64 = 16 << 10;
+/// Opening a file takes about as long as hashing this many bytes.
+const OPEN_COST: u64 = 16 << 10;
 
-pub struct Tree<'a> {
-    pub site: &'a Site<'a>,
-    /// With every link resolved.
+/// A side's last listing, so that a file is read again only if its inode has changed.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct HashCache {
+    /// Only a box has a pairing.
+    pub pairing: Option<Pairing>,
+    pub items: Vec<Item>,
+    /// The [`signature`] of each item.
+    pub signatures: Vec<u64>,
+}
+
+impl Stored for HashCache {
+    const KIND: &str = "listing";
+    const VERSION: u32 = 1;
+    const IS_DURABLE: bool = false;
+}
+
+pub enum Substitute {
+    Open(File),
+    Path(AbsPath),
+}
+
+pub struct Tree {
+    /// The top directory, with every symlink resolved.
     pub path: AbsPath,
-    pub memory: Memory,
-    /// About how many bytes a run would have to read again, were the memory not stored. 0 if it is as it was stored.
+    pub side: Side,
+    signatures: Vec<u64>,
+    /// About how many bytes a run would have to read again if the cache were not stored. 0 if it has not changed.
     pub unsaved: u64,
-    pub repos: Vec<Repo<'a>>,
-    /// The repository that it lies in, if it is not the top of one.
-    pub around: Option<Repo<'a>>,
-    /// What could not be listed.
-    pub notes: Notes,
-    /// Where the filesystem ignores case, each listed path by its folded name.
-    pub spellings: Option<HashMap<String, RelPath>>,
+    /// Content that is listed and sent in place of a file's own, such as the snapshot of a database.
+    pub substitutes: BTreeMap<RelPath, Substitute>,
     cursor: Option<Cursor<Handle>>,
 }
 
-/// It changes with any write to the file, or else is 0.
-pub fn sign(inode: &Inode) -> u64 {
+/// A number that changes with any write to the file. It is 0 where a write could still leave the inode's times the same.
+pub fn signature(inode: &Inode) -> u64 {
     let now = view::now();
-    if view::could_hide_a_change(inode.modified, now..=now) { 0 } else { hash(inode) }
+    if view::could_hide_a_change(inode.modified, now..=now) { 0 } else { mix(inode) }
 }
 
-/// A change in any one of its parts changes it.
-fn hash(inode: &Inode) -> u64 {
+fn mix(inode: &Inode) -> u64 {
     let parts = [inode.id.inode, inode.size, inode.modified as u64, inode.changed as u64, inode.mode.into()];
     parts.iter().fold(0, |hash: u64, part| (hash.rotate_left(27) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }
 
-impl<'a> Tree<'a> {
-    pub fn new(site: &'a Site<'a>, path: AbsPath, memory: Memory) -> Self {
-        let (repos, notes) = Default::default();
-        Self { site, path, memory, unsaved: 0, repos, around: None, notes, spellings: None, cursor: None }
-    }
+/// Reads what an open entry is.
+pub fn read_state(entry: &Handle) -> io::Result<State> {
+    let inode = entry.inode();
+    Ok(match inode.kind {
+        Kind::File if inode.size > MAX_FILE_BYTES => return Err(too_large()),
+        Kind::File => hash_file(entry.reopen(OFlags::RDONLY)?.take(inode.size), inode.mode & 0o100 != 0)?,
+        Kind::Link => State::Symlink(entry.link_target()?.into_os_string().into_vec()),
+        Kind::Folder => State::Directory,
+        _ => State::Unknown,
+    })
+}
 
-    pub fn relisted(mut self, news: Vec<(RelPath, Option<(Item, u64)>)>) -> Self {
-        self.remember(news);
-        if self.site.is_host && case::is_ignored_in(&self.path) {
-            self.spellings =
-                Some(self.items().iter().map(|item| (case::folded(&item.path), item.path.clone())).collect());
-        }
-        self
+pub fn too_large() -> io::Error {
+    io::Error::other("a workspace's file may have 64 GiB, while `boxhome cp` has no limit")
+}
+
+pub fn hash_file(content: impl Read, is_executable: bool) -> io::Result<State> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(content)?;
+    Ok(State::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable })
+}
+
+/// The state of a substitute for a file with this mode, which the substitute gets too.
+pub fn substitute_state(mut file: &File, mode: u16) -> io::Result<State> {
+    file.set_permissions(std::fs::Permissions::from_mode((mode & 0o777).into()))?;
+    file.rewind()?;
+    hash_file(file, mode & 0o100 != 0)
+}
+
+pub fn is_absence(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory | io::ErrorKind::InvalidFilename)
+}
+
+impl Tree {
+    pub fn new(path: AbsPath, cache: HashCache) -> Self {
+        let side = Side { items: cache.items, ..Side::default() };
+        Self { path, side, signatures: cache.signatures, unsaved: 0, substitutes: BTreeMap::new(), cursor: None }
     }
 
     pub fn items(&self) -> &[Item] {
-        &self.memory.items
+        &self.side.items
     }
 
-    pub fn repo(&self, path: &RelPath) -> Option<&Repo<'a>> {
-        self.repos.iter().find(|repo| repo.history.path == *path)
+    /// Lends the listing to `store` in its stored form.
+    pub fn with_cache<T>(&mut self, pairing: Option<Pairing>, store: impl FnOnce(&HashCache) -> T) -> T {
+        let (items, signatures) = (std::mem::take(&mut self.side.items), std::mem::take(&mut self.signatures));
+        let cache = HashCache { pairing, items, signatures };
+        let result = store(&cache);
+        (self.side.items, self.signatures) = (cache.items, cache.signatures);
+        result
     }
 
-    pub fn folder(&mut self, path: &RelPath) -> io::Result<&Handle> {
+    pub fn directory(&mut self, path: &RelPath) -> io::Result<&Handle> {
         match &mut self.cursor {
             Some(cursor) => cursor,
             none => none.insert(Cursor::new(Handle::at(&self.path)?)),
@@ -83,101 +126,104 @@ impl<'a> Tree<'a> {
         .go(path)
     }
 
-    /// In order.
-    pub fn names(&mut self, folder: &RelPath) -> io::Result<Vec<CString>> {
-        let mut names = Vec::new();
-        self.folder(folder)?.list(|entry| names.push(entry.name))?;
-        names.sort_unstable();
-        Ok(names)
-    }
-
-    /// For when folders may have been removed or made.
-    pub fn forget_folders(&mut self) {
+    /// Closes the open directories, since some may have been removed or replaced.
+    pub fn close_directories(&mut self) {
         self.cursor = None;
     }
 
-    /// Whether an item is still what is remembered, by its inode.
-    pub fn is_unchanged(&self, at: usize, inode: &Inode) -> bool {
-        self.memory.signs.get(at) == Some(&hash(inode))
-    }
-
-    /// What an entry is. A file is read unless the memory has it with this inode.
-    pub fn judge(&self, folder: &Handle, path: &RelPath, inode: &Inode) -> io::Result<(State, u64)> {
-        let remembered = items::position(self.items(), path);
-        if let Some(at) = remembered.filter(|&at| self.is_unchanged(at, inode)) {
-            return Ok((self.items()[at].state.clone(), self.memory.signs[at]));
-        }
-        let entry = folder.child(path.split().1)?;
-        let (inode, sign) = (entry.inode(), sign(entry.inode()));
-        let state = match inode.kind {
-            Kind::File => {
-                let mut hasher = blake3::Hasher::new();
-                hasher.update_reader(entry.reopen(OFlags::RDONLY)?.take(inode.size))?;
-                State::File { size: hasher.count(), mark: items::mark(&hasher), is_executable: inode.mode & 0o100 != 0 }
-            }
-            Kind::Link => State::Link(entry.link_target()?.into_os_string().into_vec()),
-            Kind::Folder => State::Folder,
-            _ => State::Unknown,
-        };
-        Ok((state, sign))
+    pub fn names(&mut self, directory: &RelPath) -> io::Result<Vec<CString>> {
+        let mut names = Vec::new();
+        self.directory(directory)?.list(|entry| names.push(entry.name))?;
+        Ok(names)
     }
 
     pub fn peek(&mut self, path: &RelPath) -> io::Result<Inode> {
-        let (folder, name) = path.split();
-        self.folder(&folder)?.peek(name)
+        let (directory, name) = path.split();
+        self.directory(&directory)?.peek(name)
     }
 
-    /// What is there now.
-    pub fn look(&mut self, path: &RelPath) -> Option<State> {
-        let mut judge = || {
-            let inode = self.peek(path)?;
-            let folder = self.folder(&path.split().0)?.child(c".")?;
-            self.judge(&folder, path, &inode)
-        };
-        match judge() {
-            Ok((state, _)) => Some(state),
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => None,
-            Err(_) => Some(State::Unknown),
+    pub fn open(&mut self, path: &RelPath) -> io::Result<Handle> {
+        let (directory, name) = path.split();
+        self.directory(&directory)?.child(name)
+    }
+
+    /// Opens the content that is listed for a file.
+    pub fn open_listed(&mut self, path: &RelPath) -> io::Result<File> {
+        match self.substitutes.get(path) {
+            Some(Substitute::Open(file)) => file.try_clone(),
+            Some(Substitute::Path(file)) => File::open(file),
+            None => self.open(path)?.reopen(OFlags::RDONLY),
         }
     }
 
-    /// What is listed under exactly this name, or is there although it is not listed.
-    pub fn state(&mut self, path: &RelPath) -> Option<State> {
-        let listed = items::find(self.items(), path).cloned();
-        listed.or_else(|| if self.is_spelled_otherwise(path) { None } else { self.look(path) })
+    /// Whether the item at a position is still what the cache says, going by its inode.
+    pub fn is_unchanged(&self, at: usize, inode: &Inode) -> bool {
+        self.signatures.get(at) == Some(&mix(inode))
     }
 
-    /// Whether the filesystem would take a path that is not listed for another. Where it ignores case it may also
-    /// ignore how an accent is encoded, and only the folder's own names tell.
-    fn is_spelled_otherwise(&mut self, path: &RelPath) -> bool {
-        let Some(spellings) = &self.spellings else { return false };
-        let is_in_another_case = spellings.contains_key(&case::folded(path));
-        let is_absent = |(name, end): (&OsStr, usize)| {
-            let lacks_it = |names: Vec<CString>| names.iter().all(|other| other.to_bytes() != name.as_bytes());
-            let step = path.up_to(end);
-            !name.is_ascii() && self.peek(&step).is_ok() && self.names(&step.split().0).is_ok_and(lacks_it)
+    pub fn is_cached(&self, at: usize, state: &State, signature: u64) -> bool {
+        self.side.items[at].state == *state && self.signatures.get(at) == Some(&signature)
+    }
+
+    /// What an entry is, with its signature. A file is read unless the cache has it with this inode.
+    pub fn state_of(
+        &self,
+        directory: &Handle,
+        name: &OsStr,
+        path: &RelPath,
+        inode: &Inode,
+    ) -> io::Result<(State, u64)> {
+        if let Some(at) = listing::position(self.items(), path).filter(|&at| self.is_unchanged(at, inode)) {
+            return Ok((self.items()[at].state.clone(), self.signatures[at]));
+        }
+        let entry = directory.child(name)?;
+        let signature = signature(entry.inode());
+        Ok((read_state(&entry)?, signature))
+    }
+
+    /// What is at a path now.
+    pub fn look(&mut self, path: &RelPath) -> io::Result<Option<State>> {
+        let mut read = || {
+            let (parent, name) = path.split();
+            let inode = self.directory(&parent)?.peek(name)?;
+            let directory = self.directory(&parent)?.child(c".")?;
+            self.state_of(&directory, name, path, &inode)
         };
-        is_in_another_case || path.steps().any(is_absent)
+        match read() {
+            Ok((state, _)) => Ok(Some(state)),
+            Err(error) if is_absence(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
-    /// Sets or removes items, each with its sign.
-    pub fn remember(&mut self, mut news: Vec<(RelPath, Option<(Item, u64)>)>) {
-        let Memory { items, signs, .. } = &mut self.memory;
-        let cost = |(_, new): &(_, Option<(Item, _)>)| new.as_ref().map_or(0, |(item, _)| items::size(&item.state));
-        self.unsaved = news.iter().map(cost).fold(self.unsaved, |sum, size| sum.saturating_add(size.max(LEAST_COST)));
-        signs.resize(items.len(), 0);
-        // Most often a few files have changed, and nothing has to move.
-        news.retain_mut(|(path, new)| {
-            let Some((at, new)) = items::position(items, path).and_then(|at| Some((at, new.take()?))) else {
-                return true;
-            };
-            (items[at], signs[at]) = new;
+    /// Sets items, each with its signature, or removes them.
+    pub fn update(&mut self, mut updates: Vec<Result<(Item, u64), RelPath>>) {
+        let (items, signatures) = (&mut self.side.items, &mut self.signatures);
+        let cost = |update: &Result<(Item, _), _>| update.as_ref().map_or(0, |(item, _)| item.state.size());
+        self.unsaved = updates.iter().map(cost).fold(self.unsaved, |sum, size| sum.saturating_add(size.max(OPEN_COST)));
+        signatures.resize(items.len(), 0);
+        // Most often a few files have changed, and no item has to move.
+        updates.retain_mut(|update| {
+            let Ok((item, signature)) = update else { return true };
+            let Some(at) = listing::position(items, &item.path) else { return true };
+            std::mem::swap(&mut items[at], item);
+            signatures[at] = *signature;
             false
         });
-        if !news.is_empty() {
-            let mut both: Vec<_> = items.drain(..).zip(signs.drain(..)).collect();
-            items::amend(&mut both, news, |(item, _)| &item.path);
-            (*items, *signs) = both.into_iter().unzip();
+        if !updates.is_empty() {
+            let mut both: Vec<_> = std::mem::take(items).into_iter().zip(signatures.drain(..)).collect();
+            listing::amend(&mut both, updates, |(item, _)| &item.path);
+            (*items, *signatures) = both.into_iter().unzip();
         }
     }
+}
+
+/// A key for one version of the content at one path.
+pub fn content_key(path: &RelPath, state: &State) -> Hash {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(path.as_bytes());
+    if let State::File { hash, is_executable, .. } = state {
+        hasher.update(&[0, u8::from(*is_executable)]).update(hash);
+    }
+    listing::finish_hash(&hasher)
 }

@@ -16,7 +16,7 @@ pub fn summaries(command: &str) -> &'static [&'static str] {
         "fix" => &["FixSummary", "FleetSummary"],
         "init" => &["FixSummary"],
         "cp" | "pack" | "unpack" => &["CopySummary"],
-        "seed" | "teleport" | "push" | "pull" => &["TravelSummary"],
+        "seed" | "teleport" | "push" | "pull" | "undo" => &["TravelSummary"],
         "why" => &["WhySummary"],
         "daemon" => &["DaemonStatus"],
         "audit" => &["AuditSummary"],

@@ -15,11 +15,14 @@ use crate::model::place::{BoxName, Place};
 use crate::model::report::{CopyChange, Report, Summary};
 use crate::model::request::Options;
 use crate::model::stream::{Action, Receipt};
-use crate::model::travel::{Log, PullRequest, PushRequest, SeedRequest, TeleportRequest, TravelOptions, TravelSummary};
+use crate::model::travel::{
+    Log, PullRequest, PushRequest, SeedRequest, TeleportRequest, TravelOptions, TravelSummary, UndoRequest,
+};
 use crate::remote::{Route, helper};
 use crate::transfer::site::{Dial, Site};
 use crate::wire::errand::{Answer, Task, Verdict};
 use crate::wire::trip::Trip;
+use crate::workspace::Target;
 use crate::{seed as seeding, teleport as teleporting, workspace};
 
 /// Sends the settings of some tools to a box, as the user's own. Root's entries in the user's home are repaired, and
@@ -43,29 +46,59 @@ pub fn pull(request: &PullRequest) -> Report {
     pull_on(&Console::default(), request)
 }
 
+/// Takes back the last [`pull`] of a workspace: its files, refs, index and baseline. It needs no box.
+pub fn undo(request: &UndoRequest) -> Report {
+    let options = Options { fail_on: request.fail_on, ..Options::default() };
+    let report = Session::plain(&options).map(|session| {
+        let (progress, mut log) = (Progress::default(), Log::default());
+        let outcome =
+            workspace::undo(&session.site(&progress, true, request.dry_run || request.list), request, &mut log);
+        Addressee::new(&session, None).report("undo", verdict(log, outcome, request.dry_run || request.list, true))
+    });
+    report.unwrap_or_else(|error| Report::failed("undo", error))
+}
+
 pub fn seed_on(console: &Console, request: &SeedRequest) -> Report {
-    let journey = Journey { command: "seed", options: &request.options, is_homeward: false, console };
+    let journey = Journey { command: "seed", options: &request.options, is_homeward: false, workspace: None, console };
     let place = BoxName::parse(&request.to).map(|name| (name, PathBuf::new()));
     journey.run(place, |site, _, dial, log| seeding::seed(site, request, dial, log))
 }
 
 pub fn teleport_on(console: &Console, request: &TeleportRequest) -> Report {
-    let journey = Journey { command: "teleport", options: &request.options, is_homeward: request.from_box, console };
-    journey.run(in_a_box(&request.place), |site, (_, there), dial, log| {
-        teleporting::teleport(site, request, there, dial, log)
+    let journey = Journey {
+        command: "teleport",
+        options: &request.options,
+        is_homeward: request.from_box,
+        workspace: None,
+        console,
+    };
+    journey.run(in_a_box(&request.place), |site, target, dial, log| {
+        teleporting::teleport(site, request, target.operand, dial, log)
     })
 }
 
 pub fn push_on(console: &Console, request: &PushRequest) -> Report {
-    let journey = Journey { command: "push", options: &request.options, is_homeward: false, console };
+    let journey = Journey {
+        command: "push",
+        options: &request.options,
+        is_homeward: false,
+        workspace: Some(&request.folder),
+        console,
+    };
     let place = here(request.folder.as_ref(), "push DIR BOX:DIR").and_then(|()| in_a_box(&request.to));
-    journey.run(place, |site, there, dial, log| workspace::push(site, request, there, dial, log))
+    journey.run(place, |site, target, dial, log| workspace::push(site, request, target, dial, log))
 }
 
 pub fn pull_on(console: &Console, request: &PullRequest) -> Report {
-    let journey = Journey { command: "pull", options: &request.options, is_homeward: true, console };
+    let journey = Journey {
+        command: "pull",
+        options: &request.options,
+        is_homeward: true,
+        workspace: Some(&request.folder),
+        console,
+    };
     let place = here(request.folder.as_ref(), "pull BOX:DIR DIR").and_then(|()| in_a_box(&request.from));
-    journey.run(place, |site, there, dial, log| workspace::pull(site, request, there, dial, log))
+    journey.run(place, |site, target, dial, log| workspace::pull(site, request, target, dial, log))
 }
 
 fn in_a_box(operand: &OsStr) -> Result<(BoxName, PathBuf), Error> {
@@ -111,6 +144,8 @@ struct Journey<'a> {
     command: &'static str,
     options: &'a TravelOptions,
     is_homeward: bool,
+    /// The host's directory that a box writes to, and that no program is therefore taken from.
+    workspace: Option<&'a Path>,
     console: &'a Console,
 }
 
@@ -118,7 +153,7 @@ impl Journey<'_> {
     fn run(
         &self,
         place: Result<(BoxName, PathBuf), Error>,
-        work: impl FnOnce(&Site<'_>, (&BoxName, &Path), Dial<'_>, &mut Log) -> Result<(), Error>,
+        work: impl FnOnce(&Site<'_>, Target<'_>, Dial<'_>, &mut Log) -> Result<(), Error>,
     ) -> Report {
         let TravelOptions { user, config, dry_run, fail_on, program, connection } = self.options.clone();
         let options = Options { user, config, fail_on, program, connection, ..Options::default() };
@@ -127,8 +162,16 @@ impl Journey<'_> {
             let (host, mut route) =
                 (Host::new(&session)?, Route::new(&name, &options.connection, std::slice::from_ref(&name))?);
             let (mut log, mut chosen, mut notes, mut is_under_sudo) = (Log::default(), None, Vec::new(), false);
+            let site = session.site(&self.console.progress, true, dry_run);
+            route.begin(&options.connection);
+            let target = Target { name: &name, operand: &there, deadline: route.deadline() };
             let mut dial = |goal| {
-                route.begin(&options.connection);
+                if let Some(workspace) = self.workspace {
+                    let workspace = site.resolve(&site.environment.absolute(workspace)?).pop();
+                    route.resolve_client(|name| {
+                        site.find_program(name, workspace.as_ref())?.path.into_os_string().into_string().ok()
+                    })?;
+                }
                 let (mut client, answer) = match host.ask(&route, &Task::Travel(Trip { dry_run, goal }))? {
                     Met::Helper { client, answer, is_under_sudo: is } => (is_under_sudo = is, (client, answer)).1,
                     Met::Nothing(why, _) => return Err(helper::missing(&route, &why)),
@@ -138,42 +181,12 @@ impl Journey<'_> {
                 (chosen, notes) = (verdict.chosen, verdict.faults);
                 verdict.error.map_or(Ok(client), Err)
             };
-            let outcome =
-                work(&session.site(&self.console.progress, true, dry_run), (&name, &there), &mut dial, &mut log);
-            let Log {
-                receipt: Receipt { files, bytes, unchanged, deleted, listed, faults, error },
-                refs,
-                repaired,
-                id,
-                resume,
-            } = log;
+            let outcome = work(&site, target, &mut dial, &mut log);
             // Commands are worded for the side that is written to.
             notes.iter_mut().filter(|_| self.is_homeward).for_each(|note| note.advice.cure = None);
             let far = (!self.is_homeward).then_some(Far { route: &route, host: &host, is_under_sudo });
-            let change = |(action, path): (_, AbsPath)| CopyChange {
-                path: path.to_path_buf(),
-                deleted: action == Action::Delete,
-            };
-            let (changes, is_homeward) = (listed.into_iter().map(change).collect(), self.is_homeward);
-            let summary = TravelSummary {
-                dry_run,
-                files,
-                bytes,
-                unchanged,
-                deleted,
-                changes,
-                refs,
-                repaired,
-                id,
-                resume,
-                is_homeward,
-            };
-            let verdict = Verdict {
-                chosen,
-                faults: [notes, faults].concat(),
-                summary: Summary::Travel(summary),
-                error: error.or(outcome.err()),
-            };
+            let done = verdict(log, outcome, dry_run, self.is_homeward);
+            let verdict = Verdict { chosen, faults: [notes, done.faults].concat(), ..done };
             Ok(Report {
                 box_name: Some(name.to_string()),
                 ..Addressee::new(&session, far).report(self.command, verdict)
@@ -181,4 +194,27 @@ impl Journey<'_> {
         };
         place.and_then(report).unwrap_or_else(|error| Report::failed(self.command, error))
     }
+}
+
+fn verdict(log: Log, outcome: Result<(), Error>, dry_run: bool, is_homeward: bool) -> Verdict {
+    let Log { receipt, refs, repaired, id, resume, pulls } = log;
+    let Receipt { files, bytes, unchanged, deleted, listed, faults, error } = receipt;
+    let change =
+        |(action, path): (_, AbsPath)| CopyChange { path: path.to_path_buf(), deleted: action == Action::Delete };
+    let changes = listed.into_iter().map(change).collect();
+    let summary = TravelSummary {
+        dry_run,
+        files,
+        bytes,
+        unchanged,
+        deleted,
+        changes,
+        refs,
+        repaired,
+        id,
+        resume,
+        pulls,
+        is_homeward,
+    };
+    Verdict { chosen: None, faults, summary: Summary::Travel(summary), error: error.or(outcome.err()) }
 }

@@ -41,7 +41,7 @@ pub fn serve(mut session: Session<'_>, trip: &Trip, channel: &mut Channel) -> io
             teleport::depart(&site, *agent, [folder.as_ref(), hosts_folder], id.as_deref(), channel)
         }
         (_, Goal::Push { folder, includes, excludes }) => {
-            workspace::serve::push(&site, folder.as_ref(), (includes, excludes), channel)
+            workspace::serve::push(&site, folder.as_ref(), includes, excludes, channel)
         }
         (_, Goal::Pull { folder, excludes, wants_snapshot }) => {
             workspace::serve::pull(&site, folder.as_ref(), excludes, *wants_snapshot, channel)

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use rustix::fs::AtFlags;
 
-pub use self::file::Adopt;
+pub use self::file::{Adopt, is_refusal, set_time};
 use self::file::{Placed, Scribe, Spot, Unplaced};
 pub use self::folders::PLAIN_MODE;
 use self::folders::{Folder, Folders, Obstacle};

@@ -1,88 +1,80 @@
-//! A baseline for a box that was never pushed to, and has a clone of its own: the commit that it has checked out.
+//! A baseline for a box that has a clone of its own: the commit that it has checked out.
 
-use super::{Index, Repo, listed};
+use super::index::{EXECUTABLE_MODE, FILE_MODE, SYMLINK_MODE};
+use super::{Index, Repo, unless_refused};
 use crate::model::entry::RelPath;
 use crate::model::error::Error;
-use crate::wire::workspace::{History, Item, Oid, State};
-use crate::workspace::items;
+use crate::wire::workspace::{History, Item, State};
+use crate::workspace::listing;
 
-/// So much of the commit's content is in memory at once. A larger file is not compared.
-const MOST_BYTES: u64 = 8 << 20;
+/// A larger file is not compared with the commit.
+const MAX_BYTES: u64 = 8 << 20;
 
-/// A file or link of the commit that may be what the box has.
-struct Candidate<'c> {
-    item: &'c Item,
-    blob: Oid,
-    size: u64,
+/// What both sides are known to have had, going by the commit of the box's clone.
+pub struct ClonedBase {
+    pub history: History,
+    /// The box's files that differ from the host's and are as they were committed, with their directories. To replace
+    /// those loses nothing.
+    pub items: Vec<(RelPath, Option<State>)>,
 }
 
 impl Repo<'_> {
-    /// If the box's commit is one of this side's own: its history, and those of its files that differ from `ours`
-    /// and are as they were committed. To replace those loses nothing.
-    pub fn as_cloned(
-        &self,
-        history: &History,
-        [ours, theirs]: [&[Item]; 2],
-    ) -> Result<Option<(History, Vec<Item>)>, Error> {
-        let Some(commit) = history.commit() else { return Ok(None) };
-        let is_in = |tip: &Oid| self.is_ancestor(commit, tip);
-        let branch = history.head.branch().filter(|name| self.history.refs.get(name).is_some_and(is_in));
-        if branch.is_none() && !self.history.commit().is_some_and(is_in) {
-            return Ok(None);
-        }
-        let text = self.git(&["ls-tree", "-r", "-z", "--long", commit.as_str()])?.output(b"")?;
-        let (mut index, mut candidates) = (Vec::new(), Vec::new());
-        for line in text.split(|&byte| byte == 0) {
-            let mut halves = line.splitn(2, |&byte| byte == b'\t');
-            let Some((fields, name)) = halves.next().and_then(|fields| str::from_utf8(fields).ok()).zip(halves.next())
-            else {
-                continue;
-            };
-            let [mode, _, blob, size] = fields.split_whitespace().collect::<Vec<_>>()[..] else { continue };
-            index.extend([format!("{mode} {blob} 0\t").as_bytes(), name, b"\0"].concat());
-            let candidate = || {
-                let item = &theirs[items::position(theirs, &self.history.path.join(&RelPath::new(name).ok()?))?];
-                let (blob, size) = (Oid::parse(blob.as_bytes())?, size.parse().ok()?);
-                let is_alike = match item.state {
-                    State::File { is_executable, .. } => mode == if is_executable { "100755" } else { "100644" },
-                    State::Link(_) => mode == "120000",
-                    State::Folder | State::Unknown => false,
-                };
-                let is_wanted = is_alike && size <= MOST_BYTES && items::find(ours, &item.path) != Some(&item.state);
-                is_wanted.then_some(Candidate { item, blob, size })
-            };
-            candidates.extend(candidate());
-        }
-        let refs = branch.map(|name| (name.clone(), commit.clone())).into_iter().collect();
-        let base = History { refs, index: Some(Index::new(index).mark()), ..history.clone() };
-        Ok(Some((base, self.as_committed(&candidates)?)))
+    /// Returns `None` unless the box's commit is one of this side's own. Where git cannot tell, as in a partial clone,
+    /// each difference stays a conflict.
+    pub fn cloned_base(&self, history: &History, ours: &[Item], theirs: &[Item]) -> Result<Option<ClonedBase>, Error> {
+        Ok(unless_refused(self.compare_with_clone(history, ours, theirs))?.flatten())
     }
 
-    /// With the folders that they lie in.
-    fn as_committed(&self, mut candidates: &[Candidate<'_>]) -> Result<Vec<Item>, Error> {
-        let mut found = Vec::new();
-        while !candidates.is_empty() {
-            let sums = candidates.iter().scan(0, |sum, one| {
-                *sum += one.size;
-                Some(*sum)
-            });
-            let batch;
-            (batch, candidates) = candidates.split_at(sums.take_while(|&sum| sum <= MOST_BYTES).count());
-            let blobs = listed("", batch.iter().map(|one| &one.blob));
-            let text = self.git(&["cat-file", "--batch=x"])?.output(&blobs)?;
-            let mut rest = &text[..];
-            for Candidate { item, size, .. } in batch {
-                let split = rest.strip_prefix(b"x\n").and_then(|rest| rest.split_at_checked(*size as usize));
-                let Some((content, [b'\n', next @ ..])) = split else { break };
-                rest = next;
-                let is_the_same = match &item.state {
-                    State::File { mark, .. } => *mark == items::mark_of(content),
-                    state => *state == State::Link(content.into()),
-                };
-                let folders = items::above(&item.path).map(|path| Item { path, state: State::Folder });
-                found.extend(folders.chain([Item::clone(item)]).filter(|_| is_the_same));
+    fn compare_with_clone(
+        &self,
+        history: &History,
+        ours: &[Item],
+        theirs: &[Item],
+    ) -> Result<Option<ClonedBase>, Error> {
+        let Some(commit) = history.commit() else { return Ok(None) };
+        let branch = history.head.branch().and_then(|name| self.history.refs.get_key_value(name));
+        let tips = || branch.map(|(_, tip)| tip).into_iter().chain(self.history.commit());
+        let ancestry = self.ancestry(tips().map(|tip| (commit, tip)))?;
+        if !tips().any(|tip| ancestry.contains(tip, commit)) {
+            return Ok(None);
+        }
+        let (mut index, mut candidates) = (Vec::new(), Vec::new());
+        for change in self.diff(None, commit)? {
+            let Some(entry) = change.new else { continue };
+            index.extend(
+                [format!("H {:o} {} 0\t", entry.mode, entry.oid).as_bytes(), change.path.as_bytes(), b"\0"].concat(),
+            );
+            let Some(at) = listing::position(theirs, &self.history.path.join(&change.path)) else { continue };
+            let Item { path, state } = &theirs[at];
+            let mode = match state {
+                State::File { is_executable: true, .. } => EXECUTABLE_MODE,
+                State::File { .. } => FILE_MODE,
+                State::Symlink(_) => SYMLINK_MODE,
+                _ => continue,
+            };
+            if mode == entry.mode && listing::find(ours, path) != Some(state) {
+                candidates.push((&theirs[at], entry.oid));
             }
         }
-        Ok(found)
+        let mut items = std::collections::BTreeMap::new();
+        self.read_blobs(&candidates.iter().map(|(_, oid)| oid).collect::<Vec<_>>(), MAX_BYTES, |at, content| {
+            let Item { path, state } = candidates[at].0;
+            let is_as_committed = match state {
+                State::File { hash, .. } => *hash == listing::hash_of(content),
+                other => *other == State::Symlink(content.into()),
+            };
+            if is_as_committed {
+                items.insert(path.clone(), Some(state.clone()));
+                let mut directory = path.split().0;
+                while !directory.is_empty() && items.insert(directory.clone(), Some(State::Directory)).is_none() {
+                    directory = directory.split().0;
+                }
+            }
+            Ok(())
+        })?;
+        let branch = branch.filter(|(_, tip)| ancestry.contains(tip, commit));
+        let refs = branch.map(|(name, _)| (name.clone(), commit.clone())).into_iter().collect();
+        let history = History { refs, index: Some(Index::new(index).hash()), ..history.clone() };
+        Ok(Some(ClonedBase { history, items: items.into_iter().collect() }))
     }
 }

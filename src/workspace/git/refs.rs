@@ -1,22 +1,36 @@
-//! Reading refs and moving them: through git, or as plain files in a box that has none.
+//! Reading refs and moving them: through git, or as plain files in a box where git cannot.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
+use serde::{Deserialize, Serialize};
+
 use super::Repo;
+use super::lock::GitLock;
 use crate::access::trail;
-use crate::model::entry::{Name, RelPath, Shape};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::AbsPath;
-use crate::model::stream::Receipt;
-use crate::transfer::site::Site;
+use crate::transfer::site::cannot;
 use crate::wire::workspace::{HEADS, Head, Oid, REMOTES, RefName, TAGS};
-use crate::workspace::send::put_bytes;
 
-const MOST_BYTES: u64 = 16 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 
-/// From lines of "OID NAME".
+/// One ref that moves, if it is still at `old`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RefMove {
+    pub name: String,
+    pub old: Option<Oid>,
+    pub new: Option<Oid>,
+}
+
+/// Whether git cannot hold both names, since one is a directory of the other.
+pub fn collide(one: &str, other: &str) -> bool {
+    let is_below = |long: &str, short: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('/'));
+    is_below(one, other) || is_below(other, one)
+}
+
+/// Parses lines of "OID NAME".
 fn pairs(text: &[u8]) -> BTreeMap<RefName, Oid> {
     let pair = |line: &[u8]| {
         let (oid, name) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
@@ -29,21 +43,22 @@ pub fn through_git(repo: &Repo<'_>) -> Result<(Head, BTreeMap<RefName, Oid>), Er
     // A symbolic ref gets a space into its name, and so is left out.
     let format = "--format=%(objectname) %(refname) %(symref)";
     let refs = pairs(&repo.git(&["for-each-ref", format, HEADS, TAGS, REMOTES])?.output(b"")?);
-    let head = match repo.git(&["symbolic-ref", "--quiet", "HEAD"])?.output(b"") {
-        Ok(name) => Head::Branch(RefName::parse(&name).ok_or_else(|| {
+    let head = match repo.git(&["symbolic-ref", "--quiet", "HEAD"])?.answer(b"")? {
+        Some(name) => Head::Branch(RefName::parse(&name).ok_or_else(|| {
             ErrorCode::Refused.because(format!("{} is on a branch whose name is not plain text; rename it", repo.top))
         })?),
-        Err(_) => Head::Detached(repo.git(&["rev-parse", "--verify", "HEAD"])?.oid(b"")?),
+        None => Head::Detached(repo.git(&["rev-parse", "--verify", "HEAD"])?.oid(b"")?),
     };
     Ok((head, refs))
 }
 
 pub fn from_files(mut repo: Repo<'_>) -> Repo<'_> {
-    let read = |path: &AbsPath| trail::read(repo.site.view, path, MOST_BYTES).unwrap_or_default();
+    let view = repo.site().view;
+    let read = |path: &AbsPath| trail::read(view, path, MAX_BYTES).unwrap_or_default();
     let (mut refs, mut pending) = (pairs(&read(&repo.common.join("packed-refs"))), vec![repo.common.join("refs")]);
-    while let Some(folder) = pending.pop() {
-        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-            let path = folder.join(entry.file_name());
+    while let Some(directory) = pending.pop() {
+        for entry in fs::read_dir(&directory).into_iter().flatten().flatten() {
+            let path = directory.join(entry.file_name());
             match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 true => pending.push(path),
                 false => {
@@ -65,64 +80,101 @@ pub fn from_files(mut repo: Repo<'_>) -> Repo<'_> {
     repo
 }
 
-/// A ref's name, what it must still be unless that does not matter, and what it is to be.
-pub type Move<'m> = (&'m str, Option<Option<&'m Oid>>, Option<&'m Oid>);
+/// The refs whose names begin with one of `prefixes`.
+pub fn list(repo: &Repo<'_>, prefixes: &[&str]) -> Result<BTreeMap<String, Oid>, Error> {
+    let text = repo.git(&["for-each-ref", "--format=%(objectname) %(refname)"])?.args(prefixes).output(b"")?;
+    let pair =
+        |line: &str| line.split_once(' ').and_then(|(oid, name)| Some((name.into(), Oid::parse(oid.as_bytes())?)));
+    Ok(String::from_utf8_lossy(&text).lines().filter_map(pair).collect())
+}
 
-/// All of them, or none.
-pub fn update(repo: &Repo<'_>, moves: &[Move<'_>], why: &str) -> Result<(), Error> {
-    let line = |&(name, old, new): &Move<'_>| match (old, new) {
-        (Some(None), Some(new)) => format!("create {name} {new}\n"),
-        (old, Some(new)) => {
-            format!("update {name} {new}{}\n", old.flatten().map_or(String::new(), |old| format!(" {old}")))
-        }
-        (old, None) => format!("delete {name}{}\n", old.flatten().map_or(String::new(), |old| format!(" {old}"))),
+fn transact<'m>(repo: &Repo<'_>, moves: impl Iterator<Item = &'m RefMove>, why: &str, end: &str) -> Result<(), Error> {
+    let line = |RefMove { name, old, new }: &RefMove| match (old, new) {
+        (None, Some(new)) => format!("create {name} {new}\n"),
+        (Some(old), Some(new)) => format!("update {name} {new} {old}\n"),
+        (Some(old), None) => format!("delete {name} {old}\n"),
+        (None, None) => String::new(),
     };
-    if moves.is_empty() {
+    let lines: String = moves.map(line).collect();
+    if lines.is_empty() {
         return Ok(());
     }
-    let lines = format!("start\n{}commit\n", moves.iter().map(line).collect::<String>());
-    let run = signed(repo.git(&["update-ref", "--create-reflog", "--no-deref", "-m", why, "--stdin"])?);
-    run.undisturbed().output(lines.as_bytes()).map(drop)
+    let run = repo.git(&["update-ref", "--create-reflog", "--no-deref", "-m", why, "--stdin"])?;
+    run.signed().in_own_group().output(format!("start\n{lines}{end}\n").as_bytes()).map(drop)
+}
+
+/// Whether a move deletes a ref to make way for another, which git cannot do in one transaction.
+fn makes_way(one: &RefMove, moves: &[RefMove]) -> bool {
+    one.new.is_none() && moves.iter().any(|other| other.new.is_some() && collide(&one.name, &other.name))
+}
+
+/// Lets git lock and check each ref, and then changes nothing. So a refusal comes before any other change.
+pub fn rehearse(repo: &Repo<'_>, moves: &[RefMove]) -> Result<(), Error> {
+    let deleted: Vec<_> = moves.iter().filter(|one| makes_way(one, moves)).collect();
+    let is_free = |one: &&RefMove| !deleted.iter().any(|other| collide(&one.name, &other.name));
+    transact(repo, moves.iter().filter(is_free), "boxhome", "prepare\nabort").map_err(|error| Error {
+        code: if error.retryable { error.code } else { ErrorCode::Refused },
+        // git names the lock file, or the ref that is no longer where it was.
+        retryable: error.retryable || error.message.contains(".lock"),
+        message: format!("nothing was changed, since {error}"),
+    })
+}
+
+/// Makes all of the moves or none, after the deletions that make way for them.
+pub fn update(repo: &Repo<'_>, moves: &[RefMove], why: &str) -> Result<(), Error> {
+    let (first, rest): (Vec<_>, Vec<_>) = moves.iter().partition(|one| makes_way(one, moves));
+    transact(repo, first.into_iter(), why, "commit")?;
+    transact(repo, rest.into_iter(), why, "commit")
 }
 
 pub fn set_head(repo: &Repo<'_>, head: &Head, why: &str) -> Result<(), Error> {
-    match head {
-        Head::Detached(oid) => update(repo, &[("HEAD", None, Some(oid))], why),
-        Head::Branch(name) => {
-            signed(repo.git(&["symbolic-ref", "-m", why, "HEAD", name.as_str()])?).undisturbed().output(b"").map(drop)
-        }
-    }
-}
-
-/// git need not have been told who its user is.
-pub fn signed(run: super::Run<'_>) -> super::Run<'_> {
-    let names = ["GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"].map(|variable| (variable, "boxhome"));
-    let addresses = ["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"].map(|variable| (variable, "boxhome@localhost"));
-    names.into_iter().chain(addresses).fold(run, |run, (variable, value)| run.env(variable, value))
-}
-
-/// Without git. `HEAD` comes last, since it is what makes the folder a repository.
-pub fn write_files(site: &Site<'_>, folder: &AbsPath, refs: &[(RefName, Option<Oid>)], head: Option<&Head>) -> Receipt {
-    let write = |files: Vec<(&str, String)>| {
-        let mut writer = site.open(&site.plan(folder, Shape::Archive)?)?;
-        let flow = files.into_iter().try_for_each(|(name, text)| {
-            let path = RelPath::new(name.as_bytes()).unwrap_or_default();
-            put_bytes(&mut writer, Name { top: 0, path }, text.as_bytes())
-        });
-        Some(Receipt::close(&mut writer, flow, Vec::new()).unwritten())
-            .filter(|done| !done.is_success())
-            .map_or(Ok(()), Err)
+    let run = match head {
+        Head::Detached(oid) => repo.git(&["update-ref", "--no-deref", "-m", why, "HEAD", oid.as_str()])?,
+        Head::Branch(name) => repo.git(&["symbolic-ref", "-m", why, "HEAD", name.as_str()])?,
     };
-    for (name, _) in refs.iter().filter(|(_, oid)| oid.is_none()) {
-        // One that is packed stays, and is in no one's way. So does a folder that has other refs.
-        let _ = fs::remove_file(folder.join(name.as_str()));
+    run.signed().in_own_group().output(b"").map(drop)
+}
+
+/// Moves refs without git. `HEAD` comes last, since it is what makes a directory a repository.
+pub fn write_files(common: &AbsPath, own: &AbsPath, moves: &[RefMove], head: Option<&Head>) -> Result<(), Error> {
+    let write = |file: AbsPath, text: String| {
+        let (new, unwritable) = (own.join("boxhome-ref"), |error| cannot("write", &file, &error));
+        // The directory that deleted refs were in may have the name.
+        let _ = fs::remove_dir(&file);
+        file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&new, text)).map_err(unwritable)?;
+        let lock = GitLock::take(&file)?.ok_or_else(|| unwritable(std::io::ErrorKind::PermissionDenied.into()))?;
+        lock.replace_with(&new)
+    };
+    let deleted: Vec<_> = moves.iter().filter(|one| one.new.is_none()).map(|one| &one.name[..]).collect();
+    let packed = fs::read_to_string(common.join("packed-refs")).unwrap_or_default();
+    let kept = without_packed(&packed, &deleted);
+    if kept != packed {
+        write(common.join("packed-refs"), kept)?;
+    }
+    for name in deleted {
+        // A ref that was only packed has no file.
+        let _ = fs::remove_file(common.join(name));
     }
     for name in ["refs", "objects"] {
         // If this is refused, so is the next step, which says why.
-        let _ = fs::create_dir(folder.join(name));
+        let _ = fs::create_dir_all(common.join(name));
     }
-    let line = |head: &Head| format!("{}{}\n", head.branch().map_or("", |_| "ref: "), head.as_str());
-    let files = refs.iter().filter_map(|(name, oid)| Some((name.as_str(), format!("{}\n", oid.as_ref()?))));
-    let written = write(files.collect()).and_then(|()| write(head.iter().map(|head| ("HEAD", line(head))).collect()));
-    written.err().unwrap_or_default()
+    for RefMove { name, new, .. } in moves {
+        new.as_ref().map_or(Ok(()), |new| write(common.join(name), format!("{new}\n")))?;
+    }
+    head.map_or(Ok(()), |head| {
+        write(own.join("HEAD"), format!("{}{}\n", head.branch().map_or("", |_| "ref: "), head.as_str()))
+    })
+}
+
+/// The text of `packed-refs` without some refs. A line that begins with `^` belongs to the tag before it.
+fn without_packed(text: &str, names: &[&str]) -> String {
+    let mut is_deleted = false;
+    let kept = text.split_inclusive('\n').filter(|line| {
+        if !line.starts_with('^') {
+            is_deleted = line.trim_end().split_once(' ').is_some_and(|(_, name)| names.contains(&name));
+        }
+        !is_deleted
+    });
+    kept.collect()
 }
