@@ -1,10 +1,15 @@
 //! Claude Code keeps a conversation in `projects/FOLDER/ID.jsonl`, with what its subagents and tools wrote in
 //! `projects/FOLDER/ID/`, and its copies of edited files in `file-history/ID/`.
 
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
+use rustix::process::Pid;
+use serde::Deserialize;
+
 use super::records::{self, Source};
-use super::{Known, Store};
+use super::worktree::WorktreeInspector;
+use super::{Inspector, Known, Store};
 use crate::access::trail;
 use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
@@ -12,14 +17,16 @@ use crate::model::name::AbsPath;
 use crate::transfer::site::Site;
 use crate::wire::trip::Offer;
 
-pub const MODES: [&str; 6] = ["default", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions"];
 const LONGEST_NAME: usize = 200;
 const DEEPEST: usize = 6;
+const MAX_SESSION_BYTES: u64 = 64 << 10;
 
 pub struct Projects<'a> {
     site: &'a Site<'a>,
     home: AbsPath,
     project: AbsPath,
+    /// The working directory, of which `project` holds the conversations.
+    directory: AbsPath,
 }
 
 /// A folder's name under `projects`. Claude Code counts in UTF-16.
@@ -39,14 +46,14 @@ fn encode(folder: &AbsPath) -> String {
 impl<'a> Projects<'a> {
     pub fn open(site: &'a Site<'a>, folder: &AbsPath) -> Result<Self, Error> {
         let home = site.place("claude", "{state}")?;
-        Ok(Self { site, project: home.join("projects").join(encode(folder)), home })
+        Ok(Self { site, project: home.join("projects").join(encode(folder)), home, directory: folder.clone() })
     }
 
     /// This folder's copy, or else the longest of any other's.
     fn transcript(&self, id: &str) -> Option<AbsPath> {
         let projects = self.home.join("projects");
         let others =
-            std::fs::read_dir(&projects).into_iter().flatten().flatten().map(|entry| projects.join(entry.file_name()));
+            fs::read_dir(&projects).into_iter().flatten().flatten().map(|entry| projects.join(entry.file_name()));
         let sized = |project: AbsPath| {
             let path = project.join(format!("{id}.jsonl"));
             path.symlink_metadata().ok().filter(|found| found.is_file()).map(|found| (found.len(), path))
@@ -111,13 +118,39 @@ impl Store for Projects<'_> {
         Ok(offer.parts.iter().map(|part| own(&part.name).map(Source::at)).collect())
     }
 
-    /// Only the host needs it said: a transcript records the permission mode of each turn.
-    fn mode(&self) -> Option<String> {
-        let set = || {
-            let settings: serde_json::Value =
-                records::parse(&trail::read(self.site.view, &self.home.join("settings.json"), 4 << 20)?)?;
-            MODES.into_iter().find(|mode| settings["permissions"]["defaultMode"] == *mode)
-        };
-        self.site.is_host.then(|| set().unwrap_or(MODES[0]).into())
+    /// Each running Claude Code names its conversation in `sessions/PID.json`, which a killed one leaves behind.
+    fn is_open(&self, name: &RelPath) -> bool {
+        let Some(id) = name.as_bytes().strip_suffix(b".jsonl") else { return false };
+        let sessions = records::files_below(&self.home.join("sessions"), 0);
+        let mut sessions = sessions
+            .iter()
+            .filter_map(|(path, _)| records::parse::<Session>(&trail::read(self.site.view, path, MAX_SESSION_BYTES)?));
+        sessions.any(|session| session.session_id.as_bytes() == id && session.is_running())
+    }
+
+    fn inspector(&self, id: &str, name: &RelPath) -> Option<Box<dyn Inspector>> {
+        let is_transcript = name.steps().count() == 1;
+        (self.site.is_host && is_transcript).then(|| Box::new(WorktreeInspector::new(id, &self.directory)) as _)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Session {
+    pid: u32,
+    session_id: String,
+    /// On Linux, the process's start time, which tells it from a later one with the same pid.
+    proc_start: Option<String>,
+}
+
+impl Session {
+    fn is_running(&self) -> bool {
+        const START_TIME_AFTER_NAME: usize = 19;
+        if let (Ok(stat), Some(start)) = (fs::read_to_string(format!("/proc/{}/stat", self.pid)), &self.proc_start) {
+            let after_name = stat.rsplit(')').next().unwrap_or_default();
+            return after_name.split_whitespace().nth(START_TIME_AFTER_NAME) == Some(start);
+        }
+        let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
+        pid.is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
     }
 }

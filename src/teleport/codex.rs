@@ -5,13 +5,11 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::fs::TryLockError;
 use std::io;
-use std::path::Path;
 
 use serde::Deserialize;
 
 use super::records::{self, Source};
 use super::{Known, Store};
-use crate::access::trail;
 use crate::archive::compression;
 use crate::model::code::Code;
 use crate::model::entry::RelPath;
@@ -21,7 +19,6 @@ use crate::model::name::{AbsPath, escape};
 use crate::transfer::site::{Site, cannot};
 use crate::wire::trip::Offer;
 
-pub const MODES: [&str; 3] = ["read-only", "workspace-write", "danger-full-access"];
 const ARCHIVE: &str = "archived_sessions";
 const ID_BYTES: usize = 36;
 /// `rollout-2026-01-31T23-59-59-`
@@ -30,7 +27,6 @@ const PREFIX_BYTES: usize = 28;
 pub struct Rollouts<'a> {
     site: &'a Site<'a>,
     home: AbsPath,
-    folder: AbsPath,
     all: OnceCell<Vec<Rollout>>,
 }
 
@@ -76,8 +72,8 @@ fn file_name(part: &RelPath) -> &str {
 }
 
 impl<'a> Rollouts<'a> {
-    pub fn open(site: &'a Site<'a>, folder: &AbsPath) -> Result<Self, Error> {
-        Ok(Self { site, home: site.place("codex", "{state}")?, folder: folder.clone(), all: OnceCell::new() })
+    pub fn open(site: &'a Site<'a>) -> Result<Self, Error> {
+        Ok(Self { site, home: site.place("codex", "{state}")?, all: OnceCell::new() })
     }
 
     /// Of two copies of one file, the one that Codex would resume.
@@ -223,22 +219,5 @@ impl Store for Rollouts<'_> {
         let (what, why) = (format!("left {path} archived"), "Codex resumes no conversation that is".into());
         let advice = Advice::for_user(format!("run `codex unarchive {id}` on that side first"));
         Some(Fault::warning(Code::SkippedPath, path, what, why, advice))
-    }
-
-    /// A newer Codex would otherwise take the mode that the conversation has recorded.
-    fn mode(&self) -> Option<String> {
-        let read = |file: AbsPath| toml::from_slice::<toml::Value>(&trail::read(self.site.view, &file, 4 << 20)?).ok();
-        let files: Vec<_> = [self.home.join("config.toml"), AbsPath::root().join("etc/codex/config.toml")]
-            .into_iter()
-            .filter_map(read)
-            .collect();
-        let set = files.iter().find_map(|file| {
-            let chosen =
-                file.get("profile").and_then(|name| file.get("profiles")?.get(name.as_str()?)?.get("sandbox_mode"));
-            chosen.or(file.get("sandbox_mode"))?.as_str().filter(|mode| MODES.contains(mode))
-        });
-        let trust = |folder: &Path| files.first()?.get("projects")?.get(folder.to_str()?)?.get("trust_level")?.as_str();
-        let is_trusted = self.folder.ancestors().find_map(trust) == Some("trusted");
-        set.or(self.site.is_host.then_some(MODES[usize::from(is_trusted)])).map(Into::into)
     }
 }

@@ -8,13 +8,16 @@ mod codex;
 mod exchange;
 mod export;
 mod opencode;
+mod permissions;
 mod records;
 mod taker;
+mod worktree;
 
 use std::collections::HashSet;
 use std::path::Path;
 
 use self::exchange::Giver;
+use self::permissions::Permissions;
 use self::records::Source;
 use self::taker::Taker;
 use crate::model::entry::{RelPath, Shape};
@@ -69,10 +72,17 @@ trait Store {
     fn complete(&self, _id: &str) -> Result<(), Error> {
         Ok(())
     }
-    /// How far this side lets the agent go, which a conversation must not decide.
-    fn mode(&self) -> Option<String> {
+    /// The check for the bytes that are added to a part, where a record could widen what the agent may do.
+    fn inspector(&self, _id: &str, _name: &RelPath) -> Option<Box<dyn Inspector>> {
         None
     }
+}
+
+/// Reads the new bytes of a part as they arrive, and may refuse them.
+trait Inspector {
+    fn read(&mut self, bytes: &[u8]);
+    /// The error gives the cause and a remedy.
+    fn finish(&mut self) -> Result<(), &'static str>;
 }
 
 struct Known {
@@ -94,24 +104,19 @@ impl Agent {
     /// `folder` has every link resolved, as the agents see it.
     fn store<'a>(self, site: &'a Site<'a>, folder: &AbsPath) -> Result<Box<dyn Store + 'a>, Error> {
         Ok(match self {
-            Self::Codex => Box::new(codex::Rollouts::open(site, folder)?),
+            Self::Codex => Box::new(codex::Rollouts::open(site)?),
             Self::Claude => Box::new(claude::Projects::open(site, folder)?),
             Self::OpenCode => Box::new(opencode::Sessions::open(site, folder)),
         })
     }
 
-    fn resume(self, id: &str, folder: &str, mode: Option<&str>) -> Vec<String> {
-        let (words, flag, modes): (&[_], _, &[_]) = match self {
-            Self::Codex => (&["codex", "resume", id, "-C", folder], "-s", &codex::MODES),
-            Self::Claude => (
-                &["sh", "-c", r#"cd "$0" && exec "$@""#, folder, "claude", "--resume", id],
-                "--permission-mode",
-                &claude::MODES,
-            ),
-            Self::OpenCode => (&["opencode", folder, "--session", id], "", &[]),
+    fn resume(self, id: &str, folder: &str, permissions: &Permissions) -> Vec<String> {
+        let words: &[_] = match self {
+            Self::Codex => &["codex", "resume", id, "-C", folder],
+            Self::Claude => &["sh", "-c", r#"cd "$0" && exec "$@""#, folder, "claude", "--resume", id],
+            Self::OpenCode => &["opencode", folder, "--session", id],
         };
-        let mode = mode.filter(|mode| modes.contains(mode)).into_iter().flat_map(|mode| [flag, mode]);
-        words.iter().copied().chain(mode).map(Into::into).collect()
+        words.iter().map(|&word| word.into()).chain(permissions.flags()).collect()
     }
 }
 
@@ -191,8 +196,9 @@ pub fn teleport(
         };
         folder.to_str().map(String::from).ok_or_else(unfit)
     };
-    let (id, folder, mode) = if request.from_box {
+    let (id, folder, permissions) = if request.from_box {
         let folder = as_text(&here.shown)?;
+        let permissions = Permissions::of_fresh_start(site, agent, &here.physical)?;
         let mut client =
             dial(Goal::Depart { agent, folder: there.into(), id: id.map(Into::into), hosts_folder: here.physical })?;
         let offer: Offer = client.channel.hear()?;
@@ -200,18 +206,18 @@ pub fn teleport(
             return Err(client.channel.untrue("it offered another conversation than was asked for"));
         }
         Taker::new(site, &*store, &offer)?.take(&mut client.channel, log)?;
-        (offer.id, folder, store.mode())
+        (offer.id, folder, permissions)
     } else {
         let giver = choose(agent, &*store, id, &[&here.physical], "here")?;
         let mut client = dial(Goal::Arrive { agent, folder: there.into(), offer: giver.offer.clone() })?;
-        let (told, mode): (AbsPath, Option<String>) = client.channel.hear()?;
+        let (told, permissions): (AbsPath, Permissions) = client.channel.hear()?;
         let mut folder = as_text(&AbsPath::new(there).unwrap_or(told))?;
         defuse(&mut folder);
         giver.give(site, &mut client.channel)?;
         log.add(client.channel.hear::<Receipt>()?.defused());
-        (giver.offer.id, folder, mode)
+        (giver.offer.id, folder, permissions)
     };
-    log.resume = log.receipt.is_success().then(|| agent.resume(&id, &folder, mode.as_deref()));
+    log.resume = log.receipt.is_success().then(|| agent.resume(&id, &folder, &permissions));
     log.id = Some(id);
     Ok(())
 }
@@ -241,7 +247,7 @@ pub fn arrive(site: &Site<'_>, agent: Agent, folder: &Path, offer: &Offer, chann
     site.open(&plan).map_err(as_error)?;
     let store = agent.store(site, &plan.physical)?;
     let taker = Taker::new(site, &*store, offer)?;
-    channel.say(&(&plan.landing.base, store.mode()))?;
+    channel.say(&(&plan.landing.base, Permissions::of_fresh_start(site, agent, &plan.physical)?))?;
     taker.take(channel, &mut log)?;
     channel.say(&log.receipt)
 }

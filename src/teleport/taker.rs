@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Store;
 use super::exchange::{self, Have, MOST_PARTS, Stretch};
 use super::records::{self, MOST_RECORD_BYTES, Source};
+use super::{Inspector, Store};
 use crate::model::code::{Code, Severity};
 use crate::model::entry::{Entry, Shape};
 use crate::model::error::{Error, ErrorCode};
@@ -176,6 +176,7 @@ impl<'a> Taker<'a> {
             length: part.length,
             hasher: Default::default(),
             first: Vec::new(),
+            inspector: self.store.inspector(&self.offer.id, &part.name),
             judge: &judge,
             verdict: Err("it was cut short"),
         };
@@ -228,6 +229,7 @@ struct Joined<'a> {
     length: u64,
     hasher: blake3::Hasher,
     first: Vec<u8>,
+    inspector: Option<Box<dyn Inspector>>,
     judge: &'a dyn Fn(&blake3::Hasher, &[u8]) -> Verdict,
     verdict: Verdict,
 }
@@ -236,7 +238,13 @@ impl Content for Joined<'_> {
     fn next(&mut self) -> Result<Piece<'_>, Stop> {
         let piece = match &mut self.own {
             Some(own) if own.at < own.end => own.next()?,
-            _ => self.rest.next()?,
+            _ => {
+                let piece = self.rest.next()?;
+                if let (Piece::Data(data), Some(inspector)) = (piece, &mut self.inspector) {
+                    inspector.read(data);
+                }
+                piece
+            }
         };
         match piece {
             Piece::Data(data) if data.len() as u64 <= self.length - self.hasher.count() => {
@@ -246,7 +254,10 @@ impl Content for Joined<'_> {
                 self.hasher.update(data);
                 return Ok(piece);
             }
-            Piece::End(Ending::Whole) => self.verdict = (self.judge)(&self.hasher, &self.first),
+            Piece::End(Ending::Whole) => {
+                let inspected = self.inspector.as_mut().map_or(Ok(()), |inspector| inspector.finish());
+                self.verdict = (self.judge)(&self.hasher, &self.first).and(inspected);
+            }
             _ => {}
         }
         Ok(Piece::End(if self.verdict.is_ok() { Ending::Whole } else { Ending::Abandoned }))

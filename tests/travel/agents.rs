@@ -4,7 +4,7 @@ use crate::shell::*;
 use crate::twin::*;
 
 /// Returns the id, and the argv that resumes it as a shell line.
-fn teleport(words: &str) -> (String, String) {
+pub fn teleport(words: &str) -> (String, String) {
     let moved = report(&format!("cd app; boxhome teleport {REACH} {words}"), 0);
     let argv = moved.0["summary"]["resume"].as_array().unwrap().iter().map(|word| quoted(word.as_str().unwrap()));
     (moved.0["summary"]["id"].as_str().unwrap().into(), argv.collect::<Vec<_>>().join(" "))
@@ -22,13 +22,11 @@ fn a_fork_of_codex_goes_there_and_comes_back() {
         sh(&format!("offline-agents; mkdir app other; cd app; {exec} MARK1; {exec} fork $(ls ~/.codex/sessions/*/*/* | tail -c 43 | head -c 36) MARK2
             cd ../other; {exec} MARK9; mkdir -p $H/.codex/sessions"));
         let (id, resume) = teleport("codex --to cmd:x:ws");
-        assert_eq!(resume, format!("'codex' 'resume' '{id}' '-C' '{WS}'"));
+        assert!(resume.starts_with(&format!("'codex' 'resume' '{id}' '-C' '{WS}' '-s' 'read-only'")), "{resume}");
         assert_eq!(sh("find $H/.codex -type f -user agent | wc -l; ls -A $H/.codex"), "2\nsessions");
         saw(agent(&format!("{exec} -s danger-full-access -C ws resume {id} MARK3")), "1,2,3");
-        assert_eq!(
-            teleport("codex --from cmd:x:ws").1,
-            format!("'codex' 'resume' '{id}' '-C' '/srv/app' '-s' 'read-only'")
-        );
+        let (_, resume) = teleport("codex --from cmd:x:ws");
+        assert!(resume.starts_with(&format!("'codex' 'resume' '{id}' '-C' '/srv/app' '-s' 'read-only'")), "{resume}");
         saw(sh(&format!("{exec} -s read-only -C app resume {id} MARK4")), "1,2,3,4");
     });
 }
@@ -56,7 +54,7 @@ fn opencode_goes_there_and_comes_back_without_the_boxs_permissions() {
         let database = "sqlite3 ~/.local/share/opencode/opencode.db";
         sh("offline-agents; mkdir app; cd app; opencode run --title t MARK1");
         let (id, resume) = teleport("opencode --to cmd:x:ws");
-        assert_eq!(resume, format!("'opencode' '{WS}' '--session' '{id}'"));
+        assert_eq!(resume, format!("'opencode' '{WS}' '--session' '{id}' '--agent' 'build'"));
         saw(there(&format!("opencode run --session {id} MARK2")), "1,2");
         there(&format!(
             r#"{database} "update session set permission = '[{{\"permission\":\"bash\",\"pattern\":\"*\",\"action\":\"allow\"}}]'""#

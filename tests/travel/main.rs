@@ -20,6 +20,7 @@ mod hostile;
 mod interruptions;
 mod manual;
 mod merging;
+mod permissions;
 mod pushing;
 mod races;
 mod random;

@@ -13,6 +13,8 @@ fn the_walk_from_a_laptop_to_a_box_and_back_works() {
         let printed = here(go);
         let resume = printed.lines().last().unwrap().trim().replace("codex resume", "codex exec resume");
         let (resume, folder) = resume.split_once(" -C ").unwrap();
+        let (folder, permissions) = folder.split_once(' ').unwrap();
+        let resume = resume.replace("codex exec", &format!("codex exec {permissions}"));
         let answer = agent(&format!(
             "cd {folder}; cat ~/.codex/AGENTS.md a; {resume} MARK2; git commit -qam box; echo more > b"
         ));
