@@ -47,9 +47,36 @@ pub struct Profile {
     credentials: Vec<String>,
     /// Settings that `seed` sends, and that the contract asks nothing of.
     extras: Vec<String>,
-    /// Keys that make a file of settings a credential.
+    /// The format of each file of settings whose name does not show it.
+    formats: BTreeMap<String, Format>,
+    /// Keys that hold a secret although their names do not say so.
     pub secrets: Vec<String>,
+    /// Keys below which a name such as `Authorization` is no sign of a secret.
+    pub not_secrets: Vec<String>,
+    /// Keys below which a list holds independent entries, so that `seed` keeps those of both sides.
+    pub lists: Vec<String>,
+    /// Keys of which a table may have only one.
+    pub alternatives: Vec<String>,
+    /// Keys that say when a login was refreshed, or when it expires.
+    pub login_dates: Vec<String>,
     private: Vec<Private>,
+}
+
+/// How a file of settings is written, where `seed` can merge it by key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Toml,
+    /// JSON, which may have comments and trailing commas.
+    Json,
+    /// git's config.
+    Git,
+    /// Sections and keys, as Python reads them.
+    Ini,
+    /// `NAME=VALUE` on each line.
+    Assignments,
+    /// One entry on each line.
+    Lines,
 }
 
 #[derive(Debug, Deserialize)]
@@ -83,6 +110,15 @@ impl Profile {
     pub fn seeds(&self) -> impl Iterator<Item = (&str, bool)> {
         let settings = self.settings.iter().chain(&self.extras).map(|template| (&template[..], false));
         settings.chain(self.credentials.iter().map(|template| (&template[..], true)))
+    }
+
+    /// The format of one of those files. `None` for a directory, and for a file that is only ever taken whole.
+    pub fn format(&self, template: &str) -> Option<Format> {
+        self.formats.get(template).copied().or(match template.rsplit('.').next() {
+            Some("toml") => Some(Format::Toml),
+            Some("json" | "jsonc") => Some(Format::Json),
+            _ => None,
+        })
     }
 
     /// Where a path lies for someone who has this environment and home.
@@ -185,6 +221,7 @@ mod tests {
                 assert!(moves_a_place || p.expand(template, &places).is_some(), "{}: {template}", p.name);
             }
             assert!(p.seeds().all(|(template, _)| p.place(template, &environment, Some(&home)).is_some()));
+            assert!(p.formats.keys().all(|file| p.seeds().any(|(template, _)| template == file)), "{}", p.name);
             assert!(p.private.iter().flat_map(|rule| &rule.names).all(|globs| Globs::new(globs).is_ok()));
             assert!(!p.title.is_empty() && !p.programs.is_empty(), "{}", p.name);
         }

@@ -148,6 +148,8 @@ codes! {
     NotTraced = "not-traced",
     /// The box threw away uncommitted work that was pushed to it, and the host's copy stays.
     DiscardedWork = "discarded-work",
+    /// `seed` left a key, a line or a file of settings out, or left the box's version in place.
+    SkippedSetting = "skipped-setting",
 }
 
 impl fmt::Display for Code {

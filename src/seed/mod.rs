@@ -1,81 +1,35 @@
-//! `seed`: the settings that each profile lists, from where they lie here to where they belong in the box.
+//! `seed`: the settings that each profile lists, from where they lie on the host to where they belong in the box.
+//!
+//! The host reads the files and takes their secrets out (`gather`, `secrets`). The box decides for each file against
+//! its record of earlier seeds (`plan`, `merge`, `baseline`), and writes (`receive`). Both sides see a settings file
+//! as a tree of keys (`document`), and a change to one is a list of edits.
 
-mod router;
+mod baseline;
+mod destination;
+mod document;
+mod findings;
+mod gather;
+mod manifest;
+mod merge;
+mod plan;
+mod receive;
 mod secrets;
 
-use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::Relaxed;
 
-pub use self::router::receive;
-use crate::access::trail;
+use serde_bytes::Bytes;
+
+use self::gather::Gathered;
+use self::manifest::Content;
+pub use self::receive::receive;
 use crate::contract::profile::Profile;
-use crate::model::chmod::Chmod;
-use crate::model::code::Code;
-use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
-use crate::model::fault::{Advice, Fault};
-use crate::model::name::AbsPath;
-use crate::model::stream::Receipt;
+use crate::model::notes::{Cause, Notes};
+use crate::model::stream::{PIECE_BYTES, Receipt};
 use crate::model::travel::{Log, SeedRequest};
-use crate::transfer::gate::Gate;
 use crate::transfer::site::{Dial, Site};
-use crate::transfer::source;
-use crate::tree::globs::Globs;
-use crate::tree::reader::{Reader, Root};
-use crate::wire::stream::FarSink;
-use crate::wire::trip::{Goal, Setting};
-
-/// In a folder of settings: databases, history, and what a tool installs there by itself.
-const NEVER: [&str; 7] = ["*.sqlite", "*.sqlite3", "*.db", "*-wal", "*-shm", ".git", "/.system"];
-const ONLY_WITH_CREDENTIALS: [&str; 5] = [".env", ".env.*", "!.env.example", "auth.json", ".credentials.json"];
-
-/// What there is to send.
-fn gather(
-    site: &Site<'_>,
-    request: &SeedRequest,
-    profiles: &[&Profile],
-    log: &mut Log,
-) -> Result<Vec<(Setting, Root)>, Error> {
-    let (excludes, mut found) = (Globs::new(&request.exclude)?, Vec::<(Setting, Root)>::new());
-    let mut skip = |path: &AbsPath, what: String, why: &str, advice: &str| {
-        log.find(Fault::warning(Code::SkippedPath, path, what, why.into(), Advice::for_user(advice)));
-    };
-    for profile in profiles {
-        let before = found.len();
-        for (template, is_credential) in
-            profile.seeds().filter(|&(_, is_credential)| request.credentials || !is_credential)
-        {
-            let path = site.place(profile.name, template)?;
-            let name = RelPath::new(path.file_name().unwrap_or_default().as_bytes()).unwrap_or_default();
-            if !path.exists() || excludes.matches_below(&name, path.is_dir()) {
-                continue;
-            }
-            let root = site.find(&path)?;
-            let text = || trail::read(site.view, &root.physical, 4 << 20).unwrap_or_default();
-            if !request.credentials && secrets::are_in(&text(), &profile.secrets) {
-                let advice = "send it with --credentials, or move the secret into a variable";
-                skip(&path, format!("left out {path}"), "it holds a key, a token or a password", advice);
-                continue;
-            }
-            let setting = Setting {
-                profile: profile.name.into(),
-                template: template.into(),
-                shape: source::shape(&root),
-                is_credential,
-            };
-            found.push((setting, root));
-        }
-        if found.len() == before {
-            let home = site.home.clone().unwrap_or_else(AbsPath::root);
-            skip(
-                &home,
-                format!("sent nothing for {}", profile.title),
-                "it has no settings here that may be sent",
-                "nothing needs doing",
-            );
-        }
-    }
-    Ok(found)
-}
+use crate::wire::channel::Channel;
+use crate::wire::trip::Goal;
 
 pub fn seed(site: &Site<'_>, request: &SeedRequest, dial: Dial<'_>, log: &mut Log) -> Result<(), Error> {
     let named = request.profiles.iter().map(|name| Profile::named(name).map_err(|why| ErrorCode::Usage.because(why)));
@@ -85,22 +39,44 @@ pub fn seed(site: &Site<'_>, request: &SeedRequest, dial: Dial<'_>, log: &mut Lo
     if profiles.is_empty() {
         return Err(ErrorCode::Usage.because("there is nothing to seed; name a profile, such as codex"));
     }
-    let (settings, roots): (Vec<_>, _) = gather(site, request, &profiles, log)?.into_iter().unzip();
-    let withheld = ONLY_WITH_CREDENTIALS.iter().filter(|_| !request.credentials);
-    let excludes: Vec<_> =
-        request.exclude.iter().cloned().chain(withheld.chain(&NEVER).map(|&glob| glob.into())).collect();
-    let reader = Reader::start(roots, Globs::new(&excludes)?, Vec::new())?;
+    let mut gathered = gather::gather(site, request, &profiles)?;
+    log.receipt.faults.append(&mut gathered.faults);
 
-    let mut client =
-        dial(Goal::Seed { profiles: profiles.iter().map(|profile| profile.name.into()).collect(), settings })?;
-    let (mut far, chmod) = (FarSink::new(&mut client.channel), Chmod::parse("u+rw")?);
-    let mut sink = Gate::new(&mut far, Some(&chmod), site.progress);
-    let (flow, faults) = reader.send(&mut sink, site.dry_run);
-    log.add(Receipt::close(&mut sink, flow, faults));
-    if log.receipt.error.is_none() {
-        let (repaired, checked): (u64, Receipt) = client.channel.hear()?;
-        log.repaired = Some(repaired);
-        log.add(checked.defused());
+    let profiles = profiles.iter().map(|profile| profile.name.into()).collect();
+    let mut client = dial(Goal::Seed { profiles, settings: gathered.settings.clone() })?;
+    let channel = &mut client.channel;
+    channel.say(&request.credentials)?;
+    channel.say_list(&gathered.items)?;
+    send_contents(site, &gathered, channel, log)?;
+    log.add(channel.hear::<Receipt>()?.defused());
+
+    let (repaired, checked): (u64, Receipt) = channel.hear()?;
+    log.repaired = Some(repaired);
+    log.add(checked.defused());
+    Ok(())
+}
+
+/// Sends the files that the box asks for, which can only be files of the list.
+fn send_contents(site: &Site<'_>, gathered: &Gathered, channel: &mut Channel, log: &mut Log) -> Result<(), Error> {
+    let wanted: Vec<usize> = channel.hear()?;
+    let size = |&position: &usize| match gathered.items.get(position)?.content {
+        Content::File { size, .. } => Some(size),
+        _ => None,
+    };
+    let total = wanted.is_sorted_by(|one, next| one < next).then(|| wanted.iter().map(size).sum::<Option<u64>>());
+    let total = total.flatten().ok_or_else(|| channel.untrue("it asked for what was not offered"))?;
+    site.progress.found.store(total, Relaxed);
+
+    let mut notes = Notes::default();
+    for position in wanted {
+        let source = &gathered.sources[position];
+        let bytes = source.bytes(&gathered.items[position]).unwrap_or_else(|error| {
+            notes.add(Cause::Unread(error), source.shown.clone());
+            Vec::new()
+        });
+        channel.say_list(bytes.chunks(PIECE_BYTES).map(Bytes::new))?;
+        site.progress.settled.fetch_add(bytes.len() as u64, Relaxed);
     }
+    log.receipt.faults.extend(notes.faults());
     Ok(())
 }

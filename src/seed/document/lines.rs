@@ -1,0 +1,322 @@
+//! The formats that have one setting on each line: git's config, INI, `NAME=VALUE`, and plain lists.
+//!
+//! Each is a flat table. A key includes its section, as in `user.name`, and may be repeated. The files are handled as
+//! bytes, since git does not ask for UTF-8.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::{Edit, Step, SyntaxError, Value, line_number};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Git,
+    /// What Python's `configparser` reads.
+    Ini,
+    /// `NAME=VALUE`, as npm and Go read it.
+    Assignments,
+    /// Each line is a key of its own.
+    Plain,
+}
+
+/// A header, a setting, a comment or a blank line. The pieces of a file add up to its bytes.
+#[derive(Clone)]
+struct Piece {
+    bytes: Vec<u8>,
+    section: String,
+    kind: Kind,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+enum Kind {
+    Header,
+    Setting {
+        key: String,
+        value: String,
+        /// Where the value lies in the piece. All that follows it is a comment or the end of the line.
+        range: Range<usize>,
+    },
+    Comment,
+    Blank,
+}
+
+impl Piece {
+    fn has_key(&self, wanted: &str) -> bool {
+        matches!(&self.kind, Kind::Setting { key, .. } if key == wanted)
+    }
+}
+
+static GIT_HEADER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"^[ \t]*\[([A-Za-z0-9.-]+)(?:[ \t]+"((?:[^"\\\n]|\\[^\n])*)")?\](?:[ \t\r]*\n)?"#));
+static GIT_SETTING: LazyLock<Regex> = LazyLock::new(|| {
+    let value = r#"(?:[^"\\\n#;]|\\\r?\n|\\[ntb"\\]|"(?:[^"\\\n]|\\\r?\n|\\[ntb"\\])*")*"#;
+    pattern(&format!(r"^[ \t]*([A-Za-z][A-Za-z0-9-]*)[ \t\r]*(?:=[ \t]*({value}))?(?:[#;][^\n]*)?(?:\n|$)"))
+});
+static INI_HEADER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[ \t]*\[([^\]\n]+)\][^\n]*\n?"));
+static INI_SETTING: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[ \t]*([^=:\n]+)[=:][ \t]*([^\n]*)\n?"));
+static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[ \t]*([^=\n]*)(?:=[ \t]*([^\n]*))?\n?"));
+static PLAIN_LINE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([^\n]*)\n?"));
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(&format!("(?-u){text}")).expect("a test uses every pattern")
+}
+
+fn lossy(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim().into()
+}
+
+fn first_line(bytes: &[u8]) -> &[u8] {
+    bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default()
+}
+
+fn split(dialect: Dialect, bytes: &[u8]) -> Result<Vec<Piece>, SyntaxError> {
+    let (mut pieces, mut section, mut offset) = (Vec::new(), String::new(), 0);
+    while offset < bytes.len() {
+        let rest = &bytes[offset..];
+        let line = first_line(rest);
+        let (length, kind) = match line.trim_ascii().first() {
+            None => (line.len(), Kind::Blank),
+            Some(b'#') => (line.len(), Kind::Comment),
+            Some(b';') if dialect != Dialect::Plain => (line.len(), Kind::Comment),
+            _ => match header(dialect, rest) {
+                Some((length, name)) => {
+                    section = name;
+                    (length, Kind::Header)
+                }
+                None => setting(dialect, &section, rest).ok_or_else(|| SyntaxError {
+                    line: line_number(bytes, offset),
+                    reason: "expected a section or a setting".into(),
+                })?,
+            },
+        };
+        pieces.push(Piece { bytes: rest[..length].into(), section: section.clone(), kind });
+        offset += length;
+    }
+    Ok(pieces)
+}
+
+/// The length and the name of the section header that `rest` begins with.
+fn header(dialect: Dialect, rest: &[u8]) -> Option<(usize, String)> {
+    let found = match dialect {
+        Dialect::Git => GIT_HEADER.captures(rest)?,
+        Dialect::Ini | Dialect::Assignments => INI_HEADER.captures(rest)?,
+        Dialect::Plain => return None,
+    };
+    let mut name = lossy(&found[1]);
+    if dialect == Dialect::Git {
+        name.make_ascii_lowercase();
+        name.extend(found.get(2).map(|subsection| format!(".{}", lossy(subsection.as_bytes()))));
+    }
+    Some((found[0].len(), name))
+}
+
+/// The length and the meaning of the setting that `rest` begins with.
+fn setting(dialect: Dialect, section: &str, rest: &[u8]) -> Option<(usize, Kind)> {
+    let found = match dialect {
+        Dialect::Git => GIT_SETTING.captures(rest)?,
+        Dialect::Ini if section.is_empty() => return None,
+        Dialect::Ini => INI_SETTING.captures(rest)?,
+        Dialect::Assignments => ASSIGNMENT.captures(rest)?,
+        Dialect::Plain => PLAIN_LINE.captures(rest)?,
+    };
+    let (name, mut length) = (found.get(1)?, found[0].len());
+    let mut range = found.get(2).map_or(name.end()..name.end(), |value| value.range());
+    if dialect == Dialect::Ini {
+        // A value goes on in each line that is indented further than its key.
+        let mut end = length;
+        for line in rest[length..].split_inclusive(|&byte| byte == b'\n') {
+            end += line.len();
+            if matches!(line.trim_ascii().first(), None | Some(b'#' | b';')) {
+                continue;
+            }
+            if line.len() - line.trim_ascii_start().len() <= name.start() {
+                break;
+            }
+            (range.end, length) = (end, end);
+        }
+    }
+    range.end = range.start + rest[range.clone()].trim_ascii_end().len();
+    let (name, raw) = (lossy(name.as_bytes()), lossy(&rest[range.clone()]).replace("\r\n", "\n"));
+    let (name, value) = match dialect {
+        _ if found.get(2).is_none() => {
+            (if dialect == Dialect::Git { name.to_lowercase() } else { name }, "true".into())
+        }
+        Dialect::Git => (name.to_lowercase(), unquote_git(&raw)),
+        Dialect::Ini => {
+            (name.to_lowercase().replace('_', "-"), raw.lines().map(str::trim).collect::<Vec<_>>().join("\n"))
+        }
+        _ => (name, raw.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(&raw).into()),
+    };
+    let key = if section.is_empty() { name } else { format!("{section}.{name}") };
+    Some((length, Kind::Setting { key, value, range }))
+}
+
+fn unquote_git(raw: &str) -> String {
+    let (mut value, mut characters) = (String::new(), raw.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '"' => {}
+            '\\' => value.extend(match characters.next() {
+                Some('\n') => None,
+                Some('n') => Some('\n'),
+                Some('t') => Some('\t'),
+                Some('b') => Some('\u{8}'),
+                other => other,
+            }),
+            other => value.push(other),
+        }
+    }
+    value
+}
+
+pub fn read(dialect: Dialect, bytes: &[u8]) -> Result<Value, SyntaxError> {
+    let mut table = BTreeMap::<_, Vec<_>>::new();
+    for piece in split(dialect, bytes)? {
+        if let Kind::Setting { key, value, .. } = piece.kind {
+            table.entry(key).or_default().push(Value::Text(value));
+        }
+    }
+    Ok(Value::Table(table.into_iter().map(|(key, values)| (key, Value::Repeated(values))).collect()))
+}
+
+/// The comments, and the headers, since a section without settings is in no key.
+pub fn hidden_ranges(dialect: Dialect, bytes: &[u8]) -> Vec<Range<usize>> {
+    let (mut ranges, mut offset) = (Vec::new(), 0);
+    for piece in split(dialect, bytes).unwrap_or_default() {
+        let shown = if let Kind::Setting { range, .. } = &piece.kind { range.end } else { 0 };
+        ranges.push(offset + shown..offset + piece.bytes.len());
+        offset += piece.bytes.len();
+    }
+    ranges
+}
+
+/// The positions of the settings that a path names: all values of a key, or one of them.
+fn find(pieces: &[Piece], path: &[Step]) -> Vec<usize> {
+    let Some(Step::Key(key)) = path.first() else { return Vec::new() };
+    let all = (0..pieces.len()).filter(|&position| pieces[position].has_key(key));
+    match path.get(1) {
+        Some(Step::Index(index)) => all.skip(*index).take(1).collect(),
+        _ => all.collect(),
+    }
+}
+
+pub fn edit(dialect: Dialect, bytes: &[u8], edits: &[&Edit], source: &[u8]) -> Option<Vec<u8>> {
+    let (mut pieces, source) = (split(dialect, bytes).ok()?, split(dialect, source).ok()?);
+    let mut added = Vec::new();
+    for edit in edits {
+        match edit {
+            Edit::Copy(path) => match (&find(&pieces, path)[..], &find(&source, path)[..]) {
+                (&[old], &[new]) => replace(dialect, &mut pieces[old], &source[new]),
+                (old, new) => {
+                    old.iter().rev().for_each(|&position| drop(pieces.remove(position)));
+                    added.extend_from_slice(new);
+                }
+            },
+            Edit::Append(path) => added.extend(find(&source, path)),
+            Edit::Remove(path) => find(&pieces, path).into_iter().rev().for_each(|old| remove(&mut pieces, old)),
+            Edit::SetText(path, text) => {
+                let position = *find(&pieces, path).first()?;
+                set_text(dialect, &mut pieces[position], text);
+            }
+        }
+    }
+    // A later line overrides an earlier one, so new settings keep the order that the source gives them.
+    added.sort_unstable();
+    for position in added {
+        insert(dialect, &mut pieces, &source, position);
+    }
+    let mut edited = Vec::new();
+    for (position, piece) in pieces.iter().enumerate() {
+        // git allows a comment or a setting on the line of a header.
+        let may_share_line = position > 0 && pieces[position - 1].kind == Kind::Header && dialect == Dialect::Git;
+        if !edited.is_empty() && !edited.ends_with(b"\n") && !may_share_line {
+            edited.push(b'\n');
+        }
+        edited.extend(&piece.bytes);
+    }
+    Some(edited)
+}
+
+/// Gives a setting another's value, and keeps its comment.
+fn replace(dialect: Dialect, old: &mut Piece, new: &Piece) {
+    let (Kind::Setting { range: old_range, .. }, Kind::Setting { range: new_range, .. }) = (&old.kind, &new.kind)
+    else {
+        return;
+    };
+    let setting = indented_like(dialect, &new.bytes[..new_range.end], &old.bytes);
+    old.bytes = [&setting, &old.bytes[old_range.end..]].concat();
+}
+
+fn indent(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.len() - bytes.trim_ascii_start().len()]
+}
+
+/// A setting with the indent of its neighbor. In an INI file, the indent decides which lines are a part of a value.
+fn indented_like(dialect: Dialect, setting: &[u8], neighbor: &[u8]) -> Vec<u8> {
+    let mut indented = Vec::new();
+    for (number, line) in setting.split_inclusive(|&byte| byte == b'\n').enumerate() {
+        match line.strip_prefix(indent(setting)).filter(|_| number == 0 || dialect == Dialect::Ini) {
+            Some(rest) => indented.extend([indent(neighbor), rest].concat()),
+            None => indented.extend(line),
+        }
+    }
+    indented
+}
+
+fn set_text(dialect: Dialect, piece: &mut Piece, text: &str) {
+    let Kind::Setting { range, .. } = &piece.kind else { return };
+    let raw = match dialect {
+        Dialect::Git => format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")),
+        Dialect::Ini => text.replace('\n', &format!("\n{}  ", String::from_utf8_lossy(indent(&piece.bytes)))),
+        _ => text.into(),
+    };
+    piece.bytes.splice(range.clone(), raw.into_bytes());
+}
+
+/// Removes a setting, and its header if that has no other.
+fn remove(pieces: &mut Vec<Piece>, position: usize) {
+    pieces.remove(position);
+    let is_content = |piece: &Piece| !matches!(piece.kind, Kind::Blank | Kind::Comment);
+    let is_last =
+        pieces[position..].iter().find(|piece| is_content(piece)).is_none_or(|next| next.kind == Kind::Header);
+    let previous = pieces[..position].iter().rposition(is_content);
+    if let Some(header) = previous.filter(|&previous| is_last && pieces[previous].kind == Kind::Header) {
+        pieces.remove(header);
+    }
+}
+
+/// The piece at a position, after the comments that stand right above it.
+fn with_comments(pieces: &[Piece], position: usize) -> &[Piece] {
+    let comments = pieces[..position].iter().rev().take_while(|piece| piece.kind == Kind::Comment).count();
+    &pieces[position - comments..=position]
+}
+
+/// Adds a setting of the source to the end of its section, which is made if it is missing.
+fn insert(dialect: Dialect, pieces: &mut Vec<Piece>, source: &[Piece], position: usize) {
+    let section = &source[position].section;
+    let is_in_section = |piece: &Piece| piece.section == *section && !matches!(piece.kind, Kind::Blank | Kind::Comment);
+    let header = source[..position].iter().rposition(|piece| piece.kind == Kind::Header);
+    let mut new = with_comments(source, position).to_vec();
+    let place = match (pieces.iter().rposition(is_in_section), header) {
+        (Some(last), _) => {
+            if let Some(setting) = new.last_mut().filter(|_| pieces[last].kind != Kind::Header) {
+                setting.bytes = indented_like(dialect, &setting.bytes, &pieces[last].bytes);
+            }
+            last + 1
+        }
+        (None, None) => pieces.iter().position(|piece| piece.kind == Kind::Header).unwrap_or(pieces.len()),
+        (None, Some(header)) => {
+            new.splice(..0, with_comments(source, header).iter().cloned());
+            // A file that git includes after this setting must still override it.
+            let overrides = |piece: &Piece| {
+                piece.section.starts_with("include")
+                    && source[position..].iter().any(|later| later.section == piece.section)
+            };
+            pieces.iter().position(overrides).unwrap_or(pieces.len())
+        }
+    };
+    pieces.splice(place..place, new);
+}

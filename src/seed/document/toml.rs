@@ -1,0 +1,144 @@
+//! TOML, through `toml_edit`.
+
+use std::ops::Range;
+
+use toml_edit::{DocumentMut, Item, Key, Table};
+use toml_parser::lexer::TokenKind;
+
+use super::{Edit, Step, SyntaxError, Value, line_number};
+
+pub fn read(text: &str) -> Result<Value, SyntaxError> {
+    let document: DocumentMut = text.parse().map_err(|error: toml_edit::TomlError| SyntaxError {
+        line: line_number(text.as_bytes(), error.span().map_or(0, |span| span.start)),
+        reason: error.message().lines().next().unwrap_or_default().into(),
+    })?;
+    Ok(meaning(&toml_edit::Value::InlineTable(document.into_table().into_inline_table())))
+}
+
+fn meaning(value: &toml_edit::Value) -> Value {
+    match value {
+        toml_edit::Value::InlineTable(table) => {
+            Value::Table(table.iter().map(|(key, value)| (key.into(), meaning(value))).collect())
+        }
+        toml_edit::Value::Array(array) => Value::Array(array.iter().map(meaning).collect()),
+        toml_edit::Value::String(text) => Value::Text(text.value().replace("\r\n", "\n")),
+        toml_edit::Value::Integer(number) => Value::Literal(number.value().to_string()),
+        toml_edit::Value::Float(number) => Value::Literal(format!("{:?}", number.value())),
+        toml_edit::Value::Boolean(flag) => Value::Literal(flag.value().to_string()),
+        toml_edit::Value::Datetime(date) => Value::Literal(date.value().to_string()),
+    }
+}
+
+pub fn comments(text: &str) -> Vec<Range<usize>> {
+    let comments = toml_parser::Source::new(text).lex().filter(|token| token.kind() == TokenKind::Comment);
+    comments.map(|token| token.span().start()..token.span().end()).collect()
+}
+
+pub fn edit(text: &str, edits: &[&Edit], source: &str) -> Option<String> {
+    let mut document: DocumentMut = text.parse().ok()?;
+    let mut source: DocumentMut = source.parse().ok()?;
+    let mut loose_comments = String::new();
+    for edit in edits {
+        let root = document.as_item_mut();
+        match edit {
+            Edit::Copy(path) => {
+                let (Step::Key(key), parent) = path.split_last()? else { return None };
+                let (key, item) = find(source.as_item_mut(), parent)?.as_table_like()?.get_key_value(key)?;
+                copy(find(root, parent)?, key, item.clone())?;
+            }
+            Edit::Append(path) => {
+                let element = find(source.as_item_mut(), path)?.clone();
+                append(find(root, path.split_last()?.1)?, element)?;
+            }
+            Edit::Remove(path) => {
+                let (last, parent) = path.split_last()?;
+                loose_comments.insert_str(0, &remove(find(root, parent)?, last)?);
+            }
+            Edit::SetText(path, text) => replace(find(root, path)?.as_value_mut()?, text.into()),
+        }
+    }
+    Some(document.to_string() + &loose_comments)
+}
+
+fn find<'a>(root: &'a mut Item, path: &[Step]) -> Option<&'a mut Item> {
+    path.iter().try_fold(root, |item, step| match step {
+        Step::Key(key) => item.as_table_like_mut()?.get_mut(key),
+        Step::Index(index) => item.get_mut(*index),
+    })
+}
+
+/// Replaces a value, and keeps the spacing and the comment around it.
+fn replace(old: &mut toml_edit::Value, mut new: toml_edit::Value) {
+    *new.decor_mut() = old.decor().clone();
+    *old = new;
+}
+
+/// A table from another document has that document's position, and would be printed in the wrong place.
+fn forget_positions(item: &mut Item) {
+    let tables: Vec<&mut Table> = match item {
+        Item::Table(table) => vec![table],
+        Item::ArrayOfTables(tables) => tables.iter_mut().collect(),
+        _ => Vec::new(),
+    };
+    for table in tables {
+        table.set_position(None);
+        table.iter_mut().for_each(|(_, item)| forget_positions(item));
+    }
+}
+
+fn copy(parent: &mut Item, key: &Key, mut item: Item) -> Option<()> {
+    forget_positions(&mut item);
+    if let Some(old) = parent.as_table_like_mut()?.get_mut(key).and_then(Item::as_value_mut) {
+        replace(old, item.into_value().ok()?);
+    } else if let Some(table) = parent.as_table_mut() {
+        table.insert_formatted(key, item);
+    } else {
+        // An inline table has no room for comments.
+        let mut value = item.into_value().ok()?;
+        value.decor_mut().clear();
+        parent.as_inline_table_mut()?.insert(key.get(), value);
+    }
+    Some(())
+}
+
+fn append(list: &mut Item, mut element: Item) -> Option<()> {
+    forget_positions(&mut element);
+    let is_table = element.is_table_like();
+    if let Some(tables) = list.as_array_of_tables_mut().filter(|_| is_table) {
+        tables.push(element.into_table().ok()?);
+        return Some(());
+    }
+    let mut value = element.into_value().ok()?;
+    value.decor_mut().clear();
+    list.make_value();
+    list.as_array_mut()?.push(value);
+    Some(())
+}
+
+/// The comments above a removed key go to the next key. They are returned if there is none.
+fn remove(parent: &mut Item, step: &Step) -> Option<String> {
+    let key = match (step, &mut *parent) {
+        (Step::Key(key), _) => key,
+        (Step::Index(index), Item::ArrayOfTables(tables)) => {
+            tables.remove(*index);
+            return Some(String::new());
+        }
+        (Step::Index(index), _) => {
+            parent.as_array_mut()?.remove(*index);
+            return Some(String::new());
+        }
+    };
+    let table = parent.as_table_like_mut()?;
+    let prefix = |key: &Key| key.leaf_decor().prefix().and_then(|prefix| prefix.as_str()).unwrap_or("").to_owned();
+    let comments = prefix(table.key(key)?);
+    let later = table.iter().skip_while(|(name, _)| name != key).skip(1);
+    let next = later.filter(|(_, item)| item.is_value()).map(|(name, _)| name.to_owned()).next();
+    table.remove(key);
+    if !comments.contains('#') {
+        return Some(String::new());
+    }
+    let Some(next) = next else { return Some(comments) };
+    let joined = comments + &prefix(table.key(&next)?);
+    table.key_mut(&next)?.leaf_decor_mut().set_prefix(joined);
+    Some(String::new())
+}

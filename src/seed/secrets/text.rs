@@ -1,0 +1,249 @@
+//! Finding secrets in text of any kind: a script, prose, a comment, or one string of a settings file.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::words::{self, Holds, MASK, pattern};
+
+/// No more than this much of what follows a name is read as its value.
+const MAX_VALUE_BYTES: usize = 8192;
+const MAX_NAME_BYTES: usize = 100;
+
+/// Where a secret lies, and what takes its place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Match {
+    pub range: Range<usize>,
+    pub replacement: &'static str,
+}
+
+/// How the text is used, which decides the doubtful cases.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Context {
+    /// Prose or code, where `user:password@host` is likely to be an example.
+    Document,
+    /// A value that a tool really uses.
+    Setting,
+}
+
+/// The tokens that their issuers give a shape of their own.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    let shapes = [
+        r"gh[pousr]_[A-Za-z0-9]{16,}",
+        r"github_pat_\w{20,}",
+        r"gl(?:pat|dt|rt|ptt|cbt|oas|soat)-[\w.-]{16,}",
+        r"sk-[\w-]{16,}",
+        r"[sr]k_(?:live|test)_\w{16,}",
+        r"xox[abeprs]-[\w-]{10,}",
+        r"xapp-[0-9]-[\w-]{10,}",
+        r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+        r"AIza[\w-]{30,}",
+        r"ya29\.[\w.-]{20,}",
+        r"GOCSPX-[\w-]{20,}",
+        r"pypi-AgE[\w-]{20,}",
+        r"(?:npm|hf|gsk|r8|ntn|sbp|whsec|shpat|shpss|dop_v1|lin_api|e2b|dtn|tskey|glsa|nvapi)_[A-Za-z0-9]{28,}",
+        r"(?:xai|pplx|tvly|tskey|nvapi|ctx7sk)-[\w-]{28,}",
+        r"(?:dckr_pat|sntry[su]|lsv2_[ps][tk]|figd|ops_eyJ)_?[\w=+/-]{24,}",
+        r"(?:hv[sb]|dp\.(?:pt|st|sa))\.[\w.-]{24,}",
+        r"dapi[0-9a-f]{32}",
+        r"ATATT3[\w=-]{30,}",
+        r"SG\.[\w-]{20,}\.[\w-]{20,}",
+        r"AGE-SECRET-KEY-1[A-Z0-9]{50,}",
+        r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
+    ];
+    pattern(&shapes.join("|"))
+});
+static WEBHOOK: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})"));
+/// A whole block, or the beginning of one that was cut short.
+static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
+    let marker = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----";
+    pattern(&format!(r#"-----BEGIN {marker}(?:(?s:.)*?-----END {marker}|(?:(?:\s|\\[rn])+[A-Za-z0-9+/=]{{16,}})+)"#))
+});
+static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| pattern(r"[A-Za-z0-9+/]{16}"));
+static USERINFO: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"([A-Za-z0-9]+)://(([^\s/:"'<>?#]*)(?::([^\s/"<>]*|[^\s"<>@0-9][^\s"<>@,]*))?@)"#));
+static QUERY: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[?&]([\w.-]+)=([^\s&#"'`<>)\\]+)"#));
+/// The programs that take a password after a flag whose name does not say so.
+static PASSWORD_FLAG: LazyLock<Regex> = LazyLock::new(|| {
+    let flags =
+        [r#"curl\b[^\n]*?\s(?:-u|--user)[ =]*["']?[^\s:"']*:"#, r"sshpass +-p *", r"mysql(?:dump)? [^\n|;&]*?\B-p"];
+    pattern(&format!(r#"\b(?:{})["']?([^\s"'`]+)"#, flags.join("|")))
+});
+static NAME: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)[\w-]*(?:token|secret|pass|pw|key|auth|credential|cookie|bearer|pat)[\w-]*"));
+/// What stands between a name and its value: an assignment, the comma between two arguments, or spaces.
+static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"^(?:\\?["'`]?\]?\**[ \t]*(?::[ \t]*(?:&?str|[sS]tring)[ \t]*=|:=|:-|=>|=|:)\**[ \t]*|["'],\s*|[ \t]+(?:\\\r?\n\s*)?)"#,
+    )
+});
+
+fn text_of(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    String::from_utf8_lossy(bytes)
+}
+
+pub fn masked(range: Range<usize>) -> Match {
+    Match { range, replacement: MASK }
+}
+
+/// The secrets in some text, in order and without overlaps.
+pub fn find(text: &[u8], context: Context) -> Vec<Match> {
+    let mut found = find_shapes(text);
+    found.extend(in_addresses(text, context));
+    found.extend(NAME.find_iter(text).filter_map(|name| after_name(text, name.range(), context)));
+    found.sort_by_key(|one| (one.range.start, std::cmp::Reverse(one.range.end)));
+    let mut joined: Vec<Match> = Vec::new();
+    for one in found {
+        match joined.last_mut() {
+            Some(last) if one.range.start < last.range.end => last.range.end = last.range.end.max(one.range.end),
+            _ => joined.push(one),
+        }
+    }
+    joined
+}
+
+/// The secrets that can be told by their shape alone, in no order. This is all that can be said of a binary file.
+pub fn find_shapes(text: &[u8]) -> Vec<Match> {
+    let is_token = |token: &regex::bytes::Match<'_>| {
+        // A word such as `task-…` only ends like a prefix. An escape such as `\n` or `%20` is no part of a word.
+        let is_inside_word = match text[..token.start()] {
+            [.., b'\\', _] | [.., b'%', _, _] => false,
+            [.., last] => last.is_ascii_alphanumeric(),
+            [] => false,
+        };
+        let token = text_of(token.as_bytes());
+        let is_phrase =
+            token.split('-').all(|word| word.len() < 14) && token.contains('-') && words::is_identifier(&token);
+        !is_inside_word && !is_phrase && !words::is_placeholder(&token) && !token.ends_with("EXAMPLE")
+    };
+    let tokens = TOKEN.find_iter(text).filter(is_token);
+    let webhooks = WEBHOOK.captures_iter(text).filter_map(|found| found.get(1));
+    let keys = PRIVATE_KEY.find_iter(text).filter(|block| KEY_MATERIAL.is_match(block.as_bytes()));
+    tokens.chain(webhooks).chain(keys).map(|secret| masked(secret.range())).collect()
+}
+
+pub fn replace(text: &[u8], found: &[Match]) -> Vec<u8> {
+    let (mut replaced, mut offset) = (Vec::with_capacity(text.len()), 0);
+    for Match { range, replacement } in found {
+        replaced.extend(&text[offset..range.start]);
+        replaced.extend(replacement.as_bytes());
+        offset = range.end;
+    }
+    replaced.extend(&text[offset..]);
+    replaced
+}
+
+/// Whether a value stands for a secret without being one.
+fn is_stand_in(value: &str, context: Context) -> bool {
+    words::is_keyword(value)
+        || words::is_reference(value)
+        || (context == Context::Document && (words::is_placeholder(value) || words::is_variable_name(value)))
+}
+
+/// Passwords and tokens in a URL's userinfo or query, or after one of those flags.
+fn in_addresses(text: &[u8], context: Context) -> Vec<Match> {
+    let mut found = Vec::new();
+    for address in USERINFO.captures_iter(text) {
+        let (Some(userinfo), user) = (address.get(2), text_of(&address[3])) else { continue };
+        let password = address.get(4).filter(|password| {
+            let password = text_of(password.as_bytes());
+            !is_stand_in(&password, context) && (context == Context::Setting || password != user)
+        });
+        let is_token = words::is_opaque(&user, 16) && !words::is_identifier(&user);
+        // A database's address is of more use with its user. Over HTTP, a user alone would only bring a prompt.
+        match password {
+            Some(password) if !is_token && !address[1].to_ascii_lowercase().starts_with(b"http") => {
+                found.push(Match { range: password.start() - 1..password.end(), replacement: "" })
+            }
+            _ if password.is_some() || is_token => found.push(Match { range: userinfo.range(), replacement: "" }),
+            _ => {}
+        }
+    }
+    for parameter in QUERY.captures_iter(text) {
+        let value = text_of(&parameter[2]);
+        let is_secret = match words::holds(&text_of(&parameter[1])) {
+            Holds::Password | Holds::Token => true,
+            Holds::Maybe => context == Context::Setting || words::is_opaque(&value.replace('%', ""), 16),
+            Holds::Public | Holds::Unknown => false,
+        };
+        let secret = parameter.get(2).filter(|_| is_secret && !is_stand_in(&value, context));
+        found.extend(secret.map(|secret| masked(secret.range())));
+    }
+    let passwords = PASSWORD_FLAG.captures_iter(text).filter_map(|login| login.get(1));
+    let passwords = passwords.filter(|password| !is_stand_in(&text_of(password.as_bytes()), context));
+    found.extend(passwords.map(|password| masked(password.range())));
+    found
+}
+
+/// The value that begins at `start`, without its quotes or an `Authorization` scheme, and whether it was quoted.
+fn value_at(text: &[u8], start: usize) -> (Range<usize>, bool) {
+    let rest = &text[start..text.len().min(start + MAX_VALUE_BYTES)];
+    let line = rest.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let quote = [&b"\\\""[..], b"\"", b"'", b"`"].into_iter().find(|quote| line.starts_with(quote));
+    if let Some(quote) = quote {
+        let inner = &line[quote.len()..];
+        let is_closing = |&end: &usize| inner[end..].starts_with(quote) && !inner[..end].ends_with(b"\\");
+        let inner = &inner[..(0..inner.len()).find(is_closing).unwrap_or(0)];
+        let space = inner.iter().position(|&byte| byte == b' ');
+        let scheme = space.filter(|&space| words::is_scheme(&text_of(&inner[..space]))).map_or(0, |space| space + 1);
+        return (start + quote.len() + scheme..start + quote.len() + inner.len(), true);
+    }
+    let word = |line: &[u8]| {
+        let length = line.iter().position(|byte| byte.is_ascii_whitespace() || b"\"'`\\;,&|)".contains(byte));
+        let word = &line[..length.unwrap_or(line.len())];
+        // The end of a sentence, or of `${NAME:-VALUE}`, is no part of the value.
+        word.len()
+            - word.iter().rev().take_while(|&&byte| byte == b'.' || (byte == b'}' && !word.contains(&b'{'))).count()
+    };
+    let length = word(line);
+    if words::is_scheme(&text_of(&line[..length])) && line.get(length) == Some(&b' ') {
+        return (start + length + 1..start + length + 1 + word(&line[length + 1..]), false);
+    }
+    (start..start + length, false)
+}
+
+/// The secret that a name such as `API_KEY` or `--password` is given.
+fn after_name(text: &[u8], name: Range<usize>, context: Context) -> Option<Match> {
+    if name.len() > MAX_NAME_BYTES {
+        return None;
+    }
+    let separator = SEPARATOR.find(&text[name.end..])?.as_bytes();
+    let (range, is_quoted) = value_at(text, name.end + separator.len());
+    let has_scheme = !is_quoted && range.start > name.end + separator.len();
+    let (name, value) = (text_of(&text[name]), text_of(&text[range.clone()]));
+    let holds = words::holds(&name);
+    if matches!(holds, Holds::Public | Holds::Unknown) || is_stand_in(&value, context) || words::is_path(&value) {
+        return None;
+    }
+    let is_flag = name.starts_with("--");
+    let is_assigned = separator.iter().any(|byte| b"=:".contains(byte));
+    // In a shell, a word without quotes is text. In other code it is an expression.
+    let is_shell_word = (separator == b"=" && (is_flag || !name.contains(|letter: char| letter.is_lowercase())))
+        || (context == Context::Setting && (is_flag || separator == b"="));
+    let is_expression = value.contains(['(', '[', '<', '{']) || value.starts_with(['$', '=', '-', ':']);
+    let is_header = is_assigned && (has_scheme || (context == Context::Setting && name.contains('-')));
+    let is_text = is_quoted || ((is_shell_word || is_header) && !is_expression);
+    let is_phrase = words::is_identifier(&value) || value.contains("://") || (!is_text && words::is_code_name(&value));
+    let is_one_word = !value.contains(char::is_whitespace);
+    let has_digit = value.contains(|character: char| character.is_ascii_digit());
+    let is_mixed = has_digit && value.contains(char::is_alphabetic) && is_one_word && (is_quoted || !is_expression);
+    let is_secret = match holds {
+        _ if words::is_opaque(&value, 20) && !is_phrase => match holds {
+            // A hexadecimal value after the bare word `key` is as likely to be a hash.
+            Holds::Maybe => is_assigned && (name.len() > 4 || words::is_random(&value)) || is_flag,
+            _ => !separator.contains(&b',') || is_flag,
+        },
+        _ if !is_assigned && !is_flag => false,
+        Holds::Password if is_text => {
+            value.len() >= 4 && (is_one_word || separator.contains(&b'=')) && !value.eq_ignore_ascii_case(&name)
+        }
+        Holds::Password => is_mixed && value.len() >= 6 && !is_phrase,
+        Holds::Token if is_text && context == Context::Setting => is_one_word,
+        Holds::Token if is_text => (is_mixed && value.len() >= 8) || (is_one_word && value.len() >= 16 && !is_phrase),
+        Holds::Token => is_mixed && value.len() >= 12 && !is_phrase,
+        _ => false,
+    };
+    is_secret.then(|| masked(range))
+}
