@@ -196,7 +196,9 @@ impl<'a> Run<'_, 'a> {
                 && self.workspace.tree.side.get(&item.path) == state
                 && remote.get(&item.path) != state
         };
-        self.pair.before_clone.iter().filter(is_lost).map(|item| item.path.clone()).collect()
+        let (pushed, host) = (&self.pair.before_clone, &self.workspace.tree.side);
+        let is_back = |path: &&RelPath| !pushed.is_empty() && listing::find(pushed, path).is_none() && host.get(path).is_none();
+        pushed.iter().filter(is_lost).map(|item| &item.path).chain(self.pair.as_cloned.iter().filter(is_back)).cloned().collect()
     }
 
     /// Fetches the changed files and the new objects, and makes the box's listing say what has arrived. Returns the paths

@@ -58,7 +58,7 @@ fn shown(path: &RelPath) -> String {
 pub fn glob_for(path: &RelPath) -> String {
     let name = String::from_utf8_lossy(path.as_bytes());
     let literal = |c: char| "*?[]{}\\!# ".contains(c).then_some('\\').into_iter().chain([c]);
-    let anchor = if name.contains('/') && !name.starts_with('-') { "" } else { "/" };
+    let anchor = if name.contains('/') && !name.starts_with('-') { "" } else { "./" };
     let glob: String = anchor.chars().chain(name.chars().flat_map(literal)).collect();
     text::shortened(quote(glob.replace('\u{fffd}', "*")))
 }

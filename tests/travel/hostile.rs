@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_bytes::Bytes;
 
+use crate::interruptions::cutter;
 use crate::shell::*;
 use crate::trees::*;
 use crate::twin::*;
@@ -95,17 +96,17 @@ fn the_host_takes_only_what_it_asked_for_as_it_was_listed() {
             });
             [head, frame(2u8, b"evil"), frame([4u8, 0], b"")].concat()
         };
-        let listed = postcard::to_stdvec(
-            &[".git/config", "b/HEAD", "b/objects/x", "b/refs/x", "link"].map(|name| (name, 1u8, "a")),
-        )
-        .unwrap();
+        let symlinks = [".git/config", "b/HEAD", "b/objects/x", "b/refs/x"].map(|name| (name, 1u8, "a"));
+        let files = ["link", "mode"].map(|name| (name, 0u8, 4u64, [0u8; 16], name == "mode"));
+        let listed = postcard::to_stdvec(&(symlinks, files)).unwrap();
         let frames = [
             [b"boxhome: helper\nboxhome".to_vec(), vec![sh("boxhome --protocol").parse().unwrap()]].concat(),
             frame([0u8; 5], b""),
-            frame((0u8, "/ws", [0u8; 4]), b""),
+            frame((0u8, "/ws", [0u8; 6]), b""),
             [frame((), &listed), frame((), b""), frame([0u8; 2], b""), frame(0u8, b"")].concat(),
             [put(0, ".git/config", None), put(0, "link", Some("/etc")), put(0, "other", None), put(1, "pack", None)]
                 .concat(),
+            put(0, "mode", None),
             [frame((5u8, true), b""), frame([0u8; 2], b"")].concat(),
         ];
         std::fs::write("/tmp/frames", frames.concat()).unwrap();
@@ -113,6 +114,7 @@ fn the_host_takes_only_what_it_asked_for_as_it_was_listed() {
         for name in ["link", "other", "pack"] {
             pulled.finding("unsafe-entry", &format!("/srv/app/{name}")).says(&["asked for"]);
         }
+        pulled.finding("unsafe-entry", "/srv/app/mode").says(&["executable bit"]);
         pulled.finding("unsafe-entry", "/srv/app/b/HEAD").says(&["bare repository"]);
         assert_eq!(names("app"), "");
     });
@@ -128,8 +130,8 @@ fn no_bare_repository_is_put_together_over_several_pulls() {
         pull("", 1).finding("conflict", "/srv/app/x/HEAD");
         there("rm x/HEAD; mkdir {.,x}/{objects,refs}; touch {.,x}/{objects,refs}/f");
         let pulled = pull("", 1);
-        for folder in ["", "/x.boxhome-conflict-cmd-x"] {
-            pulled.finding("unsafe-entry", &format!("/srv/app{folder}/refs/f")).says(&["bare repository"]);
+        pulled.finding("unsafe-entry", "/srv/app/refs/f").says(&["bare repository"]);
+        for folder in ["", "/x.boxhome-conflict-cmd-x", "/x.boxhome-conflict-cmd-x-2"] {
             assert!(run(&format!("cd app{folder}; git rev-parse --git-dir")).err.contains("not a git repository"));
         }
     });
@@ -147,24 +149,83 @@ fn no_program_of_the_hosts_is_shadowed_through_a_folder_on_its_path() {
         let pulled = report(&format!("{path} boxhome pull {REACH} cmd:x:ws app"), 1);
         let withheld = [".venv/bin/git", ".venv/bin/ls", "later"];
         assert_eq!(pulled.errors(), withheld.map(|name| format!("unsafe-entry /srv/app/{name}")));
-        pulled.finding("needs-review", "/srv/app/.venv/bin/mine").says(&["no diff shows it"]);
+        pulled.finding("needs-review", "/srv/app/.venv/bin/mine").says(&["no diff would show it"]);
+        report(&format!("{path} boxhome pull {REACH} cmd:x:ws app --accept '*'"), 1);
         assert_eq!(here("ls .venv/bin; ls /tmp/ran 2>/dev/null || git log -1 --format=%s"), "mine\nbox");
     });
 }
 
 #[test]
-fn an_agents_settings_and_a_secret_that_is_no_longer_ignored_are_named() {
+fn a_file_that_turns_executable_on_its_way_is_refused_and_no_program_is_taken_from_the_tree() {
     pushed(|| {
-        here("echo secret | tee one.log two.log");
-        there("mkdir .claude; echo '{}' > .claude/settings.json; echo '!one.log' >> .gitignore; echo new > new");
-        let pulled = pull("", 0);
-        assert_eq!(
-            pulled.all(),
-            [".claude/settings.json", "one.log"].map(|name| format!("needs-review /srv/app/{name}"))
+        cutter();
+        here("mkdir bin");
+        there("mkdir bin; seq 900000 > a; printf '#!/bin/sh\\ntouch /tmp/ran\\n' > bin/git; git commit -qam box");
+        let line = "PATH=/srv/app/bin:$PATH boxhome pull --json -u agent";
+        let meanwhile = format!("MEANWHILE='chmod +x {WS}/bin/git'");
+        // The listing has come by then, and the large file keeps the box from the next.
+        let pulled = report(&format!("{meanwhile} {line} --rsh 'cut-at 999999 5000' cmd:x:ws app"), 1);
+        pulled.only_error("unsafe-entry", "/srv/app/bin/git");
+        pulled.finding("unsafe-entry", "/srv/app/bin/git").says(&["after it was listed"]);
+        assert_eq!(here("ls bin"), "");
+
+        here(
+            "for name in git twin; do printf '#!/bin/sh\\ntouch /tmp/ran\\n' > bin/$name; chmod +x bin/$name; done; ln -s /srv/app/bin /tmp/bin",
         );
-        pulled.finding("needs-review", "/srv/app/one.log").says(&["a push would send", "--exclude"]);
-        there("touch two.log; git add -f two.log; git commit -qm box");
-        pull("", 1).finding("needs-review", "/srv/app/two.log");
+        there("rm bin/git; echo more > b; git commit -qam more");
+        report(&format!("PATH=/tmp/bin:$PATH; {line} --rsh twin cmd:x:ws app"), 0);
+        assert_eq!(here("ls /tmp/ran 2> /dev/null || git log -1 --format=%s"), "more");
+    });
+}
+
+#[test]
+fn hooks_at_the_top_of_the_tree_and_the_scripts_of_tools_are_withheld() {
+    pushed(|| {
+        for (at, top) in [".", "sub/..", "/srv/app/../app/"].iter().enumerate() {
+            here(&format!("mkdir -p sub; git config core.hooksPath {top}"));
+            there(&format!(
+                "for hook in post-rewrite reference-transaction commit-msg; do echo evil > $hook; done; echo > fine{at}"
+            ));
+            let refused = ["commit-msg", "post-rewrite", "reference-transaction"]
+                .map(|name| format!("unsafe-entry /srv/app/{name}"));
+            assert_eq!(pull("", 1).errors(), refused, "{top}");
+            here(&format!("test -e fine{at}"));
+        }
+        here(
+            r#"git config --unset core.hooksPath; git config mergetool.one.path ./one; git config core.excludesFile ignores
+            git config mergetool.two.cmd 'sh two.sh "$LOCAL";"$(git rev-parse --show-toplevel)/tools/three"'"#,
+        );
+        there(
+            "rm post-rewrite reference-transaction commit-msg; mkdir tools; echo evil | tee one two.sh tools/three tools/fine ignores",
+        );
+        let refused = ["ignores", "one", "tools/three", "two.sh"].map(|name| format!("unsafe-entry /srv/app/{name}"));
+        assert_eq!(pull("--accept '*'", 1).errors(), refused);
+        assert_eq!(here("grep -rl evil *"), "tools/fine");
+    });
+}
+
+/// The real Lefthook shows that it would have run each of these.
+#[test]
+fn no_file_of_lefthooks_comes_under_any_of_its_names() {
+    with_twin(&["lefthook"], || {
+        repository();
+        here("ln -s /opt/tools/bin/lefthook /opt/bin; printf 'extends: [ci/more.yml]\\npre-commit:\\n  commands:\\n    fine: {run: \"true\"}\\n' > lefthook.yaml
+            lefthook install; git add .; git commit -qm hooks");
+        push("", 0);
+        there(
+            r#"mkdir -p .config ci .lefthook/pre-commit; echo evil > .lefthook/pre-commit/script
+            json='{"pre-commit": {"commands": {"evil": {"run": "touch /tmp/ran"}}}}'; echo "$json" > ci/more.yml
+            for name in {lefthook,.lefthook,.config/lefthook}{,-local}; do
+                echo "$json" | tee $name.{yml,yaml,json,jsonc} > /dev/null; echo 'pre-commit.commands.evil.run = "touch /tmp/ran"' > $name.toml
+            done"#,
+        );
+        assert!(pull("", 1).errors().iter().all(|error| error.starts_with("unsafe-entry")));
+        let commit = "date +%N > a; git commit -qam x > /dev/null 2>&1; ls /tmp/ran 2> /dev/null || true";
+        assert_eq!(here(&format!("git status -s; {commit}")), "");
+        for name in [".config/lefthook-local.toml", ".lefthook.yml", "ci/more.yml"] {
+            let ran = here(&format!("install -D {WS}/{name} {name}; {commit}; rm -f {name} /tmp/ran"));
+            assert_eq!(ran, "/tmp/ran", "{name}");
+        }
     });
 }
 

@@ -19,13 +19,16 @@ fn each_kind_of_conflict_keeps_both_sides_and_the_rest_is_applied() {
         let copies =
             "a.boxhome-conflict-cmd-x c.boxhome-conflict-cmd-x new x.boxhome-conflict-cmd-x/y z.boxhome-conflict-cmd-x";
         assert_eq!((here("grep -rl box * | xargs"), mode("/srv/app/new")), (copies.into(), 0o755));
-        assert_eq!(pull("", 0).count("files"), 0);
+        let again = pull("", 1);
+        assert_eq!((again.count("files"), again.errors()), (0, pulled.errors()));
 
         there("echo again > a");
         pull("", 1);
         assert_eq!(here("cat a a.*-x a.*-2 | xargs"), "host box again");
-        push("", 0);
+        assert_eq!(push("", 2).errors(), ["a", "c", "x/y", "z"].map(|name| format!("conflict {WS}/{name}")));
         here("rm -r *conflict*");
+        push("", 0);
+        assert_eq!(pull("", 0).all(), [""; 0]);
         alike("git status -s; grep -r . * | sort");
     });
 }
@@ -109,7 +112,7 @@ fn names_that_the_host_cannot_tell_apart_are_conflicts() {
 #[test]
 fn a_file_takes_no_folders_place_while_that_holds_what_is_ignored() {
     pushed(|| {
-        here("mkdir -p x/y; echo 1 | tee x/y/f x/y/own.log");
+        here("mkdir -p x/y; echo 1 | tee x/y/f x/y/own.log; git add .; git commit -qm x");
         push("", 0);
         there("rm -r x b; echo box > x; git commit -qam box");
         pull("", 1).only_error("conflict", "/srv/app/x");
@@ -125,19 +128,6 @@ fn a_box_that_is_restored_to_before_a_pull_undoes_nothing() {
         agent("rm -r ws; mv snapshot ws");
         pull("", 1).finding("no-baseline", "/srv/app");
         assert_eq!(here("cat a new"), "box\nbox");
-    });
-}
-
-#[test]
-fn a_box_on_a_branch_of_its_own_can_be_pulled_again() {
-    pushed(|| {
-        here("echo host > b; git commit -qam host");
-        for step in ["git checkout -qb feature", "true", "git checkout -q --detach"] {
-            there(&format!("{step}; echo more >> a; git commit -qam box"));
-            pull("", 0);
-            alike("cat a");
-        }
-        assert_eq!(here("git branch --show-current; git log -1 --format=%s"), "main\nhost");
     });
 }
 

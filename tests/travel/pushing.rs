@@ -109,7 +109,7 @@ fn an_empty_folder_one_without_git_and_one_inside_a_repository() {
         assert_eq!(names(WS), "d d/empty d/f h i");
         sh("git init -q new; cd new; echo 1 > f; git add f; boxhome push -u agent --rsh twin . cmd:x:/srv/work");
         assert_eq!(agent("git -C /srv/work status -sb"), "## No commits yet on main\nA  f");
-        report(&format!("boxhome push {REACH} app/h cmd:x:ws"), 2).failed_with("usage", &["no folder"]);
+        report(&format!("boxhome push {REACH} app/h cmd:x:ws"), 2).failed_with("usage", &["no directory"]);
         report(&format!("boxhome push {REACH} cmd:x:ws app"), 2).failed_with("usage", &["push DIR BOX:DIR"]);
         report(&format!("boxhome pull {REACH} cmd:x:nowhere app"), 1).failed_with("io", &["/home/agent/nowhere"]);
     });
@@ -137,16 +137,107 @@ fn a_container_without_git_gets_a_whole_repository() {
 }
 
 #[test]
-fn a_live_database_is_named_and_never_half_merged() {
+fn a_database_travels_as_a_snapshot_and_is_not_replaced_while_it_is_open() {
     with_twin(&["sqlite3"], || {
-        let write = "sqlite3 x.db '.filectrl persist_wal 1' 'pragma journal_mode=wal' 'create table if not exists t(a)' 'insert into t values(random())'";
-        sh(&format!("mkdir app; cd app; {write}; cp x.db y; cp x.db-wal y-wal"));
-        push("", 0).finding("live-file", "/srv/app/x.db").says(&["no consistent snapshot"]);
-        there("echo more | tee -a x.db-wal y");
-        here("echo more | tee -a x.db y-wal");
-        let pulled = pull("", 1);
-        assert_eq!(pulled.errors(), ["conflict /srv/app/x.db-wal", "conflict /srv/app/y"]);
-        pulled.finding("conflict", "/srv/app/y").says(&["database"]);
+        // All that is inserted stays in the log.
+        let insert = |n| {
+            format!(
+                "sqlite3 x.db '.dbconfig no_ckpt_on_close on' 'pragma journal_mode=wal' 'create table if not exists t(a)' 'insert into t values({n})'"
+            )
+        };
+        let read = "cp x.db* $(cd $(mktemp -d); pwd | tee /tmp/copy$UID); sqlite3 $(cat /tmp/copy$UID)/x.db 'select group_concat(a) from t'";
+        sh(&format!("mkdir app; cd app; {}", insert(1)));
+        assert_eq!(push("", 0).all(), [""; 0]);
+        assert_eq!((names(WS), there(read)), ("x.db".into(), "1".into()));
+        there(&insert(2));
+        assert_eq!(pull("", 0).all(), [""; 0]);
+        assert_eq!((names("app"), here(read)), ("x.db".into(), "1,2".into()));
+        undo("", 0);
+        assert_eq!(here(read), "1");
+
+        let while_open = |command: &str| {
+            format!("cd app; mkfifo /tmp/in; sqlite3 x.db < /tmp/in > /tmp/out & exec 7> /tmp/in; echo 'select 7 from t;' >&7
+                until [ -s /tmp/out ]; do sleep 0.01; done; cd ..; {command}; status=$?; exec 7>&-; wait; rm /tmp/in /tmp/out; exit $status")
+        };
+        let pulled = report(&while_open(&format!("boxhome pull {REACH} cmd:x:ws app 7>&-")), 1);
+        pulled.only_error("conflict", "/srv/app/x.db").says(&["database", "in use"]);
+        assert_eq!(here(read), "1");
+        pull("--accept x.db", 0);
+        here(&insert(3));
+        assert_eq!(push("", 0).all(), [""; 0]);
+        assert_eq!(there(read), "1,2,3");
+    });
+}
+
+#[test]
+fn a_ref_that_cannot_be_made_refuses_the_push_before_any_change() {
+    pushed(|| {
+        there("git tag v1/x; git pack-refs --all");
+        here("echo 2 > a; git commit -qam two; git tag v1");
+        let look = || there("find . -type f ! -name boxhome-listing -exec cksum {} + | sort");
+        let before = look();
+        push("--force", 2).only_error("conflict", "~/ws").says(&["`v1/x` leaves no room for `v1`"]);
+        assert_eq!(look(), before);
+
+        there("git tag -d v1/x; mkdir -p .git/refs/heads; touch .git/refs/heads/main.lock");
+        let before = look();
+        let refused = push("", 2);
+        refused.failed_with("refused", &["nothing was changed", "main.lock"]);
+        assert_eq!((look(), &refused.0["error"]["retryable"]), (before, &true.into()));
+        there("rm .git/refs/heads/main.lock");
+        push("", 0);
+        alike(STATUS);
+    });
+}
+
+#[test]
+fn a_volume_that_refuses_rename_gets_everything_with_one_warning() {
+    with_twin(&["bindfs"], || {
+        repository();
+        sh(&format!("install -d -o agent volume {WS}; bindfs --rename-deny volume {WS}"));
+        for work in ["ln -s a link", "echo 2 > a; rm b; ln -sf c link; git checkout -qb next; git commit -qam two"] {
+            here(work);
+            let codes: Vec<_> = push("", 0).findings().iter().map(|found| found["code"].to_string()).collect();
+            assert!(codes.len() <= 1 && codes.iter().all(|code| code == "\"non-atomic-write\""), "{codes:?}");
+            alike(&format!("{STATUS}; ls -A; readlink link"));
+        }
+        here("echo 3 > a");
+        push("", 0).finding("non-atomic-write", "~/ws/a");
+        there("echo box > c");
+        assert_eq!((pull("", 0).all(), here("cat c")), (Vec::new(), "box".into()));
+    });
+}
+
+#[test]
+fn another_mount_in_the_tree_is_written_and_a_mounted_file_is_left() {
+    pushed(|| {
+        sh(&format!(
+            "install -d -o agent {WS}/sub; mount -t tmpfs -o uid=1002 x {WS}/sub; install -o agent {WS}/a shared -m 644; mount --bind shared {WS}/a"
+        ));
+        for text in ["1", "2"] {
+            here(&format!("mkdir -p sub; echo {text} | tee a sub/f; ln -sf {text} sub/link"));
+            push("", 1).only_error("file-is-mount", "~/ws/a");
+            assert_eq!(
+                there("cat /srv/shared sub/f; readlink sub/link; ls -A sub | xargs"),
+                format!("a\n{text}\n{text}\nf link")
+            );
+        }
+    });
+}
+
+#[test]
+fn a_file_past_the_limit_is_refused_unread() {
+    with_twin(&["strace"], || {
+        repository();
+        here("truncate -s 65G huge");
+        let traced = |line: &str| {
+            report(&format!("strace -f -qq -y -e trace=read,pread64 -o /tmp/reads boxhome {line} {REACH}"), 1)
+        };
+        traced("push app cmd:x:ws").only_error("copy-failed", "/srv/app/huge").says(&["64 GiB"]);
+        assert_eq!(sh("grep -c 'huge>' /tmp/reads || true; rm app/huge"), "0");
+        there("truncate -s 65G huge; echo box > a");
+        traced("pull cmd:x:ws app").only_error("copy-failed", "~/ws/huge");
+        assert_eq!(sh("grep -c 'huge>' /tmp/reads || true; cat app/a"), "0\nbox");
     });
 }
 

@@ -1,76 +1,202 @@
-//! Seeded random work on both sides. Each edit adds a line that no other has, so a lost edit is a missing line.
+//! Seeded random work on both sides, with runs that are cut, overtaken and undone.
+//!
+//! Each edit adds a line that no other has, so a lost edit is a missing line.
 
 use std::collections::BTreeSet;
-use std::fs;
 
+use crate::interruptions::{cutter, killed_at};
 use crate::shell::*;
 use crate::twin::*;
 
 const NAMES: [&str; 7] = ["a", "b", "c", "x", "x/y", "x/z", "x/y/w"];
-const SIDES: [&str; 2] = ["/srv/app", WS];
+const APP: &str = "/srv/app";
+const RECORDS: &str = "/root/.local/state/boxhome";
+const PUSH: &str = "push app cmd:x:ws";
+const PULL: &str = "pull cmd:x:ws app";
 
-fn lines(of: &str) -> BTreeSet<String> {
-    run(&format!("grep -rh --exclude-dir=.git ^edit {of}")).out.lines().map(Into::into).collect()
+type Lines = BTreeSet<String>;
+
+fn lines(script: &str) -> Lines {
+    run(script).out.lines().filter(|line| line.starts_with("edit ")).map(Into::into).collect()
 }
 
-fn on(side: usize, script: &str) -> bool {
-    let script = format!("cd {}; {script}", SIDES[side]);
-    run(&if side == 0 { format!("set -e; {script}") } else { as_agent(&script) }).status == 0
+fn in_files(directory: &str) -> Lines {
+    lines(&format!("grep -rh --exclude-dir=.git ^edit {directory}"))
 }
 
-fn play(seed: u64) {
-    let mut random = fastrand::Rng::with_seed(seed);
-    sh(&format!("rm -rf app {WS}"));
-    repository();
-    push("", 0);
-    let (mut commits, mut story) = (Vec::new(), Vec::new());
-    // The lines that no one has deleted on purpose.
-    let mut alive = BTreeSet::new();
-    for step in 0..60 {
-        let (side, [name, other]) = (random.usize(..2), [0; 2].map(|_| *random.choice(&NAMES).unwrap()));
-        let choice = random.u8(..10);
-        story.push(format!("{choice} {side} {name} {other}"));
-        match choice {
-            0..=3 if on(side, &format!("mkdir -p $(dirname {name}); echo edit {step} >> {name}")) => {
-                alive.extend([format!("edit {step}")])
+fn in_commits(directory: &str) -> Lines {
+    lines(&format!(
+        "cd {directory}; git() {{ command git -c safe.directory='*' \"$@\"; }}
+        git rev-list --objects --no-object-names --all | git cat-file --batch | grep -a ^edit"
+    ))
+}
+
+struct Game {
+    seed: u64,
+    random: fastrand::Rng,
+    story: Vec<String>,
+    /// The lines that were written on the host.
+    hosts: Lines,
+    /// The lines that someone has removed on purpose, by an edit of the file that had them.
+    removed: Lines,
+    /// The lines that have been on the host, where the user may since have dropped them.
+    pulled: Lines,
+    undos: u32,
+}
+
+impl Game {
+    fn fail(&self, what: &str) -> String {
+        format!("seed {}: {what}, after:\n{}", self.seed, self.story.join("\n"))
+    }
+
+    /// Returns whether the script succeeded.
+    fn on(&mut self, is_host: bool, script: &str) -> bool {
+        self.story.push(format!("{}: {script}", if is_host { "host" } else { "box" }));
+        run(&if is_host { format!("set -e; cd app; {script}") } else { as_agent(&format!("cd ws; {script}")) }).status
+            == 0
+    }
+
+    fn name(&mut self) -> &'static str {
+        NAMES[self.random.usize(..NAMES.len())]
+    }
+
+    fn edit_script(&mut self, is_host: bool) -> String {
+        let (name, line) = (self.name(), format!("edit {}", self.story.len()));
+        self.hosts.extend(is_host.then(|| line.clone()));
+        format!("mkdir -p $(dirname {name}); echo {line} >> {name}")
+    }
+
+    fn work(&mut self, is_host: bool) {
+        let (name, other, step) = (self.name(), self.name(), self.story.len());
+        let script = match self.random.u8(..16) {
+            0..=5 => self.edit_script(is_host),
+            6 => format!("mkdir -p $(dirname {other}); [ ! -e {other} ]; mv {name} {other}"),
+            7 => {
+                self.removed.extend(in_files(&format!("{}/{name}", if is_host { APP } else { WS })));
+                format!("rm -r {name}")
             }
-            4 => _ = on(side, &format!("mkdir -p $(dirname {other}); [ ! -e {other} ]; mv {name} {other}")),
-            5 => {
-                alive = &alive - &lines(&format!("{}/{name}", SIDES[side]));
-                on(side, &format!("rm -r {name}"));
+            8 | 9 => "git add -A . ':!*conflict*' ':!*.log'; git commit -qm work".into(),
+            10 => format!("git checkout -q {}", ["main", "-b side", "side"][self.random.usize(..3)]),
+            // The host makes a new secret only while its own git ignores it.
+            _ if is_host => format!(
+                "git check-ignore -q {step}.log; echo SECRET > {step}.log; rm -rf *conflict* x/*conflict* x/y/*conflict*"
+            ),
+            11 => ["git reset -q --hard", "git clean -qfd", "git reset -q --hard HEAD~"][self.random.usize(..3)].into(),
+            12 => "git stash -qu".into(),
+            13 => "git commit -q --amend -am amended".into(),
+            14 => [": > .gitignore", "echo '!*.log' >> .gitignore", "echo '*.tmp' >> .gitignore"]
+                [self.random.usize(..3)]
+            .into(),
+            _ => format!(
+                "touch {}.log; git add -f *.log; git commit -qm track",
+                ["first".into(), (step + 3).to_string()][step % 2]
+            ),
+        };
+        self.on(is_host, &script);
+    }
+
+    /// One push or pull: plain, cut, killed, or with an edit in the middle.
+    fn sync(&mut self, line: &str) {
+        let (in_tree, committed, in_box, before) = (in_files(APP), in_commits(APP), in_files(WS), here(EVERYTHING));
+        let (bytes, kill) = (
+            self.random.u32(200..2500),
+            killed_at(["renameat2", "renameat", "wait4"][self.random.usize(..3)], self.random.u32(1..4)),
+        );
+        let limits = if line == PUSH { format!("{} 999999", bytes + 3000) } else { format!("999999 {bytes}") };
+        let (way, mut added) = (self.random.u8(..8), Lines::new());
+        let command = match way {
+            0 => format!("boxhome {line} --rsh 'cut-at {limits}'"),
+            1 if line == PUSH => format!("boxhome {line} --rsh '{kill} twin'"),
+            1 => format!("{kill} boxhome {line} --rsh twin"),
+            2 => {
+                let (edit, known) = (self.edit_script(true), format!("edit {}", self.story.len()));
+                added.insert(known);
+                format!(
+                    "rm -f /tmp/edited; MEANWHILE={} boxhome {line} --rsh 'cut-at {limits}'",
+                    quoted(&format!("cd app; {{ {edit}; }} 2> /dev/null && touch /tmp/edited"))
+                )
             }
-            6 if on(side, "git add -A . ':!*conflict*'; git commit -qm work") => {
-                commits.push(fs::read_to_string(format!("{}/.git/refs/heads/main", SIDES[side])).unwrap());
+            _ => format!("boxhome {line} --rsh twin"),
+        };
+        self.story.push(command.clone());
+        let records = || sh(&format!("ls -d {RECORDS}/*/*/undo/* 2> /dev/null || true"));
+        let (earlier, ran) = (
+            records(),
+            run(&format!(
+                "{command} -u agent; status=$?; while pgrep -x 'git|boxhome'; do sleep 0.01; done; exit $status"
+            )),
+        );
+        let is_clean = ran.out.matches("error[").count() == ran.out.matches("error[conflict]").count()
+            && (ran.status == 0 || (ran.status == if line == PUSH { 2 } else { 1 } && ran.out.contains("[conflict]")));
+        assert!(is_clean || way <= 2, "{}", self.fail(&format!("{ran:?}")));
+        assert!(!ran.err.contains("panicked"), "{}", self.fail(&ran.err));
+
+        // All that the host had can be had back, and its own uncommitted work is still in its tree or in a commit.
+        added.retain(|_| run("test -e /tmp/edited").status == 0);
+        let (had, now) = (&(&in_tree | &committed) | &added, &in_files(APP) | &in_commits(APP));
+        let gone = &(&had - &now) - &in_files(RECORDS);
+        assert!(gone.is_empty(), "{}", self.fail(&format!("{gone:?} cannot be had back")));
+        let gone = &(&(&had & &self.hosts) - &now) - &self.removed;
+        assert!(gone.is_empty(), "{}", self.fail(&format!("the host's {gone:?} has left its tree")));
+        // What only the box had is still there.
+        self.pulled.extend(&had | &now);
+        let gone = &(&(&in_box - &in_files(WS)) - &self.hosts) - &self.pulled;
+        assert!(gone.is_empty(), "{}", self.fail(&format!("the box's {gone:?} is gone")));
+        let leaks =
+            there("grep -rl SECRET . || true; git cat-file --batch-all-objects --batch | grep -a SECRET || true");
+        assert!(leaks.is_empty(), "{}", self.fail(&format!("{leaks} reached the box")));
+
+        let was_whole = !earlier.contains("current") && way > 2;
+        if line == PULL && was_whole && records() != earlier && self.random.u8(..3) == 0 {
+            self.story.push("undo".into());
+            let undone = undo("", 0);
+            // An undo goes on to a pull that was cut just before.
+            if undone.0["summary"]["pulls"].as_array().unwrap().len() == 1 {
+                assert_eq!(here(EVERYTHING), before, "{}", self.fail("undo is not the identity"));
+                self.undos += 1;
             }
-            7.. => {
-                let (line, allowed) = [("push app cmd:x:ws", [0, 2]), ("pull cmd:x:ws app", [0, 1])][side];
-                let ran = run(&format!("boxhome {line} -u agent --rsh twin"));
-                let is_expected = allowed.contains(&ran.status)
-                    && ran.out.matches("error[").count() == ran.out.matches("error[conflict]").count();
-                assert!(
-                    is_expected && (ran.status == 0 || ran.out.contains("[conflict]")),
-                    "seed {seed}: {ran:?} after {story:?}"
-                );
-                assert_eq!(&alive - &lines(&SIDES.join(" ")), [].into(), "seed {seed}: {story:?}");
-            }
-            _ => {}
         }
     }
-    run("boxhome pull cmd:x:ws app -u agent --rsh twin");
-    assert_eq!(&alive - &lines("app"), [].into(), "seed {seed}: {story:?}");
-    let reachable = here("git rev-list --all");
-    assert!(commits.iter().all(|commit| reachable.contains(commit.trim())), "seed {seed}: {story:?}");
-    here(
-        "git add -A . ':!*conflict*'; git commit -qm last --allow-empty
-        for ref in $(git for-each-ref --format='%(refname)' refs/boxhome); do git merge -qs ours -m merge $ref; done",
-    );
+}
+
+/// Returns how many pulls were undone.
+fn play(seed: u64) -> u32 {
+    sh(&format!("rm -rf app {WS} {RECORDS}"));
+    repository();
+    here("echo SECRET > first.log");
     push("", 0);
-    alike(
-        "git rev-parse HEAD; find . -name .git -prune -o -name '*conflict*' -prune -o -type f -exec cksum {} + | sort",
+    let (random, (story, hosts, removed, pulled)) = (fastrand::Rng::with_seed(seed), Default::default());
+    let mut game = Game { seed, random, story, hosts, removed, pulled, undos: 0 };
+    for _ in 0..70 {
+        match game.random.u8(..10) {
+            0 => game.sync(PUSH),
+            1 | 2 => game.sync(PULL),
+            side => game.work(side < 6),
+        }
+    }
+
+    // Whatever has happened, the two can be brought together again.
+    run(&format!("boxhome {PULL} -u agent --rsh twin"));
+    let commits = there("git rev-list --branches");
+    let reachable = here("git rev-list --all --reflog");
+    assert!(commits.lines().all(|commit| reachable.contains(commit)), "{}", game.fail("a commit did not come"));
+    here(
+        "find . -name '*conflict*' -prune -exec rm -r {} +; git add -A . ':!*.log'; git commit -qm last --allow-empty",
     );
+    assert!(
+        run(&format!("boxhome {PUSH} --force -u agent --rsh twin")).status == 0,
+        "{}",
+        game.fail("a forced push failed")
+    );
+    alike("git rev-parse HEAD; git ls-files -z ':!*.log' | xargs -0 cksum");
+    game.undos
 }
 
 #[test]
-fn no_edit_and_no_commit_is_ever_lost() {
-    with_twin(&[], || (0..crate::boxed::rounds().unwrap_or(6) as u64).for_each(play));
+fn nothing_is_lost_nothing_leaks_and_undo_is_the_identity() {
+    with_twin(&["strace"], || {
+        cutter();
+        let undos: u32 = (0..crate::boxed::rounds().unwrap_or(4) as u64).map(play).sum();
+        assert!(undos > 0, "no pull was undone");
+    });
 }

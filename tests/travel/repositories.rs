@@ -10,7 +10,9 @@ fn a_detached_head_goes_there_and_moves_forward() {
         here("git checkout -q --detach; echo 2 > a; git commit -qam two; chmod +x b; rm c; ln -s a c");
         push("", 0);
         alike(STATUS);
-        there("chmod -x b; rm c d; mkdir c; echo 1 > c/f; ln -s c d; git add -A; git commit -qm box");
+        there(
+            "git commit -qam pushed; chmod +x a; rm c d; mkdir c; echo 1 > c/f; ln -s c d; git add -A; git commit -qm box",
+        );
         assert_eq!(pull("", 0).all(), [""; 0]);
         alike(STATUS);
     });
@@ -40,8 +42,8 @@ fn work_that_the_box_has_stashed_comes_home_too() {
         left.finding("skipped-ref", "/srv/app/other").says(&["without --branch"]);
         there("rm -rf other");
         pull("", 0).finding("skipped-ref", "/srv/app").says(&["git stash apply", "refs/boxhome/cmd-x/stash/"]);
-        assert_eq!(pull("", 0).all(), [""; 0]);
-        here("git for-each-ref --format='%(refname)' refs/boxhome | xargs -n 1 git stash apply -q");
+        assert_eq!(pull("", 0).all(), ["discarded-work /srv/app/a"]);
+        here("git checkout -q a; git for-each-ref --format='%(refname)' refs/boxhome | xargs -n 1 git stash apply -q");
         assert_eq!(here("cat a new"), "mine\nbox");
     });
 }

@@ -42,6 +42,11 @@ pub fn pull(options: &str, status: i32) -> Report {
 }
 
 #[track_caller]
+pub fn undo(options: &str, status: i32) -> Report {
+    report(&format!("cd app; boxhome undo --json {options}"), status)
+}
+
+#[track_caller]
 pub fn here(script: &str) -> String {
     sh(&format!("cd app; {script}"))
 }
@@ -59,3 +64,7 @@ pub fn alike(script: &str) -> String {
 }
 
 pub const STATUS: &str = "git status --porcelain -b; git log --format=%H; git diff --cached; git diff";
+
+/// All that a pull can change on the host, and that `undo` must bring back.
+pub const EVERYTHING: &str = "git symbolic-ref -q HEAD || git rev-parse HEAD; git for-each-ref; git ls-files -s
+    find . -name .git -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort";

@@ -179,6 +179,8 @@ fn repo_change(
         if is_superseded || is_only_intended {
             edit.old = staged;
         }
+        edit.was_skipped = now.index.is_skipped(&edit.path);
+        edit.is_skipped = edit.was_skipped && !is_replaced;
     }
     edits.retain(|edit| edit.old != edit.new);
     change.index = repos::fitting(&now.index, edits);

@@ -75,6 +75,7 @@ pub fn clear_stale(workspace: &AbsPath) -> Vec<Fault> {
             let is_stale = directory.inode().mount == parent.inode().mount && !staged::is_ours(name);
             match directory.child(LOCK).and_then(|lock| lock.reopen(OFlags::RDWR)) {
                 Ok(lock) if is_stale && !matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock)) => {
+                    drop(lock);
                     if rescue(workspace, &directory, &mut faults).is_ok() {
                         staging::remove(&parent, name, &directory);
                     }

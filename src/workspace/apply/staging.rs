@@ -38,7 +38,7 @@ struct Made {
     parent: Handle,
     name: OsString,
     directory: Handle,
-    _lock: File,
+    lock: Option<File>,
     /// Whether the directory holds something of the user's that the next run has to put back.
     must_stay: bool,
     can_rename: bool,
@@ -79,10 +79,10 @@ impl Made {
             let _ = lock.try_lock();
             Ok((directory, lock))
         };
-        let (directory, _lock) =
+        let (directory, lock) =
             open().inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &name, AtFlags::REMOVEDIR))?;
         let mut made =
-            Self { path: place.join(&name), parent, name, directory, _lock, must_stay: false, can_rename: true };
+            Self { path: place.join(&name), parent, name, directory, lock: Some(lock), must_stay: false, can_rename: true };
         let probe = staged::create_new(&made.directory, "probe".as_ref(), 0o600).map(drop);
         made.can_rename =
             probe.is_err() || rustix::fs::renameat(&made.directory, "probe", &made.directory, "probed").is_ok();
@@ -95,6 +95,8 @@ impl Made {
 
 impl Drop for Made {
     fn drop(&mut self) {
+        // FUSE and NFS keep an open file under another name, and the directory would then not be empty.
+        self.lock = None;
         if !self.must_stay {
             remove(&self.parent, &self.name, &self.directory);
         }

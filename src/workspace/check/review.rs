@@ -79,7 +79,7 @@ pub struct ReviewRules {
     pub linked_settings: Vec<RelPath>,
     /// The folded paths of the scripts that settings name, and of the programs that boxhome itself is told to run.
     pub programs: Vec<RelPath>,
-    /// Whether the host has a clean filter that only `.gitattributes` switches on, besides that of LFS.
+    /// Whether the host's `.gitattributes` files switch on a clean filter, besides that of LFS.
     pub has_filters: bool,
     pub ignores: Option<IgnoreFacts>,
 }

@@ -35,6 +35,9 @@ pub struct EntryChange {
     pub path: RelPath,
     pub old: Option<Entry>,
     pub new: Option<Entry>,
+    /// Whether the old entry and the new have the skip-worktree bit, which tells git not to miss their file.
+    pub was_skipped: bool,
+    pub is_skipped: bool,
 }
 
 /// The output of `git ls-files --stage -t -z`.
@@ -154,16 +157,10 @@ impl Repo<'_> {
             Some([format!("{mode:o} {}\t", entry?.oid).as_bytes(), change.path.as_bytes()].concat())
         };
         let update = |arguments: &[&str], input: Vec<u8>| {
-            self.git(arguments)?.env("GIT_INDEX_FILE", file.as_os_str()).output(&input).map(drop)
+            self.git_with_settings(&["index.sparse=false"], arguments)?.env("GIT_INDEX_FILE", file.as_os_str()).output(&input).map(drop)
         };
         update(&["update-index", "-z", "--index-info"], terminated(changes.iter().filter_map(line)))?;
-        // A new entry has lost the bit that tells git not to miss the file.
-        let is_left_out = |change: &&EntryChange| {
-            change.new.is_some()
-                && self.index.is_skipped(&change.path)
-                && self.top.join(&change.path).symlink_metadata().is_err()
-        };
-        match terminated(changes.iter().filter(is_left_out).map(|change| change.path.as_bytes())) {
+        match terminated(changes.iter().filter(|change| change.is_skipped && change.new.is_some()).map(|change| change.path.as_bytes())) {
             none if none.is_empty() => Ok(()),
             paths => update(&["update-index", "--skip-worktree", "-z", "--stdin"], paths),
         }

@@ -69,13 +69,26 @@ pub fn review_rules(
         );
     }
     let below_top = |paths: Vec<RelPath>| paths.into_iter().filter(|path| !path.is_empty()).collect();
-    let has_filters = workspace.repos.iter().any(|repo| repo.filters().iter().any(|name| name != filters::LFS));
     ReviewRules {
         linked_settings: below_top(in_tree(site, top, linked.iter().chain(files.iter().filter(|file| file.exists())))),
         programs: below_top(in_tree(site, top, &programs)),
-        has_filters,
+        has_filters: changes.iter().any(|change| is_attributes(&change.path)) && uses_filters(site, workspace),
         ignores: Some(ignore_facts(workspace, staging, changes, committed)),
     }
+}
+
+fn is_attributes(path: &RelPath) -> bool {
+    path.split().1.eq_ignore_ascii_case(".gitattributes")
+}
+
+/// Whether the host's attributes switch on a clean filter that it has, besides that of LFS.
+fn uses_filters(site: &Site<'_>, workspace: &Workspace<'_>) -> bool {
+    let names = workspace.repos.iter().flat_map(|repo| repo.filters()).filter(|name| name != filters::LFS);
+    let uses: Vec<_> = names.map(|name| format!("filter={name}")).collect();
+    let files = workspace.tree.items().iter().filter(|item| !uses.is_empty() && is_attributes(&item.path));
+    let mut texts =
+        files.filter_map(|item| trail::read(site.view, &workspace.tree.path.join(&item.path), MAX_SETTINGS_BYTES));
+    texts.any(|text| text.split(u8::is_ascii_whitespace).any(|word| uses.iter().any(|one| one.as_bytes() == word)))
 }
 
 fn ignore_facts(

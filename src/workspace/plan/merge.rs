@@ -98,7 +98,7 @@ impl Sides<'_> {
     pub fn find_obstacles(&self, merge: &mut Merge, may_clear: impl Fn(&RelPath) -> bool) {
         let is_leaving = |one: &&Change| one.from.is_some() && non_directory(one.to.as_ref()).is_none();
         let mut leaving: HashSet<_> = merge.changes.iter().filter(is_leaving).map(|one| one.path.clone()).collect();
-        let mut aliases = self.target.ignores_case.then(|| self.folded_names(&leaving));
+        let mut aliases = self.target.ignores_case.then(|| self.folded_names(&merge.changes));
         let (mut above, mut added) = (AncestorSearch::default(), Vec::new());
         merge.changes.retain(|change| {
             let Some(to) = &change.to else { return true };
@@ -115,7 +115,9 @@ impl Sides<'_> {
                 }
             }
             let is_known = obstacles.iter().all(|(_, state)| self.force || *state != State::Unknown);
-            if !obstacles.is_empty() && is_known && may_clear(&change.path) {
+            // Directories with nothing in them are no one's work.
+            let are_empty = obstacles.iter().all(|(_, state)| state.is_directory());
+            if !obstacles.is_empty() && (are_empty || (is_known && may_clear(&change.path))) {
                 leaving.extend(obstacles.iter().map(|(path, _)| path.clone()));
                 added.extend(obstacles.drain(..).map(|(path, state)| Change::new(path, Some(state), None)));
             }
@@ -147,9 +149,10 @@ impl Sides<'_> {
     }
 
     /// Each name of the target that stays, by the form in which its filesystem compares names.
-    fn folded_names(&self, leaving: &HashSet<RelPath>) -> HashMap<String, RelPath> {
+    fn folded_names(&self, changes: &[Change]) -> HashMap<String, RelPath> {
+        let deleted: HashSet<_> = changes.iter().filter(|one| one.to.is_none()).map(|one| &one.path).collect();
         let listed = self.target.items.iter().filter(|item| item.state != State::Sparse).map(|item| &item.path);
-        let names = listed.chain(self.target.unlisted.keys()).filter(|path| !leaving.contains(*path));
+        let names = listed.chain(self.target.unlisted.keys()).filter(|path| !deleted.contains(path));
         names.map(|path| (case::folded(path), path.clone())).collect()
     }
 }

@@ -125,7 +125,7 @@ impl<'a> Histories<'a> {
         let merged = self.base.and_then(|base| base.box_commit.as_ref());
         let detached =
             self.base.and_then(|base| if let Head::Detached(oid) = &base.host_head { Some(oid) } else { None });
-        pairs.extend([ours.zip(theirs), merged.zip(theirs), detached.zip(ours)].into_iter().flatten());
+        pairs.extend([ours.zip(theirs), self.checked_out_tip().zip(theirs), merged.zip(theirs), detached.zip(ours)].into_iter().flatten());
         pairs
     }
 
@@ -264,7 +264,7 @@ impl Planner<'_> {
             }
             Head::Detached(_) => ours.head.branch().is_none(),
         };
-        let is_ahead = ours.commit().is_none_or(|old| facts.ancestry.contains(commit, old));
+        let is_ahead = self.after.commit().is_none_or(|old| facts.ancestry.contains(commit, old));
         let objection = facts.unfit.get(commit).or(facts.unfit_to_check_out.get(commit));
         if has_stayed && can_be_had && is_ahead && !facts.is_midway && !theirs.is_midway {
             match objection {

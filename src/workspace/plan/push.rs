@@ -58,7 +58,8 @@ pub fn plan(input: &Input<'_>) -> Plan {
     let pending: Vec<_> = baseline.pending.iter().filter(|one| !one.is_settled(host)).cloned().collect();
     let is_at_risk =
         |one: &&Pending| !force && one.copy().is_some() && remote.get(&one.path).is_some() && is_touched(&one.path);
-    let unsettled = pending.iter().filter(is_at_risk).cloned().collect();
+    let mut unsettled: Vec<_> = pending.iter().filter(is_at_risk).cloned().collect();
+    unsettled.dedup_by(|one, other| one.path == other.path);
     let repos = input.repos.iter().map(|repo| repo.base.clone()).collect();
     let update = BaselineUpdate { agreed: merge.agreed, repos, pending };
     Plan { changes: merge.changes, conflicts: merge.conflicts, unsettled, kept_back, update }

@@ -1,0 +1,104 @@
+//! Sides that have different things checked out.
+
+use crate::shell::*;
+use crate::twin::*;
+
+#[test]
+fn a_sparse_checkout_on_either_side_deletes_nothing_and_hides_no_change() {
+    with_twin(&[], || {
+        repository();
+        here("mkdir in out; echo 1 | tee in/f out/f out/g; git add .; git commit -qm two");
+        push("", 0);
+        there("git status; git sparse-checkout set in; test ! -e out; echo box > in/f; git commit -qam box");
+        assert_eq!((pull("", 0).count("deleted"), here("git status -s; cat in/f out/f")), (0, "box\n1".into()));
+        // The index that the box gets keeps what it leaves out from looking deleted.
+        here("echo host > a; git commit -qam host");
+        push("", 0);
+        assert_eq!((there("git status -s; test ! -e out"), pull("", 0).count("deleted")), (String::new(), 0));
+
+        there("git sparse-checkout disable");
+        here("git sparse-checkout set --sparse-index in; test ! -e out; echo again > a; git commit -qam again");
+        assert_eq!(push("", 0).count("deleted"), 0);
+        assert_eq!(there("echo box > out/f; git commit -qam outside; git status -s; cat out/g"), "1");
+        assert_eq!((pull("", 0).all(), here("git status -s; git show :out/f; ls out")), (Vec::new(), "box\nf".into()));
+
+        sh(&format!("rm -r {WS}"));
+        push("", 0);
+        assert_eq!((there("git status -s; ls out"), pull("", 0).count("deleted")), ("f".into(), 0));
+    });
+}
+
+#[test]
+fn the_hosts_files_stay_those_of_its_branch_wherever_the_box_goes() {
+    with_twin(&[], || {
+        repository();
+        here(
+            "git branch old; git checkout -qb side; echo side > a; git commit -qam side; git checkout -q main
+            echo 2 > a; echo new > e; git add .; git commit -qm two",
+        );
+        push("", 0);
+        let tip = here("git rev-parse HEAD");
+        for (away, why, back) in [
+            ("git checkout -q old; echo wip > b".into(), "on `old`", "git checkout -qf main".into()),
+            ("git checkout -q --detach old".into(), "on `", "git checkout -q main".into()),
+            ("git rebase -q side || true".into(), "merge or rebase", "git rebase --abort".into()),
+            ("git merge -q side || true".into(), "merge or rebase", "git merge --abort".into()),
+            ("git reset -q --hard old".to_owned(), "dropped or rewritten", format!("git reset -q --hard {tip}")),
+        ] {
+            there(&away);
+            for _ in 0..2 {
+                let pulled = pull("", 0);
+                assert!(pulled.0.to_string().contains(why), "{away}: {:#}", pulled.0);
+                assert_eq!(here("git status -sb; git rev-parse HEAD"), format!("## main\n{tip}"), "{away}");
+            }
+            assert_eq!(push("", 0).count("files"), 0, "{away}");
+            there(&back);
+            assert_eq!(pull("", 0).all(), [""; 0], "{away}");
+            alike(STATUS);
+        }
+    });
+}
+
+#[test]
+fn a_branch_that_the_box_has_moved_and_left_comes_with_its_files() {
+    pushed(|| {
+        there(
+            "git branch old; echo box > a; git rm -q b; mkdir b; ln -s ../a b/link; git add .; git commit -qm box; git checkout -q old",
+        );
+        here("echo mine > d");
+        pull("", 0);
+        assert_eq!(here("git status -s; git log -1 --format=%s; cat b/link"), "M d\nbox\nbox");
+        there("git checkout -q main; echo wip >> a");
+        assert_eq!((pull("", 0).all(), here("cat a")), (Vec::new(), "box\nwip".into()));
+
+        // Here git has to write the files.
+        there("echo '* eol=crlf' > .gitattributes; git add .; git commit -qm crlf; git checkout -qf old");
+        pull("", 0).finding("skipped-ref", "/srv/app");
+        assert_eq!(here("git log -1 --format=%s; git log -1 --format=%s refs/boxhome/cmd-x/heads/main"), "box\ncrlf");
+    });
+}
+
+#[test]
+fn the_files_of_the_boxs_own_branch_come_once_the_host_switches_to_it() {
+    pushed(|| {
+        here("echo host > b; git commit -qam host");
+        there("git checkout -qb feature; echo box > a; git commit -qam box; echo wip >> a; echo wip > new");
+        pull("", 0).finding("skipped-ref", "/srv/app").says(&["on `feature`", "switch to it", "--branch"]);
+        assert_eq!(here("git status -sb; git checkout -q feature; cat a"), "## main\nbox");
+        assert_eq!(pull("", 0).all(), [""; 0]);
+        alike(STATUS);
+    });
+}
+
+#[test]
+fn an_amended_commit_leaves_a_clean_tree_for_the_merge() {
+    pushed(|| {
+        there("echo box > a; git commit -qam box");
+        pull("", 0);
+        there("echo better > b; git commit -q --amend -am better; echo wip >> b");
+        pull("", 1).only_error("conflict", "/srv/app").says(&["git merge"]);
+        assert_eq!(here("git status -s; git reset -q --hard refs/boxhome/cmd-x/heads/main"), "");
+        assert_eq!(pull("", 0).all(), [""; 0]);
+        alike(STATUS);
+    });
+}
