@@ -13,6 +13,7 @@ use super::BLOCK;
 use crate::model::entry::{Body, Entry, RelPath, Stamp};
 use crate::model::error::ErrorCode;
 use crate::model::landing::Landing;
+use crate::model::name::escape;
 use crate::model::notes::{Cause, Notes};
 use crate::model::stream::{Action, Content, Ending, MOST_LISTED, Piece, Receipt, Sink, Stop, Want};
 use crate::model::text;
@@ -28,6 +29,9 @@ pub struct Packer<'a, W> {
     /// busybox sets a folder's mode at once. So one that shuts its owner out is written twice: open to that owner
     /// before its contents, and as it is after them.
     held_back: Vec<(RelPath, Entry)>,
+    /// A file that its sender gave up, and the bytes that its member still lacks. Only the same file may come next.
+    /// Its second member then replaces the first when the archive is extracted.
+    abandoned: Option<(RelPath, u64)>,
     notes: Notes,
     receipt: Receipt,
 }
@@ -35,7 +39,7 @@ pub struct Packer<'a, W> {
 impl<'a, W: Write> Packer<'a, W> {
     pub fn new(to: Option<W>, title: String, landing: &'a Landing) -> Self {
         let (offered, held_back, notes, receipt) = Default::default();
-        Self { to, title, landing, offered, held_back, notes, receipt }
+        Self { to, title, landing, offered, held_back, abandoned: None, notes, receipt }
     }
 
     fn write(&mut self, mut bytes: impl Read) -> Result<(), Stop> {
@@ -66,19 +70,34 @@ impl<'a, W: Write> Packer<'a, W> {
         self.write(&header.finish_bytes()[..])
     }
 
-    /// Exactly as many bytes as the header said, whatever comes.
-    fn write_content(&mut self, size: u64, content: &mut dyn Content) -> Result<(), Stop> {
-        let mut left = size;
+    /// Writes exactly as many bytes as the header said, unless the sender abandons the file.
+    fn write_content(&mut self, path: &RelPath, size: u64, content: &mut dyn Content) -> Result<(), Stop> {
+        let (mut left, padding) = (size, size.wrapping_neg() % BLOCK as u64);
         loop {
             let length = match content.next()? {
                 Piece::Data(data) => self.write(data.take(left)).map(|()| data.len() as u64)?,
                 Piece::Hole(length) => self.write(io::repeat(0).take(length.min(left))).map(|()| length)?,
                 Piece::End(Ending::Whole) if left == 0 || self.to.is_none() => break,
+                Piece::End(Ending::Abandoned) => {
+                    self.abandoned = Some((path.clone(), left.saturating_add(padding)));
+                    return Ok(());
+                }
                 Piece::End(_) => return Err(self.fail(&io::Error::other("a file ended before its size"))),
             };
             left = left.saturating_sub(length);
         }
-        self.write(io::repeat(0).take(size.wrapping_neg() % BLOCK as u64))
+        self.write(io::repeat(0).take(padding))
+    }
+
+    /// Fills up the member of an abandoned file, if `next` is that file again. Anything else ends the archive.
+    fn settle_abandoned(&mut self, next: Option<&RelPath>) -> Result<(), Stop> {
+        match self.abandoned.take() {
+            None => Ok(()),
+            Some((path, missing)) if Some(&path) == next => self.write(io::repeat(0).take(missing)),
+            Some((path, _)) => {
+                Err(self.fail(&io::Error::other(format!("{} could not be read whole", escape(path.as_ref())))))
+            }
+        }
     }
 
     /// Writes the folders that nothing more can come in.
@@ -105,6 +124,7 @@ impl<W: Write> Sink for Packer<'_, W> {
         if path.is_empty() {
             return Ok(());
         }
+        self.settle_abandoned(Some(&path))?;
         self.release(&path)?;
         if entry.is_folder() && entry.stamp.mode & 0o300 != 0o300 {
             let stamp = Stamp { mode: entry.stamp.mode | 0o700, ..entry.stamp };
@@ -116,7 +136,10 @@ impl<W: Write> Sink for Packer<'_, W> {
             self.notes.add(Cause::Setuid, self.landing.base.join(&path));
         }
         self.write_header(&path, entry)?;
-        self.write_content(entry.size(), content)?;
+        self.write_content(&path, entry.size(), content)?;
+        if self.abandoned.is_some() {
+            return Ok(());
+        }
         if self.to.is_none() && !entry.is_folder() && self.receipt.listed.len() < MOST_LISTED {
             self.receipt.listed.push((Action::Write, self.landing.base.join(&path)));
         }
@@ -127,7 +150,7 @@ impl<W: Write> Sink for Packer<'_, W> {
 
     /// An archive that lacks something gets no end marker, so that no reader takes it for whole.
     fn finish(&mut self, is_whole: bool) -> Receipt {
-        if is_whole {
+        if self.settle_abandoned(None).is_ok() && is_whole {
             let _ = self.release(&RelPath::default()).and_then(|()| self.write(&[0; 2 * BLOCK][..]));
         }
         if let Some(Err(error)) = self.to.as_mut().map(W::flush) {

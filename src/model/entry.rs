@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 
 pub const MOST_NAME_BYTES: usize = 32 * 1024;
+/// Stands for the ctime of a SQLite database that is in use. Its size and times say nothing about its content.
+pub const LIVE_DATABASE: i64 = i64::MAX - 1;
 
 /// A relative path with no `.`, `..` or empty component. The empty path is the folder that it is read against.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -159,6 +161,10 @@ pub struct Stamp {
 impl Entry {
     pub fn is_folder(&self) -> bool {
         matches!(self.body, Body::Folder)
+    }
+
+    pub fn is_live_database(&self) -> bool {
+        matches!(self.body, Body::File { changed: LIVE_DATABASE, .. })
     }
 
     pub fn size(&self) -> u64 {

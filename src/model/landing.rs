@@ -24,7 +24,8 @@ pub struct Landing {
     pub base: AbsPath,
     /// The sources, by the names that they get there.
     pub tops: Vec<Top>,
-    /// Whether the base was missing and is itself the copy of the one source, whose mode and time it then takes.
+    /// Whether the destination that was named is itself the copy of the one source. That is a base that was missing,
+    /// and then takes the source's mode and time, or the one file in the base.
     pub is_the_copy: bool,
     /// What may not be written, replaced or deleted below the base.
     pub protected: Vec<RelPath>,

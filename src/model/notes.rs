@@ -23,7 +23,18 @@ pub enum Cause {
     /// It went, or became something else, between being listed and being read.
     Vanished,
     Shrank,
+    /// It was rewritten while it was read, so what was read is dropped.
     Changed,
+    /// It was appended to while it was read.
+    Grew,
+    /// A SQLite database of which no snapshot could be taken.
+    NoSnapshot(io::Error),
+    /// A SQLite database in the destination that a program has open.
+    OpenDatabase,
+    /// A file in the destination that is a mount point.
+    Mounted,
+    /// The destination takes its name for that of an earlier entry. The note's blocker is the name that collides.
+    Collision,
     Special(Kind),
     KernelMount,
     Setuid,
@@ -56,7 +67,10 @@ impl Notes {
     }
 
     pub fn add_at(&mut self, cause: Cause, path: AbsPath, blocker: AbsPath) {
-        let is_named_apart = matches!(cause, Cause::Unsafe(_) | Cause::Unwritten(_));
+        let is_named_apart = matches!(
+            cause,
+            Cause::Unsafe(_) | Cause::Unwritten(_) | Cause::OpenDatabase | Cause::Mounted | Cause::Collision
+        );
         let has_room = self.0.iter().filter(|note| note.cause.key() == cause.key()).count() < MOST_OF_ONE_CAUSE;
         let covers = |note: &&mut Note| {
             note.cause.key() == cause.key() && (!is_named_apart || !has_room || note.blocker == blocker)
@@ -144,10 +158,54 @@ impl Note {
             ),
             Cause::Changed => (
                 Code::LiveFile,
+                Error,
+                "left out",
+                told("it was rewritten while it was being read"),
+                "copy again once nothing writes it, or leave it out with --exclude",
+            ),
+            Cause::Grew => (
+                Code::LiveFile,
                 Warning,
-                "may have torn",
-                told("it was written to while it was being read"),
-                "copy again once nothing writes it",
+                "copied only the beginning of",
+                told("it grew while it was being read, and the copy has what it held when it was opened"),
+                "copy again for the rest",
+            ),
+            Cause::NoSnapshot(error) => (
+                Code::LiveFile,
+                Error,
+                "left out the SQLite database",
+                format!("no snapshot of it could be taken: {}", text::reason(error)),
+                match error.kind() {
+                    io::ErrorKind::InvalidData => "repair it with sqlite3, or leave it out with --exclude",
+                    io::ErrorKind::ResourceBusy => "stop the program that has it open, and copy again",
+                    _ => {
+                        "make its -wal or -journal file readable and give TMPDIR room for it, or close it and copy again"
+                    }
+                },
+            ),
+            Cause::OpenDatabase => (
+                Code::LiveFile,
+                Error,
+                "did not write",
+                told("a program has that SQLite database open, and replacing its files would corrupt it"),
+                "stop that program and copy again, or leave the database out with --exclude",
+            ),
+            Cause::Mounted => (
+                Code::FileIsMount,
+                Error,
+                "did not replace",
+                told("it is a mount point, so its content is also a file outside the destination"),
+                "to overwrite it, name it as the destination of a copy; to keep it, leave it out with --exclude",
+            ),
+            Cause::Collision => (
+                Code::Conflict,
+                Error,
+                "did not write",
+                format!(
+                    "the destination ignores letter case, and takes {} for a name that this copy has already used",
+                    text::shortened(self.blocker.to_string())
+                ),
+                "rename one of the two, copy this one to another name, or leave it out with --exclude",
             ),
             Cause::Special(Kind::Device) => {
                 (Code::SkippedPrivileged, Warning, "left out", told("it is a device"), "devices are never copied")

@@ -52,6 +52,7 @@ impl Destination {
                     return refuse("a folder on the way is missing".into());
                 };
                 (landing.base, top.name) = (above, RelPath::new(name.as_bytes()).unwrap_or_default());
+                landing.is_the_copy = true;
             }
             (_, [Top { shape: Shape::Stream, .. }]) => {
                 return refuse("it is no file, and standard input is no tar archive; name the file to write".into());

@@ -27,10 +27,11 @@ fn only_what_changed_is_sent_even_if_its_size_and_time_did_not() {
             assert_eq!(report(&again, 0).count("files"), written, "{change}");
             assert_eq!(shape("out"), shape("src"), "{change}");
         }
+        // A time that was set proves nothing, on either side.
         sh("echo zzz > out/f; touch -r src/f out/f");
         assert_eq!(
-            (report(&again, 0).count("files"), report(&format!("{again} --checksum"), 0).count("files")),
-            (0, 1)
+            [report(&again, 0).count("files"), report(&format!("{again} --checksum"), 0).count("files")],
+            [1, 0]
         );
     });
 }
@@ -161,6 +162,7 @@ fn two_releases_with_one_fixed_time_are_told_apart() {
         sh("mkdir v1 v2; echo 1.0.1 > v1/V; echo 1.0.2 > v2/V; touch -d 1985-10-26 v?/V; boxhome cp v1/. app");
         assert_eq!(report(&format!("{CP} v2/. app"), 0).counts(), [1, 0, 0]);
         sh("touch -d '2020-01-01 00:00:00.5' v?/V; boxhome cp v1/V app/V; boxhome cp v2/V app/V; cmp v2/V app/V");
+        sh("sleep 0.05; boxhome cp v1/. app; boxhome cp v2/. app; cmp v2/V app/V");
     });
 }
 

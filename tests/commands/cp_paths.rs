@@ -142,27 +142,18 @@ fn a_request_that_cannot_be_meant_is_refused_and_changes_nothing() {
 
 #[test]
 fn what_cannot_be_copied_is_named_and_the_rest_arrives() {
-    in_box_with(&["sqlite3"], || {
+    in_box(|| {
         agent(
             "mkdir src; cd src; touch fine shut; chmod 0 shut; mkfifo fifo; cp /bin/true suid; chmod 6755 suid; ln -s /etc out; ln -s ../.. up",
         );
         sh("mknod $H/src/null c 1 3");
-        let copy = format!(
-            "sqlite3 src/state.db 'pragma journal_mode=wal; create table t(x)' '.shell {CP} src copy > r; echo $? > status' >/dev/null; cat r; exit $(cat status)"
-        );
-        let copied = report(&as_agent(&copy), 1);
+        let copied = report(&as_agent(&format!("{CP} src copy")), 1);
         copied.only_error("copy-failed", "~/src/shut").says(&["Permission denied", "--exclude"]);
         copied.finding("skipped-path", "~/src/fifo");
         copied.finding("skipped-privileged", "~/src/null");
         copied.finding("skipped-privileged", "~/copy/suid");
         copied.finding("outside-link", "~/copy/out").says(&["and 1 more"]);
-        copied.finding("live-file", "~/src/state.db").says(&["no consistent snapshot", ".backup"]);
-        assert_eq!(
-            (names("$H/copy"), mode("~/copy/suid")),
-            ("fine out state.db state.db-shm state.db-wal suid up".into(), 0o755)
-        );
-        // Closed, it is an ordinary file.
-        assert_eq!(report(&as_agent(&format!("{CP} src/state.db db")), 0).all(), [""; 0]);
+        assert_eq!((names("$H/copy"), mode("~/copy/suid")), ("fine out suid up".into(), 0o755));
     });
 }
 

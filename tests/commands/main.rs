@@ -22,6 +22,7 @@ mod box_hostile;
 mod box_tar;
 mod contract;
 mod cp_changes;
+mod cp_databases;
 mod cp_filesystems;
 mod cp_ownership;
 mod cp_paths;

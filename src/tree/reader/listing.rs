@@ -1,26 +1,24 @@
 //! Listing the sources into offers: each folder, then its files by name, then its folders in the same way.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
-use std::ffi::{CStr, CString, OsStr};
+use std::collections::{HashMap, HashSet};
+use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::mpsc::{SendError, SyncSender};
 use std::{io, mem};
 
-use super::{Finder, unread};
-use crate::model::entry::{Body, Entry, Name, RelPath};
+use super::{Finder, Root, unread};
+use crate::model::entry::{Body, Entry, LIVE_DATABASE, Name, RelPath};
 use crate::model::notes::{Cause, Notes};
 use crate::model::stream::MOST_ENTRIES_IN_OFFER;
 use crate::model::view::{FileId, Inode, Kind, MountId};
 use crate::tree::globs::Globs;
 use crate::tree::handle::Handle;
-use crate::tree::staged;
+use crate::tree::{snapshot, staged};
 
 const MOST_BYTES_IN_OFFER: usize = 256 * 1024;
 /// What may be spent on remembering files whose other names are still to come. Past it, each name is a file of its own.
 const MOST_BYTES_FOR_HARD_LINKS: usize = 16 << 20;
-/// What SQLite adds to a database's name for the files that show it to be in use.
-const SIGNS_OF_USE: [&[u8]; 2] = [b"-wal", b"-journal"];
 
 /// It fails only where the sender has stopped listening.
 type Listed = Result<(), SendError<Vec<Entry>>>;
@@ -52,9 +50,14 @@ impl Lister {
     fn list_root(&mut self, top: usize) -> Listed {
         let (root, mut name) = (self.finder.roots[top].clone(), Name { top, path: RelPath::default() });
         if !root.inode.is_folder() {
-            let above = root.physical.parent().and_then(|folder| Handle::at(&folder).ok());
-            if let Some((folder, file)) = above.zip(root.physical.file_name()) {
-                self.watch_for_database(&name, file.as_bytes(), |other| folder.peek(other).is_ok());
+            if let Ok((folder, file)) = self.finder.open_parent(&name) {
+                if self.belongs_to_a_named_database(&root, &folder, &file) {
+                    return Ok(());
+                }
+                if snapshot::is_live(&folder, &file) {
+                    return self.add_live_database(name, &root.inode);
+                }
+                self.warn_if_encrypted(&name, &folder, &file);
             }
             return self.add_other(name, &root.inode, || root.open()?.link_target());
         }
@@ -85,7 +88,7 @@ impl Lister {
             self.note(Cause::KernelMount, name);
             return Ok((above, folders));
         }
-        let may_be_live = names.iter().any(|name| SIGNS_OF_USE.iter().any(|sign| name.to_bytes().ends_with(sign)));
+        let databases = self.databases_in_use(name, &folder, &names);
         for file in names.iter() {
             let child = match name.path.child(file.to_bytes()) {
                 Ok(path) => Name { top: name.top, path },
@@ -99,14 +102,16 @@ impl Lister {
             if self.excludes.matches_below(&child.path, inode.as_ref().is_ok_and(Inode::is_folder)) {
                 continue;
             }
+            let own_name = OsStr::from_bytes(file.to_bytes());
+            let is_companion = snapshot::database_of(own_name).is_some_and(|stem| databases.contains(stem));
             match inode {
                 Ok(inode) if inode.is_folder() => folders.extend(RelPath::new(file.to_bytes())),
-                Ok(inode) => {
-                    if may_be_live {
-                        self.watch_for_database(&child, file.to_bytes(), |other| names.has(other));
-                    }
-                    self.add_other(child, &inode, || folder.child(file)?.link_target())?;
+                // The snapshot of its database has what it holds. It may have gone since the listing.
+                _ if is_companion => {}
+                Ok(inode) if inode.kind == Kind::File && databases.contains(own_name) => {
+                    self.add_live_database(child, &inode)?
                 }
+                Ok(inode) => self.add_other(child, &inode, || folder.child(file)?.link_target())?,
                 Err(error) => self.note(unread(error), &child),
             }
         }
@@ -114,11 +119,42 @@ impl Lister {
         Ok((folder.inode().mount, folders))
     }
 
-    fn watch_for_database(&mut self, name: &Name, file: &[u8], has_sibling: impl Fn(&CStr) -> bool) {
-        let is_there = |sign: &&[u8]| CString::new([file, sign].concat()).is_ok_and(|other| has_sibling(&other));
-        if SIGNS_OF_USE.iter().any(is_there) {
+    /// The names of the databases in a directory that are sent, and that have a companion file in its listing.
+    fn databases_in_use<'a>(&mut self, parent: &Name, folder: &Handle, names: &'a Names) -> HashSet<&'a OsStr> {
+        let stems = names.iter().filter_map(|name| snapshot::database_of(OsStr::from_bytes(name.to_bytes())));
+        let mut stems: HashSet<_> = stems.collect();
+        stems.retain(|stem| {
+            let Ok(path) = parent.path.child(stem.as_bytes()) else { return false };
+            if self.excludes.matches_below(&path, false) {
+                return false;
+            }
+            self.warn_if_encrypted(&Name { top: parent.top, path }, folder, stem);
+            snapshot::is_database(folder, stem)
+        });
+        stems
+    }
+
+    /// An encrypted database has a log and whole pages, but no header. No snapshot of it can be taken.
+    fn warn_if_encrypted(&mut self, name: &Name, folder: &Handle, file: &OsStr) {
+        let has_pages = |inode: Inode| inode.kind == Kind::File && snapshot::has_whole_pages(inode.size);
+        if folder.peek(file).is_ok_and(has_pages)
+            && snapshot::has_log(folder, file)
+            && !snapshot::is_database(folder, file)
+        {
             self.note(Cause::LiveDatabase, name);
         }
+    }
+
+    /// Whether a source is the companion file of a database that is a source too, as in `cp state.db* DEST`.
+    fn belongs_to_a_named_database(&self, root: &Root, folder: &Handle, file: &OsStr) -> bool {
+        snapshot::database_of(file).is_some_and(|stem| {
+            let database = root.physical.with_file_name(stem);
+            self.finder.roots.iter().any(|other| *other.physical == database) && snapshot::is_database(folder, stem)
+        })
+    }
+
+    fn add_live_database(&mut self, name: Name, inode: &Inode) -> Listed {
+        self.add(name, Body::File { size: inode.size, changed: LIVE_DATABASE }, inode)
     }
 
     fn add_other(&mut self, name: Name, inode: &Inode, target: impl Fn() -> io::Result<std::path::PathBuf>) -> Listed {
@@ -200,9 +236,5 @@ impl Names {
 
     fn iter(&self) -> impl Iterator<Item = &CStr> {
         self.starts.iter().map(|&start| Self::at(&self.text, start))
-    }
-
-    fn has(&self, name: &CStr) -> bool {
-        self.starts.binary_search_by_key(&name, |&start| Self::at(&self.text, start)).is_ok()
     }
 }

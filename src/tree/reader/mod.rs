@@ -5,6 +5,8 @@ mod content;
 mod listing;
 
 use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::{io, thread};
@@ -12,9 +14,9 @@ use std::{io, thread};
 use rustix::fs::OFlags;
 
 use self::backlog::Backlog;
-pub use self::content::{FileContent, digest};
+pub use self::content::{FRESH, FileContent, digest};
 use self::listing::Lister;
-use crate::model::entry::{Body, Entry, Name};
+use crate::model::entry::{Body, Entry, Name, Stamp};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::Fault;
 use crate::model::name::AbsPath;
@@ -25,6 +27,10 @@ use crate::model::view::{FileId, Inode, Kind};
 use crate::tree::cursor::Cursor;
 use crate::tree::globs::Globs;
 use crate::tree::handle::Handle;
+use crate::tree::snapshot;
+
+/// How often a file is read before it counts as one that never holds still.
+const MAX_READS: usize = 4;
 
 /// One source, once its path is resolved. It holds no descriptor, since there may be thousands.
 #[derive(Clone, Debug)]
@@ -94,6 +100,17 @@ impl Finder {
         };
         cursor.open(&name.path)
     }
+
+    /// Returns the directory that holds an entry, and the entry's name in it.
+    fn open_parent(&mut self, name: &Name) -> io::Result<(Handle, OsString)> {
+        if name.path.is_empty() {
+            let path = &self.roots[name.top].physical;
+            let (parent, file) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::NotFound)?;
+            return Ok((Handle::at(&parent)?, file.into()));
+        }
+        let (path, file) = name.path.split();
+        Ok((self.open(&Name { top: name.top, path })?, file.into()))
+    }
 }
 
 struct Sender<'a> {
@@ -130,38 +147,95 @@ impl Sender<'_> {
         for (entry, want) in offer.into_iter().zip(self.sink.wants()?) {
             match (&entry.body, want) {
                 (_, Want::No) => {}
-                (Body::File { .. }, _) => self.send_file(entry.name, want)?,
+                (Body::File { .. }, _) => self.send_file(&entry, want)?,
                 _ => self.sink.put(&entry, &mut Ending::Whole)?,
             }
         }
         Ok(())
     }
 
-    fn send_file(&mut self, name: Name, want: Want) -> Result<(), Stop> {
-        let open = |handle: Handle| match handle.inode().kind {
-            Kind::File => Ok((*handle.inode(), handle.reopen(OFlags::RDONLY)?)),
-            _ => Err(io::ErrorKind::NotFound.into()),
-        };
-        let (inode, file) = match self.finder.open(&name).and_then(open) {
-            Ok(opened) => opened,
-            Err(error) => {
-                self.notes.add(unread(error), self.finder.shown(&name));
-                return Ok(());
+    /// Sends a file, and sends it again if it was rewritten meanwhile. The sink drops what was abandoned.
+    fn send_file(&mut self, offered: &Entry, want: Want) -> Result<(), Stop> {
+        let mut trouble = None;
+        for _ in 0..MAX_READS {
+            trouble = match self.open_file(offered) {
+                Ok(opened) => self.put_file(&offered.name, &opened, want)?,
+                Err(cause) => Some(cause),
+            };
+            if !matches!(trouble, Some(Cause::Changed | Cause::Shrank)) {
+                break;
             }
-        };
-        let entry = Entry { name, body: Body::File { size: inode.size, changed: inode.changed }, stamp: inode.stamp() };
-        if matches!(want, Want::Unless(theirs) if digest(&file, inode.size).is_ok_and(|ours| ours == theirs)) {
-            return self.sink.put(&entry, &mut Ending::Same);
+        }
+        if let Some(cause) = trouble {
+            self.notes.add(cause, self.finder.shown(&offered.name));
+        }
+        Ok(())
+    }
+
+    /// Opens what is to be sent for an entry: the file itself, or a snapshot if it is a database that may be in use.
+    fn open_file(&mut self, offered: &Entry) -> Result<Opened, Cause> {
+        let handle = self.finder.open(&offered.name).map_err(unread)?;
+        let inode = *handle.inode();
+        if inode.kind != Kind::File {
+            return Err(Cause::Vanished);
+        }
+        let file = handle.reopen(OFlags::RDONLY).map_err(unread)?;
+        let plain = Opened { file, inode, stamp: inode.stamp(), is_snapshot: false };
+        let was_live = offered.is_live_database();
+        if !was_live && !(snapshot::has_whole_pages(inode.size) && snapshot::has_header(&plain.file)) {
+            return Ok(plain);
+        }
+        let (folder, name) = self.finder.open_parent(&offered.name).map_err(unread)?;
+        let is_live = was_live || snapshot::is_live(&folder, &name);
+        // Between two transactions a database may have no journal, so one that was just written counts too.
+        if !is_live && !content::is_fresh(&inode) {
+            return Ok(plain);
+        }
+        match Opened::snapshot(&folder, &name, plain.stamp) {
+            Ok(snapshot) => Ok(snapshot),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Cause::Vanished),
+            // Without a log the main file is the whole database, and needs no room in the temporary directory.
+            Err(error) if !is_live && error.kind() != io::ErrorKind::ResourceBusy => Ok(plain),
+            Err(error) => Err(Cause::NoSnapshot(error)),
+        }
+    }
+
+    /// Returns what went wrong with the reading.
+    fn put_file(&mut self, name: &Name, opened: &Opened, want: Want) -> Result<Option<Cause>, Stop> {
+        let Opened { file, inode, stamp, is_snapshot } = opened;
+        let body = Body::File { size: inode.size, changed: inode.changed };
+        let entry = Entry { name: name.clone(), body, stamp: *stamp };
+        if matches!(want, Want::Unless(theirs) if digest(file, inode.size).is_ok_and(|ours| ours == theirs)) {
+            return self.sink.put(&entry, &mut Ending::Same).map(|()| None);
         }
         if self.dry_run {
-            return self.sink.put(&entry, &mut Ending::Whole);
+            return self.sink.put(&entry, &mut Ending::Whole).map(|()| None);
         }
-        let mut content = FileContent::new(&file, &inode, &mut self.buffer);
-        let flow = self.sink.put(&entry, &mut content);
-        if let Some(cause) = content.trouble() {
-            self.notes.add(cause, self.finder.shown(&entry.name));
-        }
-        flow
+        let mut content = match is_snapshot {
+            true => FileContent::of_private_file(file, inode, &mut self.buffer),
+            false => FileContent::new(file, inode, &mut self.buffer),
+        };
+        self.sink.put(&entry, &mut content)?;
+        Ok(content.trouble())
+    }
+}
+
+/// The content that is sent under a file's name.
+struct Opened {
+    file: File,
+    inode: Inode,
+    stamp: Stamp,
+    is_snapshot: bool,
+}
+
+impl Opened {
+    /// `stamp` is the main file's. A commit may change only the WAL, so the snapshot gets the later of the two times.
+    fn snapshot(folder: &Handle, name: &OsStr, stamp: Stamp) -> io::Result<Self> {
+        let wal = folder.peek(snapshot::companion(name, "-wal")).ok().filter(|wal| wal.size > 0);
+        let modified = wal.map_or(stamp.modified, |wal| wal.modified.max(stamp.modified));
+        let file = snapshot::take(folder, name, &snapshot::temporary_directory())?;
+        let inode = *Handle::of_file(&file, folder.inode().mount)?.inode();
+        Ok(Self { file, inode, stamp: Stamp { modified, ..stamp }, is_snapshot: true })
     }
 }
 

@@ -19,6 +19,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -30,8 +31,9 @@ use self::journal::Journal;
 use self::wal::Wal;
 use super::handle::Handle;
 use super::staged::Staged;
-use crate::model::database::HEADER;
+use crate::model::database::{COMPANIONS, HEADER};
 use crate::model::name::AbsPath;
+use crate::model::text;
 use crate::model::view::{self, Inode, Kind};
 use crate::sys::locks;
 
@@ -56,14 +58,37 @@ const MAX_PAGE_BYTES: u32 = 65_536;
 
 /// Whether `name` is a regular file with SQLite's header that has a `-wal` or `-journal` file beside it.
 pub fn is_live(folder: &Handle, name: &OsStr) -> bool {
-    let has_log = |suffix: &&str| folder.peek(companion(name, suffix)).is_ok_and(|log| log.kind == Kind::File);
-    LOGS.iter().any(has_log) && is_database(folder, name)
+    has_log(folder, name) && is_database(folder, name)
+}
+
+/// Whether `name` has a `-wal` or `-journal` file beside it.
+pub fn has_log(folder: &Handle, name: &OsStr) -> bool {
+    LOGS.iter().any(|suffix| folder.peek(companion(name, suffix)).is_ok_and(|log| log.kind == Kind::File))
 }
 
 /// Whether `name` is a regular file with SQLite's header.
 pub fn is_database(folder: &Handle, name: &OsStr) -> bool {
-    let Ok(Some(file)) = open(folder, name) else { return false };
-    read_header(&file).is_ok_and(|header| header.as_ref() == Some(HEADER))
+    open(folder, name).is_ok_and(|file| file.as_ref().is_some_and(has_header))
+}
+
+pub fn has_header(file: &File) -> bool {
+    read_header(file).is_ok_and(|header| header.as_ref() == Some(HEADER))
+}
+
+/// Whether a file of this size could be a database. This spares nearly every other file a look at its header.
+pub fn has_whole_pages(size: u64) -> bool {
+    size > 0 && size.is_multiple_of(512)
+}
+
+/// The name of the database, if `name` is that of a `-wal`, `-shm` or `-journal` file.
+pub fn database_of(name: &OsStr) -> Option<&OsStr> {
+    let stem = COMPANIONS.iter().find_map(|suffix| name.as_bytes().strip_suffix(suffix.as_bytes()))?;
+    (!stem.is_empty()).then(|| OsStr::from_bytes(stem))
+}
+
+/// This process's temporary directory, for [`take`].
+pub fn temporary_directory() -> AbsPath {
+    AbsPath::new(std::env::temp_dir()).unwrap_or_else(|| AbsPath::root().join("tmp"))
 }
 
 /// The name of a file that SQLite keeps beside the database `name`.
@@ -97,9 +122,7 @@ fn nameless_file(temporary: &AbsPath) -> io::Result<File> {
         let directory = Handle::at(&AbsPath::root().join(fs::canonicalize(temporary)?))?;
         Staged::create(&directory, 0o600)?.file.try_clone()
     };
-    create().map_err(|error| {
-        io::Error::other(format!("no file can be made in {temporary}: {}", crate::model::text::reason(&error)))
-    })
+    create().map_err(|error| io::Error::other(format!("no file can be made in {temporary}: {}", text::reason(&error))))
 }
 
 /// Fills `copy`, and returns whether it is consistent.

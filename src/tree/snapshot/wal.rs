@@ -44,9 +44,9 @@ impl Wal {
 
     /// Writes every committed page into `copy`. Returns false if the frames changed while they were read.
     pub fn replay(&self, copy: &File) -> io::Result<bool> {
-        // The length is read once, so a writer that keeps appending cannot keep this going.
+        // The end is found once, so a writer that keeps appending cannot keep this going.
         let mut last_commit = None;
-        self.for_each_frame(self.file.metadata()?.len(), |frame| {
+        self.for_each_frame(self.current_end()?, |frame| {
             if frame.database_pages != 0 {
                 last_commit = Some((frame.end, frame.database_pages));
             }
@@ -65,6 +65,24 @@ impl Wal {
             copy.write_all_at(frame.page, u64::from(frame.page_number - 1) * page_size)
         })?;
         Ok(replayed == end)
+    }
+
+    /// The offset at which the frames with this header's salts end. A restart does not shorten the file, so the
+    /// writer may be overwriting a long tail of older frames.
+    fn current_end(&self) -> io::Result<u64> {
+        let frame_bytes = FRAME_HEADER_BYTES as u64 + u64::from(self.page_size());
+        let offset_of = |frame: u64| HEADER_BYTES as u64 + frame * frame_bytes;
+        let (mut low, mut high) = (0, self.file.metadata()?.len().saturating_sub(HEADER_BYTES as u64) / frame_bytes);
+        let mut salts = [0; 8];
+        while low < high {
+            let middle = low.midpoint(high);
+            if read_fully(&self.file, &mut salts, offset_of(middle) + 8)? && salts == self.header[16..24] {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        Ok(offset_of(low))
     }
 
     /// Visits the frames that end by the offset `limit`, up to the first that is torn or left from before a restart.

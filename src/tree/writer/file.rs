@@ -17,6 +17,7 @@ use crate::model::notes::Cause;
 use crate::model::stream::{Content, Ending, Piece, Stop};
 use crate::model::view::{Inode, Kind};
 use crate::tree::handle::Handle;
+use crate::tree::reader::digest;
 use crate::tree::staged::{self, Staged};
 
 pub type Adopt = Box<dyn Fn(&Handle) -> io::Result<()> + Send + Sync>;
@@ -39,6 +40,11 @@ pub struct Placed {
 pub enum Unplaced {
     Refused(io::Error),
     FolderInTheWay,
+    /// The name is a mount point with other content.
+    Mounted,
+    /// The name is a mount point that has this content already.
+    Same,
+    OpenDatabase,
     Abandoned,
     Stopped(Stop),
 }
@@ -54,6 +60,8 @@ pub struct Scribe {
     pub hand: Hand,
     /// Whether a folder that is in the way is going to be deleted.
     pub may_wait: bool,
+    /// Whether the one file of the copy was named as its destination, and so is written even if it is a mount point.
+    pub writes_mounts: bool,
 }
 
 impl Scribe {
@@ -65,6 +73,18 @@ impl Scribe {
         stamp: Stamp,
         fill: impl FnOnce(&File) -> Result<u64, Unplaced>,
     ) -> Result<Placed, Unplaced> {
+        self.write_after(spot, name, stamp, fill, || Ok(()))
+    }
+
+    /// Calls `prepare` once the content is whole, and keeps what it returns until the file has its name.
+    pub fn write_after<Guard>(
+        &self,
+        spot: &Spot,
+        name: &OsStr,
+        stamp: Stamp,
+        fill: impl FnOnce(&File) -> Result<u64, Unplaced>,
+        prepare: impl FnOnce() -> Result<Guard, Unplaced>,
+    ) -> Result<Placed, Unplaced> {
         let (folder, waits_as) = (&*spot.folder, self.make_room(spot, name)?);
         let name = waits_as.as_deref().unwrap_or(name);
         let may_write_in_place = |error: &io::Error| self.hand.adopt.is_none() && is_refusal(error);
@@ -74,11 +94,20 @@ impl Scribe {
         };
         let mut staged = match staged {
             Err(error) if may_write_in_place(&error) => {
-                let mut old = self.open_in_place(folder, name).map_err(|_| error)?;
+                let must_leave = self.must_leave(folder, name);
+                if !must_leave {
+                    // This fails before the content is staged for nothing.
+                    self.open_in_place(folder, name).map_err(|_| error)?;
+                }
                 let elsewhere = AbsPath::root().join(fs::canonicalize(&self.hand.temporary)?);
                 let elsewhere = Handle::at(&elsewhere)?;
                 let mut staged = Staged::create(&elsewhere, 0o600)?;
                 let bytes = fill(&staged.file)?;
+                if must_leave {
+                    return Err(leave_mount(folder, name, &staged.file, bytes));
+                }
+                let _guard = prepare()?;
+                let mut old = self.open_in_place(folder, name)?;
                 return Ok(Placed { bytes, warnings: overwrite(&mut old, &mut staged.file, bytes, stamp)?, waits_as });
             }
             staged => staged?,
@@ -88,7 +117,9 @@ impl Scribe {
         if let Some(adopt) = &self.hand.adopt {
             adopt(&Handle::of_file(&staged.file, folder.inode().mount)?)?;
         }
+        let _guard = prepare()?;
         match staged.publish(name) {
+            Err(_) if self.must_leave(folder, name) => return Err(leave_mount(folder, name, &staged.file, bytes)),
             Err(error) if may_write_in_place(&error) => {
                 let anew = |_| remove(folder, name).and_then(|()| staged::create_new(folder, name, stamp.mode));
                 let mut old = self.open_in_place(folder, name).or_else(anew)?;
@@ -116,14 +147,30 @@ impl Scribe {
         }
     }
 
+    /// Whether `name` is a mount point that this copy may not write. Its content is also a file somewhere else.
+    pub fn must_leave(&self, folder: &Handle, name: &OsStr) -> bool {
+        let is_mount = |old: Handle| !old.inode().is_folder() && old.inode().mount != folder.inode().mount;
+        !self.writes_mounts && folder.child(name).is_ok_and(is_mount)
+    }
+
     /// Never a file that has another name, nor one that someone else left in a shared folder.
     fn open_in_place(&self, folder: &Handle, name: &OsStr) -> io::Result<File> {
         let old = folder.child(name)?;
         let (inode, above) = (old.inode(), folder.inode());
         let is_alone = folder.holds_only_name(name, inode) && (inode.uid == self.hand.owner || !above.is_sticky());
-        let is_fit = inode.kind == Kind::File && (is_alone || inode.mount != above.mount);
+        let is_fit = inode.kind == Kind::File && if inode.mount == above.mount { is_alone } else { self.writes_mounts };
         if is_fit { old.reopen(OFlags::WRONLY) } else { Err(Errno::PERM.into()) }
     }
+}
+
+/// Compares a mount point with the `size` bytes that were staged for it.
+fn leave_mount(folder: &Handle, name: &OsStr, mut new: &File, size: u64) -> Unplaced {
+    let mut is_equal = || -> io::Result<bool> {
+        let old = folder.child(name)?;
+        new.rewind()?;
+        Ok(old.inode().size == size && digest(&old.reopen(OFlags::RDONLY)?, size)? == digest(new, size)?)
+    };
+    if is_equal().unwrap_or(false) { Unplaced::Same } else { Unplaced::Mounted }
 }
 
 /// Whether a way of writing is not allowed here, as opposed to having failed.

@@ -16,7 +16,7 @@ use crate::model::name::escape;
 use crate::model::notes::Cause;
 use crate::model::view::Kind;
 use crate::tree::handle::Handle;
-use crate::tree::staged;
+use crate::tree::{snapshot, staged};
 
 impl Writer {
     /// Its text is stored as it is, and never resolved.
@@ -52,9 +52,15 @@ impl Writer {
             self.receipt.unchanged += 1;
             return;
         }
+        let is_database = snapshot::has_whole_pages(inode.size)
+            && first.reopen(OFlags::RDONLY).is_ok_and(|file| snapshot::has_header(&file));
+        let _lock = match is_database.then(|| self.prepare_for_database(&spot, &path)) {
+            Some(Err(refusal)) => return self.record(Written { path, outcome: Err(refusal) }),
+            prepared => prepared,
+        };
         let copy = |to: &std::fs::File| Ok(io::copy(&mut first.reopen(OFlags::RDONLY)?, &mut { to })?);
         let outcome = match self.place(&spot, name, |name| first.link_as(&spot.folder, name)) {
-            Err(Unplaced::Refused(_)) => self.scribe.write(&spot, name, inode.stamp(), copy),
+            Err(Unplaced::Refused(_) | Unplaced::Mounted) => self.scribe.write(&spot, name, inode.stamp(), copy),
             outcome => outcome,
         };
         self.record(Written { path, outcome });
@@ -66,6 +72,11 @@ impl Writer {
         let shown = escape(path.as_ref());
         if is_excluded {
             return Err(Cause::Unwritten(io::Error::other(format!("its content is in {shown}, which is excluded"))));
+        }
+        if self.folders.seen.has(Mark::Left, &path) {
+            return Err(Cause::Unwritten(io::Error::other(format!(
+                "its content is in {shown}, which was not written"
+            ))));
         }
         let is_fit = |file: &Handle| {
             let inode = file.inode();
@@ -100,6 +111,7 @@ impl Writer {
                 }
                 match renamed? {
                     Err(Errno::ISDIR) => return Err(Unplaced::FolderInTheWay),
+                    Err(_) if self.scribe.must_leave(folder, name) => return Err(Unplaced::Mounted),
                     Err(errno) if file::is_refusal(&errno.into()) => {
                         file::remove(folder, name).and_then(|()| make(name))?
                     }

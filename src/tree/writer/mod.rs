@@ -4,6 +4,8 @@
 //! One thread admits entries and makes folders and links. Small files, which are most of the work, go to a pool.
 
 mod admit;
+mod collisions;
+mod database;
 mod file;
 mod folders;
 mod links;
@@ -19,12 +21,14 @@ use std::sync::Arc;
 
 use rustix::fs::AtFlags;
 
+use self::collisions::Twins;
 pub use self::file::Adopt;
 use self::file::{Placed, Scribe, Spot, Unplaced};
 pub use self::folders::PLAIN_MODE;
 use self::folders::{Folder, Folders, Obstacle};
 use self::pool::{Pool, Written};
 use self::seen::Mark;
+use crate::model::database::HEADER;
 use crate::model::entry::{Body, Entry, RelPath, Stamp};
 use crate::model::error::Error;
 use crate::model::id::Uid;
@@ -32,10 +36,10 @@ use crate::model::landing::{Landing, Rules};
 use crate::model::name::AbsPath;
 use crate::model::notes::Cause;
 use crate::model::stream::{Action, Content, Ending, MOST_LISTED, PIECE_BYTES, Piece, Receipt, Sink, Stop, Want};
-use crate::tree::case;
 use crate::tree::cursor::Cursor;
 use crate::tree::globs::Globs;
 use crate::tree::handle::Handle;
+use crate::tree::{case, snapshot};
 
 pub struct Writer {
     landing: Landing,
@@ -53,6 +57,8 @@ pub struct Writer {
     was_offered_to: bool,
     /// Entries that wait under a temporary name until `--delete` has removed the folder that has theirs.
     waiting: Vec<(RelPath, OsString)>,
+    /// What the last directory that was listed for a collision showed.
+    twins: Option<Twins>,
     buffer: Vec<u8>,
     is_full: bool,
     receipt: Receipt,
@@ -72,9 +78,13 @@ impl Writer {
     pub fn new(base: Option<Handle>, landing: Landing, rules: Rules, hand: Hand) -> Result<Self, Error> {
         let mut folders = Folders::new(landing.base.clone(), rules.dry_run);
         let goes_by_names = rules.delete || !rules.excludes.is_empty() || !landing.protected.is_empty();
-        folders.seen.ignores_case = goes_by_names && case::is_ignored_in(&landing.base);
+        folders.seen.ignores_case = goes_by_names && {
+            let probed = base.as_ref().filter(|_| !rules.dry_run).and_then(case::probe);
+            probed.unwrap_or_else(|| case::is_ignored_in(&landing.base))
+        };
         let in_any_case = folders.seen.ignores_case.then(|| Globs::with_case(&rules.excludes, true)).transpose()?;
-        let scribe = Arc::new(Scribe { hand, may_wait: rules.delete });
+        let writes_mounts = landing.is_the_copy && !landing.tops.iter().any(|top| top.shape.is_tree());
+        let scribe = Arc::new(Scribe { hand, may_wait: rules.delete, writes_mounts });
         Ok(Self {
             excludes: Globs::new(&rules.excludes)?,
             in_any_case,
@@ -84,6 +94,7 @@ impl Writer {
             answers: VecDeque::new(),
             was_offered_to: false,
             waiting: Vec::new(),
+            twins: None,
             buffer: Vec::new(),
             is_full: false,
             receipt: Receipt::default(),
@@ -166,6 +177,9 @@ impl Writer {
                     self.keep(&path, stamp);
                     return Ok(());
                 }
+                Piece::End(Ending::Whole) if self.buffer.starts_with(HEADER) => {
+                    return self.write_now(path, stamp, 0, &mut Ending::Whole);
+                }
                 Piece::End(Ending::Whole) => {
                     if let Some(spot) = self.spot_for(&path) {
                         self.pool.add(spot, path, stamp, &self.buffer);
@@ -177,8 +191,16 @@ impl Writer {
                 break 0;
             }
         };
+        self.write_now(path, stamp, hole, content)
+    }
+
+    /// Writes a file on this thread: the buffer, a hole of `hole` bytes, and the rest of the content.
+    fn write_now(&mut self, path: RelPath, stamp: Stamp, hole: u64, rest: &mut dyn Content) -> Result<(), Stop> {
         let Some(spot) = self.spot_for(&path) else { return Ok(()) };
-        match self.scribe.write(&spot, path.split().1, stamp, |file| file::pour(file, &self.buffer, hole, content)) {
+        let name = path.split().1;
+        let is_database = self.buffer.starts_with(HEADER);
+        let prepare = || if is_database { self.prepare_for_database(&spot, &path) } else { Ok(None) };
+        match self.scribe.write_after(&spot, name, stamp, |file| file::pour(file, &self.buffer, hole, rest), prepare) {
             Err(Unplaced::Stopped(stop)) => return Err(stop),
             outcome => self.record(Written { path, outcome }),
         }
@@ -195,8 +217,27 @@ impl Writer {
             }
             Err(Unplaced::Refused(error)) => self.refused(error, &path, &path.split().0),
             Err(Unplaced::FolderInTheWay) => self.note(Cause::FolderInTheWay, &path),
+            Err(Unplaced::Mounted) => self.leave(Cause::Mounted, &path),
+            Err(Unplaced::OpenDatabase) => self.leave(Cause::OpenDatabase, &path),
+            Err(Unplaced::Same) => self.receipt.unchanged += 1,
             Err(Unplaced::Abandoned | Unplaced::Stopped(_)) => {}
         }
+    }
+
+    /// Notes that a path keeps what it has, which is not the entry's content.
+    fn leave(&mut self, cause: Cause, path: &RelPath) {
+        self.folders.seen.mark(Mark::Left, path);
+        self.note(cause, path);
+    }
+
+    /// For a dry run: why a real run would leave what is at a path.
+    fn reason_to_leave(&mut self, path: &RelPath) -> Option<Cause> {
+        let (parent, name) = path.split();
+        let folder = self.scout.as_mut()?.go(&parent).ok()?;
+        if self.scribe.must_leave(folder, name) {
+            return Some(Cause::Mounted);
+        }
+        (snapshot::is_database(folder, name) && database::is_open(folder, name)).then_some(Cause::OpenDatabase)
     }
 
     /// Takes in what the pool has finished, or with `all`, everything that it was given.
@@ -214,6 +255,8 @@ impl Writer {
             self.refuse_under(&link, path);
         } else if matches!(content.next()?, Piece::End(Ending::Same)) || self.is_linked_already(path, entry) {
             self.receipt.unchanged += 1;
+        } else if let Some(cause) = self.reason_to_leave(path) {
+            self.leave(cause, path);
         } else if !entry.is_folder() {
             self.receipt.files += 1;
             self.receipt.bytes = self.receipt.bytes.saturating_add(entry.size());
@@ -241,6 +284,15 @@ impl Sink for Writer {
         let is_repeat = self.folders.seen.add(&path, entry) && !self.was_offered_to;
         if is_repeat || self.folders.seen.has(Mark::Repeated, &path) {
             self.collect(true);
+        }
+        if let Some(twin) = self.collision_on_the_way(&path) {
+            self.folders.seen.mark(Mark::Left, &path);
+            self.folders.note(Cause::Collision, &path, &twin);
+            return Ok(());
+        }
+        if !entry.is_folder() && self.is_companion_in_use(&path) {
+            self.leave(Cause::OpenDatabase, &path);
+            return Ok(());
         }
         let stamp = Stamp { mode: self.mode_for(entry, &path), ..entry.stamp };
         self.warn_of(entry, &path, stamp.mode);

@@ -16,7 +16,7 @@ use crate::model::notes::Cause;
 use crate::model::stream::Action;
 use crate::model::view::MountId;
 use crate::tree::handle::Handle;
-use crate::tree::staged;
+use crate::tree::{snapshot, staged};
 
 /// A folder on the way down.
 struct Level {
@@ -90,7 +90,10 @@ impl Writer {
             if staged::is_temporary(file) && !self.rules.dry_run {
                 staged::remove_if_stale(&folder, file);
                 level.is_needed |= folder.peek(file).is_ok();
-            } else if inode.mount != folder.inode().mount || self.is_spared(&child, inode.is_folder()) {
+            } else if inode.mount != folder.inode().mount
+                || self.is_spared(&child, inode.is_folder())
+                || self.is_needed_by_a_database(&folder, &child)
+            {
                 level.is_needed = true;
             } else if inode.is_folder() {
                 level.pending.push(name);
@@ -112,6 +115,14 @@ impl Writer {
         let has_rules = !self.excludes.is_empty() || self.in_any_case.is_some();
         self.landing.is_fenced(path, is_folder)
             || (has_rules && self.landing.tops.iter().any(|top| path.below(&top.name).is_some_and(is_shut)))
+    }
+
+    /// Whether `path` is a companion file of a database that stays. It may hold that database's last commits.
+    fn is_needed_by_a_database(&self, folder: &Handle, path: &RelPath) -> bool {
+        let (parent, name) = path.split();
+        let Some(stem) = snapshot::database_of(name) else { return false };
+        let stays = |database: RelPath| self.is_kept(&database) || self.is_spared(&database, false);
+        parent.child(stem.as_bytes()).is_ok_and(stays) && snapshot::is_database(folder, stem)
     }
 
     /// A folder that is there.

@@ -16,15 +16,14 @@ use crate::model::entry::{Body, Entry, RelPath, Stamp};
 use crate::model::id::Uid;
 use crate::model::notes::Cause;
 use crate::model::stream::Want;
-use crate::model::view::{self, Kind};
+use crate::model::view::{self, Inode, Kind};
 use crate::tree::cursor::Cursor;
 use crate::tree::handle::Handle;
-use crate::tree::reader::digest;
+use crate::tree::reader::{FRESH, digest};
+use crate::tree::snapshot;
 
 /// Fewer entries are not worth a thread.
 const LEAST_SHARE: usize = 256;
-/// For this many nanoseconds a file counts as just written.
-const FRESH: i64 = 5_000_000_000;
 /// Each has a cursor, with its open folders.
 static THREADS: LazyLock<usize> = LazyLock::new(|| {
     let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
@@ -41,6 +40,10 @@ impl Writer {
             // What an earlier source is about to put there is not there yet.
             if self.folders.seen.add(&path, entry) {
                 self.folders.seen.mark(Mark::Repeated, &path);
+                return Err(Want::Yes);
+            }
+            // What is there under this name may be an earlier entry's, which `put` finds out.
+            if self.may_collide(&path) {
                 return Err(Want::Yes);
             }
             Ok((path, entry))
@@ -82,6 +85,7 @@ impl Writer {
         let is_ours = inode.kind == Kind::File && inode.uid == self.scribe.hand.owner;
         if is_ours
             && inode.modified != stamp.modified
+            && !self.scribe.must_leave(folder, name)
             // Another name of it may lie outside the destination.
             && folder.holds_only_name(name, inode)
             && let Err(error) = file.reopen(OFlags::RDONLY).and_then(|file| set_time(&file, stamp.modified))
@@ -108,52 +112,101 @@ fn look(mut scout: Option<&mut Cursor<Handle>>, questions: &[Question<'_>], owne
 
 fn compare(folder: &Handle, name: &OsStr, entry: &Entry, owner: Uid, checksum: bool) -> io::Result<Want> {
     let there = folder.peek(name)?;
-    let (has_mode, has_time) = (there.mode == entry.harmless_mode(), there.modified == entry.stamp.modified);
+    let has_time = there.modified == entry.stamp.modified;
     let is_right = match (&entry.body, there.kind) {
         // A folder may have inherited its setgid bit.
         (Body::Folder, Kind::Folder) => there.mode & !0o2000 == entry.harmless_mode() && has_time,
         (Body::Link(target), Kind::Link) => {
             there.uid == owner && folder.child(name)?.link_target()?.as_os_str().as_bytes() == target
         }
-        (&Body::File { size, changed }, Kind::File) if there.uid == owner && there.size == size && has_mode => {
-            let is_named = entry.name.path.is_empty();
-            if checksum || !has_time || is_named || may_differ(there.modified, changed, there.changed, view::now()) {
-                return Ok(Want::Unless(digest(&folder.child(name)?.reopen(OFlags::RDONLY)?, size)?));
-            }
-            true
-        }
+        (Body::File { .. }, Kind::File) => return compare_files(folder, name, entry, &there, owner, checksum),
         _ => false,
     };
     Ok(if is_right { Want::No } else { Want::Yes })
 }
 
-/// Whether two files of one size and one mtime need a look at their contents, given the ctime of each.
-fn may_differ(modified: i64, source_changed: i64, copy_changed: i64, now: i64) -> bool {
-    // Two releases whose times were rounded or fixed.
-    modified % 1_000_000_000 == 0
-        // A script that writes two files in one tick of the clock, then copies one over the other.
-        || modified > now - FRESH
-        // A source that was rewritten with its time put back, or a twin that was given an owner or a name straight away.
-        || source_changed >= copy_changed.saturating_sub(view::clock_step(copy_changed))
+fn compare_files(
+    folder: &Handle,
+    name: &OsStr,
+    entry: &Entry,
+    there: &Inode,
+    owner: Uid,
+    checksum: bool,
+) -> io::Result<Want> {
+    let Body::File { size, changed } = entry.body else { return Ok(Want::Yes) };
+    // A mount point that has the right content is left as it is, whoever owns it.
+    let is_left = there.mount != folder.inode().mount && !entry.name.path.is_empty();
+    if !is_left && (there.uid != owner || there.mode != entry.harmless_mode()) {
+        return Ok(Want::Yes);
+    }
+    // The main file of a database in use is only a part of its content, on either side.
+    if snapshot::has_whole_pages(there.size) && snapshot::is_live(folder, name) {
+        let whole = snapshot::take(folder, name, &snapshot::temporary_directory())?;
+        return Ok(Want::Unless(digest(&whole, u64::MAX)?));
+    }
+    if there.size != size && !entry.is_live_database() {
+        return Ok(Want::Yes);
+    }
+    let times = Times {
+        modified: there.modified,
+        source_changed: changed,
+        copy_changed: there.changed,
+        directory_changed: folder.inode().changed,
+    };
+    let is_named = entry.name.path.is_empty();
+    if checksum || is_named || there.modified != entry.stamp.modified || times.may_differ(view::now()) {
+        return Ok(Want::Unless(digest(&folder.child(name)?.reopen(OFlags::RDONLY)?, there.size)?));
+    }
+    Ok(Want::No)
+}
+
+/// The times of a source and a copy that have one size and one mtime.
+struct Times {
+    modified: i64,
+    source_changed: i64,
+    copy_changed: i64,
+    /// The ctime of the directory that holds the copy.
+    directory_changed: i64,
+}
+
+impl Times {
+    /// Whether the contents must be compared. An mtime tells a file from others only if a write gave it to the source,
+    /// and a later copy gave it to the destination.
+    fn may_differ(&self, now: i64) -> bool {
+        let is_after = |later: i64, earlier: i64| later > earlier.saturating_add(view::clock_step(later));
+        // Two releases whose times were rounded or fixed.
+        self.modified % 1_000_000_000 == 0
+            // A script that writes two files in one tick of the clock, then copies one over the other.
+            || self.modified > now - FRESH
+            // The source's time was set after its last write, so any other file may have been given the same.
+            || is_after(self.source_changed, self.modified)
+            // The copy is not clearly younger than the source, so it may be a twin and no copy.
+            || !is_after(self.copy_changed, self.source_changed)
+            // The copy changed after it got its name, so it may have been edited with its time put back.
+            || is_after(self.copy_changed, self.directory_changed)
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::may_differ;
+    use super::Times;
 
     #[test]
     fn one_time_is_believed_only_of_a_settled_source_and_a_clearly_later_copy() {
-        // In milliseconds: the mtime, the source's ctime, the copy's ctime, and now.
+        // In milliseconds: the mtime, the ctimes of the source, the copy and its directory, and now.
         for (times, differs) in [
-            ([1_500, 1_500, 1_600, 9_000], false),
-            ([1_000, 1_500, 1_600, 9_000], true),
-            ([1_500, 1_500, 1_600, 6_000], true),
-            ([1_500, 1_500, 1_600, 1_000], true),
-            ([1_500, 1_500, 1_504, 9_000], true),
-            ([1_500, 1_700, 1_600, 9_000], true),
+            ([1_500, 1_500, 1_600, 1_600, 9_000], false),
+            ([1_000, 1_001, 1_600, 1_600, 9_000], true),
+            ([1_500, 1_500, 1_600, 1_600, 6_000], true),
+            ([1_500, 1_500, 1_600, 1_600, 1_000], true),
+            ([1_500, 1_500, 1_504, 1_600, 9_000], true),
+            ([1_500, 1_550, 1_600, 1_600, 9_000], true),
+            ([1_500, 1_700, 1_600, 1_600, 9_000], true),
+            ([1_500, 1_500, 1_700, 1_600, 9_000], true),
         ] {
-            let [modified, source, copy, now] = times.map(|time| time * 1_000_000);
-            assert_eq!(may_differ(modified, source, copy, now), differs, "{times:?}");
+            let [modified, source_changed, copy_changed, directory_changed, now] = times.map(|time| time * 1_000_000);
+            let found = Times { modified, source_changed, copy_changed, directory_changed }.may_differ(now);
+            assert_eq!(found, differs, "{times:?}");
         }
     }
 }
