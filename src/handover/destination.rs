@@ -1,11 +1,13 @@
 //! The little that root does for a copy: it hands over the folders of the home that are on the way, and makes a
 //! named destination where the user cannot. All else is written by the user.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::obeyed::{self, Obeyed};
 use super::territory::{Barrier, Territory};
 use super::{folder, system};
 use crate::access::control::Adversary;
@@ -15,40 +17,17 @@ use crate::account::Accounts;
 use crate::model::contract::Contract;
 use crate::model::id::Credentials;
 use crate::model::name::AbsPath;
-use crate::model::view::{Kind, View};
+use crate::model::view::{Inode, Kind, View};
 use crate::tree::handle::Handle;
 use crate::tree::live::Live;
 use crate::tree::writer::Adopt;
-
-/// Whoever owns one of these, or can add to it, is root.
-const KEYS_TO_THE_BOX: &[&str] = &[
-    "/bin/sh",
-    "/etc/boxhome-former-ids",
-    "/etc/boxhome.toml",
-    "/etc/group",
-    "/etc/gshadow",
-    "/etc/ld.so.preload",
-    "/etc/passwd",
-    "/etc/shadow",
-    "/etc/subgid",
-    "/etc/subuid",
-    "/etc/sudoers",
-    "/etc/sudoers.d",
-    "/usr/bin/boxhome",
-    "/usr/bin/sh",
-    "/usr/local/bin/boxhome",
-];
 
 pub struct Usher<'a> {
     view: &'a Live,
     contract: &'a Contract,
     territory: Territory<'a, Live>,
     subordinates: Vec<Range<u32>>,
-}
-
-/// Whether a physical path is one that root never gives to the user.
-pub fn is_key_to_the_box(path: &AbsPath) -> bool {
-    system::paths(KEYS_TO_THE_BOX).any(|key| path.starts_with(key))
+    obeyed: Obeyed,
 }
 
 /// Whether a physical path is a folder of the system that holds what many others put there.
@@ -60,7 +39,7 @@ impl<'a> Usher<'a> {
     pub fn new(view: &'a Live, contract: &'a Contract, accounts: &Accounts) -> Self {
         let (territory, subordinates) =
             (Territory::survey(view, contract, accounts), accounts.subordinate_uids(&contract.user));
-        Self { view, contract, territory, subordinates }
+        Self { view, contract, territory, subordinates, obeyed: Obeyed::here(contract, accounts) }
     }
 
     fn user(&self) -> Subject<'a> {
@@ -131,9 +110,36 @@ impl<'a> Usher<'a> {
             && self.territory.step_off_limits(trail, trail.at) != Some(Barrier::Protected)
     }
 
-    /// Makes a folder for the user, in one for which [`Self::needs_root`] holds.
-    pub fn make_folder(&self, above: &Handle, name: &OsStr) -> io::Result<()> {
-        folder::make(above, name, |made| give(made, &self.contract.user.ids)).map(drop)
+    /// Whether root would later run or obey what it gave to the user at `path`, which is physical. `named` is how the
+    /// destination resolved, and `old` is the entry that would be replaced.
+    pub fn would_obey(&self, named: &Trail, path: &AbsPath, old: Option<&Inode>) -> bool {
+        let Ok(trail) = Reached::resolve(self.view, &path.parent().unwrap_or_else(AbsPath::root)) else { return true };
+        let is_obeyed = |directory: &AbsPath| {
+            let path = directory.join(path.file_name().unwrap_or_default());
+            let replaces_settings =
+                obeyed::is_settings(directory) && old.is_some_and(|old| old.uid != self.contract.user.ids.uid);
+            replaces_settings || self.obeyed.holds(&path) || self.obeyed.lies_below(&path)
+        };
+        // An entrypoint or a service may run a program of root's from anywhere.
+        let replaces_program = old.is_some_and(|old| old.uid.is_root() && !old.is_folder() && old.mode & 0o111 != 0);
+        replaces_program
+            || self.obeyed.leads_along(named)
+            || self.obeyed.names_of(self.view, &trail).iter().any(is_obeyed)
+    }
+
+    /// How many of the missing directories at the end of a trail must be root's, because they lead to a place that
+    /// root obeys, as `/var/spool` does. The last one is never among them.
+    pub fn missing_of_the_system(&self, trail: &Trail) -> usize {
+        let path_of = |count: usize| trail.path_of(trail.at).join(trail.rest[..count].iter().collect::<PathBuf>());
+        (1..trail.rest.len()).take_while(|&count| self.obeyed.lies_below(&path_of(count))).count()
+    }
+
+    /// Makes a directory for the user, in one for which [`Self::needs_root`] holds. The directories `parents` are made
+    /// on the way, and stay root's.
+    pub fn make_folder(&self, above: &Handle, parents: &[OsString], name: &OsStr) -> io::Result<()> {
+        let make_parent = |above: Handle, name: &OsString| folder::make(&above, name, |_| Ok(()));
+        let above = parents.iter().try_fold(above.child(c".")?, make_parent)?;
+        folder::make(&above, name, |made| give(made, &self.contract.user.ids)).map(drop)
     }
 
     /// Gives the user a file or link that root's writer has just made.

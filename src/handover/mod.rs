@@ -9,6 +9,7 @@ pub mod destination;
 mod folder;
 pub mod home;
 mod ledger;
+pub mod obeyed;
 pub mod outcome;
 pub mod output;
 mod plan;

@@ -2,10 +2,11 @@
 //! user's process says.
 
 use std::collections::VecDeque;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 
-use super::landing::{Plan, protection};
-use crate::handover::destination::{Usher, is_key_to_the_box};
+use super::landing::{Plan, obeyed_by_root, protection};
+use crate::handover::destination::Usher;
 use crate::model::contract::Contract;
 use crate::model::entry::{Entry, RelPath};
 use crate::model::error::{Error, ErrorCode};
@@ -13,6 +14,7 @@ use crate::model::landing::Rules;
 use crate::model::name::AbsPath;
 use crate::model::stream::{Content, Receipt, Sink, Stop, Want};
 use crate::model::text;
+use crate::model::view::Inode;
 use crate::tree::cursor::Cursor;
 use crate::tree::globs::Globs;
 use crate::tree::handle::Handle;
@@ -46,34 +48,39 @@ impl<'a> Duties<'a> {
         let Some(base) = usher.is_straight(&plan.trail).then(|| usher.resolve(&plan.physical)).flatten() else {
             return Ok(None);
         };
-        let admit = |name: &OsStr| {
-            let path = base.path_of(base.at).join(name);
-            match plan.protected.iter().find(|protected| protected.starts_with(&path)) {
+        let admit = |parents: &[OsString], name: &OsStr, old: Option<&Inode>| {
+            let first = base.path_of(base.at).join(parents.first().map_or(name, OsString::as_os_str));
+            let path = base.path_of(base.at).join(parents.iter().collect::<PathBuf>()).join(name);
+            match plan.protected.iter().find(|protected| protected.starts_with(&first)) {
                 Some(protected) => {
-                    Err(protection(&path, &format!("whoever has it can replace the protected {protected}")))
+                    Err(protection(&first, &format!("whoever has it can replace the protected {protected}")))
                 }
-                None if is_key_to_the_box(&path) => Err(protection(&path, "whoever can write it is root")),
+                None if usher.would_obey(&plan.trail, &path, old) => Err(obeyed_by_root(&path, &contract.user)),
                 None => Ok(path),
             }
         };
-        let make = |name: &OsStr| {
-            let path = admit(name)?;
-            let made = if is_wet { usher.make_folder(&base.node, name) } else { Ok(()) };
+        let make = |parents: &[OsString], name: &OsStr| {
+            let path = admit(parents, name, None)?;
+            let made = if is_wet { usher.make_folder(&base.node, parents, name) } else { Ok(()) };
             made.map_err(|error| cannot_make(&path, contract, &error))
         };
         let mut is_own = vec![false; plan.landing.tops.len()];
-        if let Some(first) = base.rest.first().filter(|_| base.is_missing() && usher.needs_root(&base)) {
-            make(first)?;
+        if !base.rest.is_empty() && base.is_missing() && usher.needs_root(&base) {
+            let (parents, rest) = base.rest.split_at(usher.missing_of_the_system(&base));
+            make(parents, &rest[0])?;
         } else if base.is_found() && usher.needs_root(&base) {
+            // Every source is admitted before the first directory is made, so that a refusal changes nothing.
+            let mut missing = Vec::new();
             for (top, is_own) in plan.landing.tops.iter().zip(&mut is_own).filter(|(top, _)| !top.name.is_empty()) {
                 let name = top.name.split().1;
                 match base.node.child(name) {
-                    Err(_) if top.shape.is_tree() => make(name)?,
+                    Err(_) if top.shape.is_tree() => missing.push(admit(&[], name, None).map(|_| name)?),
                     // A mounted file cannot be renamed over, and root writes nothing in place.
                     Ok(there) if top.shape.is_tree() || there.inode().mount != base.last().inode.mount => {}
-                    _ => *is_own = admit(name).map(|_| is_wet)?,
+                    there => *is_own = admit(&[], name, there.as_ref().ok().map(Handle::inode)).map(|_| is_wet)?,
                 }
             }
+            missing.into_iter().try_for_each(|name| make(&[], name))?;
         }
         let reopen = || base.node.child(c".").ok().filter(|_| base.is_found() && is_wet);
         let hand =

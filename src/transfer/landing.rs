@@ -11,6 +11,7 @@ use crate::handover::destination::is_shared_by_the_system;
 use crate::model::contract::{Contract, Protected};
 use crate::model::entry::{RelPath, Shape, Top};
 use crate::model::error::{Error, ErrorCode};
+use crate::model::id::Account;
 use crate::model::landing::{Landing, Rules};
 use crate::model::name::{AbsPath, escape};
 use crate::model::place::names_a_folder;
@@ -176,6 +177,11 @@ pub fn fence(landing: &mut Landing, base: &AbsPath, protected: &[AbsPath]) -> Re
         .iter()
         .find(is_onto)
         .map_or(Ok(()), |top| Err(protection(&base.join(&top.name), "the contract protects it")))
+}
+
+/// For a path that root does not give to the user.
+pub fn obeyed_by_root(path: &AbsPath, user: &Account) -> Error {
+    protection(path, &format!("root runs or obeys what is there, so if it were {user}'s, {user} could become root"))
 }
 
 pub fn protection(path: &AbsPath, why: &str) -> Error {

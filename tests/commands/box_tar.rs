@@ -52,6 +52,10 @@ fn tar_runs_as_the_agent_and_is_given_nothing_unsafe() {
             report(&format!("{THROUGH_TAR} {operands}"), 1).failed_with("io", &["tar of cmd:box", "denied"]);
         }
         report(&format!("{THROUGH_TAR} src cmd:box:/opt/tool/policy"), 2).failed_with("refused", &["protects"]);
+        for operands in ["src cmd:box:/etc/profile.d", "src/f cmd:box:/etc/cron.d/job", "src/f cmd:box:/usr/local/bin/"]
+        {
+            report(&format!("{THROUGH_TAR} {operands}"), 2).failed_with("refused", &["become root", "--user root"]);
+        }
         craft("add('l', SYMTYPE, linkname='/etc'); add('l/f')");
         report(&format!("{THROUGH_TAR} --user root - cmd:box:/unpacked < a.tar"), 1)
             .finding("unsafe-entry", "/unpacked/l/f");

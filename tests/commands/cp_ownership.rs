@@ -190,6 +190,61 @@ fn root_hands_over_no_folder_that_is_excluded_and_no_program_that_it_runs() {
 }
 
 #[test]
+fn root_gives_the_agent_nothing_that_root_runs_or_obeys() {
+    in_box_with(&["busybox"], || {
+        chroot();
+        sh("mkdir src; touch f src/f; tar -cf a.tar f; cd box; mkdir -p etc/{profile.d,app} usr/lib opt/{tool/bin,hooks,view} data/cron
+            touch etc/app.conf opt/hooks/a.sh; install -m 755 /dev/null entrypoint.sh
+            ln -s /opt/hooks/a.sh etc/profile.d/a.sh; ln -s /data/cron etc/cron.d; mount --bind etc opt/view
+            sed -i s,PATH=,PATH=/opt/tool/bin:/opt/later/bin:, /opt/bin/enter");
+        sh(&format!("{TO_BOX} f cmd:box:~"));
+        let state = || stamps("box/{etc,usr,opt,root,data,bin,entrypoint.sh}");
+        let before = state();
+        for operands in [
+            "f cmd:box:/etc/profile.d/",
+            "f cmd:box:/etc/profile.d/a.sh",
+            "f cmd:box:/etc/ld.so.conf.d/x.conf",
+            "f cmd:box:/etc/cron.d/job",
+            "f cmd:box:/etc/crontab",
+            "f cmd:box:/etc/app/",
+            "f cmd:box:/etc/app.conf",
+            "f cmd:box:/opt/view/profile.d/",
+            "src cmd:box:/etc/systemd/system/x.service.d",
+            "src cmd:box:/usr/lib",
+            "src cmd:box:/var/spool",
+            "f cmd:box:/var/spool/cron/crontabs/root",
+            "f cmd:box:/usr/local/bin/ls",
+            "f cmd:box:/usr/local/sbin/",
+            "f cmd:box:/opt/tool/bin/",
+            "src cmd:box:/opt/tool/lib",
+            "src cmd:box:/opt/later",
+            "f cmd:box:/root/.bashrc",
+            "f cmd:box:/entrypoint.sh",
+            "- cmd:box:/etc/sudoers.d < a.tar",
+        ] {
+            for flag in ["", "--dry-run"] {
+                report(&format!("{TO_BOX} {flag} {operands}"), 2)
+                    .failed_with("refused", &["become root", "--user root"]);
+            }
+        }
+        for command in ["unpack a.tar", "push src"] {
+            report(&format!("boxhome {command} cmd:box:/etc/cron.daily --json --rsh enter"), 2)
+                .failed_with("refused", &["--user root"]);
+        }
+        assert_eq!(state(), before);
+        report(&format!("{CP} --user agent f /etc/profile.d/f.sh"), 2).failed_with("refused", &["--user root"]);
+
+        sh(&format!(
+            "{TO_BOX} --user root f cmd:box:/etc/profile.d/; {TO_BOX} f cmd:box:/var/spool/app/; {TO_BOX} src cmd:box:/opt/later/data"
+        ));
+        assert_eq!(
+            sh("cd box; stat -c %u etc/profile.d/f var/spool opt/later var/spool/app opt/later/data | xargs"),
+            format!("0 0 0 {BOX_AGENT} {BOX_AGENT}")
+        );
+    });
+}
+
+#[test]
 fn policy_that_the_agent_could_change_is_pointed_out() {
     in_box(|| {
         sh("install -m 666 /dev/null open; touch shut");

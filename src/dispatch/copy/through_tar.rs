@@ -10,12 +10,12 @@ use crate::archive::read::{Archive, Members};
 use crate::archive::write::Packer;
 use crate::contract::environment::Environment;
 use crate::contract::visit::{self, Outline, Visit};
-use crate::handover::destination::is_key_to_the_box;
+use crate::handover::obeyed::Obeyed;
 use crate::model::code::Code;
 use crate::model::entry::{RelPath, Shape};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::{Advice, Fault};
-use crate::model::id::Credentials;
+use crate::model::id::{Account, Credentials, Gid, Uid};
 use crate::model::name::AbsPath;
 use crate::model::notes::Notes;
 use crate::model::place::names_a_folder;
@@ -94,11 +94,10 @@ impl Copy<'_> {
             let folders = landing.tops.iter().filter(|top| top.shape.is_tree()).map(|top| base.join(&top.name));
             // Without a look at the box, any folder that leads to a protected path may be the one that is missing.
             let is_near = |folder: &AbsPath| {
-                is_key_to_the_box(folder)
-                    || outline.protected.iter().any(|path| path.shared_with(folder).components().count() > 1)
+                outline.protected.iter().any(|path| path.shared_with(folder).components().count() > 1)
             };
             for folder in [base.clone()].into_iter().chain(folders).filter(|folder| !is_near(folder)) {
-                shell.provide(&folder, &outline.user)?;
+                provide(&mut shell, &folder, &outline.user)?;
             }
         }
         let mut shell = shell.switch_to(route, &outline.user, &spec)?;
@@ -106,14 +105,22 @@ impl Copy<'_> {
         for top in landing.tops.iter().filter(|top| top.shape.is_tree()) {
             links.extend(shell.links(&base, &top.name)?);
         }
-        shell.begin_extracting(&base)?;
+        // The tar runs as the user, so it fails by itself where root would not give the user a place.
+        let explain = |error: Error| {
+            let mut tops = landing.tops.iter().map(|top| base.join(&top.name));
+            match tops.find(|top| Obeyed::anywhere().holds(top)) {
+                Some(top) if error.message.contains("denied") => landing::obeyed_by_root(&top, &outline.user),
+                _ => error,
+            }
+        };
+        shell.begin_extracting(&base).map_err(explain)?;
         let mut packer = Packer::new(Some(shell.channel()), format!("to {}", route.name), &landing);
         let mut screen = Screen::new(&mut packer, &landing, &self.excludes).beside(links);
         let mut receipt = self.pour(source, &mut screen, &base);
         // A source's own failure comes first. Any other is the tar's, which says more than a broken pipe.
         let is_sources = receipt.error.as_ref().is_some_and(|error| error.code != ErrorCode::Io);
         if let Some(error) = shell.end_extracting().err().filter(|_| !is_sources) {
-            receipt = Receipt { error: Some(error), ..receipt.unwritten() };
+            receipt = Receipt { error: Some(explain(error)), ..receipt.unwritten() };
         }
         let what = format!("went through the box's tar, which takes every file and writes {base} in place");
         let advice = Advice::for_user("add boxhome to the image: `COPY --chmod=755 boxhome /usr/local/bin/boxhome`");
@@ -146,6 +153,27 @@ impl Copy<'_> {
         }
         Ok((source.sources.iter().map(|&(_, shape)| shape).collect(), Box::new(source)))
     }
+}
+
+/// As root, makes the first missing directory of `folder` for the user, unless root would obey what is put there.
+fn provide(shell: &mut TarShell, folder: &AbsPath, user: &Account) -> Result<(), Error> {
+    let obeyed = Obeyed::anywhere();
+    let root = Account { ids: Credentials { uid: Uid::ROOT, gid: Gid(0), ..user.ids.clone() }, ..user.clone() };
+    let upwards: Vec<_> = std::iter::successors(Some(folder.clone()), AbsPath::parent).collect();
+    for step in upwards.iter().rev().skip(1) {
+        if shell.look(step)?.kind.is_some() {
+            continue;
+        }
+        if obeyed.holds(step) {
+            // The user may own its parent, and then makes it without root.
+            break;
+        }
+        if !obeyed.lies_below(step) {
+            return shell.provide(step, user);
+        }
+        shell.provide(step, &root)?;
+    }
+    Ok(())
 }
 
 struct FromTar {
