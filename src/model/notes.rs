@@ -31,6 +31,8 @@ pub enum Cause {
     NoSnapshot(io::Error),
     /// A SQLite database in the destination that a program has open.
     OpenDatabase,
+    /// A SQLite database in the destination that has a log, where the box's own tar does the writing.
+    DatabaseHasLog,
     /// A file in the destination that is a mount point.
     Mounted,
     /// The destination takes its name for that of an earlier entry. The note's blocker is the name that collides.
@@ -189,6 +191,13 @@ impl Note {
                 "did not write",
                 told("a program has that SQLite database open, and replacing its files would corrupt it"),
                 "stop that program and copy again, or leave the database out with --exclude",
+            ),
+            Cause::DatabaseHasLog => (
+                Code::LiveFile,
+                Error,
+                "did not write",
+                told("the SQLite database there has a -wal or -journal file, which would corrupt a new one"),
+                "close that database or remove its files, or add boxhome to the image, and copy again",
             ),
             Cause::Mounted => (
                 Code::FileIsMount,

@@ -1,5 +1,6 @@
 //! A box where no boxhome can run, driven through its shell and its own tar.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
@@ -28,6 +29,14 @@ pub struct Found {
     pub is_link: bool,
     /// With links followed.
     pub kind: Option<Kind>,
+}
+
+/// What a plain tar would get wrong in a tree.
+#[derive(Default)]
+pub struct Hazards {
+    pub links: HashSet<RelPath>,
+    /// The SQLite databases that have a `-wal` or `-journal` file.
+    pub databases: HashSet<RelPath>,
 }
 
 fn script() -> Vec<u8> {
@@ -96,15 +105,15 @@ impl TarShell {
         Ok(Found { is_link: line.0 == "link", kind })
     }
 
-    /// The links at or below `top`, by their paths below `base`.
-    pub fn links(&mut self, base: &AbsPath, top: &RelPath) -> Result<Vec<RelPath>, Error> {
+    /// Adds what lies at or below `top` to `found`, by its path below `base`.
+    pub fn find_hazards(&mut self, base: &AbsPath, top: &RelPath, found: &mut Hazards) -> Result<(), Error> {
         let start = if top.is_empty() { ".".into() } else { Path::new(".").join(top) };
-        let (mut line, mut links, mut bytes) =
-            (self.call("links", &[base.as_os_str(), start.as_ref()])?, Vec::new(), 0);
-        while line.0 == "link" {
+        let (mut line, mut bytes) = (self.call("links", &[base.as_os_str(), start.as_ref()])?, 0);
+        while line.0 == "link" || line.0 == "database" {
             let parts: Vec<_> = line.1.split(|&byte| byte == b'/').skip(1).collect();
             let path = parts.split(|part| *part == b".").map(|part| part.join(&b'/')).collect::<Vec<_>>().join(&b'\n');
-            links.extend(RelPath::new(&path));
+            let paths = if line.0 == "link" { &mut found.links } else { &mut found.databases };
+            paths.extend(RelPath::new(&path));
             bytes += path.len() + 64;
             if bytes > MOST_LINK_BYTES {
                 return Err(ErrorCode::NoHelper
@@ -112,7 +121,7 @@ impl TarShell {
             }
             line = self.shell.hear().map_err(|error| self.failure(&error))?;
         }
-        Ok(links)
+        Ok(())
     }
 
     /// As root, makes what the user could not of a missing folder.

@@ -1,12 +1,14 @@
 //! The rules for a destination, for a stream that becomes an archive: whatever extracts it may not keep them.
 
 use std::collections::HashSet;
+use std::os::unix::ffi::OsStrExt;
 
 use crate::model::entry::{Body, Entry, RelPath};
 use crate::model::landing::Landing;
 use crate::model::notes::{Cause, Notes};
 use crate::model::stream::{Content, Receipt, Sink, Stop, Want};
 use crate::tree::globs::Globs;
+use crate::tree::snapshot;
 
 pub struct Screen<'a> {
     sink: &'a mut dyn Sink,
@@ -15,16 +17,25 @@ pub struct Screen<'a> {
     links: HashSet<RelPath>,
     /// Those that were in the destination. A member may replace one, and not lie below it.
     old_links: HashSet<RelPath>,
+    /// The SQLite databases in the destination that have a log. Whatever extracts the archive would keep that log.
+    old_databases: HashSet<RelPath>,
     notes: Notes,
 }
 
 impl<'a> Screen<'a> {
     pub fn new(sink: &'a mut dyn Sink, landing: &'a Landing, excludes: &'a Globs) -> Self {
-        Self { sink, landing, excludes, links: HashSet::new(), old_links: HashSet::new(), notes: Notes::default() }
+        let (links, old_links, old_databases, notes) = Default::default();
+        Self { sink, landing, excludes, links, old_links, old_databases, notes }
     }
 
-    pub fn beside(self, old_links: HashSet<RelPath>) -> Self {
-        Self { old_links, ..self }
+    pub fn beside(self, old_links: HashSet<RelPath>, old_databases: HashSet<RelPath>) -> Self {
+        Self { old_links, old_databases, ..self }
+    }
+
+    /// Whether a path is one of the old databases, or a companion file of one.
+    fn is_of_an_old_database(&self, path: &RelPath) -> bool {
+        let stem = snapshot::database_of(path.as_ref().as_os_str()).and_then(|stem| RelPath::new(stem.as_bytes()).ok());
+        self.old_databases.contains(path) || stem.is_some_and(|stem| self.old_databases.contains(&stem))
     }
 
     fn is_through_a_link(&self, path: &RelPath, replaces: bool) -> bool {
@@ -54,6 +65,10 @@ impl Sink for Screen<'_> {
             || first.is_some_and(|first| self.is_through_a_link(&first, false));
         if let Some(why) = self.landing.objection(entry).or(is_linked.then_some("it would be written through a link")) {
             self.notes.add(Cause::Unsafe(why.into()), self.landing.base.join(&path));
+            return Ok(());
+        }
+        if self.is_of_an_old_database(&path) {
+            self.notes.add(Cause::DatabaseHasLog, self.landing.base.join(&path));
             return Ok(());
         }
         if matches!(entry.body, Body::Link(_)) {

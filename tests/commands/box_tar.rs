@@ -72,3 +72,25 @@ fn tar_runs_as_the_agent_and_is_given_nothing_unsafe() {
         report(&format!("{cp} src cmd:box:x"), 1).failed_with("no-helper", &["a tar to fall back on"]);
     });
 }
+
+#[test]
+fn tar_neither_tears_a_database_nor_puts_one_beside_an_old_log() {
+    in_box_with(&["busybox", "sqlite3"], || {
+        chroot();
+        sh(&format!(
+            "mkdir src box$H/app; touch box$H/app/other; sqlite3 src/db 'create table new(x)'
+             sqlite3 box$H/app/db '.dbconfig no_ckpt_on_close on' 'pragma journal_mode=wal; create table old(x)'
+             chown -R {BOX_AGENT} box$H/app"
+        ));
+        let before = sh("cksum box$H/app/db*");
+        for operands in ["src/. cmd:box:app", "src/db cmd:box:app/db"] {
+            report(&format!("{THROUGH_TAR} {operands}"), 1).only_error("live-file", "~/app/db");
+        }
+        assert_eq!(sh("cksum box$H/app/db*"), before);
+        for source in ["app", "app/db"] {
+            report(&format!("{THROUGH_TAR} cmd:box:{source} back"), 1).failed_with("no-helper", &["app/db", "in use"]);
+        }
+        report(&format!("{THROUGH_TAR} cmd:box:app back --exclude 'db*'"), 0);
+        assert_eq!(names("back"), "other");
+    });
+}

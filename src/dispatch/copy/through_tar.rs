@@ -1,6 +1,5 @@
 //! A plain copy with a box where no boxhome can run, through its own tar.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -21,7 +20,7 @@ use crate::model::notes::Notes;
 use crate::model::place::names_a_folder;
 use crate::model::stream::{Receipt, Sink, Stop};
 use crate::model::view::Kind;
-use crate::remote::tar::TarShell;
+use crate::remote::tar::{Hazards, TarShell};
 use crate::remote::{Route, helper, shell};
 use crate::transfer::landing::{self, Destination};
 use crate::transfer::screen::Screen;
@@ -101,9 +100,9 @@ impl Copy<'_> {
             }
         }
         let mut shell = shell.switch_to(route, &outline.user, &spec)?;
-        let mut links = HashSet::new();
-        for top in landing.tops.iter().filter(|top| top.shape.is_tree()) {
-            links.extend(shell.links(&base, &top.name)?);
+        let mut hazards = Hazards::default();
+        for top in &landing.tops {
+            shell.find_hazards(&base, &top.name, &mut hazards)?;
         }
         // The tar runs as the user, so it fails by itself where root would not give the user a place.
         let explain = |error: Error| {
@@ -115,7 +114,7 @@ impl Copy<'_> {
         };
         shell.begin_extracting(&base).map_err(explain)?;
         let mut packer = Packer::new(Some(shell.channel()), format!("to {}", route.name), &landing);
-        let mut screen = Screen::new(&mut packer, &landing, &self.excludes).beside(links);
+        let mut screen = Screen::new(&mut packer, &landing, &self.excludes).beside(hazards.links, hazards.databases);
         let mut receipt = self.pour(source, &mut screen, &base);
         // A source's own failure comes first. Any other is the tar's, which says more than a broken pipe.
         let is_sources = receipt.error.as_ref().is_some_and(|error| error.code != ErrorCode::Io);
@@ -149,9 +148,27 @@ impl Copy<'_> {
                         .because(format!("cannot copy {whole}: {user} finds no such file or folder; check the name")));
                 }
             };
+            if let Some(database) = self.database_in_use(&mut source.shell, &whole, shape)? {
+                let what = format!("{database}, a SQLite database in use; close it, or leave it out with --exclude");
+                return Err(helper::missing(route, &format!("{why}; and its tar is no use for {what}")));
+            }
             source.sources.push((whole, shape));
         }
         Ok((source.sources.iter().map(|&(_, shape)| shape).collect(), Box::new(source)))
+    }
+
+    /// Returns a database in a source that the box's tar would tear, unless it is excluded.
+    fn database_in_use(&self, shell: &mut TarShell, source: &AbsPath, shape: Shape) -> Result<Option<AbsPath>, Error> {
+        let (base, top) = match source.parent().zip(source.file_name()) {
+            Some((parent, name)) if shape != Shape::Folder => {
+                (parent, RelPath::new(name.as_encoded_bytes()).unwrap_or_default())
+            }
+            _ => (source.clone(), RelPath::default()),
+        };
+        let mut hazards = Hazards::default();
+        shell.find_hazards(&base, &top, &mut hazards)?;
+        let is_sent = |path: &&RelPath| shape != Shape::Folder || !self.excludes.covers_below(path, false);
+        Ok(hazards.databases.iter().filter(is_sent).map(|path| base.join(path)).min())
     }
 }
 

@@ -54,14 +54,25 @@ switch_to() {
   exec su -s /bin/sh "$1"
 }
 
-# Each link at or below $1. A line end in a name is sent as `/./`, which no path from here has.
+# Tells the path $2, marked with $1. A line end in a name is sent as `/./`, which no path from here has.
+tell_path() {
+  rest=$2 told=
+  while [ "${rest#*"$line_end"}" != "$rest" ]; do
+    told=$told${rest%%"$line_end"*}/./ rest=${rest#*"$line_end"}
+  done
+  printf 'boxhome: %s %s\n' "$1" "$told$rest"
+}
+
+is_live_database() {
+  { [ -e "$1-wal" ] || [ -s "$1-journal" ]; } && [ -f "$1" ] && [ "$(head -c 15 "$1")" = 'SQLite format 3' ]
+}
+
+# Each link, and each SQLite database that has a log, at or below $1.
 links_below() {
   if [ -L "$1" ]; then
-    rest=$1 told=
-    while [ "${rest#*"$line_end"}" != "$rest" ]; do
-      told=$told${rest%%"$line_end"*}/./ rest=${rest#*"$line_end"}
-    done
-    printf 'boxhome: link %s\n' "$told$rest"
+    tell_path link "$1"
+  elif is_live_database "$1" 2>/dev/null; then
+    tell_path database "$1"
   elif [ -d "$1" ]; then
     for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
       links_below "$entry"
