@@ -163,11 +163,17 @@ fn a_database_that_is_open_in_the_destination_is_left_with_its_logs() {
 }
 
 #[test]
-fn delete_spares_the_log_of_a_database_that_stays() {
+fn an_excluded_database_keeps_its_own_log() {
     in_box_with(&["sqlite3"], || {
-        sh("mkdir src out");
+        sh(
+            "mkdir src out; sqlite3 src/db '.dbconfig no_ckpt_on_close on' 'pragma journal_mode=wal; create table other(x)'",
+        );
         crashed("out/db");
-        assert_eq!(sh("boxhome cp -q src/. out --delete --exclude db; sqlite3 out/db 'select x from t'"), "old");
+        sh("tar -C src -cf a.tar .; cksum out/* > before");
+        for copy in ["cp src/. out --delete", "cp src/db* out", "unpack a.tar out"] {
+            sh(&format!("boxhome {copy} --exclude db; cksum out/* | cmp - before"));
+        }
+        assert_eq!(sh("boxhome pack src --exclude db | tar -t; sqlite3 out/db 'select x from t'"), "old");
     });
 }
 

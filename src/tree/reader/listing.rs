@@ -106,7 +106,7 @@ impl Lister {
             let is_companion = snapshot::database_of(own_name).is_some_and(|stem| databases.contains(stem));
             match inode {
                 Ok(inode) if inode.is_folder() => folders.extend(RelPath::new(file.to_bytes())),
-                // The snapshot of its database has what it holds. It may have gone since the listing.
+                // A companion file is sent in its database's snapshot or not at all, even if it has gone by now.
                 _ if is_companion => {}
                 Ok(inode) if inode.kind == Kind::File && databases.contains(own_name) => {
                     self.add_live_database(child, &inode)?
@@ -119,16 +119,15 @@ impl Lister {
         Ok((folder.inode().mount, folders))
     }
 
-    /// The names of the databases in a directory that are sent, and that have a companion file in its listing.
+    /// The names of the databases in a directory that have a companion file in its listing.
     fn databases_in_use<'a>(&mut self, parent: &Name, folder: &Handle, names: &'a Names) -> HashSet<&'a OsStr> {
         let stems = names.iter().filter_map(|name| snapshot::database_of(OsStr::from_bytes(name.to_bytes())));
         let mut stems: HashSet<_> = stems.collect();
         stems.retain(|stem| {
             let Ok(path) = parent.path.child(stem.as_bytes()) else { return false };
-            if self.excludes.matches_below(&path, false) {
-                return false;
+            if !self.excludes.matches_below(&path, false) {
+                self.warn_if_encrypted(&Name { top: parent.top, path }, folder, stem);
             }
-            self.warn_if_encrypted(&Name { top: parent.top, path }, folder, stem);
             snapshot::is_database(folder, stem)
         });
         stems

@@ -17,6 +17,9 @@ impl Writer {
             return None;
         }
         let path = self.landing.path_of(&entry.name);
+        if self.is_companion_of_excluded(entry, &path) {
+            return None;
+        }
         let alias = || {
             self.is_shut_in_another_case(&entry.name.path, &path, entry.is_folder()).then_some(
                 "the destination ignores letter case, and would take it for something that is excluded or protected",

@@ -18,7 +18,7 @@ use super::Writer;
 use super::file::{self, Scribe, Spot, Unplaced};
 use super::seen::Mark;
 use crate::model::database::COMPANIONS;
-use crate::model::entry::{RelPath, Stamp};
+use crate::model::entry::{Entry, RelPath, Stamp};
 use crate::model::view::Kind;
 use crate::sys::locks;
 use crate::tree::handle::Handle;
@@ -102,6 +102,23 @@ impl Writer {
             stale.push(companion);
         }
         Ok(stale)
+    }
+
+    /// Whether an entry is named like a companion file of an excluded database that the destination has. It belongs to
+    /// the source's database of that name, and would corrupt this one.
+    pub(super) fn is_companion_of_excluded(&mut self, entry: &Entry, path: &RelPath) -> bool {
+        if self.excludes.is_empty() || entry.is_folder() {
+            return false;
+        }
+        let (parent, name) = path.split();
+        let Some(stem) = snapshot::database_of(name) else { return false };
+        let database = entry.name.path.split().0.child(stem.as_bytes());
+        database.is_ok_and(|database| self.excludes.covers_below(&database, false))
+            && self
+                .scout
+                .as_mut()
+                .and_then(|scout| scout.go(&parent).ok())
+                .is_some_and(|folder| snapshot::is_database(folder, stem))
     }
 
     /// Whether `path` is a companion file of a database that is open, or that this copy could not replace.
