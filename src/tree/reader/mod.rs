@@ -182,7 +182,8 @@ impl Sender<'_> {
         let file = handle.reopen(OFlags::RDONLY).map_err(unread)?;
         let plain = Opened { file, inode, stamp: inode.stamp(), is_snapshot: false };
         let was_live = offered.is_live_database();
-        if !was_live && !(snapshot::has_whole_pages(inode.size) && snapshot::has_header(&plain.file)) {
+        let is_database = was_live || (snapshot::has_whole_pages(inode.size) && snapshot::has_header(&plain.file));
+        if !is_database {
             return Ok(plain);
         }
         let (folder, name) = self.finder.open_parent(&offered.name).map_err(unread)?;
