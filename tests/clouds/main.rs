@@ -17,6 +17,7 @@ mod failures;
 mod hostile;
 mod keys;
 mod leftovers;
+mod lifetimes;
 mod live;
 mod quirks;
 mod requests;

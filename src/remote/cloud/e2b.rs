@@ -1,9 +1,13 @@
 //! `e2b:ID`: E2B's control plane finds the box, and envd in the box does the rest.
 
+use std::time::SystemTime;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::e2b_lifetime::Lifetime;
 use super::http::{self, Api, encode, field};
 use super::trouble::{Clock, Kind, Trouble};
 use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root, settings};
@@ -38,6 +42,19 @@ fn running(control: &Api, record: &str) -> Result<Value, Trouble> {
     Err(kind.with(control.redact(format!("E2B gives its state as {state}"))))
 }
 
+/// Connects to the box with the first of `timeouts` that E2B accepts. That wakes a paused box and sets how long it
+/// lives, so it is not used just to look.
+fn join(control: &Api, id: &str, timeouts: &[u64]) -> Result<Value, Trouble> {
+    let mut refusal = Kind::Lasting.with("E2B accepts no timeout");
+    for seconds in timeouts {
+        match control.post(&format!("/v2/sandboxes/{id}/connect"), &json!({ "timeout": seconds })) {
+            Err(trouble) if trouble.kind == Kind::Lasting => refusal = trouble,
+            reply => return http::parse(&reply?),
+        }
+    }
+    Err(refusal)
+}
+
 pub fn connect(access: &Access, clock: &Clock) -> Result<Box<dyn Provider>, Trouble> {
     let (key, id) = (settings::required(KEY)?, encode(&access.name));
     let domain = settings::variable("E2B_DOMAIN")?.unwrap_or(SHARED_DOMAINS[0].into());
@@ -46,14 +63,17 @@ pub fn connect(access: &Access, clock: &Clock) -> Result<Box<dyn Provider>, Trou
     }
     let base = settings::address("E2B_API_URL")?.unwrap_or(format!("https://api.{domain}"));
     let control = Api::new(base, clock, KEY, classify)?.with_key("x-api-key", "", &key);
-    // It wakes a paused box, and lets any box live for at least the `timeout`, so it is not used just to look.
-    let join = |body| http::parse(&control.post(&format!("/v2/sandboxes/{id}/connect"), &body)?);
     let record = format!("/sandboxes/{id}");
+    let lifetime = |found: &Value| Lifetime::deserialize(found).unwrap_or_default();
     let look = || match running(&control, &record)? {
         found if found["envdAccessToken"].is_string() => Ok(found),
-        _ => join(json!({ "timeout": 1 })),
+        found => join(&control, &id, &lifetime(&found).timeouts_to_connect(SystemTime::now())),
     };
-    let found = clock.until_running(access.may_wake, look, || join(json!({})).map(drop))?;
+    let wake = || {
+        let timeouts = lifetime(&control.get(&record)?).timeouts_to_wake(SystemTime::now());
+        join(&control, &id, &timeouts).map(drop)
+    };
+    let found = clock.until_running(access.may_wake, look, wake)?;
 
     let domain = found["domain"].as_str().filter(|domain| !domain.is_empty()).unwrap_or(&domain);
     let id = encode(field(&found, "sandboxID")?);

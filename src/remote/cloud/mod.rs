@@ -3,6 +3,7 @@
 mod adapter;
 mod daytona;
 mod e2b;
+mod e2b_lifetime;
 mod http;
 mod line;
 mod link;

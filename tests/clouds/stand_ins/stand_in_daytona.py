@@ -17,6 +17,12 @@ class Daytona(Cloud):
         self.demand("Authorization", f"Bearer {KEY}")
         raise Refusal(404, "Sandbox not found", "NOT_FOUND")
 
+    def wake(self) -> None:
+        """The SDK sends no settings with a start or a resume, so the box keeps its own timers."""
+        if self.body or self.query:
+            raise Refusal(400, "this request takes no parameters")
+        super().wake()
+
     def reach_toolbox(self, token: str = KEY) -> None:
         self.demand("Authorization", f"Bearer {token}")
         if self.state != "running":

@@ -1,10 +1,19 @@
-"""A stand-in for E2B's control plane and for envd."""
+"""A stand-in for E2B's control plane and for envd.
+
+The file `lifetime` may hold a JSON object that changes any of DEFAULT_LIFETIME. A connection updates its `left`.
+"""
 
 import base64
 import json
 import struct
+from datetime import datetime, timedelta, timezone
+from typing import Any
 
-from stand_in_server import KEY, NOW, TOKEN, Cloud, Refusal, Reply, Route, as_json
+from stand_in_server import KEY, TOKEN, Cloud, Refusal, Reply, Route, as_json
+
+# In seconds: how long the box has run since its last start, how long it has left, and the longest timeout of the plan.
+DEFAULT_LIFETIME = {"ran": 60, "left": 1800, "limit": 86400, "onTimeout": "kill", "showsToken": True}
+DEFAULT_TIMEOUT = 300
 
 
 def frame(message: object, flags: int = 0) -> bytes:
@@ -22,7 +31,17 @@ class E2b(Cloud):
             ("get", "GET /files", self.download),
         ]
 
+    def lifetime(self) -> dict[str, Any]:
+        file = self.server.folder / "lifetime"
+        return {**DEFAULT_LIFETIME, **(json.loads(file.read_text()) if file.exists() else {})}
+
     def describe(self, name: str) -> Reply:
+        record = self.record(name)
+        if not self.lifetime()["showsToken"]:
+            del record["envdAccessToken"]
+        return as_json(record)
+
+    def record(self, name: str) -> dict[str, Any]:
         self.demand("X-API-Key", KEY)
         if name != "one" or self.state == "gone":
             raise Refusal(404, f"sandbox {name} doesn't exist or you don't have access to it")
@@ -34,13 +53,28 @@ class E2b(Cloud):
             "envdAccessToken": TOKEN,
         }
         sizes = {"cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024}
-        times = {"startedAt": NOW, "endAt": NOW, "expiresAt": None, "pausedRetentionSeconds": None}
-        return as_json({**ids, **sizes, **times, "state": self.state, "domain": None})
+        lifetime, now = self.lifetime(), datetime.now(timezone.utc)
+        # A paused box ended when it was paused, so its record does not show the time that it had left.
+        paused_for, left = (86400, 0) if self.state == "paused" else (0, lifetime["left"])
+        offsets = {"startedAt": -paused_for - lifetime["ran"], "endAt": left - paused_for}
+        times = {key: f"{now + timedelta(seconds=offset):%Y-%m-%dT%H:%M:%S.%fZ}" for key, offset in offsets.items()}
+        retention = {"expiresAt": None, "pausedRetentionSeconds": None}
+        lifecycle = {"autoResume": False, "onTimeout": lifetime["onTimeout"]}
+        return {**ids, **sizes, **times, **retention, "lifecycle": lifecycle, "state": self.state, "domain": None}
 
     def connect(self, name: str) -> Reply:
-        self.describe(name)
+        """It can only extend the life of a running box, and replaces that of a paused one."""
+        self.record(name)
+        if self.fault == "just-paused":
+            (self.server.folder / "state").write_text("paused")
+        lifetime, timeout = self.lifetime(), (self.json() if self.body else {}).get("timeout", DEFAULT_TIMEOUT)
+        if not isinstance(timeout, int) or not 0 < timeout <= lifetime["limit"]:
+            raise Refusal(400, f"the timeout must be from 1 to {lifetime['limit']} seconds")
+        was_paused = self.state == "paused"
+        lifetime["left"] = timeout if was_paused else max(timeout, lifetime["left"])
+        (self.server.folder / "lifetime").write_text(json.dumps(lifetime))
         self.wake()
-        return self.describe(name)
+        return as_json(self.record(name), 201 if was_paused else 200)
 
     def reach_envd(self) -> None:
         if (self.headers["E2b-Sandbox-Id"], self.headers["E2b-Sandbox-Port"], self.state) != (

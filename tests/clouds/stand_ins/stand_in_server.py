@@ -5,7 +5,7 @@ Before a request is carried out:   a status such as `503`; `429` with a short Re
                                    `drop`; `redirect`; `echo`, an error that repeats the request's headers; `stall`;
                                    `429-body`, with the wait in its body; `429-final`, which is not to be repeated;
                                    `gone` and `paused`, a bare 502 from a box that has just become so;
-                                   `rootless`, which refuses a command for root
+                                   `rootless`, which refuses a command for root; `just-paused`, for E2B's `connect`
 After it has been carried out:     `lost`, with no reply; `late-502`; `cut`, half a reply; `short`, half a reply that
                                    claims to be whole; `huge`
 In a command's output:             `headless`; `tailless`; `merged`, with a warning in the middle; `noisy`, with one on

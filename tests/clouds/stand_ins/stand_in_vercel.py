@@ -31,6 +31,9 @@ class Vercel(Cloud):
         self.sign_in()
         if (name, self.query["projectId"]) != ("one", "prj_1") or self.state == "gone":
             raise Refusal(404, f"Sandbox {name} not found", "not_found")
+        # A new session gets the sandbox's own time limit, which this request cannot set.
+        if set(self.query) - {"teamId", "projectId", "resume", "__includeSystemRoutes"}:
+            raise Refusal(400, "unknown parameter", "bad_request")
         # Only a client that says so is spared a wake.
         if self.query.get("resume") != "false":
             self.wake()
