@@ -9,6 +9,7 @@ use tar_core::{EntryType, Header};
 
 use super::client::Client;
 use super::{Absence, ReadLogin, Route, Transport};
+use crate::account::{self, Accounts};
 use crate::model::error::Error;
 use crate::wire::errand::Login;
 
@@ -58,10 +59,43 @@ fn read_login(answer: &[u8]) -> Option<Login> {
     Some(Login::Container { user, groups: words(&host["GroupAdd"]), environment: words(&config["Env"]) })
 }
 
-/// Whether the container's own user is root.
-pub fn is_root(login: &Login) -> bool {
-    let Login::Container { user, .. } = login else { return true };
-    names_root(user)
+/// Whether the container's own user has uid 0, under any name. A name that cannot be looked up counts as root's.
+pub fn is_root(route: &Route, login: &Login) -> Result<bool, Error> {
+    let Login::Container { user, .. } = login else { return Ok(true) };
+    let name = user.split(':').next().unwrap_or_default();
+    if names_root(user) || name.parse::<u32>().is_ok() {
+        return Ok(names_root(user));
+    }
+    let passwd = read_file(route, "/etc/passwd")?;
+    let accounts = Accounts::load(|path| passwd.clone().filter(|_| path.ends_with("passwd")));
+    Ok(accounts.by_name(name).is_none_or(|user| user.uid.is_root()))
+}
+
+/// Starts the client that prints a tar archive of a path in the container. Nothing in the container runs for this.
+fn archive(route: &Route, path: &Path) -> Result<Client, Error> {
+    let arguments = ["cp".into(), format!("{}:{}", route.name.name, path.display()), "-".into()];
+    Client::start(&[&route.client, &arguments[..]].concat(), route.name.to_string(), route.deadline)
+}
+
+/// The content of an account file. `None` if it is missing, too large or no regular file.
+fn read_file(route: &Route, path: &str) -> Result<Option<Vec<u8>>, Error> {
+    let mut client = archive(route, Path::new(path))?;
+    let mut read = || -> io::Result<Option<Vec<u8>>> {
+        let mut block = [0; size_of::<Header>()];
+        client.channel.read_exact(&mut block)?;
+        let header = Header::from_bytes(&block);
+        let size = header.entry_size().ok().filter(|&size| size <= account::MOST_BYTES);
+        let Some(size) = size.filter(|_| header.entry_type() == EntryType::Regular) else { return Ok(None) };
+        let mut content = vec![0; size as usize];
+        client.channel.read_exact(&mut content)?;
+        Ok(Some(content))
+    };
+    let content = read();
+    client.channel.deadline = Some(Instant::now());
+    match content {
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(client.channel.lost(&error)),
+        content => Ok(content.ok().flatten()),
+    }
 }
 
 /// `user` is as `--user` takes it.
@@ -72,13 +106,11 @@ pub fn names_root(user: &str) -> bool {
 
 /// Whether no one but root can change or replace a program, by any folder above it. `None` if it is missing.
 ///
-/// Nothing in the container runs for this: the engine's archive of a path begins with that path's own header.
+/// The engine's archive of a path begins with that path's own header.
 /// Podman's shows the container's user as every owner, so there the program runs as that user, even if that is root.
 pub fn is_roots(route: &Route, program: &str) -> Result<Option<bool>, Error> {
     for (depth, path) in Path::new(program).ancestors().enumerate() {
-        let arguments = ["cp".into(), format!("{}:{}", route.name.name, path.display()), "-".into()];
-        let mut client =
-            Client::start(&[&route.client, &arguments[..]].concat(), route.name.to_string(), route.deadline)?;
+        let mut client = archive(route, path)?;
         let mut block = [0; size_of::<Header>()];
         let read = client.channel.read_exact(&mut block);
         // The rest may be the whole filesystem.

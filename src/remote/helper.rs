@@ -54,7 +54,7 @@ fn without_a_shell(route: &Route, user: Option<&str>) -> Result<Started, Error> 
             Some(None) => continue,
             Some(Some(true)) => user.or((!route.no_root).then_some("0")),
             // A user that is named here is the program's own wish.
-            Some(Some(false)) if user.is_none() && !engine::is_root(&route.inquire()()?) => None,
+            Some(Some(false)) if user.is_none() && !engine::is_root(route, &route.inquire()()?)? => None,
             Some(Some(false)) => {
                 return Ok(Started::Nothing(format!(
                     "the box has no /bin/sh, and root does not run its {place}, which someone else can change"

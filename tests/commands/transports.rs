@@ -40,7 +40,11 @@ fn root_runs_only_its_own_in_a_box_without_a_shell() {
     report(&format!("{CP} /etc/passwd docker:rooted:~/ --no-root --user agent"), 0);
     report(&format!("{CP} /etc/passwd docker:open:~/ --no-root --user 0"), 1)
         .failed_with("no-helper", &["root does not run"]);
-    sh("docker kill bare open rooted");
+    sh("echo toor:x:0:0::/root:/bin/sh >> root/etc/passwd; tar -C root -c . | docker import - aliased
+        for user in toor agent; do docker run -d --network none --name $user --user $user aliased /sleep 600; done");
+    report(&format!("{CP} /etc/passwd docker:toor:/tmp/"), 1).failed_with("no-helper", &["root does not run"]);
+    report(&format!("{CP} /etc/passwd docker:agent:~/"), 0);
+    sh("docker kill bare open rooted toor agent");
 }
 
 #[test]
