@@ -160,6 +160,7 @@ impl<'a> Site<'a> {
             self.set_remote_control(false)?;
         }
         self.allow_updates_again()?;
+        self.restore_default_updates()?;
         if has_stopped {
             let _ = fs::remove_file(self.own(WITHDRAWN));
         }

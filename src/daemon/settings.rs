@@ -14,6 +14,8 @@ const UPDATER: &str = "updater";
 const UPDATES: &str = "autoUpdateEnabled";
 /// The extension of an empty file, which stands for the user's own setting while that is off.
 const WANTS_UPDATES: &str = "updates";
+/// The extension of an empty file, which says that the user had no such setting before boxhome added one.
+const HAD_NO_SETTING: &str = "updates-unset";
 
 pub const FILE: &str = "settings.json";
 
@@ -27,8 +29,12 @@ impl Site<'_> {
     ///
     /// The consent decides remote control only where the file does not, as when a bad one was moved aside.
     pub(super) fn settle_for_start(&mut self, remote_control: bool) -> Result<(), String> {
-        let note = self.own(WANTS_UPDATES);
-        if self.settings()?.is_some_and(|settings| settings[UPDATER][UPDATES] == true) {
+        let note = match self.settings()?.and_then(|settings| settings[UPDATER][UPDATES].as_bool()) {
+            Some(true) => Some(self.own(WANTS_UPDATES)),
+            Some(false) => None,
+            None => Some(self.own(HAD_NO_SETTING)),
+        };
+        if let Some(note) = note {
             files::write(&note, b"").map_err(|error| format!("cannot write {note}: {}", text::reason(&error)))?;
         }
         self.change_settings(|settings| {
@@ -45,6 +51,23 @@ impl Site<'_> {
             self.change_settings(|settings| settings[UPDATER][UPDATES] = true.into())?;
             let _ = fs::remove_file(note);
         }
+        Ok(())
+    }
+
+    /// Removes the setting that boxhome added, so that Codex's own default applies again.
+    pub(super) fn restore_default_updates(&mut self) -> Result<(), String> {
+        let note = self.own(HAD_NO_SETTING);
+        if !files::is_there(&note) {
+            return Ok(());
+        }
+        if self.settings()?.is_some_and(|settings| settings[UPDATER][UPDATES] == false) {
+            self.change_settings(|settings| {
+                if let Some(updater) = settings[UPDATER].as_object_mut() {
+                    updater.remove(UPDATES);
+                }
+            })?;
+        }
+        let _ = fs::remove_file(note);
         Ok(())
     }
 

@@ -125,6 +125,26 @@ fn remote_control_reaches_a_running_daemon_and_the_users_own_settings_are_kept()
 }
 
 #[test]
+fn disable_leaves_codexs_updates_as_they_were_before_enable() {
+    in_box_with(&["codex-old"], || {
+        install("codex-old");
+        let updates = || {
+            let settings: serde_json::Value = serde_json::from_str(&sh(&format!("cat {STATE}/settings.json"))).unwrap();
+            settings["updater"]["autoUpdateEnabled"].as_bool()
+        };
+        daemon("enable", 0);
+        assert_eq!(updates(), Some(false));
+        daemon("disable", 0);
+        assert_eq!(updates(), None);
+
+        agent(&format!(r#"echo '{{"updater":{{"autoUpdateEnabled":false}}}}' > {STATE}/settings.json"#));
+        daemon("enable", 0);
+        daemon("disable", 0);
+        assert_eq!(updates(), Some(false));
+    });
+}
+
+#[test]
 fn codex_home_moves_the_daemon_and_not_the_consent() {
     in_box_with(&["codex-old"], || {
         install("codex-old");
