@@ -161,10 +161,15 @@ impl Scanner for Sieve<'_> {
         {
             return None;
         }
-        if is_git && matches!(self.zones[outer].role, Role::Home | Role::Writable) {
+        // A repository that is plainly the user's own has no fault that this scan does not find by itself.
+        let is_plain = is_own && inode.is_folder() && folder.uid == inode.uid && !is_mount;
+        if is_git && !is_plain && matches!(self.zones[outer].role, Role::Home | Role::Writable) {
             let mut repositories = lock(self.repositories);
             if repositories.len() < MOST_REPOSITORIES || self.zone_tops.contains_key(&folder.id) {
                 repositories.extend(entry.path().parent().map(|worktree| (worktree, outer)));
+            } else {
+                let reason = format!("more than {MOST_REPOSITORIES} git repositories need a closer look");
+                lock(self.first_trouble).get_or_insert_with(|| (entry.path(), reason));
             }
         }
         if let Some(&inner) = self.zone_tops.get(&inode.id) {

@@ -129,3 +129,15 @@ fn an_fs_group_opens_the_ssh_folder_and_fix_says_that_it_will_recur() {
         agent("ssh-keygen -y -f .ssh/id_ed25519; ssh -G example");
     });
 }
+
+#[test]
+fn a_faulty_repository_is_found_among_any_number_of_sound_ones() {
+    in_box(|| {
+        agent("mkdir -p code/{1..600}/.git code/{a,z}; for at in a z; do echo 'gitdir: /gone' > code/$at/.git; done");
+        let expected = ["a", "z"].map(|name| format!("git-dangling-worktree {HOME}/code/{name}/.git"));
+        assert_eq!(report(&format!("{DOCTOR} $H/code"), 0).all(), expected);
+
+        agent("for n in {1..201}; do mkdir code/w$n; echo 'gitdir: /gone' > code/w$n/.git; done");
+        assert!(report(&format!("{DOCTOR} $H/code"), 0).all().iter().any(|found| found.starts_with("skipped-path")));
+    });
+}
