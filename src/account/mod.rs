@@ -170,8 +170,12 @@ impl Accounts {
 
     /// Whether a path lies in root's home, which is no place for another user's files.
     pub fn is_in_roots_home(&self, path: &AbsPath) -> bool {
-        let home = self.by_uid(Uid::ROOT).and_then(|root| root.home.as_ref());
-        home.is_some_and(|home| home.parent().is_some() && path.starts_with(home))
+        self.roots_home().is_some_and(|home| path.starts_with(home))
+    }
+
+    /// Root's home, unless that is `/`.
+    pub fn roots_home(&self) -> Option<&AbsPath> {
+        self.by_uid(Uid::ROOT)?.home.as_ref().filter(|home| home.parent().is_some())
     }
 
     /// The regular accounts. Those with no login shell count only where there is no other.

@@ -44,11 +44,17 @@ impl Scene<'_> {
                 lines.run("chmod -R u+rwX", [self.operand(fault).unwrap_or(blocker)]),
             )),
             (Code::WrongOwner | Code::AclDenies | Code::StickyDirectory, _) => self.for_shut_out(fault),
-            (Code::GitOwnership, _) => Some(self.hand_over(&fault.physical)),
-            (Code::MissingFolder, _) => Some((format!("make it for {user}"), self.create(&fault.physical))),
             (Code::DanglingSymlink, _) if self.is_for_user(blocker) => {
                 Some(("remove the link, unless its target is mounted at run time".into(), lines.run("rm", [blocker])))
             }
+            // The lines for these give the path to the user.
+            (Code::GitOwnership | Code::MissingFolder | Code::DanglingSymlink, _)
+                if self.territory.would_be_run_by_root(&fault.physical) =>
+            {
+                None
+            }
+            (Code::GitOwnership, _) => Some(self.hand_over(&fault.physical)),
+            (Code::MissingFolder, _) => Some((format!("make it for {user}"), self.create(&fault.physical))),
             (Code::DanglingSymlink, _) => words(self.create(&fault.physical)),
             (Code::SymlinkLoop, _) => words(lines.run("rm", [blocker])),
             (Code::WrongType, _) => {
@@ -100,7 +106,9 @@ impl Scene<'_> {
         let holding = self.written.iter().filter(|(need, _)| fault.path.starts_with(&need.path));
         let (need, top) = holding.max_by_key(|(need, _)| (&need.path, need.role == Role::Temporary))?;
         let (trail, at_blocker) = (self.resolve(&fault.path), self.resolve(blocker));
-        let is_free = self.territory.step_off_limits(&at_blocker, at_blocker.at).is_none();
+        let is_free = self.territory.step_off_limits(&at_blocker, at_blocker.at).is_none()
+            && self.territory.run_by_root(&at_blocker, at_blocker.at).is_none()
+            && self.territory.special_file(&at_blocker, at_blocker.at).is_none();
         let is_inside = blocker.starts_with(top);
         // Whoever owns a folder can replace the programs in it.
         let holds_tools =
@@ -125,7 +133,8 @@ impl Scene<'_> {
             }
             Ok(()) if trail.is_missing() && !is_inside => {
                 let folder = if need.role == Role::File { top.parent()? } else { top.clone() };
-                Some((format!("make the folder for {user}"), self.create(&folder))).filter(|_| folder != *blocker)
+                let may_create = folder != *blocker && !self.territory.would_be_run_by_root(&folder);
+                may_create.then(|| (format!("make the folder for {user}"), self.create(&folder)))
             }
             _ => None,
         }

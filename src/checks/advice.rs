@@ -12,7 +12,7 @@ use crate::handover::territory::{Barrier, Reach};
 use crate::model::contract::{Origin, Role};
 use crate::model::fault::{Advice, Cure, Fix, Target};
 use crate::model::name::{AbsPath, is_printable, quote};
-use crate::model::view::{Inode, Kind, View};
+use crate::model::view::{Inode, View};
 
 /// A longer path is replaced by a folder above it, so that the command can be pasted.
 const LONGEST_OPERAND: usize = 1024;
@@ -33,15 +33,41 @@ impl<V: View> Checker<'_, V> {
                 };
                 Advice { text: action.into(), cure: Some(Cure::Fix(fix)), needs_root: !is_own }
             }
-            Err(_) if is_own && !case.trail.steps[step].mount.read_only => {
+            Err(_) if is_own && !case.trail.steps[step].mount.read_only && self.group_advice(case, step).is_none() => {
                 Advice::for_user(format!("{action}, with chmod"))
             }
             Err(advice) => advice,
         }
     }
 
+    /// The advice for a socket or a device that is never handed over.
+    pub(super) fn group_advice(&self, case: &Case<'_>, step: usize) -> Option<Advice> {
+        let special = self.territory.special_file(case.trail, step)?;
+        let (user, gid) = (&self.contract.user, case.trail.steps[step].inode.gid);
+        Some(Advice::for_root(match self.user.map.hides(gid.0) {
+            true => format!(
+                "its group is hidden by this user namespace. If {user} is meant to use it, start the box from an \
+                 account in that group, with Podman's `--group-add keep-groups`"
+            ),
+            false => special.advice(user, self.accounts),
+        }))
+    }
+
+    /// The advice for an entry that root runs or obeys, or that holds one.
+    pub(super) fn run_by_root_advice(&self, case: &Case<'_>, step: usize) -> Option<Advice> {
+        let (user, run) = (&self.contract.user, self.territory.run_by_root(case.trail, step)?);
+        let instead = match &case.demand.need.variable {
+            Some(name) => format!("point {name} at a place that {user} can write"),
+            None => format!("use a path that is meant for {user}, such as one in its home"),
+        };
+        Some(Advice::for_root(format!("root runs or obeys {run}, so {user} must not be able to change it; {instead}")))
+    }
+
     /// Why `fix` would leave this entry even if it were named.
     fn objection(&self, case: &Case<'_>, step: usize) -> Option<Advice> {
+        if let Some(advice) = self.group_advice(case, step) {
+            return Some(advice);
+        }
         let (entry, blocker) = (&case.trail.steps[step], case.trail.path_of(step));
         let (inode, off_limits) = (&entry.inode, self.territory.step_off_limits(case.trail, step));
         let is_foreign = inode.uid != self.user.ids.uid;
@@ -59,10 +85,12 @@ impl<V: View> Checker<'_, V> {
             format!("--exclude leaves {blocker} as it is; drop that glob, or keep what is needed elsewhere")
         } else if off_limits.is_some() || case.demand.need.role == Role::PrivateTemporary {
             return Some(self.advice_outside(case, step, off_limits));
+        } else if is_named && let Some(advice) = self.run_by_root_advice(case, step) {
+            return Some(advice);
         } else if !is_foreign || inode.is_folder() {
             return None;
-        } else if inode.kind == Kind::Device || inode.is_setuid_or_setgid() {
-            "`fix` leaves devices and setuid and setgid files alone; remove it, or move it elsewhere".into()
+        } else if inode.is_setuid_or_setgid() {
+            "`fix` leaves setuid and setgid files alone; remove it, or move it elsewhere".into()
         } else if inode.links > 1 {
             format!(
                 "it has {} hard links, and `boxhome fix` takes it only where all of them are in the tree; \
@@ -93,8 +121,15 @@ impl<V: View> Checker<'_, V> {
             is_inside && demand.trail.last().inode.mount == inode.mount
         };
         let covering = self.demands.iter().chain([case.demand]).filter(covers);
-        // To check a host's folder is not yet to ask that its files be taken.
-        let is_hosts = |trail: &Trail| trail.is_mount_point(trail.at) && trail.last().mount.is_host_folder();
+        // To check a directory of the host, or a path in one, is not yet to ask that its files be taken.
+        let is_hosts = |trail: &Trail| {
+            let owner = trail.steps[trail.mount_point(trail.at)].inode.uid;
+            let is_another_users = !owner.is_root() && owner != self.user.ids.uid;
+            match trail.is_mount_point(trail.at) {
+                true => trail.last().mount.is_host_folder(),
+                false => is_another_users && self.territory.is_in_host_mount(trail, trail.at),
+            }
+        };
         let most = |demand: &Demand| if is_hosts(&demand.trail) { Reach::Roots } else { Reach::Whole };
         let claims = covering.filter_map(|demand| Some((most(demand).min(*demand.admission.as_ref().ok()?), demand)));
         claims.max_by_key(|(reach, demand)| (*reach, demand.need.role.is_tree(), Reverse(&demand.physical)))
@@ -156,7 +191,10 @@ impl<V: View> Checker<'_, V> {
         let (trail, need, user) = (case.trail, &case.demand.need, &self.contract.user);
         let (physical, blocker) = (trail.physical(), trail.path_of(step));
         let is_on_the_way = !trail.is_found() || step != trail.at;
-        let or_name_it = match off_limits.is_none() && blocker.starts_with(&case.demand.physical) {
+        let may_be_named = off_limits.is_none()
+            && blocker.starts_with(&case.demand.physical)
+            && self.territory.run_by_root(trail, step).is_none();
+        let or_name_it = match may_be_named {
             true => format!("; or, if you trust that it is meant for {user}, name it: {}", user.fix_line(&blocker)),
             false => String::new(),
         };
@@ -203,7 +241,7 @@ impl<V: View> Checker<'_, V> {
         if can_be_made && is_fixed_in_place && is_roots_alone {
             // The whole tree that is missing, so that the user can make the rest.
             let top = self.territory.top_of(&physical).unwrap_or(&physical).clone();
-            if !trail.rest.iter().any(|name| name == "..") {
+            if !trail.rest.iter().any(|name| name == "..") && !self.territory.would_be_run_by_root(&top) {
                 return Advice::for_root(format!("make the folder for {user}")).with(Cure::Create(top));
             }
         }

@@ -64,7 +64,8 @@ impl<V: View> Checker<'_, V> {
         let step = if blocked.denial == Denial::Owner { self.topmost(case, blocked.step) } else { blocked.step };
         let (entry, blocker) = (&trail.steps[step], trail.path_of(step));
         let (mode, shown) = (entry.inode.mode, quote(blocker.as_os_str()));
-        let is_fixed_in_place = self.is_fixed_in_place(case, step);
+        // A command may change the entry only if the user cannot redirect its path, and root does not run or obey it.
+        let may_change = || self.is_fixed_in_place(case, step) && self.territory.run_by_root(trail, step).is_none();
         let (code, why, advice) = match blocked.denial {
             Denial::Owner | Denial::NotOwner if self.is_beyond_the_id_map(case, step) => {
                 let why = format!(
@@ -107,7 +108,7 @@ impl<V: View> Checker<'_, V> {
                     rwx(granted),
                     rwx(effective)
                 );
-                let advice = match is_masked && is_fixed_in_place {
+                let advice = match is_masked && may_change() {
                     true => Advice::for_root("raise the mask again, here and wherever else that chmod reached")
                         .with(Cure::RaiseMask(blocker, granted)),
                     false => {
@@ -126,11 +127,12 @@ impl<V: View> Checker<'_, V> {
             }
             Denial::Immutable | Denial::AppendOnly => {
                 let flag = if blocked.denial == Denial::Immutable { "immutable" } else { "append-only" };
-                let advice = match is_fixed_in_place {
-                    true => {
+                let advice = match self.run_by_root_advice(case, step) {
+                    Some(advice) => advice,
+                    None if may_change() => {
                         Advice::for_root("if the flag is not meant, clear it").with(Cure::ClearFlags(blocker.clone()))
                     }
-                    false => Advice::for_root(format!(
+                    None => Advice::for_root(format!(
                         "if the flag is not meant, stop the agent, which could redirect this path, and run `chattr \
                          -ia {shown}`"
                     )),
@@ -162,12 +164,19 @@ impl<V: View> Checker<'_, V> {
                 )
             }
         };
+        let is_about_access = matches!(code, Code::WrongOwner | Code::ModeDenies | Code::AclDenies)
+            || (code == Code::UnmappedOwner && !entry.inode.uid.is_root());
+        let advice = self.group_advice(case, step).filter(|_| is_about_access).unwrap_or(advice);
         self.fault(case, code, step, self.what(case, operation), why, advice)
     }
 
     /// The highest of an unbroken chain of folders that shut the user out, within the paths in question.
     fn topmost(&self, case: &Case<'_>, step: usize) -> usize {
         let trail = case.trail;
+        // Giving the user the directory of a socket or a device does not open that file.
+        if self.territory.special_file(trail, step).is_some() {
+            return step;
+        }
         let is_shut = |&above: &usize| {
             let inode = &trail.steps[above].inode;
             inode.mount == trail.steps[step].inode.mount
@@ -185,6 +194,7 @@ impl<V: View> Checker<'_, V> {
                         .chain([case.demand])
                         .any(|demand| holds(demand.need.role) && path.starts_with(&demand.physical))
                 }
+                && self.territory.run_by_root(trail, above).is_none()
         };
         iter::once(step).chain(trail.upwards(step).skip(1).take_while(is_shut)).last().unwrap_or(step)
     }

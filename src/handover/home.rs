@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
-use super::folder;
+use super::{folder, run_by_root};
 use crate::access::control::Adversary;
 use crate::access::trail::{End, Reached};
+use crate::account::Accounts;
 use crate::model::id::Credentials;
 use crate::model::name::AbsPath;
 use crate::model::text;
@@ -14,7 +15,7 @@ use crate::model::view::View;
 use crate::tree::live::Live;
 
 /// Root makes it only where no one else has a say in the path. Folders above it stay root's.
-pub fn create_if_missing(view: &Live, home: &AbsPath, user: &Credentials) -> io::Result<()> {
+pub fn create_if_missing(view: &Live, accounts: &Accounts, home: &AbsPath, user: &Credentials) -> io::Result<()> {
     let trail = Reached::resolve(view, home)?;
     if let Some(error) = trail.shortage() {
         return Err(io::Error::other(text::reason(error)));
@@ -25,6 +26,9 @@ pub fn create_if_missing(view: &Live, home: &AbsPath, user: &Credentials) -> io:
         || others.could_have_placed(&trail, trail.steps.len() - 1)
     {
         return Ok(());
+    }
+    if run_by_root::is_well_known(&trail.physical(), accounts.roots_home()) {
+        return Err(io::Error::other("root runs or obeys what lies there, so it cannot be a user's home"));
     }
     let Some((name, parents)) = trail.rest.split_last() else { return Ok(()) };
     let make_parent = |above: Arc<_>, name: &OsString| folder::make(&above, name, |_| Ok(())).map(Arc::new);

@@ -12,6 +12,8 @@ mod ledger;
 pub mod outcome;
 pub mod output;
 mod plan;
+mod run_by_root;
+pub mod special_file;
 #[cfg(target_os = "linux")]
 pub mod streams;
 mod sweep;

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::special_file::SpecialFile;
 use super::territory::Barrier;
 use crate::model::name::AbsPath;
 use crate::model::report::Change;
@@ -28,7 +29,7 @@ pub enum Skip {
     OtherOwner(u32),
     HardLink,
     Privileged,
-    Device,
+    Special(SpecialFile),
     Subordinate,
     Swapped,
     Unreadable(String),

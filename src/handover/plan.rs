@@ -41,6 +41,10 @@ pub struct Tree {
     pub top: Inode,
     /// Such a filesystem may accept a chown and ignore it.
     pub is_remote: bool,
+    /// Whether the sockets in it are handed over.
+    pub owns_sockets: bool,
+    /// Whether its top is a mount point.
+    pub is_mount: bool,
     pub reach: Reach,
     /// For a folder of databases, the only entries to visit.
     pub only: Option<Vec<OsString>>,
@@ -73,12 +77,7 @@ impl<'a> Plan<'a> {
             former_gids: order.accounts.groups_left(&contract.user),
             excludes: Globs::new(&contract.excludes)?,
         };
-        if let Some((path, why)) = &plan.territory.gap {
-            return Err(ErrorCode::Io.for_now(format!(
-                "cannot open {path}, to see what must be left alone: {why}; free some memory, or raise `ulimit -n`, \
-                 of which each protected path takes one. Nothing was changed"
-            )));
-        }
+        plan.check_survey()?;
         let mut barred = Vec::new();
         for need in contract.needs.iter().filter(|need| is_repaired(need.role)) {
             let cannot_start = |error| ErrorCode::Io.because(format!("cannot open /: {}", text::reason(&error)));
@@ -93,12 +92,16 @@ impl<'a> Plan<'a> {
             let only = (need.role == Role::Databases && trail.is(Kind::Folder) && admitted.is_ok())
                 .then(|| database::files_in(view, &trail.node));
             plan.wish_modes(need, &trail, only.as_deref().unwrap_or_default());
+            let is_mount = trail.is_mount_point(trail.at);
+            // A mounted socket or device is reported with its group, wherever it is mounted and wherever it comes from.
+            let is_mounted_special = is_mount && plan.territory.special_file(&trail, trail.at).is_some();
             match (admitted, &trail.end) {
                 (Ok(reach), End::Found) => {
                     let (top, is_remote) = (trail.last().inode, trail.last().mount.is_remote());
-                    plan.trees.push(Tree { path: physical, top, is_remote, reach, only, base });
+                    let owns_sockets = plan.territory.owns_sockets(&trail, trail.at);
+                    plan.trees.push(Tree { path: physical, top, is_remote, owns_sockets, is_mount, reach, only, base });
                 }
-                (Err(barrier), End::Found) if is_refusal(need, &barrier) => {
+                (Err(barrier), End::Found) if is_refusal(need, &barrier) && !is_mounted_special => {
                     return Err(refusal(order, need, &physical, &barrier));
                 }
                 (Err(barrier), End::Found) => barred.push((need, trail.trail, barrier)),
@@ -109,10 +112,20 @@ impl<'a> Plan<'a> {
                 _ => {}
             }
         }
+        // Admitting a path may have surveyed more.
+        plan.check_survey()?;
         plan.drop_nested_trees();
         plan.settled_mounts.extend(plan.trees.iter().map(|tree| tree.top.mount));
         plan.report_barred(barred, tally);
         Ok(plan)
+    }
+
+    fn check_survey(&self) -> Result<(), Error> {
+        let Some((path, why)) = self.territory.first_gap() else { return Ok(()) };
+        Err(ErrorCode::Io.for_now(format!(
+            "cannot open {path}, to see what must be left alone: {why}; free some memory, or raise `ulimit -n`, of \
+             which each protected path takes one. Nothing was changed"
+        )))
     }
 
     /// Reports the topmost of the paths that were not admitted, unless a walk reaches them another way.
@@ -123,6 +136,16 @@ impl<'a> Plan<'a> {
             let (physical, inode) = (trail.physical(), &trail.last().inode);
             let is_covered = self.trees.iter().any(|tree| tree.covers(&physical, inode));
             if is_covered || reported.iter().any(|top| physical.starts_with(top)) {
+                continue;
+            }
+            // A profile's file that is a symlink to /dev/null is turned off, and is no device that was asked for.
+            let is_asked_for = need.tool().is_none() || need.path == physical;
+            if let Some(special) = self.territory.special_file(&trail, trail.at).filter(|_| is_asked_for) {
+                if special.is_mount_point {
+                    self.settled_mounts.insert(inode.mount);
+                }
+                tally.skip_whole(Skip::Special(special), &physical);
+                reported.push(physical);
                 continue;
             }
             let (shown, top) = match barrier {
@@ -219,7 +242,7 @@ fn is_repaired(role: Role) -> bool {
 fn is_refusal(need: &Need, barrier: &Barrier) -> bool {
     match barrier {
         Barrier::System | Barrier::OtherHome(_) => need.tool().is_none(),
-        Barrier::SharedTemporary => need.origin == Origin::Operand || need.role == Role::Home,
+        Barrier::SharedTemporary | Barrier::RunByRoot(_) => need.origin == Origin::Operand || need.role == Role::Home,
         Barrier::Protected => need.origin == Origin::Operand,
         _ => false,
     }
@@ -231,11 +254,14 @@ fn refusal(order: &Order<'_>, need: &Need, physical: &AbsPath, barrier: &Barrier
         Barrier::OtherHome(other) => format!("is or holds the home of {other}"),
         Barrier::SharedTemporary => "is part of the temporary folder that all users share".into(),
         Barrier::Protected => "is protected by the contract".into(),
+        Barrier::RunByRoot(path) if path == physical => "is something that root runs or obeys".into(),
+        Barrier::RunByRoot(path) => format!("would let {user} change {path}, which root runs or obeys"),
         _ => "is part of the system".into(),
     };
     let remedy = match (&need.origin, barrier) {
         (Origin::Account, _) => format!("give {user} a home of its own in /etc/passwd, or name the paths to repair"),
         (Origin::Contract, _) => "name a narrower path in the contract".into(),
+        (_, Barrier::RunByRoot(_)) => format!("name only the data that {user} must write, or give {user} its own copy"),
         (_, Barrier::Protected) => "remove it from `protected` first".into(),
         (_, Barrier::SharedTemporary) => format!("use a folder there that {user} made, or one outside it"),
         _ => match user.home.as_ref().filter(|home| home.starts_with(physical) && *home != physical) {

@@ -11,6 +11,7 @@ use super::Order;
 use super::ledger::{Ledger, Verdict};
 use super::outcome::{Group, Skip, Tally, lock};
 use super::plan::{Plan, Tree};
+use super::special_file::SpecialFile;
 use super::territory::Reach;
 use crate::model::id::Uid;
 use crate::model::name::AbsPath;
@@ -85,7 +86,12 @@ impl Sweep<'_> {
             return false;
         }
         if inode.mount != self.tree.top.mount && !self.plan.settled_mounts.contains(&inode.mount) {
-            self.skip(if handle.mount().read_only { Skip::ReadOnlyMount } else { Skip::Mount }, || entry.path());
+            let why = match SpecialFile::of(inode, true, || false) {
+                _ if handle.mount().read_only => Skip::ReadOnlyMount,
+                Some(special) => Skip::Special(special),
+                None => Skip::Mount,
+            };
+            self.skip(why, || entry.path());
         }
         inode.mount == self.tree.top.mount
     }
@@ -115,7 +121,6 @@ impl Sweep<'_> {
             return Err(Skip::OtherOwner(inode.uid.0));
         }
         match inode.kind {
-            Kind::Device => Err(Skip::Device),
             Kind::File if inode.is_setuid_or_setgid() => Err(Skip::Privileged),
             Kind::File => match handle.has_capabilities() {
                 Ok(false) => Ok(true),
@@ -257,6 +262,10 @@ impl Visitor for Sweep<'_> {
         let inode = handle.inode();
         if !self.is_in_tree(entry, &handle) {
             return;
+        }
+        let is_mount_point = self.tree.is_mount && !entry.folder.state.is_inside;
+        if let Some(special) = SpecialFile::of(inode, is_mount_point, || self.tree.owns_sockets) {
+            return self.skip(Skip::Special(special), || entry.path());
         }
         let takes = match self.is_to_take(&handle) {
             Ok(takes) => takes,

@@ -4,7 +4,10 @@
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
+use std::sync::OnceLock;
 
+use super::run_by_root::{self, RunByRoot};
+use super::special_file::SpecialFile;
 use super::system;
 use crate::access::control::Adversary;
 use crate::access::rights::Subject;
@@ -36,6 +39,8 @@ pub enum Barrier {
     /// This variable moved it out of the home, and it holds someone else's entries.
     Moved(String),
     System,
+    /// It is, holds or lies in something that root runs or obeys, and reaches by this path.
+    RunByRoot(AbsPath),
     /// It is or holds the home of this other account.
     OtherHome(String),
     SharedTemporary,
@@ -58,6 +63,12 @@ pub struct Territory<'a, V: View> {
     home: Option<AbsPath>,
     /// That home, the operands and the trees that the contract names.
     tops: Vec<AbsPath>,
+    /// The paths of the contract's profiles.
+    tool_paths: Vec<&'a AbsPath>,
+    search_path: &'a [AbsPath],
+    roots_home: Option<AbsPath>,
+    /// Finding these reads every directory on `PATH`, so it waits until a path outside the home is in question.
+    run_by_root: OnceLock<RunByRoot>,
     shelves: Vec<FileId>,
     system_trees: Vec<FileId>,
     other_homes: Vec<(FileId, String)>,
@@ -91,6 +102,10 @@ impl<'a, V: View> Territory<'a, V> {
             former_uids: accounts.former_uids(&contract.user),
             home: None,
             tops: Vec::new(),
+            tool_paths: contract.needs.iter().filter(|need| need.tool().is_some()).map(|need| &need.path).collect(),
+            search_path: &contract.search_path,
+            roots_home: accounts.roots_home().filter(|&home| contract.user.home.as_ref() != Some(home)).cloned(),
+            run_by_root: OnceLock::new(),
             shelves: ids(system::SHELVES),
             system_trees: ids(system::TREES),
             other_homes: Vec::new(),
@@ -112,6 +127,7 @@ impl<'a, V: View> Territory<'a, V> {
         let home = home.filter(|trail| {
             !trail.is_found() || !territory.is_system(trail, trail.at) || territory.is_below_temporary(trail)
         });
+        let home = home.filter(|trail| !territory.is_well_known(&trail.physical()));
         territory.home = home.as_ref().map(|trail| trail.physical());
         for other in accounts.users().iter().filter(|other| other.uid != contract.user.ids.uid && other.is_regular()) {
             let Some(trail) = other.home.clone().and_then(found) else { continue };
@@ -192,7 +208,63 @@ impl<'a, V: View> Territory<'a, V> {
 
     /// What rules out the end of a trail, whoever asks for it.
     fn off_limits(&self, trail: &Trail) -> Option<Barrier> {
-        trail.is_found().then(|| self.step_off_limits(trail, trail.at)).flatten()
+        if !trail.is_found() {
+            return None;
+        }
+        self.step_off_limits(trail, trail.at).or_else(|| self.run_by_root(trail, trail.at).map(Barrier::RunByRoot))
+    }
+
+    fn is_well_known(&self, physical: &AbsPath) -> bool {
+        run_by_root::is_well_known(physical, self.roots_home.as_ref())
+    }
+
+    fn all_run_by_root(&self) -> &RunByRoot {
+        let user = Adversary::User(self.user);
+        self.run_by_root.get_or_init(|| RunByRoot::find(self.view, user, self.search_path, self.roots_home.as_ref()))
+    }
+
+    /// A path that root runs or obeys, and that the user could change if given this step.
+    pub fn run_by_root(&self, trail: &Trail, step: usize) -> Option<AbsPath> {
+        let (inode, physical) = (&trail.steps[step].inode, trail.path_of(step));
+        if self.is_in_home(&physical) {
+            return None;
+        }
+        if self.is_well_known(&physical) {
+            return Some(physical);
+        }
+        // The owner of a directory can already replace all that is in it.
+        if inode.uid == self.user.ids.uid {
+            return None;
+        }
+        self.all_run_by_root().reached_through(trail, step).cloned()
+    }
+
+    /// Whether root would run or obey what the user put in a new directory at this physical path.
+    pub fn would_be_run_by_root(&self, physical: &AbsPath) -> bool {
+        !self.is_in_home(physical)
+            && (self.is_well_known(physical) || self.all_run_by_root().reached_through_new(physical).is_some())
+    }
+
+    /// A path that could not be opened to see what is off limits, and why. Nothing is to be changed then.
+    pub fn first_gap(&self) -> Option<&(AbsPath, String)> {
+        self.gap.as_ref().or_else(|| self.run_by_root.get()?.gap.as_ref())
+    }
+
+    /// Whether the sockets at and below a step are the user's to have. They are in the home, on the box's own
+    /// filesystem or on a volume for the home or a tool. Any other socket may be the host's, or a service's.
+    pub fn owns_sockets(&self, trail: &Trail, step: usize) -> bool {
+        let Some(home) = self.home.as_ref().filter(|home| trail.path_of(step).starts_with(home)) else { return false };
+        let (mount, point) = (&trail.steps[step].mount, trail.path_of(trail.mount_point(step)));
+        if point != *home && home.starts_with(&point) {
+            return true;
+        }
+        let is_volume = !mount.is_host_folder() && !mount.is_remote();
+        is_volume && (point == *home || self.tool_paths.contains(&&point))
+    }
+
+    /// The entry at a step, if it is a device, a socket or a FIFO that is never handed over.
+    pub fn special_file(&self, trail: &Trail, step: usize) -> Option<SpecialFile> {
+        SpecialFile::of(&trail.steps[step].inode, trail.is_mount_point(step), || self.owns_sockets(trail, step))
     }
 
     /// What rules out a step as the top of a tree to repair, whoever asks for it.
@@ -226,12 +298,17 @@ impl<'a, V: View> Territory<'a, V> {
     }
 
     /// Whether the mount that holds a step shows a host's folder through a shifted id map.
-    /// The mount that the home merely lies in is the box's own.
     pub fn is_rootless_host_folder(&self, trail: &Trail, step: usize) -> bool {
+        self.user.map.is_shifted() && self.is_in_host_mount(trail, step)
+    }
+
+    /// Whether the mount that holds a step shows a directory of the host. The mount that the home merely lies in is
+    /// the box's own.
+    pub fn is_in_host_mount(&self, trail: &Trail, step: usize) -> bool {
         let point = trail.path_of(trail.mount_point(step));
         let holds_home = point.parent().is_none()
             || self.home.as_ref().is_some_and(|home| *home != point && home.starts_with(&point));
-        self.user.map.is_shifted() && trail.steps[step].mount.is_host_folder() && !holds_home
+        trail.steps[step].mount.is_host_folder() && !holds_home
     }
 
     /// Whether the user could have moved the mount that holds a step to where it is.

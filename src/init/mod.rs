@@ -143,7 +143,7 @@ impl Start<'_> {
             notes.push(Fault::warning(Code::ChangeFailed, path, what, text::reason(&error), Advice::for_root(remedy)));
         };
         if let Some(home) = user.home.as_ref().filter(|home| home::is_meant(home) && !Path::exists(home))
-            && let Err(error) = handover::home::create_if_missing(self.view, home, &user.ids)
+            && let Err(error) = handover::home::create_if_missing(self.view, self.accounts, home, &user.ids)
         {
             warn(home, format!("cannot make {home} for {user}"), error, "make it in the image, or mount it".into());
         }

@@ -75,6 +75,11 @@ fn reason(skip: &Skip, path: &AbsPath, contract: &Contract, accounts: &Accounts)
             format!("{variable} moved it out of the home, and it holds someone else's files"),
             name_it(physical),
         ),
+        Skip::Barred(Barrier::RunByRoot(run), _) => (
+            Code::SkippedPath,
+            format!("root runs or obeys {run}, which {user} could then change"),
+            format!("keep what {user} must write apart from what root runs"),
+        ),
         Skip::Barred(..) => (
             Code::SkippedPath,
             "it belongs to the system or to another account".into(),
@@ -101,9 +106,16 @@ fn reason(skip: &Skip, path: &AbsPath, contract: &Contract, accounts: &Accounts)
             "it is setuid or setgid or has capabilities, which chown would clear".into(),
             by_hand(),
         ),
-        Skip::Device => {
-            (Code::SkippedPrivileged, "it is a device, and its owner can use the hardware behind it".into(), by_hand())
-        }
+        Skip::Special(special) if special.is_mount_point => (
+            Code::SkippedMount,
+            format!("it is a mounted {}, so a change here would change the original too", special.noun),
+            special.advice(user, accounts),
+        ),
+        Skip::Special(special) => (
+            Code::SkippedPrivileged,
+            format!("it is a {}, and its owner can use whatever is behind it", special.noun),
+            special.advice(user, accounts),
+        ),
         Skip::Subordinate => (
             Code::SkippedPrivileged,
             format!("it belongs to one of the subordinate ids of {user}, as the files of a rootless container do"),

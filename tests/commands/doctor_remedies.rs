@@ -104,3 +104,15 @@ fn sudo_is_not_put_before_a_boxhome_that_the_user_can_change() {
         );
     });
 }
+
+#[test]
+fn no_remedy_takes_the_files_of_the_hosts_user_from_deep_in_a_mount() {
+    in_box(|| {
+        sh("mkdir -p /srv/host/{src,build} /run/workspace; touch /srv/host/build/notes
+            chown node /srv/host /srv/host/{src,build/notes}; mount --bind /srv/host /run/workspace");
+        let found = report(&format!("{DOCTOR} /run/workspace/src"), 1);
+        found.only_error("wrong-owner", "/run/workspace/src").has_no_command().says(&["host's user"]);
+        follow_blindly(&format!("{DOCTOR} /run/workspace/build"));
+        assert_eq!(["/srv/host/build", "/srv/host/build/notes"].map(owner), [AGENT, NODE]);
+    });
+}

@@ -11,7 +11,7 @@ use crate::handover::territory::Barrier;
 use crate::model::code::Code;
 use crate::model::contract::{Need, Origin, Role};
 use crate::model::fault::{Advice, Fault};
-use crate::model::name::{AbsPath, escape, quote};
+use crate::model::name::{AbsPath, quote};
 use crate::model::trial::Refusal;
 use crate::model::view::{Kind, View};
 
@@ -31,7 +31,11 @@ impl<V: View> Checker<'_, V> {
                 let (inode, file) = (&trail.last().inode, trail.path_of(step));
                 let why = format!("the mode of {file}, {:04o}, lets no one execute it", inode.mode);
                 let text = format!("if it is a program, run `chmod +x {}` as its owner", quote(file.as_os_str()));
-                own(Code::ModeDenies, step, why, Advice { text, cure: None, needs_root: inode.uid != user.ids.uid })
+                let advice = match inode.kind {
+                    Kind::File => Advice { text, cure: None, needs_root: inode.uid != user.ids.uid },
+                    kind => Advice::for_user(format!("it is a {}, and no program; check the command", kind.noun())),
+                };
+                own(Code::ModeDenies, step, why, advice)
             }
             Cause::Privilege => {
                 let (rule, text) = match seen.action {
@@ -114,16 +118,7 @@ impl<V: View> Checker<'_, V> {
             && inode.mode & 0o001 == 0
             && folder.is_some_and(|folder| folder.starts_with(blocker));
         let text = match self.territory.step_off_limits(trail, blocked.step) {
-            _ if fault.code == Code::WrongOwner
-                && matches!(inode.kind, Kind::Socket | Kind::Device)
-                && inode.mode & 0o060 == 0o060
-                && inode.gid.0 != 0 =>
-            {
-                format!(
-                    "if {user} is meant to use it, add {user} to the group {}",
-                    escape(self.accounts.group_name(inode.gid))
-                )
-            }
+            _ if self.territory.special_file(trail, blocked.step).is_some() => return fault,
             Some(Barrier::System | Barrier::OtherHome(_)) if is_shut_out && is_around_the_start => {
                 let text = format!("the command was started in there; change to a folder that {user} can use first");
                 return Fault { advice: Advice::for_user(text), ..fault };
@@ -134,10 +129,13 @@ impl<V: View> Checker<'_, V> {
                  do that step as its owner"
                 )
             }
-            None if is_unvouched => format!(
-                "the program chose this path itself, so look at it first. If it is meant for {user}, name it: {}",
-                user.fix_line(blocker)
-            ),
+            None if is_unvouched => match self.run_by_root_advice(case, blocked.step) {
+                Some(advice) => advice.text,
+                None => format!(
+                    "the program chose this path itself, so look at it first. If it is meant for {user}, name it: {}",
+                    user.fix_line(blocker)
+                ),
+            },
             _ => return fault,
         };
         Fault { advice: Advice::for_root(text), ..fault }
