@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::obeyed::{self, Obeyed};
 use super::territory::{Barrier, Territory};
 use super::{folder, system};
 use crate::access::control::Adversary;
@@ -15,6 +14,7 @@ use crate::access::rights::{SEARCH, Subject};
 use crate::access::trail::{Reached, Trail};
 use crate::account::Accounts;
 use crate::model::contract::Contract;
+use crate::model::error::Error;
 use crate::model::id::Credentials;
 use crate::model::name::AbsPath;
 use crate::model::view::{Inode, Kind, View};
@@ -27,7 +27,6 @@ pub struct Usher<'a> {
     contract: &'a Contract,
     territory: Territory<'a, Live>,
     subordinates: Vec<Range<u32>>,
-    obeyed: Obeyed,
 }
 
 /// Whether a physical path is a folder of the system that holds what many others put there.
@@ -39,7 +38,7 @@ impl<'a> Usher<'a> {
     pub fn new(view: &'a Live, contract: &'a Contract, accounts: &Accounts) -> Self {
         let (territory, subordinates) =
             (Territory::survey(view, contract, accounts), accounts.subordinate_uids(&contract.user));
-        Self { view, contract, territory, subordinates, obeyed: Obeyed::here(contract, accounts) }
+        Self { view, contract, territory, subordinates }
     }
 
     fn user(&self) -> Subject<'a> {
@@ -110,28 +109,23 @@ impl<'a> Usher<'a> {
             && self.territory.step_off_limits(trail, trail.at) != Some(Barrier::Protected)
     }
 
-    /// Whether root would later run or obey what it gave to the user at `path`, which is physical. `named` is how the
-    /// destination resolved, and `old` is the entry that would be replaced.
-    pub fn would_obey(&self, named: &Trail, path: &AbsPath, old: Option<&Inode>) -> bool {
-        let Ok(trail) = Reached::resolve(self.view, &path.parent().unwrap_or_else(AbsPath::root)) else { return true };
-        let is_obeyed = |directory: &AbsPath| {
-            let path = directory.join(path.file_name().unwrap_or_default());
-            let replaces_settings =
-                obeyed::is_settings(directory) && old.is_some_and(|old| old.uid != self.contract.user.ids.uid);
-            replaces_settings || self.obeyed.holds(&path) || self.obeyed.lies_below(&path)
-        };
-        // An entrypoint or a service may run a program of root's from anywhere.
-        let replaces_program = old.is_some_and(|old| old.uid.is_root() && !old.is_folder() && old.mode & 0o111 != 0);
-        replaces_program
-            || self.obeyed.leads_along(named)
-            || self.obeyed.names_of(self.view, &trail).iter().any(is_obeyed)
+    /// Whether root would later run or obey what it gave to the user at `path`, which is physical and lies below `base`.
+    /// `named` is how the destination resolved, and `old` is the entry that would be replaced.
+    pub fn would_obey(&self, named: &Trail, base: &Trail, path: &AbsPath, old: Option<&Inode>) -> Result<bool, Error> {
+        let rule = &self.territory.run_by_root;
+        if rule.follows_roots_symlink(named) || rule.forbids_copy(base, path, old) {
+            return Ok(true);
+        }
+        self.territory.check_survey().map(|()| false)
     }
 
     /// How many of the missing directories at the end of a trail must be root's, because they lead to a place that
     /// root obeys, as `/var/spool` does. The last one is never among them.
     pub fn missing_of_the_system(&self, trail: &Trail) -> usize {
         let path_of = |count: usize| trail.path_of(trail.at).join(trail.rest[..count].iter().collect::<PathBuf>());
-        (1..trail.rest.len()).take_while(|&count| self.obeyed.lies_below(&path_of(count))).count()
+        (1..trail.rest.len())
+            .take_while(|&count| self.territory.run_by_root.forbids_copy(trail, &path_of(count), None))
+            .count()
     }
 
     /// Makes a directory for the user, in one for which [`Self::needs_root`] holds. The directories `parents` are made

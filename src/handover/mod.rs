@@ -9,10 +9,11 @@ pub mod destination;
 mod folder;
 pub mod home;
 mod ledger;
-pub mod obeyed;
 pub mod outcome;
 pub mod output;
 mod plan;
+pub mod run_by_root;
+pub mod special_file;
 #[cfg(target_os = "linux")]
 pub mod streams;
 mod sweep;

@@ -55,7 +55,7 @@ impl<'a> Duties<'a> {
                 Some(protected) => {
                     Err(protection(&first, &format!("whoever has it can replace the protected {protected}")))
                 }
-                None if usher.would_obey(&plan.trail, &path, old) => Err(obeyed_by_root(&path, &contract.user)),
+                None if usher.would_obey(&plan.trail, &base, &path, old)? => Err(obeyed_by_root(&path, &contract.user)),
                 None => Ok(path),
             }
         };

@@ -9,7 +9,7 @@ use crate::archive::read::{Archive, Members};
 use crate::archive::write::Packer;
 use crate::contract::environment::Environment;
 use crate::contract::visit::{self, Outline, Visit};
-use crate::handover::obeyed::Obeyed;
+use crate::handover::run_by_root::Places;
 use crate::model::code::Code;
 use crate::model::entry::{RelPath, Shape};
 use crate::model::error::{Error, ErrorCode};
@@ -107,7 +107,7 @@ impl Copy<'_> {
         // The tar runs as the user, so it fails by itself where root would not give the user a place.
         let explain = |error: Error| {
             let mut tops = landing.tops.iter().map(|top| base.join(&top.name));
-            match tops.find(|top| Obeyed::anywhere().holds(top)) {
+            match tops.find(|top| places_for(&outline.user).contain(top)) {
                 Some(top) if error.message.contains("denied") => landing::obeyed_by_root(&top, &outline.user),
                 _ => error,
             }
@@ -172,20 +172,25 @@ impl Copy<'_> {
     }
 }
 
+/// Without a helper in the box, root's home is taken to be the usual one.
+fn places_for(user: &Account) -> Places {
+    Places::new(AbsPath::new("/root").as_ref(), user.home.as_ref())
+}
+
 /// As root, makes the first missing directory of `folder` for the user, unless root would obey what is put there.
 fn provide(shell: &mut TarShell, folder: &AbsPath, user: &Account) -> Result<(), Error> {
-    let obeyed = Obeyed::anywhere();
+    let places = places_for(user);
     let root = Account { ids: Credentials { uid: Uid::ROOT, gid: Gid(0), ..user.ids.clone() }, ..user.clone() };
     let upwards: Vec<_> = std::iter::successors(Some(folder.clone()), AbsPath::parent).collect();
     for step in upwards.iter().rev().skip(1) {
         if shell.look(step)?.kind.is_some() {
             continue;
         }
-        if obeyed.holds(step) {
+        if places.contain(step) {
             // The user may own its parent, and then makes it without root.
             break;
         }
-        if !obeyed.lies_below(step) {
+        if !places.overlap(step) {
             return shell.provide(step, user);
         }
         shell.provide(step, &root)?;
