@@ -190,3 +190,15 @@ fn a_database_without_a_snapshot_is_left_out_or_named() {
         assert_eq!(names("out"), "cipher cipher-wal closed");
     });
 }
+
+#[test]
+fn an_open_database_is_not_replaced_by_another_kind_of_file() {
+    in_box_with(&["sqlite3"], || {
+        for source in ["touch db", "seq 500000 > db", "ln -s elsewhere db", "echo x > a; ln a db"] {
+            sh(&format!("rm -rf src out; mkdir src out; cd src; {source}"));
+            let sql = format!("{WAL}; insert into t values (7)");
+            report(&while_open("out/db", &sql, &format!("{CP} src/. out")), 1).finding("live-file", "/srv/out/db");
+            assert_eq!(sh("sqlite3 out/db 'select x from t'"), "7", "{source}");
+        }
+    });
+}

@@ -36,6 +36,13 @@ pub fn is_open(folder: &Handle, name: &OsStr) -> bool {
     file.is_ok_and(|file| fcntl_getlk(&file, &wanted).is_ok_and(|holder| holder.is_some()))
 }
 
+/// Whether a file that is written to `name` would replace a database.
+pub fn is_replaced(spot: &Spot, name: &OsStr) -> bool {
+    !spot.is_new
+        && spot.folder.peek(name).is_ok_and(|old| snapshot::has_whole_pages(old.size))
+        && snapshot::is_database(&spot.folder, name)
+}
+
 /// Keeps other programs out of the database `name` for as long as the returned file is open.
 fn lock(folder: &Handle, name: &OsStr) -> Result<Option<File>, Unplaced> {
     let Ok(file) = folder.child(name).and_then(|old| old.reopen(OFlags::RDWR)) else {
@@ -71,15 +78,23 @@ impl Scribe {
         let stamp = spot.folder.peek(name)?.stamp();
         let mut snapshot = snapshot::take(&spot.folder, name, &self.hand.temporary)?;
         let stamp = Stamp { mode: stamp.mode & 0o777, ..stamp };
-        self.write(spot, name, stamp, |mut file| Ok(io::copy(&mut snapshot, &mut file)?)).map(drop)
+        // A program may have opened the database while the snapshot was taken, and must then keep this inode.
+        let fill = |mut file: &File| Ok(io::copy(&mut snapshot, &mut file)?);
+        self.write_after(spot, name, stamp, fill, || lock(&spot.folder, name)).map(drop)
     }
 }
 
 impl Writer {
-    /// Makes it safe to put a new database at `path`. The returned lock must be kept until that is in place.
-    pub(super) fn prepare_for_database(&self, spot: &Spot, path: &RelPath) -> Result<Option<File>, Unplaced> {
+    /// Makes it safe to put something at `path`, if that is a database or replaces one. The returned lock must be kept
+    /// until the new entry is in place.
+    pub(super) fn prepare_for_database(
+        &self,
+        spot: &Spot,
+        path: &RelPath,
+        is_database: bool,
+    ) -> Result<Option<File>, Unplaced> {
         let name = path.split().1;
-        if self.scribe.must_leave(&spot.folder, name) {
+        if !(is_database || is_replaced(spot, name)) || self.scribe.must_leave(&spot.folder, name) {
             return Ok(None);
         }
         self.scribe.retire_database(spot, name, &self.stale_companions(spot, path)?)

@@ -32,7 +32,8 @@ impl Writer {
             let _ = link.set_link_times(&file::only_modified(stamp.modified));
             self.scribe.hand.adopt.as_ref().map_or(Ok(()), |adopt| adopt(&link))
         };
-        let outcome = self.place(&spot, path.split().1, make);
+        let prepared = self.prepare_for_database(&spot, &path, false);
+        let outcome = prepared.and_then(|_lock| self.place(&spot, path.split().1, make));
         self.record(Written { path, outcome });
     }
 
@@ -54,9 +55,9 @@ impl Writer {
         }
         let is_database = snapshot::has_whole_pages(inode.size)
             && first.reopen(OFlags::RDONLY).is_ok_and(|file| snapshot::has_header(&file));
-        let _lock = match is_database.then(|| self.prepare_for_database(&spot, &path)) {
-            Some(Err(refusal)) => return self.record(Written { path, outcome: Err(refusal) }),
-            prepared => prepared,
+        let _lock = match self.prepare_for_database(&spot, &path, is_database) {
+            Ok(lock) => lock,
+            Err(refusal) => return self.record(Written { path, outcome: Err(refusal) }),
         };
         let copy = |to: &std::fs::File| Ok(io::copy(&mut first.reopen(OFlags::RDONLY)?, &mut { to })?);
         let outcome = match self.place(&spot, name, |name| first.link_as(&spot.folder, name)) {

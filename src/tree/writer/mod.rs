@@ -177,13 +177,12 @@ impl Writer {
                     self.keep(&path, stamp);
                     return Ok(());
                 }
-                Piece::End(Ending::Whole) if self.buffer.starts_with(HEADER) => {
-                    return self.write_now(path, stamp, 0, &mut Ending::Whole);
-                }
                 Piece::End(Ending::Whole) => {
-                    if let Some(spot) = self.spot_for(&path) {
-                        self.pool.add(spot, path, stamp, &self.buffer);
+                    let Some(spot) = self.spot_for(&path) else { return Ok(()) };
+                    if self.buffer.starts_with(HEADER) || database::is_replaced(&spot, path.split().1) {
+                        return self.write_now(&spot, path, stamp, 0, &mut Ending::Whole);
                     }
+                    self.pool.add(spot, path, stamp, &self.buffer);
                     return Ok(());
                 }
             }
@@ -191,16 +190,22 @@ impl Writer {
                 break 0;
             }
         };
-        self.write_now(path, stamp, hole, content)
+        let Some(spot) = self.spot_for(&path) else { return Ok(()) };
+        self.write_now(&spot, path, stamp, hole, content)
     }
 
     /// Writes a file on this thread: the buffer, a hole of `hole` bytes, and the rest of the content.
-    fn write_now(&mut self, path: RelPath, stamp: Stamp, hole: u64, rest: &mut dyn Content) -> Result<(), Stop> {
-        let Some(spot) = self.spot_for(&path) else { return Ok(()) };
+    fn write_now(
+        &mut self,
+        spot: &Spot,
+        path: RelPath,
+        stamp: Stamp,
+        hole: u64,
+        rest: &mut dyn Content,
+    ) -> Result<(), Stop> {
         let name = path.split().1;
-        let is_database = self.buffer.starts_with(HEADER);
-        let prepare = || if is_database { self.prepare_for_database(&spot, &path) } else { Ok(None) };
-        match self.scribe.write_after(&spot, name, stamp, |file| file::pour(file, &self.buffer, hole, rest), prepare) {
+        let prepare = || self.prepare_for_database(spot, &path, self.buffer.starts_with(HEADER));
+        match self.scribe.write_after(spot, name, stamp, |file| file::pour(file, &self.buffer, hole, rest), prepare) {
             Err(Unplaced::Stopped(stop)) => return Err(stop),
             outcome => self.record(Written { path, outcome }),
         }
