@@ -1,9 +1,10 @@
 //! The little that root does for a copy: it hands over the folders of the home that are on the way, and makes a
 //! named destination where the user cannot. All else is written by the user.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::territory::{Barrier, Territory};
@@ -13,42 +14,19 @@ use crate::access::rights::{SEARCH, Subject};
 use crate::access::trail::{Reached, Trail};
 use crate::account::Accounts;
 use crate::model::contract::Contract;
+use crate::model::error::Error;
 use crate::model::id::Credentials;
 use crate::model::name::AbsPath;
-use crate::model::view::{Kind, View};
+use crate::model::view::{Inode, Kind, View};
 use crate::tree::handle::Handle;
 use crate::tree::live::Live;
 use crate::tree::writer::Adopt;
-
-/// Whoever owns one of these, or can add to it, is root.
-const KEYS_TO_THE_BOX: &[&str] = &[
-    "/bin/sh",
-    "/etc/boxhome-former-ids",
-    "/etc/boxhome.toml",
-    "/etc/group",
-    "/etc/gshadow",
-    "/etc/ld.so.preload",
-    "/etc/passwd",
-    "/etc/shadow",
-    "/etc/subgid",
-    "/etc/subuid",
-    "/etc/sudoers",
-    "/etc/sudoers.d",
-    "/usr/bin/boxhome",
-    "/usr/bin/sh",
-    "/usr/local/bin/boxhome",
-];
 
 pub struct Usher<'a> {
     view: &'a Live,
     contract: &'a Contract,
     territory: Territory<'a, Live>,
     subordinates: Vec<Range<u32>>,
-}
-
-/// Whether a physical path is one that root never gives to the user.
-pub fn is_key_to_the_box(path: &AbsPath) -> bool {
-    system::paths(KEYS_TO_THE_BOX).any(|key| path.starts_with(key))
 }
 
 /// Whether a physical path is a folder of the system that holds what many others put there.
@@ -131,9 +109,31 @@ impl<'a> Usher<'a> {
             && self.territory.step_off_limits(trail, trail.at) != Some(Barrier::Protected)
     }
 
-    /// Makes a folder for the user, in one for which [`Self::needs_root`] holds.
-    pub fn make_folder(&self, above: &Handle, name: &OsStr) -> io::Result<()> {
-        folder::make(above, name, |made| give(made, &self.contract.user.ids)).map(drop)
+    /// Whether root would later run or obey what it gave to the user at `path`, which is physical and lies below `base`.
+    /// `named` is how the destination resolved, and `old` is the entry that would be replaced.
+    pub fn would_obey(&self, named: &Trail, base: &Trail, path: &AbsPath, old: Option<&Inode>) -> Result<bool, Error> {
+        let rule = &self.territory.run_by_root;
+        if rule.follows_roots_symlink(named) || rule.forbids_copy(base, path, old) {
+            return Ok(true);
+        }
+        self.territory.check_survey().map(|()| false)
+    }
+
+    /// How many of the missing directories at the end of a trail must be root's, because they lead to a place that
+    /// root obeys, as `/var/spool` does. The last one is never among them.
+    pub fn missing_of_the_system(&self, trail: &Trail) -> usize {
+        let path_of = |count: usize| trail.path_of(trail.at).join(trail.rest[..count].iter().collect::<PathBuf>());
+        (1..trail.rest.len())
+            .take_while(|&count| self.territory.run_by_root.forbids_copy(trail, &path_of(count), None))
+            .count()
+    }
+
+    /// Makes a directory for the user, in one for which [`Self::needs_root`] holds. The directories `parents` are made
+    /// on the way, and stay root's.
+    pub fn make_folder(&self, above: &Handle, parents: &[OsString], name: &OsStr) -> io::Result<()> {
+        let make_parent = |above: Handle, name: &OsString| folder::make(&above, name, |_| Ok(()));
+        let above = parents.iter().try_fold(above.child(c".")?, make_parent)?;
+        folder::make(&above, name, |made| give(made, &self.contract.user.ids)).map(drop)
     }
 
     /// Gives the user a file or link that root's writer has just made.

@@ -5,12 +5,15 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
+use super::run_by_root::{Places, RunByRoot};
+use super::special_file::SpecialFile;
 use super::system;
 use crate::access::control::Adversary;
 use crate::access::rights::Subject;
 use crate::access::trail::{Reached, Trail};
 use crate::account::Accounts;
 use crate::model::contract::{Contract, Need, Origin, Protected, Role};
+use crate::model::error::{Error, ErrorCode};
 use crate::model::id::Uid;
 use crate::model::name::AbsPath;
 use crate::model::text;
@@ -36,6 +39,8 @@ pub enum Barrier {
     /// This variable moved it out of the home, and it holds someone else's entries.
     Moved(String),
     System,
+    /// It is, holds or lies in something that root runs or obeys, and reaches by this path.
+    RunByRoot(AbsPath),
     /// It is or holds the home of this other account.
     OtherHome(String),
     SharedTemporary,
@@ -58,6 +63,9 @@ pub struct Territory<'a, V: View> {
     home: Option<AbsPath>,
     /// That home, the operands and the trees that the contract names.
     tops: Vec<AbsPath>,
+    /// The paths of the contract's profiles.
+    tool_paths: Vec<&'a AbsPath>,
+    pub run_by_root: RunByRoot<'a, V>,
     shelves: Vec<FileId>,
     system_trees: Vec<FileId>,
     other_homes: Vec<(FileId, String)>,
@@ -85,12 +93,16 @@ impl<'a, V: View> Territory<'a, V> {
         let found = |path: AbsPath| resolve(&path).filter(|trail| trail.is_found());
         // By identity, so that neither a link nor a bind gives one of them another name.
         let ids = |list| system::paths(list).filter_map(found).map(|trail| trail.last().inode.id).collect::<Vec<_>>();
+        let user = Subject { ids: &contract.user.ids, map: view.id_map() };
+        let places = Places::new(accounts.roots_home(), contract.user.home.as_ref());
         let mut territory = Self {
             view,
-            user: Subject { ids: &contract.user.ids, map: view.id_map() },
+            user,
             former_uids: accounts.former_uids(&contract.user),
             home: None,
             tops: Vec::new(),
+            tool_paths: contract.needs.iter().filter(|need| need.tool().is_some()).map(|need| &need.path).collect(),
+            run_by_root: RunByRoot::new(view, user, &contract.search_path, places),
             shelves: ids(system::SHELVES),
             system_trees: ids(system::TREES),
             other_homes: Vec::new(),
@@ -112,7 +124,9 @@ impl<'a, V: View> Territory<'a, V> {
         let home = home.filter(|trail| {
             !trail.is_found() || !territory.is_system(trail, trail.at) || territory.is_below_temporary(trail)
         });
+        let home = home.filter(|trail| !territory.run_by_root.places.overlap(&trail.physical()));
         territory.home = home.as_ref().map(|trail| trail.physical());
+        territory.run_by_root.home.clone_from(&territory.home);
         for other in accounts.users().iter().filter(|other| other.uid != contract.user.ids.uid && other.is_regular()) {
             let Some(trail) = other.home.clone().and_then(found) else { continue };
             let is_ours = territory.home.as_ref().is_some_and(|home| *home == trail.physical());
@@ -192,7 +206,37 @@ impl<'a, V: View> Territory<'a, V> {
 
     /// What rules out the end of a trail, whoever asks for it.
     fn off_limits(&self, trail: &Trail) -> Option<Barrier> {
-        trail.is_found().then(|| self.step_off_limits(trail, trail.at)).flatten()
+        if !trail.is_found() {
+            return None;
+        }
+        self.step_off_limits(trail, trail.at)
+            .or_else(|| self.run_by_root.through_entry(trail, trail.at).map(Barrier::RunByRoot))
+    }
+
+    /// Fails if a path could not be opened to see what is off limits. Nothing is to be changed then.
+    pub fn check_survey(&self) -> Result<(), Error> {
+        let Some((path, why)) = self.gap.as_ref().or_else(|| self.run_by_root.gap()) else { return Ok(()) };
+        Err(ErrorCode::Io.for_now(format!(
+            "cannot open {path}, to see what must be left alone: {why}; free some memory, or raise `ulimit -n`, of \
+             which each protected path takes one. Nothing was changed"
+        )))
+    }
+
+    /// Whether the sockets at and below a step are the user's to have. They are in the home, on the box's own
+    /// filesystem or on a volume for the home or a tool. Any other socket may be the host's, or a service's.
+    pub fn owns_sockets(&self, trail: &Trail, step: usize) -> bool {
+        let Some(home) = self.home.as_ref().filter(|home| trail.path_of(step).starts_with(home)) else { return false };
+        let (mount, point) = (&trail.steps[step].mount, trail.path_of(trail.mount_point(step)));
+        if point != *home && home.starts_with(&point) {
+            return true;
+        }
+        let is_volume = !mount.is_host_folder() && !mount.is_remote();
+        is_volume && (point == *home || self.tool_paths.contains(&&point))
+    }
+
+    /// The entry at a step, if it is a device, a socket or a FIFO that is never handed over.
+    pub fn special_file(&self, trail: &Trail, step: usize) -> Option<SpecialFile> {
+        SpecialFile::of(&trail.steps[step].inode, trail.is_mount_point(step), || self.owns_sockets(trail, step))
     }
 
     /// What rules out a step as the top of a tree to repair, whoever asks for it.
@@ -226,12 +270,17 @@ impl<'a, V: View> Territory<'a, V> {
     }
 
     /// Whether the mount that holds a step shows a host's folder through a shifted id map.
-    /// The mount that the home merely lies in is the box's own.
     pub fn is_rootless_host_folder(&self, trail: &Trail, step: usize) -> bool {
+        self.user.map.is_shifted() && self.is_in_host_mount(trail, step)
+    }
+
+    /// Whether the mount that holds a step shows a directory of the host. The mount that the home merely lies in is
+    /// the box's own.
+    pub fn is_in_host_mount(&self, trail: &Trail, step: usize) -> bool {
         let point = trail.path_of(trail.mount_point(step));
         let holds_home = point.parent().is_none()
             || self.home.as_ref().is_some_and(|home| *home != point && home.starts_with(&point));
-        self.user.map.is_shifted() && trail.steps[step].mount.is_host_folder() && !holds_home
+        trail.steps[step].mount.is_host_folder() && !holds_home
     }
 
     /// Whether the user could have moved the mount that holds a step to where it is.

@@ -64,7 +64,7 @@ pub struct Survey {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Database {
     pub path: RelPath,
-    /// Whether replacing its file would corrupt it, or lose what a program goes on to write.
+    /// Whether a program has it open.
     pub is_in_use: bool,
 }
 

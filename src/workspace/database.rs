@@ -1,11 +1,20 @@
 //! SQLite databases in a workspace. One with a log travels as a snapshot, and one that is in use is never replaced.
 
 use std::ffi::{CString, OsStr};
+use std::fs::Permissions;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 
+use rustix::fs::AtFlags;
+
+use super::tree::Tree;
 use crate::model::database::COMPANIONS;
+use crate::model::name::AbsPath;
 use crate::tree::handle::Handle;
-use crate::tree::snapshot;
+use crate::tree::staged::Staged;
+use crate::tree::{snapshot, writer};
+use crate::wire::workspace::Change;
 
 /// The databases among a directory's names that have a log beside them.
 pub fn with_logs<'n>(directory: &Handle, names: &'n [CString]) -> Vec<&'n [u8]> {
@@ -22,5 +31,41 @@ pub fn is_companion_of(name: &[u8], database: &[u8]) -> bool {
 
 /// Whether replacing the file would corrupt a database, or lose what a program goes on to write.
 pub fn is_in_use(directory: &Handle, name: &OsStr) -> bool {
-    snapshot::is_live(directory, name)
+    directory.peek(name).is_ok_and(|inode| snapshot::has_whole_pages(inode.size))
+        && snapshot::is_database(directory, name)
+        && (snapshot::has_log(directory, name) || writer::is_open_database(directory, name))
+}
+
+/// Makes one file of each closed database that is about to be replaced and has a log left beside it. SQLite would apply
+/// that log to the new file. What the database holds does not change, and the file becomes what was listed for it.
+pub fn fold_logs(tree: &mut Tree, changes: &[Change], temporary: &AbsPath) {
+    for change in changes.iter().filter(|change| change.from.iter().chain(&change.to).any(|state| snapshot::has_whole_pages(state.size()))) {
+        let (parent, name) = change.path.split();
+        if let Some(directory) = tree.directory(&parent).ok().filter(|directory| snapshot::is_live(directory, name)) {
+            // A database that keeps its log counts as in use, and is left as it is.
+            let _ = fold(directory, name, temporary);
+        }
+    }
+}
+
+fn fold(directory: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<()> {
+    let versions = || {
+        let version = |suffix| directory.peek(snapshot::companion(name, suffix)).ok().map(|inode| (inode.id, inode.size, inode.modified));
+        ["", snapshot::LOGS[0], snapshot::LOGS[1]].map(version)
+    };
+    let before = versions();
+    let (mut content, mut staged) = (snapshot::take(directory, name, temporary)?, Staged::create(directory, 0o600)?);
+    io::copy(&mut content, &mut staged.file)?;
+    staged.file.set_permissions(Permissions::from_mode((directory.peek(name)?.mode & 0o777).into()))?;
+    staged.file.sync_data()?;
+    // The lock comes after the snapshot, since closing any descriptor of the file would drop it.
+    let _lock = writer::try_lock_database(directory, name)?;
+    if versions() == before {
+        // The old log does no harm to a file that already has all that is in it.
+        staged.publish(name)?;
+        for suffix in COMPANIONS {
+            let _ = rustix::fs::unlinkat(directory, snapshot::companion(name, suffix), AtFlags::empty());
+        }
+    }
+    Ok(())
 }

@@ -28,7 +28,7 @@ use crate::transfer::site::{Site, cannot};
 use crate::tree::cursor::Cursor;
 use crate::tree::handle::Handle;
 use crate::tree::queue::Queue;
-use crate::tree::{case, staged};
+use crate::tree::{case, snapshot, staged, writer};
 use crate::wire::trip::MOST_IN_LIST;
 use crate::wire::workspace::{Database, Item, State};
 
@@ -335,9 +335,9 @@ impl<'a> Scan<'a, '_> {
     }
 
     fn snapshot(&self, directory: &Handle, name: &OsStr, path: &RelPath, inode: &Inode) -> io::Result<State> {
-        let file = crate::tree::snapshot::take(directory, name, &self.site.contract.temporary)?;
+        let file = snapshot::take(directory, name, &self.site.contract.temporary)?;
         let state = tree::substitute_state(&file, inode.mode)?;
-        let database = Database { path: path.clone(), is_in_use: database::is_in_use(directory, name) };
+        let database = Database { path: path.clone(), is_in_use: writer::is_open_database(directory, name) };
         self.found().databases.push((database, file));
         Ok(state)
     }

@@ -28,10 +28,19 @@ pub enum Source {
 /// Files for one git directory, each with its name there.
 pub type GitFiles = Vec<(String, Source)>;
 
+/// How a file is read.
+#[derive(Clone, Copy)]
+enum Reading {
+    /// No other process writes it.
+    Private,
+    /// A push is planned before it sends, so only the listed number of bytes goes. The box checks their hash.
+    Listed(u64),
+    /// A pull is planned with what has arrived, so the file goes as it is now, unless it is rewritten meanwhile.
+    Live,
+}
+
 pub struct Sender<'a> {
     sink: &'a mut dyn Sink,
-    /// A push is planned before it sends, so a file that has grown since goes as it was listed. A pull is planned with
-    /// what has arrived, so its files go as they are now.
     direction: Direction,
     buffer: Vec<u8>,
     pub notes: Notes,
@@ -55,8 +64,8 @@ impl<'a> Sender<'a> {
                 let name = Name { top, path: RelPath::new(name.as_bytes()).unwrap_or_default() };
                 match source {
                     Source::Bytes(bytes) => self.send_bytes(name, &bytes)?,
-                    Source::Path(path) => self.send_file(name, File::open(&path), u64::MAX, &path)?,
-                    Source::Open(file) => self.send_file(name, Ok(file), u64::MAX, &tree.path)?,
+                    Source::Path(path) => self.send_file(name, File::open(&path), Reading::Private, &path)?,
+                    Source::Open(file) => self.send_file(name, Ok(file), Reading::Private, &tree.path)?,
                 }
             }
         }
@@ -66,7 +75,7 @@ impl<'a> Sender<'a> {
     fn send_entry(&mut self, tree: &mut Tree, path: &RelPath) -> Result<(), Stop> {
         let (name, shown) = (Name { top: 0, path: path.clone() }, tree.path.join(path));
         if tree.substitutes.contains_key(path) {
-            return self.send_file(name, tree.open_listed(path), u64::MAX, &shown);
+            return self.send_file(name, tree.open_listed(path), Reading::Private, &shown);
         }
         let entry = match tree.open(path) {
             Ok(entry) => entry,
@@ -80,8 +89,8 @@ impl<'a> Sender<'a> {
                 self.sink.put(&Entry { name, body: Body::Folder, stamp: entry.inode().stamp() }, &mut Ending::Whole)
             }
             (Some(&State::File { size, .. }), Kind::File) => {
-                let limit = if self.direction == Direction::Push { size } else { u64::MAX };
-                self.send_file(name, entry.reopen(OFlags::RDONLY), limit, &shown)
+                let reading = if self.direction == Direction::Push { Reading::Listed(size) } else { Reading::Live };
+                self.send_file(name, entry.reopen(OFlags::RDONLY), reading, &shown)
             }
             _ => {
                 self.notes.add(Cause::Vanished, shown);
@@ -90,15 +99,19 @@ impl<'a> Sender<'a> {
         }
     }
 
-    fn send_file(&mut self, name: Name, file: io::Result<File>, limit: u64, shown: &AbsPath) -> Result<(), Stop> {
+    fn send_file(&mut self, name: Name, file: io::Result<File>, reading: Reading, shown: &AbsPath) -> Result<(), Stop> {
         let opened = file.and_then(|file| {
             let inode = *Handle::of_file(&file, MountId(0))?.inode();
-            Ok((Inode { size: inode.size.min(limit), ..inode }, file))
+            let size = if let Reading::Listed(size) = reading { size.min(inode.size) } else { inode.size };
+            Ok((Inode { size, ..inode }, file))
         });
         let cause = match opened {
             Ok((inode, file)) => {
                 let body = Body::File { size: inode.size, changed: inode.changed };
-                let mut content = FileContent::new(&file, &inode, &mut self.buffer);
+                let mut content = match reading {
+                    Reading::Live => FileContent::new(&file, &inode, &mut self.buffer),
+                    Reading::Private | Reading::Listed(_) => FileContent::of_private_file(&file, &inode, &mut self.buffer),
+                };
                 self.sink.put(&Entry { name, body, stamp: inode.stamp() }, &mut content)?;
                 content.trouble()
             }
@@ -106,9 +119,7 @@ impl<'a> Sender<'a> {
         };
         match cause {
             None => {}
-            // The box goes by the hash, and says itself if that is not the listed one.
-            Some(Cause::Changed) if self.direction == Direction::Push => {}
-            Some(Cause::Shrank) => self.notes.add(Cause::Vanished, shown.clone()),
+            Some(Cause::Changed | Cause::Shrank) => self.notes.add(Cause::Vanished, shown.clone()),
             Some(cause) => self.notes.add(cause, shown.clone()),
         }
         Ok(())

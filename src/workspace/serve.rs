@@ -14,7 +14,7 @@ use super::lock::Lock;
 use super::scan::Workspace;
 use super::send::{GitFiles, Sender};
 use super::tree::{HashCache, Tree};
-use super::{Filter, check, listing, session, store};
+use super::{Filter, check, database, listing, session, store};
 use crate::model::entry::{RelPath, Shape};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::Fault;
@@ -188,6 +188,7 @@ pub fn push(
                 "another push or pull reached {path} first, so this one changed nothing; run it again"
             )));
         }
+        database::fold_logs(&mut workspace.tree, changes, &site.contract.temporary);
         // From here on, a run that is cut has left a workspace that the host knows again.
         let pair_first = |tree: &mut Tree| if found == Some(pairing) { Ok(()) } else { listing.save(tree, pairing) };
         let (git_files, staging, outcomes, faults) = (&received.git_files, &mut staging, &mut outcomes, &mut faults);

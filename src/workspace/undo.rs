@@ -158,6 +158,9 @@ impl Undo<'_, '_> {
             locked.push((repo, change));
         }
 
+        if !site.dry_run {
+            database::fold_logs(&mut tree, &record.changes, &site.contract.temporary);
+        }
         let side = observe(&mut tree, &record.changes)?;
         let (checked, conflicts) = check::undo(plan::plan(&record.changes, &side)).ok_or_else(|| {
             journal::damaged(directory, &directory.join(journal::RECORD), "it names a path that no pull writes")

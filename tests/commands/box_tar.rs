@@ -52,6 +52,10 @@ fn tar_runs_as_the_agent_and_is_given_nothing_unsafe() {
             report(&format!("{THROUGH_TAR} {operands}"), 1).failed_with("io", &["tar of cmd:box", "denied"]);
         }
         report(&format!("{THROUGH_TAR} src cmd:box:/opt/tool/policy"), 2).failed_with("refused", &["protects"]);
+        for operands in ["src cmd:box:/etc/profile.d", "src/f cmd:box:/etc/cron.d/job", "src/f cmd:box:/usr/local/bin/"]
+        {
+            report(&format!("{THROUGH_TAR} {operands}"), 2).failed_with("refused", &["become root", "--user root"]);
+        }
         craft("add('l', SYMTYPE, linkname='/etc'); add('l/f')");
         report(&format!("{THROUGH_TAR} --user root - cmd:box:/unpacked < a.tar"), 1)
             .finding("unsafe-entry", "/unpacked/l/f");
@@ -66,5 +70,27 @@ fn tar_runs_as_the_agent_and_is_given_nothing_unsafe() {
         sh("touch nothing; mount --bind nothing /usr/bin/tar");
         let cp = through_gnu_tar();
         report(&format!("{cp} src cmd:box:x"), 1).failed_with("no-helper", &["a tar to fall back on"]);
+    });
+}
+
+#[test]
+fn tar_neither_tears_a_database_nor_puts_one_beside_an_old_log() {
+    in_box_with(&["busybox", "sqlite3"], || {
+        chroot();
+        sh(&format!(
+            "mkdir src box$H/app; touch box$H/app/other; sqlite3 src/db 'create table new(x)'
+             sqlite3 box$H/app/db '.dbconfig no_ckpt_on_close on' 'pragma journal_mode=wal; create table old(x)'
+             chown -R {BOX_AGENT} box$H/app"
+        ));
+        let before = sh("cksum box$H/app/db*");
+        for operands in ["src/. cmd:box:app", "src/db cmd:box:app/db"] {
+            report(&format!("{THROUGH_TAR} {operands}"), 1).only_error("live-file", "~/app/db");
+        }
+        assert_eq!(sh("cksum box$H/app/db*"), before);
+        for source in ["app", "app/db"] {
+            report(&format!("{THROUGH_TAR} cmd:box:{source} back"), 1).failed_with("no-helper", &["app/db", "in use"]);
+        }
+        report(&format!("{THROUGH_TAR} cmd:box:app back --exclude 'db*'"), 0);
+        assert_eq!(names("back"), "other");
     });
 }

@@ -1,6 +1,5 @@
 //! A plain copy with a box where no boxhome can run, through its own tar.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -10,18 +9,18 @@ use crate::archive::read::{Archive, Members};
 use crate::archive::write::Packer;
 use crate::contract::environment::Environment;
 use crate::contract::visit::{self, Outline, Visit};
-use crate::handover::destination::is_key_to_the_box;
+use crate::handover::run_by_root::Places;
 use crate::model::code::Code;
 use crate::model::entry::{RelPath, Shape};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::fault::{Advice, Fault};
-use crate::model::id::Credentials;
+use crate::model::id::{Account, Credentials, Gid, Uid};
 use crate::model::name::AbsPath;
 use crate::model::notes::Notes;
 use crate::model::place::names_a_folder;
 use crate::model::stream::{Receipt, Sink, Stop};
 use crate::model::view::Kind;
-use crate::remote::tar::TarShell;
+use crate::remote::tar::{Hazards, TarShell};
 use crate::remote::{Route, helper, shell};
 use crate::transfer::landing::{self, Destination};
 use crate::transfer::screen::Screen;
@@ -94,26 +93,33 @@ impl Copy<'_> {
             let folders = landing.tops.iter().filter(|top| top.shape.is_tree()).map(|top| base.join(&top.name));
             // Without a look at the box, any folder that leads to a protected path may be the one that is missing.
             let is_near = |folder: &AbsPath| {
-                is_key_to_the_box(folder)
-                    || outline.protected.iter().any(|path| path.shared_with(folder).components().count() > 1)
+                outline.protected.iter().any(|path| path.shared_with(folder).components().count() > 1)
             };
             for folder in [base.clone()].into_iter().chain(folders).filter(|folder| !is_near(folder)) {
-                shell.provide(&folder, &outline.user)?;
+                provide(&mut shell, &folder, &outline.user)?;
             }
         }
         let mut shell = shell.switch_to(route, &outline.user, &spec)?;
-        let mut links = HashSet::new();
-        for top in landing.tops.iter().filter(|top| top.shape.is_tree()) {
-            links.extend(shell.links(&base, &top.name)?);
+        let mut hazards = Hazards::default();
+        for top in &landing.tops {
+            shell.find_hazards(&base, &top.name, &mut hazards)?;
         }
-        shell.begin_extracting(&base)?;
+        // The tar runs as the user, so it fails by itself where root would not give the user a place.
+        let explain = |error: Error| {
+            let mut tops = landing.tops.iter().map(|top| base.join(&top.name));
+            match tops.find(|top| places_for(&outline.user).contain(top)) {
+                Some(top) if error.message.contains("denied") => landing::obeyed_by_root(&top, &outline.user),
+                _ => error,
+            }
+        };
+        shell.begin_extracting(&base).map_err(explain)?;
         let mut packer = Packer::new(Some(shell.channel()), format!("to {}", route.name), &landing);
-        let mut screen = Screen::new(&mut packer, &landing, &self.excludes).beside(links);
+        let mut screen = Screen::new(&mut packer, &landing, &self.excludes).beside(hazards.links, hazards.databases);
         let mut receipt = self.pour(source, &mut screen, &base);
         // A source's own failure comes first. Any other is the tar's, which says more than a broken pipe.
         let is_sources = receipt.error.as_ref().is_some_and(|error| error.code != ErrorCode::Io);
         if let Some(error) = shell.end_extracting().err().filter(|_| !is_sources) {
-            receipt = Receipt { error: Some(error), ..receipt.unwritten() };
+            receipt = Receipt { error: Some(explain(error)), ..receipt.unwritten() };
         }
         let what = format!("went through the box's tar, which takes every file and writes {base} in place");
         let advice = Advice::for_user("add boxhome to the image: `COPY --chmod=755 boxhome /usr/local/bin/boxhome`");
@@ -142,10 +148,54 @@ impl Copy<'_> {
                         .because(format!("cannot copy {whole}: {user} finds no such file or folder; check the name")));
                 }
             };
+            if let Some(database) = self.database_in_use(&mut source.shell, &whole, shape)? {
+                let what = format!("{database}, a SQLite database in use; close it, or leave it out with --exclude");
+                return Err(helper::missing(route, &format!("{why}; and its tar is no use for {what}")));
+            }
             source.sources.push((whole, shape));
         }
         Ok((source.sources.iter().map(|&(_, shape)| shape).collect(), Box::new(source)))
     }
+
+    /// Returns a database in a source that the box's tar would tear, unless it is excluded.
+    fn database_in_use(&self, shell: &mut TarShell, source: &AbsPath, shape: Shape) -> Result<Option<AbsPath>, Error> {
+        let (base, top) = match source.parent().zip(source.file_name()) {
+            Some((parent, name)) if shape != Shape::Folder => {
+                (parent, RelPath::new(name.as_encoded_bytes()).unwrap_or_default())
+            }
+            _ => (source.clone(), RelPath::default()),
+        };
+        let mut hazards = Hazards::default();
+        shell.find_hazards(&base, &top, &mut hazards)?;
+        let is_sent = |path: &&RelPath| shape != Shape::Folder || !self.excludes.covers_below(path, false);
+        Ok(hazards.databases.iter().filter(is_sent).map(|path| base.join(path)).min())
+    }
+}
+
+/// Without a helper in the box, root's home is taken to be the usual one.
+fn places_for(user: &Account) -> Places {
+    Places::new(AbsPath::new("/root").as_ref(), user.home.as_ref())
+}
+
+/// As root, makes the first missing directory of `folder` for the user, unless root would obey what is put there.
+fn provide(shell: &mut TarShell, folder: &AbsPath, user: &Account) -> Result<(), Error> {
+    let places = places_for(user);
+    let root = Account { ids: Credentials { uid: Uid::ROOT, gid: Gid(0), ..user.ids.clone() }, ..user.clone() };
+    let upwards: Vec<_> = std::iter::successors(Some(folder.clone()), AbsPath::parent).collect();
+    for step in upwards.iter().rev().skip(1) {
+        if shell.look(step)?.kind.is_some() {
+            continue;
+        }
+        if places.contain(step) {
+            // The user may own its parent, and then makes it without root.
+            break;
+        }
+        if !places.overlap(step) {
+            return shell.provide(step, user);
+        }
+        shell.provide(step, &root)?;
+    }
+    Ok(())
 }
 
 struct FromTar {

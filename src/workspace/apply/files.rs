@@ -11,9 +11,8 @@ use super::rescue::{self, Swap, Swaps};
 use super::staging::{Slot, Staging};
 use super::swap::{self, Place, Swapped};
 use super::{durable, is_free};
-use crate::model::code::Code;
 use crate::model::entry::{RelPath, Stamp};
-use crate::model::fault::{Advice, Fault};
+use crate::model::fault::Fault;
 use crate::model::notes::{Cause, Notes};
 use crate::model::view::{self, Inode, Kind};
 use crate::tree::handle::Handle;
@@ -151,10 +150,7 @@ impl Applier<'_> {
             }
             Ok(Swapped::Overtaken) => Outcome::Overtaken,
             Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {
-                let (path, why) = (shown(), "it is a mount, so it is someone else's file too".into());
-                let advice = Advice::for_user("change it where it is mounted from, or leave it out with --exclude");
-                let fault = Fault::warning(Code::FileIsMount, &path, format!("left {path} as it is"), why, advice);
-                self.faults.push(fault.with_severity(Default::default()));
+                self.notes.add(Cause::Mounted, shown());
                 Outcome::Skipped
             }
             // A directory on the way was not made, or has been taken away.

@@ -29,7 +29,7 @@ use crate::workspace::plan::pull::Uncommitted;
 use crate::workspace::plan::pull_refs::RepoPlan;
 use crate::workspace::scan::Workspace;
 use crate::workspace::session::{self, Host, Pair};
-use crate::workspace::{listing, report, store};
+use crate::workspace::{database, listing, report, store};
 
 const WHY: &str = "boxhome pull";
 
@@ -88,6 +88,7 @@ impl Pull<'_, '_> {
             pair.save()?;
         }
 
+        database::fold_logs(tree, changes, &site.contract.temporary);
         let (journal, saved) = (Journal::new(&host.state), Journal::new(&host.state).current().join(FILES));
         let modes = backup::save(changes, &mut outcomes, tree, &saved)
             .map_err(|error| cannot("save what the pull replaces in", &saved, &error))?;
