@@ -39,7 +39,10 @@ pub fn is_in_use(directory: &Handle, name: &OsStr) -> bool {
 /// Makes one file of each closed database that is about to be replaced and has a log left beside it. SQLite would apply
 /// that log to the new file. What the database holds does not change, and the file becomes what was listed for it.
 pub fn fold_logs(tree: &mut Tree, changes: &[Change], temporary: &AbsPath) {
-    for change in changes.iter().filter(|change| change.from.iter().chain(&change.to).any(|state| snapshot::has_whole_pages(state.size()))) {
+    for change in changes
+        .iter()
+        .filter(|change| change.from.iter().chain(&change.to).any(|state| snapshot::has_whole_pages(state.size())))
+    {
         let (parent, name) = change.path.split();
         if let Some(directory) = tree.directory(&parent).ok().filter(|directory| snapshot::is_live(directory, name)) {
             // A database that keeps its log counts as in use, and is left as it is.
@@ -50,7 +53,9 @@ pub fn fold_logs(tree: &mut Tree, changes: &[Change], temporary: &AbsPath) {
 
 fn fold(directory: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<()> {
     let versions = || {
-        let version = |suffix| directory.peek(snapshot::companion(name, suffix)).ok().map(|inode| (inode.id, inode.size, inode.modified));
+        let version = |suffix| {
+            directory.peek(snapshot::companion(name, suffix)).ok().map(|inode| (inode.id, inode.size, inode.modified))
+        };
         ["", snapshot::LOGS[0], snapshot::LOGS[1]].map(version)
     };
     let before = versions();

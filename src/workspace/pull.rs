@@ -197,8 +197,15 @@ impl<'a> Run<'_, 'a> {
                 && remote.get(&item.path) != state
         };
         let (pushed, host) = (&self.pair.before_clone, &self.workspace.tree.side);
-        let is_back = |path: &&RelPath| !pushed.is_empty() && listing::find(pushed, path).is_none() && host.get(path).is_none();
-        pushed.iter().filter(is_lost).map(|item| &item.path).chain(self.pair.as_cloned.iter().filter(is_back)).cloned().collect()
+        let is_back =
+            |path: &&RelPath| !pushed.is_empty() && listing::find(pushed, path).is_none() && host.get(path).is_none();
+        pushed
+            .iter()
+            .filter(is_lost)
+            .map(|item| &item.path)
+            .chain(self.pair.as_cloned.iter().filter(is_back))
+            .cloned()
+            .collect()
     }
 
     /// Fetches the changed files and the new objects, and makes the box's listing say what has arrived. Returns the paths

@@ -110,7 +110,9 @@ impl<'a> Sender<'a> {
                 let body = Body::File { size: inode.size, changed: inode.changed };
                 let mut content = match reading {
                     Reading::Live => FileContent::new(&file, &inode, &mut self.buffer),
-                    Reading::Private | Reading::Listed(_) => FileContent::of_private_file(&file, &inode, &mut self.buffer),
+                    Reading::Private | Reading::Listed(_) => {
+                        FileContent::of_private_file(&file, &inode, &mut self.buffer)
+                    }
                 };
                 self.sink.put(&Entry { name, body, stamp: inode.stamp() }, &mut content)?;
                 content.trouble()

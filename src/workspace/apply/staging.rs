@@ -79,10 +79,16 @@ impl Made {
             let _ = lock.try_lock();
             Ok((directory, lock))
         };
-        let (directory, lock) =
-            open().inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &name, AtFlags::REMOVEDIR))?;
-        let mut made =
-            Self { path: place.join(&name), parent, name, directory, lock: Some(lock), must_stay: false, can_rename: true };
+        let (directory, lock) = open().inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &name, AtFlags::REMOVEDIR))?;
+        let mut made = Self {
+            path: place.join(&name),
+            parent,
+            name,
+            directory,
+            lock: Some(lock),
+            must_stay: false,
+            can_rename: true,
+        };
         let probe = staged::create_new(&made.directory, "probe".as_ref(), 0o600).map(drop);
         made.can_rename =
             probe.is_err() || rustix::fs::renameat(&made.directory, "probe", &made.directory, "probed").is_ok();

@@ -157,10 +157,18 @@ impl Repo<'_> {
             Some([format!("{mode:o} {}\t", entry?.oid).as_bytes(), change.path.as_bytes()].concat())
         };
         let update = |arguments: &[&str], input: Vec<u8>| {
-            self.git_with_settings(&["index.sparse=false"], arguments)?.env("GIT_INDEX_FILE", file.as_os_str()).output(&input).map(drop)
+            self.git_with_settings(&["index.sparse=false"], arguments)?
+                .env("GIT_INDEX_FILE", file.as_os_str())
+                .output(&input)
+                .map(drop)
         };
         update(&["update-index", "-z", "--index-info"], terminated(changes.iter().filter_map(line)))?;
-        match terminated(changes.iter().filter(|change| change.is_skipped && change.new.is_some()).map(|change| change.path.as_bytes())) {
+        match terminated(
+            changes
+                .iter()
+                .filter(|change| change.is_skipped && change.new.is_some())
+                .map(|change| change.path.as_bytes()),
+        ) {
             none if none.is_empty() => Ok(()),
             paths => update(&["update-index", "--skip-worktree", "-z", "--stdin"], paths),
         }

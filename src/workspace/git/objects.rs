@@ -227,7 +227,13 @@ fn parse_diff(text: &[u8]) -> Vec<EntryChange> {
             return None;
         };
         let path = RelPath::new(pair[1]).ok()?;
-        Some(EntryChange { path, old: Entry::parse(old_mode, old), new: Entry::parse(new_mode, new), was_skipped: false, is_skipped: false })
+        Some(EntryChange {
+            path,
+            old: Entry::parse(old_mode, old),
+            new: Entry::parse(new_mode, new),
+            was_skipped: false,
+            is_skipped: false,
+        })
     };
     fields.chunks_exact(2).filter_map(change).collect()
 }

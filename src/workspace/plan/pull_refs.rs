@@ -125,7 +125,11 @@ impl<'a> Histories<'a> {
         let merged = self.base.and_then(|base| base.box_commit.as_ref());
         let detached =
             self.base.and_then(|base| if let Head::Detached(oid) = &base.host_head { Some(oid) } else { None });
-        pairs.extend([ours.zip(theirs), self.checked_out_tip().zip(theirs), merged.zip(theirs), detached.zip(ours)].into_iter().flatten());
+        pairs.extend(
+            [ours.zip(theirs), self.checked_out_tip().zip(theirs), merged.zip(theirs), detached.zip(ours)]
+                .into_iter()
+                .flatten(),
+        );
         pairs
     }
 

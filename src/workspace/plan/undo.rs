@@ -75,8 +75,13 @@ pub fn plan_repo(done: &RepoChange, now: &RepoNow<'_>) -> (RepoChange, Vec<Strin
         left.extend((before != after && head != before).then(|| "HEAD".into()));
         return (undo, left);
     }
-    let reverse =
-        |one: &EntryChange| EntryChange { path: one.path.clone(), old: one.new.clone(), new: one.old.clone(), was_skipped: one.is_skipped, is_skipped: one.was_skipped };
+    let reverse = |one: &EntryChange| EntryChange {
+        path: one.path.clone(),
+        old: one.new.clone(),
+        new: one.old.clone(),
+        was_skipped: one.is_skipped,
+        is_skipped: one.was_skipped,
+    };
     undo.index = done.index.iter().map(reverse).collect();
     undo.head = Some((head.clone(), before.clone()));
     plan_refs(done, now, undo, head)
