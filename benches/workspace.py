@@ -38,6 +38,12 @@ def memory() -> None:
     sh(f"echo more >> /home/agent/ws/{FILE}")
     weigh_both_sides("`pull`, one changed", "pull cmd:x:ws .")
     sh(f"diff -rq -x .git {SOURCE} /home/agent/ws")
+    sh("mkdir /home/agent/many; cd /home/agent/many; mkdir $(seq 2000)")
+    sh("cd /home/agent/many; for n in *; do (cd $n; seq 100 | split -l 1 - file-); done; git init -q; chown -R agent: .")
+    sh("git init -q /srv/many")
+    weigh_both_sides("`pull`, 200,000 new files", "pull cmd:x:many /srv/many")
+    sh("diff -rq -x .git /srv/many /home/agent/many; echo more >> /home/agent/many/1/file-aa")
+    weigh_both_sides("`pull`, one of 200,000 changed", "pull cmd:x:many /srv/many")
     name = f".codex/sessions/2026/01/02/rollout-2026-01-02T03-04-05-{ID}.jsonl"
     first, record = json.dumps({"payload": {"id": ID, "cwd": f"{SOURCE}"}}), json.dumps({"text": "x" * 1000})
     sh(f"cd; mkdir -p $(dirname {name}); {{ echo '{first}'; yes '{record}' | head -n 1000000; }} > {name}")

@@ -108,6 +108,8 @@ def travels() -> None:
     assert boxhome.teleport("codex", id=name, from_="cmd:x:app", rsh="twin", user="agent", cwd="app")["ok"]
     (HOME / "app/a").write_text("changed")
     assert kept(boxhome.pull("cmd:x:app", "app", rsh="twin", user="agent"))["summary"]["files"] == 1
+    assert kept(boxhome.undo(cwd="app"))["summary"]["pulls"][0]["box"] == "cmd:x"
+    assert Path("app/a").read_text() == "a\n"
 
 
 for part in checks_and_repairs, errors, copies, programs, images, travels:
