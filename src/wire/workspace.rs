@@ -81,6 +81,8 @@ pub struct Repository {
     pub snapshot: Option<Oid>,
     /// Whether a merge, a rebase or the like has stopped halfway.
     pub is_midway: bool,
+    /// How many resets the reflog of `HEAD` has. `git stash` makes one too.
+    pub resets: u32,
     /// The clean filters that the box's git has a command for.
     pub filters: Vec<String>,
     /// The content of `info/exclude`.

@@ -1,10 +1,11 @@
 //! The baseline: what the host and one directory of one box last had in common, and what is pending between them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::git::index::Entry;
 use super::listing::{self, Side};
 use super::store::Stored;
 use crate::model::entry::RelPath;
@@ -42,6 +43,12 @@ pub struct RepoBase {
     pub host_head: Head,
     /// The commit that the box had checked out at that time.
     pub box_commit: Option<Oid>,
+    /// What the box had checked out when a pull last found it elsewhere, and so left its files.
+    pub box_elsewhere: Option<(Head, Oid)>,
+    /// How many resets the box's reflog had when its files were last merged.
+    pub resets: u32,
+    /// The entries of the host's index that differed from its commit when it was last pushed.
+    pub staged: BTreeMap<RelPath, Option<Entry>>,
     /// The host's `info/exclude` as it was last pushed.
     #[serde(with = "serde_bytes")]
     pub exclude: Vec<u8>,
@@ -158,7 +165,15 @@ impl From<BaselineV1> for Baseline {
 impl RepoBase {
     /// For two sides that both have `history`.
     pub fn new(history: History) -> Self {
-        Self { host_head: history.head.clone(), box_commit: history.commit().cloned(), exclude: Vec::new(), history }
+        Self {
+            host_head: history.head.clone(),
+            box_commit: history.commit().cloned(),
+            box_elsewhere: None,
+            resets: 0,
+            staged: BTreeMap::new(),
+            exclude: Vec::new(),
+            history,
+        }
     }
 }
 
@@ -274,6 +289,7 @@ impl Baseline {
         history.refs.extend(arrived.map(|(name, oid)| (name.clone(), oid.clone())));
         if found.index == wanted.index {
             history.index = wanted.index;
+            base.staged = intended.staged.clone();
         }
         if (&found.head, found.commit()) == (&wanted.head, wanted.commit()) {
             history.head = wanted.head.clone();

@@ -26,13 +26,14 @@ use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::AbsPath;
 use crate::transfer::site::cannot;
-use crate::wire::workspace::{Change, Hash, Item, Outcome};
+use crate::wire::workspace::{Change, Hash, History, Item, Outcome};
 
 /// The newest records are kept whatever their age, and no record is dropped before it is this old.
 const MIN_KEPT: usize = 20;
 pub const MIN_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 pub const RECORD: &str = "record";
 pub const FILES: &str = "files";
+const UNFINISHED: &str = "unfinished-pull";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Record<'a> {
@@ -40,8 +41,8 @@ pub struct Record<'a> {
     pub box_name: String,
     /// When the host's directory was made, if its filesystem tells.
     pub born: Option<SystemTime>,
-    /// Whether the pull was killed, so that the next one finished its work.
-    pub was_cut: bool,
+    /// The name of the record of a killed pull whose work this one finishes. The two are one pull to the user.
+    pub finishes: Option<String>,
     pub changes: Cow<'a, [Change]>,
     /// For each change, the mode of what it replaces.
     pub modes: Vec<u16>,
@@ -89,13 +90,13 @@ impl BaselineRecord {
         }
     }
 
-    /// Takes the pull out of the baseline: the `undone` changes, and the repositories that `is_undone` names. What a later
-    /// push has set stays.
-    pub fn revert<'c>(
+    /// Takes the pull out of the baseline: the `undone` changes, and each repository but for the refs that `left` names
+    /// for it. What a later run has set stays.
+    pub fn revert<'c, 'l>(
         &self,
         baseline: &mut Baseline,
         undone: impl Iterator<Item = &'c Change>,
-        is_undone: impl Fn(&RelPath) -> bool,
+        left: impl Fn(&RelPath) -> &'l [String],
     ) {
         let agreed = self.update.agreed.iter().map(|(path, state)| (path, state.as_ref()));
         let mut reverted = std::collections::BTreeMap::new();
@@ -113,15 +114,50 @@ impl BaselineRecord {
             };
         }
         listing::amend_items(&mut baseline.items, reverted);
-        for path in self.update.repos.iter().map(|repo| &repo.history.path).filter(|path| is_undone(path)) {
+        for after in &self.update.repos {
+            let path = &after.history.path;
+            let Some(now) = baseline.repo(path) else { continue };
             match self.repos.iter().find(|repo| repo.history.path == *path) {
-                Some(before) => baseline.set_repo(before.clone()),
-                None => baseline.repos.retain(|repo| repo.history.path != *path),
+                None if now == after && left(path).is_empty() => {
+                    baseline.repos.retain(|repo| repo.history.path != *path)
+                }
+                before => baseline.set_repo(revert_repo(now.clone(), before, after, left(path))),
             }
         }
         // A conflict of this pull's lasts as long as its copy, which the undo removes unless it has been edited.
-        baseline.pending.retain(|one| one.copy().is_some() && !self.pending.contains(one));
-        baseline.pending.extend(self.pending.iter().cloned());
+        let is_added = |one: &Pending| self.update.pending.contains(one) && !self.pending.contains(one);
+        baseline.pending.retain(|one| one.copy().is_some() || !is_added(one));
+        for one in &self.pending {
+            if !baseline.pending.iter().any(|other| other.path == one.path && other.copy() == one.copy()) {
+                baseline.pending.push(one.clone());
+            }
+        }
+    }
+}
+
+/// Takes back each part of a repository's baseline that is still as the pull set it, but for the refs that are `left`.
+/// A ref that went back on the host alone would look like the user's own doing, and a push would repeat it in the box.
+fn revert_repo(mut now: RepoBase, before: Option<&RepoBase>, after: &RepoBase, left: &[String]) -> RepoBase {
+    let no_refs = Default::default();
+    let old_refs = before.map_or(&no_refs, |before| &before.history.refs);
+    for name in
+        old_refs.keys().chain(after.history.refs.keys()).filter(|name| !left.iter().any(|one| one == name.as_str()))
+    {
+        if now.history.refs.get(name) == after.history.refs.get(name) {
+            now.history.refs.remove(name);
+            now.history.refs.extend(old_refs.get(name).map(|oid| (name.clone(), oid.clone())));
+        }
+    }
+    let checkout = |repo: &RepoBase| {
+        (repo.history.head.clone(), repo.history.index, repo.host_head.clone(), repo.box_commit.clone())
+    };
+    let is_left = left.iter().any(|name| name == "HEAD" || name == after.host_head.as_str());
+    match before.filter(|_| !is_left && checkout(&now) == checkout(after)) {
+        Some(before) => {
+            let history = History { refs: now.history.refs, ..before.history.clone() };
+            RepoBase { history, exclude: now.exclude, ..before.clone() }
+        }
+        None => now,
     }
 }
 
@@ -165,21 +201,39 @@ impl Journal {
         store::load(&directory.join(RECORD)).map_err(|why| damaged(directory, &directory.join(RECORD), &why.reason()))
     }
 
-    /// Ends the current record. It keeps only the changes that were made, and goes if there are none.
-    pub fn close(&self, mut record: Record<'_>, outcomes: &[Outcome], has_moved_refs: bool) -> Result<(), Error> {
-        let current = self.current();
-        let is_done = |at: &usize| outcomes[*at] == Outcome::Done;
-        if !has_moved_refs && !outcomes.contains(&Outcome::Done) {
-            return remove(&current);
+    /// The name of the newest record, if its pull was killed and no pull has ended since.
+    pub fn unfinished(&self) -> Option<String> {
+        fs::read_to_string(self.state.join(UNFINISHED)).ok()
+    }
+
+    /// Notes that a pull has ended.
+    pub fn note_end(&self) {
+        // Most often there is no such file.
+        let _ = fs::remove_file(self.state.join(UNFINISHED));
+    }
+
+    /// Ends the current record, with only the changes that `is_kept` takes by their position. A record of nothing goes.
+    /// Returns the record's directory.
+    pub fn close(
+        &self,
+        mut record: Record<'_>,
+        is_kept: impl Fn(usize) -> bool,
+        has_moved_refs: bool,
+    ) -> Result<Option<AbsPath>, Error> {
+        let (current, kept): (_, Vec<_>) =
+            (self.current(), (0..record.changes.len()).filter(|&at| is_kept(at)).collect());
+        if !has_moved_refs && kept.is_empty() {
+            return remove(&current).map(|()| None);
         }
-        if record.was_cut || !(0..outcomes.len()).all(|at| is_done(&at)) {
-            record.modes = (0..outcomes.len()).filter(is_done).map(|at| record.modes[at]).collect();
-            record.changes = (0..outcomes.len()).filter(is_done).map(|at| record.changes[at].clone()).collect();
+        if kept.len() < record.changes.len() {
+            record.modes = kept.iter().map(|&at| record.modes.get(at).copied().unwrap_or_default()).collect();
+            record.changes = kept.iter().map(|&at| record.changes[at].clone()).collect();
             store::save(&current.join(RECORD), &record)?;
         }
-        fs::rename(&current, self.next()).map_err(|error| cannot("rename", &current, &error))?;
+        let directory = self.next();
+        fs::rename(&current, &directory).map_err(|error| cannot("rename", &current, &error))?;
         self.prune();
-        Ok(())
+        Ok(Some(directory))
     }
 
     /// Finishes the record of a pull that was killed. Whatever it had changed goes into the baseline, so that it is not
@@ -190,13 +244,17 @@ impl Journal {
             return Ok(());
         }
         // Without its record, the pull had not begun to change anything.
-        let Some(mut record) = Self::load(&current)? else { return remove(&current) };
+        let Some(record) = Self::load(&current)? else { return remove(&current) };
         let mut tree = Tree::new(workspace.clone(), Default::default());
         let mut outcomes = Vec::new();
         for change in record.changes.iter() {
             let found =
                 tree.look(&change.path).map_err(|error| cannot("read", &workspace.join(&change.path), &error))?;
-            outcomes.push(if change.has_result(found.as_ref()) { Outcome::Done } else { Outcome::Skipped });
+            outcomes.push(match found {
+                found if change.has_result(found.as_ref()) => Outcome::Done,
+                found if found == change.from => Outcome::Skipped,
+                _ => Outcome::Overtaken,
+            });
         }
         let mut moved = Vec::new();
         for change in record.repos.iter().filter(|change| !change.is_empty()) {
@@ -216,8 +274,13 @@ impl Journal {
             baseline.record(Direction::Pull, &update, &record.changes, &outcomes);
             store::save(&self.state.join(&recorded.file_name), &baseline)?;
         }
-        record.was_cut = true;
-        self.close(record, &outcomes, has_moved_refs)
+        // A file that has been edited since may have been replaced first, so its saved version stays.
+        if let Some(directory) = self.close(record, |at| outcomes[at] != Outcome::Skipped, has_moved_refs)? {
+            // Without this note, the pull that finishes the work is only undone apart.
+            let _ =
+                fs::write(self.state.join(UNFINISHED), directory.file_name().unwrap_or_default().as_encoded_bytes());
+        }
+        Ok(())
     }
 
     pub fn prune(&self) {

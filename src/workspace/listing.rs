@@ -34,6 +34,12 @@ impl Side {
         self.get(path).filter(|state| **state != State::Sparse)
     }
 
+    /// Whether there is a directory at a path, with nothing listed in it.
+    pub fn has_empty_directory(&self, path: &RelPath) -> bool {
+        find(&self.items, path) == Some(&State::Directory)
+            && below(&self.items, path, |item| item.path.as_bytes()).is_empty()
+    }
+
     pub fn has_unlisted_below(&self, directory: &RelPath) -> bool {
         self.unlisted_below(directory).next().is_some()
     }

@@ -6,10 +6,8 @@
 
 mod apply;
 mod baseline;
-mod branch;
 mod check;
 mod database;
-mod fetch;
 mod filter;
 mod git;
 mod ignores;

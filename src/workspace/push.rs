@@ -59,7 +59,11 @@ pub fn push(
     let filtered = outgoing::substitute_encrypted(&mut workspace, &remote.survey.repositories, &filter, &host.scratch)?;
     kept_back.extend(filtered.unsendable.iter().cloned());
     let mut pair = Pair::load(&host, &workspace, target, &remote)?;
+    pair.adopt_checkouts(&workspace, &remote)?;
     observe_unlisted(&mut workspace, &pair);
+    let mut unpopulated = pair.unpopulated(&workspace.tree.side, |path| workspace.repo(path).is_some());
+    unpopulated.extend(pair.unpopulated(&remote.side, |path| request.force || remote.repository(path).is_some()));
+    workspace.repos.retain(|repo| !unpopulated.iter().any(|path| repo.history.path.is_in(path)));
 
     let repos =
         workspace.repos.iter().map(|repo| plan_repo(repo, &remote, &pair, request)).collect::<Result<Vec<_>, _>>()?;
@@ -70,6 +74,7 @@ pub fn push(
         baseline,
         repos: &repos,
         kept_back: &kept_back,
+        unpopulated: &unpopulated,
         filter: &filter,
         force,
     });
@@ -133,6 +138,7 @@ pub fn push(
     let has_work = !intent.changes.is_empty() || !repos.is_empty();
     if has_work {
         store::save(&pair.intent_file(), &intent)?;
+        pair.has_intent = true;
     }
     let PushIntent { changes, mut update, .. } = intent;
 
@@ -207,7 +213,11 @@ fn plan_repo(repo: &Repo<'_>, remote: &Remote, pair: &Pair, request: &PushReques
     };
     let (base, exclude) = (pair.baseline.repo(path), &repo.exclude());
     let input = push_refs::Input { ours: &repo.history, theirs, base, exclude, is_shallow, force: request.force };
-    Ok(push_refs::plan(input, &repo.ancestry(input.questions())?))
+    let mut plan = push_refs::plan(input, &repo.ancestry(input.questions())?);
+    if plan.update.head.is_some() {
+        plan.base.staged = repo.staged_entries()?;
+    }
+    Ok(plan)
 }
 
 /// The tracked paths that the box will have no file for, because a sparse checkout on either side leaves them out or

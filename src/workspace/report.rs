@@ -192,7 +192,8 @@ fn of_held(directory: &AbsPath, all: &[&Pending], reason: HoldReason, store: &Pe
 
 fn of_discarded(directory: &AbsPath, pending: &Pending) -> Fault {
     let path = directory.join(&pending.path);
-    let why = "the box has thrown it away, as `git reset`, `git clean` and `git stash` do, and no commit has it";
+    let why =
+        "the box has thrown it away, as `git reset`, `git clean` and `git stash` do, and none of its commits has it";
     let advice =
         format!("push to send it again, or pull with --accept {} to drop it here too", glob_for(&pending.path));
     warning(Code::DiscardedWork, &path, format!("kept your uncommitted work in {path}"), why, advice)

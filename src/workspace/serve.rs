@@ -106,6 +106,7 @@ fn survey(
             git_error: repo.git_error.clone().or(snapshot.as_ref().err().map(|error| error.message.clone())),
             snapshot: snapshot.ok().flatten(),
             is_midway: repo.is_midway(),
+            resets: if operation == Operation::Pull { repo.resets() } else { 0 },
             filters: repo.filters().into_iter().collect(),
             exclude: if operation == Operation::Push { repo.exclude() } else { Vec::new() },
         })

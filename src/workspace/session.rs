@@ -14,6 +14,7 @@ use super::journal::Journal;
 use super::listing::{self, MAX_FILE_BYTES, Side};
 use super::lock::Lock;
 use super::pending::PendingStore;
+use super::plan::push_refs;
 use super::scan::{self, Workspace};
 use super::scratch::Scratch;
 use super::store::{self, Unusable};
@@ -191,6 +192,8 @@ pub struct Pair {
     pub as_cloned: BTreeSet<RelPath>,
     /// Whether the baseline differs from its file.
     pub is_changed: bool,
+    /// Whether the baseline has taken in the stored intent of a push, which can then go.
+    pub has_intent: bool,
 }
 
 impl Pair {
@@ -259,7 +262,15 @@ impl Pair {
     }
 
     fn new(file: AbsPath, baseline: Baseline) -> Self {
-        Self { baseline, file, lack: None, before_clone: Vec::new(), as_cloned: BTreeSet::new(), is_changed: false }
+        Self {
+            baseline,
+            file,
+            lack: None,
+            before_clone: Vec::new(),
+            as_cloned: BTreeSet::new(),
+            is_changed: false,
+            has_intent: false,
+        }
     }
 
     /// Once the box no longer has what is held back, the user rejects it by deleting the stored file.
@@ -278,6 +289,7 @@ impl Pair {
     }
 
     fn take_in_cut_push(&mut self, remote: &Remote) -> Result<(), Error> {
+        self.has_intent = true;
         let intent = match store::load::<PushIntent>(&self.intent_file()) {
             Ok(None) => return Ok(()),
             Ok(Some(intent)) => intent,
@@ -310,6 +322,44 @@ impl Pair {
         Ok(())
     }
 
+    /// For a push from a host that has gone on, to a box that a pull has found elsewhere. If the host has the box's commit,
+    /// the baseline becomes that commit, so that only what the box has changed since is in the way.
+    pub fn adopt_checkouts(&mut self, workspace: &Workspace<'_>, remote: &Remote) -> Result<(), Error> {
+        for Repository { history, .. } in &remote.survey.repositories {
+            let Some((repo, base)) = workspace.repo(&history.path).zip(self.baseline.repo(&history.path)) else {
+                continue;
+            };
+            let is_as_seen = base
+                .box_elsewhere
+                .as_ref()
+                .is_some_and(|(head, commit)| (head, Some(commit)) == (&history.head, history.commit()));
+            if !is_as_seen || push_refs::is_checked_out_as(&repo.history, &base.history) {
+                continue;
+            }
+            let Some(cloned) = repo.cloned_base(history, workspace.tree.items(), &remote.side.items)? else { continue };
+            let mut base = base.clone();
+            base.history.refs.extend(cloned.history.refs);
+            (base.history.head, base.history.index) = (cloned.history.head, cloned.history.index);
+            (base.box_commit, base.box_elsewhere) = (history.commit().cloned(), None);
+            // What that commit does not have, the box has not deleted.
+            let own = listing::below(&self.baseline.items, &history.path, |item| item.path.as_bytes())
+                .iter()
+                .map(|item| &item.path);
+            let absent = own.filter(|path| remote.side.get(path).is_none() && !cloned.tracked.contains(path));
+            let updates: Vec<_> = absent.map(|path| (path.clone(), None)).chain(cloned.items).collect();
+            listing::amend_items(&mut self.baseline.items, updates);
+            self.baseline.set_repo(base);
+            self.is_changed = true;
+        }
+        Ok(())
+    }
+
+    /// The repositories that both sides had, and whose directory `side` now has empty.
+    pub fn unpopulated(&self, side: &Side, is_repository: impl Fn(&RelPath) -> bool) -> Vec<RelPath> {
+        let paths = self.baseline.repos.iter().map(|repo| &repo.history.path);
+        paths.filter(|path| !is_repository(path) && side.has_empty_directory(path)).cloned().collect()
+    }
+
     pub fn set_pairing(&mut self, pairing: Option<Pairing>) {
         self.is_changed |= self.baseline.identity.pairing != pairing;
         self.baseline.identity.pairing = pairing;
@@ -319,8 +369,10 @@ impl Pair {
     pub fn save(&mut self) -> Result<(), Error> {
         if std::mem::take(&mut self.is_changed) {
             store::save(&self.file, &self.baseline)?;
-            // An intent that stays is taken in once more, and changes nothing.
-            let _ = fs::remove_file(self.intent_file());
+            if self.has_intent {
+                // An intent that stays is taken in once more, and changes nothing.
+                let _ = fs::remove_file(self.intent_file());
+            }
         }
         Ok(())
     }

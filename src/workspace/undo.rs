@@ -1,6 +1,7 @@
 //! `undo`: taking back the last pull of a workspace, by its record. It needs no box.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::SystemTime;
 
@@ -79,9 +80,10 @@ pub fn undo(site: &Site<'_>, request: &UndoRequest, log: &mut Log) -> Result<(),
         let is_finished =
             Undo { site, host: &host, record: &record, directory: &directory, journal: &journal }.run(log)?;
         // A pull that was cut and the one that finished its work are one pull to the user.
-        let file_name = |record: &Record<'_>| record.baseline.as_ref().map(|baseline| baseline.file_name.clone());
-        if let Some((Ok(earlier), directory)) = records.next().filter(|_| is_finished && !site.dry_run) {
-            next = (earlier.was_cut && file_name(&earlier) == file_name(&record)).then_some((earlier, directory));
+        if let Some(name) = record.finishes.as_ref().filter(|_| is_finished)
+            && let Some((earlier, directory)) = records.next().filter(|(_, directory)| directory.ends_with(name))
+        {
+            next = Some((earlier?, directory));
         }
     }
     Ok(())
@@ -135,11 +137,12 @@ impl Undo<'_, '_> {
             .iter()
             .map(|change| Repo::locate(host.git, &host.path.join(&change.path), change.path.clone()));
         let repos = located.map(|repo| repo.map(Repo::read).transpose()).collect::<Result<Vec<_>, _>>()?;
-        let (mut locked, mut unreverted, mut findings) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let (mut locked, mut left_refs, mut committed, mut findings) =
+            (Vec::new(), BTreeMap::new(), BTreeSet::new(), Vec::new());
         for (done, repo) in record.repos.iter().zip(&repos) {
             let top = host.path.join(&done.path);
             let Some(repo) = repo else {
-                unreverted.insert(&done.path);
+                left_refs.insert(&done.path, done.refs.iter().map(|one| one.name.clone()).collect());
                 findings.push(report::conflict(
                     &top,
                     format!("left the refs of {top}"),
@@ -150,8 +153,12 @@ impl Undo<'_, '_> {
             };
             let mut repo = if site.dry_run { LockedRepo::unlocked(repo) } else { LockedRepo::take(repo)? };
             let (change, left) = plan_repo(repo.now(), done)?;
-            unreverted.extend((!left.is_empty()).then_some(&done.path));
             findings.extend(left.iter().map(|name| left_ref(&top, done, name)));
+            left_refs.insert(&done.path, left);
+            // While the pull's commits stay checked out, so do their files.
+            if done.head.is_some() && change.head.is_none() {
+                committed.extend(done.index.iter().map(|edit| done.path.join(&edit.path)));
+            }
             if !site.dry_run {
                 repo.prepare(&change)?;
             }
@@ -161,8 +168,12 @@ impl Undo<'_, '_> {
         if !site.dry_run {
             database::fold_logs(&mut tree, &record.changes, &site.contract.temporary);
         }
-        let side = observe(&mut tree, &record.changes)?;
-        let (checked, conflicts) = check::undo(plan::plan(&record.changes, &side)).ok_or_else(|| {
+        let done: Cow<'_, [Change]> = match committed.is_empty() {
+            true => Cow::Borrowed(&record.changes),
+            false => record.changes.iter().filter(|change| !committed.contains(&change.path)).cloned().collect(),
+        };
+        let side = observe(&mut tree, &done)?;
+        let (checked, conflicts) = check::undo(plan::plan(&done, &side)).ok_or_else(|| {
             journal::damaged(directory, &directory.join(journal::RECORD), "it names a path that no pull writes")
         })?;
         let changes = checked.changes();
@@ -190,8 +201,8 @@ impl Undo<'_, '_> {
         if let Some(recorded) = &record.baseline
             && let Some(mut baseline) = recorded.load(&host.state)?
         {
-            let reverted = record.changes.iter().filter(|change| conflicts.binary_search(&change.path).is_err());
-            recorded.revert(&mut baseline, reverted, |repo| !unreverted.contains(repo));
+            let reverted = done.iter().filter(|change| conflicts.binary_search(&change.path).is_err());
+            recorded.revert(&mut baseline, reverted, |repo| left_refs.get(repo).map_or(&[], Vec::as_slice));
             store::save(&host.state.join(&recorded.file_name), &baseline)?;
         }
         let options = files::Options { force: false, keeps_modes: false };
@@ -276,7 +287,7 @@ fn left_ref(top: &AbsPath, done: &RepoChange, name: &str) -> Fault {
     report::conflict(
         top,
         format!("left {} in {top} as it is", escape(name)),
-        "it has moved or been checked out since the pull",
+        "it has moved, or another branch is checked out, since the pull; the files of its commits stay too",
         advice,
     )
 }

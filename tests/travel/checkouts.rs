@@ -102,3 +102,74 @@ fn an_amended_commit_leaves_a_clean_tree_for_the_merge() {
         alike(STATUS);
     });
 }
+
+#[test]
+fn a_push_moves_no_branch_under_the_boxs_files() {
+    pushed(|| {
+        here("git branch side");
+        push("", 0);
+        there("git checkout -q side");
+        for change in ["git branch -f side $(git commit-tree -p HEAD -m more HEAD^{tree})", "git branch -qD side"] {
+            here(change);
+            push("", 2).only_error("conflict", "~/ws").says(&["`side` is checked out"]);
+            assert_eq!(there("git status -sb; git log --format=%s"), "## side\none");
+        }
+    });
+}
+
+#[test]
+fn once_a_pull_has_seen_the_box_elsewhere_a_push_brings_it_back() {
+    pushed(|| {
+        here("git branch old; echo host | tee b new; git add .; git commit -qm host");
+        there("git checkout -qb feature; echo box > a; git commit -qam box");
+        push("", 2);
+        pull("", 0);
+        here("git merge -q --no-edit feature");
+        push("", 0);
+        alike(STATUS);
+
+        there("git checkout -q old; echo wip > c");
+        pull("", 0);
+        here("echo more > c; git commit -qam more");
+        push("", 2).only_error("conflict", "~/ws/c");
+        there("git checkout -q c");
+        push("", 0);
+        alike(STATUS);
+    });
+}
+
+#[test]
+fn files_follow_a_branch_that_moves_forward_whatever_the_host_had_gone_to() {
+    pushed(|| {
+        // Both sides have fetched one commit from elsewhere.
+        sh(
+            "git clone -q app origin; cd origin; echo upstream >> a; git commit -qam upstream; git bundle create -q /tmp/all --all",
+        );
+        here("git pull -q /tmp/all main");
+        there("git pull -q /tmp/all main; echo box >> a; echo box | tee b new; git add .; git commit -qm box");
+        assert_eq!(pull("", 0).all(), [""; 0]);
+        alike(STATUS);
+
+        here("git reset -q --hard HEAD~");
+        there("echo more > c; git commit -qam more");
+        assert_eq!(pull("", 0).all(), [""; 0]);
+        alike(STATUS);
+    });
+}
+
+#[test]
+fn a_submodule_that_one_side_empties_keeps_its_files_on_the_other() {
+    with_twin(&[], || {
+        repository();
+        sh(
+            "git init -q lib; cd lib; echo l > l; git add .; git commit -qm lib; cd ../app; git submodule -q add ../lib; git commit -qm sub",
+        );
+        push("", 0);
+        there("git submodule -q deinit -f lib; rm -rf lib/.git");
+        assert_eq!((pull("", 0).count("deleted"), push("", 0).count("files")), (0, 0));
+        assert_eq!((here("git status -s; cat lib/l"), there("git status -s; ls -A lib")), ("l".into(), String::new()));
+        push("--force", 0);
+        here("git submodule -q deinit -f lib");
+        assert_eq!((push("", 0).count("deleted"), there("git status -s; cat lib/l")), (0, "l".into()));
+    });
+}

@@ -96,3 +96,29 @@ fn files_that_git_converts_are_known_as_committed() {
         assert_eq!(here("cat *.bin *.txt"), "mine\nmine");
     });
 }
+
+#[test]
+fn a_reset_undoes_nothing_that_the_host_has_committed_since() {
+    pushed(|| {
+        here("echo mine | tee a new; rm b");
+        push("", 0);
+        here("git add .; git commit -qm mine");
+        there("git stash -qu; git stash drop -q");
+        assert_eq!((pull("", 0).all(), here("git status -s")), (discarded(&["a", "b", "new"]), String::new()));
+        push("", 0);
+        alike(STATUS);
+    });
+}
+
+#[test]
+fn other_lines_where_the_work_was_are_a_conflict_after_a_reset_and_else_an_edit() {
+    pushed(|| {
+        here("echo mine >> a");
+        push("", 0);
+        there("sed -i s/mine/better/ a");
+        assert_eq!((pull("", 0).all(), here("cat a")), (Vec::new(), "a\nbetter".into()));
+        there("git reset -q --hard; echo box >> a");
+        pull("", 1).only_error("conflict", "/srv/app/a");
+        assert_eq!(here("cat a a.*"), "a\nbetter\na\nbox");
+    });
+}

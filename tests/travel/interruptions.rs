@@ -152,6 +152,16 @@ fn what_a_cut_run_wrote_is_known_to_be_ours() {
             assert_eq!(alike("git status -s; cat a b"), "a\nb");
         }
 
+        // A run that does not reach the box leaves the record of the cut push for one that does.
+        there("echo held > .mcp.json");
+        pull("", 0);
+        here("echo edit | tee a d");
+        run(&format!("boxhome push -u agent --rsh '{} twin' app cmd:x:ws", killed_at("renameat2", 2)));
+        report("boxhome pull --json --rsh false cmd:x:ws app --accept .mcp.json", 0);
+        here("git checkout -q .");
+        assert_eq!((pull("", 0).count("files"), push("", 0).count("files")), (0, 1));
+        sh(&format!("rm app/.mcp.json {WS}/.mcp.json"));
+
         there("echo box | tee a d");
         run(&format!("{} boxhome pull -u agent --rsh twin cmd:x:ws app", killed_at("renameat2", 2)));
         assert_eq!(here("cat a d"), "box\nd");

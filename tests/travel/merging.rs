@@ -139,3 +139,17 @@ fn rules_that_cannot_be_read_let_nothing_through() {
         assert_eq!(names(WS), "f");
     });
 }
+
+#[test]
+fn what_was_staged_and_pushed_does_not_undo_the_boxs_later_commit() {
+    pushed(|| {
+        here("echo mine >> a; git add a");
+        push("", 0);
+        there("echo box >> a");
+        pull("", 0);
+        here("echo staged > b; git add b");
+        there("git commit -qam box");
+        pull("", 0);
+        assert_eq!(here("git status -s"), "M  b");
+    });
+}

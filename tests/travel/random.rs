@@ -41,6 +41,8 @@ struct Game {
     removed: Lines,
     /// The lines that have been on the host, where the user may since have dropped them.
     pulled: Lines,
+    /// The lines that `git clean` has taken from the box.
+    cleaned: Lines,
     undos: u32,
 }
 
@@ -92,7 +94,14 @@ impl Game {
                 ["first".into(), (step + 3).to_string()][step % 2]
             ),
         };
+        let before = in_files(WS);
         self.on(is_host, &script);
+        // `git clean` leaves no trace, so a new file of the same name looks like an edit of the old.
+        if script.contains("git clean") {
+            self.cleaned.extend(&before - &in_files(WS));
+        } else if !is_host && (script.contains("echo edit") || script.contains("mv ")) {
+            self.removed.append(&mut self.cleaned);
+        }
     }
 
     /// One push or pull: plain, cut, killed, or with an edit in the middle.
@@ -165,8 +174,8 @@ fn play(seed: u64) -> u32 {
     repository();
     here("echo SECRET > first.log");
     push("", 0);
-    let (random, (story, hosts, removed, pulled)) = (fastrand::Rng::with_seed(seed), Default::default());
-    let mut game = Game { seed, random, story, hosts, removed, pulled, undos: 0 };
+    let (random, (story, hosts, removed, pulled, cleaned)) = (fastrand::Rng::with_seed(seed), Default::default());
+    let mut game = Game { seed, random, story, hosts, removed, pulled, cleaned, undos: 0 };
     for _ in 0..70 {
         match game.random.u8(..10) {
             0 => game.sync(PUSH),

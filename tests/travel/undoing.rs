@@ -70,7 +70,7 @@ fn what_an_undo_removes_can_be_had_back() {
 #[test]
 fn what_has_changed_since_the_pull_is_left() {
     pushed(|| {
-        there("mkdir new; echo box | tee a b new/f; git branch side; git commit -qam box");
+        there("mkdir new; echo box | tee a b c new/f; git branch side; git commit -qm box c");
         pull("", 0);
         here("echo later > a; git commit -qam later; echo own > new/own");
         let undone = undo("", 1);
@@ -162,5 +162,69 @@ fn the_last_twenty_are_kept_and_none_goes_before_thirty_days() {
         sh(&format!("cd {RECORDS}; n=0; for one in *; do mv $one $((++n)); touch -d '31 days ago' $n; done"));
         pull_one(22);
         assert_eq!(count(), "20");
+    });
+}
+
+#[test]
+fn a_push_after_a_partial_undo_repeats_nothing_of_it_in_the_box() {
+    pushed(|| {
+        there("git branch side $(git commit-tree -p HEAD -m side HEAD^{tree}); echo box > a; git commit -qam box");
+        pull("", 0);
+        here("echo host > b; git commit -qam host");
+        undo("", 1).only_error("conflict", "/srv/app").says(&["refs/heads/main"]);
+        assert_eq!(here("git status -s; git branch --list side"), "");
+        push("", 0);
+        assert_eq!(there("git log -1 --format=%s side; git log -1 --format=%s; git status -s"), "side\nhost");
+
+        // Nor does an undo take back what a later push has recorded.
+        there("echo wip > c");
+        pull("", 0);
+        here("echo more > b; git commit -qm more b");
+        push("", 0);
+        undo("", 0);
+        here("git commit -q --amend -m better");
+        push("", 0);
+        assert_eq!(there("git log -1 --format=%s; cat c"), "better\nwip");
+    });
+}
+
+#[test]
+fn files_stay_with_the_commits_that_the_user_has_kept() {
+    pushed(|| {
+        there("echo box | tee a new; git add .; git commit -qm box; echo wip > b");
+        pull("", 0);
+        here("git checkout -qb keep");
+        undo("", 1).only_error("conflict", "/srv/app");
+        assert_eq!(here("git status -s; cat a b new"), "box\nb\nbox");
+    });
+}
+
+#[test]
+fn an_undo_forgets_nothing_that_a_later_pull_has_held_back() {
+    pushed(|| {
+        there("echo box > a");
+        pull("", 0);
+        there("echo held > .mcp.json");
+        pull("", 0);
+        undo("", 0);
+        sh(&format!("rm -r {WS}"));
+        pull("--accept .mcp.json", 0);
+        assert_eq!(here("cat a .mcp.json"), "a\nheld");
+    });
+}
+
+#[test]
+fn what_a_killed_pull_replaced_stays_saved_although_the_file_is_edited() {
+    with_twin(&["strace"], || {
+        repository();
+        here("echo mine > a");
+        push("", 0);
+        there("echo box | tee a b");
+        run(&format!("{} boxhome pull {REACH} cmd:x:ws app", killed_at("renameat2", 2)));
+        here("echo later >> a");
+        pull("", 1).only_error("conflict", "/srv/app/a");
+        let undone = undo("", 1);
+        let remedy = undone.only_error("conflict", "/srv/app/a").0["remedy"]["text"].as_str().unwrap();
+        assert_eq!(here(&format!("cat a b {}", remedy.rsplit(' ').next().unwrap())), "box\nlater\nb\nmine");
     });
 }

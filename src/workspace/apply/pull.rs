@@ -19,7 +19,7 @@ use crate::sys::signals;
 use crate::transfer::receiver;
 use crate::transfer::site::{Site, cannot};
 use crate::wire::workspace::{Change, Outcome};
-use crate::workspace::baseline::{BaselineUpdate, Direction};
+use crate::workspace::baseline::{BaselineUpdate, Direction, Pending};
 use crate::workspace::check::Checked;
 use crate::workspace::git::objects::blob_name;
 use crate::workspace::journal::{BaselineRecord, FILES, Journal, RECORD, Record};
@@ -68,7 +68,10 @@ impl Pull<'_, '_> {
                 log.find(moved_meanwhile(&shown.join(path), &repo));
                 return Ok(());
             }
-            let change = plan.map(|plan| repo_change(&repo, plan, changes, self.work)).transpose()?.unwrap_or_default();
+            let change = plan
+                .map(|plan| repo_change(&repo, plan, changes, self.work, &update.pending))
+                .transpose()?
+                .unwrap_or_default();
             repo.prepare(&change)?;
             locked.push((repo, change));
         }
@@ -78,7 +81,9 @@ impl Pull<'_, '_> {
         }
         pair.pending_store().save(&update.pending, staging)?;
         let mut outcomes = vec![Outcome::Done; changes.len()];
+        let journal = Journal::new(&host.state);
         if changes.is_empty() && locked.is_empty() {
+            journal.note_end();
             pair.is_changed |= pair.baseline.differs_from(&update);
             pair.baseline.record(Direction::Pull, &update, changes, &outcomes);
             self.repos.iter().for_each(|plan| log.receipt.faults.extend(report::kept_refs(shown, plan)));
@@ -89,7 +94,7 @@ impl Pull<'_, '_> {
         }
 
         database::fold_logs(tree, changes, &site.contract.temporary);
-        let (journal, saved) = (Journal::new(&host.state), Journal::new(&host.state).current().join(FILES));
+        let saved = journal.current().join(FILES);
         let modes = backup::save(changes, &mut outcomes, tree, &saved)
             .map_err(|error| cannot("save what the pull replaces in", &saved, &error))?;
         let file_name = pair.file.file_name().unwrap_or_default().to_string_lossy().into();
@@ -97,7 +102,7 @@ impl Pull<'_, '_> {
             time: SystemTime::now(),
             box_name: pair.baseline.identity.box_name.clone(),
             born: session::birth(&host.path),
-            was_cut: false,
+            finishes: journal.unfinished(),
             changes: Cow::Borrowed(changes),
             modes,
             repos: locked.iter().map(|(_, change)| change.clone()).filter(|change| !change.is_empty()).collect(),
@@ -134,8 +139,9 @@ impl Pull<'_, '_> {
         pair.is_changed = true;
         pair.save()?;
         pair.pending_store().prune(&pair.baseline.pending);
-        let was_cut = result.is_err() || !has_all_files;
-        journal.close(Record { was_cut, ..record }, &outcomes, has_moved_refs).and(result)
+        journal.close(record, |at| outcomes[at] == Outcome::Done, has_moved_refs)?;
+        journal.note_end();
+        result
     }
 }
 
@@ -154,13 +160,14 @@ fn moved_meanwhile(top: &AbsPath, repo: &LockedRepo<'_, '_>) -> Fault {
 
 /// What the plan does to a repository, with the index as it is under the lock.
 ///
-/// Each entry follows the new commit, unless something else is staged there. What was staged and pushed, and has come
-/// back with the box's further changes, is nothing else.
+/// Each entry follows the new commit, unless something else is staged there. What was staged and pushed, and what the
+/// box has since committed further changes to, is nothing else: left in the index, it would undo that commit.
 fn repo_change(
     repo: &LockedRepo<'_, '_>,
     plan: &RepoPlan,
     changes: &[Change],
     work: &BTreeMap<RelPath, Uncommitted>,
+    pending: &[Pending],
 ) -> Result<RepoChange, Error> {
     let (listed, now) = (repo.listed(), repo.now());
     let head = Some((listed.history.head.clone(), plan.head.clone()));
@@ -174,7 +181,9 @@ fn repo_change(
     for edit in &mut edits {
         let (path, staged) = (plan.path.join(&edit.path), listed.index.get(&edit.path));
         let is_replaced = changes.binary_search_by(|change| change.path.cmp(&path)).is_ok();
-        let is_superseded = is_replaced && work.get(&path).is_some_and(|work| work.is_staged);
+        let was_pushed =
+            plan.base.staged.get(&edit.path) == Some(&staged) && pending.iter().all(|one| one.path != path);
+        let is_superseded = was_pushed || (is_replaced && work.get(&path).is_some_and(|work| work.is_staged));
         // `git add --intent-to-add` stages no content.
         let is_only_intended = edit.old.is_none() && staged.as_ref().is_some_and(|entry| entry.oid.as_str() == empty);
         if is_superseded || is_only_intended {

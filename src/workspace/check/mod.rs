@@ -115,9 +115,9 @@ fn drop_dependents(changes: &mut Vec<Change>, dropped: &BTreeSet<RelPath>) {
 }
 
 /// A push passes only whole. Returns the plan itself if anything is in its way.
-pub fn push(mut plan: push::Plan, has_ref_conflicts: bool) -> Result<(Checked, push::Plan), push::Plan> {
+pub fn push(mut plan: push::Plan, has_ref_conflicts: bool) -> Result<(Checked, push::Plan), Box<push::Plan>> {
     if has_ref_conflicts || !plan.conflicts.is_empty() || !plan.unsettled.is_empty() {
-        return Err(plan);
+        return Err(plan.into());
     }
     Ok((Checked(std::mem::take(&mut plan.changes)), plan))
 }

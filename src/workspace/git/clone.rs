@@ -1,5 +1,7 @@
 //! A baseline for a box that has a clone of its own: the commit that it has checked out.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::index::{EXECUTABLE_MODE, FILE_MODE, SYMLINK_MODE};
 use super::{Index, Repo, unless_refused};
 use crate::model::entry::RelPath;
@@ -16,6 +18,8 @@ pub struct ClonedBase {
     /// The box's files that differ from the host's and are as they were committed, with their directories. To replace
     /// those loses nothing.
     pub items: Vec<(RelPath, Option<State>)>,
+    /// The paths that the commit has.
+    pub tracked: BTreeSet<RelPath>,
 }
 
 impl Repo<'_> {
@@ -38,13 +42,16 @@ impl Repo<'_> {
         if !tips().any(|tip| ancestry.contains(tip, commit)) {
             return Ok(None);
         }
-        let (mut index, mut candidates) = (Vec::new(), Vec::new());
+        let (mut index, mut candidates, mut tracked) = (Vec::new(), Vec::new(), BTreeSet::new());
         for change in self.diff(None, commit)? {
             let Some(entry) = change.new else { continue };
             index.extend(
                 [format!("H {:o} {} 0\t", entry.mode, entry.oid).as_bytes(), change.path.as_bytes(), b"\0"].concat(),
             );
-            let Some(at) = listing::position(theirs, &self.history.path.join(&change.path)) else { continue };
+            let path = self.history.path.join(&change.path);
+            let at = listing::position(theirs, &path);
+            tracked.insert(path);
+            let Some(at) = at else { continue };
             let Item { path, state } = &theirs[at];
             let mode = match state {
                 State::File { is_executable: true, .. } => EXECUTABLE_MODE,
@@ -56,7 +63,7 @@ impl Repo<'_> {
                 candidates.push((&theirs[at], entry.oid));
             }
         }
-        let mut items = std::collections::BTreeMap::new();
+        let mut items = BTreeMap::new();
         self.read_blobs(&candidates.iter().map(|(_, oid)| oid).collect::<Vec<_>>(), MAX_BYTES, |at, content| {
             let Item { path, state } = candidates[at].0;
             let is_as_committed = match state {
@@ -75,6 +82,6 @@ impl Repo<'_> {
         let branch = branch.filter(|(_, tip)| ancestry.contains(tip, commit));
         let refs = branch.map(|(name, _)| (name.clone(), commit.clone())).into_iter().collect();
         let history = History { refs, index: Some(Index::new(index).hash()), ..history.clone() };
-        Ok(Some(ClonedBase { history, items: items.into_iter().collect() }))
+        Ok(Some(ClonedBase { history, items: items.into_iter().collect(), tracked }))
     }
 }

@@ -130,12 +130,22 @@ impl Repo<'_> {
 
     /// What differs between two commits or trees, sorted by path. `None` stands for the empty tree.
     pub fn diff(&self, old: Option<&Oid>, new: &Oid) -> Result<Vec<EntryChange>, Error> {
-        let empty = || self.git(&["hash-object", "-t", "tree", "--stdin"])?.oid(b"");
-        let old = old.cloned().map_or_else(empty, Ok)?;
-        let text = self.git(&DIFF_TREE)?.args([old.as_str(), new.as_str()]).output(b"")?;
+        let old = old.cloned().map_or_else(|| self.empty_tree(), Ok)?;
+        let text = self.git(&["diff-tree", "-r"])?.args(RAW_DIFF).args([old.as_str(), new.as_str()]).output(b"")?;
         let mut changes = parse_diff(&text);
         changes.sort_by(|one, other| one.path.cmp(&other.path));
         Ok(changes)
+    }
+
+    /// The entries of the index that differ from the checked-out commit.
+    pub fn staged_entries(&self) -> Result<BTreeMap<RelPath, Option<Entry>>, Error> {
+        let commit = self.history.commit().cloned().map_or_else(|| self.empty_tree(), Ok)?;
+        let text = self.git(&["diff-index", "--cached"])?.args(RAW_DIFF).args([commit.as_str(), "--"]).output(b"")?;
+        Ok(parse_diff(&text).into_iter().map(|change| (change.path, change.new)).collect())
+    }
+
+    fn empty_tree(&self) -> Result<Oid, Error> {
+        self.git(&["hash-object", "-t", "tree", "--stdin"])?.oid(b"")
     }
 
     /// What each commit changes that `tip` has and that no branch or tag of this repository has. A merge counts with
@@ -216,8 +226,7 @@ impl Repo<'_> {
     }
 }
 
-const DIFF_TREE: [&str; 7] =
-    ["diff-tree", "-r", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
+const RAW_DIFF: [&str; 5] = ["-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
 
 fn parse_diff(text: &[u8]) -> Vec<EntryChange> {
     let fields: Vec<_> = fields(text).collect();

@@ -56,6 +56,12 @@ impl Repo<'_> {
         trail::read(self.site().view, &self.common.join("info/exclude"), ignores::MAX_BYTES).unwrap_or_default()
     }
 
+    /// How many resets the reflog of `HEAD` has.
+    pub fn resets(&self) -> u32 {
+        let log = trail::read(self.site().view, &self.own.join("logs/HEAD"), 16 << 20).unwrap_or_default();
+        log.windows(7).filter(|part| part == b"\treset:").count() as u32
+    }
+
     /// The newest stashes, newest first.
     pub fn stashes(&self) -> Result<Vec<Oid>, Error> {
         // git is started only where there may be a stash.

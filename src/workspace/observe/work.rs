@@ -14,7 +14,8 @@ use crate::workspace::git::index::{EXECUTABLE_MODE, Entry, FILE_MODE, SUBMODULE_
 use crate::workspace::git::objects::blob_name;
 use crate::workspace::git::{Repo, lfs, unless_refused};
 use crate::workspace::listing::Side;
-use crate::workspace::plan::pull::{InBox, Uncommitted};
+use crate::workspace::plan::pull::{self as plan, InBox, Uncommitted};
+use crate::workspace::plan::pull_refs::RepoPlan;
 use crate::workspace::scan;
 use crate::workspace::scratch::Scratch;
 use crate::workspace::tree::Tree;
@@ -22,18 +23,21 @@ use crate::workspace::tree::Tree;
 /// A larger file is not compared line by line.
 pub const MAX_TEXT_BYTES: u64 = 8 << 20;
 
-/// What the host's `HEAD` has at those of `paths` that lie in a repository.
-pub fn committed<'p>(
-    repos: &[Repo<'_>],
+/// What a commit has at those of `paths` that lie in a repository. `commit_of` chooses the commit for each repository.
+pub fn entries<'p, 'r>(
+    repos: &'r [Repo<'r>],
     paths: impl Iterator<Item = &'p RelPath>,
+    commit_of: impl Fn(&'r Repo<'r>) -> Option<&'r Oid>,
 ) -> Result<BTreeMap<RelPath, Entry>, Error> {
     let mut by_repo: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (repo, inside) in paths.filter_map(|path| scan::repo_of(repos, path)) {
+    for (repo, inside) in
+        paths.filter_map(|path| scan::repo_of(repos, path)).filter(|(repo, _)| commit_of(repo).is_some())
+    {
         by_repo.entry(&repo.history.path).or_default().push(inside);
     }
     let mut entries = BTreeMap::new();
     for repo in repos {
-        let Some((commit, mut paths)) = repo.history.commit().zip(by_repo.remove(&repo.history.path)) else { continue };
+        let Some((commit, mut paths)) = commit_of(repo).zip(by_repo.remove(&repo.history.path)) else { continue };
         paths.sort();
         let found = repo.tree_entries(commit, &paths)?.into_iter().filter(|(_, entry)| entry.mode != SUBMODULE_MODE);
         entries.extend(found.map(|(inside, entry)| (repo.history.path.join(&inside), entry)));
@@ -98,23 +102,32 @@ fn matches(repo: &Repo<'_>, version: Option<&Version>, entry: Option<&Entry>) ->
 pub struct Observer<'o, 'a> {
     pub tree: &'o mut Tree,
     pub repos: &'o [Repo<'a>],
+    pub plans: &'o [RepoPlan],
     pub remote: &'o Side,
     pub staging: &'o mut Staging,
     pub scratch: &'o Scratch,
     /// What the host's `HEAD` has at the paths that are looked at.
     pub committed: &'o BTreeMap<RelPath, Entry>,
+    /// The repositories in which the host has committed since files were last merged, and what the commit of that time
+    /// has at those paths.
+    pub ahead: BTreeSet<RelPath>,
+    pub committed_then: BTreeMap<RelPath, Entry>,
     /// The commit that the box has checked out in each repository, if the host has that commit.
     pub box_commits: BTreeMap<RelPath, Oid>,
     /// The paths where the box is known to have a committed version, which therefore was not fetched.
     pub as_cloned: &'o BTreeSet<RelPath>,
 }
 
+#[derive(Default)]
+pub struct Work {
+    pub uncommitted: BTreeMap<RelPath, Uncommitted>,
+    /// The paths that the host has committed, and that the box has reset to what was committed before.
+    pub outdated: BTreeSet<RelPath>,
+}
+
 impl Observer<'_, '_> {
-    pub fn observe<'p>(
-        mut self,
-        paths: impl Iterator<Item = &'p RelPath>,
-    ) -> Result<BTreeMap<RelPath, Uncommitted>, Error> {
-        let (mut work, mut box_objects) = (BTreeMap::new(), BTreeMap::new());
+    pub fn observe<'p>(mut self, paths: impl Iterator<Item = &'p RelPath>) -> Result<Work, Error> {
+        let (mut work, mut box_objects) = (Work::default(), BTreeMap::new());
         for path in paths {
             let Some((repo, inside)) = scan::repo_of(self.repos, path) else { continue };
             let (state, committed) = (self.tree.side.get(path).cloned(), self.committed.get(path));
@@ -126,62 +139,69 @@ impl Observer<'_, '_> {
             // A file that cannot be read now is not replaced either, since the change to it is overtaken.
             let Ok(ours) = Version::of(repo, state.as_ref(), || self.tree.open_listed(path)) else { continue };
             if matches(repo, ours.as_ref(), committed) {
+                let then = self.committed_then.get(path);
+                let is_newer = self.ahead.contains(&repo.history.path) && then != committed;
+                if is_newer && self.their_version(repo, path).is_ok_and(|theirs| matches(repo, theirs.as_ref(), then)) {
+                    work.outdated.insert(path.clone());
+                }
                 continue;
             }
             let staged = repo.index.get(&inside);
             let mut in_box = self.in_box(repo, path, [committed, staged.as_ref()])?;
-            if let Some((ours, commit)) =
-                ours.as_ref().filter(|_| in_box != InBox::Kept).zip(self.box_commits.get(&repo.history.path))
-            {
+            // The box may have committed the work before it went on.
+            let content =
+                ours.as_ref().filter(|ours| in_box != InBox::Kept && committed.is_none_or(|one| !ours.has(&one.oid)));
+            if let Some((ours, commit)) = content.zip(self.box_commits.get(&repo.history.path)) {
                 if !box_objects.contains_key(commit) {
                     box_objects.insert(commit.clone(), repo.objects_beyond_head(commit)?);
                 }
-                let is_new = committed.is_none_or(|committed| !ours.has(&committed.oid));
-                if is_new
-                    && ours
-                        .names
-                        .iter()
-                        .filter_map(|name| Oid::parse(name.as_bytes()))
-                        .any(|oid| box_objects[commit].contains(&oid))
-                {
+                let mut names = ours.names.iter().filter_map(|name| Oid::parse(name.as_bytes()));
+                if names.any(|oid| box_objects[commit].contains(&oid)) {
                     in_box = InBox::Kept;
                 }
             }
-            work.insert(path.clone(), Uncommitted { is_staged: matches(repo, ours.as_ref(), staged.as_ref()), in_box });
+            let is_staged = matches(repo, ours.as_ref(), staged.as_ref());
+            work.uncommitted.insert(path.clone(), Uncommitted { is_staged, in_box });
         }
         Ok(work)
     }
 
+    /// It fails for a file that was not fetched.
+    fn their_version(&self, repo: &Repo<'_>, path: &RelPath) -> io::Result<Option<Version>> {
+        let state = self.remote.get(path);
+        Version::of(repo, state, || self.staging.open(path, state.unwrap_or(&State::Unknown)))
+    }
+
     /// `earlier` has the entries of the host's `HEAD` and index, to which git in the box can have reset the file.
     fn in_box(&mut self, repo: &Repo<'_>, path: &RelPath, earlier: [Option<&Entry>; 2]) -> Result<InBox, Error> {
-        let state = self.remote.get(path);
-        let Ok(theirs) = Version::of(repo, state, || self.staging.open(path, state.unwrap_or(&State::Unknown))) else {
+        let Ok(version) = self.their_version(repo, path) else {
             return Ok(if self.as_cloned.contains(path) { InBox::Discarded } else { InBox::Kept });
         };
-        if theirs.is_none() || earlier.iter().any(|entry| matches(repo, theirs.as_ref(), *entry)) {
+        let then = self.committed_then.get(path);
+        if version.is_none() || earlier.into_iter().chain([then]).any(|entry| matches(repo, version.as_ref(), entry)) {
             return Ok(InBox::Discarded);
         }
-        let is_text = |state: Option<&State>| matches!(state, Some(State::File { size: ..=MAX_TEXT_BYTES, .. }));
-        let Some((committed, theirs)) =
-            earlier[0].zip(state).filter(|_| is_text(state) && is_text(self.tree.side.get(path)))
-        else {
+        let is_small = |state: &&State| matches!(state, State::File { size: ..=MAX_TEXT_BYTES, .. });
+        let Some(state) = self.tree.side.get(path).filter(is_small).and(self.remote.get(path).filter(is_small)) else {
             return Ok(InBox::Kept);
         };
-        let mut read = || {
-            Ok::<_, io::Error>([
-                read_all(&mut self.tree.open_listed(path)?)?,
-                read_all(&mut self.staging.open(path, theirs)?)?,
-            ])
-        };
-        let Ok([ours, theirs_text]) = read() else { return Ok(InBox::Kept) };
-        let base = unless_refused(repo.blob(&committed.oid, MAX_TEXT_BYTES))?.flatten();
-        let Some(base) = base.filter(|base| lacks_all_changes(base, &ours, &theirs_text)) else {
+        let ours = self.tree.open_listed(path).and_then(|mut file| read_all(&mut file));
+        let theirs = self.staging.open(path, state).and_then(|mut file| read_all(&mut file));
+        let base = earlier[0].map(|entry| unless_refused(repo.blob(&entry.oid, MAX_TEXT_BYTES))).transpose()?;
+        let (Ok(ours), Ok(theirs), Some(base)) = (ours, theirs, base.map_or(Some(Vec::new()), Option::flatten)) else {
             return Ok(InBox::Kept);
         };
-        let Some(merged) = self.merge(repo, [&ours, &base, &theirs_text])? else { return Ok(InBox::Kept) };
-        let stamp = Stamp { mode: if theirs.is_executable() { 0o755 } else { 0o644 }, modified: view::now() };
-        let state = self.staging.add(path, stamp, &merged[..]);
-        Ok(InBox::Replaced(state.map_err(|error| cannot("merge", &self.tree.path.join(path), &error))?))
+        let Some(loss) = Loss::of(&base, &ours, &theirs) else { return Ok(InBox::Kept) };
+        if loss == Loss::All
+            && let Some(merged) = self.merge(repo, [&ours, &base, &theirs])?
+        {
+            let stamp = Stamp { mode: if state.is_executable() { 0o755 } else { 0o644 }, modified: view::now() };
+            let merged = self.staging.add(path, stamp, &merged[..]);
+            return Ok(InBox::Replaced(merged.map_err(|error| cannot("merge", &self.tree.path.join(path), &error))?));
+        }
+        // Without a reset, this is how an edit of those very lines looks.
+        let has_reset = plan::repo_at(self.plans, path).is_some_and(|plan| plan.has_reset);
+        Ok(if has_reset { InBox::Overwritten } else { InBox::Kept })
     }
 
     /// Merges our and their version of a text, as git would. Returns `None` if their changes overlap.
@@ -199,19 +219,35 @@ impl Observer<'_, '_> {
     }
 }
 
-/// Whether `theirs` has each line that `ours` adds or removes exactly as often as `base` has it.
-fn lacks_all_changes(base: &[u8], ours: &[u8], theirs: &[u8]) -> bool {
-    if [base, ours, theirs].iter().any(|text| text.contains(&0)) {
-        return false;
-    }
-    let mut counts: HashMap<&[u8], [u32; 3]> = HashMap::new();
-    for (side, text) in [base, ours, theirs].into_iter().enumerate() {
-        for line in text.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
-            counts.entry(line).or_default()[side] += 1;
+/// How much of our changes to a text their version lacks.
+#[derive(Debug, PartialEq)]
+enum Loss {
+    /// It has each line that we add or remove exactly as often as the base has it.
+    All,
+    /// It has none of the lines that we add.
+    Additions,
+}
+
+impl Loss {
+    /// Returns `None` if their version has some of our lines, or if one is no text.
+    fn of(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Self> {
+        if [base, ours, theirs].iter().any(|text| text.contains(&0)) {
+            return None;
+        }
+        let mut counts: HashMap<&[u8], [u32; 3]> = HashMap::new();
+        for (side, text) in [base, ours, theirs].into_iter().enumerate() {
+            for line in text.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
+                counts.entry(line).or_default()[side] += 1;
+            }
+        }
+        counts.retain(|_, [base, ours, _]| base != ours);
+        let added = || counts.values().filter(|[base, ours, _]| ours > base);
+        if !counts.is_empty() && counts.values().all(|[base, _, theirs]| base == theirs) {
+            Some(Self::All)
+        } else {
+            (added().count() > 0 && added().all(|[base, _, theirs]| theirs <= base)).then_some(Self::Additions)
         }
     }
-    let mut changed = counts.values().filter(|[base, ours, _]| base != ours).peekable();
-    changed.peek().is_some() && changed.all(|[base, _, theirs]| base == theirs)
 }
 
 #[cfg(test)]
@@ -219,9 +255,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_version_without_any_of_the_work_lacks_it() {
-        let lacks = |theirs: &str| lacks_all_changes(b"1\n2\n3\n", b"1\nmine\n3\nmore\n", theirs.as_bytes());
-        assert!(lacks("box\n1\n2\n3\n"));
-        assert!(!lacks("box\n1\nmine\n3\nmore\n") && !lacks("1\n2\n3\nmore\n") && !lacks("1\nbox\n3\n"));
+    fn only_a_version_without_any_of_our_lines_has_lost_them() {
+        let loss = |theirs: &str| Loss::of(b"1\n2\n3\n", b"1\nmine\n3\nmore\n", theirs.as_bytes());
+        assert_eq!([loss("box\n1\n2\n3\n"), loss("1\nbox\n3\n")], [Some(Loss::All), Some(Loss::Additions)]);
+        assert_eq!([loss("box\n1\nmine\n3\nmore\n"), loss("1\n2\n3\nmore\n")], [None, None]);
     }
 }

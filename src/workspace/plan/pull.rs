@@ -29,6 +29,8 @@ pub enum InBox {
     Discarded,
     /// It lacks all of the work, and has other changes. This is the merge of the two.
     Replaced(State),
+    /// The box has reset its tree, and has since written something else where the work was.
+    Overwritten,
 }
 
 pub struct Input<'a> {
@@ -36,8 +38,14 @@ pub struct Input<'a> {
     pub remote: &'a Side,
     pub baseline: &'a Baseline,
     pub repos: &'a [RepoPlan],
+    /// The paths whose version in the box is at hand, and was compared with the host's commit.
+    pub changed: &'a [RelPath],
     /// Of the paths that the box has changed or that are pending, those where the host has uncommitted work.
     pub work: &'a BTreeMap<RelPath, Uncommitted>,
+    /// The paths that the box has reset to its own commit, and whose pushed state the host has committed since.
+    pub outdated: &'a BTreeSet<RelPath>,
+    /// The repositories whose directory the box has emptied, as `git submodule deinit` does. That deletes no file.
+    pub unpopulated: &'a [RelPath],
     /// What the host pushed to a workspace that the box has since replaced with a new clone, and that it now lacks.
     pub lost: &'a BTreeSet<RelPath>,
     /// The paths at which `remote` has a stored version that the box's present workspace never had.
@@ -101,6 +109,7 @@ pub fn plan(input: &Input<'_>) -> Plan {
 impl Input<'_> {
     fn stays(&self, path: &RelPath) -> bool {
         repo_at(self.repos, path).is_some_and(|repo| repo.files == Files::Stay) && !self.orphans.contains(path)
+            || self.unpopulated.iter().any(|repo| listing::is_below(path, repo))
     }
 
     /// The paths that the box has changed or that are pending, and for which `--accept` takes the box's side.
@@ -121,8 +130,8 @@ impl Input<'_> {
 
     /// The baseline, with the host's own state wherever the box's side is to win. Returns `None` if that is nowhere.
     ///
-    /// Besides what is accepted, that is each committed file once the host has checked out the box's commit by itself:
-    /// the file then differs from the baseline only because of the box's commits.
+    /// Besides what is accepted, that is each committed file of a repository that has caught up: it differs from the
+    /// baseline only because of commits that the box has too.
     fn rebased(&self, taken: &BTreeSet<RelPath>) -> Option<Vec<Item>> {
         let mut paths: Vec<_> = taken.iter().collect();
         if self.repos.iter().any(|repo| repo.has_caught_up) {
@@ -131,8 +140,7 @@ impl Input<'_> {
                     && !self.work.contains_key(path)
                     && !self.host.unlisted.contains_key(path)
             };
-            let changed = listing::pairs(&self.remote.items, &self.baseline.items).filter(|(_, to, was)| to != was);
-            paths.extend(changed.map(|(path, ..)| path).filter(|path| is_committed(path) && !taken.contains(path)));
+            paths.extend(self.changed.iter().filter(|path| is_committed(path) && !taken.contains(path)));
         }
         // Where the host has the box's state already, the merge has to see a change to note that both agree.
         paths.retain(|path| self.host.get(path).is_none_or(|state| !matches!(state, State::Unknown | State::Sparse)));
@@ -170,7 +178,11 @@ impl Input<'_> {
         let own_work = |path: &RelPath| {
             self.work.get(path).filter(|_| !self.baseline.from_box.contains(path) && !taken.contains(path))
         };
-        let is_discarded = |path: &RelPath| own_work(path).is_some_and(|work| work.in_box == InBox::Discarded);
+        let in_box = |path: &RelPath| {
+            let is_outdated = self.outdated.contains(path) && !taken.contains(path);
+            if is_outdated { Some(&InBox::Discarded) } else { own_work(path).map(|work| &work.in_box) }
+        };
+        let is_discarded = |path: &RelPath| in_box(path) == Some(&InBox::Discarded);
         // A file that arrives under another name was renamed, and is not lost.
         let deletes_work = |change: &Change| is_discarded(&change.path) && non_directory(change.to.as_ref()).is_none();
         let mut renamed = HashSet::new();
@@ -187,7 +199,7 @@ impl Input<'_> {
         };
         merge.changes.retain_mut(|change| {
             let is_renamed = || change.from.as_ref().and_then(content_hash).is_some_and(|hash| renamed.contains(&hash));
-            match own_work(&change.path).map(|work| &work.in_box) {
+            match in_box(&change.path) {
                 None => {}
                 Some(InBox::Discarded) if !(deletes_work(change) && is_renamed()) => {
                     discard(&change.path, change.from.as_ref(), &mut merge.agreed, false);
@@ -196,6 +208,10 @@ impl Input<'_> {
                 Some(InBox::Replaced(merged)) => {
                     discard(&change.path, Some(merged), &mut merge.agreed, true);
                     change.role = change.to.replace(merged.clone()).map_or(Role::Local, |to| Role::Merged(to.into()));
+                }
+                Some(InBox::Overwritten) => {
+                    merge.conflicts.push((change.clone(), ConflictReason::BothChanged));
+                    return false;
                 }
                 Some(_) => change.role = Role::UpdateOverWork,
             }
@@ -233,7 +249,9 @@ impl Input<'_> {
             } else if !is_alias {
                 merge.agreed.push((conflict.path.clone(), conflict.theirs.clone()));
             }
-            pending.extend((!has_copy).then(|| Pending { kind: PendingKind::Conflict { reason, copy }, ..conflict }));
+            if !has_copy {
+                pending.push(Pending { kind: PendingKind::Conflict { reason, copy }, ..conflict });
+            }
         }
         merge::insert(&mut merge.changes, copies);
     }

@@ -83,8 +83,11 @@ pub struct RepoPlan {
     pub commit: Option<Oid>,
     pub files: Files,
     pub elsewhere: Option<Elsewhere>,
-    /// Whether the host has checked out the box's commit by itself since files were last merged.
+    /// Whether the host has gone to another commit by itself since files were last merged, and ends on the box's. The
+    /// box's history then has every committed file of the host's.
     pub has_caught_up: bool,
+    /// Whether the box has run `git reset` or `git stash` since then.
+    pub has_reset: bool,
     /// What is to be reported: a ref's name, where the box's is kept, and why.
     pub kept: Vec<(String, String, Objection)>,
     pub base: RepoBase,
@@ -176,7 +179,7 @@ pub fn plan(sides: Histories<'_>, facts: &Facts, label: &str) -> RepoPlan {
         (None, _) => Files::Merge,
         (Some(_), Some(_)) if has_advanced && facts.has_plain_blobs => Files::FromCommit,
         (Some(_), Some((name, new))) if has_advanced => {
-            planner.after.refs = planner.after.refs.into_iter().filter(|(other, _)| other != name).collect();
+            planner.after.refs.remove(name);
             planner.after.refs.extend(ours.refs.get_key_value(name).map(|(name, old)| (name.clone(), old.clone())));
             planner.object(name, new, Objection::NeedsCheckout);
             Files::Stay
@@ -323,22 +326,22 @@ impl Planner<'_> {
     fn finish(self, files: Files, elsewhere: Option<Elsewhere>) -> RepoPlan {
         let Histories { ours, theirs, base: was } = self.sides;
         let (head, commit) = (self.after.head.clone(), self.after.commit().cloned());
-        let exclude = was.map(|was| was.exclude.clone()).unwrap_or_default();
-        let mut base = RepoBase { history: self.base, host_head: head.clone(), box_commit: None, exclude };
+        let mut base = RepoBase { history: self.base, ..was.cloned().unwrap_or_else(|| RepoBase::new(ours.clone())) };
         if files == Files::Merge {
-            base.box_commit = theirs.history.commit().cloned();
+            (base.host_head, base.box_commit) = (head.clone(), theirs.history.commit().cloned());
+            (base.box_elsewhere, base.resets) = (None, theirs.resets);
         } else {
             // The baseline's files are still those of the last merge, and so its `HEAD` and index are too.
             let then = was.map_or(ours, |was| &was.history);
             (base.history.head, base.history.index) = (then.head.clone(), was.and(then.index));
-            base.host_head = was.map_or(&ours.head, |was| &was.host_head).clone();
-            base.box_commit =
-                if files == Files::FromCommit { commit.clone() } else { was.and_then(|was| was.box_commit.clone()) };
+            base.box_elsewhere = theirs.history.commit().map(|commit| (theirs.history.head.clone(), commit.clone()));
+            base.box_commit = if files == Files::FromCommit { commit.clone() } else { was.and(base.box_commit) };
         }
         let has_caught_up = files == Files::Merge
             && ours.commit().is_some()
-            && ours.commit() == theirs.history.commit()
+            && commit.as_ref() == theirs.history.commit()
             && was.is_some_and(|was| was.box_commit.as_ref() != ours.commit());
+        let has_reset = was.is_some_and(|was| theirs.resets != was.resets);
         let moved = self.after.refs.iter().filter(|&(name, oid)| ours.refs.get(name) != Some(oid));
         let to_move = |(name, new): (&RefName, &Oid)| RefMove {
             name: name.to_string(),
@@ -354,6 +357,7 @@ impl Planner<'_> {
             files,
             elsewhere,
             has_caught_up,
+            has_reset,
             kept: self.kept,
             base,
         }

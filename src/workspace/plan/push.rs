@@ -17,6 +17,8 @@ pub struct Input<'a> {
     pub repos: &'a [RepoPlan],
     /// The listed entries that stay on the host, although git no longer ignores them.
     pub kept_back: &'a BTreeSet<RelPath>,
+    /// The repositories whose directory one side has emptied, as `git submodule deinit` does. That deletes no file.
+    pub unpopulated: &'a [RelPath],
     pub filter: &'a Filter,
     pub force: bool,
 }
@@ -37,7 +39,7 @@ pub fn plan(input: &Input<'_>) -> Plan {
     let sides = Sides { source: host, target: remote, base: &baseline.items, force };
     let (mut is_excluded, mut kept_back) = (input.filter.excluded(), Vec::new());
     let mut merge = sides.compare(|path, is_directory| {
-        if is_excluded(path, is_directory) {
+        if is_excluded(path, is_directory) || input.unpopulated.iter().any(|repo| listing::is_below(path, repo)) {
             return true;
         }
         let is_kept = input.kept_back.contains(path);

@@ -56,6 +56,11 @@ impl<'a> Input<'a> {
     }
 }
 
+/// Whether two histories have the same `HEAD`, commit and index.
+pub fn is_checked_out_as(one: &History, other: &History) -> bool {
+    (&one.head, one.commit(), one.index) == (&other.head, other.commit(), other.index)
+}
+
 pub fn plan(input: Input<'_>, ancestry: &Ancestry) -> RepoPlan {
     let (ours, theirs) = (input.ours, input.their_history());
     let was = input.base.filter(|_| theirs.is_some());
@@ -66,7 +71,7 @@ pub fn plan(input: Input<'_>, ancestry: &Ancestry) -> RepoPlan {
     let was = was.map(|was| &was.history);
     let is_like_ours =
         |other: &History, index| (&other.head, other.commit(), index) == (&ours.head, ours.commit(), ours.index);
-    if input.force || !was.is_some_and(|was| is_like_ours(was, was.index)) {
+    if input.force || !was.is_some_and(|was| is_checked_out_as(ours, was)) {
         // A box without git cannot say what its index has, and nothing there can have changed it.
         let index = theirs.and_then(|theirs| theirs.index.or(was?.index));
         if let Some(theirs) = theirs.filter(|_| !input.force && conflicts.is_empty()) {
@@ -90,6 +95,13 @@ pub fn plan(input: Input<'_>, ancestry: &Ancestry) -> RepoPlan {
         update.head = (!theirs.is_some_and(|theirs| is_like_ours(theirs, index))).then(|| ours.head.clone());
         (base.history.head, base.history.index) = (ours.head.clone(), ours.index);
         (base.host_head, base.box_commit) = (ours.head.clone(), ours.commit().cloned());
+        base.box_elsewhere = None;
+    }
+
+    // Without its index and its files, the move of a branch would look like staged changes that undo it.
+    let checked_out = theirs.and_then(|theirs| theirs.head.branch()).filter(|_| update.head.is_none());
+    if let Some(name) = checked_out.filter(|name| update.refs.iter().any(|(moved, _)| moved == *name)) {
+        conflicts.push(format!("`{}` is checked out, and here it is not", name.short()));
     }
 
     let there = input.theirs.map_or(&[][..], |theirs| &theirs.exclude);

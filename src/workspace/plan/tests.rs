@@ -30,7 +30,7 @@ fn plan_push(
     force: bool,
 ) -> push::Plan {
     let (host, remote, filter) = (&side(host), &side(remote), &Filter::new(&[], &[], &[]).unwrap());
-    push::plan(&push::Input { host, remote, baseline, repos: &[], kept_back, filter, force })
+    push::plan(&push::Input { host, remote, baseline, repos: &[], kept_back, unpopulated: &[], filter, force })
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn pull_then_undo_is_the_identity() {
         BaselineRecord::new(String::new(), &baseline_of(&base), pull.update, done).revert(
             &mut baseline,
             done.iter(),
-            |_| true,
+            |_| &[],
         );
         baseline.pending.retain(|one| !one.is_settled(&side(&host)));
         assert_eq!((conflicts, host, baseline), (Vec::new(), before, baseline_of(&base)), "seed {seed}");
@@ -288,6 +288,7 @@ impl Commits {
             git_error: None,
             snapshot: None,
             is_midway: false,
+            resets: 0,
             filters,
             exclude,
         };
@@ -355,6 +356,8 @@ fn a_push_is_refused_or_drops_no_commit_that_the_box_has_made() {
         for (name, made) in theirs.history.refs.iter().filter(|(name, oid)| base.history.refs.get(name) != Some(oid)) {
             assert!(ancestry.contains(&after[name], made), "seed {seed}: {name}");
         }
+        let moves_checkout = plan.update.refs.iter().any(|(name, _)| theirs.history.head.branch() == Some(name));
+        assert!(!moves_checkout || plan.update.head.is_some(), "seed {seed}");
         let collides = |name: &RefName| {
             after.keys().any(|other| crate::workspace::git::refs::collide(name.as_str(), other.as_str()))
         };

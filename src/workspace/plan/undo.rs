@@ -17,7 +17,7 @@ pub struct Plan {
     pub conflicts: Vec<RelPath>,
 }
 
-/// `host` has each path of `done`, the directories above those, and all that is in a directory which the pull made.
+/// `done` has only the changes that are to go back. `host` has each path of `done`, the directories above those, and all that is in a directory which the pull made.
 pub fn plan(done: &[Change], host: &Side) -> Plan {
     let mut merge = Merge::default();
     let mut conflicts = Vec::new();
@@ -71,8 +71,14 @@ pub fn plan_repo(done: &RepoChange, now: &RepoNow<'_>) -> (RepoChange, Vec<Strin
         [before, after].contains(&head) && stands(after.as_str()) && stands(before.as_str()) && !now.is_midway;
     let is_free = head == before || !now.busy.iter().any(|name| name == before.as_str());
     if !is_untouched || !is_free {
-        let (undo, mut left) = plan_refs(done, now, undo, head);
-        left.extend((before != after && head != before).then(|| "HEAD".into()));
+        let others = done.refs.iter().filter(|one| ![before.as_str(), after.as_str()].contains(&&one.name[..]));
+        let (undo, mut left) =
+            plan_refs(&RepoChange { refs: others.cloned().collect(), ..RepoChange::default() }, now, undo, head);
+        let own = done.refs.iter().filter(|one| [before.as_str(), after.as_str()].contains(&&one.name[..]));
+        let own: Vec<_> = own.map(|one| one.name.clone()).collect();
+        left.extend(
+            if own.is_empty() || before != after { vec!["HEAD".into()] } else { Vec::new() }.into_iter().chain(own),
+        );
         return (undo, left);
     }
     let reverse = |one: &EntryChange| EntryChange {

@@ -2,9 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::apply::receive::{Expected, Received, Receiving};
-use super::apply::staging::Staging;
-use super::git::{Repo, transfer};
 use crate::model::entry::RelPath;
 use crate::model::error::Error;
 use crate::model::name::AbsPath;
@@ -15,6 +12,9 @@ use crate::transfer::site::Site;
 use crate::wire::channel::Channel;
 use crate::wire::stream;
 use crate::wire::workspace::{ObjectRequest, State};
+use crate::workspace::apply::receive::{Expected, Received, Receiving};
+use crate::workspace::apply::staging::Staging;
+use crate::workspace::git::{Repo, transfer};
 
 pub struct Fetch<'f, 'a> {
     pub site: &'f Site<'a>,

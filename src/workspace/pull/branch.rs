@@ -2,20 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::apply::repos::RepoChange;
-use super::apply::staging::Staging;
 use super::fetch::Fetch;
-use super::git::index::SUBMODULE_MODE;
-use super::git::refs::{self, RefMove};
-use super::git::{Git, Repo};
-use super::journal::{Journal, RECORD, Record};
-use super::kept_back::KeptBack;
-use super::listing::Side;
-use super::observe::commits;
-use super::plan::pull_refs;
-use super::scan::Workspace;
-use super::session::{self, Host, Listed, Target};
-use super::{Filter, report, store};
 use crate::model::entry::{RelPath, Shape};
 use crate::model::error::{Error, ErrorCode};
 use crate::model::name::escape;
@@ -23,6 +10,19 @@ use crate::model::travel::{Log, PullRequest};
 use crate::transfer::site::{Dial, Site};
 use crate::wire::trip::Goal;
 use crate::wire::workspace::{HEADS, Oid, RefName, Repository};
+use crate::workspace::apply::repos::RepoChange;
+use crate::workspace::apply::staging::Staging;
+use crate::workspace::git::index::SUBMODULE_MODE;
+use crate::workspace::git::refs::{self, RefMove};
+use crate::workspace::git::{Git, Repo};
+use crate::workspace::journal::{Journal, RECORD, Record};
+use crate::workspace::kept_back::KeptBack;
+use crate::workspace::listing::Side;
+use crate::workspace::observe::commits;
+use crate::workspace::plan::pull_refs;
+use crate::workspace::scan::Workspace;
+use crate::workspace::session::{self, Host, Listed, Target};
+use crate::workspace::{Filter, report, store};
 
 const WITHOUT_BRANCH: &str = "pull it without --branch before the box is removed";
 
@@ -117,7 +117,7 @@ pub fn pull(
         time: SystemTime::now(),
         box_name: target.name.to_string(),
         born: session::birth(&host.path),
-        was_cut: false,
+        finishes: None,
         changes: Default::default(),
         modes: Vec::new(),
         repos: changes.iter().map(|(_, change)| change.clone()).collect(),
