@@ -16,7 +16,8 @@ use crate::wire::workspace::{Change, Hash, Head, History, Item, Oid, Outcome, Pa
 pub struct Baseline {
     pub identity: Identity,
     pub items: Vec<Item>,
-    /// The paths in repositories whose state came from the box, and holds no uncommitted work of the host's.
+    /// The paths in repositories that differ from the host's commit only through the box, and so hold no uncommitted
+    /// work of the host's.
     pub from_box: BTreeSet<RelPath>,
     pub repos: Vec<RepoBase>,
     pub pending: Vec<Pending>,
@@ -111,6 +112,8 @@ pub struct BaselineUpdate {
     pub repos: Vec<RepoBase>,
     /// The whole new list.
     pub pending: Vec<Pending>,
+    /// The committed files that stay as they are while the branch moves. They then look like the host's own work.
+    pub left_behind: Vec<RelPath>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -242,6 +245,7 @@ impl Baseline {
             done().filter_map(entry_after).map(|(path, to)| (path.clone(), to.cloned())),
         );
 
+        self.from_box.extend(update.left_behind.iter().cloned());
         for (path, _) in &update.agreed {
             self.from_box.remove(path);
         }

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
+use std::iter;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use gix_glob::pattern::Case;
+use gix_glob::{Pattern, wildmatch};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -45,8 +48,15 @@ pub struct TopRules {
 /// The compiled rules that hold in one directory, the nearest file's first.
 #[derive(Clone, Default)]
 pub struct Ignores {
-    rules: Option<Arc<(Gitignore, Ignores)>>,
+    rules: Option<Arc<(Patterns, Ignores)>>,
     ignores_case: bool,
+}
+
+/// The rules of one file.
+struct Patterns {
+    /// Where in an absolute path the part starts that lies below the file's directory.
+    start: usize,
+    list: Vec<Pattern>,
 }
 
 /// Reads a directory's own `.gitignore`. To git, one that is a symlink has no rules.
@@ -79,7 +89,7 @@ impl TopRules {
         let users = repo.and_then(|repo| repo.setting("core.excludesfile").map(|path| repo.path_in(top, path)));
         let files = users.or_else(usual).into_iter().chain(repo.map(|repo| repo.common.join("info/exclude")));
         let texts: Vec<_> = files.map(|file| read_outside(site, &file)).collect::<Result<_, _>>()?;
-        let ignores_case = repo.and_then(|repo| repo.setting("core.ignorecase")) == Some(b"true");
+        let ignores_case = repo.is_some_and(|repo| repo.is_on("core.ignorecase"));
         Ok(Self { text: texts.join(&b'\n'), ignores_case })
     }
 }
@@ -165,58 +175,84 @@ impl Ignores {
     }
 
     fn with_lines(self, directory: &AbsPath, text: &[u8]) -> Self {
-        let (mut builder, ignores_case) = (GitignoreBuilder::new(directory), self.ignores_case);
-        let _ = builder.case_insensitive(ignores_case);
-        for line in String::from_utf8_lossy(without_mark(text)).lines() {
-            // To git a brace is a letter, and a line that is no pattern matches nothing.
-            let literal = ["{", "}"].iter().fold(line.to_owned(), |line, brace| {
-                line.replace(&format!("\\{brace}"), brace).replace(brace, &format!("\\{brace}"))
-            });
-            let _ = builder.add_line(None, &literal);
+        let list: Vec<_> = gix_ignore::parse(text, false).map(|(pattern, ..)| pattern).collect();
+        if list.is_empty() {
+            return self;
         }
-        match builder.build() {
-            Ok(rules) if !rules.is_empty() => Self { rules: Some(Arc::new((rules, self))), ignores_case },
-            _ => self,
-        }
+        let start = directory.as_os_str().len() + usize::from(directory.parent().is_some());
+        Self { ignores_case: self.ignores_case, rules: Some(Arc::new((Patterns { start, list }, self))) }
     }
 
     /// Whether a rule ignores the entry itself. The directories above it are not looked at.
     pub fn has(&self, path: &Path, is_directory: bool) -> bool {
-        let files = std::iter::successors(self.rules.as_deref(), |(_, above)| above.rules.as_deref());
-        let decided = files.map(|(rules, _)| rules.matched(path, is_directory)).find(|found| !found.is_none());
-        decided.is_some_and(|found| found.is_ignore())
+        let path = path.as_os_str().as_bytes();
+        // A workspace may be the root, whose entries are then spelled with two slashes.
+        let path = if path.starts_with(b"//") { &path[1..] } else { path };
+        let name = path.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1);
+        let case = if self.ignores_case { Case::Fold } else { Case::Sensitive };
+        let last_match = |Patterns { start, list }: &Patterns| {
+            let (below, name) = (path.get(*start..)?.into(), name.checked_sub(*start).filter(|&at| at > 0));
+            let mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
+            let found =
+                list.iter().rfind(|one| one.matches_repo_relative_path(below, name, Some(is_directory), case, mode));
+            found.map(|pattern| !pattern.is_negative())
+        };
+        let mut files = iter::successors(self.rules.as_deref(), |(_, above)| above.rules.as_deref());
+        files.find_map(|(patterns, _)| last_match(patterns)).unwrap_or(false)
     }
 }
 
 /// Answers for any path of a workspace whether some rules ignore it. It is quickest for paths in sorted order.
 pub struct Matcher {
     workspace: AbsPath,
-    /// The rules that hold in each directory that has some of its own. An entry comes after those above it.
-    compiled: Vec<(AbsPath, Ignores)>,
+    compiled: Compiled,
     search: AncestorSearch<()>,
+}
+
+/// The rules that hold in each directory that has some of its own, sorted by bytes.
+#[derive(Default)]
+struct Compiled(Vec<Directory>);
+
+struct Directory {
+    /// With a slash at the end.
+    path: Vec<u8>,
+    rules: Ignores,
+    /// The position of the nearest directory above.
+    above: Option<usize>,
 }
 
 impl Matcher {
     pub fn new(workspace: &AbsPath, texts: &RuleTexts) -> Self {
-        let mut compiled: Vec<(AbsPath, Ignores)> = Vec::new();
-        for (directory, text) in &texts.0 {
-            let rules = rules_above(&compiled, directory).cloned().unwrap_or_default();
-            compiled.push((directory.clone(), rules.with(directory, text)));
+        let with_slash = |directory: &Path| directory.join("").into_os_string().into_encoded_bytes();
+        let sorted: BTreeMap<_, _> = texts.0.iter().map(|one| (with_slash(one.0), one)).collect();
+        let mut compiled = Compiled::default();
+        for (path, (directory, text)) in sorted {
+            let above = compiled.above(&path);
+            let rules = above.map(|at| compiled.0[at].rules.clone()).unwrap_or_default().with(directory, text);
+            compiled.0.push(Directory { path, rules, above });
         }
         Self { workspace: workspace.clone(), compiled, search: AncestorSearch::default() }
     }
 
     pub fn ignores(&mut self, path: &RelPath, is_directory: bool) -> bool {
-        let has = |path: &RelPath, is_directory| {
-            let whole = self.workspace.join(path);
-            rules_above(&self.compiled, &whole).is_some_and(|rules| rules.has(&whole, is_directory))
-        };
-        self.search.find(path, |directory| has(directory, true).then_some(())).is_some() || has(path, is_directory)
+        self.ignored_above(path).is_some() || self.compiled.has(&self.workspace.join(path), is_directory)
+    }
+
+    /// The topmost ignored directory that a path lies in.
+    pub fn ignored_above(&mut self, path: &RelPath) -> Option<&RelPath> {
+        let is_ignored = |directory: &RelPath| self.compiled.has(&self.workspace.join(directory), true).then_some(());
+        self.search.find(path, is_ignored).map(|(directory, ())| directory)
     }
 }
 
-/// The rules of the nearest directory above `path`.
-fn rules_above<'c>(compiled: &'c [(AbsPath, Ignores)], path: &AbsPath) -> Option<&'c Ignores> {
-    let before = &compiled[..compiled.partition_point(|(directory, _)| directory < path)];
-    before.iter().rfind(|(directory, _)| path.starts_with(directory)).map(|(_, rules)| rules)
+impl Compiled {
+    fn has(&self, path: &Path, is_directory: bool) -> bool {
+        self.above(path.as_os_str().as_bytes()).is_some_and(|at| self.0[at].rules.has(path, is_directory))
+    }
+
+    /// The position of the nearest directory above `path`.
+    fn above(&self, path: &[u8]) -> Option<usize> {
+        let before = self.0.partition_point(|directory| directory.path[..] < *path).checked_sub(1);
+        iter::successors(before, |&at| self.0[at].above).find(|&at| path.starts_with(&self.0[at].path))
+    }
 }

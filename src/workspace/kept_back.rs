@@ -3,13 +3,19 @@
 //! A pull can change `.gitignore` files and make git track new names. Both would widen what the next push sends. So
 //! before a pull applies anything, it stores the rules that it loosens and the ignored names that it tracks. A push
 //! goes on treating those paths as ignored, until the user releases them with `--include` or `git add`.
+//!
+//! The list lies in the repository's git directory. So it moves with the project, and holds for a push of any part of it.
 
 use std::collections::BTreeSet;
+use std::iter;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::git::Repo;
 use super::ignores::{Matcher, RuleTexts};
 use super::lock::Lock;
+use super::session::Host;
 use super::store::{self, Stored};
 use crate::model::entry::RelPath;
 use crate::model::error::{Error, ErrorCode};
@@ -17,10 +23,11 @@ use crate::model::name::AbsPath;
 
 const FILE_NAME: &str = "kept-back";
 
+/// In a stored list, the root of each path stands for the top of the project.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KeptBack {
-    /// The names that a box has committed although the host ignored them.
-    pub names: BTreeSet<RelPath>,
+    /// The names that a box has committed although the host ignored them. Each counts with all that is below it.
+    pub names: BTreeSet<AbsPath>,
     pub loosenings: Vec<Loosening>,
 }
 
@@ -36,25 +43,91 @@ impl Stored for KeptBack {
     const VERSION: u32 = 1;
 }
 
-impl KeptBack {
-    pub fn load(state: &AbsPath) -> Result<Self, Error> {
-        let file = state.join(FILE_NAME);
-        store::load(&file).map(Option::unwrap_or_default).map_err(|why| {
+/// The directory that holds a list, and the top of the project that it is about.
+
+struct Place {
+    directory: AbsPath,
+    top: AbsPath,
+}
+
+impl Place {
+    /// Those of the repositories that the workspace is or lies in, the nearest first, and then that of its own state.
+    fn all(host: &Host<'_>) -> Vec<Self> {
+        let upwards = iter::successors(Some(host.path.clone()), AbsPath::parent);
+        let repos = upwards.filter_map(|top| Repo::locate(host.git, &top, RelPath::default()));
+        let own = Self { directory: host.state.clone(), top: host.path.clone() };
+        repos.map(|repo| Self::of(&repo)).chain([own]).collect()
+    }
+
+    fn of(repo: &Repo<'_>) -> Self {
+        Self { directory: repo.common.join("boxhome"), top: repo.top.clone() }
+    }
+
+    fn load(&self) -> Result<KeptBack, Error> {
+        let file = self.directory.join(FILE_NAME);
+        let stored: Option<KeptBack> = store::load(&file).map_err(|why| {
             ErrorCode::Io.because(format!(
                 "cannot use {file}, since {}. It lists ignored files that a box has tried to un-ignore; see with \
                  `git status` that nothing private shows, delete it, and run this again",
                 why.reason()
             ))
-        })
+        })?;
+        Ok(stored.unwrap_or_default().moved(&AbsPath::root(), &self.top))
     }
 
-    /// Changes the stored list. Pulls to different branches run side by side, so it has a lock of its own.
-    pub fn edit(state: &AbsPath, workspace: &AbsPath, edit: impl FnOnce(&mut Self)) -> Result<(), Error> {
-        let _lock = Lock::in_state(state, FILE_NAME, workspace, None)?;
-        let old = Self::load(state)?;
+    /// Pulls to different branches run side by side, so a list has a lock of its own.
+    fn edit(&self, edit: impl FnOnce(&mut KeptBack)) -> Result<(), Error> {
+        let _lock = Lock::in_state(&self.directory, FILE_NAME, &self.top, None)?;
+        let old = self.load()?;
         let mut new = old.clone();
         edit(&mut new);
-        if new == old { Ok(()) } else { store::save(&state.join(FILE_NAME), &new) }
+        if new == old {
+            return Ok(());
+        }
+        store::save(&self.directory.join(FILE_NAME), &new.moved(&self.top, &AbsPath::root()))
+    }
+}
+
+impl KeptBack {
+    /// Reads every list that bears on a workspace. `repos` are the repositories in it.
+    pub fn load(host: &Host<'_>, repos: &[Repo<'_>]) -> Result<Self, Error> {
+        let mut all = Self::default();
+        for place in Place::all(host).into_iter().chain(repos.iter().map(Place::of)) {
+            all.extend(place.load()?);
+        }
+        Ok(all)
+    }
+
+    /// Adds this to what is stored.
+    pub fn store(self, host: &Host<'_>) -> Result<(), Error> {
+        let nearest = Place::all(host).into_iter().next().filter(|_| !self.is_empty());
+        nearest.map_or(Ok(()), |place| place.edit(|stored| stored.extend(self)))
+    }
+
+    /// Takes some names off every list.
+    pub fn release(host: &Host<'_>, repos: &[Repo<'_>], names: &BTreeSet<AbsPath>) -> Result<(), Error> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        for place in Place::all(host).into_iter().chain(repos.iter().map(Place::of)) {
+            if !place.load()?.names.is_disjoint(names) {
+                place.edit(|stored| stored.names.retain(|name| !names.contains(name)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The same list for a project that has moved.
+    fn moved(self, from: &AbsPath, to: &AbsPath) -> Self {
+        let moved = |path: &Path| Some(to.join(path.strip_prefix(from).ok()?));
+        let texts = |texts: RuleTexts| {
+            RuleTexts(texts.0.into_iter().filter_map(|(directory, text)| Some((moved(&directory)?, text))).collect())
+        };
+        let loosening = |Loosening { before, after }| Loosening { before: texts(before), after: texts(after) };
+        Self {
+            names: self.names.iter().filter_map(|name| moved(name)).collect(),
+            loosenings: self.loosenings.into_iter().map(loosening).collect(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -69,7 +142,7 @@ impl KeptBack {
         }
     }
 
-    pub fn extend(&mut self, other: Self) {
+    fn extend(&mut self, other: Self) {
         self.names.extend(other.names);
         for loosening in other.loosenings {
             if !self.loosenings.contains(&loosening) {

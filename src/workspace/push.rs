@@ -54,8 +54,8 @@ pub fn push(
     log.receipt.faults.extend(workspace.notes.faults().into_iter().chain(rescued));
     log.receipt.faults.extend(remote.faults.drain(..).filter(|fault| fault.code == Code::Conflict));
 
-    let known = KeptBack::load(&host.state)?;
-    let mut kept_back = outgoing::kept_back(&workspace, &known, &filter);
+    let known = KeptBack::load(&host, &workspace.repos)?;
+    let mut kept_back = outgoing::kept_back(&workspace, &known, &filter)?;
     let filtered = outgoing::substitute_encrypted(&mut workspace, &remote.survey.repositories, &filter, &host.scratch)?;
     kept_back.extend(filtered.unsendable.iter().cloned());
     let mut pair = Pair::load(&host, &workspace, target, &remote)?;
@@ -189,10 +189,14 @@ pub fn push(
     }
     host.save_cache(&mut workspace.tree);
     let mut is_included = filter.included();
-    match known.names.iter().any(|name| is_included(name, false)) {
-        true => KeptBack::edit(&host.state, &host.path, |stored| stored.names.retain(|name| !is_included(name, false))),
-        false => Ok(()),
-    }
+    let is_released = |name: &AbsPath| {
+        let inside = name
+            .strip_prefix(&host.path)
+            .ok()
+            .and_then(|inside| RelPath::new(inside.as_os_str().as_encoded_bytes()).ok());
+        inside.is_some_and(|inside| is_included(&inside, name.is_dir()))
+    };
+    KeptBack::release(&host, &workspace.repos, &known.names.into_iter().filter(is_released).collect())
 }
 
 /// Notes which of the paths that are no longer listed are only ignored now, and what has become of those that are pending.
@@ -321,7 +325,13 @@ fn of_kept_back(here: &AbsPath, kept_back: &[RelPath], filtered: &Filtered) -> V
             advice,
         )
     });
-    of_ignored.into_iter().chain(of_filters).collect()
+    let unlocked: Vec<_> = kept_back.iter().filter(|path| filtered.unlocked_in_box.contains(path)).collect();
+    let of_unlocked = unlocked.first().map(|first| {
+        let what = format!("kept back {}", report::list(unlocked.iter().copied()));
+        let advice = format!("if the box is to read it, push with --include {}", report::glob_for(first));
+        report::warning(Code::SkippedPath, &here.join(first), what, "the repository encrypts it", advice)
+    });
+    of_ignored.into_iter().chain(of_unlocked).chain(of_filters).collect()
 }
 
 /// What the box will find otherwise than it is here.

@@ -234,6 +234,10 @@ pub fn kept_ref(top: &AbsPath, name: &str, place: &str, objection: &Objection) -
                 "{kept}; do not merge it, but commit its changes here, where the filter runs, and push with --force"
             ),
         ),
+        Objection::Attributes(path) => (
+            format!("the box has committed {}, which can change what this repository encrypts", shown(path)),
+            format!("read that change, and run {merge}"),
+        ),
         Objection::TracksIgnored(path) => (
             format!(
                 "the box has committed {}, where you have an ignored file that git would then commit or overwrite",

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{io, thread};
 
+use super::git::index::{Index, SUBMODULE_MODE};
 use super::git::{Contents, Git, Repo};
 use super::ignores::{self, Ignores, RuleText, RuleTexts, TopRules};
 use super::listing::{self, AncestorSearch};
@@ -297,9 +298,13 @@ impl<'a> Scan<'a, '_> {
             let open = level.repo.as_ref()?;
             Some((&open.contents()?.index, path.below(&open.repo.history.path)?))
         };
-        let is_ignored = is_matched
-            && !includes.covers_below(&path, inode.is_folder())
-            && !in_repo().is_some_and(|(index, inside)| index.has(inside.as_bytes()));
+        // Only a submodule is tracked as a directory. A tracked file of that name says nothing of what is in one.
+        let is_tracked = |(index, inside): (&Index, RelPath)| match inode.is_folder() {
+            true => index.get(&inside).is_some_and(|entry| entry.mode == SUBMODULE_MODE),
+            false => index.has(inside.as_bytes()),
+        };
+        let is_ignored =
+            is_matched && !includes.covers_below(&path, inode.is_folder()) && !in_repo().is_some_and(is_tracked);
         if inode.is_folder() {
             let known = if self.site.is_host { &[][..] } else { self.tree.items() };
             let may_hold_some = || {

@@ -122,3 +122,15 @@ fn other_lines_where_the_work_was_are_a_conflict_after_a_reset_and_else_an_edit(
         assert_eq!(here("cat a a.*"), "a\nbetter\na\nbox");
     });
 }
+
+#[test]
+fn a_file_that_an_earlier_pull_left_out_of_a_commit_is_no_work_of_the_hosts() {
+    pushed(|| {
+        here("echo host > b");
+        push("", 0);
+        there("git checkout -q b; echo box | tee a b new; git rm -q c; git add .; git commit -qm box");
+        pull("--exclude a --exclude b --exclude c --exclude new", 0);
+        assert_eq!(pull("", 0).all(), ["discarded-work /srv/app/b"]);
+        assert_eq!(here("git status -s; cat b"), "M b\nhost");
+    });
+}

@@ -26,6 +26,7 @@ mod not_alone;
 mod pending;
 mod permissions;
 mod privacy;
+mod programs;
 mod pushing;
 mod races;
 mod random;

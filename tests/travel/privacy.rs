@@ -138,3 +138,117 @@ fn a_commit_that_was_made_without_any_other_clean_filter_moves_no_branch() {
         assert_eq!((pull("", 0).all(), here("git show HEAD:n")), (Vec::new(), "code\nmore".into()));
     });
 }
+
+#[test]
+fn an_ignored_directory_stays_back_when_the_box_commits_its_name_or_swamps_the_rules() {
+    with_twin(&[], || {
+        for attempt in [
+            "echo x > private; git add private; git commit -qm x; rm private",
+            "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),private; git commit -qm x",
+            "mkdir private; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),private; git commit -qm x",
+            "head -c 400000 /dev/zero | tr '\\0' '?' >> .gitignore",
+            "seq -f 'z%g*q?*x[ab]*y' 30000 >> .gitignore",
+        ] {
+            sh(&format!("rm -rf app {WS} /root/.local"));
+            repository();
+            here(
+                "echo private/ >> .gitignore; git commit -qam two; mkdir private; echo SECRET | tee private/key x.log",
+            );
+            push("", 0);
+            there(attempt);
+            run(&format!("boxhome pull {REACH} cmd:x:ws app; git -C app merge -q refs/boxhome/cmd-x/heads/main"));
+            push("--force", 0);
+            assert_eq!(leaks(), "", "{attempt}");
+        }
+    });
+}
+
+#[test]
+fn what_is_kept_back_stays_so_after_a_move_from_a_subdirectory_and_after_a_stash() {
+    with_twin(&[], || {
+        for (attempt, then, directory) in [
+            (": > .gitignore", "cd ..; mv app moved", "moved"),
+            ("touch sub/x.log; git add -f sub; git commit -qm x", "cd ..; mv app moved", "moved"),
+            (": > .gitignore", "true", "app/sub"),
+            (
+                ": > .gitignore; git stash -q",
+                "git stash apply $(git for-each-ref --format='%(refname)' refs/boxhome)",
+                "app",
+            ),
+            (
+                "echo '!*' > sub/.gitignore; git stash -qu",
+                "git stash apply $(git for-each-ref --format='%(refname)' refs/boxhome)",
+                "app",
+            ),
+        ] {
+            sh(&format!("rm -rf app moved {WS} /root/.local"));
+            repository();
+            here("mkdir sub; touch sub/file; git add sub; git commit -qm two");
+            push("", 0);
+            there(attempt);
+            pull("", 0);
+            here(&format!("echo SECRET > sub/x.log; {then}"));
+            let pushed = report(&format!("rm -r {WS}; boxhome push {REACH} {directory} cmd:x:ws"), 0);
+            assert!(pushed.0.to_string().contains("kept back"), "{attempt}: {:#}", pushed.0);
+            assert_eq!(there("grep -rl SECRET . || true"), "", "{attempt}");
+        }
+    });
+}
+
+#[test]
+fn a_kept_back_file_goes_once_the_user_has_staged_it() {
+    pushed(|| {
+        there("echo '!sample.log' >> .gitignore; echo box > sample.log; git add .; git commit -qm sample");
+        pull("", 0);
+        here("echo host >> sample.log");
+        push("", 0).finding("skipped-path", "/srv/app/sample.log");
+        here("git commit -qam more");
+        assert_eq!(push("", 0).all(), [""; 0]);
+        alike(STATUS);
+    });
+}
+
+#[test]
+fn a_push_sends_the_files_that_git_shows_for_any_pattern() {
+    with_twin(&[], || {
+        repository();
+        here(
+            r#"printf '%s\n' 'x[\]]y' 'n[z-a_]' '{a,b}' '[[:digit:]]z' '\#h' '\!e' 'sp\ ' 'cut  ' '$v' /top '**/deep/*.o' 'dir/' '.env' '[' \
+                'in/**' '!in/kept' $'caf\xe9' $'crlf\r' > .gitignore
+            git config core.ignorecase yes; mkdir -p s/deep/er s/dir in
+            for name in 'x]y' n_ '{a,b}' 1z az '#h' '!e' 'sp ' sp cut '$v' v top dir .ENV '[' $'caf\xe9' crlf; do touch "$name" "s/deep/$name"; done
+            touch s/deep/x.o s/deep/er/x.o s/dir/x in/{kept,gone}"#,
+        );
+        push("", 0);
+        let shown = here("git ls-files -zco --exclude-standard | sort -z | xargs -0 ls -dQ");
+        assert_eq!(there("find . -name .git -prune -o -type f -printf '%P\\0' | sort -z | xargs -0 ls -dQ"), shown);
+    });
+}
+
+#[test]
+fn a_box_gets_no_plaintext_by_claiming_the_filter_or_by_changing_attributes() {
+    with_twin(&["git-crypt"], || {
+        for (rules, attempt) in [
+            (".gitattributes", "git config filter.git-crypt.clean cat"),
+            (".gitattributes", "echo '* -filter' > s/.gitattributes; git add s; git commit -qm open"),
+            ("/root/attributes", "echo 's/one.key -filter' > .gitattributes"),
+        ] {
+            sh(&format!("rm -rf app {WS} /root/.local /root/attributes"));
+            repository();
+            here(&format!(
+                "git-crypt init; git config core.attributesFile /root/attributes; echo '*.key filter=git-crypt' > {rules}
+                mkdir s; echo SECRET > s/one.key; git add .; git commit -qm crypt"
+            ));
+            push("", 0);
+            there(attempt);
+            run(&format!("boxhome pull {REACH} cmd:x:ws app"));
+            push("--force", 0);
+            assert_eq!(leaks(), "", "{attempt}");
+        }
+        there(
+            "git config filter.git-crypt.clean cat; rm -f .gitattributes; echo plain > s/one.key; git commit -qam plain",
+        );
+        run(&format!("boxhome pull {REACH} cmd:x:ws app"));
+        assert_eq!(here("git log -1 --format=%s"), "crypt");
+    });
+}

@@ -76,9 +76,7 @@ impl Pull<'_, '_> {
             locked.push((repo, change));
         }
 
-        if !self.kept_back.is_empty() {
-            KeptBack::edit(&host.state, &host.path, |stored| stored.extend(self.kept_back))?;
-        }
+        self.kept_back.store(host)?;
         pair.pending_store().save(&update.pending, staging)?;
         let mut outcomes = vec![Outcome::Done; changes.len()];
         let journal = Journal::new(&host.state);

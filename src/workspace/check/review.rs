@@ -14,9 +14,11 @@ use crate::workspace::plan::conflict_copy;
 
 /// An agent, an editor or a shell that starts in a directory runs what these say, or takes permissions from them. Each
 /// counts at any depth, and as a directory with all that is in it.
-const SETTINGS: [&str; 49] = [
+pub const SETTINGS: [&str; 59] = [
     // Agents.
+    ".agents",
     ".aider.conf.yml",
+    ".amazonq",
     ".amp",
     ".augment",
     ".claude",
@@ -25,11 +27,16 @@ const SETTINGS: [&str; 49] = [
     ".continue",
     ".crush.json",
     ".cursor",
+    ".cursorignore",
     ".factory",
     ".gemini",
+    ".geminiignore",
+    ".github/agents",
     ".github/copilot",
     ".github/hooks",
     ".github/mcp.json",
+    ".junie",
+    ".kilocode",
     ".kiro",
     ".mcp.json",
     ".opencode",
@@ -43,6 +50,7 @@ const SETTINGS: [&str; 49] = [
     // Editors.
     ".devcontainer",
     ".devcontainer.json",
+    ".dir-locals-2.el",
     ".dir-locals.el",
     ".exrc",
     ".helix",
@@ -50,6 +58,7 @@ const SETTINGS: [&str; 49] = [
     ".lazy.lua",
     ".nvim.lua",
     ".nvimrc",
+    ".vim",
     ".vimrc",
     ".vscode",
     ".zed",
@@ -61,6 +70,7 @@ const SETTINGS: [&str; 49] = [
     ".envrc",
     ".mise",
     ".mise-tasks",
+    ".miserc.toml",
     ".rtx.toml",
     ".tool-versions",
     "mise-tasks",
@@ -69,7 +79,8 @@ const SETTINGS: [&str; 49] = [
     "mise/tasks",
 ];
 /// The directories of settings whose `rules` are instructions for the model, and nothing that a program runs.
-const WITH_PROSE_RULES: [&str; 5] = [".claude", ".continue", ".cursor", ".roo", ".windsurf"];
+const WITH_PROSE_RULES: [&str; 8] =
+    [".agents", ".amazonq", ".claude", ".continue", ".cursor", ".kilocode", ".roo", ".windsurf"];
 const INSTRUCTIONS: [&str; 4] = ["agents.md", "claude.md", "gemini.md", "qwen.md"];
 
 /// What is known of the host, besides its listing.
@@ -79,7 +90,7 @@ pub struct ReviewRules {
     pub linked_settings: Vec<RelPath>,
     /// The folded paths of the scripts that settings name, and of the programs that boxhome itself is told to run.
     pub programs: Vec<RelPath>,
-    /// Whether the host's `.gitattributes` files switch on a clean filter, besides that of LFS.
+    /// Whether the host's attributes switch on a clean filter, besides that of LFS.
     pub has_filters: bool,
     pub ignores: Option<IgnoreFacts>,
 }
@@ -101,9 +112,15 @@ pub fn is_setting(path: &RelPath) -> bool {
     let folded = case::folded(path);
     let names: Vec<_> = folded.split('/').collect();
     let starts_setting = |rest: &[&str]| {
-        SETTINGS
-            .iter()
-            .any(|setting| setting.split('/').eq(rest.iter().copied().take(1 + usize::from(setting.contains('/')))))
+        let is_it = |setting: &&str| match setting.strip_prefix(rest[0]) {
+            Some(second) => {
+                second.is_empty() || second.strip_prefix('/').is_some_and(|second| rest.get(1) == Some(&second))
+            }
+            None => false,
+        };
+        // Every setting starts with a dot or has one of these names, which spares most names the search.
+        [".", "crush.", "mise", "opencode."].iter().any(|start| rest[0].starts_with(start))
+            && SETTINGS.iter().any(is_it)
     };
     let (last, parent) = (names[names.len() - 1], names.len().checked_sub(2).map(|at| names[at]));
     let is_mise = last.ends_with(".toml")
@@ -149,7 +166,19 @@ impl ReviewRules {
         let mut matcher = Matcher::new(&facts.workspace, &after);
         for (at, change) in reviewed().filter(|(_, one)| one.to.as_ref().is_some_and(State::is_content)) {
             let is_new = !change.from.as_ref().is_some_and(State::is_content);
-            if is_new && !facts.tracked.contains(&change.path) && matcher.ignores(&change.path, false) {
+            // git may track a file in an ignored directory. If the host has files of its own there, as in a virtual
+            // environment, the box's would be used with them.
+            let has_own = |directory: &RelPath| {
+                let mut from_there = host.unlisted.range(directory.clone()..).map(|(path, _)| path);
+                from_there
+                    .find(|path| path.is_in(directory) || !path.as_bytes().starts_with(directory.as_bytes()))
+                    .is_some_and(|path| path.is_in(directory))
+            };
+            let mut is_ignored = || match facts.tracked.contains(&change.path) {
+                true => matcher.ignored_above(&change.path).is_some_and(has_own),
+                false => matcher.ignores(&change.path, false),
+            };
+            if is_new && is_ignored() {
                 holds.entry(at).or_insert(HoldReason::Ignored);
             }
         }

@@ -182,3 +182,12 @@ fn rules_that_would_expose_a_file_are_held_and_so_is_a_new_file_that_they_hide()
     let hidden = holds(".gitignore", "*.log\nout\nnew\n", &["new=1", "out/tracked=1", "out/x=1"]);
     assert_eq!(hidden, ["new", "out/x"].map(|name| (name.into(), HoldReason::Ignored)));
 }
+
+#[test]
+fn every_setting_counts_at_any_depth_and_in_any_case() {
+    for setting in review::SETTINGS {
+        for spelled in [setting.to_string(), format!("a/{}/b", setting.to_uppercase())] {
+            assert!(review::is_setting(&path(&spelled)), "{spelled}");
+        }
+    }
+}

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use super::review;
 use crate::model::entry::{Body, Entry, Name, RelPath, Stamp};
 use crate::tree::case::folded;
 use crate::tree::staged;
@@ -19,7 +20,7 @@ pub const REPOSITORY_PARTS: [&str; 4] = ["HEAD", "objects", "refs", "commondir"]
 /// What the host's git and `PATH` make of the tree. Each path is from the tree's top, and folded.
 #[derive(Debug, Default)]
 pub struct UnsafeRules {
-    /// What git runs or obeys, and the symlinks on the way to it.
+    /// What git runs or obeys, and the symlinks on the way to it. Each also counts as a glob.
     pub obeyed: Vec<RelPath>,
     /// The git directories that lie in the tree.
     pub git_directories: Vec<RelPath>,
@@ -85,6 +86,8 @@ impl<'g> Guard<'g> {
             && (is_own_name || change.touches_content())
         {
             Some("its name is one that boxhome keeps for its own files")
+        } else if is_read_as_a_setting(change) {
+            Some("it is in conflict, and its copy would be read as a setting; move your own file away, and pull again")
         } else if self.shadows_a_program(change) {
             Some("it would be on your PATH, and be run in place of a program of this machine")
         } else if self.is_in_bare_repository(&change.path, is_directory) {
@@ -98,7 +101,13 @@ impl<'g> Guard<'g> {
 
     fn objection_to_name(&self, path: &RelPath, is_directory: bool) -> Option<&'static str> {
         let name = folded_path(path);
-        let is_obeyed = |obeyed: &RelPath| name.is_in(obeyed) || (!is_directory && obeyed.is_in(&name));
+        let matches = |glob: &RelPath| {
+            let (glob, mode) = (glob.as_bytes(), gix_glob::wildmatch::Mode::empty());
+            glob.iter().any(|byte| b"*?[".contains(byte))
+                && gix_glob::wildmatch(glob.into(), name.as_bytes().into(), mode)
+        };
+        let is_obeyed =
+            |obeyed: &RelPath| name.is_in(obeyed) || (!is_directory && (obeyed.is_in(&name) || matches(obeyed)));
         if has_git_directory(path) {
             Some("it is, or lies in, something that a filesystem may take for `.git`")
         } else if self.rules.obeyed.iter().any(is_obeyed) {
@@ -149,6 +158,13 @@ impl<'g> Guard<'g> {
     }
 }
 
+/// A copy's name keeps programs from reading it, unless it is a directory's name or a symlink's.
+fn is_read_as_a_setting(change: &Change) -> bool {
+    let is_reached =
+        || matches!(change.to, Some(State::Symlink(_))) || !conflict_copy::is_copy(change.path.split().1.as_bytes());
+    change.source() != &change.path && change.touches_content() && is_reached() && review::is_setting(change.source())
+}
+
 fn is_reserved(name: &OsStr) -> bool {
     conflict_copy::is_copy(name.as_bytes()) || staged::is_temporary(&name.to_ascii_lowercase())
 }
@@ -174,7 +190,9 @@ pub fn follow(
         if is_forbidden(&end) {
             return false;
         }
-        for step in end.steps().map(|(_, length)| end.up_to(length)) {
+        // The directories that the symlink lies in are no symlinks themselves.
+        let shared = end.as_bytes().iter().zip(path.as_bytes()).take_while(|(one, other)| one == other).count();
+        for step in end.steps().filter(|&(_, length)| length >= shared).map(|(_, length)| end.up_to(length)) {
             let rest = end.below(&step).unwrap_or_default();
             ways.extend(symlinks_at(&step).into_iter().map(|text| (step.clone(), text, rest.clone())));
         }

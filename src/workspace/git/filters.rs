@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Repo, fields, terminated};
 use crate::model::entry::RelPath;
 use crate::model::error::Error;
+use crate::tree::case;
 
 pub const LFS: &str = "lfs";
 
@@ -15,7 +16,20 @@ pub fn encrypts(filter: &str) -> bool {
     name.contains("crypt") || name.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| words.contains(&word))
 }
 
+/// Whether git may take the file at this path for a `.gitattributes`, on any filesystem.
+pub fn is_attributes(path: &RelPath) -> bool {
+    RelPath::new(path.split().1.as_encoded_bytes()).is_ok_and(|name| case::folded(&name) == ".gitattributes")
+}
+
 impl Repo<'_> {
+    /// Whether a tracked file passes through one of `filters`.
+    pub fn uses_any(&self, filters: &BTreeSet<String>) -> Result<bool, Error> {
+        let top = RelPath::default();
+        let tracked = self.index.paths_below(&top).filter(|_| !filters.is_empty());
+        let paths: Vec<_> = tracked.filter_map(|path| RelPath::new(path).ok()).collect();
+        Ok(!self.filtered(filters, &paths)?.is_empty())
+    }
+
     /// The names of the filters that this side has a clean command for.
     pub fn filters(&self) -> BTreeSet<String> {
         let name = |key: &str| {

@@ -144,6 +144,31 @@ impl Repo<'_> {
         Ok(parse_diff(&text).into_iter().map(|change| (change.path, change.new)).collect())
     }
 
+    /// What `git stash apply` would change in the tree.
+    pub fn stash_diff(&self, stash: &Oid) -> Result<Vec<EntryChange>, Error> {
+        let line = self.git(&["rev-list", "--parents", "--max-count=1", stash.as_str(), "--"])?.output(b"")?;
+        let parents: Vec<_> = line.split(u8::is_ascii_whitespace).skip(1).filter_map(Oid::parse).collect();
+        let mut diff = self.diff(parents.first(), stash)?;
+        // The third parent has the untracked files.
+        diff.extend(parents.get(2).map(|untracked| self.diff(None, untracked)).transpose()?.unwrap_or_default());
+        Ok(diff)
+    }
+
+    /// Those of `files` whose bytes in the tree are those of their blob in the index.
+    pub fn as_staged(&self, mut files: Vec<RelPath>) -> Result<Vec<RelPath>, Error> {
+        // git reads one name from each line, and unquotes it.
+        files.retain(|file| {
+            self.index.get(file).is_some() && !file.as_bytes().iter().any(|byte| b"\"\n\r".contains(byte))
+        });
+        if files.is_empty() {
+            return Ok(files);
+        }
+        let lines: Vec<_> = files.iter().flat_map(|file| [file.as_bytes(), b"\n"].concat()).collect();
+        let oids = parse_oids(&self.git(&["hash-object", "--no-filters", "--stdin-paths"])?.output(&lines)?);
+        let is_staged = |(file, oid): &(RelPath, Oid)| self.index.get(file).is_some_and(|entry| entry.oid == *oid);
+        Ok(files.into_iter().zip(oids).filter(is_staged).map(|(file, _)| file).collect())
+    }
+
     fn empty_tree(&self) -> Result<Oid, Error> {
         self.git(&["hash-object", "-t", "tree", "--stdin"])?.oid(b"")
     }

@@ -39,6 +39,14 @@ impl Repo<'_> {
         Ok(fields.chunks_exact(2).map(setting).filter(|setting| !is_ours(setting)).collect())
     }
 
+    /// Whether a key is true, in any of the spellings that git takes.
+    pub fn is_on(&self, key: &str) -> bool {
+        let is_off = |value: &[u8]| {
+            ["", "false", "no", "off", "0", "input"].iter().any(|off| value.eq_ignore_ascii_case(off.as_bytes()))
+        };
+        self.setting(key).is_some_and(|value| !is_off(value))
+    }
+
     /// The value that holds for a key.
     pub fn setting(&self, key: &str) -> Option<&[u8]> {
         self.settings.iter().rfind(|setting| setting.key == key).map(|setting| &setting.value[..])

@@ -9,7 +9,7 @@ use crate::transfer::site::cannot;
 use crate::wire::workspace::{Item, Oid, Repository, State};
 use crate::workspace::apply::staging::Staging;
 use crate::workspace::git::index::{EXECUTABLE_MODE, EntryChange, SUBMODULE_MODE, SYMLINK_MODE};
-use crate::workspace::git::{Repo, refs};
+use crate::workspace::git::{Repo, filters, refs};
 use crate::workspace::ignores::{self, Matcher, RuleTexts};
 use crate::workspace::kept_back::KeptBack;
 use crate::workspace::listing::{self, Side};
@@ -42,6 +42,10 @@ impl Observer<'_> {
         }
         facts.busy = repo.busy_branches()?;
         facts.kept = refs::list(repo, &[&pull_refs::kept_prefix(label)])?;
+        let new_stashes = sides.theirs.stashes.iter().filter(|stash| facts.kept.values().all(|kept| kept != *stash));
+        for stash in repo.known_commits(new_stashes)? {
+            self.note_widening(repo, &repo.stash_diff(&stash)?)?;
+        }
         for tip in repo.known_commits(sides.tips())? {
             let diff = repo.diff(repo.history.commit(), &tip)?;
             let ignored = self.note_widening(repo, &diff)?;
@@ -81,31 +85,41 @@ impl Observer<'_> {
         }
         let (mut matcher, mut is_loosened) = (Matcher::new(workspace, self.rules), self.known.loosened(workspace));
         let added = diff.iter().filter(|change| change.new.is_some() && !repo.index.has(change.path.as_bytes()));
-        let ignored: Vec<_> =
-            added.map(outside).filter(|path| matcher.ignores(path, false) || is_loosened(path, false)).collect();
-        self.kept_back.names.extend(ignored.iter().cloned());
+        let if_ignored = |change: &EntryChange| {
+            let (path, is_directory) =
+                (outside(change), change.new.as_ref().is_some_and(|new| new.mode == SUBMODULE_MODE));
+            (matcher.ignores(&path, is_directory) || is_loosened(&path, is_directory)).then_some(path)
+        };
+        let ignored: Vec<_> = added.filter_map(if_ignored).collect();
+        self.kept_back.names.extend(ignored.iter().map(|path| workspace.join(path)));
         Ok(ignored)
     }
 }
 
-/// Finds a file that the box has committed without a clean filter which the host has for it.
+/// Finds a file that the box has committed without a clean filter which the host has for it. Where the filter encrypts,
+/// the box's word that it has one too does not count, and neither may its commits change which files are encrypted.
 pub fn unfiltered(repo: &Repo<'_>, theirs: &Repository, tip: &Oid) -> Result<Option<Objection>, Error> {
     let mut lacking = repo.filters();
-    lacking.retain(|filter| !theirs.filters.contains(filter));
+    lacking.retain(|filter| filters::encrypts(filter) || !theirs.filters.contains(filter));
     if lacking.is_empty() {
         return Ok(None);
     }
     let paths = repo.incoming_paths(tip)?;
-    let found = repo.filtered(&lacking, &paths)?.pop_first();
-    Ok(found.map(|(path, filter)| Objection::Unfiltered(repo.history.path.join(&path), filter)))
+    let outside = |path: &RelPath| repo.history.path.join(path);
+    if let Some((path, filter)) = repo.filtered(&lacking, &paths)?.pop_first() {
+        return Ok(Some(Objection::Unfiltered(outside(&path), filter)));
+    }
+    let Some(attributes) = paths.iter().find(|path| filters::is_attributes(path)) else { return Ok(None) };
+    lacking.retain(|filter| filters::encrypts(filter));
+    Ok(repo.uses_any(&lacking)?.then(|| Objection::Attributes(outside(attributes))))
 }
 
 /// Whether each new file of a diff is its blob as it stands.
 fn has_plain_blobs(repo: &Repo<'_>, diff: &[EntryChange]) -> Result<bool, Error> {
     let is_submodule =
         |change: &EntryChange| change.old.iter().chain(&change.new).any(|entry| entry.mode == SUBMODULE_MODE);
-    let converts_all = repo.setting("core.autocrlf") == Some(b"true") || repo.setting("core.eol") == Some(b"crlf");
-    let changes_attributes = diff.iter().any(|change| change.path.split().1 == ".gitattributes");
+    let converts_all = repo.is_on("core.autocrlf") || repo.setting("core.eol") == Some(b"crlf");
+    let changes_attributes = diff.iter().any(|change| filters::is_attributes(&change.path));
     if converts_all || changes_attributes || diff.iter().any(is_submodule) {
         return Ok(false);
     }

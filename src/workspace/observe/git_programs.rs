@@ -5,9 +5,10 @@ use std::{env, fs};
 
 use serde::Deserialize;
 
-use super::{in_tree, is_named_like_a_script, named_paths, words};
+use super::{in_tree, is_named_like_a_script, named_paths, scripts_of_interpreters, words};
 use crate::model::entry::RelPath;
 use crate::model::name::AbsPath;
+use crate::process::lookup;
 use crate::transfer::site::Site;
 use crate::tree::case;
 use crate::workspace::check::unsafe_entry::UnsafeRules;
@@ -86,7 +87,7 @@ pub fn unsafe_rules(site: &Site<'_>, workspace: &Workspace<'_>) -> UnsafeRules {
     let top = &workspace.tree.path;
     let repos = || workspace.repos.iter().chain(&workspace.around);
     let own = site.environment.git_settings(site.home.as_ref()).files.into_iter().chain(site.state_folder().ok());
-    let named: HashSet<_> = repos().flat_map(obeyed_by).chain(own).collect();
+    let mut named: HashSet<_> = repos().flat_map(obeyed_by).chain(own).collect();
     let below_top = |paths: Vec<RelPath>| paths.into_iter().filter(|path| !path.is_empty()).collect();
 
     let directories = site.environment.get("PATH").into_iter().flat_map(env::split_paths);
@@ -94,8 +95,14 @@ pub fn unsafe_rules(site: &Site<'_>, workspace: &Workspace<'_>) -> UnsafeRules {
     let searched = in_tree(site, top, &search_path);
     let listed =
         search_path.iter().filter(|_| !searched.is_empty()).filter_map(|directory| fs::read_dir(directory).ok());
-    let programs =
-        listed.flatten().flatten().filter_map(|entry| RelPath::new(entry.file_name().as_encoded_bytes()).ok());
+    let listed: Vec<_> = listed.flatten().flatten().collect();
+    let programs = listed.iter().filter_map(|entry| RelPath::new(entry.file_name().as_encoded_bytes()).ok());
+    // One of git's own programs may be a symlink to anywhere in the tree.
+    let is_gits =
+        |entry: &&fs::DirEntry| entry.file_name().as_encoded_bytes().split(|&byte| byte == b'-').next() == Some(b"git");
+    named.extend(
+        listed.iter().filter(is_gits).filter_map(|entry| AbsPath::new(entry.path())).filter(|path| path.is_symlink()),
+    );
     UnsafeRules {
         obeyed: below_top(in_tree(site, top, &named)),
         git_directories: below_top(in_tree(site, top, repos().flat_map(|repo| [&repo.own, &repo.common]))),
@@ -118,7 +125,7 @@ fn obeyed_by(repo: &Repo<'_>) -> Vec<AbsPath> {
         } else if FILE_KEYS.contains(&key) {
             paths.push(repo.path_in(&repo.top, value));
         } else if is_command(setting) {
-            paths.extend(programs_in(repo, value));
+            paths.extend(programs_in(repo, value, key.starts_with("alias.")));
         }
     }
     let mut has_hooks = repo.settings.iter().any(|setting| setting.key.starts_with("hook."));
@@ -149,8 +156,9 @@ fn is_command(setting: &Setting) -> bool {
     COMMAND_KEYS.iter().any(|ending| name.ends_with(ending)) || section == "pager" || setting.value.starts_with(b"!")
 }
 
-/// The files that a command line names, or would name if the box made them.
-fn programs_in(repo: &Repo<'_>, line: &[u8]) -> Vec<AbsPath> {
+/// The files that a command line names, or would name if the box made them. An alias may well read any file of the
+/// project, so there only programs count.
+fn programs_in(repo: &Repo<'_>, line: &[u8], is_alias: bool) -> Vec<AbsPath> {
     // A value may also be one path with spaces in it, or quote such a path.
     let quoted = shlex::bytes::split(line.strip_prefix(b"!").unwrap_or(line)).unwrap_or_default();
     let spaced = quoted.iter().map(Vec::as_slice).chain([line]).map(|word| repo.path_in(&repo.top, word));
@@ -160,6 +168,9 @@ fn programs_in(repo: &Repo<'_>, line: &[u8]) -> Vec<AbsPath> {
         let named = named_paths(&repo.top, word).chain([repo.path_in(&repo.top, word)]);
         paths.extend(named.filter(|path| path.is_file() || could_be_made(path)));
     }
+    paths.retain(|path| !is_alias || !path.exists() || lookup::is_executable(path) || is_named_like_a_script(path));
+    let scripts = scripts_of_interpreters(line).flat_map(|word| named_paths(&repo.top, word));
+    paths.extend(scripts.filter(|path| !path.is_dir()));
     paths
 }
 
@@ -173,27 +184,25 @@ struct Lefthook {
     source_dir_local: Option<String>,
 }
 
-/// Every name that Lefthook reads settings from, its directories of scripts, and what the present settings name.
-fn lefthook_files(top: &AbsPath) -> Vec<AbsPath> {
-    let mut paths = Vec::new();
-    for stem in ["lefthook", ".lefthook", ".config/lefthook"]
-        .iter()
-        .flat_map(|name| [name.to_string(), format!("{name}-local")])
-    {
-        paths.extend(stem.starts_with('.').then(|| top.join(&stem)));
-        for extension in ["yml", "yaml", "toml", "json", "jsonc"] {
-            let file = top.join(format!("{stem}.{extension}"));
-            let text = if file.is_file() { fs::read_to_string(&file).unwrap_or_default() } else { String::new() };
-            let parsed =
-                if extension == "toml" { toml::from_str(&text).ok() } else { serde_saphyr::from_str(&text).ok() };
-            let Lefthook { extends, rc, source_dir, source_dir_local } = parsed.unwrap_or_default();
-            // Of a glob, the directory before its first wildcard stands for all that it could match.
-            let fixed = |named: String| {
-                named.split('/').take_while(|part| !part.contains(['*', '?', '['])).collect::<Vec<_>>().join("/")
-            };
-            let named = extends.into_iter().chain(rc).chain(source_dir).chain(source_dir_local);
-            paths.extend(named.map(|named| top.join(fixed(named))).chain([file]));
+/// Every name that Lefthook reads settings from, its directories of scripts, and what the present settings name. A
+/// path may be a glob.
+fn lefthook_files(top: &AbsPath) -> HashSet<AbsPath> {
+    let stems = ["lefthook", ".lefthook", ".config/lefthook"].map(|name| [name.to_string(), format!("{name}-local")]);
+    let files =
+        |stem: &String| ["yml", "yaml", "toml", "json", "jsonc"].map(|ending| top.join(format!("{stem}.{ending}")));
+    let mut unread: Vec<_> = stems.iter().flatten().flat_map(files).collect();
+    let mut paths: HashSet<_> =
+        stems.iter().flatten().filter(|stem| stem.starts_with('.')).map(|stem| top.join(stem)).collect();
+    while let Some(file) = unread.pop() {
+        if !paths.insert(file.clone()) || !file.is_file() {
+            continue;
         }
+        let text = fs::read_to_string(&file).unwrap_or_default();
+        let is_toml = file.extension().is_some_and(|extension| extension == "toml");
+        let parsed = if is_toml { toml::from_str(&text).ok() } else { serde_saphyr::from_str(&text).ok() };
+        let Lefthook { extends, rc, source_dir, source_dir_local } = parsed.unwrap_or_default();
+        unread.extend(extends.iter().map(|named| top.join(named)));
+        paths.extend([rc, source_dir, source_dir_local].iter().flatten().map(|named| top.join(named)));
     }
     paths
 }

@@ -2,6 +2,7 @@
 
 pub mod commits;
 pub mod git_programs;
+mod named_programs;
 pub mod outgoing;
 pub mod settings;
 pub mod work;
@@ -20,6 +21,26 @@ use crate::model::name::AbsPath;
 use crate::model::view::Kind;
 use crate::transfer::site::Site;
 use crate::wire::workspace::State;
+
+/// The programs and the commands of a shell or of direnv that run the file which they are given.
+const INTERPRETERS: [&str; 16] = [
+    "bash",
+    "dash",
+    "dotenv",
+    "dotenv_if_exists",
+    "fish",
+    "lua",
+    "node",
+    "perl",
+    "php",
+    "python",
+    "ruby",
+    "sh",
+    "source",
+    "source_env",
+    "source_env_if_exists",
+    "zsh",
+];
 
 /// Looks at paths that the listing has passed over, and adds what is there to the unlisted entries.
 pub struct Prober<'t> {
@@ -113,8 +134,33 @@ fn symlink_text(state: &State) -> Option<Vec<u8>> {
 /// Where some paths lead and the symlinks on their way, as far as those are in the tree. The results are folded.
 fn in_tree<'p>(site: &Site<'_>, workspace: &AbsPath, paths: impl IntoIterator<Item = &'p AbsPath>) -> Vec<RelPath> {
     let inside = |path: AbsPath| RelPath::new(path.strip_prefix(workspace).ok()?.as_os_str().as_bytes()).ok();
-    let steps = paths.into_iter().flat_map(|path| site.resolve(path));
+    // The box can make a missing directory, and `..` after it then leads back out.
+    let both = |path: &AbsPath| {
+        [site.resolve(path), without_parents(path).map(|path| site.resolve(&path)).unwrap_or_default()]
+    };
+    let steps = paths.into_iter().flat_map(both).flatten();
     steps.filter_map(inside).map(|path| unsafe_entry::folded_path(&path)).collect()
+}
+
+/// A path with each `..` taken out, together with the name before it. Returns `None` if it has none.
+fn without_parents(path: &AbsPath) -> Option<AbsPath> {
+    let step = |at: AbsPath, name: &OsStr| if name == ".." { at.parent().unwrap_or(at) } else { at.join(name) };
+    path.iter().any(|name| name == "..").then(|| path.iter().fold(AbsPath::root(), step))
+}
+
+/// The first argument of each interpreter in a command line, options aside.
+fn scripts_of_interpreters(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let is_interpreter = |word: &[u8]| {
+        let name = word.rsplit(|&byte| byte == b'/').next().unwrap_or(word);
+        let version = name.iter().rev().take_while(|byte| b"0123456789.".contains(byte)).count();
+        word == b"." || INTERPRETERS.iter().any(|known| known.as_bytes() == &name[..name.len() - version])
+    };
+    let words: Vec<_> = words(line).collect();
+    let script = |at: usize| {
+        let mut arguments = words[at + 1..].iter().take_while(|word| !matches!(**word, b"-c" | b"-e" | b"-m"));
+        arguments.find(|word| !word.starts_with(b"-")).copied()
+    };
+    (0..words.len()).filter(|&at| is_interpreter(words[at])).filter_map(script).collect::<Vec<_>>().into_iter()
 }
 
 /// The words of a command line or of a settings file that could be paths.

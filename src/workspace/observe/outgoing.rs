@@ -10,6 +10,7 @@ use crate::wire::workspace::{Item, Repository, State};
 use crate::workspace::Filter;
 use crate::workspace::git::filters;
 use crate::workspace::kept_back::KeptBack;
+use crate::workspace::listing::AncestorSearch;
 use crate::workspace::scan::{self, Workspace};
 use crate::workspace::scratch::Scratch;
 use crate::workspace::tree::{self, Substitute};
@@ -18,19 +19,33 @@ use crate::workspace::tree::{self, Substitute};
 const MAX_ENCRYPTED_BYTES: u64 = 32 << 20;
 
 /// The listed entries that git would still ignore, had no box changed the rules or the index.
-pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -> BTreeSet<RelPath> {
+pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -> Result<BTreeSet<RelPath>, Error> {
     if known.is_empty() {
-        return BTreeSet::new();
+        return Ok(BTreeSet::new());
     }
-    let (mut is_loosened, mut is_included) = (known.loosened(&workspace.tree.path), filter.included());
-    let is_tracked = |path: &RelPath| {
-        scan::repo_of(&workspace.repos, path).is_some_and(|(repo, inside)| repo.index.has(inside.as_bytes()))
-    };
+    let Workspace { tree, repos, .. } = workspace;
+    let (mut is_loosened, mut is_included) = (known.loosened(&tree.path), filter.included());
+    let is_tracked =
+        |path: &RelPath| scan::repo_of(repos, path).is_some_and(|(repo, inside)| repo.index.has(inside.as_bytes()));
+    let (is_listed, mut above) =
+        (|path: &RelPath| known.names.contains(&tree.path.join(path)), AncestorSearch::default());
     let mut is_kept = |Item { path, state }: &Item| {
-        (known.names.contains(path) || (is_loosened(path, state.is_directory()) && !is_tracked(path)))
+        let is_named = is_listed(path) || above.find(path, |directory| is_listed(directory).then_some(())).is_some();
+        (is_named || (is_loosened(path, state.is_directory()) && !is_tracked(path)))
             && !is_included(path, state.is_directory())
     };
-    workspace.tree.items().iter().filter(|item| is_kept(item)).map(|item| item.path.clone()).collect()
+    let mut kept: BTreeSet<_> =
+        tree.items().iter().filter(|item| is_kept(item)).map(|item| item.path.clone()).collect();
+
+    // What the user has staged goes to the box with the index anyway.
+    for repo in repos.iter().filter(|repo| !kept.contains(&repo.history.path)).collect::<Vec<_>>() {
+        let files = kept.iter().filter(|path| matches!(tree.side.get(path), Some(State::File { .. })));
+        let own = files.filter_map(|path| scan::repo_of(repos, path)).filter(|(other, _)| other.top == repo.top);
+        for inside in repo.as_staged(own.map(|(_, inside)| inside).collect())? {
+            kept.remove(&repo.history.path.join(&inside));
+        }
+    }
+    Ok(kept)
 }
 
 /// The files that pass through a clean filter which the box lacks.
@@ -38,8 +53,10 @@ pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -
 pub struct Filtered {
     /// For each filter, its first file and how many it has.
     pub by_filter: BTreeMap<String, (RelPath, u64)>,
-    /// The encrypted files that have no version in the index to send.
+    /// The encrypted files that have no version in the index to send, or whose plaintext the box expects.
     pub unsendable: BTreeSet<RelPath>,
+    /// The latter. A box can claim any filter, so that alone gets it no plaintext.
+    pub unlocked_in_box: BTreeSet<RelPath>,
 }
 
 /// Lists each file that the repository encrypts as its encrypted blob, which is what a locked clone has. The box then
@@ -54,8 +71,9 @@ pub fn substitute_encrypted(
     let (mut filtered, mut updates) = (Filtered::default(), Vec::new());
     for repo in repos.iter() {
         let theirs = theirs.iter().find(|theirs| theirs.history.path == repo.history.path);
+        let box_has = |name: &String| theirs.is_some_and(|theirs| theirs.filters.contains(name));
         let mut lacking = repo.filters();
-        lacking.retain(|name| name != filters::LFS && !theirs.is_some_and(|theirs| theirs.filters.contains(name)));
+        lacking.retain(|name| name != filters::LFS && (filters::encrypts(name) || !box_has(name)));
         if lacking.is_empty() {
             continue;
         }
@@ -65,6 +83,10 @@ pub fn substitute_encrypted(
         let (mut encrypted, mut is_included) = (Vec::new(), filter.included());
         for (inside, name) in repo.filtered(&lacking, &paths)? {
             let path = repo.history.path.join(&inside);
+            if box_has(&name) {
+                filtered.unlocked_in_box.extend((!is_included(&path, false)).then_some(path));
+                continue;
+            }
             if filters::encrypts(&name) && !is_included(&path, false) {
                 filtered.unsendable.insert(path.clone());
                 encrypted.extend(repo.index.get(&inside).map(|entry| (path.clone(), entry.oid)));
@@ -85,5 +107,6 @@ pub fn substitute_encrypted(
         })?;
     }
     tree.update(updates);
+    filtered.unsendable.extend(filtered.unlocked_in_box.iter().cloned());
     Ok(filtered)
 }

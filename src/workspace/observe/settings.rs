@@ -3,37 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
-use super::{in_tree, is_named_like_a_script, named_paths, words};
+use super::{in_tree, named_programs};
 use crate::access::trail;
 use crate::model::entry::RelPath;
 use crate::model::name::AbsPath;
-use crate::process::lookup;
+
 use crate::transfer::site::Site;
 use crate::wire::workspace::{Change, State};
 use crate::workspace::apply::staging::Staging;
 use crate::workspace::check::review::{self, IgnoreFacts, ReviewRules};
-use crate::workspace::git::filters;
+use crate::workspace::git::{Repo, filters};
 use crate::workspace::ignores;
 use crate::workspace::scan::{self, Workspace};
 
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
-/// The files that name programs which start without the user's asking: hooks, MCP servers and what a shell sources.
-const NAMING_PROGRAMS: [&str; 14] = [
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    ".codex/config.toml",
-    ".codex/hooks.json",
-    ".cursor/hooks.json",
-    ".cursor/mcp.json",
-    ".devcontainer.json",
-    ".devcontainer/devcontainer.json",
-    ".envrc",
-    ".gemini/settings.json",
-    ".mcp.json",
-    ".vscode/mcp.json",
-    "opencode.json",
-    "opencode.jsonc",
-];
 
 /// `own_programs` are the paths on boxhome's own command line that it runs or sends as a program. `committed` has the
 /// new files that the box's commit tracks.
@@ -54,41 +37,62 @@ pub fn review_rules(
         |path: &&RelPath| path.as_bytes().starts_with(b".") || path.as_bytes().windows(2).any(|pair| pair == b"/.");
     let symlinks = host.items.iter().filter(|item| matches!(item.state, State::Symlink(_))).map(|item| &item.path);
     let maybe_symlinks = symlinks.chain(host.unlisted.keys().filter(is_hidden)).filter(|path| review::is_setting(path));
-    let linked: Vec<_> = maybe_symlinks.map(|path| top.join(path)).filter(|path| path.is_symlink()).collect();
+    let mut linked: Vec<_> = maybe_symlinks.map(|path| top.join(path)).filter(|path| path.is_symlink()).collect();
+    let in_shared_directory =
+        review::SETTINGS.iter().filter(|setting| setting.contains('/')).map(|setting| top.join(setting));
+    linked.extend(in_shared_directory.filter(|path| path.parent().is_some_and(|directory| directory.is_symlink())));
 
-    let files = NAMING_PROGRAMS.map(|name| top.join(name));
     let mut programs = own_programs.to_vec();
-    for text in files.iter().filter_map(|file| trail::read(site.view, file, MAX_SETTINGS_BYTES)) {
-        let is_program =
-            |path: &AbsPath| path.starts_with(top) && (is_named_like_a_script(path) || lookup::is_executable(path));
-        programs.extend(
-            words(&text)
-                .filter(|word| !word.contains(&b'*'))
-                .flat_map(|word| named_paths(top, word))
-                .filter(is_program),
-        );
+    for (directory, name, used_in) in settings_files(site, workspace) {
+        let file = directory.join(name);
+        if let Some(text) = trail::read(site.view, &file, MAX_SETTINGS_BYTES) {
+            programs.extend(
+                named_programs::named_by(name, &text, &used_in).into_iter().filter(|path| path.starts_with(top)),
+            );
+            linked.push(file);
+        }
     }
     let below_top = |paths: Vec<RelPath>| paths.into_iter().filter(|path| !path.is_empty()).collect();
     ReviewRules {
-        linked_settings: below_top(in_tree(site, top, linked.iter().chain(files.iter().filter(|file| file.exists())))),
+        linked_settings: below_top(in_tree(site, top, &linked)),
         programs: below_top(in_tree(site, top, &programs)),
-        has_filters: changes.iter().any(|change| is_attributes(&change.path)) && uses_filters(site, workspace),
+        has_filters: changes.iter().any(|change| filters::is_attributes(&change.path)) && uses_filters(site, workspace),
         ignores: Some(ignore_facts(workspace, staging, changes, committed)),
     }
 }
 
-fn is_attributes(path: &RelPath) -> bool {
-    path.split().1.eq_ignore_ascii_case(".gitattributes")
+/// Where settings may name programs: each file's directory and name, and the directory that it is used in.
+fn settings_files(site: &Site<'_>, workspace: &Workspace<'_>) -> Vec<(AbsPath, &'static str, AbsPath)> {
+    let top = &workspace.tree.path;
+    let mut directories = BTreeSet::from([top.clone()]);
+    for item in workspace.tree.items() {
+        let mut names = item.path.as_bytes().rsplit(|&byte| byte == b'/');
+        let (name, is_nested) = (names.next().unwrap_or_default(), names.next().is_some());
+        let starts_a_file = |file: &&str| file.split('/').next().map(str::as_bytes) == Some(name);
+        if is_nested
+            && matches!(name.first(), Some(b'.' | b'm' | b'o'))
+            && named_programs::FILES.iter().any(starts_a_file)
+        {
+            directories.insert(top.join(item.path.split().0));
+        }
+    }
+    let users = site.home.iter().map(|home| (home.clone(), top.clone()));
+    let places = directories.into_iter().map(|directory| (directory.clone(), directory)).chain(users);
+    places
+        .flat_map(|(directory, used_in)| named_programs::FILES.map(|name| (directory.clone(), name, used_in.clone())))
+        .collect()
 }
 
 /// Whether the host's attributes switch on a clean filter that it has, besides that of LFS.
 fn uses_filters(site: &Site<'_>, workspace: &Workspace<'_>) -> bool {
-    let names = workspace.repos.iter().flat_map(|repo| repo.filters()).filter(|name| name != filters::LFS);
-    let uses: Vec<_> = names.map(|name| format!("filter={name}")).collect();
-    let files = workspace.tree.items().iter().filter(|item| !uses.is_empty() && is_attributes(&item.path));
+    let own = |repo: &Repo<'_>| repo.filters().into_iter().filter(|name| name != filters::LFS).collect::<BTreeSet<_>>();
+    let uses: Vec<_> = workspace.repos.iter().flat_map(own).map(|name| format!("filter={name}")).collect();
+    let files = workspace.tree.items().iter().filter(|item| !uses.is_empty() && filters::is_attributes(&item.path));
     let mut texts =
         files.filter_map(|item| trail::read(site.view, &workspace.tree.path.join(&item.path), MAX_SETTINGS_BYTES));
     texts.any(|text| text.split(u8::is_ascii_whitespace).any(|word| uses.iter().any(|one| one.as_bytes() == word)))
+        // The user's own attributes count too. If git fails, the change is held back.
+        || workspace.repos.iter().any(|repo| repo.uses_any(&own(repo)).unwrap_or(true))
 }
 
 fn ignore_facts(

@@ -103,7 +103,7 @@ pub fn plan(input: &Input<'_>) -> Plan {
     pending
         .retain(|one| one.copy().is_some() || !taken.contains(&one.path) || host.get(&one.path) != one.theirs.as_ref());
     let repos = input.repos.iter().map(|repo| repo.base.clone()).collect();
-    Plan { changes, cleanups, update: BaselineUpdate { agreed, repos, pending }, accepted }
+    Plan { changes, cleanups, update: BaselineUpdate { agreed, repos, pending, left_behind: Vec::new() }, accepted }
 }
 
 impl Input<'_> {
@@ -190,12 +190,12 @@ impl Input<'_> {
             let arriving = merge.changes.iter().filter(|change| !is_discarded(&change.path));
             renamed.extend(arriving.filter_map(|change| content_hash(change.to.as_ref()?)));
         }
+        let mut discarded = BTreeMap::new();
         let mut discard = |path: &RelPath, ours: Option<&State>, agreed: &mut Vec<_>, is_recorded: bool| {
             let theirs = self.remote.get(path).cloned();
             agreed.extend((!is_recorded).then(|| (path.clone(), theirs.clone())));
-            pending.retain(|one| one.path != *path || one.copy().is_some());
             let (path, ours, kind) = (path.clone(), ours.cloned(), PendingKind::Discarded);
-            pending.push(Pending { path, ours, theirs, kind, is_orphan: false });
+            discarded.insert(path.clone(), Pending { path, ours, theirs, kind, is_orphan: false });
         };
         merge.changes.retain_mut(|change| {
             let is_renamed = || change.from.as_ref().and_then(content_hash).is_some_and(|hash| renamed.contains(&hash));
@@ -217,12 +217,13 @@ impl Input<'_> {
             }
             true
         });
-        for path in self.lost.iter().filter(|path| is_discarded(path) && !self.stays(path)) {
-            merge.changes.retain(|change| change.path != *path);
-            merge.conflicts.retain(|(conflict, _)| conflict.path != *path);
-            let is_recorded = merge.agreed.iter().any(|(other, _)| other == path);
-            discard(path, self.host.get(path), &mut merge.agreed, is_recorded);
-        }
+        let lost: BTreeSet<_> = self.lost.iter().filter(|path| is_discarded(path) && !self.stays(path)).collect();
+        merge.changes.retain(|change| !lost.contains(&change.path));
+        merge.conflicts.retain(|(conflict, _)| !lost.contains(&conflict.path));
+        let recorded: HashSet<_> = merge.agreed.iter().filter_map(|(path, _)| lost.get(path).copied()).collect();
+        lost.iter().for_each(|path| discard(path, self.host.get(path), &mut merge.agreed, recorded.contains(path)));
+        pending.retain(|one| one.copy().is_some() || !discarded.contains_key(&one.path));
+        pending.extend(discarded.into_values());
     }
 
     /// Makes each conflict pending, with the box's side under a name that is free.

@@ -47,6 +47,8 @@ pub enum Objection {
     Detached,
     /// The box committed this file without the named clean filter.
     Unfiltered(RelPath, String),
+    /// The box committed this `.gitattributes` file, in a repository that encrypts some files.
+    Attributes(RelPath),
     /// The commit tracks this path, where the host has an ignored file of its own.
     TracksIgnored(RelPath),
     /// The branch is checked out here and not in the box, and git would have to convert its files.
@@ -96,7 +98,10 @@ pub struct RepoPlan {
 impl Objection {
     /// A conflict is reported until it is resolved. Any other objection is a warning, and is reported once.
     pub fn is_conflict(&self) -> bool {
-        matches!(self, Self::Diverged | Self::Busy | Self::Unfiltered(..) | Self::TracksIgnored(_))
+        matches!(
+            self,
+            Self::Diverged | Self::Busy | Self::Unfiltered(..) | Self::Attributes(_) | Self::TracksIgnored(_)
+        )
     }
 }
 

@@ -63,6 +63,6 @@ pub fn plan(input: &Input<'_>) -> Plan {
     let mut unsettled: Vec<_> = pending.iter().filter(is_at_risk).cloned().collect();
     unsettled.dedup_by(|one, other| one.path == other.path);
     let repos = input.repos.iter().map(|repo| repo.base.clone()).collect();
-    let update = BaselineUpdate { agreed: merge.agreed, repos, pending };
+    let update = BaselineUpdate { agreed: merge.agreed, repos, pending, left_behind: Vec::new() };
     Plan { changes: merge.changes, conflicts: merge.conflicts, unsettled, kept_back, update }
 }

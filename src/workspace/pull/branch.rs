@@ -88,7 +88,7 @@ pub fn pull(
     }
 
     let origin = format!("Pulled-From: {}:{}", target.name, escape(remote.survey.directory.as_os_str()));
-    let (known, (kept_back, committed_ignored)) = (KeptBack::load(&host.state)?, Default::default());
+    let (known, (kept_back, committed_ignored)) = (KeptBack::load(&host, &repos)?, Default::default());
     let mut observer = commits::Observer {
         tree: &mut tree,
         rules: &rules,
@@ -109,9 +109,7 @@ pub fn pull(
     if changes.is_empty() {
         return Ok(());
     }
-    if !observer.kept_back.is_empty() {
-        KeptBack::edit(&host.state, &host.path, |stored| stored.extend(observer.kept_back))?;
-    }
+    observer.kept_back.store(&host)?;
     changes.iter().try_for_each(|(repo, change)| refs::rehearse(repo, &change.refs))?;
     let record = Record {
         time: SystemTime::now(),

@@ -34,6 +34,8 @@ pub struct Gathered {
     /// What the host has to keep back because of the box's commits.
     pub kept_back: KeptBack,
     pub committed_ignored: BTreeSet<RelPath>,
+    /// The paths that the checked-out branch's move may change, and that have no uncommitted work.
+    pub clean: Vec<RelPath>,
     pub is_live: bool,
 }
 
@@ -66,8 +68,31 @@ impl Run<'_, '_> {
             committed = self.look_at(&changed, &gathered.lost, &gathered.remote)?;
         }
         gathered.changed = changed;
-        gathered.work = self.observe_work(&theirs, &committed, &gathered)?;
+        let excluded = self.excluded_from_commits(&gathered.repos)?;
+        committed.extend(work::entries(&self.workspace.repos, excluded.iter(), |repo| repo.history.commit())?);
+        gathered.work = self.observe_work(&theirs, &committed, &excluded, &gathered)?;
+
+        let moves = |plan: &RepoPlan| {
+            self.workspace.repo(&plan.path).is_some_and(|repo| repo.history.commit() != plan.commit.as_ref())
+        };
+        let is_clean = |path: &&RelPath| {
+            repo_at(&gathered.repos, path).is_some_and(moves) && !gathered.work.uncommitted.contains_key(path)
+        };
+        gathered.clean = gathered.changed.iter().chain(&excluded).filter(is_clean).cloned().collect();
         Ok(Some(gathered))
+    }
+
+    /// The paths that `--exclude` leaves out, and that the new commits change. The host's listing gets their states.
+    fn excluded_from_commits(&mut self, plans: &[RepoPlan]) -> Result<Vec<RelPath>, Error> {
+        let (mut paths, mut is_excluded) = (Vec::new(), self.filter.excluded());
+        for plan in plans.iter().filter(|_| !self.filter.excludes.is_empty()) {
+            let Some((repo, commit)) = self.workspace.repo(&plan.path).zip(plan.commit.as_ref()) else { continue };
+            let changed = repo.diff(repo.history.commit(), commit)?.into_iter().map(|one| plan.path.join(&one.path));
+            paths.extend(changed.filter(|path| is_excluded(path, false)));
+        }
+        let mut prober = Prober::new(&mut self.workspace.tree);
+        paths.iter().for_each(|path| prober.read(path));
+        Ok(paths)
     }
 
     /// The repositories in which the host has dropped commits that both had, while the box has made further ones. If the
@@ -203,7 +228,7 @@ impl Run<'_, '_> {
 
     fn plan_refs(&mut self, theirs: &[&Repository], gathered: &mut Gathered) -> Result<(), Error> {
         let Workspace { tree, repos, rules, .. } = &mut self.workspace;
-        let (baseline, known) = (&self.pair.baseline, KeptBack::load(&self.host.state)?);
+        let (baseline, known) = (&self.pair.baseline, KeptBack::load(self.host, repos)?);
         let (kept_back, committed_ignored) = Default::default();
         let mut observer =
             commits::Observer { tree, rules, remote: &gathered.remote, known: &known, kept_back, committed_ignored };
@@ -233,6 +258,7 @@ impl Run<'_, '_> {
         &mut self,
         theirs: &[&Repository],
         committed: &BTreeMap<RelPath, Entry>,
+        excluded: &[RelPath],
         gathered: &Gathered,
     ) -> Result<Work, Error> {
         let (Workspace { tree, repos, .. }, baseline) = (&mut self.workspace, &self.pair.baseline);
@@ -257,7 +283,7 @@ impl Run<'_, '_> {
         };
         let pending = baseline.pending.iter().map(|one| &one.path);
         let paths: BTreeSet<_> =
-            gathered.changed.iter().filter(is_compared).chain(&gathered.lost).chain(pending).collect();
+            gathered.changed.iter().filter(is_compared).chain(&gathered.lost).chain(pending).chain(excluded).collect();
         let box_commits =
             theirs.iter().filter_map(|one| Some((one.history.path.clone(), one.history.commit()?.clone())));
         let observer = work::Observer {

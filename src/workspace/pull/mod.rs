@@ -155,8 +155,18 @@ impl Run<'_, '_> {
     /// Plans the files, checks the plan, and applies it unless this is a dry run.
     fn finish(&mut self, mut gathered: Gathered, must_save_first: bool) -> Result<(), Error> {
         let orphans = &self.stage_accepted(&mut gathered.remote, gathered.is_live)?;
-        let Gathered { remote, repos, changed, work, lost, unpopulated, mut kept_back, committed_ignored, is_live } =
-            gathered;
+        let Gathered {
+            remote,
+            repos,
+            changed,
+            work,
+            lost,
+            unpopulated,
+            mut kept_back,
+            committed_ignored,
+            clean,
+            is_live,
+        } = gathered;
         let (site, workspace, baseline) = (self.site, &self.workspace, &self.pair.baseline);
         let host = &workspace.tree.side;
         let plan = plan::plan(&Input {
@@ -188,7 +198,10 @@ impl Run<'_, '_> {
             &self.own_programs,
             committed_ignored,
         );
-        let CheckedPull { checked, update, unsafe_entries } = check::pull(plan, host, &remote, &unsafe_rules, &review);
+        let CheckedPull { checked, mut update, unsafe_entries } =
+            check::pull(plan, host, &remote, &unsafe_rules, &review);
+        let is_unchanged = |path: &RelPath| checked.changes().binary_search_by(|change| change.path.cmp(path)).is_err();
+        update.left_behind = clean.into_iter().filter(is_unchanged).collect();
 
         let mut notes = Notes::default();
         unsafe_entries.iter().for_each(|(path, why)| notes.add(Cause::Unsafe((*why).into()), self.shown.join(path)));

@@ -158,3 +158,6 @@ pub fn sync_directory(directory: &Handle) -> io::Result<()> {
         synced => synced,
     }
 }
+
+#[cfg(test)]
+mod tests;
