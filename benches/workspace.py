@@ -39,7 +39,9 @@ def memory() -> None:
     weigh_both_sides("`pull`, one changed", "pull cmd:x:ws .")
     sh(f"diff -rq -x .git {SOURCE} /home/agent/ws")
     sh("mkdir /home/agent/many; cd /home/agent/many; mkdir $(seq 2000)")
-    sh("cd /home/agent/many; for n in *; do (cd $n; seq 100 | split -l 1 - file-); done; git init -q; chown -R agent: .")
+    sh(
+        "cd /home/agent/many; for n in *; do (cd $n; seq 100 | split -l 1 - file-); done; git init -q; chown -R agent: ."
+    )
     sh("git init -q /srv/many")
     weigh_both_sides("`pull`, 200,000 new files", "pull cmd:x:many /srv/many")
     sh("diff -rq -x .git /srv/many /home/agent/many; echo more >> /home/agent/many/1/file-aa")

@@ -44,7 +44,6 @@ impl Stored for KeptBack {
 }
 
 /// The directory that holds a list, and the top of the project that it is about.
-
 struct Place {
     directory: AbsPath,
     top: AbsPath,

@@ -153,3 +153,18 @@ fn what_was_staged_and_pushed_does_not_undo_the_boxs_later_commit() {
         assert_eq!(here("git status -s"), "M  b");
     });
 }
+
+#[test]
+fn a_tree_that_is_deeper_than_a_path_can_be_long_is_pulled_and_undone() {
+    with_twin(&["python3"], || {
+        sh("mkdir app; echo a > app/a");
+        push("", 0);
+        there(
+            r#"python3 -c 'import os; [(os.mkdir("dir"), os.chdir("dir")) for _ in range(1100)]; open("file", "w").write("deep")'"#,
+        );
+        assert_eq!(pull("", 0).count("files"), 1);
+        assert_eq!(alike("find . -name file -execdir cat {} +"), "deep");
+        undo("", 0);
+        assert_eq!(here("ls"), "a");
+    });
+}
