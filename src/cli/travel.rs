@@ -138,8 +138,8 @@ Exit status: 0 fine, 1 a conflict, or something was withheld, 2 a bad or refused
     },
     /// Take back this project's last pull: its files, refs and index
     #[command(after_help = "\
-Run it anywhere in the project; it needs no box. Run again, it takes back the pull before. A file or a branch
-that has changed since is left as it is.
+Run it anywhere in the project; it needs no box. Run again, it takes back the pull before.
+A file or a branch that has changed since is left as it is.
 
 Examples:
   boxhome undo
@@ -261,7 +261,9 @@ pub fn summary(report: &Report, done: &TravelSummary, [verdict, who, counts]: [&
     });
     let (files, bytes, refs) =
         (text::count(files, "file", "files"), text::bytes(done.bytes), refs(done.refs.as_deref().unwrap_or_default()));
-    format!("{listing}{refs}{verdict}: {verb} {files} ({bytes}){of} as {who}{others}{counts}\n{resume}")
+    // What is pending can be taken without reaching the box.
+    let who = if report.user.is_some() { format!(" as {who}") } else { String::new() };
+    format!("{listing}{refs}{verdict}: {verb} {files} ({bytes}){of}{who}{others}{counts}\n{resume}")
 }
 
 fn undo_summary(done: &TravelSummary, verdict: &str, counts: &str) -> String {

@@ -1,6 +1,6 @@
 //! The findings and the counts of `push`, `pull` and `undo`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::baseline::{ConflictReason, HoldReason, Pending, PendingKind};
 use super::git::refs::RefMove;
@@ -111,8 +111,13 @@ pub fn count_refs(repo: &RelPath, moves: &[RefMove], head: Option<&Head>, log: &
     head.into_iter().for_each(|head| log.moved(ref_change(repo, "HEAD", Some(head.as_str()))));
 }
 
-/// One finding for each conflict, and one for each other kind of pending item.
-pub fn pending(directory: &AbsPath, pending: &[Pending], store: &PendingStore) -> Vec<Fault> {
+/// One finding for each conflict, and one for each other kind of pending item. `from_box` is the baseline's.
+pub fn pending(
+    directory: &AbsPath,
+    pending: &[Pending],
+    from_box: &BTreeSet<RelPath>,
+    store: &PendingStore,
+) -> Vec<Fault> {
     let mut seen = HashSet::new();
     let conflicts =
         pending.iter().rev().filter(|one| matches!(one.kind, PendingKind::Conflict { .. }) && seen.insert(&one.path));
@@ -126,10 +131,11 @@ pub fn pending(directory: &AbsPath, pending: &[Pending], store: &PendingStore) -
         }
     }
     for (reason, all) in held {
+        let of_held = |all: &[&Pending]| of_held(directory, all, reason, from_box.contains(&all[0].path), store);
         // Settings are few, and each has to be read. What git ignores may be thousands of files.
         match reason {
-            HoldReason::Ignored => faults.push(of_held(directory, &all, reason, store)),
-            _ => faults.extend(first_of(all.iter().map(|one| of_held(directory, &[one], reason, store)))),
+            HoldReason::Ignored => faults.push(of_held(&all)),
+            _ => faults.extend(first_of(all.iter().map(|one| of_held(&[one])))),
         }
     }
     let discarded = pending.iter().filter(|one| one.kind == PendingKind::Discarded);
@@ -164,7 +170,13 @@ fn of_conflict(directory: &AbsPath, pending: &Pending) -> Option<Fault> {
     Some(conflict(&path, format!("kept this side's {path}"), why, advice))
 }
 
-fn of_held(directory: &AbsPath, all: &[&Pending], reason: HoldReason, store: &PendingStore) -> Fault {
+fn of_held(
+    directory: &AbsPath,
+    all: &[&Pending],
+    reason: HoldReason,
+    may_be_committed: bool,
+    store: &PendingStore,
+) -> Fault {
     let (first, names) = (all[0], list(all.iter().map(|one| &one.path)));
     let why = match reason {
         HoldReason::Settings => {
@@ -186,7 +198,9 @@ fn of_held(directory: &AbsPath, all: &[&Pending], reason: HoldReason, store: &Pe
     };
     let glob = if all.len() == 1 { glob_for(&first.path) } else { "GLOB".into() };
     let otherwise = if first.is_orphan { "delete that file" } else { "undo it in the box" };
-    let advice = format!("{look}, pull with --accept {glob}, and otherwise {otherwise}");
+    let caution =
+        if may_be_committed { "; where a commit has it, `git stash` and `git checkout` write it too" } else { "" };
+    let advice = format!("{look}, pull with --accept {glob}, and otherwise {otherwise}{caution}");
     warning(Code::NeedsReview, &directory.join(&first.path), format!("held back the box's {what} {names}"), why, advice)
 }
 

@@ -190,8 +190,13 @@ pub fn push(
             )));
         }
         database::fold_logs(&mut workspace.tree, changes, &site.contract.temporary);
-        // From here on, a run that is cut has left a workspace that the host knows again.
-        let pair_first = |tree: &mut Tree| if found == Some(pairing) { Ok(()) } else { listing.save(tree, pairing) };
+        // From here on, a run that is cut has left a workspace that the host knows again. If the home is read-only, that
+        // has to wait for the `.git` that this push brings.
+        let brings_git = order.updates.iter().any(|update| update.path.is_empty());
+        let pair_first = |tree: &mut Tree| match found == Some(pairing) {
+            true => Ok(()),
+            false => listing.save(tree, pairing).or_else(|error| if brings_git { Ok(()) } else { Err(error) }),
+        };
         let (git_files, staging, outcomes, faults) = (&received.git_files, &mut staging, &mut outcomes, &mut faults);
         let applied =
             Push { workspace: &mut workspace, staging, order: &order, checked: &checked, git_files, outcomes, faults }

@@ -73,7 +73,8 @@ fn what_is_pending_can_be_accepted_after_the_box_is_gone_or_made_anew() {
         assert_eq!(here("test -x .envrc; cat a .envrc; ls | xargs"), "box\nbox\na b d");
         undo("", 0);
         assert_eq!(here("cat a a.* c"), "host\nbox\nhost");
-        pull("--accept a --accept c --accept .envrc", 0);
+        let said = sh("boxhome pull --rsh twin cmd:x:/home/agent/ws app --accept a --accept c --accept .envrc");
+        assert!(said.contains("ok: pulled 2 files (8 B); "), "{said}");
 
         sh(&format!("mv /opt/bin/away /opt/bin/twin; rm -r {WS}"));
         push("", 0);
@@ -107,5 +108,20 @@ fn a_settled_conflict_keeps_the_side_that_the_user_chose() {
         here("rm b.*");
         assert_eq!((pull("", 0).all(), push("", 0).all()), (Vec::new(), Vec::new()));
         assert_eq!(alike("cat a b x/y"), "box\nhost\nbox");
+    });
+}
+
+#[test]
+fn a_committed_setting_is_held_back_by_every_pull_and_its_commit_is_pointed_out() {
+    pushed(|| {
+        there("echo box | tee a .mcp.json; git add .; git commit -qm box");
+        for _ in 0..2 {
+            let pulled = pull("", 0);
+            assert_eq!(pulled.all(), held(&[".mcp.json"]));
+            pulled.finding("needs-review", "/srv/app/.mcp.json").says(&["`git stash`"]);
+            assert_eq!(push("", 0).count("deleted"), 0);
+        }
+        assert_eq!(pull("--accept .mcp.json", 0).all(), [""; 0]);
+        alike(STATUS);
     });
 }

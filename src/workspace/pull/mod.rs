@@ -117,7 +117,12 @@ impl Run<'_, '_> {
         let unsettled: Vec<_> =
             baseline.pending.iter().filter(|one| !one.is_settled(&self.workspace.tree.side)).cloned().collect();
         if !unsettled.iter().any(|one| is_accepted(&one.path, false)) {
-            self.log.receipt.faults.extend(report::pending(self.shown, &unsettled, &self.pair.pending_store()));
+            self.log.receipt.faults.extend(report::pending(
+                self.shown,
+                &unsettled,
+                &baseline.from_box,
+                &self.pair.pending_store(),
+            ));
             return Err(error);
         }
         let what = format!("took only what was pending for {}", self.shown);
@@ -228,6 +233,7 @@ impl Run<'_, '_> {
         self.log.receipt.faults.extend(report::pending(
             self.shown,
             &self.pair.baseline.pending,
+            &self.pair.baseline.from_box,
             &self.pair.pending_store(),
         ));
         self.host.save_cache(&mut self.workspace.tree);
