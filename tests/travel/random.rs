@@ -24,11 +24,9 @@ fn in_files(directory: &str) -> Lines {
     lines(&format!("grep -rh --exclude-dir=.git ^edit {directory}"))
 }
 
-fn in_commits(directory: &str) -> Lines {
-    lines(&format!(
-        "cd {directory}; git() {{ command git -c safe.directory='*' \"$@\"; }}
-        git rev-list --objects --no-object-names --all | git cat-file --batch | grep -a ^edit"
-    ))
+/// `tips` are arguments for `git rev-list`.
+fn in_commits(tips: &str) -> Lines {
+    lines(&format!("cd {APP}; git rev-list --objects --no-object-names {tips} | git cat-file --batch | grep -a ^edit"))
 }
 
 struct Game {
@@ -106,7 +104,7 @@ impl Game {
 
     /// One push or pull: plain, cut, killed, or with an edit in the middle.
     fn sync(&mut self, line: &str) {
-        let (in_tree, committed, in_box, before) = (in_files(APP), in_commits(APP), in_files(WS), here(EVERYTHING));
+        let (in_tree, committed, in_box, before) = (in_files(APP), in_commits("--all"), in_files(WS), here(EVERYTHING));
         let (bytes, kill) = (
             self.random.u32(200..2500),
             killed_at(["renameat2", "renameat", "wait4"][self.random.usize(..3)], self.random.u32(1..4)),
@@ -142,8 +140,9 @@ impl Game {
 
         // All that the host had can be had back, and its own uncommitted work is still in its tree or in a commit.
         added.retain(|_| run("test -e /tmp/edited").status == 0);
-        let (had, now) = (&(&in_tree | &committed) | &added, &in_files(APP) | &in_commits(APP));
-        let gone = &(&had - &now) - &in_files(RECORDS);
+        let (had, now) = (&(&in_tree | &committed) | &added, &in_files(APP) | &in_commits("--all"));
+        // A commit that the box has amended again stays in the reflog of its ref under `refs/boxhome/`, for `undo`.
+        let gone = &(&(&had - &now) - &in_files(RECORDS)) - &in_commits("--reflog");
         assert!(gone.is_empty(), "{}", self.fail(&format!("{gone:?} cannot be had back")));
         let gone = &(&(&had & &self.hosts) - &now) - &self.removed;
         assert!(gone.is_empty(), "{}", self.fail(&format!("the host's {gone:?} has left its tree")));
