@@ -168,3 +168,15 @@ fn a_tree_that_is_deeper_than_a_path_can_be_long_is_pulled_and_undone() {
         assert_eq!(here("ls"), "a");
     });
 }
+
+#[test]
+fn a_name_that_was_deleted_is_free_although_rename_says_that_it_exists() {
+    with_twin(&["strace"], || {
+        repository();
+        push("", 0);
+        there("echo box > new");
+        // strace stands in for gVisor's overlay.
+        sh(&format!("strace -qq -o /dev/null -e inject=renameat2:error=EEXIST boxhome pull {REACH} cmd:x:ws app"));
+        assert_eq!(here("cat new"), "box");
+    });
+}

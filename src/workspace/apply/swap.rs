@@ -83,10 +83,13 @@ fn lacks_flag(errno: Errno) -> bool {
 
 /// Moves `new` to `target`, which must not exist.
 pub fn create(new: Place<'_>, target: Place<'_>) -> io::Result<Swapped> {
+    // gVisor's overlay takes the trace that a deleted file leaves for an entry.
+    let is_unreliable =
+        |errno: Errno| if errno == Errno::EXIST { target.open().is_err() } else { is_refusal(&errno.into()) };
     let renamed = match new.rename_with(target, RenameFlags::NOREPLACE) {
         Err(Errno::XDEV) => return beside(new, target, create),
         // A link, too, fails if the name exists.
-        Err(errno) if errno != Errno::EXIST && is_refusal(&errno.into()) => match new.link(target) {
+        Err(errno) if is_unreliable(errno) => match new.link(target) {
             Ok(()) => return new.unlink().map(|()| Swapped::Done),
             Err(Errno::XDEV) => return beside(new, target, create),
             Err(_) if target.open().is_ok() => Err(Errno::EXIST),
