@@ -133,7 +133,8 @@ fn replace_by_rename(new: Place<'_>, target: Place<'_>, expected: Expected<'_>) 
         None => Ok(Swapped::Overtaken),
         Some(Ok(())) => Ok(Swapped::Done),
         Some(Err(Errno::XDEV)) => beside(new, target, |new, target| replace(new, target, expected)),
-        Some(Err(errno)) if is_refusal(&errno.into()) => write_in_place(new, target, true),
+        // Where mounts have no ids, as under gVisor, only this error shows that the target is one.
+        Some(Err(errno)) if errno != Errno::BUSY && is_refusal(&errno.into()) => write_in_place(new, target, true),
         Some(Err(errno)) => Err(errno.into()),
     }
 }
