@@ -28,7 +28,7 @@ pub fn make(above: &Handle, name: &OsStr, give: impl FnOnce(&Handle) -> io::Resu
         match rustix::fs::renameat_with(above, &staged, above, name, RenameFlags::NOREPLACE) {
             // NFS, gVisor and some seccomp filters have no flags. At worst an empty folder is replaced.
             Err(Errno::INVAL | Errno::NOSYS | Errno::PERM) => rustix::fs::renameat(above, &staged, above, name)?,
-            // gVisor's overlay takes the trace that a deleted entry leaves for one that exists.
+            // gVisor's overlay answers EEXIST for a name that was deleted, since its whiteout is still there.
             Err(Errno::EXIST) if above.child(name).is_err() => rustix::fs::renameat(above, &staged, above, name)?,
             renamed => renamed?,
         }

@@ -426,3 +426,8 @@ struct Visited<'n> {
 fn is_passed_over(name: &[u8]) -> bool {
     name == b".git" || conflict_copy::is_copy(name) || staged::is_temporary(OsStr::from_bytes(name))
 }
+
+/// Whether the index of the repository that a path lies in has that path.
+pub fn is_tracked(repos: &[Repo<'_>], path: &RelPath) -> bool {
+    repo_of(repos, path).is_some_and(|(repo, inside)| repo.index.has(inside.as_bytes()))
+}

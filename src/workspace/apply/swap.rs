@@ -83,7 +83,7 @@ fn lacks_flag(errno: Errno) -> bool {
 
 /// Moves `new` to `target`, which must not exist.
 pub fn create(new: Place<'_>, target: Place<'_>) -> io::Result<Swapped> {
-    // gVisor's overlay takes the trace that a deleted file leaves for an entry.
+    // gVisor's overlay answers EEXIST for a name that was deleted, since its whiteout is still there.
     let is_unreliable =
         |errno: Errno| if errno == Errno::EXIST { target.open().is_err() } else { is_refusal(&errno.into()) };
     let renamed = match new.rename_with(target, RenameFlags::NOREPLACE) {

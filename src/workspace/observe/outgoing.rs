@@ -25,13 +25,12 @@ pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -
     }
     let Workspace { tree, repos, .. } = workspace;
     let (mut is_loosened, mut is_included) = (known.loosened(&tree.path), filter.included());
-    let is_tracked =
-        |path: &RelPath| scan::repo_of(repos, path).is_some_and(|(repo, inside)| repo.index.has(inside.as_bytes()));
+
     let (is_listed, mut above) =
         (|path: &RelPath| known.names.contains(&tree.path.join(path)), AncestorSearch::default());
     let mut is_kept = |Item { path, state }: &Item| {
         let is_named = is_listed(path) || above.find(path, |directory| is_listed(directory).then_some(())).is_some();
-        (is_named || (is_loosened(path, state.is_directory()) && !is_tracked(path)))
+        (is_named || (is_loosened(path, state.is_directory()) && !scan::is_tracked(repos, path)))
             && !is_included(path, state.is_directory())
     };
     let mut kept: BTreeSet<_> =

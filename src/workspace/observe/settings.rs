@@ -101,11 +101,8 @@ fn ignore_facts(
     changes: &[Change],
     mut tracked: BTreeSet<RelPath>,
 ) -> IgnoreFacts {
-    let is_tracked = |path: &RelPath| {
-        scan::repo_of(&workspace.repos, path).is_some_and(|(repo, inside)| repo.index.has(inside.as_bytes()))
-    };
     let new = changes.iter().filter(|change| change.from.is_none()).map(|change| &change.path);
-    tracked.extend(new.filter(|path| is_tracked(path)).cloned());
+    tracked.extend(new.filter(|path| scan::is_tracked(&workspace.repos, path)).cloned());
     IgnoreFacts {
         workspace: workspace.tree.path.clone(),
         rules: workspace.rules.clone(),
