@@ -1,27 +1,12 @@
-//! Builds the profiles into the crate, and links the binary statically.
+//! Links the binary statically.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
-    let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());
-    list_profiles(&out)?;
-    link_statically(&out)
-}
-
-/// Every file in `profiles/`, so that a new tool is a new file and no code.
-fn list_profiles(out: &Path) -> io::Result<()> {
-    println!("cargo::rerun-if-changed=profiles");
-    let mut files: Vec<PathBuf> =
-        fs::read_dir("profiles")?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "toml"));
-    files.sort();
-    let row = |file: &PathBuf| {
-        let name = file.file_stem().unwrap_or_default();
-        format!(r#"({name:?}, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", {file:?}))),"#)
-    };
-    fs::write(out.join("profiles.rs"), format!("&[{}]", files.iter().map(row).collect::<String>()))
+    println!("cargo::rerun-if-changed=build.rs");
+    link_statically(&PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default()))
 }
 
 /// A host sends its own binary into boxes, where no library may be. But `cargo install` gives a package no way to ask

@@ -18,36 +18,19 @@
 // Much of what the Linux commands share with the rest is theirs alone.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
-mod access;
-mod account;
-mod archive;
-mod audit;
-mod checks;
 mod cli;
-mod contract;
-#[cfg(target_os = "linux")]
-mod daemon;
+mod commands;
 mod dispatch;
-mod doctor;
-mod handover;
-mod image;
-#[cfg(target_os = "linux")]
-mod init;
 mod model;
-mod probe;
-mod process;
-mod remote;
-mod repair;
-mod seed;
-mod sys;
-mod teleport;
-mod transfer;
-mod tree;
-#[cfg(target_os = "linux")]
-mod why;
 mod wire;
-mod workspace;
 
+#[cfg(target_os = "linux")]
+pub use boxhome_agents::daemon::state::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
+pub use boxhome_agents::teleport::agent::Agent;
+pub use boxhome_diagnose::{Refused, Sandbox, SandboxKind};
+pub use boxhome_fs::{Code, Error, ErrorCode, Severity};
+pub use boxhome_remote::Connection;
+pub use boxhome_sync::{RecordedPull, RefChange};
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main as __main;
@@ -59,22 +42,15 @@ pub use dispatch::travel::{pull, push, seed, teleport, undo};
 pub use dispatch::why::why;
 pub use dispatch::{cp, doctor, fix, pack, unpack};
 pub use model::audit::{AuditRequest, AuditSummary, BuildStep};
-pub use model::code::{Code, Severity};
-pub use model::daemon::{DaemonAction, DaemonRequest, DaemonState, DaemonStatus, SocketHealth};
-pub use model::error::{Error, ErrorCode};
-pub use model::report::{Change, CopyChange, Finding, Remedy, Report, Sandbox, SandboxKind, Summary, User};
+pub use model::daemon::DaemonRequest;
+pub use model::report::{Change, CopyChange, Finding, Remedy, Report, Summary, User};
 pub use model::request::{
-    Connection, CpRequest, DoctorRequest, FixRequest, Fleet, Options, PackRequest, TransferOptions, UnpackRequest,
+    CpRequest, DoctorRequest, FixRequest, Fleet, Options, PackRequest, TransferOptions, UnpackRequest,
 };
 pub use model::travel::{
-    Agent, PullRequest, PushRequest, RecordedPull, RefChange, SeedRequest, TeleportRequest, TravelOptions,
-    TravelSummary, UndoRequest,
+    PullRequest, PushRequest, SeedRequest, TeleportRequest, TravelOptions, TravelSummary, UndoRequest,
 };
-pub use model::why::{Refused, WhyRequest, WhySummary};
-
-#[cfg(test)]
-#[path = "../tests/kernel/oracle.rs"]
-mod kernel_oracle;
+pub use model::why::{WhyRequest, WhySummary};
 
 #[cfg(any(test, fuzzing))]
 #[path = "../tests/parsers/mod.rs"]

@@ -4,15 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use boxhome_fs::{escape, text};
+use boxhome_remote::Connection;
 use clap::Subcommand;
 
 use super::emit::{self, Streams};
 use super::flags::{Output, duration};
 use crate::dispatch;
 use crate::model::audit::{AuditRequest, AuditSummary};
-use crate::model::name::escape;
-use crate::model::request::Connection;
-use crate::model::text;
 
 const IMAGE: &str = "Finding the image";
 
@@ -86,6 +85,8 @@ pub fn run(command: Command) -> u8 {
         timeout,
         output,
     } = command;
+    let mut connection = Connection::default();
+    (connection.rsh, connection.timeout) = (rsh, timeout);
     let request = AuditRequest {
         image,
         user,
@@ -98,7 +99,7 @@ pub fn run(command: Command) -> u8 {
         platform,
         tag,
         fail_on: output.threshold(),
-        connection: Connection { rsh, timeout, ..Connection::default() },
+        connection: connection,
     };
     emit::report(dispatch::audit::audit(&request), &output, Streams::Ours)
 }

@@ -10,6 +10,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use boxhome_fs::ErrorCode;
 use clap::{Args, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -17,7 +18,6 @@ use super::emit::{self, Streams};
 use super::flags::{Output, Reach};
 use crate::dispatch::copy::{self, Console, Progress};
 use crate::dispatch::worker::THIS_PROGRAM;
-use crate::model::error::ErrorCode;
 use crate::model::report::Report;
 use crate::model::request::{CpRequest, PackRequest, TransferOptions, UnpackRequest};
 

@@ -4,15 +4,14 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{self, Path};
 
+use boxhome_fs::{AbsPath, Error, ErrorCode, escape, text};
+use boxhome_privileged::handover::output;
+use boxhome_privileged::identity;
+use boxhome_sys::startup;
+
 use super::flags::{Format, Output};
 use super::{human, sarif};
-use crate::handover::output;
-use crate::model::error::{Error, ErrorCode};
-use crate::model::name::{AbsPath, escape};
 use crate::model::report::Report;
-use crate::model::text;
-use crate::process::identity;
-use crate::sys::startup;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Streams {

@@ -5,11 +5,12 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use boxhome_fs::Severity;
+use boxhome_remote::Connection;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::dispatch::worker::THIS_PROGRAM;
-use crate::model::code::Severity;
-use crate::model::request::{Connection, Fleet, Options};
+use crate::model::request::{Fleet, Options};
 
 /// Names and repairs what a coding agent cannot write in its container, VM or sandbox.
 #[derive(Parser)]
@@ -147,7 +148,7 @@ const BOXES: &str = "Boxes";
 pub struct Reach {
     /// Give up on a box after this long, as in 30, 500ms or 5m [default: never]
     #[arg(long, value_name = "SECONDS", value_parser = duration, help_heading = BOXES)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// For cmd:NAME, run `PREFIX NAME COMMAND…`; for other boxes, use it in place of docker, ssh or kubectl
     #[arg(long, value_name = "PREFIX", help_heading = BOXES)]
     rsh: Option<String>,
@@ -177,7 +178,10 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
 impl Reach {
     pub fn into_connection(self) -> Connection {
         let Self { timeout, rsh, adapter, wake, helper, no_root } = self;
-        Connection { rsh, adapter, wake, helper, no_root, timeout }
+        let mut connection = Connection::default();
+        (connection.rsh, connection.adapter, connection.helper) = (rsh, adapter, helper);
+        (connection.wake, connection.no_root, connection.timeout) = (wake, no_root, timeout);
+        connection
     }
 }
 

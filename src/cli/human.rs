@@ -3,12 +3,10 @@
 use std::collections::HashSet;
 
 use anstyle::{AnsiColor, Style};
+use boxhome_diagnose::SandboxKind;
+use boxhome_fs::{AbsPath, Code, Error, Severity, escape, quote, text};
 
-use crate::model::code::{Code, Severity};
-use crate::model::error::Error;
-use crate::model::name::{AbsPath, escape, quote};
-use crate::model::report::{Change, CopyChange, Finding, Report, SandboxKind, Summary};
-use crate::model::text;
+use crate::model::report::{Change, CopyChange, Finding, Report, Summary};
 
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
@@ -124,7 +122,7 @@ fn summary(report: &Report) -> String {
         Some(SandboxKind::Claude) => " in the sandbox of Claude Code",
         Some(SandboxKind::Bubblewrap) => " under bubblewrap",
         Some(SandboxKind::Landlock) => " under Landlock",
-        None => "",
+        _ => "",
     };
     let number = |severity| report.findings.iter().filter(|finding| finding.severity == severity).count() as u64;
     let counts = [(number(Severity::Error), "error", "errors"), (number(Severity::Warning), "warning", "warnings")];

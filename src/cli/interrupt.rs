@@ -3,11 +3,10 @@
 use std::sync::mpsc;
 use std::thread;
 
+use boxhome_remote::cloud;
+use boxhome_sys::signals;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
-
-use crate::remote::cloud;
-use crate::sys::signals;
 
 /// Signals are left alone until a cloud is reached.
 pub fn spare_clouds() {

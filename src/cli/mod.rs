@@ -23,17 +23,15 @@ use std::path::Path;
 use std::process::{self, ExitCode};
 use std::{env, io};
 
+use boxhome_fs::lookup::{NOT_EXECUTABLE, NOT_FOUND, NOT_STARTED};
+use boxhome_fs::{ErrorCode, escape, text};
 use clap::Subcommand;
 
 use self::emit::Streams;
 use self::flags::{Command, Flags, Output};
 use crate::dispatch::{self, helper, worker};
-use crate::model::error::ErrorCode;
-use crate::model::name::escape;
 use crate::model::report::Report;
 use crate::model::request::{DoctorRequest, FixRequest};
-use crate::model::text;
-use crate::process::lookup::{NOT_EXECUTABLE, NOT_FOUND, NOT_STARTED};
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {

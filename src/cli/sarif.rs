@@ -3,11 +3,10 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use boxhome_fs::{Code, escape, quote};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::{Value, json};
 
-use crate::model::code::Code;
-use crate::model::name::{escape, quote};
 use crate::model::report::{Finding, Report, Summary};
 
 pub fn log(report: &Report) -> Value {

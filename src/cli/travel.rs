@@ -4,18 +4,18 @@ use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use boxhome_agents::teleport::agent::Agent;
+use boxhome_fs::{escape, quote, text};
+use boxhome_sync::{RecordedPull, RefChange};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 
 use super::copy::on_console;
 use super::flags::{Output, Reach};
 use crate::dispatch::travel;
 use crate::dispatch::worker::THIS_PROGRAM;
-use crate::model::name::{escape, quote};
 use crate::model::report::Report;
-use crate::model::text;
 use crate::model::travel::{
-    Agent, PullRequest, PushRequest, RecordedPull, RefChange, SeedRequest, TeleportRequest, TravelOptions,
-    TravelSummary, UndoRequest,
+    PullRequest, PushRequest, SeedRequest, TeleportRequest, TravelOptions, TravelSummary, UndoRequest,
 };
 
 const MOST_REFS_SHOWN: usize = 10;
@@ -301,7 +301,7 @@ fn age(time: u64) -> String {
 }
 
 fn refs(changes: &[RefChange]) -> String {
-    let line = |RefChange { repository, name, target }: &RefChange| {
+    let line = |RefChange { repository, name, target, .. }: &RefChange| {
         let short = |name: &str| escape(name.strip_prefix("refs/heads/").unwrap_or(name));
         let inside = if repository.is_empty() { String::new() } else { format!("{}: ", escape(repository)) };
         match target.as_deref() {

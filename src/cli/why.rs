@@ -5,6 +5,9 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
+use boxhome_diagnose::trace::{calls, launcher, tracer_process as tracer};
+use boxhome_fs::text;
+use boxhome_sys::{relay, startup};
 use clap::Args;
 
 use super::NOT_STARTED;
@@ -13,11 +16,7 @@ use super::flags::{FailOn, Format, Output};
 use crate::dispatch;
 use crate::dispatch::worker::THIS_PROGRAM;
 use crate::model::report::{Report, Summary};
-use crate::model::text;
 use crate::model::why::{WhyRequest, WhySummary};
-use crate::process::launcher;
-use crate::sys::{relay, startup};
-use crate::why::{calls, tracer};
 
 #[derive(Args)]
 #[command(after_help = "\

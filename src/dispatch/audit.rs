@@ -14,8 +14,9 @@ use crate::model::request::Options;
 pub fn audit(request: &AuditRequest) -> Report {
     let AuditRequest { user, config, profiles, exclude, .. } = request.clone();
     let options = Options { user, config, profiles, exclude, ..Options::default() };
-    let audited = Session::plain(&options)
-        .and_then(|session| crate::audit::audit(request, &options, &session.view, &session.loaded.environment));
+    let audited = Session::plain(&options).and_then(|session| {
+        crate::commands::audit::audit(request, &options, &session.view, &session.loaded.environment)
+    });
     match audited {
         Ok(mut audited) => {
             audited.findings.sort_by_key(|finding| Reverse(finding.severity));

@@ -2,27 +2,24 @@
 
 use std::ffi::OsString;
 
+use boxhome_agents::daemon;
+use boxhome_diagnose::contract::{Loaded, Purpose, Setting};
+use boxhome_diagnose::live_check as doctor;
+use boxhome_fs::account::Accounts;
+use boxhome_fs::{
+    AbsPath, Account, Advice, Code, Credentials, Environment, Error, ErrorCode, Fault, Live, Severity, Uid, escape,
+    quote,
+};
+use boxhome_privileged::contract::{Contract, Need, Origin, Role};
+use boxhome_privileged::identity;
+use boxhome_privileged::init::{self, Homes, Request, Settled, Start, Wanted};
+use boxhome_sys::startup;
 use rustix::thread::CapabilitySet;
 
 use super::session::Session;
-use crate::account::Accounts;
-use crate::contract::environment::Environment;
-use crate::contract::{Loaded, Purpose, Setting};
-use crate::daemon;
-use crate::doctor;
-use crate::init::{self, Homes, Request, Settled, Start, Wanted};
-use crate::model::code::{Code, Severity};
-use crate::model::contract::{Contract, Need, Origin, Role};
-use crate::model::error::{Error, ErrorCode};
-use crate::model::fault::{Advice, Fault};
-use crate::model::id::{Account, Credentials, Uid};
-use crate::model::name::{AbsPath, escape, quote};
+use crate::commands::fix::repair;
 use crate::model::report::{Finding, Report, User};
 use crate::model::request::{FixRequest, Options};
-use crate::process::identity;
-use crate::repair;
-use crate::sys::startup;
-use crate::tree::live::Live;
 
 /// Of what a repair merely left alone, this much is worth a line at each boot.
 const MOST_SKIPS_SHOWN: usize = 5;
@@ -62,7 +59,7 @@ impl Here {
         let mut options = options.clone();
         options.profiles.push(daemon::NAME.into());
         Setting { view: &self.view, accounts: &self.accounts, caller, purpose: Purpose::Repair }
-            .load(&options, Environment::of_this_process().physical())
+            .load(&options.selection(), Environment::of_this_process().physical())
     }
 
     /// The options of a caller that is not root, and that can only act for itself whoever is named.
@@ -87,9 +84,9 @@ impl Here {
 }
 
 /// An error means that nothing was changed.
-pub fn prepare(request: &Request) -> Result<Boot, Error> {
+pub fn prepare(options: &Options, request: &Request) -> Result<Boot, Error> {
     let (here, mut notes) = (Here::look()?, Vec::new());
-    let (options, is_root) = (&request.options, here.caller.uid.is_root());
+    let is_root = here.caller.uid.is_root();
     let mut wanted = Wanted::read(&here.view, request, is_root, &mut notes)?;
     let loaded = here.load(&here.caller, &if is_root { options.clone() } else { here.for_caller(options) })?;
     let chosen = &loaded.contract.user;
@@ -115,7 +112,7 @@ pub fn prepare(request: &Request) -> Result<Boot, Error> {
     let mut report = Report::new("init");
     report.findings = warnings.clone();
     if repairs {
-        let mut repaired = run_repair(request, &loaded, &user, accounts);
+        let mut repaired = run_repair(options, request, &loaded, &user, accounts);
         repaired
             .findings
             .retain(|new| !warnings.iter().any(|known| (known.code, &known.path) == (new.code, &new.path)));
@@ -135,14 +132,14 @@ pub fn prepare(request: &Request) -> Result<Boot, Error> {
     Ok(Boot { report, warnings, user, daemons: loaded.contract.daemons, has_seen_much })
 }
 
-fn run_repair(request: &Request, first: &Loaded, user: &Account, accounts: &Accounts) -> Report {
+fn run_repair(options: &Options, request: &Request, first: &Loaded, user: &Account, accounts: &Accounts) -> Report {
     // The user must be found again, whether or not passwd could be changed.
     let spec = first.contract.user.name.clone().filter(|name| user.name.as_ref() == Some(name));
     let spec = spec.unwrap_or_else(|| user.ids.uid.to_string());
     // Naming the user would make root less strict about a contract that it has distrusted.
     let is_distrusted = first.notes.iter().any(|note| note.code == Code::UntrustedContract);
-    let named = Some(spec).filter(|_| !is_distrusted || request.options.user.is_some());
-    let options = Options { user: named, ..request.options.clone() };
+    let named = Some(spec).filter(|_| !is_distrusted || options.user.is_some());
+    let options = Options { user: named, ..options.clone() };
     let fix = FixRequest { from_owners: request.from_owners.clone(), ..FixRequest::default() };
     Session::run("init", &options, Purpose::Repair, |session| {
         // The model is quicker than a worker, which is started only to confirm a doubt.
@@ -171,7 +168,7 @@ fn in_short(findings: &[Finding], user: &Account) -> Vec<Finding> {
         let is_about_owners = matches!(last.code, Code::ChangeFailed | Code::WrongOwner | Code::ModeDenies);
         if let Some(lacking) = identity::lacking(needed).filter(|_| is_about_owners) {
             let text = format!("root lacks {lacking}, which a repair needs; start the box with --cap-add");
-            last.remedy = Advice::for_root(text).remedy();
+            last.remedy = crate::Remedy::from(&Advice::for_root(text));
         }
         let rest = format!(" (and {more} more, which `boxhome fix --user {}` lists)", quote(user.spec()));
         last.what.extend((more > 0).then_some(rest));
@@ -194,7 +191,7 @@ fn leftover(name: &OsString, path: &AbsPath, user: &Account) -> Fault {
 
 /// For the faults of a boot, whose remedies are words and no command.
 pub fn finding(fault: &Fault) -> Finding {
-    Finding { drawing: Vec::new(), ..fault.finding() }
+    Finding { drawing: Vec::new(), ..Finding::from(fault) }
 }
 
 /// The variables that name the user.

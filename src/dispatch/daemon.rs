@@ -8,24 +8,20 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
+use boxhome_agents::daemon::state::DaemonAction;
+use boxhome_agents::daemon::{self, Job, NAME, Outcome, TIME_LIMIT, bounded};
+use boxhome_diagnose::contract::Purpose;
+use boxhome_fs::{AbsPath, Account, Code, Credentials, Error, ErrorCode, escape, quote, text};
+use boxhome_privileged::{identity, init};
+use boxhome_protocol::frame as wire;
+use boxhome_sys::startup;
 use serde::{Deserialize, Serialize};
 
 use super::boot::{self, Here};
 use super::session::Session;
 use super::{fleet, program};
-use crate::contract::Purpose;
-use crate::daemon::{self, Job, NAME, Outcome, TIME_LIMIT};
-use crate::init;
-use crate::model::code::Code;
-use crate::model::daemon::{DaemonAction, DaemonRequest};
-use crate::model::error::{Error, ErrorCode};
-use crate::model::id::{Account, Credentials};
-use crate::model::name::{AbsPath, escape, quote};
+use crate::model::daemon::DaemonRequest;
 use crate::model::report::{Report, Summary};
-use crate::model::text;
-use crate::process::{bounded, identity};
-use crate::sys::startup;
-use crate::wire;
 
 /// The first argument of the second boxhome. Its [`Errand`] follows.
 pub const ARGUMENT: &str = "--daemon-job";
@@ -121,7 +117,7 @@ fn delegate(program: &Path, here: &Here, user: &Account, job: Job) -> Result<Out
         .map_err(|error| failed(format!("cannot run {}: {}", escape(program), text::reason(&error))))?;
     match read_reply(&finished.out) {
         Some(reply) => reply.map_err(failed),
-        None => Err(Error { retryable: true, ..failed("its process ended without an answer; was it killed?".into()) }),
+        None => Err(failed("its process ended without an answer; was it killed?".into()).into_retryable()),
     }
 }
 

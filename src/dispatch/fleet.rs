@@ -5,17 +5,16 @@ use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::Instant;
 
+use boxhome_fs::{Error, ErrorCode, lock};
+use boxhome_remote::place::BoxName;
+use boxhome_remote::{Route, helper, kubernetes};
 use rustix::process::{Resource, getrlimit};
 
 use super::host::{self, Host, Met};
 use super::remedy::{Addressee, Far};
 use super::session::Session;
-use crate::handover::outcome::lock;
-use crate::model::error::{Error, ErrorCode};
-use crate::model::place::BoxName;
 use crate::model::report::{Report, Summary};
 use crate::model::request::Options;
-use crate::remote::{Route, helper, kubernetes};
 use crate::wire::errand::{Answer, Scope, Task, Verdict};
 
 const USUAL_JOBS: usize = 16;

@@ -5,44 +5,38 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use boxhome_copy::channel_stream::FarSink;
+use boxhome_copy::landing::Destination;
+use boxhome_copy::reader::Reader;
+use boxhome_copy::{Receipt, Rules, Sink, Top, channel_stream as stream, source};
+use boxhome_diagnose::contract::visit::{self, Visit};
+use boxhome_diagnose::contract::{Loaded, Purpose, Setting};
+use boxhome_fs::{Environment, Error, ErrorCode, Fault, Globs, Live};
+use boxhome_privileged::identity;
+use boxhome_protocol::Channel;
+pub use boxhome_protocol::VERSION;
+use boxhome_remote::Login;
+pub use boxhome_remote::helper::{ARGUMENT, QUESTION};
+
 use super::program::THIS_PROGRAM;
 use super::session::Session;
 use super::{copy, examine_here, repair_here, travel};
-use crate::contract::environment::Environment;
-use crate::contract::visit::{self, Visit};
-use crate::contract::{Loaded, Purpose, Setting};
-use crate::model::entry::Top;
-use crate::model::error::{Error, ErrorCode};
-use crate::model::fault::Fault;
-use crate::model::landing::Rules;
 use crate::model::report::Summary;
 use crate::model::request::{FixRequest, Options};
-use crate::model::stream::{Receipt, Sink};
-use crate::process::identity;
-use crate::transfer::landing::Destination;
-use crate::transfer::source;
-use crate::tree::globs::Globs;
-use crate::tree::live::Live;
-use crate::tree::reader::Reader;
-use crate::wire::channel::Channel;
-use crate::wire::errand::{Answer, Errand, Login, Scope, Task, Verdict};
-use crate::wire::stream::{self, FarSink};
+use crate::wire::errand::{Answer, Errand, Scope, Task, Verdict};
 use crate::wire::trip::{Goal, Trip};
-
-pub use crate::remote::helper::{ARGUMENT, QUESTION};
-pub use crate::wire::VERSION;
 
 pub fn serve(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
     let mut channel = Channel::new("the host".into(), from.try_clone_to_owned()?, to.try_clone_to_owned()?, None)?;
     channel.greet();
     io::Write::flush(&mut channel)?;
     channel.expect_greeting()?;
-    let errand: Errand = channel.receive()?;
+    let (login, errand): (Login, Errand) = channel.receive()?;
     let scope = match &errand.task {
         Task::Doctor(scope) | Task::Fix { scope, .. } => scope.clone(),
-        Task::Travel(Trip { goal: Goal::Seed { profiles, .. }, .. }) => {
-            Scope { profiles: profiles.clone(), ..Scope::default() }
-        }
+        Task::Travel(Trip {
+            goal: Goal::Seed(boxhome_agents::seed::request::SeedMessage { profiles, .. }), ..
+        }) => Scope { profiles: profiles.clone(), ..Scope::default() },
         Task::Receive { .. } | Task::Send { .. } | Task::Travel(_) => Scope::default(),
     };
     let options = Options {
@@ -55,7 +49,7 @@ pub fn serve(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
         ..Options::default()
     };
     let purpose = if matches!(errand.task, Task::Doctor(_)) { Purpose::Check } else { Purpose::Repair };
-    match Session::open_with(&options, purpose, |setting| load(setting, &errand, &options)) {
+    match Session::open_with(&options, purpose, |setting| load(setting, &login, &errand, &options)) {
         Ok(session) => run(session, &errand, &mut channel)?,
         Err(error) => channel.tell(&Answer::Done(Verdict::failed(error)))?,
     }
@@ -63,10 +57,10 @@ pub fn serve(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
     channel.drain()
 }
 
-fn load(setting: &Setting<'_, Live>, errand: &Errand, options: &Options) -> Result<Loaded, Error> {
+fn load(setting: &Setting<'_, Live>, login: &Login, errand: &Errand, options: &Options) -> Result<Loaded, Error> {
     let (accounts, own) = (setting.accounts, Environment::of_this_process);
     let listed = |uid| accounts.account(uid, accounts.by_uid(uid));
-    let (login, environment) = match &errand.login {
+    let (login, environment) = match login {
         Login::Same => (listed(setting.caller.uid), own()),
         Login::Shell { uid, pid } => {
             let entries = fs::read(format!("/proc/{pid}/environ"));
@@ -81,7 +75,7 @@ fn load(setting: &Setting<'_, Live>, errand: &Errand, options: &Options) -> Resu
             (login, environment)
         }
     };
-    setting.load_for(Some(&Visit { login, contract: errand.contract.clone() }), options, environment)
+    setting.load_for(Some(&Visit { login, contract: errand.contract.clone() }), &options.selection(), environment)
 }
 
 fn run(mut session: Session<'_>, errand: &Errand, channel: &mut Channel) -> io::Result<()> {

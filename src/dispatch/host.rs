@@ -2,14 +2,15 @@
 
 use std::io::Write;
 
+use boxhome_fs::ErrorCode;
+use boxhome_fs::{AbsPath, Error};
+use boxhome_protocol::Client;
+use boxhome_remote::helper::{Binary, Started};
+use boxhome_remote::{Login, Route, cloud};
+
 use super::program;
 use super::session::Session;
-use crate::model::error::Error;
-use crate::model::name::AbsPath;
-use crate::remote::client::Client;
-use crate::remote::helper::{Binary, Started};
-use crate::remote::{Route, cloud};
-use crate::wire::errand::{Answer, Errand, Login, Task};
+use crate::wire::errand::{Answer, Errand, Task};
 
 /// What is the same for every box of a request.
 pub struct Host {
@@ -47,16 +48,17 @@ impl Host {
     }
 
     pub fn ask(&self, route: &Route, task: &Task) -> Result<Met, Error> {
-        let errand = |login, can_choose_user| Errand {
+        let errand = |can_choose_user| Errand {
             user: self.user.clone(),
             contract: self.contract.clone(),
-            login,
             no_root: route.no_root,
             can_choose_user,
             task: task.clone(),
         };
         if let Some(access) = &route.cloud {
-            let (mut client, is_under_sudo) = cloud::open(route, access, &self.binary, errand(Login::Same, false))?;
+            let encoded =
+                postcard::to_stdvec(&errand(false)).map_err(|error| ErrorCode::Io.because(error.to_string()))?;
+            let (mut client, is_under_sudo) = cloud::open(route, access, &self.binary, encoded)?;
             let answer = client.channel.receive().map_err(|error| client.channel.lost(&error))?;
             return Ok(Met::Helper { client: Box::new(client), answer: Box::new(answer), is_under_sudo });
         }
@@ -71,7 +73,7 @@ impl Host {
             let (is_under_sudo, can_choose_user) =
                 (sudo.is_some(), route.can_choose_user() && !route.no_root && user.is_none());
             let shell = sudo.filter(|_| matches!(login, Login::Same));
-            let errand = errand(shell.unwrap_or_else(|| login.clone()), can_choose_user);
+            let errand = (shell.unwrap_or_else(|| login.clone()), errand(can_choose_user));
             let channel = &mut client.channel;
             channel.greet();
             let answer = channel.send(&errand, &[]).and_then(|()| channel.flush()).and_then(|()| channel.receive());

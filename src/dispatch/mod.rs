@@ -17,18 +17,19 @@ pub mod travel;
 pub mod why;
 pub mod worker;
 
+use boxhome_diagnose::checks::request::Depth;
+use boxhome_diagnose::contract::Purpose;
+use boxhome_diagnose::live_check as examination;
+use boxhome_fs::ErrorCode;
+use boxhome_privileged::contract::Contract;
+use boxhome_remote::place;
+pub use boxhome_remote::relay;
+
 pub use self::copy::{cp, pack, unpack};
 use self::session::{Outcome, Session};
-use crate::contract::Purpose;
-use crate::doctor as examination;
-use crate::model::contract::Contract;
-use crate::model::error::ErrorCode;
-use crate::model::place;
+use crate::commands::fix::repair;
 use crate::model::report::{Report, Summary};
 use crate::model::request::{DoctorRequest, FixRequest};
-pub use crate::remote::relay;
-use crate::repair;
-use crate::wire::Depth;
 use crate::wire::errand::Task;
 
 /// Tries each operation that the contract calls for, as the user, and names the cause of each refusal.

@@ -4,12 +4,11 @@ use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
+use boxhome_fs::access::control::Adversary;
+use boxhome_fs::access::trail::Reached;
+use boxhome_fs::{AbsPath, Error, ErrorCode, Kind, escape};
+
 use super::session::Session;
-use crate::access::control::Adversary;
-use crate::access::trail::Reached;
-use crate::model::error::{Error, ErrorCode};
-use crate::model::name::{AbsPath, escape};
-use crate::model::view::Kind;
 
 /// The very file that is running. The kernel lets no one write it meanwhile, and no rename changes it.
 pub const THIS_PROGRAM: &str = "/proc/self/exe";

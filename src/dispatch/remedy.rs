@@ -4,16 +4,14 @@ use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::ffi::OsString;
 
+use boxhome_fs::text::rwx;
+use boxhome_fs::{AbsPath, Account, Advice, Cure, Fault, Fix, Target, anchored_at, quote};
+use boxhome_remote::Route;
+
 use super::host::Host;
 use super::program;
 use super::session::Session;
-use crate::model::fault::{Advice, Cure, Fault, Fix, Target};
-use crate::model::id::Account;
-use crate::model::name::{AbsPath, quote};
 use crate::model::report::{Finding, Remedy, Report, User};
-use crate::model::text::rwx;
-use crate::remote::Route;
-use crate::tree::globs::anchored_at;
 use crate::wire::errand::{Chosen, Verdict};
 
 pub struct Addressee<'a> {
@@ -61,7 +59,7 @@ impl<'a> Addressee<'a> {
 
     fn finding(&self, fault: &Fault) -> Finding {
         let remedy = self.far.map_or_else(|| self.remedy(&fault.advice), |far| self.remedy_in(far, &fault.advice));
-        Finding { remedy, ..fault.finding() }
+        Finding { remedy, ..Finding::from(fault) }
     }
 
     fn remedy(&self, advice: &Advice) -> Remedy {
@@ -82,9 +80,13 @@ impl<'a> Addressee<'a> {
         match (command, condition) {
             (Some(argv), Some(condition)) => {
                 let line = argv.iter().map(quote).collect::<Vec<_>>().join(" ");
-                Remedy { text: format!("{}, {condition}: `{line}`", advice.text), needs_root: true, ..advice.remedy() }
+                Remedy {
+                    text: format!("{}, {condition}: `{line}`", advice.text),
+                    needs_root: true,
+                    ..Remedy::from(advice)
+                }
             }
-            (command, _) => Remedy { command, ..advice.remedy() },
+            (command, _) => Remedy { command, ..Remedy::from(advice) },
         }
     }
 
@@ -92,7 +94,7 @@ impl<'a> Addressee<'a> {
     fn remedy_in(&self, far: Far<'_>, advice: &Advice) -> Remedy {
         let (route, needs_root, text) = (far.route, advice.needs_root, &advice.text);
         let Some((cure, argv)) = advice.cure.as_ref().and_then(|cure| Some((cure, self.argv(cure, false)?))) else {
-            return advice.remedy();
+            return Remedy::from(advice);
         };
         let words: Vec<_> = argv.iter().map(quote).collect();
         let is_plain = words.iter().zip(&argv).all(|(quoted, word)| word == quoted.as_str());
@@ -119,7 +121,7 @@ impl<'a> Addressee<'a> {
                 words.join(" ")
             ),
         };
-        Remedy { text, command, ..advice.remedy() }
+        Remedy { text, command, ..Remedy::from(advice) }
     }
 
     fn argv(&self, cure: &Cure, needs_sudo: bool) -> Option<Vec<OsString>> {

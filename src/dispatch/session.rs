@@ -2,29 +2,23 @@
 
 use std::path::Path;
 
+use boxhome_diagnose::checks::request::{Depth, Diagnosis, Examination};
+use boxhome_diagnose::contract::{Loaded, Purpose, Setting};
+use boxhome_diagnose::live_check as doctor;
+use boxhome_diagnose::probe::confinement;
+use boxhome_diagnose::trial::Confinement;
+use boxhome_fs::account::Accounts;
+use boxhome_fs::{AbsPath, Account, Credentials, Environment, Error, ErrorCode, Fault, Live, text};
+use boxhome_privileged::contract::Contract;
+use boxhome_privileged::identity;
+use boxhome_sys::startup;
 use rustix::process::{Resource, getrlimit};
 
 use super::remedy::Addressee;
 use super::{program, worker};
-use crate::account::Accounts;
-use crate::contract::environment::Environment;
-use crate::contract::{Loaded, Purpose, Setting};
-use crate::doctor;
-use crate::model::contract::Contract;
-use crate::model::error::{Error, ErrorCode};
-use crate::model::fault::Fault;
-use crate::model::id::{Account, Credentials};
-use crate::model::name::AbsPath;
 use crate::model::report::{Report, Summary};
 use crate::model::request::Options;
-use crate::model::text;
-use crate::model::trial::Confinement;
-use crate::probe::confinement;
-use crate::process::identity;
-use crate::sys::startup;
-use crate::tree::live::Live;
 use crate::wire::errand::{Chosen, Verdict};
-use crate::wire::{Depth, Diagnosis, Examination};
 
 /// With fewer, failures of its own would pass for faults of the box.
 const LEAST_DESCRIPTORS: u64 = 16;
@@ -55,14 +49,14 @@ impl<'a> Session<'a> {
     }
 
     fn open(options: &'a Options, purpose: Purpose) -> Result<Self, Error> {
-        Self::open_with(options, purpose, |setting| setting.load(options, environment_for(purpose)))
+        Self::open_with(options, purpose, |setting| setting.load(&options.selection(), environment_for(purpose)))
     }
 
     /// For a copy on this machine that has a user or a contract. The contract does not choose who writes.
     pub fn open_for_copy(options: &'a Options) -> Result<Self, Error> {
         Self::open_with(options, Purpose::Repair, |setting| {
             let user = options.user.clone().or_else(|| Some(setting.caller.uid.to_string()));
-            setting.load(&Options { user, ..options.clone() }, environment_for(Purpose::Repair))
+            setting.load(&Options { user, ..options.clone() }.selection(), environment_for(Purpose::Repair))
         })
     }
 
@@ -102,7 +96,7 @@ impl<'a> Session<'a> {
         #[cfg(target_os = "linux")]
         let accounts = Accounts::here()?;
         #[cfg(not(target_os = "linux"))]
-        let accounts = Accounts::load(|path| path.ends_with("passwd").then(crate::sys::directory::own_passwd_line)?);
+        let accounts = Accounts::load(|path| path.ends_with("passwd").then(boxhome_sys::directory::own_passwd_line)?);
         let loaded = load(&Setting { view: &view, accounts: &accounts, caller: &caller, purpose })?;
         Ok(Self { options, view, accounts, caller, confinement: confinement::detect(), loaded })
     }

@@ -2,24 +2,21 @@
 
 use std::cmp::Reverse;
 
+use boxhome_diagnose::checks::request::Depth;
+use boxhome_diagnose::contract::Purpose;
+use boxhome_diagnose::trace::run::{Run, Trace};
+use boxhome_diagnose::trace::{Explained, Job, not_traced};
+use boxhome_fs::lookup::NOT_STARTED;
+use boxhome_fs::{Code, Environment, Error, ErrorCode, Fault, defuse, escape};
+use boxhome_privileged::supervisor::Ending;
+use boxhome_sys::relay::Relay;
+
 use super::remedy::Addressee;
 use super::session::Session;
 use super::{boot, program};
-use crate::contract::Purpose;
-use crate::contract::environment::Environment;
-use crate::model::code::Code;
-use crate::model::error::{Error, ErrorCode};
-use crate::model::fault::Fault;
-use crate::model::name::{defuse, escape};
 use crate::model::report::{Finding, Report, Summary};
 use crate::model::request::Options;
 use crate::model::why::{WhyRequest, WhySummary};
-use crate::process::lookup::NOT_STARTED;
-use crate::process::supervisor::Ending;
-use crate::sys::relay::Relay;
-use crate::why::run::{Run, Trace};
-use crate::why::{Explained, Job, not_traced};
-use crate::wire::Depth;
 use crate::wire::errand::Verdict;
 
 /// Runs a command with this process's streams, and explains each file operation that it or its children were refused.
@@ -49,7 +46,8 @@ pub fn run(request: &WhyRequest, stands_in: bool, warn: &dyn Fn(&str)) -> Report
 fn open(options: &Options) -> Result<Session<'_>, Error> {
     Session::open_with(options, Purpose::Check, |setting| {
         let user = options.user.clone().or_else(|| Some(setting.caller.uid.to_string()));
-        let mut loaded = setting.load(&Options { user, ..options.clone() }, Environment::of_this_process())?;
+        let mut loaded =
+            setting.load(&Options { user, ..options.clone() }.selection(), Environment::of_this_process())?;
         if options.user.is_none() {
             loaded.chosen_because = "the caller";
         }

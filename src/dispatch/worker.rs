@@ -6,24 +6,20 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
+use boxhome_copy::channel_stream::FarSink;
+use boxhome_copy::{Receipt, Sink, channel_stream as stream};
+use boxhome_diagnose::checks::request::{Diagnosis, Examination};
+use boxhome_diagnose::live_check as doctor;
+use boxhome_fs::{Account, Error, ErrorCode, escape, text};
+use boxhome_privileged::worker;
+use boxhome_protocol::{Channel, frame as wire};
+use boxhome_sys::startup;
 use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 
-use crate::doctor;
-use crate::model::error::{Error, ErrorCode};
-use crate::model::id::Account;
-use crate::model::name::escape;
-use crate::model::stream::{Receipt, Sink};
-use crate::model::text;
-use crate::process::worker;
-use crate::sys::startup;
-use crate::transfer::receiver::Receiver;
-use crate::wire::channel::Channel;
-use crate::wire::stream::{self, FarSink};
-use crate::wire::{self, Delivery, Diagnosis, Examination, Job};
-
 pub use self::worker::ARGUMENT;
 pub use super::program::THIS_PROGRAM;
+use crate::wire::{Delivery, Job};
 
 /// A worker's first message, whatever its job.
 type Reply<T> = Result<T, String>;
@@ -41,7 +37,7 @@ fn reply<T: DeserializeOwned>(user: &Account, from: impl io::Read) -> Result<T, 
     match wire::decode::<Reply<T>>(from) {
         Ok(reply) => reply.map_err(|why| failed(user, &why)),
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-            Err(Error { retryable: true, ..failed(user, "the worker ended without an answer; was it killed?") })
+            Err(failed(user, "the worker ended without an answer; was it killed?").into_retryable())
         }
         Err(error) => Err(failed(user, &text::reason(&error))),
     }
@@ -90,7 +86,7 @@ pub fn serve(ids: impl Iterator<Item = OsString>, from: BorrowedFd<'_>, to: Borr
     match begun.and_then(|()| wire::decode(&from)) {
         Ok(Job::Examine(job)) => to.write_all(&wire::encode(&doctor::examine(&job).map_err(|error| error.message))?),
         Ok(Job::Receive(delivery)) => {
-            let opened = Receiver::open(delivery);
+            let opened = delivery.open();
             to.write_all(&wire::encode(&Reply::Ok(opened.as_ref().map(drop)))?)?;
             if let Ok(mut receiver) = opened {
                 stream::relay(&mut Channel::new("root".into(), from.into(), to.into(), None)?, &mut receiver);

@@ -4,12 +4,9 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
 
+use boxhome_fs::{Severity, escape, text};
+use boxhome_remote::Connection;
 use serde::Serialize;
-
-use super::code::Severity;
-use super::name::escape;
-use super::request::Connection;
-use super::text;
 
 /// The request for [`audit`](crate::audit).
 #[derive(Clone, Debug, Default)]

@@ -5,15 +5,16 @@ mod json;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use boxhome_agents::daemon::state::DaemonStatus;
+use boxhome_diagnose::Refused;
+use boxhome_diagnose::Sandbox;
+use boxhome_fs::{Advice, Fault};
+use boxhome_fs::{Code, Error, Line, Severity};
+use serde::Serialize;
 
 use super::audit::{AuditSummary, BuildStep};
-use super::code::{Code, Severity};
-use super::daemon::DaemonStatus;
-use super::error::Error;
-use super::fault::Line;
 use super::travel::TravelSummary;
-use super::why::{Refused, WhySummary};
+use super::why::WhySummary;
 
 /// The outcome of one command.
 #[derive(Clone, Debug, Serialize)]
@@ -97,33 +98,6 @@ pub struct User {
     pub(crate) chosen_because: String,
 }
 
-/// A sandbox around the command.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct Sandbox {
-    /// Whose it is.
-    pub kind: SandboxKind,
-    /// `read-only` or `workspace-write`, where the sandbox tells.
-    pub mode: Option<String>,
-}
-
-/// Whose a [`Sandbox`] is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub enum SandboxKind {
-    /// Codex's own.
-    Codex,
-    /// Claude Code's own.
-    Claude,
-    /// bubblewrap, started by something else.
-    Bubblewrap,
-    /// A Landlock ruleset, applied by something else.
-    Landlock,
-}
-
 /// One cause of failure, with its remedy.
 #[derive(Clone, Debug, Serialize)]
 #[serde(into = "json::Finding")]
@@ -149,6 +123,31 @@ pub struct Finding {
     pub(crate) what: String,
     pub(crate) why: String,
     pub(crate) drawing: Vec<Line>,
+}
+
+impl From<&Fault> for Finding {
+    /// The remedy has the advice's text, and no command.
+    fn from(fault: &Fault) -> Self {
+        Self {
+            code: fault.code,
+            severity: fault.severity,
+            path: fault.path.to_path_buf(),
+            physical_path: fault.physical.to_path_buf(),
+            blocker: fault.blocker.to_path_buf(),
+            remedy: Remedy::from(&fault.advice),
+            step: None,
+            refused: None,
+            what: fault.what.clone(),
+            why: fault.why.clone(),
+            drawing: fault.drawing.clone(),
+        }
+    }
+}
+
+impl From<&Advice> for Remedy {
+    fn from(advice: &Advice) -> Self {
+        Self { text: advice.text.clone(), command: None, needs_root: advice.needs_root, containerfile: Vec::new() }
+    }
 }
 
 impl Finding {

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use super::code::Severity;
+use boxhome_diagnose::contract::Selection;
+use boxhome_fs::Severity;
+use boxhome_remote::Connection;
 
 /// What [`doctor`](crate::doctor) and [`fix`](crate::fix) both take.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +35,13 @@ pub struct Options {
     pub connection: Connection,
 }
 
+impl Options {
+    pub(crate) fn selection(&self) -> Selection {
+        let Self { user, config, profiles, paths, sqlite, exclude, .. } = self.clone();
+        Selection { user, config, profiles, paths, sqlite, exclude }
+    }
+}
+
 /// The request for [`doctor`](crate::doctor).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -54,25 +62,6 @@ pub struct FixRequest {
     pub from_owners: Vec<String>,
     /// Take only root's and those owners' entries everywhere, in named paths too.
     pub keep_others: bool,
-}
-
-/// How boxes are reached.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Connection {
-    /// The command, split as a shell would, that `cmd:NAME` runs with `NAME` and an argv. Where no box is a `cmd:`,
-    /// it stands in for `docker`, `podman`, `ssh` or `kubectl`.
-    pub rsh: Option<String>,
-    /// The program that reaches `adapter:NAME`.
-    pub adapter: Option<PathBuf>,
-    /// A cloud box that is paused or stopped may be woken.
-    pub wake: bool,
-    /// The static `boxhome` to send to a box that has none of this protocol. By default, the request's `program`.
-    pub helper: Option<PathBuf>,
-    /// Do nothing as root in the box.
-    pub no_root: bool,
-    /// How long each box may take, from the first contact to its last answer. By default there is no limit.
-    pub timeout: Option<Duration>,
 }
 
 /// The boxes that a command runs in. With none, it runs here.

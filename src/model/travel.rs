@@ -4,14 +4,13 @@ use std::ffi::OsString;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use boxhome_agents::teleport::agent::Agent;
+use boxhome_fs::Severity;
+use boxhome_remote::Connection;
+use boxhome_sync::{RecordedPull, RefChange};
+use serde::Serialize;
 
-use super::code::Severity;
-use super::fault::Fault;
-use super::name::AbsPath;
 use super::report::CopyChange;
-use super::request::Connection;
-use super::stream::{Action, MOST_LISTED, Receipt};
 
 /// What [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push) and [`pull`](crate::pull) all take.
 #[derive(Clone, Debug, Default)]
@@ -45,19 +44,6 @@ pub struct SeedRequest {
     pub exclude: Vec<String>,
     /// Who writes, and how the box is reached.
     pub options: TravelOptions,
-}
-
-/// An agent whose conversations can be moved.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Agent {
-    /// Codex.
-    #[default]
-    Codex,
-    /// Claude Code.
-    Claude,
-    /// OpenCode.
-    OpenCode,
 }
 
 /// The request for [`teleport`](crate::teleport).
@@ -164,74 +150,4 @@ pub struct TravelSummary {
     pub pulls: Option<Vec<RecordedPull>>,
     #[serde(skip)]
     pub(crate) is_homeward: bool,
-}
-
-/// A pull that [`undo`](crate::undo) has a record of.
-#[derive(Clone, Debug, Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct RecordedPull {
-    /// When it was made, in seconds since 1970.
-    pub time: u64,
-    /// The box that it came from.
-    #[serde(rename = "box")]
-    pub box_name: String,
-    /// The files and symlinks that it wrote or deleted.
-    pub files: u64,
-    /// The refs that it moved.
-    pub refs: u64,
-    /// Once it is undone, the directory that has what it had brought.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub saved_in: Option<String>,
-}
-
-/// A git ref that moved.
-#[derive(Clone, Debug, Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct RefChange {
-    /// The repository's path in the workspace: empty for the top, and else a submodule's.
-    pub repository: String,
-    /// As in `refs/heads/main`, or `HEAD`.
-    pub name: String,
-    /// The object or, for `HEAD`, the branch that it names now. `None` if it was deleted.
-    pub target: Option<String>,
-}
-
-/// What has been done so far. It outlives an error.
-#[derive(Default)]
-pub(crate) struct Log {
-    pub receipt: Receipt,
-    pub refs: Option<Vec<RefChange>>,
-    pub repaired: Option<u64>,
-    pub id: Option<String>,
-    pub resume: Option<Vec<String>>,
-    pub pulls: Option<Vec<RecordedPull>>,
-}
-
-impl Log {
-    pub fn add(&mut self, receipt: Receipt) {
-        self.receipt = std::mem::take(&mut self.receipt).and(receipt);
-    }
-
-    pub fn find(&mut self, fault: Fault) {
-        self.receipt.faults.push(fault);
-    }
-
-    /// Counts a file or link. It was deleted if it has no size.
-    pub fn count(&mut self, path: impl FnOnce() -> AbsPath, size: Option<u64>) {
-        let receipt = &mut self.receipt;
-        *if size.is_some() { &mut receipt.files } else { &mut receipt.deleted } += 1;
-        receipt.bytes = receipt.bytes.saturating_add(size.unwrap_or(0));
-        if receipt.listed.len() < MOST_LISTED {
-            receipt.listed.push((size.map_or(Action::Delete, |_| Action::Write), path()));
-        }
-    }
-
-    pub fn moved(&mut self, change: RefChange) {
-        let refs = self.refs.get_or_insert_default();
-        if refs.len() < MOST_LISTED {
-            refs.push(change);
-        }
-    }
 }

@@ -3,9 +3,8 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
-
-use super::code::Severity;
+use boxhome_fs::Severity;
+use serde::Serialize;
 
 /// The request for [`why`](crate::why()).
 #[derive(Clone, Debug, Default)]
@@ -46,27 +45,4 @@ pub struct WhySummary {
     pub harmless: u64,
     /// The findings that the contract's `ignore` rules hid.
     pub ignored: u64,
-}
-
-/// The call that a [`Finding`](crate::Finding) explains. Of several with one cause, the most telling.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct Refused {
-    /// The name of the process, as `ps` shows it, escaped.
-    pub program: String,
-    /// The system call, without its variants: `mkdir` stands for `mkdirat` too.
-    pub operation: String,
-    /// The error's name, such as `EACCES`. `None` where the program refused by a rule of its own.
-    pub errno: Option<String>,
-    /// How many refusals had this cause.
-    pub count: u64,
-}
-
-impl Refused {
-    /// As in "(mkdir: EACCES, and 2 more like it)".
-    pub(crate) fn in_brief(&self) -> String {
-        let more = if self.count > 1 { format!(", and {} more like it", self.count - 1) } else { String::new() };
-        format!("({}: {}{more})", self.operation, self.errno.as_deref().unwrap_or_default())
-    }
 }

@@ -2,40 +2,23 @@
 
 use std::ffi::OsString;
 
+use boxhome_copy::{Receipt, Rules, Shape, Top};
+use boxhome_diagnose::Sandbox;
+use boxhome_fs::{AbsPath, Account, Error, Fault, defuse};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::trip::Trip;
-use crate::model::entry::{Shape, Top};
-use crate::model::error::Error;
-use crate::model::fault::Fault;
-use crate::model::id::{Account, Uid};
-use crate::model::landing::Rules;
-use crate::model::name::{AbsPath, defuse};
-use crate::model::report::{Change, Sandbox, Summary};
-use crate::model::stream::Receipt;
+use crate::model::report::{Change, Summary};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Errand {
     pub user: Option<String>,
     /// The host's `--config`: where it is there, and its text.
     pub contract: Option<(AbsPath, Vec<u8>)>,
-    pub login: Login,
     pub no_root: bool,
     /// Whether the host can start the helper again, as a user that it names.
     pub can_choose_user: bool,
     pub task: Task,
-}
-
-/// Who a command in the box would have run as, had the host not asked for root.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub enum Login {
-    /// The helper's own user.
-    #[default]
-    Same,
-    /// A container's, as its engine tells it.
-    Container { user: String, groups: Vec<String>, environment: Vec<String> },
-    /// The shell that ran `sudo`.
-    Shell { uid: Uid, pid: u32 },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

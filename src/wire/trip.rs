@@ -1,22 +1,9 @@
-//! The errands of `seed`, `teleport`, `push` and `pull`, and how their two ends talk after the first answer.
+//! The requests of `seed`, `teleport`, `push` and `pull`.
 
-use std::ffi::OsString;
-use std::io;
-
-use serde::de::DeserializeOwned;
+use boxhome_agents::seed::request::SeedMessage;
+use boxhome_agents::teleport::request::TeleportMessage;
+use boxhome_sync::SyncMessage;
 use serde::{Deserialize, Serialize};
-
-use super::channel::{Channel, MOST_FRAME_BYTES};
-use crate::model::entry::{RelPath, Shape};
-use crate::model::error::Error;
-use crate::model::fault::{Advice, Fault};
-use crate::model::name::{AbsPath, defuse};
-use crate::model::stream::Digest;
-use crate::model::travel::Agent;
-
-pub const MOST_IN_LIST: usize = 1_000_000;
-pub const MOST_BYTES_IN_LIST: usize = 256 << 20;
-const BATCH_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trip {
@@ -26,105 +13,7 @@ pub struct Trip {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Goal {
-    Seed { profiles: Vec<String>, settings: Vec<Setting> },
-    Arrive { agent: Agent, folder: OsString, offer: Offer },
-    Depart { agent: Agent, folder: OsString, id: Option<String>, hosts_folder: AbsPath },
-    Push { folder: OsString, includes: Vec<String>, excludes: Vec<String> },
-    Pull { folder: OsString, excludes: Vec<String>, wants_snapshot: bool },
-}
-
-/// One file or folder of a profile. Each side works out for itself where that lies.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Setting {
-    pub profile: String,
-    pub template: String,
-    pub shape: Shape,
-    pub is_credential: bool,
-}
-
-/// The files of one conversation.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Offer {
-    pub id: String,
-    pub parts: Vec<Part>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Part {
-    /// The agent's store says what it means. It is no path on either side.
-    pub name: RelPath,
-    pub length: u64,
-    pub digest: Digest,
-}
-
-/// Each message is a `Result`, so that either end can give up in place of any answer.
-impl Channel {
-    /// It is sent with the next message that is waited for.
-    pub fn say(&mut self, message: &impl Serialize) -> Result<(), Error> {
-        self.send(&Ok::<_, ()>(message), &[]).map_err(|error| self.lost(&error))
-    }
-
-    pub fn give_up(&mut self, error: &Error) -> io::Result<()> {
-        self.tell(&Err::<(), _>(error))
-    }
-
-    pub fn hear<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
-        let heard: Result<T, Error> = self.receive().map_err(|error| self.lost(&error))?;
-        heard.map_err(|mut error| {
-            defuse(&mut error.message);
-            error
-        })
-    }
-
-    /// Findings from a side that is not written to, so that no command is made of them.
-    pub fn hear_faults(&mut self) -> Result<Vec<Fault>, Error> {
-        let harmless = |mut fault: Fault| {
-            fault.defuse();
-            Fault { advice: Advice { cure: None, ..fault.advice }, ..fault }
-        };
-        Ok(self.hear::<Vec<Fault>>()?.into_iter().map(harmless).collect())
-    }
-
-    /// In frames of bounded size, the last of them empty.
-    pub fn say_list<T: Serialize>(&mut self, list: impl IntoIterator<Item = T>) -> Result<(), Error> {
-        let (mut list, mut batch) = (list.into_iter(), Vec::new());
-        loop {
-            batch.clear();
-            while batch.len() < BATCH_BYTES
-                && let Some(item) = list.next()
-            {
-                batch = postcard::to_extend(&item, batch).map_err(|error| self.lost(&io::Error::other(error)))?;
-            }
-            self.send(&(), &batch).map_err(|error| self.lost(&error))?;
-            if batch.is_empty() {
-                return Ok(());
-            }
-        }
-    }
-
-    pub fn hear_list<T: DeserializeOwned>(&mut self) -> Result<Vec<T>, Error> {
-        let (mut list, mut bytes) = (Vec::new(), 0);
-        let mut hear = || loop {
-            let ((), mut batch) = self.receive_within(MOST_FRAME_BYTES)?;
-            if batch.is_empty() {
-                return Ok(());
-            }
-            bytes += batch.len();
-            while !batch.is_empty() {
-                if list.len() == MOST_IN_LIST || bytes > MOST_BYTES_IN_LIST {
-                    return Err(io::Error::other(format!("it sent a list past the limit of {MOST_IN_LIST} entries")));
-                }
-                let garbled = |_| io::Error::other("it sent a list that is not the protocol, or a name that is unsafe");
-                let (item, rest) = postcard::take_from_bytes(batch).map_err(garbled)?;
-                list.push(item);
-                batch = rest;
-            }
-        };
-        hear().map_err(|error| self.lost(&error)).map(|()| list)
-    }
-
-    /// The error for an answer that is well formed, and cannot be true.
-    pub fn untrue(&mut self, what: &str) -> Error {
-        self.lost(&io::Error::other(what))
-    }
+    Seed(SeedMessage),
+    Teleport(TeleportMessage),
+    Sync(SyncMessage),
 }

@@ -1,27 +1,18 @@
 //! An image's `View` against what Docker and Podman mount, on random layers. `BOXHOME_TEST_ROUNDS` sets how many.
-//!
-//! The view is private, so `src/image/mod.rs` includes this file as a unit test.
-
-#[allow(clippy::duplicate_mod)]
-#[path = "../support/boxed.rs"]
-mod boxed;
-#[path = "../audit/layers.rs"]
-mod layers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
+use boxhome_diagnose::image::view::Mounted;
+use boxhome_diagnose::image::{Image, Source, Wanted};
+use boxhome_fs::access::trail::Reached;
+use boxhome_fs::{AbsPath, Acl, Kind, Live, View};
 use fastrand::Rng;
 use serde_json::json;
 use tar_core::EntryType::{self, Directory, Fifo, Link, Regular, Symlink};
 
-use self::layers::{END, header, member, parts, write_parts};
-use crate::access::trail::Reached;
-use crate::image::view::Mounted;
-use crate::image::{Image, Source, Wanted};
-use crate::model::name::AbsPath;
-use crate::model::view::{Acl, Kind, View};
-use crate::tree::live::Live;
+use crate::boxed;
+use crate::tar_layers::{END, header, member, parts, write_parts};
 
 /// They lie side by side in one image, since loading an image is what takes time.
 fn trees() -> u64 {

@@ -1,9 +1,4 @@
 //! The access model against the kernel, on random trees of modes, owners, ACLs, flags, links and mounts.
-//!
-//! The model is private, so `src/lib.rs` includes this file as a unit test.
-
-#[path = "../support/boxed.rs"]
-mod boxed;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
@@ -12,16 +7,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
+use boxhome_fs::access::operation::Operation;
+use boxhome_fs::access::rights::Subject;
+use boxhome_fs::access::trail::Reached;
+use boxhome_fs::{AbsPath, Kind, Live, View};
+use boxhome_privileged::identity;
 use fastrand::Rng;
 use rustix::fs::{Access, access};
 
-use crate::access::rights::Subject;
-use crate::access::trail::Reached;
-use crate::model::name::AbsPath;
-use crate::model::trial::Operation;
-use crate::model::view::{Kind, View};
-use crate::process::identity;
-use crate::tree::live::Live;
+use crate::boxed;
 
 const TREES: u64 = 120;
 const JUDGE: &str = "BOXHOME_TEST_JUDGE";

@@ -4,23 +4,18 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::process::Command;
 
+use boxhome_copy::archive::read::{Archive, Members};
+use boxhome_copy::channel_stream::{FarSink, relay};
+use boxhome_copy::{Body, Content, Ending, Entry, Name, Notes, Piece, Receipt, Sink, Stop, Want};
+use boxhome_fs::{
+    AbsPath, Acl, Advice, Code, ErrorCode, Fault, Gid, MOST_NAME_BYTES, RelPath, Stamp, Uid, is_printable,
+};
+use boxhome_protocol::Channel;
 use rustix::fs::MemfdFlags;
 
 use super::{Scratch, Trial, Words, trial};
-use crate::archive::read::{Archive, Members};
-use crate::model::code::Code;
-use crate::model::entry::{Body, Entry, MOST_NAME_BYTES, Name, RelPath, Stamp};
-use crate::model::error::ErrorCode;
-use crate::model::fault::{Advice, Fault};
-use crate::model::id::{Gid, Uid};
-use crate::model::name::{AbsPath, is_printable};
-use crate::model::notes::Notes;
 use crate::model::report::{Change, Summary};
-use crate::model::stream::{Content, Ending, Piece, Receipt, Sink, Stop, Want};
-use crate::model::view::Acl;
-use crate::wire::channel::Channel;
 use crate::wire::errand::{Answer, Verdict};
-use crate::wire::stream::{FarSink, relay};
 
 /// Notes each entry with the length of its content, and demands that no name can leave a destination.
 #[derive(Default)]

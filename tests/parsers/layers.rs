@@ -6,15 +6,14 @@ mod archives;
 
 use std::collections::BTreeMap;
 
+use boxhome_diagnose::image::view::Mounted;
+use boxhome_diagnose::image::{Image, Node, Source, Wanted};
+use boxhome_fs::{View, is_printable};
 use serde_json::json;
 use tar_core::EntryType::{Char, Directory, Fifo, Link, Regular, Symlink};
 
 use self::archives::{END, header, member, parts};
 use super::{Trial, trial};
-use crate::image::view::Mounted;
-use crate::image::{Image, Node, Source, Wanted};
-use crate::model::name::is_printable;
-use crate::model::view::View;
 
 fn layer(lines: &str) -> Vec<u8> {
     let one = |(number, line): (usize, &str)| {

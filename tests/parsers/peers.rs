@@ -4,13 +4,13 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
+use boxhome_copy::chmod::Chmod;
+use boxhome_diagnose::checks::git_config;
+use boxhome_fs::GitSettings;
+use boxhome_fs::{AbsPath, Live};
+
 use super::text::{MODE_WORDS, MODES};
 use super::{Scratch, spoiling, trial};
-use crate::checks::git_config;
-use crate::model::chmod::Chmod;
-use crate::model::contract::GitSettings;
-use crate::model::name::AbsPath;
-use crate::tree::live::Live;
 
 #[test]
 fn a_files_mode_is_what_chmod_makes_of_it() {

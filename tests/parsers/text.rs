@@ -3,13 +3,13 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use boxhome_copy::chmod::Chmod;
+use boxhome_fs::account::Accounts;
+use boxhome_fs::{AbsPath, Gid, Uid, is_printable, mounts};
+use boxhome_privileged::account_edit as edit;
+use boxhome_remote::place::{BoxName, Place};
+
 use super::{Trial, Words, trial};
-use crate::account::{Accounts, edit};
-use crate::model::chmod::Chmod;
-use crate::model::id::{Gid, Uid};
-use crate::model::name::{AbsPath, is_printable};
-use crate::model::place::{BoxName, Place};
-use crate::tree::mounts;
 
 const ACCOUNT_WORDS: Words = &[b":", b"#", b"+", b",", b"agent", b"\nagent:x:7:7\n", b"1500"];
 

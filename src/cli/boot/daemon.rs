@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use anstyle::{AnsiColor, Style};
+use boxhome_agents::daemon::state::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
 use clap::{Args, Subcommand};
 
 use crate::cli::emit::{self, Streams};
 use crate::cli::flags::Output;
 use crate::dispatch;
 use crate::dispatch::worker::THIS_PROGRAM;
-use crate::model::daemon::{DaemonAction, DaemonRequest, DaemonState, DaemonStatus, SocketHealth};
+use crate::model::daemon::DaemonRequest;
 use crate::model::report::Report;
 use crate::model::request::Options;
 
@@ -77,7 +78,7 @@ pub fn summary(_: &Report, status: &DaemonStatus, who: &str) -> String {
         DaemonState::Starting => ("starting", AnsiColor::Yellow),
         DaemonState::Running => ("running", AnsiColor::Green),
         DaemonState::Failed => ("failed", AnsiColor::Red),
-        DaemonState::Unsupported => ("unsupported", AnsiColor::Red),
+        _ => ("unsupported", AnsiColor::Red),
     };
     let socket = match status.socket {
         SocketHealth::Absent => "there is none",
@@ -87,7 +88,7 @@ pub fn summary(_: &Report, status: &DaemonStatus, who: &str) -> String {
         SocketHealth::Answering if status.state == DaemonState::Disabled => {
             "a daemon that boxhome does not keep answers"
         }
-        SocketHealth::Answering => "it answers",
+        _ => "it answers",
     };
     let version = status.version.iter().map(|version| format!(", Codex {version}"));
     let details: String = version.chain(status.pid.map(|pid| format!(", pid {pid}"))).collect();

@@ -7,12 +7,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use boxhome_fs::{escape, lookup, text};
+use boxhome_privileged::identity;
+use boxhome_sys::{relay, startup};
+
 use crate::cli::emit;
 use crate::dispatch::boot::Here;
-use crate::model::name::escape;
-use crate::model::text;
-use crate::process::{identity, lookup};
-use crate::sys::{relay, startup};
 
 /// They differ only in how they start the command.
 #[derive(Clone, Copy, PartialEq, Eq)]

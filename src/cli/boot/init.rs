@@ -3,6 +3,10 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use boxhome_fs::{Error, ErrorCode};
+use boxhome_privileged::identity;
+use boxhome_privileged::init::Request;
+use boxhome_sys::relay;
 use clap::Args;
 
 use super::launch::Launch;
@@ -11,12 +15,8 @@ use crate::cli::emit::{self, Streams};
 use crate::cli::flags::{Format, Output};
 use crate::dispatch::boot;
 use crate::dispatch::worker::THIS_PROGRAM;
-use crate::init::Request;
-use crate::model::error::{Error, ErrorCode};
 use crate::model::report::Report;
 use crate::model::request::Options;
-use crate::process::identity;
-use crate::sys::relay;
 
 #[derive(Args)]
 pub struct Flags {
@@ -78,8 +78,8 @@ pub fn run(flags: Flags) -> u8 {
         ..Options::default()
     };
     let (uid, gid, matched) = (flags.uid, flags.gid, flags.matched);
-    let request = Request { options, uid, gid, matched, repairs: !flags.no_repair, from_owners: flags.from_owner };
-    let boot = match boot::prepare(&request) {
+    let request = Request { uid, gid, matched, repairs: !flags.no_repair, from_owners: flags.from_owner };
+    let boot = match boot::prepare(&options, &request) {
         Ok(boot) => boot,
         Err(error) => return refuse(error, &output),
     };
@@ -96,7 +96,7 @@ pub fn run(flags: Flags) -> u8 {
         emit::late_error(boot.report, &output, ErrorCode::Io.because(error.to_string()));
         return NOT_STARTED;
     }
-    let restores = boot.daemons.iter().any(|name| name == crate::daemon::NAME);
+    let restores = boot.daemons.iter().any(|name| name == boxhome_agents::daemon::NAME);
     let variables = boot::variables(&boot.user);
     let launch = Launch { command: flags.command, variables, restores, is_quiet: flags.quiet };
     if boot.has_seen_much { launch.anew() } else { launch.here() }

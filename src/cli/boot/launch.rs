@@ -8,21 +8,17 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use boxhome_agents::daemon;
+use boxhome_fs::{AbsPath, Advice, Code, Fault, lookup, text};
+use boxhome_privileged::supervisor::{self, Event, Supervisor};
+use boxhome_sys::relay::{self, Relay};
+use boxhome_sys::signals::Held;
+use boxhome_sys::{memory, startup};
 use rustix::process::{DumpableBehavior, Pid};
 
 use crate::cli::{NOT_STARTED, emit, human};
-use crate::daemon;
 use crate::dispatch::worker::THIS_PROGRAM;
 use crate::dispatch::{self, boot};
-use crate::model::code::Code;
-use crate::model::fault::{Advice, Fault};
-use crate::model::name::AbsPath;
-use crate::model::text;
-use crate::process::lookup;
-use crate::process::supervisor::{self, Event, Supervisor};
-use crate::sys::relay::{self, Relay};
-use crate::sys::signals::Held;
-use crate::sys::{memory, startup};
 
 /// The first argument of the supervisor. Its switches, `--` and the command follow.
 pub const ARGUMENT: &str = "--supervise";

@@ -11,13 +11,13 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
+use boxhome_fs::quote;
 use clap::Subcommand;
 
 pub use self::daemon::summary as daemon_summary;
 use self::exec::Manner;
-use crate::cli::emit;
+use super::emit;
 use crate::dispatch;
-use crate::model::name::quote;
 use crate::model::report::Finding;
 
 const YELLOW: Style = AnsiColor::Yellow.on_default().bold();

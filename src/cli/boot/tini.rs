@@ -4,14 +4,13 @@ use std::ffi::OsString;
 use std::process::{self, Command};
 use std::{env, io};
 
+use boxhome_fs::{escape, text};
+use boxhome_privileged::supervisor::{self, Ending, Event, Supervisor};
+use boxhome_sys::relay::Relay;
+use boxhome_sys::startup;
 use rustix::process::Signal;
 
 use crate::cli::{NOT_EXECUTABLE, NOT_FOUND, emit};
-use crate::model::name::escape;
-use crate::model::text;
-use crate::process::supervisor::{self, Ending, Event, Supervisor};
-use crate::sys::relay::Relay;
-use crate::sys::startup;
 
 /// Docker reads the number that follows these first two words.
 const VERSION: &str = concat!("tini version 0.19.0 - boxhome ", env!("CARGO_PKG_VERSION"));

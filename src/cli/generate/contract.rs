@@ -1,10 +1,9 @@
 //! The JSON schema of `boxhome.toml`, for editors. Its keys, profiles and codes are the parser's own.
 
+use boxhome_diagnose::contract::file::{IGNORE_KEYS, KEYS};
+use boxhome_diagnose::contract::profile::Profile;
+use boxhome_fs::Code;
 use serde_json::{Map, Value, json};
-
-use crate::contract::file::{IGNORE_KEYS, KEYS};
-use crate::contract::profile::Profile;
-use crate::model::code::Code;
 
 pub fn schema() -> Value {
     let mut schema = table(KEYS);

@@ -14,7 +14,7 @@ use std::{env, fs};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::cli::flags::Flags;
+use super::flags::Flags;
 
 #[test]
 #[ignore = "scripts/generate runs it"]

@@ -1,12 +1,12 @@
 //! The JSON schema of a report, derived from the types that are serialized.
 
+use boxhome_fs::ErrorCode;
 use clap::Command;
 use schemars::Schema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::{Value, json};
 
-use crate::model::error::ErrorCode;
 use crate::model::report::Report;
 
 /// What the `summary` of a command can be, unless it failed before it began. The first is the usual one.

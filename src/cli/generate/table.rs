@@ -6,11 +6,11 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use boxhome_fs::lookup::{NOT_EXECUTABLE, NOT_FOUND, NOT_STARTED};
 use clap::{Arg, ArgAction, Command};
 use serde_json::{Map, Value, json};
 
 use super::report;
-use crate::process::lookup::{NOT_EXECUTABLE, NOT_FOUND, NOT_STARTED};
 
 pub fn table(boxhome: &Command) -> Value {
     let errors = report::error_codes().into_iter().map(|(name, code)| (name, code.exit_status()));

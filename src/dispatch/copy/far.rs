@@ -2,19 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use boxhome_copy::channel_stream::FarSink;
+use boxhome_copy::source::Source;
+use boxhome_copy::{Receipt, Shape, Sink, channel_stream as stream};
+use boxhome_fs::{AbsPath, Advice, Error, ErrorCode, Fault};
+use boxhome_protocol::Client;
+use boxhome_remote::Route;
+use boxhome_remote::place::BoxName;
+
 use super::{Copy, Opened};
 use crate::dispatch::host::{self, Met};
-use crate::model::entry::Shape;
-use crate::model::error::{Error, ErrorCode};
-use crate::model::fault::{Advice, Fault};
-use crate::model::name::AbsPath;
-use crate::model::place::BoxName;
-use crate::model::stream::{Receipt, Sink};
-use crate::remote::Route;
-use crate::remote::client::Client;
-use crate::transfer::source::Source;
 use crate::wire::errand::{Answer, Task, Verdict};
-use crate::wire::stream::{self, FarSink};
 
 impl Copy<'_> {
     fn ask(&self, route: &Route, task: &Task) -> Result<Met, Error> {
@@ -67,8 +65,9 @@ impl Copy<'_> {
         };
         // A source that has no name of its own is a folder's contents, and nothing else.
         let could_be = |(path, shape): (&PathBuf, &Shape)| {
-            let has_name =
-                !crate::model::place::Place { inside: Some(name.clone()), path: path.clone() }.copied_name().is_empty();
+            let has_name = !boxhome_remote::place::Place { inside: Some(name.clone()), path: path.clone() }
+                .copied_name()
+                .is_empty();
             *shape == Shape::Folder || (has_name && matches!(shape, Shape::File | Shape::Link))
         };
         match *answer {

@@ -1,13 +1,12 @@
 //! Writing a stream on this machine as the contract's user: in this process, or past root in a worker.
 
+use boxhome_copy::escort::{Duties, Escort};
+use boxhome_copy::landing::Plan;
+use boxhome_copy::{Receipt, Rules, Sink};
+use boxhome_privileged::handover::destination::Usher;
+
 use crate::dispatch::session::Session;
 use crate::dispatch::{program, worker};
-use crate::handover::destination::Usher;
-use crate::model::landing::Rules;
-use crate::model::stream::{Receipt, Sink};
-use crate::transfer::escort::{Duties, Escort};
-use crate::transfer::landing::Plan;
-use crate::transfer::receiver::Receiver;
 use crate::wire::Delivery;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,5 +42,5 @@ pub fn deliver(
         }
         session.become_user()?;
     }
-    Ok(pour(&mut Receiver::open(delivery)?))
+    Ok(pour(&mut delivery.open()?))
 }

@@ -8,32 +8,25 @@ mod through_tar;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+pub use boxhome_copy::Progress;
+use boxhome_copy::archive::compression::is_named_like_an_archive;
+use boxhome_copy::chmod::Chmod;
+use boxhome_copy::landing::Destination;
+use boxhome_copy::packing::Parcel;
+use boxhome_copy::reader::{Reader, Root};
+use boxhome_copy::source::{self, Input, Source, Trees};
+use boxhome_copy::{Action, Gate, Landing, Receipt, Shape, Sink, Top};
+use boxhome_fs::{AbsPath, Code, Error, ErrorCode, Fault, FileId, Globs};
+use boxhome_remote::Route;
+use boxhome_remote::place::{BoxName, Place};
+
 use self::local::Process;
 use self::order::{Goal, Order, Origin};
-use crate::archive::compression::is_named_like_an_archive;
-use crate::dispatch::host::Host;
-use crate::dispatch::remedy::{Addressee, Far};
-use crate::dispatch::session::Session;
-use crate::model::chmod::Chmod;
-use crate::model::code::Code;
-use crate::model::entry::{Shape, Top};
-use crate::model::error::{Error, ErrorCode};
-use crate::model::fault::Fault;
-use crate::model::landing::Landing;
-use crate::model::name::AbsPath;
-use crate::model::place::{BoxName, Place};
+use super::host::Host;
+use super::remedy::{Addressee, Far};
+use super::session::Session;
 use crate::model::report::{CopyChange, Report, Summary};
 use crate::model::request::{CpRequest, Options, PackRequest, UnpackRequest};
-use crate::model::stream::{Action, Receipt, Sink};
-use crate::model::view::FileId;
-use crate::remote::Route;
-use crate::transfer::gate::Gate;
-pub use crate::transfer::gate::Progress;
-use crate::transfer::landing::Destination;
-use crate::transfer::packing::Parcel;
-use crate::transfer::source::{self, Input, Source, Trees};
-use crate::tree::globs::Globs;
-use crate::tree::reader::{Reader, Root};
 use crate::wire::errand::{Chosen, Verdict};
 
 /// What the command line lends to a copy, and the library does not.

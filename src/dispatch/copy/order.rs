@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::model::error::{Error, ErrorCode};
-use crate::model::landing::Rules;
-use crate::model::name::escape;
-use crate::model::place::{BoxName, Place};
+use boxhome_copy::Rules;
+use boxhome_fs::{Error, ErrorCode, escape};
+use boxhome_remote::place::{BoxName, Place};
+
 use crate::model::request::{CpRequest, Options, PackRequest, TransferOptions, UnpackRequest};
 
 pub struct Order {

@@ -4,28 +4,23 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use boxhome_copy::archive::read::{Archive, Members};
+use boxhome_copy::archive::write::Packer;
+use boxhome_copy::landing::{self, Destination};
+use boxhome_copy::screen::Screen;
+use boxhome_copy::source::Source;
+use boxhome_copy::{Notes, Receipt, Shape, Sink, Stop};
+use boxhome_diagnose::contract::visit::{self, Outline, Visit};
+use boxhome_fs::{
+    AbsPath, Account, Advice, Code, Credentials, Environment, Error, ErrorCode, Fault, Gid, Kind, RelPath, Uid,
+    names_a_folder,
+};
+use boxhome_privileged::handover::run_by_root::Places;
+use boxhome_remote::tar::{Hazards, TarShell};
+use boxhome_remote::{Login, Route, helper, shell};
+
 use super::{Copy, Opened};
-use crate::archive::read::{Archive, Members};
-use crate::archive::write::Packer;
-use crate::contract::environment::Environment;
-use crate::contract::visit::{self, Outline, Visit};
-use crate::handover::run_by_root::Places;
-use crate::model::code::Code;
-use crate::model::entry::{RelPath, Shape};
-use crate::model::error::{Error, ErrorCode};
-use crate::model::fault::{Advice, Fault};
-use crate::model::id::{Account, Credentials, Gid, Uid};
-use crate::model::name::AbsPath;
-use crate::model::notes::Notes;
-use crate::model::place::names_a_folder;
-use crate::model::stream::{Receipt, Sink, Stop};
-use crate::model::view::Kind;
-use crate::remote::tar::{Hazards, TarShell};
-use crate::remote::{Route, helper, shell};
-use crate::transfer::landing::{self, Destination};
-use crate::transfer::screen::Screen;
-use crate::transfer::source::Source;
-use crate::wire::errand::{Chosen, Login};
+use crate::wire::errand::Chosen;
 
 struct Entered {
     shell: TarShell,

@@ -5,25 +5,27 @@ pub(super) mod visit;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use boxhome_agents::seed::request::SeedOptions;
+use boxhome_agents::{seed as seeding, teleport as teleporting};
+use boxhome_copy::{Action, Dial, Receipt, Site};
+use boxhome_diagnose::copy_failures::explainer;
+use boxhome_fs::{AbsPath, Error, ErrorCode, escape, quote};
+use boxhome_remote::place::{BoxName, Place};
+use boxhome_remote::{Route, helper};
+use boxhome_sync as workspace;
+use boxhome_sync::Target;
+
 use super::copy::{Console, Progress};
 use super::host::{self, Host, Met};
 use super::remedy::{Addressee, Far};
 use super::session::Session;
-use crate::model::error::{Error, ErrorCode};
-use crate::model::name::{AbsPath, escape, quote};
-use crate::model::place::{BoxName, Place};
 use crate::model::report::{CopyChange, Report, Summary};
 use crate::model::request::Options;
-use crate::model::stream::{Action, Receipt};
 use crate::model::travel::{
-    Log, PullRequest, PushRequest, SeedRequest, TeleportRequest, TravelOptions, TravelSummary, UndoRequest,
+    PullRequest, PushRequest, SeedRequest, TeleportRequest, TravelOptions, TravelSummary, UndoRequest,
 };
-use crate::remote::{Route, helper};
-use crate::transfer::site::{Dial, Site};
 use crate::wire::errand::{Answer, Task, Verdict};
-use crate::wire::trip::Trip;
-use crate::workspace::Target;
-use crate::{seed as seeding, teleport as teleporting, workspace};
+use crate::wire::trip::{Goal, Trip};
 
 /// Sends the settings of some tools to a box, as the user's own. Root's entries in the user's home are repaired, and
 /// then the box is checked for those tools.
@@ -51,8 +53,12 @@ pub fn undo(request: &UndoRequest) -> Report {
     let options = Options { fail_on: request.fail_on, ..Options::default() };
     let report = Session::plain(&options).map(|session| {
         let (progress, mut log) = (Progress::default(), Log::default());
-        let outcome =
-            workspace::undo(&session.site(&progress, true, request.dry_run || request.list), request, &mut log);
+        let outcome = workspace::undo(
+            &session.site(&progress, true, request.dry_run || request.list),
+            request.folder.as_deref(),
+            request.list,
+            &mut log.sync,
+        );
         Addressee::new(&session, None).report("undo", verdict(log, outcome, request.dry_run || request.list, true))
     });
     report.unwrap_or_else(|error| Report::failed("undo", error))
@@ -61,7 +67,13 @@ pub fn undo(request: &UndoRequest) -> Report {
 pub fn seed_on(console: &Console, request: &SeedRequest) -> Report {
     let journey = Journey { command: "seed", options: &request.options, is_homeward: false, workspace: None, console };
     let place = BoxName::parse(&request.to).map(|name| (name, PathBuf::new()));
-    journey.run(place, |site, _, dial, log| seeding::seed(site, request, dial, log))
+    journey.run(place, |site, _, dial, log| {
+        let options =
+            SeedOptions { profiles: &request.profiles, credentials: request.credentials, exclude: &request.exclude };
+        log.repaired =
+            Some(seeding::seed(site, &options, &mut |message| dial(Goal::Seed(message)), &mut log.sync.receipt)?);
+        Ok(())
+    })
 }
 
 pub fn teleport_on(console: &Console, request: &TeleportRequest) -> Report {
@@ -73,7 +85,21 @@ pub fn teleport_on(console: &Console, request: &TeleportRequest) -> Report {
         console,
     };
     journey.run(in_a_box(&request.place), |site, target, dial, log| {
-        teleporting::teleport(site, request, target.operand, dial, log)
+        let options = teleporting::TeleportOptions {
+            agent: request.agent,
+            id: request.id.as_deref(),
+            dir: request.folder.as_deref(),
+            from_box: request.from_box,
+        };
+        let done = teleporting::teleport(
+            site,
+            &options,
+            target.operand,
+            &mut |message| dial(Goal::Teleport(message)),
+            &mut log.sync.receipt,
+        )?;
+        (log.id, log.resume) = (Some(done.id), done.resume);
+        Ok(())
     })
 }
 
@@ -86,7 +112,16 @@ pub fn push_on(console: &Console, request: &PushRequest) -> Report {
         console,
     };
     let place = here(request.folder.as_ref(), "push DIR BOX:DIR").and_then(|()| in_a_box(&request.to));
-    journey.run(place, |site, target, dial, log| workspace::push(site, request, target, dial, log))
+    let options = workspace::PushOptions {
+        dir: &request.folder,
+        include: &request.include,
+        exclude: &request.exclude,
+        depth: request.depth,
+        force: request.force,
+    };
+    journey.run(place, |site, target, dial, log| {
+        workspace::push(site, &options, target, &mut |message| dial(Goal::Sync(message)), &mut log.sync)
+    })
 }
 
 pub fn pull_on(console: &Console, request: &PullRequest) -> Report {
@@ -98,7 +133,23 @@ pub fn pull_on(console: &Console, request: &PullRequest) -> Report {
         console,
     };
     let place = here(request.folder.as_ref(), "pull BOX:DIR DIR").and_then(|()| in_a_box(&request.from));
-    journey.run(place, |site, target, dial, log| workspace::pull(site, request, target, dial, log))
+    let connection = &request.options.connection;
+    let words = connection.rsh.iter().flat_map(|line| shlex::split(line).unwrap_or_default()).map(Into::into);
+    let trusted_files = words
+        .chain(connection.adapter.clone())
+        .chain(connection.helper.clone())
+        .chain(request.options.config.clone())
+        .collect();
+    let options = workspace::PullOptions {
+        dir: &request.folder,
+        branch: request.branch.as_deref(),
+        exclude: &request.exclude,
+        accept: &request.accept,
+        trusted_files,
+    };
+    journey.run(place, |site, target, dial, log| {
+        workspace::pull(site, &options, target, &mut |message| dial(Goal::Sync(message)), &mut log.sync)
+    })
 }
 
 fn in_a_box(operand: &OsStr) -> Result<(BoxName, PathBuf), Error> {
@@ -130,7 +181,7 @@ impl Session<'_> {
         Site {
             view: &self.view,
             contract,
-            confinement: &self.confinement,
+            explain: explainer(contract, &self.confinement),
             environment,
             progress,
             home,
@@ -138,6 +189,14 @@ impl Session<'_> {
             dry_run,
         }
     }
+}
+
+#[derive(Default)]
+struct Log {
+    sync: workspace::Log,
+    repaired: Option<u64>,
+    id: Option<String>,
+    resume: Option<Vec<String>>,
 }
 
 struct Journey<'a> {
@@ -153,7 +212,7 @@ impl Journey<'_> {
     fn run(
         &self,
         place: Result<(BoxName, PathBuf), Error>,
-        work: impl FnOnce(&Site<'_>, Target<'_>, Dial<'_>, &mut Log) -> Result<(), Error>,
+        work: impl FnOnce(&Site<'_>, Target<'_>, Dial<'_, Goal>, &mut Log) -> Result<(), Error>,
     ) -> Report {
         let TravelOptions { user, config, dry_run, fail_on, program, connection } = self.options.clone();
         let options = Options { user, config, fail_on, program, connection, ..Options::default() };
@@ -164,7 +223,7 @@ impl Journey<'_> {
             let (mut log, mut chosen, mut notes, mut is_under_sudo) = (Log::default(), None, Vec::new(), false);
             let site = session.site(&self.console.progress, true, dry_run);
             route.begin(&options.connection);
-            let target = Target { name: &name, operand: &there, deadline: route.deadline() };
+            let target = Target { name: &name.to_string(), operand: &there, deadline: route.deadline() };
             let mut dial = |goal| {
                 if let Some(workspace) = self.workspace {
                     let workspace = site.resolve(&site.environment.absolute(workspace)?).pop();
@@ -197,7 +256,7 @@ impl Journey<'_> {
 }
 
 fn verdict(log: Log, outcome: Result<(), Error>, dry_run: bool, is_homeward: bool) -> Verdict {
-    let Log { receipt, refs, repaired, id, resume, pulls } = log;
+    let Log { sync: workspace::Log { receipt, refs, pulls }, repaired, id, resume } = log;
     let Receipt { files, bytes, unchanged, deleted, listed, faults, error } = receipt;
     let change =
         |(action, path): (_, AbsPath)| CopyChange { path: path.to_path_buf(), deleted: action == Action::Delete };

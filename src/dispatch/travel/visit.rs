@@ -3,24 +3,26 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use boxhome_agents::seed::request::SeedMessage;
+use boxhome_agents::teleport::request::TeleportMessage;
+use boxhome_agents::{seed, teleport};
+use boxhome_copy::escort::Duties;
+use boxhome_copy::{Receipt, Shape, Site};
+use boxhome_diagnose::checks::request::Depth;
+use boxhome_fs::{Error, Fault};
+use boxhome_privileged::handover::destination::Usher;
+use boxhome_privileged::identity;
+use boxhome_protocol::Channel;
+use boxhome_sync as workspace;
+use boxhome_sync::SyncMessage;
+
 use crate::dispatch::copy::Progress;
 use crate::dispatch::repair_here;
 use crate::dispatch::session::Session;
-use crate::handover::destination::Usher;
-use crate::model::entry::Shape;
-use crate::model::error::Error;
-use crate::model::fault::Fault;
 use crate::model::report::Summary;
 use crate::model::request::FixRequest;
-use crate::model::stream::Receipt;
-use crate::process::identity;
-use crate::transfer::escort::Duties;
-use crate::transfer::site::Site;
-use crate::wire::Depth;
-use crate::wire::channel::Channel;
 use crate::wire::errand::Answer;
 use crate::wire::trip::{Goal, Trip};
-use crate::{seed, teleport, workspace};
 
 pub fn serve(mut session: Session<'_>, trip: &Trip, channel: &mut Channel) -> io::Result<()> {
     let progress = Progress::default();
@@ -32,18 +34,20 @@ pub fn serve(mut session: Session<'_>, trip: &Trip, channel: &mut Channel) -> io
     let site = session.site(&progress, false, trip.dry_run);
     let outcome = match (prepared, &trip.goal) {
         (Err(_), _) => Ok(()),
-        (Ok((repaired, skips)), Goal::Seed { settings, .. }) => {
+        (Ok((repaired, skips)), Goal::Seed(SeedMessage { settings, .. })) => {
             seed::receive(&site, settings, channel);
             check(&session, skips, trip.dry_run).and_then(|checked| channel.say(&(repaired, checked)))
         }
-        (_, Goal::Arrive { agent, folder, offer }) => teleport::arrive(&site, *agent, folder.as_ref(), offer, channel),
-        (_, Goal::Depart { agent, folder, id, hosts_folder }) => {
+        (_, Goal::Teleport(TeleportMessage::Receive { agent, dir: folder, offer })) => {
+            teleport::arrive(&site, *agent, folder.as_ref(), offer, channel)
+        }
+        (_, Goal::Teleport(TeleportMessage::Send { agent, dir: folder, id, host_dir: hosts_folder })) => {
             teleport::depart(&site, *agent, [folder.as_ref(), hosts_folder], id.as_deref(), channel)
         }
-        (_, Goal::Push { folder, includes, excludes }) => {
+        (_, Goal::Sync(SyncMessage::Push { dir: folder, includes, excludes })) => {
             workspace::serve::push(&site, folder.as_ref(), includes, excludes, channel)
         }
-        (_, Goal::Pull { folder, excludes, wants_snapshot }) => {
+        (_, Goal::Sync(SyncMessage::Pull { dir: folder, excludes, wants_snapshot })) => {
             workspace::serve::pull(&site, folder.as_ref(), excludes, *wants_snapshot, channel)
         }
     };
@@ -64,24 +68,24 @@ fn prepare(session: &Session<'_>, site: &Site<'_>, goal: &Goal) -> Result<(u64, 
     };
     match goal {
         // What is written afterwards is the user's, so the repair can come first, and lets it be written.
-        Goal::Seed { .. } if !contract.user.ids.uid.is_root() => {
+        Goal::Seed(_) if !contract.user.ids.uid.is_root() => {
             let request =
                 FixRequest { options: session.options.clone(), dry_run: site.dry_run, ..FixRequest::default() };
             let (mut faults, summary) = repair_here(session, &request)?;
             faults.retain(|fault| fault.code.as_str().starts_with("skipped-"));
             return Ok((if let Summary::Fix { changed, .. } = summary { changed } else { 0 }, faults));
         }
-        Goal::Arrive { agent, folder, offer } => {
+        Goal::Teleport(TeleportMessage::Receive { agent, dir: folder, offer }) => {
             teleport::folders(site, *agent, folder.as_ref(), offer)?
                 .iter()
                 .try_for_each(|folder| clear_the_way(folder))?;
         }
-        Goal::Push { folder, .. } => {
+        Goal::Sync(SyncMessage::Push { dir: folder, .. }) => {
             clear_the_way(folder.as_ref())?;
             // It is needed only for a folder without git, and the step that needs it says what is wrong.
             let _ = site.state_folder().and_then(|state| clear_the_way(&state));
         }
-        Goal::Seed { .. } | Goal::Depart { .. } | Goal::Pull { .. } => {}
+        Goal::Seed(_) | Goal::Teleport(_) | Goal::Sync(_) => {}
     }
     Ok((0, Vec::new()))
 }

@@ -8,12 +8,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use boxhome_diagnose::Refused;
+use boxhome_fs::{Code, Severity};
 use serde::{Serialize, Serializer};
 
 use super::Remedy;
 use crate::model::audit::BuildStep;
-use crate::model::code::{Code, Severity};
-use crate::model::why::Refused;
 
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]

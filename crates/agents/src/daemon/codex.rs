@@ -1,0 +1,104 @@
+//! Codex's own commands, each under a deadline.
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use boxhome_fs::{escape, lookup, text};
+use rustix::process::{self, Pid, Signal};
+
+use super::bounded::{self, Finished};
+use super::journal::{Failure, printable_lines};
+use super::state::SocketHealth;
+use super::{NAME, Site, TIME_LIMIT, control};
+
+/// What Codex exits with for a command that it does not know.
+const UNKNOWN_COMMAND: i32 = 2;
+const MOST_CHARACTERS_QUOTED: usize = 400;
+
+pub fn unsupported(why: String) -> Failure {
+    let remedy = Some("install a Codex that has `codex app-server daemon start` on PATH".into());
+    Failure { is_unsupported: true, why, remedy }
+}
+
+/// What a command said on standard error, without the JSON that newer versions trace there.
+pub fn complaint(finished: &Finished) -> Vec<String> {
+    printable_lines(&finished.err).into_iter().filter(|line| !line.starts_with("{\"")).collect()
+}
+
+pub fn in_one_line(finished: &Finished) -> String {
+    let lines = complaint(finished);
+    let first = lines.iter().position(|line| line.to_lowercase().starts_with("error")).unwrap_or(0);
+    let words: Vec<_> = lines[first..].iter().flat_map(|line| line.split_whitespace()).collect();
+    if words.is_empty() {
+        "nothing".into()
+    } else {
+        format!("\"{}\"", words.join(" ").chars().take(MOST_CHARACTERS_QUOTED).collect::<String>())
+    }
+}
+
+impl Site<'_> {
+    /// A boot's `PATH` lacks what a shell's profile adds, so the folder of Codex's own installer counts too.
+    pub(super) fn program(&self) -> Result<PathBuf, Failure> {
+        let installed = self.home.join(".local/bin").join(NAME).to_path_buf();
+        let found = lookup::find(NAME).or(Some(installed).filter(|path| lookup::is_executable(path)));
+        found.ok_or_else(|| unsupported(format!("`{NAME}` is neither on PATH nor in ~/.local/bin")))
+    }
+
+    /// Runs `codex app-server daemon ACTION`.
+    pub(super) fn codex(&self, program: &Path, action: &str, deadline: Instant) -> Result<Finished, Failure> {
+        let mut command = Command::new(program);
+        command.args(["app-server", "daemon", action]).env("HOME", self.home.as_os_str()).process_group(0);
+        // The daemon outlives its starter, and should keep no other folder busy.
+        command.current_dir(if self.home.is_dir() { &self.home } else { Path::new("/") });
+        if env::var_os("CODEX_HOME").is_some_and(|value| !value.is_empty()) {
+            command.env("CODEX_HOME", self.codex_home.as_os_str());
+        }
+        let cannot_run = |error| unsupported(format!("cannot run {}: {}", escape(program), text::reason(&error)));
+        let finished = bounded::run(&mut command, deadline).map_err(cannot_run)?;
+        match finished.status {
+            Some(UNKNOWN_COMMAND) => Err(unsupported(format!(
+                "{} does not know `app-server daemon {action}`, and says {}",
+                escape(program),
+                in_one_line(&finished)
+            ))),
+            _ => Ok(finished),
+        }
+    }
+
+    /// A daemon may have lost its socket or its pid file, so each is a way to it. Codex stops only one with a pid file.
+    pub(super) fn stop(&self) -> Result<(), Failure> {
+        let listener = || Some(control::knock(&self.socket()).0).filter(|answer| answer.health == SocketHealth::Silent);
+        let is_alive = || listener().is_some() || self.recorded_daemon().is_some();
+        if !is_alive() {
+            return Ok(());
+        }
+        self.log("stopping the daemon");
+        self.wake();
+        let _ = self.program().and_then(|program| self.codex(&program, "stop", self.deadline - TIME_LIMIT / 3));
+        // A daemon that was busy greeting a client may have missed Codex's signal.
+        let pid = listener().and_then(|answer| self.daemon_pid(&answer));
+        let _ = pid.map(|pid| process::kill_process(pid, Signal::TERM));
+        while is_alive() {
+            if Instant::now() >= self.deadline {
+                let why = format!("it still runs after {} s, and may be finishing a task", TIME_LIMIT.as_secs());
+                return Err(Failure::new(why, Some(format!("wait, or {}", by_force(pid.or(self.recorded_daemon()))))));
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+        Ok(())
+    }
+
+    /// Resumes a daemon that was suspended, and does nothing to one that runs.
+    pub(super) fn wake(&self) {
+        let pid = self.daemon_pid(&control::knock(&self.socket()).0);
+        let _ = pid.map(|pid| process::kill_process(pid, Signal::CONT));
+    }
+}
+
+pub fn by_force(pid: Option<Pid>) -> String {
+    pid.map_or("end that process".into(), |pid| format!("end it with `kill -9 {}`", pid.as_raw_pid()))
+}

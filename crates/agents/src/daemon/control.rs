@@ -1,0 +1,108 @@
+//! Asking the daemon how it is, over its control socket, which speaks JSON-RPC in a WebSocket.
+
+use std::fs;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use boxhome_fs::{AbsPath, escape};
+use boxhome_sys::peer;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::{self, Pid};
+use serde_json::{Value, json};
+use tungstenite::protocol::WebSocketConfig;
+use tungstenite::{Message, WebSocket};
+
+use super::files;
+use super::state::SocketHealth;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+const MOST_BYTES: usize = 1 << 20;
+/// Codex signs all its later requests with the name of its first client, unless that is this one, its own prober's.
+const CLIENT: &str = "codex_app_server_daemon";
+
+pub struct Answer {
+    pub health: SocketHealth,
+    pub pid: Option<Pid>,
+    pub version: Option<String>,
+    pub remote_control: Option<String>,
+    pub paired: Option<bool>,
+}
+
+/// Waits for a greeting until `until`, and for [`PATIENCE`] at least. Codex greets one client at a time and runs
+/// programs to do it, so on a slow box asking again only lengthens its queue.
+pub fn ask(socket: &AbsPath, until: Instant) -> Answer {
+    let (mut answer, stream) = knock(socket);
+    if let Some(stream) = stream {
+        converse(stream, &mut answer, until);
+    }
+    answer
+}
+
+/// Finds out who listens, and says nothing yet.
+pub fn knock(socket: &AbsPath) -> (Answer, Option<UnixStream>) {
+    let bare = |health| Answer { health, pid: None, version: None, remote_control: None, paired: None };
+    let stream = match connect(socket) {
+        Ok(stream) => stream,
+        // So many are waiting that it takes no more.
+        Err(Errno::AGAIN) => return (bare(SocketHealth::Silent), None),
+        Err(_) if files::is_there(socket) => return (bare(SocketHealth::Stale), None),
+        Err(_) => return (bare(SocketHealth::Absent), None),
+    };
+    match peer::of(stream.as_fd()) {
+        Ok((uid, _)) if uid != process::geteuid().as_raw() => (bare(SocketHealth::Foreign), None),
+        peer => {
+            // gVisor names the asker itself.
+            let pid = peer.ok().and_then(|(_, pid)| Pid::from_raw(pid)).filter(|&pid| pid != process::getpid());
+            (Answer { pid, ..bare(SocketHealth::Silent) }, Some(stream))
+        }
+    }
+}
+
+fn connect(socket: &AbsPath) -> rustix::io::Result<UnixStream> {
+    // An address has 108 bytes, and newer versions link to a shorter path for that reason.
+    let address = SocketAddrUnix::new(fs::canonicalize(socket).map_err(|_| Errno::NOENT)?)?;
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    let stream = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    net::connect(&stream, &address)?;
+    rustix::io::ioctl_fionbio(&stream, false)?;
+    Ok(stream.into())
+}
+
+fn patience(until: Instant) -> Duration {
+    until.saturating_duration_since(Instant::now()).max(PATIENCE)
+}
+
+fn converse(stream: UnixStream, answer: &mut Answer, until: Instant) -> Option<()> {
+    stream.set_read_timeout(Some(patience(until))).and(stream.set_write_timeout(Some(PATIENCE))).ok()?;
+    let limits = WebSocketConfig::default().max_message_size(Some(MOST_BYTES)).max_frame_size(Some(MOST_BYTES));
+    let (mut socket, _) = tungstenite::client::client_with_config("ws://localhost/", stream, Some(limits)).ok()?;
+    let client = json!({ "name": CLIENT, "title": "boxhome", "version": env!("CARGO_PKG_VERSION") });
+    let params = json!({ "clientInfo": client, "capabilities": { "experimentalApi": true } });
+    let greeting = call(&mut socket, json!({ "id": 1, "method": "initialize", "params": params }), patience(until))?;
+    answer.health = SocketHealth::Answering;
+    // As in "codex_cli_rs/0.169.0 (Debian 12.0.0; x86_64)".
+    answer.version =
+        greeting["userAgent"].as_str().and_then(|agent| agent.split_once('/')?.1.split(' ').next()).map(escape);
+
+    socket.send(Message::text(json!({ "method": "initialized" }).to_string())).ok()?;
+    let remote = call(&mut socket, json!({ "id": 2, "method": "remoteControl/status/read" }), PATIENCE)?;
+    answer.remote_control = remote["status"].as_str().map(escape);
+    answer.paired = Some(remote["environmentId"].is_string());
+    socket.close(None).ok()
+}
+
+/// The result, among whatever notifications come first.
+fn call(socket: &mut WebSocket<UnixStream>, request: Value, patience: Duration) -> Option<Value> {
+    let deadline = Instant::now() + patience;
+    socket.get_ref().set_read_timeout(Some(patience)).ok()?;
+    socket.send(Message::text(request.to_string())).ok()?;
+    while Instant::now() < deadline {
+        let reply: Value = serde_json::from_slice(&socket.read().ok()?.into_data()).unwrap_or_default();
+        if reply["id"] == request["id"] && reply.get("method").is_none() {
+            return reply.get("result").cloned();
+        }
+    }
+    None
+}

@@ -1,0 +1,72 @@
+//! Small files in a home where anything may stand in their place.
+
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use boxhome_fs::staged::{self, Staged};
+use boxhome_fs::{AbsPath, Handle};
+use rustix::fs::OFlags;
+
+const MOST_BYTES: u64 = 64 << 10;
+
+/// Opens only a regular file, and never waits as a FIFO would make it.
+pub fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    let not_a_file = || io::Error::other("it is not a regular file");
+    if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+        return Err(not_a_file());
+    }
+    let file = options.mode(0o600).custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(not_a_file()) }
+}
+
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(path, File::options().read(true))?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MOST_BYTES {
+        Err(io::Error::other(format!("it has more than {MOST_BYTES} bytes")))
+    } else {
+        Ok(bytes)
+    }
+}
+
+pub fn read_end(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (open(path, File::options().read(true))?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MOST_BYTES)))?;
+    file.take(MOST_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn make_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// The file is whole, or as it was.
+pub fn write(path: &AbsPath, bytes: &[u8]) -> io::Result<()> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+    make_folder(&folder)?;
+    let folder = Handle::at(&AbsPath::root().join(fs::canonicalize(folder)?))?;
+    staged::sweep(&folder);
+    let mut staged = Staged::named(&folder, 0o600)?;
+    staged.file.write_all(bytes).and_then(|()| staged.file.sync_all()).and_then(|()| staged.publish(name))
+}
+
+/// Gives an entry a free name beside its own, and returns that.
+pub fn move_aside(path: &AbsPath) -> io::Result<AbsPath> {
+    let mut names = (1..).map(|number| with_suffix(path, &format!("aside-{number}")));
+    let aside = names.find(|name| !is_there(name)).ok_or(io::ErrorKind::AlreadyExists)?;
+    fs::rename(path, &aside).map(|()| aside)
+}
+
+/// A link counts even if it leads nowhere.
+pub fn is_there(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok()
+}
+
+pub fn with_suffix(path: &AbsPath, suffix: &str) -> AbsPath {
+    let mut name = path.as_os_str().to_owned();
+    name.extend([".", suffix].map(OsStr::new));
+    AbsPath::root().join(name)
+}

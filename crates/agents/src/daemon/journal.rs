@@ -1,0 +1,130 @@
+//! What restores leave for each other and for `status`: a lock, a log, and the last failure.
+//!
+//! None of them is needed to start the daemon, so a failure to keep one stops nothing.
+
+use std::fs::{self, File, TryLockError};
+use std::io::Write;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use boxhome_fs::{AbsPath, escape, is_printable};
+use serde::{Deserialize, Serialize};
+
+use super::{Site, files, tidy};
+
+const MOST_LOG_BYTES: u64 = 256 << 10;
+const MOST_LINES_SHOWN: usize = 100;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub is_unsupported: bool,
+    pub why: String,
+    pub remedy: Option<String>,
+}
+
+impl Failure {
+    pub fn new(why: String, remedy: Option<String>) -> Self {
+        Self { is_unsupported: false, why, remedy }
+    }
+}
+
+/// Whether a process has the lock on a file, taken as Codex and boxhome both take theirs.
+pub fn is_held(lock: &AbsPath) -> bool {
+    let file = files::open(lock, File::options().read(true));
+    file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
+impl Site<'_> {
+    /// Waits for any other restore. The lock lasts as long as the file that is returned.
+    pub(super) fn take_turn(&self) -> Result<Option<File>, Failure> {
+        let path = self.own("lock");
+        for own in [&path, &self.own("log"), &self.own("failure")] {
+            if fs::symlink_metadata(own).is_ok_and(|found| !found.is_file()) {
+                let _ = files::move_aside(own);
+            }
+        }
+        let Ok(file) = files::open(&path, File::options().append(true).create(true)) else { return Ok(None) };
+        while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            if Instant::now() >= self.deadline {
+                return Err(Failure::new(format!("another restore holds {path}"), Some("let it end".into())));
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        let log = self.own("log");
+        if fs::metadata(&log).is_ok_and(|found| found.len() > MOST_LOG_BYTES) {
+            let _ = fs::rename(&log, tidy::previous(&log));
+        }
+        Ok(Some(file))
+    }
+
+    pub(super) fn log(&self, text: &str) {
+        let now = timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+        let lines: String = text.lines().map(|line| format!("{now} {line}\n")).collect();
+        let file = files::open(&self.own("log"), File::options().append(true).create(true));
+        let _ = file.and_then(|mut file| file.write_all(lines.as_bytes()));
+    }
+
+    pub(super) fn note_outcome(&self, outcome: &Result<(), Failure>) {
+        let path = self.own("failure");
+        self.log(
+            &outcome
+                .as_ref()
+                .map_or_else(|failure| format!("failed: {}", failure.why), |()| "the daemon answers".into()),
+        );
+        let _ = match outcome {
+            Ok(()) => fs::remove_file(path),
+            Err(failure) => files::write(&path, &serde_json::to_vec(failure).unwrap_or_default()),
+        };
+    }
+
+    /// The user may have written it, and root may be the one who reads it.
+    pub(super) fn last_failure(&self) -> Option<Failure> {
+        let failure: Failure = serde_json::from_slice(&files::read(&self.own("failure")).ok()?).ok()?;
+        let safe = |text: String| if is_printable(&text) { text } else { escape(text) };
+        Some(Failure { why: safe(failure.why), remedy: failure.remedy.map(safe), ..failure })
+    }
+
+    pub(super) fn logs(&self) -> String {
+        let of_codex =
+            tidy::LOGS.iter().map(|name| self.state().join(name)).flat_map(|log| [tidy::previous(&log), log]);
+        let section = |log: AbsPath| {
+            let lines = printable_lines(&files::read_end(&log).ok().filter(|_| !log.is_symlink())?);
+            let last = &lines[lines.len().saturating_sub(MOST_LINES_SHOWN)..];
+            (!last.is_empty()).then(|| format!("==> {log} <==\n{}\n", last.join("\n")))
+        };
+        [self.own("log")].into_iter().chain(of_codex).filter_map(section).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// Without colours, blank lines, or anything else that a terminal would act on.
+pub fn printable_lines(bytes: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(bytes);
+    let plain = |line: &str| anstream::adapter::strip_str(line.trim_end()).to_string().replace('\t', " ");
+    let safe = |line: String| if is_printable(&line) { line } else { escape(line) };
+    text.lines().map(plain).filter(|line| !line.is_empty()).map(safe).collect()
+}
+
+fn timestamp(seconds: u64) -> String {
+    let is_leap = |year: u64| year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
+    let (mut year, mut month, mut day) = (1970, 0, seconds / 86_400);
+    loop {
+        let length = [31, 28 + u64::from(is_leap(year)), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month];
+        if day < length {
+            let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+            return format!("{year}-{:02}-{:02}T{hour:02}:{minute:02}:{second:02}Z", month + 1, day + 1);
+        }
+        (year, month, day) = (year + u64::from(month == 11), (month + 1) % 12, day - length);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timestamps_know_leap_days() {
+        assert_eq!(timestamp(0), "1970-01-01T00:00:00Z");
+        assert_eq!(timestamp(1_835_481_599), "2028-02-29T23:59:59Z");
+        assert_eq!(timestamp(4_107_542_400), "2100-03-01T00:00:00Z");
+    }
+}

@@ -1,0 +1,108 @@
+//! The daemon's `settings.json`. It is Codex's file, so whatever else it holds is kept.
+
+use std::{fs, io};
+
+use boxhome_fs::access::trail::is_shortage;
+use boxhome_fs::{AbsPath, text};
+use serde_json::{Map, Value};
+
+use super::{Site, files};
+
+const REMOTE_CONTROL: &str = "remoteControlEnabled";
+const UPDATER: &str = "updater";
+const UPDATES: &str = "autoUpdateEnabled";
+/// The extension of an empty file, which stands for the user's own setting while that is off.
+const WANTS_UPDATES: &str = "updates";
+/// The extension of an empty file, which says that the user had no such setting before boxhome added one.
+const HAD_NO_SETTING: &str = "updates-unset";
+
+pub const FILE: &str = "settings.json";
+
+impl Site<'_> {
+    pub(super) fn set_remote_control(&mut self, is_on: bool) -> Result<(), String> {
+        self.tidy_folder(&self.state())?;
+        self.change_settings(|settings| settings[REMOTE_CONTROL] = is_on.into())
+    }
+
+    /// Keeps the next start from starting Codex's updater.
+    ///
+    /// The consent decides remote control only where the file does not, as when a bad one was moved aside.
+    pub(super) fn settle_for_start(&mut self, remote_control: bool) -> Result<(), String> {
+        let note = match self.settings()?.and_then(|settings| settings[UPDATER][UPDATES].as_bool()) {
+            Some(true) => Some(self.own(WANTS_UPDATES)),
+            Some(false) => None,
+            None => Some(self.own(HAD_NO_SETTING)),
+        };
+        if let Some(note) = note {
+            files::write(&note, b"").map_err(|error| format!("cannot write {note}: {}", text::reason(&error)))?;
+        }
+        self.change_settings(|settings| {
+            // Older versions fail without this key.
+            settings[REMOTE_CONTROL] = settings[REMOTE_CONTROL].as_bool().unwrap_or(remote_control).into();
+            settings[UPDATER][UPDATES] = false.into();
+        })
+    }
+
+    /// If the user had asked for them before this start, or before one that was killed.
+    pub(super) fn allow_updates_again(&mut self) -> Result<(), String> {
+        let note = self.own(WANTS_UPDATES);
+        if files::is_there(&note) {
+            self.change_settings(|settings| settings[UPDATER][UPDATES] = true.into())?;
+            let _ = fs::remove_file(note);
+        }
+        Ok(())
+    }
+
+    /// Removes the setting that boxhome added, so that Codex's own default applies again.
+    pub(super) fn restore_default_updates(&mut self) -> Result<(), String> {
+        let note = self.own(HAD_NO_SETTING);
+        if !files::is_there(&note) {
+            return Ok(());
+        }
+        if self.settings()?.is_some_and(|settings| settings[UPDATER][UPDATES] == false) {
+            self.change_settings(|settings| {
+                if let Some(updater) = settings[UPDATER].as_object_mut() {
+                    updater.remove(UPDATES);
+                }
+            })?;
+        }
+        let _ = fs::remove_file(note);
+        Ok(())
+    }
+
+    /// A file that is spoilt is moved aside.
+    fn settings(&mut self) -> Result<Option<Value>, String> {
+        let path = self.state().join(FILE);
+        Ok(match files::is_there(&path).then(|| read(&path)) {
+            Some(Ok(settings)) => Some(settings),
+            Some(Err(error)) if is_shortage(&error) => {
+                return Err(format!("cannot read {path}: {}", text::reason(&error)));
+            }
+            Some(Err(error)) => self.set_aside(&path, &text::reason(&error)).map(|()| None)?,
+            None => None,
+        })
+    }
+
+    fn change_settings(&mut self, change: impl FnOnce(&mut Value)) -> Result<(), String> {
+        let (path, old) = (self.state().join(FILE), self.settings()?);
+        let mut new = old.clone().unwrap_or_else(|| Map::new().into());
+        change(&mut new);
+        if old.as_ref() != Some(&new) {
+            // A link, as into a folder of dotfiles, stays one.
+            let target = fs::canonicalize(&path).ok().and_then(AbsPath::new).unwrap_or(path);
+            files::write(&target, format!("{new:#}\n").as_bytes())
+                .map_err(|error| format!("cannot write {target}: {}", text::reason(&error)))?;
+        }
+        Ok(())
+    }
+}
+
+fn read(path: &AbsPath) -> io::Result<Value> {
+    let bytes = files::read(path)?;
+    let settings: Value =
+        serde_json::from_slice(&bytes).map_err(|error| io::Error::other(format!("it is not JSON ({error})")))?;
+    let is_well_formed = settings.is_object()
+        && settings.get(REMOTE_CONTROL).is_none_or(Value::is_boolean)
+        && settings.get(UPDATER).is_none_or(|it| it.is_object() && it.get(UPDATES).is_none_or(Value::is_boolean));
+    if is_well_formed { Ok(settings) } else { Err(io::Error::other("a value in it has the wrong type")) }
+}

@@ -1,0 +1,165 @@
+//! Moving aside what would make `codex app-server daemon start` fail, hang or destroy something.
+//!
+//! What Codex recovers from by itself is left to it, and its databases and `installation_id` are never touched.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
+
+use boxhome_fs::{AbsPath, Advice, Code, Fault, text};
+use rustix::fs::Access;
+use rustix::process::Pid;
+use serde::Deserialize;
+
+use super::control::Answer;
+use super::{Site, files};
+
+/// Each in the spelling of 0.169, and then in that of 0.149.
+pub const LOGS: [&str; 4] =
+    ["daemon.stderr.log", "daemon-updater.stderr.log", "app-server.stderr.log", "app-server-updater.stderr.log"];
+const PID_FILES: [&str; 4] = ["daemon.pid", "daemon-updater.pid", "app-server.pid", "app-server-updater.pid"];
+const PACKAGES: [&str; 2] = ["packages/app-server-daemon", "packages/standalone"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PidRecord {
+    pid: u32,
+    #[expect(dead_code, reason = "Codex fails on a record without it")]
+    process_start_time: String,
+}
+
+impl PidRecord {
+    fn read(path: &AbsPath) -> Option<Self> {
+        serde_json::from_slice(&files::read(path).ok()?).ok()
+    }
+
+    /// Whether it names a live process of the user's, and no mere thread, that has this among its arguments.
+    fn runs_with(&self, argument: &str) -> bool {
+        let process = AbsPath::root().join(format!("proc/{}", self.pid));
+        let read = |name| String::from_utf8_lossy(&fs::read(process.join(name)).unwrap_or_default()).into_owned();
+        read("status").contains(&format!("\nTgid:\t{}\n", self.pid))
+            && read("status").contains(&format!("\nUid:\t{}\t", rustix::process::getuid().as_raw()))
+            && read("cmdline").split('\0').any(|word| word == argument)
+    }
+}
+
+/// Where the last run's log or pid file is kept. Codex empties its log at each start.
+pub fn previous(log: &AbsPath) -> AbsPath {
+    files::with_suffix(log, "previous")
+}
+
+/// The folder of the real sockets, in newer versions. `TMPDIR` does not move it.
+pub fn socket_folder() -> AbsPath {
+    AbsPath::root().join(format!("tmp/codex-daemon-{}", rustix::process::geteuid().as_raw()))
+}
+
+pub fn is_own(found: &fs::Metadata) -> bool {
+    found.uid() == rustix::process::geteuid().as_raw()
+}
+
+impl Site<'_> {
+    pub(super) fn locks(&self) -> Vec<AbsPath> {
+        let of_pid_files = PID_FILES.iter().map(|name| self.state().join(format!("{name}.lock")));
+        let of_start = self.codex_home.join("app-server-control/app-server-startup.lock");
+        of_pid_files.chain([self.state().join("daemon.lock"), of_start]).collect()
+    }
+
+    /// The live process that a pid file names. Only Codex can tell for sure that it is the same one.
+    pub(super) fn recorded_daemon(&self) -> Option<Pid> {
+        let mut records = PID_FILES.iter().filter_map(|name| PidRecord::read(&self.state().join(name)));
+        let is_daemon = |record: &PidRecord| record.runs_with("app-server") && record.runs_with("--listen");
+        Pid::from_raw(records.find(is_daemon)?.pid.try_into().ok()?)
+    }
+
+    /// By its socket, or else by a pid file: gVisor does not tell who listens.
+    pub(super) fn daemon_pid(&self, answer: &Answer) -> Option<Pid> {
+        answer.pid.or_else(|| self.recorded_daemon())
+    }
+
+    /// No daemon listens when this is called.
+    pub(super) fn tidy(&mut self) -> Result<(), String> {
+        let (state, socket) = (self.state(), self.socket());
+        self.tidy_folder(&state)?;
+        self.tidy_folder(&socket.parent().unwrap_or_else(AbsPath::root))?;
+        let (logs, pid_files) = (LOGS.map(|name| state.join(name)), PID_FILES.map(|name| state.join(name)));
+        for path in logs.iter().chain(&pid_files).chain(&self.locks()) {
+            if let Some(why) = unfit_for_writing(path) {
+                self.set_aside(path, &why)?;
+            }
+        }
+        for path in pid_files.iter().filter(|path| files::is_there(path)) {
+            match PidRecord::read(path) {
+                // A new container hands out the same few numbers again. Codex copes if a process has the old one,
+                // and fails if a thread has it, even one of its own.
+                Some(record) if !record.runs_with("app-server") => self.keep_as_previous(path)?,
+                None if !files::read(path).is_ok_and(|text| text.is_empty()) => {
+                    self.set_aside(path, "it is no pid record")?
+                }
+                _ => {}
+            }
+        }
+        for log in logs.iter().filter(|log| fs::metadata(log).is_ok_and(|found| found.len() > 0)) {
+            self.keep_as_previous(log)?;
+        }
+        if fs::metadata(&socket).is_ok_and(|found| !found.file_type().is_socket()) {
+            self.set_aside(&socket, "it is no socket")?;
+        }
+        if fs::symlink_metadata(socket_folder()).is_ok_and(|found| is_own(&found) && !found.is_dir()) {
+            self.set_aside(&socket_folder(), "it is no folder")?;
+        }
+        PACKAGES.into_iter().try_for_each(|package| self.tidy_package(&self.codex_home.join(package)))
+    }
+
+    /// For what every run leaves, which is worth no warning.
+    fn keep_as_previous(&mut self, path: &AbsPath) -> Result<(), String> {
+        fs::rename(path, previous(path)).or_else(|_| self.set_aside(path, "it is left from an earlier run"))
+    }
+
+    /// A link to a folder that the user can write is the user's own arrangement.
+    pub(super) fn tidy_folder(&mut self, folder: &AbsPath) -> Result<(), String> {
+        let is_usable = folder.is_dir() && rustix::fs::access(&**folder, Access::WRITE_OK | Access::EXEC_OK).is_ok();
+        if files::is_there(folder) && !is_usable {
+            self.set_aside(folder, "it is no folder that the user can write")?;
+        }
+        files::make_folder(folder).map_err(|error| format!("cannot make {folder}: {}", text::reason(&error)))
+    }
+
+    /// `current` is an absolute link, which leads nowhere once the home has moved.
+    fn tidy_package(&mut self, package: &AbsPath) -> Result<(), String> {
+        let current = package.join("current");
+        let Some(target) = fs::read_link(&current).ok().filter(|_| !current.exists()) else { return Ok(()) };
+        self.set_aside(&current, "it leads nowhere")?;
+        match target.file_name().map(|name| package.join("releases").join(name)).filter(|release| release.is_dir()) {
+            Some(release) => {
+                symlink(release, &current).map_err(|error| format!("cannot make {current}: {}", text::reason(&error)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Codex copies itself into the home again only if it sees no trace of an earlier daemon.
+    pub(super) fn forget_package(&mut self) -> Result<(), String> {
+        let traces = LOGS[..2].iter().chain(&PID_FILES[..2]).map(|name| self.state().join(name));
+        let all: Vec<_> =
+            traces.chain([self.codex_home.join(PACKAGES[0])]).filter(|path| files::is_there(path)).collect();
+        all.iter().try_for_each(|path| self.set_aside(path, "the daemon's copy of Codex is missing"))
+    }
+
+    pub(super) fn set_aside(&mut self, path: &AbsPath, why: &str) -> Result<(), String> {
+        let cannot = |error| format!("{path} is in the way ({why}), and cannot be moved: {}", text::reason(&error));
+        let aside = files::move_aside(path).map_err(cannot)?;
+        self.log(&format!("moved {path} to {aside}: {why}"));
+        let advice = Advice::for_user(format!("look at {aside}, and remove it when it is of no more use"));
+        let what = format!("{path} was moved aside");
+        self.faults.push(Fault::warning(Code::BadDaemonState, path, what, why.into(), advice));
+        Ok(())
+    }
+}
+
+/// Codex opens these with no care: it would empty the target of a link, and wait on a FIFO.
+fn unfit_for_writing(path: &AbsPath) -> Option<String> {
+    let found = fs::symlink_metadata(path).ok()?;
+    if found.is_symlink() {
+        return Some("it is a link".into());
+    }
+    files::open(path, File::options().read(true).write(true)).err().map(|error| text::reason(&error))
+}

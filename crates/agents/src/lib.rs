@@ -1,0 +1,7 @@
+//! What agents keep: their settings and secrets ([`seed`]), their conversations ([`teleport`]), and Codex's daemon.
+
+#[cfg(target_os = "linux")]
+pub mod daemon;
+mod profile_path;
+pub mod seed;
+pub mod teleport;

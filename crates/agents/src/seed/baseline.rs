@@ -1,0 +1,77 @@
+//! The box's record of what earlier seeds sent, by which it tells its own edits from the host's.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::merge::Sent;
+
+pub const FILE_NAME: &str = "seed.json";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Baseline {
+    version: u32,
+    /// By each file's path in the box.
+    pub files: BTreeMap<String, Record>,
+    /// The files that a seed was about to write. Each counts once the file is seen to have that content, so that a
+    /// seed which is cut short does not leave its writes looking like the box's edits.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pending: BTreeMap<String, Pending>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// The hash of what the host sent.
+    pub hash: String,
+    /// For a file that is merged by key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keys: Option<Sent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pending {
+    /// The hash that the file has once it is written.
+    pub written: String,
+    pub record: Record,
+}
+
+impl Default for Baseline {
+    fn default() -> Self {
+        Self { version: VERSION, files: BTreeMap::new(), pending: BTreeMap::new() }
+    }
+}
+
+impl Baseline {
+    /// `None` if it is damaged, or of a later version.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes).ok().filter(|baseline: &Self| baseline.version == VERSION)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("every key is a string")
+    }
+
+    /// Ends the pending write of a file that now has the hash `found`. Returns whether that write took place.
+    pub fn settle(&mut self, path: &str, found: Option<&str>) -> bool {
+        let written = self.pending.remove(path).filter(|pending| Some(&pending.written[..]) == found);
+        written.map(|pending| self.files.insert(path.into(), pending.record)).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_version_opens_and_a_pending_write_counts_only_if_it_took_place() {
+        let stored = Baseline::parse(include_bytes!("../../../../tests/fixtures/seed-v1.json")).unwrap();
+        let path = "/home/agent/.codex/AGENTS.md";
+        assert!(stored.files["/home/agent/.codex/config.toml"].keys.is_some());
+
+        let (mut written, mut cut) = (stored.clone(), stored);
+        assert!(written.settle(path, Some("new")) && !cut.settle(path, Some("old")));
+        assert_eq!((&written.files[path].hash[..], &cut.files[path].hash[..]), ("new", "old"));
+        assert_eq!(Baseline::parse(br#"{"version":2,"files":{}}"#), None);
+    }
+}

@@ -1,0 +1,216 @@
+//! A settings file as a tree of keys, and edits to it that keep its comments and layout.
+
+mod json;
+mod lines;
+mod toml;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use boxhome_diagnose::contract::profile::Format;
+use serde::Serialize;
+
+use self::lines::Dialect;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// What a settings file means, whatever its format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum Value {
+    Table(BTreeMap<String, Value>),
+    Array(Vec<Value>),
+    /// The values of a key in a format where each has a line of its own, such as git's.
+    Repeated(Vec<Value>),
+    Text(String),
+    /// A number, a boolean, a date or null.
+    Literal(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Key(String),
+    Index(usize),
+}
+
+/// The way from the top of a document to one of its values.
+pub type KeyPath = Vec<Step>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    /// Set this key as the source document has it, with its comments.
+    Copy(KeyPath),
+    /// Add this element of the source document to the end of the same list.
+    Append(KeyPath),
+    Remove(KeyPath),
+    SetText(KeyPath, String),
+}
+
+impl Edit {
+    pub fn path(&self) -> &[Step] {
+        let (Self::Copy(path) | Self::Append(path) | Self::Remove(path) | Self::SetText(path, _)) = self;
+        path
+    }
+}
+
+/// The reason never quotes the file, which may hold a secret.
+#[derive(Debug, PartialEq, Eq)]
+pub struct SyntaxError {
+    pub line: usize,
+    pub reason: String,
+}
+
+pub struct Document {
+    format: Format,
+    bytes: Vec<u8>,
+    pub value: Value,
+}
+
+/// The number of the line that holds a byte, counted from 1.
+pub fn line_number(text: &[u8], offset: usize) -> usize {
+    1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
+}
+
+/// A path as people write it, such as `mcp_servers.docs.args[1]`.
+pub fn dotted(path: &[Step]) -> String {
+    let steps = path.iter().enumerate().map(|(position, step)| match step {
+        Step::Key(key) if position == 0 => key.clone(),
+        Step::Key(key) => format!(".{key}"),
+        Step::Index(index) => format!("[{index}]"),
+    });
+    steps.collect()
+}
+
+/// Whether a path is, or lies below, a key that one of a profile's patterns names. A `*` stands for any text.
+pub fn is_below_any(path: &[Step], patterns: &[String]) -> bool {
+    let name = dotted(path);
+    let ends_key = |rest: &str| rest.is_empty() || rest.starts_with(['.', '[']);
+    patterns.iter().any(|pattern| match pattern.split_once('*') {
+        None => name.strip_prefix(pattern).is_some_and(ends_key),
+        Some((head, tail)) => name
+            .strip_prefix(head)
+            .is_some_and(|rest| rest.match_indices(tail).any(|(start, _)| ends_key(&rest[start + tail.len()..]))),
+    })
+}
+
+fn utf8(bytes: &[u8]) -> Result<&str, SyntaxError> {
+    str::from_utf8(bytes).map_err(|error| SyntaxError {
+        line: line_number(bytes, error.valid_up_to()),
+        reason: "it is not UTF-8".into(),
+    })
+}
+
+fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes)
+}
+
+/// The dialect of a format that has one setting on each line.
+fn dialect(format: Format) -> Dialect {
+    match format {
+        Format::Git => Dialect::Git,
+        Format::Ini => Dialect::Ini,
+        Format::Assignments => Dialect::Assignments,
+        _ => Dialect::Plain,
+    }
+}
+
+impl Document {
+    pub fn parse(format: Format, bytes: &[u8]) -> Result<Self, SyntaxError> {
+        let body = without_byte_order_mark(bytes);
+        let value = match format {
+            Format::Toml => toml::read(utf8(body)?)?,
+            Format::Json => json::read(utf8(body)?)?,
+            _ => lines::read(dialect(format), body)?,
+        };
+        Ok(Self { format, bytes: bytes.into(), value })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The parts of the file that [`Self::value`] does not show, such as comments.
+    pub fn hidden_ranges(&self) -> Vec<Range<usize>> {
+        let body = without_byte_order_mark(&self.bytes);
+        let text = || utf8(body).unwrap_or_default();
+        let ranges = match self.format {
+            Format::Toml => toml::comments(text()),
+            Format::Json => json::hidden_ranges(text()),
+            _ => lines::hidden_ranges(dialect(self.format), body),
+        };
+        let shift = self.bytes.len() - body.len();
+        ranges.into_iter().map(|range| range.start + shift..range.end + shift).collect()
+    }
+
+    /// The document after some edits, or `None` if they would not give a valid file. Every index in the edits refers
+    /// to a list as it was before them.
+    pub fn edited(&self, edits: &[Edit], source: &Self) -> Option<Self> {
+        if edits.is_empty() {
+            return Some(Self { format: self.format, bytes: self.bytes.clone(), value: self.value.clone() });
+        }
+        // Removals go last and backwards, so that none of them moves an element that another edit names.
+        let (removals, mut ordered): (Vec<_>, Vec<_>) = edits.iter().partition(|edit| matches!(edit, Edit::Remove(_)));
+        ordered.extend(removals.into_iter().rev());
+
+        let (body, source) = (without_byte_order_mark(&self.bytes), without_byte_order_mark(&source.bytes));
+        let edited = match self.format {
+            Format::Toml => toml::edit(utf8(body).ok()?, &ordered, utf8(source).ok()?)?.into_bytes(),
+            Format::Json => json::edit(utf8(body).ok()?, &ordered, utf8(source).ok()?)?.into_bytes(),
+            _ => lines::edit(dialect(self.format), body, &ordered, source)?,
+        };
+        let ending: &[u8] = if body.windows(2).any(|pair| pair == b"\r\n") { b"\r\n" } else { b"\n" };
+        let mut bytes = self.bytes[..self.bytes.len() - body.len()].to_vec();
+        for line in edited.split_inclusive(|&byte| byte == b'\n') {
+            match line.strip_suffix(b"\n") {
+                Some(line) => bytes.extend([line.strip_suffix(b"\r").unwrap_or(line), ending].concat()),
+                None => bytes.extend(line),
+            }
+        }
+        Self::parse(self.format, &bytes).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_syntax_error_has_its_line_and_does_not_quote_the_file() {
+        let broken: [(Format, &[u8], usize); 7] = [
+            (Format::Toml, b"a = 1\r\n\r\nb = hunter2\r\n", 3),
+            (Format::Toml, b"a = 1\nb = \"\xff\"\n", 2),
+            (Format::Json, b"{\n\"a\": 1\n\"b\": \"hunter2\"}", 2),
+            (Format::Json, b"\n[\"hunter2\"]", 2),
+            (Format::Git, b"[user]\n name = \"hunter2\n", 2),
+            (Format::Git, b"# c\n[user hunter2\n", 2),
+            (Format::Ini, b"[global]\na = 1\nhunter2\n", 3),
+        ];
+        for (format, bytes, line) in broken {
+            let error = Document::parse(format, bytes).err().unwrap();
+            assert_eq!(error.line, line, "{error:?}");
+            assert!(!error.reason.contains("hunter2"), "{error:?}");
+        }
+    }
+
+    #[test]
+    fn spelling_does_not_change_the_meaning() {
+        let pairs = [
+            (Format::Toml, "[a]\nb = 'x'\nc = 16\n", "\u{feff}a = { c = 0x10, b = \"x\" } # c\r\n"),
+            (Format::Json, r#"{"a": ["x"]}"#, "\u{feff}// c\r\n{ \"a\": 1, \"a\": [\"\\u0078\",], }"),
+            (Format::Json, "{}", " \n"),
+            (Format::Git, "[a \"B\"]\nkey = x y\n", "\u{feff}[A \"B\"] KEY = \"x\" \\\r\ny ; c\r\n"),
+            (Format::Ini, "[a]\nindex-url = x\n", "# c\r\n[a]\r\nIndex_URL: x \r\n"),
+            (Format::Assignments, "a=x\n", "; c\r\n a = \"x\" \r\n"),
+        ];
+        for (format, plain, other) in pairs {
+            let value = |text: &str| Document::parse(format, text.as_bytes()).unwrap().value;
+            assert_eq!(value(plain), value(other), "{other}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_names_whole_keys() {
+        let is_below = |key: &str, pattern: &str| is_below_any(&[Step::Key(key.into())], &[pattern.into()]);
+        assert!(is_below("hooks.Stop", "hooks") && is_below("url.https://a.b/.insteadof", "url.*.insteadof"));
+        assert!(!is_below("hooksPath", "hooks") && !is_below("url.a.insteadofx", "url.*.insteadof"));
+    }
+}

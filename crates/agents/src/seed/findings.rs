@@ -1,0 +1,97 @@
+//! The words for what `seed` leaves out, keeps or replaces.
+
+use boxhome_fs::{AbsPath, Advice, Code, Fault, Severity, escape, text};
+
+use super::document::{KeyPath, SyntaxError};
+use super::manifest::MAX_FILE_BYTES;
+use super::merge::Reason;
+use super::plan::Refusal;
+use super::secrets::key_name;
+
+/// One finding names no more keys or lines than this.
+const MAX_PLACES: usize = 50;
+const SEND_CREDENTIALS: &str = "put the secret in a variable that the box sets, or send it with --credentials";
+
+fn skipped(path: &AbsPath, what: String, why: impl Into<String>, advice: &str) -> Fault {
+    Fault::warning(Code::SkippedSetting, path, what, why.into(), Advice::for_user(advice))
+}
+
+/// Some keys or lines of a file, or the file itself where there are none.
+fn places_in(path: &AbsPath, places: &[String]) -> String {
+    let named: Vec<_> = places.iter().take(MAX_PLACES).cloned().map(text::shortened).collect();
+    match places.len() - named.len() {
+        _ if places.is_empty() => path.to_string(),
+        0 => format!("{} of {path}", named.join(", ")),
+        more => format!("{} and {more} more of {path}", named.join(", ")),
+    }
+}
+
+fn keys_in<'a>(path: &AbsPath, keys: impl Iterator<Item = &'a KeyPath>) -> String {
+    places_in(path, &keys.filter(|key| !key.is_empty()).map(|key| key_name(key)).collect::<Vec<_>>())
+}
+
+pub fn secrets_left_out(path: &AbsPath, places: &[String]) -> Fault {
+    let what = format!("left out the secret in {}", places_in(path, places));
+    skipped(path, what, "it looks like a token, a key or a password", SEND_CREDENTIALS)
+}
+
+pub fn secret_file_left_out(path: &AbsPath) -> Fault {
+    skipped(path, format!("left out {path}"), "it holds a token, a key or a password", SEND_CREDENTIALS)
+}
+
+pub fn too_large(path: &AbsPath, limit: u64) -> Fault {
+    let why = format!("it has more than {} MiB, the most that is checked for secrets", limit >> 20);
+    skipped(path, format!("left out {path}"), why, "send it with `boxhome cp`, or leave it out with --exclude")
+        .with_severity(Severity::Error)
+}
+
+pub fn does_not_parse(path: &AbsPath, side: &str, error: &SyntaxError) -> Fault {
+    let why = format!("line {} of the {side}'s file does not parse: {}", error.line, escape(&error.reason));
+    skipped(path, format!("did not seed {path}"), why, "correct that line, and seed again")
+        .with_severity(Severity::Error)
+}
+
+pub fn refused(path: &AbsPath, refusal: &Refusal) -> Fault {
+    let what = format!("left {path} as the box has it");
+    let advice = "to have the host's, move the box's away and seed again";
+    match refusal {
+        Refusal::BoxSyntax(error) => does_not_parse(path, "box", error),
+        Refusal::HostSyntax(error) => does_not_parse(path, "host", error),
+        Refusal::Occupied => {
+            let why = format!("it is another kind of entry, another symlink, or over {} MiB", MAX_FILE_BYTES >> 20);
+            skipped(path, what, why, advice)
+        }
+        Refusal::Unmergeable => {
+            skipped(path, what, "the host's keys do not fit into it", advice).with_severity(Severity::Error)
+        }
+    }
+}
+
+/// One finding for each reason.
+pub fn kept(path: &AbsPath, kept: &[(Reason, KeyPath)]) -> Vec<Fault> {
+    let move_away = "to have the host's, set the same in the box, or move the box's file away and seed again";
+    let reasons = [
+        (Reason::Edited, "it was edited in the box, and has also changed on the host", move_away),
+        (Reason::Secret, "the box's value holds a secret", "to have the host's, seed with --credentials"),
+        (Reason::NewerLogin, "the box's login is newer than the host's", move_away),
+    ];
+    let finding = |(reason, why, advice): (Reason, &str, &str)| {
+        let mut keys = kept.iter().filter(|(other, _)| *other == reason).map(|(_, key)| key).peekable();
+        keys.peek()?;
+        Some(skipped(path, format!("left {} as the box has it", keys_in(path, keys)), why, advice))
+    };
+    reasons.into_iter().filter_map(finding).collect()
+}
+
+pub fn replaced(path: &AbsPath, keys: &[KeyPath], backup: &AbsPath) -> Fault {
+    let what = format!("replaced {}", keys_in(path, keys.iter()));
+    let why = format!("the host's differs; the box's file is kept as {backup}");
+    let advice = Advice::for_user("copy back what the box needs, which later seeds then leave, and delete that file");
+    Fault::warning(Code::Conflict, path, what, why, advice)
+}
+
+pub fn no_baseline(path: &AbsPath, why: &str) -> Fault {
+    let what = "cannot tell the box's edits from what an earlier seed sent".into();
+    let advice = Advice::for_user("nothing is lost: a file that differs is kept beside the one that replaces it");
+    Fault::warning(Code::NoBaseline, path, what, format!("{path} {why}"), advice)
+}

@@ -1,0 +1,243 @@
+//! The host's side: reading the files that the profiles list, and taking their secrets out.
+
+use std::ffi::OsStr;
+use std::io::{self, Read};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use boxhome_copy::reader::Root;
+use boxhome_copy::{Cause, Notes, Site, source};
+use boxhome_diagnose::contract::profile::{Format, Profile};
+use boxhome_fs::{AbsPath, Advice, Code, Error, Fault, Globs, Handle, Kind, RelPath, staged};
+use rustix::fs::OFlags;
+
+use super::document::Document;
+use super::manifest::{self, Content, Item, MAX_FILE_BYTES, MAX_SETTINGS_BYTES};
+use super::request::SeedOptions;
+use super::request::Setting;
+use super::{findings, secrets};
+use crate::profile_path::profile_path;
+
+const MAX_DEPTH: usize = 64;
+/// What is never sent from a directory of settings: databases, history, what a tool installs there by itself, and the
+/// files that a seed of this machine has replaced.
+const NEVER: [&str; 8] = ["*.sqlite", "*.sqlite3", "*.db", "*-wal", "*-shm", ".git", "/.system", "*.boxhome-*.bak"];
+/// The files in a directory of settings that are credentials by their name.
+const CREDENTIALS: [&str; 16] = [
+    ".env",
+    ".env.*",
+    "!.env.example",
+    "!.env.sample",
+    "!.env.template",
+    "auth.json",
+    ".credentials.json",
+    ".git-credentials",
+    ".netrc",
+    ".pgpass",
+    ".pypirc",
+    "*.p12",
+    "*.pfx",
+    "*.jks",
+    "*.keystore",
+    "*.ppk",
+];
+
+/// What there is to send.
+#[derive(Default)]
+pub struct Gathered {
+    pub settings: Vec<Setting>,
+    pub items: Vec<Item>,
+    /// Where the content of each item comes from.
+    pub sources: Vec<Source>,
+    pub faults: Vec<Fault>,
+}
+
+pub struct Source {
+    pub shown: AbsPath,
+    physical: AbsPath,
+    /// The content without its secrets, where it had any.
+    redacted: Option<Vec<u8>>,
+}
+
+impl Source {
+    /// The bytes that were scanned. A file without secrets is read again, and must not have changed.
+    pub fn bytes(&self, item: &Item) -> io::Result<Vec<u8>> {
+        if let Some(redacted) = &self.redacted {
+            return Ok(redacted.clone());
+        }
+        let bytes = read(&Handle::at(&self.physical)?, MAX_FILE_BYTES)?;
+        let is_as_scanned =
+            |bytes: &Vec<u8>| matches!(item.content, Content::File { digest, .. } if digest == manifest::digest(bytes));
+        bytes.filter(is_as_scanned).ok_or_else(|| io::Error::other("it changed after it was checked for secrets"))
+    }
+}
+
+/// The content of a regular file. `None` if it is larger than the limit.
+pub fn read(file: &Handle, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    if file.inode().kind != Kind::File {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if file.inode().size > limit {
+        return Ok(None);
+    }
+    let mut bytes = Vec::with_capacity(file.inode().size as usize);
+    file.reopen(OFlags::RDONLY)?.take(limit + 1).read_to_end(&mut bytes)?;
+    Ok((bytes.len() as u64 <= limit).then_some(bytes))
+}
+
+pub fn gather(site: &Site<'_>, request: &SeedOptions<'_>, profiles: &[&Profile]) -> Result<Gathered, Error> {
+    let globs = |globs: &[&str]| Globs::new(&globs.iter().map(|&glob| glob.into()).collect::<Vec<_>>());
+    let mut gatherer = Gatherer {
+        excludes: Globs::new(&request.exclude)?,
+        never: globs(&NEVER)?,
+        credentials: globs(&CREDENTIALS)?,
+        has_credentials: request.credentials,
+        notes: Notes::default(),
+        gathered: Gathered::default(),
+    };
+    for profile in profiles {
+        let before = gatherer.gathered.settings.len();
+        for (template, is_credential) in profile.seeds() {
+            let path = profile_path(site, profile.name, template)?;
+            let name = RelPath::new(path.file_name().unwrap_or_default().as_bytes()).unwrap_or_default();
+            let is_wanted = request.credentials || !is_credential;
+            if !is_wanted || !path.exists() || gatherer.excludes.matches_below(&name, path.is_dir()) {
+                continue;
+            }
+            let root = site.find(&path)?;
+            let shape = source::shape(&root);
+            let top = Top { root, profile, format: profile.format(template), is_credential };
+            gatherer.add(&top, RelPath::default(), Handle::at(&top.root.physical));
+            let setting = Setting { profile: profile.name.into(), template: template.into(), shape, is_credential };
+            gatherer.gathered.settings.push(setting);
+        }
+        if gatherer.gathered.settings.len() == before {
+            gatherer.gathered.faults.push(Fault::warning(
+                Code::SkippedPath,
+                &site.home.clone().unwrap_or_else(AbsPath::root),
+                format!("sent nothing for {}", profile.title),
+                "it has no settings here that may be sent".into(),
+                Advice::for_user("nothing needs doing"),
+            ));
+        }
+    }
+    gatherer.gathered.faults.extend(gatherer.notes.faults());
+    Ok(gatherer.gathered)
+}
+
+struct Gatherer {
+    excludes: Globs,
+    never: Globs,
+    credentials: Globs,
+    has_credentials: bool,
+    notes: Notes,
+    gathered: Gathered,
+}
+
+/// One of the paths that a profile lists.
+struct Top<'a> {
+    root: Root,
+    profile: &'a Profile,
+    format: Option<Format>,
+    is_credential: bool,
+}
+
+impl Gatherer {
+    /// Adds an entry and all below it. A symlink is not followed.
+    fn add(&mut self, top: &Top<'_>, path: RelPath, entry: io::Result<Handle>) {
+        let added = entry.and_then(|entry| match entry.inode().kind {
+            Kind::Folder => self.add_directory(top, &path, &entry),
+            Kind::File => self.add_file(top, &path, &entry),
+            Kind::Link => {
+                let target = entry.link_target()?.into_os_string().into_vec();
+                self.push(top, &path, &entry, Content::Symlink(target.into()));
+                Ok(())
+            }
+            other => {
+                self.notes.add(Cause::Special(other), top.root.shown.join(&path));
+                Ok(())
+            }
+        });
+        if let Err(error) = added {
+            let cause = if error.kind() == io::ErrorKind::NotFound { Cause::Vanished } else { Cause::Unread(error) };
+            self.notes.add(cause, top.root.shown.join(&path));
+        }
+    }
+
+    fn push(&mut self, top: &Top<'_>, path: &RelPath, entry: &Handle, content: Content) -> (&mut Item, &mut Source) {
+        let Gathered { settings, items, sources, .. } = &mut self.gathered;
+        let (position, stamp) = (items.len(), entry.inode().stamp());
+        items.push(Item { setting: settings.len(), path: path.clone(), stamp, is_private: top.is_credential, content });
+        sources.push(Source {
+            shown: top.root.shown.join(path),
+            physical: top.root.physical.join(path),
+            redacted: None,
+        });
+        (&mut items[position], &mut sources[position])
+    }
+
+    fn add_directory(&mut self, top: &Top<'_>, path: &RelPath, directory: &Handle) -> io::Result<()> {
+        if path.steps().count() > MAX_DEPTH {
+            return Err(io::Error::other(format!("it lies more than {MAX_DEPTH} directories deep")));
+        }
+        let mut names = Vec::new();
+        directory.list(|entry| names.push(entry.name))?;
+        names.sort();
+        self.push(top, path, directory, Content::Directory);
+        for name in names {
+            let below = path.child(name.to_bytes()).map_err(io::Error::other)?;
+            let entry = directory.child(&name);
+            let is_directory = entry.as_ref().is_ok_and(|entry| entry.inode().is_folder());
+            let is_excluded =
+                [&self.excludes, &self.never].iter().any(|globs| globs.matches_below(&below, is_directory));
+            if !is_excluded && !staged::is_temporary(OsStr::from_bytes(name.to_bytes())) {
+                self.add(top, below, entry);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, top: &Top<'_>, path: &RelPath, file: &Handle) -> io::Result<()> {
+        let shown = top.root.shown.join(path);
+        let is_credential = top.is_credential || self.credentials.covers_below(path, false);
+        if is_credential && !self.has_credentials {
+            self.gathered.faults.push(findings::secret_file_left_out(&shown));
+            return Ok(());
+        }
+        let format = top.format.filter(|_| path.is_empty());
+        let limit = if format.is_some() { MAX_SETTINGS_BYTES } else { MAX_FILE_BYTES };
+        let Some(mut bytes) = read(file, limit)? else {
+            self.gathered.faults.push(findings::too_large(&shown, limit));
+            return Ok(());
+        };
+        let redaction = match format.map(|format| Document::parse(format, &bytes)) {
+            _ if is_credential => None,
+            Some(Ok(document)) => secrets::redact_settings(&document, top.profile),
+            Some(Err(error)) => {
+                self.gathered.faults.push(findings::does_not_parse(&shown, "host", &error));
+                return Ok(());
+            }
+            None => secrets::redact_file(&shown.file_name().unwrap_or_default().to_string_lossy(), &bytes),
+        };
+        let is_private = is_credential || (self.has_credentials && redaction.is_some());
+        let is_redacted = redaction.is_some() && !self.has_credentials;
+        if let Some(redaction) = redaction.filter(|_| is_redacted) {
+            let Some(redacted) = redaction.bytes else {
+                self.gathered.faults.push(findings::secret_file_left_out(&shown));
+                return Ok(());
+            };
+            self.gathered.faults.push(findings::secrets_left_out(&shown, &redaction.places));
+            bytes = redacted;
+        }
+        let (content, redacted) = match format {
+            Some(_) => (Content::Settings(bytes.into()), None),
+            None => {
+                let content = Content::File { digest: manifest::digest(&bytes), size: bytes.len() as u64 };
+                (content, is_redacted.then_some(bytes))
+            }
+        };
+        let (item, source) = self.push(top, path, file, content);
+        item.is_private = is_private;
+        source.redacted = redacted;
+        Ok(())
+    }
+}

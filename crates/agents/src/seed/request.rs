@@ -1,0 +1,27 @@
+//! What the host asks of a box in a seed.
+
+use boxhome_copy::Shape;
+use serde::{Deserialize, Serialize};
+
+/// The profiles to seed, and the settings that the host has for them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SeedMessage {
+    pub profiles: Vec<String>,
+    pub settings: Vec<Setting>,
+}
+
+/// What to seed. The fields mean the same as those of the library's `SeedRequest`.
+pub struct SeedOptions<'a> {
+    pub profiles: &'a [String],
+    pub credentials: bool,
+    pub exclude: &'a [String],
+}
+
+/// One file or folder of a profile. Each side works out for itself where that lies.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setting {
+    pub profile: String,
+    pub template: String,
+    pub shape: Shape,
+    pub is_credential: bool,
+}

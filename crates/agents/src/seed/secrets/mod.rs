@@ -1,0 +1,103 @@
+//! Taking the secrets out of a file, and leaving the rest of it as it is. Nothing here touches the disk.
+
+mod settings;
+#[cfg(test)]
+mod tests;
+mod text;
+mod words;
+
+use boxhome_diagnose::contract::profile::Profile;
+use boxhome_fs::escape;
+
+use self::text::{Context, Match, masked};
+use self::words::Holds;
+use super::document::{Document, KeyPath, Step, dotted};
+
+/// A file without its secrets.
+#[derive(Debug)]
+pub struct Redacted {
+    /// `None` if the file would not work without them, so that none of it can be sent.
+    pub bytes: Option<Vec<u8>>,
+    /// Where each secret was, as a key or a line. This never shows a value.
+    pub places: Vec<String>,
+}
+
+/// Redacts a file of no known format. `None` if it has no secret.
+pub fn redact_file(name: &str, bytes: &[u8]) -> Option<Redacted> {
+    if bytes.contains(&0) {
+        let is_utf16 = bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff");
+        let found = if is_utf16 {
+            text::find(&bytes.iter().copied().filter(|&byte| byte != 0).collect::<Vec<_>>(), Context::Document)
+        } else {
+            text::find_shapes(bytes)
+        };
+        return (!found.is_empty()).then(|| Redacted { bytes: None, places: Vec::new() });
+    }
+    // A file such as `token.txt` may hold nothing but the secret.
+    let is_named_so = !matches!(words::holds(name.trim_end_matches(".txt")), Holds::Public | Holds::Unknown);
+    if is_named_so && str::from_utf8(bytes).is_ok_and(|content| words::is_opaque(content.trim(), 12)) {
+        return Some(Redacted { bytes: None, places: Vec::new() });
+    }
+    let found = text::find(bytes, Context::Document);
+    (!found.is_empty()).then(|| Redacted { bytes: Some(text::replace(bytes, &found)), places: lines(bytes, &found) })
+}
+
+/// Redacts a settings file, which stays valid. `None` if it has no secret.
+pub fn redact_settings(document: &Document, profile: &Profile) -> Option<Redacted> {
+    let edits = settings::edits(&document.value, profile);
+    let mut places: Vec<_> = edits.iter().map(|edit| key_name(edit.path())).collect();
+    let bytes = document.edited(&edits, document).map(|edited| {
+        let found = in_comments(&edited);
+        if !found.is_empty() {
+            // People are told the lines of their own file, from which nothing has been removed.
+            let hidden = in_comments(document);
+            places.extend(lines(document.bytes(), &hidden));
+        }
+        text::replace(edited.bytes(), &found)
+    });
+    (bytes.as_deref() != Some(document.bytes())).then_some(Redacted { bytes, places })
+}
+
+/// The keys of a settings file whose values are or hold secrets.
+pub fn secret_keys(document: &Document, profile: &Profile) -> Vec<KeyPath> {
+    settings::edits(&document.value, profile).iter().map(|edit| edit.path().to_vec()).collect()
+}
+
+/// A key as a message shows it. A key can hold a secret too, as git's `url.ADDRESS.insteadOf` does.
+pub fn key_name(path: &[Step]) -> String {
+    let shown = |step: &Step| match step {
+        Step::Key(key) => {
+            let found = text::find(key.as_bytes(), Context::Setting);
+            let mask = |secret: Match| {
+                let is_userinfo = key.as_bytes()[secret.range.clone()].ends_with(b"@");
+                masked(secret.range.start..secret.range.end - usize::from(is_userinfo))
+            };
+            let masks: Vec<_> = found.into_iter().map(mask).collect();
+            Step::Key(String::from_utf8_lossy(&text::replace(key.as_bytes(), &masks)).into())
+        }
+        index => index.clone(),
+    };
+    let name = dotted(&path.iter().map(shown).collect::<Vec<_>>());
+    format!("`{}`", escape(name.strip_suffix("[0]").unwrap_or(&name)))
+}
+
+/// The secrets in the parts of a file that its keys do not show.
+fn in_comments(document: &Document) -> Vec<Match> {
+    let bytes = document.bytes();
+    let mut hidden = vec![b'\n'; bytes.len()];
+    for range in document.hidden_ranges() {
+        hidden[range.clone()].copy_from_slice(&bytes[range]);
+    }
+    text::find(&hidden, Context::Document)
+}
+
+fn lines(bytes: &[u8], found: &[Match]) -> Vec<String> {
+    let (mut line, mut offset, mut places) = (1, 0, Vec::new());
+    for secret in found {
+        line += bytes[offset..secret.range.start].iter().filter(|&&byte| byte == b'\n').count();
+        offset = secret.range.start;
+        places.push(format!("line {line}"));
+    }
+    places.dedup();
+    places
+}

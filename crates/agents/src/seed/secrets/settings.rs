@@ -1,0 +1,157 @@
+//! Finding the secrets of a settings file by its keys, and the edits that take them out.
+
+use std::sync::LazyLock;
+
+use boxhome_diagnose::contract::profile::Profile;
+use regex::bytes::Regex;
+
+use super::text::{self, Context};
+use super::words::{self, Holds, MASK};
+use crate::seed::document::{Edit, KeyPath, Step, Value, dotted, is_below_any};
+
+/// One edit for each value that is or holds a secret, in the order of the document's lists.
+pub fn edits(document: &Value, profile: &Profile) -> Vec<Edit> {
+    let mut search = Search { profile, path: Vec::new(), edits: Vec::new() };
+    search.visit(document, "", false);
+    search.edits
+}
+
+struct Search<'a> {
+    profile: &'a Profile,
+    path: KeyPath,
+    edits: Vec<Edit>,
+}
+
+impl Search<'_> {
+    /// `name` is the key or the flag that the value belongs to. An argument is masked where a key would be removed,
+    /// so that the arguments after it keep their meaning.
+    fn visit(&mut self, value: &Value, name: &str, is_argument: bool) {
+        match value {
+            Value::Table(table) => {
+                for (key, value) in table {
+                    self.path.push(Step::Key(key.clone()));
+                    if text::find(key.as_bytes(), Context::Document).is_empty() {
+                        // git and npm put a section or an address before the name.
+                        self.visit(value, key.rsplit(['.', ':']).next().unwrap_or(key), false);
+                    } else {
+                        self.edits.push(Edit::Remove(self.path.clone()));
+                    }
+                    self.path.pop();
+                }
+            }
+            Value::Array(elements) | Value::Repeated(elements) => {
+                let is_array = matches!(value, Value::Array(_));
+                for (index, element) in elements.iter().enumerate() {
+                    let flag = match &elements[..index] {
+                        [.., Value::Text(flag)] if is_array && flag.starts_with('-') && !flag.contains('=') => {
+                            Some(flag)
+                        }
+                        _ => None,
+                    };
+                    let is_flag = is_array && matches!(element, Value::Text(text) if text.starts_with("--"));
+                    self.path.push(Step::Index(index));
+                    self.visit(element, if is_flag { "" } else { flag.map_or(name, |flag| flag) }, is_array);
+                    self.path.pop();
+                }
+            }
+            Value::Text(text) => self.visit_text(text, name, is_argument),
+            Value::Literal(literal) => {
+                let is_pin = literal.len() >= 4 && literal.bytes().all(|byte| byte.is_ascii_digit());
+                if is_pin && self.holds(name) == Holds::Password {
+                    self.edits.push(Edit::Remove(self.path.clone()));
+                }
+            }
+        }
+    }
+
+    fn holds(&self, name: &str) -> Holds {
+        if is_below_any(&self.path, &self.profile.not_secrets) {
+            Holds::Public
+        } else if self.profile.secrets.iter().any(|secret| secret.eq_ignore_ascii_case(name)) {
+            Holds::Password
+        } else {
+            words::holds(name)
+        }
+    }
+
+    fn visit_text(&mut self, text: &str, name: &str, is_argument: bool) {
+        let is_prose = (text.trim().contains('\n') && text.contains(' '))
+            || name.contains("instructions")
+            || name.contains("prompt");
+        let is_rule = is_below_any(&self.path, &self.profile.not_secrets);
+        let context = if is_prose || is_rule { Context::Document } else { Context::Setting };
+        let mut found = text::find(text.as_bytes(), context);
+        if found.is_empty() && dotted(&self.path).starts_with("mcp") {
+            found.extend(random_path_segment(text));
+        }
+        let is_all_secret = self.is_secret(words::without_scheme(text.trim()), name, is_argument)
+            || found.iter().any(|secret| secret.range.len() == text.trim().len());
+        // A helper that prints a masked key would hide a login that works.
+        let is_spoilt_helper = is_helper(name) && (!found.is_empty() || prints_literal(text));
+        let path = self.path.clone();
+        if is_all_secret && is_argument {
+            self.edits.push(Edit::SetText(path, MASK.into()));
+        } else if is_all_secret || (is_spoilt_helper && !is_argument) || (name == "extraheader" && !found.is_empty()) {
+            self.edits.push(Edit::Remove(path));
+        } else if !found.is_empty() {
+            let masked = text::replace(text.as_bytes(), &found);
+            self.edits.push(Edit::SetText(path, String::from_utf8_lossy(&masked).into()));
+        }
+    }
+
+    /// Whether a whole value is a secret, by its name and its looks. A random argument is as likely to be an id.
+    fn is_secret(&self, value: &str, name: &str, is_argument: bool) -> bool {
+        if words::is_keyword(value) || words::is_reference(value) {
+            return false;
+        }
+        // A table such as `[tokens]` gives its meaning to the keys in it.
+        let holds = match (self.holds(name), &self.path[..]) {
+            (Holds::Unknown, [.., Step::Key(table), Step::Key(_)]) if self.path.len() == 2 || name == "value" => {
+                if matches!(words::holds(table), Holds::Public | Holds::Unknown) {
+                    Holds::Unknown
+                } else {
+                    Holds::Maybe
+                }
+            }
+            (holds, _) => holds,
+        };
+        match holds {
+            Holds::Password => true,
+            Holds::Token => !words::is_path(value),
+            Holds::Maybe if value.len() >= 20 && value.bytes().all(|byte| byte.is_ascii_alphanumeric()) => true,
+            Holds::Maybe => words::is_opaque(value, 16) && !words::is_identifier(value) && !words::is_path(value),
+            Holds::Unknown => {
+                !is_argument && words::is_random(value) && !value.contains("://") && !words::is_path(value)
+            }
+            Holds::Public => false,
+        }
+    }
+}
+
+/// Whether a key names a command that prints a login, as `apiKeyHelper` and git's `credential.helper` do.
+fn is_helper(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.ends_with("helper") || name.ends_with("credentialexport")
+}
+
+/// Whether a command ends by printing a word that is written in it.
+fn prints_literal(command: &str) -> bool {
+    static PRINT: LazyLock<Regex> = LazyLock::new(|| {
+        words::pattern(
+            r#"\b(?:echo|printf)\s+(?:-n\s+|['"]?%s(?:\\n)?['"]?\s+)?['"]?[^\s'"$`=|<]+(?:\$[^\s{(]*)?['"\s]*$"#,
+        )
+    });
+    PRINT.is_match(command.as_bytes())
+}
+
+/// Some hosted MCP servers put the token in the path of their address.
+fn random_path_segment(address: &str) -> Option<text::Match> {
+    let mut start = 0;
+    for segment in address.split(['/', '?']).take_while(|_| address.starts_with("http")) {
+        if words::is_random(segment) {
+            return Some(text::masked(start..start + segment.len()));
+        }
+        start += segment.len() + 1;
+    }
+    None
+}

@@ -1,0 +1,155 @@
+//! Claude Code keeps a conversation in `projects/FOLDER/ID.jsonl`, with what its subagents and tools wrote in
+//! `projects/FOLDER/ID/`, and its copies of edited files in `file-history/ID/`.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_copy::Site;
+use boxhome_fs::access::trail;
+use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
+use rustix::process::Pid;
+use serde::Deserialize;
+
+use super::records::{self, Source};
+use super::request::Offer;
+use super::worktree::WorktreeInspector;
+use super::{Inspector, Known, Store};
+use crate::profile_path::profile_path;
+
+const LONGEST_NAME: usize = 200;
+const DEEPEST: usize = 6;
+const MAX_SESSION_BYTES: u64 = 64 << 10;
+
+pub struct Projects<'a> {
+    site: &'a Site<'a>,
+    home: AbsPath,
+    project: AbsPath,
+    /// The working directory, of which `project` holds the conversations.
+    directory: AbsPath,
+}
+
+/// A folder's name under `projects`. Claude Code counts in UTF-16.
+fn encode(folder: &AbsPath) -> String {
+    let units: Vec<_> = folder.to_string_lossy().encode_utf16().collect();
+    let plain = |&unit: &u16| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric).map_or('-', char::from);
+    let name: String = units.iter().take(LONGEST_NAME).map(plain).collect();
+    if units.len() <= LONGEST_NAME {
+        return name;
+    }
+    let hash = units.iter().fold(0, |hash: i32, &unit| hash.wrapping_mul(31).wrapping_add(unit.into())).unsigned_abs();
+    let rests = std::iter::successors(Some(hash), |rest| Some(rest / 36).filter(|&rest| rest > 0));
+    let digits: Vec<_> = rests.filter_map(|rest| char::from_digit(rest % 36, 36)).collect();
+    format!("{name}-{}", digits.iter().rev().collect::<String>())
+}
+
+impl<'a> Projects<'a> {
+    pub fn open(site: &'a Site<'a>, folder: &AbsPath) -> Result<Self, Error> {
+        let home = profile_path(site, "claude", "{state}")?;
+        Ok(Self { site, project: home.join("projects").join(encode(folder)), home, directory: folder.clone() })
+    }
+
+    /// This folder's copy, or else the longest of any other's.
+    fn transcript(&self, id: &str) -> Option<AbsPath> {
+        let projects = self.home.join("projects");
+        let others =
+            fs::read_dir(&projects).into_iter().flatten().flatten().map(|entry| projects.join(entry.file_name()));
+        let sized = |project: AbsPath| {
+            let path = project.join(format!("{id}.jsonl"));
+            path.symlink_metadata().ok().filter(|found| found.is_file()).map(|found| (found.len(), path))
+        };
+        sized(self.project.clone()).or_else(|| others.filter_map(sized).max()).map(|(_, path)| path)
+    }
+}
+
+impl Store for Projects<'_> {
+    fn list(&self) -> Result<Vec<Known>, Error> {
+        let known = |(place, modified): (AbsPath, _)| {
+            let id = place.file_name()?.to_str()?.strip_suffix(".jsonl").filter(|id| !id.starts_with("agent-"))?.into();
+            Some(Known { id, modified, place })
+        };
+        // A project that was moved often keeps its conversations through a link.
+        let linked = if self.project.is_symlink() { records::files_below(&self.project, 0) } else { Vec::new() };
+        Ok(records::files_below(&self.home.join("projects"), 1).into_iter().chain(linked).filter_map(known).collect())
+    }
+
+    fn is_of(&self, known: &Known, folder: &AbsPath) -> bool {
+        known.place.parent().is_some_and(|project| project.ends_with(encode(folder)))
+    }
+
+    fn parts(&self, id: &str) -> Result<Vec<(RelPath, Source)>, Error> {
+        let Some(transcript) = self.transcript(id) else { return Ok(Vec::new()) };
+        let beside = transcript.parent().unwrap_or_else(AbsPath::root).join(id);
+        let name = |parts: &[&[u8]]| RelPath::new(&parts.join(&b'/')).unwrap_or_default();
+        let mut parts = Vec::new();
+        for (kind, top) in [("beside", beside), ("file-history", self.home.join("file-history").join(id))] {
+            let is_folder = top.symlink_metadata().is_ok_and(|found| found.is_dir());
+            for (path, _) in if is_folder { records::all_files_below(&top, DEEPEST)? } else { Vec::new() } {
+                let inside = path.strip_prefix(&top).unwrap_or(&path).as_os_str().as_bytes();
+                parts.push((name(&[kind.as_bytes(), inside]), Source::at(path.clone())));
+            }
+        }
+        parts.push((name(&[format!("{id}.jsonl").as_bytes()]), Source::at(transcript)));
+        Ok(parts)
+    }
+
+    fn target(&self, id: &str, name: &RelPath) -> Option<AbsPath> {
+        // Any other name would be that of a folder with another purpose, such as `memory`.
+        let is_uuid = id.len() == 36 && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+        let (kind, end) = name.steps().next()?;
+        let inside = name.below(&name.up_to(end))?;
+        match kind.to_str()? {
+            file if inside.is_empty() => (file == format!("{id}.jsonl")).then(|| self.project.join(file)),
+            _ if !is_uuid || inside.steps().count() > DEEPEST + 1 => None,
+            "beside" => Some(self.project.join(id).join(inside)),
+            "file-history" => Some(self.home.join("file-history").join(id).join(inside)),
+            _ => None,
+        }
+    }
+
+    fn copies(&self, offer: &Offer) -> Result<Vec<Option<Source>>, Error> {
+        let is_transcript = |name: &RelPath| name.steps().count() == 1;
+        if !offer.parts.last().is_some_and(|part| is_transcript(&part.name)) {
+            return Err(
+                ErrorCode::Refused.because(format!("refusing the conversation {}: it has no transcript", offer.id))
+            );
+        }
+        let own = |name: &RelPath| self.transcript(&offer.id).filter(|_| is_transcript(name));
+        Ok(offer.parts.iter().map(|part| own(&part.name).map(Source::at)).collect())
+    }
+
+    /// Each running Claude Code names its conversation in `sessions/PID.json`, which a killed one leaves behind.
+    fn is_open(&self, name: &RelPath) -> bool {
+        let Some(id) = name.as_bytes().strip_suffix(b".jsonl") else { return false };
+        let sessions = records::files_below(&self.home.join("sessions"), 0);
+        let mut sessions = sessions
+            .iter()
+            .filter_map(|(path, _)| records::parse::<Session>(&trail::read(self.site.view, path, MAX_SESSION_BYTES)?));
+        sessions.any(|session| session.session_id.as_bytes() == id && session.is_running())
+    }
+
+    fn inspector(&self, id: &str, name: &RelPath) -> Option<Box<dyn Inspector>> {
+        let is_transcript = name.steps().count() == 1;
+        (self.site.is_host && is_transcript).then(|| Box::new(WorktreeInspector::new(id, &self.directory)) as _)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Session {
+    pid: u32,
+    session_id: String,
+    /// On Linux, the process's start time, which tells it from a later one with the same pid.
+    proc_start: Option<String>,
+}
+
+impl Session {
+    fn is_running(&self) -> bool {
+        const START_TIME_AFTER_NAME: usize = 19;
+        if let (Ok(stat), Some(start)) = (fs::read_to_string(format!("/proc/{}/stat", self.pid)), &self.proc_start) {
+            let after_name = stat.rsplit(')').next().unwrap_or_default();
+            return after_name.split_whitespace().nth(START_TIME_AFTER_NAME) == Some(start);
+        }
+        let pid = i32::try_from(self.pid).ok().and_then(Pid::from_raw);
+        pid.is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
+    }
+}

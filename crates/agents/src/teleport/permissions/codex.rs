@@ -1,0 +1,167 @@
+//! Codex's sandbox, approval policy and reviewer, from the layers of its configuration.
+
+use std::path::Path;
+
+use boxhome_fs::AbsPath;
+use serde::{Deserialize, Serialize};
+use toml::{Table, Value};
+
+use super::{Reader, Repository, descending};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Permissions {
+    sandbox: Sandbox,
+    /// A TOML value, since a policy may be a table.
+    approval_policy: String,
+    /// A TOML value.
+    reviewer: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Sandbox {
+    ReadOnly,
+    WorkspaceWrite,
+    FullAccess,
+    /// The name that `default_permissions` gives. An `-s` would override it, and no mode need be as strict.
+    Profile(String),
+}
+
+impl Permissions {
+    /// `-c` is used for approvals because `-a` takes only some of the policies, and `codex exec` does not take it.
+    pub fn flags(&self) -> Vec<String> {
+        let (flag, sandbox) = match &self.sandbox {
+            Sandbox::ReadOnly => ("-s", "read-only".into()),
+            Sandbox::WorkspaceWrite => ("-s", "workspace-write".into()),
+            Sandbox::FullAccess => ("-s", "danger-full-access".into()),
+            Sandbox::Profile(name) => ("-c", format!("default_permissions={}", Value::from(&name[..]))),
+        };
+        let approval_policy = format!("approval_policy={}", self.approval_policy);
+        let reviewer = format!("approvals_reviewer={}", self.reviewer);
+        [flag, &sandbox, "-c", &approval_policy, "-c", &reviewer].map(String::from).into()
+    }
+}
+
+pub fn resolve(state: &AbsPath, directory: &AbsPath, repository: &Repository, read: Reader<'_>) -> Permissions {
+    let strictest = || Permissions {
+        sandbox: Sandbox::ReadOnly,
+        approval_policy: r#""on-request""#.into(),
+        reviewer: r#""user""#.into(),
+    };
+    // Codex does not start while a layer is broken.
+    let Ok(layers) = layers(state, directory, repository, read) else { return strictest() };
+    let setting = |key: &str| layers.iter().rev().find_map(|layer| layer.get(key));
+    let trust = trust_level(&layers, &[directory, &repository.main]);
+    let default = if trust.is_some() { Sandbox::WorkspaceWrite } else { Sandbox::ReadOnly };
+    let mut sandbox = layers.iter().rev().find_map(sandbox_of).unwrap_or(default);
+
+    // In a project that is marked untrusted, Codex asks before each command. No flag can choose that policy, so the
+    // sandbox is made to refuse every write, and Codex asks for each of them.
+    let is_custom = matches!(&sandbox, Sandbox::Profile(name) if !name.starts_with(':'));
+    if trust == Some("untrusted") && setting("approval_policy").is_none() && !is_custom {
+        sandbox = Sandbox::ReadOnly;
+    }
+    Permissions {
+        sandbox,
+        approval_policy: setting("approval_policy").map_or(strictest().approval_policy, Value::to_string),
+        reviewer: setting("approvals_reviewer").map_or(strictest().reviewer, Value::to_string),
+    }
+}
+
+/// The layers that apply in a directory. A later one overrides an earlier one.
+fn layers(
+    state: &AbsPath,
+    directory: &AbsPath,
+    repository: &Repository,
+    read: Reader<'_>,
+) -> Result<Vec<Table>, toml::de::Error> {
+    let load = |path: &Path| read(path).unwrap_or_default().parse::<Table>();
+    // Codex enforces the rest of an administrator's requirements on the command line too.
+    let mut requirements = load(Path::new("/etc/codex/requirements.toml"))?;
+    requirements.retain(|key, _| key == "default_permissions");
+    let mut layers = vec![requirements, load(Path::new("/etc/codex/config.toml"))?, load(&state.join("config.toml"))?];
+
+    let markers = layers.iter().rev().find_map(|layer| layer.get("project_root_markers")?.as_array());
+    let root = markers.map_or(&*repository.top, |markers| {
+        let is_root = |above: &&Path| markers.iter().filter_map(Value::as_str).any(|name| above.join(name).exists());
+        directory.ancestors().find(is_root).unwrap_or(directory)
+    });
+    let mut projects = Vec::new();
+    for project in descending(root, directory) {
+        if trust_level(&layers, &[project, root, &repository.main]) == Some("trusted") {
+            projects.push(load(&project.join(".codex/config.toml"))?);
+        }
+    }
+    // Older versions let the user's file choose a profile inside itself.
+    let profile = layers
+        .iter()
+        .rev()
+        .find_map(|layer| layer.get("profiles")?.get(layer.get("profile")?.as_str()?)?.as_table().cloned());
+    layers.extend(projects.into_iter().chain(profile));
+    Ok(layers)
+}
+
+/// What the settings say of the first of these paths that they name. No other ancestor counts.
+fn trust_level<'a>(layers: &'a [Table], paths: &[&Path]) -> Option<&'a str> {
+    paths.iter().find_map(|path| {
+        layers.iter().rev().find_map(|layer| layer.get("projects")?.get(path.to_str()?)?.get("trust_level")?.as_str())
+    })
+}
+
+/// Within one layer, `default_permissions` overrides `sandbox_mode`.
+fn sandbox_of(layer: &Table) -> Option<Sandbox> {
+    if let Some(name) = layer.get("default_permissions").and_then(Value::as_str) {
+        return Some(Sandbox::Profile(name.into()));
+    }
+    Some(match layer.get("sandbox_mode")?.as_str() {
+        Some("workspace-write") => Sandbox::WorkspaceWrite,
+        Some("danger-full-access") => Sandbox::FullAccess,
+        _ => Sandbox::ReadOnly,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::teleport::permissions::resolve_among;
+
+    const USER: &str = "/state/config.toml";
+    const PROJECT: &str = "/w/app/.codex/config.toml";
+    const TRUSTED: &str = "projects.'/w/app'.trust_level = 'trusted'";
+
+    fn flags(files: &[(&str, &str)]) -> Vec<String> {
+        resolve_among(files, resolve).flags()
+    }
+
+    #[test]
+    fn only_the_directory_or_its_repository_gives_trust() {
+        for (path, sandbox) in [("/w/app/sub", "workspace-write"), ("/w/app", "workspace-write"), ("/w", "read-only")] {
+            assert_eq!(flags(&[(USER, &format!("projects.'{path}'.trust_level = 'trusted'"))])[1], sandbox, "{path}");
+        }
+        let worktree = ("/w/app/sub/.git", "gitdir: /main/.git/worktrees/sub\n");
+        assert_eq!(flags(&[worktree, (USER, TRUSTED)])[1], "read-only");
+        assert_eq!(flags(&[worktree, (USER, "projects.'/main'.trust_level = 'trusted'")])[1], "workspace-write");
+    }
+
+    #[test]
+    fn the_highest_layer_decides_and_a_project_counts_only_if_it_is_trusted() {
+        let system = ("/etc/codex/config.toml", "default_permissions = 'tight'\napprovals_reviewer = 'auto_review'");
+        let expected =
+            r#"-c default_permissions="tight" -c approval_policy="on-request" -c approvals_reviewer="auto_review""#;
+        assert_eq!(flags(&[system, (USER, TRUSTED)]).join(" "), expected);
+        assert_eq!(flags(&[system, (USER, "sandbox_mode = 'workspace-write'")])[1], "workspace-write");
+
+        let project =
+            (PROJECT, "sandbox_mode = 'danger-full-access'\napproval_policy = { granular = { rules = true } }");
+        assert_eq!(flags(&[project])[1..4], ["read-only", "-c", r#"approval_policy="on-request""#]);
+        let trusted = flags(&[project, (USER, TRUSTED)]);
+        assert_eq!(trusted[1..4], ["danger-full-access", "-c", "approval_policy={ granular = { rules = true } }"]);
+    }
+
+    #[test]
+    fn a_broken_file_or_an_untrusted_project_gives_no_write_access() {
+        let system = ("/etc/codex/config.toml", "sandbox_mode = 'danger-full-access'");
+        for user in ["sandbox_mode =", "projects.'/w/app'.trust_level = 'untrusted'"] {
+            assert_eq!(flags(&[system, (USER, user)])[1], "read-only");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Files of JSON records, one a line, which an agent may be adding to at this moment.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+
+use boxhome_copy::Digest;
+use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath, text};
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+/// For the records that are looked into. Any other may have any length.
+pub const MOST_RECORD_BYTES: usize = 4 << 20;
+const STEP: u64 = 64 * 1024;
+
+pub struct Source {
+    pub path: AbsPath,
+    /// Where the content is not that of the path as it is, but made from it.
+    pub made: Option<File>,
+}
+
+impl Source {
+    pub fn at(path: AbsPath) -> Self {
+        Self { path, made: None }
+    }
+
+    pub fn open(&self) -> io::Result<File> {
+        self.made.as_ref().map_or_else(|| open(&self.path), File::try_clone)
+    }
+}
+
+/// Only a regular file, and not through a link.
+pub fn open(path: &AbsPath) -> io::Result<File> {
+    let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+pub fn has_records(name: &RelPath) -> bool {
+    name.as_bytes().ends_with(b".jsonl")
+}
+
+/// Regular files, each with its time.
+type Files = Vec<(AbsPath, i64)>;
+
+/// Those at most `depth` folders below one.
+pub fn files_below(top: &AbsPath, depth: usize) -> Files {
+    search(top, depth).0
+}
+
+/// The same, where to pass a folder over would lose a part of a conversation.
+pub fn all_files_below(top: &AbsPath, depth: usize) -> Result<Files, Error> {
+    let (files, missed) = search(top, depth);
+    let Some((folder, error)) = missed else { return Ok(files) };
+    let why = text::reason(&error);
+    Err(ErrorCode::Io.because(format!("cannot send {folder}: {why}; move it out of the conversation's folder")))
+}
+
+/// With a folder that was passed over, and why.
+fn search(top: &AbsPath, most: usize) -> (Files, Option<(AbsPath, io::Error)>) {
+    let (mut files, mut missed, mut pending) = (Vec::new(), None, vec![(top.clone(), 0)]);
+    while let Some((folder, depth)) = pending.pop() {
+        let mut list = || {
+            if depth > most {
+                return Err(io::Error::other(format!("it lies more than {most} folders deep")));
+            }
+            for entry in fs::read_dir(&folder)? {
+                let entry = entry?;
+                let path = folder.join(entry.file_name());
+                match entry.metadata() {
+                    Ok(found) if found.is_dir() => pending.push((path, depth + 1)),
+                    Ok(found) if found.is_file() => {
+                        files.push((
+                            path,
+                            found.mtime().saturating_mul(1_000_000_000).saturating_add(found.mtime_nsec()),
+                        ));
+                    }
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                    _ => {}
+                }
+            }
+            Ok(())
+        };
+        missed = list()
+            .err()
+            .filter(|error| error.kind() != io::ErrorKind::NotFound)
+            .map(|error| (folder, error))
+            .or(missed);
+    }
+    files.sort();
+    (files, missed)
+}
+
+/// Where `needle` last begins before `end`, unless that is more than `reach` bytes back.
+fn find_last(file: &File, needle: &[u8], end: u64, reach: u64) -> io::Result<Option<u64>> {
+    let (mut chunk, mut upper) = (Vec::new(), end);
+    while upper > end.saturating_sub(reach) {
+        let lower = upper.saturating_sub(STEP);
+        chunk.resize(((upper + needle.len() as u64 - 1).min(end) - lower) as usize, 0);
+        file.read_exact_at(&mut chunk, lower)?;
+        if let Some(at) = chunk.windows(needle.len()).rposition(|part| part[0] == needle[0] && part == needle) {
+            return Ok(Some(lower + at as u64));
+        }
+        upper = lower;
+    }
+    Ok(None)
+}
+
+fn line_start(file: &File, within: u64) -> io::Result<u64> {
+    Ok(find_last(file, b"\n", within, u64::MAX)?.map_or(0, |at| at + 1))
+}
+
+fn from(mut file: &File, start: u64) -> io::Result<BufReader<&File>> {
+    file.seek(SeekFrom::Start(start)).map(|_| BufReader::new(file))
+}
+
+/// Up to the end of its last whole record.
+pub fn whole_length(file: &File) -> io::Result<u64> {
+    let size = file.metadata()?.len();
+    let start = line_start(file, size)?;
+    let mut rest = from(file, start)?.take(size - start);
+    let is_whole = rest.fill_buf()?.starts_with(b"{") && serde_json::from_reader::<_, IgnoredAny>(rest).is_ok();
+    Ok(if is_whole { size } else { start })
+}
+
+pub fn parse<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
+    serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).ok()
+}
+
+pub fn first<T: DeserializeOwned>(from: impl Read) -> Option<T> {
+    let mut line = Vec::new();
+    BufReader::new(from.take(MOST_RECORD_BYTES as u64)).read_until(b'\n', &mut line).ok()?;
+    parse(&line)
+}
+
+/// The last record that holds `needle`, if it is near the end.
+pub fn last_with<T: DeserializeOwned>(file: &File, needle: &str) -> Option<T> {
+    let at = find_last(file, needle.as_bytes(), file.metadata().ok()?.len(), 64 << 20).ok()??;
+    first(from(file, line_start(file, at).ok()?).ok()?)
+}
+
+/// Of its first `length` bytes.
+pub fn digest(mut file: &File, length: u64) -> io::Result<Digest> {
+    file.rewind().and_then(|()| boxhome_copy::reader::digest(file, length))
+}

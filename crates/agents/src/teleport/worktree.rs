@@ -1,0 +1,114 @@
+//! Claude Code records the worktree that a conversation is in, and goes to that directory when it resumes, whatever
+//! the directory is. So a transcript from a box could give the agent the host's home as its workspace.
+
+use std::sync::LazyLock;
+
+use boxhome_fs::AbsPath;
+use regex::bytes::Regex;
+use serde_json::Value;
+
+use super::Inspector;
+use super::records::MOST_RECORD_BYTES;
+
+/// The record's key, or an escaped letter, with which any key could be spelled. Inside a string each would follow a
+/// backslash.
+static KEY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(?-u)[^\\](?:"worktreeSession"|\\u00[4-7])"#).expect("a test uses the pattern"));
+/// More than the length of any match of that pattern.
+const OVERLAP_BYTES: usize = 32;
+
+/// Reads the records that a box has added to a transcript.
+pub struct WorktreeInspector {
+    id: String,
+    project: AbsPath,
+    /// The current record, or only its end if it is too long to hold.
+    line: Vec<u8>,
+    is_truncated: bool,
+    /// Whether the records so far would take the agent out of the project.
+    leaves_project: bool,
+}
+
+impl WorktreeInspector {
+    /// `project` has every symlink resolved.
+    pub fn new(id: &str, project: &AbsPath) -> Self {
+        Self { id: id.into(), project: project.clone(), line: Vec::new(), is_truncated: false, leaves_project: false }
+    }
+
+    /// A directory that this machine lacks is harmless, since Claude Code then stays where it was started.
+    fn is_outside(&self, path: &Value) -> bool {
+        let resolved = path.as_str().and_then(|path| self.project.to_path_buf().join(path).canonicalize().ok());
+        resolved.is_some_and(|path| !path.starts_with(&self.project))
+    }
+
+    fn end_record(&mut self) {
+        if KEY.is_match(&self.line) {
+            match serde_json::from_slice::<Value>(&self.line).ok().filter(|_| !self.is_truncated) {
+                // Claude Code may be able to read what cannot be read here.
+                None => self.leaves_project = true,
+                Some(record) if record["type"] != "worktree-state" => {}
+                Some(record) => {
+                    let worktree = &record["worktreeSession"];
+                    let has_left_worktree = worktree.is_null() && record["sessionId"] == self.id;
+                    let is_outside = ["worktreePath", "originalCwd"].iter().any(|key| self.is_outside(&worktree[key]));
+                    self.leaves_project = is_outside || (self.leaves_project && !has_left_worktree);
+                }
+            }
+        }
+        self.line.clear();
+        self.is_truncated = false;
+    }
+}
+
+impl Inspector for WorktreeInspector {
+    fn read(&mut self, bytes: &[u8]) {
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.line.extend(piece);
+            if piece.ends_with(b"\n") {
+                self.end_record();
+            } else if self.line.len() > MOST_RECORD_BYTES {
+                self.leaves_project |= KEY.is_match(&self.line);
+                self.line.drain(..self.line.len() - OVERLAP_BYTES);
+                self.is_truncated = true;
+            }
+        }
+    }
+
+    fn finish(&mut self) -> Result<(), &'static str> {
+        self.end_record();
+        if self.leaves_project {
+            return Err("Claude Code would resume it in a worktree outside this directory; \
+                have it leave the worktree in the box, and run this again");
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_accepted(records: &[&str]) -> bool {
+        let project = AbsPath::new(std::fs::canonicalize(env!("CARGO_MANIFEST_DIR")).unwrap()).unwrap();
+        let mut inspector = WorktreeInspector::new("id", &project);
+        records.join("\n").as_bytes().chunks(1000).for_each(|piece| inspector.read(piece));
+        inspector.finish().is_ok()
+    }
+
+    #[test]
+    fn a_transcript_may_not_end_in_a_directory_outside_the_project() {
+        let state =
+            |worktree: &str| format!(r#"{{"type":"worktree-state","sessionId":"id","worktreeSession":{worktree}}}"#);
+        let at = |path: &str| state(&format!(r#"{{"worktreePath":"{path}"}}"#));
+        let quoted = serde_json::json!({ "type": "user", "message": at("/") }).to_string();
+        assert!(is_accepted(&[&at("src"), &at("/only/in/the/box"), &quoted, "{torn"]));
+        assert!(is_accepted(&[&at("/"), &state("null")]));
+
+        let padded = at("/").replace("}}", &format!("}}{}}}", " ".repeat(2 * MOST_RECORD_BYTES)));
+        let escaped = at("/").replace("worktreeSession", r"worktree\u0053ession");
+        for record in [at("/"), at("src/../.."), state(r#"{"worktreePath":"src","originalCwd":"/"}"#), padded, escaped]
+        {
+            assert!(!is_accepted(&[&record, "{}"]));
+        }
+        assert!(!is_accepted(&[&at("/"), &state("null").replace("\"id\"", "\"other\"")]));
+    }
+}

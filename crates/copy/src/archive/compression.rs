@@ -1,0 +1,161 @@
+//! gzip and zstd: known by their content when read, and chosen by a file's name when written.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
+use std::path::Path;
+
+use boxhome_fs::{Error, ErrorCode, escape};
+use flate2::bufread::GzDecoder;
+use flate2::write::GzEncoder;
+
+/// A zstd window of 32 MiB, four times what level 19 uses. Only `--long` and `--ultra` ask for more.
+const MOST_WINDOW_BITS: u32 = 25;
+const READ_BYTES: usize = 128 * 1024;
+const GZIP: &[u8] = b"\x1f\x8b";
+const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
+/// What `pzstd` writes first: a frame that holds no content.
+const ZSTD_SKIPPABLE: &[u8] = b"\x50\x2a\x4d\x18";
+const OTHERS: [(&[u8], &str); 3] = [(b"\xfd7zXZ\0", "xz"), (b"BZh91AY&SY", "bzip2"), (b"PK\x03\x04", "zip")];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+pub enum Encoder<W: Write> {
+    None(W),
+    Gzip(GzEncoder<W>),
+    Zstd(zstd::Encoder<'static, W>),
+}
+
+impl Compression {
+    pub fn for_file(path: &Path) -> Result<Self, Error> {
+        match extension(path).as_str() {
+            "gz" | "tgz" => Ok(Self::Gzip),
+            "zst" | "zstd" | "tzst" => Ok(Self::Zstd),
+            other @ ("xz" | "txz" | "bz2" | "tbz" | "tbz2" | "lz4" | "lzma" | "zip" | "7z") => Err(ErrorCode::Usage
+                .because(format!(
+                    "{} asks for .{other}, which boxhome does not write; end it with .tar, .tar.gz or .tar.zst",
+                    escape(path)
+                ))),
+            _ => Ok(Self::None),
+        }
+    }
+
+    pub fn encoder<W: Write>(self, to: W) -> io::Result<Encoder<W>> {
+        Ok(match self {
+            Self::None => Encoder::None(to),
+            Self::Gzip => Encoder::Gzip(GzEncoder::new(to, flate2::Compression::default())),
+            Self::Zstd => {
+                let mut encoder = zstd::Encoder::new(to, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+                encoder.include_checksum(true)?;
+                Encoder::Zstd(encoder)
+            }
+        })
+    }
+}
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+pub fn is_named_like_an_archive(path: &Path) -> bool {
+    extension(path) == "tar" || !matches!(Compression::for_file(path), Ok(Compression::None))
+}
+
+/// The first `length` bytes, or all if there are fewer.
+pub fn head(from: impl Read, length: usize) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    from.take(length as u64).read_to_end(&mut head)?;
+    Ok(head)
+}
+
+fn is_zstd(head: &[u8]) -> bool {
+    head.starts_with(ZSTD) || head.starts_with(ZSTD_SKIPPABLE)
+}
+
+/// Whether a stream that begins so needs a [`decoder`], or would be refused by one.
+pub fn is_compressed(head: &[u8]) -> bool {
+    head.starts_with(GZIP) || is_zstd(head) || OTHERS.iter().any(|(magic, _)| head.starts_with(magic))
+}
+
+pub fn decoder<'a>(mut from: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let head = head(&mut from, 16)?;
+    if let Some((_, name)) = OTHERS.iter().find(|(magic, _)| head.starts_with(magic)) {
+        return Err(io::Error::other(format!("it is in the {name} format")));
+    }
+    let (is_gzip, is_zstd) = (head.starts_with(GZIP), is_zstd(&head));
+    let whole = Cursor::new(head).chain(from);
+    if !is_gzip && !is_zstd {
+        return Ok(Box::new(whole));
+    }
+    Ok(Box::new(Frames(Some(Frame::new(BufReader::with_capacity(READ_BYTES, whole), is_zstd)?))))
+}
+
+enum Frame<R: BufRead> {
+    Gzip(Box<GzDecoder<R>>),
+    Zstd(zstd::Decoder<'static, R>),
+}
+
+impl<R: BufRead> Frame<R> {
+    fn new(from: R, is_zstd: bool) -> io::Result<Self> {
+        if !is_zstd {
+            return Ok(Self::Gzip(GzDecoder::new(from).into()));
+        }
+        let mut decoder = zstd::Decoder::with_buffer(from)?.single_frame();
+        decoder.window_log_max(MOST_WINDOW_BITS)?;
+        Ok(Self::Zstd(decoder))
+    }
+
+    fn following(self) -> io::Result<Option<Self>> {
+        let (mut from, is_zstd) = match self {
+            Self::Gzip(decoder) => (decoder.into_inner(), false),
+            Self::Zstd(decoder) => (decoder.finish(), true),
+        };
+        loop {
+            match from.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
+                0 => break,
+                zeros => from.consume(zeros),
+            }
+        }
+        if from.fill_buf()?.is_empty() { Ok(None) } else { Self::new(from, is_zstd).map(Some) }
+    }
+}
+
+/// One frame after another. The libraries' own readers refuse the zeros with which bsdtar fills its last block in a pipe.
+struct Frames<R: BufRead>(Option<Frame<R>>);
+
+impl<R: BufRead> Read for Frames<R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let length = match &mut self.0 {
+                Some(Frame::Gzip(decoder)) => decoder.read(into)?,
+                Some(Frame::Zstd(decoder)) => decoder.read(into)?,
+                None => return Ok(0),
+            };
+            if length > 0 || into.is_empty() {
+                return Ok(length);
+            }
+            self.0 = self.0.take().map_or(Ok(None), Frame::following)?;
+        }
+    }
+}
+
+impl<W: Write> Encoder<W> {
+    pub fn writer(&mut self) -> &mut dyn Write {
+        match self {
+            Self::None(to) => to,
+            Self::Gzip(to) => to,
+            Self::Zstd(to) => to,
+        }
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        match self {
+            Self::None(mut to) => to.flush(),
+            Self::Gzip(to) => to.finish()?.flush(),
+            Self::Zstd(to) => to.finish()?.flush(),
+        }
+    }
+}

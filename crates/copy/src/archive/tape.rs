@@ -1,0 +1,241 @@
+//! The members of a tar archive, one after another, within bounded memory. Whoever wrote it is not trusted.
+
+use std::ffi::OsStr;
+use std::io::{self, Read, Seek};
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_fs::{Error, ErrorCode, MOST_NAME_BYTES, escape, text};
+use tar_core::parse::{Limits, ParseEvent, ParsedEntry, Parser};
+use tar_core::{EntryType, PaxExtensions, SparseEntry};
+
+use super::BLOCK;
+use crate::stream::{Content, Ending, PIECE_BYTES, Piece, Stop};
+
+const MOST_METADATA_BYTES: u32 = 1 << 20;
+const MOST_SPARSE_PARTS: usize = 100_000;
+/// All that may stand before one member's content: its metadata, and the map of a sparse file.
+const MOST_HEADER_BYTES: usize = 6 << 20;
+
+pub struct Tape<'a, R> {
+    from: R,
+    /// For messages: what the archive is called, and what to do if it is cut short.
+    title: &'a str,
+    if_cut: &'a str,
+    parser: Parser,
+    buffer: Vec<u8>,
+    /// The part of the buffer that has been read and not used.
+    start: usize,
+    end: usize,
+    /// The last member that began.
+    member: Option<Vec<u8>>,
+}
+
+/// One member's content: stretches of data, with holes between them. It must be finished before the next is asked for.
+pub struct Member<'a, 'b, R> {
+    tape: &'a mut Tape<'b, R>,
+    /// The last first.
+    parts: Vec<SparseEntry>,
+    at: u64,
+    size: u64,
+    stored: u64,
+    /// Why a [`Read`] failed, which is a fault of the archive and not of whatever was reading.
+    failure: Option<Error>,
+}
+
+type Next<'a, 'b, T, R> = Option<(T, Member<'a, 'b, R>)>;
+
+impl<'a, R: Read> Tape<'a, R> {
+    pub fn new(from: R, title: &'a str, if_cut: &'a str) -> Self {
+        let mut parser = Parser::new(Limits {
+            max_metadata_size: MOST_METADATA_BYTES,
+            max_path_len: Some(MOST_NAME_BYTES as u32),
+            max_sparse_entries: MOST_SPARSE_PARTS,
+            ..Limits::default()
+        });
+        // A time before 1970 is no reason to give up. A bad size is, and is looked for below.
+        parser.set_ignore_pax_errors(true);
+        Self { from, title, if_cut, parser, buffer: vec![0; PIECE_BYTES], start: 0, end: 0, member: None }
+    }
+
+    /// What `look` makes of the next member's header and size, and its content. `None` at the end marker.
+    pub fn next<T>(&mut self, look: impl FnOnce(&ParsedEntry<'_>, u64) -> T) -> Result<Next<'_, 'a, T, R>, Error> {
+        loop {
+            let (consumed, parsed, sparse) = match self.parser.parse(&self.buffer[self.start..self.end]) {
+                Ok(ParseEvent::Entry { consumed, entry }) => (consumed, entry, None),
+                Ok(ParseEvent::SparseEntry { consumed, entry, sparse_map, real_size }) => {
+                    (consumed, entry, Some((sparse_map, real_size)))
+                }
+                Ok(ParseEvent::GlobalExtensions { consumed, .. }) => {
+                    self.start += consumed;
+                    continue;
+                }
+                Ok(ParseEvent::NeedData { min_bytes }) => {
+                    self.fill(min_bytes.max(self.end - self.start + 1), false)?;
+                    continue;
+                }
+                Ok(ParseEvent::End { consumed }) => {
+                    self.start += consumed;
+                    return Ok(None);
+                }
+                Err(error) => {
+                    let why = text::shortened(escape(error.to_string()));
+                    return Err(self.bad(&why, "it is corrupt, or not to be trusted"));
+                }
+            };
+            let stored = stored_size(&parsed);
+            let (mut parts, size) = sparse.unwrap_or((vec![SparseEntry { offset: 0, length: stored }], stored));
+            let is_sound = is_map_of(&parts, stored, size) && !has_bad_size(&parsed);
+            let seen = look(&parsed, size);
+            self.member = Some(parsed.path.to_vec());
+            if !is_sound {
+                return Err(self.bad("its size or its map of holes makes no sense", "make the archive again"));
+            }
+            self.start += consumed;
+            parts.reverse();
+            return Ok(Some((seen, Member { tape: self, parts, at: 0, size, stored, failure: None })));
+        }
+    }
+
+    /// What follows the end marker.
+    pub fn rest(&mut self) -> impl Read {
+        self.buffer[self.start..self.end].chain(&mut self.from)
+    }
+
+    /// Reads to the end, where a compressed stream has its checksum.
+    pub fn verify(&mut self) -> Result<(), Error> {
+        self.member = None;
+        let copied = io::copy(&mut self.rest(), &mut io::sink());
+        copied.map(drop).map_err(|error| self.unreadable(&error))
+    }
+
+    /// Makes sure that `wanted` bytes are at hand.
+    fn fill(&mut self, wanted: usize, is_inside: bool) -> Result<(), Error> {
+        if wanted > MOST_HEADER_BYTES {
+            return Err(
+                self.bad(&format!("a header is past the limit of {MOST_HEADER_BYTES} bytes"), "do not trust it")
+            );
+        }
+        while self.end - self.start < wanted {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+            if self.end == self.buffer.len() {
+                self.buffer.resize(2 * self.end, 0);
+            }
+            match self.from.read(&mut self.buffer[self.end..]) {
+                Ok(0) if is_inside => return Err(self.bad("it is cut short", self.if_cut)),
+                Ok(0) => return Err(self.bad("it ends without the marker that ends an archive", self.if_cut)),
+                Ok(length) => self.end += length,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(self.unreadable(&error)),
+            }
+        }
+        Ok(())
+    }
+
+    fn unreadable(&self, error: &io::Error) -> Error {
+        self.bad(&text::reason(error), "fetch it whole, or decompress it first")
+    }
+
+    /// The error for a fault at the last member.
+    pub fn bad(&self, why: &str, remedy: &str) -> Error {
+        let name = self.member.as_deref().map(|name| text::shortened(escape(OsStr::from_bytes(name))));
+        let place = name.map(|name| format!(", at or after the member {name}")).unwrap_or_default();
+        ErrorCode::BadArchive.because(format!("cannot read {}{place}: {why}; {remedy}", self.title))
+    }
+}
+
+/// Only files have content, whatever size another kind of member claims.
+fn stored_size(parsed: &ParsedEntry<'_>) -> u64 {
+    use EntryType::{Block, Char, Directory, Fifo, Link, Symlink};
+    if matches!(parsed.entry_type, Block | Char | Directory | Fifo | Link | Symlink) { 0 } else { parsed.size }
+}
+
+/// A reader that fell back on the header's size would take part of the content for members.
+fn has_bad_size(parsed: &ParsedEntry<'_>) -> bool {
+    let mut records = PaxExtensions::new(parsed.pax.unwrap_or_default()).flatten();
+    records.any(|record| record.key_bytes() == b"size" && !record.value().is_ok_and(|size| size.parse::<u64>().is_ok()))
+}
+
+fn is_map_of(parts: &[SparseEntry], stored: u64, size: u64) -> bool {
+    let step = |(end, sum): (u64, u64), part: &SparseEntry| {
+        (part.offset >= end).then_some((part.offset.checked_add(part.length)?, sum + part.length.min(!sum)))
+    };
+    parts.iter().try_fold((0, 0), step).is_some_and(|(end, sum)| end <= size && sum == stored)
+}
+
+impl<R: Read> Member<'_, '_, R> {
+    fn piece(&mut self, most: u64) -> Result<Piece<'_>, Error> {
+        while self.parts.pop_if(|part| part.offset + part.length <= self.at).is_some() {}
+        let (start, end) =
+            self.parts.last().map_or((self.size, self.size), |part| (part.offset, part.offset + part.length));
+        if self.at < start {
+            let length = most.min(start - self.at);
+            self.at += length;
+            return Ok(Piece::Hole(length));
+        }
+        if self.at == end {
+            return Ok(Piece::End(Ending::Whole));
+        }
+        let tape = &mut *self.tape;
+        tape.fill(1, true)?;
+        let length = (end - self.at).min(most).min((tape.end - tape.start).min(PIECE_BYTES) as u64) as usize;
+        self.at += length as u64;
+        tape.start += length;
+        Ok(Piece::Data(&tape.buffer[tape.start - length..tape.start]))
+    }
+
+    fn padding(&self) -> usize {
+        (self.stored.wrapping_neg() % BLOCK as u64) as usize
+    }
+
+    pub fn has_holes(&self) -> bool {
+        self.stored != self.size
+    }
+
+    /// Passes over what is left of it.
+    pub fn finish(mut self) -> Result<(), Error> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        while !matches!(self.piece(u64::MAX)?, Piece::End(_)) {}
+        let padding = self.padding();
+        self.tape.fill(padding, true)?;
+        self.tape.start += padding;
+        Ok(())
+    }
+}
+
+impl<R: Read + Seek> Member<'_, '_, R> {
+    /// In place of any reading: jumps over it, and says where it begins in an archive of this length.
+    pub fn skip(self, length: u64) -> Result<u64, Error> {
+        let (whole, tape) = (self.stored.saturating_add(self.padding() as u64), self.tape);
+        let read = tape.from.stream_position().map_err(|error| tape.unreadable(&error))?;
+        let offset = read - (tape.end - tape.start) as u64;
+        let next = offset.saturating_add(whole);
+        if next > length {
+            return Err(tape.bad("it is cut short", tape.if_cut));
+        }
+        if next <= read {
+            tape.start += whole as usize;
+        } else {
+            tape.from.seek(io::SeekFrom::Start(next)).map_err(|error| tape.unreadable(&error))?;
+            tape.start = tape.end;
+        }
+        Ok(offset)
+    }
+}
+
+impl<R: Read> Content for Member<'_, '_, R> {
+    fn next(&mut self) -> Result<Piece<'_>, Stop> {
+        self.piece(u64::MAX).map_err(Stop::Source)
+    }
+}
+
+impl<R: Read> Read for Member<'_, '_, R> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        match self.piece(into.len() as u64) {
+            Ok(Piece::Data(mut data)) => data.read(into),
+            Ok(Piece::Hole(length)) => io::repeat(0).take(length).read(into),
+            Ok(Piece::End(_)) => Ok(0),
+            Err(error) => Err(io::Error::other(self.failure.get_or_insert(error).clone())),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! `--chmod`: an octal or symbolic mode, for files, folders or both.
+
+use boxhome_fs::{Error, ErrorCode, escape};
+
+#[derive(Clone, Debug, Default)]
+pub struct Chmod(Vec<Clause>);
+
+#[derive(Clone, Copy, Debug)]
+struct Clause {
+    /// `Some(true)` for folders alone, and `Some(false)` for files.
+    is_for_folders: Option<bool>,
+    clear: u16,
+    set: u16,
+    /// `X`: the same two, only on a folder or on a file that someone may execute.
+    if_executable: (u16, u16),
+}
+
+impl Chmod {
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let clauses: Option<Vec<_>> = text.split(',').map(|clause| parse_clause(clause.trim())).collect();
+        clauses.map(|clauses| Self(clauses.concat())).ok_or_else(|| {
+            ErrorCode::Usage.because(format!(
+                "`{}` is not a mode that a copy can have; write it as in 600, go-rwx, u+x or D755,F644, without \
+                 setuid, setgid or sticky bits",
+                escape(text)
+            ))
+        })
+    }
+
+    pub fn apply(&self, mode: u16, is_folder: bool) -> u16 {
+        let fitting = self.0.iter().filter(|clause| clause.is_for_folders.is_none_or(|kind| kind == is_folder));
+        fitting.fold(mode, |mode, clause| {
+            let (clear, set) = if is_folder || mode & 0o111 != 0 { clause.if_executable } else { (0, 0) };
+            mode & !(clause.clear | clear) | clause.set | set
+        })
+    }
+}
+
+fn parse_clause(text: &str) -> Option<Vec<Clause>> {
+    let is_for_folders = text.starts_with(['D', 'F']).then(|| text.starts_with('D'));
+    let text = &text[usize::from(is_for_folders.is_some())..];
+    if text.starts_with(|c: char| c.is_ascii_digit()) {
+        let set = u16::from_str_radix(text, 8).ok().filter(|&mode| mode <= 0o777)?;
+        let exact = Clause { is_for_folders, clear: 0o777, set, if_executable: (0, 0) };
+        // A mode that is meant for files would shut everyone out of a folder, so whoever may read one may enter it.
+        let enter = Clause { is_for_folders: Some(true), clear: 0, set: (set & 0o444) >> 2, ..exact };
+        return Some(if is_for_folders.is_none() { vec![exact, enter] } else { vec![exact] });
+    }
+    let bits = |letters: &str, known: &[(char, u16)]| {
+        letters.chars().try_fold(0, |all, c| Some(all | known.iter().find(|(letter, _)| *letter == c)?.1))
+    };
+    let operators = ['+', '-', '='];
+    let (who, actions) = text.split_at(text.find(operators)?);
+    let who = bits(if who.is_empty() { "a" } else { who }, &[('u', 0o700), ('g', 0o70), ('o', 0o7), ('a', 0o777)])?;
+    let action = |(operator, letters): (&str, &str)| {
+        let plain = who & bits(letters, &[('r', 0o444), ('w', 0o222), ('x', 0o111), ('X', 0)])?;
+        let search = if letters.contains('X') { who & 0o111 } else { 0 };
+        Some(match operator {
+            "-" => Clause { is_for_folders, clear: plain, set: 0, if_executable: (search, 0) },
+            "+" => Clause { is_for_folders, clear: 0, set: plain, if_executable: (0, search) },
+            _ => Clause { is_for_folders, clear: who, set: plain, if_executable: (0, search) },
+        })
+    };
+    actions.matches(operators).zip(actions.split(operators).skip(1)).map(action).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn modes_apply_to_a_file_a_script_and_a_folder() {
+        for (text, expected) in [
+            ("600", [0o600, 0o600, 0o700]),
+            (" 0644 ", [0o644, 0o644, 0o755]),
+            ("D750, F640", [0o640, 0o640, 0o750]),
+            ("go-rwx", [0o600, 0o700, 0o700]),
+            ("u=rwX,go=", [0o600, 0o700, 0o700]),
+            ("g+w-r", [0o624, 0o735, 0o735]),
+            ("F+x", [0o755, 0o755, 0o755]),
+        ] {
+            let chmod = Chmod::parse(text).unwrap();
+            let applied = [chmod.apply(0o644, false), chmod.apply(0o755, false), chmod.apply(0o755, true)];
+            assert_eq!(applied, expected, "{text}");
+        }
+        for text in ["", "4755", "u+s", "888", "rw", "z+r", "D", "644,", "é"] {
+            assert!(Chmod::parse(text).is_err(), "{text}");
+        }
+    }
+}

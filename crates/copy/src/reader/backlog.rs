@@ -1,0 +1,29 @@
+//! Offers that wait for their answers. There may be a million entries in them, so they are kept packed.
+
+use std::io;
+
+use boxhome_fs::{ErrorCode, text};
+
+use crate::entry::Entry;
+use crate::stream::Stop;
+
+#[derive(Default)]
+pub struct Backlog(Vec<Box<[u8]>>);
+
+impl Backlog {
+    pub fn push(&mut self, offer: &[Entry]) -> Result<(), Stop> {
+        let plain = postcard::to_stdvec(offer).map_err(io::Error::other);
+        self.0.push(plain.and_then(|plain| zstd::bulk::compress(&plain, 1)).map_err(lost)?[..].into());
+        Ok(())
+    }
+
+    /// The oldest first.
+    pub fn offers(self) -> impl Iterator<Item = Result<Vec<Entry>, Stop>> {
+        let unpack = |packed: &[u8]| postcard::from_bytes(&zstd::decode_all(packed)?).map_err(io::Error::other);
+        self.0.into_iter().map(move |packed| unpack(&packed).map_err(lost))
+    }
+}
+
+fn lost(error: io::Error) -> Stop {
+    Stop::Source(ErrorCode::Io.because(format!("cannot keep the list of files to copy: {}", text::reason(&error))))
+}

@@ -1,0 +1,262 @@
+//! A consistent snapshot of a SQLite database that may be in use.
+//!
+//! The main file is copied, and its rollback journal or write-ahead log (WAL) is then applied to the copy, page by
+//! page. The result has the bytes that the main file would have after SQLite's own recovery and checkpoint.
+//!
+//! SQLite itself is not used. It opens files by path, writes beside the database even to read it, and deletes a file
+//! that a hostile journal names. Here the source is only read, through handles, and no page is interpreted.
+//!
+//! A snapshot does not rest on locks, since a program may keep its database locked for good and a shared filesystem
+//! may not pass locks on. It is checked afterwards, and taken again if the check fails. Locks only help the later
+//! attempts to succeed.
+
+mod journal;
+#[cfg(test)]
+mod tests;
+mod wal;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use boxhome_fs::sqlite::{COMPANIONS, HEADER};
+use boxhome_fs::staged::Staged;
+use boxhome_fs::{AbsPath, Handle, Inode, Kind, text, view};
+use boxhome_sys::locks;
+use rustix::fs::{OFlags, SeekFrom};
+use rustix::io::Errno;
+
+use self::journal::Journal;
+use self::wal::Wal;
+
+/// The suffixes of the files that can hold a part of a database's content.
+pub const LOGS: [&str; 2] = ["-wal", "-journal"];
+
+/// No further attempt begins after this long, once `MIN_ATTEMPTS` have failed.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+const MIN_ATTEMPTS: u32 = 3;
+const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(25);
+/// A busy writer lets go of its lock only for a moment between transactions, so the lock is tried often.
+const BETWEEN_LOCK_TRIES: Duration = Duration::from_micros(100);
+const MAX_LOCK_WAIT: Duration = Duration::from_millis(500);
+
+/// The bytes of the main file on which every reader has a read lock, and so has every connection in WAL mode.
+pub const SHARED_LOCK: Range<u32> = 0x4000_0002..0x4000_0200;
+/// The first two readers' bytes of the `-shm` file. The first holds off checkpoints, and the second a restart of the
+/// WAL. Neither holds off a commit.
+const WAL_READ_LOCKS: Range<u32> = 123..125;
+/// SQLite never stores the page that holds its lock bytes, so a database can grow by one page that no log has.
+const MAX_PAGE_BYTES: u32 = 65_536;
+
+/// Whether `name` is a regular file with SQLite's header that has a `-wal` or `-journal` file beside it.
+pub fn is_live(folder: &Handle, name: &OsStr) -> bool {
+    has_log(folder, name) && is_database(folder, name)
+}
+
+/// Whether `name` has a `-wal` or `-journal` file beside it.
+pub fn has_log(folder: &Handle, name: &OsStr) -> bool {
+    LOGS.iter().any(|suffix| folder.peek(companion(name, suffix)).is_ok_and(|log| log.kind == Kind::File))
+}
+
+/// Whether `name` is a regular file with SQLite's header.
+pub fn is_database(folder: &Handle, name: &OsStr) -> bool {
+    open(folder, name).is_ok_and(|file| file.as_ref().is_some_and(has_header))
+}
+
+pub fn has_header(file: &File) -> bool {
+    read_header(file).is_ok_and(|header| header.as_ref() == Some(HEADER))
+}
+
+/// Whether a file of this size could be a database. This spares nearly every other file a look at its header.
+pub fn has_whole_pages(size: u64) -> bool {
+    size > 0 && size.is_multiple_of(512)
+}
+
+/// The name of the database, if `name` is that of a `-wal`, `-shm` or `-journal` file.
+pub fn database_of(name: &OsStr) -> Option<&OsStr> {
+    let stem = COMPANIONS.iter().find_map(|suffix| name.as_bytes().strip_suffix(suffix.as_bytes()))?;
+    (!stem.is_empty()).then(|| OsStr::from_bytes(stem))
+}
+
+/// This process's temporary directory, for [`take`].
+pub fn temporary_directory() -> AbsPath {
+    AbsPath::new(std::env::temp_dir()).unwrap_or_else(|| AbsPath::root().join("tmp"))
+}
+
+/// The name of a file that SQLite keeps beside the database `name`.
+pub fn companion(name: &OsStr, suffix: &str) -> OsString {
+    let mut companion = name.to_owned();
+    companion.push(suffix);
+    companion
+}
+
+/// Returns a self-contained database with all that was committed to `name`, as a nameless file in the directory
+/// `temporary`, positioned at its start. The same committed state always gives the same bytes.
+///
+/// The error is `NotFound` only if the database is gone, and `ResourceBusy` if it never held still.
+pub fn take(folder: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<File> {
+    let mut copy = nameless_file(temporary)?;
+    let (began, mut attempts) = (Instant::now(), 0);
+    while attempts < MIN_ATTEMPTS || began.elapsed() < MAX_WAIT {
+        // A lock can make a writer fail with "database is locked", so the first attempt takes none.
+        if try_once(folder, name, &copy, attempts > 0)? {
+            copy.rewind()?;
+            return Ok(copy);
+        }
+        attempts += 1;
+        thread::sleep(BETWEEN_ATTEMPTS);
+    }
+    Err(io::Error::new(io::ErrorKind::ResourceBusy, "a program keeps the database locked and never stops writing it"))
+}
+
+fn nameless_file(temporary: &AbsPath) -> io::Result<File> {
+    let create = || {
+        let directory = Handle::at(&AbsPath::root().join(fs::canonicalize(temporary)?))?;
+        Staged::create(&directory, 0o600)?.file.try_clone()
+    };
+    create().map_err(|error| io::Error::other(format!("no file can be made in {temporary}: {}", text::reason(&error))))
+}
+
+/// Fills `copy`, and returns whether it is consistent.
+///
+/// SQLite changes a page of the main file only while a log has that page: its new content in the WAL, or its old
+/// content in the journal. A log gets a new header whenever it starts afresh. So if a log has the same header before
+/// and after, applying it overwrites every page that changed while the main file was being copied. Without a log, the
+/// main file must not have changed at all.
+fn try_once(folder: &Handle, name: &OsStr, copy: &File, takes_locks: bool) -> io::Result<bool> {
+    let handle = folder.child(name)?;
+    let main = handle.reopen(OFlags::RDONLY)?;
+    let shm = if takes_locks { open(folder, &companion(name, "-shm")).unwrap_or(None) } else { None };
+    let is_locked = takes_locks && lock(&main, SHARED_LOCK) && shm.as_ref().is_none_or(|shm| lock(shm, WAL_READ_LOCKS));
+
+    let (began, before) = (view::now(), handle.inode_now()?);
+    let logs = Logs::open(folder, name)?;
+    if logs.is_empty() && !is_locked && view::could_hide_a_change(before.changed, began..=began) {
+        return Ok(false);
+    }
+    copy_sparse(&main, copy)?;
+    let applied = logs.apply(copy);
+
+    let has_same_logs = logs.has_same_headers(&Logs::open(folder, name)?);
+    let after = *folder.child(name)?.inode();
+    let is_consistent = match logs.is_empty() {
+        true => version(&before) == version(&after),
+        false => has_same_logs && before.id == after.id,
+    };
+    // A log that was being replaced may look damaged, so its error counts only if it stayed the same.
+    if is_consistent { applied } else { Ok(false) }
+}
+
+fn version(inode: &Inode) -> impl PartialEq {
+    (inode.id, inode.size, inode.modified, inode.changed)
+}
+
+/// The logs of a database that have a valid header. SQLite ignores any other.
+struct Logs {
+    journal: Option<Journal>,
+    wal: Option<Wal>,
+}
+
+impl Logs {
+    fn open(folder: &Handle, name: &OsStr) -> io::Result<Self> {
+        let journal = open(folder, &companion(name, "-journal"))?.map(Journal::new).transpose()?.flatten();
+        let wal = open(folder, &companion(name, "-wal"))?.map(Wal::new).transpose()?.flatten();
+        Ok(Self { journal, wal })
+    }
+
+    fn is_empty(&self) -> bool {
+        self.journal.is_none() && self.wal.is_none()
+    }
+
+    fn has_same_headers(&self, other: &Self) -> bool {
+        self.journal.as_ref().map(Journal::identity) == other.journal.as_ref().map(Journal::identity)
+            && self.wal.as_ref().map(Wal::identity) == other.wal.as_ref().map(Wal::identity)
+    }
+
+    /// Returns false if the WAL changed under the reader.
+    fn apply(&self, copy: &File) -> io::Result<bool> {
+        if let Some(journal) = &self.journal {
+            journal.roll_back(copy)?;
+        }
+        self.wal.as_ref().map_or(Ok(true), |wal| wal.replay(copy))
+    }
+}
+
+/// Opens a regular file for reading. A name that is missing, a symlink or anything else gives `None`.
+fn open(folder: &Handle, name: &OsStr) -> io::Result<Option<File>> {
+    let opened = folder.child(name).and_then(|handle| match handle.inode().kind {
+        Kind::File => handle.reopen(OFlags::RDONLY).map(Some),
+        _ => Ok(None),
+    });
+    match opened {
+        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NAMETOOLONG)) => Ok(None),
+        opened => opened,
+    }
+}
+
+/// Returns whether the lock was granted within `MAX_LOCK_WAIT`.
+fn lock(file: &File, bytes: Range<u32>) -> bool {
+    let began = Instant::now();
+    loop {
+        let Err(error) = locks::try_read_lock(file, bytes.clone()) else { return true };
+        let is_held = matches!(Errno::from_io_error(&error), Some(Errno::AGAIN | Errno::ACCESS));
+        if !is_held || began.elapsed() > MAX_LOCK_WAIT {
+            return false;
+        }
+        thread::sleep(BETWEEN_LOCK_TRIES);
+    }
+}
+
+/// Replaces the content of `to`. Holes are kept, so that a huge sparse file does not fill the temporary directory.
+fn copy_sparse(mut from: &File, mut to: &File) -> io::Result<()> {
+    let size = from.metadata()?.len();
+    to.set_len(0)?;
+    let mut offset = 0;
+    while offset < size {
+        let start = match rustix::fs::seek(from, SeekFrom::Data(offset)) {
+            Err(Errno::NXIO) => break,
+            found => found.unwrap_or(offset).clamp(offset, size),
+        };
+        let hole = rustix::fs::seek(from, SeekFrom::Hole(start)).ok().filter(|&hole| hole > start);
+        offset = hole.map_or(size, |hole| hole.min(size));
+        from.seek(io::SeekFrom::Start(start))?;
+        to.seek(io::SeekFrom::Start(start))?;
+        io::copy(&mut from.take(offset - start), &mut to)?;
+    }
+    to.set_len(size)
+}
+
+/// Gives the copy the size that a log states. A size that the log's own bytes cannot account for is refused.
+fn resize(copy: &File, size: u64, log_bytes: u64) -> io::Result<()> {
+    if size > copy.metadata()?.len().saturating_add(log_bytes).saturating_add(MAX_PAGE_BYTES.into()) {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "its -wal or -journal file states an impossible size"));
+    }
+    copy.set_len(size)
+}
+
+fn is_page_size(bytes: u32) -> bool {
+    bytes.is_power_of_two() && (512..=MAX_PAGE_BYTES).contains(&bytes)
+}
+
+fn read_header<const N: usize>(file: &File) -> io::Result<Option<[u8; N]>> {
+    let mut header = [0; N];
+    Ok(read_fully(file, &mut header, 0)?.then_some(header))
+}
+
+/// Returns false if the file ends before the buffer is full.
+fn read_fully(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<bool> {
+    match file.read_exact_at(buffer, offset) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+        read => read.map(|()| true),
+    }
+}
+
+/// The big-endian number at an offset.
+fn number(bytes: &[u8], offset: usize) -> u32 {
+    u32::from_be_bytes([bytes[offset], bytes[offset + 1], bytes[offset + 2], bytes[offset + 3]])
+}

@@ -1,0 +1,151 @@
+//! SQLite databases in the destination.
+//!
+//! SQLite finds a database's `-wal` and `-journal` files by name, and applies them to whatever has the database's name
+//! by then. So the old database's companion files must go before a new one arrives, and a database that a program
+//! has open must keep all of its files.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_fs::sqlite::COMPANIONS;
+use boxhome_fs::{Handle, Kind, RelPath, Stamp};
+use boxhome_sys::locks;
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use rustix::process::{Flock, FlockOffsetType, FlockType, fcntl_getlk};
+
+use super::Writer;
+use super::file::{self, Scribe, Spot, Unplaced};
+use super::seen::Mark;
+use crate::entry::Entry;
+use crate::snapshot;
+
+/// All the bytes of the main file that SQLite locks. A connection in WAL mode has a lock there for as long as it is
+/// open, and any other has one during a transaction.
+const LOCK_BYTES: Range<u32> = 0x4000_0000..snapshot::SHARED_LOCK.end;
+
+/// Whether another process has one of SQLite's locks on the file `name`.
+pub fn is_open(folder: &Handle, name: &OsStr) -> bool {
+    let (start, length) = (LOCK_BYTES.start.into(), LOCK_BYTES.len() as u64);
+    let wanted = Flock { start, length, pid: None, typ: FlockType::WriteLock, offset_type: FlockOffsetType::Set };
+    let file = folder.child(name).and_then(|old| old.reopen(OFlags::RDONLY));
+    file.is_ok_and(|file| fcntl_getlk(&file, &wanted).is_ok_and(|holder| holder.is_some()))
+}
+
+/// Whether a file that is written to `name` would replace a database.
+pub fn is_replaced(spot: &Spot, name: &OsStr) -> bool {
+    !spot.is_new
+        && spot.folder.peek(name).is_ok_and(|old| snapshot::has_whole_pages(old.size))
+        && snapshot::is_database(&spot.folder, name)
+}
+
+/// The same as [`lock`], for a writer of its own. The error means that a program has the database open.
+pub fn try_lock(folder: &Handle, name: &OsStr) -> io::Result<Option<File>> {
+    lock(folder, name).map_err(|_| io::ErrorKind::ResourceBusy.into())
+}
+
+/// Keeps other programs out of the database `name` for as long as the returned file is open.
+fn lock(folder: &Handle, name: &OsStr) -> Result<Option<File>, Unplaced> {
+    let Ok(file) = folder.child(name).and_then(|old| old.reopen(OFlags::RDWR)) else {
+        // A file that cannot be opened for writing cannot be locked, but can still be asked about.
+        return if is_open(folder, name) { Err(Unplaced::OpenDatabase) } else { Ok(None) };
+    };
+    match locks::try_write_lock(&file, LOCK_BYTES).map_err(|error| Errno::from_io_error(&error)) {
+        Err(Some(Errno::AGAIN | Errno::ACCESS)) => Err(Unplaced::OpenDatabase),
+        // SQLite cannot lock the file either where this fails for another reason.
+        _ => Ok(Some(file)),
+    }
+}
+
+impl Scribe {
+    /// Locks the old database at `name`, and removes its companion files `stale`.
+    fn retire_database(&self, spot: &Spot, name: &OsStr, stale: &[OsString]) -> Result<Option<File>, Unplaced> {
+        let folder = &*spot.folder;
+        // Root's writer gives what it writes to the user, who may have no right to the old content.
+        if !stale.is_empty() && self.hand.adopt.is_none() && snapshot::is_live(folder, name) {
+            drop(lock(folder, name)?);
+            // The old database first takes in its logs, so that it is still whole if the copy is killed after they
+            // have gone. If that fails, it is replaced all the same.
+            let _ = self.replace_with_snapshot(spot, name);
+        }
+        let lock = lock(folder, name)?;
+        for companion in stale {
+            file::remove(folder, companion)?;
+        }
+        Ok(lock)
+    }
+
+    fn replace_with_snapshot(&self, spot: &Spot, name: &OsStr) -> Result<(), Unplaced> {
+        let stamp = spot.folder.peek(name)?.stamp();
+        let mut snapshot = snapshot::take(&spot.folder, name, &self.hand.temporary)?;
+        let stamp = Stamp { mode: stamp.mode & 0o777, ..stamp };
+        // A program may have opened the database while the snapshot was taken, and must then keep this inode.
+        let fill = |mut file: &File| Ok(io::copy(&mut snapshot, &mut file)?);
+        self.write_after(spot, name, stamp, fill, || lock(&spot.folder, name)).map(drop)
+    }
+}
+
+impl Writer {
+    /// Makes it safe to put something at `path`, if that is a database or replaces one. The returned lock must be kept
+    /// until the new entry is in place.
+    pub(super) fn prepare_for_database(
+        &self,
+        spot: &Spot,
+        path: &RelPath,
+        is_database: bool,
+    ) -> Result<Option<File>, Unplaced> {
+        let name = path.split().1;
+        if !(is_database || is_replaced(spot, name)) || self.scribe.must_leave(&spot.folder, name) {
+            return Ok(None);
+        }
+        self.scribe.retire_database(spot, name, &self.stale_companions(spot, path)?)
+    }
+
+    /// The companion files beside `path` that belong to the old database. Those that this copy brings, as an archive
+    /// may, belong to the new one.
+    fn stale_companions(&self, spot: &Spot, path: &RelPath) -> Result<Vec<OsString>, Unplaced> {
+        let (parent, name) = path.split();
+        let mut stale = Vec::new();
+        for companion in COMPANIONS.map(|suffix| snapshot::companion(name, suffix)) {
+            let Ok(path) = parent.child(companion.as_bytes()) else { continue };
+            let is_there = spot.folder.peek(&companion).is_ok_and(|inode| inode.kind != Kind::Folder);
+            if !is_there || self.folders.seen.has(Mark::Name, &path) {
+                continue;
+            }
+            if self.landing.is_fenced(&path, false) {
+                return Err(io::Error::other("the contract protects the old database's log").into());
+            }
+            stale.push(companion);
+        }
+        Ok(stale)
+    }
+
+    /// Whether an entry is named like a companion file of an excluded database that the destination has. It belongs to
+    /// the source's database of that name, and would corrupt this one.
+    pub(super) fn is_companion_of_excluded(&mut self, entry: &Entry, path: &RelPath) -> bool {
+        if self.excludes.is_empty() || entry.is_folder() {
+            return false;
+        }
+        let (parent, name) = path.split();
+        let Some(stem) = snapshot::database_of(name) else { return false };
+        let database = entry.name.path.split().0.child(stem.as_bytes());
+        database.is_ok_and(|database| self.excludes.covers_below(&database, false))
+            && self
+                .scout
+                .as_mut()
+                .and_then(|scout| scout.go(&parent).ok())
+                .is_some_and(|folder| snapshot::is_database(folder, stem))
+    }
+
+    /// Whether `path` is a companion file of a database that is open, or that this copy could not replace.
+    pub(super) fn is_companion_in_use(&mut self, path: &RelPath) -> bool {
+        let (parent, name) = path.split();
+        let Some(stem) = snapshot::database_of(name) else { return false };
+        let was_left = parent.child(stem.as_bytes()).is_ok_and(|database| self.folders.seen.has(Mark::Left, &database));
+        let folder = self.scout.as_mut().and_then(|scout| scout.go(&parent).ok());
+        folder.is_some_and(|folder| snapshot::is_database(folder, stem) && (was_left || is_open(folder, stem)))
+    }
+}

@@ -1,0 +1,83 @@
+//! A path as lines, one for each component.
+
+use boxhome_fs::access::trail::{Step, Trail};
+use boxhome_fs::account::Accounts;
+use boxhome_fs::text::rwx;
+use boxhome_fs::{Kind, Line, View, escape};
+
+use super::Checker;
+
+/// A longer path keeps this many lines at each end, and those around the blocker.
+const KEPT_AT_EACH_END: usize = 8;
+
+impl<V: View> Checker<'_, V> {
+    pub(super) fn draw(&self, trail: &Trail, blocker: usize) -> Vec<Line> {
+        draw(self.accounts, trail, blocker)
+    }
+}
+
+pub fn draw(accounts: &Accounts, trail: &Trail, blocker: usize) -> Vec<Line> {
+    let mut depths: Vec<usize> = Vec::new();
+    for step in &trail.steps {
+        depths.push(step.parent.map_or(0, |parent| depths[parent] + 1));
+    }
+    let unreached = |depth, name| Line { mode: String::new(), owner: String::new(), depth, name, is_blocker: false };
+    let total = trail.steps.len() + trail.rest.len();
+    let is_kept =
+        |index: usize| index < KEPT_AT_EACH_END || total - index <= KEPT_AT_EACH_END || index.abs_diff(blocker) <= 1;
+    let mut lines = Vec::new();
+    for index in 0..total {
+        let beyond = index.saturating_sub(trail.steps.len());
+        let depth = depths.get(index).copied().unwrap_or(depths[trail.at] + 1 + beyond);
+        match trail.steps.get(index) {
+            _ if !is_kept(index) => lines.extend(is_kept(index - 1).then(|| unreached(depth, "...".into()))),
+            Some(step) => lines.push(Line {
+                mode: mode(step),
+                owner: format!("{}:{}", accounts.owner_name(step.inode.uid), accounts.group_name(step.inode.gid)),
+                depth,
+                name: name(step, trail.is_mount_point(index) && index == blocker),
+                is_blocker: index == blocker,
+            }),
+            None => {
+                let note = if trail.is_missing() && beyond == 0 { "  (missing)" } else { "" };
+                lines.push(Line {
+                    is_blocker: index == blocker,
+                    ..unreached(depth, escape(&trail.rest[beyond]) + note)
+                });
+            }
+        }
+    }
+    lines
+}
+
+fn name(step: &Step, shows_mount: bool) -> String {
+    let name = escape(&step.name);
+    match &step.link_target {
+        Some(target) => format!("{name} -> {}", escape(target)),
+        None if shows_mount => format!("{name}  ({}mount)", if step.mount.read_only { "read-only " } else { "" }),
+        None => name,
+    }
+}
+
+/// As `ls -l` shows it.
+fn mode(step: &Step) -> String {
+    let mode = step.inode.mode;
+    let mut text = String::from(match step.inode.kind {
+        Kind::File => '-',
+        Kind::Folder => 'd',
+        Kind::Link => 'l',
+        Kind::Fifo => 'p',
+        Kind::Socket => 's',
+        Kind::Device => 'c',
+    });
+    for (shift, special, letters) in [(6, 0o4000, ['S', 's']), (3, 0o2000, ['S', 's']), (0, 0o1000, ['T', 't'])] {
+        let bits = (mode >> shift) as u8 & 7;
+        text += &rwx(bits);
+        if mode & special != 0 {
+            text.pop();
+            text.push(letters[usize::from(bits & 1)]);
+        }
+    }
+    text.extend(step.acl.is_some().then_some('+'));
+    text
+}

@@ -1,0 +1,69 @@
+//! One finding for each cause.
+
+use boxhome_fs::{AbsPath, Code, Cure, Fault};
+use boxhome_privileged::contract::Ignore;
+
+pub struct Findings<'a> {
+    ignores: &'a [Ignore],
+    /// Each with the topmost physical paths that it blocks.
+    causes: Vec<(Fault, Vec<AbsPath>)>,
+    /// Findings that are about their path, and not about a cause.
+    listed: Vec<Fault>,
+    ignored: u64,
+}
+
+impl<'a> Findings<'a> {
+    pub fn new(ignores: &'a [Ignore]) -> Self {
+        Self { ignores, causes: Vec::new(), listed: Vec::new(), ignored: 0 }
+    }
+
+    /// Counts a fault that the contract ignores.
+    pub fn is_ignored(&mut self, fault: &Fault) -> bool {
+        let is_ignored = self.ignores.iter().any(|rule| rule.hides(fault));
+        self.ignored += u64::from(is_ignored);
+        is_ignored
+    }
+
+    pub fn add(&mut self, fault: Fault) {
+        if self.is_ignored(&fault) {
+            return;
+        }
+        if matches!(fault.code, Code::ReplaceableTool | Code::WritablePathDir | Code::ProtectedWritable) {
+            return self.listed.push(fault);
+        }
+        let Some((known, paths)) = self.causes.iter_mut().find(|(known, _)| has_same_cause(known, &fault)) else {
+            let paths = vec![fault.physical.clone()];
+            return self.causes.push((fault, paths));
+        };
+        if !paths.iter().any(|path| fault.physical.starts_with(path)) {
+            paths.retain(|path| !path.starts_with(&fault.physical));
+            paths.push(fault.physical.clone());
+        }
+        if fault.severity > known.severity {
+            *known = fault;
+        }
+    }
+
+    /// `complete` may reword a fault, now that all the paths that it blocks are known.
+    pub fn finish(&mut self, complete: impl Fn(Fault, &[AbsPath]) -> Fault) -> (Vec<Fault>, u64) {
+        let causes = self.causes.drain(..).map(|(fault, paths)| complete(fault, &paths));
+        (causes.chain(self.listed.drain(..)).collect(), self.ignored)
+    }
+}
+
+fn has_same_cause(known: &Fault, new: &Fault) -> bool {
+    let creates = |fault: &Fault| matches!(fault.advice.cure, Some(Cure::Create(_) | Cure::ShareTemporary(_)));
+    if new.code == Code::SkippedPath && known.blocker == new.blocker {
+        return true;
+    }
+    known.code == new.code
+        && match known.code {
+            // A policy has no blocker of its own: it stops at the topmost folder that it leaves out.
+            Code::SandboxDenies | Code::SecurityModule => new.blocker.starts_with(&known.blocker),
+            // One filesystem may lack several operations.
+            Code::UnsupportedOperation => known.blocker == new.blocker && known.why == new.why,
+            // Two folders that are missing from one of the system's each need making.
+            _ if creates(known) && creates(new) => new.physical.starts_with(&known.physical),
+            _ => known.blocker == new.blocker,
+        }
+}

@@ -1,0 +1,193 @@
+//! Reading `boxhome.toml`.
+
+use std::ops::Range;
+
+use boxhome_fs::{AbsPath, Code, Error, ErrorCode, escape, text};
+use boxhome_privileged::contract::Protected;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::profile::Profile;
+
+pub const MOST_BYTES: u64 = 1 << 20;
+pub const KEYS: &[&str] = &["version", "user", "profiles", "writable", "sqlite", "protected", "daemons", "ignore"];
+pub const IGNORE_KEYS: &[&str] = &["code", "path", "reason"];
+
+/// A contract as it was written. The user is not known yet, so neither is `~`.
+#[derive(Debug, Default)]
+pub struct File {
+    pub path: Option<AbsPath>,
+    pub user: Option<Placed>,
+    pub profiles: Option<Vec<&'static Profile>>,
+    pub writable: Vec<Placed>,
+    pub sqlite: Vec<Placed>,
+    pub protected: Vec<Placed>,
+    /// `None` allows every daemon.
+    pub daemons: Option<Vec<&'static Profile>>,
+    pub ignores: Vec<(Code, Option<Placed>)>,
+}
+
+/// A string of the file, with the `FILE:LINE` that an error about it names.
+#[derive(Debug)]
+pub struct Placed {
+    pub text: String,
+    place: String,
+}
+
+impl Placed {
+    pub fn error(&self, problem: impl std::fmt::Display) -> Error {
+        ErrorCode::BadContract.because(format!("{}: {problem}", self.place))
+    }
+}
+
+type Value<'a> = Spanned<DeValue<'a>>;
+
+struct Source<'a> {
+    path: &'a AbsPath,
+    /// Where each line ends.
+    newlines: Vec<usize>,
+}
+
+impl File {
+    pub fn parse(path: &AbsPath, bytes: &[u8]) -> Result<Self, Error> {
+        let newlines = bytes.iter().enumerate().filter(|(_, byte)| **byte == b'\n').map(|(at, _)| at).collect();
+        let source = Source { path, newlines };
+        if bytes.len() as u64 > MOST_BYTES {
+            return Err(
+                ErrorCode::BadContract.because(format!("{path}: a contract may have at most {MOST_BYTES} bytes"))
+            );
+        }
+        let not_text = |at: usize| source.error(at..at, "this is not UTF-8 text; save the file as UTF-8");
+        let content = str::from_utf8(bytes).map_err(|error| not_text(error.valid_up_to()))?;
+        let not_toml = |error: toml::de::Error| {
+            source
+                .error(error.span().unwrap_or_default(), format!("this is not valid TOML: {}", escape(error.message())))
+        };
+        let table = DeTable::parse(content).map_err(not_toml)?.into_inner();
+        // First, so that a later format is named as such and not by a key that is new in it.
+        if let Some(version) = table.get("version")
+            && version.get_ref().as_integer().is_none_or(|number| number.as_str() != "1")
+        {
+            return Err(source.error(
+                version.span(),
+                "this boxhome reads only `version = 1`, without quotes; a later one needs a newer boxhome",
+            ));
+        }
+        source.known_keys(&table, KEYS)?;
+
+        let strings = |key| table.get(key).map(|value| source.strings(key, value)).transpose();
+        let profile = |name: &Placed| Profile::named(&name.text).map_err(|problem| name.error(problem));
+        let daemon = |name: &Placed| {
+            let daemons = Profile::all().iter().filter(|profile| profile.daemon).map(|profile| profile.name);
+            let found = profile(name).ok().filter(|profile| profile.daemon);
+            found.ok_or_else(|| name.error(text::unknown("daemon", &name.text, daemons)))
+        };
+        let rules = table.get("ignore").map(|value| source.list("ignore", value, r#"[{ code = "…", path = "…" }]"#));
+        Ok(Self {
+            path: Some(path.clone()),
+            user: table.get("user").map(|value| source.user(value)).transpose()?,
+            profiles: strings("profiles")?.map(|names| names.iter().map(profile).collect()).transpose()?,
+            writable: strings("writable")?.unwrap_or_default(),
+            sqlite: strings("sqlite")?.unwrap_or_default(),
+            protected: strings("protected")?.unwrap_or_default(),
+            daemons: strings("daemons")?.map(|names| names.iter().map(daemon).collect()).transpose()?,
+            ignores: rules
+                .transpose()?
+                .unwrap_or_default()
+                .iter()
+                .map(|rule| source.ignore(rule))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// One from another machine, whose folder means nothing here.
+    pub fn parse_foreign(path: &AbsPath, bytes: &[u8]) -> Result<Self, Error> {
+        Ok(Self { path: None, ..Self::parse(path, bytes)? })
+    }
+
+    pub fn protected(&self, home: Option<&AbsPath>) -> Result<Vec<Protected>, Error> {
+        let protected = |entry: &Placed| match entry.text.contains(['/', '~', '$']) || entry.text.starts_with('.') {
+            true => self.resolve(entry, home).map(Protected::Path),
+            false if entry.text.trim().is_empty() => Err(entry.error("a protected name is empty; remove it")),
+            false => Ok(Protected::Program(entry.text.trim().into())),
+        };
+        self.protected.iter().map(protected).collect()
+    }
+
+    /// A path of the file: absolute, from `~`, or from the file's own folder.
+    pub fn resolve(&self, path: &Placed, home: Option<&AbsPath>) -> Result<AbsPath, Error> {
+        let text = path.text.as_str();
+        let refuse = |problem: &str| Err(path.error(format!("the path `{}` {problem}", escape(text))));
+        let folder = self.path.as_ref().and_then(AbsPath::parent).filter(|folder| folder.as_os_str() != "/etc");
+        if text.is_empty() || text.trim() != text {
+            return refuse("is empty, or has a space at one end; remove that");
+        }
+        if text.contains(['*', '\0']) || text.starts_with('$') {
+            return refuse("has a pattern or a variable, which are not expanded; write it out, with `~/` for the home");
+        }
+        match (text.strip_prefix('~'), home, folder) {
+            (Some(rest), ..) if !rest.is_empty() && !rest.starts_with('/') => {
+                refuse("names a home by its user; write `~/`, or the whole path")
+            }
+            (Some(rest), Some(home), _) => Ok(home.join(rest.trim_start_matches('/'))),
+            (Some(_), None, _) => refuse("starts at the home, and the user has none; add the account to /etc/passwd"),
+            (None, _, Some(folder)) => Ok(folder.join(text)),
+            (None, _, None) => AbsPath::new(text).map_or_else(|| refuse("is relative; start it with `/` or `~/`"), Ok),
+        }
+    }
+}
+
+impl Source<'_> {
+    fn placed(&self, span: Range<usize>, text: &str) -> Placed {
+        let line = self.newlines.partition_point(|&end| end < span.start) + 1;
+        Placed { text: text.into(), place: format!("{}:{line}", self.path) }
+    }
+
+    fn error(&self, span: Range<usize>, problem: impl std::fmt::Display) -> Error {
+        self.placed(span, "").error(problem)
+    }
+
+    fn known_keys(&self, table: &DeTable<'_>, known: &[&str]) -> Result<(), Error> {
+        let unknown =
+            table.keys().filter(|key| !known.contains(&key.get_ref().as_ref())).min_by_key(|key| key.span().start);
+        unknown.map_or(Ok(()), |key| {
+            Err(self.error(key.span(), text::unknown("key", key.get_ref(), known.iter().copied())))
+        })
+    }
+
+    fn string(&self, key: &str, value: &Value<'_>) -> Result<Placed, Error> {
+        let text = value.get_ref().as_str().map(|text| self.placed(value.span(), text));
+        text.ok_or_else(|| {
+            self.error(value.span(), format!("`{key}` takes text in quotes, not this {}", value.get_ref().type_str()))
+        })
+    }
+
+    fn user(&self, value: &Value<'_>) -> Result<Placed, Error> {
+        match value.get_ref().as_integer() {
+            Some(uid) => Ok(self.placed(value.span(), &uid.to_string())),
+            None => self.string("user", value),
+        }
+    }
+
+    fn list<'a, 'b>(&self, key: &str, value: &'a Value<'b>, example: &str) -> Result<&'a [Value<'b>], Error> {
+        let items = value.get_ref().as_array().map(|items| &items[..]);
+        items.ok_or_else(|| self.error(value.span(), format!("`{key}` takes a list; write `{key} = {example}`")))
+    }
+
+    fn strings(&self, key: &str, value: &Value<'_>) -> Result<Vec<Placed>, Error> {
+        self.list(key, value, r#"["…"]"#)?.iter().map(|item| self.string(key, item)).collect()
+    }
+
+    fn ignore(&self, rule: &Value<'_>) -> Result<(Code, Option<Placed>), Error> {
+        let incomplete =
+            || self.error(rule.span(), r#"each `ignore` rule needs a code, as in `{ code = "…", path = "…" }`"#);
+        let table = rule.get_ref().as_table().ok_or_else(incomplete)?;
+        self.known_keys(table, IGNORE_KEYS)?;
+        let field = |key| table.get(key).map(|value| self.string(key, value)).transpose();
+        field("reason")?;
+        let name = field("code")?.ok_or_else(incomplete)?;
+        let code = Code::ALL.iter().find(|code| code.as_str().eq_ignore_ascii_case(name.text.trim()));
+        let unknown = || name.error(text::unknown("code", &name.text, Code::ALL.iter().map(|code| code.as_str())));
+        Ok((*code.ok_or_else(unknown)?, field("path")?))
+    }
+}

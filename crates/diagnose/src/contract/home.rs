@@ -1,0 +1,108 @@
+//! Which home the tools will use, where `HOME` and passwd disagree or are silent.
+
+use boxhome_fs::access::operation::Operation;
+use boxhome_fs::access::rights::{Denial, Subject};
+use boxhome_fs::access::trail::Reached;
+use boxhome_fs::account::Accounts;
+use boxhome_fs::{AbsPath, Account, Advice, Code, Environment, Fault, Severity, Uid, View, quote};
+
+pub const XDG_VARIABLES: [&str; 4] = ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
+
+pub struct Homes<'a, V> {
+    pub view: &'a V,
+    pub accounts: &'a Accounts,
+    pub user: &'a Account,
+}
+
+impl<V: View> Homes<'_, V> {
+    /// Whether a path lies in root's home, which is no place for another user's files.
+    pub fn is_roots(&self, path: &AbsPath) -> bool {
+        let roots =
+            self.accounts.by_uid(Uid::ROOT).and_then(|root| root.home.as_ref()).filter(|home| home.parent().is_some());
+        let is_ours = self.user.home.as_ref().is_some_and(|home| home.parent().is_some() && path.starts_with(home));
+        !self.user.ids.uid.is_root() && !is_ours && roots.is_some_and(|home| path.starts_with(home))
+    }
+
+    /// The home that the tools of a caller who is the user will write to.
+    ///
+    /// Where a variable is plainly a leftover of root's, that is the one finding, and the check
+    /// goes on as if it were set right.
+    pub fn in_use(&self, environment: &mut Environment, notes: &mut Vec<Fault>) -> Option<AbsPath> {
+        let user = self.user;
+        for name in XDG_VARIABLES {
+            if let Some(path) = environment.path(name).filter(|path| self.is_roots(path)) {
+                let what = format!("{name} is {path}");
+                let why = format!("that is in root's home, and this is {user}");
+                let advice = Advice::for_user(format!("unset {name}, or point it into the home of {user}"));
+                notes.push(
+                    Fault::warning(Code::HomeMismatch, &path, what, why, advice).with_severity(self.severity(&path)),
+                );
+                environment.unset(name);
+            }
+        }
+        let set_it = |home: &AbsPath| {
+            Advice::for_user(format!("set HOME={} wherever the agent is started", quote(home.as_os_str())))
+        };
+        match (environment.path("HOME"), &user.home) {
+            (None, Some(listed)) => {
+                let why = format!("some tools will find {listed} in /etc/passwd, and others, such as Go, will fail");
+                notes.push(Fault::warning(Code::ImplicitHome, listed, "HOME is not set".into(), why, set_it(listed)));
+                Some(listed.clone())
+            }
+            (Some(set), Some(listed)) if self.physical(&set) != self.physical(listed) => {
+                let severity = self.severity(&set);
+                let what = format!("HOME is {set}, but the home of {user} is {listed}");
+                let why = match severity {
+                    Severity::Error => format!("tools go by HOME, and {user} cannot write there"),
+                    _ => "most tools go by HOME, but ssh and others go by /etc/passwd".into(),
+                };
+                notes.push(Fault::warning(Code::HomeMismatch, &set, what, why, set_it(listed)).with_severity(severity));
+                Some(if severity == Severity::Error { listed.clone() } else { set })
+            }
+            // A runtime sets HOME=/ for a uid that it cannot look up.
+            (set, listed) => set.filter(|set| listed.is_some() || (set.parent().is_some() && !self.is_roots(set))),
+        }
+    }
+
+    pub fn missing_account(&self, home: Option<&AbsPath>) -> Option<Fault> {
+        let (uid, passwd) = (self.user.ids.uid, AbsPath::root().join("etc/passwd"));
+        let (what, why, severity) = match (&self.user.name, home) {
+            (Some(_), Some(_)) => return None,
+            (Some(_), None) => (
+                format!("{} has no home in /etc/passwd", self.user),
+                "tools have nowhere to keep their state",
+                Severity::Error,
+            ),
+            (None, Some(_)) => (
+                format!("uid {uid} is not in /etc/passwd"),
+                "ssh, git and Node.js fail when they look it up",
+                Severity::Warning,
+            ),
+            (None, None) => (
+                format!("uid {uid} is not in /etc/passwd"),
+                "it has no name, and no home for tools to keep their state in",
+                Severity::Error,
+            ),
+        };
+        let advice = Advice::for_root(format!(
+            "give it an account with a home, as with `useradd --uid {uid} --create-home NAME`; or start the box as \
+             a user that it has"
+        ));
+        Some(Fault::warning(Code::NoAccount, &passwd, what, why.into(), advice).with_severity(severity))
+    }
+
+    fn physical(&self, path: &AbsPath) -> Option<AbsPath> {
+        Reached::resolve(self.view, path).ok().map(|trail| trail.physical())
+    }
+
+    /// An error where the path is someone else's. What else may be wrong with it is for the checks to say.
+    fn severity(&self, path: &AbsPath) -> Severity {
+        let subject = Subject { ids: &self.user.ids, map: self.view.id_map() };
+        let is_shut =
+            Reached::resolve(self.view, path).is_ok_and(|trail| match subject.check(&trail, Operation::Create) {
+                Err(blocked) if blocked.denial == Denial::ReadOnly => !subject.acts_as_owner(&trail.last().inode),
+                verdict => verdict.is_err_and(|blocked| blocked.denial == Denial::Owner),
+            });
+        if is_shut { Severity::Error } else { Severity::Warning }
+    }
+}

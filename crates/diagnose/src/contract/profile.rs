@@ -1,0 +1,223 @@
+//! Profiles: what each tool writes and reads, as data. `docs/contract.md` describes the keys.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use boxhome_fs::access::control::Adversary;
+use boxhome_fs::access::trail::Reached;
+use boxhome_fs::{AbsPath, Environment, Globs, Kind, Uid, View, text};
+use boxhome_privileged::contract::{Need, Origin, Role, Tool};
+use serde::Deserialize;
+
+static PROFILES: LazyLock<Vec<Profile>> = LazyLock::new(|| {
+    let files: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
+    let parse = |&(name, text)| Profile { name, ..toml::from_str(text).expect("a test parses every built-in profile") };
+    files.iter().map(parse).collect()
+});
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    #[serde(skip)]
+    pub name: &'static str,
+    pub title: String,
+    pub programs: Vec<String>,
+    pub daemon: bool,
+    pub user_namespaces: bool,
+    database_variable: Option<String>,
+    /// For each `{name}`, the candidates. The first whose variable is set applies.
+    places: BTreeMap<String, Vec<String>>,
+    folders: Vec<String>,
+    growing: Vec<String>,
+    owned: Vec<String>,
+    executable: Vec<String>,
+    renamed_into: Vec<String>,
+    expected: Vec<String>,
+    files: Vec<String>,
+    databases: Vec<String>,
+    temporary: Vec<String>,
+    tools: Vec<String>,
+    settings: Vec<String>,
+    credentials: Vec<String>,
+    /// Settings that `seed` sends, and that the contract asks nothing of.
+    extras: Vec<String>,
+    /// The format of each file of settings whose name does not show it.
+    formats: BTreeMap<String, Format>,
+    /// Keys that hold a secret although their names do not say so.
+    pub secrets: Vec<String>,
+    /// Keys below which a name such as `Authorization` is no sign of a secret.
+    pub not_secrets: Vec<String>,
+    /// Keys below which a list holds independent entries, so that `seed` keeps those of both sides.
+    pub lists: Vec<String>,
+    /// Keys of which a table may have only one.
+    pub alternatives: Vec<String>,
+    /// Keys that say when a login was refreshed, or when it expires.
+    pub login_dates: Vec<String>,
+    private: Vec<Private>,
+}
+
+/// How a file of settings is written, where `seed` can merge it by key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Toml,
+    /// JSON, which may have comments and trailing commas.
+    Json,
+    /// git's config.
+    Git,
+    /// Sections and keys, as Python reads them.
+    Ini,
+    /// `NAME=VALUE` on each line.
+    Assignments,
+    /// One entry on each line.
+    Lines,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Private {
+    path: String,
+    /// Globs for entries of `path`. Without them the rule is about `path` itself.
+    names: Option<Vec<String>>,
+    refused_bits: u16,
+}
+
+/// What a profile's paths are made from.
+pub struct Places<'a> {
+    pub environment: &'a Environment,
+    pub home: Option<&'a AbsPath>,
+    pub temporary: &'a Need,
+    pub uid: Uid,
+}
+
+impl Profile {
+    pub fn all() -> &'static [Self] {
+        &PROFILES
+    }
+
+    pub fn named(name: &str) -> Result<&'static Self, String> {
+        let found = Self::all().iter().find(|profile| profile.name.eq_ignore_ascii_case(name.trim()));
+        found.ok_or_else(|| text::unknown("profile", name, Self::all().iter().map(|profile| profile.name)))
+    }
+
+    /// What `seed` may send, and whether each is a credential.
+    pub fn seeds(&self) -> impl Iterator<Item = (&str, bool)> {
+        let settings = self.settings.iter().chain(&self.extras).map(|template| (&template[..], false));
+        settings.chain(self.credentials.iter().map(|template| (&template[..], true)))
+    }
+
+    /// The format of one of those files. `None` for a directory, and for a file that is only ever taken whole.
+    pub fn format(&self, template: &str) -> Option<Format> {
+        self.formats.get(template).copied().or(match template.rsplit('.').next() {
+            Some("toml") => Some(Format::Toml),
+            Some("json" | "jsonc") => Some(Format::Json),
+            _ => None,
+        })
+    }
+
+    /// Where a path lies for someone who has this environment and home.
+    pub fn place(&self, template: &str, environment: &Environment, home: Option<&AbsPath>) -> Option<AbsPath> {
+        let temporary = &Need::new(environment.temporary(), Role::Temporary, Origin::Account);
+        self.expand(template, &Places { environment, home, temporary, uid: Uid::ROOT }).map(|(path, _)| path)
+    }
+
+    /// Every path but those of the `private` rules.
+    fn templates(&self) -> impl Iterator<Item = (&String, Role)> {
+        let lists = [
+            (&self.folders, Role::Folder),
+            (&self.growing, Role::Growing),
+            (&self.owned, Role::Owned),
+            (&self.executable, Role::Executable),
+            (&self.renamed_into, Role::RenamedInto),
+            (&self.expected, Role::Expected),
+            (&self.files, Role::File),
+            (&self.databases, Role::Databases),
+            (&self.temporary, Role::PrivateTemporary),
+            (&self.tools, Role::ReadOnly),
+            (&self.settings, Role::ReadOnly),
+            (&self.credentials, Role::Credential),
+        ];
+        lists.into_iter().flat_map(|(templates, role)| templates.iter().map(move |template| (template, role)))
+    }
+
+    pub fn needs(&self, view: &impl View, places: &Places<'_>) -> Vec<Need> {
+        let tool = Tool {
+            profile: self.name.into(),
+            title: self.title.clone(),
+            database_variable: self.database_variable.clone(),
+        };
+        let need = |template: &String, role| {
+            let (path, variable) = self.expand(&template.replace("{uid}", &places.uid.to_string()), places)?;
+            Some(Need { path, role, origin: Origin::Profile(tool.clone()), variable })
+        };
+        let mut needs: Vec<_> = self.templates().filter_map(|(template, role)| need(template, role)).collect();
+        for rule in &self.private {
+            let Some(whole) = need(&rule.path, Role::Private(rule.refused_bits)) else { continue };
+            match &rule.names {
+                Some(globs) => needs.extend(matching(view, &whole, globs, places.uid).unwrap_or_default()),
+                None => needs.push(whole),
+            }
+        }
+        needs
+    }
+
+    /// The path, and the variable that moved it. `None` where a variable is unset or there is no home.
+    fn expand(&self, template: &str, places: &Places<'_>) -> Option<(AbsPath, Option<String>)> {
+        let (head, rest) = template.split_once('/').unwrap_or((template, ""));
+        let (base, variable) = match head {
+            "" => (AbsPath::root(), None),
+            "~" => (places.home?.clone(), None),
+            "{tmp}" => (places.temporary.path.clone(), places.temporary.variable.clone()),
+            _ if head.starts_with('$') => (places.environment.path(&head[1..])?, Some(head[1..].into())),
+            _ => {
+                let candidates = self.places.get(head.trim_matches(['{', '}']))?;
+                candidates.iter().find_map(|candidate| self.expand(candidate, places))?
+            }
+        };
+        Some((base.join(rest), variable))
+    }
+}
+
+/// The user decides what the folder holds, and perhaps where it leads. So root lists it only where
+/// no planted link is involved or it is the user's own, and takes few names from it.
+fn matching(view: &impl View, folder: &Need, globs: &[String], user: Uid) -> Option<Vec<Need>> {
+    const MOST_MATCHES: usize = 64;
+    let trail = Reached::resolve(view, &folder.path).ok().filter(|trail| trail.is(Kind::Folder))?;
+    if trail.last().inode.uid != user && Adversary::AnyoneButRoot(view.id_map()).planted_link(&trail).is_some() {
+        return None;
+    }
+    let globs = Globs::new(globs).ok()?;
+    let names = view.names(&trail.node, |name| globs.matches_name(name));
+    Some(
+        names
+            .into_iter()
+            .take(MOST_MATCHES)
+            .map(|name| Need { path: folder.path.join(name), ..folder.clone() })
+            .collect(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_profile_parses_and_every_path_in_it_expands() {
+        let (environment, home) = (Environment::default(), AbsPath::root().join("h"));
+        let temporary = Need::new(AbsPath::root().join("t"), Role::Temporary, Origin::Account);
+        let places = Places { environment: &environment, home: Some(&home), temporary: &temporary, uid: Uid(7) };
+        assert_eq!(Profile::all().len(), 10);
+        for p in Profile::all() {
+            for template in p.templates().map(|(template, _)| template).chain(p.private.iter().map(|rule| &rule.path)) {
+                // A bare variable expands only where it is set, and must then be one that moves a place.
+                let moves_a_place =
+                    template.starts_with('$') && p.places.values().flatten().any(|place| place == template);
+                assert!(moves_a_place || p.expand(template, &places).is_some(), "{}: {template}", p.name);
+            }
+            assert!(p.seeds().all(|(template, _)| p.place(template, &environment, Some(&home)).is_some()));
+            assert!(p.formats.keys().all(|file| p.seeds().any(|(template, _)| template == file)), "{}", p.name);
+            assert!(p.private.iter().flat_map(|rule| &rule.names).all(|globs| Globs::new(globs).is_ok()));
+            assert!(!p.title.is_empty() && !p.programs.is_empty(), "{}", p.name);
+        }
+    }
+}

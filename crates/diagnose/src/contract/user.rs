@@ -1,0 +1,73 @@
+//! The rule for choosing the user.
+
+use boxhome_fs::account::Accounts;
+use boxhome_fs::{Account, Credentials, Environment, Error, ErrorCode, escape};
+
+use super::file::File;
+
+pub struct Choice {
+    pub account: Account,
+    /// Completes "agent (uid 1002, …)".
+    pub because: &'static str,
+}
+
+/// `flag` is the account that `--user` named, and `login` the one that the box would have run a command as.
+pub fn choose(
+    flag: Option<Account>,
+    file: &File,
+    caller: &Credentials,
+    login: Option<&Account>,
+    environment: &Environment,
+    accounts: &Accounts,
+) -> Result<Choice, Error> {
+    let listed = |user| accounts.account(user, accounts.by_uid(user));
+    let sudo_user = environment.get("SUDO_USER").and_then(|name| accounts.by_name(name.to_str()?));
+    let (mut account, because) = if let Some(account) = flag {
+        (account, "named by --user")
+    } else if let Some(name) = &file.user {
+        (accounts.find(&name.text).map_err(|error| name.error(error))?, "named by the contract")
+    } else if !caller.uid.is_root() {
+        (listed(caller.uid), if login.is_some() { "the box's own user" } else { "the caller" })
+    } else if let Some(login) = login.filter(|login| !login.ids.uid.is_root()) {
+        (login.clone(), "the box's own user")
+    } else if let Some(user) = sudo_user.filter(|user| !user.uid.is_root()) {
+        (accounts.account(user.uid, Some(user)), "from SUDO_USER")
+    } else {
+        match accounts.regular()[..] {
+            [] => (listed(caller.uid), "as there is no regular account"),
+            [user] => (accounts.account(user.uid, Some(user)), "the only regular account"),
+            ref several => {
+                let mut names: Vec<_> =
+                    several.iter().take(20).map(|user| format!("{} (uid {})", escape(&user.name), user.uid)).collect();
+                names.extend((several.len() > names.len()).then(|| "and more".into()));
+                return Err(ErrorCode::AmbiguousUser.because(format!(
+                    "several accounts could be the agent's: {}; name one with --user, or with `user` in \
+                     /etc/boxhome.toml",
+                    names.join(", ")
+                )));
+            }
+        }
+    };
+    if account.ids.uid == caller.uid {
+        // The kernel goes by the groups that the process has, which a runtime may have added to.
+        account.ids = caller.clone();
+    } else if !caller.uid.is_root() && login.is_some() {
+        return Err(ErrorCode::Refused.because(format!(
+            "only root can act for {account} ({because}), and the box was reached as {}; reach it as root or as \
+             {account}, or pass --user {}",
+            accounts.describe(caller.uid),
+            accounts.owner_name(caller.uid)
+        )));
+    } else if let Some(login) =
+        login.filter(|login| (login.ids.uid, login.ids.gid) == (account.ids.uid, account.ids.gid))
+    {
+        account.ids = login.ids.clone();
+    } else if !caller.uid.is_root() {
+        return Err(ErrorCode::Refused.because(format!(
+            "only root can act for {account} ({because}), and this is {}; run it with sudo, or pass --user {}",
+            accounts.describe(caller.uid),
+            accounts.owner_name(caller.uid)
+        )));
+    }
+    Ok(Choice { account, because })
+}

@@ -1,0 +1,71 @@
+//! A contract that is resolved for a box: what the host brings along, and what it works out where no helper can run.
+
+use std::path::Path;
+
+use boxhome_fs::account::Accounts;
+use boxhome_fs::{AbsPath, Account, Credentials, Environment, Error, Gid, View};
+use boxhome_privileged::contract::Protected;
+
+use super::file::File;
+use super::source::{Reader, SYSTEM_FILE};
+use super::{Setting, user};
+
+pub struct Visit {
+    /// Who the box would have run a command as. The environment is this account's.
+    pub login: Account,
+    /// The host's `--config`: where it is there, and its text.
+    pub contract: Option<(AbsPath, Vec<u8>)>,
+}
+
+/// As much of a contract as the box's account files and its text tell.
+pub struct Outline {
+    pub user: Account,
+    pub because: &'static str,
+    pub protected: Vec<AbsPath>,
+}
+
+impl<V: View> Setting<'_, V> {
+    /// Reads and checks the host's `--config`, to be sent to a box.
+    pub fn export(&self, path: &Path, environment: &Environment) -> Result<(AbsPath, Vec<u8>), Error> {
+        let reader = Reader { view: self.view, adversary: self.caller.uid.is_root().then(|| self.adversary(None)) };
+        let path = environment.absolute(path)?;
+        let text = reader.named_text(&path)?;
+        File::parse(&path, &text).map(|_| (path, text))
+    }
+}
+
+/// A container's user, as Docker and Podman resolve it.
+pub fn container_login(accounts: &Accounts, user: &str, added_groups: &[String]) -> Result<Account, Error> {
+    let mut login = accounts.find(if user.is_empty() { "0" } else { user })?;
+    if login.name.is_none() && !user.contains(':') {
+        (login.ids.gid, login.ids.groups) = (Gid(0), vec![Gid(0)]);
+    }
+    // Podman's `keep-groups` is no group.
+    let added = added_groups.iter().filter_map(|group| accounts.find(&format!("0:{group}")).ok());
+    login.ids.groups.extend(added.map(|member| member.ids.gid));
+    login.ids.groups.dedup();
+    Ok(login)
+}
+
+impl Visit {
+    /// `own_contract` is the text of the box's own file.
+    pub fn outline(
+        &self,
+        accounts: &Accounts,
+        caller: &Credentials,
+        flag: Option<&str>,
+        own_contract: &[u8],
+    ) -> Result<Outline, Error> {
+        let file = match &self.contract {
+            Some((path, text)) => File::parse_foreign(path, text)?,
+            None => File::parse_foreign(&AbsPath::root().join(SYSTEM_FILE), own_contract)?,
+        };
+        let flag = flag.map(|user| accounts.find(user)).transpose()?;
+        let choice = user::choose(flag, &file, caller, Some(&self.login), &Environment::default(), accounts)?;
+        let paths = file.protected(choice.account.home.as_ref())?.into_iter().filter_map(|protected| match protected {
+            Protected::Path(path) if !choice.account.ids.uid.is_root() => Some(path),
+            _ => None,
+        });
+        Ok(Outline { protected: paths.collect(), user: choice.account, because: choice.because })
+    }
+}

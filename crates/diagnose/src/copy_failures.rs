@@ -1,0 +1,44 @@
+//! Explaining why a copy could not write an entry.
+
+use std::sync::Arc;
+
+use boxhome_copy::receiver::Explainer;
+use boxhome_fs::access::trail;
+use boxhome_fs::account::{self, Accounts};
+use boxhome_fs::{AbsPath, Code, Fault, Live};
+use boxhome_privileged::contract::{Contract, Need, Origin, Role};
+
+use crate::checks;
+use crate::checks::request::{Depth, Examination};
+use crate::probe::Asking;
+use crate::trial::Confinement;
+
+/// On every filesystem that a box or a host is likely to have.
+const MOST_COMPONENT_BYTES: usize = 255;
+
+/// `explain` for one contract, as the writer's callers take it.
+pub fn explainer(contract: &Contract, confinement: &Confinement) -> Explainer {
+    let (contract, confinement) = (contract.clone(), confinement.clone());
+    Arc::new(move |faults| explain(&contract, &confinement, faults))
+}
+
+/// Puts what `doctor` says of a place in place of the system's bare refusal, and leaves out ignored warnings.
+fn explain(contract: &Contract, confinement: &Confinement, faults: Vec<Fault>) -> Vec<Fault> {
+    let is_ignored = |fault: &Fault| !fault.is_error() && contract.ignores.iter().any(|rule| rule.hides(fault));
+    let causes = |path: &AbsPath| {
+        let view = Live::new();
+        let accounts = Accounts::load(|path| trail::read(&view, path, account::MOST_BYTES));
+        let needs = vec![Need::new(path.clone(), Role::Writable, Origin::Operand)];
+        let contract = Contract { needs, is_whole: false, ignores: Vec::new(), ..contract.clone() };
+        let job = Examination { contract, confinement: confinement.clone(), depth: Depth::Paths };
+        checks::examine(&view, Some(&Asking), &accounts, &job).ok()?.faults.into_iter().find(Fault::is_error)
+    };
+    let explained = |fault: Fault| {
+        // A name that no folder can hold is no fault of the place.
+        let could_exist = fault.path.iter().all(|name| name.len() <= MOST_COMPONENT_BYTES);
+        let is_bare = fault.code == Code::CopyFailed && could_exist;
+        let cause = is_bare.then(|| causes(&fault.blocker).or_else(|| causes(&fault.path))).flatten();
+        cause.map_or(fault.clone(), |cause| Fault { what: fault.what, path: fault.path, ..cause })
+    };
+    faults.into_iter().filter(|fault| !is_ignored(fault)).map(explained).collect()
+}

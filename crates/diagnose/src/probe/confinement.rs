@@ -1,0 +1,71 @@
+//! Seeing the sandbox and the security module around a process.
+
+use std::path::Path;
+use std::{env, fs};
+
+use boxhome_fs::escape;
+use serde_json::Value;
+
+use crate::sandbox::{Sandbox, SandboxKind};
+use crate::trial::Confinement;
+
+pub fn detect() -> Confinement {
+    let first_process = fs::read("/proc/1/cmdline").unwrap_or_default();
+    let is_set = |name: &str| env::var_os(name).is_some_and(|value| !value.is_empty());
+    #[cfg(target_os = "linux")]
+    let landlock = boxhome_sys::landlock::is_enforced();
+    #[cfg(not(target_os = "linux"))]
+    let landlock = false;
+    around(Path::new("/proc/self"), &first_process, is_set, landlock)
+}
+
+/// For the process that has this folder in `/proc`, given the command line of its process 1 and its variables.
+pub fn around(process: &Path, first_process: &[u8], is_set: impl Fn(&str) -> bool, landlock: bool) -> Confinement {
+    Confinement { sandbox: sandbox(first_process, is_set, landlock), landlock, module: security_module(process) }
+}
+
+fn sandbox(first_process: &[u8], is_set: impl Fn(&str) -> bool, landlock: bool) -> Option<Sandbox> {
+    let first_process = String::from_utf8_lossy(first_process);
+    let arguments: Vec<_> = first_process.split('\0').collect();
+    let program = arguments[0].rsplit('/').next().unwrap_or_default();
+    // The agents mark their children with or without a sandbox, so a mark counts only beside a sign of one.
+    let is_confined = program == "bwrap" || landlock;
+    let kind = if program == "codex-linux-sandbox"
+        || is_set("CODEX_SANDBOX")
+        || is_set("CODEX_SANDBOX_NETWORK_DISABLED")
+        || (is_confined && is_set("CODEX_THREAD_ID"))
+    {
+        SandboxKind::Codex
+    } else if is_set("SANDBOX_RUNTIME") || (is_confined && is_set("CLAUDECODE")) {
+        SandboxKind::Claude
+    } else if program == "bwrap" {
+        SandboxKind::Bubblewrap
+    } else if landlock {
+        SandboxKind::Landlock
+    } else {
+        return None;
+    };
+    Some(Sandbox { kind, mode: codex_mode(&arguments).map(String::from) })
+}
+
+fn codex_mode(arguments: &[&str]) -> Option<&'static str> {
+    let profile = arguments.iter().skip_while(|&&argument| argument != "--permission-profile").nth(1)?;
+    let profile: Value = serde_json::from_str(profile).ok()?;
+    let can_write = profile["file_system"]["entries"].as_array()?.iter().any(|entry| entry["access"] == "write");
+    Some(if can_write { "workspace-write" } else { "read-only" })
+}
+
+fn security_module(process: &Path) -> Option<String> {
+    let read = |path| {
+        Some(escape(fs::read_to_string(process.join(path)).ok()?.trim_matches(['\0', '\n'])))
+            .filter(|text| !text.is_empty())
+    };
+    let current = read("attr/apparmor/current").or_else(|| read("attr/current"))?;
+    if let Some(profile) = current.strip_suffix(" (enforce)") {
+        return Some(format!("AppArmor, under the profile {profile}"));
+    }
+    // A container is not shown the switch, so a label with no switch is taken to be enforced.
+    let is_label = current.matches(':').count() >= 2 && !current.contains(' ');
+    (is_label && read("/sys/fs/selinux/enforce").is_none_or(|switch| switch == "1"))
+        .then(|| format!("SELinux, under the label {current}"))
+}

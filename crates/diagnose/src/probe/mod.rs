@@ -1,0 +1,108 @@
+//! Real operations, performed as the current process. The kernel's answer is the verdict.
+
+pub mod confinement;
+mod folder;
+mod scratch;
+mod sqlite;
+
+use std::io::Read;
+
+use boxhome_fs::Handle;
+use boxhome_fs::access::operation::Operation;
+use boxhome_fs::{AbsPath, Kind, sqlite as database, text};
+#[cfg(target_os = "linux")]
+use boxhome_sys::namespace;
+use rustix::fs::{Access, AtFlags, OFlags};
+use rustix::io::Errno;
+
+use crate::trial::{Prober, Refusal};
+
+/// Performs each operation, on scratch entries wherever it would change something.
+pub struct Doing;
+
+/// Only asks the kernel, through `access`. It leaves every time stamp as it is, and cannot see Landlock.
+pub struct Asking;
+
+impl Prober for Doing {
+    fn attempt(&self, operation: Operation, path: &AbsPath) -> Option<Vec<Refusal>> {
+        let handle = Handle::at(path).ok()?;
+        let result = match operation {
+            Operation::Create => return Some(folder::ordinary_file(&handle)),
+            Operation::MakeFolder => return Some(folder::subfolder(&handle)),
+            Operation::Execute => return Some(folder::program(&handle)),
+            Operation::Database => return Some(sqlite::wal_database(&handle, path)),
+            // A database is never opened for writing: on an overlay, that alone would copy it.
+            Operation::Write if is_database(&handle, path) => return Asking.attempt(operation, path),
+            // Opening a device or a FIFO has effects of its own.
+            Operation::Write | Operation::Read if !matches!(handle.inode().kind, Kind::File | Kind::Folder) => {
+                return Asking.attempt(operation, path);
+            }
+            Operation::Write => handle.reopen(OFlags::WRONLY).map(drop),
+            Operation::Read if handle.inode().is_folder() => handle.for_listing().map(drop),
+            Operation::Read => handle.reopen(OFlags::RDONLY).map(drop),
+            // An owner can chmod wherever they can write, and the attempt would move the ctime.
+            Operation::Chmod if handle.inode().uid.0 != rustix::process::geteuid().as_raw() => {
+                handle.chmod(handle.inode().mode)
+            }
+            _ => return None,
+        };
+        match result.as_ref().err().and_then(Errno::from_io_error) {
+            // The file is being executed or is leased, which the kernel checks after the access.
+            Some(Errno::TXTBSY | Errno::WOULDBLOCK) => Some(Vec::new()),
+            // The entry has gone, or /proc is not there to reopen it through.
+            Some(Errno::NOENT) => None,
+            _ => Some(result.err().map(|error| Refusal::new(operation, error)).into_iter().collect()),
+        }
+    }
+
+    fn lock_holder(&self, database: &AbsPath) -> Option<String> {
+        sqlite::lock_holder(database)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn namespace_failure(&self) -> Option<String> {
+        None
+    }
+
+    #[cfg(target_os = "linux")]
+    fn namespace_failure(&self) -> Option<String> {
+        let (step, error) = namespace::first_failure().ok()??;
+        Some(format!("{step} fails ({})", text::reason(&error)))
+    }
+}
+
+impl Prober for Asking {
+    fn attempt(&self, operation: Operation, path: &AbsPath) -> Option<Vec<Refusal>> {
+        let access = match operation {
+            Operation::Read => Access::READ_OK,
+            Operation::Write => Access::WRITE_OK,
+            Operation::Create | Operation::MakeFolder => Access::WRITE_OK | Access::EXEC_OK,
+            _ => return None,
+        };
+        let folder = Handle::at(&path.parent().unwrap_or_else(AbsPath::root)).ok()?;
+        let refused =
+            rustix::fs::accessat(&folder, path.file_name().unwrap_or(".".as_ref()), access, AtFlags::empty()).err();
+        Some(
+            refused
+                .filter(|&errno| errno != Errno::NOENT)
+                .map(|errno| Refusal::new(operation, errno))
+                .into_iter()
+                .collect(),
+        )
+    }
+
+    fn lock_holder(&self, _: &AbsPath) -> Option<String> {
+        None
+    }
+
+    fn namespace_failure(&self) -> Option<String> {
+        None
+    }
+}
+
+fn is_database(file: &Handle, path: &AbsPath) -> bool {
+    let mut start = [0; database::HEADER.len()];
+    path.file_name().is_some_and(database::is_named_like_one)
+        || (file.reopen(OFlags::RDONLY).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == *database::HEADER)
+}

@@ -1,0 +1,86 @@
+//! A real WAL database, and the locks on the user's own.
+
+use std::io;
+use std::ops::Range;
+use std::thread::sleep;
+use std::time::Duration;
+
+use boxhome_fs::access::operation::Operation;
+use boxhome_fs::sqlite::COMPANIONS;
+use boxhome_fs::{AbsPath, Handle, escape};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use rustix::process::{Flock, FlockOffsetType, FlockType, fcntl_getlk};
+
+use super::scratch::Scratch;
+use crate::trial::Refusal;
+
+/// The bytes that a writer locks: in the database its pending, reserved and shared bytes, and in
+/// the `-shm` file the WAL's write lock.
+const WRITER_LOCKS: [(&str, Range<u64>); 2] = [("", 0x4000_0000..0x4000_0200), ("-shm", 120..121)];
+/// A healthy writer lets go many times within a second.
+const LOOKS: usize = 50;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+
+pub fn wal_database(folder: &Handle, path: &AbsPath) -> Vec<Refusal> {
+    Scratch::probe(folder, |scratch| {
+        let (name, _) = scratch.file(0o600)?;
+        for companion in COMPANIONS {
+            scratch.reserve(companion);
+        }
+        let result = write_and_read_back(&path.join(name)).map_err(|error| match error.sqlite_error() {
+            Some(sqlite)
+                if sqlite.code == ErrorCode::DiskFull
+                    || sqlite.extended_code.get() == rusqlite::ffi::SQLITE_IOERR_SHMSIZE =>
+            {
+                Errno::NOSPC.into()
+            }
+            _ => io::Error::other(format!("SQLite says \"{}\"", escape(error.to_string()))),
+        });
+        let is_wal = scratch.note(Operation::Database, result)?;
+        scratch.note(
+            Operation::Database,
+            is_wal.then_some(()).ok_or(io::Error::other("SQLite cannot switch to WAL mode here")),
+        )
+    })
+}
+
+/// Commits on one connection and reads on another, which takes the shared memory and the locks that WAL needs.
+fn write_and_read_back(database: &AbsPath) -> rusqlite::Result<bool> {
+    let open = || {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NOFOLLOW;
+        let connection = Connection::open_with_flags(database, flags)?;
+        // Waiting for the disk would prove nothing more.
+        connection.pragma_update(None, "synchronous", "OFF").map(|()| connection)
+    };
+    let writer = open()?;
+    let mode: String = writer.pragma_update_and_check(None, "journal_mode", "WAL", |row| row.get(0))?;
+    writer.execute_batch("CREATE TABLE probe (value); INSERT INTO probe VALUES (1)")?;
+    let value: i64 = open()?.query_row("SELECT value FROM probe", [], |row| row.get(0))?;
+    Ok(mode == "wal" && value == 1)
+}
+
+/// Asks the kernel who would stop a reader's lock. The files are opened only for reading, and no lock is taken.
+pub fn lock_holder(database: &AbsPath) -> Option<String> {
+    let folder = Handle::at(&database.parent()?).ok()?;
+    let open = |(suffix, bytes): (&str, Range<u64>)| {
+        let mut name = database.file_name()?.to_owned();
+        name.push(suffix);
+        Some((folder.child(name).ok()?.reopen(OFlags::RDONLY).ok()?, bytes))
+    };
+    let files: Vec<_> = WRITER_LOCKS.into_iter().filter_map(open).collect();
+    let held = || {
+        files.iter().find_map(|(file, bytes)| {
+            let (start, length) = (bytes.start, bytes.end - bytes.start);
+            let wanted =
+                Flock { start, length, pid: None, typ: FlockType::ReadLock, offset_type: FlockOffsetType::Set };
+            fcntl_getlk(file, &wanted).ok()?
+        })
+    };
+    for _ in 1..LOOKS {
+        held()?;
+        sleep(BETWEEN_LOOKS);
+    }
+    Some(held()?.pid.map_or_else(|| "a process that cannot be seen from here".into(), |pid| format!("process {pid}")))
+}

@@ -1,0 +1,27 @@
+//! A refused system call, as a report names it.
+
+use serde::{Deserialize, Serialize};
+
+/// The call that a [`Finding`](crate::Finding) explains. Of several with one cause, the most telling.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Refused {
+    /// The name of the process, as `ps` shows it, escaped.
+    pub program: String,
+    /// The system call, without its variants: `mkdir` stands for `mkdirat` too.
+    pub operation: String,
+    /// The error's name, such as `EACCES`. `None` where the program refused by a rule of its own.
+    pub errno: Option<String>,
+    /// How many refusals had this cause.
+    pub count: u64,
+}
+
+impl Refused {
+    /// As in "(mkdir: EACCES, and 2 more like it)".
+    #[doc(hidden)]
+    pub fn in_brief(&self) -> String {
+        let more = if self.count > 1 { format!(", and {} more like it", self.count - 1) } else { String::new() };
+        format!("({}: {}{more})", self.operation, self.errno.as_deref().unwrap_or_default())
+    }
+}

@@ -1,0 +1,156 @@
+//! What can be learned about a traced thread while it rests.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use boxhome_fs::{Credentials, Gid, Uid, escape};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
+use rustix::process::{self, Pid};
+use rustix::thread::{self, CapabilitySet};
+
+/// Enough for the longest list of groups, and for the environments that programs really have.
+const MOST_BYTES: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Tracee {
+    thread: Pid,
+    pub process: Pid,
+    /// Opened as the program starts, and shared by its threads. Later it may close itself to debuggers.
+    memory: Option<Rc<File>>,
+}
+
+impl Tracee {
+    /// `known` finds the first thread of a process.
+    pub fn meet<'a>(thread: Pid, known: impl FnOnce(Pid) -> Option<&'a Self>) -> Self {
+        let mut tracee = Self { thread, process: thread, memory: None };
+        let process =
+            tracee.status().ok().and_then(|status| Pid::from_raw(field(&status, "Tgid").next()?.parse().ok()?));
+        tracee.process = process.unwrap_or(thread);
+        let shared = known(tracee.process).and_then(|first| first.memory.clone());
+        tracee.memory = shared.or_else(|| tracee.look("mem", File::open).ok().map(Rc::new));
+        tracee
+    }
+
+    /// An entry of its folder in `/proc`.
+    pub fn entry(&self, name: impl AsRef<Path>) -> PathBuf {
+        Path::new(&format!("/proc/{}", self.thread.as_raw_pid())).join(name)
+    }
+
+    /// Docker's root has no CAP_SYS_PTRACE, and sees into another user's process only with that user's ids.
+    fn look<T>(&self, name: &str, at: impl Fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
+        match at(self.entry(name)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied && process::geteuid().is_root() => {
+                let status = fs::read(self.entry("status"))?;
+                with_effective_ids(ids(&String::from_utf8_lossy(&status))?, || at(self.entry(name)))
+            }
+            seen => seen,
+        }
+    }
+
+    pub fn link(&self, name: &str) -> io::Result<PathBuf> {
+        self.look(name, fs::read_link)
+    }
+
+    /// Opens what a link leads to, and asks nothing of its filesystem.
+    pub fn pin(&self, name: &str) -> io::Result<File> {
+        self.look(name, |link| Ok(rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into()))
+    }
+
+    /// The owner and mode of what a link leads to. They are the cached ones, since a FUSE server may be waiting for us.
+    pub fn owner_and_mode(&self, name: &str) -> io::Result<(Uid, Mode)> {
+        let wanted = StatxFlags::UID | StatxFlags::MODE;
+        let found = self.look(name, |link| Ok(rustix::fs::statx(CWD, link, AtFlags::STATX_DONT_SYNC, wanted)?))?;
+        Ok((Uid(found.stx_uid), Mode::from_raw_mode(found.stx_mode.into())))
+    }
+
+    pub fn read_entry(&self, name: &str) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(4096);
+        self.look(name, File::open)?.take(MOST_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+    }
+
+    /// Up to `size` bytes: fewer where its memory ends.
+    pub fn bytes(&self, address: u64, size: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; size];
+        // On arm64 the top byte of a pointer is the program's own.
+        let read =
+            self.memory.as_ref().ok_or(io::ErrorKind::PermissionDenied)?.read_at(&mut bytes, address << 8 >> 8)?;
+        bytes.truncate(read);
+        Ok(bytes)
+    }
+
+    pub fn word(&self, address: u64) -> Option<u64> {
+        Some(u64::from_ne_bytes(self.bytes(address, 8).ok()?.try_into().ok()?))
+    }
+
+    /// A C string that is no longer than a path may be.
+    pub fn string(&self, address: u64) -> io::Result<Vec<u8>> {
+        for size in [256, libc::PATH_MAX as usize] {
+            let mut bytes = self.bytes(address, size)?;
+            if let Some(end) = bytes.iter().position(|&byte| byte == 0) {
+                bytes.truncate(end);
+                return Ok(bytes);
+            }
+        }
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    /// The name that `ps` shows for its process, escaped.
+    pub fn program(&self) -> String {
+        let first = Self { thread: self.process, ..self.clone() };
+        let name = first.read_entry("comm").unwrap_or_default();
+        match name.strip_suffix(b"\n").unwrap_or_default() {
+            // Node.js calls itself this.
+            b"" | b"MainThread" => {
+                let file = self.link("exe").unwrap_or_default();
+                file.file_name().map_or_else(|| "a process".into(), escape)
+            }
+            name => escape(OsStr::from_bytes(name)),
+        }
+    }
+
+    /// The ids that its file operations are checked against, as this process's user namespace shows them.
+    pub fn credentials(&self) -> io::Result<Credentials> {
+        let status = self.status()?;
+        let (uid, gid) = ids(&status)?;
+        let effective = field(&status, "CapEff").next().and_then(|bits| u64::from_str_radix(bits, 16).ok());
+        // What it holds in a user namespace of its own counts for nothing against other owners.
+        let is_beside_us = || self.link("ns/user").ok() == fs::read_link("/proc/self/ns/user").ok();
+        let held = CapabilitySet::from_bits_retain(effective.filter(|&bits| bits != 0 && is_beside_us()).unwrap_or(0));
+        Ok(Credentials {
+            uid,
+            gid,
+            groups: field(&status, "Groups").filter_map(|gid| gid.parse().ok().map(Gid)).collect(),
+            overrides_modes: held.contains(CapabilitySet::DAC_OVERRIDE),
+            overrides_owners: held.contains(CapabilitySet::FOWNER),
+        })
+    }
+
+    fn status(&self) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.read_entry("status")?).into_owned())
+    }
+}
+
+/// The real and the saved ids stay root's, so the user can neither signal this thread meanwhile nor look into it.
+fn with_effective_ids<T>((uid, gid): (Uid, Gid), work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let own_gid = process::getegid();
+    thread::set_thread_res_gid(None, process::Gid::from_raw(gid.0), None)?;
+    let done = thread::set_thread_res_uid(None, process::Uid::from_raw(uid.0), None).map(|()| work());
+    thread::set_thread_res_uid(None, process::Uid::ROOT, None)?;
+    thread::set_thread_res_gid(None, own_gid, None)?;
+    done?
+}
+
+/// Each of the two lines ends in the id for filesystems.
+fn ids(status: &str) -> io::Result<(Uid, Gid)> {
+    let id = |name| field(status, name).last()?.parse().ok();
+    id("Uid").map(Uid).zip(id("Gid").map(Gid)).ok_or(io::ErrorKind::NotFound.into())
+}
+
+fn field<'a>(status: &'a str, name: &str) -> impl Iterator<Item = &'a str> {
+    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default().split_whitespace()
+}

@@ -1,0 +1,57 @@
+//! The file operations that the model judges and that probes perform.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operation {
+    // On an entry that exists.
+    Read,
+    Write,
+    Chmod,
+    Replace,
+    // Inside a folder, on a scratch entry.
+    Create,
+    MakeFolder,
+    Store,
+    ChmodNew,
+    Lock,
+    Rename,
+    Remove,
+    Execute,
+    Database,
+}
+
+impl Operation {
+    /// Completes "the filesystem fails to …".
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write | Self::Store => "write",
+            Self::Chmod | Self::ChmodNew => "chmod",
+            Self::Replace | Self::Rename => "rename",
+            Self::Create => "create",
+            Self::MakeFolder => "mkdir",
+            Self::Lock => "lock",
+            Self::Remove => "remove",
+            Self::Execute => "execute",
+            Self::Database => "hold the database",
+        }
+    }
+
+    /// Completes "agent cannot … PATH".
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Chmod => "chmod",
+            Self::Replace => "replace",
+            Self::Create => "create files in",
+            Self::MakeFolder => "create folders in",
+            Self::Store => "write data in",
+            Self::ChmodNew => "chmod files in",
+            Self::Lock => "lock files in",
+            Self::Rename => "rename files in",
+            Self::Remove => "remove files from",
+            Self::Execute => "execute programs in",
+            Self::Database => "keep a WAL database in",
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Whether the kernel lets a user do something, and if not, which entry is in the way and why.
+
+use super::operation::Operation;
+use super::trail::Trail;
+use crate::id::{Credentials, Gid, IdMap};
+use crate::view::{Acl, Inode};
+
+pub const READ: u8 = 4;
+pub const WRITE: u8 = 2;
+pub const SEARCH: u8 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    /// Someone else's, and the mode's group or other bits apply.
+    Owner,
+    /// The user's own, and the owner bits apply.
+    Mode,
+    /// An ACL entry applies. If `granted` holds what is `wanted`, the mask took it away.
+    Acl {
+        wanted: u8,
+        granted: u8,
+        effective: u8,
+    },
+    /// Only the owner may chmod.
+    NotOwner,
+    Sticky,
+    Immutable,
+    AppendOnly,
+    ReadOnly,
+    NoExec,
+    MountPoint,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blocked {
+    pub step: usize,
+    pub denial: Denial,
+}
+
+/// A user, in the namespace that the tree is seen from.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub ids: &'a Credentials,
+    pub map: &'a IdMap,
+}
+
+impl Subject<'_> {
+    /// Groups that the namespace hides all look alike, so none of them is taken to be the user's.
+    fn is_in(self, group: Gid) -> bool {
+        self.ids.is_in(group) && !self.map.hides(group.0)
+    }
+
+    /// Whether the user may do what only an owner may.
+    pub fn acts_as_owner(self, inode: &Inode) -> bool {
+        inode.uid == self.ids.uid || (self.ids.overrides_owners && !self.map.hides(inode.uid.0))
+    }
+
+    /// The check of mode and ACL for `rwx` bits. `acl` is called only where it can matter.
+    pub fn permission(self, inode: &Inode, acl: impl FnOnce() -> Option<Acl>, wanted: u8) -> Result<(), Denial> {
+        let has = |rights: u8| rights & wanted == wanted;
+        let [owner, group, other] = [6, 3, 0].map(|shift| (inode.mode >> shift) as u8 & 7);
+        if self.ids.overrides_modes && !self.map.hides(inode.uid.0) && !self.map.hides(inode.gid.0) {
+            return Ok(());
+        }
+        if inode.uid == self.ids.uid {
+            return if has(owner) { Ok(()) } else { Err(Denial::Mode) };
+        }
+        let by_mode = if has(if self.is_in(inode.gid) { group } else { other }) { Ok(()) } else { Err(Denial::Owner) };
+        let Some(acl) = acl() else {
+            return by_mode;
+        };
+        let mask = group;
+        let named: Vec<u8> = match acl.users.iter().find(|(uid, _)| *uid == self.ids.uid) {
+            Some(&(_, rights)) => vec![rights],
+            None => {
+                let groups = acl.groups.iter().copied().chain([(inode.gid, acl.owning_group)]);
+                groups.filter(|&(gid, _)| self.is_in(gid)).map(|(_, rights)| rights).collect()
+            }
+        };
+        // One entry must grant everything: rights do not add up across groups.
+        let Some(granted) = named.into_iter().max_by_key(|&rights| (has(rights), rights)) else {
+            return by_mode;
+        };
+        // With an empty mask the kernel does not look at the ACL at all.
+        if has(granted & mask) || (mask == 0 && by_mode.is_ok()) {
+            return Ok(());
+        }
+        Err(Denial::Acl { wanted, granted, effective: granted & mask })
+    }
+
+    /// Whether the user can look up every name on the trail.
+    pub fn reach(self, trail: &Trail) -> Result<(), Blocked> {
+        let searched = (0..trail.steps.len()).filter(|&step| trail.steps[step].is_searched);
+        searched.into_iter().try_for_each(|step| self.bits(trail, step, SEARCH))
+    }
+
+    /// Judges an operation on the entry where the trail ended.
+    pub fn check(self, trail: &Trail, operation: Operation) -> Result<(), Blocked> {
+        self.reach(trail)?;
+        self.check_step(trail, trail.at, operation)
+    }
+
+    /// Judges an operation on one step, as if the user had reached it.
+    pub fn check_step(self, trail: &Trail, step: usize, operation: Operation) -> Result<(), Blocked> {
+        let entry = &trail.steps[step];
+        let refuse_if = |refused: bool, step, denial| if refused { Err(Blocked { step, denial }) } else { Ok(()) };
+        let changeable = |step: usize| {
+            let entry = &trail.steps[step];
+            refuse_if(entry.inode.immutable, step, Denial::Immutable)?;
+            refuse_if(entry.inode.append_only, step, Denial::AppendOnly)
+        };
+        let writable_mount = || refuse_if(entry.mount.read_only, trail.mount_point(step), Denial::ReadOnly);
+        let and_search = if entry.inode.is_folder() { SEARCH } else { 0 };
+        match operation {
+            // Listing and looking up are two checks, which two entries of an ACL may pass between them.
+            Operation::Read => self.bits(trail, step, READ).and_then(|()| self.bits(trail, step, and_search)),
+            Operation::Execute => refuse_if(entry.mount.noexec, trail.mount_point(step), Denial::NoExec),
+            Operation::Chmod => {
+                writable_mount()?;
+                changeable(step)?;
+                refuse_if(!self.acts_as_owner(&entry.inode), step, Denial::NotOwner)
+            }
+            Operation::Replace => {
+                let Some(parent) = entry.parent else {
+                    return refuse_if(true, step, Denial::MountPoint);
+                };
+                self.check_step(trail, parent, Operation::Create)?;
+                refuse_if(trail.is_mount_point(step), step, Denial::MountPoint)?;
+                changeable(step)?;
+                refuse_if(!self.passes_sticky(&trail.steps[parent].inode, &entry.inode), parent, Denial::Sticky)
+            }
+            _ => {
+                writable_mount()?;
+                changeable(step)?;
+                self.bits(trail, step, WRITE | and_search)
+            }
+        }
+    }
+
+    /// In a sticky folder, only the folder's or the entry's owner may rename or remove the entry.
+    pub fn passes_sticky(self, folder: &Inode, entry: &Inode) -> bool {
+        !folder.is_sticky() || folder.uid == self.ids.uid || self.acts_as_owner(entry)
+    }
+
+    fn bits(self, trail: &Trail, step: usize, wanted: u8) -> Result<(), Blocked> {
+        let entry = &trail.steps[step];
+        self.permission(&entry.inode, || entry.acl.clone(), wanted).map_err(|denial| Blocked { step, denial })
+    }
+}

@@ -1,0 +1,355 @@
+//! `/etc/passwd`, `/etc/group` and `/etc/subuid`. A static binary has no NSS, so these files are all that it knows.
+
+mod gosu;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+
+use crate::error::{Error, ErrorCode};
+use crate::id::{Account, Credentials, Gid, OVERFLOW_ID, Uid};
+use crate::name::{AbsPath, escape};
+use crate::text;
+
+/// A larger account file is refused.
+pub const MOST_BYTES: u64 = 16 << 20;
+/// The file in `/etc` where `init` notes the ids that an account had, as lines of `NAME:UID:GID`.
+pub const FORMER_IDS: &str = "boxhome-former-ids";
+const FIRST_REGULAR_UID: u32 = 1000;
+
+#[derive(Debug, Default)]
+pub struct Accounts {
+    users: Vec<User>,
+    groups: Vec<Group>,
+    subordinates: Vec<(String, Range<u32>)>,
+    /// The first line of passwd that is meant for an account and is none.
+    broken_line: Option<usize>,
+}
+
+#[derive(Debug)]
+pub struct User {
+    pub name: String,
+    pub uid: Uid,
+    pub gid: Gid,
+    pub home: Option<AbsPath>,
+    pub shell: OsString,
+    /// The ids that it had before `init` changed them.
+    former: Vec<(Uid, Gid)>,
+    /// The home to the letter, whatever it is.
+    home_field: OsString,
+}
+
+#[derive(Debug)]
+struct Group {
+    name: String,
+    gid: Gid,
+    members: Vec<String>,
+}
+
+impl User {
+    /// Whether it is a person's or an agent's account, and not the system's. It stays one with a Mac's uid, 501.
+    pub fn is_regular(&self) -> bool {
+        let mut uids = self.former.iter().map(|&(uid, _)| uid).chain([self.uid]);
+        !self.uid.is_root() && uids.any(|uid| uid.0 >= FIRST_REGULAR_UID && uid.0 != OVERFLOW_ID)
+    }
+
+    fn can_log_in(&self) -> bool {
+        !self.shell.as_bytes().ends_with(b"/nologin") && !self.shell.as_bytes().ends_with(b"/false")
+    }
+}
+
+impl Accounts {
+    /// The running system's. A file that was read in part, or not at all, would pass for one with fewer lines.
+    pub fn here() -> Result<Self, Error> {
+        Self::here_after(|_, text| text)
+    }
+
+    /// The same, as they would be once `change` had edited each file.
+    pub fn here_after(change: impl Fn(&AbsPath, Vec<u8>) -> Vec<u8>) -> Result<Self, Error> {
+        let mut failure = None;
+        let accounts = Self::load(|path| {
+            read(path).map(|text| change(path, text)).map_err(|error| failure = Some((path.clone(), error))).ok()
+        });
+        failure.map_or(Ok(accounts), |(path, error)| {
+            let remedy = match error.kind() {
+                io::ErrorKind::FileTooLarge => "remove the lines that this box does not need",
+                io::ErrorKind::InvalidData => "save it with LF",
+                _ => "see that `cat` can read it, and try again",
+            };
+            Err(ErrorCode::Io.because(format!("cannot read {path}: {}; {remedy}", text::reason(&error))))
+        })
+    }
+
+    /// `read` gives a file's bytes. Lines that cannot be understood are passed over, as libc does.
+    pub fn load(mut read: impl FnMut(&AbsPath) -> Option<Vec<u8>>) -> Self {
+        let mut read = |name| read(&AbsPath::root().join("etc").join(name)).unwrap_or_default();
+        let former_ids = |fields: Vec<&[u8]>| {
+            Some((word(fields.first()?), (Uid(id(&word(fields.get(1)?))?), Gid(id(&word(fields.get(2)?))?))))
+        };
+        let former: Vec<_> = records(&read(FORMER_IDS)).filter_map(former_ids).collect();
+        let user = |fields: Vec<&[u8]>| {
+            let text = |index| OsStr::from_bytes(fields.get(index).copied().unwrap_or_default());
+            let name = word(fields.first()?);
+            Some(User {
+                uid: Uid(id(&word(fields.get(2)?))?),
+                gid: Gid(id(&word(fields.get(3)?))?),
+                home: AbsPath::new(text(5)),
+                shell: text(6).into(),
+                former: former.iter().filter(|(owner, _)| *owner == name).map(|&(_, ids)| ids).collect(),
+                home_field: text(5).into(),
+                name,
+            })
+        };
+        let group = |fields: Vec<&[u8]>| {
+            let members = fields.get(3).copied().unwrap_or_default().split(|&byte| byte == b',');
+            Some(Group {
+                name: word(fields.first()?),
+                gid: Gid(id(&word(fields.get(2)?))?),
+                members: members.map(word).collect(),
+            })
+        };
+        let subordinate = |fields: Vec<&[u8]>| {
+            let (first, count) = (id(&word(fields.get(1)?))?, id(&word(fields.get(2)?))?);
+            Some((word(fields.first()?), first..first.saturating_add(count)))
+        };
+        let passwd = read("passwd");
+        let (mut users, mut broken_line) = (Vec::new(), None);
+        for (number, fields) in numbered_records(&passwd) {
+            match user(fields) {
+                Some(user) => users.push(user),
+                None => broken_line = broken_line.or(Some(number)),
+            }
+        }
+        Self {
+            users,
+            broken_line,
+            groups: records(&read("group")).filter_map(group).collect(),
+            subordinates: records(&read("subuid")).filter_map(subordinate).collect(),
+        }
+    }
+
+    pub fn users(&self) -> &[User] {
+        &self.users
+    }
+
+    pub fn by_name(&self, name: &str) -> Option<&User> {
+        self.users.iter().find(|user| user.name == name)
+    }
+
+    pub fn by_uid(&self, uid: Uid) -> Option<&User> {
+        self.users.iter().find(|user| user.uid == uid)
+    }
+
+    pub fn gid_named(&self, name: &str) -> Option<Gid> {
+        self.groups.iter().find(|group| group.name == name).map(|group| group.gid)
+    }
+
+    pub fn has_group(&self, gid: Gid) -> bool {
+        self.groups.iter().any(|group| group.gid == gid)
+    }
+
+    pub fn entry_of(&self, account: &Account) -> Option<&User> {
+        self.by_name(account.name.as_ref()?)
+    }
+
+    /// The uids that an account had before `init` changed them.
+    pub fn former_uids(&self, account: &Account) -> Vec<Uid> {
+        self.entry_of(account).iter().flat_map(|user| &user.former).map(|&(uid, _)| uid).collect()
+    }
+
+    /// Its former primary groups, unless it is still in them, now or after a login.
+    pub fn groups_left(&self, account: &Account) -> Vec<Gid> {
+        let Some(user) = self.entry_of(account) else { return Vec::new() };
+        let login = self.account(user.uid, Some(user)).ids;
+        user.former.iter().map(|&(_, gid)| gid).filter(|&gid| !account.ids.is_in(gid) && !login.is_in(gid)).collect()
+    }
+
+    /// Whether a path lies in root's home, which is no place for another user's files.
+    pub fn is_in_roots_home(&self, path: &AbsPath) -> bool {
+        self.roots_home().is_some_and(|home| path.starts_with(home))
+    }
+
+    /// Root's home, unless that is `/`.
+    pub fn roots_home(&self) -> Option<&AbsPath> {
+        self.by_uid(Uid::ROOT)?.home.as_ref().filter(|home| home.parent().is_some())
+    }
+
+    /// The regular accounts. Those with no login shell count only where there is no other.
+    pub fn regular(&self) -> Vec<&User> {
+        let (people, services): (Vec<_>, Vec<_>) =
+            self.users.iter().filter(|user| user.is_regular()).partition(|user| user.can_log_in());
+        if people.is_empty() { services } else { people }
+    }
+
+    /// The owner's name, escaped, or else the number.
+    pub fn owner_name(&self, uid: Uid) -> String {
+        self.by_uid(uid).map_or_else(|| uid.to_string(), |user| escape(&user.name))
+    }
+
+    /// For a sentence: "root", or "uid 1234".
+    pub fn describe(&self, uid: Uid) -> String {
+        self.by_uid(uid).map_or_else(|| format!("uid {uid}"), |user| escape(&user.name))
+    }
+
+    pub fn group_name(&self, gid: Gid) -> String {
+        let group = self.groups.iter().find(|group| group.gid == gid);
+        group.map_or_else(|| gid.to_string(), |group| escape(&group.name))
+    }
+
+    /// The uids that the account's rootless containers run as.
+    pub fn subordinate_uids(&self, account: &Account) -> Vec<Range<u32>> {
+        let is_ours = |owner: &String| account.name.as_ref() == Some(owner) || *owner == account.ids.uid.to_string();
+        self.subordinates.iter().filter(|(owner, _)| is_ours(owner)).map(|(_, range)| range.clone()).collect()
+    }
+
+    /// A name from passwd, or any number.
+    pub fn uid_of(&self, user: &str) -> Result<Uid, Error> {
+        let known = self.by_name(user).map(|user| user.uid.0);
+        lookup("user", user, known, || self.unknown_user(user)).map(Uid)
+    }
+
+    fn unknown_user(&self, name: &str) -> String {
+        let broken =
+            self.broken_line.map(|number| format!(" (/etc/passwd:{number} is not NAME:x:UID:GID:…, in UTF-8)"));
+        text::unknown("user", name, self.users.iter().map(|user| user.name.as_str())) + &broken.unwrap_or_default()
+    }
+
+    fn unknown_group(&self, name: &str) -> String {
+        text::unknown("group", name, self.groups.iter().map(|group| group.name.as_str()))
+    }
+
+    /// Resolves `NAME|UID[:GROUP]`. With a group, the user is in that one alone, as under Docker and gosu.
+    pub fn find(&self, spec: &str) -> Result<Account, Error> {
+        let (name, group) = spec.split_once(':').unwrap_or((spec, ""));
+        let (name, group) = (name.trim(), group.trim());
+        let uid = self.uid_of(name)?;
+        let mut account = self.account(uid, self.by_name(name).or_else(|| self.by_uid(uid)));
+        if !group.is_empty() {
+            let known = self.gid_named(group).map(|gid| gid.0);
+            let gid = Gid(lookup("group", group, known, || self.unknown_group(group))?);
+            (account.ids.gid, account.ids.groups) = (gid, vec![gid]);
+        }
+        Ok(account)
+    }
+
+    /// The account as a login would have it. An unlisted uid gets the gid of the same number.
+    pub fn account(&self, uid: Uid, user: Option<&User>) -> Account {
+        let gid = user.map_or(Gid(uid.0), |user| user.gid);
+        let is_member =
+            |group: &&Group| group.gid != gid && user.is_some_and(|user| group.members.contains(&user.name));
+        let groups = [gid].into_iter().chain(self.groups.iter().filter(is_member).map(|group| group.gid)).collect();
+        Account {
+            name: user.map(|user| user.name.clone()),
+            home: user.and_then(|user| user.home.clone()),
+            ids: Credentials { uid, gid, groups, overrides_modes: uid.is_root(), overrides_owners: uid.is_root() },
+        }
+    }
+}
+
+/// An account file of the running system, which is empty to a caller that has none. Unlike a
+/// [`View`](crate::model::view::View), this needs no `/proc`.
+fn read(path: &AbsPath) -> io::Result<Vec<u8>> {
+    use io::ErrorKind::{FileTooLarge, InvalidData, NotADirectory, NotFound, PermissionDenied};
+    let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => return Ok(Vec::new()),
+        file => file?,
+    };
+    let found = file.metadata()?;
+    if found.len() > MOST_BYTES {
+        return Err(io::Error::new(FileTooLarge, format!("it has more than {MOST_BYTES} bytes")));
+    }
+    let mut bytes = Vec::with_capacity(found.len() as usize + 1);
+    file.take(if found.is_file() { MOST_BYTES } else { 0 }).read_to_end(&mut bytes)?;
+    if !bytes.contains(&b'\n') && bytes.trim_ascii().contains(&b'\r') {
+        return Err(io::Error::new(InvalidData, "its lines end in CR alone, and libc reads only the first"));
+    }
+    Ok(bytes)
+}
+
+fn lookup(noun: &str, name: &str, known: Option<u32>, unknown: impl Fn() -> String) -> Result<u32, Error> {
+    known.or_else(|| id(name)).ok_or_else(|| {
+        let digits = name.trim_start_matches(['-', '+']);
+        ErrorCode::UnknownUser.because(match !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            true => format!("{name} is not a {noun} id; ids run from 0 to {}", u32::MAX - 1),
+            false => unknown(),
+        })
+    })
+}
+
+/// To the kernel, an id with all bits set means "leave it as it is".
+pub fn id(digits: &str) -> Option<u32> {
+    digits.parse().ok().filter(|&id| id != u32::MAX && !digits.starts_with('+'))
+}
+
+pub fn trimmed(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii()
+}
+
+pub fn word(field: &[u8]) -> String {
+    String::from_utf8_lossy(trimmed(field)).into()
+}
+
+/// The fields of a line that names someone. A comment does not, nor one of NIS's rules, which begin with a sign.
+pub fn record(line: &[u8]) -> Option<Vec<&[u8]>> {
+    let fields: Vec<_> = trimmed(line).split(|&byte| byte == b':').collect();
+    trimmed(fields[0]).first().is_some_and(|first| !b"#+-".contains(first)).then_some(fields)
+}
+
+fn numbered_records(file: &[u8]) -> impl Iterator<Item = (usize, Vec<&[u8]>)> {
+    (1..).zip(file.split(|&byte| byte == b'\n')).filter_map(|(number, line)| Some((number, record(line)?)))
+}
+
+fn records(file: &[u8]) -> impl Iterator<Item = Vec<&[u8]>> {
+    numbered_records(file).map(|(_, fields)| fields)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn accounts(passwd: &str, group: &str) -> Accounts {
+        Accounts::load(|path| Some(if path.ends_with("passwd") { passwd } else { group }.into()))
+    }
+
+    #[test]
+    fn line_ends_blank_lines_comments_and_spaces_change_nothing() {
+        let passwd = "# people\r\n\r\n  agent:x:1002:1003::/home/agent/:/bin/sh \r\nbroken\r\n+::::::\r\n";
+        let agent = accounts(passwd, "tools:x:900:node, agent\r\n").find("agent").unwrap();
+        assert_eq!((agent.ids.uid, agent.ids.groups), (Uid(1002), vec![Gid(1003), Gid(900)]));
+        assert_eq!(agent.home.unwrap().as_os_str(), "/home/agent");
+    }
+
+    #[test]
+    fn a_line_without_a_name_or_with_a_rule_of_nis_is_no_account() {
+        let known = accounts(
+            ":x:0:0::/:/bin/sh\n\t\u{feff}:x:3:4\n+::1002:0:::\n\u{feff}agent:x:1002:1002::/h:/bin/sh",
+            "root:x:0:",
+        );
+        assert!(known.find("").is_err() && known.find("+").is_err());
+        assert_eq!(known.find("1002").unwrap().name.unwrap(), "agent");
+    }
+
+    #[test]
+    fn a_named_group_is_the_only_one() {
+        let known = accounts("agent:x:1002:1002::/h:/bin/sh", "tools:x:900:agent\nusers:x:100:");
+        assert_eq!(known.find("1002:users").unwrap().ids.groups, [Gid(100)]);
+        assert_eq!(known.find("agent:").unwrap().ids.groups, [Gid(1002), Gid(900)]);
+    }
+
+    #[test]
+    fn ids_that_would_wrap_are_refused() {
+        let known = accounts("wrap:x:4294967296:0::/:/bin/sh\nkeep:x:4294967295:0::/:/bin/sh", "");
+        for spec in ["wrap", "keep", "4294967295", "4294967296", "-1", "+1", "", "1:4294967295"] {
+            assert!(known.find(spec).is_err(), "{spec}");
+        }
+    }
+
+    #[test]
+    fn service_accounts_do_not_compete_with_a_person() {
+        let passwd = "nobody:x:65534:1::/:/bin/sh\nbuild:x:30001:1::/:/sbin/nologin\nme:x:1000:1::/:/bin/sh";
+        assert_eq!(accounts(passwd, "").regular().iter().map(|user| &user.name).collect::<Vec<_>>(), ["me"]);
+    }
+}

@@ -1,0 +1,73 @@
+//! Filesystems that ignore letter case, as a Mac's does.
+
+use std::borrow::Cow;
+use std::ffi::{CString, OsStr};
+
+use unicode_normalization::UnicodeNormalization;
+
+use crate::handle::Handle;
+use crate::name::AbsPath;
+use crate::relative_path::RelPath;
+use crate::staged::Staged;
+
+/// A name as a filesystem compares it that ignores case, and the way that an accent is encoded.
+pub fn folded(path: &RelPath) -> String {
+    fold(&String::from_utf8_lossy(path.as_bytes()))
+}
+
+fn fold(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
+    let is_ignorable =
+        |c| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
+    let kept = text.nfd().filter(|&c| !is_ignorable(c));
+    kept.flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfd().collect()
+}
+
+/// A key that is the same for two names that any filesystem might take for one. FAT also drops trailing dots.
+pub fn collision_key(name: &OsStr) -> Cow<'_, str> {
+    let is_folded = |text: &&str| text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
+    let mut key = name.to_str().filter(is_folded).map_or_else(|| fold(&name.to_string_lossy()).into(), Cow::Borrowed);
+    let length = key.trim_end_matches(['.', ' ']).len();
+    if (1..key.len()).contains(&length) {
+        key.to_mut().truncate(length);
+    }
+    key
+}
+
+/// Whether a directory that is about to be written ignores case. One that has no name to try gets one for a moment.
+pub fn probe(folder: &Handle) -> Option<bool> {
+    try_a_name(folder).or_else(|| {
+        let _named = Staged::named(folder, 0o600).ok()?;
+        try_a_name(folder)
+    })
+}
+
+/// Whether a name in a folder is found in another case too. One with no such name, or none yet, goes by those above it.
+pub fn is_ignored_in(path: &AbsPath) -> bool {
+    let mut upwards = std::iter::successors(Some(path.clone()), AbsPath::parent);
+    upwards.find_map(|path| try_a_name(&Handle::at(&path).ok()?)).unwrap_or(false)
+}
+
+fn try_a_name(folder: &Handle) -> Option<bool> {
+    let listing = folder.for_listing().ok()?;
+    let mut names = std::iter::from_fn(|| listing.list_some().ok()?).flatten().map(|entry| entry.name);
+    let name = names.find(|name| name.to_bytes().iter().any(u8::is_ascii_alphabetic))?;
+    let swap = |byte: &u8| if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { *byte };
+    let (other, mut is_listed) = (CString::new(name.to_bytes().iter().map(swap).collect::<Vec<_>>()).ok()?, false);
+    Some(folder.peek(&other).is_ok() && folder.list(|entry| is_listed |= entry.name == other).is_ok() && !is_listed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::collision_key;
+
+    #[test]
+    fn names_that_a_filesystem_may_take_for_one_have_one_key() {
+        for (one, other) in [("README", "readme"), ("\u{c9}", "e\u{301}"), ("a.", "A"), ("\u{212a}", "k")] {
+            assert_eq!(collision_key(one.as_ref()), collision_key(other.as_ref()));
+        }
+        assert_ne!(collision_key("\u{e9}".as_ref()), collision_key("e".as_ref()));
+    }
+}

@@ -1,0 +1,139 @@
+//! What a walk shows its visitor, and how a file in it is opened so that its link count can be believed.
+
+use std::cell::Cell;
+use std::ffi::{CStr, CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{io, iter};
+
+use crate::handle::Handle;
+use crate::name::AbsPath;
+use crate::view::{self, Inode};
+
+/// Globs see this many components at each end of a longer path, so that time stays linear in depth.
+const GLOB_REACH: usize = 64;
+
+pub struct Folder<S> {
+    pub(super) parent: Option<Arc<Folder<S>>>,
+    /// The top folder's is its whole path.
+    pub(super) name: PathBuf,
+    depth: usize,
+    /// The path of its ancestor at the depth `GLOB_REACH`, once it has one.
+    head: Option<Arc<AbsPath>>,
+    /// False for a top folder of which only one name is visited.
+    pub(super) is_walked: bool,
+    pub inode: Inode,
+    pub state: S,
+}
+
+impl<S> Folder<S> {
+    pub(super) fn top(path: &AbsPath, inode: Inode, state: S, is_walked: bool) -> Self {
+        Self { parent: None, name: path.to_path_buf(), depth: 0, head: None, is_walked, inode, state }
+    }
+
+    pub(super) fn below(parent: &Arc<Self>, name: &OsStr, inode: Inode, state: S) -> Self {
+        let depth = parent.depth + 1;
+        let head = if depth == GLOB_REACH { Some(Arc::new(parent.path().join(name))) } else { parent.head.clone() };
+        Self { parent: Some(Arc::clone(parent)), name: name.into(), depth, head, is_walked: true, inode, state }
+    }
+
+    /// Where the walk found it. For messages only: it may have moved since.
+    pub fn path(&self) -> AbsPath {
+        AbsPath::root().join(self.last_names(usize::MAX))
+    }
+
+    /// Itself and at most `count - 1` of its ancestors, from the top down.
+    pub(super) fn lineage(&self, count: usize) -> impl Iterator<Item = &Self> {
+        iter::successors(Some(self), |folder| folder.parent.as_deref())
+            .take(count)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+    }
+
+    fn last_names(&self, count: usize) -> PathBuf {
+        self.lineage(count).map(|folder| &folder.name).collect()
+    }
+}
+
+pub struct Entry<'a, S> {
+    pub folder: &'a Folder<S>,
+    pub folder_handle: &'a Handle,
+    pub inode: Inode,
+    name: &'a CStr,
+    /// Where the walk has opened it already, and proved its link count.
+    pinned: Cell<Option<Handle>>,
+    /// Shared by a run of entries: whether the folder's writers have been waited for since `inode` was read.
+    has_waited: &'a Cell<bool>,
+}
+
+impl<'a, S> Entry<'a, S> {
+    pub(super) fn new(
+        folder: &'a Folder<S>,
+        handle: &'a Handle,
+        name: &'a CStr,
+        inode: Inode,
+        has_waited: &'a Cell<bool>,
+    ) -> Self {
+        Self { folder, folder_handle: handle, inode, name, pinned: Cell::new(None), has_waited }
+    }
+
+    pub(super) fn with(self, pinned: Handle) -> Self {
+        Self { pinned: Cell::new(Some(pinned)), ..self }
+    }
+
+    pub fn name(&self) -> &OsStr {
+        OsStr::from_bytes(self.name.to_bytes())
+    }
+
+    pub fn path(&self) -> AbsPath {
+        self.folder.path().join(self.name())
+    }
+
+    /// The path, without the middle of a very deep one.
+    pub fn path_for_globs(&self) -> AbsPath {
+        match self.folder.head.as_ref().filter(|_| self.folder.depth > 2 * GLOB_REACH) {
+            Some(head) => head.join(self.folder.last_names(GLOB_REACH)).join(self.name()),
+            None => self.path(),
+        }
+    }
+
+    /// Opens the file so that the link count on the handle is known to include this name. `None` if
+    /// the name leads elsewhere now, or the file will not hold still.
+    ///
+    /// A count alone proves nothing: it may be 1 because this very name has just been unlinked. So
+    /// the count is read, then the name must still lead to that inode, unchanged.
+    pub fn pin(&self) -> io::Result<Option<Handle>> {
+        if let Some(pinned) = self.pinned.take() {
+            return Ok(Some(pinned));
+        }
+        let mut before = self.inode;
+        for attempt in 0..3 {
+            if !self.has_waited.replace(true) || attempt > 0 {
+                self.folder_handle.wait_for_writers();
+            }
+            let handle = self.folder_handle.child(self.name)?;
+            let now = *handle.inode();
+            if (now.id, now.kind) != (before.id, before.kind) {
+                break;
+            }
+            if (now.links, now.changed) == (before.links, before.changed) {
+                return Ok(Some(handle));
+            }
+            before = now;
+        }
+        Ok(None)
+    }
+}
+
+/// Opens a run of files with one proof for all: their folder has not changed, so no name in it was unlinked.
+/// That saves a `stat` for each. `None` where the folder may have changed.
+pub(super) fn pin_all(folder: &Inode, handle: &Handle, names: &[CString]) -> Option<Vec<Handle>> {
+    let began = view::now();
+    let pinned = names.iter().map(|name| handle.child_with_attributes(name).ok()).collect::<Option<_>>()?;
+    handle.wait_for_writers();
+    let is_steady = handle.inode_now().ok()?.changed == folder.changed
+        && !view::could_hide_a_change(folder.changed, began..=view::now());
+    is_steady.then_some(pinned)
+}

@@ -1,0 +1,161 @@
+//! The variables and working folder that paths are read against.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path};
+use std::{env, fs};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, ErrorCode};
+use crate::name::{AbsPath, escape};
+
+#[derive(Clone, Debug, Default)]
+pub struct Environment {
+    variables: BTreeMap<OsString, OsString>,
+    /// With every link resolved. `None` if it has been removed.
+    folder: Option<AbsPath>,
+    /// The same as the shell shows it.
+    shown_folder: Option<AbsPath>,
+    /// Whether both folders are the user's home, which `~` then stands for: no shell has expanded it.
+    is_at_home: bool,
+}
+
+impl Environment {
+    pub fn of_this_process() -> Self {
+        let folder = env::current_dir().ok().and_then(AbsPath::new);
+        let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+        let is_current = |shown: &AbsPath| identity(shown).is_some_and(|id| Some(id) == identity(Path::new(".")));
+        let shown_folder = env::var_os("PWD").and_then(AbsPath::new).filter(is_current).or_else(|| folder.clone());
+        Self { variables: env::vars_os().collect(), folder, shown_folder, is_at_home: false }
+    }
+
+    /// From `NAME=VALUE` entries.
+    pub fn of<'a>(entries: impl Iterator<Item = &'a [u8]>) -> Self {
+        let pair = |entry: &[u8]| {
+            let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
+            Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+        };
+        Self { variables: entries.filter_map(pair).collect(), ..Self::default() }
+    }
+
+    /// Reads paths as `BOX:PATH` has them.
+    pub fn at_home(self, home: Option<AbsPath>) -> Self {
+        Self { folder: home.clone(), shown_folder: home, is_at_home: true, ..self }
+    }
+
+    /// Reads relative paths against this folder.
+    pub fn in_folder(self, folder: AbsPath) -> Self {
+        Self { folder: Some(folder.clone()), shown_folder: Some(folder), is_at_home: false, ..self }
+    }
+
+    pub fn set_if_unset(&mut self, name: &str, value: &OsStr) {
+        self.variables.entry(name.into()).or_insert_with(|| value.into());
+    }
+
+    pub fn temporary(&self) -> AbsPath {
+        self.path("TMPDIR").unwrap_or_else(|| AbsPath::root().join("tmp"))
+    }
+
+    /// Reads relative paths against the folder that the process is really in, so that no link is involved.
+    pub fn physical(self) -> Self {
+        Self { shown_folder: self.folder.clone(), ..self }
+    }
+
+    /// An empty variable counts as unset, as it does for the tools.
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
+        self.variables.iter()
+    }
+
+    pub fn unset(&mut self, name: &str) {
+        self.variables.remove(OsStr::new(name));
+    }
+
+    /// Unsets each variable, other than `PATH`, whose value is a path that `is_unwanted` picks.
+    pub fn unset_paths(&mut self, is_unwanted: impl Fn(&AbsPath) -> bool) {
+        self.variables
+            .retain(|name, value| name == "PATH" || !AbsPath::new(value).is_some_and(|path| is_unwanted(&path)));
+    }
+
+    /// The path that a variable names. Of a list such as `GOPATH`, the first, which is where a tool writes.
+    pub fn path(&self, name: &str) -> Option<AbsPath> {
+        let value = self.get(name)?;
+        let path = if name.ends_with("PATH") { env::split_paths(value).next()? } else { value.into() };
+        // The XDG specification ignores a relative value, and `off` or `/dev/null` turn a cache or a file off.
+        let is_void = (name.starts_with("XDG_") && path.is_relative()) || value == "off" || value == "/dev/null";
+        if is_void { None } else { self.absolute(&path).ok() }
+    }
+
+    /// The folders of `PATH`, each once. An empty entry means the working folder, as it does to a shell.
+    pub fn search_path(&self) -> Vec<AbsPath> {
+        let mut folders = Vec::new();
+        for entry in self.get("PATH").into_iter().flat_map(env::split_paths) {
+            let folder = self.absolute(&Path::new(".").join(entry)).ok();
+            folders.extend(folder.filter(|folder| !folders.contains(folder)));
+        }
+        folders
+    }
+
+    pub fn git_settings(&self, home: Option<&AbsPath>) -> GitSettings {
+        let in_home = |rest| home.map(|home| home.join(rest));
+        let system = self.path("GIT_CONFIG_SYSTEM").or_else(|| AbsPath::new("/etc/gitconfig"));
+        let config = self.path("XDG_CONFIG_HOME").or_else(|| in_home(".config"));
+        let global = match self.get("GIT_CONFIG_GLOBAL") {
+            Some(_) => [self.path("GIT_CONFIG_GLOBAL"), None],
+            None => [config.map(|config| config.join("git/config")), in_home(".gitconfig")],
+        };
+        let count = self.get("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0);
+        let keys = (0..count).map_while(|index: usize| Some((index, self.get(&format!("GIT_CONFIG_KEY_{index}"))?)));
+        let value =
+            |(index, _)| self.get(&format!("GIT_CONFIG_VALUE_{index}")).unwrap_or_default().as_encoded_bytes().to_vec();
+        GitSettings {
+            files: system
+                .filter(|_| self.get("GIT_CONFIG_NOSYSTEM").is_none())
+                .into_iter()
+                .chain(global.into_iter().flatten())
+                .collect(),
+            from_environment: keys.filter(|(_, key)| key.eq_ignore_ascii_case("safe.directory")).map(value).collect(),
+        }
+    }
+
+    pub fn absolute(&self, path: &Path) -> Result<AbsPath, Error> {
+        if path.as_os_str().is_empty() {
+            return Err(ErrorCode::Usage.because("a path is empty; is a variable in the command unset?"));
+        }
+        if let Some(path) = AbsPath::new(path) {
+            return Ok(path);
+        }
+        if self.is_at_home {
+            let refuse = |why: &str| ErrorCode::Usage.because(format!("{} {why}", escape(path)));
+            let rest = path.strip_prefix("~").unwrap_or(path);
+            if rest == path && path.as_os_str().as_bytes().starts_with(b"~") {
+                return Err(refuse("names a home by its user; write `~/` with --user, or the whole path"));
+            }
+            let no_home = || refuse("starts at the home, and the user has none in /etc/passwd; give an absolute path");
+            return Ok(self.folder.as_ref().ok_or_else(no_home)?.join(rest));
+        }
+        let mut parts = path.components().filter(|part| *part != Component::CurDir).peekable();
+        // `..` leaves the folder that the process is really in, whatever the shell shows.
+        let start = if parts.peek() == Some(&Component::ParentDir) { &self.folder } else { &self.shown_folder };
+        let gone = || format!("{} is relative, and the working folder is gone; give an absolute path", escape(path));
+        let mut base = start.clone().ok_or_else(|| ErrorCode::Usage.because(gone()))?;
+        while parts.next_if_eq(&Component::ParentDir).is_some() {
+            base = base.parent().unwrap_or(base);
+        }
+        Ok(base.join(parts.collect::<std::path::PathBuf>()))
+    }
+}
+
+/// Where the user's git would find `safe.directory`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GitSettings {
+    pub files: Vec<AbsPath>,
+    /// The values given through `GIT_CONFIG_COUNT`.
+    pub from_environment: Vec<Vec<u8>>,
+}

@@ -1,0 +1,81 @@
+//! Globs with gitignore's syntax.
+
+use std::path::Path;
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::error::{Error, ErrorCode};
+use crate::name::{AbsPath, escape};
+use crate::relative_path::RelPath;
+
+#[derive(Clone)]
+pub struct Globs(Gitignore);
+
+/// Globs that match below any top as `globs` do below `top`.
+pub fn anchored_at(globs: &[String], top: &AbsPath) -> Vec<String> {
+    let literal = |c: char| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c]);
+    let top: String = top.to_string_lossy().chars().flat_map(literal).collect();
+    let anchored = |glob: &String| {
+        let (sign, rest) = glob.strip_prefix('!').map_or(("", glob.as_str()), |rest| ("!", rest));
+        let is_anchored = rest.trim_end_matches('/').contains('/') && !rest.starts_with("**/");
+        let below_top = format!("{sign}{top}/{}", rest.trim_start_matches("./").trim_start_matches('/'));
+        // One that starts with a slash may be an absolute path already.
+        (!is_anchored || rest.starts_with('/'))
+            .then(|| glob.clone())
+            .into_iter()
+            .chain(is_anchored.then_some(below_top))
+    };
+    globs.iter().flat_map(anchored).collect()
+}
+
+impl Globs {
+    pub fn new(globs: &[String]) -> Result<Self, Error> {
+        Self::with_case(globs, false)
+    }
+
+    pub fn with_case(globs: &[String], is_ignored: bool) -> Result<Self, Error> {
+        let bad = |error: ignore::Error| {
+            ErrorCode::Usage.because(format!("{}; globs have gitignore's syntax", escape(error.to_string())))
+        };
+        let mut builder = GitignoreBuilder::new(".");
+        builder.allow_unclosed_class(false).case_insensitive(is_ignored).map_err(bad)?;
+        for glob in globs {
+            // gitignore gives `./x` no meaning, and a shell's completion writes it.
+            builder.add_line(None, glob.strip_prefix("./").map_or(glob, |_| &glob[1..])).map_err(bad)?;
+        }
+        builder.build().map(Self).map_err(bad)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn matches_name(&self, name: impl AsRef<Path>) -> bool {
+        self.0.matched(name, false).is_ignore()
+    }
+
+    /// Whether an entry matches by its path from the top of a copy.
+    pub fn matches_below(&self, path: &RelPath, is_folder: bool) -> bool {
+        !path.is_empty() && self.0.matched(path, is_folder).is_ignore()
+    }
+
+    /// The same, or a folder above it does.
+    pub fn covers_below(&self, path: &RelPath, is_folder: bool) -> bool {
+        let whole = path.as_bytes().len();
+        !self.is_empty() && path.steps().any(|(_, end)| self.matches_below(&path.up_to(end), is_folder || end < whole))
+    }
+
+    /// Whether an entry below `top` matches, by its path from there or by its absolute path.
+    pub fn matches(&self, top: &AbsPath, path: &AbsPath, is_folder: bool) -> bool {
+        let from = |base: &Path| path.strip_prefix(base).ok().map(|rest| self.0.matched(rest, is_folder));
+        let decided = from(top).filter(|found| !found.is_none()).or_else(|| from(Path::new("/")));
+        decided.is_some_and(|found| found.is_ignore())
+    }
+
+    /// Whether `path`, or a folder between it and `top`, matches.
+    pub fn covers(&self, top: &AbsPath, path: &AbsPath, is_folder: bool) -> bool {
+        let upwards = std::iter::successors(Some(path.clone()), AbsPath::parent);
+        let mut below_top = upwards.take_while(|entry| entry != top && entry.starts_with(top));
+        !self.is_empty() && below_top.any(|entry| self.matches(top, &entry, is_folder || entry != *path))
+    }
+}

@@ -1,0 +1,226 @@
+//! A handle on Linux: an `O_PATH` descriptor.
+
+use std::ffi::{CStr, OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use boxhome_sys::attributes;
+use rustix::fs::{AtFlags, CWD, FileType, IFlags, Mode, OFlags, RawDir, StatVfsMountFlags, Timestamps};
+use rustix::io::Errno;
+use rustix::path::Arg;
+
+use super::{Listed, only_for_files, stat};
+use crate::id::{Gid, Uid};
+use crate::mounts;
+use crate::view::{Inode, Kind, Mount, MountId};
+
+/// Opens anything, a link or a device too, without following it or doing any I/O on it.
+const PIN: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+const LIST: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+#[derive(Debug)]
+pub struct Handle {
+    fd: OwnedFd,
+    inode: Inode,
+    /// Whether it is known to have no extended attribute.
+    is_plain: bool,
+}
+
+impl Handle {
+    pub fn root() -> io::Result<Self> {
+        Self::new(rustix::fs::open(c"/", PIN, Mode::empty())?, MountId(0))
+    }
+
+    /// A file that was opened in a folder on the mount `near`.
+    pub fn of_file(file: &File, near: MountId) -> io::Result<Self> {
+        Self::new(file.try_clone()?.into(), near)
+    }
+
+    fn new(fd: OwnedFd, near: MountId) -> io::Result<Self> {
+        Ok(Self { inode: stat::of_descriptor(fd.as_fd(), near)?, fd, is_plain: false })
+    }
+
+    /// The inode as it was just after the open.
+    pub fn inode(&self) -> &Inode {
+        &self.inode
+    }
+
+    /// `name` is one component.
+    pub fn child(&self, name: impl Arg) -> io::Result<Self> {
+        Self::new(rustix::fs::openat(&self.fd, name, PIN, Mode::empty())?, self.inode.mount)
+    }
+
+    /// The same, with a quick look at its attributes. That goes by name, so it holds only if the folder did not change.
+    pub fn child_with_attributes(&self, name: &CStr) -> io::Result<Self> {
+        Ok(Self { is_plain: attributes::has_none(self.fd.as_fd(), name), ..self.child(name)? })
+    }
+
+    pub fn inode_now(&self) -> io::Result<Inode> {
+        stat::of_descriptor(self.fd.as_fd(), self.inode.mount)
+    }
+
+    /// With the immutable and append-only flags, also where `statx` does not tell them.
+    pub fn inode_with_flags(&self) -> Inode {
+        let mut inode = self.inode;
+        // Asking takes a real open, and root may have got here through a planted link.
+        if !stat::tells_flags()
+            && !rustix::process::geteuid().is_root()
+            && let Ok(flags) = self.reopen(OFlags::RDONLY).and_then(|file| Ok(rustix::fs::ioctl_getflags(file)?))
+        {
+            inode.immutable = flags.contains(IFlags::IMMUTABLE);
+            inode.append_only = flags.contains(IFlags::APPEND);
+        }
+        inode
+    }
+
+    /// A look at a name that is quicker than opening it, and never the ground for a change.
+    pub fn peek(&self, name: impl Arg) -> io::Result<Inode> {
+        stat::of_name(self.fd.as_fd(), &name.into_c_str()?, self.inode.mount)
+    }
+
+    /// This folder again, open for listing.
+    pub fn for_listing(&self) -> io::Result<Self> {
+        Ok(Self { fd: rustix::fs::openat(&self.fd, c".", LIST, Mode::empty())?, ..*self })
+    }
+
+    /// The next few hundred entries, or `None` at the end. The handle must come from [`Self::for_listing`].
+    pub fn list_some(&self) -> io::Result<Option<Vec<Listed>>> {
+        let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
+        let (mut listing, mut entries) = (RawDir::new(&self.fd, &mut buffer), Vec::new());
+        while let Some(entry) = listing.next() {
+            let entry = entry?;
+            if entry.file_name() != c"." && entry.file_name() != c".." {
+                let is_folder = entry.file_type() == FileType::Directory;
+                entries.push(Listed { name: entry.file_name().into(), is_folder, number: entry.ino() });
+            }
+            if listing.is_buffer_empty() {
+                // Inodes lie on disk and in memory by number, and a listing comes in the order of a hash.
+                entries.sort_unstable_by_key(|entry| entry.number);
+                return Ok(Some(entries));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns once no unlink or rename that had begun in this folder is still under way.
+    ///
+    /// Lookups and `stat` take no lock, so they can see a name whose link count has already fallen.
+    /// Listing waits for the folder's lock, and with no room for a name it reads nothing.
+    pub fn wait_for_writers(&self) {
+        let _ = RawDir::new(&self.fd, &mut [MaybeUninit::uninit(); 8]).next();
+    }
+
+    pub fn link_target(&self) -> io::Result<PathBuf> {
+        let target = rustix::fs::readlinkat(&self.fd, c"", Vec::new())?;
+        Ok(OsString::from_vec(target.into_bytes()).into())
+    }
+
+    pub fn set_link_times(&self, times: &Timestamps) -> io::Result<()> {
+        Ok(rustix::fs::utimensat(&self.fd, c"", times, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    /// Gives this very file another name.
+    pub fn link_as(&self, folder: &Self, name: &OsStr) -> io::Result<()> {
+        folder.give_name(self.fd.as_fd(), name)
+    }
+
+    /// A file in this folder that has no name yet, where the filesystem allows that.
+    pub fn create_unnamed(&self, mode: Mode) -> io::Result<File> {
+        Ok(rustix::fs::openat(&self.fd, c".", OFlags::RDWR | OFlags::CLOEXEC | OFlags::TMPFILE, mode)?.into())
+    }
+
+    /// Gives an open file a name in this folder.
+    pub fn give_name(&self, file: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
+        Ok(match rustix::fs::linkat(file, c"", &self.fd, name, AtFlags::EMPTY_PATH) {
+            // Before Linux 6.10 that takes a capability.
+            Err(Errno::NOENT) => rustix::fs::linkat(CWD, alias_of(file), &self.fd, name, AtFlags::SYMLINK_FOLLOW),
+            result => result,
+        }?)
+    }
+
+    /// Opens this very file or folder for I/O.
+    pub fn reopen(&self, access: OFlags) -> io::Result<File> {
+        only_for_files(self.inode.kind)?;
+        let flags = access | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        match rustix::fs::open(self.alias(), flags, Mode::empty()) {
+            // An open file has its alias even once it is deleted.
+            Err(Errno::NOENT) => Err(io::Error::other("/proc is not mounted")),
+            opened => Ok(opened?.into()),
+        }
+    }
+
+    /// A short path to this very entry, for the calls that refuse an `O_PATH` descriptor. Never use a link's.
+    pub fn alias(&self) -> PathBuf {
+        alias_of(self.fd.as_fd())
+    }
+
+    pub fn attribute(&self, attribute: &str) -> io::Result<Option<Vec<u8>>> {
+        read_attribute(|value| rustix::fs::getxattr(self.alias(), attribute, value))
+    }
+
+    /// An attribute of an entry in this folder, without opening it.
+    pub fn attribute_of(&self, name: &OsStr, attribute: &str) -> io::Result<Option<Vec<u8>>> {
+        read_attribute(|value| rustix::fs::lgetxattr(self.alias().join(name), attribute, value))
+    }
+
+    pub fn has_capabilities(&self) -> io::Result<bool> {
+        Ok(!self.is_plain && self.attribute("security.capability")?.is_some())
+    }
+
+    pub fn mount(&self) -> Mount {
+        let flags = rustix::fs::fstatvfs(&self.fd).map_or(StatVfsMountFlags::empty(), |stat| stat.f_flag);
+        let record = mounts::TABLE.iter().find(|record| record.id == self.inode.mount);
+        let listed = record.filter(|_| !stat::tells_options()).map_or("", |record| &record.options);
+        let has = |flag, option| flags.contains(flag) || listed.split(',').any(|listed| listed == option);
+        Mount {
+            filesystem: record.map(|record| record.filesystem.clone()).unwrap_or_default(),
+            source: record.map(|record| record.source.clone()),
+            read_only: has(StatVfsMountFlags::RDONLY, "ro"),
+            noexec: has(StatVfsMountFlags::NOEXEC, "noexec"),
+        }
+    }
+
+    /// Changes a link itself, never its target.
+    pub fn chown(&self, uid: Uid, gid: Option<Gid>) -> io::Result<()> {
+        let (uid, gid) = (rustix::fs::Uid::from_raw(uid.0), gid.map(|gid| rustix::fs::Gid::from_raw(gid.0)));
+        match rustix::fs::chownat(&self.fd, c"", Some(uid), gid, AtFlags::EMPTY_PATH) {
+            // gVisor refuses an `O_PATH` descriptor. Unlike Linux it also follows the alias of a link
+            // on to the link's target, so there a link has to keep its owner.
+            Err(Errno::BADF) if self.inode.kind == Kind::Link => Err(Errno::NOTSUP.into()),
+            Err(Errno::BADF) => Ok(rustix::fs::chown(self.alias(), Some(uid), gid)?),
+            result => Ok(result?),
+        }
+    }
+
+    pub fn chmod(&self, mode: u16) -> io::Result<()> {
+        if self.inode.kind == Kind::Link {
+            return Err(Errno::LOOP.into());
+        }
+        Ok(rustix::fs::chmod(self.alias(), Mode::from_raw_mode(mode.into()))?)
+    }
+}
+
+impl AsFd for Handle {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+pub(super) fn alias_of(fd: BorrowedFd<'_>) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
+}
+
+/// Tries a small buffer first, because the kernel clears as much memory as it is offered.
+fn read_attribute(get: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> io::Result<Option<Vec<u8>>> {
+    let read = |buffer: &mut [u8]| get(buffer).map(|size| buffer[..size].to_vec());
+    let value = read(&mut [0; 128])
+        .or_else(|errno| if errno == Errno::RANGE { read(&mut vec![0; 1 << 16]) } else { Err(errno) });
+    match value {
+        Err(Errno::NODATA | Errno::NOTSUP | Errno::NOSYS) => Ok(None),
+        value => Ok(Some(value?)),
+    }
+}

@@ -1,0 +1,126 @@
+//! An entry's inode and mount, by the best means that this kernel has.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::LazyLock;
+use std::{fs, io};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
+
+use super::linux::alias_of;
+use super::{inode_of, kind, nanoseconds};
+use crate::id::{Gid, Uid};
+use crate::mounts;
+use crate::view::{FileId, Inode, MountId};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Means {
+    /// Linux 5.8 and later.
+    Statx,
+    /// Older kernels, and seccomp filters that refuse `statx`.
+    Fdinfo,
+    /// gVisor.
+    Mountinfo,
+}
+
+static MEANS: LazyLock<Means> = LazyLock::new(|| {
+    let by_statx = rustix::fs::statx(CWD, c"/", AtFlags::NO_AUTOMOUNT, StatxFlags::MNT_ID);
+    // qemu-user passes on the mask, and not the id.
+    if by_statx.is_ok_and(|stat| stat.stx_mask & StatxFlags::MNT_ID.bits() != 0 && stat.stx_mnt_id != 0) {
+        return Means::Statx;
+    }
+    let root = rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    match root.map(|root| mount_by_fdinfo(root.as_fd())) {
+        Ok(Ok(_)) => Means::Fdinfo,
+        _ => Means::Mountinfo,
+    }
+});
+
+/// Whether an inode from here tells the immutable and append-only flags.
+pub fn tells_flags() -> bool {
+    *MEANS == Means::Statx
+}
+
+/// Whether `statvfs` tells a mount's options. gVisor has them only in its table.
+pub fn tells_options() -> bool {
+    *MEANS != Means::Mountinfo
+}
+
+/// The inode behind a descriptor, which was opened from a folder on the mount `near`.
+pub fn of_descriptor(fd: BorrowedFd<'_>, near: MountId) -> io::Result<Inode> {
+    let mut inode = stat(fd, c"", AtFlags::EMPTY_PATH, near)?;
+    match *MEANS {
+        Means::Statx => {}
+        Means::Fdinfo => inode.mount = mount_by_fdinfo(fd)?,
+        Means::Mountinfo => {
+            inode.mount = mount_by_top(fd, inode.id)?.unwrap_or_else(|| mount_by_device(inode.id, near))
+        }
+    }
+    Ok(inode)
+}
+
+/// A quick look at a name. Without `statx` it takes the entry to be on its folder's mount, `near`.
+pub fn of_name(folder: BorrowedFd<'_>, name: &CStr, near: MountId) -> io::Result<Inode> {
+    stat(folder, name, AtFlags::SYMLINK_NOFOLLOW, near)
+}
+
+fn stat(fd: BorrowedFd<'_>, name: &CStr, flags: AtFlags, near: MountId) -> io::Result<Inode> {
+    if *MEANS != Means::Statx {
+        return Ok(inode_of(&rustix::fs::statat(fd, name, flags)?, near));
+    }
+    let mask =
+        StatxFlags::TYPE | StatxFlags::MODE | StatxFlags::UID | StatxFlags::GID | StatxFlags::SIZE | StatxFlags::MTIME;
+    let mask = mask | StatxFlags::INO | StatxFlags::NLINK | StatxFlags::CTIME | StatxFlags::MNT_ID;
+    let stat = rustix::fs::statx(fd, name, flags | AtFlags::NO_AUTOMOUNT, mask)?;
+    Ok(Inode {
+        id: FileId { device: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), inode: stat.stx_ino },
+        mount: MountId(stat.stx_mnt_id),
+        kind: kind(FileType::from_raw_mode(stat.stx_mode.into())),
+        mode: stat.stx_mode & 0o7777,
+        uid: Uid(stat.stx_uid),
+        gid: Gid(stat.stx_gid),
+        links: stat.stx_nlink,
+        changed: nanoseconds(stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec.into()),
+        modified: nanoseconds(stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec.into()),
+        size: stat.stx_size,
+        immutable: stat.stx_attributes.contains(StatxAttributes::IMMUTABLE),
+        append_only: stat.stx_attributes.contains(StatxAttributes::APPEND),
+    })
+}
+
+fn mount_by_fdinfo(fd: BorrowedFd<'_>) -> io::Result<MountId> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_raw_fd()))?;
+    let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+    id.map(MountId).ok_or_else(|| io::Error::other("the kernel does not tell its mount"))
+}
+
+/// A mount whose parent was renamed to and fro while the tops were looked up is not among them. Its device shows it.
+fn mount_by_device(id: FileId, near: MountId) -> MountId {
+    let device = format!("{}:{}", rustix::fs::major(id.device), rustix::fs::minor(id.device));
+    let was_found =
+        |mount| mounts::TOPS.iter().flatten().any(|(top, record)| record.id == mount && top.device == id.device);
+    let mounts = mounts::TABLE.iter().filter(|record| record.device == device).map(|record| record.id);
+    mounts
+        .clone()
+        .find(|&mount| mount == near)
+        .or_else(|| mounts.rev().find(|&mount| !was_found(mount)))
+        .unwrap_or(near)
+}
+
+/// The mount that has this file at its top.
+///
+/// The source of a bind is the same file, so it passes for that mount too, which errs towards
+/// leaving it alone. The path only chooses among several mounts of one file.
+fn mount_by_top(fd: BorrowedFd<'_>, id: FileId) -> io::Result<Option<MountId>> {
+    let unknown = || match mounts::TABLE.is_empty() {
+        true => io::Error::other("/proc/self/mountinfo cannot be read"),
+        false => io::Error::other("a process keeps moving the mounts, which this kernel tells only by their paths"),
+    };
+    let tops = mounts::TOPS.as_ref().ok_or_else(unknown)?;
+    let mut candidates = tops.iter().filter(|(top, _)| *top == id).map(|(_, record)| record);
+    let Some(any) = candidates.clone().next_back() else {
+        return Ok(None);
+    };
+    let path = fs::read_link(alias_of(fd)).unwrap_or_default();
+    Ok(Some(candidates.rfind(|record| *record.point == path).unwrap_or(any).id))
+}

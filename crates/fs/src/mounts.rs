@@ -1,0 +1,96 @@
+//! Mount tables, and that of this process.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
+
+use crate::name::AbsPath;
+use crate::view::{FileId, MountId};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Record {
+    pub id: MountId,
+    /// The filesystem's numbers, which every mount of it shares.
+    pub device: String,
+    pub source: AbsPath,
+    pub point: AbsPath,
+    /// As in `ro,noexec`.
+    pub options: String,
+    pub filesystem: String,
+}
+
+/// Empty where `/proc` cannot be read.
+pub static TABLE: LazyLock<Vec<Record>> = LazyLock::new(read);
+
+/// The file at the top of each mount, for kernels that tell a descriptor's mount in no other way.
+///
+/// Renaming a parent moves a mount but does not change that file, so a walk still knows it.
+/// `None` if the table cannot be read or will not hold still.
+pub static TOPS: LazyLock<Option<Vec<(FileId, Record)>>> = LazyLock::new(|| {
+    let attempt = |_| {
+        let table = read();
+        let top = |record: &Record| fs::symlink_metadata(&record.point).ok();
+        let tops: Vec<_> = table.iter().map(top).collect();
+        (!table.is_empty() && table == read()).then(|| {
+            let identify = |top: fs::Metadata| FileId { device: top.dev(), inode: top.ino() };
+            tops.into_iter().zip(table).filter_map(|(top, record)| Some((identify(top?), record))).collect()
+        })
+    };
+    (0..20).find_map(attempt)
+});
+
+fn read() -> Vec<Record> {
+    parse(&fs::read("/proc/self/mountinfo").unwrap_or_default())
+}
+
+pub fn parse(mountinfo: &[u8]) -> Vec<Record> {
+    let record = |line: &[u8]| {
+        let mut fields = line.split(|&byte| byte == b' ');
+        Some(Record {
+            id: MountId(str::from_utf8(fields.next()?).ok()?.parse().ok()?),
+            device: String::from_utf8_lossy(fields.nth(1)?).into(),
+            source: unescape(fields.next()?).into(),
+            point: unescape(fields.next()?).into(),
+            options: String::from_utf8_lossy(fields.next()?).into(),
+            filesystem: String::from_utf8_lossy(fields.skip_while(|field| field != b"-").nth(1)?).into(),
+        })
+    };
+    mountinfo.split(|&byte| byte == b'\n').filter_map(record).collect()
+}
+
+/// The kernel writes a space, tab, newline or backslash as three octal digits.
+fn unescape(mut field: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    loop {
+        field = match field {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+                bytes.push(((a - b'0') << 6) | ((b - b'0') << 3) | (c - b'0'));
+                rest
+            }
+            [byte, rest @ ..] => {
+                bytes.push(*byte);
+                rest
+            }
+            [] => return bytes,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_escapes_and_optional_fields() {
+        let table = parse(b"36 35 98:0 /a\\134b /mnt/my\\040disk rw shared:1 master:2 - fuse.sshfs h: rw\nnoise\n");
+        let expected = Record {
+            id: MountId(36),
+            device: "98:0".into(),
+            source: AbsPath::root().join("a\\b"),
+            point: AbsPath::root().join("mnt/my disk"),
+            options: "rw".into(),
+            filesystem: "fuse.sshfs".into(),
+        };
+        assert_eq!(table, [expected]);
+    }
+}

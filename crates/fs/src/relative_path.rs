@@ -1,0 +1,144 @@
+//! Relative paths that cannot leave the directory that they are resolved against.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_bytes::ByteBuf;
+
+pub const MOST_NAME_BYTES: usize = 32 * 1024;
+
+/// A relative path with no `.`, `..` or empty component. The empty path is the folder that it is read against.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(try_from = "ByteBuf")]
+pub struct RelPath(Vec<u8>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadName {
+    #[error("its name is absolute")]
+    Absolute,
+    #[error("its name has a `..`")]
+    Upward,
+    #[error("its name has a NUL byte")]
+    Nul,
+    #[error("its name is longer than {MOST_NAME_BYTES} bytes")]
+    TooLong,
+}
+
+impl RelPath {
+    /// Drops `.` and repeated slashes.
+    pub fn new(name: &[u8]) -> Result<Self, BadName> {
+        if name.starts_with(b"/") {
+            return Err(BadName::Absolute);
+        }
+        if name.contains(&0) {
+            return Err(BadName::Nul);
+        }
+        let mut path = Vec::with_capacity(name.len());
+        for part in name.split(|&byte| byte == b'/').filter(|part| !matches!(*part, [] | b".")) {
+            if part == b".." {
+                return Err(BadName::Upward);
+            }
+            if !path.is_empty() {
+                path.push(b'/');
+            }
+            path.extend_from_slice(part);
+        }
+        if path.len() > MOST_NAME_BYTES { Err(BadName::TooLong) } else { Ok(Self(path)) }
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn join(&self, below: &Self) -> Self {
+        let slash: &[u8] = if self.is_empty() || below.is_empty() { b"" } else { b"/" };
+        Self([&self.0, slash, &below.0].concat())
+    }
+
+    /// With a name that a folder's listing gave.
+    pub fn child(&self, name: &[u8]) -> Result<Self, BadName> {
+        Some(self.join(&Self::new(name)?)).filter(|path| path.0.len() <= MOST_NAME_BYTES).ok_or(BadName::TooLong)
+    }
+
+    /// Its folder and its last component.
+    pub fn split(&self) -> (Self, &OsStr) {
+        let slash = self.0.iter().rposition(|&byte| byte == b'/');
+        let (folder, name) = slash.map_or((&[][..], &self.0[..]), |at| (&self.0[..at], &self.0[at + 1..]));
+        (Self(folder.into()), OsStr::from_bytes(name))
+    }
+
+    /// Each component, with the length of the path up to its end.
+    pub fn steps(&self) -> impl Iterator<Item = (&OsStr, usize)> {
+        self.0.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).scan(0, |start, name| {
+            *start += name.len() + 1;
+            Some((OsStr::from_bytes(name), *start - 1))
+        })
+    }
+
+    /// The path up to a length that [`Self::steps`] gave.
+    pub fn up_to(&self, end: usize) -> Self {
+        Self(self.0[..end].into())
+    }
+
+    /// What is left of it after `top`.
+    pub fn below(&self, top: &Self) -> Option<Self> {
+        let rest = self.is_in(top).then(|| &self.0[top.0.len()..])?;
+        Some(Self(rest.strip_prefix(b"/").unwrap_or(rest).into()))
+    }
+
+    /// Whether it is `top` or lies below it.
+    pub fn is_in(&self, top: &Self) -> bool {
+        top.is_empty() || matches!(self.0.strip_prefix(&top.0[..]), Some([] | [b'/', ..]))
+    }
+}
+
+impl AsRef<Path> for RelPath {
+    fn as_ref(&self) -> &Path {
+        OsStr::from_bytes(&self.0).as_ref()
+    }
+}
+
+impl TryFrom<ByteBuf> for RelPath {
+    type Error = BadName;
+
+    fn try_from(name: ByteBuf) -> Result<Self, BadName> {
+        Self::new(&name)
+    }
+}
+
+impl Serialize for RelPath {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn path(name: &str) -> RelPath {
+        RelPath::new(name.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn names_are_tidied_or_refused() {
+        assert_eq!(path("./a//b/./c/").as_bytes(), b"a/b/c");
+        assert_eq!(path("..a/...").as_bytes(), b"..a/...");
+        for (name, why) in [("/a", BadName::Absolute), ("a/../a", BadName::Upward), ("a\0", BadName::Nul)] {
+            assert_eq!(RelPath::new(name.as_bytes()), Err(why));
+        }
+        assert!(path("a/b").is_in(&path("a")) && !path("ab").is_in(&path("a")));
+    }
+
+    #[test]
+    fn the_wire_cannot_carry_a_bad_name() {
+        let sent = postcard::to_stdvec(serde_bytes::Bytes::new(b"../x")).unwrap();
+        assert!(postcard::from_bytes::<RelPath>(&sent).is_err());
+    }
+}

@@ -1,0 +1,126 @@
+//! A file that gets its name only once it is whole.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, FileTimes};
+use std::io::{self, Seek};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::handle::Handle;
+use crate::view::Kind;
+
+/// For a folder that is made only because something lies below it.
+pub const PLAIN_MODE: u16 = 0o755;
+pub type Adopt = Box<dyn Fn(&Handle) -> io::Result<()> + Send + Sync>;
+
+const PREFIX: &str = ".boxhome-";
+const SUFFIX: &str = ".tmp";
+const NEW: OFlags = OFlags::RDWR.union(OFlags::CLOEXEC);
+
+/// How the temporary names of this process begin.
+static OURS: LazyLock<String> = LazyLock::new(|| {
+    use std::hash::{BuildHasher, RandomState};
+    format!("{PREFIX}{:016x}-", RandomState::new().hash_one(()))
+});
+
+/// Dropping it removes the file, unless it was published.
+pub struct Staged<'a> {
+    folder: &'a Handle,
+    pub file: File,
+    name: Option<OsString>,
+}
+
+pub fn temporary_name() -> OsString {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    format!("{}{}{SUFFIX}", *OURS, COUNT.fetch_add(1, Ordering::Relaxed)).into()
+}
+
+pub fn is_temporary(name: &OsStr) -> bool {
+    let middle = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.split_once('-'));
+    middle.is_some_and(|(run, count)| run.len() == 16 && u64::from_str_radix(run, 16).and(count.parse::<u64>()).is_ok())
+}
+
+pub fn is_ours(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(OURS.as_bytes())
+}
+
+/// Removes all that killed runs left in a folder. One that cannot be listed can still be written.
+pub fn sweep(folder: &Handle) {
+    let _ = folder.list(|entry| remove_if_stale(folder, OsStr::from_bytes(entry.name.to_bytes())));
+}
+
+/// Removes a temporary file that a killed copy left. One that is still being written is locked.
+pub fn remove_if_stale(folder: &Handle, name: &OsStr) {
+    let is_locked = |file: File| rustix::fs::flock(file, FlockOperation::NonBlockingLockShared) == Err(Errno::AGAIN);
+    let is_in_use =
+        |entry: Handle| entry.inode().kind == Kind::File && entry.reopen(OFlags::RDONLY).is_ok_and(is_locked);
+    if is_temporary(name) && !is_ours(name) && !folder.child(name).is_ok_and(is_in_use) {
+        // It may be another user's, and is then not ours to remove.
+        let _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
+    }
+}
+
+pub fn create_new(folder: &Handle, name: &OsStr, mode: u16) -> io::Result<File> {
+    Ok(rustix::fs::openat(folder, name, NEW | OFlags::CREATE | OFlags::EXCL, Mode::from_raw_mode(mode.into()))?.into())
+}
+
+impl<'a> Staged<'a> {
+    /// Without a name where the filesystem allows it, so that not even a kill leaves anything behind.
+    pub fn create(folder: &'a Handle, mode: u16) -> io::Result<Self> {
+        match folder.create_unnamed(Mode::from_raw_mode(mode.into())) {
+            Ok(file) => Ok(Self { folder, file, name: None }),
+            Err(_) => Self::named(folder, mode),
+        }
+    }
+
+    pub fn named(folder: &'a Handle, mode: u16) -> io::Result<Self> {
+        let name = temporary_name();
+        let staged = Self { folder, file: create_new(folder, &name, mode)?, name: Some(name) };
+        staged.lock();
+        Ok(staged)
+    }
+
+    /// Without the lock, another copy may remove the file. Publishing then fails, and nothing is half written.
+    fn lock(&self) {
+        let _ = rustix::fs::flock(&self.file, FlockOperation::NonBlockingLockExclusive);
+    }
+
+    /// Puts the file in place of whatever has that name. If that fails, the file can still be read.
+    pub fn publish(&mut self, name: &OsStr) -> io::Result<()> {
+        if self.name.is_none() && self.folder.give_name(self.file.as_fd(), name).is_ok() {
+            return Ok(());
+        }
+        let temporary = self.name.clone().map_or_else(|| self.give_a_name(), Ok)?;
+        rustix::fs::renameat(self.folder, temporary, self.folder, name)?;
+        self.name = None;
+        Ok(())
+    }
+
+    fn give_a_name(&mut self) -> io::Result<OsString> {
+        let name = temporary_name();
+        self.lock();
+        if self.folder.give_name(self.file.as_fd(), &name).is_err() {
+            let (old, mut copy) = (self.file.metadata()?, Self::named(self.folder, 0o600)?);
+            self.file.rewind()?;
+            io::copy(&mut self.file, &mut copy.file)?;
+            copy.file.set_permissions(old.permissions())?;
+            copy.file.set_times(FileTimes::new().set_modified(old.modified()?))?;
+            *self = copy;
+        }
+        Ok(self.name.get_or_insert(name).clone())
+    }
+}
+
+impl Drop for Staged<'_> {
+    fn drop(&mut self) {
+        if let Some(name) = &self.name {
+            // The next copy into this folder tries again.
+            let _ = rustix::fs::unlinkat(self.folder, name, AtFlags::empty());
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Pieces of English that messages share.
+
+use std::io;
+
+use crate::name::escape;
+
+/// "1 entry", "2 entries".
+pub fn count(n: u64, one: &str, many: &str) -> String {
+    format!("{n} {}", if n == 1 { one } else { many })
+}
+
+pub fn entries(n: u64) -> String {
+    count(n, "entry", "entries")
+}
+
+/// Three permission bits, as `ls` shows them.
+pub fn rwx(bits: u8) -> String {
+    [(4, 'r'), (2, 'w'), (1, 'x')].into_iter().map(|(bit, letter)| if bits & bit != 0 { letter } else { '-' }).collect()
+}
+
+/// The system's own words for an error, without the "(os error 13)".
+pub fn reason(error: &io::Error) -> String {
+    let text = error.to_string();
+    text.split(" (os error").next().unwrap_or(&text).into()
+}
+
+/// Says that `word` is no known `noun`, and offers the nearest one, or else all of them.
+pub fn unknown<'a>(noun: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const MOST_LISTED: usize = 12;
+    let known: Vec<_> = known.into_iter().collect();
+    let typed = word.trim().to_lowercase();
+    let likeness = |other: &str| strsim::jaro_winkler(&typed, &other.to_lowercase());
+    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let hint = match nearest {
+        Some(nearest) if likeness(nearest) >= 0.75 || known.len() > MOST_LISTED => {
+            format!("; did you mean `{}`?", escape(nearest))
+        }
+        Some(_) => format!("; choose from {}", escape(known.join(", "))),
+        None => String::new(),
+    };
+    format!("unknown {noun} `{}`{hint}", escape(word))
+}
+
+/// A name that an archive chose, cut to what fits in a message.
+pub fn shortened(mut name: String) -> String {
+    const MOST_CHARACTERS: usize = 400;
+    if let Some((end, _)) = name.char_indices().nth(MOST_CHARACTERS) {
+        name.replace_range(end.., "[…]");
+    }
+    name
+}
+
+/// "512 B", "1.5 MB".
+pub fn bytes(n: u64) -> String {
+    let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+    let unit = units.into_iter().find(|&(size, _)| n as f64 >= size);
+    unit.map_or_else(|| format!("{n} B"), |(size, unit)| format!("{:.1} {unit}", n as f64 / size))
+}

@@ -1,0 +1,166 @@
+//! The contract once it is resolved: one user, and absolute paths.
+
+use boxhome_fs::GitSettings;
+use boxhome_fs::{AbsPath, Account, Code, Fault};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Contract {
+    pub user: Account,
+    /// False where operands narrow the command to themselves.
+    pub is_whole: bool,
+    pub profiles: Vec<String>,
+    pub needs: Vec<Need>,
+    pub protected: Vec<Protected>,
+    /// The profiles whose daemons the user may opt in to.
+    pub daemons: Vec<String>,
+    pub search_path: Vec<AbsPath>,
+    pub temporary: AbsPath,
+    /// The tool, if any, whose own sandbox needs user namespaces.
+    pub sandboxed_tool: Option<String>,
+    pub git: GitSettings,
+    pub ignores: Vec<Ignore>,
+    pub excludes: Vec<String>,
+}
+
+impl Contract {
+    /// One that asks nothing, for a command that reads no contract.
+    pub fn bare(user: Account, search_path: Vec<AbsPath>, temporary: AbsPath) -> Self {
+        Self {
+            user,
+            is_whole: false,
+            profiles: Vec::new(),
+            needs: Vec::new(),
+            protected: Vec::new(),
+            daemons: Vec::new(),
+            search_path,
+            temporary,
+            sandboxed_tool: None,
+            git: GitSettings::default(),
+            ignores: Vec::new(),
+            excludes: Vec::new(),
+        }
+    }
+}
+
+/// One thing that the user must be able to do with one path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Need {
+    pub path: AbsPath,
+    pub role: Role,
+    pub origin: Origin,
+    /// The variable that put the path where it is.
+    pub variable: Option<String>,
+}
+
+impl Need {
+    pub fn new(path: AbsPath, role: Role, origin: Origin) -> Self {
+        Self { path, role, origin, variable: None }
+    }
+
+    pub fn tool(&self) -> Option<&Tool> {
+        match &self.origin {
+            Origin::Profile(tool) => Some(tool),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// Writable. What lies below it and in no other need is only worth a warning.
+    Home,
+    /// A file or a tree, whichever is there, that must be writable.
+    Writable,
+    /// A tree that must be writable. The user's own read-only entries are fine.
+    Folder,
+    /// A tree that a tool keeps adding to, so that no folder in it may be read-only.
+    Growing,
+    /// A folder that a tool chmods, so that it must be the user's own.
+    Owned,
+    /// A folder that a tool runs programs from.
+    Executable,
+    /// A folder that a tool renames into from the temporary folder.
+    RenamedInto,
+    /// A folder that a tool expects to find, and does not create.
+    Expected,
+    /// A file that a tool writes.
+    File,
+    /// A folder that must be able to hold a WAL database.
+    Databases,
+    /// The temporary folder.
+    Temporary,
+    /// A folder with a fixed name in the temporary folder, which must be the user's own.
+    PrivateTemporary,
+    /// A file or tree that a tool only reads, if it is there.
+    ReadOnly,
+    /// Readable if it is there, and rewritten where that is possible.
+    Credential,
+    /// Readable if it is there, and refused by its tool if it has any of these mode bits.
+    Private(u16),
+}
+
+impl Role {
+    /// Whether the need takes in everything below its path.
+    pub fn is_tree(self) -> bool {
+        matches!(self, Self::Home | Self::Writable | Self::Folder | Self::Growing)
+    }
+
+    /// Whether a tool creates or changes something at the path.
+    pub fn is_written(self) -> bool {
+        !matches!(self, Self::ReadOnly | Self::Credential | Self::Private(_) | Self::Expected | Self::RenamedInto)
+    }
+
+    pub fn is_temporary(self) -> bool {
+        matches!(self, Self::Temporary | Self::PrivateTemporary)
+    }
+}
+
+/// Who asked for a need, which decides how far root trusts its path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    Operand,
+    Contract,
+    Account,
+    Profile(Tool),
+    /// Read from a file that the user may have written, such as a worktree's `.git`.
+    Project(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tool {
+    pub profile: String,
+    pub title: String,
+    /// The variable that moves the tool's databases, and nothing else.
+    pub database_variable: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Protected {
+    Path(AbsPath),
+    Program(String),
+}
+
+impl Protected {
+    /// Where it may be: its path, or its name in each folder of `search_path`.
+    pub fn candidates(&self, search_path: &[AbsPath]) -> Vec<AbsPath> {
+        match self {
+            Self::Path(path) => vec![path.clone()],
+            Self::Program(name) => search_path.iter().map(|folder| folder.join(name)).collect(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ignore {
+    pub code: Code,
+    pub path: Option<AbsPath>,
+}
+
+impl Ignore {
+    pub fn hides(&self, fault: &Fault) -> bool {
+        let is_below =
+            |top: &AbsPath| [&fault.path, &fault.physical, &fault.blocker].iter().any(|path| path.starts_with(top));
+        self.code == fault.code && self.path.as_ref().is_none_or(is_below)
+    }
+}

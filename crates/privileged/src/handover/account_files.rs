@@ -1,0 +1,110 @@
+//! Changing the account files in `/etc`, so that a kill at any moment leaves each of them old or new.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::thread;
+use std::time::Duration;
+
+use boxhome_fs::access::control::Adversary;
+use boxhome_fs::access::trail::{End, Reached};
+use boxhome_fs::account::MOST_BYTES;
+use boxhome_fs::{AbsPath, Acl, Handle, Live, View};
+use rustix::fs::{AtFlags, FallocateFlags, FlockOperation, Mode, OFlags, XattrFlags};
+use rustix::io::Errno;
+
+const LABEL: &str = "security.selinux";
+const NEW_FILE: OFlags = OFlags::WRONLY.union(OFlags::CREATE).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+pub fn path(name: &str) -> AbsPath {
+    AbsPath::root().join("etc").join(name)
+}
+
+/// Takes the lock that `useradd` and its kin take, waiting for 15 s as they do. `None` where it cannot be made.
+pub fn lock() -> io::Result<Option<File>> {
+    let Ok(file) = rustix::fs::open(&*path(".pwd.lock"), NEW_FILE | OFlags::NONBLOCK, Mode::from_raw_mode(0o600))
+    else {
+        return Ok(None);
+    };
+    for _ in 0..1500 {
+        match rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::AGAIN | Errno::ACCESS) => thread::sleep(Duration::from_millis(10)),
+            _ => return Ok(Some(file.into())),
+        }
+    }
+    Err(io::Error::other("another process holds /etc/.pwd.lock"))
+}
+
+/// Rewrites a file if `change` alters its text. One that is missing is empty, and is made for all to read.
+pub fn edit(view: &Live, path: &AbsPath, change: impl FnOnce(&[u8]) -> Vec<u8>) -> io::Result<()> {
+    let trail = Reached::resolve(view, path)?;
+    if let Some(link) = Adversary::AnyoneButRoot(view.id_map()).planted_link(&trail) {
+        return Err(io::Error::other(format!("{} is a link that another user could have made", trail.path_of(link))));
+    }
+    let mut old = Vec::new();
+    match &trail.end {
+        End::Found => drop(trail.node.reopen(OFlags::RDONLY)?.take(MOST_BYTES + 1).read_to_end(&mut old)?),
+        End::Unreadable(error) => {
+            return Err(error
+                .raw_os_error()
+                .map_or_else(|| io::Error::other(error.clone()), io::Error::from_raw_os_error));
+        }
+        _ => {}
+    }
+    if old.len() as u64 > MOST_BYTES {
+        return Err(io::Error::other(format!("it has more than {MOST_BYTES} bytes")));
+    }
+    let new = change(&old);
+    if new == old {
+        return Ok(());
+    }
+    let physical = trail.physical();
+    let (folder, name) = physical.parent().zip(physical.file_name()).ok_or(Errno::ISDIR)?;
+    match replace(&Handle::at(&folder)?, name, &new, trail.is_found().then_some(&trail.node)) {
+        // It is a mount, its folder cannot be written, or a new file cannot be given its owner.
+        Err(_) if trail.is_found() => overwrite(&trail.node.reopen(OFlags::WRONLY)?, &old, &new),
+        result => result,
+    }
+}
+
+fn replace(folder: &Handle, name: &OsStr, text: &[u8], like: Option<&Handle>) -> io::Result<()> {
+    let staged = [name, "+".as_ref()].join(OsStr::new(""));
+    let discard = || rustix::fs::unlinkat(folder, &staged, AtFlags::empty());
+    let stage = || -> io::Result<()> {
+        let mut file = File::from(rustix::fs::openat(folder, &staged, NEW_FILE | OFlags::EXCL, Mode::empty())?);
+        if let Some(old) = like {
+            std::os::unix::fs::fchown(&file, Some(old.inode().uid.0), Some(old.inode().gid.0))?;
+            let set = |attribute, value: Vec<u8>| rustix::fs::fsetxattr(&file, attribute, &value, XattrFlags::empty());
+            // The mode's group bits are an ACL's mask, and without the ACL they would be the group's own.
+            old.attribute(Acl::ATTRIBUTE)?.map_or(Ok(()), |acl| set(Acl::ATTRIBUTE, acl))?;
+            // A mount that gives all its files one label refuses to set any.
+            let _ = old.attribute(LABEL)?.map(|label| set(LABEL, label));
+        }
+        rustix::fs::fchmod(&file, Mode::from_raw_mode(like.map_or(0o644, |old| old.inode().mode).into()))?;
+        file.write_all(text)?;
+        file.sync_all()?;
+        Ok(rustix::fs::renameat(folder, &staged, folder, name)?)
+    };
+    // A run that was killed may have left it.
+    let _ = discard();
+    stage().inspect_err(|_| _ = discard())
+}
+
+/// One write carries the whole change. Where the text shrinks, blank lines cover the rest until it is cut off.
+fn overwrite(file: &File, old: &[u8], new: &[u8]) -> io::Result<()> {
+    let same = old.iter().zip(new).take_while(|(old, new)| old == new).count();
+    let mut padded = new.to_vec();
+    padded.resize(new.len().max(old.len()), b'\n');
+    if let Err(full @ (Errno::NOSPC | Errno::DQUOT)) =
+        rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, 0, padded.len() as u64)
+    {
+        return Err(full.into());
+    }
+    if file.write_at(&padded[same..], same as u64)? < padded.len() - same {
+        file.write_all_at(&old[same..], same as u64).and(file.set_len(old.len() as u64))?;
+        return Err(io::Error::other("there is no room for it to grow"));
+    }
+    file.set_len(new.len() as u64)?;
+    file.sync_all()
+}

@@ -1,0 +1,88 @@
+//! Reading and dropping this process's ids.
+
+use std::io;
+
+use boxhome_fs::{Credentials, Gid, Uid, text};
+use rustix::process::{self, DumpableBehavior};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+pub fn current() -> Credentials {
+    let capabilities = thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    Credentials {
+        uid: Uid(process::geteuid().as_raw()),
+        gid: Gid(process::getegid().as_raw()),
+        groups: process::getgroups().unwrap_or_default().into_iter().map(|gid| Gid(gid.as_raw())).collect(),
+        overrides_modes: capabilities.contains(CapabilitySet::DAC_OVERRIDE),
+        overrides_owners: capabilities.contains(CapabilitySet::FOWNER),
+    }
+}
+
+pub fn can_chown() -> bool {
+    lacking(CapabilitySet::CHOWN).is_none()
+}
+
+/// Whether this process may become another user.
+pub fn can_switch() -> bool {
+    lacking(CapabilitySet::SETUID | CapabilitySet::SETGID).is_none()
+}
+
+/// The names of those among `wanted` that this process does not have, as in "CAP_CHOWN and CAP_FOWNER".
+pub fn lacking(wanted: CapabilitySet) -> Option<String> {
+    let effective = thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let names: Vec<_> = (wanted - effective).iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
+    let (last, others) = names.split_last()?;
+    Some(if others.is_empty() { last.clone() } else { format!("{} and {last}", others.join(", ")) })
+}
+
+/// Becomes an ordinary user, for whom not even a setuid program is a way back.
+pub fn drop_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
+    if uid.is_root() {
+        return Err(io::Error::other("root is no one to drop to"));
+    }
+    change_to(uid, gid, groups)?;
+    Ok(thread::set_no_new_privs(true)?)
+}
+
+/// Takes these ids for good, and stays closed to their user's debuggers until the next `exec`. `sudo` still works.
+///
+/// The calls act on one thread, so no other may be at work.
+pub fn change_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
+    let step = |what: String, capability: &str, result: rustix::io::Result<()>| {
+        result.map_err(|errno| {
+            let hint = match errno {
+                rustix::io::Errno::INVAL => "this user namespace does not map that id".into(),
+                _ => format!(
+                    "root needs {capability} for that, and a user namespace that allows it; or run boxhome as the user"
+                ),
+            };
+            io::Error::other(format!("cannot {what}: {}; {hint}", text::reason(&errno.into())))
+        })
+    };
+    let (raw_uid, raw_gid) = (process::Uid::from_raw(uid.0), process::Gid::from_raw(gid.0));
+    let raw_groups: Vec<_> = groups.iter().map(|gid| process::Gid::from_raw(gid.0)).collect();
+    step("set the groups".into(), "CAP_SETGID", thread::set_thread_groups(&raw_groups))?;
+    step(format!("become gid {gid}"), "CAP_SETGID", thread::set_thread_res_gid(raw_gid, raw_gid, raw_gid))?;
+    // A change of effective id resets the dumpable flag to the machine's setting. Keeping root's
+    // saved id until the flag is cleared leaves no moment in which the user could attach.
+    step(format!("become uid {uid}"), "CAP_SETUID", thread::set_thread_res_uid(raw_uid, raw_uid, None))?;
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    thread::set_thread_res_uid(raw_uid, raw_uid, raw_uid)?;
+    if !uid.is_root() {
+        // The secure bits can make capabilities outlive the change of uid.
+        let none = CapabilitySet::empty();
+        thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    }
+
+    let now = current();
+    let has_no_way_back = || {
+        thread::capabilities(None).is_ok_and(|sets| sets.permitted.is_empty())
+            && thread::set_thread_uid(process::Uid::ROOT).is_err()
+    };
+    let is_changed = (now.uid, now.gid) == (uid, gid)
+        && (process::getuid(), process::getgid()) == (raw_uid, raw_gid)
+        && now.groups.iter().all(|group| groups.contains(group))
+        && groups.iter().all(|group| now.groups.contains(group))
+        && (uid.is_root() || has_no_way_back())
+        && process::dumpable_behavior()? == DumpableBehavior::NotDumpable;
+    if is_changed { Ok(()) } else { Err(io::Error::other(format!("the change to uid {uid} did not hold"))) }
+}

@@ -1,0 +1,143 @@
+//! Which lines of the account files change. No tree is looked at.
+//!
+//! `passwd` changes last and every edit can be made twice, so the next boot completes one that was killed.
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_fs::access::trail::is_shortage;
+use boxhome_fs::account::{Accounts, FORMER_IDS, User};
+use boxhome_fs::{AbsPath, Account, Advice, Code, Error, Fault, Gid, Live, Uid, text};
+use rustix::fs::Access;
+use rustix::thread::CapabilitySet;
+
+use super::Wanted;
+use crate::handover::account_files::{self, path};
+use crate::{account_edit as edit, identity};
+
+const USUAL_NAME: &str = "agent";
+
+type Change = Box<dyn Fn(&[u8]) -> Vec<u8>>;
+
+#[derive(Default)]
+pub struct Edits(Vec<(AbsPath, Change)>);
+
+pub fn free_name(accounts: &Accounts, uid: Uid) -> String {
+    let mut name = USUAL_NAME.to_owned();
+    while accounts.by_name(&name).is_some() {
+        name = format!("{}{uid}", if name == USUAL_NAME { "user" } else { &name });
+    }
+    name
+}
+
+impl Edits {
+    pub fn remapping(accounts: &Accounts, user: &User, wanted: &Wanted) -> Self {
+        let mut edits = Self::default();
+        let (name, uid, gid) = (user.name.clone(), wanted.uid.unwrap_or(user.uid), wanted.gid.unwrap_or(user.gid));
+        let changes = (uid, gid) != (user.uid, user.gid);
+        if changes {
+            let line = format!("{name}:{}:{}", user.uid, user.gid);
+            edits.push(FORMER_IDS, move |file| edit::with_line(file, line.as_bytes()));
+        }
+        if wanted.gid.is_some() && !accounts.has_group(gid) {
+            let is_shared = |own: Gid| accounts.users().iter().any(|other| other.gid == own && other.name != name);
+            match accounts.gid_named(&name).filter(|&own| !is_shared(own)) {
+                Some(_) => {
+                    let name = name.clone();
+                    edits.push("group", move |file| edit::with_group_id(file, &name, gid));
+                }
+                None => edits.add_group(accounts, &name, gid),
+            }
+        }
+        let is_hidden = wanted.uid.is_some() && accounts.by_uid(uid).is_some_and(|first| first.name != name);
+        if changes || is_hidden {
+            edits.push("passwd", move |file| edit::with_user_ids(file, &name, uid, gid));
+        }
+        edits
+    }
+
+    /// A new account has no password, which is not the same as a locked one: sshd and PAM accept `*`.
+    pub fn adding(accounts: &Accounts, user: &Account, like: Option<&User>) -> Self {
+        let mut edits = Self::default();
+        let (name, ids) = (user.name.clone().unwrap_or_default(), &user.ids);
+        // PAM refuses an `x` that has no entry behind it.
+        let password = if edits.add_if_writable("shadow", &name, "*:::::::") { "x" } else { "*" };
+        if !accounts.has_group(ids.gid) {
+            edits.add_group(accounts, &name, ids.gid);
+        }
+        let home = user.home.as_ref().map_or(&b"/"[..], |home| home.as_os_str().as_bytes());
+        let shell = like.map_or(&b"/bin/sh"[..], |like| like.shell.as_bytes());
+        let line = [format!("{name}:{password}:{}:{}:", ids.uid, ids.gid).as_bytes(), home, shell].join(&b':');
+        edits.push("passwd", move |file| edit::with_line(file, &line));
+        edits
+    }
+
+    fn push(&mut self, file: &str, change: impl Fn(&[u8]) -> Vec<u8> + 'static) {
+        self.0.push((path(file), Box::new(change)));
+    }
+
+    fn add_group(&mut self, accounts: &Accounts, name: &str, gid: Gid) {
+        let name = if accounts.gid_named(name).is_none() { name.to_owned() } else { format!("group{gid}") };
+        self.add_if_writable("gshadow", &name, "!::");
+        let line = format!("{name}:x:{gid}:");
+        self.push("group", move |file| edit::with_line(file, line.as_bytes()));
+    }
+
+    fn add_if_writable(&mut self, file: &str, name: &str, rest: &'static str) -> bool {
+        let is_writable = rustix::fs::access(&*path(file), Access::READ_OK | Access::WRITE_OK).is_ok();
+        if is_writable {
+            let name = name.to_owned();
+            self.push(file, move |file| edit::with_entry(file, &name, rest));
+        }
+        is_writable
+    }
+
+    /// Returns the accounts as they are meant to be, unless there was nothing to do. A failed edit is one warning, and
+    /// an error means that none was tried.
+    pub fn apply(self, view: &Live, user: &Account, notes: &mut Vec<Fault>) -> Result<Option<Accounts>, Error> {
+        let Some((last, _)) = self.0.last() else { return Ok(None) };
+        let meant = Accounts::here_after(|path, text| {
+            self.0.iter().filter(|(file, _)| file == path).fold(text, |text, (_, change)| change(&text))
+        })?;
+        let failure = account_files::lock().map_or_else(|error| Some((last, error)), |_lock| self.make(view));
+        notes.extend(failure.map(|(file, error)| warning(file, &error, user)));
+        Ok(Some(meant))
+    }
+
+    /// Returns the last failure that matters.
+    fn make(&self, view: &Live) -> Option<(&AbsPath, io::Error)> {
+        let mut failure = None;
+        for (file, change) in &self.0 {
+            let Err(error) = account_files::edit(view, file, change) else { continue };
+            // Once passwd has changed no boot tries the others again, and a new account would have whatever password
+            // is still listed under its name.
+            if is_shortage(&error) || file.ends_with("shadow") {
+                return Some((file, error));
+            }
+            // The note of former ids is a help, and its absence breaks no tool.
+            if !file.ends_with(FORMER_IDS) {
+                failure = Some((file, error));
+            }
+        }
+        failure
+    }
+}
+
+fn warning(file: &AbsPath, error: &io::Error, user: &Account) -> Fault {
+    let (uid, gid) = (user.ids.uid, user.ids.gid);
+    let (id, effect) = match file.ends_with("passwd") || file.ends_with("shadow") {
+        true => (format!("uid {uid}"), "ssh, sudo, git and Node.js may fail when they look it up"),
+        false => (format!("gid {gid}"), "`id` and `ls` will show a number for it"),
+    };
+    let lacking =
+        identity::lacking(CapabilitySet::DAC_OVERRIDE).filter(|_| error.kind() == io::ErrorKind::PermissionDenied);
+    let remedy = match lacking.filter(|_| identity::current().uid.is_root()) {
+        Some(lacking) => format!("start the box with {lacking}"),
+        None => {
+            format!("give the image an account with the ids {uid}:{gid}, or start the box as root with /etc writable")
+        }
+    };
+    let remedy = super::without_proc().map_or(remedy, String::from);
+    let what = format!("{id} could not be entered in {file} ({})", text::reason(error));
+    Fault::warning(Code::NoAccount, file, what, effect.into(), Advice::for_root(remedy))
+}

@@ -1,0 +1,97 @@
+//! The value of `HOME` where passwd does not settle it, and the variables that still point at root's.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+
+use boxhome_fs::account::{Accounts, User};
+use boxhome_fs::{AbsPath, Account, Advice, Code, Fault, Uid};
+use rustix::fs::Access;
+
+/// These say where the shell is or was, or are set anew.
+const PASSING: [&str; 6] = ["HOME", "PATH", "PWD", "OLDPWD", "SUDO_HOME", "_"];
+
+pub struct Homes<'a>(pub &'a Accounts);
+
+/// Whether it is a home at all, and not what a runtime or a distribution writes for "none".
+pub fn is_meant(home: &AbsPath) -> bool {
+    home.parent().is_some() && home.as_os_str() != "/nonexistent"
+}
+
+fn is_writable(home: &AbsPath) -> bool {
+    rustix::fs::access(home.as_os_str(), Access::WRITE_OK).is_ok()
+}
+
+impl Homes<'_> {
+    /// For an account that root adds: `HOME` if the image set one that is no one else's.
+    pub fn for_new_account(&self, name: &str) -> AbsPath {
+        let is_taken = |home: &AbsPath| {
+            let mut others = self.0.users().iter().filter(|user| user.is_regular()).flat_map(|user| &user.home);
+            others.any(|other| is_meant(other) && home.starts_with(other))
+        };
+        self.set().filter(|home| !is_taken(home)).unwrap_or_else(|| AbsPath::root().join("home").join(name))
+    }
+
+    /// For a caller that is not root. `meant` is the account that the image was built for.
+    ///
+    /// A runtime that is given an unknown uid sets `HOME` to `/`, or lists it with the working folder as its home.
+    pub fn in_use(&self, own: &Account, meant: Option<&Account>) -> Option<AbsPath> {
+        let home_of = |account: &Account| account.home.clone().filter(|home| self.is_fit(home));
+        let (set, listed, meant) = (self.set(), home_of(own), meant.and_then(home_of));
+        let chosen = set.iter().filter(|&set| Some(set) != listed.as_ref());
+        chosen.chain(&meant).find(|home| is_writable(home)).cloned().or(listed).or(set).or(meant)
+    }
+
+    /// The account that a caller with no home of its own stands in for: the only other one, or the only one whose home
+    /// it can write.
+    pub fn host_of(&self, caller: Uid) -> Option<Account> {
+        let is_own = |home: &AbsPath| fs::metadata(home).is_ok_and(|found| found.uid() == caller.0);
+        let is_at_home = |own: &User| own.name != caller.to_string() && own.home.as_ref().is_some_and(is_own);
+        let mut others = self.0.regular();
+        others.retain(|user| user.uid != caller);
+        if others.len() > 1 {
+            others.retain(|user| user.home.as_ref().is_some_and(is_writable));
+        }
+        match others[..] {
+            [only] if !self.0.by_uid(caller).is_some_and(is_at_home) => Some(self.0.account(only.uid, Some(only))),
+            _ => None,
+        }
+    }
+
+    fn set(&self) -> Option<AbsPath> {
+        env::var_os("HOME").and_then(AbsPath::new).filter(|home| self.is_fit(home))
+    }
+
+    /// It may become a field of passwd, where a colon or a line end would start another.
+    fn is_fit(&self, home: &AbsPath) -> bool {
+        let is_one_field = !home.as_os_str().as_bytes().iter().any(|&byte| byte == b':' || byte.is_ascii_control());
+        is_meant(home) && is_one_field && !self.0.is_in_roots_home(home)
+    }
+}
+
+/// A home in the temporary folder, for a caller that has no other.
+pub fn makeshift(user: &Account, notes: &mut Vec<Fault>) -> Option<AbsPath> {
+    let home = AbsPath::root().join(format!("tmp/home-{}", user.ids.uid));
+    // Whether it was there already or not, what counts is whose it is.
+    let _ = DirBuilder::new().mode(0o700).create(&home);
+    let is_own = fs::symlink_metadata(&home).is_ok_and(|found| found.is_dir() && found.uid() == user.ids.uid.0);
+    let why = match is_own {
+        true => format!("HOME is {home}, which will not outlast the box"),
+        false => "tools have nowhere to keep their state".into(),
+    };
+    let advice = Advice::for_user("set HOME to a folder that it can write, or name the image's account with --user");
+    notes.push(Fault::warning(Code::ImplicitHome, &home, format!("{user} has no home"), why, advice));
+    is_own.then_some(home)
+}
+
+/// The variables that lead into root's home, and are not in the user's.
+pub fn leftovers(accounts: &Accounts, user: &Account) -> Vec<(OsString, AbsPath)> {
+    let is_own = |path: &AbsPath| user.home.as_ref().is_some_and(|home| is_meant(home) && path.starts_with(home));
+    env::vars_os()
+        .filter(|(name, _)| !PASSING.iter().any(|passing| name == passing))
+        .filter_map(|(name, value)| Some((name, AbsPath::new(value)?)))
+        .filter(|(_, path)| accounts.is_in_roots_home(path) && !is_own(path))
+        .collect()
+}

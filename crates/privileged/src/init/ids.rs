@@ -1,0 +1,160 @@
+//! The ids that the user is to have: from flags, else from a path's owner, else from `PUID` and `PGID`.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{self, Path};
+use std::{env, fs};
+
+use boxhome_fs::access::control::Adversary;
+use boxhome_fs::access::trail::{End, Reached};
+use boxhome_fs::{
+    AbsPath, Account, Advice, Code, Error, ErrorCode, Fault, Gid, Live, OVERFLOW_ID, Uid, View, escape, text,
+};
+
+use super::Request;
+
+/// Runtimes and tools that keep an id in a signed integer wrap around above this.
+const HIGHEST: u32 = i32::MAX as u32;
+
+/// `None` keeps the account's own.
+#[derive(Default)]
+pub struct Wanted {
+    pub uid: Option<Uid>,
+    pub gid: Option<Gid>,
+}
+
+impl Wanted {
+    pub fn read(view: &Live, request: &Request, is_root: bool, notes: &mut Vec<Fault>) -> Result<Self, Error> {
+        let flag = |name, value: &Option<String>| value.as_ref().map(|value| parse(name, value)).transpose();
+        let (uid, gid) = (flag("--uid", &request.uid)?, flag("--gid", &request.gid)?);
+        let (other_uid, other_gid) = match &request.matched {
+            _ if uid.is_some() && gid.is_some() => (None, None),
+            Some(path) if is_root => of_path(view, path, uid.is_none(), gid.is_none(), notes)?,
+            // Such a caller takes no ids, so at most it is told of an owner that it does not match.
+            Some(path) => (fs::metadata(path).ok().map(|found| found.uid()).filter(|&uid| is_usable(uid)), None),
+            None => (variable("PUID", uid.is_none())?, variable("PGID", gid.is_none())?),
+        };
+        Ok(Self { uid: uid.or(other_uid).map(Uid), gid: gid.or(other_gid).map(Gid) })
+    }
+
+    /// For a caller that cannot change its ids, where they are not the wanted ones already.
+    pub fn not_for(&self, caller: &Account) -> Option<Fault> {
+        let (uid, gid) = (self.uid.unwrap_or(caller.ids.uid), self.gid.unwrap_or(caller.ids.gid));
+        ((uid, gid) != (caller.ids.uid, caller.ids.gid)).then(|| {
+            Fault::warning(
+                Code::IdsKept,
+                &AbsPath::root().join("etc/passwd"),
+                format!("the command runs with the ids {}:{}, not {uid}:{gid}", caller.ids.uid, caller.ids.gid),
+                "only root can change them".into(),
+                Advice::for_root(format!("start the box as root, or with --user {uid}:{gid}")),
+            )
+        })
+    }
+}
+
+fn is_usable(id: u32) -> bool {
+    (1..=HIGHEST).contains(&id) && id != OVERFLOW_ID
+}
+
+fn parse(source: &str, value: &str) -> Result<u32, Error> {
+    let digits = Some(value.trim()).filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()));
+    digits.and_then(|digits| digits.parse().ok()).filter(|&id| is_usable(id)).ok_or_else(|| {
+        ErrorCode::Usage.because(format!(
+            "{source} is `{}`; it takes a decimal id from 1 to {HIGHEST}, other than {OVERFLOW_ID}. Nothing was \
+             changed",
+            escape(value)
+        ))
+    })
+}
+
+/// Compose passes a variable that is not set as an empty one.
+fn variable(name: &str, is_needed: bool) -> Result<Option<u32>, Error> {
+    let value = env::var_os(name).filter(|_| is_needed).unwrap_or_default();
+    Some(value.to_string_lossy()).filter(|value| !value.trim().is_empty()).map(|value| parse(name, &value)).transpose()
+}
+
+fn of_path(
+    view: &Live,
+    path: &Path,
+    needs_uid: bool,
+    needs_gid: bool,
+    notes: &mut Vec<Fault>,
+) -> Result<(Option<u32>, Option<u32>), Error> {
+    let unusable = |why: String| {
+        ErrorCode::Usage.because(format!(
+            "--match cannot use `{}`: {why}; mount a folder there, or correct the path. Nothing was changed",
+            escape(path)
+        ))
+    };
+    let absolute = path::absolute(path).map_err(|error| unusable(text::reason(&error)))?;
+    let path = AbsPath::root().join(absolute);
+    let trail = Reached::resolve(view, &path).map_err(|error| unusable(text::reason(&error)))?;
+    let mut keep = |kept: &str, why: String, remedy: &str| {
+        let what = format!("the account keeps its {kept}, and does not match {path}");
+        notes.push(Fault::warning(Code::IdsKept, &path, what, why, Advice::for_root(remedy)));
+    };
+    // A link to another account's folder would give the user that account's uid at the next boot.
+    if let Some(link) = Adversary::AnyoneButRoot(view.id_map()).planted_link(&trail) {
+        keep("ids", format!("the user could have made the link {}", trail.path_of(link)), "name the real path");
+        return Ok((None, None));
+    }
+    let (uid, gid) = match &trail.end {
+        End::Found => (trail.last().inode.uid.0, trail.last().inode.gid.0),
+        End::Unreadable(error) => return Err(unusable(text::reason(error))),
+        _ => return Err(unusable("it does not exist".into())),
+    };
+    if needs_uid && !is_usable(uid) {
+        let remedy = match view.id_map().is_shifted() {
+            true => "under a rootless id map, start the box with --userns=keep-id",
+            false => "mount a folder of the host's user there, or give --uid and --gid",
+        };
+        keep("ids", format!("its owner is uid {uid}, which init never takes"), remedy);
+        return Ok((None, None));
+    }
+    if needs_gid && !is_usable(gid) {
+        keep("gid", format!("its group is gid {gid}, which init never takes"), "give --gid to choose another");
+    }
+    Ok((Some(uid), Some(gid).filter(|&gid| is_usable(gid))))
+}
+
+pub fn check_unlisted(uid: Uid) -> Result<(), Error> {
+    parse("the user", &uid.to_string()).map(drop)
+}
+
+/// The kernel would refuse the drop, and by then the account files would have changed.
+pub fn check_mapped(user: &Account) -> Result<(), Error> {
+    for (kind, id) in [("uid", user.ids.uid.0), ("gid", user.ids.gid.0)] {
+        let ranges = mapped(kind);
+        if !holds(&ranges, id) {
+            let ranges: Vec<_> = ranges.iter().map(|(first, last)| format!("{first} to {last}")).collect();
+            return Err(ErrorCode::Refused.because(format!(
+                "this user namespace has no {kind} {id}, only {}; choose one of those, or map more. Nothing was \
+                 changed",
+                ranges.join(", ")
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Each once, without those that this namespace cannot name.
+pub fn mapped_groups(groups: impl Iterator<Item = Gid>) -> Vec<Gid> {
+    let ranges = mapped("gid");
+    let mut groups: Vec<_> = groups.filter(|gid| holds(&ranges, gid.0)).collect();
+    groups.sort_by_key(|gid| gid.0);
+    groups.dedup();
+    groups
+}
+
+/// Empty where the kernel does not tell.
+fn mapped(kind: &str) -> Vec<(u32, u32)> {
+    let range = |line: &str| {
+        let mut numbers = line.split_whitespace().map(|number| number.parse::<u32>().ok());
+        let first = numbers.next()??;
+        Some((first, first.saturating_add(numbers.nth(1)??.saturating_sub(1))))
+    };
+    fs::read_to_string(format!("/proc/self/{kind}_map")).unwrap_or_default().lines().filter_map(range).collect()
+}
+
+fn holds(ranges: &[(u32, u32)], id: u32) -> bool {
+    ranges.is_empty() || ranges.iter().any(|&(first, last)| (first..=last).contains(&id))
+}

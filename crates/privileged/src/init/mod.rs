@@ -1,0 +1,147 @@
+//! `init`, up to the repair: who the command will be, and the account files that say so.
+
+mod enrol;
+mod home;
+mod ids;
+
+use std::path::{Path, PathBuf};
+
+use boxhome_fs::account::Accounts;
+use boxhome_fs::{AbsPath, Account, Advice, Code, Credentials, Error, ErrorCode, Fault, Gid, Live, Uid, View, text};
+use rustix::thread::CapabilitySet;
+
+use self::enrol::Edits;
+pub use self::home::{Homes, leftovers};
+pub use self::ids::Wanted;
+use crate::handover::{self, streams};
+use crate::identity;
+
+pub struct Request {
+    /// As they were typed.
+    pub uid: Option<String>,
+    pub gid: Option<String>,
+    /// The path whose owner and group the user is to have.
+    pub matched: Option<PathBuf>,
+    pub repairs: bool,
+    pub from_owners: Vec<String>,
+}
+
+/// A box as `init` finds it.
+pub struct Start<'a> {
+    pub view: &'a Live,
+    pub accounts: &'a Accounts,
+    pub caller: &'a Credentials,
+    pub wanted: &'a Wanted,
+}
+
+pub struct Settled {
+    /// With the ids, the groups and the home that the command gets.
+    pub user: Account,
+    /// The account files as they are now, or would be had they been writable. `None` if they needed no change.
+    pub accounts: Option<Accounts>,
+}
+
+/// The remedy for any failure of root's steps in a box that lacks `/proc`, through which handles are used.
+pub fn without_proc() -> Option<&'static str> {
+    (!Path::new("/proc/self").exists()).then_some("mount /proc, which boxhome needs for this")
+}
+
+impl Start<'_> {
+    /// Root's steps before the repair. An error means that nothing was changed.
+    pub fn as_root(&self, chosen: &Account, is_named: bool, notes: &mut Vec<Fault>) -> Result<Settled, Error> {
+        let mut user = self.account_for(chosen, is_named)?;
+        let listed = self.accounts.entry_of(&user);
+        let is_in_one_group = user.ids != self.accounts.account(user.ids.uid, listed).ids;
+        (user.ids.uid, user.ids.gid) =
+            (self.wanted.uid.unwrap_or(user.ids.uid), self.wanted.gid.unwrap_or(user.ids.gid));
+        ids::check_mapped(&user)?;
+        if let Some(lacking) = identity::lacking(CapabilitySet::SETUID | CapabilitySet::SETGID) {
+            return Err(ErrorCode::Refused.because(format!(
+                "cannot become {user}: root lacks {lacking}; start the box with --cap-add SETUID --cap-add SETGID, or \
+                 with --user {}:{}. Nothing was changed",
+                user.ids.uid, user.ids.gid
+            )));
+        }
+
+        let edits = match listed {
+            Some(listed) => Edits::remapping(self.accounts, listed, self.wanted),
+            None => {
+                let name = enrol::free_name(self.accounts, user.ids.uid);
+                (user.home, user.name) = (Some(Homes(self.accounts).for_new_account(&name)), Some(name));
+                Edits::adding(self.accounts, &user, None)
+            }
+        };
+        let accounts = edits.apply(self.view, &user, notes)?;
+        let now = accounts.as_ref().unwrap_or(self.accounts);
+        let login = now.account(user.ids.uid, now.entry_of(&user)).ids.groups;
+        let own = if is_in_one_group { vec![user.ids.gid] } else { login };
+        user.ids.groups = ids::mapped_groups(own.into_iter().chain(self.added_by_runtime()));
+
+        self.hand_over(&user, notes);
+        Ok(Settled { user, accounts })
+    }
+
+    /// What is left of those steps for a caller that is not root. `meant` is the account that root would have chosen.
+    pub fn unprivileged(&self, own: &Account, meant: Option<&Account>, notes: &mut Vec<Fault>) -> Settled {
+        notes.extend(self.wanted.not_for(own));
+        let mut user = own.clone();
+        let name = own.name.clone().unwrap_or_else(|| enrol::free_name(self.accounts, own.ids.uid));
+        let homes = Homes(self.accounts);
+        user.home = homes.in_use(own, meant).or_else(|| home::makeshift(own, notes));
+        user.name = Some(name);
+        if own.name.is_some() {
+            return Settled { user, accounts: None };
+        }
+        let like = meant.and_then(|meant| self.accounts.entry_of(meant));
+        let accounts = Edits::adding(self.accounts, &user, like).apply(self.view, &user, notes).unwrap_or_default();
+        Settled { user, accounts }
+    }
+
+    /// The account that is to get the wanted ids. Where a uid has none, the one that an earlier boot gave them to.
+    fn account_for(&self, chosen: &Account, is_named: bool) -> Result<Account, Error> {
+        let is_missing = !is_named && chosen.ids.uid.is_root() && self.accounts.regular().is_empty();
+        match self.wanted.uid {
+            Some(uid) if is_missing || (chosen.name.is_none() && !chosen.ids.uid.is_root()) => {
+                let mut account = self.accounts.account(uid, self.accounts.by_uid(uid));
+                if !is_missing && chosen.ids.gid.0 != chosen.ids.uid.0 {
+                    (account.ids.gid, account.ids.groups) = (chosen.ids.gid, vec![chosen.ids.gid]);
+                }
+                Ok(account)
+            }
+            _ if chosen.ids.uid.is_root() => Err(ErrorCode::Refused.because(match is_missing {
+                true => {
+                    "this box has no regular account to run the command as; add one, or give a uid for a new one \
+                     with --uid or PUID"
+                }
+                false => "init runs the command as an ordinary user, never as root; name one with --user",
+            })),
+            _ if chosen.name.is_none() => ids::check_unlisted(chosen.ids.uid).map(|()| chosen.clone()),
+            _ => Ok(chosen.clone()),
+        }
+    }
+
+    /// Those of `--group-add` or a pod's `fsGroup`, and not those that root has from the group file.
+    fn added_by_runtime(&self) -> impl Iterator<Item = Gid> {
+        let roots = self.accounts.account(Uid::ROOT, self.accounts.by_uid(Uid::ROOT)).ids;
+        let map = self.view.id_map();
+        self.caller.groups.iter().copied().filter(move |&gid| gid.0 != 0 && !roots.is_in(gid) && !map.hides(gid.0))
+    }
+
+    fn hand_over(&self, user: &Account, notes: &mut Vec<Fault>) {
+        let mut warn = |path: &AbsPath, what, error, remedy| {
+            let remedy =
+                identity::lacking(CapabilitySet::CHOWN).map_or(remedy, |it| format!("start the box with {it}"));
+            notes.push(Fault::warning(Code::ChangeFailed, path, what, text::reason(&error), Advice::for_root(remedy)));
+        };
+        if let Some(home) = user.home.as_ref().filter(|home| home::is_meant(home) && !Path::exists(home))
+            && let Err(error) = handover::home::create_if_missing(self.view, self.accounts, home, &user.ids)
+        {
+            warn(home, format!("cannot make {home} for {user}"), error, "make it in the image, or mount it".into());
+        }
+        if let Err(error) = streams::share_with(user.ids.uid) {
+            let what = format!("{user} may be unable to open /dev/stdout");
+            let remedy = "write to the open descriptor, as `>&1` does".into();
+            warn(&AbsPath::root().join("dev/stdout"), what, error, remedy);
+        }
+    }
+}

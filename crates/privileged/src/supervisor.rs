@@ -1,0 +1,114 @@
+//! Running one command as process 1 should: its signals are passed on, and every orphan is reaped.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use boxhome_sys::memory;
+use boxhome_sys::relay::{self, Relay};
+use boxhome_sys::terminal::Terminal;
+use rustix::process::{self, Pid, WaitOptions, WaitStatus};
+
+pub struct Supervisor {
+    pub relay: Relay,
+    /// Whether a signal goes to the command's whole process group.
+    pub signals_group: bool,
+    /// Whether Ctrl-Z stops this process too, so that a shell above it gets its prompt back.
+    pub follows_stops: bool,
+}
+
+pub enum Event {
+    Started(Pid),
+    /// A process other than the command has ended.
+    Reaped(Pid),
+    NotForwarded(i32, io::Error),
+}
+
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Exited(u8),
+    Killed(i32),
+}
+
+impl Ending {
+    /// `None` for a process that has only stopped or gone on.
+    pub fn of(status: WaitStatus) -> Option<Self> {
+        let exited = status.exit_status().map(|status| Self::Exited(status as u8));
+        exited.or(status.terminating_signal().map(Self::Killed))
+    }
+
+    /// As a shell reports it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Exited(status) => status,
+            Self::Killed(signal) => 128 | signal as u8,
+        }
+    }
+}
+
+/// Makes orphans the children of this process, as they are anyway of process 1.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(process::set_child_subreaper(Some(process::getpid()))?)
+}
+
+pub fn adopts_orphans() -> bool {
+    process::getpid().is_init() || process::child_subreaper().is_ok_and(|flag| flag.is_some())
+}
+
+impl Supervisor {
+    /// Returns when the command has ended. An error means that it did not start.
+    pub fn run(&self, command: &mut Command, mut tell: impl FnMut(Event)) -> io::Result<Ending> {
+        let terminal = Terminal::find();
+        // A job in the background must not take the terminal from the one in front.
+        let lent = terminal.filter(|terminal| terminal.is_ours());
+        let started = self.relay.prepare(command.process_group(0), lent).spawn();
+        let child = Pid::from_child(&started.inspect_err(|_| lent.into_iter().for_each(Terminal::take))?);
+        tell(Event::Started(child));
+        let job = terminal.filter(|_| self.follows_stops);
+        memory::release_program();
+        loop {
+            if let Some(ending) = self.reap(child, job, &mut tell) {
+                // A script that started this process goes on using the terminal.
+                terminal.filter(|terminal| terminal.belongs_to(child)).into_iter().for_each(Terminal::take);
+                return Ok(ending);
+            }
+            match (self.relay.next().signal, job) {
+                (libc::SIGCHLD | libc::SIGTTIN | libc::SIGTTOU, _) => {}
+                (libc::SIGCONT, Some(terminal)) => resume(child, terminal),
+                (signal, _) => {
+                    if let Err(error) = relay::send(signal, child, self.signals_group) {
+                        tell(Event::NotForwarded(signal, error));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Collects every process that has ended. One SIGCHLD may stand for many.
+    fn reap(&self, child: Pid, job: Option<Terminal>, tell: &mut impl FnMut(Event)) -> Option<Ending> {
+        let mut ending = None;
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            match (status.stopping_signal(), job) {
+                (Some(signal @ (libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)), Some(terminal)) if pid == child => {
+                    self.relay.stop_own_group(signal);
+                    // No shell took the terminal meanwhile, so none will ever say `fg`.
+                    if terminal.belongs_to(child) {
+                        resume(child, terminal);
+                    }
+                }
+                (Some(_), _) => {}
+                (None, _) if pid == child => ending = Ending::of(status),
+                (None, _) => tell(Event::Reaped(pid)),
+            }
+        }
+        ending
+    }
+}
+
+fn resume(child: Pid, terminal: Terminal) {
+    if terminal.is_ours() {
+        terminal.give_to(child);
+    }
+    // It fails only if the whole group has ended, which the next `wait` tells.
+    let _ = relay::send(libc::SIGCONT, child, true);
+}

@@ -1,0 +1,102 @@
+//! A running client, such as `docker exec`, and the channel through it.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use boxhome_fs::{Error, ErrorCode, escape, text};
+use rustix::process::{Pid, Signal};
+
+use crate::channel::{Channel, MOST_FRAME_BYTES};
+
+/// How long a client may take to end, once its input has.
+pub const GRACE: Duration = Duration::from_secs(5);
+
+pub struct Client {
+    pub channel: Channel,
+    /// `None` once it has been waited for.
+    child: Option<Child>,
+    has_own_group: bool,
+}
+
+impl Client {
+    pub fn start(argv: &[String], peer: String, deadline: Option<Instant>) -> Result<Self, Error> {
+        Self::spawn(argv, peer.clone(), deadline).map_err(|error| {
+            let (program, why) = (escape(&argv[0]), text::reason(&error));
+            ErrorCode::Unreachable
+                .because(format!("cannot reach {peer}: cannot run {program}: {why}; install it, or name it with --rsh"))
+        })
+    }
+
+    /// For a channel that no process of this machine is behind.
+    pub fn over(channel: Channel) -> Self {
+        Self { channel, child: None, has_own_group: false }
+    }
+
+    pub fn spawn(argv: &[impl AsRef<OsStr>], peer: String, deadline: Option<Instant>) -> io::Result<Self> {
+        let mut command = Command::new(&argv[0]);
+        command.args(&argv[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // A group can be ended with all that a wrapper script started, but cannot ask a terminal for a password.
+        let has_own_group = deadline.is_some() && File::open("/dev/tty").is_err();
+        if has_own_group {
+            command.process_group(0);
+        }
+        let mut child = command.spawn()?;
+        let pipes = child.stdout.take().zip(child.stdin.take()).ok_or(io::ErrorKind::BrokenPipe.into());
+        let errors = child.stderr.take().map(Into::into);
+        let mut channel = pipes.and_then(|(from, to)| Channel::new(peer, from.into(), to.into(), errors))?;
+        channel.deadline = deadline;
+        Ok(Self { channel, child: Some(child), has_own_group })
+    }
+
+    /// All that a client prints, if it succeeds.
+    pub fn output(mut self) -> Result<Vec<u8>, Error> {
+        let mut output = Vec::new();
+        let read = self
+            .channel
+            .close_output()
+            .and_then(|()| (&mut self.channel).take(MOST_FRAME_BYTES as u64).read_to_end(&mut output));
+        read.map_err(|error| self.channel.lost(&error))?;
+        if self.end() == Some(0) {
+            return Ok(output);
+        }
+        let complaint = self.channel.complaint();
+        Err(ErrorCode::Unreachable.for_now(format!("cannot reach {}: {complaint}", self.channel.peer)))
+    }
+
+    /// Closes its input, and returns its exit status. One that does not end by itself is killed.
+    pub fn end(&mut self) -> Option<i32> {
+        if self.channel.takes_turns() {
+            // The courier delivers what is left when it is dropped.
+            let _ = self.channel.close_output();
+        }
+        let mut child = self.child.take()?;
+        let deadline = self.channel.deadline.into_iter().fold(Instant::now() + GRACE, Instant::min);
+        self.channel.deadline = Some(deadline);
+        // Whatever goes wrong here, the kill below ends it.
+        let _ = self.channel.close_output();
+        let _ = self.channel.drain();
+        loop {
+            match child.try_wait() {
+                Ok(Some(status)) => return status.code(),
+                Ok(None) if Instant::now() < deadline => thread::sleep(Duration::from_millis(1)),
+                Ok(None) => break,
+                Err(_) => return None,
+            }
+        }
+        let pid = Pid::from_child(&child);
+        let kill = if self.has_own_group { rustix::process::kill_process_group } else { rustix::process::kill_process };
+        // One that is root's, behind sudo, cannot be killed and is not waited for.
+        kill(pid, Signal::KILL).ok().and_then(|()| child.wait().ok()).and(None)
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.end();
+    }
+}

@@ -1,0 +1,146 @@
+//! The boxhome to send to a box that has none: this one, or a build for the box's machine that lies beside it.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use boxhome_fs::{Error, ErrorCode, escape, text};
+use boxhome_protocol::frame as wire;
+use ring::digest::{SHA256, digest};
+
+use crate::shell::{self, Line};
+
+const SCRIPT: &str = include_str!("scripts/helper.sh");
+const MOST_BYTES: u64 = 512 << 20;
+/// As `uname -m` names them, each with its number in an ELF header.
+const MACHINES: [(&str, u16); 2] = [("x86_64", 62), ("aarch64", 183)];
+
+/// It is read when the first box is on its way, and once for all boxes.
+pub struct Binary {
+    path: PathBuf,
+    has_siblings: bool,
+    builds: OnceLock<io::Result<Vec<Build>>>,
+}
+
+struct Build {
+    bytes: Vec<u8>,
+    hash: String,
+    /// Empty for what is no ELF file, which any box may try.
+    machine: &'static str,
+}
+
+impl Build {
+    fn read(path: &Path, is_trusted: impl Fn(&Metadata) -> bool) -> io::Result<Self> {
+        let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let size =
+            Some(file.metadata()?).filter(|found| found.is_file() && found.len() <= MOST_BYTES && is_trusted(found));
+        let mut bytes = Vec::with_capacity(size.ok_or(io::Error::other("it is no program"))?.len() as usize);
+        file.read_to_end(&mut bytes)?;
+        let number = || Some(u16::from_le_bytes(*bytes.strip_prefix(b"\x7fELF")?.get(14..)?.first_chunk()?));
+        let name = |number| MACHINES.iter().find(|known| known.1 == number).map_or("another machine", |known| known.0);
+        let hash = digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+        Ok(Self { hash, machine: number().map_or("", name), bytes })
+    }
+
+    fn variables(&self) -> String {
+        format!("hash={} size={} machine='{}'", self.hash, self.bytes.len(), self.machine)
+    }
+}
+
+fn sibling_for(machine: &str) -> String {
+    format!("boxhome-linux-{machine}")
+}
+
+impl Binary {
+    /// This machine's boxhome, and the builds beside it.
+    pub fn installed_at(path: PathBuf) -> Self {
+        Self { path, has_siblings: true, builds: OnceLock::new() }
+    }
+
+    /// One that `--helper` names has to be there, also if no box will need it.
+    pub fn named(path: &Path) -> Result<Self, Error> {
+        let binary = Self { has_siblings: false, ..Self::installed_at(path.into()) };
+        if let Err(error) = binary.load() {
+            let (path, why) = (escape(path), text::reason(error));
+            return Err(ErrorCode::Usage
+                .because(format!("cannot read --helper {path}: {why}; name a static boxhome for Linux")));
+        }
+        Ok(binary)
+    }
+
+    fn folder(&self) -> Option<PathBuf> {
+        Some(fs::canonicalize(&self.path).ok()?.parent()?.into()).filter(|_| self.has_siblings)
+    }
+
+    /// At least one. A sibling takes the place of this binary, which may be linked against this machine's libraries.
+    /// One that a stranger put there, as in /tmp, would run as root in the box, and is passed over.
+    pub(super) fn load(&self) -> Result<(), &io::Error> {
+        let read = || {
+            let folder = self.folder();
+            let owner = self.path.metadata()?.uid();
+            let is_trusted = |found: &Metadata| {
+                [0, owner, rustix::process::geteuid().as_raw()].contains(&found.uid()) && found.mode() & 0o002 == 0
+            };
+            let sibling = |(machine, _)| Build::read(&folder.as_ref()?.join(sibling_for(machine)), is_trusted).ok();
+            let mut builds: Vec<_> = MACHINES.into_iter().filter_map(sibling).collect();
+            if self.has_siblings && !cfg!(target_os = "linux") {
+                return if builds.is_empty() { Err(io::Error::other("it is not for Linux")) } else { Ok(builds) };
+            }
+            if !builds.iter().any(|build| build.machine == std::env::consts::ARCH) {
+                builds.insert(0, Build::read(&self.path, |_| true)?);
+            }
+            Ok(builds)
+        };
+        self.builds.get_or_init(read).as_ref().map(drop)
+    }
+
+    fn builds(&self) -> &[Build] {
+        self.load().ok().and_then(|()| self.builds.get()?.as_deref().ok()).unwrap_or_default()
+    }
+
+    /// `machine` is as the script has said it.
+    pub(super) fn bytes(&self, machine: &str) -> &[u8] {
+        self.builds().iter().find(|build| build.machine == machine).map_or(&[], |build| &build.bytes)
+    }
+
+    /// `steps` defines those that depend on the transport.
+    pub(super) fn script(&self, steps: &str) -> String {
+        let first = self.builds().first().map_or_else(|| "hash= size=0 machine=".into(), Build::variables);
+        let choose =
+            |other: &Build| format!("if [ \"$(uname -m)\" = '{}' ]; then {}; fi\n", other.machine, other.variables());
+        let others: String = self.builds().iter().skip(1).map(choose).collect();
+        format!("protocol={} {first}\n{others}{}{}", wire::VERSION, shell::bare(steps), shell::bare(SCRIPT))
+    }
+
+    /// Why the script gave up, from its last line.
+    pub(super) fn excuse(&self, line: &Line, complaint: &str) -> String {
+        let rest = text::shortened(line.rest());
+        let said = if complaint.is_empty() { String::new() } else { format!(" ({complaint})") };
+        let supply = |machine: &str| {
+            if MACHINES.iter().all(|known| known.0 != machine) {
+                return format!("boxhome is built only for {}", MACHINES.map(|known| known.0).join(" and "));
+            }
+            let beside = self.folder().map(|folder| escape(folder.join(sibling_for(machine))));
+            let or_else = beside.map(|path| format!(", or put one of your own at {path}")).unwrap_or_default();
+            format!("give --helper a static build of this version for Linux on {machine}{or_else}")
+        };
+        let why = match (line.0.as_str(), self.load()) {
+            ("nothing-to-send", Err(error)) => {
+                let path = escape(fs::canonicalize(&self.path).as_ref().unwrap_or(&self.path));
+                format!("{path} cannot be sent: {}; {}", text::reason(error), supply(&rest))
+            }
+            ("other-machine", _) => {
+                let ours: Vec<_> = self.builds().iter().map(|build| build.machine).collect();
+                let ours = ours.join(" or ");
+                format!("it is of another architecture, {rest}, and the one to send is for {ours}; {}", supply(&rest))
+            }
+            ("no-place", _) => "it has no folder where one could be stored safely and run".into(),
+            ("no-sha256sum", _) => "it has no sha256sum, with which root would check one that is sent".into(),
+            ("not-stored", _) => format!("the one that was sent could not be stored whole in {rest}{said}"),
+            _ => format!("the one that was sent does not run there{said}; {}", supply(&rest)),
+        };
+        format!("the box has no boxhome of this protocol, and {why}")
+    }
+}

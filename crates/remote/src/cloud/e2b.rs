@@ -1,0 +1,162 @@
+//! `e2b:ID`: E2B's control plane finds the box, and envd in the box does the rest.
+
+use std::time::SystemTime;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::e2b_lifetime::Lifetime;
+use super::http::{self, Api, encode, field};
+use super::trouble::{Clock, Kind, Trouble};
+use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root, settings};
+use crate::engine::without_loaders;
+
+const KEY: &str = "E2B_API_KEY";
+const PORT: &str = "49983";
+/// Those that have one host for all boxes. Under any other, each box has its own.
+const SHARED_DOMAINS: [&str; 3] = ["e2b.app", "e2b.dev", "e2b.pro"];
+/// The flag of the last frame of a Connect stream.
+const END_OF_STREAM: u8 = 2;
+
+struct Envd {
+    control: Api,
+    record: String,
+    api: Api,
+    /// Before 0.4.0 it has no default user.
+    user: Option<&'static str>,
+}
+
+fn classify(status: u16, body: &str) -> Option<Kind> {
+    (status == 502 && body.contains("was not found")).then_some(Kind::Missing)
+}
+
+fn running(control: &Api, record: &str) -> Result<Value, Trouble> {
+    let found = control.get(record)?;
+    let (kind, state) = match field(&found, "state")? {
+        "running" => return Ok(found),
+        "paused" => (Kind::Paused, "paused"),
+        other => (Kind::Changing, other),
+    };
+    Err(kind.with(control.redact(format!("E2B gives its state as {state}"))))
+}
+
+/// Connects to the box with the first of `timeouts` that E2B accepts. That wakes a paused box and sets how long it
+/// lives, so it is not used just to look.
+fn join(control: &Api, id: &str, timeouts: &[u64]) -> Result<Value, Trouble> {
+    let mut refusal = Kind::Lasting.with("E2B accepts no timeout");
+    for seconds in timeouts {
+        match control.post(&format!("/v2/sandboxes/{id}/connect"), &json!({ "timeout": seconds })) {
+            Err(trouble) if trouble.kind == Kind::Lasting => refusal = trouble,
+            reply => return http::parse(&reply?),
+        }
+    }
+    Err(refusal)
+}
+
+pub fn connect(access: &Access, clock: &Clock) -> Result<Box<dyn Provider>, Trouble> {
+    let (key, id) = (settings::required(KEY)?, encode(&access.name));
+    let domain = settings::variable("E2B_DOMAIN")?.unwrap_or(SHARED_DOMAINS[0].into());
+    if !domain.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.:".contains(&byte)) {
+        return Err(Kind::Setting.with(format!("E2B_DOMAIN is no bare domain, such as {}", SHARED_DOMAINS[0])));
+    }
+    let base = settings::address("E2B_API_URL")?.unwrap_or(format!("https://api.{domain}"));
+    let control = Api::new(base, clock, KEY, classify)?.with_key("x-api-key", "", &key);
+    let record = format!("/sandboxes/{id}");
+    let lifetime = |found: &Value| Lifetime::deserialize(found).unwrap_or_default();
+    let look = || match running(&control, &record)? {
+        found if found["envdAccessToken"].is_string() => Ok(found),
+        found => join(&control, &id, &lifetime(&found).timeouts_to_connect(SystemTime::now())),
+    };
+    let wake = || {
+        let timeouts = lifetime(&control.get(&record)?).timeouts_to_wake(SystemTime::now());
+        join(&control, &id, &timeouts).map(drop)
+    };
+    let found = clock.until_running(access.may_wake, look, wake)?;
+
+    let domain = found["domain"].as_str().filter(|domain| !domain.is_empty()).unwrap_or(&domain);
+    let id = encode(field(&found, "sandboxID")?);
+    let mut api = match settings::address("E2B_SANDBOX_URL")? {
+        Some(base) => control.clone().moved_to(base),
+        None if SHARED_DOMAINS.contains(&domain) => control.at(&format!("https://sandbox.{domain}"))?,
+        None => control.at(&format!("https://{PORT}-{id}.{domain}"))?,
+    };
+    api = api.without("x-api-key").with("e2b-sandbox-id", id).with("e2b-sandbox-port", PORT);
+    if let Some(token) = found["envdAccessToken"].as_str() {
+        api = api.with_key("x-access-token", "", token);
+    }
+    let version: Vec<u32> = field(&found, "envdVersion")?.split('.').map_while(|part| part.parse().ok()).collect();
+    Ok(Box::new(Envd { control, record, api, user: (version < vec![0, 4]).then_some("user") }))
+}
+
+impl Envd {
+    fn file(&self, path: &str) -> String {
+        format!("/files?path={}{}", encode(path), self.user.map(|user| format!("&username={user}")).unwrap_or_default())
+    }
+
+    fn stream_error(&self, error: &Value) -> Trouble {
+        let status = match error["code"].as_str().unwrap_or_default() {
+            "unauthenticated" => 401,
+            "resource_exhausted" => 429,
+            "invalid_argument" | "not_found" | "permission_denied" | "unimplemented" => 400,
+            _ => 502,
+        };
+        self.api.refusal(status, error.to_string().as_bytes())
+    }
+}
+
+impl Provider for Envd {
+    fn run(&self, argv: &[String], as_root: bool) -> Result<Ran, Trouble> {
+        let mut api = self.api.clone().with("connect-protocol-version", "1");
+        if let Some(user) = as_root.then_some("root").or(self.user) {
+            api = api.with("authorization", format!("Basic {}", STANDARD.encode(format!("{user}:"))));
+        }
+        let process = json!({ "cmd": argv[0], "args": argv[1..], "cwd": "/", "envs": without_loaders(as_root) });
+        let message = json!({ "process": process, "stdin": false }).to_string();
+        let frame = [&[0][..], &(message.len() as u32).to_be_bytes(), message.as_bytes()].concat();
+        let stream =
+            api.call("/process.Process/Start", Some(("application/connect+json", &frame)), MOST_OUTPUT_BYTES)?;
+
+        let (mut ran, mut rest, mut has_ended) = (Ran::default(), &stream[..], false);
+        while let Some((&[flags, size @ ..], after)) = rest.split_first_chunk::<5>()
+            && let Some((message, after)) = after.split_at_checked(u32::from_be_bytes(size) as usize)
+        {
+            let message = http::parse(message)?;
+            if flags & END_OF_STREAM != 0 && message["error"].is_object() {
+                return Err(self.stream_error(&message["error"]));
+            }
+            let (data, end) = (&message["event"]["data"], &message["event"]["end"]);
+            for (name, to) in [("stdout", &mut ran.output), ("stderr", &mut ran.errors)] {
+                let text = data[name].as_str().unwrap_or_default();
+                STANDARD.decode_vec(text, to).map_err(|_| Kind::Garbled.with("output is not base64"))?;
+            }
+            if end.is_object() {
+                // JSON leaves out a zero.
+                (ran.status, has_ended) = (Some(end["exitCode"].as_i64().unwrap_or(0)), true);
+            }
+            rest = after;
+        }
+        if has_ended { Ok(ran) } else { Err(Kind::Garbled.with("the command's stream has no end")) }
+    }
+
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
+        self.api.upload(&self.file(path), &[], "file", bytes).map(drop)
+    }
+
+    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
+        self.api.download(&self.file(path))
+    }
+
+    fn root(&self) -> Root {
+        Root::OnRequest
+    }
+
+    fn look(&self) -> Result<(), Trouble> {
+        running(&self.control, &self.record).map(drop)
+    }
+
+    fn redact(&self, text: String) -> String {
+        self.api.redact(text)
+    }
+}

@@ -1,0 +1,42 @@
+//! The completion record that ends each command's output.
+
+use super::trouble::{Kind, Trouble};
+use super::{Provider, Ran};
+use crate::relay::{self, Reply};
+use crate::shell::{self, Line};
+
+/// cloud.sh says it last, since the script's own lines have no digest to show that they are whole.
+const END: &str = "end";
+
+pub enum Heard {
+    Reply(Box<Reply>),
+    /// The script's last line, and all else that was printed.
+    Script(Line, String),
+}
+
+/// Finds it among whatever a login script has printed or the provider has merged in.
+pub fn hear(provider: &dyn Provider, ran: &Ran) -> Result<Heard, Trouble> {
+    // A terminal adds carriage returns, and some providers trim the last line's end.
+    let output: Vec<_> = ran.output.iter().copied().filter(|&byte| byte != b'\r').chain([b'\n']).collect();
+    let mut rest = &output[..];
+    let mut lines: Vec<_> = std::iter::from_fn(|| shell::hear(&mut rest).ok()).collect();
+    let complaint = || {
+        // The remains of a record are no words.
+        let is_words = |line: &&str| !line.starts_with("boxhome: ") && line.split(' ').all(|word| word.len() < 200);
+        let all = provider.redact(String::from_utf8_lossy(&[&output[..], &ran.errors].concat()).into());
+        all.lines().filter(is_words).collect::<Vec<_>>().join(" ").trim().to_owned()
+    };
+    match (lines.pop(), lines.pop(), ran.status) {
+        (Some(line), _, Some(0)) if line.0 == relay::REPLY => {
+            let reply = relay::from_word(&line.1).ok_or(Kind::Garbled.with("its completion record is damaged"))?;
+            Ok(Heard::Reply(Box::new(reply)))
+        }
+        (Some(end), Some(line), Some(0)) if end.0 == END && line.0 != "helper" => Ok(Heard::Script(line, complaint())),
+        (.., Some(0)) => Err(Kind::Garbled.with("its completion record is missing")),
+        (.., Some(126 | 127)) => {
+            Err(Kind::NoHelper.with(format!("/bin/sh or boxhome does not start ({})", complaint())))
+        }
+        (.., Some(status @ 1..128)) => Err(Kind::Lasting.with(format!("a command exited {status} ({})", complaint()))),
+        _ => Err(Kind::Passing.with("a command was killed")),
+    }
+}

@@ -1,0 +1,151 @@
+//! `vercel:NAME`: a Vercel Sandbox, through the session that it is running.
+
+use std::io::{self, Write};
+use std::{env, fs};
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use boxhome_fs::{escape, text};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use serde_json::{Value, json};
+use tar_core::EntryType;
+use tar_core::builder::EntryBuilder;
+
+use super::http::{self, Api, encode, field};
+use super::trouble::{Clock, Kind, Trouble};
+use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root, settings};
+use crate::relay::seal::MOST_SEALED_BYTES;
+
+const OIDC: &str = "VERCEL_OIDC_TOKEN";
+const OIDC_FILE: &str = "VERCEL_OIDC_TOKEN_FILE";
+const TOKEN: &str = "VERCEL_TOKEN";
+const TEAM: &str = "VERCEL_TEAM_ID";
+const PROJECT: &str = "VERCEL_PROJECT_ID";
+/// Vercel's SDKs take another address only in code, so this name is boxhome's own.
+const URL: &str = "BOXHOME_VERCEL_API_URL";
+const BLOCK: usize = 512;
+
+struct Session {
+    api: Api,
+    /// The sandbox's address but for the value of `resume`, and its session's.
+    record: String,
+    path: String,
+    team: String,
+}
+
+fn classify(status: u16, body: &str) -> Option<Kind> {
+    let says = |code| body.contains(code);
+    match status {
+        _ if says("sandbox_stream_closed") => Some(Kind::Passing),
+        _ if says("sandbox_stopping") || says("sandbox_snapshotting") => Some(Kind::Changing),
+        _ if status == 410 || says("sandbox_stopped") => Some(Kind::Paused),
+        _ => None,
+    }
+}
+
+fn oidc_token() -> Result<Option<(String, &'static str)>, Trouble> {
+    let token = settings::variable(OIDC)?.map(|token| (token, OIDC));
+    let Some(path) = env::var_os(OIDC_FILE).filter(|path| !path.is_empty() && token.is_none()) else {
+        return Ok(token);
+    };
+    let unread =
+        |error| Kind::Setting.with(format!("cannot read {OIDC_FILE}, {}: {}", escape(&path), text::reason(&error)));
+    Ok(settings::tidy(OIDC_FILE, &fs::read_to_string(&path).map_err(unread)?)?.map(|token| (token, OIDC_FILE)))
+}
+
+/// The id of the session that runs.
+fn running(api: &Api, record: &str) -> Result<String, Trouble> {
+    let found = api.get(&format!("{record}false"))?;
+    let (sandbox, session) = (&found["sandbox"], &found["session"]);
+    let state = field(session, "status").or_else(|_| field(sandbox, "status"))?;
+    let kind = match state {
+        "running" => return Ok(encode(field(session, "id").or_else(|_| field(sandbox, "currentSessionId"))?)),
+        "stopped" => Kind::Paused,
+        "failed" | "aborted" => Kind::Lasting,
+        _ => Kind::Changing,
+    };
+    Err(kind.with(api.redact(format!("Vercel gives its state as {state}"))))
+}
+
+pub fn connect(access: &Access, clock: &Clock) -> Result<Box<dyn Provider>, Trouble> {
+    let unset = || Kind::Setting.with(format!("set {OIDC}, or {TOKEN} with {TEAM} and {PROJECT}"));
+    let (token, variable) = match oidc_token()? {
+        Some(found) => found,
+        None => (settings::variable(TOKEN)?.ok_or_else(unset)?, TOKEN),
+    };
+    let claims = token.split('.').nth(1).and_then(|part| URL_SAFE_NO_PAD.decode(part.trim_end_matches('=')).ok());
+    let claims = claims.and_then(|claims| http::parse(&claims).ok()).unwrap_or_default();
+    let (team, project) = match (claims["owner_id"].as_str(), claims["project_id"].as_str()) {
+        (Some(team), Some(project)) if settings::variable(TEAM)?.and(settings::variable(PROJECT)?).is_none() => {
+            (encode(team), encode(project))
+        }
+        _ => (encode(&settings::required(TEAM)?), encode(&settings::required(PROJECT)?)),
+    };
+    let base = settings::address(URL)?.unwrap_or("https://vercel.com/api".into());
+    let api = Api::new(base, clock, variable, classify)?.with_bearer(&token);
+    let record = format!("/v2/sandboxes/{}?teamId={team}&projectId={project}&resume=", encode(&access.name));
+    let wake = || api.get(&format!("{record}true")).map(drop);
+    let id = clock.until_running(access.may_wake, || running(&api, &record), wake)?;
+    Ok(Box::new(Session { api, record, path: format!("/v2/sandboxes/sessions/{id}"), team }))
+}
+
+/// A gzipped tar of one file. Chunks are compressed already.
+fn archive(path: &str, bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut entry = EntryBuilder::new_ustar();
+    entry.path(path.trim_start_matches('/').as_bytes()).entry_type(EntryType::Regular);
+    entry.mode(0o644).and_then(|entry| entry.size(bytes.len() as u64)).map_err(io::Error::other)?;
+    entry.uid(0).and_then(|entry| entry.gid(0)).and_then(|entry| entry.mtime(0)).map_err(io::Error::other)?;
+    let mut packed =
+        GzEncoder::new(Vec::with_capacity(bytes.len() + bytes.len() / 64 + 8 * BLOCK), Compression::none());
+    let padding = vec![0; bytes.len().next_multiple_of(BLOCK) - bytes.len() + 2 * BLOCK];
+    [&entry.finish_bytes()[..], bytes, &padding].into_iter().try_for_each(|part| packed.write_all(part))?;
+    packed.finish()
+}
+
+impl Session {
+    fn address(&self, verb: &str) -> String {
+        format!("{}/{verb}?teamId={}", self.path, self.team)
+    }
+}
+
+impl Provider for Session {
+    fn run(&self, argv: &[String], as_root: bool) -> Result<Ran, Trouble> {
+        let order =
+            json!({ "command": argv[0], "args": argv[1..], "cwd": "/", "sudo": as_root, "wait": true, "logs": true });
+        let stream = self.api.post(&(self.address("cmd") + "&wait=true&logs=true"), &order)?;
+        let mut ran = Ran::default();
+        for line in stream.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
+            let record = http::parse(line)?;
+            match (record["stream"].as_str(), &record["data"]) {
+                (Some("stdout"), Value::String(data)) => ran.output.extend(data.as_bytes()),
+                (Some("stderr"), Value::String(data)) => ran.errors.extend(data.as_bytes()),
+                (Some("error"), error) => return Err(self.api.refusal(500, error.to_string().as_bytes())),
+                _ => ran.status = record["command"]["exitCode"].as_i64().or(ran.status),
+            }
+        }
+        if ran.status.is_some() { Ok(ran) } else { Err(Kind::Garbled.with("the command's stream has no end")) }
+    }
+
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
+        let (api, archive) = (self.api.clone().with("x-cwd", "/"), archive(path, bytes)?);
+        api.call(&self.address("fs/write"), Some(("application/gzip", &archive)), MOST_OUTPUT_BYTES).map(drop)
+    }
+
+    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
+        let order = json!({ "path": path }).to_string();
+        self.api.call(&self.address("fs/read"), Some(("application/json", order.as_bytes())), MOST_SEALED_BYTES)
+    }
+
+    fn root(&self) -> Root {
+        Root::OnRequest
+    }
+
+    fn look(&self) -> Result<(), Trouble> {
+        running(&self.api, &self.record).map(drop)
+    }
+
+    fn redact(&self, text: String) -> String {
+        self.api.redact(text)
+    }
+}

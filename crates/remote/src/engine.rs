@@ -1,0 +1,135 @@
+//! `docker:NAME` and `podman:NAME`, whose clients take the same arguments.
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::Instant;
+
+use boxhome_fs::Error;
+use boxhome_fs::account::{self, Accounts};
+use boxhome_protocol::Client;
+use serde_json::Value;
+use tar_core::{EntryType, Header};
+
+use crate::login::Login;
+use crate::{Absence, ReadLogin, Route, Transport};
+
+/// An image may point these into the agent's folders, and root's shell would load what they name.
+const LOADERS: [&str; 6] = ["BASH_ENV", "ENV", "GCONV_PATH", "LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD"];
+
+pub struct Container(pub String);
+
+impl Transport for Container {
+    fn arguments(&self, user: Option<&str>) -> Vec<String> {
+        let options =
+            user.map(|user| format!("--user={user}")).into_iter().chain(LOADERS.map(|name| format!("--env={name}=")));
+        ["exec", "--interactive", "--workdir=/"]
+            .map(String::from)
+            .into_iter()
+            .chain(options)
+            .chain([self.0.clone()])
+            .collect()
+    }
+
+    fn absence(&self, _: Option<i32>, complaint: &str) -> Option<Absence> {
+        let says = |words: &[&str]| words.iter().any(|word| complaint.to_lowercase().contains(word));
+        if says(&["no such container"]) {
+            Some(Absence::Missing)
+        } else if says(&["is paused"]) {
+            Some(Absence::Paused)
+        } else {
+            says(&["is not running", "is restarting", "state improper"]).then_some(Absence::Stopped)
+        }
+    }
+
+    fn can_choose_user(&self) -> bool {
+        true
+    }
+
+    fn inquiry(&self) -> Option<(Vec<String>, ReadLogin)> {
+        Some((["container", "inspect", &self.0].map(String::from).into(), read_login))
+    }
+}
+
+fn read_login(answer: &[u8]) -> Option<Login> {
+    let answer: Value = serde_json::from_slice(answer).ok()?;
+    let (config, host) = (answer.get(0)?.get("Config")?, &answer[0]["HostConfig"]);
+    let words =
+        |list: &Value| list.as_array().into_iter().flatten().filter_map(|word| Some(word.as_str()?.into())).collect();
+    let user = config["User"].as_str().unwrap_or_default().into();
+    Some(Login::Container { user, groups: words(&host["GroupAdd"]), environment: words(&config["Env"]) })
+}
+
+/// Whether the container's own user has uid 0, under any name. A name that cannot be looked up counts as root's.
+pub fn is_root(route: &Route, login: &Login) -> Result<bool, Error> {
+    let Login::Container { user, .. } = login else { return Ok(true) };
+    let name = user.split(':').next().unwrap_or_default();
+    if names_root(user) || name.parse::<u32>().is_ok() {
+        return Ok(names_root(user));
+    }
+    let passwd = read_file(route, "/etc/passwd")?;
+    let accounts = Accounts::load(|path| passwd.clone().filter(|_| path.ends_with("passwd")));
+    Ok(accounts.by_name(name).is_none_or(|user| user.uid.is_root()))
+}
+
+/// Starts the client that prints a tar archive of a path in the container. Nothing in the container runs for this.
+fn archive(route: &Route, path: &Path) -> Result<Client, Error> {
+    let arguments = ["cp".into(), format!("{}:{}", route.name.name, path.display()), "-".into()];
+    Client::start(&[&route.client, &arguments[..]].concat(), route.name.to_string(), route.deadline)
+}
+
+/// The content of an account file. `None` if it is missing, too large or no regular file.
+fn read_file(route: &Route, path: &str) -> Result<Option<Vec<u8>>, Error> {
+    let mut client = archive(route, Path::new(path))?;
+    let mut read = || -> io::Result<Option<Vec<u8>>> {
+        let mut block = [0; size_of::<Header>()];
+        client.channel.read_exact(&mut block)?;
+        let header = Header::from_bytes(&block);
+        let size = header.entry_size().ok().filter(|&size| size <= account::MOST_BYTES);
+        let Some(size) = size.filter(|_| header.entry_type() == EntryType::Regular) else { return Ok(None) };
+        let mut content = vec![0; size as usize];
+        client.channel.read_exact(&mut content)?;
+        Ok(Some(content))
+    };
+    let content = read();
+    client.channel.deadline = Some(Instant::now());
+    match content {
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(client.channel.lost(&error)),
+        content => Ok(content.ok().flatten()),
+    }
+}
+
+/// `user` is as `--user` takes it.
+pub fn names_root(user: &str) -> bool {
+    let name = user.split(':').next().unwrap_or_default();
+    matches!(name, "" | "root") || name.parse() == Ok(0)
+}
+
+/// Whether no one but root can change or replace a program, by any folder above it. `None` if it is missing.
+///
+/// The engine's archive of a path begins with that path's own header.
+/// Podman's shows the container's user as every owner, so there the program runs as that user, even if that is root.
+pub fn is_roots(route: &Route, program: &str) -> Result<Option<bool>, Error> {
+    for (depth, path) in Path::new(program).ancestors().enumerate() {
+        let mut client = archive(route, path)?;
+        let mut block = [0; size_of::<Header>()];
+        let read = client.channel.read_exact(&mut block);
+        // The rest may be the whole filesystem.
+        client.channel.deadline = Some(Instant::now());
+        let header = Header::from_bytes(&block);
+        let is_closed = || Some(header.uid().ok()? == 0 && header.mode().ok()? & 0o022 == 0);
+        match read {
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(client.channel.lost(&error)),
+            Err(_) if depth == 0 => return Ok(None),
+            Ok(())
+                if matches!(header.entry_type(), EntryType::Regular | EntryType::Directory)
+                    && is_closed() == Some(true) => {}
+            _ => return Ok(Some(false)),
+        }
+    }
+    Ok(Some(true))
+}
+
+/// The variables to give a cloud's command, in JSON.
+pub fn without_loaders(is_root: bool) -> Value {
+    Value::Object(LOADERS.iter().filter(|_| is_root).map(|&name| (name.into(), "".into())).collect())
+}

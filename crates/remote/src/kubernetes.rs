@@ -1,0 +1,83 @@
+//! `k8s:[NAMESPACE/]POD[/CONTAINER]`, and the pods that a selector finds.
+
+use std::time::Instant;
+
+use boxhome_fs::{Error, ErrorCode, escape};
+use boxhome_protocol::Client;
+
+use crate::place::{BoxName, Scheme};
+use crate::{Absence, Transport, client_for};
+
+pub struct Pod {
+    namespace: String,
+    name: String,
+    container: String,
+}
+
+impl Pod {
+    pub(super) fn parse(text: &str) -> Result<Self, Error> {
+        let (namespace, name, container) = match text.split('/').collect::<Vec<_>>()[..] {
+            [name] => ("", name, ""),
+            [namespace, name] => (namespace, name, ""),
+            [namespace, name, container] => (namespace, name, container),
+            _ => ("", "", ""),
+        };
+        if name.is_empty() {
+            return Err(ErrorCode::Usage.because(format!(
+                "k8s:{text} names no pod; write k8s:POD, k8s:NAMESPACE/POD, k8s:NAMESPACE/POD/CONTAINER or k8s:/POD/CONTAINER"
+            )));
+        }
+        Ok(Self { namespace: namespace.into(), name: name.into(), container: container.into() })
+    }
+}
+
+fn option(name: &str, value: &str) -> Option<String> {
+    (!value.is_empty()).then(|| format!("--{name}={value}"))
+}
+
+impl Transport for Pod {
+    fn arguments(&self, _: Option<&str>) -> Vec<String> {
+        let options = option("namespace", &self.namespace).into_iter().chain(option("container", &self.container));
+        ["exec".into(), "--stdin".into()].into_iter().chain(options).chain([self.name.clone(), "--".into()]).collect()
+    }
+
+    fn absence(&self, _: Option<i32>, complaint: &str) -> Option<Absence> {
+        let says = |words: &[&str]| words.iter().any(|word| complaint.contains(word));
+        if says(&["(NotFound)", "is not valid for pod"]) {
+            return Some(Absence::Missing);
+        }
+        says(&["completed pod", "container not found", "does not have a host", "CONTAINER_EXITED"])
+            .then_some(Absence::Stopped)
+    }
+}
+
+/// The pods with these labels, but for those that have ended or are being deleted.
+pub fn select(
+    selector: &str,
+    namespace: &str,
+    rsh: Option<&str>,
+    deadline: Option<Instant>,
+) -> Result<Vec<BoxName>, Error> {
+    const EACH_POD: &str = r#"jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.name} {.status.phase} {.metadata.deletionTimestamp}{"\n"}{end}"#;
+    let Some(labels) = option("selector", selector.trim()) else {
+        return Err(ErrorCode::Usage.because("--selector is empty; is a variable in the command unset?"));
+    };
+    let mut argv = client_for(Scheme::Kubernetes, rsh)?;
+    argv.extend(
+        ["get".into(), "pods".into(), labels]
+            .into_iter()
+            .chain(option("namespace", namespace))
+            .chain(option("output", EACH_POD)),
+    );
+    let listing = Client::start(&argv, "the cluster".into(), deadline)?.output()?;
+    let pod = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [name, phase] if !["Succeeded", "Failed"].contains(&phase) => Some(BoxName::parse(&format!("k8s:{name}"))),
+        _ => None,
+    };
+    let pods: Vec<_> = String::from_utf8_lossy(&listing).lines().filter_map(pod).collect::<Result<_, _>>()?;
+    if pods.is_empty() {
+        let message = format!("no live pod has the labels {}; check them, and --namespace", escape(selector));
+        return Err(ErrorCode::Unreachable.because(message));
+    }
+    Ok(pods)
+}

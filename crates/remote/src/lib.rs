@@ -1,0 +1,192 @@
+//! Reaching a box through the user's own client, with its configuration and credentials. A transport carries bytes
+//! and nothing else.
+//!
+//! The only command line that a transport ever carries is `/bin/sh`, or the path of a boxhome. Scripts and names go
+//! through standard input, so it does not matter whether a transport passes an argv on or joins it for a shell.
+//!
+//! A cloud has no such pipe. There, [`cloud`] and [`relay`] make one out of requests.
+
+mod binary;
+pub mod cloud;
+mod connection;
+mod engine;
+pub mod helper;
+pub mod kubernetes;
+mod login;
+pub mod place;
+mod prefix;
+pub mod relay;
+pub mod shell;
+mod ssh;
+pub mod tar;
+
+use std::path::Path;
+use std::time::Instant;
+
+use boxhome_fs::{Error, ErrorCode, escape, quote};
+use boxhome_protocol::Client;
+
+pub use self::connection::Connection;
+pub use self::login::Login;
+use crate::place::{BoxName, Scheme};
+
+trait Transport: Send + Sync {
+    /// What stands between the client and the command. Only a transport that can choose is given a user.
+    fn arguments(&self, user: Option<&str>) -> Vec<String>;
+
+    /// Why a client that ended so did not get into the box, if it tells.
+    fn absence(&self, status: Option<i32>, complaint: &str) -> Option<Absence>;
+
+    fn can_choose_user(&self) -> bool {
+        false
+    }
+
+    /// The client's arguments that ask who the box's own user is, and how to read the answer.
+    fn inquiry(&self) -> Option<(Vec<String>, ReadLogin)> {
+        None
+    }
+}
+
+type ReadLogin = fn(&[u8]) -> Option<Login>;
+
+enum Absence {
+    Missing,
+    Stopped,
+    Paused,
+    NoWay,
+}
+
+/// The way to one box.
+pub struct Route {
+    pub name: BoxName,
+    pub no_root: bool,
+    /// The `--rsh` that the client came from.
+    pub rsh: Option<String>,
+    /// Set where there is no pipe, and then the client is not used.
+    pub cloud: Option<cloud::Access>,
+    client: Vec<String>,
+    transport: Box<dyn Transport>,
+    deadline: Option<Instant>,
+}
+
+/// The client's program and its first arguments. `--rsh` is for `cmd:` boxes, and for the others if there is none.
+pub fn client_for(scheme: Scheme, rsh: Option<&str>) -> Result<Vec<String>, Error> {
+    let usual = match scheme {
+        Scheme::Docker => Some("docker"),
+        Scheme::Podman => Some("podman"),
+        Scheme::Ssh => Some("ssh"),
+        Scheme::Kubernetes => Some("kubectl"),
+        Scheme::Command | Scheme::Cloud(_) => None,
+    };
+    let no_prefix =
+        || ErrorCode::Usage.because("a cmd: box needs --rsh PREFIX, which is run as `PREFIX NAME COMMAND…`");
+    let line = rsh.or(usual).ok_or_else(no_prefix)?;
+    shlex::split(line).filter(|words| !words.is_empty()).ok_or_else(|| {
+        ErrorCode::Usage.because(format!("--rsh `{}` is empty, or has a quote that is not closed", escape(line)))
+    })
+}
+
+impl Route {
+    /// `all` are the boxes of the request.
+    pub fn new(name: &BoxName, connection: &Connection, all: &[BoxName]) -> Result<Self, Error> {
+        let cloud = cloud::Access::new(name, connection)?;
+        let is_for_others = !name.is_command() && all.iter().any(BoxName::is_command);
+        let rsh = connection.rsh.clone().filter(|_| !is_for_others && cloud.is_none());
+        let transport: Box<dyn Transport> = match name.scheme {
+            Scheme::Docker | Scheme::Podman => Box::new(engine::Container(name.name.clone())),
+            Scheme::Ssh => Box::new(ssh::Host(name.name.clone())),
+            Scheme::Kubernetes => Box::new(kubernetes::Pod::parse(&name.name)?),
+            Scheme::Command | Scheme::Cloud(_) => Box::new(prefix::Named(name.name.clone())),
+        };
+        let client = if cloud.is_some() { Vec::new() } else { client_for(name.scheme, rsh.as_deref())? };
+        Ok(Self { name: name.clone(), no_root: connection.no_root, rsh, cloud, client, transport, deadline: None })
+    }
+
+    /// Whether there is a command line that runs a command there.
+    pub fn is_pipe(&self) -> bool {
+        self.cloud.is_none()
+    }
+
+    pub fn adapter(&self) -> Option<&Path> {
+        self.cloud.as_ref()?.adapter()
+    }
+
+    /// Starts the time that the box is allowed.
+    pub fn begin(&mut self, connection: &Connection) {
+        self.deadline = connection.timeout.and_then(|time| Instant::now().checked_add(time));
+    }
+
+    /// When that time ends.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// Looks the client up once, with `find`, if it is named without a path.
+    pub fn resolve_client(&mut self, find: impl FnOnce(&str) -> Option<String>) -> Result<(), Error> {
+        let Some(program) = self.client.first_mut().filter(|program| !program.contains('/')) else { return Ok(()) };
+        *program = find(program).ok_or_else(|| {
+            ErrorCode::Unreachable.because(format!(
+                "cannot reach {}: cannot run {}: it is not on PATH, outside the workspace; install it, or name it with --rsh",
+                self.name,
+                escape(&*program)
+            ))
+        })?;
+        Ok(())
+    }
+
+    pub fn can_choose_user(&self) -> bool {
+        self.transport.can_choose_user()
+    }
+
+    /// The argv that runs a command there. Its words must mean the same to a shell.
+    pub fn argv(&self, user: Option<&str>, command: &[&str]) -> Vec<String> {
+        let arguments = self.transport.arguments(user.filter(|_| self.can_choose_user()));
+        self.client.iter().cloned().chain(arguments).chain(command.iter().map(|&word| word.into())).collect()
+    }
+
+    fn start(&self, user: Option<&str>, command: &[&str]) -> Result<Client, Error> {
+        if !self.is_pipe() {
+            return Err(helper::missing(self, "a cloud box has no pipe to its shell"));
+        }
+        Client::start(&self.argv(user, command), self.name.to_string(), self.deadline)
+    }
+
+    /// Begins to ask who the box's own user is. The answer is fetched later, so that it costs no time.
+    pub fn inquire(&self) -> impl FnOnce() -> Result<Login, Error> + use<> {
+        let start = |(arguments, read): (Vec<String>, ReadLogin)| {
+            (Client::start(&[self.client.clone(), arguments].concat(), self.name.to_string(), self.deadline), read)
+        };
+        let (asked, name) = (self.transport.inquiry().map(start), self.name.to_string());
+        move || {
+            let Some((client, read)) = asked else { return Ok(Login::Same) };
+            let unknown =
+                || ErrorCode::Unreachable.because(format!("cannot tell from `inspect` who the user of {name} is"));
+            read(&client?.output()?).ok_or_else(unknown)
+        }
+    }
+
+    fn unreachable(&self, status: Option<i32>, complaint: &str) -> Error {
+        let (name, client) = (&self.name, escape(&self.client[0]));
+        let said = match (complaint, status) {
+            ("", Some(status)) => format!("{client} exited {status} without a word"),
+            ("", None) => format!("{client} was killed"),
+            _ => format!("{client} says: {complaint}"),
+        };
+        let failed = |why: &str| format!("cannot reach {name}: {why} ({said})");
+        match self.transport.absence(status, complaint) {
+            Some(Absence::Missing) => {
+                ErrorCode::Unreachable.because(failed("it is missing, as there is no such box; check its name"))
+            }
+            Some(Absence::Stopped) => {
+                ErrorCode::Unreachable.because(failed("it is stopped, and not running; start it"))
+            }
+            Some(Absence::Paused) => ErrorCode::Unreachable.because(failed("it is paused; resume it")),
+            Some(Absence::NoWay) | None => {
+                let is_needed = |word: &&String| !word.starts_with("--env=") && !word.starts_with("--workdir=");
+                let line: Vec<_> = self.argv(None, &["true"]).iter().filter(is_needed).map(quote).collect();
+                ErrorCode::Unreachable
+                    .for_now(format!("cannot reach {name}: {said}; see that `{}` works", line.join(" ")))
+            }
+        }
+    }
+}

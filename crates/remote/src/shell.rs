@@ -1,0 +1,115 @@
+//! A shell in a box, which reads its scripts from standard input and answers in lines that begin `boxhome: `.
+//!
+//! A shell may read ahead, so nothing is sent after a script until the script has spoken.
+
+use std::ffi::OsStr;
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_fs::{Error, Uid};
+use boxhome_protocol::Client;
+
+use crate::Route;
+use crate::login::Login;
+
+const PRELUDE: &str = include_str!("scripts/prelude.sh");
+const MARK: &[u8] = b"boxhome: ";
+/// For one line, and for all that a login script prints before one of ours.
+const MOST_NOISE_BYTES: u64 = 1 << 20;
+
+pub struct Shell {
+    pub client: Client,
+    /// Set where it runs under sudo.
+    pub login: Option<Login>,
+}
+
+/// One line of a script's: its first word, and the rest.
+pub struct Line(pub String, pub Vec<u8>);
+
+impl Line {
+    pub fn rest(&self) -> String {
+        boxhome_fs::escape(OsStr::from_bytes(&self.1))
+    }
+}
+
+/// Any bytes as one word of a POSIX shell.
+pub fn word(text: impl AsRef<OsStr>) -> Vec<u8> {
+    let parts: Vec<_> = text.as_ref().as_bytes().split(|&byte| byte == b'\'').collect();
+    [b"'", &parts.join(&br"'\''"[..])[..], b"'"].concat()
+}
+
+/// The next line that is a script's.
+pub fn hear(from: impl Read) -> io::Result<Line> {
+    let (mut from, mut line, mut byte) = (from.take(MOST_NOISE_BYTES), Vec::new(), [0]);
+    while from.read(&mut byte)? == 1 {
+        if byte != *b"\n" {
+            line.extend(byte);
+        } else if let Some(said) = std::mem::take(&mut line).strip_prefix(MARK) {
+            let mut parts = said.splitn(2, |&byte| byte == b' ');
+            let mut next = || parts.next().unwrap_or_default();
+            return Ok(Line(String::from_utf8_lossy(next()).into(), next().into()));
+        }
+    }
+    Err(if from.limit() == 0 { io::Error::other("it prints without end") } else { io::ErrorKind::UnexpectedEof.into() })
+}
+
+/// Whether a client's failure says that the box was reached, and has no such program.
+pub fn lacks(program: &str, status: Option<i32>, complaint: &str) -> bool {
+    matches!(status, Some(126 | 127)) || complaint.contains(program)
+}
+
+impl Shell {
+    /// Runs a script, which `script` gives once the client is on its way, and returns its first line. With no `user`,
+    /// root is tried for, unless the route forbids that. `None` where the box has no shell.
+    pub fn open(
+        route: &Route,
+        user: Option<&str>,
+        script: impl FnOnce() -> Vec<u8>,
+    ) -> Result<Option<(Self, Line)>, Error> {
+        const SHELL: &str = "/bin/sh";
+        let wants_root = user.is_none() && !route.no_root;
+        let mut shell = Self { client: route.start(user.or(wants_root.then_some("0")), &[SHELL])?, login: None };
+        let script = script();
+        let first = match shell.begin(wants_root, &script) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe) => {
+                let (status, complaint) = (shell.client.end(), shell.client.channel.complaint());
+                let is_in = route.transport.absence(status, &complaint).is_none() && lacks(SHELL, status, &complaint);
+                return if is_in { Ok(None) } else { Err(route.unreachable(status, &complaint)) };
+            }
+            first => first.map_err(|error| shell.client.channel.lost(&error))?,
+        };
+        if first.0 != "sudo" {
+            return Ok(Some((shell, first)));
+        }
+        let numbers: Vec<_> = first.rest().split(' ').filter_map(|number| number.parse().ok()).collect();
+        shell.login = numbers.first_chunk().map(|&[uid, pid]| Login::Shell { uid: Uid(uid), pid });
+        let first = shell.begin(false, &script).map_err(|error| shell.client.channel.lost(&error))?;
+        Ok(Some((shell, first)))
+    }
+
+    /// For a shell that has just started.
+    pub fn begin(&mut self, may_sudo: bool, script: &[u8]) -> io::Result<Line> {
+        self.run(&[prelude(may_sudo).as_bytes(), script].concat())
+    }
+
+    /// Returns the script's first line.
+    pub fn run(&mut self, script: &[u8]) -> io::Result<Line> {
+        // In braces it is read whole before any of it runs, and not run at all if it is cut.
+        self.client.channel.write_all(&[b"{\n", script, b"\n}\n"].concat())?;
+        self.hear()
+    }
+
+    pub fn hear(&mut self) -> io::Result<Line> {
+        hear(&mut self.client.channel)
+    }
+}
+
+/// What every script begins with.
+pub fn prelude(may_sudo: bool) -> String {
+    format!("may_sudo={may_sudo}\n{}", bare(PRELUDE))
+}
+
+/// A script without its comments and indentation, which some shells would read a byte at a time.
+pub fn bare(script: &str) -> String {
+    script.lines().map(str::trim).filter(|line| !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect()
+}

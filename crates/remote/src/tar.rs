@@ -1,0 +1,167 @@
+//! A box where no boxhome can run, driven through its shell and its own tar.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::io;
+use std::path::Path;
+
+use boxhome_fs::account::{self, Accounts};
+use boxhome_fs::{AbsPath, Account, Error, ErrorCode, Gid, Kind, RelPath, Uid};
+use boxhome_protocol::Channel;
+
+use crate::Route;
+use crate::shell::{self, Line, Shell};
+
+const SCRIPT: &str = include_str!("scripts/tar.sh");
+const MOST_LINK_BYTES: usize = 16 << 20;
+
+pub struct TarShell {
+    pub shell: Shell,
+    pub uid: Uid,
+    pub gid: Gid,
+}
+
+/// What stands at a path.
+pub struct Found {
+    pub is_link: bool,
+    /// With links followed.
+    pub kind: Option<Kind>,
+}
+
+/// What a plain tar would get wrong in a tree.
+#[derive(Default)]
+pub struct Hazards {
+    pub links: HashSet<RelPath>,
+    /// The SQLite databases that have a `-wal` or `-journal` file.
+    pub databases: HashSet<RelPath>,
+}
+
+fn script() -> Vec<u8> {
+    format!("{}facts", shell::bare(SCRIPT)).into()
+}
+
+fn ids(line: &Line) -> Option<(Uid, Gid)> {
+    let rest = line.rest();
+    let (uid, gid) = rest.split_once(' ').filter(|_| line.0 == "ids")?;
+    Some((Uid(uid.parse().ok()?), Gid(gid.parse().ok()?)))
+}
+
+impl TarShell {
+    /// `None` where the box has no shell or no tar.
+    pub fn open(route: &Route, user: Option<&str>) -> Result<Option<Self>, Error> {
+        let opened = Shell::open(route, user, script)?;
+        Ok(opened.and_then(|(shell, first)| ids(&first).map(|(uid, gid)| Self { shell, uid, gid })))
+    }
+
+    pub fn channel(&mut self) -> &mut Channel {
+        &mut self.shell.client.channel
+    }
+
+    /// For a step that the box's programs failed, and have said why on standard error.
+    pub fn failure(&mut self, error: &io::Error) -> Error {
+        if error.kind() == io::ErrorKind::TimedOut {
+            return self.channel().lost(error);
+        }
+        self.shell.client.end();
+        match self.channel().complaint() {
+            complaint if complaint.is_empty() => self.channel().lost(error),
+            complaint => ErrorCode::Io
+                .because(format!("the copy through the tar of {} failed: {complaint}", self.channel().peer)),
+        }
+    }
+
+    fn call(&mut self, function: &str, arguments: &[&OsStr]) -> Result<Line, Error> {
+        let words: Vec<_> = [function.into()].into_iter().chain(arguments.iter().map(shell::word)).collect();
+        self.shell.run(&words.join(&b' ')).map_err(|error| self.failure(&error))
+    }
+
+    /// The box's accounts, and the text of its contract.
+    pub fn accounts(&mut self) -> Result<(Accounts, Vec<u8>), Error> {
+        let (mut files, mut line) =
+            ([("passwd", vec![]), ("group", vec![]), ("contract", vec![])], self.call("accounts", &[])?);
+        while let Some((_, text)) =
+            files.iter_mut().find(|(name, text)| *name == line.0 && (text.len() as u64) < account::MOST_BYTES)
+        {
+            text.extend(line.1.iter().chain(b"\n"));
+            line = self.shell.hear().map_err(|error| self.failure(&error))?;
+        }
+        let accounts =
+            Accounts::load(|path| files.iter().find(|(name, _)| path.ends_with(name)).map(|(_, text)| text.clone()));
+        let [.., (_, contract)] = files;
+        Ok((accounts, contract))
+    }
+
+    pub fn look(&mut self, path: &AbsPath) -> Result<Found, Error> {
+        let line = self.call("look", &[path.as_os_str()])?;
+        let kind = match &line.1[..] {
+            b"none" => None,
+            b"file" => Some(Kind::File),
+            b"folder" => Some(Kind::Folder),
+            _ => Some(Kind::Device),
+        };
+        Ok(Found { is_link: line.0 == "link", kind })
+    }
+
+    /// Adds what lies at or below `top` to `found`, by its path below `base`.
+    pub fn find_hazards(&mut self, base: &AbsPath, top: &RelPath, found: &mut Hazards) -> Result<(), Error> {
+        let start = if top.is_empty() { ".".into() } else { Path::new(".").join(top) };
+        let (mut line, mut bytes) = (self.call("links", &[base.as_os_str(), start.as_ref()])?, 0);
+        while line.0 == "link" || line.0 == "database" {
+            let parts: Vec<_> = line.1.split(|&byte| byte == b'/').skip(1).collect();
+            let path = parts.split(|part| *part == b".").map(|part| part.join(&b'/')).collect::<Vec<_>>().join(&b'\n');
+            let paths = if line.0 == "link" { &mut found.links } else { &mut found.databases };
+            paths.extend(RelPath::new(&path));
+            bytes += path.len() + 64;
+            if bytes > MOST_LINK_BYTES {
+                return Err(ErrorCode::NoHelper
+                    .because(format!("{base} holds too many links for a copy through tar; add boxhome to the image")));
+            }
+            line = self.shell.hear().map_err(|error| self.failure(&error))?;
+        }
+        Ok(())
+    }
+
+    /// As root, makes what the user could not of a missing folder.
+    pub fn provide(&mut self, folder: &AbsPath, user: &Account) -> Result<(), Error> {
+        self.call("provide", &[folder.as_os_str(), format!("{}:{}", user.ids.uid, user.ids.gid).as_ref()]).map(drop)
+    }
+
+    /// Goes on as the user: through the transport where that can choose, and else through `su`.
+    pub fn switch_to(mut self, route: &Route, user: &Account, spec: &str) -> Result<Self, Error> {
+        if self.uid == user.ids.uid {
+            return Ok(self);
+        }
+        let switched = match &user.name {
+            _ if route.can_choose_user() => Self::open(route, Some(spec))?,
+            Some(name) if !name.starts_with('-') => {
+                self.call("switch_to", &[name.as_ref()])?;
+                let first = self.shell.begin(false, &script()).map_err(|error| self.failure(&error))?;
+                ids(&first).map(|(uid, gid)| Self { uid, gid, ..self })
+            }
+            _ => None,
+        };
+        let stuck = || {
+            ErrorCode::NoHelper
+                .because(format!("cannot run the tar of {} as {user}; add boxhome to the image", route.name))
+        };
+        switched.filter(|shell| shell.uid == user.ids.uid).ok_or_else(stuck)
+    }
+
+    /// After this, the channel takes an archive.
+    pub fn begin_extracting(&mut self, folder: &AbsPath) -> Result<(), Error> {
+        self.call("extract", &[folder.as_os_str()]).map(drop)
+    }
+
+    pub fn end_extracting(&mut self) -> Result<(), Error> {
+        // A tar that has stopped reading says why.
+        let _ = self.channel().close_output();
+        self.shell.hear().map(drop).map_err(|error| self.failure(&error))
+    }
+
+    /// After this, the channel gives an archive of `./name`, and then one line.
+    pub fn begin_packing(&mut self, folder: &AbsPath, name: &OsStr, follows: bool) -> Result<(), Error> {
+        let member = Path::new(".").join(name);
+        self.call("archive", &[folder.as_os_str(), member.as_os_str(), if follows { "h" } else { "" }.as_ref()])
+            .map(drop)
+    }
+}

@@ -1,0 +1,93 @@
+//! Copying all that a run is about to replace or delete, and syncing the copies to disk.
+
+use std::ffi::OsStr;
+use std::io;
+
+use boxhome_fs::cursor::{Cursor, Stepper};
+use boxhome_fs::{AbsPath, Handle, RelPath, staged};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::durable;
+use super::swap::{self, Place};
+use crate::listing;
+use crate::messages::{Change, Outcome, State};
+use crate::store::{self, Hashing};
+use crate::tree::{self, Tree};
+
+/// Makes the directories that are missing on a cursor's way, with this mode.
+pub struct Making(pub Mode);
+
+impl Stepper for Making {
+    type Folder = Handle;
+    type Error = io::Error;
+
+    fn enter(&mut self, parent: &mut Handle, name: &OsStr, _: &RelPath, _: usize) -> io::Result<Handle> {
+        let child = match (rustix::fs::mkdirat(&*parent, name, self.0), parent.child(name)) {
+            (Err(errno), Err(_)) => return Err(errno.into()),
+            (_, child) => child?,
+        };
+        if child.inode().is_folder() { Ok(child) } else { Err(Errno::NOTDIR.into()) }
+    }
+}
+
+/// Copies the files and symlinks that `changes` replace into `directory`, under their own paths. Returns the mode of what
+/// each change replaces. A change whose file is no longer the planned one is marked as overtaken.
+pub fn save(
+    changes: &[Change],
+    outcomes: &mut [Outcome],
+    tree: &mut Tree,
+    directory: &AbsPath,
+) -> io::Result<Vec<u16>> {
+    let mut modes = vec![0; changes.len()];
+    if changes.iter().all(|change| change.from.is_none()) {
+        return Ok(modes);
+    }
+    let top = store::open_directory(directory)?;
+    let (mut cursor, mut written) = (Cursor::new(top.child(c".")?), std::collections::BTreeSet::new());
+    for ((change, outcome), mode) in changes.iter().zip(outcomes).zip(&mut modes) {
+        let Some(from) = &change.from else { continue };
+        let entry = match tree.open(&change.path) {
+            // The change itself finds out what to make of that.
+            Err(error) if tree::is_absence(&error) && !from.is_content() => continue,
+            Err(error) if tree::is_absence(&error) => {
+                *outcome = Outcome::Overtaken;
+                continue;
+            }
+            entry => entry?,
+        };
+        *mode = entry.inode().mode & 0o7777;
+        if !from.is_content() {
+            continue;
+        }
+        let (parent, name) = change.path.split();
+        let place = Place { directory: cursor.go_with(&parent, &mut Making(Mode::RWXU))?, name };
+        // An undo that was cut has left a copy.
+        let _ = place.unlink();
+        if !copy(&entry, from, place)? {
+            *outcome = Outcome::Overtaken;
+        }
+        let mut path = change.path.clone();
+        while written.insert(path.clone()) && !path.is_empty() {
+            path = path.split().0;
+        }
+    }
+    durable::sync(&top, written.iter().map(|path| if path.is_empty() { top.child(c".") } else { cursor.open(path) }))?;
+    Ok(modes)
+}
+
+/// Returns whether the entry is the expected one.
+fn copy(entry: &Handle, expected: &State, to: Place<'_>) -> io::Result<bool> {
+    match expected {
+        State::File { hash, size, .. } if entry.inode().kind == boxhome_fs::Kind::File => {
+            let file = staged::create_new(to.directory, to.name, entry.inode().mode & 0o700 | 0o600)?;
+            let mut hashing = Hashing { to: file, hasher: blake3::Hasher::new() };
+            let mut content =
+                io::BufReader::with_capacity(1 << 16, io::Read::take(entry.reopen(OFlags::RDONLY)?, size + 1));
+            io::copy(&mut content, &mut hashing)?;
+            Ok(listing::finish_hash(&hashing.hasher) == *hash)
+        }
+        State::Symlink(text) => swap::make_symlink(text, to).map(|()| true),
+        _ => Ok(false),
+    }
+}

@@ -1,0 +1,26 @@
+//! Syncing many files to disk.
+
+use std::io;
+
+use boxhome_copy::writer::is_refusal;
+use boxhome_fs::Handle;
+use rustix::fs::OFlags;
+
+/// For more entries than this, syncing their whole filesystem once is quicker.
+#[cfg(target_os = "linux")]
+const MAX_ONE_BY_ONE: usize = 32;
+
+/// Syncs files and directories that lie on the filesystem of `anchor`. What has gone, or cannot be synced, is passed over.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+pub fn sync(anchor: &Handle, entries: impl ExactSizeIterator<Item = io::Result<Handle>>) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if entries.len() > MAX_ONE_BY_ONE {
+        return unless_refused(anchor.reopen(OFlags::RDONLY).and_then(|open| Ok(rustix::fs::syncfs(open)?)));
+    }
+    let mut opened = entries.filter_map(|entry| entry.and_then(|entry| entry.reopen(OFlags::RDONLY)).ok());
+    opened.try_for_each(|open| unless_refused(rustix::fs::fsync(open).map_err(Into::into)))
+}
+
+fn unless_refused(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if is_refusal(&error) { Ok(()) } else { Err(error) })
+}

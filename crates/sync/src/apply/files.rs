@@ -1,0 +1,309 @@
+//! Making the changes of a checked plan in a tree. Each is made only while its path holds what the plan went by.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::AsFd;
+
+use boxhome_copy::writer::set_time;
+use boxhome_copy::{Cause, Notes};
+use boxhome_fs::staged::PLAIN_MODE;
+use boxhome_fs::{Fault, Handle, Inode, Kind, RelPath, Stamp, view};
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::rescue::{self, Swap, Swaps};
+use super::staging::{Slot, Staging};
+use super::swap::{self, Place, Swapped};
+use super::{durable, is_free};
+use crate::check::Checked;
+use crate::database;
+use crate::messages::{Change, Item, Outcome, Role, State};
+use crate::tree::{self, Tree};
+
+const NO_STAMP: Stamp = Stamp { mode: 0, modified: 0 };
+
+/// How changes are made.
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// Whatever is at a path gives way, expected or not.
+    pub force: bool,
+    /// A file that is replaced keeps its mode, but for the executable bit.
+    pub keeps_modes: bool,
+}
+
+struct Applier<'a> {
+    tree: &'a mut Tree,
+    staging: &'a mut Staging,
+    options: Options,
+    /// The directories that get their mode once all in them is written, each after those above it.
+    final_modes: Vec<(RelPath, u16)>,
+    /// The directories whose entries have changed.
+    touched: BTreeSet<RelPath>,
+    notes: Notes,
+    faults: Vec<Fault>,
+    /// Whether a slot may hold something of the user's.
+    may_need_rescue: bool,
+}
+
+/// Whether the old entry has to be removed, and cannot simply be replaced.
+fn needs_removal(change: &Change) -> bool {
+    let is_other_kind = |from: &State| change.to.as_ref().is_none_or(|to| to.is_directory() != from.is_directory());
+    change.from.as_ref().is_some_and(is_other_kind)
+}
+
+/// Makes the changes that `outcomes` has as done so far, and sets the outcome of each that is not. Returns the findings.
+/// The error is for a failure before the first change.
+pub fn apply(
+    checked: &Checked,
+    outcomes: &mut [Outcome],
+    tree: &mut Tree,
+    staging: &mut Staging,
+    options: Options,
+) -> io::Result<Vec<Fault>> {
+    let changes = checked.changes();
+    if changes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let slots = prepare(changes, outcomes, staging)?;
+    let (final_modes, touched, notes, faults) = Default::default();
+    let mut applier = Applier { tree, staging, options, final_modes, touched, notes, faults, may_need_rescue: false };
+    applier.tree.close_directories();
+    let due = |outcomes: &[Outcome], at: usize| outcomes[at] == Outcome::Done && changes[at].role != Role::Cleanup;
+    for at in (0..changes.len()).rev().filter(|&at| needs_removal(&changes[at])) {
+        if due(outcomes, at) {
+            outcomes[at] = applier.remove(&changes[at]);
+        }
+    }
+    applier.tree.close_directories();
+    for at in (0..changes.len()).filter(|&at| changes[at].to.is_some()) {
+        if due(outcomes, at) {
+            outcomes[at] = applier.write(&changes[at], slots[at]);
+        }
+    }
+    // The copy of a conflict may be all that is left of the box's side, until that side is in place.
+    let is_complete = outcomes.iter().all(|outcome| *outcome == Outcome::Done);
+    for at in (0..changes.len()).rev().filter(|&at| changes[at].role == Role::Cleanup) {
+        outcomes[at] = if is_complete { applier.remove(&changes[at]) } else { Outcome::Skipped };
+    }
+    applier.finish(changes, outcomes, &slots);
+    Ok([applier.notes.faults(), applier.faults].concat())
+}
+
+/// Gives each change its slot, syncs the new content, and lists the swaps for a rescue.
+fn prepare(changes: &[Change], outcomes: &mut [Outcome], staging: &mut Staging) -> io::Result<Vec<Slot>> {
+    let (mut slots, mut files, mut swaps) = (Vec::with_capacity(changes.len()), Vec::new(), Swaps::default());
+    for (change, outcome) in changes.iter().zip(outcomes) {
+        let staged = change.to.as_ref().and_then(|to| staging.slot(change.source(), to));
+        let slot = match (&change.to, staged) {
+            (Some(State::File { .. }), Some(slot)) => {
+                files.push(slot);
+                slot
+            }
+            (Some(State::File { .. }), None) => {
+                *outcome = Outcome::Skipped;
+                staging.new_slot(NO_STAMP)
+            }
+            (Some(State::Directory), Some(slot)) => slot,
+            _ => staging.new_slot(Stamp { mode: PLAIN_MODE, modified: 0 }),
+        };
+        let is_content = |state: &Option<State>| state.as_ref().is_some_and(State::is_content);
+        if is_content(&change.from) || (is_content(&change.to) && !staging.can_rename()) {
+            let (path, from, to) = (change.path.clone(), change.from.clone(), change.to.clone());
+            let slot = if needs_removal(change) && is_content(&from) { spare_name(change) } else { slot.name() };
+            swaps.0.push(Swap { slot: slot.to_string_lossy().into(), path, from, to });
+        }
+        slots.push(slot);
+    }
+    if !swaps.0.is_empty() {
+        swaps.store_in(staging.directory()?)?;
+    }
+    staging.sync(&files)?;
+    Ok(slots)
+}
+
+/// The name in staging that an entry passes through when it is removed. No slot's name is as long.
+fn spare_name(change: &Change) -> std::ffi::OsString {
+    format!("{:040}", u128::from_le_bytes(tree::content_key(&change.path, &State::Directory))).into()
+}
+
+impl Applier<'_> {
+    fn remove(&mut self, change: &Change) -> Outcome {
+        let removed = self.try_remove(change);
+        self.conclude(change, removed, Cause::Undeleted)
+    }
+
+    fn write(&mut self, change: &Change, slot: Slot) -> Outcome {
+        let written = self.try_write(change, slot);
+        self.conclude(change, written, Cause::Unwritten)
+    }
+
+    fn conclude(&mut self, change: &Change, result: io::Result<Swapped>, cause: fn(io::Error) -> Cause) -> Outcome {
+        let shown = || self.tree.path.join(&change.path);
+        self.may_need_rescue |= !matches!(result, Ok(Swapped::Done | Swapped::InPlace));
+        match result {
+            Ok(Swapped::Done) => Outcome::Done,
+            Ok(Swapped::InPlace) => {
+                self.notes.add(Cause::InPlace, shown());
+                Outcome::Done
+            }
+            Ok(Swapped::Overtaken) => Outcome::Overtaken,
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {
+                self.notes.add(Cause::Mounted, shown());
+                Outcome::Skipped
+            }
+            // A directory on the way was not made, or has been taken away.
+            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR)) => {
+                Outcome::Overtaken
+            }
+            Err(error) => {
+                self.notes.add_at(cause(error), shown(), self.tree.path.join(change.path.split().0));
+                Outcome::Skipped
+            }
+        }
+    }
+
+    /// Opens the directory of a path for changes. One of the user's own that is read-only is opened up meanwhile.
+    fn parent_of(&mut self, path: &RelPath) -> io::Result<Handle> {
+        let parent = path.split().0;
+        let directory = self.tree.directory(&parent)?.child(c".")?;
+        let (inode, user) = (directory.inode(), rustix::process::geteuid());
+        let is_shut = inode.mode & 0o700 != 0o700 && inode.uid.0 == user.as_raw() && !user.is_root();
+        if is_shut && directory.chmod(inode.mode | 0o700).is_ok() {
+            self.final_modes.push((parent.clone(), inode.mode));
+        }
+        self.touched.insert(parent);
+        Ok(directory)
+    }
+
+    fn try_remove(&mut self, change: &Change) -> io::Result<Swapped> {
+        let Some(found) = self.tree.look(&change.path)? else { return Ok(Swapped::Done) };
+        let (directory, name) = (self.parent_of(&change.path)?, change.path.split().1);
+        let is_as_planned = Some(&found) == change.from.as_ref();
+        if change.has_result(Some(&found))
+            || (change.from == Some(State::Directory) && !is_as_planned && change.to.is_none())
+        {
+            return Ok(Swapped::Done);
+        }
+        if found.is_directory() && is_as_planned {
+            return match rustix::fs::unlinkat(&directory, name, AtFlags::REMOVEDIR) {
+                Ok(()) => Ok(Swapped::Done),
+                // A directory that holds something else stays.
+                Err(_) if change.to.is_none() => Ok(Swapped::Done),
+                Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(Swapped::Overtaken),
+                Err(errno) => Err(errno.into()),
+            };
+        }
+        if !self.may_replace(&directory, change, &found)? {
+            return Ok(Swapped::Overtaken);
+        }
+        let (spare, expected) = (spare_name(change), Some(&found).filter(|_| !self.options.force));
+        swap::remove(
+            Place { directory: &directory, name },
+            Place { directory: self.staging.directory()?, name: &spare },
+            expected,
+        )
+    }
+
+    fn may_replace(&self, directory: &Handle, change: &Change, found: &State) -> io::Result<bool> {
+        let name = change.path.split().1;
+        if directory.peek(name)?.mount != directory.inode().mount {
+            return Err(Errno::BUSY.into());
+        }
+        let is_expected = self.options.force || Some(found) == change.from.as_ref();
+        Ok(is_expected && !found.is_directory() && !database::is_in_use(directory, name))
+    }
+
+    fn try_write(&mut self, change: &Change, slot: Slot) -> io::Result<Swapped> {
+        let (directory, name) = (self.parent_of(&change.path)?, change.path.split().1);
+        let target = Place { directory: &directory, name };
+        let expects_nothing = change.from.is_none() || needs_removal(change);
+        let found = if is_free(&directory, name) { None } else { self.tree.look(&change.path)? };
+        if found.is_some() && found == change.to {
+            return Ok(Swapped::Done);
+        }
+        if change.to == Some(State::Directory) {
+            return self.make_directory(change, target, slot.stamp.mode);
+        }
+        match &found {
+            Some(found) if !self.may_replace(&directory, change, found)? => return Ok(Swapped::Overtaken),
+            None if !expects_nothing && !self.options.force => return Ok(Swapped::Overtaken),
+            _ => {}
+        }
+        let slot_name = slot.name();
+        let new = Place { directory: self.staging.directory()?, name: &slot_name };
+        if let Some(State::Symlink(text)) = &change.to {
+            swap::make_symlink(text, new)?;
+        }
+        let Some(found) = found else { return swap::create(new, target) };
+        if matches!(change.to, Some(State::File { .. })) {
+            restamp(&new.open()?, &directory.peek(name)?, self.options.keeps_modes);
+        }
+        swap::replace(new, target, Some(&found).filter(|_| !self.options.force))
+    }
+
+    fn make_directory(&mut self, change: &Change, target: Place<'_>, mode: u16) -> io::Result<Swapped> {
+        match rustix::fs::mkdirat(target.directory, target.name, Mode::from_raw_mode((mode | 0o700).into())) {
+            Err(Errno::EXIST) => return Ok(Swapped::Overtaken),
+            made => made?,
+        }
+        // A setgid bit is inherited, and gives new files their group.
+        let made = target.directory.peek(target.name)?.mode;
+        if made != mode | made & 0o2000 {
+            self.final_modes.push((change.path.clone(), mode | made & 0o2000));
+        }
+        Ok(Swapped::Done)
+    }
+
+    fn finish(&mut self, changes: &[Change], outcomes: &[Outcome], slots: &[Slot]) {
+        if self.may_need_rescue {
+            let rescued =
+                self.staging.directory().and_then(|open| rescue::rescue(&self.tree.path, open, &mut self.faults));
+            if rescued.is_err() {
+                self.staging.keep();
+            }
+        }
+        self.tree.close_directories();
+        let mut updates = Vec::new();
+        let done = changes.iter().zip(slots).zip(outcomes).filter(|(_, outcome)| **outcome == Outcome::Done);
+        for ((change, slot), _) in done.filter(|((change, _), _)| change.source() == &change.path) {
+            let Some(state) = change.to.clone() else {
+                updates.push(Err(change.path.clone()));
+                continue;
+            };
+            // Only a file that still has the time which it was sent with is known not to have been written since.
+            let is_untouched = |inode: &Inode| (inode.size, inode.modified) == (state.size(), slot.stamp.modified);
+            let inode = matches!(state, State::File { .. }).then(|| self.tree.peek(&change.path).ok()).flatten();
+            let inode = inode.filter(|inode| is_untouched(inode) && (inode.mode & 0o100 != 0) == state.is_executable());
+            updates.push(Ok((Item { path: change.path.clone(), state }, inode.as_ref().map_or(0, tree::signature))));
+        }
+        self.tree.update(updates);
+
+        self.final_modes.sort_by(|(one, _), (other, _)| other.cmp(one));
+        for (path, mode) in std::mem::take(&mut self.final_modes) {
+            match self.tree.directory(&path).and_then(|directory| directory.chmod(mode)) {
+                Err(error) if !tree::is_absence(&error) => {
+                    self.notes.add(Cause::Unstamped("mode", error), self.tree.path.join(&path));
+                }
+                _ => {}
+            }
+        }
+        let synced = Handle::at(&self.tree.path).and_then(|top| {
+            durable::sync(&top, self.touched.iter().map(|path| self.tree.directory(path)?.child(c".")))
+        });
+        synced.unwrap_or_else(|error| self.notes.add(Cause::Unwritten(error), self.tree.path.clone()));
+    }
+}
+
+/// A file that replaces another gets the present time, or `make` would miss it.
+fn restamp(new: &Handle, old: &Inode, keeps_mode: bool) {
+    // A filesystem that refuses these has modes and times of its own.
+    let _ = new.reopen(OFlags::RDONLY).and_then(|open| set_time(&open.as_fd(), view::now()));
+    if keeps_mode && old.kind == Kind::File {
+        let (mode, is_executable) = (old.mode & 0o777, new.inode().mode & 0o100 != 0);
+        let _ = new.chmod(match (mode & 0o100 != 0, is_executable) {
+            (true, false) => mode & 0o666,
+            (false, true) => mode | 0o100 | (mode & 0o044) >> 2,
+            _ => mode,
+        });
+    }
+}

@@ -1,0 +1,193 @@
+//! Applying a checked pull on the host, and recording it.
+//!
+//! The order is what makes a kill harmless: the locks, then all that can still be refused, then the saved copies and the
+//! record, and only then the files, the index and the refs.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use boxhome_copy::{Site, cannot};
+use boxhome_fs::{AbsPath, Error, Fault, RelPath};
+use boxhome_sys::signals;
+
+use super::repos::{self, LockedRepo, RepoChange};
+use super::staging::Staging;
+use super::{backup, files};
+use crate::baseline::{BaselineUpdate, Direction, Pending};
+use crate::check::Checked;
+use crate::git::objects::blob_name;
+use crate::journal::{BaselineRecord, FILES, Journal, RECORD, Record};
+use crate::kept_back::KeptBack;
+use crate::lock::Lock;
+use crate::log::Log;
+use crate::messages::{Change, Outcome};
+use crate::plan::pull::Uncommitted;
+use crate::plan::pull_refs::RepoPlan;
+use crate::scan::Workspace;
+use crate::session::{self, Host, Pair};
+use crate::{database, listing, report, store};
+
+const WHY: &str = "boxhome pull";
+
+pub struct Pull<'p, 'a> {
+    pub site: &'p Site<'a>,
+    pub host: &'p Host<'a>,
+    pub workspace: &'p mut Workspace<'a>,
+    pub pair: &'p mut Pair,
+    /// The workspace as the user named it, for findings.
+    pub shown: &'p AbsPath,
+    pub staging: &'p mut Staging,
+    pub repos: &'p [RepoPlan],
+    pub work: &'p BTreeMap<RelPath, Uncommitted>,
+    /// What the host has to keep back because of this pull.
+    pub kept_back: KeptBack,
+    /// Whether the stored baseline is not yet the one that the pull builds on.
+    pub must_save_first: bool,
+}
+
+impl Pull<'_, '_> {
+    pub fn apply(self, checked: &Checked, mut update: BaselineUpdate, log: &mut Log) -> Result<(), Error> {
+        let Self { site, host, workspace: Workspace { tree, repos, .. }, pair, shown, staging, .. } = self;
+        let changes = checked.changes();
+        let _directory = Lock::on_directory(&host.path, host.deadline)?;
+        let _signals = signals::Held::new();
+
+        let mut locked = Vec::new();
+        for repo in repos.iter() {
+            let (path, plan) = (&repo.history.path, self.repos.iter().find(|plan| plan.path == repo.history.path));
+            let moves = plan.is_some_and(|plan| !plan.moves.is_empty() || plan.head != repo.history.head);
+            if !moves && listing::below(changes, path, |change| change.path.as_bytes()).is_empty() {
+                continue;
+            }
+            let mut repo = LockedRepo::take(repo)?;
+            if repo.has_moved() {
+                log.receipt.faults.push(moved_meanwhile(&shown.join(path), &repo));
+                return Ok(());
+            }
+            let change = plan
+                .map(|plan| repo_change(&repo, plan, changes, self.work, &update.pending))
+                .transpose()?
+                .unwrap_or_default();
+            repo.prepare(&change)?;
+            locked.push((repo, change));
+        }
+
+        self.kept_back.store(host)?;
+        pair.pending_store().save(&update.pending, staging)?;
+        let mut outcomes = vec![Outcome::Done; changes.len()];
+        let journal = Journal::new(&host.state);
+        if changes.is_empty() && locked.is_empty() {
+            journal.note_end();
+            pair.is_changed |= pair.baseline.differs_from(&update);
+            pair.baseline.record(Direction::Pull, &update, changes, &outcomes);
+            self.repos.iter().for_each(|plan| log.receipt.faults.extend(report::kept_refs(shown, plan)));
+            return pair.save();
+        }
+        if self.must_save_first {
+            pair.save()?;
+        }
+
+        database::fold_logs(tree, changes, &site.contract.temporary);
+        let saved = journal.current().join(FILES);
+        let modes = backup::save(changes, &mut outcomes, tree, &saved)
+            .map_err(|error| cannot("save what the pull replaces in", &saved, &error))?;
+        let file_name = pair.file.file_name().unwrap_or_default().to_string_lossy().into();
+        let record = Record {
+            time: SystemTime::now(),
+            box_name: pair.baseline.identity.box_name.clone(),
+            born: session::birth(&host.path),
+            finishes: journal.unfinished(),
+            changes: Cow::Borrowed(changes),
+            modes,
+            repos: locked.iter().map(|(_, change)| change.clone()).filter(|change| !change.is_empty()).collect(),
+            baseline: Some(BaselineRecord::new(file_name, &pair.baseline, update.clone(), changes)),
+        };
+        store::save(&journal.current().join(RECORD), &record)?;
+
+        let options = files::Options { force: false, keeps_modes: true };
+        let faults = files::apply(checked, &mut outcomes, tree, staging, options)
+            .map_err(|error| cannot("write in", shown, &error))?;
+        // The refs wait for the files, or git would take those that are missing for changes of the user's.
+        let has_all_files = !faults.iter().any(Fault::is_error);
+        log.receipt.faults.extend((site.explain)(faults));
+        report::count(shown, changes, &outcomes, "pull again, which writes the box's version beside it", log);
+        let (mut result, mut has_moved_refs) = (Ok(()), false);
+        for plan in self.repos {
+            let change = locked.iter().find(|(_, change)| change.path == plan.path && !change.is_empty());
+            if has_all_files && result.is_ok() {
+                has_moved_refs |= change.is_some();
+                result = change.map_or(Ok(()), |(repo, change)| repo.commit(change, WHY));
+            }
+            if has_all_files && result.is_ok() {
+                change
+                    .into_iter()
+                    .for_each(|(_, change)| report::count_refs(&change.path, &change.refs, change.switch(), log));
+                log.receipt.faults.extend(report::kept_refs(shown, plan));
+            } else {
+                update.repos.retain(|repo| repo.history.path != plan.path);
+            }
+        }
+        drop(locked);
+
+        pair.baseline.record(Direction::Pull, &update, changes, &outcomes);
+        pair.is_changed = true;
+        pair.save()?;
+        pair.pending_store().prune(&pair.baseline.pending);
+        journal.close(record, |at| outcomes[at] == Outcome::Done, has_moved_refs)?;
+        journal.note_end();
+        result
+    }
+}
+
+fn moved_meanwhile(top: &AbsPath, repo: &LockedRepo<'_, '_>) -> Fault {
+    let (then, now) = (&repo.listed().history.head, &repo.now().history.head);
+    match then.branch() == now.branch() {
+        true => report::conflict(
+            top,
+            format!("merged no files into {top}"),
+            "its commit changed during the pull",
+            "pull again",
+        ),
+        false => report::switched(top, now, then),
+    }
+}
+
+/// What the plan does to a repository, with the index as it is under the lock.
+///
+/// Each entry follows the new commit, unless something else is staged there. What was staged and pushed, and what the
+/// box has since committed further changes to, is nothing else: left in the index, it would undo that commit.
+fn repo_change(
+    repo: &LockedRepo<'_, '_>,
+    plan: &RepoPlan,
+    changes: &[Change],
+    work: &BTreeMap<RelPath, Uncommitted>,
+    pending: &[Pending],
+) -> Result<RepoChange, Error> {
+    let (listed, now) = (repo.listed(), repo.now());
+    let head = Some((listed.history.head.clone(), plan.head.clone()));
+    let mut change = RepoChange { path: plan.path.clone(), index: Vec::new(), refs: plan.moves.clone(), head };
+    let Some(new) = plan.commit.as_ref().filter(|&new| Some(new) != listed.history.commit()) else {
+        change.head = change.head.filter(|(old, new)| old != new);
+        return Ok(change);
+    };
+    let empty = blob_name(&b""[..], 0, now.is_sha256()).unwrap_or_default();
+    let mut edits = now.diff(listed.history.commit(), new)?;
+    for edit in &mut edits {
+        let (path, staged) = (plan.path.join(&edit.path), listed.index.get(&edit.path));
+        let is_replaced = changes.binary_search_by(|change| change.path.cmp(&path)).is_ok();
+        let was_pushed =
+            plan.base.staged.get(&edit.path) == Some(&staged) && pending.iter().all(|one| one.path != path);
+        let is_superseded = was_pushed || (is_replaced && work.get(&path).is_some_and(|work| work.is_staged));
+        // `git add --intent-to-add` stages no content.
+        let is_only_intended = edit.old.is_none() && staged.as_ref().is_some_and(|entry| entry.oid.as_str() == empty);
+        if is_superseded || is_only_intended {
+            edit.old = staged;
+        }
+        edit.was_skipped = now.index.is_skipped(&edit.path);
+        edit.is_skipped = edit.was_skipped && !is_replaced;
+    }
+    edits.retain(|edit| edit.old != edit.new);
+    change.index = repos::fitting(&now.index, edits);
+    Ok(change)
+}

@@ -1,0 +1,195 @@
+//! The receiving end of a push's or a pull's stream. It takes only what was asked for, and only into staging.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+
+use boxhome_copy::{Body, Cause, Content, Ending, Entry, Notes, Piece, Receipt, Sink, Site, Stop, Want};
+use boxhome_fs::{AbsPath, RelPath, Stamp};
+use boxhome_protocol::MOST_IN_LIST;
+
+use super::staging::{Slot, Staging};
+use crate::listing::{self, MAX_FILE_BYTES};
+use crate::messages::State;
+use crate::tree;
+
+const UNASKED: &str = "it is not what was asked for";
+
+/// What a stream may bring.
+pub struct Expected<'e> {
+    pub site: &'e Site<'e>,
+    /// The workspace, for messages.
+    pub workspace: &'e AbsPath,
+    /// The files and directories, sorted by path, as they were listed.
+    pub entries: &'e [(&'e RelPath, &'e State)],
+    /// How many further sources there are, each for one git directory.
+    pub git_sources: usize,
+    pub is_git_file: fn(&RelPath) -> bool,
+}
+
+/// What a stream has brought.
+#[derive(Default)]
+pub struct Received {
+    /// For each expected entry, whether some version of it came.
+    pub has_arrived: Vec<bool>,
+    /// The positions of the files whose content is no longer the listed one, each with what came.
+    pub newer: Vec<(usize, State)>,
+    /// For each git directory, its files.
+    pub git_files: Vec<Vec<(RelPath, Slot)>>,
+}
+
+pub struct Receiving<'r> {
+    expected: Expected<'r>,
+    staging: &'r mut Staging,
+    pub received: Received,
+    git_names: HashSet<(usize, RelPath)>,
+    notes: Notes,
+    /// Whether all of the stream came, and could be stored.
+    pub is_whole: bool,
+}
+
+enum Failure {
+    Write(io::Error),
+    Stream(Stop),
+    /// The sender could not read the file, and says why itself.
+    Abandoned,
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Write(error)
+    }
+}
+
+impl<'r> Receiving<'r> {
+    pub fn new(expected: Expected<'r>, staging: &'r mut Staging) -> Self {
+        let has_arrived = vec![false; expected.entries.len()];
+        let received = Received { has_arrived, newer: Vec::new(), git_files: vec![Vec::new(); expected.git_sources] };
+        Self { expected, staging, received, git_names: HashSet::new(), notes: Notes::default(), is_whole: false }
+    }
+
+    fn refuse(&mut self, why: &str, path: &RelPath) -> Result<(), Stop> {
+        self.notes.add(Cause::Unsafe(why.into()), self.expected.workspace.join(path));
+        Ok(())
+    }
+
+    fn put_in_tree(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
+        let (path, entries) = (&entry.name.path, self.expected.entries);
+        let found = entries.binary_search_by(|(other, _)| (*other).cmp(path)).ok();
+        let Some(at) = found.filter(|&at| !self.received.has_arrived[at]) else { return self.refuse(UNASKED, path) };
+        let (listed, is_executable) = (entries[at].1, entry.stamp.mode & 0o100 != 0);
+        // A box does not say who may write the host's files.
+        let mode = match self.expected.site.is_host {
+            true => entry.stamp.mode & 0o755 | if entry.is_folder() { 0o700 } else { 0o400 },
+            false => entry.harmless_mode(),
+        };
+        let stamp = Stamp { mode, ..entry.stamp };
+        let (slot, state) = match (listed, &entry.body) {
+            (State::Directory, Body::Folder) => (self.staging.new_slot(stamp), State::Directory),
+            (State::File { .. }, Body::File { .. }) if is_executable != listed.is_executable() => {
+                return self.refuse("its executable bit changed after it was listed", path);
+            }
+            (State::File { .. }, &Body::File { size, .. }) if size > MAX_FILE_BYTES => {
+                self.notes.add(Cause::Unwritten(tree::too_large()), self.expected.workspace.join(path));
+                return Ok(());
+            }
+            (State::File { .. }, &Body::File { size, .. }) => {
+                let Some((slot, hasher)) = self.store(path, stamp, size, content)? else { return Ok(()) };
+                (slot, State::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable })
+            }
+            _ => return self.refuse(UNASKED, path),
+        };
+        self.staging.register(path, &state, slot);
+        self.received.has_arrived[at] = true;
+        self.received.newer.extend((state != *listed).then_some((at, state)));
+        Ok(())
+    }
+
+    fn put_git_file(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
+        let (source, path) = (entry.name.top - 1, &entry.name.path);
+        let is_expected = source < self.expected.git_sources
+            && matches!(entry.body, Body::File { .. })
+            && (self.expected.is_git_file)(path)
+            && self.git_names.len() < MOST_IN_LIST
+            && self.git_names.insert((source, path.clone()));
+        if !is_expected {
+            return self.refuse(UNASKED, path);
+        }
+        let mode = if self.expected.site.is_host { 0o600 } else { entry.harmless_mode() | 0o400 };
+        let stored = self.store(&RelPath::default(), Stamp { mode, ..entry.stamp }, entry.size(), content)?;
+        // A repository that lacks one of its files is of no use.
+        self.received.git_files[source].push((path.clone(), stored.ok_or(Stop::Sink)?.0));
+        Ok(())
+    }
+
+    /// Returns `None` if the sender gave the file up.
+    fn store(
+        &mut self,
+        path: &RelPath,
+        stamp: Stamp,
+        size: u64,
+        content: &mut dyn Content,
+    ) -> Result<Option<(Slot, blake3::Hasher)>, Stop> {
+        match self.staging.write(stamp, |file| write_content(file, size, content)) {
+            Ok(stored) => Ok(Some(stored)),
+            Err(Failure::Abandoned) => Ok(None),
+            Err(Failure::Stream(stop)) => Err(stop),
+            Err(Failure::Write(error)) => {
+                let workspace = self.expected.workspace;
+                self.notes.add_at(Cause::Unwritten(error), workspace.join(path), workspace.clone());
+                Err(Stop::Sink)
+            }
+        }
+    }
+}
+
+/// Writes and hashes content of at most `size` bytes.
+fn write_content(file: &File, size: u64, content: &mut dyn Content) -> Result<blake3::Hasher, Failure> {
+    let (mut hasher, mut ends_in_hole) = (blake3::Hasher::new(), false);
+    loop {
+        let left = size - hasher.count();
+        match content.next().map_err(Failure::Stream)? {
+            Piece::Data(data) if data.len() as u64 <= left => {
+                file.write_all_at(data, hasher.count())?;
+                hasher.update(data);
+                ends_in_hole &= data.is_empty();
+            }
+            // The limit for a file of the tree bounds the time that hashing zeros can take.
+            Piece::Hole(length) if length <= left && size <= MAX_FILE_BYTES => {
+                hasher.update_reader(io::repeat(0).take(length))?;
+                ends_in_hole = true;
+            }
+            Piece::End(Ending::Whole) if left == 0 => break,
+            _ => return Err(Failure::Abandoned),
+        }
+    }
+    if ends_in_hole {
+        file.set_len(size)?;
+    }
+    Ok(hasher)
+}
+
+impl Sink for Receiving<'_> {
+    fn offer(&mut self, _: &[Entry]) -> Result<(), Stop> {
+        self.refuse(UNASKED, &RelPath::default()).and(Err(Stop::Sink))
+    }
+
+    fn wants(&mut self) -> Result<Vec<Want>, Stop> {
+        Err(Stop::Sink)
+    }
+
+    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
+        if entry.name.top == 0 { self.put_in_tree(entry, content) } else { self.put_git_file(entry, content) }
+    }
+
+    fn finish(&mut self, is_whole: bool) -> Receipt {
+        self.is_whole = is_whole;
+        if !is_whole && !self.notes.has_errors() {
+            let why = io::Error::other("the other side did not send all of it");
+            self.notes.add(Cause::Unwritten(why), self.expected.workspace.clone());
+        }
+        let site = self.expected.site;
+        Receipt { faults: (site.explain)(self.notes.faults()), ..Receipt::default() }
+    }
+}

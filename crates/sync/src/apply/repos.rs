@@ -1,0 +1,130 @@
+//! Changing a repository: the index, then the refs, then `HEAD`, all under git's lock on the index.
+
+use std::collections::BTreeSet;
+
+use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
+use serde::{Deserialize, Serialize};
+
+use crate::git::export::INDEX;
+use crate::git::index::EntryChange;
+use crate::git::lock::GitLock;
+use crate::git::refs::{self, RefMove};
+use crate::git::{Index, Repo};
+use crate::listing;
+use crate::messages::Head;
+
+/// All that a run changes in one repository.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RepoChange {
+    pub path: RelPath,
+    pub index: Vec<EntryChange>,
+    pub refs: Vec<RefMove>,
+    /// The old `HEAD` and the new. They are the same if it does not switch.
+    pub head: Option<(Head, Head)>,
+}
+
+impl RepoChange {
+    pub fn is_empty(&self) -> bool {
+        self.refs.is_empty() && self.switch().is_none()
+    }
+
+    /// The new `HEAD`, if it differs from the old.
+    pub fn switch(&self) -> Option<&Head> {
+        self.head.as_ref().filter(|(old, new)| old != new).map(|(_, new)| new)
+    }
+}
+
+/// A repository whose index no git can change while this lives.
+pub struct LockedRepo<'r, 'a> {
+    listed: &'r Repo<'a>,
+    /// The repository as it is now, if a git has worked in it since it was listed.
+    changed: Option<Repo<'a>>,
+    lock: Option<GitLock>,
+    new_index: Option<AbsPath>,
+}
+
+impl<'r, 'a> LockedRepo<'r, 'a> {
+    pub fn take(listed: &'r Repo<'a>) -> Result<Self, Error> {
+        let lock = GitLock::take(&listed.own.join("index"))?;
+        Ok(Self { listed, changed: listed.read_again()?, lock, new_index: None })
+    }
+
+    /// For a dry run, which changes nothing.
+    pub fn unlocked(listed: &'r Repo<'a>) -> Self {
+        Self { listed, changed: None, lock: None, new_index: None }
+    }
+
+    pub fn listed(&self) -> &'r Repo<'a> {
+        self.listed
+    }
+
+    pub fn now(&self) -> &Repo<'a> {
+        self.changed.as_ref().unwrap_or(self.listed)
+    }
+
+    /// Whether another branch or commit has been checked out since the repository was listed.
+    pub fn has_moved(&self) -> bool {
+        let (then, now) = (&self.listed.history, &self.now().history);
+        (&then.head, then.commit()) != (&now.head, now.commit())
+    }
+
+    /// Does all that can be refused before anything changes: git checks the refs, and writes the new index aside.
+    pub fn prepare(&mut self, change: &RepoChange) -> Result<(), Error> {
+        refs::rehearse(self.now(), &change.refs)?;
+        if !change.index.is_empty() {
+            self.index_lock()?;
+            let file = self.new_index.insert(self.listed.own.join(INDEX)).clone();
+            self.now().write_edited_index(&file, &change.index)?;
+        }
+        Ok(())
+    }
+
+    /// Notes that a whole new index has been put in the git directory, under the name [`INDEX`].
+    pub fn expect_index(&mut self) -> Result<(), Error> {
+        self.new_index = Some(self.listed.own.join(INDEX));
+        self.index_lock().map(drop)
+    }
+
+    /// Puts the new index, if there is one, in place.
+    pub fn commit_index(&self) -> Result<(), Error> {
+        self.new_index.as_ref().map_or(Ok(()), |file| self.index_lock()?.replace_with(file))
+    }
+
+    fn index_lock(&self) -> Result<&GitLock, Error> {
+        self.lock.as_ref().ok_or_else(|| {
+            let own = &self.listed.own;
+            ErrorCode::Io
+                .because(format!("cannot write in {own}; `boxhome doctor` on that path tells what is in the way"))
+        })
+    }
+
+    /// The index goes first. A second run finds its entries moved already, and could not tell that a ref had been.
+    pub fn commit(&self, change: &RepoChange, why: &str) -> Result<(), Error> {
+        self.commit_index()?;
+        refs::update(self.now(), &change.refs, why)?;
+        change.switch().map_or(Ok(()), |head| refs::set_head(self.now(), head, why))
+    }
+}
+
+impl Drop for LockedRepo<'_, '_> {
+    fn drop(&mut self) {
+        // The file is gone if it was used.
+        self.new_index.iter().for_each(|file| drop(std::fs::remove_file(file)));
+    }
+}
+
+/// Those of `changes` that the index can take without losing something that is staged: each entry must be the expected
+/// one, and no other entry may be in its way as a file or a directory.
+pub fn fitting(index: &Index, mut changes: Vec<EntryChange>) -> Vec<EntryChange> {
+    changes.retain(|change| index.holds(&change.path, change.old.as_ref()));
+    let removed: BTreeSet<_> =
+        changes.iter().filter(|one| one.new.is_none()).map(|one| one.path.as_bytes().to_vec()).collect();
+    let mut search = listing::AncestorSearch::default();
+    changes.retain(|change| {
+        let stays = |path: &[u8]| index.has(path) && !removed.contains(path);
+        change.new.is_none()
+            || !(search.find(&change.path, |above| stays(above.as_bytes()).then_some(())).is_some()
+                || index.paths_below(&change.path).any(stays))
+    });
+    changes
+}

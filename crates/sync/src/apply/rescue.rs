@@ -1,0 +1,138 @@
+//! Clearing staging directories without losing what a cut run left in them.
+//!
+//! For a moment during a swap, the user's file lies in staging. So before the first swap, a run lists there which path
+//! each slot is for. Whatever is later found in a slot, and is neither the old version nor the new, is an edit of the
+//! user's, and is put back into the tree beside its path.
+
+use std::ffi::OsStr;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_fs::cursor::Cursor;
+use boxhome_fs::{AbsPath, Advice, Code, Fault, Handle, RelPath, staged};
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+
+use super::staging::{self, LOCK};
+use super::swap::{self, IN_PLACE_SUFFIX, OLD_SUFFIX, Place, Swapped, with_suffix};
+use crate::check::has_git_directory;
+use crate::messages::State;
+use crate::plan::conflict_copy;
+use crate::store::{self, Stored};
+use crate::tree::read_state;
+
+const FILE_NAME: &str = "swaps";
+const LABEL: &str = "rescued";
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Swaps(pub Vec<Swap>);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Swap {
+    pub slot: String,
+    pub path: RelPath,
+    pub from: Option<State>,
+    pub to: Option<State>,
+}
+
+impl Stored for Swaps {
+    const KIND: &str = "swaps";
+    const VERSION: u32 = 1;
+}
+
+impl Swaps {
+    pub fn store_in(&self, staging: &Handle) -> io::Result<()> {
+        store::encode(self, staged::create_new(staging, FILE_NAME.as_ref(), 0o600)?)
+    }
+
+    /// A list that is missing or cut was not finished, so no swap had begun.
+    fn load_from(staging: &Handle) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        match staging.child(FILE_NAME) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            file => drop(file?.reopen(OFlags::RDONLY)?.read_to_end(&mut bytes)?),
+        }
+        Ok(store::decode(&bytes).unwrap_or_default())
+    }
+}
+
+/// Clears the staging directories that killed runs left in a workspace. The caller holds the workspace's lock.
+pub fn clear_stale(workspace: &AbsPath) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for parent in staging::places(workspace).iter().filter_map(|place| Handle::at(place).ok()) {
+        // What cannot be cleared now is in no one's way, and the next run tries again.
+        let _ = parent.list(|entry| {
+            let name = OsStr::from_bytes(entry.name.to_bytes());
+            let Some(directory) = staged::is_temporary(name).then(|| parent.child(name).ok()).flatten() else { return };
+            if !directory.inode().is_folder() {
+                return staged::remove_if_stale(&parent, name);
+            }
+            let is_stale = directory.inode().mount == parent.inode().mount && !staged::is_ours(name);
+            match directory.child(LOCK).and_then(|lock| lock.reopen(OFlags::RDWR)) {
+                Ok(lock) if is_stale && !matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock)) => {
+                    drop(lock);
+                    if rescue(workspace, &directory, &mut faults).is_ok() {
+                        staging::remove(&parent, name, &directory);
+                    }
+                }
+                Ok(_) => {}
+                Err(_) => _ = rustix::fs::unlinkat(&parent, name, rustix::fs::AtFlags::REMOVEDIR),
+            }
+        });
+    }
+    faults
+}
+
+/// Puts back all that is the user's in a staging directory, and finishes the writes in place that were cut.
+pub fn rescue(workspace: &AbsPath, staging: &Handle, faults: &mut Vec<Fault>) -> io::Result<()> {
+    let mut cursor = Cursor::new(Handle::at(workspace)?);
+    // A commit could hold a directory that looks like staging, so its list is not trusted with `.git` or a path.
+    let is_safe = |swap: &&Swap| !has_git_directory(&swap.path) && swap.slot.bytes().all(|byte| byte.is_ascii_digit());
+    for swap in Swaps::load_from(staging)?.0.iter().filter(is_safe) {
+        let slot = Place { directory: staging, name: swap.slot.as_ref() };
+        finish_in_place(slot, &mut cursor, &swap.path)?;
+        for name in [swap.slot.clone().into(), with_suffix(slot.name, OLD_SUFFIX)] {
+            let left = Place { name: &name, ..slot };
+            let Ok(entry) = left.open() else { continue };
+            let is_known = |found: State| swap.from.iter().chain(&swap.to).any(|known| known.has_same_content(&found));
+            if !read_state(&entry).is_ok_and(is_known) {
+                let (path, copy) =
+                    (workspace.join(&swap.path), workspace.join(put_back(left, &mut cursor, &swap.path)?));
+                let what = format!("rescued an edit of {path}");
+                let why = "it was made at the moment when boxhome replaced or deleted that file".into();
+                let advice = Advice::for_user(format!("it is in {copy}; take from it what you want, and delete it"));
+                faults.push(Fault::warning(Code::Conflict, &path, what, why, advice));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns the entry's new path: beside the one that it had or, if that directory has gone, at the top.
+fn put_back(entry: Place<'_>, cursor: &mut Cursor<Handle>, path: &RelPath) -> io::Result<RelPath> {
+    let (parent, name) = path.split();
+    let path =
+        if cursor.go(&parent).is_ok() { path.clone() } else { RelPath::new(name.as_bytes()).unwrap_or_default() };
+    for copy in conflict_copy::names(&path, LABEL) {
+        let (parent, name) = copy.split();
+        if swap::create(entry, Place { directory: cursor.go(&parent)?, name })? != Swapped::Overtaken {
+            return Ok(copy);
+        }
+    }
+    Err(io::ErrorKind::AlreadyExists.into())
+}
+
+/// A file that is the noted inode, and has only the beginning of the new content, gets the rest.
+fn finish_in_place(slot: Place<'_>, cursor: &mut Cursor<Handle>, path: &RelPath) -> io::Result<()> {
+    let Ok(note) = slot.directory.child(with_suffix(slot.name, IN_PLACE_SUFFIX)) else { return Ok(()) };
+    let (mut inode, Ok(target), Ok(source)) = ([0; 8], cursor.open(path), slot.open()) else { return Ok(()) };
+    let is_noted = note.reopen(OFlags::RDONLY)?.read_exact(&mut inode).is_ok();
+    if !is_noted || target.inode().id.inode != u64::from_le_bytes(inode) {
+        return Ok(());
+    }
+    let beginning = source.reopen(OFlags::RDONLY)?.take(target.inode().size);
+    if crate::tree::hash_file(beginning, false)?.has_same_content(&read_state(&target)?) {
+        swap::copy_content(&source, &mut target.reopen(OFlags::WRONLY)?)?;
+    }
+    Ok(())
+}

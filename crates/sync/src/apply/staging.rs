@@ -1,0 +1,220 @@
+//! A private directory where content waits until a checked plan moves it into the tree.
+//!
+//! Its files are named by number, so no name from the other side is ever created here. A file is found by the path and
+//! the hash that a change expects, so content that differs from what was checked cannot be applied.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+
+use boxhome_copy::writer::set_time;
+use boxhome_fs::{AbsPath, Handle, RelPath, Stamp, staged};
+use rustix::fs::{AtFlags, Mode, OFlags};
+
+use super::durable;
+use crate::listing;
+use crate::messages::{Hash, State};
+use crate::store::Hashing;
+use crate::tree::content_key;
+
+/// The file that a run keeps locked for as long as it uses the directory.
+pub(super) const LOCK: &str = "lock";
+
+pub struct Staging {
+    /// The directories in which it may be made, the best first. It is made when it is first needed.
+    places: Vec<AbsPath>,
+    made: Option<Made>,
+    count: u32,
+    slots: HashMap<Hash, Slot>,
+}
+
+struct Made {
+    path: AbsPath,
+    parent: Handle,
+    name: OsString,
+    directory: Handle,
+    lock: Option<File>,
+    /// Whether the directory holds something of the user's that the next run has to put back.
+    must_stay: bool,
+    can_rename: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Slot {
+    number: u32,
+    pub stamp: Stamp,
+}
+
+impl Slot {
+    pub fn name(self) -> OsString {
+        self.number.to_string().into()
+    }
+}
+
+/// Where a workspace's staging directory may lie. In `.git`, no tool and no `git clean` meets it.
+pub(super) fn places(workspace: &AbsPath) -> Vec<AbsPath> {
+    let git = workspace.join(".git");
+    let is_beside = |top: Handle| top.peek(c".git").is_ok_and(|git| git.is_folder() && git.mount == top.inode().mount);
+    Handle::at(workspace).is_ok_and(is_beside).then_some(git).into_iter().chain([workspace.clone()]).collect()
+}
+
+impl Made {
+    fn create(place: &AbsPath) -> io::Result<Self> {
+        let (parent, name) = (Handle::at(place)?, staged::temporary_name());
+        rustix::fs::mkdirat(&parent, &name, Mode::RWXU)?;
+        let open = || {
+            // Whoever can write the parent may have put another directory there, which is then not emptied.
+            let (directory, mut is_empty) = (parent.child(&name)?, true);
+            directory.list(|_| is_empty = false)?;
+            if !is_empty || directory.inode().mount != parent.inode().mount {
+                return Err(io::Error::other("it was replaced as soon as it was made"));
+            }
+            let lock = staged::create_new(&directory, LOCK.as_ref(), 0o600)?;
+            // Without the lock another run may clear the directory. This run then fails, and nothing is lost.
+            let _ = lock.try_lock();
+            Ok((directory, lock))
+        };
+        let (directory, lock) = open().inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &name, AtFlags::REMOVEDIR))?;
+        let mut made = Self {
+            path: place.join(&name),
+            parent,
+            name,
+            directory,
+            lock: Some(lock),
+            must_stay: false,
+            can_rename: true,
+        };
+        let probe = staged::create_new(&made.directory, "probe".as_ref(), 0o600).map(drop);
+        made.can_rename =
+            probe.is_err() || rustix::fs::renameat(&made.directory, "probe", &made.directory, "probed").is_ok();
+        if !place.ends_with(".git") {
+            staged::create_new(&made.directory, ".gitignore".as_ref(), 0o600)?.write_all(b"*\n")?;
+        }
+        Ok(made)
+    }
+}
+
+impl Drop for Made {
+    fn drop(&mut self) {
+        // FUSE and NFS keep an open file under another name, and the directory would then not be empty.
+        self.lock = None;
+        if !self.must_stay {
+            remove(&self.parent, &self.name, &self.directory);
+        }
+    }
+}
+
+/// Removes a staging directory. The next run removes what is left.
+pub(super) fn remove(parent: &Handle, name: &OsStr, directory: &Handle) {
+    let _ = directory.list(|entry| {
+        if entry.name.to_bytes() != LOCK.as_bytes() {
+            let _ = rustix::fs::unlinkat(directory, &entry.name, AtFlags::empty());
+        }
+    });
+    let _ = rustix::fs::unlinkat(directory, LOCK, AtFlags::empty());
+    let _ = rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR);
+}
+
+impl Staging {
+    /// For content that is to be moved into a workspace, and so has to be on its filesystem.
+    pub fn for_workspace(workspace: &AbsPath) -> Self {
+        Self::in_places(places(workspace))
+    }
+
+    /// For content that is only read. `directory` is one of boxhome's own, or the temporary directory.
+    pub fn apart(directory: &AbsPath) -> Self {
+        Self::in_places(vec![fs::canonicalize(directory).ok().and_then(AbsPath::new).unwrap_or(directory.clone())])
+    }
+
+    fn in_places(places: Vec<AbsPath>) -> Self {
+        Self { places, made: None, count: 0, slots: HashMap::new() }
+    }
+
+    pub fn directory(&mut self) -> io::Result<&Handle> {
+        if self.made.is_none() {
+            let mut made = Err(io::ErrorKind::NotFound.into());
+            for place in &self.places {
+                made = made.or_else(|_| Made::create(place));
+            }
+            self.made = Some(made?);
+        }
+        self.made_directory()
+    }
+
+    fn made_directory(&self) -> io::Result<&Handle> {
+        Ok(&self.made.as_ref().ok_or(io::ErrorKind::NotFound)?.directory)
+    }
+
+    /// False on a volume that refuses rename, where files are written in place and git cannot work.
+    pub fn can_rename(&self) -> bool {
+        self.made.as_ref().is_none_or(|made| made.can_rename)
+    }
+
+    /// Leaves the directory for the next run to clear.
+    pub(super) fn keep(&mut self) {
+        self.made.iter_mut().for_each(|made| made.must_stay = true);
+    }
+
+    /// Reserves a name that no file has.
+    pub fn new_slot(&mut self, stamp: Stamp) -> Slot {
+        self.count += 1;
+        Slot { number: self.count, stamp }
+    }
+
+    /// Creates a file with the stamp's mode and time, and lets `fill` write it.
+    pub fn write<T, E: From<io::Error>>(
+        &mut self,
+        stamp: Stamp,
+        fill: impl FnOnce(&File) -> Result<T, E>,
+    ) -> Result<(Slot, T), E> {
+        let slot = self.new_slot(stamp);
+        let file = staged::create_new(self.directory()?, &slot.name(), stamp.mode | 0o600)?;
+        let value = fill(&file)?;
+        // A filesystem that refuses these has modes and times of its own.
+        let _ = file.set_permissions(Permissions::from_mode(stamp.mode.into()));
+        let _ = set_time(&file, stamp.modified);
+        Ok((slot, value))
+    }
+
+    /// Copies content from this machine, as a version of `path`. Returns its state.
+    pub fn add(&mut self, path: &RelPath, stamp: Stamp, mut content: impl io::Read) -> io::Result<State> {
+        let (slot, hasher) = self.write(stamp, |file| {
+            let mut hashing = Hashing { to: file, hasher: blake3::Hasher::new() };
+            io::copy(&mut content, &mut hashing).map(|_| hashing.hasher)
+        })?;
+        let is_executable = stamp.mode & 0o100 != 0;
+        let state = State::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable };
+        self.register(path, &state, slot);
+        Ok(state)
+    }
+
+    /// Notes that `slot` has this version of `path`. A directory has a slot only for its mode.
+    pub fn register(&mut self, path: &RelPath, state: &State, slot: Slot) {
+        self.slots.insert(content_key(path, state), slot);
+    }
+
+    pub fn slot(&self, path: &RelPath, state: &State) -> Option<Slot> {
+        self.slots.get(&content_key(path, state)).copied()
+    }
+
+    /// The path of a slot, for git.
+    pub fn path_of(&self, slot: Slot) -> io::Result<AbsPath> {
+        Ok(self.made.as_ref().ok_or(io::ErrorKind::NotFound)?.path.join(slot.name()))
+    }
+
+    pub fn open_slot(&self, slot: Slot) -> io::Result<File> {
+        self.made_directory()?.child(slot.name())?.reopen(OFlags::RDONLY)
+    }
+
+    pub fn open(&self, path: &RelPath, state: &State) -> io::Result<File> {
+        self.open_slot(self.slot(path, state).ok_or(io::ErrorKind::NotFound)?)
+    }
+
+    /// Syncs some files to disk, so that a loss of power cannot leave an empty file in the tree.
+    pub(super) fn sync(&self, slots: &[Slot]) -> io::Result<()> {
+        let Some(Made { directory, .. }) = &self.made else { return Ok(()) };
+        durable::sync(directory, slots.iter().map(|slot| directory.child(slot.name())))
+    }
+}

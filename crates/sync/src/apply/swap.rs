@@ -1,0 +1,222 @@
+//! Putting one entry in place of another without losing an edit that is made at the same moment.
+//!
+//! Looking at a file and then renaming over it leaves a gap. So the two entries are exchanged, and the one that came
+//! out is looked at. If it is not what was expected, it goes back.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_copy::writer::{is_refusal, set_time};
+use boxhome_fs::staged::{self, Staged};
+use boxhome_fs::{Handle, Kind};
+use rustix::fs::{AtFlags, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+use crate::messages::State;
+use crate::tree::read_state;
+
+/// Added to a slot's name for the entry that it replaces, where the filesystem cannot exchange two names.
+pub const OLD_SUFFIX: &str = ".old";
+/// Added to a slot's name for the file that says that it is being written in place, and to which inode.
+pub const IN_PLACE_SUFFIX: &str = ".in-place";
+
+/// A name in an open directory.
+#[derive(Clone, Copy)]
+pub struct Place<'p> {
+    pub directory: &'p Handle,
+    pub name: &'p OsStr,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Swapped {
+    Done,
+    /// It was done, but a reader could have seen the file half written.
+    InPlace,
+    /// The target is not what was expected, and is as it was.
+    Overtaken,
+}
+
+/// What the target must be. `None` accepts anything but a directory.
+pub type Expected<'e> = Option<&'e State>;
+
+pub fn with_suffix(name: &OsStr, suffix: &str) -> OsString {
+    let mut name = name.to_owned();
+    name.push(suffix);
+    name
+}
+
+impl Place<'_> {
+    fn rename_with(self, to: Place<'_>, flags: RenameFlags) -> Result<(), Errno> {
+        rustix::fs::renameat_with(self.directory, self.name, to.directory, to.name, flags)
+    }
+
+    fn rename(self, to: Place<'_>) -> Result<(), Errno> {
+        rustix::fs::renameat(self.directory, self.name, to.directory, to.name)
+    }
+
+    fn link(self, to: Place<'_>) -> Result<(), Errno> {
+        rustix::fs::linkat(self.directory, self.name, to.directory, to.name, AtFlags::empty())
+    }
+
+    pub fn unlink(self) -> io::Result<()> {
+        Ok(rustix::fs::unlinkat(self.directory, self.name, AtFlags::empty())?)
+    }
+
+    pub fn open(self) -> io::Result<Handle> {
+        self.directory.child(self.name)
+    }
+
+    fn holds(self, expected: Expected<'_>) -> bool {
+        self.open().is_ok_and(|entry| match expected {
+            Some(expected) => read_state(&entry).is_ok_and(|found| found == *expected),
+            None => !entry.inode().is_folder(),
+        })
+    }
+}
+
+/// Whether the kernel or the filesystem lacks a flag of `renameat2`.
+fn lacks_flag(errno: Errno) -> bool {
+    [Errno::INVAL, Errno::NOSYS, Errno::NOTSUP, Errno::OPNOTSUPP].contains(&errno)
+}
+
+/// Moves `new` to `target`, which must not exist.
+pub fn create(new: Place<'_>, target: Place<'_>) -> io::Result<Swapped> {
+    // gVisor's overlay answers EEXIST for a name that was deleted, since its whiteout is still there.
+    let is_unreliable =
+        |errno: Errno| if errno == Errno::EXIST { target.open().is_err() } else { is_refusal(&errno.into()) };
+    let renamed = match new.rename_with(target, RenameFlags::NOREPLACE) {
+        Err(Errno::XDEV) => return beside(new, target, create),
+        // A link, too, fails if the name exists.
+        Err(errno) if is_unreliable(errno) => match new.link(target) {
+            Ok(()) => return new.unlink().map(|()| Swapped::Done),
+            Err(Errno::XDEV) => return beside(new, target, create),
+            Err(_) if target.open().is_ok() => Err(Errno::EXIST),
+            Err(_) => new.rename(target),
+        },
+        renamed => renamed,
+    };
+    match renamed {
+        Ok(()) => Ok(Swapped::Done),
+        Err(Errno::EXIST) => Ok(Swapped::Overtaken),
+        Err(errno) if is_refusal(&errno.into()) => write_in_place(new, target, false),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Moves `new` to `target`, which must still be as expected.
+pub fn replace(new: Place<'_>, target: Place<'_>, expected: Expected<'_>) -> io::Result<Swapped> {
+    match new.rename_with(target, RenameFlags::EXCHANGE) {
+        Ok(()) if new.holds(expected) => new.unlink().map(|()| Swapped::Done),
+        Ok(()) => Ok(new.rename_with(target, RenameFlags::EXCHANGE).map(|()| Swapped::Overtaken)?),
+        Err(Errno::NOENT) => Ok(Swapped::Overtaken),
+        Err(Errno::XDEV) => beside(new, target, |new, target| replace(new, target, expected)),
+        Err(errno) if is_refusal(&errno.into()) || lacks_flag(errno) => replace_by_rename(new, target, expected),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Without an exchange, a second name keeps the old file, so that a write to it can still be seen after the rename.
+fn replace_by_rename(new: Place<'_>, target: Place<'_>, expected: Expected<'_>) -> io::Result<Swapped> {
+    let old_name = with_suffix(new.name, OLD_SUFFIX);
+    let old = Place { name: &old_name, ..new };
+    let is_linked = target.link(old).is_ok();
+    let renamed = target.holds(expected).then(|| new.rename(target));
+    if renamed == Some(Ok(())) && is_linked && !old.holds(expected) {
+        return Ok(old.rename(target).map(|()| Swapped::Overtaken)?);
+    }
+    if is_linked {
+        old.unlink()?;
+    }
+    match renamed {
+        None => Ok(Swapped::Overtaken),
+        Some(Ok(())) => Ok(Swapped::Done),
+        Some(Err(Errno::XDEV)) => beside(new, target, |new, target| replace(new, target, expected)),
+        // Where mounts have no ids, as under gVisor, only this error shows that the target is one.
+        Some(Err(errno)) if errno != Errno::BUSY && is_refusal(&errno.into()) => write_in_place(new, target, true),
+        Some(Err(errno)) => Err(errno.into()),
+    }
+}
+
+/// Removes `target`, which must still be as expected. It passes through `spare`, a name that is free.
+pub fn remove(target: Place<'_>, spare: Place<'_>, expected: Expected<'_>) -> io::Result<Swapped> {
+    match target.rename(spare) {
+        Ok(()) if spare.holds(expected) => spare.unlink().map(|()| Swapped::Done),
+        // If the name has been taken again, the entry stays in staging and is rescued from there.
+        Ok(()) => create(spare, target).map(|_| Swapped::Overtaken),
+        Err(Errno::NOENT) => Ok(Swapped::Done),
+        Err(errno) if !is_refusal(&errno.into()) && errno != Errno::NOSPC => Err(errno.into()),
+        Err(_) if target.holds(expected) => target.unlink().map(|()| Swapped::Done),
+        Err(_) => Ok(Swapped::Overtaken),
+    }
+}
+
+/// For a target on another mount: copies `new` beside it, and goes on from there.
+fn beside(
+    new: Place<'_>,
+    target: Place<'_>,
+    go_on: impl FnOnce(Place<'_>, Place<'_>) -> io::Result<Swapped>,
+) -> io::Result<Swapped> {
+    if new.directory.inode().is_same(target.directory.inode()) {
+        return Err(Errno::XDEV.into());
+    }
+    staged::sweep(target.directory);
+    let (name, source) = (staged::temporary_name(), new.open()?);
+    let copy = Place { name: &name, ..target };
+    if source.inode().kind == Kind::Link {
+        rustix::fs::symlinkat(source.link_target()?, copy.directory, copy.name)?;
+    } else {
+        let mut staged = Staged::create(copy.directory, 0o600)?;
+        copy_content(&source, &mut staged.file)?;
+        rustix::fs::fsync(&staged.file).or_else(|errno| if is_refusal(&errno.into()) { Ok(()) } else { Err(errno) })?;
+        staged.publish(copy.name).or_else(|_| write_in_place(new, copy, false).map(drop))?;
+    }
+    let swapped = go_on(copy, target);
+    // The copy is still there if it was not used.
+    let _ = copy.unlink();
+    swapped.and_then(|swapped| new.unlink().map(|()| swapped))
+}
+
+/// For a volume that refuses rename. A note in staging lets the next run finish a write that was cut.
+fn write_in_place(new: Place<'_>, target: Place<'_>, exists: bool) -> io::Result<Swapped> {
+    let source = new.open()?;
+    let old = exists.then(|| target.open()).transpose()?;
+    // A file that has other names is replaced, since to write it would change those too.
+    let is_writable =
+        |old: &Handle| old.inode().kind == Kind::File && target.directory.holds_only_name(target.name, old.inode());
+    let reused = old.filter(|old| source.inode().kind == Kind::File && is_writable(old));
+    let reused = reused.and_then(|old| old.reopen(OFlags::WRONLY).ok());
+    if exists && reused.is_none() {
+        target.unlink()?;
+    }
+    if source.inode().kind == Kind::Link {
+        rustix::fs::symlinkat(source.link_target()?, target.directory, target.name)?;
+        return new.unlink().map(|()| Swapped::Done);
+    }
+    let mut file = match reused.map_or_else(|| staged::create_new(target.directory, target.name, 0o600), Ok) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(Swapped::Overtaken),
+        file => file?,
+    };
+    let note_name = with_suffix(new.name, IN_PLACE_SUFFIX);
+    let inode = target.directory.peek(target.name)?.id.inode;
+    staged::create_new(new.directory, &note_name, 0o600)?.write_all(&inode.to_le_bytes())?;
+    file.set_len(0)?;
+    copy_content(&source, &mut file)?;
+    Place { name: &note_name, ..new }.unlink()?;
+    new.unlink().map(|()| Swapped::InPlace)
+}
+
+/// Copies a file's content, mode and time.
+pub fn copy_content(source: &Handle, to: &mut std::fs::File) -> io::Result<()> {
+    io::copy(&mut source.reopen(OFlags::RDONLY)?, to)?;
+    let stamp = source.inode().stamp();
+    // A filesystem that refuses these has modes and times of its own.
+    let _ = to.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(stamp.mode.into()));
+    let _ = set_time(to, stamp.modified);
+    Ok(())
+}
+
+/// Creates a symlink at a place that is free.
+pub fn make_symlink(target: &[u8], place: Place<'_>) -> io::Result<()> {
+    Ok(rustix::fs::symlinkat(OsStr::from_bytes(target), place.directory, place.name)?)
+}

@@ -1,0 +1,141 @@
+//! The second step of a run: holding a plan to the rules of the side that is written to.
+//!
+//! Everything here is a pure function. Only this module can make a [`Checked`], and only that can be applied.
+
+pub mod review;
+#[cfg(test)]
+mod tests;
+pub mod unsafe_entry;
+
+use std::collections::{BTreeSet, HashSet};
+
+use boxhome_copy::Landing;
+use boxhome_fs::RelPath;
+
+use self::review::ReviewRules;
+pub use self::unsafe_entry::has_git_directory;
+use self::unsafe_entry::{Guard, UnsafeRules};
+use crate::baseline::{BaselineUpdate, Pending, PendingKind};
+use crate::listing::{self, Side};
+use crate::messages::{Change, Role, State};
+use crate::plan::{merge, pull, push, undo};
+
+/// Changes that have passed the check, sorted by path.
+#[derive(Debug, Default)]
+pub struct Checked(Vec<Change>);
+
+impl Checked {
+    pub fn changes(&self) -> &[Change] {
+        &self.0
+    }
+
+    pub fn into_changes(self) -> Vec<Change> {
+        self.0
+    }
+}
+
+#[derive(Debug)]
+pub struct CheckedPull {
+    pub checked: Checked,
+    pub update: BaselineUpdate,
+    /// What is never written, each with the reason.
+    pub unsafe_entries: Vec<(RelPath, &'static str)>,
+}
+
+/// Takes out of a pull what is unsafe, and makes pending what the user has to review.
+pub fn pull(
+    plan: pull::Plan,
+    host: &Side,
+    remote: &Side,
+    unsafe_rules: &UnsafeRules,
+    review: &ReviewRules,
+) -> CheckedPull {
+    let pull::Plan { mut changes, cleanups, mut update, accepted } = plan;
+    let mut guard = Guard::new(unsafe_rules, host, remote, &changes);
+    let (mut unsafe_entries, mut dropped) = (Vec::new(), BTreeSet::new());
+    changes.retain(|change| {
+        let Some(why) = guard.objection(change) else { return true };
+        unsafe_entries.extend(change.touches_content().then(|| (change.source().clone(), why)));
+        dropped.insert(change.path.clone());
+        false
+    });
+
+    let mut held = Vec::new();
+    for (at, reason) in review.holds(&changes, host, &accepted) {
+        let Change { path, from, to, role } = changes[at].clone();
+        // What is held back is the box's own version, and no merge of it.
+        let theirs = if let Role::Merged(theirs) = role { Some(*theirs) } else { to };
+        dropped.insert(path.clone());
+        held.push(Pending { path, ours: from, theirs, kind: PendingKind::Held(reason), is_orphan: false });
+    }
+    changes.retain(|change| !dropped.contains(&change.path));
+    drop_dependents(&mut changes, &dropped);
+
+    let held_paths: HashSet<_> = held.iter().map(|one| one.path.clone()).collect();
+    update.pending.retain(|one| one.copy().map_or(!held_paths.contains(&one.path), |copy| !dropped.contains(copy)));
+    update.pending.extend(held);
+    update.pending.sort_by(|one, other| one.path.cmp(&other.path));
+
+    // The copy of an accepted conflict goes only if the box's side takes its path.
+    let arrives = |path: &RelPath| {
+        changes.binary_search_by(|change| change.path.cmp(path)).is_ok() || host.get(path) == remote.get(path)
+    };
+    let cleanups = cleanups.into_iter().filter(|(path, _)| arrives(path)).map(|(_, cleanup)| cleanup).collect();
+    merge::insert(&mut changes, cleanups);
+    CheckedPull { checked: Checked(changes), update, unsafe_entries }
+}
+
+/// Takes out the changes that make sense only with those at the `dropped` paths.
+fn drop_dependents(changes: &mut Vec<Change>, dropped: &BTreeSet<RelPath>) {
+    if dropped.is_empty() {
+        return;
+    }
+    let mut search = listing::AncestorSearch::default();
+    changes.retain(|one| {
+        one.to.is_none() || search.find(&one.path, |above| dropped.contains(above).then_some(())).is_none()
+    });
+
+    let dropped: Vec<_> = dropped.iter().collect();
+    let has_dropped = |directory: &RelPath| !listing::below(&dropped, directory, |path| path.as_bytes()).is_empty();
+    let writes: Vec<_> = changes.iter().filter(|one| one.to.as_ref().is_some_and(State::is_content)).collect();
+    let is_needless = |change: &Change| match (&change.from, &change.to) {
+        // A directory that keeps an entry cannot make way.
+        (Some(State::Directory), _) => has_dropped(&change.path),
+        (None, Some(State::Directory)) => {
+            has_dropped(&change.path) && listing::below(&writes, &change.path, |one| one.path.as_bytes()).is_empty()
+        }
+        _ => false,
+    };
+    let needless: BTreeSet<_> = changes.iter().filter(|one| is_needless(one)).map(|one| one.path.clone()).collect();
+    let unmade = changes.iter().filter(|one| one.from.is_none() && needless.contains(&one.path));
+    let unmade: HashSet<_> = unmade.map(|one| one.path.clone()).collect();
+    let mut search = listing::AncestorSearch::default();
+    changes.retain(|one| {
+        !needless.contains(&one.path) && search.find(&one.path, |above| unmade.contains(above).then_some(())).is_none()
+    });
+}
+
+/// A push passes only whole. Returns the plan itself if anything is in its way.
+pub fn push(mut plan: push::Plan, has_ref_conflicts: bool) -> Result<(Checked, push::Plan), Box<push::Plan>> {
+    if has_ref_conflicts || !plan.conflicts.is_empty() || !plan.unsettled.is_empty() {
+        return Err(plan.into());
+    }
+    Ok((Checked(std::mem::take(&mut plan.changes)), plan))
+}
+
+/// The box's own check of what the host has planned. Returns the positions of the changes that its contract forbids.
+pub fn in_box(changes: Vec<Change>, landing: &Landing) -> Option<(Checked, Vec<usize>)> {
+    let is_sorted = changes.is_sorted_by(|one, next| one.path < next.path);
+    let is_forbidden = |change: &Change| {
+        let is_directory = change.from.iter().chain(&change.to).all(State::is_directory);
+        change.path.is_empty() || landing.is_fenced(&change.path, is_directory)
+    };
+    let forbidden = (0..changes.len()).filter(|&at| is_forbidden(&changes[at])).collect();
+    is_sorted.then_some((Checked(changes), forbidden))
+}
+
+/// What an undo writes was the host's own, so only a record that boxhome cannot have written fails.
+pub fn undo(plan: undo::Plan) -> Option<(Checked, Vec<RelPath>)> {
+    let is_sound = plan.changes.iter().all(|change| !change.path.is_empty() && !has_git_directory(&change.path));
+    is_sound.then_some((Checked(plan.changes), plan.conflicts))
+}

@@ -1,0 +1,231 @@
+//! What a pull holds back until the user has accepted it: all that could act on the host before anyone reads a diff.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use boxhome_fs::{AbsPath, RelPath, case};
+
+use super::unsafe_entry::folded_path;
+use crate::baseline::HoldReason;
+use crate::ignores::{self, Matcher, RuleTexts};
+use crate::listing::Side;
+use crate::messages::{Change, Role, State};
+use crate::plan::conflict_copy;
+
+/// An agent, an editor or a shell that starts in a directory runs what these say, or takes permissions from them. Each
+/// counts at any depth, and as a directory with all that is in it.
+pub const SETTINGS: [&str; 59] = [
+    // Agents.
+    ".agents",
+    ".aider.conf.yml",
+    ".amazonq",
+    ".amp",
+    ".augment",
+    ".claude",
+    ".clinerules/hooks",
+    ".codex",
+    ".continue",
+    ".crush.json",
+    ".cursor",
+    ".cursorignore",
+    ".factory",
+    ".gemini",
+    ".geminiignore",
+    ".github/agents",
+    ".github/copilot",
+    ".github/hooks",
+    ".github/mcp.json",
+    ".junie",
+    ".kilocode",
+    ".kiro",
+    ".mcp.json",
+    ".opencode",
+    ".pi",
+    ".qwen",
+    ".roo",
+    ".windsurf",
+    "crush.json",
+    "opencode.json",
+    "opencode.jsonc",
+    // Editors.
+    ".devcontainer",
+    ".devcontainer.json",
+    ".dir-locals-2.el",
+    ".dir-locals.el",
+    ".exrc",
+    ".helix",
+    ".idea",
+    ".lazy.lua",
+    ".nvim.lua",
+    ".nvimrc",
+    ".vim",
+    ".vimrc",
+    ".vscode",
+    ".zed",
+    // Shells, through direnv, mise and their like.
+    ".autoenv",
+    ".autoenv.zsh",
+    ".config/mise",
+    ".direnv",
+    ".envrc",
+    ".mise",
+    ".mise-tasks",
+    ".miserc.toml",
+    ".rtx.toml",
+    ".tool-versions",
+    "mise-tasks",
+    "mise/conf.d",
+    "mise/config.toml",
+    "mise/tasks",
+];
+/// The directories of settings whose `rules` are instructions for the model, and nothing that a program runs.
+const WITH_PROSE_RULES: [&str; 8] =
+    [".agents", ".amazonq", ".claude", ".continue", ".cursor", ".kilocode", ".roo", ".windsurf"];
+const INSTRUCTIONS: [&str; 4] = ["agents.md", "claude.md", "gemini.md", "qwen.md"];
+
+/// What is known of the host, besides its listing.
+#[derive(Debug, Default)]
+pub struct ReviewRules {
+    /// The folded paths that a symlink among the settings leads to.
+    pub linked_settings: Vec<RelPath>,
+    /// The folded paths of the scripts that settings name, and of the programs that boxhome itself is told to run.
+    pub programs: Vec<RelPath>,
+    /// Whether the host's attributes switch on a clean filter, besides that of LFS.
+    pub has_filters: bool,
+    pub ignores: Option<IgnoreFacts>,
+}
+
+#[derive(Debug)]
+pub struct IgnoreFacts {
+    pub workspace: AbsPath,
+    pub rules: RuleTexts,
+    /// The text of each `.gitignore` that the plan changes. One that it deletes has none.
+    pub incoming: BTreeMap<RelPath, Vec<u8>>,
+    /// The new files that the host's git tracks, or will once its branch has moved.
+    pub tracked: BTreeSet<RelPath>,
+    /// Whether the host has a repository. Without one it cannot tell which ignored files the box tracks.
+    pub has_repository: bool,
+}
+
+/// Whether a path is, or lies in, an agent's, an editor's or a shell's settings.
+pub fn is_setting(path: &RelPath) -> bool {
+    let folded = case::folded(path);
+    let names: Vec<_> = folded.split('/').collect();
+    let starts_setting = |rest: &[&str]| {
+        let is_it = |setting: &&str| match setting.strip_prefix(rest[0]) {
+            Some(second) => {
+                second.is_empty() || second.strip_prefix('/').is_some_and(|second| rest.get(1) == Some(&second))
+            }
+            None => false,
+        };
+        // Every setting starts with a dot or has one of these names, which spares most names the search.
+        [".", "crush.", "mise", "opencode."].iter().any(|start| rest[0].starts_with(start))
+            && SETTINGS.iter().any(is_it)
+    };
+    let (last, parent) = (names[names.len() - 1], names.len().checked_sub(2).map(|at| names[at]));
+    let is_mise = last.ends_with(".toml")
+        && (last.trim_start_matches('.').starts_with("mise.")
+            || (parent == Some("mise") && last.starts_with("config.")));
+    match (0..names.len()).find(|&at| starts_setting(&names[at..])) {
+        Some(at) => !is_instruction(&names[at..]),
+        None => is_mise || last.ends_with(".code-workspace") || last.starts_with(".envrc."),
+    }
+}
+
+/// `names` are those of a path from a directory of settings down.
+fn is_instruction(names: &[&str]) -> bool {
+    match names {
+        [_, file] => INSTRUCTIONS.contains(file),
+        [top, "rules", between @ .., file] => {
+            WITH_PROSE_RULES.contains(top)
+                && (file.ends_with(".md") || file.ends_with(".mdc"))
+                && !between.iter().any(|name| name.starts_with('.'))
+        }
+        _ => false,
+    }
+}
+
+impl ReviewRules {
+    /// The positions of the changes that are held back, each with the reason.
+    pub fn holds(&self, changes: &[Change], host: &Side, accepted: &BTreeSet<RelPath>) -> BTreeMap<usize, HoldReason> {
+        let reviewed = || {
+            let is_in_force = |change: &Change| change.source() == &change.path && change.role != Role::Cleanup;
+            let all = changes.iter().enumerate();
+            all.filter(move |(_, one)| one.touches_content() && is_in_force(one) && !accepted.contains(&one.path))
+        };
+        let mut holds: BTreeMap<_, _> =
+            reviewed().filter_map(|(at, one)| Some((at, self.reason_by_name(one)?))).collect();
+        let Some(facts) = &self.ignores else { return holds };
+
+        let exposing = facts.exposing(host, accepted);
+        holds.extend(
+            reviewed().filter(|(_, one)| exposing.contains(&one.path)).map(|(at, _)| (at, HoldReason::Exposes)),
+        );
+        let applied = facts.incoming.iter().filter(|(path, _)| facts.has_repository && !exposing.contains(*path));
+        let after = facts.rules.with_files(&facts.workspace, applied.map(|(path, text)| (path, &text[..])));
+        let mut matcher = Matcher::new(&facts.workspace, &after);
+        for (at, change) in reviewed().filter(|(_, one)| one.to.as_ref().is_some_and(State::is_content)) {
+            let is_new = !change.from.as_ref().is_some_and(State::is_content);
+            // git may track a file in an ignored directory. If the host has files of its own there, as in a virtual
+            // environment, the box's would be used with them.
+            let has_own = |directory: &RelPath| {
+                let mut from_there = host.unlisted.range(directory.clone()..).map(|(path, _)| path);
+                from_there
+                    .find(|path| path.is_in(directory) || !path.as_bytes().starts_with(directory.as_bytes()))
+                    .is_some_and(|path| path.is_in(directory))
+            };
+            let mut is_ignored = || match facts.tracked.contains(&change.path) {
+                true => matcher.ignored_above(&change.path).is_some_and(has_own),
+                false => matcher.ignores(&change.path, false),
+            };
+            if is_new && is_ignored() {
+                holds.entry(at).or_insert(HoldReason::Ignored);
+            }
+        }
+        holds
+    }
+
+    fn reason_by_name(&self, change: &Change) -> Option<HoldReason> {
+        let name = folded_path(&change.path);
+        let touches = |paths: &[RelPath]| paths.iter().any(|path| name.is_in(path) || path.is_in(&name));
+        // A symlink takes the place of a directory, such as `.config`, or of instructions, and can lead anywhere.
+        let is_symlink = change.from.iter().chain(&change.to).any(|state| matches!(state, State::Symlink(_)));
+        let stands_for_settings = || {
+            let last = name.split().1;
+            SETTINGS.iter().filter_map(|setting| setting.split_once('/')).any(|(first, _)| last == first)
+        };
+        if is_setting(&change.path) || touches(&self.linked_settings) || (is_symlink && stands_for_settings()) {
+            Some(HoldReason::Settings)
+        } else if touches(&self.programs) {
+            Some(HoldReason::Program)
+        } else {
+            (self.has_filters && name.split().1 == ".gitattributes").then_some(HoldReason::Attributes)
+        }
+    }
+}
+
+impl IgnoreFacts {
+    /// The incoming `.gitignore` files that would make git show a file which it ignores now.
+    fn exposing(&self, host: &Side, accepted: &BTreeSet<RelPath>) -> BTreeSet<&RelPath> {
+        let mut held = BTreeSet::new();
+        // To hold one file back can change what another does, so this goes on until nothing more is exposed.
+        loop {
+            let applied = || self.incoming.iter().filter(|(path, _)| !held.contains(path));
+            let after = self.rules.with_files(&self.workspace, applied().map(|(path, text)| (path, &text[..])));
+            if !self.rules.may_loosen_into(&after) {
+                return held;
+            }
+            let (mut was, mut is) = (Matcher::new(&self.workspace, &self.rules), Matcher::new(&self.workspace, &after));
+            let mut culprits = Vec::new();
+            for (path, state) in host.unlisted.iter().filter(|(path, _)| !conflict_copy::is_copy(path.as_bytes())) {
+                if was.ignores(path, state.is_directory()) && !is.ignores(path, state.is_directory()) {
+                    let above = applied().map(|(file, _)| file).filter(|file| path.is_in(&file.split().0));
+                    culprits.extend(above.filter(|file| ignores::is_ignore_file(file) && !accepted.contains(*file)));
+                }
+            }
+            if culprits.is_empty() {
+                return held;
+            }
+            held.extend(culprits);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! What a pull never writes or deletes: anything through which the box could make the host's git run a program or take
+//! the place of one, and any symlink that leads out of the tree or into a git directory.
+
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_copy::{Body, Entry, Name};
+use boxhome_fs::case::folded;
+use boxhome_fs::{RelPath, Stamp, staged};
+
+use super::review;
+use crate::listing::{AncestorSearch, Side};
+use crate::messages::{Change, Role, State};
+use crate::plan::conflict_copy;
+
+const MAX_SYMLINKS: usize = 40;
+/// With these names in it, git takes a directory for a repository.
+pub const REPOSITORY_PARTS: [&str; 4] = ["HEAD", "objects", "refs", "commondir"];
+
+/// What the host's git and `PATH` make of the tree. Each path is from the tree's top, and folded.
+#[derive(Debug, Default)]
+pub struct UnsafeRules {
+    /// What git runs or obeys, and the symlinks on the way to it. Each also counts as a glob.
+    pub obeyed: Vec<RelPath>,
+    /// The git directories that lie in the tree.
+    pub git_directories: Vec<RelPath>,
+    /// The directories of `PATH`, and the symlinks on the way to them.
+    pub searched: Vec<RelPath>,
+    /// The names of the programs on `PATH`. It is filled only if a part of `PATH` is in the tree.
+    pub programs: HashSet<String>,
+}
+
+pub struct Guard<'g> {
+    rules: &'g UnsafeRules,
+    /// The texts of both sides' symlinks, by folded path, since the host's filesystem may ignore case.
+    symlinks: HashMap<String, BTreeSet<Vec<u8>>>,
+    /// The folded paths of all that either side has or gets, and that is named like a part of a repository.
+    parts: HashSet<String>,
+    bare: AncestorSearch<()>,
+}
+
+/// Whether HFS+, APFS, NTFS or FAT takes a folded name for `.git`.
+fn is_git_directory(name: &str) -> bool {
+    let is_it =
+        |part: &str| matches!(part.split(':').next().unwrap_or(part).trim_end_matches([' ', '.']), ".git" | "git~1");
+    name.split('\\').any(is_it)
+}
+
+pub fn has_git_directory(path: &RelPath) -> bool {
+    folded(path).split('/').any(is_git_directory)
+}
+
+pub fn folded_path(path: &RelPath) -> RelPath {
+    RelPath::new(folded(path).as_bytes()).unwrap_or_default()
+}
+
+fn is_repository_part(path: &RelPath) -> bool {
+    let name = RelPath::new(path.split().1.as_bytes()).map(|name| folded(&name)).unwrap_or_default();
+    REPOSITORY_PARTS.iter().any(|part| part.eq_ignore_ascii_case(&name))
+}
+
+impl<'g> Guard<'g> {
+    pub fn new(rules: &'g UnsafeRules, host: &Side, remote: &Side, changes: &[Change]) -> Self {
+        let planned = changes.iter().filter(|change| change.to.is_some()).map(|change| &change.path);
+        let present = host.items.iter().map(|item| &item.path).chain(host.unlisted.keys());
+        let parts = planned.chain(present).filter(|path| is_repository_part(path)).map(folded).collect();
+        let mut symlinks: HashMap<_, BTreeSet<_>> = HashMap::new();
+        let listed = host.items.iter().chain(&remote.items).map(|item| (&item.path, &item.state));
+        for (path, state) in listed.chain(&host.unlisted) {
+            if let State::Symlink(text) = state {
+                symlinks.entry(folded(path)).or_default().insert(text.clone());
+            }
+        }
+        Self { rules, symlinks, parts, bare: AncestorSearch::default() }
+    }
+
+    /// Why a change may not be made, if it may not. The changes should come in sorted order.
+    pub fn objection(&mut self, change: &Change) -> Option<&'static str> {
+        let is_directory = !change.touches_content();
+        // The copy of a conflict is held to the rules for its own path and for the path that it stands for.
+        let of_source = || self.objection_to_name(change.source(), is_directory);
+        let is_own_name = change.source() == &change.path && change.role != Role::Local;
+        if let Some(why) = self.objection_to_name(&change.path, is_directory).or_else(of_source) {
+            Some(why)
+        } else if change.source().steps().any(|(name, _)| is_reserved(name))
+            && (is_own_name || change.touches_content())
+        {
+            Some("its name is one that boxhome keeps for its own files")
+        } else if is_read_as_a_setting(change) {
+            Some("it is in conflict, and its copy would be read as a setting; move your own file away, and pull again")
+        } else if self.shadows_a_program(change) {
+            Some("it would be on your PATH, and be run in place of a program of this machine")
+        } else if self.is_in_bare_repository(&change.path, is_directory) {
+            Some("it is part of an embedded bare repository, whose settings git would obey in that directory")
+        } else if matches!(&change.to, Some(State::Symlink(text)) if !self.stays_inside(&change.path, text)) {
+            Some("it is a symlink that may lead out of the workspace, or into `.git`")
+        } else {
+            None
+        }
+    }
+
+    fn objection_to_name(&self, path: &RelPath, is_directory: bool) -> Option<&'static str> {
+        let name = folded_path(path);
+        let matches = |glob: &RelPath| {
+            let (glob, mode) = (glob.as_bytes(), gix_glob::wildmatch::Mode::empty());
+            glob.iter().any(|byte| b"*?[".contains(byte))
+                && gix_glob::wildmatch(glob.into(), name.as_bytes().into(), mode)
+        };
+        let is_obeyed =
+            |obeyed: &RelPath| name.is_in(obeyed) || (!is_directory && (obeyed.is_in(&name) || matches(obeyed)));
+        if has_git_directory(path) {
+            Some("it is, or lies in, something that a filesystem may take for `.git`")
+        } else if self.rules.obeyed.iter().any(is_obeyed) {
+            Some("git on this machine would run it or obey it; read it in the box, and copy it by hand if it is right")
+        } else {
+            None
+        }
+    }
+
+    /// As in a virtual environment that is active.
+    fn shadows_a_program(&self, Change { path, from, to, .. }: &Change) -> bool {
+        if self.rules.searched.is_empty() {
+            return false;
+        }
+        let runs = |state: &_| matches!(state, &Some(State::Symlink(_) | State::File { is_executable: true, .. }));
+        let name = folded_path(path);
+        let (directory, program) = name.split();
+        let is_gits = program == "git" || program.as_bytes().starts_with(b"git-");
+        let is_taken = || program.to_str().is_some_and(|program| self.rules.programs.contains(program));
+        (matches!(to, Some(State::Symlink(_))) && self.rules.searched.iter().any(|searched| searched.is_in(&name)))
+            || (runs(to) && self.rules.searched.contains(&directory) && (is_gits || (!runs(from) && is_taken())))
+    }
+
+    /// Whether git would take a directory on the path for a repository, with what both sides have in it.
+    fn is_in_bare_repository(&mut self, path: &RelPath, is_directory: bool) -> bool {
+        let parts = &self.parts;
+        let is_bare = |directory: &RelPath| {
+            let has = |name: &str| directory.child(name.as_bytes()).is_ok_and(|path| parts.contains(&folded(&path)));
+            !parts.is_empty() && has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
+        };
+        // The top has the workspace's own files too, so there only git's are withheld.
+        let is_gits = |(name, _): (&OsStr, _)| {
+            let name = RelPath::new(name.as_bytes()).map(|name| folded(&name)).unwrap_or_default();
+            REPOSITORY_PARTS.iter().chain(&["config", "hooks"]).any(|part| part.eq_ignore_ascii_case(&name))
+        };
+        (path.steps().take(1).any(is_gits) && is_bare(&RelPath::default()))
+            || self.bare.find(path, |directory| is_bare(directory).then_some(())).is_some()
+            || (is_directory && is_bare(path))
+    }
+
+    fn stays_inside(&self, path: &RelPath, text: &[u8]) -> bool {
+        let symlinks_at = |step: &RelPath| self.symlinks.get(&folded(step)).cloned().unwrap_or_default();
+        let is_forbidden = |end: &RelPath| {
+            let end = folded_path(end);
+            has_git_directory(&end) || self.rules.git_directories.iter().any(|directory| end.is_in(directory))
+        };
+        follow(path, text, symlinks_at, is_forbidden)
+    }
+}
+
+/// A copy's name keeps programs from reading it, unless it is a directory's name or a symlink's.
+fn is_read_as_a_setting(change: &Change) -> bool {
+    let is_reached =
+        || matches!(change.to, Some(State::Symlink(_))) || !conflict_copy::is_copy(change.path.split().1.as_bytes());
+    change.source() != &change.path && change.touches_content() && is_reached() && review::is_setting(change.source())
+}
+
+fn is_reserved(name: &OsStr) -> bool {
+    conflict_copy::is_copy(name.as_bytes()) || staged::is_temporary(&name.to_ascii_lowercase())
+}
+
+/// Follows a symlink through all the symlinks that `symlinks_at` gives for each step, since either side's may be what is
+/// there in the end. Returns whether every way stays in the tree and avoids what `is_forbidden`.
+pub fn follow(
+    path: &RelPath,
+    text: &[u8],
+    mut symlinks_at: impl FnMut(&RelPath) -> BTreeSet<Vec<u8>>,
+    is_forbidden: impl Fn(&RelPath) -> bool,
+) -> bool {
+    let mut ways = VecDeque::from([(path.clone(), text.to_vec(), RelPath::default())]);
+    for _ in 0..MAX_SYMLINKS {
+        let Some((symlink, text, rest)) = ways.pop_front() else { return true };
+        let (name, stamp) = (Name { top: 0, path: symlink.clone() }, Stamp { mode: 0, modified: 0 });
+        if (Entry { name, body: Body::Link(text.clone()), stamp }).leads_out() {
+            return false;
+        }
+        let step = |at: RelPath, part: &[u8]| if part == b".." { Ok(at.split().0) } else { at.child(part) };
+        let Ok(end) = text.split(|&byte| byte == b'/').try_fold(symlink.split().0, step) else { return false };
+        let end = end.join(&rest);
+        if is_forbidden(&end) {
+            return false;
+        }
+        // The directories that the symlink lies in are no symlinks themselves.
+        let shared = end.as_bytes().iter().zip(path.as_bytes()).take_while(|(one, other)| one == other).count();
+        for step in end.steps().filter(|&(_, length)| length >= shared).map(|(_, length)| end.up_to(length)) {
+            let rest = end.below(&step).unwrap_or_default();
+            ways.extend(symlinks_at(&step).into_iter().map(|text| (step.clone(), text, rest.clone())));
+        }
+    }
+    false
+}

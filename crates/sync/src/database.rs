@@ -1,0 +1,75 @@
+//! SQLite databases in a workspace. One with a log travels as a snapshot, and one that is in use is never replaced.
+
+use std::ffi::{CString, OsStr};
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+
+use boxhome_copy::{snapshot, writer};
+use boxhome_fs::sqlite::COMPANIONS;
+use boxhome_fs::staged::Staged;
+use boxhome_fs::{AbsPath, Handle};
+use rustix::fs::AtFlags;
+
+use crate::messages::Change;
+use crate::tree::Tree;
+
+/// The databases among a directory's names that have a log beside them.
+pub fn with_logs<'n>(directory: &Handle, names: &'n [CString]) -> Vec<&'n [u8]> {
+    let stem = |name: &'n CString| snapshot::LOGS.iter().find_map(|log| name.to_bytes().strip_suffix(log.as_bytes()));
+    let mut stems: Vec<_> = names.iter().filter_map(stem).filter(|stem| !stem.is_empty()).collect();
+    stems.retain(|stem| snapshot::is_live(directory, OsStr::from_bytes(stem)));
+    stems
+}
+
+/// Whether `name` is one of the files that SQLite keeps beside `database`.
+pub fn is_companion_of(name: &[u8], database: &[u8]) -> bool {
+    name.strip_prefix(database).is_some_and(|suffix| COMPANIONS.iter().any(|known| known.as_bytes() == suffix))
+}
+
+/// Whether replacing the file would corrupt a database, or lose what a program goes on to write.
+pub fn is_in_use(directory: &Handle, name: &OsStr) -> bool {
+    directory.peek(name).is_ok_and(|inode| snapshot::has_whole_pages(inode.size))
+        && snapshot::is_database(directory, name)
+        && (snapshot::has_log(directory, name) || writer::is_open_database(directory, name))
+}
+
+/// Makes one file of each closed database that is about to be replaced and has a log left beside it. SQLite would apply
+/// that log to the new file. What the database holds does not change, and the file becomes what was listed for it.
+pub fn fold_logs(tree: &mut Tree, changes: &[Change], temporary: &AbsPath) {
+    for change in changes
+        .iter()
+        .filter(|change| change.from.iter().chain(&change.to).any(|state| snapshot::has_whole_pages(state.size())))
+    {
+        let (parent, name) = change.path.split();
+        if let Some(directory) = tree.directory(&parent).ok().filter(|directory| snapshot::is_live(directory, name)) {
+            // A database that keeps its log counts as in use, and is left as it is.
+            let _ = fold(directory, name, temporary);
+        }
+    }
+}
+
+fn fold(directory: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<()> {
+    let versions = || {
+        let version = |suffix| {
+            directory.peek(snapshot::companion(name, suffix)).ok().map(|inode| (inode.id, inode.size, inode.modified))
+        };
+        ["", snapshot::LOGS[0], snapshot::LOGS[1]].map(version)
+    };
+    let before = versions();
+    let (mut content, mut staged) = (snapshot::take(directory, name, temporary)?, Staged::create(directory, 0o600)?);
+    io::copy(&mut content, &mut staged.file)?;
+    staged.file.set_permissions(Permissions::from_mode((directory.peek(name)?.mode & 0o777).into()))?;
+    staged.file.sync_data()?;
+    // The lock comes after the snapshot, since closing any descriptor of the file would drop it.
+    let _lock = writer::try_lock_database(directory, name)?;
+    if versions() == before {
+        // The old log does no harm to a file that already has all that is in it.
+        staged.publish(name)?;
+        for suffix in COMPANIONS {
+            let _ = rustix::fs::unlinkat(directory, snapshot::companion(name, suffix), AtFlags::empty());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! The globs of `--include`, `--exclude` and `--accept`.
+
+use boxhome_fs::{Error, Globs, RelPath};
+
+use crate::listing::AncestorSearch;
+
+pub struct Filter {
+    pub includes: Globs,
+    pub excludes: Globs,
+    pub accepts: Globs,
+}
+
+impl Filter {
+    pub fn new(includes: &[String], excludes: &[String], accepts: &[String]) -> Result<Self, Error> {
+        Ok(Self { includes: Globs::new(includes)?, excludes: Globs::new(excludes)?, accepts: Globs::new(accepts)? })
+    }
+
+    pub fn included(&self) -> impl FnMut(&RelPath, bool) -> bool {
+        covered_by(&self.includes)
+    }
+
+    pub fn excluded(&self) -> impl FnMut(&RelPath, bool) -> bool {
+        covered_by(&self.excludes)
+    }
+
+    pub fn accepted(&self) -> impl FnMut(&RelPath, bool) -> bool {
+        covered_by(&self.accepts)
+    }
+}
+
+/// Returns a test for whether the globs match a path, or a directory above it. It takes the path and whether that is a
+/// directory, and is quickest for paths in sorted order.
+fn covered_by(globs: &Globs) -> impl FnMut(&RelPath, bool) -> bool {
+    let mut search = AncestorSearch::default();
+    move |path, is_directory| {
+        !globs.is_empty()
+            && (search.find(path, |directory| globs.matches_below(directory, true).then_some(())).is_some()
+                || globs.matches_below(path, is_directory))
+    }
+}

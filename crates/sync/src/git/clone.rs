@@ -1,0 +1,87 @@
+//! A baseline for a box that has a clone of its own: the commit that it has checked out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use boxhome_fs::{Error, RelPath};
+
+use super::index::{EXECUTABLE_MODE, FILE_MODE, SYMLINK_MODE};
+use super::{Index, Repo, unless_refused};
+use crate::listing;
+use crate::messages::{History, Item, State};
+
+/// A larger file is not compared with the commit.
+const MAX_BYTES: u64 = 8 << 20;
+
+/// What both sides are known to have had, going by the commit of the box's clone.
+pub struct ClonedBase {
+    pub history: History,
+    /// The box's files that differ from the host's and are as they were committed, with their directories. To replace
+    /// those loses nothing.
+    pub items: Vec<(RelPath, Option<State>)>,
+    /// The paths that the commit has.
+    pub tracked: BTreeSet<RelPath>,
+}
+
+impl Repo<'_> {
+    /// Returns `None` unless the box's commit is one of this side's own. Where git cannot tell, as in a partial clone,
+    /// each difference stays a conflict.
+    pub fn cloned_base(&self, history: &History, ours: &[Item], theirs: &[Item]) -> Result<Option<ClonedBase>, Error> {
+        Ok(unless_refused(self.compare_with_clone(history, ours, theirs))?.flatten())
+    }
+
+    fn compare_with_clone(
+        &self,
+        history: &History,
+        ours: &[Item],
+        theirs: &[Item],
+    ) -> Result<Option<ClonedBase>, Error> {
+        let Some(commit) = history.commit() else { return Ok(None) };
+        let branch = history.head.branch().and_then(|name| self.history.refs.get_key_value(name));
+        let tips = || branch.map(|(_, tip)| tip).into_iter().chain(self.history.commit());
+        let ancestry = self.ancestry(tips().map(|tip| (commit, tip)))?;
+        if !tips().any(|tip| ancestry.contains(tip, commit)) {
+            return Ok(None);
+        }
+        let (mut index, mut candidates, mut tracked) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for change in self.diff(None, commit)? {
+            let Some(entry) = change.new else { continue };
+            index.extend(
+                [format!("H {:o} {} 0\t", entry.mode, entry.oid).as_bytes(), change.path.as_bytes(), b"\0"].concat(),
+            );
+            let path = self.history.path.join(&change.path);
+            let at = listing::position(theirs, &path);
+            tracked.insert(path);
+            let Some(at) = at else { continue };
+            let Item { path, state } = &theirs[at];
+            let mode = match state {
+                State::File { is_executable: true, .. } => EXECUTABLE_MODE,
+                State::File { .. } => FILE_MODE,
+                State::Symlink(_) => SYMLINK_MODE,
+                _ => continue,
+            };
+            if mode == entry.mode && listing::find(ours, path) != Some(state) {
+                candidates.push((&theirs[at], entry.oid));
+            }
+        }
+        let mut items = BTreeMap::new();
+        self.read_blobs(&candidates.iter().map(|(_, oid)| oid).collect::<Vec<_>>(), MAX_BYTES, |at, content| {
+            let Item { path, state } = candidates[at].0;
+            let is_as_committed = match state {
+                State::File { hash, .. } => *hash == listing::hash_of(content),
+                other => *other == State::Symlink(content.into()),
+            };
+            if is_as_committed {
+                items.insert(path.clone(), Some(state.clone()));
+                let mut directory = path.split().0;
+                while !directory.is_empty() && items.insert(directory.clone(), Some(State::Directory)).is_none() {
+                    directory = directory.split().0;
+                }
+            }
+            Ok(())
+        })?;
+        let branch = branch.filter(|(_, tip)| ancestry.contains(tip, commit));
+        let refs = branch.map(|(name, _)| (name.clone(), commit.clone())).into_iter().collect();
+        let history = History { refs, index: Some(Index::new(index).hash()), ..history.clone() };
+        Ok(Some(ClonedBase { history, items: items.into_iter().collect(), tracked }))
+    }
+}

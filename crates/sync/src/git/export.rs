@@ -1,0 +1,152 @@
+//! The files of a git directory that a push sends, which a box without git can store as they are.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+use std::num::NonZeroU32;
+
+use boxhome_copy::cannot;
+use boxhome_fs::{AbsPath, Error, RelPath};
+
+use super::{Repo, fields, oid_lines, parse_oids, terminated};
+use crate::messages::{History, Oid, RepoUpdate, Repository};
+use crate::send::{GitFiles, Source};
+
+/// The name under which the index comes.
+pub const INDEX: &str = "boxhome-index";
+/// The settings with which git writes an index that needs no other file, and no setting.
+const PLAIN_INDEX: [&str; 5] = [
+    "core.splitIndex=false",
+    "index.sparse=false",
+    "core.sparseCheckout=false",
+    "core.untrackedCache=false",
+    "index.skipHash=false",
+];
+
+pub struct Export<'e> {
+    pub repo: &'e Repo<'e>,
+    /// The box's repository at the same path, if it has one.
+    pub theirs: Option<&'e Repository>,
+    /// What the box had last time, if that can be counted on.
+    pub remembered: Option<&'e History>,
+    pub depth: Option<NonZeroU32>,
+    pub box_has_lfs: bool,
+    /// The tracked paths that the box will have no file for, although they are not deleted.
+    pub left_out: BTreeSet<RelPath>,
+}
+
+impl Export<'_> {
+    /// The box's repository, if it has any commit.
+    fn with_commits(&self) -> Option<&Repository> {
+        self.theirs.filter(|theirs| theirs.history.tips().next().is_some())
+    }
+
+    /// `scratch` is a directory that is not there yet.
+    pub fn files(&self, update: &RepoUpdate, scratch: &AbsPath) -> Result<GitFiles, Error> {
+        let (repo, mut files) = (self.repo, GitFiles::new());
+        if update.refs.is_empty() && update.head.is_none() {
+            return Ok(files);
+        }
+        // With an object directory of its own, git leaves nothing in the repository, which may be read-only.
+        let (objects, shallow_file, shallow) = (scratch.join("objects"), scratch.join("shallow"), self.shallow()?);
+        repo.lend_objects(&objects)?;
+        fs::write(&shallow_file, oid_lines("", &shallow)).map_err(|error| cannot("write", &shallow_file, &error))?;
+
+        let mut revisions = oid_lines("", update.refs.iter().flat_map(|(_, oid)| oid));
+        if update.head.is_some() {
+            revisions.extend(oid_lines("", repo.history.commit().into_iter().chain(&self.staged()?)));
+        }
+        // What the box had last time it nearly always has still, and it checks that before anything changes.
+        let had = self.theirs.map(|theirs| &theirs.history).into_iter().chain(self.remembered).flat_map(History::tips);
+        revisions.extend(oid_lines("^", &repo.known(had)?));
+        let run = repo.git(&["pack-objects", "--revs", "--non-empty", "--quiet", "--delta-base-offset"])?;
+        let run = run.args([objects.join("pack/pack").as_os_str()]).env("GIT_OBJECT_DIRECTORY", objects.as_os_str());
+        let packs = run.env("GIT_SHALLOW_FILE", shallow_file.as_os_str()).output(&revisions);
+        for pack in parse_oids(&packs.map_err(|error| self.with_advice(error))?) {
+            let names = ["pack", "idx"].map(|extension| format!("objects/pack/pack-{pack}.{extension}"));
+            files.extend(names.map(|name| (name.clone(), Source::Path(scratch.join(name)))));
+        }
+        files.extend(repo.lfs_files(&revisions, Some(&shallow_file))?);
+        let boundary = self.boundary(shallow, &revisions, &shallow_file)?;
+        files.extend((!boundary.is_empty()).then(|| ("shallow".into(), Source::Bytes(oid_lines("", &boundary)))));
+        if self.theirs.is_none() {
+            files.push(("config".into(), Source::Bytes(repo.portable_config(self.box_has_lfs).into())));
+        }
+        if update.head.is_some() {
+            files.push((INDEX.into(), Source::Path(self.portable_index(scratch.join("index"))?)));
+        }
+        Ok(files)
+    }
+
+    /// The commits whose parents the box is not to have.
+    fn shallow(&self) -> Result<BTreeSet<Oid>, Error> {
+        let mut shallow: BTreeSet<_> = self.repo.shallow().into_iter().collect();
+        match (self.with_commits(), self.depth.zip(self.repo.history.commit())) {
+            (Some(theirs), _) => shallow.extend(self.repo.known(&theirs.shallow)?),
+            (None, Some((depth, tip))) => {
+                let limit = format!("--max-count={depth}");
+                let text = self.repo.git(&["rev-list", "--parents", &limit, tip.as_str()])?.output(b"")?;
+                // Each line has a commit, and then its parents.
+                let lines: Vec<Vec<_>> = text
+                    .split(|&byte| byte == b'\n')
+                    .map(|line| line.split(|&byte| byte == b' ').filter_map(Oid::parse).collect())
+                    .collect();
+                let sent: BTreeSet<_> = lines.iter().filter_map(|line| line.first()).collect();
+                let is_cut = |line: &&Vec<Oid>| line.iter().any(|commit| !sent.contains(commit));
+                shallow.extend(lines.iter().filter(is_cut).map(|line| line[0].clone()));
+            }
+            (None, None) => {}
+        }
+        Ok(shallow)
+    }
+
+    /// The box's new `shallow` file, or nothing if it needs none. A shallow clone gains entries with each shallow fetch.
+    fn boundary(&self, mut shallow: BTreeSet<Oid>, revisions: &[u8], file: &AbsPath) -> Result<BTreeSet<Oid>, Error> {
+        let Some(theirs) = self.with_commits() else { return Ok(shallow) };
+        // A box that has the whole history keeps it.
+        shallow.retain(|oid| !theirs.shallow.is_empty() && !theirs.shallow.contains(oid));
+        if !shallow.is_empty() {
+            let run = self.repo.git(&["rev-list", "--stdin"])?.env("GIT_SHALLOW_FILE", file.as_os_str());
+            shallow = parse_oids(&run.output(revisions)?).into_iter().filter(|sent| shallow.contains(sent)).collect();
+        }
+        let old = if shallow.is_empty() { &[][..] } else { &theirs.shallow };
+        Ok(shallow.into_iter().chain(old.iter().cloned()).collect())
+    }
+
+    fn with_advice(&self, mut error: Error) -> Error {
+        if self.repo.settings.iter().any(|setting| setting.key.ends_with(".promisor")) {
+            error.message += "; this is a partial clone, so push with --depth 1, or fetch all of it first";
+        }
+        error
+    }
+
+    /// The blobs that the index has and the commit has not.
+    fn staged(&self) -> Result<BTreeSet<Oid>, Error> {
+        let list = |commit: &Oid| self.repo.git(&["ls-tree", "-r", "-z", commit.as_str()])?.output(b"");
+        let tree = self.repo.history.commit().map(list).transpose()?.unwrap_or_default();
+        let committed: HashSet<_> =
+            fields(&tree).filter_map(|line| line.split(|byte| b" \t".contains(byte)).nth(2)).collect();
+        let staged: Vec<_> =
+            self.repo.index.blobs().filter(|oid| !committed.contains(oid)).filter_map(Oid::parse).collect();
+        self.repo.known(&staged)
+    }
+
+    /// A copy of the index for the box. Exactly the paths that are left out there have the skip-worktree bit: without
+    /// it git would take them for deleted, and with it git would not see a file change.
+    fn portable_index(&self, copy: AbsPath) -> Result<AbsPath, Error> {
+        let git = |arguments: &[&str], input: &[u8]| {
+            let run = self.repo.git_with_settings(&PLAIN_INDEX, arguments)?;
+            run.env("GIT_INDEX_FILE", copy.as_os_str()).output(input)
+        };
+        let rewrite =
+            ["update-index", "--no-split-index", "--no-untracked-cache", "--no-fsmonitor", "--force-write-index"];
+        git(if self.repo.copy_index(&copy)? { &rewrite } else { &["read-tree", "--empty"] }, b"")?;
+        let present: Vec<_> = self.repo.index.skipped().filter(|path| !self.left_out.contains(path)).collect();
+        let absent: Vec<_> = self.left_out.iter().filter(|path| !self.repo.index.is_skipped(path)).cloned().collect();
+        for (option, paths) in [("--no-skip-worktree", present), ("--skip-worktree", absent)] {
+            if !paths.is_empty() {
+                git(&["update-index", option, "-z", "--stdin"], &terminated(paths.iter().map(RelPath::as_bytes)))?;
+            }
+        }
+        Ok(copy)
+    }
+}

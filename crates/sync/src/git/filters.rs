@@ -1,0 +1,70 @@
+//! Clean filters, such as git-crypt's, which make a file's content in the repository differ from that in the tree.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use boxhome_fs::{Error, RelPath, case};
+
+use super::{Repo, fields, terminated};
+
+pub const LFS: &str = "lfs";
+
+/// Whether a filter encrypts, going by the names that such tools install theirs under.
+pub fn encrypts(filter: &str) -> bool {
+    let name = filter.to_lowercase();
+    let words = ["age", "sops", "gpg", "strongbox", "vault", "secret", "secrets", "openssl"];
+    name.contains("crypt") || name.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| words.contains(&word))
+}
+
+/// Whether git may take the file at this path for a `.gitattributes`, on any filesystem.
+pub fn is_attributes(path: &RelPath) -> bool {
+    RelPath::new(path.split().1.as_encoded_bytes()).is_ok_and(|name| case::folded(&name) == ".gitattributes")
+}
+
+impl Repo<'_> {
+    /// Whether a tracked file passes through one of `filters`.
+    pub fn uses_any(&self, filters: &BTreeSet<String>) -> Result<bool, Error> {
+        let top = RelPath::default();
+        let tracked = self.index.paths_below(&top).filter(|_| !filters.is_empty());
+        let paths: Vec<_> = tracked.filter_map(|path| RelPath::new(path).ok()).collect();
+        Ok(!self.filtered(filters, &paths)?.is_empty())
+    }
+
+    /// The names of the filters that this side has a clean command for.
+    pub fn filters(&self) -> BTreeSet<String> {
+        let name = |key: &str| {
+            let rest = key.strip_prefix("filter.")?;
+            rest.strip_suffix(".clean").or_else(|| rest.strip_suffix(".process")).map(String::from)
+        };
+        self.settings.iter().filter(|one| !one.value.is_empty()).filter_map(|one| name(&one.key)).collect()
+    }
+
+    /// The value of each of `attributes` that is set for each of `paths`, by path and then by attribute.
+    pub fn attributes<'p>(
+        &self,
+        attributes: &[&str],
+        paths: impl IntoIterator<Item = &'p RelPath>,
+    ) -> Result<Vec<(RelPath, String, String)>, Error> {
+        let input = terminated(paths.into_iter().map(RelPath::as_bytes));
+        if input.is_empty() {
+            return Ok(Vec::new());
+        }
+        let text = self.git(&["check-attr", "-z", "--stdin"])?.args(attributes).output(&input)?;
+        let fields: Vec<_> = fields(&text).collect();
+        let set = fields.chunks_exact(3).filter(|triple| !matches!(triple[2], b"unspecified" | b"unset"));
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Ok(set.filter_map(|triple| Some((RelPath::new(triple[0]).ok()?, text(triple[1]), text(triple[2])))).collect())
+    }
+
+    /// Those of `paths` that pass through one of `filters`, each with that filter.
+    pub fn filtered<'p>(
+        &self,
+        filters: &BTreeSet<String>,
+        paths: impl IntoIterator<Item = &'p RelPath>,
+    ) -> Result<BTreeMap<RelPath, String>, Error> {
+        if filters.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let found = self.attributes(&["filter"], paths)?.into_iter();
+        Ok(found.filter(|(.., filter)| filters.contains(filter)).map(|(path, _, filter)| (path, filter)).collect())
+    }
+}

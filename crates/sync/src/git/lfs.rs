@@ -1,0 +1,81 @@
+//! The content that LFS pointers name. It is moved without git-lfs, which would obey the tree's settings.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+
+use boxhome_copy::PIECE_BYTES;
+use boxhome_fs::{AbsPath, Error, RelPath};
+use sha2::{Digest, Sha256};
+
+use super::{Repo, oid_lines};
+use crate::listing;
+use crate::messages::Oid;
+use crate::send::{GitFiles, Source};
+
+const MAX_POINTER_BYTES: usize = 1024;
+/// This many small blobs are in memory at once.
+const BATCH: usize = 4096;
+
+impl Repo<'_> {
+    pub fn lfs_store(&self) -> AbsPath {
+        self.path_in(&self.common, self.setting("lfs.storage").unwrap_or(b"lfs")).join("objects")
+    }
+
+    pub fn uses_lfs(&self) -> bool {
+        self.lfs_store().is_dir()
+    }
+
+    /// What the pointers among some objects name, each as `lfs/objects/…`. `revisions` is as for `git rev-list`.
+    fn pointers(&self, revisions: &[u8], shallow: Option<&AbsPath>) -> Result<BTreeSet<String>, Error> {
+        let limit = format!("--filter=blob:limit={MAX_POINTER_BYTES}");
+        let mut run = self.git(&["rev-list", "--objects", "--no-object-names", &limit, "--stdin"])?;
+        run.command.envs(shallow.map(|file| ("GIT_SHALLOW_FILE", file.as_os_str())));
+        let kinds = self.git(&["cat-file", "--batch-check"])?.output(&run.output(revisions)?)?;
+        let small_blob = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+            [oid, "blob", size] if size.parse().is_ok_and(|size| (100..MAX_POINTER_BYTES).contains(&size)) => {
+                Oid::parse(oid.as_bytes())
+            }
+            _ => None,
+        };
+        let blobs: Vec<_> = String::from_utf8_lossy(&kinds).lines().filter_map(small_blob).collect();
+        let mut names = BTreeSet::new();
+        for batch in blobs.chunks(BATCH) {
+            let text = self.git(&["cat-file", "--batch"])?.output(&oid_lines("", batch))?;
+            let oids =
+                text.split(|&byte| byte == b'\n').filter_map(|line| Oid::parse(line.strip_prefix(b"oid sha256:")?));
+            names.extend(oids.map(|oid| format!("lfs/objects/{}/{}/{oid}", &oid.as_str()[..2], &oid.as_str()[2..4])));
+        }
+        Ok(names)
+    }
+
+    /// The content that the repository has for the pointers among some objects.
+    pub fn lfs_files(&self, revisions: &[u8], shallow: Option<&AbsPath>) -> Result<GitFiles, Error> {
+        let names = if self.uses_lfs() { self.pointers(revisions, shallow)? } else { BTreeSet::new() };
+        let stored = |name: String| {
+            let path = self.lfs_store().join(name.strip_prefix("lfs/objects/")?);
+            path.symlink_metadata().is_ok_and(|found| found.is_file()).then_some((name, Source::Path(path)))
+        };
+        Ok(names.into_iter().filter_map(stored).collect())
+    }
+}
+
+/// The name of the content, if `name` is `lfs/objects/AB/CD/ABCD…`.
+pub fn content_name(name: &RelPath) -> Option<Oid> {
+    let parts: Vec<_> = name.as_bytes().split(|&byte| byte == b'/').collect();
+    let [b"lfs", b"objects", one @ [_, _], two @ [_, _], oid] = parts[..] else { return None };
+    Oid::parse(oid).filter(|_| oid.starts_with(&[one, two].concat()))
+}
+
+/// The name that LFS gives some content.
+pub fn hash(mut content: impl Read) -> io::Result<String> {
+    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; PIECE_BYTES]);
+    while let length @ 1.. = content.read(&mut buffer)? {
+        hasher.update(&buffer[..length]);
+    }
+    Ok(listing::hex(&hasher.finalize()))
+}
+
+/// The blob that LFS commits in place of some content.
+pub fn pointer(content: impl Read, size: u64) -> io::Result<String> {
+    Ok(format!("version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {size}\n", hash(content)?))
+}

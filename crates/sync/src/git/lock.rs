@@ -1,0 +1,91 @@
+//! git's own lock files, taken as git takes them, so that no git runs in the middle of a change.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use boxhome_copy::cannot;
+use boxhome_copy::writer::is_refusal;
+use boxhome_fs::{AbsPath, Error, ErrorCode, Handle};
+
+use crate::lock::retry;
+
+/// git holds a lock for moments, unless it waits for an editor or a hook.
+const MAX_WAIT: Duration = Duration::from_secs(5);
+/// The content of a lock file of ours. It shows a later run that a killed boxhome left the file, and no git.
+const OWNER: &[u8] = b"locked by boxhome; if none is running, this file may be deleted\n";
+
+/// The lock on one file of a git directory. Dropping it releases the lock.
+pub struct GitLock {
+    file: AbsPath,
+    lock: AbsPath,
+}
+
+fn lock_path(file: &AbsPath) -> AbsPath {
+    let mut name = file.as_os_str().to_owned();
+    name.push(".lock");
+    AbsPath::root().join(name)
+}
+
+/// Removes the lock that a killed boxhome left on a file. The caller holds the workspace's lock, so no other is alive.
+pub fn remove_stale(file: &AbsPath) {
+    let lock = lock_path(file);
+    let is_ours = lock.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == OWNER.len() as u64);
+    if is_ours && fs::read(&lock).is_ok_and(|content| content == OWNER) {
+        // If this is refused, the next attempt to take the lock says so.
+        let _ = fs::remove_file(&lock);
+    }
+}
+
+/// Where the filesystem allows it, the file has its content before it has its name.
+fn create(lock: &AbsPath) -> io::Result<()> {
+    let (directory, name) = lock.parent().zip(lock.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+    let directory = Handle::at(&directory)?;
+    let linked = directory.create_unnamed(rustix::fs::Mode::from_raw_mode(0o644)).and_then(|mut file| {
+        file.write_all(OWNER)?;
+        directory.give_name(std::os::fd::AsFd::as_fd(&file), name)
+    });
+    if linked.is_err() {
+        File::create_new(lock)?.write_all(OWNER).inspect_err(|_| drop(fs::remove_file(lock)))?;
+    }
+    Ok(())
+}
+
+impl GitLock {
+    /// Waits a moment for a git that holds the lock. Returns `None` if the git directory cannot be written, since no git
+    /// of this user's can then take the lock either.
+    pub fn take(file: &AbsPath) -> Result<Option<Self>, Error> {
+        let lock = lock_path(file);
+        remove_stale(file);
+        let taken = retry(Some(Instant::now() + MAX_WAIT), || match create(&lock) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(None),
+            created => created.map(Some),
+        });
+        match taken {
+            Ok(Some(())) => Ok(Some(Self { file: file.clone(), lock })),
+            Ok(None) => Err(ErrorCode::Refused.for_now(format!(
+                "a git holds {lock}, so nothing was changed; let it finish, or delete that file if no git is running"
+            ))),
+            Err(error) if is_refusal(&error) => Ok(None),
+            Err(error) => Err(cannot("create", &lock, &error)),
+        }
+    }
+
+    /// Puts `new`, a file in the same git directory, in place of the locked file.
+    pub fn replace_with(&self, new: &AbsPath) -> Result<(), Error> {
+        let replaced = match fs::rename(new, &self.file) {
+            Err(error) if is_refusal(&error) => {
+                fs::read(new).and_then(|content| fs::write(&self.file, content)).and_then(|()| fs::remove_file(new))
+            }
+            renamed => renamed,
+        };
+        replaced.map_err(|error| cannot("write", &self.file, &error))
+    }
+}
+
+impl Drop for GitLock {
+    fn drop(&mut self) {
+        // The next run removes a lock that is left.
+        let _ = fs::remove_file(&self.lock);
+    }
+}

@@ -1,0 +1,165 @@
+//! One repository of a workspace.
+
+pub mod clone;
+pub mod export;
+pub mod filters;
+pub mod index;
+pub mod lfs;
+pub mod lock;
+pub mod objects;
+pub mod refs;
+mod run;
+mod settings;
+pub mod snapshot;
+mod state;
+pub mod transfer;
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_copy::Site;
+use boxhome_fs::access::trail;
+use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
+
+pub use self::index::Index;
+pub use self::run::{Git, unless_refused};
+pub use self::settings::Setting;
+use self::state::Fingerprint;
+use crate::messages::{Head, History, Oid, RefName};
+
+pub struct Repo<'a> {
+    git: &'a Git<'a>,
+    pub top: AbsPath,
+    /// The git directory with `HEAD` and the index.
+    pub own: AbsPath,
+    /// The git directory with all else. It differs from `own` in a linked worktree.
+    pub common: AbsPath,
+    pub history: History,
+    pub index: Index,
+    pub settings: Vec<Setting>,
+    /// In a box, why git cannot be run on the repository.
+    pub git_error: Option<String>,
+    /// An object directory that takes what git writes, so that the repository does not change.
+    quarantine: Option<AbsPath>,
+    fingerprint: Fingerprint,
+}
+
+/// What git says of a repository, besides its settings.
+pub struct Contents {
+    fingerprint: Fingerprint,
+    head: Head,
+    refs: BTreeMap<RefName, Oid>,
+    pub index: Index,
+}
+
+impl<'a> Repo<'a> {
+    /// Finds a repository by its files alone. Nothing is known of its history yet.
+    pub fn locate(git: &'a Git<'a>, top: &AbsPath, path: RelPath) -> Option<Self> {
+        let pointed = |directory: &AbsPath, name, label: &[u8]| {
+            let text = trail::read(git.site.view, &directory.join(name), 8192)?;
+            Some(directory.join(OsStr::from_bytes(text.strip_prefix(label)?.trim_ascii())))
+        };
+        let real = |path: AbsPath| fs::canonicalize(path).ok().and_then(AbsPath::new);
+        let own = real(pointed(top, ".git", b"gitdir:").unwrap_or_else(|| top.join(".git")))?;
+        let common = real(pointed(&own, "commondir", b"").unwrap_or_else(|| own.clone()))?;
+        let head = Head::Branch(RefName::parse(b"refs/heads/main")?);
+        own.join("HEAD").is_file().then(|| Self {
+            git,
+            top: top.clone(),
+            own,
+            common,
+            history: History { path, head, refs: BTreeMap::new(), index: None },
+            index: Index::default(),
+            settings: Vec::new(),
+            git_error: None,
+            quarantine: None,
+            fingerprint: Fingerprint::default(),
+        })
+    }
+
+    /// The repository that a directory lies in, with its settings if git gives them.
+    pub fn around(git: &'a Git<'a>, directory: &AbsPath) -> Result<Option<Self>, Error> {
+        let mut above = std::iter::successors(directory.parent(), AbsPath::parent);
+        let Some(repo) = above.find_map(|top| Self::locate(git, &top, RelPath::default())) else { return Ok(None) };
+        let settings = unless_refused(repo.read_settings())?.unwrap_or_default();
+        Ok(Some(Self { settings, ..repo }))
+    }
+
+    pub fn site(&self) -> &'a Site<'a> {
+        self.git.site
+    }
+
+    /// Reads its settings, refs and index.
+    pub fn read(self) -> Result<Self, Error> {
+        let repo = self.with_settings()?;
+        let contents = repo.contents();
+        repo.with_contents(contents)
+    }
+
+    /// The same repository as it is now, or `None` if neither its `HEAD` nor its index has been written since it was read.
+    pub fn read_again(&self) -> Result<Option<Self>, Error> {
+        if self.fingerprint == self.take_fingerprint() {
+            return Ok(None);
+        }
+        let gone = || ErrorCode::Io.for_now(format!("the repository in {} has gone; run this again", self.top));
+        Self::locate(self.git, &self.top, self.history.path.clone()).ok_or_else(gone)?.read().map(Some)
+    }
+
+    pub fn with_settings(self) -> Result<Self, Error> {
+        match self.read_settings() {
+            Ok(settings) => Ok(Self { settings, ..self }),
+            Err(error) => self.without_git(error),
+        }
+    }
+
+    pub fn contents(&self) -> Result<Contents, Error> {
+        self.git_error.as_ref().map_or(Ok(()), |message| Err(ErrorCode::Io.because(message.clone())))?;
+        let fingerprint = self.take_fingerprint();
+        let (head, refs) = refs::through_git(self)?;
+        let index = Index::new(self.git(&["ls-files", "--stage", "-t", "-z"])?.output(b"")?);
+        Ok(Contents { fingerprint, head, refs, index })
+    }
+
+    pub fn with_contents(self, contents: Result<Contents, Error>) -> Result<Self, Error> {
+        match contents {
+            Ok(Contents { fingerprint, head, refs, index }) => {
+                let history = History { head, refs, index: Some(index.hash()), ..self.history };
+                Ok(Self { history, index, fingerprint, ..self })
+            }
+            Err(error) => {
+                let fingerprint = self.take_fingerprint();
+                Self { fingerprint, ..self }.without_git(error).map(refs::from_files)
+            }
+        }
+    }
+
+    /// The host needs git. A box that has none, or whose git refuses, still has files to push to and to pull.
+    fn without_git(self, error: Error) -> Result<Self, Error> {
+        match self.site().is_host || error.retryable {
+            true => Err(error),
+            false => Ok(Self { git_error: Some(error.message), ..self }),
+        }
+    }
+}
+
+/// The lines that are each an object's name.
+pub fn parse_oids(text: &[u8]) -> Vec<Oid> {
+    text.split(|&byte| byte == b'\n').filter_map(Oid::parse).collect()
+}
+
+/// One line for each object, after `prefix`.
+pub fn oid_lines<'o>(prefix: &str, oids: impl IntoIterator<Item = &'o Oid>) -> Vec<u8> {
+    oids.into_iter().flat_map(|oid| format!("{prefix}{oid}\n").into_bytes()).collect()
+}
+
+/// The fields of git's output under `-z`.
+pub fn fields(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split_inclusive(|&byte| byte == 0).map(|field| field.strip_suffix(&[0]).unwrap_or(field))
+}
+
+/// Input for git under `-z`.
+pub fn terminated(fields: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
+    fields.into_iter().flat_map(|field| [field.as_ref(), &[0]].concat()).collect()
+}

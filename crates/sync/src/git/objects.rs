@@ -1,0 +1,282 @@
+//! Questions about a repository's objects.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read};
+
+use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
+use ring::digest;
+
+use super::index::{Entry, EntryChange};
+use super::{Repo, fields, oid_lines, parse_oids};
+use crate::listing;
+use crate::messages::Oid;
+
+/// For more paths than this, a whole tree is listed.
+const MAX_PATH_ARGUMENTS: usize = 200;
+const MAX_ARGUMENT_BYTES: usize = 64 << 10;
+
+/// Which commits are ancestors of which, for the pairs that a plan asks about.
+#[derive(Clone, Debug, Default)]
+pub struct Ancestry(pub BTreeSet<(Oid, Oid)>);
+
+impl Ancestry {
+    /// Whether `new` is `old` or descends from it.
+    pub fn contains(&self, new: &Oid, old: &Oid) -> bool {
+        old == new || self.0.contains(&(old.clone(), new.clone()))
+    }
+}
+
+/// The name that git gives a blob with this content.
+pub fn blob_name(mut content: impl Read, size: u64, is_sha256: bool) -> io::Result<String> {
+    let mut context = digest::Context::new(if is_sha256 { &digest::SHA256 } else { &digest::SHA1_FOR_LEGACY_USE_ONLY });
+    context.update(format!("blob {size}\0").as_bytes());
+    let mut buffer = vec![0; size.clamp(1, 64 << 10) as usize];
+    while let length @ 1.. = content.read(&mut buffer)? {
+        context.update(&buffer[..length]);
+    }
+    Ok(listing::hex(context.finish().as_ref()))
+}
+
+impl Repo<'_> {
+    pub fn is_sha256(&self) -> bool {
+        self.setting("extensions.objectformat") == Some(b"sha256")
+    }
+
+    /// Those of the objects that the repository has.
+    pub fn known<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>, Error> {
+        let tips: BTreeSet<_> = self.history.tips().collect();
+        let (sure, doubtful): (BTreeSet<_>, BTreeSet<_>) = oids.into_iter().partition(|oid| tips.contains(oid));
+        let found = match doubtful.is_empty() {
+            true => Vec::new(),
+            false => {
+                let run = self.git(&["cat-file", "--batch-check=%(objectname)"])?;
+                parse_oids(&run.output(&oid_lines("", doubtful))?)
+            }
+        };
+        Ok(sure.into_iter().cloned().chain(found).collect())
+    }
+
+    /// Those of the objects that the repository has, and that are commits or tags of commits.
+    pub fn known_commits<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>, Error> {
+        let oids: BTreeSet<_> = oids.into_iter().collect();
+        if oids.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let input: String = oids.iter().map(|oid| format!("{oid}^{{commit}}\n")).collect();
+        let text = self.git(&["cat-file", "--batch-check=%(objecttype)"])?.output(input.as_bytes())?;
+        let kinds = oids.into_iter().zip(text.split(|&byte| byte == b'\n'));
+        Ok(kinds.filter(|(_, kind)| kind == b"commit").map(|(oid, _)| oid.clone()).collect())
+    }
+
+    /// The repository must have both commits.
+    pub fn is_ancestor(&self, old: &Oid, new: &Oid) -> Result<bool, Error> {
+        let ask = || self.git(&["merge-base", "--is-ancestor", old.as_str(), new.as_str()])?.answer(b"");
+        Ok(old == new || ask()?.is_some())
+    }
+
+    /// Finds out, for each pair, whether one descends from the other. A commit that the repository lacks does not.
+    pub fn ancestry<'o>(&self, pairs: impl IntoIterator<Item = (&'o Oid, &'o Oid)>) -> Result<Ancestry, Error> {
+        let ordered = pairs.into_iter().filter(|(one, other)| one != other).map(|(a, b)| (a.min(b), a.max(b)));
+        let pairs: BTreeSet<_> = ordered.collect();
+        let known = self.known_commits(pairs.iter().flat_map(|&(one, other)| [one, other]))?;
+        let mut ancestry = Ancestry::default();
+        for (one, other) in pairs.into_iter().filter(|(one, other)| known.contains(one) && known.contains(other)) {
+            if self.is_ancestor(one, other)? {
+                ancestry.0.insert((one.clone(), other.clone()));
+            } else if self.is_ancestor(other, one)? {
+                ancestry.0.insert((other.clone(), one.clone()));
+            }
+        }
+        Ok(ancestry)
+    }
+
+    /// Fails unless the repository has all that these objects lead to.
+    pub fn check_connected<'o>(&self, tips: impl IntoIterator<Item = &'o Oid>) -> Result<(), Error> {
+        self.check_connected_within(tips, None)
+    }
+
+    /// The same, with another file in place of the repository's `shallow`.
+    pub fn check_connected_within<'o>(
+        &self,
+        tips: impl IntoIterator<Item = &'o Oid>,
+        shallow: Option<&AbsPath>,
+    ) -> Result<(), Error> {
+        let tips = oid_lines("", tips);
+        if tips.is_empty() {
+            return Ok(());
+        }
+        let mut run = self.git(&["rev-list", "--objects", "--quiet", "--stdin", "--not", "--all"])?;
+        run.command.envs(shallow.map(|file| ("GIT_SHALLOW_FILE", file.as_os_str())));
+        run.output(&tips).map(drop)
+    }
+
+    /// What a commit has at these paths, which are sorted.
+    pub fn tree_entries(&self, commit: &Oid, paths: &[RelPath]) -> Result<BTreeMap<RelPath, Entry>, Error> {
+        let is_short = paths.len() <= MAX_PATH_ARGUMENTS
+            && paths.iter().map(|path| path.as_bytes().len()).sum::<usize>() <= MAX_ARGUMENT_BYTES;
+        let arguments = paths.iter().filter(|_| is_short).map(AsRef::<std::path::Path>::as_ref);
+        let run = self.git(&["ls-tree", "-r", "-z", commit.as_str(), "--"])?.env("GIT_LITERAL_PATHSPECS", "1");
+        let text = run.args(arguments).output(b"")?;
+        let entry = |line: &[u8]| {
+            let (head, path) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
+            let path = RelPath::new(&path[1..]).ok().filter(|path| paths.binary_search(path).is_ok())?;
+            let mut words = head.split(|&byte| byte == b' ');
+            Some((path, Entry::parse(words.next()?, words.nth(1)?)?))
+        };
+        Ok(fields(&text).filter_map(entry).collect())
+    }
+
+    /// What differs between two commits or trees, sorted by path. `None` stands for the empty tree.
+    pub fn diff(&self, old: Option<&Oid>, new: &Oid) -> Result<Vec<EntryChange>, Error> {
+        let old = old.cloned().map_or_else(|| self.empty_tree(), Ok)?;
+        let text = self.git(&["diff-tree", "-r"])?.args(RAW_DIFF).args([old.as_str(), new.as_str()]).output(b"")?;
+        let mut changes = parse_diff(&text);
+        changes.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(changes)
+    }
+
+    /// The entries of the index that differ from the checked-out commit.
+    pub fn staged_entries(&self) -> Result<BTreeMap<RelPath, Option<Entry>>, Error> {
+        let commit = self.history.commit().cloned().map_or_else(|| self.empty_tree(), Ok)?;
+        let text = self.git(&["diff-index", "--cached"])?.args(RAW_DIFF).args([commit.as_str(), "--"]).output(b"")?;
+        Ok(parse_diff(&text).into_iter().map(|change| (change.path, change.new)).collect())
+    }
+
+    /// What `git stash apply` would change in the tree.
+    pub fn stash_diff(&self, stash: &Oid) -> Result<Vec<EntryChange>, Error> {
+        let line = self.git(&["rev-list", "--parents", "--max-count=1", stash.as_str(), "--"])?.output(b"")?;
+        let parents: Vec<_> = line.split(u8::is_ascii_whitespace).skip(1).filter_map(Oid::parse).collect();
+        let mut diff = self.diff(parents.first(), stash)?;
+        // The third parent has the untracked files.
+        diff.extend(parents.get(2).map(|untracked| self.diff(None, untracked)).transpose()?.unwrap_or_default());
+        Ok(diff)
+    }
+
+    /// Those of `files` whose bytes in the tree are those of their blob in the index.
+    pub fn as_staged(&self, mut files: Vec<RelPath>) -> Result<Vec<RelPath>, Error> {
+        // git reads one name from each line, and unquotes it.
+        files.retain(|file| {
+            self.index.get(file).is_some() && !file.as_bytes().iter().any(|byte| b"\"\n\r".contains(byte))
+        });
+        if files.is_empty() {
+            return Ok(files);
+        }
+        let lines: Vec<_> = files.iter().flat_map(|file| [file.as_bytes(), b"\n"].concat()).collect();
+        let oids = parse_oids(&self.git(&["hash-object", "--no-filters", "--stdin-paths"])?.output(&lines)?);
+        let is_staged = |(file, oid): &(RelPath, Oid)| self.index.get(file).is_some_and(|entry| entry.oid == *oid);
+        Ok(files.into_iter().zip(oids).filter(is_staged).map(|(file, _)| file).collect())
+    }
+
+    fn empty_tree(&self) -> Result<Oid, Error> {
+        self.git(&["hash-object", "-t", "tree", "--stdin"])?.oid(b"")
+    }
+
+    /// What each commit changes that `tip` has and that no branch or tag of this repository has. A merge counts with
+    /// what it does not take from a parent.
+    pub fn incoming_paths(&self, tip: &Oid) -> Result<BTreeSet<RelPath>, Error> {
+        let commits = self.git(&["rev-list", "--stdin"])?.output(&self.beyond_own_refs(tip))?;
+        if commits.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let options = ["--stdin", "--root", "-c", "--no-commit-id", "--name-only", "--diff-filter=d"];
+        let text = self.git(&["diff-tree", "-r", "-z", "--no-renames"])?.args(options).output(&commits)?;
+        Ok(fields(&text).filter_map(|path| RelPath::new(path).ok()).filter(|path| !path.is_empty()).collect())
+    }
+
+    /// The objects that `tip` leads to and that the checked-out commit does not.
+    pub fn objects_beyond_head(&self, tip: &Oid) -> Result<BTreeSet<Oid>, Error> {
+        let revisions = [oid_lines("", [tip]), oid_lines("^", self.history.commit())].concat();
+        let text = self.git(&["rev-list", "--objects", "--no-object-names", "--stdin"])?.output(&revisions)?;
+        Ok(parse_oids(&text).into_iter().collect())
+    }
+
+    fn beyond_own_refs(&self, tip: &Oid) -> Vec<u8> {
+        [oid_lines("", [tip]), oid_lines("^", self.history.tips())].concat()
+    }
+
+    /// The size of each blob.
+    pub fn blob_sizes(&self, blobs: &[&Oid]) -> Result<Vec<u64>, Error> {
+        let text =
+            self.git(&["cat-file", "--batch-check=%(objectsize)"])?.output(&oid_lines("", blobs.iter().copied()))?;
+        let sizes = String::from_utf8_lossy(&text).lines().map(|line| line.parse().ok()).collect::<Option<Vec<_>>>();
+        sizes.filter(|sizes| sizes.len() == blobs.len()).ok_or_else(|| self.lacks_blobs())
+    }
+
+    /// Calls `each` with the position and the content of each blob of at most `limit` bytes. About that much is in
+    /// memory at once.
+    pub fn read_blobs(
+        &self,
+        blobs: &[&Oid],
+        limit: u64,
+        mut each: impl FnMut(usize, &[u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        if blobs.is_empty() {
+            return Ok(());
+        }
+        let sized: Vec<_> =
+            self.blob_sizes(blobs)?.into_iter().enumerate().filter(|&(_, size)| size <= limit).collect();
+        let mut rest = &sized[..];
+        while !rest.is_empty() {
+            let mut total = 0;
+            let count = rest.iter().take_while(|(_, size)| (total += size, total <= limit).1).count();
+            let batch;
+            (batch, rest) = rest.split_at(count);
+            let names = oid_lines("", batch.iter().map(|&(at, _)| blobs[at]));
+            let text = self.git(&["cat-file", "--batch=x"])?.output(&names)?;
+            let mut unread = &text[..];
+            for &(at, size) in batch {
+                let split = unread.strip_prefix(b"x\n").and_then(|unread| unread.split_at_checked(size as usize));
+                let Some((content, [b'\n', next @ ..])) = split else { return Err(self.lacks_blobs()) };
+                unread = next;
+                each(at, content)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The content of one blob, unless it has more than `limit` bytes.
+    pub fn blob(&self, oid: &Oid, limit: u64) -> Result<Option<Vec<u8>>, Error> {
+        let mut found = None;
+        self.read_blobs(&[oid], limit, |_, content| {
+            found = Some(content.into());
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    fn lacks_blobs(&self) -> Error {
+        ErrorCode::Io.because(format!("the repository in {} lacks a file's content; run `git fsck` there", self.top))
+    }
+}
+
+const RAW_DIFF: [&str; 5] = ["-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
+
+fn parse_diff(text: &[u8]) -> Vec<EntryChange> {
+    let fields: Vec<_> = fields(text).collect();
+    let change = |pair: &[&[u8]]| {
+        let [_, old_mode, new_mode, old, new, _] = pair[0].split(|byte| b": ".contains(byte)).collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        let path = RelPath::new(pair[1]).ok()?;
+        Some(EntryChange {
+            path,
+            old: Entry::parse(old_mode, old),
+            new: Entry::parse(new_mode, new),
+            was_skipped: false,
+            is_skipped: false,
+        })
+    };
+    fields.chunks_exact(2).filter_map(change).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blob_gets_the_name_that_git_gives_it() {
+        assert_eq!(blob_name(&b"hello\n"[..], 6, false).unwrap(), "ce013625030ba8dba906f756967f9e9ca394464a");
+        assert_eq!(blob_name(&b""[..], 0, false).unwrap(), "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391");
+    }
+}

@@ -1,0 +1,180 @@
+//! Reading refs and moving them: through git, or as plain files in a box where git cannot.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_copy::cannot;
+use boxhome_fs::access::trail;
+use boxhome_fs::{AbsPath, Error, ErrorCode};
+use serde::{Deserialize, Serialize};
+
+use super::Repo;
+use super::lock::GitLock;
+use crate::messages::{HEADS, Head, Oid, REMOTES, RefName, TAGS};
+
+const MAX_BYTES: u64 = 16 << 20;
+
+/// One ref that moves, if it is still at `old`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RefMove {
+    pub name: String,
+    pub old: Option<Oid>,
+    pub new: Option<Oid>,
+}
+
+/// Whether git cannot hold both names, since one is a directory of the other.
+pub fn collide(one: &str, other: &str) -> bool {
+    let is_below = |long: &str, short: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('/'));
+    is_below(one, other) || is_below(other, one)
+}
+
+/// Parses lines of "OID NAME".
+fn pairs(text: &[u8]) -> BTreeMap<RefName, Oid> {
+    let pair = |line: &[u8]| {
+        let (oid, name) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
+        RefName::parse(name).zip(Oid::parse(oid))
+    };
+    text.split(|&byte| byte == b'\n').filter_map(pair).collect()
+}
+
+pub fn through_git(repo: &Repo<'_>) -> Result<(Head, BTreeMap<RefName, Oid>), Error> {
+    // A symbolic ref gets a space into its name, and so is left out.
+    let format = "--format=%(objectname) %(refname) %(symref)";
+    let refs = pairs(&repo.git(&["for-each-ref", format, HEADS, TAGS, REMOTES])?.output(b"")?);
+    let head = match repo.git(&["symbolic-ref", "--quiet", "HEAD"])?.answer(b"")? {
+        Some(name) => Head::Branch(RefName::parse(&name).ok_or_else(|| {
+            ErrorCode::Refused.because(format!("{} is on a branch whose name is not plain text; rename it", repo.top))
+        })?),
+        None => Head::Detached(repo.git(&["rev-parse", "--verify", "HEAD"])?.oid(b"")?),
+    };
+    Ok((head, refs))
+}
+
+pub fn from_files(mut repo: Repo<'_>) -> Repo<'_> {
+    let view = repo.site().view;
+    let read = |path: &AbsPath| trail::read(view, path, MAX_BYTES).unwrap_or_default();
+    let (mut refs, mut pending) = (pairs(&read(&repo.common.join("packed-refs"))), vec![repo.common.join("refs")]);
+    while let Some(directory) = pending.pop() {
+        for entry in fs::read_dir(&directory).into_iter().flatten().flatten() {
+            let path = directory.join(entry.file_name());
+            match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                true => pending.push(path),
+                false => {
+                    let name = path
+                        .strip_prefix(&repo.common)
+                        .ok()
+                        .and_then(|name| RefName::parse(name.as_os_str().as_bytes()));
+                    refs.extend(name.zip(Oid::parse(&read(&path))));
+                }
+            }
+        }
+    }
+    let text = read(&repo.own.join("HEAD"));
+    let head = text.strip_prefix(b"ref:").and_then(RefName::parse).map(Head::Branch);
+    if let Some(head) = head.or_else(|| Oid::parse(&text).map(Head::Detached)) {
+        repo.history.head = head;
+    }
+    repo.history.refs = refs;
+    repo
+}
+
+/// The refs whose names begin with one of `prefixes`.
+pub fn list(repo: &Repo<'_>, prefixes: &[&str]) -> Result<BTreeMap<String, Oid>, Error> {
+    let text = repo.git(&["for-each-ref", "--format=%(objectname) %(refname)"])?.args(prefixes).output(b"")?;
+    let pair =
+        |line: &str| line.split_once(' ').and_then(|(oid, name)| Some((name.into(), Oid::parse(oid.as_bytes())?)));
+    Ok(String::from_utf8_lossy(&text).lines().filter_map(pair).collect())
+}
+
+fn transact<'m>(repo: &Repo<'_>, moves: impl Iterator<Item = &'m RefMove>, why: &str, end: &str) -> Result<(), Error> {
+    let line = |RefMove { name, old, new }: &RefMove| match (old, new) {
+        (None, Some(new)) => format!("create {name} {new}\n"),
+        (Some(old), Some(new)) => format!("update {name} {new} {old}\n"),
+        (Some(old), None) => format!("delete {name} {old}\n"),
+        (None, None) => String::new(),
+    };
+    let lines: String = moves.map(line).collect();
+    if lines.is_empty() {
+        return Ok(());
+    }
+    let run = repo.git(&["update-ref", "--create-reflog", "--no-deref", "-m", why, "--stdin"])?;
+    run.signed().in_own_group().output(format!("start\n{lines}{end}\n").as_bytes()).map(drop)
+}
+
+/// Whether a move deletes a ref to make way for another, which git cannot do in one transaction.
+fn makes_way(one: &RefMove, moves: &[RefMove]) -> bool {
+    one.new.is_none() && moves.iter().any(|other| other.new.is_some() && collide(&one.name, &other.name))
+}
+
+/// Lets git lock and check each ref, and then changes nothing. So a refusal comes before any other change.
+pub fn rehearse(repo: &Repo<'_>, moves: &[RefMove]) -> Result<(), Error> {
+    let deleted: Vec<_> = moves.iter().filter(|one| makes_way(one, moves)).collect();
+    let is_free = |one: &&RefMove| !deleted.iter().any(|other| collide(&one.name, &other.name));
+    transact(repo, moves.iter().filter(is_free), "boxhome", "prepare\nabort").map_err(|cause| {
+        let code = if cause.retryable { cause.code } else { ErrorCode::Refused };
+        let mut error = code.because(format!("nothing was changed, since {cause}"));
+        // git names the lock file, or the ref that is no longer where it was.
+        error.retryable = cause.retryable || cause.message.contains(".lock");
+        error
+    })
+}
+
+/// Makes all of the moves or none, after the deletions that make way for them.
+pub fn update(repo: &Repo<'_>, moves: &[RefMove], why: &str) -> Result<(), Error> {
+    let (first, rest): (Vec<_>, Vec<_>) = moves.iter().partition(|one| makes_way(one, moves));
+    transact(repo, first.into_iter(), why, "commit")?;
+    transact(repo, rest.into_iter(), why, "commit")
+}
+
+pub fn set_head(repo: &Repo<'_>, head: &Head, why: &str) -> Result<(), Error> {
+    let run = match head {
+        Head::Detached(oid) => repo.git(&["update-ref", "--no-deref", "-m", why, "HEAD", oid.as_str()])?,
+        Head::Branch(name) => repo.git(&["symbolic-ref", "-m", why, "HEAD", name.as_str()])?,
+    };
+    run.signed().in_own_group().output(b"").map(drop)
+}
+
+/// Moves refs without git. `HEAD` comes last, since it is what makes a directory a repository.
+pub fn write_files(common: &AbsPath, own: &AbsPath, moves: &[RefMove], head: Option<&Head>) -> Result<(), Error> {
+    let write = |file: AbsPath, text: String| {
+        let (new, unwritable) = (own.join("boxhome-ref"), |error| cannot("write", &file, &error));
+        // The directory that deleted refs were in may have the name.
+        let _ = fs::remove_dir(&file);
+        file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&new, text)).map_err(unwritable)?;
+        let lock = GitLock::take(&file)?.ok_or_else(|| unwritable(std::io::ErrorKind::PermissionDenied.into()))?;
+        lock.replace_with(&new)
+    };
+    let deleted: Vec<_> = moves.iter().filter(|one| one.new.is_none()).map(|one| &one.name[..]).collect();
+    let packed = fs::read_to_string(common.join("packed-refs")).unwrap_or_default();
+    let kept = without_packed(&packed, &deleted);
+    if kept != packed {
+        write(common.join("packed-refs"), kept)?;
+    }
+    for name in deleted {
+        // A ref that was only packed has no file.
+        let _ = fs::remove_file(common.join(name));
+    }
+    for name in ["refs", "objects"] {
+        // If this is refused, so is the next step, which says why.
+        let _ = fs::create_dir_all(common.join(name));
+    }
+    for RefMove { name, new, .. } in moves {
+        new.as_ref().map_or(Ok(()), |new| write(common.join(name), format!("{new}\n")))?;
+    }
+    head.map_or(Ok(()), |head| {
+        write(own.join("HEAD"), format!("{}{}\n", head.branch().map_or("", |_| "ref: "), head.as_str()))
+    })
+}
+
+/// The text of `packed-refs` without some refs. A line that begins with `^` belongs to the tag before it.
+fn without_packed(text: &str, names: &[&str]) -> String {
+    let mut is_deleted = false;
+    let kept = text.split_inclusive('\n').filter(|line| {
+        if !line.starts_with('^') {
+            is_deleted = line.trim_end().split_once(' ').is_some_and(|(_, name)| names.contains(&name));
+        }
+        !is_deleted
+    });
+    kept.collect()
+}

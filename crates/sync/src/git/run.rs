@@ -1,0 +1,209 @@
+//! The one way in which git is run: a program that was looked up once, with all that could start another turned off.
+
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{ChildStdin, Command, Output, Stdio};
+use std::thread;
+
+use boxhome_copy::{Program, Site};
+use boxhome_fs::{AbsPath, Error, ErrorCode, defuse, text};
+
+use super::Repo;
+use crate::messages::Oid;
+
+/// With these settings git starts no program, whatever a tree or a repository says.
+pub(super) const SETTINGS: [&str; 7] = [
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=",
+    "core.alternateRefsCommand=true",
+    "submodule.recurse=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "commit.gpgSign=false",
+];
+/// A hook or an alias that started boxhome has set these variables for its own repository.
+const INHERITED: [&str; 13] = [
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_COMMON_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_NAMESPACE",
+    "GIT_SHALLOW_FILE",
+    "GIT_CONFIG",
+    "GIT_LITERAL_PATHSPECS",
+    "GIT_GLOB_PATHSPECS",
+    "GIT_NOGLOB_PATHSPECS",
+    "GIT_ICASE_PATHSPECS",
+];
+/// A variable that is set to nothing, for `--config-env`.
+const EMPTY: &str = "BOXHOME_EMPTY";
+/// git exits with this status for an error of its own. Any higher one, or none, means that it was killed.
+const FATAL: i32 = 128;
+
+/// This side's git.
+pub struct Git<'a> {
+    pub site: &'a Site<'a>,
+    program: Option<Program>,
+}
+
+/// One run of git that has not started yet.
+pub struct Run<'r> {
+    pub command: Command,
+    repo: &'r Repo<'r>,
+    verb: String,
+}
+
+impl<'a> Git<'a> {
+    /// Looks git up before anything is written. The host never takes one from the workspace, which a box has written.
+    pub fn find(site: &'a Site<'a>, workspace: &AbsPath) -> Self {
+        Self { site, program: site.find_program("git", site.is_host.then_some(workspace)) }
+    }
+}
+
+impl Repo<'_> {
+    /// With every filter, and every hook that a setting defines, turned off: the box's attributes could choose one.
+    pub fn git(&self, arguments: &[&str]) -> Result<Run<'_>, Error> {
+        self.git_with_settings(&[], arguments)
+    }
+
+    /// The same, with more settings, each as `KEY=VALUE`.
+    pub fn git_with_settings(&self, settings: &[&str], arguments: &[&str]) -> Result<Run<'_>, Error> {
+        let starts_a_program = |key: &&String| key.starts_with("filter.") || key.starts_with("hook.");
+        let turn_off = |key: &String| match key.strip_prefix("hook.").and_then(|rest| rest.rsplit_once('.')) {
+            Some((hook, _)) => format!("--config-env=hook.{hook}.enabled={EMPTY}"),
+            None => format!("--config-env={key}={EMPTY}"),
+        };
+        let keys = self.settings.iter().map(|setting| &setting.key);
+        let more = settings.iter().flat_map(|&setting| ["-c".into(), setting.into()]);
+        self.command(keys.filter(starts_a_program).map(turn_off).chain(more).collect(), arguments)
+    }
+
+    /// With the repository's filters left on. Only a box runs git in this way.
+    pub fn git_with_filters(&self, arguments: &[&str]) -> Result<Run<'_>, Error> {
+        self.command(Vec::new(), arguments)
+    }
+
+    fn command(&self, options: Vec<String>, arguments: &[&str]) -> Result<Run<'_>, Error> {
+        let site = self.site();
+        let Some(program) = &self.git.program else {
+            let side = if site.is_host { "here, outside the workspace" } else { "in the box" };
+            let message = format!("{} is a repository, and git is not on PATH {side}; install it", self.top);
+            return Err(ErrorCode::Io.because(message));
+        };
+        let mut command = site.command_for(program);
+        for variable in INHERITED {
+            command.env_remove(variable);
+        }
+        // git does not reach the network, whichever protocols the user's settings allow.
+        command.envs([
+            (EMPTY, ""),
+            ("GIT_ALLOW_PROTOCOL", "none"),
+            ("GIT_NO_LAZY_FETCH", "1"),
+            ("GIT_NO_REPLACE_OBJECTS", "1"),
+            ("GIT_OPTIONAL_LOCKS", "0"),
+        ]);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(Stdio::piped());
+        // The host's git has to find the repository itself, because only then does it check who owns it.
+        match site.is_host {
+            true => command.envs(self.top.parent().map(|above| ("GIT_CEILING_DIRECTORIES", above.to_path_buf()))),
+            false => command.env("GIT_DIR", self.own.as_os_str()).env("GIT_WORK_TREE", self.top.as_os_str()),
+        };
+        command.envs(self.quarantine.iter().map(|objects| ("GIT_OBJECT_DIRECTORY", objects.as_os_str())));
+        // With `current_dir`, a static program has to fork, and all its memory is then copied as it is written to.
+        command.arg("-C").arg(self.top.as_os_str());
+        command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(options).args(arguments);
+        Ok(Run { command, repo: self, verb: arguments[0].into() })
+    }
+}
+
+impl Run<'_> {
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    /// For a short step that holds a lock. A signal to boxhome's group lets it finish, so that no lock is left behind.
+    pub fn in_own_group(mut self) -> Self {
+        self.command.process_group(0);
+        self
+    }
+
+    /// Names the author and committer, since git need not have been told who its user is.
+    pub fn signed(mut self) -> Self {
+        self.command.envs(["GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"].map(|name| (name, "boxhome")));
+        self.command.envs(["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"].map(|name| (name, "boxhome@localhost")));
+        self
+    }
+
+    /// Its standard output, if it succeeds. The error is `retryable` if git did not get to give an answer.
+    pub fn output(mut self, input: &[u8]) -> Result<Vec<u8>, Error> {
+        let output = self.finish(input)?;
+        if output.status.success() { Ok(output.stdout) } else { Err(self.failure(&output)) }
+    }
+
+    /// For a question that git answers with status 0 or 1. Any other end is an error, and never a "no".
+    pub fn answer(mut self, input: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        let output = self.finish(input)?;
+        match output.status.code() {
+            Some(0) => Ok(Some(output.stdout)),
+            Some(1) => Ok(None),
+            _ => Err(self.failure(&output)),
+        }
+    }
+
+    /// The one object that it names.
+    pub fn oid(self, input: &[u8]) -> Result<Oid, Error> {
+        let nameless = ErrorCode::Io.because(format!("`git {}` named no object in {}", self.verb, self.repo.top));
+        Oid::parse(&self.output(input)?).ok_or(nameless)
+    }
+
+    fn finish(&mut self, input: &[u8]) -> Result<Output, Error> {
+        let mut run = || {
+            let mut child = self.command.spawn()?;
+            let pipe = child.stdin.take().filter(|_| !input.is_empty());
+            thread::scope(|scope| {
+                // If git stops reading, its status says why.
+                let feed = |mut pipe: ChildStdin| {
+                    thread::Builder::new().spawn_scoped(scope, move || drop(pipe.write_all(input)))
+                };
+                pipe.map(feed).transpose()?;
+                child.wait_with_output()
+            })
+        };
+        let result = run();
+        result.map_err(|error: io::Error| ErrorCode::Io.for_now(self.message(&text::reason(&error))))
+    }
+
+    fn failure(&self, output: &Output) -> Error {
+        match output.status.code() {
+            Some(..=FATAL) => ErrorCode::Io.because(self.message(&String::from_utf8_lossy(&output.stderr))),
+            // 129 is git's status for an option that it does not know.
+            Some(129) if !output.stderr.is_empty() => {
+                ErrorCode::Io.because(self.message("it is too old; install git 2.31 or later"))
+            }
+            _ => ErrorCode::Io.for_now(self.message(&format!("it was killed ({}); run this again", output.status))),
+        }
+    }
+
+    fn message(&self, why: &str) -> String {
+        let mut why = text::shortened(why.split_whitespace().collect::<Vec<_>>().join(" "));
+        defuse(&mut why);
+        format!("`git {}` failed in {}: {why}", self.verb, self.repo.top)
+    }
+}
+
+/// Turns git's own refusal into `None`. That git was killed, or could not start, stays an error.
+pub fn unless_refused<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if !error.retryable => Ok(None),
+        other => other.map(Some),
+    }
+}

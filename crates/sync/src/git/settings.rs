@@ -1,0 +1,141 @@
+//! A repository's configuration, as git lists it.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_fs::{AbsPath, Error};
+
+use super::run::SETTINGS;
+use super::{Repo, fields};
+
+pub struct Setting {
+    pub file: Option<AbsPath>,
+    /// In lower case, but for a subsection.
+    pub key: String,
+    pub value: Vec<u8>,
+}
+
+impl Setting {
+    /// The first and the last part of its key.
+    pub fn section_and_name(&self) -> (&str, &str) {
+        (self.key.split('.').next().unwrap_or_default(), self.key.rsplit('.').next().unwrap_or_default())
+    }
+}
+
+impl Repo<'_> {
+    pub(super) fn read_settings(&self) -> Result<Vec<Setting>, Error> {
+        let listed = self.git(&["config", "--list", "--show-origin", "-z"])?.output(b"")?;
+        let fields: Vec<_> = fields(&listed).collect();
+        let setting = |pair: &[&[u8]]| {
+            let mut halves = pair[1].splitn(2, |&byte| byte == b'\n');
+            let key = String::from_utf8_lossy(halves.next().unwrap_or_default()).into();
+            let file = pair[0].strip_prefix(b"file:").map(|path| self.top.join(OsStr::from_bytes(path)));
+            Setting { file, key, value: halves.next().unwrap_or(b"true").into() }
+        };
+        let is_ours = |one: &Setting| {
+            let line = [one.key.as_bytes(), b"=", &one.value].concat();
+            one.file.is_none() && SETTINGS.iter().any(|ours| ours.as_bytes().eq_ignore_ascii_case(&line))
+        };
+        Ok(fields.chunks_exact(2).map(setting).filter(|setting| !is_ours(setting)).collect())
+    }
+
+    /// Whether a key is true, in any of the spellings that git takes.
+    pub fn is_on(&self, key: &str) -> bool {
+        let is_off = |value: &[u8]| {
+            ["", "false", "no", "off", "0", "input"].iter().any(|off| value.eq_ignore_ascii_case(off.as_bytes()))
+        };
+        self.setting(key).is_some_and(|value| !is_off(value))
+    }
+
+    /// The value that holds for a key.
+    pub fn setting(&self, key: &str) -> Option<&[u8]> {
+        self.settings.iter().rfind(|setting| setting.key == key).map(|setting| &setting.value[..])
+    }
+
+    /// A path as git reads it in a setting.
+    pub fn path_in(&self, directory: &AbsPath, value: &[u8]) -> AbsPath {
+        let in_home = self.site().home.as_ref().zip(value.strip_prefix(b"~/"));
+        let (directory, rest) = in_home.unwrap_or((directory, value));
+        directory.join(OsStr::from_bytes(rest))
+    }
+
+    /// The `config` file for a new copy in a box. It has only what makes that the same repository: no program, no
+    /// path of the host's, and no secret.
+    pub fn portable_config(&self, box_has_lfs: bool) -> String {
+        let is_kept = |setting: &&Setting| {
+            matches!(
+                setting.section_and_name(),
+                ("core", "autocrlf" | "eol")
+                    | ("extensions", "objectformat")
+                    | ("remote", "url" | "fetch")
+                    | ("branch", "remote" | "merge")
+                    | ("submodule", "url" | "active")
+            )
+        };
+        let version = if self.setting("extensions.objectformat").is_some() { "1" } else { "0" };
+        let file_mode = if self.setting("core.filemode") == Some(b"false") { "false" } else { "true" };
+        let fixed = [("core.repositoryformatversion", version), ("core.filemode", file_mode), ("core.bare", "false")];
+        let lfs = [
+            ("filter.lfs.clean", "git-lfs clean -- %f"),
+            ("filter.lfs.smudge", "git-lfs smudge -- %f"),
+            ("filter.lfs.process", "git-lfs filter-process"),
+            ("filter.lfs.required", "true"),
+        ];
+        let ours = fixed.into_iter().chain(lfs.into_iter().filter(|_| box_has_lfs && self.uses_lfs()));
+        let kept = self.settings.iter().filter(is_kept);
+        let kept = kept.filter_map(|setting| Some((&setting.key[..], str::from_utf8(&setting.value).ok()?)));
+        let quoted =
+            |text: &str| format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"));
+        let mut text = String::new();
+        for (key, value) in ours.chain(kept) {
+            let Some(((place, name), value)) = key.rsplit_once('.').zip(without_secret(value)) else { continue };
+            let heading = match place.split_once('.') {
+                Some((section, which)) => format!("{section} {}", quoted(&without_secret(which).unwrap_or_default())),
+                None => place.into(),
+            };
+            text += &format!("[{heading}]\n\t{name} = {}\n", quoted(&value));
+        }
+        text
+    }
+}
+
+/// An address without its password, query and fragment, and a web address also without its user, where a token may
+/// stand. Returns `None` for an address that is a command line.
+fn without_secret(address: &str) -> Option<String> {
+    if address.starts_with("ext::") {
+        return None;
+    }
+    let Some((scheme, rest)) = address.split_once("://") else { return Some(address.into()) };
+    // A password may hold a slash or a question mark that should have been escaped. It then looks like a port.
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let has_odd_port = !authority.contains(['@', ']'])
+        && authority.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    let at = if has_odd_port { rest.find('@') } else { authority.rfind('@') };
+    let (user, place) = at.map_or(("", rest), |at| rest.split_at(at + 1));
+    let user = if scheme.to_lowercase().contains("http") || user.contains(':') { "" } else { user };
+    Some(format!("{scheme}://{user}{}", place.split(['?', '#']).next().unwrap_or_default()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_address_keeps_a_secret() {
+        for secret in [
+            "https://SECRET@h/r.git",
+            "HTTPS://me:SECRET@h/r.git",
+            "https://me:SEC/RET@h/r.git",
+            "https://me:SE@CRET@h/r.git",
+            "https://h/r.git?access_token=SECRET",
+            "https://h/r.git?user=a@b&key=SECRET",
+            "https://h/r.git#SECRET",
+        ] {
+            assert_eq!(without_secret(secret).unwrap().to_lowercase(), "https://h/r.git", "{secret}");
+        }
+        for plain in ["git@h:r.git", "ssh://git@h:22/r.git", "https://h:8443/@scope/r", "ssh://[::1]/a@b", "origin"] {
+            assert_eq!(without_secret(plain).unwrap(), plain);
+        }
+        assert_eq!(without_secret("ext::tool --token SECRET"), None);
+    }
+}

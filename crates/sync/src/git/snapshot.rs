@@ -1,0 +1,44 @@
+//! The tree of all that is in a box's worktree, for `pull --branch`.
+
+use std::fs;
+
+use boxhome_fs::{AbsPath, Error, staged};
+
+use super::{Repo, fields, terminated};
+use crate::messages::Oid;
+
+/// git gives up when a file goes between its look and its read. The next attempt no longer finds that file.
+const MAX_ATTEMPTS: usize = 20;
+
+impl Repo<'_> {
+    /// The tree that `git add --all` would make. The repository's own index stays as it is.
+    pub fn snapshot(&self) -> Result<Oid, Error> {
+        let copy = self.own.join(staged::temporary_name());
+        let tree = self.copy_index(&copy).and_then(|_| self.add_all(&copy));
+        // A file of that name is of no use to git.
+        let _ = fs::remove_file(&copy);
+        tree
+    }
+
+    fn add_all(&self, index: &AbsPath) -> Result<Oid, Error> {
+        let git =
+            |arguments| Ok::<_, Error>(self.git_with_filters(arguments)?.env("GIT_INDEX_FILE", index.as_os_str()));
+        with_attempts(|| git(&["add", "--update"])?.output(b""))?;
+        // Unlike `git add`, `git update-index` passes over a file that has gone since it was listed. A name that ends in
+        // a slash is another repository.
+        let listed = git(&["ls-files", "-z", "--others", "--exclude-standard"])?.output(b"")?;
+        let paths = terminated(fields(&listed).filter(|path| !path.ends_with(b"/")));
+        with_attempts(|| git(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"])?.output(&paths))?;
+        git(&["write-tree"])?.oid(b"")
+    }
+}
+
+fn with_attempts(step: impl Fn() -> Result<Vec<u8>, Error>) -> Result<(), Error> {
+    let mut attempts = 1;
+    loop {
+        match step() {
+            Err(error) if !error.retryable && attempts < MAX_ATTEMPTS => attempts += 1,
+            result => return result.map(drop),
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! What git ignores, worked out without git, which a box may lack.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::iter;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use boxhome_copy::Site;
+use boxhome_fs::access::trail;
+use boxhome_fs::{AbsPath, Handle, Kind, RelPath, case};
+use gix_glob::pattern::Case;
+use gix_glob::{Pattern, wildmatch};
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+
+use crate::git::Repo;
+use crate::listing::AncestorSearch;
+
+pub const MAX_BYTES: u64 = 4 << 20;
+pub const FILE_NAME: &str = ".gitignore";
+
+/// The text of all the rules of a workspace, by the directory that they are relative to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RuleTexts(pub BTreeMap<AbsPath, RuleText>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RuleText {
+    /// Set at the top of a repository, where the rules from above end.
+    pub top: Option<TopRules>,
+    #[serde(with = "serde_bytes")]
+    pub gitignore: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TopRules {
+    /// The user's own ignore file, followed by `info/exclude`.
+    #[serde(with = "serde_bytes")]
+    pub text: Vec<u8>,
+    pub ignores_case: bool,
+}
+
+/// The compiled rules that hold in one directory, the nearest file's first.
+#[derive(Clone, Default)]
+pub struct Ignores {
+    rules: Option<Arc<(Patterns, Ignores)>>,
+    ignores_case: bool,
+}
+
+/// The rules of one file.
+struct Patterns {
+    /// Where in an absolute path the part starts that lies below the file's directory.
+    start: usize,
+    list: Vec<Pattern>,
+}
+
+/// Reads a directory's own `.gitignore`. To git, one that is a symlink has no rules.
+pub fn read(directory: &Handle) -> io::Result<Vec<u8>> {
+    let (mut text, file) = (Vec::new(), directory.child(FILE_NAME)?);
+    if file.inode().kind == Kind::File {
+        file.reopen(OFlags::RDONLY)?.take(MAX_BYTES).read_to_end(&mut text)?;
+    }
+    Ok(text)
+}
+
+/// Whether git may take the file at this path for a `.gitignore`, on any filesystem.
+pub fn is_ignore_file(path: &RelPath) -> bool {
+    let name = path.split().1.as_encoded_bytes();
+    name.len() >= FILE_NAME.len() && RelPath::new(name).is_ok_and(|name| case::folded(&name) == FILE_NAME)
+}
+
+/// Reads a file of rules that need not exist. Without its rules, what it keeps private would be sent.
+fn read_outside(site: &Site<'_>, file: &AbsPath) -> io::Result<Vec<u8>> {
+    match trail::read(site.view, file, MAX_BYTES) {
+        Some(text) => Ok(without_mark(&text).into()),
+        None if site.is_host && file.is_file() => Err(io::Error::other(format!("{file} cannot be read"))),
+        None => Ok(Vec::new()),
+    }
+}
+
+impl TopRules {
+    pub fn read(site: &Site<'_>, top: &AbsPath, repo: Option<&Repo<'_>>) -> io::Result<Self> {
+        let usual = || {
+            let config = site.environment.path("XDG_CONFIG_HOME").or_else(|| Some(site.home.as_ref()?.join(".config")));
+            Some(config?.join("git/ignore"))
+        };
+        let users = repo.and_then(|repo| repo.setting("core.excludesfile").map(|path| repo.path_in(top, path)));
+        let files = users.or_else(usual).into_iter().chain(repo.map(|repo| repo.common.join("info/exclude")));
+        let texts: Vec<_> = files.map(|file| read_outside(site, &file)).collect::<Result<_, _>>()?;
+        let ignores_case = repo.is_some_and(|repo| repo.is_on("core.ignorecase"));
+        Ok(Self { text: texts.join(&b'\n'), ignores_case })
+    }
+}
+
+impl RuleTexts {
+    /// The rules for a workspace that is no repository's top, and may lie in one. One that is itself ignored there
+    /// stands alone.
+    pub fn from_above(site: &Site<'_>, workspace: &AbsPath, around: Option<&Repo<'_>>) -> io::Result<Self> {
+        let mut texts = Self::default();
+        if let Some(repo) = around {
+            texts.at(&repo.top).top = Some(TopRules::read(site, &repo.top, Some(repo))?);
+            let (mut rules, mut here) = (Ignores::default(), repo.top.clone());
+            let mut is_ignored = false;
+            for name in workspace.strip_prefix(&repo.top).unwrap_or(Path::new("")) {
+                texts.at(&here).gitignore = read_outside(site, &here.join(FILE_NAME))?;
+                rules = rules.with(&here, &texts.0[&here]);
+                here = here.join(name);
+                is_ignored |= rules.has(&here, true);
+            }
+            if !is_ignored {
+                return Ok(texts);
+            }
+            texts.0.clear();
+        }
+        texts.at(workspace).top = Some(TopRules::read(site, workspace, None)?);
+        Ok(texts)
+    }
+
+    pub fn at(&mut self, directory: &AbsPath) -> &mut RuleText {
+        self.0.entry(directory.clone()).or_default()
+    }
+
+    /// The rules that hold in a directory.
+    pub fn compile_for(&self, directory: &AbsPath) -> Ignores {
+        let above = self.0.iter().filter(|(place, _)| directory.starts_with(place));
+        above.fold(Ignores::default(), |rules, (place, text)| rules.with(place, text))
+    }
+
+    /// The same rules, with the text of some `.gitignore` files replaced.
+    pub fn with_files<'f>(
+        &self,
+        workspace: &AbsPath,
+        files: impl IntoIterator<Item = (&'f RelPath, &'f [u8])>,
+    ) -> Self {
+        let mut texts = self.clone();
+        for (path, text) in files {
+            texts.at(&workspace.join(path.split().0)).gitignore = text.into();
+        }
+        texts
+    }
+
+    /// Whether `after` could leave something unignored that these rules ignore. Adding plain patterns cannot.
+    pub fn may_loosen_into(&self, after: &Self) -> bool {
+        after.0.iter().any(|(directory, new)| {
+            let old = self.0.get(directory).map_or(&[][..], |old| &old.gitignore);
+            let mut old_lines = patterns(old).peekable();
+            let adds_exception =
+                patterns(&new.gitignore).any(|line| old_lines.next_if_eq(&line).is_none() && line.starts_with(b"!"));
+            adds_exception || old_lines.next().is_some()
+        })
+    }
+}
+
+fn patterns(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    without_mark(text)
+        .split(|&byte| byte == b'\n')
+        .filter(|line| !line.trim_ascii().is_empty() && !line.starts_with(b"#"))
+}
+
+/// git skips a byte-order mark at the start of a file.
+fn without_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}
+
+impl Ignores {
+    /// These rules, followed by those of a directory below.
+    pub fn with(self, directory: &AbsPath, text: &RuleText) -> Self {
+        let above = match &text.top {
+            Some(top) => Self { rules: None, ignores_case: top.ignores_case }.with_lines(directory, &top.text),
+            None => self,
+        };
+        above.with_lines(directory, &text.gitignore)
+    }
+
+    fn with_lines(self, directory: &AbsPath, text: &[u8]) -> Self {
+        let list: Vec<_> = gix_ignore::parse(text, false).map(|(pattern, ..)| pattern).collect();
+        if list.is_empty() {
+            return self;
+        }
+        let start = directory.as_os_str().len() + usize::from(directory.parent().is_some());
+        Self { ignores_case: self.ignores_case, rules: Some(Arc::new((Patterns { start, list }, self))) }
+    }
+
+    /// Whether a rule ignores the entry itself. The directories above it are not looked at.
+    pub fn has(&self, path: &Path, is_directory: bool) -> bool {
+        let path = path.as_os_str().as_bytes();
+        // A workspace may be the root, whose entries are then spelled with two slashes.
+        let path = if path.starts_with(b"//") { &path[1..] } else { path };
+        let name = path.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1);
+        let case = if self.ignores_case { Case::Fold } else { Case::Sensitive };
+        let last_match = |Patterns { start, list }: &Patterns| {
+            let (below, name) = (path.get(*start..)?.into(), name.checked_sub(*start).filter(|&at| at > 0));
+            let mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
+            let found =
+                list.iter().rfind(|one| one.matches_repo_relative_path(below, name, Some(is_directory), case, mode));
+            found.map(|pattern| !pattern.is_negative())
+        };
+        let mut files = iter::successors(self.rules.as_deref(), |(_, above)| above.rules.as_deref());
+        files.find_map(|(patterns, _)| last_match(patterns)).unwrap_or(false)
+    }
+}
+
+/// Answers for any path of a workspace whether some rules ignore it. It is quickest for paths in sorted order.
+pub struct Matcher {
+    workspace: AbsPath,
+    compiled: Compiled,
+    search: AncestorSearch<()>,
+}
+
+/// The rules that hold in each directory that has some of its own, sorted by bytes.
+#[derive(Default)]
+struct Compiled(Vec<Directory>);
+
+struct Directory {
+    /// With a slash at the end.
+    path: Vec<u8>,
+    rules: Ignores,
+    /// The position of the nearest directory above.
+    above: Option<usize>,
+}
+
+impl Matcher {
+    pub fn new(workspace: &AbsPath, texts: &RuleTexts) -> Self {
+        let with_slash = |directory: &Path| directory.join("").into_os_string().into_encoded_bytes();
+        let sorted: BTreeMap<_, _> = texts.0.iter().map(|one| (with_slash(one.0), one)).collect();
+        let mut compiled = Compiled::default();
+        for (path, (directory, text)) in sorted {
+            let above = compiled.above(&path);
+            let rules = above.map(|at| compiled.0[at].rules.clone()).unwrap_or_default().with(directory, text);
+            compiled.0.push(Directory { path, rules, above });
+        }
+        Self { workspace: workspace.clone(), compiled, search: AncestorSearch::default() }
+    }
+
+    pub fn ignores(&mut self, path: &RelPath, is_directory: bool) -> bool {
+        self.ignored_above(path).is_some() || self.compiled.has(&self.workspace.join(path), is_directory)
+    }
+
+    /// The topmost ignored directory that a path lies in.
+    pub fn ignored_above(&mut self, path: &RelPath) -> Option<&RelPath> {
+        let is_ignored = |directory: &RelPath| self.compiled.has(&self.workspace.join(directory), true).then_some(());
+        self.search.find(path, is_ignored).map(|(directory, ())| directory)
+    }
+}
+
+impl Compiled {
+    fn has(&self, path: &Path, is_directory: bool) -> bool {
+        self.above(path.as_os_str().as_bytes()).is_some_and(|at| self.0[at].rules.has(path, is_directory))
+    }
+
+    /// The position of the nearest directory above `path`.
+    fn above(&self, path: &[u8]) -> Option<usize> {
+        let before = self.0.partition_point(|directory| directory.path[..] < *path).checked_sub(1);
+        iter::successors(before, |&at| self.0[at].above).find(|&at| path.starts_with(&self.0[at].path))
+    }
+}

@@ -1,0 +1,333 @@
+//! The record of each pull: all that it is about to do, and a copy of all that it replaces.
+//!
+//! A record is on disk before the pull changes anything. It serves twice. If the pull is killed, the next run reads it
+//! to learn which files are the pull's. Once the pull has ended, it is what `undo` goes by.
+//!
+//! | In the workspace's state directory | What it is |
+//! | --- | --- |
+//! | `undo/current/` | the record of a pull that has not ended |
+//! | `undo/TIME/` | that of one which has: the file `record`, and what it replaced under `files/` |
+//! | `undone/TIME/` | one that has been undone, with what the undo itself replaced under `pulled/` |
+
+use std::borrow::Cow;
+use std::fs;
+use std::io;
+use std::time::{Duration, SystemTime};
+
+use boxhome_copy::cannot;
+use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
+use serde::{Deserialize, Serialize};
+
+use crate::apply::repos::RepoChange;
+use crate::baseline::{self, Baseline, BaselineUpdate, Direction, Pending, RepoBase};
+use crate::git::{Git, Repo, refs};
+use crate::listing;
+use crate::messages::{Change, Hash, History, Item, Outcome};
+use crate::store::{self, Stored};
+use crate::tree::Tree;
+
+/// The newest records are kept whatever their age, and no record is dropped before it is this old.
+const MIN_KEPT: usize = 20;
+pub const MIN_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
+pub const RECORD: &str = "record";
+pub const FILES: &str = "files";
+const UNFINISHED: &str = "unfinished-pull";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Record<'a> {
+    pub time: SystemTime,
+    pub box_name: String,
+    /// When the host's directory was made, if its filesystem tells.
+    pub born: Option<SystemTime>,
+    /// The name of the record of a killed pull whose work this one finishes. The two are one pull to the user.
+    pub finishes: Option<String>,
+    pub changes: Cow<'a, [Change]>,
+    /// For each change, the mode of what it replaces.
+    pub modes: Vec<u16>,
+    pub repos: Vec<RepoChange>,
+    /// A pull to a branch has none.
+    pub baseline: Option<BaselineRecord>,
+}
+
+/// What a pull does to its baseline.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BaselineRecord {
+    pub file_name: String,
+    pub pairing: Option<Hash>,
+    pub update: BaselineUpdate,
+    /// What the baseline had before, for the paths that the pull touches.
+    items: Vec<Item>,
+    from_box: Vec<RelPath>,
+    repos: Vec<RepoBase>,
+    pending: Vec<Pending>,
+}
+
+impl Stored for Record<'_> {
+    const KIND: &'static str = "undo";
+    const VERSION: u32 = 1;
+}
+
+impl BaselineRecord {
+    pub fn new(file_name: String, before: &Baseline, update: BaselineUpdate, changes: &[Change]) -> Self {
+        let paths = || update.agreed.iter().map(|(path, _)| path).chain(changes.iter().map(Change::source));
+        let old_item = |path| listing::position(&before.items, path).map(|at| before.items[at].clone());
+        let mut items: Vec<_> = paths().filter_map(old_item).collect();
+        items.sort_by(|one, other| one.path.cmp(&other.path));
+        let mut from_box: Vec<_> = paths().filter(|path| before.from_box.contains(path)).cloned().collect();
+        from_box.sort();
+        let (pairing, repos, pending) = (pairing_of(before), before.repos.clone(), before.pending.clone());
+        Self { file_name, pairing, update, items, from_box, repos, pending }
+    }
+
+    /// Loads the baseline, unless it has been replaced or cannot be used.
+    pub fn load(&self, state: &AbsPath) -> Result<Option<Baseline>, Error> {
+        let file = state.join(&self.file_name);
+        match store::load::<Baseline>(&file) {
+            Err(store::Unusable::Read(error)) => Err(cannot("read", &file, &error)),
+            loaded => Ok(loaded.ok().flatten().filter(|baseline| pairing_of(baseline) == self.pairing)),
+        }
+    }
+
+    /// Takes the pull out of the baseline: the `undone` changes, and each repository but for the refs that `left` names
+    /// for it. What a later run has set stays.
+    pub fn revert<'c, 'l>(
+        &self,
+        baseline: &mut Baseline,
+        undone: impl Iterator<Item = &'c Change>,
+        left: impl Fn(&RelPath) -> &'l [String],
+    ) {
+        let agreed = self.update.agreed.iter().map(|(path, state)| (path, state.as_ref()));
+        let mut reverted = std::collections::BTreeMap::new();
+        let mut revert = |path: &RelPath, after: Option<&_>| {
+            if listing::find(&baseline.items, path) == after {
+                reverted.insert(path.clone(), listing::find(&self.items, path).cloned());
+            }
+        };
+        agreed.for_each(|(path, after)| revert(path, after));
+        undone.filter_map(baseline::entry_after).for_each(|(path, after)| revert(path, after));
+        for path in reverted.keys() {
+            match self.from_box.binary_search(path) {
+                Ok(_) => baseline.from_box.insert(path.clone()),
+                Err(_) => baseline.from_box.remove(path),
+            };
+        }
+        listing::amend_items(&mut baseline.items, reverted);
+        for after in &self.update.repos {
+            let path = &after.history.path;
+            let Some(now) = baseline.repo(path) else { continue };
+            match self.repos.iter().find(|repo| repo.history.path == *path) {
+                None if now == after && left(path).is_empty() => {
+                    baseline.repos.retain(|repo| repo.history.path != *path)
+                }
+                before => baseline.set_repo(revert_repo(now.clone(), before, after, left(path))),
+            }
+        }
+        // A conflict of this pull's lasts as long as its copy, which the undo removes unless it has been edited.
+        let is_added = |one: &Pending| self.update.pending.contains(one) && !self.pending.contains(one);
+        baseline.pending.retain(|one| one.copy().is_some() || !is_added(one));
+        for one in &self.pending {
+            if !baseline.pending.iter().any(|other| other.path == one.path && other.copy() == one.copy()) {
+                baseline.pending.push(one.clone());
+            }
+        }
+    }
+}
+
+/// Takes back each part of a repository's baseline that is still as the pull set it, but for the refs that are `left`.
+/// A ref that went back on the host alone would look like the user's own doing, and a push would repeat it in the box.
+fn revert_repo(mut now: RepoBase, before: Option<&RepoBase>, after: &RepoBase, left: &[String]) -> RepoBase {
+    let no_refs = Default::default();
+    let old_refs = before.map_or(&no_refs, |before| &before.history.refs);
+    for name in
+        old_refs.keys().chain(after.history.refs.keys()).filter(|name| !left.iter().any(|one| one == name.as_str()))
+    {
+        if now.history.refs.get(name) == after.history.refs.get(name) {
+            now.history.refs.remove(name);
+            now.history.refs.extend(old_refs.get(name).map(|oid| (name.clone(), oid.clone())));
+        }
+    }
+    let checkout = |repo: &RepoBase| {
+        (repo.history.head.clone(), repo.history.index, repo.host_head.clone(), repo.box_commit.clone())
+    };
+    let is_left = left.iter().any(|name| name == "HEAD" || name == after.host_head.as_str());
+    match before.filter(|_| !is_left && checkout(&now) == checkout(after)) {
+        Some(before) => {
+            let history = History { refs: now.history.refs, ..before.history.clone() };
+            RepoBase { history, exclude: now.exclude, ..before.clone() }
+        }
+        None => now,
+    }
+}
+
+fn pairing_of(baseline: &Baseline) -> Option<Hash> {
+    baseline.identity.pairing.map(|pairing| pairing.id)
+}
+
+/// The records of one workspace.
+pub struct Journal {
+    state: AbsPath,
+}
+
+impl Journal {
+    pub fn new(state: &AbsPath) -> Self {
+        Self { state: state.clone() }
+    }
+
+    /// The directory for the record of the pull that holds the workspace's lock.
+    pub fn current(&self) -> AbsPath {
+        self.state.join("undo/current")
+    }
+
+    /// The directories of the pulls that can be undone, newest first.
+    pub fn records(&self) -> Vec<AbsPath> {
+        numbered(&self.state.join("undo")).into_iter().map(|(_, directory)| directory).collect()
+    }
+
+    /// A name for a new record that comes after all others, even if the clock has been set back.
+    pub fn next(&self) -> AbsPath {
+        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos());
+        let newest = ["undo", "undone"].iter().filter_map(|name| Some(numbered(&self.state.join(name)).first()?.0 + 1));
+        self.state.join("undo").join(newest.fold(now, u128::max).to_string())
+    }
+
+    /// Where a record goes once it has been undone.
+    pub fn undone(&self, record: &AbsPath) -> AbsPath {
+        self.state.join("undone").join(record.file_name().unwrap_or_default())
+    }
+
+    pub fn load(directory: &AbsPath) -> Result<Option<Record<'static>>, Error> {
+        store::load(&directory.join(RECORD)).map_err(|why| damaged(directory, &directory.join(RECORD), &why.reason()))
+    }
+
+    /// The name of the newest record, if its pull was killed and no pull has ended since.
+    pub fn unfinished(&self) -> Option<String> {
+        fs::read_to_string(self.state.join(UNFINISHED)).ok()
+    }
+
+    /// Notes that a pull has ended.
+    pub fn note_end(&self) {
+        // Most often there is no such file.
+        let _ = fs::remove_file(self.state.join(UNFINISHED));
+    }
+
+    /// Ends the current record, with only the changes that `is_kept` takes by their position. A record of nothing goes.
+    /// Returns the record's directory.
+    pub fn close(
+        &self,
+        mut record: Record<'_>,
+        is_kept: impl Fn(usize) -> bool,
+        has_moved_refs: bool,
+    ) -> Result<Option<AbsPath>, Error> {
+        let (current, kept): (_, Vec<_>) =
+            (self.current(), (0..record.changes.len()).filter(|&at| is_kept(at)).collect());
+        if !has_moved_refs && kept.is_empty() {
+            return remove(&current).map(|()| None);
+        }
+        if kept.len() < record.changes.len() {
+            record.modes = kept.iter().map(|&at| record.modes.get(at).copied().unwrap_or_default()).collect();
+            record.changes = kept.iter().map(|&at| record.changes[at].clone()).collect();
+            store::save(&current.join(RECORD), &record)?;
+        }
+        let directory = self.next();
+        fs::rename(&current, &directory).map_err(|error| cannot("rename", &current, &error))?;
+        self.prune();
+        Ok(Some(directory))
+    }
+
+    /// Finishes the record of a pull that was killed. Whatever it had changed goes into the baseline, so that it is not
+    /// taken for the user's own work.
+    pub fn recover(&self, git: &Git<'_>, workspace: &AbsPath) -> Result<(), Error> {
+        let current = self.current();
+        if !current.exists() {
+            return Ok(());
+        }
+        // Without its record, the pull had not begun to change anything.
+        let Some(record) = Self::load(&current)? else { return remove(&current) };
+        let mut tree = Tree::new(workspace.clone(), Default::default());
+        let mut outcomes = Vec::new();
+        for change in record.changes.iter() {
+            let found =
+                tree.look(&change.path).map_err(|error| cannot("read", &workspace.join(&change.path), &error))?;
+            outcomes.push(match found {
+                found if change.has_result(found.as_ref()) => Outcome::Done,
+                found if found == change.from => Outcome::Skipped,
+                _ => Outcome::Overtaken,
+            });
+        }
+        let mut moved = Vec::new();
+        for change in record.repos.iter().filter(|change| !change.is_empty()) {
+            moved.extend(has_been_made(git, workspace, change)?.then_some(&change.path));
+        }
+        let has_moved_refs = !moved.is_empty();
+        if let Some(recorded) = &record.baseline
+            && let Some(mut baseline) = recorded.load(&self.state)?
+        {
+            let is_complete = outcomes.iter().all(|outcome| *outcome == Outcome::Done);
+            let has_no_moves =
+                |path: &RelPath| record.repos.iter().all(|change| change.path != *path || change.is_empty());
+            let mut update = recorded.update.clone();
+            update.repos.retain(|repo| {
+                moved.contains(&&repo.history.path) || (is_complete && has_no_moves(&repo.history.path))
+            });
+            baseline.record(Direction::Pull, &update, &record.changes, &outcomes);
+            store::save(&self.state.join(&recorded.file_name), &baseline)?;
+        }
+        // A file that has been edited since may have been replaced first, so its saved version stays.
+        if let Some(directory) = self.close(record, |at| outcomes[at] != Outcome::Skipped, has_moved_refs)? {
+            // Without this note, the pull that finishes the work is only undone apart.
+            let _ =
+                fs::write(self.state.join(UNFINISHED), directory.file_name().unwrap_or_default().as_encoded_bytes());
+        }
+        Ok(())
+    }
+
+    pub fn prune(&self) {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        for (name, kept) in [("undo", MIN_KEPT), ("undone", 0)] {
+            for (time, directory) in numbered(&self.state.join(name)).into_iter().skip(kept) {
+                // A directory's own time is that of its undo, from which an undone record's age counts.
+                let touched = directory.metadata().and_then(|found| found.modified()).ok();
+                let touched = touched.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).unwrap_or(now);
+                if touched.as_nanos().max(time) + MIN_AGE.as_nanos() < now.as_nanos() {
+                    // The next pull tries again.
+                    let _ = remove(&directory);
+                }
+            }
+        }
+    }
+}
+
+fn has_been_made(git: &Git<'_>, workspace: &AbsPath, change: &RepoChange) -> Result<bool, Error> {
+    let Some(repo) = Repo::locate(git, &workspace.join(&change.path), change.path.clone()) else { return Ok(false) };
+    let repo = repo.read()?;
+    let found = refs::list(&repo, &["refs/heads", "refs/boxhome"])?;
+    let has_switched = change.switch().is_none_or(|head| *head == repo.history.head);
+    Ok(has_switched && change.refs.iter().all(|one| found.get(&one.name) == one.new.as_ref()))
+}
+
+/// The directories whose names are numbers, the largest first.
+fn numbered(parent: &AbsPath) -> Vec<(u128, AbsPath)> {
+    let number =
+        |entry: fs::DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, parent.join(entry.file_name())));
+    let mut found: Vec<_> = fs::read_dir(parent).into_iter().flatten().flatten().filter_map(number).collect();
+    found.sort_by(|one, other| other.cmp(one));
+    found
+}
+
+/// The record goes first, so that one which is half removed is none.
+fn remove(directory: &AbsPath) -> Result<(), Error> {
+    let unless_gone = |result: io::Result<()>| {
+        result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    };
+    let removed =
+        unless_gone(fs::remove_file(directory.join(RECORD))).and_then(|()| unless_gone(fs::remove_dir_all(directory)));
+    removed.map_err(|error| cannot("remove", directory, &error))
+}
+
+/// The error for a record, or a file of one, that cannot be used.
+pub fn damaged(directory: &AbsPath, file: &AbsPath, why: &str) -> Error {
+    ErrorCode::Io.because(format!(
+        "cannot use {file}, since {why}; nothing was changed. Copy what you need from {}, and delete {directory} to go on",
+        directory.join(FILES)
+    ))
+}

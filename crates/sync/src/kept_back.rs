@@ -1,0 +1,161 @@
+//! What the host keeps back from every box, whatever a box does to ignore files or to the index.
+//!
+//! A pull can change `.gitignore` files and make git track new names. Both would widen what the next push sends. So
+//! before a pull applies anything, it stores the rules that it loosens and the ignored names that it tracks. A push
+//! goes on treating those paths as ignored, until the user releases them with `--include` or `git add`.
+//!
+//! The list lies in the repository's git directory. So it moves with the project, and holds for a push of any part of it.
+
+use std::collections::BTreeSet;
+use std::iter;
+use std::path::Path;
+
+use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
+use serde::{Deserialize, Serialize};
+
+use crate::git::Repo;
+use crate::ignores::{Matcher, RuleTexts};
+use crate::lock::Lock;
+use crate::session::Host;
+use crate::store::{self, Stored};
+
+const FILE_NAME: &str = "kept-back";
+
+/// In a stored list, the root of each path stands for the top of the project.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KeptBack {
+    /// The names that a box has committed although the host ignored them. Each counts with all that is below it.
+    pub names: BTreeSet<AbsPath>,
+    pub loosenings: Vec<Loosening>,
+}
+
+/// The host's rules before and after a change by a box.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loosening {
+    pub before: RuleTexts,
+    pub after: RuleTexts,
+}
+
+impl Stored for KeptBack {
+    const KIND: &str = "kept-back";
+    const VERSION: u32 = 1;
+}
+
+/// The directory that holds a list, and the top of the project that it is about.
+struct Place {
+    directory: AbsPath,
+    top: AbsPath,
+}
+
+impl Place {
+    /// Those of the repositories that the workspace is or lies in, the nearest first, and then that of its own state.
+    fn all(host: &Host<'_>) -> Vec<Self> {
+        let upwards = iter::successors(Some(host.path.clone()), AbsPath::parent);
+        let repos = upwards.filter_map(|top| Repo::locate(host.git, &top, RelPath::default()));
+        let own = Self { directory: host.state.clone(), top: host.path.clone() };
+        repos.map(|repo| Self::of(&repo)).chain([own]).collect()
+    }
+
+    fn of(repo: &Repo<'_>) -> Self {
+        Self { directory: repo.common.join("boxhome"), top: repo.top.clone() }
+    }
+
+    fn load(&self) -> Result<KeptBack, Error> {
+        let file = self.directory.join(FILE_NAME);
+        let stored: Option<KeptBack> = store::load(&file).map_err(|why| {
+            ErrorCode::Io.because(format!(
+                "cannot use {file}, since {}. It lists ignored files that a box has tried to un-ignore; see with \
+                 `git status` that nothing private shows, delete it, and run this again",
+                why.reason()
+            ))
+        })?;
+        Ok(stored.unwrap_or_default().moved(&AbsPath::root(), &self.top))
+    }
+
+    /// Pulls to different branches run side by side, so a list has a lock of its own.
+    fn edit(&self, edit: impl FnOnce(&mut KeptBack)) -> Result<(), Error> {
+        let _lock = Lock::in_state(&self.directory, FILE_NAME, &self.top, None)?;
+        let old = self.load()?;
+        let mut new = old.clone();
+        edit(&mut new);
+        if new == old {
+            return Ok(());
+        }
+        store::save(&self.directory.join(FILE_NAME), &new.moved(&self.top, &AbsPath::root()))
+    }
+}
+
+impl KeptBack {
+    /// Reads every list that bears on a workspace. `repos` are the repositories in it.
+    pub fn load(host: &Host<'_>, repos: &[Repo<'_>]) -> Result<Self, Error> {
+        let mut all = Self::default();
+        for place in Place::all(host).into_iter().chain(repos.iter().map(Place::of)) {
+            all.extend(place.load()?);
+        }
+        Ok(all)
+    }
+
+    /// Adds this to what is stored.
+    pub fn store(self, host: &Host<'_>) -> Result<(), Error> {
+        let nearest = Place::all(host).into_iter().next().filter(|_| !self.is_empty());
+        nearest.map_or(Ok(()), |place| place.edit(|stored| stored.extend(self)))
+    }
+
+    /// Takes some names off every list.
+    pub fn release(host: &Host<'_>, repos: &[Repo<'_>], names: &BTreeSet<AbsPath>) -> Result<(), Error> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        for place in Place::all(host).into_iter().chain(repos.iter().map(Place::of)) {
+            if !place.load()?.names.is_disjoint(names) {
+                place.edit(|stored| stored.names.retain(|name| !names.contains(name)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The same list for a project that has moved.
+    fn moved(self, from: &AbsPath, to: &AbsPath) -> Self {
+        let moved = |path: &Path| Some(to.join(path.strip_prefix(from).ok()?));
+        let texts = |texts: RuleTexts| {
+            RuleTexts(texts.0.into_iter().filter_map(|(directory, text)| Some((moved(&directory)?, text))).collect())
+        };
+        let loosening = |Loosening { before, after }| Loosening { before: texts(before), after: texts(after) };
+        Self {
+            names: self.names.iter().filter_map(|name| moved(name)).collect(),
+            loosenings: self.loosenings.into_iter().map(loosening).collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty() && self.loosenings.is_empty()
+    }
+
+    /// Notes that a box changes the rules from `before` to `after`, unless that only ignores more.
+    pub fn add_rules(&mut self, before: &RuleTexts, after: RuleTexts) {
+        if before.may_loosen_into(&after) {
+            let loosening = Loosening { before: before.clone(), after };
+            self.extend(Self { loosenings: vec![loosening], ..Self::default() });
+        }
+    }
+
+    fn extend(&mut self, other: Self) {
+        self.names.extend(other.names);
+        for loosening in other.loosenings {
+            if !self.loosenings.contains(&loosening) {
+                self.loosenings.push(loosening);
+            }
+        }
+    }
+
+    /// Returns a test for whether a path is no longer ignored only because a box changed the rules.
+    pub fn loosened(&self, workspace: &AbsPath) -> impl FnMut(&RelPath, bool) -> bool + use<> {
+        let compile = |one: &Loosening| (Matcher::new(workspace, &one.before), Matcher::new(workspace, &one.after));
+        let mut matchers: Vec<_> = self.loosenings.iter().map(compile).collect();
+        move |path, is_directory| {
+            matchers
+                .iter_mut()
+                .any(|(before, after)| before.ignores(path, is_directory) && !after.ignores(path, is_directory))
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! Sorted listings of a workspace, and what one side is known to have.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, HashSet};
+use std::iter;
+use std::ops::Range;
+
+use boxhome_fs::RelPath;
+use boxhome_protocol::{MOST_BYTES_IN_LIST, MOST_IN_LIST};
+
+use crate::messages::{Database, Hash, Item, State};
+
+/// A larger file is not read. Holes cost their sender nothing, and take time to hash.
+pub const MAX_FILE_BYTES: u64 = 64 << 30;
+
+/// All that a plan knows of one side.
+#[derive(Clone, Debug, Default)]
+pub struct Side {
+    /// What git tracks or does not ignore.
+    pub items: Vec<Item>,
+    /// Other entries that exist: what is ignored, and copies of conflicts. Those that were not read are `Unknown`.
+    pub unlisted: BTreeMap<RelPath, State>,
+    pub ignores_case: bool,
+    pub databases: Vec<Database>,
+}
+
+impl Side {
+    /// What is at a path, listed or not.
+    pub fn get(&self, path: &RelPath) -> Option<&State> {
+        find(&self.items, path).or_else(|| self.unlisted.get(path))
+    }
+
+    /// The same, where what a sparse checkout leaves out is absent.
+    pub fn present(&self, path: &RelPath) -> Option<&State> {
+        self.get(path).filter(|state| **state != State::Sparse)
+    }
+
+    /// Whether there is a directory at a path, with nothing listed in it.
+    pub fn has_empty_directory(&self, path: &RelPath) -> bool {
+        find(&self.items, path) == Some(&State::Directory)
+            && below(&self.items, path, |item| item.path.as_bytes()).is_empty()
+    }
+
+    pub fn has_unlisted_below(&self, directory: &RelPath) -> bool {
+        self.unlisted_below(directory).next().is_some()
+    }
+
+    pub fn unlisted_below(&self, directory: &RelPath) -> impl Iterator<Item = (&RelPath, &State)> {
+        // The names that begin with the directory's own come next, and those below it are among them.
+        let alike = self.unlisted.range(directory..).take_while(|(path, _)| starts_with(path, directory));
+        alike.filter(move |(path, _)| is_below(path, directory))
+    }
+
+    /// Sets or removes listed items.
+    pub fn amend(&mut self, updates: Vec<(RelPath, Option<State>)>) {
+        amend_items(&mut self.items, updates);
+    }
+}
+
+fn starts_with(path: &RelPath, prefix: &RelPath) -> bool {
+    path.as_bytes().starts_with(prefix.as_bytes())
+}
+
+pub fn is_below(path: &RelPath, directory: &RelPath) -> bool {
+    path != directory && path.is_in(directory)
+}
+
+pub fn finish_hash(hasher: &blake3::Hasher) -> Hash {
+    let mut hash = Hash::default();
+    hasher.finalize_xof().fill(&mut hash);
+    hash
+}
+
+pub fn hash_of(bytes: &[u8]) -> Hash {
+    finish_hash(blake3::Hasher::new().update(bytes))
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn position(items: &[Item], path: &RelPath) -> Option<usize> {
+    items.binary_search_by(|item| item.path.cmp(path)).ok()
+}
+
+pub fn find<'a>(items: &'a [Item], path: &RelPath) -> Option<&'a State> {
+    position(items, path).map(|at| &items[at].state)
+}
+
+/// The state, unless it is a directory.
+pub fn non_directory(state: Option<&State>) -> Option<&State> {
+    state.filter(|state| !state.is_directory())
+}
+
+/// Where the entries of a sorted list are whose paths lie below a directory.
+pub fn span<'a, 't, T>(sorted: &'a [T], directory: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> Range<usize> {
+    let first_from = |byte: u8| {
+        let bound = [directory.as_bytes(), &[byte]].concat();
+        let (Ok(at) | Err(at)) = sorted.binary_search_by(|one| path(one).cmp(&bound).then(Ordering::Greater));
+        at
+    };
+    if directory.is_empty() { 0..sorted.len() } else { first_from(b'/')..first_from(b'/' + 1) }
+}
+
+pub fn below<'a, 't, T>(sorted: &'a [T], directory: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> &'a [T] {
+    sorted.get(span(sorted, directory, path)).unwrap_or_default()
+}
+
+/// The directories above a path, from the top down, without the top itself.
+///
+/// This costs the square of the path's depth. Code that goes through a whole listing uses [`AncestorSearch`].
+pub fn ancestors(path: &RelPath) -> impl Iterator<Item = RelPath> {
+    path.steps().filter(|&(_, end)| end < path.as_bytes().len()).map(|(_, end)| path.up_to(end))
+}
+
+/// Finds the topmost directory above a path that passes a test. Given paths in sorted order, it tests each directory
+/// once, so a pass over a listing takes time in proportion to the listing's size, however deep it is.
+pub struct AncestorSearch<T> {
+    /// A directory that fails the test, as all above it do.
+    passed: RelPath,
+    found: Option<(RelPath, T)>,
+}
+
+impl<T> Default for AncestorSearch<T> {
+    fn default() -> Self {
+        Self { passed: RelPath::default(), found: None }
+    }
+}
+
+impl<T> AncestorSearch<T> {
+    pub fn find(&mut self, path: &RelPath, mut test: impl FnMut(&RelPath) -> Option<T>) -> Option<&(RelPath, T)> {
+        if self.found.as_ref().is_some_and(|(directory, _)| is_below(path, directory)) {
+            return self.found.as_ref();
+        }
+        self.found = None;
+        let (bytes, passed) = (path.as_bytes(), self.passed.as_bytes());
+        let shared = bytes.iter().zip(passed).take_while(|(one, other)| one == other).count();
+        let first_untested = if matches!(passed.get(shared), None | Some(b'/')) { shared + 1 } else { shared };
+        for end in (first_untested..bytes.len()).filter(|&end| bytes[end] == b'/') {
+            let directory = path.up_to(end);
+            match test(&directory) {
+                Some(value) => return Some(self.found.insert((directory, value))),
+                None => self.passed = directory,
+            }
+        }
+        None
+    }
+}
+
+/// Each path of either listing, with its state in each.
+pub fn pairs<'a>(
+    left: &'a [Item],
+    right: &'a [Item],
+) -> impl Iterator<Item = (&'a RelPath, Option<&'a State>, Option<&'a State>)> {
+    let (mut left, mut right) = (left.iter().peekable(), right.iter().peekable());
+    iter::from_fn(move || {
+        let order = match (left.peek(), right.peek()) {
+            (Some(one), Some(other)) => one.path.cmp(&other.path),
+            (Some(_), None) => Ordering::Less,
+            (None, _) => Ordering::Greater,
+        };
+        let (one, other) = (left.next_if(|_| order.is_le()), right.next_if(|_| order.is_ge()));
+        Some((&one.or(other)?.path, one.map(|item| &item.state), other.map(|item| &item.state)))
+    })
+}
+
+/// Sets or removes entries of a sorted list. No path may be updated twice.
+pub fn amend<T>(
+    list: &mut Vec<T>,
+    updates: impl IntoIterator<Item = Result<T, RelPath>>,
+    path: impl Fn(&T) -> &RelPath,
+) {
+    let (known, mut removed) = (list.len(), Vec::new());
+    for update in updates {
+        let name = update.as_ref().map_or_else(|name| name, &path);
+        match (list[..known].binary_search_by(|old| path(old).cmp(name)), update) {
+            (Ok(at), Ok(new)) => list[at] = new,
+            (Ok(at), Err(_)) => removed.push(at),
+            (Err(_), new) => list.extend(new),
+        }
+    }
+    let has_grown = list.len() > known;
+    removed.sort_unstable();
+    let mut positions = 0..;
+    list.retain(|_| positions.next().is_some_and(|at| removed.binary_search(&at).is_err()));
+    if has_grown {
+        list.sort_unstable_by(|one, other| path(one).cmp(path(other)));
+        list.dedup_by(|one, other| path(one) == path(other));
+    }
+}
+
+pub fn amend_items(items: &mut Vec<Item>, updates: impl IntoIterator<Item = (RelPath, Option<State>)>) {
+    let update = |(path, state)| match state {
+        Some(state) => Ok(Item { path, state }),
+        None => Err(path),
+    };
+    amend(items, updates.into_iter().map(update), |item| &item.path);
+}
+
+/// Makes a listing from elsewhere a tree: each item gets the directories above it, and what lies below something that
+/// is no directory is dropped. The error says why that cannot be done.
+pub fn into_tree(mut items: Vec<Item>) -> Result<Vec<Item>, &'static str> {
+    if items.first().is_some_and(|first| first.path.is_empty()) || !items.is_sorted_by(|one, next| one.path < next.path)
+    {
+        return Err("its listing is out of order");
+    }
+    let (mut missing, mut bytes, mut strays) = (HashSet::new(), 0, Vec::new());
+    let mut search = AncestorSearch::default();
+    for item in &items {
+        let is_stray = search.find(&item.path, |directory| match find(&items, directory) {
+            Some(state) => (!state.is_directory()).then_some(()),
+            None => {
+                bytes += directory.as_bytes().len();
+                missing.insert(directory.clone());
+                None
+            }
+        });
+        strays.extend(is_stray.map(|_| (item.path.clone(), None)));
+        if items.len() + missing.len() > MOST_IN_LIST || bytes > MOST_BYTES_IN_LIST {
+            return Err("its listing is past the limit");
+        }
+    }
+    amend_items(&mut items, missing.into_iter().map(|path| (path, Some(State::Directory))).chain(strays));
+    Ok(items)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{items, path};
+
+    #[test]
+    fn a_search_tests_each_directory_once_and_agrees_with_a_plain_one() {
+        let listing =
+            items(&["a/", "a-b/x=1", "a/b/c/d=1", "a/b/e=1", "a/bb/f=1", "a/g=1", "ab/h=1", "b/bb/i=1", "c=1"]);
+        for wanted in ["a", "a/b", "a/bb", "ab", "a/b/c", "none"] {
+            let (mut search, mut tested) = (AncestorSearch::default(), Vec::new());
+            for Item { path: name, .. } in &listing {
+                let found = search.find(name, |directory| {
+                    tested.push(directory.clone());
+                    (*directory == path(wanted)).then_some(())
+                });
+                assert_eq!(found.is_some(), ancestors(name).any(|above| above == path(wanted)), "{name:?}");
+            }
+            let distinct: HashSet<_> = tested.iter().collect();
+            assert!(tested.len() <= distinct.len() + 1, "{tested:?}");
+        }
+    }
+
+    #[test]
+    fn a_foreign_listing_becomes_a_tree_or_is_refused() {
+        let item = |name: &str, state| Item { path: path(name), state };
+        let loose = vec![item("a/b/c", State::Unknown), item("l", State::Symlink(vec![])), item("l/x", State::Unknown)];
+        let names: Vec<_> = into_tree(loose.clone()).unwrap().into_iter().map(|item| item.path).collect();
+        assert_eq!(names, ["a", "a/b", "a/b/c", "l"].map(path));
+        assert!(into_tree(loose.into_iter().rev().collect()).is_err());
+    }
+}

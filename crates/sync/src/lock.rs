@@ -1,0 +1,80 @@
+//! The locks that keep two runs of boxhome on one workspace apart. The kernel drops each when its process ends.
+
+use std::fs::{File, TryLockError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use boxhome_copy::cannot;
+use boxhome_fs::{AbsPath, Error, ErrorCode, Handle};
+use rustix::fs::OFlags;
+
+use crate::store;
+
+const BETWEEN_TRIES: Duration = Duration::from_millis(10);
+/// A directory is locked only for local work, so a longer wait means that its holder hangs.
+const MAX_DIRECTORY_WAIT: Duration = Duration::from_secs(300);
+
+pub struct Lock {
+    _file: Option<File>,
+}
+
+/// Calls `attempt` until it gives a value or the deadline passes.
+pub fn retry<T, E>(
+    deadline: Option<Instant>,
+    mut attempt: impl FnMut() -> Result<Option<T>, E>,
+) -> Result<Option<T>, E> {
+    loop {
+        let value = attempt()?;
+        if value.is_some() || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Ok(value);
+        }
+        thread::sleep(BETWEEN_TRIES);
+    }
+}
+
+fn wait_for(file: &File, deadline: Option<Instant>) -> std::io::Result<bool> {
+    let locked = retry(deadline, || match file.try_lock() {
+        Ok(()) => Ok(Some(())),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    });
+    Ok(locked?.is_some())
+}
+
+impl Lock {
+    /// Locks a file in the host's state directory for `workspace`.
+    pub fn in_state(
+        state: &AbsPath,
+        name: &str,
+        workspace: &AbsPath,
+        deadline: Option<Instant>,
+    ) -> Result<Self, Error> {
+        let path = state.join(format!("{name}.lock"));
+        let take = || {
+            store::make_directory(state)?;
+            let file = File::options().append(true).create(true).open(&path)?;
+            Ok(wait_for(&file, deadline)?.then_some(file))
+        };
+        match take().map_err(|error| cannot("lock", &path, &error))? {
+            Some(file) => Ok(Self { _file: Some(file) }),
+            None => Err(ErrorCode::Timeout.for_now(format!(
+                "another boxhome held {workspace} for all the time allowed; let it finish, or raise --timeout"
+            ))),
+        }
+    }
+
+    /// Locks the workspace's own directory, which keeps out other users' runs too. It is held while a box lists and
+    /// while either side applies, and never while the other side is awaited, so a lost connection cannot keep it.
+    pub fn on_directory(path: &AbsPath, deadline: Option<Instant>) -> Result<Self, Error> {
+        let limit = deadline.into_iter().fold(Instant::now() + MAX_DIRECTORY_WAIT, Instant::min);
+        // What cannot be opened fails in the next step, with a better message. NFS locks no directory.
+        let Ok(file) = Handle::at(path).and_then(|directory| directory.reopen(OFlags::RDONLY)) else {
+            return Ok(Self { _file: None });
+        };
+        match wait_for(&file, Some(limit)) {
+            Ok(false) => Err(ErrorCode::Timeout
+                .for_now(format!("another program keeps {path} locked; let it finish, and run this again"))),
+            _ => Ok(Self { _file: Some(file) }),
+        }
+    }
+}

@@ -1,0 +1,356 @@
+//! A workspace as one side describes it to the other.
+//!
+//! The stored formats hold some of these types, so a change to those is a new version of the formats too.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use boxhome_copy::Receipt;
+use boxhome_fs::{AbsPath, RelPath, is_printable};
+use serde::{Deserialize, Serialize};
+
+/// The first half of a BLAKE3 hash.
+pub type Hash = [u8; 16];
+
+pub const MAX_STASHES: usize = 100;
+
+/// One entry of a listing. A listing is sorted by the bytes of its paths.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Item {
+    pub path: RelPath,
+    pub state: State,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    File {
+        size: u64,
+        hash: Hash,
+        is_executable: bool,
+    },
+    Symlink(#[serde(with = "serde_bytes")] Vec<u8>),
+    Directory,
+    /// The entry exists, and nothing is known of it or of what lies below it.
+    Unknown,
+    /// A sparse checkout leaves out the entry and all below it, which is no deletion.
+    Sparse,
+}
+
+/// Tells a box's workspace from another at the same path, and from an older copy of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pairing {
+    pub id: Hash,
+    /// How many pushes and pulls have changed the workspace, or found it changed.
+    pub age: u64,
+}
+
+/// The box's first message. Its listing follows, and then the findings about what it could not read.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Survey {
+    pub directory: AbsPath,
+    /// The pairing that the box had before this run.
+    pub pairing: Option<Pairing>,
+    /// The pairing that a pull leaves it with, or that a push gives it if the host has no baseline.
+    pub next_pairing: Option<Pairing>,
+    pub repositories: Vec<Repository>,
+    pub has_lfs: bool,
+    pub ignores_case: bool,
+    pub databases: Vec<Database>,
+}
+
+/// A SQLite database with a log beside it. It is listed as its snapshot, and its logs are not listed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Database {
+    pub path: RelPath,
+    /// Whether a program has it open.
+    pub is_in_use: bool,
+}
+
+/// One repository of the box.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Repository {
+    pub history: History,
+    pub shallow: Vec<Oid>,
+    /// The stashes, newest first. Only a pull is told of them.
+    pub stashes: Vec<Oid>,
+    /// Why git cannot be run on the repository, if it cannot.
+    pub git_error: Option<String>,
+    /// For `pull --branch`, the tree of all that git does not ignore.
+    pub snapshot: Option<Oid>,
+    /// Whether a merge, a rebase or the like has stopped halfway.
+    pub is_midway: bool,
+    /// How many resets the reflog of `HEAD` has. `git stash` makes one too.
+    pub resets: u32,
+    /// The clean filters that the box's git has a command for.
+    pub filters: Vec<String>,
+    /// The content of `info/exclude`.
+    #[serde(with = "serde_bytes")]
+    pub exclude: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    /// The repository's directory in the workspace.
+    pub path: RelPath,
+    pub head: Head,
+    pub refs: BTreeMap<RefName, Oid>,
+    /// A hash of the index's entries. It is unknown without git.
+    pub index: Option<Hash>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Head {
+    Branch(RefName),
+    Detached(Oid),
+}
+
+/// What the receiving side is to do at one path. A list of changes is sorted by path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    pub path: RelPath,
+    /// What must still be there.
+    pub from: Option<State>,
+    pub to: Option<State>,
+    pub role: Role,
+}
+
+/// Where the content of a change comes from, and what the change means for the baseline.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// The path becomes what the sending side has.
+    Update,
+    /// The same, where the host's file has uncommitted work of the host's own. The new version still holds that work.
+    UpdateOverWork,
+    /// The host's uncommitted work, merged with the box's version, which is given here and becomes the baseline.
+    Merged(Box<State>),
+    /// The box's side of a conflict at the given path. The baseline of that path becomes the box's side.
+    ConflictCopy(Box<RelPath>),
+    /// The same for a name that this filesystem can never hold, which therefore stays out of the baseline.
+    AliasCopy(Box<RelPath>),
+    /// A change that the other side knows nothing of, so the baseline stays.
+    Local,
+    /// The removal of a conflict's copy. It waits until every other change has been made.
+    Cleanup,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Done,
+    /// The path no longer had what the change expected, and was left as it is.
+    Overtaken,
+    /// The change was not made, and a finding says why.
+    Skipped,
+}
+
+/// The host's request in a push. The changes follow, and then a stream. Its source 0 is the tree, and each further
+/// source has files for the git directory of one update.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PushOrder {
+    /// Whether the host has a baseline for the box's pairing.
+    pub is_paired: bool,
+    pub force: bool,
+    pub updates: Vec<RepoUpdate>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RepoUpdate {
+    pub path: RelPath,
+    pub refs: Vec<(RefName, Option<Oid>)>,
+    /// The new `HEAD`. The stream then has the index too.
+    pub head: Option<Head>,
+}
+
+/// The box's last message in a push. The outcome of each change follows.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PushResult {
+    pub pairing: Pairing,
+    /// Whether every update of a repository was made.
+    pub has_updated: bool,
+    pub receipt: Receipt,
+}
+
+/// The host's request for objects of one repository. They come as one further source of the stream.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ObjectRequest {
+    pub path: RelPath,
+    pub wants: Vec<Oid>,
+    pub haves: Vec<Oid>,
+    pub wants_lfs: bool,
+}
+
+/// The name of a git object, in hexadecimal.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Oid(String);
+
+/// The whole name of a branch, a tag or a remote's branch, as git allows it, and printable.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RefName(String);
+
+pub const HEADS: &str = "refs/heads/";
+pub const TAGS: &str = "refs/tags/";
+pub const REMOTES: &str = "refs/remotes/";
+
+impl TryFrom<String> for Oid {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_hex = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        let is_fit = is_hex && matches!(text.len(), 40 | 64) && text.bytes().any(|byte| byte != b'0');
+        is_fit.then_some(Self(text)).ok_or("no object's name")
+    }
+}
+
+impl TryFrom<String> for RefName {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_bad_part = |part: &str| part.is_empty() || part.starts_with('.') || part.ends_with(".lock");
+        let is_fit = [HEADS, TAGS, REMOTES].iter().any(|kind| text.starts_with(kind))
+            && text.len() < 1024
+            && is_printable(&text)
+            && !text.contains([' ', '~', '^', ':', '?', '*', '[', '\\'])
+            && !(text.contains("..") || text.contains("@{") || text.ends_with('.'))
+            && !text.split('/').any(is_bad_part);
+        is_fit.then_some(Self(text)).ok_or("no ref's name")
+    }
+}
+
+impl State {
+    pub fn is_directory(&self) -> bool {
+        *self == Self::Directory
+    }
+
+    /// Whether it is a file or a symlink.
+    pub fn is_content(&self) -> bool {
+        matches!(self, Self::File { .. } | Self::Symlink(_))
+    }
+
+    pub fn size(&self) -> u64 {
+        if let Self::File { size, .. } = self { *size } else { 0 }
+    }
+
+    pub fn is_executable(&self) -> bool {
+        matches!(self, Self::File { is_executable: true, .. })
+    }
+
+    /// Compares without the executable bit, which some filesystems choose themselves.
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::File { hash, .. }, Self::File { hash: other, .. }) => hash == other,
+            _ => self == other,
+        }
+    }
+}
+
+impl Change {
+    pub fn new(path: RelPath, from: Option<State>, to: Option<State>) -> Self {
+        Self { path, from, to, role: Role::Update }
+    }
+
+    /// The path that the new content has on the sending side.
+    pub fn source(&self) -> &RelPath {
+        match &self.role {
+            Role::ConflictCopy(path) | Role::AliasCopy(path) => path,
+            _ => &self.path,
+        }
+    }
+
+    /// Whether it writes, replaces or deletes a file or a symlink.
+    pub fn touches_content(&self) -> bool {
+        self.from.iter().chain(&self.to).any(State::is_content)
+    }
+
+    /// Whether `found` is what the change leaves at its path.
+    pub fn has_result(&self, found: Option<&State>) -> bool {
+        match (found, &self.to) {
+            (Some(found), Some(to)) => found == to || (found.has_same_content(to) && Some(found) != self.from.as_ref()),
+            (found, to) => found.is_none() && to.is_none(),
+        }
+    }
+}
+
+impl Oid {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        String::from_utf8(text.trim_ascii().into()).ok()?.try_into().ok()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl RefName {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        String::from_utf8(text.trim_ascii().into()).ok()?.try_into().ok()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_in(&self, kind: &str) -> bool {
+        self.0.starts_with(kind)
+    }
+
+    /// Without its kind.
+    pub fn short(&self) -> &str {
+        self.0.splitn(3, '/').last().unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Oid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for RefName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Head {
+    pub fn branch(&self) -> Option<&RefName> {
+        if let Self::Branch(name) = self { Some(name) } else { None }
+    }
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Branch(name) => name.as_str(),
+            Self::Detached(oid) => oid.as_str(),
+        }
+    }
+}
+
+impl History {
+    /// `None` on a branch that has no commit yet.
+    pub fn commit(&self) -> Option<&Oid> {
+        match &self.head {
+            Head::Branch(name) => self.refs.get(name),
+            Head::Detached(oid) => Some(oid),
+        }
+    }
+
+    pub fn tips(&self) -> impl Iterator<Item = &Oid> {
+        self.refs.values().chain(self.commit())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_can_pass_for_an_option_a_path_or_a_second_line() {
+        assert_eq!(RefName::parse(b"refs/heads/a/b\n").unwrap().short(), "a/b");
+        for name in ["HEAD", "refs/replace/a", "refs/heads/../../config", "refs/heads/a\nb", "refs/heads/", "-x"] {
+            assert_eq!(RefName::parse(name.as_bytes()), None, "{name}");
+        }
+        for oid in ["--all", "HEAD", &"0".repeat(40), &"a".repeat(39)] {
+            assert_eq!(Oid::parse(oid.as_bytes()), None, "{oid}");
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! What the host's git says of the commits that have come from a box.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use boxhome_copy::cannot;
+use boxhome_fs::{Error, ErrorCode, RelPath, Stamp, view};
+
+use crate::apply::staging::Staging;
+use crate::git::index::{EXECUTABLE_MODE, EntryChange, SUBMODULE_MODE, SYMLINK_MODE};
+use crate::git::{Repo, filters, refs};
+use crate::ignores::{self, Matcher, RuleTexts};
+use crate::kept_back::KeptBack;
+use crate::listing::{self, Side};
+use crate::messages::{Item, Oid, Repository, State};
+use crate::plan::pull_refs::{self, Facts, Histories, Objection};
+use crate::tree::Tree;
+
+/// A branch with a larger new file is left for git to check out.
+const MAX_BLOB_BYTES: u64 = 32 << 20;
+/// The attributes with which a file differs from its blob.
+const CONVERSIONS: [&str; 4] = ["filter", "ident", "working-tree-encoding", "eol"];
+
+pub struct Observer<'o> {
+    pub tree: &'o mut Tree,
+    pub rules: &'o RuleTexts,
+    pub remote: &'o Side,
+    /// What earlier pulls have stored.
+    pub known: &'o KeptBack,
+    /// What the commits would make the host send, and what it therefore has to keep back from now on.
+    pub kept_back: KeptBack,
+    /// The files that the box's own commit adds although the host ignores them.
+    pub committed_ignored: BTreeSet<RelPath>,
+}
+
+impl Observer<'_> {
+    pub fn facts(&mut self, repo: &Repo<'_>, sides: Histories<'_>, label: &str) -> Result<Facts, Error> {
+        let mut facts =
+            Facts { ancestry: repo.ancestry(sides.questions())?, is_midway: repo.is_midway(), ..Facts::default() };
+        if sides.tips().next().is_none() && sides.theirs.stashes.is_empty() {
+            return Ok(facts);
+        }
+        facts.busy = repo.busy_branches()?;
+        facts.kept = refs::list(repo, &[&pull_refs::kept_prefix(label)])?;
+        let new_stashes = sides.theirs.stashes.iter().filter(|stash| facts.kept.values().all(|kept| kept != *stash));
+        for stash in repo.known_commits(new_stashes)? {
+            self.note_widening(repo, &repo.stash_diff(&stash)?)?;
+        }
+        for tip in repo.known_commits(sides.tips())? {
+            let diff = repo.diff(repo.history.commit(), &tip)?;
+            let ignored = self.note_widening(repo, &diff)?;
+            let is_own = |path: &&RelPath| {
+                self.tree.look(path).is_ok_and(|ours| ours.is_some() && ours.as_ref() != self.remote.get(path))
+            };
+            if let Some(path) = ignored.iter().find(is_own) {
+                facts.unfit_to_check_out.insert(tip.clone(), Objection::TracksIgnored(path.clone()));
+            }
+            if sides.theirs.history.commit() == Some(&tip) || sides.checked_out_tip() == Some(&tip) {
+                self.committed_ignored.extend(ignored);
+            }
+            if sides.checked_out_tip() == Some(&tip) && sides.theirs.history.commit() != Some(&tip)
+                || sides.theirs.is_midway
+            {
+                facts.has_plain_blobs |= sides.checked_out_tip() == Some(&tip) && has_plain_blobs(repo, &diff)?;
+            }
+            facts.unfit.extend(unfiltered(repo, sides.theirs, &tip)?.map(|objection| (tip, objection)));
+        }
+        Ok(facts)
+    }
+
+    /// Notes how some changes to a repository's tree would widen what a push sends. Returns the paths that they add and
+    /// that the host ignores or keeps back.
+    pub fn note_widening(&mut self, repo: &Repo<'_>, diff: &[EntryChange]) -> Result<Vec<RelPath>, Error> {
+        let (workspace, outside) = (&self.tree.path, |change: &EntryChange| repo.history.path.join(&change.path));
+        let rule_files: Vec<_> = diff.iter().filter(|change| ignores::is_ignore_file(&change.path)).collect();
+        if !rule_files.is_empty() {
+            let mut texts = BTreeMap::new();
+            for change in rule_files {
+                let blob = change.new.as_ref().filter(|entry| ![SYMLINK_MODE, SUBMODULE_MODE].contains(&entry.mode));
+                let text = blob.map(|entry| repo.blob(&entry.oid, ignores::MAX_BYTES)).transpose()?;
+                texts.insert(outside(change), text.flatten().unwrap_or_default());
+            }
+            let after = self.rules.with_files(workspace, texts.iter().map(|(path, text)| (path, &text[..])));
+            self.kept_back.add_rules(self.rules, after);
+        }
+        let (mut matcher, mut is_loosened) = (Matcher::new(workspace, self.rules), self.known.loosened(workspace));
+        let added = diff.iter().filter(|change| change.new.is_some() && !repo.index.has(change.path.as_bytes()));
+        let if_ignored = |change: &EntryChange| {
+            let (path, is_directory) =
+                (outside(change), change.new.as_ref().is_some_and(|new| new.mode == SUBMODULE_MODE));
+            (matcher.ignores(&path, is_directory) || is_loosened(&path, is_directory)).then_some(path)
+        };
+        let ignored: Vec<_> = added.filter_map(if_ignored).collect();
+        self.kept_back.names.extend(ignored.iter().map(|path| workspace.join(path)));
+        Ok(ignored)
+    }
+}
+
+/// Finds a file that the box has committed without a clean filter which the host has for it. Where the filter encrypts,
+/// the box's word that it has one too does not count, and neither may its commits change which files are encrypted.
+pub fn unfiltered(repo: &Repo<'_>, theirs: &Repository, tip: &Oid) -> Result<Option<Objection>, Error> {
+    let mut lacking = repo.filters();
+    lacking.retain(|filter| filters::encrypts(filter) || !theirs.filters.contains(filter));
+    if lacking.is_empty() {
+        return Ok(None);
+    }
+    let paths = repo.incoming_paths(tip)?;
+    let outside = |path: &RelPath| repo.history.path.join(path);
+    if let Some((path, filter)) = repo.filtered(&lacking, &paths)?.pop_first() {
+        return Ok(Some(Objection::Unfiltered(outside(&path), filter)));
+    }
+    let Some(attributes) = paths.iter().find(|path| filters::is_attributes(path)) else { return Ok(None) };
+    lacking.retain(|filter| filters::encrypts(filter));
+    Ok(repo.uses_any(&lacking)?.then(|| Objection::Attributes(outside(attributes))))
+}
+
+/// Whether each new file of a diff is its blob as it stands.
+fn has_plain_blobs(repo: &Repo<'_>, diff: &[EntryChange]) -> Result<bool, Error> {
+    let is_submodule =
+        |change: &EntryChange| change.old.iter().chain(&change.new).any(|entry| entry.mode == SUBMODULE_MODE);
+    let converts_all = repo.is_on("core.autocrlf") || repo.setting("core.eol") == Some(b"crlf");
+    let changes_attributes = diff.iter().any(|change| filters::is_attributes(&change.path));
+    if converts_all || changes_attributes || diff.iter().any(is_submodule) {
+        return Ok(false);
+    }
+    let blobs: Vec<_> = diff.iter().filter_map(|change| Some(&change.new.as_ref()?.oid)).collect();
+    let attributes = repo.attributes(&CONVERSIONS, diff.iter().map(|change| &change.path))?;
+    Ok(attributes.iter().all(|(_, name, value)| name == "eol" && value == "lf")
+        && (blobs.is_empty() || repo.blob_sizes(&blobs)?.iter().all(|&size| size <= MAX_BLOB_BYTES)))
+}
+
+/// Makes a repository's part of `remote` what the baseline would be once `commit` is checked out, and stages its files.
+pub fn take_files_from(
+    repo: &Repo<'_>,
+    commit: &Oid,
+    base: &[Item],
+    remote: &mut Side,
+    staging: &mut Staging,
+) -> Result<(), Error> {
+    let top = &repo.history.path;
+    let diff = repo.diff(repo.history.commit(), commit)?;
+    let written: Vec<_> =
+        diff.iter().filter_map(|change| Some((top.join(&change.path), change.new.as_ref()?))).collect();
+    let mut updates: BTreeMap<_, _> = diff.iter().map(|change| (top.join(&change.path), None)).collect();
+    repo.read_blobs(
+        &written.iter().map(|(_, entry)| &entry.oid).collect::<Vec<_>>(),
+        MAX_BLOB_BYTES,
+        |at, content| {
+            let (path, entry) = &written[at];
+            let stamp =
+                Stamp { mode: if entry.mode == EXECUTABLE_MODE { 0o755 } else { 0o644 }, modified: view::now() };
+            let state = match entry.mode {
+                SYMLINK_MODE => State::Symlink(content.into()),
+                _ => staging.add(path, stamp, content).map_err(|error| cannot("write", &repo.top, &error))?,
+            };
+            updates.insert(path.clone(), Some(state));
+            Ok(())
+        },
+    )?;
+    remote.items.retain(|item| !listing::is_below(&item.path, top));
+    remote.items.extend(listing::below(base, top, |item| item.path.as_bytes()).iter().cloned());
+    remote.items.sort_unstable_by(|one, other| one.path.cmp(&other.path));
+    remote.amend(updates.into_iter().collect());
+    let unfit = |why| ErrorCode::Io.because(format!("cannot take the files of {commit} for {}: {why}", repo.top));
+    remote.items = listing::into_tree(std::mem::take(&mut remote.items)).map_err(unfit)?;
+    Ok(())
+}

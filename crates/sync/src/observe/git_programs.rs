@@ -1,0 +1,205 @@
+//! What the host's git would run or obey in the tree, and what the host's `PATH` has there.
+
+use std::collections::HashSet;
+use std::{env, fs};
+
+use boxhome_copy::Site;
+use boxhome_fs::{AbsPath, RelPath, case, lookup};
+use serde::Deserialize;
+
+use super::{in_tree, is_named_like_a_script, named_paths, scripts_of_interpreters, words};
+use crate::check::unsafe_entry::UnsafeRules;
+use crate::git::{Repo, Setting};
+use crate::scan::Workspace;
+
+/// git runs the value of a key whose last part ends in one of these.
+const COMMAND_KEYS: [&str; 22] = [
+    "askpass",
+    "browser",
+    "clean",
+    "cmd",
+    "command",
+    "difffilter",
+    "driver",
+    "editor",
+    "external",
+    "fsmonitor",
+    "gitproxy",
+    "helper",
+    "pager",
+    "path",
+    "process",
+    "program",
+    "receivepack",
+    "smtpserver",
+    "smudge",
+    "textconv",
+    "tunnel",
+    "uploadpack",
+];
+/// The keys that name a file which git reads rules from.
+const FILE_KEYS: [&str; 3] = ["core.attributesfile", "core.excludesfile", "gpg.ssh.allowedsignersfile"];
+/// The hooks of githooks(5).
+const HOOKS: [&str; 28] = [
+    "applypatch-msg",
+    "commit-msg",
+    "fsmonitor-watchman",
+    "p4-changelist",
+    "p4-post-changelist",
+    "p4-pre-submit",
+    "p4-prepare-changelist",
+    "post-applypatch",
+    "post-checkout",
+    "post-commit",
+    "post-index-change",
+    "post-merge",
+    "post-receive",
+    "post-rewrite",
+    "post-update",
+    "pre-applypatch",
+    "pre-auto-gc",
+    "pre-commit",
+    "pre-merge-commit",
+    "pre-push",
+    "pre-rebase",
+    "pre-receive",
+    "prepare-commit-msg",
+    "proc-receive",
+    "push-to-checkout",
+    "reference-transaction",
+    "sendemail-validate",
+    "update",
+];
+/// What the hooks of other managers than Lefthook read.
+const MANAGER_FILES: [&str; 6] = [
+    ".pre-commit-config.yaml",
+    ".pre-commit-config.yml",
+    "prek.toml",
+    ".overcommit.yml",
+    ".local-overcommit.yml",
+    ".git-hooks",
+];
+
+pub fn unsafe_rules(site: &Site<'_>, workspace: &Workspace<'_>) -> UnsafeRules {
+    let top = &workspace.tree.path;
+    let repos = || workspace.repos.iter().chain(&workspace.around);
+    let own = site.environment.git_settings(site.home.as_ref()).files.into_iter().chain(site.state_folder().ok());
+    let mut named: HashSet<_> = repos().flat_map(obeyed_by).chain(own).collect();
+    let below_top = |paths: Vec<RelPath>| paths.into_iter().filter(|path| !path.is_empty()).collect();
+
+    let directories = site.environment.get("PATH").into_iter().flat_map(env::split_paths);
+    let search_path: Vec<_> = directories.map(|directory| top.join(directory)).collect();
+    let searched = in_tree(site, top, &search_path);
+    let listed =
+        search_path.iter().filter(|_| !searched.is_empty()).filter_map(|directory| fs::read_dir(directory).ok());
+    let listed: Vec<_> = listed.flatten().flatten().collect();
+    let programs = listed.iter().filter_map(|entry| RelPath::new(entry.file_name().as_encoded_bytes()).ok());
+    // One of git's own programs may be a symlink to anywhere in the tree.
+    let is_gits =
+        |entry: &&fs::DirEntry| entry.file_name().as_encoded_bytes().split(|&byte| byte == b'-').next() == Some(b"git");
+    named.extend(
+        listed.iter().filter(is_gits).filter_map(|entry| AbsPath::new(entry.path())).filter(|path| path.is_symlink()),
+    );
+    UnsafeRules {
+        obeyed: below_top(in_tree(site, top, &named)),
+        git_directories: below_top(in_tree(site, top, repos().flat_map(|repo| [&repo.own, &repo.common]))),
+        programs: programs.map(|name| case::folded(&name)).collect(),
+        searched,
+    }
+}
+
+fn obeyed_by(repo: &Repo<'_>) -> Vec<AbsPath> {
+    let mut hook_directories = vec![repo.common.join("hooks")];
+    let mut paths = vec![repo.own.clone(), repo.common.clone(), repo.top.join(".lfsconfig")];
+    for setting in &repo.settings {
+        let (key, value) = (&setting.key[..], &setting.value);
+        paths.extend(setting.file.clone());
+        if key == "core.hookspath" || key == "init.templatedir" {
+            hook_directories.push(repo.path_in(&repo.top, value));
+        } else if key.starts_with("include") {
+            let directory = setting.file.as_ref().and_then(AbsPath::parent);
+            paths.extend(directory.map(|directory| repo.path_in(&directory, value)));
+        } else if FILE_KEYS.contains(&key) {
+            paths.push(repo.path_in(&repo.top, value));
+        } else if is_command(setting) {
+            paths.extend(programs_in(repo, value, key.starts_with("alias.")));
+        }
+    }
+    let mut has_hooks = repo.settings.iter().any(|setting| setting.key.starts_with("hook."));
+    for directory in hook_directories {
+        // Husky's hooks run those of the directory above.
+        let above = directory.parent().filter(|_| directory.ends_with("_"));
+        has_hooks |= HOOKS.iter().any(|hook| directory.join(hook).exists());
+        for directory in above.into_iter().chain([directory]) {
+            // Each hook may be a symlink into the tree. If the directory is the tree's top, only the hooks are withheld.
+            paths.extend(HOOKS.map(|hook| directory.join(hook)));
+            if fs::canonicalize(&directory).is_ok_and(|real| repo.top.starts_with(real)) {
+                continue;
+            }
+            let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
+            paths.extend(entries.map(|entry| directory.join(entry.file_name())));
+            paths.push(directory);
+        }
+    }
+    if has_hooks {
+        paths.extend(MANAGER_FILES.map(|name| repo.top.join(name)));
+        paths.extend(lefthook_files(&repo.top));
+    }
+    paths
+}
+
+fn is_command(setting: &Setting) -> bool {
+    let (section, name) = setting.section_and_name();
+    COMMAND_KEYS.iter().any(|ending| name.ends_with(ending)) || section == "pager" || setting.value.starts_with(b"!")
+}
+
+/// The files that a command line names, or would name if the box made them. An alias may well read any file of the
+/// project, so there only programs count.
+fn programs_in(repo: &Repo<'_>, line: &[u8], is_alias: bool) -> Vec<AbsPath> {
+    // A value may also be one path with spaces in it, or quote such a path.
+    let quoted = shlex::bytes::split(line.strip_prefix(b"!").unwrap_or(line)).unwrap_or_default();
+    let spaced = quoted.iter().map(Vec::as_slice).chain([line]).map(|word| repo.path_in(&repo.top, word));
+    let mut paths: Vec<_> = spaced.filter(|path| path.is_file()).collect();
+    for word in words(line) {
+        let could_be_made = |path: &AbsPath| !path.exists() && (word.contains(&b'/') || is_named_like_a_script(path));
+        let named = named_paths(&repo.top, word).chain([repo.path_in(&repo.top, word)]);
+        paths.extend(named.filter(|path| path.is_file() || could_be_made(path)));
+    }
+    paths.retain(|path| !is_alias || !path.exists() || lookup::is_executable(path) || is_named_like_a_script(path));
+    let scripts = scripts_of_interpreters(line).flat_map(|word| named_paths(&repo.top, word));
+    paths.extend(scripts.filter(|path| !path.is_dir()));
+    paths
+}
+
+/// The keys of Lefthook's settings that name further files.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Lefthook {
+    extends: Vec<String>,
+    rc: Option<String>,
+    source_dir: Option<String>,
+    source_dir_local: Option<String>,
+}
+
+/// Every name that Lefthook reads settings from, its directories of scripts, and what the present settings name. A
+/// path may be a glob.
+fn lefthook_files(top: &AbsPath) -> HashSet<AbsPath> {
+    let stems = ["lefthook", ".lefthook", ".config/lefthook"].map(|name| [name.to_string(), format!("{name}-local")]);
+    let files =
+        |stem: &String| ["yml", "yaml", "toml", "json", "jsonc"].map(|ending| top.join(format!("{stem}.{ending}")));
+    let mut unread: Vec<_> = stems.iter().flatten().flat_map(files).collect();
+    let mut paths: HashSet<_> =
+        stems.iter().flatten().filter(|stem| stem.starts_with('.')).map(|stem| top.join(stem)).collect();
+    while let Some(file) = unread.pop() {
+        if !paths.insert(file.clone()) || !file.is_file() {
+            continue;
+        }
+        let text = fs::read_to_string(&file).unwrap_or_default();
+        let is_toml = file.extension().is_some_and(|extension| extension == "toml");
+        let parsed = if is_toml { toml::from_str(&text).ok() } else { serde_saphyr::from_str(&text).ok() };
+        let Lefthook { extends, rc, source_dir, source_dir_local } = parsed.unwrap_or_default();
+        unread.extend(extends.iter().map(|named| top.join(named)));
+        paths.extend([rc, source_dir, source_dir_local].iter().flatten().map(|named| top.join(named)));
+    }
+    paths
+}

@@ -1,0 +1,184 @@
+//! Reading what a plan and its check have to know of the host, besides its listing. Nothing here decides anything.
+
+pub mod commits;
+pub mod git_programs;
+mod named_programs;
+pub mod outgoing;
+pub mod settings;
+pub mod work;
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_copy::Site;
+use boxhome_fs::{AbsPath, Kind, RelPath};
+
+use crate::baseline::Pending;
+use crate::check::unsafe_entry::{self, REPOSITORY_PARTS};
+use crate::listing::{self, AncestorSearch, Side};
+use crate::messages::State;
+use crate::plan::conflict_copy;
+use crate::tree::{self, Tree};
+
+/// The programs and the commands of a shell or of direnv that run the file which they are given.
+const INTERPRETERS: [&str; 16] = [
+    "bash",
+    "dash",
+    "dotenv",
+    "dotenv_if_exists",
+    "fish",
+    "lua",
+    "node",
+    "perl",
+    "php",
+    "python",
+    "ruby",
+    "sh",
+    "source",
+    "source_env",
+    "source_env_if_exists",
+    "zsh",
+];
+
+/// Looks at paths that the listing has passed over, and adds what is there to the unlisted entries.
+pub struct Prober<'t> {
+    tree: &'t mut Tree,
+    unlisted_above: AncestorSearch<()>,
+    /// The ignored directories that have been searched for the parts of a repository.
+    searched: HashSet<RelPath>,
+}
+
+impl<'t> Prober<'t> {
+    pub fn new(tree: &'t mut Tree) -> Self {
+        Self { tree, unlisted_above: AncestorSearch::default(), searched: HashSet::new() }
+    }
+
+    /// Whether the listing cannot tell what is at a path.
+    fn is_unseen(&mut self, path: &RelPath) -> bool {
+        let side = &self.tree.side;
+        let is_unlisted = |directory: &RelPath| side.unlisted.get(directory).map(drop);
+        listing::find(&side.items, path).is_none()
+            && (side.unlisted.contains_key(path) || self.unlisted_above.find(path, is_unlisted).is_some())
+    }
+
+    /// Notes whether a path exists, without reading it.
+    pub fn peek(&mut self, path: &RelPath) {
+        if self.is_unseen(path) && !self.tree.side.unlisted.contains_key(path) {
+            let state = match self.tree.peek(path) {
+                Ok(inode) if inode.is_folder() => State::Directory,
+                Err(error) if tree::is_absence(&error) => return,
+                _ => State::Unknown,
+            };
+            self.tree.side.unlisted.insert(path.clone(), state);
+        }
+    }
+
+    /// Notes what is at a path.
+    pub fn read(&mut self, path: &RelPath) {
+        if self.is_unseen(path) {
+            match self.tree.look(path).unwrap_or(Some(State::Unknown)) {
+                Some(state) => self.tree.side.unlisted.insert(path.clone(), state),
+                None => self.tree.side.unlisted.remove(path),
+            };
+        }
+    }
+
+    pub fn read_pending(&mut self, pending: &[Pending]) {
+        for one in pending {
+            self.read(&one.path);
+            one.copy().into_iter().for_each(|copy| self.read(copy));
+        }
+    }
+
+    /// Notes all that bears on writing the box's version of a path.
+    pub fn read_around(&mut self, path: &RelPath, remote: &Side, label: &str) {
+        if self.is_unseen(path) {
+            self.read(path);
+            let mut directory = path.split().0;
+            while self.is_unseen(&directory) && self.searched.insert(directory.clone()) {
+                self.peek(&directory);
+                let parts = REPOSITORY_PARTS.iter().filter_map(|part| directory.child(part.as_bytes()).ok());
+                parts.collect::<Vec<_>>().iter().for_each(|part| self.peek(part));
+                directory = directory.split().0;
+            }
+            for copy in conflict_copy::names(path, label) {
+                self.peek(&copy);
+                if !self.tree.side.unlisted.contains_key(&copy) {
+                    break;
+                }
+            }
+        }
+        if let Some(State::Symlink(text)) = remote.get(path) {
+            let symlinks_at = |step: &RelPath| {
+                let theirs = remote.get(step).and_then(symlink_text);
+                self.read_symlink(step).into_iter().chain(theirs).collect()
+            };
+            unsafe_entry::follow(path, text, symlinks_at, |_| false);
+        }
+    }
+
+    fn read_symlink(&mut self, path: &RelPath) -> Option<Vec<u8>> {
+        if self.is_unseen(path) && self.tree.peek(path).is_ok_and(|inode| inode.kind == Kind::Link) {
+            self.read(path);
+        }
+        self.tree.side.get(path).and_then(symlink_text)
+    }
+}
+
+fn symlink_text(state: &State) -> Option<Vec<u8>> {
+    if let State::Symlink(text) = state { Some(text.clone()) } else { None }
+}
+
+/// Where some paths lead and the symlinks on their way, as far as those are in the tree. The results are folded.
+fn in_tree<'p>(site: &Site<'_>, workspace: &AbsPath, paths: impl IntoIterator<Item = &'p AbsPath>) -> Vec<RelPath> {
+    let inside = |path: AbsPath| RelPath::new(path.strip_prefix(workspace).ok()?.as_os_str().as_bytes()).ok();
+    // The box can make a missing directory, and `..` after it then leads back out.
+    let both = |path: &AbsPath| {
+        [site.resolve(path), without_parents(path).map(|path| site.resolve(&path)).unwrap_or_default()]
+    };
+    let steps = paths.into_iter().flat_map(both).flatten();
+    steps.filter_map(inside).map(|path| unsafe_entry::folded_path(&path)).collect()
+}
+
+/// A path with each `..` taken out, together with the name before it. Returns `None` if it has none.
+fn without_parents(path: &AbsPath) -> Option<AbsPath> {
+    let step = |at: AbsPath, name: &OsStr| if name == ".." { at.parent().unwrap_or(at) } else { at.join(name) };
+    path.iter().any(|name| name == "..").then(|| path.iter().fold(AbsPath::root(), step))
+}
+
+/// The first argument of each interpreter in a command line, options aside.
+fn scripts_of_interpreters(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let is_interpreter = |word: &[u8]| {
+        let name = word.rsplit(|&byte| byte == b'/').next().unwrap_or(word);
+        let version = name.iter().rev().take_while(|byte| b"0123456789.".contains(byte)).count();
+        word == b"." || INTERPRETERS.iter().any(|known| known.as_bytes() == &name[..name.len() - version])
+    };
+    let words: Vec<_> = words(line).collect();
+    let script = |at: usize| {
+        let mut arguments = words[at + 1..].iter().take_while(|word| !matches!(**word, b"-c" | b"-e" | b"-m"));
+        arguments.find(|word| !word.starts_with(b"-")).copied()
+    };
+    (0..words.len()).filter(|&at| is_interpreter(words[at])).filter_map(script).collect::<Vec<_>>().into_iter()
+}
+
+/// The words of a command line or of a settings file that could be paths.
+fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|byte| byte.is_ascii_whitespace() || b"\"'`;&|<>(){}[],=:!\\".contains(byte))
+        .filter(|word| !word.is_empty())
+}
+
+/// The paths that a word may name, for a command that runs in `directory`. What follows a variable, as in
+/// `$PROJECT/run.sh`, is taken to be in that directory too.
+fn named_paths(directory: &AbsPath, word: &[u8]) -> impl Iterator<Item = AbsPath> {
+    let after_variable = word.iter().position(|&byte| byte == b'/').filter(|&at| at == 0 || word[0] == b'$');
+    let spellings = [Some(word), after_variable.map(|at| &word[at + 1..])].into_iter().flatten();
+    spellings.filter(|word| !word.is_empty()).map(|word| directory.join(OsStr::from_bytes(word)))
+}
+
+/// Whether a file's name says that an interpreter runs it.
+fn is_named_like_a_script(path: &AbsPath) -> bool {
+    let extensions =
+        ["bash", "cjs", "fish", "js", "lua", "mjs", "mts", "php", "pl", "ps1", "py", "rb", "sh", "ts", "zsh"];
+    path.extension().is_some_and(|extension| extensions.iter().any(|known| extension.eq_ignore_ascii_case(known)))
+}

@@ -1,0 +1,99 @@
+//! The programs that settings files start without the user's asking: hooks, MCP servers and what a shell sources.
+
+use boxhome_fs::{AbsPath, lookup};
+use serde_json::Value;
+
+use super::{is_named_like_a_script, named_paths, scripts_of_interpreters, words};
+
+/// Each lies in a project's directory or in the home directory.
+pub const FILES: [&str; 20] = [
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".codex/config.toml",
+    ".codex/hooks.json",
+    ".cursor/hooks.json",
+    ".cursor/mcp.json",
+    ".devcontainer.json",
+    ".devcontainer/devcontainer.json",
+    ".envrc",
+    ".envrc.local",
+    ".gemini/settings.json",
+    ".mcp.json",
+    ".mise.local.toml",
+    ".mise.toml",
+    ".vscode/mcp.json",
+    ".vscode/tasks.json",
+    "mise.local.toml",
+    "mise.toml",
+    "opencode.json",
+    "opencode.jsonc",
+];
+/// What is under these keys is a rule or a description, or runs only when asked for.
+const IDLE_KEYS: [&str; 6] = ["permissions", "permission", "description", "instructions", "projects", "tasks"];
+/// The file that direnv reads for each of these, unless it is given another.
+const DIRENV_DEFAULTS: [(&str, &str); 5] = [
+    ("dotenv", ".env"),
+    ("dotenv_if_exists", ".env"),
+    ("flake", "flake.nix"),
+    ("nix", "default.nix"),
+    ("nix", "shell.nix"),
+];
+
+/// The programs that one of [`FILES`] names, when it is used in `directory`.
+pub fn named_by(name: &str, text: &[u8], directory: &AbsPath) -> Vec<AbsPath> {
+    let text = String::from_utf8_lossy(text);
+    let mut lines = Vec::new();
+    match parse(name, &text) {
+        Some(settings) if name == ".vscode/tasks.json" => {
+            let tasks = settings["tasks"].as_array().into_iter().flatten();
+            tasks.filter(|task| task["runOptions"]["runOn"] == "folderOpen").for_each(|task| strings(task, &mut lines));
+        }
+        Some(settings) => {
+            // mise sources these, whatever they are called.
+            let mut sourced = Vec::new();
+            ["source", "file"].iter().for_each(|key| strings(&settings["env"]["_"][key], &mut sourced));
+            lines.extend(sourced.iter().map(|file| format!("source {file}")));
+            strings(&settings, &mut lines);
+        }
+        None => lines.extend(text.lines().filter(|line| !line.trim_start().starts_with('#')).map(String::from)),
+    }
+    let mut programs: Vec<_> = lines.iter().flat_map(|line| programs_in(line.as_bytes(), directory)).collect();
+    if name.starts_with(".envrc") {
+        let is_used = |command: &str| lines.iter().any(|line| line.split_whitespace().any(|word| word == command));
+        let defaults = DIRENV_DEFAULTS.iter().filter(|(command, _)| is_used(command));
+        programs.extend(defaults.map(|(_, file)| directory.join(file)));
+    }
+    programs
+}
+
+/// Returns `None` for a script, and for a file that is not well-formed.
+fn parse(name: &str, text: &str) -> Option<Value> {
+    match name.rsplit('.').next()? {
+        "toml" => toml::from_str(text).ok(),
+        "json" | "jsonc" => jsonc_parser::parse_to_serde_value(text, &Default::default()).ok()?,
+        _ => None,
+    }
+}
+
+/// Collects all strings that may be a command line or a part of one.
+fn strings(value: &Value, found: &mut Vec<String>) {
+    match value {
+        Value::String(text) => found.push(text.clone()),
+        Value::Array(values) => values.iter().for_each(|value| strings(value, found)),
+        Value::Object(table) => {
+            table.iter().filter(|(key, _)| !IDLE_KEYS.contains(&&key[..])).for_each(|(_, value)| strings(value, found))
+        }
+        _ => {}
+    }
+}
+
+fn programs_in(line: &[u8], directory: &AbsPath) -> Vec<AbsPath> {
+    // A path with spaces in it is quoted, or is the whole value.
+    let quoted = shlex::bytes::split(line).unwrap_or_default();
+    let whole = Some(line).filter(|line| named_paths(directory, line).any(|path| path.is_file()));
+    let all = words(line).chain(quoted.iter().map(Vec::as_slice)).chain(whole).filter(|word| !word.contains(&b'*'));
+    let named = all.flat_map(|word| named_paths(directory, word));
+    let scripts = scripts_of_interpreters(line).flat_map(|word| named_paths(directory, word));
+    let programs = named.filter(|path| is_named_like_a_script(path) || lookup::is_executable(path));
+    programs.chain(scripts.filter(|path| !path.is_dir())).collect()
+}

@@ -1,0 +1,111 @@
+//! What a push must not send as it lies in the host's tree.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+
+use boxhome_copy::cannot;
+use boxhome_fs::{Error, RelPath};
+
+use crate::Filter;
+use crate::git::filters;
+use crate::kept_back::KeptBack;
+use crate::listing::AncestorSearch;
+use crate::messages::{Item, Repository, State};
+use crate::scan::{self, Workspace};
+use crate::scratch::Scratch;
+use crate::tree::{self, Substitute};
+
+/// A larger encrypted file stays on the host.
+const MAX_ENCRYPTED_BYTES: u64 = 32 << 20;
+
+/// The listed entries that git would still ignore, had no box changed the rules or the index.
+pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -> Result<BTreeSet<RelPath>, Error> {
+    if known.is_empty() {
+        return Ok(BTreeSet::new());
+    }
+    let Workspace { tree, repos, .. } = workspace;
+    let (mut is_loosened, mut is_included) = (known.loosened(&tree.path), filter.included());
+
+    let (is_listed, mut above) =
+        (|path: &RelPath| known.names.contains(&tree.path.join(path)), AncestorSearch::default());
+    let mut is_kept = |Item { path, state }: &Item| {
+        let is_named = is_listed(path) || above.find(path, |directory| is_listed(directory).then_some(())).is_some();
+        (is_named || (is_loosened(path, state.is_directory()) && !scan::is_tracked(repos, path)))
+            && !is_included(path, state.is_directory())
+    };
+    let mut kept: BTreeSet<_> =
+        tree.items().iter().filter(|item| is_kept(item)).map(|item| item.path.clone()).collect();
+
+    // What the user has staged goes to the box with the index anyway.
+    for repo in repos.iter().filter(|repo| !kept.contains(&repo.history.path)).collect::<Vec<_>>() {
+        let files = kept.iter().filter(|path| matches!(tree.side.get(path), Some(State::File { .. })));
+        let own = files.filter_map(|path| scan::repo_of(repos, path)).filter(|(other, _)| other.top == repo.top);
+        for inside in repo.as_staged(own.map(|(_, inside)| inside).collect())? {
+            kept.remove(&repo.history.path.join(&inside));
+        }
+    }
+    Ok(kept)
+}
+
+/// The files that pass through a clean filter which the box lacks.
+#[derive(Default)]
+pub struct Filtered {
+    /// For each filter, its first file and how many it has.
+    pub by_filter: BTreeMap<String, (RelPath, u64)>,
+    /// The encrypted files that have no version in the index to send, or whose plaintext the box expects.
+    pub unsendable: BTreeSet<RelPath>,
+    /// The latter. A box can claim any filter, so that alone gets it no plaintext.
+    pub unlocked_in_box: BTreeSet<RelPath>,
+}
+
+/// Lists each file that the repository encrypts as its encrypted blob, which is what a locked clone has. The box then
+/// gets no secret, and has no plaintext to commit.
+pub fn substitute_encrypted(
+    workspace: &mut Workspace<'_>,
+    theirs: &[Repository],
+    filter: &Filter,
+    scratch: &Scratch,
+) -> Result<Filtered, Error> {
+    let Workspace { tree, repos, .. } = workspace;
+    let (mut filtered, mut updates) = (Filtered::default(), Vec::new());
+    for repo in repos.iter() {
+        let theirs = theirs.iter().find(|theirs| theirs.history.path == repo.history.path);
+        let box_has = |name: &String| theirs.is_some_and(|theirs| theirs.filters.contains(name));
+        let mut lacking = repo.filters();
+        lacking.retain(|name| name != filters::LFS && (filters::encrypts(name) || !box_has(name)));
+        if lacking.is_empty() {
+            continue;
+        }
+        let files = tree.items().iter().filter(|item| matches!(item.state, State::File { .. }));
+        let own = files.filter_map(|item| scan::repo_of(repos, &item.path)).filter(|(other, _)| other.top == repo.top);
+        let paths: Vec<_> = own.map(|(_, inside)| inside).collect();
+        let (mut encrypted, mut is_included) = (Vec::new(), filter.included());
+        for (inside, name) in repo.filtered(&lacking, &paths)? {
+            let path = repo.history.path.join(&inside);
+            if box_has(&name) {
+                filtered.unlocked_in_box.extend((!is_included(&path, false)).then_some(path));
+                continue;
+            }
+            if filters::encrypts(&name) && !is_included(&path, false) {
+                filtered.unsendable.insert(path.clone());
+                encrypted.extend(repo.index.get(&inside).map(|entry| (path.clone(), entry.oid)));
+            }
+            filtered.by_filter.entry(name).or_insert((path, 0)).1 += 1;
+        }
+        repo.read_blobs(&encrypted.iter().map(|(_, oid)| oid).collect::<Vec<_>>(), MAX_ENCRYPTED_BYTES, |at, blob| {
+            let (path, file) = (&encrypted[at].0, scratch.directory()?.join(format!("encrypted-{}", updates.len())));
+            let mode = tree.peek(path).map_or(0o600, |inode| inode.mode);
+            let state = fs::write(&file, blob).and_then(|()| tree::substitute_state(&File::open(&file)?, mode));
+            updates.push(Ok((
+                Item { path: path.clone(), state: state.map_err(|error| cannot("write", &file, &error))? },
+                0,
+            )));
+            tree.substitutes.insert(path.clone(), Substitute::Path(file));
+            filtered.unsendable.remove(path);
+            Ok(())
+        })?;
+    }
+    tree.update(updates);
+    filtered.unsendable.extend(filtered.unlocked_in_box.iter().cloned());
+    Ok(filtered)
+}

@@ -1,0 +1,188 @@
+//! The three-way merge of two listings, by whole files. It is the same in both directions.
+//!
+//! Unless it is forced, a merge keeps these invariants:
+//!
+//! 1. A file or symlink of the target is replaced or deleted only if it is as the baseline has it.
+//! 2. Nothing changes that the source has not changed. What it cannot read, ignores or leaves out is not deleted.
+//! 3. After its changes the target is a tree: each entry lies in a directory, and no two names are one to its filesystem.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use boxhome_fs::{RelPath, case};
+
+use crate::baseline::ConflictReason;
+use crate::database;
+use crate::listing::{self, AncestorSearch, Side, non_directory};
+use crate::messages::{Change, Item, Role, State};
+
+#[derive(Debug, Default)]
+pub struct Merge {
+    /// Sorted by path, as the conflicts are.
+    pub changes: Vec<Change>,
+    pub conflicts: Vec<(Change, ConflictReason)>,
+    /// Where both sides have come to the same state by themselves.
+    pub agreed: Vec<(RelPath, Option<State>)>,
+}
+
+pub struct Sides<'a> {
+    pub source: &'a Side,
+    pub target: &'a Side,
+    pub base: &'a [Item],
+    /// The source wins wherever it has, or had, something.
+    pub force: bool,
+}
+
+/// Tells where a side has something that stands for all below it: `Unknown` or `Sparse`.
+#[derive(Default)]
+pub struct Opaque(AncestorSearch<State>);
+
+impl Opaque {
+    /// The state of a path, or that of the opaque entry which it lies in. Paths should come in sorted order.
+    pub fn state<'s>(&'s mut self, side: &'s Side, path: &RelPath) -> Option<&'s State> {
+        let is_opaque = |state: &&State| matches!(state, State::Unknown | State::Sparse);
+        let above = |directory: &RelPath| listing::find(&side.items, directory).filter(is_opaque).cloned();
+        side.get(path).or_else(|| self.0.find(path, above).map(|(_, state)| state))
+    }
+}
+
+impl Sides<'_> {
+    /// Decides each path by itself. `is_skipped` gets the paths in order, each with whether it is a directory.
+    pub fn compare(&self, mut is_skipped: impl FnMut(&RelPath, bool) -> bool) -> Merge {
+        let (mut merge, mut in_source, mut in_target) = (Merge::default(), Opaque::default(), Opaque::default());
+        for (path, to, was) in listing::pairs(&self.source.items, self.base) {
+            if to == was && !(self.force && to != self.target.get(path)) {
+                continue;
+            }
+            let is_hidden = match to {
+                Some(state) => matches!(state, State::Unknown | State::Sparse),
+                None => in_source.state(self.source, path).is_some(),
+            };
+            let is_skipped = [to, was].into_iter().flatten().any(|state| is_skipped(path, state.is_directory()));
+            if is_hidden || is_skipped || self.is_database_log(path) {
+                continue;
+            }
+            let found = in_target.state(self.target, path);
+            let (from, is_sparse) = (found.filter(|state| **state != State::Sparse), found == Some(&State::Sparse));
+            let (old, new) = (non_directory(was), non_directory(to));
+            // What a sparse checkout leaves out has not changed.
+            let ours = if is_sparse { old } else { non_directory(from) };
+            let is_about_a_directory = old.is_none() && new.is_none();
+            let change = || Change::new(path.clone(), from.cloned(), to.cloned());
+            if from == to || (to.is_none() && (from.is_none() || ours.is_some() == is_about_a_directory)) {
+                merge.agreed.push((path.clone(), to.cloned()));
+            } else if is_sparse && to == was {
+                // Even a forced push leaves a sparse checkout sparse.
+            } else if self.target.databases.iter().any(|one| one.path == *path && one.is_in_use) {
+                merge.conflicts.push((change(), ConflictReason::DatabaseInUse));
+            } else if self.force {
+                merge.changes.push(change());
+            } else if is_about_a_directory && ours.is_some() {
+                // Each file that was to go into the directory is a conflict of its own.
+            } else if ours != old && ours != new {
+                merge.conflicts.push((change(), ConflictReason::BothChanged));
+            } else {
+                merge.changes.push(change());
+            }
+        }
+        merge
+    }
+
+    /// A log belongs to its own side's database, and is neither sent nor deleted.
+    fn is_database_log(&self, path: &RelPath) -> bool {
+        let mut databases = self.source.databases.iter().chain(&self.target.databases);
+        databases.any(|one| database::is_companion_of(path.as_bytes(), one.path.as_bytes()))
+    }
+
+    /// Makes a conflict of each change that has something in its way. For a change that `may_clear` allows, what is in
+    /// the way is removed instead, if all of it is known.
+    pub fn find_obstacles(&self, merge: &mut Merge, may_clear: impl Fn(&RelPath) -> bool) {
+        let is_leaving = |one: &&Change| one.from.is_some() && non_directory(one.to.as_ref()).is_none();
+        let mut leaving: HashSet<_> = merge.changes.iter().filter(is_leaving).map(|one| one.path.clone()).collect();
+        let mut aliases = self.target.ignores_case.then(|| self.folded_names(&merge.changes));
+        let (mut above, mut added) = (AncestorSearch::default(), Vec::new());
+        merge.changes.retain(|change| {
+            let Some(to) = &change.to else { return true };
+            let file_at = |directory: &RelPath| non_directory(self.target.present(directory)).cloned();
+            let file_above = above.find(&change.path, file_at).filter(|(path, _)| !leaving.contains(path)).cloned();
+            let mut obstacles: Vec<_> = file_above.into_iter().collect();
+            if change.from == Some(State::Directory) {
+                let inside = listing::below(&self.target.items, &change.path, |item| item.path.as_bytes());
+                let staying = inside.iter().filter(|item| !leaving.contains(&item.path) && item.state != State::Sparse);
+                obstacles.extend(staying.map(|item| (item.path.clone(), item.state.clone())));
+                let is_unlisted = listing::find(&self.target.items, &change.path).is_none();
+                if is_unlisted || self.target.has_unlisted_below(&change.path) {
+                    obstacles.push((change.path.clone(), State::Unknown));
+                }
+            }
+            let is_known = obstacles.iter().all(|(_, state)| self.force || *state != State::Unknown);
+            // Directories with nothing in them are no one's work.
+            let are_empty = obstacles.iter().all(|(_, state)| state.is_directory());
+            if !obstacles.is_empty() && (are_empty || (is_known && may_clear(&change.path))) {
+                leaving.extend(obstacles.iter().map(|(path, _)| path.clone()));
+                added.extend(obstacles.drain(..).map(|(path, state)| Change::new(path, Some(state), None)));
+            }
+            let reason = match (obstacles.first(), &mut aliases) {
+                (Some((path, _)), _) if path.is_in(&change.path) => ConflictReason::InTheWay(change.path.clone()),
+                (Some((path, _)), _) => ConflictReason::InTheWay(path.clone()),
+                (None, Some(names)) if change.from.is_none() => {
+                    let other = names.entry(case::folded(&change.path)).or_insert_with(|| change.path.clone());
+                    if *other == change.path {
+                        return true;
+                    }
+                    ConflictReason::Alias(other.clone())
+                }
+                (None, _) => return true,
+            };
+            merge.conflicts.extend((!to.is_directory()).then(|| (change.clone(), reason)));
+            false
+        });
+        // What was in the way of a directory makes way for that directory, whose own change may have been passed over.
+        for change in &mut added {
+            let is_above = |other: &Change| other.to.is_some();
+            if listing::below(&merge.changes, &change.path, |one| one.path.as_bytes()).iter().any(is_above) {
+                change.to = Some(State::Directory);
+            }
+        }
+        merge.conflicts.retain(|(conflict, _)| !added.iter().any(|change| change.path == conflict.path));
+        merge.conflicts.sort_by(|(one, _), (other, _)| one.path.cmp(&other.path));
+        insert(&mut merge.changes, added);
+    }
+
+    /// Each name of the target that stays, by the form in which its filesystem compares names.
+    fn folded_names(&self, changes: &[Change]) -> HashMap<String, RelPath> {
+        let deleted: HashSet<_> = changes.iter().filter(|one| one.to.is_none()).map(|one| &one.path).collect();
+        let listed = self.target.items.iter().filter(|item| item.state != State::Sparse).map(|item| &item.path);
+        let names = listed.chain(self.target.unlisted.keys()).filter(|path| !deleted.contains(path));
+        names.map(|path| (case::folded(path), path.clone())).collect()
+    }
+}
+
+/// Adds changes to a sorted list, each in place of any that has its path.
+pub fn insert(changes: &mut Vec<Change>, added: Vec<Change>) {
+    if !added.is_empty() {
+        listing::amend(changes, added.into_iter().map(Ok), |change| &change.path);
+    }
+}
+
+/// Adds the directories that new entries need, and that the target neither has nor gets.
+pub fn add_directories(changes: &mut Vec<Change>, target: &Side) {
+    let (mut missing, mut last) = (BTreeSet::new(), RelPath::default());
+    for change in changes.iter().filter(|change| change.to.is_some()) {
+        let mut directory = change.path.split().0;
+        if directory == last {
+            continue;
+        }
+        last = directory.clone();
+        let is_planned = |path: &RelPath| {
+            changes.binary_search_by(|one| one.path.cmp(path)).is_ok_and(|at| changes[at].to.is_some())
+        };
+        while !directory.is_empty() && target.present(&directory).is_none() && !is_planned(&directory) {
+            if !missing.insert(directory.clone()) {
+                break;
+            }
+            directory = directory.split().0;
+        }
+    }
+    let create = |path| Change { role: Role::Local, ..Change::new(path, None, Some(State::Directory)) };
+    insert(changes, missing.into_iter().map(create).collect());
+}

@@ -1,0 +1,371 @@
+//! What a pull does to one repository of the host: which refs move, and whether the box's files belong in its tree.
+//!
+//! A branch only moves forward. All else that the box has made is kept under `refs/boxhome/`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use boxhome_fs::RelPath;
+
+use crate::baseline::RepoBase;
+use crate::git::objects::Ancestry;
+use crate::git::refs::{self, RefMove};
+use crate::messages::{HEADS, Head, History, Oid, REMOTES, RefName, Repository, TAGS};
+
+/// Both sides of a repository, and what they last had in common.
+#[derive(Clone, Copy)]
+pub struct Histories<'a> {
+    pub ours: &'a History,
+    pub theirs: &'a Repository,
+    pub base: Option<&'a RepoBase>,
+}
+
+/// What the host's git says, once the box's commits are there.
+#[derive(Debug, Default)]
+pub struct Facts {
+    pub ancestry: Ancestry,
+    /// The branches that another worktree, a merge or a rebase is using.
+    pub busy: BTreeSet<RefName>,
+    pub is_midway: bool,
+    /// The refs under `refs/boxhome/` that are this box's.
+    pub kept: BTreeMap<String, Oid>,
+    /// The commits that no branch of the host's may move to.
+    pub unfit: BTreeMap<Oid, Objection>,
+    /// The commits that the host may have as a branch, and may not have checked out.
+    pub unfit_to_check_out: BTreeMap<Oid, Objection>,
+    /// Whether the checked-out branch's new files can be taken from its blobs as they are.
+    pub has_plain_blobs: bool,
+}
+
+/// Why a ref of the box's does not become the host's.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Objection {
+    Tag,
+    Stash,
+    ConfusingName,
+    Diverged,
+    Busy,
+    /// The box's `HEAD` is on no branch, and the host's cannot follow it.
+    Detached,
+    /// The box committed this file without the named clean filter.
+    Unfiltered(RelPath, String),
+    /// The box committed this `.gitattributes` file, in a repository that encrypts some files.
+    Attributes(RelPath),
+    /// The commit tracks this path, where the host has an ignored file of its own.
+    TracksIgnored(RelPath),
+    /// The branch is checked out here and not in the box, and git would have to convert its files.
+    NeedsCheckout,
+}
+
+/// Where the files of a repository's tree come from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Files {
+    /// The box has the host's line of work checked out, so its files are merged.
+    Merge,
+    /// The box is elsewhere, and has moved the host's branch. The files follow that branch's commit.
+    FromCommit,
+    Stay,
+}
+
+/// Why the box's files are not merged.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Elsewhere {
+    /// The host has left this `HEAD`, which the box's work is for.
+    HostSwitched(Head),
+    BoxSwitched(Head),
+    /// The box has dropped commits that both had.
+    BoxRewound,
+    BoxMidway,
+}
+
+#[derive(Debug)]
+pub struct RepoPlan {
+    pub path: RelPath,
+    pub moves: Vec<RefMove>,
+    /// The host's `HEAD` afterwards, and its commit.
+    pub head: Head,
+    pub commit: Option<Oid>,
+    pub files: Files,
+    pub elsewhere: Option<Elsewhere>,
+    /// Whether the host has gone to another commit by itself since files were last merged, and ends on the box's. The
+    /// box's history then has every committed file of the host's.
+    pub has_caught_up: bool,
+    /// Whether the box has run `git reset` or `git stash` since then.
+    pub has_reset: bool,
+    /// What is to be reported: a ref's name, where the box's is kept, and why.
+    pub kept: Vec<(String, String, Objection)>,
+    pub base: RepoBase,
+}
+
+impl Objection {
+    /// A conflict is reported until it is resolved. Any other objection is a warning, and is reported once.
+    pub fn is_conflict(&self) -> bool {
+        matches!(
+            self,
+            Self::Diverged | Self::Busy | Self::Unfiltered(..) | Self::Attributes(_) | Self::TracksIgnored(_)
+        )
+    }
+}
+
+impl<'a> Histories<'a> {
+    /// The branches and tags that the box has moved, to somewhere else than the host has them.
+    pub fn moved(self) -> impl Iterator<Item = (&'a RefName, &'a Oid)> {
+        self.theirs.history.refs.iter().filter(move |&(name, oid)| {
+            let is_in = |history: &History| history.refs.get(name) == Some(oid);
+            !name.is_in(REMOTES) && !is_in(self.ours) && !self.base.is_some_and(|base| is_in(&base.history))
+        })
+    }
+
+    /// The box's `HEAD`, if it has switched to something else than the host has.
+    fn switched_head(self) -> Option<&'a Head> {
+        let head = &self.theirs.history.head;
+        (*head != self.ours.head && self.base.is_none_or(|base| base.history.head != *head)).then_some(head)
+    }
+
+    /// The commits and tags that the host may take, stashes aside.
+    pub fn tips(self) -> impl Iterator<Item = &'a Oid> {
+        self.moved().map(|(_, oid)| oid).chain(self.switched_head().and(self.theirs.history.commit()))
+    }
+
+    /// The pairs of commits whose ancestry a plan goes by.
+    pub fn questions(self) -> Vec<(&'a Oid, &'a Oid)> {
+        let branches = self.moved().filter(|(name, _)| !name.is_in(TAGS));
+        let mut pairs: Vec<_> = branches.filter_map(|(name, new)| self.ours.refs.get(name).zip(Some(new))).collect();
+        let (ours, theirs) = (self.ours.commit(), self.theirs.history.commit());
+        let merged = self.base.and_then(|base| base.box_commit.as_ref());
+        let detached =
+            self.base.and_then(|base| if let Head::Detached(oid) = &base.host_head { Some(oid) } else { None });
+        pairs.extend(
+            [ours.zip(theirs), self.checked_out_tip().zip(theirs), merged.zip(theirs), detached.zip(ours)]
+                .into_iter()
+                .flatten(),
+        );
+        pairs
+    }
+
+    /// The new commit of the branch that the host has checked out, if the box has moved it.
+    pub fn checked_out_tip(self) -> Option<&'a Oid> {
+        self.moved().find(|(name, _)| self.ours.head.branch() == Some(name)).map(|(_, oid)| oid)
+    }
+}
+
+/// The start of the names of the refs that are kept for a box.
+pub fn kept_prefix(label: &str) -> String {
+    format!("refs/boxhome/{label}/")
+}
+
+struct Planner<'a> {
+    sides: Histories<'a>,
+    facts: &'a Facts,
+    label: &'a str,
+    /// The host's history as the plan leaves it.
+    after: History,
+    /// The baseline's history as the plan leaves it.
+    base: History,
+    kept_moves: Vec<RefMove>,
+    kept: Vec<(String, String, Objection)>,
+}
+
+pub fn plan(sides: Histories<'_>, facts: &Facts, label: &str) -> RepoPlan {
+    let Histories { ours, theirs, base: was } = sides;
+    let mut base = theirs.history.clone();
+    base.index = base.index.or(was.and_then(|was| was.history.index));
+    base.refs
+        .retain(|name, oid| !name.is_in(REMOTES) || was.is_some_and(|was| was.history.refs.get(name) == Some(oid)));
+    let mut planner =
+        Planner { sides, facts, label, after: ours.clone(), base, kept_moves: Vec::new(), kept: Vec::new() };
+    sides.moved().for_each(|(name, new)| planner.move_ref(name, new));
+    planner.follow_head();
+    for stash in &theirs.stashes {
+        planner.keep(&format!("stash/{stash:.10}"), stash, Objection::Stash);
+    }
+
+    let elsewhere = planner.elsewhere();
+    let has_advanced = planner.after.commit() != ours.commit();
+    let files = match (&elsewhere, ours.head.branch().zip(sides.checked_out_tip())) {
+        (None, _) => Files::Merge,
+        (Some(_), Some(_)) if has_advanced && facts.has_plain_blobs => Files::FromCommit,
+        (Some(_), Some((name, new))) if has_advanced => {
+            planner.after.refs.remove(name);
+            planner.after.refs.extend(ours.refs.get_key_value(name).map(|(name, old)| (name.clone(), old.clone())));
+            planner.object(name, new, Objection::NeedsCheckout);
+            Files::Stay
+        }
+        (Some(_), _) => Files::Stay,
+    };
+    planner.finish(files, elsewhere)
+}
+
+impl Planner<'_> {
+    fn move_ref(&mut self, name: &RefName, new: &Oid) {
+        let (ours, facts) = (self.sides.ours, self.facts);
+        let is_checked_out = ours.head.branch() == Some(name);
+        let objection = match ours.refs.get(name) {
+            _ if name.is_in(TAGS) => Some(Objection::Tag),
+            // The host has these commits already. If the box has dropped some that both had, the baseline keeps them, so
+            // that a push does not move the branch under the box's files.
+            Some(old) if facts.ancestry.contains(old, new) => {
+                if self.sides.theirs.history.head.branch() == Some(name) && self.has_rewound() {
+                    self.keep_base_of(name);
+                }
+                return;
+            }
+            None if self.would_confuse(name) => Some(Objection::ConfusingName),
+            Some(old) if !facts.ancestry.contains(new, old) => Some(Objection::Diverged),
+            _ if facts.busy.contains(name) => Some(Objection::Busy),
+            _ => facts.unfit.get(new).or(facts.unfit_to_check_out.get(new).filter(|_| is_checked_out)).cloned(),
+        };
+        match objection {
+            Some(objection) => self.object(name, new, objection),
+            None => drop(self.after.refs.insert(name.clone(), new.clone())),
+        }
+    }
+
+    fn object(&mut self, name: &RefName, new: &Oid, objection: Objection) {
+        self.keep(name.as_str(), new, objection);
+        // To a push the ref is still the box's own, and so is neither overwritten nor deleted.
+        self.keep_base_of(name);
+    }
+
+    fn keep_base_of(&mut self, name: &RefName) {
+        match self.sides.base.and_then(|base| base.history.refs.get(name)) {
+            Some(was) => self.base.refs.insert(name.clone(), was.clone()),
+            None => self.base.refs.remove(name),
+        };
+    }
+
+    /// Keeps an object under `refs/boxhome/`.
+    fn keep(&mut self, name: &str, oid: &Oid, objection: Objection) {
+        let prefix = kept_prefix(self.label);
+        let mut place = format!("{prefix}{}", name.trim_start_matches("refs/"));
+        let mut taken = self.facts.kept.keys().chain(self.kept_moves.iter().map(|one| &one.name));
+        if taken.any(|other| refs::collide(other, &place)) {
+            place = format!("{prefix}other/{oid:.10}");
+        }
+        let old = self.facts.kept.get(&place);
+        let is_new = old != Some(oid) && self.kept_moves.iter().all(|one| one.name != place);
+        if is_new {
+            self.kept_moves.push(RefMove { name: place.clone(), old: old.cloned(), new: Some(oid.clone()) });
+        }
+        if is_new || objection.is_conflict() || objection == Objection::NeedsCheckout {
+            self.kept.push((name.into(), place, objection));
+        }
+    }
+
+    /// Whether a new branch of this name would change what a name means to the host's git, or cannot be stored.
+    fn would_confuse(&self, name: &RefName) -> bool {
+        let (short, fold) = (name.short(), |text: &str| format!("{}/", text.to_lowercase()));
+        let is_confused_with = |other: &RefName| {
+            let (ours, theirs) = (fold(other.short()), fold(short));
+            ours == theirs || ours.starts_with(&theirs) || (other.is_in(HEADS) && theirs.starts_with(&ours))
+        };
+        ["refs", "heads", "tags", "remotes", "stash", "boxhome"].contains(&short.split('/').next().unwrap_or_default())
+            || short.starts_with('-')
+            || short.ends_with("HEAD")
+            || (short.len() >= 7 && short.bytes().all(|byte| byte.is_ascii_hexdigit()))
+            || self.after.refs.keys().any(is_confused_with)
+    }
+
+    /// The host follows the box to a branch that is ahead, if it has itself stayed where it was.
+    fn follow_head(&mut self) {
+        let (Histories { ours, theirs, base }, facts) = (self.sides, self.facts);
+        let Some((head, commit)) = self.sides.switched_head().zip(theirs.history.commit()) else { return };
+        let has_stayed =
+            base.map_or(ours.head.branch().and(ours.commit()).is_none(), |base| base.host_head == ours.head);
+        let can_be_had = match head {
+            Head::Branch(name) => {
+                name.is_in(HEADS) && self.after.refs.get(name) == Some(commit) && !facts.busy.contains(name)
+            }
+            Head::Detached(_) => ours.head.branch().is_none(),
+        };
+        let is_ahead = self.after.commit().is_none_or(|old| facts.ancestry.contains(commit, old));
+        let objection = facts.unfit.get(commit).or(facts.unfit_to_check_out.get(commit));
+        if has_stayed && can_be_had && is_ahead && !facts.is_midway && !theirs.is_midway {
+            match objection {
+                None => self.after.head = head.clone(),
+                Some(objection) => self.keep("HEAD", commit, objection.clone()),
+            }
+        } else if head.branch().is_none_or(|name| !name.is_in(HEADS)) {
+            self.keep("HEAD", commit, Objection::Detached);
+        }
+    }
+
+    /// Whether the box's commit lacks the one that it had when files were last merged.
+    fn has_rewound(&self) -> bool {
+        let merged = self.sides.base.and_then(|base| base.box_commit.as_ref());
+        let now = self.sides.theirs.history.commit();
+        merged.is_some_and(|merged| now.is_none_or(|now| !self.facts.ancestry.contains(now, merged)))
+    }
+
+    /// Why the box's files do not belong in the host's tree, if they do not.
+    fn elsewhere(&self) -> Option<Elsewhere> {
+        let Histories { ours, theirs: Repository { history: theirs, is_midway, .. }, base } = self.sides;
+        let contains = |new: Option<&Oid>, old: Option<&Oid>| {
+            new.zip(old).is_some_and(|(new, old)| self.facts.ancestry.contains(new, old))
+        };
+        if *is_midway {
+            return Some(Elsewhere::BoxMidway);
+        }
+        if self.after.commit() == theirs.commit() {
+            return None;
+        }
+        let host_has_stayed = base.is_none_or(|base| match &base.host_head {
+            Head::Detached(old) => ours.head.branch().is_none() && contains(ours.commit(), Some(old)),
+            branch => *branch == ours.head,
+        });
+        let box_has_stayed = base.is_some_and(|base| base.history.head.branch() == theirs.head.branch());
+        // A branch that the host has made from the pushed one is still the same line of work.
+        let has_branched_off = base.is_some_and(|base| base.box_commit.as_ref() == ours.commit());
+        let is_on_same_branch =
+            ours.head.branch() == theirs.head.branch() && (host_has_stayed || ours.head.branch().is_some());
+        if !is_on_same_branch && !(box_has_stayed && (host_has_stayed || has_branched_off)) {
+            return Some(match base.filter(|_| !host_has_stayed) {
+                Some(base) => Elsewhere::HostSwitched(base.host_head.clone()),
+                None => Elsewhere::BoxSwitched(theirs.head.clone()),
+            });
+        }
+        // Commits that the box has rewritten count again once the user has merged them.
+        let merged = base.and_then(|base| base.box_commit.as_ref());
+        let is_merged = contains(ours.commit(), theirs.commit()) && !contains(merged, theirs.commit());
+        (self.has_rewound() && !is_merged).then_some(Elsewhere::BoxRewound)
+    }
+
+    fn finish(self, files: Files, elsewhere: Option<Elsewhere>) -> RepoPlan {
+        let Histories { ours, theirs, base: was } = self.sides;
+        let (head, commit) = (self.after.head.clone(), self.after.commit().cloned());
+        let mut base = RepoBase { history: self.base, ..was.cloned().unwrap_or_else(|| RepoBase::new(ours.clone())) };
+        if files == Files::Merge {
+            (base.host_head, base.box_commit) = (head.clone(), theirs.history.commit().cloned());
+            (base.box_elsewhere, base.resets) = (None, theirs.resets);
+        } else {
+            // The baseline's files are still those of the last merge, and so its `HEAD` and index are too.
+            let then = was.map_or(ours, |was| &was.history);
+            (base.history.head, base.history.index) = (then.head.clone(), was.and(then.index));
+            base.box_elsewhere = theirs.history.commit().map(|commit| (theirs.history.head.clone(), commit.clone()));
+            base.box_commit = if files == Files::FromCommit { commit.clone() } else { was.and(base.box_commit) };
+        }
+        let has_caught_up = files == Files::Merge
+            && ours.commit().is_some()
+            && commit.as_ref() == theirs.history.commit()
+            && was.is_some_and(|was| was.box_commit.as_ref() != ours.commit());
+        let has_reset = was.is_some_and(|was| theirs.resets != was.resets);
+        let moved = self.after.refs.iter().filter(|&(name, oid)| ours.refs.get(name) != Some(oid));
+        let to_move = |(name, new): (&RefName, &Oid)| RefMove {
+            name: name.to_string(),
+            old: ours.refs.get(name).cloned(),
+            new: Some(new.clone()),
+        };
+        let moves = moved.map(to_move).chain(self.kept_moves).collect();
+        RepoPlan {
+            path: ours.path.clone(),
+            moves,
+            head,
+            commit,
+            files,
+            elsewhere,
+            has_caught_up,
+            has_reset,
+            kept: self.kept,
+            base,
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! What a push does to one repository of the box: which refs move, and whether `HEAD` and the index follow the host's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::baseline::RepoBase;
+use crate::git::objects::Ancestry;
+use crate::git::refs;
+use crate::messages::{History, Oid, REMOTES, RefName, RepoUpdate, Repository};
+
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub ours: &'a History,
+    /// The box's repository at the same path, if it has one.
+    pub theirs: Option<&'a Repository>,
+    pub base: Option<&'a RepoBase>,
+    /// The host's `info/exclude`.
+    pub exclude: &'a [u8],
+    /// Whether the box has, or is to get, only the newest commits. It then gets no branch that it does not have.
+    pub is_shallow: bool,
+    pub force: bool,
+}
+
+#[derive(Debug)]
+pub struct RepoPlan {
+    pub update: RepoUpdate,
+    /// The box's new `info/exclude`, if that changes.
+    pub exclude: Option<Vec<u8>>,
+    /// Why the push would overwrite work in the box, or could not be finished.
+    pub conflicts: Vec<String>,
+    /// The baseline once the update is made.
+    pub base: RepoBase,
+}
+
+impl RepoPlan {
+    pub fn changes_something(&self) -> bool {
+        !self.update.refs.is_empty() || self.update.head.is_some() || self.exclude.is_some()
+    }
+}
+
+impl<'a> Input<'a> {
+    /// The box's history, unless its repository is new and empty.
+    fn their_history(self) -> Option<&'a History> {
+        let history = self.theirs.map(|theirs| &theirs.history);
+        history.filter(|history| history.tips().next().is_some() || self.base.is_some())
+    }
+
+    /// The pairs of commits whose ancestry a plan goes by.
+    pub fn questions(self) -> Vec<(&'a Oid, &'a Oid)> {
+        let Some(theirs) = self.their_history().filter(|_| !self.force) else { return Vec::new() };
+        let was = |name| self.base.and_then(|base| base.history.refs.get(name));
+        let both_moved = theirs.refs.iter().filter(|&(name, there)| was(name) != Some(there));
+        let refs = both_moved.filter_map(|(name, there)| {
+            self.ours.refs.get(name).filter(|&new| was(name) != Some(new)).zip(Some(there))
+        });
+        refs.chain(self.ours.commit().zip(theirs.commit())).collect()
+    }
+}
+
+/// Whether two histories have the same `HEAD`, commit and index.
+pub fn is_checked_out_as(one: &History, other: &History) -> bool {
+    (&one.head, one.commit(), one.index) == (&other.head, other.commit(), other.index)
+}
+
+pub fn plan(input: Input<'_>, ancestry: &Ancestry) -> RepoPlan {
+    let (ours, theirs) = (input.ours, input.their_history());
+    let was = input.base.filter(|_| theirs.is_some());
+    let mut base = was.cloned().unwrap_or_else(|| RepoBase::new(History { refs: BTreeMap::new(), ..ours.clone() }));
+    let mut update = RepoUpdate { path: ours.path.clone(), refs: Vec::new(), head: None };
+    let mut conflicts = plan_refs(input, ancestry, &mut update, &mut base.history.refs);
+
+    let was = was.map(|was| &was.history);
+    let is_like_ours =
+        |other: &History, index| (&other.head, other.commit(), index) == (&ours.head, ours.commit(), ours.index);
+    if input.force || !was.is_some_and(|was| is_checked_out_as(ours, was)) {
+        // A box without git cannot say what its index has, and nothing there can have changed it.
+        let index = theirs.and_then(|theirs| theirs.index.or(was?.index));
+        if let Some(theirs) = theirs.filter(|_| !input.force && conflicts.is_empty()) {
+            let is_either = |is_like: &dyn Fn(&History) -> bool| is_like(ours) || was.is_some_and(is_like);
+            let is_behind =
+                theirs.commit().is_none_or(|old| ours.commit().is_some_and(|new| ancestry.contains(new, old)));
+            let branch_arrives = ours.head.branch().is_none_or(|name| {
+                theirs.refs.get(name) == ours.commit() || update.refs.iter().any(|(moved, _)| moved == name)
+            });
+            let objections = [
+                (input.theirs.is_some_and(|theirs| theirs.is_midway), "a merge or rebase is under way"),
+                (!is_either(&|one| one.head == theirs.head), "another branch or commit is checked out"),
+                (
+                    !branch_arrives || !(is_behind || is_either(&|one| one.commit() == theirs.commit())),
+                    "there are new commits",
+                ),
+                (index.is_some() && !is_either(&|one| one.index == index), "other changes are staged"),
+            ];
+            conflicts.extend(objections.iter().find(|(applies, _)| *applies).map(|(_, why)| (*why).into()));
+        }
+        update.head = (!theirs.is_some_and(|theirs| is_like_ours(theirs, index))).then(|| ours.head.clone());
+        (base.history.head, base.history.index) = (ours.head.clone(), ours.index);
+        (base.host_head, base.box_commit) = (ours.head.clone(), ours.commit().cloned());
+        base.box_elsewhere = None;
+    }
+
+    // Without its index and its files, the move of a branch would look like staged changes that undo it.
+    let checked_out = theirs.and_then(|theirs| theirs.head.branch()).filter(|_| update.head.is_none());
+    if let Some(name) = checked_out.filter(|name| update.refs.iter().any(|(moved, _)| moved == *name)) {
+        conflicts.push(format!("`{}` is checked out, and here it is not", name.short()));
+    }
+
+    let there = input.theirs.map_or(&[][..], |theirs| &theirs.exclude);
+    let exclude = (input.exclude != base.exclude).then(|| merge_lines(&base.exclude, input.exclude, there));
+    base.exclude = input.exclude.into();
+    RepoPlan { update, exclude: exclude.filter(|text| text != there), conflicts, base }
+}
+
+/// Adds the refs that move to `update`, and moves them in `base`. Returns the conflicts.
+fn plan_refs(
+    input: Input<'_>,
+    ancestry: &Ancestry,
+    update: &mut RepoUpdate,
+    base: &mut BTreeMap<RefName, Oid>,
+) -> Vec<String> {
+    let (ours, force, none) = (input.ours, input.force, BTreeMap::new());
+    let theirs = input.their_history().map_or(&none, |theirs| &theirs.refs);
+    let contains =
+        |one: Option<&Oid>, other: Option<&Oid>| one.zip(other).is_some_and(|(a, b)| ancestry.contains(a, b));
+    let (mut conflicts, mut settled) = (Vec::new(), Vec::new());
+    for name in ours.refs.keys().chain(base.keys()).collect::<BTreeSet<_>>() {
+        let (new, old, there) = (ours.refs.get(name), base.get(name), theirs.get(name));
+        if new != there {
+            let is_unwanted = input.is_shallow && there.is_none() && ours.head.branch() != Some(name);
+            if (new == old && !force) || is_unwanted {
+                continue;
+            }
+            if !(there == old || there.is_none() || force || contains(new, there)) {
+                let is_harmless = new.is_none() || name.is_in(REMOTES) || contains(there, new);
+                conflicts.extend((!is_harmless).then(|| format!("`{}` has other commits", name.short())));
+                continue;
+            }
+            update.refs.push((name.clone(), new.cloned()));
+        }
+        settled.push((name.clone(), new.cloned()));
+    }
+
+    // git cannot hold both `v1` and `v1/x`. A remote's branch that has no room is left to the box's next fetch.
+    let deleted: BTreeSet<_> =
+        update.refs.iter().filter(|(_, new)| new.is_none()).map(|(name, _)| name.clone()).collect();
+    let own: Vec<_> = theirs.keys().filter(|name| !ours.refs.contains_key(name) && !deleted.contains(name)).collect();
+    update.refs.retain(|(name, new)| {
+        let other = own.iter().find(|other| new.is_some() && refs::collide(other.as_str(), name.as_str()));
+        match other {
+            Some(_) if name.is_in(REMOTES) => settled.retain(|(settled, _)| settled != name),
+            Some(other) => {
+                conflicts.push(format!("`{}` leaves no room for `{}`; rename one", other.short(), name.short()))
+            }
+            None => {}
+        }
+        other.is_none()
+    });
+    for (name, new) in settled {
+        match new {
+            Some(new) => base.insert(name, new),
+            None => base.remove(&name),
+        };
+    }
+    conflicts
+}
+
+/// The host's text, followed by the lines that the box has added to what it was last sent.
+fn merge_lines(sent: &[u8], ours: &[u8], theirs: &[u8]) -> Vec<u8> {
+    let lines = |text| <[u8]>::split(text, |&byte| byte == b'\n').map(<[u8]>::trim_ascii_end);
+    let known: BTreeSet<_> = lines(sent).chain(lines(ours)).collect();
+    let mut merged = ours.to_vec();
+    for line in lines(theirs).filter(|line| !line.is_empty() && !known.contains(line)) {
+        if !merged.is_empty() && !merged.ends_with(b"\n") {
+            merged.push(b'\n');
+        }
+        merged.extend([line, b"\n"].concat());
+    }
+    merged
+}

@@ -1,0 +1,383 @@
+//! The invariants of the plans, on seeded random trees and histories. Nothing here touches a disk.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use boxhome_fs::{RelPath, case};
+
+use super::pull::{InBox, Uncommitted};
+use super::pull_refs::{self, Facts, Files, Histories};
+use super::{push, push_refs, undo};
+use crate::baseline::{Baseline, Direction, PendingKind, PushIntent, RepoBase};
+use crate::git::objects::Ancestry;
+use crate::journal::BaselineRecord;
+use crate::listing::{self, Side};
+use crate::messages::{Change, Head, History, Item, Oid, Outcome, RefName, Repository, State};
+use crate::testing::*;
+use crate::{Filter, check};
+
+const SEEDS: u64 = 3000;
+const NAMES: &[&str] = &["a", "b", "x", "x/y", "x/z", "x/y/w", "x-1", "x/own.log", "own.log"];
+
+fn contents(disk: &Disk) -> impl Iterator<Item = (&RelPath, &State)> {
+    disk.iter().filter(|(_, state)| state.is_content())
+}
+
+fn plan_push(
+    host: &Disk,
+    remote: &Disk,
+    baseline: &Baseline,
+    kept_back: &BTreeSet<RelPath>,
+    force: bool,
+) -> push::Plan {
+    let (host, remote, filter) = (&side(host), &side(remote), &Filter::new(&[], &[], &[]).unwrap());
+    push::plan(&push::Input { host, remote, baseline, repos: &[], kept_back, unpopulated: &[], filter, force })
+}
+
+#[test]
+fn a_pull_loses_nothing_of_either_side_and_a_second_changes_nothing() {
+    for seed in 0..SEEDS {
+        let [base, before, remote] = Editor::new(seed, NAMES).three_trees();
+        let (mut host, mut baseline) = (before.clone(), baseline_of(&base));
+        Pull::default().run(&mut host, &remote, &mut baseline);
+        for (path, state) in contents(&before).filter(|(path, state)| base.get(path) != Some(state)) {
+            assert_eq!(host.get(path), Some(state), "seed {seed}: the host's {path:?} is gone");
+        }
+        for (path, state) in
+            contents(&remote).filter(|(path, state)| base.get(path) != Some(state) && !is_ignored(path))
+        {
+            let copy = baseline.pending.iter().find(|one| one.path == *path).and_then(|one| one.copy());
+            assert_eq!(host.get(copy.unwrap_or(path)), Some(state), "seed {seed}: the box's {path:?} did not come");
+        }
+        let again = Pull::default().check(&host, &remote, &baseline);
+        assert_eq!((again.checked.changes(), &again.update.pending), (&[][..], &baseline.pending), "seed {seed}");
+    }
+}
+
+#[test]
+fn pull_then_undo_is_the_identity() {
+    for seed in 0..SEEDS {
+        let [base, before, remote] = Editor::new(seed, NAMES).three_trees();
+        let (mut host, mut baseline) = (before.clone(), baseline_of(&base));
+        let accept = if seed % 3 == 0 { vec!["*".into()] } else { Vec::new() };
+        let pull = Pull { accept, ..Pull::default() }.run(&mut host, &remote, &mut baseline);
+        let done = pull.checked.changes();
+        let (listed, unlisted) = host
+            .clone()
+            .into_iter()
+            .partition::<Disk, _>(|(path, _)| done.iter().any(|change| change.path.is_in(path)));
+        let items = listed.into_iter().map(|(path, state)| Item { path, state }).collect();
+        let (reverse, conflicts) = check::undo(undo::plan(done, &Side { items, unlisted, ..Side::default() })).unwrap();
+        apply(&mut host, reverse.changes());
+        BaselineRecord::new(String::new(), &baseline_of(&base), pull.update, done).revert(
+            &mut baseline,
+            done.iter(),
+            |_| &[],
+        );
+        baseline.pending.retain(|one| !one.is_settled(&side(&host)));
+        assert_eq!((conflicts, host, baseline), (Vec::new(), before, baseline_of(&base)), "seed {seed}");
+    }
+}
+
+#[test]
+fn undo_leaves_what_has_changed_since() {
+    for seed in 0..SEEDS {
+        let mut editor = Editor::new(seed, NAMES);
+        let [base, mut host, remote] = editor.three_trees();
+        let pull = Pull::default().run(&mut host, &remote, &mut baseline_of(&base));
+        let (done, pulled) = (pull.checked.changes(), host.clone());
+        editor.edit(&mut host, 3);
+        let edited = host.clone();
+        let (listed, unlisted) = host
+            .clone()
+            .into_iter()
+            .partition::<Disk, _>(|(path, _)| done.iter().any(|change| change.path.is_in(path)));
+        let items = listed.into_iter().map(|(path, state)| Item { path, state }).collect();
+        apply(&mut host, &undo::plan(done, &Side { items, unlisted, ..Side::default() }).changes);
+        for (path, state) in contents(&edited).filter(|(path, state)| pulled.get(path) != Some(state)) {
+            assert_eq!(host.get(path), Some(state), "seed {seed}: {path:?}");
+        }
+    }
+}
+
+#[test]
+fn accepting_all_settles_every_conflict_and_deletes_nothing_ignored() {
+    for seed in 0..SEEDS {
+        let [base, before, remote] = Editor::new(seed, NAMES).three_trees();
+        let (mut host, mut baseline) = (before.clone(), baseline_of(&base));
+        Pull::default().run(&mut host, &remote, &mut baseline);
+        let conflicts = baseline.pending.clone();
+        Pull { accept: vec!["*".into()], ..Pull::default() }.run(&mut host, &remote, &mut baseline);
+        assert!(
+            contents(&before).filter(|(path, _)| is_ignored(path)).all(|(path, _)| host.contains_key(path)),
+            "seed {seed}"
+        );
+        if !before.keys().any(is_ignored) {
+            for one in conflicts {
+                let found = listing::non_directory(host.get(&one.path));
+                assert_eq!(found, listing::non_directory(one.theirs.as_ref()), "seed {seed}: {one:?}");
+            }
+            assert_eq!(baseline.pending, [], "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn discarded_work_stays_until_it_is_pushed_again() {
+    for seed in 0..SEEDS {
+        let [committed, pushed, _] = Editor::new(seed, NAMES).three_trees();
+        let differs =
+            |path: &&RelPath| listing::non_directory(committed.get(path)) != listing::non_directory(pushed.get(path));
+        let discarded = |path: &RelPath| (path.clone(), Uncommitted { is_staged: false, in_box: InBox::Discarded });
+        let work = committed.keys().chain(pushed.keys()).filter(differs).map(discarded).collect();
+        let (mut host, mut remote, mut baseline) = (pushed.clone(), committed.clone(), baseline_of(&pushed));
+        Pull { work, ..Pull::default() }.run(&mut host, &remote, &mut baseline);
+        assert!(contents(&host).eq(contents(&pushed)), "seed {seed}");
+        assert!(baseline.pending.iter().all(|one| one.kind == PendingKind::Discarded), "seed {seed}");
+
+        let (checked, _) = check::push(plan_push(&host, &remote, &baseline, &BTreeSet::new(), false), false).unwrap();
+        apply(&mut remote, checked.changes());
+        assert!(contents(&remote).eq(contents(&pushed).filter(|(path, _)| !is_ignored(path))), "seed {seed}");
+    }
+}
+
+#[test]
+fn where_case_is_ignored_no_two_files_get_one_name() {
+    const SPELLINGS: &[&str] = &["a", "A", "b", "B", "d/f", "d/F", "\u{e9}", "\u{c9}"];
+    let is_distinct = |disk: &Disk| disk.keys().map(case::folded).collect::<BTreeSet<_>>().len() == disk.len();
+    for seed in 0..SEEDS {
+        let [base, mut host, remote] = Editor::new(seed, SPELLINGS).three_trees();
+        if is_distinct(&base) && is_distinct(&host) {
+            Pull { ignores_case: true, ..Pull::default() }.run(&mut host, &remote, &mut baseline_of(&base));
+            assert!(is_distinct(&host), "seed {seed}: {host:?}");
+        }
+    }
+}
+
+#[test]
+fn what_a_side_leaves_out_or_cannot_read_is_no_deletion() {
+    for seed in 0..SEEDS {
+        let mut editor = Editor::new(seed, NAMES);
+        let [base, ..] = editor.three_trees();
+        let Some(hidden) = editor.random.choice(base.keys().collect::<Vec<_>>()) else { continue };
+        let mut partial = base.clone();
+        put(&mut partial, hidden.clone(), if seed % 2 == 0 { State::Sparse } else { State::Unknown });
+        assert_eq!(Pull::default().check(&base, &partial, &baseline_of(&base)).checked.changes(), [], "seed {seed}");
+        for force in [false, true] {
+            assert_eq!(
+                plan_push(&partial, &base, &baseline_of(&base), &BTreeSet::new(), force).changes,
+                [],
+                "seed {seed}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_push_is_refused_or_loses_nothing_and_sends_nothing_kept_back() {
+    let (kept_back, mut passed) = (BTreeSet::from([path("b")]), 0);
+    for seed in 0..SEEDS {
+        let [base, host, mut before] = Editor::new(seed, NAMES).three_trees();
+        before.retain(|path, _| !is_ignored(path));
+        let (force, mut remote) = (seed % 4 == 0, before.clone());
+        let plan = plan_push(&host, &remote, &baseline_of(&base), &kept_back, force);
+        let Ok((checked, _)) = check::push(plan, false).inspect_err(|_| assert!(!force, "seed {seed}")) else {
+            continue;
+        };
+        passed += 1;
+        apply(&mut remote, checked.changes());
+        for (path, state) in contents(&before).filter(|(path, state)| !force && base.get(path) != Some(state)) {
+            assert_eq!(remote.get(path), Some(state), "seed {seed}: the box's {path:?} is gone");
+        }
+        for (path, state) in contents(&host).filter(|(path, state)| base.get(path) != Some(state)) {
+            let is_private = is_ignored(path) || kept_back.contains(path);
+            assert_eq!(remote.get(path) == Some(state), !is_private, "seed {seed}: {path:?}");
+        }
+    }
+    assert!(passed > SEEDS / 2, "only {passed} pushes passed");
+}
+
+#[test]
+fn a_push_never_overwrites_the_boxs_side_of_an_unsettled_conflict() {
+    for seed in 0..SEEDS {
+        let [base, mut host, mut remote] = Editor::new(seed, NAMES).three_trees();
+        remote.retain(|path, _| !is_ignored(path));
+        let mut baseline = baseline_of(&base);
+        Pull::default().run(&mut host, &remote, &mut baseline);
+        if let Ok((checked, _)) = check::push(plan_push(&host, &remote, &baseline, &BTreeSet::new(), false), false) {
+            apply(&mut remote, checked.changes());
+            for one in baseline.pending.iter().filter(|one| one.copy().is_some()) {
+                assert_eq!(remote.get(&one.path), one.theirs.as_ref(), "seed {seed}");
+            }
+        }
+    }
+}
+
+#[test]
+fn what_a_cut_push_wrote_is_not_taken_for_the_boxs_work() {
+    for seed in 0..SEEDS {
+        let mut editor = Editor::new(seed, &["a", "b", "c", "d", "e"]);
+        let [base, host, _] = editor.three_trees();
+        let (mut remote, mut baseline) = (base.clone(), baseline_of(&base));
+        let push::Plan { changes, update, .. } = plan_push(&host, &remote, &baseline, &BTreeSet::new(), false);
+        let landed: Vec<Change> = changes.iter().filter(|_| editor.random.bool()).cloned().collect();
+        apply(&mut remote, &landed);
+        baseline.record_cut_push(PushIntent { pairing: [0; 16], changes, update }, &side(&remote).items, &[]);
+
+        // The host has undone its edits meanwhile.
+        assert_eq!(Pull::default().check(&base, &remote, &baseline).checked.changes(), [], "seed {seed}");
+        let (checked, plan) =
+            check::push(plan_push(&base, &remote, &baseline, &BTreeSet::new(), false), false).unwrap();
+        apply(&mut remote, checked.changes());
+        baseline.record(
+            Direction::Push,
+            &plan.update,
+            checked.changes(),
+            &vec![Outcome::Done; checked.changes().len()],
+        );
+        assert_eq!((remote, baseline), (base.clone(), baseline_of(&base)), "seed {seed}");
+    }
+}
+
+/// A random tree of commits, and three histories in it.
+struct Commits {
+    ancestry: Ancestry,
+    base: History,
+    ours: History,
+    theirs: Repository,
+}
+
+impl Commits {
+    fn new(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let oids: Vec<_> =
+            (1..=6).map(|number| Oid::parse(format!("{number}").repeat(40).as_bytes()).unwrap()).collect();
+        let mut ancestry = Ancestry::default();
+        for child in 1..oids.len() {
+            let parent = &oids[random.usize(..child)];
+            let older: Vec<_> = oids.iter().filter(|old| ancestry.contains(parent, old)).collect();
+            ancestry.0.extend(older.into_iter().map(|old| (old.clone(), oids[child].clone())));
+        }
+        let names = ["heads/main", "heads/side", "heads/side/x", "tags/v1"]
+            .map(|name| RefName::parse(format!("refs/{name}").as_bytes()).unwrap());
+        let mut vary = |mut history: History| {
+            for _ in 0..random.usize(..3) {
+                let (name, oid) = (&names[random.usize(..names.len())], &oids[random.usize(..oids.len())]);
+                if history.refs.keys().all(|other| !crate::git::refs::collide(other.as_str(), name.as_str())) {
+                    history.refs.insert(name.clone(), oid.clone());
+                    if random.u8(..3) == 0 && name.as_str().contains("heads") {
+                        history.head = Head::Branch(name.clone());
+                    }
+                }
+            }
+            history
+        };
+        let refs = BTreeMap::from([(names[0].clone(), oids[1].clone())]);
+        let base = vary(History {
+            path: RelPath::default(),
+            head: Head::Branch(names[0].clone()),
+            refs,
+            index: Some([0; 16]),
+        });
+        let (ours, history) = (vary(base.clone()), vary(base.clone()));
+        let (shallow, stashes, filters, exclude) = Default::default();
+        let theirs = Repository {
+            history,
+            shallow,
+            stashes,
+            git_error: None,
+            snapshot: None,
+            is_midway: false,
+            resets: 0,
+            filters,
+            exclude,
+        };
+        Self { ancestry, base, ours, theirs }
+    }
+
+    /// Only what a plan has asked about.
+    fn answers(&self, questions: &[(&Oid, &Oid)]) -> Ancestry {
+        let is_asked = |(old, new): &&(Oid, Oid)| questions.contains(&(old, new)) || questions.contains(&(new, old));
+        Ancestry(self.ancestry.0.iter().filter(is_asked).cloned().collect())
+    }
+}
+
+#[test]
+fn a_pull_moves_branches_only_forward_and_keeps_all_that_the_box_has_made() {
+    for seed in 0..SEEDS {
+        let commits = Commits::new(seed);
+        let (Commits { ancestry, ours, theirs, .. }, base) = (&commits, RepoBase::new(commits.base.clone()));
+        let sides = Histories { ours, theirs, base: Some(&base) };
+        let plan_with = |ancestry| {
+            pull_refs::plan(sides, &Facts { ancestry, has_plain_blobs: seed % 2 == 0, ..Facts::default() }, "x")
+        };
+        let (plan, informed) = (plan_with(commits.answers(&sides.questions())), plan_with(ancestry.clone()));
+        assert_eq!(
+            (&plan.moves, &plan.head, plan.files),
+            (&informed.moves, &informed.head, informed.files),
+            "seed {seed}"
+        );
+
+        for one in plan.moves.iter().filter(|one| !one.name.starts_with("refs/boxhome/x/")) {
+            let is_forward = one.old.as_ref().is_none_or(|old| ancestry.contains(one.new.as_ref().unwrap(), old));
+            assert!(one.name.starts_with("refs/heads/") && is_forward, "seed {seed}: {one:?}");
+        }
+        let tips: Vec<_> = ours.refs.values().chain(plan.moves.iter().flat_map(|one| &one.new)).collect();
+        assert!(sides.moved().all(|(_, made)| tips.iter().any(|tip| ancestry.contains(tip, made))), "seed {seed}");
+        // The host's commit never changes without its files.
+        assert!(plan.commit.as_ref() == ours.commit() || plan.files != Files::Stay, "seed {seed}");
+        if plan.files == Files::Merge && plan.commit.as_ref() != theirs.history.commit() {
+            let has_stayed = theirs.history.head == base.history.head;
+            assert!(plan.head == theirs.history.head || has_stayed, "seed {seed}: {plan:?}");
+        }
+    }
+}
+
+#[test]
+fn a_push_is_refused_or_drops_no_commit_that_the_box_has_made() {
+    for seed in 0..SEEDS {
+        let commits = Commits::new(seed);
+        let (Commits { ancestry, ours, theirs, .. }, base) = (&commits, RepoBase::new(commits.base.clone()));
+        let input = push_refs::Input {
+            ours,
+            theirs: Some(theirs),
+            base: Some(&base),
+            exclude: b"",
+            is_shallow: false,
+            force: false,
+        };
+        let plan = push_refs::plan(input, &commits.answers(&input.questions()));
+        assert_eq!(plan.conflicts, push_refs::plan(input, ancestry).conflicts, "seed {seed}");
+        if !plan.conflicts.is_empty() {
+            continue;
+        }
+        let mut after = theirs.history.refs.clone();
+        after.extend(plan.update.refs.iter().map(|(name, new)| (name.clone(), new.clone().unwrap())));
+        for (name, made) in theirs.history.refs.iter().filter(|(name, oid)| base.history.refs.get(name) != Some(oid)) {
+            assert!(ancestry.contains(&after[name], made), "seed {seed}: {name}");
+        }
+        let moves_checkout = plan.update.refs.iter().any(|(name, _)| theirs.history.head.branch() == Some(name));
+        assert!(!moves_checkout || plan.update.head.is_some(), "seed {seed}");
+        let collides =
+            |name: &RefName| after.keys().any(|other| crate::git::refs::collide(name.as_str(), other.as_str()));
+        assert!(!after.keys().any(collides), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_boxs_own_lines_in_info_exclude_stay() {
+    let Commits { ours, mut theirs, .. } = Commits::new(0);
+    theirs.exclude = b"old\nboxs\r\nkept\n".into();
+    let base = RepoBase { exclude: b"old\nkept\n".into(), ..RepoBase::new(ours.clone()) };
+    let sent = |exclude| {
+        let input = push_refs::Input {
+            ours: &ours,
+            theirs: Some(&theirs),
+            base: Some(&base),
+            exclude,
+            is_shallow: false,
+            force: true,
+        };
+        push_refs::plan(input, &Ancestry::default()).exclude
+    };
+    assert_eq!((sent(b"kept\nnew"), sent(b"old\nkept\n")), (Some(b"kept\nnew\nboxs\n".into()), None));
+}

@@ -1,0 +1,112 @@
+//! What `undo` does: the reverse of each change of a pull, wherever its result still stands.
+
+use std::collections::BTreeMap;
+
+use boxhome_fs::RelPath;
+
+use super::merge::{self, Merge, Sides};
+use crate::apply::repos::RepoChange;
+use crate::git::index::EntryChange;
+use crate::git::refs::RefMove;
+use crate::listing::Side;
+use crate::messages::{Change, Head, History, Oid, Role, State};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub changes: Vec<Change>,
+    /// The paths that have changed since the pull, and are left as they are.
+    pub conflicts: Vec<RelPath>,
+}
+
+/// `done` has only the changes that are to go back. `host` has each path of `done`, the directories above those, and all that is in a directory which the pull made.
+pub fn plan(done: &[Change], host: &Side) -> Plan {
+    let mut merge = Merge::default();
+    let mut conflicts = Vec::new();
+    for change in done {
+        let now = host.get(&change.path);
+        let reverse =
+            Change { role: Role::Local, ..Change::new(change.path.clone(), now.cloned(), change.from.clone()) };
+        if now == change.from.as_ref() {
+            continue;
+        }
+        if change.has_result(now) {
+            merge.changes.push(reverse);
+        } else if change.touches_content() && !reverse.has_result(now) {
+            conflicts.push(change.path.clone());
+        }
+    }
+    let sides = Sides { source: &Side::default(), target: host, base: &[], force: false };
+    sides.find_obstacles(&mut merge, |_| false);
+    conflicts.extend(merge.conflicts.into_iter().map(|(conflict, _)| conflict.path));
+    conflicts.sort();
+    // A directory that has to stay, since the user has put something in it, is no conflict.
+    let stays_empty = |directory: &RelPath| !host.has_unlisted_below(directory);
+    merge.changes.retain(|change| change.from != Some(State::Directory) || stays_empty(&change.path));
+    merge::add_directories(&mut merge.changes, host);
+    Plan { changes: merge.changes, conflicts }
+}
+
+/// A repository as it is now.
+pub struct RepoNow<'a> {
+    pub history: &'a History,
+    /// Where each ref that the pull moved is.
+    pub refs: &'a BTreeMap<String, Oid>,
+    /// The branches that another worktree, a merge or a rebase is using.
+    pub busy: &'a [String],
+    pub is_midway: bool,
+}
+
+/// Returns the reverse of what a pull did to a repository, and the refs that have to be left as they are.
+pub fn plan_repo(done: &RepoChange, now: &RepoNow<'_>) -> (RepoChange, Vec<String>) {
+    let mut undo = RepoChange { path: done.path.clone(), ..RepoChange::default() };
+    let Some((before, after)) = &done.head else { return plan_refs(done, now, undo, &now.history.head) };
+    let stands = |name: &str| {
+        done.refs
+            .iter()
+            .filter(|one| one.name == name)
+            .all(|one| [&one.old, &one.new].contains(&&now.refs.get(name).cloned()))
+    };
+    // `HEAD`, its branch and the index go back together, or not at all.
+    let head = &now.history.head;
+    let is_untouched =
+        [before, after].contains(&head) && stands(after.as_str()) && stands(before.as_str()) && !now.is_midway;
+    let is_free = head == before || !now.busy.iter().any(|name| name == before.as_str());
+    if !is_untouched || !is_free {
+        let others = done.refs.iter().filter(|one| ![before.as_str(), after.as_str()].contains(&&one.name[..]));
+        let (undo, mut left) =
+            plan_refs(&RepoChange { refs: others.cloned().collect(), ..RepoChange::default() }, now, undo, head);
+        let own = done.refs.iter().filter(|one| [before.as_str(), after.as_str()].contains(&&one.name[..]));
+        let own: Vec<_> = own.map(|one| one.name.clone()).collect();
+        left.extend(
+            if own.is_empty() || before != after { vec!["HEAD".into()] } else { Vec::new() }.into_iter().chain(own),
+        );
+        return (undo, left);
+    }
+    let reverse = |one: &EntryChange| EntryChange {
+        path: one.path.clone(),
+        old: one.new.clone(),
+        new: one.old.clone(),
+        was_skipped: one.is_skipped,
+        is_skipped: one.was_skipped,
+    };
+    undo.index = done.index.iter().map(reverse).collect();
+    undo.head = Some((head.clone(), before.clone()));
+    plan_refs(done, now, undo, head)
+}
+
+fn plan_refs(done: &RepoChange, now: &RepoNow<'_>, mut undo: RepoChange, head: &Head) -> (RepoChange, Vec<String>) {
+    let mut left = Vec::new();
+    for RefMove { name, old, new } in &done.refs {
+        let found = now.refs.get(name);
+        let is_in_use = now.busy.contains(name) || (undo.head.is_none() && head.as_str() == name);
+        if found == old.as_ref() {
+            continue;
+        }
+        if found == new.as_ref() && !is_in_use {
+            undo.refs.push(RefMove { name: name.clone(), old: new.clone(), new: old.clone() });
+        } else {
+            left.push(name.clone());
+        }
+    }
+    (undo, left)
+}

@@ -1,0 +1,247 @@
+//! `pull --branch`: the box's commits, and one more with all that it has not committed. No file or index changes.
+
+use std::time::SystemTime;
+
+use boxhome_copy::{Dial, Shape, Site};
+use boxhome_fs::{Error, ErrorCode, RelPath, escape};
+
+use super::fetch::Fetch;
+use crate::apply::repos::RepoChange;
+use crate::apply::staging::Staging;
+use crate::git::index::SUBMODULE_MODE;
+use crate::git::refs::{self, RefMove};
+use crate::git::{Git, Repo};
+use crate::journal::{Journal, RECORD, Record};
+use crate::kept_back::KeptBack;
+use crate::listing::Side;
+use crate::log::Log;
+use crate::messages::{HEADS, Oid, RefName, Repository};
+use crate::observe::commits;
+use crate::options::{PullOptions, SyncMessage};
+use crate::plan::pull_refs;
+use crate::scan::Workspace;
+use crate::session::{self, Host, Listed, Target};
+use crate::{Filter, report, store};
+
+const WITHOUT_BRANCH: &str = "pull it without --branch before the box is removed";
+
+pub fn pull(
+    site: &Site<'_>,
+    request: &PullOptions<'_>,
+    target: Target<'_>,
+    dial: Dial<'_, SyncMessage>,
+    log: &mut Log,
+) -> Result<(), Error> {
+    let branch = parse_branch(request)?;
+    let destination = site.plan(request.dir, Shape::Archive)?;
+    let git = Git::find(site, &destination.physical);
+    let Some(top) = Repo::locate(&git, &destination.physical, RelPath::default()) else {
+        let shown = &destination.landing.base;
+        return Err(ErrorCode::Usage
+            .because(format!("{shown} is not the top of a git repository; name that, or leave out --branch")));
+    };
+    if is_checked_out(&top.read()?, &branch)? {
+        let name = branch.short();
+        return Err(
+            ErrorCode::Refused.because(format!("`{name}` is checked out; name another branch, or leave out --branch"))
+        );
+    }
+    let lock_name = store::key(&[branch.as_str().as_bytes()]);
+    let host = Host::open_beside_others(&git, destination.physical.clone(), &lock_name, target.deadline)?;
+    let goal = SyncMessage::Pull { dir: target.operand.into(), excludes: Vec::new(), wants_snapshot: true };
+    let Listed { workspace, rescued, remote } = host.list_both(&Filter::new(&[], &[], &[])?, dial, goal)?;
+    let (Workspace { mut tree, repos, rules, .. }, mut remote) = (workspace, remote?);
+    log.receipt.faults.extend(rescued);
+
+    let failed = |why: &str| {
+        let (there, name) = (&remote.survey.directory, target.name);
+        ErrorCode::Io.because(format!("cannot make a branch of {there} in {name}: {why}; or leave out --branch"))
+    };
+    let pairs = pair_up(&repos, &remote.survey.repositories, log);
+    let Some((top, theirs)) = pairs.first() else {
+        return Err(failed("it is not the top of a git repository; name that"));
+    };
+    if let Some(why) = pairs.iter().find_map(|(_, theirs)| theirs.git_error.as_ref()) {
+        return Err(failed(why));
+    }
+    if site.dry_run {
+        log.moved(report::ref_change(
+            &top.history.path,
+            branch.as_str(),
+            Some(theirs.history.commit().map_or("", Oid::as_str)),
+        ));
+        return Ok(());
+    }
+
+    let mut objects = Vec::new();
+    for &(repo, theirs) in &pairs {
+        let tips = theirs.history.commit().into_iter().chain(&theirs.snapshot);
+        objects.extend(
+            repo.request(tips, theirs.history.tips().chain(repo.history.tips()))?.map(|request| (repo, request)),
+        );
+    }
+    let mut staging = Staging::apart(host.scratch.directory()?);
+    let fetch = Fetch { site, workspace: &host.path, entries: &[], objects: &objects };
+    if fetch.run(&mut remote.client.channel, &mut staging, log)?.is_none() {
+        return Ok(());
+    }
+
+    let origin = format!("Pulled-From: {}:{}", target.name, escape(remote.survey.directory.as_os_str()));
+    let (known, (kept_back, committed_ignored)) = (KeptBack::load(&host, &repos)?, Default::default());
+    let mut observer = commits::Observer {
+        tree: &mut tree,
+        rules: &rules,
+        remote: &Side::default(),
+        known: &known,
+        kept_back,
+        committed_ignored,
+    };
+    let mut changes = Vec::new();
+    // A submodule goes first, since the top's commit names the submodule's.
+    for &(repo, theirs) in pairs.iter().rev() {
+        let Some(step) = plan_move(repo, theirs, &branch, &origin, &target.label(), log)? else { continue };
+        step.new
+            .iter()
+            .try_for_each(|new| observer.note_widening(repo, &repo.diff(repo.history.commit(), new)?).map(drop))?;
+        changes.push((repo, RepoChange { path: repo.history.path.clone(), refs: vec![step], ..RepoChange::default() }));
+    }
+    if changes.is_empty() {
+        return Ok(());
+    }
+    observer.kept_back.store(&host)?;
+    changes.iter().try_for_each(|(repo, change)| refs::rehearse(repo, &change.refs))?;
+    let record = Record {
+        time: SystemTime::now(),
+        box_name: target.name.to_string(),
+        born: session::birth(&host.path),
+        finishes: None,
+        changes: Default::default(),
+        modes: Vec::new(),
+        repos: changes.iter().map(|(_, change)| change.clone()).collect(),
+        baseline: None,
+    };
+    store::save(&Journal::new(&host.state).next().join(RECORD), &record)?;
+    for (repo, change) in changes {
+        refs::update(repo, &change.refs, "boxhome pull --branch")?;
+        report::count_refs(&change.path, &change.refs, None, log);
+    }
+    Ok(())
+}
+
+fn parse_branch(request: &PullOptions<'_>) -> Result<RefName, Error> {
+    let typed = request.branch.unwrap_or_default().trim();
+    let branch = RefName::parse(format!("{HEADS}{}", typed.strip_prefix(HEADS).unwrap_or(typed)).as_bytes());
+    let why = match branch.filter(|branch| !branch.short().starts_with('-') && branch.short() != "HEAD") {
+        None => format!("`{}` cannot be a branch's name; see git-check-ref-format(1)", escape(typed)),
+        Some(_) if !request.exclude.is_empty() => {
+            "--branch takes all that git does not ignore; leave out --exclude".into()
+        }
+        Some(_) if !request.accept.is_empty() => {
+            "--branch changes no file, so it has nothing to accept; leave out --accept".into()
+        }
+        Some(branch) => return Ok(branch),
+    };
+    Err(ErrorCode::Usage.because(why))
+}
+
+fn is_checked_out(repo: &Repo<'_>, branch: &RefName) -> Result<bool, Error> {
+    Ok(repo.history.head.branch() == Some(branch) || repo.busy_branches()?.contains(branch))
+}
+
+/// The top repository of both sides, followed by those that the host's own index has as submodules. What else the box
+/// has is reported.
+fn pair_up<'r, 'a>(
+    ours: &'r [Repo<'a>],
+    theirs: &'r [Repository],
+    log: &mut Log,
+) -> Vec<(&'r Repo<'a>, &'r Repository)> {
+    let mut pairs: Vec<(&Repo<'_>, _)> = Vec::new();
+    let Some(top) = ours.first().filter(|_| theirs.first().is_some_and(|first| first.history.path.is_empty())) else {
+        return pairs;
+    };
+    for theirs in theirs {
+        let path = &theirs.history.path;
+        let is_submodule = |above: &Repo<'_>| {
+            let entry = path.below(&above.history.path).and_then(|inside| above.index.get(&inside));
+            entry.is_some_and(|entry| entry.mode == SUBMODULE_MODE)
+        };
+        let is_ours = path.is_empty() || pairs.iter().any(|(above, _)| is_submodule(above));
+        match ours.iter().find(|repo| is_ours && repo.history.path == *path) {
+            Some(repo) => pairs.push((repo, theirs)),
+            None if log.receipt.faults.len() < report::MAX_NAMED => {
+                let why = "it is a repository of its own, and no submodule that is checked out here";
+                log.receipt.faults.push(report::left_in_box("the work", &top.top.join(path), why, WITHOUT_BRANCH));
+            }
+            None => {}
+        }
+    }
+    for (repo, _) in pairs.iter().filter(|(_, theirs)| !theirs.stashes.is_empty()) {
+        log.receipt.faults.push(report::left_in_box(
+            "the stash",
+            &repo.top,
+            "--branch writes only that branch",
+            WITHOUT_BRANCH,
+        ));
+    }
+    pairs
+}
+
+/// Makes the commit of uncommitted work, and returns the ref that is to move to it. The branch only moves forward, so an
+/// earlier pull's commit of uncommitted work becomes a parent.
+fn plan_move(
+    repo: &Repo<'_>,
+    theirs: &Repository,
+    branch: &RefName,
+    origin: &str,
+    label: &str,
+    log: &mut Log,
+) -> Result<Option<RefMove>, Error> {
+    let (old, head) = (repo.history.refs.get(branch), theirs.history.commit());
+    let tree = theirs
+        .snapshot
+        .as_ref()
+        .ok_or_else(|| ErrorCode::ConnectionLost.because("the box sent no tree for the branch"))?;
+    repo.check_connected(head.into_iter().chain([tree]))?;
+    let text_of = |commit: &Oid| repo.git(&["cat-file", "commit", commit.as_str()])?.output(b"");
+    let leave = |why, log: &mut Log| {
+        log.receipt.faults.push(report::conflict(
+            &repo.top,
+            format!("did not move `{}` in {}", branch.short(), repo.top),
+            why,
+            "name another branch",
+        ));
+        Ok(None)
+    };
+    let ancestry = repo.ancestry(old.zip(head))?;
+    let mut parents: Vec<_> = head.into_iter().collect();
+    if let Some(old) = old.filter(|old| !head.is_some_and(|head| ancestry.contains(head, old))) {
+        if !text_of(old)?.ends_with(format!("\n{origin}\n").as_bytes()) {
+            return leave("it has commits that are not this box's", log);
+        }
+        parents.retain(|head| !ancestry.contains(old, head));
+        parents.insert(0, old);
+    }
+    let new = match parents[..] {
+        [only] if text_of(only)?.starts_with(format!("tree {tree}\n").as_bytes()) => only.clone(),
+        _ => {
+            let run = repo
+                .git(&["commit-tree", tree.as_str()])?
+                .args(parents.iter().flat_map(|parent| ["-p", parent.as_str()]));
+            run.signed().oid(format!("Add the box's uncommitted work\n\n{origin}\n").as_bytes())?
+        }
+    };
+    let is_an_untouched_submodule = !repo.history.path.is_empty() && repo.history.commit() == Some(&new);
+    if old == Some(&new) || is_an_untouched_submodule {
+        return Ok(None);
+    }
+    if is_checked_out(repo, branch)? {
+        return leave("it is checked out", log);
+    }
+    let Some(objection) = commits::unfiltered(repo, theirs, &new)? else {
+        return Ok(Some(RefMove { name: branch.to_string(), old: old.cloned(), new: Some(new) }));
+    };
+    let name = format!("{}unfiltered/{new:.10}", pull_refs::kept_prefix(label));
+    log.receipt.faults.push(report::kept_ref(&repo.top, branch.as_str(), &name, &objection));
+    let old = refs::list(repo, &[&name])?.remove(&name);
+    Ok(Some(RefMove { name, old, new: Some(new) }))
+}

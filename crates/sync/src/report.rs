@@ -1,0 +1,298 @@
+//! The findings and the counts of `push`, `pull` and `undo`.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use boxhome_fs::{AbsPath, Advice, Code, Fault, RelPath, Severity, escape, quote, text};
+
+use crate::baseline::{ConflictReason, HoldReason, Pending, PendingKind};
+use crate::git::refs::RefMove;
+use crate::log::Log;
+use crate::log::RefChange;
+use crate::messages::{Change, Head, Item, Oid, Outcome, RefName, Role, State};
+use crate::pending::PendingStore;
+use crate::plan::pull_refs::{Elsewhere, Objection, RepoPlan};
+use crate::session::{Lack, Pair};
+
+/// Past this many findings of one kind, the rest are counted in the last.
+pub const MAX_NAMED: usize = 100;
+/// A finding that is about several paths names this many.
+const MAX_IN_LIST: usize = 5;
+
+pub fn warning(code: Code, path: &AbsPath, what: String, why: impl Into<String>, advice: impl Into<String>) -> Fault {
+    Fault::warning(code, path, what, why.into(), Advice::for_user(advice))
+}
+
+pub fn conflict(path: &AbsPath, what: String, why: impl Into<String>, advice: impl Into<String>) -> Fault {
+    warning(Code::Conflict, path, what, why, advice).with_severity(Severity::Error)
+}
+
+pub fn left_in_box(what: &str, directory: &AbsPath, why: &str, advice: &str) -> Fault {
+    warning(Code::SkippedRef, directory, format!("left {what} of {directory} in the box"), why, advice)
+}
+
+/// The first findings, with the number of the rest in the last.
+pub fn first_of(faults: impl Iterator<Item = Fault>) -> Vec<Fault> {
+    let mut faults = faults.fuse();
+    let mut named: Vec<_> = faults.by_ref().take(MAX_NAMED).collect();
+    if let (Some(last), more @ 1..) = (named.last_mut(), faults.count()) {
+        last.what += &format!(" and {more} more");
+    }
+    named
+}
+
+/// Some paths, for a sentence.
+pub fn list<'p>(paths: impl ExactSizeIterator<Item = &'p RelPath>) -> String {
+    let more = paths.len().saturating_sub(MAX_IN_LIST);
+    let names: Vec<_> = paths.take(MAX_IN_LIST).map(shown).collect();
+    format!("{}{}", names.join(", "), if more > 0 { format!(" and {more} more") } else { String::new() })
+}
+
+fn shown(path: &RelPath) -> String {
+    text::shortened(escape(path.as_ref()))
+}
+
+/// A glob that matches only this path, as a shell word.
+pub fn glob_for(path: &RelPath) -> String {
+    let name = String::from_utf8_lossy(path.as_bytes());
+    let literal = |c: char| "*?[]{}\\!# ".contains(c).then_some('\\').into_iter().chain([c]);
+    let anchor = if name.contains('/') && !name.starts_with('-') { "" } else { "./" };
+    let glob: String = anchor.chars().chain(name.chars().flat_map(literal)).collect();
+    text::shortened(quote(glob.replace('\u{fffd}', "*")))
+}
+
+/// The warning that there is no baseline, with how to go on.
+pub fn no_baseline(pair: &Pair, directory: &AbsPath, name: &str, advice: &str) -> Option<Fault> {
+    let why = match pair.lack.as_ref()? {
+        Lack::Missing => "the two have not been pushed or pulled together, or the record of that is gone".into(),
+        Lack::Unusable(why) => format!("{} cannot be used, since {why}", pair.file),
+    };
+    let what = format!("{directory} has no baseline for {name}, so no one can tell which side changed a file");
+    Some(warning(Code::NoBaseline, directory, what, why, advice))
+}
+
+/// Counts the source's files as unchanged, but for the number that are `touched`.
+pub fn count_unchanged(source: &[Item], touched: usize, log: &mut Log) {
+    let files = source.iter().filter(|item| item.state.is_content()).count();
+    log.receipt.unchanged += files.saturating_sub(touched) as u64;
+}
+
+/// Counts what was done in `directory`, and reports what was overtaken.
+pub fn count(directory: &AbsPath, changes: &[Change], outcomes: &[Outcome], advice: &str, log: &mut Log) {
+    for (change, _) in
+        changes.iter().zip(outcomes).filter(|(change, outcome)| change.touches_content() && **outcome == Outcome::Done)
+    {
+        let size = change.to.as_ref().filter(|to| to.is_content()).map(State::size);
+        log.receipt.count(|| directory.join(&change.path), size);
+    }
+    let is_named = |change: &Change| change.touches_content() && change.role != Role::Cleanup;
+    let overtaken =
+        changes.iter().zip(outcomes).filter(|(change, outcome)| is_named(change) && **outcome == Outcome::Overtaken);
+    log.receipt.faults.extend(first_of(overtaken.map(|(change, _)| {
+        let path = directory.join(&change.path);
+        conflict(
+            &path,
+            format!("left {path} as it is"),
+            "it changed during this run, or is there and is ignored",
+            advice,
+        )
+    })));
+}
+
+pub fn ref_change(repo: &RelPath, name: &str, target: Option<&str>) -> RefChange {
+    let repository = String::from_utf8_lossy(repo.as_bytes()).into();
+    RefChange { repository, name: name.into(), target: target.map(Into::into) }
+}
+
+pub fn count_refs(repo: &RelPath, moves: &[RefMove], head: Option<&Head>, log: &mut Log) {
+    moves.iter().for_each(|one| log.moved(ref_change(repo, &one.name, one.new.as_ref().map(Oid::as_str))));
+    head.into_iter().for_each(|head| log.moved(ref_change(repo, "HEAD", Some(head.as_str()))));
+}
+
+/// One finding for each conflict, and one for each other kind of pending item. `from_box` is the baseline's.
+pub fn pending(
+    directory: &AbsPath,
+    pending: &[Pending],
+    from_box: &BTreeSet<RelPath>,
+    store: &PendingStore,
+) -> Vec<Fault> {
+    let mut seen = HashSet::new();
+    let conflicts =
+        pending.iter().rev().filter(|one| matches!(one.kind, PendingKind::Conflict { .. }) && seen.insert(&one.path));
+    let conflicts: Vec<_> = conflicts.collect();
+    let mut faults = first_of(conflicts.into_iter().rev().filter_map(|one| of_conflict(directory, one)));
+
+    let mut held: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for one in pending {
+        if let PendingKind::Held(reason) = one.kind {
+            held.entry(reason).or_default().push(one);
+        }
+    }
+    for (reason, all) in held {
+        let of_held = |all: &[&Pending]| of_held(directory, all, reason, from_box.contains(&all[0].path), store);
+        // Settings are few, and each has to be read. What git ignores may be thousands of files.
+        match reason {
+            HoldReason::Ignored => faults.push(of_held(&all)),
+            _ => faults.extend(first_of(all.iter().map(|one| of_held(&[one])))),
+        }
+    }
+    let discarded = pending.iter().filter(|one| one.kind == PendingKind::Discarded);
+    faults.extend(first_of(discarded.map(|one| of_discarded(directory, one))));
+    faults
+}
+
+fn of_conflict(directory: &AbsPath, pending: &Pending) -> Option<Fault> {
+    let PendingKind::Conflict { reason, copy } = &pending.kind else { return None };
+    let why = match reason {
+        ConflictReason::BothChanged if pending.theirs.is_none() => {
+            "the box has deleted it, and it has changed here".into()
+        }
+        ConflictReason::BothChanged if pending.ours.is_none() => {
+            "the box has changed it, and it was deleted here".into()
+        }
+        ConflictReason::BothChanged => "both sides have changed it".into(),
+        ConflictReason::DatabaseInUse => "the box has changed this database, and it is in use here".into(),
+        ConflictReason::InTheWay(other) => {
+            format!("{} is a file on one side and a directory on the other", shown(other))
+        }
+        ConflictReason::Alias(other) => format!("this filesystem takes it for {}", shown(other)),
+    };
+    let accept = format!("pull with --accept {} to take the box's side", glob_for(&pending.path));
+    let advice = match copy {
+        Some(copy) => {
+            format!("the box's is {}; take from it what you want and delete it, or {accept}", directory.join(copy))
+        }
+        None => format!("push to keep this side's, or {accept}"),
+    };
+    let path = directory.join(&pending.path);
+    Some(conflict(&path, format!("kept this side's {path}"), why, advice))
+}
+
+fn of_held(
+    directory: &AbsPath,
+    all: &[&Pending],
+    reason: HoldReason,
+    may_be_committed: bool,
+    store: &PendingStore,
+) -> Fault {
+    let (first, names) = (all[0], list(all.iter().map(|one| &one.path)));
+    let why = match reason {
+        HoldReason::Settings => {
+            "an agent, an editor or a shell that you start here would run it or take permissions from it"
+        }
+        HoldReason::Program => "your settings, or this command line, name it as a program to run",
+        HoldReason::Ignored => "git ignores it here, so no diff would show it",
+        HoldReason::Exposes => "git would stop ignoring files of yours, and `git add` would commit them",
+        HoldReason::Attributes => "it could switch off a filter of this repository, such as one that encrypts",
+    };
+    let (what, look) = match (&first.theirs, store.file(first)) {
+        (Some(State::Symlink(text)), _) => {
+            let target = text::shortened(escape(String::from_utf8_lossy(text).as_ref()));
+            ("change to", format!("it is a symlink to {target}; if that is right"))
+        }
+        (_, Some(file)) if all.len() == 1 => ("change to", format!("read the box's version in {file}; if it is right")),
+        (_, Some(_)) => ("change to", "look at them in the box; if they are right".into()),
+        (_, None) => ("deletion of", "if that is right".into()),
+    };
+    let glob = if all.len() == 1 { glob_for(&first.path) } else { "GLOB".into() };
+    let otherwise = if first.is_orphan { "delete that file" } else { "undo it in the box" };
+    let caution =
+        if may_be_committed { "; where a commit has it, `git stash` and `git checkout` write it too" } else { "" };
+    let advice = format!("{look}, pull with --accept {glob}, and otherwise {otherwise}{caution}");
+    warning(Code::NeedsReview, &directory.join(&first.path), format!("held back the box's {what} {names}"), why, advice)
+}
+
+fn of_discarded(directory: &AbsPath, pending: &Pending) -> Fault {
+    let path = directory.join(&pending.path);
+    let why =
+        "the box has thrown it away, as `git reset`, `git clean` and `git stash` do, and none of its commits has it";
+    let advice =
+        format!("push to send it again, or pull with --accept {} to drop it here too", glob_for(&pending.path));
+    warning(Code::DiscardedWork, &path, format!("kept your uncommitted work in {path}"), why, advice)
+}
+
+/// The findings for the refs of one repository that did not become the host's.
+pub fn kept_refs(workspace: &AbsPath, plan: &RepoPlan) -> Vec<Fault> {
+    let top = workspace.join(&plan.path);
+    first_of(plan.kept.iter().map(|(name, place, objection)| kept_ref(&top, name, place, objection)))
+}
+
+/// The finding for a ref of the box's that is kept at `place`.
+pub fn kept_ref(top: &AbsPath, name: &str, place: &str, objection: &Objection) -> Fault {
+    let (place, merge) = (quote(place), format!("`git merge {}`", quote(place)));
+    let kept = format!("the box's is at {place}");
+    let (why, advice): (String, _) = match objection {
+        Objection::Tag => ("a box's tags are not made the host's".into(), kept),
+        Objection::Stash => ("it is work that the box has stashed, which `git stash apply` takes".into(), kept),
+        Objection::ConfusingName => ("its name could be taken for another".into(), kept),
+        Objection::Detached => ("the box has checked out a commit that is on no branch".into(), kept),
+        Objection::Diverged => {
+            ("it has other commits here".into(), format!("commit what is in the tree, run {merge}, and push"))
+        }
+        Objection::Busy => (
+            "another worktree, a merge or a rebase is using it".into(),
+            format!("run {merge} there, once that is done"),
+        ),
+        Objection::NeedsCheckout => {
+            ("the box is elsewhere, and git has to convert that branch's files".into(), format!("run {merge}"))
+        }
+        Objection::Unfiltered(path, filter) => (
+            format!(
+                "the box committed {} without the filter `{}`, so its commits hold that file as it is in the tree",
+                shown(path),
+                escape(filter)
+            ),
+            format!(
+                "{kept}; do not merge it, but commit its changes here, where the filter runs, and push with --force"
+            ),
+        ),
+        Objection::Attributes(path) => (
+            format!("the box has committed {}, which can change what this repository encrypts", shown(path)),
+            format!("read that change, and run {merge}"),
+        ),
+        Objection::TracksIgnored(path) => (
+            format!(
+                "the box has committed {}, where you have an ignored file that git would then commit or overwrite",
+                shown(path)
+            ),
+            format!("{kept}; take that file out of the box's commits or move yours away, and pull again"),
+        ),
+    };
+    let what =
+        format!("did not {} {} in {top}", if *objection == Objection::Stash { "apply" } else { "move" }, escape(name));
+    if objection.is_conflict() {
+        conflict(top, what, why, advice)
+    } else {
+        warning(Code::SkippedRef, top, what, why, advice)
+    }
+}
+
+pub fn head_name(head: &Head) -> String {
+    head.branch().map_or_else(|| format!("{:.10}", head.as_str()), |name| escape(RefName::short(name)))
+}
+
+/// The finding for a repository whose files in the box differ from the baseline, and were not merged.
+pub fn files_left(top: &AbsPath, plan: &RepoPlan) -> Option<Fault> {
+    let (now, to_branch) = (head_name(&plan.head), "pull with --branch NAME to get its uncommitted work too");
+    let (why, advice) = match plan.elsewhere.as_ref()? {
+        Elsewhere::HostSwitched(then) => return Some(switched(top, &plan.head, then)),
+        Elsewhere::BoxSwitched(head) => (
+            format!("the box is on `{}`, and this side on `{now}`", head_name(head)),
+            format!("switch to it and pull again, or {to_branch}"),
+        ),
+        Elsewhere::BoxRewound => (
+            format!("the box has dropped or rewritten commits of `{now}`"),
+            format!("bring both sides to one commit and pull again, or {to_branch}"),
+        ),
+        Elsewhere::BoxMidway => (
+            "the box is in the middle of a merge or rebase".into(),
+            format!("finish that and pull again, or {to_branch}"),
+        ),
+    };
+    Some(left_in_box("the files", top, &why, &advice))
+}
+
+/// The conflict for a host that has left the branch which the box's work is for.
+pub fn switched(top: &AbsPath, now: &Head, then: &Head) -> Fault {
+    let why = format!("it is on `{}`, and the box's work is for `{}`", head_name(now), head_name(then));
+    conflict(top, format!("merged no files into {top}"), why, "switch back and pull again, or pull with --branch NAME")
+}

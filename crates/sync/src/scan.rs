@@ -1,0 +1,428 @@
+//! Listing a workspace: all that git tracks or does not ignore, through its submodules, and through no symlink.
+//!
+//! A few threads share the directories. An entry that is as the cache has it is only ticked off.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{io, thread};
+
+use boxhome_copy::{Cause, Notes, Site, cannot, snapshot, writer};
+use boxhome_fs::cursor::Cursor;
+use boxhome_fs::queue::Queue;
+use boxhome_fs::{AbsPath, Error, ErrorCode, Handle, Inode, Kind, RelPath, case, staged};
+use boxhome_protocol::MOST_IN_LIST;
+
+use crate::git::index::{Index, SUBMODULE_MODE};
+use crate::git::{Contents, Git, Repo};
+use crate::ignores::{self, Ignores, RuleText, RuleTexts, TopRules};
+use crate::listing::{self, AncestorSearch};
+use crate::messages::{Database, Item, State};
+use crate::plan::conflict_copy;
+use crate::tree::{self, HashCache, Substitute, Tree};
+use crate::{Filter, database};
+
+const MAX_THREADS: usize = 4;
+
+/// A workspace as it was listed.
+pub struct Workspace<'a> {
+    pub tree: Tree,
+    /// Its repositories, sorted by path.
+    pub repos: Vec<Repo<'a>>,
+    /// On the host, the repository that the workspace lies in, if it is not the top of one.
+    pub around: Option<Repo<'a>>,
+    pub rules: RuleTexts,
+    /// What could not be listed.
+    pub notes: Notes,
+}
+
+impl<'a> Workspace<'a> {
+    pub fn repo(&self, path: &RelPath) -> Option<&Repo<'a>> {
+        self.repos.iter().find(|repo| repo.history.path == *path)
+    }
+}
+
+/// The innermost repository that a path lies in, and the path from that repository's top.
+pub fn repo_of<'r, 'a>(repos: &'r [Repo<'a>], path: &RelPath) -> Option<(&'r Repo<'a>, RelPath)> {
+    let repo = repos.iter().rfind(|repo| listing::is_below(path, &repo.history.path))?;
+    Some((repo, path.below(&repo.history.path)?))
+}
+
+/// A directory that is to be listed.
+#[derive(Default)]
+struct Level<'a> {
+    path: RelPath,
+    ignores: Ignores,
+    is_ignored: bool,
+    /// The innermost repository.
+    repo: Option<Arc<OpenRepo<'a>>>,
+}
+
+/// A repository whose refs and index one thread reads while the others list.
+struct OpenRepo<'a> {
+    repo: Repo<'a>,
+    contents: OnceLock<Result<Contents, Error>>,
+}
+
+#[derive(Default)]
+struct Found<'a> {
+    /// The items that differ from the cache, each with its signature.
+    changed: Vec<(Item, u64)>,
+    /// Directories that are listed only if something below them is.
+    doubtful: Vec<RelPath>,
+    unlisted: Vec<(RelPath, State)>,
+    databases: Vec<(Database, File)>,
+    repos: Vec<Arc<OpenRepo<'a>>>,
+    rules: RuleTexts,
+    notes: Notes,
+    error: Option<Error>,
+}
+
+struct Scan<'a, 't> {
+    site: &'a Site<'a>,
+    git: &'a Git<'a>,
+    tree: &'t Tree,
+    filter: &'t Filter,
+    queue: Queue<Level<'a>>,
+    /// For each cached item, whether it was found again as it was.
+    ticks: Vec<AtomicBool>,
+    count: AtomicUsize,
+    found: Mutex<Found<'a>>,
+}
+
+impl OpenRepo<'_> {
+    fn contents(&self) -> Option<&Contents> {
+        self.contents.get_or_init(|| self.repo.contents()).as_ref().ok()
+    }
+}
+
+/// Lists the workspace at `path`. One that is missing has no entries.
+pub fn scan<'a>(git: &'a Git<'a>, path: AbsPath, cache: HashCache, filter: &Filter) -> Result<Workspace<'a>, Error> {
+    let site = git.site;
+    let unlistable = |error| cannot("list", &path, &error);
+    let is_top = Repo::locate(git, &path, RelPath::default()).is_some();
+    let around = if is_top || !site.is_host { None } else { Repo::around(git, &path)? };
+    let rules = if is_top { Ok(RuleTexts::default()) } else { RuleTexts::from_above(site, &path, around.as_ref()) };
+    let rules = rules.map_err(unlistable)?;
+    let top = match Handle::at(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        top => Some(top.map_err(unlistable)?),
+    };
+    let mut tree = Tree::new(path.clone(), if top.is_some() { cache } else { HashCache::default() });
+    tree.side.ignores_case = case::is_ignored_in(&path);
+    let Some(top) = top else {
+        return Ok(Workspace { tree, repos: Vec::new(), around, rules, notes: Notes::default() });
+    };
+
+    // What is excluded this time stays in the cache for the next.
+    let mut excluded = filter.excluded();
+    let ticks = tree.items().iter().map(|item| excluded(&item.path, item.state.is_directory()).into()).collect();
+    let queue = Queue::new(Level { ignores: rules.compile_for(&path), ..Level::default() });
+    let found = Mutex::new(Found { rules, ..Found::default() });
+    let scan = Scan { site, git, tree: &tree, filter, queue, ticks, count: 0.into(), found };
+    let work = || top.child(c".").map(|top| scan.work(Cursor::new(top)));
+    let worked = thread::scope(|scope| {
+        // The threads that can be started do all of the work.
+        for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
+            let _ = thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work()
+    });
+    worked.map_err(unlistable)?;
+    scan.settle_doubtful_directories();
+    let mut found = std::mem::take(&mut *scan.found());
+    found.error.take().map_or(Ok(()), Err)?;
+
+    found.repos.sort_by(|one, other| one.repo.history.path.cmp(&other.repo.history.path));
+    let mut repos = Vec::new();
+    for OpenRepo { repo, contents } in found.repos.into_iter().filter_map(Arc::into_inner) {
+        let contents = contents.into_inner().unwrap_or_else(|| repo.contents());
+        repos.push(repo.with_contents(contents)?);
+    }
+    let updates = scan.into_updates(found.changed, &repos);
+    tree.update(updates);
+    tree.side.unlisted = found.unlisted.into_iter().collect();
+    for (database, snapshot) in found.databases {
+        tree.substitutes.insert(database.path.clone(), Substitute::Open(snapshot));
+        tree.side.databases.push(database);
+    }
+    Ok(Workspace { tree, repos, around, rules: found.rules, notes: found.notes })
+}
+
+impl<'a> Scan<'a, '_> {
+    fn found(&self) -> MutexGuard<'_, Found<'a>> {
+        self.found.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn work(&self, mut cursor: Cursor<Handle>) {
+        self.queue.work(|level| {
+            let has_failed = self.found().error.is_some();
+            if !has_failed && let Err(error) = self.enter(&mut cursor, level) {
+                self.found().error.get_or_insert(error);
+            }
+        });
+    }
+
+    fn enter(&self, cursor: &mut Cursor<Handle>, mut level: Level<'a>) -> Result<(), Error> {
+        let (whole, mut names) = (self.tree.path.join(&level.path), Vec::new());
+        let read = cursor.go(&level.path).and_then(|directory| {
+            directory.list(|entry| names.push(entry.name))?;
+            // Without its rules, what the directory keeps private would be sent.
+            let is_rules = |name: &CString| name.to_bytes().eq_ignore_ascii_case(ignores::FILE_NAME.as_bytes());
+            let gitignore = match names.iter().any(is_rules).then(|| ignores::read(directory)) {
+                Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => None,
+                read => read.transpose()?,
+            };
+            Ok((gitignore.unwrap_or_default(), directory))
+        });
+        let (gitignore, directory) = match read {
+            Ok(read) => read,
+            Err(error) if level.path.is_empty() => {
+                return Err(cannot("list, or read the .gitignore of,", &whole, &error));
+            }
+            Err(error) => {
+                self.unread(level.path, error);
+                return Ok(());
+            }
+        };
+        let has_git = !level.is_ignored && names.iter().any(|name| name.as_c_str() == c".git");
+        let top = if has_git { self.enter_repository(&mut level, &whole)? } else { None };
+        let is_top = top.is_some();
+        if is_top || !gitignore.is_empty() {
+            let text = RuleText { top, gitignore };
+            level.ignores = level.ignores.with(&whole, &text);
+            let mut found = self.found();
+            let known = found.rules.at(&whole);
+            *known = RuleText { top: text.top.or(known.top.take()), ..text };
+        }
+        let files = self.visit_all(&level, directory, &whole, &names);
+        if is_top && let Some(open) = &level.repo {
+            open.contents();
+        }
+        match is_top || files > 0 || (names.is_empty() && !level.is_ignored) {
+            _ if level.path.is_empty() => {}
+            true => self.add(level.path, State::Directory, 0),
+            false => self.found().doubtful.push(level.path),
+        }
+        if self.count.fetch_add(files + 1, Relaxed) + files > MOST_IN_LIST {
+            return Err(ErrorCode::Refused.because(format!(
+                "{} has more than {MOST_IN_LIST} entries that git does not ignore; leave some out with --exclude",
+                self.tree.path
+            )));
+        }
+        Ok(())
+    }
+
+    /// If the directory is the top of a repository, returns the rules that replace those from above.
+    fn enter_repository(&self, level: &mut Level<'a>, whole: &AbsPath) -> Result<Option<TopRules>, Error> {
+        let Some(repo) = Repo::locate(self.git, whole, level.path.clone()) else { return Ok(None) };
+        let open = Arc::new(OpenRepo { repo: repo.with_settings()?, contents: OnceLock::new() });
+        let rules =
+            TopRules::read(self.site, whole, Some(&open.repo)).map_err(|error| cannot("list", whole, &error))?;
+        self.found().repos.push(Arc::clone(level.repo.insert(open)));
+        Ok(Some(rules))
+    }
+
+    /// Returns how many entries were listed, directories aside.
+    fn visit_all(&self, level: &Level<'a>, directory: &Handle, whole: &AbsPath, names: &[CString]) -> usize {
+        let cached = listing::span(self.tree.items(), &level.path, |item| item.path.as_bytes());
+        let databases = database::with_logs(directory, names);
+        let mut path = [whole.as_os_str().as_bytes(), b"/"].concat();
+        let (start, mut files, mut matched) = (path.len(), 0, Vec::new());
+        for name in names {
+            let (bytes, child) = (name.to_bytes(), || level.path.child(name.to_bytes()));
+            let inode = match directory.peek(name) {
+                Ok(inode) => inode,
+                Err(error) => {
+                    child().into_iter().zip([error]).for_each(|(path, error)| self.unread(path, error));
+                    continue;
+                }
+            };
+            let excludes = &self.filter.excludes;
+            if is_passed_over(bytes)
+                || databases.iter().any(|database| database::is_companion_of(bytes, database))
+                || (!excludes.is_empty() && child().is_ok_and(|path| excludes.matches_below(&path, inode.is_folder())))
+            {
+                child().into_iter().for_each(|path| self.leave_unlisted(path, &inode));
+                continue;
+            }
+            path.truncate(start);
+            path.extend(bytes);
+            let at = self.position(cached.clone(), &level.path, bytes);
+            // In a box, a file that has once been pushed or pulled must not seem deleted because it is ignored now.
+            let is_known = at.is_some() && !inode.is_folder() && !self.site.is_host;
+            let is_matched = !is_known
+                && (level.is_ignored || level.ignores.has(Path::new(OsStr::from_bytes(&path)), inode.is_folder()));
+            let entry = Visited { name, inode, is_database: databases.contains(&bytes) };
+            match at.filter(|&at| !is_matched && !entry.is_database && self.tree.is_unchanged(at, &inode)) {
+                Some(at) => {
+                    self.ticks[at].store(true, Relaxed);
+                    files += 1;
+                }
+                // These entries wait for the index, so the other threads are given the directories first.
+                None if is_matched => matched.push(entry),
+                None => files += usize::from(self.visit(level, directory, &entry, false)),
+            }
+        }
+        files + matched.iter().filter(|entry| self.visit(level, directory, entry, true)).count()
+    }
+
+    /// Where a directory's entry is in the cache. `cached` has all that the cache has below that directory.
+    fn position(&self, cached: Range<usize>, directory: &RelPath, name: &[u8]) -> Option<usize> {
+        let start = if directory.is_empty() { 0 } else { directory.as_bytes().len() + 1 };
+        let order = |item: &Item| item.path.as_bytes().get(start..).cmp(&Some(name));
+        Some(cached.start + self.tree.items().get(cached)?.binary_search_by(order).ok()?)
+    }
+
+    /// `is_matched` says that a rule ignores the entry. Returns whether it is listed, and no directory.
+    fn visit(&self, level: &Level<'a>, directory: &Handle, entry: &Visited<'_>, is_matched: bool) -> bool {
+        let (name, inode) = (OsStr::from_bytes(entry.name.to_bytes()), &entry.inode);
+        let Ok(path) = level.path.child(name.as_bytes()) else {
+            let too_long = io::Error::from_raw_os_error(libc::ENAMETOOLONG);
+            self.found().notes.add(Cause::Unread(too_long), self.tree.path.join(&level.path));
+            return false;
+        };
+        let includes = &self.filter.includes;
+        let in_repo = || {
+            let open = level.repo.as_ref()?;
+            Some((&open.contents()?.index, path.below(&open.repo.history.path)?))
+        };
+        // Only a submodule is tracked as a directory. A tracked file of that name says nothing of what is in one.
+        let is_tracked = |(index, inside): (&Index, RelPath)| match inode.is_folder() {
+            true => index.get(&inside).is_some_and(|entry| entry.mode == SUBMODULE_MODE),
+            false => index.has(inside.as_bytes()),
+        };
+        let is_ignored =
+            is_matched && !includes.covers_below(&path, inode.is_folder()) && !in_repo().is_some_and(is_tracked);
+        if inode.is_folder() {
+            let known = if self.site.is_host { &[][..] } else { self.tree.items() };
+            let may_hold_some = || {
+                !includes.is_empty()
+                    || in_repo().is_some_and(|(index, inside)| index.has_below(&inside))
+                    || !listing::below(known, &path, |item| item.path.as_bytes()).is_empty()
+            };
+            let is_kernels = inode.mount != directory.inode().mount
+                && directory.child(name).is_ok_and(|mounted| mounted.mount().is_virtual());
+            if !is_kernels && (!is_ignored || may_hold_some()) {
+                self.queue.push(Level { path, ignores: level.ignores.clone(), is_ignored, repo: level.repo.clone() });
+            } else {
+                self.leave_unlisted(path, inode);
+            }
+            return false;
+        }
+        if is_ignored {
+            self.leave_unlisted(path, inode);
+            return false;
+        }
+        if !matches!(inode.kind, Kind::File | Kind::Link) {
+            self.found().notes.add(Cause::Special(inode.kind), self.tree.path.join(&path));
+        }
+        let read = match entry.is_database {
+            true => self.snapshot(directory, name, &path, inode).map(|state| (state, 0)),
+            false => self.tree.state_of(directory, name, &path, inode),
+        };
+        match read {
+            Ok((state, signature)) => self.add(path, state, signature),
+            Err(error) => self.unread(path, error),
+        }
+        true
+    }
+
+    fn snapshot(&self, directory: &Handle, name: &OsStr, path: &RelPath, inode: &Inode) -> io::Result<State> {
+        let file = snapshot::take(directory, name, &self.site.contract.temporary)?;
+        let state = tree::substitute_state(&file, inode.mode)?;
+        let database = Database { path: path.clone(), is_in_use: writer::is_open_database(directory, name) };
+        self.found().databases.push((database, file));
+        Ok(state)
+    }
+
+    fn add(&self, path: RelPath, state: State, signature: u64) {
+        match listing::position(self.tree.items(), &path).filter(|&at| self.tree.is_cached(at, &state, signature)) {
+            Some(at) => self.ticks[at].store(true, Relaxed),
+            None => self.found().changed.push((Item { path, state }, signature)),
+        }
+    }
+
+    /// Only the host's plans need to know what is there besides the listing.
+    fn leave_unlisted(&self, path: RelPath, inode: &Inode) {
+        if self.site.is_host {
+            self.found().unlisted.push((path, if inode.is_folder() { State::Directory } else { State::Unknown }));
+        }
+    }
+
+    fn unread(&self, path: RelPath, error: io::Error) {
+        if error.kind() != io::ErrorKind::NotFound {
+            self.found().notes.add(Cause::Unread(error), self.tree.path.join(&path));
+            self.add(path, State::Unknown, 0);
+        }
+    }
+
+    fn settle_doubtful_directories(&self) {
+        let mut found = self.found();
+        found.changed.sort_unstable_by(|(one, _), (other, _)| one.path.cmp(&other.path));
+        let holds_some = |directory: &RelPath| {
+            let mut cached = listing::span(self.tree.items(), directory, |item| item.path.as_bytes());
+            !listing::below(&found.changed, directory, |(item, _)| item.path.as_bytes()).is_empty()
+                || cached.any(|at| self.ticks[at].load(Relaxed))
+        };
+        let (listed, unlisted): (Vec<_>, Vec<_>) = found.doubtful.iter().cloned().partition(holds_some);
+        found.unlisted.extend(unlisted.into_iter().map(|directory| (directory, State::Directory)));
+        drop(found);
+        listed.into_iter().for_each(|directory| self.add(directory, State::Directory, 0));
+    }
+
+    /// Returns how the cache has to change to become the listing.
+    fn into_updates(self, mut changed: Vec<(Item, u64)>, repos: &[Repo<'_>]) -> Vec<Result<(Item, u64), RelPath>> {
+        let items = self.tree.items();
+        changed.sort_unstable_by(|(one, _), (other, _)| one.path.cmp(&other.path));
+        let is_listed = |path: &RelPath| {
+            listing::position(items, path).is_some_and(|at| self.ticks[at].load(Relaxed))
+                || changed.binary_search_by(|(item, _)| item.path.cmp(path)).is_ok()
+        };
+        // For what a sparse checkout leaves out, the topmost entry that is missing stands for all below it.
+        let (mut sparse, mut search) = (BTreeMap::new(), AncestorSearch::default());
+        for repo in repos {
+            for path in repo.index.skipped().map(|inside| repo.history.path.join(&inside)) {
+                let missing = search.find(&path, |directory| (!is_listed(directory)).then_some(()));
+                let topmost = missing.map(|(directory, ())| directory.clone());
+                sparse
+                    .extend(topmost.or_else(|| (!is_listed(&path)).then_some(path)).map(|path| (path, State::Sparse)));
+            }
+        }
+        for (path, state) in sparse {
+            match listing::position(items, &path).filter(|&at| self.tree.is_cached(at, &state, 0)) {
+                Some(at) => self.ticks[at].store(true, Relaxed),
+                None => changed.push((Item { path, state }, 0)),
+            }
+        }
+        for at in changed.iter().filter_map(|(item, _)| listing::position(items, &item.path)) {
+            self.ticks[at].store(true, Relaxed);
+        }
+        let gone = items.iter().zip(&self.ticks).filter(|(_, tick)| !tick.load(Relaxed));
+        let mut updates: Vec<_> = changed.into_iter().map(Ok).collect();
+        updates.extend(gone.map(|(item, _)| Err(item.path.clone())));
+        updates
+    }
+}
+
+/// One entry of a directory that is being listed.
+struct Visited<'n> {
+    name: &'n CStr,
+    inode: Inode,
+    is_database: bool,
+}
+
+fn is_passed_over(name: &[u8]) -> bool {
+    name == b".git" || conflict_copy::is_copy(name) || staged::is_temporary(OsStr::from_bytes(name))
+}
+
+/// Whether the index of the repository that a path lies in has that path.
+pub fn is_tracked(repos: &[Repo<'_>], path: &RelPath) -> bool {
+    repo_of(repos, path).is_some_and(|(repo, inside)| repo.index.has(inside.as_bytes()))
+}

@@ -1,0 +1,379 @@
+//! What a push and a pull begin with on the host: the workspace's lock, both listings, and the baseline for them.
+
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Instant, SystemTime};
+use std::{fs, thread};
+
+use boxhome_copy::{Cause, Dial, Notes, cannot};
+use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, RelPath, defuse, text};
+use boxhome_protocol::Client;
+
+use crate::Filter;
+use crate::apply::rescue;
+use crate::baseline::{Baseline, Identity, PushIntent, RepoBase};
+use crate::git::{Git, lock};
+use crate::journal::Journal;
+use crate::listing::{self, MAX_FILE_BYTES, Side};
+use crate::lock::Lock;
+use crate::messages::{Item, MAX_STASHES, Pairing, Repository, State, Survey};
+use crate::options::SyncMessage;
+use crate::pending::PendingStore;
+use crate::plan::push_refs;
+use crate::scan::{self, Workspace};
+use crate::scratch::Scratch;
+use crate::store::{self, Unusable};
+use crate::tree::{self, HashCache, Tree};
+
+/// To read this much again is quicker than to store a large listing.
+const MAX_UNSAVED_BYTES: u64 = 1 << 20;
+/// The name of the lock that a run holds if it changes the tree or a baseline.
+const TREE: &str = "tree";
+
+/// The box that a command is for.
+#[derive(Clone, Copy)]
+pub struct Target<'t> {
+    pub name: &'t str,
+    /// Its directory, as it was typed.
+    pub operand: &'t Path,
+    /// When `--timeout` runs out.
+    pub deadline: Option<Instant>,
+}
+
+impl Target<'_> {
+    /// The box's name as a part of a file's or a ref's.
+    pub fn label(&self) -> String {
+        let keep = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
+        self.name.to_string().chars().map(keep).take(64).collect()
+    }
+}
+
+/// The host's workspace for the length of one run.
+pub struct Host<'a> {
+    pub git: &'a Git<'a>,
+    pub path: AbsPath,
+    /// The directory for all that boxhome keeps of this workspace.
+    pub state: AbsPath,
+    pub deadline: Option<Instant>,
+    pub scratch: Scratch,
+    /// The workspace's lock. A dry run does not take it.
+    _lock: Option<Lock>,
+}
+
+/// The box, once it has listed its side.
+pub struct Remote {
+    pub client: Box<Client>,
+    pub survey: Survey,
+    pub side: Side,
+    /// What it could not list.
+    pub faults: Vec<Fault>,
+}
+
+pub fn birth(directory: &AbsPath) -> Option<SystemTime> {
+    directory.metadata().and_then(|found| found.created()).ok()
+}
+
+/// Lists a workspace on either side, once all that a killed run left in it has been cleared.
+pub fn list<'a>(
+    git: &'a Git<'a>,
+    path: &AbsPath,
+    cache: HashCache,
+    filter: &Filter,
+) -> Result<(Workspace<'a>, Vec<Fault>), Error> {
+    let rescued = if git.site.dry_run { Vec::new() } else { rescue::clear_stale(path) };
+    let workspace = scan::scan(git, path.clone(), cache, filter)?;
+    for repo in workspace.repos.iter().filter(|_| !git.site.dry_run) {
+        lock::remove_stale(&repo.own.join("index"));
+    }
+    Ok((workspace, rescued))
+}
+
+impl<'a> Host<'a> {
+    /// Waits for other runs on the workspace, and finishes the record of one that was killed.
+    pub fn open(git: &'a Git<'a>, path: AbsPath, deadline: Option<Instant>) -> Result<Self, Error> {
+        let host = Self::open_beside_others(git, path, TREE, deadline)?;
+        if !git.site.dry_run {
+            Journal::new(&host.state).recover(git, &host.path)?;
+        }
+        Ok(host)
+    }
+
+    /// For a run that changes no file and no baseline. It waits only for those that have the same `lock_name`.
+    pub fn open_beside_others(
+        git: &'a Git<'a>,
+        path: AbsPath,
+        lock_name: &str,
+        deadline: Option<Instant>,
+    ) -> Result<Self, Error> {
+        let state = store::directory_for(git.site, &path)?;
+        let _lock = (!git.site.dry_run).then(|| Lock::in_state(&state, lock_name, &path, deadline)).transpose()?;
+        Ok(Self { git, scratch: Scratch::new(git.site, &state, lock_name), path, state, deadline, _lock })
+    }
+
+    pub fn list(&self, filter: &Filter) -> Result<(Workspace<'a>, Vec<Fault>), Error> {
+        let _lock = Lock::on_directory(&self.path, self.deadline)?;
+        let cache = store::load(&self.state.join("listing")).ok().flatten().unwrap_or_default();
+        list(self.git, &self.path, cache, filter)
+    }
+
+    /// Lists both sides at the same time. That the box fails is left to the caller.
+    pub fn list_both(
+        &self,
+        filter: &Filter,
+        dial: Dial<'_, SyncMessage>,
+        goal: SyncMessage,
+    ) -> Result<Listed<'a>, Error> {
+        thread::scope(|scope| {
+            let no_thread = |error| ErrorCode::Io.for_now(format!("cannot start a thread: {}", text::reason(&error)));
+            let listing = thread::Builder::new().spawn_scoped(scope, || self.list(filter)).map_err(no_thread)?;
+            let remote = Remote::meet(dial, goal);
+            let (workspace, rescued) = listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            Ok(Listed { workspace, rescued, remote })
+        })
+    }
+
+    pub fn save_cache(&self, tree: &mut Tree) {
+        if tree.unsaved > MAX_UNSAVED_BYTES && !self.git.site.dry_run {
+            // Without it, the next run only reads more.
+            let _ = tree.with_cache(None, |cache| store::save(&self.state.join("listing"), cache));
+        }
+    }
+}
+
+pub struct Listed<'a> {
+    pub workspace: Workspace<'a>,
+    /// The findings about what was put back from a killed run.
+    pub rescued: Vec<Fault>,
+    pub remote: Result<Remote, Error>,
+}
+
+impl Remote {
+    pub fn meet(dial: Dial<'_, SyncMessage>, goal: SyncMessage) -> Result<Self, Error> {
+        let mut client = dial(goal)?;
+        let channel = &mut client.channel;
+        let (mut survey, items, mut faults): (Survey, Vec<Item>, _) =
+            (channel.hear()?, channel.hear_list()?, channel.hear_faults()?);
+        for repository in &mut survey.repositories {
+            repository.git_error.iter_mut().for_each(defuse);
+            repository.stashes.truncate(MAX_STASHES);
+        }
+        survey.repositories.sort_by(|one, other| one.history.path.cmp(&other.history.path));
+        survey.repositories.dedup_by(|one, other| one.history.path == other.history.path);
+        let (mut items, mut notes) = (listing::into_tree(items).map_err(|why| channel.untrue(why))?, Notes::default());
+        for item in items.iter_mut().filter(|item| item.state.size() > MAX_FILE_BYTES) {
+            notes.add(Cause::Unread(tree::too_large()), survey.directory.join(&item.path));
+            item.state = State::Unknown;
+        }
+        faults.extend(notes.faults());
+        let (ignores_case, databases) = (survey.ignores_case, std::mem::take(&mut survey.databases));
+        Ok(Self { client, survey, side: Side { items, ignores_case, databases, ..Side::default() }, faults })
+    }
+
+    pub fn repository(&self, path: &RelPath) -> Option<&Repository> {
+        self.survey.repositories.iter().find(|one| one.history.path == *path)
+    }
+}
+
+/// Why there is no baseline.
+pub enum Lack {
+    Missing,
+    Unusable(String),
+}
+
+/// The baseline of one run, and its file.
+pub struct Pair {
+    pub baseline: Baseline,
+    pub file: AbsPath,
+    pub lack: Option<Lack>,
+    /// If the box has replaced its workspace with a new clone, the items of the baseline for the old one.
+    pub before_clone: Vec<Item>,
+    /// The paths whose baseline was taken from the commit of the box's clone.
+    pub as_cloned: BTreeSet<RelPath>,
+    /// Whether the baseline differs from its file.
+    pub is_changed: bool,
+    /// Whether the baseline has taken in the stored intent of a push, which can then go.
+    pub has_intent: bool,
+}
+
+impl Pair {
+    /// Loads the baseline for a box that has answered.
+    pub fn load(
+        host: &Host<'_>,
+        workspace: &Workspace<'_>,
+        target: Target<'_>,
+        remote: &Remote,
+    ) -> Result<Self, Error> {
+        let survey = &remote.survey;
+        let key = store::key(&[target.name.to_string().as_bytes(), survey.directory.as_os_str().as_bytes()]);
+        let mut pair = Self::new(host.state.join(format!("{key}.baseline")), Baseline::default());
+        let born = birth(&host.path);
+        match store::load::<Baseline>(&pair.file) {
+            Ok(Some(stored)) => {
+                // A directory that was emptied was made anew, and that is no wish to delete everything.
+                let is_emptied = |items: &[Item], has_git: bool| items.is_empty() && !has_git && stored.items.len() > 1;
+                let is_same_host =
+                    stored.identity.born == born && !is_emptied(workspace.tree.items(), !workspace.repos.is_empty());
+                let pairings = stored.identity.pairing.zip(survey.pairing);
+                let is_same_box = pairings.is_some_and(|(then, now)| then.id == now.id && then.age <= now.age)
+                    && !is_emptied(&remote.side.items, !survey.repositories.is_empty());
+                if is_same_host && is_same_box {
+                    pair.baseline = stored;
+                    pair.take_in_cut_push(remote)?;
+                } else {
+                    let why = "one side's directory is not the one that it was made for, or is an older copy";
+                    pair.lack = Some(Lack::Unusable(why.into()));
+                    pair.baseline = if is_same_host { stored.start_afresh() } else { Baseline::default() };
+                    pair.before_clone =
+                        if is_same_host && survey.pairing.is_none() { stored.items } else { Vec::new() };
+                }
+            }
+            Ok(None) => pair.lack = Some(Lack::Missing),
+            Err(Unusable::Content(why)) => pair.lack = Some(Lack::Unusable(why.into())),
+            Err(Unusable::Read(error)) => return Err(cannot("read", &pair.file, &error)),
+        }
+        if survey.pairing.is_none() {
+            pair.adopt_clones(workspace, remote)?;
+        }
+        let identity = Identity {
+            box_name: target.name.to_string(),
+            operand: target.operand.as_os_str().as_bytes().into(),
+            directory: Some(survey.directory.clone()),
+            born,
+            pairing: pair.baseline.identity.pairing,
+        };
+        pair.is_changed |= pair.lack.is_some() || pair.baseline.identity != identity;
+        pair.baseline.identity = identity;
+        Ok(pair.without_rejected())
+    }
+
+    /// Finds the baseline for a box that does not answer, by what was typed.
+    pub fn find(host: &Host<'_>, target: Target<'_>) -> Option<Self> {
+        let files = fs::read_dir(&host.state).ok()?.flatten().map(|entry| host.state.join(entry.file_name()));
+        let mut baselines = files.filter(|file| file.extension().is_some_and(|extension| extension == "baseline"));
+        baselines.find_map(|file| {
+            let baseline: Baseline = store::load(&file).ok()??;
+            let Identity { box_name, operand, directory, born, .. } = &baseline.identity;
+            let is_named =
+                operand == target.operand.as_os_str().as_bytes() || directory.as_deref() == Some(target.operand);
+            let is_it = is_named && *box_name == target.name.to_string() && *born == birth(&host.path);
+            is_it.then(|| Self::new(file, baseline).without_rejected())
+        })
+    }
+
+    fn new(file: AbsPath, baseline: Baseline) -> Self {
+        Self {
+            baseline,
+            file,
+            lack: None,
+            before_clone: Vec::new(),
+            as_cloned: BTreeSet::new(),
+            is_changed: false,
+            has_intent: false,
+        }
+    }
+
+    /// Once the box no longer has what is held back, the user rejects it by deleting the stored file.
+    fn without_rejected(mut self) -> Self {
+        let store = self.pending_store();
+        self.baseline.pending.retain(|one| !one.is_orphan || store.file(one).is_none_or(|file| file.exists()));
+        self
+    }
+
+    pub fn pending_store(&self) -> PendingStore {
+        PendingStore::beside(&self.file)
+    }
+
+    pub fn intent_file(&self) -> AbsPath {
+        AbsPath::root().join(self.file.with_extension("intent"))
+    }
+
+    fn take_in_cut_push(&mut self, remote: &Remote) -> Result<(), Error> {
+        self.has_intent = true;
+        let intent = match store::load::<PushIntent>(&self.intent_file()) {
+            Ok(None) => return Ok(()),
+            Ok(Some(intent)) => intent,
+            Err(Unusable::Read(error)) => return Err(cannot("read", &self.intent_file(), &error)),
+            // No one can tell any more which files that push wrote.
+            Err(Unusable::Content(why)) => {
+                self.lack = Some(Lack::Unusable(format!("{} belongs to it, and {why}", self.intent_file())));
+                self.baseline = self.baseline.start_afresh();
+                return Ok(());
+            }
+        };
+        if self.baseline.identity.pairing.is_some_and(|pairing| pairing.id == intent.pairing) {
+            let histories: Vec<_> = remote.survey.repositories.iter().map(|one| &one.history).collect();
+            self.baseline.record_cut_push(intent, &remote.side.items, &histories);
+        }
+        self.is_changed = true;
+        Ok(())
+    }
+
+    /// For a box that has never been pushed to or pulled from: where it has a clone, the baseline is that clone's commit.
+    fn adopt_clones(&mut self, workspace: &Workspace<'_>, remote: &Remote) -> Result<(), Error> {
+        for Repository { history, .. } in &remote.survey.repositories {
+            let Some(repo) = workspace.repo(&history.path) else { continue };
+            if let Some(cloned) = repo.cloned_base(history, workspace.tree.items(), &remote.side.items)? {
+                self.as_cloned.extend(cloned.items.iter().map(|(path, _)| path.clone()));
+                listing::amend_items(&mut self.baseline.items, cloned.items);
+                self.baseline.set_repo(RepoBase::new(cloned.history));
+            }
+        }
+        Ok(())
+    }
+
+    /// For a push from a host that has gone on, to a box that a pull has found elsewhere. If the host has the box's commit,
+    /// the baseline becomes that commit, so that only what the box has changed since is in the way.
+    pub fn adopt_checkouts(&mut self, workspace: &Workspace<'_>, remote: &Remote) -> Result<(), Error> {
+        for Repository { history, .. } in &remote.survey.repositories {
+            let Some((repo, base)) = workspace.repo(&history.path).zip(self.baseline.repo(&history.path)) else {
+                continue;
+            };
+            let is_as_seen = base
+                .box_elsewhere
+                .as_ref()
+                .is_some_and(|(head, commit)| (head, Some(commit)) == (&history.head, history.commit()));
+            if !is_as_seen || push_refs::is_checked_out_as(&repo.history, &base.history) {
+                continue;
+            }
+            let Some(cloned) = repo.cloned_base(history, workspace.tree.items(), &remote.side.items)? else { continue };
+            let mut base = base.clone();
+            base.history.refs.extend(cloned.history.refs);
+            (base.history.head, base.history.index) = (cloned.history.head, cloned.history.index);
+            (base.box_commit, base.box_elsewhere) = (history.commit().cloned(), None);
+            // What that commit does not have, the box has not deleted.
+            let own = listing::below(&self.baseline.items, &history.path, |item| item.path.as_bytes())
+                .iter()
+                .map(|item| &item.path);
+            let absent = own.filter(|path| remote.side.get(path).is_none() && !cloned.tracked.contains(path));
+            let updates: Vec<_> = absent.map(|path| (path.clone(), None)).chain(cloned.items).collect();
+            listing::amend_items(&mut self.baseline.items, updates);
+            self.baseline.set_repo(base);
+            self.is_changed = true;
+        }
+        Ok(())
+    }
+
+    /// The repositories that both sides had, and whose directory `side` now has empty.
+    pub fn unpopulated(&self, side: &Side, is_repository: impl Fn(&RelPath) -> bool) -> Vec<RelPath> {
+        let paths = self.baseline.repos.iter().map(|repo| &repo.history.path);
+        paths.filter(|path| !is_repository(path) && side.has_empty_directory(path)).cloned().collect()
+    }
+
+    pub fn set_pairing(&mut self, pairing: Option<Pairing>) {
+        self.is_changed |= self.baseline.identity.pairing != pairing;
+        self.baseline.identity.pairing = pairing;
+    }
+
+    /// Stores the baseline if it has changed. It then holds all that a push had intended.
+    pub fn save(&mut self) -> Result<(), Error> {
+        if std::mem::take(&mut self.is_changed) {
+            store::save(&self.file, &self.baseline)?;
+            if self.has_intent {
+                // An intent that stays is taken in once more, and changes nothing.
+                let _ = fs::remove_file(self.intent_file());
+            }
+        }
+        Ok(())
+    }
+}

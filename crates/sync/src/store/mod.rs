@@ -1,0 +1,159 @@
+//! The files in which boxhome keeps what it knows of a workspace between runs.
+//!
+//! Each file is a line with its kind and version, the value in postcard's encoding, and a hash of both.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, BufWriter, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+
+use boxhome_copy::writer::is_refusal;
+use boxhome_copy::{Shape, Site, cannot};
+use boxhome_fs::staged::Staged;
+use boxhome_fs::{AbsPath, Error, Handle, text};
+use rustix::fs::OFlags;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::listing;
+use crate::messages::Hash;
+
+const DAMAGED: &str = "it is damaged";
+
+pub trait Stored: Serialize + DeserializeOwned {
+    const KIND: &str;
+    const VERSION: u32;
+    /// Whether the file is synced to disk before a run goes on. A cache is not.
+    const IS_DURABLE: bool = true;
+
+    /// Reads what an earlier version wrote. Returns `None` for a version that it does not know.
+    fn migrate(_version: u32, _body: &[u8]) -> Option<postcard::Result<Self>> {
+        None
+    }
+}
+
+/// A file name that stands for these words.
+pub fn key(words: &[&[u8]]) -> String {
+    listing::hex(&listing::hash_of(&words.join(&0)))
+}
+
+/// Where this side keeps what it knows of one workspace.
+pub fn directory_for(site: &Site<'_>, workspace: &AbsPath) -> Result<AbsPath, Error> {
+    let directory = site.state_folder()?.join("workspaces").join(key(&[workspace.as_os_str().as_bytes()]));
+    Ok(site.plan(&directory, Shape::Archive)?.physical)
+}
+
+/// The error says why the bytes cannot be used.
+pub fn decode<T: Stored>(bytes: &[u8]) -> Result<T, &'static str> {
+    let (sealed, seal): (_, &Hash) = bytes.split_last_chunk().ok_or(DAMAGED)?;
+    let end = sealed.iter().position(|&byte| byte == b'\n').ok_or(DAMAGED)?;
+    let (heading, body) = (str::from_utf8(&sealed[..end]).map_err(|_| DAMAGED)?, &sealed[end + 1..]);
+    let version = heading.strip_prefix(&format!("boxhome {} ", T::KIND)).and_then(|number| number.parse().ok());
+    let version = version.ok_or(DAMAGED)?;
+    if version > T::VERSION {
+        return Err("a later version of boxhome wrote it");
+    }
+    if listing::hash_of(sealed) != *seal {
+        return Err(DAMAGED);
+    }
+    let value = if version == T::VERSION { Some(postcard::from_bytes(body)) } else { T::migrate(version, body) };
+    value.and_then(Result::ok).ok_or(DAMAGED)
+}
+
+pub fn encode<T: Stored>(value: &T, to: impl Write) -> io::Result<()> {
+    let mut hashing = BufWriter::with_capacity(1 << 16, Hashing { to, hasher: blake3::Hasher::new() });
+    writeln!(hashing, "boxhome {} {}", T::KIND, T::VERSION)?;
+    // postcard hides the cause of a failed write, and a flush meets the same failure again.
+    let encoded = postcard::to_io(value, &mut hashing).map(drop);
+    let Hashing { mut to, hasher } = hashing.into_inner().map_err(io::IntoInnerError::into_error)?;
+    encoded.map_err(io::Error::other)?;
+    to.write_all(&listing::finish_hash(&hasher))
+}
+
+/// Hashes all that is written through it.
+pub struct Hashing<W> {
+    pub to: W,
+    pub hasher: blake3::Hasher,
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = self.to.write(bytes)?;
+        self.hasher.update(&bytes[..length]);
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.to.flush()
+    }
+}
+
+/// Why a stored file cannot be used.
+pub enum Unusable {
+    /// Its content is wrong, and will stay so.
+    Content(&'static str),
+    /// It could not be read this time.
+    Read(io::Error),
+}
+
+impl Unusable {
+    pub fn reason(&self) -> String {
+        match self {
+            Self::Content(why) => (*why).into(),
+            Self::Read(error) => text::reason(error),
+        }
+    }
+}
+
+pub fn load<T: Stored>(path: &AbsPath) -> Result<Option<T>, Unusable> {
+    match fs::symlink_metadata(path) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+        Ok(found) if !found.is_file() => Err(Unusable::Content("it is no file")),
+        _ => decode(&fs::read(path).map_err(Unusable::Read)?).map(Some).map_err(Unusable::Content),
+    }
+}
+
+/// Afterwards the file is whole, or as it was. Where rename is refused it may be damaged, which its hash shows.
+pub fn save<T: Stored>(path: &AbsPath, value: &T) -> Result<(), Error> {
+    let write = || {
+        let (directory, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+        let directory = open_directory(&directory)?;
+        let mut staged = Staged::create(&directory, 0o600)?;
+        encode(value, &staged.file)?;
+        if T::IS_DURABLE {
+            staged.file.sync_data()?;
+        }
+        match staged.publish(name) {
+            Err(error) if is_refusal(&error) => {
+                let mut options = File::options();
+                options.write(true).create(true).truncate(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+                staged.file.rewind()?;
+                io::copy(&mut staged.file, &mut options.open(path)?)?;
+            }
+            published => published?,
+        }
+        if T::IS_DURABLE { sync_directory(&directory) } else { Ok(()) }
+    };
+    write().map_err(|error| cannot("write", path, &error))
+}
+
+pub fn make_directory(path: &AbsPath) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Opens one of boxhome's own directories, and makes it if it is missing.
+pub fn open_directory(path: &AbsPath) -> io::Result<Handle> {
+    make_directory(path)?;
+    Handle::at(&AbsPath::root().join(fs::canonicalize(path)?))
+}
+
+/// Syncs the names in a directory. Some filesystems cannot, and need not.
+pub fn sync_directory(directory: &Handle) -> io::Result<()> {
+    match directory.reopen(OFlags::RDONLY)?.sync_all() {
+        Err(error) if is_refusal(&error) => Ok(()),
+        synced => synced,
+    }
+}
+
+#[cfg(test)]
+mod tests;

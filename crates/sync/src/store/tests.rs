@@ -1,0 +1,89 @@
+//! Each version of each format opens. The files were written by runs of the program, and are never made anew.
+
+use boxhome_fs::RelPath;
+
+use super::*;
+use crate::apply::rescue::Swaps;
+use crate::baseline::{Baseline, HoldReason, PendingKind, PushIntent};
+use crate::journal::Record;
+use crate::kept_back::KeptBack;
+use crate::messages::State;
+use crate::testing::path;
+use crate::tree::HashCache;
+
+fn fixture(name: &str) -> Vec<u8> {
+    fs::read(format!("{}/../../tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// Opens the fixture of a format's present version, and checks that the same bytes would be written today.
+fn present<T: Stored>() -> T {
+    let bytes = fixture(&format!("{}-v{}", T::KIND, T::VERSION));
+    let (value, mut written) = (decode(&bytes).unwrap(), Vec::new());
+    encode(&value, &mut written).unwrap();
+    assert_eq!(written, bytes, "{} has changed, and needs a new version", T::KIND);
+    value
+}
+
+fn file(content: &str, is_executable: bool) -> State {
+    State::File { size: content.len() as u64, hash: listing::hash_of(content.as_bytes()), is_executable }
+}
+
+fn names<'p>(paths: impl IntoIterator<Item = &'p RelPath>) -> Vec<&'p str> {
+    paths.into_iter().map(|path| str::from_utf8(path.as_bytes()).unwrap()).collect()
+}
+
+#[test]
+fn the_first_baseline_and_listing_open() {
+    let (baseline, cache): (Baseline, HashCache) = (decode(&fixture("baseline-v1")).unwrap(), present());
+    for items in [&baseline.items, &cache.items] {
+        assert_eq!(names(items.iter().map(|item| &item.path)), ["bin", "bin/run", "link"]);
+        let states: Vec<_> = items.iter().map(|item| item.state.clone()).collect();
+        assert_eq!(states, [State::Directory, file("run\n", true), State::Symlink(b"bin/run".into())]);
+    }
+    assert_eq!((baseline.identity.pairing.unwrap().age, cache.pairing), (1, baseline.identity.pairing));
+    assert_eq!((baseline.repos[0].host_head.branch().unwrap().short(), cache.signatures.len()), ("main", 3));
+}
+
+#[test]
+fn the_second_baseline_opens() {
+    let baseline: Baseline = present();
+    assert_eq!(baseline.identity.box_name, "cmd:x");
+    assert_eq!(listing::find(&baseline.items, &path("a")), Some(&file("box\n", false)));
+    assert_eq!(names(baseline.repos[0].staged.keys()), ["d"]);
+    let [held, conflict, discarded] = &baseline.pending[..] else { panic!("{:?}", baseline.pending) };
+    assert_eq!(names([&held.path, &conflict.path, &discarded.path]), [".mcp.json", "b", "c"]);
+    assert_eq!([&held.kind, &discarded.kind], [&PendingKind::Held(HoldReason::Settings), &PendingKind::Discarded]);
+    assert_eq!(conflict.copy(), Some(&path("b.boxhome-conflict-cmd-x")));
+}
+
+#[test]
+fn the_records_of_a_run_open() {
+    let record: Record<'_> = present();
+    let replaced = record.changes.iter().find(|change| change.path == path("a")).unwrap();
+    assert_eq!((&replaced.from, &replaced.to), (&Some(file("a\n", false)), &Some(file("box\n", false))));
+    assert_eq!((&record.repos[0].refs[0].name[..], record.modes.len()), ("refs/heads/main", record.changes.len()));
+    assert_eq!(record.baseline.unwrap().update.pending.len(), 3);
+
+    let (intent, swaps): (PushIntent, Swaps) = (present(), present());
+    assert_eq!((&intent.changes[0].path, &intent.changes[0].to), (&path("a"), &Some(file("pushed\n", false))));
+    assert_eq!((&swaps.0[0].path, &swaps.0[0].to), (&path("a"), &intent.changes[0].to));
+}
+
+#[test]
+fn the_list_of_what_is_kept_back_opens() {
+    let kept_back: KeptBack = present();
+    assert_eq!(kept_back.names, [AbsPath::root().join("x.log")].into());
+    let mut is_loosened = kept_back.loosened(&AbsPath::root());
+    assert_eq!([is_loosened(&path("x.log"), false), is_loosened(&path("y.log"), false)], [true, false]);
+}
+
+#[test]
+fn any_cut_or_changed_byte_is_noticed() {
+    for bytes in ["baseline-v1", "baseline-v2"].map(fixture) {
+        for at in 0..bytes.len() {
+            let mut changed = bytes.clone();
+            changed[at] ^= 1;
+            assert!(decode::<Baseline>(&changed).is_err() && decode::<Baseline>(&bytes[..at]).is_err(), "{at}");
+        }
+    }
+}

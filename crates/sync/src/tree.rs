@@ -1,0 +1,226 @@
+//! One side's workspace on disk: a fresh look at any path in it, and the cache that spares reading a file again.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr};
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::PermissionsExt;
+
+use boxhome_fs::cursor::Cursor;
+use boxhome_fs::{AbsPath, Handle, Inode, Kind, RelPath, view};
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+
+use crate::listing::{self, MAX_FILE_BYTES, Side};
+use crate::messages::{Hash, Item, Pairing, State};
+use crate::store::Stored;
+
+/// Opening a file takes about as long as hashing this many bytes.
+const OPEN_COST: u64 = 16 << 10;
+
+/// A side's last listing, so that a file is read again only if its inode has changed.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct HashCache {
+    /// Only a box has a pairing.
+    pub pairing: Option<Pairing>,
+    pub items: Vec<Item>,
+    /// The [`signature`] of each item.
+    pub signatures: Vec<u64>,
+}
+
+impl Stored for HashCache {
+    const KIND: &str = "listing";
+    const VERSION: u32 = 1;
+    const IS_DURABLE: bool = false;
+}
+
+pub enum Substitute {
+    Open(File),
+    Path(AbsPath),
+}
+
+pub struct Tree {
+    /// The top directory, with every symlink resolved.
+    pub path: AbsPath,
+    pub side: Side,
+    signatures: Vec<u64>,
+    /// About how many bytes a run would have to read again if the cache were not stored. 0 if it has not changed.
+    pub unsaved: u64,
+    /// Content that is listed and sent in place of a file's own, such as the snapshot of a database.
+    pub substitutes: BTreeMap<RelPath, Substitute>,
+    cursor: Option<Cursor<Handle>>,
+}
+
+/// A number that changes with any write to the file. It is 0 where a write could still leave the inode's times the same.
+pub fn signature(inode: &Inode) -> u64 {
+    let now = view::now();
+    if view::could_hide_a_change(inode.modified, now..=now) { 0 } else { mix(inode) }
+}
+
+fn mix(inode: &Inode) -> u64 {
+    let parts = [inode.id.inode, inode.size, inode.modified as u64, inode.changed as u64, inode.mode.into()];
+    parts.iter().fold(0, |hash: u64, part| (hash.rotate_left(27) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
+/// Reads what an open entry is.
+pub fn read_state(entry: &Handle) -> io::Result<State> {
+    let inode = entry.inode();
+    Ok(match inode.kind {
+        Kind::File if inode.size > MAX_FILE_BYTES => return Err(too_large()),
+        Kind::File => hash_file(entry.reopen(OFlags::RDONLY)?.take(inode.size), inode.mode & 0o100 != 0)?,
+        Kind::Link => State::Symlink(entry.link_target()?.into_os_string().into_vec()),
+        Kind::Folder => State::Directory,
+        _ => State::Unknown,
+    })
+}
+
+pub fn too_large() -> io::Error {
+    io::Error::other("a workspace's file may have 64 GiB, while `boxhome cp` has no limit")
+}
+
+pub fn hash_file(content: impl Read, is_executable: bool) -> io::Result<State> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(content)?;
+    Ok(State::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable })
+}
+
+/// The state of a substitute for a file with this mode, which the substitute gets too.
+pub fn substitute_state(mut file: &File, mode: u16) -> io::Result<State> {
+    file.set_permissions(std::fs::Permissions::from_mode((mode & 0o777).into()))?;
+    file.rewind()?;
+    hash_file(file, mode & 0o100 != 0)
+}
+
+pub fn is_absence(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory | io::ErrorKind::InvalidFilename)
+}
+
+impl Tree {
+    pub fn new(path: AbsPath, cache: HashCache) -> Self {
+        let side = Side { items: cache.items, ..Side::default() };
+        Self { path, side, signatures: cache.signatures, unsaved: 0, substitutes: BTreeMap::new(), cursor: None }
+    }
+
+    pub fn items(&self) -> &[Item] {
+        &self.side.items
+    }
+
+    /// Lends the listing to `store` in its stored form.
+    pub fn with_cache<T>(&mut self, pairing: Option<Pairing>, store: impl FnOnce(&HashCache) -> T) -> T {
+        let (items, signatures) = (std::mem::take(&mut self.side.items), std::mem::take(&mut self.signatures));
+        let cache = HashCache { pairing, items, signatures };
+        let result = store(&cache);
+        (self.side.items, self.signatures) = (cache.items, cache.signatures);
+        result
+    }
+
+    pub fn directory(&mut self, path: &RelPath) -> io::Result<&Handle> {
+        match &mut self.cursor {
+            Some(cursor) => cursor,
+            none => none.insert(Cursor::new(Handle::at(&self.path)?)),
+        }
+        .go(path)
+    }
+
+    /// Closes the open directories, since some may have been removed or replaced.
+    pub fn close_directories(&mut self) {
+        self.cursor = None;
+    }
+
+    pub fn names(&mut self, directory: &RelPath) -> io::Result<Vec<CString>> {
+        let mut names = Vec::new();
+        self.directory(directory)?.list(|entry| names.push(entry.name))?;
+        Ok(names)
+    }
+
+    pub fn peek(&mut self, path: &RelPath) -> io::Result<Inode> {
+        let (directory, name) = path.split();
+        self.directory(&directory)?.peek(name)
+    }
+
+    pub fn open(&mut self, path: &RelPath) -> io::Result<Handle> {
+        let (directory, name) = path.split();
+        self.directory(&directory)?.child(name)
+    }
+
+    /// Opens the content that is listed for a file.
+    pub fn open_listed(&mut self, path: &RelPath) -> io::Result<File> {
+        match self.substitutes.get(path) {
+            Some(Substitute::Open(file)) => file.try_clone(),
+            Some(Substitute::Path(file)) => File::open(file),
+            None => self.open(path)?.reopen(OFlags::RDONLY),
+        }
+    }
+
+    /// Whether the item at a position is still what the cache says, going by its inode.
+    pub fn is_unchanged(&self, at: usize, inode: &Inode) -> bool {
+        self.signatures.get(at) == Some(&mix(inode))
+    }
+
+    pub fn is_cached(&self, at: usize, state: &State, signature: u64) -> bool {
+        self.side.items[at].state == *state && self.signatures.get(at) == Some(&signature)
+    }
+
+    /// What an entry is, with its signature. A file is read unless the cache has it with this inode.
+    pub fn state_of(
+        &self,
+        directory: &Handle,
+        name: &OsStr,
+        path: &RelPath,
+        inode: &Inode,
+    ) -> io::Result<(State, u64)> {
+        if let Some(at) = listing::position(self.items(), path).filter(|&at| self.is_unchanged(at, inode)) {
+            return Ok((self.items()[at].state.clone(), self.signatures[at]));
+        }
+        let entry = directory.child(name)?;
+        let signature = signature(entry.inode());
+        Ok((read_state(&entry)?, signature))
+    }
+
+    /// What is at a path now.
+    pub fn look(&mut self, path: &RelPath) -> io::Result<Option<State>> {
+        let mut read = || {
+            let (parent, name) = path.split();
+            let inode = self.directory(&parent)?.peek(name)?;
+            let directory = self.directory(&parent)?.child(c".")?;
+            self.state_of(&directory, name, path, &inode)
+        };
+        match read() {
+            Ok((state, _)) => Ok(Some(state)),
+            Err(error) if is_absence(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Sets items, each with its signature, or removes them.
+    pub fn update(&mut self, mut updates: Vec<Result<(Item, u64), RelPath>>) {
+        let (items, signatures) = (&mut self.side.items, &mut self.signatures);
+        let cost = |update: &Result<(Item, _), _>| update.as_ref().map_or(0, |(item, _)| item.state.size());
+        self.unsaved = updates.iter().map(cost).fold(self.unsaved, |sum, size| sum.saturating_add(size.max(OPEN_COST)));
+        signatures.resize(items.len(), 0);
+        // Most often a few files have changed, and no item has to move.
+        updates.retain_mut(|update| {
+            let Ok((item, signature)) = update else { return true };
+            let Some(at) = listing::position(items, &item.path) else { return true };
+            std::mem::swap(&mut items[at], item);
+            signatures[at] = *signature;
+            false
+        });
+        if !updates.is_empty() {
+            let mut both: Vec<_> = std::mem::take(items).into_iter().zip(signatures.drain(..)).collect();
+            listing::amend(&mut both, updates, |(item, _)| &item.path);
+            (*items, *signatures) = both.into_iter().unzip();
+        }
+    }
+}
+
+/// A key for one version of the content at one path.
+pub fn content_key(path: &RelPath, state: &State) -> Hash {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(path.as_bytes());
+    if let State::File { hash, is_executable, .. } = state {
+        hasher.update(&[0, u8::from(*is_executable)]).update(hash);
+    }
+    listing::finish_hash(&hasher)
+}

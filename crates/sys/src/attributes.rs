@@ -1,0 +1,28 @@
+//! Extended attributes by folder and name, which Linux has had since 6.13.
+
+use std::ffi::CStr;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::checked;
+
+/// New calls have one number on x86-64 and arm64.
+const SYS_LISTXATTRAT: libc::c_long = 465;
+
+static IS_ABSENT: AtomicBool = AtomicBool::new(false);
+
+/// Whether an entry is known to have no attribute at all. It is several times as fast as asking through `/proc`.
+pub fn has_none(folder: BorrowedFd<'_>, name: &CStr) -> bool {
+    if IS_ABSENT.load(Relaxed) {
+        return false;
+    }
+    let (flags, nowhere) = (libc::AT_SYMLINK_NOFOLLOW, ptr::null_mut::<u8>());
+    // SAFETY: `name` is a C string, and with a size of zero the call writes nothing.
+    let size =
+        checked(unsafe { libc::syscall(SYS_LISTXATTRAT, folder.as_raw_fd(), name.as_ptr(), flags, nowhere, 0usize) });
+    if size.as_ref().is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM))) {
+        IS_ABSENT.store(true, Relaxed);
+    }
+    size.is_ok_and(|size| size == 0)
+}

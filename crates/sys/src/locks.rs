@@ -1,0 +1,30 @@
+//! POSIX record locks on a part of a file. rustix locks only whole files.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+use crate::checked;
+
+/// Takes a read lock without waiting. It lasts until this process closes any descriptor of the file.
+pub fn try_read_lock(file: &File, bytes: Range<u32>) -> io::Result<()> {
+    try_lock(file, libc::F_RDLCK as libc::c_short, bytes)
+}
+
+/// Takes a write lock in the same way. The file must be open for writing.
+pub fn try_write_lock(file: &File, bytes: Range<u32>) -> io::Result<()> {
+    try_lock(file, libc::F_WRLCK as libc::c_short, bytes)
+}
+
+fn try_lock(file: &File, kind: libc::c_short, bytes: Range<u32>) -> io::Result<()> {
+    let lock = libc::flock {
+        l_type: kind,
+        l_whence: libc::SEEK_SET as libc::c_short,
+        l_start: bytes.start.into(),
+        l_len: (bytes.end - bytes.start).into(),
+        l_pid: 0,
+    };
+    // SAFETY: The descriptor is open, and F_SETLK only reads the struct, which outlives the call.
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLK, &raw const lock) }.into()).map(drop)
+}

@@ -1,0 +1,16 @@
+//! Who listens at the other end of a Unix socket.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use crate::checked;
+
+/// The uid and the pid. The pid is 0 for a process outside this namespace, which rustix's own type cannot hold.
+pub fn of(socket: BorrowedFd<'_>) -> io::Result<(u32, i32)> {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let (value, mut size) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: `value` leads to a `ucred`, and `size` is its size.
+    let result = unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut size) };
+    checked(result.into())?;
+    Ok((peer.uid, peer.pid))
+}

@@ -1,0 +1,68 @@
+//! What a process inherits from the one that started it.
+
+use std::convert::Infallible;
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::{io, ptr};
+
+use crate::checked;
+
+/// Whether this binary was started setuid, setgid or with file capabilities.
+#[cfg(target_os = "linux")]
+pub fn gained_privileges() -> bool {
+    // SAFETY: `getauxval` only reads the auxiliary vector, and accepts any key.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn gained_privileges() -> bool {
+    // SAFETY: the call takes no argument.
+    unsafe { libc::issetugid() != 0 }
+}
+
+/// Leaves the parent's session, and with it the parent's terminal.
+pub fn leave_session() -> io::Result<()> {
+    // rustix takes the result for a process id, and gVisor returns 0.
+    // SAFETY: the call takes no argument.
+    checked(unsafe { libc::setsid() }.into()).map(drop)
+}
+
+/// Closes every descriptor but the standard three.
+///
+/// Call it first in a new process, before anything that owns a descriptor exists.
+pub fn close_inherited_descriptors() -> io::Result<()> {
+    // SAFETY: the call takes no pointer, and no Rust value owns a descriptor above 2 yet.
+    #[cfg(target_os = "linux")]
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) } == 0 {
+        return Ok(());
+    }
+    let names: Vec<_> = std::fs::read_dir("/proc/self/fd")?.collect::<io::Result<_>>()?;
+    let open: Vec<libc::c_int> = names.iter().filter_map(|name| name.file_name().to_str()?.parse().ok()).collect();
+    drop(names);
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
+        // SAFETY: as above. The listing's own descriptor is closed already, which only gives EBADF.
+        unsafe { libc::close(descriptor) };
+    }
+    Ok(())
+}
+
+/// Becomes `program`. Unlike the standard library's `exec`, it never hands a file that the kernel refuses to a shell.
+#[cfg(target_os = "linux")]
+pub fn execute(
+    program: &OsStr,
+    arguments: &[impl AsRef<OsStr>],
+    variables: &[impl AsRef<OsStr>],
+) -> io::Result<Infallible> {
+    fn strings(words: &[impl AsRef<OsStr>]) -> io::Result<Vec<CString>> {
+        words.iter().map(|word| Ok(CString::new(word.as_ref().as_bytes())?)).collect()
+    }
+    let pointers = |words: &[CString]| words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect::<Vec<_>>();
+    let (program, arguments, variables) = (CString::new(program.as_bytes())?, strings(arguments)?, strings(variables)?);
+    // Rust ignores SIGPIPE, and the program would inherit that.
+    super::relay::set_action(libc::SIGPIPE, libc::SIG_DFL);
+    // SAFETY: each list ends in a null pointer, and its C strings outlive the call.
+    unsafe { libc::execve(program.as_ptr(), pointers(&arguments).as_ptr(), pointers(&variables).as_ptr()) };
+    let error = io::Error::last_os_error();
+    super::relay::set_action(libc::SIGPIPE, libc::SIG_IGN);
+    Err(error)
+}

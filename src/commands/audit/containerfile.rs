@@ -1,0 +1,162 @@
+//! Which line of a Containerfile became which step of an image's history.
+//!
+//! Builders add steps of their own, and the base image brings more. So the two lists are aligned by their texts, and
+//! a step that matches no line gets none.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use boxhome_fs::{Error, ErrorCode, escape, text};
+use parse_dockerfile::{Command, Instruction as Parsed};
+
+use super::history::Instruction;
+use super::{here_documents, source};
+
+const MOST_BYTES: usize = 1 << 20;
+const MOST_INSTRUCTIONS: usize = 2000;
+/// Of each text, this much is compared.
+const MOST_COMPARED: usize = 1000;
+
+pub struct Containerfile {
+    pub name: String,
+    written: Vec<Written>,
+    stages: Vec<Build>,
+}
+
+/// A stage, with the stages that it is built on.
+#[derive(Clone, Copy)]
+struct Build {
+    from_line: u64,
+    /// Its last instruction, counted from 1.
+    last: usize,
+}
+
+struct Written {
+    line: u64,
+    keyword: &'static str,
+    /// What the history should repeat of it, squeezed.
+    mark: String,
+    /// The instruction that is run before it, counted from 1. It may be another stage's.
+    after: usize,
+}
+
+/// Only ASCII, and without what builders and line continuations change.
+fn squeezed(text: &str) -> String {
+    let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    lines
+        .flat_map(str::chars)
+        .filter(|&c| c.is_ascii_graphic() && !"\\`\"',[]".contains(c))
+        .take(MOST_COMPARED)
+        .collect()
+}
+
+impl Containerfile {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let name = path.to_string_lossy().into();
+        source::local_text(path, MOST_BYTES)
+            .and_then(|text| Self::parse(name, text))
+            .map_err(|why| ErrorCode::Usage.because(format!("cannot use the Containerfile {}: {why}", escape(path))))
+    }
+
+    fn parse(name: String, mut text: String) -> Result<Self, String> {
+        here_documents::blank_unknown(&mut text, MOST_INSTRUCTIONS);
+        let parsed = parse_dockerfile::parse(&text).map_err(|error| {
+            format!("{}; give the file that the image was built from", text::shortened(escape(error.to_string())))
+        })?;
+        if parsed.instructions.len() > MOST_INSTRUCTIONS {
+            return Err(format!("it is past the limit of {MOST_INSTRUCTIONS} instructions; give the right file"));
+        }
+        let newlines: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
+        let line_at = |at: usize| newlines.partition_point(|&end| end < at) as u64 + 1;
+        let (mut file, mut named) = (Self { name, written: Vec::new(), stages: Vec::new() }, HashMap::new());
+        for stage in parsed.stages() {
+            let base = named.get(&stage.from.image.value.to_lowercase()).copied();
+            let mut build = base.unwrap_or(Build { from_line: line_at(stage.from.from.span.start), last: 0 });
+            for (at, keyword, mark) in stage.instructions.iter().filter_map(written) {
+                file.written.push(Written { line: line_at(at), keyword, mark: squeezed(&mark), after: build.last });
+                build.last = file.written.len();
+            }
+            named.extend(stage.from.as_.as_ref().map(|(_, name)| (name.value.to_lowercase(), build)));
+            file.stages.push(build);
+        }
+        Ok(file)
+    }
+
+    /// For each step, its line: by the best match that keeps both orders, and of equal ones the latest in the history.
+    /// The stage that was built is the one that matches best.
+    pub fn lines_of(&self, steps: &[Instruction<'_>]) -> Vec<Option<u64>> {
+        let steps: Vec<_> = steps.iter().map(|step| (step.keyword, squeezed(step.arguments))).collect();
+        let (best, mut column, mut lines) = (self.scores(&steps), steps.len(), vec![None; steps.len()]);
+        let Some(build) = self.stages.iter().max_by_key(|build| best[build.last][column]) else { return lines };
+        let (mut row, mut has_first) = (build.last, build.last == 0);
+        while row > 0 && column > 0 {
+            let written = &self.written[row - 1];
+            let likeness = written.likeness(&steps[column - 1]);
+            if likeness > 0 && best[row][column] == best[written.after][column - 1] + likeness {
+                (row, column) = (written.after, column - 1);
+                (lines[column], has_first) = (Some(written.line), row == 0);
+            } else if best[row][column] == best[row][column - 1] {
+                column -= 1;
+            } else {
+                row = written.after;
+            }
+        }
+        // What comes before the first instruction is the base image's.
+        if has_first {
+            lines[..column].fill(Some(build.from_line));
+        }
+        lines
+    }
+
+    /// How well the build up to each instruction matches each beginning of the history.
+    fn scores(&self, steps: &[(&str, String)]) -> Vec<Vec<u32>> {
+        let mut best = vec![vec![0; steps.len() + 1]];
+        for written in &self.written {
+            let (before, mut row) = (&best[written.after], vec![0]);
+            for (column, step) in steps.iter().enumerate() {
+                row.push((before[column] + written.likeness(step)).max(before[column + 1]).max(row[column]));
+            }
+            best.push(row);
+        }
+        best
+    }
+}
+
+/// Those that can be behind a finding: where each begins, its keyword and its mark.
+fn written(instruction: &Parsed<'_>) -> Option<(usize, &'static str, String)> {
+    let (keyword, name, mark): (_, _, String) = match instruction {
+        Parsed::Run(run) => {
+            let command = match &run.arguments {
+                Command::Shell(line) => line.value.into(),
+                Command::Exec(words) => words.value.iter().map(|word| &*word.value).collect(),
+                _ => String::new(),
+            };
+            let body = run.here_docs.first().map(|document| document.value.to_string());
+            (&run.run, "RUN", body.unwrap_or(command))
+        }
+        Parsed::Copy(copy) => (&copy.copy, "COPY", copy.dest.value.to_string()),
+        Parsed::Add(add) => (&add.add, "ADD", add.dest.value.to_string()),
+        Parsed::Env(env) => (&env.env, "ENV", env.arguments.value.split(['=', ' ', '\t']).next()?.into()),
+        Parsed::User(user) => (&user.user, "USER", user.arguments.value.to_string()),
+        Parsed::Workdir(folder) => (&folder.workdir, "WORKDIR", folder.arguments.value.to_string()),
+        Parsed::Volume(volume) => (&volume.volume, "VOLUME", String::new()),
+        _ => return None,
+    };
+    Some((keyword.span.start, name, mark))
+}
+
+impl Written {
+    /// 0 where the step cannot be this instruction.
+    fn likeness(&self, (keyword, arguments): &(&str, String)) -> u32 {
+        match self.keyword {
+            _ if self.keyword != *keyword => 0,
+            "RUN" if *arguments == self.mark => 4,
+            "RUN" if self.mark.is_empty() => 0,
+            // After another SHELL, or as a here-document. The end of a long one is cut off.
+            "RUN" => 2 * u32::from(arguments.contains(&self.mark[..self.mark.len().min(MOST_COMPARED / 2)])),
+            _ if arguments.contains(&self.mark) => 2,
+            // The history has the variable's value.
+            _ => u32::from(self.mark.contains('$')),
+        }
+    }
+}

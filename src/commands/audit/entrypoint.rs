@@ -1,0 +1,99 @@
+//! An entrypoint that runs as root turns whatever the user can replace into a way to root.
+
+use std::path::Path;
+
+use boxhome_diagnose::contract::visit::container_login;
+use boxhome_diagnose::image::config::Config;
+use boxhome_diagnose::image::view::Mounted;
+use boxhome_fs::access::control::{Adversary, Control};
+use boxhome_fs::access::trail::Reached;
+use boxhome_fs::account::Accounts;
+use boxhome_fs::{AbsPath, Code, Fault, Kind, Severity};
+
+use super::scene::{Scene, is_program};
+
+/// These go on to run their next word, still as root.
+const WRAPPERS: &[&str] =
+    &["ash", "bash", "catatonit", "dash", "dumb-init", "env", "exec", "node", "python", "python3", "sh", "tini"];
+
+pub fn is_roots(config: &Config, accounts: &Accounts) -> bool {
+    config.entrypoint.iter().any(|word| !word.is_empty())
+        && container_login(accounts, &config.user, &[]).is_ok_and(|login| login.ids.uid.is_root())
+}
+
+fn has_name(word: &str, names: &[&str]) -> bool {
+    Path::new(word).file_name().is_some_and(|name| names.iter().any(|&known| name == known))
+}
+
+impl Scene<'_> {
+    fn has_root_entrypoint(&self) -> bool {
+        !self.user.ids.uid.is_root() && is_roots(&self.image.config, self.accounts)
+    }
+
+    /// The programs and scripts that root starts, as far as the words tell.
+    fn started_by_root(&self) -> Vec<&str> {
+        let mut started = Vec::new();
+        let Config { entrypoint, command, .. } = &self.image.config;
+        let words = entrypoint.iter().chain(command).flat_map(|word| word.split_whitespace());
+        for word in words.filter(|word| !word.starts_with('-') && !word.contains('=')).take(16) {
+            started.push(word.trim_matches(['"', '\'', ';']));
+            if !has_name(word, WRAPPERS) {
+                break;
+            }
+        }
+        started
+    }
+
+    /// `known` are the findings about `PATH`, which cover a program that is found there.
+    pub(super) fn open_entrypoint(&self, view: &Mounted<'_>, known: &[Fault]) -> Vec<Fault> {
+        let user = &self.contract.user;
+        let check = |word: &str| {
+            let path = self.environment.absolute(word.as_ref()).ok()?;
+            let trail = Reached::resolve(view, &path).ok().filter(|trail| trail.is(Kind::File))?;
+            let (verb, step) = match Adversary::User(self.user).control(&trail)? {
+                Control::Change(step) | Control::Create(step) => ("change", step),
+                Control::Replace(step) => ("replace", trail.steps[step].parent.unwrap_or(0)),
+            };
+            let what = format!("{user} can {verb} {path}, which the entrypoint runs as root");
+            let why = format!("{user} can write {}, and so becomes root at the next start", trail.path_of(step));
+            let is_known = known.iter().any(|fault| fault.code == Code::ReplaceableTool && fault.path == path);
+            (!is_known)
+                .then(|| self.warning(Code::ReplaceableTool, &path, step, what, why).with_severity(Severity::Error))
+        };
+        let started = if self.has_root_entrypoint() { self.started_by_root() } else { Vec::new() };
+        started.into_iter().filter_map(check).collect()
+    }
+
+    /// The folders of `PATH` that root may run something from. `boxhome init` runs nothing before it drops root, so
+    /// there they are only those where it is itself looked for.
+    fn roots_path(&self) -> &[AbsPath] {
+        let all = &self.contract.search_path[..];
+        let [program, command, ..] = &self.image.config.entrypoint[..] else { return all };
+        if !has_name(program, &["boxhome"]) || command != "init" {
+            return all;
+        }
+        let found = all.iter().position(|folder| is_program(&self.resolve(&folder.join(program))));
+        if program.contains('/') { &[] } else { found.map_or(all, |last| &all[..=last]) }
+    }
+
+    pub(super) fn raise_for_root(&self, faults: &mut [Fault]) {
+        if !self.has_root_entrypoint() {
+            return;
+        }
+        let (folders, started) = (self.roots_path(), self.started_by_root());
+        for fault in faults {
+            let is_roots = match fault.code {
+                Code::WritablePathDir => folders.contains(&fault.path),
+                Code::ReplaceableTool => {
+                    fault.path.parent().is_some_and(|folder| folders.contains(&folder))
+                        || started.iter().any(|&word| fault.path.as_os_str() == word)
+                }
+                _ => false,
+            };
+            if is_roots {
+                fault.severity = Severity::Error;
+                fault.why += "; the entrypoint runs as root with this PATH, so that is a way to become root";
+            }
+        }
+    }
+}

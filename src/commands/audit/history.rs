@@ -1,0 +1,203 @@
+//! Which step of the build is behind a finding.
+
+use std::ffi::OsStr;
+use std::path::Path;
+
+use boxhome_fs::{AbsPath, Code, Fault, View, text};
+
+use super::containerfile::Containerfile;
+use super::policy;
+use super::scene::{Scene, is_given};
+use crate::model::audit::BuildStep;
+
+/// No builder allows more steps in one file. Earlier ones are still cited by their layers.
+const MOST_STEPS_READ: usize = 500;
+const MOST_READ_OF_A_STEP: usize = 10_000;
+const KEYWORDS: &[&str] = &[
+    "ADD",
+    "ARG",
+    "CMD",
+    "COPY",
+    "ENTRYPOINT",
+    "ENV",
+    "EXPOSE",
+    "HEALTHCHECK",
+    "LABEL",
+    "MAINTAINER",
+    "ONBUILD",
+    "RUN",
+    "SHELL",
+    "STOPSIGNAL",
+    "USER",
+    "VOLUME",
+    "WORKDIR",
+];
+
+pub struct History<'a> {
+    scene: &'a Scene<'a>,
+    file: Option<&'a str>,
+    /// The steps that made a layer.
+    layers: Vec<usize>,
+    /// The last steps, from `first` on.
+    first: usize,
+    instructions: Vec<Instruction<'a>>,
+    lines: Vec<Option<u64>>,
+}
+
+/// A step as a Containerfile would have it, whichever builder recorded it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Instruction<'a> {
+    pub keyword: &'static str,
+    pub arguments: &'a str,
+}
+
+impl<'a> Instruction<'a> {
+    fn recorded(created_by: &'a str) -> Self {
+        let text =
+            &created_by[..created_by.char_indices().nth(MOST_READ_OF_A_STEP).map_or(created_by.len(), |at| at.0)];
+        let recorded = Self::spelled(text.trim().trim_end_matches("# buildkit"));
+        // Before a command stand the build's arguments, as in `|1 A=b`, and the shell.
+        let command = match recorded.arguments.split_once("/bin/sh -c ") {
+            Some((before, command)) if before.is_empty() || before.starts_with('|') => command.trim(),
+            _ => return recorded,
+        };
+        command.strip_prefix("#(nop)").map_or(Self { arguments: command, ..recorded }, Self::spelled)
+    }
+
+    /// What has no keyword is a command.
+    fn spelled(text: &'a str) -> Self {
+        let (word, rest) = text.trim().split_once(' ').unwrap_or_default();
+        let known = KEYWORDS.iter().find(|&&keyword| keyword == word);
+        known
+            .map_or(Self { keyword: "RUN", arguments: text.trim() }, |keyword| Self { keyword, arguments: rest.trim() })
+    }
+
+    /// Whether it has a variable or a path. A folder that it makes brings those above it.
+    fn names(&self, word: &OsStr) -> bool {
+        let mut words = self.arguments.split(|c: char| c.is_whitespace() || "=:,[]\"'".contains(c)).map(Path::new);
+        words.any(|own| if self.keyword == "ENV" { own == word } else { own.starts_with(word) })
+    }
+
+    fn makes_files(&self) -> bool {
+        matches!(self.keyword, "RUN" | "COPY" | "ADD")
+    }
+}
+
+impl<'a> History<'a> {
+    pub fn new(scene: &'a Scene<'a>, containerfile: Option<&'a Containerfile>) -> Self {
+        let steps = &scene.image.config.history;
+        let first = steps.len().saturating_sub(MOST_STEPS_READ);
+        let instructions: Vec<_> = steps[first..]
+            .iter()
+            .map(|step| step.created_by.as_deref().map(Instruction::recorded).unwrap_or_default())
+            .collect();
+        Self {
+            scene,
+            file: containerfile.map(|file| file.name.as_str()),
+            layers: (0..steps.len()).filter(|&index| steps[index].layer.is_some()).collect(),
+            first,
+            lines: containerfile.map(|file| file.lines_of(&instructions)).unwrap_or_default(),
+            instructions,
+        }
+    }
+
+    pub fn blame(&self, fault: &Fault) -> Option<BuildStep> {
+        let (scene, path, blocker) = (self.scene, fault.path.as_os_str(), fault.blocker.as_os_str());
+        let last = |keyword, word| self.naming(keyword, word).next_back().map(|index| self.cite(index));
+        let by_policy = || {
+            let file = scene.resolve(&AbsPath::root().join(policy::IMAGE_FILE)).physical();
+            scene.grants.filter(|grants| grants.is_in_image).and_then(|_| self.maker(&file))
+        };
+        match fault.code {
+            Code::SandboxDenies => by_policy(),
+            Code::UnreachableTool if !scene.resolve(&fault.path).is_found() => last("ENV", "PATH".as_ref()),
+            Code::UnreachableTool if scene.bars(&scene.resolve(&fault.path)).is_none() => by_policy(),
+            Code::HiddenByVolume => last("VOLUME", blocker).or_else(|| self.maker(&fault.physical)),
+            Code::NoAccount if scene.request.user.is_some() => None,
+            Code::NoAccount => self.all("USER").next_back().map(|index| self.cite(index)),
+            Code::ImplicitHome if is_given(scene.request, "PATH") => None,
+            // Each later `ENV PATH=…:$PATH` is recorded with the folder too.
+            Code::ImplicitHome => self.naming("ENV", path).next().map(|index| self.cite(index)),
+            Code::HomeMismatch => last("ENV", path),
+            _ if fault.blocker.parent().is_none() => None,
+            // What no layer made, the runtime makes.
+            _ => self.maker(&fault.blocker).or_else(|| last("VOLUME", blocker)).or_else(|| last("WORKDIR", blocker)),
+        }
+    }
+
+    /// Podman and Buildah put the work of several steps into the last one's layer, where they are told to or where a
+    /// step only makes a working folder.
+    fn maker(&self, physical: &AbsPath) -> Option<BuildStep> {
+        let node = self.scene.node_at(physical)?;
+        let (layer, inode) = (self.scene.image.maker(node)?, self.scene.view.inode(&node));
+        let own = *self.layers.get(layer)?;
+        let steps = layer.checked_sub(1).map_or(0, |below| self.layers[below] + 1)..=own;
+        let is_as_made = inode.is_folder() && inode.uid.is_root() && inode.mode == 0o755;
+        let mut folders = self.naming("WORKDIR", physical.as_os_str());
+        if is_as_made && let Some(index) = folders.find(|index| steps.contains(index)) {
+            return Some(self.cite(index));
+        }
+        let mut makers = (self.first.max(*steps.start())..=own).filter(|&index| self.instruction(index).makes_files());
+        let last = makers.next_back().filter(|_| !self.instruction(own).keyword.is_empty()).unwrap_or(own);
+        let shared_from = makers.next().map(|index| index as u64 + 1);
+        Some(BuildStep { layer: self.scene.image.config.history[own].layer.clone(), shared_from, ..self.cite(last) })
+    }
+
+    fn cite(&self, index: usize) -> BuildStep {
+        let (step, Instruction { keyword, arguments }) =
+            (&self.scene.image.config.history[index], self.instruction(index));
+        let line = index.checked_sub(self.first).and_then(|index| *self.lines.get(index)?);
+        let words = [keyword].into_iter().chain(arguments.split_whitespace());
+        BuildStep {
+            number: index as u64 + 1,
+            created_by: step.created_by.as_deref().map(|text| brief(text.chars())),
+            layer: step.layer.clone(),
+            file: self.file.filter(|_| line.is_some()).map(Into::into),
+            line,
+            instruction: (!keyword.is_empty())
+                .then(|| brief(words.flat_map(|word| " ".chars().chain(word.chars())).skip(1))),
+            shared_from: None,
+        }
+    }
+
+    /// Empty where it is not known.
+    fn instruction(&self, index: usize) -> Instruction<'a> {
+        index.checked_sub(self.first).map(|index| self.instructions[index]).unwrap_or_default()
+    }
+
+    fn all(&self, keyword: &'static str) -> impl DoubleEndedIterator<Item = usize> {
+        let known = self.first..self.first + self.instructions.len();
+        known.filter(move |&index| self.instruction(index).keyword == keyword)
+    }
+
+    fn naming(&self, keyword: &'static str, word: &OsStr) -> impl DoubleEndedIterator<Item = usize> {
+        self.all(keyword).filter(move |&index| self.instruction(index).names(word))
+    }
+}
+
+/// Without copying all of a long text first.
+fn brief(text: impl Iterator<Item = char>) -> String {
+    text::shortened(text.take(1000).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_builders_record_reads_as_the_instruction() {
+        for (recorded, keyword, arguments) in [
+            ("/bin/sh -c go install ./x", "RUN", "go install ./x"),
+            ("|2 A=b C=d e /bin/sh -c go install ./x", "RUN", "go install ./x"),
+            ("RUN |1 A=b /bin/sh -c go install ./x # buildkit", "RUN", "go install ./x"),
+            ("RUN env /bin/sh -c x", "RUN", "env /bin/sh -c x"),
+            ("/bin/bash -c a && /bin/sh -c b", "RUN", "/bin/bash -c a && /bin/sh -c b"),
+            ("/bin/sh -c echo '#(nop) USER x'", "RUN", "echo '#(nop) USER x'"),
+            ("go install ./x", "RUN", "go install ./x"),
+            ("/bin/sh -c #(nop)  USER agent", "USER", "agent"),
+            ("COPY a /b # buildkit", "COPY", "a /b"),
+        ] {
+            assert_eq!(Instruction::recorded(recorded), Instruction { keyword, arguments });
+        }
+    }
+}

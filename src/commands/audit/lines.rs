@@ -1,0 +1,73 @@
+//! Containerfile lines, in which a name that the image chose stays a name. They use only what busybox has too.
+
+use std::ffi::OsStr;
+
+use boxhome_fs::{AbsPath, is_printable};
+
+use super::scene::Scene;
+
+/// Advice for a person, and the lines that carry it out.
+pub type Cure = (String, Lines);
+
+#[derive(Clone, Default)]
+pub struct Lines {
+    commands: Vec<String>,
+    settings: Vec<String>,
+    /// Set where a name cannot be written in a Containerfile. Half a cure is not offered.
+    is_spoilt: bool,
+}
+
+/// Whether it means itself to a builder and to a shell.
+fn is_plain(word: &str) -> bool {
+    !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+:,@=".contains(c))
+}
+
+impl Lines {
+    /// A command with some options, then paths.
+    pub fn run<'p>(self, words: &str, paths: impl IntoIterator<Item = &'p AbsPath>) -> Self {
+        let paths: Vec<_> = paths.into_iter().map(|path| path.as_os_str()).collect();
+        if paths.is_empty() { self } else { self.run_argv(words.split(' ').map(OsStr::new).chain(paths).collect()) }
+    }
+
+    pub fn run_argv(mut self, argv: Vec<&OsStr>) -> Self {
+        self.is_spoilt |= !argv.iter().all(is_printable);
+        let words: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
+        // The exec form involves no shell. The other can share a line, and so a layer.
+        let is_shell = words.iter().all(|word| is_plain(word));
+        match self.commands.last_mut().filter(|last| !last.starts_with("RUN [")) {
+            Some(last) if is_shell => *last += &format!(" && {}", words.join(" ")),
+            _ if is_shell => self.commands.push(format!("RUN {}", words.join(" "))),
+            _ => self.commands.push(format!("RUN {}", serde_json::json!(words))),
+        }
+        self
+    }
+
+    pub fn set(mut self, name: &str, value: &OsStr) -> Self {
+        self.is_spoilt |= !is_printable(value);
+        let value = value.to_string_lossy();
+        let escaped = || value.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$");
+        self.settings.push(if is_plain(&value) {
+            format!("ENV {name}={value}")
+        } else {
+            format!("ENV {name}=\"{}\"", escaped())
+        });
+        self
+    }
+
+    pub fn has_commands(&self) -> bool {
+        !self.commands.is_empty()
+    }
+
+    /// To add at the end of the file: the commands run as root, and the image keeps its user.
+    pub fn finish(self, scene: &Scene<'_>) -> Vec<String> {
+        let user = scene.image.config.user.as_str();
+        let is_root = matches!(user, "" | "0" | "root" | "0:0" | "root:root");
+        if self.is_spoilt || !(is_root || is_plain(user)) {
+            return Vec::new();
+        }
+        let switch = |name: &str| (!is_root && self.has_commands()).then(|| format!("USER {name}"));
+        let (before, after) =
+            (switch(if scene.accounts.by_name("root").is_some() { "root" } else { "0" }), switch(user));
+        before.into_iter().chain(self.commands).chain(after).chain(self.settings).collect()
+    }
+}

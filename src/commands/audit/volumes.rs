@@ -1,0 +1,97 @@
+//! What an image keeps in its volumes. Docker copies that into a new volume once; a bind, a Kubernetes volume or a
+//! volume from an earlier run hides it.
+
+use std::io;
+use std::sync::Mutex;
+
+use boxhome_fs::{AbsPath, Advice, Code, Fault, Kind, Scanner, Sighting, View, lock};
+use boxhome_privileged::contract::Role;
+
+use super::scene::Scene;
+use super::tools::MOST_PROGRAMS;
+
+/// Stops at the first file that `is_wanted`.
+struct FirstFile<F> {
+    is_wanted: F,
+    found: Mutex<Option<AbsPath>>,
+}
+
+impl<F: Fn(&AbsPath) -> bool + Sync> Scanner for FirstFile<F> {
+    type Scope = ();
+
+    fn look(&self, entry: &impl Sighting, (): &()) -> Option<()> {
+        let mut found = lock(&self.found);
+        if found.is_none() && !entry.inode().is_folder() {
+            *found = Some(entry.path()).filter(&self.is_wanted);
+        }
+        found.is_none().then_some(())
+    }
+
+    fn unreadable(&self, _: &dyn Fn() -> AbsPath, _: &io::Error) {}
+}
+
+impl Scene<'_> {
+    /// One finding for each volume, with the file that matters most as its example.
+    pub(super) fn hidden_by_volumes(&self) -> Vec<Fault> {
+        let volumes = self.image.config.volumes.iter().map(|volume| self.resolve(volume));
+        let mut tops: Vec<_> = volumes.filter(|trail| trail.is(Kind::Folder)).map(|trail| trail.physical()).collect();
+        tops.sort();
+        tops.dedup_by(|inner, outer| inner.starts_with(outer));
+        if tops.is_empty() {
+            return Vec::new();
+        }
+        let search_path = &self.contract.search_path;
+        let volume_of = |physical: &AbsPath| {
+            physical.ancestors().find_map(|above| tops.binary_search_by(|top| (**top).cmp(above)).ok())
+        };
+        let mut hidden = vec![None; tops.len()];
+        let mut note = |path: AbsPath, kind| {
+            let trail = self.resolve(&path);
+            if let Some(index) = volume_of(&trail.physical()).filter(|_| trail.is_found()) {
+                hidden[index].get_or_insert((path, kind));
+            }
+        };
+        for (program, _) in search_path.iter().flat_map(|folder| self.programs(folder)).take(MOST_PROGRAMS) {
+            note(program, "a program on PATH");
+        }
+        for path in self.contract.protected.iter().flat_map(|protected| protected.candidates(search_path)) {
+            note(path, "which the contract protects");
+        }
+        let fault = |(top, hidden): (&AbsPath, Option<_>)| {
+            let (path, kind) = hidden.or_else(|| Some((self.agents_file_in(top)?, "one of the agent's files")))?;
+            let trail = self.resolve(&path);
+            let step = trail.upwards(trail.at).find(|&step| trail.path_of(step) == *top)?;
+            let what = format!("the volume {top} can hide {path}, {kind}");
+            let why = "only a new, empty volume is filled from the image; a bind, a Kubernetes volume or one from an \
+                       earlier run shows its own files";
+            let advice = Advice::for_root(format!(
+                "keep what the image provides outside {top}, or declare a narrower VOLUME in place of that one"
+            ));
+            Some(Fault { advice, ..self.warning(Code::HiddenByVolume, &path, step, what, why.into()) })
+        };
+        tops.iter().zip(hidden).filter_map(fault).collect()
+    }
+
+    /// A file in a volume and in one of the contract's paths, other than what `useradd` copies into every home.
+    fn agents_file_in(&self, volume: &AbsPath) -> Option<AbsPath> {
+        let (view, skeleton) = (self.view, self.resolve(&AbsPath::root().join("etc/skel")));
+        let (home, excludes) =
+            (self.contract.user.home.as_ref().map(|home| self.resolve(home).physical()), &self.excludes);
+        let is_wanted = |path: &AbsPath| {
+            let in_home = home.as_ref().and_then(|home| path.strip_prefix(home).ok());
+            !in_home.is_some_and(|rest| skeleton.join(view, rest).is_found()) && !excludes.covers(volume, path, false)
+        };
+        let scanner = FirstFile { is_wanted, found: Mutex::default() };
+        let needed = self.written.iter().filter(|(need, _)| !need.role.is_temporary() && need.role != Role::Executable);
+        for (_, physical) in needed.filter(|(_, path)| path.starts_with(volume) || volume.starts_with(path)) {
+            let (top, trail) = (physical.max(volume), self.resolve(physical.max(volume)));
+            if trail.is(Kind::File) {
+                return Some(top.clone());
+            }
+            if trail.is(Kind::Folder) {
+                view.scan(&trail.node, top, (), &scanner);
+            }
+        }
+        lock(&scanner.found).take()
+    }
+}

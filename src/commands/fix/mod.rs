@@ -1,0 +1,3 @@
+//! `fix`.
+
+pub mod repair;

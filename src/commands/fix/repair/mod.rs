@@ -1,0 +1,157 @@
+//! `fix`: hand over what is wrong, then see whether the contract's paths are writable.
+
+mod skips;
+
+use std::fs;
+
+use boxhome_diagnose::checks::request::Depth;
+use boxhome_fs::account::Accounts;
+use boxhome_fs::{AbsPath, Advice, Code, Cure, Error, ErrorCode, Fault, Fix, Live, Severity, Target, text};
+use boxhome_privileged::contract::{Contract, Need, Origin, Role};
+use boxhome_privileged::handover::outcome::{ChownedTree, Failures, Outcome};
+use boxhome_privileged::handover::{self, Order};
+use boxhome_privileged::identity;
+
+use crate::model::report::{Change, Summary};
+use crate::model::request::FixRequest;
+
+/// Checks a contract as its user, without writing.
+pub type Examine<'a> = &'a dyn Fn(&Contract, Depth) -> Result<Vec<Fault>, Error>;
+
+pub fn repair(
+    view: &Live,
+    accounts: &Accounts,
+    contract: &Contract,
+    request: &FixRequest,
+    examine: Examine<'_>,
+) -> Result<(Vec<Fault>, Summary), Error> {
+    if contract.user.ids.uid.is_root() {
+        return Err(ErrorCode::Refused.because(
+            "fix gives files to an ordinary user, never to root; name one with --user, or with `user` in \
+             /etc/boxhome.toml",
+        ));
+    }
+    if contract.is_whole
+        && contract.user.home.is_none()
+        && contract.needs.iter().all(|need| need.origin != Origin::Contract)
+    {
+        return Err(ErrorCode::Refused
+            .because(format!("{} has no home in /etc/passwd; name the paths to repair", contract.user)));
+    }
+    let from_owners: Vec<_> =
+        request.from_owners.iter().map(|owner| accounts.uid_of(owner.trim())).collect::<Result<_, _>>()?;
+    let outcome = handover::hand_over(
+        view,
+        &Order {
+            contract,
+            accounts,
+            from_owners: &from_owners,
+            keeps_others: request.keep_others,
+            dry_run: request.dry_run,
+        },
+    )?;
+
+    let mut faults = skips::describe(&outcome, contract, accounts);
+    if !request.dry_run {
+        faults.extend(cautions(&outcome));
+        let mut remaining = examine(contract, Depth::Paths)?;
+        for ((tree, reason), failures) in &outcome.failures {
+            faults.extend(failure(contract, tree, reason, failures, examine, &mut remaining)?);
+        }
+        // What is protected is not `fix`'s to cure, so it does not fail the repair.
+        let soften = |fault: Fault| {
+            if fault.code == Code::ProtectedWritable { fault.with_severity(Severity::Warning) } else { fault }
+        };
+        faults.extend(remaining.into_iter().map(soften));
+    }
+    let Outcome { scanned, changed, skipped, changes, .. } = outcome;
+    let change = |tree: ChownedTree| Change {
+        path: tree.path.to_path_buf(),
+        entries: tree.entries,
+        description: tree.description,
+    };
+    let changes = changes.into_iter().map(change).collect();
+    Ok((faults, Summary::Fix { dry_run: request.dry_run, scanned, changed, skipped, changes }))
+}
+
+/// A refused change matters only if the user cannot write the entry as it is.
+fn failure(
+    contract: &Contract,
+    tree: &AbsPath,
+    reason: &str,
+    failures: &Failures,
+    examine: Examine<'_>,
+    remaining: &mut Vec<Fault>,
+) -> Result<Option<Fault>, Error> {
+    let user = &contract.user;
+    let paths = if failures.blocking.is_complete() { &failures.blocking.paths[..] } else { std::slice::from_ref(tree) };
+    let needs = paths.iter().map(|path| Need::new(path.clone(), Role::Writable, Origin::Operand)).collect();
+    let mut blocked = examine(&Contract { needs, is_whole: false, ..contract.clone() }, Depth::Trees)?;
+    blocked.retain(|fault| fault.severity == Severity::Error);
+
+    let is_explained = !blocked.is_empty() && blocked.iter().all(|fault| fault.code == Code::Immutable);
+
+    let example =
+        blocked.first().map(|fault| &fault.physical).or(failures.blocking.paths.first()).unwrap_or(tree).clone();
+    let what = match failures.count {
+        1 if failures.blocking.paths.is_empty() => format!("a link or a special file in {tree} was not changed"),
+        1 => format!("{example} was not changed"),
+        count => format!("{} in {tree} were not changed", text::entries(count)),
+    };
+    let mut fault = if blocked.is_empty() {
+        let why = format!("the system says \"{reason}\", but {user} can write there as it is");
+        Fault::warning(Code::UnsupportedOperation, tree, what, why, Advice::for_user("nothing needs doing"))
+    } else {
+        let advice = match (identity::current().uid.is_root(), identity::can_chown()) {
+            (false, _) => {
+                let target = if contract.is_whole { Target::Contract } else { Target::Path(tree.clone()) };
+                Advice::for_root("only root can change an owner").with(Cure::Fix(Fix { target, ..Fix::default() }))
+            }
+            (true, false) => Advice::for_root("root lacks CAP_CHOWN here; start the box with it"),
+            (true, true) => Advice::for_root(format!(
+                "where the filesystem refuses chown, mount it with uid {} as the owner, or run the box as the owner \
+                 it has",
+                user.ids.uid
+            )),
+        };
+        Fault::warning(Code::ChangeFailed, tree, what, format!("the system says \"{reason}\""), advice)
+            .with_severity(Severity::Error)
+    };
+    fault.blocker = example;
+
+    // "Someone else's" says no more than the failure does, and its remedy has just been tried.
+    let is_repeat = |fault: &Fault| matches!(fault.advice.cure, Some(Cure::Fix(_))) && fault.blocker.starts_with(tree);
+    blocked.retain(|new| {
+        !is_repeat(new) && !remaining.iter().any(|known| (known.code, &known.blocker) == (new.code, &new.blocker))
+    });
+    for known in remaining.iter_mut().filter(|known| is_repeat(known) && fault.severity == Severity::Error) {
+        known.advice = fault.advice.clone();
+    }
+    remaining.extend(blocked);
+    Ok(Some(fault).filter(|_| !is_explained))
+}
+
+/// What was done, and may not last or may not have been safe.
+fn cautions(outcome: &Outcome) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    if let Some(first) = outcome.tightened.paths.first() {
+        let top = outcome.tightened.paths.iter().fold(first.clone(), |top, path| top.shared_with(path));
+        let what = format!("tightened {} at {top} that others had access to", text::entries(outcome.tightened.count));
+        let why = "if a Kubernetes fsGroup opened them, that will recur each time the volume is mounted".into();
+        let advice = Advice::for_user(
+            "set `fsGroupChangePolicy: OnRootMismatch` on the pod, or run `boxhome fix` at each start",
+        );
+        faults.push(Fault::warning(Code::TooOpen, &top, what, why, advice));
+    }
+    let switch = AbsPath::root().join("proc/sys/fs/protected_hardlinks");
+    if outcome.changed > 0 && fs::read(&switch).is_ok_and(|value| value.trim_ascii() == b"0") {
+        let what = "the guard against hard links was best effort".into();
+        let why =
+            "fs.protected_hardlinks is 0, so a running process of the user's could link any file into the tree".into();
+        let advice = Advice::for_root(
+            "set fs.protected_hardlinks=1 on the host, or repair only while no process of the user's runs",
+        );
+        faults.push(Fault::warning(Code::UnprotectedHardLinks, &switch, what, why, advice));
+    }
+    faults
+}
