@@ -1,4 +1,4 @@
-//! `audit`: its flags, and its summary for a person.
+//! The command line of `audit`: its flags and its summary line.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -49,7 +49,7 @@ Exit status: 0 fine, 1 a finding or a corrupt image, 2 a bad request, 3 the engi
         /// A tool to provide for, such as codex, claude or go [repeatable; default: each one in use]
         #[arg(long, value_name = "NAME", value_delimiter = ',')]
         profile: Vec<String>,
-        /// Pass over what matches, in gitignore's syntax [repeatable]
+        /// Skip what matches, in gitignore's syntax [repeatable]
         #[arg(long, value_name = "GLOB")]
         exclude: Vec<String>,
         /// Which platform of several, as in linux/arm64 [default: this machine's]
@@ -104,7 +104,7 @@ pub fn run(command: Command) -> u8 {
     emit::report(dispatch::audit::audit(&request), &output, Streams::Ours)
 }
 
-/// What follows the verdict. `counts` are those of the findings.
+/// Formats the summary that follows the overall result. `counts` is the text that counts the findings.
 pub fn summary(audit: &AuditSummary, who: &str, counts: &str) -> String {
     let mut facts: Vec<_> = audit.platform.iter().cloned().collect();
     facts.extend((audit.layers > 0).then(|| text::count(audit.layers, "layer", "layers")));

@@ -1,4 +1,4 @@
-//! `cp`, `pack` and `unpack` on a terminal: their flags, the progress bar, and who gets standard output.
+//! The command line of `cp`, `pack` and `unpack`: their flags, the progress bar, and the use of standard output.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -55,7 +55,7 @@ Exit status: 0 fine, 1 something was not copied, 2 a bad or refused request,
         /// Compare contents even where size and time agree
         #[arg(long, short)]
         checksum: bool,
-        /// Where a SOURCE is itself a link, copy what it leads to
+        /// Where a SOURCE is itself a symlink, copy what it leads to
         #[arg(long, short = 'L')]
         follow_link: bool,
         #[command(flatten)]
@@ -154,7 +154,8 @@ pub fn run(command: Command) -> u8 {
     }
 }
 
-/// `takes_output` says that an archive goes to standard output.
+/// Runs `copy` with a progress bar, prints its report, and returns the exit status. `uses_stdout` says that an archive
+/// goes to standard output.
 pub fn on_console(
     command: &'static str,
     output: &Output,
@@ -175,7 +176,7 @@ pub fn on_console(
     let report = thread::scope(|scope| {
         if io::stderr().is_terminal() && !output.quiet {
             let progress = &console.progress;
-            // A copy goes on without its bar.
+            // If the thread cannot start, the copy runs without a progress bar.
             let _ = thread::Builder::new().spawn_scoped(scope, move || show(progress, &is_done));
         }
         let report = copy(&console);
@@ -185,7 +186,7 @@ pub fn on_console(
     emit::report(report, output, if takes_output { Streams::Lent } else { Streams::Ours })
 }
 
-/// Nothing is drawn until bytes move, since ssh may be asking for a password until then.
+/// Draws the progress bar. Nothing is drawn until bytes move, because ssh may be asking for a password until then.
 fn show(progress: &Progress, is_done: &mpsc::Receiver<()>) {
     let bar = ProgressBar::no_length();
     while is_done.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {

@@ -1,4 +1,4 @@
-//! `why`: its flags, its last line, and the two other processes that it starts.
+//! The command line of `why`: its flags, its summary line, and the entry points of the two processes that it starts.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -74,7 +74,7 @@ pub fn run(flags: Flags) -> u8 {
         true,
         &warn,
     );
-    // With nothing to tell, standard error stays the command's own, unless someone is waiting for a word.
+    // Without findings, leave standard error to the command, unless a person is watching or a failure is unexplained.
     let is_awaited = io::stderr().is_terminal() || (!report.ok && output.report.is_none());
     output.quiet |= report.findings.is_empty() && !is_awaited;
     let signal = if let Summary::Why(summary) = &report.summary { summary.signal } else { None };
@@ -83,7 +83,7 @@ pub fn run(flags: Flags) -> u8 {
     status
 }
 
-/// The part that `why` has started this process for, if it has. Returns the exit status.
+/// Runs the launcher or the tracer, if `why` started this process as one of them. Returns the exit status.
 pub fn serve(arguments: &[OsString]) -> Option<u8> {
     let word = |index: usize| arguments.get(index).and_then(|word| word.to_str());
     Some(match word(1)? {
@@ -94,9 +94,9 @@ pub fn serve(arguments: &[OsString]) -> Option<u8> {
     })
 }
 
-/// `counts` are those of errors and warnings.
+/// Formats the summary line. `counts` is the text that counts the errors and warnings.
 pub fn summary(report: &Report, why: &WhySummary, who: &str, counts: &str) -> String {
-    // The error says it all.
+    // The error has been printed, and needs no summary.
     if report.error.is_some() {
         return String::new();
     }

@@ -1,4 +1,4 @@
-//! `audit` runs in this process, as the caller.
+//! Runs `audit`, in this process and with the caller's rights.
 
 use std::cmp::Reverse;
 

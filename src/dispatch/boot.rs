@@ -1,4 +1,4 @@
-//! A boot, up to the moment at which root is dropped.
+//! The steps of `init` up to the point where root is dropped.
 
 use std::ffi::OsString;
 
@@ -21,22 +21,22 @@ use crate::commands::fix::repair;
 use crate::model::report::{Finding, Report, User};
 use crate::model::request::{FixRequest, Options};
 
-/// Of what a repair merely left alone, this much is worth a line at each boot.
+/// The maximum number of warnings that a boot prints about entries that the repair skipped.
 const MOST_SKIPS_SHOWN: usize = 5;
 
 pub struct Boot {
-    /// Every finding is a warning, since none keeps the command from starting.
+    /// The full report. Every finding is a warning, since none keeps the command from starting.
     pub report: Report,
-    /// The findings in short, for a log. A repair that failed has one.
+    /// A shortened list of the findings, for the log. A failed repair has a single one.
     pub warnings: Vec<Finding>,
     pub user: Account,
-    /// Those that the contract lets the user opt in to.
+    /// The daemons that the contract lets the user opt in to.
     pub daemons: Vec<String>,
-    /// Whether this process has walked trees or read `shadow`, and may still have some of that in its memory.
+    /// Whether this process has walked trees or read `shadow`, and may still hold some of that in memory.
     pub has_seen_much: bool,
 }
 
-/// This box and its caller, without the costlier parts of a [`Session`].
+/// This box's accounts and the caller's credentials, without the costlier parts of a [`Session`].
 pub struct Here {
     view: Live,
     pub accounts: Accounts,
@@ -53,8 +53,8 @@ impl Here {
         Ok(Self { view: Live::new(), accounts: Accounts::here()?, caller: identity::current() })
     }
 
-    /// The contract's user, daemons and rules. Seeing which tools are in use takes thousands of calls, and is left to
-    /// the repair.
+    /// Loads the contract's user, daemons and rules. Detecting which tools are in use takes thousands of system calls,
+    /// and is left to the repair.
     fn load(&self, caller: &Credentials, options: &Options) -> Result<Loaded, Error> {
         let mut options = options.clone();
         options.profiles.push(daemon::NAME.into());
@@ -62,12 +62,12 @@ impl Here {
             .load(&options.selection(), Environment::of_this_process().physical())
     }
 
-    /// The options of a caller that is not root, and that can only act for itself whoever is named.
+    /// Returns `options` for a caller that is not root, which can only act for itself whichever user is named.
     pub fn for_caller(&self, options: &Options) -> Options {
         Options { user: Some(self.caller.uid.to_string()), ..options.clone() }
     }
 
-    /// The account that root would have chosen.
+    /// Returns the account that root would have chosen.
     fn meant(&self, options: &Options) -> Result<Option<Account>, Error> {
         if let Some(user) = &options.user {
             return self.accounts.find(user).map(Some);
@@ -77,13 +77,13 @@ impl Here {
         Ok(chosen.filter(|user| !user.ids.uid.is_root()).or_else(|| Homes(&self.accounts).host_of(self.caller.uid)))
     }
 
-    /// The home that `init` gives a caller that is not root.
+    /// Returns the home that `init` gives a caller that is not root.
     pub fn own_home(&self, own: &Account, options: &Options) -> Result<Option<AbsPath>, Error> {
         Ok(Homes(&self.accounts).in_use(own, self.meant(options)?.as_ref()))
     }
 }
 
-/// An error means that nothing was changed.
+/// Chooses the user's ids, edits the account files and repairs the home. An error means that nothing was changed.
 pub fn prepare(options: &Options, request: &Request) -> Result<Boot, Error> {
     let (here, mut notes) = (Here::look()?, Vec::new());
     let is_root = here.caller.uid.is_root();
@@ -103,7 +103,7 @@ pub fn prepare(options: &Options, request: &Request) -> Result<Boot, Error> {
     let has_seen_much = repairs || accounts.is_some();
     let accounts = accounts.as_ref().unwrap_or(&here.accounts);
 
-    // What the contract says of a missing account or home has just been dealt with.
+    // The contract's findings about a missing account or home are obsolete once those have been provided.
     notes.extend(loaded.notes.iter().filter(|note| note.code != Code::NoAccount || user.home.is_none()).cloned());
     notes.extend(init::leftovers(accounts, &user).iter().map(|(name, path)| leftover(name, path, &user)));
     notes.retain(|fault| !loaded.contract.ignores.iter().any(|rule| rule.hides(fault)));
@@ -133,7 +133,7 @@ pub fn prepare(options: &Options, request: &Request) -> Result<Boot, Error> {
 }
 
 fn run_repair(options: &Options, request: &Request, first: &Loaded, user: &Account, accounts: &Accounts) -> Report {
-    // The user must be found again, whether or not passwd could be changed.
+    // The repair must find the user again, whether or not passwd could be changed.
     let spec = first.contract.user.name.clone().filter(|name| user.name.as_ref() == Some(name));
     let spec = spec.unwrap_or_else(|| user.ids.uid.to_string());
     // Naming the user would make root less strict about a contract that it has distrusted.
@@ -142,7 +142,7 @@ fn run_repair(options: &Options, request: &Request, first: &Loaded, user: &Accou
     let options = Options { user: named, ..options.clone() };
     let fix = FixRequest { from_owners: request.from_owners.clone(), ..FixRequest::default() };
     Session::run("init", &options, Purpose::Repair, |session| {
-        // The model is quicker than a worker, which is started only to confirm a doubt.
+        // The model is quicker than a worker, so a worker is started only to confirm a predicted problem.
         let examine = |contract: &Contract, depth| {
             let predicted = doctor::predict(&session.job(contract, depth))?.faults;
             let confirm = || session.examine(contract, depth).ok().map(|diagnosis| diagnosis.faults);
@@ -156,6 +156,7 @@ fn run_repair(options: &Options, request: &Request, first: &Loaded, user: &Accou
     })
 }
 
+/// Picks the findings to print at boot: the first error or else a few warnings, with a count of the rest.
 fn in_short(findings: &[Finding], user: &Account) -> Vec<Finding> {
     let error = findings.iter().find(|finding| finding.severity == Severity::Error);
     let mut shown: Vec<_> = match error {
@@ -189,12 +190,12 @@ fn leftover(name: &OsString, path: &AbsPath, user: &Account) -> Fault {
     Fault::warning(Code::HomeMismatch, path, format!("{name} is {path}"), why, advice)
 }
 
-/// For the faults of a boot, whose remedies are words and no command.
+/// Converts a fault of a boot to a finding. Its remedy is text only, without a command.
 pub fn finding(fault: &Fault) -> Finding {
     Finding { drawing: Vec::new(), ..Finding::from(fault) }
 }
 
-/// The variables that name the user.
+/// Returns the environment variables that name the user.
 pub fn variables(user: &Account) -> Vec<(&'static str, OsString)> {
     let home = user.home.as_ref().map_or_else(|| "/".into(), |home| home.as_os_str().to_owned());
     let name = OsString::from(user.name.clone().unwrap_or_else(|| user.ids.uid.to_string()));

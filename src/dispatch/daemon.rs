@@ -1,4 +1,4 @@
-//! `daemon`, which only ever acts as the user: here if this process is that user, and else in a second boxhome.
+//! Runs `daemon`, which only ever acts as the user: in this process if it is the user's, and otherwise in a child.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -23,17 +23,17 @@ use super::{fleet, program};
 use crate::model::daemon::DaemonRequest;
 use crate::model::report::{Report, Summary};
 
-/// The first argument of the second boxhome. Its [`Errand`] follows.
+/// The first argument of the child `boxhome` that performs a job. A [`DelegatedJob`] in JSON follows.
 pub const ARGUMENT: &str = "--daemon-job";
 
 #[derive(Serialize, Deserialize)]
 struct Errand {
-    /// Whom to become first.
+    /// The credentials to switch to before the job.
     user: Option<Credentials>,
     job: Job,
 }
 
-/// Records or withdraws the user's consent to an agent's daemon, starts that daemon, or tells how it stands.
+/// Records or withdraws the user's consent to an agent's daemon, starts that daemon, or reports its status.
 ///
 /// It never changes the ids of the calling process: root acts through a second `boxhome`, which
 /// [`Options::program`](crate::Options::program) names. The daemon gets the caller's environment.
@@ -42,7 +42,7 @@ pub fn daemon(request: &DaemonRequest) -> Report {
         Ok(here) => here,
         Err(error) => return Report::failed("daemon", error),
     };
-    // A box that was started with another uid than its contract's still has a daemon of its own.
+    // A box that was started with a different uid from its contract's still has a daemon of its own.
     let is_implicit = request.options.user.is_none() && !here.caller.uid.is_root();
     let options = if is_implicit { here.for_caller(&request.options) } else { request.options.clone() };
     let mut home = None;
@@ -68,7 +68,7 @@ pub fn daemon(request: &DaemonRequest) -> Report {
         if is_implicit {
             user.chosen_because = "the caller".into();
         }
-        // A uid needs no account here, since it has a home.
+        // A uid that has a home needs no account for this command.
         report.findings.retain(|finding| finding.code != Code::NoAccount);
         report.ok = report.error.is_none() && report.findings.iter().all(|finding| finding.severity < options.fail_on);
     }
@@ -104,7 +104,8 @@ fn job(request: &DaemonRequest, session: &Session<'_>) -> Result<Job, Error> {
     })
 }
 
-/// Unlike a worker it keeps the environment, which the daemon needs, and can still run `sudo` as the user could.
+/// Performs `job` in a child process that runs as `user`. Unlike a worker, the child keeps the environment, which the
+/// daemon needs, and can still run `sudo` as the user could.
 fn delegate(program: &Path, here: &Here, user: &Account, job: Job) -> Result<Outcome, Error> {
     let failed = |why: String| ErrorCode::WorkerFailed.because(format!("cannot act as {user}: {why}"));
     let mut command = second_boxhome(program, &Errand { user: Some(user.ids.clone()), job });
@@ -121,7 +122,7 @@ fn delegate(program: &Path, here: &Here, user: &Account, job: Job) -> Result<Out
     }
 }
 
-/// The command that restores the daemon of this process's own user, whose home is `HOME`.
+/// Returns the command that restores the daemon of this process's own user, whose home is `HOME`.
 pub fn restorer(program: &Path) -> Command {
     second_boxhome(program, &Errand { user: None, job: Job { action: DaemonAction::Restore, ..Job::default() } })
 }
@@ -135,17 +136,17 @@ fn second_boxhome(program: &Path, errand: &Errand) -> Command {
     command
 }
 
-/// The outer error says why it could not begin.
+/// Decodes the child's reply. The outer error says why the child could not begin the job.
 pub fn read_reply(bytes: &[u8]) -> Option<Result<Outcome, String>> {
     wire::decode(bytes).ok()
 }
 
-/// The whole life of the second boxhome.
+/// The entry point of the child process: switches user, performs the job, and writes the reply.
 pub fn serve(errand: Option<&OsString>, mut reply: impl Write) -> io::Result<()> {
     let begin = |errand: &OsStr| -> io::Result<Outcome> {
         let Errand { user, job } = serde_json::from_slice(errand.as_encoded_bytes())?;
         startup::close_inherited_descriptors()?;
-        // The terminal is root's, or the command's.
+        // Detach from the terminal, which belongs to root or to the supervised command.
         startup::leave_session()?;
         user.map_or(Ok(()), |ids| identity::change_to(ids.uid, ids.gid, &ids.groups))?;
         rustix::thread::set_name(c"boxhome")?;

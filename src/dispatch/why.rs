@@ -1,4 +1,4 @@
-//! `why`: who runs the command, and the report on what it met.
+//! Runs `why`: chooses the user, starts the traced command, and builds the report on what it was refused.
 
 use std::cmp::Reverse;
 
@@ -27,7 +27,8 @@ pub fn why(request: &WhyRequest) -> Report {
     run(request, false, &|_| {})
 }
 
-/// With `stands_in`, signals to this process are the command's. `warn` is told at once why it runs untraced.
+/// Runs `why`. With `relays_signals`, signals sent to this process go to the command. If the command has to run
+/// untraced, `warn` is called at once with the reason.
 pub fn run(request: &WhyRequest, stands_in: bool, warn: &dyn Fn(&str)) -> Report {
     let options = Options {
         user: request.user.clone(),
@@ -42,7 +43,7 @@ pub fn run(request: &WhyRequest, stands_in: bool, warn: &dyn Fn(&str)) -> Report
     })
 }
 
-/// Only `--user` makes the command run as someone else than it would have.
+/// Opens a session for the caller. Only `--user` makes the command run as someone else.
 fn open(options: &Options) -> Result<Session<'_>, Error> {
     Session::open_with(options, Purpose::Check, |setting| {
         let user = options.user.clone().or_else(|| Some(setting.caller.uid.to_string()));
@@ -94,7 +95,7 @@ fn watch(session: &Session<'_>, request: &WhyRequest, stands_in: bool, warn: &dy
             vec![own(not_traced(format!("nothing is known about {name}"), why, "run it again"))]
         }
     };
-    // A wrong HOME is the cause behind whatever was refused in there.
+    // A wrong HOME is reported if something below it was refused, since it is then the root cause.
     let bears = |note: &&Fault| {
         note.code == Code::UntrustedContract
             || (!summary.traced && summary.status != 0 && ran.error.is_none())
@@ -114,7 +115,7 @@ fn watch(session: &Session<'_>, request: &WhyRequest, stands_in: bool, warn: &dy
     Ok(Report { ok, findings, ..Addressee::new(session, None).report("why", verdict) })
 }
 
-/// Says so, and checks the contract in its place if the command failed of its own accord.
+/// Reports that the command ran untraced. If it failed without being interrupted, checks the contract instead.
 fn without_a_trace(session: &Session<'_>, name: &str, why: String, summary: &mut WhySummary) -> Vec<Fault> {
     let was_interrupted = matches!(summary.signal, Some(libc::SIGINT | libc::SIGTERM | libc::SIGHUP));
     let checked =
@@ -132,7 +133,8 @@ fn without_a_trace(session: &Session<'_>, name: &str, why: String, summary: &mut
     faults.into_iter().chain([not_traced(format!("{name} ran untraced{instead}"), why, advice)]).collect()
 }
 
-/// The tracer may be the user's process, so its words are defused, and only root's may speak for other users.
+/// Turns a traced cause into a finding. The tracer may run as the user, so its text is sanitized, and only root's
+/// tracer may report on other users.
 fn address(session: &Session<'_>, Explained { user, mut fault, mut refused }: Explained) -> Option<Finding> {
     fault.defuse();
     let words =

@@ -1,4 +1,4 @@
-//! What `audit` is asked, and what it adds to a report.
+//! The request and the summary of the `audit` command.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -14,14 +14,14 @@ use serde::Serialize;
 pub struct AuditRequest {
     /// A Docker or OCI archive, an OCI folder, a root folder, `docker:REF` or `podman:REF`; or `-`, for standard input.
     pub image: OsString,
-    /// `NAME|UID[:GROUP]` in the image. By default the contract's user, the policy's, the image's own, or the only
-    /// regular account.
+    /// The account to check, as `NAME|UID[:GROUP]` in the image. By default the contract's user, the policy's, the
+    /// image's own, or the only regular account.
     pub user: Option<String>,
     /// A contract on this machine, in place of `./boxhome.toml` and the image's own `/etc/boxhome.toml`.
     pub config: Option<PathBuf>,
     /// The profiles to apply, in place of the contract's.
     pub profiles: Vec<String>,
-    /// Globs, in gitignore's syntax, for entries to pass over.
+    /// Globs, in gitignore's syntax, for entries to skip.
     pub exclude: Vec<String>,
     /// An OpenShell policy, in place of the image's own `/etc/openshell/policy.yaml`.
     pub policy: Option<PathBuf>,
@@ -29,13 +29,13 @@ pub struct AuditRequest {
     pub environment: Vec<OsString>,
     /// The file that the image was built from, so that findings can point at its lines.
     pub containerfile: Option<PathBuf>,
-    /// Which platform, as in `linux/arm64`, where there are several. By default, this machine's.
+    /// The platform to check, such as `linux/arm64`, if the image has several. By default, this machine's.
     pub platform: Option<String>,
-    /// Which image, where an archive holds several.
+    /// The image to check, if an archive holds several.
     pub tag: Option<String>,
-    /// The least severity that fails the run.
+    /// The lowest severity that fails the run.
     pub fail_on: Severity,
-    /// For `docker:REF` and `podman:REF`: its `rsh` and its `timeout`.
+    /// How to reach the engine for `docker:REF` and `podman:REF`. Only `rsh` and `timeout` apply.
     pub connection: Connection,
 }
 
@@ -46,25 +46,25 @@ pub struct AuditRequest {
 pub struct AuditSummary {
     /// The image as it was named.
     pub image: String,
-    /// As in `linux/amd64`. A root folder has none.
+    /// The image's platform, such as `linux/amd64`. A root directory has none.
     pub platform: Option<String>,
-    /// How many layers it has.
+    /// The number of layers in the image.
     pub layers: u64,
-    /// The entries that they hold.
+    /// The number of entries in those layers.
     pub entries: u64,
     /// The contract file that applied, on this machine or in the image.
     pub contract: Option<String>,
-    /// The same for the sandbox policy.
+    /// The sandbox policy file that applied, on this machine or in the image.
     pub policy: Option<String>,
     /// The Containerfile that was given.
     pub containerfile: Option<String>,
     /// The profiles that applied.
     pub profiles: Vec<String>,
-    /// The contract's paths that were checked.
+    /// The number of the contract's paths that were checked.
     pub checked: u64,
-    /// The entries looked at below them.
+    /// The number of entries examined below those paths.
     pub scanned: u64,
-    /// The findings that the contract's `ignore` rules hid.
+    /// The number of findings that the contract's `ignore` rules hid.
     pub ignored: u64,
 }
 
@@ -73,20 +73,20 @@ pub struct AuditSummary {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct BuildStep {
-    /// Its place in the history, from 1.
+    /// The step's position in the history, counted from 1.
     pub number: u64,
-    /// What the builder recorded of it, up to 400 characters.
+    /// The command that the builder recorded for the step, up to 400 characters.
     pub created_by: Option<String>,
-    /// The diff id of the layer that holds its work, if there is one.
+    /// The diff id of the layer that holds the step's changes, if there is one.
     pub layer: Option<String>,
     /// The Containerfile, if one was given and the step was found in it.
     pub file: Option<String>,
-    /// The line there, from 1. For a step of the base image, the line of `FROM`.
+    /// The step's line in the Containerfile, counted from 1. For a step of the base image, the line of `FROM`.
     pub line: Option<u64>,
-    /// As a Containerfile would have it.
+    /// The step, written as a Containerfile instruction.
     #[serde(skip)]
     pub(crate) instruction: Option<String>,
-    /// The number of the first step whose work may be in the same layer.
+    /// The number of the first step whose changes may be in the same layer.
     #[serde(skip)]
     pub(crate) shared_from: Option<u64>,
 }

@@ -1,4 +1,4 @@
-//! What a caller asks of an agent's daemon, and what it learns.
+//! The request and the summary of the `daemon` command.
 
 use boxhome_agents::daemon::state::DaemonAction;
 
@@ -8,7 +8,7 @@ use super::request::Options;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct DaemonRequest {
-    /// Whose daemon it is. Only `user`, `config`, `fail_on` and `program` apply.
+    /// Selects whose daemon to act on. Only `user`, `config`, `fail_on` and `program` apply.
     pub options: Options,
     /// The daemon's name. `codex` is the only one.
     pub name: String,

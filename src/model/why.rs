@@ -1,4 +1,4 @@
-//! What [`why`](crate::why()) takes and tells.
+//! The request and the summary of [`why`](crate::why()).
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use serde::Serialize;
 pub struct WhyRequest {
     /// The program and its arguments.
     pub command: Vec<OsString>,
-    /// `NAME|UID[:GROUP]`, whom root runs the command as. By default it runs as the caller.
+    /// The account, as `NAME|UID[:GROUP]`, that root runs the command as. By default it runs as the caller.
     pub user: Option<String>,
     /// The contract file, in place of `./boxhome.toml` and `/etc/boxhome.toml`.
     pub config: Option<PathBuf>,
@@ -20,29 +20,30 @@ pub struct WhyRequest {
     pub profiles: Vec<String>,
     /// Also report the refusals that healthy programs meet, as warnings.
     pub all: bool,
-    /// The least severity that fails a run whose command succeeded. By default none does.
+    /// The lowest severity that fails a run whose command succeeded. By default no finding does.
     pub fail_on: Option<Severity>,
-    /// The `boxhome` binary, which is started as the tracer. As [`Options::program`](crate::Options::program).
+    /// The `boxhome` binary to start as the tracer. See [`Options::program`](crate::Options::program).
     pub program: Option<PathBuf>,
 }
 
-/// How a watched command went.
+/// The outcome of a traced command.
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct WhySummary {
-    /// Its exit status, as a shell gives it: 128 plus the signal that ended it, or 125 to 127 if it did not start.
+    /// The exit status as a shell gives it: 128 plus the signal that ended the command, or 125 to 127 if it did not
+    /// start.
     pub status: u8,
-    /// The signal that ended it.
+    /// The signal that ended the command.
     pub signal: Option<i32>,
-    /// Whether it was watched from start to end.
+    /// Whether the command was traced from start to end.
     pub traced: bool,
-    /// Whether it has left processes running, whose later refusals are not reported.
+    /// Whether the command left processes running, whose later refusals are not reported.
     pub left_running: bool,
-    /// The file operations that were refused.
+    /// The number of file operations that were refused.
     pub refusals: u64,
-    /// Those of them that a healthy program meets too.
+    /// The number of those refusals that a healthy program meets too.
     pub harmless: u64,
-    /// The findings that the contract's `ignore` rules hid.
+    /// The number of findings that the contract's `ignore` rules hid.
     pub ignored: u64,
 }

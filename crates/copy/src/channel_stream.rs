@@ -1,4 +1,5 @@
-//! A stream of entries across a channel: the sink that sends it, and the loop that hands it to a sink on the other side.
+//! Carries a stream of entries across a channel. [`RemoteSink`] sends it, and [`serve_sink`] feeds it to the real sink
+//! at the other end.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -16,9 +17,9 @@ const MOST_GATHERED: usize = 512;
 #[derive(Serialize, Deserialize)]
 enum Step<'a> {
     Offer(Cow<'a, [Entry]>),
-    /// Its content follows, up to an `End`.
+    /// An entry. Its content follows, up to an `End`.
     Put(Cow<'a, Entry>),
-    /// The frame's tail is the data.
+    /// A chunk of content. The bytes are the payload that follows the message in its frame.
     Data,
     Hole(u64),
     End(Ending),
@@ -30,11 +31,11 @@ enum Step<'a> {
 #[derive(Serialize, Deserialize)]
 enum Reply {
     Wants(Vec<Want>),
-    /// The answer to `Finish`. It comes sooner where the sink has stopped.
+    /// The answer to `Finish`. It is sent early if the sink has stopped.
     Done(Receipt),
 }
 
-/// The sink at the other end of a channel.
+/// A proxy for the sink at the other end of a channel.
 pub struct FarSink<'a> {
     channel: &'a mut Channel,
     /// The size of each offer that has no answer yet.
@@ -92,7 +93,7 @@ impl Sink for FarSink<'_> {
     fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
         self.send(&Step::Put(Cow::Borrowed(entry)), &[])?;
         for count in 0.. {
-            // The other side may have run out of room, and need not be sent the rest of a large file.
+            // The sink may have stopped, for example on a full disk. The rest of a large file is then not sent.
             if count % 4 == 3 && self.channel.has_news() {
                 self.listen()?;
             }
@@ -107,8 +108,8 @@ impl Sink for FarSink<'_> {
     }
 
     fn finish(&mut self, is_whole: bool) -> Receipt {
-        // Where only its answers were lost, the other side must not see an orderly end: it would know of no failure.
-        // A side that no longer listens may have said why, which is read next.
+        // After a failure, the receiver must not see an orderly end, or it would report success. A receiver that has
+        // stopped reading may have sent its reason, which is read next.
         let _ = match self.failure {
             Some(_) => self.channel.close_output(),
             None => self.channel.tell(&Step::Finish { is_whole }),
@@ -124,7 +125,7 @@ impl Sink for FarSink<'_> {
     }
 }
 
-/// Hands the stream that comes on a channel to `sink`, up to its last step. The other side is sent the receipt too.
+/// Feeds the stream that arrives on `channel` to `sink`. The result is returned, and also sent to the other end.
 pub fn relay(channel: &mut Channel, sink: &mut dyn Sink) -> Receipt {
     let (is_whole, error) = match pass_on(channel, sink) {
         Ok(is_whole) => (Some(is_whole), None),
@@ -135,7 +136,7 @@ pub fn relay(channel: &mut Channel, sink: &mut dyn Sink) -> Receipt {
     if let Some(error) = error {
         return Receipt::from(error).and(receipt);
     }
-    // If this fails the other side has gone, and what it missed is still the truth.
+    // A failure here means that the sender has gone, which does not change the result.
     let mut told = channel.tell(&Reply::Done(receipt.clone()));
     while is_whole.is_none() && told.is_ok() {
         match channel.receive_within(MOST_STEP_BYTES) {
@@ -146,11 +147,12 @@ pub fn relay(channel: &mut Channel, sink: &mut dyn Sink) -> Receipt {
     receipt
 }
 
+/// Passes messages to `sink` until `Finish`, and returns whether the sender says that the stream is complete.
 fn pass_on(channel: &mut Channel, sink: &mut dyn Sink) -> Result<bool, Stop> {
     let mut incoming = Incoming { channel, has_ended: true, data: Vec::new() };
     let mut unanswered = 0;
     loop {
-        // Between two boxes, the offers that have come so far share one turn.
+        // In a copy between two boxes, the offers that have arrived so far share one round trip.
         let may_gather = sink.takes_turns() && unanswered < MOST_GATHERED && incoming.channel.has_news();
         for _ in 0..if may_gather { 0 } else { std::mem::take(&mut unanswered) } {
             let told = incoming.channel.tell(&Reply::Wants(sink.wants()?));
@@ -174,7 +176,7 @@ fn pass_on(channel: &mut Channel, sink: &mut dyn Sink) -> Result<bool, Stop> {
     }
 }
 
-/// The content of the entry that was put last.
+/// Reads the content of the current entry from the channel.
 struct Incoming<'a> {
     channel: &'a mut Channel,
     has_ended: bool,

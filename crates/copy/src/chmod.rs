@@ -1,17 +1,18 @@
-//! `--chmod`: an octal or symbolic mode, for files, folders or both.
+//! Parses and applies `--chmod`: an octal or symbolic mode for files, directories or both.
 
 use boxhome_fs::{Error, ErrorCode, escape};
 
+/// A parsed `--chmod` value. Its clauses are applied in order.
 #[derive(Clone, Debug, Default)]
 pub struct Chmod(Vec<Clause>);
 
 #[derive(Clone, Copy, Debug)]
 struct Clause {
-    /// `Some(true)` for folders alone, and `Some(false)` for files.
+    /// `Some(true)` if the clause applies only to directories, and `Some(false)` if only to files.
     is_for_folders: Option<bool>,
     clear: u16,
     set: u16,
-    /// `X`: the same two, only on a folder or on a file that someone may execute.
+    /// The bits that `X` clears and sets. They apply only to a directory, or to a file that has an execute bit.
     if_executable: (u16, u16),
 }
 
@@ -42,7 +43,7 @@ fn parse_clause(text: &str) -> Option<Vec<Clause>> {
     if text.starts_with(|c: char| c.is_ascii_digit()) {
         let set = u16::from_str_radix(text, 8).ok().filter(|&mode| mode <= 0o777)?;
         let exact = Clause { is_for_folders, clear: 0o777, set, if_executable: (0, 0) };
-        // A mode that is meant for files would shut everyone out of a folder, so whoever may read one may enter it.
+        // A mode such as 644 would make a directory unusable, so each read bit also sets its search bit.
         let enter = Clause { is_for_folders: Some(true), clear: 0, set: (set & 0o444) >> 2, ..exact };
         return Some(if is_for_folders.is_none() { vec![exact, enter] } else { vec![exact] });
     }

@@ -3,15 +3,17 @@
 use boxhome_fs::{LIVE_DATABASE, RelPath, Stamp};
 use serde::{Deserialize, Serialize};
 
-/// A name below one of a copy's sources. The receiver decides what that source is called, so a sender cannot.
+/// Identifies an entry by its source and its path below that source. The receiver decides what each source is called in
+/// the destination, so a sender cannot choose that name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Name {
-    /// Which source.
+    /// The index of the source among the sources of the copy.
     pub top: usize,
-    /// Empty for the source itself.
+    /// The path below the source. It is empty for the source itself.
     pub path: RelPath,
 }
 
+/// One directory, file, symlink or hard link in the stream of a copy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub name: Name,
@@ -23,13 +25,13 @@ pub struct Entry {
 pub enum Body {
     Folder,
     File {
-        /// Of a stream, 0: its content says when it ends.
+        /// The size in bytes. It is 0 for a stream such as standard input, whose length is not known in advance.
         size: u64,
-        /// The source's ctime, which tells that a file was rewritten even if its mtime was put back.
+        /// The ctime of the source file, which shows that the file was rewritten even if its mtime was restored.
         changed: i64,
     },
     Link(#[serde(with = "serde_bytes")] Vec<u8>),
-    /// Another name for an earlier file.
+    /// Another name for a file that came earlier in the stream.
     HardLink(Name),
 }
 
@@ -46,7 +48,8 @@ impl Entry {
         if let Body::File { size, .. } = self.body { size } else { 0 }
     }
 
-    /// The mode that a copy may have. Nothing that is copied is setuid or setgid.
+    /// Returns the mode without the setuid and setgid bits, which a copy never has. Only a directory keeps the sticky
+    /// bit.
     pub fn harmless_mode(&self) -> u16 {
         self.stamp.mode & if self.is_folder() { 0o1777 } else { 0o777 }
     }
@@ -55,7 +58,8 @@ impl Entry {
         matches!(self.body, Body::File { .. }) && self.stamp.mode & 0o6000 != 0
     }
 
-    /// Whether it is a link that may lead out of its source. A `..` after a name may, since that name may be a link.
+    /// Returns true for a symlink that may point outside its source. A `..` that follows a name always may, because
+    /// that name could be a symlink too.
     pub fn leads_out(&self) -> bool {
         let Body::Link(target) = &self.body else { return false };
         let mut parts = target.split(|&byte| byte == b'/').filter(|part| !matches!(*part, [] | b"."));
@@ -64,10 +68,10 @@ impl Entry {
     }
 }
 
-/// One source of a copy, as its receiver is told of it.
+/// What the receiver is told about one source of a copy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Top {
-    /// What it is called in a folder that it is copied into. Empty where only its contents are copied.
+    /// The name that the source gets in the destination directory. It is empty if only the contents are copied.
     pub name: RelPath,
     pub shape: Shape,
 }
@@ -79,7 +83,7 @@ pub enum Shape {
     Link,
     /// A file without a name, such as standard input.
     Stream,
-    /// The contents of a folder, without that folder's mode and time.
+    /// The contents of a directory, without the mode and mtime of the directory itself.
     Archive,
 }
 

@@ -1,4 +1,5 @@
-//! What the host does to every stream, whichever way it goes: `--chmod`, and counting for a progress bar.
+//! The sink adapter that the host puts in every copy, in either direction. It counts bytes for the progress bar, and
+//! applies `--chmod`.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -9,12 +10,12 @@ use crate::chmod::Chmod;
 use crate::entry::Entry;
 use crate::stream::{Content, Ending, Piece, Receipt, Sink, Stop, Want};
 
-/// Read by another thread while a copy runs.
+/// Counters that another thread reads while a copy runs.
 #[derive(Debug, Default)]
 pub struct Progress {
-    /// The bytes of the files found so far. An archive tells of none ahead.
+    /// The size of the files offered so far. It stays 0 for an archive, which offers nothing in advance.
     pub found: AtomicU64,
-    /// Those that have been sent, or need not be.
+    /// The bytes that have been sent, or that the sink did not want.
     pub settled: AtomicU64,
 }
 
@@ -22,7 +23,7 @@ pub struct Gate<'a> {
     sink: &'a mut dyn Sink,
     chmod: Option<&'a Chmod>,
     progress: &'a Progress,
-    /// The sizes in each open offer.
+    /// The size of each entry in each unanswered offer.
     offered: VecDeque<Vec<u64>>,
 }
 

@@ -1,4 +1,4 @@
-//! From a destination as it was typed to the place where each source lands, by the rules of `docker cp`.
+//! Works out where each source goes from the destination operand, by the rules of `docker cp`.
 
 use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
@@ -14,21 +14,23 @@ use crate::placement::{Landing, Rules};
 use crate::reader::Root;
 use crate::symlink_check::check_links;
 
+/// The destination operand of a copy.
 pub struct Destination {
     pub path: AbsPath,
-    /// Whether it was spelled so that it can only be a folder.
+    /// Whether the operand is spelled so that it can only be a directory, as with a trailing slash.
     is_folder: bool,
     /// Whether several sources were named, though some may have been excluded.
     is_several: bool,
 }
 
+/// A destination that has been resolved and checked on this machine.
 pub struct Plan {
     pub landing: Landing,
-    /// How the destination resolved. Root goes by this one resolution.
+    /// How the destination resolved. Root relies on this one resolution, and does not look the path up again.
     pub trail: Trail,
-    /// The landing's base, with every link resolved.
+    /// The base of the placement, with every symlink resolved.
     pub physical: AbsPath,
-    /// The same for all that the contract protects.
+    /// The paths that the contract protects, with every symlink resolved.
     pub protected: Vec<AbsPath>,
 }
 
@@ -37,7 +39,8 @@ impl Destination {
         Ok(Self { path: environment.absolute(path)?, is_folder: is_several || names_a_folder(path), is_several })
     }
 
-    /// `there` is what the destination is now. `file` is the path that a single file would get.
+    /// Decides where each source goes, without touching the disk. `existing` is the type of what is at the destination
+    /// now, and `file` is the path that a single file would get.
     pub fn arrange(&self, there: Option<Kind>, file: &AbsPath, mut tops: Vec<Top>) -> Result<Landing, Error> {
         let path = &self.path;
         let refuse = |why: String| Err(ErrorCode::Usage.because(format!("cannot copy to {path}: {why}")));
@@ -71,7 +74,7 @@ impl Destination {
         Ok(Landing { tops, ..landing })
     }
 
-    /// For the contract's user, who will write.
+    /// Resolves the destination, places the sources, and checks that the contract's user may write there.
     pub fn plan(&self, view: &Live, contract: &Contract, tops: Vec<Top>, rules: &Rules) -> Result<Plan, Error> {
         let path = &self.path;
         let refuse = |why: String| Err(ErrorCode::Usage.because(format!("cannot copy to {path}: {why}")));
@@ -81,7 +84,7 @@ impl Destination {
         };
         let mut trail = resolve(path)?;
         let (mut there, mut file) = (trail.is_found().then(|| trail.last().inode.kind), trail.physical());
-        // A link takes the place of a link. Written through it, it would take the place of what it leads to.
+        // A symlink replaces a symlink at the destination. Following the old one would replace its target instead.
         if let ([Top { shape: Shape::Link, .. }], Some((above, name))) =
             (&tops[..], path.parent().zip(path.file_name()))
             && there != Some(Kind::Folder)
@@ -117,7 +120,7 @@ impl Destination {
 }
 
 impl Plan {
-    /// For sources on this machine: none may be copied into itself, nor be deleted by its own copy.
+    /// Refuses to copy a local source into itself, or to let `--delete` remove a source.
     pub fn check_apart_from(
         &self,
         roots: &[Root],
@@ -145,7 +148,7 @@ fn below(top: &AbsPath, path: &AbsPath) -> Option<RelPath> {
     RelPath::new(path.strip_prefix(top).ok()?.as_os_str().as_bytes()).ok()
 }
 
-/// Each where it really is, and the links that lead there. Nothing is protected from root.
+/// Returns the real location of each protected path, and the symlinks that lead there. Nothing is protected from root.
 fn protected_paths(view: &Live, contract: &Contract) -> Vec<AbsPath> {
     let mut paths = Vec::new();
     for protected in contract.protected.iter().filter(|_| !contract.user.ids.uid.is_root()) {
@@ -161,7 +164,7 @@ fn protected_paths(view: &Live, contract: &Contract) -> Vec<AbsPath> {
     paths
 }
 
-/// Tells the landing what is protected below its base, and refuses one that would land on such a path.
+/// Records in `placement` what is protected below its base, and refuses a source that would go to a protected path.
 pub fn fence(landing: &mut Landing, base: &AbsPath, protected: &[AbsPath]) -> Result<(), Error> {
     landing.protected = protected.iter().filter_map(|path| below(base, path)).collect();
     let is_onto = |top: &&Top| {
@@ -174,7 +177,7 @@ pub fn fence(landing: &mut Landing, base: &AbsPath, protected: &[AbsPath]) -> Re
         .map_or(Ok(()), |top| Err(protection(&base.join(&top.name), "the contract protects it")))
 }
 
-/// For a path that root does not give to the user.
+/// Returns the error for a path that root must not give to the user, because root runs or obeys what is there.
 pub fn obeyed_by_root(path: &AbsPath, user: &Account) -> Error {
     protection(path, &format!("root runs or obeys what is there, so if it were {user}'s, {user} could become root"))
 }

@@ -1,54 +1,57 @@
-//! What a copy met on its way, gathered into one finding for each cause, in bounded memory.
+//! Collects the problems of a copy and words them as faults. Similar problems are merged, so memory is bounded.
 
 use std::ffi::OsStr;
 use std::io;
 
 use boxhome_fs::{AbsPath, Advice, Code, Fault, Kind, Severity, escape, text};
 
-/// Each unsafe member and each folder that refuses is named, up to this many.
+/// Problems that are reported once for each blocker, such as unsafe members, are merged past this count.
 const MOST_OF_ONE_CAUSE: usize = 20;
 
+/// Something that went wrong with one entry of a copy, or that deserves a warning.
 #[derive(Debug)]
 pub enum Cause {
-    /// A member that must not be written, and why.
+    /// An entry that must not be written, with the reason.
     Unsafe(String),
-    /// The system refused to write it. The folder or file that refused is the note's blocker.
+    /// The system refused to write the entry. The blocker is the directory or file that refused.
     Unwritten(io::Error),
     Unread(io::Error),
     Undeleted(io::Error),
-    /// It went, or became something else, between being listed and being read.
+    /// The entry was removed or replaced between being listed and being read.
     Vanished,
     Shrank,
-    /// It was rewritten while it was read, so what was read is dropped.
+    /// The file was rewritten while it was being read, so what was read is discarded.
     Changed,
-    /// It was appended to while it was read.
+    /// The file was appended to while it was being read.
     Grew,
     /// A SQLite database of which no snapshot could be taken.
     NoSnapshot(io::Error),
     /// A SQLite database in the destination that a program has open.
     OpenDatabase,
-    /// A SQLite database in the destination that has a log, where the box's own tar does the writing.
+    /// A SQLite database in the destination has a WAL or journal, and the box's own tar does the writing.
     DatabaseHasLog,
     /// A file in the destination that is a mount point.
     Mounted,
-    /// The destination takes its name for that of an earlier entry. The note's blocker is the name that collides.
+    /// The destination treats this name as that of an earlier entry. The blocker is the name that collides.
     Collision,
     Special(Kind),
     KernelMount,
     Setuid,
     OutsideLink,
-    /// Root's copy, which another user can write, or can replace through its folder.
+    /// A copy made for root that any user can write.
     OpenToAll,
+    /// A copy made for root that another user can replace, because that user owns its directory.
     Replaceable,
     LiveDatabase,
     FolderInTheWay,
     FileInTheWay,
     ReplacedLink,
     InPlace,
-    /// What could not be set: "mode" or "time".
+    /// The named attribute, "mode" or "time", could not be set.
     Unstamped(&'static str, io::Error),
 }
 
+/// The first occurrence of a problem, and how many `more` were merged into it.
 struct Note {
     cause: Cause,
     path: AbsPath,
@@ -56,6 +59,7 @@ struct Note {
     more: u64,
 }
 
+/// The problems of one end of a copy.
 #[derive(Default)]
 pub struct Notes(Vec<Note>);
 
@@ -64,6 +68,7 @@ impl Notes {
         self.add_at(cause, path.clone(), path);
     }
 
+    /// Records a problem with `path` that is caused by another path, `blocker`.
     pub fn add_at(&mut self, cause: Cause, path: AbsPath, blocker: AbsPath) {
         let is_named_apart = matches!(
             cause,
@@ -79,7 +84,7 @@ impl Notes {
         }
     }
 
-    /// A member whose name is no path below `folder`.
+    /// Records an archive member whose name is not a valid path below `dir`.
     pub fn add_misnamed(&mut self, name: &OsStr, why: impl ToString, folder: &AbsPath) {
         let why = format!("the member `{}` is unsafe: {}", text::shortened(escape(name)), why.to_string());
         self.add(Cause::Unsafe(why), folder.join(name));
@@ -95,6 +100,7 @@ impl Notes {
 }
 
 impl Cause {
+    /// Returns a key that is equal for problems that may be merged into one finding.
     fn key(&self) -> (std::mem::Discriminant<Self>, Option<i32>, &str) {
         let (errno, what) = match self {
             Self::Unwritten(error) | Self::Unread(error) | Self::Undeleted(error) => (error.raw_os_error(), ""),

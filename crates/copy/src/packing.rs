@@ -1,4 +1,4 @@
-//! The file that `pack` writes. One that was there stays until the new one is whole.
+//! The output file of `pack`. An existing file is replaced only once the new archive is complete.
 
 use std::fs::File;
 use std::io::{self, BufWriter};
@@ -23,7 +23,7 @@ pub struct Parcel {
 }
 
 enum Place {
-    /// Standard output, a pipe or a device, which is written as it is.
+    /// Standard output, a pipe or a device, which is written directly.
     Open(File),
     Named {
         folder: Arc<Handle>,
@@ -55,7 +55,7 @@ impl Parcel {
         Ok(Self { place: Place::Named { folder, name: name.into() }, title, compression })
     }
 
-    /// The archive's own file, which may lie in the folder that is packed.
+    /// Identifies the archive's own file, so that it can be skipped if it lies in the directory being packed.
     pub fn own_file(&self) -> Option<FileId> {
         let found = match &self.place {
             Place::Open(file) => Handle::of_file(file, boxhome_fs::MountId(0)),
@@ -64,7 +64,7 @@ impl Parcel {
         found.ok().map(|file| file.inode().id)
     }
 
-    /// Gives `pour` a sink that fills the archive.
+    /// Calls `send` with a sink that writes the archive.
     pub fn fill(
         self,
         landing: &Landing,
@@ -87,7 +87,7 @@ impl Parcel {
             Place::Open(file) => pack(Some(file)),
             Place::Named { folder, name } => {
                 staged::sweep(folder);
-                // An archive that was private stays so.
+                // Replacing a private archive must not make it readable to others.
                 let mode = folder.peek(name).map_or(0o666, |old| old.mode & 0o666);
                 Staged::create(folder, mode).and_then(|mut staged| {
                     let receipt = pack(Some(&staged.file))?;

@@ -1,43 +1,44 @@
-//! What the receiver of a copy is told before the first entry.
+//! What the receiver of a copy is told before the first entry: the options, and where each source goes.
 
 use boxhome_fs::{AbsPath, RelPath};
 use serde::{Deserialize, Serialize};
 
 use crate::entry::{Body, Entry, Name, Shape, Top};
 
+/// The options of a copy that both the sender and the receiver need.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Rules {
     pub excludes: Vec<String>,
     pub delete: bool,
     pub checksum: bool,
     pub dry_run: bool,
-    /// Whether the modes are the caller's choice.
+    /// Whether `--chmod` was given.
     pub sets_modes: bool,
-    /// Whether root was named as the user, so that the agent cannot change what is written.
+    /// Whether `--user root` was given, which asks for a copy that the agent cannot change.
     pub is_policy: bool,
 }
 
-/// Where each source goes.
+/// Where each source of a copy goes in the destination.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Landing {
-    /// The folder that everything is written in or below. It may still have to be made.
+    /// The directory below which everything is written. It may not exist yet.
     pub base: AbsPath,
-    /// The sources, by the names that they get there.
+    /// The sources, with the names that they get in the base.
     pub tops: Vec<Top>,
-    /// Whether the destination that was named is itself the copy of the one source. That is a base that was missing,
-    /// and then takes the source's mode and time, or the one file in the base.
+    /// Whether the destination operand names the copy of the single source, and not a directory to copy into. The
+    /// operand is then either a missing base, which takes the source's mode and mtime, or one file in the base.
     pub is_the_copy: bool,
-    /// What may not be written, replaced or deleted below the base.
+    /// The paths below the base that must not be written, replaced or deleted.
     pub protected: Vec<RelPath>,
 }
 
 impl Landing {
-    /// Its path below the base.
+    /// Returns the path of an entry relative to the base.
     pub fn path_of(&self, name: &Name) -> RelPath {
         self.tops.get(name.top).map_or_else(|| name.path.clone(), |top| top.name.join(&name.path))
     }
 
-    /// Why an entry may not be written, whatever is in the destination.
+    /// Returns the reason why an entry must not be written, if there is one that does not depend on the disk.
     pub fn objection(&self, entry: &Entry) -> Option<&'static str> {
         let is_top = entry.name.path.is_empty();
         let was_asked_for = match (self.tops.get(entry.name.top).map(|top| top.shape), &entry.body) {
@@ -58,7 +59,7 @@ impl Landing {
     }
 }
 
-/// Whether a path is or lies in something protected, or would stand in the way to it.
+/// Returns true if `path` is at or below `protected`, or would put a non-directory in place of an ancestor of it.
 pub fn fences(protected: &RelPath, path: &RelPath, is_folder: bool) -> bool {
     path.is_in(protected) || (!is_folder && protected.is_in(path))
 }

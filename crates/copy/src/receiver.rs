@@ -1,4 +1,5 @@
-//! The receiving end of a copy into a folder, in a process that is the user.
+//! The receiving end of a copy into a directory, in a process that runs as the user. It wraps the tree writer, and
+//! diagnoses the writes that the system refused.
 
 use std::io;
 use std::sync::Arc;
@@ -27,7 +28,7 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    /// Resolves the base for the last time, and makes what is missing of it.
+    /// Resolves the base directory for the last time, and creates any missing part of it.
     pub fn open(contract: &Contract, landing: Landing, rules: Rules, explain: Explainer) -> Result<Self, Receipt> {
         let (view, user) = (Live::new(), OwnRights::of(contract.user.ids.uid)?.uid());
         let hand = Hand { owner: user, adopt: None, temporary: contract.temporary.clone() };
@@ -58,7 +59,7 @@ fn make(trail: &Reached<Arc<Handle>>) -> io::Result<Handle> {
             return Err(Errno::NOTDIR.into());
         }
         if made.is_ok() && inode.mode & PLAIN_MODE != PLAIN_MODE {
-            // Only the umask is undone, and a filesystem that refuses that has modes of its own.
+            // This only undoes the umask. A filesystem that refuses the change has fixed modes of its own.
             let _ = folder.chmod(inode.mode | PLAIN_MODE);
         }
         Ok(folder)

@@ -1,4 +1,5 @@
-//! The rules for a destination, for a stream that becomes an archive: whatever extracts it may not keep them.
+//! Enforces the rules for a destination on a stream that becomes an archive, because the tar that extracts the archive
+//! may not enforce them.
 
 use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
@@ -15,10 +16,11 @@ pub struct Screen<'a> {
     sink: &'a mut dyn Sink,
     landing: &'a Landing,
     excludes: &'a Globs,
+    /// The symlinks that the stream has contained so far.
     links: HashSet<RelPath>,
-    /// Those that were in the destination. A member may replace one, and not lie below it.
+    /// The symlinks that the destination already has. A member may replace one, but must not lie below it.
     old_links: HashSet<RelPath>,
-    /// The SQLite databases in the destination that have a log. Whatever extracts the archive would keep that log.
+    /// The SQLite databases in the destination that have a log. Extracting the archive would leave that log in place.
     old_databases: HashSet<RelPath>,
     notes: Notes,
 }

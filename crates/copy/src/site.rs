@@ -1,4 +1,5 @@
-//! The machine that this process is on, as a command that is made of copies sees it. The process is the user.
+//! This machine as one end of `seed`, `teleport`, `push` or `pull`: the paths, programs and writers that those commands
+//! use. The process runs as the user.
 
 use std::env;
 use std::ffi::OsString;
@@ -23,9 +24,10 @@ use crate::receiver::{Explainer, Receiver};
 use crate::source;
 use crate::stream::Receipt;
 
-/// Starts the helper in the box, on this errand.
+/// Starts the helper in the box with the given request.
 pub type Dial<'a, R> = &'a mut dyn FnMut(R) -> Result<Box<Client>, Error>;
 
+/// The host or the box, as seen by the process that runs there.
 pub struct Site<'a> {
     pub view: &'a Live,
     pub contract: &'a Contract,
@@ -37,14 +39,14 @@ pub struct Site<'a> {
     pub dry_run: bool,
 }
 
-/// For a failure to do something with a file of boxhome's or a tool's own.
+/// Returns the error for a failed operation on a file that belongs to boxhome or to a tool.
 pub fn cannot(verb: &str, path: &AbsPath, error: &io::Error) -> Error {
     let why = text::reason(error);
     ErrorCode::Io
         .because(format!("cannot {verb} {path}: {why}; `boxhome doctor` on that path tells what is in the way"))
 }
 
-/// For a destination that could not be opened, where nothing can go on without it.
+/// Turns the result for a destination that could not be opened into an error, for callers that cannot continue.
 pub fn as_error(refusal: Receipt) -> Error {
     let told = refusal.faults.iter().map(|fault| format!("{}: {}; {}", fault.what, fault.why, fault.advice.text));
     let message = told.collect::<Vec<_>>().join("; ");
@@ -52,13 +54,13 @@ pub fn as_error(refusal: Receipt) -> Error {
 }
 
 impl Site<'_> {
-    /// Where a file lands, or the contents of a folder.
+    /// Plans the destination for one file, or for the contents of one directory.
     pub fn plan(&self, path: &Path, shape: Shape) -> Result<Plan, Error> {
         let tops = vec![Top { name: RelPath::default(), shape }];
         Destination::new(self.environment, path, false)?.plan(self.view, self.contract, tops, &self.rules())
     }
 
-    /// False while root is clearing the way.
+    /// Whether the process has the user's uid. It does not while root is still preparing the destination.
     pub fn is_user(&self) -> bool {
         rustix::process::geteuid().as_raw() == self.contract.user.ids.uid.0
     }
@@ -72,12 +74,12 @@ impl Site<'_> {
         Rules { dry_run: self.dry_run, ..Rules::default() }
     }
 
-    /// The writer for a plan. What is missing of its folder is made.
+    /// Opens the writer for a plan, creating any missing part of its base directory.
     pub fn open(&self, plan: &Plan) -> Result<Receiver, Receipt> {
         Receiver::open(self.contract, plan.landing.clone(), self.rules(), self.explain.clone())
     }
 
-    /// What a path leads to, through links that may be followed.
+    /// Resolves a path as the source of a copy, following the symlinks that are safe to follow.
     pub fn find(&self, path: &Path) -> Result<Root, Error> {
         Ok(source::resolve(self.view, self.environment, self.contract.user.ids.uid, &[path.into()], true)?.remove(0))
     }
@@ -91,7 +93,7 @@ impl Site<'_> {
         ErrorCode::Usage.because(format!("{} has no home; set HOME, or add an account", self.contract.user))
     }
 
-    /// An empty file that has no name.
+    /// Creates an empty, unlinked file in the temporary directory.
     pub fn temporary_file(&self) -> Result<File, Error> {
         let create = || {
             let folder = Handle::at(&AbsPath::root().join(std::fs::canonicalize(&self.contract.temporary)?))?;
@@ -100,15 +102,15 @@ impl Site<'_> {
         create().map_err(|error| cannot("make a file in", &self.contract.temporary, &error))
     }
 
-    /// One of the user's programs, with the user's environment.
+    /// Returns a command that runs one of the user's programs with the user's environment.
     pub fn command(&self, program: &str) -> Option<Command> {
         Some(self.command_for(&self.find_program(program, None)?))
     }
 
-    /// Looks a program up on the user's `PATH`. What depends on the working directory is never chosen, and neither is
-    /// anything in `shunned`.
+    /// Looks up a program on the user's `PATH`. Relative entries are skipped, and so is anything that resolves through
+    /// `excluded`.
     pub fn find_program(&self, program: &str, shunned: Option<&AbsPath>) -> Option<Program> {
-        // A command in a box has had no login shell to add these.
+        // A command in a box has no login shell, which would have added these directories.
         let in_home =
             self.home.iter().flat_map(|home| [".local/bin", &format!(".{program}/bin")].map(|to| home.join(to)));
         let usual = in_home.map(|folder| folder.to_path_buf()).chain(["/usr/local/bin", "/usr/bin"].map(PathBuf::from));
@@ -131,7 +133,7 @@ impl Site<'_> {
         command
     }
 
-    /// Where a path leads, and each symlink on its way there.
+    /// Returns each symlink that resolving `path` passes through, followed by the path that it resolves to.
     pub fn resolve(&self, path: &AbsPath) -> Vec<AbsPath> {
         let Ok(trail) = Reached::resolve(self.view, path) else { return vec![path.clone()] };
         let symlinks = (0..trail.steps.len()).filter(|&step| trail.steps[step].inode.kind == Kind::Link);
@@ -143,9 +145,9 @@ impl Site<'_> {
     }
 }
 
-/// A program that has been looked up.
+/// A program that has been found on the user's `PATH`.
 pub struct Program {
     pub path: PathBuf,
-    /// The `PATH` that it is run with.
+    /// The `PATH` to run the program with.
     search_path: OsString,
 }

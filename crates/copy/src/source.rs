@@ -1,4 +1,4 @@
-//! Where the entries of a copy come from: trees, an archive, or a stream that is one file.
+//! The sources of a copy: file trees, an archive, or a stream that becomes one file.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -18,8 +18,9 @@ use crate::reader::{Reader, Root};
 use crate::stream::{Content, Ending, PIECE_BYTES, Piece, Receipt, Sink, Stop};
 use crate::symlink_check::check_links;
 
+/// The sending end of a copy.
 pub trait Source {
-    /// Sends everything, and finishes the sink. `destination` is for messages.
+    /// Sends every entry and finishes the sink. `destination` is used only in messages.
     fn pour(self: Box<Self>, sink: &mut dyn Sink, destination: &AbsPath) -> Receipt;
 }
 
@@ -35,7 +36,8 @@ impl Source for Trees {
     }
 }
 
-/// Finds each source, as `reader`. One that is a link is the link itself, unless it is to be followed or ends in a slash.
+/// Resolves each source operand for the user `reader`. An operand that is a symlink means the symlink itself, unless
+/// `follow` is set or the operand ends in a slash.
 pub fn resolve(
     view: &Live,
     environment: &Environment,
@@ -80,7 +82,7 @@ pub fn shape(root: &Root) -> Shape {
     }
 }
 
-/// A file or standard input, whose beginning has been looked at.
+/// A file or standard input whose first bytes have been read, to tell whether it is an archive.
 pub struct Input {
     title: String,
     is_archive: bool,
@@ -88,7 +90,7 @@ pub struct Input {
 }
 
 impl Input {
-    /// `-` is standard input.
+    /// Opens `path`, or standard input if `path` is `-`.
     pub fn open(view: &Live, environment: &Environment, reader: Uid, path: &Path) -> Result<Self, Error> {
         let title = if path == Path::new("-") { "standard input".into() } else { escape(path) };
         let failed = |error: io::Error| {
@@ -100,7 +102,7 @@ impl Input {
             false => {
                 let whole = environment.absolute(path)?;
                 let trail = Reached::resolve(view, &whole).map_err(failed)?;
-                // What a shell passes for `<(command)` is a link that only the kernel can follow.
+                // For `<(command)`, a shell passes a symlink that only the kernel can follow.
                 let is_own_descriptor =
                     ["/dev/fd", "/dev/stdin", "/proc/self/fd"].iter().any(|top| whole.starts_with(top));
                 if is_own_descriptor || !reader.is_root() {
@@ -127,7 +129,7 @@ impl Input {
         self.is_archive
     }
 
-    /// What is no archive is refused here, before a destination is made for it.
+    /// Treats the input as an archive. Other input is refused here, before a destination is created for it.
     pub fn into_archive(self) -> Result<(Top, Box<dyn Source>), Error> {
         if !self.is_archive {
             return Err(read::refusal(&self.title, self.bytes.get_ref().0.get_ref()));

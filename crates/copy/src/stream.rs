@@ -1,42 +1,51 @@
-//! The stream of entries that every copy is: from a tree, an archive or the wire, into any of the three.
+//! The interface between the two ends of a copy. Every copy is a stream of entries from a tree, an archive or a channel
+//! into a [`Sink`], which is again one of those three.
 
 use boxhome_fs::{AbsPath, Error, Fault, defuse};
 use serde::{Deserialize, Serialize};
 
 use crate::entry::Entry;
 
-/// Content moves in pieces of at most this size.
+/// The largest chunk in which file content is passed to a sink.
 pub const PIECE_BYTES: usize = 256 * 1024;
-/// How many offers a sender may make before it asks what is wanted of the oldest.
+/// How many offers a sender may make before it must read the answer to the oldest.
 pub const MOST_OPEN_OFFERS: usize = 16;
 pub const MOST_ENTRIES_IN_OFFER: usize = 2048;
+/// How many of the paths that would change are listed by a dry run.
 pub const MOST_LISTED: usize = 100;
 
+/// The BLAKE3 hash of a file's content.
 pub type Digest = [u8; 32];
 
-/// Where entries go. A sender that can see its entries ahead offers them, and puts those that are wanted.
+/// The receiving end of a copy. A sender that can list its entries in advance offers them in batches, and then puts
+/// those that the sink wants. Any other sender, such as an archive, just puts every entry.
 pub trait Sink {
-    /// Whether each wait for an answer costs a request. A sender then makes all its offers before it asks for one.
+    /// Whether each wait for an answer costs a network request. If so, the sender makes all of its offers before it
+    /// reads the first answer.
     fn takes_turns(&self) -> bool {
         false
     }
+    /// Announces a batch of entries. The answer is read later, with [`Self::wants`].
     fn offer(&mut self, entries: &[Entry]) -> Result<(), Stop>;
-    /// The answer to the oldest offer: one for each of its entries.
+    /// Returns the answer to the oldest unanswered offer, with one item for each of its entries.
     fn wants(&mut self) -> Result<Vec<Want>, Stop>;
-    /// The content need not be read to its end.
+    /// Stores one entry. The sink need not read `content` to its end.
     fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop>;
-    /// Called once, whatever happened. `is_whole` says that every entry of the sources was offered or put.
+    /// Ends the stream. It must be called exactly once, even after an error. `is_complete` says that every entry of the
+    /// sources was offered or put.
     fn finish(&mut self, is_whole: bool) -> Receipt;
 }
 
+/// A sink's answer for one offered entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Want {
     No,
     Yes,
-    /// Its content is wanted only if it does not have this digest.
+    /// The content is wanted only if its hash differs from this one.
     Unless(Digest),
 }
 
+/// The content of a file, which is read one chunk at a time up to a [`Chunk::End`].
 pub trait Content {
     fn next(&mut self) -> Result<Piece<'_>, Stop>;
 }
@@ -44,39 +53,40 @@ pub trait Content {
 #[derive(Clone, Copy, Debug)]
 pub enum Piece<'a> {
     Data(&'a [u8]),
-    /// This many zeros.
+    /// A run of this many zero bytes.
     Hole(u64),
     End(Ending),
 }
 
+/// How the content of a file ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     Whole,
-    /// In place of any content: it has the digest that the sink gave.
+    /// Sent in place of any content when the file has the hash that the sink gave in [`Want::Unless`].
     Same,
-    /// The sender could not read it all, and says why itself.
+    /// The sender could not read the whole file. The sender reports the reason itself.
     Abandoned,
 }
 
-/// Content that has nothing but its ending.
+/// Content that has no data and ends at once.
 impl Content for Ending {
     fn next(&mut self) -> Result<Piece<'_>, Stop> {
         Ok(Piece::End(*self))
     }
 }
 
-/// Why a stream ends early.
+/// Which end stopped a stream early.
 #[derive(Debug)]
 pub enum Stop {
-    /// The sink's receipt says why.
+    /// The sink stopped. The reason is in the result of [`Sink::finish`].
     Sink,
     Source(Error),
 }
 
-/// What a sink did.
+/// What a sink did, and what went wrong.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
-    /// Files and links written.
+    /// The number of files, symlinks and hard links written.
     pub files: u64,
     pub bytes: u64,
     pub unchanged: u64,
@@ -104,12 +114,12 @@ impl Receipt {
         self.error.is_none() && !self.faults.iter().any(Fault::is_error)
     }
 
-    /// For what was written and then thrown away.
+    /// Resets the counts, for output that was written and then thrown away.
     pub fn unwritten(self) -> Self {
         Self { files: 0, bytes: 0, ..self }
     }
 
-    /// Makes the text that came from a box fit for a terminal.
+    /// Makes a result that came from a box safe to print on a terminal.
     pub fn defused(mut self) -> Self {
         self.faults.iter_mut().for_each(Fault::defuse);
         self.error.iter_mut().for_each(|error| defuse(&mut error.message));
@@ -117,6 +127,7 @@ impl Receipt {
         self
     }
 
+    /// Adds up two results. If both have an error, that of `self` is kept.
     pub fn and(mut self, other: Self) -> Self {
         self.files = self.files.saturating_add(other.files);
         self.bytes = self.bytes.saturating_add(other.bytes);
@@ -142,8 +153,8 @@ impl Receipt {
         }
     }
 
-    /// Ends a stream that stopped as `flow` says. `faults` are the sender's own, and an error among them means that
-    /// something was left out.
+    /// Finishes `sink` after a stream that ended with `outcome`. `faults` are those of the sender, and an error among
+    /// them means that the stream is incomplete.
     pub fn close(sink: &mut dyn Sink, flow: Result<(), Stop>, faults: Vec<Fault>) -> Self {
         let is_whole = flow.is_ok() && !faults.iter().any(Fault::is_error);
         let error = if let Err(Stop::Source(error)) = flow { Some(error) } else { None };

@@ -4,8 +4,9 @@ use boxhome_fs::access::control::Adversary;
 use boxhome_fs::access::trail::Trail;
 use boxhome_fs::{AbsPath, Error, ErrorCode, Kind, Live, Uid, View};
 
-/// Refuses a path with a link that `follower` must not follow: for root, one that anyone else could have made; for
-/// a user, another's in a shared folder, which the kernel would refuse too.
+/// Refuses a path through a symlink that `follower` must not follow. For root, that is any symlink that another user
+/// could have created. For other users, it is someone else's symlink in a sticky, world-writable directory, which the
+/// kernel would refuse too.
 pub fn check_links(view: &Live, path: &AbsPath, trail: &Trail, follower: Uid) -> Result<(), Error> {
     let is_strangers = |&step: &usize| {
         let (link, folder) = (&trail.steps[step].inode, &trail.steps[trail.steps[step].parent.unwrap_or(0)].inode);

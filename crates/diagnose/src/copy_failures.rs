@@ -13,7 +13,7 @@ use crate::checks::request::{Depth, Examination};
 use crate::probe::Asking;
 use crate::trial::Confinement;
 
-/// On every filesystem that a box or a host is likely to have.
+/// The longest file name on every filesystem that a box or a host is likely to have.
 const MOST_COMPONENT_BYTES: usize = 255;
 
 /// `explain` for one contract, as the writer's callers take it.
@@ -22,7 +22,8 @@ pub fn explainer(contract: &Contract, confinement: &Confinement) -> Explainer {
     Arc::new(move |faults| explain(&contract, &confinement, faults))
 }
 
-/// Puts what `doctor` says of a place in place of the system's bare refusal, and leaves out ignored warnings.
+/// Replaces each bare system error with what `doctor` finds at that path, and drops the warnings that the contract
+/// ignores.
 fn explain(contract: &Contract, confinement: &Confinement, faults: Vec<Fault>) -> Vec<Fault> {
     let is_ignored = |fault: &Fault| !fault.is_error() && contract.ignores.iter().any(|rule| rule.hides(fault));
     let causes = |path: &AbsPath| {
@@ -34,7 +35,7 @@ fn explain(contract: &Contract, confinement: &Confinement, faults: Vec<Fault>) -
         checks::examine(&view, Some(&Asking), &accounts, &job).ok()?.faults.into_iter().find(Fault::is_error)
     };
     let explained = |fault: Fault| {
-        // A name that no folder can hold is no fault of the place.
+        // If a name is too long for any directory, the destination is not to blame.
         let could_exist = fault.path.iter().all(|name| name.len() <= MOST_COMPONENT_BYTES);
         let is_bare = fault.code == Code::CopyFailed && could_exist;
         let cause = is_bare.then(|| causes(&fault.blocker).or_else(|| causes(&fault.path))).flatten();

@@ -1,4 +1,4 @@
-//! `doctor`: the contract against the running system, for the process that is the user.
+//! The `doctor` command: checks a contract against the running system.
 
 use boxhome_fs::access::trail;
 use boxhome_fs::account::{self, Accounts};
@@ -9,12 +9,12 @@ use crate::checks::request::{Depth, Diagnosis, Examination};
 use crate::probe::{Asking, Doing};
 use crate::trial::Prober;
 
-/// With real operations. This process must be the contract's user.
+/// Checks the contract with real operations. This process must run as the contract's user.
 pub fn examine(job: &Examination) -> Result<Diagnosis, Error> {
     run(job, Some(if job.depth == Depth::Full { &Doing } else { &Asking }))
 }
 
-/// By the model alone, which any process that can read the paths may do.
+/// Checks the contract with the access model alone. Any process that can read the paths may call this.
 pub fn predict(job: &Examination) -> Result<Diagnosis, Error> {
     run(job, None)
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The call that a [`Finding`](crate::Finding) explains. Of several with one cause, the most telling.
+/// The refused call that a [`Finding`](crate::Finding) explains. Of several with one cause, it is the most informative.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -18,7 +18,7 @@ pub struct Refused {
 }
 
 impl Refused {
-    /// As in "(mkdir: EACCES, and 2 more like it)".
+    /// Describes the call in a form such as "(mkdir: EACCES, and 2 more like it)".
     #[doc(hidden)]
     pub fn in_brief(&self) -> String {
         let more = if self.count > 1 { format!(", and {} more like it", self.count - 1) } else { String::new() };

@@ -1,4 +1,4 @@
-//! What checks ask of the kernel, and what it answers.
+//! The interface between checks and probes: the operations that a check can ask for, and how they fail.
 
 use std::io;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sandbox::{Sandbox, SandboxKind};
 
-/// An operation that was really tried, and failed.
+/// An operation that a probe performed, and the error that it got.
 #[derive(Clone, Debug)]
 pub struct Refusal {
     pub operation: Operation,
@@ -28,20 +28,20 @@ impl Refusal {
     }
 }
 
-/// Performs operations as the current process. Paths are physical.
+/// Performs operations as the current process. Paths must have their symlinks resolved.
 pub trait Prober {
-    /// What was refused, or `None` where it cannot be tried and the model must decide.
-    /// `Create` stands for all that is done to an ordinary new file.
+    /// Tries `operation` at `path` and returns the failures, or `None` if it cannot be tried and the access model must
+    /// decide. `Create` covers all that is done to a new file: writing, chmod, locking, renaming and removal.
     fn attempt(&self, operation: Operation, path: &AbsPath) -> Option<Vec<Refusal>>;
 
-    /// Who holds the write lock of this database, if it stays held.
+    /// Describes the process that holds the write lock of `database`, if the lock stays held.
     fn lock_holder(&self, database: &AbsPath) -> Option<String>;
 
-    /// The step at which making a bubblewrap-like sandbox fails, and why.
+    /// Tries to set up a sandbox as bubblewrap does. Returns the step that failed, and why.
     fn namespace_failure(&self) -> Option<String>;
 }
 
-/// What confines the process, besides owners and modes.
+/// What restricts a process besides owners and modes: sandboxes and security modules.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Confinement {
     pub sandbox: Option<Sandbox>,
@@ -51,7 +51,7 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    /// The agent whose own sandbox this is.
+    /// The agent whose built-in sandbox confines the process, if any.
     pub fn agent(&self) -> Option<SandboxKind> {
         let kind = self.sandbox.as_ref()?.kind;
         matches!(kind, SandboxKind::Codex | SandboxKind::Claude).then_some(kind)

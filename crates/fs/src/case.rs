@@ -1,4 +1,4 @@
-//! Filesystems that ignore letter case, as a Mac's does.
+//! Compares names as a case-insensitive filesystem does, such as the default on macOS, and detects such filesystems.
 
 use std::borrow::Cow;
 use std::ffi::{CString, OsStr};
@@ -10,7 +10,7 @@ use crate::name::AbsPath;
 use crate::relative_path::RelPath;
 use crate::staged::Staged;
 
-/// A name as a filesystem compares it that ignores case, and the way that an accent is encoded.
+/// Folds a path for comparison on a filesystem that ignores case and Unicode normalization.
 pub fn folded(path: &RelPath) -> String {
     fold(&String::from_utf8_lossy(path.as_bytes()))
 }
@@ -25,7 +25,7 @@ fn fold(text: &str) -> String {
     kept.flat_map(char::to_uppercase).flat_map(char::to_lowercase).nfd().collect()
 }
 
-/// A key that is the same for two names that any filesystem might take for one. FAT also drops trailing dots.
+/// Returns a key that is equal for two names that any filesystem might treat as one. FAT also drops trailing dots.
 pub fn collision_key(name: &OsStr) -> Cow<'_, str> {
     let is_folded = |text: &&str| text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase());
     let mut key = name.to_str().filter(is_folded).map_or_else(|| fold(&name.to_string_lossy()).into(), Cow::Borrowed);
@@ -36,7 +36,8 @@ pub fn collision_key(name: &OsStr) -> Cow<'_, str> {
     key
 }
 
-/// Whether a directory that is about to be written ignores case. One that has no name to try gets one for a moment.
+/// Whether a directory that is about to be written ignores case. If it has no name to test, a temporary file is
+/// created.
 pub fn probe(folder: &Handle) -> Option<bool> {
     try_a_name(folder).or_else(|| {
         let _named = Staged::named(folder, 0o600).ok()?;
@@ -44,12 +45,13 @@ pub fn probe(folder: &Handle) -> Option<bool> {
     })
 }
 
-/// Whether a name in a folder is found in another case too. One with no such name, or none yet, goes by those above it.
+/// Whether the directory at `path` ignores case. If it is missing or has no name to test, its nearest ancestor decides.
 pub fn is_ignored_in(path: &AbsPath) -> bool {
     let mut upwards = std::iter::successors(Some(path.clone()), AbsPath::parent);
     upwards.find_map(|path| try_a_name(&Handle::at(&path).ok()?)).unwrap_or(false)
 }
 
+/// Looks up one of the directory's names with its case swapped. Returns `None` if no name has an ASCII letter.
 fn try_a_name(folder: &Handle) -> Option<bool> {
     let listing = folder.for_listing().ok()?;
     let mut names = std::iter::from_fn(|| listing.list_some().ok()?).flatten().map(|entry| entry.name);

@@ -1,4 +1,4 @@
-//! The stable names of findings.
+//! The stable codes and severities of findings.
 
 use std::fmt;
 
@@ -36,57 +36,57 @@ macro_rules! codes {
 }
 
 codes! {
-    /// It is someone else's, and its mode shuts the user out.
+    /// The entry belongs to someone else, and its mode denies the user access.
     WrongOwner = "wrong-owner",
-    /// It is the user's own, and its mode shuts the user out.
+    /// The entry belongs to the user, and its mode denies the user access.
     ModeDenies = "mode-denies",
-    /// An ACL entry or mask takes the access away.
+    /// An ACL entry or mask denies the access.
     AclDenies = "acl-denies",
-    /// A sticky folder keeps the user from replacing someone else's file.
+    /// A sticky directory keeps the user from replacing someone else's file.
     StickyDirectory = "sticky-directory",
-    /// It has the immutable or the append-only flag.
+    /// The entry has the immutable or the append-only flag.
     Immutable = "immutable",
-    /// It lies on a read-only mount.
+    /// The path is on a read-only mount.
     ReadOnlyMount = "read-only-mount",
-    /// It lies on a mount where nothing may be executed.
+    /// The path is on a `noexec` mount.
     NoexecMount = "noexec-mount",
     /// The file is a mount point, so it cannot be saved by rename.
     FileIsMount = "file-is-mount",
     /// The filesystem is out of blocks, inodes or quota.
     NoSpace = "no-space",
-    /// A sandbox refuses what owners and modes allow.
+    /// A sandbox denies what owners and modes allow.
     SandboxDenies = "sandbox-denies",
     /// The agent's own sandbox cannot start, because user namespaces are blocked.
     SandboxUnavailable = "sandbox-unavailable",
-    /// SELinux or AppArmor refuses what owners and modes allow.
+    /// SELinux or AppArmor denies what owners and modes allow.
     SecurityModule = "security-module",
-    /// It belongs to someone outside this user namespace.
+    /// The entry's owner is not mapped in this user namespace.
     UnmappedOwner = "unmapped-owner",
-    /// The filesystem refuses a kind of operation.
+    /// The filesystem does not support a kind of operation.
     UnsupportedOperation = "unsupported-operation",
-    /// A link on the path leads nowhere.
+    /// A symlink on the path has no target.
     DanglingSymlink = "dangling-symlink",
-    /// The links on the path never end.
+    /// The symlinks on the path form a loop.
     SymlinkLoop = "symlink-loop",
-    /// A file stands where a folder is needed, or the reverse.
+    /// There is a file where a directory is needed, or the reverse.
     WrongType = "wrong-type",
-    /// A variable names a folder that is not there, and that its tool does not create.
+    /// A variable names a directory that does not exist, and that its tool does not create.
     MissingFolder = "missing-folder",
     /// The uid has no entry in `/etc/passwd`.
     NoAccount = "no-account",
-    /// `HOME`, or a tool's variable, points at another home than the account's.
+    /// `HOME`, or a tool's variable, points at a home other than the account's.
     HomeMismatch = "home-mismatch",
-    /// `HOME` is not set, or `PATH` counts on another home than the one that tools will use.
+    /// `HOME` is not set, or `PATH` assumes a home other than the one that tools will use.
     ImplicitHome = "implicit-home",
-    /// Another process holds a database's write lock and does not let go.
+    /// Another process holds a database's write lock and does not release it.
     SqliteLocked = "sqlite-locked",
-    /// A WAL database lies on a network or FUSE filesystem.
+    /// A WAL database is on a network or FUSE filesystem.
     SqliteUnsafeFilesystem = "sqlite-unsafe-filesystem",
-    /// git refuses the repository, because it is another uid's.
+    /// git refuses the repository, because another uid owns it.
     GitOwnership = "git-ownership",
     /// A linked worktree's git folder is gone.
     GitDanglingWorktree = "git-dangling-worktree",
-    /// A tool refuses it, because others have access.
+    /// A tool refuses the path, because other users have access to it.
     TooOpen = "too-open",
     /// A tool renames between two mounts.
     CrossDevice = "cross-device",
@@ -106,21 +106,21 @@ codes! {
     SkippedHardLink = "skipped-hard-link",
     /// A setuid, setgid or capability file, a device or a subordinate id's entry was left alone.
     SkippedPrivileged = "skipped-privileged",
-    /// A link that the user could have planted was not followed.
+    /// A symlink that the user could have planted was not followed.
     SkippedLink = "skipped-link",
     /// A path was not repaired or not scanned; the message says why.
     SkippedPath = "skipped-path",
     /// A change of owner or mode was refused.
     ChangeFailed = "change-failed",
-    /// The kernel lets anyone link anyone's file, so the guard against hard links is best effort.
+    /// The kernel lets anyone hard-link anyone's file, so the guard against hard links is best effort.
     UnprotectedHardLinks = "unprotected-hard-links",
-    /// A member would have been written outside the destination, through a link or onto a protected path.
+    /// A member would have been written outside the destination, through a symlink or onto a protected path.
     UnsafeEntry = "unsafe-entry",
     /// A file could not be read, written or deleted.
     CopyFailed = "copy-failed",
-    /// A file was written in place, because it could not be renamed to its name.
+    /// A file was written in place, because it could not be renamed to its final name.
     NonAtomicWrite = "non-atomic-write",
-    /// A link was stored that may lead out of what was copied.
+    /// A symlink was stored that may point outside what was copied.
     OutsideLink = "outside-link",
     /// A file or a database was in use, so its copy may not be consistent.
     LiveFile = "live-file",
@@ -128,11 +128,11 @@ codes! {
     Conflict = "conflict",
     /// There is no record of what both sides of a workspace last had.
     NoBaseline = "no-baseline",
-    /// A box's branch, tag or commits were not made the host's own.
+    /// A box's branch, tag or commits were not applied on the host.
     SkippedRef = "skipped-ref",
     /// A pull held back something that can act on the host, or that no diff would show.
     NeedsReview = "needs-review",
-    /// `init` did not take the ids that it was pointed at.
+    /// `init` did not adopt the ids that it was asked to match.
     IdsKept = "ids-kept",
     /// The last restore of a daemon failed, or the daemon did not stop.
     DaemonFailed = "daemon-failed",
@@ -140,15 +140,15 @@ codes! {
     DaemonUnsupported = "daemon-unsupported",
     /// A file that a daemon's restore needs cannot be used as it is.
     BadDaemonState = "bad-daemon-state",
-    /// What an image has in a volume is gone once something is mounted there.
+    /// Files that an image has in a volume are hidden once something is mounted there.
     HiddenByVolume = "hidden-by-volume",
-    /// Only root may do that, whoever owns the entry.
+    /// Only root may perform the operation, whoever owns the entry.
     NeedsPrivilege = "needs-privilege",
     /// A program cannot be written while it runs, nor run while it is being written.
     FileInUse = "file-in-use",
     /// `why` could not watch the command, or could not explain all that it saw.
     NotTraced = "not-traced",
-    /// The box threw away uncommitted work that was pushed to it, and the host's copy stays.
+    /// The box discarded uncommitted work that was pushed to it, and the host's copy is kept.
     DiscardedWork = "discarded-work",
     /// `seed` left a key, a line or a file of settings out, or left the box's version in place.
     SkippedSetting = "skipped-setting",

@@ -1,4 +1,4 @@
-//! Moving among the folders below one base, through no link, with only a few kept open.
+//! Moves between the directories below a base directory, without following symlinks and with few descriptors open.
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
@@ -9,12 +9,12 @@ use crate::relative_path::RelPath;
 
 const MOST_OPEN: usize = 16;
 
-/// How a cursor goes into one folder, and what happens when it closes one.
+/// Defines how a [`DirCursor`] opens a directory, and what happens when it closes one.
 pub trait Stepper {
     type Folder;
     type Error;
 
-    /// `name` is the component of `path` that ends at `end`.
+    /// Opens `name` in `parent`. `name` is the component of `path` that ends at byte `end`.
     fn enter(
         &mut self,
         parent: &mut Self::Folder,
@@ -25,10 +25,11 @@ pub trait Stepper {
     fn leave(&mut self, _folder: Self::Folder) {}
 }
 
+/// A position in a directory tree. It keeps some ancestors open, so that moving to a nearby directory is cheap.
 pub struct Cursor<F> {
     base: F,
     path: RelPath,
-    /// Some folders of `path` and its last, each with the length of its own path.
+    /// The current directory and some of its ancestors, each with the length of its own path.
     open: VecDeque<(usize, F)>,
 }
 
@@ -61,8 +62,9 @@ impl<F> Cursor<F> {
         Ok(self.innermost())
     }
 
-    /// Closing it leaves the smallest gap for its distance from `end`. The open folders then thin out towards the
-    /// base, so that the way back up a deep tree does not begin at the base again and again.
+    /// Picks the open directory to close: the one that leaves the smallest gap relative to its distance from `end`.
+    /// Open directories thus thin out towards the base, and climbing a deep tree does not restart from the base each
+    /// time.
     fn least_needed(&self, end: usize) -> usize {
         let at = |index: usize| self.open[index].0;
         let gap = |index: usize| at(index + 1) - index.checked_sub(1).map_or(0, at);
@@ -75,17 +77,17 @@ impl<F> Cursor<F> {
 }
 
 impl Cursor<Handle> {
-    /// Another cursor over the same base.
+    /// Returns a new cursor that is positioned at the same base directory.
     pub fn at_base(&self) -> io::Result<Self> {
         self.base.child(c".").map(Self::new)
     }
 
-    /// Goes only through folders that are there.
+    /// Moves to an existing directory and returns its handle.
     pub fn go(&mut self, to: &RelPath) -> io::Result<&Handle> {
         self.go_with(to, &mut Looking).map(|folder| &*folder)
     }
 
-    /// Opens whatever has this path. It is not the base.
+    /// Opens the entry at `path`, of whatever kind. The path must not be empty.
     pub fn open(&mut self, path: &RelPath) -> io::Result<Handle> {
         let (folder, name) = path.split();
         self.go(&folder)?.child(name)

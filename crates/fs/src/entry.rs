@@ -1,4 +1,4 @@
-//! What a walk shows its visitor, and how a file in it is opened so that its link count can be believed.
+//! The entries that a walk passes to its visitor, and how to open one so that its link count can be trusted.
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, OsStr};
@@ -11,17 +11,18 @@ use crate::handle::Handle;
 use crate::name::AbsPath;
 use crate::view::{self, Inode};
 
-/// Globs see this many components at each end of a longer path, so that time stays linear in depth.
+/// Globs see only this many components at each end of a very deep path, so that a walk's time stays linear in depth.
 const GLOB_REACH: usize = 64;
 
+/// A directory that a walk has entered, with the visitor's state for it.
 pub struct Folder<S> {
     pub(super) parent: Option<Arc<Folder<S>>>,
-    /// The top folder's is its whole path.
+    /// The directory's name, or the whole path for the root of the walk.
     pub(super) name: PathBuf,
     depth: usize,
-    /// The path of its ancestor at the depth `GLOB_REACH`, once it has one.
+    /// The path of the ancestor at depth `GLOB_COMPONENTS`, if the directory is at least that deep.
     head: Option<Arc<AbsPath>>,
-    /// False for a top folder of which only one name is visited.
+    /// False for the root of a walk that visits only one name in it.
     pub(super) is_walked: bool,
     pub inode: Inode,
     pub state: S,
@@ -38,12 +39,12 @@ impl<S> Folder<S> {
         Self { parent: Some(Arc::clone(parent)), name: name.into(), depth, head, is_walked: true, inode, state }
     }
 
-    /// Where the walk found it. For messages only: it may have moved since.
+    /// The path at which the walk found the directory. Use it only for messages: the directory may have moved since.
     pub fn path(&self) -> AbsPath {
         AbsPath::root().join(self.last_names(usize::MAX))
     }
 
-    /// Itself and at most `count - 1` of its ancestors, from the top down.
+    /// Returns at most `count - 1` ancestors from the top down, and then this directory.
     pub(super) fn lineage(&self, count: usize) -> impl Iterator<Item = &Self> {
         iter::successors(Some(self), |folder| folder.parent.as_deref())
             .take(count)
@@ -57,14 +58,15 @@ impl<S> Folder<S> {
     }
 }
 
+/// An entry that a walk is visiting.
 pub struct Entry<'a, S> {
     pub folder: &'a Folder<S>,
     pub folder_handle: &'a Handle,
     pub inode: Inode,
     name: &'a CStr,
-    /// Where the walk has opened it already, and proved its link count.
+    /// The open file, if the walk has already opened it and verified its link count.
     pinned: Cell<Option<Handle>>,
-    /// Shared by a run of entries: whether the folder's writers have been waited for since `inode` was read.
+    /// Whether [`Handle::wait_for_writers`] has been called since `inode` was read. A batch of entries shares this.
     has_waited: &'a Cell<bool>,
 }
 
@@ -91,7 +93,7 @@ impl<'a, S> Entry<'a, S> {
         self.folder.path().join(self.name())
     }
 
-    /// The path, without the middle of a very deep one.
+    /// Returns the path to match globs against. The middle of a very deep path is left out.
     pub fn path_for_globs(&self) -> AbsPath {
         match self.folder.head.as_ref().filter(|_| self.folder.depth > 2 * GLOB_REACH) {
             Some(head) => head.join(self.folder.last_names(GLOB_REACH)).join(self.name()),
@@ -99,11 +101,11 @@ impl<'a, S> Entry<'a, S> {
         }
     }
 
-    /// Opens the file so that the link count on the handle is known to include this name. `None` if
-    /// the name leads elsewhere now, or the file will not hold still.
+    /// Opens the file so that the link count on the handle is known to include this name. Returns `None` if the name
+    /// now refers to another file, or if the file keeps changing.
     ///
-    /// A count alone proves nothing: it may be 1 because this very name has just been unlinked. So
-    /// the count is read, then the name must still lead to that inode, unchanged.
+    /// A count alone proves nothing: it may be 1 because this very name has just been unlinked. So the count is read
+    /// first, and the name must then still refer to that inode, unchanged.
     pub fn pin(&self) -> io::Result<Option<Handle>> {
         if let Some(pinned) = self.pinned.take() {
             return Ok(Some(pinned));
@@ -127,8 +129,8 @@ impl<'a, S> Entry<'a, S> {
     }
 }
 
-/// Opens a run of files with one proof for all: their folder has not changed, so no name in it was unlinked.
-/// That saves a `stat` for each. `None` where the folder may have changed.
+/// Pins a batch of files with one check: if their directory's ctime is unchanged, no name in it was unlinked. This
+/// saves a `stat` per file. Returns `None` if the directory may have changed.
 pub(super) fn pin_all(folder: &Inode, handle: &Handle, names: &[CString]) -> Option<Vec<Handle>> {
     let began = view::now();
     let pinned = names.iter().map(|name| handle.child_with_attributes(name).ok()).collect::<Option<_>>()?;

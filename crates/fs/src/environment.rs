@@ -1,4 +1,4 @@
-//! The variables and working folder that paths are read against.
+//! The environment variables and working directory that paths are resolved against.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -15,11 +15,11 @@ use crate::name::{AbsPath, escape};
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
     variables: BTreeMap<OsString, OsString>,
-    /// With every link resolved. `None` if it has been removed.
+    /// The working directory with every symlink resolved. `None` if it has been removed.
     folder: Option<AbsPath>,
-    /// The same as the shell shows it.
+    /// The working directory as the shell shows it, from `PWD`.
     shown_folder: Option<AbsPath>,
-    /// Whether both folders are the user's home, which `~` then stands for: no shell has expanded it.
+    /// Whether the working directory is the user's home and a leading `~` refers to it, because no shell expanded it.
     is_at_home: bool,
 }
 
@@ -32,7 +32,7 @@ impl Environment {
         Self { variables: env::vars_os().collect(), folder, shown_folder, is_at_home: false }
     }
 
-    /// From `NAME=VALUE` entries.
+    /// Builds an environment from `NAME=VALUE` entries.
     pub fn of<'a>(entries: impl Iterator<Item = &'a [u8]>) -> Self {
         let pair = |entry: &[u8]| {
             let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
@@ -41,12 +41,12 @@ impl Environment {
         Self { variables: entries.filter_map(pair).collect(), ..Self::default() }
     }
 
-    /// Reads paths as `BOX:PATH` has them.
+    /// Resolves relative paths and `~` against `home`, as the path in `BOX:PATH` requires.
     pub fn at_home(self, home: Option<AbsPath>) -> Self {
         Self { folder: home.clone(), shown_folder: home, is_at_home: true, ..self }
     }
 
-    /// Reads relative paths against this folder.
+    /// Resolves relative paths against this directory.
     pub fn in_folder(self, folder: AbsPath) -> Self {
         Self { folder: Some(folder.clone()), shown_folder: Some(folder), is_at_home: false, ..self }
     }
@@ -59,12 +59,12 @@ impl Environment {
         self.path("TMPDIR").unwrap_or_else(|| AbsPath::root().join("tmp"))
     }
 
-    /// Reads relative paths against the folder that the process is really in, so that no link is involved.
+    /// Resolves relative paths against the physical working directory, so that no symlink is involved.
     pub fn physical(self) -> Self {
         Self { shown_folder: self.folder.clone(), ..self }
     }
 
-    /// An empty variable counts as unset, as it does for the tools.
+    /// Returns a variable's value. An empty variable counts as unset, as it does for the tools that read it.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
@@ -77,22 +77,22 @@ impl Environment {
         self.variables.remove(OsStr::new(name));
     }
 
-    /// Unsets each variable, other than `PATH`, whose value is a path that `is_unwanted` picks.
+    /// Unsets each variable, other than `PATH`, whose value is an absolute path for which `is_unwanted` is true.
     pub fn unset_paths(&mut self, is_unwanted: impl Fn(&AbsPath) -> bool) {
         self.variables
             .retain(|name, value| name == "PATH" || !AbsPath::new(value).is_some_and(|path| is_unwanted(&path)));
     }
 
-    /// The path that a variable names. Of a list such as `GOPATH`, the first, which is where a tool writes.
+    /// Returns the path that a variable names. For a list such as `GOPATH` this is the first entry, where tools write.
     pub fn path(&self, name: &str) -> Option<AbsPath> {
         let value = self.get(name)?;
         let path = if name.ends_with("PATH") { env::split_paths(value).next()? } else { value.into() };
-        // The XDG specification ignores a relative value, and `off` or `/dev/null` turn a cache or a file off.
+        // The XDG specification ignores a relative value, and `off` or `/dev/null` disables a cache or a file.
         let is_void = (name.starts_with("XDG_") && path.is_relative()) || value == "off" || value == "/dev/null";
         if is_void { None } else { self.absolute(&path).ok() }
     }
 
-    /// The folders of `PATH`, each once. An empty entry means the working folder, as it does to a shell.
+    /// The directories of `PATH`, without duplicates. An empty entry means the working directory, as in a shell.
     pub fn search_path(&self) -> Vec<AbsPath> {
         let mut folders = Vec::new();
         for entry in self.get("PATH").into_iter().flat_map(env::split_paths) {
@@ -102,6 +102,7 @@ impl Environment {
         folders
     }
 
+    /// Returns the configuration files that git would read, and the `safe.directory` values that variables give it.
     pub fn git_settings(&self, home: Option<&AbsPath>) -> GitSettings {
         let in_home = |rest| home.map(|home| home.join(rest));
         let system = self.path("GIT_CONFIG_SYSTEM").or_else(|| AbsPath::new("/etc/gitconfig"));
@@ -124,6 +125,7 @@ impl Environment {
         }
     }
 
+    /// Makes a path from the command line or a variable absolute, without touching the disk.
     pub fn absolute(&self, path: &Path) -> Result<AbsPath, Error> {
         if path.as_os_str().is_empty() {
             return Err(ErrorCode::Usage.because("a path is empty; is a variable in the command unset?"));
@@ -141,7 +143,7 @@ impl Environment {
             return Ok(self.folder.as_ref().ok_or_else(no_home)?.join(rest));
         }
         let mut parts = path.components().filter(|part| *part != Component::CurDir).peekable();
-        // `..` leaves the folder that the process is really in, whatever the shell shows.
+        // A leading `..` is relative to the physical working directory, whatever the shell shows.
         let start = if parts.peek() == Some(&Component::ParentDir) { &self.folder } else { &self.shown_folder };
         let gone = || format!("{} is relative, and the working folder is gone; give an absolute path", escape(path));
         let mut base = start.clone().ok_or_else(|| ErrorCode::Usage.because(gone()))?;

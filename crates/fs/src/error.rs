@@ -1,4 +1,4 @@
-//! Why a command could not do its work at all.
+//! The error that a command returns when it cannot do its work at all.
 
 use serde::{Deserialize, Serialize};
 

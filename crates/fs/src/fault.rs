@@ -1,19 +1,22 @@
-//! A finding before it is addressed to a caller.
+//! `Fault`: a finding before its remedy has been turned into a command line.
 //!
-//! Checks describe a cure, and never a command line: only the process that the caller started
-//! knows about `sudo` and the flags, and it does not take an argv from a worker.
+//! Checks describe a [`RemedyAction`], never a command line. Only the process that the caller started knows about
+//! `sudo` and the caller's flags, and it does not accept an argv from a worker.
 
 use serde::{Deserialize, Serialize};
 
 use crate::code::{Code, Severity};
 use crate::name::{AbsPath, defuse};
 
+/// A problem that a check or an operation found.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fault {
     pub code: Code,
     pub severity: Severity,
     pub path: AbsPath,
+    /// The path with its symlinks resolved.
     pub physical: AbsPath,
+    /// The entry that causes the problem: the path itself or one of its ancestors.
     pub blocker: AbsPath,
     /// What fails.
     pub what: String,
@@ -24,7 +27,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// A warning about a path that is its own blocker, with no drawing.
+    /// Creates a warning about a path that is its own blocker, with no diagram.
     pub fn warning(code: Code, path: &AbsPath, what: String, why: String, advice: Advice) -> Self {
         Self {
             code,
@@ -43,7 +46,7 @@ impl Fault {
         self.severity == Severity::Error
     }
 
-    /// Makes the text that came from a box fit for a terminal.
+    /// Escapes the text of a fault that came from a box, so that it is safe to print in a terminal.
     pub fn defuse(&mut self) {
         let drawn = self.drawing.iter_mut().flat_map(|line| [&mut line.mode, &mut line.owner, &mut line.name]);
         drawn.chain([&mut self.what, &mut self.why, &mut self.advice.text]).for_each(defuse);
@@ -54,6 +57,7 @@ impl Fault {
     }
 }
 
+/// What to do about a [`Fault`]: text for people and, if a command can do it, the action.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Advice {
     pub text: String,
@@ -75,18 +79,18 @@ impl Advice {
     }
 }
 
-/// A change that makes a finding go.
+/// A change that resolves a finding.
 ///
-/// All but `Fix` become commands that go by path, so root is given them only for paths that the
-/// user cannot redirect.
+/// All variants but `Fix` become commands that take a path, so they are offered to root only for paths that the user
+/// cannot redirect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cure {
     Fix(Fix),
-    /// Make this folder for the user.
+    /// Create this directory for the user.
     Create(AbsPath),
-    /// Make this a temporary folder for everyone.
+    /// Make this a temporary directory that everyone can write.
     ShareTemporary(AbsPath),
-    /// Let the ACL's mask pass these `rwx` bits.
+    /// Add these `rwx` bits to the ACL's mask.
     RaiseMask(AbsPath, u8),
     /// Clear the immutable and append-only flags.
     ClearFlags(AbsPath),
@@ -94,14 +98,14 @@ pub enum Cure {
     TrustRepository(AbsPath),
 }
 
-/// A run of `boxhome fix`.
+/// The arguments of a `boxhome fix` command.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fix {
     pub target: Target,
     /// The profile that knows what the target needs.
     pub profile: Option<String>,
     pub keeps_others: bool,
-    /// Where the caller's globs were read from, which is no longer the operand.
+    /// The directory that the caller's globs are relative to, since the command's operand may be a different one.
     pub glob_base: Option<AbsPath>,
 }
 
@@ -113,7 +117,7 @@ pub enum Target {
     Databases(AbsPath),
 }
 
-/// One component of a drawn path. Its text is escaped already.
+/// One line of the diagram of a path, showing one component. Its text is already escaped.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Line {
     pub mode: String,

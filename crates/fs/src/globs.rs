@@ -1,4 +1,4 @@
-//! Globs with gitignore's syntax.
+//! Matches paths against globs in gitignore's syntax.
 
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use crate::relative_path::RelPath;
 #[derive(Clone)]
 pub struct Globs(Gitignore);
 
-/// Globs that match below any top as `globs` do below `top`.
+/// Rewrites `globs`, which are relative to `top`, so that they match the same entries from any base directory.
 pub fn anchored_at(globs: &[String], top: &AbsPath) -> Vec<String> {
     let literal = |c: char| "*?[]{}\\".contains(c).then_some('\\').into_iter().chain([c]);
     let top: String = top.to_string_lossy().chars().flat_map(literal).collect();
@@ -19,7 +19,7 @@ pub fn anchored_at(globs: &[String], top: &AbsPath) -> Vec<String> {
         let (sign, rest) = glob.strip_prefix('!').map_or(("", glob.as_str()), |rest| ("!", rest));
         let is_anchored = rest.trim_end_matches('/').contains('/') && !rest.starts_with("**/");
         let below_top = format!("{sign}{top}/{}", rest.trim_start_matches("./").trim_start_matches('/'));
-        // One that starts with a slash may be an absolute path already.
+        // A glob that starts with a slash may already be an absolute path, so it is kept as well.
         (!is_anchored || rest.starts_with('/'))
             .then(|| glob.clone())
             .into_iter()
@@ -40,7 +40,7 @@ impl Globs {
         let mut builder = GitignoreBuilder::new(".");
         builder.allow_unclosed_class(false).case_insensitive(is_ignored).map_err(bad)?;
         for glob in globs {
-            // gitignore gives `./x` no meaning, and a shell's completion writes it.
+            // gitignore gives `./x` no meaning, but shell completion produces it, so it is read as `/x`.
             builder.add_line(None, glob.strip_prefix("./").map_or(glob, |_| &glob[1..])).map_err(bad)?;
         }
         builder.build().map(Self).map_err(bad)
@@ -54,18 +54,18 @@ impl Globs {
         self.0.matched(name, false).is_ignore()
     }
 
-    /// Whether an entry matches by its path from the top of a copy.
+    /// Whether an entry matches by its path relative to the root of a copy.
     pub fn matches_below(&self, path: &RelPath, is_folder: bool) -> bool {
         !path.is_empty() && self.0.matched(path, is_folder).is_ignore()
     }
 
-    /// The same, or a folder above it does.
+    /// Whether the entry or one of its ancestor directories matches, by relative path.
     pub fn covers_below(&self, path: &RelPath, is_folder: bool) -> bool {
         let whole = path.as_bytes().len();
         !self.is_empty() && path.steps().any(|(_, end)| self.matches_below(&path.up_to(end), is_folder || end < whole))
     }
 
-    /// Whether an entry below `top` matches, by its path from there or by its absolute path.
+    /// Whether an entry below `top` matches, by its path relative to `top` or by its absolute path.
     pub fn matches(&self, top: &AbsPath, path: &AbsPath, is_folder: bool) -> bool {
         let from = |base: &Path| path.strip_prefix(base).ok().map(|rest| self.0.matched(rest, is_folder));
         let decided = from(top).filter(|found| !found.is_none()).or_else(|| from(Path::new("/")));

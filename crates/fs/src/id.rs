@@ -1,4 +1,4 @@
-//! User and group ids, and the account that they make up.
+//! User and group ids, credentials, and the id map of a user namespace.
 
 use std::fmt;
 
@@ -35,15 +35,15 @@ impl fmt::Display for Gid {
     }
 }
 
-/// Everything that the kernel asks of a process when it checks access.
+/// The attributes of a process that the kernel uses to check access.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credentials {
     pub uid: Uid,
     pub gid: Gid,
     pub groups: Vec<Gid>,
-    /// `CAP_DAC_OVERRIDE`
+    /// Whether the process has `CAP_DAC_OVERRIDE`.
     pub overrides_modes: bool,
-    /// `CAP_FOWNER`
+    /// Whether the process has `CAP_FOWNER`.
     pub overrides_owners: bool,
 }
 
@@ -56,19 +56,19 @@ impl Credentials {
 /// The user that a command acts for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Account {
-    /// `None` for a uid that passwd does not list.
+    /// The user name, or `None` for a uid that passwd does not list.
     pub name: Option<String>,
     pub home: Option<AbsPath>,
     pub ids: Credentials,
 }
 
 impl Account {
-    /// What `--user` takes to find this account again.
+    /// Returns the `--user` value that selects this account.
     pub fn spec(&self) -> String {
         self.name.clone().unwrap_or_else(|| format!("{}:{}", self.ids.uid, self.ids.gid))
     }
 
-    /// For advice that a person has to weigh: the line that hands over a path.
+    /// Returns the `boxhome fix` command that gives `path` to this account, for advice that a person must judge first.
     pub fn fix_line(&self, path: &AbsPath) -> String {
         format!("`boxhome fix --user {} {}`", quote(self.spec()), quote(path.as_os_str()))
     }
@@ -91,7 +91,7 @@ pub struct IdRange {
     pub count: u32,
 }
 
-/// How a user namespace maps uids. Empty where ids are the host's own.
+/// How a user namespace maps uids. Empty if the ids are the host's own.
 #[derive(Clone, Debug, Default)]
 pub struct IdMap(pub Vec<IdRange>);
 
@@ -100,7 +100,7 @@ impl IdMap {
         !self.0.is_empty()
     }
 
-    /// Whether `id` stands for an owner or group that this namespace cannot see.
+    /// Whether `id` stands for an owner or group that has no mapping in this namespace.
     pub fn hides(&self, id: u32) -> bool {
         self.is_shifted() && id == OVERFLOW_ID
     }

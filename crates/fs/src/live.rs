@@ -17,9 +17,10 @@ use crate::name::AbsPath;
 use crate::view::{Acl, Inode, Mount, Scanner, Sighting, View};
 use crate::walk::{Visitor, walk};
 
+/// The file tree of the running system, as this process or another one sees it.
 pub struct Live {
     id_map: IdMap,
-    /// Where the tree is another process's, and not this one's.
+    /// Set if the view shows another process's root and mounts.
     elsewhere: Option<Elsewhere>,
 }
 
@@ -27,7 +28,7 @@ pub struct Live {
 pub struct Elsewhere {
     pub root: Arc<Handle>,
     pub mounts: Vec<Record>,
-    /// The mount points that are not entered, since their servers may be waiting for this process.
+    /// Mount points that must not be entered, because their FUSE servers may be waiting for this process.
     pub closed: Vec<AbsPath>,
 }
 
@@ -59,7 +60,7 @@ impl Live {
         Self { id_map, elsewhere: None }
     }
 
-    /// The tree as another process sees it, with owners as this one sees them.
+    /// Returns the tree as another process sees it. Owners still appear as in this process's user namespace.
     pub fn at(elsewhere: Elsewhere) -> Self {
         Self { elsewhere: Some(elsewhere), ..Self::new() }
     }

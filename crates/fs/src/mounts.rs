@@ -1,4 +1,4 @@
-//! Mount tables, and that of this process.
+//! Parses `/proc/PID/mountinfo`, and caches this process's mount table.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -7,25 +7,26 @@ use std::sync::LazyLock;
 use crate::name::AbsPath;
 use crate::view::{FileId, MountId};
 
+/// One line of `mountinfo`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Record {
     pub id: MountId,
-    /// The filesystem's numbers, which every mount of it shares.
+    /// The filesystem's `MAJOR:MINOR`, which all its mounts share.
     pub device: String,
     pub source: AbsPath,
     pub point: AbsPath,
-    /// As in `ro,noexec`.
+    /// The mount options, such as `ro,noexec`.
     pub options: String,
     pub filesystem: String,
 }
 
-/// Empty where `/proc` cannot be read.
+/// This process's mounts, read once. Empty if `/proc` cannot be read.
 pub static TABLE: LazyLock<Vec<Record>> = LazyLock::new(read);
 
-/// The file at the top of each mount, for kernels that tell a descriptor's mount in no other way.
+/// The file at the root of each mount, for kernels that offer no other way to find a descriptor's mount.
 ///
-/// Renaming a parent moves a mount but does not change that file, so a walk still knows it.
-/// `None` if the table cannot be read or will not hold still.
+/// Renaming a parent moves a mount but does not change its root, so a walk still recognizes it. `None` if the table
+/// cannot be read or keeps changing.
 pub static TOPS: LazyLock<Option<Vec<(FileId, Record)>>> = LazyLock::new(|| {
     let attempt = |_| {
         let table = read();

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A panic on another thread is raised when it is joined, so a poisoned lock needs no handling of its own.
+/// Locks a mutex and ignores poisoning. A panic on another thread is raised when that thread is joined.
 pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! Names are bytes. These types keep them so, and escape them on the way to a person.
+//! Absolute paths, and the escaping of file names for terminals and shells. Names are bytes and need not be UTF-8.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::{self, Write};
@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// An absolute path with no `.` and no repeated or trailing slash. It displays escaped.
+/// An absolute path with no `.` component and no repeated or trailing slash. `Display` escapes it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(from = "Vec<u8>", into = "Vec<u8>")]
 pub struct AbsPath(PathBuf);
@@ -18,12 +18,12 @@ impl AbsPath {
         Self("/".into())
     }
 
-    /// `None` if `path` is relative.
+    /// Normalizes `path`. Returns `None` if it is relative.
     pub fn new(path: impl AsRef<Path>) -> Option<Self> {
         path.as_ref().is_absolute().then(|| Self::root().join(path))
     }
 
-    /// Keeps `..`, whose meaning depends on links. An absolute `path` replaces this one.
+    /// Appends `path`, keeping any `..` because its meaning depends on symlinks. An absolute `path` replaces this one.
     pub fn join(&self, path: impl AsRef<Path>) -> Self {
         let mut joined = self.0.clone();
         joined.extend(path.as_ref().components().filter(|part| *part != Component::CurDir));
@@ -34,7 +34,7 @@ impl AbsPath {
         self.0.parent().map(|parent| Self(parent.into()))
     }
 
-    /// The deepest folder that holds both paths, or is one of them.
+    /// Returns the longest path that both paths start with.
     pub fn shared_with(&self, other: &Self) -> Self {
         let pairs = self.0.components().zip(other.0.components());
         Self(pairs.take_while(|(ours, theirs)| ours == theirs).map(|(part, _)| part).collect())
@@ -69,7 +69,7 @@ impl From<AbsPath> for Vec<u8> {
 
 impl fmt::Display for AbsPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Sentences stay readable; the JSON path fields are never cut.
+        // Very deep paths are shortened to keep messages readable. The JSON path fields are never shortened.
         const KEPT_AT_EACH_END: usize = 12;
         let parts: Vec<_> = self.0.components().collect();
         if parts.len() <= 3 * KEPT_AT_EACH_END {
@@ -82,7 +82,7 @@ impl fmt::Display for AbsPath {
     }
 }
 
-/// Characters that move the cursor, reorder a line or cannot be seen.
+/// Whether a character moves the cursor, reorders a line or is invisible.
 fn is_unprintable(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}')
@@ -94,7 +94,7 @@ pub fn is_printable(name: impl AsRef<OsStr>) -> bool {
     name.as_ref().to_str().is_some_and(|text| !text.contains(is_unprintable))
 }
 
-/// A name as text that is safe in a terminal, and that no other name shares.
+/// Converts a name to text that is safe in a terminal. Different names always give different text.
 pub fn escape(name: impl AsRef<OsStr>) -> String {
     fn push_bytes(text: &mut String, bytes: &[u8]) {
         for byte in bytes {
@@ -115,14 +115,14 @@ pub fn escape(name: impl AsRef<OsStr>) -> String {
     text
 }
 
-/// Escapes what a terminal would act on, in text whose names should have been escaped already.
+/// Escapes unprintable characters in untrusted text. Backslashes are kept, so names escaped earlier stay unchanged.
 pub fn defuse(text: &mut String) {
     if text.contains(is_unprintable) {
         *text = text.chars().map(|c| if is_unprintable(c) { escape(c.to_string()) } else { c.into() }).collect();
     }
 }
 
-/// A name as one word of a shell line. Unprintable names need `$'…'`, which POSIX.1-2024 has.
+/// Quotes a name as one shell word. Unprintable names use `$'…'`, which is in POSIX.1-2024.
 pub fn quote(word: impl AsRef<OsStr>) -> String {
     let word = word.as_ref();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+:,@%".contains(c);
@@ -137,7 +137,7 @@ pub fn last_component(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').find(|part| !part.is_empty()).unwrap_or_default()
 }
 
-/// Whether a path is spelled so that it can only be a folder.
+/// Whether a path can only be a directory, because it ends in `/`, `.` or `..`.
 pub fn names_a_folder(path: &Path) -> bool {
     path.as_os_str().as_bytes().ends_with(b"/") || matches!(last_component(path), b"." | b"..")
 }

@@ -1,4 +1,4 @@
-//! Passing work from busy threads to idle ones, until none has any.
+//! A queue through which busy threads share tasks with idle ones, until all work is done.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -6,7 +6,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 pub struct Queue<T> {
     state: Mutex<State<T>>,
     changed: Condvar,
-    /// Whether more threads wait than tasks do. Busy threads read it often, without the lock.
+    /// Whether more threads are waiting than there are tasks. Busy threads poll this without taking the lock.
     hungry: AtomicBool,
 }
 
@@ -16,7 +16,7 @@ struct State<T> {
     idle: usize,
 }
 
-/// Marks its thread as busy, also through a panic, so that the others are never left waiting.
+/// Counts its thread as busy until it is dropped, even by a panic, so that the other threads never wait forever.
 struct Turn<'a, T>(&'a Queue<T>);
 
 impl<T> Queue<T> {
@@ -36,7 +36,7 @@ impl<T> Queue<T> {
         self.changed.notify_one();
     }
 
-    /// Does tasks until there are none, and no thread is left that could add one.
+    /// Runs tasks until the queue is empty and no busy thread is left that could add one.
     pub fn work(&self, mut run: impl FnMut(T)) {
         while let Some((task, _turn)) = self.next() {
             run(task);

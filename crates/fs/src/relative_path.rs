@@ -9,7 +9,8 @@ use serde_bytes::ByteBuf;
 
 pub const MOST_NAME_BYTES: usize = 32 * 1024;
 
-/// A relative path with no `.`, `..` or empty component. The empty path is the folder that it is read against.
+/// A relative path with no `.`, `..` or empty component, so it cannot leave its base directory. The empty path is the
+/// base directory itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(try_from = "ByteBuf")]
 pub struct RelPath(Vec<u8>);
@@ -27,7 +28,7 @@ pub enum BadName {
 }
 
 impl RelPath {
-    /// Drops `.` and repeated slashes.
+    /// Validates `name`, and removes `.` components and repeated slashes.
     pub fn new(name: &[u8]) -> Result<Self, BadName> {
         if name.starts_with(b"/") {
             return Err(BadName::Absolute);
@@ -61,19 +62,19 @@ impl RelPath {
         Self([&self.0, slash, &below.0].concat())
     }
 
-    /// With a name that a folder's listing gave.
+    /// Appends a name from a directory listing, and checks the length of the result.
     pub fn child(&self, name: &[u8]) -> Result<Self, BadName> {
         Some(self.join(&Self::new(name)?)).filter(|path| path.0.len() <= MOST_NAME_BYTES).ok_or(BadName::TooLong)
     }
 
-    /// Its folder and its last component.
+    /// Splits the path into its parent directory and its last component.
     pub fn split(&self) -> (Self, &OsStr) {
         let slash = self.0.iter().rposition(|&byte| byte == b'/');
         let (folder, name) = slash.map_or((&[][..], &self.0[..]), |at| (&self.0[..at], &self.0[at + 1..]));
         (Self(folder.into()), OsStr::from_bytes(name))
     }
 
-    /// Each component, with the length of the path up to its end.
+    /// Returns each component, with the length of the path up to that component's end.
     pub fn steps(&self) -> impl Iterator<Item = (&OsStr, usize)> {
         self.0.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).scan(0, |start, name| {
             *start += name.len() + 1;
@@ -81,18 +82,18 @@ impl RelPath {
         })
     }
 
-    /// The path up to a length that [`Self::steps`] gave.
+    /// Returns the first `end` bytes of the path. `end` must come from [`Self::components`].
     pub fn up_to(&self, end: usize) -> Self {
         Self(self.0[..end].into())
     }
 
-    /// What is left of it after `top`.
+    /// Returns the path relative to `base`, or `None` if it is not inside `base`.
     pub fn below(&self, top: &Self) -> Option<Self> {
         let rest = self.is_in(top).then(|| &self.0[top.0.len()..])?;
         Some(Self(rest.strip_prefix(b"/").unwrap_or(rest).into()))
     }
 
-    /// Whether it is `top` or lies below it.
+    /// Whether the path is `base` or lies below it.
     pub fn is_in(&self, top: &Self) -> bool {
         top.is_empty() || matches!(self.0.strip_prefix(&top.0[..]), Some([] | [b'/', ..]))
     }

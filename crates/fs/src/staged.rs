@@ -1,4 +1,4 @@
-//! A file that gets its name only once it is whole.
+//! Writes a file atomically: it appears under its final name only once it is complete.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, FileTimes};
@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use crate::handle::Handle;
 use crate::view::Kind;
 
-/// For a folder that is made only because something lies below it.
+/// The mode of a directory that is created only as the parent of an entry.
 pub const PLAIN_MODE: u16 = 0o755;
 pub type Adopt = Box<dyn Fn(&Handle) -> io::Result<()> + Send + Sync>;
 
@@ -22,16 +22,17 @@ const PREFIX: &str = ".boxhome-";
 const SUFFIX: &str = ".tmp";
 const NEW: OFlags = OFlags::RDWR.union(OFlags::CLOEXEC);
 
-/// How the temporary names of this process begin.
+/// The prefix of this process's temporary names. It has a random part, so other processes' names differ.
 static OURS: LazyLock<String> = LazyLock::new(|| {
     use std::hash::{BuildHasher, RandomState};
     format!("{PREFIX}{:016x}-", RandomState::new().hash_one(()))
 });
 
-/// Dropping it removes the file, unless it was published.
+/// A file that is being written. Dropping it removes the file, unless it was published.
 pub struct Staged<'a> {
     folder: &'a Handle,
     pub file: File,
+    /// The temporary name, if the file has one.
     name: Option<OsString>,
 }
 
@@ -40,6 +41,7 @@ pub fn temporary_name() -> OsString {
     format!("{}{}{SUFFIX}", *OURS, COUNT.fetch_add(1, Ordering::Relaxed)).into()
 }
 
+/// Whether `name` has the form that [`temporary_name`] produces, in this process or any other.
 pub fn is_temporary(name: &OsStr) -> bool {
     let middle = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.split_once('-'));
     middle.is_some_and(|(run, count)| run.len() == 16 && u64::from_str_radix(run, 16).and(count.parse::<u64>()).is_ok())
@@ -49,18 +51,19 @@ pub fn is_ours(name: &OsStr) -> bool {
     name.as_bytes().starts_with(OURS.as_bytes())
 }
 
-/// Removes all that killed runs left in a folder. One that cannot be listed can still be written.
+/// Removes the temporary files that killed runs left in a directory. A failure to list it is ignored, because the
+/// directory may still be writable.
 pub fn sweep(folder: &Handle) {
     let _ = folder.list(|entry| remove_if_stale(folder, OsStr::from_bytes(entry.name.to_bytes())));
 }
 
-/// Removes a temporary file that a killed copy left. One that is still being written is locked.
+/// Removes `name` if it is a temporary file that a killed run left. A file still being written is locked, and is kept.
 pub fn remove_if_stale(folder: &Handle, name: &OsStr) {
     let is_locked = |file: File| rustix::fs::flock(file, FlockOperation::NonBlockingLockShared) == Err(Errno::AGAIN);
     let is_in_use =
         |entry: Handle| entry.inode().kind == Kind::File && entry.reopen(OFlags::RDONLY).is_ok_and(is_locked);
     if is_temporary(name) && !is_ours(name) && !folder.child(name).is_ok_and(is_in_use) {
-        // It may be another user's, and is then not ours to remove.
+        // The file may belong to another user, so a failure is ignored.
         let _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
     }
 }
@@ -70,7 +73,7 @@ pub fn create_new(folder: &Handle, name: &OsStr, mode: u16) -> io::Result<File> 
 }
 
 impl<'a> Staged<'a> {
-    /// Without a name where the filesystem allows it, so that not even a kill leaves anything behind.
+    /// Creates the file with no name if the filesystem allows it, so that even a kill leaves nothing behind.
     pub fn create(folder: &'a Handle, mode: u16) -> io::Result<Self> {
         match folder.create_unnamed(Mode::from_raw_mode(mode.into())) {
             Ok(file) => Ok(Self { folder, file, name: None }),
@@ -85,12 +88,12 @@ impl<'a> Staged<'a> {
         Ok(staged)
     }
 
-    /// Without the lock, another copy may remove the file. Publishing then fails, and nothing is half written.
+    /// Marks the file as in use. If locking fails, another run may remove the file; publishing then fails cleanly.
     fn lock(&self) {
         let _ = rustix::fs::flock(&self.file, FlockOperation::NonBlockingLockExclusive);
     }
 
-    /// Puts the file in place of whatever has that name. If that fails, the file can still be read.
+    /// Moves the file to `name`, replacing whatever is there. If this fails, the file can still be read.
     pub fn publish(&mut self, name: &OsStr) -> io::Result<()> {
         if self.name.is_none() && self.folder.give_name(self.file.as_fd(), name).is_ok() {
             return Ok(());
@@ -101,6 +104,7 @@ impl<'a> Staged<'a> {
         Ok(())
     }
 
+    /// Gives the unnamed file a temporary name. If it cannot be linked, its content is copied to a named file.
     fn give_a_name(&mut self) -> io::Result<OsString> {
         let name = temporary_name();
         self.lock();
@@ -119,7 +123,7 @@ impl<'a> Staged<'a> {
 impl Drop for Staged<'_> {
     fn drop(&mut self) {
         if let Some(name) = &self.name {
-            // The next copy into this folder tries again.
+            // If this fails, the next copy into the directory removes the file as stale.
             let _ = rustix::fs::unlinkat(self.folder, name, AtFlags::empty());
         }
     }

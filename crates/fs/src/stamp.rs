@@ -2,13 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Stands for the ctime of a SQLite database that is in use. Its size and times say nothing about its content.
+/// A sentinel ctime that marks a SQLite database in use. The size and times of such a file say nothing about its
+/// content.
 pub const LIVE_DATABASE: i64 = i64::MAX - 1;
 
-/// What is kept of an inode, besides its content.
+/// The metadata that a copy preserves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub mode: u16,
-    /// In nanoseconds since 1970.
+    /// In nanoseconds since the Unix epoch.
     pub modified: i64,
 }

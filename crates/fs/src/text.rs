@@ -1,10 +1,10 @@
-//! Pieces of English that messages share.
+//! Formatting helpers that messages share.
 
 use std::io;
 
 use crate::name::escape;
 
-/// "1 entry", "2 entries".
+/// Formats a count with the singular or plural noun: "1 entry", "2 entries".
 pub fn count(n: u64, one: &str, many: &str) -> String {
     format!("{n} {}", if n == 1 { one } else { many })
 }
@@ -13,18 +13,18 @@ pub fn entries(n: u64) -> String {
     count(n, "entry", "entries")
 }
 
-/// Three permission bits, as `ls` shows them.
+/// Formats three permission bits as `ls` does.
 pub fn rwx(bits: u8) -> String {
     [(4, 'r'), (2, 'w'), (1, 'x')].into_iter().map(|(bit, letter)| if bits & bit != 0 { letter } else { '-' }).collect()
 }
 
-/// The system's own words for an error, without the "(os error 13)".
+/// Returns the system's message for an error, without the "(os error 13)" suffix.
 pub fn reason(error: &io::Error) -> String {
     let text = error.to_string();
     text.split(" (os error").next().unwrap_or(&text).into()
 }
 
-/// Says that `word` is no known `noun`, and offers the nearest one, or else all of them.
+/// Says that `word` is not a known `noun`. Suggests the most similar known name, or else lists them all.
 pub fn unknown<'a>(noun: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const MOST_LISTED: usize = 12;
     let known: Vec<_> = known.into_iter().collect();
@@ -41,7 +41,7 @@ pub fn unknown<'a>(noun: &str, word: &str, known: impl IntoIterator<Item = &'a s
     format!("unknown {noun} `{}`{hint}", escape(word))
 }
 
-/// A name that an archive chose, cut to what fits in a message.
+/// Truncates untrusted text, such as the name of an archive member, to a length that fits in a message.
 pub fn shortened(mut name: String) -> String {
     const MOST_CHARACTERS: usize = 400;
     if let Some((end, _)) = name.char_indices().nth(MOST_CHARACTERS) {
@@ -50,7 +50,7 @@ pub fn shortened(mut name: String) -> String {
     name
 }
 
-/// "512 B", "1.5 MB".
+/// Formats a size in decimal units: "512 B", "1.5 MB".
 pub fn bytes(n: u64) -> String {
     let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
     let unit = units.into_iter().find(|&(size, _)| n as f64 >= size);

@@ -11,30 +11,29 @@ use crate::id::{Gid, IdMap, Uid};
 use crate::name::AbsPath;
 use crate::stamp::Stamp;
 
-/// Read-only access to a tree. No method follows a link.
+/// Read-only access to a file tree. No method follows a symlink.
 pub trait View: Sync {
     type Node: Clone;
 
     fn root(&self) -> io::Result<Self::Node>;
-    /// `name` is one component, and may be `..`.
+    /// Opens an entry of a directory. `name` is a single component, and may be `..`.
     fn child(&self, folder: &Self::Node, name: &OsStr) -> io::Result<Self::Node>;
     fn inode(&self, node: &Self::Node) -> Inode;
     fn acl(&self, node: &Self::Node) -> Option<Acl>;
     fn mount(&self, node: &Self::Node) -> Arc<Mount>;
-    /// The type of the filesystem that is mounted at a physical path, for where it cannot be opened.
+    /// Returns the type of the filesystem mounted at a physical path. This works even if the path cannot be opened.
     fn filesystem_at(&self, path: &AbsPath) -> Option<String>;
-    /// The SELinux label.
     fn label(&self, node: &Self::Node) -> Option<String>;
     fn link_target(&self, link: &Self::Node) -> io::Result<PathBuf>;
     /// Calls `each` with a folder's names until it returns false.
     fn list(&self, folder: &Self::Node, each: &mut dyn FnMut(&OsStr) -> bool) -> io::Result<()>;
     /// The first `limit` bytes of a regular file.
     fn read(&self, file: &Self::Node, limit: u64) -> io::Result<Vec<u8>>;
-    /// Shows `scanner` every entry below `folder`, which lies at `path`, and counts them.
+    /// Passes every entry below `dir`, which is at `path`, to `scanner`. Returns the number of entries.
     fn scan<S: Scanner>(&self, folder: &Self::Node, path: &AbsPath, scope: S::Scope, scanner: &S) -> u64;
     fn id_map(&self) -> &IdMap;
 
-    /// The names in a folder that `wanted` picks, sorted. None if it cannot be read.
+    /// Returns the sorted names in a directory for which `wanted` is true. Read errors only shorten the list.
     fn names(&self, folder: &Self::Node, mut wanted: impl FnMut(&OsStr) -> bool) -> Vec<OsString> {
         const MOST_NAMES: usize = 20_000;
         let mut names = Vec::new();
@@ -49,23 +48,23 @@ pub trait View: Sync {
     }
 }
 
-/// Looks at the entries of a tree, from several threads and in no order.
+/// Receives the entries of a [`View::scan`], from several threads and in no particular order.
 pub trait Scanner: Sync {
-    /// What a folder passes on to its entries.
+    /// The state that a directory passes down to its entries.
     type Scope: Send + Sync;
 
-    /// For a folder, `Some` goes into it.
+    /// Visits an entry. For a directory, returning `Some` descends into it with that state.
     fn look(&self, entry: &impl Sighting, scope: &Self::Scope) -> Option<Self::Scope>;
     fn unreadable(&self, path: &dyn Fn() -> AbsPath, error: &io::Error);
 }
 
-/// One entry of a scan. The first three methods are free; the others are not.
+/// One entry of a scan. `name`, `inode` and `parent_inode` are free; the other methods allocate or make system calls.
 pub trait Sighting {
     fn name(&self) -> &OsStr;
     fn inode(&self) -> &Inode;
     fn folder(&self) -> &Inode;
     fn path(&self) -> AbsPath;
-    /// The path, cut short enough to be asked for at every entry of a tree of any depth.
+    /// The path to match globs against. A very deep path is shortened, so this is cheap enough to call for every entry.
     fn path_for_globs(&self) -> AbsPath;
     fn acl(&self) -> Option<Acl>;
     fn mount(&self) -> Option<Arc<Mount>>;
@@ -103,19 +102,20 @@ impl Kind {
     }
 }
 
+/// The metadata of a file, as `statx` reports it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Inode {
     pub id: FileId,
     pub mount: MountId,
     pub kind: Kind,
-    /// The twelve permission bits.
+    /// The permission bits, including setuid, setgid and sticky.
     pub mode: u16,
     pub uid: Uid,
     pub gid: Gid,
     pub links: u32,
-    /// The ctime, in nanoseconds since 1970.
+    /// In nanoseconds since the Unix epoch.
     pub changed: i64,
-    /// The mtime, in the same way.
+    /// In nanoseconds since the Unix epoch.
     pub modified: i64,
     pub size: u64,
     pub immutable: bool,
@@ -145,17 +145,17 @@ impl Inode {
     }
 }
 
-/// The time, as [`Inode::changed`] counts it.
+/// Returns the current time in the unit of [`Inode::ctime`].
 pub fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64)
 }
 
-/// Twice the step of the clock behind a ctime: the kernel's tick, or a second where the filesystem keeps no fractions.
+/// Returns twice the granularity of a ctime: the kernel's tick, or a second if the filesystem stores no fractions.
 pub fn clock_step(changed: i64) -> i64 {
     if changed % 1_000_000_000 == 0 { 2_000_000_000 } else { 20_000_000 }
 }
 
-/// Whether a change during `period` could have been stamped with this same ctime.
+/// Whether a change during `period` could have been given this same ctime, and so would go unnoticed.
 pub fn could_hide_a_change(changed: i64, period: RangeInclusive<i64>) -> bool {
     (period.start() - clock_step(changed)..=period.end() + clock_step(changed)).contains(&changed)
 }
@@ -164,14 +164,14 @@ pub fn could_hide_a_change(changed: i64, period: RangeInclusive<i64>) -> bool {
 pub struct Mount {
     /// The type as mountinfo gives it, such as `ext4` or `fuse.sshfs`. Empty if unknown.
     pub filesystem: String,
-    /// The folder of that filesystem that is mounted: `/`, unless this is a bind.
+    /// The directory of that filesystem that is mounted. It is `/` except for a bind mount.
     pub source: Option<AbsPath>,
     pub read_only: bool,
     pub noexec: bool,
 }
 
 impl Mount {
-    /// Whether a server or a FUSE daemon, and not this kernel, keeps the files and their locks.
+    /// Whether a server or a FUSE daemon, rather than this kernel, manages the files and their locks.
     pub fn is_remote(&self) -> bool {
         const REMOTE: &[&str] = &[
             "9p",
@@ -193,13 +193,13 @@ impl Mount {
         REMOTE.contains(&family) && self.filesystem != "fuse.fuse-overlayfs"
     }
 
-    /// Whether it shows the kernel's state and holds no one's files.
+    /// Whether this is a pseudo-filesystem, which shows kernel state and holds no user files.
     pub fn is_virtual(&self) -> bool {
         const VIRTUAL: &[&str] = &["autofs", "cgroup", "cgroup2", "devpts", "devtmpfs", "mqueue", "proc", "sysfs"];
         VIRTUAL.contains(&self.filesystem.as_str())
     }
 
-    /// Whether it is a bind of some folder, other than a volume that Docker or Podman keeps for the box.
+    /// Whether this is a bind mount of a directory, other than a volume that Docker or Podman manages.
     pub fn is_host_folder(&self) -> bool {
         self.source.as_ref().is_some_and(|source| source.parent().is_some() && !source.ends_with("_data"))
     }
@@ -216,7 +216,7 @@ pub struct Acl {
 impl Acl {
     pub const ATTRIBUTE: &str = "system.posix_acl_access";
 
-    /// Reads the attribute: version 2, then a tag, rights and an id for each entry, all little-endian.
+    /// Parses the attribute's value: version 2, then a tag, permissions and an id for each entry, all little-endian.
     pub fn parse(attribute: &[u8]) -> Option<Self> {
         let (entries, []) = attribute.strip_prefix(&2u32.to_le_bytes())?.as_chunks::<8>() else {
             return None;
@@ -234,7 +234,7 @@ impl Acl {
         Some(acl)
     }
 
-    /// What [`Self::parse`] reads back as this.
+    /// Encodes the ACL in the form that [`Self::parse`] reads.
     pub fn to_attribute(&self) -> Vec<u8> {
         let users = self.users.iter().map(|&(uid, rights)| (0x02, rights, uid.0));
         let groups = self.groups.iter().map(|&(gid, rights)| (0x08, rights, gid.0));

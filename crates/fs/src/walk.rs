@@ -1,7 +1,7 @@
 //! A parallel walk through handles, over a tree that may change while it is walked.
 //!
-//! Each thread keeps its own stack of folders, and gives part of it away when another is idle.
-//! Nothing recurses, and only a few folders of a stack stay open, so any depth is handled.
+//! Each thread keeps its own stack of directories, and gives part of it away when another thread is idle. Nothing
+//! recurses, and only a few directories of a stack stay open, so any depth is handled.
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, OsStr};
@@ -19,36 +19,37 @@ use crate::queue::Queue;
 
 const MOST_THREADS: usize = 8;
 const MOST_OPEN_PER_THREAD: usize = 32;
-/// Files are looked at in runs of this many, which is also the least that is worth giving away.
+/// Files are visited in batches of this size, which is also the smallest number worth giving to another thread.
 const RUN: usize = 128;
 
+/// Receives the entries of a walk, from several threads and in no particular order.
 pub trait Visitor: Sync {
-    /// What a folder passes on to its entries.
+    /// The state that a directory passes down to its entries.
     type State: Send + Sync;
 
-    /// `Some` goes into the folder.
+    /// Visits a directory. Returning `Some` descends into it with that state.
     fn folder(&self, entry: &Entry<'_, Self::State>, handle: &Handle) -> Option<Self::State>;
-    /// Whether most files of this folder will be pinned, so that it pays to open them at once.
+    /// Whether the visitor will pin most files of this directory, so that opening them in batches pays off.
     fn expects_to_pin(&self, _state: &Self::State) -> bool {
         false
     }
-    /// Anything but a folder.
+    /// Visits an entry that is not a directory.
     fn file(&self, entry: &Entry<'_, Self::State>);
-    /// Follows every entry below a folder that was gone into, on whichever thread finishes last.
+    /// Called after all entries below an entered directory have been visited, on whichever thread finishes last.
     fn leave(&self, _folder: &Folder<Self::State>, _handle: &Handle) {}
     fn unreadable(&self, path: &dyn Fn() -> AbsPath, error: &io::Error);
 }
 
-/// Visits everything below `top`, which lies at `path`. Returns how many entries it saw.
+/// Visits everything below the directory `root`, which is at `path`. Returns the number of entries visited.
 pub fn walk<V: Visitor>(top: &Handle, path: &AbsPath, state: V::State, visitor: &V) -> u64 {
     let folder = Folder::top(path, *top.inode(), state, true);
     Frame::enter(folder, top, visitor).map_or(0, |first| run(top, first, visitor))
 }
 
-/// Visits one name in `top`, and everything below that name. `top` itself is never left.
+/// Visits one name in `root`, and everything below that name. [`Visitor::leave_dir`] is not called for `root`.
 pub fn walk_one<V: Visitor>(top: &Handle, path: &AbsPath, name: &CStr, state: V::State, visitor: &V) -> u64 {
     let folder = Arc::new(Folder::top(path, *top.inode(), state, false));
-    // `Entry::pin` needs a listing to wait on. A folder that cannot be listed can still be searched.
+    // `WalkEntry::pin` needs a listing handle to wait on. A directory that cannot be listed can still be searched.
     let listing = top.for_listing().ok();
     let first = visit_folder(&folder, listing.as_ref().unwrap_or(top), name, visitor);
     drop(listing);
@@ -57,7 +58,8 @@ pub fn walk_one<V: Visitor>(top: &Handle, path: &AbsPath, name: &CStr, state: V:
 
 fn run<V: Visitor>(top: &Handle, first: Frame<V::State>, visitor: &V) -> u64 {
     let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    // Half is left to the rest of the program, and a thread holds as many files as folders, and a few more.
+    // Half of the descriptors are left to the rest of the program. A thread holds as many files as directories, plus a
+    // few.
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let threads = cores.min(MOST_THREADS).min(descriptors / 32).max(1);
     let most_open = (descriptors / 4 / threads).saturating_sub(3).clamp(2, MOST_OPEN_PER_THREAD);
@@ -71,7 +73,7 @@ fn run<V: Visitor>(top: &Handle, first: Frame<V::State>, visitor: &V) -> u64 {
     };
     thread::scope(|scope| {
         for _ in 1..threads {
-            // A box that allows no more threads is walked by fewer.
+            // If the box allows no more threads, the walk runs with fewer.
             let _ = thread::Builder::new().spawn_scoped(scope, work);
         }
         work();
@@ -82,13 +84,13 @@ fn run<V: Visitor>(top: &Handle, first: Frame<V::State>, visitor: &V) -> u64 {
 /// One thread's share of the work in one folder.
 struct Frame<S> {
     folder: Arc<Folder<S>>,
-    /// `None` while it is closed to save descriptors.
+    /// The open directory, or `None` while it is closed to save descriptors.
     handle: Option<Arc<Handle>>,
     files: Vec<CString>,
     folders: Vec<CString>,
     /// Whether this frame still has to list more of the folder.
     is_listing: bool,
-    /// Cleared once opening its files in runs has failed, or is not wanted.
+    /// Cleared once pinning files in batches has failed, or the visitor does not want it.
     pins: bool,
 }
 
@@ -121,7 +123,7 @@ impl<S> Frame<S> {
         }
     }
 
-    /// Half of the work in hand, if that leaves this thread something to do.
+    /// Splits off half of the listed entries, provided that this thread still has something to do.
     fn split(&mut self, is_current: bool) -> Option<Self> {
         let least_folders = if is_current { 2 } else { 1 };
         (self.folders.len() >= least_folders || self.files.len() >= 2 * RUN).then(|| Self {
@@ -135,13 +137,14 @@ impl<S> Frame<S> {
     }
 }
 
+/// One thread of a walk.
 struct Walker<'a, V: Visitor> {
     visitor: &'a V,
     top: &'a Handle,
     queue: &'a Queue<Frame<V::State>>,
     most_open: usize,
     stack: Vec<Frame<V::State>>,
-    /// Which frames of the stack are open, from the shallowest.
+    /// The indexes of the stack's open frames, shallowest first.
     open: Vec<usize>,
     seen: u64,
 }
@@ -173,7 +176,7 @@ impl<V: Visitor> Walker<'_, V> {
         }
     }
 
-    /// Gives away work from the shallowest folder that has some, where there is likely most.
+    /// Gives away work from the shallowest directory that has some, since its subtrees are probably the largest.
     fn share(&mut self) {
         let current = self.stack.len().saturating_sub(1);
         for &index in &self.open {
@@ -189,7 +192,7 @@ impl<V: Visitor> Walker<'_, V> {
 
     fn push(&mut self, frame: Frame<V::State>) {
         if self.open.len() >= self.most_open {
-            // A listing cannot be resumed, so it is finished first. A huge one is the last choice.
+            // A closed listing cannot be resumed, so it is read to its end first. Small directories are preferred.
             let is_small = |&index: &usize| {
                 let frame = &mut self.stack[index];
                 if frame.is_listing && frame.files.len() + frame.folders.len() < RUN {
@@ -208,11 +211,11 @@ impl<V: Visitor> Walker<'_, V> {
         self.stack.push(frame);
     }
 
-    /// Ends the current frame, and leaves each folder that no thread is working in any more.
+    /// Ends the current frame, and calls `leave_dir` for each directory that no thread is working in any more.
     fn pop(&mut self) {
         let Some(Frame { mut folder, mut handle, .. }) = self.stack.pop() else { return };
         self.open.retain(|&index| index != self.stack.len());
-        // A parent is reopened before its child is left, which may take away the right to look up `..`.
+        // Reopen the parent first: `leave_dir` may remove the permission to look up `..` in the child.
         if let Some(parent) = self.stack.last().filter(|parent| parent.handle.is_none()) {
             let index = self.stack.len() - 1;
             self.stack[index].handle = self.reopen(&parent.folder, handle.as_deref());
@@ -230,8 +233,8 @@ impl<V: Visitor> Walker<'_, V> {
         }
     }
 
-    /// Finds a folder again: through `..` of its child, or else by its names from the top.
-    /// What is found counts only if it is the recorded inode on the recorded mount.
+    /// Reopens a directory through its child's `..`, or else by its names from the root. The result is accepted only if
+    /// it is the recorded inode on the recorded mount.
     fn reopen(&self, folder: &Folder<V::State>, child: Option<&Handle>) -> Option<Arc<Handle>> {
         let confirm = |found: Handle, recorded: &Folder<V::State>| match found.inode().is_same(&recorded.inode) {
             true => Ok(found),
@@ -247,7 +250,7 @@ impl<V: Visitor> Walker<'_, V> {
     }
 }
 
-/// Looks at a whole run before visiting any of it, so that [`Entry::pin`] waits only once for all.
+/// Visits a batch of files. All are stat'ed first, so that [`WalkEntry::pin`] has to wait only once for the batch.
 fn visit_files<V: Visitor>(frame: &mut Frame<V::State>, handle: &Handle, most_open: usize, visitor: &V) -> u64 {
     let folder = &*frame.folder;
     frame.pins &= visitor.expects_to_pin(&folder.state);
@@ -269,7 +272,7 @@ fn visit_files<V: Visitor>(frame: &mut Frame<V::State>, handle: &Handle, most_op
     };
     let mut seen = 0;
     for (name, entry) in run {
-        // Some filesystems do not tell types in a listing.
+        // Some filesystems do not report file types in a listing.
         if entry.inode.is_folder() {
             frame.folders.push(name.clone());
         } else {
@@ -299,7 +302,7 @@ fn visit_folder<V: Visitor>(
     Frame::enter(Folder::below(parent, file_name, entry.inode, state), &handle, visitor)
 }
 
-/// An entry that has gone since it was listed is no trouble.
+/// Reports an error, unless it only means that the entry was removed after it was listed.
 fn report(visitor: &impl Visitor, path: &dyn Fn() -> AbsPath, error: &io::Error) {
     if error.kind() != io::ErrorKind::NotFound {
         visitor.unreadable(path, error);

@@ -1,4 +1,4 @@
-//! Changes to the text of an account file. Every line that is not meant stays as it is, to the byte.
+//! Edits the text of an account file. Every other line stays as it is, byte for byte.
 
 use boxhome_fs::account::{id, record, trimmed, word};
 use boxhome_fs::{Gid, Uid};
@@ -6,7 +6,7 @@ use boxhome_fs::{Gid, Uid};
 const ID: usize = 2;
 const PRIMARY_GROUP: usize = 3;
 
-/// Gives an account new ids, and moves it ahead of any other with that uid: a lookup finds the first.
+/// Gives an account new ids, and moves it ahead of any other account with that uid, because a lookup finds the first.
 pub fn with_user_ids(passwd: &[u8], name: &str, uid: Uid, gid: Gid) -> Vec<u8> {
     let mut lines = lines(passwd);
     let is_account =
@@ -26,7 +26,7 @@ pub fn with_group_id(group: &[u8], name: &str, gid: Gid) -> Vec<u8> {
     lines.join(&b'\n')
 }
 
-/// Adds a line, unless it is there.
+/// Appends a line, unless the file has it already.
 pub fn with_line(file: &[u8], line: &[u8]) -> Vec<u8> {
     if lines(file).iter().any(|known| trimmed(known) == line) {
         return file.into();

@@ -1,4 +1,4 @@
-//! This process's ids on a Mac, where boxhome acts only as its caller.
+//! This process's ids on macOS, where boxhome acts only as its caller.
 
 use std::io;
 

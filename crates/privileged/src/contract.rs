@@ -1,20 +1,23 @@
-//! The contract once it is resolved: one user, and absolute paths.
+//! The resolved contract: one user, and the absolute paths that this user needs.
 
 use boxhome_fs::GitSettings;
 use boxhome_fs::{AbsPath, Account, Code, Fault};
 use serde::{Deserialize, Serialize};
 
+/// What must hold in a box for one user, with all profiles and variables expanded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Contract {
     pub user: Account,
-    /// False where operands narrow the command to themselves.
+    /// Whether the whole contract applies. It is false where operands narrow the command to themselves.
     pub is_whole: bool,
     pub profiles: Vec<String>,
     pub needs: Vec<Need>,
     pub protected: Vec<Protected>,
     /// The profiles whose daemons the user may opt in to.
     pub daemons: Vec<String>,
+    /// The directories on `PATH`.
     pub search_path: Vec<AbsPath>,
+    /// The temporary directory.
     pub temporary: AbsPath,
     /// The tool, if any, whose own sandbox needs user namespaces.
     pub sandboxed_tool: Option<String>,
@@ -24,7 +27,7 @@ pub struct Contract {
 }
 
 impl Contract {
-    /// One that asks nothing, for a command that reads no contract.
+    /// Returns a contract that requires nothing, for a command that reads no contract file.
     pub fn bare(user: Account, search_path: Vec<AbsPath>, temporary: AbsPath) -> Self {
         Self {
             user,
@@ -49,7 +52,7 @@ pub struct Need {
     pub path: AbsPath,
     pub role: Role,
     pub origin: Origin,
-    /// The variable that put the path where it is.
+    /// The environment variable that moved the path to where it is.
     pub variable: Option<String>,
 }
 
@@ -58,6 +61,7 @@ impl Need {
         Self { path, role, origin, variable: None }
     }
 
+    /// Returns the tool whose profile has this need, if a profile does.
     pub fn tool(&self) -> Option<&Tool> {
         match &self.origin {
             Origin::Profile(tool) => Some(tool),
@@ -66,9 +70,10 @@ impl Need {
     }
 }
 
+/// What the user must be able to do with a need's path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
-    /// Writable. What lies below it and in no other need is only worth a warning.
+    /// The home, which must be writable. A problem below it is only a warning, unless another need covers the path.
     Home,
     /// A file or a tree, whichever is there, that must be writable.
     Writable,
@@ -92,16 +97,16 @@ pub enum Role {
     Temporary,
     /// A folder with a fixed name in the temporary folder, which must be the user's own.
     PrivateTemporary,
-    /// A file or tree that a tool only reads, if it is there.
+    /// A file or tree that a tool only reads, if it exists.
     ReadOnly,
-    /// Readable if it is there, and rewritten where that is possible.
+    /// A file that must be readable if it exists, and that its tool rewrites where it can.
     Credential,
-    /// Readable if it is there, and refused by its tool if it has any of these mode bits.
+    /// An entry that must be readable if it exists, and that its tool refuses if it has any of these mode bits.
     Private(u16),
 }
 
 impl Role {
-    /// Whether the need takes in everything below its path.
+    /// Whether the need covers everything below its path.
     pub fn is_tree(self) -> bool {
         matches!(self, Self::Home | Self::Writable | Self::Folder | Self::Growing)
     }
@@ -127,6 +132,7 @@ pub enum Origin {
     Project(String),
 }
 
+/// The tool that a profile describes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tool {
     pub profile: String,
@@ -135,6 +141,7 @@ pub struct Tool {
     pub database_variable: Option<String>,
 }
 
+/// A path, or a program on `PATH`, that the user must not be able to change.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Protected {
     Path(AbsPath),
@@ -142,7 +149,7 @@ pub enum Protected {
 }
 
 impl Protected {
-    /// Where it may be: its path, or its name in each folder of `search_path`.
+    /// Returns the paths where the entry may be: its own path, or its name in each directory of `search_path`.
     pub fn candidates(&self, search_path: &[AbsPath]) -> Vec<AbsPath> {
         match self {
             Self::Path(path) => vec![path.clone()],
@@ -151,6 +158,7 @@ impl Protected {
     }
 }
 
+/// Hides the findings with one code, everywhere or below one path.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ignore {
     pub code: Code,

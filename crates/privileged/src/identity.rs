@@ -1,4 +1,4 @@
-//! Reading and dropping this process's ids.
+//! Reads this process's ids and capabilities, and drops its privileges.
 
 use std::io;
 
@@ -6,6 +6,7 @@ use boxhome_fs::{Credentials, Gid, Uid, text};
 use rustix::process::{self, DumpableBehavior};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
+/// Returns this process's effective ids, and whether its capabilities override the checks of modes and owners.
 pub fn current() -> Credentials {
     let capabilities = thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     Credentials {
@@ -26,7 +27,7 @@ pub fn can_switch() -> bool {
     lacking(CapabilitySet::SETUID | CapabilitySet::SETGID).is_none()
 }
 
-/// The names of those among `wanted` that this process does not have, as in "CAP_CHOWN and CAP_FOWNER".
+/// Names the capabilities among `wanted` that this process lacks, as in "CAP_CHOWN and CAP_FOWNER".
 pub fn lacking(wanted: CapabilitySet) -> Option<String> {
     let effective = thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     let names: Vec<_> = (wanted - effective).iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
@@ -34,7 +35,7 @@ pub fn lacking(wanted: CapabilitySet) -> Option<String> {
     Some(if others.is_empty() { last.clone() } else { format!("{} and {last}", others.join(", ")) })
 }
 
-/// Becomes an ordinary user, for whom not even a setuid program is a way back.
+/// Becomes an ordinary user, and sets `no_new_privs` so that not even a setuid program can regain root.
 pub fn drop_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
     if uid.is_root() {
         return Err(io::Error::other("root is no one to drop to"));
@@ -43,9 +44,9 @@ pub fn drop_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
     Ok(thread::set_no_new_privs(true)?)
 }
 
-/// Takes these ids for good, and stays closed to their user's debuggers until the next `exec`. `sudo` still works.
+/// Changes to these ids permanently. The user cannot trace the process until its next `exec`, and `sudo` still works.
 ///
-/// The calls act on one thread, so no other may be at work.
+/// The system calls act on the calling thread only, so no other thread may be running.
 pub fn change_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
     let step = |what: String, capability: &str, result: rustix::io::Result<()>| {
         result.map_err(|errno| {

@@ -1,4 +1,4 @@
-//! Running one command as process 1 should: its signals are passed on, and every orphan is reaped.
+//! Runs one command as process 1 should: it forwards signals to the command, and reaps every orphan.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -31,13 +31,13 @@ pub enum Ending {
 }
 
 impl Ending {
-    /// `None` for a process that has only stopped or gone on.
+    /// Returns `None` for a process that has only stopped or continued.
     pub fn of(status: WaitStatus) -> Option<Self> {
         let exited = status.exit_status().map(|status| Self::Exited(status as u8));
         exited.or(status.terminating_signal().map(Self::Killed))
     }
 
-    /// As a shell reports it.
+    /// Returns the exit status as a shell reports it.
     pub fn status(self) -> u8 {
         match self {
             Self::Exited(status) => status,
@@ -46,7 +46,7 @@ impl Ending {
     }
 }
 
-/// Makes orphans the children of this process, as they are anyway of process 1.
+/// Makes orphans the children of this process, as they always are of process 1.
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(process::set_child_subreaper(Some(process::getpid()))?)
 }
@@ -56,10 +56,10 @@ pub fn adopts_orphans() -> bool {
 }
 
 impl Supervisor {
-    /// Returns when the command has ended. An error means that it did not start.
+    /// Runs the command, and returns when it has ended. An error means that it did not start.
     pub fn run(&self, command: &mut Command, mut tell: impl FnMut(Event)) -> io::Result<Ending> {
         let terminal = Terminal::find();
-        // A job in the background must not take the terminal from the one in front.
+        // A background job must not take the terminal from the foreground job.
         let lent = terminal.filter(|terminal| terminal.is_ours());
         let started = self.relay.prepare(command.process_group(0), lent).spawn();
         let child = Pid::from_child(&started.inspect_err(|_| lent.into_iter().for_each(Terminal::take))?);
@@ -84,14 +84,15 @@ impl Supervisor {
         }
     }
 
-    /// Collects every process that has ended. One SIGCHLD may stand for many.
+    /// Reaps every process that has ended, since one SIGCHLD may stand for many. Returns the command's exit if it is
+    /// among them.
     fn reap(&self, child: Pid, job: Option<Terminal>, tell: &mut impl FnMut(Event)) -> Option<Ending> {
         let mut ending = None;
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
             match (status.stopping_signal(), job) {
                 (Some(signal @ (libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)), Some(terminal)) if pid == child => {
                     self.relay.stop_own_group(signal);
-                    // No shell took the terminal meanwhile, so none will ever say `fg`.
+                    // No shell took the terminal in the meantime, so no `fg` will ever resume the command.
                     if terminal.belongs_to(child) {
                         resume(child, terminal);
                     }
@@ -109,6 +110,6 @@ fn resume(child: Pid, terminal: Terminal) {
     if terminal.is_ours() {
         terminal.give_to(child);
     }
-    // It fails only if the whole group has ended, which the next `wait` tells.
+    // This fails only if the whole group has ended, which the next `wait` reports.
     let _ = relay::send(libc::SIGCONT, child, true);
 }

@@ -1,4 +1,4 @@
-//! A second boxhome, which root starts to do one job as the user. Both ends are here.
+//! Starting a worker, which is a second boxhome that root runs to do one job as the user, and the worker's first steps.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -18,7 +18,7 @@ use crate::identity;
 pub const ARGUMENT: &str = "--worker";
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
-/// With pipes on its standard input and output.
+/// Starts a worker for `user`, with pipes on its standard input and output.
 pub fn spawn(program: &Path, user: &Credentials) -> io::Result<Child> {
     let ids = [user.uid.0, user.gid.0].into_iter().chain(user.groups.iter().map(|gid| gid.0));
     Command::new(program)
@@ -34,20 +34,21 @@ pub fn spawn(program: &Path, user: &Credentials) -> io::Result<Child> {
 
 /// Sends `request` to a new worker, and returns at most `limit` bytes of its reply.
 ///
-/// A signal that would end this process is passed on first, so that the worker has tidied up by then.
+/// A signal that would end this process is passed on first, so that the worker cleans up before this process ends.
 pub fn ask(program: &Path, user: &Credentials, request: &[u8], limit: usize) -> io::Result<Vec<u8>> {
     let held = signals::Held::new();
     let mut child = spawn(program, user)?;
     let reply = exchange(&mut child, request, limit, &held);
-    // Without CAP_KILL a stopped worker cannot be ended, and is left behind and not waited for.
+    // Without CAP_KILL a stopped worker cannot be killed. It is then left behind, because a wait would hang.
     if reply.is_ok() || child.kill().is_ok() {
-        // The reply is whole or it is not; the status adds nothing, and is lost if SIGCHLD is ignored.
+        // The exit status says nothing that the reply does not, and is lost if SIGCHLD is ignored.
         let _ = child.wait();
     }
     reply
 }
 
-/// Never blocks for longer than a tick: the user may stop a process of their own uid at any moment.
+/// Writes the request and reads the reply. No call blocks for longer than `POLL_INTERVAL`, because the user may stop a
+/// process of their own uid at any moment.
 fn exchange(child: &mut Child, mut request: &[u8], limit: usize, held: &signals::Held) -> io::Result<Vec<u8>> {
     let pid = Pid::from_child(child);
     let (Some(mut input), Some(mut output)) = (child.stdin.take(), child.stdout.take()) else {
@@ -74,7 +75,7 @@ fn exchange(child: &mut Child, mut request: &[u8], limit: usize, held: &signals:
             request = match input.write(request) {
                 Ok(size) => &request[size..],
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => request,
-                // A worker that could not drop has not read this, and says why in its reply.
+                // A worker that could not drop its privileges does not read the request, and says why in its reply.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => &[],
                 Err(error) => return Err(error),
             };
@@ -88,7 +89,7 @@ fn exchange(child: &mut Child, mut request: &[u8], limit: usize, held: &signals:
     }
 }
 
-/// Makes this new process the worker that `ids` describe. Nothing else may have been done in it yet.
+/// Turns this new process into the worker that `ids` describe. It must be the first thing that the process does.
 pub fn begin(ids: impl Iterator<Item = OsString>) -> io::Result<()> {
     let number = |id: OsString| id.to_str()?.parse().ok().filter(|&id| id != u32::MAX);
     let ids: Option<Vec<u32>> = ids.map(number).collect();
@@ -96,14 +97,14 @@ pub fn begin(ids: impl Iterator<Item = OsString>) -> io::Result<()> {
         return Err(io::Error::other("a worker takes a uid, a gid and groups"));
     };
     startup::close_inherited_descriptors()?;
-    // Root's terminal is one of its descriptors in all but name.
+    // The controlling terminal would give access to root's terminal, just as a descriptor would.
     startup::leave_session()?;
     identity::drop_to(Uid(*uid), Gid(*gid), &groups.iter().copied().map(Gid).collect::<Vec<_>>())?;
-    // A change of ids clears this, so it comes after.
+    // A change of ids clears the parent-death signal, so it is set afterwards.
     #[cfg(target_os = "linux")]
     process::set_parent_process_death_signal(Some(Signal::TERM))?;
     signals::release_inherited();
-    // It was started through /proc/self/exe, and `ps` would call it "exe".
+    // The worker was started through /proc/self/exe, and `ps` would call it "exe".
     #[cfg(target_os = "linux")]
     rustix::thread::set_name(c"boxhome")?;
     Ok(())

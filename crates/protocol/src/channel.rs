@@ -1,6 +1,6 @@
 //! A connection to another process: bytes and frames in both directions, with a deadline, on one thread.
 //!
-//! While it waits to write it also reads, so two sides that both have much to say never wait for each other.
+//! A channel keeps reading while it waits to write, so two sides that both have much to send cannot deadlock.
 
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
@@ -17,31 +17,32 @@ use serde::de::DeserializeOwned;
 use crate::frame::{self, GREETING};
 use crate::turns::{self, Courier, Fetched, ThroughRelay};
 
-/// For a report. The frames of a stream are held to much less.
+/// The size limit for a frame that holds a report. The frames of a copy stream have a much lower limit.
 pub const MOST_FRAME_BYTES: usize = 16 << 20;
 const BURST_BYTES: usize = 256 * 1024;
-/// More than the answers to all open offers, which is the most that a sender is ever sent unasked.
+/// How much is read ahead while waiting to write. It exceeds the replies to all outstanding offers, which is the most
+/// that a sender can receive while it is still writing.
 pub const MOST_READ_AHEAD: usize = 2 << 20;
 const MOST_COMPLAINT_BYTES: usize = 2048;
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Channel {
-    /// Who is at the other end, for messages.
+    /// A description of the other side, for error messages.
     pub peer: String,
     pub deadline: Option<Instant>,
-    /// A child that its own user may stop at any moment, which must not stop this process too.
+    /// A child process to check for being stopped. Its user can stop it at any time, which must not hang this process.
     pub watched: Option<Pid>,
-    /// Each is `None` once it has ended.
+    /// Each of the three descriptors becomes `None` once it is closed.
     input: Option<OwnedFd>,
     output: Option<OwnedFd>,
     errors: Option<OwnedFd>,
-    /// In place of those three, where the sides take turns. It is `None` too once its input has ended.
+    /// Replaces the three descriptors in a half-duplex channel. It becomes `None` once its input has ended.
     courier: Option<Box<dyn Courier>>,
     inbox: Vec<u8>,
     used: usize,
     outbox: Vec<u8>,
-    /// The end of what came on `errors`.
+    /// The last bytes that arrived on `stderr`.
     complaint: Vec<u8>,
 }
 
@@ -52,7 +53,7 @@ impl Channel {
         }
         #[cfg(target_os = "linux")]
         for end in [&input, &output] {
-            // It may be no pipe, or the user's share of pipe memory may be spent.
+            // This fails harmlessly if the descriptor is not a pipe, or if the user's pipe memory is used up.
             let _ = rustix::pipe::fcntl_setpipe_size(end, 4 * BURST_BYTES);
         }
         Ok(Self { peer, input: Some(input), output: Some(output), errors, ..Self::default() })
@@ -62,7 +63,8 @@ impl Channel {
         Self { peer, courier: Some(courier), ..Self::default() }
     }
 
-    /// Whether each wait for an answer costs a request, so that a side should first say all that it can.
+    /// Whether each wait for a reply costs a network request, so that a side should send all that it can before
+    /// waiting.
     pub fn takes_turns(&self) -> bool {
         self.courier.is_some()
     }
@@ -71,7 +73,7 @@ impl Channel {
         self.outbox.extend(GREETING);
     }
 
-    /// A relay greets in its own way, and from then on the sides take turns.
+    /// Reads and checks the other side's greeting. A relay's greeting switches the channel to half-duplex mode.
     pub fn expect_greeting(&mut self) -> io::Result<()> {
         let mut greeting = [0; GREETING.len()];
         self.read_exact(&mut greeting)?;
@@ -83,7 +85,7 @@ impl Channel {
         Ok(())
     }
 
-    /// Queues one frame: the message, and then `tail` as it is.
+    /// Queues one frame: the encoded message, followed by the raw `payload`.
     pub fn send(&mut self, message: &impl Serialize, tail: &[u8]) -> io::Result<()> {
         let start = self.outbox.len();
         self.outbox.extend([0; 4]);
@@ -94,11 +96,12 @@ impl Channel {
         if self.outbox.len() >= BURST_BYTES { self.flush() } else { Ok(()) }
     }
 
+    /// Sends one frame without a payload, and flushes.
     pub fn tell(&mut self, message: &impl Serialize) -> io::Result<()> {
         self.send(message, &[]).and_then(|()| self.flush())
     }
 
-    /// The next frame's message and tail.
+    /// Receives the next frame, of at most `limit` bytes, and returns its message and payload.
     pub fn receive_within<T: DeserializeOwned>(&mut self, limit: usize) -> io::Result<(T, &[u8])> {
         let mut length = [0; 4];
         self.read_exact(&mut length)?;
@@ -115,7 +118,7 @@ impl Channel {
         Ok(self.receive_within(MOST_FRAME_BYTES)?.0)
     }
 
-    /// Whether something has arrived. It does not wait.
+    /// Whether input is available or has ended. This does not block.
     pub fn has_news(&mut self) -> bool {
         self.used < self.inbox.len() || (!self.takes_turns() && self.take_in().unwrap_or(true))
     }
@@ -128,7 +131,7 @@ impl Channel {
         self.time_left().is_err()
     }
 
-    /// Sends what is queued, and lets the other side see the end of its input.
+    /// Flushes and closes the output, so that the other side sees the end of its input.
     pub fn close_output(&mut self) -> io::Result<()> {
         let flushed = self.flush();
         self.output = None;
@@ -136,14 +139,14 @@ impl Channel {
         flushed
     }
 
-    /// Waits, up to the deadline, for the other side to close its output, and discards what it still says.
+    /// Discards input until the other side closes its output or the deadline passes.
     pub fn drain(&mut self) -> io::Result<()> {
         io::copy(self, &mut io::sink())?;
         self.take_complaints();
         Ok(())
     }
 
-    /// The last words on the other side's standard error, as one line that is fit for a terminal.
+    /// Returns the end of the other side's standard error, as one line that is safe to print in a terminal.
     pub fn complaint(&mut self) -> String {
         self.take_complaints();
         let mut line = String::from_utf8_lossy(&self.complaint).split_whitespace().collect::<Vec<_>>().join(" ");
@@ -151,7 +154,7 @@ impl Channel {
         line
     }
 
-    /// The error for a connection that failed after it was made.
+    /// Converts an I/O error on an established connection to the error that is reported.
     pub fn lost(&mut self, error: &io::Error) -> Error {
         if let Some(known) = error.get_ref().and_then(|inner| inner.downcast_ref::<Error>()) {
             return known.clone();
@@ -170,10 +173,10 @@ impl Channel {
         }
     }
 
-    /// Returns whether `wanted` bytes are at hand, or else the input has ended.
+    /// Reads until `wanted` bytes are buffered. Returns false if the input ends first.
     fn fill(&mut self, wanted: usize) -> io::Result<bool> {
         while self.inbox.len() - self.used < wanted && !self.has_ended() {
-            // A side that has stopped listening may still have said why.
+            // A side that has stopped reading may still have sent the reason, so a broken pipe is not fatal here.
             if let Err(error) = self.flush()
                 && error.kind() != io::ErrorKind::BrokenPipe
             {
@@ -186,7 +189,7 @@ impl Channel {
         Ok(self.inbox.len() - self.used >= wanted)
     }
 
-    /// One read, which waits only for a courier. Returns whether anything came, or the end did.
+    /// Reads once, blocking only in a half-duplex channel. Returns whether data or the end of input arrived.
     fn take_in(&mut self) -> io::Result<bool> {
         self.time_left()?;
         self.inbox.drain(..std::mem::take(&mut self.used));
@@ -262,7 +265,7 @@ impl Write for Channel {
         Ok(length)
     }
 
-    /// After a failure, nothing more is sent: the other side would take it for the rest of a frame.
+    /// After a failure the output is closed, because the other side would take more bytes for the rest of a frame.
     fn flush(&mut self) -> io::Result<()> {
         let mut sent = 0;
         let mut send_all = || {

@@ -1,4 +1,4 @@
-//! A running client, such as `docker exec`, and the channel through it.
+//! A running client process, such as `docker exec`, and the channel over its standard streams.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -13,12 +13,12 @@ use rustix::process::{Pid, Signal};
 
 use crate::channel::{Channel, MOST_FRAME_BYTES};
 
-/// How long a client may take to end, once its input has.
+/// How long a client may take to exit after its input is closed.
 pub const GRACE: Duration = Duration::from_secs(5);
 
 pub struct Client {
     pub channel: Channel,
-    /// `None` once it has been waited for.
+    /// `None` once the process has been waited for.
     child: Option<Child>,
     has_own_group: bool,
 }
@@ -32,7 +32,7 @@ impl Client {
         })
     }
 
-    /// For a channel that no process of this machine is behind.
+    /// Wraps a channel that has no local process behind it, as for a cloud box.
     pub fn over(channel: Channel) -> Self {
         Self { channel, child: None, has_own_group: false }
     }
@@ -40,7 +40,8 @@ impl Client {
     pub fn spawn(argv: &[impl AsRef<OsStr>], peer: String, deadline: Option<Instant>) -> io::Result<Self> {
         let mut command = Command::new(&argv[0]);
         command.args(&argv[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // A group can be ended with all that a wrapper script started, but cannot ask a terminal for a password.
+        // With its own process group, the client can be killed together with whatever a wrapper script started. But it
+        // could not prompt for a password, so it gets one only if there is no terminal.
         let has_own_group = deadline.is_some() && File::open("/dev/tty").is_err();
         if has_own_group {
             command.process_group(0);
@@ -53,7 +54,7 @@ impl Client {
         Ok(Self { channel, child: Some(child), has_own_group })
     }
 
-    /// All that a client prints, if it succeeds.
+    /// Waits for the client to succeed, and returns its standard output.
     pub fn output(mut self) -> Result<Vec<u8>, Error> {
         let mut output = Vec::new();
         let read = self
@@ -68,16 +69,16 @@ impl Client {
         Err(ErrorCode::Unreachable.for_now(format!("cannot reach {}: {complaint}", self.channel.peer)))
     }
 
-    /// Closes its input, and returns its exit status. One that does not end by itself is killed.
+    /// Closes the client's input and returns its exit status. A client that does not exit in time is killed.
     pub fn end(&mut self) -> Option<i32> {
         if self.channel.takes_turns() {
-            // The courier delivers what is left when it is dropped.
+            // Closing the output makes the transport deliver the remaining bytes when it is dropped.
             let _ = self.channel.close_output();
         }
         let mut child = self.child.take()?;
         let deadline = self.channel.deadline.into_iter().fold(Instant::now() + GRACE, Instant::min);
         self.channel.deadline = Some(deadline);
-        // Whatever goes wrong here, the kill below ends it.
+        // Errors are ignored, because the client is killed below if it does not exit.
         let _ = self.channel.close_output();
         let _ = self.channel.drain();
         loop {
@@ -90,7 +91,7 @@ impl Client {
         }
         let pid = Pid::from_child(&child);
         let kill = if self.has_own_group { rustix::process::kill_process_group } else { rustix::process::kill_process };
-        // One that is root's, behind sudo, cannot be killed and is not waited for.
+        // A client that runs as root under sudo cannot be killed, so it is not waited for.
         kill(pid, Signal::KILL).ok().and_then(|()| child.wait().ok()).and(None)
     }
 }

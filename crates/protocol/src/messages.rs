@@ -12,9 +12,9 @@ pub const MOST_IN_LIST: usize = 1_000_000;
 pub const MOST_BYTES_IN_LIST: usize = 256 << 20;
 const BATCH_BYTES: usize = 256 * 1024;
 
-/// Each message is a `Result`, so that either end can give up in place of any answer.
+/// Each message is sent as a `Result`, so that either side can send an error in place of any reply.
 impl Channel {
-    /// It is sent with the next message that is waited for.
+    /// Queues a message. It is sent at the latest when this side next waits for input.
     pub fn say(&mut self, message: &impl Serialize) -> Result<(), Error> {
         self.send(&Ok::<_, ()>(message), &[]).map_err(|error| self.lost(&error))
     }
@@ -31,7 +31,7 @@ impl Channel {
         })
     }
 
-    /// Findings from a side that is not written to, so that no command is made of them.
+    /// Receives faults from a side that is only read from. Their actions are dropped, so none can become a command.
     pub fn hear_faults(&mut self) -> Result<Vec<Fault>, Error> {
         let harmless = |mut fault: Fault| {
             fault.defuse();
@@ -40,7 +40,7 @@ impl Channel {
         Ok(self.hear::<Vec<Fault>>()?.into_iter().map(harmless).collect())
     }
 
-    /// In frames of bounded size, the last of them empty.
+    /// Queues a list in frames of bounded size, followed by an empty frame.
     pub fn say_list<T: Serialize>(&mut self, list: impl IntoIterator<Item = T>) -> Result<(), Error> {
         let (mut list, mut batch) = (list.into_iter(), Vec::new());
         loop {
@@ -78,7 +78,7 @@ impl Channel {
         hear().map_err(|error| self.lost(&error)).map(|()| list)
     }
 
-    /// The error for an answer that is well formed, and cannot be true.
+    /// Returns the error for a reply that is well formed but cannot be true.
     pub fn untrue(&mut self, what: &str) -> Error {
         self.lost(&io::Error::other(what))
     }

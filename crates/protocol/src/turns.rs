@@ -1,6 +1,7 @@
-//! A channel that is no pipe: what one side says is held back until it waits for the other.
+//! Half-duplex channels, for boxes that offer requests but no pipe. A side's output is buffered until it waits for
+//! input.
 //!
-//! Only a side itself knows that it is waiting and not working, so a helper tells its relay.
+//! Only a process itself knows whether it is waiting or working, so a helper tells its relay when it waits.
 
 use std::io;
 
@@ -9,38 +10,38 @@ use serde::{Deserialize, Serialize};
 use crate::channel::Channel;
 use crate::frame::VERSION;
 
-/// A relay's, in place of the host's.
+/// The greeting that a relay sends to its helper, in place of the host's greeting.
 pub const GREETING: [u8; 8] = [b'b', b'o', b'x', b't', b'u', b'r', b'n', VERSION];
-/// Between a helper and its relay, bytes move in pieces of at most this size.
+/// The largest payload of a frame between a helper and its relay.
 pub const PIECE_BYTES: usize = 1 << 20;
 pub const MOST_SAID_BYTES: usize = PIECE_BYTES + 1;
 
-/// What carries the bytes of such a channel.
+/// The transport of a half-duplex channel.
 pub trait Courier: Send {
-    /// They may be held back until the next `fetch`.
+    /// Sends bytes. They may be buffered until the next `fetch`.
     fn send(&mut self, bytes: &[u8]) -> io::Result<()>;
-    /// Lets the other side see the end of its input, by the next `fetch`.
+    /// Closes the output. The other side sees the end of its input by the next `fetch` at the latest.
     fn close_output(&mut self);
-    /// Waits for the other side, and appends what it says.
+    /// Waits for the other side, and appends the bytes that it sent to `buffer`.
     fn fetch(&mut self, inbox: &mut Vec<u8>) -> io::Result<Fetched>;
 }
 
 pub enum Fetched {
     Some,
-    /// The other side has ended, with these words on its standard error.
+    /// The other side has exited. Holds the end of its standard error.
     Last(String),
 }
 
-/// From a helper to its relay.
+/// A message from a helper to its relay.
 #[derive(Serialize, Deserialize)]
 pub enum Said {
-    /// They are the frame's tail.
+    /// The frame's payload is output for the host.
     Bytes,
-    /// It has read all that it was given. The answer is a frame with nothing but a tail.
+    /// The helper has read all its input and waits for more. The relay replies with a frame that has only a payload.
     Waiting,
 }
 
-/// The helper's end, over the pipes to its relay.
+/// A helper's transport, over the pipes to its relay.
 pub(super) struct ThroughRelay(pub Channel);
 
 impl Courier for ThroughRelay {
@@ -50,7 +51,7 @@ impl Courier for ThroughRelay {
     }
 
     fn close_output(&mut self) {
-        // Nothing is queued, so there is nothing that could fail to be sent.
+        // Nothing is queued, so the flush cannot fail.
         let _ = self.0.close_output();
     }
 

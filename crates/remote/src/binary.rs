@@ -1,4 +1,4 @@
-//! The boxhome to send to a box that has none: this one, or a build for the box's machine that lies beside it.
+//! The boxhome binary to upload to a box that has none: this one, or a sibling built for the box's architecture.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
@@ -14,10 +14,10 @@ use crate::shell::{self, Line};
 
 const SCRIPT: &str = include_str!("scripts/helper.sh");
 const MOST_BYTES: u64 = 512 << 20;
-/// As `uname -m` names them, each with its number in an ELF header.
+/// The supported architectures, as `uname -m` prints them, each with its `e_machine` number in an ELF header.
 const MACHINES: [(&str, u16); 2] = [("x86_64", 62), ("aarch64", 183)];
 
-/// It is read when the first box is on its way, and once for all boxes.
+/// The builds that can be uploaded. They are read while the first box is connecting, and only once for all boxes.
 pub struct Binary {
     path: PathBuf,
     has_siblings: bool,
@@ -27,7 +27,7 @@ pub struct Binary {
 struct Build {
     bytes: Vec<u8>,
     hash: String,
-    /// Empty for what is no ELF file, which any box may try.
+    /// The architecture. Empty if the file is not ELF, in which case any box may try to run it.
     machine: &'static str,
 }
 
@@ -59,7 +59,7 @@ impl Binary {
         Self { path, has_siblings: true, builds: OnceLock::new() }
     }
 
-    /// One that `--helper` names has to be there, also if no box will need it.
+    /// The binary that `--helper` names. It must be readable even if no box turns out to need it.
     pub fn named(path: &Path) -> Result<Self, Error> {
         let binary = Self { has_siblings: false, ..Self::installed_at(path.into()) };
         if let Err(error) = binary.load() {
@@ -74,8 +74,9 @@ impl Binary {
         Some(fs::canonicalize(&self.path).ok()?.parent()?.into()).filter(|_| self.has_siblings)
     }
 
-    /// At least one. A sibling takes the place of this binary, which may be linked against this machine's libraries.
-    /// One that a stranger put there, as in /tmp, would run as root in the box, and is passed over.
+    /// Reads the builds, of which there is at least one on success. A sibling for this architecture is preferred to
+    /// this binary, which may be dynamically linked. A sibling that another user put there, as in /tmp, is ignored,
+    /// because it would run as root in the box.
     pub(super) fn load(&self) -> Result<(), &io::Error> {
         let read = || {
             let folder = self.folder();
@@ -100,12 +101,12 @@ impl Binary {
         self.load().ok().and_then(|()| self.builds.get()?.as_deref().ok()).unwrap_or_default()
     }
 
-    /// `machine` is as the script has said it.
+    /// The build for `machine`, which the bootstrap script has reported.
     pub(super) fn bytes(&self, machine: &str) -> &[u8] {
         self.builds().iter().find(|build| build.machine == machine).map_or(&[], |build| &build.bytes)
     }
 
-    /// `steps` defines those that depend on the transport.
+    /// The bootstrap script. `steps` defines the shell functions that depend on the transport.
     pub(super) fn script(&self, steps: &str) -> String {
         let first = self.builds().first().map_or_else(|| "hash= size=0 machine=".into(), Build::variables);
         let choose =
@@ -114,7 +115,7 @@ impl Binary {
         format!("protocol={} {first}\n{others}{}{}", wire::VERSION, shell::bare(steps), shell::bare(SCRIPT))
     }
 
-    /// Why the script gave up, from its last line.
+    /// Explains why the bootstrap script failed, from its last line and its standard error.
     pub(super) fn excuse(&self, line: &Line, complaint: &str) -> String {
         let rest = text::shortened(line.rest());
         let said = if complaint.is_empty() { String::new() } else { format!(" ({complaint})") };

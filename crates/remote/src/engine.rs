@@ -1,4 +1,4 @@
-//! `docker:NAME` and `podman:NAME`, whose clients take the same arguments.
+//! The transport for `docker:NAME` and `podman:NAME`, whose clients take the same arguments.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -13,7 +13,7 @@ use tar_core::{EntryType, Header};
 use crate::login::Login;
 use crate::{Absence, ReadLogin, Route, Transport};
 
-/// An image may point these into the agent's folders, and root's shell would load what they name.
+/// These are cleared: an image may point them into the agent's directories, and root's shell would load those files.
 const LOADERS: [&str; 6] = ["BASH_ENV", "ENV", "GCONV_PATH", "LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD"];
 
 pub struct Container(pub String);
@@ -59,7 +59,7 @@ fn read_login(answer: &[u8]) -> Option<Login> {
     Some(Login::Container { user, groups: words(&host["GroupAdd"]), environment: words(&config["Env"]) })
 }
 
-/// Whether the container's own user has uid 0, under any name. A name that cannot be looked up counts as root's.
+/// Whether the container's default user has uid 0, under any name. A name that cannot be looked up counts as root.
 pub fn is_root(route: &Route, login: &Login) -> Result<bool, Error> {
     let Login::Container { user, .. } = login else { return Ok(true) };
     let name = user.split(':').next().unwrap_or_default();
@@ -71,7 +71,7 @@ pub fn is_root(route: &Route, login: &Login) -> Result<bool, Error> {
     Ok(accounts.by_name(name).is_none_or(|user| user.uid.is_root()))
 }
 
-/// Starts the client that prints a tar archive of a path in the container. Nothing in the container runs for this.
+/// Starts `docker cp`, which prints a tar archive of a path in the container. This runs nothing in the container.
 fn archive(route: &Route, path: &Path) -> Result<Client, Error> {
     let arguments = ["cp".into(), format!("{}:{}", route.name.name, path.display()), "-".into()];
     Client::start(&[&route.client, &arguments[..]].concat(), route.name.to_string(), route.deadline)
@@ -98,22 +98,22 @@ fn read_file(route: &Route, path: &str) -> Result<Option<Vec<u8>>, Error> {
     }
 }
 
-/// `user` is as `--user` takes it.
+/// Whether `user`, in the syntax of `docker --user`, is root by name or by number.
 pub fn names_root(user: &str) -> bool {
     let name = user.split(':').next().unwrap_or_default();
     matches!(name, "" | "root") || name.parse() == Ok(0)
 }
 
-/// Whether no one but root can change or replace a program, by any folder above it. `None` if it is missing.
+/// Whether only root can change or replace `program`, through any of its ancestors. `None` if it is missing.
 ///
-/// The engine's archive of a path begins with that path's own header.
-/// Podman's shows the container's user as every owner, so there the program runs as that user, even if that is root.
+/// The engine's archive of a path begins with that path's own header. Podman reports the container's user as the owner
+/// of everything, so there the program runs as that user, even if that is root.
 pub fn is_roots(route: &Route, program: &str) -> Result<Option<bool>, Error> {
     for (depth, path) in Path::new(program).ancestors().enumerate() {
         let mut client = archive(route, path)?;
         let mut block = [0; size_of::<Header>()];
         let read = client.channel.read_exact(&mut block);
-        // The rest may be the whole filesystem.
+        // Do not wait for the rest of the archive, which may be the whole filesystem.
         client.channel.deadline = Some(Instant::now());
         let header = Header::from_bytes(&block);
         let is_closed = || Some(header.uid().ok()? == 0 && header.mode().ok()? & 0o022 == 0);
@@ -129,7 +129,7 @@ pub fn is_roots(route: &Route, program: &str) -> Result<Option<bool>, Error> {
     Ok(Some(true))
 }
 
-/// The variables to give a cloud's command, in JSON.
+/// The JSON environment for a cloud command, which clears the loader variables if the command runs as root.
 pub fn without_loaders(is_root: bool) -> Value {
     Value::Object(LOADERS.iter().filter(|_| is_root).map(|&name| (name.into(), "".into())).collect())
 }

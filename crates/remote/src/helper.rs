@@ -1,4 +1,4 @@
-//! Starting a boxhome in a box: its own, one that was sent before, or one that is sent now.
+//! Starts a helper in a box: the box's own boxhome, one that was uploaded before, or one that is uploaded now.
 
 use std::io::{self, Write};
 
@@ -11,29 +11,29 @@ use crate::place::BoxName;
 use crate::shell::Shell;
 use crate::{Route, engine};
 
-/// The only argument of a helper.
+/// The argument that makes boxhome run as a helper.
 pub const ARGUMENT: &str = "--serve";
-/// The only argument of a boxhome that is to print its protocol's version.
+/// The argument that makes boxhome print its protocol version.
 pub const QUESTION: &str = "--protocol";
 const THROUGH_A_PIPE: &str = include_str!("scripts/pipe.sh");
-/// Where a box without a shell may have one.
+/// Where boxhome may be installed in a box that has no shell.
 const PLACES: [&str; 3] = ["/usr/local/bin/boxhome", "/usr/bin/boxhome", "/boxhome"];
 
 pub enum Started {
-    /// It has greeted. The login is known where it runs under sudo.
+    /// The helper has sent its greeting. The login is set if the helper runs under sudo.
     Helper(Box<Client>, Option<Login>),
-    /// Why none can run.
+    /// No helper can run, for this reason.
     Nothing(String),
 }
 
 impl Binary {
-    /// `user` is as for [`Shell::open`].
+    /// Starts a helper through the box's shell. `user` is as for [`Shell::open`].
     pub fn start(&self, route: &Route, user: Option<&str>) -> Result<Started, Error> {
         let Some((mut shell, mut line)) = Shell::open(route, user, || self.script(THROUGH_A_PIPE).into())? else {
             return without_a_shell(route, user);
         };
         if line.0 == "send" {
-            // A box that has run out of room says so.
+            // If the write fails because the box is full, the script's next line reports it.
             let _ = shell.client.channel.write_all(self.bytes(&line.rest()));
             line = shell.hear().map_err(|error| shell.client.channel.lost(&error))?;
         }
@@ -45,7 +45,8 @@ impl Binary {
     }
 }
 
-/// No script can look at the program first, so an engine is asked for root only where it shows the program to be root's.
+/// Runs an installed boxhome directly. No script can inspect the program first, so it runs as root only if the
+/// container engine shows that root alone controls it.
 fn without_a_shell(route: &Route, user: Option<&str>) -> Result<Started, Error> {
     let may_ask_for_root = route.can_choose_user() && (!route.no_root || user.is_none_or(engine::names_root));
     for place in PLACES {
@@ -53,7 +54,7 @@ fn without_a_shell(route: &Route, user: Option<&str>) -> Result<Started, Error> 
             None => user,
             Some(None) => continue,
             Some(Some(true)) => user.or((!route.no_root).then_some("0")),
-            // A user that is named here is the program's own wish.
+            // A `user` at this point was requested by the untrusted program itself, so it is not granted.
             Some(Some(false)) if user.is_none() && !engine::is_root(route, &route.inquire()()?)? => None,
             Some(Some(false)) => {
                 return Ok(Started::Nothing(format!(
@@ -73,7 +74,7 @@ fn without_a_shell(route: &Route, user: Option<&str>) -> Result<Started, Error> 
     ))
 }
 
-/// For a request that only a helper can carry out.
+/// The error for a request that needs a helper, in a box where none can run.
 pub fn missing(route: &Route, why: &str) -> Error {
     missing_in(&route.name, why)
 }

@@ -1,4 +1,4 @@
-//! `k8s:[NAMESPACE/]POD[/CONTAINER]`, and the pods that a selector finds.
+//! The transport for `k8s:[NAMESPACE/]POD[/CONTAINER]`, and the lookup of pods by label.
 
 use std::time::Instant;
 
@@ -51,7 +51,7 @@ impl Transport for Pod {
     }
 }
 
-/// The pods with these labels, but for those that have ended or are being deleted.
+/// Lists the pods that match `selector`, except those that have ended or are being deleted.
 pub fn select(
     selector: &str,
     namespace: &str,

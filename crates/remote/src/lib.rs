@@ -1,10 +1,10 @@
-//! Reaching a box through the user's own client, with its configuration and credentials. A transport carries bytes
-//! and nothing else.
+//! Reaches a box through the user's own client, such as `docker` or `ssh`, with its configuration and credentials. A
+//! transport only carries bytes.
 //!
-//! The only command line that a transport ever carries is `/bin/sh`, or the path of a boxhome. Scripts and names go
-//! through standard input, so it does not matter whether a transport passes an argv on or joins it for a shell.
+//! The only command that a transport runs is `/bin/sh` or the path of a boxhome. Scripts and file names go through
+//! standard input, so it does not matter whether the client passes on an argv or joins it for a shell.
 //!
-//! A cloud has no such pipe. There, [`cloud`] and [`relay`] make one out of requests.
+//! A cloud offers no byte stream, so [`cloud`] and [`relay`] build one out of API requests.
 
 mod binary;
 pub mod cloud;
@@ -30,18 +30,19 @@ pub use self::connection::Connection;
 pub use self::login::Login;
 use crate::place::{BoxName, Scheme};
 
+/// How one kind of client is told to run a command in a box.
 trait Transport: Send + Sync {
-    /// What stands between the client and the command. Only a transport that can choose is given a user.
+    /// The arguments between the client's name and the command. `user` is given only if [`Self::can_choose_user`].
     fn arguments(&self, user: Option<&str>) -> Vec<String>;
 
-    /// Why a client that ended so did not get into the box, if it tells.
+    /// Tells from the client's exit status and standard error why it did not reach the box, if that is the case.
     fn absence(&self, status: Option<i32>, complaint: &str) -> Option<Absence>;
 
     fn can_choose_user(&self) -> bool {
         false
     }
 
-    /// The client's arguments that ask who the box's own user is, and how to read the answer.
+    /// The client arguments that look up the box's default user, and the parser for their output.
     fn inquiry(&self) -> Option<(Vec<String>, ReadLogin)> {
         None
     }
@@ -56,20 +57,20 @@ enum Absence {
     NoWay,
 }
 
-/// The way to one box.
+/// Everything that is needed to connect to one box.
 pub struct Route {
     pub name: BoxName,
     pub no_root: bool,
-    /// The `--rsh` that the client came from.
+    /// The `--rsh` value, if it applies to this box.
     pub rsh: Option<String>,
-    /// Set where there is no pipe, and then the client is not used.
+    /// Set for a cloud box, for which `client` and `transport` are not used.
     pub cloud: Option<cloud::Access>,
     client: Vec<String>,
     transport: Box<dyn Transport>,
     deadline: Option<Instant>,
 }
 
-/// The client's program and its first arguments. `--rsh` is for `cmd:` boxes, and for the others if there is none.
+/// The client's program and its first arguments: the words of `rsh`, or else the scheme's default client.
 pub fn client_for(scheme: Scheme, rsh: Option<&str>) -> Result<Vec<String>, Error> {
     let usual = match scheme {
         Scheme::Docker => Some("docker"),
@@ -87,7 +88,7 @@ pub fn client_for(scheme: Scheme, rsh: Option<&str>) -> Result<Vec<String>, Erro
 }
 
 impl Route {
-    /// `all` are the boxes of the request.
+    /// `all` lists the request's boxes. If any is a `cmd:` box, `--rsh` applies only to those.
     pub fn new(name: &BoxName, connection: &Connection, all: &[BoxName]) -> Result<Self, Error> {
         let cloud = cloud::Access::new(name, connection)?;
         let is_for_others = !name.is_command() && all.iter().any(BoxName::is_command);
@@ -102,7 +103,7 @@ impl Route {
         Ok(Self { name: name.clone(), no_root: connection.no_root, rsh, cloud, client, transport, deadline: None })
     }
 
-    /// Whether there is a command line that runs a command there.
+    /// Whether the box is reached through a client process, and not through a cloud API.
     pub fn is_pipe(&self) -> bool {
         self.cloud.is_none()
     }
@@ -111,17 +112,17 @@ impl Route {
         self.cloud.as_ref()?.adapter()
     }
 
-    /// Starts the time that the box is allowed.
+    /// Starts the clock for `--timeout`.
     pub fn begin(&mut self, connection: &Connection) {
         self.deadline = connection.timeout.and_then(|time| Instant::now().checked_add(time));
     }
 
-    /// When that time ends.
+    /// When `--timeout` expires.
     pub fn deadline(&self) -> Option<Instant> {
         self.deadline
     }
 
-    /// Looks the client up once, with `find`, if it is named without a path.
+    /// Replaces the client's name with the path that `find` returns, unless it is a path already.
     pub fn resolve_client(&mut self, find: impl FnOnce(&str) -> Option<String>) -> Result<(), Error> {
         let Some(program) = self.client.first_mut().filter(|program| !program.contains('/')) else { return Ok(()) };
         *program = find(program).ok_or_else(|| {
@@ -138,7 +139,7 @@ impl Route {
         self.transport.can_choose_user()
     }
 
-    /// The argv that runs a command there. Its words must mean the same to a shell.
+    /// The argv that runs `command` in the box. Its words must need no quoting, as the client may pass them to a shell.
     pub fn argv(&self, user: Option<&str>, command: &[&str]) -> Vec<String> {
         let arguments = self.transport.arguments(user.filter(|_| self.can_choose_user()));
         self.client.iter().cloned().chain(arguments).chain(command.iter().map(|&word| word.into())).collect()
@@ -151,7 +152,7 @@ impl Route {
         Client::start(&self.argv(user, command), self.name.to_string(), self.deadline)
     }
 
-    /// Begins to ask who the box's own user is. The answer is fetched later, so that it costs no time.
+    /// Starts looking up the box's default user. The returned function waits for the result, so other work can overlap.
     pub fn inquire(&self) -> impl FnOnce() -> Result<Login, Error> + use<> {
         let start = |(arguments, read): (Vec<String>, ReadLogin)| {
             (Client::start(&[self.client.clone(), arguments].concat(), self.name.to_string(), self.deadline), read)

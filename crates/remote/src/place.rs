@@ -1,4 +1,4 @@
-//! Boxes and paths, as a command line names them.
+//! Parses the `BOX` and `[BOX:]PATH` operands of a command line.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use boxhome_fs::last_component;
 use boxhome_fs::{Error, ErrorCode, RelPath, escape, is_printable, quote};
 
+/// The part of a box's name before the colon, which selects the transport.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
     Docker,
@@ -18,7 +19,7 @@ pub enum Scheme {
     Cloud(Cloud),
 }
 
-/// A provider that runs commands and stores files, and has no pipe.
+/// A provider whose API runs commands and stores files, but offers no byte stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cloud {
     E2b,
@@ -41,17 +42,18 @@ const SCHEMES: [(&str, Scheme); 9] = [
 const FORMS: &str = "docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER], e2b:ID, \
                      daytona:ID, vercel:NAME, adapter:NAME or cmd:NAME";
 
-/// It displays as it is typed.
+/// A box, such as `docker:dev`. It is displayed as it would be typed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BoxName {
     pub scheme: Scheme,
-    /// Printable, and never taken for an option by the program that it is handed to.
+    /// The name is printable, and cannot be mistaken for an option by the client that it is passed to.
     pub name: String,
 }
 
+/// A path on this machine or in a box.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
-    /// `None` is this machine.
+    /// `None` means this machine.
     pub inside: Option<BoxName>,
     pub path: PathBuf,
 }
@@ -62,7 +64,7 @@ fn split_scheme(text: &[u8]) -> Option<(Scheme, &[u8])> {
     known.map(|&(_, scheme)| (scheme, &rest[1..]))
 }
 
-/// The first colon that is not in the brackets of an IPv6 address.
+/// The index of the first colon that is not in the brackets of an IPv6 address.
 fn end_of_name(text: &[u8]) -> Option<usize> {
     let mut depth = 0;
     text.iter().position(|&byte| {
@@ -71,7 +73,7 @@ fn end_of_name(text: &[u8]) -> Option<usize> {
     })
 }
 
-/// What was likely meant by a box or a `BOX:PATH` that has no known scheme, as a word for a shell.
+/// Guesses what was meant by a `BOX` or `BOX:PATH` without a known scheme, and quotes it for a shell.
 fn with_scheme(text: &OsStr) -> String {
     let typed = text.to_string_lossy();
     let (word, rest) = typed.split_once(':').unwrap_or((&typed, ""));
@@ -82,7 +84,8 @@ fn with_scheme(text: &OsStr) -> String {
     }
 }
 
-/// `doctor` and `fix` take a box by `--box`. As an operand it would pass for a missing path, which is no fault.
+/// Fails if an operand of `doctor` or `fix` looks like a box, which needs `--box`. The operand would otherwise be taken
+/// for a missing path, and the check would pass.
 pub fn refuse_boxes_among(paths: &[PathBuf]) -> Result<(), Error> {
     let Some(path) = paths.iter().find(|path| split_scheme(path.as_os_str().as_bytes()).is_some()) else {
         return Ok(());
@@ -165,7 +168,7 @@ impl Place {
         Ok(Self { inside: Some(BoxName::new(scheme, &rest[..colon])?), path: OsStr::from_bytes(path).into() })
     }
 
-    /// What a source is called in the folder that it is copied into. Empty where it stands for its contents.
+    /// The name that a source gets in the directory that it is copied into. Empty if only its contents are copied.
     pub fn copied_name(&self) -> RelPath {
         match last_component(&self.path) {
             b"~" if self.inside.is_some() && self.path == Path::new("~") => RelPath::default(),

@@ -1,4 +1,4 @@
-//! `cmd:NAME`: any command that runs `PREFIX NAME ARGV…` in a box, with clean standard input and output.
+//! The transport for `cmd:NAME`: any command that runs `PREFIX NAME ARGV…` in a box and passes its streams unchanged.
 
 use crate::{Absence, Transport};
 

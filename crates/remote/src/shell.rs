@@ -1,6 +1,6 @@
-//! A shell in a box, which reads its scripts from standard input and answers in lines that begin `boxhome: `.
+//! Drives a shell in a box. It reads scripts from standard input, and answers in lines that begin with `boxhome: `.
 //!
-//! A shell may read ahead, so nothing is sent after a script until the script has spoken.
+//! A shell may read ahead, so nothing is sent after a script until that script has printed a line.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
@@ -14,16 +14,16 @@ use crate::login::Login;
 
 const PRELUDE: &str = include_str!("scripts/prelude.sh");
 const MARK: &[u8] = b"boxhome: ";
-/// For one line, and for all that a login script prints before one of ours.
+/// The limit on one line, together with whatever a login script prints before it.
 const MOST_NOISE_BYTES: u64 = 1 << 20;
 
 pub struct Shell {
     pub client: Client,
-    /// Set where it runs under sudo.
+    /// The original login, if the shell runs under sudo.
     pub login: Option<Login>,
 }
 
-/// One line of a script's: its first word, and the rest.
+/// One line of a script's output: its first word, and the rest.
 pub struct Line(pub String, pub Vec<u8>);
 
 impl Line {
@@ -32,13 +32,13 @@ impl Line {
     }
 }
 
-/// Any bytes as one word of a POSIX shell.
+/// Quotes any bytes as one word for a POSIX shell.
 pub fn word(text: impl AsRef<OsStr>) -> Vec<u8> {
     let parts: Vec<_> = text.as_ref().as_bytes().split(|&byte| byte == b'\'').collect();
     [b"'", &parts.join(&br"'\''"[..])[..], b"'"].concat()
 }
 
-/// The next line that is a script's.
+/// Reads the next line that begins with `boxhome: `, skipping all other output.
 pub fn hear(from: impl Read) -> io::Result<Line> {
     let (mut from, mut line, mut byte) = (from.take(MOST_NOISE_BYTES), Vec::new(), [0]);
     while from.read(&mut byte)? == 1 {
@@ -53,14 +53,14 @@ pub fn hear(from: impl Read) -> io::Result<Line> {
     Err(if from.limit() == 0 { io::Error::other("it prints without end") } else { io::ErrorKind::UnexpectedEof.into() })
 }
 
-/// Whether a client's failure says that the box was reached, and has no such program.
+/// Whether a client's failure shows that it reached the box, but `program` is not there.
 pub fn lacks(program: &str, status: Option<i32>, complaint: &str) -> bool {
     matches!(status, Some(126 | 127)) || complaint.contains(program)
 }
 
 impl Shell {
-    /// Runs a script, which `script` gives once the client is on its way, and returns its first line. With no `user`,
-    /// root is tried for, unless the route forbids that. `None` where the box has no shell.
+    /// Starts a shell, runs a script and returns its first line, or `None` if the box has no shell. `script` is called
+    /// while the client is starting. Without a `user`, the shell tries to be root unless the route forbids it.
     pub fn open(
         route: &Route,
         user: Option<&str>,
@@ -87,14 +87,14 @@ impl Shell {
         Ok(Some((shell, first)))
     }
 
-    /// For a shell that has just started.
+    /// Runs the first script of a new shell, and returns its first line.
     pub fn begin(&mut self, may_sudo: bool, script: &[u8]) -> io::Result<Line> {
         self.run(&[prelude(may_sudo).as_bytes(), script].concat())
     }
 
-    /// Returns the script's first line.
+    /// Runs a script and returns its first line.
     pub fn run(&mut self, script: &[u8]) -> io::Result<Line> {
-        // In braces it is read whole before any of it runs, and not run at all if it is cut.
+        // The braces make the shell read the whole script before running it, and run none of it if it is truncated.
         self.client.channel.write_all(&[b"{\n", script, b"\n}\n"].concat())?;
         self.hear()
     }
@@ -104,12 +104,12 @@ impl Shell {
     }
 }
 
-/// What every script begins with.
+/// The shell code that every script begins with.
 pub fn prelude(may_sudo: bool) -> String {
     format!("may_sudo={may_sudo}\n{}", bare(PRELUDE))
 }
 
-/// A script without its comments and indentation, which some shells would read a byte at a time.
+/// Removes a script's comments and indentation, because some shells read standard input a byte at a time.
 pub fn bare(script: &str) -> String {
     script.lines().map(str::trim).filter(|line| !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect()
 }

@@ -1,15 +1,15 @@
-//! `ssh:[USER@]HOST`. Ports, keys and jump hosts come from the user's own ssh configuration.
+//! The transport for `ssh:[USER@]HOST`. Ports, keys and jump hosts come from the user's ssh configuration.
 
 use crate::{Absence, Transport};
 
-/// What ssh exits with where it failed itself.
+/// The exit status of ssh when it fails itself, and not the command.
 const OWN_FAILURE: i32 = 255;
 
 pub struct Host(pub String);
 
 impl Transport for Host {
     fn arguments(&self, _: Option<&str>) -> Vec<String> {
-        // A terminal, which the configuration may ask for, would change the bytes.
+        // The configuration may ask for a terminal, which would alter the bytes.
         vec!["-T".into(), self.0.replace(['[', ']'], "")]
     }
 

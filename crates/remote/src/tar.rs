@@ -1,4 +1,4 @@
-//! A box where no boxhome can run, driven through its shell and its own tar.
+//! Copies to and from a box where no helper can run, using the box's shell and its own tar.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -15,20 +15,21 @@ use crate::shell::{self, Line, Shell};
 const SCRIPT: &str = include_str!("scripts/tar.sh");
 const MOST_LINK_BYTES: usize = 16 << 20;
 
+/// A shell in a box that has the functions of `tar.sh` defined, and the ids that it runs with.
 pub struct TarShell {
     pub shell: Shell,
     pub uid: Uid,
     pub gid: Gid,
 }
 
-/// What stands at a path.
+/// What is at a path in the box.
 pub struct Found {
     pub is_link: bool,
-    /// With links followed.
+    /// The type after following symlinks. `None` if nothing is there.
     pub kind: Option<Kind>,
 }
 
-/// What a plain tar would get wrong in a tree.
+/// The entries of a tree that a plain tar would handle wrongly.
 #[derive(Default)]
 pub struct Hazards {
     pub links: HashSet<RelPath>,
@@ -47,7 +48,7 @@ fn ids(line: &Line) -> Option<(Uid, Gid)> {
 }
 
 impl TarShell {
-    /// `None` where the box has no shell or no tar.
+    /// Returns `None` if the box has no shell or no tar.
     pub fn open(route: &Route, user: Option<&str>) -> Result<Option<Self>, Error> {
         let opened = Shell::open(route, user, script)?;
         Ok(opened.and_then(|(shell, first)| ids(&first).map(|(uid, gid)| Self { shell, uid, gid })))
@@ -57,7 +58,7 @@ impl TarShell {
         &mut self.shell.client.channel
     }
 
-    /// For a step that the box's programs failed, and have said why on standard error.
+    /// The error for a failed step, with what the box's programs printed on standard error.
     pub fn failure(&mut self, error: &io::Error) -> Error {
         if error.kind() == io::ErrorKind::TimedOut {
             return self.channel().lost(error);
@@ -102,7 +103,7 @@ impl TarShell {
         Ok(Found { is_link: line.0 == "link", kind })
     }
 
-    /// Adds what lies at or below `top` to `found`, by its path below `base`.
+    /// Adds the hazards at or below `top` to `hazards`, with paths relative to `base`.
     pub fn find_hazards(&mut self, base: &AbsPath, top: &RelPath, found: &mut Hazards) -> Result<(), Error> {
         let start = if top.is_empty() { ".".into() } else { Path::new(".").join(top) };
         let (mut line, mut bytes) = (self.call("links", &[base.as_os_str(), start.as_ref()])?, 0);
@@ -121,12 +122,12 @@ impl TarShell {
         Ok(())
     }
 
-    /// As root, makes what the user could not of a missing folder.
+    /// As root, creates the first missing component of `dir` for the user, if only root can write its parent.
     pub fn provide(&mut self, folder: &AbsPath, user: &Account) -> Result<(), Error> {
         self.call("provide", &[folder.as_os_str(), format!("{}:{}", user.ids.uid, user.ids.gid).as_ref()]).map(drop)
     }
 
-    /// Goes on as the user: through the transport where that can choose, and else through `su`.
+    /// Continues as `user`: through the transport if it can choose a user, and otherwise through `su`.
     pub fn switch_to(mut self, route: &Route, user: &Account, spec: &str) -> Result<Self, Error> {
         if self.uid == user.ids.uid {
             return Ok(self);
@@ -147,18 +148,18 @@ impl TarShell {
         switched.filter(|shell| shell.uid == user.ids.uid).ok_or_else(stuck)
     }
 
-    /// After this, the channel takes an archive.
+    /// Starts `tar -x` in `dir`. The caller then writes an archive to the channel.
     pub fn begin_extracting(&mut self, folder: &AbsPath) -> Result<(), Error> {
         self.call("extract", &[folder.as_os_str()]).map(drop)
     }
 
     pub fn end_extracting(&mut self) -> Result<(), Error> {
-        // A tar that has stopped reading says why.
+        // If tar has stopped reading, its own error is reported below.
         let _ = self.channel().close_output();
         self.shell.hear().map(drop).map_err(|error| self.failure(&error))
     }
 
-    /// After this, the channel gives an archive of `./name`, and then one line.
+    /// Starts `tar -c` on `./name`. The caller then reads the archive from the channel, followed by one line.
     pub fn begin_packing(&mut self, folder: &AbsPath, name: &OsStr, follows: bool) -> Result<(), Error> {
         let member = Path::new(".").join(name);
         self.call("archive", &[folder.as_os_str(), member.as_os_str(), if follows { "h" } else { "" }.as_ref()])

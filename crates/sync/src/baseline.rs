@@ -11,31 +11,33 @@ use crate::listing::{self, Side};
 use crate::messages::{Change, Hash, Head, History, Item, Oid, Outcome, Pairing, Role, State};
 use crate::store::Stored;
 
+/// The common ancestor for the three-way merge between the host's workspace and one box's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Baseline {
     pub identity: Identity,
     pub items: Vec<Item>,
-    /// The paths in repositories that differ from the host's commit only through the box, and so hold no uncommitted
-    /// work of the host's.
+    /// The paths in repositories that differ from the host's commit only because the box changed them. They hold no
+    /// uncommitted work of the host's.
     pub from_box: BTreeSet<RelPath>,
     pub repos: Vec<RepoBase>,
     pub pending: Vec<Pending>,
 }
 
-/// The two directories that a baseline is for.
+/// Identifies the two directories that a baseline belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub box_name: String,
-    /// The box's directory as it was last typed. It finds the baseline when the box is gone.
+    /// The box's directory as the user last typed it. It is used to find the baseline when the box is gone.
     #[serde(with = "serde_bytes")]
     pub operand: Vec<u8>,
-    /// The same as the box resolved it.
+    /// The box's directory as the box resolved it.
     pub directory: Option<AbsPath>,
-    /// When the host's directory was made, if its filesystem tells. A new clone at the same path has no baseline.
+    /// The birth time of the host's directory, if known. It keeps a new clone there from using this baseline.
     pub born: Option<SystemTime>,
     pub pairing: Option<Pairing>,
 }
 
+/// The baseline of one repository.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RepoBase {
     pub history: History,
@@ -43,7 +45,7 @@ pub struct RepoBase {
     pub host_head: Head,
     /// The commit that the box had checked out at that time.
     pub box_commit: Option<Oid>,
-    /// What the box had checked out when a pull last found it elsewhere, and so left its files.
+    /// The box's `HEAD` and commit when a pull last left its files unmerged because the checkouts differed.
     pub box_elsewhere: Option<(Head, Oid)>,
     /// How many resets the box's reflog had when its files were last merged.
     pub resets: u32,
@@ -54,25 +56,26 @@ pub struct RepoBase {
     pub exclude: Vec<u8>,
 }
 
-/// A change of the box's that the host has not taken, and that the user has not settled.
+/// A change from the box that the host has not applied, and that the user has not resolved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pending {
     pub path: RelPath,
-    /// What the host had at the time.
+    /// The host's state of the path when the change became pending.
     pub ours: Option<State>,
     pub theirs: Option<State>,
     pub kind: PendingKind,
-    /// Whether the box's workspace has been replaced since, so that only the stored content is left.
+    /// Whether the box's workspace has since been replaced, so that only the host's stored copy is left.
     pub is_orphan: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PendingKind {
-    /// The box's side is at `copy`, unless that side is a deletion.
+    /// Both sides changed the path. The box's version is at `copy`, unless the box deleted the path.
     Conflict {
         reason: ConflictReason,
         copy: Option<RelPath>,
     },
+    /// The change is held back until the user accepts it.
     Held(HoldReason),
     /// The box threw away the host's uncommitted work.
     Discarded,
@@ -85,15 +88,16 @@ pub enum ConflictReason {
     DatabaseInUse,
     /// The receiving side has a file at this path where a directory is needed, or the reverse.
     InTheWay(RelPath),
-    /// The receiving side has this name, and its filesystem does not tell the two apart.
+    /// The receiving side has this other name, and its filesystem treats the two names as one.
     Alias(RelPath),
 }
 
+/// Why a pull holds a change back for review.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum HoldReason {
-    /// An agent, an editor or a shell runs what the file says, or takes permissions from it.
+    /// An agent, an editor or a shell runs commands from the file, or takes permissions from it.
     Settings,
-    /// Such a settings file, or boxhome's own command line, names the file as a program.
+    /// A settings file, or boxhome's own command line, names the file as a program.
     Program,
     /// The host's git ignores the new file, so no diff would show it.
     Ignored,
@@ -109,9 +113,9 @@ pub struct BaselineUpdate {
     /// The paths whose baseline moves although nothing is written.
     pub agreed: Vec<(RelPath, Option<State>)>,
     pub repos: Vec<RepoBase>,
-    /// The whole new list.
+    /// The complete new list of pending changes.
     pub pending: Vec<Pending>,
-    /// The committed files that stay as they are while the branch moves. They then look like the host's own work.
+    /// Committed files that stay unchanged while the branch moves, and would then look like the host's own work.
     pub left_behind: Vec<RelPath>,
 }
 
@@ -121,10 +125,11 @@ pub enum Direction {
     Pull,
 }
 
-/// What a push is about to do. It is stored first, so that what a cut push wrote is not taken for the box's work.
+/// What a push is about to do. It is stored first, so that the writes of an interrupted push are not later mistaken for
+/// the box's own work.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PushIntent {
-    /// The id of the pairing that the baseline has.
+    /// The id of the baseline's pairing.
     pub pairing: Hash,
     pub changes: Vec<Change>,
     pub update: BaselineUpdate,
@@ -149,7 +154,7 @@ struct BaselineV1 {
     born: Option<SystemTime>,
     pairing: Option<Pairing>,
     items: Vec<Item>,
-    /// The one whose path is `.git` stands for no repository. Its `head` is the host's own.
+    /// The entry whose path is `.git` is not a repository. It only records the host's own `head`.
     histories: Vec<History>,
 }
 
@@ -165,7 +170,7 @@ impl From<BaselineV1> for Baseline {
 }
 
 impl RepoBase {
-    /// For two sides that both have `history`.
+    /// Returns the baseline for two sides that both have `history`.
     pub fn new(history: History) -> Self {
         Self {
             host_head: history.head.clone(),
@@ -184,7 +189,7 @@ impl Pending {
         if let PendingKind::Conflict { copy, .. } = &self.kind { copy.as_ref() } else { None }
     }
 
-    /// Whether the user has settled it, as far as the host's files show.
+    /// Whether the host's files show that the user has resolved this change.
     pub fn is_settled(&self, host: &Side) -> bool {
         let now = host.present(&self.path);
         match (&self.kind, self.copy()) {
@@ -195,7 +200,7 @@ impl Pending {
     }
 }
 
-/// The entry of the baseline that a change sets once it is made.
+/// Returns the path and the state that the baseline gets once `change` is applied, if it gets any.
 pub fn entry_after(change: &Change) -> Option<(&RelPath, Option<&State>)> {
     match &change.role {
         Role::Update | Role::UpdateOverWork | Role::ConflictCopy(_) => Some((change.source(), change.to.as_ref())),
@@ -216,8 +221,8 @@ impl Baseline {
         }
     }
 
-    /// An empty baseline for a box whose workspace was replaced. What was pending stays so, since the host may hold the
-    /// only copy of it.
+    /// Returns an empty baseline for a box whose workspace was replaced. Pending changes are kept as orphans, since the
+    /// host may hold the only copy of their content.
     pub fn start_afresh(&self) -> Self {
         let orphan = |pending: &Pending| Pending { is_orphan: true, ..pending.clone() };
         let has_content =
@@ -232,7 +237,7 @@ impl Baseline {
             || update.repos.iter().any(|repo| self.repo(&repo.history.path) != Some(repo))
     }
 
-    /// The last step of a run: takes in the changes that were made, and what needed no change.
+    /// Records the changes that were applied, and the paths that needed none. This is the last step of a run.
     pub fn record(&mut self, direction: Direction, update: &BaselineUpdate, changes: &[Change], outcomes: &[Outcome]) {
         let done =
             || changes.iter().zip(outcomes).filter(|(_, outcome)| **outcome == Outcome::Done).map(|(one, _)| one);
@@ -256,7 +261,7 @@ impl Baseline {
             }
         }
 
-        // A conflict with a copy lasts as long as the copy. All else is settled once both sides have the same.
+        // A conflict with a copy stays pending as long as the copy exists. Any other ends once both sides agree.
         self.pending = update.pending.clone();
         if !self.pending.is_empty() {
             let is_taken = |change: &&Change| matches!(change.role, Role::Update | Role::UpdateOverWork | Role::Local);
@@ -266,7 +271,7 @@ impl Baseline {
         }
     }
 
-    /// Takes in the part of a cut push that reached the box, as the box's listing and repositories now show it.
+    /// Records the part of an interrupted push that reached the box, going by the box's listing and repositories.
     pub fn record_cut_push(&mut self, intent: PushIntent, listed: &[Item], histories: &[&History]) {
         let outcome = |change: &Change| match change.has_result(listing::find(listed, &change.path)) {
             true => Outcome::Done,
@@ -282,7 +287,7 @@ impl Baseline {
         self.record(Direction::Push, &update, &intent.changes, &outcomes);
     }
 
-    /// Each ref, `HEAD` and the index become as intended where the box has them so.
+    /// Returns a repository's baseline with each ref, `HEAD` and the index as intended, where the box has them so.
     fn repo_after_cut(&self, intended: &RepoBase, found: &History) -> RepoBase {
         let unborn = || RepoBase::new(History { refs: [].into(), index: None, ..intended.history.clone() });
         let mut base = self.repo(&found.path).cloned().unwrap_or_else(unborn);

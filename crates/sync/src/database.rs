@@ -1,4 +1,4 @@
-//! SQLite databases in a workspace. One with a log travels as a snapshot, and one that is in use is never replaced.
+//! SQLite databases in a workspace. One that has a log is sent as a snapshot, and one in use is never replaced.
 
 use std::ffi::{CString, OsStr};
 use std::fs::Permissions;
@@ -15,7 +15,7 @@ use rustix::fs::AtFlags;
 use crate::messages::Change;
 use crate::tree::Tree;
 
-/// The databases among a directory's names that have a log beside them.
+/// Returns those of a directory's `names` that are databases with a WAL or rollback journal.
 pub fn with_logs<'n>(directory: &Handle, names: &'n [CString]) -> Vec<&'n [u8]> {
     let stem = |name: &'n CString| snapshot::LOGS.iter().find_map(|log| name.to_bytes().strip_suffix(log.as_bytes()));
     let mut stems: Vec<_> = names.iter().filter_map(stem).filter(|stem| !stem.is_empty()).collect();
@@ -35,8 +35,8 @@ pub fn is_in_use(directory: &Handle, name: &OsStr) -> bool {
         && (snapshot::has_log(directory, name) || writer::is_open_database(directory, name))
 }
 
-/// Makes one file of each closed database that is about to be replaced and has a log left beside it. SQLite would apply
-/// that log to the new file. What the database holds does not change, and the file becomes what was listed for it.
+/// Merges the leftover log into each closed database that is about to be replaced, since SQLite would otherwise apply
+/// that log to the new file. The data does not change, and the file becomes equal to its listed snapshot.
 pub fn fold_logs(tree: &mut Tree, changes: &[Change], temporary: &AbsPath) {
     for change in changes
         .iter()
@@ -65,7 +65,7 @@ fn fold(directory: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<()>
     // The lock comes after the snapshot, since closing any descriptor of the file would drop it.
     let _lock = writer::try_lock_database(directory, name)?;
     if versions() == before {
-        // The old log does no harm to a file that already has all that is in it.
+        // A crash here is safe: the old log does no harm to a file that already contains it.
         staged.publish(name)?;
         for suffix in COMPANIONS {
             let _ = rustix::fs::unlinkat(directory, snapshot::companion(name, suffix), AtFlags::empty());

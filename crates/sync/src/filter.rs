@@ -28,8 +28,8 @@ impl Filter {
     }
 }
 
-/// Returns a test for whether the globs match a path, or a directory above it. It takes the path and whether that is a
-/// directory, and is quickest for paths in sorted order.
+/// Returns a predicate for whether the globs match a path or one of its ancestors. The predicate takes the path and
+/// whether it is a directory, and is fastest for paths in sorted order.
 fn covered_by(globs: &Globs) -> impl FnMut(&RelPath, bool) -> bool {
     let mut search = AncestorSearch::default();
     move |path, is_directory| {

@@ -1,4 +1,4 @@
-//! What git ignores, worked out without git, which a box may lack.
+//! Evaluates git's ignore rules without running git, which a box may lack.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -21,13 +21,13 @@ use crate::listing::AncestorSearch;
 pub const MAX_BYTES: u64 = 4 << 20;
 pub const FILE_NAME: &str = ".gitignore";
 
-/// The text of all the rules of a workspace, by the directory that they are relative to.
+/// The text of all ignore rules of a workspace, keyed by the directory that they are relative to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RuleTexts(pub BTreeMap<AbsPath, RuleText>);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RuleText {
-    /// Set at the top of a repository, where the rules from above end.
+    /// Set at the top of a repository, where the rules of parent directories stop applying.
     pub top: Option<TopRules>,
     #[serde(with = "serde_bytes")]
     pub gitignore: Vec<u8>,
@@ -41,7 +41,7 @@ pub struct TopRules {
     pub ignores_case: bool,
 }
 
-/// The compiled rules that hold in one directory, the nearest file's first.
+/// The compiled ignore rules that apply in one directory, those of the nearest file first.
 #[derive(Clone, Default)]
 pub struct Ignores {
     rules: Option<Arc<(Patterns, Ignores)>>,
@@ -50,12 +50,12 @@ pub struct Ignores {
 
 /// The rules of one file.
 struct Patterns {
-    /// Where in an absolute path the part starts that lies below the file's directory.
+    /// The offset in an absolute path at which the part below the file's directory starts.
     start: usize,
     list: Vec<Pattern>,
 }
 
-/// Reads a directory's own `.gitignore`. To git, one that is a symlink has no rules.
+/// Reads a directory's own `.gitignore`. As in git, a `.gitignore` that is a symlink has no rules.
 pub fn read(directory: &Handle) -> io::Result<Vec<u8>> {
     let (mut text, file) = (Vec::new(), directory.child(FILE_NAME)?);
     if file.inode().kind == Kind::File {
@@ -70,7 +70,7 @@ pub fn is_ignore_file(path: &RelPath) -> bool {
     name.len() >= FILE_NAME.len() && RelPath::new(name).is_ok_and(|name| case::folded(&name) == FILE_NAME)
 }
 
-/// Reads a file of rules that need not exist. Without its rules, what it keeps private would be sent.
+/// Reads a file of rules that may be missing. An unreadable one is an error on the host: private files would be sent.
 fn read_outside(site: &Site<'_>, file: &AbsPath) -> io::Result<Vec<u8>> {
     match trail::read(site.view, file, MAX_BYTES) {
         Some(text) => Ok(without_mark(&text).into()),
@@ -94,8 +94,8 @@ impl TopRules {
 }
 
 impl RuleTexts {
-    /// The rules for a workspace that is no repository's top, and may lie in one. One that is itself ignored there
-    /// stands alone.
+    /// Reads the rules for a workspace that is not the top of a repository, but may lie in the repository `around`. If
+    /// that repository ignores the workspace itself, its rules do not apply.
     pub fn from_above(site: &Site<'_>, workspace: &AbsPath, around: Option<&Repo<'_>>) -> io::Result<Self> {
         let mut texts = Self::default();
         if let Some(repo) = around {
@@ -121,13 +121,13 @@ impl RuleTexts {
         self.0.entry(directory.clone()).or_default()
     }
 
-    /// The rules that hold in a directory.
+    /// Compiles the rules that apply in a directory.
     pub fn compile_for(&self, directory: &AbsPath) -> Ignores {
         let above = self.0.iter().filter(|(place, _)| directory.starts_with(place));
         above.fold(Ignores::default(), |rules, (place, text)| rules.with(place, text))
     }
 
-    /// The same rules, with the text of some `.gitignore` files replaced.
+    /// Returns these rules with the text of some `.gitignore` files replaced.
     pub fn with_files<'f>(
         &self,
         workspace: &AbsPath,
@@ -140,7 +140,7 @@ impl RuleTexts {
         texts
     }
 
-    /// Whether `after` could leave something unignored that these rules ignore. Adding plain patterns cannot.
+    /// Whether `after` could stop ignoring something that these rules ignore. Adding plain patterns cannot.
     pub fn may_loosen_into(&self, after: &Self) -> bool {
         after.0.iter().any(|(directory, new)| {
             let old = self.0.get(directory).map_or(&[][..], |old| &old.gitignore);
@@ -164,7 +164,7 @@ fn without_mark(text: &[u8]) -> &[u8] {
 }
 
 impl Ignores {
-    /// These rules, followed by those of a directory below.
+    /// Returns these rules extended by those of a subdirectory.
     pub fn with(self, directory: &AbsPath, text: &RuleText) -> Self {
         let above = match &text.top {
             Some(top) => Self { rules: None, ignores_case: top.ignores_case }.with_lines(directory, &top.text),
@@ -182,7 +182,7 @@ impl Ignores {
         Self { ignores_case: self.ignores_case, rules: Some(Arc::new((Patterns { start, list }, self))) }
     }
 
-    /// Whether a rule ignores the entry itself. The directories above it are not looked at.
+    /// Whether a rule ignores the entry itself. Its ancestors are not tested.
     pub fn has(&self, path: &Path, is_directory: bool) -> bool {
         let path = path.as_os_str().as_bytes();
         // A workspace may be the root, whose entries are then spelled with two slashes.
@@ -201,22 +201,22 @@ impl Ignores {
     }
 }
 
-/// Answers for any path of a workspace whether some rules ignore it. It is quickest for paths in sorted order.
+/// Tests any path of a workspace against a set of ignore rules. It is fastest for paths in sorted order.
 pub struct Matcher {
     workspace: AbsPath,
     compiled: Compiled,
     search: AncestorSearch<()>,
 }
 
-/// The rules that hold in each directory that has some of its own, sorted by bytes.
+/// The rules that apply in each directory that has rules of its own, sorted by the bytes of the path.
 #[derive(Default)]
 struct Compiled(Vec<Directory>);
 
 struct Directory {
-    /// With a slash at the end.
+    /// The absolute path, with a trailing slash.
     path: Vec<u8>,
     rules: Ignores,
-    /// The position of the nearest directory above.
+    /// The index of the nearest ancestor in the list.
     above: Option<usize>,
 }
 
@@ -237,7 +237,7 @@ impl Matcher {
         self.ignored_above(path).is_some() || self.compiled.has(&self.workspace.join(path), is_directory)
     }
 
-    /// The topmost ignored directory that a path lies in.
+    /// Returns the topmost ignored directory that contains `path`.
     pub fn ignored_above(&mut self, path: &RelPath) -> Option<&RelPath> {
         let is_ignored = |directory: &RelPath| self.compiled.has(&self.workspace.join(directory), true).then_some(());
         self.search.find(path, is_ignored).map(|(directory, ())| directory)
@@ -249,7 +249,7 @@ impl Compiled {
         self.above(path.as_os_str().as_bytes()).is_some_and(|at| self.0[at].rules.has(path, is_directory))
     }
 
-    /// The position of the nearest directory above `path`.
+    /// Returns the index of the nearest ancestor of `path`.
     fn above(&self, path: &[u8]) -> Option<usize> {
         let before = self.0.partition_point(|directory| directory.path[..] < *path).checked_sub(1);
         iter::successors(before, |&at| self.0[at].above).find(|&at| path.starts_with(&self.0[at].path))

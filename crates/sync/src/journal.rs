@@ -37,19 +37,19 @@ const UNFINISHED: &str = "unfinished-pull";
 pub struct Record<'a> {
     pub time: SystemTime,
     pub box_name: String,
-    /// When the host's directory was made, if its filesystem tells.
+    /// The birth time of the host's directory, if its filesystem records one.
     pub born: Option<SystemTime>,
-    /// The name of the record of a killed pull whose work this one finishes. The two are one pull to the user.
+    /// The record of a killed pull whose work this pull finishes. The user sees the two as one pull.
     pub finishes: Option<String>,
     pub changes: Cow<'a, [Change]>,
     /// For each change, the mode of what it replaces.
     pub modes: Vec<u16>,
     pub repos: Vec<RepoChange>,
-    /// A pull to a branch has none.
+    /// The pull's effect on the baseline. `pull --branch` has no baseline.
     pub baseline: Option<BaselineRecord>,
 }
 
-/// What a pull does to its baseline.
+/// What a pull does to its baseline, with enough of the old baseline to revert that.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BaselineRecord {
     pub file_name: String,
@@ -88,8 +88,8 @@ impl BaselineRecord {
         }
     }
 
-    /// Takes the pull out of the baseline: the `undone` changes, and each repository but for the refs that `left` names
-    /// for it. What a later run has set stays.
+    /// Reverts the pull in `baseline`: the `undone` changes, and each repository except for the refs that `left`
+    /// returns for it. Anything that a later run has set is kept.
     pub fn revert<'c, 'l>(
         &self,
         baseline: &mut Baseline,
@@ -122,7 +122,7 @@ impl BaselineRecord {
                 before => baseline.set_repo(revert_repo(now.clone(), before, after, left(path))),
             }
         }
-        // A conflict of this pull's lasts as long as its copy, which the undo removes unless it has been edited.
+        // A conflict from this pull stays pending as long as its copy exists. The undo removes an unedited copy.
         let is_added = |one: &Pending| self.update.pending.contains(one) && !self.pending.contains(one);
         baseline.pending.retain(|one| one.copy().is_some() || !is_added(one));
         for one in &self.pending {
@@ -133,8 +133,8 @@ impl BaselineRecord {
     }
 }
 
-/// Takes back each part of a repository's baseline that is still as the pull set it, but for the refs that are `left`.
-/// A ref that went back on the host alone would look like the user's own doing, and a push would repeat it in the box.
+/// Reverts each part of a repository's baseline that is still as the pull set it, except for the refs in `left`. A ref
+/// that moved back only on the host would look like the user's change, and a push would repeat it in the box.
 fn revert_repo(mut now: RepoBase, before: Option<&RepoBase>, after: &RepoBase, left: &[String]) -> RepoBase {
     let no_refs = Default::default();
     let old_refs = before.map_or(&no_refs, |before| &before.history.refs);
@@ -163,7 +163,7 @@ fn pairing_of(baseline: &Baseline) -> Option<Hash> {
     baseline.identity.pairing.map(|pairing| pairing.id)
 }
 
-/// The records of one workspace.
+/// The pull records of one workspace.
 pub struct Journal {
     state: AbsPath,
 }
@@ -183,14 +183,14 @@ impl Journal {
         numbered(&self.state.join("undo")).into_iter().map(|(_, directory)| directory).collect()
     }
 
-    /// A name for a new record that comes after all others, even if the clock has been set back.
+    /// Returns a path for a new record that sorts after all others, even if the clock has been set back.
     pub fn next(&self) -> AbsPath {
         let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos());
         let newest = ["undo", "undone"].iter().filter_map(|name| Some(numbered(&self.state.join(name)).first()?.0 + 1));
         self.state.join("undo").join(newest.fold(now, u128::max).to_string())
     }
 
-    /// Where a record goes once it has been undone.
+    /// Returns the path to which a record moves once it has been undone.
     pub fn undone(&self, record: &AbsPath) -> AbsPath {
         self.state.join("undone").join(record.file_name().unwrap_or_default())
     }
@@ -204,14 +204,14 @@ impl Journal {
         fs::read_to_string(self.state.join(UNFINISHED)).ok()
     }
 
-    /// Notes that a pull has ended.
+    /// Forgets the killed pull, if there was one, because a later pull has ended.
     pub fn note_end(&self) {
         // Most often there is no such file.
         let _ = fs::remove_file(self.state.join(UNFINISHED));
     }
 
-    /// Ends the current record, with only the changes that `is_kept` takes by their position. A record of nothing goes.
-    /// Returns the record's directory.
+    /// Finishes the current record, keeping only the changes whose index passes `is_kept`. Returns the record's new
+    /// directory, or `None` if nothing was left to record and the record was removed.
     pub fn close(
         &self,
         mut record: Record<'_>,
@@ -234,14 +234,14 @@ impl Journal {
         Ok(Some(directory))
     }
 
-    /// Finishes the record of a pull that was killed. Whatever it had changed goes into the baseline, so that it is not
-    /// taken for the user's own work.
+    /// Finishes the record of a pull that was killed. The changes that it had applied go into the baseline, so that
+    /// they are not mistaken for the user's own work.
     pub fn recover(&self, git: &Git<'_>, workspace: &AbsPath) -> Result<(), Error> {
         let current = self.current();
         if !current.exists() {
             return Ok(());
         }
-        // Without its record, the pull had not begun to change anything.
+        // A pull writes its record before it changes anything, so without a record there is nothing to recover.
         let Some(record) = Self::load(&current)? else { return remove(&current) };
         let mut tree = Tree::new(workspace.clone(), Default::default());
         let mut outcomes = Vec::new();
@@ -272,20 +272,21 @@ impl Journal {
             baseline.record(Direction::Pull, &update, &record.changes, &outcomes);
             store::save(&self.state.join(&recorded.file_name), &baseline)?;
         }
-        // A file that has been edited since may have been replaced first, so its saved version stays.
+        // A file that has been edited since may have been replaced first, so its backup is kept.
         if let Some(directory) = self.close(record, |at| outcomes[at] != Outcome::Skipped, has_moved_refs)? {
-            // Without this note, the pull that finishes the work is only undone apart.
+            // If this write fails, the killed pull and the one that finishes it need one undo each.
             let _ =
                 fs::write(self.state.join(UNFINISHED), directory.file_name().unwrap_or_default().as_encoded_bytes());
         }
         Ok(())
     }
 
+    /// Removes the records that are past both [`MIN_KEPT`] and [`MIN_AGE`].
     pub fn prune(&self) {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         for (name, kept) in [("undo", MIN_KEPT), ("undone", 0)] {
             for (time, directory) in numbered(&self.state.join(name)).into_iter().skip(kept) {
-                // A directory's own time is that of its undo, from which an undone record's age counts.
+                // The age of an undone record counts from its undo, which is the directory's modification time.
                 let touched = directory.metadata().and_then(|found| found.modified()).ok();
                 let touched = touched.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).unwrap_or(now);
                 if touched.as_nanos().max(time) + MIN_AGE.as_nanos() < now.as_nanos() {
@@ -305,7 +306,7 @@ fn has_been_made(git: &Git<'_>, workspace: &AbsPath, change: &RepoChange) -> Res
     Ok(has_switched && change.refs.iter().all(|one| found.get(&one.name) == one.new.as_ref()))
 }
 
-/// The directories whose names are numbers, the largest first.
+/// Returns the subdirectories whose names are numbers, the largest first.
 fn numbered(parent: &AbsPath) -> Vec<(u128, AbsPath)> {
     let number =
         |entry: fs::DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, parent.join(entry.file_name())));
@@ -314,7 +315,7 @@ fn numbered(parent: &AbsPath) -> Vec<(u128, AbsPath)> {
     found
 }
 
-/// The record goes first, so that one which is half removed is none.
+/// Removes a record's directory. The record file goes first, so that a half-removed directory is not a record.
 fn remove(directory: &AbsPath) -> Result<(), Error> {
     let unless_gone = |result: io::Result<()>| {
         result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
@@ -324,7 +325,7 @@ fn remove(directory: &AbsPath) -> Result<(), Error> {
     removed.map_err(|error| cannot("remove", directory, &error))
 }
 
-/// The error for a record, or a file of one, that cannot be used.
+/// Returns the error for a record, or one of its backups, that cannot be used.
 pub fn damaged(directory: &AbsPath, file: &AbsPath, why: &str) -> Error {
     ErrorCode::Io.because(format!(
         "cannot use {file}, since {why}; nothing was changed. Copy what you need from {}, and delete {directory} to go on",

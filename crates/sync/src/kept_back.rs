@@ -1,10 +1,10 @@
-//! What the host keeps back from every box, whatever a box does to ignore files or to the index.
+//! The ignored files that the host never sends to a box, whatever a box does to ignore files or to the index.
 //!
 //! A pull can change `.gitignore` files and make git track new names. Both would widen what the next push sends. So
 //! before a pull applies anything, it stores the rules that it loosens and the ignored names that it tracks. A push
-//! goes on treating those paths as ignored, until the user releases them with `--include` or `git add`.
+//! keeps treating those paths as ignored until the user releases them with `--include` or `git add`.
 //!
-//! The list lies in the repository's git directory. So it moves with the project, and holds for a push of any part of it.
+//! The list is stored in the git directory, so it moves with the project and applies to a push of any part of it.
 
 use std::collections::BTreeSet;
 use std::iter;
@@ -21,15 +21,15 @@ use crate::store::{self, Stored};
 
 const FILE_NAME: &str = "kept-back";
 
-/// In a stored list, the root of each path stands for the top of the project.
+/// The list of what is kept back. In its stored form, `/` stands for the top of the project.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct KeptBack {
-    /// The names that a box has committed although the host ignored them. Each counts with all that is below it.
+    /// The paths that a box has committed although the host ignored them. Each covers everything below it.
     pub names: BTreeSet<AbsPath>,
     pub loosenings: Vec<Loosening>,
 }
 
-/// The host's rules before and after a change by a box.
+/// The host's ignore rules before and after a box changed them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Loosening {
     pub before: RuleTexts,
@@ -41,14 +41,14 @@ impl Stored for KeptBack {
     const VERSION: u32 = 1;
 }
 
-/// The directory that holds a list, and the top of the project that it is about.
+/// The directory that stores a list, and the top of the project that the list applies to.
 struct Place {
     directory: AbsPath,
     top: AbsPath,
 }
 
 impl Place {
-    /// Those of the repositories that the workspace is or lies in, the nearest first, and then that of its own state.
+    /// Returns the location for each repository that contains the workspace, nearest first, then the state directory.
     fn all(host: &Host<'_>) -> Vec<Self> {
         let upwards = iter::successors(Some(host.path.clone()), AbsPath::parent);
         let repos = upwards.filter_map(|top| Repo::locate(host.git, &top, RelPath::default()));
@@ -72,7 +72,7 @@ impl Place {
         Ok(stored.unwrap_or_default().moved(&AbsPath::root(), &self.top))
     }
 
-    /// Pulls to different branches run side by side, so a list has a lock of its own.
+    /// Edits the stored list under a lock of its own, since pulls to different branches run concurrently.
     fn edit(&self, edit: impl FnOnce(&mut KeptBack)) -> Result<(), Error> {
         let _lock = Lock::in_state(&self.directory, FILE_NAME, &self.top, None)?;
         let old = self.load()?;
@@ -86,7 +86,7 @@ impl Place {
 }
 
 impl KeptBack {
-    /// Reads every list that bears on a workspace. `repos` are the repositories in it.
+    /// Loads and merges every list that applies to a workspace. `repos` are the repositories in the workspace.
     pub fn load(host: &Host<'_>, repos: &[Repo<'_>]) -> Result<Self, Error> {
         let mut all = Self::default();
         for place in Place::all(host).into_iter().chain(repos.iter().map(Place::of)) {
@@ -95,13 +95,13 @@ impl KeptBack {
         Ok(all)
     }
 
-    /// Adds this to what is stored.
+    /// Adds this list to the nearest stored list.
     pub fn store(self, host: &Host<'_>) -> Result<(), Error> {
         let nearest = Place::all(host).into_iter().next().filter(|_| !self.is_empty());
         nearest.map_or(Ok(()), |place| place.edit(|stored| stored.extend(self)))
     }
 
-    /// Takes some names off every list.
+    /// Removes `names` from every stored list.
     pub fn release(host: &Host<'_>, repos: &[Repo<'_>], names: &BTreeSet<AbsPath>) -> Result<(), Error> {
         if names.is_empty() {
             return Ok(());
@@ -114,7 +114,7 @@ impl KeptBack {
         Ok(())
     }
 
-    /// The same list for a project that has moved.
+    /// Returns the list with its paths moved from below `from` to below `to`.
     fn moved(self, from: &AbsPath, to: &AbsPath) -> Self {
         let moved = |path: &Path| Some(to.join(path.strip_prefix(from).ok()?));
         let texts = |texts: RuleTexts| {
@@ -131,7 +131,7 @@ impl KeptBack {
         self.names.is_empty() && self.loosenings.is_empty()
     }
 
-    /// Notes that a box changes the rules from `before` to `after`, unless that only ignores more.
+    /// Records that a box changes the rules from `before` to `after`, unless the change only ignores more.
     pub fn add_rules(&mut self, before: &RuleTexts, after: RuleTexts) {
         if before.may_loosen_into(&after) {
             let loosening = Loosening { before: before.clone(), after };
@@ -148,7 +148,7 @@ impl KeptBack {
         }
     }
 
-    /// Returns a test for whether a path is no longer ignored only because a box changed the rules.
+    /// Returns a predicate for whether a path is no longer ignored only because a box changed the rules.
     pub fn loosened(&self, workspace: &AbsPath) -> impl FnMut(&RelPath, bool) -> bool + use<> {
         let compile = |one: &Loosening| (Matcher::new(workspace, &one.before), Matcher::new(workspace, &one.after));
         let mut matchers: Vec<_> = self.loosenings.iter().map(compile).collect();

@@ -1,4 +1,4 @@
-//! Sorted listings of a workspace, and what one side is known to have.
+//! Sorted listings of a workspace, and the searches and updates on them.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
@@ -10,32 +10,32 @@ use boxhome_protocol::{MOST_BYTES_IN_LIST, MOST_IN_LIST};
 
 use crate::messages::{Database, Hash, Item, State};
 
-/// A larger file is not read. Holes cost their sender nothing, and take time to hash.
+/// A larger file is not read. Without a limit, a sparse file that costs nothing to send could take hours to hash.
 pub const MAX_FILE_BYTES: u64 = 64 << 30;
 
-/// All that a plan knows of one side.
+/// Everything that a plan knows about the files of one side.
 #[derive(Clone, Debug, Default)]
 pub struct Side {
-    /// What git tracks or does not ignore.
+    /// The entries that git tracks or does not ignore.
     pub items: Vec<Item>,
-    /// Other entries that exist: what is ignored, and copies of conflicts. Those that were not read are `Unknown`.
+    /// Other entries that exist: ignored entries and conflict copies. Those that were not read are `Unknown`.
     pub unlisted: BTreeMap<RelPath, State>,
     pub ignores_case: bool,
     pub databases: Vec<Database>,
 }
 
 impl Side {
-    /// What is at a path, listed or not.
+    /// Returns the state of a path, whether it is listed or unlisted.
     pub fn get(&self, path: &RelPath) -> Option<&State> {
         find(&self.items, path).or_else(|| self.unlisted.get(path))
     }
 
-    /// The same, where what a sparse checkout leaves out is absent.
+    /// Like [`Self::get`], but treats an entry that a sparse checkout leaves out as absent.
     pub fn present(&self, path: &RelPath) -> Option<&State> {
         self.get(path).filter(|state| **state != State::Sparse)
     }
 
-    /// Whether there is a directory at a path, with nothing listed in it.
+    /// Whether `path` is a directory with no listed entries in it.
     pub fn has_empty_directory(&self, path: &RelPath) -> bool {
         find(&self.items, path) == Some(&State::Directory)
             && below(&self.items, path, |item| item.path.as_bytes()).is_empty()
@@ -46,7 +46,7 @@ impl Side {
     }
 
     pub fn unlisted_below(&self, directory: &RelPath) -> impl Iterator<Item = (&RelPath, &State)> {
-        // The names that begin with the directory's own come next, and those below it are among them.
+        // The paths that start with the directory's name sort next, and its descendants are among them.
         let alike = self.unlisted.range(directory..).take_while(|(path, _)| starts_with(path, directory));
         alike.filter(move |(path, _)| is_below(path, directory))
     }
@@ -87,12 +87,12 @@ pub fn find<'a>(items: &'a [Item], path: &RelPath) -> Option<&'a State> {
     position(items, path).map(|at| &items[at].state)
 }
 
-/// The state, unless it is a directory.
+/// Returns the state, unless it is a directory.
 pub fn non_directory(state: Option<&State>) -> Option<&State> {
     state.filter(|state| !state.is_directory())
 }
 
-/// Where the entries of a sorted list are whose paths lie below a directory.
+/// Returns the range of a sorted list whose paths lie below `directory`.
 pub fn span<'a, 't, T>(sorted: &'a [T], directory: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> Range<usize> {
     let first_from = |byte: u8| {
         let bound = [directory.as_bytes(), &[byte]].concat();
@@ -106,17 +106,17 @@ pub fn below<'a, 't, T>(sorted: &'a [T], directory: &RelPath, path: impl Fn(&'a 
     sorted.get(span(sorted, directory, path)).unwrap_or_default()
 }
 
-/// The directories above a path, from the top down, without the top itself.
+/// Returns the ancestors of a path from the top down, without the top itself.
 ///
-/// This costs the square of the path's depth. Code that goes through a whole listing uses [`AncestorSearch`].
+/// The cost is quadratic in the path's depth. Code that goes through a whole listing uses [`AncestorSearch`].
 pub fn ancestors(path: &RelPath) -> impl Iterator<Item = RelPath> {
     path.steps().filter(|&(_, end)| end < path.as_bytes().len()).map(|(_, end)| path.up_to(end))
 }
 
-/// Finds the topmost directory above a path that passes a test. Given paths in sorted order, it tests each directory
-/// once, so a pass over a listing takes time in proportion to the listing's size, however deep it is.
+/// Finds the topmost ancestor of a path that passes a test. Given paths in sorted order, it tests each directory once,
+/// so a pass over a listing is linear in the listing's size, however deep the tree is.
 pub struct AncestorSearch<T> {
-    /// A directory that fails the test, as all above it do.
+    /// The last directory that failed the test. All of its ancestors failed too.
     passed: RelPath,
     found: Option<(RelPath, T)>,
 }
@@ -147,7 +147,7 @@ impl<T> AncestorSearch<T> {
     }
 }
 
-/// Each path of either listing, with its state in each.
+/// Yields each path of either listing in order, with its state in the left and in the right.
 pub fn pairs<'a>(
     left: &'a [Item],
     right: &'a [Item],
@@ -197,8 +197,8 @@ pub fn amend_items(items: &mut Vec<Item>, updates: impl IntoIterator<Item = (Rel
     amend(items, updates.into_iter().map(update), |item| &item.path);
 }
 
-/// Makes a listing from elsewhere a tree: each item gets the directories above it, and what lies below something that
-/// is no directory is dropped. The error says why that cannot be done.
+/// Turns an untrusted listing into a tree: adds each item's missing ancestors, and drops the items that lie below a
+/// non-directory. The error says why the listing cannot be used.
 pub fn into_tree(mut items: Vec<Item>) -> Result<Vec<Item>, &'static str> {
     if items.first().is_some_and(|first| first.path.is_empty()) || !items.is_sorted_by(|one, next| one.path < next.path)
     {

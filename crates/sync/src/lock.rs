@@ -1,4 +1,4 @@
-//! The locks that keep two runs of boxhome on one workspace apart. The kernel drops each when its process ends.
+//! The locks that keep two runs of boxhome on one workspace apart. The kernel releases them when a process ends.
 
 use std::fs::{File, TryLockError};
 use std::thread;
@@ -11,7 +11,7 @@ use rustix::fs::OFlags;
 use crate::store;
 
 const BETWEEN_TRIES: Duration = Duration::from_millis(10);
-/// A directory is locked only for local work, so a longer wait means that its holder hangs.
+/// A directory is locked only for local work, so a longer wait means that the lock's holder hangs.
 const MAX_DIRECTORY_WAIT: Duration = Duration::from_secs(300);
 
 pub struct Lock {
@@ -63,11 +63,11 @@ impl Lock {
         }
     }
 
-    /// Locks the workspace's own directory, which keeps out other users' runs too. It is held while a box lists and
-    /// while either side applies, and never while the other side is awaited, so a lost connection cannot keep it.
+    /// Locks the workspace's own directory, which also excludes other users' runs. The lock is held while a side lists
+    /// or applies, and never while it waits for the other side, so a lost connection cannot keep it held.
     pub fn on_directory(path: &AbsPath, deadline: Option<Instant>) -> Result<Self, Error> {
         let limit = deadline.into_iter().fold(Instant::now() + MAX_DIRECTORY_WAIT, Instant::min);
-        // What cannot be opened fails in the next step, with a better message. NFS locks no directory.
+        // A directory that cannot be opened fails in the next step, with a better message. NFS cannot lock directories.
         let Ok(file) = Handle::at(path).and_then(|directory| directory.reopen(OFlags::RDONLY)) else {
             return Ok(Self { _file: None });
         };

@@ -1,6 +1,6 @@
-//! A workspace as one side describes it to the other.
+//! The messages of `push` and `pull`, in which one side describes its workspace to the other.
 //!
-//! The stored formats hold some of these types, so a change to those is a new version of the formats too.
+//! The stored formats contain some of these types, so changing one of them needs a new version of those formats.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,6 +21,7 @@ pub struct Item {
     pub state: State,
 }
 
+/// What a listing has at one path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     File {
@@ -30,13 +31,13 @@ pub enum State {
     },
     Symlink(#[serde(with = "serde_bytes")] Vec<u8>),
     Directory,
-    /// The entry exists, and nothing is known of it or of what lies below it.
+    /// The entry exists, but its content, and everything below it, is unknown.
     Unknown,
-    /// A sparse checkout leaves out the entry and all below it, which is no deletion.
+    /// A sparse checkout leaves out the entry and everything below it. This does not count as a deletion.
     Sparse,
 }
 
-/// Tells a box's workspace from another at the same path, and from an older copy of itself.
+/// Distinguishes a box's workspace from another at the same path, and from an older copy of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pairing {
     pub id: Hash,
@@ -44,13 +45,13 @@ pub struct Pairing {
     pub age: u64,
 }
 
-/// The box's first message. Its listing follows, and then the findings about what it could not read.
+/// The box's first message. It is followed by the box's listing, and then by faults for what it could not read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Survey {
     pub directory: AbsPath,
     /// The pairing that the box had before this run.
     pub pairing: Option<Pairing>,
-    /// The pairing that a pull leaves it with, or that a push gives it if the host has no baseline.
+    /// The pairing that the box has after a pull, or after a push from a host that has no baseline.
     pub next_pairing: Option<Pairing>,
     pub repositories: Vec<Repository>,
     pub has_lfs: bool,
@@ -58,11 +59,11 @@ pub struct Survey {
     pub databases: Vec<Database>,
 }
 
-/// A SQLite database with a log beside it. It is listed as its snapshot, and its logs are not listed.
+/// A SQLite database with a WAL or rollback journal. The listing has its snapshot, and omits those log files.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Database {
     pub path: RelPath,
-    /// Whether a program has it open.
+    /// Whether a program has the database open.
     pub is_in_use: bool,
 }
 
@@ -71,15 +72,15 @@ pub struct Database {
 pub struct Repository {
     pub history: History,
     pub shallow: Vec<Oid>,
-    /// The stashes, newest first. Only a pull is told of them.
+    /// The stashes, newest first. They are sent only for a pull.
     pub stashes: Vec<Oid>,
     /// Why git cannot be run on the repository, if it cannot.
     pub git_error: Option<String>,
-    /// For `pull --branch`, the tree of all that git does not ignore.
+    /// For `pull --branch`, a git tree of every file that git does not ignore.
     pub snapshot: Option<Oid>,
-    /// Whether a merge, a rebase or the like has stopped halfway.
+    /// Whether a merge, rebase, cherry-pick or revert is in progress.
     pub is_midway: bool,
-    /// How many resets the reflog of `HEAD` has. `git stash` makes one too.
+    /// The number of resets in the reflog of `HEAD`. `git stash` adds one too.
     pub resets: u32,
     /// The clean filters that the box's git has a command for.
     pub filters: Vec<String>,
@@ -88,13 +89,14 @@ pub struct Repository {
     pub exclude: Vec<u8>,
 }
 
+/// The refs, `HEAD` and index of one repository.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
     /// The repository's directory in the workspace.
     pub path: RelPath,
     pub head: Head,
     pub refs: BTreeMap<RefName, Oid>,
-    /// A hash of the index's entries. It is unknown without git.
+    /// A hash of the index's entries, or `None` where git cannot be run.
     pub index: Option<Hash>,
 }
 
@@ -108,7 +110,7 @@ pub enum Head {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     pub path: RelPath,
-    /// What must still be there.
+    /// The state that the path must still have when the change is applied.
     pub from: Option<State>,
     pub to: Option<State>,
     pub role: Role,
@@ -119,31 +121,32 @@ pub struct Change {
 pub enum Role {
     /// The path becomes what the sending side has.
     Update,
-    /// The same, where the host's file has uncommitted work of the host's own. The new version still holds that work.
+    /// Like `Update`, where the host's file has uncommitted work. The new version still contains that work.
     UpdateOverWork,
-    /// The host's uncommitted work, merged with the box's version, which is given here and becomes the baseline.
+    /// The host's uncommitted work merged with the box's version. The field is that version, the new baseline.
     Merged(Box<State>),
-    /// The box's side of a conflict at the given path. The baseline of that path becomes the box's side.
+    /// A copy of the box's side of the conflict at the given path, whose baseline becomes the box's side.
     ConflictCopy(Box<RelPath>),
-    /// The same for a name that this filesystem can never hold, which therefore stays out of the baseline.
+    /// Like `ConflictCopy`, for a name that this filesystem can never hold, and that stays out of the baseline.
     AliasCopy(Box<RelPath>),
-    /// A change that the other side knows nothing of, so the baseline stays.
+    /// A change that the other side does not know of. The baseline does not change.
     Local,
-    /// The removal of a conflict's copy. It waits until every other change has been made.
+    /// The removal of a conflict copy. It is applied only after every other change has succeeded.
     Cleanup,
 }
 
+/// What happened when one change was applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Done,
-    /// The path no longer had what the change expected, and was left as it is.
+    /// The path no longer had the state that the change expected, so it was left alone.
     Overtaken,
     /// The change was not made, and a finding says why.
     Skipped,
 }
 
-/// The host's request in a push. The changes follow, and then a stream. Its source 0 is the tree, and each further
-/// source has files for the git directory of one update.
+/// The host's first message in a push. The changes follow, and then a stream of entries. Source 0 of the stream is the
+/// tree, and each further source has the files for the git directory of one update.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PushOrder {
     /// Whether the host has a baseline for the box's pairing.
@@ -152,24 +155,25 @@ pub struct PushOrder {
     pub updates: Vec<RepoUpdate>,
 }
 
+/// The refs that a push sets or deletes in one repository of the box.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RepoUpdate {
     pub path: RelPath,
     pub refs: Vec<(RefName, Option<Oid>)>,
-    /// The new `HEAD`. The stream then has the index too.
+    /// The new `HEAD`. If it is set, the stream also contains the index.
     pub head: Option<Head>,
 }
 
-/// The box's last message in a push. The outcome of each change follows.
+/// The box's last message in a push. It is followed by the result of each change.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PushResult {
     pub pairing: Pairing,
-    /// Whether every update of a repository was made.
+    /// Whether every repository update was applied.
     pub has_updated: bool,
     pub receipt: Receipt,
 }
 
-/// The host's request for objects of one repository. They come as one further source of the stream.
+/// The host's request for objects of one repository. They arrive as an additional source of the stream.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ObjectRequest {
     pub path: RelPath,
@@ -183,7 +187,7 @@ pub struct ObjectRequest {
 #[serde(try_from = "String")]
 pub struct Oid(String);
 
-/// The whole name of a branch, a tag or a remote's branch, as git allows it, and printable.
+/// The full name of a branch, a tag or a remote-tracking branch. It is valid to git, and printable.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RefName(String);
@@ -222,7 +226,7 @@ impl State {
         *self == Self::Directory
     }
 
-    /// Whether it is a file or a symlink.
+    /// Whether the entry is a file or a symlink.
     pub fn is_content(&self) -> bool {
         matches!(self, Self::File { .. } | Self::Symlink(_))
     }
@@ -235,7 +239,7 @@ impl State {
         matches!(self, Self::File { is_executable: true, .. })
     }
 
-    /// Compares without the executable bit, which some filesystems choose themselves.
+    /// Compares two states without the executable bit, which some filesystems do not store.
     pub fn has_same_content(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::File { hash, .. }, Self::File { hash: other, .. }) => hash == other,
@@ -257,7 +261,7 @@ impl Change {
         }
     }
 
-    /// Whether it writes, replaces or deletes a file or a symlink.
+    /// Whether the change writes, replaces or deletes a file or a symlink.
     pub fn touches_content(&self) -> bool {
         self.from.iter().chain(&self.to).any(State::is_content)
     }
@@ -294,7 +298,7 @@ impl RefName {
         self.0.starts_with(kind)
     }
 
-    /// Without its kind.
+    /// The name without its `refs/heads/`, `refs/tags/` or `refs/remotes/` prefix.
     pub fn short(&self) -> &str {
         self.0.splitn(3, '/').last().unwrap_or_default()
     }
@@ -326,7 +330,7 @@ impl Head {
 }
 
 impl History {
-    /// `None` on a branch that has no commit yet.
+    /// The commit that is checked out, or `None` on a branch that has no commit yet.
     pub fn commit(&self) -> Option<&Oid> {
         match &self.head {
             Head::Branch(name) => self.refs.get(name),

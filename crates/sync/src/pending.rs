@@ -1,4 +1,4 @@
-//! The box's version of each file that is pending, kept on the host so that `--accept` works after the box is gone.
+//! Stores the box's version of each pending file on the host, so that `--accept` works after the box is gone.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -18,7 +18,7 @@ use crate::messages::State;
 use crate::tree::{self, Tree};
 use crate::{listing, store};
 
-/// The stored versions for one baseline. The box's side of a conflict is not among them, since it has its copy.
+/// The stored versions for one baseline. Conflicts are not stored here, since they have a copy in the tree.
 pub struct PendingStore(AbsPath);
 
 impl PendingStore {
@@ -26,7 +26,7 @@ impl PendingStore {
         Self(AbsPath::root().join(baseline_file.with_extension("pending")))
     }
 
-    /// The name ends in the file's own extension, so that an editor knows what it is.
+    /// Returns the name of the stored file. It keeps the original extension, so that an editor recognises the type.
     fn name(pending: &Pending) -> Option<OsString> {
         let state =
             pending.theirs.as_ref().filter(|state| matches!(state, State::File { .. }) && pending.copy().is_none())?;
@@ -36,12 +36,12 @@ impl PendingStore {
         Some(extension.map_or(key.clone(), |extension| format!("{key}.{extension}")).into())
     }
 
-    /// Where the box's version is stored, if it is a file.
+    /// Returns the path at which the box's version is stored, if that version is a file.
     pub fn file(&self, pending: &Pending) -> Option<AbsPath> {
         Self::name(pending).map(|name| self.0.join(name))
     }
 
-    /// Stores the versions that have come in this run.
+    /// Stores the versions that arrived in this run.
     pub fn save(&self, pending: &[Pending], staging: &Staging) -> Result<(), Error> {
         let arrived =
             pending.iter().filter_map(|one| Some((Self::name(one)?, staging.slot(&one.path, one.theirs.as_ref()?)?)));
@@ -63,7 +63,7 @@ impl PendingStore {
         if new.is_empty() { Ok(()) } else { save().map_err(|error| cannot("write in", &self.0, &error)) }
     }
 
-    /// Stages the box's version from its copy or from the store.
+    /// Stages the box's version from its conflict copy or from the store.
     pub fn stage(&self, pending: &Pending, tree: &mut Tree, staging: &mut Staging) -> Result<(), Error> {
         let Some(theirs @ State::File { is_executable, .. }) = &pending.theirs else { return Ok(()) };
         let (shown, file) = match (pending.copy(), self.file(pending)) {
@@ -82,7 +82,7 @@ impl PendingStore {
         }
     }
 
-    /// Removes the old versions that are no longer pending. Until then, `undo` can make them so again.
+    /// Removes the versions that are no longer pending and are too old for `undo` to make them pending again.
     pub fn prune(&self, pending: &[Pending]) {
         let wanted: std::collections::HashSet<_> = pending.iter().filter_map(Self::name).collect();
         for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {

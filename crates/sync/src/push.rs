@@ -1,4 +1,4 @@
-//! `push`, on the host: plan, check, store the intent, let the box apply, record.
+//! The host's side of `push`: plan, check, store the intent, let the box apply, and record.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
@@ -27,6 +27,7 @@ use crate::{Filter, check, listing, report, store};
 
 const PULL_FIRST: &str = "pull first, or overwrite it with --force";
 
+/// Sends the host's changes to the box. The whole push is refused if it would overwrite work there.
 pub fn push(
     site: &Site<'_>,
     request: &PushOptions<'_>,
@@ -120,7 +121,7 @@ pub fn push(
         git_files.push(files);
     }
 
-    // Without a baseline, the box takes a new pairing, so that no other checkout's baseline fits it any more.
+    // Without a baseline, the box takes a new pairing, so that no other checkout's baseline matches it any more.
     if pair.lack.is_some() {
         pair.set_pairing(remote.survey.next_pairing);
     }
@@ -163,7 +164,7 @@ pub fn push(
 
     let (PushResult { pairing, has_updated, receipt }, mut outcomes): (_, Vec<Outcome>) =
         (channel.hear()?, channel.hear_list()?);
-    // The box ends while the baseline is written.
+    // Closing the channel lets the box exit while the baseline is written.
     let _ = channel.close_output();
     outcomes.resize(changes.len(), Outcome::Skipped);
     report::count(&there, &changes, &outcomes, PULL_FIRST, log);
@@ -175,7 +176,7 @@ pub fn push(
     } else {
         update.repos.clear();
     }
-    // After an error, the next run finds out from the intent what has been done.
+    // After an error, the next run uses the stored intent to find out what was applied.
     if is_recorded {
         pair.is_changed = has_work || pair.baseline.differs_from(&update);
         pair.baseline.record(Direction::Push, &update, &changes, &outcomes);
@@ -194,7 +195,7 @@ pub fn push(
     KeptBack::release(&host, &workspace.repos, &known.names.into_iter().filter(is_released).collect())
 }
 
-/// Notes which of the paths that are no longer listed are only ignored now, and what has become of those that are pending.
+/// Looks up the baseline's paths that are no longer listed, since they may only be ignored, and the pending paths.
 fn observe_unlisted(workspace: &mut Workspace<'_>, pair: &Pair) {
     let unlisted = listing::pairs(workspace.tree.items(), &pair.baseline.items).filter(|(_, now, _)| now.is_none());
     let paths: Vec<_> = unlisted.map(|(path, ..)| path.clone()).collect();
@@ -219,8 +220,8 @@ fn plan_repo(repo: &Repo<'_>, remote: &Remote, pair: &Pair, request: &PushOption
     Ok(plan)
 }
 
-/// The tracked paths that the box will have no file for, because a sparse checkout on either side leaves them out or
-/// because they are kept back. Each is from the repository's top.
+/// Returns the tracked paths that the box will have no file for, because a sparse checkout on either side leaves them
+/// out or because they are kept back. The paths are relative to the repository's top.
 fn left_out(
     repo: &Repo<'_>,
     workspace: &Workspace<'_>,
@@ -329,7 +330,7 @@ fn of_kept_back(here: &AbsPath, kept_back: &[RelPath], filtered: &Filtered) -> V
     of_ignored.into_iter().chain(of_unlocked).chain(of_filters).collect()
 }
 
-/// What the box will find otherwise than it is here.
+/// Returns warnings about the ways in which the box's repository will differ from the host's.
 fn caveats(repo: &Repo<'_>, plan: &RepoPlan, files: &GitFiles, box_has_lfs: bool) -> Vec<Fault> {
     let top = &repo.top;
     let midway = (plan.update.head.is_some() && repo.is_midway()).then(|| {

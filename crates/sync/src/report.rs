@@ -13,9 +13,9 @@ use crate::pending::PendingStore;
 use crate::plan::pull_refs::{Elsewhere, Objection, RepoPlan};
 use crate::session::{Lack, Pair};
 
-/// Past this many findings of one kind, the rest are counted in the last.
+/// Findings of one kind past this count are merged into the last one.
 pub const MAX_NAMED: usize = 100;
-/// A finding that is about several paths names this many.
+/// A finding about several paths names at most this many.
 const MAX_IN_LIST: usize = 5;
 
 pub fn warning(code: Code, path: &AbsPath, what: String, why: impl Into<String>, advice: impl Into<String>) -> Fault {
@@ -30,7 +30,7 @@ pub fn left_in_box(what: &str, directory: &AbsPath, why: &str, advice: &str) -> 
     warning(Code::SkippedRef, directory, format!("left {what} of {directory} in the box"), why, advice)
 }
 
-/// The first findings, with the number of the rest in the last.
+/// Returns the first [`MAX_NAMED`] faults. The last one says how many more there were.
 pub fn first_of(faults: impl Iterator<Item = Fault>) -> Vec<Fault> {
     let mut faults = faults.fuse();
     let mut named: Vec<_> = faults.by_ref().take(MAX_NAMED).collect();
@@ -40,7 +40,7 @@ pub fn first_of(faults: impl Iterator<Item = Fault>) -> Vec<Fault> {
     named
 }
 
-/// Some paths, for a sentence.
+/// Formats paths as a short list for use in a sentence.
 pub fn list<'p>(paths: impl ExactSizeIterator<Item = &'p RelPath>) -> String {
     let more = paths.len().saturating_sub(MAX_IN_LIST);
     let names: Vec<_> = paths.take(MAX_IN_LIST).map(shown).collect();
@@ -51,7 +51,7 @@ fn shown(path: &RelPath) -> String {
     text::shortened(escape(path.as_ref()))
 }
 
-/// A glob that matches only this path, as a shell word.
+/// Returns a glob that matches only this path, quoted for a shell.
 pub fn glob_for(path: &RelPath) -> String {
     let name = String::from_utf8_lossy(path.as_bytes());
     let literal = |c: char| "*?[]{}\\!# ".contains(c).then_some('\\').into_iter().chain([c]);
@@ -60,7 +60,7 @@ pub fn glob_for(path: &RelPath) -> String {
     text::shortened(quote(glob.replace('\u{fffd}', "*")))
 }
 
-/// The warning that there is no baseline, with how to go on.
+/// Returns the warning that there is no baseline, or `None` if there is one.
 pub fn no_baseline(pair: &Pair, directory: &AbsPath, name: &str, advice: &str) -> Option<Fault> {
     let why = match pair.lack.as_ref()? {
         Lack::Missing => "the two have not been pushed or pulled together, or the record of that is gone".into(),
@@ -70,13 +70,13 @@ pub fn no_baseline(pair: &Pair, directory: &AbsPath, name: &str, advice: &str) -
     Some(warning(Code::NoBaseline, directory, what, why, advice))
 }
 
-/// Counts the source's files as unchanged, but for the number that are `touched`.
+/// Counts the files of `source` as unchanged, except for `touched` of them.
 pub fn count_unchanged(source: &[Item], touched: usize, log: &mut Log) {
     let files = source.iter().filter(|item| item.state.is_content()).count();
     log.receipt.unchanged += files.saturating_sub(touched) as u64;
 }
 
-/// Counts what was done in `directory`, and reports what was overtaken.
+/// Counts the changes that were applied in `directory`, and reports those that were stale.
 pub fn count(directory: &AbsPath, changes: &[Change], outcomes: &[Outcome], advice: &str, log: &mut Log) {
     for (change, _) in
         changes.iter().zip(outcomes).filter(|(change, outcome)| change.touches_content() && **outcome == Outcome::Done)
@@ -108,7 +108,7 @@ pub fn count_refs(repo: &RelPath, moves: &[RefMove], head: Option<&Head>, log: &
     head.into_iter().for_each(|head| log.moved(ref_change(repo, "HEAD", Some(head.as_str()))));
 }
 
-/// One finding for each conflict, and one for each other kind of pending item. `from_box` is the baseline's.
+/// Returns the findings for all pending changes. `from_box` is the baseline's field of that name.
 pub fn pending(
     directory: &AbsPath,
     pending: &[Pending],
@@ -129,7 +129,7 @@ pub fn pending(
     }
     for (reason, all) in held {
         let of_held = |all: &[&Pending]| of_held(directory, all, reason, from_box.contains(&all[0].path), store);
-        // Settings are few, and each has to be read. What git ignores may be thousands of files.
+        // Settings files are few, and the user has to read each. Ignored files may number thousands.
         match reason {
             HoldReason::Ignored => faults.push(of_held(&all)),
             _ => faults.extend(first_of(all.iter().map(|one| of_held(&[one])))),
@@ -210,13 +210,13 @@ fn of_discarded(directory: &AbsPath, pending: &Pending) -> Fault {
     warning(Code::DiscardedWork, &path, format!("kept your uncommitted work in {path}"), why, advice)
 }
 
-/// The findings for the refs of one repository that did not become the host's.
+/// Returns the findings for the box's refs that the host did not take in one repository.
 pub fn kept_refs(workspace: &AbsPath, plan: &RepoPlan) -> Vec<Fault> {
     let top = workspace.join(&plan.path);
     first_of(plan.kept.iter().map(|(name, place, objection)| kept_ref(&top, name, place, objection)))
 }
 
-/// The finding for a ref of the box's that is kept at `place`.
+/// Returns the finding for a ref that the host did not take, and that is stored as the ref `place` instead.
 pub fn kept_ref(top: &AbsPath, name: &str, place: &str, objection: &Objection) -> Fault {
     let (place, merge) = (quote(place), format!("`git merge {}`", quote(place)));
     let kept = format!("the box's is at {place}");
@@ -270,7 +270,7 @@ pub fn head_name(head: &Head) -> String {
     head.branch().map_or_else(|| format!("{:.10}", head.as_str()), |name| escape(RefName::short(name)))
 }
 
-/// The finding for a repository whose files in the box differ from the baseline, and were not merged.
+/// Returns the finding for a repository whose files changed in the box but were not merged.
 pub fn files_left(top: &AbsPath, plan: &RepoPlan) -> Option<Fault> {
     let (now, to_branch) = (head_name(&plan.head), "pull with --branch NAME to get its uncommitted work too");
     let (why, advice) = match plan.elsewhere.as_ref()? {
@@ -291,7 +291,7 @@ pub fn files_left(top: &AbsPath, plan: &RepoPlan) -> Option<Fault> {
     Some(left_in_box("the files", top, &why, &advice))
 }
 
-/// The conflict for a host that has left the branch which the box's work is for.
+/// Returns the conflict for a host that has left the branch on which the box's work is based.
 pub fn switched(top: &AbsPath, now: &Head, then: &Head) -> Fault {
     let why = format!("it is on `{}`, and the box's work is for `{}`", head_name(now), head_name(then));
     conflict(top, format!("merged no files into {top}"), why, "switch back and pull again, or pull with --branch NAME")

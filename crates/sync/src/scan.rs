@@ -30,15 +30,15 @@ use crate::{Filter, database};
 
 const MAX_THREADS: usize = 4;
 
-/// A workspace as it was listed.
+/// A workspace with its listing, its repositories and its ignore rules.
 pub struct Workspace<'a> {
     pub tree: Tree,
-    /// Its repositories, sorted by path.
+    /// The repositories in the workspace, sorted by path.
     pub repos: Vec<Repo<'a>>,
-    /// On the host, the repository that the workspace lies in, if it is not the top of one.
+    /// On the host, the repository that contains the workspace, if the workspace is not itself the top of one.
     pub around: Option<Repo<'a>>,
     pub rules: RuleTexts,
-    /// What could not be listed.
+    /// Notes about the entries that could not be listed.
     pub notes: Notes,
 }
 
@@ -48,19 +48,19 @@ impl<'a> Workspace<'a> {
     }
 }
 
-/// The innermost repository that a path lies in, and the path from that repository's top.
+/// Returns the innermost repository that contains `path`, and the path relative to that repository's top.
 pub fn repo_of<'r, 'a>(repos: &'r [Repo<'a>], path: &RelPath) -> Option<(&'r Repo<'a>, RelPath)> {
     let repo = repos.iter().rfind(|repo| listing::is_below(path, &repo.history.path))?;
     Some((repo, path.below(&repo.history.path)?))
 }
 
-/// A directory that is to be listed.
+/// A directory that is waiting to be listed.
 #[derive(Default)]
 struct Level<'a> {
     path: RelPath,
     ignores: Ignores,
     is_ignored: bool,
-    /// The innermost repository.
+    /// The innermost repository that contains the directory.
     repo: Option<Arc<OpenRepo<'a>>>,
 }
 
@@ -74,7 +74,7 @@ struct OpenRepo<'a> {
 struct Found<'a> {
     /// The items that differ from the cache, each with its signature.
     changed: Vec<(Item, u64)>,
-    /// Directories that are listed only if something below them is.
+    /// Directories that are listed only if something below them turns out to be listed.
     doubtful: Vec<RelPath>,
     unlisted: Vec<(RelPath, State)>,
     databases: Vec<(Database, File)>,
@@ -90,7 +90,7 @@ struct Scan<'a, 't> {
     tree: &'t Tree,
     filter: &'t Filter,
     queue: Queue<Level<'a>>,
-    /// For each cached item, whether it was found again as it was.
+    /// For each cached item, whether the scan found it unchanged.
     ticks: Vec<AtomicBool>,
     count: AtomicUsize,
     found: Mutex<Found<'a>>,
@@ -102,7 +102,7 @@ impl OpenRepo<'_> {
     }
 }
 
-/// Lists the workspace at `path`. One that is missing has no entries.
+/// Lists the workspace at `path`. A missing directory gives an empty listing.
 pub fn scan<'a>(git: &'a Git<'a>, path: AbsPath, cache: HashCache, filter: &Filter) -> Result<Workspace<'a>, Error> {
     let site = git.site;
     let unlistable = |error| cannot("list", &path, &error);
@@ -120,7 +120,7 @@ pub fn scan<'a>(git: &'a Git<'a>, path: AbsPath, cache: HashCache, filter: &Filt
         return Ok(Workspace { tree, repos: Vec::new(), around, rules, notes: Notes::default() });
     };
 
-    // What is excluded this time stays in the cache for the next.
+    // Excluded items count as seen, so that they stay in the cache for the next run.
     let mut excluded = filter.excluded();
     let ticks = tree.items().iter().map(|item| excluded(&item.path, item.state.is_directory()).into()).collect();
     let queue = Queue::new(Level { ignores: rules.compile_for(&path), ..Level::default() });
@@ -128,7 +128,7 @@ pub fn scan<'a>(git: &'a Git<'a>, path: AbsPath, cache: HashCache, filter: &Filt
     let scan = Scan { site, git, tree: &tree, filter, queue, ticks, count: 0.into(), found };
     let work = || top.child(c".").map(|top| scan.work(Cursor::new(top)));
     let worked = thread::scope(|scope| {
-        // The threads that can be started do all of the work.
+        // If a thread cannot be started, the others do its share.
         for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
             let _ = thread::Builder::new().spawn_scoped(scope, work);
         }
@@ -173,7 +173,7 @@ impl<'a> Scan<'a, '_> {
         let (whole, mut names) = (self.tree.path.join(&level.path), Vec::new());
         let read = cursor.go(&level.path).and_then(|directory| {
             directory.list(|entry| names.push(entry.name))?;
-            // Without its rules, what the directory keeps private would be sent.
+            // An unreadable `.gitignore` fails the directory, since its private files would otherwise be sent.
             let is_rules = |name: &CString| name.to_bytes().eq_ignore_ascii_case(ignores::FILE_NAME.as_bytes());
             let gitignore = match names.iter().any(is_rules).then(|| ignores::read(directory)) {
                 Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => None,
@@ -219,7 +219,7 @@ impl<'a> Scan<'a, '_> {
         Ok(())
     }
 
-    /// If the directory is the top of a repository, returns the rules that replace those from above.
+    /// If the directory is the top of a repository, opens that and returns the rules that replace the parent's.
     fn enter_repository(&self, level: &mut Level<'a>, whole: &AbsPath) -> Result<Option<TopRules>, Error> {
         let Some(repo) = Repo::locate(self.git, whole, level.path.clone()) else { return Ok(None) };
         let open = Arc::new(OpenRepo { repo: repo.with_settings()?, contents: OnceLock::new() });
@@ -229,7 +229,7 @@ impl<'a> Scan<'a, '_> {
         Ok(Some(rules))
     }
 
-    /// Returns how many entries were listed, directories aside.
+    /// Visits each entry of a directory. Returns the number of non-directories that were listed.
     fn visit_all(&self, level: &Level<'a>, directory: &Handle, whole: &AbsPath, names: &[CString]) -> usize {
         let cached = listing::span(self.tree.items(), &level.path, |item| item.path.as_bytes());
         let databases = database::with_logs(directory, names);
@@ -255,7 +255,7 @@ impl<'a> Scan<'a, '_> {
             path.truncate(start);
             path.extend(bytes);
             let at = self.position(cached.clone(), &level.path, bytes);
-            // In a box, a file that has once been pushed or pulled must not seem deleted because it is ignored now.
+            // In a box, a file that was once pushed or pulled stays listed, or ignoring it would look like a deletion.
             let is_known = at.is_some() && !inode.is_folder() && !self.site.is_host;
             let is_matched = !is_known
                 && (level.is_ignored || level.ignores.has(Path::new(OsStr::from_bytes(&path)), inode.is_folder()));
@@ -265,7 +265,8 @@ impl<'a> Scan<'a, '_> {
                     self.ticks[at].store(true, Relaxed);
                     files += 1;
                 }
-                // These entries wait for the index, so the other threads are given the directories first.
+                // Ignored entries need the index, which may block. They go last, so that other threads get directories
+                // first.
                 None if is_matched => matched.push(entry),
                 None => files += usize::from(self.visit(level, directory, &entry, false)),
             }
@@ -273,14 +274,14 @@ impl<'a> Scan<'a, '_> {
         files + matched.iter().filter(|entry| self.visit(level, directory, entry, true)).count()
     }
 
-    /// Where a directory's entry is in the cache. `cached` has all that the cache has below that directory.
+    /// Returns the cache index of a directory's entry. `cached` is the cache's range for that directory.
     fn position(&self, cached: Range<usize>, directory: &RelPath, name: &[u8]) -> Option<usize> {
         let start = if directory.is_empty() { 0 } else { directory.as_bytes().len() + 1 };
         let order = |item: &Item| item.path.as_bytes().get(start..).cmp(&Some(name));
         Some(cached.start + self.tree.items().get(cached)?.binary_search_by(order).ok()?)
     }
 
-    /// `is_matched` says that a rule ignores the entry. Returns whether it is listed, and no directory.
+    /// Lists or queues one entry. `is_matched` says that a rule ignores it. Returns whether a non-directory was listed.
     fn visit(&self, level: &Level<'a>, directory: &Handle, entry: &Visited<'_>, is_matched: bool) -> bool {
         let (name, inode) = (OsStr::from_bytes(entry.name.to_bytes()), &entry.inode);
         let Ok(path) = level.path.child(name.as_bytes()) else {
@@ -293,7 +294,7 @@ impl<'a> Scan<'a, '_> {
             let open = level.repo.as_ref()?;
             Some((&open.contents()?.index, path.below(&open.repo.history.path)?))
         };
-        // Only a submodule is tracked as a directory. A tracked file of that name says nothing of what is in one.
+        // Only a submodule is tracked as a directory. A tracked file of that name says nothing about a directory.
         let is_tracked = |(index, inside): (&Index, RelPath)| match inode.is_folder() {
             true => index.get(&inside).is_some_and(|entry| entry.mode == SUBMODULE_MODE),
             false => index.has(inside.as_bytes()),
@@ -349,7 +350,7 @@ impl<'a> Scan<'a, '_> {
         }
     }
 
-    /// Only the host's plans need to know what is there besides the listing.
+    /// Records an entry that exists but is not listed. Only the host's plans need these.
     fn leave_unlisted(&self, path: RelPath, inode: &Inode) {
         if self.site.is_host {
             self.found().unlisted.push((path, if inode.is_folder() { State::Directory } else { State::Unknown }));
@@ -377,7 +378,7 @@ impl<'a> Scan<'a, '_> {
         listed.into_iter().for_each(|directory| self.add(directory, State::Directory, 0));
     }
 
-    /// Returns how the cache has to change to become the listing.
+    /// Returns the updates that turn the cache into the new listing.
     fn into_updates(self, mut changed: Vec<(Item, u64)>, repos: &[Repo<'_>]) -> Vec<Result<(Item, u64), RelPath>> {
         let items = self.tree.items();
         changed.sort_unstable_by(|(one, _), (other, _)| one.path.cmp(&other.path));
@@ -385,7 +386,7 @@ impl<'a> Scan<'a, '_> {
             listing::position(items, path).is_some_and(|at| self.ticks[at].load(Relaxed))
                 || changed.binary_search_by(|(item, _)| item.path.cmp(path)).is_ok()
         };
-        // For what a sparse checkout leaves out, the topmost entry that is missing stands for all below it.
+        // Where a sparse checkout leaves entries out, the topmost missing one stands for everything below it.
         let (mut sparse, mut search) = (BTreeMap::new(), AncestorSearch::default());
         for repo in repos {
             for path in repo.index.skipped().map(|inside| repo.history.path.join(&inside)) {
@@ -422,7 +423,7 @@ fn is_passed_over(name: &[u8]) -> bool {
     name == b".git" || conflict_copy::is_copy(name) || staged::is_temporary(OsStr::from_bytes(name))
 }
 
-/// Whether the index of the repository that a path lies in has that path.
+/// Whether `path` is in the index of the repository that contains it.
 pub fn is_tracked(repos: &[Repo<'_>], path: &RelPath) -> bool {
     repo_of(repos, path).is_some_and(|(repo, inside)| repo.index.has(inside.as_bytes()))
 }

@@ -1,4 +1,4 @@
-//! A private directory for what git makes on the way. It is made when it is first needed, and removed with its owner.
+//! A private directory for git's intermediate files. It is created on first use, and removed on drop.
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
@@ -13,15 +13,15 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// In the workspace's state directory, under a lock of the same name. A dry run has neither, and uses the temporary
-    /// directory.
+    /// Chooses a path in the workspace's state directory, which the caller's lock called `name` protects. A dry run has
+    /// no state directory and no lock, so it uses the temporary directory.
     pub fn new(site: &Site<'_>, state: &AbsPath, name: &str) -> Self {
         let path = match site.dry_run {
             true => site.contract.temporary.join(staged::temporary_name()),
             false => state.join(format!("{name}.scratch")),
         };
         if !site.dry_run {
-            // A run that was killed has left it.
+            // A killed run may have left the directory behind.
             let _ = fs::remove_dir_all(&path);
         }
         Self { path, made: OnceLock::new() }

@@ -1,4 +1,4 @@
-//! Sending the entries that the receiving side has asked for.
+//! Sends the entries that the receiving side of a push or pull needs.
 
 use std::fs::File;
 use std::io;
@@ -16,22 +16,22 @@ use crate::tree::{self, Tree};
 /// Where the content of a file for a git directory comes from.
 pub enum Source {
     Bytes(Vec<u8>),
-    /// The file is opened when its turn comes, since there may be thousands.
+    /// The file is opened only when it is sent, since there may be thousands.
     Path(AbsPath),
     Open(File),
 }
 
-/// Files for one git directory, each with its name there.
+/// Files for one git directory, each with its path in that directory.
 pub type GitFiles = Vec<(String, Source)>;
 
 /// How a file is read.
 #[derive(Clone, Copy)]
 enum Reading {
-    /// No other process writes it.
+    /// No other process writes the file.
     Private,
-    /// A push is planned before it sends, so only the listed number of bytes goes. The box checks their hash.
+    /// A push is planned before it sends, so only the listed number of bytes is sent. The box checks their hash.
     Listed(u64),
-    /// A pull is planned with what has arrived, so the file goes as it is now, unless it is rewritten meanwhile.
+    /// A pull is planned with what arrives, so the current content is sent, unless the file changes while it is read.
     Live,
 }
 

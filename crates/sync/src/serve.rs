@@ -1,4 +1,4 @@
-//! The box's end of a push and of a pull. It runs as the user. Only commits that leave the box need git there.
+//! The box's side of `push` and `pull`. It runs as the user, and needs git only to send commits to the host.
 
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::MetadataExt;
@@ -32,14 +32,14 @@ enum Operation {
     Snapshot,
 }
 
-/// The box's stored listing, which also has its pairing.
+/// The listing that a box stores between runs. It also holds the box's pairing.
 struct Listing<'l> {
     git: &'l Git<'l>,
     workspace: &'l AbsPath,
 }
 
 impl Listing<'_> {
-    /// Where it may be, the best place first. In a repository it lives and dies with `.git`.
+    /// Returns the paths at which the listing may be stored, best first. One in `.git` is removed with the repository.
     fn files(&self) -> Vec<AbsPath> {
         let in_git =
             Repo::locate(self.git, self.workspace, RelPath::default()).map(|repo| repo.own.join("boxhome-listing"));
@@ -51,7 +51,7 @@ impl Listing<'_> {
         self.files().iter().find_map(|file| store::load(file).ok().flatten()).unwrap_or_default()
     }
 
-    /// It differs once another run has stored the listing.
+    /// Returns a value that changes whenever another run stores the listing.
     fn version(&self) -> Vec<(u64, u64, i64, i64)> {
         let found = self.files().into_iter().filter_map(|file| fs::metadata(file).ok());
         found.map(|found| (found.ino(), found.size(), found.mtime(), found.mtime_nsec())).collect()
@@ -68,7 +68,7 @@ impl Listing<'_> {
         };
         let (best, others) = files.split_first().ok_or_else(nowhere)?;
         tree.with_cache(Some(pairing), |cache| store::save(best, cache))?;
-        // Another could only mislead, and most often there is none.
+        // A listing at one of the other paths would be out of date. Usually there is none.
         others.iter().for_each(|other| drop(fs::remove_file(other)));
         Ok(())
     }
@@ -79,7 +79,7 @@ fn new_pairing() -> Pairing {
     Pairing { id: listing::hash_of(seed.as_flattened()), age: 0 }
 }
 
-/// Sends the box's first messages. `pairings` are the one that was found and the next.
+/// Sends the box's first messages: its repositories, its listing and its faults.
 fn survey(
     site: &Site<'_>,
     workspace: &Workspace<'_>,
@@ -117,6 +117,7 @@ fn survey(
     channel.say(&[workspace.notes.faults(), rescued].concat())
 }
 
+/// Serves a push: sends the listing, receives the changes into staging, and applies them.
 pub fn push(
     site: &Site<'_>,
     directory: &Path,
@@ -125,7 +126,7 @@ pub fn push(
     channel: &mut Channel,
 ) -> Result<(), Error> {
     let destination = site.plan(directory, Shape::Archive)?;
-    // This makes the directory if it is missing.
+    // This creates the directory if it is missing.
     site.open(&destination).map_err(as_error)?;
     let (path, filter) = (&destination.physical, Filter::new(includes, excludes, &[])?);
     let git = Git::find(site, path);
@@ -182,8 +183,8 @@ pub fn push(
             )));
         }
         database::fold_logs(&mut workspace.tree, changes, &site.contract.temporary);
-        // From here on, a run that is cut has left a workspace that the host knows again. If the home is read-only, that
-        // has to wait for the `.git` that this push brings.
+        // The pairing is stored before the first change, so that the host recognises the workspace after an interrupted
+        // run. If the home is read-only, that has to wait for the `.git` that this push creates.
         let brings_git = order.updates.iter().any(|update| update.path.is_empty());
         let pair_first = |tree: &mut Tree| match found == Some(pairing) {
             true => Ok(()),
@@ -211,6 +212,7 @@ pub fn push(
     channel.say_list(&outcomes)
 }
 
+/// Serves a pull: sends the listing, and then the files and objects that the host asks for.
 pub fn pull(
     site: &Site<'_>,
     directory: &Path,
@@ -227,7 +229,7 @@ pub fn pull(
     let (mut workspace, rescued) = session::list(&git, path, cache, &Filter::new(&[], excludes, &[])?)?;
     let mut next = found;
     if !site.dry_run && !wants_snapshot && (workspace.tree.unsaved > 0 || found.is_none()) {
-        // A box that is restored to before this pull must not seem to have undone its work.
+        // The new generation keeps a box that is restored to before this pull from seeming to have undone its work.
         let older = found.map_or_else(new_pairing, |old| Pairing { age: old.age + 1, ..old });
         // A box that cannot be written can still be pulled from.
         next = listing.save(&mut workspace.tree, older).map_or(found, |()| Some(older));

@@ -1,4 +1,4 @@
-//! What a push and a pull begin with on the host: the workspace's lock, both listings, and the baseline for them.
+//! The start of a push or pull on the host: locks the workspace, lists both sides, and loads their baseline.
 
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
@@ -26,34 +26,34 @@ use crate::scratch::Scratch;
 use crate::store::{self, Unusable};
 use crate::tree::{self, HashCache, Tree};
 
-/// To read this much again is quicker than to store a large listing.
+/// Hashing this many bytes again is faster than storing a large listing.
 const MAX_UNSAVED_BYTES: u64 = 1 << 20;
 /// The name of the lock that a run holds if it changes the tree or a baseline.
 const TREE: &str = "tree";
 
-/// The box that a command is for.
+/// The box and the directory that a push or pull is aimed at.
 #[derive(Clone, Copy)]
 pub struct Target<'t> {
     pub name: &'t str,
-    /// Its directory, as it was typed.
+    /// The directory in the box, as the user typed it.
     pub operand: &'t Path,
     /// When `--timeout` runs out.
     pub deadline: Option<Instant>,
 }
 
 impl Target<'_> {
-    /// The box's name as a part of a file's or a ref's.
+    /// Returns the box's name in a form that can be part of a file name or a ref name.
     pub fn label(&self) -> String {
         let keep = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
         self.name.to_string().chars().map(keep).take(64).collect()
     }
 }
 
-/// The host's workspace for the length of one run.
+/// The host's workspace, locked for the length of one run.
 pub struct Host<'a> {
     pub git: &'a Git<'a>,
     pub path: AbsPath,
-    /// The directory for all that boxhome keeps of this workspace.
+    /// The directory in which boxhome stores the state of this workspace.
     pub state: AbsPath,
     pub deadline: Option<Instant>,
     pub scratch: Scratch,
@@ -61,12 +61,12 @@ pub struct Host<'a> {
     _lock: Option<Lock>,
 }
 
-/// The box, once it has listed its side.
+/// The connection to the box, and the listing that the box has sent.
 pub struct Remote {
     pub client: Box<Client>,
     pub survey: Survey,
     pub side: Side,
-    /// What it could not list.
+    /// Faults for the entries that the box could not list.
     pub faults: Vec<Fault>,
 }
 
@@ -74,7 +74,7 @@ pub fn birth(directory: &AbsPath) -> Option<SystemTime> {
     directory.metadata().and_then(|found| found.created()).ok()
 }
 
-/// Lists a workspace on either side, once all that a killed run left in it has been cleared.
+/// Lists a workspace on either side, after cleaning up whatever a killed run left in it.
 pub fn list<'a>(
     git: &'a Git<'a>,
     path: &AbsPath,
@@ -90,7 +90,7 @@ pub fn list<'a>(
 }
 
 impl<'a> Host<'a> {
-    /// Waits for other runs on the workspace, and finishes the record of one that was killed.
+    /// Waits for other runs on the workspace, and recovers the journal of a pull that was killed.
     pub fn open(git: &'a Git<'a>, path: AbsPath, deadline: Option<Instant>) -> Result<Self, Error> {
         let host = Self::open_beside_others(git, path, TREE, deadline)?;
         if !git.site.dry_run {
@@ -99,7 +99,7 @@ impl<'a> Host<'a> {
         Ok(host)
     }
 
-    /// For a run that changes no file and no baseline. It waits only for those that have the same `lock_name`.
+    /// Opens the workspace under the lock `lock_name`. A run that changes no file and no baseline may choose its own.
     pub fn open_beside_others(
         git: &'a Git<'a>,
         path: AbsPath,
@@ -117,7 +117,7 @@ impl<'a> Host<'a> {
         list(self.git, &self.path, cache, filter)
     }
 
-    /// Lists both sides at the same time. That the box fails is left to the caller.
+    /// Lists both sides concurrently. A failure of the box is returned in [`BothListings::remote`].
     pub fn list_both(
         &self,
         filter: &Filter,
@@ -135,7 +135,7 @@ impl<'a> Host<'a> {
 
     pub fn save_cache(&self, tree: &mut Tree) {
         if tree.unsaved > MAX_UNSAVED_BYTES && !self.git.site.dry_run {
-            // Without it, the next run only reads more.
+            // If the cache cannot be stored, the next run only has more to hash.
             let _ = tree.with_cache(None, |cache| store::save(&self.state.join("listing"), cache));
         }
     }
@@ -143,7 +143,7 @@ impl<'a> Host<'a> {
 
 pub struct Listed<'a> {
     pub workspace: Workspace<'a>,
-    /// The findings about what was put back from a killed run.
+    /// Faults for the edits that were recovered from a killed run.
     pub rescued: Vec<Fault>,
     pub remote: Result<Remote, Error>,
 }
@@ -181,23 +181,23 @@ pub enum Lack {
     Unusable(String),
 }
 
-/// The baseline of one run, and its file.
+/// The host's directory and one box's directory as a pair: their baseline, and the file that stores it.
 pub struct Pair {
     pub baseline: Baseline,
     pub file: AbsPath,
     pub lack: Option<Lack>,
-    /// If the box has replaced its workspace with a new clone, the items of the baseline for the old one.
+    /// If the box has replaced its workspace with a new clone, the items of the old workspace's baseline.
     pub before_clone: Vec<Item>,
     /// The paths whose baseline was taken from the commit of the box's clone.
     pub as_cloned: BTreeSet<RelPath>,
     /// Whether the baseline differs from its file.
     pub is_changed: bool,
-    /// Whether the baseline has taken in the stored intent of a push, which can then go.
+    /// Whether the baseline includes the stored [`PushIntent`], which can be removed once the baseline is saved.
     pub has_intent: bool,
 }
 
 impl Pair {
-    /// Loads the baseline for a box that has answered.
+    /// Loads the baseline for a box that has sent its listing.
     pub fn load(
         host: &Host<'_>,
         workspace: &Workspace<'_>,
@@ -210,7 +210,7 @@ impl Pair {
         let born = birth(&host.path);
         match store::load::<Baseline>(&pair.file) {
             Ok(Some(stored)) => {
-                // A directory that was emptied was made anew, and that is no wish to delete everything.
+                // An empty directory is taken to have been recreated, and not as a request to delete everything.
                 let is_emptied = |items: &[Item], has_git: bool| items.is_empty() && !has_git && stored.items.len() > 1;
                 let is_same_host =
                     stored.identity.born == born && !is_emptied(workspace.tree.items(), !workspace.repos.is_empty());
@@ -247,7 +247,7 @@ impl Pair {
         Ok(pair.without_rejected())
     }
 
-    /// Finds the baseline for a box that does not answer, by what was typed.
+    /// Finds the baseline for an unreachable box, by the name and the directory that the user typed.
     pub fn find(host: &Host<'_>, target: Target<'_>) -> Option<Self> {
         let files = fs::read_dir(&host.state).ok()?.flatten().map(|entry| host.state.join(entry.file_name()));
         let mut baselines = files.filter(|file| file.extension().is_some_and(|extension| extension == "baseline"));
@@ -273,7 +273,7 @@ impl Pair {
         }
     }
 
-    /// Once the box no longer has what is held back, the user rejects it by deleting the stored file.
+    /// Drops each orphaned pending change whose stored file is gone. Deleting that file is how the user rejects it.
     fn without_rejected(mut self) -> Self {
         let store = self.pending_store();
         self.baseline.pending.retain(|one| !one.is_orphan || store.file(one).is_none_or(|file| file.exists()));
@@ -294,7 +294,7 @@ impl Pair {
             Ok(None) => return Ok(()),
             Ok(Some(intent)) => intent,
             Err(Unusable::Read(error)) => return Err(cannot("read", &self.intent_file(), &error)),
-            // No one can tell any more which files that push wrote.
+            // Without the intent, there is no way to tell which files that push wrote.
             Err(Unusable::Content(why)) => {
                 self.lack = Some(Lack::Unusable(format!("{} belongs to it, and {why}", self.intent_file())));
                 self.baseline = self.baseline.start_afresh();
@@ -309,7 +309,7 @@ impl Pair {
         Ok(())
     }
 
-    /// For a box that has never been pushed to or pulled from: where it has a clone, the baseline is that clone's commit.
+    /// Takes the baseline from the commit of each clone in a box that has never been pushed to or pulled from.
     fn adopt_clones(&mut self, workspace: &Workspace<'_>, remote: &Remote) -> Result<(), Error> {
         for Repository { history, .. } in &remote.survey.repositories {
             let Some(repo) = workspace.repo(&history.path) else { continue };
@@ -322,8 +322,8 @@ impl Pair {
         Ok(())
     }
 
-    /// For a push from a host that has gone on, to a box that a pull has found elsewhere. If the host has the box's commit,
-    /// the baseline becomes that commit, so that only what the box has changed since is in the way.
+    /// Prepares a push from a host that has moved on, to a box whose checkout a pull could not merge. If the host has
+    /// the box's commit, that commit becomes the baseline, so that only the box's later changes can conflict.
     pub fn adopt_checkouts(&mut self, workspace: &Workspace<'_>, remote: &Remote) -> Result<(), Error> {
         for Repository { history, .. } in &remote.survey.repositories {
             let Some((repo, base)) = workspace.repo(&history.path).zip(self.baseline.repo(&history.path)) else {
@@ -341,7 +341,7 @@ impl Pair {
             base.history.refs.extend(cloned.history.refs);
             (base.history.head, base.history.index) = (cloned.history.head, cloned.history.index);
             (base.box_commit, base.box_elsewhere) = (history.commit().cloned(), None);
-            // What that commit does not have, the box has not deleted.
+            // A path that the box's commit does not have was not deleted by the box.
             let own = listing::below(&self.baseline.items, &history.path, |item| item.path.as_bytes())
                 .iter()
                 .map(|item| &item.path);
@@ -354,7 +354,7 @@ impl Pair {
         Ok(())
     }
 
-    /// The repositories that both sides had, and whose directory `side` now has empty.
+    /// Returns the repositories that both sides had, and whose directory is now empty on `side`.
     pub fn unpopulated(&self, side: &Side, is_repository: impl Fn(&RelPath) -> bool) -> Vec<RelPath> {
         let paths = self.baseline.repos.iter().map(|repo| &repo.history.path);
         paths.filter(|path| !is_repository(path) && side.has_empty_directory(path)).cloned().collect()
@@ -365,12 +365,12 @@ impl Pair {
         self.baseline.identity.pairing = pairing;
     }
 
-    /// Stores the baseline if it has changed. It then holds all that a push had intended.
+    /// Stores the baseline if it has changed, and then removes the push intent that it includes.
     pub fn save(&mut self) -> Result<(), Error> {
         if std::mem::take(&mut self.is_changed) {
             store::save(&self.file, &self.baseline)?;
             if self.has_intent {
-                // An intent that stays is taken in once more, and changes nothing.
+                // If the intent cannot be removed, the next run records it again, which changes nothing.
                 let _ = fs::remove_file(self.intent_file());
             }
         }

@@ -14,7 +14,7 @@ use crate::messages::{Change, Item, Outcome, State};
 use crate::plan::conflict_copy;
 use crate::plan::pull::{self, Uncommitted};
 
-/// All that a directory holds, ignored or not.
+/// Every entry of a directory tree, ignored or not.
 pub type Disk = BTreeMap<RelPath, State>;
 
 pub fn path(name: &str) -> RelPath {
@@ -47,7 +47,7 @@ pub fn items(entries: &[&str]) -> Vec<Item> {
     disk(entries).into_iter().map(|(path, state)| Item { path, state }).collect()
 }
 
-/// Writes an entry, in place of all that is in its way.
+/// Writes an entry, replacing whatever blocks it.
 pub fn put(disk: &mut Disk, path: RelPath, state: State) {
     disk.retain(|other, _| state.is_directory() || !listing::is_below(other, &path));
     disk.extend(listing::ancestors(&path).map(|directory| (directory, State::Directory)));
@@ -65,7 +65,7 @@ pub fn side(disk: &Disk) -> Side {
     Side { items: listed.into_iter().map(|(path, state)| Item { path, state }).collect(), unlisted, ..Side::default() }
 }
 
-/// Makes changes in the order of a real run, and panics at one that a real tree would not take.
+/// Applies changes in the order of a real run, and panics at one that a real filesystem would reject.
 #[track_caller]
 pub fn apply(disk: &mut Disk, changes: &[Change]) {
     assert!(changes.is_sorted_by(|one, next| one.path < next.path), "{changes:#?}");
@@ -133,7 +133,7 @@ pub fn baseline_of(disk: &Disk) -> Baseline {
     Baseline { items: side(disk).items, ..Baseline::default() }
 }
 
-/// Makes random edits, each with content that no other has.
+/// Makes random edits, each with unique content.
 pub struct Editor {
     pub random: fastrand::Rng,
     pub names: &'static [&'static str],
@@ -158,7 +158,7 @@ impl Editor {
         }
     }
 
-    /// A tree that both sides had, and what each has made of it.
+    /// Returns a base tree, the host's edit of it and the box's edit of it.
     pub fn three_trees(&mut self) -> [Disk; 3] {
         let mut base = Disk::new();
         self.edit(&mut base, 10);

@@ -1,4 +1,4 @@
-//! One side's workspace on disk: a fresh look at any path in it, and the cache that spares reading a file again.
+//! One side's workspace on disk: reads the current state of any path, with a cache that avoids hashing files again.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr};
@@ -22,7 +22,7 @@ const OPEN_COST: u64 = 16 << 10;
 /// A side's last listing, so that a file is read again only if its inode has changed.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct HashCache {
-    /// Only a box has a pairing.
+    /// The box's pairing. The host's cache has none.
     pub pairing: Option<Pairing>,
     pub items: Vec<Item>,
     /// The [`signature`] of each item.
@@ -35,24 +35,26 @@ impl Stored for HashCache {
     const IS_DURABLE: bool = false;
 }
 
+/// Content that stands in for a file, either already open or at a path.
 pub enum Substitute {
     Open(File),
     Path(AbsPath),
 }
 
+/// A workspace's directory tree, with its listing.
 pub struct Tree {
     /// The top directory, with every symlink resolved.
     pub path: AbsPath,
     pub side: Side,
     signatures: Vec<u64>,
-    /// About how many bytes a run would have to read again if the cache were not stored. 0 if it has not changed.
+    /// Roughly how many bytes the next run would hash again if the cache were not stored, or 0 if it is unchanged.
     pub unsaved: u64,
     /// Content that is listed and sent in place of a file's own, such as the snapshot of a database.
     pub substitutes: BTreeMap<RelPath, Substitute>,
     cursor: Option<Cursor<Handle>>,
 }
 
-/// A number that changes with any write to the file. It is 0 where a write could still leave the inode's times the same.
+/// Returns a number that changes with any write to the file, or 0 if a write could still leave its times unchanged.
 pub fn signature(inode: &Inode) -> u64 {
     let now = view::now();
     if view::could_hide_a_change(inode.modified, now..=now) { 0 } else { mix(inode) }
@@ -63,7 +65,7 @@ fn mix(inode: &Inode) -> u64 {
     parts.iter().fold(0, |hash: u64, part| (hash.rotate_left(27) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }
 
-/// Reads what an open entry is.
+/// Reads the state of an open entry, hashing it if it is a file.
 pub fn read_state(entry: &Handle) -> io::Result<State> {
     let inode = entry.inode();
     Ok(match inode.kind {
@@ -85,7 +87,7 @@ pub fn hash_file(content: impl Read, is_executable: bool) -> io::Result<State> {
     Ok(State::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable })
 }
 
-/// The state of a substitute for a file with this mode, which the substitute gets too.
+/// Gives a substitute the mode of the file that it stands in for, and returns its state.
 pub fn substitute_state(mut file: &File, mode: u16) -> io::Result<State> {
     file.set_permissions(std::fs::Permissions::from_mode((mode & 0o777).into()))?;
     file.rewind()?;
@@ -106,7 +108,7 @@ impl Tree {
         &self.side.items
     }
 
-    /// Lends the listing to `store` in its stored form.
+    /// Calls `store` with the listing as a [`HashCache`], without copying it.
     pub fn with_cache<T>(&mut self, pairing: Option<Pairing>, store: impl FnOnce(&HashCache) -> T) -> T {
         let (items, signatures) = (std::mem::take(&mut self.side.items), std::mem::take(&mut self.signatures));
         let cache = HashCache { pairing, items, signatures };
@@ -153,7 +155,7 @@ impl Tree {
         }
     }
 
-    /// Whether the item at a position is still what the cache says, going by its inode.
+    /// Whether the inode shows that the cached item at index `at` is still valid.
     pub fn is_unchanged(&self, at: usize, inode: &Inode) -> bool {
         self.signatures.get(at) == Some(&mix(inode))
     }
@@ -162,7 +164,7 @@ impl Tree {
         self.side.items[at].state == *state && self.signatures.get(at) == Some(&signature)
     }
 
-    /// What an entry is, with its signature. A file is read unless the cache has it with this inode.
+    /// Returns an entry's state and signature. A file is hashed unless the cache has it with this inode.
     pub fn state_of(
         &self,
         directory: &Handle,
@@ -178,7 +180,7 @@ impl Tree {
         Ok((read_state(&entry)?, signature))
     }
 
-    /// What is at a path now.
+    /// Reads the state that a path has on disk now, or `None` if it is missing.
     pub fn look(&mut self, path: &RelPath) -> io::Result<Option<State>> {
         let mut read = || {
             let (parent, name) = path.split();
@@ -215,7 +217,7 @@ impl Tree {
     }
 }
 
-/// A key for one version of the content at one path.
+/// Returns a key for one version of the content at one path.
 pub fn content_key(path: &RelPath, state: &State) -> Hash {
     let mut hasher = blake3::Hasher::new();
     hasher.update(path.as_bytes());

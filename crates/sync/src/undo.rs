@@ -1,4 +1,4 @@
-//! `undo`: taking back the last pull of a workspace, by its record. It needs no box.
+//! `undo`: reverts the last pull of a workspace from its record. It does not need the box.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,9 +28,10 @@ use crate::tree::Tree;
 use crate::{check, database, report, store};
 
 const WHY: &str = "boxhome undo";
-/// In an undone record's directory: the files that the undo replaced, and the commits that it left without a ref.
+/// The name, in an undone record, for the files that the undo replaced and the commits that it left without a ref.
 const PULLED: &str = "pulled";
 
+/// Reverts the last pull, or lists the pulls that can be undone.
 pub fn undo(site: &Site<'_>, dir: Option<&Path>, only_lists: bool, log: &mut Log) -> Result<(), Error> {
     let start = site.find(dir.unwrap_or(".".as_ref()))?;
     let Some(path) = find_workspace(site, &start.physical)? else {
@@ -42,7 +43,7 @@ pub fn undo(site: &Site<'_>, dir: Option<&Path>, only_lists: bool, log: &mut Log
     let git = Git::find(site, &path);
     let host = Host::open(&git, path, None)?;
     let journal = Journal::new(&host.state);
-    // A record for an earlier directory at the same path is not this one's.
+    // Records for an earlier directory at the same path are skipped.
     let born = session::birth(&host.path);
     let load = |directory| Some((Journal::load(&directory).transpose()?, directory));
     let mut records = journal
@@ -76,7 +77,7 @@ pub fn undo(site: &Site<'_>, dir: Option<&Path>, only_lists: bool, log: &mut Log
         log.pulls.get_or_insert_default().push(describe(&record));
         let is_finished =
             Undo { site, host: &host, record: &record, directory: &directory, journal: &journal }.run(log)?;
-        // A pull that was cut and the one that finished its work are one pull to the user.
+        // An interrupted pull and the one that finished its work are undone together.
         if let Some(name) = record.finishes.as_ref().filter(|_| is_finished)
             && let Some((earlier, directory)) = records.next().filter(|(_, directory)| directory.ends_with(name))
         {
@@ -86,7 +87,7 @@ pub fn undo(site: &Site<'_>, dir: Option<&Path>, only_lists: bool, log: &mut Log
     Ok(())
 }
 
-/// The nearest directory, from `start` upwards, that has been pushed or pulled.
+/// Returns the nearest directory, from `start` upwards, that has been pushed or pulled.
 fn find_workspace(site: &Site<'_>, start: &AbsPath) -> Result<Option<AbsPath>, Error> {
     for directory in std::iter::successors(Some(start.clone()), AbsPath::parent) {
         let entries = fs::read_dir(store::directory_for(site, &directory)?).into_iter().flatten().flatten();
@@ -118,7 +119,7 @@ struct Undo<'u, 'a> {
 }
 
 impl Undo<'_, '_> {
-    /// Returns whether the record is done with.
+    /// Undoes one record. Returns false if a file could not be restored, in which case the record is kept.
     fn run(&self, log: &mut Log) -> Result<bool, Error> {
         let Self { site, host, record, directory, journal } = *self;
         let _directory = Lock::on_directory(&host.path, None)?;
@@ -152,7 +153,7 @@ impl Undo<'_, '_> {
             let (change, left) = plan_repo(repo.now(), done)?;
             findings.extend(left.iter().map(|name| left_ref(&top, done, name)));
             left_refs.insert(&done.path, left);
-            // While the pull's commits stay checked out, so do their files.
+            // If the pull's commits stay checked out, their files stay too.
             if done.head.is_some() && change.head.is_none() {
                 committed.extend(done.index.iter().map(|edit| done.path.join(&edit.path)));
             }
@@ -193,8 +194,8 @@ impl Undo<'_, '_> {
         for (at, (repo, change)) in locked.iter().enumerate() {
             save_commits(repo.now(), change, &directory.join(format!("{PULLED}-{at}.bundle")))?;
         }
-        // The baseline goes first. If the undo is then cut, a file that is still the pull's is only found to agree with the
-        // box. The other way round, a push would take the old file for an edit, and overwrite the box's work with it.
+        // The baseline is reverted first. If the undo is then interrupted, a file that the pull wrote just agrees with
+        // the box. In the other order, a push would take a restored file for an edit, and overwrite the box's work.
         if let Some(recorded) = &record.baseline
             && let Some(mut baseline) = recorded.load(&host.state)?
         {
@@ -233,8 +234,8 @@ impl Undo<'_, '_> {
         Ok(true)
     }
 
-    /// Stages the saved version of each file and the mode of each directory that comes back. A file that is not what the
-    /// record says stops the undo before it changes anything.
+    /// Stages the backup of each file and the mode of each directory that is restored. A backup that does not match the
+    /// record stops the undo before it changes anything.
     fn stage(&self, changes: &[Change], staging: &mut Staging) -> Result<(), Error> {
         let files = self.directory.join(FILES);
         let mut saved = Tree::new(files.clone(), Default::default());
@@ -298,7 +299,7 @@ fn plan_repo(repo: &Repo<'_>, done: &RepoChange) -> Result<(RepoChange, Vec<Stri
     Ok((change, left))
 }
 
-/// Reads each path of a pull, the directories above it, and all that is in a directory which the pull made.
+/// Reads each path that a pull changed, its ancestors, and the entries of each directory that the pull created.
 fn observe(tree: &mut Tree, done: &[Change]) -> Result<Side, Error> {
     let (mut side, mut seen, mut found) = (Side::default(), BTreeSet::new(), Vec::new());
     let is_done = |path: &RelPath| done.binary_search_by(|change| change.path.cmp(path)).is_ok();
@@ -325,7 +326,7 @@ fn observe(tree: &mut Tree, done: &[Change]) -> Result<Side, Error> {
     Ok(side)
 }
 
-/// Bundles the commits that no ref will lead to after the undo, since git would drop them in time.
+/// Saves in a bundle the commits that no ref will reach after the undo, since git would prune them in time.
 fn save_commits(repo: &Repo<'_>, change: &RepoChange, bundle: &AbsPath) -> Result<(), Error> {
     let mut staying = refs::list(repo, &[])?;
     for one in &change.refs {

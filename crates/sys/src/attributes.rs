@@ -1,4 +1,4 @@
-//! Extended attributes by folder and name, which Linux has had since 6.13.
+//! `listxattrat`, which reads extended attributes by directory and name. Linux has had it since 6.13.
 
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::checked;
 
-/// New calls have one number on x86-64 and arm64.
+/// Recent system calls have the same number on x86-64 and arm64.
 const SYS_LISTXATTRAT: libc::c_long = 465;
 
 static IS_ABSENT: AtomicBool = AtomicBool::new(false);
 
-/// Whether an entry is known to have no attribute at all. It is several times as fast as asking through `/proc`.
+/// Whether an entry is known to have no extended attributes. This is several times faster than going through `/proc`.
 pub fn has_none(folder: BorrowedFd<'_>, name: &CStr) -> bool {
     if IS_ABSENT.load(Relaxed) {
         return false;

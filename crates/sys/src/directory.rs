@@ -1,10 +1,10 @@
-//! A Mac keeps people's accounts in Directory Services, and not in `/etc/passwd`.
+//! The current user's account on macOS, which keeps accounts in Directory Services instead of `/etc/passwd`.
 
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-/// The caller's account, as the line that it would be there.
+/// Returns the effective user's account, formatted as a line of `/etc/passwd`.
 pub fn own_passwd_line() -> Option<Vec<u8>> {
     let (mut entry, mut text, mut found) = (MaybeUninit::<libc::passwd>::zeroed(), vec![0; 16 << 10], ptr::null_mut());
     // SAFETY: each pointer leads to room of the size that the call expects or is told.

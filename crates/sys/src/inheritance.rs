@@ -1,4 +1,4 @@
-//! Handing one socket to a boxhome that is started with the caller's own standard streams.
+//! Passes a socket to a child process whose standard streams are already in use.
 
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
@@ -8,20 +8,21 @@ use std::process::Command;
 
 use crate::checked;
 
-/// Makes `command`, and no other child, inherit the socket. Its number is added as an argument.
+/// Makes `command`, and no other child, inherit the socket. The descriptor's number is appended to its arguments.
 pub fn give(command: &mut Command, socket: UnixStream) {
     command.arg(socket.as_raw_fd().to_string());
     // SAFETY: the closure makes one async-signal-safe call, on a descriptor that it owns.
     unsafe { command.pre_exec(move || checked(libc::fcntl(socket.as_raw_fd(), libc::F_SETFD, 0).into()).map(drop)) };
 }
 
-/// Call it once, first in a new process, before anything that owns a descriptor exists.
+/// Takes ownership of the inherited socket. Call this once, at the start of the process, before any value owns a
+/// descriptor.
 pub fn take(number: RawFd) -> io::Result<UnixStream> {
     if number <= libc::STDERR_FILENO {
         return Err(io::ErrorKind::InvalidInput.into());
     }
     // SAFETY: the call takes no pointer.
     checked(unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) }.into())?;
-    // SAFETY: it is open, and no Rust value owns a descriptor above 2 yet.
+    // SAFETY: the descriptor is open, and no Rust value owns a descriptor above 2 yet.
     Ok(unsafe { UnixStream::from_raw_fd(number) })
 }

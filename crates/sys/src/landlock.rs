@@ -1,15 +1,15 @@
-//! Telling whether Landlock confines this process, which no call answers directly.
+//! Detects whether Landlock confines this process. No system call reports that directly.
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::thread;
 
 use crate::checked;
 
-/// The kernel stacks no more rulesets than this on one thread.
+/// The kernel's limit on the number of rulesets stacked on one thread.
 const MOST_LAYERS: usize = 16;
 const ACCESS_FS_MAKE_BLOCK: u64 = 1 << 11;
 
-/// Stacks rulesets on a thread that then ends. If fewer fit than the kernel allows, some were there before.
+/// Stacks rulesets on a throwaway thread. If fewer fit than the kernel allows, the process already had some.
 pub fn is_enforced() -> bool {
     let counter = thread::Builder::new().spawn(|| {
         let handled = ACCESS_FS_MAKE_BLOCK;

@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper. This is the only crate with `unsafe`.
+//! Safe wrappers for the system calls that rustix and the standard library lack. This is the only code with `unsafe`.
 #![allow(unsafe_code)]
 
 #[cfg(target_os = "linux")]

@@ -1,4 +1,4 @@
-//! POSIX record locks on a part of a file. rustix locks only whole files.
+//! POSIX record locks on a byte range. rustix can only lock whole files.
 
 use std::fs::File;
 use std::io;
@@ -12,7 +12,7 @@ pub fn try_read_lock(file: &File, bytes: Range<u32>) -> io::Result<()> {
     try_lock(file, libc::F_RDLCK as libc::c_short, bytes)
 }
 
-/// Takes a write lock in the same way. The file must be open for writing.
+/// Like [`try_read_lock`], but takes a write lock. The file must be open for writing.
 pub fn try_write_lock(file: &File, bytes: Range<u32>) -> io::Result<()> {
     try_lock(file, libc::F_WRLCK as libc::c_short, bytes)
 }

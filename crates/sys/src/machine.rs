@@ -1,25 +1,26 @@
-//! All that a tracer must know about the processor.
+//! The differences between x86-64 and arm64 that matter to a tracer.
 
 use libc::c_long;
 
 pub type Arguments = [u64; 6];
 
-/// A call that a newer one has replaced: its number, the newer one's, and its arguments as that one takes them.
+/// A system call that has a newer `*at` form: its number, the newer call's number, and a function that converts its
+/// arguments to the newer call's.
 pub type OldCall = (c_long, c_long, fn(Arguments) -> Arguments);
 
 pub struct Machine {
-    /// `AUDIT_ARCH_…`, by which a seccomp filter knows these call numbers from a 32-bit program's.
+    /// The `AUDIT_ARCH_*` value, by which a seccomp filter tells native system calls from a 32-bit program's.
     pub audit: u32,
-    /// This and the next two are indexes into the general registers, as `NT_PRSTATUS` lays them out.
+    /// Registers are given as indexes into the general registers, in the layout of `NT_PRSTATUS`.
     pub number: usize,
     pub arguments: [usize; 6],
     pub result: usize,
-    /// The register, and its value, that mark a stop before a call.
+    /// A register, and the value that it holds at a syscall-entry stop but not at a syscall-exit stop.
     pub entering: (usize, u64),
     pub old_calls: &'static [OldCall],
 }
 
-/// No machine has more general registers.
+/// The largest number of general registers on a supported architecture.
 pub const REGISTERS: usize = 34;
 
 #[cfg(target_arch = "aarch64")]
@@ -28,7 +29,7 @@ pub const MACHINE: Machine = Machine {
     number: 8,
     arguments: [0, 1, 2, 3, 4, 5],
     result: 0,
-    // For the length of a stop, the kernel puts its direction into x7.
+    // During a syscall stop, the kernel sets x7 to 0 on entry and to 1 on exit.
     entering: (7, 0),
     old_calls: &[],
 };

@@ -1,9 +1,9 @@
-//! Keeping a process that sleeps for the life of a box small.
+//! Reduces the resident memory of a process that sleeps for the life of a box.
 
 use std::ffi::{c_int, c_void};
 use std::{ptr, slice};
 
-/// Unmaps the pages of this program's code and constants. The few that are needed again come back from the file.
+/// Drops the resident pages of this program's code and constants. Those needed again are read back from the file.
 pub fn release_program() {
     // SAFETY: the callback has the signature that the call expects, and uses no data.
     unsafe { libc::dl_iterate_phdr(Some(release), ptr::null_mut()) };
@@ -22,6 +22,6 @@ extern "C" fn release(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void)
         // SAFETY: these whole pages were never writable, so they hold just what the file does.
         unsafe { libc::madvise(first as *mut c_void, end.saturating_sub(first), libc::MADV_DONTNEED) };
     }
-    // The program comes first, and nothing after it is wanted.
+    // The main program is the first object, so stop the iteration here.
     1
 }

@@ -1,4 +1,4 @@
-//! Trying the first steps of a bubblewrap sandbox, in a child that then ends.
+//! Tests whether a bubblewrap sandbox could start, by trying its first steps in a short-lived child.
 
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
@@ -14,7 +14,7 @@ const STEPS: [&str; 3] = [
     "changing mounts inside a user namespace",
 ];
 
-/// The step that fails and its error, or `None` if all succeed.
+/// Returns a description of the first step that fails and its error, or `None` if all succeed.
 pub fn first_failure() -> io::Result<Option<(&'static str, io::Error)>> {
     let (mut reader, writer) = io::pipe()?;
     // SAFETY: the child makes only raw system calls, which are async-signal-safe, and never returns.
@@ -40,7 +40,7 @@ pub fn first_failure() -> io::Result<Option<(&'static str, io::Error)>> {
     drop(writer);
     let mut failure = Vec::new();
     let read = reader.read_to_end(&mut failure);
-    // It fails only where the caller ignores SIGCHLD, and then there is nothing to reap.
+    // `waitpid` fails only if the caller ignores SIGCHLD, and then there is nothing to reap.
     let _ = waitpid(Some(child), WaitOptions::empty());
     read?;
     Ok(match failure[..] {

@@ -1,11 +1,11 @@
-//! Who listens at the other end of a Unix socket.
+//! The credentials of the process at the other end of a Unix socket.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use crate::checked;
 
-/// The uid and the pid. The pid is 0 for a process outside this namespace, which rustix's own type cannot hold.
+/// Reads `SO_PEERCRED`. The pid is 0 for a process outside this pid namespace, which rustix's type cannot represent.
 pub fn of(socket: BorrowedFd<'_>) -> io::Result<(u32, i32)> {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let (value, mut size) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);

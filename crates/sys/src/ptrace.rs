@@ -1,4 +1,4 @@
-//! The few requests of `ptrace` that watching takes. None of them changes a tracee.
+//! The `ptrace` requests needed to observe a process. None of them changes a tracee's memory or registers.
 
 use std::io;
 
@@ -13,34 +13,34 @@ type Request = c_int;
 #[cfg(not(target_env = "musl"))]
 type Request = libc::c_uint;
 
-/// Why a thread has come to rest.
+/// Why a traced thread stopped or ended.
 #[derive(Clone, Copy)]
 pub enum Stop {
-    /// The seccomp filter caught a call, which has not begun.
+    /// The seccomp filter matched a system call, which has not run yet.
     Filtered,
-    /// At either end of a call.
+    /// The thread is entering or leaving a system call.
     Call,
     Executed,
-    /// It has started a thread or process, or has just been started, or a stop of its group is over.
+    /// The thread created a thread or process, was just created itself, or came out of a group-stop.
     Passing,
-    /// Its process was stopped, as by Ctrl-Z.
+    /// The thread's process was stopped by job control, such as Ctrl-Z.
     Suspended,
     Signal(c_int),
     Exited(u8),
     Killed(c_int),
 }
 
+/// How to restart a stopped thread. A number is the signal to deliver, or 0 for none.
 #[derive(Clone, Copy)]
 pub enum Resume {
-    /// With this signal, or 0.
     Freely(c_int),
     ToEndOfCall(c_int),
-    /// It stays stopped until SIGCONT, as it would without a tracer.
+    /// Leaves the thread stopped until SIGCONT, as it would be without a tracer.
     Suspended,
 }
 
-/// Attaches to a thread and to all that it starts. They are killed if this thread ends first, since their filter
-/// would fail every file operation from then on.
+/// Attaches to a thread and to all its future descendants. They are killed if the tracer exits first, because their
+/// seccomp filter would then fail every file operation.
 pub fn seize(thread: Pid) -> io::Result<()> {
     let options = libc::PTRACE_O_TRACESYSGOOD
         | libc::PTRACE_O_TRACESECCOMP
@@ -52,7 +52,7 @@ pub fn seize(thread: Pid) -> io::Result<()> {
     request_by_value(libc::PTRACE_SEIZE, thread, options)
 }
 
-/// It fails only for a thread that has been killed meanwhile, which the next [`wait`] tells.
+/// Restarts a stopped thread. This fails only if the thread has been killed, which the next [`wait`] reports.
 pub fn resume(thread: Pid, how: Resume) {
     let _ = match how {
         Resume::Freely(signal) => request_by_value(libc::PTRACE_CONT, thread, signal),
@@ -75,7 +75,7 @@ pub fn registers(thread: Pid) -> io::Result<[u64; REGISTERS]> {
     Ok(registers)
 }
 
-/// At [`Stop::Executed`], the id that the thread had before it took its process's.
+/// At [`PtraceStop::Exec`], returns the id that the thread had before `execve` gave it the process's id.
 pub fn former_id(thread: Pid) -> Option<Pid> {
     let mut former: libc::c_ulong = 0;
     // SAFETY: the request writes one `unsigned long`.
@@ -83,7 +83,7 @@ pub fn former_id(thread: Pid) -> Option<Pid> {
     Pid::from_raw(former as libc::pid_t)
 }
 
-/// The next thread to rest, or `None` if none has and `blocks` is false. It fails once no tracee is left.
+/// Returns the next thread to stop, or `None` if none has and `should_block` is false. Fails once no tracee is left.
 pub fn wait(blocks: bool) -> io::Result<Option<(Pid, Stop)>> {
     let (mut status, options) = (0, libc::__WALL | if blocks { 0 } else { libc::WNOHANG });
     loop {

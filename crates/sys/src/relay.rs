@@ -1,4 +1,4 @@
-//! Signals for a process that stands between a command and the world. Only the binary uses this, never the library.
+//! Signal handling for a process that supervises a command. Only the binary uses this, never the library.
 
 use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
@@ -16,8 +16,8 @@ use crate::terminal::Terminal;
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 static STREAM_WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
-/// Before `main` begins, Rust ignores SIGPIPE and puts `/dev/null` in the place of a closed standard stream. So only a
-/// constructor can see what was inherited.
+/// Before `main` begins, Rust ignores SIGPIPE and opens `/dev/null` in place of a closed standard stream. So only a
+/// constructor can see the state that was inherited.
 #[used]
 // SAFETY: the section holds pointers to C functions, and this one needs nothing of Rust's runtime.
 #[unsafe(link_section = ".init_array")]
@@ -32,7 +32,8 @@ static NOTE_INHERITANCE: extern "C" fn() = {
     note
 };
 
-/// The kernel drops a signal for process 1 that has no handler, so `docker stop` would wait out a long repair.
+/// Makes the termination signals exit this process. The kernel drops signals that PID 1 has no handler for, so `docker
+/// stop` would otherwise have to wait for a long repair.
 pub fn exit_on_ending_signals() {
     extern "C" fn exit(signal: c_int) {
         // SAFETY: `_exit` is async-signal-safe.
@@ -43,7 +44,7 @@ pub fn exit_on_ending_signals() {
     }
 }
 
-/// Makes `command` inherit SIGPIPE as this process did.
+/// Makes `command` start with the SIGPIPE disposition that this process inherited.
 pub fn pass_on_pipe(command: &mut Command) -> &mut Command {
     let restore = || {
         if PIPE_WAS_IGNORED.load(Relaxed) {
@@ -59,7 +60,7 @@ pub fn pass_on_pipe(command: &mut Command) -> &mut Command {
 pub fn pass_on_closed_streams(command: &mut Command) -> &mut Command {
     let close = || {
         for (stream, _) in (0..).zip(&STREAM_WAS_CLOSED).filter(|(_, was_closed)| was_closed.load(Relaxed)) {
-            // SAFETY: no Rust value owns a standard stream, and the standard library takes a closed one for empty.
+            // SAFETY: no Rust value owns a standard stream, and the standard library treats a closed one as empty.
             unsafe { libc::close(stream) };
         }
         Ok(())
@@ -68,19 +69,18 @@ pub fn pass_on_closed_streams(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(close) }
 }
 
-/// A signal, as it came.
 #[derive(Clone, Copy)]
 pub struct Arrival {
     pub signal: c_int,
-    /// 0 for the kernel, and for a process outside this pid namespace.
+    /// The sender's pid. It is 0 for the kernel, and for a process outside this pid namespace.
     pub sender: libc::pid_t,
     pub is_from_kernel: bool,
 }
 
-/// Once this exists, every signal waits for [`Self::next`]. A fault or an `abort` of its own still ends this process.
+/// Blocks all signals, so that [`Self::next`] can receive them. A fault or an `abort` still ends this process.
 pub struct Relay {
     taken: libc::sigset_t,
-    /// What this process was started with.
+    /// The signal mask that this process started with.
     mask: libc::sigset_t,
     ignored_children: bool,
 }
@@ -88,16 +88,17 @@ pub struct Relay {
 impl Relay {
     pub fn take_over() -> Self {
         let mut taken = set_of(&[]);
-        // SAFETY: `taken` is an initialized set.
+        // SAFETY: `blocked` is an initialized set.
         unsafe { libc::sigfillset(&mut taken) };
         let relay =
             Self { taken, mask: change_mask(libc::SIG_BLOCK, &taken), ignored_children: is_ignored(libc::SIGCHLD) };
-        // While it is ignored, the kernel throws exit statuses away.
+        // While SIGCHLD is ignored, the kernel discards exit statuses.
         set_action(libc::SIGCHLD, libc::SIG_DFL);
         relay
     }
 
-    /// Leaves out of what commands inherit a [`Held`](super::signals::Held) that spanned the last `exec`.
+    /// Keeps commands from inheriting the mask of a [`DeferredSignals`](super::signals::DeferredSignals) that was alive
+    /// during this process's last `exec`.
     pub fn without_hold(mut self) -> Self {
         for signal in ENDING {
             // SAFETY: the set is initialized, and the signal is valid.
@@ -106,7 +107,7 @@ impl Relay {
         self
     }
 
-    /// Makes `command` start with the signals as this process found them, and as the foreground of `terminal`.
+    /// Makes `command` start with this process's original signal state, and in the foreground of `terminal`.
     pub fn prepare<'a>(&self, command: &'a mut Command, terminal: Option<Terminal>) -> &'a mut Command {
         let (mask, ignored_children) = (self.mask, self.ignored_children);
         let restore = move || {
@@ -124,7 +125,7 @@ impl Relay {
         unsafe { pass_on_pipe(command).pre_exec(restore) }
     }
 
-    /// Sleeps until a signal comes that this process did not cause itself, as by writing to a closed pipe.
+    /// Waits for the next signal, skipping a SIGPIPE that this process caused by writing to a closed pipe.
     pub fn next(&self) -> Arrival {
         let is_own = |came: &Arrival| came.signal == libc::SIGPIPE && came.sender == process::getpid().as_raw_pid();
         loop {
@@ -134,7 +135,7 @@ impl Relay {
         }
     }
 
-    /// Takes this signal if it is waiting.
+    /// Receives `signal` if it is pending, without waiting.
     pub fn take_waiting(&self, signal: c_int) -> Option<Arrival> {
         take(&set_of(&[signal]), Some(&AT_ONCE))
     }
@@ -143,19 +144,19 @@ impl Relay {
         while take(&self.taken, Some(&AT_ONCE)).is_some() {}
     }
 
-    /// Lets signals act on this process again. Those that are waiting were meant for a command that has ended.
+    /// Restores the original mask. Pending signals are discarded, because they were meant for a command that has ended.
     pub fn release(self) {
         self.discard_waiting();
         change_mask(libc::SIG_SETMASK, &self.mask);
     }
 
-    /// Stops this process's group as the terminal would, and returns when it goes on. Where no shell could resume it,
-    /// the kernel discards the signal, and this returns at once.
+    /// Stops this process group as the terminal would, and returns when it is continued. If the group is orphaned, so
+    /// that no shell could resume it, the kernel discards the signal and this returns at once.
     pub fn stop_own_group(&self, signal: c_int) {
         let_through(signal, 0);
     }
 
-    /// The same, for this process alone.
+    /// Like [`Self::stop_own_group`], but stops only this process.
     pub fn stop_alone(&self, signal: c_int) {
         let_through(signal, process::getpid().as_raw_pid());
     }
@@ -163,18 +164,19 @@ impl Relay {
 
 const AT_ONCE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 0 };
 
-/// `None` if the time runs out or the wait is interrupted.
+/// Receives one of `signals`. Returns `None` if the timeout expires or the wait is interrupted.
 fn take(signals: &libc::sigset_t, patience: Option<&libc::timespec>) -> Option<Arrival> {
     let mut about = MaybeUninit::<libc::siginfo_t>::zeroed();
-    // SAFETY: the set is initialized, the time is valid or null, and the call may write `about`.
+    // SAFETY: the set is initialized, the timeout is valid or null, and the call may write `info`.
     let signal =
         unsafe { libc::sigtimedwait(signals, about.as_mut_ptr(), patience.map_or(ptr::null(), ptr::from_ref)) };
-    // SAFETY: all zeros is a valid `siginfo_t`, and the sender's place in it always holds some number.
+    // SAFETY: all zeros is a valid `siginfo_t`, and its pid field always holds some number.
     let (sender, code) = unsafe { (about.assume_init().si_pid(), about.assume_init().si_code) };
     (signal > 0).then_some(Arrival { signal, sender, is_from_kernel: code == libc::SI_KERNEL })
 }
 
-/// It is sent while still blocked, so that it acts once even if the same signal is waiting already.
+/// Sends a signal, then unblocks it briefly. It is sent while blocked so that it acts only once, even if the same
+/// signal is already pending.
 fn let_through(signal: c_int, target: libc::pid_t) {
     // SAFETY: the call takes no pointer.
     unsafe { libc::kill(target, signal) };
@@ -182,14 +184,14 @@ fn let_through(signal: c_int, target: libc::pid_t) {
     change_mask(libc::SIG_SETMASK, &before);
 }
 
-/// Ends this process by the signal that ended its command, and leaves no core file. It returns only in process 1.
+/// Kills this process with the signal that killed its command, without a core dump. Returns only in PID 1.
 pub fn die_by(signal: c_int) {
     let _ = process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable);
     set_action(signal, libc::SIG_DFL);
     let_through(signal, process::getpid().as_raw_pid());
 }
 
-/// Takes any signal's number. rustix has no safe way to name a real-time one.
+/// Sends any signal by number. rustix has no safe way to name a real-time signal.
 pub fn send(signal: c_int, process: Pid, to_its_group: bool) -> io::Result<()> {
     let target = if to_its_group { -process.as_raw_pid() } else { process.as_raw_pid() };
     // SAFETY: the call takes no pointer.

@@ -1,7 +1,7 @@
-//! Host names, in a static binary.
+//! Makes host name lookups safe in a static binary.
 
-/// Keeps glibc to the two sources that it has built in. For any other that nsswitch.conf lists, a static binary would
-/// load a module that was made for another glibc.
+/// Restricts glibc to its built-in `files` and `dns` sources. For any other source in nsswitch.conf, a static binary
+/// would load a module that was built for a different glibc.
 pub fn keep_to_files_and_dns() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: `getauxval` only reads the auxiliary vector. Only a static binary has no loader's address there.
@@ -12,7 +12,7 @@ pub fn keep_to_files_and_dns() {
             fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
         }
         static ONCE: std::sync::Once = std::sync::Once::new();
-        // SAFETY: both are static C strings, and every look-up of this crate's waits here until the call is over.
+        // SAFETY: both are static C strings, and every lookup in this program waits here until the call has returned.
         ONCE.call_once(|| _ = unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) });
     }
 }

@@ -1,4 +1,4 @@
-//! A seccomp filter that stops some system calls for the tracer, and refuses none.
+//! A seccomp filter that stops selected system calls for the tracer, and denies none.
 
 use std::io;
 
@@ -7,7 +7,7 @@ use libc::{c_long, sock_filter};
 use crate::checked;
 use crate::machine::MACHINE;
 
-/// When a call stops. An argument is named by its index.
+/// The condition under which a system call is traced. The first field is the index of the argument to test.
 #[derive(Clone, Copy)]
 pub enum When {
     Always,
@@ -16,19 +16,19 @@ pub enum When {
     IsOneOf(u32, &'static [i32]),
 }
 
-/// Offsets into `struct seccomp_data`. Both machines keep an argument's low half first.
+/// Offsets into `struct seccomp_data`. Both architectures are little-endian, so an argument's low half comes first.
 const NUMBER: u32 = 0;
 const ARCHITECTURE: u32 = 4;
 const ARGUMENTS: u32 = 16;
 
-/// Binds this thread and all that it starts, for good. Once no tracer is attached, these calls fail with ENOSYS.
+/// Installs the filter permanently on this thread and its descendants. Without a tracer, the calls fail with ENOSYS.
 pub fn stop_at(calls: impl Iterator<Item = (c_long, When)>) -> io::Result<()> {
     let mut filter = compile(calls);
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
     // SAFETY: `program` describes `filter`, which outlives the call, and the kernel copies it.
     let install = || checked(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) }.into()).map(drop);
-    // Only CAP_SYS_ADMIN may filter a process that setuid programs still raise.
+    // Without CAP_SYS_ADMIN, a filter requires `no_new_privs`. That disables setuid programs, so it is the fallback.
     install().or_else(|_| {
         rustix::thread::set_no_new_privs(true)?;
         install()

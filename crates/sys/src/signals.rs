@@ -1,4 +1,4 @@
-//! Holding back the signals that end a process, until it has tidied up.
+//! Defers termination signals until the process has cleaned up.
 //!
 //! No handler is installed here, so a program that links the library keeps its own.
 
@@ -8,10 +8,10 @@ use std::ptr;
 
 pub(super) const ENDING: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
-/// While this lives, the ending signals wait. Dropping it delivers them.
+/// Blocks the termination signals while it lives. Dropping it delivers any that arrived.
 pub struct Held {
     before: libc::sigset_t,
-    /// The mask belongs to one thread.
+    /// A signal mask belongs to one thread, so this type must not be `Send`.
     not_send: PhantomData<*const ()>,
 }
 
@@ -20,7 +20,7 @@ impl Held {
         Self { before: change_mask(libc::SIG_BLOCK, &set_of(&ENDING)), not_send: PhantomData }
     }
 
-    /// Whether a signal is waiting that will have an effect.
+    /// Whether a signal is pending that will take effect when this is dropped.
     pub fn is_pending(&self) -> bool {
         let mut pending = set_of(&[]);
         // SAFETY: `pending` is an initialized set that the call may write.
@@ -37,17 +37,18 @@ impl Drop for Held {
     }
 }
 
-/// Undoes a hold that the parent had when it started this process.
+/// Unblocks the termination signals, which the parent may have had blocked when it started this process.
 pub fn release_inherited() {
     change_mask(libc::SIG_UNBLOCK, &set_of(&ENDING));
 }
 
-/// Those that would end this process.
+/// The termination signals that this process does not ignore.
 pub fn ending() -> impl Iterator<Item = libc::c_int> {
     ENDING.into_iter().filter(|&signal| !is_ignored(signal))
 }
 
-/// `nohup` ignores SIGHUP, yet the kernel queues it while it is blocked.
+/// Whether the signal's disposition is `SIG_IGN`. An ignored signal, such as SIGHUP under `nohup`, is still queued
+/// while it is blocked.
 pub(super) fn is_ignored(signal: libc::c_int) -> bool {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();
     // SAFETY: with a null new action the call only writes `action`, and all zeros is a valid one.

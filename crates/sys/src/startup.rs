@@ -1,4 +1,4 @@
-//! What a process inherits from the one that started it.
+//! The state that a process inherits from its parent: privileges, session and descriptors.
 
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr};
@@ -20,16 +20,17 @@ pub fn gained_privileges() -> bool {
     unsafe { libc::issetugid() != 0 }
 }
 
-/// Leaves the parent's session, and with it the parent's terminal.
+/// Calls `setsid`, which also detaches this process from its parent's terminal.
 pub fn leave_session() -> io::Result<()> {
-    // rustix takes the result for a process id, and gVisor returns 0.
+    // rustix parses the result as a pid, but gVisor returns 0.
+    //
     // SAFETY: the call takes no argument.
     checked(unsafe { libc::setsid() }.into()).map(drop)
 }
 
 /// Closes every descriptor but the standard three.
 ///
-/// Call it first in a new process, before anything that owns a descriptor exists.
+/// Call this at the start of the process, before any value owns a descriptor.
 pub fn close_inherited_descriptors() -> io::Result<()> {
     // SAFETY: the call takes no pointer, and no Rust value owns a descriptor above 2 yet.
     #[cfg(target_os = "linux")]
@@ -46,7 +47,8 @@ pub fn close_inherited_descriptors() -> io::Result<()> {
     Ok(())
 }
 
-/// Becomes `program`. Unlike the standard library's `exec`, it never hands a file that the kernel refuses to a shell.
+/// Replaces this process with `program`. Unlike the standard library's `exec`, this never falls back to running the
+/// file with a shell.
 #[cfg(target_os = "linux")]
 pub fn execute(
     program: &OsStr,

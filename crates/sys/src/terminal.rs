@@ -1,13 +1,13 @@
-//! Which process group a terminal belongs to.
+//! Reads and sets a terminal's foreground process group.
 //!
-//! A group or session that began outside this pid namespace has the id 0 here, which rustix's types cannot hold.
-//! Every call is async-signal-safe.
+//! A group or session that began outside this pid namespace has the id 0 here, which rustix's types cannot represent.
+//! Every function is async-signal-safe.
 
 use std::os::fd::RawFd;
 
 use rustix::process::Pid;
 
-/// This process's controlling terminal, where a standard stream leads to it.
+/// This process's controlling terminal, reached through one of the standard streams.
 #[derive(Clone, Copy)]
 pub struct Terminal(RawFd);
 
@@ -16,6 +16,7 @@ impl Terminal {
         (0..=2).map(Self).find(|terminal| terminal.foreground() >= 0)
     }
 
+    /// Whether this process's group is the foreground group.
     pub fn is_ours(self) -> bool {
         self.foreground() == own_group()
     }
@@ -24,7 +25,7 @@ impl Terminal {
         self.foreground() == group.as_raw_pid()
     }
 
-    /// SIGTTOU must be blocked for this and for [`Self::take`].
+    /// Makes `group` the foreground group. SIGTTOU must be blocked, both here and in [`Self::reclaim`].
     pub fn give_to(self, group: Pid) {
         self.set_foreground(group.as_raw_pid());
     }
@@ -38,7 +39,7 @@ impl Terminal {
         unsafe { libc::tcgetpgrp(self.0) }
     }
 
-    /// A failure leaves the terminal as it was, which is all that could be done about it.
+    /// Errors are ignored: a failure leaves the terminal unchanged, and nothing more could be done.
     fn set_foreground(self, group: libc::pid_t) {
         // SAFETY: the call takes no pointer.
         unsafe { libc::tcsetpgrp(self.0, group) };
@@ -56,12 +57,12 @@ pub fn shares_group(other: Pid) -> bool {
     own_group() == unsafe { libc::getpgid(other.as_raw_pid()) }
 }
 
-/// Whether this process leads its group, as the first of a shell's job does.
+/// Whether this process leads its group, as the first process of a shell job does.
 pub fn leads_group() -> bool {
     own_group() == rustix::process::getpid().as_raw_pid()
 }
 
-/// Whether the terminal was made for this process or its box, so that no one goes on using it afterwards.
+/// Whether the terminal was created for this process or its box, so that nobody uses it afterwards.
 pub fn ends_with_this_process() -> bool {
     // SAFETY: the calls take no pointer.
     let (own, session) = unsafe { (libc::getpid(), libc::getsid(0)) };

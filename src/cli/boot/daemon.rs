@@ -1,4 +1,4 @@
-//! `daemon`: its flags, and its state for a person.
+//! The command line of `daemon`: its flags and its human-readable status.
 
 use std::path::PathBuf;
 
@@ -31,7 +31,7 @@ pub enum Action {
     },
     /// Withdraw the consent, and stop the daemon
     Disable(Target),
-    /// Ask the daemon how it is, and say what to do next
+    /// Show the daemon's state, and what to do next
     Status(Target),
     /// Start the daemon if it is enabled, and return when it answers
     Restore(Target),
@@ -99,7 +99,7 @@ pub fn summary(_: &Report, status: &DaemonStatus, who: &str) -> String {
         let paired = if status.paired == Some(true) { "paired" } else { "not paired" };
         text += &format!("  {CYAN}remote control{CYAN:#}: {remote_control}, {paired}\n");
     }
-    // A failure's finding has just given its remedy.
+    // For a failure, the finding printed just above already gives the remedy.
     if !matches!(status.state, DaemonState::Failed | DaemonState::Unsupported) {
         text += &format!("  {CYAN}next step{CYAN:#}: {}\n", status.next_step);
     }

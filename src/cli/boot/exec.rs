@@ -1,4 +1,4 @@
-//! `exec`, gosu and su-exec: become a user, and then the command. Every failure of its own exits 1.
+//! `exec`, gosu and su-exec: switch to a user, then execute the command. Any failure before that exits with 1.
 
 use std::convert::Infallible;
 use std::env;
@@ -14,11 +14,11 @@ use boxhome_sys::{relay, startup};
 use crate::cli::emit;
 use crate::dispatch::boot::Here;
 
-/// They differ only in how they start the command.
+/// The program to imitate. The two differ only in how they start the command.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Manner {
     Gosu,
-    /// As libc does: with a default `PATH`, and with a shell for a script that has no `#!`.
+    /// Starts the command as libc does: with a default `PATH`, and with a shell for a script that has no `#!`.
     SuExec,
 }
 
@@ -70,7 +70,7 @@ fn switch(user: &OsStr, manner: Manner, command: &[OsString]) -> Result<Infallib
     Err(format!("cannot run {}: {}", escape(&command[0]), text::reason(&error)))
 }
 
-/// This comes after the drop, so it finds what the user can run.
+/// Finds `program` on `PATH`. This runs after the switch of user, so it finds only what the user can run.
 fn locate(program: &OsStr) -> Result<PathBuf, String> {
     if program.as_encoded_bytes().contains(&b'/') {
         return Ok(Path::new(program).into());

@@ -1,4 +1,4 @@
-//! `init`: root's steps, the drop, and then the supervisor.
+//! The command line of `init`, which runs root's steps, drops root, and then starts the supervisor.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -66,7 +66,7 @@ pub struct Flags {
 
 pub fn run(flags: Flags) -> u8 {
     relay::exit_on_ending_signals();
-    // Warnings have a shorter form here, so the report itself prints none.
+    // Warnings are printed in a shorter form below, so the report itself prints none.
     let output =
         Output { format: flags.format, json: flags.json, report: flags.report, quiet: true, ..Output::default() };
     let options = Options {

@@ -1,4 +1,5 @@
-//! What `init` is once root is gone: the parent of the command, of its orphans, and of the daemon's restore.
+//! The supervisor that `init` becomes after dropping root: the parent of the command, its orphans and the daemon's
+//! restore.
 
 use std::cmp::Reverse;
 use std::env;
@@ -27,44 +28,46 @@ const QUIET: &str = "--quiet";
 
 pub struct Launch {
     pub command: Vec<OsString>,
-    /// Those that this process's own environment lacks.
+    /// The variables to add to this process's environment for the command.
     pub variables: Vec<(&'static str, OsString)>,
     /// Whether the contract allows the daemon.
     pub restores: bool,
     pub is_quiet: bool,
 }
 
+/// The entry point of the process that [`SupervisedCommand::supervise_after_exec`] executes.
 pub fn resume(arguments: &[OsString]) -> u8 {
     let end = arguments.iter().position(|word| word == "--").filter(|_| !startup::gained_privileges());
     let Some((switches, [_, command @ ..])) = end.map(|end| arguments.split_at(end)) else { return NOT_STARTED };
-    // It was started through /proc/self/exe, and `ps` would call it "exe".
+    // This process was started through /proc/self/exe, so `ps` would call it "exe".
     let _ = rustix::thread::set_name(c"boxhome");
     let has = |switch| switches.iter().any(|word| word == switch);
     Launch { command: command.into(), variables: Vec::new(), restores: has(RESTORES), is_quiet: has(QUIET) }.supervise()
 }
 
 impl Launch {
-    /// Lets the user look into this process, as `> /proc/1/fd/1` does. It must hold nothing that only root may know.
+    /// Supervises from this process, and lets the user inspect it, as `> /proc/1/fd/1` requires. The process must hold
+    /// nothing that only root may know.
     pub fn here(self) -> u8 {
         let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable);
         self.supervise()
     }
 
-    /// Executes boxhome again first, which sheds the repair's memory and whatever root has read.
+    /// Executes boxhome again before supervising, which discards the repair's memory and whatever root has read.
     pub fn anew(self) -> u8 {
-        // Process 1 would lose a signal that came while it has no handler.
+        // Process 1 would lose a signal that arrived while it had no handler.
         let _held = Held::new();
         let switches = [(self.restores, RESTORES), (self.is_quiet, QUIET)].into_iter().filter(|(is_on, _)| *is_on);
         let mut anew = Command::new(THIS_PROGRAM);
         anew.arg0("boxhome").arg(ARGUMENT).args(switches.map(|(_, switch)| switch)).arg("--").args(&self.command);
-        // Without /proc, or where the user may not execute the binary, this process does it, and stays closed.
+        // If the exec fails (no /proc, or the user may not execute the binary), supervise here and stay undumpable.
         let _ = relay::pass_on_pipe(anew.envs(self.variables.clone())).exec();
         self.supervise()
     }
 
     fn supervise(self) -> u8 {
         let Some((program, arguments)) = self.command.split_first() else { return NOT_STARTED };
-        // A kernel that refuses leaves the orphans to the real process 1.
+        // If the kernel refuses, the real process 1 adopts the orphans.
         let _ = supervisor::adopt_orphans();
         let supervisor =
             Supervisor { relay: Relay::take_over().without_hold(), signals_group: false, follows_stops: true };
@@ -87,7 +90,8 @@ impl Launch {
         ending.map_or_else(|error| not_started(program, &error), |ending| ending.status())
     }
 
-    /// The restore has none of this process's streams, so whoever reads those never waits for it.
+    /// Starts the daemon's restore, if one is needed. It gets none of this process's streams, so their readers never
+    /// wait for it.
     fn start_restore(&self, relay: &Relay) -> Result<Option<Child>, Box<Fault>> {
         let own = self.variables.iter().find(|(name, _)| *name == "HOME").map(|(_, home)| home.clone());
         let home = own.or_else(|| env::var_os("HOME")).and_then(AbsPath::new);
@@ -107,10 +111,10 @@ impl Launch {
     }
 }
 
-/// The one thing worth saying about a restore that has ended.
+/// Returns the most severe finding of a restore that has ended.
 fn outcome_of(restore: Child) -> Option<Fault> {
     let (mut pipe, mut reply) = (restore.stdout?, Vec::new());
-    // Any process of the user's can have opened the pipe and kept it.
+    // Do not block: any process of the user's may have opened the pipe and kept it open.
     let _ = rustix::io::ioctl_fionbio(&pipe, true).map(|()| (&mut pipe).take(1 << 20).read_to_end(&mut reply));
     match dispatch::daemon::read_reply(&reply).unwrap_or_else(|| Err("the restore was killed".into())).flatten() {
         Ok((faults, _)) => faults.into_iter().min_by_key(|fault| Reverse(fault.severity)),

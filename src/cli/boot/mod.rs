@@ -1,4 +1,4 @@
-//! `init`, `exec` and `daemon`, and the binary under the names of gosu, su-exec and tini.
+//! The command lines of `init`, `exec` and `daemon`, and of the binary when it is called as gosu, su-exec or tini.
 
 mod daemon;
 mod exec;
@@ -74,7 +74,7 @@ pub fn run(command: Command) -> u8 {
     }
 }
 
-/// Takes the command lines that do not follow boxhome's own rules, and returns their exit status.
+/// Runs the command lines that clap must not parse, and returns their exit status. Returns `None` for any other.
 pub fn before_parsing(arguments: &[OsString]) -> Option<u8> {
     let (program, rest) = arguments.split_first()?;
     let name = Path::new(program).file_name()?.to_str()?;
@@ -92,7 +92,7 @@ pub fn before_parsing(arguments: &[OsString]) -> Option<u8> {
     })
 }
 
-/// One line, among the command's own output.
+/// Prints a finding on one line, since it appears among the command's own output.
 fn warn(finding: &Finding) {
     let command = finding.remedy.command.as_ref().map(|argv| argv.iter().map(quote).collect::<Vec<_>>().join(" "));
     let command = command.map(|line| format!(": `{line}`")).unwrap_or_default();
@@ -101,6 +101,6 @@ fn warn(finding: &Finding) {
 }
 
 fn print(text: &str) {
-    // Failing to print has nowhere to be reported.
+    // There is nowhere to report a failure to print.
     let _ = io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush());
 }

@@ -1,4 +1,4 @@
-//! The binary under the name of tini: its options, its variables, and its messages.
+//! The binary when it is called as tini, with tini's options, environment variables and messages.
 
 use std::ffi::OsString;
 use std::process::{self, Command};
@@ -12,7 +12,7 @@ use rustix::process::Signal;
 
 use crate::cli::{NOT_EXECUTABLE, NOT_FOUND, emit};
 
-/// Docker reads the number that follows these first two words.
+/// The version line. Docker parses the number that follows its first two words.
 const VERSION: &str = concat!("tini version 0.19.0 - boxhome ", env!("CARGO_PKG_VERSION"));
 const USAGE: &str = "\
 Usage: tini [OPTIONS] [--] PROGRAM [ARGS] | --version
@@ -71,6 +71,7 @@ struct Options {
     command: Vec<OsString>,
 }
 
+/// A reason to exit without running a program.
 enum Stop {
     Show(&'static str),
     Usage(String),
@@ -78,8 +79,8 @@ enum Stop {
 }
 
 pub fn run(name: &str, arguments: &[OsString]) -> u8 {
-    // Debian's tini also takes options from among the program's arguments, and Alpine's does not. A line that the
-    // first would refuse is read as the second reads it.
+    // Debian's tini also accepts options among the program's arguments, and Alpine's does not. A command line that
+    // Debian's would reject is parsed as Alpine's parses it.
     let parsed = match parse(arguments, env::var_os("POSIXLY_CORRECT").is_none()) {
         Err(Stop::Usage(_) | Stop::BadValue(_)) => parse(arguments, false),
         parsed => parsed,

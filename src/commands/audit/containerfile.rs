@@ -1,7 +1,7 @@
-//! Which line of a Containerfile became which step of an image's history.
+//! Matches the lines of a Containerfile to the steps of an image's history.
 //!
-//! Builders add steps of their own, and the base image brings more. So the two lists are aligned by their texts, and
-//! a step that matches no line gets none.
+//! Builders add steps of their own, and the base image brings more. So the two lists are aligned by their text, and a
+//! step that matches no line gets no line number.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -14,7 +14,7 @@ use super::{here_documents, source};
 
 const MOST_BYTES: usize = 1 << 20;
 const MOST_INSTRUCTIONS: usize = 2000;
-/// Of each text, this much is compared.
+/// The number of characters of each instruction that are compared.
 const MOST_COMPARED: usize = 1000;
 
 pub struct Containerfile {
@@ -23,24 +23,25 @@ pub struct Containerfile {
     stages: Vec<Build>,
 }
 
-/// A stage, with the stages that it is built on.
+/// A build stage, together with the stages that it is based on.
 #[derive(Clone, Copy)]
 struct Build {
     from_line: u64,
-    /// Its last instruction, counted from 1.
+    /// The stage's last instruction, counted from 1.
     last: usize,
 }
 
+/// An instruction of the Containerfile that can cause a finding.
 struct Written {
     line: u64,
     keyword: &'static str,
-    /// What the history should repeat of it, squeezed.
+    /// The normalized text that the history should repeat.
     mark: String,
-    /// The instruction that is run before it, counted from 1. It may be another stage's.
+    /// The instruction that runs before this one, counted from 1. It may belong to another stage.
     after: usize,
 }
 
-/// Only ASCII, and without what builders and line continuations change.
+/// Keeps only printable ASCII, and drops the comments, spaces and quoting that builders and line continuations change.
 fn squeezed(text: &str) -> String {
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     lines
@@ -82,8 +83,8 @@ impl Containerfile {
         Ok(file)
     }
 
-    /// For each step, its line: by the best match that keeps both orders, and of equal ones the latest in the history.
-    /// The stage that was built is the one that matches best.
+    /// Returns the line of each step, by the best alignment that keeps both orders. Ties go to the latest steps of the
+    /// history. The stage that matches best is taken to be the one that was built.
     pub fn lines_of(&self, steps: &[Instruction<'_>]) -> Vec<Option<u64>> {
         let steps: Vec<_> = steps.iter().map(|step| (step.keyword, squeezed(step.arguments))).collect();
         let (best, mut column, mut lines) = (self.scores(&steps), steps.len(), vec![None; steps.len()]);
@@ -101,14 +102,14 @@ impl Containerfile {
                 row = written.after;
             }
         }
-        // What comes before the first instruction is the base image's.
+        // The steps before the first instruction come from the base image.
         if has_first {
             lines[..column].fill(Some(build.from_line));
         }
         lines
     }
 
-    /// How well the build up to each instruction matches each beginning of the history.
+    /// Computes how well the build up to each instruction matches each prefix of the history.
     fn scores(&self, steps: &[(&str, String)]) -> Vec<Vec<u32>> {
         let mut best = vec![vec![0; steps.len() + 1]];
         for written in &self.written {
@@ -122,7 +123,7 @@ impl Containerfile {
     }
 }
 
-/// Those that can be behind a finding: where each begins, its keyword and its mark.
+/// Returns the offset, keyword and pattern of an instruction, or `None` if it cannot cause a finding.
 fn written(instruction: &Parsed<'_>) -> Option<(usize, &'static str, String)> {
     let (keyword, name, mark): (_, _, String) = match instruction {
         Parsed::Run(run) => {
@@ -146,16 +147,16 @@ fn written(instruction: &Parsed<'_>) -> Option<(usize, &'static str, String)> {
 }
 
 impl Written {
-    /// 0 where the step cannot be this instruction.
+    /// Scores how well a history step matches this instruction. 0 means that it cannot be this instruction.
     fn likeness(&self, (keyword, arguments): &(&str, String)) -> u32 {
         match self.keyword {
             _ if self.keyword != *keyword => 0,
             "RUN" if *arguments == self.mark => 4,
             "RUN" if self.mark.is_empty() => 0,
-            // After another SHELL, or as a here-document. The end of a long one is cut off.
+            // The history has more text after a SHELL instruction or for a here-document, and cuts off a long command.
             "RUN" => 2 * u32::from(arguments.contains(&self.mark[..self.mark.len().min(MOST_COMPARED / 2)])),
             _ if arguments.contains(&self.mark) => 2,
-            // The history has the variable's value.
+            // The history has a variable's value in place of its name.
             _ => u32::from(self.mark.contains('$')),
         }
     }

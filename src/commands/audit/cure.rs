@@ -1,4 +1,5 @@
-//! The Containerfile lines for what the user cannot write or run. In an image the cure is a rebuild, never `fix`.
+//! Builds the Containerfile lines for paths that the user cannot write or run. An image is repaired by rebuilding it,
+//! never by `fix`.
 
 use std::ffi::OsStr;
 
@@ -14,7 +15,7 @@ use super::sealing::SYSTEM_BIN;
 use super::tools::{INSTALLERS, Installer};
 
 impl Scene<'_> {
-    /// Where no line can cure it, `doctor`'s own words stand.
+    /// Returns the remedy for a fault. If no Containerfile line can help, it is `doctor`'s advice with no lines.
     pub(super) fn cure(&self, fault: &Fault) -> Cure {
         let Some((mut text, lines)) = self.lines_for(fault) else {
             return (fault.advice.text.clone(), Lines::default());
@@ -46,7 +47,7 @@ impl Scene<'_> {
             (Code::DanglingSymlink, _) if self.is_for_user(blocker) => {
                 Some(("remove the link, unless its target is mounted at run time".into(), lines.run("rm", [blocker])))
             }
-            // The lines for these give the path to the user.
+            // The remedies below give the path to the user, which is unsafe if root runs something from it.
             (Code::GitOwnership | Code::MissingFolder | Code::DanglingSymlink, _)
                 if self.territory.run_by_root.forbids_directory(&fault.physical) =>
             {
@@ -74,7 +75,7 @@ impl Scene<'_> {
         }
     }
 
-    /// Whether a physical path lies in something that the user must be able to write.
+    /// Returns whether a physical path lies in a tree that the user must be able to write.
     pub(super) fn is_for_user(&self, physical: &AbsPath) -> bool {
         self.written.iter().any(|(_, top)| physical.starts_with(top))
     }
@@ -86,7 +87,7 @@ impl Scene<'_> {
         }
     }
 
-    /// The folder, with each missing one above it that is the user's to have.
+    /// Returns lines that create a directory for the user, along with its missing parents inside the user's trees.
     fn create(&self, path: &AbsPath) -> Lines {
         let ids = &self.contract.user.ids;
         let above = std::iter::successors(path.parent(), AbsPath::parent);
@@ -109,7 +110,7 @@ impl Scene<'_> {
             && self.territory.run_by_root.through_entry(&at_blocker, at_blocker.at).is_none()
             && self.territory.special_file(&at_blocker, at_blocker.at).is_none();
         let is_inside = blocker.starts_with(top);
-        // Whoever owns a folder can replace the programs in it.
+        // Whoever owns a directory can replace the programs in it.
         let holds_tools =
             self.contract.search_path.iter().any(|folder| self.resolve(folder).physical().starts_with(top));
         if need.role == Role::PrivateTemporary && blocker == top {
@@ -139,7 +140,7 @@ impl Scene<'_> {
         }
     }
 
-    /// Points the variable that moved a tool's folder at one in the home.
+    /// Points the variable that moved a tool's directory at a new directory in the home.
     fn moved_home(&self, need: &Need) -> Option<Cure> {
         let (user, name) = (&self.contract.user, need.variable.as_ref()?);
         let folder = self.home()?.join(".local/share").join(name.to_lowercase());
@@ -147,9 +148,9 @@ impl Scene<'_> {
         (!is_given(self.request, name)).then(|| (text, self.create(&folder).set(name, folder.as_os_str())))
     }
 
-    /// Gives the user a tree, but for what is protected, and first puts the programs in it out of the user's reach.
+    /// Gives a tree to the user, except for protected paths. Programs in it are first copied out of the user's reach.
     fn hand_over(&self, top: &AbsPath) -> Cure {
-        // The runtime makes these, so no build step would find them.
+        // Volumes that only the runtime creates do not exist during the build, so create them first.
         let is_absent = |volume: &&AbsPath| {
             let trail = self.resolve(volume);
             trail.physical().starts_with(top) && self.image.maker(trail.node).is_none()

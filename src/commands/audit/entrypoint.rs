@@ -1,4 +1,4 @@
-//! An entrypoint that runs as root turns whatever the user can replace into a way to root.
+//! Checks an entrypoint that runs as root. Any program of it that the user can replace is a way to become root.
 
 use std::path::Path;
 
@@ -12,10 +12,11 @@ use boxhome_fs::{AbsPath, Code, Fault, Kind, Severity};
 
 use super::scene::{Scene, is_program};
 
-/// These go on to run their next word, still as root.
+/// Programs that go on to run their next argument, still as root.
 const WRAPPERS: &[&str] =
     &["ash", "bash", "catatonit", "dash", "dumb-init", "env", "exec", "node", "python", "python3", "sh", "tini"];
 
+/// Returns whether the image has an entrypoint and starts it as root.
 pub fn is_roots(config: &Config, accounts: &Accounts) -> bool {
     config.entrypoint.iter().any(|word| !word.is_empty())
         && container_login(accounts, &config.user, &[]).is_ok_and(|login| login.ids.uid.is_root())
@@ -30,7 +31,7 @@ impl Scene<'_> {
         !self.user.ids.uid.is_root() && is_roots(&self.image.config, self.accounts)
     }
 
-    /// The programs and scripts that root starts, as far as the words tell.
+    /// Returns the programs and scripts that root starts, as far as the command line shows.
     fn started_by_root(&self) -> Vec<&str> {
         let mut started = Vec::new();
         let Config { entrypoint, command, .. } = &self.image.config;
@@ -44,7 +45,7 @@ impl Scene<'_> {
         started
     }
 
-    /// `known` are the findings about `PATH`, which cover a program that is found there.
+    /// Reports the entrypoint's programs that the user can change or replace, unless a fault in `known` already does.
     pub(super) fn open_entrypoint(&self, view: &Mounted<'_>, known: &[Fault]) -> Vec<Fault> {
         let user = &self.contract.user;
         let check = |word: &str| {
@@ -64,8 +65,8 @@ impl Scene<'_> {
         started.into_iter().filter_map(check).collect()
     }
 
-    /// The folders of `PATH` that root may run something from. `boxhome init` runs nothing before it drops root, so
-    /// there they are only those where it is itself looked for.
+    /// Returns the directories of `PATH` from which root may run a program. `boxhome init` runs nothing before it drops
+    /// root, so for it only the directories searched for `boxhome` itself count.
     fn roots_path(&self) -> &[AbsPath] {
         let all = &self.contract.search_path[..];
         let [program, command, ..] = &self.image.config.entrypoint[..] else { return all };
@@ -76,6 +77,7 @@ impl Scene<'_> {
         if program.contains('/') { &[] } else { found.map_or(all, |last| &all[..=last]) }
     }
 
+    /// Turns faults about `PATH` into errors if the entrypoint runs as root with that `PATH`.
     pub(super) fn raise_for_root(&self, faults: &mut [Fault]) {
         if !self.has_root_entrypoint() {
             return;

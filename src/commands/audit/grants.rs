@@ -1,4 +1,5 @@
-//! What a policy lets the agent read and change. Landlock's grants add up, and they go by where a link leads.
+//! Works out what a policy lets the agent read and write. As in Landlock, grants add up, and a grant on a symlink
+//! applies to its target.
 
 use std::collections::HashSet;
 
@@ -11,20 +12,21 @@ use boxhome_privileged::contract::{Need, Role};
 use super::policy::Policy;
 use super::scene::Scene;
 
-/// Where OpenShell works if the image names no folder.
+/// OpenShell's working directory if the image names none.
 const USUAL_WORKING_FOLDER: &str = "sandbox";
 
 pub struct Grants {
-    /// The policy, for messages.
+    /// The policy's name in messages.
     pub title: String,
     pub is_in_image: bool,
     pub writable: HashSet<Node>,
-    /// The writable ones too.
+    /// The readable trees, including the writable ones.
     pub readable: HashSet<Node>,
 }
 
 impl Grants {
-    /// First makes each missing writable path for the user, as OpenShell does.
+    /// Resolves a policy's paths in the image. Like OpenShell, it first creates each missing writable path for the
+    /// user.
     pub fn apply(policy: &Policy, image: &mut Image, user: &Account) -> Option<Self> {
         let files = policy.files.as_ref()?;
         let own = image.config.working_folder.clone().filter(|folder| folder.parent().is_some());
@@ -46,7 +48,7 @@ impl Grants {
 }
 
 impl Scene<'_> {
-    /// The contract's paths that the policy leaves out, each at the topmost.
+    /// Reports the contract's paths that the policy does not grant. A path below a reported one is left out.
     pub(super) fn left_out(&self) -> Vec<Fault> {
         let Some(grants) = self.grants else { return Vec::new() };
         let mut shut: Vec<(&Need, Reached<Node>)> = Vec::new();

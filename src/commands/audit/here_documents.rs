@@ -1,11 +1,11 @@
-//! The Containerfile parser knows a here-document only as the first word of `RUN`. It would take the lines of any other,
-//! as after `RUN cat <<EOF`, for instructions.
+//! Hides the here-documents that the Containerfile parser does not recognize. It knows one only as the first word of
+//! `RUN`, and would parse the body of any other, as in `RUN cat <<EOF`, as instructions.
 
 use std::ops::Range;
 
 use parse_dockerfile::{Command, Instruction};
 
-/// Turns those into spaces, in the first `most` instructions, so that all else keeps its place.
+/// Replaces such here-documents with spaces, so that everything else keeps its offset and line number.
 pub fn blank_unknown(text: &mut String, most: usize) {
     let mut done = 0;
     while let Some((index, lines)) = first_unknown(text, done..most) {
@@ -35,7 +35,7 @@ fn first_unknown(text: &str, among: Range<usize>) -> Option<(usize, Range<usize>
     })
 }
 
-/// Of `<<END`, `<<-'END'`, `<< END` and `3<<END`.
+/// Returns the delimiter of each here-document in a command: `<<END`, `<<-'END'`, `<< END` or `3<<END`.
 fn delimiters(command: &str) -> impl Iterator<Item = &str> {
     let mut words = command.split_whitespace();
     std::iter::from_fn(move || {

@@ -1,4 +1,4 @@
-//! Which step of the build is behind a finding.
+//! Finds the build step that caused a finding.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -10,7 +10,7 @@ use super::policy;
 use super::scene::{Scene, is_given};
 use crate::model::audit::BuildStep;
 
-/// No builder allows more steps in one file. Earlier ones are still cited by their layers.
+/// No builder allows more steps than this in one file. Earlier steps are still identified by their layers.
 const MOST_STEPS_READ: usize = 500;
 const MOST_READ_OF_A_STEP: usize = 10_000;
 const KEYWORDS: &[&str] = &[
@@ -36,15 +36,15 @@ const KEYWORDS: &[&str] = &[
 pub struct History<'a> {
     scene: &'a Scene<'a>,
     file: Option<&'a str>,
-    /// The steps that made a layer.
+    /// The indices of the steps that made a layer.
     layers: Vec<usize>,
-    /// The last steps, from `first` on.
+    /// The index of the first step that was parsed. `instructions` and `lines` start at this step.
     first: usize,
     instructions: Vec<Instruction<'a>>,
     lines: Vec<Option<u64>>,
 }
 
-/// A step as a Containerfile would have it, whichever builder recorded it.
+/// A history step in Containerfile form, whichever builder recorded it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Instruction<'a> {
     pub keyword: &'static str,
@@ -56,7 +56,7 @@ impl<'a> Instruction<'a> {
         let text =
             &created_by[..created_by.char_indices().nth(MOST_READ_OF_A_STEP).map_or(created_by.len(), |at| at.0)];
         let recorded = Self::spelled(text.trim().trim_end_matches("# buildkit"));
-        // Before a command stand the build's arguments, as in `|1 A=b`, and the shell.
+        // A command is preceded by the build arguments, as in `|1 A=b`, and by the shell.
         let command = match recorded.arguments.split_once("/bin/sh -c ") {
             Some((before, command)) if before.is_empty() || before.starts_with('|') => command.trim(),
             _ => return recorded,
@@ -64,7 +64,7 @@ impl<'a> Instruction<'a> {
         command.strip_prefix("#(nop)").map_or(Self { arguments: command, ..recorded }, Self::spelled)
     }
 
-    /// What has no keyword is a command.
+    /// Splits off the keyword. Text without a keyword is a `RUN` command.
     fn spelled(text: &'a str) -> Self {
         let (word, rest) = text.trim().split_once(' ').unwrap_or_default();
         let known = KEYWORDS.iter().find(|&&keyword| keyword == word);
@@ -72,7 +72,8 @@ impl<'a> Instruction<'a> {
             .map_or(Self { keyword: "RUN", arguments: text.trim() }, |keyword| Self { keyword, arguments: rest.trim() })
     }
 
-    /// Whether it has a variable or a path. A folder that it makes brings those above it.
+    /// Returns whether the instruction names a variable or a path. Naming a directory also counts for its parents,
+    /// which are created with it.
     fn names(&self, word: &OsStr) -> bool {
         let mut words = self.arguments.split(|c: char| c.is_whitespace() || "=:,[]\"'".contains(c)).map(Path::new);
         words.any(|own| if self.keyword == "ENV" { own == word } else { own.starts_with(word) })
@@ -101,6 +102,7 @@ impl<'a> History<'a> {
         }
     }
 
+    /// Returns the step that most likely caused a fault.
     pub fn blame(&self, fault: &Fault) -> Option<BuildStep> {
         let (scene, path, blocker) = (self.scene, fault.path.as_os_str(), fault.blocker.as_os_str());
         let last = |keyword, word| self.naming(keyword, word).next_back().map(|index| self.cite(index));
@@ -116,17 +118,17 @@ impl<'a> History<'a> {
             Code::NoAccount if scene.request.user.is_some() => None,
             Code::NoAccount => self.all("USER").next_back().map(|index| self.cite(index)),
             Code::ImplicitHome if is_given(scene.request, "PATH") => None,
-            // Each later `ENV PATH=…:$PATH` is recorded with the folder too.
+            // Take the first match, because each later `ENV PATH=…:$PATH` is recorded with the directory too.
             Code::ImplicitHome => self.naming("ENV", path).next().map(|index| self.cite(index)),
             Code::HomeMismatch => last("ENV", path),
             _ if fault.blocker.parent().is_none() => None,
-            // What no layer made, the runtime makes.
+            // An entry that comes from no layer is created by the runtime.
             _ => self.maker(&fault.blocker).or_else(|| last("VOLUME", blocker)).or_else(|| last("WORKDIR", blocker)),
         }
     }
 
-    /// Podman and Buildah put the work of several steps into the last one's layer, where they are told to or where a
-    /// step only makes a working folder.
+    /// Returns the step that gave an entry its owner and mode. One layer may hold several steps: Podman and Buildah
+    /// merge steps when told to, and when a step only creates a working directory.
     fn maker(&self, physical: &AbsPath) -> Option<BuildStep> {
         let node = self.scene.node_at(physical)?;
         let (layer, inode) = (self.scene.image.maker(node)?, self.scene.view.inode(&node));
@@ -160,7 +162,7 @@ impl<'a> History<'a> {
         }
     }
 
-    /// Empty where it is not known.
+    /// Returns a step's instruction, which is empty if it is not known.
     fn instruction(&self, index: usize) -> Instruction<'a> {
         index.checked_sub(self.first).map(|index| self.instructions[index]).unwrap_or_default()
     }
@@ -175,7 +177,7 @@ impl<'a> History<'a> {
     }
 }
 
-/// Without copying all of a long text first.
+/// Shortens a text for a report, without first copying all of it.
 fn brief(text: impl Iterator<Item = char>) -> String {
     text::shortened(text.take(1000).collect())
 }

@@ -1,4 +1,5 @@
-//! Containerfile lines, in which a name that the image chose stays a name. They use only what busybox has too.
+//! Builds Containerfile lines, quoted so that a name chosen by the image cannot inject a command. The lines use only
+//! commands that busybox has too.
 
 use std::ffi::OsStr;
 
@@ -13,17 +14,17 @@ pub type Cure = (String, Lines);
 pub struct Lines {
     commands: Vec<String>,
     settings: Vec<String>,
-    /// Set where a name cannot be written in a Containerfile. Half a cure is not offered.
+    /// Set if a name cannot be written in a Containerfile. No lines are offered then, rather than half a remedy.
     is_spoilt: bool,
 }
 
-/// Whether it means itself to a builder and to a shell.
+/// Returns whether a word needs no quoting for either a builder or a shell.
 fn is_plain(word: &str) -> bool {
     !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+:,@=".contains(c))
 }
 
 impl Lines {
-    /// A command with some options, then paths.
+    /// Adds the command `words`, followed by `paths`. Adds nothing if there are no paths.
     pub fn run<'p>(self, words: &str, paths: impl IntoIterator<Item = &'p AbsPath>) -> Self {
         let paths: Vec<_> = paths.into_iter().map(|path| path.as_os_str()).collect();
         if paths.is_empty() { self } else { self.run_argv(words.split(' ').map(OsStr::new).chain(paths).collect()) }
@@ -32,7 +33,7 @@ impl Lines {
     pub fn run_argv(mut self, argv: Vec<&OsStr>) -> Self {
         self.is_spoilt |= !argv.iter().all(is_printable);
         let words: Vec<_> = argv.iter().map(|word| word.to_string_lossy()).collect();
-        // The exec form involves no shell. The other can share a line, and so a layer.
+        // The exec form needs no shell quoting. The shell form lets commands share a line, and so a layer.
         let is_shell = words.iter().all(|word| is_plain(word));
         match self.commands.last_mut().filter(|last| !last.starts_with("RUN [")) {
             Some(last) if is_shell => *last += &format!(" && {}", words.join(" ")),
@@ -58,7 +59,7 @@ impl Lines {
         !self.commands.is_empty()
     }
 
-    /// To add at the end of the file: the commands run as root, and the image keeps its user.
+    /// Returns the lines to append to the Containerfile. The commands run as root, and the image keeps its user.
     pub fn finish(self, scene: &Scene<'_>) -> Vec<String> {
         let user = scene.image.config.user.as_str();
         let is_root = matches!(user, "" | "0" | "root" | "0:0" | "root:root");

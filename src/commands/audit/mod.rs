@@ -1,4 +1,4 @@
-//! `audit`: the checks of `doctor` against an image's layers, and those that only an image allows.
+//! Runs the checks of `doctor` against an image's layers, along with checks that only apply to an image.
 
 mod containerfile;
 mod cure;
@@ -35,30 +35,31 @@ use crate::model::audit::{AuditRequest, AuditSummary};
 use crate::model::report::Finding;
 use crate::model::request::Options;
 
-/// What Docker and Podman set where an image does not.
+/// The `PATH` that Docker and Podman set if the image sets none.
 const USUAL_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// Each is compared with each, so an image's own contract must not be able to name any number.
+/// Paths are compared pairwise, so a contract inside an image must not be able to name any number of them.
 const MOST_CONTRACT_PATHS: usize = 2000;
-/// For whom Docker makes a volume or a working folder that the image lacks.
+/// The owner that Docker gives to a volume or working directory that the image lacks.
 const ROOT: (Uid, Gid) = (Uid::ROOT, Gid(0));
 const MOST_FORMER_IDS_BYTES: u64 = 4096;
 const IMAGES_OWN: &str = "the image's own user";
 
 pub struct Audited {
     pub user: Account,
+    /// Why this user was chosen.
     pub because: &'static str,
     pub findings: Vec<Finding>,
     pub summary: AuditSummary,
 }
 
-/// `host` and `here` are this machine, where a contract may lie.
+/// Audits an image. `host` and `host_environment` describe this machine, where the contract file may be.
 pub fn audit(
     request: &AuditRequest,
     options: &Options,
     host: &impl View,
     here: &Environment,
 ) -> Result<Audited, Error> {
-    // All that is quick to refuse comes before the image.
+    // Validate the cheap inputs before reading the image.
     contract::check(&options.selection())?;
     request.environment.iter().try_for_each(check_variable)?;
     let local = LocalContract::read(host, &options.selection(), here)?;
@@ -69,7 +70,7 @@ pub fn audit(
     let mut image = Image::open(&title, source, &wanted)?;
 
     let audited = judge(&mut image, request, options, local, policy, containerfile.as_ref());
-    // A file that could not be read is the cause of whatever else seems wrong.
+    // If a file could not be read, report that: it may be the cause of everything else that looks wrong.
     image.failure().cloned().map_or(audited, Err)
 }
 
@@ -110,7 +111,7 @@ fn judge(
     if chosen_because == IMAGES_OWN && contract.user.ids.uid.is_root() {
         chosen_because = "the image's own user, who can write anything; name the agent with --user";
     } else if chosen_because == IMAGES_OWN {
-        // A uid that is only tried may lack an account. The image's own may not.
+        // A uid given with `--user` may lack an account, but the image's own user must have one.
         notes.iter_mut().filter(|note| note.code == Code::NoAccount).for_each(|note| note.severity = Severity::Error);
     }
 
@@ -143,6 +144,7 @@ fn judge(
     Ok(Audited { user: contract.user.clone(), because: chosen_because, findings, summary })
 }
 
+/// Works out the user, environment and working directory that a container of this image starts with.
 fn launch(image: &Image, request: &AuditRequest, accounts: &Accounts, policy: Option<&Policy>) -> Launch {
     let config = &image.config;
     let login_as = |spec: &str, because, source: &str| {

@@ -1,4 +1,4 @@
-//! Reading an OpenShell policy.
+//! Reads an OpenShell sandbox policy.
 
 use std::path::{Component, Path};
 
@@ -19,7 +19,7 @@ pub struct Policy {
     pub is_in_image: bool,
     pub user: Option<String>,
     pub group: Option<String>,
-    /// `None` where it says nothing of files.
+    /// The rules for files. `None` if the policy has no `filesystem_policy`.
     pub files: Option<Files>,
 }
 
@@ -29,7 +29,7 @@ pub struct Files {
     pub read_write: Vec<AbsPath>,
 }
 
-/// A misspelt key would otherwise pass for a policy that says nothing.
+/// The policy as it is written. Unknown keys are refused, or a misspelt key would pass for a policy without rules.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Document {

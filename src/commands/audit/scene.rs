@@ -1,4 +1,4 @@
-//! An image as the agent will find it, and the order of the checks.
+//! The state that all checks of an image share, and the order in which they run.
 
 use boxhome_diagnose::checks;
 use boxhome_diagnose::checks::request::{Depth, Diagnosis, Examination};
@@ -15,6 +15,7 @@ use boxhome_privileged::handover::territory::Territory;
 use super::grants::Grants;
 use crate::model::audit::AuditRequest;
 
+/// An image as the agent will find it, with the contract to check it against.
 pub struct Scene<'a> {
     pub image: &'a Image,
     pub view: &'a Mounted<'a>,
@@ -26,12 +27,12 @@ pub struct Scene<'a> {
     pub user: Subject<'a>,
     pub territory: Territory<'a, Mounted<'a>>,
     pub excludes: Globs,
-    /// What the user must be able to write, each with its physical path.
+    /// The needs that the user must be able to write, each with its physical path.
     pub written: Vec<(&'a Need, AbsPath)>,
     root: Reached<Node>,
 }
 
-/// Whether `--env` sets a variable, so that no line of the image can.
+/// Returns whether `--env` sets a variable. No line in the Containerfile can override it then.
 pub fn is_given(request: &AuditRequest, name: &str) -> bool {
     request.environment.iter().any(|entry| entry.as_encoded_bytes().starts_with(format!("{name}=").as_bytes()))
 }
@@ -73,17 +74,17 @@ impl<'a> Scene<'a> {
         self.root.join(self.view, path)
     }
 
-    /// The home that the tools will use.
+    /// Returns the home that the tools will use.
     pub fn home(&self) -> Option<&AbsPath> {
         self.contract.needs.iter().find(|need| need.role == Role::Home).map(|need| &need.path)
     }
 
-    /// The entry at a physical path, even if it is a link.
+    /// Returns the entry at a physical path, without following a final symlink.
     pub fn node_at(&self, physical: &AbsPath) -> Option<Node> {
         physical.iter().skip(1).try_fold(Node::ROOT, |folder, name| self.view.child(&folder, name).ok())
     }
 
-    /// The programs in a folder, by name.
+    /// Iterates over the programs in a directory, sorted by name.
     pub fn programs(&self, path: &AbsPath) -> impl Iterator<Item = (AbsPath, Reached<Node>)> + use<'a> {
         let (view, folder, path) = (self.view, self.resolve(path), path.clone());
         let names = if folder.is(Kind::Folder) { view.names(&folder.node, |_| true) } else { Vec::new() };
@@ -93,7 +94,7 @@ impl<'a> Scene<'a> {
             .filter(|(_, trail)| is_program(trail))
     }
 
-    /// A warning about `path`, drawn along its trail.
+    /// Builds a warning about `path`, with a drawing of the path in which step `blocker` is marked.
     pub fn warning(&self, code: Code, path: &AbsPath, blocker: usize, what: String, why: String) -> Fault {
         let trail = self.resolve(path);
         Fault {
@@ -104,19 +105,19 @@ impl<'a> Scene<'a> {
         }
     }
 
-    /// `notes` are what was wrong with the environment.
+    /// Runs all checks. `notes` are the faults that were found while loading the contract.
     pub fn diagnose(&self, notes: Vec<Fault>) -> Result<Diagnosis, Error> {
         let examine = |view: &Mounted<'_>, contract| {
             let job = Examination { contract, confinement: Confinement::default(), depth: Depth::Full };
             checks::examine(view, None, self.accounts, &job)
         };
-        // What must be writable is judged without the policy, so that a wrong owner shows behind it too.
+        // Check the needs without the policy, so that a wrong owner is reported even where the policy denies access.
         let needs = examine(self.view, Contract { is_whole: false, ..self.contract.clone() })?;
         let confined = self.grants.map(|grants| Mounted::confined(self.image, grants.writable.clone()));
         let mut exposure =
             examine(confined.as_ref().unwrap_or(self.view), Contract { needs: Vec::new(), ..self.contract.clone() })?;
         for line in exposure.faults.iter_mut().flat_map(|fault| &mut fault.drawing).filter(|line| line.is_blocker) {
-            // A grant only acts like a mount.
+            // A grant is modelled as a mount, but must not be drawn as one.
             line.name.truncate(line.name.trim_end_matches("  (mount)").len());
         }
         let own = [
@@ -138,7 +139,7 @@ impl<'a> Scene<'a> {
         })
     }
 
-    /// A folder that is closed to the caller matters only if it is open to the agent.
+    /// Fails if the checks needed a directory that the caller cannot read and the agent can enter.
     fn check_all_was_read(&self) -> Result<(), Error> {
         let is_open = |path: &AbsPath| {
             let trail = self.resolve(path);

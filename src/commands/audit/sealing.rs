@@ -1,7 +1,7 @@
-//! The Containerfile lines for what the user can change and should not.
+//! Builds the Containerfile lines for paths that the user can change but should not be able to.
 //!
-//! What lies in the user's own trees cannot be made safe there, so its programs are copied out and the folder leaves
-//! `PATH`. Anything else is given to root. The lines of all findings can be added together, in any order.
+//! A directory inside the user's own trees cannot be made safe, so its programs are copied out and it is removed from
+//! `PATH`. Anything else is given to root. The lines of all findings can be combined in any order.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::env;
@@ -17,12 +17,13 @@ use super::scene::{Scene, is_given};
 use super::tools::Installer;
 
 pub const SYSTEM_BIN: &str = "/usr/local/bin";
-/// More would make a line that nobody reads.
+/// The limit on paths in one command. More would make a line that nobody reads.
 const MOST_NAMED: usize = 40;
 
+/// The remedies for the findings about what the user can change.
 pub struct Sealing<'a> {
     scene: &'a Scene<'a>,
-    /// For each folder of `PATH` that has findings, one cure for them all.
+    /// One shared remedy for each directory of `PATH` that has findings.
     by_folder: HashMap<AbsPath, Cure>,
 }
 
@@ -46,7 +47,7 @@ impl<'a> Sealing<'a> {
         Self { scene, by_folder: groups.iter().map(cure).collect() }
     }
 
-    /// `None` for a finding of another kind.
+    /// Returns the remedy for a fault, or `None` if the fault is of another kind.
     pub fn cure(&self, fault: &Fault) -> Option<Cure> {
         let (text, lines) = match (self.scene.path_folder(fault), fault.code) {
             (Some(folder), _) => self.by_folder.get(&folder)?.clone(),
@@ -59,7 +60,7 @@ impl<'a> Sealing<'a> {
 }
 
 impl Scene<'_> {
-    /// The folder of `PATH` that a finding is about.
+    /// Returns the directory of `PATH` that a fault is about.
     fn path_folder(&self, fault: &Fault) -> Option<AbsPath> {
         let folder = match fault.code {
             Code::WritablePathDir | Code::ImplicitHome => fault.path.clone(),
@@ -72,7 +73,8 @@ impl Scene<'_> {
         self.contract.search_path.contains(&folder).then_some(folder)
     }
 
-    /// The entries on a trail that the user can write. A sticky folder keeps what is in it.
+    /// Returns the entries along a path that the user can write. A sticky directory protects its entries, so it does
+    /// not count.
     fn openings(&self, trail: &Trail) -> Vec<AbsPath> {
         let is_open = |&step: &usize| {
             let entry = &trail.steps[step];
@@ -96,7 +98,8 @@ impl Scene<'_> {
         env::join_paths(entries.iter().filter(|entry| !is_leaving(entry))).unwrap_or_default()
     }
 
-    /// Root's own copies of a folder's programs, if they are few. One that is a link into a package would not work without it.
+    /// Adds commands that copy a directory's programs to /usr/local/bin, if there are few. A symlink into a package is
+    /// skipped, because the program would not work without the package.
     pub(super) fn copy_programs(&self, lines: Lines, folder: &AbsPath) -> Lines {
         let physical = self.resolve(folder).physical();
         let alone = self.programs(folder).filter(|(_, trail)| trail.physical().parent().as_ref() == Some(&physical));
@@ -162,7 +165,7 @@ impl Scene<'_> {
             );
             return (text, Lines::default());
         }
-        // Many files of one folder are named by that folder.
+        // If there are too many files to list, name their directories instead.
         if open.len() > MOST_NAMED {
             trees.extend(open.iter().filter(|path| self.resolve(path).is(Kind::File)).filter_map(AbsPath::parent));
         }

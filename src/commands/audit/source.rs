@@ -1,4 +1,4 @@
-//! From the IMAGE operand to its bytes, and the small files that come with it.
+//! Opens the IMAGE operand, and reads the small text files that come with it.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -14,7 +14,7 @@ use boxhome_protocol::Client;
 use boxhome_remote::place::Scheme;
 use boxhome_remote::{Connection, client_for};
 
-/// Also gives what messages call it.
+/// Returns the image's name for messages, and its source.
 pub fn find(operand: &OsStr, connection: &Connection) -> Result<(String, Source), Error> {
     let (title, path) = (escape(operand), Path::new(operand));
     let (scheme, reference) = operand.to_str().and_then(|text| text.split_once(':')).unwrap_or_default();
@@ -56,6 +56,7 @@ fn once(pipe: Box<dyn io::Read + Send>) -> Pour {
     })
 }
 
+/// Returns a stream that runs `docker save` or `podman save` each time it is read.
 fn engine(scheme: Scheme, reference: &str, title: &str, connection: &Connection) -> Result<Pour, Error> {
     if reference.is_empty() || reference.starts_with(['-', '/']) || !is_printable(reference) {
         return Err(
@@ -76,7 +77,7 @@ fn engine(scheme: Scheme, reference: &str, title: &str, connection: &Connection)
         if read.is_err() && client.channel.is_late() {
             return Err(client.channel.lost(&io::ErrorKind::TimedOut.into()));
         }
-        // An archive that ends early has a cause in the engine, which says more.
+        // If the archive ended early because the engine failed, the engine's message is more useful than ours.
         if client.end() != Some(0) && has_ended {
             let complaint = client.channel.complaint();
             return Err(ErrorCode::Unreachable.because(format!(
@@ -87,7 +88,7 @@ fn engine(scheme: Scheme, reference: &str, title: &str, connection: &Connection)
     }))
 }
 
-/// A text file of this machine, without its byte order mark.
+/// Reads a text file on this machine, and strips its byte order mark.
 pub fn local_text(path: &Path, limit: usize) -> Result<String, String> {
     let bytes = File::open(path).and_then(|file| compression::head(file, limit + 1));
     text_of(bytes.map_err(|error| format!("{}; name a file that the caller can read", text::reason(&error)))?, limit)

@@ -1,4 +1,4 @@
-//! Programs that the image has and the user cannot run, and a `PATH` that counts on another home.
+//! Finds programs in the image that the user cannot run, and `PATH` entries that assume another home.
 
 use std::collections::HashSet;
 use std::env;
@@ -10,17 +10,17 @@ use boxhome_fs::{AbsPath, Advice, Code, Fault, Uid, escape, text};
 
 use super::scene::Scene;
 
-/// More than any image has on its `PATH`.
+/// A limit far above the number of programs that any real image has on its `PATH`.
 pub const MOST_PROGRAMS: usize = 200_000;
 const MOST_REPORTED: usize = 100;
 
-/// A tool that installs programs into `bin` below a folder of the home.
+/// A tool that installs programs into `bin` below a directory in the home.
 pub struct Installer {
     program: &'static str,
     pub folder: &'static str,
-    /// What moves that folder.
+    /// The environment variable that moves the directory.
     variable: &'static str,
-    /// How root installs with it into /usr/local/bin.
+    /// The command with which root installs into /usr/local/bin.
     pub as_root: &'static str,
 }
 
@@ -41,14 +41,14 @@ pub const INSTALLERS: [Installer; 3] = [
 ];
 
 impl Installer {
-    /// The one whose `bin` a path looks like.
+    /// Returns the installer whose `bin` directory a path looks like.
     pub fn of(bin: &AbsPath) -> Option<&'static Self> {
         INSTALLERS.iter().find(|installer| bin.ends_with(format!("{}/bin", installer.folder)))
     }
 }
 
 impl Scene<'_> {
-    /// The step whose mode keeps the user from running a program.
+    /// Returns the step of the path whose permissions keep the user from running a program.
     pub(super) fn bars(&self, trail: &Trail) -> Option<usize> {
         let file = trail.last();
         let own = || self.user.permission(&file.inode, || file.acl.clone(), SEARCH).is_err().then_some(trail.at);
@@ -59,13 +59,13 @@ impl Scene<'_> {
         self.grants.is_none_or(|grants| self.view.lies_in(trail.node, &grants.readable))
     }
 
-    /// One finding for each blocker.
+    /// Reports the programs that the user cannot run, with one fault for each blocker.
     pub(super) fn unreachable_tools(&self) -> Vec<Fault> {
         let (user, on_path) = (&self.contract.user, &self.contract.search_path);
         if user.ids.uid.is_root() {
             return Vec::new();
         }
-        // What root installs without saying where lands in its own home.
+        // By default, what root installs goes into root's own home.
         let roots_home = self.accounts.by_uid(Uid::ROOT).and_then(|root| root.home.as_ref());
         let roots = INSTALLERS.iter().filter_map(|installer| Some(roots_home?.join(installer.folder).join("bin")));
         let roots: Vec<_> = roots.filter(|folder| !on_path.contains(folder)).collect();
@@ -77,7 +77,7 @@ impl Scene<'_> {
         for (path, trail) in folders.flat_map(|folder| self.programs(folder)).take(MOST_PROGRAMS) {
             let folder = path.parent().unwrap_or_else(AbsPath::root);
             match self.bars(&trail) {
-                // The administrator's programs may well be root's alone.
+                // Programs in `sbin` may be meant for root alone.
                 Some(step) if step == trail.at && folder.ends_with("sbin") => {}
                 None if self.is_granted(&trail) => drop(runnable.insert(path.file_name().map(ToOwned::to_owned))),
                 step => shut.push((
@@ -93,7 +93,7 @@ impl Scene<'_> {
         causes.map(|alike| self.unreachable(&alike[0].1, alike[0].2, alike.len() as u64 - 1)).collect()
     }
 
-    /// Without a step that bars it, the cause is the policy.
+    /// Builds the fault for `path` and `others` more programs. If no step blocks the path, the policy is the cause.
     fn unreachable(&self, path: &AbsPath, step: Option<usize>, others: u64) -> Fault {
         let (user, trail) = (&self.contract.user, self.resolve(path));
         let more = if others > 0 {
@@ -117,7 +117,7 @@ impl Scene<'_> {
         self.warning(Code::UnreachableTool, path, step, what, why)
     }
 
-    /// Folders such as `/sandbox/go/bin` that are on `PATH` while their tool installs elsewhere.
+    /// Reports directories such as `/sandbox/go/bin` that are on `PATH` while their tool installs elsewhere.
     pub(super) fn implicit_homes(&self) -> Vec<Fault> {
         let home = self.home();
         let on_path: HashSet<_> =

@@ -1,5 +1,5 @@
-//! What an image keeps in its volumes. Docker copies that into a new volume once; a bind, a Kubernetes volume or a
-//! volume from an earlier run hides it.
+//! Finds files that an image keeps inside its volumes. Docker copies them into a new volume once, but a bind mount, a
+//! Kubernetes volume or a volume from an earlier run hides them.
 
 use std::io;
 use std::sync::Mutex;
@@ -10,7 +10,7 @@ use boxhome_privileged::contract::Role;
 use super::scene::Scene;
 use super::tools::MOST_PROGRAMS;
 
-/// Stops at the first file that `is_wanted`.
+/// Finds the first file that `is_wanted` accepts.
 struct FirstFile<F> {
     is_wanted: F,
     found: Mutex<Option<AbsPath>>,
@@ -31,7 +31,7 @@ impl<F: Fn(&AbsPath) -> bool + Sync> Scanner for FirstFile<F> {
 }
 
 impl Scene<'_> {
-    /// One finding for each volume, with the file that matters most as its example.
+    /// Returns one fault for each volume that can hide files, with the most important file as its example.
     pub(super) fn hidden_by_volumes(&self) -> Vec<Fault> {
         let volumes = self.image.config.volumes.iter().map(|volume| self.resolve(volume));
         let mut tops: Vec<_> = volumes.filter(|trail| trail.is(Kind::Folder)).map(|trail| trail.physical()).collect();
@@ -72,7 +72,8 @@ impl Scene<'_> {
         tops.iter().zip(hidden).filter_map(fault).collect()
     }
 
-    /// A file in a volume and in one of the contract's paths, other than what `useradd` copies into every home.
+    /// Finds a file that lies both in a volume and in one of the contract's paths. Files that `useradd` copies into
+    /// every home do not count.
     fn agents_file_in(&self, volume: &AbsPath) -> Option<AbsPath> {
         let (view, skeleton) = (self.view, self.resolve(&AbsPath::root().join("etc/skel")));
         let (home, excludes) =

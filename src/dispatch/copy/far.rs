@@ -1,4 +1,4 @@
-//! The side of a copy that is in a box.
+//! Copies to and from a box through its helper.
 
 use std::path::{Path, PathBuf};
 
@@ -19,6 +19,7 @@ impl Copy<'_> {
         self.host.as_ref().ok_or_else(|| ErrorCode::Usage.because("no box was named"))?.ask(route, task)
     }
 
+    /// Keeps the user and the faults that the helper reported, and returns its error if it has one.
     fn take_in(&mut self, verdict: Verdict) -> Result<(), Error> {
         let Verdict { chosen, faults, error, .. } = verdict.defused();
         self.chosen = chosen;
@@ -63,7 +64,7 @@ impl Copy<'_> {
             Met::Helper { client, answer, .. } => (client, answer),
             Met::Nothing(why, login) => return self.download_through_tar(&route, &why, login, paths),
         };
-        // A source that has no name of its own is a folder's contents, and nothing else.
+        // A source without a name of its own, such as `dir/.`, can only be the contents of a directory.
         let could_be = |(path, shape): (&PathBuf, &Shape)| {
             let has_name = !boxhome_remote::place::Place { inside: Some(name.clone()), path: path.clone() }
                 .copied_name()
@@ -83,7 +84,7 @@ impl Copy<'_> {
     }
 }
 
-/// Commands are worded for the side that is written to, which a box that sends is not.
+/// Drops the remedy of a fault from a sending box, because remedy commands are built for the receiving side.
 fn without_cure(fault: Fault) -> Fault {
     Fault { advice: Advice { cure: None, ..fault.advice }, ..fault }
 }

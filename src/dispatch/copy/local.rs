@@ -1,4 +1,4 @@
-//! Writing a stream on this machine as the contract's user: in this process, or past root in a worker.
+//! Writes a stream on this machine as the contract's user: in this process, or in a worker that root supervises.
 
 use boxhome_copy::escort::{Duties, Escort};
 use boxhome_copy::landing::Plan;
@@ -11,13 +11,13 @@ use crate::wire::Delivery;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Process {
-    /// Its ids must stay as they are.
+    /// The caller's own process, whose ids must not change.
     Callers,
-    /// It has one thread and one errand, and may become the user once root's part is done.
+    /// A helper, which has one thread and serves one request. It may drop to the user once root's part is done.
     Helper,
 }
 
-/// Gives `pour` the sink. The error is for a destination that could not be opened, and `pour` was then not called.
+/// Calls `send` with the sink. An error means that the destination could not be opened, and `send` was not called.
 pub fn deliver(
     session: &Session<'_>,
     plan: &Plan,

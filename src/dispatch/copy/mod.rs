@@ -1,4 +1,4 @@
-//! `cp`, `pack` and `unpack`. Each is one source poured into one sink, and either may be in a box.
+//! Runs `cp`, `pack` and `unpack`. Each sends one source into one sink, and either end may be in a box.
 
 mod far;
 pub(super) mod local;
@@ -29,18 +29,18 @@ use crate::model::report::{CopyChange, Report, Summary};
 use crate::model::request::{CpRequest, Options, PackRequest, UnpackRequest};
 use crate::wire::errand::{Chosen, Verdict};
 
-/// What the command line lends to a copy, and the library does not.
+/// What the command line provides to a copy, and a library call does not.
 #[derive(Default)]
 pub struct Console {
-    /// Where an archive goes that has no file.
+    /// Where an archive is written if no file is named for it.
     pub output: Option<File>,
     pub progress: Progress,
 }
 
-/// Copies files and folders, here or to or from a box, by the path rules of `docker cp`.
+/// Copies files and directories, locally or to or from a box, by the path rules of `docker cp`.
 ///
-/// In a box they are read and written as the user, so they are that user's own. Only what has changed is sent, and
-/// a file appears under its name only once it is whole.
+/// In a box they are read and written as the user, so that user owns them. Only what has changed is sent, and a file
+/// appears under its name only once it is complete.
 pub fn cp(request: &CpRequest) -> Report {
     cp_on(&Console::default(), request)
 }
@@ -50,7 +50,7 @@ pub fn pack(request: &PackRequest) -> Report {
     pack_on(&Console::default(), request)
 }
 
-/// Extracts a tar archive that need not be trusted: nothing outside the folder changes.
+/// Extracts a tar archive that need not be trusted: nothing outside the directory changes.
 pub fn unpack(request: &UnpackRequest) -> Report {
     unpack_on(&Console::default(), request)
 }
@@ -89,6 +89,7 @@ fn run(command: &'static str, console: &Console, order: Result<Order, Error>) ->
     order.and_then(report).unwrap_or_else(|error| Report::failed(command, error))
 }
 
+/// The state of one running copy.
 struct Copy<'a> {
     session: &'a Session<'a>,
     order: &'a Order,
@@ -96,23 +97,23 @@ struct Copy<'a> {
     chmod: Option<Chmod>,
     excludes: Globs,
     host: Option<Host>,
-    /// What has been learnt on the way: the user, what was wrong with a contract, and the box that is written to,
-    /// with whether that is done under sudo.
+    /// The user who was chosen to read or write, once that is known.
     chosen: Option<Chosen>,
     notes: Vec<Fault>,
+    /// The box that is written to, and whether its helper runs under sudo.
     receiving: Option<(Route, bool)>,
 }
 
-/// The sources, ready to be poured.
+/// The sources of a copy, ready to be sent.
 struct Opened {
     tops: Vec<Top>,
     source: Box<dyn Source>,
-    /// Those that are trees on this machine.
+    /// The sources that are on this machine.
     roots: Vec<Root>,
 }
 
 impl Copy<'_> {
-    /// The error is for a copy that did not begin.
+    /// Performs the copy. An error means that the copy did not begin.
     fn carry_out(&mut self) -> Result<Receipt, Receipt> {
         match &self.order.goal {
             Goal::Archive(path) => Ok(self.write_archive(path.as_deref())?),
@@ -139,7 +140,7 @@ impl Copy<'_> {
                 return Ok(Opened { tops: vec![top], source, roots: Vec::new() });
             }
         };
-        // What a shell's `*` has made an operand can be excluded too.
+        // Excludes also apply to several operands, which a shell's `*` may have produced.
         let is_wanted = |place: &&Place| {
             let is_folder = place.inside.is_some() || place.path.is_dir();
             places.len() == 1 || !self.excludes.matches_below(&place.copied_name(), is_folder)
@@ -172,7 +173,7 @@ impl Copy<'_> {
         let destination = Destination::new(&session.loaded.environment, path, self.order.is_several())?;
         let plan = destination.plan(&session.view, &session.loaded.contract, tops, rules)?;
         plan.check_apart_from(&roots, rules, |inside| self.excludes.covers_below(inside, true))?;
-        // The next copy to this destination would be written through it.
+        // The next copy to this destination would be written through the symlink.
         if is_link && roots.is_empty() && plan.landing.base != destination.path {
             return Err(ErrorCode::Refused
                 .because(format!(
@@ -182,7 +183,7 @@ impl Copy<'_> {
                 ))
                 .into());
         }
-        // An earlier copy from the box may have stored it.
+        // An earlier copy from the box may have created this symlink.
         if rules.delete && !self.order.boxes().is_empty() && destination.path.is_symlink() {
             let (link, real) = (&destination.path, &plan.physical);
             let why = format!("refusing to --delete through the link {link}; if you mean {real}, name that");
@@ -221,7 +222,7 @@ impl Copy<'_> {
             |(action, path): (_, AbsPath)| CopyChange { path: path.to_path_buf(), deleted: action == Action::Delete };
         let (dry_run, changes) = (self.order.rules.dry_run, listed.into_iter().map(change).collect());
         let summary = Summary::Copy { dry_run, files, bytes, unchanged, deleted, changes };
-        // What is amiss with the user's account or HOME is for `doctor` to say, and spoils no copy.
+        // Problems with the user's account or HOME do not affect a copy, and are left to `doctor`.
         let notes = self.notes.into_iter().filter(|note| note.code == Code::UntrustedContract);
         let verdict = Verdict { chosen: self.chosen, faults: notes.chain(faults).collect(), summary, error };
         let far = self.receiving.as_ref().zip(self.host.as_ref());

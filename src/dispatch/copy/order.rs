@@ -1,4 +1,4 @@
-//! The three requests, as one kind of order.
+//! Validates a `cp`, `pack` or `unpack` request, and turns it into the one form that all three share.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ pub struct Order {
 }
 
 pub enum Origin {
-    /// At least one, and all on one machine.
+    /// One or more paths, all on the same machine.
     Places(Vec<Place>),
     Input {
         path: PathBuf,
@@ -29,7 +29,7 @@ pub enum Origin {
 
 pub enum Goal {
     Place(Place),
-    /// `None` is the console's output.
+    /// An archive file. `None` means standard output.
     Archive(Option<PathBuf>),
 }
 
@@ -96,7 +96,7 @@ impl Order {
         Self::new(origin, Goal::Place(Place::parse(&request.folder)?), &request.options)
     }
 
-    /// The source's, then the destination's.
+    /// Returns the boxes involved: first the source's, then the destination's.
     pub fn boxes(&self) -> Vec<BoxName> {
         let source = if let Origin::Places(places) = &self.origin { places.first() } else { None };
         let destination = if let Goal::Place(place) = &self.goal { Some(place) } else { None };

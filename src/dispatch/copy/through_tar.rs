@@ -1,4 +1,4 @@
-//! A plain copy with a box where no boxhome can run, through its own tar.
+//! Copies to or from a box in which no helper can run, by using the box's own shell and tar.
 
 use std::ffi::OsStr;
 use std::io;
@@ -22,10 +22,11 @@ use boxhome_remote::{Login, Route, helper, shell};
 use super::{Copy, Opened};
 use crate::wire::errand::Chosen;
 
+/// A shell in the box, and the user that the copy runs as.
 struct Entered {
     shell: TarShell,
     outline: Outline,
-    /// What the transport takes to choose that user.
+    /// The user, in the form that the transport takes to select one.
     spec: String,
     environment: Environment,
 }
@@ -76,7 +77,7 @@ impl Copy<'_> {
             return beyond_tar("a destination that is a link to a file, or to nothing");
         }
         let mut landing = destination.arrange(found.kind, &destination.path, tops)?;
-        // tar can give a folder its mode only as a member.
+        // tar can set the mode of a directory only if the directory is a member of the archive.
         if let Some((above, name)) =
             destination.path.parent().zip(destination.path.file_name()).filter(|_| landing.is_the_copy)
         {
@@ -86,7 +87,7 @@ impl Copy<'_> {
         landing::fence(&mut landing, &base, &outline.protected)?;
         if shell.uid != outline.user.ids.uid && !route.no_root {
             let folders = landing.tops.iter().filter(|top| top.shape.is_tree()).map(|top| base.join(&top.name));
-            // Without a look at the box, any folder that leads to a protected path may be the one that is missing.
+            // The box has not been inspected, so any ancestor of a protected path may be the missing directory.
             let is_near = |folder: &AbsPath| {
                 outline.protected.iter().any(|path| path.shared_with(folder).components().count() > 1)
             };
@@ -99,7 +100,7 @@ impl Copy<'_> {
         for top in &landing.tops {
             shell.find_hazards(&base, &top.name, &mut hazards)?;
         }
-        // The tar runs as the user, so it fails by itself where root would not give the user a place.
+        // tar runs as the user, so it fails on its own where root declined to create a directory for the user.
         let explain = |error: Error| {
             let mut tops = landing.tops.iter().map(|top| base.join(&top.name));
             match tops.find(|top| places_for(&outline.user).contain(top)) {
@@ -111,7 +112,7 @@ impl Copy<'_> {
         let mut packer = Packer::new(Some(shell.channel()), format!("to {}", route.name), &landing);
         let mut screen = Screen::new(&mut packer, &landing, &self.excludes).beside(hazards.links, hazards.databases);
         let mut receipt = self.pour(source, &mut screen, &base);
-        // A source's own failure comes first. Any other is the tar's, which says more than a broken pipe.
+        // An error of the source takes precedence. Otherwise tar's error is used, which says more than a broken pipe.
         let is_sources = receipt.error.as_ref().is_some_and(|error| error.code != ErrorCode::Io);
         if let Some(error) = shell.end_extracting().err().filter(|_| !is_sources) {
             receipt = Receipt { error: Some(explain(error)), ..receipt.unwritten() };
@@ -152,7 +153,7 @@ impl Copy<'_> {
         Ok((source.sources.iter().map(|&(_, shape)| shape).collect(), Box::new(source)))
     }
 
-    /// Returns a database in a source that the box's tar would tear, unless it is excluded.
+    /// Returns a database in use that the box's tar would copy inconsistently, unless it is excluded.
     fn database_in_use(&self, shell: &mut TarShell, source: &AbsPath, shape: Shape) -> Result<Option<AbsPath>, Error> {
         let (base, top) = match source.parent().zip(source.file_name()) {
             Some((parent, name)) if shape != Shape::Folder => {
@@ -167,7 +168,7 @@ impl Copy<'_> {
     }
 }
 
-/// Without a helper in the box, root's home is taken to be the usual one.
+/// Returns the paths that root runs or obeys. Without a helper in the box, root's home is assumed to be `/root`.
 fn places_for(user: &Account) -> Places {
     Places::new(AbsPath::new("/root").as_ref(), user.home.as_ref())
 }
@@ -214,7 +215,7 @@ impl Source for FromTar {
             let sent = archive.send(sink, &mut notes).map(|()| shell::hear(archive.rest()));
             match sent {
                 Ok(heard) => heard.map(drop).map_err(|error| Stop::Source(shell.failure(&error))),
-                // An archive that ends early has a cause in the box, which says more.
+                // If the archive ends early, the box's own error says more than the parser's.
                 Err(Stop::Source(_)) if shell.channel().has_ended() => {
                     Err(Stop::Source(shell.failure(&io::ErrorKind::UnexpectedEof.into())))
                 }

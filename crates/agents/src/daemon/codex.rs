@@ -1,4 +1,4 @@
-//! Codex's own commands, each under a deadline.
+//! Runs Codex's own daemon commands, each with a deadline.
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -15,7 +15,7 @@ use super::journal::{Failure, printable_lines};
 use super::state::SocketHealth;
 use super::{NAME, Site, TIME_LIMIT, control};
 
-/// What Codex exits with for a command that it does not know.
+/// Codex's exit status for a command that it does not know.
 const UNKNOWN_COMMAND: i32 = 2;
 const MOST_CHARACTERS_QUOTED: usize = 400;
 
@@ -24,11 +24,12 @@ pub fn unsupported(why: String) -> Failure {
     Failure { is_unsupported: true, why, remedy }
 }
 
-/// What a command said on standard error, without the JSON that newer versions trace there.
+/// Returns a command's standard error, without the JSON traces that newer versions of Codex write there.
 pub fn complaint(finished: &Finished) -> Vec<String> {
     printable_lines(&finished.err).into_iter().filter(|line| !line.starts_with("{\"")).collect()
 }
 
+/// Quotes a command's error message on one line.
 pub fn in_one_line(finished: &Finished) -> String {
     let lines = complaint(finished);
     let first = lines.iter().position(|line| line.to_lowercase().starts_with("error")).unwrap_or(0);
@@ -41,7 +42,7 @@ pub fn in_one_line(finished: &Finished) -> String {
 }
 
 impl Site<'_> {
-    /// A boot's `PATH` lacks what a shell's profile adds, so the folder of Codex's own installer counts too.
+    /// Finds `codex`. A boot's `PATH` lacks what a shell profile adds, so the installer's directory is searched too.
     pub(super) fn program(&self) -> Result<PathBuf, Failure> {
         let installed = self.home.join(".local/bin").join(NAME).to_path_buf();
         let found = lookup::find(NAME).or(Some(installed).filter(|path| lookup::is_executable(path)));
@@ -52,7 +53,7 @@ impl Site<'_> {
     pub(super) fn codex(&self, program: &Path, action: &str, deadline: Instant) -> Result<Finished, Failure> {
         let mut command = Command::new(program);
         command.args(["app-server", "daemon", action]).env("HOME", self.home.as_os_str()).process_group(0);
-        // The daemon outlives its starter, and should keep no other folder busy.
+        // The daemon outlives this command, and should not keep any other directory busy.
         command.current_dir(if self.home.is_dir() { &self.home } else { Path::new("/") });
         if env::var_os("CODEX_HOME").is_some_and(|value| !value.is_empty()) {
             command.env("CODEX_HOME", self.codex_home.as_os_str());
@@ -69,7 +70,8 @@ impl Site<'_> {
         }
     }
 
-    /// A daemon may have lost its socket or its pid file, so each is a way to it. Codex stops only one with a pid file.
+    /// Stops the daemon. It may have lost its socket or its pid file, so both are used to find it. Codex itself stops
+    /// only a daemon that has a pid file.
     pub(super) fn stop(&self) -> Result<(), Failure> {
         let listener = || Some(control::knock(&self.socket()).0).filter(|answer| answer.health == SocketHealth::Silent);
         let is_alive = || listener().is_some() || self.recorded_daemon().is_some();
@@ -92,7 +94,7 @@ impl Site<'_> {
         Ok(())
     }
 
-    /// Resumes a daemon that was suspended, and does nothing to one that runs.
+    /// Resumes a suspended daemon. This has no effect on a running one.
     pub(super) fn wake(&self) {
         let pid = self.daemon_pid(&control::knock(&self.socket()).0);
         let _ = pid.map(|pid| process::kill_process(pid, Signal::CONT));

@@ -1,4 +1,4 @@
-//! The record of the user's consent. It holds flags alone, so nothing in it can choose what a boot runs.
+//! The record of the user's consent. It holds only flags, so nothing in it can choose what a boot runs.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{Site, files};
 
 const VERSION: i64 = 1;
-/// The record's extension from the start of `disable` to its end, so that a second one finishes what a first began.
+/// The record's extension while `disable` is under way, so that a second `disable` can finish an interrupted one.
 pub const WITHDRAWN: &str = "withdrawn";
 
 #[derive(Clone, Copy)]
@@ -29,9 +29,9 @@ struct Record {
 
 enum Unusable {
     Corrupt(String),
-    /// A later boxhome shares this home, and may come back to it.
+    /// The record is from a later boxhome that shares this home, and may be needed by it again.
     Newer(i64),
-    /// The system is short of something, and the record may be sound.
+    /// The system is short of a resource, such as descriptors. The record itself may be valid.
     Unread(std::io::Error),
 }
 
@@ -102,7 +102,7 @@ impl Site<'_> {
         Ok(())
     }
 
-    /// Returns the consent that there was.
+    /// Withdraws the consent, and returns what it was.
     pub(super) fn withdraw(&mut self) -> Result<Option<Consent>, String> {
         if let Err(Unusable::Corrupt(_)) = self.consent() {
             self.consent_or_move_aside();
@@ -112,7 +112,7 @@ impl Site<'_> {
             consent => consent.unwrap_or_else(|unusable| self.warn(unusable)),
         };
         let path = self.own("toml");
-        // A new name may take room, and a full disk must not keep anyone from withdrawing.
+        // A rename may need space, so fall back to removal: a full disk must not prevent a withdrawal.
         let put_away = |()| fs::rename(&path, self.own(WITHDRAWN)).or_else(|_| fs::remove_file(&path));
         match self.keep_newer().and_then(put_away) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(self.cannot("remove", &error)),
@@ -120,6 +120,7 @@ impl Site<'_> {
         }
     }
 
+    /// Moves a corrupt or newer record aside, so that it is not overwritten.
     fn keep_newer(&self) -> std::io::Result<()> {
         match self.consent() {
             Ok(_) => Ok(()),

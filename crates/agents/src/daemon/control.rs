@@ -1,4 +1,4 @@
-//! Asking the daemon how it is, over its control socket, which speaks JSON-RPC in a WebSocket.
+//! Queries the daemon's state over its control socket, which speaks JSON-RPC in a WebSocket.
 
 use std::fs;
 use std::os::fd::AsFd;
@@ -19,9 +19,11 @@ use super::state::SocketHealth;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const MOST_BYTES: usize = 1 << 20;
-/// Codex signs all its later requests with the name of its first client, unless that is this one, its own prober's.
+/// The client name of Codex's own health check. Codex labels all its later requests with the name of its first client,
+/// unless that client has this name.
 const CLIENT: &str = "codex_app_server_daemon";
 
+/// What was learned from the control socket.
 pub struct Answer {
     pub health: SocketHealth,
     pub pid: Option<Pid>,
@@ -30,8 +32,8 @@ pub struct Answer {
     pub paired: Option<bool>,
 }
 
-/// Waits for a greeting until `until`, and for [`PATIENCE`] at least. Codex greets one client at a time and runs
-/// programs to do it, so on a slow box asking again only lengthens its queue.
+/// Queries the daemon, waiting until `until` and for at least [`MIN_TIMEOUT`]. Codex greets one client at a time and
+/// runs programs to do so, so on a slow box a retry would only lengthen its queue.
 pub fn ask(socket: &AbsPath, until: Instant) -> Answer {
     let (mut answer, stream) = knock(socket);
     if let Some(stream) = stream {
@@ -40,12 +42,12 @@ pub fn ask(socket: &AbsPath, until: Instant) -> Answer {
     answer
 }
 
-/// Finds out who listens, and says nothing yet.
+/// Connects and identifies the listener without sending anything. The stream is returned if the listener is the user's.
 pub fn knock(socket: &AbsPath) -> (Answer, Option<UnixStream>) {
     let bare = |health| Answer { health, pid: None, version: None, remote_control: None, paired: None };
     let stream = match connect(socket) {
         Ok(stream) => stream,
-        // So many are waiting that it takes no more.
+        // The listener's backlog is full.
         Err(Errno::AGAIN) => return (bare(SocketHealth::Silent), None),
         Err(_) if files::is_there(socket) => return (bare(SocketHealth::Stale), None),
         Err(_) => return (bare(SocketHealth::Absent), None),
@@ -53,7 +55,7 @@ pub fn knock(socket: &AbsPath) -> (Answer, Option<UnixStream>) {
     match peer::of(stream.as_fd()) {
         Ok((uid, _)) if uid != process::geteuid().as_raw() => (bare(SocketHealth::Foreign), None),
         peer => {
-            // gVisor names the asker itself.
+            // gVisor reports the caller's own pid as the peer's.
             let pid = peer.ok().and_then(|(_, pid)| Pid::from_raw(pid)).filter(|&pid| pid != process::getpid());
             (Answer { pid, ..bare(SocketHealth::Silent) }, Some(stream))
         }
@@ -61,7 +63,7 @@ pub fn knock(socket: &AbsPath) -> (Answer, Option<UnixStream>) {
 }
 
 fn connect(socket: &AbsPath) -> rustix::io::Result<UnixStream> {
-    // An address has 108 bytes, and newer versions link to a shorter path for that reason.
+    // A socket address holds only 108 bytes, so newer versions of Codex make this a symlink to a shorter path.
     let address = SocketAddrUnix::new(fs::canonicalize(socket).map_err(|_| Errno::NOENT)?)?;
     let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
     let stream = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
@@ -93,7 +95,7 @@ fn converse(stream: UnixStream, answer: &mut Answer, until: Instant) -> Option<(
     socket.close(None).ok()
 }
 
-/// The result, among whatever notifications come first.
+/// Sends a request and returns its result, skipping any notifications that come first.
 fn call(socket: &mut WebSocket<UnixStream>, request: Value, patience: Duration) -> Option<Value> {
     let deadline = Instant::now() + patience;
     socket.get_ref().set_read_timeout(Some(patience)).ok()?;

@@ -1,4 +1,4 @@
-//! Small files in a home where anything may stand in their place.
+//! Reads and writes small files in a home, where any kind of entry may have taken their place.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, OpenOptions};
@@ -12,7 +12,7 @@ use rustix::fs::OFlags;
 
 const MOST_BYTES: u64 = 64 << 10;
 
-/// Opens only a regular file, and never waits as a FIFO would make it.
+/// Opens a path only if it is a regular file, and never blocks on a FIFO.
 pub fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let not_a_file = || io::Error::other("it is not a regular file");
     if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
@@ -43,7 +43,7 @@ pub fn make_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// The file is whole, or as it was.
+/// Replaces a file atomically, creating its directory if necessary.
 pub fn write(path: &AbsPath, bytes: &[u8]) -> io::Result<()> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
     make_folder(&folder)?;
@@ -53,14 +53,14 @@ pub fn write(path: &AbsPath, bytes: &[u8]) -> io::Result<()> {
     staged.file.write_all(bytes).and_then(|()| staged.file.sync_all()).and_then(|()| staged.publish(name))
 }
 
-/// Gives an entry a free name beside its own, and returns that.
+/// Renames an entry to an unused name in the same directory, and returns the new path.
 pub fn move_aside(path: &AbsPath) -> io::Result<AbsPath> {
     let mut names = (1..).map(|number| with_suffix(path, &format!("aside-{number}")));
     let aside = names.find(|name| !is_there(name)).ok_or(io::ErrorKind::AlreadyExists)?;
     fs::rename(path, &aside).map(|()| aside)
 }
 
-/// A link counts even if it leads nowhere.
+/// Whether there is an entry at `path`. A dangling symlink counts.
 pub fn is_there(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok()
 }

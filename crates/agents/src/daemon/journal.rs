@@ -1,6 +1,6 @@
-//! What restores leave for each other and for `status`: a lock, a log, and the last failure.
+//! The files that restores leave for each other and for `status`: a lock, a log and the last failure.
 //!
-//! None of them is needed to start the daemon, so a failure to keep one stops nothing.
+//! None of them is needed to start the daemon, so a failure to write one is ignored.
 
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
@@ -15,6 +15,7 @@ use super::{Site, files, tidy};
 const MOST_LOG_BYTES: u64 = 256 << 10;
 const MOST_LINES_SHOWN: usize = 100;
 
+/// Why the daemon did not start or stop. The last failure of a restore is stored as JSON.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub is_unsupported: bool,
@@ -28,14 +29,14 @@ impl Failure {
     }
 }
 
-/// Whether a process has the lock on a file, taken as Codex and boxhome both take theirs.
+/// Whether a process holds the `flock` on a file. Codex and boxhome both lock that way.
 pub fn is_held(lock: &AbsPath) -> bool {
     let file = files::open(lock, File::options().read(true));
     file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 impl Site<'_> {
-    /// Waits for any other restore. The lock lasts as long as the file that is returned.
+    /// Takes the restore lock, waiting for any other restore. The lock is held until the returned file is dropped.
     pub(super) fn take_turn(&self) -> Result<Option<File>, Failure> {
         let path = self.own("lock");
         for own in [&path, &self.own("log"), &self.own("failure")] {
@@ -77,13 +78,14 @@ impl Site<'_> {
         };
     }
 
-    /// The user may have written it, and root may be the one who reads it.
+    /// Reads the last failure and escapes its text, because the user can write the file and root may print it.
     pub(super) fn last_failure(&self) -> Option<Failure> {
         let failure: Failure = serde_json::from_slice(&files::read(&self.own("failure")).ok()?).ok()?;
         let safe = |text: String| if is_printable(&text) { text } else { escape(text) };
         Some(Failure { why: safe(failure.why), remedy: failure.remedy.map(safe), ..failure })
     }
 
+    /// Returns the last lines of boxhome's log and of each of Codex's logs.
     pub(super) fn logs(&self) -> String {
         let of_codex =
             tidy::LOGS.iter().map(|name| self.state().join(name)).flat_map(|log| [tidy::previous(&log), log]);
@@ -96,7 +98,7 @@ impl Site<'_> {
     }
 }
 
-/// Without colours, blank lines, or anything else that a terminal would act on.
+/// Splits output into lines, without colours, blank lines, or anything else that a terminal would act on.
 pub fn printable_lines(bytes: &[u8]) -> Vec<String> {
     let text = String::from_utf8_lossy(bytes);
     let plain = |line: &str| anstream::adapter::strip_str(line.trim_end()).to_string().replace('\t', " ");

@@ -1,6 +1,7 @@
-//! `daemon`: the user's consent to Codex's app-server daemon, and bringing that daemon back.
+//! `daemon`: records the user's consent to Codex's app-server daemon, and restarts that daemon after a boot.
 //!
-//! All of this runs as the user, so it goes by paths: a link can lead only where the user could go anyway.
+//! All of this runs as the user, so it works with paths rather than handles: a symlink can only lead where the user
+//! could go anyway.
 
 pub mod bounded;
 mod codex;
@@ -26,24 +27,25 @@ use self::journal::Failure;
 use crate::daemon::state::{DaemonAction, DaemonStatus};
 
 pub const NAME: &str = "codex";
-/// No restore, and no stop, takes longer.
+/// The time limit for one restore or one stop.
 pub const TIME_LIMIT: Duration = Duration::from_secs(30);
 
+/// One daemon action, to be performed as the user.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     pub action: DaemonAction,
     pub remote_control: bool,
     pub no_start: bool,
-    /// By the contract.
+    /// Whether the contract forbids the daemon.
     pub is_forbidden: bool,
-    /// What the caller must add to a `boxhome daemon` line to reach this user.
+    /// The flags that the caller must add to a `boxhome daemon` command to act for this user.
     pub flags: String,
 }
 
-/// An error says why the consent could not be changed.
+/// The findings and the final status of a job. The error says why the consent could not be changed.
 pub type Outcome = Result<(Vec<Fault>, DaemonStatus), String>;
 
-/// Where one user's daemon lives, and what has been found wrong there.
+/// Performs a job on one user's daemon, and collects the findings.
 struct Site<'a> {
     job: &'a Job,
     home: AbsPath,
@@ -52,6 +54,7 @@ struct Site<'a> {
     faults: Vec<Fault>,
 }
 
+/// Performs `job` for the user whose home is `home`. The process must already run as that user.
 pub fn perform(home: &AbsPath, job: &Job) -> Outcome {
     let mut site = Site::new(home, job);
     let (consent, failure) = match job.action {
@@ -79,7 +82,7 @@ pub fn perform(home: &AbsPath, job: &Job) -> Outcome {
     Ok((site.faults, status))
 }
 
-/// Whether a boot has a daemon to restore, and what is wrong if it has not. This runs nothing and waits for nothing.
+/// Whether a boot should restore the daemon. The error says what prevents that. This runs and waits for nothing.
 pub fn is_due(home: &AbsPath) -> Result<bool, Box<Fault>> {
     let job = Job::default();
     let mut site = Site::new(home, &job);
@@ -98,12 +101,13 @@ impl<'a> Site<'a> {
         Self { job, home: home.clone(), codex_home, deadline: Instant::now() + TIME_LIMIT, faults: Vec::new() }
     }
 
-    /// One of boxhome's own files. No variable moves them, so that every way into the box finds the same consent.
+    /// Returns the path of one of boxhome's own files. No variable moves them, so that every way into the box finds the
+    /// same consent.
     fn own(&self, extension: &str) -> AbsPath {
         self.home.join(format!(".local/state/boxhome/{NAME}.{extension}"))
     }
 
-    /// The folder of Codex's pid files, locks, logs and settings.
+    /// Returns the directory of Codex's pid files, locks, logs and settings.
     fn state(&self) -> AbsPath {
         self.codex_home.join("app-server-daemon")
     }
@@ -130,7 +134,7 @@ impl<'a> Site<'a> {
     fn enable(&mut self) -> Result<Consent, String> {
         let had_remote_control = self.consent_or_move_aside().is_some_and(|consent| consent.remote_control);
         let consent = Consent { remote_control: self.job.remote_control || had_remote_control };
-        // The record comes first, so that remote control is never on without a note that `disable` goes by.
+        // Record the consent first, so that remote control is never on without the record that `disable` relies on.
         self.record(consent)?;
         if self.job.remote_control {
             self.set_remote_control(true)?;
@@ -144,14 +148,15 @@ impl<'a> Site<'a> {
         Ok(consent)
     }
 
-    /// A daemon that boxhome had no consent for is Codex's own business, and is left running.
+    /// Withdraws the consent and stops the daemon. If there was no consent, the daemon is Codex's own and keeps
+    /// running.
     fn disable(&mut self) -> Result<(), String> {
-        // A record that is spoilt may once have been consent.
+        // Only existence is checked, because a damaged record may once have been consent.
         if !files::is_there(&self.own("toml")) && !files::is_there(&self.own(WITHDRAWN)) {
             return Ok(());
         }
         let had_remote_control = self.withdraw()?.is_some_and(|consent| consent.remote_control);
-        // A restore that is under way ends first.
+        // Wait for any restore that is under way.
         let _turn = self.take_turn();
         let _ = fs::remove_file(self.own("failure"));
         self.deadline = Instant::now() + TIME_LIMIT;
@@ -167,7 +172,7 @@ impl<'a> Site<'a> {
         Ok(())
     }
 
-    /// Returns whether it stopped.
+    /// Stops the daemon, or adds a finding that says why it did not stop. Returns whether it stopped.
     fn stop_or_say_why(&mut self) -> bool {
         let Err(Failure { why, remedy, .. }) = self.stop() else { return true };
         let (what, advice) = ("Codex's daemon did not stop".into(), Advice::for_user(remedy.unwrap_or_default()));

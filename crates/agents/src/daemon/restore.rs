@@ -1,4 +1,4 @@
-//! From whatever a restart left to a daemon that answers.
+//! Restores the daemon: from whatever state a restart left behind to a daemon that answers.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -14,17 +14,17 @@ use super::journal::{self, Failure};
 use super::state::SocketHealth;
 use super::{Site, TIME_LIMIT, codex, control, files, settings, tidy};
 
-/// How long a lock's holder, or a listener that says nothing, may take to be a daemon that is merely starting.
+/// How long a held lock or a silent listener is assumed to be a daemon that is still starting.
 pub const PATIENCE: Duration = Duration::from_secs(8);
 const TICK: Duration = Duration::from_millis(50);
 const MOST_LINES_LOGGED: usize = 40;
-/// Older versions start only the program at this path below `CODEX_HOME`. A link will do.
+/// The only program, below `CODEX_HOME`, that older versions of Codex start as the daemon. A symlink is enough.
 const STANDALONE: &str = "packages/standalone/current/codex";
 
 impl Site<'_> {
     pub(super) fn restore(&mut self) -> Result<(), Failure> {
         let _turn = self.take_turn()?;
-        // It may have been withdrawn during the wait.
+        // The consent may have been withdrawn while waiting for the lock.
         let Some(consent) = self.still_consents() else { return Ok(()) };
         let outcome = self.bring_back(consent);
         let outcome = outcome.and(self.allow_updates_again().map_err(|why| Failure::new(why, None)));
@@ -37,7 +37,7 @@ impl Site<'_> {
             return Ok(());
         }
         let program = self.program()?;
-        // One whose socket was wiped with /tmp lives on out of reach, and would make a start hang.
+        // A daemon whose socket was wiped with /tmp keeps running out of reach, and would make a start hang.
         self.stop()?;
         let doctor = format!("see what `boxhome doctor{}` finds", self.job.flags);
         let stuck = |why| Failure::new(why, Some(doctor.clone()));
@@ -54,7 +54,8 @@ impl Site<'_> {
         self.await_answer(&started?)
     }
 
-    /// Lets a start that is under way finish, wakes a daemon that was suspended, and breaks locks that stay held.
+    /// Whether a daemon answers. Waits for a start that is under way, resumes a suspended daemon, and breaks stuck
+    /// locks.
     fn is_up_already(&mut self) -> Result<bool, Failure> {
         let (socket, until) = (self.socket(), self.deadline.min(Instant::now() + PATIENCE));
         loop {
@@ -88,7 +89,7 @@ impl Site<'_> {
         }
     }
 
-    /// Deals with what only Codex's complaint can tell. Returns whether a second start is worth trying.
+    /// Fixes the problems that only show in Codex's error output. Returns whether a second start is worth trying.
     fn mend(&mut self, complaint: &str, program: &Path, consent: Consent) -> Result<bool, String> {
         let standalone = self.codex_home.join(STANDALONE);
         if complaint.contains(STANDALONE) && !standalone.exists() {
@@ -111,7 +112,8 @@ impl Site<'_> {
         Ok(true)
     }
 
-    /// The socket decides, and not the exit status: Codex gives up on a slow daemon after 10 s, and leaves it starting.
+    /// Waits for the socket to answer. The exit status does not decide, because Codex stops waiting for a slow daemon
+    /// after 10 s and leaves it starting.
     fn await_answer(&self, started: &Finished) -> Result<(), Failure> {
         let report = serde_json::from_slice::<serde_json::Value>(&started.out).unwrap_or_default();
         let claims_success = report["status"].is_string();
@@ -147,7 +149,8 @@ impl Site<'_> {
     }
 }
 
-/// `/tmp` is sticky, so the user cannot move it, and root never takes over what another user has there.
+/// Returns a failure if another user owns Codex's socket directory. `/tmp` is sticky, so the user cannot move that
+/// directory, and root never takes over what another user has there.
 fn foreign_folder() -> Option<Failure> {
     let folder = tidy::socket_folder();
     let found = fs::symlink_metadata(&folder).ok().filter(|found| !tidy::is_own(found))?;

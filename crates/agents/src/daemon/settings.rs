@@ -1,4 +1,4 @@
-//! The daemon's `settings.json`. It is Codex's file, so whatever else it holds is kept.
+//! Edits the daemon's `settings.json`. The file is Codex's, so everything else in it is kept.
 
 use std::{fs, io};
 
@@ -11,9 +11,9 @@ use super::{Site, files};
 const REMOTE_CONTROL: &str = "remoteControlEnabled";
 const UPDATER: &str = "updater";
 const UPDATES: &str = "autoUpdateEnabled";
-/// The extension of an empty file, which stands for the user's own setting while that is off.
+/// The extension of a marker file that says the user had turned updates on before boxhome turned them off.
 const WANTS_UPDATES: &str = "updates";
-/// The extension of an empty file, which says that the user had no such setting before boxhome added one.
+/// The extension of a marker file that says the user had no update setting before boxhome added one.
 const HAD_NO_SETTING: &str = "updates-unset";
 
 pub const FILE: &str = "settings.json";
@@ -24,9 +24,9 @@ impl Site<'_> {
         self.change_settings(|settings| settings[REMOTE_CONTROL] = is_on.into())
     }
 
-    /// Keeps the next start from starting Codex's updater.
+    /// Turns Codex's updater off for the next start.
     ///
-    /// The consent decides remote control only where the file does not, as when a bad one was moved aside.
+    /// `remote_control` applies only if the file has no such setting, as when a bad file was moved aside.
     pub(super) fn settle_for_start(&mut self, remote_control: bool) -> Result<(), String> {
         let note = match self.settings()?.and_then(|settings| settings[UPDATER][UPDATES].as_bool()) {
             Some(true) => Some(self.own(WANTS_UPDATES)),
@@ -43,7 +43,7 @@ impl Site<'_> {
         })
     }
 
-    /// If the user had asked for them before this start, or before one that was killed.
+    /// Turns updates back on if the user had them on before this start, or before a start that was killed.
     pub(super) fn allow_updates_again(&mut self) -> Result<(), String> {
         let note = self.own(WANTS_UPDATES);
         if files::is_there(&note) {
@@ -70,7 +70,7 @@ impl Site<'_> {
         Ok(())
     }
 
-    /// A file that is spoilt is moved aside.
+    /// Reads the settings. A damaged file is moved aside.
     fn settings(&mut self) -> Result<Option<Value>, String> {
         let path = self.state().join(FILE);
         Ok(match files::is_there(&path).then(|| read(&path)) {
@@ -88,7 +88,7 @@ impl Site<'_> {
         let mut new = old.clone().unwrap_or_else(|| Map::new().into());
         change(&mut new);
         if old.as_ref() != Some(&new) {
-            // A link, as into a folder of dotfiles, stays one.
+            // Write through a symlink, such as one into a dotfiles directory, rather than replace it.
             let target = fs::canonicalize(&path).ok().and_then(AbsPath::new).unwrap_or(path);
             files::write(&target, format!("{new:#}\n").as_bytes())
                 .map_err(|error| format!("cannot write {target}: {}", text::reason(&error)))?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum DaemonAction {
-    /// Nothing.
+    /// Change nothing.
     #[default]
     Status,
     /// Record the user's consent, and start the daemon.
@@ -16,30 +16,30 @@ pub enum DaemonAction {
     Disable,
     /// Start the daemon if there is consent, and return when it answers.
     Restore,
-    /// Nothing, and fill in [`DaemonStatus::log`].
+    /// Change nothing, and fill in [`DaemonStatus::log`].
     Logs,
 }
 
-/// How a daemon stands.
+/// The current status of a daemon.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct DaemonStatus {
-    /// In one word.
+    /// The overall state.
     pub state: DaemonState,
-    /// What its control socket does. It may answer without consent, since Codex starts a daemon of its own.
+    /// The state of the control socket. It may answer without consent, since Codex can start a daemon of its own.
     pub socket: SocketHealth,
-    /// The process behind that socket, where it can be told.
+    /// The pid of the process that listens on the socket, if it is known.
     pub pid: Option<u32>,
     /// The version of Codex that answered.
     pub version: Option<String>,
-    /// Codex's own word: `disabled`, `connecting`, `connected` or `errored`.
+    /// The state of remote control, as Codex reports it: `disabled`, `connecting`, `connected` or `errored`.
     pub remote_control: Option<String>,
-    /// Whether remote control has an enrolment with its service, which pairing a device needs.
+    /// Whether remote control is enrolled with its service, which is needed to pair a device.
     pub paired: Option<bool>,
     /// What a person can do next. The wording may change between releases.
     pub next_step: String,
-    /// The ends of boxhome's log and of the daemon's own, safe to print. Only for [`DaemonAction::Logs`].
+    /// The last lines of boxhome's log and of the daemon's own, safe to print. Only for [`DaemonAction::Logs`].
     pub log: Option<String>,
 }
 
@@ -63,19 +63,19 @@ pub enum DaemonState {
     Unsupported,
 }
 
-/// What a daemon's control socket does.
+/// The state of a daemon's control socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub enum SocketHealth {
-    /// Nothing is at its path.
+    /// Nothing is at the socket's path.
     Absent,
-    /// Something is there, and no one listens.
+    /// Something is at the socket's path, but no process listens.
     Stale,
-    /// A process listens, and does not answer.
+    /// A process listens, but does not answer.
     Silent,
-    /// Another user's process listens, and is not spoken to.
+    /// Another user's process listens. Nothing is sent to it.
     Foreign,
     /// The daemon answers.
     Answering,

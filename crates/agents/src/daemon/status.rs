@@ -1,4 +1,4 @@
-//! The state in one word, and the next step for each.
+//! Works out the daemon's state, and the next step to suggest for it.
 
 use std::time::{Duration, Instant};
 
@@ -9,9 +9,9 @@ use super::{NAME, Site, TIME_LIMIT, control, restore};
 const PATIENCE: Duration = Duration::from_secs(2);
 
 impl Site<'_> {
-    /// `failure` is that of a restore that has just ended.
+    /// Returns the daemon's status. `failure` is that of a restore that has just ended.
     pub(super) fn status(&mut self, has_consent: bool, failure: Option<Failure>) -> DaemonStatus {
-        // In this order, a restore that ends meanwhile is seen as either starting or running.
+        // Check the lock before the socket, so that a restore that ends in between is seen as starting or running.
         let is_starting = journal::is_held(&self.own("lock"));
         let was_started = matches!(self.job.action, DaemonAction::Enable | DaemonAction::Restore) && failure.is_none();
         let wait = if was_started { restore::PATIENCE } else { Duration::ZERO };
@@ -56,7 +56,7 @@ impl Site<'_> {
         }
     }
 
-    /// What kept the last restore from working, or would keep the next.
+    /// Returns what made the last restore fail, or would make the next one fail.
     fn obstacle(&self) -> Option<Failure> {
         let program = match self.program() {
             Ok(program) => program,

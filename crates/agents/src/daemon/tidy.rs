@@ -1,6 +1,6 @@
-//! Moving aside what would make `codex app-server daemon start` fail, hang or destroy something.
+//! Moves aside whatever would make `codex app-server daemon start` fail, hang or destroy something.
 //!
-//! What Codex recovers from by itself is left to it, and its databases and `installation_id` are never touched.
+//! What Codex recovers from by itself is left alone, and its databases and `installation_id` are never touched.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::control::Answer;
 use super::{Site, files};
 
-/// Each in the spelling of 0.169, and then in that of 0.149.
+/// The names of Codex's logs: first those of version 0.169, then those of 0.149. `PID_FILES` has the same order.
 pub const LOGS: [&str; 4] =
     ["daemon.stderr.log", "daemon-updater.stderr.log", "app-server.stderr.log", "app-server-updater.stderr.log"];
 const PID_FILES: [&str; 4] = ["daemon.pid", "daemon-updater.pid", "app-server.pid", "app-server-updater.pid"];
@@ -32,7 +32,7 @@ impl PidRecord {
         serde_json::from_slice(&files::read(path).ok()?).ok()
     }
 
-    /// Whether it names a live process of the user's, and no mere thread, that has this among its arguments.
+    /// Whether the pid is a live process of the user's, rather than a thread, with `argument` on its command line.
     fn runs_with(&self, argument: &str) -> bool {
         let process = AbsPath::root().join(format!("proc/{}", self.pid));
         let read = |name| String::from_utf8_lossy(&fs::read(process.join(name)).unwrap_or_default()).into_owned();
@@ -42,12 +42,12 @@ impl PidRecord {
     }
 }
 
-/// Where the last run's log or pid file is kept. Codex empties its log at each start.
+/// Returns the path at which the last run's log or pid file is kept. Codex empties its log at each start.
 pub fn previous(log: &AbsPath) -> AbsPath {
     files::with_suffix(log, "previous")
 }
 
-/// The folder of the real sockets, in newer versions. `TMPDIR` does not move it.
+/// Returns the directory where newer versions of Codex keep the real sockets. `TMPDIR` does not move it.
 pub fn socket_folder() -> AbsPath {
     AbsPath::root().join(format!("tmp/codex-daemon-{}", rustix::process::geteuid().as_raw()))
 }
@@ -63,19 +63,19 @@ impl Site<'_> {
         of_pid_files.chain([self.state().join("daemon.lock"), of_start]).collect()
     }
 
-    /// The live process that a pid file names. Only Codex can tell for sure that it is the same one.
+    /// Returns the live daemon that a pid file names. Only Codex can tell for sure that the pid was not reused.
     pub(super) fn recorded_daemon(&self) -> Option<Pid> {
         let mut records = PID_FILES.iter().filter_map(|name| PidRecord::read(&self.state().join(name)));
         let is_daemon = |record: &PidRecord| record.runs_with("app-server") && record.runs_with("--listen");
         Pid::from_raw(records.find(is_daemon)?.pid.try_into().ok()?)
     }
 
-    /// By its socket, or else by a pid file: gVisor does not tell who listens.
+    /// Returns the daemon's pid from its socket or else from a pid file, since gVisor does not report who listens.
     pub(super) fn daemon_pid(&self, answer: &Answer) -> Option<Pid> {
         answer.pid.or_else(|| self.recorded_daemon())
     }
 
-    /// No daemon listens when this is called.
+    /// Clears the way for a start. No daemon may be listening when this is called.
     pub(super) fn tidy(&mut self) -> Result<(), String> {
         let (state, socket) = (self.state(), self.socket());
         self.tidy_folder(&state)?;
@@ -88,8 +88,8 @@ impl Site<'_> {
         }
         for path in pid_files.iter().filter(|path| files::is_there(path)) {
             match PidRecord::read(path) {
-                // A new container hands out the same few numbers again. Codex copes if a process has the old one,
-                // and fails if a thread has it, even one of its own.
+                // A new container reuses the same few pids. Codex copes if a process has the old pid, but fails if a
+                // thread has it, even one of its own.
                 Some(record) if !record.runs_with("app-server") => self.keep_as_previous(path)?,
                 None if !files::read(path).is_ok_and(|text| text.is_empty()) => {
                     self.set_aside(path, "it is no pid record")?
@@ -109,12 +109,12 @@ impl Site<'_> {
         PACKAGES.into_iter().try_for_each(|package| self.tidy_package(&self.codex_home.join(package)))
     }
 
-    /// For what every run leaves, which is worth no warning.
+    /// Renames a file that every run leaves behind, which is not worth a warning.
     fn keep_as_previous(&mut self, path: &AbsPath) -> Result<(), String> {
         fs::rename(path, previous(path)).or_else(|_| self.set_aside(path, "it is left from an earlier run"))
     }
 
-    /// A link to a folder that the user can write is the user's own arrangement.
+    /// Creates a directory, moving aside anything unusable in its place. A symlink to a writable directory is kept.
     pub(super) fn tidy_folder(&mut self, folder: &AbsPath) -> Result<(), String> {
         let is_usable = folder.is_dir() && rustix::fs::access(&**folder, Access::WRITE_OK | Access::EXEC_OK).is_ok();
         if files::is_there(folder) && !is_usable {
@@ -123,7 +123,7 @@ impl Site<'_> {
         files::make_folder(folder).map_err(|error| format!("cannot make {folder}: {}", text::reason(&error)))
     }
 
-    /// `current` is an absolute link, which leads nowhere once the home has moved.
+    /// Repairs a package's `current`, an absolute symlink that dangles once the home has moved.
     fn tidy_package(&mut self, package: &AbsPath) -> Result<(), String> {
         let current = package.join("current");
         let Some(target) = fs::read_link(&current).ok().filter(|_| !current.exists()) else { return Ok(()) };
@@ -136,7 +136,7 @@ impl Site<'_> {
         }
     }
 
-    /// Codex copies itself into the home again only if it sees no trace of an earlier daemon.
+    /// Moves aside every trace of an earlier daemon, since only then does Codex copy itself into the home again.
     pub(super) fn forget_package(&mut self) -> Result<(), String> {
         let traces = LOGS[..2].iter().chain(&PID_FILES[..2]).map(|name| self.state().join(name));
         let all: Vec<_> =
@@ -144,6 +144,7 @@ impl Site<'_> {
         all.iter().try_for_each(|path| self.set_aside(path, "the daemon's copy of Codex is missing"))
     }
 
+    /// Moves an entry aside, logs that, and adds a warning.
     pub(super) fn set_aside(&mut self, path: &AbsPath, why: &str) -> Result<(), String> {
         let cannot = |error| format!("{path} is in the way ({why}), and cannot be moved: {}", text::reason(&error));
         let aside = files::move_aside(path).map_err(cannot)?;
@@ -155,7 +156,7 @@ impl Site<'_> {
     }
 }
 
-/// Codex opens these with no care: it would empty the target of a link, and wait on a FIFO.
+/// Returns why Codex cannot safely write `path`. Codex would truncate the target of a symlink, and block on a FIFO.
 fn unfit_for_writing(path: &AbsPath) -> Option<String> {
     let found = fs::symlink_metadata(path).ok()?;
     if found.is_symlink() {

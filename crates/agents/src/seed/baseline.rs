@@ -1,4 +1,4 @@
-//! The box's record of what earlier seeds sent, by which it tells its own edits from the host's.
+//! The box's record of what earlier seeds sent, which lets it tell its own edits from the host's changes.
 
 use std::collections::BTreeMap;
 
@@ -12,19 +12,20 @@ const VERSION: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Baseline {
     version: u32,
-    /// By each file's path in the box.
+    /// The record of each seeded file, by its path in the box.
     pub files: BTreeMap<String, Record>,
-    /// The files that a seed was about to write. Each counts once the file is seen to have that content, so that a
-    /// seed which is cut short does not leave its writes looking like the box's edits.
+    /// The writes that a seed was about to make. Each moves to `files` once the file is seen to have the new content,
+    /// so that the writes of an interrupted seed are not mistaken for edits made in the box.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pending: BTreeMap<String, Pending>,
 }
 
+/// What the host last sent for one file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     /// The hash of what the host sent.
     pub hash: String,
-    /// For a file that is merged by key.
+    /// The hashes of the file's keys, if it is merged by key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<Sent>,
 }
@@ -43,7 +44,7 @@ impl Default for Baseline {
 }
 
 impl Baseline {
-    /// `None` if it is damaged, or of a later version.
+    /// Parses the stored form. Returns `None` if it is damaged or has a later version.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         serde_json::from_slice(bytes).ok().filter(|baseline: &Self| baseline.version == VERSION)
     }
@@ -52,7 +53,7 @@ impl Baseline {
         serde_json::to_vec(self).expect("every key is a string")
     }
 
-    /// Ends the pending write of a file that now has the hash `found`. Returns whether that write took place.
+    /// Resolves the pending write of `path`, whose current hash is `found`. Returns whether the write took place.
     pub fn settle(&mut self, path: &str, found: Option<&str>) -> bool {
         let written = self.pending.remove(path).filter(|pending| Some(&pending.written[..]) == found);
         written.map(|pending| self.files.insert(path.into(), pending.record)).is_some()

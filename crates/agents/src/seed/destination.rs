@@ -1,5 +1,5 @@
-//! One listed path in the box, as the agent reads and writes it. The path itself may lead through symlinks, and
-//! nothing below it does.
+//! Reads and writes one seeded path in the box, with the agent's rights. The path itself may lead through symlinks, but
+//! no symlink below it is followed.
 
 use std::io;
 use std::os::unix::ffi::OsStringExt;
@@ -17,15 +17,15 @@ use super::plan::Existing;
 
 pub struct Destination<'a> {
     site: &'a Site<'a>,
-    /// The path as the agent's tool knows it.
+    /// The path as the agent's tool spells it, with symlinks unresolved.
     pub path: AbsPath,
     plan: Plan,
-    /// It is opened by the first write, since that makes the missing directories.
+    /// The writer. Opening it creates missing directories, so that is put off until the first write.
     writer: Option<Result<Receiver, Receipt>>,
 }
 
 impl<'a> Destination<'a> {
-    /// The error says why nothing may be written there.
+    /// Plans the writes to `path`. The error holds a finding that says why nothing may be written there.
     pub fn new(site: &'a Site<'a>, path: AbsPath, shape: Shape) -> Result<Self, Receipt> {
         let refuse = |cause| {
             let mut notes = Notes::default();
@@ -36,11 +36,12 @@ impl<'a> Destination<'a> {
         Ok(Self { site, path, plan, writer: None })
     }
 
-    /// Where an entry is once the symlinks on the way to the listed path are resolved.
+    /// Returns the path of an entry, with the symlinks that lead to the destination resolved.
     fn physical(&self, below: &RelPath) -> AbsPath {
         self.plan.physical.join(self.plan.landing.path_of(&Name { top: 0, path: below.clone() }))
     }
 
+    /// Returns what the box currently has at a path below the destination.
     pub fn read(&self, below: &RelPath) -> io::Result<Existing> {
         let entry = match Handle::at(&self.physical(below)) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
@@ -57,22 +58,22 @@ impl<'a> Destination<'a> {
         })
     }
 
-    /// Starts a write, which is complete once [`Self::finish`] returns. That also reports its failure.
+    /// Starts a write. It is complete, and any failure is reported, once [`Self::finish`] returns.
     pub fn write(&mut self, below: &RelPath, body: Body, stamp: Stamp, bytes: &[u8]) {
         if let Ok(writer) = self.writer.get_or_insert_with(|| self.site.open(&self.plan)) {
             let entry = Entry { name: Name { top: 0, path: below.clone() }, body, stamp };
-            // The writer stops only when the disk is full, and its receipt says so.
+            // The writer stops only when the disk is full, and its result reports that.
             let _ = writer.put(&entry, &mut Pieces(bytes.chunks(PIECE_BYTES)));
         }
     }
 
-    /// Writes a private copy beside an entry, under its name with a suffix, and returns once that is done.
+    /// Writes `bytes` to a private file named after an entry plus `suffix`, and returns its path once it is complete.
     pub fn write_beside(&self, below: &RelPath, suffix: &str, bytes: &[u8]) -> Result<AbsPath, Receipt> {
         let mut path = self.path.join(below).as_os_str().to_owned();
         path.push(suffix);
         let path = AbsPath::root().join(path);
         match RelPath::new(&[below.as_bytes(), suffix.as_bytes()].concat()) {
-            // A path would be followed through a symlink that has been put in a directory's place.
+            // Go through the destination: a full path would follow a symlink that has replaced a directory.
             Ok(name) if !below.is_empty() => {
                 Self::new(self.site, self.path.clone(), Shape::Folder)?.write_private(&name, bytes)?
             }
@@ -87,7 +88,7 @@ impl<'a> Destination<'a> {
         if receipt.is_success() { Ok(()) } else { Err(receipt) }
     }
 
-    /// What went wrong, or is worth a warning. The caller counts the files.
+    /// Completes all writes and returns their errors and warnings. The caller counts the files.
     pub fn finish(&mut self) -> Receipt {
         let receipt =
             self.writer.take().map(|writer| writer.map_or_else(|refusal| refusal, |mut open| open.finish(true)));

@@ -1,4 +1,4 @@
-//! The words for what `seed` leaves out, keeps or replaces.
+//! The findings that report what `seed` leaves out, keeps or replaces.
 
 use boxhome_fs::{AbsPath, Advice, Code, Fault, Severity, escape, text};
 
@@ -8,7 +8,7 @@ use super::merge::Reason;
 use super::plan::Refusal;
 use super::secrets::key_name;
 
-/// One finding names no more keys or lines than this.
+/// The maximum number of keys or lines that one finding names.
 const MAX_PLACES: usize = 50;
 const SEND_CREDENTIALS: &str = "put the secret in a variable that the box sets, or send it with --credentials";
 
@@ -16,7 +16,7 @@ fn skipped(path: &AbsPath, what: String, why: impl Into<String>, advice: &str) -
     Fault::warning(Code::SkippedSetting, path, what, why.into(), Advice::for_user(advice))
 }
 
-/// Some keys or lines of a file, or the file itself where there are none.
+/// Names some keys or lines of a file, or just the file if `locations` is empty.
 fn places_in(path: &AbsPath, places: &[String]) -> String {
     let named: Vec<_> = places.iter().take(MAX_PLACES).cloned().map(text::shortened).collect();
     match places.len() - named.len() {
@@ -67,7 +67,7 @@ pub fn refused(path: &AbsPath, refusal: &Refusal) -> Fault {
     }
 }
 
-/// One finding for each reason.
+/// Reports the keys that keep the box's value, with one finding for each reason.
 pub fn kept(path: &AbsPath, kept: &[(Reason, KeyPath)]) -> Vec<Fault> {
     let move_away = "to have the host's, set the same in the box, or move the box's file away and seed again";
     let reasons = [

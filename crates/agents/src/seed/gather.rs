@@ -1,4 +1,4 @@
-//! The host's side: reading the files that the profiles list, and taking their secrets out.
+//! The host's side of a seed: reads the files that the profiles list, and redacts their secrets.
 
 use std::ffi::OsStr;
 use std::io::{self, Read};
@@ -18,10 +18,10 @@ use super::{findings, secrets};
 use crate::profile_path::profile_path;
 
 const MAX_DEPTH: usize = 64;
-/// What is never sent from a directory of settings: databases, history, what a tool installs there by itself, and the
-/// files that a seed of this machine has replaced.
+/// Globs for what is never sent from a settings directory: databases, history, what a tool installs there by itself,
+/// and the backups left by seeds into this machine.
 const NEVER: [&str; 8] = ["*.sqlite", "*.sqlite3", "*.db", "*-wal", "*-shm", ".git", "/.system", "*.boxhome-*.bak"];
-/// The files in a directory of settings that are credentials by their name.
+/// Globs for the files in a settings directory whose name alone marks them as credentials.
 const CREDENTIALS: [&str; 16] = [
     ".env",
     ".env.*",
@@ -41,25 +41,26 @@ const CREDENTIALS: [&str; 16] = [
     "*.ppk",
 ];
 
-/// What there is to send.
+/// Everything that the host has to send, and the findings about what it left out.
 #[derive(Default)]
 pub struct Gathered {
     pub settings: Vec<Setting>,
     pub items: Vec<Item>,
-    /// Where the content of each item comes from.
+    /// The source of each item's content, in the same order as `items`.
     pub sources: Vec<Source>,
     pub faults: Vec<Fault>,
 }
 
+/// Where an item's content comes from on the host.
 pub struct Source {
     pub shown: AbsPath,
     physical: AbsPath,
-    /// The content without its secrets, where it had any.
+    /// The redacted content, if the file held secrets.
     redacted: Option<Vec<u8>>,
 }
 
 impl Source {
-    /// The bytes that were scanned. A file without secrets is read again, and must not have changed.
+    /// Returns the bytes that were scanned for secrets. A file that had none is read again, and must be unchanged.
     pub fn bytes(&self, item: &Item) -> io::Result<Vec<u8>> {
         if let Some(redacted) = &self.redacted {
             return Ok(redacted.clone());
@@ -71,7 +72,7 @@ impl Source {
     }
 }
 
-/// The content of a regular file. `None` if it is larger than the limit.
+/// Reads a regular file. Returns `None` if it is larger than `limit`.
 pub fn read(file: &Handle, limit: u64) -> io::Result<Option<Vec<u8>>> {
     if file.inode().kind != Kind::File {
         return Err(io::Error::other("it is not a regular file"));
@@ -84,6 +85,7 @@ pub fn read(file: &Handle, limit: u64) -> io::Result<Option<Vec<u8>>> {
     Ok((bytes.len() as u64 <= limit).then_some(bytes))
 }
 
+/// Collects the files of `profiles` that exist on the host and are not excluded.
 pub fn gather(site: &Site<'_>, request: &SeedOptions<'_>, profiles: &[&Profile]) -> Result<Gathered, Error> {
     let globs = |globs: &[&str]| Globs::new(&globs.iter().map(|&glob| glob.into()).collect::<Vec<_>>());
     let mut gatherer = Gatherer {
@@ -142,7 +144,7 @@ struct Top<'a> {
 }
 
 impl Gatherer {
-    /// Adds an entry and all below it. A symlink is not followed.
+    /// Adds an entry and everything below it, without following symlinks.
     fn add(&mut self, top: &Top<'_>, path: RelPath, entry: io::Result<Handle>) {
         let added = entry.and_then(|entry| match entry.inode().kind {
             Kind::Folder => self.add_directory(top, &path, &entry),

@@ -1,26 +1,27 @@
-//! What the host tells the box about the files that it has for it.
+//! The list of files that the host offers to the box in a seed.
 //!
-//! The host sends whether credentials are included, and then its list of items. The box answers with the positions of
-//! the files whose content it needs, and the host sends each as a list of pieces. The box ends with a receipt.
+//! The host sends whether credentials are included, and then its list of items. The box answers with the indexes of the
+//! files whose content it needs, and the host sends each as a list of chunks. The box ends with a `CopyResult`.
 
 use boxhome_copy::Digest;
 use boxhome_fs::{RelPath, Stamp};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-/// A file is held in memory, so that the bytes that are scanned for secrets are those that are sent.
+/// The size limit for any file. Files are held in memory, so that the bytes scanned for secrets are the bytes sent.
 pub const MAX_FILE_BYTES: u64 = 32 << 20;
-/// The limit for a file that is merged by key.
+/// The size limit for a file that is merged by key.
 pub const MAX_SETTINGS_BYTES: u64 = 4 << 20;
 
+/// One file, directory or symlink that the host offers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Item {
-    /// The position of its [`Setting`](crate::wire::trip::Setting) in the request.
+    /// The index, in the request, of the `SeedPath` that this item belongs to.
     pub setting: usize,
-    /// Its path below that setting, which is empty for the setting itself.
+    /// The item's path below that `SeedPath`. It is empty for the `SeedPath` itself.
     pub path: RelPath,
     pub stamp: Stamp,
-    /// Whether it is a credential or holds a secret, so that only the agent may read it.
+    /// Whether the item is a credential or holds a secret, so that only the agent may read it.
     pub is_private: bool,
     pub content: Content,
 }
@@ -29,7 +30,7 @@ pub struct Item {
 pub enum Content {
     Directory,
     Symlink(ByteBuf),
-    /// A file that is taken whole or not at all. Its bytes follow if the box asks for them.
+    /// A file that is replaced whole or not at all. Its bytes follow if the box requests them.
     File {
         digest: Digest,
         size: u64,

@@ -15,27 +15,27 @@ use serde::{Deserialize, Serialize};
 
 use super::document::{Edit, KeyPath, Step, Value, is_below_any};
 
-/// What the host last sent for a key. It holds only hashes, since a key can be a secret as well as a value.
+/// What the host last sent for a key. Only hashes are stored, since a key can be a secret just as a value can.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sent {
     hash: String,
-    /// Whether the box had this before the host sent it, so that the host may not take it away.
+    /// Whether the box had this value before the host sent it. If so, the host may not remove it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     was_there: bool,
-    /// The keys of a table or the elements of a list, by their hashes.
+    /// The records of a table's keys or a list's elements, by their hashes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     parts: BTreeMap<String, Sent>,
 }
 
 pub struct Rules<'a> {
     pub profile: &'a Profile,
-    /// The keys of the box's that hold secrets, which only a seed with credentials may change.
+    /// The box's keys that hold secrets. Only a seed with credentials may change them.
     pub protected: &'a [KeyPath],
-    /// For a file of logins: whether the box's file was written later than the host's. `None` for any other file.
+    /// For a credentials file, whether the box's copy is newer than the host's. `None` for any other file.
     pub is_newer_login: Option<bool>,
 }
 
-/// Why the box's value stays although the host has another.
+/// Why the box keeps its value although the host has a different one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Edited,
@@ -45,14 +45,15 @@ pub enum Reason {
 
 #[derive(Debug, Default)]
 pub struct Merged {
-    /// The edits to the box's document, whose source is the host's.
+    /// The edits to make to the box's document, with the host's document as their source.
     pub edits: Vec<Edit>,
-    /// The keys whose old values the host cannot give back, so that the box's file has to be kept.
+    /// The keys whose old values the host cannot restore. If there are any, the box's file is backed up.
     pub replaced: Vec<KeyPath>,
     pub kept: Vec<(Reason, KeyPath)>,
     pub sent: Sent,
 }
 
+/// Merges the host's settings into the box's `current` ones. `last` is the record of the previous seed, if any.
 pub fn merge(host: &Value, own: &Value, last: Option<&Sent>, rules: &Rules<'_>) -> Merged {
     let mut merger = Merger { rules, path: Vec::new(), merged: Merged::default() };
     let sent = merger.merge(Some(host), Some(own), last).unwrap_or_default();
@@ -77,7 +78,7 @@ fn elements(value: &Value) -> Option<&[Value]> {
     }
 }
 
-/// The record of a value that the box now has as the host does.
+/// Returns the record of a value that is now the same in the box as on the host.
 fn record(value: &Value, was_there: bool) -> Sent {
     let parts = match value {
         Value::Table(table) => table.iter().map(|(key, value)| (hash(key), record(value, was_there))).collect(),
@@ -89,12 +90,12 @@ fn record(value: &Value, was_there: bool) -> Sent {
     Sent { hash: hash(value), was_there, parts }
 }
 
-/// The record of a file that the box did not have.
+/// Returns the record of a file that the box did not have.
 pub fn record_new(host: &Value) -> Sent {
     record(host, false)
 }
 
-/// When a login was made or expires, in a form that sorts: a number, or a date in UTC.
+/// Returns when a login was made or expires, in a form that sorts: a number, or a date in UTC.
 fn login_date<'a>(value: &'a Value, profile: &Profile) -> Option<(u64, &'a str)> {
     let Value::Table(table) = value else { return None };
     profile.login_dates.iter().find_map(|key| match table.get(key)? {
@@ -110,7 +111,7 @@ impl Merger<'_> {
         let (host, own) = match (host, own) {
             (None, None) => return None,
             (None, Some(own)) => return self.withdraw(own, last?),
-            // The box has removed what the host still has.
+            // The box has removed a key that is unchanged on the host, so the key stays removed.
             (Some(host), None) if last.is_some_and(|last| last.hash == hash(host)) => return last.cloned(),
             (Some(host), None) => return Some(self.copy(host)),
             (Some(host), Some(own)) => (host, own),
@@ -133,7 +134,7 @@ impl Merger<'_> {
         self.rules.protected.iter().any(|secret| secret.starts_with(&self.path) || self.path.starts_with(secret))
     }
 
-    /// Whether a mixture of two tables would not work: they are logins, or servers that are reached in different ways.
+    /// Whether mixing two tables would break them: they are logins, or servers that are reached in different ways.
     fn is_indivisible(&self, host: &Value, own: &Value) -> bool {
         let profile = self.rules.profile;
         let alternative = |value: &Value| match value {
@@ -172,7 +173,7 @@ impl Merger<'_> {
         parts
     }
 
-    /// Both sides' elements stay, the box's first.
+    /// Merges two lists. The elements of both sides are kept, with the box's first.
     fn merge_lists(&mut self, host: &[Value], own: &[Value], last: Option<&Sent>) -> BTreeMap<String, Sent> {
         let last = |hash: &String| last.and_then(|last| last.parts.get(hash));
         let own: Vec<_> = own.iter().map(hash).collect();
@@ -221,15 +222,15 @@ impl Merger<'_> {
             }
             return Some(self.copy(host));
         };
-        // An edit in the box is worth a word only where it hides a change on the host.
+        // An edit in the box is reported only if it hides a change on the host.
         if last.is_none_or(|last| last.hash != hash(host)) {
             self.merged.kept.push((reason, self.path.clone()));
         }
         last.cloned()
     }
 
-    /// Takes back what the host sent and no longer has. A table that the box has edited stays whole, since a part of
-    /// it may not be valid.
+    /// Removes a value that the host once sent and no longer has. A table that the box has edited is kept whole, since
+    /// a part of it may not be valid alone.
     fn withdraw(&mut self, own: &Value, last: &Sent) -> Option<Sent> {
         if !last.was_there && last.hash == hash(own) && !self.is_protected() {
             self.remove();

@@ -1,8 +1,8 @@
-//! `seed`: the settings that each profile lists, from where they lie on the host to where they belong in the box.
+//! `seed`: copies the settings that each profile lists from the host to their places in a box.
 //!
-//! The host reads the files and takes their secrets out (`gather`, `secrets`). The box decides for each file against
-//! its record of earlier seeds (`plan`, `merge`, `baseline`), and writes (`receive`). Both sides see a settings file
-//! as a tree of keys (`document`), and a change to one is a list of edits.
+//! The host reads the files and redacts their secrets (`gather`, `secrets`). The box compares each file with its record
+//! of earlier seeds (`plan`, `merge`, `baseline`) and writes the result (`receive`). Both sides treat a settings file
+//! as a tree of keys (`document`), and a change to such a file as a list of edits.
 
 mod baseline;
 mod destination;
@@ -59,7 +59,7 @@ pub fn seed(
     Ok(repaired)
 }
 
-/// Sends the files that the box asks for, which can only be files of the list.
+/// Sends the content of the files that the box requests. The box can only request files that the host listed.
 fn send_contents(site: &Site<'_>, gathered: &Gathered, channel: &mut Channel, log: &mut Receipt) -> Result<(), Error> {
     let wanted: Vec<usize> = channel.hear()?;
     let size = |&position: &usize| match gathered.items.get(position)?.content {

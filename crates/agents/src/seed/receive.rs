@@ -1,4 +1,4 @@
-//! The box's side, which runs as the agent: plan every file, record the intent, write, and record what was written.
+//! The box's side of a seed, which runs as the agent: plan every file, record the intent, write, record the result.
 
 use std::io;
 
@@ -19,10 +19,10 @@ use crate::profile_path::profile_path;
 
 const MAX_BASELINE_BYTES: u64 = 256 << 20;
 
-/// A path that cannot be written keeps none of the others from being written.
+/// Receives a seed from the host. A path that cannot be written does not stop the others from being written.
 pub fn receive(site: &Site<'_>, settings: &[Setting], channel: &mut Channel) {
     if let Err(error) = exchange(site, settings, channel) {
-        // If the host has gone, there is no one left to tell.
+        // If this fails too, the host has gone and cannot be told.
         let _ = channel.give_up(&error);
     }
 }
@@ -52,23 +52,23 @@ fn exchange(site: &Site<'_>, settings: &[Setting], channel: &mut Channel) -> Res
     channel.say(&receipt)
 }
 
-/// An item that is to be written.
+/// An item that the plan has decided to write.
 struct Change<'a> {
     position: usize,
     item: &'a Item,
     path: AbsPath,
     write: Write,
-    /// The hash of what the box had when the write was planned.
+    /// The hash of the box's file when the write was planned.
     before: Option<String>,
 }
 
 struct Run<'a> {
     site: &'a Site<'a>,
-    /// One for each setting. `None` where nothing may be written.
+    /// The destination of each `SeedPath`, or `None` where nothing may be written.
     destinations: Vec<Option<Destination<'a>>>,
     baseline: Baseline,
     baseline_path: AbsPath,
-    /// What the baseline's file says. `None` once it has proved unwritable.
+    /// The baseline as it is on disk, or `None` once its file has proved unwritable.
     saved: Option<Baseline>,
     notes: Notes,
     log: Receipt,
@@ -99,7 +99,7 @@ impl<'a> Run<'a> {
         has_credentials: bool,
     ) -> Result<Vec<Change<'i>>, Error> {
         let mut changes = Vec::new();
-        // The items below a directory follow it, and are left out with it.
+        // A directory's entries follow it in the list, and are skipped if the directory is.
         let mut left_out: Option<(usize, &RelPath)> = None;
         for (position, item) in items.iter().enumerate() {
             let Some(Some(destination)) = self.destinations.get(item.setting) else { continue };
@@ -121,7 +121,7 @@ impl<'a> Run<'a> {
         Ok(changes)
     }
 
-    /// `None` if the item is refused, and else its write if it needs one.
+    /// Plans one item. Returns `None` if it is refused, and `Some(None)` if it needs no write.
     fn plan_item(
         &mut self,
         item: &Item,
@@ -156,14 +156,14 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// `received` is the content of a file that the box has asked for.
+    /// Writes one change. `received` is the file's content, if the box requested it.
     fn apply(&mut self, change: &Change<'_>, received: Vec<u8>) {
         let Change { item, write, .. } = change;
         let mut stamp = Stamp { mode: write.mode, ..item.stamp };
         let (body, bytes) = match &item.content {
             Content::Directory => (Body::Folder, &[][..]),
             Content::Symlink(target) => (Body::Link(target.to_vec()), &[][..]),
-            // The host could not read it again, and says so itself.
+            // The host could not read the file again, and reports that itself.
             Content::File { digest, .. } if !self.site.dry_run && *digest != manifest::digest(&received) => return,
             Content::File { .. } => (destination::file_body(&received), &received[..]),
             Content::Settings(host) => {
@@ -184,7 +184,7 @@ impl<'a> Run<'a> {
         self.destinations[item.setting].as_ref().map_or(Ok(Existing::Nothing), |place| place.read(&item.path))
     }
 
-    /// Saves the box's file beside itself if it has something that would be lost. Returns whether it may be replaced.
+    /// Backs up the box's file if the change would lose some of it. Returns whether the file may be replaced.
     fn keep_old(&mut self, change: &Change<'_>) -> bool {
         let Change { item, path, write, before, .. } = change;
         let Some(own) = self.read(item).ok().filter(|own| own.hash() == *before) else {
@@ -195,7 +195,7 @@ impl<'a> Run<'a> {
         if write.replaced.is_empty() {
             return true;
         }
-        // The name follows from the content, so that no copy takes the place of another.
+        // The backup is named after its content, so that it never overwrites a different backup.
         let suffix = format!(".boxhome-{}.bak", &plan::hash(&bytes)[..8]);
         let Some(destination) = &self.destinations[item.setting] else { return false };
         match destination.write_beside(&item.path, &suffix, &bytes) {

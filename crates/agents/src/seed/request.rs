@@ -17,7 +17,7 @@ pub struct SeedOptions<'a> {
     pub exclude: &'a [String],
 }
 
-/// One file or folder of a profile. Each side works out for itself where that lies.
+/// One file or directory that a profile lists for seeding. Each side expands `template` for itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setting {
     pub profile: String,

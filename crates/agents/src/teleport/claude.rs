@@ -1,5 +1,5 @@
-//! Claude Code keeps a conversation in `projects/FOLDER/ID.jsonl`, with what its subagents and tools wrote in
-//! `projects/FOLDER/ID/`, and its copies of edited files in `file-history/ID/`.
+//! Claude Code's conversations. Each has a transcript in `projects/DIR/ID.jsonl`, the output of its subagents and tools
+//! in `projects/DIR/ID/`, and copies of the files that it edited in `file-history/ID/`.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -24,11 +24,11 @@ pub struct Projects<'a> {
     site: &'a Site<'a>,
     home: AbsPath,
     project: AbsPath,
-    /// The working directory, of which `project` holds the conversations.
+    /// The working directory whose conversations `project` holds.
     directory: AbsPath,
 }
 
-/// A folder's name under `projects`. Claude Code counts in UTF-16.
+/// Returns the name under `projects` that Claude Code gives a working directory. It counts in UTF-16 code units.
 fn encode(folder: &AbsPath) -> String {
     let units: Vec<_> = folder.to_string_lossy().encode_utf16().collect();
     let plain = |&unit: &u16| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric).map_or('-', char::from);
@@ -48,7 +48,7 @@ impl<'a> Projects<'a> {
         Ok(Self { site, project: home.join("projects").join(encode(folder)), home, directory: folder.clone() })
     }
 
-    /// This folder's copy, or else the longest of any other's.
+    /// Finds a conversation's transcript: that of this working directory, or else the longest copy in any other.
     fn transcript(&self, id: &str) -> Option<AbsPath> {
         let projects = self.home.join("projects");
         let others =
@@ -67,7 +67,7 @@ impl Store for Projects<'_> {
             let id = place.file_name()?.to_str()?.strip_suffix(".jsonl").filter(|id| !id.starts_with("agent-"))?.into();
             Some(Known { id, modified, place })
         };
-        // A project that was moved often keeps its conversations through a link.
+        // A project that was moved often keeps its conversations through a symlink.
         let linked = if self.project.is_symlink() { records::files_below(&self.project, 0) } else { Vec::new() };
         Ok(records::files_below(&self.home.join("projects"), 1).into_iter().chain(linked).filter_map(known).collect())
     }
@@ -93,7 +93,7 @@ impl Store for Projects<'_> {
     }
 
     fn target(&self, id: &str, name: &RelPath) -> Option<AbsPath> {
-        // Any other name would be that of a folder with another purpose, such as `memory`.
+        // An id that is not a UUID could name a directory with another purpose, such as `memory`.
         let is_uuid = id.len() == 36 && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
         let (kind, end) = name.steps().next()?;
         let inside = name.below(&name.up_to(end))?;
@@ -117,7 +117,7 @@ impl Store for Projects<'_> {
         Ok(offer.parts.iter().map(|part| own(&part.name).map(Source::at)).collect())
     }
 
-    /// Each running Claude Code names its conversation in `sessions/PID.json`, which a killed one leaves behind.
+    /// Each running Claude Code names its conversation in `sessions/PID.json`. A killed one leaves that file behind.
     fn is_open(&self, name: &RelPath) -> bool {
         let Some(id) = name.as_bytes().strip_suffix(b".jsonl") else { return false };
         let sessions = records::files_below(&self.home.join("sessions"), 0);
@@ -138,7 +138,7 @@ impl Store for Projects<'_> {
 struct Session {
     pid: u32,
     session_id: String,
-    /// On Linux, the process's start time, which tells it from a later one with the same pid.
+    /// On Linux, the process's start time, which distinguishes it from a later process with the same pid.
     proc_start: Option<String>,
 }
 

@@ -1,5 +1,5 @@
-//! Codex keeps a conversation in `sessions/YYYY/MM/DD/rollout-TIME-ID.jsonl`. A fork refers to a byte of its parent's
-//! file, so nothing in either is ever rewritten. Its databases are only an index, and stay behind.
+//! Codex's conversations, which it keeps in `sessions/YYYY/MM/DD/rollout-TIME-ID.jsonl`. A fork refers to a byte offset
+//! in its parent's file, so neither file is ever rewritten. Codex's databases are only an index, and are not copied.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -18,7 +18,7 @@ use crate::profile_path::profile_path;
 
 const ARCHIVE: &str = "archived_sessions";
 const ID_BYTES: usize = 36;
-/// `rollout-2026-01-31T23-59-59-`
+/// The length of a prefix such as `rollout-2026-01-31T23-59-59-`.
 const PREFIX_BYTES: usize = 28;
 
 pub struct Rollouts<'a> {
@@ -28,7 +28,7 @@ pub struct Rollouts<'a> {
 }
 
 struct Rollout {
-    /// Without `.zst`.
+    /// The file's name, without any `.zst`.
     name: String,
     path: AbsPath,
     modified: i64,
@@ -52,7 +52,7 @@ struct Base {
     thread_id: String,
 }
 
-/// The conversation's id, and after it the file's own where a conversation has several.
+/// Returns the ids in a rollout's file name: the conversation's, then the file's own if the conversation has several.
 fn ids(name: &str) -> Vec<&str> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     let stem = name.strip_suffix(".jsonl").filter(|_| is_plain && name.starts_with("rollout-")).unwrap_or_default();
@@ -73,7 +73,7 @@ impl<'a> Rollouts<'a> {
         Ok(Self { site, home: profile_path(site, "codex", "{state}")?, all: OnceCell::new() })
     }
 
-    /// Of two copies of one file, the one that Codex would resume.
+    /// Lists all rollouts. Of two copies of one file, only the one that Codex would resume is listed.
     fn all(&self) -> &[Rollout] {
         self.all.get_or_init(|| {
             let files = ["sessions", ARCHIVE].into_iter().flat_map(|top| records::files_below(&self.home.join(top), 3));
@@ -90,7 +90,8 @@ impl<'a> Rollouts<'a> {
         self.all().iter().filter(move |rollout| rollout.name.contains(id) && ids(&rollout.name).contains(&id))
     }
 
-    /// One that is compressed travels plain, which every version resumes.
+    /// Opens a rollout for sending. A compressed one is decompressed, because every version of Codex resumes a plain
+    /// file.
     fn source(&self, rollout: &Rollout) -> Result<Source, Error> {
         let mut source = Source::at(rollout.path.clone());
         if rollout.path.extension().is_some_and(|ending| ending == "zst") {
@@ -102,7 +103,7 @@ impl<'a> Rollouts<'a> {
         Ok(source)
     }
 
-    /// `YYYY/MM/DD/NAME`: where it lies, or else where its name says that it did.
+    /// Returns `YYYY/MM/DD/NAME`. The date is that of the rollout's directory or, if it is archived, that in its name.
     fn part_name(&self, rollout: &Rollout) -> Option<RelPath> {
         let inside = rollout
             .path
@@ -129,7 +130,8 @@ impl Store for Rollouts<'_> {
         Ok(self.all().iter().map(known).collect())
     }
 
-    /// Where it began, or where its last turn was. An archived one and a subagent's are no one's newest.
+    /// A conversation belongs to the directory where it began and to that of its last turn. Archived conversations and
+    /// those of subagents belong to none, so they are never picked as the newest.
     fn is_of(&self, known: &Known, folder: &AbsPath) -> bool {
         let is_there = |payload: &Payload| payload.cwd.as_ref().and_then(AbsPath::new).as_ref() == Some(folder);
         let last_turn = || records::last_with::<Record>(&records::open(&known.place).ok()?, r#""turn_context""#);
@@ -166,7 +168,7 @@ impl Store for Rollouts<'_> {
         let (day, file) = (name.split().0, file_name(name));
         let is_a_day =
             day.steps().count() <= 3 && day.as_bytes().iter().all(|byte| byte.is_ascii_digit() || *byte == b'/');
-        // Root asks too, and has no business listing the user's folders.
+        // Root calls this too, and must not list the user's directories.
         let own = self.site.is_user().then(|| self.all().iter().find(|rollout| rollout.name == file)).flatten();
         let own = own.and_then(|rollout| Some(rollout.path.parent()?.join(file)));
         (is_a_day && !ids(file).is_empty()).then(|| own.unwrap_or_else(|| self.home.join("sessions").join(name)))
@@ -180,7 +182,7 @@ impl Store for Rollouts<'_> {
         if !names.iter().any(|name| ids(name).contains(&&offer.id[..])) {
             return refuse("none of its files has that id".into());
         }
-        // Under a new name, a file could take the place of a conversation that it does not extend.
+        // A file with a new name and a known id could shadow a conversation that it does not extend.
         let mut rivals =
             names.iter().filter(|name| own(name).is_none()).flat_map(|name| ids(name)).flat_map(|id| self.of(id));
         if let Some(rival) = rivals.find(|rival| !names.contains(&&rival.name[..])) {
@@ -192,7 +194,7 @@ impl Store for Rollouts<'_> {
         names.iter().map(|name| own(name).map(|rollout| self.source(rollout)).transpose()).collect()
     }
 
-    /// It may neither pass for another conversation, nor draw one in that did not come with it.
+    /// A new rollout may neither claim another conversation's id, nor fork from one that was not offered with it.
     fn admits(&self, offer: &Offer, name: &RelPath, first: &[u8]) -> bool {
         let is_offered =
             |base: Base| offer.parts.iter().any(|part| ids(file_name(&part.name)).contains(&&base.thread_id[..]));
@@ -210,7 +212,7 @@ impl Store for Rollouts<'_> {
         })
     }
 
-    /// Its database says so too, so only Codex can undo that.
+    /// Reports an archived conversation. Codex's database records the archiving too, so only Codex can undo it.
     fn hindrance(&self, id: &str) -> Option<Fault> {
         let Rollout { path, .. } = self.of(id).find(|own| own.path.starts_with(self.home.join(ARCHIVE)))?;
         let (what, why) = (format!("left {path} archived"), "Codex resumes no conversation that is".into());

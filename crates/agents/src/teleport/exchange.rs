@@ -1,4 +1,4 @@
-//! Moving a conversation's files: what both ends go by, and the end that sends. Only what the other lacks is sent.
+//! The rules that both ends of a teleport share, and the sending end. Only the bytes that the receiver lacks are sent.
 
 use std::fs::File;
 use std::io;
@@ -18,25 +18,27 @@ use super::request::{Offer, Part};
 
 pub const MOST_PARTS: usize = 20_000;
 
-/// How the receiving side's copy of a part stands to the sender's.
+/// How the receiver's copy of a part compares with the sender's.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Have {
-    /// It has this much, which may be how the part begins.
+    /// The receiver has this many bytes with this digest, which may be a prefix of the sender's part.
     Start(u64, Digest),
     Same,
     More,
     Other,
 }
 
-/// Whether anything is to be sent. Nothing is, of a conversation that has gone two ways.
+/// Whether anything needs to be sent. Nothing is sent if the conversation has diverged.
 pub fn is_due(site: &Site<'_>, offer: &Offer, haves: &[Have]) -> bool {
     !site.dry_run && !has_diverged(offer, haves) && haves.iter().any(|have| matches!(have, Have::Start(..)))
 }
 
+/// Whether a transcript has been continued differently on each side.
 pub fn has_diverged(offer: &Offer, haves: &[Have]) -> bool {
     offer.parts.iter().zip(haves).any(|(part, have)| *have == Have::Other && records::has_records(&part.name))
 }
 
+/// Returns the length of a part, not counting a last record that is still being written.
 pub fn measure(name: &RelPath, file: &File) -> io::Result<u64> {
     if records::has_records(name) { records::whole_length(file) } else { Ok(file.metadata()?.len()) }
 }
@@ -52,7 +54,7 @@ pub struct Giver {
 }
 
 impl Giver {
-    /// `None` if there are no parts.
+    /// Measures and hashes the parts. Returns `None` if there are none.
     pub fn new(id: &str, parts: Vec<(RelPath, Source)>) -> Result<Option<Self>, Error> {
         if parts.len() > MOST_PARTS {
             return Err(too_many(id));
@@ -69,6 +71,7 @@ impl Giver {
         Ok((!parts.is_empty()).then(|| Self { offer, sources: parts.into_iter().map(|(_, source)| source).collect() }))
     }
 
+    /// Learns what the receiver has, tells it which of its copies differ, and sends the bytes that it lacks.
     pub fn give(&self, site: &Site<'_>, channel: &mut Channel) -> Result<(), Error> {
         let mut haves: Vec<Have> = channel.hear()?;
         haves.resize(self.sources.len(), Have::Other);
@@ -99,12 +102,13 @@ impl Giver {
     }
 }
 
-/// It is dated now, so that it is its folder's newest.
+/// Returns the entry for a part. It is dated now, so that the conversation becomes the newest in its directory.
 pub fn file_entry(top: usize, size: u64) -> Entry {
     let (name, stamp) = (Name { top, path: RelPath::default() }, Stamp { mode: 0o600, modified: view::now() });
     Entry { name, body: Body::File { size, changed: 0 }, stamp }
 }
 
+/// The bytes of a file from `offset` to `end`, as content for a sink.
 pub struct Stretch<'a> {
     pub file: &'a File,
     pub path: &'a AbsPath,

@@ -1,4 +1,4 @@
-//! What `opencode export` prints, read one message at a time.
+//! Validates and rewrites the output of `opencode export`, one message at a time.
 
 use std::cell::Cell;
 use std::fmt;
@@ -10,7 +10,7 @@ use serde::Deserializer;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-/// What a box may say of a session. Above all, not its `permission` rules.
+/// The fields of a session's `info` that are accepted from a box. Above all, `permission` rules are not.
 const HARMLESS: [&str; 13] = [
     "id",
     "slug",
@@ -33,12 +33,12 @@ struct Rewriter<'a> {
     is_from_a_box: bool,
     outline: BufWriter<&'a File>,
     export: BufWriter<&'a File>,
-    /// Read since the last message.
+    /// The number of bytes read since the last message.
     bytes: &'a Cell<u64>,
 }
 
 /// Writes the outline and the export of the session `id`. A last message that is still being written is left out,
-/// since an import never changes one that it has.
+/// because an import never updates a message that it already has.
 pub fn rewrite(from: File, id: &str, is_from_a_box: bool, [outline, export]: [&File; 2]) -> Result<(), Error> {
     let (bytes, [outline, export]) = (&Cell::new(0), [outline, export].map(BufWriter::new));
     let mut rewriter = Rewriter { id, is_from_a_box, outline, export, bytes };

@@ -1,7 +1,7 @@
-//! `teleport`: one conversation, from one side's agent to the other's.
+//! `teleport`: moves one conversation between the agent on the host and the agent in a box.
 //!
-//! A conversation is a few files that only grow. [`Store`] is what differs between agents, and `exchange` is the same
-//! for all of them, in both directions.
+//! A conversation is a few append-only files, called its parts. [`ConversationStore`] hides how each agent keeps them.
+//! The exchange itself is the same for every agent and in both directions.
 
 pub mod agent;
 mod claude;
@@ -32,30 +32,30 @@ use crate::teleport::request::{Offer, TeleportMessage};
 
 const MOST_SUGGESTED: usize = 5;
 
-/// One agent's conversations on this side, as seen from one folder.
+/// One agent's conversations on this side, as seen from one working directory.
 trait Store {
     fn list(&self) -> Result<Vec<Known>, Error>;
-    /// Whether it was had in that folder.
+    /// Whether a conversation was held in the given working directory.
     fn is_of(&self, known: &Known, folder: &AbsPath) -> bool;
-    /// Its files, those that it builds on first. None if there is no such conversation.
+    /// Returns the parts of a conversation, with those that it builds on first. The list is empty for an unknown id.
     fn parts(&self, id: &str) -> Result<Vec<(RelPath, Source)>, Error>;
-    /// Where a part belongs here, if that is a name which a part can have.
+    /// Returns the path at which a part belongs on this side, or `None` if no part can have that name.
     fn target(&self, id: &str, name: &RelPath) -> Option<AbsPath>;
-    /// This side's own copy of each part. The error is for an offer that cannot be one conversation.
+    /// Returns this side's copy of each offered part. Fails if the offer cannot be a single conversation.
     fn copies(&self, offer: &Offer) -> Result<Vec<Option<Source>>, Error>;
-    /// Whether a part that is new here may begin with this record.
+    /// Whether a part that is new on this side may begin with the given record.
     fn admits(&self, _offer: &Offer, _name: &RelPath, _first: &[u8]) -> bool {
         true
     }
-    /// Whether the agent has a part open, and so would go on writing to a file that had been replaced.
+    /// Whether the agent has a part open, and so would keep writing to the old file after it was replaced.
     fn is_open(&self, _name: &RelPath) -> bool {
         false
     }
-    /// What has to be done to this side's copy before it can be resumed.
+    /// Returns a finding if something must be done to this side's copy before it can be resumed.
     fn hindrance(&self, _id: &str) -> Option<Fault> {
         None
     }
-    /// Whether its other parts only serve the first, and are of no use unless that has grown.
+    /// Whether the other parts only accompany the first, and are not needed unless the first has grown.
     fn hangs_on_first(&self) -> bool {
         false
     }
@@ -63,31 +63,32 @@ trait Store {
     fn is_main(&self, id: &str, name: &RelPath) -> bool {
         records::has_records(name) && name.split().1.to_string_lossy().contains(id)
     }
-    /// What a person is told of a part's place.
+    /// Returns the path that messages show for a part stored at `path`.
     fn shown(&self, place: &AbsPath) -> AbsPath {
         place.clone()
     }
-    /// After all parts have arrived.
+    /// Completes the import, after all parts have arrived.
     fn complete(&self, _id: &str) -> Result<(), Error> {
         Ok(())
     }
-    /// The check for the bytes that are added to a part, where a record could widen what the agent may do.
+    /// Returns a check for the bytes appended to a part, if a record in them could widen the agent's permissions.
     fn inspector(&self, _id: &str, _name: &RelPath) -> Option<Box<dyn Inspector>> {
         None
     }
 }
 
-/// Reads the new bytes of a part as they arrive, and may refuse them.
+/// Reads the new bytes of a part as they arrive, and may reject them.
 trait Inspector {
     fn read(&mut self, bytes: &[u8]);
-    /// The error gives the cause and a remedy.
+    /// Accepts or rejects the bytes that were read. The error gives the cause and a remedy.
     fn finish(&mut self) -> Result<(), &'static str>;
 }
 
+/// A conversation in a store's listing.
 struct Known {
     id: String,
     modified: i64,
-    /// Its file, or the folder that it says it was had in.
+    /// The conversation's file or, for OpenCode, the working directory that it records.
     place: AbsPath,
 }
 
@@ -100,7 +101,7 @@ impl Agent {
         }
     }
 
-    /// `folder` has every link resolved, as the agents see it.
+    /// Opens this agent's store. `dir` must have every symlink resolved, because that is how the agents see it.
     fn store<'a>(self, site: &'a Site<'a>, folder: &AbsPath) -> Result<Box<dyn Store + 'a>, Error> {
         Ok(match self {
             Self::Codex => Box::new(codex::Rollouts::open(site)?),
@@ -119,13 +120,14 @@ impl Agent {
     }
 }
 
-/// No option, no path and no pattern looks like one.
+/// Whether `id` is safe to use as a conversation id: it cannot be mistaken for an option, a path or a pattern.
 fn is_id(id: &str) -> bool {
     let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     is_plain && id.len() <= 128 && id.starts_with(|c: char| c.is_ascii_alphanumeric())
 }
 
-/// Without an id, the newest of the first of `folders` that has any.
+/// Finds the conversation whose id is or starts with `id`. Without an id, takes the newest conversation of the first of
+/// `dirs` that has any.
 fn choose(agent: Agent, store: &dyn Store, id: Option<&str>, folders: &[&AbsPath], side: &str) -> Result<Giver, Error> {
     let open = |id: &str| if is_id(id) { Giver::new(id, store.parts(id)?) } else { Ok(None) };
     if let Some(giver) = id.map(open).transpose()?.flatten() {
@@ -194,6 +196,7 @@ pub struct Teleported {
 }
 
 /// The host's side, in either direction.
+/// Runs the host's side of a teleport, in either direction, and adds the outcome to `log`.
 pub fn teleport(
     site: &Site<'_>,
     request: &TeleportOptions<'_>,
@@ -236,7 +239,7 @@ pub fn teleport(
     Ok(Teleported { id, resume })
 }
 
-/// The folders that a conversation is about to be written in, for root to clear the way to.
+/// Returns the directories that a conversation is about to be written to, so that root can prepare them for the user.
 pub fn folders(site: &Site<'_>, agent: Agent, folder: &Path, offer: &Offer) -> Result<Vec<AbsPath>, Error> {
     let plan = site.plan(folder, Shape::Archive)?;
     let mut folders: Vec<_> = match agent {
@@ -254,10 +257,10 @@ pub fn folders(site: &Site<'_>, agent: Agent, folder: &Path, offer: &Offer) -> R
     Ok(folders)
 }
 
-/// The box's end, where a conversation comes to it.
+/// Runs the box's side of a teleport into the box.
 pub fn arrive(site: &Site<'_>, agent: Agent, folder: &Path, offer: &Offer, channel: &mut Channel) -> Result<(), Error> {
     let (plan, mut log) = (site.plan(folder, Shape::Archive)?, Receipt::default());
-    // No agent resumes in a folder that is missing.
+    // Create the working directory, since no agent can resume without it.
     site.open(&plan).map_err(as_error)?;
     let store = agent.store(site, &plan.physical)?;
     let taker = Taker::new(site, &*store, offer)?;
@@ -266,7 +269,8 @@ pub fn arrive(site: &Site<'_>, agent: Agent, folder: &Path, offer: &Offer, chann
     channel.say(&log)
 }
 
-/// The box's end, where one leaves it. Until it has been resumed there, it is still of the host's folder.
+/// Runs the box's side of a teleport out of the box. Until a conversation has been resumed in the box, it still belongs
+/// to the host's directory, so that directory is searched too.
 pub fn depart(
     site: &Site<'_>,
     agent: Agent,

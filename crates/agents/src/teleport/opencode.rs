@@ -1,7 +1,8 @@
-//! OpenCode keeps every conversation in one database, with its credentials. So it is asked to export and to import.
+//! OpenCode's conversations. It keeps them all in one database along with its credentials, so they are moved with
+//! `opencode export` and `opencode import`.
 //!
-//! An import changes the order of keys and adds to what is there. Two copies are therefore compared by an outline,
-//! which has a line with the id of each message.
+//! An import reorders keys and adds to what is already there. Two copies are therefore compared by their outlines,
+//! which have one line with the id of each message.
 
 use std::cell::OnceCell;
 use std::fs::{self, DirBuilder, File};
@@ -25,7 +26,7 @@ const EXPORT: &str = "export.json";
 pub struct Sessions<'a> {
     site: &'a Site<'a>,
     folder: AbsPath,
-    /// Where an export waits to be imported. It is made when it is first needed.
+    /// The directory where an export waits to be imported. It is created when first needed.
     scratch: AbsPath,
     is_made: OnceCell<()>,
 }
@@ -40,7 +41,8 @@ impl<'a> Sessions<'a> {
         }
     }
 
-    /// What it prints goes to a file, since it can cut its output short on a pipe. `None` if it knows no such session.
+    /// Runs `opencode` and returns its output, or `None` if it knows no such session. The output goes to a file,
+    /// because OpenCode can truncate what it writes to a pipe.
     fn run(&self, arguments: &[&str]) -> Result<Option<File>, Error> {
         let side = if self.site.is_host { "here" } else { "in the box" };
         let missing = || {
@@ -48,7 +50,7 @@ impl<'a> Sessions<'a> {
                 .because(format!("opencode is not on PATH {side}, and only it can move its conversations; install it"))
         };
         let (mut command, mut file) = (self.site.command("opencode").ok_or_else(missing)?, self.site.temporary_file()?);
-        // The folder's own plugins and settings may have come from a box.
+        // Disable the directory's own plugins and settings, which may have come from a box.
         command
             .args(arguments)
             .env("OPENCODE_PURE", "1")
@@ -76,7 +78,7 @@ impl<'a> Sessions<'a> {
         )))
     }
 
-    /// Its outline, and its export up to the last finished message.
+    /// Returns a session's outline, and its export up to the last finished message.
     fn export(&self, id: &str) -> Result<Option<[File; 2]>, Error> {
         let Some(printed) = id.starts_with("ses").then(|| self.run(&["export", id])).transpose()?.flatten() else {
             return Ok(None);
@@ -93,7 +95,7 @@ impl<'a> Sessions<'a> {
 impl Drop for Sessions<'_> {
     fn drop(&mut self) {
         if self.is_made.get().is_some() {
-            // It is private, and in the temporary folder.
+            // A leftover is harmless: it is private, and in the temporary directory.
             let _ = fs::remove_dir_all(&self.scratch);
         }
     }
@@ -108,7 +110,7 @@ impl Store for Sessions<'_> {
             directory: String,
         }
         let printed = self.run(&["session", "list", "--format", "json"])?.map(BufReader::new);
-        // It prints nothing where there is none.
+        // OpenCode prints nothing if there are no sessions.
         let listed: Vec<Listed> = printed.and_then(|text| serde_json::from_reader(text).ok()).unwrap_or_default();
         let known = |one: Listed| Known {
             id: one.id,

@@ -1,4 +1,4 @@
-//! Files of JSON records, one a line, which an agent may be adding to at this moment.
+//! Reads files of JSON records, one per line, which an agent may be appending to at the same time.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -8,13 +8,14 @@ use boxhome_copy::Digest;
 use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath, text};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-/// For the records that are looked into. Any other may have any length.
+/// The size limit for a record that is parsed. Records that are only copied may have any length.
 pub const MOST_RECORD_BYTES: usize = 4 << 20;
 const STEP: u64 = 64 * 1024;
 
+/// Where the content of one part of a conversation is read from.
 pub struct Source {
     pub path: AbsPath,
-    /// Where the content is not that of the path as it is, but made from it.
+    /// A temporary file to read instead of `path`, if the content had to be decompressed or exported.
     pub made: Option<File>,
 }
 
@@ -28,7 +29,7 @@ impl Source {
     }
 }
 
-/// Only a regular file, and not through a link.
+/// Opens a regular file for reading, without following a symlink.
 pub fn open(path: &AbsPath) -> io::Result<File> {
     let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
@@ -38,15 +39,15 @@ pub fn has_records(name: &RelPath) -> bool {
     name.as_bytes().ends_with(b".jsonl")
 }
 
-/// Regular files, each with its time.
+/// Regular files, each with its modification time.
 type Files = Vec<(AbsPath, i64)>;
 
-/// Those at most `depth` folders below one.
+/// Lists the files at most `depth` directories below `top`, and skips directories that cannot be read.
 pub fn files_below(top: &AbsPath, depth: usize) -> Files {
     search(top, depth).0
 }
 
-/// The same, where to pass a folder over would lose a part of a conversation.
+/// Like [`files_below`], but fails if a directory is skipped, since that would lose part of a conversation.
 pub fn all_files_below(top: &AbsPath, depth: usize) -> Result<Files, Error> {
     let (files, missed) = search(top, depth);
     let Some((folder, error)) = missed else { return Ok(files) };
@@ -54,7 +55,7 @@ pub fn all_files_below(top: &AbsPath, depth: usize) -> Result<Files, Error> {
     Err(ErrorCode::Io.because(format!("cannot send {folder}: {why}; move it out of the conversation's folder")))
 }
 
-/// With a folder that was passed over, and why.
+/// Lists the files below `top`. Also returns one directory that was skipped, if any, with the reason.
 fn search(top: &AbsPath, most: usize) -> (Files, Option<(AbsPath, io::Error)>) {
     let (mut files, mut missed, mut pending) = (Vec::new(), None, vec![(top.clone(), 0)]);
     while let Some((folder, depth)) = pending.pop() {
@@ -89,7 +90,7 @@ fn search(top: &AbsPath, most: usize) -> (Files, Option<(AbsPath, io::Error)>) {
     (files, missed)
 }
 
-/// Where `needle` last begins before `end`, unless that is more than `reach` bytes back.
+/// Returns the offset of the last `needle` before `end`, searching at most `max_distance` bytes back.
 fn find_last(file: &File, needle: &[u8], end: u64, reach: u64) -> io::Result<Option<u64>> {
     let (mut chunk, mut upper) = (Vec::new(), end);
     while upper > end.saturating_sub(reach) {
@@ -112,7 +113,7 @@ fn from(mut file: &File, start: u64) -> io::Result<BufReader<&File>> {
     file.seek(SeekFrom::Start(start)).map(|_| BufReader::new(file))
 }
 
-/// Up to the end of its last whole record.
+/// Returns the length of a file up to the end of its last complete record.
 pub fn whole_length(file: &File) -> io::Result<u64> {
     let size = file.metadata()?.len();
     let start = line_start(file, size)?;
@@ -131,13 +132,13 @@ pub fn first<T: DeserializeOwned>(from: impl Read) -> Option<T> {
     parse(&line)
 }
 
-/// The last record that holds `needle`, if it is near the end.
+/// Parses the last record that contains `needle`, if there is one near the end of the file.
 pub fn last_with<T: DeserializeOwned>(file: &File, needle: &str) -> Option<T> {
     let at = find_last(file, needle.as_bytes(), file.metadata().ok()?.len(), 64 << 20).ok()??;
     first(from(file, line_start(file, at).ok()?).ok()?)
 }
 
-/// Of its first `length` bytes.
+/// Hashes the first `length` bytes of a file.
 pub fn digest(mut file: &File, length: u64) -> io::Result<Digest> {
     file.rewind().and_then(|()| boxhome_copy::reader::digest(file, length))
 }

@@ -16,16 +16,17 @@ pub enum TeleportMessage {
     Send { agent: Agent, dir: OsString, id: Option<String>, host_dir: AbsPath },
 }
 
-/// The files of one conversation.
+/// The list of files that make up one conversation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Offer {
     pub id: String,
     pub parts: Vec<Part>,
 }
 
+/// One file of a conversation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Part {
-    /// The agent's store says what it means. It is no path on either side.
+    /// The part's name, which the agent's `ConversationStore` maps to a path. It is not itself a path on either side.
     pub name: RelPath,
     pub length: u64,
     pub digest: Digest,

@@ -1,4 +1,5 @@
-//! The end that receives a conversation. It puts what comes after its own copy, so each file is new or is extended.
+//! The receiving end of a teleport. It appends what arrives to its own copy, so a file is only ever created or
+//! extended.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -23,11 +24,12 @@ pub struct Taker<'a> {
     offer: &'a Offer,
     slots: Vec<Slot>,
     haves: Vec<Have>,
-    /// The part before which all have been written.
+    /// The index of the next part to write. All earlier parts are done.
     next: usize,
     receipt: Receipt,
 }
 
+/// Where one offered part goes on this side, and the copy that this side already has.
 struct Slot {
     target: AbsPath,
     own: Option<Source>,
@@ -39,6 +41,7 @@ fn size_of(path: &AbsPath) -> Option<u64> {
     path.symlink_metadata().ok().map(|found| found.len())
 }
 
+/// Compares this side's copy of a part with the offered one.
 fn compare(part: &Part, slot: &Slot) -> io::Result<Have> {
     let Some(own) = &slot.own else { return Ok(Have::Start(0, blake3::hash(b"").into())) };
     let file = own.open()?;
@@ -48,7 +51,7 @@ fn compare(part: &Part, slot: &Slot) -> io::Result<Have> {
         Ordering::Less => Have::Start(length, digest),
         _ if digest != part.digest => Have::Other,
         Ordering::Greater => Have::More,
-        // It has it under another folder's name.
+        // The same content is stored under another working directory, so it still has to be written to the target.
         _ if own.made.is_none() && own.path != slot.target => Have::Start(length, digest),
         _ => Have::Same,
     })
@@ -70,7 +73,7 @@ impl<'a> Taker<'a> {
         };
         let targets: Vec<_> = offer.parts.iter().map(target).collect::<Result<_, _>>()?;
         let slot = |(target, own): (AbsPath, Option<_>)| {
-            // What a store's listing missed, as behind a link, is this side's copy all the same.
+            // A file that the store's listing missed, such as one behind a symlink, still counts as this side's copy.
             let size = size_of(&target);
             Slot { own: own.or_else(|| size.map(|_| Source::at(target.clone()))), size, target }
         };
@@ -114,6 +117,7 @@ impl<'a> Taker<'a> {
         Ok(())
     }
 
+    /// Returns the finding for a part that is left unchanged because this side's copy differs or is longer.
     fn remark(&self, at: usize) -> Option<Fault> {
         let (slot, id) = (&self.slots[at], &self.offer.id);
         let path = self.store.shown(slot.own.as_ref().map_or(&slot.target, |own| &own.path));
@@ -142,7 +146,7 @@ impl<'a> Taker<'a> {
         )
     }
 
-    /// The first from here on that is to be sent.
+    /// Returns the index of the next part that the sender owes, and how many of its bytes this side already has.
     fn due(&self) -> Option<(usize, u64)> {
         let lacking =
             |(at, have): (usize, &Have)| if let Have::Start(length, _) = have { Some((at, *length)) } else { None };
@@ -196,7 +200,7 @@ impl Sink for Taker<'_> {
         Err(Stop::Sink)
     }
 
-    /// In their order, so that none is there before those that it builds on.
+    /// Writes the next part. Parts must come in order, so that none exists before the parts that it builds on.
     fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
         let (at, start) = self.due().filter(|&(at, _)| at == entry.name.top).ok_or(Stop::Sink)?;
         let written = self.write(at, start, content).unwrap_or_else(|failure| failure);
@@ -217,7 +221,8 @@ impl Sink for Taker<'_> {
 
 type Verdict = Result<(), &'static str>;
 
-/// This side's copy and then what comes, given up at its end unless it passes.
+/// The content of a part: this side's copy, followed by the bytes received. The write is abandoned at the end unless
+/// the whole passes validation.
 struct Joined<'a> {
     own: Option<Stretch<'a>>,
     rest: &'a mut dyn Content,

@@ -1,5 +1,7 @@
-//! Claude Code records the worktree that a conversation is in, and goes to that directory when it resumes, whatever
-//! the directory is. So a transcript from a box could give the agent the host's home as its workspace.
+//! Rejects a Claude Code transcript that would resume outside the project.
+//!
+//! Claude Code records a conversation's worktree and changes to that directory on resuming, wherever it is. A
+//! transcript from a box could thus give the agent the host's home as its workspace.
 
 use std::sync::LazyLock;
 
@@ -10,11 +12,11 @@ use serde_json::Value;
 use super::Inspector;
 use super::records::MOST_RECORD_BYTES;
 
-/// The record's key, or an escaped letter, with which any key could be spelled. Inside a string each would follow a
-/// backslash.
+/// Matches the record's key, or a `\u` escape of a letter, with which any key could be spelled. Inside a JSON string,
+/// either would follow a backslash.
 static KEY: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?-u)[^\\](?:"worktreeSession"|\\u00[4-7])"#).expect("a test uses the pattern"));
-/// More than the length of any match of that pattern.
+/// How much of an overlong line is kept between reads. It exceeds the length of any match of [`WORKTREE_KEY`].
 const OVERLAP_BYTES: usize = 32;
 
 /// Reads the records that a box has added to a transcript.
@@ -29,7 +31,7 @@ pub struct WorktreeInspector {
 }
 
 impl WorktreeInspector {
-    /// `project` has every symlink resolved.
+    /// Creates an inspector for the conversation `id`. `project` must have every symlink resolved.
     pub fn new(id: &str, project: &AbsPath) -> Self {
         Self { id: id.into(), project: project.clone(), line: Vec::new(), is_truncated: false, leaves_project: false }
     }
@@ -43,7 +45,7 @@ impl WorktreeInspector {
     fn end_record(&mut self) {
         if KEY.is_match(&self.line) {
             match serde_json::from_slice::<Value>(&self.line).ok().filter(|_| !self.is_truncated) {
-                // Claude Code may be able to read what cannot be read here.
+                // Assume the worst: Claude Code may be able to parse a record that cannot be parsed here.
                 None => self.leaves_project = true,
                 Some(record) if record["type"] != "worktree-state" => {}
                 Some(record) => {

@@ -1,4 +1,4 @@
-//! gzip and zstd: known by their content when read, and chosen by a file's name when written.
+//! gzip and zstd. The format is detected from the content when reading, and chosen by file name when writing.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read, Write};
 use std::path::Path;
@@ -12,7 +12,7 @@ const MOST_WINDOW_BITS: u32 = 25;
 const READ_BYTES: usize = 128 * 1024;
 const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
-/// What `pzstd` writes first: a frame that holds no content.
+/// The magic number of a skippable frame, which `pzstd` writes first.
 const ZSTD_SKIPPABLE: &[u8] = b"\x50\x2a\x4d\x18";
 const OTHERS: [(&[u8], &str); 3] = [(b"\xfd7zXZ\0", "xz"), (b"BZh91AY&SY", "bzip2"), (b"PK\x03\x04", "zip")];
 
@@ -64,7 +64,7 @@ pub fn is_named_like_an_archive(path: &Path) -> bool {
     extension(path) == "tar" || !matches!(Compression::for_file(path), Ok(Compression::None))
 }
 
-/// The first `length` bytes, or all if there are fewer.
+/// Reads the first `length` bytes, or all of them if there are fewer.
 pub fn head(from: impl Read, length: usize) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     from.take(length as u64).read_to_end(&mut head)?;
@@ -75,11 +75,12 @@ fn is_zstd(head: &[u8]) -> bool {
     head.starts_with(ZSTD) || head.starts_with(ZSTD_SKIPPABLE)
 }
 
-/// Whether a stream that begins so needs a [`decoder`], or would be refused by one.
+/// Whether a stream that begins with `head` is compressed, in a supported format or not.
 pub fn is_compressed(head: &[u8]) -> bool {
     head.starts_with(GZIP) || is_zstd(head) || OTHERS.iter().any(|(magic, _)| head.starts_with(magic))
 }
 
+/// Returns a reader of the decompressed stream. A stream that is not compressed is passed through.
 pub fn decoder<'a>(mut from: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let head = head(&mut from, 16)?;
     if let Some((_, name)) = OTHERS.iter().find(|(magic, _)| head.starts_with(magic)) {
@@ -123,7 +124,8 @@ impl<R: BufRead> Frame<R> {
     }
 }
 
-/// One frame after another. The libraries' own readers refuse the zeros with which bsdtar fills its last block in a pipe.
+/// Decodes concatenated frames, skipping zeros between them. The libraries' own decoders reject the zeros with which
+/// bsdtar pads its last block in a pipe.
 struct Frames<R: BufRead>(Option<Frame<R>>);
 
 impl<R: BufRead> Read for Frames<R> {

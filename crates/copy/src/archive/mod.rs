@@ -1,4 +1,4 @@
-//! Tar, as a source and as a sink of entries. Nothing here touches a tree.
+//! Tar archives as a source and as a sink of entries. Nothing in this module touches a file tree.
 
 pub mod compression;
 pub mod read;

@@ -1,4 +1,4 @@
-//! A tar archive as a stream of entries. Whoever wrote it is not trusted.
+//! Turns an untrusted tar archive into a stream of entries.
 
 use std::ffi::OsStr;
 use std::io::Read;
@@ -14,17 +14,18 @@ use crate::entry::{Body, Entry, Name};
 use crate::notes::{Cause, Notes};
 use crate::stream::{Sink, Stop};
 
-/// Enough of a stream to hold its first header, however it is compressed.
+/// How much of a stream is enough to hold its first header, however it is compressed.
 pub const SAMPLE_BYTES: usize = 256 * 1024;
 
-/// What to make of an archive's names.
+/// How the members of an archive map to the entries of a copy.
 pub struct Members<'a> {
-    /// For messages: what the archive is called, and where it goes.
+    /// What messages call the archive.
     pub title: &'a str,
+    /// Where the archive is extracted, for messages.
     pub destination: &'a AbsPath,
-    /// Which source the archive is.
+    /// The index of the archive among the sources of the copy.
     pub top: usize,
-    /// The name that the source itself has in the archive. `None` where the archive is only contents.
+    /// The name of the source itself inside the archive. It is `None` if the archive holds only a directory's contents.
     pub root: Option<&'a RelPath>,
 }
 
@@ -38,7 +39,7 @@ pub fn is_archive(sample: &[u8]) -> bool {
     head(BLOCK).first_chunk().is_some_and(is_header) || is_empty(head(20 * BLOCK + 1))
 }
 
-/// The error for a stream that is none.
+/// Returns the error for a stream that begins with `sample` and is not a tar archive.
 pub fn refusal(title: &str, sample: &[u8]) -> Error {
     let why = match compression::decoder(sample).and_then(|plain| compression::head(plain, BLOCK)) {
         Ok(head) if head.is_empty() => "it is empty".into(),
@@ -59,7 +60,7 @@ impl<'a, R: Read> Archive<'a, R> {
         Self { tape: Tape::new(from, members.title, "fetch it whole and try again"), members }
     }
 
-    /// Puts each member, up to the archive's end marker. Those that cannot be entries are noted.
+    /// Puts each member into `sink`, up to the end marker. Members that cannot become entries go to `problems`.
     pub fn send(&mut self, sink: &mut dyn Sink, notes: &mut Notes) -> Result<(), Stop> {
         while let Some((entry, mut content)) =
             self.tape.next(|parsed, size| self.members.entry(parsed, size, notes)).map_err(Stop::Source)?
@@ -72,12 +73,12 @@ impl<'a, R: Read> Archive<'a, R> {
         Ok(())
     }
 
-    /// What follows the end marker.
+    /// Returns a reader of what follows the end marker.
     pub fn rest(&mut self) -> impl Read {
         self.tape.rest()
     }
 
-    /// Reads to the end, where a compressed stream has its checksum.
+    /// Reads to the end of the input, so that the checksum of a compressed stream is verified.
     pub fn verify(&mut self) -> Result<(), Stop> {
         self.tape.verify().map_err(Stop::Source)
     }
@@ -94,7 +95,7 @@ impl Members<'_> {
         };
         let body = match parsed.entry_type {
             EntryType::Directory | EntryType::Other(b'D') => Body::Folder,
-            // As the oldest tars wrote a folder.
+            // The oldest tars mark a directory only by a trailing slash.
             EntryType::Regular if parsed.path.ends_with(b"/") => Body::Folder,
             EntryType::Symlink => Body::Link(target.into()),
             EntryType::Link => {
@@ -110,7 +111,7 @@ impl Members<'_> {
         };
         let entry =
             Entry { name, body, stamp: Stamp { mode: (parsed.mode & 0o7777) as u16, modified: modified(parsed) } };
-        // `./` stands for a folder that the archive does not own.
+        // The member `./` describes the destination directory, which the archive has no right to change.
         Some(entry).filter(|entry| !(entry.is_folder() && entry.name.path.is_empty() && self.root.is_none()))
     }
 

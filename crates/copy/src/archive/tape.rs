@@ -1,4 +1,4 @@
-//! The members of a tar archive, one after another, within bounded memory. Whoever wrote it is not trusted.
+//! Reads the members of an untrusted tar archive in order, in bounded memory.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Seek};
@@ -13,32 +13,33 @@ use crate::stream::{Content, Ending, PIECE_BYTES, Piece, Stop};
 
 const MOST_METADATA_BYTES: u32 = 1 << 20;
 const MOST_SPARSE_PARTS: usize = 100_000;
-/// All that may stand before one member's content: its metadata, and the map of a sparse file.
+/// The limit on everything before one member's content: its metadata, and the map of a sparse file.
 const MOST_HEADER_BYTES: usize = 6 << 20;
 
 pub struct Tape<'a, R> {
     from: R,
-    /// For messages: what the archive is called, and what to do if it is cut short.
+    /// What messages call the archive.
     title: &'a str,
+    /// What an error advises if the archive is truncated.
     if_cut: &'a str,
     parser: Parser,
     buffer: Vec<u8>,
-    /// The part of the buffer that has been read and not used.
+    /// `start..end` is the part of the buffer that has been read but not consumed.
     start: usize,
     end: usize,
-    /// The last member that began.
+    /// The name of the latest member, for messages.
     member: Option<Vec<u8>>,
 }
 
-/// One member's content: stretches of data, with holes between them. It must be finished before the next is asked for.
+/// The content of one member. It must be finished or skipped before the next member is read.
 pub struct Member<'a, 'b, R> {
     tape: &'a mut Tape<'b, R>,
-    /// The last first.
+    /// The data regions that are still to be read, in reverse order. The gaps between them are holes.
     parts: Vec<SparseEntry>,
     at: u64,
     size: u64,
     stored: u64,
-    /// Why a [`Read`] failed, which is a fault of the archive and not of whatever was reading.
+    /// Why a [`Read`] failed. It is kept so that the archive is blamed, and not the code that was reading.
     failure: Option<Error>,
 }
 
@@ -52,12 +53,13 @@ impl<'a, R: Read> Tape<'a, R> {
             max_sparse_entries: MOST_SPARSE_PARTS,
             ..Limits::default()
         });
-        // A time before 1970 is no reason to give up. A bad size is, and is looked for below.
+        // Tolerate bad pax records such as a time before 1970. A bad size is fatal, and is checked in `next`.
         parser.set_ignore_pax_errors(true);
         Self { from, title, if_cut, parser, buffer: vec![0; PIECE_BYTES], start: 0, end: 0, member: None }
     }
 
-    /// What `look` makes of the next member's header and size, and its content. `None` at the end marker.
+    /// Advances to the next member. Returns the result of `inspect` for its header and size, and its content, or `None`
+    /// at the end marker.
     pub fn next<T>(&mut self, look: impl FnOnce(&ParsedEntry<'_>, u64) -> T) -> Result<Next<'_, 'a, T, R>, Error> {
         loop {
             let (consumed, parsed, sparse) = match self.parser.parse(&self.buffer[self.start..self.end]) {
@@ -96,19 +98,19 @@ impl<'a, R: Read> Tape<'a, R> {
         }
     }
 
-    /// What follows the end marker.
+    /// Returns a reader of what follows the end marker.
     pub fn rest(&mut self) -> impl Read {
         self.buffer[self.start..self.end].chain(&mut self.from)
     }
 
-    /// Reads to the end, where a compressed stream has its checksum.
+    /// Reads to the end of the input, so that the checksum of a compressed stream is verified.
     pub fn verify(&mut self) -> Result<(), Error> {
         self.member = None;
         let copied = io::copy(&mut self.rest(), &mut io::sink());
         copied.map(drop).map_err(|error| self.unreadable(&error))
     }
 
-    /// Makes sure that `wanted` bytes are at hand.
+    /// Reads until the buffer holds `wanted` unconsumed bytes.
     fn fill(&mut self, wanted: usize, is_inside: bool) -> Result<(), Error> {
         if wanted > MOST_HEADER_BYTES {
             return Err(
@@ -136,7 +138,7 @@ impl<'a, R: Read> Tape<'a, R> {
         self.bad(&text::reason(error), "fetch it whole, or decompress it first")
     }
 
-    /// The error for a fault at the last member.
+    /// Returns an error about the archive that names the latest member.
     pub fn bad(&self, why: &str, remedy: &str) -> Error {
         let name = self.member.as_deref().map(|name| text::shortened(escape(OsStr::from_bytes(name))));
         let place = name.map(|name| format!(", at or after the member {name}")).unwrap_or_default();
@@ -144,18 +146,19 @@ impl<'a, R: Read> Tape<'a, R> {
     }
 }
 
-/// Only files have content, whatever size another kind of member claims.
+/// Returns how many bytes of content follow the header. Only files have any, whatever size another member claims.
 fn stored_size(parsed: &ParsedEntry<'_>) -> u64 {
     use EntryType::{Block, Char, Directory, Fifo, Link, Symlink};
     if matches!(parsed.entry_type, Block | Char | Directory | Fifo | Link | Symlink) { 0 } else { parsed.size }
 }
 
-/// A reader that fell back on the header's size would take part of the content for members.
+/// Whether the pax size is malformed. Falling back on the header's size would parse file content as members.
 fn has_bad_size(parsed: &ParsedEntry<'_>) -> bool {
     let mut records = PaxExtensions::new(parsed.pax.unwrap_or_default()).flatten();
     records.any(|record| record.key_bytes() == b"size" && !record.value().is_ok_and(|size| size.parse::<u64>().is_ok()))
 }
 
+/// Whether the regions are in order, end within `size`, and add up to the `stored` bytes.
 fn is_map_of(parts: &[SparseEntry], stored: u64, size: u64) -> bool {
     let step = |(end, sum): (u64, u64), part: &SparseEntry| {
         (part.offset >= end).then_some((part.offset.checked_add(part.length)?, sum + part.length.min(!sum)))
@@ -192,7 +195,7 @@ impl<R: Read> Member<'_, '_, R> {
         self.stored != self.size
     }
 
-    /// Passes over what is left of it.
+    /// Consumes the rest of the member and its padding.
     pub fn finish(mut self) -> Result<(), Error> {
         self.failure.take().map_or(Ok(()), Err)?;
         while !matches!(self.piece(u64::MAX)?, Piece::End(_)) {}
@@ -204,7 +207,8 @@ impl<R: Read> Member<'_, '_, R> {
 }
 
 impl<R: Read + Seek> Member<'_, '_, R> {
-    /// In place of any reading: jumps over it, and says where it begins in an archive of this length.
+    /// Seeks past a member of which nothing has been read, and returns the offset of its content. `length` is the size
+    /// of the archive.
     pub fn skip(self, length: u64) -> Result<u64, Error> {
         let (whole, tape) = (self.stored.saturating_add(self.padding() as u64), self.tape);
         let read = tape.from.stream_position().map_err(|error| tape.unreadable(&error))?;

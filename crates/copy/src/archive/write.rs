@@ -1,7 +1,7 @@
-//! A stream of entries as a tar archive that GNU tar, bsdtar and busybox all extract without privileges.
+//! Writes a stream of entries as a tar archive that GNU tar, bsdtar and busybox all extract without privileges.
 //!
-//! It has GNU's form, in which a long name is bytes and not text in some locale. It has no entry for the folder that
-//! it is extracted into, whose mode and time the user may not be allowed to set, and it names no owner.
+//! The archive has the GNU format, in which a long name is bytes and not text in some locale. It names no owner. It has
+//! no member for the directory that it is extracted into, whose mode and mtime the user may not be allowed to set.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -17,18 +17,18 @@ use crate::placement::Landing;
 use crate::stream::{Action, Content, Ending, MOST_LISTED, Piece, Receipt, Sink, Stop, Want};
 
 pub struct Packer<'a, W> {
-    /// `None` in a dry run.
+    /// The output, which is `None` in a dry run.
     to: Option<W>,
-    /// What messages call it.
+    /// What messages call the archive.
     title: String,
-    /// The archive stands for the landing's base.
+    /// Member names are relative to the base of this placement.
     landing: &'a Landing,
     offered: VecDeque<usize>,
-    /// busybox sets a folder's mode at once. So one that shuts its owner out is written twice: open to that owner
-    /// before its contents, and as it is after them.
+    /// Directories whose mode denies their owner access. busybox sets a directory's mode at once, so each is written
+    /// twice: accessible before its contents, and with its real mode after them.
     held_back: Vec<(RelPath, Entry)>,
-    /// A file that its sender gave up, and the bytes that its member still lacks. Only the same file may come next.
-    /// Its second member then replaces the first when the archive is extracted.
+    /// A file that the sender aborted, and how many bytes its member still lacks. Only the same file may come next. Its
+    /// second member then replaces the first when the archive is extracted.
     abandoned: Option<(RelPath, u64)>,
     notes: Notes,
     receipt: Receipt,
@@ -68,7 +68,7 @@ impl<'a, W: Write> Packer<'a, W> {
         self.write(&header.finish_bytes()[..])
     }
 
-    /// Writes exactly as many bytes as the header said, unless the sender abandons the file.
+    /// Writes exactly as many bytes as the header announced, unless the sender aborts the file.
     fn write_content(&mut self, path: &RelPath, size: u64, content: &mut dyn Content) -> Result<(), Stop> {
         let (mut left, padding) = (size, size.wrapping_neg() % BLOCK as u64);
         loop {
@@ -87,7 +87,7 @@ impl<'a, W: Write> Packer<'a, W> {
         self.write(io::repeat(0).take(padding))
     }
 
-    /// Fills up the member of an abandoned file, if `next` is that file again. Anything else ends the archive.
+    /// Pads the member of an aborted file if `next` is the same file again. Any other entry fails the archive.
     fn settle_abandoned(&mut self, next: Option<&RelPath>) -> Result<(), Stop> {
         match self.abandoned.take() {
             None => Ok(()),
@@ -98,7 +98,7 @@ impl<'a, W: Write> Packer<'a, W> {
         }
     }
 
-    /// Writes the folders that nothing more can come in.
+    /// Writes the final header of each deferred directory that `next` is not inside.
     fn release(&mut self, next: &RelPath) -> Result<(), Stop> {
         while let Some((path, folder)) = self.held_back.pop_if(|(path, _)| !next.is_in(path)) {
             self.write_header(&path, &folder)?;
@@ -146,7 +146,7 @@ impl<W: Write> Sink for Packer<'_, W> {
         Ok(())
     }
 
-    /// An archive that lacks something gets no end marker, so that no reader takes it for whole.
+    /// An incomplete archive gets no end marker, so that no reader mistakes it for a complete one.
     fn finish(&mut self, is_whole: bool) -> Receipt {
         if self.settle_abandoned(None).is_ok() && is_whole {
             let _ = self.release(&RelPath::default()).and_then(|()| self.write(&[0; 2 * BLOCK][..]));

@@ -1,4 +1,5 @@
-//! Offers that wait for their answers. There may be a million entries in them, so they are kept packed.
+//! Holds the offers that await an answer from a half-duplex sink. They may have a million entries, so they are kept
+//! compressed.
 
 use std::io;
 
@@ -17,7 +18,7 @@ impl Backlog {
         Ok(())
     }
 
-    /// The oldest first.
+    /// Returns the offers, oldest first.
     pub fn offers(self) -> impl Iterator<Item = Result<Vec<Entry>, Stop>> {
         let unpack = |packed: &[u8]| postcard::from_bytes(&zstd::decode_all(packed)?).map_err(io::Error::other);
         self.0.into_iter().map(move |packed| unpack(&packed).map_err(lost))

@@ -1,7 +1,7 @@
-//! A file's content, piece by piece, up to the size that it had when it was opened.
+//! Reads a file in chunks, up to the size that it had when it was opened.
 //!
-//! The content ends as whole only if the file held those bytes at one moment. A file that was merely appended to
-//! passes. One that was rewritten under the reader is abandoned.
+//! The content ends as complete only if the file held exactly those bytes at one moment. A file that was only appended
+//! to passes that check. The content of a file that was rewritten during the read is aborted.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use crate::notes::Cause;
 use crate::stream::{Content, Digest, Ending, PIECE_BYTES, Piece, Stop};
 
-/// For this many nanoseconds a file counts as just written.
+/// A file counts as recently written for this many nanoseconds after its ctime.
 pub const FRESH: i64 = 5_000_000_000;
 
 pub struct FileContent<'a> {
@@ -22,11 +22,11 @@ pub struct FileContent<'a> {
     inode: &'a Inode,
     buffer: &'a mut [u8],
     at: u64,
-    /// Where the next hole begins.
+    /// The offset at which the next hole begins.
     data_end: u64,
-    /// When the reading began.
+    /// The time at which reading began.
     began: i64,
-    /// The hash of what was read. It is kept only for a file that was just written, and so may be written again.
+    /// Hashes what is read. It is used only for a recently written file, which is likely to be written again.
     hasher: Option<Box<blake3::Hasher>>,
     /// Whether the end of the content still has to be checked against the file.
     needs_check: bool,
@@ -38,25 +38,25 @@ pub fn is_fresh(inode: &Inode) -> bool {
     inode.changed > view::now() - FRESH
 }
 
-/// Of a file's first `size` bytes.
+/// Hashes the next `size` bytes of a file.
 pub fn digest(file: &File, size: u64) -> io::Result<Digest> {
     Ok(blake3::Hasher::new().update_reader(file.take(size))?.finalize().into())
 }
 
 impl<'a> FileContent<'a> {
     pub fn new(file: &'a File, inode: &'a Inode, buffer: &'a mut [u8]) -> Self {
-        // In a small file, holes are not worth a look.
+        // A small file is not worth searching for holes.
         let data_end = if inode.size <= PIECE_BYTES as u64 { inode.size } else { 0 };
         let hasher = is_fresh(inode).then(Box::default);
         Self { file, inode, buffer, at: 0, data_end, began: view::now(), hasher, needs_check: true, trouble: None }
     }
 
-    /// For a file that no other process can write, such as a snapshot.
+    /// Reads a file that no other process can write, such as a snapshot, and so skips the final check.
     pub fn of_private_file(file: &'a File, inode: &'a Inode, buffer: &'a mut [u8]) -> Self {
         Self { hasher: None, needs_check: false, ..Self::new(file, inode, buffer) }
     }
 
-    /// Why the content was abandoned, or is not all that the file holds by now.
+    /// Returns why the content was aborted, or why it is shorter than the file is now.
     pub fn trouble(self) -> Option<Cause> {
         self.trouble
     }
@@ -80,7 +80,7 @@ impl<'a> FileContent<'a> {
         }
     }
 
-    /// Reads the same bytes a second time.
+    /// Reads the same range a second time, and returns its hash.
     fn hash_again(&mut self) -> Option<blake3::Hash> {
         let mut again = FileContent::of_private_file(self.file, self.inode, self.buffer);
         again.hasher = Some(Box::default());
@@ -93,7 +93,7 @@ impl<'a> FileContent<'a> {
         }
     }
 
-    /// The length of the hole that begins here. A filesystem that cannot tell has none.
+    /// Skips the hole at the current offset and returns its length, which is 0 if the filesystem cannot report holes.
     fn skip_hole(&mut self) -> u64 {
         let size = self.inode.size;
         let start = match rustix::fs::seek(self.file, SeekFrom::Data(self.at)) {
@@ -129,7 +129,7 @@ impl Content for FileContent<'_> {
             return Ok(Piece::End(Ending::Abandoned));
         }
         if let Some(hasher) = &mut self.hasher {
-            // The offset stands for the holes, which would take long to hash.
+            // Hashing the offset accounts for the holes, whose zeros would take long to hash.
             hasher.update(&self.at.to_le_bytes()).update(piece);
         }
         self.at += length as u64;

@@ -1,4 +1,4 @@
-//! Listing the sources into offers: each folder, then its files by name, then its folders in the same way.
+//! Lists the sources of a copy as offers: each directory, then its files by name, then its subdirectories likewise.
 
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::collections::{HashMap, HashSet};
@@ -16,12 +16,14 @@ use crate::snapshot;
 use crate::stream::MOST_ENTRIES_IN_OFFER;
 
 const MOST_BYTES_IN_OFFER: usize = 256 * 1024;
-/// What may be spent on remembering files whose other names are still to come. Past it, each name is a file of its own.
+/// The memory budget for tracking files whose other hard links are still to come. Past it, each name is sent as a
+/// separate file.
 const MOST_BYTES_FOR_HARD_LINKS: usize = 16 << 20;
 
-/// It fails only where the sender has stopped listening.
+/// Listing fails only when the sender has dropped its end of the queue.
 type Listed = Result<(), SendError<Vec<Entry>>>;
 
+/// Walks the sources on its own thread, and queues their entries for the sender in batches.
 pub struct Lister {
     finder: Finder,
     excludes: Globs,
@@ -29,7 +31,7 @@ pub struct Lister {
     to: SyncSender<Vec<Entry>>,
     offer: Vec<Entry>,
     offer_bytes: usize,
-    /// The first name of each, and how many others it has.
+    /// For each file with several hard links: its first name, and how many of its other names are still to come.
     linked: HashMap<FileId, (Name, u32)>,
     linked_bytes: usize,
     notes: Notes,
@@ -60,7 +62,7 @@ impl Lister {
             }
             return self.add_other(name, &root.inode, || root.open()?.link_target());
         }
-        // For each folder from the root down: its mount, and its folders that are still to do, the last first.
+        // For each directory from the root down: its mount, and the subdirectories still to list, in reverse order.
         let mut stack = vec![self.list_folder(&name, root.inode.mount)?];
         while let Some((mount, pending)) = stack.last_mut() {
             let Some(next) = pending.pop() else {
@@ -75,7 +77,7 @@ impl Lister {
         Ok(())
     }
 
-    /// Offers a folder and all in it but its folders, which it returns.
+    /// Offers a directory and its non-directory entries. Returns its mount, and its subdirectories in reverse order.
     fn list_folder(&mut self, name: &Name, above: MountId) -> Result<(MountId, Vec<RelPath>), SendError<Vec<Entry>>> {
         let mut folders = Vec::new();
         let opened = self.finder.open(name).and_then(|folder| Ok((Names::of(&folder)?, folder)));
@@ -132,7 +134,8 @@ impl Lister {
         stems
     }
 
-    /// An encrypted database has a log and whole pages, but no header. No snapshot of it can be taken.
+    /// Warns about a database that looks encrypted: it has a log and whole pages, but no SQLite header. No snapshot of
+    /// such a database can be taken.
     fn warn_if_encrypted(&mut self, name: &Name, folder: &Handle, file: &OsStr) {
         let has_pages = |inode: Inode| inode.kind == Kind::File && snapshot::has_whole_pages(inode.size);
         if folder.peek(file).is_ok_and(has_pages)
@@ -167,7 +170,7 @@ impl Lister {
         body.map_err(|cause| self.note(cause, &name)).map_or(Ok(()), |body| self.add(name, body, inode))
     }
 
-    /// The name under which this file was offered before.
+    /// Returns the name under which this file was first offered, if this is a further hard link to it.
     fn first_name(&mut self, name: &Name, inode: &Inode) -> Option<Name> {
         let cost = |name: &Name| name.path.as_bytes().len() + 150;
         match (inode.links > 1 && !name.path.is_empty()).then(|| self.linked.entry(inode.id))? {
@@ -211,7 +214,7 @@ impl Lister {
     }
 }
 
-/// A folder's names, sorted, in one allocation: there may be a million.
+/// The sorted names of a directory. They share one allocation, because there may be a million.
 struct Names {
     text: Vec<u8>,
     starts: Vec<usize>,

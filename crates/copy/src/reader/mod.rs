@@ -1,4 +1,4 @@
-//! The sending end of a copy from a tree. It follows no link inside a source, and serves only what it listed.
+//! The sending end of a copy from a file tree. It follows no symlink inside a source, and sends only what it listed.
 
 mod backlog;
 mod content;
@@ -23,32 +23,34 @@ use crate::notes::{Cause, Notes};
 use crate::snapshot;
 use crate::stream::{Ending, MOST_OPEN_OFFERS, PIECE_BYTES, Sink, Stop, Want};
 
-/// How often a file is read before it counts as one that never holds still.
+/// How many times a file that keeps changing is read before it is given up.
 const MAX_READS: usize = 4;
 
-/// One source, once its path is resolved. It holds no descriptor, since there may be thousands.
+/// One source whose path has been resolved. It holds no descriptor, because there may be thousands of sources.
 #[derive(Clone, Debug)]
 pub struct Root {
-    /// As the user knows it.
+    /// The path as the user gave it, for messages.
     pub shown: AbsPath,
+    /// The path with symlinks resolved.
     pub physical: AbsPath,
     pub inode: Inode,
 }
 
+/// Lists and reads local sources, and sends them to a sink.
 pub struct Reader {
     finder: Finder,
     offers: Receiver<Vec<Entry>>,
     lister: thread::JoinHandle<Notes>,
 }
 
-/// Opens entries by their names below the roots.
+/// Opens entries by name below the sources, keeping a cursor in the source that was used last.
 struct Finder {
     roots: Arc<[Root]>,
     current: Option<(usize, Cursor<Handle>)>,
 }
 
 impl Reader {
-    /// Begins to list at once, on a thread of its own. Files in `skipped` are passed over in silence.
+    /// Starts listing the sources on a new thread. The files in `skipped` are left out without a warning.
     pub fn start(roots: Vec<Root>, excludes: Globs, skipped: Vec<FileId>) -> Result<Self, Error> {
         let roots: Arc<[Root]> = roots.into();
         let (to, offers) = mpsc::sync_channel(MOST_OPEN_OFFERS);
@@ -58,7 +60,8 @@ impl Reader {
         Ok(Self { finder: Finder { roots, current: None }, offers, lister: lister.map_err(no_thread)? })
     }
 
-    /// Returns how the stream ended, and what could not be sent. A dry run sends no content.
+    /// Sends the entries to `sink`. Returns how the stream ended, and faults for what could not be sent. A dry run
+    /// sends no content.
     pub fn send(self, sink: &mut dyn Sink, dry_run: bool) -> (Result<(), Stop>, Vec<Fault>) {
         let Self { finder, offers, lister } = self;
         let mut sender = Sender { finder, sink, dry_run, notes: Notes::default(), buffer: vec![0; PIECE_BYTES] };
@@ -71,7 +74,7 @@ impl Reader {
 impl Root {
     fn open(&self) -> io::Result<Handle> {
         let handle = Handle::at(&self.physical)?;
-        // A file may be saved by rename at any moment, and is still what was asked for.
+        // An editor may replace a file by rename at any moment, and the new file is still the one that was asked for.
         let is_same =
             handle.inode().is_same(&self.inode) || (self.inode.kind, handle.inode().kind) == (Kind::File, Kind::File);
         if is_same { Ok(handle) } else { Err(io::Error::other("it was replaced during the copy")) }
@@ -116,7 +119,7 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    /// Several offers are under way at once, so that a slow link is not waited for after each.
+    /// Keeps several offers in flight, so that a slow connection does not cost a round trip for each.
     fn run(&mut self, offers: Receiver<Vec<Entry>>) -> Result<(), Stop> {
         if self.sink.takes_turns() {
             let mut backlog = Backlog::default();
@@ -136,7 +139,7 @@ impl Sender<'_> {
         }
     }
 
-    /// Sends what is wanted of the oldest open offer.
+    /// Sends the entries of the oldest offer that the sink wants.
     fn serve(&mut self, offer: Vec<Entry>) -> Result<(), Stop> {
         for (entry, want) in offer.into_iter().zip(self.sink.wants()?) {
             match (&entry.body, want) {
@@ -148,7 +151,7 @@ impl Sender<'_> {
         Ok(())
     }
 
-    /// Sends a file, and sends it again if it was rewritten meanwhile. The sink drops what was abandoned.
+    /// Sends a file, and retries if it was rewritten meanwhile. The sink discards each aborted attempt.
     fn send_file(&mut self, offered: &Entry, want: Want) -> Result<(), Stop> {
         let mut trouble = None;
         for _ in 0..MAX_READS {
@@ -182,7 +185,7 @@ impl Sender<'_> {
         }
         let (folder, name) = self.finder.open_parent(&offered.name).map_err(unread)?;
         let is_live = was_live || snapshot::is_live(&folder, &name);
-        // Between two transactions a database may have no journal, so one that was just written counts too.
+        // A database may have no journal between two transactions, so a recently written one counts as live.
         if !is_live && !content::is_fresh(&inode) {
             return Ok(plain);
         }
@@ -195,7 +198,7 @@ impl Sender<'_> {
         }
     }
 
-    /// Returns what went wrong with the reading.
+    /// Puts one opened file, and returns the problem that came up while reading it, if any.
     fn put_file(&mut self, name: &Name, opened: &Opened, want: Want) -> Result<Option<Cause>, Stop> {
         let Opened { file, inode, stamp, is_snapshot } = opened;
         let body = Body::File { size: inode.size, changed: inode.changed };
@@ -215,7 +218,7 @@ impl Sender<'_> {
     }
 }
 
-/// The content that is sent under a file's name.
+/// The content to send for a file: the file itself, or a snapshot of a database.
 struct Opened {
     file: File,
     inode: Inode,
@@ -224,7 +227,8 @@ struct Opened {
 }
 
 impl Opened {
-    /// `stamp` is the main file's. A commit may change only the WAL, so the snapshot gets the later of the two times.
+    /// Takes a snapshot of a database whose main file has `stamp`. A commit may change only the WAL, so the snapshot
+    /// gets the later of the two mtimes.
     fn snapshot(folder: &Handle, name: &OsStr, stamp: Stamp) -> io::Result<Self> {
         let wal = folder.peek(snapshot::companion(name, "-wal")).ok().filter(|wal| wal.size > 0);
         let modified = wal.map_or(stamp.modified, |wal| wal.modified.max(stamp.modified));

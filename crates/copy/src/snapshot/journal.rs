@@ -17,7 +17,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Returns `None` if the file has no valid header, which means that the main file has nothing to take back.
+    /// Returns `None` if the file has no valid header, which means that there is nothing to roll back.
     pub fn new(file: File) -> io::Result<Option<Self>> {
         let Some(header) = read_header(&file)? else { return Ok(None) };
         let journal = Self { file, header };
@@ -28,12 +28,12 @@ impl Journal {
         Ok(is_valid.then_some(journal))
     }
 
-    /// This part of the header has a random nonce, which is new for each transaction.
+    /// Returns the part of the header that identifies a transaction by its random nonce.
     pub fn identity(&self) -> &[u8] {
         &self.header[12..]
     }
 
-    /// Takes the unfinished transaction out of `copy`.
+    /// Undoes the unfinished transaction in `copy`.
     pub fn roll_back(&self, copy: &File) -> io::Result<()> {
         let (length, page_size) = (self.file.metadata()?.len(), self.page_size());
         let original_pages = number(&self.header, 16);

@@ -6,9 +6,9 @@
 //! SQLite itself is not used. It opens files by path, writes beside the database even to read it, and deletes a file
 //! that a hostile journal names. Here the source is only read, through handles, and no page is interpreted.
 //!
-//! A snapshot does not rest on locks, since a program may keep its database locked for good and a shared filesystem
-//! may not pass locks on. It is checked afterwards, and taken again if the check fails. Locks only help the later
-//! attempts to succeed.
+//! A snapshot does not depend on locks, because a program may keep its database locked forever and a shared filesystem
+//! may not support locks. Instead the snapshot is checked afterwards, and taken again if the check fails. Locks only
+//! help the later attempts to succeed.
 
 mod journal;
 #[cfg(test)]
@@ -41,14 +41,14 @@ pub const LOGS: [&str; 2] = ["-wal", "-journal"];
 const MAX_WAIT: Duration = Duration::from_secs(10);
 const MIN_ATTEMPTS: u32 = 3;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(25);
-/// A busy writer lets go of its lock only for a moment between transactions, so the lock is tried often.
+/// A busy writer releases its lock only briefly between transactions, so the lock is retried often.
 const BETWEEN_LOCK_TRIES: Duration = Duration::from_micros(100);
 const MAX_LOCK_WAIT: Duration = Duration::from_millis(500);
 
-/// The bytes of the main file on which every reader has a read lock, and so has every connection in WAL mode.
+/// The bytes of the main file on which every reader, and every connection in WAL mode, holds a read lock.
 pub const SHARED_LOCK: Range<u32> = 0x4000_0002..0x4000_0200;
-/// The first two readers' bytes of the `-shm` file. The first holds off checkpoints, and the second a restart of the
-/// WAL. Neither holds off a commit.
+/// The first two read locks in the `-shm` file. The first blocks checkpoints, and the second a restart of the WAL.
+/// Neither blocks a commit.
 const WAL_READ_LOCKS: Range<u32> = 123..125;
 /// SQLite never stores the page that holds its lock bytes, so a database can grow by one page that no log has.
 const MAX_PAGE_BYTES: u32 = 65_536;
@@ -72,12 +72,12 @@ pub fn has_header(file: &File) -> bool {
     read_header(file).is_ok_and(|header| header.as_ref() == Some(HEADER))
 }
 
-/// Whether a file of this size could be a database. This spares nearly every other file a look at its header.
+/// Whether a file of this size could be a database. The test saves reading the header of nearly every other file.
 pub fn has_whole_pages(size: u64) -> bool {
     size > 0 && size.is_multiple_of(512)
 }
 
-/// The name of the database, if `name` is that of a `-wal`, `-shm` or `-journal` file.
+/// Returns the name of the database if `name` is that of a `-wal`, `-shm` or `-journal` file.
 pub fn database_of(name: &OsStr) -> Option<&OsStr> {
     let stem = COMPANIONS.iter().find_map(|suffix| name.as_bytes().strip_suffix(suffix.as_bytes()))?;
     (!stem.is_empty()).then(|| OsStr::from_bytes(stem))
@@ -95,10 +95,10 @@ pub fn companion(name: &OsStr, suffix: &str) -> OsString {
     companion
 }
 
-/// Returns a self-contained database with all that was committed to `name`, as a nameless file in the directory
-/// `temporary`, positioned at its start. The same committed state always gives the same bytes.
+/// Returns a self-contained database with everything that was committed to `name`. It is an unlinked file in the
+/// directory `temporary`, positioned at its start. The same committed state always gives the same bytes.
 ///
-/// The error is `NotFound` only if the database is gone, and `ResourceBusy` if it never held still.
+/// The error is `NotFound` only if the database is gone, and `ResourceBusy` if it changed during every attempt.
 pub fn take(folder: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<File> {
     let mut copy = nameless_file(temporary)?;
     let (began, mut attempts) = (Instant::now(), 0);
@@ -156,7 +156,7 @@ fn version(inode: &Inode) -> impl PartialEq {
     (inode.id, inode.size, inode.modified, inode.changed)
 }
 
-/// The logs of a database that have a valid header. SQLite ignores any other.
+/// The logs of a database that have a valid header. SQLite ignores a log without one.
 struct Logs {
     journal: Option<Journal>,
     wal: Option<Wal>,
@@ -178,7 +178,7 @@ impl Logs {
             && self.wal.as_ref().map(Wal::identity) == other.wal.as_ref().map(Wal::identity)
     }
 
-    /// Returns false if the WAL changed under the reader.
+    /// Applies the logs to `copy`. Returns false if the WAL changed while it was being read.
     fn apply(&self, copy: &File) -> io::Result<bool> {
         if let Some(journal) = &self.journal {
             journal.roll_back(copy)?;
@@ -256,7 +256,6 @@ fn read_fully(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<bool> {
     }
 }
 
-/// The big-endian number at an offset.
 fn number(bytes: &[u8], offset: usize) -> u32 {
     u32::from_be_bytes([bytes[offset], bytes[offset + 1], bytes[offset + 2], bytes[offset + 3]])
 }

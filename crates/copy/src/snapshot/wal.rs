@@ -19,7 +19,7 @@ pub struct Wal {
 struct Frame<'a> {
     /// Pages are counted from 1.
     page_number: u32,
-    /// In the last frame of a transaction, the pages that the database then has. In any other, 0.
+    /// In the last frame of a transaction, the size of the database in pages. In any other frame, 0.
     database_pages: u32,
     page: &'a [u8],
     /// The offset in the log at which the frame ends.
@@ -37,7 +37,7 @@ impl Wal {
         Ok(is_valid.then_some(wal))
     }
 
-    /// The header has random salts, which change each time the log restarts.
+    /// Returns the header, whose random salts change each time the log restarts.
     pub fn identity(&self) -> &[u8] {
         &self.header
     }

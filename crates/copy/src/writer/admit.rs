@@ -1,4 +1,4 @@
-//! Which entries may be written at all, and under what path.
+//! Decides whether an entry may be written, with which path and mode, and with which warnings.
 
 use boxhome_fs::cursor::Cursor;
 use boxhome_fs::{Kind, RelPath, case, escape};
@@ -10,7 +10,7 @@ use crate::notes::Cause;
 use crate::placement::fences;
 
 impl Writer {
-    /// Its path below the base. `None` for what is excluded, and for what is refused, which is noted.
+    /// Returns the path of an entry below the base, or `None` if it is excluded or rejected. A rejection is reported.
     pub(super) fn admit(&mut self, entry: &Entry) -> Option<RelPath> {
         if self.excludes.covers_below(&entry.name.path, entry.is_folder()) {
             return None;
@@ -29,7 +29,8 @@ impl Writer {
         None
     }
 
-    /// Whether the destination would take an entry for one that is excluded or protected. `below` is from its top.
+    /// Whether a destination that ignores case would treat an entry as one that is excluded or protected. `in_source`
+    /// is the path below the entry's source, and `path` the path below the base.
     pub(super) fn is_shut_in_another_case(&self, below: &RelPath, path: &RelPath, is_folder: bool) -> bool {
         let Some(excludes) = &self.in_any_case else { return false };
         let fold = |path| RelPath::new(case::folded(path).as_bytes()).unwrap_or_default();
@@ -37,7 +38,8 @@ impl Writer {
             || self.landing.protected.iter().any(|protected| fences(&fold(protected), &fold(path), is_folder))
     }
 
-    /// Standard input has no mode of its own, so a private file that it replaces stays private.
+    /// Returns the mode to write. Standard input has no mode of its own, so a private file that it replaces stays
+    /// private.
     pub(super) fn mode_for(&mut self, entry: &Entry, path: &RelPath) -> u16 {
         let is_stream = self.landing.tops.get(entry.name.top).is_some_and(|top| top.shape == Shape::Stream);
         let old =
@@ -72,7 +74,7 @@ impl Writer {
         self.folders.note(Cause::Unsafe(why), path, link);
     }
 
-    /// For a dry run: the link that a real run would meet on the way to a path.
+    /// Returns the symlink that a real run would meet on the way to `path`. Only a dry run asks.
     pub(super) fn link_above(&mut self, path: &RelPath) -> Option<RelPath> {
         let (folder, seen) = (path.split().0, &self.folders.seen);
         let mut is_link = |step: &RelPath| {

@@ -1,8 +1,8 @@
-//! Two names of one copy that the destination takes for one, as `README` and `readme` are on a Mac.
+//! Detects two names in one copy that the destination treats as the same, such as `README` and `readme` on macOS.
 //!
-//! Names that fold alike are twins. Whether twins collide is up to the directory that holds them, so that directory is
-//! asked: they collide if the later name is found there, and the listing has only one name for the two. The earlier
-//! entry stays. The later one is refused, with all that lies below it.
+//! Names that are equal after case folding are called variants. Whether variants collide depends on the directory that
+//! holds them, so that directory is checked: they collide if a lookup finds the later name, but the listing has only
+//! one name for the two. The earlier entry is kept. The later one is rejected, with everything below it.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -13,17 +13,17 @@ use boxhome_fs::{RelPath, case};
 use super::Writer;
 use super::seen::Mark;
 
-/// What one listing of a directory showed.
+/// What one listing of a directory says about case variants.
 pub struct Twins {
     directory: RelPath,
-    /// The collision keys that it lists more than one name for.
+    /// The collision keys for which the directory lists more than one name.
     distinct: HashSet<String>,
-    /// Whether a collision was found in it.
+    /// Whether a collision has been found in the directory.
     folds: bool,
 }
 
 impl Writer {
-    /// The twins on a path that the destination is not known to tell apart, from the top down.
+    /// Returns the prefixes of `path`, shortest first, that are variants and may still turn out to collide.
     fn open_twins(&self, path: &RelPath) -> Vec<RelPath> {
         let seen = &self.folders.seen;
         if !seen.has_twins {
@@ -33,12 +33,12 @@ impl Writer {
         steps.filter(|step| seen.has(Mark::Twin, step) && !seen.has(Mark::Distinct, step)).collect()
     }
 
-    /// For an offer, when the earlier twin may not have been written yet.
+    /// A conservative check for an offer, when the earlier variant may not have been written yet.
     pub(super) fn may_collide(&mut self, path: &RelPath) -> bool {
         self.open_twins(path).iter().any(|twin| !self.is_listed_apart(twin))
     }
 
-    /// Returns the name on a path that collides with an earlier one.
+    /// Returns the prefix of `path` that collides with an earlier name, if there is one.
     pub(super) fn collision_on_the_way(&mut self, path: &RelPath) -> Option<RelPath> {
         for twin in self.open_twins(path) {
             if self.folders.seen.has(Mark::Left, &twin) || self.collides(&twin) {
@@ -60,7 +60,8 @@ impl Writer {
         if !is_found || self.is_listed_apart(twin) {
             return false;
         }
-        // The listing may be older than the earlier twin. A directory that folds names is not listed for each of them.
+        // The cached listing may predate the earlier variant, so list again, unless the directory is known to fold
+        // case.
         if self.twins.take_if(|twins| !twins.folds).is_some() && self.is_listed_apart(twin) {
             return false;
         }
@@ -68,13 +69,13 @@ impl Writer {
         true
     }
 
-    /// Whether the twin's directory lists several names that fold to the same as it does.
+    /// Whether the variant's directory lists several names with the same collision key.
     fn is_listed_apart(&mut self, twin: &RelPath) -> bool {
         let (directory, name) = twin.split();
         if self.twins.as_ref().is_none_or(|twins| twins.directory != directory) {
             let (mut keys, mut distinct) = (HashSet::new(), HashSet::new());
             if let Some(handle) = self.scout.as_mut().and_then(|scout| scout.go(&directory).ok()) {
-                // In a directory that cannot be listed, a twin that is found counts as a collision.
+                // If the directory cannot be listed, a variant that a lookup finds counts as a collision.
                 let _ = handle.list(|entry| {
                     let key = case::collision_key(OsStr::from_bytes(entry.name.to_bytes())).into_owned();
                     distinct.extend(keys.replace(key));

@@ -1,8 +1,8 @@
-//! SQLite databases in the destination.
+//! Replaces SQLite databases in the destination without corrupting them.
 //!
-//! SQLite finds a database's `-wal` and `-journal` files by name, and applies them to whatever has the database's name
-//! by then. So the old database's companion files must go before a new one arrives, and a database that a program
-//! has open must keep all of its files.
+//! SQLite finds a database's `-wal` and `-journal` files by name, and applies them to whatever file has the database's
+//! name by then. So these companion files of the old database must be removed before a new one arrives, and a database
+//! that a program has open must keep all of its files.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -23,8 +23,8 @@ use super::seen::Mark;
 use crate::entry::Entry;
 use crate::snapshot;
 
-/// All the bytes of the main file that SQLite locks. A connection in WAL mode has a lock there for as long as it is
-/// open, and any other has one during a transaction.
+/// All the bytes of the main file that SQLite locks. A connection in WAL mode holds a lock there for as long as it is
+/// open, and any other connection holds one during a transaction.
 const LOCK_BYTES: Range<u32> = 0x4000_0000..snapshot::SHARED_LOCK.end;
 
 /// Whether another process has one of SQLite's locks on the file `name`.
@@ -42,7 +42,8 @@ pub fn is_replaced(spot: &Spot, name: &OsStr) -> bool {
         && snapshot::is_database(&spot.folder, name)
 }
 
-/// The same as [`lock`], for a writer of its own. The error means that a program has the database open.
+/// Locks a database for a caller that replaces it without the tree writer. An error means that a program has the
+/// database open.
 pub fn try_lock(folder: &Handle, name: &OsStr) -> io::Result<Option<File>> {
     lock(folder, name).map_err(|_| io::ErrorKind::ResourceBusy.into())
 }
@@ -50,12 +51,12 @@ pub fn try_lock(folder: &Handle, name: &OsStr) -> io::Result<Option<File>> {
 /// Keeps other programs out of the database `name` for as long as the returned file is open.
 fn lock(folder: &Handle, name: &OsStr) -> Result<Option<File>, Unplaced> {
     let Ok(file) = folder.child(name).and_then(|old| old.reopen(OFlags::RDWR)) else {
-        // A file that cannot be opened for writing cannot be locked, but can still be asked about.
+        // A file that cannot be opened for writing cannot be locked, but its locks can still be queried.
         return if is_open(folder, name) { Err(Unplaced::OpenDatabase) } else { Ok(None) };
     };
     match locks::try_write_lock(&file, LOCK_BYTES).map_err(|error| Errno::from_io_error(&error)) {
         Err(Some(Errno::AGAIN | Errno::ACCESS)) => Err(Unplaced::OpenDatabase),
-        // SQLite cannot lock the file either where this fails for another reason.
+        // If locking fails for another reason, SQLite cannot lock the file either.
         _ => Ok(Some(file)),
     }
 }
@@ -67,8 +68,8 @@ impl Scribe {
         // Root's writer gives what it writes to the user, who may have no right to the old content.
         if !stale.is_empty() && self.hand.adopt.is_none() && snapshot::is_live(folder, name) {
             drop(lock(folder, name)?);
-            // The old database first takes in its logs, so that it is still whole if the copy is killed after they
-            // have gone. If that fails, it is replaced all the same.
+            // First fold the logs into the old database, so that it is still complete if the copy is killed after the
+            // logs are removed. If this fails, the database is replaced anyway.
             let _ = self.replace_with_snapshot(spot, name);
         }
         let lock = lock(folder, name)?;
@@ -89,8 +90,8 @@ impl Scribe {
 }
 
 impl Writer {
-    /// Makes it safe to put something at `path`, if that is a database or replaces one. The returned lock must be kept
-    /// until the new entry is in place.
+    /// Makes it safe to write `path` if the new entry is a database or replaces one. The caller must hold the returned
+    /// lock until the new entry is in place.
     pub(super) fn prepare_for_database(
         &self,
         spot: &Spot,
@@ -104,8 +105,8 @@ impl Writer {
         self.scribe.retire_database(spot, name, &self.stale_companions(spot, path)?)
     }
 
-    /// The companion files beside `path` that belong to the old database. Those that this copy brings, as an archive
-    /// may, belong to the new one.
+    /// Returns the companion files of `path` that belong to the old database. Those that came with this copy, as they
+    /// may in an archive, belong to the new one.
     fn stale_companions(&self, spot: &Spot, path: &RelPath) -> Result<Vec<OsString>, Unplaced> {
         let (parent, name) = path.split();
         let mut stale = Vec::new();
@@ -123,8 +124,8 @@ impl Writer {
         Ok(stale)
     }
 
-    /// Whether an entry is named like a companion file of an excluded database that the destination has. It belongs to
-    /// the source's database of that name, and would corrupt this one.
+    /// Whether an entry is named like a companion file of an excluded database that exists in the destination. Such an
+    /// entry belongs to the source's database, and would corrupt the destination's.
     pub(super) fn is_companion_of_excluded(&mut self, entry: &Entry, path: &RelPath) -> bool {
         if self.excludes.is_empty() || entry.is_folder() {
             return false;

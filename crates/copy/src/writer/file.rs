@@ -1,4 +1,5 @@
-//! Writing one file, so that its name shows the old content or the whole of the new.
+//! Writes one file atomically, so that its name has either the old content or all of the new. Where a rename is not
+//! possible, the file is staged first and then overwritten in place, with a warning.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
@@ -17,10 +18,10 @@ use crate::notes::Cause;
 use crate::reader::digest;
 use crate::stream::{Content, Ending, Piece, Stop};
 
-/// A folder to write in.
+/// The directory in which an entry is to be created.
 pub struct Spot {
     pub folder: Arc<Handle>,
-    /// Whether this copy made it, so that nothing is expected to be in the way.
+    /// Whether this copy created the directory, so that no old entry is expected in it.
     pub is_new: bool,
 }
 
@@ -28,10 +29,11 @@ pub struct Spot {
 pub struct Placed {
     pub bytes: u64,
     pub warnings: Vec<Cause>,
-    /// Its name for now, where a folder still has its own.
+    /// The temporary name of the entry, if a directory still has its final name.
     pub waits_as: Option<OsString>,
 }
 
+/// Why an entry was not written.
 pub enum Unplaced {
     Refused(io::Error),
     FolderInTheWay,
@@ -50,17 +52,17 @@ impl<E: Into<io::Error>> From<E> for Unplaced {
     }
 }
 
-/// What the threads that write share.
+/// The settings for writing files, which the pool's threads share.
 pub struct Scribe {
     pub hand: Hand,
-    /// Whether a folder that is in the way is going to be deleted.
+    /// Whether `--delete` is going to remove a directory that is in the way.
     pub may_wait: bool,
-    /// Whether the one file of the copy was named as its destination, and so is written even if it is a mount point.
+    /// Whether the single file of the copy was named as the destination, and so is written even if it is a mount point.
     pub writes_mounts: bool,
 }
 
 impl Scribe {
-    /// `fill` writes the content, and returns its size.
+    /// Writes the file `name`. `fill` writes the content and returns its size.
     pub fn write(
         &self,
         spot: &Spot,
@@ -71,7 +73,8 @@ impl Scribe {
         self.write_after(spot, name, stamp, fill, || Ok(()))
     }
 
-    /// Calls `prepare` once the content is whole, and keeps what it returns until the file has its name.
+    /// Like [`Self::write`], but calls `prepare` once the content is complete, and holds the guard that it returns
+    /// until the file has its final name.
     pub fn write_after<Guard>(
         &self,
         spot: &Spot,
@@ -91,7 +94,7 @@ impl Scribe {
             Err(error) if may_write_in_place(&error) => {
                 let must_leave = self.must_leave(folder, name);
                 if !must_leave {
-                    // This fails before the content is staged for nothing.
+                    // Fail now if the old file cannot be written either, so that the content is not staged in vain.
                     self.open_in_place(folder, name).map_err(|_| error)?;
                 }
                 let elsewhere = AbsPath::root().join(fs::canonicalize(&self.hand.temporary)?);
@@ -125,12 +128,13 @@ impl Scribe {
         Ok(Placed { bytes, warnings, waits_as })
     }
 
-    /// An empty folder gives way. Returns the name to use for now, where one that is not empty has to go first.
+    /// Removes an empty directory at `name`. If the directory is not empty and `--delete` will remove it, returns a
+    /// temporary name to use until then.
     pub fn make_room(&self, spot: &Spot, name: &OsStr) -> Result<Option<OsString>, Unplaced> {
         if spot.is_new || !spot.folder.peek(name).as_ref().is_ok_and(Inode::is_folder) {
             return Ok(None);
         }
-        // Root replaces a file that it was told to, and never a folder.
+        // Root replaces only a file that it was asked to replace, and never a directory.
         if self.hand.adopt.is_some() {
             return Err(Unplaced::FolderInTheWay);
         }
@@ -142,13 +146,15 @@ impl Scribe {
         }
     }
 
-    /// Whether `name` is a mount point that this copy may not write. Its content is also a file somewhere else.
+    /// Whether `name` is a bind-mounted file that this copy must not write, because its content is also a file outside
+    /// the destination.
     pub fn must_leave(&self, folder: &Handle, name: &OsStr) -> bool {
         let is_mount = |old: Handle| !old.inode().is_folder() && old.inode().mount != folder.inode().mount;
         !self.writes_mounts && folder.child(name).is_ok_and(is_mount)
     }
 
-    /// Never a file that has another name, nor one that someone else left in a shared folder.
+    /// Opens the old file for overwriting. Refuses a file that has another hard link, and a file that another user owns
+    /// in a sticky directory.
     fn open_in_place(&self, folder: &Handle, name: &OsStr) -> io::Result<File> {
         let old = folder.child(name)?;
         let (inode, above) = (old.inode(), folder.inode());
@@ -158,7 +164,7 @@ impl Scribe {
     }
 }
 
-/// Compares a mount point with the `size` bytes that were staged for it.
+/// Compares a mounted file with the `size` bytes that were staged for it, to tell whether it is already right.
 fn leave_mount(folder: &Handle, name: &OsStr, mut new: &File, size: u64) -> Unplaced {
     let mut is_equal = || -> io::Result<bool> {
         let old = folder.child(name)?;
@@ -168,13 +174,14 @@ fn leave_mount(folder: &Handle, name: &OsStr, mut new: &File, size: u64) -> Unpl
     if is_equal().unwrap_or(false) { Unplaced::Same } else { Unplaced::Mounted }
 }
 
-/// Whether a way of writing is not allowed here, as opposed to having failed.
+/// Whether an error means that this way of writing is not allowed here, so that another way is worth trying.
 pub fn is_refusal(error: &io::Error) -> bool {
     use Errno as E;
     let refusals = [E::ACCESS, E::BUSY, E::EXIST, E::INVAL, E::NOSYS, E::NOTSUP, E::PERM, E::ROFS, E::XDEV];
     Errno::from_io_error(error).is_some_and(|errno| refusals.contains(&errno))
 }
 
+/// Unlinks a file. It is not an error if the file is already gone.
 pub fn remove(folder: &Handle, name: &OsStr) -> io::Result<()> {
     match rustix::fs::unlinkat(folder, name, AtFlags::empty()) {
         Err(Errno::NOENT) => Ok(()),
@@ -183,7 +190,7 @@ pub fn remove(folder: &Handle, name: &OsStr) -> io::Result<()> {
 }
 
 fn overwrite(old: &mut File, new: &mut File, size: u64, stamp: Stamp) -> io::Result<Vec<Cause>> {
-    // Where the filesystem can tell, a full disk shows before the old content is touched.
+    // Where the filesystem can preallocate, a full disk is detected before the old content is touched.
     #[cfg(target_os = "linux")]
     if let Err(errno @ (Errno::NOSPC | Errno::DQUOT)) = rustix::fs::fallocate(&old, FallocateFlags::KEEP_SIZE, 0, size)
     {
@@ -216,7 +223,7 @@ pub fn pour(file: &File, head: &[u8], hole: u64, content: &mut dyn Content) -> R
     }
 }
 
-/// Returns what was refused.
+/// Sets the mode and mtime of a file, and returns a warning for each that could not be set.
 fn set_stamp(file: &File, stamp: Stamp) -> Vec<Cause> {
     let mode = u32::from(stamp.mode);
     let has_mode = rustix::fs::fstat(file).is_ok_and(|now| now.st_mode & 0o7777 == RawMode::from(stamp.mode));

@@ -1,4 +1,5 @@
-//! The folders of a destination: made as they are needed, and given their mode and time once all in them is written.
+//! Creates the directories of a destination as they are needed, and sets their mode and mtime once everything in them
+//! has been written.
 
 use std::ffi::OsStr;
 use std::sync::Arc;
@@ -14,33 +15,36 @@ use super::file::{Spot, set_time};
 use super::seen::{Mark, Seen};
 use crate::notes::{Cause, Notes};
 
+/// An open directory of the destination.
 pub struct Folder {
-    /// The pool holds it too, while it has files to write there.
+    /// Shared with the pool while the pool has files to write in this directory.
     pub handle: Arc<Handle>,
     path: RelPath,
-    /// What it is to have when it is closed.
+    /// The mode and mtime to set when the directory is closed.
     mode: Option<u16>,
     modified: Option<i64>,
     is_new: bool,
+    /// Whether stale temporary files have been removed from the directory.
     is_swept: bool,
 }
 
-/// What keeps the cursor from a folder, by its path.
+/// Why the cursor could not reach a directory, with the path that is in the way.
 pub enum Obstacle {
     Link(RelPath),
     File(RelPath),
     Refusal(RelPath, io::Error),
 }
 
+/// The state with which the writing cursor enters and leaves directories.
 pub struct Folders {
     pub seen: Seen,
     pub notes: Notes,
     base: AbsPath,
     dry_run: bool,
     this_user: Uid,
-    /// `None` makes nothing. Else the mode for the last folder of a path, should it be missing.
+    /// The mode for the last component of a path if it has to be created. With `None`, nothing is created.
     making: Option<u16>,
-    /// Left by the cursor, and not yet by the pool.
+    /// Directories that the cursor has left, but in which the pool is still writing.
     busy: Vec<Folder>,
 }
 
@@ -53,8 +57,9 @@ impl Folder {
         Self { handle: Arc::new(handle), path, mode: None, modified: None, is_new, is_swept: is_new }
     }
 
+    /// Records the mode and mtime that the directory gets when it is closed.
     pub fn wish(&mut self, stamp: Stamp) {
-        // A private folder is closed to others before anything is put in it. A refusal shows when it is closed.
+        // Restrict a private directory before anything is put in it. A failure is reported when it is closed.
         let mode = self.handle.inode().mode;
         if mode & 0o077 & !stamp.mode != 0 {
             let _ = self.handle.chmod(mode & (stamp.mode | 0o7700) | 0o700);
@@ -62,7 +67,7 @@ impl Folder {
         (self.mode, self.modified) = (Some(stamp.mode), Some(stamp.modified));
     }
 
-    /// For writing in it. The first time, what a killed copy left there is removed.
+    /// Prepares to create entries in the directory. The first call removes temporary files left by a killed copy.
     pub fn spot(&mut self) -> Spot {
         if !mem::replace(&mut self.is_swept, true) {
             staged::sweep(&self.handle);
@@ -89,21 +94,23 @@ impl Folders {
         self.making = None;
     }
 
+    /// Closes the directories in which the pool has finished writing.
     pub fn close_idle(&mut self) {
         mem::take(&mut self.busy).into_iter().for_each(|folder| self.leave(folder));
     }
 
+    /// Applies the deferred mode and mtime of a directory.
     pub fn close(&mut self, folder: &Folder) {
         let is_wished = !self.dry_run && (folder.mode.is_some() || folder.modified.is_some());
         let Some(now) = is_wished.then(|| folder.handle.inode_now().ok()).flatten() else { return };
-        // Only an owner can set the time, and no one expects it of a folder that is someone else's.
+        // Only the owner can set the mtime, so no warning is due for another user's directory.
         let is_ours = now.uid == self.this_user || self.this_user.is_root();
         if let Some(modified) = folder.modified.filter(|&modified| is_ours && modified != now.modified)
             && let Err(error) = folder.handle.reopen(OFlags::RDONLY).and_then(|open| set_time(&open, modified))
         {
             self.note(Cause::Unstamped("time", error), &folder.path, &folder.path);
         }
-        // A setgid bit is the destination's own, and gives new files their group.
+        // Keep an existing setgid bit: it belongs to the destination, and gives new files their group.
         if let Some(mode) = folder.mode.map(|mode| mode | now.mode & 0o2000).filter(|&mode| mode != now.mode)
             && let Err(error) = folder.handle.chmod(mode)
         {
@@ -117,7 +124,7 @@ impl Folders {
             return self.busy.swap_remove(index);
         }
         let mut folder = Folder::new(handle, path, false);
-        // It has the source's time already, which writing in it would move.
+        // The directory already has the source's mtime, which must be restored after writing in it.
         folder.modified = self.seen.has(Mark::Folder, &folder.path).then_some(inode.modified);
         let is_shut = inode.uid == self.this_user && !self.this_user.is_root() && inode.mode & 0o700 != 0o700;
         if is_shut && !self.dry_run && folder.handle.chmod(inode.mode | 0o700).is_ok() {

@@ -1,4 +1,4 @@
-//! Links and hard links.
+//! Writes symlinks and hard links.
 
 use std::ffi::OsStr;
 use std::io;
@@ -17,7 +17,7 @@ use crate::notes::Cause;
 use crate::snapshot;
 
 impl Writer {
-    /// Its text is stored as it is, and never resolved.
+    /// Creates a symlink. Its target is stored verbatim, and never resolved.
     pub(super) fn put_link(&mut self, path: RelPath, target: &[u8], stamp: Stamp) {
         let Some(spot) = self.spot_for(&path) else { return };
         let make = |name: &OsStr| {
@@ -26,7 +26,7 @@ impl Writer {
             if link.inode().kind != Kind::Link {
                 return Err(io::Error::other("it was replaced as soon as it was made"));
             }
-            // Not every kernel can set a link's time through a handle, and nothing goes by it.
+            // Not every kernel can set a symlink's mtime through a handle, and no comparison depends on it.
             let _ = link.set_link_times(&file::only_modified(stamp.modified));
             self.scribe.hand.adopt.as_ref().map_or(Ok(()), |adopt| adopt(&link))
         };
@@ -35,7 +35,8 @@ impl Writer {
         self.record(Written { path, outcome });
     }
 
-    /// Only to a file of this same copy. Where the filesystem has no hard links, the content is written again.
+    /// Creates a hard link, but only to a file of this same copy. If the filesystem has no hard links, the content is
+    /// written again.
     pub(super) fn put_hard_link(&mut self, path: RelPath, first: &Name) {
         self.collect(true);
         let Some(first) = self.first_name(first).map_err(|cause| self.note(cause, &path)).ok() else { return };
@@ -65,6 +66,7 @@ impl Writer {
         self.record(Written { path, outcome });
     }
 
+    /// Opens the file that a hard link refers to, or returns why the link cannot be made.
     fn first_name(&mut self, first: &Name) -> Result<Handle, Cause> {
         let is_excluded = self.excludes.covers_below(&first.path, false);
         let path = self.landing.path_of(first);
@@ -91,14 +93,14 @@ impl Writer {
         found.ok_or_else(|| Cause::Unsafe(format!("it is a hard link to {shown}, which is no file of this copy")))
     }
 
-    /// For a dry run.
+    /// Whether a hard link already exists in the destination. Only a dry run asks.
     pub(super) fn is_linked_already(&mut self, path: &RelPath, entry: &Entry) -> bool {
         let Body::HardLink(first) = &entry.body else { return false };
         let there = self.scout.as_mut().and_then(|scout| scout.open(path).ok());
         there.zip(self.first_name(first).ok()).is_some_and(|(there, first)| there.inode().id == first.inode().id)
     }
 
-    /// Lets `make` create an entry, in place of any other that has the name.
+    /// Calls `make` to create an entry at `name`, replacing any entry that is there.
     fn place(&self, spot: &Spot, name: &OsStr, make: impl Fn(&OsStr) -> io::Result<()>) -> Result<Placed, Unplaced> {
         let (folder, waits_as) = (&*spot.folder, self.scribe.make_room(spot, name)?);
         match make(waits_as.as_deref().unwrap_or(name)) {

@@ -1,7 +1,8 @@
-//! The one writer. Every entry that a copy stores passes through here, whether it came from a tree, an archive or
-//! a box, and this alone keeps the rules for the destination that `docs/safety.md` lists.
+//! The one writer of file trees. Every entry that a copy stores passes through here, whether it came from a tree, an
+//! archive or a box, so only this module has to enforce the rules for a destination in `docs/safety.md`.
 //!
-//! One thread admits entries and makes folders and links. Small files, which are most of the work, go to a pool.
+//! The calling thread checks each entry and creates directories and symlinks. Small files, which are most of the work,
+//! are written by a thread pool.
 
 mod admit;
 mod collisions;
@@ -38,32 +39,33 @@ use crate::placement::{Landing, Rules};
 use crate::snapshot;
 use crate::stream::{Action, Content, Ending, MOST_LISTED, PIECE_BYTES, Piece, Receipt, Sink, Stop, Want};
 
+/// The sink that writes entries below a base directory.
 pub struct Writer {
     landing: Landing,
     rules: Rules,
     excludes: Globs,
-    /// The excludes as a destination reads them that ignores case.
+    /// The excludes without regard to case. It is `None` unless the destination ignores case.
     in_any_case: Option<Globs>,
     scribe: Arc<Scribe>,
-    /// One cursor only looks, and runs ahead of the one that writes. A dry run on a missing base has neither.
+    /// A read-only cursor, which runs ahead of the writing `cursor`. A dry run with a missing base has neither.
     scout: Option<Cursor<Handle>>,
     cursor: Option<Cursor<Folder>>,
     folders: Folders,
     pool: Pool,
     answers: VecDeque<Vec<Want>>,
     was_offered_to: bool,
-    /// Entries that wait under a temporary name until `--delete` has removed the folder that has theirs.
+    /// Entries that have a temporary name until `--delete` has removed the directory that has their final name.
     waiting: Vec<(RelPath, OsString)>,
-    /// What the last directory that was listed for a collision showed.
+    /// The listing of the directory that was last checked for a case collision.
     twins: Option<Twins>,
     buffer: Vec<u8>,
     is_full: bool,
     receipt: Receipt,
 }
 
-/// Who writes, and where to stage a file whose own folder takes no new name.
+/// Whom the writer writes for, and where it stages a file if the file's own directory accepts no new entry.
 pub struct Hand {
-    /// Whose the files are to be.
+    /// The user who is to own the files.
     pub owner: Uid,
     /// Makes a new entry the owner's, where this process is not the owner.
     pub adopt: Option<Adopt>,
@@ -71,7 +73,7 @@ pub struct Hand {
 }
 
 impl Writer {
-    /// `base` is the landing's base, open. Only a dry run may go without.
+    /// `base` is a handle for the base of `placement`. Only a dry run may pass `None`.
     pub fn new(base: Option<Handle>, landing: Landing, rules: Rules, hand: Hand) -> Result<Self, Error> {
         let mut folders = Folders::new(landing.base.clone(), rules.dry_run);
         let goes_by_names = rules.delete || !rules.excludes.is_empty() || !landing.protected.is_empty();
@@ -112,14 +114,14 @@ impl Writer {
         }
     }
 
-    /// Goes to a folder, and makes what is missing of it.
+    /// Moves the cursor to a directory, creating any missing component. `mode` is for the last component.
     fn go(&mut self, to: &RelPath, mode: Option<u16>) -> Result<&mut Folder, Obstacle> {
         let missing = || Obstacle::Refusal(to.clone(), io::ErrorKind::NotFound.into());
         self.folders.make(mode);
         self.cursor.as_mut().ok_or_else(missing)?.go_with(to, &mut self.folders)
     }
 
-    /// The folder that is to hold an entry. If there is none, that is noted.
+    /// Returns the parent directory of an entry, creating it if needed. A failure is reported, and gives `None`.
     fn spot_for(&mut self, path: &RelPath) -> Option<Spot> {
         self.go(&path.split().0, None).map(Folder::spot).map_err(|obstacle| self.blocked(obstacle, path)).ok()
     }
@@ -137,9 +139,10 @@ impl Writer {
         self.folders.note(Cause::Unwritten(error), path, blocker);
     }
 
-    /// Below a source, a file that has become a folder gives way. One that only shares a source's name does not.
+    /// Creates or enters a directory. A symlink in its place is replaced, and so is a file, unless the directory is
+    /// itself a source and `--delete` was not given.
     fn put_folder(&mut self, path: &RelPath, stamp: Stamp, is_source: bool) {
-        // A destination that was there keeps its own mode and time.
+        // A destination that already existed keeps its own mode and mtime.
         if path.is_empty() && !self.landing.is_the_copy {
             return;
         }
@@ -162,9 +165,10 @@ impl Writer {
         entered.unwrap_or_else(|obstacle| self.blocked(obstacle, path));
     }
 
+    /// Buffers a small file for the pool. A large file, a sparse file or a database is written on this thread.
     fn put_file(&mut self, path: RelPath, stamp: Stamp, content: &mut dyn Content) -> Result<(), Stop> {
         self.buffer.clear();
-        // A file with a hole, even of no length, is never queued. A pull counts on that.
+        // A file with a hole, even an empty one, is never queued. `pull` relies on that.
         let hole = loop {
             match content.next()? {
                 Piece::Data(data) => self.buffer.extend_from_slice(data),
@@ -226,13 +230,13 @@ impl Writer {
         }
     }
 
-    /// Notes that a path keeps what it has, which is not the entry's content.
+    /// Reports that an entry was not written, and marks its path as still having the old content.
     fn leave(&mut self, cause: Cause, path: &RelPath) {
         self.folders.seen.mark(Mark::Left, path);
         self.note(cause, path);
     }
 
-    /// For a dry run: why a real run would leave what is at a path.
+    /// Returns the reason why a real run would not replace what is at `path`. Only a dry run asks.
     fn reason_to_leave(&mut self, path: &RelPath) -> Option<Cause> {
         let (parent, name) = path.split();
         let folder = self.scout.as_mut()?.go(&parent).ok()?;
@@ -242,7 +246,7 @@ impl Writer {
         (snapshot::is_database(folder, name) && database::is_open(folder, name)).then_some(Cause::OpenDatabase)
     }
 
-    /// Takes in what the pool has finished, or with `all`, everything that it was given.
+    /// Records the writes that the pool has finished. With `wait`, it first waits for all of them.
     fn collect(&mut self, all: bool) {
         let done = if all { self.pool.drain() } else { self.pool.finished() };
         if all || !done.is_empty() {
@@ -251,7 +255,7 @@ impl Writer {
         }
     }
 
-    /// The same decisions, with nothing written.
+    /// Makes the same decisions as a real run, but writes nothing.
     fn pretend(&mut self, path: &RelPath, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
         if let Some(link) = self.link_above(path) {
             self.refuse_under(&link, path);
@@ -282,7 +286,7 @@ impl Sink for Writer {
 
     fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
         let Some(path) = self.admit(entry) else { return Ok(()) };
-        // The later of two members with one name wins, so the earlier must be out of the pool first.
+        // Of two members with the same name the later wins, so the pool must finish the earlier one first.
         let is_repeat = self.folders.seen.add(&path, entry) && !self.was_offered_to;
         if is_repeat || self.folders.seen.has(Mark::Repeated, &path) {
             self.collect(true);

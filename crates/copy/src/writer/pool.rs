@@ -1,4 +1,4 @@
-//! Threads that write small files. Creating a file costs far more than receiving it.
+//! A thread pool that writes small files, because creating a file costs far more than receiving it.
 
 use std::mem;
 use std::os::unix::fs::FileExt;
@@ -19,10 +19,10 @@ pub struct Written {
     pub outcome: Result<Placed, Unplaced>,
 }
 
-/// Files of one folder, so that threads seldom wait for the same folder's lock.
+/// Files for a single directory, so that threads seldom contend for the same directory's lock.
 struct Batch {
     spot: Spot,
-    /// Each with the end of its content.
+    /// Each file, with the offset in `content` at which its bytes end.
     files: Vec<(RelPath, Stamp, usize)>,
     content: Vec<u8>,
 }
@@ -30,7 +30,7 @@ struct Batch {
 pub struct Pool {
     scribe: Arc<Scribe>,
     filling: Option<Batch>,
-    /// Started with the first batch that has another after it.
+    /// The threads are started only when a second batch begins, so a small copy needs none.
     threads: Option<(SyncSender<Batch>, Receiver<Vec<Written>>)>,
     under_way: usize,
     done: Vec<Written>,
@@ -71,12 +71,12 @@ impl Pool {
         let (queue, _) = self.threads.get_or_insert_with(|| start(&self.scribe));
         match queue.send(batch) {
             Ok(()) => self.under_way += 1,
-            // A box that allows no more threads is written by this one.
+            // No thread could be started, as in a box with a pid limit, so write on this one.
             Err(returned) => self.done.extend(returned.0.write(&self.scribe)),
         }
     }
 
-    /// What is done by now.
+    /// Returns the writes that have finished so far, without waiting.
     pub fn finished(&mut self) -> Vec<Written> {
         for written in self.threads.iter().flat_map(|(_, results)| results.try_iter()) {
             self.under_way -= 1;
@@ -85,7 +85,7 @@ impl Pool {
         mem::take(&mut self.done)
     }
 
-    /// Waits for all that was added.
+    /// Waits until every added file is written, and returns the outcomes.
     pub fn drain(&mut self) -> Vec<Written> {
         self.done.extend(self.filling.take().into_iter().flat_map(|batch| batch.write(&self.scribe)));
         let under_way = mem::take(&mut self.under_way);
@@ -94,7 +94,7 @@ impl Pool {
     }
 }
 
-/// The threads end when the queue is dropped.
+/// Starts the threads. They end when the returned queue is dropped.
 fn start(scribe: &Arc<Scribe>) -> (SyncSender<Batch>, Receiver<Vec<Written>>) {
     let count = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let ((queue, batches), (report, results)) = (mpsc::sync_channel::<Batch>(2 * count), mpsc::channel());

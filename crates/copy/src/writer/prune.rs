@@ -1,4 +1,4 @@
-//! `--delete`: removing what lies below the copied folders and was not in the stream.
+//! Implements `--delete`: removes what lies below the copied directories and was not in the stream.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -15,11 +15,11 @@ use crate::notes::Cause;
 use crate::snapshot;
 use crate::stream::Action;
 
-/// A folder on the way down.
+/// The state of one directory on the stack of the walk.
 struct Level {
-    /// The folders in it that are still to be looked into.
+    /// The subdirectories that have not been visited yet.
     pending: Vec<RelPath>,
-    /// Whether something in it stays.
+    /// Whether something in the directory stays, so that it cannot be removed.
     is_needed: bool,
 }
 
@@ -46,12 +46,13 @@ impl Writer {
         }
     }
 
-    /// Deletes all that is not wanted in one folder, except its folders. `mount` is the top's.
+    /// Deletes the unwanted non-directories in one directory, and returns its subdirectories. `mount` is the mount on
+    /// which the walk began.
     fn prune_files(&mut self, path: &RelPath, mount: &mut Option<MountId>) -> Level {
         let mut level = Level { pending: Vec::new(), is_needed: false };
         let mut doubtful = Vec::new();
         let listed = self.find(path).and_then(|folder| {
-            // It was found again by its names, and a parent may have been swapped for one that holds a mount.
+            // The directory was reopened by name, and an ancestor may have been swapped for one that holds a mount.
             if *mount.get_or_insert(folder.inode().mount) != folder.inode().mount {
                 return Err(io::ErrorKind::NotFound.into());
             }
@@ -105,6 +106,7 @@ impl Writer {
         self.folders.seen.has(Mark::Name, path) && !self.waiting.iter().any(|(wanted, _)| wanted == path)
     }
 
+    /// Whether `path` is excluded or protected, and so must not be deleted.
     fn is_spared(&self, path: &RelPath, is_folder: bool) -> bool {
         let is_shut = |below: RelPath| {
             self.excludes.matches_below(&below, is_folder) || self.is_shut_in_another_case(&below, path, is_folder)
@@ -122,7 +124,7 @@ impl Writer {
         parent.child(stem.as_bytes()).is_ok_and(stays) && snapshot::is_database(folder, stem)
     }
 
-    /// A folder that is there.
+    /// Opens a directory without creating anything.
     fn find(&mut self, path: &RelPath) -> io::Result<Arc<Handle>> {
         self.folders.make_nothing();
         match self.cursor.as_mut().ok_or(io::ErrorKind::NotFound)?.go_with(path, &mut self.folders) {
@@ -132,7 +134,7 @@ impl Writer {
         }
     }
 
-    /// Returns whether it went, or in a dry run would.
+    /// Returns whether the entry was deleted, or would be in a dry run.
     fn delete(&mut self, path: &RelPath, flags: AtFlags, mount: Option<MountId>) -> bool {
         let (above, name) = path.split();
         let unlink = |folder: Arc<Handle>| match Some(folder.inode().mount) == mount {
@@ -150,13 +152,13 @@ impl Writer {
         true
     }
 
-    /// Gives each entry that waited its own name, or removes it if the folder with that name is still there.
+    /// Renames each deferred entry to its final name, or removes it if a directory still has that name.
     pub(super) fn end_waiting(&mut self, has_pruned: bool) {
         for (path, temporary) in mem::take(&mut self.waiting) {
             let (above, name) = path.split();
             let Ok(folder) = self.find(&above) else { continue };
             if !has_pruned || rustix::fs::renameat(&folder, &temporary, &folder, name).is_err() {
-                // The next copy into this folder tries again.
+                // If this fails, the next copy into this directory removes the file.
                 let _ = file::remove(&folder, &temporary);
                 self.receipt.files -= 1;
                 self.note(Cause::FolderInTheWay, &path);

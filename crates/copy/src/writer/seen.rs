@@ -1,4 +1,4 @@
-//! The names that a stream has had, at eight bytes each.
+//! Remembers the names that a stream has contained, in eight bytes for each.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -9,34 +9,37 @@ use boxhome_fs::{RelPath, case};
 
 use crate::entry::{Body, Entry};
 
+/// A fact that is recorded about a path.
 #[derive(Clone, Copy, Hash)]
 pub enum Mark {
-    /// It was an entry, or a folder above one.
+    /// The path was an entry, or an ancestor of one.
     Name,
-    /// It was an entry of that kind.
+    /// The path was a directory entry.
     Folder,
+    /// The path was a symlink entry.
     Link,
-    /// It was offered twice.
+    /// The path was offered twice.
     Repeated,
     /// The entry was not written, so the destination has something else under its name.
     Left,
-    /// It was seen in exactly this spelling. This is kept only where `Name` ignores case.
+    /// The path was seen in exactly this spelling. This is recorded only if `Name` ignores case.
     Spelling,
-    /// A name that folds to this one was seen.
+    /// The path is the collision key of a name that was seen.
     Variant,
-    /// An earlier name in its directory folds to the same, so the destination may take the two for one.
+    /// An earlier name in the same directory has the same collision key, so the two may collide.
     Twin,
-    /// The destination is known to tell this twin from the earlier name.
+    /// The destination is known to tell this variant from the earlier name.
     Distinct,
 }
 
-/// Holds keyed hashes, so a sender cannot make two names collide. If two did by chance, a file would be spared.
+/// A set of marked paths. It stores keyed hashes, so a sender cannot make two names collide. A collision by chance
+/// would only keep `--delete` from removing a file.
 #[derive(Default)]
 pub struct Seen {
     key: RandomState,
     marks: HashSet<u64>,
     pub ignores_case: bool,
-    /// Whether any name has the mark `Twin`.
+    /// Whether any name has the mark `CaseVariant`.
     pub has_twins: bool,
 }
 
@@ -50,12 +53,12 @@ impl Seen {
         self.marks.contains(&self.hash(mark, path))
     }
 
-    /// Returns whether it had that mark already.
+    /// Marks a path, and returns whether it already had that mark.
     pub fn mark(&mut self, mark: Mark, path: &RelPath) -> bool {
         !self.marks.insert(self.hash(mark, path))
     }
 
-    /// Marks each new name on a path that folds to the same as an earlier one in its directory.
+    /// Marks each new prefix of `path` that has the same collision key as an earlier name in its directory.
     fn look_for_twins(&mut self, path: &RelPath) {
         let exact = if self.ignores_case { Mark::Spelling } else { Mark::Name };
         let mut path = Cow::Borrowed(path);
@@ -80,7 +83,7 @@ impl Seen {
         }
     }
 
-    /// Returns whether the name was seen before.
+    /// Records an entry and its ancestors, and returns whether its name was seen before.
     pub fn add(&mut self, path: &RelPath, entry: &Entry) -> bool {
         self.look_for_twins(path);
         match entry.body {

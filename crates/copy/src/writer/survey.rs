@@ -1,4 +1,4 @@
-//! Telling what has changed from what is there already.
+//! Answers an offer by comparing each entry with what the destination already has.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -20,27 +20,26 @@ use crate::reader::{FRESH, digest};
 use crate::snapshot;
 use crate::stream::Want;
 
-/// Fewer entries are not worth a thread.
 const LEAST_SHARE: usize = 256;
-/// Each has a cursor, with its open folders.
+/// How many threads compare entries. Each has its own cursor, so the limit on descriptors matters too.
 static THREADS: LazyLock<usize> = LazyLock::new(|| {
     let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
     thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).min(descriptors / 128).max(1)
 });
 
-/// An entry to look for under a path, or its answer where that takes no look.
+/// An entry to compare with the given path, or the answer if that is known without looking at the disk.
 type Question<'a> = Result<(RelPath, &'a Entry), Want>;
 
 impl Writer {
     pub(super) fn survey(&mut self, entries: &[Entry]) -> Vec<Want> {
         let question = |entry| {
             let Some(path) = self.admit(entry) else { return Err(Want::No) };
-            // What an earlier source is about to put there is not there yet.
+            // An earlier source is about to write this path, so what is there now says nothing.
             if self.folders.seen.add(&path, entry) {
                 self.folders.seen.mark(Mark::Repeated, &path);
                 return Err(Want::Yes);
             }
-            // What is there under this name may be an earlier entry's, which `put` finds out.
+            // What a lookup finds under this name may belong to an earlier entry. `put` decides that.
             if self.may_collide(&path) {
                 return Err(Want::Yes);
             }
@@ -60,7 +59,7 @@ impl Writer {
             let others: Vec<_> = shares.map(|share| (share, start(share))).collect();
             let mut wants = answer(self.scout.as_mut(), first);
             for (share, thread) in others {
-                // A box that allows no more threads is looked at by this one.
+                // If no thread could be started, as in a box with a pid limit, compare on this one.
                 let answered = thread.and_then(|thread| thread.join().ok());
                 wants.extend(answered.unwrap_or_else(|| answer(self.scout.as_mut(), share)));
             }
@@ -73,7 +72,7 @@ impl Writer {
         wants
     }
 
-    /// A file whose content is right takes the source's time, so that the next copy need not read it.
+    /// Keeps a file whose content is already right. It gets the source's mtime, so the next copy need not read it.
     pub(super) fn keep(&mut self, path: &RelPath, stamp: Stamp) {
         self.receipt.unchanged += 1;
         let (above, name) = path.split();
@@ -84,7 +83,7 @@ impl Writer {
         if is_ours
             && inode.modified != stamp.modified
             && !self.scribe.must_leave(folder, name)
-            // Another name of it may lie outside the destination.
+            // Another hard link to the file may lie outside the destination.
             && folder.holds_only_name(name, inode)
             && let Err(error) = file.reopen(OFlags::RDONLY).and_then(|file| set_time(&file, stamp.modified))
         {
@@ -158,7 +157,7 @@ fn compare_files(
     Ok(Want::No)
 }
 
-/// The times of a source and a copy that have one size and one mtime.
+/// The times of a source file and its copy, which have the same size and mtime.
 struct Times {
     modified: i64,
     source_changed: i64,
@@ -168,19 +167,19 @@ struct Times {
 }
 
 impl Times {
-    /// Whether the contents must be compared. An mtime tells a file from others only if a write gave it to the source,
-    /// and a later copy gave it to the destination.
+    /// Whether the contents must be compared. An mtime identifies content only if the source got it from a write, and
+    /// the destination got it from a later copy.
     fn may_differ(&self, now: i64) -> bool {
         let is_after = |later: i64, earlier: i64| later > earlier.saturating_add(view::clock_step(later));
-        // Two releases whose times were rounded or fixed.
+        // Whole seconds suggest rounded or fixed times, which two releases of a package may share.
         self.modified % 1_000_000_000 == 0
-            // A script that writes two files in one tick of the clock, then copies one over the other.
+            // A script may write two files in one tick of the clock, and then copy one over the other.
             || self.modified > now - FRESH
             // The source's time was set after its last write, so any other file may have been given the same.
             || is_after(self.source_changed, self.modified)
-            // The copy is not clearly younger than the source, so it may be a twin and no copy.
+            // The copy is not clearly newer than the source, so it may be a different file with the same mtime.
             || !is_after(self.copy_changed, self.source_changed)
-            // The copy changed after it got its name, so it may have been edited with its time put back.
+            // The copy changed after it got its name, so it may have been edited and its mtime restored.
             || is_after(self.copy_changed, self.directory_changed)
     }
 }

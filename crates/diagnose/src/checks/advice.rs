@@ -1,8 +1,8 @@
-//! Whether `fix` is the remedy, and on which path.
+//! Decides whether `boxhome fix` is the remedy for a fault, and on which path.
 //!
-//! An operand is taken whole, and people run remedies without reading them. So a command is
-//! offered only for what `fix` would take of its own accord: a link or a variable must not be
-//! able to talk root into giving away another tree.
+//! `fix` re-owns everything under an operand, and people run remedies without reading them. So a command is offered
+//! only for what `fix` would repair without being told to. Otherwise a symlink or a variable could trick root into
+//! giving the user another tree.
 
 use std::cmp::Reverse;
 
@@ -13,11 +13,11 @@ use boxhome_privileged::handover::territory::{Barrier, Reach};
 
 use super::{Case, Checker, Demand};
 
-/// A longer path is replaced by a folder above it, so that the command can be pasted.
+/// A longer operand is replaced by one of its ancestors, so that the command can be pasted.
 const LONGEST_OPERAND: usize = 1024;
 
 impl<V: View> Checker<'_, V> {
-    /// `action` says what `fix` would do to the step.
+    /// The advice for the entry at `step`, with a `fix` command if that is safe. `action` says what `fix` would do.
     pub(super) fn repair_advice(&self, case: &Case<'_>, step: usize, action: &str) -> Advice {
         let is_own = case.trail.steps[step].inode.uid == self.user.ids.uid;
         let profile = case.demand.need.tool().filter(|_| matches!(case.demand.need.role, Role::Private(_)));
@@ -39,7 +39,7 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
-    /// The advice for a socket or a device that is never handed over.
+    /// The advice for a socket or a device, which is never re-owned: the user should join its group.
     pub(super) fn group_advice(&self, case: &Case<'_>, step: usize) -> Option<Advice> {
         let special = self.territory.special_file(case.trail, step)?;
         let (user, gid) = (&self.contract.user, case.trail.steps[step].inode.gid);
@@ -62,7 +62,7 @@ impl<V: View> Checker<'_, V> {
         Some(Advice::for_root(format!("root runs or obeys {run}, so {user} must not be able to change it; {instead}")))
     }
 
-    /// Why `fix` would leave this entry even if it were named.
+    /// The advice for an entry that `fix` would skip even if it were an operand. `None` for any other entry.
     fn objection(&self, case: &Case<'_>, step: usize) -> Option<Advice> {
         if let Some(advice) = self.group_advice(case, step) {
             return Some(advice);
@@ -102,7 +102,7 @@ impl<V: View> Checker<'_, V> {
         Some(Advice::for_root(text))
     }
 
-    /// The need under which `fix` would take most of what lies at a path.
+    /// Of the needs that cover `blocker`, returns the one under which `fix` may re-own the most.
     fn claim<'d>(&'d self, case: &Case<'d>, blocker: &AbsPath, inode: &Inode) -> Option<(Reach, &'d Demand)> {
         let covers = |demand: &&Demand| {
             let is_inside = match demand.need.role {
@@ -120,7 +120,7 @@ impl<V: View> Checker<'_, V> {
             is_inside && demand.trail.last().inode.mount == inode.mount
         };
         let covering = self.demands.iter().chain([case.demand]).filter(covers);
-        // To check a directory of the host, or a path in one, is not yet to ask that its files be taken.
+        // Asking to check a directory of the host, or a path in one, is not asking to re-own its files.
         let is_hosts = |trail: &Trail| {
             let owner = trail.steps[trail.mount_point(trail.at)].inode.uid;
             let is_another_users = !owner.is_root() && owner != self.user.ids.uid;
@@ -134,6 +134,7 @@ impl<V: View> Checker<'_, V> {
         claims.max_by_key(|(reach, demand)| (*reach, demand.need.role.is_tree(), Reverse(&demand.physical)))
     }
 
+    /// The operand of the `fix` that repairs the entry at `step`, or the advice to give if there is none.
     fn target(&self, case: &Case<'_>, step: usize) -> Result<(Target, Reach), Advice> {
         if let Some(advice) = self.objection(case, step) {
             return Err(advice);
@@ -141,7 +142,7 @@ impl<V: View> Checker<'_, V> {
         let (trail, user) = (case.trail, &self.contract.user);
         let (inode, blocker) = (&trail.steps[step].inode, trail.path_of(step));
         let by_hand = |text: String| Err(Advice::for_root(text));
-        // An owner that a sandbox hides may be root, and a `fix` that keeps others' entries is safe if not.
+        // An owner that a sandbox hides may be root. If it is not, `fix --keep-others` is still safe.
         let is_takeable = inode.uid.is_root() || inode.uid == user.ids.uid || self.user.map.hides(inode.uid.0);
         let point = trail.path_of(trail.mount_point(step));
         let operand = |top: &AbsPath| Target::Path(pasteable(&blocker, top.max(&point)));
@@ -160,7 +161,7 @@ impl<V: View> Checker<'_, V> {
             (None, Some(top)) if !point.starts_with(top) => Ok((operand(top), Reach::Whole)),
             (None, Some(top)) => {
                 let is_fresh = point == blocker && self.territory.is_empty(&self.resolve(&point));
-                // The home's own mount, or one inside a tree that was said to be the user's.
+                // The mount is the home itself, or lies inside a tree that was declared to be the user's.
                 let is_meant =
                     point == *top || (case.demand.need.role == Role::Writable && case.demand.admission.is_ok());
                 let is_vouched = is_fresh || (is_meant && !self.territory.is_movable_mount(trail, step));
@@ -177,15 +178,14 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
-    /// Whether root can be given a command that goes by this step's path: the user did not choose it, and cannot
-    /// redirect it.
+    /// Whether the path of `step` is safe in a command for root: the user did not choose it and cannot redirect it.
     pub(super) fn is_fixed_in_place(&self, case: &Case<'_>, step: usize) -> bool {
         let is_chosen =
             matches!(case.demand.need.origin, Origin::Project(_)) || self.territory.planted_link(case.trail).is_some();
         !is_chosen && self.territory.others().first_replaceable(case.trail, step).is_none()
     }
 
-    /// For a blocker that is not the user's to have.
+    /// The advice for a blocker that the user must not be given.
     fn advice_outside(&self, case: &Case<'_>, step: usize, off_limits: Option<Barrier>) -> Advice {
         let (trail, need, user) = (case.trail, &case.demand.need, &self.contract.user);
         let (physical, blocker) = (trail.physical(), trail.path_of(step));
@@ -231,14 +231,14 @@ impl<V: View> Checker<'_, V> {
                  the uid that owns it{or_name_it}"
             ));
         }
-        // Whoever can write the folder could put a link at the name first.
+        // Anyone who can write the parent directory could put a symlink at the name first.
         let is_roots_alone = !self.territory.others().has_write_access(&trail.last().inode, || None);
         let can_be_made = trail.is_missing()
             && step == trail.at
             && need.role != Role::File
             && self.territory.may_hold_a_tree(trail, step);
         if can_be_made && is_fixed_in_place && is_roots_alone {
-            // The whole tree that is missing, so that the user can make the rest.
+            // Create the root of the missing tree, so that the user can create the rest.
             let top = self.territory.top_of(&physical).unwrap_or(&physical).clone();
             if !trail.rest.iter().any(|name| name == "..") && !self.territory.run_by_root.forbids_directory(&top) {
                 return Advice::for_root(format!("make the folder for {user}")).with(Cure::Create(top));
@@ -259,7 +259,7 @@ impl<V: View> Checker<'_, V> {
     }
 }
 
-/// The path, or the nearest folder above it, down to `top`, that a person can read and paste.
+/// Returns `path`, or its nearest ancestor up to `top` that is printable and short enough to paste.
 pub(super) fn pasteable(path: &AbsPath, top: &AbsPath) -> AbsPath {
     let mut kept = top.clone();
     for name in path.strip_prefix(top).into_iter().flatten() {

@@ -1,4 +1,4 @@
-//! A folder that must hold WAL databases, and those that are in it.
+//! Checks a directory that must hold SQLite WAL databases, and the databases in it.
 
 use boxhome_fs::access::operation::Operation;
 use boxhome_fs::access::rights::{Blocked, Denial, WRITE};
@@ -7,7 +7,7 @@ use boxhome_fs::{Advice, Code, Fault, Kind, Severity, View, escape, sqlite as da
 use super::request::Depth;
 use super::{Case, Checker};
 
-/// Each lock that stays held costs a second to be sure of.
+/// Confirming that a lock stays held takes a second, so only this many are reported.
 const MOST_LOCKS_AWAITED: usize = 5;
 
 impl<V: View> Checker<'_, V> {
@@ -37,7 +37,7 @@ impl<V: View> Checker<'_, V> {
             if !trail.is(Kind::File) {
                 continue;
             }
-            // SQLite keeps its companions beside the file that a link leads to.
+            // SQLite keeps the `-wal` and `-shm` files beside the target of a symlink.
             if let Some(elsewhere) = trail.physical().parent().filter(|parent| *parent != folder.demand.physical) {
                 let beside = self.resolve(&elsewhere);
                 faults.extend(self.judge(&Case { path: &elsewhere, trail: &beside, ..*folder }, Operation::Create).0);
@@ -66,7 +66,7 @@ impl<V: View> Checker<'_, V> {
         self.report_folded(faults, None);
     }
 
-    /// A database that is someone else's will still fail once the mount is made writable.
+    /// Reports a wrong owner that a read-only mount hides, since the database will still fail after a remount.
     fn behind_a_read_only_mount(&self, case: &Case<'_>) -> Option<Fault> {
         let (trail, file) = (case.trail, case.trail.last());
         let denial = self.user.permission(&file.inode, || file.acl.clone(), WRITE).err();

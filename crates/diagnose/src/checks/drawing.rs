@@ -1,4 +1,4 @@
-//! A path as lines, one for each component.
+//! Draws a resolved path for a finding, with one line for each component and its mode and owner.
 
 use boxhome_fs::access::trail::{Step, Trail};
 use boxhome_fs::account::Accounts;
@@ -7,7 +7,7 @@ use boxhome_fs::{Kind, Line, View, escape};
 
 use super::Checker;
 
-/// A longer path keeps this many lines at each end, and those around the blocker.
+/// A long path is shortened to this many lines at each end, and the lines around the blocker.
 const KEPT_AT_EACH_END: usize = 8;
 
 impl<V: View> Checker<'_, V> {
@@ -16,6 +16,7 @@ impl<V: View> Checker<'_, V> {
     }
 }
 
+/// Returns the lines for `resolved`, with the step at index `blocker` marked.
 pub fn draw(accounts: &Accounts, trail: &Trail, blocker: usize) -> Vec<Line> {
     let mut depths: Vec<usize> = Vec::new();
     for step in &trail.steps {
@@ -59,7 +60,7 @@ fn name(step: &Step, shows_mount: bool) -> String {
     }
 }
 
-/// As `ls -l` shows it.
+/// Formats the type and mode as `ls -l` does.
 fn mode(step: &Step) -> String {
     let mode = step.inode.mode;
     let mut text = String::from(match step.inode.kind {

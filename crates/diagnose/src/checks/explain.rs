@@ -1,4 +1,4 @@
-//! What the model denies, in words.
+//! Turns a denial by the access model into a fault with an explanation and advice.
 
 use std::iter;
 
@@ -12,6 +12,7 @@ use boxhome_privileged::contract::{Origin, Role};
 use super::{Case, Checker};
 
 impl<V: View> Checker<'_, V> {
+    /// Builds a fault about `case`, whose blocker is the entry at `step`.
     pub(super) fn fault(
         &self,
         case: &Case<'_>,
@@ -34,7 +35,7 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
-    /// The path, and who needs it.
+    /// Describes the path for a message, with the tool that needs it and the variable that set it.
     pub(super) fn subject(&self, case: &Case<'_>) -> String {
         let need = &case.demand.need;
         let moved = need.variable.as_ref().map(|name| format!(" (set by {name})")).unwrap_or_default();
@@ -46,6 +47,7 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
+    /// The first line of a finding, such as "agent cannot write PATH".
     pub(super) fn what(&self, case: &Case<'_>, operation: Operation) -> String {
         let verb = match (&case.trail.end, operation) {
             (End::Unreadable(_), _) => "reach",
@@ -56,7 +58,7 @@ impl<V: View> Checker<'_, V> {
         format!("{} cannot {verb} {}", self.contract.user, self.subject(case))
     }
 
-    /// Explains what the model denies.
+    /// Builds the fault for an operation that the access model denies.
     pub(super) fn denied(&self, case: &Case<'_>, operation: Operation, blocked: Blocked) -> Fault {
         let (user, trail) = (&self.contract.user, case.trail);
         let step = if blocked.denial == Denial::Owner { self.topmost(case, blocked.step) } else { blocked.step };
@@ -169,7 +171,7 @@ impl<V: View> Checker<'_, V> {
         self.fault(case, code, step, self.what(case, operation), why, advice)
     }
 
-    /// The highest of an unbroken chain of folders that shut the user out, within the paths in question.
+    /// Returns the highest of the consecutive ancestors of `step` that deny the user and lie inside a need's tree.
     fn topmost(&self, case: &Case<'_>, step: usize) -> usize {
         let trail = case.trail;
         // Giving the user the directory of a socket or a device does not open that file.
@@ -198,7 +200,8 @@ impl<V: View> Checker<'_, V> {
         iter::once(step).chain(trail.upwards(step).skip(1).take_while(is_shut)).last().unwrap_or(step)
     }
 
-    /// Inside an agent's sandbox every other owner is hidden, which says nothing about the host.
+    /// Whether the owner is outside this user namespace. Always false in an agent's sandbox, which hides every other
+    /// owner.
     fn is_beyond_the_id_map(&self, case: &Case<'_>, step: usize) -> bool {
         let uid = case.trail.steps[step].inode.uid;
         let is_hosts = uid.is_root() && self.territory.is_rootless_host_folder(case.trail, step);

@@ -1,4 +1,4 @@
-//! What the user can change and should not: protected paths, and programs on `PATH`.
+//! Finds what the user can change but should not be able to: protected paths, and programs on `PATH`.
 
 use std::collections::HashSet;
 use std::io;
@@ -15,11 +15,11 @@ use super::request::Depth;
 const MOST_LOOKED_AT: usize = 5000;
 const MOST_PER_PROTECTED_TREE: usize = 10;
 
-/// Picks the entries that may be open to the user: links, and what the user can write.
+/// Collects the entries that the user might control: writable entries and symlinks.
 struct Openings<'a> {
     user: Adversary<'a>,
     goes_deep: bool,
-    /// Where the folder itself is open, so is all in it.
+    /// Set if the user controls the directory itself, and therefore every entry in it.
     picks_all: bool,
     writable: Mutex<Vec<AbsPath>>,
     others: Mutex<Vec<AbsPath>>,
@@ -32,7 +32,7 @@ impl Scanner for Openings<'_> {
         let inode = entry.inode();
         let is_writable = inode.kind != Kind::Link && self.user.has_write_access(inode, || entry.acl());
         if is_writable || self.picks_all || inode.kind == Kind::Link {
-            // Apart, so that no number of links can crowd out an entry that is plainly open.
+            // The lists are separate, so that many symlinks cannot crowd out a writable entry.
             let mut picked = lock(if is_writable { &self.writable } else { &self.others });
             if picked.len() < MOST_LOOKED_AT {
                 picked.push(entry.path());
@@ -41,7 +41,7 @@ impl Scanner for Openings<'_> {
         (self.goes_deep && !is_writable).then_some(())
     }
 
-    /// What the user cannot list, the user has no plain way to change.
+    /// Errors are ignored: the user has no direct way to change a directory that it cannot list.
     fn unreadable(&self, _: &dyn Fn() -> AbsPath, _: &io::Error) {}
 }
 
@@ -50,7 +50,7 @@ impl<V: View> Checker<'_, V> {
         Adversary::User(self.user).control(trail)
     }
 
-    /// The entries of a folder that the user controls, with how.
+    /// Returns the entries of a directory that the user controls, each with the kind of control.
     fn openings<'s>(
         &'s self,
         path: &'s AbsPath,
@@ -133,7 +133,7 @@ impl<V: View> Checker<'_, V> {
                 if let Some(control) = self.control(trail) {
                     report(path, trail, control);
                 } else if trail.is(Kind::Folder) && self.depth == Depth::Full {
-                    // A link to /dev/null is how systemd and others turn a file off.
+                    // systemd and others disable a file by making it a symlink to /dev/null.
                     let folder = self.resolve(path);
                     let openings = self.openings(path, &folder, true).filter(|(_, trail, _)| !trail.is(Kind::Device));
                     openings
@@ -167,7 +167,7 @@ impl<V: View> Checker<'_, V> {
             if let Some(control) = control {
                 self.report(self.exposed(Code::WritablePathDir, path, &folder, control, "a folder on PATH", advice));
             }
-            // /bin is often a link to /usr/bin.
+            // /bin is often a symlink to /usr/bin.
             if !folder.is(Kind::Folder) || !seen.insert((folder.last().inode.id, control.is_some())) {
                 continue;
             }

@@ -1,13 +1,13 @@
-//! One finding for each cause.
+//! Collects faults, drops those that the contract ignores, and merges those that have the same cause.
 
 use boxhome_fs::{AbsPath, Code, Cure, Fault};
 use boxhome_privileged::contract::Ignore;
 
 pub struct Findings<'a> {
     ignores: &'a [Ignore],
-    /// Each with the topmost physical paths that it blocks.
+    /// One fault for each cause, with the topmost physical paths that the cause blocks.
     causes: Vec<(Fault, Vec<AbsPath>)>,
-    /// Findings that are about their path, and not about a cause.
+    /// Faults that are reported for each path, even if they share a cause.
     listed: Vec<Fault>,
     ignored: u64,
 }
@@ -17,7 +17,7 @@ impl<'a> Findings<'a> {
         Self { ignores, causes: Vec::new(), listed: Vec::new(), ignored: 0 }
     }
 
-    /// Counts a fault that the contract ignores.
+    /// Returns whether the contract ignores `fault`, and counts it if so.
     pub fn is_ignored(&mut self, fault: &Fault) -> bool {
         let is_ignored = self.ignores.iter().any(|rule| rule.hides(fault));
         self.ignored += u64::from(is_ignored);
@@ -44,7 +44,7 @@ impl<'a> Findings<'a> {
         }
     }
 
-    /// `complete` may reword a fault, now that all the paths that it blocks are known.
+    /// Returns the faults and the number ignored. `complete` may reword a fault, given all the paths that it blocks.
     pub fn finish(&mut self, complete: impl Fn(Fault, &[AbsPath]) -> Fault) -> (Vec<Fault>, u64) {
         let causes = self.causes.drain(..).map(|(fault, paths)| complete(fault, &paths));
         (causes.chain(self.listed.drain(..)).collect(), self.ignored)
@@ -58,11 +58,11 @@ fn has_same_cause(known: &Fault, new: &Fault) -> bool {
     }
     known.code == new.code
         && match known.code {
-            // A policy has no blocker of its own: it stops at the topmost folder that it leaves out.
+            // A policy has no blocking entry, so the topmost directory that it denies stands for the cause.
             Code::SandboxDenies | Code::SecurityModule => new.blocker.starts_with(&known.blocker),
             // One filesystem may lack several operations.
             Code::UnsupportedOperation => known.blocker == new.blocker && known.why == new.why,
-            // Two folders that are missing from one of the system's each need making.
+            // Two directories that are missing from the same system directory must each be created.
             _ if creates(known) && creates(new) => new.physical.starts_with(&known.physical),
             _ => known.blocker == new.blocker,
         }

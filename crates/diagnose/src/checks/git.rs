@@ -1,4 +1,4 @@
-//! git's own rules: where a worktree keeps its repository, and whose that must be.
+//! Checks git repositories: that a worktree's git directory exists, and that git accepts its owner.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -13,7 +13,7 @@ use super::{Case, Checker, Demand, git_config};
 const MOST_POINTER_BYTES: u64 = 8192;
 
 impl<V: View> Checker<'_, V> {
-    /// `worktree` holds a `.git`, and lies in `tree`. Returns the git folders that must be writable as well.
+    /// Checks the repository at `worktree`, which is in `tree`. Returns the git directories that must also be writable.
     pub(super) fn check_repository(&self, worktree: &AbsPath, tree: &Demand) -> Vec<Demand> {
         let severity = if tree.need.role == Role::Home { Severity::Warning } else { tree.severity };
         let top = self.resolve(worktree);
@@ -21,7 +21,7 @@ impl<V: View> Checker<'_, V> {
         let pointer = self.pointer(&dot_git, &top, "gitdir: ");
         let git_folder = pointer.as_ref().map_or_else(|| dot_git.clone(), |path| self.resolve(path));
         if let Some(target) = pointer.as_ref().filter(|_| git_folder.is_missing()) {
-            // Packages sometimes ship the `.git` file of a submodule, and nothing ever follows it.
+            // Packages sometimes ship the `.git` file of a submodule, which nothing ever follows.
             if !worktree.strip_prefix(&tree.need.path).is_ok_and(|rest| rest.iter().any(|name| name == "node_modules"))
             {
                 let severity = if *worktree == tree.need.path { severity } else { Severity::Warning };
@@ -39,7 +39,7 @@ impl<V: View> Checker<'_, V> {
             [&top, &dot_git, &git_folder],
         );
 
-        // The agents keep git's folder read-only on purpose, and so may whoever mounts `.git` that way.
+        // Agents' sandboxes make the git directory read-only on purpose, and a read-only mount may be deliberate too.
         let is_sandboxed = self.confinement.agent().is_some();
         let (folders, severity) = match pointer {
             Some(own) => {
@@ -55,7 +55,7 @@ impl<V: View> Checker<'_, V> {
         folders.into_iter().map(|path| self.demand(Need::new(path, Role::Folder, origin.clone()), severity)).collect()
     }
 
-    /// The path in a one-line file, which is relative to `folder`.
+    /// Reads the path that follows `prefix` in a one-line file such as `.git` or `commondir`.
     fn pointer(&self, file: &Reached<V::Node>, folder: &Trail, prefix: &str) -> Option<AbsPath> {
         let text = file.is(Kind::File).then(|| self.view.read(&file.node, MOST_POINTER_BYTES).ok())??;
         Some(folder.physical().join(OsStr::from_bytes(text.strip_prefix(prefix.as_bytes())?.trim_ascii_end())))
@@ -73,6 +73,7 @@ impl<V: View> Checker<'_, V> {
         self.report(fault);
     }
 
+    /// Reports git's "dubious ownership" error. `parts` are the worktree, its `.git` and its git directory.
     fn check_ownership(&self, case: &Case<'_>, parts: [&Trail; 3]) {
         let user = &self.contract.user;
         let Some(foreign) = parts.into_iter().find(|part| part.is_found() && part.last().inode.uid != user.ids.uid)
@@ -80,7 +81,7 @@ impl<V: View> Checker<'_, V> {
             return;
         };
         let (inode, worktree) = (&foreign.last().inode, case.trail.physical());
-        // Where it cannot be written either, that is the finding.
+        // If the entry is not writable either, that is reported instead.
         let is_writable =
             self.user.check(foreign, if inode.is_folder() { Operation::Create } else { Operation::Write }).is_ok();
         if !is_writable || git_config::trusts(self.view, &self.contract.git, user.home.as_ref(), &worktree) {

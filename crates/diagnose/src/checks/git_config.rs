@@ -1,4 +1,4 @@
-//! Just enough of git's configuration to read `safe.directory`, without running git.
+//! Reads `safe.directory` from git's configuration files, without running git.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -8,16 +8,17 @@ use boxhome_fs::access::trail::{self, Reached};
 use boxhome_fs::{AbsPath, View};
 
 const MOST_BYTES: u64 = 1 << 20;
-/// Ends a circle of includes.
+/// The limit on included files, which ends a cycle of includes.
 const MOST_FILES: usize = 32;
 
+/// Whether the user's git configuration lists `worktree` under `safe.directory`.
 pub fn trusts(view: &impl View, settings: &GitSettings, home: Option<&AbsPath>, worktree: &AbsPath) -> bool {
     let expand = |value: &[u8], base: &AbsPath| match value.strip_prefix(b"~/") {
         Some(rest) => home.map(|home| home.join(OsStr::from_bytes(rest))),
         None => Some(base.join(OsStr::from_bytes(value))),
     };
     let mut values = Vec::new();
-    // In reverse, so that an included file is read at the place of its `include`.
+    // This is a stack, filled in reverse, so that an included file is read at the position of its `include`.
     let mut pending: Vec<_> =
         settings.files.iter().rev().map(|file| (Key::Include, Vec::from(file.clone()), AbsPath::root())).collect();
     let mut files = 0;
@@ -34,7 +35,7 @@ pub fn trusts(view: &impl View, settings: &GitSettings, home: Option<&AbsPath>, 
     values.extend(settings.from_environment.iter().cloned());
 
     let physical = |value: &[u8]| Some(Reached::resolve(view, &expand(value, &AbsPath::root())?).ok()?.physical());
-    // An empty value forgets all before it.
+    // An empty value resets the list.
     values.iter().rev().take_while(|value| !value.is_empty()).any(|value| match value.strip_suffix(b"*") {
         Some(b"") => true,
         Some(prefix) => prefix.ends_with(b"/") && physical(prefix).is_some_and(|prefix| worktree.starts_with(prefix)),
@@ -76,7 +77,7 @@ fn parse(text: &[u8]) -> Vec<(Key, Vec<u8>)> {
     found
 }
 
-/// Up to the end of its line, which a backslash puts off.
+/// Consumes a value up to the end of its line. A backslash continues the line.
 fn take_value(rest: &mut &[u8]) -> Vec<u8> {
     let (mut value, mut kept, mut is_quoted, mut is_comment) = (Vec::new(), 0, false, false);
     while let Some(&byte) = rest.split_off_first().filter(|&&byte| byte != b'\n') {

@@ -1,7 +1,7 @@
-//! The contract, judged against a [`View`].
+//! Checks a contract against a [`View`] of a file tree.
 //!
-//! Where there is a [`Prober`], the kernel decides whether something works and the model only
-//! explains why not. Without one, the model decides too.
+//! With a [`Prober`], the kernel decides whether an operation works, and the access model only explains a failure.
+//! Without a prober, the model decides too.
 
 mod advice;
 mod databases;
@@ -36,6 +36,7 @@ use self::findings::Findings;
 use crate::checks::request::{Depth, Diagnosis, Examination};
 use crate::trial::{Confinement, Prober, Refusal};
 
+/// Runs the checks that `request` asks for, and returns the faults.
 pub fn examine<V: View>(
     view: &V,
     prober: Option<&dyn Prober>,
@@ -61,7 +62,7 @@ pub fn examine<V: View>(
         findings: RefCell::new(Findings::new(&contract.ignores)),
     };
     checker.demands = contract.needs.iter().map(|need| checker.demand(need.clone(), Severity::Error)).collect();
-    // After a repair, what was excluded from it still has to be writable.
+    // Only a full check honours `--exclude` here: after a repair, an excluded need must still be writable.
     if job.depth == Depth::Full {
         let is_excluded =
             |demand: &Demand| checker.is_excluded(&demand.physical, demand.trail.last().inode.is_folder());
@@ -88,6 +89,7 @@ pub fn examine<V: View>(
     Ok(Diagnosis { faults, checked: paths.len() as u64, scanned, ignored })
 }
 
+/// The state of one run of the checks. The sibling modules add the checks as methods.
 struct Checker<'a, V: View> {
     view: &'a V,
     prober: Option<&'a dyn Prober>,
@@ -100,26 +102,26 @@ struct Checker<'a, V: View> {
     excludes: Globs,
     root: Reached<V::Node>,
     demands: Vec<Demand>,
-    /// Many needs end in the same folder, which is probed once.
+    /// The results of probes. Many needs resolve to the same directory, which is probed only once.
     tried: RefCell<HashMap<Attempt, Option<Vec<Refusal>>>>,
     findings: RefCell<Findings<'a>>,
-    /// Set where a check could not be made, so that no verdict may be given.
+    /// Set if a check could not be made. The run then fails instead of returning an incomplete result.
     failure: OnceCell<Error>,
 }
 
 type Attempt = (FileId, MountId, Operation);
 
-/// A need, resolved.
+/// A need whose path has been resolved.
 struct Demand {
     need: Need,
     trail: Trail,
     physical: AbsPath,
     severity: Severity,
-    /// What `fix` would make of it.
+    /// How much `fix` may re-own under this need, or why it may not.
     admission: Result<Reach, Barrier>,
 }
 
-/// One path under judgement: a demand's own, or one below it.
+/// One path that is being checked: the path of a need, or one below it.
 struct Case<'a> {
     demand: &'a Demand,
     path: &'a AbsPath,
@@ -149,7 +151,7 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
-    /// Globs are read from the outermost tree that holds a path.
+    /// The directory that `--exclude` globs are relative to: the outermost tree that contains `physical`.
     fn glob_base<'d>(&'d self, physical: &'d AbsPath) -> &'d AbsPath {
         let trees = self.demands.iter().filter(|demand| demand.need.role.is_tree()).map(|demand| &demand.physical);
         trees.filter(|top| physical.starts_with(top)).min().unwrap_or(physical)

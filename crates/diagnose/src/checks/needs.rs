@@ -1,4 +1,4 @@
-//! What is tried for each kind of need, at its own path.
+//! Checks the path of each need, with the operations that its role requires.
 
 use boxhome_fs::access::operation::Operation;
 use boxhome_fs::access::rights::{Blocked, Denial};
@@ -11,7 +11,7 @@ use super::{Case, Checker, Demand};
 use crate::trial::Refusal;
 
 impl<V: View> Checker<'_, V> {
-    /// Returns whether it is a tree that is worth looking into.
+    /// Checks the need's own path. Returns whether it is a tree whose contents should be scanned.
     pub(super) fn check_need(&self, demand: &Demand) -> bool {
         let (case, trail, role) = (&demand.case(), &demand.trail, demand.need.role);
         let is_full = self.depth == Depth::Full;
@@ -27,7 +27,7 @@ impl<V: View> Checker<'_, V> {
                 return false;
             }
             Role::RenamedInto | Role::Executable if !is_full => return false,
-            // The agent itself renames outside its sandbox, where the mounts are others.
+            // The agent does this rename outside its sandbox, where the mounts are different.
             Role::RenamedInto if self.confinement.agent().is_some() => return false,
             Role::RenamedInto => {
                 self.check_same_mount(case);
@@ -55,7 +55,7 @@ impl<V: View> Checker<'_, V> {
         let can_create = is_owned && self.require(case, Operation::Create);
         let is_writable = can_create && (!needs_folders || self.require(case, Operation::MakeFolder));
         if is_full && matches!(role, Role::Home | Role::Writable | Role::Temporary | Role::Executable) {
-            // Only a tool that is known to run programs there makes it an error.
+            // This is an error only where a tool is known to run programs.
             let severity = if role == Role::Executable { case.severity } else { Severity::Warning };
             self.check_executable(&Case { severity, ..*case }, is_writable);
         }
@@ -66,13 +66,14 @@ impl<V: View> Checker<'_, V> {
         role.is_tree() && trail.is_found() && is_open && (role == Role::Home || self.require(case, Operation::Read))
     }
 
-    /// Reports each refusal. Returns whether the place is fit for further probes.
+    /// Checks an operation and reports its faults. Returns whether further probes at this path make sense.
     pub(super) fn require(&self, case: &Case<'_>, operation: Operation) -> bool {
         let (faults, is_usable) = self.judge(case, operation);
         faults.into_iter().for_each(|fault| self.report(fault));
         is_usable
     }
 
+    /// Like [`Self::require`], but returns the faults instead of reporting them.
     pub(super) fn judge(&self, case: &Case<'_>, operation: Operation) -> (Vec<Fault>, bool) {
         let verdict = match case.trail.end {
             End::Unreadable(_) => self.user.reach(case.trail),
@@ -99,12 +100,13 @@ impl<V: View> Checker<'_, V> {
         (refusals.iter().map(explain).collect(), !refusals.iter().any(is_final))
     }
 
+    /// Returns the failures of a real attempt, or `None` if the model's prediction must be used.
     fn try_out(&self, case: &Case<'_>, operation: Operation, verdict: Result<(), Blocked>) -> Option<Vec<Refusal>> {
         let trail = case.trail;
         if let End::Unreadable(error) = &trail.end {
             return Some(vec![Refusal { operation, errno: error.raw_os_error(), reason: text::reason(error) }]);
         }
-        // A probe could make its file in an append-only folder, and never remove it.
+        // In an append-only directory, a probe could create its file but never remove it.
         if verdict.is_err_and(|blocked| blocked.denial == Denial::AppendOnly) {
             return None;
         }
@@ -116,6 +118,7 @@ impl<V: View> Checker<'_, V> {
             .clone()
     }
 
+    /// Returns a fault if the path has the wrong file type, or leads through a dangling or looping symlink.
     pub(super) fn misshapen(&self, case: &Case<'_>) -> Option<Fault> {
         let (trail, role) = (case.trail, case.demand.need.role);
         let is_file = role == Role::File || case.path != &case.demand.need.path;
@@ -129,7 +132,7 @@ impl<V: View> Checker<'_, V> {
                 );
                 (Code::SymlinkLoop, link, why, "remove the link, or point it at the real place".into())
             }
-            // A file can be created through a link. A folder cannot.
+            // A file can be created through a dangling symlink, but a directory cannot.
             End::Missing { dangling: Some(_) }
                 if is_file && trail.rest.len() == 1 && self.user.check(trail, Operation::Create).is_ok() =>
             {
@@ -143,7 +146,7 @@ impl<V: View> Checker<'_, V> {
             End::Found if role == Role::Writable => return None,
             End::Found => {
                 let wanted = if is_file { Kind::File } else { Kind::Folder };
-                // A link to /dev/null is how people turn a file off.
+                // People disable a file by making it a symlink to /dev/null.
                 let is_fine = trail.is(wanted) || (is_file && trail.is(Kind::Device));
                 return (!is_fine).then(|| self.wrong_type(case, what, wanted));
             }
@@ -168,7 +171,7 @@ impl<V: View> Checker<'_, V> {
         self.fault(case, Code::WrongType, trail.at, what, why, Advice::for_user(advice))
     }
 
-    /// Where the user cannot create it either, that is the finding.
+    /// Warns of a missing directory that tools do not create. If the user cannot create it, that is reported instead.
     fn check_presence(&self, case: &Case<'_>) {
         let trail = case.trail;
         if trail.is_missing() && !trail.names_an_entry() && self.user.check(trail, Operation::Create).is_ok() {
@@ -187,7 +190,7 @@ impl<V: View> Checker<'_, V> {
         if self.depth != Depth::Full || !trail.is(Kind::File) || trail.last().mount.read_only {
             return;
         }
-        // Tools save by renaming a new file over the old, where the folder lets them make one.
+        // Tools save by renaming a new file over the old one, if they can create files in the directory.
         let verdict = match trail.is_mount_point(trail.at) {
             true => Err(Blocked { step: trail.at, denial: Denial::MountPoint }),
             false => self.user.check(trail, Operation::Replace),
@@ -213,10 +216,11 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
+    /// Reports a file that its tool refuses because the mode gives others access.
     fn check_privacy(&self, case: &Case<'_>) {
         let (Role::Private(refused), Some(tool)) = (case.demand.need.role, case.demand.need.tool()) else { return };
         let inode = &case.trail.last().inode;
-        // ssh minds who can read a key only where the key is the user's own.
+        // ssh checks who can read a key only if the user owns the key.
         let applies = inode.uid == self.user.ids.uid || refused & 0o044 == 0;
         if inode.mode & refused == 0 || !applies || !matches!(inode.kind, Kind::File | Kind::Folder) {
             return;
@@ -232,6 +236,7 @@ impl<V: View> Checker<'_, V> {
         self.report(self.fault(case, Code::TooOpen, case.trail.at, what, why, advice));
     }
 
+    /// Warns if files cannot be renamed into this directory from the temporary directory.
     fn check_same_mount(&self, case: &Case<'_>) {
         let (trail, temporary) = (case.trail, self.resolve(&self.contract.temporary));
         if !trail.is(Kind::Folder)
@@ -252,7 +257,7 @@ impl<V: View> Checker<'_, V> {
             "make a temporary folder on the same mount, and set TMPDIR to it: `mkdir -p {beside} && export \
              TMPDIR={beside}`"
         ));
-        // The blocker is the mount that parts them, which is the deeper one.
+        // The blocker is the mount that separates the two directories, which is the deeper one.
         let (ours, theirs) = (trail.mount_point(trail.at), temporary.mount_point(temporary.at));
         let mut fault = self.fault(case, Code::CrossDevice, ours, what, why, advice);
         if ours == 0 {

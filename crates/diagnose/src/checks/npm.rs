@@ -1,4 +1,4 @@
-//! npm chmods each script that it links, and only an owner may chmod.
+//! Checks that the user owns a package's scripts, because npm chmods each script that it links.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -33,14 +33,14 @@ impl<V: View> Checker<'_, V> {
             }
         }
         let mut suspects = Suspects::default();
-        // npm does not let a manifest name anything outside its package either.
+        // npm also ignores a script that lies outside its package.
         for script in scripts
             .iter()
             .filter(|script| script.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)))
         {
             let trail = inside(script);
             let (file, physical) = (trail.last(), trail.physical());
-            // A script that cannot even be written was found by the scan.
+            // A script that is not even writable has been found by the scan.
             let is_writable = self.user.check(&trail, Operation::Write).is_ok();
             let is_wanted =
                 physical.starts_with(&project.physical) && !self.excludes.covers(&project.physical, &physical, false);

@@ -1,4 +1,4 @@
-//! Everything below the contract's trees, by the model alone. What it suspects is probed afterwards.
+//! Scans the contract's trees with the access model alone. Only the entries that it suspects are then probed.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -18,7 +18,7 @@ use super::{Checker, Demand};
 
 const MOST_REPOSITORIES: usize = 200;
 
-/// One tree's part in a scan. A tree inside another is not walked twice: the walk changes zone.
+/// The state of one tree during a scan. A nested tree is not walked twice: the walk switches to its state.
 struct Zone {
     role: Role,
     severity: Severity,
@@ -26,13 +26,15 @@ struct Zone {
     suspects: Mutex<Suspects>,
 }
 
+/// Picks the entries that the model says the user cannot use, and the repositories that need checking.
 struct Sieve<'a> {
     user: Subject<'a>,
     zones: &'a [Zone],
+    /// The index into `states` of each tree, by its root directory.
     zone_tops: &'a HashMap<FileId, usize>,
-    /// Entries that are only read, are protected or are shared. Nothing below them matters.
+    /// Entries that are only read, are protected or are shared. The scan does not enter them.
     passed: &'a HashSet<FileId>,
-    /// Folders that stay root's because they lead to something protected.
+    /// Directories that stay root's because they contain something protected.
     guards: &'a HashSet<FileId>,
     subordinates: &'a [Range<u32>],
     excludes: &'a Globs,
@@ -42,7 +44,7 @@ struct Sieve<'a> {
 }
 
 impl<V: View> Checker<'_, V> {
-    /// Checks what lies in the trees, projects included. Returns how many entries that was.
+    /// Checks the contents of the trees, including npm packages and git repositories. Returns the number of entries.
     pub(super) fn check_trees(&self, trees: &[&Demand]) -> u64 {
         let (mut scanned, repositories) = self.scan(trees);
         if self.depth != Depth::Full {
@@ -58,7 +60,7 @@ impl<V: View> Checker<'_, V> {
                     folder.physical.starts_with(&tree.physical)
                         && (tree.need.role != Role::Home || folder.severity == Severity::Warning)
                 };
-                // A worktree's own git folder lies in the common one, and shares its fault.
+                // A worktree's own git directory lies in the common one, so it would only repeat the fault.
                 if !self.check_need(&folder) {
                     break;
                 }
@@ -71,14 +73,14 @@ impl<V: View> Checker<'_, V> {
         scanned
     }
 
-    /// Also returns the folders that hold a `.git`, each with its tree.
+    /// Returns the number of entries scanned, and the worktrees to check, each with the tree that contains it.
     fn scan<'d>(&self, trees: &[&'d Demand]) -> (u64, Vec<(AbsPath, &'d Demand)>) {
         let mut trees = trees.to_vec();
         trees.retain(|tree| match self.territory.step_off_limits(&tree.trail, tree.trail.at) {
             Some(Barrier::System) => tree.need.role != Role::Home,
             _ => !self.territory.is_shared_temporary(tree.trail.last().inode.id),
         });
-        // Outer trees first, and of two at one place the one that asks more.
+        // Outer trees come first. Of two trees at the same path, the stricter role is kept.
         let rank =
             |role| [Role::Growing, Role::Writable, Role::Folder].iter().position(|&known| known == role).unwrap_or(3);
         trees.sort_by_key(|tree| (&tree.physical, rank(tree.need.role)));
@@ -106,7 +108,7 @@ impl<V: View> Checker<'_, V> {
             if zones[index].is_entered.swap(true, Relaxed) {
                 continue;
             }
-            // Globs match the path that the scan goes by, which is the user's own spelling.
+            // Globs are matched against the path as the user spelled it, which is the path that the scan reports.
             let outer =
                 trees.iter().map(|outer| &outer.need.path).filter(|outer| tree.need.path.starts_with(outer)).min();
             let sieve = Sieve {
@@ -138,7 +140,7 @@ impl<V: View> Checker<'_, V> {
 }
 
 impl Scanner for Sieve<'_> {
-    /// The index of the zone.
+    /// The index into `states` of the tree that contains the entry.
     type Scope = usize;
 
     fn look(&self, entry: &impl Sighting, &outer: &usize) -> Option<usize> {
@@ -146,7 +148,7 @@ impl Scanner for Sieve<'_> {
         let is_own = inode.uid == self.user.ids.uid;
         let (is_flagged, is_mount, is_git) =
             (inode.immutable || inode.append_only, inode.mount != folder.mount, entry.name() == ".git");
-        // Nearly every entry ends here. The user's own read-only files are meant to be so.
+        // Nearly every entry ends here. The user's own read-only files are assumed to be deliberate.
         if is_own && !inode.is_folder() && !is_flagged && !is_mount && !is_git {
             return None;
         }
@@ -156,7 +158,7 @@ impl Scanner for Sieve<'_> {
         {
             return None;
         }
-        // A repository that is plainly the user's own has no fault that this scan does not find by itself.
+        // A repository that the user plainly owns needs no check beyond this scan.
         let is_plain = is_own && inode.is_folder() && folder.uid == inode.uid && !is_mount;
         if is_git && !is_plain && matches!(self.zones[outer].role, Role::Home | Role::Writable) {
             let mut repositories = lock(self.repositories);
@@ -209,7 +211,7 @@ impl Scanner for Sieve<'_> {
         if !is_mount && !self.user.passes_sticky(folder, inode) {
             suspect(Operation::Replace, zone.severity);
         }
-        // A mount in the home that the contract does not name may be as large as the host.
+        // Skip a mount in the home that the contract does not name: it may be as large as the host.
         (!is_mount || zone.role != Role::Home).then_some(outer)
     }
 

@@ -1,4 +1,4 @@
-//! Causes that lie around a path and not in it: mounts, filesystems, sandboxes and security modules.
+//! Explains failures that owners and modes do not cause: mounts, filesystems, sandboxes and security modules.
 
 use boxhome_fs::access::operation::Operation;
 use boxhome_fs::access::trail::End;
@@ -11,7 +11,7 @@ use crate::sandbox::SandboxKind;
 use crate::trial::Refusal;
 
 impl<V: View> Checker<'_, V> {
-    /// Explains what the kernel refused although the model allows it.
+    /// Builds the fault for an operation that the kernel refused although the model allows it.
     pub(super) fn refused(&self, case: &Case<'_>, refusal: &Refusal) -> Fault {
         if let Some(fault) = self.closed_mount(case, refusal) {
             return fault;
@@ -21,7 +21,7 @@ impl<V: View> Checker<'_, V> {
         let point = trail.path_of(top);
         let errno = refusal.errno.map(Errno::from_raw_os_error);
         let is_denial = matches!(errno, Some(Errno::ACCESS | Errno::PERM));
-        // Landlock never refuses these, so a filesystem that has its own rules is the likelier cause.
+        // Landlock never denies these operations, so a filesystem with its own rules is the likelier cause.
         let is_landlock = self.confinement.landlock
             && !matches!(refusal.operation, Operation::Chmod | Operation::ChmodNew | Operation::Lock);
         let allowed = format!("its owner and mode allow it, but the kernel says \"{reason}\"");
@@ -77,7 +77,7 @@ impl<V: View> Checker<'_, V> {
         self.fault(case, code, step, self.what(case, refusal.operation), why, advice)
     }
 
-    /// A mount that does not even answer `stat`, so that the trail ends just above it.
+    /// The fault for a mount on which even `stat` fails, so that the resolution ends at its parent.
     fn closed_mount(&self, case: &Case<'_>, refusal: &Refusal) -> Option<Fault> {
         let trail = case.trail;
         let name = trail.rest.first().filter(|_| matches!(trail.end, End::Unreadable(_)))?;
@@ -120,7 +120,7 @@ impl<V: View> Checker<'_, V> {
         )
     }
 
-    /// Completes a fault with all the paths that its cause blocks.
+    /// Adds to a fault's explanation the other paths that its cause blocks.
     pub(super) fn for_all_paths(&self, mut fault: Fault, paths: &[AbsPath]) -> Fault {
         let others: Vec<_> = paths
             .iter()
@@ -141,7 +141,7 @@ impl<V: View> Checker<'_, V> {
         fault
     }
 
-    /// Offers both ways out, since widening a sandbox is not ours to decide.
+    /// Advises either widening the agent's sandbox or running outside it. The choice is left to the user.
     fn blame_sandbox(&self, fault: &mut Fault, agent: SandboxKind, paths: &[AbsPath]) {
         let (name, setting) = match agent {
             SandboxKind::Codex => ("Codex", "sandbox_workspace_write.writable_roots in Codex's config.toml"),
@@ -168,6 +168,7 @@ impl<V: View> Checker<'_, V> {
         ));
     }
 
+    /// Warns if a tool's own sandbox cannot start because user namespaces are unavailable.
     pub(super) fn check_namespaces(&self) {
         let Some(tool) = self.contract.sandboxed_tool.as_ref().filter(|_| self.confinement.sandbox.is_none()) else {
             return;

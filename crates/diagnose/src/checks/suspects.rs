@@ -1,4 +1,4 @@
-//! Entries that the model suspects: keeping a bounded number, confirming them, and folding many into one finding.
+//! Confirms the entries that a scan suspects, and merges large groups of similar faults into one.
 
 use std::collections::BTreeMap;
 
@@ -14,16 +14,18 @@ const MOST_BYTES_KEPT: usize = 1 << 20;
 const MOST_PER_FOLDER: usize = 10;
 const MOST_PER_TREE: usize = 20;
 
+/// A bounded list of the entries at which the model predicts a failure.
 #[derive(Default)]
 pub struct Suspects {
     kept: Vec<(AbsPath, Operation, Severity)>,
     bytes: usize,
+    /// How many suspects did not fit in the list.
     unkept: u64,
 }
 
 impl Suspects {
     pub fn add(&mut self, path: impl FnOnce() -> AbsPath, operation: Operation, severity: Severity) {
-        // Warnings have half the room, so that they never crowd out an error.
+        // Warnings may fill only half of the list, so that they never crowd out an error.
         let share = if severity == Severity::Error { 1 } else { 2 };
         if self.kept.len() >= MOST_KEPT / share || self.bytes >= MOST_BYTES_KEPT / share {
             self.unkept += 1;
@@ -36,12 +38,13 @@ impl Suspects {
 }
 
 impl<V: View> Checker<'_, V> {
+    /// Probes each suspect, and reports those that really fail.
     pub(super) fn confirm(&self, demand: &Demand, mut suspects: Suspects) {
         suspects.kept.sort_by(|a, b| a.0.cmp(&b.0));
         let mut faults = Vec::new();
         for (path, operation, severity) in &suspects.kept {
             let trail = self.resolve(path);
-            // It may have gone since the scan.
+            // The entry may have been removed since the scan.
             if !trail.is_missing() {
                 faults.extend(self.judge(&Case { demand, path, trail: &trail, severity: *severity }, *operation).0);
             }
@@ -49,12 +52,12 @@ impl<V: View> Checker<'_, V> {
         self.report_folded(faults, (suspects.unkept > 0).then_some((demand, suspects.unkept)));
     }
 
-    /// `unkept` is how many more suspects there were, somewhere in that demand's tree.
+    /// Reports faults, merging large groups. `overflow` counts the suspects in that need's tree that were not kept.
     pub(super) fn report_folded(&self, mut faults: Vec<Fault>, mut unkept: Option<(&Demand, u64)>) {
         faults.retain(|fault| !self.findings.borrow_mut().is_ignored(fault));
         let mut kinds: BTreeMap<_, Vec<Fault>> = BTreeMap::new();
         for fault in faults {
-            // One `fix` covers one mount of one tree.
+            // One `fix` command covers one mount of one tree.
             let is_fixed = matches!(fault.advice.cure, Some(Cure::Fix(_)));
             let place =
                 is_fixed.then(|| (self.resolve(&fault.blocker).last().inode.mount.0, self.holder(&fault.blocker)));
@@ -82,7 +85,7 @@ impl<V: View> Checker<'_, V> {
         }
     }
 
-    /// The outermost folder around a path that `fix` may be given, and whether that is as a tree.
+    /// The outermost directory around `physical` that may be an operand of `fix`, and whether it is repaired as a tree.
     fn holder(&self, physical: &AbsPath) -> Option<(&AbsPath, bool)> {
         let admitted =
             self.demands.iter().filter(|demand| demand.admission.is_ok() && physical.starts_with(&demand.physical));
@@ -93,7 +96,7 @@ impl<V: View> Checker<'_, V> {
             .min_by_key(|&(path, is_tree)| (!is_tree, path))
     }
 
-    /// One finding about the folder that holds them all, with the first as its example.
+    /// Merges faults into one about their common directory, with the first as an example.
     fn fold(&self, alike: &[Fault], unkept: Option<(&Demand, u64)>) -> Fault {
         let mut fault = alike[0].clone();
         for other in alike {
@@ -112,7 +115,7 @@ impl<V: View> Checker<'_, V> {
         fault.why = format!("for example, {}", fault.why);
         fault.advice.cure = match (fault.advice.cure.take(), self.holder(&fault.blocker)) {
             (Some(Cure::Fix(fix)), Some((top, is_tree))) => {
-                // However far apart links have put them, the operand stays inside the tree and the mount.
+                // Symlinks may have put the faults far apart, but the operand must stay inside the tree and the mount.
                 let operand = pasteable(&fault.physical.shared_with(&fault.blocker), top.max(&point));
                 fault.advice.text = fault.advice.text.replace("give it ", "give them ");
                 Some(Cure::Fix(Fix {
@@ -120,7 +123,7 @@ impl<V: View> Checker<'_, V> {
                     ..fix
                 }))
             }
-            // Any other command would cure only the example.
+            // Any other command would repair only the example.
             _ => None,
         };
         fault

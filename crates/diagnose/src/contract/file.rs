@@ -1,4 +1,4 @@
-//! Reading `boxhome.toml`.
+//! Parses `boxhome.toml`, with errors that name the line.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ pub const MOST_BYTES: u64 = 1 << 20;
 pub const KEYS: &[&str] = &["version", "user", "profiles", "writable", "sqlite", "protected", "daemons", "ignore"];
 pub const IGNORE_KEYS: &[&str] = &["code", "path", "reason"];
 
-/// A contract as it was written. The user is not known yet, so neither is `~`.
+/// A parsed `boxhome.toml`. Its paths are not resolved, because `~` depends on the user, who is chosen later.
 #[derive(Debug, Default)]
 pub struct File {
     pub path: Option<AbsPath>,
@@ -27,7 +27,7 @@ pub struct File {
     pub ignores: Vec<(Code, Option<Placed>)>,
 }
 
-/// A string of the file, with the `FILE:LINE` that an error about it names.
+/// A string from the contract file, with its `FILE:LINE` for error messages.
 #[derive(Debug)]
 pub struct Placed {
     pub text: String,
@@ -42,9 +42,10 @@ impl Placed {
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
+/// Extracts typed values from the TOML of one contract file.
 struct Source<'a> {
     path: &'a AbsPath,
-    /// Where each line ends.
+    /// The byte offset of each newline.
     newlines: Vec<usize>,
 }
 
@@ -64,7 +65,7 @@ impl File {
                 .error(error.span().unwrap_or_default(), format!("this is not valid TOML: {}", escape(error.message())))
         };
         let table = DeTable::parse(content).map_err(not_toml)?.into_inner();
-        // First, so that a later format is named as such and not by a key that is new in it.
+        // Check the version first, so that a newer format is reported as such and not as an unknown key.
         if let Some(version) = table.get("version")
             && version.get_ref().as_integer().is_none_or(|number| number.as_str() != "1")
         {
@@ -100,11 +101,12 @@ impl File {
         })
     }
 
-    /// One from another machine, whose folder means nothing here.
+    /// Parses a contract from another machine. Its directory does not exist here, so relative paths are errors.
     pub fn parse_foreign(path: &AbsPath, bytes: &[u8]) -> Result<Self, Error> {
         Ok(Self { path: None, ..Self::parse(path, bytes)? })
     }
 
+    /// Resolves the `protected` list. An entry that does not look like a path is the name of a program.
     pub fn protected(&self, home: Option<&AbsPath>) -> Result<Vec<Protected>, Error> {
         let protected = |entry: &Placed| match entry.text.contains(['/', '~', '$']) || entry.text.starts_with('.') {
             true => self.resolve(entry, home).map(Protected::Path),
@@ -114,7 +116,7 @@ impl File {
         self.protected.iter().map(protected).collect()
     }
 
-    /// A path of the file: absolute, from `~`, or from the file's own folder.
+    /// Resolves a path from the contract: absolute, relative to `~`, or relative to the contract's directory.
     pub fn resolve(&self, path: &Placed, home: Option<&AbsPath>) -> Result<AbsPath, Error> {
         let text = path.text.as_str();
         let refuse = |problem: &str| Err(path.error(format!("the path `{}` {problem}", escape(text))));

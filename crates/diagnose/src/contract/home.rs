@@ -1,4 +1,4 @@
-//! Which home the tools will use, where `HOME` and passwd disagree or are silent.
+//! Works out which home the user's tools will use when `HOME` and /etc/passwd disagree or are missing.
 
 use boxhome_fs::access::operation::Operation;
 use boxhome_fs::access::rights::{Denial, Subject};
@@ -8,6 +8,7 @@ use boxhome_fs::{AbsPath, Account, Advice, Code, Environment, Fault, Severity, U
 
 pub const XDG_VARIABLES: [&str; 4] = ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
 
+/// Compares one user's environment with the account files.
 pub struct Homes<'a, V> {
     pub view: &'a V,
     pub accounts: &'a Accounts,
@@ -15,7 +16,7 @@ pub struct Homes<'a, V> {
 }
 
 impl<V: View> Homes<'_, V> {
-    /// Whether a path lies in root's home, which is no place for another user's files.
+    /// Whether `path` is in root's home, although the user is not root and does not live there.
     pub fn is_roots(&self, path: &AbsPath) -> bool {
         let roots =
             self.accounts.by_uid(Uid::ROOT).and_then(|root| root.home.as_ref()).filter(|home| home.parent().is_some());
@@ -23,10 +24,10 @@ impl<V: View> Homes<'_, V> {
         !self.user.ids.uid.is_root() && !is_ours && roots.is_some_and(|home| path.starts_with(home))
     }
 
-    /// The home that the tools of a caller who is the user will write to.
+    /// Returns the home that tools will write to when the user runs them in `environment`.
     ///
-    /// Where a variable is plainly a leftover of root's, that is the one finding, and the check
-    /// goes on as if it were set right.
+    /// A variable that is clearly left over from root is added to `faults`. It is then treated as if it were correct,
+    /// so that it causes no further findings.
     pub fn in_use(&self, environment: &mut Environment, notes: &mut Vec<Fault>) -> Option<AbsPath> {
         let user = self.user;
         for name in XDG_VARIABLES {
@@ -59,11 +60,12 @@ impl<V: View> Homes<'_, V> {
                 notes.push(Fault::warning(Code::HomeMismatch, &set, what, why, set_it(listed)).with_severity(severity));
                 Some(if severity == Severity::Error { listed.clone() } else { set })
             }
-            // A runtime sets HOME=/ for a uid that it cannot look up.
+            // Container runtimes set HOME=/ for a uid that is not in /etc/passwd.
             (set, listed) => set.filter(|set| listed.is_some() || (set.parent().is_some() && !self.is_roots(set))),
         }
     }
 
+    /// Returns a fault if the user has no passwd entry, or no home.
     pub fn missing_account(&self, home: Option<&AbsPath>) -> Option<Fault> {
         let (uid, passwd) = (self.user.ids.uid, AbsPath::root().join("etc/passwd"));
         let (what, why, severity) = match (&self.user.name, home) {
@@ -95,7 +97,7 @@ impl<V: View> Homes<'_, V> {
         Reached::resolve(self.view, path).ok().map(|trail| trail.physical())
     }
 
-    /// An error where the path is someone else's. What else may be wrong with it is for the checks to say.
+    /// Returns `Error` if `path` belongs to someone else. Its other problems are left to the checks.
     fn severity(&self, path: &AbsPath) -> Severity {
         let subject = Subject { ids: &self.user.ids, map: self.view.id_map() };
         let is_shut =

@@ -1,4 +1,4 @@
-//! The contract of an image, resolved as a runtime would start it. The caller plays no part.
+//! Resolves the contract of an image as a runtime would start it, whoever the caller is.
 
 use crate::contract::Selection;
 use boxhome_fs::account::Accounts;
@@ -11,11 +11,11 @@ use super::source::{Reader, SYSTEM_FILE};
 use super::visit::container_login;
 use super::{Loaded, Purpose, Setting, user};
 
-/// A contract on this machine. Nothing is changed on its word, so it does not matter who could have written it.
+/// A contract file on this machine. An audit changes nothing, so the file's owner and mode are not checked.
 pub struct LocalContract(File);
 
 impl LocalContract {
-    /// `--config`, or else `./boxhome.toml` if there is one.
+    /// Reads the file that `--config` names, or else `./boxhome.toml` if it exists.
     pub fn read(view: &impl View, options: &Selection, environment: &Environment) -> Result<Option<Self>, Error> {
         let reader = Reader { view, adversary: None };
         let file = match &options.config {
@@ -26,17 +26,17 @@ impl LocalContract {
     }
 }
 
-/// How the image is started.
+/// How a runtime starts the image.
 pub struct Launch {
-    /// Who it runs as, and the words for that choice. An error counts only where `--user` names no one.
+    /// The account that the image runs as, and the reason to report for it. An error is ignored if `--user` is given.
     pub login: Result<(Account, &'static str), Error>,
     pub environment: Environment,
     pub folder: AbsPath,
-    /// Whether root starts it and then becomes the user, which sets `HOME` anew.
+    /// Whether the image starts as root and then switches to the user, which resets `HOME`.
     pub resets_home: bool,
 }
 
-/// Also gives the contract file that applied: a local one, or the image's own.
+/// Resolves the image's contract. Also returns the path of the file that was used: `local`, or the image's own.
 pub fn load(
     view: &impl View,
     accounts: &Accounts,
@@ -45,7 +45,7 @@ pub fn load(
     launch: Launch,
 ) -> Result<(Loaded, Option<AbsPath>), Error> {
     let (file, source) = match local {
-        // It is the project's, so its relative paths start at the working folder.
+        // A local contract belongs to the project, so its relative paths start at the image's working directory.
         Some(LocalContract(file)) => {
             let source = file.path.clone();
             (File { path: Some(launch.folder.join("boxhome.toml")), ..file }, source)

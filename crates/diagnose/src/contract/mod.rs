@@ -1,4 +1,4 @@
-//! From flags, a contract file, profiles and the environment to one resolved [`Contract`].
+//! Resolves flags, the contract file, profiles and the environment into one [`Contract`].
 
 pub mod file;
 mod home;
@@ -25,15 +25,16 @@ use self::source::{Reader, SYSTEM_FILE};
 use self::user::Choice;
 use self::visit::Visit;
 
+/// What a contract is loaded for, which decides the inputs that are trusted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// To judge what the tools will meet: `./boxhome.toml` and `HOME` count.
+    /// To check what tools will run into. `./boxhome.toml` and `HOME` are used.
     Check,
-    /// To change things: neither does.
+    /// To change files. `./boxhome.toml` and `HOME` are ignored.
     Repair,
 }
 
-/// Where a contract is resolved, and who is asking.
+/// Loads contracts for one caller from one file tree.
 pub struct Setting<'a, V> {
     pub view: &'a V,
     pub accounts: &'a Accounts,
@@ -41,14 +42,16 @@ pub struct Setting<'a, V> {
     pub purpose: Purpose,
 }
 
+/// A resolved contract, with what was learned while resolving it.
 pub struct Loaded {
     pub contract: Contract,
+    /// Why this user was chosen, such as "named by --user".
     pub chosen_because: &'static str,
-    /// The contract file, where it is not the system's and root would accept it through `--config`.
+    /// The contract file, if it is not the system's and root would accept it through `--config`.
     pub file_for_root: Option<AbsPath>,
-    /// What was found wrong with the file or the environment.
+    /// Problems with the contract file or the environment.
     pub notes: Vec<Fault>,
-    /// What operands are read against.
+    /// The environment in which operands are resolved.
     pub environment: Environment,
 }
 
@@ -57,7 +60,7 @@ impl<V: View> Setting<'_, V> {
         self.load_for(None, options, environment)
     }
 
-    /// With a visit, the request came from a host, and this is the box.
+    /// Like [`Self::load`]. `host_context` is given when this is a box and the request came from a host.
     pub fn load_for(
         &self,
         visit: Option<&Visit>,
@@ -74,7 +77,7 @@ impl<V: View> Setting<'_, V> {
         let login = visit.map(|visit| &visit.login);
         let choice =
             user::choose(flag, &file, self.caller, login, &environment, self.accounts).map_err(|mut error| {
-                // The file that was passed over may well have named the user.
+                // A contract that was skipped as untrusted may have named the user, so mention it.
                 error.message.extend(notes.iter().map(|note| format!(" ({}: {})", note.what, note.why)));
                 error
             })?;
@@ -104,7 +107,7 @@ impl<V: View> Setting<'_, V> {
         self.settle(options, &file, choice, home, environment, notes)
     }
 
-    /// The rest, once it is known who the user is and which home the tools will use.
+    /// Builds the contract, once the user and the effective home are known.
     fn settle(
         &self,
         options: &Selection,
@@ -183,6 +186,7 @@ impl<V: View> Setting<'_, V> {
         })
     }
 
+    /// Who must be unable to change a contract that root acts on, and a description for messages.
     fn adversary<'a>(&'a self, user: Option<&'a Account>) -> (Adversary<'a>, String) {
         let map = self.view.id_map();
         match user.filter(|user| !user.ids.uid.is_root()) {
@@ -212,18 +216,18 @@ impl<V: View> Setting<'_, V> {
         reader.first(&paths, notes)
     }
 
-    /// Whether one of the tool's own paths exists, or its program is on `PATH`.
+    /// Whether the profile's tool is present: one of its paths exists, or its program is on `PATH`.
     fn is_in_use(&self, profile: &Profile, needs: &[Need], search_path: &[AbsPath]) -> bool {
         let resolve = |path: &AbsPath| Reached::resolve(self.view, path).ok();
         let is_there = |need: &Need| resolve(&need.path).is_some_and(|trail| trail.names_an_entry());
         let is_program = |path: AbsPath| resolve(&path).is_some_and(|trail| trail.is(Kind::File));
-        // A folder to execute in is shared with every other tool.
+        // A directory to execute in is shared with other tools, so it is no sign of this one.
         needs.iter().filter(|need| need.role != Role::Executable).any(is_there)
             || search_path.iter().any(|folder| profile.programs.iter().any(|name| is_program(folder.join(name))))
     }
 }
 
-/// Whether the globs and the profiles that the caller gave can be understood.
+/// Fails if an `--exclude` glob or a profile name is invalid.
 pub fn check(options: &Selection) -> Result<(), Error> {
     Globs::new(&options.exclude)?;
     named_profiles(options).map(drop)
@@ -233,11 +237,12 @@ fn named_profiles(options: &Selection) -> Result<Vec<&'static Profile>, Error> {
     options.profiles.iter().map(|name| Profile::named(name).map_err(|why| ErrorCode::Usage.because(why))).collect()
 }
 
+/// Whether the command covers the whole contract, because it has no operands.
 fn is_whole(options: &Selection) -> bool {
     options.paths.is_empty() && options.sqlite.is_empty()
 }
 
-/// The operands, and what the profiles know about paths inside them.
+/// Returns a need for each operand, and the profiles' needs that lie inside the operands.
 fn narrow(
     view: &impl View,
     mut known: Vec<Need>,

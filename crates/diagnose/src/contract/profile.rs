@@ -1,4 +1,4 @@
-//! Profiles: what each tool writes and reads, as data. `docs/contract.md` describes the keys.
+//! The built-in profiles, which list the paths that each tool reads and writes. `docs/contract.md` has the keys.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -15,6 +15,7 @@ static PROFILES: LazyLock<Vec<Profile>> = LazyLock::new(|| {
     files.iter().map(parse).collect()
 });
 
+/// One file from `profiles/`. Its paths are templates, which may start with `~`, `$VARIABLE` or `{name}`.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
@@ -25,7 +26,7 @@ pub struct Profile {
     pub daemon: bool,
     pub user_namespaces: bool,
     database_variable: Option<String>,
-    /// For each `{name}`, the candidates. The first whose variable is set applies.
+    /// The candidate paths for each `{name}`. The first that can be expanded is used.
     places: BTreeMap<String, Vec<String>>,
     folders: Vec<String>,
     growing: Vec<String>,
@@ -39,24 +40,24 @@ pub struct Profile {
     tools: Vec<String>,
     settings: Vec<String>,
     credentials: Vec<String>,
-    /// Settings that `seed` sends, and that the contract asks nothing of.
+    /// Settings that `seed` sends, but that the contract does not check.
     extras: Vec<String>,
-    /// The format of each file of settings whose name does not show it.
+    /// The format of each settings file whose extension does not show it.
     formats: BTreeMap<String, Format>,
     /// Keys that hold a secret although their names do not say so.
     pub secrets: Vec<String>,
     /// Keys below which a name such as `Authorization` is no sign of a secret.
     pub not_secrets: Vec<String>,
-    /// Keys below which a list holds independent entries, so that `seed` keeps those of both sides.
+    /// Keys below which a list holds independent entries, so that `seed` keeps the entries of both sides.
     pub lists: Vec<String>,
-    /// Keys of which a table may have only one.
+    /// Keys that exclude each other within a table.
     pub alternatives: Vec<String>,
     /// Keys that say when a login was refreshed, or when it expires.
     pub login_dates: Vec<String>,
     private: Vec<Private>,
 }
 
-/// How a file of settings is written, where `seed` can merge it by key.
+/// The syntax of a settings file that `seed` can merge by key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
@@ -73,6 +74,7 @@ pub enum Format {
     Lines,
 }
 
+/// A path that its tool refuses to use if the mode has any of `refused_bits`.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Private {
@@ -82,7 +84,7 @@ struct Private {
     refused_bits: u16,
 }
 
-/// What a profile's paths are made from.
+/// The values that a profile's path templates are expanded with.
 pub struct Places<'a> {
     pub environment: &'a Environment,
     pub home: Option<&'a AbsPath>,
@@ -100,13 +102,13 @@ impl Profile {
         found.ok_or_else(|| text::unknown("profile", name, Self::all().iter().map(|profile| profile.name)))
     }
 
-    /// What `seed` may send, and whether each is a credential.
+    /// The templates of the paths that `seed` may send, each with whether it is a credential.
     pub fn seeds(&self) -> impl Iterator<Item = (&str, bool)> {
         let settings = self.settings.iter().chain(&self.extras).map(|template| (&template[..], false));
         settings.chain(self.credentials.iter().map(|template| (&template[..], true)))
     }
 
-    /// The format of one of those files. `None` for a directory, and for a file that is only ever taken whole.
+    /// The format of a settings file. `None` for a directory, and for a file that is never merged.
     pub fn format(&self, template: &str) -> Option<Format> {
         self.formats.get(template).copied().or(match template.rsplit('.').next() {
             Some("toml") => Some(Format::Toml),
@@ -115,13 +117,13 @@ impl Profile {
         })
     }
 
-    /// Where a path lies for someone who has this environment and home.
+    /// Expands a path template for a user with this environment and home.
     pub fn place(&self, template: &str, environment: &Environment, home: Option<&AbsPath>) -> Option<AbsPath> {
         let temporary = &Need::new(environment.temporary(), Role::Temporary, Origin::Account);
         self.expand(template, &Places { environment, home, temporary, uid: Uid::ROOT }).map(|(path, _)| path)
     }
 
-    /// Every path but those of the `private` rules.
+    /// Every path template with its role, except those of the `private` rules.
     fn templates(&self) -> impl Iterator<Item = (&String, Role)> {
         let lists = [
             (&self.folders, Role::Folder),
@@ -140,6 +142,7 @@ impl Profile {
         lists.into_iter().flat_map(|(templates, role)| templates.iter().map(move |template| (template, role)))
     }
 
+    /// Expands the profile's templates into needs.
     pub fn needs(&self, view: &impl View, places: &Places<'_>) -> Vec<Need> {
         let tool = Tool {
             profile: self.name.into(),
@@ -161,7 +164,7 @@ impl Profile {
         needs
     }
 
-    /// The path, and the variable that moved it. `None` where a variable is unset or there is no home.
+    /// Returns the path, and the variable that it came from. `None` if a variable is unset or there is no home.
     fn expand(&self, template: &str, places: &Places<'_>) -> Option<(AbsPath, Option<String>)> {
         let (head, rest) = template.split_once('/').unwrap_or((template, ""));
         let (base, variable) = match head {
@@ -178,8 +181,8 @@ impl Profile {
     }
 }
 
-/// The user decides what the folder holds, and perhaps where it leads. So root lists it only where
-/// no planted link is involved or it is the user's own, and takes few names from it.
+/// Returns a need for each entry of a directory that matches `globs`. The user controls the entries, so their number is
+/// limited. A symlink that the user could have planted is followed only to the user's own directory.
 fn matching(view: &impl View, folder: &Need, globs: &[String], user: Uid) -> Option<Vec<Need>> {
     const MOST_MATCHES: usize = 64;
     let trail = Reached::resolve(view, &folder.path).ok().filter(|trail| trail.is(Kind::Folder))?;
@@ -209,7 +212,7 @@ mod tests {
         assert_eq!(Profile::all().len(), 10);
         for p in Profile::all() {
             for template in p.templates().map(|(template, _)| template).chain(p.private.iter().map(|rule| &rule.path)) {
-                // A bare variable expands only where it is set, and must then be one that moves a place.
+                // A bare variable expands only when it is set, so it must be one that `places` lists.
                 let moves_a_place =
                     template.starts_with('$') && p.places.values().flatten().any(|place| place == template);
                 assert!(moves_a_place || p.expand(template, &places).is_some(), "{}: {template}", p.name);

@@ -1,4 +1,4 @@
-//! Which contract file applies, and whether root may believe it.
+//! Finds and reads the contract file, and decides whether root may trust it.
 
 use boxhome_fs::access::control::{Adversary, Control};
 use boxhome_fs::access::trail::{End, Reached, Trail};
@@ -11,14 +11,14 @@ pub const SYSTEM_FILE: &str = "/etc/boxhome.toml";
 /// Reads contract files for one caller.
 pub struct Reader<'a, V> {
     pub view: &'a V,
-    /// Whom root guards against, and that one's name. `None` where the caller is not root.
+    /// Who must be unable to change the file, and a description for messages. `None` if the caller is not root.
     ///
-    /// This is settled before the file is read: a file must not vouch for itself by naming another user.
+    /// This is fixed before the file is read, so that a file cannot vouch for itself by naming another user.
     pub adversary: Option<(Adversary<'a>, String)>,
 }
 
 impl<V: View> Reader<'_, V> {
-    /// The file that `--config` names.
+    /// Reads the file that `--config` names. An untrusted file is an error.
     pub fn named(&self, path: &AbsPath) -> Result<File, Error> {
         File::parse(path, &self.named_text(path)?)
     }
@@ -34,11 +34,11 @@ impl<V: View> Reader<'_, V> {
         }
     }
 
-    /// The first of `paths` that exists and can be believed. Each that cannot adds a warning to `notes`.
+    /// Reads the first of `paths` that exists and is trusted. Each untrusted file adds a warning to `faults`.
     pub fn first(&self, paths: &[AbsPath], notes: &mut Vec<Fault>) -> Result<File, Error> {
         for path in paths {
             let trail = self.resolve(path)?;
-            // A caller may stand in a folder that it cannot search, which says nothing of a contract.
+            // The caller may be unable to search its working directory, which is no sign of a contract there.
             if matches!(trail.end, End::Missing { dangling: None } | End::Unreadable(_)) && trail.shortage().is_none() {
                 continue;
             }

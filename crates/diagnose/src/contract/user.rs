@@ -1,4 +1,4 @@
-//! The rule for choosing the user.
+//! Chooses the user that a command acts for.
 
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{Account, Credentials, Environment, Error, ErrorCode, escape};
@@ -7,11 +7,11 @@ use super::file::File;
 
 pub struct Choice {
     pub account: Account,
-    /// Completes "agent (uid 1002, …)".
+    /// Why this account was chosen. It completes "agent (uid 1002, …)".
     pub because: &'static str,
 }
 
-/// `flag` is the account that `--user` named, and `login` the one that the box would have run a command as.
+/// Chooses the user. `flag` is the account that `--user` named, and `login` is the box's default account.
 pub fn choose(
     flag: Option<Account>,
     file: &File,
@@ -49,7 +49,7 @@ pub fn choose(
         }
     };
     if account.ids.uid == caller.uid {
-        // The kernel goes by the groups that the process has, which a runtime may have added to.
+        // The kernel checks the groups of the process, and a runtime may have added to the account's.
         account.ids = caller.clone();
     } else if !caller.uid.is_root() && login.is_some() {
         return Err(ErrorCode::Refused.because(format!(

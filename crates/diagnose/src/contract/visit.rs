@@ -1,4 +1,4 @@
-//! A contract that is resolved for a box: what the host brings along, and what it works out where no helper can run.
+//! Contracts for requests from a host: what the host sends to the box, and what it resolves if no helper can run.
 
 use std::path::Path;
 
@@ -10,14 +10,15 @@ use super::file::File;
 use super::source::{Reader, SYSTEM_FILE};
 use super::{Setting, user};
 
+/// What a host adds to a request so that the box can resolve its contract.
 pub struct Visit {
-    /// Who the box would have run a command as. The environment is this account's.
+    /// The box's default account. The helper's environment belongs to this account.
     pub login: Account,
-    /// The host's `--config`: where it is there, and its text.
+    /// The path on the host and the content of the file that `--config` named.
     pub contract: Option<(AbsPath, Vec<u8>)>,
 }
 
-/// As much of a contract as the box's account files and its text tell.
+/// The part of a contract that can be resolved from its text and the box's account files alone.
 pub struct Outline {
     pub user: Account,
     pub because: &'static str,
@@ -48,7 +49,7 @@ pub fn container_login(accounts: &Accounts, user: &str, added_groups: &[String])
 }
 
 impl Visit {
-    /// `own_contract` is the text of the box's own file.
+    /// Resolves the user and the protected paths on the host. `own_contract` is the box's `/etc/boxhome.toml`.
     pub fn outline(
         &self,
         accounts: &Accounts,

@@ -1,4 +1,4 @@
-//! How an image is to be run, and how it was built.
+//! An image's configuration: how it is run, and how it was built.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,28 +9,28 @@ use serde::de::IgnoredAny;
 
 use super::digest::Digest;
 
-/// Each of variables, volumes, words of the entrypoint and folders of `PATH`.
+/// The limit on each of: variables, volumes, entrypoint arguments and directories in `PATH`.
 const MOST_SETTINGS: usize = 1000;
 
 #[derive(Default)]
 pub struct Config {
     pub platform: Option<String>,
     pub user: String,
-    /// As `NAME=VALUE`.
+    /// The variables, as `NAME=VALUE`.
     pub environment: Vec<String>,
     pub working_folder: Option<AbsPath>,
     pub volumes: Vec<AbsPath>,
     pub entrypoint: Vec<String>,
-    /// The words that follow the entrypoint, unless others are given.
+    /// The default arguments that follow the entrypoint.
     pub command: Vec<String>,
-    /// Oldest first. Each layer has one, even where the image does not say what made it.
+    /// The build steps, oldest first. Every layer has one, even if the image does not say what made the layer.
     pub history: Vec<Step>,
 }
 
 pub struct Step {
-    /// As the builder recorded it.
+    /// The instruction, as the builder recorded it.
     pub created_by: Option<String>,
-    /// The diff id of the layer that it made.
+    /// The diff id of the layer that the step made, if it made one.
     pub layer: Option<String>,
 }
 
@@ -42,7 +42,7 @@ pub struct Platform {
     variant: Option<String>,
 }
 
-/// Go writes an empty list or map as `null`.
+/// The configuration as it is stored. Lists and maps are optional because Go writes empty ones as `null`.
 #[derive(Deserialize)]
 pub struct Document {
     os: Option<String>,
@@ -80,7 +80,7 @@ impl Platform {
         if cfg!(target_arch = "aarch64") { "linux/arm64" } else { "linux/amd64" }
     }
 
-    /// `wanted` is `[OS/]ARCHITECTURE[/VARIANT]`.
+    /// Returns whether this is the platform `wanted`, which has the form `[OS/]ARCHITECTURE[/VARIANT]`.
     pub fn is(&self, wanted: &str) -> bool {
         let wanted = wanted.trim().to_lowercase().replace("x86_64", "amd64").replace("aarch64", "arm64");
         let wanted = wanted.strip_prefix("linux/").unwrap_or(&wanted);
@@ -88,7 +88,7 @@ impl Platform {
         self.os == "linux" && (architecture, variant) == (&self.architecture, self.variant())
     }
 
-    /// Whether it is the variant that the engines take where none is named.
+    /// Returns whether this is the variant that the engines choose when none is named.
     pub fn is_usual_variant(&self) -> bool {
         self.variant() == self.usual_variant()
     }
@@ -115,7 +115,7 @@ impl fmt::Display for Platform {
 }
 
 impl Document {
-    /// Also gives the diff id of each of the image's `layers`.
+    /// Validates the configuration of an image that has `layers` layers. Also returns the diff id of each.
     pub(super) fn into_config(self, layers: usize) -> Result<(Config, Vec<Digest>), String> {
         let os = self.os.filter(|os| !os.is_empty()).unwrap_or_else(|| "linux".into());
         if os != "linux" {
@@ -132,7 +132,7 @@ impl Document {
             platform: self.architecture.map(|architecture| {
                 text::shortened(escape(Platform { os, architecture, variant: self.variant }.to_string()))
             }),
-            // To the engines, a group with no user is root's.
+            // The engines read `:GROUP` as root with that group.
             user: settings
                 .user
                 .map(|user| if user.starts_with(':') { format!("0{user}") } else { user })
@@ -154,7 +154,8 @@ impl Document {
     }
 }
 
-/// A history that does not account for each layer, as after squashing, would blame the wrong steps.
+/// Pairs the history with the layers. A history that does not account for every layer, as after squashing, is discarded
+/// because it would blame the wrong steps.
 fn history(records: Vec<Record>, diff_ids: Vec<String>) -> Vec<Step> {
     let has_layer = |record: &Record| record.empty_layer != Some(true);
     let is_whole = records.iter().filter(|record| has_layer(record)).count() == diff_ids.len();

@@ -1,4 +1,4 @@
-//! SHA-256, as images name their parts by it.
+//! SHA-256 digests, by which an image names its parts.
 
 use std::fmt;
 use std::io::{self, Read};
@@ -37,7 +37,7 @@ impl Digest {
         &self.0
     }
 
-    /// `whose` completes "… digest is".
+    /// Fails if `expected` is set and differs. `whose` completes "… digest is" in the message.
     pub fn expect(&self, whose: &str, wanted: Option<&Self>) -> Result<(), String> {
         match wanted.filter(|&wanted| wanted != self) {
             Some(wanted) => Err(format!(
@@ -55,11 +55,11 @@ impl fmt::Display for Digest {
     }
 }
 
-/// Hashes what is read through it, on a thread of its own: that takes as long as decompressing.
+/// Hashes the bytes that are read through it. Hashing takes as long as decompressing, so it runs on its own thread.
 pub struct Hashing<R> {
     from: R,
     pieces: SyncSender<Vec<u8>>,
-    /// Pieces that have been hashed. Freeing them would give their pages back to the kernel, to be faulted in again.
+    /// Hashed buffers, for reuse. Freeing them would return their pages to the kernel, only to be faulted in again.
     spare: Receiver<Vec<u8>>,
     hasher: JoinHandle<Digest>,
 }
@@ -79,7 +79,7 @@ impl<R: Read> Hashing<R> {
         Ok(Self { from, pieces, spare, hasher: thread::Builder::new().spawn(hash)? })
     }
 
-    /// Reads what is left.
+    /// Reads the rest of the input, and returns the digest of all of it.
     pub fn finish(mut self) -> io::Result<Digest> {
         io::copy(&mut self, &mut io::sink())?;
         drop(self.pieces);

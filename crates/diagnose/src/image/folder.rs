@@ -1,4 +1,4 @@
-//! A root folder as an image. Its links are kept as text, so none of them leads to this machine's own files.
+//! Reads an unpacked root directory as an image. Symlinks are stored as text, so none leads to this machine's files.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
@@ -16,13 +16,15 @@ type Handle = <Live as View>::Node;
 pub struct RootFolder {
     live: Live,
     top: Handle,
-    /// The folders that the caller may not read, and those of them that a check has wanted.
+    /// The directories that the caller may not read.
     closed: HashSet<Node>,
+    /// The unreadable directories that a check tried to look into.
     missed: Mutex<BTreeSet<Node>>,
 }
 
 #[derive(Default)]
 struct Filling {
+    /// The first node of each file that has several hard links.
     first_names: HashMap<FileId, Node>,
     links: Vec<Node>,
     closed: Vec<AbsPath>,
@@ -31,7 +33,7 @@ struct Filling {
 
 struct Filler(Mutex<(Tree, Filling)>);
 
-/// Whether a folder holds a system, and not the parts of an image.
+/// Returns whether a directory holds a root filesystem rather than the blobs of an image.
 pub fn is_root(path: &Path) -> bool {
     let has = |name| path.join(name).symlink_metadata().is_ok();
     !has("oci-layout") && ["etc", "usr", "bin"].into_iter().any(has)
@@ -55,7 +57,7 @@ impl RootFolder {
             tree.meta_mut(link).body = Body::Target(tree.keep(target.as_os_str().as_bytes()).map_err(refuse)?);
         }
         for path in filling.closed {
-            // For an entry that could not even be looked at, it is its folder that is not whole.
+            // If an entry could not even be stat'ed, its parent counts as unreadable.
             let step = |node, name: &std::ffi::OsStr| tree.child(node, name.as_bytes()).ok_or(node);
             let (Ok(node) | Err(node)) = path.iter().skip(1).try_fold(Node::ROOT, step);
             folder.closed.insert(node);
@@ -63,7 +65,7 @@ impl RootFolder {
         Ok((folder, tree))
     }
 
-    /// Follows no link, even if the folder has changed since it was read.
+    /// Opens a path without following any symlink, even if the tree has changed since it was scanned.
     fn open(&self, path: &AbsPath) -> io::Result<Handle> {
         path.iter().skip(1).try_fold(Arc::clone(&self.top), |folder, name| self.live.child(&folder, name))
     }

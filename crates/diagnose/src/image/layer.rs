@@ -1,4 +1,5 @@
-//! One layer, read once and boiled down to its changes, since a stream may bring the layers in any order.
+//! Reads a layer once and reduces it to a list of changes. They are applied later, because a stream may bring the
+//! layers in any order.
 
 use std::collections::HashMap;
 use std::io::{self, Read};
@@ -15,7 +16,7 @@ use super::bounds::{Budget, Likely};
 use super::digest::{Digest, Hashing};
 
 pub const IF_CUT: &str = "save or fetch the image again";
-/// How the paths end of the files that checks usually read. This only saves a second reading.
+/// The path suffixes of files that checks usually read. Caching them only saves reading the layer again.
 const LIKELY_READ: [(Likely, &[&str]); 2] = [
     (Likely::System, &["passwd", "group", "subuid", account::FORMER_IDS, "boxhome.toml", "policy.yaml"]),
     (Likely::Project, &[".git", "commondir", "gitconfig", "git/config", "package.json"]),
@@ -23,15 +24,16 @@ const LIKELY_READ: [(Likely, &[&str]); 2] = [
 
 #[derive(Clone)]
 pub struct Layer {
-    /// Of the blob, and of the tar in it.
+    /// The digest of the blob as it is stored.
     pub digest: Digest,
+    /// The digest of the uncompressed tar.
     pub diff_id: Digest,
     changes: Changes,
-    /// The beginnings of some members, by their numbers.
+    /// The first bytes of some members, by member number.
     kept: HashMap<u32, Arc<[u8]>>,
 }
 
-/// Each change with its path, of which only what differs from the path before it is stored.
+/// A layer's changes in a compact encoding. Each path stores only the suffix that differs from the previous path.
 #[derive(Clone, Default)]
 pub struct Changes(Arc<Vec<u8>>);
 
@@ -47,6 +49,7 @@ pub enum Shape {
     Removal,
 }
 
+/// The metadata of one member of a layer.
 #[derive(Serialize, Deserialize)]
 pub struct Change<'a> {
     pub shape: Shape,
@@ -60,7 +63,7 @@ pub struct Change<'a> {
     pub acl: &'a [u8],
 }
 
-/// The first bytes of one member: its number, and how many.
+/// A request for the start of one member: the member's number, and how many bytes.
 #[derive(Clone, Copy)]
 pub struct Excerpt(u32, u64);
 
@@ -80,7 +83,7 @@ impl Layer {
                 };
                 let Some((is_kept, mut member)) = tape.next(record)? else { break };
                 if is_kept == Ok(true) {
-                    // `finish` tells of a failure.
+                    // A read error is reported by `finish` below.
                     kept.insert(number, compression::head(&mut member, usize::MAX).unwrap_or_default().into());
                 }
                 member.finish()?;
@@ -96,7 +99,8 @@ impl Layer {
         std::mem::take(&mut self.changes)
     }
 
-    /// The first `length` bytes of a member, which has that many.
+    /// Returns the first `length` bytes of a member, from the cache or through `read_again`. The member must be that
+    /// long.
     pub fn content(
         &mut self,
         number: u32,
@@ -111,7 +115,8 @@ impl Layer {
 }
 
 impl Excerpt {
-    /// Also gives the layer's diff id, since it may have been swapped since the first reading.
+    /// Reads the excerpt. Also returns the layer's diff id, because the blob may have been replaced since it was first
+    /// read.
     pub fn read(self, title: &str, from: &mut dyn Read) -> Result<(Vec<u8>, Digest), Error> {
         let mut bytes = Vec::new();
         let (_, diff_id) = unwrap(title, from, |tape| {
@@ -128,7 +133,7 @@ impl Excerpt {
     }
 }
 
-/// Shows `look` the tar in a blob, and returns the digests of the blob and of the tar.
+/// Calls `visit` with the tar in a blob, and returns the digests of the blob and of the tar.
 fn unwrap(
     title: &str,
     from: &mut dyn Read,
@@ -141,7 +146,7 @@ fn unwrap(
     };
     let look_at = |plain: &mut dyn Read| {
         let head = compression::head(&mut *plain, 1).map_err(failed)?;
-        // Some builders write no byte at all for a step that changed nothing.
+        // Some builders write an empty blob for a step that changed nothing.
         if head.is_empty() { Ok(()) } else { look(&mut Tape::new(&mut head.chain(plain), title, IF_CUT)) }
     };
     let head = compression::head(&mut *from, 16).map_err(failed)?;

@@ -1,4 +1,4 @@
-//! From an archive's index or `manifest.json` to one image: its configuration and its layers.
+//! Selects one image from an archive's index or `manifest.json`, and finds its configuration and layers.
 
 use std::collections::HashMap;
 
@@ -14,18 +14,18 @@ use super::store::Store;
 
 const NAME_KEYS: [&str; 2] = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
 
-/// Which image, where there are several.
+/// Selects an image from an archive that holds several.
 #[derive(Default)]
 pub struct Wanted<'a> {
     pub platform: Option<&'a str>,
     pub tag: Option<&'a str>,
 }
 
-/// One part of an image, and what it must hash to.
+/// One part of an image, and the digests that it must have.
 #[derive(Clone)]
 pub struct Blob {
     pub name: RelPath,
-    /// What messages call it.
+    /// The blob's name in messages.
     pub title: String,
     pub digest: Option<Digest>,
     pub diff_id: Option<Digest>,
@@ -38,7 +38,7 @@ struct Descriptor {
     annotations: Option<HashMap<String, String>>,
 }
 
-/// An index or a manifest. Their media types are often left out, so their fields tell.
+/// An OCI index or manifest. Media types are often left out, so the fields tell which one it is.
 #[derive(Deserialize)]
 struct Listing {
     manifests: Option<Vec<Descriptor>>,
@@ -46,6 +46,7 @@ struct Listing {
     layers: Option<Vec<Descriptor>>,
 }
 
+/// One image in the `manifest.json` that `docker save` writes.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Saved {
@@ -80,7 +81,7 @@ fn present(store: &Store, name: &str) -> Option<Blob> {
     Blob::named(name).ok().filter(|blob| store.has(blob))
 }
 
-/// Whether it is what skopeo writes for `dir:`, and Podman for `docker-dir`: the blobs beside their manifest.
+/// Returns whether the blobs lie beside their manifest, as skopeo writes for `dir:` and Podman for `docker-dir`.
 fn is_flat(store: &Store) -> bool {
     present(store, "version").is_some() && present(store, "index.json").is_none()
 }
@@ -91,6 +92,7 @@ fn parse<T: DeserializeOwned>(store: &Store, blob: &Blob) -> Result<T, Error> {
     })
 }
 
+/// Returns the configuration and the layers of the selected image.
 pub fn choose(store: &Store, wanted: &Wanted<'_>) -> Result<(Config, Vec<Blob>), Error> {
     let (config, mut layers) = pick(store, candidates(store)?, wanted)?.parts?;
     let document: Document = parse(store, &config)?;
@@ -141,7 +143,7 @@ fn parts(
     if layers.len() > MOST_LAYERS { Err(bounds::past(MOST_LAYERS as u64, "layers")) } else { Ok((config?, layers)) }
 }
 
-/// Adds the images that an index or a manifest stands for. `count` bounds both the breadth and the depth.
+/// Adds to `found` the images that an index or a manifest lists. `count` limits both the breadth and the depth.
 fn expand(
     store: &Store,
     blob: &Blob,
@@ -195,7 +197,7 @@ fn pick(store: &Store, mut found: Vec<Candidate>, wanted: &Wanted<'_>) -> Result
     let usual = [Platform::of_this_machine(), "linux/amd64"]
         .into_iter()
         .find(|&usual| found.iter().any(|one| is_for(one, usual)));
-    // Another platform is preferred only among the builds of one image.
+    // Prefer this machine's platform only among the builds of a single image.
     let is_one_image = found.iter().all(|one| one.tags == found[0].tags);
     if let Some(platform) = wanted.platform.or(usual.filter(|_| is_one_image)) {
         found.retain(|one| is_for(one, platform) || (one.platform.is_none() && wanted.platform.is_some()));

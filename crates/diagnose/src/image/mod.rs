@@ -1,7 +1,7 @@
-//! A container image as a [`View`](crate::model::view::View). Nothing is extracted, and nothing in it is trusted.
+//! Presents a container image as a `View`. Nothing is extracted, and nothing in the image is trusted.
 //!
-//! `store` finds the blobs and `manifest` picks one image among them. `layer` boils each layer down to a list of
-//! changes, which `stack` applies to a `tree`. A root folder fills the same tree.
+//! `store` finds the blobs and `manifest` picks one image among them. `layer` reduces each layer to a list of changes,
+//! which `stack` applies to a `tree`. `rootfs` fills the same tree from an unpacked root directory.
 
 mod bounds;
 pub mod config;
@@ -34,24 +34,26 @@ pub use self::store::{Pour, Source};
 pub use self::tree::Node;
 use self::tree::{Body, Tree};
 
-/// Each may hold a zstd window of 32 MiB.
+/// Kept low because each layer that is being read may hold a zstd window of 32 MiB.
 const MOST_LAYERS_AT_ONCE: usize = 3;
 
+/// An image's configuration and file tree. File contents are read on demand.
 pub struct Image {
     pub config: Config,
     tree: Tree,
     contents: Contents,
-    /// The first file that was asked for and could not be read. The checks take such a file for an empty one.
+    /// The error of the first file that could not be read. The checks treat such a file as empty.
     failure: OnceLock<Error>,
 }
 
+/// Where the contents of files are read from.
 enum Contents {
     Folder(RootFolder),
     Layers { store: Store, blobs: Vec<Blob>, layers: Vec<Mutex<Layer>>, readings: AtomicUsize },
 }
 
 impl Image {
-    /// `title` is what messages call it.
+    /// Reads an image. `title` is its name in messages.
     pub fn open(title: &str, source: Source, wanted: &Wanted) -> Result<Self, Error> {
         let (config, tree, contents) = match source {
             Source::Path(path) if folder::is_root(&path) => Self::of_folder(title, &path)?,
@@ -79,34 +81,34 @@ impl Image {
         Ok((config, tree, Contents::Layers { store, blobs, layers, readings: AtomicUsize::new(0) }))
     }
 
-    /// Entries that are there, and that were.
+    /// Returns the number of entries, including those that a later layer removed.
     pub fn entries(&self) -> u64 {
         self.tree.len() as u64
     }
 
-    /// The layer that gave an entry its kind, owner and mode.
+    /// Returns the index of the layer that gave an entry its kind, owner and mode.
     pub fn maker(&self, node: Node) -> Option<usize> {
         self.tree.meta(node).layer.map(usize::from)
     }
 
-    /// Adds what a runtime would: a folder that `owner` has, below folders that are root's, where they are missing.
+    /// Adds a directory for `owner` if it is missing, as a container runtime would. Missing parents belong to root.
     pub fn provide(&mut self, path: &AbsPath, owner: (Uid, Gid)) {
         stack::provide(&mut self.tree, path, Kind::Folder, 0o755, owner);
     }
 
-    /// Adds the parts of `/dev` that a link or a variable may lead to.
+    /// Adds the parts of `/dev` that a symlink or a variable may point to.
     pub fn provide_devices(&mut self) {
         for (path, kind, mode) in [("dev/null", Kind::Device, 0o666), ("dev/shm", Kind::Folder, 0o1777)] {
             stack::provide(&mut self.tree, &AbsPath::root().join(path), kind, mode, (Uid::ROOT, Gid(0)));
         }
     }
 
-    /// Why no verdict may be given, if a file could not be read.
+    /// Returns the first error in reading a file. If there is one, the results of the checks are not reliable.
     pub fn failure(&self) -> Option<&Error> {
         self.failure.get()
     }
 
-    /// The folders that were looked into, and that the caller may not read. Only a root folder has any.
+    /// Returns the directories that a check needed and the caller may not read. Only a root directory can have any.
     pub fn unread(&self) -> Vec<AbsPath> {
         let Contents::Folder(folder) = &self.contents else { return Vec::new() };
         folder.missed().into_iter().map(|node| self.tree.path(node)).collect()
@@ -143,7 +145,7 @@ impl Image {
     }
 }
 
-/// The results are in the order of `items`, and end at or after the first failure.
+/// Runs `work` on several threads. The results are in the order of `items`, and end at or after the first failure.
 fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result<U, Error> + Sync) -> Vec<Result<U, Error>> {
     let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
     let take_turns = || {
@@ -160,7 +162,7 @@ fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result<U, Err
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_LAYERS_AT_ONCE).min(items.len());
     thread::scope(|scope| {
         for _ in 1..threads {
-            // This thread does whatever the others do not.
+            // If a thread cannot be started, this thread does its share.
             let _ = thread::Builder::new().spawn_scoped(scope, take_turns);
         }
         take_turns();

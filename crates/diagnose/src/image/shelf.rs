@@ -1,4 +1,4 @@
-//! The members of the archive that holds an image, by name.
+//! Indexes by name the members of the archive that holds an image.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -18,16 +18,17 @@ pub const FORMS: &str = "give what `docker save` or `podman save` writes, an OCI
 /// Enough for a tar header.
 pub const HEAD_BYTES: usize = 512;
 const MOST_LINKS: usize = 8;
-/// A blob's name has under 100.
+/// The name of a blob is under 100 bytes.
 const MOST_NAME_BYTES: usize = 1024;
 
+/// Maps each regular member of an archive to a `T`.
 pub struct Shelf<T> {
     files: HashMap<RelPath, T>,
-    /// An archive holds a layer once, and links its other names to that.
+    /// Symlinks and hard links. An archive stores a repeated layer once, and links its other names to it.
     links: HashMap<RelPath, RelPath>,
 }
 
-/// What was made of a member as it streamed by, before it was known what it is for.
+/// What is kept of a member of a stream, which is read before its purpose is known.
 pub enum Passed {
     Document(Vec<u8>),
     LongDocument,
@@ -35,13 +36,13 @@ pub enum Passed {
 }
 
 impl<T> Shelf<T> {
-    /// With the name that it is stored under.
+    /// Looks up a member, following links. Also returns the name that it is stored under.
     pub fn find(&self, name: &RelPath) -> Option<(&RelPath, &T)> {
         let mut names = std::iter::successors(Some(name), |name| self.links.get(name)).take(MOST_LINKS);
         names.find_map(|name| self.files.get_key_value(name))
     }
 
-    /// `take` gives what to keep of a regular file, and finishes it.
+    /// Reads the whole archive. `take` returns what to keep of each regular file, and must finish that member.
     fn fill<R: Read>(
         tape: &mut Tape<'_, R>,
         mut take: impl FnMut(&RelPath, u64, Member<'_, '_, R>) -> Result<T, Error>,
@@ -66,7 +67,7 @@ impl<T> Shelf<T> {
     }
 }
 
-/// A file's name, or a link's and where that leads.
+/// Returns a member's name, and its target if it is a link. Returns `None` for a member that cannot be a blob.
 fn named(parsed: &ParsedEntry<'_>) -> Option<(RelPath, Option<RelPath>)> {
     let tidy = |name: &[u8]| RelPath::new(name).ok().filter(|_| name.len() <= MOST_NAME_BYTES);
     let (name, mut target) = (tidy(&parsed.path)?, parsed.link_target.as_deref().unwrap_or_default());
@@ -85,7 +86,7 @@ fn named(parsed: &ParsedEntry<'_>) -> Option<(RelPath, Option<RelPath>)> {
     Some((name, target))
 }
 
-/// Gives back a stream that begins as a tar archive does.
+/// Checks that a stream begins like a tar archive, and returns the whole stream.
 fn sampled<R: Read>(title: &str, from: io::Result<R>) -> Result<impl Read + use<R>, Error> {
     let refuse = |why: &str| ErrorCode::BadArchive.because(format!("cannot read {title}: {why}; {FORMS}"));
     let sample = |mut from| Ok((compression::head(&mut from, HEAD_BYTES)?, from));
@@ -96,7 +97,8 @@ fn sampled<R: Read>(title: &str, from: io::Result<R>) -> Result<impl Read + use<
     }
 }
 
-/// Where each member lies in a plain archive. `None` if one has holes, and so lies in no one place.
+/// Finds the offset and size of each member of an uncompressed archive. Returns `None` if a member is sparse, because
+/// its bytes are then not contiguous.
 pub fn index(title: &str, file: &File, length: u64) -> Result<Option<Shelf<(u64, u64)>>, Error> {
     let mut has_holes = false;
     let shelf = Shelf::fill(&mut Tape::new(file, title, IF_CUT), |_, size, member| {
@@ -123,11 +125,11 @@ fn stream<T>(
     Ok(filled)
 }
 
-/// Reads every member of a stream, since the manifest may come last.
+/// Reads every member of a stream, because the manifest may come last.
 pub fn pass(title: &str, pour: &Pour, budget: &Budget) -> Result<Shelf<Passed>, Error> {
     let mut document_bytes = 0;
     stream(title, pour, |name, size, from| {
-        // A failure to read is the archive's, and is told when the member is finished.
+        // A read error is the archive's, and is reported when the member is finished.
         let head = compression::head(&mut *from, HEAD_BYTES).unwrap_or_default();
         let is_json = matches!(head.trim_ascii_start().first(), Some(b'{' | b'[')) && !read::is_archive(&head);
         if !is_json {
@@ -151,7 +153,7 @@ pub fn pass(title: &str, pour: &Pour, budget: &Budget) -> Result<Shelf<Passed>, 
     })
 }
 
-/// Reads a stream again, for one member.
+/// Reads a stream again, and calls `visit` with the member `wanted`.
 pub fn revisit<T>(
     title: &str,
     pour: &Pour,

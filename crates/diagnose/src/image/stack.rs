@@ -1,7 +1,7 @@
-//! One layer on top of the others, as Docker and Podman mount them with overlayfs.
+//! Applies a layer on top of the lower ones, as Docker and Podman do with overlayfs.
 //!
-//! An engine extracts each layer into an empty folder. So a member's path follows only that layer's own links, and a
-//! folder that the layer implies but does not list is root's, whatever a lower layer made it.
+//! An engine extracts each layer into an empty directory. So a member's path follows only that layer's own symlinks,
+//! and a directory that the layer implies but does not list belongs to root, whatever a lower layer made it.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -14,21 +14,24 @@ use super::tree::{Body, Meta, Node, Tree};
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
-/// What else begins so is aufs's own bookkeeping.
+/// Other names with this prefix are aufs's own bookkeeping.
 const RESERVED: &[u8] = b".wh..wh.";
 const MOST_LINKS: usize = 40;
-/// A version and three entries, which say no more than the mode. The kernel keeps no such ACL.
+/// The size of an ACL with only a version and three entries. It says no more than the mode, so the kernel drops it.
 const BARE_ACL_BYTES: usize = 28;
 
+/// How a path is resolved.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Walk {
-    /// Through what this layer has, making what it lacks.
+    /// Sees only this layer's entries, and creates the directories that the layer lacks.
     Extract(u16),
-    /// Through the whole tree, making what is missing.
+    /// Sees the whole tree, and creates missing directories.
     Provide,
+    /// Sees the whole tree, and creates nothing.
     Find,
 }
 
+/// Applies the changes of the layer with index `layer`. The error names the member that cannot be applied.
 pub fn apply(tree: &mut Tree, layer: u16, changes: &Changes) -> Result<(), String> {
     changes.replay(|number, path, change| {
         let member = || text::shortened(escape(OsStr::from_bytes(path)));
@@ -36,7 +39,7 @@ pub fn apply(tree: &mut Tree, layer: u16, changes: &Changes) -> Result<(), Strin
     })
 }
 
-/// Adds an entry if it is missing. Where that cannot be done, the checks say what is in the way.
+/// Adds an entry if it is missing. A failure is ignored, because the checks report whatever is in the way.
 pub fn provide(tree: &mut Tree, path: &AbsPath, kind: Kind, mode: u16, owner: (Uid, Gid)) {
     if let Ok(names) = cleaned(path.as_os_str().as_bytes())
         && let Some((name, above)) = names.split_last()
@@ -49,7 +52,7 @@ pub fn provide(tree: &mut Tree, path: &AbsPath, kind: Kind, mode: u16, owner: (U
 
 fn put(tree: &mut Tree, layer: u16, number: u32, path: &[u8], change: &Change<'_>) -> Result<(), String> {
     let names = cleaned(path)?;
-    // The engine makes the container's root folder itself.
+    // The engine creates the container's root directory itself.
     let Some((&name, above)) = names.split_last() else { return Ok(()) };
     if above.iter().any(|name| name.starts_with(RESERVED)) {
         return Ok(());
@@ -84,7 +87,7 @@ fn put(tree: &mut Tree, layer: u16, number: u32, path: &[u8], change: &Change<'_
         Shape::HardLink => {
             let first = link_source(tree, change.target)?;
             let old = *tree.meta(first);
-            // The engine sets the owner and mode once more, which all the file's names share.
+            // The engine applies the link's owner and mode to the file, so they change for all its names.
             *tree.meta_mut(first) = Meta {
                 mode: if old.kind == Kind::Link { old.mode } else { change.mode },
                 acl: if change.acl.is_empty() { old.acl } else { acl },
@@ -100,7 +103,8 @@ fn put(tree: &mut Tree, layer: u16, number: u32, path: &[u8], change: &Change<'_
     Ok(())
 }
 
-/// A folder keeps its entries. Each layer repeats the folders above what it changes, which does not make them its own.
+/// Adds a directory, or updates an existing one and keeps its entries. Each layer repeats the parents of what it
+/// changes, so an unchanged directory stays attributed to the lower layer.
 fn declare_folder(tree: &mut Tree, folder: Node, name: &[u8], new: Meta) -> Result<Node, String> {
     let Some(node) = tree.child(folder, name).filter(|&node| tree.meta(node).kind == Kind::Folder) else {
         return tree.add(folder, name, new);
@@ -124,7 +128,8 @@ fn link_source(tree: &mut Tree, target: &[u8]) -> Result<Node, String> {
     })
 }
 
-/// Removes all below a folder that this layer does not have, wherever the marker stands among its members.
+/// Removes everything below `top` that this layer does not have. An opaque marker may come before or after the layer's
+/// own members.
 fn hide_lower(tree: &mut Tree, layer: u16, top: Node) -> Result<(), String> {
     let mut pending = vec![top];
     while let Some(folder) = pending.pop() {
@@ -145,7 +150,7 @@ fn count_lookup(tree: &mut Tree) -> Result<(), String> {
     if tree.lookups > MOST_LOOKUPS { Err(bounds::past(MOST_LOOKUPS, "steps through paths")) } else { Ok(()) }
 }
 
-/// The components of a member's name, with `..` resolved by the text alone, as the engines do.
+/// Splits a member's name into components. `..` is resolved lexically, as the engines do.
 fn cleaned(path: &[u8]) -> Result<Vec<&[u8]>, String> {
     let mut names = Vec::new();
     for name in path.split(|&byte| byte == b'/') {

@@ -1,4 +1,4 @@
-//! Where an image's parts lie: in a folder, in an archive that can be read anywhere, or in one that streams by once.
+//! Reads an image's blobs from a directory, a seekable archive or a stream.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -14,15 +14,16 @@ use super::layer::{Excerpt, Layer};
 use super::manifest::Blob;
 use super::shelf::{self, Passed, Shelf};
 
-/// Shows a reader a whole archive, from its start, each time that it is called.
+/// A source that cannot seek. Each call passes the whole archive, from its start, to the given function.
 pub type Pour = Box<dyn Fn(&mut dyn FnMut(&mut dyn Read) -> Result<(), Error>) -> Result<(), Error> + Sync>;
 
 pub enum Source {
-    /// A folder or a regular file.
+    /// A directory or a regular file.
     Path(PathBuf),
     Stream(Pour),
 }
 
+/// The blobs of an image archive or directory. Each is verified against its digest when it is read.
 pub struct Store {
     pub title: String,
     kind: Kind,
@@ -30,12 +31,12 @@ pub struct Store {
 
 enum Kind {
     Folder(PathBuf),
-    /// With each member's offset and size.
+    /// An uncompressed archive, with each member's offset and size.
     Archive(File, Shelf<(u64, u64)>),
     Stream(Pour, Shelf<Passed>),
 }
 
-/// Part of a file. It has a position of its own, so threads can share the file.
+/// Reads a file from an offset of its own, so that threads can share the file.
 struct Stretch<'a> {
     file: &'a File,
     at: u64,
@@ -47,7 +48,7 @@ impl Read for Stretch<'_> {
     }
 }
 
-/// Never a device or a FIFO, which a link in a folder could name.
+/// Opens a regular file. It refuses a device or a FIFO, which a symlink in an image directory could point to.
 fn open_regular(path: &Path) -> io::Result<File> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -78,7 +79,7 @@ impl Store {
         Ok(Self { title: title.into(), kind })
     }
 
-    /// The error for one of the image's parts.
+    /// Builds the error for a bad part of the image.
     pub fn bad(&self, part: &str, why: &str) -> Error {
         ErrorCode::BadArchive.because(format!("cannot read {}: {why}", self.describe(part)))
     }
@@ -99,7 +100,7 @@ impl Store {
         }
     }
 
-    /// Shows `look` a blob's bytes. For a stream, that takes a new one.
+    /// Calls `visit` with a blob's bytes. A stream is read again from its start for this.
     fn with<T>(&self, blob: &Blob, mut look: impl FnMut(&mut dyn Read) -> Result<T, Error>) -> Result<T, Error> {
         match &self.kind {
             Kind::Folder(top) => match open_regular(&top.join(&blob.name)) {
@@ -118,7 +119,7 @@ impl Store {
         }
     }
 
-    /// What a stream brought under a blob's name.
+    /// Returns what was kept of a blob when the stream was first read, or `None` if the source is not a stream.
     fn passed(&self, blob: &Blob) -> Result<Option<&Passed>, Error> {
         let Kind::Stream(_, shelf) = &self.kind else { return Ok(None) };
         shelf.find(&blob.name).map(|(_, passed)| Some(passed)).ok_or_else(|| self.missing(blob))

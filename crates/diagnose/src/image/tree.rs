@@ -1,4 +1,4 @@
-//! A file tree without its contents, at about 80 bytes and a name for each entry.
+//! An in-memory file tree without file contents. Each entry takes about 80 bytes plus its name.
 
 use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
@@ -16,14 +16,14 @@ use super::bounds::{self, MOST_DEPTH, MOST_ENTRIES, MOST_METADATA_BYTES};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Node(NonZeroU32);
 
-/// Some bytes that the tree keeps.
+/// A range of the tree's byte storage.
 #[derive(Clone, Copy, Default)]
 pub struct Span {
     start: u32,
     length: u32,
 }
 
-/// What the names of one file share.
+/// The metadata of a file, which all its hard links share.
 #[derive(Clone, Copy)]
 pub struct Meta {
     pub kind: Kind,
@@ -34,10 +34,11 @@ pub struct Meta {
     pub size: u64,
     pub acl: Span,
     pub body: Body,
-    /// The layer that made it what it is. `None` for what no layer brought.
+    /// The layer that last set this metadata. `None` for an entry that comes from no layer.
     pub layer: Option<u16>,
 }
 
+/// A symlink's target, or the layer member that holds a file's content.
 #[derive(Clone, Copy)]
 pub enum Body {
     None,
@@ -53,7 +54,7 @@ struct Name {
     first_child: Option<Node>,
     next_sibling: Option<Node>,
     is_removed: bool,
-    /// The last layer that has it.
+    /// The last layer that contains this name.
     seen_in: Option<u16>,
 }
 
@@ -61,10 +62,10 @@ pub struct Tree {
     names: Vec<Name>,
     files: Vec<Meta>,
     bytes: Vec<u8>,
-    /// By parent and text. The keys are random, so that no image can choose names that collide.
+    /// Finds a node by parent and name. The hasher is seeded randomly, so that no image can choose names that collide.
     table: HashTable<Node>,
     keys: RandomState,
-    /// What stacking has cost so far.
+    /// The number of lookups made so far while stacking layers.
     pub lookups: u64,
 }
 
@@ -81,7 +82,7 @@ impl Meta {
         Self { kind, mode, uid, gid, links: 1, size: 0, acl: Span::default(), body: Body::None, layer }
     }
 
-    /// A folder as an engine makes it where it is told nothing.
+    /// Returns the metadata that an engine gives a directory that no member describes.
     pub fn implied(layer: Option<u16>) -> Self {
         Self::new(Kind::Folder, 0o755, (Uid::ROOT, Gid(0)), layer)
     }
@@ -132,12 +133,12 @@ impl Tree {
         OsStr::from_bytes(self.bytes(self.names[node.index()].text))
     }
 
-    /// The root is its own.
+    /// Returns a node's parent. The root is its own parent.
     pub fn parent(&self, node: Node) -> Node {
         self.names[node.index()].parent
     }
 
-    /// A node, then each folder above it.
+    /// Iterates over a node and then each directory above it.
     pub fn upwards(&self, node: Node) -> impl Iterator<Item = Node> {
         iter::successors(Some(node), |&node| (node != Node::ROOT).then(|| self.parent(node)))
     }
@@ -147,7 +148,7 @@ impl Tree {
         AbsPath::root().join(names.into_iter().rev().collect::<PathBuf>())
     }
 
-    /// The same for all the names of one file.
+    /// Returns a number that is the same for all hard links to one file.
     pub fn file(&self, node: Node) -> u32 {
         self.names[node.index()].file
     }
@@ -173,7 +174,7 @@ impl Tree {
         self.table.find(self.keys.hash_one((folder, name)), is_it).copied()
     }
 
-    /// Those that were removed too.
+    /// Iterates over a directory's children, including the removed ones.
     pub fn all_children(&self, folder: Node) -> impl Iterator<Item = Node> {
         iter::successors(self.names[folder.index()].first_child, |node| self.names[node.index()].next_sibling)
     }
@@ -186,13 +187,13 @@ impl Tree {
         self.all_children(folder).filter(|&node| !self.is_removed(node))
     }
 
-    /// In place of whatever has that name.
+    /// Adds a new file, replacing any entry with that name.
     pub fn add(&mut self, folder: Node, name: &[u8], meta: Meta) -> Result<Node, String> {
         self.files.push(meta);
         self.add_name(folder, name, self.files.len() as u32 - 1)
     }
 
-    /// The same, as another name of a file that is there.
+    /// Adds a name for an existing file, replacing any entry with that name.
     pub fn add_name(&mut self, folder: Node, name: &[u8], file: u32) -> Result<Node, String> {
         let depth = self.names[folder.index()].depth + 1;
         if usize::from(depth) > MOST_DEPTH {
@@ -215,7 +216,7 @@ impl Tree {
         Ok(node)
     }
 
-    /// What lay below it can no longer be reached, since a new folder of that name is another node.
+    /// Removes a node. Its descendants become unreachable, because a new directory with that name is another node.
     pub fn remove(&mut self, node: Node) {
         let hash = self.keys.hash_one((self.parent(node), self.name(node).as_bytes()));
         if let Ok(entry) = self.table.find_entry(hash, |&other| other == node) {

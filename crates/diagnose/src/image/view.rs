@@ -1,4 +1,4 @@
-//! An image as the checks read it.
+//! The `View` through which the checks read an image.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -17,7 +17,7 @@ const SHUT: MountId = MountId(1);
 
 pub struct Mounted<'a> {
     image: &'a Image,
-    /// If set, all that does not lie in one of these is read-only.
+    /// If set, everything outside these trees appears to be on a read-only mount.
     writable: Option<HashSet<Node>>,
     id_map: IdMap,
 }
@@ -27,12 +27,12 @@ impl<'a> Mounted<'a> {
         Self { image, writable: None, id_map: IdMap::default() }
     }
 
-    /// As under a sandbox that lets only these trees be changed.
+    /// Returns the view under a sandbox that allows changes only in the `writable` trees.
     pub fn confined(image: &'a Image, writable: HashSet<Node>) -> Self {
         Self { writable: Some(writable), ..Self::new(image) }
     }
 
-    /// Whether a node is one of `tops`, or lies below one.
+    /// Returns whether a node is one of `roots` or lies below one.
     pub fn lies_in(&self, node: Node, tops: &HashSet<Node>) -> bool {
         self.image.tree.upwards(node).any(|node| tops.contains(&node))
     }
@@ -133,7 +133,7 @@ impl View for Mounted<'_> {
 
 struct Seen<'a> {
     view: &'a Mounted<'a>,
-    /// Where the scan began, and the path that it goes by.
+    /// The node where the scan began, and the path by which it was reached.
     top: (Node, &'a AbsPath),
     node: Node,
     inode: Inode,
@@ -159,7 +159,7 @@ impl Sighting for Seen<'_> {
         self.top.1.join(below.into_iter().rev().map(|node| tree.name(node)).collect::<PathBuf>())
     }
 
-    /// An image's depth is bounded.
+    /// The full path is cheap enough, because an image's depth is limited.
     fn path_for_globs(&self) -> AbsPath {
         self.path()
     }

@@ -1,4 +1,4 @@
-//! Seeing the sandbox and the security module around a process.
+//! Detects the sandbox and the security module that confine a process.
 
 use std::path::Path;
 use std::{env, fs};
@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::sandbox::{Sandbox, SandboxKind};
 use crate::trial::Confinement;
 
+/// Detects the confinement of this process.
 pub fn detect() -> Confinement {
     let first_process = fs::read("/proc/1/cmdline").unwrap_or_default();
     let is_set = |name: &str| env::var_os(name).is_some_and(|value| !value.is_empty());
@@ -19,7 +20,8 @@ pub fn detect() -> Confinement {
     around(Path::new("/proc/self"), &first_process, is_set, landlock)
 }
 
-/// For the process that has this folder in `/proc`, given the command line of its process 1 and its variables.
+/// Detects the confinement of the process at `proc_dir`. `init_cmdline` is the command line of its PID 1, and `is_set`
+/// looks up its environment variables.
 pub fn around(process: &Path, first_process: &[u8], is_set: impl Fn(&str) -> bool, landlock: bool) -> Confinement {
     Confinement { sandbox: sandbox(first_process, is_set, landlock), landlock, module: security_module(process) }
 }
@@ -28,7 +30,7 @@ fn sandbox(first_process: &[u8], is_set: impl Fn(&str) -> bool, landlock: bool) 
     let first_process = String::from_utf8_lossy(first_process);
     let arguments: Vec<_> = first_process.split('\0').collect();
     let program = arguments[0].rsplit('/').next().unwrap_or_default();
-    // The agents mark their children with or without a sandbox, so a mark counts only beside a sign of one.
+    // Agents set these variables with or without a sandbox, so they count only with another sign of one.
     let is_confined = program == "bwrap" || landlock;
     let kind = if program == "codex-linux-sandbox"
         || is_set("CODEX_SANDBOX")
@@ -64,7 +66,7 @@ fn security_module(process: &Path) -> Option<String> {
     if let Some(profile) = current.strip_suffix(" (enforce)") {
         return Some(format!("AppArmor, under the profile {profile}"));
     }
-    // A container is not shown the switch, so a label with no switch is taken to be enforced.
+    // Containers cannot see the `enforce` file, so a label is assumed to be enforced if that file is missing.
     let is_label = current.matches(':').count() >= 2 && !current.contains(' ');
     (is_label && read("/sys/fs/selinux/enforce").is_none_or(|switch| switch == "1"))
         .then(|| format!("SELinux, under the label {current}"))

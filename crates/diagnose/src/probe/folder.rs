@@ -1,4 +1,4 @@
-//! What tools do in a folder, each step tried for itself.
+//! Probes the operations that tools perform in a directory.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -11,15 +11,16 @@ use rustix::io::Errno;
 use super::scratch::Scratch;
 use crate::trial::Refusal;
 
-/// Larger than what a filesystem keeps inline, so that a full disk shows.
+/// Larger than what a filesystem stores in the inode, so that writing it fails on a full disk.
 const CONTENT: [u8; 4096] = [b'\n'; 4096];
 
+/// Creates a file, then writes, chmods, locks, renames and removes it. Returns each step that failed.
 pub fn ordinary_file(folder: &Handle) -> Vec<Refusal> {
     Scratch::probe(folder, |scratch| {
         let (name, mut file) = scratch.file(0o600)?;
         scratch.note(Operation::Store, file.write_all(&CONTENT));
         scratch.note(Operation::ChmodNew, rustix::fs::fchmod(&file, Mode::RWXU));
-        // Tools use both kinds of lock. NFS makes one of the other, so the first is let go before the second.
+        // Tools use both kinds of lock. NFS emulates one with the other, so release the first before taking the second.
         let locked = rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive)
             .and_then(|()| rustix::fs::flock(&file, FlockOperation::Unlock))
             .and_then(|()| rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive));
@@ -34,13 +35,13 @@ pub fn subfolder(folder: &Handle) -> Vec<Refusal> {
     Scratch::probe(folder, Scratch::subfolder)
 }
 
-/// Executes a script whose interpreter cannot exist. The kernel looks for that only once it has
-/// allowed the script itself, so the error tells the verdict and nothing ever runs.
+/// Executes a script whose interpreter cannot exist. The kernel looks for the interpreter only after it has allowed the
+/// script, so the error shows whether execution is allowed, and nothing ever runs.
 pub fn program(folder: &Handle) -> Vec<Refusal> {
     Scratch::probe(folder, |scratch| {
         let (name, mut file) = scratch.file(0o700)?;
         scratch.note(Operation::Store, file.write_all(b"#!/dev/null/none\n"))?;
-        // Whatever the umask is. If this is refused, the other probe has said so.
+        // Override the umask. A failure here has been reported by `create_file`.
         let _ = rustix::fs::fchmod(&file, Mode::RWXU);
         drop(file);
         let mut script = Command::new(folder.alias().join(name));

@@ -1,4 +1,4 @@
-//! Real operations, performed as the current process. The kernel's answer is the verdict.
+//! Probes: real operations, performed as the current process, that show what the kernel allows.
 
 pub mod confinement;
 mod folder;
@@ -17,10 +17,10 @@ use rustix::io::Errno;
 
 use crate::trial::{Prober, Refusal};
 
-/// Performs each operation, on scratch entries wherever it would change something.
+/// Performs each operation. An operation that would change something is done on a temporary entry.
 pub struct Doing;
 
-/// Only asks the kernel, through `access`. It leaves every time stamp as it is, and cannot see Landlock.
+/// Only calls `access`. It changes no timestamp, but cannot detect Landlock.
 pub struct Asking;
 
 impl Prober for Doing {
@@ -31,25 +31,25 @@ impl Prober for Doing {
             Operation::MakeFolder => return Some(folder::subfolder(&handle)),
             Operation::Execute => return Some(folder::program(&handle)),
             Operation::Database => return Some(sqlite::wal_database(&handle, path)),
-            // A database is never opened for writing: on an overlay, that alone would copy it.
+            // Never open a database for writing: on overlayfs, that alone would copy it up.
             Operation::Write if is_database(&handle, path) => return Asking.attempt(operation, path),
-            // Opening a device or a FIFO has effects of its own.
+            // Opening a device or a FIFO has side effects.
             Operation::Write | Operation::Read if !matches!(handle.inode().kind, Kind::File | Kind::Folder) => {
                 return Asking.attempt(operation, path);
             }
             Operation::Write => handle.reopen(OFlags::WRONLY).map(drop),
             Operation::Read if handle.inode().is_folder() => handle.for_listing().map(drop),
             Operation::Read => handle.reopen(OFlags::RDONLY).map(drop),
-            // An owner can chmod wherever they can write, and the attempt would move the ctime.
+            // An owner's chmod is not probed: it works wherever writing does, and would change the ctime.
             Operation::Chmod if handle.inode().uid.0 != rustix::process::geteuid().as_raw() => {
                 handle.chmod(handle.inode().mode)
             }
             _ => return None,
         };
         match result.as_ref().err().and_then(Errno::from_io_error) {
-            // The file is being executed or is leased, which the kernel checks after the access.
+            // The file is being executed or is leased. The kernel checks that only after it has allowed the access.
             Some(Errno::TXTBSY | Errno::WOULDBLOCK) => Some(Vec::new()),
-            // The entry has gone, or /proc is not there to reopen it through.
+            // The entry has been removed, or /proc, which reopening needs, is not mounted.
             Some(Errno::NOENT) => None,
             _ => Some(result.err().map(|error| Refusal::new(operation, error)).into_iter().collect()),
         }

@@ -1,4 +1,4 @@
-//! The entries that a probe makes, and their removal on every way out.
+//! Creates the temporary entries of a probe, and removes them however the probe ends.
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -11,18 +11,19 @@ use rustix::io::Errno;
 
 use crate::trial::Refusal;
 
+/// The temporary entries and the failures of one probe in one directory.
 pub struct Scratch<'a> {
     pub folder: &'a Handle,
     stem: String,
-    /// Each name that may exist, with the flags that remove it.
+    /// Each name that may exist, with the `unlinkat` flags that remove it.
     names: Vec<(String, AtFlags)>,
     refusals: Vec<Refusal>,
-    /// Dropped after the names are removed, so that a signal ends the process only then.
+    /// Blocks signals until the entries are removed, so that an interrupted probe leaves nothing behind.
     _signals: Held,
 }
 
 impl<'a> Scratch<'a> {
-    /// Runs `probe`, removes what it made, and returns all that was refused.
+    /// Runs `probe`, removes the entries that it created, and returns its failures.
     pub fn probe(folder: &'a Handle, probe: impl FnOnce(&mut Self) -> Option<()>) -> Vec<Refusal> {
         let stem = format!(".boxhome-probe-{:016x}", RandomState::new().hash_one(()));
         let mut scratch = Self { folder, stem, names: Vec::new(), refusals: Vec::new(), _signals: Held::new() };
@@ -31,12 +32,12 @@ impl<'a> Scratch<'a> {
         std::mem::take(&mut scratch.refusals)
     }
 
-    /// Keeps the refusal, if it is one.
+    /// Returns the value of `result`, or records its error as a failure of `operation`.
     pub fn note<T>(&mut self, operation: Operation, result: Result<T, impl Into<std::io::Error>>) -> Option<T> {
         result.map_err(|error| self.refusals.push(Refusal::new(operation, error))).ok()
     }
 
-    /// A name for a file that something else may make.
+    /// Returns a temporary name that will be removed, whoever creates the file.
     pub fn reserve(&mut self, suffix: &str) -> String {
         let name = format!("{}{suffix}", self.stem);
         self.names.push((name.clone(), AtFlags::empty()));

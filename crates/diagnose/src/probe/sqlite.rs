@@ -1,4 +1,4 @@
-//! A real WAL database, and the locks on the user's own.
+//! Probes SQLite: whether a directory can hold a WAL database, and whether an existing database is locked.
 
 use std::io;
 use std::ops::Range;
@@ -19,10 +19,11 @@ use crate::trial::Refusal;
 /// The bytes that a writer locks: in the database its pending, reserved and shared bytes, and in
 /// the `-shm` file the WAL's write lock.
 const WRITER_LOCKS: [(&str, Range<u64>); 2] = [("", 0x4000_0000..0x4000_0200), ("-shm", 120..121)];
-/// A healthy writer lets go many times within a second.
+/// The polls span a second, in which a healthy writer releases its lock many times.
 const LOOKS: usize = 50;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
 
+/// Creates a temporary WAL database in the directory, and returns what failed.
 pub fn wal_database(folder: &Handle, path: &AbsPath) -> Vec<Refusal> {
     Scratch::probe(folder, |scratch| {
         let (name, _) = scratch.file(0o600)?;
@@ -46,7 +47,8 @@ pub fn wal_database(folder: &Handle, path: &AbsPath) -> Vec<Refusal> {
     })
 }
 
-/// Commits on one connection and reads on another, which takes the shared memory and the locks that WAL needs.
+/// Commits on one connection and reads on another, which exercises the shared memory and the locks that WAL needs.
+/// Returns whether the database really is in WAL mode.
 fn write_and_read_back(database: &AbsPath) -> rusqlite::Result<bool> {
     let open = || {
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NOFOLLOW;
@@ -61,7 +63,7 @@ fn write_and_read_back(database: &AbsPath) -> rusqlite::Result<bool> {
     Ok(mode == "wal" && value == 1)
 }
 
-/// Asks the kernel who would stop a reader's lock. The files are opened only for reading, and no lock is taken.
+/// Describes the process that holds a write lock at every poll. This only reads, and takes no lock.
 pub fn lock_holder(database: &AbsPath) -> Option<String> {
     let folder = Handle::at(&database.parent()?).ok()?;
     let open = |(suffix, bytes): (&str, Range<u64>)| {

@@ -1,4 +1,4 @@
-//! What a trace shows that has no path for the model to judge.
+//! Problems that a trace shows, but that have no path for the access model to judge.
 
 use std::io;
 
@@ -13,16 +13,16 @@ use super::{Explained, not_traced};
 use crate::checks::observed::action;
 use crate::refused::Refused;
 
-/// The first of each kind is told.
+/// Only the first problem of each kind is reported.
 #[derive(Default)]
 pub struct Asides {
-    /// A refusal whose path could not be looked at, and why not.
+    /// A denial whose path could not be inspected, and the reason.
     unseen: Option<(Refused, io::ErrorKind)>,
-    /// A stream that could not be opened anew: by which name, and whose it is.
+    /// An inherited stream that could not be reopened, with the path used and the stream's owner.
     stream: Option<(Refused, AbsPath, Uid)>,
-    /// The last process that a setuid program did not raise.
+    /// The last process that executed a setuid program and, being traced, did not get its owner's uid.
     unraised: Option<(Pid, String)>,
-    /// Such a program, which then failed.
+    /// The name of such a setuid program that then failed.
     hindered: Option<String>,
 }
 
@@ -31,7 +31,8 @@ impl Asides {
         self.unseen.get_or_insert_with(|| (refused(tracee, request, errno), error)).0.count += 1;
     }
 
-    /// An open has been refused that leads to one of the tracee's descriptors. Returns whether its owner is the cause.
+    /// Records a denied `open` of a path that leads to one of the tracee's descriptors, if another user owns the open
+    /// file. Returns whether it was recorded.
     pub fn note_stream(&mut self, tracee: &Tracee, request: &Request, path: &AbsPath, descriptor: &str) -> bool {
         let owner = tracee.owner_and_mode(descriptor).ok().map(|(owner, _)| owner);
         let Some(owner) = owner.filter(|&owner| is_not(tracee, owner)) else { return false };

@@ -1,4 +1,5 @@
-//! Recent refusals, waiting for what their programs do next: succeed another way, complain, or fail.
+//! Holds recent denials until the program's reaction shows whether they mattered. It may succeed in another way, print
+//! an error, or fail.
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,46 +14,51 @@ use crate::checks::observed::action::{self, Action};
 
 const MOST_WAITING: usize = 128;
 const MOST_BYTES: usize = 4 << 20;
-/// What a process does within this many successful calls is taken as its answer to a refusal.
+/// What a process does within this many successful calls after a denial counts as its reaction.
 const SOON: u32 = 40;
 
-/// How much a refusal mattered.
+/// How much a denial mattered, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Harmless,
-    /// It was passed over in silence, outside the user's own places.
+    /// The program said nothing, and the path belongs to the system or to another user.
     Stray,
-    /// It was passed over in silence.
+    /// The program said nothing.
     Silent,
+    /// The contract needs the access that was denied.
     Needed,
-    /// The program complained of it, or failed for it.
+    /// The program printed an error about the denial, or failed because of it.
     Decisive,
 }
 
+/// A denial, and the program's reaction to it so far.
 pub struct Attempt<'a> {
     pub evidence: Rc<Evidence<'a>>,
-    /// In a flood, the evidence is about another path.
+    /// The denied path. If the denial was sampled out, `evidence` is about another path.
     path: AbsPath,
     process: Pid,
     weight: usize,
-    /// The calls that have succeeded in its process since.
+    /// The number of calls that have succeeded in the process since the denial.
     age: u32,
     sequel: Sequel,
 }
 
+/// What a program did after a denial.
 #[derive(Default)]
 struct Sequel {
-    /// The same was achieved at the same path.
+    /// The same action later succeeded on the same path.
     is_overcome: bool,
-    /// The same was achieved under the same name in another folder.
+    /// The same action succeeded on the same name in another directory.
     went_elsewhere: bool,
-    /// The file was opened for reading alone.
+    /// The file was then opened read-only.
     was_only_read: bool,
-    /// The process wrote to standard error: anything, the file's name, or the error's.
+    /// The process wrote something to standard error.
     spoke: bool,
+    /// The output contained the file's name.
     was_named: bool,
+    /// The output named the error, and this denial is the likeliest one to be meant.
     was_blamed: bool,
-    /// The process failed, and this is the last thing that it was refused.
+    /// The process failed, and this denial is the likeliest of its last ones to be the cause.
     was_last: bool,
     has_ended: bool,
 }
@@ -62,6 +68,7 @@ impl Attempt<'_> {
         self.evidence.seen.action
     }
 
+    /// Returns whether what `process` does can still change the impact of this denial.
     fn is_open(&self, process: Pid) -> bool {
         let Sequel { is_overcome, has_ended, .. } = self.sequel;
         self.process == process && !is_overcome && !has_ended && self.evidence.standing != Standing::Harmless
@@ -75,7 +82,7 @@ impl Attempt<'_> {
         self.evidence.standing >= Standing::Stray && !self.sequel.went_elsewhere
     }
 
-    /// Whether success with `other` is what this was after.
+    /// Returns whether a successful `other` achieves what the denied call tried to do.
     fn is_met_by(&self, other: Action) -> bool {
         match self.action() {
             Action::Store | Action::Trust => false,
@@ -106,16 +113,16 @@ impl Attempt<'_> {
 
 #[derive(Default)]
 pub struct Attempts<'a> {
-    /// The oldest first.
+    /// The denials, oldest first.
     waiting: VecDeque<Attempt<'a>>,
     bytes: usize,
 }
 
 impl<'a> Attempts<'a> {
-    /// Returns those that had to make room.
+    /// Adds a denial, and returns the old ones that were evicted to make room.
     pub fn add(&mut self, process: Pid, path: AbsPath, evidence: Rc<Evidence<'a>>) -> Vec<Attempt<'a>> {
         let new = &evidence.seen;
-        // A program that goes on to copy is stopped by whatever refuses the copy.
+        // After EXDEV, a program falls back to copying. If the copy is denied too, that denial is the real cause.
         if new.action.places() && new.errno != libc::EXDEV {
             let is_crossing = |old: &&mut Attempt| old.evidence.seen.errno == libc::EXDEV && old.path == path;
             self.waiting.iter_mut().filter(is_crossing).for_each(|old| old.sequel.is_overcome = true);
@@ -134,7 +141,7 @@ impl<'a> Attempts<'a> {
         std::mem::take(self).waiting
     }
 
-    /// `path` is called only if the success can bear on a refusal.
+    /// Records a successful call. Reading its path is slow, so `path` is called only if the call can affect a denial.
     pub fn succeeded(&mut self, process: Pid, action: Action, path: impl FnOnce() -> Option<AbsPath>) {
         if action == Action::Store {
             return;
@@ -151,7 +158,7 @@ impl<'a> Attempts<'a> {
                 Some(_)
                     if old.is_met_by(action) && (old.is_fresh(process) || old.evidence.standing == Standing::Stray) =>
                 {
-                    // What was meant for the home and lands elsewhere is lost all the same.
+                    // A write that was meant for the home and goes elsewhere still counts as lost.
                     let evidence = &old.evidence;
                     old.sequel.went_elsewhere |= !old.action().writes() || !evidence.ground.is_in_home(&evidence.seen);
                 }
@@ -161,7 +168,8 @@ impl<'a> Attempts<'a> {
         }
     }
 
-    /// A search for a program is over, and the new program knows nothing of the old one's refusals.
+    /// Records a successful `execve`. It ends a search for the program, and the new program cannot react to the denials
+    /// of the old one.
     pub fn executed(&mut self, process: Pid) {
         for old in self.waiting.iter_mut().filter(|old| old.is_open(process)) {
             old.sequel.is_overcome = old.action() == Action::Execute && !old.sequel.was_blamed;
@@ -169,7 +177,7 @@ impl<'a> Attempts<'a> {
         }
     }
 
-    /// The process has written this to standard error.
+    /// Records that the process wrote `message` to standard error, and blames the denial that it most likely refers to.
     pub fn heard(&mut self, process: Pid, message: &[u8], is_muted: impl FnOnce() -> bool) {
         let mut open: Vec<_> = self.waiting.iter_mut().rev().filter(|old| old.is_open(process)).collect();
         if open.is_empty() || is_muted() {
@@ -188,7 +196,7 @@ impl<'a> Attempts<'a> {
                 || action::name_of(errno).is_some_and(has)
                 || has(&text::reason(&io::Error::from_raw_os_error(errno)))
         };
-        // "No such file" and its like are said too often to point at anything that the message does not name.
+        // Errors such as "No such file" are so common that they count only if the message also names the file.
         let may_be_meant = |old: &&mut Attempt| {
             let errno = old.evidence.seen.errno;
             (old.sequel.was_named || !action::is_about_shape(errno)) && is_told(errno)

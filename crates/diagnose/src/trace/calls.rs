@@ -1,4 +1,4 @@
-//! The system calls that are watched, and what each one asks for.
+//! The system calls that are traced, and how to decode their arguments.
 
 use boxhome_sys::machine::{Arguments, MACHINE};
 use boxhome_sys::seccomp::When;
@@ -8,26 +8,28 @@ use super::tracee::Tracee;
 use super::tracer::Call;
 use crate::checks::observed::action::Action::{self, *};
 
-/// How a call names a file. Addresses are in the tracee's memory.
+/// How a system call names a file. Addresses are in the tracee's memory.
 #[derive(Clone, Copy)]
 pub enum Naming {
-    /// A folder's descriptor, and the address of a path.
+    /// A directory descriptor and the address of a path.
     At(i32, u64),
     Open(i32),
     /// The address and size of a `sockaddr`.
     Socket(u64, u64),
 }
 
+/// A decoded system call that acts on a file.
 #[derive(Clone, Copy)]
 pub struct Request {
+    /// The call's name in reports, without variants: `mkdir` stands for `mkdirat` too.
     pub operation: &'static str,
     pub action: Action,
     pub target: Naming,
-    /// What is renamed or linked.
+    /// The old path of a rename or a hard link.
     pub source: Option<Naming>,
-    /// Whether a link at the end of the target is followed.
+    /// Whether a symlink in the last component of the target is followed.
     pub follows: bool,
-    /// Whether it would have failed anyway if the target exists.
+    /// Whether the call fails if the target exists, whatever the permissions.
     pub is_exclusive: bool,
 }
 
@@ -92,7 +94,7 @@ const CALLS: &[(c_long, Decode)] = &[
     (SYS_symlinkat, |a, _| request("symlink", MakeEntry, Naming::At(a[1] as i32, a[2])).on_the_name()),
     (SYS_linkat, |a, _| between("link", Link, a)),
     (SYS_renameat, |a, _| between("rename", Rename, a)),
-    // `mv` tries this first, even onto the folder that it is to move into.
+    // `mv` tries RENAME_NOREPLACE first, even when the target is the directory to move into.
     (SYS_renameat2, |a, _| Request {
         is_exclusive: a[4] as c_uint & RENAME_NOREPLACE != 0,
         ..between("rename", Rename, a)
@@ -133,14 +135,15 @@ const CALLS: &[(c_long, Decode)] = &[
     (SYS_connect, |a, _| request("connect", Connect, Naming::Socket(a[1], a[2]))),
 ];
 
-/// No file operation, but the only sign that Landlock is behind later refusals.
+/// This call is not a file operation. It is traced because it is the only sign that Landlock causes later denials.
 pub const CONFINE: c_long = SYS_landlock_restrict_self;
 
+/// Returns each system call that the seccomp filter stops at, and the condition on its arguments.
 pub fn watched() -> impl Iterator<Item = (c_long, When)> {
     let when = |number| match number {
         libc::SYS_fcntl => When::IsOneOf(1, &[F_SETLK, F_SETLKW, F_OFD_SETLK, F_OFD_SETLKW]),
         libc::SYS_mmap => When::HasBit(2, PROT_EXEC),
-        // With this flag they stand in for `fstat`, which no one is refused.
+        // With this flag the two calls act as `fstat`, which is never denied.
         libc::SYS_newfstatat => When::LacksBit(3, AT_EMPTY_PATH),
         libc::SYS_statx => When::LacksBit(2, AT_EMPTY_PATH),
         _ => When::Always,
@@ -149,9 +152,10 @@ pub fn watched() -> impl Iterator<Item = (c_long, When)> {
     numbers.chain([CONFINE]).map(move |number| (number, when(number)))
 }
 
-/// No filter can tell a file from a pipe, a socket or an event counter, to which many programs write all the time.
+/// Returns a predicate that tells whether a call's result is worth a second stop. Writes to pipes, sockets and eventfds
+/// are not. Many programs make them constantly, and seccomp cannot tell them from writes to files.
 pub fn can_be_refused() -> impl FnMut(&Tracee, Call) -> bool {
-    // One file is often written many times over. If its number has been reused, that only costs a stop.
+    // Programs often write one file many times in a row. If its descriptor was reused, that only costs an extra stop.
     let mut last_file = None;
     move |tracee, Call { number, arguments: [descriptor, ..] }| {
         let (descriptor, is_write) = (descriptor as c_int, number == SYS_write || number == SYS_writev);
@@ -167,6 +171,7 @@ pub fn can_be_refused() -> impl FnMut(&Tracee, Call) -> bool {
     }
 }
 
+/// Decodes a call. Returns `None` if it is not a file operation.
 pub fn decode(tracee: &Tracee, call: Call) -> Option<Request> {
     let old = MACHINE.old_calls.iter().find(|(old, ..)| *old == call.number);
     let (number, arguments) =
@@ -174,7 +179,7 @@ pub fn decode(tracee: &Tracee, call: Call) -> Option<Request> {
     CALLS.iter().find(|(known, _)| *known == number).map(|(_, decode)| decode(arguments, tracee))
 }
 
-/// The start of what a call wrote to standard error.
+/// Returns the first bytes that a call wrote to standard error, or `None` for any other call.
 pub fn message(tracee: &Tracee, call: Call) -> Option<Vec<u8>> {
     const MOST_BYTES: u64 = 4096;
     const MOST_PIECES: u64 = 4;

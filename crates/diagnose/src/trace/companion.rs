@@ -1,7 +1,8 @@
-//! Waiting for a command in this process's own group, so that whoever started us could be dealing with it directly.
+//! Waits for a command that runs in our own process group and forwards signals to it, so that our parent sees no
+//! difference from running the command directly.
 //!
-//! Unlike a [`Supervisor`](crate::process::supervisor::Supervisor), this leaves the terminal alone, so a pipeline or a script
-//! around the command keeps it, and gets its Ctrl-C.
+//! Unlike the supervisor of `init`, this leaves the terminal alone. A pipeline or script around the command keeps the
+//! terminal and receives Ctrl-C.
 
 use std::io;
 
@@ -11,13 +12,14 @@ use boxhome_sys::terminal::{self, Terminal};
 use libc::{SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU};
 use rustix::process::{self, Pid, WaitOptions};
 
-/// Passes on each signal, unless `went_to_group` says that the command has had it already.
+/// Waits for `command` to end. Forwards each signal, unless `went_to_group` says that the command has received it too.
 pub fn wait(relay: &Relay, command: Pid, mut went_to_group: impl FnMut(Arrival) -> bool) -> io::Result<Ending> {
     let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
     // Process 1 has orphans to reap as well.
     let next_change =
         || if process::getpid().is_init() { process::wait(options) } else { process::waitpid(Some(command), options) };
-    // Anyone but a shell that has us as its job would wait for ever if the command alone were sent SIGCONT.
+    // Stop along with the command only if we are a shell's job. Any other parent would wait forever if only the command
+    // were then sent SIGCONT.
     let is_job = Terminal::find().is_some() && terminal::leads_group();
     let (mut stopped_by, mut was_told_to_stop) = (None, false);
     loop {
@@ -29,7 +31,7 @@ pub fn wait(relay: &Relay, command: Pid, mut went_to_group: impl FnMut(Arrival) 
             }
         }
         if let Some(signal) = stopped_by.take_if(|_| is_job || was_told_to_stop) {
-            // SIGSTOP would also stop a process that no shell is left to resume.
+            // Use SIGTSTP, because SIGSTOP would stop us even if no shell is left to resume us.
             relay.stop_alone(if signal == libc::SIGSTOP { SIGTSTP } else { signal });
             was_told_to_stop = false;
         }
@@ -41,7 +43,7 @@ pub fn wait(relay: &Relay, command: Pid, mut went_to_group: impl FnMut(Arrival) 
             _ => {}
         }
         if !(went_to_group(arrival) && terminal::shares_group(command)) {
-            // The command may have just ended, or have become someone whom we may not signal.
+            // The command may have just ended, or switched to a user whom we may not signal.
             let _ = relay::send(arrival.signal, command, false);
         }
     }

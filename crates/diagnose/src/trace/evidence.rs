@@ -1,4 +1,4 @@
-//! Looking at a refused path while its thread still rests, since paths and sandboxes do not last.
+//! Inspects a denied path while the calling thread is still stopped. Later the path or the sandbox may be gone.
 
 use std::ffi::OsStr;
 use std::io;
@@ -24,9 +24,10 @@ use crate::checks::observed::action::Action;
 use crate::checks::observed::cause::{self, Cause, Side};
 use crate::contract::{Purpose, Setting};
 
-/// Root's command may become this many users, and each gets remedies of its own.
+/// The number of users that get their own contract and remedies, when a command run by root switches users.
 pub const MOST_USERS: usize = 8;
 
+/// Everything that is needed to explain one denial after its process has gone.
 pub struct Evidence<'a> {
     pub scene: Rc<Scene>,
     pub ground: Rc<Ground<'a>>,
@@ -36,7 +37,7 @@ pub struct Evidence<'a> {
     pub key: Key,
 }
 
-/// What refusals with one cause have in common.
+/// Identifies a cause. Denials with equal keys are reported together.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Key {
     pub kind: (Uid, Discriminant<Cause>, Option<Discriminant<Denial>>, i32),
@@ -44,12 +45,12 @@ pub struct Key {
 }
 
 impl Evidence<'_> {
-    /// At most this many bytes are kept alive by it.
+    /// Returns an upper bound on the memory that this evidence keeps alive, including the text made from it.
     pub fn weight(&self) -> usize {
         let (trail, mounts) = (&self.seen.trail, self.scene.view.mounts().len());
         let step = |step: &Step| {
             let acl = step.acl.as_ref().map_or(0, |acl| acl.users.len() + acl.groups.len());
-            // A name is kept again in several paths, and escaped in several sentences.
+            // Each name is copied into several paths, and escaped in several messages.
             256 + 32 * step.name.len()
                 + 8 * acl
                 + 8 * step.link_target.as_ref().map_or(0, |text| text.as_os_str().len())
@@ -74,7 +75,7 @@ impl<'a> Gatherer<'a> {
         Self { job, accounts, scenes: Scenes::new(job.landlock), view, grounds: vec![own] }
     }
 
-    /// `None` where nothing was really refused.
+    /// Finds the cause of a failed call. Returns `None` if the call would have failed even with every permission.
     pub fn gather(
         &mut self,
         tracee: &Tracee,
@@ -122,7 +123,8 @@ impl<'a> Gatherer<'a> {
         Ok(Some(Evidence { standing: ground.standing(&seen), scene, ground, operation: request.operation, seen, key }))
     }
 
-    /// The contract of a process's user. Only root's tracer can load another than the command's own.
+    /// Returns the contract for `uid`, or the command's own if that fails. Only a tracer that runs as root can load the
+    /// contract of another user.
     fn ground(&mut self, uid: Uid) -> Rc<Ground<'a>> {
         let own = Rc::clone(&self.grounds[0].1);
         if let Some((_, ground)) = self.grounds.iter().find(|(known, _)| *known == uid) {
@@ -135,7 +137,7 @@ impl<'a> Gatherer<'a> {
         let options = Selection { user: Some(uid.to_string()), config, profiles, ..Selection::default() };
         let setting =
             Setting { view: self.view, accounts: self.accounts, caller: &identity::current(), purpose: Purpose::Check };
-        // There are few, and they last as long as the tracer.
+        // Leaking is fine: there are few contracts, and they are needed until the tracer exits.
         let contract =
             setting.load(&options, Environment::of_this_process()).map(|loaded| &*Box::leak(Box::new(loaded.contract)));
         let ground = contract.map_or(own, |contract| Rc::new(Ground::survey(self.view, contract, self.accounts)));
@@ -144,7 +146,7 @@ impl<'a> Gatherer<'a> {
     }
 }
 
-/// The program that a script names in its first line.
+/// Returns the interpreter that a script names in its `#!` line.
 fn interpreter(view: &Live, script: &AbsPath) -> Option<AbsPath> {
     let start = trail::read(view, script, 256)?;
     let name = start.strip_prefix(b"#!")?.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;

@@ -1,7 +1,7 @@
-//! The boxhome that becomes a traced command. Both ends are here.
+//! The launcher: a boxhome process that installs the seccomp filter and then executes the traced command.
 //!
-//! It is a program of its own, and not a fork, because the user may look into it: it holds only what the command
-//! gets.
+//! It is a freshly executed program rather than a fork because the user may inspect its memory. It holds only what the
+//! command itself receives.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -19,28 +19,31 @@ use libc::c_long;
 use rustix::process::{self, DumpableBehavior, PTracer, Pid};
 use serde::{Deserialize, Serialize};
 
-/// The first argument of a launcher. The number of its socket follows.
+/// The argument that makes the boxhome binary act as a launcher. The number of its socket follows.
 pub const ARGUMENT: &str = "--launch";
 
+/// The first message from the parent to a launcher.
 #[derive(Serialize, Deserialize)]
 pub struct Order {
     pub command: Vec<OsString>,
-    /// Whom to become first.
+    /// The ids to switch to before running the command.
     pub ids: Option<Credentials>,
+    /// The pid of the tracer.
     pub tracer: i32,
 }
 
-/// What a launcher says. Its socket closes when the command starts.
+/// A message from a launcher to its parent. The socket closes when the command starts.
 #[derive(Serialize, Deserialize)]
 pub enum News {
-    /// It waits to be told whether a tracer is attached.
+    /// The launcher is waiting to be told whether a tracer has attached.
     Ready,
-    /// The filter was refused, for this reason, and it goes on without.
+    /// The filter could not be installed, for this reason. The command runs without it.
     Unfiltered(String),
     Failed(Error),
 }
 
-/// The command that starts a launcher, and the line to it. The command holds the other end until it is dropped.
+/// Returns the command that starts a launcher, and our end of its socket. The command holds the other end until it is
+/// dropped.
 pub fn prepare(program: &Path) -> io::Result<(Command, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = Command::new(program);
@@ -48,13 +51,13 @@ pub fn prepare(program: &Path) -> io::Result<(Command, UnixStream)> {
     Ok((command, ours))
 }
 
-/// The whole life of a launcher. It returns, with an exit status, only if the command did not start.
+/// The main function of a launcher. It returns, with an exit status, only if the command did not start.
 pub fn serve(socket: i32, watched: impl Iterator<Item = (c_long, When)>) -> u8 {
     let Ok(line) = inheritance::take(socket) else { return lookup::NOT_STARTED };
     let (status, error) = launch(&line, watched).unwrap_or_else(|error| {
         (lookup::NOT_STARTED, ErrorCode::Io.because(format!("the command was not run: {}", text::reason(&error))))
     });
-    // If no one listens any more, the status says enough.
+    // If the parent is no longer listening, the exit status is enough.
     let _ = tell(&line, &News::Failed(error));
     status
 }
@@ -62,13 +65,13 @@ pub fn serve(socket: i32, watched: impl Iterator<Item = (c_long, When)>) -> u8 {
 fn launch(line: &UnixStream, watched: impl Iterator<Item = (c_long, When)>) -> io::Result<(u8, Error)> {
     let order: Order = wire::decode(line)?;
     let (program, arguments) = order.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    // It was started through /proc/self/exe, and a finding would call it "exe".
+    // The launcher was started through /proc/self/exe, so a finding would otherwise call it "exe".
     rustix::thread::set_name(c"boxhome")?;
     if let Some(ids) = &order.ids {
         identity::change_to(ids.uid, ids.gid, &ids.groups)?;
         process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
     }
-    // Yama lets only an ancestor attach unasked. Without Yama this fails, and is not needed.
+    // Yama lets only an ancestor attach without permission. Without Yama this call fails, and is not needed.
     let _ = Pid::from_raw(order.tracer).map(|tracer| process::set_ptracer(PTracer::ProcessID(tracer)));
     tell(line, &News::Ready)?;
     if wire::decode(line)?

@@ -1,4 +1,4 @@
-//! Refusals counted by cause, in bounded memory, and at last put into words.
+//! Counts denials by cause in bounded memory, and turns the causes into faults at the end.
 
 use std::cmp::Reverse;
 use std::rc::Rc;
@@ -16,26 +16,30 @@ const MOST_CAUSES: usize = 200;
 const MOST_BYTES: usize = 6 << 20;
 const MOST_FOLDERS: usize = 6;
 
+/// The denials that share one cause.
 struct Entry<'a> {
-    /// The first refusal of the highest rank.
+    /// The first denial that had the highest impact.
     evidence: Rc<Evidence<'a>>,
     rank: Rank,
+    /// An upper bound on the memory that this entry keeps alive.
     weight: usize,
     count: u64,
+    /// Some of the directories in which the denials happened.
     folders: Vec<AbsPath>,
 }
 
 #[derive(Default)]
 pub struct Ledger<'a> {
-    /// In the order met.
+    /// The causes, in the order in which they first occurred.
     entries: Vec<Entry<'a>>,
     pub refusals: u64,
     pub harmless: u64,
-    /// The refusals that there was no room for.
+    /// The number of denials that were dropped to stay within the limits.
     dropped: u64,
 }
 
 impl<'a> Ledger<'a> {
+    /// Counts one denial. Past the limits, the newest cause with the lowest impact is dropped.
     pub fn add(&mut self, evidence: Rc<Evidence<'a>>, rank: Rank) {
         let key = &evidence.key;
         let folder = key.blocker.as_ref().parent();
@@ -44,7 +48,7 @@ impl<'a> Ledger<'a> {
                 && entry.evidence.key.kind == key.kind
                 && (*entry.evidence.key.blocker).parent() == folder
         };
-        // A crowd in one folder becomes one finding, for which a few of them are enough.
+        // Many blockers in one directory become a single finding, so only the first few get entries of their own.
         let crowd = || self.entries.iter().enumerate().filter(|(_, entry)| is_neighbour(entry)).nth(MOST_APART);
         let known = self.entries.iter().position(|entry| entry.evidence.key == *key);
         if let Some(index) = known.or_else(|| crowd().map(|(index, _)| index)) {
@@ -61,6 +65,7 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// Explains each cause, applies the contract's `ignore` rules, and merges the causes that give the same fault.
     pub fn conclude(mut self, gatherer: &Gatherer<'a>, has_command_failed: bool) -> Conclusion {
         self.entries.sort_by_key(|entry| Reverse(entry.rank));
         let mut conclusion = Conclusion { refusals: self.refusals, harmless: self.harmless, ..Conclusion::default() };
@@ -101,7 +106,8 @@ impl<'a> Ledger<'a> {
         conclusion
     }
 
-    /// One for each entry. Those of one scene are worded together.
+    /// Returns the fault of each entry, or `None` if explaining it failed. Entries that share a process context are
+    /// explained together.
     fn faults(&self, gatherer: &Gatherer<'a>, has_command_failed: bool) -> Vec<Option<Fault>> {
         let least_error = if has_command_failed { Rank::Stray } else { Rank::Silent };
         let folder = std::env::current_dir().ok().and_then(AbsPath::new);
@@ -154,14 +160,15 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// The folder that would have to be writable, which exists.
+/// Returns the existing directory that would have to be writable for the call to succeed.
 fn folder_of(evidence: &Evidence<'_>) -> AbsPath {
     let (trail, action) = (&evidence.seen.trail, evidence.seen.action);
     let is_itself = !trail.is_found() || (trail.is(Kind::Folder) && !action.removes() && evidence.seen.pair.is_none());
     trail.path_of(trail.last().parent.filter(|_| !is_itself).unwrap_or(trail.at))
 }
 
-/// A remedy is run out here, where a path from other mounts or another root may be another entry, or none.
+/// Removes the remedy's command if the blocker's path means something else to us than to the traced process. The
+/// command would run in our root and mounts, where that path may name another file or none.
 fn for_our_tree(fault: Fault, theirs: &Live, ours: &Live) -> Fault {
     let entry =
         |view| Reached::resolve(view, &fault.blocker).ok().map(|trail| (trail.last().inode.id, trail.rest.len()));

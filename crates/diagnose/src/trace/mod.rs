@@ -1,12 +1,12 @@
-//! `why`: a command runs under a tracer, and what it was refused goes to the model.
+//! Runs a command under ptrace and explains the file operations that it was denied. This is the core of `why`.
 //!
-//! There are three processes. The caller's own is the command's parent, and stands in for it ([`run`]). The command
-//! begins as a launcher, which puts on the filter. The [`tracer`] is a sibling, so that it can stay behind for a
-//! daemon that outlives the command.
+//! There are three processes. The caller's process is the command's parent and forwards signals to it ([`run`]). The
+//! command starts as a [`launcher`], which installs the seccomp filter. The [`tracer_process`] is the command's
+//! sibling, so that it can stay behind for a daemon that outlives the command.
 //!
-//! In the tracer, a call is read by [`calls`] and [`place`], and resolved in its process's [`scene`]. It then waits
-//! among the [`attempts`] for a sign of whether it mattered, and is counted in the [`ledger`]. What has no path
-//! is among the [`asides`].
+//! The tracer decodes each call (`syscalls`, `call_path`) and resolves its path as the calling process would
+//! (`process_context`). A denial then waits in `pending_denials` until the program's reaction shows whether it
+//! mattered, and is finally counted in the `denial_log`.
 
 mod asides;
 mod attempts;
@@ -36,45 +36,47 @@ use serde::{Deserialize, Serialize};
 use crate::refused::Refused;
 use crate::sandbox::Sandbox;
 
-/// What a tracer is told.
+/// The tracer's input: the command, and the contract to judge its denials by.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
     pub command: Vec<OsString>,
-    /// Whom the command and its tracer become, where that is not the caller.
+    /// The ids that the command and the tracer switch to. `None` keeps the caller's.
     pub ids: Option<Credentials>,
     pub contract: Contract,
-    /// How the contract was found, for a process that becomes yet another user.
+    /// The options that selected the contract, used to load it again when a process switches to another user.
     pub config: Option<OsString>,
     pub profiles: Vec<String>,
     /// Whether Landlock confines the caller.
     pub landlock: bool,
+    /// Whether to report harmless denials too.
     pub all: bool,
 }
 
-/// What a tracer tells when the command has ended.
+/// The tracer's output, sent when the command has ended.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Conclusion {
-    /// The likeliest cause of a failure first.
+    /// One entry per cause, with the likeliest cause of a failure first.
     pub causes: Vec<Explained>,
     pub refusals: u64,
     pub harmless: u64,
     pub ignored: u64,
     /// Whether some of the command's processes are still running.
     pub lingers: bool,
-    /// The first sandbox that was a cause.
+    /// The first sandbox that caused a denial.
     pub sandbox: Option<Sandbox>,
 }
 
+/// A fault that tracing found.
 #[derive(Serialize, Deserialize)]
 pub struct Explained {
-    /// Whom the remedy is for.
+    /// The user whom the remedy is for.
     pub user: Uid,
     pub fault: Fault,
-    /// `None` for a fault of the tracing itself.
+    /// The denied call. `None` if the fault is about the tracing itself.
     pub refused: Option<Refused>,
 }
 
-/// The warning for what could not be watched or explained.
+/// Builds the warning for something that could not be traced or explained.
 pub fn not_traced(what: String, why: String, advice: &str) -> Fault {
     let folder = std::env::current_dir().unwrap_or_else(|_| PathBuf::from("/"));
     Fault::warning(Code::NotTraced, &AbsPath::root().join(folder), what, why, Advice::for_user(advice))

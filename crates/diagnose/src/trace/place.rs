@@ -1,4 +1,4 @@
-//! From what a call was given to the path that it means, in the tracee's own root and working folder.
+//! Works out which path a system call's argument means, given the tracee's root and working directory.
 
 use std::ffi::OsString;
 use std::io;
@@ -13,15 +13,15 @@ use rustix::io::Errno;
 use super::calls::Naming;
 use super::tracee::Tracee;
 
-/// A path as the kernel takes it.
+/// A path as the kernel receives it: a starting point, and components relative to that.
 pub struct Given {
-    /// The link in the tracee's folder in `/proc` that leads to where it starts.
+    /// The symlink in `/proc/PID` that leads to the starting point: `root`, `cwd` or `fd/N`.
     start: String,
     rest: PathBuf,
 }
 
 impl Given {
-    /// `None` for an address that is no path.
+    /// Reads an argument from the tracee. Returns `None` if it is not a path, such as a network address.
     pub fn of(tracee: &Tracee, naming: Naming) -> io::Result<Option<Self>> {
         let (folder, bytes) = match naming {
             Naming::Open(descriptor) | Naming::At(descriptor, 0) => (descriptor, Vec::new()),
@@ -48,7 +48,8 @@ impl Given {
         Ok(Some(given))
     }
 
-    /// A path that starts at one of a process's links to its own files, which in this process would lead elsewhere.
+    /// Parses a path that starts at one of a process's own magic symlinks, such as `/proc/self/cwd` or `/dev/fd/3`.
+    /// Resolved in the tracer, such a path would lead to the tracer's files.
     pub fn through_own_link(path: &Path) -> Option<Self> {
         let folders = ["/proc/self", "/proc/thread-self", "/dev"];
         let mut parts = folders.iter().find_map(|folder| path.strip_prefix(folder).ok())?.iter();
@@ -60,14 +61,16 @@ impl Given {
         Some(Self { start, rest: parts.as_path().into() })
     }
 
-    /// Its link, if it is no more than an open descriptor.
+    /// Returns `fd/N` if the path is just an open descriptor.
     pub fn descriptor(&self) -> Option<&str> {
         (self.start.starts_with("fd/") && self.rest.as_os_str().is_empty()).then_some(&self.start)
     }
 
-    /// Whether it is surely a folder or missing, with no link on the way, as is usual where `mkdir` fails.
+    /// Returns true if the path is certainly a directory or missing, with no symlink on the way. That is the usual case
+    /// when `mkdir` fails.
     ///
-    /// This takes a tenth of the time of a trail. It asks only the kernel's cache, and so no FUSE server.
+    /// This takes a tenth of the time of a full resolution. It uses only the kernel's cache, so it never waits for a
+    /// FUSE server.
     pub fn is_well_shaped(&self, tracee: &Tracee) -> bool {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let rules = ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
@@ -75,21 +78,22 @@ impl Given {
         matches!(tracee.pin(&self.start).map(open), Ok(Ok(_) | Err(Errno::NOENT)))
     }
 
-    /// `None` where it starts at no file.
+    /// Looks up the starting point. Returns `None` if that is not a file, such as a pipe.
     pub fn place(&self, tracee: &Tracee) -> io::Result<Option<Place>> {
         if self.start == "root" {
             return Ok(Some(Place::new(AbsPath::root(), self.rest.clone())));
         }
-        // Both are given from our root, where the tracee's lies inside that.
+        // The kernel shows both paths relative to our root, if the tracee's root lies inside ours.
         let (base, root) = (tracee.link(&self.start)?, tracee.link("root")?);
         let inside = |base: &AbsPath| AbsPath::root().join(base.strip_prefix(root).unwrap_or(base));
         Ok(AbsPath::new(base).map(|base| Place::new(inside(&base), self.rest.clone())))
     }
 }
 
+/// A path that a system call named, relative to the tracee's root.
 #[derive(Clone)]
 pub struct Place {
-    /// Where the kernel starts. It checks nothing above that.
+    /// The directory where resolution starts. The kernel checks no permissions above it.
     base: AbsPath,
     rest: PathBuf,
     pub path: AbsPath,
@@ -97,7 +101,7 @@ pub struct Place {
 
 impl Place {
     pub fn new(base: AbsPath, rest: PathBuf) -> Self {
-        // The base has no link in it, so `..` means its parent.
+        // `base` contains no symlink, so a leading `..` means its parent.
         let ups = rest
             .components()
             .filter(|part| *part != Component::CurDir)
@@ -107,11 +111,12 @@ impl Place {
         Self { path: start.join(below.collect::<PathBuf>()), base, rest }
     }
 
-    /// `None` for what is no file, such as a pipe or a network address.
+    /// Reads and locates an argument. Returns `None` if it is not a file, such as a pipe or a network address.
     pub fn of(tracee: &Tracee, naming: Naming) -> io::Result<Option<Self>> {
         Given::of(tracee, naming)?.map_or(Ok(None), |given| given.place(tracee))
     }
 
+    /// Resolves the path as the kernel did. `follows` tells whether a symlink in the last component is followed.
     pub fn trail(&self, view: &impl View, follows: bool) -> io::Result<Trail> {
         let mut base = Reached::resolve(view, &self.base)?;
         if base.is_found() {

@@ -1,4 +1,4 @@
-//! Starting a command and its tracer, and waiting for both.
+//! Starts a command and its tracer, and waits for both.
 
 use std::ffi::OsString;
 use std::io;
@@ -16,18 +16,20 @@ use super::launcher::{self, News, Order, tell};
 use super::tracer_process::Sibling;
 use super::{Conclusion, Job, companion};
 
+/// A command that is ready to run under a tracer.
 pub struct Run<'a> {
     /// The `boxhome` binary.
     pub program: &'a Path,
     pub job: &'a Job,
-    /// Those that name the user, where that is not the caller.
+    /// The environment variables that name the user, if the command does not run as the caller.
     pub variables: &'a [(&'static str, OsString)],
-    /// With this, signals to this process are the command's.
+    /// If set, the signals that this process receives are forwarded to the command.
     pub relay: Option<&'a Relay>,
-    /// Is told at once why a command runs untraced.
+    /// Called with the reason as soon as it is known that the command runs untraced.
     pub warn: &'a dyn Fn(&str),
 }
 
+/// How the command ended, and what the tracer found.
 pub struct Ran {
     pub ending: Ending,
     /// Why the command did not start.
@@ -37,9 +39,9 @@ pub struct Ran {
 
 pub enum Trace {
     Whole(Conclusion),
-    /// Why none was made.
+    /// Tracing was not possible, for this reason.
     Refused(String),
-    /// The tracer died or fell silent.
+    /// The tracer died or stopped answering.
     Lost,
 }
 
@@ -69,7 +71,7 @@ impl Run<'_> {
                 return Err(failed(error));
             }
         };
-        // Even where the filter was refused, to dismiss an attached tracer would kill the command's daemons.
+        // Let an attached tracer finish even if the filter was refused: killing it would kill the command's daemons.
         let trace = match (tracer.conclude(), refusal) {
             (_, Some(why)) => Trace::Refused(why),
             (conclusion, None) => conclusion.map_or(Trace::Lost, Trace::Whole),
@@ -77,10 +79,11 @@ impl Run<'_> {
         Ok(Ran { ending, error, trace })
     }
 
-    /// Leads the launcher up to the command's start. Returns why it is not traced, and why it did not start.
+    /// Talks to the launcher until the command starts. Returns the reason why the command is not traced, if any, and
+    /// the error that kept it from starting, if any.
     fn launch(&self, command: Pid, line: &UnixStream, tracer: &mut Sibling) -> (Option<String>, Option<Error>) {
         let (job, mut refusal) = (self.job, Some("it ended before a tracer was attached".to_owned()));
-        // A launcher that has died hears nothing, and its end is the command's.
+        // A failed send means that the launcher died, which `wait` reports as the end of the command.
         let _ = tell(
             line,
             &Order { command: job.command.clone(), ids: job.ids.clone(), tracer: tracer.pid().as_raw_pid() },
@@ -130,7 +133,8 @@ impl Run<'_> {
             let waited = rustix::io::retry_on_intr(|| process::waitpid(Some(command), WaitOptions::empty()))?;
             return waited.and_then(|(_, status)| Ending::of(status)).ok_or(io::ErrorKind::NotFound.into());
         };
-        // A terminal sends its keys to the whole group, and its hang-up to the session's leader.
+        // The guess for when the tracer cannot tell: a terminal sends keyboard signals to the whole process group, but
+        // SIGHUP only to the session leader.
         let guess = |arrival: Arrival| arrival.is_from_kernel && arrival.signal != libc::SIGHUP;
         companion::wait(relay, command, |arrival| witness(arrival).unwrap_or_else(|| guess(arrival)))
     }

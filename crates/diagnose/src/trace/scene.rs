@@ -1,4 +1,4 @@
-//! Where a refused process stands: its root, its mounts, its ids and its sandbox.
+//! The context in which a traced process makes its calls: its root, mounts, ids and sandbox.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -23,20 +23,22 @@ pub struct Scene {
     pub view: Live,
     pub ids: Credentials,
     pub confinement: Confinement,
-    /// Its mount namespace and its root, as `/proc` names them.
+    /// The targets of `/proc/PID/ns/mnt` and `/proc/PID/root`, which identify the mount namespace and the root.
     names: [Option<PathBuf>; 2],
-    /// While this is open, the mounts outlive their processes. It also tells when they change.
+    /// The open `mountinfo` file. It keeps the mounts alive after their processes exit, and polls ready when they
+    /// change.
     table: File,
 }
 
+/// The most recently created contexts. Most processes of a command share one.
 pub struct Scenes {
     recent: VecDeque<Rc<Scene>>,
-    /// Whether Landlock confines the command, or has confined any of its processes. No file tells which.
+    /// Whether Landlock confines the command or any of its processes. No file in `/proc` tells which ones.
     pub landlock: bool,
 }
 
 impl Scenes {
-    /// It must be made before the command starts, to know the mounts that were there already.
+    /// Call this before the command starts, so that the mounts that already exist are recorded.
     pub fn new(landlock: bool) -> Self {
         LazyLock::force(&mounts::TABLE);
         Self { recent: VecDeque::new(), landlock }
@@ -68,7 +70,8 @@ fn has_changed(table: &File) -> bool {
 }
 
 fn enter(tracee: &Tracee, mounts: Vec<Record>) -> io::Result<Elsewhere> {
-    // The command may itself serve a FUSE mount that it made, and a server that waits for us cannot answer us.
+    // Never enter a FUSE mount that is new. The command itself may serve it, and a server that is stopped by the tracer
+    // cannot answer the tracer.
     let is_new = |mount: &&Record| mounts::TABLE.iter().all(|known| known.device != mount.device);
     let new_servers = mounts.iter().filter(|mount| mount.filesystem.starts_with("fuse")).filter(is_new);
     let closed: Vec<_> = new_servers.map(|mount| mount.point.clone()).collect();
@@ -77,7 +80,7 @@ fn enter(tracee: &Tracee, mounts: Vec<Record>) -> io::Result<Elsewhere> {
     }
     let root = match tracee.pin("root") {
         Ok(root) => Handle::of_file(&root, MountId(0))?,
-        // A process that has closed itself to debuggers still shows its mounts.
+        // A process that is not dumpable hides its root but still shows its mounts.
         Err(_) if mounts.first() == mounts::TABLE.first() => Handle::root()?,
         Err(error) => return Err(error),
     };

@@ -1,4 +1,4 @@
-//! How a refusal looks by itself, before the program shows what it makes of it.
+//! Estimates how relevant a denial is from the call alone, before the program reacts to it.
 
 use std::ffi::OsStr;
 
@@ -13,23 +13,24 @@ use crate::checks::observed::Observation;
 use crate::checks::observed::action::Action;
 use crate::checks::observed::cause::Cause;
 
+/// How likely a denial is to matter, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
-    /// Healthy programs meet it, and never fail for it.
+    /// Healthy programs get this denial, and never fail because of it.
     Harmless,
-    /// A look at a path. It matters only if the program mentions it.
+    /// The program only looked up a path. That matters only if it prints the path.
     Lookup,
-    /// Programs try it and go on. It matters if this one complains, or fails just after.
+    /// Programs often try this and carry on. It matters if the program prints an error or fails soon after.
     Doubtful,
-    /// Something was lost, in a place that is the system's or another user's.
+    /// The program lost a read or a write, in a directory of the system or of another user.
     Stray,
-    /// Something was lost.
+    /// The program lost a read or a write.
     Real,
-    /// The contract needs what was refused.
+    /// The contract needs the access that was denied.
     Needed,
 }
 
-/// What the name alone says.
+/// Returns the relevance if the path alone decides it.
 pub fn by_name(path: &AbsPath) -> Option<Standing> {
     let is_kernels = path.starts_with("/proc") || path.starts_with("/sys");
     // Python tries to cache each module that it imports.
@@ -41,11 +42,11 @@ pub fn by_name(path: &AbsPath) -> Option<Standing> {
     (is_tried || path.iter().any(|name| name == OsStr::new("lost+found"))).then_some(Standing::Doubtful)
 }
 
-/// One user's contract, resolved once.
+/// One user's contract, with its paths resolved once.
 pub struct Ground<'a> {
     pub contract: &'a Contract,
     territory: Territory<'a, Live>,
-    /// The role and physical path of each need, and the deepest folder of that path that exists.
+    /// Each need's role, its physical path, and the deepest directory of that path that exists.
     needs: Vec<(Role, AbsPath, AbsPath)>,
 }
 
@@ -82,7 +83,7 @@ impl<'a> Ground<'a> {
             _ if trail.last().mount.is_virtual() || trail.is(Kind::Device) => false,
             _ if seen.cause == Cause::Misshapen => false,
             Action::Store | Action::Load | Action::Trust => return Standing::Real,
-            // Programs look for their settings in every folder up to the root.
+            // Programs look for their settings in every directory up to the root.
             Action::Read => !is_foreign || (!is_on_the_way && trail.is(Kind::File)),
             Action::Execute => !is_on_the_way || !is_foreign,
             Action::Chmod => !is_foreign && seen.cause != Cause::Surroundings,
@@ -92,7 +93,7 @@ impl<'a> Ground<'a> {
         };
         match action {
             _ if self.needs(seen) => Standing::Needed,
-            // A mount or a policy refuses alike wherever the path is.
+            // A mount or a policy denies access wherever the path is, so the path itself must be foreign too.
             _ if is_lost && is_foreign && self.territory.step_off_limits(trail, trail.at).is_some() => Standing::Stray,
             _ if is_lost => Standing::Real,
             Action::Look | Action::Ask(0) => Standing::Lookup,
@@ -100,16 +101,17 @@ impl<'a> Ground<'a> {
         }
     }
 
-    /// Whether `doctor` would have objected as well.
+    /// Returns whether the contract needs the denied access, so that `doctor` would report it too.
     fn needs(&self, seen: &Observation) -> bool {
         let (action, physical) = (seen.action, seen.trail.physical());
         let is_fault = match seen.cause {
-            // `rm` asks before it removes the user's own read-only file, and sandboxes close the home on purpose.
+            // `rm` calls `access` before it removes the user's own read-only file, and sandboxes make the home
+            // read-only on purpose.
             Cause::Denied(Blocked { denial: Denial::Mode | Denial::ReadOnly, .. }) => {
                 !matches!(action, Action::Ask(_) | Action::RemoveFolder)
             }
             Cause::Denied(blocked) => blocked.denial != Denial::MountPoint,
-            // A file where a folder is wanted may be a lock.
+            // A file in the place of a directory may be a lock.
             Cause::Misshapen => seen.errno != libc::EEXIST || !seen.trail.is_found(),
             _ => false,
         };
@@ -124,7 +126,7 @@ impl<'a> Ground<'a> {
             Role::ReadOnly | Role::Credential | Role::Private(_) => reads,
             _ => reads || action.writes(),
         });
-        // pip asks about the nearest folder that exists, and then does without its cache.
+        // pip calls `access` on the nearest directory that exists, and then runs without its cache.
         let is_on_the_way = matches!(action, Action::Ask(_))
             && action.writes()
             && self.needs.iter().any(|(role, path, deepest)| role.is_tree() && *deepest == physical && path != deepest);

@@ -1,4 +1,4 @@
-//! What can be learned about a traced thread while it rests.
+//! Reads the memory, ids and `/proc` entries of a traced thread while it is stopped.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -13,19 +13,21 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
 use rustix::process::{self, Pid};
 use rustix::thread::{self, CapabilitySet};
 
-/// Enough for the longest list of groups, and for the environments that programs really have.
+/// The limit on a file in `/proc`. It fits the longest list of groups and any realistic environment.
 const MOST_BYTES: u64 = 1 << 20;
 
+/// A traced thread.
 #[derive(Clone)]
 pub struct Tracee {
     thread: Pid,
     pub process: Pid,
-    /// Opened as the program starts, and shared by its threads. Later it may close itself to debuggers.
+    /// `/proc/PID/mem`, shared by the threads of a process. It is opened when the program starts, because the program
+    /// may later make itself non-dumpable.
     memory: Option<Rc<File>>,
 }
 
 impl Tracee {
-    /// `known` finds the first thread of a process.
+    /// `known` looks up the main thread of a process, whose memory file is then shared.
     pub fn meet<'a>(thread: Pid, known: impl FnOnce(Pid) -> Option<&'a Self>) -> Self {
         let mut tracee = Self { thread, process: thread, memory: None };
         let process =
@@ -36,12 +38,13 @@ impl Tracee {
         tracee
     }
 
-    /// An entry of its folder in `/proc`.
+    /// Returns the path of an entry in the thread's `/proc` directory.
     pub fn entry(&self, name: impl AsRef<Path>) -> PathBuf {
         Path::new(&format!("/proc/{}", self.thread.as_raw_pid())).join(name)
     }
 
-    /// Docker's root has no CAP_SYS_PTRACE, and sees into another user's process only with that user's ids.
+    /// Calls `access` with the path of a `/proc` entry. Root in Docker lacks CAP_SYS_PTRACE and can inspect another
+    /// user's process only with that user's ids, so root retries with those.
     fn look<T>(&self, name: &str, at: impl Fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
         match at(self.entry(name)) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && process::geteuid().is_root() => {
@@ -56,12 +59,13 @@ impl Tracee {
         self.look(name, fs::read_link)
     }
 
-    /// Opens what a link leads to, and asks nothing of its filesystem.
+    /// Opens the target of a `/proc` symlink with `O_PATH`, which sends no request to its filesystem.
     pub fn pin(&self, name: &str) -> io::Result<File> {
         self.look(name, |link| Ok(rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into()))
     }
 
-    /// The owner and mode of what a link leads to. They are the cached ones, since a FUSE server may be waiting for us.
+    /// Returns the owner and mode of a `/proc` symlink's target. It uses cached values, because a FUSE server may be
+    /// stopped by the tracer.
     pub fn owner_and_mode(&self, name: &str) -> io::Result<(Uid, Mode)> {
         let wanted = StatxFlags::UID | StatxFlags::MODE;
         let found = self.look(name, |link| Ok(rustix::fs::statx(CWD, link, AtFlags::STATX_DONT_SYNC, wanted)?))?;
@@ -73,10 +77,10 @@ impl Tracee {
         self.look(name, File::open)?.take(MOST_BYTES).read_to_end(&mut bytes).map(|_| bytes)
     }
 
-    /// Up to `size` bytes: fewer where its memory ends.
+    /// Reads up to `size` bytes of the thread's memory. It returns fewer if the mapping ends first.
     pub fn bytes(&self, address: u64, size: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; size];
-        // On arm64 the top byte of a pointer is the program's own.
+        // arm64 ignores the top byte of a pointer, and programs keep tags there.
         let read =
             self.memory.as_ref().ok_or(io::ErrorKind::PermissionDenied)?.read_at(&mut bytes, address << 8 >> 8)?;
         bytes.truncate(read);
@@ -87,7 +91,7 @@ impl Tracee {
         Some(u64::from_ne_bytes(self.bytes(address, 8).ok()?.try_into().ok()?))
     }
 
-    /// A C string that is no longer than a path may be.
+    /// Reads a C string of at most `PATH_MAX` bytes.
     pub fn string(&self, address: u64) -> io::Result<Vec<u8>> {
         for size in [256, libc::PATH_MAX as usize] {
             let mut bytes = self.bytes(address, size)?;
@@ -99,12 +103,12 @@ impl Tracee {
         Err(io::ErrorKind::UnexpectedEof.into())
     }
 
-    /// The name that `ps` shows for its process, escaped.
+    /// Returns the process name that `ps` shows, escaped.
     pub fn program(&self) -> String {
         let first = Self { thread: self.process, ..self.clone() };
         let name = first.read_entry("comm").unwrap_or_default();
         match name.strip_suffix(b"\n").unwrap_or_default() {
-            // Node.js calls itself this.
+            // Node.js names its main thread "MainThread".
             b"" | b"MainThread" => {
                 let file = self.link("exe").unwrap_or_default();
                 file.file_name().map_or_else(|| "a process".into(), escape)
@@ -113,12 +117,12 @@ impl Tracee {
         }
     }
 
-    /// The ids that its file operations are checked against, as this process's user namespace shows them.
+    /// Returns the ids that the thread's file operations are checked against, as seen from our user namespace.
     pub fn credentials(&self) -> io::Result<Credentials> {
         let status = self.status()?;
         let (uid, gid) = ids(&status)?;
         let effective = field(&status, "CapEff").next().and_then(|bits| u64::from_str_radix(bits, 16).ok());
-        // What it holds in a user namespace of its own counts for nothing against other owners.
+        // Capabilities in another user namespace give no rights over other users' files.
         let is_beside_us = || self.link("ns/user").ok() == fs::read_link("/proc/self/ns/user").ok();
         let held = CapabilitySet::from_bits_retain(effective.filter(|&bits| bits != 0 && is_beside_us()).unwrap_or(0));
         Ok(Credentials {
@@ -135,7 +139,8 @@ impl Tracee {
     }
 }
 
-/// The real and the saved ids stay root's, so the user can neither signal this thread meanwhile nor look into it.
+/// Runs `work` with these effective ids. The real and saved ids stay root's, so the user can neither signal nor inspect
+/// this thread meanwhile.
 fn with_effective_ids<T>((uid, gid): (Uid, Gid), work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let own_gid = process::getegid();
     thread::set_thread_res_gid(None, process::Gid::from_raw(gid.0), None)?;
@@ -145,7 +150,7 @@ fn with_effective_ids<T>((uid, gid): (Uid, Gid), work: impl FnOnce() -> io::Resu
     done?
 }
 
-/// Each of the two lines ends in the id for filesystems.
+/// Parses the filesystem uid and gid, which are the last fields of the `Uid` and `Gid` lines of a `status` file.
 fn ids(status: &str) -> io::Result<(Uid, Gid)> {
     let id = |name| field(status, name).last()?.parse().ok();
     id("Uid").map(Uid).zip(id("Gid").map(Gid)).ok_or(io::ErrorKind::NotFound.into())

@@ -1,4 +1,4 @@
-//! Following a process and all that it starts, from one filtered call to the next.
+//! Follows a process and all its descendants with ptrace, and yields an event for each call that the filter stops.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -19,29 +19,30 @@ pub struct Call {
 }
 
 pub enum Event {
-    /// The thread rests until the next event is asked for.
+    /// A system call has returned, with success or an errno. The thread stays stopped until the next event is
+    /// requested.
     Returned(Tracee, Call, Result<(), i32>),
-    /// A process has become another program.
+    /// A process has executed another program.
     Executed(Tracee),
-    /// A thread has ended. The first of a process ends last.
+    /// A thread has ended. The main thread of a process is reported last.
     Ended(Pid, Ending),
 }
 
 struct Thread {
     tracee: Tracee,
-    /// On arm64 the result overwrites an argument, so they are read before the call.
+    /// The call in progress. Its arguments are read on entry, because on arm64 the result overwrites one of them.
     call: Option<Call>,
 }
 
-/// Whether the result of a call that is about to begin is worth a second stop.
+/// Decides, on entry to a call, whether its result is worth a second stop.
 pub type Interest = Box<dyn FnMut(&Tracee, Call) -> bool>;
 
-/// It waits for any child, so it needs a process of its own.
+/// An iterator over the events of all tracees. It waits for any child, so it needs a process of its own.
 pub struct Tracer {
     is_wanted: Interest,
     threads: HashMap<Pid, Thread>,
     resting: VecDeque<(Pid, Stop)>,
-    /// The thread of the last event.
+    /// The thread of the last event, which is still stopped.
     held: Option<Pid>,
     vigil: Vigil,
 }
@@ -57,13 +58,14 @@ impl Tracer {
         })
     }
 
-    /// Whether anything is still traced.
+    /// Returns whether any traced thread is still alive.
     pub fn has_tracees(&mut self) -> bool {
         ptrace::wait(false).map(|stop| self.resting.extend(stop)).is_ok()
             || self.resting.iter().any(|(_, stop)| !matches!(stop, Stop::Exited(_) | Stop::Killed(_)))
     }
 
-    /// Only lets every tracee run, until none is left. Their filter cannot be taken off, so neither can the tracer.
+    /// Keeps resuming the tracees until none is left. Their seccomp filter cannot be removed and needs a tracer, so the
+    /// tracer cannot detach.
     pub fn see_out(mut self) {
         self.threads.clear();
         while let Some((thread, stop)) = self.next_stop() {
@@ -77,7 +79,8 @@ impl Tracer {
         }
         if self.resting.is_empty() {
             self.resting.extend(self.vigil.keep(ptrace::wait).ok()?);
-            // The kernel always offers the same thread first, so a busy one would starve the others.
+            // Collect every stopped thread. `wait` always reports the same one first, so a busy thread would starve the
+            // others.
             while let Ok(Some(stop)) = ptrace::wait(false) {
                 self.resting.push_back(stop);
             }

@@ -1,7 +1,8 @@
-//! The process that traces. Both ends are here.
+//! The tracer process: its main function, and the handle by which its parent controls it.
 //!
-//! While the command runs, the tracer stays in its process group with every signal blocked. That makes it a witness:
-//! a signal that it has had too was sent to the whole group, and must not be passed on.
+//! While the command runs, the tracer stays in the command's process group with every signal blocked. If the parent
+//! receives a signal that is also pending in the tracer, then it was sent to the whole group. The command already has
+//! it, so the parent must not forward it.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -29,15 +30,15 @@ use super::tracer::{Event, Tracer};
 use super::watch::Watch;
 use super::{Conclusion, Job, calls};
 
-/// The only argument of a tracer.
+/// The argument that makes the boxhome binary act as a tracer.
 pub const ARGUMENT: &str = "--trace";
-/// Not boxhome's own, or `pkill boxhome` would look like a signal to the group.
+/// The tracer's process name. If it were "boxhome", `pkill boxhome` would look like a signal to the whole group.
 const NAME: &std::ffi::CStr = c"why-tracer";
-/// The user can stop a tracer of their own uid at any moment.
+/// Reads need timeouts because the user can stop a tracer that runs under their uid at any moment.
 const PATIENCE_FOR_A_WITNESS: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// A tracer, to the process that started it. Dropping this before the conclusion ends it and all its tracees.
+/// The parent's handle on a tracer. Dropping it before [`Self::finish`] ends the tracer and all its tracees.
 pub struct Sibling {
     child: Child,
     questions: UnixStream,
@@ -58,7 +59,7 @@ impl Sibling {
             .stdout(OwnedFd::from(output))
             .stderr(Stdio::null())
             .spawn()?;
-        // If it has died, attaching will tell.
+        // If the tracer has already died, `attach` reports that.
         let _ = tell(&questions, job);
         Ok(Self { child, questions, answers, is_attached: false, is_witness: true })
     }
@@ -67,7 +68,7 @@ impl Sibling {
         Pid::from_child(&self.child)
     }
 
-    /// The error says why not.
+    /// Asks the tracer to attach to `command`. The error is the reason why it could not.
     pub fn attach(&mut self, command: Pid) -> Result<(), String> {
         let answer = tell(&self.questions, &command.as_raw_pid()).and_then(|()| wire::decode(&self.answers));
         let answer = answer.unwrap_or_else(|_| Err("the tracer was killed as it tried ptrace".into()));
@@ -75,7 +76,7 @@ impl Sibling {
         answer
     }
 
-    /// Whether the tracer had the same signal from the same sender. `None` if it does not say.
+    /// Returns whether the tracer received the same signal from the same sender, or `None` if it does not answer.
     pub fn had_too(&mut self, arrival: Arrival) -> Option<bool> {
         let mut answer = [0];
         let question = [arrival.signal, arrival.sender].map(i32::to_ne_bytes);
@@ -88,7 +89,7 @@ impl Sibling {
         self.is_witness.then_some(answer == [1])
     }
 
-    /// For when the command has ended.
+    /// Collects the result after the command has ended. Returns `None` if the tracer sends none.
     pub fn conclude(mut self) -> Option<Conclusion> {
         let conclusion = self.is_attached.then(|| wire::decode::<Conclusion>(&self.answers).ok()).flatten();
         match &conclusion {
@@ -99,24 +100,25 @@ impl Sibling {
     }
 
     pub fn dismiss(mut self) {
-        // As process 1 we may have reaped it. Without CAP_KILL it ends by itself, when its questions do.
+        // If we are process 1, we may have reaped the tracer already. If we lack CAP_KILL, it exits by itself when its
+        // request socket closes.
         if matches!(self.child.try_wait(), Ok(None)) && self.child.kill().is_ok() {
             let _ = self.child.wait();
         }
     }
 }
 
-/// The whole life of a tracer.
+/// The main function of the tracer process.
 pub fn serve(questions: BorrowedFd<'_>, answers: BorrowedFd<'_>) -> io::Result<()> {
     static HAS_CONCLUDED: AtomicBool = AtomicBool::new(false);
     let relay = Relay::take_over();
-    // It may outlast the command, and must then keep no one's pipe open.
+    // The tracer may outlive the command, and must not keep anyone's pipe open then.
     startup::close_inherited_descriptors()?;
     rustix::thread::set_name(NAME)?;
     let (questions, answers) =
         (UnixStream::from(questions.try_clone_to_owned()?), UnixStream::from(answers.try_clone_to_owned()?));
     let job: Job = wire::decode(&questions)?;
-    // It keeps a descriptor for each process.
+    // The tracer keeps one descriptor open for each traced process.
     let most = process::getrlimit(Resource::Nofile).maximum;
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     if let Some(ids) = &job.ids {
@@ -127,7 +129,7 @@ pub fn serve(questions: BorrowedFd<'_>, answers: BorrowedFd<'_>) -> io::Result<(
     let mut watch = Watch::new(Gatherer::new(&job, &view, &accounts));
 
     let command = Pid::from_raw(wire::decode(&questions)?).ok_or(io::ErrorKind::InvalidInput)?;
-    // What came before the command existed has not reached it.
+    // Signals that arrived before the command existed did not reach the command.
     relay.discard_waiting();
     let witness = thread::Builder::new().spawn(move || {
         let _ = bear_witness(&relay, &questions);
@@ -147,7 +149,7 @@ pub fn serve(questions: BorrowedFd<'_>, answers: BorrowedFd<'_>) -> io::Result<(
     });
     let conclusion = watch.conclude(!matches!(ending, Some(Ending::Exited(0))));
     let lingers = tracer.has_tracees();
-    // What stays behind is no part of the caller's job, and keeps no folder busy.
+    // A tracer that stays behind must not belong to the caller's shell job or keep a directory busy.
     let _ = (startup::leave_session(), std::env::set_current_dir("/"));
     HAS_CONCLUDED.store(true, SeqCst);
     let told = tell(&answers, &Conclusion { lingers, ..conclusion });
@@ -164,6 +166,7 @@ fn attach(command: Pid) -> Result<Tracer, String> {
         .map_err(|error| format!("ptrace says \"{}\"", text::reason(&error)))
 }
 
+/// Tells the parent, for each signal that it asks about, whether that signal from that sender is pending here too.
 fn bear_witness(relay: &Relay, mut line: &UnixStream) -> io::Result<()> {
     let mut question = [[0; 4]; 2];
     loop {

@@ -1,19 +1,22 @@
-//! Waiting for a tracee's next stop without going to sleep at once.
+//! Polls briefly for a tracee's next stop before blocking.
 //!
-//! Calls come in bursts, and on a virtual machine waking an idle core takes several times as long as a whole stop.
+//! System calls come in bursts, and on a virtual machine waking an idle core takes several times as long as handling a
+//! stop.
 
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-/// How long to keep asking before a sleep.
+/// How long to poll before blocking.
 const SPAN: Duration = Duration::from_micros(100);
-/// A turn that takes this long has gone to another process.
+/// If polling took this long, the core was given to another process.
 const DISPLACED: Duration = Duration::from_micros(500);
-/// A busy core needs no waking, and serves a sleeper sooner than one that yields. So asking then pauses for this long.
+/// How long to stop polling after that. A busy core needs no waking, and schedules a sleeping thread sooner than one
+/// that yields.
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Vigil {
-    /// `None` where one core, or a quota of one, is all there is: asking would take the tracee's time.
+    /// When polling may resume. `None` with only one core or a quota of one, where polling would take the tracee's
+    /// time.
     paused_until: Option<Instant>,
 }
 
@@ -22,7 +25,7 @@ impl Vigil {
         Self { paused_until: thread::available_parallelism().is_ok_and(|cores| cores.get() > 1).then(Instant::now) }
     }
 
-    /// `wait` is told whether it may block.
+    /// Calls `poll` until it returns something. Its argument tells whether it may block.
     pub fn keep<T>(&mut self, mut wait: impl FnMut(bool) -> io::Result<Option<T>>) -> io::Result<Option<T>> {
         let began = Instant::now();
         while self.paused_until.is_some_and(|until| until <= began) && began.elapsed() < SPAN {
@@ -42,7 +45,7 @@ impl Vigil {
 mod tests {
     use super::*;
 
-    /// How often it asks before it sleeps, where nothing comes and each answer takes `delay`.
+    /// Counts the polls before the blocking call, when nothing arrives and each poll takes `delay`.
     fn questions(vigil: &mut Vigil, delay: Duration) -> usize {
         let mut asked = 0;
         let wait = |blocks: bool| {
@@ -65,7 +68,7 @@ mod tests {
     fn a_turn_that_went_to_another_process_pauses_it() {
         let began = Instant::now();
         let mut vigil = Vigil { paused_until: Some(began) };
-        // The test itself may be displaced before the first question.
+        // The test itself may be preempted before the first poll.
         assert!((0..100).any(|_| questions(&mut vigil, 2 * DISPLACED) == 1));
         assert!(vigil.paused_until > Some(began + PAUSE));
     }

@@ -1,4 +1,4 @@
-//! What each event of a trace means.
+//! Turns the events of a trace into a list of explained denials.
 
 use std::ffi::OsStr;
 use std::io;
@@ -23,6 +23,7 @@ use super::tracer::{Call, Event};
 use crate::checks::observed::action::{self, Action};
 use crate::checks::observed::cause::Cause;
 
+/// Receives every event of one trace, and produces the [`TraceResult`].
 pub struct Watch<'a> {
     gatherer: Gatherer<'a>,
     floods: Floods<'a>,
@@ -49,7 +50,7 @@ impl<'a> Watch<'a> {
                 self.attempts.executed(tracee.process);
                 self.asides.executed(tracee);
             }
-            // A process that was killed from outside did not give up.
+            // A process that was killed from outside did not fail because of a denial.
             Event::Ended(process, ending) => {
                 let has_failed = matches!(ending, Ending::Exited(1..) | Ending::Killed(libc::SIGABRT));
                 self.attempts.ended(process, has_failed);
@@ -67,7 +68,7 @@ impl<'a> Watch<'a> {
                 self.attempts.succeeded(tracee.process, request.action, path);
                 if let Some(message) = calls::message(tracee, call) {
                     self.note_distrust(tracee, &message);
-                    // A script that throws the complaint away has expected it.
+                    // A script that sends the error message to /dev/null expected the error.
                     let is_muted = || tracee.link("fd/2").is_ok_and(|to| to == Path::new("/dev/null"));
                     self.attempts.heard(tracee.process, &message, is_muted);
                 }
@@ -100,7 +101,7 @@ impl<'a> Watch<'a> {
             evidence = self.gatherer.gather(tracee, request, errno, (&target, source.as_ref()))?.map(Rc::new);
             evidence.iter().for_each(|evidence| self.floods.note(likeness, &target.path, evidence));
         }
-        // Such as `/dev/stderr`, and a log that is a link to that.
+        // The path may lead to one of the process's own descriptors, as `/dev/stderr` or a symlink to it does.
         let steps = evidence.iter().flat_map(|evidence| &evidence.seen.trail.steps);
         let onward = steps.filter_map(|step| Given::through_own_link(step.link_target.as_ref()?)).next();
         if onward.is_some_and(|onward| self.is_about_a_stream(tracee, request, errno, &target.path, &onward)) {
@@ -117,7 +118,8 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
-    /// Counts the refusal, if it is one to open a descriptor anew that is someone else's.
+    /// Records the denial if the process tried to reopen one of its descriptors that belongs to another user. Returns
+    /// whether it did.
     fn is_about_a_stream(
         &mut self,
         tracee: &Tracee,
@@ -133,7 +135,8 @@ impl<'a> Watch<'a> {
         is_told
     }
 
-    /// git gives up on someone else's repository before it tries anything, so only its message tells.
+    /// Looks for git's "dubious ownership" error in a message. git rejects another user's repository without making a
+    /// call that fails, so the message is the only sign.
     fn note_distrust(&mut self, tracee: &Tracee, message: &[u8]) {
         let line = message.split(|&byte| byte == b'\n').next().unwrap_or_default();
         let named = line.strip_prefix(b"fatal: detected dubious ownership in repository at '");
@@ -145,7 +148,7 @@ impl<'a> Watch<'a> {
             let place = Place::new(worktree.clone(), rest.into());
             self.gatherer.gather(tracee, &request, 0, (&place, None)).ok().flatten()
         };
-        // Where one of the two cannot be written either, that is the cause.
+        // If the worktree or its `.git` is also not writable, report that as the cause.
         let both = [look(""), look(".git")].into_iter().flatten().filter(|evidence| evidence.seen.trail.is_found());
         if let Some(evidence) = both.min_by_key(|evidence| evidence.seen.cause == Cause::Distrusted) {
             let settled = self.attempts.add(tracee.process, worktree, Rc::new(evidence));
@@ -153,6 +156,7 @@ impl<'a> Watch<'a> {
         }
     }
 
+    /// Handles a denial whose path could not be inspected because of `error`.
     fn overlook(&mut self, tracee: &Tracee, request: &Request, errno: i32, error: io::Error) {
         let is_closed = matches!(
             error.kind(),
@@ -163,7 +167,7 @@ impl<'a> Watch<'a> {
             return;
         }
         self.ledger.refusals += 1;
-        // Such calls are mostly searches, as of PATH.
+        // Most such calls are searches, for example through PATH.
         if matches!(request.action, Action::Look | Action::Ask(_) | Action::Execute) && !self.gatherer.job.all {
             self.ledger.harmless += 1;
         } else {

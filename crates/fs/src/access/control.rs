@@ -1,29 +1,32 @@
-//! What a user could make a path mean, by any sequence of operations. An owner can always chmod first.
+//! Decides whether a user could modify or redirect a path, by any sequence of operations. An owner can always chmod
+//! first, so ownership counts as write access.
 
 use super::rights::{SEARCH, Subject, WRITE};
 use super::trail::{Step, Trail};
 use crate::id::{IdMap, Uid};
 use crate::view::{Acl, Inode, Kind};
 
+/// The user whose possible actions are considered.
 #[derive(Clone, Copy)]
 pub enum Adversary<'a> {
-    /// The user as the box stands now, for what is reported.
+    /// The user with their current credentials and the current mounts. Used for findings.
     User(Subject<'a>),
-    /// For what root believes. A runtime can add groups that no file lists, and what is read-only
-    /// here may be writable through another mount.
+    /// A uid that may be in any group. Used to decide what root can trust: a runtime can add groups that no file lists,
+    /// and what is read-only here may be writable through another mount.
     InAnyGroup(Uid),
-    /// For where root goes. The user may have had another uid, or may not be known yet.
+    /// Every uid except root. Used to decide which paths root may follow: the user may have had another uid before, or
+    /// may not be known yet.
     AnyoneButRoot(&'a IdMap),
 }
 
-/// How an adversary controls a path, with the step that allows it.
+/// How an adversary can control a path. Each variant holds the index of the step that allows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
-    /// By writing the entry itself.
+    /// The entry itself is writable.
     Change(usize),
-    /// By creating what is missing in this folder.
+    /// The path is missing, and can be created in this directory.
     Create(usize),
-    /// By renaming this step within the folder above it.
+    /// This step can be renamed within its parent directory.
     Replace(usize),
 }
 
@@ -36,7 +39,7 @@ impl Adversary<'_> {
         }
     }
 
-    /// By owner, mode and ACL alone.
+    /// Whether the owner, mode and ACL allow writing. Inode flags and mount options are not considered.
     pub fn has_write_access(self, inode: &Inode, acl: impl FnOnce() -> Option<Acl>) -> bool {
         // The group bits are an ACL's mask, so without these two bits no ACL can grant writing.
         let others_may_write = inode.mode & 0o022 != 0;
@@ -67,12 +70,12 @@ impl Adversary<'_> {
         })
     }
 
-    /// The first step, up to `last`, that can be swapped for another.
+    /// Returns the first step, up to and including `last`, that the adversary can replace with another entry.
     pub fn first_replaceable(self, trail: &Trail, last: usize) -> Option<usize> {
         (0..=last).find(|&step| self.can_replace(trail, step))
     }
 
-    /// Whether the path can be changed, replaced or, if it is missing, created.
+    /// Returns how the adversary can modify, replace or create the path, or `None` if they cannot.
     pub fn control(self, trail: &Trail) -> Option<Control> {
         let is_barred = |step: &Step| match self {
             Self::User(user) => {
@@ -91,21 +94,23 @@ impl Adversary<'_> {
         self.first_replaceable(trail, barred.unwrap_or(trail.steps.len() - 1)).map(Control::Replace)
     }
 
-    /// The first link that could have been put where it is. Its owner proves nothing: root's own links can be renamed.
+    /// Returns the first symlink that the adversary could have put where it is. A symlink's owner proves nothing,
+    /// because root's own symlinks can be renamed.
     pub fn planted_link(self, trail: &Trail) -> Option<usize> {
         (0..trail.steps.len())
             .find(|&step| trail.steps[step].inode.kind == Kind::Link && self.could_have_placed(trail, step))
     }
 
-    /// Whether a step could have been put where it is, by a rename of itself or of anything that leads to it.
+    /// Whether the adversary could have put a step where it is, by renaming it or any step that leads to it.
     ///
-    /// This asks about the past, so flags and read-only mounts, which may have come later, are no defence.
+    /// This is a question about the past, so inode flags and read-only mounts are ignored: they may have been set
+    /// later.
     pub fn could_have_placed(self, trail: &Trail, step: usize) -> bool {
         (0..=step).any(|step| {
             let entry = &trail.steps[step];
             entry.parent.map(|parent| &trail.steps[parent]).is_some_and(|folder| {
-                // Anyone's link can be renamed into a sticky folder. Someone else's folder cannot be,
-                // without write access to it.
+                // Anyone's symlink can be renamed into a sticky directory. Moving someone else's directory also needs
+                // write access to that directory.
                 let could_arrive = !entry.inode.is_folder()
                     || self.passes_sticky(folder, entry)
                     || self.has_write_access(&entry.inode, || entry.acl.clone());

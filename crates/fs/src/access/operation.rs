@@ -1,13 +1,14 @@
 //! The file operations that the model judges and that probes perform.
 
+/// Something that a tool does to a file or in a directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operation {
-    // On an entry that exists.
+    // These act on an entry that exists.
     Read,
     Write,
     Chmod,
     Replace,
-    // Inside a folder, on a scratch entry.
+    // These act on a temporary entry inside a directory.
     Create,
     MakeFolder,
     Store,

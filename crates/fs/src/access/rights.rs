@@ -1,4 +1,4 @@
-//! Whether the kernel lets a user do something, and if not, which entry is in the way and why.
+//! Predicts whether the kernel allows a user an operation, and if not, which entry blocks it and why.
 
 use super::operation::Operation;
 use super::trail::Trail;
@@ -9,19 +9,20 @@ pub const READ: u8 = 4;
 pub const WRITE: u8 = 2;
 pub const SEARCH: u8 = 1;
 
+/// The reason why the kernel denies an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Denial {
-    /// Someone else's, and the mode's group or other bits apply.
+    /// The entry belongs to someone else, and its group or other bits deny the access.
     Owner,
-    /// The user's own, and the owner bits apply.
+    /// The entry belongs to the user, and its owner bits deny the access.
     Mode,
-    /// An ACL entry applies. If `granted` holds what is `wanted`, the mask took it away.
+    /// An ACL entry denies the access. If `granted` includes all of `wanted`, the ACL's mask is the cause.
     Acl {
         wanted: u8,
         granted: u8,
         effective: u8,
     },
-    /// Only the owner may chmod.
+    /// The operation is a chmod, and the user is not the owner.
     NotOwner,
     Sticky,
     Immutable,
@@ -31,13 +32,14 @@ pub enum Denial {
     MountPoint,
 }
 
+/// A denial, with the index of the step in the [`Resolution`] that causes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Blocked {
     pub step: usize,
     pub denial: Denial,
 }
 
-/// A user, in the namespace that the tree is seen from.
+/// The user whose access is checked, with the id map of the user namespace that the tree is seen from.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
     pub ids: &'a Credentials,
@@ -45,17 +47,17 @@ pub struct Subject<'a> {
 }
 
 impl Subject<'_> {
-    /// Groups that the namespace hides all look alike, so none of them is taken to be the user's.
+    /// All unmapped groups appear as the overflow gid, so the user is never assumed to be in one of them.
     fn is_in(self, group: Gid) -> bool {
         self.ids.is_in(group) && !self.map.hides(group.0)
     }
 
-    /// Whether the user may do what only an owner may.
+    /// Whether the user owns the inode, or has `CAP_FOWNER` over it.
     pub fn acts_as_owner(self, inode: &Inode) -> bool {
         inode.uid == self.ids.uid || (self.ids.overrides_owners && !self.map.hides(inode.uid.0))
     }
 
-    /// The check of mode and ACL for `rwx` bits. `acl` is called only where it can matter.
+    /// Checks the `rwx` bits in `wanted` against the mode and the ACL. `acl` is called only if it can matter.
     pub fn permission(self, inode: &Inode, acl: impl FnOnce() -> Option<Acl>, wanted: u8) -> Result<(), Denial> {
         let has = |rights: u8| rights & wanted == wanted;
         let [owner, group, other] = [6, 3, 0].map(|shift| (inode.mode >> shift) as u8 & 7);
@@ -77,7 +79,7 @@ impl Subject<'_> {
                 groups.filter(|&(gid, _)| self.is_in(gid)).map(|(_, rights)| rights).collect()
             }
         };
-        // One entry must grant everything: rights do not add up across groups.
+        // A single entry must grant all the bits: permissions do not add up across groups.
         let Some(granted) = named.into_iter().max_by_key(|&rights| (has(rights), rights)) else {
             return by_mode;
         };
@@ -88,19 +90,19 @@ impl Subject<'_> {
         Err(Denial::Acl { wanted, granted, effective: granted & mask })
     }
 
-    /// Whether the user can look up every name on the trail.
+    /// Checks that the user can search every directory that the resolution looked a name up in.
     pub fn reach(self, trail: &Trail) -> Result<(), Blocked> {
         let searched = (0..trail.steps.len()).filter(|&step| trail.steps[step].is_searched);
         searched.into_iter().try_for_each(|step| self.bits(trail, step, SEARCH))
     }
 
-    /// Judges an operation on the entry where the trail ended.
+    /// Checks an operation on the entry where the resolution ended, including the way to it.
     pub fn check(self, trail: &Trail, operation: Operation) -> Result<(), Blocked> {
         self.reach(trail)?;
         self.check_step(trail, trail.at, operation)
     }
 
-    /// Judges an operation on one step, as if the user had reached it.
+    /// Checks an operation on one step, assuming that the user can reach it.
     pub fn check_step(self, trail: &Trail, step: usize, operation: Operation) -> Result<(), Blocked> {
         let entry = &trail.steps[step];
         let refuse_if = |refused: bool, step, denial| if refused { Err(Blocked { step, denial }) } else { Ok(()) };
@@ -112,7 +114,7 @@ impl Subject<'_> {
         let writable_mount = || refuse_if(entry.mount.read_only, trail.mount_point(step), Denial::ReadOnly);
         let and_search = if entry.inode.is_folder() { SEARCH } else { 0 };
         match operation {
-            // Listing and looking up are two checks, which two entries of an ACL may pass between them.
+            // Listing and searching are separate checks, so two different ACL entries may grant them.
             Operation::Read => self.bits(trail, step, READ).and_then(|()| self.bits(trail, step, and_search)),
             Operation::Execute => refuse_if(entry.mount.noexec, trail.mount_point(step), Denial::NoExec),
             Operation::Chmod => {

@@ -1,4 +1,4 @@
-//! Resolving a path one component at a time, and keeping what was met on the way.
+//! Resolves a path one component at a time, as the kernel does, and records every entry on the way.
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -10,50 +10,53 @@ use std::{io, iter};
 use crate::name::AbsPath;
 use crate::view::{Acl, Inode, Kind, Mount, View};
 
-/// The kernel's own limit for one resolution.
+/// The kernel's limit on the symlinks followed in one resolution.
 pub const MOST_LINKS: usize = 40;
-/// Forty links of 4 KB each would let a user make every resolution slow.
+/// Without this limit, a user could make every resolution slow with forty symlinks of 4 KB each.
 const MOST_COMPONENTS_IN_LINKS: usize = 1024;
 
+/// One entry that a resolution passed through.
 #[derive(Clone, Debug)]
 pub struct Step {
     pub name: OsString,
-    /// The step of the folder that holds it. Only `/` has none.
+    /// The index of the parent directory's step. Only `/` has none.
     pub parent: Option<usize>,
     pub inode: Inode,
     pub acl: Option<Acl>,
     pub mount: Arc<Mount>,
     pub link_target: Option<PathBuf>,
-    /// Whether a name was looked up in it.
+    /// Whether a name was looked up in this directory, which requires search permission.
     pub is_searched: bool,
 }
 
+/// How a resolution ended.
 #[derive(Clone, Debug)]
 pub enum End {
     Found,
-    /// With the link's step, where it is a link's own text that leads nowhere.
+    /// A component does not exist. If it came from a symlink's target, `dangling` is the index of that symlink's step.
     Missing {
         dangling: Option<usize>,
     },
-    /// With the step of the link that began it.
+    /// There are too many symlinks. Holds the index of the first symlink's step.
     Loop(usize),
-    /// The path goes on below something that is no folder.
+    /// The path continues below an entry that is not a directory.
     NotFolder,
     Unreadable(Arc<io::Error>),
 }
 
+/// The record of resolving one path. It holds no descriptors, so it is cheap to keep many.
 #[derive(Clone, Debug)]
 pub struct Trail {
-    /// In the order met. The first is `/`.
+    /// The entries in the order that they were visited. The first is `/`.
     pub steps: Vec<Step>,
-    /// The step where resolution ended: the entry itself, or the last one reached.
+    /// The index of the step where resolution ended: the entry itself, or the last entry reached.
     pub at: usize,
     pub end: End,
     /// The components that were not reached.
     pub rest: Vec<OsString>,
 }
 
-/// A trail with its last entry still open. Whoever keeps many keeps only the trails, and so no descriptors.
+/// A [`Resolution`] together with its last entry, which is still open.
 #[derive(Clone, Debug)]
 pub struct Reached<N> {
     pub trail: Trail,
@@ -68,11 +71,11 @@ impl<N> Deref for Reached<N> {
     }
 }
 
-/// A component still to resolve, and the link whose text it came from.
+/// A component still to resolve, and the step of the symlink whose target it came from.
 type Pending = (OsString, Option<usize>);
 
 impl<N: Clone> Reached<N> {
-    /// Follows every link, the last one too.
+    /// Resolves `path`, following every symlink, including one in the last component.
     pub fn resolve(view: &impl View<Node = N>, path: &AbsPath) -> io::Result<Self> {
         let node = view.root()?;
         let root = Step {
@@ -87,7 +90,7 @@ impl<N: Clone> Reached<N> {
         Ok(Self { trail: Trail { steps: vec![root], at: 0, end: End::Found, rest: Vec::new() }, node }.join(view, path))
     }
 
-    /// Goes on from where this trail ended.
+    /// Resolves `path` starting from where this resolution ended.
     pub fn join(&self, view: &impl View<Node = N>, path: impl AsRef<Path>) -> Self {
         let Self { mut trail, mut node } = self.clone();
         let mut pending: VecDeque<Pending> = components(path.as_ref()).map(|name| (name, None)).collect();
@@ -130,7 +133,7 @@ impl<N: Clone> Reached<N> {
 }
 
 impl Trail {
-    /// Moves by one component. A link is recorded but not moved to, and its text is returned.
+    /// Resolves one component. For a symlink, records the step without moving to it, and returns its target.
     fn advance<V: View>(
         &mut self,
         view: &V,
@@ -187,17 +190,18 @@ impl Trail {
         matches!(self.end, End::Missing { .. })
     }
 
-    /// Why resolution stopped, if that was a shortage.
+    /// Returns the error that stopped the resolution, if the process ran out of descriptors or memory.
     pub fn shortage(&self) -> Option<&io::Error> {
         let End::Unreadable(error) = &self.end else { return None };
         is_shortage(error).then_some(error)
     }
 
-    /// Whether something stands at the path, if only a link that leads nowhere.
+    /// Whether an entry exists at the path, even if it is only a dangling or looping symlink.
     pub fn names_an_entry(&self) -> bool {
         matches!(self.end, End::Found | End::Loop(_) | End::Missing { dangling: Some(_) })
     }
 
+    /// Whether the path was found and is of this kind.
     pub fn is(&self, kind: Kind) -> bool {
         self.is_found() && self.last().inode.kind == kind
     }
@@ -206,7 +210,7 @@ impl Trail {
         &self.steps[self.at]
     }
 
-    /// A step, then each folder above it.
+    /// Returns the index of a step, and then those of its ancestor directories.
     pub fn upwards(&self, step: usize) -> impl Iterator<Item = usize> {
         iter::successors(Some(step), |&step| self.steps[step].parent)
     }
@@ -216,7 +220,7 @@ impl Trail {
         AbsPath::root().join(names.into_iter().rev().collect::<PathBuf>())
     }
 
-    /// The whole path with every link resolved, as far as that was possible.
+    /// Returns the whole path, with symlinks resolved as far as resolution got.
     pub fn physical(&self) -> AbsPath {
         self.path_of(self.at).join(self.rest.iter().collect::<PathBuf>())
     }
@@ -226,13 +230,13 @@ impl Trail {
         step.parent.is_none_or(|parent| self.steps[parent].inode.mount != step.inode.mount)
     }
 
-    /// The top of the innermost mount that holds a step.
+    /// Returns the step at the root of the innermost mount that contains `step`.
     pub fn mount_point(&self, step: usize) -> usize {
         self.upwards(step).find(|&step| self.is_mount_point(step)).unwrap_or(0)
     }
 }
 
-/// Whether a failure was for want of descriptors or memory, which tells nothing about the path.
+/// Whether an error means that descriptors or memory ran out. Such an error says nothing about the path.
 pub fn is_shortage(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
@@ -242,13 +246,14 @@ fn components(path: &Path) -> impl DoubleEndedIterator<Item = OsString> {
     path.components().filter(is_name).map(|part| part.as_os_str().into())
 }
 
-/// The first `limit` bytes of a regular file, with links followed.
+/// Reads the first `limit` bytes of a regular file, following symlinks.
 pub fn read(view: &impl View, path: &AbsPath, limit: u64) -> Option<Vec<u8>> {
     let trail = Reached::resolve(view, path).ok().filter(|trail| trail.is(Kind::File))?;
     view.read(&trail.node, limit).ok()
 }
 
-/// To the kernel a last `.` is a name like any other, so looking it up takes the right to search. `Path` drops it.
+/// Whether the last component is `.`, which `Path` drops. The kernel looks it up like any other name, so it requires
+/// search permission.
 pub fn ends_in_dot(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()) == Some(b".")
 }

@@ -1,4 +1,4 @@
-//! `USER[:GROUP]` as gosu reads it, which differs from `--user` in its corners.
+//! Parses `USER[:GROUP]` as gosu does, which differs from `--user` in some corner cases.
 
 use std::ffi::OsString;
 
@@ -8,7 +8,8 @@ use crate::id::{Credentials, Gid, Uid};
 const HIGHEST_UNLISTED_ID: u32 = i32::MAX as u32;
 
 impl Accounts {
-    /// The ids and the value of `HOME`. A number is an id even if an account has it for a name.
+    /// Returns the credentials and the value of `HOME`. A number is always an id, even if an account has it as its
+    /// name.
     pub fn find_as_gosu(&self, spec: &str, caller: (Uid, Gid)) -> Result<(Credentials, OsString), String> {
         let mut parts = spec.split(':');
         let (name, group) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
@@ -32,7 +33,7 @@ impl Accounts {
     }
 }
 
-/// `None` for a name.
+/// Parses `word` as an id. Returns `None` if it is not a number, and so must be a name.
 fn number(noun: &str, word: &str, is_listed: impl Fn(u32) -> bool) -> Result<Option<u32>, String> {
     let Ok(number) = word.parse::<i128>() else { return Ok(None) };
     let id = u32::try_from(number).ok().filter(|&id| id <= HIGHEST_UNLISTED_ID || is_listed(id));

@@ -1,4 +1,4 @@
-//! `/etc/passwd`, `/etc/group` and `/etc/subuid`. A static binary has no NSS, so these files are all that it knows.
+//! Parses `/etc/passwd`, `/etc/group` and `/etc/subuid`. A static binary has no NSS, so these are its only sources.
 
 mod gosu;
 
@@ -14,18 +14,19 @@ use crate::id::{Account, Credentials, Gid, OVERFLOW_ID, Uid};
 use crate::name::{AbsPath, escape};
 use crate::text;
 
-/// A larger account file is refused.
+/// Account files larger than this are refused.
 pub const MOST_BYTES: u64 = 16 << 20;
-/// The file in `/etc` where `init` notes the ids that an account had, as lines of `NAME:UID:GID`.
+/// The file in `/etc` where `init` records the ids that an account used to have, as lines of `NAME:UID:GID`.
 pub const FORMER_IDS: &str = "boxhome-former-ids";
 const FIRST_REGULAR_UID: u32 = 1000;
 
+/// The users, groups and subordinate uid ranges of a system or an image.
 #[derive(Debug, Default)]
 pub struct Accounts {
     users: Vec<User>,
     groups: Vec<Group>,
     subordinates: Vec<(String, Range<u32>)>,
-    /// The first line of passwd that is meant for an account and is none.
+    /// The number of the first line of passwd that is not a comment and cannot be parsed.
     broken_line: Option<usize>,
 }
 
@@ -36,9 +37,9 @@ pub struct User {
     pub gid: Gid,
     pub home: Option<AbsPath>,
     pub shell: OsString,
-    /// The ids that it had before `init` changed them.
+    /// The ids that the account had before `init` changed them.
     former: Vec<(Uid, Gid)>,
-    /// The home to the letter, whatever it is.
+    /// The home field exactly as written, even if it is empty or relative.
     home_field: OsString,
 }
 
@@ -50,7 +51,8 @@ struct Group {
 }
 
 impl User {
-    /// Whether it is a person's or an agent's account, and not the system's. It stays one with a Mac's uid, 501.
+    /// Whether this is a person's or an agent's account rather than a system account. Former uids count, so an account
+    /// stays regular after it is given a macOS uid such as 501.
     pub fn is_regular(&self) -> bool {
         let mut uids = self.former.iter().map(|&(uid, _)| uid).chain([self.uid]);
         !self.uid.is_root() && uids.any(|uid| uid.0 >= FIRST_REGULAR_UID && uid.0 != OVERFLOW_ID)
@@ -62,12 +64,13 @@ impl User {
 }
 
 impl Accounts {
-    /// The running system's. A file that was read in part, or not at all, would pass for one with fewer lines.
+    /// Reads the running system's account files. A read error is fatal, because a partly read file would look like a
+    /// file with fewer accounts.
     pub fn here() -> Result<Self, Error> {
         Self::here_after(|_, text| text)
     }
 
-    /// The same, as they would be once `change` had edited each file.
+    /// Like [`Self::from_system`], but passes each file's content through `edit` before parsing it.
     pub fn here_after(change: impl Fn(&AbsPath, Vec<u8>) -> Vec<u8>) -> Result<Self, Error> {
         let mut failure = None;
         let accounts = Self::load(|path| {
@@ -83,7 +86,7 @@ impl Accounts {
         })
     }
 
-    /// `read` gives a file's bytes. Lines that cannot be understood are passed over, as libc does.
+    /// Parses the files whose content `read` returns. Malformed lines are skipped, as libc does.
     pub fn load(mut read: impl FnMut(&AbsPath) -> Option<Vec<u8>>) -> Self {
         let mut read = |name| read(&AbsPath::root().join("etc").join(name)).unwrap_or_default();
         let former_ids = |fields: Vec<&[u8]>| {
@@ -160,7 +163,7 @@ impl Accounts {
         self.entry_of(account).iter().flat_map(|user| &user.former).map(|&(uid, _)| uid).collect()
     }
 
-    /// Its former primary groups, unless it is still in them, now or after a login.
+    /// The account's former primary groups, except those that it is still in, now or after a login.
     pub fn groups_left(&self, account: &Account) -> Vec<Gid> {
         let Some(user) = self.entry_of(account) else { return Vec::new() };
         let login = self.account(user.uid, Some(user)).ids;
@@ -177,19 +180,19 @@ impl Accounts {
         self.by_uid(Uid::ROOT)?.home.as_ref().filter(|home| home.parent().is_some())
     }
 
-    /// The regular accounts. Those with no login shell count only where there is no other.
+    /// The regular accounts. Those without a login shell are returned only if there are no others.
     pub fn regular(&self) -> Vec<&User> {
         let (people, services): (Vec<_>, Vec<_>) =
             self.users.iter().filter(|user| user.is_regular()).partition(|user| user.can_log_in());
         if people.is_empty() { services } else { people }
     }
 
-    /// The owner's name, escaped, or else the number.
+    /// Returns the escaped user name for a uid, or the number if passwd does not list it.
     pub fn owner_name(&self, uid: Uid) -> String {
         self.by_uid(uid).map_or_else(|| uid.to_string(), |user| escape(&user.name))
     }
 
-    /// For a sentence: "root", or "uid 1234".
+    /// Names a uid for use in a sentence: "root", or "uid 1234".
     pub fn describe(&self, uid: Uid) -> String {
         self.by_uid(uid).map_or_else(|| format!("uid {uid}"), |user| escape(&user.name))
     }
@@ -205,7 +208,7 @@ impl Accounts {
         self.subordinates.iter().filter(|(owner, _)| is_ours(owner)).map(|(_, range)| range.clone()).collect()
     }
 
-    /// A name from passwd, or any number.
+    /// Resolves a user name from passwd, or any numeric uid.
     pub fn uid_of(&self, user: &str) -> Result<Uid, Error> {
         let known = self.by_name(user).map(|user| user.uid.0);
         lookup("user", user, known, || self.unknown_user(user)).map(Uid)
@@ -221,7 +224,7 @@ impl Accounts {
         text::unknown("group", name, self.groups.iter().map(|group| group.name.as_str()))
     }
 
-    /// Resolves `NAME|UID[:GROUP]`. With a group, the user is in that one alone, as under Docker and gosu.
+    /// Resolves `NAME|UID[:GROUP]`. A given group becomes the user's only group, as under Docker and gosu.
     pub fn find(&self, spec: &str) -> Result<Account, Error> {
         let (name, group) = spec.split_once(':').unwrap_or((spec, ""));
         let (name, group) = (name.trim(), group.trim());
@@ -235,7 +238,7 @@ impl Accounts {
         Ok(account)
     }
 
-    /// The account as a login would have it. An unlisted uid gets the gid of the same number.
+    /// Builds the account with the groups that a login would give it. An unlisted uid gets the gid of the same number.
     pub fn account(&self, uid: Uid, user: Option<&User>) -> Account {
         let gid = user.map_or(Gid(uid.0), |user| user.gid);
         let is_member =
@@ -249,8 +252,8 @@ impl Accounts {
     }
 }
 
-/// An account file of the running system, which is empty to a caller that has none. Unlike a
-/// [`View`](crate::model::view::View), this needs no `/proc`.
+/// Reads an account file of the running system. A missing or forbidden file reads as empty. Unlike reading through a
+/// [`View`](crate::model::view::View), this works without `/proc`.
 fn read(path: &AbsPath) -> io::Result<Vec<u8>> {
     use io::ErrorKind::{FileTooLarge, InvalidData, NotADirectory, NotFound, PermissionDenied};
     let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
@@ -279,7 +282,7 @@ fn lookup(noun: &str, name: &str, known: Option<u32>, unknown: impl Fn() -> Stri
     })
 }
 
-/// To the kernel, an id with all bits set means "leave it as it is".
+/// Parses a uid or gid. `u32::MAX` is refused, because to the kernel it means "leave unchanged".
 pub fn id(digits: &str) -> Option<u32> {
     digits.parse().ok().filter(|&id| id != u32::MAX && !digits.starts_with('+'))
 }
@@ -292,7 +295,7 @@ pub fn word(field: &[u8]) -> String {
     String::from_utf8_lossy(trimmed(field)).into()
 }
 
-/// The fields of a line that names someone. A comment does not, nor one of NIS's rules, which begin with a sign.
+/// Splits a line into its fields. Returns `None` for a nameless line, a comment, or an NIS rule (`+` or `-`).
 pub fn record(line: &[u8]) -> Option<Vec<&[u8]>> {
     let fields: Vec<_> = trimmed(line).split(|&byte| byte == b':').collect();
     trimmed(fields[0]).first().is_some_and(|first| !b"#+-".contains(first)).then_some(fields)

@@ -1,4 +1,4 @@
-//! A handle on Linux: an `O_PATH` descriptor.
+//! The Linux implementation of `Handle`: an `O_PATH` descriptor.
 
 use std::ffi::{CStr, OsStr, OsString};
 use std::fs::File;
@@ -18,15 +18,16 @@ use crate::id::{Gid, Uid};
 use crate::mounts;
 use crate::view::{Inode, Kind, Mount, MountId};
 
-/// Opens anything, a link or a device too, without following it or doing any I/O on it.
+/// Opens any entry, even a symlink or a device, without following it or doing any I/O on it.
 const PIN: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 const LIST: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
+/// An open entry of any kind, with the inode that it had when it was opened.
 #[derive(Debug)]
 pub struct Handle {
     fd: OwnedFd,
     inode: Inode,
-    /// Whether it is known to have no extended attribute.
+    /// True if the entry is known to have no extended attributes.
     is_plain: bool,
 }
 
@@ -35,7 +36,7 @@ impl Handle {
         Self::new(rustix::fs::open(c"/", PIN, Mode::empty())?, MountId(0))
     }
 
-    /// A file that was opened in a folder on the mount `near`.
+    /// Wraps a file that was opened in a directory on `parent_mount`.
     pub fn of_file(file: &File, near: MountId) -> io::Result<Self> {
         Self::new(file.try_clone()?.into(), near)
     }
@@ -49,12 +50,13 @@ impl Handle {
         &self.inode
     }
 
-    /// `name` is one component.
+    /// Opens an entry of this directory without following symlinks. `name` must be a single component.
     pub fn child(&self, name: impl Arg) -> io::Result<Self> {
         Self::new(rustix::fs::openat(&self.fd, name, PIN, Mode::empty())?, self.inode.mount)
     }
 
-    /// The same, with a quick look at its attributes. That goes by name, so it holds only if the folder did not change.
+    /// Like [`Self::child`], but also checks cheaply for extended attributes. The check goes by name, so the caller
+    /// must verify that the directory did not change.
     pub fn child_with_attributes(&self, name: &CStr) -> io::Result<Self> {
         Ok(Self { is_plain: attributes::has_none(self.fd.as_fd(), name), ..self.child(name)? })
     }
@@ -63,10 +65,10 @@ impl Handle {
         stat::of_descriptor(self.fd.as_fd(), self.inode.mount)
     }
 
-    /// With the immutable and append-only flags, also where `statx` does not tell them.
+    /// Returns the inode with its immutable and append-only flags, even on kernels where `statx` does not report them.
     pub fn inode_with_flags(&self) -> Inode {
         let mut inode = self.inode;
-        // Asking takes a real open, and root may have got here through a planted link.
+        // The ioctl needs a real open, which root must avoid: it may have got here through a planted symlink.
         if !stat::tells_flags()
             && !rustix::process::geteuid().is_root()
             && let Ok(flags) = self.reopen(OFlags::RDONLY).and_then(|file| Ok(rustix::fs::ioctl_getflags(file)?))
@@ -77,17 +79,17 @@ impl Handle {
         inode
     }
 
-    /// A look at a name that is quicker than opening it, and never the ground for a change.
+    /// Stats an entry by name. This is faster than opening it but racy, so never base a change on the result.
     pub fn peek(&self, name: impl Arg) -> io::Result<Inode> {
         stat::of_name(self.fd.as_fd(), &name.into_c_str()?, self.inode.mount)
     }
 
-    /// This folder again, open for listing.
+    /// Opens this directory again, for listing.
     pub fn for_listing(&self) -> io::Result<Self> {
         Ok(Self { fd: rustix::fs::openat(&self.fd, c".", LIST, Mode::empty())?, ..*self })
     }
 
-    /// The next few hundred entries, or `None` at the end. The handle must come from [`Self::for_listing`].
+    /// Returns the next few hundred entries, or `None` at the end. The handle must come from [`Self::open_listing`].
     pub fn list_some(&self) -> io::Result<Option<Vec<Listed>>> {
         let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
         let (mut listing, mut entries) = (RawDir::new(&self.fd, &mut buffer), Vec::new());
@@ -98,7 +100,7 @@ impl Handle {
                 entries.push(Listed { name: entry.file_name().into(), is_folder, number: entry.ino() });
             }
             if listing.is_buffer_empty() {
-                // Inodes lie on disk and in memory by number, and a listing comes in the order of a hash.
+                // A listing comes in hash order, but inodes are stored by number, so this order has better locality.
                 entries.sort_unstable_by_key(|entry| entry.number);
                 return Ok(Some(entries));
             }
@@ -106,10 +108,10 @@ impl Handle {
         Ok(None)
     }
 
-    /// Returns once no unlink or rename that had begun in this folder is still under way.
+    /// Waits until every unlink or rename that has begun in this directory is complete.
     ///
-    /// Lookups and `stat` take no lock, so they can see a name whose link count has already fallen.
-    /// Listing waits for the folder's lock, and with no room for a name it reads nothing.
+    /// Lookups and `stat` take no lock, so they can see a name whose link count has already fallen. `getdents` waits
+    /// for the directory's lock, and with a buffer too small for any name it consumes nothing.
     pub fn wait_for_writers(&self) {
         let _ = RawDir::new(&self.fd, &mut [MaybeUninit::uninit(); 8]).next();
     }
@@ -123,37 +125,38 @@ impl Handle {
         Ok(rustix::fs::utimensat(&self.fd, c"", times, AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
-    /// Gives this very file another name.
+    /// Creates a hard link to this file, as `name` in `dir`.
     pub fn link_as(&self, folder: &Self, name: &OsStr) -> io::Result<()> {
         folder.give_name(self.fd.as_fd(), name)
     }
 
-    /// A file in this folder that has no name yet, where the filesystem allows that.
+    /// Creates an `O_TMPFILE` file in this directory. Not every filesystem supports that.
     pub fn create_unnamed(&self, mode: Mode) -> io::Result<File> {
         Ok(rustix::fs::openat(&self.fd, c".", OFlags::RDWR | OFlags::CLOEXEC | OFlags::TMPFILE, mode)?.into())
     }
 
-    /// Gives an open file a name in this folder.
+    /// Links an open file into this directory as `name`.
     pub fn give_name(&self, file: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
         Ok(match rustix::fs::linkat(file, c"", &self.fd, name, AtFlags::EMPTY_PATH) {
-            // Before Linux 6.10 that takes a capability.
+            // Before Linux 6.10, `AT_EMPTY_PATH` requires a capability.
             Err(Errno::NOENT) => rustix::fs::linkat(CWD, alias_of(file), &self.fd, name, AtFlags::SYMLINK_FOLLOW),
             result => result,
         }?)
     }
 
-    /// Opens this very file or folder for I/O.
+    /// Opens this same file or directory for I/O. Other kinds of entry are refused.
     pub fn reopen(&self, access: OFlags) -> io::Result<File> {
         only_for_files(self.inode.kind)?;
         let flags = access | OFlags::NONBLOCK | OFlags::CLOEXEC;
         match rustix::fs::open(self.alias(), flags, Mode::empty()) {
-            // An open file has its alias even once it is deleted.
+            // An open file has its `/proc` path even after it is deleted.
             Err(Errno::NOENT) => Err(io::Error::other("/proc is not mounted")),
             opened => Ok(opened?.into()),
         }
     }
 
-    /// A short path to this very entry, for the calls that refuse an `O_PATH` descriptor. Never use a link's.
+    /// Returns this entry's path in `/proc/self/fd`, for calls that refuse an `O_PATH` descriptor. Never use it on a
+    /// symlink.
     pub fn alias(&self) -> PathBuf {
         alias_of(self.fd.as_fd())
     }
@@ -162,7 +165,7 @@ impl Handle {
         read_attribute(|value| rustix::fs::getxattr(self.alias(), attribute, value))
     }
 
-    /// An attribute of an entry in this folder, without opening it.
+    /// Reads an extended attribute of an entry in this directory, without opening the entry.
     pub fn attribute_of(&self, name: &OsStr, attribute: &str) -> io::Result<Option<Vec<u8>>> {
         read_attribute(|value| rustix::fs::lgetxattr(self.alias().join(name), attribute, value))
     }
@@ -184,12 +187,12 @@ impl Handle {
         }
     }
 
-    /// Changes a link itself, never its target.
+    /// Changes the owner. For a symlink, this changes the symlink itself and never its target.
     pub fn chown(&self, uid: Uid, gid: Option<Gid>) -> io::Result<()> {
         let (uid, gid) = (rustix::fs::Uid::from_raw(uid.0), gid.map(|gid| rustix::fs::Gid::from_raw(gid.0)));
         match rustix::fs::chownat(&self.fd, c"", Some(uid), gid, AtFlags::EMPTY_PATH) {
-            // gVisor refuses an `O_PATH` descriptor. Unlike Linux it also follows the alias of a link
-            // on to the link's target, so there a link has to keep its owner.
+            // gVisor refuses an `O_PATH` descriptor. Unlike Linux, it also follows a symlink's `/proc` path on to the
+            // target, so there a symlink has to keep its owner.
             Err(Errno::BADF) if self.inode.kind == Kind::Link => Err(Errno::NOTSUP.into()),
             Err(Errno::BADF) => Ok(rustix::fs::chown(self.alias(), Some(uid), gid)?),
             result => Ok(result?),
@@ -214,7 +217,7 @@ pub(super) fn alias_of(fd: BorrowedFd<'_>) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
-/// Tries a small buffer first, because the kernel clears as much memory as it is offered.
+/// Tries a small buffer first, because the kernel zeroes as much memory as it is offered.
 fn read_attribute(get: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> io::Result<Option<Vec<u8>>> {
     let read = |buffer: &mut [u8]| get(buffer).map(|size| buffer[..size].to_vec());
     let value = read(&mut [0; 128])

@@ -1,4 +1,4 @@
-//! An open entry. What is decided from a handle and done through it cannot be redirected.
+//! `Handle`, an open file or directory. A rename or symlink cannot redirect what is checked and changed through it.
 
 #[cfg(target_os = "linux")]
 mod linux;
@@ -20,15 +20,16 @@ use crate::id::{Gid, Uid};
 use crate::name::AbsPath;
 use crate::view::{Acl, FileId, Inode, Kind, MountId};
 
+/// An entry of a directory listing.
 pub struct Listed {
     pub name: CString,
-    /// False also where the filesystem does not tell.
+    /// False if the filesystem does not report file types in listings.
     pub is_folder: bool,
     number: u64,
 }
 
 impl Handle {
-    /// Opens a path of any length that has no link in it, one component at a time.
+    /// Opens a path of any length one component at a time, following no symlinks.
     pub fn at(path: &AbsPath) -> io::Result<Self> {
         path.iter().skip(1).try_fold(Self::root()?, |folder, name| folder.child(name))
     }
@@ -42,7 +43,8 @@ impl Handle {
         Ok(())
     }
 
-    /// Whether `name` in this folder is a file's only one. Its count alone may be 1 because that name has just gone.
+    /// Whether `name` in this directory is the only hard link to `file`. The link count alone is not proof: it may be 1
+    /// because that very name has just been unlinked.
     pub fn holds_only_name(&self, name: &OsStr, file: &Inode) -> bool {
         let stands = || {
             self.for_listing().inspect(Self::wait_for_writers).ok();

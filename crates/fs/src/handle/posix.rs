@@ -1,7 +1,8 @@
-//! A handle on a Mac, where a link, a FIFO or an unreadable file cannot be held open.
+//! The macOS implementation of `Handle`. There a symlink, a FIFO or an unreadable file cannot be held open.
 //!
-//! A folder is held open. Anything else is known by its open folder and its name, and what is opened under that name
-//! later counts only if it is the same inode. No link is followed. That is enough for a host, which writes as its caller.
+//! A directory is held open. Any other entry is identified by its open parent and its name, and a later open of that
+//! name is accepted only if it is the same inode. No symlink is followed. This is enough for a host, which writes with
+//! its caller's rights.
 #![cfg_attr(target_os = "linux", expect(dead_code))]
 
 use std::ffi::{CStr, CString, OsStr, OsString};
@@ -21,26 +22,26 @@ use crate::id::{Gid, Uid};
 use crate::view::{Inode, Mount, MountId};
 
 const CAREFULLY: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
-/// Opens a folder that may be entered but not listed.
+/// Opens a directory that may be searched but not listed.
 #[cfg(target_os = "linux")]
 const SEARCH: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
 const SEARCH: OFlags = OFlags::from_bits_retain(libc::O_SEARCH as u32);
 const LISTED_AT_ONCE: usize = 512;
-/// Opened with the first handle, while there are descriptors left.
+/// A descriptor that is not a directory. It is opened with the first handle, while descriptors are still available.
 static NO_FOLDER: LazyLock<File> = LazyLock::new(|| File::open("/dev/null").expect("/dev/null can be opened"));
 
 #[derive(Debug)]
 pub struct Handle {
     folder: Arc<OwnedFd>,
     name: CString,
-    /// A folder that is shut may be opened later, once it has been given a mode.
+    /// The entry's own descriptor. An inaccessible directory is opened later, once its mode allows that.
     own: OnceLock<Arc<OwnedFd>>,
     listing: Option<Mutex<Dir>>,
     inode: Inode,
 }
 
-/// A Mac has no bind mounts, so the device tells the mount.
+/// macOS has no bind mounts, so the device identifies the mount.
 fn with_mount(stat: &Stat) -> Inode {
     let inode = inode_of(stat, MountId(0));
     Inode { mount: MountId(inode.id.device), ..inode }
@@ -92,7 +93,7 @@ impl Handle {
         let child = Self { inode: self.peek(&name)?, folder, name, own: OnceLock::new(), listing: None };
         match child.own() {
             Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => Err(error),
-            // A refusal shows again when something is asked of it.
+            // Any other error will recur when the handle is used.
             _ => Ok(child),
         }
     }
@@ -106,7 +107,7 @@ impl Handle {
         self.confirm(&self.own.get().map_or_else(by_name, rustix::fs::fstat)?)
     }
 
-    /// Asking for the flags takes an open that this handle may not be allowed.
+    /// The flags are not read, because that needs an open that may not be permitted.
     pub fn inode_with_flags(&self) -> Inode {
         self.inode
     }
@@ -135,7 +136,7 @@ impl Handle {
         Ok(Some(entries).filter(|entries| !entries.is_empty()))
     }
 
-    /// Only a repair counts links, and none runs here.
+    /// Does nothing. Only a repair relies on link counts, and repairs do not run on macOS.
     pub fn wait_for_writers(&self) {}
 
     pub fn link_target(&self) -> io::Result<PathBuf> {
@@ -163,7 +164,7 @@ impl Handle {
         Ok(self.open(access)?.into())
     }
 
-    /// Where it is now.
+    /// Returns the entry's current path.
     pub fn alias(&self) -> PathBuf {
         let (folder, name) = self.place();
         #[cfg(target_os = "linux")]
@@ -174,7 +175,7 @@ impl Handle {
         folder.map(join).unwrap_or_default()
     }
 
-    /// Those that boxhome reads are all Linux's.
+    /// Always `None`, because every attribute that boxhome reads is specific to Linux.
     pub fn attribute(&self, _attribute: &str) -> io::Result<Option<Vec<u8>>> {
         Ok(None)
     }
@@ -193,7 +194,7 @@ impl Handle {
         Mount { filesystem: String::new(), source: None, read_only, noexec: false }
     }
 
-    /// By name it could be redirected.
+    /// Not supported, because a chown by name could be redirected.
     pub fn chown(&self, _uid: Uid, _gid: Option<Gid>) -> io::Result<()> {
         Err(Errno::NOTSUP.into())
     }
@@ -207,7 +208,7 @@ impl Handle {
 }
 
 impl AsFd for Handle {
-    /// What is no open folder gives a descriptor in which no name can be looked up.
+    /// For anything but an open directory, returns a descriptor in which every lookup fails.
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.own().map_or_else(|_| NO_FOLDER.as_fd(), |own| own.as_fd())
     }

@@ -1,4 +1,4 @@
-//! An entry's inode and mount, by the best means that this kernel has.
+//! Reads an entry's inode and mount id, by the best method that this kernel supports.
 
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -36,17 +36,17 @@ static MEANS: LazyLock<Means> = LazyLock::new(|| {
     }
 });
 
-/// Whether an inode from here tells the immutable and append-only flags.
+/// Whether the inodes from this module include the immutable and append-only flags.
 pub fn tells_flags() -> bool {
     *MEANS == Means::Statx
 }
 
-/// Whether `statvfs` tells a mount's options. gVisor has them only in its table.
+/// Whether `statvfs` reports a mount's options. gVisor has them only in `mountinfo`.
 pub fn tells_options() -> bool {
     *MEANS != Means::Mountinfo
 }
 
-/// The inode behind a descriptor, which was opened from a folder on the mount `near`.
+/// Stats a descriptor that was opened from a directory on `parent_mount`.
 pub fn of_descriptor(fd: BorrowedFd<'_>, near: MountId) -> io::Result<Inode> {
     let mut inode = stat(fd, c"", AtFlags::EMPTY_PATH, near)?;
     match *MEANS {
@@ -59,7 +59,7 @@ pub fn of_descriptor(fd: BorrowedFd<'_>, near: MountId) -> io::Result<Inode> {
     Ok(inode)
 }
 
-/// A quick look at a name. Without `statx` it takes the entry to be on its folder's mount, `near`.
+/// Stats an entry by name. Without `statx`, the entry is assumed to be on `parent_mount`.
 pub fn of_name(folder: BorrowedFd<'_>, name: &CStr, near: MountId) -> io::Result<Inode> {
     stat(folder, name, AtFlags::SYMLINK_NOFOLLOW, near)
 }
@@ -94,7 +94,8 @@ fn mount_by_fdinfo(fd: BorrowedFd<'_>) -> io::Result<MountId> {
     id.map(MountId).ok_or_else(|| io::Error::other("the kernel does not tell its mount"))
 }
 
-/// A mount whose parent was renamed to and fro while the tops were looked up is not among them. Its device shows it.
+/// Finds the mount by its device. A mount is missing from `MOUNT_ROOTS` if its parent was renamed away and back while
+/// the roots were being read.
 fn mount_by_device(id: FileId, near: MountId) -> MountId {
     let device = format!("{}:{}", rustix::fs::major(id.device), rustix::fs::minor(id.device));
     let was_found =
@@ -107,10 +108,10 @@ fn mount_by_device(id: FileId, near: MountId) -> MountId {
         .unwrap_or(near)
 }
 
-/// The mount that has this file at its top.
+/// Finds the mount that has this file as its root.
 ///
-/// The source of a bind is the same file, so it passes for that mount too, which errs towards
-/// leaving it alone. The path only chooses among several mounts of one file.
+/// The source of a bind mount is the same file, so it is taken for that mount too, which errs towards leaving it alone.
+/// The path is used only to choose among several mounts of one file.
 fn mount_by_top(fd: BorrowedFd<'_>, id: FileId) -> io::Result<Option<MountId>> {
     let unknown = || match mounts::TABLE.is_empty() {
         true => io::Error::other("/proc/self/mountinfo cannot be read"),

@@ -1,4 +1,4 @@
-//! Changing the account files in `/etc`, so that a kill at any moment leaves each of them old or new.
+//! Rewrites the account files in `/etc`, so that a kill at any moment leaves each file either old or new.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -21,7 +21,8 @@ pub fn path(name: &str) -> AbsPath {
     AbsPath::root().join("etc").join(name)
 }
 
-/// Takes the lock that `useradd` and its kin take, waiting for 15 s as they do. `None` where it cannot be made.
+/// Takes the lock that `useradd` and related tools use, and waits up to 15 s for it, as they do. Returns `None` if the
+/// lock file cannot be created.
 pub fn lock() -> io::Result<Option<File>> {
     let Ok(file) = rustix::fs::open(&*path(".pwd.lock"), NEW_FILE | OFlags::NONBLOCK, Mode::from_raw_mode(0o600))
     else {
@@ -36,7 +37,7 @@ pub fn lock() -> io::Result<Option<File>> {
     Err(io::Error::other("another process holds /etc/.pwd.lock"))
 }
 
-/// Rewrites a file if `change` alters its text. One that is missing is empty, and is made for all to read.
+/// Rewrites a file if `change` alters its text. A missing file is read as empty, and is created world-readable.
 pub fn edit(view: &Live, path: &AbsPath, change: impl FnOnce(&[u8]) -> Vec<u8>) -> io::Result<()> {
     let trail = Reached::resolve(view, path)?;
     if let Some(link) = Adversary::AnyoneButRoot(view.id_map()).planted_link(&trail) {
@@ -62,12 +63,13 @@ pub fn edit(view: &Live, path: &AbsPath, change: impl FnOnce(&[u8]) -> Vec<u8>) 
     let physical = trail.physical();
     let (folder, name) = physical.parent().zip(physical.file_name()).ok_or(Errno::ISDIR)?;
     match replace(&Handle::at(&folder)?, name, &new, trail.is_found().then_some(&trail.node)) {
-        // It is a mount, its folder cannot be written, or a new file cannot be given its owner.
+        // The file is a mount point, its directory is not writable, or a new file cannot be given the same owner.
         Err(_) if trail.is_found() => overwrite(&trail.node.reopen(OFlags::WRONLY)?, &old, &new),
         result => result,
     }
 }
 
+/// Writes `NAME+` with the owner, mode, ACL and label of `original`, and renames it to `name`.
 fn replace(folder: &Handle, name: &OsStr, text: &[u8], like: Option<&Handle>) -> io::Result<()> {
     let staged = [name, "+".as_ref()].join(OsStr::new(""));
     let discard = || rustix::fs::unlinkat(folder, &staged, AtFlags::empty());
@@ -76,9 +78,9 @@ fn replace(folder: &Handle, name: &OsStr, text: &[u8], like: Option<&Handle>) ->
         if let Some(old) = like {
             std::os::unix::fs::fchown(&file, Some(old.inode().uid.0), Some(old.inode().gid.0))?;
             let set = |attribute, value: Vec<u8>| rustix::fs::fsetxattr(&file, attribute, &value, XattrFlags::empty());
-            // The mode's group bits are an ACL's mask, and without the ACL they would be the group's own.
+            // With an ACL, the mode's group bits are its mask. Without the ACL they would grant access to the group.
             old.attribute(Acl::ATTRIBUTE)?.map_or(Ok(()), |acl| set(Acl::ATTRIBUTE, acl))?;
-            // A mount that gives all its files one label refuses to set any.
+            // A mount that gives all its files one label refuses to set any, so a failure is ignored.
             let _ = old.attribute(LABEL)?.map(|label| set(LABEL, label));
         }
         rustix::fs::fchmod(&file, Mode::from_raw_mode(like.map_or(0o644, |old| old.inode().mode).into()))?;
@@ -86,12 +88,13 @@ fn replace(folder: &Handle, name: &OsStr, text: &[u8], like: Option<&Handle>) ->
         file.sync_all()?;
         Ok(rustix::fs::renameat(folder, &staged, folder, name)?)
     };
-    // A run that was killed may have left it.
+    // A killed run may have left the staged file behind.
     let _ = discard();
     stage().inspect_err(|_| _ = discard())
 }
 
-/// One write carries the whole change. Where the text shrinks, blank lines cover the rest until it is cut off.
+/// Changes a file in place with a single write. If the text shrinks, blank lines cover the old end until the file is
+/// truncated.
 fn overwrite(file: &File, old: &[u8], new: &[u8]) -> io::Result<()> {
     let same = old.iter().zip(new).take_while(|(old, new)| old == new).count();
     let mut padded = new.to_vec();

@@ -1,5 +1,5 @@
-//! The little that root does for a copy: it hands over the folders of the home that are on the way, and makes a
-//! named destination where the user cannot. All else is written by the user.
+//! What root does for a copy: it chowns the directories of the home that lead to the destination, and creates a named
+//! destination where the user cannot. The user writes everything else.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -18,6 +18,7 @@ use super::territory::{Barrier, Territory};
 use super::{folder, system};
 use crate::contract::Contract;
 
+/// Prepares the destination of a copy with root's rights, within the limits of a [`RepairScope`].
 pub struct Usher<'a> {
     view: &'a Live,
     contract: &'a Contract,
@@ -25,7 +26,7 @@ pub struct Usher<'a> {
     subordinates: Vec<Range<u32>>,
 }
 
-/// Whether a physical path is a folder of the system that holds what many others put there.
+/// Whether a physical path is a system directory, such as `/opt` or `/tmp`, that holds the files of many owners.
 pub fn is_shared_by_the_system(path: &AbsPath) -> bool {
     [system::SHELVES, system::TREES, system::TEMPORARY].into_iter().flat_map(system::paths).any(|known| known == *path)
 }
@@ -45,7 +46,8 @@ impl<'a> Usher<'a> {
         self.territory.is_in_home(physical)
     }
 
-    /// Where a path leads, unless the user could have had a say in that, or what is off limits is not known.
+    /// Resolves a path. Returns `None` if the user could have redirected it with a symlink, or if the scope is
+    /// incomplete.
     pub fn resolve(&self, path: &AbsPath) -> Option<Reached<Arc<Handle>>> {
         Reached::resolve(self.view, path).ok().filter(|trail| self.is_straight(trail) && self.territory.gap.is_none())
     }
@@ -54,8 +56,8 @@ impl<'a> Usher<'a> {
         self.territory.planted_link(trail).is_none()
     }
 
-    /// Hands over the folders of the home that a trail passes, up to the first link that the user could have made.
-    /// The destination itself keeps its owner if the user can write it.
+    /// Chowns the directories of the home that a resolution passed through, up to the first symlink that the user could
+    /// have made. The destination itself keeps its owner if the user can write it.
     pub fn clear_the_way(&self, trail: &Trail) {
         for step in 0..self.territory.planted_link(trail).unwrap_or(trail.steps.len()) {
             let is_usable_end = trail.is_found() && step == trail.at && self.can_write(trail);
@@ -65,7 +67,7 @@ impl<'a> Usher<'a> {
         }
     }
 
-    /// Hands over one folder, if it is of the home and `fix` would take it too.
+    /// Chowns one directory to the user, if it is in the home and `fix` would chown it too.
     pub fn take_folder(&self, path: &AbsPath) {
         let Some(trail) = self.is_in_home(path).then(|| self.resolve(path)).flatten() else { return };
         let (inode, user, territory) = (&trail.last().inode, &self.contract.user.ids, &self.territory);
@@ -84,7 +86,7 @@ impl<'a> Usher<'a> {
             && !territory.is_rootless_host_folder(&trail, trail.at)
             && (inode.uid.is_root() || !self.subordinates.iter().any(|range| range.contains(&inode.uid.0)));
         if may_take {
-            // If it is refused and it matters, the writer will say so.
+            // If the chown fails and that matters, the user's writer reports its own failure.
             let _ = give(&trail.node, user);
         }
     }
@@ -93,7 +95,8 @@ impl<'a> Usher<'a> {
         Adversary::User(self.user()).has_write_access(&trail.last().inode, || trail.last().acl.clone())
     }
 
-    /// Whether only root can add a name to the folder where a trail ended, and the user could then use that name.
+    /// Whether only root can add a name to the directory where a resolution ended, and the user could then use that
+    /// name.
     pub fn needs_root(&self, trail: &Trail) -> bool {
         let (user, folder) = (self.user(), trail.last());
         folder.inode.is_folder()
@@ -105,8 +108,8 @@ impl<'a> Usher<'a> {
             && self.territory.step_off_limits(trail, trail.at) != Some(Barrier::Protected)
     }
 
-    /// Whether root would later run or obey what it gave to the user at `path`, which is physical and lies below `base`.
-    /// `named` is how the destination resolved, and `old` is the entry that would be replaced.
+    /// Whether root would later run or obey an entry of the user's at `path`, which is physical and lies below `base`.
+    /// `named` is the resolution of the destination as it was typed, and `old` is the entry that would be replaced.
     pub fn would_obey(&self, named: &Trail, base: &Trail, path: &AbsPath, old: Option<&Inode>) -> Result<bool, Error> {
         let rule = &self.territory.run_by_root;
         if rule.follows_roots_symlink(named) || rule.forbids_copy(base, path, old) {
@@ -115,8 +118,8 @@ impl<'a> Usher<'a> {
         self.territory.check_survey().map(|()| false)
     }
 
-    /// How many of the missing directories at the end of a trail must be root's, because they lead to a place that
-    /// root obeys, as `/var/spool` does. The last one is never among them.
+    /// Counts the missing directories at the end of a resolution that must be root's, because they lead to a path that
+    /// root obeys, as `/var/spool` does. The last missing directory is never counted.
     pub fn missing_of_the_system(&self, trail: &Trail) -> usize {
         let path_of = |count: usize| trail.path_of(trail.at).join(trail.rest[..count].iter().collect::<PathBuf>());
         (1..trail.rest.len())
@@ -124,8 +127,8 @@ impl<'a> Usher<'a> {
             .count()
     }
 
-    /// Makes a directory for the user, in one for which [`Self::needs_root`] holds. The directories `parents` are made
-    /// on the way, and stay root's.
+    /// Creates a directory for the user, in one for which [`Self::needs_root`] holds. The directories `parents` are
+    /// created on the way, and stay root's.
     pub fn make_folder(&self, above: &Handle, parents: &[OsString], name: &OsStr) -> io::Result<()> {
         let make_parent = |above: Handle, name: &OsString| folder::make(&above, name, |_| Ok(()));
         let above = parents.iter().try_fold(above.child(c".")?, make_parent)?;
@@ -142,6 +145,7 @@ impl<'a> Usher<'a> {
     }
 }
 
+/// Sets the owner to the user. The group changes only if the user is not a member of it.
 fn give(entry: &Handle, user: &Credentials) -> io::Result<()> {
     entry.chown(user.uid, (!user.is_in(entry.inode().gid)).then_some(user.gid))
 }

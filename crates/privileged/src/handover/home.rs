@@ -1,4 +1,4 @@
-//! Making a home that is missing, as after `useradd` without `--create-home`.
+//! Creates a missing home directory, as is needed after `useradd` without `--create-home`.
 
 use std::ffi::OsString;
 use std::io;
@@ -12,7 +12,8 @@ use boxhome_fs::{AbsPath, Credentials, Live, View, text};
 use super::folder;
 use super::run_by_root::Places;
 
-/// Root makes it only where no one else has a say in the path. Folders above it stay root's.
+/// Creates the home for the user, but only where no one except root controls its path. New directories above the home
+/// stay root's.
 pub fn create_if_missing(view: &Live, accounts: &Accounts, home: &AbsPath, user: &Credentials) -> io::Result<()> {
     let trail = Reached::resolve(view, home)?;
     if let Some(error) = trail.shortage() {
@@ -31,7 +32,7 @@ pub fn create_if_missing(view: &Live, accounts: &Accounts, home: &AbsPath, user:
     let Some((name, parents)) = trail.rest.split_last() else { return Ok(()) };
     let make_parent = |above: Arc<_>, name: &OsString| folder::make(&above, name, |_| Ok(())).map(Arc::new);
     let above = parents.iter().try_fold(Arc::clone(&trail.node), make_parent)?;
-    // A filesystem that refuses the owner may still let the user write, so the home stays.
+    // A filesystem that refuses the chown may still let the user write, so the home is kept.
     let mut given = Ok(());
     folder::make(&above, name, |made| {
         given = made.chown(user.uid, Some(user.gid));

@@ -1,8 +1,7 @@
-//! Proving that every name of a file lies inside the trees, while the user renames and unlinks.
+//! Proves that every hard link to a file lies inside the trees, even while the user renames and unlinks.
 //!
-//! Names are counted by folder and name. Any link, unlink or rename moves the file's ctime, so
-//! if the ctime is the same throughout, and was already in the past when the count began, then
-//! all the counted names existed at once.
+//! Links are counted by directory and name. Any link, unlink or rename updates the file's ctime. So if the ctime stays
+//! the same throughout, and was already in the past when the count began, then all the counted names existed at once.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -12,12 +11,13 @@ use std::time::Duration;
 
 use boxhome_fs::{FileId, Inode, clock_step, could_hide_a_change, now};
 
-/// More files than this are dealt with in several rounds, which keeps memory bounded.
+/// The number of files in one round. More files take several rounds, which keeps memory bounded.
 const MOST_FILES: usize = 60_000;
 
+/// The names found so far for each file that has several hard links.
 pub struct Ledger {
     files: BTreeMap<FileId, Names>,
-    /// This round is about the files from `first`, up to but without `beyond`.
+    /// The current round covers the file ids from `first` up to, but not including, `end`.
     first: Option<FileId>,
     beyond: Option<FileId>,
     began: i64,
@@ -28,14 +28,15 @@ pub struct Ledger {
 struct Names {
     changed: i64,
     links: u32,
-    /// Sorted hashes. A collision can only make the count too low.
+    /// The sorted hashes of each directory and name. A collision can only make the count too low.
     seen: Vec<u64>,
     is_unsteady: bool,
     is_counted: bool,
 }
 
 pub enum Verdict {
-    /// `names` is zero after the first claim. On overlayfs a chown breaks the links, so each name needs its own.
+    /// All names are inside the trees. `names` is their number at the first claim, and zero after that. On overlayfs a
+    /// chown breaks the links, so each name needs its own chown.
     Take {
         names: u64,
     },
@@ -63,6 +64,7 @@ impl Ledger {
         Some(id) >= self.first && self.beyond.is_none_or(|beyond| id < beyond)
     }
 
+    /// Records that `name` in a directory is a hard link to `inode`.
     pub fn count(&mut self, inode: &Inode, folder: FileId, name: &OsStr) {
         if !self.is_in_round(inode.id) {
             return;
@@ -85,7 +87,8 @@ impl Ledger {
         }
     }
 
-    /// Where a file was made just before the count, waits until its ctime is in the past, and asks for a new count.
+    /// If a file changed just before the count, waits until its ctime is in the past and returns true. The caller must
+    /// then count again.
     pub fn restart_if_too_fresh(&mut self) -> bool {
         self.close();
         let too_fresh = self.files.values().filter(|names| names.is_complete() && self.is_fresh(names));
@@ -97,11 +100,11 @@ impl Ledger {
         true
     }
 
-    /// Ends the count.
     pub fn close(&mut self) {
         self.ended = now();
     }
 
+    /// Decides whether a file may be chowned, once the count has ended.
     pub fn claim(&mut self, inode: &Inode) -> Verdict {
         if !self.is_in_round(inode.id) {
             return Verdict::AnotherRound;
@@ -118,7 +121,7 @@ impl Ledger {
         }
     }
 
-    /// Empties the ledger. Returns whether files were put off to another round.
+    /// Clears the counts. Returns whether any files were put off to a later round.
     pub fn advance(&mut self) -> bool {
         self.first = self.beyond.take();
         self.begin();
@@ -165,7 +168,7 @@ mod tests {
         }
     }
 
-    /// Counts the sightings, each a name and a ctime, then claims the file at the ctime `last`.
+    /// Counts each pair of a name and a ctime, then claims the file at the ctime `last`.
     fn is_taken(sightings: &[(&str, i64)], last: i64) -> bool {
         let mut ledger = Ledger::new();
         for (name, changed) in sightings {

@@ -1,7 +1,7 @@
-//! Every change that root makes to a tree. `docs/safety.md` states the rules that this folder keeps.
+//! Changing the owner of trees to the user, by the rules in `docs/safety.md`.
 //!
-//! [`territory`] says which paths may be handed over, `plan` picks the trees to walk, and `sweep`
-//! decides and changes each entry, through a handle.
+//! `scope` says which paths may be chowned, `plan` picks the trees to walk, and `walk` decides and changes each entry
+//! through a handle.
 
 #[cfg(target_os = "linux")]
 pub mod account_files;
@@ -31,17 +31,18 @@ use self::plan::Plan;
 use self::sweep::{Pass, Sweep};
 use crate::contract::Contract;
 
+/// The input of one repair.
 pub struct Order<'a> {
     pub contract: &'a Contract,
     pub accounts: &'a Accounts,
-    /// Whose entries are taken inside mounts, besides root's.
+    /// The owners, besides root, whose entries are chowned inside mounts.
     pub from_owners: &'a [Uid],
-    /// Treats every tree as it does a mount.
+    /// Whether to leave other users' entries alone in every tree, and not only inside mounts.
     pub keeps_others: bool,
     pub dry_run: bool,
 }
 
-/// Gives the user what the contract says is theirs. An error means that nothing was changed.
+/// Gives the user the paths that the contract says are theirs. An error means that nothing was changed.
 pub fn hand_over(view: &Live, order: &Order<'_>) -> Result<Outcome, Error> {
     let tally = Tally::default();
     let plan = Plan::make(view, order, &tally)?;
@@ -53,7 +54,8 @@ pub fn hand_over(view: &Live, order: &Order<'_>) -> Result<Outcome, Error> {
             .sum()
     };
     let scanned = sweep(Pass::Main);
-    // Files with several names were only counted. Most homes have none that are wrong, and end here.
+    // The main pass only counted the files that have several hard links. Most homes have none with a wrong owner, and
+    // skip this loop.
     while !lock(&ledger).is_empty() {
         if lock(&ledger).restart_if_too_fresh() {
             sweep(Pass::CountLinks);

@@ -1,4 +1,4 @@
-//! What a handover did and left, gathered from several threads in bounded memory.
+//! What a repair changed and what it skipped, collected from several threads in bounded memory.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,18 +13,18 @@ use super::territory::Barrier;
 
 const MOST_CHANGES: usize = 100;
 const MOST_EXAMPLES: usize = 10;
-/// A mount may hold any number of owners.
+/// Bounds the map of skips, because a mount may hold the files of any number of owners.
 const MOST_KINDS_OF_SKIP: usize = 200;
 
 /// Why entries were left alone.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Skip {
-    /// A whole path, with where it really is.
+    /// A whole path is out of scope. The second field is its physical path.
     Barred(Barrier, AbsPath),
     Missing,
     Mount,
     ReadOnlyMount,
-    /// In a mount, and this uid's.
+    /// The entry is in a mount, and belongs to this uid.
     OtherOwner(u32),
     HardLink,
     Privileged,
@@ -34,7 +34,7 @@ pub enum Skip {
     Unreadable(String),
 }
 
-/// How many entries, and the paths of a few.
+/// A count of entries, and the paths of the first few.
 #[derive(Debug, Default)]
 pub struct Examples {
     pub count: u64,
@@ -50,6 +50,7 @@ impl Examples {
         }
     }
 
+    /// Whether `paths` lists every entry that was counted.
     pub fn is_complete(&self) -> bool {
         self.count == self.paths.len() as u64
     }
@@ -59,7 +60,7 @@ impl Examples {
 #[derive(Debug, Default)]
 pub struct Failures {
     pub count: u64,
-    /// Those that are files or folders. The owner of a link or a socket keeps no one from writing.
+    /// The failures on files and directories. The owner of a symlink or a socket keeps no one from writing.
     pub blocking: Examples,
 }
 
@@ -71,16 +72,18 @@ pub struct ChownedTree {
     pub description: String,
 }
 
+/// The result of a repair.
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub scanned: u64,
     pub changed: u64,
     pub changes: Vec<ChownedTree>,
-    /// By tree and reason.
+    /// The skipped entries, by tree and reason.
     pub skips: BTreeMap<(AbsPath, Skip), Examples>,
     pub skipped: u64,
-    /// By tree and the system's words.
+    /// The refused changes, by tree and error message.
     pub failures: BTreeMap<(AbsPath, String), Failures>,
+    /// The entries that lost permission bits.
     pub tightened: Examples,
 }
 
@@ -91,6 +94,7 @@ pub struct Group {
     entries: AtomicU64,
 }
 
+/// Collects a [`ChownOutcome`] from the threads of a walk.
 #[derive(Default)]
 pub struct Tally {
     outcome: Mutex<Outcome>,
@@ -100,6 +104,7 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Starts a group of changes. Returns `None` once there are as many groups as a report lists.
     pub fn open_group(&self, describe: impl FnOnce() -> (AbsPath, String)) -> Option<Arc<Group>> {
         if self.has_enough_groups.load(Relaxed) {
             return None;

@@ -1,4 +1,4 @@
-//! Creating a file that root was asked to write, perhaps in a folder that the user controls.
+//! Creates an output file that root was asked to write, possibly in a directory that the user controls.
 
 use std::fs::File;
 use std::io;
@@ -9,7 +9,7 @@ use boxhome_fs::{AbsPath, Live, View};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-/// Like `File::create`, but never through a link, hard link or FIFO that someone else could have put there.
+/// Like `File::create`, but never writes through a symlink, hard link or FIFO that another user could have put there.
 pub fn create(path: &AbsPath) -> io::Result<File> {
     create_within(&Live::new(), path, MOST_LINKS)
 }
@@ -32,7 +32,8 @@ fn create_within(view: &Live, path: &AbsPath, links_left: usize) -> io::Result<F
     let folder = trail.last();
     let is_shared =
         others.has_write_access(&folder.inode, || folder.acl.clone()) || others.could_have_placed(&trail, trail.at);
-    // Root's own link may lead into the user's folders. One of the kernel's, as /dev/stderr ends in, has no path for text.
+    // Root's own symlink may lead into the user's directories, so its target is checked in turn. A magic link of the
+    // kernel's, such as the one that /dev/stderr leads to, has no path as its target and is opened directly.
     if !is_shared
         && !folder.mount.is_virtual()
         && let Ok(target) = trail.node.child(name).and_then(|link| link.link_target())

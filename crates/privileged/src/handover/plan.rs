@@ -1,4 +1,4 @@
-//! Everything that is settled before the first change: which trees to walk, and which modes to set.
+//! Decides everything that can be known before the first change: which trees to walk, and which modes to set.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
@@ -17,36 +17,38 @@ use crate::contract::{Need, Origin, Role};
 
 pub struct Plan<'a> {
     pub territory: Territory<'a, Live>,
-    /// None lies in another on the same mount.
+    /// The trees to walk. No tree lies inside another on the same mount.
     pub trees: Vec<Tree>,
     pub modes: HashMap<FileId, ModeChange>,
-    /// Trees in which every folder gets its owner's bits.
+    /// The tops of the trees in which every directory must have all of its owner's permission bits.
     pub growing: HashSet<FileId>,
-    /// Mounts that are walked as trees or were reported here, so that a walk passes them in silence.
+    /// The mounts that are walked as trees or were already reported, so that a walk passes them without a warning.
     pub settled_mounts: HashSet<MountId>,
     pub subordinates: Vec<Range<u32>>,
-    /// The groups that the account has left. The user's own entries leave them too.
+    /// The groups that the account has left. The user's own entries in those groups get the user's group.
     pub former_gids: Vec<Gid>,
     pub excludes: Globs,
 }
 
+/// One tree that the scope admitted.
 pub struct Tree {
     pub path: AbsPath,
-    /// As it was when it was admitted. The walk starts only if the path still leads to it.
+    /// The top entry as it was when the tree was admitted. The walk starts only if the path still leads to it.
     pub top: Inode,
-    /// Such a filesystem may accept a chown and ignore it.
+    /// Whether the filesystem is remote. Such a filesystem may accept a chown and ignore it.
     pub is_remote: bool,
-    /// Whether the sockets in it are handed over.
+    /// Whether the sockets in the tree are chowned.
     pub owns_sockets: bool,
-    /// Whether its top is a mount point.
+    /// Whether the top of the tree is a mount point.
     pub is_mount: bool,
     pub reach: Reach,
-    /// For a folder of databases, the only entries to visit.
+    /// For a directory of databases, the only entries to visit.
     pub only: Option<Vec<OsString>>,
-    /// Where globs are read from.
+    /// The directory that exclude globs are relative to.
     pub base: AbsPath,
 }
 
+/// Permission bits to set and to clear.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ModeChange {
     pub add: u16,
@@ -100,14 +102,14 @@ impl<'a> Plan<'a> {
                     return Err(refusal(order, need, &physical, &barrier));
                 }
                 (Err(barrier), End::Found) => barred.push((need, trail.trail, barrier)),
-                // A closed folder that is about to get its bits.
+                // The directory is unreadable now, but the walk is about to give it its permission bits.
                 (_, End::Unreadable(_)) if plan.modes.contains_key(&trail.last().inode.id) => {}
                 (_, End::Unreadable(error)) => tally.skip_whole(Skip::Unreadable(text::reason(error)), &need.path),
                 _ if need.origin == Origin::Operand => tally.skip_whole(Skip::Missing, &need.path),
                 _ => {}
             }
         }
-        // Admitting a path may have surveyed more.
+        // Admitting a path may have started the search for what root runs, which can fail too.
         plan.territory.check_survey()?;
         plan.drop_nested_trees();
         plan.settled_mounts.extend(plan.trees.iter().map(|tree| tree.top.mount));
@@ -115,7 +117,7 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
-    /// Reports the topmost of the paths that were not admitted, unless a walk reaches them another way.
+    /// Reports the topmost of the paths that are out of scope, unless a walk reaches them another way.
     fn report_barred(&mut self, mut barred: Vec<(&Need, Trail, Barrier)>, tally: &Tally) {
         let mut reported: Vec<AbsPath> = Vec::new();
         barred.sort_by_cached_key(|(_, trail, _)| trail.physical());
@@ -125,7 +127,7 @@ impl<'a> Plan<'a> {
             if is_covered || reported.iter().any(|top| physical.starts_with(top)) {
                 continue;
             }
-            // A profile's file that is a symlink to /dev/null is turned off, and is no device that was asked for.
+            // A profile's file that is a symlink to /dev/null was turned off on purpose. No one asked for the device.
             let is_asked_for = need.tool().is_none() || need.path == physical;
             if let Some(special) = self.territory.special_file(&trail, trail.at).filter(|_| is_asked_for) {
                 if special.is_mount_point {
@@ -136,7 +138,7 @@ impl<'a> Plan<'a> {
                 continue;
             }
             let (shown, top) = match barrier {
-                // The first two are meant to stay as they are, and a walk reports the third when it meets it.
+                // The first two are meant to stay as they are, and a walk reports an inner mount when it meets it.
                 Barrier::Protected | Barrier::SharedTemporary | Barrier::InnerMount => continue,
                 Barrier::ReadOnlyMount | Barrier::HostFolder | Barrier::MovableMount => {
                     self.settled_mounts.insert(inode.mount);
@@ -151,7 +153,8 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Globs are read from the outermost operand, or else from the home or the tree that the contract names.
+    /// Returns the directory that globs are relative to: the outermost operand, or else the home or the tree that the
+    /// contract names.
     fn base_of(&self, order: &Order<'_>, physical: &AbsPath) -> AbsPath {
         let outermost = match order.contract.is_whole {
             true => self.territory.top_of(physical),
@@ -173,8 +176,8 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Notes the modes that a need calls for. A link may have led here, so they are set only on
-    /// entries that a walk reaches, and that are the user's by then.
+    /// Records the modes that a need calls for. The path may have led through a symlink, so a mode is set only on an
+    /// entry that a walk reaches, and that is the user's by then.
     fn wish_modes(&mut self, need: &Need, trail: &Reached<Arc<Handle>>, databases: &[OsString]) {
         let mut wish = |inode: &Inode, add: u16, remove: u16| {
             if (ModeChange { add, remove }).applied_to(inode.mode) != inode.mode {
@@ -185,7 +188,7 @@ impl<'a> Plan<'a> {
         let last = &trail.last().inode;
         if let Role::Private(refused) = need.role {
             if trail.is_found() && last.mode & refused != 0 {
-                // Kubernetes sets the setgid bit along with the group's.
+                // Kubernetes sets the setgid bit along with the group's permission bits.
                 wish(last, 0, if last.is_folder() { 0o2077 } else { 0o077 });
             }
             return;
@@ -220,12 +223,13 @@ impl Tree {
     }
 }
 
-/// The other roles are for what is only read, or lies in the temporary folder. In the home they are walked anyway.
+/// Whether a need with this role is repaired. The other roles are for paths that are only read, or that lie in the
+/// temporary directory. Inside the home those are walked anyway.
 fn is_repaired(role: Role) -> bool {
     role.is_tree() || matches!(role, Role::Owned | Role::File | Role::Databases | Role::Private(_))
 }
 
-/// Whether a barrier shows that the request itself is a mistake.
+/// Whether an exclusion shows that the request itself is a mistake, so that the whole repair is refused.
 fn is_refusal(need: &Need, barrier: &Barrier) -> bool {
     match barrier {
         Barrier::System | Barrier::OtherHome(_) => need.tool().is_none(),

@@ -1,19 +1,20 @@
-//! Devices, and sockets and FIFOs that someone else serves. The user gets at one through its group, never by owning it.
+//! Devices, and the sockets and FIFOs that someone else serves. The user gets access to such a file through its group,
+//! never by owning it.
 
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{Account, Gid, Inode, Kind};
 
-/// What the advice about such a file depends on.
+/// The facts about a special file that the advice depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SpecialFile {
     pub noun: &'static str,
     pub is_mount_point: bool,
-    /// Its group, if that may read and write it and is not root's.
+    /// The file's group, if that group may read and write it and is not root's.
     group: Option<u32>,
 }
 
 impl SpecialFile {
-    /// `None` for an entry that may be handed over. `owns_sockets` says whether it lies where sockets are the user's.
+    /// Returns `None` for an entry that may be chowned. `owns_sockets` says whether sockets at its path are the user's.
     pub fn of(inode: &Inode, is_mount_point: bool, owns_sockets: impl FnOnce() -> bool) -> Option<Self> {
         let is_special = match inode.kind {
             Kind::Device => true,

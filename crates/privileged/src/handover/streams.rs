@@ -1,4 +1,4 @@
-//! Letting the user open `/dev/stdout` and its like, which the runtime made for root.
+//! Lets the user reopen `/dev/stdin`, `/dev/stdout` and `/dev/stderr`, which the container runtime created for root.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -11,11 +11,11 @@ use rustix::io::Errno;
 use rustix::{stdio, termios};
 
 const PIPE_FILESYSTEM: rustix::fs::FsWord = 0x5049_5045;
-/// The majors of `/dev/pts/N`.
+/// The major device numbers of `/dev/pts/N`.
 const PSEUDO_TERMINALS: std::ops::RangeInclusive<u32> = 136..=143;
 
-/// Hands over nameless pipes, and a terminal that ends with this box. What has a life of its own is left: a file, a
-/// FIFO, `/dev/null`, or the terminal of root's shell.
+/// Gives the user access to anonymous pipes, and to a terminal that ends with this box. Anything that outlives the box
+/// is left alone: a file, a FIFO, `/dev/null`, or the terminal of root's shell.
 pub fn share_with(user: Uid) -> io::Result<()> {
     let streams: [fn() -> BorrowedFd<'static>; 3] = [stdio::stdin, stdio::stdout, stdio::stderr];
     streams.into_iter().map(|stream| share(stream(), user)).fold(Ok(()), Result::and)
@@ -25,17 +25,17 @@ fn share(stream: BorrowedFd<'_>, user: Uid) -> io::Result<()> {
     let found = rustix::fs::fstat(stream)?;
     let give = || fchown(stream, Some(user.0), None);
     let holder = rustix::fs::fstatfs(stream).map(|holder| holder.f_type);
-    // gVisor puts a stream of the host on no filesystem, and keeps its owner to itself.
+    // gVisor reports no filesystem for a stream of the host, and a chown of it does not reach the host.
     let is_imported = holder == Err(Errno::NOSYS);
     let is_pseudo = is_imported || PSEUDO_TERMINALS.contains(&rustix::fs::major(found.st_rdev));
     match FileType::from_raw_mode(found.st_mode) {
         _ if found.st_uid == user.0 => Ok(()),
-        // Its owner could open it for writing, and a shell of root's may be reading its script from the same pipe.
+        // The owner of this pipe could open it for writing, and a shell of root's may be reading its script from it.
         FileType::Fifo if stream.as_raw_fd() == stdio::raw_stdin() && holder == Ok(PIPE_FILESYSTEM) => {
             Ok(rustix::fs::fchmod(stream, Mode::from_raw_mode(0o644))?)
         }
         FileType::Fifo if is_imported => give(),
-        // Only a process that holds such a pipe can reach it, so the mode does as well where CAP_CHOWN is missing.
+        // Only a process that holds an anonymous pipe can reach it, so a chmod is safe where CAP_CHOWN is missing.
         FileType::Fifo if holder == Ok(PIPE_FILESYSTEM) => {
             give().or_else(|_| Ok(rustix::fs::fchmod(stream, Mode::from_raw_mode(0o666))?))
         }

@@ -1,6 +1,6 @@
-//! One walk over one tree: the decision for each entry, and the change.
+//! Walks one tree, decides what each entry needs, and changes it.
 //!
-//! A dry run takes this same path, and withholds only the system calls in [`Sweep::change`].
+//! A dry run runs the same code, and skips only the system calls in [`ChownWalk::change`].
 
 use std::ffi::CString;
 use std::io;
@@ -20,12 +20,15 @@ use super::territory::Reach;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pass {
-    /// Does everything, except that files with several names are only counted.
+    /// Changes every entry, except that files with several hard links are only counted.
     Main,
+    /// Counts the hard links again, for a new round or after a wait.
     CountLinks,
+    /// Chowns the files whose hard links were all found inside the trees.
     TakeLinks,
 }
 
+/// One pass over one tree.
 pub struct Sweep<'a> {
     pub order: &'a Order<'a>,
     pub plan: &'a Plan<'a>,
@@ -35,19 +38,20 @@ pub struct Sweep<'a> {
     pub tally: &'a Tally,
 }
 
+/// What the walk keeps for each open directory.
 #[derive(Default)]
 pub struct State {
-    /// False for the folder that holds the tree.
+    /// Whether the directory is in the tree. It is false for the parent of the tree's top.
     is_inside: bool,
     is_growing: bool,
-    /// Whether the folder is to be given to the user, once all in it is done.
+    /// Whether the directory is to be chowned once all its entries are done.
     is_taken: bool,
     /// The topmost changed folder at or above this one, under which changes are listed.
     group: Option<Arc<Group>>,
 }
 
 impl Sweep<'_> {
-    /// Returns how many entries it saw.
+    /// Walks the tree, and returns the number of entries that it saw.
     pub fn run(&self) -> u64 {
         let path = &self.tree.path;
         let start = || {
@@ -57,7 +61,7 @@ impl Sweep<'_> {
         start().inspect_err(|error| self.unreadable(&|| path.clone(), error)).unwrap_or(0)
     }
 
-    /// Whether the entry is none of this walk's business, by its name or identity.
+    /// Whether the entry's name or identity puts it outside this walk.
     fn is_out_of_scope(&self, entry: &Entry<'_, State>) -> bool {
         let (plan, inode) = (self.plan, &entry.inode);
         if !entry.folder.state.is_inside {
@@ -75,7 +79,8 @@ impl Sweep<'_> {
                 && plan.excludes.matches(&self.tree.base, &entry.path_for_globs(), inode.is_folder()))
     }
 
-    /// Whether an open entry belongs to the tree that was admitted, and not to a mount or a stand-in for its top.
+    /// Whether an open entry belongs to the admitted tree, and is neither in another mount nor a replacement for its
+    /// top.
     fn is_in_tree(&self, entry: &Entry<'_, State>, handle: &Handle) -> bool {
         let inode = handle.inode();
         if !entry.folder.state.is_inside && !inode.is_same(&self.tree.top) {
@@ -97,7 +102,7 @@ impl Sweep<'_> {
         inode.uid == self.order.contract.user.ids.uid && !self.plan.former_gids.contains(&inode.gid)
     }
 
-    /// Whether an owner's entries are taken even in a mount.
+    /// Whether this owner's entries are chowned even inside a mount.
     fn is_known_owner(&self, uid: Uid) -> bool {
         uid.is_root()
             || uid == self.order.contract.user.ids.uid
@@ -105,7 +110,7 @@ impl Sweep<'_> {
             || self.plan.territory.former_uids.contains(&uid)
     }
 
-    /// Whether an open entry is to get a new owner, hard links aside.
+    /// Whether an open entry should be chowned. Hard links are checked separately.
     fn is_to_take(&self, handle: &Handle) -> Result<bool, Skip> {
         let inode = handle.inode();
         if self.has_right_ids(inode) || self.plan.territory.guards.contains(&inode.id) {
@@ -136,7 +141,8 @@ impl Sweep<'_> {
         Some(change.applied_to(inode.mode)).filter(|&mode| mode != inode.mode)
     }
 
-    /// The only place that changes anything. Returns whether it did, or in a dry run would.
+    /// Changes the owner and mode of an entry. Nothing else in the walk changes anything. Returns whether the change
+    /// succeeded, or in a dry run would be made.
     fn change(&self, handle: &Handle, takes: bool, mode: Option<u16>, path: &dyn Fn() -> AbsPath) -> bool {
         let (inode, user) = (handle.inode(), &self.order.contract.user.ids);
         let apply = || {
@@ -146,7 +152,7 @@ impl Sweep<'_> {
                     return Err(io::Error::other("done, but the owner is as it was"));
                 }
             }
-            // After the chown, so that root only ever sets a mode that the user could have set.
+            // The chmod follows the chown, so that root only ever sets a mode that the user could have set.
             mode.map_or(Ok(()), |mode| handle.chmod(mode))
         };
         if !self.order.dry_run
@@ -161,7 +167,7 @@ impl Sweep<'_> {
         true
     }
 
-    /// The group that a change is listed under: its folder's, or a new one.
+    /// Returns the group that a change is listed under: that of the entry's directory, or a new one.
     fn group_for(&self, entry: &Entry<'_, State>, inode: &Inode, takes: bool, mode: Option<u16>) -> Option<Arc<Group>> {
         let describe = || {
             let user = &self.order.contract.user;
@@ -181,8 +187,8 @@ impl Sweep<'_> {
         }
     }
 
-    /// A file with several names is taken only if all of them are in the trees.
-    /// Returns how many names to count as changed, if it is to be taken now.
+    /// Checks a file with several hard links, which is chowned only if all of them are in the trees. Returns the number
+    /// of names to count as changed, if the file is to be chowned in this pass.
     fn clear_links(&self, entry: &Entry<'_, State>, inode: &Inode) -> Option<u64> {
         if self.pass != Pass::TakeLinks {
             lock(self.ledger).count(inode, entry.folder.inode.id, entry.name());
@@ -209,7 +215,7 @@ impl Visitor for Sweep<'_> {
         let is_taken = match self.is_to_take(handle) {
             Ok(is_taken) => is_taken && self.pass == Pass::Main,
             Err(why) => {
-                // A container's whole filesystem lies below a subordinate id's folder.
+                // Below a directory of a subordinate id lies a rootless container's whole filesystem.
                 let is_final = why == Skip::Subordinate;
                 self.skip(why, || entry.path());
                 if is_final {
@@ -221,7 +227,7 @@ impl Visitor for Sweep<'_> {
         let is_growing = above.is_growing || self.plan.growing.contains(&inode.id);
         let is_own = inode.uid == self.order.contract.user.ids.uid;
         let mode = self.new_mode(inode, is_growing).filter(|_| self.pass == Pass::Main);
-        // The user's own folder gets its bits first: a caller without privileges needs them to go in.
+        // The user's own directory gets its mode first, because a caller without privileges needs that to enter it.
         if is_own && mode.is_some() && self.change(handle, false, mode, &|| entry.path()) {
             self.tally.changed(self.group_for(entry, inode, false, mode).as_deref(), 1);
         }
@@ -229,7 +235,7 @@ impl Visitor for Sweep<'_> {
         Some(State { is_inside: true, is_growing, is_taken, group })
     }
 
-    /// A folder changes last, so that the user cannot reach into it while root is still at work there.
+    /// Chowns a directory after its entries, so that the user cannot change it while root still works in it.
     fn leave(&self, folder: &Folder<State>, handle: &Handle) {
         let state = &folder.state;
         if state.is_taken

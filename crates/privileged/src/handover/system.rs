@@ -1,8 +1,8 @@
-//! The system's own folders, which are never anyone's tree to repair.
+//! The system's own directories, which are never repaired as a tree.
 
 use boxhome_fs::AbsPath;
 
-/// Refused themselves. What lies below them may be a project or a tool's home.
+/// Directories that are refused themselves. A path below one may be a project or a tool's home.
 pub const SHELVES: &[&str] = &[
     "/",
     "/home",
@@ -37,7 +37,7 @@ pub const SHELVES: &[&str] = &[
     "/var/spool",
 ];
 
-/// Refused with everything below them.
+/// Directories that are refused with everything below them.
 pub const TREES: &[&str] = &[
     "/bin",
     "/boot",
@@ -63,7 +63,7 @@ pub const TREES: &[&str] = &[
     "/var/spool/cron",
 ];
 
-/// Shared by every user, so that no entry in them is known to be meant for ours.
+/// Directories that every user shares, so that no entry in them is known to be meant for the contract's user.
 pub const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
 
 pub fn paths(list: &[&str]) -> impl Iterator<Item = AbsPath> {

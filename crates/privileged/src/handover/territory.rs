@@ -1,6 +1,7 @@
-//! Which paths root may hand to the user.
+//! Decides which paths root may chown to the user.
 //!
-//! `fix` obeys this, and `doctor` asks it too, so that it never advises what `fix` would decline.
+//! `fix` obeys these decisions, and `doctor` consults them too, so that it never advises a repair that `fix` would
+//! decline.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -16,49 +17,50 @@ use super::special_file::SpecialFile;
 use super::system;
 use crate::contract::{Contract, Need, Origin, Protected, Role};
 
-/// How much of a tree may be taken. Ordered from least to most.
+/// How much of a tree may be chowned. The variants are ordered from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
-    /// The top folder alone: it was empty, and nothing vouches for what arrives later.
+    /// Only the top directory. It was empty, and entries that appear in it later are not trusted.
     Top,
-    /// Root's entries, and the account's former ones. Others in a mount may be the host's.
+    /// The entries of root and of the account's former uids. Other entries in a mount may belong to a user of the host.
     Roots,
     Whole,
 }
 
-/// Why a path may not be taken.
+/// Why a path may not be chowned.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Barrier {
-    /// It is reached through this link, which the user could have put there.
+    /// The path leads through this symlink, which the user could have put there.
     PlantedLink(AbsPath),
-    /// A file of the project names it.
+    /// Only a file in the project names the path, and the user may have written that file.
     Pointer,
-    /// This variable moved it out of the home, and it holds someone else's entries.
+    /// This environment variable moved the path out of the home, and it holds someone else's entries.
     Moved(String),
     System,
-    /// It is, holds or lies in something that root runs or obeys, and reaches by this path.
+    /// The path is, holds or lies in something that root runs or obeys. The field is the path by which root reaches it.
     RunByRoot(AbsPath),
-    /// It is or holds the home of this other account.
+    /// The path is or holds the home of this other account.
     OtherHome(String),
     SharedTemporary,
     Protected,
     ReadOnlyMount,
-    /// A bind of a host folder, where root in the box is the host's user.
+    /// A bind mount of a host directory under a rootless id map, where root in the box is the host's user.
     HostFolder,
     /// A mount that the user could have moved there, by renaming a parent.
     MovableMount,
-    /// In a mount that is not at one of the contract's paths.
+    /// The path lies in a mount whose mount point is not one of the contract's paths.
     InnerMount,
 }
 
+/// The paths that root may chown for one contract, and those that it must leave alone.
 pub struct Territory<'a, V: View> {
     view: &'a V,
     user: Subject<'a>,
-    /// The uids that the account had before `init` changed them. What they own is the user's.
+    /// The uids that the account had before `init` changed them. Their files count as the user's.
     pub former_uids: Vec<Uid>,
-    /// The physical home, as passwd has it.
+    /// The physical path of the home in passwd.
     home: Option<AbsPath>,
-    /// That home, the operands and the trees that the contract names.
+    /// The physical paths of the home, the operands and the trees that the contract names.
     tops: Vec<AbsPath>,
     /// The paths of the contract's profiles.
     tool_paths: Vec<&'a AbsPath>,
@@ -67,17 +69,18 @@ pub struct Territory<'a, V: View> {
     system_trees: Vec<FileId>,
     other_homes: Vec<(FileId, String)>,
     shared_temporary: Vec<FileId>,
-    /// Left alone with all below them.
+    /// The protected entries, which are left alone with everything below them.
     pub protected: HashSet<FileId>,
-    /// The folders and links that lead to those. Their other entries may be taken.
+    /// The directories and symlinks that lead to protected entries. Their other entries may be chowned.
     pub guards: HashSet<FileId>,
-    /// A path that the survey could not look at, and why. It may be off limits, so nothing is to be changed.
+    /// A path that could not be resolved, and the reason. It may be protected, so nothing may be changed.
     pub gap: Option<(AbsPath, String)>,
-    /// Keeps the protected inodes open, so that their numbers stay theirs.
+    /// Keeps the protected inodes open, so that their numbers cannot be reused.
     _pins: Vec<V::Node>,
 }
 
 impl<'a, V: View> Territory<'a, V> {
+    /// Resolves the home, the system's directories, the other homes and the protected paths.
     pub fn survey(view: &'a V, contract: &'a Contract, accounts: &Accounts) -> Self {
         let gap = OnceCell::new();
         let resolve = |path: &AbsPath| {
@@ -88,7 +91,7 @@ impl<'a, V: View> Territory<'a, V> {
             reached.ok()
         };
         let found = |path: AbsPath| resolve(&path).filter(|trail| trail.is_found());
-        // By identity, so that neither a link nor a bind gives one of them another name.
+        // System directories are compared by inode, so that neither a symlink nor a bind mount can disguise one.
         let ids = |list| system::paths(list).filter_map(found).map(|trail| trail.last().inode.id).collect::<Vec<_>>();
         let user = Subject { ids: &contract.user.ids, map: view.id_map() };
         let places = Places::new(accounts.roots_home(), contract.user.home.as_ref());
@@ -156,7 +159,7 @@ impl<'a, V: View> Territory<'a, V> {
                 territory._pins.push(trail.node);
             }
         }
-        // The home is the user's whatever it holds.
+        // The home itself is the user's, even if it holds a protected path.
         if let Some(home) = home.filter(|trail| trail.is_found()) {
             territory.guards.remove(&home.last().inode.id);
         }
@@ -171,18 +174,18 @@ impl<'a, V: View> Territory<'a, V> {
         self.shared_temporary.contains(&id)
     }
 
-    /// The outermost named tree that holds a path, from which globs are read.
+    /// Returns the outermost named tree that holds a path. Exclude globs are relative to that tree.
     pub fn top_of(&self, physical: &AbsPath) -> Option<&AbsPath> {
         self.tops.iter().filter(|top| physical.starts_with(top)).min()
     }
 
-    /// Whom root guards against when it goes by a path.
+    /// The users that root must not let influence a path: everyone but root.
     pub fn others(&self) -> Adversary<'a> {
         Adversary::AnyoneButRoot(self.user.map)
     }
 
-    /// The first link on the way that the user could have put there. A home that is root's today was the user's
-    /// yesterday.
+    /// Returns the first symlink on the way that the user could have put there. Every symlink in the home counts,
+    /// because a home that is root's now may have been the user's before.
     pub fn planted_link(&self, trail: &Trail) -> Option<usize> {
         let is_in_home =
             |&step: &usize| trail.steps[step].inode.kind == Kind::Link && self.is_in_home(&trail.path_of(step));
@@ -201,7 +204,7 @@ impl<'a, V: View> Territory<'a, V> {
         trail.upwards(trail.at).skip(1).any(|step| self.is_shared_temporary(trail.steps[step].inode.id))
     }
 
-    /// What rules out the end of a trail, whoever asks for it.
+    /// Returns why the resolved entry may not be chowned, whoever asks for it.
     fn off_limits(&self, trail: &Trail) -> Option<Barrier> {
         if !trail.is_found() {
             return None;
@@ -210,7 +213,7 @@ impl<'a, V: View> Territory<'a, V> {
             .or_else(|| self.run_by_root.through_entry(trail, trail.at).map(Barrier::RunByRoot))
     }
 
-    /// Fails if a path could not be opened to see what is off limits. Nothing is to be changed then.
+    /// Fails if a path that might be excluded could not be opened. Nothing may be changed in that case.
     pub fn check_survey(&self) -> Result<(), Error> {
         let Some((path, why)) = self.gap.as_ref().or_else(|| self.run_by_root.gap()) else { return Ok(()) };
         Err(ErrorCode::Io.for_now(format!(
@@ -219,8 +222,8 @@ impl<'a, V: View> Territory<'a, V> {
         )))
     }
 
-    /// Whether the sockets at and below a step are the user's to have. They are in the home, on the box's own
-    /// filesystem or on a volume for the home or a tool. Any other socket may be the host's, or a service's.
+    /// Whether the sockets at and below a step may be chowned. That holds in the home, if it is on the box's own
+    /// filesystem or on a volume for the home or for a tool. Any other socket may be the host's or a service's.
     pub fn owns_sockets(&self, trail: &Trail, step: usize) -> bool {
         let Some(home) = self.home.as_ref().filter(|home| trail.path_of(step).starts_with(home)) else { return false };
         let (mount, point) = (&trail.steps[step].mount, trail.path_of(trail.mount_point(step)));
@@ -231,12 +234,12 @@ impl<'a, V: View> Territory<'a, V> {
         is_volume && (point == *home || self.tool_paths.contains(&&point))
     }
 
-    /// The entry at a step, if it is a device, a socket or a FIFO that is never handed over.
+    /// Returns the entry at a step, if it is a device, a socket or a FIFO that is never chowned.
     pub fn special_file(&self, trail: &Trail, step: usize) -> Option<SpecialFile> {
         SpecialFile::of(&trail.steps[step].inode, trail.is_mount_point(step), || self.owns_sockets(trail, step))
     }
 
-    /// What rules out a step as the top of a tree to repair, whoever asks for it.
+    /// Returns why a step may not be the top of a tree to repair, whoever asks for it.
     pub fn step_off_limits(&self, trail: &Trail, step: usize) -> Option<Barrier> {
         let inode = |step: usize| &trail.steps[step].inode;
         let path: Vec<_> = trail.upwards(step).collect();
@@ -244,7 +247,7 @@ impl<'a, V: View> Territory<'a, V> {
             return Some(Barrier::Protected);
         }
         if let Some(shared) = path.iter().position(|&step| self.is_shared_temporary(inode(step).id)) {
-            // The user's own folder in there is not shared, and neither is a home.
+            // The user's own directory in a shared one is private, and so is a home.
             let is_home = |step| self.home.as_ref() == Some(&trail.path_of(step));
             let is_private = path[..shared].last().is_some_and(|&top| inode(top).uid == self.user.ids.uid)
                 || path[..shared].iter().any(|&step| is_home(step));
@@ -257,7 +260,7 @@ impl<'a, V: View> Territory<'a, V> {
         other.map(|(_, name)| Barrier::OtherHome(name.clone()))
     }
 
-    /// Whether a new folder for the user may be made in a step.
+    /// Whether a new directory for the user may be created in the directory at a step.
     pub fn may_hold_a_tree(&self, trail: &Trail, step: usize) -> bool {
         match self.step_off_limits(trail, step) {
             Some(Barrier::System) => self.shelves.contains(&trail.steps[step].inode.id),
@@ -271,8 +274,8 @@ impl<'a, V: View> Territory<'a, V> {
         self.user.map.is_shifted() && self.is_in_host_mount(trail, step)
     }
 
-    /// Whether the mount that holds a step shows a directory of the host. The mount that the home merely lies in is
-    /// the box's own.
+    /// Whether the mount that holds a step shows a directory of the host. A mount above the home counts as the box's
+    /// own.
     pub fn is_in_host_mount(&self, trail: &Trail, step: usize) -> bool {
         let point = trail.path_of(trail.mount_point(step));
         let holds_home = point.parent().is_none()
@@ -285,7 +288,7 @@ impl<'a, V: View> Territory<'a, V> {
         self.others().could_have_placed(trail, trail.mount_point(step))
     }
 
-    /// A new filesystem counts as empty with its `lost+found`.
+    /// Whether the resolved entry is an empty directory. A new filesystem counts as empty despite its `lost+found`.
     pub fn is_empty(&self, trail: &Reached<V::Node>) -> bool {
         let mut is_empty = true;
         let mut look = |name: &std::ffi::OsStr| {
@@ -295,7 +298,7 @@ impl<'a, V: View> Territory<'a, V> {
         trail.is(Kind::Folder) && self.view.list(&trail.node, &mut look).is_ok() && is_empty
     }
 
-    /// How much may be taken for a need, whose path resolved to `trail`.
+    /// Decides how much of a need's tree may be chowned. `resolved` is the resolution of the need's path.
     pub fn admit(&self, need: &Need, trail: &Reached<V::Node>) -> Result<Reach, Barrier> {
         if let Some(link) = self.planted_link(trail) {
             return Err(Barrier::PlantedLink(trail.path_of(link)));

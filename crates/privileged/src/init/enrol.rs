@@ -1,6 +1,6 @@
-//! Which lines of the account files change. No tree is looked at.
+//! Decides which lines of the account files `init` changes.
 //!
-//! `passwd` changes last and every edit can be made twice, so the next boot completes one that was killed.
+//! `passwd` changes last and every edit is idempotent, so the next boot completes a boot that was killed.
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -19,9 +19,11 @@ const USUAL_NAME: &str = "agent";
 
 type Change = Box<dyn Fn(&[u8]) -> Vec<u8>>;
 
+/// Edits to the account files, in the order in which they are applied.
 #[derive(Default)]
 pub struct Edits(Vec<(AbsPath, Change)>);
 
+/// Returns a name for a new account that no account has yet.
 pub fn free_name(accounts: &Accounts, uid: Uid) -> String {
     let mut name = USUAL_NAME.to_owned();
     while accounts.by_name(&name).is_some() {
@@ -31,6 +33,7 @@ pub fn free_name(accounts: &Accounts, uid: Uid) -> String {
 }
 
 impl Edits {
+    /// Returns the edits that give an existing account the wanted ids.
     pub fn remapping(accounts: &Accounts, user: &User, wanted: &Wanted) -> Self {
         let mut edits = Self::default();
         let (name, uid, gid) = (user.name.clone(), wanted.uid.unwrap_or(user.uid), wanted.gid.unwrap_or(user.gid));
@@ -56,11 +59,12 @@ impl Edits {
         edits
     }
 
-    /// A new account has no password, which is not the same as a locked one: sshd and PAM accept `*`.
+    /// Returns the edits that add an account. Its password field is `*` and not the locked `!`, so that sshd and PAM
+    /// accept it.
     pub fn adding(accounts: &Accounts, user: &Account, like: Option<&User>) -> Self {
         let mut edits = Self::default();
         let (name, ids) = (user.name.clone().unwrap_or_default(), &user.ids);
-        // PAM refuses an `x` that has no entry behind it.
+        // PAM refuses an `x` in passwd that has no entry in shadow.
         let password = if edits.add_if_writable("shadow", &name, "*:::::::") { "x" } else { "*" };
         if !accounts.has_group(ids.gid) {
             edits.add_group(accounts, &name, ids.gid);
@@ -92,8 +96,8 @@ impl Edits {
         is_writable
     }
 
-    /// Returns the accounts as they are meant to be, unless there was nothing to do. A failed edit is one warning, and
-    /// an error means that none was tried.
+    /// Applies the edits, and returns the accounts as they are with all edits made, or `None` if there were no edits. A
+    /// failed edit adds one warning. An error means that no edit was tried.
     pub fn apply(self, view: &Live, user: &Account, notes: &mut Vec<Fault>) -> Result<Option<Accounts>, Error> {
         let Some((last, _)) = self.0.last() else { return Ok(None) };
         let meant = Accounts::here_after(|path, text| {
@@ -104,17 +108,17 @@ impl Edits {
         Ok(Some(meant))
     }
 
-    /// Returns the last failure that matters.
+    /// Writes each file, and returns the last failure that matters.
     fn make(&self, view: &Live) -> Option<(&AbsPath, io::Error)> {
         let mut failure = None;
         for (file, change) in &self.0 {
             let Err(error) = account_files::edit(view, file, change) else { continue };
-            // Once passwd has changed no boot tries the others again, and a new account would have whatever password
-            // is still listed under its name.
+            // Stop before passwd changes. After that no boot would retry the other files, and a new account would
+            // inherit any password that is still listed under its name.
             if is_shortage(&error) || file.ends_with("shadow") {
                 return Some((file, error));
             }
-            // The note of former ids is a help, and its absence breaks no tool.
+            // The record of former ids is optional: no tool breaks without it.
             if !file.ends_with(FORMER_IDS) {
                 failure = Some((file, error));
             }

@@ -1,4 +1,4 @@
-//! The value of `HOME` where passwd does not settle it, and the variables that still point at root's.
+//! Chooses `HOME` where passwd does not settle it, and finds the variables that still point into root's home.
 
 use std::env;
 use std::ffi::OsString;
@@ -10,12 +10,12 @@ use boxhome_fs::account::{Accounts, User};
 use boxhome_fs::{AbsPath, Account, Advice, Code, Fault, Uid};
 use rustix::fs::Access;
 
-/// These say where the shell is or was, or are set anew.
+/// Variables that only say where the shell is or was, or that `init` sets itself.
 const PASSING: [&str; 6] = ["HOME", "PATH", "PWD", "OLDPWD", "SUDO_HOME", "_"];
 
 pub struct Homes<'a>(pub &'a Accounts);
 
-/// Whether it is a home at all, and not what a runtime or a distribution writes for "none".
+/// Whether a path is a real home, and not a placeholder that a runtime or a distribution writes for "none".
 pub fn is_meant(home: &AbsPath) -> bool {
     home.parent().is_some() && home.as_os_str() != "/nonexistent"
 }
@@ -25,7 +25,7 @@ fn is_writable(home: &AbsPath) -> bool {
 }
 
 impl Homes<'_> {
-    /// For an account that root adds: `HOME` if the image set one that is no one else's.
+    /// Returns the home for an account that root adds: `HOME`, if the image set one that is no other account's.
     pub fn for_new_account(&self, name: &str) -> AbsPath {
         let is_taken = |home: &AbsPath| {
             let mut others = self.0.users().iter().filter(|user| user.is_regular()).flat_map(|user| &user.home);
@@ -34,9 +34,10 @@ impl Homes<'_> {
         self.set().filter(|home| !is_taken(home)).unwrap_or_else(|| AbsPath::root().join("home").join(name))
     }
 
-    /// For a caller that is not root. `meant` is the account that the image was built for.
+    /// Returns the home for a caller that is not root. `intended` is the account that the image was built for.
     ///
-    /// A runtime that is given an unknown uid sets `HOME` to `/`, or lists it with the working folder as its home.
+    /// A runtime that is given an unknown uid sets `HOME` to `/`, or adds an account whose home is the working
+    /// directory.
     pub fn in_use(&self, own: &Account, meant: Option<&Account>) -> Option<AbsPath> {
         let home_of = |account: &Account| account.home.clone().filter(|home| self.is_fit(home));
         let (set, listed, meant) = (self.set(), home_of(own), meant.and_then(home_of));
@@ -44,8 +45,8 @@ impl Homes<'_> {
         chosen.chain(&meant).find(|home| is_writable(home)).cloned().or(listed).or(set).or(meant)
     }
 
-    /// The account that a caller with no home of its own stands in for: the only other one, or the only one whose home
-    /// it can write.
+    /// Returns the account that a caller without a home of its own replaces: the only other account, or the only one
+    /// whose home the caller can write.
     pub fn host_of(&self, caller: Uid) -> Option<Account> {
         let is_own = |home: &AbsPath| fs::metadata(home).is_ok_and(|found| found.uid() == caller.0);
         let is_at_home = |own: &User| own.name != caller.to_string() && own.home.as_ref().is_some_and(is_own);
@@ -64,17 +65,18 @@ impl Homes<'_> {
         env::var_os("HOME").and_then(AbsPath::new).filter(|home| self.is_fit(home))
     }
 
-    /// It may become a field of passwd, where a colon or a line end would start another.
+    /// Whether a path can be the home. It may become a field of passwd, where a colon or a newline would start another
+    /// field.
     fn is_fit(&self, home: &AbsPath) -> bool {
         let is_one_field = !home.as_os_str().as_bytes().iter().any(|&byte| byte == b':' || byte.is_ascii_control());
         is_meant(home) && is_one_field && !self.0.is_in_roots_home(home)
     }
 }
 
-/// A home in the temporary folder, for a caller that has no other.
+/// Creates a home in `/tmp` for a caller that has no other, and warns about it.
 pub fn makeshift(user: &Account, notes: &mut Vec<Fault>) -> Option<AbsPath> {
     let home = AbsPath::root().join(format!("tmp/home-{}", user.ids.uid));
-    // Whether it was there already or not, what counts is whose it is.
+    // The directory may exist already. Only its owner matters, which is checked next.
     let _ = DirBuilder::new().mode(0o700).create(&home);
     let is_own = fs::symlink_metadata(&home).is_ok_and(|found| found.is_dir() && found.uid() == user.ids.uid.0);
     let why = match is_own {
@@ -86,7 +88,7 @@ pub fn makeshift(user: &Account, notes: &mut Vec<Fault>) -> Option<AbsPath> {
     is_own.then_some(home)
 }
 
-/// The variables that lead into root's home, and are not in the user's.
+/// Returns the environment variables whose paths are in root's home and not in the user's.
 pub fn leftovers(accounts: &Accounts, user: &Account) -> Vec<(OsString, AbsPath)> {
     let is_own = |path: &AbsPath| user.home.as_ref().is_some_and(|home| is_meant(home) && path.starts_with(home));
     env::vars_os()

@@ -1,4 +1,4 @@
-//! The ids that the user is to have: from flags, else from a path's owner, else from `PUID` and `PGID`.
+//! Chooses the user's ids: from the flags, else from the owner of a path, else from `PUID` and `PGID`.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path};
@@ -15,7 +15,7 @@ use super::Request;
 /// Runtimes and tools that keep an id in a signed integer wrap around above this.
 const HIGHEST: u32 = i32::MAX as u32;
 
-/// `None` keeps the account's own.
+/// The ids that the user is to have. `None` keeps the account's current id.
 #[derive(Default)]
 pub struct Wanted {
     pub uid: Option<Uid>,
@@ -29,14 +29,14 @@ impl Wanted {
         let (other_uid, other_gid) = match &request.matched {
             _ if uid.is_some() && gid.is_some() => (None, None),
             Some(path) if is_root => of_path(view, path, uid.is_none(), gid.is_none(), notes)?,
-            // Such a caller takes no ids, so at most it is told of an owner that it does not match.
+            // A caller that is not root cannot change its ids, so the owner is read only to warn of a mismatch.
             Some(path) => (fs::metadata(path).ok().map(|found| found.uid()).filter(|&uid| is_usable(uid)), None),
             None => (variable("PUID", uid.is_none())?, variable("PGID", gid.is_none())?),
         };
         Ok(Self { uid: uid.or(other_uid).map(Uid), gid: gid.or(other_gid).map(Gid) })
     }
 
-    /// For a caller that cannot change its ids, where they are not the wanted ones already.
+    /// Returns a warning for a caller that cannot change its ids, unless it has the wanted ids already.
     pub fn not_for(&self, caller: &Account) -> Option<Fault> {
         let (uid, gid) = (self.uid.unwrap_or(caller.ids.uid), self.gid.unwrap_or(caller.ids.gid));
         ((uid, gid) != (caller.ids.uid, caller.ids.gid)).then(|| {
@@ -66,12 +66,13 @@ fn parse(source: &str, value: &str) -> Result<u32, Error> {
     })
 }
 
-/// Compose passes a variable that is not set as an empty one.
+/// Reads an id from an environment variable. An empty value counts as unset, because Compose passes unset variables so.
 fn variable(name: &str, is_needed: bool) -> Result<Option<u32>, Error> {
     let value = env::var_os(name).filter(|_| is_needed).unwrap_or_default();
     Some(value.to_string_lossy()).filter(|value| !value.trim().is_empty()).map(|value| parse(name, &value)).transpose()
 }
 
+/// Returns the uid and gid of the `--match` path. An id that `init` must not take is `None`, with a warning.
 fn of_path(
     view: &Live,
     path: &Path,
@@ -92,7 +93,7 @@ fn of_path(
         let what = format!("the account keeps its {kept}, and does not match {path}");
         notes.push(Fault::warning(Code::IdsKept, &path, what, why, Advice::for_root(remedy)));
     };
-    // A link to another account's folder would give the user that account's uid at the next boot.
+    // A symlink to another account's directory would give the user that account's uid at the next boot.
     if let Some(link) = Adversary::AnyoneButRoot(view.id_map()).planted_link(&trail) {
         keep("ids", format!("the user could have made the link {}", trail.path_of(link)), "name the real path");
         return Ok((None, None));
@@ -116,11 +117,13 @@ fn of_path(
     Ok((Some(uid), Some(gid).filter(|&gid| is_usable(gid))))
 }
 
+/// Checks that a uid without an account is one that `init` may take.
 pub fn check_unlisted(uid: Uid) -> Result<(), Error> {
     parse("the user", &uid.to_string()).map(drop)
 }
 
-/// The kernel would refuse the drop, and by then the account files would have changed.
+/// Checks that this user namespace maps the user's ids. Otherwise the kernel would refuse to change to them, after the
+/// account files had been edited.
 pub fn check_mapped(user: &Account) -> Result<(), Error> {
     for (kind, id) in [("uid", user.ids.uid.0), ("gid", user.ids.gid.0)] {
         let ranges = mapped(kind);
@@ -136,7 +139,7 @@ pub fn check_mapped(user: &Account) -> Result<(), Error> {
     Ok(())
 }
 
-/// Each once, without those that this namespace cannot name.
+/// Returns the groups that this user namespace maps, sorted and without duplicates.
 pub fn mapped_groups(groups: impl Iterator<Item = Gid>) -> Vec<Gid> {
     let ranges = mapped("gid");
     let mut groups: Vec<_> = groups.filter(|gid| holds(&ranges, gid.0)).collect();
@@ -145,7 +148,7 @@ pub fn mapped_groups(groups: impl Iterator<Item = Gid>) -> Vec<Gid> {
     groups
 }
 
-/// Empty where the kernel does not tell.
+/// Returns the ranges of `uid_map` or `gid_map`, as first and last id. The list is empty if the file cannot be read.
 fn mapped(kind: &str) -> Vec<(u32, u32)> {
     let range = |line: &str| {
         let mut numbers = line.split_whitespace().map(|number| number.parse::<u32>().ok());

@@ -1,4 +1,5 @@
-//! `init`, up to the repair: who the command will be, and the account files that say so.
+//! The steps of `init` before the repair: choosing the user that runs the command, and editing the account files to
+//! match.
 
 mod enrol;
 mod home;
@@ -17,7 +18,7 @@ use crate::handover::{self, streams};
 use crate::identity;
 
 pub struct Request {
-    /// As they were typed.
+    /// The values of `--uid` and `--gid`, as they were typed.
     pub uid: Option<String>,
     pub gid: Option<String>,
     /// The path whose owner and group the user is to have.
@@ -26,7 +27,7 @@ pub struct Request {
     pub from_owners: Vec<String>,
 }
 
-/// A box as `init` finds it.
+/// The state of the box when `init` starts.
 pub struct Start<'a> {
     pub view: &'a Live,
     pub accounts: &'a Accounts,
@@ -34,20 +35,21 @@ pub struct Start<'a> {
     pub wanted: &'a Wanted,
 }
 
+/// The user that `init` runs the command as.
 pub struct Settled {
-    /// With the ids, the groups and the home that the command gets.
+    /// The account, with the ids, the groups and the home that the command gets.
     pub user: Account,
     /// The account files as they are now, or would be had they been writable. `None` if they needed no change.
     pub accounts: Option<Accounts>,
 }
 
-/// The remedy for any failure of root's steps in a box that lacks `/proc`, through which handles are used.
+/// Returns the remedy for any failure of root's steps if the box lacks `/proc`, which changes through handles need.
 pub fn without_proc() -> Option<&'static str> {
     (!Path::new("/proc/self").exists()).then_some("mount /proc, which boxhome needs for this")
 }
 
 impl Start<'_> {
-    /// Root's steps before the repair. An error means that nothing was changed.
+    /// Runs root's steps before the repair. An error means that nothing was changed.
     pub fn as_root(&self, chosen: &Account, is_named: bool, notes: &mut Vec<Fault>) -> Result<Settled, Error> {
         let mut user = self.account_for(chosen, is_named)?;
         let listed = self.accounts.entry_of(&user);
@@ -81,7 +83,7 @@ impl Start<'_> {
         Ok(Settled { user, accounts })
     }
 
-    /// What is left of those steps for a caller that is not root. `meant` is the account that root would have chosen.
+    /// Runs the steps that a caller other than root can. `intended` is the account that root would have chosen.
     pub fn unprivileged(&self, own: &Account, meant: Option<&Account>, notes: &mut Vec<Fault>) -> Settled {
         notes.extend(self.wanted.not_for(own));
         let mut user = own.clone();
@@ -97,7 +99,8 @@ impl Start<'_> {
         Settled { user, accounts }
     }
 
-    /// The account that is to get the wanted ids. Where a uid has none, the one that an earlier boot gave them to.
+    /// Returns the account that is to get the wanted ids. If the chosen uid has no account, that is the one that an
+    /// earlier boot gave the wanted uid to.
     fn account_for(&self, chosen: &Account, is_named: bool) -> Result<Account, Error> {
         let is_missing = !is_named && chosen.ids.uid.is_root() && self.accounts.regular().is_empty();
         match self.wanted.uid {
@@ -120,7 +123,7 @@ impl Start<'_> {
         }
     }
 
-    /// Those of `--group-add` or a pod's `fsGroup`, and not those that root has from the group file.
+    /// Returns the groups from `--group-add` or a pod's `fsGroup`, without those that root has from the group file.
     fn added_by_runtime(&self) -> impl Iterator<Item = Gid> {
         let roots = self.accounts.account(Uid::ROOT, self.accounts.by_uid(Uid::ROOT)).ids;
         let map = self.view.id_map();

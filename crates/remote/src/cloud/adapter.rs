@@ -1,4 +1,4 @@
-//! `adapter:NAME`: a program of the user's does the three verbs. docs/adapters.md has its contract.
+//! The provider for `adapter:NAME`, where a user's program does `run`, `put` and `get`. See docs/adapters.md.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
@@ -12,7 +12,7 @@ use super::trouble::{Clock, Kind, Trouble};
 use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root};
 use crate::relay::seal::MOST_SEALED_BYTES;
 
-/// The first argument of every call.
+/// The version of the adapter interface, which is the first argument of every call.
 const VERSION: &str = "1";
 
 struct Adapter {
@@ -27,7 +27,7 @@ pub fn connect(access: &Access, clock: &Clock) -> Box<dyn Provider> {
     Box::new(Adapter { program, name, may_wake: access.may_wake, clock: clock.clone() })
 }
 
-/// The statuses that are the adapter's own, which are those of sysexits.h. No command of boxhome's has one.
+/// Classifies the adapter's own exit statuses, which come from sysexits.h. boxhome's commands never use them.
 fn meaning(status: i64) -> Option<Kind> {
     Some(match status {
         66 => Kind::Missing,
@@ -53,7 +53,7 @@ impl Adapter {
         let deadline = Some(Instant::now() + self.clock.left()?);
         let (mut client, mut output) =
             (Client::spawn(&argv, program.clone(), deadline).map_err(unstarted)?, Vec::new());
-        // One that has stopped reading says why.
+        // If the adapter stops reading, its exit status and standard error say why.
         let given = client.channel.write_all(input).and(client.channel.close_output());
         let read = (&mut client.channel).take(limit as u64 + 1).read_to_end(&mut output);
         if output.len() > limit {

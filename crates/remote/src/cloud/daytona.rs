@@ -1,4 +1,4 @@
-//! `daytona:ID`, on either of Daytona's platforms. An id does not tell which, so v2 is asked first, and then v0.
+//! The provider for `daytona:ID`. An id does not show which of Daytona's platforms it is on, so v2 is tried before v0.
 
 use std::cell::Cell;
 use std::sync::Mutex;
@@ -16,18 +16,18 @@ const KEY: &str = "DAYTONA_API_KEY";
 const JWT: &str = "DAYTONA_JWT_TOKEN";
 const V2_URL: &str = "https://api.daytona.com";
 const V0_URL: &str = "https://app.daytona.io/api";
-/// For one command. v0's own limit is ten seconds.
+/// The time limit of one command. v0's default is only ten seconds.
 const SECONDS: u64 = 80;
 const WAIT_MS: u64 = 30_000;
 const MOST_PAGES: usize = 64;
 
 type Found = Result<Box<dyn Provider>, Trouble>;
 
-/// A box as the control plane has it.
+/// A box in Daytona's control plane.
 struct Record {
     control: Api,
     path: String,
-    /// The field that has its state, and the verb that ends a pause.
+    /// The JSON field that holds the box's state, and the API verb that resumes it from a pause.
     key: &'static str,
     resume: &'static str,
 }
@@ -35,7 +35,7 @@ struct Record {
 struct V2 {
     record: Record,
     id: String,
-    /// With the newest token.
+    /// The client for the box's toolbox API, with the newest token.
     toolbox: Mutex<Api>,
     user: Option<String>,
 }
@@ -60,10 +60,10 @@ pub fn connect(access: &Access, clock: &Clock) -> Found {
         (None, Some(token)) => (token, JWT),
         _ => (settings::required(KEY)?, KEY),
     };
-    // These are SDK 0.x's, and are often set to what they would be anyway.
+    // These variables belong to SDK 0.x, and are often set to their defaults.
     let old = settings::address("DAYTONA_API_URL")?.or(settings::address("DAYTONA_SERVER_URL")?);
     let old = old.filter(|url| ![V0_URL, V2_URL].contains(&url.as_str()));
-    // A key that is meant for an address of the user's goes to no other.
+    // If the user has set an address, the key is never sent to a default one.
     let (v2, v0) = match (settings::address("DAYTONA_V2_API_URL")?, settings::address("DAYTONA_V0_API_URL")?.or(old)) {
         (None, None) => (Some(V2_URL.into()), Some(V0_URL.into())),
         named => named,
@@ -74,9 +74,9 @@ pub fn connect(access: &Access, clock: &Clock) -> Found {
     let on_v0 = |base, needs_id| connect_v0(api(base)?, jwt.is_some(), needs_id, access, clock);
     match (v2.map(|base| connect_v2(api(base)?, jwt, access, clock)), v0) {
         (Some(Err(first)), Some(base)) if is_elsewhere(&first) || first.kind.may_pass() => {
-            // While v2 gives no answer, a name may stand for a box on each platform. An id cannot.
+            // While v2 is failing, accept only an id on v0: a name could mean a different box on each platform.
             let outcome = on_v0(base, first.kind.may_pass());
-            // A platform that knows the key, or may know the box, has the last word.
+            // Prefer v2's error if it accepted the key or may know the box.
             let knows_more = !matches!(first.kind, Kind::Refused(_) | Kind::Setting);
             outcome.map_err(|second| if knows_more && is_elsewhere(&second) { first } else { second })
         }
@@ -102,7 +102,7 @@ impl Record {
         self.check(self.control.get(&self.path)?).map(drop)
     }
 
-    /// Its fields, once it runs.
+    /// Returns the box's JSON record once the box is running.
     fn running(&self, needs_id: bool, access: &Access, clock: &Clock) -> Result<Value, Trouble> {
         let verb = Cell::new("start");
         let look = || {
@@ -167,7 +167,7 @@ impl V2 {
         Ok(())
     }
 
-    /// A long copy outlives its token. A request that was refused has done nothing, and can be made again.
+    /// Makes a toolbox request, and retries with a new token if it is refused. A long copy outlives its token.
     fn ask<T>(&self, request: impl Fn(&Api) -> Result<T, Trouble>) -> Result<T, Trouble> {
         match request(&self.toolbox()) {
             Err(Trouble { kind: Kind::Refused(_), .. }) => self.renew().and_then(|()| request(&self.toolbox())),
@@ -196,7 +196,8 @@ impl Provider for V2 {
             if page.is_null() {
                 page = self.ask(|api| api.get(&format!("{process}/logs?encoding=text{query}")))?;
             }
-            // A lost head (`truncatedHead`) does no harm if the completion record is whole, which is checked.
+            // A lost start of the output (`truncatedHead`) is harmless, as the completion record is checked to be
+            // whole.
             for frame in page["frames"].as_array().into_iter().flatten() {
                 let to = if frame["channel"] == "stderr" { &mut ran.errors } else { &mut ran.output };
                 to.extend(field(frame, "data")?.as_bytes());
@@ -232,7 +233,7 @@ impl Provider for V2 {
 
 impl Provider for V0 {
     fn run(&self, argv: &[String], _: bool) -> Result<Ran, Trouble> {
-        // The line is the standard input of a shell, which may be zsh.
+        // Daytona feeds the line to a shell, which may be zsh, on its standard input.
         let words: Vec<_> = argv.iter().map(shell::word).collect();
         let line = format!("{} </dev/null", String::from_utf8_lossy(&words.join(&b' ')));
         let order = json!({ "command": line, "cwd": "/", "timeout": SECONDS });

@@ -1,4 +1,4 @@
-//! `e2b:ID`: E2B's control plane finds the box, and envd in the box does the rest.
+//! The provider for `e2b:ID`. E2B's control plane finds the box, and envd, E2B's daemon in the box, does the rest.
 
 use std::time::SystemTime;
 
@@ -15,7 +15,7 @@ use crate::engine::without_loaders;
 
 const KEY: &str = "E2B_API_KEY";
 const PORT: &str = "49983";
-/// Those that have one host for all boxes. Under any other, each box has its own.
+/// The domains that serve all boxes from one host name. Under any other domain, each box has its own.
 const SHARED_DOMAINS: [&str; 3] = ["e2b.app", "e2b.dev", "e2b.pro"];
 /// The flag of the last frame of a Connect stream.
 const END_OF_STREAM: u8 = 2;
@@ -24,7 +24,7 @@ struct Envd {
     control: Api,
     record: String,
     api: Api,
-    /// Before 0.4.0 it has no default user.
+    /// The user to name in requests. envd has no default user before 0.4.0.
     user: Option<&'static str>,
 }
 
@@ -42,8 +42,8 @@ fn running(control: &Api, record: &str) -> Result<Value, Trouble> {
     Err(kind.with(control.redact(format!("E2B gives its state as {state}"))))
 }
 
-/// Connects to the box with the first of `timeouts` that E2B accepts. That wakes a paused box and sets how long it
-/// lives, so it is not used just to look.
+/// Connects to the box with the first of `timeouts` that E2B accepts. This wakes a paused box and sets its lifetime, so
+/// it must not be used only to query the state.
 fn join(control: &Api, id: &str, timeouts: &[u64]) -> Result<Value, Trouble> {
     let mut refusal = Kind::Lasting.with("E2B accepts no timeout");
     for seconds in timeouts {
@@ -132,7 +132,7 @@ impl Provider for Envd {
                 STANDARD.decode_vec(text, to).map_err(|_| Kind::Garbled.with("output is not base64"))?;
             }
             if end.is_object() {
-                // JSON leaves out a zero.
+                // The JSON encoding omits a zero.
                 (ran.status, has_ended) = (Some(end["exitCode"].as_i64().unwrap_or(0)), true);
             }
             rest = after;

@@ -1,4 +1,4 @@
-//! One HTTP request to a provider.
+//! The HTTP client for providers' APIs.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -18,11 +18,11 @@ use super::{MOST_OUTPUT_BYTES, settings};
 use crate::relay::seal::{self, MOST_SEALED_BYTES};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-/// For a connection that has stalled. A command in a box speaks well before this.
+/// How long a connection may be idle. A command in a box prints something well before this.
 const SILENCE: Duration = Duration::from_secs(90);
 const TIME_TO_CONNECT: Duration = Duration::from_secs(15);
 
-/// A server, and the headers that every request to it has. It has no `Debug`, since they hold a key.
+/// A server, and the headers of every request to it. It does not implement `Debug`, because the headers hold a key.
 #[derive(Clone)]
 pub struct Api {
     agent: Agent,
@@ -30,16 +30,16 @@ pub struct Api {
     base: String,
     headers: Vec<(&'static str, String)>,
     secrets: Vec<String>,
-    /// The variables to name when the key is refused.
+    /// The environment variables to name in the error when the key is refused.
     keys: &'static str,
-    /// A provider's own meaning for a status and a body.
+    /// Classifies an error status and body in the provider's own way.
     classify: fn(u16, &str) -> Option<Kind>,
 }
 
 /// A media type, and the content.
 pub type Body<'a> = (&'a str, &'a [u8]);
 
-/// Any text as one segment of a path, or one value of a query.
+/// Percent-encodes text as one path segment or one query value.
 pub fn encode(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
@@ -52,8 +52,8 @@ pub fn field<'a>(reply: &'a Value, name: &str) -> Result<&'a str, Trouble> {
     reply[name].as_str().ok_or_else(|| Kind::Garbled.with(format!("a reply has no `{name}`")))
 }
 
-/// The longest wait that is asked for, in seconds or by a date. Daytona's v0 adds the name of the limit to the header's,
-/// and its v2 has the wait in the body.
+/// The longest delay that a response asks for, in seconds or as a date. Daytona v0 appends the name of the limit to the
+/// header's name, and v2 puts the delay in the body.
 fn retry_after(headers: &HeaderMap, body: &Value) -> Option<Duration> {
     let wait = |text: &str| {
         let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
@@ -82,7 +82,7 @@ impl Api {
         let crypto = Arc::new(rustls::crypto::ring::default_provider());
         let tls =
             TlsConfig::builder().unversioned_rustls_crypto_provider(crypto).root_certs(settings::roots()?).build();
-        // No redirect is followed, so that no key can be.
+        // Redirects are not followed, so that the key cannot be sent elsewhere.
         let config = Agent::config_builder().tls_config(tls).max_redirects(0).http_status_as_error(false);
         let config = config.timeout_per_read(Some(SILENCE)).timeout_per_write(Some(SILENCE));
         let config = config.timeout_connect(Some(TIME_TO_CONNECT));
@@ -90,14 +90,14 @@ impl Api {
         Ok(Self { agent, clock: clock.clone(), base, headers: Vec::new(), secrets: Vec::new(), keys, classify })
     }
 
-    /// The same connections and headers, at an address that this server has named. It cannot lead away from TLS.
+    /// A client with the same connections and headers for a `url` that this server named. It never downgrades from TLS.
     pub fn at(&self, url: &str) -> Result<Self, Trouble> {
         let base = settings::base(url).filter(|base| base.starts_with("https:") || self.base.starts_with("http:"));
         let base = base.ok_or(Kind::Lasting.with("the provider named an address for the box that is not https://"))?;
         Ok(self.clone().moved_to(base))
     }
 
-    /// For an address that the user has set.
+    /// Switches to an address that the user has set, which is not checked.
     pub fn moved_to(self, base: String) -> Self {
         Self { base, ..self }
     }
@@ -148,7 +148,8 @@ impl Api {
         self.call(path, Some((&format!("multipart/form-data; boundary={boundary}"), &form)), MOST_OUTPUT_BYTES)
     }
 
-    /// A GET, or with a body a POST. Returns the whole reply, which must be a success and within `limit`.
+    /// Sends a GET, or a POST if there is a body. Returns the response body. An error status, or more than `limit`
+    /// bytes, is an error.
     pub fn call(&self, path: &str, body: Option<Body<'_>>, limit: usize) -> Result<Vec<u8>, Trouble> {
         let request = Request::builder().uri(format!("{}{path}", self.base));
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
@@ -202,7 +203,7 @@ impl Api {
         Kind::Dropped.with(self.redact(format!("{host}{by}: {why}")))
     }
 
-    /// For an error, whether it came as a status or at the end of a stream.
+    /// Classifies an error, whether it came as an HTTP status or at the end of a stream.
     pub fn refusal(&self, status: u16, body: &[u8]) -> Trouble {
         let (text, json) = (String::from_utf8_lossy(body), parse(body).unwrap_or_default());
         let words = [&json["message"], &json["error"]["message"]].into_iter().find_map(Value::as_str).unwrap_or(&text);

@@ -1,7 +1,7 @@
-//! The host's end of a pipe that is made of requests.
+//! The host's end of a byte stream that is built out of a cloud's API requests.
 //!
-//! What the host says is gathered into chunks. A full one is put at once, and needs no command: the relay is watching
-//! for it. Only a wait for the helper runs one, and that command carries the last chunk too, if it is small.
+//! The host's output is buffered into chunks. A full chunk is uploaded at once and needs no command, as the relay is
+//! watching for it. Only waiting for the helper runs a command, which also carries the last chunk if that is small.
 
 use std::{io, mem};
 
@@ -23,23 +23,23 @@ pub struct Line {
     name: BoxName,
     seal: Seal,
     chunk_bytes: usize,
-    /// It is 0 once a provider has refused a command as too long.
+    /// The largest chunk to put in a command line. It becomes 0 once the provider rejects a command as too long.
     inline_bytes: usize,
     unsent: Vec<u8>,
     /// What follows `unsent`. `None` once the end has been sent.
     then: Option<Then>,
-    /// Counts of the host's chunks: all so far, and those before the helper's last turn began.
+    /// Counts of the host's chunks: all so far, and those that were sent before the helper's last turn began.
     sent: u64,
     asked: u64,
-    /// The number of the next answer, and what is known of it. `None` while it is the host's turn.
+    /// The number of the next answer, and its state. The state is `None` while it is the host's turn to send.
     wanted: u64,
     news: Option<News>,
-    /// After one, nothing more is sent: the helper would take it for the rest of a frame.
+    /// The first error. Nothing is sent after it, because the helper would read that as the rest of a frame.
     failure: Option<Trouble>,
 }
 
 impl Line {
-    /// Returns also whether the helper runs under sudo.
+    /// Starts a helper and sends it `request`. Also returns whether the helper runs under sudo.
     pub fn open(
         mut session: Session,
         name: BoxName,
@@ -69,7 +69,7 @@ impl Line {
         Ok((line, hello.sudo.is_some()))
     }
 
-    /// Makes the next chunk of what is unsent.
+    /// Encrypts the buffered bytes as the next chunk.
     fn close_chunk(&mut self, then: &Then) -> Result<Vec<u8>, Trouble> {
         let sealed = self.seal.close(Speaker::Host, self.sent, then, &self.unsent)?;
         self.unsent.clear();
@@ -77,7 +77,7 @@ impl Line {
         Ok(sealed)
     }
 
-    /// `sealed` is the newest chunk, and the first of this turn is the one after `asked`.
+    /// Uploads `sealed`, the newest chunk. `turn_start` is the number of chunks that were sent before this turn.
     fn put(&mut self, sealed: &[u8], asked: u64) -> Result<(), Trouble> {
         self.session.put(&self.seal.name(self.sent - 1), sealed, self.sent - asked > 1)
     }
@@ -118,7 +118,7 @@ impl Line {
             let answer = match news {
                 News::Nothing => None,
                 News::Here(sealed) => Some(open(sealed).ok_or(Kind::Garbled.with("a chunk was changed"))?),
-                // It may have been fetched too soon, or the box may be gone. The next command tells.
+                // A missing file was fetched too early, or the box is gone. The next command shows which.
                 News::Stored => match self.session.get(number, open)? {
                     None if mem::replace(&mut has_missed, true) => {
                         return Err(Kind::Lasting.with("its file API does not find a file that its commands made"));
@@ -127,7 +127,7 @@ impl Line {
                 },
             };
             if let Some(answer) = answer {
-                // After a full chunk the next is fetched on trust, since the box is mostly ahead of the network.
+                // After a full chunk, fetch the next without asking, since the box is usually ahead of the network.
                 (self.wanted, self.news) = (number + 1, (answer.0 == Then::More).then_some(News::Stored));
                 return Ok(answer);
             }
@@ -142,7 +142,7 @@ impl Line {
 }
 
 impl Drop for Line {
-    /// As through a pipe, the helper hears the host's last words, though no answer to them is waited for.
+    /// Delivers the buffered bytes, as a pipe would, even though nobody reads the answer.
     fn drop(&mut self) {
         if !self.unsent.is_empty() && self.failure.is_none() {
             self.close_output();

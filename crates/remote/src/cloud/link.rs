@@ -1,4 +1,4 @@
-//! The requests to one box: each is tried until it is settled, and a last one removes the scratch files.
+//! The connection to one cloud box. It retries requests, and removes the box's scratch files at the end or on a signal.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
@@ -11,7 +11,7 @@ use super::Provider;
 use super::record::{self, Heard};
 use super::trouble::{Clock, Kind, Trouble};
 
-/// For removing the scratch files after a conversation that has not gone well.
+/// The time allowed for removing the scratch files after a session that failed.
 pub const HURRY: Duration = Duration::from_secs(3);
 
 static LINKS: Mutex<Vec<Weak<Link>>> = Mutex::new(Vec::new());
@@ -27,18 +27,18 @@ pub struct Command {
 pub struct Link {
     provider: Box<dyn Provider>,
     pub clock: Clock,
-    /// Set while there may be scratch files.
+    /// The command that removes the scratch files. It is set while any may exist.
     farewell: Mutex<Option<Command>>,
-    /// A file API makes missing folders, so the farewell must not overtake a file.
+    /// Held during an upload. The cleanup must not overtake one, as the file API would create the directory again.
     putting: Mutex<()>,
 }
 
-/// `prepare` runs before this process first leaves anything in a cloud. It may arrange for [`hang_up`].
+/// Registers `prepare` to run before this process first leaves files in a cloud box. It may arrange for [`shut_down`].
 pub fn before_first_box(prepare: fn()) {
     PREPARE.get_or_init(|| prepare);
 }
 
-/// For a process that is about to end: it closes every conversation, and no thread that holds one goes on.
+/// Closes every session and parks the threads that use them. Only for a process that is about to exit.
 pub fn hang_up() {
     HAS_HUNG_UP.store(true, SeqCst);
     let close = |link: Arc<Link>| {
@@ -82,7 +82,7 @@ impl Link {
         *lock(&self.farewell) = command;
     }
 
-    /// For a request that changes nothing more when it is carried out twice.
+    /// Makes an idempotent request, with retries.
     pub fn persist<T>(&self, mut request: impl FnMut(&dyn Provider) -> Result<T, Trouble>) -> Result<T, Trouble> {
         let outcome = self.clock.persist(|| {
             rest_if_hung_up();
@@ -90,14 +90,14 @@ impl Link {
         });
         rest_if_hung_up();
         outcome.map_err(|trouble| self.explain(trouble)).inspect_err(|trouble| {
-            // Some providers wake a box for any request.
+            // Skip the cleanup: it would fail, or wake the box, as some providers do for any request.
             if matches!(trouble.kind, Kind::Missing | Kind::Paused | Kind::Refused(_)) {
                 self.set_farewell(None);
             }
         })
     }
 
-    /// One try.
+    /// Uploads a file, without retries.
     pub fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
         let putting = lock(&self.putting);
         if HAS_HUNG_UP.load(SeqCst) {
@@ -107,7 +107,8 @@ impl Link {
         self.provider.put(path, bytes)
     }
 
-    /// The gateway to a box has one word for many troubles. Its provider's record tells whether it has paused or gone.
+    /// Replaces `error` with a better one if the provider says that the box is paused or gone. A box's gateway returns
+    /// the same error for many causes.
     fn explain(&self, trouble: Trouble) -> Trouble {
         let may_mislead =
             matches!(trouble.kind, Kind::Missing | Kind::Paused | Kind::Passing | Kind::Dropped | Kind::Lasting);
@@ -115,7 +116,7 @@ impl Link {
         state.filter(|state| matches!(state.kind, Kind::Missing | Kind::Paused | Kind::Changing)).unwrap_or(trouble)
     }
 
-    /// If this fails, the relay removes its files when it gives up on the host.
+    /// Runs the cleanup command. If that fails, the relay removes its files when it times out.
     pub fn close(&self, time: Duration) {
         let farewell = lock(&self.farewell).clone();
         if let Some(command) = farewell {

@@ -1,4 +1,4 @@
-//! Boxes that have no pipe. A provider runs a command, stores a file and fetches one, and knows nothing else.
+//! Cloud boxes, which offer no byte stream. A provider can only run a command, upload a file and download one.
 
 mod adapter;
 mod daytona;
@@ -29,22 +29,22 @@ use crate::connection::Connection;
 use crate::helper::Binary;
 use crate::place::{BoxName, Cloud, Scheme};
 
-/// For all that one command prints, with the provider's wrapping.
+/// The limit on one command's output, including the provider's encoding of it.
 const MOST_OUTPUT_BYTES: usize = 2 << 20;
 
-/// Each verb is tried once. Whoever calls it knows whether it may be tried again.
+/// A cloud's API for one box. Each method tries once: the caller knows whether a retry is safe.
 trait Provider: Send + Sync {
     fn run(&self, argv: &[String], as_root: bool) -> Result<Ran, Trouble>;
     fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble>;
     fn get(&self, path: &str) -> Result<Vec<u8>, Trouble>;
     fn root(&self) -> Root;
 
-    /// Asks whether the box still runs, without waking it.
+    /// Fails if the box is no longer running. This never wakes the box.
     fn look(&self) -> Result<(), Trouble> {
         Ok(())
     }
 
-    /// A box's or a provider's words, without any credential.
+    /// Removes credentials from text that came from the box or the provider.
     fn redact(&self, text: String) -> String {
         text
     }
@@ -52,24 +52,24 @@ trait Provider: Send + Sync {
 
 #[derive(Default)]
 struct Ran {
-    /// `None` where it was killed.
+    /// `None` if the command was killed.
     status: Option<i64>,
     output: Vec<u8>,
     errors: Vec<u8>,
 }
 
-/// How a command gets to be root's.
+/// How a command can be run as root.
 #[derive(PartialEq, Eq)]
 enum Root {
     Never,
     BySudo,
-    /// By sudo, or else the provider can be asked, once the box has said who its own user is.
+    /// Through sudo, or else by asking the provider, once the box has reported its default user.
     OnRequest,
-    /// The provider is asked, and this is the box's own user.
+    /// The provider is asked to run commands as root. The value is the box's default user.
     InPlaceOf(String),
 }
 
-/// What it takes to find one box.
+/// Identifies one cloud box.
 pub struct Access {
     cloud: Cloud,
     name: String,
@@ -78,7 +78,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// `None` for a box that has a pipe.
+    /// Returns `None` for a box that is not in a cloud.
     pub(super) fn new(name: &BoxName, connection: &Connection) -> Result<Option<Self>, Error> {
         let Scheme::Cloud(cloud) = name.scheme else { return Ok(None) };
         let adapter = connection.adapter.clone().filter(|_| cloud == Cloud::Adapter);
@@ -87,7 +87,7 @@ impl Access {
                 ErrorCode::Usage.because(format!("{name} needs --adapter PROGRAM, the program that reaches it"))
             );
         }
-        // In a URL it would name another resource.
+        // In a URL, `.` or `..` would name another resource.
         if cloud != Cloud::Adapter && name.name.bytes().all(|byte| byte == b'.') {
             return Err(ErrorCode::Usage.because(format!("{name} names no box; give the id that its provider shows")));
         }
@@ -108,11 +108,11 @@ impl Access {
     }
 }
 
-/// Gives a helper its errand. Returns the way to it, and whether it runs under sudo.
+/// Starts a helper and sends it `request`. Returns the client, and whether the helper runs under sudo.
 pub fn open(route: &Route, access: &Access, binary: &Binary, errand: Vec<u8>) -> Result<(Client, bool), Error> {
     let clock = Clock::new(route.deadline);
     let provider = thread::scope(|scope| {
-        // The binary is hashed while the box is found, or else afterwards.
+        // Hash the binary while the box is looked up. If the thread cannot start, it is hashed later.
         let _ = thread::Builder::new().spawn_scoped(scope, || binary.load().is_ok());
         access.connect(&clock)
     });

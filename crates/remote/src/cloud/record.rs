@@ -1,27 +1,27 @@
-//! The completion record that ends each command's output.
+//! Parses the completion record: the last line of a command's output, which shows that the output is whole.
 
 use super::trouble::{Kind, Trouble};
 use super::{Provider, Ran};
 use crate::relay::{self, Reply};
 use crate::shell::{self, Line};
 
-/// cloud.sh says it last, since the script's own lines have no digest to show that they are whole.
+/// The last line that cloud.sh prints. The script's other lines have no digest to show that they are whole.
 const END: &str = "end";
 
 pub enum Heard {
     Reply(Box<Reply>),
-    /// The script's last line, and all else that was printed.
+    /// The script's last line before `end`, and all other output.
     Script(Line, String),
 }
 
-/// Finds it among whatever a login script has printed or the provider has merged in.
+/// Finds the completion record among whatever a login script printed or the provider merged in.
 pub fn hear(provider: &dyn Provider, ran: &Ran) -> Result<Heard, Trouble> {
-    // A terminal adds carriage returns, and some providers trim the last line's end.
+    // A terminal adds carriage returns, and some providers trim the last newline.
     let output: Vec<_> = ran.output.iter().copied().filter(|&byte| byte != b'\r').chain([b'\n']).collect();
     let mut rest = &output[..];
     let mut lines: Vec<_> = std::iter::from_fn(|| shell::hear(&mut rest).ok()).collect();
     let complaint = || {
-        // The remains of a record are no words.
+        // Leave out records and their fragments, which mean nothing to a person.
         let is_words = |line: &&str| !line.starts_with("boxhome: ") && line.split(' ').all(|word| word.len() < 200);
         let all = provider.redact(String::from_utf8_lossy(&[&output[..], &ran.errors].concat()).into());
         all.lines().filter(is_words).collect::<Vec<_>>().join(" ").trim().to_owned()

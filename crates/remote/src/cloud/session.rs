@@ -1,4 +1,4 @@
-//! The host's commands in one conversation: finding or sending a boxhome, giving it orders, and closing.
+//! The commands that the host runs in one session: finding or uploading a boxhome, calling the relay, and closing.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -14,24 +14,24 @@ use crate::relay::{self, Hello, LIFETIME, News, Opening, Order, Step, seal};
 use crate::shell;
 
 const STEPS: &str = include_str!("../scripts/cloud.sh");
-/// For removing the scratch files after a conversation that went well.
+/// The time allowed for removing the scratch files after a session that succeeded.
 const TIME_TO_CLOSE: Duration = Duration::from_secs(20);
 
 pub struct Session {
     link: Arc<Link>,
     uploader: Uploader,
     conversation: u128,
-    /// Finds a boxhome, until the relay has said what runs a caller.
+    /// The bootstrap script, which finds a boxhome. It is used until the relay reports the argv for `caller`.
     script: String,
     caller: Option<Vec<String>>,
     folder: String,
     root: Root,
-    /// The folder for the parts of a binary, and their names.
+    /// The name of the directory for the parts of an uploaded binary, and the names of the parts.
     dock: String,
     parts: Vec<String>,
     allows_inline: bool,
     has_failed: bool,
-    /// By the clock that runs on while this machine sleeps.
+    /// This is wall-clock time, because that advances while this machine sleeps.
     last_contact: SystemTime,
 }
 
@@ -57,7 +57,7 @@ impl Session {
         })
     }
 
-    /// Starts the relay, after sending a boxhome if the box has none.
+    /// Starts the relay, after uploading a boxhome if the box has none.
     pub fn open(&mut self, binary: &Binary, mut opening: Opening) -> Result<(Hello, News), Trouble> {
         loop {
             opening.login = if let Root::InPlaceOf(user) = &self.root { Some(user.clone()) } else { None };
@@ -68,7 +68,7 @@ impl Session {
                     (None, _) => continue,
                 },
                 Ok(Heard::Script(line, complaint)) => (line, complaint),
-                // The box or the key allows no root.
+                // The box or the key does not allow root, so try sudo.
                 Err(Trouble { kind: Kind::Lasting | Kind::NoHelper | Kind::Refused(_), .. }) if may_lack_root => {
                     (self.root, self.has_failed) = (Root::BySudo, false);
                     continue;
@@ -96,7 +96,7 @@ impl Session {
 
     fn send(&mut self, binary: &[u8], place: &str) -> Result<(), Trouble> {
         for part in binary.chunks(CHUNK_BYTES) {
-            // A file API follows links, so no command line has shown this name yet.
+            // A file API follows symlinks, so use a name that no command line has shown yet.
             let name = format!("{:032x}", seal::random()?);
             let put = self.uploader.put(&self.link, &format!("{place}/{}/{INBOX}/{name}", self.dock), part, false);
             let pieces = self.note(put)?;
@@ -107,7 +107,7 @@ impl Session {
 
     fn meet(&mut self, Hello { place, program, sudo, .. }: &Hello) -> Result<(), Trouble> {
         let place = PLACES.get(*place).ok_or_else(out_of_turn)?;
-        // The shell is all that sudo is known to allow.
+        // sudo is only known to allow the shell.
         let sudo = sudo.iter().flat_map(|sudo| [sudo, "-n", "/bin/sh", "-c", r#"exec "$@""#, "sh"]);
         self.caller = Some(sudo.chain([program, relay::ARGUMENT]).map(Into::into).collect());
         self.folder = format!("{place}/{}", scratch::folder_name(self.conversation));
@@ -115,7 +115,7 @@ impl Session {
         Ok(())
     }
 
-    /// For what has to be done at the end, also when the time is up.
+    /// Allows `time` for the final steps, even if the deadline has passed.
     pub fn allow(&mut self, time: Duration) {
         self.has_failed |= self.link.clock.left().is_err();
         self.link.clock.reset(time);
@@ -128,9 +128,9 @@ impl Session {
         }
     }
 
-    /// `is_behind` where earlier chunks may still be taking up room.
+    /// Uploads a chunk. `is_behind` says that earlier chunks may still be taking up space in the box.
     pub fn put(&mut self, name: &str, bytes: &[u8], is_behind: bool) -> Result<(), Trouble> {
-        // Once the relay has given up, anyone can make a folder of that name.
+        // Once the relay has timed out, anyone can create a directory with the mailbox's name.
         if self.last_contact.elapsed().is_ok_and(|silence| silence > LIFETIME * 2 / 3) {
             return Err(Kind::Ended.with("there was nothing to send for too long"));
         }
@@ -138,7 +138,7 @@ impl Session {
         self.note(put).map(drop)
     }
 
-    /// `None` where the relay has not stored it yet. What `read` does not accept is fetched again.
+    /// Downloads an answer, or returns `None` if it is not stored yet. If `read` rejects it, it is downloaded again.
     pub fn get<T>(&mut self, number: u64, read: impl Fn(Vec<u8>) -> Option<T>) -> Result<Option<T>, Trouble> {
         let path = format!("{}/{}", self.folder, scratch::answer_name(number));
         let got = self.link.persist(|provider| match provider.get(&path) {
@@ -174,7 +174,7 @@ impl Session {
     fn run(&mut self, step: Step) -> Result<Heard, Trouble> {
         self.link.set_farewell(Some(self.command(Step::Close)));
         let heard = Arc::clone(&self.link).persist(|provider| {
-            // A provider that keeps only the end of a long output can still carry a short one.
+            // A provider that truncates long output can still carry a short reply, so stop asking for inline answers.
             self.command(step.clone()).run(provider).inspect_err(|it| self.allows_inline &= it.kind != Kind::Garbled)
         });
         self.note(heard)

@@ -1,4 +1,4 @@
-//! The variables that say where a provider is, how to get there, and with which key.
+//! Reads the environment variables that give a provider's address, proxy, certificates and key.
 
 use std::{env, fs};
 
@@ -9,7 +9,7 @@ use ureq::tls::{PemItem, RootCerts};
 
 use super::trouble::{Kind, Trouble};
 
-/// As it was meant, if it was pasted or came from a file. An empty one is not set.
+/// Reads a variable, without the whitespace that pasting or a file adds around it. An empty value counts as unset.
 pub fn variable(name: &str) -> Result<Option<String>, Trouble> {
     env::var_os(name).map_or(Ok(None), |value| tidy(name, &value.to_string_lossy()))
 }
@@ -25,7 +25,7 @@ pub fn required(name: &str) -> Result<String, Trouble> {
     variable(name)?.ok_or_else(|| Kind::Setting.with(format!("{name} is not set; export it")))
 }
 
-/// A variable that holds a base URL.
+/// Reads a variable that holds a base URL.
 pub fn address(name: &str) -> Result<Option<String>, Trouble> {
     let checked = |url: String| {
         let wrong = || Kind::Setting.with(format!("{name} is no http:// or https:// address without a query"));
@@ -34,7 +34,7 @@ pub fn address(name: &str) -> Result<Option<String>, Trouble> {
     variable(name)?.map(checked).transpose()
 }
 
-/// An http or https URL, without its last slash.
+/// Normalizes an http or https URL, and removes its trailing slash. `None` for anything else.
 pub fn base(url: &str) -> Option<String> {
     let uri = url.parse::<Uri>().ok().filter(|uri| uri.query().is_none())?;
     let (scheme, authority) = (uri.scheme_str()?.to_lowercase(), uri.authority()?);
@@ -42,7 +42,7 @@ pub fn base(url: &str) -> Option<String> {
     ["http", "https"].contains(&scheme.as_str()).then(|| format!("{scheme}://{authority}{path}"))
 }
 
-/// Mozilla's, unless `SSL_CERT_FILE` names others.
+/// Mozilla's root certificates, unless `SSL_CERT_FILE` names others.
 pub fn roots() -> Result<RootCerts, Trouble> {
     let Some(path) = env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()) else { return Ok(RootCerts::WebPki) };
     let wrong = |why: String| Kind::Setting.with(format!("cannot use SSL_CERT_FILE, {}: {why}", escape(&path)));
@@ -52,8 +52,8 @@ pub fn roots() -> Result<RootCerts, Trouble> {
     if found.is_empty() { Err(wrong("it holds no PEM certificate".into())) } else { Ok(found.into()) }
 }
 
-/// The proxy for one address, as curl and the makers' SDKs choose it. ureq's own choice goes by neither the scheme nor
-/// the domain, and passes over a value that it cannot read.
+/// Chooses the proxy for a URL as curl and the providers' SDKs do. ureq's own choice ignores the scheme and the domain,
+/// and skips a value that it cannot parse.
 pub fn proxy(to: &Uri) -> Result<Option<Proxy>, Trouble> {
     let set = |name: String| Some((env::var(&name).ok().filter(|value| !value.trim().is_empty())?, name));
     let either_case = |name: &str| set(name.into()).or_else(|| set(name.to_uppercase()));
@@ -62,7 +62,7 @@ pub fn proxy(to: &Uri) -> Result<Option<Proxy>, Trouble> {
     if either_case("no_proxy").is_some_and(|(list, _)| is_listed(to, &list)) {
         return Ok(None);
     }
-    // The value may have a password.
+    // The value may contain a password, so the error does not show it.
     let wrong = |_| Kind::Setting.with(format!("{name} is no proxy's address; write it as http://HOST:PORT"));
     Proxy::new(value.trim()).map(Some).map_err(wrong)
 }

@@ -1,4 +1,4 @@
-//! What can go wrong with a request, which of it is worth another try, and how it is told.
+//! The errors of requests to a provider: their classes, their messages, and which are retried.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -12,33 +12,33 @@ use crate::relay::{Failure, seal};
 
 const TRIES: u32 = 6;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// A provider that asks for a longer pause is not waited for.
+/// A request is not retried if the provider asks for a longer delay than this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// For one request, whatever `--timeout` allows.
+/// The limit on one request, whatever `--timeout` allows.
 const LONGEST_REQUEST: Duration = Duration::from_secs(5 * 60);
 const LONGEST_WAKING: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// A variable is missing, or holds what cannot be used.
+    /// An environment variable is missing or invalid.
     Setting,
-    /// These variables' credential is not accepted.
+    /// The provider refused the credential in these environment variables.
     Refused(&'static str),
-    /// The box, or the file that was asked for.
+    /// The box or the requested file does not exist.
     Missing,
     Paused,
-    /// It is on its way to or from running.
+    /// The box is starting or stopping.
     Changing,
     Limited,
     Full,
-    /// The provider's own failure.
+    /// The provider failed in a way that may not repeat.
     Passing,
     /// No reply came at all.
     Dropped,
     TooLarge,
-    /// The reply is cut, too long or not of the expected shape.
+    /// The reply is truncated, too long or malformed.
     Garbled,
-    /// The relay is no more.
+    /// The relay is no longer running.
     Ended,
     NoHelper,
     Late,
@@ -48,7 +48,7 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 pub struct Trouble {
     pub kind: Kind,
-    /// It holds no credential.
+    /// The details for the message, with credentials removed.
     pub detail: String,
     pub retry_after: Option<Duration>,
 }
@@ -63,7 +63,7 @@ impl Kind {
     }
 }
 
-/// Providers pass the kernel's words on under many a status.
+/// Whether an error text says that the disk is full. Providers pass the kernel's message on under many statuses.
 pub fn tells_of_no_room(words: &str) -> bool {
     ["no space left", "quota exceeded", "enospc", "not enough disk space"]
         .iter()
@@ -119,7 +119,7 @@ impl Trouble {
     }
 }
 
-/// The time that a box is allowed. Its copies are one clock.
+/// The deadline for one box. Clones share the same deadline.
 #[derive(Clone)]
 pub struct Clock(Arc<Mutex<Option<Instant>>>);
 
@@ -138,7 +138,7 @@ impl Clock {
         left.map(|left| left.min(LONGEST_REQUEST)).ok_or(Kind::Late.with(""))
     }
 
-    /// For a request that changes nothing more when it is carried out twice.
+    /// Makes an idempotent request, and retries it with exponential backoff.
     pub fn persist<T>(&self, mut request: impl FnMut() -> Result<T, Trouble>) -> Result<T, Trouble> {
         let mut tried = 0;
         loop {
@@ -148,7 +148,7 @@ impl Clock {
                 Err(trouble) if trouble.kind.may_pass() => trouble,
                 settled => return settled,
             };
-            // The boxes of a fleet are refused together, and must not come back together.
+            // The boxes of a fleet are rate-limited together, and must not all retry at the same moment.
             let spread = 0.5 + f64::from(seal::random()? as u8) / 512.0;
             let pause = (FIRST_PAUSE * (1 << (tried - 1))).mul_f64(spread).max(trouble.retry_after.unwrap_or_default());
             if pause > self.left()?.min(LONGEST_PAUSE) || tried == TRIES {
@@ -158,7 +158,7 @@ impl Clock {
         }
     }
 
-    /// Looks at the box until it runs, if it may be woken, and else once. `look` gives `Paused` for one that it can wake.
+    /// Polls the box until it runs, waking it once if `poll` reports `Paused`. Without `may_wake`, it polls only once.
     pub fn until_running<T>(
         &self,
         may_wake: bool,
@@ -166,7 +166,7 @@ impl Clock {
         wake: impl Fn() -> Result<(), Trouble>,
     ) -> Result<T, Trouble> {
         let (began, mut is_woken) = (Instant::now(), false);
-        // A wake whose reply was lost may have worked, so each try looks first.
+        // A wake request whose reply was lost may have worked, so each try polls first.
         let mut step = || match look() {
             Err(trouble) if may_wake && trouble.kind == Kind::Paused && !is_woken => {
                 wake()?;

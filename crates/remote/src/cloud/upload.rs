@@ -1,16 +1,16 @@
-//! Putting a chunk through a provider that has a limit of its own on the size of a request.
+//! Uploads a chunk in pieces, adapting their size to the provider's limit on a request.
 
 use super::link::Link;
 use super::trouble::{Kind, Trouble};
 use crate::relay::scratch::{LEAST_PIECE_BYTES, piece_name};
 use crate::relay::seal::MOST_SEALED_BYTES;
 
-/// How often a full box is given time to take in the chunks that it has.
+/// How many times to wait for a full box to consume the chunks that it already has.
 const TRIES_WHEN_BEHIND: u32 = 4;
 
 pub struct Uploader {
     piece_bytes: usize,
-    /// Below any size that was refused as too large.
+    /// This stays below every size that the provider has rejected as too large.
     ceiling: usize,
 }
 
@@ -21,7 +21,7 @@ impl Default for Uploader {
 }
 
 impl Uploader {
-    /// Returns the number of files that it took.
+    /// Uploads `bytes`, and returns the number of files that it was split into.
     pub fn put(&mut self, link: &Link, path: &str, mut bytes: &[u8], is_behind: bool) -> Result<usize, Trouble> {
         let mut pieces = 0;
         while !bytes.is_empty() {
@@ -45,8 +45,8 @@ impl Uploader {
                         self.piece_bytes = self.ceiling;
                         continue;
                     }
-                    // A server that refuses a long request hangs up before its reason can be read. To a short one it
-                    // gives that reason, or has none.
+                    // A server that rejects a large request closes the connection before its reason can be read. A
+                    // smaller request either gets that reason or succeeds.
                     Kind::Dropped if tried > 1 => self.piece_bytes = LEAST_PIECE_BYTES.max(size / 4),
                     Kind::Full if is_behind && tried <= TRIES_WHEN_BEHIND => {
                         return Err(Trouble { kind: Kind::Passing, ..trouble });

@@ -1,4 +1,4 @@
-//! `vercel:NAME`: a Vercel Sandbox, through the session that it is running.
+//! The provider for `vercel:NAME`: a Vercel Sandbox, reached through its running session.
 
 use std::io::{self, Write};
 use std::{env, fs};
@@ -22,13 +22,13 @@ const OIDC_FILE: &str = "VERCEL_OIDC_TOKEN_FILE";
 const TOKEN: &str = "VERCEL_TOKEN";
 const TEAM: &str = "VERCEL_TEAM_ID";
 const PROJECT: &str = "VERCEL_PROJECT_ID";
-/// Vercel's SDKs take another address only in code, so this name is boxhome's own.
+/// Vercel's SDKs have no variable for the API address, so this name is boxhome's own.
 const URL: &str = "BOXHOME_VERCEL_API_URL";
 const BLOCK: usize = 512;
 
 struct Session {
     api: Api,
-    /// The sandbox's address but for the value of `resume`, and its session's.
+    /// The URL path of the sandbox, up to the value of `resume`, and that of its session.
     record: String,
     path: String,
     team: String,
@@ -54,7 +54,7 @@ fn oidc_token() -> Result<Option<(String, &'static str)>, Trouble> {
     Ok(settings::tidy(OIDC_FILE, &fs::read_to_string(&path).map_err(unread)?)?.map(|token| (token, OIDC_FILE)))
 }
 
-/// The id of the session that runs.
+/// Returns the id of the sandbox's running session.
 fn running(api: &Api, record: &str) -> Result<String, Trouble> {
     let found = api.get(&format!("{record}false"))?;
     let (sandbox, session) = (&found["sandbox"], &found["session"]);
@@ -90,7 +90,7 @@ pub fn connect(access: &Access, clock: &Clock) -> Result<Box<dyn Provider>, Trou
     Ok(Box::new(Session { api, record, path: format!("/v2/sandboxes/sessions/{id}"), team }))
 }
 
-/// A gzipped tar of one file. Chunks are compressed already.
+/// Builds a gzipped tar of one file. It is not really compressed, because chunks already are.
 fn archive(path: &str, bytes: &[u8]) -> io::Result<Vec<u8>> {
     let mut entry = EntryBuilder::new_ustar();
     entry.path(path.trim_start_matches('/').as_bytes()).entry_type(EntryType::Regular);

@@ -1,4 +1,4 @@
-//! One command of the host's: it leaves an order in the scratch folder, and waits there for the relay.
+//! The caller: a short-lived process that puts one request of the host into the mailbox, and waits for the relay.
 
 use std::env;
 use std::ffi::OsString;
@@ -18,19 +18,19 @@ use super::{
 };
 use crate::login::Login;
 
-/// The relay's own last argument.
+/// The last argument of the relay process itself.
 const STAY: &str = "stay";
-/// How long a caller waits for the relay. Gateways end a request that is silent for much longer.
+/// How long a caller waits for the relay. Gateways drop a request that is silent for much longer.
 const PATIENCE: Duration = Duration::from_secs(25);
-/// How long a helper may take to remove what it had begun, once the host has hung up.
+/// How long a helper may take to remove its partial work after the host has closed the session.
 const GRACE: Duration = Duration::from_secs(2);
-/// A relay that another caller is starting does not hold its lock at once.
+/// A relay that another caller is starting may not hold its lock until this much time has passed.
 const BIRTH: Duration = Duration::from_millis(500);
 
-/// The whole life of a caller, or of the relay, whose standard input is its scratch folder.
+/// The entry point of `boxhome --relay`, for a caller and for the relay, whose standard input is its mailbox.
 ///
-/// A caller that sudo has started is told that sudo's path, and the uid that ran it. Its standard input then has the
-/// variables which sudo has withheld.
+/// A caller that sudo started gets two more arguments: sudo's path and the uid that ran it. Its standard input then
+/// holds the environment variables that sudo removed.
 pub fn serve(arguments: &[OsString], input: BorrowedFd<'_>, mut output: impl Write) -> io::Result<()> {
     let words: Option<Vec<_>> = arguments.iter().map(|word| word.to_str()).collect();
     let (word, sudo) = match words.as_deref().filter(|_| !startup::gained_privileges()) {
@@ -45,7 +45,7 @@ pub fn serve(arguments: &[OsString], input: BorrowedFd<'_>, mut output: impl Wri
     let brief = |opening: &Opening| {
         let login = match (sudo, &opening.login) {
             (Some((_, uid)), _) => login(uid, File::from(input.try_clone_to_owned()?), &[])?,
-            // The box's own user has root's variables, but for those that name root.
+            // The box's default user gets root's environment, without the variables that identify root.
             (None, Some(user)) => login(user, File::open("/proc/self/environ")?, &["HOME=", "USER=", "LOGNAME="])?,
             (None, None) => Login::Same,
         };
@@ -96,7 +96,8 @@ fn start(conversation: u128, brief: &Brief) -> Result<Mailbox, Failure> {
         Ok(mailbox) => {
             let mut relay = Command::new(env::current_exe()?);
             relay.args([ARGUMENT, &to_word(&conversation), STAY]).current_dir("/");
-            // The lock goes with the descriptor. It holds none of ours, or the provider would wait for it.
+            // The relay inherits the lock with this descriptor. It must not inherit our output, or the provider would
+            // wait for it.
             relay.stdin(mailbox.folder.try_clone()?).stdout(Stdio::null()).stderr(Stdio::null());
             mailbox.note(BRIEF, brief).and_then(|()| relay.spawn()).inspect_err(|_| mailbox.remove())?;
         }
@@ -106,7 +107,7 @@ fn start(conversation: u128, brief: &Brief) -> Result<Mailbox, Failure> {
     Mailbox::find(conversation).ok_or_else(|| Failure::Other("another user has taken its scratch folder".into()))
 }
 
-/// Waits until the relay can go no further, so that the host can fetch what there is without asking again.
+/// Waits until the relay can make no more progress, so that the host can fetch every answer without asking again.
 fn answer(mailbox: &Mailbox, order: &Order, wanted: u64) -> Result<News, Failure> {
     let stored = until(mailbox, || mailbox.noted::<u64>(STORED).filter(|&stored| stored > wanted))?;
     let name = answer_name(wanted);
@@ -124,7 +125,7 @@ fn cause_of_end(mailbox: &Mailbox) -> Failure {
     mailbox.noted::<Result<Hello, Failure>>(HELLO).and_then(Result::err).unwrap_or(Failure::Ended)
 }
 
-/// `None` where the relay is still at work.
+/// Polls `check` until it returns a value. Returns `None` if the relay is still working after [`MAX_WAIT`].
 fn until<T>(mailbox: &Mailbox, look: impl Fn() -> Option<T>) -> Result<Option<T>, Failure> {
     let began = Instant::now();
     loop {

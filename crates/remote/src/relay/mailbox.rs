@@ -1,7 +1,7 @@
-//! The scratch folder of one conversation, which is used through its descriptor alone.
+//! The mailbox: the scratch directory of one session, which is accessed only through its descriptor.
 //!
-//! A file API may act as another user than the relay. So anyone may read an answer, which is sealed, and anyone may
-//! add a file to the inbox, which no one else can list. All else in the folder is its owner's alone.
+//! A provider's file API may act as a different user than the relay. So anyone may read an answer, which is encrypted,
+//! and anyone may add a file to the inbox, which only the owner can list. All other files are private.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -20,26 +20,27 @@ use super::scratch::{CHUNK_BYTES, INBOX, LEAST_PIECE_BYTES, PLACES, PREFIX, answ
 use super::seal::MOST_SEALED_BYTES;
 
 const MOST_PIECES: usize = MOST_SEALED_BYTES / LEAST_PIECE_BYTES + 1;
-/// How many answers may wait to be fetched.
+/// How many answers may be waiting for the host to fetch them.
 pub const WINDOW: u64 = 8;
 
-/// What the relay is started with.
+/// The file with the relay's startup configuration.
 pub const BRIEF: &str = "brief";
-/// The relay's `Result<Hello, Failure>`.
+/// The file with the relay's `Result<RelayHello, RelayFailure>`.
 pub const HELLO: &str = "hello";
-/// How many chunks the host had sent when it last began to wait.
+/// The file with the number of chunks that the host had sent when it last began to wait.
 pub const SENT: &str = "sent";
-/// How many answers the relay had stored when it last began to wait.
+/// The file with the number of answers that the relay had stored when it last began to wait.
 pub const STORED: &str = "stored";
 
-/// For a chunk that came in a command line.
+/// The file name for a chunk that arrived in a command line.
 pub fn inline_name(number: u64) -> String {
     format!("inline-{number}")
 }
 
 pub struct Mailbox {
-    /// The relay holds its lock for as long as it lives.
+    /// The directory. The relay holds a lock on it for as long as it runs.
     pub folder: File,
+    /// The index into `PARENT_DIRS` of the directory that contains the mailbox.
     pub place: usize,
     pub path: String,
 }
@@ -64,7 +65,7 @@ fn make_folder(above: impl AsFd, name: &str, mode: u32) -> io::Result<OwnedFd> {
     Ok(folder)
 }
 
-/// Whether no other user can replace a folder of ours in this one.
+/// Whether this process can create a directory in this parent that no other user can replace.
 fn is_fit(&place: &usize) -> bool {
     let place = PLACES[place];
     let is_guarded = |above: &Path| {
@@ -74,13 +75,14 @@ fn is_fit(&place: &usize) -> bool {
     Path::new(place).ancestors().all(is_guarded) && rustix::fs::access(place, rustix::fs::Access::WRITE_OK).is_ok()
 }
 
-/// Sleeps between two looks at the folder, for longer as the wait grows.
+/// Sleeps between two polls of the mailbox. The delay grows with the time since `began`.
 pub fn pause(began: Instant) {
     thread::sleep((began.elapsed() / 32).clamp(Duration::from_millis(1), Duration::from_millis(100)));
 }
 
 impl Mailbox {
-    /// Anyone who may write a folder of root's can move it here, so its owner alone proves nothing.
+    /// Opens a mailbox of this user. The mode is checked too: anyone who can write a directory of root's can move it
+    /// here.
     fn at(place: usize, path: String) -> Option<Self> {
         let folder = File::from(open_folder(CWD, &path).ok()?);
         let found = folder.metadata().ok()?;
@@ -92,8 +94,8 @@ impl Mailbox {
         (0..PLACES.len()).filter(is_fit).find_map(|place| Self::at(place, path_of(place, conversation)))
     }
 
-    /// In the first place with room for all the chunks that may be under way, or else in the one with the most. It is
-    /// locked. Of several callers, only one succeeds.
+    /// Creates and locks a mailbox, in the first parent with space for all the chunks in flight, or else in the one
+    /// with the most space. If several callers race, only one succeeds.
     pub fn create(conversation: u128) -> io::Result<Self> {
         let fit = (0..PLACES.len()).rev().filter(is_fit).inspect(|&place| Self::sweep(place));
         let place = fit.max_by_key(|&place| room(place).min(4 * WINDOW * CHUNK_BYTES as u64));
@@ -105,7 +107,7 @@ impl Mailbox {
         made.inspect_err(|_| mailbox.remove()).map(|_| mailbox)
     }
 
-    /// Removes what was left by a host that never came back: a binary's parts, or the folder of a relay that was killed.
+    /// Removes what a host that never came back left behind: the parts of a binary, or the mailbox of a killed relay.
     fn sweep(place: usize) {
         let paths = fs::read_dir(PLACES[place]).into_iter().flatten().flatten();
         let paths = paths.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
@@ -122,7 +124,7 @@ impl Mailbox {
         room(self.place)
     }
 
-    /// Not for the descriptor that holds the lock.
+    /// Whether a relay holds the lock. The relay itself must not call this, as that would release its lock.
     pub fn has_relay(&self) -> bool {
         self.folder.try_lock_shared().map(|()| self.folder.unlock()).is_err()
     }
@@ -133,18 +135,18 @@ impl Mailbox {
         rustix::fs::openat(&self.folder, name, flags, Mode::empty()).ok().map(File::from)
     }
 
-    /// Of a regular file. It is not opened.
+    /// The size of a regular file in the mailbox, without opening it.
     pub fn size(&self, name: &str) -> Option<u64> {
         let found = rustix::fs::statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
         rustix::fs::FileType::from_raw_mode(found.st_mode).is_file().then_some(found.st_size as u64)
     }
 
-    /// The files that one chunk has come in so far, each with its size.
+    /// The sizes and names of the files that have arrived for one chunk so far.
     fn pieces(&self, name: &str) -> impl Iterator<Item = (u64, String)> {
         (0..MOST_PIECES).map(move |index| piece_name(name, index)).map_while(|piece| Some((self.size(&piece)?, piece)))
     }
 
-    /// `None` while a file API is still writing it.
+    /// Reads a chunk. Returns `None` while the file API is still writing it.
     pub fn chunk(&self, name: &str) -> Option<Vec<u8>> {
         let (mut head, pieces) = ([0; 4], self.pieces(name).collect::<Vec<_>>());
         self.open(name)?.read_exact_at(&mut head, 0).ok()?;
@@ -161,7 +163,7 @@ impl Mailbox {
         self.pieces(name).for_each(|(_, piece)| self.discard(&piece));
     }
 
-    /// It appears only when whole.
+    /// Writes a file atomically.
     fn write(&self, name: &str, bytes: &[u8], mode: u32) -> io::Result<()> {
         let new = format!("new-{}", std::process::id());
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -186,11 +188,11 @@ impl Mailbox {
     }
 
     fn discard(&self, name: &str) {
-        // It may be gone already.
+        // The file may be gone already.
         let _ = rustix::fs::unlinkat(&self.folder, name, AtFlags::empty());
     }
 
-    /// Discards the answers that a host has no more need of, once it asks for this one.
+    /// Removes the answers that the host no longer needs, now that it has asked for answer `number`.
     pub fn discard_answers_before(&self, number: u64) {
         (number.saturating_sub(WINDOW)..number).for_each(|older| self.discard(&answer_name(older)));
     }
@@ -199,7 +201,7 @@ impl Mailbox {
         rustix::fs::statat(&self.folder, INBOX, AtFlags::SYMLINK_NOFOLLOW).is_err()
     }
 
-    /// It enters no folder but the inbox, since anyone could have moved one in there.
+    /// Removes all files. Only the inbox is entered, because anyone could have moved another directory into it.
     pub fn empty(&self) {
         for folder in [INBOX, "."].into_iter().filter_map(|name| open_folder(&self.folder, name).ok()) {
             for entry in Dir::read_from(&folder).into_iter().flatten().map_while(Result::ok) {
@@ -217,7 +219,7 @@ impl Mailbox {
                 return;
             }
         }
-        // Something that is not ours to remove is in the inbox. Under another name it no longer keeps the relay.
+        // The inbox holds something that cannot be removed. Renaming the inbox still tells the relay to exit.
         let _ = rustix::fs::renameat(&self.folder, INBOX, &self.folder, "left");
     }
 }

@@ -1,9 +1,9 @@
-//! The box's end of a pipe that is made of requests.
+//! The box's end of a byte stream that is built out of a cloud's API requests.
 //!
-//! A relay is a boxhome that stays in the box for one conversation. It starts the helper as any host would, feeds it
-//! the numbered chunks that appear in a scratch folder, and stores its answers there. Each command that the host runs
-//! is a short-lived caller with one [`Order`]. An order names its conversation and its chunks, so that carrying it out
-//! twice changes nothing, and a request whose reply was lost can be made again.
+//! The relay is a boxhome that stays in the box for one session. It starts the helper as a host would, feeds it the
+//! numbered chunks that appear in a scratch directory (the mailbox), and stores its answers there. Each command that
+//! the host runs is a short-lived caller with one [`RelayRequest`]. A request names its session and its chunks, so it
+//! is idempotent and can be retried if its reply is lost.
 
 #[cfg(target_os = "linux")]
 mod caller;
@@ -26,13 +26,13 @@ use serde::{Deserialize, Serialize};
 #[cfg(target_os = "linux")]
 pub use self::caller::serve;
 
-/// The first argument of a caller, and of the relay. An order follows.
+/// The first argument of a caller and of the relay.
 pub const ARGUMENT: &str = "--relay";
-/// The first word of a caller's line.
+/// The first word of the line in which a caller prints its reply.
 pub const REPLY: &str = "reply";
-/// A sealed chunk up to this size travels in a command line, or in its output, and costs no request of its own.
+/// An encrypted chunk up to this size travels in a command line or in a command's output, which saves a request.
 pub const MOST_INLINE_BYTES: usize = 48 << 10;
-/// How long a relay waits for a host that has fallen silent.
+/// How long a relay waits for a silent host before it exits.
 pub const LIFETIME: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,9 +45,10 @@ pub struct Order {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Step {
-    /// Starts the relay, unless that has been done.
+    /// Starts the relay, unless it is running.
     Open(Box<Opening>),
-    /// The host has said `sent` chunks, the last of which may be here, and waits for the answer with this number.
+    /// The host has sent `sent` chunks, and waits for answer number `wanted`. `last` is the last chunk, if it is
+    /// inline.
     Wait {
         sent: u64,
         last: Option<Vec<u8>>,
@@ -59,27 +60,27 @@ pub enum Step {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Opening {
     pub key: seal::PublicKey,
-    /// The box's own user, where the provider was asked for root.
+    /// The box's default user, if the provider was asked to run the command as root.
     pub login: Option<String>,
-    /// It counts as the first chunk. One that is too long for a command line is sent as that.
+    /// The helper's request, which counts as the first chunk. If too long for a command line, it is sent as that chunk.
     pub errand: Option<Vec<u8>>,
 }
 
 pub type Reply = Result<(Option<Hello>, News), Failure>;
 
-/// What a relay says once its helper runs.
+/// What a relay reports once its helper is running.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub key: seal::PublicKey,
-    /// Which of [`scratch::PLACES`] has the scratch folder, and how many bytes were free there.
+    /// The index into [`scratch::PARENT_DIRS`] of the directory that holds the mailbox, and the free space there.
     pub place: usize,
     pub room: u64,
-    /// What runs a caller: this boxhome, and the sudo that it was started through.
+    /// How to run a caller: the path of this boxhome, and of the sudo that started it.
     pub program: String,
     pub sudo: Option<String>,
 }
 
-/// Of the answer that is wanted.
+/// The state of the answer that the host is waiting for.
 #[derive(Serialize, Deserialize)]
 pub enum News {
     Nothing,
@@ -90,20 +91,20 @@ pub enum News {
 #[derive(Serialize, Deserialize)]
 pub enum Failure {
     Full,
-    /// The relay was killed, or has given up on the host.
+    /// The relay was killed, or timed out waiting for the host.
     Ended,
-    /// A chunk of the host's was cut or changed on its way.
+    /// A chunk from the host was truncated or altered in transit.
     Damaged,
     Other(String),
 }
 
-/// What follows the bytes of a chunk.
+/// What follows a chunk in the stream.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Then {
     More,
     /// The helper waits for the host.
     Turn,
-    /// With the last words on the helper's standard error.
+    /// The stream ends. The text is the end of the helper's standard error.
     End(String),
 }
 
@@ -116,8 +117,7 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// A message as one word that every shell and API leaves alone. It ends with its own digest, which is the proof that
-/// it is complete.
+/// Encodes a message as one word that no shell or API alters. The word ends with a digest, which reveals truncation.
 pub fn to_word(message: &impl Serialize) -> String {
     let bytes = postcard::to_stdvec(message).unwrap_or_default();
     format!("{}.{}", URL_SAFE_NO_PAD.encode(&bytes), blake3::hash(&bytes))

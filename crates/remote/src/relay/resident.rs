@@ -1,4 +1,4 @@
-//! The relay itself: between the scratch folder and the helper's pipes.
+//! The relay process, which moves data between the mailbox and the helper's pipes.
 
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
@@ -20,7 +20,7 @@ use super::{Failure, Hello, LIFETIME, Then};
 use crate::helper;
 use crate::login::Login;
 
-/// From the first caller to the relay. It is no argument, since anyone can read those.
+/// What the first caller passes to the relay. It goes in a file, because any user can read arguments.
 #[derive(Serialize, Deserialize)]
 pub struct Brief {
     pub key: PublicKey,
@@ -32,30 +32,30 @@ pub struct Brief {
 struct Relay<'a> {
     mailbox: &'a Mailbox,
     seal: Seal,
-    /// Tells which answers a file API has opened.
+    /// An inotify descriptor that reports which answers the file API has opened.
     watch: Option<OwnedFd>,
     chunk_bytes: usize,
-    /// What the helper has said since the last answer.
+    /// The helper's output since the last answer.
     said: Vec<u8>,
     stored: u64,
-    /// Counts of the host's chunks: those taken, those after which it last waited, and the same for the last wait
-    /// that was answered.
+    /// Three counts of the host's chunks: those that were read, those that it had sent when it last began to wait, and
+    /// the value of `sent` at the last wait that was answered.
     taken: u64,
     sent: u64,
     answered: u64,
 }
 
 pub fn stay(conversation: u128, folder: BorrowedFd<'_>) -> io::Result<()> {
-    // A provider may end a command's whole session with it.
+    // A provider may kill a command's whole process session when the command exits.
     startup::close_inherited_descriptors().and_then(|()| startup::leave_session())?;
     let found = Mailbox::find(conversation).ok_or(io::ErrorKind::NotFound)?;
     let mailbox = Mailbox { folder: folder.try_clone_to_owned()?.into(), ..found };
     if let Err(failure) = converse(&mailbox) {
         if !matches!(failure, Failure::Ended) {
-            // The chunks are of no more use, and their room may be needed.
+            // The chunks are useless now, and their space may be needed to record the failure.
             mailbox.empty();
             let _ = mailbox.note(HELLO, &Err::<Hello, _>(failure));
-            // Without its lock it counts as ended, and the next caller looks for the cause.
+            // Without the lock the relay counts as ended, so the next caller reads the failure.
             mailbox.folder.unlock()?;
             let _ = wait(&mailbox, || Ok(None::<()>));
         }
@@ -64,7 +64,7 @@ pub fn stay(conversation: u128, folder: BorrowedFd<'_>) -> io::Result<()> {
     Ok(())
 }
 
-/// Looks until something is found. It fails once the host has closed the conversation, or has been silent too long.
+/// Polls `check` until it returns a value. Fails once the host has closed the session, or has been silent too long.
 fn wait<T>(mailbox: &Mailbox, mut look: impl FnMut() -> Result<Option<T>, Failure>) -> Result<T, Failure> {
     let began = Instant::now();
     while !mailbox.is_closed() && began.elapsed() < LIFETIME {
@@ -76,7 +76,7 @@ fn wait<T>(mailbox: &Mailbox, mut look: impl FnMut() -> Result<Option<T>, Failur
     Err(Failure::Ended)
 }
 
-/// It ends only with the host, or with a failure.
+/// Runs the helper and relays its stream. Returns only when the host closes the session, or on a failure.
 fn converse(mailbox: &Mailbox) -> Result<(), Failure> {
     let Brief { key, errand, login, sudo } = mailbox.noted(BRIEF).ok_or(Failure::Ended)?;
     let (program, room) = (env::current_exe()?.to_string_lossy().into_owned(), mailbox.room());
@@ -100,7 +100,7 @@ fn converse(mailbox: &Mailbox) -> Result<(), Failure> {
 
     helper.end();
     relay.store(&Then::End(helper.channel.complaint()))?;
-    // The host may be far from the end of its turn, and its chunks must not fill the box.
+    // The host may still be sending, so discard its chunks before they fill the box.
     loop {
         relay.answered = u64::MAX;
         relay.take()?;
@@ -108,7 +108,7 @@ fn converse(mailbox: &Mailbox) -> Result<(), Failure> {
 }
 
 impl Relay<'_> {
-    /// Until the helper ends. `chunk` is the first that it is to hear.
+    /// Relays in both directions until the helper exits. `chunk` is the helper's first input.
     fn pump(&mut self, helper: &mut Channel, mut chunk: Vec<u8>) -> Result<(), Failure> {
         let (mut given, mut then) = (0, Then::More);
         while let Ok((said, bytes)) = helper.receive_within(MOST_SAID_BYTES) {
@@ -125,14 +125,14 @@ impl Relay<'_> {
             }
             let piece = &chunk[given..chunk.len().min(given + PIECE_BYTES)];
             given += piece.len();
-            // A helper that no longer listens may still have more to say.
+            // A helper that has stopped reading may still have output, so a failed write is ignored.
             let _ =
                 if piece.is_empty() && then != Then::More { helper.close_output() } else { helper.send(&(), piece) };
         }
         Ok(())
     }
 
-    /// The host's next chunk. A host that waits for the helper is answered first.
+    /// Returns the host's next chunk. If the host is waiting for the helper, it is answered first.
     fn take(&mut self) -> Result<(Then, Vec<u8>), Failure> {
         let (mailbox, number) = (self.mailbox, self.taken);
         let names = [inline_name(number), format!("{INBOX}/{}", self.seal.name(number))];
@@ -169,8 +169,8 @@ impl Relay<'_> {
         if *then == Then::More { Ok(()) } else { Ok(mailbox.note(STORED, &self.stored)?) }
     }
 
-    /// A host fetches an answer only when it has all before it, so a long download needs no request that says so.
-    /// Where the file API is not seen from in here, the host's next command does the same.
+    /// Removes the answers before one that the file API has opened. The host fetches answers in order, so a long
+    /// download needs no acknowledgements. If inotify cannot see the file API, the host's next command removes them.
     fn discard_fetched(&self) {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let Some(mut events) = self.watch.as_ref().map(|watch| inotify::Reader::new(watch, &mut buffer)) else {

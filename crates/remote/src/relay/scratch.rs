@@ -1,10 +1,11 @@
 //! The names and sizes of scratch files, which the host and the box must agree on.
 
+/// The directories that may hold a mailbox, in order of preference.
 pub const PLACES: [&str; 3] = ["/var/tmp", "/tmp", "/dev/shm"];
 pub const PREFIX: &str = "boxhome-relay-";
 pub const INBOX: &str = "in";
 pub const CHUNK_BYTES: usize = 8 << 20;
-/// Where a provider refuses a chunk as too large, it is put in several files. Only the last is smaller than this.
+/// A chunk that a provider rejects as too large is split into several files. Only the last is smaller than this.
 pub const LEAST_PIECE_BYTES: usize = 64 << 10;
 
 pub fn folder_name(conversation: u128) -> String {
@@ -19,7 +20,7 @@ pub fn answer_name(number: u64) -> String {
     format!("out-{number}")
 }
 
-/// The size at which so many chunks fit in `room`. A filesystem that does not tell its room gives 0.
+/// The chunk size at which `chunks` of them fit in `free_bytes`, which is 0 if the filesystem does not report it.
 pub fn chunk_bytes(room: u64, chunks: u64) -> usize {
     let share = if room == 0 { u64::MAX } else { room / chunks };
     share.clamp(4 * LEAST_PIECE_BYTES as u64, CHUNK_BYTES as u64) as usize

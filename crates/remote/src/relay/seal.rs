@@ -1,7 +1,7 @@
-//! Chunks are compressed and sealed, with a key that the host and the relay agree on for one conversation.
+//! Compresses and encrypts chunks, with a key that the host and the relay agree on for one session.
 //!
-//! They pass through command lines, a provider's logs and a file API that acts as the agent. A file's content must
-//! not show in any of those, and root must not take the agent's word for the host's.
+//! Chunks pass through command lines, a provider's logs and a file API that acts as the agent. File contents must not
+//! be visible in any of those, and the agent must not be able to pose as the host to a root helper.
 
 use std::io;
 
@@ -14,7 +14,7 @@ use ring::rand::{self, SystemRandom};
 use super::Then;
 use super::scratch::CHUNK_BYTES;
 
-/// A chunk is closed by the piece that fills it.
+/// A chunk may exceed its size by the piece that fills it.
 const MOST_PLAIN_BYTES: usize = CHUNK_BYTES + PIECE_BYTES;
 pub const MOST_SEALED_BYTES: usize = MOST_PLAIN_BYTES + PIECE_BYTES;
 
@@ -37,7 +37,7 @@ fn failed(_: Unspecified) -> io::Error {
     io::Error::other("no key could be made or agreed on")
 }
 
-/// A number that no one can guess.
+/// Returns a cryptographically random number.
 pub fn random() -> io::Result<u128> {
     Ok(u128::from_le_bytes(rand::generate(&SystemRandom::new()).map_err(failed)?.expose()))
 }
@@ -57,7 +57,7 @@ impl Secret {
     }
 }
 
-/// Each side seals each of its numbers once.
+/// The nonce for a chunk. It is unique because each side encrypts each chunk number only once.
 fn nonce(speaker: Speaker, number: u64) -> Nonce {
     let mut nonce = [speaker as u8; 12];
     nonce[4..].copy_from_slice(&number.to_be_bytes());
@@ -65,12 +65,13 @@ fn nonce(speaker: Speaker, number: u64) -> Nonce {
 }
 
 impl Seal {
-    /// The file name of one of the host's chunks. A file API follows links, so the agent must not know it ahead.
+    /// The file name for one of the host's chunks. A file API follows symlinks, so the agent must not be able to
+    /// predict it.
     pub fn name(&self, number: u64) -> String {
         blake3::keyed_hash(&self.naming, &number.to_be_bytes()).to_hex()[..32].into()
     }
 
-    /// It begins with its own size, by which a reader knows that a file API has stored all of it.
+    /// Encrypts a chunk. The result begins with its own size, so a reader can tell when the file API has stored it all.
     pub fn close(&self, speaker: Speaker, number: u64, then: &Then, bytes: &[u8]) -> io::Result<Vec<u8>> {
         let mut sealed = postcard::to_extend(then, vec![0; 4]).map_err(io::Error::other)?;
         sealed.reserve(zstd::zstd_safe::compress_bound(bytes.len()) + CHACHA20_POLY1305.tag_len());
@@ -84,7 +85,7 @@ impl Seal {
         Ok(sealed)
     }
 
-    /// `None` unless it is that very chunk, and whole.
+    /// Decrypts a chunk. Returns `None` unless it is intact, and has this sender and number.
     pub fn open(&self, speaker: Speaker, number: u64, mut sealed: Vec<u8>) -> Option<(Then, Vec<u8>)> {
         let plain = self.key.open_in_place(nonce(speaker, number), Aad::empty(), sealed.get_mut(4..)?).ok()?;
         let (then, packed) = postcard::take_from_bytes(plain).ok()?;

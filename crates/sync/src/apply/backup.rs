@@ -1,4 +1,4 @@
-//! Copying all that a run is about to replace or delete, and syncing the copies to disk.
+//! Backs up everything that a run is about to replace or delete, and syncs the backups to disk.
 
 use std::ffi::OsStr;
 use std::io;
@@ -15,7 +15,7 @@ use crate::messages::{Change, Outcome, State};
 use crate::store::{self, Hashing};
 use crate::tree::{self, Tree};
 
-/// Makes the directories that are missing on a cursor's way, with this mode.
+/// A cursor step that creates missing directories with this mode.
 pub struct Making(pub Mode);
 
 impl Stepper for Making {
@@ -31,8 +31,8 @@ impl Stepper for Making {
     }
 }
 
-/// Copies the files and symlinks that `changes` replace into `directory`, under their own paths. Returns the mode of what
-/// each change replaces. A change whose file is no longer the planned one is marked as overtaken.
+/// Copies the files and symlinks that `changes` replace into `directory`, under their own paths. Returns the mode of
+/// what each change replaces. A change whose file no longer matches the plan is marked as stale.
 pub fn save(
     changes: &[Change],
     outcomes: &mut [Outcome],
@@ -48,7 +48,7 @@ pub fn save(
     for ((change, outcome), mode) in changes.iter().zip(outcomes).zip(&mut modes) {
         let Some(from) = &change.from else { continue };
         let entry = match tree.open(&change.path) {
-            // The change itself finds out what to make of that.
+            // A missing directory needs no backup. Applying the change decides whether it matters.
             Err(error) if tree::is_absence(&error) && !from.is_content() => continue,
             Err(error) if tree::is_absence(&error) => {
                 *outcome = Outcome::Overtaken;
@@ -62,7 +62,7 @@ pub fn save(
         }
         let (parent, name) = change.path.split();
         let place = Place { directory: cursor.go_with(&parent, &mut Making(Mode::RWXU))?, name };
-        // An undo that was cut has left a copy.
+        // An interrupted undo may have left a backup here.
         let _ = place.unlink();
         if !copy(&entry, from, place)? {
             *outcome = Outcome::Overtaken;
@@ -76,7 +76,7 @@ pub fn save(
     Ok(modes)
 }
 
-/// Returns whether the entry is the expected one.
+/// Copies a file or symlink. Returns whether it had the expected content.
 fn copy(entry: &Handle, expected: &State, to: Place<'_>) -> io::Result<bool> {
     match expected {
         State::File { hash, size, .. } if entry.inode().kind == boxhome_fs::Kind::File => {

@@ -1,4 +1,4 @@
-//! Syncing many files to disk.
+//! Syncs many files to disk at once.
 
 use std::io;
 
@@ -6,11 +6,11 @@ use boxhome_copy::writer::is_refusal;
 use boxhome_fs::Handle;
 use rustix::fs::OFlags;
 
-/// For more entries than this, syncing their whole filesystem once is quicker.
+/// For more entries than this, syncing their whole filesystem once is faster.
 #[cfg(target_os = "linux")]
 const MAX_ONE_BY_ONE: usize = 32;
 
-/// Syncs files and directories that lie on the filesystem of `anchor`. What has gone, or cannot be synced, is passed over.
+/// Syncs files and directories on the filesystem of `anchor`. Entries that are gone or cannot be synced are skipped.
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub fn sync(anchor: &Handle, entries: impl ExactSizeIterator<Item = io::Result<Handle>>) -> io::Result<()> {
     #[cfg(target_os = "linux")]

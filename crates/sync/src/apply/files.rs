@@ -1,4 +1,4 @@
-//! Making the changes of a checked plan in a tree. Each is made only while its path holds what the plan went by.
+//! Applies the changes of a checked plan to a tree. Each is applied only if its path is still as the plan expects.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -25,9 +25,9 @@ const NO_STAMP: Stamp = Stamp { mode: 0, modified: 0 };
 /// How changes are made.
 #[derive(Clone, Copy)]
 pub struct Options {
-    /// Whatever is at a path gives way, expected or not.
+    /// Whether to replace whatever is at a path, even if it is not what the plan expects.
     pub force: bool,
-    /// A file that is replaced keeps its mode, but for the executable bit.
+    /// Whether a replaced file keeps its mode, except for the executable bit.
     pub keeps_modes: bool,
 }
 
@@ -35,13 +35,13 @@ struct Applier<'a> {
     tree: &'a mut Tree,
     staging: &'a mut Staging,
     options: Options,
-    /// The directories that get their mode once all in them is written, each after those above it.
+    /// The directories that get their mode after their entries are written, deepest first.
     final_modes: Vec<(RelPath, u16)>,
     /// The directories whose entries have changed.
     touched: BTreeSet<RelPath>,
     notes: Notes,
     faults: Vec<Fault>,
-    /// Whether a slot may hold something of the user's.
+    /// Whether a staging slot may hold an edit of the user's.
     may_need_rescue: bool,
 }
 
@@ -51,8 +51,8 @@ fn needs_removal(change: &Change) -> bool {
     change.from.as_ref().is_some_and(is_other_kind)
 }
 
-/// Makes the changes that `outcomes` has as done so far, and sets the outcome of each that is not. Returns the findings.
-/// The error is for a failure before the first change.
+/// Applies each change whose outcome is still `Done`, and updates the outcome of each that fails. Returns the faults.
+/// An error means that no change was applied.
 pub fn apply(
     checked: &Checked,
     outcomes: &mut [Outcome],
@@ -80,7 +80,7 @@ pub fn apply(
             outcomes[at] = applier.write(&changes[at], slots[at]);
         }
     }
-    // The copy of a conflict may be all that is left of the box's side, until that side is in place.
+    // A conflict copy may be the only copy of the box's version, until that version is in place.
     let is_complete = outcomes.iter().all(|outcome| *outcome == Outcome::Done);
     for at in (0..changes.len()).rev().filter(|&at| changes[at].role == Role::Cleanup) {
         outcomes[at] = if is_complete { applier.remove(&changes[at]) } else { Outcome::Skipped };
@@ -89,7 +89,7 @@ pub fn apply(
     Ok([applier.notes.faults(), applier.faults].concat())
 }
 
-/// Gives each change its slot, syncs the new content, and lists the swaps for a rescue.
+/// Assigns each change its slot, syncs the new content, and writes the swap log for crash recovery.
 fn prepare(changes: &[Change], outcomes: &mut [Outcome], staging: &mut Staging) -> io::Result<Vec<Slot>> {
     let (mut slots, mut files, mut swaps) = (Vec::with_capacity(changes.len()), Vec::new(), Swaps::default());
     for (change, outcome) in changes.iter().zip(outcomes) {
@@ -121,7 +121,7 @@ fn prepare(changes: &[Change], outcomes: &mut [Outcome], staging: &mut Staging) 
     Ok(slots)
 }
 
-/// The name in staging that an entry passes through when it is removed. No slot's name is as long.
+/// Returns the staging name that an entry moves to before it is removed. It is longer than any slot's name.
 fn spare_name(change: &Change) -> std::ffi::OsString {
     format!("{:040}", u128::from_le_bytes(tree::content_key(&change.path, &State::Directory))).into()
 }
@@ -151,7 +151,7 @@ impl Applier<'_> {
                 self.notes.add(Cause::Mounted, shown());
                 Outcome::Skipped
             }
-            // A directory on the way was not made, or has been taken away.
+            // An ancestor directory was not created, or has been removed.
             Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR)) => {
                 Outcome::Overtaken
             }
@@ -162,7 +162,8 @@ impl Applier<'_> {
         }
     }
 
-    /// Opens the directory of a path for changes. One of the user's own that is read-only is opened up meanwhile.
+    /// Opens the parent directory of a path. If the user owns it and it is read-only, it is made writable until the
+    /// end.
     fn parent_of(&mut self, path: &RelPath) -> io::Result<Handle> {
         let parent = path.split().0;
         let directory = self.tree.directory(&parent)?.child(c".")?;
@@ -187,7 +188,7 @@ impl Applier<'_> {
         if found.is_directory() && is_as_planned {
             return match rustix::fs::unlinkat(&directory, name, AtFlags::REMOVEDIR) {
                 Ok(()) => Ok(Swapped::Done),
-                // A directory that holds something else stays.
+                // A directory that still has entries is kept.
                 Err(_) if change.to.is_none() => Ok(Swapped::Done),
                 Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(Swapped::Overtaken),
                 Err(errno) => Err(errno.into()),
@@ -270,7 +271,8 @@ impl Applier<'_> {
                 updates.push(Err(change.path.clone()));
                 continue;
             };
-            // Only a file that still has the time which it was sent with is known not to have been written since.
+            // A file may be cached only if it still has the time that it was sent with, and so has not been written
+            // since.
             let is_untouched = |inode: &Inode| (inode.size, inode.modified) == (state.size(), slot.stamp.modified);
             let inode = matches!(state, State::File { .. }).then(|| self.tree.peek(&change.path).ok()).flatten();
             let inode = inode.filter(|inode| is_untouched(inode) && (inode.mode & 0o100 != 0) == state.is_executable());
@@ -294,9 +296,9 @@ impl Applier<'_> {
     }
 }
 
-/// A file that replaces another gets the present time, or `make` would miss it.
+/// Sets the mode and time of a file that replaces another. It gets the current time, or `make` would miss it.
 fn restamp(new: &Handle, old: &Inode, keeps_mode: bool) {
-    // A filesystem that refuses these has modes and times of its own.
+    // Some filesystems refuse to set modes and times, which is harmless here.
     let _ = new.reopen(OFlags::RDONLY).and_then(|open| set_time(&open.as_fd(), view::now()));
     if keeps_mode && old.kind == Kind::File {
         let (mode, is_executable) = (old.mode & 0o777, new.inode().mode & 0o100 != 0);

@@ -1,7 +1,7 @@
-//! The third step of a run: making the changes of a checked plan.
+//! The third step of a run: applying the changes of a checked plan.
 //!
-//! Content first arrives in a staging directory, so a transfer that is cut or refused changes nothing. Then, under the
-//! workspace's lock and git's, files are swapped into place, and the index and the refs follow.
+//! Content first arrives in a staging directory, so an interrupted or refused transfer changes nothing. Then, under the
+//! workspace lock and git's lock, files are swapped into place, followed by the index and the refs.
 
 pub mod backup;
 pub mod durable;

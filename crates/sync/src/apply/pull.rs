@@ -1,7 +1,7 @@
-//! Applying a checked pull on the host, and recording it.
+//! Applies a checked pull on the host, and records it.
 //!
-//! The order is what makes a kill harmless: the locks, then all that can still be refused, then the saved copies and the
-//! record, and only then the files, the index and the refs.
+//! The order makes it safe to kill the process at any point: first the locks, then everything that can still be
+//! refused, then the backups and the record, and only then the files, the index and the refs.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -40,9 +40,9 @@ pub struct Pull<'p, 'a> {
     pub staging: &'p mut Staging,
     pub repos: &'p [RepoPlan],
     pub work: &'p BTreeMap<RelPath, Uncommitted>,
-    /// What the host has to keep back because of this pull.
+    /// The paths that the host has to keep back because of this pull.
     pub kept_back: KeptBack,
-    /// Whether the stored baseline is not yet the one that the pull builds on.
+    /// Whether the stored baseline differs from the one that the pull builds on, and has to be saved first.
     pub must_save_first: bool,
 }
 
@@ -108,7 +108,7 @@ impl Pull<'_, '_> {
         let options = files::Options { force: false, keeps_modes: true };
         let faults = files::apply(checked, &mut outcomes, tree, staging, options)
             .map_err(|error| cannot("write in", shown, &error))?;
-        // The refs wait for the files, or git would take those that are missing for changes of the user's.
+        // The refs move only if all files were written, or git would show the missing ones as the user's changes.
         let has_all_files = !faults.iter().any(Fault::is_error);
         log.receipt.faults.extend((site.explain)(faults));
         report::count(shown, changes, &outcomes, "pull again, which writes the box's version beside it", log);
@@ -153,10 +153,10 @@ fn moved_meanwhile(top: &AbsPath, repo: &LockedRepo<'_, '_>) -> Fault {
     }
 }
 
-/// What the plan does to a repository, with the index as it is under the lock.
+/// Returns what the plan does to a repository, given the index as it is under the lock.
 ///
-/// Each entry follows the new commit, unless something else is staged there. What was staged and pushed, and what the
-/// box has since committed further changes to, is nothing else: left in the index, it would undo that commit.
+/// Each index entry follows the new commit, unless something else is staged there. A staged version that was pushed,
+/// and that the box has since committed changes to, follows too: left in the index, it would revert that commit.
 fn repo_change(
     repo: &LockedRepo<'_, '_>,
     plan: &RepoPlan,

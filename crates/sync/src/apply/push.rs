@@ -1,4 +1,4 @@
-//! Applying a push in the box. All that can be refused is refused before the first change.
+//! Applies a push in the box. Every check that can refuse the push runs before the first change.
 
 use std::io;
 
@@ -35,14 +35,14 @@ pub struct Push<'p, 'a> {
     pub faults: &'p mut Vec<Fault>,
 }
 
-/// Whether a file of a git directory only adds objects, and so changes nothing that anyone sees.
+/// Whether a file of a git directory only adds objects, and so has no visible effect.
 fn is_object(name: &RelPath) -> bool {
     name.as_bytes().starts_with(b"objects/") || name.as_bytes().starts_with(b"lfs/")
 }
 
 impl Push<'_, '_> {
-    /// The caller holds the workspace's lock. `before_first_change` runs once nothing can be refused any more. Returns
-    /// whether the repositories were updated, which waits for the files.
+    /// Applies the push. The caller holds the workspace lock. `before_first_change` runs once every check has passed.
+    /// Returns whether the repositories were updated, which happens only if all files were written.
     pub fn apply(self, before_first_change: impl FnOnce(&mut Tree) -> Result<(), Error>) -> Result<bool, Error> {
         let Self { workspace: Workspace { tree, repos, .. }, staging, order, checked, git_files, outcomes, faults } =
             self;
@@ -96,7 +96,7 @@ impl Push<'_, '_> {
     }
 }
 
-/// Locks a repository's index, unless a git has changed what the push goes by.
+/// Locks a repository's index. Fails if git has changed something that the push depends on.
 fn lock_unchanged<'r, 'a>(repo: &'r Repo<'a>, update: Option<&RepoUpdate>) -> Result<LockedRepo<'r, 'a>, Error> {
     let locked = LockedRepo::take(repo)?;
     let (then, now) = (&repo.history, &locked.now().history);
@@ -111,7 +111,7 @@ fn lock_unchanged<'r, 'a>(repo: &'r Repo<'a>, update: Option<&RepoUpdate>) -> Re
     Ok(locked)
 }
 
-/// Marks each change whose path no longer has what the host planned with, and then refuses the whole push.
+/// Marks each change whose path is no longer as the host expects, and refuses the whole push if there is one.
 fn refuse_if_overtaken(changes: &[Change], outcomes: &mut [Outcome], tree: &mut Tree) -> Result<(), Error> {
     tree.close_directories();
     let is_planned = |path: &RelPath| changes.binary_search_by(|change| change.path.cmp(path)).is_ok();
@@ -121,7 +121,7 @@ fn refuse_if_overtaken(changes: &[Change], outcomes: &mut [Outcome], tree: &mut 
         if change.from.is_none() && search.find(&change.path, |above| unmade.contains(above).then_some(())).is_some() {
             continue;
         }
-        // What cannot be read is reported when its turn comes.
+        // An unreadable entry is reported when its change is applied.
         let Ok(found) = tree.look(&change.path) else { continue };
         let mut is_fine = found == change.from
             || change.has_result(found.as_ref())
@@ -161,7 +161,7 @@ fn repo_change(repo: &Repo<'_>, update: &RepoUpdate) -> RepoChange {
     RepoChange { path: update.path.clone(), index: Vec::new(), refs: update.refs.iter().map(to_move).collect(), head }
 }
 
-/// Adds the objects, and lets git check them and the refs. The files that it adds are appended to `added`.
+/// Adds the objects, and has git check them and the refs. The paths of new files are appended to `added`.
 fn prepare(
     repo: &mut LockedRepo<'_, '_>,
     update: &RepoUpdate,
@@ -216,7 +216,7 @@ fn commit(
     refs::write_files(&listed.common, &listed.own, &change.refs, change.switch())
 }
 
-/// Makes a new repository. It needs no git.
+/// Creates a new repository, without running git.
 fn create(tree: &mut Tree, update: &RepoUpdate, files: &[(RelPath, Slot)], staging: &mut Staging) -> Result<(), Error> {
     let (top, git) = (tree.path.join(&update.path), RelPath::new(b".git").unwrap_or_default());
     for (name, slot) in files {

@@ -1,4 +1,4 @@
-//! The receiving end of a push's or a pull's stream. It takes only what was asked for, and only into staging.
+//! Receives the stream of a push or pull. It accepts only the entries that were requested, and only into staging.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -16,24 +16,24 @@ use crate::tree;
 
 const UNASKED: &str = "it is not what was asked for";
 
-/// What a stream may bring.
+/// The entries that a stream is allowed to contain.
 pub struct Expected<'e> {
     pub site: &'e Site<'e>,
     /// The workspace, for messages.
     pub workspace: &'e AbsPath,
     /// The files and directories, sorted by path, as they were listed.
     pub entries: &'e [(&'e RelPath, &'e State)],
-    /// How many further sources there are, each for one git directory.
+    /// The number of sources after the tree, one for each git directory.
     pub git_sources: usize,
     pub is_git_file: fn(&RelPath) -> bool,
 }
 
-/// What a stream has brought.
+/// The entries that have arrived from a stream.
 #[derive(Default)]
 pub struct Received {
-    /// For each expected entry, whether some version of it came.
+    /// For each expected entry, whether some version of it arrived.
     pub has_arrived: Vec<bool>,
-    /// The positions of the files whose content is no longer the listed one, each with what came.
+    /// The indices of the files whose content differs from the listing, each with the state that arrived.
     pub newer: Vec<(usize, State)>,
     /// For each git directory, its files.
     pub git_files: Vec<Vec<(RelPath, Slot)>>,
@@ -45,14 +45,14 @@ pub struct Receiving<'r> {
     pub received: Received,
     git_names: HashSet<(usize, RelPath)>,
     notes: Notes,
-    /// Whether all of the stream came, and could be stored.
+    /// Whether the whole stream arrived and was stored.
     pub is_whole: bool,
 }
 
 enum Failure {
     Write(io::Error),
     Stream(Stop),
-    /// The sender could not read the file, and says why itself.
+    /// The sender could not read the file, and reports the reason itself.
     Abandoned,
 }
 
@@ -79,7 +79,7 @@ impl<'r> Receiving<'r> {
         let found = entries.binary_search_by(|(other, _)| (*other).cmp(path)).ok();
         let Some(at) = found.filter(|&at| !self.received.has_arrived[at]) else { return self.refuse(UNASKED, path) };
         let (listed, is_executable) = (entries[at].1, entry.stamp.mode & 0o100 != 0);
-        // A box does not say who may write the host's files.
+        // A box may not decide who can write the host's files.
         let mode = match self.expected.site.is_host {
             true => entry.stamp.mode & 0o755 | if entry.is_folder() { 0o700 } else { 0o400 },
             false => entry.harmless_mode(),
@@ -123,7 +123,7 @@ impl<'r> Receiving<'r> {
         Ok(())
     }
 
-    /// Returns `None` if the sender gave the file up.
+    /// Writes a file into staging. Returns `None` if the sender abandoned the file.
     fn store(
         &mut self,
         path: &RelPath,
@@ -155,7 +155,7 @@ fn write_content(file: &File, size: u64, content: &mut dyn Content) -> Result<bl
                 hasher.update(data);
                 ends_in_hole &= data.is_empty();
             }
-            // The limit for a file of the tree bounds the time that hashing zeros can take.
+            // The size limit bounds the time that hashing zeros can take.
             Piece::Hole(length) if length <= left && size <= MAX_FILE_BYTES => {
                 hasher.update_reader(io::repeat(0).take(length))?;
                 ends_in_hole = true;

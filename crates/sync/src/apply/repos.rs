@@ -1,4 +1,4 @@
-//! Changing a repository: the index, then the refs, then `HEAD`, all under git's lock on the index.
+//! Changes a repository: the index, then the refs, then `HEAD`, all under git's lock on the index.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::git::{Index, Repo};
 use crate::listing;
 use crate::messages::Head;
 
-/// All that a run changes in one repository.
+/// Everything that a run changes in one repository.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RepoChange {
     pub path: RelPath,
@@ -34,10 +34,10 @@ impl RepoChange {
     }
 }
 
-/// A repository whose index no git can change while this lives.
+/// A repository whose index is locked against other git processes until this is dropped.
 pub struct LockedRepo<'r, 'a> {
     listed: &'r Repo<'a>,
-    /// The repository as it is now, if a git has worked in it since it was listed.
+    /// The repository read again, if git has changed it since it was listed.
     changed: Option<Repo<'a>>,
     lock: Option<GitLock>,
     new_index: Option<AbsPath>,
@@ -49,7 +49,7 @@ impl<'r, 'a> LockedRepo<'r, 'a> {
         Ok(Self { listed, changed: listed.read_again()?, lock, new_index: None })
     }
 
-    /// For a dry run, which changes nothing.
+    /// Wraps a repository without locking it, for a dry run.
     pub fn unlocked(listed: &'r Repo<'a>) -> Self {
         Self { listed, changed: None, lock: None, new_index: None }
     }
@@ -68,7 +68,7 @@ impl<'r, 'a> LockedRepo<'r, 'a> {
         (&then.head, then.commit()) != (&now.head, now.commit())
     }
 
-    /// Does all that can be refused before anything changes: git checks the refs, and writes the new index aside.
+    /// Does everything that can fail before the first change: verifies the refs, and writes the new index to a file.
     pub fn prepare(&mut self, change: &RepoChange) -> Result<(), Error> {
         refs::rehearse(self.now(), &change.refs)?;
         if !change.index.is_empty() {
@@ -98,7 +98,7 @@ impl<'r, 'a> LockedRepo<'r, 'a> {
         })
     }
 
-    /// The index goes first. A second run finds its entries moved already, and could not tell that a ref had been.
+    /// Applies the change, index first: a rerun can detect entries that have moved, but not a ref that has.
     pub fn commit(&self, change: &RepoChange, why: &str) -> Result<(), Error> {
         self.commit_index()?;
         refs::update(self.now(), &change.refs, why)?;
@@ -113,8 +113,8 @@ impl Drop for LockedRepo<'_, '_> {
     }
 }
 
-/// Those of `changes` that the index can take without losing something that is staged: each entry must be the expected
-/// one, and no other entry may be in its way as a file or a directory.
+/// Returns those of `changes` that lose nothing that is staged: each old entry must be the expected one, and no other
+/// entry may block the new one as a file or a directory.
 pub fn fitting(index: &Index, mut changes: Vec<EntryChange>) -> Vec<EntryChange> {
     changes.retain(|change| index.holds(&change.path, change.old.as_ref()));
     let removed: BTreeSet<_> =

@@ -1,8 +1,8 @@
-//! Clearing staging directories without losing what a cut run left in them.
+//! Clears staging directories without losing the user's edits that an interrupted run left in them.
 //!
-//! For a moment during a swap, the user's file lies in staging. So before the first swap, a run lists there which path
-//! each slot is for. Whatever is later found in a slot, and is neither the old version nor the new, is an edit of the
-//! user's, and is put back into the tree beside its path.
+//! For a moment during a swap, the user's file is in staging. So before the first swap, a run logs there which path
+//! each slot is for. Anything later found in a slot that is neither the old version nor the new is an edit by the user,
+//! and is put back into the tree next to its path.
 
 use std::ffi::OsStr;
 use std::io::{self, Read};
@@ -45,7 +45,7 @@ impl Swaps {
         store::encode(self, staged::create_new(staging, FILE_NAME.as_ref(), 0o600)?)
     }
 
-    /// A list that is missing or cut was not finished, so no swap had begun.
+    /// Loads the log. A missing or truncated one counts as empty, since no swap begins before it is complete.
     fn load_from(staging: &Handle) -> io::Result<Self> {
         let mut bytes = Vec::new();
         match staging.child(FILE_NAME) {
@@ -60,7 +60,7 @@ impl Swaps {
 pub fn clear_stale(workspace: &AbsPath) -> Vec<Fault> {
     let mut faults = Vec::new();
     for parent in staging::places(workspace).iter().filter_map(|place| Handle::at(place).ok()) {
-        // What cannot be cleared now is in no one's way, and the next run tries again.
+        // A directory that cannot be cleared does no harm, and the next run tries again.
         let _ = parent.list(|entry| {
             let name = OsStr::from_bytes(entry.name.to_bytes());
             let Some(directory) = staged::is_temporary(name).then(|| parent.child(name).ok()).flatten() else { return };
@@ -83,10 +83,10 @@ pub fn clear_stale(workspace: &AbsPath) -> Vec<Fault> {
     faults
 }
 
-/// Puts back all that is the user's in a staging directory, and finishes the writes in place that were cut.
+/// Moves the user's edits from a staging directory back into the tree, and finishes interrupted in-place writes.
 pub fn rescue(workspace: &AbsPath, staging: &Handle, faults: &mut Vec<Fault>) -> io::Result<()> {
     let mut cursor = Cursor::new(Handle::at(workspace)?);
-    // A commit could hold a directory that looks like staging, so its list is not trusted with `.git` or a path.
+    // A commit could contain a fake staging directory, so the log may name neither `.git` nor a path as a slot.
     let is_safe = |swap: &&Swap| !has_git_directory(&swap.path) && swap.slot.bytes().all(|byte| byte.is_ascii_digit());
     for swap in Swaps::load_from(staging)?.0.iter().filter(is_safe) {
         let slot = Place { directory: staging, name: swap.slot.as_ref() };
@@ -108,7 +108,7 @@ pub fn rescue(workspace: &AbsPath, staging: &Handle, faults: &mut Vec<Fault>) ->
     Ok(())
 }
 
-/// Returns the entry's new path: beside the one that it had or, if that directory has gone, at the top.
+/// Moves an entry next to `path`, or to the top if that directory is gone. Returns the entry's new path.
 fn put_back(entry: Place<'_>, cursor: &mut Cursor<Handle>, path: &RelPath) -> io::Result<RelPath> {
     let (parent, name) = path.split();
     let path =
@@ -122,7 +122,7 @@ fn put_back(entry: Place<'_>, cursor: &mut Cursor<Handle>, path: &RelPath) -> io
     Err(io::ErrorKind::AlreadyExists.into())
 }
 
-/// A file that is the noted inode, and has only the beginning of the new content, gets the rest.
+/// Finishes an interrupted in-place write, if the file is the recorded inode and has a prefix of the new content.
 fn finish_in_place(slot: Place<'_>, cursor: &mut Cursor<Handle>, path: &RelPath) -> io::Result<()> {
     let Ok(note) = slot.directory.child(with_suffix(slot.name, IN_PLACE_SUFFIX)) else { return Ok(()) };
     let (mut inode, Ok(target), Ok(source)) = ([0; 8], cursor.open(path), slot.open()) else { return Ok(()) };

@@ -23,7 +23,7 @@ use crate::tree::content_key;
 pub(super) const LOCK: &str = "lock";
 
 pub struct Staging {
-    /// The directories in which it may be made, the best first. It is made when it is first needed.
+    /// The directories in which the staging directory may be created, best first. It is created on first use.
     places: Vec<AbsPath>,
     made: Option<Made>,
     count: u32,
@@ -36,11 +36,12 @@ struct Made {
     name: OsString,
     directory: Handle,
     lock: Option<File>,
-    /// Whether the directory holds something of the user's that the next run has to put back.
+    /// Whether the directory holds an edit of the user's that the next run has to put back.
     must_stay: bool,
     can_rename: bool,
 }
 
+/// One numbered name in the staging directory, with the mode and time of its content.
 #[derive(Clone, Copy)]
 pub struct Slot {
     number: u32,
@@ -53,7 +54,7 @@ impl Slot {
     }
 }
 
-/// Where a workspace's staging directory may lie. In `.git`, no tool and no `git clean` meets it.
+/// Returns the possible parents of a workspace's staging directory. `.git` is best: tools and `git clean` skip it.
 pub(super) fn places(workspace: &AbsPath) -> Vec<AbsPath> {
     let git = workspace.join(".git");
     let is_beside = |top: Handle| top.peek(c".git").is_ok_and(|git| git.is_folder() && git.mount == top.inode().mount);
@@ -65,7 +66,7 @@ impl Made {
         let (parent, name) = (Handle::at(place)?, staged::temporary_name());
         rustix::fs::mkdirat(&parent, &name, Mode::RWXU)?;
         let open = || {
-            // Whoever can write the parent may have put another directory there, which is then not emptied.
+            // Whoever can write the parent may have swapped in another directory, which must not be emptied later.
             let (directory, mut is_empty) = (parent.child(&name)?, true);
             directory.list(|_| is_empty = false)?;
             if !is_empty || directory.inode().mount != parent.inode().mount {
@@ -118,12 +119,12 @@ pub(super) fn remove(parent: &Handle, name: &OsStr, directory: &Handle) {
 }
 
 impl Staging {
-    /// For content that is to be moved into a workspace, and so has to be on its filesystem.
+    /// Returns staging for content that will be moved into a workspace, and so has to be on its filesystem.
     pub fn for_workspace(workspace: &AbsPath) -> Self {
         Self::in_places(places(workspace))
     }
 
-    /// For content that is only read. `directory` is one of boxhome's own, or the temporary directory.
+    /// Returns staging for content that is only read. `directory` is boxhome's own, or the temporary directory.
     pub fn apart(directory: &AbsPath) -> Self {
         Self::in_places(vec![fs::canonicalize(directory).ok().and_then(AbsPath::new).unwrap_or(directory.clone())])
     }
@@ -172,13 +173,13 @@ impl Staging {
         let slot = self.new_slot(stamp);
         let file = staged::create_new(self.directory()?, &slot.name(), stamp.mode | 0o600)?;
         let value = fill(&file)?;
-        // A filesystem that refuses these has modes and times of its own.
+        // Some filesystems refuse to set modes and times, which is harmless here.
         let _ = file.set_permissions(Permissions::from_mode(stamp.mode.into()));
         let _ = set_time(&file, stamp.modified);
         Ok((slot, value))
     }
 
-    /// Copies content from this machine, as a version of `path`. Returns its state.
+    /// Stages local content as a version of `path`, and returns its state.
     pub fn add(&mut self, path: &RelPath, stamp: Stamp, mut content: impl io::Read) -> io::Result<State> {
         let (slot, hasher) = self.write(stamp, |file| {
             let mut hashing = Hashing { to: file, hasher: blake3::Hasher::new() };
@@ -190,7 +191,7 @@ impl Staging {
         Ok(state)
     }
 
-    /// Notes that `slot` has this version of `path`. A directory has a slot only for its mode.
+    /// Records that `slot` has this version of `path`. A directory has a slot only to carry its mode.
     pub fn register(&mut self, path: &RelPath, state: &State, slot: Slot) {
         self.slots.insert(content_key(path, state), slot);
     }
@@ -212,7 +213,7 @@ impl Staging {
         self.open_slot(self.slot(path, state).ok_or(io::ErrorKind::NotFound)?)
     }
 
-    /// Syncs some files to disk, so that a loss of power cannot leave an empty file in the tree.
+    /// Syncs staged files to disk, so that a power failure cannot leave an empty file in the tree.
     pub(super) fn sync(&self, slots: &[Slot]) -> io::Result<()> {
         let Some(Made { directory, .. }) = &self.made else { return Ok(()) };
         durable::sync(directory, slots.iter().map(|slot| directory.child(slot.name())))

@@ -1,7 +1,7 @@
-//! Putting one entry in place of another without losing an edit that is made at the same moment.
+//! Replaces one entry with another without losing a concurrent edit.
 //!
-//! Looking at a file and then renaming over it leaves a gap. So the two entries are exchanged, and the one that came
-//! out is looked at. If it is not what was expected, it goes back.
+//! Checking a file and then renaming over it leaves a race. So the two entries are exchanged atomically, and the one
+//! that came out is checked. If it is not what was expected, the exchange is reversed.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
@@ -18,7 +18,7 @@ use crate::tree::read_state;
 
 /// Added to a slot's name for the entry that it replaces, where the filesystem cannot exchange two names.
 pub const OLD_SUFFIX: &str = ".old";
-/// Added to a slot's name for the file that says that it is being written in place, and to which inode.
+/// The suffix for a marker file, which says that a slot is being written in place, and to which inode.
 pub const IN_PLACE_SUFFIX: &str = ".in-place";
 
 /// A name in an open directory.
@@ -31,13 +31,13 @@ pub struct Place<'p> {
 #[derive(Debug, PartialEq)]
 pub enum Swapped {
     Done,
-    /// It was done, but a reader could have seen the file half written.
+    /// The content was written in place, so a reader could have seen the file half written.
     InPlace,
-    /// The target is not what was expected, and is as it was.
+    /// The target is not what was expected, and was left unchanged.
     Overtaken,
 }
 
-/// What the target must be. `None` accepts anything but a directory.
+/// The state that the target must have. `None` accepts anything but a directory.
 pub type Expected<'e> = Option<&'e State>;
 
 pub fn with_suffix(name: &OsStr, suffix: &str) -> OsString {
@@ -87,7 +87,7 @@ pub fn create(new: Place<'_>, target: Place<'_>) -> io::Result<Swapped> {
         |errno: Errno| if errno == Errno::EXIST { target.open().is_err() } else { is_refusal(&errno.into()) };
     let renamed = match new.rename_with(target, RenameFlags::NOREPLACE) {
         Err(Errno::XDEV) => return beside(new, target, create),
-        // A link, too, fails if the name exists.
+        // Creating a hard link also fails if the name exists.
         Err(errno) if is_unreliable(errno) => match new.link(target) {
             Ok(()) => return new.unlink().map(|()| Swapped::Done),
             Err(Errno::XDEV) => return beside(new, target, create),
@@ -116,7 +116,7 @@ pub fn replace(new: Place<'_>, target: Place<'_>, expected: Expected<'_>) -> io:
     }
 }
 
-/// Without an exchange, a second name keeps the old file, so that a write to it can still be seen after the rename.
+/// Replaces without `RENAME_EXCHANGE`. A hard link keeps the old file, so a write to it is seen after the rename.
 fn replace_by_rename(new: Place<'_>, target: Place<'_>, expected: Expected<'_>) -> io::Result<Swapped> {
     let old_name = with_suffix(new.name, OLD_SUFFIX);
     let old = Place { name: &old_name, ..new };
@@ -132,13 +132,13 @@ fn replace_by_rename(new: Place<'_>, target: Place<'_>, expected: Expected<'_>) 
         None => Ok(Swapped::Overtaken),
         Some(Ok(())) => Ok(Swapped::Done),
         Some(Err(Errno::XDEV)) => beside(new, target, |new, target| replace(new, target, expected)),
-        // Where mounts have no ids, as under gVisor, only this error shows that the target is one.
+        // Where mounts have no ids, as under gVisor, only `EBUSY` shows that the target is a mount point.
         Some(Err(errno)) if errno != Errno::BUSY && is_refusal(&errno.into()) => write_in_place(new, target, true),
         Some(Err(errno)) => Err(errno.into()),
     }
 }
 
-/// Removes `target`, which must still be as expected. It passes through `spare`, a name that is free.
+/// Removes `target`, which must still be as expected. It is first moved to `spare`, an unused name, and checked.
 pub fn remove(target: Place<'_>, spare: Place<'_>, expected: Expected<'_>) -> io::Result<Swapped> {
     match target.rename(spare) {
         Ok(()) if spare.holds(expected) => spare.unlink().map(|()| Swapped::Done),
@@ -151,7 +151,7 @@ pub fn remove(target: Place<'_>, spare: Place<'_>, expected: Expected<'_>) -> io
     }
 }
 
-/// For a target on another mount: copies `new` beside it, and goes on from there.
+/// Handles a target on another mount: copies `new` into the target's directory, and calls `next_step` on the copy.
 fn beside(
     new: Place<'_>,
     target: Place<'_>,
@@ -177,11 +177,11 @@ fn beside(
     swapped.and_then(|swapped| new.unlink().map(|()| swapped))
 }
 
-/// For a volume that refuses rename. A note in staging lets the next run finish a write that was cut.
+/// Writes in place, on a volume that refuses rename. A marker in staging lets the next run finish the write.
 fn write_in_place(new: Place<'_>, target: Place<'_>, exists: bool) -> io::Result<Swapped> {
     let source = new.open()?;
     let old = exists.then(|| target.open()).transpose()?;
-    // A file that has other names is replaced, since to write it would change those too.
+    // A file with other hard links is replaced, since writing it would change those too.
     let is_writable =
         |old: &Handle| old.inode().kind == Kind::File && target.directory.holds_only_name(target.name, old.inode());
     let reused = old.filter(|old| source.inode().kind == Kind::File && is_writable(old));
@@ -210,7 +210,7 @@ fn write_in_place(new: Place<'_>, target: Place<'_>, exists: bool) -> io::Result
 pub fn copy_content(source: &Handle, to: &mut std::fs::File) -> io::Result<()> {
     io::copy(&mut source.reopen(OFlags::RDONLY)?, to)?;
     let stamp = source.inode().stamp();
-    // A filesystem that refuses these has modes and times of its own.
+    // Some filesystems refuse to set modes and times, which is harmless here.
     let _ = to.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(stamp.mode.into()));
     let _ = set_time(to, stamp.modified);
     Ok(())

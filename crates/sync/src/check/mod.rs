@@ -1,6 +1,6 @@
-//! The second step of a run: holding a plan to the rules of the side that is written to.
+//! The second step of a run: checking a plan against the rules of the side that is written to.
 //!
-//! Everything here is a pure function. Only this module can make a [`Checked`], and only that can be applied.
+//! Everything here is a pure function. Only this module can construct a [`Checked`], and only that can be applied.
 
 pub mod review;
 #[cfg(test)]
@@ -38,11 +38,11 @@ impl Checked {
 pub struct CheckedPull {
     pub checked: Checked,
     pub update: BaselineUpdate,
-    /// What is never written, each with the reason.
+    /// The paths that are never written, each with the reason.
     pub unsafe_entries: Vec<(RelPath, &'static str)>,
 }
 
-/// Takes out of a pull what is unsafe, and makes pending what the user has to review.
+/// Removes the unsafe changes from a pull, and makes pending those that the user has to review.
 pub fn pull(
     plan: pull::Plan,
     host: &Side,
@@ -63,7 +63,7 @@ pub fn pull(
     let mut held = Vec::new();
     for (at, reason) in review.holds(&changes, host, &accepted) {
         let Change { path, from, to, role } = changes[at].clone();
-        // What is held back is the box's own version, and no merge of it.
+        // The box's own version is held back, and not its merge with the host's work.
         let theirs = if let Role::Merged(theirs) = role { Some(*theirs) } else { to };
         dropped.insert(path.clone());
         held.push(Pending { path, ours: from, theirs, kind: PendingKind::Held(reason), is_orphan: false });
@@ -76,7 +76,7 @@ pub fn pull(
     update.pending.extend(held);
     update.pending.sort_by(|one, other| one.path.cmp(&other.path));
 
-    // The copy of an accepted conflict goes only if the box's side takes its path.
+    // The copy of an accepted conflict is removed only if the box's version is really written.
     let arrives = |path: &RelPath| {
         changes.binary_search_by(|change| change.path.cmp(path)).is_ok() || host.get(path) == remote.get(path)
     };
@@ -85,7 +85,7 @@ pub fn pull(
     CheckedPull { checked: Checked(changes), update, unsafe_entries }
 }
 
-/// Takes out the changes that make sense only with those at the `dropped` paths.
+/// Removes the changes that make sense only together with those at the `dropped` paths.
 fn drop_dependents(changes: &mut Vec<Change>, dropped: &BTreeSet<RelPath>) {
     if dropped.is_empty() {
         return;
@@ -99,7 +99,7 @@ fn drop_dependents(changes: &mut Vec<Change>, dropped: &BTreeSet<RelPath>) {
     let has_dropped = |directory: &RelPath| !listing::below(&dropped, directory, |path| path.as_bytes()).is_empty();
     let writes: Vec<_> = changes.iter().filter(|one| one.to.as_ref().is_some_and(State::is_content)).collect();
     let is_needless = |change: &Change| match (&change.from, &change.to) {
-        // A directory that keeps an entry cannot make way.
+        // A directory that keeps an entry cannot be removed or replaced.
         (Some(State::Directory), _) => has_dropped(&change.path),
         (None, Some(State::Directory)) => {
             has_dropped(&change.path) && listing::below(&writes, &change.path, |one| one.path.as_bytes()).is_empty()
@@ -115,7 +115,7 @@ fn drop_dependents(changes: &mut Vec<Change>, dropped: &BTreeSet<RelPath>) {
     });
 }
 
-/// A push passes only whole. Returns the plan itself if anything is in its way.
+/// Checks a push, which passes only as a whole. The error returns the plan if it has any conflict.
 pub fn push(mut plan: push::Plan, has_ref_conflicts: bool) -> Result<(Checked, push::Plan), Box<push::Plan>> {
     if has_ref_conflicts || !plan.conflicts.is_empty() || !plan.unsettled.is_empty() {
         return Err(plan.into());
@@ -123,7 +123,7 @@ pub fn push(mut plan: push::Plan, has_ref_conflicts: bool) -> Result<(Checked, p
     Ok((Checked(std::mem::take(&mut plan.changes)), plan))
 }
 
-/// The box's own check of what the host has planned. Returns the positions of the changes that its contract forbids.
+/// Checks the host's plan in the box. Returns the indices that the contract forbids, or `None` if it is not sorted.
 pub fn in_box(changes: Vec<Change>, landing: &Landing) -> Option<(Checked, Vec<usize>)> {
     let is_sorted = changes.is_sorted_by(|one, next| one.path < next.path);
     let is_forbidden = |change: &Change| {
@@ -134,7 +134,7 @@ pub fn in_box(changes: Vec<Change>, landing: &Landing) -> Option<(Checked, Vec<u
     is_sorted.then_some((Checked(changes), forbidden))
 }
 
-/// What an undo writes was the host's own, so only a record that boxhome cannot have written fails.
+/// Checks an undo. It restores the host's own files, so this fails only for a record that boxhome did not write.
 pub fn undo(plan: undo::Plan) -> Option<(Checked, Vec<RelPath>)> {
     let is_sound = plan.changes.iter().all(|change| !change.path.is_empty() && !has_git_directory(&change.path));
     is_sound.then_some((Checked(plan.changes), plan.conflicts))

@@ -1,4 +1,4 @@
-//! What a pull holds back until the user has accepted it: all that could act on the host before anyone reads a diff.
+//! Decides what a pull holds back until the user accepts it: whatever could act on the host before a diff is read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,8 +11,8 @@ use crate::listing::Side;
 use crate::messages::{Change, Role, State};
 use crate::plan::conflict_copy;
 
-/// An agent, an editor or a shell that starts in a directory runs what these say, or takes permissions from them. Each
-/// counts at any depth, and as a directory with all that is in it.
+/// An agent, an editor or a shell that starts in a directory runs commands from these paths, or takes permissions from
+/// them. Each matches at any depth, and a directory includes everything in it.
 pub const SETTINGS: [&str; 59] = [
     // Agents.
     ".agents",
@@ -77,17 +77,17 @@ pub const SETTINGS: [&str; 59] = [
     "mise/config.toml",
     "mise/tasks",
 ];
-/// The directories of settings whose `rules` are instructions for the model, and nothing that a program runs.
+/// The settings directories whose `rules` are instructions for the model, and nothing that a program runs.
 const WITH_PROSE_RULES: [&str; 8] =
     [".agents", ".amazonq", ".claude", ".continue", ".cursor", ".kilocode", ".roo", ".windsurf"];
 const INSTRUCTIONS: [&str; 4] = ["agents.md", "claude.md", "gemini.md", "qwen.md"];
 
-/// What is known of the host, besides its listing.
+/// The facts about the host that the review needs besides its listing.
 #[derive(Debug, Default)]
 pub struct ReviewRules {
-    /// The folded paths that a symlink among the settings leads to.
+    /// The case-folded paths that symlinks among the settings lead to.
     pub linked_settings: Vec<RelPath>,
-    /// The folded paths of the scripts that settings name, and of the programs that boxhome itself is told to run.
+    /// The case-folded paths of the scripts that settings name, and of the programs that boxhome is told to run.
     pub programs: Vec<RelPath>,
     /// Whether the host's attributes switch on a clean filter, besides that of LFS.
     pub has_filters: bool,
@@ -98,7 +98,7 @@ pub struct ReviewRules {
 pub struct IgnoreFacts {
     pub workspace: AbsPath,
     pub rules: RuleTexts,
-    /// The text of each `.gitignore` that the plan changes. One that it deletes has none.
+    /// The new text of each `.gitignore` that the plan changes. It is empty for a deleted one.
     pub incoming: BTreeMap<RelPath, Vec<u8>>,
     /// The new files that the host's git tracks, or will once its branch has moved.
     pub tracked: BTreeSet<RelPath>,
@@ -131,7 +131,7 @@ pub fn is_setting(path: &RelPath) -> bool {
     }
 }
 
-/// `names` are those of a path from a directory of settings down.
+/// Whether a file is only instructions for the model. `names` is its path, starting at the settings directory.
 fn is_instruction(names: &[&str]) -> bool {
     match names {
         [_, file] => INSTRUCTIONS.contains(file),
@@ -145,7 +145,7 @@ fn is_instruction(names: &[&str]) -> bool {
 }
 
 impl ReviewRules {
-    /// The positions of the changes that are held back, each with the reason.
+    /// Returns the indices of the changes that are held back, each with the reason.
     pub fn holds(&self, changes: &[Change], host: &Side, accepted: &BTreeSet<RelPath>) -> BTreeMap<usize, HoldReason> {
         let reviewed = || {
             let is_in_force = |change: &Change| change.source() == &change.path && change.role != Role::Cleanup;
@@ -187,7 +187,7 @@ impl ReviewRules {
     fn reason_by_name(&self, change: &Change) -> Option<HoldReason> {
         let name = folded_path(&change.path);
         let touches = |paths: &[RelPath]| paths.iter().any(|path| name.is_in(path) || path.is_in(&name));
-        // A symlink takes the place of a directory, such as `.config`, or of instructions, and can lead anywhere.
+        // A symlink can replace a parent directory of settings, such as `.config`, and can lead anywhere.
         let is_symlink = change.from.iter().chain(&change.to).any(|state| matches!(state, State::Symlink(_)));
         let stands_for_settings = || {
             let last = name.split().1;
@@ -204,10 +204,10 @@ impl ReviewRules {
 }
 
 impl IgnoreFacts {
-    /// The incoming `.gitignore` files that would make git show a file which it ignores now.
+    /// Returns the incoming `.gitignore` files that would make git stop ignoring one of the host's files.
     fn exposing(&self, host: &Side, accepted: &BTreeSet<RelPath>) -> BTreeSet<&RelPath> {
         let mut held = BTreeSet::new();
-        // To hold one file back can change what another does, so this goes on until nothing more is exposed.
+        // Holding one file back can change the effect of another, so this repeats until nothing more is exposed.
         loop {
             let applied = || self.incoming.iter().filter(|(path, _)| !held.contains(path));
             let after = self.rules.with_files(&self.workspace, applied().map(|(path, text)| (path, &text[..])));

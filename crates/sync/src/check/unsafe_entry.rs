@@ -1,5 +1,5 @@
-//! What a pull never writes or deletes: anything through which the box could make the host's git run a program or take
-//! the place of one, and any symlink that leads out of the tree or into a git directory.
+//! Decides what a pull never writes or deletes: anything through which the box could make the host's git run a program,
+//! or shadow a program on `PATH`, and any symlink that leads out of the tree or into a git directory.
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::ffi::OsStr;
@@ -15,13 +15,13 @@ use crate::messages::{Change, Role, State};
 use crate::plan::conflict_copy;
 
 const MAX_SYMLINKS: usize = 40;
-/// With these names in it, git takes a directory for a repository.
+/// The names by which git recognises a directory as a repository.
 pub const REPOSITORY_PARTS: [&str; 4] = ["HEAD", "objects", "refs", "commondir"];
 
-/// What the host's git and `PATH` make of the tree. Each path is from the tree's top, and folded.
+/// The paths that the host's git and `PATH` use. Each is relative to the tree's top, and case-folded.
 #[derive(Debug, Default)]
 pub struct UnsafeRules {
-    /// What git runs or obeys, and the symlinks on the way to it. Each also counts as a glob.
+    /// The paths that git runs or obeys, and the symlinks on the way to them. Each also counts as a glob.
     pub obeyed: Vec<RelPath>,
     /// The git directories that lie in the tree.
     pub git_directories: Vec<RelPath>,
@@ -31,11 +31,13 @@ pub struct UnsafeRules {
     pub programs: HashSet<String>,
 }
 
+/// Tests the changes of one pull against the [`UnsafeRules`].
 pub struct Guard<'g> {
     rules: &'g UnsafeRules,
-    /// The texts of both sides' symlinks, by folded path, since the host's filesystem may ignore case.
+    /// The targets of both sides' symlinks, keyed by case-folded path, since the host's filesystem may ignore case.
     symlinks: HashMap<String, BTreeSet<Vec<u8>>>,
-    /// The folded paths of all that either side has or gets, and that is named like a part of a repository.
+    /// The case-folded paths of the entries that the host has or gets, and that have one of [`REPOSITORY_PARTS`] as
+    /// name.
     parts: HashSet<String>,
     bare: AncestorSearch<()>,
 }
@@ -75,10 +77,10 @@ impl<'g> Guard<'g> {
         Self { rules, symlinks, parts, bare: AncestorSearch::default() }
     }
 
-    /// Why a change may not be made, if it may not. The changes should come in sorted order.
+    /// Returns the reason why a change is unsafe, if it is. The changes should come in sorted order.
     pub fn objection(&mut self, change: &Change) -> Option<&'static str> {
         let is_directory = !change.touches_content();
-        // The copy of a conflict is held to the rules for its own path and for the path that it stands for.
+        // A conflict copy must pass the rules both for its own path and for the path that it is a copy of.
         let of_source = || self.objection_to_name(change.source(), is_directory);
         let is_own_name = change.source() == &change.path && change.role != Role::Local;
         if let Some(why) = self.objection_to_name(&change.path, is_directory).or_else(of_source) {
@@ -118,7 +120,7 @@ impl<'g> Guard<'g> {
         }
     }
 
-    /// As in a virtual environment that is active.
+    /// Whether the change would shadow a program on `PATH`, as a file in an active virtual environment can.
     fn shadows_a_program(&self, Change { path, from, to, .. }: &Change) -> bool {
         if self.rules.searched.is_empty() {
             return false;
@@ -132,14 +134,14 @@ impl<'g> Guard<'g> {
             || (runs(to) && self.rules.searched.contains(&directory) && (is_gits || (!runs(from) && is_taken())))
     }
 
-    /// Whether git would take a directory on the path for a repository, with what both sides have in it.
+    /// Whether git would take a directory on the path for a bare repository once the changes are applied.
     fn is_in_bare_repository(&mut self, path: &RelPath, is_directory: bool) -> bool {
         let parts = &self.parts;
         let is_bare = |directory: &RelPath| {
             let has = |name: &str| directory.child(name.as_bytes()).is_ok_and(|path| parts.contains(&folded(&path)));
             !parts.is_empty() && has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
         };
-        // The top has the workspace's own files too, so there only git's are withheld.
+        // The top directory also has the workspace's own files, so only git's names are refused there.
         let is_gits = |(name, _): (&OsStr, _)| {
             let name = RelPath::new(name.as_bytes()).map(|name| folded(&name)).unwrap_or_default();
             REPOSITORY_PARTS.iter().chain(&["config", "hooks"]).any(|part| part.eq_ignore_ascii_case(&name))
@@ -159,7 +161,7 @@ impl<'g> Guard<'g> {
     }
 }
 
-/// A copy's name keeps programs from reading it, unless it is a directory's name or a symlink's.
+/// Whether a conflict copy would be read as a setting. A renamed file is not, but a directory or symlink may be.
 fn is_read_as_a_setting(change: &Change) -> bool {
     let is_reached =
         || matches!(change.to, Some(State::Symlink(_))) || !conflict_copy::is_copy(change.path.split().1.as_bytes());
@@ -170,8 +172,8 @@ fn is_reserved(name: &OsStr) -> bool {
     conflict_copy::is_copy(name.as_bytes()) || staged::is_temporary(&name.to_ascii_lowercase())
 }
 
-/// Follows a symlink through all the symlinks that `symlinks_at` gives for each step, since either side's may be what is
-/// there in the end. Returns whether every way stays in the tree and avoids what `is_forbidden`.
+/// Follows a symlink through every target that `symlinks_at` returns for each step, since either side's symlink may end
+/// up there. Returns whether every route stays in the tree and avoids the paths that `is_forbidden` matches.
 pub fn follow(
     path: &RelPath,
     text: &[u8],
@@ -191,7 +193,7 @@ pub fn follow(
         if is_forbidden(&end) {
             return false;
         }
-        // The directories that the symlink lies in are no symlinks themselves.
+        // The symlink's own ancestors are directories, so the shared prefix is skipped.
         let shared = end.as_bytes().iter().zip(path.as_bytes()).take_while(|(one, other)| one == other).count();
         for step in end.steps().filter(|&(_, length)| length >= shared).map(|(_, length)| end.up_to(length)) {
             let rest = end.below(&step).unwrap_or_default();

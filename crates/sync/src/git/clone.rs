@@ -1,4 +1,4 @@
-//! A baseline for a box that has a clone of its own: the commit that it has checked out.
+//! Builds a baseline for a box that has its own clone, from the commit that it has checked out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,16 +15,16 @@ const MAX_BYTES: u64 = 8 << 20;
 /// What both sides are known to have had, going by the commit of the box's clone.
 pub struct ClonedBase {
     pub history: History,
-    /// The box's files that differ from the host's and are as they were committed, with their directories. To replace
-    /// those loses nothing.
+    /// The box's files that differ from the host's but match the commit, with their directories. Replacing them loses
+    /// nothing.
     pub items: Vec<(RelPath, Option<State>)>,
     /// The paths that the commit has.
     pub tracked: BTreeSet<RelPath>,
 }
 
 impl Repo<'_> {
-    /// Returns `None` unless the box's commit is one of this side's own. Where git cannot tell, as in a partial clone,
-    /// each difference stays a conflict.
+    /// Returns the baseline for the box's clone, or `None` unless this side's history contains the box's commit. Where
+    /// git cannot compare, as in a partial clone, it also returns `None`, and each difference is a conflict.
     pub fn cloned_base(&self, history: &History, ours: &[Item], theirs: &[Item]) -> Result<Option<ClonedBase>, Error> {
         Ok(unless_refused(self.compare_with_clone(history, ours, theirs))?.flatten())
     }

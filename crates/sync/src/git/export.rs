@@ -1,4 +1,4 @@
-//! The files of a git directory that a push sends, which a box without git can store as they are.
+//! Builds the git directory files that a push sends. A box without git can store them as they are.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
@@ -11,9 +11,9 @@ use super::{Repo, fields, oid_lines, parse_oids, terminated};
 use crate::messages::{History, Oid, RepoUpdate, Repository};
 use crate::send::{GitFiles, Source};
 
-/// The name under which the index comes.
+/// The file name under which the index is sent.
 pub const INDEX: &str = "boxhome-index";
-/// The settings with which git writes an index that needs no other file, and no setting.
+/// The settings with which git writes a self-contained index that any configuration can read.
 const PLAIN_INDEX: [&str; 5] = [
     "core.splitIndex=false",
     "index.sparse=false",
@@ -26,7 +26,7 @@ pub struct Export<'e> {
     pub repo: &'e Repo<'e>,
     /// The box's repository at the same path, if it has one.
     pub theirs: Option<&'e Repository>,
-    /// What the box had last time, if that can be counted on.
+    /// The box's history at the last sync, if the box can be assumed to still have those commits.
     pub remembered: Option<&'e History>,
     pub depth: Option<NonZeroU32>,
     pub box_has_lfs: bool,
@@ -35,12 +35,12 @@ pub struct Export<'e> {
 }
 
 impl Export<'_> {
-    /// The box's repository, if it has any commit.
+    /// Returns the box's repository, if it has any commit.
     fn with_commits(&self) -> Option<&Repository> {
         self.theirs.filter(|theirs| theirs.history.tips().next().is_some())
     }
 
-    /// `scratch` is a directory that is not there yet.
+    /// Returns the files that `update` needs. They are built in `scratch`, a directory that must not exist yet.
     pub fn files(&self, update: &RepoUpdate, scratch: &AbsPath) -> Result<GitFiles, Error> {
         let (repo, mut files) = (self.repo, GitFiles::new());
         if update.refs.is_empty() && update.head.is_none() {
@@ -55,7 +55,7 @@ impl Export<'_> {
         if update.head.is_some() {
             revisions.extend(oid_lines("", repo.history.commit().into_iter().chain(&self.staged()?)));
         }
-        // What the box had last time it nearly always has still, and it checks that before anything changes.
+        // The box nearly always still has the commits of the last sync, and it checks that before anything changes.
         let had = self.theirs.map(|theirs| &theirs.history).into_iter().chain(self.remembered).flat_map(History::tips);
         revisions.extend(oid_lines("^", &repo.known(had)?));
         let run = repo.git(&["pack-objects", "--revs", "--non-empty", "--quiet", "--delta-base-offset"])?;
@@ -77,7 +77,7 @@ impl Export<'_> {
         Ok(files)
     }
 
-    /// The commits whose parents the box is not to have.
+    /// Returns the commits whose parents the box will not have.
     fn shallow(&self) -> Result<BTreeSet<Oid>, Error> {
         let mut shallow: BTreeSet<_> = self.repo.shallow().into_iter().collect();
         match (self.with_commits(), self.depth.zip(self.repo.history.commit())) {
@@ -99,7 +99,7 @@ impl Export<'_> {
         Ok(shallow)
     }
 
-    /// The box's new `shallow` file, or nothing if it needs none. A shallow clone gains entries with each shallow fetch.
+    /// Returns the box's new `shallow` list, or an empty one if it needs none. Each shallow fetch adds entries.
     fn boundary(&self, mut shallow: BTreeSet<Oid>, revisions: &[u8], file: &AbsPath) -> Result<BTreeSet<Oid>, Error> {
         let Some(theirs) = self.with_commits() else { return Ok(shallow) };
         // A box that has the whole history keeps it.
@@ -119,7 +119,7 @@ impl Export<'_> {
         error
     }
 
-    /// The blobs that the index has and the commit has not.
+    /// Returns the blobs that are in the index but not in the checked-out commit.
     fn staged(&self) -> Result<BTreeSet<Oid>, Error> {
         let list = |commit: &Oid| self.repo.git(&["ls-tree", "-r", "-z", commit.as_str()])?.output(b"");
         let tree = self.repo.history.commit().map(list).transpose()?.unwrap_or_default();
@@ -130,8 +130,8 @@ impl Export<'_> {
         self.repo.known(&staged)
     }
 
-    /// A copy of the index for the box. Exactly the paths that are left out there have the skip-worktree bit: without
-    /// it git would take them for deleted, and with it git would not see a file change.
+    /// Writes a copy of the index for the box. Exactly the omitted paths get the skip-worktree bit: without it git
+    /// would take them for deleted, and on any other path it would hide changes.
     fn portable_index(&self, copy: AbsPath) -> Result<AbsPath, Error> {
         let git = |arguments: &[&str], input: &[u8]| {
             let run = self.repo.git_with_settings(&PLAIN_INDEX, arguments)?;

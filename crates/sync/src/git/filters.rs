@@ -29,7 +29,7 @@ impl Repo<'_> {
         Ok(!self.filtered(filters, &paths)?.is_empty())
     }
 
-    /// The names of the filters that this side has a clean command for.
+    /// Returns the names of the filters for which this side has a clean command.
     pub fn filters(&self) -> BTreeSet<String> {
         let name = |key: &str| {
             let rest = key.strip_prefix("filter.")?;
@@ -38,7 +38,7 @@ impl Repo<'_> {
         self.settings.iter().filter(|one| !one.value.is_empty()).filter_map(|one| name(&one.key)).collect()
     }
 
-    /// The value of each of `attributes` that is set for each of `paths`, by path and then by attribute.
+    /// Returns a (path, attribute, value) triple for each of `attributes` that is set on each of `paths`.
     pub fn attributes<'p>(
         &self,
         attributes: &[&str],
@@ -55,7 +55,7 @@ impl Repo<'_> {
         Ok(set.filter_map(|triple| Some((RelPath::new(triple[0]).ok()?, text(triple[1]), text(triple[2])))).collect())
     }
 
-    /// Those of `paths` that pass through one of `filters`, each with that filter.
+    /// Returns those of `paths` that pass through one of `filters`, each with its filter.
     pub fn filtered<'p>(
         &self,
         filters: &BTreeSet<String>,

@@ -1,4 +1,4 @@
-//! A repository's index: its entries, and editing them.
+//! Reads and edits a repository's index.
 
 use std::fs::{self, File};
 use std::io;
@@ -19,7 +19,7 @@ pub const SUBMODULE_MODE: u32 = 0o160000;
 /// The letter and the space that `git ls-files -t` puts before an entry.
 const TAG_BYTES: usize = 2;
 
-/// What a tree or the index has at one path.
+/// The mode and the object that a git tree or the index has at one path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub mode: u32,
@@ -29,11 +29,11 @@ pub struct Entry {
 /// One path that differs between two trees, or that is to change in the index.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EntryChange {
-    /// From the repository's top.
+    /// The path relative to the repository's top.
     pub path: RelPath,
     pub old: Option<Entry>,
     pub new: Option<Entry>,
-    /// Whether the old entry and the new have the skip-worktree bit, which tells git not to miss their file.
+    /// Whether the old and the new entry have the skip-worktree bit, with which git ignores a missing file.
     pub was_skipped: bool,
     pub is_skipped: bool,
 }
@@ -42,12 +42,12 @@ pub struct EntryChange {
 #[derive(Default)]
 pub struct Index {
     text: Vec<u8>,
-    /// Where each entry begins, and where its path is.
+    /// For each entry, its offset in `text` and the range of its path.
     entries: Vec<(usize, Range<usize>)>,
 }
 
 impl Entry {
-    /// Returns `None` for the zeros that stand for no entry.
+    /// Parses a mode and an object id. Returns `None` for the all-zero id, which stands for no entry.
     pub fn parse(mode: &[u8], oid: &[u8]) -> Option<Self> {
         Some(Self { mode: u32::from_str_radix(str::from_utf8(mode).ok()?, 8).ok()?, oid: Oid::parse(oid)? })
     }
@@ -64,7 +64,7 @@ impl Index {
         Self { text, entries }
     }
 
-    /// A hash of the entries without their tags, so that it is the same in a sparse checkout.
+    /// Hashes the entries without their tags, so that a sparse checkout has the same hash as a full one.
     pub fn hash(&self) -> Hash {
         let mut hasher = blake3::Hasher::new();
         for batch in self.entries.chunks(1024) {
@@ -78,7 +78,7 @@ impl Index {
         self.entries.binary_search_by(|(_, other)| self.text[other.clone()].cmp(path)).ok()
     }
 
-    /// The entry at a position, unless it is one side of an unmerged path.
+    /// Returns the entry at index `at`, unless it is one stage of an unmerged path.
     fn entry(&self, at: usize) -> Option<Entry> {
         let (start, path) = &self.entries[at];
         match self.text[start + TAG_BYTES..path.start - 1].split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
@@ -95,7 +95,7 @@ impl Index {
         self.entry(self.position(path.as_bytes())?)
     }
 
-    /// Whether the index has exactly this at a path. An unmerged path equals nothing.
+    /// Whether the index has exactly `entry` at `path`. An unmerged path never matches.
     pub fn holds(&self, path: &RelPath, entry: Option<&Entry>) -> bool {
         entry.map_or_else(|| !self.has(path.as_bytes()), |entry| self.get(path).as_ref() == Some(entry))
     }
@@ -119,7 +119,7 @@ impl Index {
         self.position(path.as_bytes()).is_some_and(|at| self.text[self.entries[at].0] == b'S')
     }
 
-    /// The names of the blobs, in hexadecimal. A submodule's commit is none.
+    /// Returns the ids of the blobs, in hexadecimal. The commits of submodules are left out.
     pub fn blobs(&self) -> impl Iterator<Item = &[u8]> {
         let heads = self.entries.iter().map(|(start, path)| &self.text[start + TAG_BYTES..path.start]);
         heads.filter(|head| !head.starts_with(b"160000")).filter_map(|head| head.split(|&byte| byte == b' ').nth(1))
@@ -127,15 +127,15 @@ impl Index {
 }
 
 impl Repo<'_> {
-    /// Copies the index to a new file, with its time, by which git knows which entries to doubt. Returns whether there
-    /// is an index.
+    /// Copies the index to a new file. The modification time is kept, since git uses it to detect racily clean entries.
+    /// Returns whether there is an index.
     pub fn copy_index(&self, to: &AbsPath) -> Result<bool, Error> {
         let index = self.own.join("index");
         let copy = || {
             let mut original = File::open(&index)?;
             let (found, mut copy) = (original.metadata()?, File::create_new(to)?);
             io::copy(&mut original, &mut copy)?;
-            // A filesystem that refuses these has modes and times of its own.
+            // Some filesystems refuse to set modes and times, which is harmless here.
             let _ = copy.set_permissions(found.permissions());
             let _ = copy.set_modified(found.modified()?);
             Ok::<_, io::Error>(())

@@ -1,4 +1,4 @@
-//! The content that LFS pointers name. It is moved without git-lfs, which would obey the tree's settings.
+//! Finds and hashes Git LFS objects. They are copied without git-lfs, which would obey settings in the tree.
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
@@ -13,7 +13,7 @@ use crate::messages::Oid;
 use crate::send::{GitFiles, Source};
 
 const MAX_POINTER_BYTES: usize = 1024;
-/// This many small blobs are in memory at once.
+/// The number of small blobs that are read into memory at once.
 const BATCH: usize = 4096;
 
 impl Repo<'_> {
@@ -25,7 +25,7 @@ impl Repo<'_> {
         self.lfs_store().is_dir()
     }
 
-    /// What the pointers among some objects name, each as `lfs/objects/…`. `revisions` is as for `git rev-list`.
+    /// Returns the `lfs/objects/…` path for each LFS pointer in `revisions`, which is input for `git rev-list`.
     fn pointers(&self, revisions: &[u8], shallow: Option<&AbsPath>) -> Result<BTreeSet<String>, Error> {
         let limit = format!("--filter=blob:limit={MAX_POINTER_BYTES}");
         let mut run = self.git(&["rev-list", "--objects", "--no-object-names", &limit, "--stdin"])?;
@@ -48,7 +48,7 @@ impl Repo<'_> {
         Ok(names)
     }
 
-    /// The content that the repository has for the pointers among some objects.
+    /// Returns the LFS objects that the repository has for the pointers in `revisions`.
     pub fn lfs_files(&self, revisions: &[u8], shallow: Option<&AbsPath>) -> Result<GitFiles, Error> {
         let names = if self.uses_lfs() { self.pointers(revisions, shallow)? } else { BTreeSet::new() };
         let stored = |name: String| {
@@ -59,14 +59,14 @@ impl Repo<'_> {
     }
 }
 
-/// The name of the content, if `name` is `lfs/objects/AB/CD/ABCD…`.
+/// Returns the LFS object id, if `name` has the form `lfs/objects/AB/CD/ABCD…`.
 pub fn content_name(name: &RelPath) -> Option<Oid> {
     let parts: Vec<_> = name.as_bytes().split(|&byte| byte == b'/').collect();
     let [b"lfs", b"objects", one @ [_, _], two @ [_, _], oid] = parts[..] else { return None };
     Oid::parse(oid).filter(|_| oid.starts_with(&[one, two].concat()))
 }
 
-/// The name that LFS gives some content.
+/// Returns the LFS object id of some content.
 pub fn hash(mut content: impl Read) -> io::Result<String> {
     let (mut hasher, mut buffer) = (Sha256::new(), vec![0; PIECE_BYTES]);
     while let length @ 1.. = content.read(&mut buffer)? {
@@ -75,7 +75,7 @@ pub fn hash(mut content: impl Read) -> io::Result<String> {
     Ok(listing::hex(&hasher.finalize()))
 }
 
-/// The blob that LFS commits in place of some content.
+/// Returns the pointer that LFS commits in place of some content.
 pub fn pointer(content: impl Read, size: u64) -> io::Result<String> {
     Ok(format!("version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {size}\n", hash(content)?))
 }

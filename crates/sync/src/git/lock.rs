@@ -1,4 +1,4 @@
-//! git's own lock files, taken as git takes them, so that no git runs in the middle of a change.
+//! Takes git's own lock files as git does, so that no git process runs in the middle of a change.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,9 +10,9 @@ use boxhome_fs::{AbsPath, Error, ErrorCode, Handle};
 
 use crate::lock::retry;
 
-/// git holds a lock for moments, unless it waits for an editor or a hook.
+/// git holds a lock only briefly, unless it is waiting for an editor or a hook.
 const MAX_WAIT: Duration = Duration::from_secs(5);
-/// The content of a lock file of ours. It shows a later run that a killed boxhome left the file, and no git.
+/// The content of boxhome's lock files. It tells a later run that a killed boxhome left the file, and not git.
 const OWNER: &[u8] = b"locked by boxhome; if none is running, this file may be deleted\n";
 
 /// The lock on one file of a git directory. Dropping it releases the lock.
@@ -27,7 +27,7 @@ fn lock_path(file: &AbsPath) -> AbsPath {
     AbsPath::root().join(name)
 }
 
-/// Removes the lock that a killed boxhome left on a file. The caller holds the workspace's lock, so no other is alive.
+/// Removes the lock that a killed boxhome left on a file. The caller holds the workspace lock, so no other run is live.
 pub fn remove_stale(file: &AbsPath) {
     let lock = lock_path(file);
     let is_ours = lock.symlink_metadata().is_ok_and(|found| found.is_file() && found.len() == OWNER.len() as u64);
@@ -37,7 +37,7 @@ pub fn remove_stale(file: &AbsPath) {
     }
 }
 
-/// Where the filesystem allows it, the file has its content before it has its name.
+/// Creates a lock file. Where the filesystem allows it, the content is written before the file gets its name.
 fn create(lock: &AbsPath) -> io::Result<()> {
     let (directory, name) = lock.parent().zip(lock.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
     let directory = Handle::at(&directory)?;
@@ -52,8 +52,8 @@ fn create(lock: &AbsPath) -> io::Result<()> {
 }
 
 impl GitLock {
-    /// Waits a moment for a git that holds the lock. Returns `None` if the git directory cannot be written, since no git
-    /// of this user's can then take the lock either.
+    /// Takes the lock, waiting briefly for a git that holds it. Returns `None` if the git directory is not writable,
+    /// since no git process of this user can take the lock then either.
     pub fn take(file: &AbsPath) -> Result<Option<Self>, Error> {
         let lock = lock_path(file);
         remove_stale(file);

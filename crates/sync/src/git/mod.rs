@@ -29,24 +29,25 @@ pub use self::settings::Setting;
 use self::state::Fingerprint;
 use crate::messages::{Head, History, Oid, RefName};
 
+/// A git repository in a workspace, with the refs, index and settings that were read from it.
 pub struct Repo<'a> {
     git: &'a Git<'a>,
     pub top: AbsPath,
-    /// The git directory with `HEAD` and the index.
+    /// The git directory that has `HEAD` and the index.
     pub own: AbsPath,
-    /// The git directory with all else. It differs from `own` in a linked worktree.
+    /// The git directory that has everything else. It differs from `git_dir` in a linked worktree.
     pub common: AbsPath,
     pub history: History,
     pub index: Index,
     pub settings: Vec<Setting>,
     /// In a box, why git cannot be run on the repository.
     pub git_error: Option<String>,
-    /// An object directory that takes what git writes, so that the repository does not change.
+    /// An object directory that receives what git writes, so that the repository does not change.
     quarantine: Option<AbsPath>,
     fingerprint: Fingerprint,
 }
 
-/// What git says of a repository, besides its settings.
+/// The `HEAD`, refs and index of a repository, as git reports them.
 pub struct Contents {
     fingerprint: Fingerprint,
     head: Head,
@@ -55,7 +56,7 @@ pub struct Contents {
 }
 
 impl<'a> Repo<'a> {
-    /// Finds a repository by its files alone. Nothing is known of its history yet.
+    /// Finds the repository at `top` without running git. Its history, index and settings are not read yet.
     pub fn locate(git: &'a Git<'a>, top: &AbsPath, path: RelPath) -> Option<Self> {
         let pointed = |directory: &AbsPath, name, label: &[u8]| {
             let text = trail::read(git.site.view, &directory.join(name), 8192)?;
@@ -79,7 +80,7 @@ impl<'a> Repo<'a> {
         })
     }
 
-    /// The repository that a directory lies in, with its settings if git gives them.
+    /// Finds the repository that contains a directory, and reads its settings unless git refuses.
     pub fn around(git: &'a Git<'a>, directory: &AbsPath) -> Result<Option<Self>, Error> {
         let mut above = std::iter::successors(directory.parent(), AbsPath::parent);
         let Some(repo) = above.find_map(|top| Self::locate(git, &top, RelPath::default())) else { return Ok(None) };
@@ -91,14 +92,14 @@ impl<'a> Repo<'a> {
         self.git.site
     }
 
-    /// Reads its settings, refs and index.
+    /// Reads the repository's settings, refs and index.
     pub fn read(self) -> Result<Self, Error> {
         let repo = self.with_settings()?;
         let contents = repo.contents();
         repo.with_contents(contents)
     }
 
-    /// The same repository as it is now, or `None` if neither its `HEAD` nor its index has been written since it was read.
+    /// Reads the repository again. Returns `None` if neither `HEAD` nor the index has been written since it was read.
     pub fn read_again(&self) -> Result<Option<Self>, Error> {
         if self.fingerprint == self.take_fingerprint() {
             return Ok(None);
@@ -135,7 +136,7 @@ impl<'a> Repo<'a> {
         }
     }
 
-    /// The host needs git. A box that has none, or whose git refuses, still has files to push to and to pull.
+    /// Handles a failure of git. It is fatal on the host. A box without a working git can still push and pull files.
     fn without_git(self, error: Error) -> Result<Self, Error> {
         match self.site().is_host || error.retryable {
             true => Err(error),
@@ -144,22 +145,22 @@ impl<'a> Repo<'a> {
     }
 }
 
-/// The lines that are each an object's name.
+/// Parses one object id per line, and skips any other line.
 pub fn parse_oids(text: &[u8]) -> Vec<Oid> {
     text.split(|&byte| byte == b'\n').filter_map(Oid::parse).collect()
 }
 
-/// One line for each object, after `prefix`.
+/// Formats one line per object id, each starting with `prefix`.
 pub fn oid_lines<'o>(prefix: &str, oids: impl IntoIterator<Item = &'o Oid>) -> Vec<u8> {
     oids.into_iter().flat_map(|oid| format!("{prefix}{oid}\n").into_bytes()).collect()
 }
 
-/// The fields of git's output under `-z`.
+/// Splits the output of git under `-z` into its fields.
 pub fn fields(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split_inclusive(|&byte| byte == 0).map(|field| field.strip_suffix(&[0]).unwrap_or(field))
 }
 
-/// Input for git under `-z`.
+/// Builds the input for git under `-z`, with a NUL after each item.
 pub fn terminated(fields: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
     fields.into_iter().flat_map(|field| [field.as_ref(), &[0]].concat()).collect()
 }

@@ -1,4 +1,4 @@
-//! Questions about a repository's objects.
+//! Queries about a repository's commits, trees and blobs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
@@ -11,11 +11,11 @@ use super::{Repo, fields, oid_lines, parse_oids};
 use crate::listing;
 use crate::messages::Oid;
 
-/// For more paths than this, a whole tree is listed.
+/// For more paths than this, the whole tree is listed instead of passing the paths as arguments.
 const MAX_PATH_ARGUMENTS: usize = 200;
 const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 
-/// Which commits are ancestors of which, for the pairs that a plan asks about.
+/// The (ancestor, descendant) pairs among the commits that a plan asks about.
 #[derive(Clone, Debug, Default)]
 pub struct Ancestry(pub BTreeSet<(Oid, Oid)>);
 
@@ -26,7 +26,7 @@ impl Ancestry {
     }
 }
 
-/// The name that git gives a blob with this content.
+/// Computes the object id that git gives a blob with this content.
 pub fn blob_name(mut content: impl Read, size: u64, is_sha256: bool) -> io::Result<String> {
     let mut context = digest::Context::new(if is_sha256 { &digest::SHA256 } else { &digest::SHA1_FOR_LEGACY_USE_ONLY });
     context.update(format!("blob {size}\0").as_bytes());
@@ -42,7 +42,7 @@ impl Repo<'_> {
         self.setting("extensions.objectformat") == Some(b"sha256")
     }
 
-    /// Those of the objects that the repository has.
+    /// Returns those of `oids` that the repository has.
     pub fn known<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>, Error> {
         let tips: BTreeSet<_> = self.history.tips().collect();
         let (sure, doubtful): (BTreeSet<_>, BTreeSet<_>) = oids.into_iter().partition(|oid| tips.contains(oid));
@@ -56,7 +56,7 @@ impl Repo<'_> {
         Ok(sure.into_iter().cloned().chain(found).collect())
     }
 
-    /// Those of the objects that the repository has, and that are commits or tags of commits.
+    /// Returns those of `oids` that the repository has, and that are commits or tags of commits.
     pub fn known_commits<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>, Error> {
         let oids: BTreeSet<_> = oids.into_iter().collect();
         if oids.is_empty() {
@@ -68,13 +68,13 @@ impl Repo<'_> {
         Ok(kinds.filter(|(_, kind)| kind == b"commit").map(|(oid, _)| oid.clone()).collect())
     }
 
-    /// The repository must have both commits.
+    /// Whether `old` is `new` or an ancestor of it. The repository must have both commits.
     pub fn is_ancestor(&self, old: &Oid, new: &Oid) -> Result<bool, Error> {
         let ask = || self.git(&["merge-base", "--is-ancestor", old.as_str(), new.as_str()])?.answer(b"");
         Ok(old == new || ask()?.is_some())
     }
 
-    /// Finds out, for each pair, whether one descends from the other. A commit that the repository lacks does not.
+    /// Finds out, for each pair, whether one commit descends from the other. A missing commit is related to none.
     pub fn ancestry<'o>(&self, pairs: impl IntoIterator<Item = (&'o Oid, &'o Oid)>) -> Result<Ancestry, Error> {
         let ordered = pairs.into_iter().filter(|(one, other)| one != other).map(|(a, b)| (a.min(b), a.max(b)));
         let pairs: BTreeSet<_> = ordered.collect();
@@ -90,12 +90,12 @@ impl Repo<'_> {
         Ok(ancestry)
     }
 
-    /// Fails unless the repository has all that these objects lead to.
+    /// Fails unless the repository has every object that is reachable from `tips`.
     pub fn check_connected<'o>(&self, tips: impl IntoIterator<Item = &'o Oid>) -> Result<(), Error> {
         self.check_connected_within(tips, None)
     }
 
-    /// The same, with another file in place of the repository's `shallow`.
+    /// Like [`Self::check_connected`], with another file in place of the repository's `shallow`.
     pub fn check_connected_within<'o>(
         &self,
         tips: impl IntoIterator<Item = &'o Oid>,
@@ -110,7 +110,7 @@ impl Repo<'_> {
         run.output(&tips).map(drop)
     }
 
-    /// What a commit has at these paths, which are sorted.
+    /// Returns the entries that a commit has at `paths`, which must be sorted.
     pub fn tree_entries(&self, commit: &Oid, paths: &[RelPath]) -> Result<BTreeMap<RelPath, Entry>, Error> {
         let is_short = paths.len() <= MAX_PATH_ARGUMENTS
             && paths.iter().map(|path| path.as_bytes().len()).sum::<usize>() <= MAX_ARGUMENT_BYTES;
@@ -126,7 +126,7 @@ impl Repo<'_> {
         Ok(fields(&text).filter_map(entry).collect())
     }
 
-    /// What differs between two commits or trees, sorted by path. `None` stands for the empty tree.
+    /// Returns the differences between two commits or trees, sorted by path. `None` stands for the empty tree.
     pub fn diff(&self, old: Option<&Oid>, new: &Oid) -> Result<Vec<EntryChange>, Error> {
         let old = old.cloned().map_or_else(|| self.empty_tree(), Ok)?;
         let text = self.git(&["diff-tree", "-r"])?.args(RAW_DIFF).args([old.as_str(), new.as_str()]).output(b"")?;
@@ -142,7 +142,7 @@ impl Repo<'_> {
         Ok(parse_diff(&text).into_iter().map(|change| (change.path, change.new)).collect())
     }
 
-    /// What `git stash apply` would change in the tree.
+    /// Returns the changes that `git stash apply` would make in the tree.
     pub fn stash_diff(&self, stash: &Oid) -> Result<Vec<EntryChange>, Error> {
         let line = self.git(&["rev-list", "--parents", "--max-count=1", stash.as_str(), "--"])?.output(b"")?;
         let parents: Vec<_> = line.split(u8::is_ascii_whitespace).skip(1).filter_map(Oid::parse).collect();
@@ -152,9 +152,9 @@ impl Repo<'_> {
         Ok(diff)
     }
 
-    /// Those of `files` whose bytes in the tree are those of their blob in the index.
+    /// Returns those of `files` whose bytes on disk equal their blob in the index.
     pub fn as_staged(&self, mut files: Vec<RelPath>) -> Result<Vec<RelPath>, Error> {
-        // git reads one name from each line, and unquotes it.
+        // git reads one name per line and unquotes it, so names with quotes or line breaks are left out.
         files.retain(|file| {
             self.index.get(file).is_some() && !file.as_bytes().iter().any(|byte| b"\"\n\r".contains(byte))
         });
@@ -171,8 +171,8 @@ impl Repo<'_> {
         self.git(&["hash-object", "-t", "tree", "--stdin"])?.oid(b"")
     }
 
-    /// What each commit changes that `tip` has and that no branch or tag of this repository has. A merge counts with
-    /// what it does not take from a parent.
+    /// Returns the paths written by the commits that `tip` reaches and that no ref of this repository does. A merge
+    /// counts only for the paths in which it differs from all parents.
     pub fn incoming_paths(&self, tip: &Oid) -> Result<BTreeSet<RelPath>, Error> {
         let commits = self.git(&["rev-list", "--stdin"])?.output(&self.beyond_own_refs(tip))?;
         if commits.is_empty() {
@@ -183,7 +183,7 @@ impl Repo<'_> {
         Ok(fields(&text).filter_map(|path| RelPath::new(path).ok()).filter(|path| !path.is_empty()).collect())
     }
 
-    /// The objects that `tip` leads to and that the checked-out commit does not.
+    /// Returns the objects that are reachable from `tip` but not from the checked-out commit.
     pub fn objects_beyond_head(&self, tip: &Oid) -> Result<BTreeSet<Oid>, Error> {
         let revisions = [oid_lines("", [tip]), oid_lines("^", self.history.commit())].concat();
         let text = self.git(&["rev-list", "--objects", "--no-object-names", "--stdin"])?.output(&revisions)?;
@@ -202,7 +202,7 @@ impl Repo<'_> {
         sizes.filter(|sizes| sizes.len() == blobs.len()).ok_or_else(|| self.lacks_blobs())
     }
 
-    /// Calls `each` with the position and the content of each blob of at most `limit` bytes. About that much is in
+    /// Calls `each` with the index and the content of each blob of at most `limit` bytes. About `limit` bytes are in
     /// memory at once.
     pub fn read_blobs(
         &self,

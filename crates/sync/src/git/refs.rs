@@ -1,4 +1,4 @@
-//! Reading refs and moving them: through git, or as plain files in a box where git cannot.
+//! Reads and moves refs: through git, or as plain files in a box where git cannot run.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,7 +15,7 @@ use crate::messages::{HEADS, Head, Oid, REMOTES, RefName, TAGS};
 
 const MAX_BYTES: u64 = 16 << 20;
 
-/// One ref that moves, if it is still at `old`.
+/// An update of one ref, which applies only if the ref is still at `old`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RefMove {
     pub name: String,
@@ -23,7 +23,7 @@ pub struct RefMove {
     pub new: Option<Oid>,
 }
 
-/// Whether git cannot hold both names, since one is a directory of the other.
+/// Whether git cannot store both refs, because one name is a directory of the other.
 pub fn collide(one: &str, other: &str) -> bool {
     let is_below = |long: &str, short: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('/'));
     is_below(one, other) || is_below(other, one)
@@ -102,12 +102,12 @@ fn transact<'m>(repo: &Repo<'_>, moves: impl Iterator<Item = &'m RefMove>, why: 
     run.signed().in_own_group().output(format!("start\n{lines}{end}\n").as_bytes()).map(drop)
 }
 
-/// Whether a move deletes a ref to make way for another, which git cannot do in one transaction.
+/// Whether a move deletes a ref that collides with a new one. git cannot do both in one transaction.
 fn makes_way(one: &RefMove, moves: &[RefMove]) -> bool {
     one.new.is_none() && moves.iter().any(|other| other.new.is_some() && collide(&one.name, &other.name))
 }
 
-/// Lets git lock and check each ref, and then changes nothing. So a refusal comes before any other change.
+/// Has git lock and check each ref and then abort, so that a refusal comes before any other change.
 pub fn rehearse(repo: &Repo<'_>, moves: &[RefMove]) -> Result<(), Error> {
     let deleted: Vec<_> = moves.iter().filter(|one| makes_way(one, moves)).collect();
     let is_free = |one: &&RefMove| !deleted.iter().any(|other| collide(&one.name, &other.name));
@@ -120,7 +120,7 @@ pub fn rehearse(repo: &Repo<'_>, moves: &[RefMove]) -> Result<(), Error> {
     })
 }
 
-/// Makes all of the moves or none, after the deletions that make way for them.
+/// Applies the moves atomically, after the deletions that free names for them.
 pub fn update(repo: &Repo<'_>, moves: &[RefMove], why: &str) -> Result<(), Error> {
     let (first, rest): (Vec<_>, Vec<_>) = moves.iter().partition(|one| makes_way(one, moves));
     transact(repo, first.into_iter(), why, "commit")?;
@@ -139,7 +139,7 @@ pub fn set_head(repo: &Repo<'_>, head: &Head, why: &str) -> Result<(), Error> {
 pub fn write_files(common: &AbsPath, own: &AbsPath, moves: &[RefMove], head: Option<&Head>) -> Result<(), Error> {
     let write = |file: AbsPath, text: String| {
         let (new, unwritable) = (own.join("boxhome-ref"), |error| cannot("write", &file, &error));
-        // The directory that deleted refs were in may have the name.
+        // An empty directory that held deleted refs may still have this name.
         let _ = fs::remove_dir(&file);
         file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&new, text)).map_err(unwritable)?;
         let lock = GitLock::take(&file)?.ok_or_else(|| unwritable(std::io::ErrorKind::PermissionDenied.into()))?;
@@ -167,7 +167,7 @@ pub fn write_files(common: &AbsPath, own: &AbsPath, moves: &[RefMove], head: Opt
     })
 }
 
-/// The text of `packed-refs` without some refs. A line that begins with `^` belongs to the tag before it.
+/// Returns the text of `packed-refs` without `names`. A line that begins with `^` belongs to the tag before it.
 fn without_packed(text: &str, names: &[&str]) -> String {
     let mut is_deleted = false;
     let kept = text.split_inclusive('\n').filter(|line| {

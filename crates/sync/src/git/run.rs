@@ -1,4 +1,4 @@
-//! The one way in which git is run: a program that was looked up once, with all that could start another turned off.
+//! The only place that runs git. The program is looked up once, and everything that could start another is disabled.
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -22,7 +22,7 @@ pub(super) const SETTINGS: [&str; 7] = [
     "maintenance.auto=false",
     "commit.gpgSign=false",
 ];
-/// A hook or an alias that started boxhome has set these variables for its own repository.
+/// Variables that a hook or an alias which started boxhome may have set for its own repository.
 const INHERITED: [&str; 13] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -38,18 +38,18 @@ const INHERITED: [&str; 13] = [
     "GIT_NOGLOB_PATHSPECS",
     "GIT_ICASE_PATHSPECS",
 ];
-/// A variable that is set to nothing, for `--config-env`.
+/// An environment variable with an empty value, for `--config-env`.
 const EMPTY: &str = "BOXHOME_EMPTY";
-/// git exits with this status for an error of its own. Any higher one, or none, means that it was killed.
+/// git's exit status for its own errors. A higher status, or none, means that it was killed.
 const FATAL: i32 = 128;
 
-/// This side's git.
+/// The git program of this side.
 pub struct Git<'a> {
     pub site: &'a Site<'a>,
     program: Option<Program>,
 }
 
-/// One run of git that has not started yet.
+/// A git command that has not started yet.
 pub struct Run<'r> {
     pub command: Command,
     repo: &'r Repo<'r>,
@@ -57,19 +57,19 @@ pub struct Run<'r> {
 }
 
 impl<'a> Git<'a> {
-    /// Looks git up before anything is written. The host never takes one from the workspace, which a box has written.
+    /// Looks git up before anything is written. The host never uses a git inside the workspace, which a box can write.
     pub fn find(site: &'a Site<'a>, workspace: &AbsPath) -> Self {
         Self { site, program: site.find_program("git", site.is_host.then_some(workspace)) }
     }
 }
 
 impl Repo<'_> {
-    /// With every filter, and every hook that a setting defines, turned off: the box's attributes could choose one.
+    /// Builds a git command with all filters and configured hooks disabled, since the box's attributes could pick one.
     pub fn git(&self, arguments: &[&str]) -> Result<Run<'_>, Error> {
         self.git_with_settings(&[], arguments)
     }
 
-    /// The same, with more settings, each as `KEY=VALUE`.
+    /// Like [`Self::git`], with more settings, each as `KEY=VALUE`.
     pub fn git_with_settings(&self, settings: &[&str], arguments: &[&str]) -> Result<Run<'_>, Error> {
         let starts_a_program = |key: &&String| key.starts_with("filter.") || key.starts_with("hook.");
         let turn_off = |key: &String| match key.strip_prefix("hook.").and_then(|rest| rest.rsplit_once('.')) {
@@ -81,7 +81,7 @@ impl Repo<'_> {
         self.command(keys.filter(starts_a_program).map(turn_off).chain(more).collect(), arguments)
     }
 
-    /// With the repository's filters left on. Only a box runs git in this way.
+    /// Builds a git command with the repository's filters enabled. Only a box may use this.
     pub fn git_with_filters(&self, arguments: &[&str]) -> Result<Run<'_>, Error> {
         self.command(Vec::new(), arguments)
     }
@@ -112,7 +112,7 @@ impl Repo<'_> {
             false => command.env("GIT_DIR", self.own.as_os_str()).env("GIT_WORK_TREE", self.top.as_os_str()),
         };
         command.envs(self.quarantine.iter().map(|objects| ("GIT_OBJECT_DIRECTORY", objects.as_os_str())));
-        // With `current_dir`, a static program has to fork, and all its memory is then copied as it is written to.
+        // With `current_dir`, a static binary has to fork, and then pays for copy-on-write of all its memory.
         command.arg("-C").arg(self.top.as_os_str());
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(options).args(arguments);
         Ok(Run { command, repo: self, verb: arguments[0].into() })
@@ -130,26 +130,26 @@ impl Run<'_> {
         self
     }
 
-    /// For a short step that holds a lock. A signal to boxhome's group lets it finish, so that no lock is left behind.
+    /// Runs git in its own process group, so that a signal to boxhome's group cannot make it leave a lock behind.
     pub fn in_own_group(mut self) -> Self {
         self.command.process_group(0);
         self
     }
 
-    /// Names the author and committer, since git need not have been told who its user is.
+    /// Sets the author and committer, since the user may not have configured an identity.
     pub fn signed(mut self) -> Self {
         self.command.envs(["GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"].map(|name| (name, "boxhome")));
         self.command.envs(["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"].map(|name| (name, "boxhome@localhost")));
         self
     }
 
-    /// Its standard output, if it succeeds. The error is `retryable` if git did not get to give an answer.
+    /// Runs git and returns its standard output. The error is `retryable` if git could not start or was killed.
     pub fn output(mut self, input: &[u8]) -> Result<Vec<u8>, Error> {
         let output = self.finish(input)?;
         if output.status.success() { Ok(output.stdout) } else { Err(self.failure(&output)) }
     }
 
-    /// For a question that git answers with status 0 or 1. Any other end is an error, and never a "no".
+    /// Runs a query that exits with 0 for yes or 1 for no, which gives `None`. Any other status is an error.
     pub fn answer(mut self, input: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         let output = self.finish(input)?;
         match output.status.code() {
@@ -159,7 +159,7 @@ impl Run<'_> {
         }
     }
 
-    /// The one object that it names.
+    /// Runs git and parses its output as one object id.
     pub fn oid(self, input: &[u8]) -> Result<Oid, Error> {
         let nameless = ErrorCode::Io.because(format!("`git {}` named no object in {}", self.verb, self.repo.top));
         Oid::parse(&self.output(input)?).ok_or(nameless)
@@ -200,7 +200,7 @@ impl Run<'_> {
     }
 }
 
-/// Turns git's own refusal into `None`. That git was killed, or could not start, stays an error.
+/// Turns an error that git itself reported into `None`. If git was killed or could not start, the error is kept.
 pub fn unless_refused<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(error) if !error.retryable => Ok(None),

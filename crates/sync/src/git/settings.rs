@@ -1,4 +1,4 @@
-//! A repository's configuration, as git lists it.
+//! Reads a repository's configuration through `git config`, and builds the configuration for a copy in a box.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -10,13 +10,13 @@ use super::{Repo, fields};
 
 pub struct Setting {
     pub file: Option<AbsPath>,
-    /// In lower case, but for a subsection.
+    /// The key, in lower case except for a subsection.
     pub key: String,
     pub value: Vec<u8>,
 }
 
 impl Setting {
-    /// The first and the last part of its key.
+    /// Returns the first and the last part of the key.
     pub fn section_and_name(&self) -> (&str, &str) {
         (self.key.split('.').next().unwrap_or_default(), self.key.rsplit('.').next().unwrap_or_default())
     }
@@ -47,20 +47,20 @@ impl Repo<'_> {
         self.setting(key).is_some_and(|value| !is_off(value))
     }
 
-    /// The value that holds for a key.
+    /// Returns the effective value of a key, which is the last one.
     pub fn setting(&self, key: &str) -> Option<&[u8]> {
         self.settings.iter().rfind(|setting| setting.key == key).map(|setting| &setting.value[..])
     }
 
-    /// A path as git reads it in a setting.
+    /// Resolves a path from a setting as git does: relative to `directory`, or to the home after `~/`.
     pub fn path_in(&self, directory: &AbsPath, value: &[u8]) -> AbsPath {
         let in_home = self.site().home.as_ref().zip(value.strip_prefix(b"~/"));
         let (directory, rest) = in_home.unwrap_or((directory, value));
         directory.join(OsStr::from_bytes(rest))
     }
 
-    /// The `config` file for a new copy in a box. It has only what makes that the same repository: no program, no
-    /// path of the host's, and no secret.
+    /// Builds the `config` file for a new copy in a box. It has only what makes the copy the same repository: no
+    /// program, no host path, and no secret.
     pub fn portable_config(&self, box_has_lfs: bool) -> String {
         let is_kept = |setting: &&Setting| {
             matches!(
@@ -99,8 +99,8 @@ impl Repo<'_> {
     }
 }
 
-/// An address without its password, query and fragment, and a web address also without its user, where a token may
-/// stand. Returns `None` for an address that is a command line.
+/// Removes the password, query and fragment from a URL, and from an HTTP URL also the user, which may be a token.
+/// Returns `None` for an `ext::` URL, which is a command line.
 fn without_secret(address: &str) -> Option<String> {
     if address.starts_with("ext::") {
         return None;

@@ -1,4 +1,4 @@
-//! The tree of all that is in a box's worktree, for `pull --branch`.
+//! Writes a box's whole worktree as a git tree, for `pull --branch`.
 
 use std::fs;
 
@@ -7,15 +7,15 @@ use boxhome_fs::{AbsPath, Error, staged};
 use super::{Repo, fields, terminated};
 use crate::messages::Oid;
 
-/// git gives up when a file goes between its look and its read. The next attempt no longer finds that file.
+/// git fails if a file vanishes between its stat and its read. The next attempt no longer lists that file.
 const MAX_ATTEMPTS: usize = 20;
 
 impl Repo<'_> {
-    /// The tree that `git add --all` would make. The repository's own index stays as it is.
+    /// Writes the tree that `git add --all` would stage. The repository's own index does not change.
     pub fn snapshot(&self) -> Result<Oid, Error> {
         let copy = self.own.join(staged::temporary_name());
         let tree = self.copy_index(&copy).and_then(|_| self.add_all(&copy));
-        // A file of that name is of no use to git.
+        // git ignores a leftover file of this name.
         let _ = fs::remove_file(&copy);
         tree
     }
@@ -24,8 +24,8 @@ impl Repo<'_> {
         let git =
             |arguments| Ok::<_, Error>(self.git_with_filters(arguments)?.env("GIT_INDEX_FILE", index.as_os_str()));
         with_attempts(|| git(&["add", "--update"])?.output(b""))?;
-        // Unlike `git add`, `git update-index` passes over a file that has gone since it was listed. A name that ends in
-        // a slash is another repository.
+        // Unlike `git add`, `git update-index` skips a file that has vanished since it was listed. A name that ends in
+        // a slash is a nested repository.
         let listed = git(&["ls-files", "-z", "--others", "--exclude-standard"])?.output(b"")?;
         let paths = terminated(fields(&listed).filter(|path| !path.ends_with(b"/")));
         with_attempts(|| git(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"])?.output(&paths))?;

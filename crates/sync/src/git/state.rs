@@ -1,4 +1,4 @@
-//! What a repository is in the middle of, and the small files of its git directory.
+//! Reads a repository's state from its git directory: operations in progress, stashes, shallow commits and resets.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -27,13 +27,13 @@ impl Repo<'_> {
         Fingerprint(["index", "logs/HEAD", "reftable/tables.list"].map(stamp), head)
     }
 
-    /// Whether a merge, a rebase or the like has stopped halfway.
+    /// Whether a merge, rebase, cherry-pick or revert is in progress.
     pub fn is_midway(&self) -> bool {
         let signs = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
         signs.iter().chain(&REBASES).any(|sign| self.own.join(sign).exists())
     }
 
-    /// The branches of its other worktrees, its own while a merge or the like is under way, and those being rebased.
+    /// Returns the branches that must not move: those of other worktrees, of a merge in progress, or of a rebase.
     pub fn busy_branches(&self) -> Result<BTreeSet<RefName>, Error> {
         let text = self.git(&["worktree", "list", "--porcelain"])?.output(b"")?;
         let named = text.split(|&byte| byte == b'\n').filter_map(|line| RefName::parse(line.strip_prefix(b"branch ")?));

@@ -1,4 +1,4 @@
-//! Objects on their way from a box to the host: the request, the box's pack, and the checks that it must pass.
+//! Transfers objects from a box to the host: the request, the box's pack, and the checks that the pack must pass.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -14,16 +14,16 @@ use crate::messages::{ObjectRequest, Oid};
 use crate::send::{GitFiles, Source};
 use crate::store;
 
-/// The name under which a box's pack comes.
+/// The file name under which a box sends its pack.
 const PACK: &str = "pack";
 
-/// Whether the host takes a file of this name in answer to an [`ObjectRequest`].
+/// Whether the host accepts a file of this name in reply to an [`ObjectRequest`].
 pub fn is_expected(name: &RelPath) -> bool {
     name.as_bytes() == PACK.as_bytes() || lfs::content_name(name).is_some()
 }
 
 impl Repo<'_> {
-    /// Asks for the tips that this repository lacks. Returns `None` if it has them all.
+    /// Builds a request for the `tips` that this repository lacks. Returns `None` if it has them all.
     pub fn request<'o>(
         &self,
         tips: impl Iterator<Item = &'o Oid>,
@@ -31,7 +31,7 @@ impl Repo<'_> {
     ) -> Result<Option<ObjectRequest>, Error> {
         let tips: BTreeSet<_> = tips.collect();
         let mut known = self.known(tips.iter().copied())?;
-        // A pull whose pack was incomplete has left tips that lead to missing objects.
+        // An earlier pull with an incomplete pack may have left tips whose history is missing.
         let own: BTreeSet<_> = self.history.tips().collect();
         if super::unless_refused(self.check_connected(known.iter().filter(|tip| !own.contains(tip))))?.is_none() {
             known.retain(|tip| own.contains(tip));
@@ -44,7 +44,7 @@ impl Repo<'_> {
         Ok(Some(ObjectRequest { path: self.history.path.clone(), wants, haves, wants_lfs: !self.site().dry_run }))
     }
 
-    /// The box's answer to a request.
+    /// Builds the box's reply to a request: a pack, and the LFS objects if they are wanted.
     pub fn answer(&self, request: &ObjectRequest) -> Result<GitFiles, Error> {
         let revisions = [oid_lines("", &request.wants), oid_lines("^", &self.known(&request.haves)?)].concat();
         let file = self.site().temporary_file()?;
@@ -55,7 +55,7 @@ impl Repo<'_> {
         Ok([(PACK.into(), Source::Open(file))].into_iter().chain(large).collect())
     }
 
-    /// Makes `objects` an object directory that borrows all of this repository's objects.
+    /// Creates an object directory at `objects` that has this repository's objects as its alternate.
     pub fn lend_objects(&self, objects: &AbsPath) -> Result<(), Error> {
         let own = self.common.join("objects");
         let make = || {
@@ -65,14 +65,14 @@ impl Repo<'_> {
         make().map_err(|error| cannot("write in", objects, &error))
     }
 
-    /// From now on, objects that arrive go to `objects`, and the repository stays as it is. It is for a dry run.
+    /// Redirects new objects to `objects`, so that a dry run leaves the repository unchanged.
     pub fn quarantine_in(&mut self, objects: AbsPath) -> Result<(), Error> {
         self.lend_objects(&objects)?;
         self.quarantine = Some(objects);
         Ok(())
     }
 
-    /// Takes in the LFS content that matches its hash, and then a pack that passes git's strictest checks. No ref moves.
+    /// Stores the LFS objects that match their hash, and then a pack that passes git's strictest checks. No ref moves.
     pub fn receive<'n>(
         &self,
         request: &ObjectRequest,

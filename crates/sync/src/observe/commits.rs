@@ -1,4 +1,4 @@
-//! What the host's git says of the commits that have come from a box.
+//! Asks the host's git about the commits that have arrived from a box.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,24 +15,25 @@ use crate::messages::{Item, Oid, Repository, State};
 use crate::plan::pull_refs::{self, Facts, Histories, Objection};
 use crate::tree::Tree;
 
-/// A branch with a larger new file is left for git to check out.
+/// If a branch has a larger new file, the user has to check it out with git.
 const MAX_BLOB_BYTES: u64 = 32 << 20;
-/// The attributes with which a file differs from its blob.
+/// The attributes that can make a file differ from its blob.
 const CONVERSIONS: [&str; 4] = ["filter", "ident", "working-tree-encoding", "eol"];
 
 pub struct Observer<'o> {
     pub tree: &'o mut Tree,
     pub rules: &'o RuleTexts,
     pub remote: &'o Side,
-    /// What earlier pulls have stored.
+    /// The kept-back list that earlier pulls have stored.
     pub known: &'o KeptBack,
-    /// What the commits would make the host send, and what it therefore has to keep back from now on.
+    /// The ignored paths that the commits would make a push send, and that must be kept back from now on.
     pub kept_back: KeptBack,
     /// The files that the box's own commit adds although the host ignores them.
     pub committed_ignored: BTreeSet<RelPath>,
 }
 
 impl Observer<'_> {
+    /// Collects what [`pull_refs::plan`] needs to know about one repository.
     pub fn facts(&mut self, repo: &Repo<'_>, sides: Histories<'_>, label: &str) -> Result<Facts, Error> {
         let mut facts =
             Facts { ancestry: repo.ancestry(sides.questions())?, is_midway: repo.is_midway(), ..Facts::default() };
@@ -67,8 +68,8 @@ impl Observer<'_> {
         Ok(facts)
     }
 
-    /// Notes how some changes to a repository's tree would widen what a push sends. Returns the paths that they add and
-    /// that the host ignores or keeps back.
+    /// Records the ways in which `diff` would make a push send ignored files. Returns the paths that it adds and that
+    /// the host ignores or keeps back.
     pub fn note_widening(&mut self, repo: &Repo<'_>, diff: &[EntryChange]) -> Result<Vec<RelPath>, Error> {
         let (workspace, outside) = (&self.tree.path, |change: &EntryChange| repo.history.path.join(&change.path));
         let rule_files: Vec<_> = diff.iter().filter(|change| ignores::is_ignore_file(&change.path)).collect();
@@ -95,8 +96,8 @@ impl Observer<'_> {
     }
 }
 
-/// Finds a file that the box has committed without a clean filter which the host has for it. Where the filter encrypts,
-/// the box's word that it has one too does not count, and neither may its commits change which files are encrypted.
+/// Rejects `tip` if the box committed a file without the clean filter that the host has for it. For a filter that
+/// encrypts, the box's claim to have it is not trusted, and its commits may not change which files are encrypted.
 pub fn unfiltered(repo: &Repo<'_>, theirs: &Repository, tip: &Oid) -> Result<Option<Objection>, Error> {
     let mut lacking = repo.filters();
     lacking.retain(|filter| filters::encrypts(filter) || !theirs.filters.contains(filter));
@@ -113,7 +114,7 @@ pub fn unfiltered(repo: &Repo<'_>, theirs: &Repository, tip: &Oid) -> Result<Opt
     Ok(repo.uses_any(&lacking)?.then(|| Objection::Attributes(outside(attributes))))
 }
 
-/// Whether each new file of a diff is its blob as it stands.
+/// Whether checking out each new file of a diff would write its blob unconverted.
 fn has_plain_blobs(repo: &Repo<'_>, diff: &[EntryChange]) -> Result<bool, Error> {
     let is_submodule =
         |change: &EntryChange| change.old.iter().chain(&change.new).any(|entry| entry.mode == SUBMODULE_MODE);
@@ -128,7 +129,7 @@ fn has_plain_blobs(repo: &Repo<'_>, diff: &[EntryChange]) -> Result<bool, Error>
         && (blobs.is_empty() || repo.blob_sizes(&blobs)?.iter().all(|&size| size <= MAX_BLOB_BYTES)))
 }
 
-/// Makes a repository's part of `remote` what the baseline would be once `commit` is checked out, and stages its files.
+/// Sets a repository's part of `remote` to the baseline with `commit` checked out, and stages the changed files.
 pub fn take_files_from(
     repo: &Repo<'_>,
     commit: &Oid,

@@ -1,4 +1,4 @@
-//! What the host's git would run or obey in the tree, and what the host's `PATH` has there.
+//! Finds the paths in the tree that the host's git would run or obey, and those that are on the host's `PATH`.
 
 use std::collections::HashSet;
 use std::{env, fs};
@@ -70,7 +70,7 @@ const HOOKS: [&str; 28] = [
     "sendemail-validate",
     "update",
 ];
-/// What the hooks of other managers than Lefthook read.
+/// The files that hook managers other than Lefthook read.
 const MANAGER_FILES: [&str; 6] = [
     ".pre-commit-config.yaml",
     ".pre-commit-config.yml",
@@ -131,7 +131,8 @@ fn obeyed_by(repo: &Repo<'_>) -> Vec<AbsPath> {
         let above = directory.parent().filter(|_| directory.ends_with("_"));
         has_hooks |= HOOKS.iter().any(|hook| directory.join(hook).exists());
         for directory in above.into_iter().chain([directory]) {
-            // Each hook may be a symlink into the tree. If the directory is the tree's top, only the hooks are withheld.
+            // Each hook may be a symlink into the tree. If the directory is the tree's top, only the hooks are
+            // protected.
             paths.extend(HOOKS.map(|hook| directory.join(hook)));
             if fs::canonicalize(&directory).is_ok_and(|real| repo.top.starts_with(real)) {
                 continue;
@@ -153,8 +154,8 @@ fn is_command(setting: &Setting) -> bool {
     COMMAND_KEYS.iter().any(|ending| name.ends_with(ending)) || section == "pager" || setting.value.starts_with(b"!")
 }
 
-/// The files that a command line names, or would name if the box made them. An alias may well read any file of the
-/// project, so there only programs count.
+/// Returns the files that a command line names, or would name if the box created them. An alias may read any file of
+/// the project, so for an alias only programs count.
 fn programs_in(repo: &Repo<'_>, line: &[u8], is_alias: bool) -> Vec<AbsPath> {
     // A value may also be one path with spaces in it, or quote such a path.
     let quoted = shlex::bytes::split(line.strip_prefix(b"!").unwrap_or(line)).unwrap_or_default();
@@ -181,8 +182,8 @@ struct Lefthook {
     source_dir_local: Option<String>,
 }
 
-/// Every name that Lefthook reads settings from, its directories of scripts, and what the present settings name. A
-/// path may be a glob.
+/// Returns every path that Lefthook reads settings from, its script directories, and the paths that its current
+/// settings name. A path may be a glob.
 fn lefthook_files(top: &AbsPath) -> HashSet<AbsPath> {
     let stems = ["lefthook", ".lefthook", ".config/lefthook"].map(|name| [name.to_string(), format!("{name}-local")]);
     let files =

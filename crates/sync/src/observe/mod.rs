@@ -1,4 +1,4 @@
-//! Reading what a plan and its check have to know of the host, besides its listing. Nothing here decides anything.
+//! Reads what a plan and its check need to know about the host besides its listing. Nothing here makes a decision.
 
 pub mod commits;
 pub mod git_programs;
@@ -21,7 +21,7 @@ use crate::messages::State;
 use crate::plan::conflict_copy;
 use crate::tree::{self, Tree};
 
-/// The programs and the commands of a shell or of direnv that run the file which they are given.
+/// The programs, and the shell and direnv commands, that run the file given as their argument.
 const INTERPRETERS: [&str; 16] = [
     "bash",
     "dash",
@@ -41,7 +41,7 @@ const INTERPRETERS: [&str; 16] = [
     "zsh",
 ];
 
-/// Looks at paths that the listing has passed over, and adds what is there to the unlisted entries.
+/// Looks up paths that the scan skipped, and adds them to the side's unlisted entries.
 pub struct Prober<'t> {
     tree: &'t mut Tree,
     unlisted_above: AncestorSearch<()>,
@@ -62,7 +62,7 @@ impl<'t> Prober<'t> {
             && (side.unlisted.contains_key(path) || self.unlisted_above.find(path, is_unlisted).is_some())
     }
 
-    /// Notes whether a path exists, without reading it.
+    /// Records whether a path exists, without reading its content.
     pub fn peek(&mut self, path: &RelPath) {
         if self.is_unseen(path) && !self.tree.side.unlisted.contains_key(path) {
             let state = match self.tree.peek(path) {
@@ -74,7 +74,7 @@ impl<'t> Prober<'t> {
         }
     }
 
-    /// Notes what is at a path.
+    /// Records the full state of a path.
     pub fn read(&mut self, path: &RelPath) {
         if self.is_unseen(path) {
             match self.tree.look(path).unwrap_or(Some(State::Unknown)) {
@@ -91,7 +91,7 @@ impl<'t> Prober<'t> {
         }
     }
 
-    /// Notes all that bears on writing the box's version of a path.
+    /// Records everything that affects writing the box's version of a path: ancestors, copies and symlink targets.
     pub fn read_around(&mut self, path: &RelPath, remote: &Side, label: &str) {
         if self.is_unseen(path) {
             self.read(path);
@@ -130,7 +130,7 @@ fn symlink_text(state: &State) -> Option<Vec<u8>> {
     if let State::Symlink(text) = state { Some(text.clone()) } else { None }
 }
 
-/// Where some paths lead and the symlinks on their way, as far as those are in the tree. The results are folded.
+/// Resolves `paths`, and returns the targets and the symlinks on the way that lie in the tree, case-folded.
 fn in_tree<'p>(site: &Site<'_>, workspace: &AbsPath, paths: impl IntoIterator<Item = &'p AbsPath>) -> Vec<RelPath> {
     let inside = |path: AbsPath| RelPath::new(path.strip_prefix(workspace).ok()?.as_os_str().as_bytes()).ok();
     // The box can make a missing directory, and `..` after it then leads back out.
@@ -141,13 +141,13 @@ fn in_tree<'p>(site: &Site<'_>, workspace: &AbsPath, paths: impl IntoIterator<It
     steps.filter_map(inside).map(|path| unsafe_entry::folded_path(&path)).collect()
 }
 
-/// A path with each `..` taken out, together with the name before it. Returns `None` if it has none.
+/// Removes each `..` from a path, together with the name before it. Returns `None` if the path has no `..`.
 fn without_parents(path: &AbsPath) -> Option<AbsPath> {
     let step = |at: AbsPath, name: &OsStr| if name == ".." { at.parent().unwrap_or(at) } else { at.join(name) };
     path.iter().any(|name| name == "..").then(|| path.iter().fold(AbsPath::root(), step))
 }
 
-/// The first argument of each interpreter in a command line, options aside.
+/// Yields the first argument that is not an option for each interpreter in a command line.
 fn scripts_of_interpreters(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     let is_interpreter = |word: &[u8]| {
         let name = word.rsplit(|&byte| byte == b'/').next().unwrap_or(word);
@@ -162,14 +162,14 @@ fn scripts_of_interpreters(line: &[u8]) -> impl Iterator<Item = &[u8]> {
     (0..words.len()).filter(|&at| is_interpreter(words[at])).filter_map(script).collect::<Vec<_>>().into_iter()
 }
 
-/// The words of a command line or of a settings file that could be paths.
+/// Yields the words of a command line or of a settings file that could be paths.
 fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|byte| byte.is_ascii_whitespace() || b"\"'`;&|<>(){}[],=:!\\".contains(byte))
         .filter(|word| !word.is_empty())
 }
 
-/// The paths that a word may name, for a command that runs in `directory`. What follows a variable, as in
-/// `$PROJECT/run.sh`, is taken to be in that directory too.
+/// Yields the paths that a word may name, for a command that runs in `directory`. A path after a variable, as in
+/// `$PROJECT/run.sh`, is assumed to be in that directory too.
 fn named_paths(directory: &AbsPath, word: &[u8]) -> impl Iterator<Item = AbsPath> {
     let after_variable = word.iter().position(|&byte| byte == b'/').filter(|&at| at == 0 || word[0] == b'$');
     let spellings = [Some(word), after_variable.map(|at| &word[at + 1..])].into_iter().flatten();

@@ -1,11 +1,11 @@
-//! The programs that settings files start without the user's asking: hooks, MCP servers and what a shell sources.
+//! Finds the programs that settings files start automatically: hooks, MCP servers and scripts that a shell sources.
 
 use boxhome_fs::{AbsPath, lookup};
 use serde_json::Value;
 
 use super::{is_named_like_a_script, named_paths, scripts_of_interpreters, words};
 
-/// Each lies in a project's directory or in the home directory.
+/// The settings files that can name programs, relative to a project's directory or to the home directory.
 pub const FILES: [&str; 20] = [
     ".claude/settings.json",
     ".claude/settings.local.json",
@@ -28,9 +28,9 @@ pub const FILES: [&str; 20] = [
     "opencode.json",
     "opencode.jsonc",
 ];
-/// What is under these keys is a rule or a description, or runs only when asked for.
+/// The values under these keys are rules or descriptions, or run only on request.
 const IDLE_KEYS: [&str; 6] = ["permissions", "permission", "description", "instructions", "projects", "tasks"];
-/// The file that direnv reads for each of these, unless it is given another.
+/// The file that direnv reads for each of these commands, unless the command names another.
 const DIRENV_DEFAULTS: [(&str, &str); 5] = [
     ("dotenv", ".env"),
     ("dotenv_if_exists", ".env"),
@@ -39,7 +39,7 @@ const DIRENV_DEFAULTS: [(&str, &str); 5] = [
     ("nix", "shell.nix"),
 ];
 
-/// The programs that one of [`FILES`] names, when it is used in `directory`.
+/// Returns the programs that `text`, the content of one of [`FILES`], names when it is used in `directory`.
 pub fn named_by(name: &str, text: &[u8], directory: &AbsPath) -> Vec<AbsPath> {
     let text = String::from_utf8_lossy(text);
     let mut lines = Vec::new();
@@ -66,7 +66,7 @@ pub fn named_by(name: &str, text: &[u8], directory: &AbsPath) -> Vec<AbsPath> {
     programs
 }
 
-/// Returns `None` for a script, and for a file that is not well-formed.
+/// Parses a JSON or TOML file. Returns `None` for a script, and for a file that is not well-formed.
 fn parse(name: &str, text: &str) -> Option<Value> {
     match name.rsplit('.').next()? {
         "toml" => toml::from_str(text).ok(),

@@ -1,4 +1,4 @@
-//! What a push must not send as it lies in the host's tree.
+//! Finds the files that a push must not send as they are: those that are kept back, and those that git encrypts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -18,7 +18,7 @@ use crate::tree::{self, Substitute};
 /// A larger encrypted file stays on the host.
 const MAX_ENCRYPTED_BYTES: u64 = 32 << 20;
 
-/// The listed entries that git would still ignore, had no box changed the rules or the index.
+/// Returns the listed entries that git would still ignore if no box had changed the rules or the index.
 pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -> Result<BTreeSet<RelPath>, Error> {
     if known.is_empty() {
         return Ok(BTreeSet::new());
@@ -36,7 +36,7 @@ pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -
     let mut kept: BTreeSet<_> =
         tree.items().iter().filter(|item| is_kept(item)).map(|item| item.path.clone()).collect();
 
-    // What the user has staged goes to the box with the index anyway.
+    // A file that the user has staged reaches the box with the index anyway.
     for repo in repos.iter().filter(|repo| !kept.contains(&repo.history.path)).collect::<Vec<_>>() {
         let files = kept.iter().filter(|path| matches!(tree.side.get(path), Some(State::File { .. })));
         let own = files.filter_map(|path| scan::repo_of(repos, path)).filter(|(other, _)| other.top == repo.top);
@@ -50,15 +50,15 @@ pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -
 /// The files that pass through a clean filter which the box lacks.
 #[derive(Default)]
 pub struct Filtered {
-    /// For each filter, its first file and how many it has.
+    /// For each filter, its first file and its number of files.
     pub by_filter: BTreeMap<String, (RelPath, u64)>,
     /// The encrypted files that have no version in the index to send, or whose plaintext the box expects.
     pub unsendable: BTreeSet<RelPath>,
-    /// The latter. A box can claim any filter, so that alone gets it no plaintext.
+    /// The encrypted files whose filter the box claims to have. Any box can claim that, so it gets no plaintext.
     pub unlocked_in_box: BTreeSet<RelPath>,
 }
 
-/// Lists each file that the repository encrypts as its encrypted blob, which is what a locked clone has. The box then
+/// Replaces each encrypted file in the listing with its encrypted blob, which is what a locked clone has. The box then
 /// gets no secret, and has no plaintext to commit.
 pub fn substitute_encrypted(
     workspace: &mut Workspace<'_>,

@@ -1,4 +1,4 @@
-//! What the settings of the host's agents, editors and shells lead to in the tree.
+//! Finds the paths in the tree that the settings of the host's agents, editors and shells refer to.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -17,8 +17,8 @@ use crate::scan::{self, Workspace};
 
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 
-/// `own_programs` are the paths on boxhome's own command line that it runs or sends as a program. `committed` has the
-/// new files that the box's commit tracks.
+/// Collects the facts for the review of `changes`. `own_programs` are the programs that boxhome's own command line
+/// names. `committed` has the new files that the box's commit tracks.
 pub fn review_rules(
     site: &Site<'_>,
     workspace: &Workspace<'_>,
@@ -31,7 +31,7 @@ pub fn review_rules(
         return ReviewRules::default();
     }
     let (top, host) = (&workspace.tree.path, &workspace.tree.side);
-    // Settings have a dot in their name, or lie in such a directory, so most of the listing is passed over unread.
+    // Settings are dotfiles or lie in a dot directory, so most unlisted entries need no further test.
     let is_hidden =
         |path: &&RelPath| path.as_bytes().starts_with(b".") || path.as_bytes().windows(2).any(|pair| pair == b"/.");
     let symlinks = host.items.iter().filter(|item| matches!(item.state, State::Symlink(_))).map(|item| &item.path);
@@ -60,7 +60,7 @@ pub fn review_rules(
     }
 }
 
-/// Where settings may name programs: each file's directory and name, and the directory that it is used in.
+/// Returns the settings files that may name programs: each one's directory, its name, and where it is used.
 fn settings_files(site: &Site<'_>, workspace: &Workspace<'_>) -> Vec<(AbsPath, &'static str, AbsPath)> {
     let top = &workspace.tree.path;
     let mut directories = BTreeSet::from([top.clone()]);
@@ -111,13 +111,13 @@ fn ignore_facts(
     }
 }
 
-/// The text of each `.gitignore` that the changes write. One that they delete, or make no file, has none.
+/// Returns the new text of each `.gitignore` that changes. It is empty for a deletion or a non-file.
 pub fn incoming_rules(staging: &Staging, changes: &[Change]) -> BTreeMap<RelPath, Vec<u8>> {
     let text = |change: &Change| {
         let mut text = Vec::new();
         let file =
             change.to.as_ref().filter(|to| matches!(to, State::File { .. })).map(|to| staging.open(&change.path, to));
-        // Rules that cannot be read count as none, which can only hold more back.
+        // Unreadable rules count as empty, which can only hold more back.
         let _ = file.map(|file| file?.take(ignores::MAX_BYTES).read_to_end(&mut text));
         (change.path.clone(), text)
     };

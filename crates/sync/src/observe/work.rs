@@ -1,4 +1,4 @@
-//! Finding the host's uncommitted work among the paths that a box has changed, and what the box has made of it.
+//! Finds the host's uncommitted work among the paths that a box has changed, and what the box did with that work.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
@@ -23,7 +23,7 @@ use crate::tree::Tree;
 /// A larger file is not compared line by line.
 pub const MAX_TEXT_BYTES: u64 = 8 << 20;
 
-/// What a commit has at those of `paths` that lie in a repository. `commit_of` chooses the commit for each repository.
+/// Returns the committed entry for each of `paths` that has one. `commit_of` picks the commit of each repository.
 pub fn entries<'p, 'r>(
     repos: &'r [Repo<'r>],
     paths: impl Iterator<Item = &'p RelPath>,
@@ -45,7 +45,7 @@ pub fn entries<'p, 'r>(
     Ok(entries)
 }
 
-/// The entries that git could have made of one version of a path. There is none for no file.
+/// The blobs that git could make of one version of a file: as it is, with CRLF converted, or as an LFS pointer.
 struct Version {
     mode: u32,
     names: Vec<String>,
@@ -106,15 +106,15 @@ pub struct Observer<'o, 'a> {
     pub remote: &'o Side,
     pub staging: &'o mut Staging,
     pub scratch: &'o Scratch,
-    /// What the host's `HEAD` has at the paths that are looked at.
+    /// The entries of the host's `HEAD` at the paths that are compared.
     pub committed: &'o BTreeMap<RelPath, Entry>,
-    /// The repositories in which the host has committed since files were last merged, and what the commit of that time
-    /// has at those paths.
+    /// The repositories in which the host has committed since files were last merged.
     pub ahead: BTreeSet<RelPath>,
+    /// The entries that the commit of that last merge has at the compared paths.
     pub committed_then: BTreeMap<RelPath, Entry>,
     /// The commit that the box has checked out in each repository, if the host has that commit.
     pub box_commits: BTreeMap<RelPath, Oid>,
-    /// The paths where the box is known to have a committed version, which therefore was not fetched.
+    /// The paths at which the box is known to have a committed version, which was therefore not fetched.
     pub as_cloned: &'o BTreeSet<RelPath>,
 }
 
@@ -136,7 +136,7 @@ impl Observer<'_, '_> {
             {
                 continue;
             }
-            // A file that cannot be read now is not replaced either, since the change to it is overtaken.
+            // A file that cannot be read is not replaced either, since its change will be found stale.
             let Ok(ours) = Version::of(repo, state.as_ref(), || self.tree.open_listed(path)) else { continue };
             if matches(repo, ours.as_ref(), committed) {
                 let then = self.committed_then.get(path);
@@ -148,7 +148,7 @@ impl Observer<'_, '_> {
             }
             let staged = repo.index.get(&inside);
             let mut in_box = self.in_box(repo, path, [committed, staged.as_ref()])?;
-            // The box may have committed the work before it went on.
+            // The box may have committed the work before it changed the file further.
             let content =
                 ours.as_ref().filter(|ours| in_box != InBox::Kept && committed.is_none_or(|one| !ours.has(&one.oid)));
             if let Some((ours, commit)) = content.zip(self.box_commits.get(&repo.history.path)) {
@@ -166,13 +166,13 @@ impl Observer<'_, '_> {
         Ok(work)
     }
 
-    /// It fails for a file that was not fetched.
+    /// Returns the box's version of a path. Fails for a file that was not fetched.
     fn their_version(&self, repo: &Repo<'_>, path: &RelPath) -> io::Result<Option<Version>> {
         let state = self.remote.get(path);
         Version::of(repo, state, || self.staging.open(path, state.unwrap_or(&State::Unknown)))
     }
 
-    /// `earlier` has the entries of the host's `HEAD` and index, to which git in the box can have reset the file.
+    /// Decides what the box did with the work at `path`. `earlier` has the entries that a reset could have restored.
     fn in_box(&mut self, repo: &Repo<'_>, path: &RelPath, earlier: [Option<&Entry>; 2]) -> Result<InBox, Error> {
         let Ok(version) = self.their_version(repo, path) else {
             return Ok(if self.as_cloned.contains(path) { InBox::Discarded } else { InBox::Kept });
@@ -199,7 +199,7 @@ impl Observer<'_, '_> {
             let merged = self.staging.add(path, stamp, &merged[..]);
             return Ok(InBox::Replaced(merged.map_err(|error| cannot("merge", &self.tree.path.join(path), &error))?));
         }
-        // Without a reset, this is how an edit of those very lines looks.
+        // If the box has not run a reset, it has simply edited those same lines.
         let has_reset = plan::repo_at(self.plans, path).is_some_and(|plan| plan.has_reset);
         Ok(if has_reset { InBox::Overwritten } else { InBox::Kept })
     }
@@ -219,17 +219,17 @@ impl Observer<'_, '_> {
     }
 }
 
-/// How much of our changes to a text their version lacks.
+/// How much of the host's edit to a text is missing from the box's version.
 #[derive(Debug, PartialEq)]
 enum Loss {
-    /// It has each line that we add or remove exactly as often as the base has it.
+    /// Each line that the host added or removed occurs exactly as often as in the base.
     All,
-    /// It has none of the lines that we add.
+    /// None of the lines that the host added is there.
     Additions,
 }
 
 impl Loss {
-    /// Returns `None` if their version has some of our lines, or if one is no text.
+    /// Returns `None` if `theirs` has some of the lines of `ours`, or if any version is binary.
     fn of(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Self> {
         if [base, ours, theirs].iter().any(|text| text.contains(&0)) {
             return None;

@@ -6,12 +6,12 @@ const MARKER: &str = ".boxhome-conflict-";
 const MAX_NAME_BYTES: usize = 255;
 const MAX_COPIES: usize = 1000;
 
-/// Whether a file name is that of a copy. Such a file is never listed, and so never pushed.
+/// Whether a file name is that of a conflict copy. Such a file is never listed, and so never pushed.
 pub fn is_copy(name: &[u8]) -> bool {
     name.windows(MARKER.len()).any(|part| part.eq_ignore_ascii_case(MARKER.as_bytes()))
 }
 
-/// The names for a copy of `path`, in the order in which they are tried. `label` stands for the box.
+/// Yields the names for a copy of `path`, in the order in which to try them. `label` identifies the box.
 pub fn names<'n>(path: &'n RelPath, label: &'n str) -> impl Iterator<Item = RelPath> + 'n {
     (1..=MAX_COPIES).filter_map(move |number| {
         let suffix = if number == 1 { format!("{MARKER}{label}") } else { format!("{MARKER}{label}-{number}") };

@@ -17,27 +17,28 @@ use crate::messages::{Change, Item, Role, State};
 
 #[derive(Debug, Default)]
 pub struct Merge {
-    /// Sorted by path, as the conflicts are.
+    /// The changes to the target. They are sorted by path, as the conflicts are.
     pub changes: Vec<Change>,
     pub conflicts: Vec<(Change, ConflictReason)>,
-    /// Where both sides have come to the same state by themselves.
+    /// The paths at which both sides have reached the same state independently.
     pub agreed: Vec<(RelPath, Option<State>)>,
 }
 
+/// The inputs of a merge: the side that sends, the side that is written to, and their baseline.
 pub struct Sides<'a> {
     pub source: &'a Side,
     pub target: &'a Side,
     pub base: &'a [Item],
-    /// The source wins wherever it has, or had, something.
+    /// Whether the source wins at every path that it has or had.
     pub force: bool,
 }
 
-/// Tells where a side has something that stands for all below it: `Unknown` or `Sparse`.
+/// Looks up states, taking into account that an `Unknown` or `Sparse` entry covers everything below it.
 #[derive(Default)]
 pub struct Opaque(AncestorSearch<State>);
 
 impl Opaque {
-    /// The state of a path, or that of the opaque entry which it lies in. Paths should come in sorted order.
+    /// Returns the state of a path, or that of its opaque ancestor. Paths should come in sorted order.
     pub fn state<'s>(&'s mut self, side: &'s Side, path: &RelPath) -> Option<&'s State> {
         let is_opaque = |state: &&State| matches!(state, State::Unknown | State::Sparse);
         let above = |directory: &RelPath| listing::find(&side.items, directory).filter(is_opaque).cloned();
@@ -46,7 +47,7 @@ impl Opaque {
 }
 
 impl Sides<'_> {
-    /// Decides each path by itself. `is_skipped` gets the paths in order, each with whether it is a directory.
+    /// Decides each path on its own. `is_skipped` gets the paths in order, each with whether it is a directory.
     pub fn compare(&self, mut is_skipped: impl FnMut(&RelPath, bool) -> bool) -> Merge {
         let (mut merge, mut in_source, mut in_target) = (Merge::default(), Opaque::default(), Opaque::default());
         for (path, to, was) in listing::pairs(&self.source.items, self.base) {
@@ -87,14 +88,14 @@ impl Sides<'_> {
         merge
     }
 
-    /// A log belongs to its own side's database, and is neither sent nor deleted.
+    /// Whether `path` is a SQLite log. A log belongs to its own side's database, and is neither sent nor deleted.
     fn is_database_log(&self, path: &RelPath) -> bool {
         let mut databases = self.source.databases.iter().chain(&self.target.databases);
         databases.any(|one| database::is_companion_of(path.as_bytes(), one.path.as_bytes()))
     }
 
-    /// Makes a conflict of each change that has something in its way. For a change that `may_clear` allows, what is in
-    /// the way is removed instead, if all of it is known.
+    /// Turns each change that another entry blocks into a conflict. If `may_clear` allows the change and the state of
+    /// every blocking entry is known, those entries are removed instead.
     pub fn find_obstacles(&self, merge: &mut Merge, may_clear: impl Fn(&RelPath) -> bool) {
         let is_leaving = |one: &&Change| one.from.is_some() && non_directory(one.to.as_ref()).is_none();
         let mut leaving: HashSet<_> = merge.changes.iter().filter(is_leaving).map(|one| one.path.clone()).collect();
@@ -115,7 +116,7 @@ impl Sides<'_> {
                 }
             }
             let is_known = obstacles.iter().all(|(_, state)| self.force || *state != State::Unknown);
-            // Directories with nothing in them are no one's work.
+            // Empty directories hold no work, so they can always be removed.
             let are_empty = obstacles.iter().all(|(_, state)| state.is_directory());
             if !obstacles.is_empty() && (are_empty || (is_known && may_clear(&change.path))) {
                 leaving.extend(obstacles.iter().map(|(path, _)| path.clone()));
@@ -136,7 +137,8 @@ impl Sides<'_> {
             merge.conflicts.extend((!to.is_directory()).then(|| (change.clone(), reason)));
             false
         });
-        // What was in the way of a directory makes way for that directory, whose own change may have been passed over.
+        // A removed entry that blocked a directory is replaced by that directory, whose own change may have been
+        // skipped.
         for change in &mut added {
             let is_above = |other: &Change| other.to.is_some();
             if listing::below(&merge.changes, &change.path, |one| one.path.as_bytes()).iter().any(is_above) {
@@ -148,7 +150,7 @@ impl Sides<'_> {
         insert(&mut merge.changes, added);
     }
 
-    /// Each name of the target that stays, by the form in which its filesystem compares names.
+    /// Returns each name that the target keeps, keyed by its case-folded form.
     fn folded_names(&self, changes: &[Change]) -> HashMap<String, RelPath> {
         let deleted: HashSet<_> = changes.iter().filter(|one| one.to.is_none()).map(|one| &one.path).collect();
         let listed = self.target.items.iter().filter(|item| item.state != State::Sparse).map(|item| &item.path);
@@ -157,14 +159,14 @@ impl Sides<'_> {
     }
 }
 
-/// Adds changes to a sorted list, each in place of any that has its path.
+/// Adds changes to a sorted list. Each replaces any change with the same path.
 pub fn insert(changes: &mut Vec<Change>, added: Vec<Change>) {
     if !added.is_empty() {
         listing::amend(changes, added.into_iter().map(Ok), |change| &change.path);
     }
 }
 
-/// Adds the directories that new entries need, and that the target neither has nor gets.
+/// Adds the parent directories that new entries need, and that the target neither has nor gets.
 pub fn add_directories(changes: &mut Vec<Change>, target: &Side) {
     let (mut missing, mut last) = (BTreeSet::new(), RelPath::default());
     for change in changes.iter().filter(|change| change.to.is_some()) {

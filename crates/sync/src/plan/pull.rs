@@ -1,4 +1,4 @@
-//! What a pull does to the host's files.
+//! Plans what a pull does to the host's files.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -12,22 +12,22 @@ use crate::baseline::{Baseline, BaselineUpdate, ConflictReason, Pending, Pending
 use crate::listing::{self, AncestorSearch, Side, non_directory};
 use crate::messages::{Change, Item, Role, State};
 
-/// A state of a path on the host that no commit has.
+/// Uncommitted work of the host's at one path.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Uncommitted {
-    /// Whether the index has that very state.
+    /// Whether the index has exactly this version.
     pub is_staged: bool,
     pub in_box: InBox,
 }
 
-/// What the box's version of a path has made of the host's uncommitted work.
+/// What the box did with the host's uncommitted work at one path.
 #[derive(Clone, Debug, PartialEq)]
 pub enum InBox {
-    /// It builds on the work, or the box has committed the work.
+    /// The box's version builds on the work, or the box has committed the work.
     Kept,
-    /// It is a committed or staged version again, or the file is gone.
+    /// The box has restored a committed or staged version, or deleted the file.
     Discarded,
-    /// It lacks all of the work, and has other changes. This is the merge of the two.
+    /// The box's version lacks all of the work but has other changes. The field is the merge of the two.
     Replaced(State),
     /// The box has reset its tree, and has since written something else where the work was.
     Overwritten,
@@ -38,20 +38,20 @@ pub struct Input<'a> {
     pub remote: &'a Side,
     pub baseline: &'a Baseline,
     pub repos: &'a [RepoPlan],
-    /// The paths whose version in the box is at hand, and was compared with the host's commit.
+    /// The paths whose version in the box is available, and was compared with the host's commit.
     pub changed: &'a [RelPath],
     /// Of the paths that the box has changed or that are pending, those where the host has uncommitted work.
     pub work: &'a BTreeMap<RelPath, Uncommitted>,
     /// The paths that the box has reset to its own commit, and whose pushed state the host has committed since.
     pub outdated: &'a BTreeSet<RelPath>,
-    /// The repositories whose directory the box has emptied, as `git submodule deinit` does. That deletes no file.
+    /// The repositories whose directory the box has emptied, as `git submodule deinit` does. No file is deleted here.
     pub unpopulated: &'a [RelPath],
-    /// What the host pushed to a workspace that the box has since replaced with a new clone, and that it now lacks.
+    /// The files that the host had pushed, and that the box lost when it replaced its workspace with a new clone.
     pub lost: &'a BTreeSet<RelPath>,
     /// The paths at which `remote` has a stored version that the box's present workspace never had.
     pub orphans: &'a BTreeSet<RelPath>,
     pub filter: &'a Filter,
-    /// The box, as a part of a file's name.
+    /// The box's name as it appears in the names of conflict copies.
     pub label: &'a str,
     /// False if the box was not reached, and `remote` has only what `--accept` takes from the stored versions.
     pub is_live: bool,
@@ -93,7 +93,7 @@ pub fn plan(input: &Input<'_>) -> Plan {
     agreed.retain(|(path, _)| !input.orphans.contains(path));
     merge::add_directories(&mut changes, host);
 
-    // The user accepts what they were shown. If the box has changed it again, it has to be looked at again.
+    // An accept covers only the version that the user was shown. A newer one from the box needs a new review.
     let mut shown: HashMap<_, bool> = HashMap::new();
     for one in baseline.pending.iter().filter(|one| taken.contains(&one.path)) {
         *shown.entry(&one.path).or_default() |= one.theirs.as_ref() == remote.get(&one.path);
@@ -107,12 +107,13 @@ pub fn plan(input: &Input<'_>) -> Plan {
 }
 
 impl Input<'_> {
+    /// Whether the pull leaves `path` alone because the files of its repository are not merged.
     fn stays(&self, path: &RelPath) -> bool {
         repo_at(self.repos, path).is_some_and(|repo| repo.files == Files::Stay) && !self.orphans.contains(path)
             || self.unpopulated.iter().any(|repo| listing::is_below(path, repo))
     }
 
-    /// The paths that the box has changed or that are pending, and for which `--accept` takes the box's side.
+    /// Returns the changed or pending paths for which `--accept` takes the box's side.
     fn taken(&self) -> BTreeSet<RelPath> {
         if self.filter.accepts.is_empty() {
             return BTreeSet::new();
@@ -128,10 +129,11 @@ impl Input<'_> {
         paths.filter(is_taken).cloned().collect()
     }
 
-    /// The baseline, with the host's own state wherever the box's side is to win. Returns `None` if that is nowhere.
+    /// Returns the baseline with the host's own state wherever the box's side should win, or `None` if there is no such
+    /// path.
     ///
-    /// Besides what is accepted, that is each committed file of a repository that has caught up: it differs from the
-    /// baseline only because of commits that the box has too.
+    /// The box wins at accepted paths, and at each committed file of a repository that has caught up: such a file
+    /// differs from the baseline only because of commits that the box has too.
     fn rebased(&self, taken: &BTreeSet<RelPath>) -> Option<Vec<Item>> {
         let mut paths: Vec<_> = taken.iter().collect();
         if self.repos.iter().any(|repo| repo.has_caught_up) {
@@ -142,7 +144,7 @@ impl Input<'_> {
             };
             paths.extend(self.changed.iter().filter(|path| is_committed(path) && !taken.contains(path)));
         }
-        // Where the host has the box's state already, the merge has to see a change to note that both agree.
+        // Where the host already has the box's state, the baseline stays, so that the merge records that both agree.
         paths.retain(|path| self.host.get(path).is_none_or(|state| !matches!(state, State::Unknown | State::Sparse)));
         paths.retain(|path| self.host.get(path) != self.remote.get(path));
         (!paths.is_empty()).then(|| {
@@ -152,8 +154,8 @@ impl Input<'_> {
         })
     }
 
-    /// The pending items that neither the user nor the box has settled. What is held back is decided anew by the check,
-    /// wherever the box's listing is looked at.
+    /// Returns the pending changes that neither the user nor the box has resolved. Held changes are dropped wherever
+    /// the box's listing is compared, since the check decides those again.
     fn still_pending(&self) -> Vec<Pending> {
         let mut is_excluded = self.filter.excluded();
         let mut stands = |one: &Pending| {
@@ -173,7 +175,7 @@ impl Input<'_> {
         self.baseline.pending.iter().filter(|one| stands(one)).cloned().collect()
     }
 
-    /// Takes out the changes that would undo uncommitted work which the host pushed.
+    /// Removes the changes that would undo uncommitted work which the host pushed, and makes them pending.
     fn keep_discarded_work(&self, merge: &mut Merge, taken: &BTreeSet<RelPath>, pending: &mut Vec<Pending>) {
         let own_work = |path: &RelPath| {
             self.work.get(path).filter(|_| !self.baseline.from_box.contains(path) && !taken.contains(path))
@@ -226,7 +228,7 @@ impl Input<'_> {
         pending.extend(discarded.into_values());
     }
 
-    /// Makes each conflict pending, with the box's side under a name that is free.
+    /// Makes each conflict pending, and plans a copy of the box's side under an unused name.
     fn write_conflicts_beside(&self, merge: &mut Merge, pending: &mut Vec<Pending>) {
         let copied: HashSet<_> = pending.iter().filter(|one| one.copy().is_some()).map(version_key).collect();
         let in_conflict: HashSet<_> = merge.conflicts.iter().map(|(conflict, _)| conflict.path.clone()).collect();
@@ -239,7 +241,7 @@ impl Input<'_> {
             let conflict = Pending { path, ours: from, theirs: to, kind: PendingKind::Discarded, is_orphan: false };
             let has_copy = copied.contains(&version_key(&conflict));
             if conflict.theirs.as_ref().is_some_and(State::is_content) && !has_copy {
-                // Where a file of the host's is in the way of the box's directory, that directory gets the other name.
+                // If a host file blocks one of the box's directories, that directory gets the copy's name.
                 let file_at = |directory: &RelPath| non_directory(self.host.present(directory)).map(drop);
                 let stem = above.find(&conflict.path, file_at).map_or(&conflict.path, |(directory, ())| directory);
                 let Some(name) = names.for_stem(stem).zip(conflict.path.below(stem)) else { continue };
@@ -257,12 +259,12 @@ impl Input<'_> {
         merge::insert(&mut merge.changes, copies);
     }
 
-    /// The removal of the copies of the accepted conflicts, and of the directories that only copies are in.
+    /// Plans the removal of the copies of accepted conflicts, and of the directories that hold only copies.
     fn cleanups(&self, pending: &[Pending], taken: &BTreeSet<RelPath>) -> Vec<(RelPath, Change)> {
         let mut cleanups = Vec::new();
         for one in pending.iter().filter(|one| taken.contains(&one.path)) {
             let Some((copy, state)) = one.copy().and_then(|copy| Some((copy, self.host.get(copy)?))) else { continue };
-            // A copy that the user has edited is theirs.
+            // A copy that the user has edited is kept.
             if !one.theirs.as_ref().is_some_and(|theirs| theirs.has_same_content(state)) {
                 continue;
             }
@@ -280,12 +282,12 @@ fn content_hash(state: &State) -> Option<crate::messages::Hash> {
     if let State::File { hash, size: 1.., .. } = state { Some(*hash) } else { None }
 }
 
-/// Stands for a pending path together with the box's version of it.
+/// Returns a key for a pending path together with the box's version of it.
 fn version_key(pending: &Pending) -> Vec<u8> {
     postcard::to_stdvec(&(&pending.path, &pending.theirs)).unwrap_or_default()
 }
 
-/// Gives out names for copies that the host does not have, in any letter case.
+/// Chooses names for conflict copies that the host does not have in any letter case.
 struct CopyNames<'n> {
     label: &'n str,
     taken: HashSet<String>,
@@ -298,7 +300,7 @@ impl<'n> CopyNames<'n> {
         Self { label, taken: copies.map(case::folded).collect(), chosen: HashMap::new() }
     }
 
-    /// All that lies in one directory gets the same name for it.
+    /// Returns the copy's name for `stem`. All conflicts below one directory share that directory's name.
     fn for_stem(&mut self, stem: &RelPath) -> Option<RelPath> {
         if !self.chosen.contains_key(stem) {
             let name = conflict_copy::names(stem, self.label).find(|name| self.taken.insert(case::folded(name)))?;

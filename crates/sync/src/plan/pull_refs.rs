@@ -1,6 +1,6 @@
-//! What a pull does to one repository of the host: which refs move, and whether the box's files belong in its tree.
+//! Plans what a pull does to one host repository: which refs move, and whether the box's files are merged.
 //!
-//! A branch only moves forward. All else that the box has made is kept under `refs/boxhome/`.
+//! A branch only moves forward. Everything else that the box has made is stored under `refs/boxhome/`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,24 +19,24 @@ pub struct Histories<'a> {
     pub base: Option<&'a RepoBase>,
 }
 
-/// What the host's git says, once the box's commits are there.
+/// What the host's git reports about a repository once the box's commits have arrived.
 #[derive(Debug, Default)]
 pub struct Facts {
     pub ancestry: Ancestry,
     /// The branches that another worktree, a merge or a rebase is using.
     pub busy: BTreeSet<RefName>,
     pub is_midway: bool,
-    /// The refs under `refs/boxhome/` that are this box's.
+    /// This box's existing refs under `refs/boxhome/`.
     pub kept: BTreeMap<String, Oid>,
-    /// The commits that no branch of the host's may move to.
+    /// The commits that no host branch may move to.
     pub unfit: BTreeMap<Oid, Objection>,
-    /// The commits that the host may have as a branch, and may not have checked out.
+    /// The commits that the host may have on a branch, but may not check out.
     pub unfit_to_check_out: BTreeMap<Oid, Objection>,
     /// Whether the checked-out branch's new files can be taken from its blobs as they are.
     pub has_plain_blobs: bool,
 }
 
-/// Why a ref of the box's does not become the host's.
+/// Why the host does not take one of the box's refs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Objection {
     Tag,
@@ -59,9 +59,9 @@ pub enum Objection {
 /// Where the files of a repository's tree come from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Files {
-    /// The box has the host's line of work checked out, so its files are merged.
+    /// Both sides have the same line of work checked out, so the box's files are merged.
     Merge,
-    /// The box is elsewhere, and has moved the host's branch. The files follow that branch's commit.
+    /// The box has another checkout, but has moved the host's branch. The files come from that branch's commit.
     FromCommit,
     Stay,
 }
@@ -69,7 +69,7 @@ pub enum Files {
 /// Why the box's files are not merged.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Elsewhere {
-    /// The host has left this `HEAD`, which the box's work is for.
+    /// The host has left this `HEAD`, on which the box's work is based.
     HostSwitched(Head),
     BoxSwitched(Head),
     /// The box has dropped commits that both had.
@@ -86,18 +86,18 @@ pub struct RepoPlan {
     pub commit: Option<Oid>,
     pub files: Files,
     pub elsewhere: Option<Elsewhere>,
-    /// Whether the host has gone to another commit by itself since files were last merged, and ends on the box's. The
-    /// box's history then has every committed file of the host's.
+    /// Whether the host has moved to another commit by itself since files were last merged, and ends up on the box's
+    /// commit. The box's history then has every file that the host has committed.
     pub has_caught_up: bool,
-    /// Whether the box has run `git reset` or `git stash` since then.
+    /// Whether the box has run `git reset` or `git stash` since files were last merged.
     pub has_reset: bool,
-    /// What is to be reported: a ref's name, where the box's is kept, and why.
+    /// The rejected refs to report: each one's name, the ref that stores the box's value, and the reason.
     pub kept: Vec<(String, String, Objection)>,
     pub base: RepoBase,
 }
 
 impl Objection {
-    /// A conflict is reported until it is resolved. Any other objection is a warning, and is reported once.
+    /// Whether this is a conflict, which is reported until it is resolved. Other rejections are warned of once.
     pub fn is_conflict(&self) -> bool {
         matches!(
             self,
@@ -107,7 +107,7 @@ impl Objection {
 }
 
 impl<'a> Histories<'a> {
-    /// The branches and tags that the box has moved, to somewhere else than the host has them.
+    /// Yields the branches and tags that the box has moved and that differ from the host's.
     pub fn moved(self) -> impl Iterator<Item = (&'a RefName, &'a Oid)> {
         self.theirs.history.refs.iter().filter(move |&(name, oid)| {
             let is_in = |history: &History| history.refs.get(name) == Some(oid);
@@ -115,18 +115,18 @@ impl<'a> Histories<'a> {
         })
     }
 
-    /// The box's `HEAD`, if it has switched to something else than the host has.
+    /// Returns the box's `HEAD`, if the box has switched and its `HEAD` differs from the host's.
     fn switched_head(self) -> Option<&'a Head> {
         let head = &self.theirs.history.head;
         (*head != self.ours.head && self.base.is_none_or(|base| base.history.head != *head)).then_some(head)
     }
 
-    /// The commits and tags that the host may take, stashes aside.
+    /// Yields the commits and tags that the host may take, not counting stashes.
     pub fn tips(self) -> impl Iterator<Item = &'a Oid> {
         self.moved().map(|(_, oid)| oid).chain(self.switched_head().and(self.theirs.history.commit()))
     }
 
-    /// The pairs of commits whose ancestry a plan goes by.
+    /// Returns the pairs of commits whose ancestry the plan depends on.
     pub fn questions(self) -> Vec<(&'a Oid, &'a Oid)> {
         let branches = self.moved().filter(|(name, _)| !name.is_in(TAGS));
         let mut pairs: Vec<_> = branches.filter_map(|(name, new)| self.ours.refs.get(name).zip(Some(new))).collect();
@@ -148,7 +148,7 @@ impl<'a> Histories<'a> {
     }
 }
 
-/// The start of the names of the refs that are kept for a box.
+/// Returns the prefix of the refs that store a box's rejected refs.
 pub fn kept_prefix(label: &str) -> String {
     format!("refs/boxhome/{label}/")
 }
@@ -222,7 +222,7 @@ impl Planner<'_> {
 
     fn object(&mut self, name: &RefName, new: &Oid, objection: Objection) {
         self.keep(name.as_str(), new, objection);
-        // To a push the ref is still the box's own, and so is neither overwritten nor deleted.
+        // With the old baseline, a push still sees the ref as the box's work, and neither overwrites nor deletes it.
         self.keep_base_of(name);
     }
 
@@ -233,7 +233,7 @@ impl Planner<'_> {
         };
     }
 
-    /// Keeps an object under `refs/boxhome/`.
+    /// Stores an object in a ref under `refs/boxhome/`, and notes it for the report.
     fn keep(&mut self, name: &str, oid: &Oid, objection: Objection) {
         let prefix = kept_prefix(self.label);
         let mut place = format!("{prefix}{}", name.trim_start_matches("refs/"));
@@ -265,7 +265,7 @@ impl Planner<'_> {
             || self.after.refs.keys().any(is_confused_with)
     }
 
-    /// The host follows the box to a branch that is ahead, if it has itself stayed where it was.
+    /// Switches the host to the box's branch, if that is ahead and the host has not switched branches itself.
     fn follow_head(&mut self) {
         let (Histories { ours, theirs, base }, facts) = (self.sides, self.facts);
         let Some((head, commit)) = self.sides.switched_head().zip(theirs.history.commit()) else { return };
@@ -296,7 +296,7 @@ impl Planner<'_> {
         merged.is_some_and(|merged| now.is_none_or(|now| !self.facts.ancestry.contains(now, merged)))
     }
 
-    /// Why the box's files do not belong in the host's tree, if they do not.
+    /// Returns the reason why the box's files cannot be merged into the host's tree, if there is one.
     fn elsewhere(&self) -> Option<Elsewhere> {
         let Histories { ours, theirs: Repository { history: theirs, is_midway, .. }, base } = self.sides;
         let contains = |new: Option<&Oid>, old: Option<&Oid>| {

@@ -1,4 +1,4 @@
-//! What a push does to the box's files.
+//! Plans what a push does to the box's files.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ pub struct Input<'a> {
     pub repos: &'a [RepoPlan],
     /// The listed entries that stay on the host, although git no longer ignores them.
     pub kept_back: &'a BTreeSet<RelPath>,
-    /// The repositories whose directory one side has emptied, as `git submodule deinit` does. That deletes no file.
+    /// The repositories whose directory one side has emptied, as `git submodule deinit` does. No file is deleted.
     pub unpopulated: &'a [RelPath],
     pub filter: &'a Filter,
     pub force: bool,

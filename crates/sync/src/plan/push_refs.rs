@@ -1,4 +1,4 @@
-//! What a push does to one repository of the box: which refs move, and whether `HEAD` and the index follow the host's.
+//! Plans what a push does to one box repository: which refs move, and whether `HEAD` and the index follow the host's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,7 @@ pub struct Input<'a> {
     pub base: Option<&'a RepoBase>,
     /// The host's `info/exclude`.
     pub exclude: &'a [u8],
-    /// Whether the box has, or is to get, only the newest commits. It then gets no branch that it does not have.
+    /// Whether the box has, or will get, only the newest commits. It then gets no new branch but the checked-out one.
     pub is_shallow: bool,
     pub force: bool,
 }
@@ -27,7 +27,7 @@ pub struct RepoPlan {
     pub exclude: Option<Vec<u8>>,
     /// Why the push would overwrite work in the box, or could not be finished.
     pub conflicts: Vec<String>,
-    /// The baseline once the update is made.
+    /// The repository's baseline after the update.
     pub base: RepoBase,
 }
 
@@ -44,7 +44,7 @@ impl<'a> Input<'a> {
         history.filter(|history| history.tips().next().is_some() || self.base.is_some())
     }
 
-    /// The pairs of commits whose ancestry a plan goes by.
+    /// Returns the pairs of commits whose ancestry the plan depends on.
     pub fn questions(self) -> Vec<(&'a Oid, &'a Oid)> {
         let Some(theirs) = self.their_history().filter(|_| !self.force) else { return Vec::new() };
         let was = |name| self.base.and_then(|base| base.history.refs.get(name));
@@ -72,7 +72,7 @@ pub fn plan(input: Input<'_>, ancestry: &Ancestry) -> RepoPlan {
     let is_like_ours =
         |other: &History, index| (&other.head, other.commit(), index) == (&ours.head, ours.commit(), ours.index);
     if input.force || !was.is_some_and(|was| is_checked_out_as(ours, was)) {
-        // A box without git cannot say what its index has, and nothing there can have changed it.
+        // A box without git cannot report its index, but nothing there can have changed the index either.
         let index = theirs.and_then(|theirs| theirs.index.or(was?.index));
         if let Some(theirs) = theirs.filter(|_| !input.force && conflicts.is_empty()) {
             let is_either = |is_like: &dyn Fn(&History) -> bool| is_like(ours) || was.is_some_and(is_like);
@@ -98,7 +98,7 @@ pub fn plan(input: Input<'_>, ancestry: &Ancestry) -> RepoPlan {
         base.box_elsewhere = None;
     }
 
-    // Without its index and its files, the move of a branch would look like staged changes that undo it.
+    // Moving the checked-out branch without its index and files would look like staged changes that revert the move.
     let checked_out = theirs.and_then(|theirs| theirs.head.branch()).filter(|_| update.head.is_none());
     if let Some(name) = checked_out.filter(|name| update.refs.iter().any(|(moved, _)| moved == *name)) {
         conflicts.push(format!("`{}` is checked out, and here it is not", name.short()));
@@ -139,7 +139,7 @@ fn plan_refs(
         settled.push((name.clone(), new.cloned()));
     }
 
-    // git cannot hold both `v1` and `v1/x`. A remote's branch that has no room is left to the box's next fetch.
+    // git cannot store both `v1` and `v1/x`. A remote-tracking branch that collides is left to the box's next fetch.
     let deleted: BTreeSet<_> =
         update.refs.iter().filter(|(_, new)| new.is_none()).map(|(name, _)| name.clone()).collect();
     let own: Vec<_> = theirs.keys().filter(|name| !ours.refs.contains_key(name) && !deleted.contains(name)).collect();
@@ -163,7 +163,7 @@ fn plan_refs(
     conflicts
 }
 
-/// The host's text, followed by the lines that the box has added to what it was last sent.
+/// Merges `info/exclude`: the host's text, followed by the lines that the box has added since it was last sent.
 fn merge_lines(sent: &[u8], ours: &[u8], theirs: &[u8]) -> Vec<u8> {
     let lines = |text| <[u8]>::split(text, |&byte| byte == b'\n').map(<[u8]>::trim_ascii_end);
     let known: BTreeSet<_> = lines(sent).chain(lines(ours)).collect();

@@ -294,7 +294,7 @@ impl Commits {
         Self { ancestry, base, ours, theirs }
     }
 
-    /// Only what a plan has asked about.
+    /// Returns the ancestry of only those pairs that a plan has asked about.
     fn answers(&self, questions: &[(&Oid, &Oid)]) -> Ancestry {
         let is_asked = |(old, new): &&(Oid, Oid)| questions.contains(&(old, new)) || questions.contains(&(new, old));
         Ancestry(self.ancestry.0.iter().filter(is_asked).cloned().collect())

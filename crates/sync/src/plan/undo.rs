@@ -1,4 +1,4 @@
-//! What `undo` does: the reverse of each change of a pull, wherever its result still stands.
+//! Plans an undo: the reverse of each change of a pull, wherever that change's result is still in place.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +18,8 @@ pub struct Plan {
     pub conflicts: Vec<RelPath>,
 }
 
-/// `done` has only the changes that are to go back. `host` has each path of `done`, the directories above those, and all that is in a directory which the pull made.
+/// Plans the reverse of the changes in `done`. `host` must have each of their paths, the ancestors of those, and the
+/// entries of each directory that the pull created.
 pub fn plan(done: &[Change], host: &Side) -> Plan {
     let mut merge = Merge::default();
     let mut conflicts = Vec::new();
@@ -39,17 +40,17 @@ pub fn plan(done: &[Change], host: &Side) -> Plan {
     sides.find_obstacles(&mut merge, |_| false);
     conflicts.extend(merge.conflicts.into_iter().map(|(conflict, _)| conflict.path));
     conflicts.sort();
-    // A directory that has to stay, since the user has put something in it, is no conflict.
+    // A directory in which the user has put something is kept, and is not a conflict.
     let stays_empty = |directory: &RelPath| !host.has_unlisted_below(directory);
     merge.changes.retain(|change| change.from != Some(State::Directory) || stays_empty(&change.path));
     merge::add_directories(&mut merge.changes, host);
     Plan { changes: merge.changes, conflicts }
 }
 
-/// A repository as it is now.
+/// The current state of a repository that a pull changed.
 pub struct RepoNow<'a> {
     pub history: &'a History,
-    /// Where each ref that the pull moved is.
+    /// The current value of each ref that the pull moved.
     pub refs: &'a BTreeMap<String, Oid>,
     /// The branches that another worktree, a merge or a rebase is using.
     pub busy: &'a [String],

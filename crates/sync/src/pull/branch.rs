@@ -1,4 +1,4 @@
-//! `pull --branch`: the box's commits, and one more with all that it has not committed. No file or index changes.
+//! `pull --branch`: fetches the box's commits, plus one for its uncommitted work. No file or index changes.
 
 use std::time::SystemTime;
 
@@ -148,8 +148,8 @@ fn is_checked_out(repo: &Repo<'_>, branch: &RefName) -> Result<bool, Error> {
     Ok(repo.history.head.branch() == Some(branch) || repo.busy_branches()?.contains(branch))
 }
 
-/// The top repository of both sides, followed by those that the host's own index has as submodules. What else the box
-/// has is reported.
+/// Pairs the top repository of both sides, followed by those that the host's own index has as submodules. The box's
+/// other repositories are reported.
 fn pair_up<'r, 'a>(
     ours: &'r [Repo<'a>],
     theirs: &'r [Repository],
@@ -186,7 +186,7 @@ fn pair_up<'r, 'a>(
     pairs
 }
 
-/// Makes the commit of uncommitted work, and returns the ref that is to move to it. The branch only moves forward, so an
+/// Commits the box's uncommitted work, and returns the ref update for that commit. The branch only moves forward, so an
 /// earlier pull's commit of uncommitted work becomes a parent.
 fn plan_move(
     repo: &Repo<'_>,

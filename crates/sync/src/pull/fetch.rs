@@ -1,4 +1,4 @@
-//! The host's request in a pull, and taking in the answer.
+//! Sends the host's request in a pull, and receives the files and objects.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -21,8 +21,8 @@ pub struct Fetch<'f, 'a> {
 }
 
 impl Fetch<'_, '_> {
-    /// Brings the entries into staging and the objects into their repositories. Returns `None` unless all of the stream
-    /// came, and the log then says why.
+    /// Receives the entries into staging and the objects into their repositories. Returns `None` if the stream was
+    /// incomplete, in which case the log says why.
     pub fn run(&self, channel: &mut Channel, staging: &mut Staging, log: &mut Log) -> Result<Option<Received>, Error> {
         let Self { site, workspace, entries, objects } = *self;
         site.progress.found.store(entries.iter().map(|(_, state)| state.size()).fold(0, u64::saturating_add), Relaxed);
@@ -37,7 +37,7 @@ impl Fetch<'_, '_> {
                 channel.hear_faults().map_or_else(Receipt::from, |faults| Receipt { faults, ..Receipt::default() });
             receipt = receipt.and(theirs);
         }
-        // The box ends while the rest is done here.
+        // Closing the channel lets the box exit while the host continues.
         let _ = channel.close_output();
         let is_whole = receiving.is_whole && receipt.error.is_none();
         log.receipt.add(receipt);

@@ -1,5 +1,5 @@
-//! Gathering what the plan of a pull's files goes by: the box's content and commits, the plan for each repository, and
-//! the host's own work at the paths that the box has changed.
+//! Collects the inputs for a pull's plan: the box's content and commits, the plan for each repository, and the host's
+//! own work at the paths that the box has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +22,7 @@ use crate::{check, ignores, report};
 
 const MAX_MOVED_REFS: usize = 1000;
 
-/// The inputs of [`plan`](crate::workspace::plan::pull::plan) that take reading or fetching, and those of its check.
+/// The inputs of a pull's plan and check that have to be read or fetched.
 #[derive(Default)]
 pub struct Gathered {
     pub remote: Side,
@@ -31,7 +31,7 @@ pub struct Gathered {
     pub work: Work,
     pub lost: BTreeSet<RelPath>,
     pub unpopulated: Vec<RelPath>,
-    /// What the host has to keep back because of the box's commits.
+    /// The paths that the host has to keep back because of the box's commits.
     pub kept_back: KeptBack,
     pub committed_ignored: BTreeSet<RelPath>,
     /// The paths that the checked-out branch's move may change, and that have no uncommitted work.
@@ -40,7 +40,7 @@ pub struct Gathered {
 }
 
 impl Run<'_, '_> {
-    /// Returns `None` if the transfer failed, and the log then says why.
+    /// Fetches and reads the plan's inputs. Returns `None` if the transfer failed, in which case the log says why.
     pub(super) fn gather(&mut self, remote: &mut Remote) -> Result<Option<Gathered>, Error> {
         let mut changed = self.changed_paths(&remote.side, &self.rewound_repos(remote)?);
         let lost = self.lost_paths(&remote.side);
@@ -82,7 +82,7 @@ impl Run<'_, '_> {
         Ok(Some(gathered))
     }
 
-    /// The paths that `--exclude` leaves out, and that the new commits change. The host's listing gets their states.
+    /// Returns the paths that the new commits change and `--exclude` leaves out, and reads their state on the host.
     fn excluded_from_commits(&mut self, plans: &[RepoPlan]) -> Result<Vec<RelPath>, Error> {
         let (mut paths, mut is_excluded) = (Vec::new(), self.filter.excluded());
         for plan in plans.iter().filter(|_| !self.filter.excludes.is_empty()) {
@@ -95,8 +95,8 @@ impl Run<'_, '_> {
         Ok(paths)
     }
 
-    /// The repositories in which the host has dropped commits that both had, while the box has made further ones. If the
-    /// branch then moves forward, the files of the dropped commits have to come again.
+    /// Returns the repositories in which the host has dropped shared commits while the box has added more. If the
+    /// branch then moves forward, the files of the dropped commits have to be fetched again.
     fn rewound_repos(&self, remote: &Remote) -> Result<Vec<RelPath>, Error> {
         let mut rewound = Vec::new();
         for repo in &self.workspace.repos {
@@ -110,8 +110,8 @@ impl Run<'_, '_> {
         Ok(rewound)
     }
 
-    /// The paths at which the box differs from the baseline, those that are pending and accepted, and those at which it
-    /// differs from the host in one of the `rewound` repositories.
+    /// Returns the paths at which the box differs from the baseline, those that are pending and accepted, and those at
+    /// which the box differs from the host in one of the `rewound` repositories.
     fn changed_paths(&self, remote: &Side, rewound: &[RelPath]) -> Vec<RelPath> {
         let (baseline, mut is_excluded, mut is_accepted) =
             (&self.pair.baseline, self.filter.excluded(), self.filter.accepted());
@@ -130,7 +130,7 @@ impl Run<'_, '_> {
         paths
     }
 
-    /// The paths at which the host is still as it was pushed to a workspace that the box has replaced with a clone.
+    /// Returns the paths whose pushed state the box lost when it replaced its workspace with a clone.
     fn lost_paths(&self, remote: &Side) -> BTreeSet<RelPath> {
         let (pushed, host) = (&self.pair.before_clone, &self.workspace.tree.side);
         let is_lost = |Item { path, state }: &&Item| {
@@ -147,7 +147,7 @@ impl Run<'_, '_> {
             .collect()
     }
 
-    /// Reads what the host has at the changed paths besides its listing. Returns what its `HEAD` has there.
+    /// Reads the host's unlisted entries around the changed paths. Returns the entries of its `HEAD` at those paths.
     fn look_at(
         &mut self,
         changed: &[RelPath],
@@ -160,8 +160,8 @@ impl Run<'_, '_> {
         work::entries(&self.workspace.repos, changed.iter().chain(lost).chain(pending), |repo| repo.history.commit())
     }
 
-    /// Fetches the changed files and the new objects, and makes the box's listing say what has arrived. Returns the paths
-    /// of the repositories whose commits are now here, or `None` if the transfer failed.
+    /// Fetches the changed files and the new objects, and updates the box's listing to what has arrived. Returns the
+    /// paths of the repositories whose commits the host now has, or `None` if the transfer failed.
     fn fetch(
         &mut self,
         remote: &mut Remote,
@@ -196,7 +196,7 @@ impl Run<'_, '_> {
         }
         self.log.receipt.faults.extend(report::first_of(left.into_iter()));
 
-        // A dry run fetches only the files whose content its plan goes by.
+        // A dry run fetches only the files whose content its plan depends on.
         let host = &workspace.tree.side;
         let is_needed = |path: &RelPath, state: &State| {
             let is_compared = committed.contains_key(path) || (!workspace.repos.is_empty() && host.get(path).is_some());

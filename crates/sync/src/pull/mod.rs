@@ -1,7 +1,7 @@
-//! `pull`, on the host: fetch, observe, plan, check, apply, record.
+//! The host's side of `pull`: fetch, observe, plan, check, apply and record.
 //!
-//! Content is fetched into staging first, where it can do nothing. So the plan and the check judge the very bytes that
-//! are then moved into the tree.
+//! Content is first fetched into staging, where it has no effect. So the plan and the check judge exactly the bytes
+//! that are then moved into the tree.
 
 mod branch;
 mod fetch;
@@ -30,7 +30,7 @@ use crate::scan::Workspace;
 use crate::session::{Host, Lack, Listed, Pair, Remote, Target};
 use crate::{Filter, report};
 
-/// One pull, from the point where the host has been listed.
+/// The state of one pull, from the point where the host has been listed.
 struct Run<'r, 'a> {
     site: &'a Site<'a>,
     host: &'r Host<'a>,
@@ -46,6 +46,7 @@ struct Run<'r, 'a> {
     log: &'r mut Log,
 }
 
+/// Merges the box's changes into the host's workspace, or onto a branch with `--branch`.
 pub fn pull(
     site: &Site<'_>,
     request: &PullOptions<'_>,
@@ -68,7 +69,7 @@ pub fn pull(
 
     let pair = match &remote {
         Ok(remote) => {
-            // This makes the directory if it is missing.
+            // This creates the directory if it is missing.
             let Ok(_) = site.open(&destination).map_err(|refusal| log.receipt.add(refusal)) else { return Ok(()) };
             Pair::load(&host, &workspace, target, remote)?
         }
@@ -85,7 +86,7 @@ pub fn pull(
     }
 }
 
-/// The files that the command line names as programs. A box that could change one would be run by the next pull.
+/// Returns the files that the command line names as programs. If a box changed one, the next pull would run it.
 fn own_programs(site: &Site<'_>, request: &PullOptions<'_>) -> Vec<AbsPath> {
     let named = request.trusted_files.iter().cloned().chain(std::env::current_exe());
     let paths = named.filter_map(|path| site.environment.absolute(&path).ok());
@@ -101,13 +102,13 @@ impl Run<'_, '_> {
                           on as usual, since this pull makes a new one";
             self.log.receipt.faults.extend(report::no_baseline(&self.pair, self.shown, target.name, advice));
         }
-        // A new age alone can wait until the end.
+        // A change of only the generation can be saved at the end.
         let must_save_first = self.pair.is_changed;
         self.pair.set_pairing(remote.survey.next_pairing);
         self.gather(&mut remote)?.map_or(Ok(()), |gathered| self.finish(gathered, must_save_first))
     }
 
-    /// What is pending is reported, and can be accepted, although the box is gone.
+    /// Reports the pending changes, and applies the accepted ones, when the box cannot be reached.
     fn without_box(&mut self, error: Error) -> Result<(), Error> {
         let (baseline, mut is_accepted) = (&self.pair.baseline, self.filter.accepted());
         let unsettled: Vec<_> =
@@ -133,13 +134,13 @@ impl Run<'_, '_> {
         self.finish(Gathered { remote, ..Gathered::default() }, false)
     }
 
-    /// Puts into the box's listing, and into staging, the accepted versions that only the host still has. Returns those
-    /// that the box's present workspace never had.
+    /// Adds the accepted versions that only the host still has to the box's listing and to staging. Returns the paths
+    /// of those that the box's current workspace never had.
     fn stage_accepted(&mut self, remote: &mut Side, is_live: bool) -> Result<BTreeSet<RelPath>, Error> {
         let (baseline, store, tree) = (&self.pair.baseline, self.pair.pending_store(), &mut self.workspace.tree);
         let (mut is_accepted, mut newest) = (self.filter.accepted(), BTreeMap::new());
         for one in baseline.pending.iter().filter(|one| !one.is_settled(&tree.side) && is_accepted(&one.path, false)) {
-            // What the box has changed since is newer than what is stored.
+            // If the box has changed the path since, its version is newer than the stored one.
             if !is_live || (one.is_orphan && remote.get(&one.path) == listing::find(&baseline.items, &one.path)) {
                 newest.insert(&one.path, one);
             }

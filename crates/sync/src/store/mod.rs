@@ -1,4 +1,4 @@
-//! The files in which boxhome keeps what it knows of a workspace between runs.
+//! The files in which boxhome stores the state of a workspace between runs.
 //!
 //! Each file is a line with its kind and version, the value in postcard's encoding, and a hash of both.
 
@@ -20,10 +20,11 @@ use crate::messages::Hash;
 
 const DAMAGED: &str = "it is damaged";
 
+/// A value that is stored in a file with a versioned format.
 pub trait Stored: Serialize + DeserializeOwned {
     const KIND: &str;
     const VERSION: u32;
-    /// Whether the file is synced to disk before a run goes on. A cache is not.
+    /// Whether the file is synced to disk before a run continues. A cache does not need to be.
     const IS_DURABLE: bool = true;
 
     /// Reads what an earlier version wrote. Returns `None` for a version that it does not know.
@@ -32,18 +33,18 @@ pub trait Stored: Serialize + DeserializeOwned {
     }
 }
 
-/// A file name that stands for these words.
+/// Returns a file name that is a hash of `words`.
 pub fn key(words: &[&[u8]]) -> String {
     listing::hex(&listing::hash_of(&words.join(&0)))
 }
 
-/// Where this side keeps what it knows of one workspace.
+/// Returns the directory in which this side stores the state of one workspace.
 pub fn directory_for(site: &Site<'_>, workspace: &AbsPath) -> Result<AbsPath, Error> {
     let directory = site.state_folder()?.join("workspaces").join(key(&[workspace.as_os_str().as_bytes()]));
     Ok(site.plan(&directory, Shape::Archive)?.physical)
 }
 
-/// The error says why the bytes cannot be used.
+/// Verifies and decodes the bytes of a stored file. The error says why they cannot be used.
 pub fn decode<T: Stored>(bytes: &[u8]) -> Result<T, &'static str> {
     let (sealed, seal): (_, &Hash) = bytes.split_last_chunk().ok_or(DAMAGED)?;
     let end = sealed.iter().position(|&byte| byte == b'\n').ok_or(DAMAGED)?;
@@ -63,14 +64,14 @@ pub fn decode<T: Stored>(bytes: &[u8]) -> Result<T, &'static str> {
 pub fn encode<T: Stored>(value: &T, to: impl Write) -> io::Result<()> {
     let mut hashing = BufWriter::with_capacity(1 << 16, Hashing { to, hasher: blake3::Hasher::new() });
     writeln!(hashing, "boxhome {} {}", T::KIND, T::VERSION)?;
-    // postcard hides the cause of a failed write, and a flush meets the same failure again.
+    // postcard hides the cause of a failed write, so the flush comes first: it fails in the same way.
     let encoded = postcard::to_io(value, &mut hashing).map(drop);
     let Hashing { mut to, hasher } = hashing.into_inner().map_err(io::IntoInnerError::into_error)?;
     encoded.map_err(io::Error::other)?;
     to.write_all(&listing::finish_hash(&hasher))
 }
 
-/// Hashes all that is written through it.
+/// A writer that hashes everything written through it.
 pub struct Hashing<W> {
     pub to: W,
     pub hasher: blake3::Hasher,
@@ -90,9 +91,9 @@ impl<W: Write> Write for Hashing<W> {
 
 /// Why a stored file cannot be used.
 pub enum Unusable {
-    /// Its content is wrong, and will stay so.
+    /// The content is invalid, so trying again will not help.
     Content(&'static str),
-    /// It could not be read this time.
+    /// The file could not be read this time.
     Read(io::Error),
 }
 
@@ -113,7 +114,7 @@ pub fn load<T: Stored>(path: &AbsPath) -> Result<Option<T>, Unusable> {
     }
 }
 
-/// Afterwards the file is whole, or as it was. Where rename is refused it may be damaged, which its hash shows.
+/// Replaces a stored file atomically. Where rename is refused, a crash can damage the file, which its hash detects.
 pub fn save<T: Stored>(path: &AbsPath, value: &T) -> Result<(), Error> {
     let write = || {
         let (directory, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
@@ -141,13 +142,13 @@ pub fn make_directory(path: &AbsPath) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Opens one of boxhome's own directories, and makes it if it is missing.
+/// Opens one of boxhome's own directories, creating it if it is missing.
 pub fn open_directory(path: &AbsPath) -> io::Result<Handle> {
     make_directory(path)?;
     Handle::at(&AbsPath::root().join(fs::canonicalize(path)?))
 }
 
-/// Syncs the names in a directory. Some filesystems cannot, and need not.
+/// Syncs a directory's entries to disk. A filesystem that refuses this is not an error.
 pub fn sync_directory(directory: &Handle) -> io::Result<()> {
     match directory.reopen(OFlags::RDONLY)?.sync_all() {
         Err(error) if is_refusal(&error) => Ok(()),

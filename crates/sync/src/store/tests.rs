@@ -1,4 +1,4 @@
-//! Each version of each format opens. The files were written by runs of the program, and are never made anew.
+//! Checks that every version of every stored format loads. Real runs wrote the fixtures; never regenerate them.
 
 use boxhome_fs::RelPath;
 
@@ -15,7 +15,7 @@ fn fixture(name: &str) -> Vec<u8> {
     fs::read(format!("{}/../../tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-/// Opens the fixture of a format's present version, and checks that the same bytes would be written today.
+/// Loads the fixture of a format's current version, and checks that encoding it gives the same bytes.
 fn present<T: Stored>() -> T {
     let bytes = fixture(&format!("{}-v{}", T::KIND, T::VERSION));
     let (value, mut written) = (decode(&bytes).unwrap(), Vec::new());

@@ -1,4 +1,4 @@
-//! `fix`: hand over what is wrong, then see whether the contract's paths are writable.
+//! The body of `fix`: chowns the entries with a wrong owner, then checks that the contract's paths are writable.
 
 mod skips;
 
@@ -18,6 +18,7 @@ use crate::model::request::FixRequest;
 /// Checks a contract as its user, without writing.
 pub type Examine<'a> = &'a dyn Fn(&Contract, Depth) -> Result<Vec<Fault>, Error>;
 
+/// Repairs the contract's paths, and returns what was skipped, what failed and what is still wrong.
 pub fn repair(
     view: &Live,
     accounts: &Accounts,
@@ -58,7 +59,7 @@ pub fn repair(
         for ((tree, reason), failures) in &outcome.failures {
             faults.extend(failure(contract, tree, reason, failures, examine, &mut remaining)?);
         }
-        // What is protected is not `fix`'s to cure, so it does not fail the repair.
+        // `fix` cannot make a protected path safe, so such a finding does not fail the repair.
         let soften = |fault: Fault| {
             if fault.code == Code::ProtectedWritable { fault.with_severity(Severity::Warning) } else { fault }
         };
@@ -74,7 +75,8 @@ pub fn repair(
     Ok((faults, Summary::Fix { dry_run: request.dry_run, scanned, changed, skipped, changes }))
 }
 
-/// A refused change matters only if the user cannot write the entry as it is.
+/// Describes the changes that were refused in one tree. They are an error only if the user cannot write the entries as
+/// they are.
 fn failure(
     contract: &Contract,
     tree: &AbsPath,
@@ -119,7 +121,7 @@ fn failure(
     };
     fault.blocker = example;
 
-    // "Someone else's" says no more than the failure does, and its remedy has just been tried.
+    // A finding of a wrong owner says no more than the failure does, and its remedy has just been tried.
     let is_repeat = |fault: &Fault| matches!(fault.advice.cure, Some(Cure::Fix(_))) && fault.blocker.starts_with(tree);
     blocked.retain(|new| {
         !is_repeat(new) && !remaining.iter().any(|known| (known.code, &known.blocker) == (new.code, &new.blocker))
@@ -131,7 +133,7 @@ fn failure(
     Ok(Some(fault).filter(|_| !is_explained))
 }
 
-/// What was done, and may not last or may not have been safe.
+/// Returns warnings about changes that may not last, or may not have been safe.
 fn cautions(outcome: &Outcome) -> Vec<Fault> {
     let mut faults = Vec::new();
     if let Some(first) = outcome.tightened.paths.first() {

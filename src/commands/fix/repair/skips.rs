@@ -1,4 +1,4 @@
-//! What was left alone, in words.
+//! Turns the entries that a repair skipped into warnings.
 
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{AbsPath, Advice, Code, Fault, Uid, text};
@@ -6,7 +6,7 @@ use boxhome_privileged::contract::Contract;
 use boxhome_privileged::handover::outcome::{Outcome, Skip};
 use boxhome_privileged::handover::territory::Barrier;
 
-/// A few entries get a finding each. Many get one, with the first as its blocker.
+/// Returns one warning for each skipped entry if there are few. Many entries share one, with the first as its blocker.
 pub fn describe(outcome: &Outcome, contract: &Contract, accounts: &Accounts) -> Vec<Fault> {
     let mut faults = Vec::new();
     for ((tree, skip), examples) in &outcome.skips {
@@ -32,6 +32,7 @@ pub fn describe(outcome: &Outcome, contract: &Contract, accounts: &Accounts) -> 
     faults
 }
 
+/// Returns the code, the reason and the remedy for a skipped entry.
 fn reason(skip: &Skip, path: &AbsPath, contract: &Contract, accounts: &Accounts) -> (Code, String, String) {
     let user = &contract.user;
     let name_it = |path: &AbsPath| format!("if it is meant for {user}, name it: {}", user.fix_line(path));

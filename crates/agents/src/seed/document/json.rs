@@ -1,4 +1,4 @@
-//! JSON, with comments and trailing commas, through `jsonc_parser`.
+//! Reads and edits JSON with comments and trailing commas, through `jsonc_parser`.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions, Pars
 
 use super::{Edit, Step, SyntaxError, Value, line_number};
 
-/// The agents accept no more than comments and trailing commas beyond plain JSON.
+/// The syntax that the agents accept: plain JSON, plus comments and trailing commas.
 const SYNTAX: ParseOptions = ParseOptions {
     allow_comments: true,
     allow_trailing_commas: true,
@@ -38,7 +38,7 @@ pub fn read(text: &str) -> Result<Value, SyntaxError> {
     }
 }
 
-/// Of two properties with one name, the later counts.
+/// Converts a syntax tree to a value. Of two properties with the same name, the later one wins.
 fn meaning(value: &ast::Value<'_>) -> Value {
     match value {
         ast::Value::Object(object) => {
@@ -53,7 +53,7 @@ fn meaning(value: &ast::Value<'_>) -> Value {
     }
 }
 
-/// The comments, and each property that a later one of the same name overrides.
+/// Returns the ranges of comments, and of properties that a later one of the same name overrides.
 pub fn hidden_ranges(text: &str) -> Vec<Range<usize>> {
     let Ok(parsed) = parse(text) else { return Vec::new() };
     let comments = parsed.comments.iter().flat_map(|comments| comments.values()).flat_map(|group| group.iter());
@@ -126,13 +126,13 @@ fn find(root: &CstRootNode, path: &[Step]) -> Option<CstNode> {
     })
 }
 
-/// Puts the text of `original` in place of an empty string. The library can insert only values without comments.
+/// Replaces an empty string with the text of `original`. The library can only insert values without comments.
 fn set_raw(placeholder: &CstNode, original: &CstNode) -> Option<()> {
     placeholder.as_string_lit()?.set_raw_value(original.to_string());
     Some(())
 }
 
-/// Gives a new property the comments that stand on the lines above `original`.
+/// Gives a new property the comments on the lines above `original`.
 fn copy_comments(original: &CstObjectProp, property: &CstObjectProp) -> Option<()> {
     let mut before: Vec<_> = original.previous_siblings().take_while(CstNode::is_trivia).collect();
     before.reverse();

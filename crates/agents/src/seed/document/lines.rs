@@ -1,7 +1,7 @@
-//! The formats that have one setting on each line: git's config, INI, `NAME=VALUE`, and plain lists.
+//! Reads and edits the formats that have one setting on each line: git's config, INI, `NAME=VALUE` and plain lists.
 //!
 //! Each is a flat table. A key includes its section, as in `user.name`, and may be repeated. The files are handled as
-//! bytes, since git does not ask for UTF-8.
+//! bytes, since git does not require UTF-8.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -22,7 +22,7 @@ pub enum Dialect {
     Plain,
 }
 
-/// A header, a setting, a comment or a blank line. The pieces of a file add up to its bytes.
+/// One logical line: a header, a setting, a comment or a blank line. Together, a file's lines hold all its bytes.
 #[derive(Clone)]
 struct Piece {
     bytes: Vec<u8>,
@@ -36,7 +36,7 @@ enum Kind {
     Setting {
         key: String,
         value: String,
-        /// Where the value lies in the piece. All that follows it is a comment or the end of the line.
+        /// The value's range within the line's bytes. Only a comment or the line ending follows it.
         range: Range<usize>,
     },
     Comment,
@@ -98,7 +98,7 @@ fn split(dialect: Dialect, bytes: &[u8]) -> Result<Vec<Piece>, SyntaxError> {
     Ok(pieces)
 }
 
-/// The length and the name of the section header that `rest` begins with.
+/// Parses the section header at the start of `rest`, and returns its length and name.
 fn header(dialect: Dialect, rest: &[u8]) -> Option<(usize, String)> {
     let found = match dialect {
         Dialect::Git => GIT_HEADER.captures(rest)?,
@@ -113,7 +113,7 @@ fn header(dialect: Dialect, rest: &[u8]) -> Option<(usize, String)> {
     Some((found[0].len(), name))
 }
 
-/// The length and the meaning of the setting that `rest` begins with.
+/// Parses the setting at the start of `rest`, and returns its length and content.
 fn setting(dialect: Dialect, section: &str, rest: &[u8]) -> Option<(usize, Kind)> {
     let found = match dialect {
         Dialect::Git => GIT_SETTING.captures(rest)?,
@@ -125,7 +125,7 @@ fn setting(dialect: Dialect, section: &str, rest: &[u8]) -> Option<(usize, Kind)
     let (name, mut length) = (found.get(1)?, found[0].len());
     let mut range = found.get(2).map_or(name.end()..name.end(), |value| value.range());
     if dialect == Dialect::Ini {
-        // A value goes on in each line that is indented further than its key.
+        // A value continues on each line that is indented further than its key.
         let mut end = length;
         for line in rest[length..].split_inclusive(|&byte| byte == b'\n') {
             end += line.len();
@@ -182,7 +182,7 @@ pub fn read(dialect: Dialect, bytes: &[u8]) -> Result<Value, SyntaxError> {
     Ok(Value::Table(table.into_iter().map(|(key, values)| (key, Value::Repeated(values))).collect()))
 }
 
-/// The comments, and the headers, since a section without settings is in no key.
+/// Returns the ranges of comments and headers. Headers count because an empty section appears in no key.
 pub fn hidden_ranges(dialect: Dialect, bytes: &[u8]) -> Vec<Range<usize>> {
     let (mut ranges, mut offset) = (Vec::new(), 0);
     for piece in split(dialect, bytes).unwrap_or_default() {
@@ -193,7 +193,7 @@ pub fn hidden_ranges(dialect: Dialect, bytes: &[u8]) -> Vec<Range<usize>> {
     ranges
 }
 
-/// The positions of the settings that a path names: all values of a key, or one of them.
+/// Returns the indexes of the lines that `path` names: all values of a key, or one of them.
 fn find(pieces: &[Piece], path: &[Step]) -> Vec<usize> {
     let Some(Step::Key(key)) = path.first() else { return Vec::new() };
     let all = (0..pieces.len()).filter(|&position| pieces[position].has_key(key));
@@ -240,7 +240,7 @@ pub fn edit(dialect: Dialect, bytes: &[u8], edits: &[&Edit], source: &[u8]) -> O
     Some(edited)
 }
 
-/// Gives a setting another's value, and keeps its comment.
+/// Gives the setting `old` the value of `new`, and keeps its comment.
 fn replace(dialect: Dialect, old: &mut Piece, new: &Piece) {
     let (Kind::Setting { range: old_range, .. }, Kind::Setting { range: new_range, .. }) = (&old.kind, &new.kind)
     else {
@@ -254,7 +254,7 @@ fn indent(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.len() - bytes.trim_ascii_start().len()]
 }
 
-/// A setting with the indent of its neighbor. In an INI file, the indent decides which lines are a part of a value.
+/// Indents a setting like its neighbor. In an INI file, the indent decides which lines belong to a value.
 fn indented_like(dialect: Dialect, setting: &[u8], neighbor: &[u8]) -> Vec<u8> {
     let mut indented = Vec::new();
     for (number, line) in setting.split_inclusive(|&byte| byte == b'\n').enumerate() {
@@ -276,7 +276,7 @@ fn set_text(dialect: Dialect, piece: &mut Piece, text: &str) {
     piece.bytes.splice(range.clone(), raw.into_bytes());
 }
 
-/// Removes a setting, and its header if that has no other.
+/// Removes a setting, and its header too if the section is then empty.
 fn remove(pieces: &mut Vec<Piece>, position: usize) {
     pieces.remove(position);
     let is_content = |piece: &Piece| !matches!(piece.kind, Kind::Blank | Kind::Comment);
@@ -288,13 +288,13 @@ fn remove(pieces: &mut Vec<Piece>, position: usize) {
     }
 }
 
-/// The piece at a position, after the comments that stand right above it.
+/// Returns the line at `position`, preceded by the comments directly above it.
 fn with_comments(pieces: &[Piece], position: usize) -> &[Piece] {
     let comments = pieces[..position].iter().rev().take_while(|piece| piece.kind == Kind::Comment).count();
     &pieces[position - comments..=position]
 }
 
-/// Adds a setting of the source to the end of its section, which is made if it is missing.
+/// Adds a setting from `source` to the end of its section, and creates the section if it is missing.
 fn insert(dialect: Dialect, pieces: &mut Vec<Piece>, source: &[Piece], position: usize) {
     let section = &source[position].section;
     let is_in_section = |piece: &Piece| piece.section == *section && !matches!(piece.kind, Kind::Blank | Kind::Comment);

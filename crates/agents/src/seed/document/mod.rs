@@ -14,7 +14,8 @@ use self::lines::Dialect;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// What a settings file means, whatever its format.
+/// The content of a settings file, independent of its format. The seed baseline stores hashes of the serialized form,
+/// so the variants must keep their order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub enum Value {
     Table(BTreeMap<String, Value>),
@@ -32,12 +33,12 @@ pub enum Step {
     Index(usize),
 }
 
-/// The way from the top of a document to one of its values.
+/// The path from the top of a document to one of its values.
 pub type KeyPath = Vec<Step>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
-    /// Set this key as the source document has it, with its comments.
+    /// Copy this key from the source document, with its comments.
     Copy(KeyPath),
     /// Add this element of the source document to the end of the same list.
     Append(KeyPath),
@@ -52,25 +53,26 @@ impl Edit {
     }
 }
 
-/// The reason never quotes the file, which may hold a secret.
+/// Why a file does not parse. The reason never quotes the file, which may hold a secret.
 #[derive(Debug, PartialEq, Eq)]
 pub struct SyntaxError {
     pub line: usize,
     pub reason: String,
 }
 
+/// A parsed settings file, together with its original bytes.
 pub struct Document {
     format: Format,
     bytes: Vec<u8>,
     pub value: Value,
 }
 
-/// The number of the line that holds a byte, counted from 1.
+/// Returns the number of the line that holds the byte at `offset`, counted from 1.
 pub fn line_number(text: &[u8], offset: usize) -> usize {
     1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
 }
 
-/// A path as people write it, such as `mcp_servers.docs.args[1]`.
+/// Formats a path as people write it, such as `mcp_servers.docs.args[1]`.
 pub fn dotted(path: &[Step]) -> String {
     let steps = path.iter().enumerate().map(|(position, step)| match step {
         Step::Key(key) if position == 0 => key.clone(),
@@ -80,7 +82,7 @@ pub fn dotted(path: &[Step]) -> String {
     steps.collect()
 }
 
-/// Whether a path is, or lies below, a key that one of a profile's patterns names. A `*` stands for any text.
+/// Whether a path is at or below a key that matches one of a profile's patterns. A `*` matches any text.
 pub fn is_below_any(path: &[Step], patterns: &[String]) -> bool {
     let name = dotted(path);
     let ends_key = |rest: &str| rest.is_empty() || rest.starts_with(['.', '[']);
@@ -103,7 +105,7 @@ fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes)
 }
 
-/// The dialect of a format that has one setting on each line.
+/// Returns the dialect of a format that has one setting on each line.
 fn dialect(format: Format) -> Dialect {
     match format {
         Format::Git => Dialect::Git,
@@ -128,7 +130,7 @@ impl Document {
         &self.bytes
     }
 
-    /// The parts of the file that [`Self::value`] does not show, such as comments.
+    /// Returns the byte ranges that [`Self::value`] does not represent, such as comments.
     pub fn hidden_ranges(&self) -> Vec<Range<usize>> {
         let body = without_byte_order_mark(&self.bytes);
         let text = || utf8(body).unwrap_or_default();
@@ -141,8 +143,8 @@ impl Document {
         ranges.into_iter().map(|range| range.start + shift..range.end + shift).collect()
     }
 
-    /// The document after some edits, or `None` if they would not give a valid file. Every index in the edits refers
-    /// to a list as it was before them.
+    /// Returns the document after `edits`, or `None` if the result would not be a valid file. Every index in the edits
+    /// refers to a list as it was before any of them.
     pub fn edited(&self, edits: &[Edit], source: &Self) -> Option<Self> {
         if edits.is_empty() {
             return Some(Self { format: self.format, bytes: self.bytes.clone(), value: self.value.clone() });

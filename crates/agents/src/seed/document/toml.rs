@@ -1,4 +1,4 @@
-//! TOML, through `toml_edit`.
+//! Reads and edits TOML, through `toml_edit`.
 
 use std::ops::Range;
 
@@ -73,7 +73,7 @@ fn replace(old: &mut toml_edit::Value, mut new: toml_edit::Value) {
     *old = new;
 }
 
-/// A table from another document has that document's position, and would be printed in the wrong place.
+/// Clears the positions of tables copied from another document, which would be printed in the wrong place.
 fn forget_positions(item: &mut Item) {
     let tables: Vec<&mut Table> = match item {
         Item::Table(table) => vec![table],
@@ -115,7 +115,7 @@ fn append(list: &mut Item, mut element: Item) -> Option<()> {
     Some(())
 }
 
-/// The comments above a removed key go to the next key. They are returned if there is none.
+/// Removes a key or an element. A key's comments move to the next key, or are returned if there is no next key.
 fn remove(parent: &mut Item, step: &Step) -> Option<String> {
     let key = match (step, &mut *parent) {
         (Step::Key(key), _) => key,

@@ -1,4 +1,4 @@
-//! What becomes of one file in the box. Nothing here touches the disk.
+//! Decides what a seed does to one file in the box. Nothing here touches the disk.
 
 #[cfg(test)]
 mod tests;
@@ -38,29 +38,28 @@ pub struct Context<'a> {
 #[derive(Debug, Default)]
 pub struct Decision {
     pub write: Option<Write>,
-    /// What the baseline says of the file once the write, if there is one, is done.
+    /// The file's record in the baseline once the write, if there is one, is done.
     pub record: Option<Record>,
-    /// Where the box's version stays although the host has another. An empty path stands for the whole file.
+    /// The keys that keep the box's value although the host's differs. An empty path stands for the whole file.
     pub kept: Vec<(Reason, KeyPath)>,
 }
 
 #[derive(Debug)]
 pub struct Write {
-    /// The merged file. `None` where the item is written as the host has it.
+    /// The merged file, or `None` if the host's content is written unchanged.
     pub bytes: Option<Vec<u8>>,
     pub mode: u16,
-    /// The keys that are replaced, where the box's file has to be kept beside the new one. An empty path stands for
-    /// the whole file.
+    /// The replaced keys. If there are any, the box's file is backed up. An empty path stands for the whole file.
     pub replaced: Vec<KeyPath>,
 }
 
 /// Why an item is not written.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// The box has another kind of entry there, or a symlink of its own.
+    /// The box has another kind of entry at that path, or a symlink of its own.
     Occupied,
     BoxSyntax(SyntaxError),
-    /// The host's login file does not parse, and the box's does.
+    /// The host's credentials file does not parse, while the box's does.
     HostSyntax(SyntaxError),
     Unmergeable,
 }
@@ -98,15 +97,17 @@ impl Content {
     }
 }
 
-/// The mode that an item gets. Its owner can always write it, and no one else can.
+/// Returns the mode to give an item. Its owner can always write it, and no one else can.
 fn mode_for(item: &Item, mode: u16) -> u16 {
     (mode | 0o600) & if item.is_private { 0o700 } else { 0o755 }
 }
 
+/// Whether a private item's file in the box is open to its group or to others.
 fn is_exposed(item: &Item, own: Stamp) -> bool {
     item.is_private && own.mode & 0o077 != 0
 }
 
+/// Decides what to do with `item`, given what the box has now and the record of the `last` seed.
 pub fn decide(item: &Item, own: &Existing, last: Option<&Record>, context: &Context<'_>) -> Result<Decision, Refusal> {
     let (Content::Settings(host), Some(format)) = (&item.content, context.format) else {
         return decide_whole(item, own, last, context);
@@ -121,13 +122,14 @@ pub fn decide(item: &Item, own: &Existing, last: Option<&Record>, context: &Cont
     };
     match (host, Document::parse(format, bytes)) {
         (Ok(host), Ok(own)) => decide_by_key(item, &host, (&own, *stamp), last, context),
-        // A tool may encrypt its logins, and the file is then no document on either side.
+        // A tool may encrypt its credentials, in which case the file parses on neither side.
         (Err(_), Err(_)) => decide_whole(item, own, last, context),
         (Err(error), Ok(_)) => Err(Refusal::HostSyntax(error)),
         (Ok(_), Err(error)) => Err(Refusal::BoxSyntax(error)),
     }
 }
 
+/// Decides for an entry that is replaced whole or not at all.
 fn decide_whole(
     item: &Item,
     own: &Existing,
@@ -156,7 +158,7 @@ fn decide_whole(
         let has_other_use = is_unedited && (stamp.mode ^ mode) & 0o100 != 0;
         return Ok(if is_exposed(item, stamp) || has_other_use { write(Vec::new()) } else { unchanged() });
     }
-    // An earlier seed may have sent the file with its secrets, which a seed without credentials does not take back.
+    // An earlier seed may have sent the file with its secrets. A seed without credentials does not remove them.
     let name = item.path.split().1.to_string_lossy();
     let redacted = (is_unedited && !context.has_credentials).then(|| secrets::redact_file(&name, bytes)).flatten();
     let reason = match last {
@@ -169,6 +171,7 @@ fn decide_whole(
     Ok(Decision { kept: reason.map(|reason| (reason, KeyPath::new())).into_iter().collect(), ..Decision::default() })
 }
 
+/// Decides for a settings file that parses on both sides, and so is merged by key.
 fn decide_by_key(
     item: &Item,
     host: &Document,

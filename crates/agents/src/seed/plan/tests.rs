@@ -3,12 +3,12 @@ use boxhome_fs::RelPath;
 use super::*;
 use crate::seed::document::{Value, dotted};
 
-/// One file of a box, which is seeded and edited in turn.
+/// One file in a box, which a test seeds and edits in turn.
 struct BoxFile {
     context: Context<'static>,
     text: Option<String>,
     record: Option<Record>,
-    /// The time of the box's file. The host's is always 0.
+    /// The modification time of the box's file. The host's is always 0.
     modified: i64,
 }
 
@@ -37,7 +37,7 @@ impl BoxFile {
         decide(&item, &self.text.clone().map_or(Existing::Nothing, file), self.record.as_ref(), &self.context)
     }
 
-    /// Seeds the file, checks that a second seed would change nothing, and says what was replaced and kept.
+    /// Seeds the file, checks that a second seed would change nothing, and lists what was replaced and kept.
     #[track_caller]
     fn seed(&mut self, host: &str) -> String {
         let decision = self.decide(host).unwrap();
@@ -198,14 +198,14 @@ fn a_file_of_the_boxs_that_does_not_parse_is_not_overwritten() {
     assert!(matches!(file.decide("a = 2"), Err(Refusal::BoxSyntax(SyntaxError { line: 2, .. }))));
 }
 
-/// A few of some lines, in a random order.
+/// Joins a few of the `|`-separated lines, in a random order.
 fn random_file(lines: &str, random: &mut fastrand::Rng) -> String {
     let mut lines: Vec<_> = lines.split('|').collect();
     random.shuffle(&mut lines);
     lines[..random.usize(..6)].join(if random.bool() { "\n" } else { "\r\n" })
 }
 
-/// Every value that is no table and no list, with its key.
+/// Returns every scalar below `value`, with its key.
 fn leaves(value: &Value, key: &str) -> Vec<(String, Value)> {
     match value {
         Value::Table(table) => table.iter().flat_map(|(name, value)| leaves(value, &format!("{key}.{name}"))).collect(),

@@ -1,4 +1,4 @@
-//! Taking the secrets out of a file, and leaving the rest of it as it is. Nothing here touches the disk.
+//! Redacts the secrets in a file and leaves the rest of it unchanged. Nothing here touches the disk.
 
 mod settings;
 #[cfg(test)]
@@ -13,16 +13,16 @@ use self::text::{Context, Match, masked};
 use self::words::Holds;
 use super::document::{Document, KeyPath, Step, dotted};
 
-/// A file without its secrets.
+/// The result of redacting a file that held secrets.
 #[derive(Debug)]
 pub struct Redacted {
-    /// `None` if the file would not work without them, so that none of it can be sent.
+    /// The redacted content, or `None` if the file would be useless without its secrets and must be left out.
     pub bytes: Option<Vec<u8>>,
-    /// Where each secret was, as a key or a line. This never shows a value.
+    /// The key or line of each secret, for messages. A value is never shown.
     pub places: Vec<String>,
 }
 
-/// Redacts a file of no known format. `None` if it has no secret.
+/// Redacts a file of unknown format. Returns `None` if it holds no secret.
 pub fn redact_file(name: &str, bytes: &[u8]) -> Option<Redacted> {
     if bytes.contains(&0) {
         let is_utf16 = bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff");
@@ -42,14 +42,14 @@ pub fn redact_file(name: &str, bytes: &[u8]) -> Option<Redacted> {
     (!found.is_empty()).then(|| Redacted { bytes: Some(text::replace(bytes, &found)), places: lines(bytes, &found) })
 }
 
-/// Redacts a settings file, which stays valid. `None` if it has no secret.
+/// Redacts a settings file and keeps it valid. Returns `None` if it holds no secret.
 pub fn redact_settings(document: &Document, profile: &Profile) -> Option<Redacted> {
     let edits = settings::edits(&document.value, profile);
     let mut places: Vec<_> = edits.iter().map(|edit| key_name(edit.path())).collect();
     let bytes = document.edited(&edits, document).map(|edited| {
         let found = in_comments(&edited);
         if !found.is_empty() {
-            // People are told the lines of their own file, from which nothing has been removed.
+            // Report the line numbers of the original file, since removing keys shifts them.
             let hidden = in_comments(document);
             places.extend(lines(document.bytes(), &hidden));
         }
@@ -58,12 +58,12 @@ pub fn redact_settings(document: &Document, profile: &Profile) -> Option<Redacte
     (bytes.as_deref() != Some(document.bytes())).then_some(Redacted { bytes, places })
 }
 
-/// The keys of a settings file whose values are or hold secrets.
+/// Returns the keys of a settings file whose values are or contain secrets.
 pub fn secret_keys(document: &Document, profile: &Profile) -> Vec<KeyPath> {
     settings::edits(&document.value, profile).iter().map(|edit| edit.path().to_vec()).collect()
 }
 
-/// A key as a message shows it. A key can hold a secret too, as git's `url.ADDRESS.insteadOf` does.
+/// Formats a key for a message, with secrets masked. A key can hold one, as git's `url.ADDRESS.insteadOf` does.
 pub fn key_name(path: &[Step]) -> String {
     let shown = |step: &Step| match step {
         Step::Key(key) => {
@@ -81,7 +81,7 @@ pub fn key_name(path: &[Step]) -> String {
     format!("`{}`", escape(name.strip_suffix("[0]").unwrap_or(&name)))
 }
 
-/// The secrets in the parts of a file that its keys do not show.
+/// Finds the secrets in comments, and in the other parts of a file that its keys do not represent.
 fn in_comments(document: &Document) -> Vec<Match> {
     let bytes = document.bytes();
     let mut hidden = vec![b'\n'; bytes.len()];

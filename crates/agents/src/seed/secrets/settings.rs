@@ -1,4 +1,4 @@
-//! Finding the secrets of a settings file by its keys, and the edits that take them out.
+//! Finds the secrets of a settings file by its keys, and computes the edits that remove them.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use super::text::{self, Context};
 use super::words::{self, Holds, MASK};
 use crate::seed::document::{Edit, KeyPath, Step, Value, dotted, is_below_any};
 
-/// One edit for each value that is or holds a secret, in the order of the document's lists.
+/// Returns one edit for each value that is or contains a secret. The edits to a list are in the order of its elements.
 pub fn edits(document: &Value, profile: &Profile) -> Vec<Edit> {
     let mut search = Search { profile, path: Vec::new(), edits: Vec::new() };
     search.visit(document, "", false);
@@ -23,8 +23,8 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// `name` is the key or the flag that the value belongs to. An argument is masked where a key would be removed,
-    /// so that the arguments after it keep their meaning.
+    /// Searches `value`, which belongs to the key or flag `name`. A secret argument is masked rather than removed, so
+    /// that the arguments after it keep their meaning.
     fn visit(&mut self, value: &Value, name: &str, is_argument: bool) {
         match value {
             Value::Table(table) => {
@@ -86,7 +86,7 @@ impl Search<'_> {
         }
         let is_all_secret = self.is_secret(words::without_scheme(text.trim()), name, is_argument)
             || found.iter().any(|secret| secret.range.len() == text.trim().len());
-        // A helper that prints a masked key would hide a login that works.
+        // A credential helper that prints a masked key would override a login that works, so it is removed.
         let is_spoilt_helper = is_helper(name) && (!found.is_empty() || prints_literal(text));
         let path = self.path.clone();
         if is_all_secret && is_argument {
@@ -99,7 +99,7 @@ impl Search<'_> {
         }
     }
 
-    /// Whether a whole value is a secret, by its name and its looks. A random argument is as likely to be an id.
+    /// Whether a whole value is a secret, by its name and form. A random-looking argument is as likely to be an id.
     fn is_secret(&self, value: &str, name: &str, is_argument: bool) -> bool {
         if words::is_keyword(value) || words::is_reference(value) {
             return false;
@@ -128,13 +128,13 @@ impl Search<'_> {
     }
 }
 
-/// Whether a key names a command that prints a login, as `apiKeyHelper` and git's `credential.helper` do.
+/// Whether a key names a command that prints a credential, as `apiKeyHelper` and git's `credential.helper` do.
 fn is_helper(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     name.ends_with("helper") || name.ends_with("credentialexport")
 }
 
-/// Whether a command ends by printing a word that is written in it.
+/// Whether a command ends by printing a literal word, as `echo word` does.
 fn prints_literal(command: &str) -> bool {
     static PRINT: LazyLock<Regex> = LazyLock::new(|| {
         words::pattern(
@@ -144,7 +144,7 @@ fn prints_literal(command: &str) -> bool {
     PRINT.is_match(command.as_bytes())
 }
 
-/// Some hosted MCP servers put the token in the path of their address.
+/// Finds a random segment in a URL's path. Some hosted MCP servers put the token there.
 fn random_path_segment(address: &str) -> Option<text::Match> {
     let mut start = 0;
     for segment in address.split(['/', '?']).take_while(|_| address.starts_with("http")) {

@@ -4,7 +4,7 @@ use boxhome_diagnose::contract::profile::Format;
 
 use super::*;
 
-/// `@@` stands for 32 random letters and digits, and `##` for 40 hexadecimal digits.
+/// Expands `@@` to 32 random letters and digits, and `##` to 40 hexadecimal digits.
 fn filled(text: &str) -> String {
     text.replace("@@", "aB3dE5gH7jK9mN1pQ2sT4vW6yZ8bC0eF").replace("##", "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b")
 }
@@ -14,7 +14,7 @@ fn file(text: &str) -> String {
     redact_file("file", text.as_bytes()).map_or(text, |redacted| String::from_utf8(redacted.bytes.unwrap()).unwrap())
 }
 
-/// The file as it is sent, and the places that are reported.
+/// Redacts a settings file, and returns the text that is sent and the locations that are reported.
 fn settings(profile: &str, format: Format, text: &str) -> (String, String) {
     let document = Document::parse(format, filled(text).as_bytes()).unwrap();
     let Some(redacted) = redact_settings(&document, Profile::named(profile).unwrap()) else {

@@ -1,4 +1,4 @@
-//! Finding secrets in text of any kind: a script, prose, a comment, or one string of a settings file.
+//! Finds secrets in text of any kind: a script, prose, a comment, or one string of a settings file.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -7,11 +7,11 @@ use regex::bytes::Regex;
 
 use super::words::{self, Holds, MASK, pattern};
 
-/// No more than this much of what follows a name is read as its value.
+/// The maximum length of the text after a name that is read as its value.
 const MAX_VALUE_BYTES: usize = 8192;
 const MAX_NAME_BYTES: usize = 100;
 
-/// Where a secret lies, and what takes its place.
+/// The range of a secret, and the text that replaces it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Match {
     pub range: Range<usize>,
@@ -27,7 +27,7 @@ pub enum Context {
     Setting,
 }
 
-/// The tokens that their issuers give a shape of their own.
+/// Matches the tokens whose issuers give them a recognizable format.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let shapes = [
         r"gh[pousr]_[A-Za-z0-9]{16,}",
@@ -56,7 +56,7 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 });
 static WEBHOOK: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})"));
-/// A whole block, or the beginning of one that was cut short.
+/// Matches a whole PEM private key, or the start of a truncated one.
 static PRIVATE_KEY: LazyLock<Regex> = LazyLock::new(|| {
     let marker = r"[A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----";
     pattern(&format!(r#"-----BEGIN {marker}(?:(?s:.)*?-----END {marker}|(?:(?:\s|\\[rn])+[A-Za-z0-9+/=]{{16,}})+)"#))
@@ -65,7 +65,7 @@ static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| pattern(r"[A-Za-z0-9+/]{
 static USERINFO: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"([A-Za-z0-9]+)://(([^\s/:"'<>?#]*)(?::([^\s/"<>]*|[^\s"<>@0-9][^\s"<>@,]*))?@)"#));
 static QUERY: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[?&]([\w.-]+)=([^\s&#"'`<>)\\]+)"#));
-/// The programs that take a password after a flag whose name does not say so.
+/// Matches the password of a program whose flag for it has no telling name, such as `mysql -p`.
 static PASSWORD_FLAG: LazyLock<Regex> = LazyLock::new(|| {
     let flags =
         [r#"curl\b[^\n]*?\s(?:-u|--user)[ =]*["']?[^\s:"']*:"#, r"sshpass +-p *", r"mysql(?:dump)? [^\n|;&]*?\B-p"];
@@ -73,7 +73,7 @@ static PASSWORD_FLAG: LazyLock<Regex> = LazyLock::new(|| {
 });
 static NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)[\w-]*(?:token|secret|pass|pw|key|auth|credential|cookie|bearer|pat)[\w-]*"));
-/// What stands between a name and its value: an assignment, the comma between two arguments, or spaces.
+/// Matches what separates a name from its value: an assignment, the comma between two arguments, or spaces.
 static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"^(?:\\?["'`]?\]?\**[ \t]*(?::[ \t]*(?:&?str|[sS]tring)[ \t]*=|:=|:-|=>|=|:)\**[ \t]*|["'],\s*|[ \t]+(?:\\\r?\n\s*)?)"#,
@@ -88,7 +88,7 @@ pub fn masked(range: Range<usize>) -> Match {
     Match { range, replacement: MASK }
 }
 
-/// The secrets in some text, in order and without overlaps.
+/// Finds the secrets in `text`. The matches are sorted and do not overlap.
 pub fn find(text: &[u8], context: Context) -> Vec<Match> {
     let mut found = find_shapes(text);
     found.extend(in_addresses(text, context));
@@ -104,10 +104,11 @@ pub fn find(text: &[u8], context: Context) -> Vec<Match> {
     joined
 }
 
-/// The secrets that can be told by their shape alone, in no order. This is all that can be said of a binary file.
+/// Finds the secrets that their format alone gives away, unsorted. This is the only search run on a binary file.
 pub fn find_shapes(text: &[u8]) -> Vec<Match> {
     let is_token = |token: &regex::bytes::Match<'_>| {
-        // A word such as `task-…` only ends like a prefix. An escape such as `\n` or `%20` is no part of a word.
+        // A word such as `task-…` merely ends in a prefix (`sk-`). An escape such as `\n` or `%20` is not part of a
+        // word.
         let is_inside_word = match text[..token.start()] {
             [.., b'\\', _] | [.., b'%', _, _] => false,
             [.., last] => last.is_ascii_alphanumeric(),
@@ -124,6 +125,7 @@ pub fn find_shapes(text: &[u8]) -> Vec<Match> {
     tokens.chain(webhooks).chain(keys).map(|secret| masked(secret.range())).collect()
 }
 
+/// Replaces each match in `text`. The matches must be sorted and must not overlap.
 pub fn replace(text: &[u8], found: &[Match]) -> Vec<u8> {
     let (mut replaced, mut offset) = (Vec::with_capacity(text.len()), 0);
     for Match { range, replacement } in found {
@@ -135,14 +137,14 @@ pub fn replace(text: &[u8], found: &[Match]) -> Vec<u8> {
     replaced
 }
 
-/// Whether a value stands for a secret without being one.
+/// Whether the text in a secret's position is a keyword, a reference or a placeholder, and so not a secret.
 fn is_stand_in(value: &str, context: Context) -> bool {
     words::is_keyword(value)
         || words::is_reference(value)
         || (context == Context::Document && (words::is_placeholder(value) || words::is_variable_name(value)))
 }
 
-/// Passwords and tokens in a URL's userinfo or query, or after one of those flags.
+/// Finds passwords and tokens in a URL's userinfo or query, or after a flag that [`PASSWORD_FLAG`] matches.
 fn in_addresses(text: &[u8], context: Context) -> Vec<Match> {
     let mut found = Vec::new();
     for address in USERINFO.captures_iter(text) {
@@ -152,7 +154,7 @@ fn in_addresses(text: &[u8], context: Context) -> Vec<Match> {
             !is_stand_in(&password, context) && (context == Context::Setting || password != user)
         });
         let is_token = words::is_opaque(&user, 16) && !words::is_identifier(&user);
-        // A database's address is of more use with its user. Over HTTP, a user alone would only bring a prompt.
+        // A database URL keeps its user, which is still useful. Over HTTP, a user alone would only cause a prompt.
         match password {
             Some(password) if !is_token && !address[1].to_ascii_lowercase().starts_with(b"http") => {
                 found.push(Match { range: password.start() - 1..password.end(), replacement: "" })
@@ -177,7 +179,7 @@ fn in_addresses(text: &[u8], context: Context) -> Vec<Match> {
     found
 }
 
-/// The value that begins at `start`, without its quotes or an `Authorization` scheme, and whether it was quoted.
+/// Returns the range of the value at `start`, less any quotes or `Authorization` scheme, and whether it is quoted.
 fn value_at(text: &[u8], start: usize) -> (Range<usize>, bool) {
     let rest = &text[start..text.len().min(start + MAX_VALUE_BYTES)];
     let line = rest.split(|&byte| byte == b'\n').next().unwrap_or_default();
@@ -193,7 +195,7 @@ fn value_at(text: &[u8], start: usize) -> (Range<usize>, bool) {
     let word = |line: &[u8]| {
         let length = line.iter().position(|byte| byte.is_ascii_whitespace() || b"\"'`\\;,&|)".contains(byte));
         let word = &line[..length.unwrap_or(line.len())];
-        // The end of a sentence, or of `${NAME:-VALUE}`, is no part of the value.
+        // A final period, or the brace that closes `${NAME:-VALUE}`, is not part of the value.
         word.len()
             - word.iter().rev().take_while(|&&byte| byte == b'.' || (byte == b'}' && !word.contains(&b'{'))).count()
     };
@@ -204,7 +206,7 @@ fn value_at(text: &[u8], start: usize) -> (Range<usize>, bool) {
     (start..start + length, false)
 }
 
-/// The secret that a name such as `API_KEY` or `--password` is given.
+/// Finds the secret that is assigned to a name such as `API_KEY` or `--password`.
 fn after_name(text: &[u8], name: Range<usize>, context: Context) -> Option<Match> {
     if name.len() > MAX_NAME_BYTES {
         return None;

@@ -1,18 +1,18 @@
-//! What a name or a value says about being a secret.
+//! Heuristics that judge whether a name or a value indicates a secret.
 
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-/// What takes the place of a secret that cannot be removed without breaking the text around it.
+/// The replacement for a secret that cannot be removed without breaking the text around it.
 pub const MASK: &str = "REDACTED";
 
-/// What a key, a variable or a flag holds, by its name.
+/// What a key, a variable or a flag holds, judging by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holds {
     /// A secret that a person chose, so it may look like anything.
     Password,
-    /// A secret that a program made.
+    /// A secret that a program generated.
     Token,
     /// A secret only if the value looks like one, as with `key` and `auth`.
     Maybe,
@@ -33,11 +33,12 @@ const PUBLIC_WORDS: [&str; 29] = [
     "hash", "sha", "sha256", "sha512", "digest", "checksum", "integrity", "fingerprint", "commit",
 ];
 
+/// Compiles a built-in pattern that matches bytes rather than Unicode characters.
 pub fn pattern(text: &str) -> Regex {
     Regex::new(&format!("(?-u){text}")).expect("a test uses every pattern")
 }
 
-/// The lowercase words of a name in snake, kebab or camel case.
+/// Splits a name in snake, kebab or camel case into lowercase words.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut previous = ' ';
@@ -73,7 +74,7 @@ pub fn holds(name: &str) -> Holds {
     }
 }
 
-/// The value without the scheme that an `Authorization` header puts before it.
+/// Strips the scheme, such as `Bearer`, that an `Authorization` header puts before its value.
 pub fn without_scheme(value: &str) -> &str {
     match value.split_once(' ') {
         Some((scheme, rest)) if is_scheme(scheme) => rest.trim_start(),
@@ -161,8 +162,8 @@ pub fn is_opaque(value: &str, length: usize) -> bool {
         && value.contains(|character: char| character.is_ascii_alphabetic())
 }
 
-/// Whether a value has a long run that changes between small letters, capitals and digits as often as a random one
-/// does. A hexadecimal hash and a UUID have only one case, and a hash in Base64 names its algorithm.
+/// Whether a value has a long run that alternates between lowercase, uppercase and digits as often as random text does.
+/// Hexadecimal hashes and UUIDs have only one case, and a Base64 hash starts with its algorithm's name.
 pub fn is_random(value: &str) -> bool {
     let is_random_run = |run: &str| {
         let classes: Vec<_> = run.bytes().map(|byte| (byte.is_ascii_lowercase(), byte.is_ascii_uppercase())).collect();

@@ -1,4 +1,4 @@
-//! Claude Code's permission mode, from the layers of its settings.
+//! Resolves Claude Code's permission mode from the layers of its settings.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use super::{Reader, Repository, json_string};
 const MANAGED: &str =
     if cfg!(target_os = "macos") { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
 
-/// From the strictest to the loosest.
+/// A permission mode of Claude Code. The variants are ordered from the strictest to the loosest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Mode {
     Plan,
@@ -53,7 +53,7 @@ pub fn resolve(state: &AbsPath, directory: &AbsPath, repository: &Repository, re
     files.filter_map(|path| mode_in(&path)).fold(user, Mode::min)
 }
 
-/// An administrator's settings. A later file overrides an earlier one.
+/// Lists the files of an administrator's settings. A later file overrides an earlier one.
 fn managed_files() -> Vec<PathBuf> {
     let entries = fs::read_dir(Path::new(MANAGED).join("managed-settings.d")).into_iter().flatten().flatten();
     let mut files: Vec<_> = entries.map(|entry| entry.path()).collect();

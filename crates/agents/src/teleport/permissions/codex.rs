@@ -1,4 +1,4 @@
-//! Codex's sandbox, approval policy and reviewer, from the layers of its configuration.
+//! Resolves Codex's sandbox, approval policy and reviewer from the layers of its configuration.
 
 use std::path::Path;
 
@@ -22,7 +22,7 @@ enum Sandbox {
     ReadOnly,
     WorkspaceWrite,
     FullAccess,
-    /// The name that `default_permissions` gives. An `-s` would override it, and no mode need be as strict.
+    /// The profile that `default_permissions` names. `-s` would override it, and no `-s` mode need be as strict.
     Profile(String),
 }
 
@@ -47,7 +47,7 @@ pub fn resolve(state: &AbsPath, directory: &AbsPath, repository: &Repository, re
         approval_policy: r#""on-request""#.into(),
         reviewer: r#""user""#.into(),
     };
-    // Codex does not start while a layer is broken.
+    // Codex refuses to start while a layer does not parse.
     let Ok(layers) = layers(state, directory, repository, read) else { return strictest() };
     let setting = |key: &str| layers.iter().rev().find_map(|layer| layer.get(key));
     let trust = trust_level(&layers, &[directory, &repository.main]);
@@ -67,7 +67,7 @@ pub fn resolve(state: &AbsPath, directory: &AbsPath, repository: &Repository, re
     }
 }
 
-/// The layers that apply in a directory. A later one overrides an earlier one.
+/// Loads the layers that apply in a directory. A later layer overrides an earlier one.
 fn layers(
     state: &AbsPath,
     directory: &AbsPath,
@@ -100,7 +100,7 @@ fn layers(
     Ok(layers)
 }
 
-/// What the settings say of the first of these paths that they name. No other ancestor counts.
+/// Returns the trust level of the first of `paths` that the settings name. No other ancestor counts.
 fn trust_level<'a>(layers: &'a [Table], paths: &[&Path]) -> Option<&'a str> {
     paths.iter().find_map(|path| {
         layers.iter().rev().find_map(|layer| layer.get("projects")?.get(path.to_str()?)?.get("trust_level")?.as_str())

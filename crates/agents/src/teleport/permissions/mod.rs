@@ -1,8 +1,8 @@
-//! How far an agent may go in a fresh start on this side.
+//! Works out the permissions that an agent would have if it were started afresh on this side.
 //!
 //! A transcript records the permissions that it last ran with, and each agent restores them unless its command line
-//! says otherwise. So the resume command names the receiving side's own. Where this side's settings cannot be told
-//! exactly, the stricter reading is taken.
+//! says otherwise. The resume command therefore names the receiving side's own. Where this side's settings are
+//! ambiguous, the stricter reading is taken.
 
 mod claude;
 mod codex;
@@ -20,7 +20,7 @@ use crate::profile_path::profile_path;
 
 const MAX_SETTINGS_BYTES: u64 = 4 << 20;
 
-/// A box sends these for its own side. It chooses only values, and the host chooses the flags that they follow.
+/// The permissions to resume with. A box reports its own, but supplies only values: the host chooses the flags.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Permissions {
     Codex(codex::Permissions),
@@ -30,7 +30,7 @@ pub enum Permissions {
 }
 
 impl Permissions {
-    /// `directory` has every symlink resolved.
+    /// Reads this side's settings for `agent`. `directory` must have every symlink resolved.
     pub fn of_fresh_start(site: &Site<'_>, agent: Agent, directory: &AbsPath) -> Result<Self, Error> {
         let read = |path: &Path| read_text(site, path);
         let repository = Repository::around(directory, &read);
@@ -45,6 +45,7 @@ impl Permissions {
         })
     }
 
+    /// Returns the command-line flags that select these permissions.
     pub fn flags(&self) -> Vec<String> {
         let mut flags = match self {
             Self::Codex(permissions) => permissions.flags(),
@@ -56,7 +57,7 @@ impl Permissions {
     }
 }
 
-/// Gives the text of a file, or `None` if there is none.
+/// A function that returns the text of a file, or `None` if there is no such file.
 type Reader<'a> = &'a dyn Fn(&Path) -> Option<String>;
 
 fn read_text(site: &Site<'_>, path: &Path) -> Option<String> {
@@ -64,7 +65,7 @@ fn read_text(site: &Site<'_>, path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 
-/// The string below some keys of a JSON document, which may have comments.
+/// Returns the string at the path `keys` in a JSON document, which may have comments.
 fn json_string(text: &str, keys: &[&str]) -> Option<String> {
     let document = jsonc_parser::parse_to_ast(text, &Default::default(), &Default::default()).ok()?.value?;
     let found = keys.iter().try_fold(&document, |value, key| {
@@ -74,7 +75,7 @@ fn json_string(text: &str, keys: &[&str]) -> Option<String> {
     Some(found.as_string_lit()?.value.to_string())
 }
 
-/// The git repository that a directory lies in.
+/// The top directories of the git repository that contains a directory.
 struct Repository {
     /// The top of its checkout, or the directory itself outside a repository.
     top: AbsPath,
@@ -100,7 +101,7 @@ impl Repository {
     }
 }
 
-/// The directories from `top` down to `directory`.
+/// Returns the directories from `top` down to `directory`.
 fn descending<'a>(top: &Path, directory: &'a Path) -> Vec<&'a Path> {
     let mut directories: Vec<_> = directory.ancestors().take_while(|above| above.starts_with(top)).collect();
     directories.reverse();

@@ -1,4 +1,4 @@
-//! The agent that OpenCode starts with, from the layers of its configuration.
+//! Resolves the agent that OpenCode starts with from the layers of its configuration.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! What a program was trying to do to a path, and which of its errors are refusals.
+//! What a program tried to do to a path, and which errors of each action count as denials.
 
 use boxhome_fs::access::operation::Operation;
 use boxhome_fs::access::rights::WRITE;
@@ -6,7 +6,7 @@ use libc::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// `stat` and its like, which need only the way there.
+    /// `stat` and similar calls, which only need to reach the path.
     Look,
     Enter,
     /// `access`, for these `rwx` bits.
@@ -17,7 +17,7 @@ pub enum Action {
         reads: bool,
     },
     MakeFolder,
-    /// A symbolic link, a FIFO, a device or a socket.
+    /// Creating a symlink, FIFO, device or socket.
     MakeEntry,
     Link,
     Rename,
@@ -28,13 +28,13 @@ pub enum Action {
     /// Setting times or extended attributes.
     Annotate,
     Execute,
-    /// Mapping a library.
+    /// Mapping a file as executable, as when a library is loaded.
     Load,
     /// Writing data to a file that is open.
     Store,
     Lock,
     Connect,
-    /// git's own check of a repository's owner, which no call fails for.
+    /// git's own check of a repository's owner. No system call fails for it.
     Trust,
 }
 
@@ -59,21 +59,24 @@ const ERRORS: [(c_int, &str); 18] = [
     (EEXIST, "EEXIST"),
 ];
 
+/// Returns the symbolic name of an error that can be a denial, such as `EACCES`.
 pub fn name_of(errno: c_int) -> Option<&'static str> {
     ERRORS.iter().find(|(known, _)| *known == errno).map(|(_, name)| *name)
 }
 
-/// Whether an error is an everyday answer, and a refusal only where the path turns out to have the wrong shape.
+/// Returns whether an error is an everyday result of looking up a path. Such an error is a denial only if the path has
+/// a broken symlink or an entry of the wrong type.
 pub fn is_about_shape(errno: c_int) -> bool {
     matches!(errno, ELOOP | ENOTDIR | EISDIR | ENOENT | EEXIST)
 }
 
 impl Action {
+    /// Returns whether failing with `errno` can mean that this action was denied.
     pub fn is_refused_by(self, errno: c_int) -> bool {
         match (self, errno) {
             (Self::Store, ENOSPC | EDQUOT | EROFS | ESTALE) => true,
             (Self::Lock, ENOLCK | EOPNOTSUPP | EPERM) | (Self::Load | Self::Connect, EACCES | EPERM) => true,
-            // The other errors of these are about locks that are held, or about what is no file.
+            // Their other errors are about locks held by others, or about descriptors that are not files.
             (Self::Store | Self::Lock | Self::Load | Self::Connect, _) => false,
             (_, EACCES | EPERM | EROFS | ENOSPC | EDQUOT | ENOTCONN | ESTALE | EIO | ELOOP) => true,
             (Self::Rename | Self::Link, EXDEV) | (Self::Rename | Self::Remove | Self::RemoveFolder, EBUSY) => true,
@@ -85,7 +88,7 @@ impl Action {
         }
     }
 
-    /// Whether it puts something at the path.
+    /// Returns whether the action puts something at the path.
     pub fn places(self) -> bool {
         matches!(self, Self::Write { .. } | Self::MakeFolder | Self::MakeEntry | Self::Link | Self::Rename)
     }
@@ -94,12 +97,12 @@ impl Action {
         matches!(self, Self::Remove | Self::RemoveFolder)
     }
 
-    /// Whether it needs the path to be writable, or asks if it is.
+    /// Returns whether the action needs the path to be writable, or asks whether it is.
     pub fn writes(self) -> bool {
         self.places() || self.removes() || self == Self::Chmod || matches!(self, Self::Ask(bits) if bits & WRITE != 0)
     }
 
-    /// The nearest of the operations that `doctor` tries.
+    /// Returns the most similar of the operations that `doctor` probes.
     pub(super) fn operation(self) -> Operation {
         match self {
             Self::Look | Self::Enter | Self::Read | Self::Ask(_) => Operation::Read,
@@ -115,7 +118,7 @@ impl Action {
         }
     }
 
-    /// Completes "npm cannot … PATH".
+    /// Returns the verb that completes "npm cannot … PATH".
     pub(super) fn verb(self, is_there: bool) -> &'static str {
         match self {
             Self::Look => "reach",

@@ -1,4 +1,5 @@
-//! Why the kernel refused an action, by the model. It is quick, and has no words yet.
+//! Uses the access model to find why the kernel denied an action. This runs while the program is stopped, so it builds
+//! no messages.
 
 use boxhome_fs::Kind;
 use boxhome_fs::access::operation::Operation;
@@ -10,24 +11,25 @@ use super::action::{self, Action};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
+    /// The access model denies the action too.
     Denied(Blocked),
     /// The file lacks the `x` bit.
     NotExecutable,
-    /// Only root may do it.
+    /// Only root may perform the action.
     Privilege,
     CrossDevice,
     /// A program cannot be both running and open for writing.
     InUse,
-    /// A link leads nowhere, or an entry is of the wrong type.
+    /// A symlink dangles or loops, or an entry is of the wrong type.
     Misshapen,
     /// git does not trust the repository's owner.
     Distrusted,
-    /// The model allows it, so the filesystem or a policy is in the way.
+    /// The model allows the action, so the filesystem or a security policy denied it.
     Surroundings,
 }
 
 impl Cause {
-    /// The step that refusals with one cause have in common.
+    /// Returns the index of the step that is to blame. Denials with one cause share that step.
     pub fn step(self, trail: &Trail, errno: i32) -> usize {
         match self {
             Self::Denied(blocked) => blocked.step,
@@ -38,15 +40,16 @@ impl Cause {
     }
 }
 
-/// Which of a call's paths a cause lies on.
+/// The path of a call on which a cause lies.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     Target,
-    /// What is renamed or linked.
+    /// The old path of a rename or a hard link.
     Source,
 }
 
-/// `None` where the call could not have done anything even if it had been allowed.
+/// Finds the cause of a failed call. Returns `None` if the call could not have done anything even if it had been
+/// allowed.
 pub fn find(
     user: Subject<'_>,
     action: Action,
@@ -60,18 +63,19 @@ pub fn find(
     if errno == ETXTBSY {
         return Some((Cause::InUse, Side::Target));
     }
-    // That is a driver's word, and no filesystem's. gVisor says it of `/dev/tty` to any shell without a terminal.
+    // EIO on a device comes from its driver, not from a filesystem. gVisor returns it for `/dev/tty` to any shell
+    // without a terminal.
     if errno == EIO && target.is(Kind::Device) {
         return None;
     }
-    // A read-only mount refuses before it looks at the name.
+    // A read-only mount returns EROFS before it checks whether the name exists.
     if (action.removes() && target.is_missing()) || source.is_some_and(Trail::is_missing) {
         return None;
     }
     if let Some(source) =
         source.filter(|source| errno == EXDEV && source.last().inode.mount != target.last().inode.mount)
     {
-        // The mount that parts them is the deeper one.
+        // Blame the deeper of the two mount points, because that one separates the paths.
         let depth = |trail: &Trail| trail.upwards(trail.mount_point(trail.at)).count();
         return Some((Cause::CrossDevice, if depth(source) > depth(target) { Side::Source } else { Side::Target }));
     }
@@ -80,7 +84,7 @@ pub fn find(
         let on_source = || Some((Cause::Denied(judge_source(user, action, source?, target).err()?), Side::Source));
         if action == Action::Link { on_target().or_else(on_source) } else { on_source().or_else(on_target) }
     };
-    // Access to an open file was settled when it was opened.
+    // Access to an open file was checked when it was opened.
     let is_about_access =
         matches!(errno, 0 | EACCES | EPERM | EROFS | EBUSY) && !matches!(action, Action::Store | Action::Lock);
     match is_about_access.then(by_model).flatten() {
@@ -125,12 +129,12 @@ fn judge(user: Subject<'_>, action: Action, errno: i32, trail: &Trail) -> Result
         Action::Ask(wanted) if wanted & SEARCH != 0 => execute().and_then(|()| bits(wanted)),
         Action::Ask(wanted) => bits(wanted),
         Action::Connect => bits(WRITE),
-        // A read-only mount does not bind devices and FIFOs.
+        // A read-only mount does not restrict devices and FIFOs.
         Action::Write { .. } if !matches!(entry.inode.kind, Kind::File | Kind::Folder) => bits(WRITE),
         Action::Write { creates, reads } => {
             check(Operation::Write)?;
             bits(if reads { READ } else { 0 })?;
-            // With fs.protected_regular, O_CREAT does not open someone else's file in a sticky folder.
+            // With fs.protected_regular, O_CREAT does not open another user's file in a sticky directory.
             let is_guarded = |&folder: &usize| creates && !user.passes_sticky(&trail.steps[folder].inode, &entry.inode);
             entry
                 .parent
@@ -157,11 +161,11 @@ fn judge_source(user: Subject<'_>, action: Action, source: &Trail, target: &Trai
         return Ok(());
     }
     let needs_write = match action {
-        // With fs.protected_hardlinks, only someone who can write a file may link it.
+        // With fs.protected_hardlinks, only a user who can write a file may hard-link it.
         Action::Link => !user.acts_as_owner(&entry.inode),
         _ => {
             user.check_step(source, source.at, Operation::Replace)?;
-            // A folder that changes its parent has its `..` rewritten.
+            // Moving a directory to another parent rewrites its `..` entry.
             entry.inode.is_folder() && source.physical().parent() != target.physical().parent()
         }
     };

@@ -1,6 +1,6 @@
-//! On whose word a refused path is wanted, which decides whether its remedy may be a command.
+//! Decides who vouches for a denied path, and so whether its remedy may be a command.
 //!
-//! A traced program picks its own paths, so it must not be able to talk root into giving one away.
+//! A traced program picks its own paths, so it must not be able to trick root into handing one over.
 
 use boxhome_fs::{AbsPath, View};
 use boxhome_privileged::contract::{Need, Origin, Role};
@@ -10,7 +10,8 @@ use super::{Circumstances, Observation};
 use crate::checks::{Checker, Demand};
 
 impl<V: View> Checker<'_, V> {
-    /// The contract's need that holds the path; else one that the caller has named; else one that no one vouches for.
+    /// Returns the need that a denial belongs to. That is the contract's innermost need that contains the path, or else
+    /// a path that the caller named, or else an untrusted need.
     pub(super) fn need_behind(&self, seen: &Observation, around: &Circumstances<'_, V>) -> Need {
         let (trail, physical) = (&seen.trail, seen.trail.physical());
         let step = seen.cause.step(trail, seen.errno);
@@ -28,7 +29,7 @@ impl<V: View> Checker<'_, V> {
             return demand.need.clone();
         }
         let role = if seen.action == Action::MakeFolder || trail.is_found() { Role::Writable } else { Role::File };
-        // Of one of the system's folders, only something inside can be meant.
+        // If the blocker is a system directory, only the path inside it can be meant.
         let top = if self.territory.step_off_limits(trail, step).is_some() { physical } else { blocker };
         let is_takeable = |folder: &&AbsPath| {
             let trail = self.resolve(folder);
@@ -48,7 +49,8 @@ pub fn is_callers(demand: &Demand) -> bool {
     demand.need.origin == Origin::Operand
 }
 
-/// Whether the command line has the path, or one below it: as an argument, or within one, such as a script.
+/// Returns whether the command line contains `path` or a path below it, either as an argument or inside one, such as a
+/// script.
 fn is_named<V>(path: &AbsPath, around: &Circumstances<'_, V>) -> bool {
     let is_in_a_path = |byte: &u8| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"._-+@".contains(byte);
     let wanted = path.as_os_str().as_encoded_bytes();

@@ -1,4 +1,4 @@
-//! Refusals that a running program met, explained as those of a probe are.
+//! Explains the denials that a traced program got, with the same model and wording as `doctor` uses for its probes.
 
 pub mod action;
 pub mod cause;
@@ -23,44 +23,45 @@ use super::request::Depth;
 use super::{Case, Checker};
 use crate::trial::Confinement;
 
-/// More blockers of one kind than this are offered for folding into the folder that holds them.
+/// If one directory holds more blockers of one kind than this, they may be folded into one fault about the directory.
 pub const MOST_APART: usize = 10;
 
-/// One refusal, with its path as that was at the time.
+/// One denied call, with its path resolved at the time of the call.
 pub struct Observation {
     pub program: String,
     pub action: Action,
-    /// 0 for a refusal that is the program's own.
+    /// The error of the call, or 0 if the program refused by a rule of its own.
     pub errno: i32,
     pub cause: Cause,
-    /// The path that the cause lies on.
+    /// The path on which the cause lies.
     pub path: AbsPath,
     pub trail: Trail,
-    /// The source and the target of a rename or a link.
+    /// The source and the target of a rename or a hard link.
     pub pair: Option<(AbsPath, AbsPath)>,
 }
 
-/// The refusals that have one cause.
+/// The denials that share one cause.
 pub struct Group<'a> {
     pub example: &'a Observation,
     pub severity: Severity,
-    /// Some of the folders that they were in, physical.
+    /// The physical paths of some of the directories in which they happened.
     pub folders: &'a [AbsPath],
 }
 
-/// Where refusals were met, and by whom.
+/// The file tree, user and sandbox in which denials happened.
 pub struct Circumstances<'a, V> {
     pub view: &'a V,
     pub accounts: &'a Accounts,
     pub contract: &'a Contract,
     pub ids: &'a Credentials,
     pub confinement: &'a Confinement,
-    /// The caller's command and working folder. Unlike the paths that a program chooses, they are the caller's word.
+    /// The command line and working directory of `why`. The caller chose these, so they are trusted, unlike the paths
+    /// that the program chooses.
     pub command: &'a [OsString],
     pub folder: Option<&'a AbsPath>,
 }
 
-/// One fault for each group, in order. Groups that fold into one have the same.
+/// Returns one fault for each group, in order. Groups that are folded together get equal faults.
 pub fn explain<V: View>(around: &Circumstances<'_, V>, groups: &[Group<'_>]) -> io::Result<Vec<Fault>> {
     let (view, accounts) = (around.view, around.accounts);
     let contract = &Contract { is_whole: false, ..around.contract.clone() };
@@ -98,7 +99,7 @@ pub fn explain<V: View>(around: &Circumstances<'_, V>, groups: &[Group<'_>]) -> 
 }
 
 impl<V: View> Checker<'_, V> {
-    /// Replaces the faults of many entries in one folder with one about that folder.
+    /// Replaces the faults of many entries in one directory with one fault about that directory.
     fn fold_crowds(&self, code: Code, faults: &mut [Fault], groups: &[Group<'_>]) {
         let folder =
             |fault: &Fault| fault.blocker.parent().filter(|_| fault.code == code).map(|at| (at, fault.severity));
@@ -114,7 +115,7 @@ impl<V: View> Checker<'_, V> {
             if let [folded] = &self.take_reported()[..]
                 && folded.physical != folded.blocker
             {
-                // Only so many of them were kept, so they are not counted.
+                // The message gives no count, because only the first few entries were kept.
                 let what = format!("{} is shut out of many entries in {}", groups[first].example.program, folded.path);
                 crowd.into_iter().for_each(|index| faults[index] = Fault { what: what.clone(), ..folded.clone() });
             }

@@ -1,4 +1,4 @@
-//! An observed refusal, in words.
+//! Builds the fault, with its message and advice, for a denial that a traced program got.
 
 use std::io;
 
@@ -19,7 +19,7 @@ impl<V: View> Checker<'_, V> {
         let step = seen.cause.step(trail, seen.errno);
         let own = |code, step, why, advice| self.fault(case, code, step, String::new(), why, advice);
         let by_surroundings = || {
-            // Landlock answers EXDEV where it does not let an entry change folders.
+            // Landlock returns EXDEV when it forbids moving an entry to another directory.
             let errno = if seen.errno == libc::EXDEV && self.confinement.landlock { libc::EACCES } else { seen.errno };
             self.refused(case, &Refusal::new(seen.action.operation(), io::Error::from_raw_os_error(errno)))
         };
@@ -90,7 +90,8 @@ impl<V: View> Checker<'_, V> {
         Fault { what, severity: case.severity, ..fault }
     }
 
-    /// `doctor`'s words, but for where they presume its own operations or a path that someone vouches for.
+    /// Builds the fault that `doctor` would. Then rewords the parts that assume one of `doctor`'s own probes or a
+    /// trusted path.
     fn word_denial(&self, case: &Case<'_>, action: Action, blocked: Blocked, folder: Option<&AbsPath>) -> Fault {
         let mut fault = self.denied(case, action.operation(), blocked);
         let (trail, user, blocker) = (case.trail, &self.contract.user, &fault.blocker);

@@ -1,5 +1,5 @@
-//! What root runs or takes settings from. Whoever owns such a path can act as root, so root neither hands one over nor
-//! makes one for the user, and no remedy does.
+//! The paths that root runs or reads settings from. Whoever owns such a path can act as root, so root never chowns or
+//! creates one for the user, and no remedy does.
 
 mod places;
 mod search;
@@ -13,14 +13,16 @@ use boxhome_fs::{AbsPath, Inode, Kind, View};
 pub use self::places::Places;
 use self::search::Found;
 
+/// Decides whether giving a path to the user would let the user change what root runs or obeys.
 pub struct RunByRoot<'a, V: View> {
     view: &'a V,
     user: Subject<'a>,
     search_path: &'a [AbsPath],
     pub(super) places: Places,
-    /// The user's physical home. Nothing in it is kept from the user.
+    /// The user's physical home. No path in it is withheld from the user.
     pub(super) home: Option<AbsPath>,
-    /// The search reads every directory on `PATH`, so it waits until a path outside the home is in question.
+    /// The result of the search, which reads every directory on `PATH`. It runs only when a path outside the home is
+    /// checked.
     found: OnceLock<Found>,
 }
 
@@ -33,9 +35,9 @@ impl<'a, V: View> RunByRoot<'a, V> {
         self.home.as_ref().is_some_and(|home| physical.starts_with(home))
     }
 
-    /// The decision. Returns a path that root runs or obeys, and that the user could change as the owner of `path`.
+    /// Returns a path that root runs or obeys, and that the user could change as the owner of `path`.
     ///
-    /// `path` is physical, `step` is at or above it, and `existing` is the entry that it has now.
+    /// `path` is physical, `step` is at or above it, and `existing` is the entry that is there now.
     fn decide(&self, trail: &Trail, step: usize, path: &AbsPath, existing: Option<&Inode>) -> Option<AbsPath> {
         if self.is_in_home(path) {
             return None;
@@ -59,12 +61,13 @@ impl<'a, V: View> RunByRoot<'a, V> {
         })
     }
 
-    /// The decision for handing over the entry at a step.
+    /// Returns a path that root runs or obeys, and that the user could change as the owner of the entry at a step.
     pub fn through_entry(&self, trail: &Trail, step: usize) -> Option<AbsPath> {
         self.decide(trail, step, &trail.path_of(step), Some(&trail.steps[step].inode))
     }
 
-    /// Whether no remedy may make a directory for the user at this physical path. An incomplete search forbids it too.
+    /// Whether a remedy must not create a directory for the user at this physical path. An incomplete search forbids it
+    /// too.
     pub fn forbids_directory(&self, path: &AbsPath) -> bool {
         let Ok(trail) = Reached::resolve(self.view, path) else { return true };
         self.decide(&trail, trail.at, path, None).is_some() || self.gap().is_some()
@@ -77,12 +80,14 @@ impl<'a, V: View> RunByRoot<'a, V> {
         (is_program && !self.is_in_home(path)) || self.decide(base, base.at, path, old).is_some()
     }
 
-    /// Whether a trail followed a symlink in one of the listed places, so that root reads what it leads to.
+    /// Whether a resolution followed a symlink in one of the listed paths, so that root reads what the symlink leads
+    /// to.
     pub fn follows_roots_symlink(&self, trail: &Trail) -> bool {
         search::symlinks_of(trail).any(|symlink| self.places.contain(&symlink))
     }
 
-    /// A path that the search could not look at, and why. A decision to allow something is then not to be trusted.
+    /// Returns a path that the search could not read, and the reason. No decision to allow something can be trusted
+    /// then.
     pub fn gap(&self) -> Option<&(AbsPath, String)> {
         self.found.get()?.gap.as_ref()
     }

@@ -1,4 +1,4 @@
-//! The list of places that root runs or obeys on any system, whether or not they exist yet.
+//! The list of paths that root runs or obeys on any system, whether or not they exist yet.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -7,7 +7,7 @@ use boxhome_fs::AbsPath;
 
 use crate::handover::system;
 
-/// Root's programs and services read all that is in these trees, and in those of [`system::TREES`].
+/// Root's programs and services read everything in these trees, and in those of [`system_dirs::TREES`].
 const TREES: &[&str] = &[
     "/.profile",
     "/docker-entrypoint-initdb.d",
@@ -54,7 +54,7 @@ const TREES: &[&str] = &[
     "/var/spool/at",
 ];
 
-/// All that is in this directory counts, except a new name that the system does not read, such as `/etc/myapp`.
+/// Everything in this directory counts, except a new name that the system does not read, such as `/etc/myapp`.
 const SETTINGS: &str = "/etc";
 /// These directories mostly hold data, so only the names that the system reads count, with all below them.
 const SHARED_DATA: &[&str] = &["/usr/local/share", "/usr/share"];
@@ -70,7 +70,7 @@ const READ_BY_THE_SYSTEM: &str = "\
     ssh ssl subgid* subuid* sudo* supervisor* sv sysconfig sysctl* systemd tmux* udev vim* wgetrc xdg xinetd* yum* \
     zlog* zsh*";
 
-/// Root runs or obeys each entry of these directories, so it also does whatever a symlink in one leads to.
+/// Root runs or obeys each entry of these directories, and so also the target of each symlink in them.
 pub const DROP_IN_DIRECTORIES: &[&str] = &[
     "/etc/cron.d",
     "/etc/cron.daily",
@@ -102,7 +102,7 @@ const PROJECT_TOOLS: &[&str] = &[
 /// A git checkout in one of these directories is installed software, as pyenv is, and no project.
 pub const INSTALL_PREFIXES: &[&str] = &["/opt", "/usr"];
 
-/// The listed places. They are judged by name alone, so they also serve where the files cannot be looked at.
+/// The listed paths. They are matched by name alone, so they also work where the files cannot be examined.
 #[derive(Clone)]
 pub struct Places {
     roots_home: Option<AbsPath>,
@@ -118,7 +118,7 @@ impl Places {
         self.roots_home.as_ref()
     }
 
-    /// The top directory of each place.
+    /// Returns the top directory of each listed tree.
     pub(super) fn tops(&self) -> impl Iterator<Item = AbsPath> {
         [system::TREES, TREES, SHARED_DATA].into_iter().flat_map(system::paths).chain(self.roots_home.clone())
     }

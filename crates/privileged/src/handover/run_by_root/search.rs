@@ -1,4 +1,5 @@
-//! Finding where the listed places really are, and what else root reaches: by `PATH`, the library path and symlinks.
+//! Finds the physical location of the listed paths, and what else root reaches by `PATH`, the library path and
+//! symlinks.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -19,7 +20,7 @@ const MAX_ENTRIES: usize = 200_000;
 
 #[derive(Default)]
 pub struct Found {
-    /// The top of each listed place.
+    /// The top of each listed tree.
     pub tops: Vec<Target>,
     /// The further files and trees that root runs or obeys.
     pub targets: Vec<Target>,
@@ -27,13 +28,14 @@ pub struct Found {
     pub gap: Option<(AbsPath, String)>,
 }
 
+/// A file or tree that root runs or obeys.
 pub struct Target {
-    /// The path by which root reaches it.
+    /// The path by which root reaches the target.
     pub reached_as: AbsPath,
     physical: AbsPath,
     /// The physical path of each symlink on the way.
     symlinks: Vec<AbsPath>,
-    /// Its identity, if it exists, so that a bind mount does not hide it.
+    /// The target's inode, if it exists, so that a bind mount does not hide it.
     id: Option<FileId>,
 }
 
@@ -47,8 +49,8 @@ impl Target {
         }
     }
 
-    /// The name by which root knows `path`, if that is this target, lies in it or leads to it.
-    /// `step` is at or above `path`.
+    /// Returns the name by which root knows `path`, if `path` is this target, lies in it or leads to it. `step` is at
+    /// or above `path`.
     pub fn name_for(&self, trail: &Trail, step: usize, path: &AbsPath) -> Option<AbsPath> {
         let same = trail.upwards(step).find(|&above| Some(trail.steps[above].inode.id) == self.id);
         let top = same.map(|above| trail.path_of(above));
@@ -60,7 +62,7 @@ impl Target {
     }
 }
 
-/// The physical path of each symlink that a trail followed.
+/// Returns the physical path of each symlink that a resolution followed.
 pub fn symlinks_of(trail: &Trail) -> impl Iterator<Item = AbsPath> {
     (0..trail.steps.len()).filter(|&step| trail.steps[step].inode.kind == Kind::Link).map(|step| trail.path_of(step))
 }
@@ -111,7 +113,7 @@ impl<V: View> Finder<'_, '_, V> {
         Some(trail)
     }
 
-    /// Whether a path is left out. Handing over what the user can change already gives nothing new.
+    /// Whether a path needs no guarding. Chowning what the user can already change gives the user nothing new.
     fn is_left_out(&self, trail: &Trail) -> bool {
         let physical = trail.physical();
         physical.parent().is_none()
@@ -197,7 +199,7 @@ impl<V: View> Finder<'_, '_, V> {
         directories
     }
 
-    /// A project is the user's to edit, and so are the tools in it, even where root can reach them.
+    /// Whether a path is in a project. The user may edit a project and the tools in it, even where root can reach them.
     fn is_in_a_project(&self, physical: &AbsPath) -> bool {
         if places::is_in(physical, INSTALL_PREFIXES) || self.rule.places.contain(physical) {
             return false;
