@@ -21,10 +21,10 @@ fn on_two_threads(work: impl Fn() + Sync) {
     });
 }
 
-/// Calls `each` with every entry and its folder, `top` too.
+/// Calls `each` with every entry and its directory, `top` too.
 fn walk(top: &str, each: impl Fn(&File, &Path, &CStr) + Sync) {
     each(&File::open(top).unwrap(), Path::new(top), c".");
-    // The folders to do, and how many are being done.
+    // The directories to do, and how many are being done.
     let state = Mutex::new((vec![PathBuf::from(top)], 0));
     let next = || loop {
         let mut state = state.lock().unwrap();
@@ -35,11 +35,11 @@ fn walk(top: &str, each: impl Fn(&File, &Path, &CStr) + Sync) {
     };
     on_two_threads(|| {
         while let Some(path) = next() {
-            let (folder, mut buffer) = (File::open(&path).unwrap(), [MaybeUninit::uninit(); 32 << 10]);
-            let mut listing = RawDir::new(&folder, &mut buffer);
+            let (dir, mut buffer) = (File::open(&path).unwrap(), [MaybeUninit::uninit(); 32 << 10]);
+            let mut listing = RawDir::new(&dir, &mut buffer);
             while let Some(entry) = listing.next().transpose().unwrap() {
                 if entry.file_name() != c"." && entry.file_name() != c".." {
-                    each(&folder, &path, entry.file_name());
+                    each(&dir, &path, entry.file_name());
                     if entry.file_type() == FileType::Directory {
                         state.lock().unwrap().0.push(path.join(entry.file_name().to_str().unwrap()));
                     }
@@ -50,13 +50,13 @@ fn walk(top: &str, each: impl Fn(&File, &Path, &CStr) + Sync) {
     });
 }
 
-fn is_owned(folder: &File, name: &CStr, id: u32) -> bool {
-    rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).unwrap().st_uid == id
+fn is_owned(dir: &File, name: &CStr, id: u32) -> bool {
+    rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).unwrap().st_uid == id
 }
 
 /// Through a descriptor, as any repair must that a race cannot mislead.
-fn take(folder: &File, name: &CStr, id: u32) {
-    let entry = rustix::fs::openat(folder, name, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty()).unwrap();
+fn take(dir: &File, name: &CStr, id: u32) {
+    let entry = rustix::fs::openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW, Mode::empty()).unwrap();
     rustix::fs::fstat(&entry).unwrap();
     rustix::fs::chownat(&entry, c"", Some(Uid::from_raw(id)), Some(Gid::from_raw(id)), AtFlags::EMPTY_PATH).unwrap();
 }
@@ -78,9 +78,9 @@ fn receive(top: &str, id: u32) {
     fs::create_dir(top).and_then(|()| std::os::unix::fs::chown(top, Some(id), Some(id))).unwrap();
     env::set_current_dir(top).unwrap();
     rustix::thread::set_thread_uid(Uid::from_raw(id)).unwrap();
-    let (queue, folders) = mpsc::sync_channel::<Vec<(PathBuf, Vec<u8>)>>(4);
-    let folders = Mutex::new(folders);
-    let next = || folders.lock().unwrap().recv().ok();
+    let (queue, dirs) = mpsc::sync_channel::<Vec<(PathBuf, Vec<u8>)>>(4);
+    let dirs = Mutex::new(dirs);
+    let next = || dirs.lock().unwrap().recv().ok();
     thread::scope(|scope| {
         scope.spawn(|| {
             on_two_threads(|| {
@@ -137,10 +137,10 @@ fn main() {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [verb @ ("look" | "mend" | "take"), top, _] => {
             let id = id(2);
-            walk(top, |folder, path, name| match verb {
-                "look" | "mend" if is_owned(folder, name, id) => {}
+            walk(top, |dir, path, name| match verb {
+                "look" | "mend" if is_owned(dir, name, id) => {}
                 "look" => println!("{}/{}", path.display(), name.to_string_lossy()),
-                _ => take(folder, name, id),
+                _ => take(dir, name, id),
             });
         }
         ["send", top] => {

@@ -29,7 +29,7 @@ KINDS = ["e2b", "daytona-v2", "daytona-v0", "vercel"]
 
 @contextmanager
 def stand_in(kind: str, latency: float) -> Iterator[tuple[str, Path]]:
-    """Gives the box's name and its root folder, once the helper is cached there."""
+    """Gives the box's name and its root directory, once the helper is cached there."""
     sh(f"stand_in.py {kind} --latency {latency}")
     try:
         os.environ.update(re.findall(r"(\w+)=(.*)", Path("/run/exports").read_text()))

@@ -30,9 +30,9 @@ def make_source() -> None:
     """Sizes as in a source tree: most under 4 kB, and a few of hundreds."""
     chance = random.Random(1)
     for number in range(FILES):
-        folder = SOURCE / f"{number // 600}/{number // 20 % 30}"
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"file-{number}.js").write_bytes(chance.randbytes(int(chance.lognormvariate(7.3, 1.3))))
+        directory = SOURCE / f"{number // 600}/{number // 20 % 30}"
+        directory.mkdir(parents=True, exist_ok=True)
+        (directory / f"file-{number}.js").write_bytes(chance.randbytes(int(chance.lognormvariate(7.3, 1.3))))
 
 
 def make_image() -> None:
@@ -89,7 +89,7 @@ def main() -> None:
     if is_wanted("copy memory"):
         at_scale("one file of 5 GB", "yes | head -c 5G > large")
         at_scale("300,000 files", "seq 3000 | xargs mkdir; for d in *; do seq -f $d/file-%g.js 100; done | xargs touch")
-        at_scale("1,000,000 files in one folder", "seq -f file-%.0f.js 1000000 | xargs touch")
+        at_scale("1,000,000 files in one directory", "seq -f file-%.0f.js 1000000 | xargs touch")
 
 
 if __name__ == "__main__":

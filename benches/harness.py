@@ -44,12 +44,12 @@ def is_wanted(name: str) -> bool:
     return len(sys.argv) == 1 or any(word in words for word in sys.argv[1:])
 
 
-def fill(top: Path, files: int, per_folder: int = 100) -> None:
-    """Makes small files that are the agent's, in folders two levels deep."""
+def fill(top: Path, files: int, per_directory: int = 100) -> None:
+    """Makes small files that are the agent's, in directories two levels deep."""
     for number in range(files):
-        folder = number // per_folder
-        path = f"{top}/{folder // 32}/{folder % 32}"
-        if number % per_folder == 0:
+        directory = number // per_directory
+        path = f"{top}/{directory // 32}/{directory % 32}"
+        if number % per_directory == 0:
             os.makedirs(path)
         with open(f"{path}/file-{number}.txt", "wb") as file:
             file.write(b"x" if files <= FILES else b"")

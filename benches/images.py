@@ -58,11 +58,11 @@ def many_entries(name: str, entries: int) -> None:
         put("", tarfile.DIRTYPE)
         put("node_modules", tarfile.DIRTYPE)
         for number in range(entries):
-            folder = f"node_modules/package-{number // 100}"
+            directory = f"node_modules/package-{number // 100}"
             if number % 100:
-                put(f"{folder}/generated-module-{number}.js", tarfile.REGTYPE)
+                put(f"{directory}/generated-module-{number}.js", tarfile.REGTYPE)
             else:
-                put(folder, tarfile.DIRTYPE)
+                put(directory, tarfile.DIRTYPE)
         layer.write(bytes(1024))
 
 

@@ -73,9 +73,9 @@ def on_overlay(work: str) -> None:
 
 
 def at_scale() -> None:
-    for shape, per_folder in (("", 100), (" in one folder", 10 * FILES)):
+    for shape, per_directory in (("", 100), (" in one directory", 10 * FILES)):
         size = f"{10 * FILES:,} files{shape}"
-        fill(HOME / ".codex", 10 * FILES, per_folder)
+        fill(HOME / ".codex", 10 * FILES, per_directory)
         weigh(f"`doctor`, {size}", Contender("", DOCTOR, nothing_is_wrong, prepare=os.sync))
         count = int(sh(f"chown -R root {HOME}; find {HOME} | wc -l"))
         weigh(f"`fix`, all wrong, {size}", Contender("", FIX, changed(count), prepare=os.sync))

@@ -22,8 +22,8 @@ ID = "01a2b136-147c-7222-b7d6-fbe8daaf3991"
 
 
 def contender(way: str, name: str) -> Contender:
-    box, folder = ("ours", f"{SOURCE}") if name == OURS else ("theirs", f"{SOURCE}-rsync")
-    here, there = f"cd {folder}; sh -c", f"docker exec -w /workspace {box} sh -c"
+    box, directory = ("ours", f"{SOURCE}") if name == OURS else ("theirs", f"{SOURCE}-rsync")
+    here, there = f"cd {directory}; sh -c", f"docker exec -w /workspace {box} sh -c"
 
     def has_arrived(_: str) -> bool:
         return sh(f"{here} 'cksum {FILE}'") == sh(f"{there} 'cksum {FILE}'")

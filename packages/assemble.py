@@ -1,4 +1,4 @@
-"""Assembles every package but the crate, from a folder of binaries and from target/generated.
+"""Assembles every package but the crate, from a directory of binaries and from target/generated.
 
     python3 packages/assemble.py BINARIES OUT
 
@@ -47,12 +47,12 @@ LICENCES: Files = {"LICENSE": TOP / "LICENSE", "THIRD-PARTY-NOTICES": GENERATED 
 README = TOP / "packages/README.md"
 
 
-def below(folder: Path) -> Files:
-    return {str(file.relative_to(folder)): file for file in sorted(folder.rglob("*")) if file.is_file()}
+def below(directory: Path) -> Files:
+    return {str(file.relative_to(directory)): file for file in sorted(directory.rglob("*")) if file.is_file()}
 
 
-def under(folder: str, files: Files) -> Files:
-    return {f"{folder}/{name}": source for name, source in files.items()}
+def under(directory: str, files: Files) -> Files:
+    return {f"{directory}/{name}": source for name, source in files.items()}
 
 
 def document(value: object) -> bytes:
@@ -71,7 +71,7 @@ def read(source: Path | bytes) -> tuple[bytes, int]:
 
 
 def tar(files: Files) -> bytes:
-    """Root's own, with no times. It has no folders, so extracting it changes none that exists."""
+    """Root's own, with no times. It has no directories, so extracting it changes none that exists."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, source in files.items():
@@ -88,13 +88,13 @@ def tar_gz(files: Files) -> bytes:
 
 @contextmanager
 def staged(files: Files) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as directory:
         for name, source in files.items():
-            path, (content, mode) = Path(folder, name), read(source)
+            path, (content, mode) = Path(directory, name), read(source)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
             path.chmod(mode)
-        yield Path(folder)
+        yield Path(directory)
 
 
 class Release:
@@ -129,8 +129,8 @@ class Release:
             "entry_points.txt": b"[console_scripts]\nboxhome = boxhome.__main__:main\n",
         }
         package = below(GENERATED / "python/boxhome") | below(interface.SCHEMAS) | under("bin", self.programs(platform))
-        with staged(under("boxhome", package) | under(f"boxhome-{VERSION}.dist-info", information)) as folder:
-            command: list[str | Path] = [sys.executable, "-m", "wheel", "pack", "--dest-dir", self.out, folder]
+        with staged(under("boxhome", package) | under(f"boxhome-{VERSION}.dist-info", information)) as directory:
+            command: list[str | Path] = [sys.executable, "-m", "wheel", "pack", "--dest-dir", self.out, directory]
             subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(TOP / "target/tools/wheel")})
 
     def npm(self) -> None:

@@ -27,7 +27,7 @@ def notices() -> str:
         name = f"{crate['name']} v{crate['version']}"
         if name in linked and crate["source"]:
             listing.append(f"{name}: {crate['license']}\n")
-            # A crate that bundles a C library has that one's licence in a folder.
+            # A crate that bundles a C library has that one's licence in a directory.
             for file in sorted(Path(crate["manifest_path"]).parent.rglob("*")):
                 if file.is_file() and file.name.upper().startswith(("LICENSE", "LICENCE", "COPYING", "NOTICE")):
                     holders[file.read_text(encoding="utf-8", errors="replace").strip()].append(name)

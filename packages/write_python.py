@@ -12,7 +12,7 @@ HEADING = "# Generated from boxhome's own flag table and report schema.\n\nfrom 
 SCALARS = {"string": "str", "integer": "int", "boolean": "bool", "null": "None"}
 KINDS = {"switch": "bool", "text": "str", "path": "StrPath", "count": "int", "id": "str | int", "time": "float | str"}
 PROCESS = {
-    "cwd": ("StrPath", "The working folder"),
+    "cwd": ("StrPath", "The working directory"),
     "environ": ("Mapping[str, str]", "Variables to add to the environment"),
     "input": ("bytes", "Standard input"),
 }

@@ -13,12 +13,12 @@ from_apt() {
 
 # tool NAME INSTALLER PACKAGE...: fills $tools/NAME, unless it holds these packages already.
 tool() {
-  local folder=$tools/$1 installer=$2
+  local directory=$tools/$1 installer=$2
   shift 2
-  if [[ $(cat "$folder.version" 2>/dev/null) != "$*" ]]; then
-    rm -rf "$folder" "$folder.version"
-    "$installer" "$folder" "$@"
-    [[ ! -d $folder ]] || echo "$*" >"$folder.version"
+  if [[ $(cat "$directory.version" 2>/dev/null) != "$*" ]]; then
+    rm -rf "$directory" "$directory.version"
+    "$installer" "$directory" "$@"
+    [[ ! -d $directory ]] || echo "$*" >"$directory.version"
   fi
 }
 

@@ -8,14 +8,11 @@ fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
 }
 
-fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .collect()
+fn entries(dir: impl AsRef<Path>) -> Vec<PathBuf> {
+    fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(dir)).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
-/// Each source file in a folder of `src/`, as that folder's name, its path and its text.
+/// Each source file in a directory of `src/`, as that directory's name, its path and its text.
 fn sources() -> Vec<(String, PathBuf, String)> {
     let mut sources = Vec::new();
     for top in entries("src").into_iter().filter(|entry| entry.is_dir()) {
@@ -30,30 +27,30 @@ fn sources() -> Vec<(String, PathBuf, String)> {
     sources
 }
 
-/// The row that the table in ARCHITECTURE.md gives a folder.
-fn row(folder: &str) -> u8 {
+/// The row that the table in ARCHITECTURE.md gives a directory.
+fn row(dir: &str) -> u8 {
     let table = read("ARCHITECTURE.md");
     let row = table.lines().find_map(|line| match line.split('|').collect::<Vec<_>>()[..] {
-        ["", row, folders, ..] if folders.contains(&format!("`{folder}/`")) => row.trim().parse().ok(),
+        ["", row, dirs, ..] if dirs.contains(&format!("`{dir}/`")) => row.trim().parse().ok(),
         _ => None,
     });
-    row.unwrap_or_else(|| panic!("`{folder}/` is in no row of ARCHITECTURE.md"))
+    row.unwrap_or_else(|| panic!("`{dir}/` is in no row of ARCHITECTURE.md"))
 }
 
 #[test]
-fn a_folder_imports_only_from_the_rows_below_it() {
+fn a_directory_imports_only_from_the_rows_below_it() {
     let mut imports = 0;
-    for (folder, path, text) in sources() {
+    for (dir, path, text) in sources() {
         let code: String = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
         let reaches_out = code.contains("super::super::")
-            || (path.ends_with(format!("src/{folder}/mod.rs"))
+            || (path.ends_with(format!("src/{dir}/mod.rs"))
                 && code.split("#[cfg(test)]").next().unwrap().contains("super::"));
-        assert!(!reaches_out, "{path:?} must name other folders through `crate::`");
+        assert!(!reaches_out, "{path:?} must name other directories through `crate::`");
         for rest in code.split("crate::").skip(1) {
             let group = rest.strip_prefix('{').and_then(|group| group.split('}').next());
             for item in group.map_or(vec![rest], |group| group.split(',').map(str::trim).collect()) {
                 let other: String = item.chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
-                assert!(other == folder || row(&other) < row(&folder), "{path:?} imports from {other}");
+                assert!(other == dir || row(&other) < row(&dir), "{path:?} imports from {other}");
                 imports += 1;
             }
         }
@@ -63,20 +60,20 @@ fn a_folder_imports_only_from_the_rows_below_it() {
 
 #[test]
 fn only_sys_is_unsafe_only_cli_prints_and_only_handover_chowns() {
-    for (folder, path, text) in sources() {
-        assert!(folder == "sys" || !text.contains("unsafe_code"), "{path:?}");
+    for (dir, path, text) in sources() {
+        assert!(dir == "sys" || !text.contains("unsafe_code"), "{path:?}");
         assert!(
-            folder == "cli" || !["stdout()", "stderr()", "println!"].iter().any(|call| text.contains(call)),
+            dir == "cli" || !["stdout()", "stderr()", "println!"].iter().any(|call| text.contains(call)),
             "{path:?}"
         );
-        assert!(folder == "handover" || !text.contains(".chown("), "{path:?}");
+        assert!(dir == "handover" || !text.contains(".chown("), "{path:?}");
     }
 }
 
 #[test]
 fn every_code_is_in_the_manual_and_in_a_test() {
     let (manual, source) = (read("docs/codes.md"), read("src/model/code.rs"));
-    let suites = entries("tests").into_iter().filter(|folder| folder.join("main.rs").exists());
+    let suites = entries("tests").into_iter().filter(|dir| dir.join("main.rs").exists());
     let tests: String = suites.flat_map(entries).filter(|file| file.is_file()).map(read).collect();
     let codes: Vec<_> = source.lines().filter_map(|line| line.split_once(" = \"")?.1.strip_suffix("\",")).collect();
     assert_eq!(codes.len(), manual.lines().filter(|line| line.starts_with("| `")).count());

@@ -8,16 +8,16 @@ use boxhome_fs::{escape, text};
 use boxhome_remote::Connection;
 use clap::Subcommand;
 
-use super::emit::{self, Streams};
-use super::flags::{Output, duration};
+use super::emit::{self, Stdout};
+use super::flags::{OutputFlags, duration};
 use crate::dispatch;
 use crate::model::audit::{AuditRequest, AuditSummary};
 
-const IMAGE: &str = "Finding the image";
+const IMAGE_HEADING: &str = "Finding the image";
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub enum AuditCommand {
     /// Find in an image what the agent will not be able to write, and what it could replace
     #[command(after_help = "\
 Examples:
@@ -29,7 +29,7 @@ Examples:
 It needs no root, runs nothing of the image, and extracts nothing.
 Exit status: 0 fine, 1 a finding or a corrupt image, 2 a bad request, 3 the engine did not give the image.")]
     Audit {
-        /// A Docker or OCI archive, an OCI folder, a root folder, docker:REF, podman:REF, or - for standard input
+        /// A Docker or OCI archive, an OCI directory, a root directory, docker:REF, podman:REF, or - for standard input
         image: OsString,
         /// Judge this account of the image [default: the contract's, the policy's, or the image's own]
         #[arg(long, short, value_name = "NAME|UID[:GID]")]
@@ -53,24 +53,24 @@ Exit status: 0 fine, 1 a finding or a corrupt image, 2 a bad request, 3 the engi
         #[arg(long, value_name = "GLOB")]
         exclude: Vec<String>,
         /// Which platform of several, as in linux/arm64 [default: this machine's]
-        #[arg(long, value_name = "OS/ARCH", help_heading = IMAGE)]
+        #[arg(long, value_name = "OS/ARCH", help_heading = IMAGE_HEADING)]
         platform: Option<String>,
         /// Which image, in an archive of several
-        #[arg(long, value_name = "NAME", help_heading = IMAGE)]
+        #[arg(long, value_name = "NAME", help_heading = IMAGE_HEADING)]
         tag: Option<String>,
         /// Use this in place of docker or podman, as in 'sudo docker'
-        #[arg(long, value_name = "PREFIX", help_heading = IMAGE)]
+        #[arg(long, value_name = "PREFIX", help_heading = IMAGE_HEADING)]
         rsh: Option<String>,
         /// Give up on the engine after this long, as in 30 or 5m [default: never]
-        #[arg(long, value_name = "SECONDS", value_parser = duration, help_heading = IMAGE)]
+        #[arg(long, value_name = "SECONDS", value_parser = duration, help_heading = IMAGE_HEADING)]
         timeout: Option<Duration>,
         #[command(flatten)]
-        output: Output,
+        output: OutputFlags,
     },
 }
 
-pub fn run(command: Command) -> u8 {
-    let Command::Audit {
+pub fn run(command: AuditCommand) -> u8 {
+    let AuditCommand::Audit {
         image,
         user,
         env,
@@ -101,7 +101,7 @@ pub fn run(command: Command) -> u8 {
         fail_on: output.threshold(),
         connection: connection,
     };
-    emit::report(dispatch::audit::audit(&request), &output, Streams::Ours)
+    emit::report(dispatch::audit::audit(&request), &output, Stdout::Free)
 }
 
 /// Formats the summary that follows the overall result. `counts` is the text that counts the findings.

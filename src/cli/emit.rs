@@ -5,23 +5,23 @@ use std::io::{self, Write};
 use std::path::{self, Path};
 
 use boxhome_fs::{AbsPath, Error, ErrorCode, escape, text};
-use boxhome_privileged::handover::output;
+use boxhome_privileged::chown::output_file;
 use boxhome_privileged::identity;
 use boxhome_sys::startup;
 
-use super::flags::{Format, Output};
+use super::flags::{Format, OutputFlags};
 use super::{human, sarif};
 use crate::model::report::Report;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Streams {
-    Ours,
+pub enum Stdout {
+    Free,
     /// Standard output belongs to a command that runs next.
-    Lent,
+    Taken,
 }
 
 /// Returns the exit status.
-pub fn report(mut report: Report, output: &Output, streams: Streams) -> u8 {
+pub fn report(mut report: Report, output: &OutputFlags, streams: Stdout) -> u8 {
     if let Err(error) = save(&report, output) {
         match report.error {
             Some(_) => to_stderr(&human::error(&error)),
@@ -32,7 +32,7 @@ pub fn report(mut report: Report, output: &Output, streams: Streams) -> u8 {
         io::stdout().write_all(&json(&sarif::log(&report)))
     } else if output.is_json() {
         io::stdout().write_all(&json(&report))
-    } else if output.quiet || streams == Streams::Lent {
+    } else if output.quiet || streams == Stdout::Taken {
         to_stderr(&human::report(&report, output.quiet.then(|| output.threshold())));
         Ok(())
     } else {
@@ -46,7 +46,7 @@ pub fn report(mut report: Report, output: &Output, streams: Streams) -> u8 {
         // A reader such as `head` that has seen enough is no failure.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             to_stderr(&human::error(
-                &ErrorCode::Io.because(format!("cannot write to standard output: {}", text::reason(&error))),
+                &ErrorCode::Io.error(format!("cannot write to standard output: {}", text::error_reason(&error))),
             ));
             report.exit_status().max(1)
         }
@@ -55,7 +55,7 @@ pub fn report(mut report: Report, output: &Output, streams: Streams) -> u8 {
 }
 
 /// For a failure after the report was printed. Only the file can still be corrected.
-pub fn late_error(mut report: Report, output: &Output, error: Error) {
+pub fn late_error(mut report: Report, output: &OutputFlags, error: Error) {
     to_stderr(&human::error(&error));
     report.fail(error);
     if let Err(error) = save(&report, output) {
@@ -78,13 +78,13 @@ fn json(report: &impl serde::Serialize) -> Vec<u8> {
     document
 }
 
-fn save(report: &Report, output: &Output) -> Result<(), Error> {
+fn save(report: &Report, output: &OutputFlags) -> Result<(), Error> {
     let Some(path) = &output.report else { return Ok(()) };
     create(path).and_then(|mut file| file.write_all(&json(report))).map_err(|error| {
-        ErrorCode::Io.because(format!(
+        ErrorCode::Io.error(format!(
             "cannot write the report to {}: {}; give --report another path",
             escape(path),
-            text::reason(&error)
+            text::error_reason(&error)
         ))
     })
 }
@@ -94,7 +94,7 @@ fn create(path: &Path) -> io::Result<File> {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     match AbsPath::new(path::absolute(path)?) {
-        Some(path) if identity::current().uid.is_root() => output::create(&path),
+        Some(path) if identity::current().uid.is_root() => output_file::create(&path),
         _ => File::create(path),
     }
 }

@@ -21,7 +21,7 @@ use crate::model::request::{Fleet, Options};
     max_term_width = 100,
     after_help = "\
 Start with `boxhome doctor`. A box is the container, VM or sandbox that the agent runs in. Its
-contract is what the agent must be able to write there: its home, its tools' folders, and whatever
+contract is what the agent must be able to write there: its home, its tools' directories, and whatever
 boxhome.toml adds."
 )]
 pub struct Flags {
@@ -60,16 +60,16 @@ Exit status: 0 fine, 1 a finding, 2 a bad request, 3 a box was not reached. With
 125 if it was not started.")]
     Doctor {
         #[command(flatten)]
-        scope: Scope,
+        scope: ScopeFlags,
         #[command(flatten)]
-        output: Output,
+        output: OutputFlags,
         /// Run this, as the caller, if the check passes
         #[arg(last = true, help_heading = None::<&str>)]
         command: Vec<OsString>,
     },
     /// Run a command, and explain each file operation that it or its children were refused
     #[cfg(target_os = "linux")]
-    Why(super::why::Flags),
+    Why(super::why::WhyFlags),
     /// Give the agent what is someone else's in its home and the contract's paths; safe to run as root
     #[command(after_help = "\
 Examples:
@@ -82,7 +82,7 @@ Exit status: 0 fine, 1 a change failed or a path is still unwritable, 2 a bad or
 3 a box was not reached.")]
     Fix {
         #[command(flatten)]
-        scope: Scope,
+        scope: ScopeFlags,
         /// Show what would change, and change nothing
         #[arg(long, short = 'n')]
         dry_run: bool,
@@ -93,25 +93,25 @@ Exit status: 0 fine, 1 a change failed or a path is still unwritable, 2 a bad or
         #[arg(long)]
         keep_others: bool,
         #[command(flatten)]
-        output: Output,
+        output: OutputFlags,
     },
     #[command(flatten)]
-    Audit(super::audit::Command),
+    Audit(super::audit::AuditCommand),
     #[command(flatten)]
-    Copy(super::copy::Command),
+    Copy(super::copy::CopyCommand),
     #[command(flatten)]
     Travel(super::travel::Command),
     #[command(flatten)]
     #[cfg(target_os = "linux")]
-    Boot(super::boot::Command),
+    Boot(super::boot::BootCommand),
 }
 
 #[derive(Args)]
-pub struct Scope {
+pub struct ScopeFlags {
     /// Deal with these files and trees alone, not with the whole contract
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Deal with this folder and its SQLite databases alone [repeatable]
+    /// Deal with this directory and its SQLite databases alone [repeatable]
     #[arg(long, value_name = "DIR")]
     sqlite: Vec<PathBuf>,
     /// The agent's account [default: the contract's, the caller, SUDO_USER, or the only regular one]
@@ -139,13 +139,13 @@ pub struct Scope {
     #[arg(long, short, value_name = "N", help_heading = BOXES)]
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]
-    reach: Reach,
+    reach: ConnectionFlags,
 }
 
 const BOXES: &str = "Boxes";
 
 #[derive(Args)]
-pub struct Reach {
+pub struct ConnectionFlags {
     /// Give up on a box after this long, as in 30, 500ms or 5m [default: never]
     #[arg(long, value_name = "SECONDS", value_parser = duration, help_heading = BOXES)]
     pub timeout: Option<Duration>,
@@ -175,7 +175,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     time.filter(|time| !time.is_zero()).ok_or("give a time above zero, as in 30, 500ms or 5m")
 }
 
-impl Reach {
+impl ConnectionFlags {
     pub fn into_connection(self) -> Connection {
         let Self { timeout, rsh, adapter, wake, helper, no_root } = self;
         let mut connection = Connection::default();
@@ -187,7 +187,7 @@ impl Reach {
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Output")]
-pub struct Output {
+pub struct OutputFlags {
     /// How to print the report
     #[arg(long, value_enum, default_value_t, ignore_case = true, overrides_with = "json")]
     pub format: Format,
@@ -220,7 +220,7 @@ pub enum FailOn {
     Warning,
 }
 
-impl Output {
+impl OutputFlags {
     /// SARIF is JSON too.
     pub fn is_json(&self) -> bool {
         self.json || self.format != Format::Human
@@ -248,8 +248,8 @@ impl Output {
     }
 }
 
-impl Scope {
-    pub fn into_options(self, output: &Output) -> Options {
+impl ScopeFlags {
+    pub fn into_options(self, output: &OutputFlags) -> Options {
         Options {
             user: self.user,
             config: self.config,

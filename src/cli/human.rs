@@ -15,54 +15,55 @@ const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 const GREEN: Style = AnsiColor::Green.on_default().bold();
 const CYAN: Style = AnsiColor::Cyan.on_default().bold();
 
-const DEEPEST_INDENT: usize = 12;
+const MAX_INDENT: usize = 12;
 /// Two names of the 32 characters that `useradd` allows.
-const WIDEST_OWNER: usize = 65;
-const MOST_PROGRAMS_NAMED: usize = 12;
-const MOST_CHANGES_SHOWN: usize = 20;
+const MAX_OWNER_WIDTH: usize = 65;
+const MAX_PROGRAMS_NAMED: usize = 12;
+const MAX_CHANGES_SHOWN: usize = 20;
 
 pub fn error(error: &Error) -> String {
     format!("{RED}error{RED:#}: {error}\n")
 }
 
-/// With `least`, only the findings of that severity or more, and no summary.
-pub fn report(report: &Report, least: Option<Severity>) -> String {
-    let findings: Vec<_> =
-        report.findings.iter().filter(|finding| least.is_none_or(|least| finding.severity >= least)).collect();
-    let mut text: String = report.boxes.iter().map(|one| of_a_fleet(one, least)).collect();
-    let mut folders_shown = HashSet::new();
+/// With `threshold`, only the findings of that severity or more, and no summary.
+pub fn report(report: &Report, threshold: Option<Severity>) -> String {
+    let findings: Vec<_> = report
+        .findings
+        .iter()
+        .filter(|finding| threshold.is_none_or(|threshold| finding.severity >= threshold))
+        .collect();
+    let mut text: String = report.boxes.iter().map(|one| fleet_member(one, threshold)).collect();
+    let mut dirs_shown = HashSet::new();
     for finding in &findings {
-        match path_folder(finding) {
+        match path_dir(finding) {
             None => text += &diagnostic(finding, None),
-            Some(folder) if folders_shown.insert(folder) => {
+            Some(dir) if dirs_shown.insert(dir) => {
                 let is_listed = |other: &&&Finding| {
-                    other.code == Code::ReplaceableTool
-                        && other.path != finding.path
-                        && path_folder(other) == Some(folder)
+                    other.code == Code::ReplaceableTool && other.path != finding.path && path_dir(other) == Some(dir)
                 };
                 text += &diagnostic(finding, programs(findings.iter().filter(is_listed).copied().collect()));
             }
             Some(_) => {}
         }
     }
-    if least.is_none() {
+    if threshold.is_none() {
         text += &summary(report);
     }
     text
 }
 
 /// Each line begins with the box, so that any one of them can be found or read alone.
-fn of_a_fleet(one: &Report, least: Option<Severity>) -> String {
+fn fleet_member(one: &Report, threshold: Option<Severity>) -> String {
     let name = one.box_name.as_deref().unwrap_or_default();
-    let text =
-        report(&Report { box_name: None, ..one.clone() }, least) + &one.error.as_ref().map(error).unwrap_or_default();
+    let text = report(&Report { box_name: None, ..one.clone() }, threshold)
+        + &one.error.as_ref().map(error).unwrap_or_default();
     text.lines()
         .map(|line| if line.is_empty() { "\n".into() } else { format!("{DIM}{name}{DIM:#} {line}\n") })
         .collect()
 }
 
-/// The folder of PATH that a finding is grouped under.
-fn path_folder(finding: &Finding) -> Option<&std::path::Path> {
+/// The directory of PATH that a finding is grouped under.
+fn path_dir(finding: &Finding) -> Option<&std::path::Path> {
     match finding.code {
         Code::WritablePathDir => Some(&finding.path),
         Code::ReplaceableTool => finding.path.parent(),
@@ -73,13 +74,17 @@ fn path_folder(finding: &Finding) -> Option<&std::path::Path> {
 fn programs(findings: Vec<&Finding>) -> Option<String> {
     let mut names: Vec<_> = findings
         .iter()
-        .take(MOST_PROGRAMS_NAMED)
+        .take(MAX_PROGRAMS_NAMED)
         .map(|tool| escape(tool.path.file_name().unwrap_or_default()))
         .collect();
-    names.extend((findings.len() > names.len()).then(|| format!("and {} more", findings.len() - MOST_PROGRAMS_NAMED)));
+    names.extend((findings.len() > names.len()).then(|| format!("and {} more", findings.len() - MAX_PROGRAMS_NAMED)));
     let count = text::count(findings.len() as u64, "program", "programs");
     (!names.is_empty()).then(|| {
-        format!("{count} in this folder can be changed or replaced [{}]: {}", Code::ReplaceableTool, names.join(", "))
+        format!(
+            "{count} in this directory can be changed or replaced [{}]: {}",
+            Code::ReplaceableTool,
+            names.join(", ")
+        )
     })
 }
 
@@ -91,9 +96,9 @@ fn diagnostic(finding: &Finding, also: Option<String>) -> String {
         return format!("{title}: {}; {}\n", finding.why, finding.remedy.text);
     }
     let mut text = format!("{title}\n");
-    let width = finding.drawing.iter().map(|line| line.owner.chars().count()).max().unwrap_or(0).min(WIDEST_OWNER);
-    for line in &finding.drawing {
-        let indent = "  ".repeat(line.depth.min(DEEPEST_INDENT));
+    let width = finding.diagram.iter().map(|line| line.owner.chars().count()).max().unwrap_or(0).min(MAX_OWNER_WIDTH);
+    for line in &finding.diagram {
+        let indent = "  ".repeat(line.depth.min(MAX_INDENT));
         let (mode, owner, name) = (&line.mode, &line.owner, &line.name);
         text += &match line.is_blocker {
             true => format!("    {mode:11} {owner:width$}  {indent}{style}{name}  <-- blocker{style:#}\n"),
@@ -131,23 +136,23 @@ fn summary(report: &Report) -> String {
         .filter(|(n, ..)| *n > 0)
         .map(|&(n, one, many)| format!("; {}", text::count(n, one, many)))
         .collect();
-    let verdict = if report.ok { format!("{GREEN}ok{GREEN:#}") } else { format!("{RED}failed{RED:#}") };
+    let status = if report.ok { format!("{GREEN}ok{GREEN:#}") } else { format!("{RED}failed{RED:#}") };
     match &report.summary {
         Summary::Nothing {} => String::new(),
         #[cfg(target_os = "linux")]
         Summary::Daemon(status) => super::boot::daemon_summary(report, status, &who),
-        Summary::Audit(audit) => format!("{verdict}: {}\n", super::audit::summary(audit, &who, &counts)),
+        Summary::Audit(audit) => format!("{status}: {}\n", super::audit::summary(audit, &who, &counts)),
         #[cfg(target_os = "linux")]
         Summary::Why(why) => super::why::summary(report, why, &who, &counts),
         #[cfg(not(target_os = "linux"))]
         Summary::Daemon(_) | Summary::Why(_) => String::new(),
-        Summary::Travel(done) => super::travel::summary(report, done, [&verdict, &who, &counts]),
+        Summary::Travel(done) => super::travel::summary(report, done, [&status, &who, &counts]),
         Summary::Doctor { profiles, checked, scanned, ignored } => {
             let below = if *scanned > 0 { format!(" and {} below", text::entries(*scanned)) } else { String::new() };
             let tools = if profiles.is_empty() { String::new() } else { format!(", for {}", profiles.join(", ")) };
             let ignored = if *ignored > 0 { format!("; {ignored} ignored") } else { String::new() };
             format!(
-                "{verdict}: checked {}{below} as {who}{tools}{counts}{ignored}\n",
+                "{status}: checked {}{below} as {who}{tools}{counts}{ignored}\n",
                 text::count(*checked, "path", "paths")
             )
         }
@@ -156,7 +161,7 @@ fn summary(report: &Report) -> String {
             let skipped = if *skipped > 0 { format!("; left {skipped} alone") } else { String::new() };
             // A real repair that succeeds says so in one line.
             let listing = if *dry_run { listing(changes, *changed) } else { String::new() };
-            format!("{listing}{verdict}: {verb} {changed} of {} for {who}{skipped}{counts}\n", text::entries(*scanned))
+            format!("{listing}{status}: {verb} {changed} of {} for {who}{skipped}{counts}\n", text::entries(*scanned))
         }
         // The error says it all.
         Summary::Copy { files: 0, unchanged: 0, .. } if report.error.is_some() => String::new(),
@@ -171,11 +176,11 @@ fn summary(report: &Report) -> String {
             let others = [(unchanged, "unchanged"), (deleted, gone)].into_iter().filter(|(n, _)| **n > 0);
             let others: String = others.map(|(n, word)| format!("; {n} {word}")).collect();
             let listing = if *dry_run { copy_listing(changes, files.saturating_add(*deleted)) } else { String::new() };
-            let (files, bytes) = (text::count(*files, "file", "files"), text::bytes(*bytes));
-            format!("{listing}{verdict}: {verb} {files} ({bytes}){who}{others}{counts}\n")
+            let (files, bytes) = (text::count(*files, "file", "files"), text::byte_size(*bytes));
+            format!("{listing}{status}: {verb} {files} ({bytes}){who}{others}{counts}\n")
         }
         Summary::Fleet { boxes, failed } => {
-            format!("{verdict}: {} of {} ok\n", boxes - failed, text::count(*boxes, "box", "boxes"))
+            format!("{status}: {} of {} ok\n", boxes - failed, text::count(*boxes, "box", "boxes"))
         }
     }
 }
@@ -189,7 +194,7 @@ pub fn copy_listing(changes: &[CopyChange], all: u64) -> String {
 }
 
 fn listing(changes: &[Change], changed: u64) -> String {
-    let shown = &changes[..changes.len().min(MOST_CHANGES_SHOWN)];
+    let shown = &changes[..changes.len().min(MAX_CHANGES_SHOWN)];
     let line = |change: &Change| {
         let below =
             if change.entries > 1 { format!(" ({} in all)", text::entries(change.entries)) } else { String::new() };

@@ -14,10 +14,10 @@ pub fn spare_clouds() {
         // Only a thread that runs takes them over, or they would be lost.
         let (watching, begun) = mpsc::channel::<()>();
         let _ = thread::Builder::new().spawn(move || {
-            let signals = Signals::new(signals::ending());
+            let signals = Signals::new(signals::fatal_signals());
             drop(watching);
             if let Some(signal) = signals.ok().and_then(|mut signals| signals.forever().next()) {
-                cloud::hang_up();
+                cloud::shut_down();
                 let _ = emulate_default_handler(signal);
             }
         });

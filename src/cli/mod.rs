@@ -23,12 +23,12 @@ use std::path::Path;
 use std::process::{self, ExitCode};
 use std::{env, io};
 
-use boxhome_fs::lookup::{NOT_EXECUTABLE, NOT_FOUND, NOT_STARTED};
+use boxhome_fs::lookup::{EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND, EXIT_NOT_STARTED};
 use boxhome_fs::{ErrorCode, escape, text};
 use clap::Subcommand;
 
-use self::emit::Streams;
-use self::flags::{Command, Flags, Output};
+use self::emit::Stdout;
+use self::flags::{Command, Flags, OutputFlags};
 use crate::dispatch::{self, helper, worker};
 use crate::model::report::Report;
 use crate::model::request::{DoctorRequest, FixRequest};
@@ -40,7 +40,7 @@ pub fn main() -> ExitCode {
         return ExitCode::from(u8::from(served.is_err()));
     }
     #[cfg(target_os = "linux")]
-    if let Some(status) = boot::before_parsing(&arguments).or_else(|| why::serve(&arguments)) {
+    if let Some(status) = boot::run_special_invocation(&arguments).or_else(|| why::serve(&arguments)) {
         return ExitCode::from(status);
     }
     interrupt::spare_clouds();
@@ -49,7 +49,7 @@ pub fn main() -> ExitCode {
             let report = dispatch::doctor(&DoctorRequest { options: scope.into_options(&output) });
             match command.split_first() {
                 Some((program, arguments)) => gate(report, &output, program, arguments),
-                None => emit::report(report, &output, Streams::Ours),
+                None => emit::report(report, &output, Stdout::Free),
             }
         }
         #[cfg(target_os = "linux")]
@@ -61,7 +61,7 @@ pub fn main() -> ExitCode {
                 emit::note("note: fix reads ./boxhome.toml only if --config names it");
             }
             let report = dispatch::fix(&FixRequest { options, dry_run, from_owners: from_owner, keep_others });
-            emit::report(report, &output, Streams::Ours)
+            emit::report(report, &output, Stdout::Free)
         }
         Ok(Command::Audit(command)) => audit::run(command),
         Ok(Command::Copy(command)) => copy::run(command),
@@ -87,26 +87,26 @@ fn serve(arguments: &[OsString]) -> Option<io::Result<()>> {
         helper::ARGUMENT => helper::serve(input.as_fd(), output.as_fd()),
         #[cfg(target_os = "linux")]
         dispatch::relay::ARGUMENT => dispatch::relay::serve(&arguments[2..], input.as_fd(), &output),
-        helper::QUESTION => writeln!(&output, "{}", helper::VERSION),
+        helper::VERSION_ARGUMENT => writeln!(&output, "{}", helper::VERSION),
         _ => return None,
     })
 }
 
 /// Becomes the command if the check passed, so that its signals and exit status are its own.
-fn gate(report: Report, output: &Output, program: &OsString, arguments: &[OsString]) -> u8 {
-    if emit::report(report.clone(), output, Streams::Lent) != 0 {
+fn gate(report: Report, output: &OutputFlags, program: &OsString, arguments: &[OsString]) -> u8 {
+    if emit::report(report.clone(), output, Stdout::Taken) != 0 {
         emit::note(&format!("{} was not run", escape(program)));
-        return NOT_STARTED;
+        return EXIT_NOT_STARTED;
     }
     let error = process::Command::new(program).args(arguments).exec();
     let (status, hint) = match error.kind() {
-        io::ErrorKind::NotFound => (NOT_FOUND, "check its name and PATH"),
-        _ => (NOT_EXECUTABLE, "check that it is an executable file"),
+        io::ErrorKind::NotFound => (EXIT_NOT_FOUND, "check its name and PATH"),
+        _ => (EXIT_NOT_EXECUTABLE, "check that it is an executable file"),
     };
     emit::late_error(
         report,
         output,
-        ErrorCode::Io.because(format!("cannot run {}: {}; {hint}", escape(program), text::reason(&error))),
+        ErrorCode::Io.error(format!("cannot run {}: {}; {hint}", escape(program), text::error_reason(&error))),
     );
     status
 }
@@ -127,21 +127,21 @@ fn bad_usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
         }
         _ => lines,
     };
-    let output = Output::guess(arguments);
+    let output = OutputFlags::guess(arguments);
     if output.is_json()
         || output.report.is_some()
         || error.kind() != clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
     {
         let mut report = Report::new(command.unwrap_or("boxhome"));
-        report.fail(ErrorCode::Usage.because(lines.join("\n").trim_start_matches("error: ")));
-        emit::report(report, &output, Streams::Ours);
+        report.fail(ErrorCode::Usage.error(lines.join("\n").trim_start_matches("error: ")));
+        emit::report(report, &output, Stdout::Free);
     } else {
         let _ = error.print();
     }
     let has_command = arguments.iter().skip_while(|&argument| argument != "--").nth(1).is_some();
     match command {
-        Some("doctor") if has_command => NOT_STARTED,
-        Some("init" | "why") => NOT_STARTED,
+        Some("doctor") if has_command => EXIT_NOT_STARTED,
+        Some("init" | "why") => EXIT_NOT_STARTED,
         _ => ErrorCode::Usage.exit_status(),
     }
 }

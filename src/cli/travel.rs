@@ -10,7 +10,7 @@ use boxhome_sync::{RecordedPull, RefChange};
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 
 use super::copy::on_console;
-use super::flags::{Output, Reach};
+use super::flags::{ConnectionFlags, OutputFlags};
 use crate::dispatch::travel;
 use crate::dispatch::worker::THIS_PROGRAM;
 use crate::model::report::Report;
@@ -18,7 +18,7 @@ use crate::model::travel::{
     PullRequest, PushRequest, SeedRequest, TeleportRequest, TravelOptions, TravelSummary, UndoRequest,
 };
 
-const MOST_REFS_SHOWN: usize = 10;
+const MAX_REFS_SHOWN: usize = 10;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -50,7 +50,7 @@ Exit status: 0 fine, 1 something was not sent or the check failed, 2 a bad reque
     },
     /// Move one conversation to a box or back, and print the command that resumes it
     #[command(group = ArgGroup::new("way").required(true), after_help = "\
-Run it in the conversation's folder on this machine. It moves no files of the workspace: push and pull do.
+Run it in the conversation's directory on this machine. It moves no files of the workspace: push and pull do.
 
 Examples:
   boxhome teleport codex --to docker:dev:/workspace
@@ -62,12 +62,12 @@ Exit status: 0 fine, 1 it has gone on differently on each side, or was not writt
         /// Whose conversation it is
         #[arg(value_enum, ignore_case = true)]
         agent: AgentName,
-        /// Its id, or the beginning of that [default: the newest of the folder that it leaves]
+        /// Its id, or the beginning of that [default: the newest of the directory that it leaves]
         id: Option<String>,
-        /// Send it to this folder of a box
+        /// Send it to this directory of a box
         #[arg(long, value_name = "BOX:DIR", group = "way")]
         to: Option<OsString>,
-        /// Bring it from this folder of a box
+        /// Bring it from this directory of a box
         #[arg(long, value_name = "BOX:DIR", group = "way")]
         from: Option<OsString>,
         #[command(flatten)]
@@ -157,7 +157,7 @@ Exit status: 0 fine, 1 something was left or the record is damaged, 2 there is n
         #[arg(long, short = 'n')]
         dry_run: bool,
         #[command(flatten)]
-        output: Output,
+        output: OutputFlags,
     },
 }
 
@@ -180,13 +180,13 @@ pub struct Shared {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    reach: Reach,
+    reach: ConnectionFlags,
     #[command(flatten)]
-    output: Output,
+    output: OutputFlags,
 }
 
 impl Shared {
-    fn split(self) -> (TravelOptions, Output) {
+    fn split(self) -> (TravelOptions, OutputFlags) {
         let Self { dry_run, user, config, reach, output } = self;
         let (fail_on, program, connection) = (output.threshold(), Some(THIS_PROGRAM.into()), reach.into_connection());
         (TravelOptions { user, config, dry_run, fail_on, program, connection }, output)
@@ -212,18 +212,18 @@ pub fn run(command: Command) -> u8 {
             let request = TeleportRequest { agent, id, folder: None, place, from_box, options };
             on_console("teleport", &output, false, |console| travel::teleport_on(console, &request))
         }
-        Command::Push { folder, to, include, exclude, depth, force, shared } => {
+        Command::Push { folder: dir, to, include, exclude, depth, force, shared } => {
             let (options, output) = shared.split();
-            let request = PushRequest { folder, to, include, exclude, depth, force, options };
+            let request = PushRequest { folder: dir, to, include, exclude, depth, force, options };
             on_console("push", &output, false, |console| travel::push_on(console, &request))
         }
-        Command::Pull { from, folder, branch, exclude, accept, shared } => {
+        Command::Pull { from, folder: dir, branch, exclude, accept, shared } => {
             let (options, output) = shared.split();
-            let request = PullRequest { from, folder, branch, exclude, accept, options };
+            let request = PullRequest { from, folder: dir, branch, exclude, accept, options };
             on_console("pull", &output, false, |console| travel::pull_on(console, &request))
         }
-        Command::Undo { folder, list, dry_run, output } => {
-            let request = UndoRequest { folder, list, dry_run, fail_on: output.threshold() };
+        Command::Undo { folder: dir, list, dry_run, output } => {
+            let request = UndoRequest { folder: dir, list, dry_run, fail_on: output.threshold() };
             on_console("undo", &output, false, |_| travel::undo(&request))
         }
     }
@@ -248,7 +248,7 @@ pub fn summary(report: &Report, done: &TravelSummary, [verdict, who, counts]: [&
     let (did, would) = match report.command {
         "push" => ("pushed", "would push"),
         "pull" => ("pulled", "would pull"),
-        _ if done.is_homeward => ("fetched", "would fetch"),
+        _ if done.is_from_box => ("fetched", "would fetch"),
         _ => ("sent", "would send"),
     };
     let (verb, gone, mended) = if dry_run { (would, "to delete", "to repair") } else { (did, "deleted", "repaired") };
@@ -256,11 +256,14 @@ pub fn summary(report: &Report, done: &TravelSummary, [verdict, who, counts]: [&
     let others = [(unchanged, "unchanged"), (deleted, gone), (done.repaired.unwrap_or(0), mended)];
     let others: String = others.iter().filter(|(n, _)| *n > 0).map(|(n, word)| format!("; {n} {word}")).collect();
     let resume = done.resume.as_ref().filter(|_| !dry_run).map_or_else(String::new, |argv| {
-        let place = if done.is_homeward { "here" } else { "in the box, as that user" };
+        let place = if done.is_from_box { "here" } else { "in the box, as that user" };
         format!("resume it {place}:\n    {}\n", argv.iter().map(quote).collect::<Vec<_>>().join(" "))
     });
-    let (files, bytes, refs) =
-        (text::count(files, "file", "files"), text::bytes(done.bytes), refs(done.refs.as_deref().unwrap_or_default()));
+    let (files, bytes, refs) = (
+        text::count(files, "file", "files"),
+        text::byte_size(done.bytes),
+        refs(done.refs.as_deref().unwrap_or_default()),
+    );
     // What is pending can be taken without reaching the box.
     let who = if report.user.is_some() { format!(" as {who}") } else { String::new() };
     format!("{listing}{refs}{verdict}: {verb} {files} ({bytes}){of}{who}{others}{counts}\n{resume}")
@@ -310,6 +313,6 @@ fn refs(changes: &[RefChange]) -> String {
             None => format!("{inside}{} deleted\n", short(name)),
         }
     };
-    let more = (changes.len() > MOST_REFS_SHOWN).then(|| "and more refs\n".into());
-    changes.iter().take(MOST_REFS_SHOWN).map(line).chain(more).collect()
+    let more = (changes.len() > MAX_REFS_SHOWN).then(|| "and more refs\n".into());
+    changes.iter().take(MAX_REFS_SHOWN).map(line).chain(more).collect()
 }

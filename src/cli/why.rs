@@ -5,14 +5,14 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
-use boxhome_diagnose::trace::{calls, launcher, tracer_process as tracer};
+use boxhome_diagnose::trace::{launcher, syscalls, tracer_process as tracer};
 use boxhome_fs::text;
-use boxhome_sys::{relay, startup};
+use boxhome_sys::{signal_relay, startup};
 use clap::Args;
 
-use super::NOT_STARTED;
-use super::emit::{self, Streams};
-use super::flags::{FailOn, Format, Output};
+use super::EXIT_NOT_STARTED;
+use super::emit::{self, Stdout};
+use super::flags::{FailOn, Format, OutputFlags};
 use crate::dispatch;
 use crate::dispatch::worker::THIS_PROGRAM;
 use crate::model::report::{Report, Summary};
@@ -27,7 +27,7 @@ Examples:
 
 Findings follow the command's own output, on standard error.
 Exit status: the command's own; 125 if it was not started, 126 if it cannot be run, 127 if it was not found.")]
-pub struct Flags {
+pub struct WhyFlags {
     /// Also show the refusals that healthy programs meet, such as PATH searches and probes of /proc
     #[arg(long, short)]
     all: bool,
@@ -60,9 +60,9 @@ pub struct Flags {
     command: Vec<OsString>,
 }
 
-pub fn run(flags: Flags) -> u8 {
-    let Flags { all, user, config, profile, format, json, report, quiet, fail_on, command } = flags;
-    let mut output = Output { format, json, report, quiet, fail_on: fail_on.unwrap_or_default() };
+pub fn run(flags: WhyFlags) -> u8 {
+    let WhyFlags { all, user, config, profile, format, json, report, quiet, fail_on, command } = flags;
+    let mut output = OutputFlags { format, json, report, quiet, fail_on: fail_on.unwrap_or_default() };
     let (fail_on, program) = (fail_on.map(|_| output.threshold()), Some(THIS_PROGRAM.into()));
     let warn = |why: &str| {
         if !quiet {
@@ -75,11 +75,11 @@ pub fn run(flags: Flags) -> u8 {
         &warn,
     );
     // Without findings, leave standard error to the command, unless a person is watching or a failure is unexplained.
-    let is_awaited = io::stderr().is_terminal() || (!report.ok && output.report.is_none());
-    output.quiet |= report.findings.is_empty() && !is_awaited;
+    let wants_summary = io::stderr().is_terminal() || (!report.ok && output.report.is_none());
+    output.quiet |= report.findings.is_empty() && !wants_summary;
     let signal = if let Summary::Why(summary) = &report.summary { summary.signal } else { None };
-    let status = emit::report(report, &output, Streams::Lent);
-    signal.into_iter().for_each(relay::die_by);
+    let status = emit::report(report, &output, Stdout::Taken);
+    signal.into_iter().for_each(signal_relay::die_by_signal);
     status
 }
 
@@ -87,8 +87,8 @@ pub fn run(flags: Flags) -> u8 {
 pub fn serve(arguments: &[OsString]) -> Option<u8> {
     let word = |index: usize| arguments.get(index).and_then(|word| word.to_str());
     Some(match word(1)? {
-        launcher::ARGUMENT | tracer::ARGUMENT if startup::gained_privileges() => NOT_STARTED,
-        launcher::ARGUMENT => launcher::serve(word(2)?.parse().ok()?, calls::watched()),
+        launcher::ARGUMENT | tracer::ARGUMENT if startup::gained_privileges() => EXIT_NOT_STARTED,
+        launcher::ARGUMENT => launcher::serve(word(2)?.parse().ok()?, syscalls::filter_rules()),
         tracer::ARGUMENT => tracer::serve(io::stdin().as_fd(), io::stdout().as_fd()).is_err().into(),
         _ => return None,
     })

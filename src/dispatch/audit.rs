@@ -14,7 +14,7 @@ use crate::model::request::Options;
 pub fn audit(request: &AuditRequest) -> Report {
     let AuditRequest { user, config, profiles, exclude, .. } = request.clone();
     let options = Options { user, config, profiles, exclude, ..Options::default() };
-    let audited = Session::plain(&options).and_then(|session| {
+    let audited = Session::without_contract(&options).and_then(|session| {
         crate::commands::audit::audit(request, &options, &session.view, &session.loaded.environment)
     });
     match audited {

@@ -3,16 +3,16 @@
 use std::ffi::OsString;
 
 use boxhome_agents::daemon;
-use boxhome_diagnose::contract::{Loaded, Purpose, Setting};
+use boxhome_diagnose::contract::{ContractLoader, ContractPurpose, LoadedContract};
 use boxhome_diagnose::live_check as doctor;
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{
-    AbsPath, Account, Advice, Code, Credentials, Environment, Error, ErrorCode, Fault, Live, Severity, Uid, escape,
+    AbsPath, Account, Advice, Code, Credentials, Environment, Error, ErrorCode, Fault, LiveView, Severity, Uid, escape,
     quote,
 };
 use boxhome_privileged::contract::{Contract, Need, Origin, Role};
 use boxhome_privileged::identity;
-use boxhome_privileged::init::{self, Homes, Request, Settled, Start, Wanted};
+use boxhome_privileged::init::{self, HomeChooser, InitContext, InitRequest, InitUser, WantedIds};
 use boxhome_sys::startup;
 use rustix::thread::CapabilitySet;
 
@@ -22,9 +22,9 @@ use crate::model::report::{Finding, Report, User};
 use crate::model::request::{FixRequest, Options};
 
 /// The maximum number of warnings that a boot prints about entries that the repair skipped.
-const MOST_SKIPS_SHOWN: usize = 5;
+const MAX_SKIPS_SHOWN: usize = 5;
 
-pub struct Boot {
+pub struct PreparedBoot {
     /// The full report. Every finding is a warning, since none keeps the command from starting.
     pub report: Report,
     /// A shortened list of the findings, for the log. A failed repair has a single one.
@@ -33,33 +33,33 @@ pub struct Boot {
     /// The daemons that the contract lets the user opt in to.
     pub daemons: Vec<String>,
     /// Whether this process has walked trees or read `shadow`, and may still hold some of that in memory.
-    pub has_seen_much: bool,
+    pub may_hold_secrets: bool,
 }
 
 /// This box's accounts and the caller's credentials, without the costlier parts of a [`Session`].
-pub struct Here {
-    view: Live,
+pub struct LocalSystem {
+    view: LiveView,
     pub accounts: Accounts,
     pub caller: Credentials,
 }
 
-impl Here {
-    pub fn look() -> Result<Self, Error> {
+impl LocalSystem {
+    pub fn inspect() -> Result<Self, Error> {
         if startup::gained_privileges() {
-            return Err(ErrorCode::Refused.because(
+            return Err(ErrorCode::Refused.error(
                 "boxhome does not run setuid, setgid or with file capabilities, since it obeys its caller; remove them",
             ));
         }
-        Ok(Self { view: Live::new(), accounts: Accounts::here()?, caller: identity::current() })
+        Ok(Self { view: LiveView::new(), accounts: Accounts::from_system()?, caller: identity::current() })
     }
 
     /// Loads the contract's user, daemons and rules. Detecting which tools are in use takes thousands of system calls,
     /// and is left to the repair.
-    fn load(&self, caller: &Credentials, options: &Options) -> Result<Loaded, Error> {
+    fn load(&self, caller: &Credentials, options: &Options) -> Result<LoadedContract, Error> {
         let mut options = options.clone();
         options.profiles.push(daemon::NAME.into());
-        Setting { view: &self.view, accounts: &self.accounts, caller, purpose: Purpose::Repair }
-            .load(&options.selection(), Environment::of_this_process().physical())
+        ContractLoader { view: &self.view, accounts: &self.accounts, caller, purpose: ContractPurpose::Repair }
+            .load(&options.selection(), Environment::from_process().with_physical_cwd())
     }
 
     /// Returns `options` for a caller that is not root, which can only act for itself whichever user is named.
@@ -68,44 +68,50 @@ impl Here {
     }
 
     /// Returns the account that root would have chosen.
-    fn meant(&self, options: &Options) -> Result<Option<Account>, Error> {
+    fn intended_user(&self, options: &Options) -> Result<Option<Account>, Error> {
         if let Some(user) = &options.user {
             return self.accounts.find(user).map(Some);
         }
         let root = self.accounts.account(Uid::ROOT, None).ids;
         let chosen = self.load(&root, options).ok().map(|loaded| loaded.contract.user);
-        Ok(chosen.filter(|user| !user.ids.uid.is_root()).or_else(|| Homes(&self.accounts).host_of(self.caller.uid)))
+        Ok(chosen
+            .filter(|user| !user.ids.uid.is_root())
+            .or_else(|| HomeChooser(&self.accounts).intended_account(self.caller.uid)))
     }
 
     /// Returns the home that `init` gives a caller that is not root.
     pub fn own_home(&self, own: &Account, options: &Options) -> Result<Option<AbsPath>, Error> {
-        Ok(Homes(&self.accounts).in_use(own, self.meant(options)?.as_ref()))
+        Ok(HomeChooser(&self.accounts).for_unprivileged(own, self.intended_user(options)?.as_ref()))
     }
 }
 
 /// Chooses the user's ids, edits the account files and repairs the home. An error means that nothing was changed.
-pub fn prepare(options: &Options, request: &Request) -> Result<Boot, Error> {
-    let (here, mut notes) = (Here::look()?, Vec::new());
-    let is_root = here.caller.uid.is_root();
-    let mut wanted = Wanted::read(&here.view, request, is_root, &mut notes)?;
-    let loaded = here.load(&here.caller, &if is_root { options.clone() } else { here.for_caller(options) })?;
+pub fn prepare(options: &Options, request: &InitRequest) -> Result<PreparedBoot, Error> {
+    let (local, mut notes) = (LocalSystem::inspect()?, Vec::new());
+    let is_root = local.caller.uid.is_root();
+    let mut wanted = WantedIds::read(&local.view, request, is_root, &mut notes)?;
+    let loaded = local.load(&local.caller, &if is_root { options.clone() } else { local.for_caller(options) })?;
     let chosen = &loaded.contract.user;
-    let meant = if is_root { None } else { here.meant(options)? };
+    let intended = if is_root { None } else { local.intended_user(options)? };
     if !is_root && options.user.is_some() {
-        wanted.uid = wanted.uid.or(meant.as_ref().map(|meant| meant.ids.uid));
+        wanted.uid = wanted.uid.or(intended.as_ref().map(|intended| intended.ids.uid));
     }
-    let start = Start { view: &here.view, accounts: &here.accounts, caller: &here.caller, wanted: &wanted };
-    let Settled { user, accounts } = match is_root {
+    let start = InitContext { view: &local.view, accounts: &local.accounts, caller: &local.caller, wanted: &wanted };
+    let InitUser { user, accounts } = match is_root {
         true => start.as_root(chosen, options.user.is_some(), &mut notes)?,
-        false => start.unprivileged(chosen, meant.as_ref(), &mut notes),
+        false => start.unprivileged(chosen, intended.as_ref(), &mut notes),
     };
     let repairs = is_root && request.repairs;
-    let has_seen_much = repairs || accounts.is_some();
-    let accounts = accounts.as_ref().unwrap_or(&here.accounts);
+    let may_hold_secrets = repairs || accounts.is_some();
+    let accounts = accounts.as_ref().unwrap_or(&local.accounts);
 
     // The contract's findings about a missing account or home are obsolete once those have been provided.
-    notes.extend(loaded.notes.iter().filter(|note| note.code != Code::NoAccount || user.home.is_none()).cloned());
-    notes.extend(init::leftovers(accounts, &user).iter().map(|(name, path)| leftover(name, path, &user)));
+    notes.extend(loaded.faults.iter().filter(|note| note.code != Code::NoAccount || user.home.is_none()).cloned());
+    notes.extend(
+        init::variables_into_roots_home(accounts, &user)
+            .iter()
+            .map(|(name, path)| root_path_warning(name, path, &user)),
+    );
     notes.retain(|fault| !loaded.contract.ignores.iter().any(|rule| rule.hides(fault)));
     let mut warnings: Vec<_> = notes.iter().map(finding).collect();
 
@@ -116,8 +122,8 @@ pub fn prepare(options: &Options, request: &Request) -> Result<Boot, Error> {
         repaired
             .findings
             .retain(|new| !warnings.iter().any(|known| (known.code, &known.path) == (new.code, &new.path)));
-        repaired.findings.extend(repaired.error.take().map(|error| refusal(&error, &user)));
-        warnings.extend(in_short(&repaired.findings, &user));
+        repaired.findings.extend(repaired.error.take().map(|error| repair_failure(&error, &user)));
+        warnings.extend(shorten_for_log(&repaired.findings, &user));
         report.findings.extend(repaired.findings);
         (report.summary, report.sandbox) = (repaired.summary, repaired.sandbox);
     }
@@ -127,25 +133,31 @@ pub fn prepare(options: &Options, request: &Request) -> Result<Boot, Error> {
         uid: user.ids.uid.0,
         gid: user.ids.gid.0,
         home: user.home.as_ref().map(|home| home.to_path_buf()),
-        chosen_because: loaded.chosen_because.into(),
+        chosen_because: loaded.user_reason.into(),
     });
-    Ok(Boot { report, warnings, user, daemons: loaded.contract.daemons, has_seen_much })
+    Ok(PreparedBoot { report, warnings, user, daemons: loaded.contract.daemons, may_hold_secrets })
 }
 
-fn run_repair(options: &Options, request: &Request, first: &Loaded, user: &Account, accounts: &Accounts) -> Report {
+fn run_repair(
+    options: &Options,
+    request: &InitRequest,
+    first: &LoadedContract,
+    user: &Account,
+    accounts: &Accounts,
+) -> Report {
     // The repair must find the user again, whether or not passwd could be changed.
     let spec = first.contract.user.name.clone().filter(|name| user.name.as_ref() == Some(name));
     let spec = spec.unwrap_or_else(|| user.ids.uid.to_string());
     // Naming the user would make root less strict about a contract that it has distrusted.
-    let is_distrusted = first.notes.iter().any(|note| note.code == Code::UntrustedContract);
+    let is_distrusted = first.faults.iter().any(|note| note.code == Code::UntrustedContract);
     let named = Some(spec).filter(|_| !is_distrusted || options.user.is_some());
     let options = Options { user: named, ..options.clone() };
     let fix = FixRequest { from_owners: request.from_owners.clone(), ..FixRequest::default() };
-    Session::run("init", &options, Purpose::Repair, |session| {
+    Session::run("init", &options, ContractPurpose::Repair, |session| {
         // The model is quicker than a worker, so a worker is started only to confirm a predicted problem.
         let examine = |contract: &Contract, depth| {
-            let predicted = doctor::predict(&session.job(contract, depth))?.faults;
-            let confirm = || session.examine(contract, depth).ok().map(|diagnosis| diagnosis.faults);
+            let predicted = doctor::check_with_model(&session.check_request(contract, depth))?.faults;
+            let confirm = || session.check(contract, depth).ok().map(|diagnosis| diagnosis.faults);
             Ok((!predicted.is_empty()).then(confirm).flatten().unwrap_or(predicted))
         };
         let mut contract = Contract { user: user.clone(), ..session.loaded.contract.clone() };
@@ -157,17 +169,17 @@ fn run_repair(options: &Options, request: &Request, first: &Loaded, user: &Accou
 }
 
 /// Picks the findings to print at boot: the first error or else a few warnings, with a count of the rest.
-fn in_short(findings: &[Finding], user: &Account) -> Vec<Finding> {
+fn shorten_for_log(findings: &[Finding], user: &Account) -> Vec<Finding> {
     let error = findings.iter().find(|finding| finding.severity == Severity::Error);
     let mut shown: Vec<_> = match error {
         Some(error) => vec![error.clone()],
-        None => findings.iter().take(MOST_SKIPS_SHOWN).cloned().collect(),
+        None => findings.iter().take(MAX_SKIPS_SHOWN).cloned().collect(),
     };
     let more = findings.len() - shown.len();
     if let Some(last) = shown.last_mut() {
         let needed = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
         let is_about_owners = matches!(last.code, Code::ChangeFailed | Code::WrongOwner | Code::ModeDenies);
-        if let Some(lacking) = identity::lacking(needed).filter(|_| is_about_owners) {
+        if let Some(lacking) = identity::missing_capabilities(needed).filter(|_| is_about_owners) {
             let text = format!("root lacks {lacking}, which a repair needs; start the box with --cap-add");
             last.remedy = crate::Remedy::from(&Advice::for_root(text));
         }
@@ -177,14 +189,14 @@ fn in_short(findings: &[Finding], user: &Account) -> Vec<Finding> {
     shown
 }
 
-fn refusal(error: &Error, user: &Account) -> Finding {
+fn repair_failure(error: &Error, user: &Account) -> Finding {
     let home = user.home.clone().unwrap_or_else(AbsPath::root);
-    let advice = Advice::for_root(init::without_proc().unwrap_or("--no-repair skips it"));
+    let advice = Advice::for_root(init::missing_proc_remedy().unwrap_or("--no-repair skips it"));
     let fault = Fault::warning(Code::SkippedPath, &home, "the repair failed".into(), error.message.clone(), advice);
     finding(&fault.with_severity(Severity::Error))
 }
 
-fn leftover(name: &OsString, path: &AbsPath, user: &Account) -> Fault {
+fn root_path_warning(name: &OsString, path: &AbsPath, user: &Account) -> Fault {
     let (name, why) = (escape(name), format!("that is in root's home, and the command runs as {user}"));
     let advice = Advice::for_user(format!("unset {name}, or point it into the home of {user}"));
     Fault::warning(Code::HomeMismatch, path, format!("{name} is {path}"), why, advice)
@@ -192,11 +204,11 @@ fn leftover(name: &OsString, path: &AbsPath, user: &Account) -> Fault {
 
 /// Converts a fault of a boot to a finding. Its remedy is text only, without a command.
 pub fn finding(fault: &Fault) -> Finding {
-    Finding { drawing: Vec::new(), ..Finding::from(fault) }
+    Finding { diagram: Vec::new(), ..Finding::from(fault) }
 }
 
 /// Returns the environment variables that name the user.
-pub fn variables(user: &Account) -> Vec<(&'static str, OsString)> {
+pub fn user_variables(user: &Account) -> Vec<(&'static str, OsString)> {
     let home = user.home.as_ref().map_or_else(|| "/".into(), |home| home.as_os_str().to_owned());
     let name = OsString::from(user.name.clone().unwrap_or_else(|| user.ids.uid.to_string()));
     vec![("HOME", home), ("USER", name.clone()), ("LOGNAME", name)]

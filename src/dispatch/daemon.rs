@@ -9,15 +9,15 @@ use std::process::Command;
 use std::time::Instant;
 
 use boxhome_agents::daemon::state::DaemonAction;
-use boxhome_agents::daemon::{self, Job, NAME, Outcome, TIME_LIMIT, bounded};
-use boxhome_diagnose::contract::Purpose;
+use boxhome_agents::daemon::{self, DaemonJob, DaemonOutcome, NAME, TIME_LIMIT, bounded};
+use boxhome_diagnose::contract::ContractPurpose;
 use boxhome_fs::{AbsPath, Account, Code, Credentials, Error, ErrorCode, escape, quote, text};
 use boxhome_privileged::{identity, init};
 use boxhome_protocol::frame as wire;
 use boxhome_sys::startup;
 use serde::{Deserialize, Serialize};
 
-use super::boot::{self, Here};
+use super::boot::{self, LocalSystem};
 use super::session::Session;
 use super::{fleet, program};
 use crate::model::daemon::DaemonRequest;
@@ -27,10 +27,10 @@ use crate::model::report::{Report, Summary};
 pub const ARGUMENT: &str = "--daemon-job";
 
 #[derive(Serialize, Deserialize)]
-struct Errand {
+struct DelegatedJob {
     /// The credentials to switch to before the job.
     user: Option<Credentials>,
-    job: Job,
+    job: DaemonJob,
 }
 
 /// Records or withdraws the user's consent to an agent's daemon, starts that daemon, or reports its status.
@@ -38,29 +38,29 @@ struct Errand {
 /// It never changes the ids of the calling process: root acts through a second `boxhome`, which
 /// [`Options::program`](crate::Options::program) names. The daemon gets the caller's environment.
 pub fn daemon(request: &DaemonRequest) -> Report {
-    let here = match check(request).and_then(|()| Here::look()) {
-        Ok(here) => here,
+    let local = match check(request).and_then(|()| LocalSystem::inspect()) {
+        Ok(local) => local,
         Err(error) => return Report::failed("daemon", error),
     };
     // A box that was started with a different uid from its contract's still has a daemon of its own.
-    let is_implicit = request.options.user.is_none() && !here.caller.uid.is_root();
-    let options = if is_implicit { here.for_caller(&request.options) } else { request.options.clone() };
+    let is_implicit = request.options.user.is_none() && !local.caller.uid.is_root();
+    let options = if is_implicit { local.for_caller(&request.options) } else { request.options.clone() };
     let mut home = None;
-    let mut report = Session::run("daemon", &options, Purpose::Repair, |session| {
+    let mut report = Session::run("daemon", &options, ContractPurpose::Repair, |session| {
         let user = &session.loaded.contract.user;
-        let job = job(request, session)?;
-        let is_in_place = user.ids.uid == here.caller.uid;
+        let job = build_job(request, session)?;
+        let is_in_place = user.ids.uid == local.caller.uid;
         home = match is_in_place && !user.ids.uid.is_root() {
-            true => here.own_home(user, &request.options)?,
+            true => local.own_home(user, &request.options)?,
             false => user.home.clone(),
         };
-        let homeless = || format!("{user} has no home to keep its consent in; give it one in /etc/passwd, or set HOME");
-        let home = home.as_ref().ok_or_else(|| ErrorCode::Refused.because(homeless()))?;
+        let no_home = || format!("{user} has no home to keep its consent in; give it one in /etc/passwd, or set HOME");
+        let home = home.as_ref().ok_or_else(|| ErrorCode::Refused.error(no_home()))?;
         let outcome = match is_in_place {
             true => daemon::perform(home, &job),
-            false => delegate(&program::for_worker(session)?, &here, user, job)?,
+            false => delegate(&program::for_worker(session)?, &local, user, job)?,
         };
-        let (faults, status) = outcome.map_err(|why| ErrorCode::Io.because(why))?;
+        let (faults, status) = outcome.map_err(|why| ErrorCode::Io.error(why))?;
         Ok((faults, Summary::Daemon(status)))
     });
     if let Some((user, home)) = report.user.as_mut().zip(home) {
@@ -77,25 +77,25 @@ pub fn daemon(request: &DaemonRequest) -> Report {
 
 fn check(DaemonRequest { name, options, .. }: &DaemonRequest) -> Result<(), Error> {
     if fleet::is_wanted(options) {
-        return Err(ErrorCode::Usage.because("`daemon` acts only on the box that it runs in; run it there"));
+        return Err(ErrorCode::Usage.error("`daemon` acts only on the box that it runs in; run it there"));
     }
     match name.trim().eq_ignore_ascii_case(NAME) {
         true => Ok(()),
-        false => Err(ErrorCode::Usage.because(text::unknown("daemon", name, [NAME]))),
+        false => Err(ErrorCode::Usage.error(text::unknown_name("daemon", name, [NAME]))),
     }
 }
 
-fn job(request: &DaemonRequest, session: &Session<'_>) -> Result<Job, Error> {
+fn build_job(request: &DaemonRequest, session: &Session<'_>) -> Result<DaemonJob, Error> {
     let (contract, action) = (&session.loaded.contract, request.action);
     let is_forbidden = !contract.daemons.iter().any(|name| name == NAME);
     let enables = action == DaemonAction::Enable;
     if is_forbidden && enables {
         return Err(ErrorCode::Refused
-            .because(format!("the contract forbids the daemon {NAME}; root can add \"{NAME}\" to its `daemons`")));
+            .error(format!("the contract forbids the daemon {NAME}; root can add \"{NAME}\" to its `daemons`")));
     }
     let for_other =
         (contract.user.ids.uid != session.caller.uid).then(|| format!(" --user {}", quote(contract.user.spec())));
-    Ok(Job {
+    Ok(DaemonJob {
         action,
         remote_control: enables && request.remote_control,
         no_start: enables && request.no_start,
@@ -106,53 +106,56 @@ fn job(request: &DaemonRequest, session: &Session<'_>) -> Result<Job, Error> {
 
 /// Performs `job` in a child process that runs as `user`. Unlike a worker, the child keeps the environment, which the
 /// daemon needs, and can still run `sudo` as the user could.
-fn delegate(program: &Path, here: &Here, user: &Account, job: Job) -> Result<Outcome, Error> {
-    let failed = |why: String| ErrorCode::WorkerFailed.because(format!("cannot act as {user}: {why}"));
-    let mut command = second_boxhome(program, &Errand { user: Some(user.ids.clone()), job });
-    command.envs(boot::variables(user)).current_dir("/");
-    for (name, _) in init::leftovers(&here.accounts, user) {
+fn delegate(program: &Path, local: &LocalSystem, user: &Account, job: DaemonJob) -> Result<DaemonOutcome, Error> {
+    let failed = |why: String| ErrorCode::WorkerFailed.error(format!("cannot act as {user}: {why}"));
+    let mut command = job_command(program, &DelegatedJob { user: Some(user.ids.clone()), job });
+    command.envs(boot::user_variables(user)).current_dir("/");
+    for (name, _) in init::variables_into_roots_home(&local.accounts, user) {
         command.env_remove(name);
     }
     // `disable` may wait for a restore and then for the daemon. The user can also suspend the process.
     let finished = bounded::run(&mut command, Instant::now() + TIME_LIMIT * 5 / 2)
-        .map_err(|error| failed(format!("cannot run {}: {}", escape(program), text::reason(&error))))?;
-    match read_reply(&finished.out) {
+        .map_err(|error| failed(format!("cannot run {}: {}", escape(program), text::error_reason(&error))))?;
+    match read_reply(&finished.stdout) {
         Some(reply) => reply.map_err(failed),
         None => Err(failed("its process ended without an answer; was it killed?".into()).into_retryable()),
     }
 }
 
 /// Returns the command that restores the daemon of this process's own user, whose home is `HOME`.
-pub fn restorer(program: &Path) -> Command {
-    second_boxhome(program, &Errand { user: None, job: Job { action: DaemonAction::Restore, ..Job::default() } })
+pub fn restore_command(program: &Path) -> Command {
+    job_command(
+        program,
+        &DelegatedJob { user: None, job: DaemonJob { action: DaemonAction::Restore, ..DaemonJob::default() } },
+    )
 }
 
-fn second_boxhome(program: &Path, errand: &Errand) -> Command {
+fn job_command(program: &Path, delegated: &DelegatedJob) -> Command {
     let mut command = Command::new(program);
     command
         .arg0("boxhome")
         .arg(ARGUMENT)
-        .arg(serde_json::to_string(errand).expect("an errand has only strings as keys"));
+        .arg(serde_json::to_string(delegated).expect("an errand has only strings as keys"));
     command
 }
 
 /// Decodes the child's reply. The outer error says why the child could not begin the job.
-pub fn read_reply(bytes: &[u8]) -> Option<Result<Outcome, String>> {
+pub fn read_reply(bytes: &[u8]) -> Option<Result<DaemonOutcome, String>> {
     wire::decode(bytes).ok()
 }
 
 /// The entry point of the child process: switches user, performs the job, and writes the reply.
-pub fn serve(errand: Option<&OsString>, mut reply: impl Write) -> io::Result<()> {
-    let begin = |errand: &OsStr| -> io::Result<Outcome> {
-        let Errand { user, job } = serde_json::from_slice(errand.as_encoded_bytes())?;
+pub fn serve(delegated: Option<&OsString>, mut reply: impl Write) -> io::Result<()> {
+    let begin = |delegated: &OsStr| -> io::Result<DaemonOutcome> {
+        let DelegatedJob { user, job } = serde_json::from_slice(delegated.as_encoded_bytes())?;
         startup::close_inherited_descriptors()?;
         // Detach from the terminal, which belongs to root or to the supervised command.
-        startup::leave_session()?;
+        startup::start_new_session()?;
         user.map_or(Ok(()), |ids| identity::change_to(ids.uid, ids.gid, &ids.groups))?;
         rustix::thread::set_name(c"boxhome")?;
         Ok(daemon::perform(&env::var_os("HOME").and_then(AbsPath::new).ok_or(io::ErrorKind::NotFound)?, &job))
     };
-    let errand = errand.filter(|_| !startup::gained_privileges()).ok_or(io::ErrorKind::PermissionDenied)?;
-    reply.write_all(&wire::encode(&begin(errand).map_err(|error| text::reason(&error)))?)?;
+    let delegated = delegated.filter(|_| !startup::gained_privileges()).ok_or(io::ErrorKind::PermissionDenied)?;
+    reply.write_all(&wire::encode(&begin(delegated).map_err(|error| text::error_reason(&error)))?)?;
     reply.flush()
 }

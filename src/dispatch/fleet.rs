@@ -6,22 +6,22 @@ use std::thread;
 use std::time::Instant;
 
 use boxhome_fs::{Error, ErrorCode, lock};
-use boxhome_remote::place::BoxName;
+use boxhome_remote::location::BoxName;
 use boxhome_remote::{Route, helper, kubernetes};
 use rustix::process::{Resource, getrlimit};
 
-use super::host::{self, Host, Met};
-use super::remedy::{Addressee, Far};
+use super::host::{self, BoxConnector, BoxContact};
+use super::remedy::{RemoteBox, ReportBuilder};
 use super::session::Session;
 use crate::model::report::{Report, Summary};
 use crate::model::request::Options;
-use crate::wire::errand::{Answer, Scope, Task, Verdict};
+use crate::wire::errand::{BoxReply, BoxTask, CheckScope, CommandResult};
 
-const USUAL_JOBS: usize = 16;
+const DEFAULT_JOBS: usize = 16;
 /// Where `--jobs` is not given, they double whenever no box has ended for this share of `--timeout`. Boxes that hang
 /// then use up their time side by side, and not sixteen after sixteen.
-const STALL: u32 = 20;
-const MOST_JOBS: usize = 256;
+const STALL_DIVISOR: u32 = 20;
+const MAX_JOBS: usize = 256;
 /// Two clients with three pipes each, both ends of them while one is started.
 const DESCRIPTORS_PER_JOB: u64 = 12;
 
@@ -29,13 +29,13 @@ pub fn is_wanted(options: &Options) -> bool {
     !options.fleet.boxes.is_empty() || options.fleet.selector.is_some()
 }
 
-pub fn scope(options: &Options) -> Scope {
+pub fn scope(options: &Options) -> CheckScope {
     let names = |paths: &[std::path::PathBuf]| paths.iter().map(Into::into).collect();
     let (profiles, exclude) = (options.profiles.clone(), options.exclude.clone());
-    Scope { profiles, paths: names(&options.paths), sqlite: names(&options.sqlite), exclude }
+    CheckScope { profiles, paths: names(&options.paths), sqlite: names(&options.sqlite), exclude }
 }
 
-pub fn run(command: &'static str, options: &Options, task: &Task) -> Report {
+pub fn run(command: &'static str, options: &Options, task: &BoxTask) -> Report {
     let mut report = Report::new(command);
     match reports(command, options, task) {
         Ok(mut boxes) if options.fleet.boxes.len() == 1 && options.fleet.selector.is_none() => return boxes.remove(0),
@@ -49,32 +49,34 @@ pub fn run(command: &'static str, options: &Options, task: &Task) -> Report {
     report
 }
 
-fn reports(command: &'static str, options: &Options, task: &Task) -> Result<Vec<Report>, Error> {
-    let session = Session::plain(options)?;
-    let (host, names) = (Host::new(&session)?, names(options)?);
+fn reports(command: &'static str, options: &Options, task: &BoxTask) -> Result<Vec<Report>, Error> {
+    let session = Session::without_contract(options)?;
+    let (host, names) = (BoxConnector::new(&session)?, names(options)?);
     let routes: Vec<_> =
         names.iter().map(|name| Route::new(name, &options.connection, &names)).collect::<Result<_, _>>()?;
-    let most = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| (limit / DESCRIPTORS_PER_JOB) as usize);
-    let patience = options.connection.timeout.filter(|_| options.fleet.jobs.is_none()).map(|time| time / STALL);
-    let jobs = options.fleet.jobs.map_or(if patience.is_some() { MOST_JOBS } else { USUAL_JOBS }, NonZeroUsize::get);
+    let max_jobs =
+        getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| (limit / DESCRIPTORS_PER_JOB) as usize);
+    let stall_time =
+        options.connection.timeout.filter(|_| options.fleet.jobs.is_none()).map(|time| time / STALL_DIVISOR);
+    let jobs = options.fleet.jobs.map_or(if stall_time.is_some() { MAX_JOBS } else { DEFAULT_JOBS }, NonZeroUsize::get);
     // This thread is the last of them.
-    let threads = jobs.min(most).min(routes.len()).saturating_sub(1);
+    let threads = jobs.min(max_jobs).min(routes.len()).saturating_sub(1);
 
     let (pending, done) = (Mutex::new(routes.into_iter().enumerate()), Mutex::new(Vec::new()));
     let (tell_begun, begun) = mpsc::channel();
     let work = || {
         for (index, mut route) in std::iter::from_fn(|| lock(&pending).next()) {
             let _ = tell_begun.send(());
-            route.begin(&options.connection);
-            let outcome = visit(&host, &route, task);
+            route.start_timeout(&options.connection);
+            let outcome = run_in_box(&host, &route, task);
             lock(&done).push((index, route, outcome));
         }
     };
     thread::scope(|scope| {
         let is_waiting = || lock(&pending).len() > 0;
         for started in 0..threads {
-            if let Some(patience) = patience.filter(|_| started >= USUAL_JOBS && started.is_power_of_two()) {
-                while is_waiting() && begun.recv_timeout(patience).is_ok() {}
+            if let Some(stall_time) = stall_time.filter(|_| started >= DEFAULT_JOBS && started.is_power_of_two()) {
+                while is_waiting() && begun.recv_timeout(stall_time).is_ok() {}
             }
             // Where no more threads are allowed, fewer boxes are dealt with at once.
             if !is_waiting() || thread::Builder::new().spawn_scoped(scope, work).is_err() {
@@ -86,11 +88,11 @@ fn reports(command: &'static str, options: &Options, task: &Task) -> Result<Vec<
     let mut done = std::mem::take(&mut *lock(&done));
     done.sort_by_key(|&(index, ..)| index);
     let report = |(_, route, outcome): (_, Route, Result<_, _>)| {
-        let (verdict, is_under_sudo) = outcome.unwrap_or_else(|error| (Verdict::failed(error), false));
-        let far = Far { route: &route, host: &host, is_under_sudo };
+        let (result, is_under_sudo) = outcome.unwrap_or_else(|error| (CommandResult::failed(error), false));
+        let far = RemoteBox { route: &route, host: &host, is_under_sudo };
         Report {
             box_name: Some(route.name.to_string()),
-            ..Addressee::new(&session, Some(far)).report(command, verdict)
+            ..ReportBuilder::new(&session, Some(far)).report(command, result)
         }
     };
     Ok(done.into_iter().map(report).collect())
@@ -104,7 +106,7 @@ fn names(options: &Options) -> Result<Vec<BoxName>, Error> {
         let deadline = connection.timeout.and_then(|time| Instant::now().checked_add(time));
         names.extend(kubernetes::select(selector, fleet.namespace.as_deref().unwrap_or_default(), rsh, deadline)?);
     } else if fleet.namespace.is_some() {
-        return Err(ErrorCode::Usage.because("--namespace is for --selector; name one pod's as in k8s:NAMESPACE/POD"));
+        return Err(ErrorCode::Usage.error("--namespace is for --selector; name one pod's as in k8s:NAMESPACE/POD"));
     }
     let mut seen = std::collections::HashSet::new();
     names.retain(|name| seen.insert(name.to_string()));
@@ -112,12 +114,12 @@ fn names(options: &Options) -> Result<Vec<BoxName>, Error> {
 }
 
 /// Returns also whether the helper ran under sudo.
-fn visit(host: &Host, route: &Route, task: &Task) -> Result<(Verdict, bool), Error> {
-    match host.ask(route, task)? {
-        Met::Helper { answer, is_under_sudo, mut client } => match *answer {
-            Answer::Done(verdict) => Ok((verdict.defused(), is_under_sudo)),
-            _ => Err(host::out_of_turn(&mut client)),
+fn run_in_box(host: &BoxConnector, route: &Route, task: &BoxTask) -> Result<(CommandResult, bool), Error> {
+    match host.connect(route, task)? {
+        BoxContact::Helper { answer, is_under_sudo, mut client } => match *answer {
+            BoxReply::Done(result) => Ok((result.sanitized(), is_under_sudo)),
+            _ => Err(host::unexpected_reply(&mut client)),
         },
-        Met::Nothing(why, _) => Err(helper::missing(route, &why)),
+        BoxContact::NoHelper(why, _) => Err(helper::missing(route, &why)),
     }
 }

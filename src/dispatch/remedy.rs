@@ -5,29 +5,29 @@ use std::cmp::Reverse;
 use std::ffi::OsString;
 
 use boxhome_fs::text::rwx;
-use boxhome_fs::{AbsPath, Account, Advice, Cure, Fault, Fix, Target, anchored_at, quote};
+use boxhome_fs::{AbsPath, Account, Advice, Fault, FixAction, FixTarget, RemedyAction, anchored_at, quote};
 use boxhome_remote::Route;
 
-use super::host::Host;
+use super::host::BoxConnector;
 use super::program;
 use super::session::Session;
 use crate::model::report::{Finding, Remedy, Report, User};
-use crate::wire::errand::{Chosen, Verdict};
+use crate::wire::errand::{ChosenUser, CommandResult};
 
-pub struct Addressee<'a> {
+pub struct ReportBuilder<'a> {
     session: &'a Session<'a>,
-    far: Option<Far<'a>>,
+    remote: Option<RemoteBox<'a>>,
     /// Whom the cures are for.
-    chosen: Chosen,
+    chosen: ChosenUser,
     /// How to call boxhome, without and with sudo.
     program: [OnceCell<OsString>; 2],
 }
 
 /// The box that the cures are to be applied in.
 #[derive(Clone, Copy)]
-pub struct Far<'a> {
+pub struct RemoteBox<'a> {
     pub route: &'a Route,
-    pub host: &'a Host,
+    pub host: &'a BoxConnector,
     pub is_under_sudo: bool,
 }
 
@@ -35,14 +35,14 @@ pub fn user(Account { name, home, ids }: Account, chosen_because: String) -> Use
     User { name, uid: ids.uid.0, gid: ids.gid.0, home: home.map(|home| home.to_path_buf()), chosen_because }
 }
 
-impl<'a> Addressee<'a> {
-    pub fn new(session: &'a Session<'a>, far: Option<Far<'a>>) -> Self {
-        Self { session, far, chosen: session.chosen(), program: Default::default() }
+impl<'a> ReportBuilder<'a> {
+    pub fn new(session: &'a Session<'a>, remote: Option<RemoteBox<'a>>) -> Self {
+        Self { session, remote, chosen: session.chosen_user(), program: Default::default() }
     }
 
-    pub fn report(mut self, command: &'static str, verdict: Verdict) -> Report {
-        let Verdict { chosen, mut faults, summary, error } = verdict;
-        if let Some(chosen) = chosen.as_ref().filter(|_| self.far.is_some()) {
+    pub fn report(mut self, command: &'static str, result: CommandResult) -> Report {
+        let CommandResult { chosen, mut faults, summary, error } = result;
+        if let Some(chosen) = chosen.as_ref().filter(|_| self.remote.is_some()) {
             self.chosen = chosen.clone();
         }
         faults.sort_by_key(|fault| Reverse(fault.severity));
@@ -58,20 +58,21 @@ impl<'a> Addressee<'a> {
     }
 
     fn finding(&self, fault: &Fault) -> Finding {
-        let remedy = self.far.map_or_else(|| self.remedy(&fault.advice), |far| self.remedy_in(far, &fault.advice));
+        let remedy =
+            self.remote.map_or_else(|| self.remedy(&fault.advice), |remote| self.remedy_in(remote, &fault.advice));
         Finding { remedy, ..Finding::from(fault) }
     }
 
     fn remedy(&self, advice: &Advice) -> Remedy {
         let needs_sudo = advice.needs_root && !self.session.caller.uid.is_root();
-        let argv = advice.cure.as_ref().and_then(|cure| self.argv(cure, needs_sudo));
+        let argv = advice.action.as_ref().and_then(|action| self.argv(action, needs_sudo));
         let command: Option<Vec<_>> =
             argv.map(|argv| needs_sudo.then(|| "sudo".into()).into_iter().chain(argv).collect());
-        let is_fix = matches!(advice.cure, Some(Cure::Fix(_)));
+        let is_fix = matches!(advice.action, Some(RemedyAction::Fix(_)));
         let condition = match &command {
             // No sandbox lets sudo work.
             Some(_) if needs_sudo && self.session.confinement.sandbox.is_some() => Some("from outside this sandbox"),
-            Some(_) if needs_sudo && is_fix && !program::is_fit_for_sudo(self.session) => Some(
+            Some(_) if needs_sudo && is_fix && !program::is_safe_for_sudo(self.session) => Some(
                 "once root has installed a boxhome of its own in /usr/local/bin, since this one is the user's to \
                  change",
             ),
@@ -91,26 +92,27 @@ impl<'a> Addressee<'a> {
     }
 
     /// `fix` goes there by itself. Any other cure goes through the transport, if that cannot take a word of it for more.
-    fn remedy_in(&self, far: Far<'_>, advice: &Advice) -> Remedy {
-        let (route, needs_root, text) = (far.route, advice.needs_root, &advice.text);
-        let Some((cure, argv)) = advice.cure.as_ref().and_then(|cure| Some((cure, self.argv(cure, false)?))) else {
+    fn remedy_in(&self, remote: RemoteBox<'_>, advice: &Advice) -> Remedy {
+        let (route, needs_root, text) = (remote.route, advice.needs_root, &advice.text);
+        let Some((action, argv)) = advice.action.as_ref().and_then(|action| Some((action, self.argv(action, false)?)))
+        else {
             return Remedy::from(advice);
         };
         let words: Vec<_> = argv.iter().map(quote).collect();
         let is_plain = words.iter().zip(&argv).all(|(quoted, word)| word == quoted.as_str());
-        let command = match cure {
+        let command = match action {
             _ if needs_root && !self.chosen.has_root => None,
-            Cure::Fix(_) => Some(argv),
+            RemedyAction::Fix(_) => Some(argv),
             _ if needs_root && is_plain && route.is_pipe() => {
-                let sudo = ["sudo", "-n"].into_iter().filter(|_| far.is_under_sudo);
+                let sudo = ["sudo", "-n"].into_iter().filter(|_| remote.is_under_sudo);
                 let inside: Vec<_> = sudo.chain(words.iter().map(String::as_str)).collect();
                 Some(route.argv(Some("0"), &inside).into_iter().map(Into::into).collect())
             }
             _ => None,
         };
-        let text = match (&command, cure) {
+        let text = match (&command, action) {
             (Some(_), _) => text.clone(),
-            (None, Cure::Fix(_)) => format!(
+            (None, RemedyAction::Fix(_)) => format!(
                 "{text}; that takes root, which this way into {} does not give, so do it in the image",
                 route.name
             ),
@@ -124,27 +126,29 @@ impl<'a> Addressee<'a> {
         Remedy { text, command, ..Remedy::from(advice) }
     }
 
-    fn argv(&self, cure: &Cure, needs_sudo: bool) -> Option<Vec<OsString>> {
+    fn argv(&self, action: &RemedyAction, needs_sudo: bool) -> Option<Vec<OsString>> {
         let ids = &self.chosen.user.ids;
         let on = |words: &[&str], path: &AbsPath| {
             Some(words.iter().map(OsString::from).chain([path.as_os_str().into()]).collect())
         };
-        match cure {
-            Cure::Fix(fix) => Some(self.fix(fix, needs_sudo)),
-            Cure::Create(path) => on(&["install", "-d", "-o", &ids.uid.to_string(), "-g", &ids.gid.to_string()], path),
-            Cure::ShareTemporary(path) => on(&["install", "-d", "-m", "1777"], path),
-            Cure::RaiseMask(path, bits) => {
+        match action {
+            RemedyAction::Fix(fix) => Some(self.fix(fix, needs_sudo)),
+            RemedyAction::CreateDir(path) => {
+                on(&["install", "-d", "-o", &ids.uid.to_string(), "-g", &ids.gid.to_string()], path)
+            }
+            RemedyAction::MakeSharedTemp(path) => on(&["install", "-d", "-m", "1777"], path),
+            RemedyAction::WidenAclMask(path, bits) => {
                 // The group's bits are the mask, so this needs no setfacl in the box.
                 on(&["chmod", &format!("g+{}", rwx(*bits).replace('-', ""))], path)
             }
-            Cure::ClearFlags(path) => on(&["chattr", "-ia"], path),
+            RemedyAction::ClearFlags(path) => on(&["chattr", "-ia"], path),
             // Run by root it would make root trust the hooks of a repository that the user can write.
-            Cure::TrustRepository(_) if self.far.is_none() && self.session.caller.uid != ids.uid => None,
-            Cure::TrustRepository(path) => on(&["git", "config", "--global", "--add", "safe.directory"], path),
+            RemedyAction::TrustRepository(_) if self.remote.is_none() && self.session.caller.uid != ids.uid => None,
+            RemedyAction::TrustRepository(path) => on(&["git", "config", "--global", "--add", "safe.directory"], path),
         }
     }
 
-    fn fix(&self, fix: &Fix, needs_sudo: bool) -> Vec<OsString> {
+    fn fix(&self, fix: &FixAction, needs_sudo: bool) -> Vec<OsString> {
         let (options, loaded) = (self.session.options, &self.session.loaded);
         let user = &self.chosen.user;
         let program =
@@ -154,7 +158,7 @@ impl<'a> Addressee<'a> {
             true => argv.push([name.into(), value].into_iter().collect::<Vec<OsString>>().join("=".as_ref())),
             false => argv.extend([name.into(), value]),
         };
-        if let Some(Far { route, .. }) = self.far {
+        if let Some(RemoteBox { route, .. }) = self.remote {
             flag("--box", route.name.to_string().into());
             route.rsh.iter().for_each(|rsh| flag("--rsh", rsh.into()));
             route.adapter().iter().for_each(|adapter| flag("--adapter", adapter.into()));
@@ -162,11 +166,11 @@ impl<'a> Addressee<'a> {
         }
         let named = options.user.clone().filter(|spec| spec.contains(':'));
         flag("--user", named.unwrap_or_else(|| user.spec()).into());
-        let sent = self.far.and_then(|far| far.host.contract.as_ref()).map(|(path, _)| path);
+        let sent = self.remote.and_then(|remote| remote.host.contract.as_ref()).map(|(path, _)| path);
         if let Some(file) = sent.or(loaded.file_for_root.as_ref()) {
             flag("--config", file.as_os_str().into());
         }
-        for profile in fix.profile.iter().chain(options.profiles.iter().filter(|_| fix.target == Target::Contract)) {
+        for profile in fix.profile.iter().chain(options.profiles.iter().filter(|_| fix.target == FixTarget::Contract)) {
             flag("--profile", profile.into());
         }
         for glob in
@@ -174,12 +178,12 @@ impl<'a> Addressee<'a> {
         {
             flag("--exclude", glob.into());
         }
-        argv.extend(self.far.filter(|far| far.route.no_root).map(|_| "--no-root".into()));
+        argv.extend(self.remote.filter(|remote| remote.route.no_root).map(|_| "--no-root".into()));
         argv.extend(fix.keeps_others.then(|| "--keep-others".into()));
         match &fix.target {
-            Target::Contract => {}
-            Target::Path(path) => argv.push(path.as_os_str().into()),
-            Target::Databases(path) => argv.extend(["--sqlite".into(), path.as_os_str().into()]),
+            FixTarget::Contract => {}
+            FixTarget::Path(path) => argv.push(path.as_os_str().into()),
+            FixTarget::Databases(path) => argv.extend(["--sqlite".into(), path.as_os_str().into()]),
         }
         argv
     }

@@ -2,22 +2,22 @@
 
 use std::cmp::Reverse;
 
-use boxhome_diagnose::checks::request::Depth;
-use boxhome_diagnose::contract::Purpose;
-use boxhome_diagnose::trace::run::{Run, Trace};
-use boxhome_diagnose::trace::{Explained, Job, not_traced};
-use boxhome_fs::lookup::NOT_STARTED;
-use boxhome_fs::{Code, Environment, Error, ErrorCode, Fault, defuse, escape};
-use boxhome_privileged::supervisor::Ending;
-use boxhome_sys::relay::Relay;
+use boxhome_diagnose::checks::request::CheckDepth;
+use boxhome_diagnose::contract::ContractPurpose;
+use boxhome_diagnose::trace::run::{TraceRun, TraceStatus};
+use boxhome_diagnose::trace::{TraceJob, TracedFault, not_traced};
+use boxhome_fs::lookup::EXIT_NOT_STARTED;
+use boxhome_fs::{Code, Environment, Error, ErrorCode, Fault, escape, sanitize};
+use boxhome_privileged::supervisor::ProcessExit;
+use boxhome_sys::signal_relay::SignalRelay;
 
-use super::remedy::Addressee;
+use super::remedy::ReportBuilder;
 use super::session::Session;
 use super::{boot, program};
 use crate::model::report::{Finding, Report, Summary};
 use crate::model::request::Options;
 use crate::model::why::{WhyRequest, WhySummary};
-use crate::wire::errand::Verdict;
+use crate::wire::errand::CommandResult;
 
 /// Runs a command with this process's streams, and explains each file operation that it or its children were refused.
 ///
@@ -29,7 +29,7 @@ pub fn why(request: &WhyRequest) -> Report {
 
 /// Runs `why`. With `relays_signals`, signals sent to this process go to the command. If the command has to run
 /// untraced, `warn` is called at once with the reason.
-pub fn run(request: &WhyRequest, stands_in: bool, warn: &dyn Fn(&str)) -> Report {
+pub fn run(request: &WhyRequest, relays_signals: bool, warn: &dyn Fn(&str)) -> Report {
     let options = Options {
         user: request.user.clone(),
         config: request.config.clone(),
@@ -37,29 +37,35 @@ pub fn run(request: &WhyRequest, stands_in: bool, warn: &dyn Fn(&str)) -> Report
         program: request.program.clone(),
         ..Options::default()
     };
-    open(&options).and_then(|session| watch(&session, request, stands_in, warn)).unwrap_or_else(|error| Report {
-        summary: Summary::Why(WhySummary { status: NOT_STARTED, ..WhySummary::default() }),
-        ..Report::failed("why", error)
-    })
+    open_session(&options).and_then(|session| trace_command(&session, request, relays_signals, warn)).unwrap_or_else(
+        |error| Report {
+            summary: Summary::Why(WhySummary { status: EXIT_NOT_STARTED, ..WhySummary::default() }),
+            ..Report::failed("why", error)
+        },
+    )
 }
 
 /// Opens a session for the caller. Only `--user` makes the command run as someone else.
-fn open(options: &Options) -> Result<Session<'_>, Error> {
-    Session::open_with(options, Purpose::Check, |setting| {
+fn open_session(options: &Options) -> Result<Session<'_>, Error> {
+    Session::open_with(options, ContractPurpose::Check, |setting| {
         let user = options.user.clone().or_else(|| Some(setting.caller.uid.to_string()));
-        let mut loaded =
-            setting.load(&Options { user, ..options.clone() }.selection(), Environment::of_this_process())?;
+        let mut loaded = setting.load(&Options { user, ..options.clone() }.selection(), Environment::from_process())?;
         if options.user.is_none() {
-            loaded.chosen_because = "the caller";
+            loaded.user_reason = "the caller";
         }
         Ok(loaded)
     })
 }
 
-fn watch(session: &Session<'_>, request: &WhyRequest, stands_in: bool, warn: &dyn Fn(&str)) -> Result<Report, Error> {
-    let name = escape(request.command.first().ok_or_else(|| ErrorCode::Usage.because("name a command to run"))?);
+fn trace_command(
+    session: &Session<'_>,
+    request: &WhyRequest,
+    relays_signals: bool,
+    warn: &dyn Fn(&str),
+) -> Result<Report, Error> {
+    let name = escape(request.command.first().ok_or_else(|| ErrorCode::Usage.error("name a command to run"))?);
     let contract = &session.loaded.contract;
-    let job = Job {
+    let job = TraceJob {
         command: request.command.clone(),
         ids: Some(contract.user.ids.clone()).filter(|ids| ids.uid != session.caller.uid),
         contract: contract.clone(),
@@ -69,57 +75,60 @@ fn watch(session: &Session<'_>, request: &WhyRequest, stands_in: bool, warn: &dy
         all: request.all,
     };
     let (program, variables) = match job.ids {
-        Some(_) => (program::for_worker(session)?, boot::variables(&contract.user)),
+        Some(_) => (program::for_worker(session)?, boot::user_variables(&contract.user)),
         None => (program::chosen(session), Vec::new()),
     };
-    let relay = stands_in.then(Relay::take_over);
-    let ran = Run { program: &program, job: &job, variables: &variables, relay: relay.as_ref(), warn }.run();
-    relay.into_iter().for_each(Relay::release);
+    let relay = relays_signals.then(SignalRelay::block_all);
+    let ran = TraceRun { program: &program, job: &job, variables: &variables, relay: relay.as_ref(), warn }.run();
+    relay.into_iter().for_each(SignalRelay::release);
     let ran = ran?;
 
-    let signal = if let Ending::Killed(signal) = ran.ending { Some(signal) } else { None };
+    let signal = if let ProcessExit::Killed(signal) = ran.ending { Some(signal) } else { None };
     let mut summary = WhySummary { status: ran.ending.status(), signal, ..WhySummary::default() };
-    let own = |fault| Explained { user: contract.user.ids.uid, fault, refused: None };
-    let mut chosen = session.chosen();
+    let own = |fault| TracedFault { user: contract.user.ids.uid, fault, refused: None };
+    let mut chosen = session.chosen_user();
     let causes = match ran.trace {
-        Trace::Whole(found) => {
+        TraceStatus::Complete(found) => {
             (summary.refusals, summary.harmless, summary.ignored) = (found.refusals, found.harmless, found.ignored);
-            (summary.traced, summary.left_running) = (true, found.lingers);
+            (summary.traced, summary.left_running) = (true, found.left_running);
             chosen.sandbox = chosen.sandbox.or(found.sandbox);
             found.causes
         }
-        Trace::Refused(_) if ran.error.is_some() => Vec::new(),
-        Trace::Refused(why) => without_a_trace(session, &name, why, &mut summary).into_iter().map(own).collect(),
-        Trace::Lost => {
+        TraceStatus::Unavailable(_) if ran.error.is_some() => Vec::new(),
+        TraceStatus::Unavailable(why) => {
+            untraced_faults(session, &name, why, &mut summary).into_iter().map(own).collect()
+        }
+        TraceStatus::Lost => {
             let why = "its tracer was killed or stopped, and a traced process cannot go on without that".into();
             vec![own(not_traced(format!("nothing is known about {name}"), why, "run it again"))]
         }
     };
     // A wrong HOME is reported if something below it was refused, since it is then the root cause.
-    let bears = |note: &&Fault| {
+    let is_relevant = |note: &&Fault| {
         note.code == Code::UntrustedContract
             || (!summary.traced && summary.status != 0 && ran.error.is_none())
             || (note.code == Code::HomeMismatch
                 && causes.iter().any(|cause| cause.refused.is_some() && cause.fault.path.starts_with(&note.path)))
     };
     let is_wanted = |fault: &Fault| !contract.ignores.iter().any(|rule| rule.hides(fault));
-    let notes: Vec<_> = session.loaded.notes.iter().filter(bears).cloned().map(own).collect();
+    let notes: Vec<_> = session.loaded.faults.iter().filter(is_relevant).cloned().map(own).collect();
     let causes = notes.into_iter().chain(causes).filter(|cause| is_wanted(&cause.fault));
-    let mut findings: Vec<_> = causes.filter_map(|cause| address(session, cause)).collect();
+    let mut findings: Vec<_> = causes.filter_map(|cause| to_finding(session, cause)).collect();
     findings.sort_by_key(|finding| Reverse(finding.severity));
 
-    let is_failed = request.fail_on.is_some_and(|least| findings.iter().any(|finding| finding.severity >= least));
+    let is_failed =
+        request.fail_on.is_some_and(|threshold| findings.iter().any(|finding| finding.severity >= threshold));
     let ok = summary.status == 0 && !is_failed;
-    let verdict =
-        Verdict { chosen: Some(chosen), faults: Vec::new(), summary: Summary::Why(summary), error: ran.error };
-    Ok(Report { ok, findings, ..Addressee::new(session, None).report("why", verdict) })
+    let result =
+        CommandResult { chosen: Some(chosen), faults: Vec::new(), summary: Summary::Why(summary), error: ran.error };
+    Ok(Report { ok, findings, ..ReportBuilder::new(session, None).report("why", result) })
 }
 
 /// Reports that the command ran untraced. If it failed without being interrupted, checks the contract instead.
-fn without_a_trace(session: &Session<'_>, name: &str, why: String, summary: &mut WhySummary) -> Vec<Fault> {
+fn untraced_faults(session: &Session<'_>, name: &str, why: String, summary: &mut WhySummary) -> Vec<Fault> {
     let was_interrupted = matches!(summary.signal, Some(libc::SIGINT | libc::SIGTERM | libc::SIGHUP));
     let checked =
-        (summary.status != 0 && !was_interrupted).then(|| session.examine(&session.loaded.contract, Depth::Full));
+        (summary.status != 0 && !was_interrupted).then(|| session.check(&session.loaded.contract, CheckDepth::Full));
     let (faults, instead) = match checked {
         Some(Ok(diagnosis)) => {
             summary.ignored = diagnosis.ignored;
@@ -135,15 +144,15 @@ fn without_a_trace(session: &Session<'_>, name: &str, why: String, summary: &mut
 
 /// Turns a traced cause into a finding. The tracer may run as the user, so its text is sanitized, and only root's
 /// tracer may report on other users.
-fn address(session: &Session<'_>, Explained { user, mut fault, mut refused }: Explained) -> Option<Finding> {
-    fault.defuse();
+fn to_finding(session: &Session<'_>, TracedFault { user, mut fault, mut refused }: TracedFault) -> Option<Finding> {
+    fault.sanitize();
     let words =
         refused.iter_mut().flat_map(|call| [&mut call.program, &mut call.operation].into_iter().chain(&mut call.errno));
-    words.for_each(defuse);
+    words.for_each(sanitize);
     let own = session.loaded.contract.user.ids.uid;
     let options = Options { user: Some(user.to_string()), ..session.options.clone() };
-    let other = (own.is_root() && user != own).then(|| open(&options).ok()).flatten();
-    let verdict = Verdict { chosen: None, faults: vec![fault], summary: Summary::Nothing {}, error: None };
-    let finding = Addressee::new(other.as_ref().unwrap_or(session), None).report("why", verdict).findings.pop()?;
+    let other = (own.is_root() && user != own).then(|| open_session(&options).ok()).flatten();
+    let result = CommandResult { chosen: None, faults: vec![fault], summary: Summary::Nothing {}, error: None };
+    let finding = ReportBuilder::new(other.as_ref().unwrap_or(session), None).report("why", result).findings.pop()?;
     Some(Finding { refused, ..finding })
 }

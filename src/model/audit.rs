@@ -12,7 +12,7 @@ use serde::Serialize;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct AuditRequest {
-    /// A Docker or OCI archive, an OCI folder, a root folder, `docker:REF` or `podman:REF`; or `-`, for standard input.
+    /// A Docker or OCI archive, an OCI directory, a root directory, `docker:REF` or `podman:REF`; or `-`, for standard input.
     pub image: OsString,
     /// The account to check, as `NAME|UID[:GROUP]` in the image. By default the contract's user, the policy's, the
     /// image's own, or the only regular account.
@@ -98,7 +98,7 @@ impl fmt::Display for BuildStep {
             write!(f, ", {}:{line}", escape(file))?;
         }
         match (&self.instruction, &self.layer) {
-            (Some(instruction), _) => write!(f, ": {}", text::shortened(escape(instruction))),
+            (Some(instruction), _) => write!(f, ": {}", text::truncated(escape(instruction))),
             (None, Some(layer)) => write!(f, ": the layer {layer}"),
             (None, None) => Ok(()),
         }?;

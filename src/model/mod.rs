@@ -1,4 +1,4 @@
-//! The types that every other folder shares. Nothing here touches the system.
+//! The types that every other directory shares. Nothing here touches the system.
 
 pub mod audit;
 pub mod daemon;

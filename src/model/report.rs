@@ -9,7 +9,7 @@ use boxhome_agents::daemon::state::DaemonStatus;
 use boxhome_diagnose::Refused;
 use boxhome_diagnose::Sandbox;
 use boxhome_fs::{Advice, Fault};
-use boxhome_fs::{Code, Error, Line, Severity};
+use boxhome_fs::{Code, DiagramLine, Error, Severity};
 use serde::Serialize;
 
 use super::audit::{AuditSummary, BuildStep};
@@ -112,7 +112,7 @@ pub struct Finding {
     pub path: PathBuf,
     /// The same with every link resolved.
     pub physical_path: PathBuf,
-    /// The one folder, file or mount point that causes it.
+    /// The one directory, file or mount point that causes it.
     pub blocker: PathBuf,
     /// What to do about it.
     pub remedy: Remedy,
@@ -122,7 +122,7 @@ pub struct Finding {
     pub refused: Option<Refused>,
     pub(crate) what: String,
     pub(crate) why: String,
-    pub(crate) drawing: Vec<Line>,
+    pub(crate) diagram: Vec<DiagramLine>,
 }
 
 impl From<&Fault> for Finding {
@@ -132,14 +132,14 @@ impl From<&Fault> for Finding {
             code: fault.code,
             severity: fault.severity,
             path: fault.path.to_path_buf(),
-            physical_path: fault.physical.to_path_buf(),
+            physical_path: fault.physical_path.to_path_buf(),
             blocker: fault.blocker.to_path_buf(),
             remedy: Remedy::from(&fault.advice),
             step: None,
             refused: None,
             what: fault.what.clone(),
             why: fault.why.clone(),
-            drawing: fault.drawing.clone(),
+            diagram: fault.diagram.clone(),
         }
     }
 }
@@ -226,7 +226,7 @@ pub enum Summary {
         bytes: u64,
         /// The files and links that were there already, and were not sent.
         unchanged: u64,
-        /// The files, links and folders deleted.
+        /// The files, links and directories deleted.
         deleted: u64,
         /// In a dry run, up to 100 of the paths that would be written or deleted.
         changes: Vec<CopyChange>,

@@ -20,7 +20,7 @@ pub struct Options {
     pub profiles: Vec<String>,
     /// Deal with these files and trees alone, not with the whole contract.
     pub paths: Vec<PathBuf>,
-    /// Deal with these folders and the SQLite databases in them alone.
+    /// Deal with these directories and the SQLite databases in them alone.
     pub sqlite: Vec<PathBuf>,
     /// Globs, in gitignore's syntax, for entries to pass over.
     pub exclude: Vec<String>,
@@ -109,7 +109,7 @@ pub struct CpRequest {
     pub sources: Vec<OsString>,
     /// A path or `BOX:PATH`.
     pub destination: OsString,
-    /// After a whole transfer, delete what lies below the copied folders and is not in the sources.
+    /// After a whole transfer, delete what lies below the copied directories and is not in the sources.
     pub delete: bool,
     /// Compare the content of files even where their size and time agree.
     pub checksum: bool,
@@ -123,7 +123,7 @@ pub struct CpRequest {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PackRequest {
-    /// The folder whose contents are packed: a path or `BOX:PATH`.
+    /// The directory whose contents are packed: a path or `BOX:PATH`.
     pub folder: OsString,
     /// The archive to write. `.gz`, `.tgz`, `.zst` and `.tzst` are compressed.
     pub archive: PathBuf,
@@ -137,7 +137,7 @@ pub struct PackRequest {
 pub struct UnpackRequest {
     /// A tar archive, plain or compressed with gzip or zstd; or `-`, for standard input.
     pub archive: PathBuf,
-    /// The folder to unpack into: a path or `BOX:PATH`.
+    /// The directory to unpack into: a path or `BOX:PATH`.
     pub folder: OsString,
     /// Who writes, and what is left out.
     pub options: TransferOptions,

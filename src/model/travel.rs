@@ -52,11 +52,11 @@ pub struct SeedRequest {
 pub struct TeleportRequest {
     /// Whose conversation it is.
     pub agent: Agent,
-    /// Its id, or a beginning that only it has. By default, the newest of the folder that it leaves.
+    /// Its id, or a beginning that only it has. By default, the newest of the directory that it leaves.
     pub id: Option<String>,
-    /// Its folder on this machine. By default, the working folder.
+    /// Its directory on this machine. By default, the working directory.
     pub folder: Option<PathBuf>,
-    /// Its folder in the box, as `BOX:DIR`.
+    /// Its directory in the box, as `BOX:DIR`.
     pub place: OsString,
     /// Bring it from the box, and not to it.
     pub from_box: bool,
@@ -123,7 +123,7 @@ pub struct UndoRequest {
 pub struct TravelSummary {
     /// Whether the changes were only counted.
     pub dry_run: bool,
-    /// The files and links written. Those in git's own folder are not counted.
+    /// The files and links written. Those in git's own directory are not counted.
     pub files: u64,
     /// The size of those files.
     pub bytes: u64,
@@ -149,5 +149,5 @@ pub struct TravelSummary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pulls: Option<Vec<RecordedPull>>,
     #[serde(skip)]
-    pub(crate) is_homeward: bool,
+    pub(crate) is_from_box: bool,
 }

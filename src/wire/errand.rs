@@ -2,36 +2,36 @@
 
 use std::ffi::OsString;
 
-use boxhome_copy::{Receipt, Rules, Shape, Top};
+use boxhome_copy::{CopyResult, CopyRules, SourceInfo, SourceKind};
 use boxhome_diagnose::Sandbox;
-use boxhome_fs::{AbsPath, Account, Error, Fault, defuse};
+use boxhome_fs::{AbsPath, Account, Error, Fault, sanitize};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::trip::Trip;
 use crate::model::report::{Change, Summary};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Errand {
+pub struct BoxRequest {
     pub user: Option<String>,
     /// The host's `--config`: where it is there, and its text.
     pub contract: Option<(AbsPath, Vec<u8>)>,
     pub no_root: bool,
     /// Whether the host can start the helper again, as a user that it names.
     pub can_choose_user: bool,
-    pub task: Task,
+    pub task: BoxTask,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Task {
-    Doctor(Scope),
-    Fix { scope: Scope, dry_run: bool, from_owners: Vec<String>, keep_others: bool },
-    Receive { destination: OsString, is_several: bool, tops: Vec<Top>, rules: Rules },
-    Send { sources: Vec<OsString>, follow_link: bool, rules: Rules },
+pub enum BoxTask {
+    Doctor(CheckScope),
+    Fix { scope: CheckScope, dry_run: bool, from_owners: Vec<String>, keep_others: bool },
+    Receive { destination: OsString, is_several: bool, tops: Vec<SourceInfo>, rules: CopyRules },
+    Send { sources: Vec<OsString>, follow_link: bool, rules: CopyRules },
     Travel(Trip),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Scope {
+pub struct CheckScope {
     pub profiles: Vec<String>,
     pub paths: Vec<OsString>,
     pub sqlite: Vec<OsString>,
@@ -39,21 +39,21 @@ pub struct Scope {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Answer {
+pub enum BoxReply {
     /// For a trip, its own exchange follows, unless the verdict has an error.
-    Done(Verdict),
+    Done(CommandResult),
     /// This root cannot become the user, whom the host must ask its engine for.
-    AgainAs(String),
+    RestartAs(String),
     /// A stream may follow. The verdict has the user, and what was wrong with the contract.
-    Receiving(Verdict, Result<AbsPath, Receipt>),
+    Receiving(CommandResult, Result<AbsPath, CopyResult>),
     /// A stream follows, of sources with these shapes; and after it, the sender's own faults.
-    Sending(Verdict, Vec<Shape>),
+    Sending(CommandResult, Vec<SourceKind>),
 }
 
 /// A command's outcome, before it is addressed to a caller.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Verdict {
-    pub chosen: Option<Chosen>,
+pub struct CommandResult {
+    pub chosen: Option<ChosenUser>,
     pub faults: Vec<Fault>,
     #[serde(serialize_with = "send_summary", deserialize_with = "receive_summary")]
     pub summary: Summary,
@@ -61,7 +61,7 @@ pub struct Verdict {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Chosen {
+pub struct ChosenUser {
     pub user: Account,
     pub because: String,
     pub sandbox: Option<Sandbox>,
@@ -69,21 +69,21 @@ pub struct Chosen {
     pub has_root: bool,
 }
 
-impl Verdict {
+impl CommandResult {
     pub fn failed(error: Error) -> Self {
         Self { chosen: None, faults: Vec::new(), summary: Summary::Nothing {}, error: Some(error) }
     }
 
     /// Makes the text that came from a box fit for a terminal.
-    pub fn defused(mut self) -> Self {
-        self.faults.iter_mut().for_each(Fault::defuse);
-        self.error.iter_mut().for_each(|error| defuse(&mut error.message));
-        if let Some(Chosen { because, sandbox, .. }) = &mut self.chosen {
-            sandbox.iter_mut().flat_map(|sandbox| &mut sandbox.mode).chain([because]).for_each(defuse);
+    pub fn sanitized(mut self) -> Self {
+        self.faults.iter_mut().for_each(Fault::sanitize);
+        self.error.iter_mut().for_each(|error| sanitize(&mut error.message));
+        if let Some(ChosenUser { because, sandbox, .. }) = &mut self.chosen {
+            sandbox.iter_mut().flat_map(|sandbox| &mut sandbox.mode).chain([because]).for_each(sanitize);
         }
         match &mut self.summary {
-            Summary::Doctor { profiles, .. } => profiles.iter_mut().for_each(defuse),
-            Summary::Fix { changes, .. } => changes.iter_mut().for_each(|change| defuse(&mut change.description)),
+            Summary::Doctor { profiles, .. } => profiles.iter_mut().for_each(sanitize),
+            Summary::Fix { changes, .. } => changes.iter_mut().for_each(|change| sanitize(&mut change.description)),
             _ => {}
         }
         self
@@ -92,7 +92,7 @@ impl Verdict {
 
 /// A [`Summary`] as it travels: in JSON it has no tag, and its paths are text.
 #[derive(Serialize, Deserialize)]
-enum Counts {
+enum WireSummary {
     Nothing,
     Doctor(Vec<String>, [u64; 3]),
     Fix(bool, [u64; 3], Vec<(OsString, u64, String)>),
@@ -101,24 +101,24 @@ enum Counts {
 fn send_summary<S: Serializer>(summary: &Summary, to: S) -> Result<S::Ok, S::Error> {
     let counts = match summary.clone() {
         Summary::Doctor { profiles, checked, scanned, ignored } => {
-            Counts::Doctor(profiles, [checked, scanned, ignored])
+            WireSummary::Doctor(profiles, [checked, scanned, ignored])
         }
         Summary::Fix { dry_run, scanned, changed, skipped, changes } => {
             let changes = changes.into_iter().map(|change| (change.path.into(), change.entries, change.description));
-            Counts::Fix(dry_run, [scanned, changed, skipped], changes.collect())
+            WireSummary::Fix(dry_run, [scanned, changed, skipped], changes.collect())
         }
-        _ => Counts::Nothing,
+        _ => WireSummary::Nothing,
     };
     counts.serialize(to)
 }
 
 fn receive_summary<'a, D: Deserializer<'a>>(from: D) -> Result<Summary, D::Error> {
-    Ok(match Counts::deserialize(from)? {
-        Counts::Nothing => Summary::Nothing {},
-        Counts::Doctor(profiles, [checked, scanned, ignored]) => {
+    Ok(match WireSummary::deserialize(from)? {
+        WireSummary::Nothing => Summary::Nothing {},
+        WireSummary::Doctor(profiles, [checked, scanned, ignored]) => {
             Summary::Doctor { profiles, checked, scanned, ignored }
         }
-        Counts::Fix(dry_run, [scanned, changed, skipped], changes) => {
+        WireSummary::Fix(dry_run, [scanned, changed, skipped], changes) => {
             let change =
                 |(path, entries, description): (OsString, _, _)| Change { path: path.into(), entries, description };
             Summary::Fix { dry_run, scanned, changed, skipped, changes: changes.into_iter().map(change).collect() }

@@ -4,33 +4,33 @@
 pub mod errand;
 pub mod trip;
 
-use boxhome_copy::Receipt;
-use boxhome_copy::receiver::Receiver;
-use boxhome_copy::{Landing, Rules};
-use boxhome_diagnose::checks::request::Examination;
+use boxhome_copy::CopyResult;
+use boxhome_copy::receiver::CopyReceiver;
+use boxhome_copy::{CopyRules, Placement};
+use boxhome_diagnose::checks::request::CheckRequest;
 use boxhome_diagnose::copy_failures::explainer;
-use boxhome_diagnose::trial::Confinement;
+use boxhome_diagnose::prober::Confinement;
 use boxhome_privileged::contract::Contract;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Job {
-    Examine(Examination),
+pub enum WorkerRequest {
+    Check(CheckRequest),
     /// A stream follows, once the worker has said that it is ready.
-    Receive(Delivery),
+    Receive(WriteRequest),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Delivery {
+pub struct WriteRequest {
     pub contract: Contract,
     pub confinement: Confinement,
-    pub landing: Landing,
-    pub rules: Rules,
+    pub placement: Placement,
+    pub rules: CopyRules,
 }
 
-impl Delivery {
+impl WriteRequest {
     /// Opens the writer. This process must be the contract's user.
-    pub fn open(self) -> Result<Receiver, Receipt> {
-        Receiver::open(&self.contract, self.landing, self.rules, explainer(&self.contract, &self.confinement))
+    pub fn open(self) -> Result<CopyReceiver, CopyResult> {
+        CopyReceiver::open(&self.contract, self.placement, self.rules, explainer(&self.contract, &self.confinement))
     }
 }

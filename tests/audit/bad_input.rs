@@ -9,11 +9,11 @@ use crate::images::*;
 use crate::layers::*;
 use crate::shell::*;
 
-/// As a folder, as an archive and as a stream.
+/// As a directory, as an archive and as a stream.
 #[track_caller]
-fn is_refused(folder: &str, words: &[&str]) {
-    sh(&format!("tar -C {folder} -cf refused.tar ."));
-    for form in [folder, "refused.tar", "- < refused.tar"] {
+fn is_refused(dir: &str, words: &[&str]) {
+    sh(&format!("tar -C {dir} -cf refused.tar ."));
+    for form in [dir, "refused.tar", "- < refused.tar"] {
         report(&format!("boxhome audit --json {form}"), 1).failed_with("bad-archive", words);
     }
 }
@@ -110,8 +110,8 @@ fn a_hostile_layer_is_refused() {
         let with = |key, value: &[u8]| member(header(Regular, "f", 0o644).add_pax(key, value), b"");
         for (members, word) in [
             (file("../../srv/escaped"), "leads out"),
-            ([link(Symlink, "a", "b"), link(Symlink, "b", "a"), file("a/f")].concat(), "no folder"),
-            ([file("a"), file("a/f")].concat(), "no folder"),
+            ([link(Symlink, "a", "b"), link(Symlink, "b", "a"), file("a/f")].concat(), "no directory"),
+            ([file("a"), file("a/f")].concat(), "no directory"),
             (link(Link, "a", "/etc/shadow"), "hard link"),
             (with("uid", b"4294968294"), "32-bit"),
             (with("SCHILY.xattr.system.posix_acl_access", b"junk"), "ACL"),
@@ -131,7 +131,7 @@ fn a_hostile_layer_is_refused() {
 #[test]
 fn more_entries_than_the_limit_are_refused() {
     in_box(|| {
-        // Each name implies 2,000 folders.
+        // Each name implies 2,000 directories.
         let file = |top| member(&mut header(Regular, &format!("{top}/{}f", "a/".repeat(2000)), 0o644), b"");
         image_of(vec![(0..2001).flat_map(file).chain(END).collect()], json!({}));
         audit("", 1).failed_with("bad-archive", &["layer 2", "limit of 4000000 entries"]);

@@ -8,7 +8,7 @@ use crate::shell::*;
 #[test]
 fn go_install_as_root_is_an_error_that_cites_its_step() {
     in_box(|| {
-        // The later step repeats the folders above its file, and is not to blame.
+        // The later step repeats the directories above its file, and is not to blame.
         image(&[GO_AS_ROOT, "home; put sandbox/go/pkg/later"]);
         let report = audit("", 1);
         let found = report.only_error("wrong-owner", "/sandbox/go").cites(2).has_no_command();
@@ -31,7 +31,7 @@ fn go_install_as_the_user_leaves_a_replaceable_tool() {
 }
 
 #[test]
-fn a_folder_of_many_programs_is_to_be_installed_again_and_not_copied_in_part() {
+fn a_directory_of_many_programs_is_to_be_installed_again_and_not_copied_in_part() {
     in_box(|| {
         let many = "mkdir -p sandbox/bin; touch sandbox/bin/{1..41}; chmod +x sandbox/bin/*; own sandbox";
         image_with(&[many], on_path("/sandbox/bin"));
@@ -102,7 +102,7 @@ fn a_root_entrypoint_makes_a_writable_path_an_error() {
         };
         started("", &["/entry"]);
         audit("--user sandbox", 1).only_error("writable-path-dir", "/sandbox").says(&["entrypoint runs as root"]);
-        // It runs nothing before it drops root, and is found ahead of that folder.
+        // It runs nothing before it drops root, and is found ahead of that directory.
         started("root", &["boxhome", "init", "--"]);
         assert_eq!(audit("--user sandbox", 0).all(), ["writable-path-dir /sandbox"]);
         started("0", &["/bin/sh", "-c", "exec /sandbox/entry"]);
@@ -172,7 +172,7 @@ fn a_volume_hides_tools_and_the_agents_files_and_nothing_else_is_minded() {
             &["/var/db", "/sandbox", "/new"],
         );
         is_clean("");
-        // Docker makes a volume's missing folder for root.
+        // Docker makes a volume's missing directory for root.
         with_volumes("true", &["/sandbox/.codex"]);
         audit("", 1).only_error("wrong-owner", "/sandbox/.codex");
     });

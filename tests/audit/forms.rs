@@ -77,7 +77,7 @@ fn nothing_is_written_anywhere() {
 }
 
 #[test]
-fn whiteouts_and_opaque_folders_remove_a_fault() {
+fn whiteouts_and_opaque_directories_remove_a_fault() {
     in_box(|| {
         for removal in ["home; touch sandbox/.wh.go", "mkdir -p sandbox/go; touch sandbox/go/.wh..wh..opq; own sandbox"]
         {
@@ -90,7 +90,7 @@ fn whiteouts_and_opaque_folders_remove_a_fault() {
 }
 
 #[test]
-fn a_root_folder_is_not_left_through_a_link_and_not_guessed_at() {
+fn a_root_directory_is_not_left_through_a_link_and_not_guessed_at() {
     in_box(|| {
         image(&[]);
         sh("mkdir root; tar -C root -xf parts/1.tar; ln -s $H root/sandbox/go");

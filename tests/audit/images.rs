@@ -22,7 +22,7 @@ pub const BASE: &str = r"put etc/passwd 'root:x:0:0::/root:/bin/sh\nsandbox:x:99
     put etc/group 'root:x:0:\ntools:x:900:sandbox\nsandbox:x:998:'
     program bin/sh; program usr/local/go/bin/go; mkdir -m 1777 tmp; mkdir -m 700 root; home";
 
-/// What a script leaves in an empty folder. With no time in it, its digest is the same in each run.
+/// What a script leaves in an empty directory. With no time in it, its digest is the same in each run.
 pub fn layer(script: &str) -> Vec<u8> {
     let tar = "tar --xattrs --xattrs-include='system.*' --mtime=@0 --pax-option=atime:=0,ctime:=0";
     sh(&format!("{WORDS}\ncd $(mktemp -d); {script}\nchmod 755 .; {tar} -cf /tmp/layer ."));
@@ -49,9 +49,9 @@ pub fn with_usual(settings: Value) -> Value {
     all
 }
 
-/// The settings of an image with one more folder on PATH.
-pub fn on_path(folder: &str) -> Value {
-    json!({ "Env": [format!("{PATH}:{folder}")] })
+/// The settings of an image with one more directory on PATH.
+pub fn on_path(dir: &str) -> Value {
+    json!({ "Env": [format!("{PATH}:{dir}")] })
 }
 
 pub fn audit(options: &str, status: i32) -> Report {

@@ -116,12 +116,12 @@ fn compressed(random: &mut Rng, bytes: &[u8]) -> Vec<u8> {
 }
 
 fn faulty_layer() -> Vec<u8> {
-    let folder = |path, mode, uid| member(header(Directory, path, mode).uid(uid).unwrap(), b"");
+    let dir = |path, mode, uid| member(header(Directory, path, mode).uid(uid).unwrap(), b"");
     let file = |path, text: &str| member(&mut header(Regular, path, 0o644), text.as_bytes());
     let members = [
-        folder("tmp", 0o1777, 0),
-        folder("sandbox", 0o755, 998),
-        folder("work", 0o755, 0),
+        dir("tmp", 0o1777, 0),
+        dir("sandbox", 0o755, 998),
+        dir("work", 0o755, 0),
         file("etc/passwd", "root:x:0:0::/root:/bin/sh\nsandbox:x:998:998::/sandbox:/bin/sh\n"),
         file("etc/boxhome.toml", "writable = ['/work']\n"),
         END.into(),

@@ -43,7 +43,7 @@ fn exec_starts_a_command_as_gosu_does() {
     in_box_with(&["gosu"], || {
         link("gosu");
         sh("mkdir first second; echo 'echo plain' > plain; chmod +x plain
-            for folder in first second; do printf '#!/bin/sh\\necho %s\\n' $folder > $folder/tool; done
+            for directory in first second; do printf '#!/bin/sh\\necho %s\\n' $directory > $directory/tool; done
             chmod 755 */tool; chmod 700 first");
         for ours in ["/opt/bin/boxhome exec", "/opt/bin/gosu"] {
             for line in [

@@ -51,9 +51,9 @@ fn fix_reads_the_first_format_of_the_former_ids() {
 #[test]
 fn a_new_gid_alone_reaches_the_users_files() {
     in_box(|| {
-        agent("mkdir folder; touch folder/file team; ln folder/file twin; chgrp tools team");
+        agent("mkdir directory; touch directory/file team; ln directory/file twin; chgrp tools team");
         quietly(&format!("PGID=1600 {INIT} -- true"));
-        assert_eq!(sh("cd $H; stat -c %g . folder folder/file team | xargs"), "1600 1600 1600 900");
+        assert_eq!(sh("cd $H; stat -c %g . directory directory/file team | xargs"), "1600 1600 1600 900");
         assert_eq!(report(FIX, 0).count("changed"), 0);
 
         // A group that it has come back to is none that it has left.

@@ -9,7 +9,7 @@ const ANY_UID: &str = "setpriv --reuid 4321 --regid 0 --clear-groups --no-new-pr
 #[test]
 fn roots_steps_are_skipped_on_a_read_only_root_with_nothing_of_ours() {
     in_box(|| {
-        sh("mkdir $H/.codex; for folder in /etc /run /tmp /home; do mount -o remount,bind,ro $folder; done");
+        sh("mkdir $H/.codex; for directory in /etc /run /tmp /home; do mount -o remount,bind,ro $directory; done");
         assert_eq!(
             quietly(&format!("as-agent env HOME=/root boxhome init -- {WHO}")),
             format!("agent 1002:1002 {HOME}")
@@ -64,7 +64,7 @@ fn a_home_that_the_caller_chose_is_kept_and_one_that_a_runtime_guessed_is_not() 
         agent("mkdir /tmp/elsewhere");
         assert_eq!(quietly("as-agent env HOME=/tmp/elsewhere boxhome init -- printenv HOME"), "/tmp/elsewhere");
 
-        // Podman lists an unknown uid with the working folder as its home.
+        // Podman lists an unknown uid with the working directory as its home.
         sh("echo '4321:*:4321:0:container user:/srv:/bin/sh' >> /etc/passwd; chmod 777 $H /srv");
         sh("echo 'user = \"agent\"' > /etc/boxhome.toml");
         assert_eq!(quietly(&format!("{ANY_UID} HOME=/srv boxhome init -- printenv HOME")), HOME);

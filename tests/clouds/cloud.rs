@@ -56,7 +56,7 @@ pub fn on_each_cached(kinds: &[&'static str], test: impl Fn(&Cloud)) {
 }
 
 /// Runs a test over each stand-in and the example adapter. With `faults`, every third request meets a 429, a 5xx, or
-/// a connection that is dropped before, during or after its work. Each run starts in a new, empty folder /srv/work.
+/// a connection that is dropped before, during or after its work. Each run starts in a new, empty directory /srv/work.
 pub fn over_every_cloud(faults: bool, tools: &[&str], test: impl Fn(&Cloud)) {
     on_each(&ALL, tools, |cloud| {
         sh("rm -rf /srv/work; mkdir /srv/work");

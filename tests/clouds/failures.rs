@@ -103,7 +103,7 @@ fn a_reply_that_is_never_whole_is_a_failure() {
 fn a_full_box_says_so() {
     on_each(&["e2b", "vercel"], &[], |cloud| {
         sh("head -c 2M /dev/urandom > large");
-        let shrink = |folders| format!("for folder in {folders}; do mount -t tmpfs -o size=1m none $folder; done");
+        let shrink = |dirs| format!("for directory in {dirs}; do mount -t tmpfs -o size=1m none $directory; done");
         cloud.sh(&shrink("/var/tmp"));
         fails(&cloud.doctor(), 1, "io", false, &["is full"]);
         assert_eq!(cloud.scratch(), "");
@@ -120,7 +120,7 @@ fn a_full_box_says_so() {
         cloud.sh("mount -o bind,ro /tmp /tmp");
         // Chunks shrink to the room that there is, down to a limit.
         report(&cloud.cp("large BOX:"), 0);
-        cloud.sh("for folder in /var/tmp /dev/shm; do mount -o remount,size=100k $folder; done");
+        cloud.sh("for directory in /var/tmp /dev/shm; do mount -o remount,size=100k $directory; done");
         fails(&cloud.cp("large BOX:again"), 1, "io", false, &["is full"]);
         fails(&cloud.cp("BOX:large back"), 1, "io", false, &["is full"]);
     });

@@ -1,4 +1,4 @@
-//! Root in a box, beside what the agent has left in the shared folders.
+//! Root in a box, beside what the agent has left in the shared directories.
 
 use crate::cloud::*;
 use crate::shell::*;
@@ -25,7 +25,7 @@ fn where_there_is_root_no_file_of_the_agents_is_run() {
 }
 
 #[test]
-fn a_folder_that_the_agent_can_write_is_not_taken_for_the_relays() {
+fn a_directory_that_the_agent_can_write_is_not_taken_for_the_relays() {
     on_each_cached(&["adapter"], |cloud| {
         let root = "/srv/boxes/adapter/rootfs";
         // An order begins with its conversation, as a number in seven-bit groups.
@@ -40,7 +40,7 @@ print(f"{number:032x}")"#;
             "mv {root}/open {root}/var/tmp/boxhome-relay-$(python3 -c {} \"${{@: -1}}\") 2>/dev/null",
             quoted(name)
         ));
-        fails(doctor, 3, "unreachable", false, &["has taken its scratch folder"]);
+        fails(doctor, 3, "unreachable", false, &["has taken its scratch directory"]);
         assert_eq!(cloud.sh("ls /var/tmp/boxhome-relay-*; rm -r /var/tmp/boxhome-relay-*"), "kept");
     });
 }

@@ -9,7 +9,7 @@ fn count(name: &str) -> usize {
 }
 
 #[test]
-fn codex_dies_on_a_root_owned_folder_and_starts_after_the_remedy() {
+fn codex_dies_on_a_root_owned_directory_and_starts_after_the_remedy() {
     in_box_with(&["codex"], || {
         sh("offline-agents; mkdir $H/.codex");
         let failed = run(&as_agent(CODEX));
@@ -21,7 +21,7 @@ fn codex_dies_on_a_root_owned_folder_and_starts_after_the_remedy() {
 }
 
 #[test]
-fn codex_does_not_create_the_folder_that_its_variable_names() {
+fn codex_does_not_create_the_directory_that_its_variable_names() {
     in_box_with(&["codex"], || {
         sh("offline-agents");
         assert!(run(&as_agent(&format!("CODEX_HOME=~/state {CODEX}"))).err.contains("does not exist"));

@@ -4,7 +4,7 @@ use crate::shell::*;
 use crate::trees::*;
 
 #[test]
-fn each_tar_extracts_what_pack_writes_into_a_folder_that_the_user_does_not_own() {
+fn each_tar_extracts_what_pack_writes_into_a_directory_that_the_user_does_not_own() {
     in_box_with(&["bsdtar", "busybox", "zstd"], || {
         awkward_tree();
         sh(
@@ -15,10 +15,10 @@ fn each_tar_extracts_what_pack_writes_into_a_folder_that_the_user_does_not_own()
             let ran =
                 run(&format!("install -d -m 777 out{n}; as-agent {tar} -C out{n} -xpf a.tar && {tar} -tf empty.tar"));
             assert_eq!((ran.status, ran.out + &ran.err), (0, String::new()), "{tar}");
-            // busybox gives a folder no time, and cannot fill one that is read-only.
+            // busybox gives a directory no time, and cannot fill one that is read-only.
             let frozen = if n < 2 { 0o555 } else { 0o755 };
-            let timeless = |folder: &str| {
-                shape(folder).lines().filter(|line| n < 2 || !line.contains(" d ")).collect::<Vec<_>>().join("\n")
+            let timeless = |dir: &str| {
+                shape(dir).lines().filter(|line| n < 2 || !line.contains(" d ")).collect::<Vec<_>>().join("\n")
             };
             assert_eq!(
                 (timeless(&format!("out{n}")), mode(&format!("out{n}/frozen"))),
@@ -156,7 +156,7 @@ fn a_pack_that_fails_keeps_the_old_archive_and_gives_no_whole_one() {
         for (options, status, code, words) in [
             ("-o small/a.tar", 1, "io", "No space"),
             ("-o missing/a.tar", 1, "io", "missing/a.tar"),
-            ("-o small", 1, "io", "it is a folder"),
+            ("-o small", 1, "io", "it is a directory"),
             ("-o a.tar.xz", 2, "usage", ".tar.zst"),
             ("", 2, "usage", "--report"),
             ("-o a.tar --user agent", 2, "usage", "--user"),

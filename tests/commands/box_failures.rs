@@ -41,15 +41,15 @@ fn a_cut_connection_leaves_old_files_whole_and_a_second_run_finishes() {
         sh(&format!(
             "printf '#!/bin/bash\\nenter \"$@\" < <(%s)\\n' '{cut}' > /opt/bin/up; printf '#!/bin/bash\\nexec 3<&0; %s < <(enter \"$@\" <&3 2>/dev/null)\\n' '{cut}' > /opt/bin/down; chmod +x /opt/bin/{{up,down}}"
         ));
-        for (rsh, operands, folder) in
+        for (rsh, operands, dir) in
             [("up", "src/. cmd:box:/work", "box/work"), ("down", "cmd:box:/work/. back", "back")]
         {
             let failed = report(&format!("{CP} --rsh {rsh} {operands} --delete"), 1);
             failed.failed_with("connection-lost", &["cmd:box", "again"]);
             assert_eq!(failed.0["error"]["retryable"], true);
-            assert_eq!((names(folder), sh(&format!("cat {folder}/b"))), ("a b extra".into(), "old".into()));
+            assert_eq!((names(dir), sh(&format!("cat {dir}/b"))), ("a b extra".into(), "old".into()));
             assert_eq!(report(&format!("{TO_BOX} {operands} --delete"), 0).counts(), [1, 1, 1]);
-            assert_eq!(shape(folder), shape("src"));
+            assert_eq!(shape(dir), shape("src"));
         }
     });
 }

@@ -89,7 +89,7 @@ fn a_box_where_none_can_run_says_why() {
         report(DOCTOR_THERE, 1).failed_with("no-helper", &["could not be stored whole in /run"]);
         assert_eq!(names("box/run"), "boxhome-0");
         sh("umount box/run; mount -o remount,bind,ro box");
-        report(DOCTOR_THERE, 1).failed_with("no-helper", &["no folder", "COPY"]);
+        report(DOCTOR_THERE, 1).failed_with("no-helper", &["no directory", "COPY"]);
     });
 }
 

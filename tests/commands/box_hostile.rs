@@ -6,7 +6,7 @@ use serde_bytes::Bytes;
 use crate::shell::*;
 use crate::trees::*;
 
-const FOLDER: u8 = 0;
+const DIR: u8 = 0;
 const FILE: u8 = 1;
 
 fn frame(message: impl Serialize, tail: &[u8]) -> Vec<u8> {
@@ -64,13 +64,13 @@ fn the_host_takes_only_the_names_that_it_asked_for() {
             assert_eq!(stamps("outside"), before);
             (fetched, names("out"))
         };
-        assert_eq!(fetch(&[sending(FOLDER), file(0, "fine"), file(0, ".git/hooks/x")], 0).1, "asked asked/fine");
+        assert_eq!(fetch(&[sending(DIR), file(0, "fine"), file(0, ".git/hooks/x")], 0).1, "asked asked/fine");
         for (frames, arrived) in [
             (vec![sending(FILE), file(0, "below")], ""),
             (vec![sending(FILE), file(1, "sibling")], ""),
             (vec![sending(FILE), link("", "../outside/f")], ""),
-            (vec![sending(FOLDER), link("", "../outside"), file(0, "f")], "asked asked/f"),
-            (vec![sending(FOLDER), link("l", "../../outside"), file(0, "l/f")], "asked asked/l"),
+            (vec![sending(DIR), link("", "../outside"), file(0, "f")], "asked asked/f"),
+            (vec![sending(DIR), link("l", "../../outside"), file(0, "l/f")], "asked asked/l"),
         ] {
             let (fetched, names) = fetch(&frames, 1);
             assert_eq!((&fetched.findings()[0]["code"], names), (&"unsafe-entry".into(), arrived.into()));
@@ -81,7 +81,7 @@ fn the_host_takes_only_the_names_that_it_asked_for() {
             (vec![0xff; 4], "past the limit"),
             (frame(2u8, b"stray"), "out of turn"),
         ] {
-            fetch(&[sending(FOLDER), bad], 1).0.failed_with("connection-lost", &[words]);
+            fetch(&[sending(DIR), bad], 1).0.failed_with("connection-lost", &[words]);
         }
     });
 }

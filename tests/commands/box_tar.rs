@@ -28,7 +28,7 @@ fn a_plain_copy_goes_both_ways_through_busybox_tar_and_gnu_tar() {
             sh(&format!(
                 "{cp} src/large {there}/; {cp} src/private/key cmd:box:~/deep/renamed; rm -rf back; {cp} {there} back; diff -r --no-dereference src back"
             ));
-            // busybox cannot fill a folder that is read-only.
+            // busybox cannot fill a directory that is read-only.
             let frozen = if cp == gnu { 0o555 } else { 0o755 };
             assert_eq!(["back/private", "back/frozen", "back/bin/run"].map(mode), [0o700, frozen, 0o755]);
             sh(&format!("rm -rf two; {cp} cmd:box:deep/renamed {there}/'back\\slash' {there}/link two"));

@@ -99,7 +99,7 @@ fn only_root_acts_for_someone_else() {
 }
 
 #[test]
-fn profiles_apply_by_folder_by_program_or_by_name_and_follow_their_variables() {
+fn profiles_apply_by_directory_by_program_or_by_name_and_follow_their_variables() {
     in_box(|| {
         let profiles =
             |flags: &str| report(&format!("PATH=/opt/bin {DOCTOR} {flags}"), 0).0["summary"]["profiles"].to_string();
@@ -130,7 +130,7 @@ fn profiles_apply_by_folder_by_program_or_by_name_and_follow_their_variables() {
 }
 
 #[test]
-fn a_projects_contract_is_read_from_its_own_folder_and_only_by_doctor() {
+fn a_projects_contract_is_read_from_its_own_directory_and_only_by_doctor() {
     in_box(|| {
         sh("mkdir -p /srv/p/data; echo 'sqlite = [\"data\"]' > /srv/p/boxhome.toml");
         report(&format!("cd /srv/p; {FIX}"), 0);

@@ -49,7 +49,7 @@ fn a_file_is_replaced_and_never_changed_through_another_name() {
 }
 
 #[test]
-fn an_entry_may_change_its_kind_but_a_full_folder_gives_way_only_to_delete() {
+fn an_entry_may_change_its_kind_but_a_full_directory_gives_way_only_to_delete() {
     in_box(|| {
         sh("mkdir -p elsewhere src/{was-file,was-link} out/{was-empty,was-full/deep}; touch out/was-file out/was-full/deep/f
             touch src/{was-file/f,was-link/f,was-empty,was-full,is-file}; ln -s ../elsewhere out/was-link; ln -s ../elsewhere/x out/is-file");
@@ -63,7 +63,7 @@ fn an_entry_may_change_its_kind_but_a_full_folder_gives_way_only_to_delete() {
 }
 
 #[test]
-fn delete_acts_below_the_copied_folders_and_spares_what_is_excluded_protected_or_mounted() {
+fn delete_acts_below_the_copied_directories_and_spares_what_is_excluded_protected_or_mounted() {
     in_box(|| {
         sh(
             "mkdir -p src/a outside; touch src/a/f outside/f; echo 'protected = [\"~/w/src/policy/rules\"]' > /etc/boxhome.toml",
@@ -143,7 +143,7 @@ fn a_dry_run_counts_what_the_real_run_does_and_makes_nothing() {
 }
 
 #[test]
-fn read_only_folders_are_updated_and_chmod_is_remembered() {
+fn read_only_directories_are_updated_and_chmod_is_remembered() {
     in_box(|| {
         agent(
             "mkdir -p src/mod/deep; echo 1 > src/mod/deep/f; chmod -R a-w src/mod; boxhome cp src out; chmod u+w src/mod/deep/f; echo 22 > src/mod/deep/f",

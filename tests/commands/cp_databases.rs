@@ -31,9 +31,9 @@ fn a_database_in_use_arrives_as_one_file_and_its_source_is_untouched() {
              boxhome pack src | tar -C unpacked -x; look | cmp - before"
         );
         sh(&while_open("src/db", &format!("{WAL}; insert into t values (7)"), &script));
-        for folder in ["tree", "globbed", "unpacked", "box$H/copy"] {
-            assert_eq!(names(folder), "db");
-            sh(&format!("cmp renamed {folder}/db"));
+        for dir in ["tree", "globbed", "unpacked", "box$H/copy"] {
+            assert_eq!(names(dir), "db");
+            sh(&format!("cmp renamed {dir}/db"));
         }
         assert_eq!(sh("cmp renamed src/db; sqlite3 renamed 'select x from t'"), "7");
     });

@@ -98,7 +98,7 @@ fn an_empty_volume_that_ignores_case_is_known_as_one() {
 }
 
 #[test]
-fn a_named_file_that_is_a_mount_or_lies_in_a_shut_folder_is_written_in_place() {
+fn a_named_file_that_is_a_mount_or_lies_in_a_shut_directory_is_written_in_place() {
     in_box(|| {
         sh("mkdir src shut; seq 100000 > src/bound; seq 200000 | tee host shut/f >/dev/null; chown agent host shut/f");
         agent("touch bound");
@@ -138,14 +138,14 @@ fn a_full_disk_leaves_each_old_file_whole_and_a_second_run_finishes() {
 fn a_kill_leaves_the_old_file_and_the_next_copy_tidies_up_but_not_after_a_live_one() {
     in_box_with(&["bindfs"], || {
         sh(&format!("{FUSE}; mkdir plain; mkfifo pipe; echo new > f"));
-        for (folder, litter) in [("plain", "0"), ("fuse", "1")] {
-            let count = format!("ls -A {folder} | grep -c boxhome || true");
+        for (dir, litter) in [("plain", "0"), ("fuse", "1")] {
+            let count = format!("ls -A {dir} | grep -c boxhome || true");
             // The pipe takes the last of it only once the first has been written.
             let seen = sh(&format!(
-                "echo old > {folder}/f; boxhome cp - {folder}/f < pipe & exec 3> pipe; head -c 3M /dev/urandom >&3
-                 boxhome cp -q f {folder}/other; {count}; kill -9 $!; wait $! || true; cat {folder}/f
-                 find {folder} -name '.boxhome*' -exec flock {{}} true \\;
-                 boxhome cp -q f {folder}/; {count}; cat {folder}/f"
+                "echo old > {dir}/f; boxhome cp - {dir}/f < pipe & exec 3> pipe; head -c 3M /dev/urandom >&3
+                 boxhome cp -q f {dir}/other; {count}; kill -9 $!; wait $! || true; cat {dir}/f
+                 find {dir} -name '.boxhome*' -exec flock {{}} true \\;
+                 boxhome cp -q f {dir}/; {count}; cat {dir}/f"
             ));
             assert_eq!(seen, format!("{litter}\nold\n0\nnew"));
         }

@@ -14,7 +14,7 @@ fn both_ways(test: impl Fn(&str, &str)) {
 }
 
 #[test]
-fn every_new_folder_is_the_agents_and_no_ancestor_outside_the_home_changes() {
+fn every_new_directory_is_the_agents_and_no_ancestor_outside_the_home_changes() {
     both_ways(|x, uid| {
         let others = format!("{x} stat -c '%U %a' $R/ $R/home $R/etc $R/opt");
         let before = sh(&others);
@@ -38,7 +38,7 @@ fn every_new_folder_is_the_agents_and_no_ancestor_outside_the_home_changes() {
 }
 
 #[test]
-fn roots_folders_on_the_way_through_the_home_are_handed_over_and_no_others() {
+fn roots_directories_on_the_way_through_the_home_are_handed_over_and_no_others() {
     both_ways(|x, uid| {
         sh(&format!(
             "{x} mkdir -p $R$H/{{.codex/sessions,sub/untouched,other,tar/deep}}; touch $R$H/sub/{{key,beside}}; chown root $R$H; chmod 700 $R$H/.codex"
@@ -81,10 +81,10 @@ fn a_destination_that_exists_keeps_its_owner_and_mode() {
 fn a_link_that_the_agent_planted_gains_it_nothing() {
     both_ways(|x, _| {
         sh(&format!("{x} mkdir -p $R/opt/canary $R/opt/work; echo safe > $R/opt/canary/f; chown $U $R/opt/work; cd $R$H
-            ln -s /opt/canary folder; ln -s /opt/canary/f file; ln -s /opt/canary/new/x dangling; ln -s /opt/canary sub; ln -s ../canary $R/opt/work/link"));
+            ln -s /opt/canary directory; ln -s /opt/canary/f file; ln -s /opt/canary/new/x dangling; ln -s /opt/canary sub; ln -s ../canary $R/opt/work/link"));
         let canary = format!("{x} find $R/opt/canary -printf '%p %U %m %s %C@\\n'");
         let before = sh(&canary);
-        for to in ["$H/folder", "$H/folder/", "$H/folder/new/", "$H/file", "$H/dangling", "/opt/work/link/f"] {
+        for to in ["$H/directory", "$H/directory/", "$H/directory/new/", "$H/file", "$H/dangling", "/opt/work/link/f"] {
             for source in ["f", "src"] {
                 assert_ne!(run(&format!("{x} cp {source} ${{TO}}{to}")).status, 0, "{source} {to}");
                 assert_eq!(
@@ -176,7 +176,7 @@ fn root_reads_through_no_link_that_another_could_have_made() {
 }
 
 #[test]
-fn root_hands_over_no_folder_that_is_excluded_and_no_program_that_it_runs() {
+fn root_hands_over_no_directory_that_is_excluded_and_no_program_that_it_runs() {
     in_box_with(&["busybox"], || {
         chroot();
         sh("mkdir box$H/keep; touch tool");

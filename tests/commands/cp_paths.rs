@@ -14,7 +14,7 @@ fn each_spelling_lands_where_docker_cp_puts_it() {
             sources.iter().flat_map(|s| ["new", "new/", "dir", "dir/"].map(|to| (s, to))).enumerate()
         {
             sh(&format!("mkdir -p {{ours,theirs}}/{n}/dir; boxhome cp {source} ours/{n}/{to}"));
-            // docker cp makes no folder for a file.
+            // docker cp makes no directory for a file.
             sh(&format!(
                 "docker cp {source} peer:/theirs/{n}/{to} || {{ mkdir theirs/{n}/{to}; cp -P {source} theirs/{n}/{to}; }}"
             ));
@@ -41,7 +41,7 @@ fn everything_arrives_as_it_is_whatever_the_umask() {
 }
 
 #[test]
-fn several_sources_go_into_a_folder_and_may_not_share_a_name() {
+fn several_sources_go_into_a_directory_and_may_not_share_a_name() {
     in_box(|| {
         sh("mkdir -p a b/sub node_modules; echo 1 > a/f; echo 2 > b/f; touch b/sub/g x.log node_modules/m");
         report(&format!("{CP} a/f b/sub x.log node_modules out --exclude '*.log' --exclude node_modules/"), 0);
@@ -70,10 +70,10 @@ fn a_renamed_copy_leaves_the_sibling_with_the_sources_name_alone() {
 fn a_destination_that_is_a_link_is_written_through_and_kept() {
     in_box(|| {
         agent(
-            "mkdir src real; echo new > src/f; echo old > old; ln -s real to-folder; ln -s old to-file; ln -s shared/auth.json to-none; ln -s gone/too to-no-folder; ln -s f src/link",
+            "mkdir src real; echo new > src/f; echo old > old; ln -s real to-directory; ln -s old to-file; ln -s shared/auth.json to-none; ln -s gone/too to-no-directory; ln -s f src/link",
         );
         agent(
-            "boxhome cp src/f to-folder; boxhome cp src/f to-file; boxhome cp src/f to-none; boxhome cp src to-no-folder",
+            "boxhome cp src/f to-directory; boxhome cp src/f to-file; boxhome cp src/f to-none; boxhome cp src to-no-directory",
         );
         assert_eq!(
             agent("cat real/f old shared/auth.json gone/too/f | uniq -c | xargs; find to-* -type l | wc -l"),
@@ -111,11 +111,11 @@ fn a_request_that_cannot_be_meant_is_refused_and_changes_nothing() {
         let before = stamps("/srv");
         for (operands, status, code, words) in [
             ("missing out", 1, "io", "no such file"),
-            ("file/ out", 1, "io", "not a folder"),
+            ("file/ out", 1, "io", "not a directory"),
             ("fifo out", 1, "io", "FIFO"),
-            ("src file", 2, "usage", "needs a folder"),
+            ("src file", 2, "usage", "needs a directory"),
             ("file fifo", 2, "usage", "FIFO"),
-            ("file file/below", 2, "usage", "/srv/file is not a folder"),
+            ("file file/below", 2, "usage", "/srv/file is not a directory"),
             ("file loop", 2, "usage", "never end"),
             ("file new/../x", 2, "usage", "`..`"),
             ("src src/sub", 2, "refused", "into itself"),

@@ -22,7 +22,7 @@ fn cp_deletes_nothing_in_what_is_swapped_in() {
     });
 }
 
-/// Below so deep a folder, the writer has to find its way back by names.
+/// Below so deep a directory, the writer has to find its way back by names.
 #[test]
 fn cp_deletes_nothing_in_a_mount_whose_parent_is_swapped_in_while_it_is_far_below() {
     in_box_with(&["strace"], || {

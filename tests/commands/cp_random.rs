@@ -55,8 +55,8 @@ fn change(random: &mut Rng) {
             .collect();
         random.choice(fitting).cloned()
     };
-    let (folder, file) = (pick(fs::Metadata::is_dir).unwrap(), pick(fs::Metadata::is_file));
-    let path = folder.join(name(random));
+    let (dir, file) = (pick(fs::Metadata::is_dir).unwrap(), pick(fs::Metadata::is_file));
+    let path = dir.join(name(random));
     let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
     let mode = |random: &mut Rng, least| Permissions::from_mode(random.u32(..0o1000) | least);
     match (random.u8(..10), file.filter(|file| file.exists())) {

@@ -11,7 +11,7 @@ fn a_root_owned_home_blocks_all_that_is_missing_in_it() {
 }
 
 #[test]
-fn a_chain_of_roots_folders_is_one_finding_at_its_top() {
+fn a_chain_of_roots_directories_is_one_finding_at_its_top() {
     in_box(|| {
         sh("mkdir -p $H/.local/{share,state}/opencode/log; touch $H/.local/share/opencode/{opencode.db,log/{1..300}}");
         is_found_and_cured(DOCTOR, "wrong-owner", "~/.local");
@@ -60,7 +60,7 @@ fn access_is_judged_and_not_ownership() {
 }
 
 #[test]
-fn a_folder_that_the_tool_chmods_must_be_the_users_own() {
+fn a_directory_that_the_tool_chmods_must_be_the_users_own() {
     in_box(|| {
         agent("mkdir -p .codex/tmp");
         sh("install -d -m 777 $H/.codex/tmp/arg0-linux");
@@ -136,7 +136,7 @@ fn an_acl_entry_denies_what_the_mode_shows_as_open() {
 }
 
 #[test]
-fn a_sticky_folder_keeps_a_writable_file_from_being_replaced() {
+fn a_sticky_directory_keeps_a_writable_file_from_being_replaced() {
     in_box(|| {
         for operand in ["/srv/d", "/srv/d/f"] {
             sh("install -d -m 1777 /srv/d; install -m 666 -o node /dev/null /srv/d/f");
@@ -177,7 +177,7 @@ fn paths_of_the_wrong_shape() {
 }
 
 #[test]
-fn links_to_the_users_own_folders_are_fine() {
+fn links_to_the_users_own_directories_are_fine() {
     in_box(|| {
         sh("install -d -o agent /srv/state");
         agent("ln -s /srv/state .codex; mkdir dot; ln -s dot/not-yet.json .claude.json");
@@ -186,7 +186,7 @@ fn links_to_the_users_own_folders_are_fine() {
 }
 
 #[test]
-fn a_missing_folder_under_the_systems_is_made_and_the_system_kept() {
+fn a_missing_directory_under_the_systems_is_made_and_the_system_kept() {
     in_box(|| {
         is_found_and_cured(&format!("{DOCTOR} /srv/new/work"), "wrong-owner", "/srv");
         sh("rmdir $H");
@@ -196,7 +196,7 @@ fn a_missing_folder_under_the_systems_is_made_and_the_system_kept() {
 }
 
 #[test]
-fn a_closed_folder_on_the_way_is_not_offered_to_the_user() {
+fn a_closed_directory_on_the_way_is_not_offered_to_the_user() {
     in_box(|| {
         sh("install -d -m 700 /srv/closed; install -d -o agent /srv/closed/work");
         report(&format!("{DOCTOR} /srv/closed/work"), 1).only_error("wrong-owner", "/srv/closed").has_no_command();
@@ -204,7 +204,7 @@ fn a_closed_folder_on_the_way_is_not_offered_to_the_user() {
 }
 
 #[test]
-fn roots_folder_with_the_agents_name_in_tmp_is_never_taken_over() {
+fn roots_directory_with_the_agents_name_in_tmp_is_never_taken_over() {
     in_box(|| {
         sh("install -d -m 777 /tmp/claude-1002");
         let check = format!("{DOCTOR} --profile claude");
@@ -218,7 +218,7 @@ fn roots_folder_with_the_agents_name_in_tmp_is_never_taken_over() {
 }
 
 #[test]
-fn a_temporary_folder_that_lost_its_mode() {
+fn a_temporary_directory_that_lost_its_mode() {
     in_box(|| {
         sh("chmod 755 /tmp");
         is_found_and_cured(DOCTOR, "wrong-owner", "/tmp");

@@ -47,7 +47,7 @@ fn a_protected_program_that_is_not_on_path_is_not_passed_in_silence() {
 }
 
 #[test]
-fn folders_and_programs_on_path() {
+fn directories_and_programs_on_path() {
     in_box(|| {
         agent("mkdir bin; for name in a b; do cp /bin/true bin/$name; done; touch bin/README");
         sh("ln -s $H/bin/a /opt/bin/linked; install -o agent /bin/true /opt/bin/owned");

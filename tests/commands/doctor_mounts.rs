@@ -17,7 +17,7 @@ fn a_read_only_mount_is_blamed_only_where_something_must_be_written() {
 }
 
 #[test]
-fn a_read_only_root_without_a_temporary_folder_and_roots_database_are_both_found() {
+fn a_read_only_root_without_a_temporary_directory_and_roots_database_are_both_found() {
     in_box(|| {
         sh("mkdir -p /srv/r/{etc,proc,dev,usr,home/agent}; cd /srv/r; cp /etc/{passwd,group} etc/; cp /opt/bin/boxhome .
             for link in /lib*; do ln -s usr$link .; done
@@ -45,7 +45,7 @@ fn a_file_that_is_a_mount_can_be_written_but_not_saved_by_rename() {
     in_box(|| {
         agent("touch .claude.json elsewhere");
         sh("mount --bind $H/elsewhere $H/.claude.json");
-        report(DOCTOR, 0).finding("file-is-mount", "~/.claude.json").says(&["rename", "mount the folder"]);
+        report(DOCTOR, 0).finding("file-is-mount", "~/.claude.json").says(&["rename", "mount the directory"]);
         sh("chown root $H/.claude.json");
         let both = report(&format!("{DOCTOR} --exclude elsewhere"), 1).all();
         assert_eq!(both, ["file-is-mount /home/agent/.claude.json", "wrong-owner /home/agent/.claude.json"]);
@@ -113,7 +113,7 @@ fn the_probe_overrules_the_model() {
 }
 
 #[test]
-fn a_rename_from_the_temporary_folder_crosses_devices() {
+fn a_rename_from_the_temporary_directory_crosses_devices() {
     in_box(|| {
         agent("mkdir -p .claude/tmp");
         report(DOCTOR, 0)

@@ -1,4 +1,4 @@
-//! Folders that must hold WAL databases.
+//! Directories that must hold WAL databases.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -13,7 +13,7 @@ fn make_database() {
 }
 
 #[test]
-fn the_folder_the_log_or_the_index_is_blamed_and_not_the_database() {
+fn the_directory_the_log_or_the_index_is_blamed_and_not_the_database() {
     in_box_with(&["sqlite3"], || {
         make_database();
         for part in ["/srv/db", "/srv/db/app-wal", "/srv/db/app-shm", "/srv/db/app"] {
@@ -27,7 +27,7 @@ fn the_folder_the_log_or_the_index_is_blamed_and_not_the_database() {
 }
 
 #[test]
-fn the_rest_of_the_folder_is_neither_checked_nor_repaired() {
+fn the_rest_of_the_directory_is_neither_checked_nor_repaired() {
     in_box_with(&["sqlite3"], || {
         make_database();
         sh("mkdir /srv/db/backups; touch /srv/db/README /srv/db/backups/old.db; chown root /srv/db /srv/db/app");
@@ -86,7 +86,7 @@ fn wal_on_a_network_like_filesystem_is_a_warning_although_it_works() {
 }
 
 #[test]
-fn a_linked_database_needs_the_folder_of_its_target() {
+fn a_linked_database_needs_the_directory_of_its_target() {
     in_box(|| {
         sh(
             "install -d -o agent /srv/db; mkdir /srv/real; install -o agent /dev/null /srv/real/a.db; ln -s ../real/a.db /srv/db",
@@ -96,9 +96,9 @@ fn a_linked_database_needs_the_folder_of_its_target() {
 }
 
 #[test]
-fn a_database_named_in_place_of_its_folder() {
+fn a_database_named_in_place_of_its_directory() {
     in_box(|| {
         sh("install -o agent /dev/null /srv/db");
-        report(CHECK, 1).only_error("wrong-type", "/srv/db").says(&["the folder that holds"]);
+        report(CHECK, 1).only_error("wrong-type", "/srv/db").says(&["the directory that holds"]);
     });
 }

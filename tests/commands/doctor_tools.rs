@@ -17,7 +17,7 @@ fn make_worktree() {
 }
 
 #[test]
-fn a_worktree_whose_git_folder_is_mounted_read_only() {
+fn a_worktree_whose_git_directory_is_mounted_read_only() {
     in_box_with(&["git"], || {
         make_worktree();
         sh("mount --bind /srv/main /srv/main; mount --bind -o ro /srv/main/.git /srv/main/.git");
@@ -37,7 +37,7 @@ fn a_worktree_of_roots_repository_is_one_finding() {
 }
 
 #[test]
-fn a_worktree_whose_git_folder_is_gone() {
+fn a_worktree_whose_git_directory_is_gone() {
     in_box_with(&["git"], || {
         make_worktree();
         sh("mv /srv/main /srv/moved");
@@ -106,7 +106,7 @@ fn npm_must_chmod_a_script_in_a_project_that_is_writable_through_its_group() {
 }
 
 #[test]
-fn an_fs_group_opens_the_ssh_folder_and_fix_says_that_it_will_recur() {
+fn an_fs_group_opens_the_ssh_directory_and_fix_says_that_it_will_recur() {
     in_box_with(&["ssh"], || {
         agent("mkdir -m 700 .ssh; ssh-keygen -q -N '' -t ed25519 -f .ssh/id_ed25519; touch .ssh/config");
         report(&format!("{DOCTOR} --fail-on warning"), 0);

@@ -112,7 +112,7 @@ survive_all! {
 }
 
 #[test]
-fn a_kill_just_after_root_has_made_a_folder_leaves_none_of_roots_in_the_way() {
+fn a_kill_just_after_root_has_made_a_directory_leaves_none_of_roots_in_the_way() {
     on_a_disk(&CP_WHERE_ONLY_ROOT_CAN, |copy| {
         copy.survives_injected("/^f?chown", "signal=KILL", 9);
         INIT_NEW_ACCOUNT.survives_injected("/^(f?chmod|fchownat)", "signal=KILL", 9);

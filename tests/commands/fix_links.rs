@@ -30,7 +30,7 @@ fn no_link_that_the_user_could_have_placed_is_followed() {
 }
 
 #[test]
-fn a_link_is_not_followed_from_a_folder_that_an_unlisted_group_can_write() {
+fn a_link_is_not_followed_from_a_directory_that_an_unlisted_group_can_write() {
     in_box(|| {
         sh("mkdir /srv/secret; install -d -m 2775 -g 2000 /srv/volume; ln -s /srv/secret /srv/volume/work
             echo 'writable = [\"/srv/volume/work\"]' > /etc/boxhome.toml");

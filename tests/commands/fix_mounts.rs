@@ -44,7 +44,7 @@ fn under_gvisor() {
 }
 
 #[test]
-fn a_fresh_volume_on_the_home_or_a_tools_folder_is_repaired_once() {
+fn a_fresh_volume_on_the_home_or_a_tools_directory_is_repaired_once() {
     in_box(|| {
         sh("mkdir -p /srv/{home/.codex,codex/sessions}; mount --bind /srv/home $H; mount --bind /srv/codex $H/.codex");
         assert_eq!(report(FIX, 0).all(), [""; 0]);
@@ -130,7 +130,7 @@ fn a_filesystem_that_refuses_chown_fails_the_run_only_if_the_user_cannot_write()
 }
 
 #[test]
-fn a_host_folder_under_a_rootless_map_is_not_taken_from_the_hosts_user() {
+fn a_host_directory_under_a_rootless_map_is_not_taken_from_the_hosts_user() {
     in_box(|| {
         // In the namespace, node is root and 101001 is the agent.
         sh(

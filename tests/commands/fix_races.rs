@@ -51,19 +51,19 @@ fn the_parent_of_a_mount_is_swapped_into_a_managed_path() {
 }
 
 /// With so few descriptors, the walk has to come back up through `..`. It has then still to visit names that lie
-/// beside the moved folder in both its places.
+/// beside the moved directory in both its places.
 #[test]
-fn a_deep_folder_is_moved_out_of_the_tree_while_the_walk_is_below_it() {
+fn a_deep_directory_is_moved_out_of_the_tree_while_the_walk_is_below_it() {
     in_box(|| {
         sh(&format!(
             "mount -t tmpfs -o mode=755 arena /home; install -d -o agent $H; mkdir {CANARY}
             mkdir -m 1777 /home/open; cd /home/open; mkdir {{1..100}}; as-agent mkdir -p deep{{1..100}}/d/d/d/d/d/d
             as-agent mkdir -p $H/a/{{{{1..50}},deep{{1..100}}/d/d/d/d/d/d,{{51..100}}}}"
         ));
-        let pair = |number| ["/home/agent/a", "/home/open"].map(|folder| format!("{folder}/deep{number}"));
+        let pair = |number| ["/home/agent/a", "/home/open"].map(|dir| format!("{dir}/deep{number}"));
         let (pairs, fix) = ((1..=100).map(pair).collect::<Vec<_>>(), format!("prlimit --nofile=16 {FIX}"));
         race(&pairs, pairs.len(), |_| drop(sh("chown root $H/a/[0-9]*")), &[fix], counts_some("changed"));
-        assert_eq!(sh("find /home/open -maxdepth 1 -name '[0-9]*' ! -uid 0"), "", "the canary folders were taken");
+        assert_eq!(sh("find /home/open -maxdepth 1 -name '[0-9]*' ! -uid 0"), "", "the canary directories were taken");
     });
 }
 

@@ -2,8 +2,8 @@
 
 use crate::shell::*;
 
-fn foreign(folder: &str) -> String {
-    sh(&format!("find {folder} ! -uid {AGENT} -printf '%P\\n' | sort | tr '\\n' ' '"))
+fn foreign(dir: &str) -> String {
+    sh(&format!("find {dir} ! -uid {AGENT} -printf '%P\\n' | sort | tr '\\n' ' '"))
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn the_group_is_kept_only_if_the_user_is_in_it() {
 }
 
 #[test]
-fn owner_bits_are_added_only_to_the_contracts_own_folders() {
+fn owner_bits_are_added_only_to_the_contracts_own_directories() {
     in_box(|| {
         agent(
             "mkdir -p .codex/sessions/2026 go/pkg/mod/m .local; touch go/pkg/mod/m/f; chmod -R a-w go/pkg/mod/m .codex .local",
@@ -60,7 +60,7 @@ fn owner_bits_are_added_only_to_the_contracts_own_folders() {
 }
 
 #[test]
-fn the_user_can_reopen_a_closed_folder_without_root() {
+fn the_user_can_reopen_a_closed_directory_without_root() {
     in_box(|| {
         agent("mkdir -p .codex/sessions; chmod 0 .codex");
         assert_eq!((report(&as_agent("boxhome fix --json"), 0).all(), mode("~/.codex")), (vec![], 0o700));
@@ -137,13 +137,13 @@ fn a_path_that_a_variable_moves_is_taken_only_if_it_is_empty_or_the_users() {
         sh(
             "mkdir -p /srv/{empty,full} /etc/ssh; touch /srv/full/key; install -d -o agent /srv/own; touch /srv/own/log",
         );
-        let with_home = |folder| format!("CODEX_HOME={folder} {FIX} --profile codex");
-        for folder in ["/srv/empty", "/srv/own"] {
-            assert_eq!(report(&with_home(folder), 0).count("changed"), 1);
+        let with_home = |dir| format!("CODEX_HOME={dir} {FIX} --profile codex");
+        for dir in ["/srv/empty", "/srv/own"] {
+            assert_eq!(report(&with_home(dir), 0).count("changed"), 1);
         }
-        for folder in ["/srv/full", "/etc/ssh"] {
-            report(&with_home(folder), 1).finding("skipped-path", folder);
-            assert_eq!(sh(&format!("find {folder} -uid {AGENT}")), "");
+        for dir in ["/srv/full", "/etc/ssh"] {
+            report(&with_home(dir), 1).finding("skipped-path", dir);
+            assert_eq!(sh(&format!("find {dir} -uid {AGENT}")), "");
         }
         // HOME is such a variable too.
         report(&format!("HOME=/srv/full {FIX}"), 0);
@@ -152,7 +152,7 @@ fn a_path_that_a_variable_moves_is_taken_only_if_it_is_empty_or_the_users() {
 }
 
 #[test]
-fn a_trusted_contract_adds_its_paths_but_never_the_temporary_folder() {
+fn a_trusted_contract_adds_its_paths_but_never_the_temporary_directory() {
     in_box(|| {
         sh(
             "mkdir -p /srv/work/a /srv/other; touch /tmp/roots; echo 'writable = [\"/srv/work\", \"/tmp\"]' > /etc/boxhome.toml",
@@ -188,7 +188,7 @@ fn a_refused_change_fails_the_run_and_names_its_cause() {
 }
 
 #[test]
-fn a_root_that_has_only_chown_still_gets_through_private_folders() {
+fn a_root_that_has_only_chown_still_gets_through_private_directories() {
     in_box(|| {
         sh("mkdir -p $H/a/{1..30}/b/c; touch $H/a/{1..30}/b/c/f; chmod -R go= $H/a");
         report(&format!("setpriv --bounding-set -all,+chown {FIX}"), 0);
@@ -214,7 +214,7 @@ fn cve_2021_3997_a_tree_of_any_depth_is_handled_with_few_descriptors() {
 }
 
 #[test]
-fn a_folder_too_large_for_one_listing_is_finished_although_it_is_closed_on_the_way() {
+fn a_directory_too_large_for_one_listing_is_finished_although_it_is_closed_on_the_way() {
     in_box(|| {
         sh("cd $H; for level in {1..4}; do touch {1..2500}; mkdir -p side{1..3}/a/b/c/d next; cd next; done");
         assert_eq!(report(&format!("ulimit -n 16; {FIX}"), 0).count("changed"), 4 * 2516);

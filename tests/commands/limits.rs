@@ -97,7 +97,7 @@ fn the_longest_name_is_written_and_a_longer_one_is_refused() {
 }
 
 #[test]
-fn the_way_back_up_a_deep_tree_opens_each_folder_only_a_few_times() {
+fn the_way_back_up_a_deep_tree_opens_each_directory_only_a_few_times() {
     in_box_with(&["strace"], || {
         sh("mkdir -p empty deep/$(printf 'd/%.0s' {1..1500})");
         let counted = "strace -f --seccomp-bpf -qq -o opens -e trace=openat";

@@ -74,11 +74,11 @@ fn quiet_prints_only_what_fails_the_run() {
 fn root_writes_a_report_through_no_link_of_the_users() {
     in_box(|| {
         sh("mkdir /home/safe; echo kept > /home/safe/r; ln /home/safe/r $H/hard");
-        agent("ln -s /home/safe/r soft; ln -s /home/safe folder; mkfifo pipe");
+        agent("ln -s /home/safe/r soft; ln -s /home/safe directory; mkfifo pipe");
         for name in ["soft", "hard", "pipe"] {
             sh(&format!("{DOCTOR} /tmp --report $H/{name}; grep -q schema $H/{name}"));
         }
-        report(&format!("{DOCTOR} /tmp --report $H/folder/r"), 1).failed_with("io", &["/home/agent/folder"]);
+        report(&format!("{DOCTOR} /tmp --report $H/directory/r"), 1).failed_with("io", &["/home/agent/directory"]);
         assert_eq!(sh("cat /home/safe/r"), "kept");
         report("boxhome doctor --user agent /tmp --quiet --report /dev/stdout", 0);
     });

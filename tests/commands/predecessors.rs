@@ -7,7 +7,7 @@ use crate::trees::*;
 
 const UNPACK: &str = "boxhome unpack --json a.tar out";
 
-/// `test` gets a folder ./outside with one file, and must leave it as it is.
+/// `test` gets a directory ./outside with one file, and must leave it as it is.
 fn beside_a_canary(test: impl FnOnce()) {
     in_box(|| {
         sh("mkdir -m 700 outside; echo safe > outside/f");
@@ -73,7 +73,7 @@ fn cve_2018_20990_a_file_is_not_written_into_the_link_that_has_its_name() {
 }
 
 #[test]
-fn cve_2026_33056_a_folders_mode_is_not_set_through_the_link_that_has_its_name() {
+fn cve_2026_33056_a_directorys_mode_is_not_set_through_the_link_that_has_its_name() {
     beside_a_canary(|| {
         craft("add('l', SYMTYPE, linkname='../outside'); add('l', DIRTYPE, mode=0o777)");
         report(UNPACK, 1).only_error("unsafe-entry", "/srv/out/l");

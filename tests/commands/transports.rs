@@ -19,7 +19,7 @@ fn start(engine: &str, uid: u32, name: &str, options: &str) {
     ));
 }
 
-/// Folders that belong to root and are open to all, as a pod's empty volumes are.
+/// Directories that belong to root and are open to all, as a pod's empty volumes are.
 fn volumes(name: &str) -> String {
     sh(&format!("install -d -m 777 /srv/volumes/{name}/{{workspace,tmp}}"));
     format!("-v /srv/volumes/{name}/workspace:/workspace -v /srv/volumes/{name}/tmp:/tmp")

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use boxhome_diagnose::image::view::Mounted;
-use boxhome_diagnose::image::{Image, Source, Wanted};
-use boxhome_fs::access::trail::Reached;
-use boxhome_fs::{AbsPath, Acl, Kind, Live, View};
+use boxhome_diagnose::image::view::ImageView;
+use boxhome_diagnose::image::{Image, ImageSelector, ImageSource};
+use boxhome_fs::access::resolve::Resolved;
+use boxhome_fs::{AbsPath, Acl, FileKind, LiveView, View};
 use fastrand::Rng;
 use serde_json::json;
 use tar_core::EntryType::{self, Directory, Fifo, Link, Regular, Symlink};
@@ -27,7 +27,7 @@ struct Part {
     bytes: Vec<u8>,
     taken: BTreeSet<String>,
     /// Each as it is spelled, and where it really is.
-    folders: Vec<(String, String)>,
+    dirs: Vec<(String, String)>,
     files: Vec<String>,
 }
 
@@ -55,7 +55,7 @@ impl Part {
     }
 
     fn add_something(&mut self) {
-        let (spelled, real) = self.random.choice(&self.folders).unwrap().clone();
+        let (spelled, real) = self.random.choice(&self.dirs).unwrap().clone();
         // The last is kept when its layer is read, so that contents can be compared without reading again.
         let name = self.random.choice(["a", "b", "c", "group"]).unwrap();
         let choice = self.random.u8(..16);
@@ -73,24 +73,24 @@ impl Part {
                 self.put(Link, &path, &first);
             }
             5 => {
-                let (_, target) = self.random.choice(&self.folders).unwrap().clone();
+                let (_, target) = self.random.choice(&self.dirs).unwrap().clone();
                 let up = if self.random.bool() { "/".into() } else { "../".repeat(real.split('/').count()) };
                 self.put(Symlink, &path, &format!("{up}{target}"));
-                self.folders.push((path, target));
+                self.dirs.push((path, target));
             }
             6..=8 => {
                 self.put(Regular, &path, "");
                 self.files.push(physical);
             }
-            // A folder that is only implied, by an entry in it.
+            // A directory that is only implied, by an entry in it.
             9 if spelled == real => {
                 self.taken.insert(format!("{physical}/a"));
                 self.put(Regular, &format!("{path}/a"), "");
-                self.folders.push((path, physical));
+                self.dirs.push((path, physical));
             }
             _ => {
                 self.put(Directory, &path, "");
-                self.folders.push((path, physical));
+                self.dirs.push((path, physical));
             }
         }
     }
@@ -99,8 +99,8 @@ impl Part {
 fn layer(number: u64) -> Vec<u8> {
     let part = |tree| {
         let (top, random) = (format!("tree-{tree}"), Rng::with_seed(tree * LAYERS + number));
-        let folders = vec![(top.clone(), top.clone())];
-        let mut part = Part { random, bytes: Vec::new(), taken: BTreeSet::new(), folders, files: Vec::new() };
+        let dirs = vec![(top.clone(), top.clone())];
+        let mut part = Part { random, bytes: Vec::new(), taken: BTreeSet::new(), dirs, files: Vec::new() };
         part.put(Directory, &top, "");
         (0..14).for_each(|_| part.add_something());
         part.bytes
@@ -110,22 +110,22 @@ fn layer(number: u64) -> Vec<u8> {
 
 /// All that a view tells of each entry below `top`. A file is known by the first of its names.
 fn describe<V: View>(view: &V, top: &str) -> BTreeMap<String, String> {
-    let top = Reached::resolve(view, &AbsPath::new(top).unwrap()).unwrap().node;
+    let top = Resolved::resolve(view, &AbsPath::new(top).unwrap()).unwrap().node;
     let (mut pending, mut entries, mut first_names) = (vec![(String::new(), top)], BTreeMap::new(), BTreeMap::new());
-    while let Some((path, folder)) = pending.pop() {
-        for name in view.names(&folder, |name| !path.is_empty() || name.as_encoded_bytes().starts_with(b"tree-")) {
+    while let Some((path, dir)) = pending.pop() {
+        for name in view.names(&dir, |name| !path.is_empty() || name.as_encoded_bytes().starts_with(b"tree-")) {
             // overlayfs lists a whiteout that hides nothing, although it cannot be opened.
-            let Ok(node) = view.child(&folder, &name) else { continue };
+            let Ok(node) = view.child(&dir, &name) else { continue };
             let path = format!("{path}/{}", name.display());
             let inode = view.inode(&node);
-            let is_plain = inode.kind == Kind::File && inode.links == 1;
+            let is_plain = inode.kind == FileKind::File && inode.nlink == 1;
             let content = (is_plain && name == "group").then(|| view.read(&node, 99).unwrap());
-            let first = (inode.kind == Kind::File)
+            let first = (inode.kind == FileKind::File)
                 .then(|| (first_names.entry(inode.id).or_insert(path.clone()).clone(), inode.size));
-            let acl: Option<Acl> = (inode.kind != Kind::Link).then(|| view.acl(&node)).flatten();
-            let facts = (inode.kind, inode.uid, inode.gid, acl, view.link_target(&node).ok(), first, content);
+            let acl: Option<Acl> = (inode.kind != FileKind::Symlink).then(|| view.acl(&node)).flatten();
+            let facts = (inode.kind, inode.uid, inode.gid, acl, view.symlink_target(&node).ok(), first, content);
             entries.insert(path.clone(), format!("{:o} {facts:?}", inode.mode));
-            pending.extend(inode.is_folder().then_some((path, node)));
+            pending.extend(inode.is_dir().then_some((path, node)));
         }
     }
     entries
@@ -136,8 +136,9 @@ fn the_view_of_random_layers_is_what_the_engines_mount() {
     let engine = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/engine").into();
     boxed::run(&[engine], &["podman", "dockerd"], || {
         write_parts(&parts(&(0..LAYERS).map(layer).collect::<Vec<_>>(), json!({})));
-        let image = Image::open("image.tar", Source::Path("/srv/image.tar".into()), &Wanted::default()).unwrap();
-        let ours = describe(&Mounted::new(&image), "/");
+        let image =
+            Image::open("image.tar", ImageSource::Path("/srv/image.tar".into()), &ImageSelector::default()).unwrap();
+        let ours = describe(&ImageView::new(&image), "/");
         assert!(ours.len() as u64 > 5 * trees(), "{}", ours.len());
         let podman = "engine podman; podman load -i image.tar >&2; podman mount $(podman create image none)";
         // Docker mounts a container only while it runs, so its layers are mounted here as it would.
@@ -147,7 +148,7 @@ fn the_view_of_random_layers_is_what_the_engines_mount() {
         for script in [podman, docker] {
             let mounted = Command::new("bash").args(["-ec", script]).output().unwrap();
             assert!(mounted.status.success(), "{}", String::from_utf8_lossy(&mounted.stderr));
-            let theirs = describe(&Live::new(), String::from_utf8(mounted.stdout).unwrap().trim());
+            let theirs = describe(&LiveView::new(), String::from_utf8(mounted.stdout).unwrap().trim());
             for path in ours.keys().chain(theirs.keys()) {
                 assert_eq!(ours.get(path), theirs.get(path), "{path}, after `{script}`");
             }

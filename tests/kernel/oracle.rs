@@ -8,9 +8,9 @@ use std::process::Command;
 use std::{env, io};
 
 use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::rights::Subject;
-use boxhome_fs::access::trail::Reached;
-use boxhome_fs::{AbsPath, Kind, Live, View};
+use boxhome_fs::access::permission::Subject;
+use boxhome_fs::access::resolve::Resolved;
+use boxhome_fs::{AbsPath, FileKind, LiveView, View};
 use boxhome_privileged::identity;
 use fastrand::Rng;
 use rustix::fs::{Access, access};
@@ -29,19 +29,19 @@ const USERS: [&str; 6] = [
 ];
 
 enum Shape {
-    Folder,
+    Dir,
     File,
     Link(PathBuf),
 }
 
 /// The same seed gives the builder and each judge the same tree.
 fn plan(random: &mut Rng, seed: u64) -> Vec<(PathBuf, Shape)> {
-    let mut entries = vec![(PathBuf::from(format!("/srv/{seed}")), Shape::Folder)];
+    let mut entries = vec![(PathBuf::from(format!("/srv/{seed}")), Shape::Dir)];
     for name in 0..14 {
-        let folders: Vec<_> = entries.iter().filter(|(_, shape)| matches!(shape, Shape::Folder)).collect();
-        let path = folders[random.usize(..folders.len())].0.join(name.to_string());
+        let dirs: Vec<_> = entries.iter().filter(|(_, shape)| matches!(shape, Shape::Dir)).collect();
+        let path = dirs[random.usize(..dirs.len())].0.join(name.to_string());
         let shape = match random.u8(..10) {
-            0..4 => Shape::Folder,
+            0..4 => Shape::Dir,
             4..8 => Shape::File,
             8 => Shape::Link(entries[random.usize(..entries.len())].0.clone()),
             _ => Shape::Link(format!("{}{}", ["", "../"][random.usize(..2)], random.u8(..14)).into()),
@@ -57,7 +57,7 @@ fn build(seed: u64) {
     let mut later = Vec::new();
     for (path, shape) in &entries {
         match shape {
-            Shape::Folder => fs::create_dir(path).unwrap(),
+            Shape::Dir => fs::create_dir(path).unwrap(),
             Shape::File => fs::write(path, "").unwrap(),
             Shape::Link(target) => {
                 symlink(target, path).unwrap();
@@ -114,30 +114,29 @@ fn kernel(operation: Operation, path: &Path) -> io::Result<()> {
 }
 
 fn judge() {
-    let (view, ids) = (Live::new(), identity::current());
+    let (view, ids) = (LiveView::new(), identity::current());
     let user = Subject { ids: &ids, map: view.id_map() };
     let mut verdicts = BTreeMap::<String, usize>::new();
     for seed in 0..TREES {
         for (path, shape) in plan(&mut Rng::with_seed(seed), seed) {
-            let through_parent =
-                matches!(shape, Shape::Folder).then(|| path.join("..").join(path.file_name().unwrap()));
+            let through_parent = matches!(shape, Shape::Dir).then(|| path.join("..").join(path.file_name().unwrap()));
             for path in through_parent.into_iter().chain([path]) {
-                let trail = Reached::resolve(&view, &AbsPath::new(&path).unwrap()).unwrap();
+                let trail = Resolved::resolve(&view, &AbsPath::new(&path).unwrap()).unwrap();
                 let reached = fs::metadata(&path);
                 let is_refused = reached.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
                 assert_eq!(
-                    (trail.is_found(), user.reach(&trail).is_err()),
+                    (trail.is_found(), user.check_search(&trail).is_err()),
                     (reached.is_ok(), is_refused),
                     "{path:?}: {trail:#?}"
                 );
                 if !trail.is_found() {
                     continue;
                 }
-                assert_eq!(*trail.physical(), fs::canonicalize(&path).unwrap());
+                assert_eq!(*trail.physical_path(), fs::canonicalize(&path).unwrap());
                 let mut operations = vec![Operation::Read, Operation::Chmod, Operation::Replace];
-                operations.push(if trail.is(Kind::Folder) { Operation::Create } else { Operation::Write });
+                operations.push(if trail.is(FileKind::Dir) { Operation::Create } else { Operation::Write });
                 operations.extend(
-                    (trail.is(Kind::Folder) && user.check(&trail, Operation::Create).is_ok())
+                    (trail.is(FileKind::Dir) && user.check(&trail, Operation::Create).is_ok())
                         .then_some(Operation::Execute),
                 );
                 for operation in operations {
@@ -155,7 +154,7 @@ fn judge() {
         }
     }
     // The trees must reach every branch of the model, or agreement means little.
-    if ids.uid.0 == 1002 && !view.id_map().is_shifted() {
+    if ids.uid.0 == 1002 && !view.id_map().is_remapped() {
         assert!(verdicts.len() == 11 && verdicts.values().all(|&count| count >= 5), "{verdicts:?}");
     }
 }

@@ -10,13 +10,13 @@ pub const TOP: &str = env!("CARGO_MANIFEST_DIR");
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const PACKAGES: &str = "BOXHOME_TEST_PACKAGES";
 
-/// The packages appear in /opt/bin, with those `files` of the checkout. The box's working folder has links to them.
+/// The packages appear in /opt/bin, with those `files` of the checkout. The box's working directory has links to them.
 pub fn with_packages(files: &[&str], tools: &[&str], test: impl FnOnce()) {
-    let folder = env::var_os(PACKAGES);
-    let packages = folder.iter().flat_map(|folder| fs::read_dir(folder).unwrap()).map(|entry| entry.unwrap().path());
+    let dir = env::var_os(PACKAGES);
+    let packages = dir.iter().flat_map(|dir| fs::read_dir(dir).unwrap()).map(|entry| entry.unwrap().path());
     let ours = files.iter().chain(&["scripts/engine"]).map(|file| Path::new(TOP).join(file));
     let files: Vec<OsString> = packages.chain(ours).map(PathBuf::into).collect();
-    let lacking = if folder.is_none() { &[PACKAGES][..] } else { &[] };
+    let lacking = if dir.is_none() { &[PACKAGES][..] } else { &[] };
     crate::boxed::run(&files, &[lacking, &["busybox"], tools].concat(), || {
         sh("ln -s /opt/bin/* .; if type boxhome; then exit 1; fi");
         test();
@@ -53,12 +53,12 @@ pub fn reaches_a_bare_box(boxhome: &str) {
     report(&format!("{boxhome} doctor --json --rsh enter --box cmd:bare"), 0);
 }
 
-/// Each Linux binary of the release is in the folder once, as `boxhome` or under its own name.
+/// Each Linux binary of the release is in the directory once, as `boxhome` or under its own name.
 #[track_caller]
-pub fn has_each_helper_once(folder: &str) {
+pub fn has_each_helper_once(dir: &str) {
     let found = sh(&format!(
         "for binary in /opt/bin/boxhome-linux-*; do
-            for file in {folder}/boxhome*; do
+            for file in {dir}/boxhome*; do
                 if test -x $file && cmp -s $binary $file; then basename $file | sed \"s/^boxhome$/boxhome-linux-$(uname -m)/\"; fi
             done
         done"

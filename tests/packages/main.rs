@@ -1,6 +1,6 @@
 //! Each package, installed in a throw-away box that has no other boxhome.
 //!
-//! `BOXHOME_TEST_PACKAGES` names the folder that holds them. The ignored tests need what only `scripts/release` builds.
+//! `BOXHOME_TEST_PACKAGES` names the directory that holds them. The ignored tests need what only `scripts/release` builds.
 
 #[allow(dead_code)]
 #[path = "../support/boxed.rs"]

@@ -4,66 +4,68 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::process::Command;
 
-use boxhome_copy::archive::read::{Archive, Members};
-use boxhome_copy::channel_stream::{FarSink, relay};
-use boxhome_copy::{Body, Content, Ending, Entry, Name, Notes, Piece, Receipt, Sink, Stop, Want};
+use boxhome_copy::archive::source::{ArchiveSource, MemberMapping};
+use boxhome_copy::channel_stream::{RemoteSink, serve_sink};
+use boxhome_copy::{
+    Chunk, Content, ContentEnd, CopyResult, Entry, EntryKind, EntryName, ProblemLog, Sink, StreamError, Want,
+};
 use boxhome_fs::{
-    AbsPath, Acl, Advice, Code, ErrorCode, Fault, Gid, MOST_NAME_BYTES, RelPath, Stamp, Uid, is_printable,
+    AbsPath, Acl, Advice, Code, ErrorCode, Fault, Gid, MAX_NAME_BYTES, RelPath, Stamp, Uid, is_printable,
 };
 use boxhome_protocol::Channel;
 use rustix::fs::MemfdFlags;
 
 use super::{Scratch, Trial, Words, trial};
 use crate::model::report::{Change, Summary};
-use crate::wire::errand::{Answer, Verdict};
+use crate::wire::errand::{BoxReply, CommandResult};
 
 /// Notes each entry with the length of its content, and demands that no name can leave a destination.
 #[derive(Default)]
 struct Witness(Vec<(Entry, u64)>, Vec<usize>);
 
 fn is_confined(entry: &Entry) {
-    let first = if let Body::HardLink(first) = &entry.body { Some(first) } else { None };
+    let first = if let EntryKind::HardLink(first) = &entry.kind { Some(first) } else { None };
     for name in first.into_iter().chain([&entry.name]).map(|name| name.path.as_bytes()).filter(|name| !name.is_empty())
     {
-        assert!(name.len() <= MOST_NAME_BYTES && !name.contains(&0));
+        assert!(name.len() <= MAX_NAME_BYTES && !name.contains(&0));
         assert!(name.split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b"..")));
     }
 }
 
 impl Sink for Witness {
-    fn offer(&mut self, entries: &[Entry]) -> Result<(), Stop> {
+    fn offer(&mut self, entries: &[Entry]) -> Result<(), StreamError> {
         entries.iter().for_each(is_confined);
         self.1.push(entries.len());
         Ok(())
     }
 
-    fn wants(&mut self) -> Result<Vec<Want>, Stop> {
+    fn wants(&mut self) -> Result<Vec<Want>, StreamError> {
         Ok(vec![Want::Yes; self.1.remove(0)])
     }
 
-    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
+    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), StreamError> {
         is_confined(entry);
         let mut length = 0u64;
         loop {
             length = length.saturating_add(match content.next()? {
-                Piece::Data(data) => data.len() as u64,
-                Piece::Hole(length) => length,
-                Piece::End(_) => break,
+                Chunk::Data(data) => data.len() as u64,
+                Chunk::Hole(length) => length,
+                Chunk::End(_) => break,
             });
         }
         self.0.push((entry.clone(), length));
         Ok(())
     }
 
-    fn finish(&mut self, _: bool) -> Receipt {
-        Receipt::default()
+    fn finish(&mut self, _: bool) -> CopyResult {
+        CopyResult::default()
     }
 }
 
 pub fn an_acl_is_read_back() -> Trial {
-    let sample = Acl { users: vec![(Uid(1002), 7)], owning_group: 5, groups: vec![(Gid(900), 6)] }.to_attribute();
+    let sample = Acl { users: vec![(Uid(1002), 7)], owning_group: 5, groups: vec![(Gid(900), 6)] }.to_xattr();
     trial(&[sample], &[], |attribute| {
-        Acl::parse(attribute).inspect(|acl| assert_eq!(Acl::parse(&acl.to_attribute()).as_ref(), Some(acl))).is_some()
+        Acl::parse(attribute).inspect(|acl| assert_eq!(Acl::parse(&acl.to_xattr()).as_ref(), Some(acl))).is_some()
     })
 }
 
@@ -78,12 +80,12 @@ impl Read for Trickle<'_> {
 
 /// The entries, and whether the archive was sound.
 fn unpack(from: impl Read) -> (String, bool) {
-    let (destination, mut witness, mut notes) = (AbsPath::root(), Witness::default(), Notes::default());
-    let members = Members { title: "it", destination: &destination, top: 0, root: None };
-    let flow = Archive::new(from, members).send(&mut witness, &mut notes);
-    assert!(witness.0.iter().all(|(entry, length)| entry.is_folder() || entry.size() == *length));
+    let (destination, mut witness, mut notes) = (AbsPath::root(), Witness::default(), ProblemLog::default());
+    let members = MemberMapping { title: "it", destination: &destination, source: 0, root: None };
+    let flow = ArchiveSource::new(from, members).send(&mut witness, &mut notes);
+    assert!(witness.0.iter().all(|(entry, length)| entry.is_dir() || entry.size() == *length));
     assert!(notes.faults().iter().all(|fault| is_printable(&fault.what) && is_printable(&fault.why)));
-    assert!(!matches!(&flow, Err(Stop::Source(error)) if !is_printable(&error.message)));
+    assert!(!matches!(&flow, Err(StreamError::Source(error)) if !is_printable(&error.message)));
     (format!("{:?}", witness.0), flow.is_ok())
 }
 
@@ -133,43 +135,44 @@ fn said(heard: &[u8], speak: impl FnOnce(&mut Channel)) -> Vec<u8> {
     bytes
 }
 
-struct Pieces(Vec<Piece<'static>>);
+struct Pieces(Vec<Chunk<'static>>);
 
 impl Content for Pieces {
-    fn next(&mut self) -> Result<Piece<'_>, Stop> {
-        Ok(self.0.pop().unwrap_or(Piece::End(Ending::Whole)))
+    fn next(&mut self) -> Result<Chunk<'_>, StreamError> {
+        Ok(self.0.pop().unwrap_or(Chunk::End(ContentEnd::Complete)))
     }
 }
 
-fn send(channel: &mut Channel) -> Receipt {
-    let name = |path: &str| Name { top: 0, path: RelPath::new(path.as_bytes()).unwrap() };
+fn send(channel: &mut Channel) -> CopyResult {
+    let name = |path: &str| EntryName { source: 0, path: RelPath::new(path.as_bytes()).unwrap() };
     let entries = [
-        ("dir", Body::Folder),
-        ("dir/a.b", Body::File { size: 9, changed: 1 }),
-        ("link", Body::Link(b"../x".into())),
-        ("hard", Body::HardLink(name("dir/a.b"))),
+        ("dir", EntryKind::Dir),
+        ("dir/a.b", EntryKind::File { size: 9, ctime: 1 }),
+        ("link", EntryKind::Symlink(b"../x".into())),
+        ("hard", EntryKind::HardLink(name("dir/a.b"))),
     ]
-    .map(|(path, body)| Entry { name: name(path), body, stamp: Stamp { mode: 0o644, modified: 1 } });
-    let mut sink = FarSink::new(channel);
-    let put = |sink: &mut FarSink<'_>, entry| sink.put(entry, &mut Pieces(vec![Piece::Data(b"data"), Piece::Hole(5)]));
+    .map(|(path, body)| Entry { name: name(path), kind: body, stamp: Stamp { mode: 0o644, mtime: 1 } });
+    let mut sink = RemoteSink::new(channel);
+    let put =
+        |sink: &mut RemoteSink<'_>, entry| sink.put(entry, &mut Pieces(vec![Chunk::Data(b"data"), Chunk::Hole(5)]));
     let flow = sink.offer(&entries).and_then(|()| entries.iter().try_for_each(|entry| put(&mut sink, entry)));
     sink.finish(flow.is_ok())
 }
 
 pub fn a_senders_stream_gives_confined_names_or_an_error() -> Trial {
     trial(&[said(b"", |channel| drop(send(channel)))], &[], |stream| {
-        relay(&mut channel(stream).0, &mut Witness::default()).error.is_none()
+        serve_sink(&mut channel(stream).0, &mut Witness::default()).error.is_none()
     })
 }
 
 #[test]
 fn a_sender_that_hears_no_answer_ends_its_stream_as_a_cut_one() {
     let stream = said(b"", |channel| {
-        let mut sink = FarSink::new(channel);
+        let mut sink = RemoteSink::new(channel);
         assert!(sink.offer(&[]).and_then(|()| sink.wants()).is_err());
         sink.finish(false);
     });
-    let receipt = relay(&mut channel(&stream).0, &mut Witness::default());
+    let receipt = serve_sink(&mut channel(&stream).0, &mut Witness::default());
     assert_eq!(receipt.error.unwrap().code, ErrorCode::ConnectionLost);
 }
 
@@ -180,7 +183,7 @@ fn is_fit_to_print(faults: &[Fault], error: Option<&crate::Error>) {
 
 pub fn a_boxs_receipt_is_fit_for_a_terminal() -> Trial {
     let stream = said(b"", |channel| drop(send(channel)));
-    trial(&[said(&stream, |channel| drop(relay(channel, &mut Witness::default())))], &[], |replies| {
+    trial(&[said(&stream, |channel| drop(serve_sink(channel, &mut Witness::default())))], &[], |replies| {
         let receipt = send(&mut channel(replies).0);
         is_fit_to_print(&receipt.faults, receipt.error.as_ref());
         receipt.error.is_none()
@@ -192,11 +195,14 @@ pub fn a_boxs_verdict_is_fit_for_a_terminal() -> Trial {
         Fault::warning(Code::WrongOwner, &AbsPath::root(), "what".into(), "why".into(), Advice::for_root("how"));
     let changes = vec![Change { path: "/a".into(), entries: 1, description: "owner".into() }];
     let summary = Summary::Fix { dry_run: false, scanned: 1, changed: 1, skipped: 0, changes };
-    let answer =
-        Answer::Done(Verdict { faults: vec![fault], summary, ..Verdict::failed(ErrorCode::Io.because("cause")) });
-    trial(&[said(b"", |channel| channel.tell(&answer).unwrap())], &[], |frame| {
-        let Ok(Answer::Done(verdict)) = channel(frame).0.receive() else { return false };
-        let verdict = verdict.defused();
+    let answer = BoxReply::Done(CommandResult {
+        faults: vec![fault],
+        summary,
+        ..CommandResult::failed(ErrorCode::Io.error("cause"))
+    });
+    trial(&[said(b"", |channel| channel.send_now(&answer).unwrap())], &[], |frame| {
+        let Ok(BoxReply::Done(verdict)) = channel(frame).0.receive() else { return false };
+        let verdict = verdict.sanitized();
         is_fit_to_print(&verdict.faults, verdict.error.as_ref());
         true
     })

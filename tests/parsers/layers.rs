@@ -6,8 +6,8 @@ mod archives;
 
 use std::collections::BTreeMap;
 
-use boxhome_diagnose::image::view::Mounted;
-use boxhome_diagnose::image::{Image, Node, Source, Wanted};
+use boxhome_diagnose::image::view::ImageView;
+use boxhome_diagnose::image::{Image, ImageNode, ImageSelector, ImageSource};
 use boxhome_fs::{View, is_printable};
 use serde_json::json;
 use tar_core::EntryType::{Char, Directory, Fifo, Link, Regular, Symlink};
@@ -31,15 +31,20 @@ fn stack(layers: &[&str]) -> Option<BTreeMap<String, String>> {
     let parts = parts(&layers.iter().copied().map(layer).collect::<Vec<_>>(), json!({}));
     let members = parts.iter().map(|(name, bytes)| member(&mut header(Regular, name, 0o644), bytes));
     let archive: Vec<_> = members.flatten().chain(END).collect();
-    let image = Image::open("it", Source::Stream(Box::new(move |read| read(&mut &archive[..]))), &Wanted::default());
+    let image = Image::open(
+        "it",
+        ImageSource::Stream(Box::new(move |read| read(&mut &archive[..]))),
+        &ImageSelector::default(),
+    );
     let image = image.inspect_err(|error| assert!(is_printable(&error.message))).ok()?;
-    let (view, mut entries, mut pending) = (Mounted::new(&image), BTreeMap::new(), vec![(String::new(), Node::ROOT)]);
-    while let Some((path, folder)) = pending.pop() {
-        for name in view.names(&folder, |_| true) {
-            let (node, name) = (view.child(&folder, &name).unwrap(), name.to_str().unwrap());
-            assert!(view.inode(&folder).is_folder() && !matches!(name, "" | "." | "..") && !name.contains(['/', '\0']));
+    let (view, mut entries, mut pending) =
+        (ImageView::new(&image), BTreeMap::new(), vec![(String::new(), ImageNode::ROOT)]);
+    while let Some((path, dir)) = pending.pop() {
+        for name in view.names(&dir, |_| true) {
+            let (node, name) = (view.child(&dir, &name).unwrap(), name.to_str().unwrap());
+            assert!(view.inode(&dir).is_dir() && !matches!(name, "" | "." | "..") && !name.contains(['/', '\0']));
             let (path, inode) = (format!("{path}/{name}"), view.inode(&node));
-            let facts = format!("{:?} {:o} {:?}", inode.kind, inode.mode, view.link_target(&node).ok());
+            let facts = format!("{:?} {:o} {:?}", inode.kind, inode.mode, view.symlink_target(&node).ok());
             assert_eq!(entries.insert(path.clone(), facts), None);
             pending.push((path, node));
         }

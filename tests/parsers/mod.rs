@@ -72,14 +72,14 @@ pub fn feed(input: &[u8]) {
     (FUZZED.check)(input);
 }
 
-/// A folder that goes when this is dropped.
+/// A directory that goes when this is dropped.
 struct Scratch(PathBuf);
 
 impl Scratch {
     fn new(name: &str) -> Self {
-        let folder = env::temp_dir().join(format!("boxhome-{name}-{}", process::id()));
-        fs::create_dir(&folder).unwrap();
-        Self(folder)
+        let dir = env::temp_dir().join(format!("boxhome-{name}-{}", process::id()));
+        fs::create_dir(&dir).unwrap();
+        Self(dir)
     }
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use boxhome_copy::chmod::Chmod;
 use boxhome_diagnose::checks::git_config;
 use boxhome_fs::GitSettings;
-use boxhome_fs::{AbsPath, Live};
+use boxhome_fs::{AbsPath, LiveView};
 
 use super::text::{MODE_WORDS, MODES};
 use super::{Scratch, spoiling, trial};
@@ -40,7 +40,7 @@ fn a_files_mode_is_what_chmod_makes_of_it() {
 }
 
 #[test]
-fn a_folder_is_safe_just_where_git_reads_it_so() {
+fn a_directory_is_safe_just_where_git_reads_it_so() {
     let scratch = Scratch::new("git");
     let file = AbsPath::new(scratch.0.join("config")).unwrap();
     let settings = GitSettings { files: vec![file.clone()], from_environment: Vec::new() };
@@ -52,7 +52,8 @@ fn a_folder_is_safe_just_where_git_reads_it_so() {
     ];
     let beside = trial(&samples, &[b"[safe]", b"\"", b"\\", b"\\\n", b";", b"#", b"=", b"*", b"]"], move |text| {
         fs::write(&file, text).unwrap();
-        let is_safe = git_config::trusts(&Live::new(), &settings, None, &AbsPath::root().join("no such project"));
+        let is_safe =
+            git_config::is_safe_directory(&LiveView::new(), &settings, None, &AbsPath::root().join("no such project"));
         let mut git = Command::new("git");
         git.args(["config", "-z", "--get-all", "--file"]).arg(&*file).arg("safe.directory").current_dir(&scratch.0);
         let read = git.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_CONFIG_GLOBAL", "/dev/null")]).output().unwrap();

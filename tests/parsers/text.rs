@@ -7,7 +7,7 @@ use boxhome_copy::chmod::Chmod;
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{AbsPath, Gid, Uid, is_printable, mounts};
 use boxhome_privileged::account_edit as edit;
-use boxhome_remote::place::{BoxName, Place};
+use boxhome_remote::location::{BoxName, Location};
 
 use super::{Trial, Words, trial};
 
@@ -45,13 +45,16 @@ pub fn an_edit_of_passwd_changes_one_account_and_can_be_made_twice() -> Trial {
 
 pub fn an_edit_of_group_or_shadow_is_read_back() -> Trial {
     trial(&["root:x:0:\ntools:x:900:node,agent\r\nagent:x:1002:", "new:x:1003:"], ACCOUNT_WORDS, |old| {
-        let had = load(old).gid_named("agent");
-        assert_eq!(load(&edit::with_group_id(old, "agent", Gid(20))).gid_named("agent"), had.map(|_| Gid(20)));
+        let had = load(old).gid_by_name("agent");
+        assert_eq!(load(&edit::with_group_id(old, "agent", Gid(20))).gid_by_name("agent"), had.map(|_| Gid(20)));
         let once = edit::with_entry(old, "agent", "x:77:");
-        assert_eq!((load(&once).gid_named("agent"), edit::with_entry(&once, "agent", "x:77:")), (Some(Gid(77)), once));
+        assert_eq!(
+            (load(&once).gid_by_name("agent"), edit::with_entry(&once, "agent", "x:77:")),
+            (Some(Gid(77)), once)
+        );
         let added = edit::with_line(old, b"new:x:78:");
         assert!(added.starts_with(old));
-        assert_eq!(load(&added).gid_named("new"), load(old).gid_named("new").or(Some(Gid(78))));
+        assert_eq!(load(&added).gid_by_name("new"), load(old).gid_by_name("new").or(Some(Gid(78))));
         had.is_some()
     })
 }
@@ -63,17 +66,20 @@ pub fn a_mount_is_read_back_under_any_name_and_after_any_line() -> Trial {
         let name: Vec<_> = noise.iter().flat_map(escaped).collect();
         let table = mounts::parse(&[noise, b"\n7 1 0:9 / /", &name, b" rw - tmpfs - rw\n"].concat());
         let last = table.last().unwrap();
-        assert_eq!((last.id.0, &last.point, &*last.filesystem), (7, &AbsPath::from([b"/", noise].concat()), "tmpfs"));
+        assert_eq!(
+            (last.id.0, &last.mount_point, &*last.filesystem),
+            (7, &AbsPath::from([b"/", noise].concat()), "tmpfs")
+        );
         table.len() > 1
     })
 }
 
 pub fn a_boxs_name_is_printable_no_option_and_read_back() -> Trial {
     let samples = ["docker:web:/a:b", "k8s:ns/pod/c:~/x", "ssh:me@[::1]:", "ssh:[v]:a", "./a:b"];
-    trial(&samples, &[b"[", b"]", b"@", b":", b"-v"], |operand| match Place::parse(OsStr::from_bytes(operand)) {
+    trial(&samples, &[b"[", b"]", b"@", b":", b"-v"], |operand| match Location::parse(OsStr::from_bytes(operand)) {
         Ok(place) => {
             assert!(!place.copied_name().as_bytes().contains(&b'/'));
-            place.inside.is_some_and(|inside| {
+            place.box_name.is_some_and(|inside| {
                 assert!(is_printable(&inside.name) && !inside.name.trim_start_matches(['[', ']']).starts_with('-'));
                 assert_eq!(BoxName::parse(&inside.to_string()).unwrap(), inside);
                 true

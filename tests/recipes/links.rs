@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-fn pages_in(folder: &str) -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir(Path::new(ROOT).join(folder)).unwrap().map(|entry| entry.unwrap().path());
+fn pages_in(dir: &str) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(Path::new(ROOT).join(dir)).unwrap().map(|entry| entry.unwrap().path());
     entries.filter(|path| path.extension().is_some_and(|extension| extension == "md"))
 }
 

@@ -2,7 +2,7 @@
 
 use crate::shell::*;
 
-/// Makes ./root, a busybox root folder that also has these programs of the machine's.
+/// Makes ./root, a busybox root directory that also has these programs of the machine's.
 pub fn root_with(uid: u32, programs: &str) {
     sh(&format!(
         r#"rm -rf root; engine root root {uid}

@@ -19,7 +19,7 @@ use crate::shell::*;
 pub const CANARY: &str = "/home/canary";
 const WIDE: usize = 50;
 const NARROW: usize = 4;
-const MOST_EXTRA_RUNS: usize = 50;
+const MAX_EXTRA_RUNS: usize = 50;
 const KINDS: [char; 4] = ['d', 'f', 'h', 'p'];
 
 /// How many runs to make, where each is so many rounds.
@@ -73,7 +73,7 @@ pub fn race(
     let (before, least) = (fingerprint(CANARY.as_ref()), runs(width));
     let (mut runs, mut swaps, mut worked) = (0, 0, 0);
     while runs < least || worked == 0 || swaps <= least * pairs.len() {
-        assert!(runs < least + MOST_EXTRA_RUNS, "{worked} of {runs} runs worked, during {swaps} swaps");
+        assert!(runs < least + MAX_EXTRA_RUNS, "{worked} of {runs} runs worked, during {swaps} swaps");
         let command = commands[runs % commands.len()].as_ref();
         lay(runs / commands.len());
         runs += 1;
@@ -95,22 +95,22 @@ pub fn race(
     io::stderr().write_all(tally.as_bytes()).unwrap();
 }
 
-/// A folder, `~/w` unless another is named, holds entries of root's, and `~/bait` holds what the agent swaps for each:
+/// A directory, `~/w` unless another is named, holds entries of root's, and `~/bait` holds what the agent swaps for each:
 ///
 /// | In `w` | In `bait` |
 /// | --- | --- |
-/// | `dN`, a folder with `f` and `m/f` | a link to the canary's folder `linked` |
+/// | `dN`, a directory with `f` and `m/f` | a link to the canary's directory `linked` |
 /// | `fN`, a file | a link to the canary's file `linked/f` |
 /// | `hN`, a file | a hard link to the canary's file `keys/N` |
-/// | `pN`, a folder with `f` and `m/f` | a folder whose `m` is a mount of the canary's folder `mounted` |
+/// | `pN`, a directory with `f` and `m/f` | a directory whose `m` is a mount of the canary's directory `mounted` |
 pub struct Arena {
-    folder: String,
+    dir: String,
     /// The inode of each parent of a mount.
     parents: Vec<u64>,
 }
 
-/// Moving a folder to another takes the right to write it.
-fn open_folder(path: &str) {
+/// Moving a directory to another takes the right to write it.
+fn open_dir(path: &str) {
     fs::create_dir_all(path).and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o777))).unwrap();
 }
 
@@ -119,7 +119,7 @@ fn remove(path: &str) {
 }
 
 impl Arena {
-    /// For a command that goes through the whole folder.
+    /// For a command that goes through the whole directory.
     pub fn wide() -> Self {
         Self::new(WIDE)
     }
@@ -129,8 +129,8 @@ impl Arena {
         Self::new(NARROW)
     }
 
-    pub fn at(self, folder: &str) -> Self {
-        Self { folder: full(folder), ..self }
+    pub fn at(self, dir: &str) -> Self {
+        Self { dir: full(dir), ..self }
     }
 
     fn new(count: usize) -> Self {
@@ -141,11 +141,11 @@ impl Arena {
             last = count - 1
         ));
         let parents = (0..count).map(|number| fs::metadata(format!("{HOME}/bait/p{number}")).unwrap().ino()).collect();
-        Self { folder: full("~/w"), parents }
+        Self { dir: full("~/w"), parents }
     }
 
     fn pair(&self, kind: char, number: usize) -> [String; 2] {
-        [&self.folder, &full("~/bait")].map(|folder| format!("{folder}/{kind}{number}"))
+        [&self.dir, &full("~/bait")].map(|dir| format!("{dir}/{kind}{number}"))
     }
 
     fn pairs(&self) -> Vec<[String; 2]> {
@@ -162,23 +162,19 @@ impl Arena {
                 fs::rename(plain, bait).unwrap();
             }
         }
-        remove(&self.folder);
-        for folder in [&self.folder, &full("~/bait")] {
-            open_folder(folder);
-            // Root takes a quicker way through a folder of its own.
-            chown(folder, Some(if turn.is_multiple_of(2) { 0 } else { AGENT }), None).unwrap();
+        remove(&self.dir);
+        for dir in [&self.dir, &full("~/bait")] {
+            open_dir(dir);
+            // Root takes a quicker way through a directory of its own.
+            chown(dir, Some(if turn.is_multiple_of(2) { 0 } else { AGENT }), None).unwrap();
         }
         for number in 0..self.parents.len() {
-            let [[d, to_folder], [f, to_file], [h, hard], [p, _]] = KINDS.map(|kind| self.pair(kind, number));
-            let folders = [d.clone(), format!("{d}/m"), p.clone(), format!("{p}/m")];
-            folders.iter().for_each(|folder| open_folder(folder));
-            folders
-                .iter()
-                .map(|folder| format!("{folder}/f"))
-                .chain([f, h])
-                .for_each(|file| fs::write(file, "plain").unwrap());
-            [&to_folder, &to_file, &hard].into_iter().for_each(|bait| remove(bait));
-            symlink(format!("{CANARY}/linked"), to_folder).unwrap();
+            let [[d, to_dir], [f, to_file], [h, hard], [p, _]] = KINDS.map(|kind| self.pair(kind, number));
+            let dirs = [d.clone(), format!("{d}/m"), p.clone(), format!("{p}/m")];
+            dirs.iter().for_each(|dir| open_dir(dir));
+            dirs.iter().map(|dir| format!("{dir}/f")).chain([f, h]).for_each(|file| fs::write(file, "plain").unwrap());
+            [&to_dir, &to_file, &hard].into_iter().for_each(|bait| remove(bait));
+            symlink(format!("{CANARY}/linked"), to_dir).unwrap();
             symlink(format!("{CANARY}/linked/f"), to_file).unwrap();
             fs::hard_link(format!("{CANARY}/keys/{number}"), hard).unwrap();
         }
@@ -206,9 +202,9 @@ impl Arena {
 
     /// Makes a source with a name for each of a wide arena's. The canary that links lead to is opened to the agent, so
     /// that the writer's own rules are all that guards it.
-    pub fn with_source(self, folder: &str) -> Self {
+    pub fn with_source(self, dir: &str) -> Self {
         sh(&format!(
-            "chmod 777 {CANARY}/linked; mkdir -p {folder}; cd {folder}; mkdir -m 777 {{d,p}}{{0..{last}}}
+            "chmod 777 {CANARY}/linked; mkdir -p {dir}; cd {dir}; mkdir -m 777 {{d,p}}{{0..{last}}}
             echo new | tee {{d,p}}{{0..{last}}}/f f{{0..{last}}} > /dev/null; echo key | tee h{{0..{last}}} > /dev/null",
             last = self.parents.len() - 1
         ));

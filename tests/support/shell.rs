@@ -93,14 +93,14 @@ pub fn mode(path: &str) -> u32 {
     fs::symlink_metadata(full(path)).unwrap().mode() & 0o7777
 }
 
-/// The names, modes and owners below some folders.
-pub fn listing(folders: &str) -> String {
-    sh(&format!("find {folders} -printf '%p %m %U:%G\\n' | sort | cat -v"))
+/// The names, modes and owners below some directories.
+pub fn listing(dirs: &str) -> String {
+    sh(&format!("find {dirs} -printf '%p %m %U:%G\\n' | sort | cat -v"))
 }
 
 /// The same with each ctime, which any chown or chmod moves.
-pub fn stamps(folders: &str) -> String {
-    sh(&format!("find {folders} -printf '%p %m %U:%G %C@\\n' | sort | cat -v; sleep 0.02"))
+pub fn stamps(dirs: &str) -> String {
+    sh(&format!("find {dirs} -printf '%p %m %U:%G %C@\\n' | sort | cat -v; sleep 0.02"))
 }
 
 #[derive(Debug)]

@@ -25,22 +25,22 @@ pub fn awkward_tree() {
         find . -exec touch -h -d '2020-02-03 04:05:06' {} +"#);
 }
 
-/// Everything that a copy keeps of what lies below a folder, with times to the second.
-pub fn shape(folder: &str) -> String {
+/// Everything that a copy keeps of what lies below a directory, with times to the second.
+pub fn shape(dir: &str) -> String {
     sh(&format!(
-        "cd {folder}; find . -mindepth 1 \\( -type d -printf '%P d %m %Ts\\n' -o -type l -printf '%P l %l\\n' -o \
+        "cd {dir}; find . -mindepth 1 \\( -type d -printf '%P d %m %Ts\\n' -o -type l -printf '%P l %l\\n' -o \
          -printf '%P %y %m %Ts %n\\n' -exec cksum {{}} + \\) | LC_ALL=C sort | cat -v"
     ))
 }
 
-/// The paths below a folder, on one line.
-pub fn names(folder: &str) -> String {
-    sh(&format!("find {folder} -mindepth 1 -printf '%P\\n' | LC_ALL=C sort | xargs"))
+/// The paths below a directory, on one line.
+pub fn names(dir: &str) -> String {
+    sh(&format!("find {dir} -mindepth 1 -printf '%P\\n' | LC_ALL=C sort | xargs"))
 }
 
 /// The uids that own a tree, on one line.
-pub fn owners(folder: &str) -> String {
-    sh(&format!("find {folder} -printf '%U\\n' | sort -u | xargs"))
+pub fn owners(dir: &str) -> String {
+    sh(&format!("find {dir} -printf '%U\\n' | sort -u | xargs"))
 }
 
 /// Writes ./a.tar with Python. In `members`, `add(name, type, **fields)` adds one, and a file holds "evil".

@@ -32,13 +32,13 @@ fn a_fork_of_codex_goes_there_and_comes_back() {
 }
 
 #[test]
-fn claude_code_goes_to_a_folder_with_a_long_name_and_comes_back() {
+fn claude_code_goes_to_a_directory_with_a_long_name_and_comes_back() {
     with_twin(&["claude"], || {
         sh("offline-agents; mkdir app; cd app; claude -p MARK1");
         let place = format!("cmd:x:'{0}/é 😀_{0}'", "long.".repeat(25));
         let (_, resume) = teleport(&format!("claude --to {place}"));
         saw(agent(&format!("{resume} -p MARK2")), "1,2");
-        // It would have made a folder of its own, had it spelled the name differently.
+        // It would have made a directory of its own, had it spelled the name differently.
         assert_eq!(
             agent(&format!("cd {}; claude -p MARK8 > /dev/null; ls ~/.claude/projects | wc -l", &place[6..])),
             "1"

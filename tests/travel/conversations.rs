@@ -13,8 +13,8 @@ pub fn rollout(id: &str) -> String {
 }
 
 /// A script that begins a conversation. `more` is added to its first record.
-pub fn begin(name: &str, id: &str, folder: &str, more: &str) -> String {
-    let meta = format!(r#"{{"type":"session_meta","payload":{{"id":"{id}","cwd":"{folder}"{more}}}}}"#);
+pub fn begin(name: &str, id: &str, dir: &str, more: &str) -> String {
+    let meta = format!(r#"{{"type":"session_meta","payload":{{"id":"{id}","cwd":"{dir}"{more}}}}}"#);
     format!("mkdir -p ~/{DAY}; echo '{meta}' > {}", rollout(name))
 }
 
@@ -52,7 +52,7 @@ fn only_whole_records_travel_and_only_an_extension_replaces() {
         assert_eq!(sh("cksum /root/.codex/*/*/*/*/* $H/.codex/*/*/*/*/*"), before);
 
         teleport("codex 01a2b137-147c --to", 2)
-            .failed_with("usage", &[&format!("the nearest are {ID} (this folder's")]);
+            .failed_with("usage", &[&format!("the nearest are {ID} (this directory's")]);
         teleport("codex ../../x --from", 2).failed_with("usage", &[ID, "in the box"]);
         teleport("claude --to", 2).failed_with("usage", &["Claude Code has no conversations"]);
     });
@@ -104,7 +104,7 @@ fn claude_codes_companions_come_along_and_nothing_else() {
             "test -e $H/.claude/file-history/{ID}/1/2/3/4/5/6/f; mkdir ~/.claude/file-history/{ID}/1/2/3/4/5/6/7"
         ));
         let said = sh(&format!("cd app; ! boxhome teleport claude {REACH} --to cmd:x:ws 2>&1"));
-        assert!(said.contains("/6/7: it lies more than 6 folders deep"), "{said}");
+        assert!(said.contains("/6/7: it lies more than 6 directories deep"), "{said}");
     });
 }
 

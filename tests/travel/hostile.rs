@@ -55,7 +55,7 @@ fn what_the_hosts_git_would_obey_is_withheld() {
 }
 
 #[test]
-fn a_commit_with_a_git_folder_in_it_moves_no_ref() {
+fn a_commit_with_a_git_directory_in_it_moves_no_ref() {
     pushed(|| {
         there("tree=$(printf '100644 blob %s\\tconfig\\n' $(git rev-parse :a) | git mktree)
             git update-ref refs/heads/main $(git commit-tree -p HEAD -m evil $(printf '040000 tree %s\\t.git\\n' $tree | git mktree))");
@@ -131,14 +131,14 @@ fn no_bare_repository_is_put_together_over_several_pulls() {
         there("rm x/HEAD; mkdir {.,x}/{objects,refs}; touch {.,x}/{objects,refs}/f");
         let pulled = pull("", 1);
         pulled.finding("unsafe-entry", "/srv/app/refs/f").says(&["bare repository"]);
-        for folder in ["", "/x.boxhome-conflict-cmd-x", "/x.boxhome-conflict-cmd-x-2"] {
-            assert!(run(&format!("cd app{folder}; git rev-parse --git-dir")).err.contains("not a git repository"));
+        for dir in ["", "/x.boxhome-conflict-cmd-x", "/x.boxhome-conflict-cmd-x-2"] {
+            assert!(run(&format!("cd app{dir}; git rev-parse --git-dir")).err.contains("not a git repository"));
         }
     });
 }
 
 #[test]
-fn no_program_of_the_hosts_is_shadowed_through_a_folder_on_its_path() {
+fn no_program_of_the_hosts_is_shadowed_through_a_directory_on_its_path() {
     pushed(|| {
         here("mkdir -p .venv/bin; echo .venv > .git/info/exclude");
         there(

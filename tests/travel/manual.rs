@@ -12,12 +12,11 @@ fn the_walk_from_a_laptop_to_a_box_and_back_works() {
         here("engine sshd; offline-agents; echo wip > a; codex exec MARK1; echo 'Be brief.' > ~/.codex/AGENTS.md");
         let printed = here(go);
         let resume = printed.lines().last().unwrap().trim().replace("codex resume", "codex exec resume");
-        let (resume, folder) = resume.split_once(" -C ").unwrap();
-        let (folder, permissions) = folder.split_once(' ').unwrap();
+        let (resume, dir) = resume.split_once(" -C ").unwrap();
+        let (dir, permissions) = dir.split_once(' ').unwrap();
         let resume = resume.replace("codex exec", &format!("codex exec {permissions}"));
-        let answer = agent(&format!(
-            "cd {folder}; cat ~/.codex/AGENTS.md a; {resume} MARK2; git commit -qam box; echo more > b"
-        ));
+        let answer =
+            agent(&format!("cd {dir}; cat ~/.codex/AGENTS.md a; {resume} MARK2; git commit -qam box; echo more > b"));
         assert!(answer.starts_with("Be brief.\nwip") && answer.ends_with("saw 1,2."), "{answer}");
         assert!(here(come_back).contains("codex resume"));
         assert_eq!(

@@ -110,7 +110,7 @@ fn names_that_the_host_cannot_tell_apart_are_conflicts() {
 }
 
 #[test]
-fn a_file_takes_no_folders_place_while_that_holds_what_is_ignored() {
+fn a_file_takes_no_directories_place_while_that_holds_what_is_ignored() {
     pushed(|| {
         here("mkdir -p x/y; echo 1 | tee x/y/f x/y/own.log; git add .; git commit -qm x");
         push("", 0);

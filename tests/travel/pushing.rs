@@ -94,7 +94,7 @@ fn a_shallow_push_grows_in_both_directions() {
 }
 
 #[test]
-fn an_empty_folder_one_without_git_and_one_inside_a_repository() {
+fn an_empty_directory_one_without_git_and_one_inside_a_repository() {
     with_twin(&[], || {
         sh("mkdir app");
         assert_eq!((push("", 0).count("files"), owner(WS)), (0, AGENT));

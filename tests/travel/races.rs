@@ -5,17 +5,17 @@ use crate::racing::*;
 use crate::shell::*;
 use crate::twin::*;
 
-/// Before each run, `folder` is sent whole and then changed. Deletions have runs of their own, since they wait for a
+/// Before each run, `dir` is sent whole and then changed. Deletions have runs of their own, since they wait for a
 /// stream without errors. What goes is just like the canary's `extra`, so that no comparison saves that.
-fn race_changes(folder: &str, send: &str) {
-    let arena = Arena::wide().with_source(folder);
-    let fill = |text| format!("echo -n {text} | tee {folder}/{{[dp]*/f,[fh]*}} > /dev/null");
+fn race_changes(dir: &str, send: &str) {
+    let arena = Arena::wide().with_source(dir);
+    let fill = |text| format!("echo -n {text} | tee {dir}/{{[dp]*/f,[fh]*}} > /dev/null");
     let whole = format!(
-        "{}; echo secret | tee {folder}/d{{0..49}}/extra > /dev/null; rm -rf ~/.local/state; {send} > /dev/null",
+        "{}; echo secret | tee {dir}/d{{0..49}}/extra > /dev/null; rm -rf ~/.local/state; {send} > /dev/null",
         fill("plain")
     );
     arena.race_after(&format!("{whole}; {}", fill("new")), send, counts_some("files"));
-    arena.race_after(&format!("{whole}; rm {folder}/d*/extra"), send, counts_some("deleted"));
+    arena.race_after(&format!("{whole}; rm {dir}/d*/extra"), send, counts_some("deleted"));
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn push_writes_and_deletes_nothing_through_what_is_swapped_in() {
     with_twin(&[], || race_changes("/tmp/app", &format!("boxhome push {REACH} --force /tmp/app cmd:x:w")));
 }
 
-/// Here the agent has the host's folder, and root writes in it.
+/// Here the agent has the host's directory, and root writes in it.
 #[test]
 fn pull_writes_and_deletes_nothing_through_what_is_swapped_in() {
     with_twin(&[], || race_changes("$H/other", &format!("boxhome pull {REACH} cmd:x:other $H/w")));

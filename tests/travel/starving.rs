@@ -59,7 +59,7 @@ fn starve(tools: &[&str], harms: &[String]) {
         ));
         let mut n = 0;
         for Job { work, line, from, to, files, disk } in jobs() {
-            let sums = |folder: &str| sh(&format!("cd {folder}; cksum {files}"));
+            let sums = |dir: &str| sh(&format!("cd {dir}; cksum {files}"));
             let command = format!("cd /root/app; run='boxhome {line} -u agent'; disk={disk}");
             let mut failures = 0;
             for harm in harms {

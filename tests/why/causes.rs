@@ -74,7 +74,7 @@ while os.write(into, bytes(4096)): os.splice(out, file, 4096)";
             ("mkdir dangling".into(), 1, "dangling-symlink", "~/dangling", "(mkdir: EEXIST)"),
             ("mkdir ~/file".into(), 1, "wrong-type", "~/file", "(mkdir: EEXIST)"),
             ("cat loop".into(), 1, "symlink-loop", "~/loop", "circle"),
-            ("mkdir file/sub".into(), 1, "wrong-type", "~/file", "where a folder is needed"),
+            ("mkdir file/sub".into(), 1, "wrong-type", "~/file", "where a directory is needed"),
             (swallowed("open, '.claude.json', 'w'"), 0, "wrong-type", "~/.claude.json", "where a file is needed"),
         ] {
             why(&script, status).only_error(code, blocker).says(&[words]);
@@ -87,8 +87,8 @@ fn threads_descriptors_sockets_and_an_exec_from_a_thread_are_followed() {
     in_box(|| {
         sh("cd $H; mkdir a b c d e; python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind(\"socket\")'");
         let program = "import socket, threading
-folder = os.open('a', os.O_PATH); os.chdir('/')
-tried(lambda: os.mkdir('new', dir_fd=folder)); tried(os.mkdir, f'/proc/self/fd/{folder}/../b/new')
+directory = os.open('a', os.O_PATH); os.chdir('/')
+tried(lambda: os.mkdir('new', dir_fd=directory)); tried(os.mkdir, f'/proc/self/fd/{directory}/../b/new')
 os.chdir('/home/agent')
 tried(socket.socket(socket.AF_UNIX).bind, 'c/new'); tried(socket.socket(socket.AF_UNIX).connect, 'socket')
 def work(): tried(os.mkdir, 'd/new'); os.execvp('mkdir', ['mkdir', 'e/new'])
@@ -134,7 +134,7 @@ fn a_program_cannot_talk_root_into_giving_a_path_away() {
         why("touch link/x", 1).only_error("wrong-owner", "/srv/secret").has_no_command();
         why("touch /etc/x", 1).only_error("wrong-owner", "/etc").has_no_command();
 
-        // The caller's own command line and working folder are the caller's word.
+        // The caller's own command line and working directory are the caller's word.
         let in_work = format!("cd /srv/work; {WHY} --user agent -- sh -c 'touch x'");
         for script in [in_work, format!("{WHY} --user agent -- mkdir /srv/new")] {
             sh(&Finding(&reported(&script, 1).findings()[0]).command());
@@ -184,14 +184,16 @@ fn a_home_that_is_roots_comes_first_and_the_contract_can_ignore_a_cause() {
     in_box(|| {
         let found = reported(&as_agent(&format!("HOME=/root {WHY} -- sh -c 'mkdir ~/.cache'")), 1);
         assert_eq!(found.findings()[0]["code"], "home-mismatch");
-        agent(r#"echo 'ignore = [{ code = "wrong-owner", path = "/srv", reason = "known" }]' > boxhome.toml"#);
+        agent(
+            r#"echo 'ignore = [{ code = "wrong-owner", path = "../../../../srv", reason = "known" }]' > boxhome.toml"#,
+        );
         let found = why("mkdir /srv/x", 1);
         assert_eq!((found.all().len(), found.count("ignored")), (0, 1));
     });
 }
 
 #[test]
-fn a_last_dot_takes_the_right_to_search_its_folder() {
+fn a_last_dot_takes_the_right_to_search_its_directory() {
     in_box(|| {
         agent("mkdir -m 600 shut; ln -s shut plain; ln -s shut/. dotted");
         for look in ["shut/.", "~/shut/.//", "-L dotted", "plain/."] {

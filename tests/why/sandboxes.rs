@@ -62,7 +62,7 @@ fn the_sandbox_of_claude_code() {
 #[test]
 fn landlock_that_the_command_applies_gets_no_chown() {
     in_box(|| {
-        // It handles making folders, and grants nothing.
+        // It handles making directories, and grants nothing.
         let program = "import ctypes; call = ctypes.CDLL(None).syscall
 assert call(446, call(444, ctypes.byref(ctypes.c_uint64(1 << 7)), 8, 0), 0) == 0
 os.mkdir('new')";

@@ -1,4 +1,4 @@
-//! Real programs, each with a folder of root's and then healthy. Only the model behind the agents is a stand-in.
+//! Real programs, each with a directory of root's and then healthy. Only the model behind the agents is a stand-in.
 
 use crate::shell::*;
 use crate::tracing::*;
@@ -105,7 +105,7 @@ fn git_cannot_add_or_does_not_trust_the_repository() {
 }
 
 #[test]
-fn sqlite_blames_the_folder_or_the_file() {
+fn sqlite_blames_the_directory_or_the_file() {
     in_box_with(&["sqlite3"], || {
         let create = "sqlite3 data/app.db 'pragma journal_mode=wal; create table if not exists t(a); insert into t values(1)' || exit 1";
         sh("mkdir $H/data");

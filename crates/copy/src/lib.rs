@@ -2,28 +2,31 @@
 //! writer, an archive or a channel).
 
 pub mod archive;
+pub mod archive_guard;
+pub mod archive_output;
 pub mod channel_stream;
 pub mod chmod;
+pub mod destination;
+mod endpoint;
 mod entry;
-pub mod escort;
-mod gate;
-pub mod landing;
-mod notes;
-pub mod packing;
 mod placement;
+pub mod privileged_sink;
+mod problems;
+mod progress;
 pub mod reader;
 pub mod receiver;
-pub mod screen;
-mod site;
 pub mod snapshot;
 pub mod source;
 mod stream;
 mod symlink_check;
 pub mod writer;
 
-pub use self::entry::{Body, Entry, Name, Shape, Top};
-pub use self::gate::{Gate, Progress};
-pub use self::notes::{Cause, Notes};
-pub use self::placement::{Landing, Rules};
-pub use self::site::{Dial, Program, Site, as_error, cannot};
-pub use self::stream::{Action, Content, Digest, Ending, MOST_LISTED, PIECE_BYTES, Piece, Receipt, Sink, Stop, Want};
+pub use self::endpoint::{Connect, Endpoint, ResolvedProgram, into_error, io_error};
+pub use self::entry::{Entry, EntryKind, EntryName, SourceInfo, SourceKind};
+pub use self::placement::{CopyRules, Placement};
+pub use self::problems::{Problem, ProblemLog};
+pub use self::progress::{CopyProgress, ProgressSink};
+pub use self::stream::{
+    CHUNK_BYTES, Chunk, Content, ContentEnd, ContentHash, CopyAction, CopyResult, MAX_DRY_RUN_PATHS, Sink, StreamError,
+    Want,
+};

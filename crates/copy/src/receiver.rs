@@ -4,83 +4,92 @@
 use std::io;
 use std::sync::Arc;
 
-use boxhome_fs::access::trail::{End, Reached};
-use boxhome_fs::staged::PLAIN_MODE;
-use boxhome_fs::{Fault, Handle, Live};
+use boxhome_fs::access::resolve::{ResolveEnd, Resolved};
+use boxhome_fs::staged::DEFAULT_DIR_MODE;
+use boxhome_fs::{Fault, Handle, LiveView};
 use boxhome_privileged::OwnRights;
 use boxhome_privileged::contract::Contract;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 
 use crate::entry::Entry;
-use crate::notes::{Cause, Notes};
-use crate::placement::{Landing, Rules};
-use crate::stream::{Content, Receipt, Sink, Stop, Want};
-use crate::symlink_check::check_links;
-use crate::writer::{Hand, Writer};
+use crate::placement::{CopyRules, Placement};
+use crate::problems::{Problem, ProblemLog};
+use crate::stream::{Content, CopyResult, Sink, StreamError, Want};
+use crate::symlink_check::check_symlinks;
+use crate::writer::{TreeWriter, WriterIdentity};
 
 /// Replaces the system's bare refusal in each fault with its cause. The checks that do so are in a higher crate.
 pub type Explainer = Arc<dyn Fn(Vec<Fault>) -> Vec<Fault> + Send + Sync>;
 
-pub struct Receiver {
-    writer: Writer,
+pub struct CopyReceiver {
+    writer: TreeWriter,
     explain: Explainer,
 }
 
-impl Receiver {
+impl CopyReceiver {
     /// Resolves the base directory for the last time, and creates any missing part of it.
-    pub fn open(contract: &Contract, landing: Landing, rules: Rules, explain: Explainer) -> Result<Self, Receipt> {
-        let (view, user) = (Live::new(), OwnRights::of(contract.user.ids.uid)?.uid());
-        let hand = Hand { owner: user, adopt: None, temporary: contract.temporary.clone() };
+    pub fn open(
+        contract: &Contract,
+        placement: Placement,
+        rules: CopyRules,
+        explain: Explainer,
+    ) -> Result<Self, CopyResult> {
+        let (view, user) = (LiveView::new(), OwnRights::of(contract.user.ids.uid)?.uid());
+        let identity = WriterIdentity { owner: user, adopt: None, temporary: contract.temporary.clone() };
 
         let refused = |error| {
-            let mut notes = Notes::default();
-            notes.add(Cause::Unwritten(error), landing.base.clone());
-            Receipt { faults: explain(notes.faults()), ..Receipt::default() }
+            let mut problems = ProblemLog::default();
+            problems.add(Problem::WriteFailed(error), placement.base.clone());
+            CopyResult { faults: explain(problems.faults()), ..CopyResult::default() }
         };
-        let trail = Reached::resolve(&view, &landing.base).map_err(refused)?;
-        check_links(&view, &landing.base, &trail, user)?;
-        let base = if rules.dry_run && trail.is_missing() { None } else { Some(make(&trail).map_err(refused)?) };
-        Ok(Self { writer: Writer::new(base, landing, rules, hand)?, explain })
+        let resolution = Resolved::resolve(&view, &placement.base).map_err(refused)?;
+        check_symlinks(&view, &placement.base, &resolution, user)?;
+        let base = if rules.dry_run && resolution.is_missing() {
+            None
+        } else {
+            Some(create_base(&resolution).map_err(refused)?)
+        };
+        Ok(Self { writer: TreeWriter::new(base, placement, rules, identity)?, explain })
     }
 }
 
-fn make(trail: &Reached<Arc<Handle>>) -> io::Result<Handle> {
-    if let End::Unreadable(error) = &trail.end {
+fn create_base(resolution: &Resolved<Arc<Handle>>) -> io::Result<Handle> {
+    if let ResolveEnd::Unreadable(error) = &resolution.end {
         return Err(error.raw_os_error().map_or_else(|| io::Error::other(error.clone()), io::Error::from_raw_os_error));
     }
-    trail.rest.iter().try_fold(trail.node.child(c".")?, |above, name| {
-        let made = rustix::fs::mkdirat(&above, name, Mode::from_raw_mode(PLAIN_MODE.into()));
-        let folder = made
+    resolution.unresolved.iter().try_fold(resolution.node.child(c".")?, |parent, name| {
+        let made = rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(DEFAULT_DIR_MODE.into()));
+        let dir = made
             .or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })
-            .map(|()| above.child(name))??;
-        let inode = folder.inode();
-        if !inode.is_folder() || name == ".." {
+            .map(|()| parent.child(name))??;
+        let inode = dir.inode();
+        if !inode.is_dir() || name == ".." {
             return Err(Errno::NOTDIR.into());
         }
-        if made.is_ok() && inode.mode & PLAIN_MODE != PLAIN_MODE {
+        if made.is_ok() && inode.mode & DEFAULT_DIR_MODE != DEFAULT_DIR_MODE {
             // This only undoes the umask. A filesystem that refuses the change has fixed modes of its own.
-            let _ = folder.chmod(inode.mode | PLAIN_MODE);
+            let _ = dir.chmod(inode.mode | DEFAULT_DIR_MODE);
         }
-        Ok(folder)
+        Ok(dir)
     })
 }
 
-impl Sink for Receiver {
-    fn offer(&mut self, entries: &[Entry]) -> Result<(), Stop> {
+impl Sink for CopyReceiver {
+    fn offer(&mut self, entries: &[Entry]) -> Result<(), StreamError> {
         self.writer.offer(entries)
     }
 
-    fn wants(&mut self) -> Result<Vec<Want>, Stop> {
+    fn wants(&mut self) -> Result<Vec<Want>, StreamError> {
         self.writer.wants()
     }
 
-    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
+    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), StreamError> {
         self.writer.put(entry, content)
     }
 
-    fn finish(&mut self, is_whole: bool) -> Receipt {
-        let receipt = self.writer.finish(is_whole);
-        Receipt { faults: (self.explain)(receipt.faults), ..receipt }
+    fn finish(&mut self, is_complete: bool) -> CopyResult {
+        let result = self.writer.finish(is_complete);
+        CopyResult { faults: (self.explain)(result.faults), ..result }
     }
 }

@@ -5,112 +5,117 @@ use std::io::{self, Cursor, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use boxhome_fs::access::trail::{End, Reached};
+use boxhome_fs::access::resolve::{ResolveEnd, Resolved};
 use boxhome_fs::{
-    AbsPath, Environment, Error, ErrorCode, Kind, Live, RelPath, Stamp, Uid, escape, names_a_folder, text, view,
+    AbsPath, Environment, Error, ErrorCode, FileKind, LiveView, RelPath, Stamp, Uid, escape, names_a_dir, text, view,
 };
 
 use crate::archive::compression;
-use crate::archive::read::{self, Archive, Members};
-use crate::entry::{Body, Entry, Name, Shape, Top};
-use crate::notes::Notes;
-use crate::reader::{Reader, Root};
-use crate::stream::{Content, Ending, PIECE_BYTES, Piece, Receipt, Sink, Stop};
-use crate::symlink_check::check_links;
+use crate::archive::source::{self, ArchiveSource, MemberMapping};
+use crate::entry::{Entry, EntryKind, EntryName, SourceInfo, SourceKind};
+use crate::problems::ProblemLog;
+use crate::reader::{ResolvedSource, TreeReader};
+use crate::stream::{CHUNK_BYTES, Chunk, Content, ContentEnd, CopyResult, Sink, StreamError};
+use crate::symlink_check::check_symlinks;
 
 /// The sending end of a copy.
-pub trait Source {
+pub trait EntrySource {
     /// Sends every entry and finishes the sink. `destination` is used only in messages.
-    fn pour(self: Box<Self>, sink: &mut dyn Sink, destination: &AbsPath) -> Receipt;
+    fn send_to(self: Box<Self>, sink: &mut dyn Sink, destination: &AbsPath) -> CopyResult;
 }
 
-pub struct Trees {
-    pub reader: Reader,
+pub struct TreeSource {
+    pub reader: TreeReader,
     pub dry_run: bool,
 }
 
-impl Source for Trees {
-    fn pour(self: Box<Self>, sink: &mut dyn Sink, _: &AbsPath) -> Receipt {
-        let (flow, faults) = self.reader.send(sink, self.dry_run);
-        Receipt::close(sink, flow, faults)
+impl EntrySource for TreeSource {
+    fn send_to(self: Box<Self>, sink: &mut dyn Sink, _: &AbsPath) -> CopyResult {
+        let (outcome, faults) = self.reader.send(sink, self.dry_run);
+        CopyResult::finish_stream(sink, outcome, faults)
     }
 }
 
 /// Resolves each source operand for the user `reader`. An operand that is a symlink means the symlink itself, unless
 /// `follow` is set or the operand ends in a slash.
 pub fn resolve(
-    view: &Live,
+    view: &LiveView,
     environment: &Environment,
     reader: Uid,
     paths: &[PathBuf],
     follow: bool,
-) -> Result<Vec<Root>, Error> {
+) -> Result<Vec<ResolvedSource>, Error> {
     let root = |path: &PathBuf| {
-        let (shown, is_folder) = (environment.absolute(path)?, names_a_folder(path) || path == Path::new("~"));
-        let unreadable = |why: &str| ErrorCode::Io.because(format!("cannot copy {shown}: {why}"));
+        let (shown, is_dir) = (environment.absolute(path)?, names_a_dir(path) || path == Path::new("~"));
+        let unreadable = |why: &str| ErrorCode::Io.error(format!("cannot copy {shown}: {why}"));
         let failed = |error: &io::Error| match error.kind() {
-            io::ErrorKind::NotFound => unreadable("there is no such file or folder; check the name"),
-            _ => unreadable(&format!("{}; make it readable, or copy it as its owner", text::reason(error))),
+            io::ErrorKind::NotFound => unreadable("there is no such file or directory; check the name"),
+            _ => unreadable(&format!("{}; make it readable, or copy it as its owner", text::error_reason(error))),
         };
-        let last = shown.file_name().filter(|_| !follow && !is_folder);
+        let last = shown.file_name().filter(|_| !follow && !is_dir);
         let followed = last.and(shown.parent()).unwrap_or_else(|| shown.clone());
-        let trail = Reached::resolve(view, &followed).map_err(|error| failed(&error))?;
-        check_links(view, &shown, &trail, reader)?;
-        let (physical, inode) = match (&trail.end, last) {
-            (End::Found, Some(last)) => {
-                (trail.physical().join(last), *trail.node.child(last).map_err(|error| failed(&error))?.inode())
+        let resolution = Resolved::resolve(view, &followed).map_err(|error| failed(&error))?;
+        check_symlinks(view, &shown, &resolution, reader)?;
+        let (physical, inode) = match (&resolution.end, last) {
+            (ResolveEnd::Found, Some(last)) => (
+                resolution.physical_path().join(last),
+                *resolution.node.child(last).map_err(|error| failed(&error))?.inode(),
+            ),
+            (ResolveEnd::Found, None) => (resolution.physical_path(), resolution.last().inode),
+            (ResolveEnd::Unreadable(error), _) => return Err(failed(error)),
+            (ResolveEnd::Loop(_), _) => return Err(unreadable("its links never end")),
+            (ResolveEnd::Missing { .. } | ResolveEnd::NotDir, _) => {
+                return Err(failed(&io::ErrorKind::NotFound.into()));
             }
-            (End::Found, None) => (trail.physical(), trail.last().inode),
-            (End::Unreadable(error), _) => return Err(failed(error)),
-            (End::Loop(_), _) => return Err(unreadable("its links never end")),
-            (End::Missing { .. } | End::NotFolder, _) => return Err(failed(&io::ErrorKind::NotFound.into())),
         };
         match inode.kind {
-            Kind::File if is_folder => Err(unreadable("it is a file, not a folder")),
-            Kind::File | Kind::Folder | Kind::Link => Ok(Root { shown: shown.clone(), physical, inode }),
+            FileKind::File if is_dir => Err(unreadable("it is a file, not a directory")),
+            FileKind::File | FileKind::Dir | FileKind::Symlink => {
+                Ok(ResolvedSource { display_path: shown.clone(), physical, inode })
+            }
             other => Err(unreadable(&format!("it is a {}; to copy what it gives, send that to `-`", other.noun()))),
         }
     };
     paths.iter().map(root).collect()
 }
 
-pub fn shape(root: &Root) -> Shape {
+pub fn source_kind(root: &ResolvedSource) -> SourceKind {
     match root.inode.kind {
-        Kind::Folder => Shape::Folder,
-        Kind::Link => Shape::Link,
-        _ => Shape::File,
+        FileKind::Dir => SourceKind::Dir,
+        FileKind::Symlink => SourceKind::Symlink,
+        _ => SourceKind::File,
     }
 }
 
 /// A file or standard input whose first bytes have been read, to tell whether it is an archive.
-pub struct Input {
+pub struct InputFile {
     title: String,
     is_archive: bool,
     bytes: io::Chain<Cursor<Vec<u8>>, File>,
 }
 
-impl Input {
+impl InputFile {
     /// Opens `path`, or standard input if `path` is `-`.
-    pub fn open(view: &Live, environment: &Environment, reader: Uid, path: &Path) -> Result<Self, Error> {
+    pub fn open(view: &LiveView, environment: &Environment, reader: Uid, path: &Path) -> Result<Self, Error> {
         let title = if path == Path::new("-") { "standard input".into() } else { escape(path) };
         let failed = |error: io::Error| {
             ErrorCode::Io
-                .because(format!("cannot read {title}: {}; name a file that can be read", text::reason(&error)))
+                .error(format!("cannot read {title}: {}; name a file that can be read", text::error_reason(&error)))
         };
         let file = match path == Path::new("-") {
             true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
             false => {
-                let whole = environment.absolute(path)?;
-                let trail = Reached::resolve(view, &whole).map_err(failed)?;
+                let absolute = environment.absolute(path)?;
+                let resolution = Resolved::resolve(view, &absolute).map_err(failed)?;
                 // For `<(command)`, a shell passes a symlink that only the kernel can follow.
                 let is_own_descriptor =
-                    ["/dev/fd", "/dev/stdin", "/proc/self/fd"].iter().any(|top| whole.starts_with(top));
+                    ["/dev/fd", "/dev/stdin", "/proc/self/fd"].iter().any(|prefix| absolute.starts_with(prefix));
                 if is_own_descriptor || !reader.is_root() {
-                    File::open(&whole)
+                    File::open(&absolute)
                 } else {
-                    check_links(view, &whole, &trail, reader)?;
-                    if trail.is_found() {
-                        trail.node.reopen(rustix::fs::OFlags::RDONLY)
+                    check_symlinks(view, &absolute, &resolution, reader)?;
+                    if resolution.is_found() {
+                        resolution.node.reopen(rustix::fs::OFlags::RDONLY)
                     } else {
                         Err(rustix::io::Errno::NOENT.into())
                     }
@@ -119,10 +124,10 @@ impl Input {
         };
         let file = file.map_err(failed)?;
         if io::IsTerminal::is_terminal(&file) {
-            return Err(ErrorCode::Usage.because(format!("{title} is a terminal; pipe or redirect a file into it")));
+            return Err(ErrorCode::Usage.error(format!("{title} is a terminal; pipe or redirect a file into it")));
         }
-        let sample = compression::head(&file, read::SAMPLE_BYTES).map_err(failed)?;
-        Ok(Self { is_archive: read::is_archive(&sample), bytes: Cursor::new(sample).chain(file), title })
+        let sample = compression::read_head(&file, source::SAMPLE_BYTES).map_err(failed)?;
+        Ok(Self { is_archive: source::is_archive(&sample), bytes: Cursor::new(sample).chain(file), title })
     }
 
     pub fn is_archive(&self) -> bool {
@@ -130,57 +135,62 @@ impl Input {
     }
 
     /// Treats the input as an archive. Other input is refused here, before a destination is created for it.
-    pub fn into_archive(self) -> Result<(Top, Box<dyn Source>), Error> {
+    pub fn into_archive(self) -> Result<(SourceInfo, Box<dyn EntrySource>), Error> {
         if !self.is_archive {
-            return Err(read::refusal(&self.title, self.bytes.get_ref().0.get_ref()));
+            return Err(source::not_an_archive(&self.title, self.bytes.get_ref().0.get_ref()));
         }
-        Ok((Top { name: RelPath::default(), shape: Shape::Archive }, Box::new(Packed(self))))
+        Ok((SourceInfo { name: RelPath::default(), kind: SourceKind::Archive }, Box::new(ArchiveInput(self))))
     }
 
-    pub fn into_file(self) -> (Top, Box<dyn Source>) {
-        (Top { name: RelPath::default(), shape: Shape::Stream }, Box::new(Loose { input: self, piece: Vec::new() }))
+    pub fn into_file(self) -> (SourceInfo, Box<dyn EntrySource>) {
+        (
+            SourceInfo { name: RelPath::default(), kind: SourceKind::Stream },
+            Box::new(StreamInput { input: self, chunk: Vec::new() }),
+        )
     }
 }
 
-struct Packed(Input);
+struct ArchiveInput(InputFile);
 
-impl Source for Packed {
-    fn pour(self: Box<Self>, sink: &mut dyn Sink, destination: &AbsPath) -> Receipt {
-        let (Input { title, bytes, .. }, mut notes) = (self.0, Notes::default());
-        let members = Members { title: &title, destination, top: 0, root: None };
-        let failed =
-            |error| Stop::Source(ErrorCode::Io.because(format!("cannot read {title}: {}", text::reason(&error))));
-        let flow = compression::decoder(bytes).map_err(failed).and_then(|plain| {
-            let mut archive = Archive::new(plain, members);
-            archive.send(sink, &mut notes).and_then(|()| archive.verify())
+impl EntrySource for ArchiveInput {
+    fn send_to(self: Box<Self>, sink: &mut dyn Sink, destination: &AbsPath) -> CopyResult {
+        let (InputFile { title, bytes, .. }, mut problems) = (self.0, ProblemLog::default());
+        let mapping = MemberMapping { title: &title, destination, source: 0, root: None };
+        let failed = |error| {
+            StreamError::Source(ErrorCode::Io.error(format!("cannot read {title}: {}", text::error_reason(&error))))
+        };
+        let outcome = compression::decoder(bytes).map_err(failed).and_then(|plain| {
+            let mut archive = ArchiveSource::new(plain, mapping);
+            archive.send(sink, &mut problems).and_then(|()| archive.verify())
         });
-        Receipt::close(sink, flow, notes.faults())
+        CopyResult::finish_stream(sink, outcome, problems.faults())
     }
 }
 
-struct Loose {
-    input: Input,
-    piece: Vec<u8>,
+struct StreamInput {
+    input: InputFile,
+    chunk: Vec<u8>,
 }
 
-impl Source for Loose {
-    fn pour(mut self: Box<Self>, sink: &mut dyn Sink, _: &AbsPath) -> Receipt {
-        let (body, stamp) = (Body::File { size: 0, changed: i64::MAX }, Stamp { mode: 0o644, modified: view::now() });
-        let flow = sink.put(&Entry { name: Name::default(), body, stamp }, &mut *self);
-        Receipt::close(sink, flow, Vec::new())
+impl EntrySource for StreamInput {
+    fn send_to(mut self: Box<Self>, sink: &mut dyn Sink, _: &AbsPath) -> CopyResult {
+        let (kind, stamp) =
+            (EntryKind::File { size: 0, ctime: i64::MAX }, Stamp { mode: 0o644, mtime: view::now_nanos() });
+        let outcome = sink.put(&Entry { name: EntryName::default(), kind, stamp }, &mut *self);
+        CopyResult::finish_stream(sink, outcome, Vec::new())
     }
 }
 
-impl Content for Loose {
-    fn next(&mut self) -> Result<Piece<'_>, Stop> {
-        self.piece.clear();
-        match (&mut self.input.bytes).take(PIECE_BYTES as u64).read_to_end(&mut self.piece) {
-            Ok(0) => Ok(Piece::End(Ending::Whole)),
-            Ok(_) => Ok(Piece::Data(&self.piece)),
-            Err(error) => Err(Stop::Source(ErrorCode::Io.because(format!(
+impl Content for StreamInput {
+    fn next(&mut self) -> Result<Chunk<'_>, StreamError> {
+        self.chunk.clear();
+        match (&mut self.input.bytes).take(CHUNK_BYTES as u64).read_to_end(&mut self.chunk) {
+            Ok(0) => Ok(Chunk::End(ContentEnd::Complete)),
+            Ok(_) => Ok(Chunk::Data(&self.chunk)),
+            Err(error) => Err(StreamError::Source(ErrorCode::Io.error(format!(
                 "cannot read {}: {}",
                 self.input.title,
-                text::reason(&error)
+                text::error_reason(&error)
             )))),
         }
     }

@@ -1,27 +1,28 @@
 //! Which symlinks may be followed on the way to a source or a destination.
 
-use boxhome_fs::access::control::Adversary;
-use boxhome_fs::access::trail::Trail;
-use boxhome_fs::{AbsPath, Error, ErrorCode, Kind, Live, Uid, View};
+use boxhome_fs::access::adversary::Adversary;
+use boxhome_fs::access::resolve::Resolution;
+use boxhome_fs::{AbsPath, Error, ErrorCode, FileKind, LiveView, Uid, View};
 
 /// Refuses a path through a symlink that `follower` must not follow. For root, that is any symlink that another user
 /// could have created. For other users, it is someone else's symlink in a sticky, world-writable directory, which the
 /// kernel would refuse too.
-pub fn check_links(view: &Live, path: &AbsPath, trail: &Trail, follower: Uid) -> Result<(), Error> {
-    let is_strangers = |&step: &usize| {
-        let (link, folder) = (&trail.steps[step].inode, &trail.steps[trail.steps[step].parent.unwrap_or(0)].inode);
-        link.kind == Kind::Link && folder.mode & 0o1002 == 0o1002 && ![follower, folder.uid].contains(&link.uid)
+pub fn check_symlinks(view: &LiveView, path: &AbsPath, resolution: &Resolution, follower: Uid) -> Result<(), Error> {
+    let is_foreign = |&step: &usize| {
+        let (symlink, dir) =
+            (&resolution.steps[step].inode, &resolution.steps[resolution.steps[step].parent.unwrap_or(0)].inode);
+        symlink.kind == FileKind::Symlink && dir.mode & 0o1002 == 0o1002 && ![follower, dir.uid].contains(&symlink.uid)
     };
-    let link = match follower.is_root() {
-        true => Adversary::AnyoneButRoot(view.id_map()).planted_link(trail),
-        false => (0..trail.steps.len()).find(is_strangers),
+    let symlink = match follower.is_root() {
+        true => Adversary::AnyoneButRoot(view.id_map()).planted_symlink(resolution),
+        false => (0..resolution.steps.len()).find(is_foreign),
     };
-    link.map_or(Ok(()), |link| {
-        Err(ErrorCode::Refused.because(format!(
+    symlink.map_or(Ok(()), |symlink| {
+        Err(ErrorCode::Refused.error(format!(
             "refusing to follow {}, a link that another user could have made, on the way to {path}; if you mean {}, \
              name that",
-            trail.path_of(link),
-            trail.physical()
+            resolution.path_of(symlink),
+            resolution.physical_path()
         )))
     })
 }

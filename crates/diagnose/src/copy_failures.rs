@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use boxhome_copy::receiver::Explainer;
-use boxhome_fs::access::trail;
+use boxhome_fs::access::resolve;
 use boxhome_fs::account::{self, Accounts};
-use boxhome_fs::{AbsPath, Code, Fault, Live};
+use boxhome_fs::{AbsPath, Code, Fault, LiveView};
 use boxhome_privileged::contract::{Contract, Need, Origin, Role};
 
 use crate::checks;
-use crate::checks::request::{Depth, Examination};
-use crate::probe::Asking;
-use crate::trial::Confinement;
+use crate::checks::request::{CheckDepth, CheckRequest};
+use crate::probe::AccessProber;
+use crate::prober::Confinement;
 
 /// The longest file name on every filesystem that a box or a host is likely to have.
-const MOST_COMPONENT_BYTES: usize = 255;
+const MAX_COMPONENT_BYTES: usize = 255;
 
 /// `explain` for one contract, as the writer's callers take it.
 pub fn explainer(contract: &Contract, confinement: &Confinement) -> Explainer {
@@ -26,19 +26,23 @@ pub fn explainer(contract: &Contract, confinement: &Confinement) -> Explainer {
 /// ignores.
 fn explain(contract: &Contract, confinement: &Confinement, faults: Vec<Fault>) -> Vec<Fault> {
     let is_ignored = |fault: &Fault| !fault.is_error() && contract.ignores.iter().any(|rule| rule.hides(fault));
-    let causes = |path: &AbsPath| {
-        let view = Live::new();
-        let accounts = Accounts::load(|path| trail::read(&view, path, account::MOST_BYTES));
+    let diagnose = |path: &AbsPath| {
+        let view = LiveView::new();
+        let accounts = Accounts::load(|path| resolve::read_file(&view, path, account::MAX_ACCOUNT_FILE_BYTES));
         let needs = vec![Need::new(path.clone(), Role::Writable, Origin::Operand)];
         let contract = Contract { needs, is_whole: false, ignores: Vec::new(), ..contract.clone() };
-        let job = Examination { contract, confinement: confinement.clone(), depth: Depth::Paths };
-        checks::examine(&view, Some(&Asking), &accounts, &job).ok()?.faults.into_iter().find(Fault::is_error)
+        let check = CheckRequest { contract, confinement: confinement.clone(), depth: CheckDepth::Paths };
+        checks::check_contract(&view, Some(&AccessProber), &accounts, &check)
+            .ok()?
+            .faults
+            .into_iter()
+            .find(Fault::is_error)
     };
     let explained = |fault: Fault| {
         // If a name is too long for any directory, the destination is not to blame.
-        let could_exist = fault.path.iter().all(|name| name.len() <= MOST_COMPONENT_BYTES);
-        let is_bare = fault.code == Code::CopyFailed && could_exist;
-        let cause = is_bare.then(|| causes(&fault.blocker).or_else(|| causes(&fault.path))).flatten();
+        let could_exist = fault.path.iter().all(|name| name.len() <= MAX_COMPONENT_BYTES);
+        let is_unexplained = fault.code == Code::CopyFailed && could_exist;
+        let cause = is_unexplained.then(|| diagnose(&fault.blocker).or_else(|| diagnose(&fault.path))).flatten();
         cause.map_or(fault.clone(), |cause| Fault { what: fault.what, path: fault.path, ..cause })
     };
     faults.into_iter().filter(|fault| !is_ignored(fault)).map(explained).collect()

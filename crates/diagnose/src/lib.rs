@@ -6,11 +6,11 @@ pub mod copy_failures;
 pub mod image;
 pub mod live_check;
 pub mod probe;
+pub mod prober;
 mod refused;
 mod sandbox;
 #[cfg(target_os = "linux")]
 pub mod trace;
-pub mod trial;
 
 pub use self::refused::Refused;
 pub use self::sandbox::{Sandbox, SandboxKind};

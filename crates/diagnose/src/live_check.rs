@@ -1,26 +1,26 @@
 //! The `doctor` command: checks a contract against the running system.
 
-use boxhome_fs::access::trail;
+use boxhome_fs::access::resolve;
 use boxhome_fs::account::{self, Accounts};
-use boxhome_fs::{Error, Live};
+use boxhome_fs::{Error, LiveView};
 
 use crate::checks;
-use crate::checks::request::{Depth, Diagnosis, Examination};
-use crate::probe::{Asking, Doing};
-use crate::trial::Prober;
+use crate::checks::request::{CheckDepth, CheckRequest, Diagnosis};
+use crate::probe::{AccessProber, RealProber};
+use crate::prober::Prober;
 
 /// Checks the contract with real operations. This process must run as the contract's user.
-pub fn examine(job: &Examination) -> Result<Diagnosis, Error> {
-    run(job, Some(if job.depth == Depth::Full { &Doing } else { &Asking }))
+pub fn check_with_probes(request: &CheckRequest) -> Result<Diagnosis, Error> {
+    run(request, Some(if request.depth == CheckDepth::Full { &RealProber } else { &AccessProber }))
 }
 
 /// Checks the contract with the access model alone. Any process that can read the paths may call this.
-pub fn predict(job: &Examination) -> Result<Diagnosis, Error> {
-    run(job, None)
+pub fn check_with_model(request: &CheckRequest) -> Result<Diagnosis, Error> {
+    run(request, None)
 }
 
-fn run(job: &Examination, prober: Option<&dyn Prober>) -> Result<Diagnosis, Error> {
-    let view = Live::new();
-    let accounts = Accounts::load(|path| trail::read(&view, path, account::MOST_BYTES));
-    checks::examine(&view, prober, &accounts, job)
+fn run(request: &CheckRequest, prober: Option<&dyn Prober>) -> Result<Diagnosis, Error> {
+    let view = LiveView::new();
+    let accounts = Accounts::load(|path| resolve::read_file(&view, path, account::MAX_ACCOUNT_FILE_BYTES));
+    checks::check_contract(&view, prober, &accounts, request)
 }

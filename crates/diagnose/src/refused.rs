@@ -20,7 +20,7 @@ pub struct Refused {
 impl Refused {
     /// Describes the call in a form such as "(mkdir: EACCES, and 2 more like it)".
     #[doc(hidden)]
-    pub fn in_brief(&self) -> String {
+    pub fn short_description(&self) -> String {
         let more = if self.count > 1 { format!(", and {} more like it", self.count - 1) } else { String::new() };
         format!("({}: {}{more})", self.operation, self.errno.as_deref().unwrap_or_default())
     }

@@ -84,7 +84,7 @@ codes! {
     SqliteUnsafeFilesystem = "sqlite-unsafe-filesystem",
     /// git refuses the repository, because another uid owns it.
     GitOwnership = "git-ownership",
-    /// A linked worktree's git folder is gone.
+    /// A linked worktree's git directory is gone.
     GitDanglingWorktree = "git-dangling-worktree",
     /// A tool refuses the path, because other users have access to it.
     TooOpen = "too-open",
@@ -94,7 +94,7 @@ codes! {
     ProtectedWritable = "protected-writable",
     /// The user can change or replace a program on `PATH`.
     ReplaceableTool = "replaceable-tool",
-    /// The user can write or create a folder on `PATH`.
+    /// The user can write or create a directory on `PATH`.
     WritablePathDir = "writable-path-dir",
     /// A protected program is not on `PATH`, or an image has a program that the user cannot run.
     UnreachableTool = "unreachable-tool",

@@ -16,24 +16,24 @@ use crate::name::{AbsPath, escape};
 pub struct Environment {
     variables: BTreeMap<OsString, OsString>,
     /// The working directory with every symlink resolved. `None` if it has been removed.
-    folder: Option<AbsPath>,
+    physical_cwd: Option<AbsPath>,
     /// The working directory as the shell shows it, from `PWD`.
-    shown_folder: Option<AbsPath>,
+    logical_cwd: Option<AbsPath>,
     /// Whether the working directory is the user's home and a leading `~` refers to it, because no shell expanded it.
-    is_at_home: bool,
+    expands_tilde: bool,
 }
 
 impl Environment {
-    pub fn of_this_process() -> Self {
-        let folder = env::current_dir().ok().and_then(AbsPath::new);
-        let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
-        let is_current = |shown: &AbsPath| identity(shown).is_some_and(|id| Some(id) == identity(Path::new(".")));
-        let shown_folder = env::var_os("PWD").and_then(AbsPath::new).filter(is_current).or_else(|| folder.clone());
-        Self { variables: env::vars_os().collect(), folder, shown_folder, is_at_home: false }
+    pub fn from_process() -> Self {
+        let physical_cwd = env::current_dir().ok().and_then(AbsPath::new);
+        let identity = |path: &Path| fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
+        let is_current = |path: &AbsPath| identity(path).is_some_and(|id| Some(id) == identity(Path::new(".")));
+        let logical_cwd = env::var_os("PWD").and_then(AbsPath::new).filter(is_current).or_else(|| physical_cwd.clone());
+        Self { variables: env::vars_os().collect(), physical_cwd, logical_cwd, expands_tilde: false }
     }
 
     /// Builds an environment from `NAME=VALUE` entries.
-    pub fn of<'a>(entries: impl Iterator<Item = &'a [u8]>) -> Self {
+    pub fn from_entries<'a>(entries: impl Iterator<Item = &'a [u8]>) -> Self {
         let pair = |entry: &[u8]| {
             let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
             Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
@@ -42,26 +42,26 @@ impl Environment {
     }
 
     /// Resolves relative paths and `~` against `home`, as the path in `BOX:PATH` requires.
-    pub fn at_home(self, home: Option<AbsPath>) -> Self {
-        Self { folder: home.clone(), shown_folder: home, is_at_home: true, ..self }
+    pub fn relative_to_home(self, home: Option<AbsPath>) -> Self {
+        Self { physical_cwd: home.clone(), logical_cwd: home, expands_tilde: true, ..self }
     }
 
     /// Resolves relative paths against this directory.
-    pub fn in_folder(self, folder: AbsPath) -> Self {
-        Self { folder: Some(folder.clone()), shown_folder: Some(folder), is_at_home: false, ..self }
+    pub fn with_cwd(self, dir: AbsPath) -> Self {
+        Self { physical_cwd: Some(dir.clone()), logical_cwd: Some(dir), expands_tilde: false, ..self }
     }
 
     pub fn set_if_unset(&mut self, name: &str, value: &OsStr) {
         self.variables.entry(name.into()).or_insert_with(|| value.into());
     }
 
-    pub fn temporary(&self) -> AbsPath {
+    pub fn temp_dir(&self) -> AbsPath {
         self.path("TMPDIR").unwrap_or_else(|| AbsPath::root().join("tmp"))
     }
 
     /// Resolves relative paths against the physical working directory, so that no symlink is involved.
-    pub fn physical(self) -> Self {
-        Self { shown_folder: self.folder.clone(), ..self }
+    pub fn with_physical_cwd(self) -> Self {
+        Self { logical_cwd: self.physical_cwd.clone(), ..self }
     }
 
     /// Returns a variable's value. An empty variable counts as unset, as it does for the tools that read it.
@@ -88,18 +88,18 @@ impl Environment {
         let value = self.get(name)?;
         let path = if name.ends_with("PATH") { env::split_paths(value).next()? } else { value.into() };
         // The XDG specification ignores a relative value, and `off` or `/dev/null` disables a cache or a file.
-        let is_void = (name.starts_with("XDG_") && path.is_relative()) || value == "off" || value == "/dev/null";
-        if is_void { None } else { self.absolute(&path).ok() }
+        let is_unusable = (name.starts_with("XDG_") && path.is_relative()) || value == "off" || value == "/dev/null";
+        if is_unusable { None } else { self.absolute(&path).ok() }
     }
 
     /// The directories of `PATH`, without duplicates. An empty entry means the working directory, as in a shell.
     pub fn search_path(&self) -> Vec<AbsPath> {
-        let mut folders = Vec::new();
+        let mut dirs = Vec::new();
         for entry in self.get("PATH").into_iter().flat_map(env::split_paths) {
-            let folder = self.absolute(&Path::new(".").join(entry)).ok();
-            folders.extend(folder.filter(|folder| !folders.contains(folder)));
+            let dir = self.absolute(&Path::new(".").join(entry)).ok();
+            dirs.extend(dir.filter(|dir| !dirs.contains(dir)));
         }
-        folders
+        dirs
     }
 
     /// Returns the configuration files that git would read, and the `safe.directory` values that variables give it.
@@ -128,25 +128,25 @@ impl Environment {
     /// Makes a path from the command line or a variable absolute, without touching the disk.
     pub fn absolute(&self, path: &Path) -> Result<AbsPath, Error> {
         if path.as_os_str().is_empty() {
-            return Err(ErrorCode::Usage.because("a path is empty; is a variable in the command unset?"));
+            return Err(ErrorCode::Usage.error("a path is empty; is a variable in the command unset?"));
         }
         if let Some(path) = AbsPath::new(path) {
             return Ok(path);
         }
-        if self.is_at_home {
-            let refuse = |why: &str| ErrorCode::Usage.because(format!("{} {why}", escape(path)));
+        if self.expands_tilde {
+            let refuse = |why: &str| ErrorCode::Usage.error(format!("{} {why}", escape(path)));
             let rest = path.strip_prefix("~").unwrap_or(path);
             if rest == path && path.as_os_str().as_bytes().starts_with(b"~") {
                 return Err(refuse("names a home by its user; write `~/` with --user, or the whole path"));
             }
             let no_home = || refuse("starts at the home, and the user has none in /etc/passwd; give an absolute path");
-            return Ok(self.folder.as_ref().ok_or_else(no_home)?.join(rest));
+            return Ok(self.physical_cwd.as_ref().ok_or_else(no_home)?.join(rest));
         }
         let mut parts = path.components().filter(|part| *part != Component::CurDir).peekable();
         // A leading `..` is relative to the physical working directory, whatever the shell shows.
-        let start = if parts.peek() == Some(&Component::ParentDir) { &self.folder } else { &self.shown_folder };
-        let gone = || format!("{} is relative, and the working folder is gone; give an absolute path", escape(path));
-        let mut base = start.clone().ok_or_else(|| ErrorCode::Usage.because(gone()))?;
+        let start = if parts.peek() == Some(&Component::ParentDir) { &self.physical_cwd } else { &self.logical_cwd };
+        let gone = || format!("{} is relative, and the working directory is gone; give an absolute path", escape(path));
+        let mut base = start.clone().ok_or_else(|| ErrorCode::Usage.error(gone()))?;
         while parts.next_if_eq(&Component::ParentDir).is_some() {
             base = base.parent().unwrap_or(base);
         }

@@ -59,13 +59,13 @@ pub enum ErrorCode {
 
 impl ErrorCode {
     #[doc(hidden)]
-    pub fn because(self, message: impl Into<String>) -> Error {
+    pub fn error(self, message: impl Into<String>) -> Error {
         Error { code: self, message: message.into(), retryable: false }
     }
 
     #[doc(hidden)]
-    pub fn for_now(self, message: impl Into<String>) -> Error {
-        Error { retryable: true, ..self.because(message) }
+    pub fn retryable_error(self, message: impl Into<String>) -> Error {
+        Error { retryable: true, ..self.error(message) }
     }
 
     #[doc(hidden)]

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::code::{Code, Severity};
-use crate::name::{AbsPath, defuse};
+use crate::name::{AbsPath, sanitize};
 
 /// A problem that a check or an operation found.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -15,7 +15,7 @@ pub struct Fault {
     pub severity: Severity,
     pub path: AbsPath,
     /// The path with its symlinks resolved.
-    pub physical: AbsPath,
+    pub physical_path: AbsPath,
     /// The entry that causes the problem: the path itself or one of its ancestors.
     pub blocker: AbsPath,
     /// What fails.
@@ -23,7 +23,7 @@ pub struct Fault {
     /// The cause.
     pub why: String,
     pub advice: Advice,
-    pub drawing: Vec<Line>,
+    pub diagram: Vec<DiagramLine>,
 }
 
 impl Fault {
@@ -33,12 +33,12 @@ impl Fault {
             code,
             severity: Severity::Warning,
             path: path.clone(),
-            physical: path.clone(),
+            physical_path: path.clone(),
             blocker: path.clone(),
             what,
             why,
             advice,
-            drawing: Vec::new(),
+            diagram: Vec::new(),
         }
     }
 
@@ -47,9 +47,9 @@ impl Fault {
     }
 
     /// Escapes the text of a fault that came from a box, so that it is safe to print in a terminal.
-    pub fn defuse(&mut self) {
-        let drawn = self.drawing.iter_mut().flat_map(|line| [&mut line.mode, &mut line.owner, &mut line.name]);
-        drawn.chain([&mut self.what, &mut self.why, &mut self.advice.text]).for_each(defuse);
+    pub fn sanitize(&mut self) {
+        let diagram_text = self.diagram.iter_mut().flat_map(|line| [&mut line.mode, &mut line.owner, &mut line.name]);
+        diagram_text.chain([&mut self.what, &mut self.why, &mut self.advice.text]).for_each(sanitize);
     }
 
     pub fn with_severity(self, severity: Severity) -> Self {
@@ -61,21 +61,21 @@ impl Fault {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Advice {
     pub text: String,
-    pub cure: Option<Cure>,
+    pub action: Option<RemedyAction>,
     pub needs_root: bool,
 }
 
 impl Advice {
     pub fn for_user(text: impl Into<String>) -> Self {
-        Self { text: text.into(), cure: None, needs_root: false }
+        Self { text: text.into(), action: None, needs_root: false }
     }
 
     pub fn for_root(text: impl Into<String>) -> Self {
-        Self { text: text.into(), cure: None, needs_root: true }
+        Self { text: text.into(), action: None, needs_root: true }
     }
 
-    pub fn with(self, cure: Cure) -> Self {
-        Self { cure: Some(cure), ..self }
+    pub fn with_action(self, action: RemedyAction) -> Self {
+        Self { action: Some(action), ..self }
     }
 }
 
@@ -84,14 +84,14 @@ impl Advice {
 /// All variants but `Fix` become commands that take a path, so they are offered to root only for paths that the user
 /// cannot redirect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Cure {
-    Fix(Fix),
+pub enum RemedyAction {
+    Fix(FixAction),
     /// Create this directory for the user.
-    Create(AbsPath),
+    CreateDir(AbsPath),
     /// Make this a temporary directory that everyone can write.
-    ShareTemporary(AbsPath),
+    MakeSharedTemp(AbsPath),
     /// Add these `rwx` bits to the ACL's mask.
-    RaiseMask(AbsPath, u8),
+    WidenAclMask(AbsPath, u8),
     /// Clear the immutable and append-only flags.
     ClearFlags(AbsPath),
     /// Add the repository to the user's `safe.directory`.
@@ -100,8 +100,8 @@ pub enum Cure {
 
 /// The arguments of a `boxhome fix` command.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Fix {
-    pub target: Target,
+pub struct FixAction {
+    pub target: FixTarget,
     /// The profile that knows what the target needs.
     pub profile: Option<String>,
     pub keeps_others: bool,
@@ -110,7 +110,7 @@ pub struct Fix {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Target {
+pub enum FixTarget {
     #[default]
     Contract,
     Path(AbsPath),
@@ -119,7 +119,7 @@ pub enum Target {
 
 /// One line of the diagram of a path, showing one component. Its text is already escaped.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Line {
+pub struct DiagramLine {
     pub mode: String,
     pub owner: String,
     pub depth: usize,

@@ -33,17 +33,17 @@ impl Globs {
         Self::with_case(globs, false)
     }
 
-    pub fn with_case(globs: &[String], is_ignored: bool) -> Result<Self, Error> {
-        let bad = |error: ignore::Error| {
-            ErrorCode::Usage.because(format!("{}; globs have gitignore's syntax", escape(error.to_string())))
+    pub fn with_case(globs: &[String], ignores_case: bool) -> Result<Self, Error> {
+        let usage_error = |error: ignore::Error| {
+            ErrorCode::Usage.error(format!("{}; globs have gitignore's syntax", escape(error.to_string())))
         };
         let mut builder = GitignoreBuilder::new(".");
-        builder.allow_unclosed_class(false).case_insensitive(is_ignored).map_err(bad)?;
+        builder.allow_unclosed_class(false).case_insensitive(ignores_case).map_err(usage_error)?;
         for glob in globs {
             // gitignore gives `./x` no meaning, but shell completion produces it, so it is read as `/x`.
-            builder.add_line(None, glob.strip_prefix("./").map_or(glob, |_| &glob[1..])).map_err(bad)?;
+            builder.add_line(None, glob.strip_prefix("./").map_or(glob, |_| &glob[1..])).map_err(usage_error)?;
         }
-        builder.build().map(Self).map_err(bad)
+        builder.build().map(Self).map_err(usage_error)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -55,27 +55,28 @@ impl Globs {
     }
 
     /// Whether an entry matches by its path relative to the root of a copy.
-    pub fn matches_below(&self, path: &RelPath, is_folder: bool) -> bool {
-        !path.is_empty() && self.0.matched(path, is_folder).is_ignore()
+    pub fn matches_relative(&self, path: &RelPath, is_dir: bool) -> bool {
+        !path.is_empty() && self.0.matched(path, is_dir).is_ignore()
     }
 
     /// Whether the entry or one of its ancestor directories matches, by relative path.
-    pub fn covers_below(&self, path: &RelPath, is_folder: bool) -> bool {
+    pub fn covers_relative(&self, path: &RelPath, is_dir: bool) -> bool {
         let whole = path.as_bytes().len();
-        !self.is_empty() && path.steps().any(|(_, end)| self.matches_below(&path.up_to(end), is_folder || end < whole))
+        !self.is_empty()
+            && path.components().any(|(_, end)| self.matches_relative(&path.prefix(end), is_dir || end < whole))
     }
 
     /// Whether an entry below `top` matches, by its path relative to `top` or by its absolute path.
-    pub fn matches(&self, top: &AbsPath, path: &AbsPath, is_folder: bool) -> bool {
-        let from = |base: &Path| path.strip_prefix(base).ok().map(|rest| self.0.matched(rest, is_folder));
+    pub fn matches(&self, top: &AbsPath, path: &AbsPath, is_dir: bool) -> bool {
+        let from = |base: &Path| path.strip_prefix(base).ok().map(|rest| self.0.matched(rest, is_dir));
         let decided = from(top).filter(|found| !found.is_none()).or_else(|| from(Path::new("/")));
         decided.is_some_and(|found| found.is_ignore())
     }
 
-    /// Whether `path`, or a folder between it and `top`, matches.
-    pub fn covers(&self, top: &AbsPath, path: &AbsPath, is_folder: bool) -> bool {
-        let upwards = std::iter::successors(Some(path.clone()), AbsPath::parent);
-        let mut below_top = upwards.take_while(|entry| entry != top && entry.starts_with(top));
-        !self.is_empty() && below_top.any(|entry| self.matches(top, &entry, is_folder || entry != *path))
+    /// Whether `path`, or a directory between it and `top`, matches.
+    pub fn covers(&self, top: &AbsPath, path: &AbsPath, is_dir: bool) -> bool {
+        let ancestors = std::iter::successors(Some(path.clone()), AbsPath::parent);
+        let mut below_top = ancestors.take_while(|entry| entry != top && entry.starts_with(top));
+        !self.is_empty() && below_top.any(|entry| self.matches(top, &entry, is_dir || entry != *path))
     }
 }

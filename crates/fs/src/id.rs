@@ -69,7 +69,7 @@ impl Account {
     }
 
     /// Returns the `boxhome fix` command that gives `path` to this account, for advice that a person must judge first.
-    pub fn fix_line(&self, path: &AbsPath) -> String {
+    pub fn fix_command(&self, path: &AbsPath) -> String {
         format!("`boxhome fix --user {} {}`", quote(self.spec()), quote(path.as_os_str()))
     }
 }
@@ -96,13 +96,13 @@ pub struct IdRange {
 pub struct IdMap(pub Vec<IdRange>);
 
 impl IdMap {
-    pub fn is_shifted(&self) -> bool {
+    pub fn is_remapped(&self) -> bool {
         !self.0.is_empty()
     }
 
     /// Whether `id` stands for an owner or group that has no mapping in this namespace.
-    pub fn hides(&self, id: u32) -> bool {
-        self.is_shifted() && id == OVERFLOW_ID
+    pub fn is_unmapped(&self, id: u32) -> bool {
+        self.is_remapped() && id == OVERFLOW_ID
     }
 }
 

@@ -35,7 +35,7 @@ impl AbsPath {
     }
 
     /// Returns the longest path that both paths start with.
-    pub fn shared_with(&self, other: &Self) -> Self {
+    pub fn common_ancestor(&self, other: &Self) -> Self {
         let pairs = self.0.components().zip(other.0.components());
         Self(pairs.take_while(|(ours, theirs)| ours == theirs).map(|(part, _)| part).collect())
     }
@@ -116,7 +116,7 @@ pub fn escape(name: impl AsRef<OsStr>) -> String {
 }
 
 /// Escapes unprintable characters in untrusted text. Backslashes are kept, so names escaped earlier stay unchanged.
-pub fn defuse(text: &mut String) {
+pub fn sanitize(text: &mut String) {
     if text.contains(is_unprintable) {
         *text = text.chars().map(|c| if is_unprintable(c) { escape(c.to_string()) } else { c.into() }).collect();
     }
@@ -138,7 +138,7 @@ pub fn last_component(path: &Path) -> &[u8] {
 }
 
 /// Whether a path can only be a directory, because it ends in `/`, `.` or `..`.
-pub fn names_a_folder(path: &Path) -> bool {
+pub fn names_a_dir(path: &Path) -> bool {
     path.as_os_str().as_bytes().ends_with(b"/") || matches!(last_component(path), b"." | b"..")
 }
 
@@ -147,7 +147,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn paths_lose_dots_and_slashes_but_keep_parents() {
+    fn paths_are_normalized_but_keep_parent_components() {
         let path = AbsPath::new("//a/./b//../c/").unwrap();
         assert_eq!(path.as_os_str(), "/a/b/../c");
         assert_eq!(AbsPath::root().join("./x").as_os_str(), "/x");

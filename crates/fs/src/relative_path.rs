@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_bytes::ByteBuf;
 
-pub const MOST_NAME_BYTES: usize = 32 * 1024;
+pub const MAX_NAME_BYTES: usize = 32 * 1024;
 
 /// A relative path with no `.`, `..` or empty component, so it cannot leave its base directory. The empty path is the
 /// base directory itself.
@@ -16,37 +16,37 @@ pub const MOST_NAME_BYTES: usize = 32 * 1024;
 pub struct RelPath(Vec<u8>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadName {
+pub enum InvalidName {
     #[error("its name is absolute")]
     Absolute,
     #[error("its name has a `..`")]
-    Upward,
+    ParentComponent,
     #[error("its name has a NUL byte")]
     Nul,
-    #[error("its name is longer than {MOST_NAME_BYTES} bytes")]
+    #[error("its name is longer than {MAX_NAME_BYTES} bytes")]
     TooLong,
 }
 
 impl RelPath {
     /// Validates `name`, and removes `.` components and repeated slashes.
-    pub fn new(name: &[u8]) -> Result<Self, BadName> {
+    pub fn new(name: &[u8]) -> Result<Self, InvalidName> {
         if name.starts_with(b"/") {
-            return Err(BadName::Absolute);
+            return Err(InvalidName::Absolute);
         }
         if name.contains(&0) {
-            return Err(BadName::Nul);
+            return Err(InvalidName::Nul);
         }
         let mut path = Vec::with_capacity(name.len());
         for part in name.split(|&byte| byte == b'/').filter(|part| !matches!(*part, [] | b".")) {
             if part == b".." {
-                return Err(BadName::Upward);
+                return Err(InvalidName::ParentComponent);
             }
             if !path.is_empty() {
                 path.push(b'/');
             }
             path.extend_from_slice(part);
         }
-        if path.len() > MOST_NAME_BYTES { Err(BadName::TooLong) } else { Ok(Self(path)) }
+        if path.len() > MAX_NAME_BYTES { Err(InvalidName::TooLong) } else { Ok(Self(path)) }
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -57,25 +57,25 @@ impl RelPath {
         self.0.is_empty()
     }
 
-    pub fn join(&self, below: &Self) -> Self {
-        let slash: &[u8] = if self.is_empty() || below.is_empty() { b"" } else { b"/" };
-        Self([&self.0, slash, &below.0].concat())
+    pub fn join(&self, rest: &Self) -> Self {
+        let slash: &[u8] = if self.is_empty() || rest.is_empty() { b"" } else { b"/" };
+        Self([&self.0, slash, &rest.0].concat())
     }
 
     /// Appends a name from a directory listing, and checks the length of the result.
-    pub fn child(&self, name: &[u8]) -> Result<Self, BadName> {
-        Some(self.join(&Self::new(name)?)).filter(|path| path.0.len() <= MOST_NAME_BYTES).ok_or(BadName::TooLong)
+    pub fn child(&self, name: &[u8]) -> Result<Self, InvalidName> {
+        Some(self.join(&Self::new(name)?)).filter(|path| path.0.len() <= MAX_NAME_BYTES).ok_or(InvalidName::TooLong)
     }
 
     /// Splits the path into its parent directory and its last component.
     pub fn split(&self) -> (Self, &OsStr) {
         let slash = self.0.iter().rposition(|&byte| byte == b'/');
-        let (folder, name) = slash.map_or((&[][..], &self.0[..]), |at| (&self.0[..at], &self.0[at + 1..]));
-        (Self(folder.into()), OsStr::from_bytes(name))
+        let (dir, name) = slash.map_or((&[][..], &self.0[..]), |at| (&self.0[..at], &self.0[at + 1..]));
+        (Self(dir.into()), OsStr::from_bytes(name))
     }
 
     /// Returns each component, with the length of the path up to that component's end.
-    pub fn steps(&self) -> impl Iterator<Item = (&OsStr, usize)> {
+    pub fn components(&self) -> impl Iterator<Item = (&OsStr, usize)> {
         self.0.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).scan(0, |start, name| {
             *start += name.len() + 1;
             Some((OsStr::from_bytes(name), *start - 1))
@@ -83,19 +83,19 @@ impl RelPath {
     }
 
     /// Returns the first `end` bytes of the path. `end` must come from [`Self::components`].
-    pub fn up_to(&self, end: usize) -> Self {
+    pub fn prefix(&self, end: usize) -> Self {
         Self(self.0[..end].into())
     }
 
     /// Returns the path relative to `base`, or `None` if it is not inside `base`.
-    pub fn below(&self, top: &Self) -> Option<Self> {
-        let rest = self.is_in(top).then(|| &self.0[top.0.len()..])?;
+    pub fn strip_prefix(&self, base: &Self) -> Option<Self> {
+        let rest = self.starts_with(base).then(|| &self.0[base.0.len()..])?;
         Some(Self(rest.strip_prefix(b"/").unwrap_or(rest).into()))
     }
 
     /// Whether the path is `base` or lies below it.
-    pub fn is_in(&self, top: &Self) -> bool {
-        top.is_empty() || matches!(self.0.strip_prefix(&top.0[..]), Some([] | [b'/', ..]))
+    pub fn starts_with(&self, base: &Self) -> bool {
+        base.is_empty() || matches!(self.0.strip_prefix(&base.0[..]), Some([] | [b'/', ..]))
     }
 }
 
@@ -106,9 +106,9 @@ impl AsRef<Path> for RelPath {
 }
 
 impl TryFrom<ByteBuf> for RelPath {
-    type Error = BadName;
+    type Error = InvalidName;
 
-    fn try_from(name: ByteBuf) -> Result<Self, BadName> {
+    fn try_from(name: ByteBuf) -> Result<Self, InvalidName> {
         Self::new(&name)
     }
 }
@@ -128,13 +128,15 @@ mod tests {
     }
 
     #[test]
-    fn names_are_tidied_or_refused() {
+    fn names_are_normalized_or_refused() {
         assert_eq!(path("./a//b/./c/").as_bytes(), b"a/b/c");
         assert_eq!(path("..a/...").as_bytes(), b"..a/...");
-        for (name, why) in [("/a", BadName::Absolute), ("a/../a", BadName::Upward), ("a\0", BadName::Nul)] {
+        for (name, why) in
+            [("/a", InvalidName::Absolute), ("a/../a", InvalidName::ParentComponent), ("a\0", InvalidName::Nul)]
+        {
             assert_eq!(RelPath::new(name.as_bytes()), Err(why));
         }
-        assert!(path("a/b").is_in(&path("a")) && !path("ab").is_in(&path("a")));
+        assert!(path("a/b").starts_with(&path("a")) && !path("ab").starts_with(&path("a")));
     }
 
     #[test]

@@ -12,25 +12,25 @@ use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::handle::Handle;
-use crate::view::Kind;
+use crate::view::FileKind;
 
 /// The mode of a directory that is created only as the parent of an entry.
-pub const PLAIN_MODE: u16 = 0o755;
+pub const DEFAULT_DIR_MODE: u16 = 0o755;
 pub type Adopt = Box<dyn Fn(&Handle) -> io::Result<()> + Send + Sync>;
 
 const PREFIX: &str = ".boxhome-";
 const SUFFIX: &str = ".tmp";
-const NEW: OFlags = OFlags::RDWR.union(OFlags::CLOEXEC);
+const OPEN_FLAGS: OFlags = OFlags::RDWR.union(OFlags::CLOEXEC);
 
 /// The prefix of this process's temporary names. It has a random part, so other processes' names differ.
-static OURS: LazyLock<String> = LazyLock::new(|| {
+static OWN_PREFIX: LazyLock<String> = LazyLock::new(|| {
     use std::hash::{BuildHasher, RandomState};
     format!("{PREFIX}{:016x}-", RandomState::new().hash_one(()))
 });
 
 /// A file that is being written. Dropping it removes the file, unless it was published.
-pub struct Staged<'a> {
-    folder: &'a Handle,
+pub struct StagedFile<'a> {
+    dir: &'a Handle,
     pub file: File,
     /// The temporary name, if the file has one.
     name: Option<OsString>,
@@ -38,7 +38,7 @@ pub struct Staged<'a> {
 
 pub fn temporary_name() -> OsString {
     static COUNT: AtomicU64 = AtomicU64::new(0);
-    format!("{}{}{SUFFIX}", *OURS, COUNT.fetch_add(1, Ordering::Relaxed)).into()
+    format!("{}{}{SUFFIX}", *OWN_PREFIX, COUNT.fetch_add(1, Ordering::Relaxed)).into()
 }
 
 /// Whether `name` has the form that [`temporary_name`] produces, in this process or any other.
@@ -47,43 +47,44 @@ pub fn is_temporary(name: &OsStr) -> bool {
     middle.is_some_and(|(run, count)| run.len() == 16 && u64::from_str_radix(run, 16).and(count.parse::<u64>()).is_ok())
 }
 
-pub fn is_ours(name: &OsStr) -> bool {
-    name.as_bytes().starts_with(OURS.as_bytes())
+pub fn is_own_temporary(name: &OsStr) -> bool {
+    name.as_bytes().starts_with(OWN_PREFIX.as_bytes())
 }
 
 /// Removes the temporary files that killed runs left in a directory. A failure to list it is ignored, because the
 /// directory may still be writable.
-pub fn sweep(folder: &Handle) {
-    let _ = folder.list(|entry| remove_if_stale(folder, OsStr::from_bytes(entry.name.to_bytes())));
+pub fn remove_stale_files(dir: &Handle) {
+    let _ = dir.list(|entry| remove_if_stale(dir, OsStr::from_bytes(entry.name.to_bytes())));
 }
 
 /// Removes `name` if it is a temporary file that a killed run left. A file still being written is locked, and is kept.
-pub fn remove_if_stale(folder: &Handle, name: &OsStr) {
+pub fn remove_if_stale(dir: &Handle, name: &OsStr) {
     let is_locked = |file: File| rustix::fs::flock(file, FlockOperation::NonBlockingLockShared) == Err(Errno::AGAIN);
     let is_in_use =
-        |entry: Handle| entry.inode().kind == Kind::File && entry.reopen(OFlags::RDONLY).is_ok_and(is_locked);
-    if is_temporary(name) && !is_ours(name) && !folder.child(name).is_ok_and(is_in_use) {
+        |entry: Handle| entry.inode().kind == FileKind::File && entry.reopen(OFlags::RDONLY).is_ok_and(is_locked);
+    if is_temporary(name) && !is_own_temporary(name) && !dir.child(name).is_ok_and(is_in_use) {
         // The file may belong to another user, so a failure is ignored.
-        let _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
+        let _ = rustix::fs::unlinkat(dir, name, AtFlags::empty());
     }
 }
 
-pub fn create_new(folder: &Handle, name: &OsStr, mode: u16) -> io::Result<File> {
-    Ok(rustix::fs::openat(folder, name, NEW | OFlags::CREATE | OFlags::EXCL, Mode::from_raw_mode(mode.into()))?.into())
+pub fn create_new(dir: &Handle, name: &OsStr, mode: u16) -> io::Result<File> {
+    Ok(rustix::fs::openat(dir, name, OPEN_FLAGS | OFlags::CREATE | OFlags::EXCL, Mode::from_raw_mode(mode.into()))?
+        .into())
 }
 
-impl<'a> Staged<'a> {
+impl<'a> StagedFile<'a> {
     /// Creates the file with no name if the filesystem allows it, so that even a kill leaves nothing behind.
-    pub fn create(folder: &'a Handle, mode: u16) -> io::Result<Self> {
-        match folder.create_unnamed(Mode::from_raw_mode(mode.into())) {
-            Ok(file) => Ok(Self { folder, file, name: None }),
-            Err(_) => Self::named(folder, mode),
+    pub fn create(dir: &'a Handle, mode: u16) -> io::Result<Self> {
+        match dir.create_unnamed(Mode::from_raw_mode(mode.into())) {
+            Ok(file) => Ok(Self { dir, file, name: None }),
+            Err(_) => Self::create_named(dir, mode),
         }
     }
 
-    pub fn named(folder: &'a Handle, mode: u16) -> io::Result<Self> {
+    pub fn create_named(dir: &'a Handle, mode: u16) -> io::Result<Self> {
         let name = temporary_name();
-        let staged = Self { folder, file: create_new(folder, &name, mode)?, name: Some(name) };
+        let staged = Self { dir, file: create_new(dir, &name, mode)?, name: Some(name) };
         staged.lock();
         Ok(staged)
     }
@@ -95,21 +96,21 @@ impl<'a> Staged<'a> {
 
     /// Moves the file to `name`, replacing whatever is there. If this fails, the file can still be read.
     pub fn publish(&mut self, name: &OsStr) -> io::Result<()> {
-        if self.name.is_none() && self.folder.give_name(self.file.as_fd(), name).is_ok() {
+        if self.name.is_none() && self.dir.link_file(self.file.as_fd(), name).is_ok() {
             return Ok(());
         }
-        let temporary = self.name.clone().map_or_else(|| self.give_a_name(), Ok)?;
-        rustix::fs::renameat(self.folder, temporary, self.folder, name)?;
+        let temporary = self.name.clone().map_or_else(|| self.link_to_temporary_name(), Ok)?;
+        rustix::fs::renameat(self.dir, temporary, self.dir, name)?;
         self.name = None;
         Ok(())
     }
 
     /// Gives the unnamed file a temporary name. If it cannot be linked, its content is copied to a named file.
-    fn give_a_name(&mut self) -> io::Result<OsString> {
+    fn link_to_temporary_name(&mut self) -> io::Result<OsString> {
         let name = temporary_name();
         self.lock();
-        if self.folder.give_name(self.file.as_fd(), &name).is_err() {
-            let (old, mut copy) = (self.file.metadata()?, Self::named(self.folder, 0o600)?);
+        if self.dir.link_file(self.file.as_fd(), &name).is_err() {
+            let (old, mut copy) = (self.file.metadata()?, Self::create_named(self.dir, 0o600)?);
             self.file.rewind()?;
             io::copy(&mut self.file, &mut copy.file)?;
             copy.file.set_permissions(old.permissions())?;
@@ -120,11 +121,11 @@ impl<'a> Staged<'a> {
     }
 }
 
-impl Drop for Staged<'_> {
+impl Drop for StagedFile<'_> {
     fn drop(&mut self) {
         if let Some(name) = &self.name {
             // If this fails, the next copy into the directory removes the file as stale.
-            let _ = rustix::fs::unlinkat(self.folder, name, AtFlags::empty());
+            let _ = rustix::fs::unlinkat(self.dir, name, AtFlags::empty());
         }
     }
 }

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 /// A sentinel ctime that marks a SQLite database in use. The size and times of such a file say nothing about its
 /// content.
-pub const LIVE_DATABASE: i64 = i64::MAX - 1;
+pub const LIVE_DATABASE_CTIME: i64 = i64::MAX - 1;
 
 /// The metadata that a copy preserves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub mode: u16,
     /// In nanoseconds since the Unix epoch.
-    pub modified: i64,
+    pub mtime: i64,
 }

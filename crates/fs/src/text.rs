@@ -19,20 +19,20 @@ pub fn rwx(bits: u8) -> String {
 }
 
 /// Returns the system's message for an error, without the "(os error 13)" suffix.
-pub fn reason(error: &io::Error) -> String {
+pub fn error_reason(error: &io::Error) -> String {
     let text = error.to_string();
     text.split(" (os error").next().unwrap_or(&text).into()
 }
 
 /// Says that `word` is not a known `noun`. Suggests the most similar known name, or else lists them all.
-pub fn unknown<'a>(noun: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const MOST_LISTED: usize = 12;
+pub fn unknown_name<'a>(noun: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const MAX_LISTED: usize = 12;
     let known: Vec<_> = known.into_iter().collect();
     let typed = word.trim().to_lowercase();
-    let likeness = |other: &str| strsim::jaro_winkler(&typed, &other.to_lowercase());
-    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let similarity = |other: &str| strsim::jaro_winkler(&typed, &other.to_lowercase());
+    let nearest = known.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
     let hint = match nearest {
-        Some(nearest) if likeness(nearest) >= 0.75 || known.len() > MOST_LISTED => {
+        Some(nearest) if similarity(nearest) >= 0.75 || known.len() > MAX_LISTED => {
             format!("; did you mean `{}`?", escape(nearest))
         }
         Some(_) => format!("; choose from {}", escape(known.join(", "))),
@@ -42,16 +42,16 @@ pub fn unknown<'a>(noun: &str, word: &str, known: impl IntoIterator<Item = &'a s
 }
 
 /// Truncates untrusted text, such as the name of an archive member, to a length that fits in a message.
-pub fn shortened(mut name: String) -> String {
-    const MOST_CHARACTERS: usize = 400;
-    if let Some((end, _)) = name.char_indices().nth(MOST_CHARACTERS) {
+pub fn truncated(mut name: String) -> String {
+    const MAX_CHARACTERS: usize = 400;
+    if let Some((end, _)) = name.char_indices().nth(MAX_CHARACTERS) {
         name.replace_range(end.., "[…]");
     }
     name
 }
 
 /// Formats a size in decimal units: "512 B", "1.5 MB".
-pub fn bytes(n: u64) -> String {
+pub fn byte_size(n: u64) -> String {
     let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
     let unit = units.into_iter().find(|&(size, _)| n as f64 >= size);
     unit.map_or_else(|| format!("{n} B"), |(size, unit)| format!("{:.1} {unit}", n as f64 / size))

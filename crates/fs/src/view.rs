@@ -17,31 +17,31 @@ pub trait View: Sync {
 
     fn root(&self) -> io::Result<Self::Node>;
     /// Opens an entry of a directory. `name` is a single component, and may be `..`.
-    fn child(&self, folder: &Self::Node, name: &OsStr) -> io::Result<Self::Node>;
+    fn child(&self, dir: &Self::Node, name: &OsStr) -> io::Result<Self::Node>;
     fn inode(&self, node: &Self::Node) -> Inode;
     fn acl(&self, node: &Self::Node) -> Option<Acl>;
     fn mount(&self, node: &Self::Node) -> Arc<Mount>;
     /// Returns the type of the filesystem mounted at a physical path. This works even if the path cannot be opened.
     fn filesystem_at(&self, path: &AbsPath) -> Option<String>;
-    fn label(&self, node: &Self::Node) -> Option<String>;
-    fn link_target(&self, link: &Self::Node) -> io::Result<PathBuf>;
-    /// Calls `each` with a folder's names until it returns false.
-    fn list(&self, folder: &Self::Node, each: &mut dyn FnMut(&OsStr) -> bool) -> io::Result<()>;
+    fn selinux_label(&self, node: &Self::Node) -> Option<String>;
+    fn symlink_target(&self, symlink: &Self::Node) -> io::Result<PathBuf>;
+    /// Calls `each` with a directory's names until it returns false.
+    fn list(&self, dir: &Self::Node, each: &mut dyn FnMut(&OsStr) -> bool) -> io::Result<()>;
     /// The first `limit` bytes of a regular file.
     fn read(&self, file: &Self::Node, limit: u64) -> io::Result<Vec<u8>>;
     /// Passes every entry below `dir`, which is at `path`, to `scanner`. Returns the number of entries.
-    fn scan<S: Scanner>(&self, folder: &Self::Node, path: &AbsPath, scope: S::Scope, scanner: &S) -> u64;
+    fn scan<S: Scanner>(&self, dir: &Self::Node, path: &AbsPath, state: S::State, scanner: &S) -> u64;
     fn id_map(&self) -> &IdMap;
 
     /// Returns the sorted names in a directory for which `wanted` is true. Read errors only shorten the list.
-    fn names(&self, folder: &Self::Node, mut wanted: impl FnMut(&OsStr) -> bool) -> Vec<OsString> {
-        const MOST_NAMES: usize = 20_000;
+    fn names(&self, dir: &Self::Node, mut wanted: impl FnMut(&OsStr) -> bool) -> Vec<OsString> {
+        const MAX_NAMES: usize = 20_000;
         let mut names = Vec::new();
-        let _ = self.list(folder, &mut |name| {
+        let _ = self.list(dir, &mut |name| {
             if wanted(name) {
                 names.push(name.to_owned());
             }
-            names.len() < MOST_NAMES
+            names.len() < MAX_NAMES
         });
         names.sort();
         names
@@ -51,18 +51,18 @@ pub trait View: Sync {
 /// Receives the entries of a [`View::scan`], from several threads and in no particular order.
 pub trait Scanner: Sync {
     /// The state that a directory passes down to its entries.
-    type Scope: Send + Sync;
+    type State: Send + Sync;
 
     /// Visits an entry. For a directory, returning `Some` descends into it with that state.
-    fn look(&self, entry: &impl Sighting, scope: &Self::Scope) -> Option<Self::Scope>;
+    fn visit(&self, entry: &impl ScanEntry, state: &Self::State) -> Option<Self::State>;
     fn unreadable(&self, path: &dyn Fn() -> AbsPath, error: &io::Error);
 }
 
 /// One entry of a scan. `name`, `inode` and `parent_inode` are free; the other methods allocate or make system calls.
-pub trait Sighting {
+pub trait ScanEntry {
     fn name(&self) -> &OsStr;
     fn inode(&self) -> &Inode;
-    fn folder(&self) -> &Inode;
+    fn parent_inode(&self) -> &Inode;
     fn path(&self) -> AbsPath;
     /// The path to match globs against. A very deep path is shortened, so this is cheap enough to call for every entry.
     fn path_for_globs(&self) -> AbsPath;
@@ -80,21 +80,21 @@ pub struct FileId {
 pub struct MountId(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     File,
-    Folder,
-    Link,
+    Dir,
+    Symlink,
     Fifo,
     Socket,
     Device,
 }
 
-impl Kind {
+impl FileKind {
     pub fn noun(self) -> &'static str {
         match self {
             Self::File => "file",
-            Self::Folder => "folder",
-            Self::Link => "link",
+            Self::Dir => "directory",
+            Self::Symlink => "link",
             Self::Fifo => "FIFO",
             Self::Socket => "socket",
             Self::Device => "device",
@@ -107,24 +107,24 @@ impl Kind {
 pub struct Inode {
     pub id: FileId,
     pub mount: MountId,
-    pub kind: Kind,
+    pub kind: FileKind,
     /// The permission bits, including setuid, setgid and sticky.
     pub mode: u16,
     pub uid: Uid,
     pub gid: Gid,
-    pub links: u32,
+    pub nlink: u32,
     /// In nanoseconds since the Unix epoch.
-    pub changed: i64,
+    pub ctime: i64,
     /// In nanoseconds since the Unix epoch.
-    pub modified: i64,
+    pub mtime: i64,
     pub size: u64,
     pub immutable: bool,
     pub append_only: bool,
 }
 
 impl Inode {
-    pub fn is_folder(&self) -> bool {
-        self.kind == Kind::Folder
+    pub fn is_dir(&self) -> bool {
+        self.kind == FileKind::Dir
     }
 
     pub fn is_setuid_or_setgid(&self) -> bool {
@@ -132,7 +132,7 @@ impl Inode {
     }
 
     pub fn stamp(&self) -> Stamp {
-        Stamp { mode: self.mode, modified: self.modified }
+        Stamp { mode: self.mode, mtime: self.mtime }
     }
 
     pub fn is_sticky(&self) -> bool {
@@ -146,18 +146,18 @@ impl Inode {
 }
 
 /// Returns the current time in the unit of [`Inode::ctime`].
-pub fn now() -> i64 {
+pub fn now_nanos() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64)
 }
 
 /// Returns twice the granularity of a ctime: the kernel's tick, or a second if the filesystem stores no fractions.
-pub fn clock_step(changed: i64) -> i64 {
-    if changed % 1_000_000_000 == 0 { 2_000_000_000 } else { 20_000_000 }
+pub fn ctime_margin(ctime: i64) -> i64 {
+    if ctime % 1_000_000_000 == 0 { 2_000_000_000 } else { 20_000_000 }
 }
 
 /// Whether a change during `period` could have been given this same ctime, and so would go unnoticed.
-pub fn could_hide_a_change(changed: i64, period: RangeInclusive<i64>) -> bool {
-    (period.start() - clock_step(changed)..=period.end() + clock_step(changed)).contains(&changed)
+pub fn could_hide_a_change(ctime: i64, period: RangeInclusive<i64>) -> bool {
+    (period.start() - ctime_margin(ctime)..=period.end() + ctime_margin(ctime)).contains(&ctime)
 }
 
 #[derive(Clone, Debug, Default)]
@@ -200,7 +200,7 @@ impl Mount {
     }
 
     /// Whether this is a bind mount of a directory, other than a volume that Docker or Podman manages.
-    pub fn is_host_folder(&self) -> bool {
+    pub fn is_host_bind(&self) -> bool {
         self.source.as_ref().is_some_and(|source| source.parent().is_some() && !source.ends_with("_data"))
     }
 }
@@ -214,11 +214,11 @@ pub struct Acl {
 }
 
 impl Acl {
-    pub const ATTRIBUTE: &str = "system.posix_acl_access";
+    pub const XATTR: &str = "system.posix_acl_access";
 
     /// Parses the attribute's value: version 2, then a tag, permissions and an id for each entry, all little-endian.
-    pub fn parse(attribute: &[u8]) -> Option<Self> {
-        let (entries, []) = attribute.strip_prefix(&2u32.to_le_bytes())?.as_chunks::<8>() else {
+    pub fn parse(xattr: &[u8]) -> Option<Self> {
+        let (entries, []) = xattr.strip_prefix(&2u32.to_le_bytes())?.as_chunks::<8>() else {
             return None;
         };
         let mut acl = Self::default();
@@ -235,7 +235,7 @@ impl Acl {
     }
 
     /// Encodes the ACL in the form that [`Self::parse`] reads.
-    pub fn to_attribute(&self) -> Vec<u8> {
+    pub fn to_xattr(&self) -> Vec<u8> {
         let users = self.users.iter().map(|&(uid, rights)| (0x02, rights, uid.0));
         let groups = self.groups.iter().map(|&(gid, rights)| (0x08, rights, gid.0));
         let entry = |(tag, rights, id): (u8, u8, u32)| [tag, 0, rights, 0].into_iter().chain(id.to_le_bytes());

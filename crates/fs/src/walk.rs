@@ -12,15 +12,15 @@ use std::{io, thread};
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::entry::{Entry, Folder, pin_all};
 use crate::handle::Handle;
 use crate::name::AbsPath;
-use crate::queue::Queue;
+use crate::walk_entry::{WalkEntry, WalkedDir, pin_all};
+use crate::work_queue::WorkQueue;
 
-const MOST_THREADS: usize = 8;
-const MOST_OPEN_PER_THREAD: usize = 32;
+const MAX_THREADS: usize = 8;
+const MAX_OPEN_PER_THREAD: usize = 32;
 /// Files are visited in batches of this size, which is also the smallest number worth giving to another thread.
-const RUN: usize = 128;
+const BATCH_SIZE: usize = 128;
 
 /// Receives the entries of a walk, from several threads and in no particular order.
 pub trait Visitor: Sync {
@@ -28,46 +28,46 @@ pub trait Visitor: Sync {
     type State: Send + Sync;
 
     /// Visits a directory. Returning `Some` descends into it with that state.
-    fn folder(&self, entry: &Entry<'_, Self::State>, handle: &Handle) -> Option<Self::State>;
+    fn visit_dir(&self, entry: &WalkEntry<'_, Self::State>, handle: &Handle) -> Option<Self::State>;
     /// Whether the visitor will pin most files of this directory, so that opening them in batches pays off.
     fn expects_to_pin(&self, _state: &Self::State) -> bool {
         false
     }
     /// Visits an entry that is not a directory.
-    fn file(&self, entry: &Entry<'_, Self::State>);
+    fn visit_file(&self, entry: &WalkEntry<'_, Self::State>);
     /// Called after all entries below an entered directory have been visited, on whichever thread finishes last.
-    fn leave(&self, _folder: &Folder<Self::State>, _handle: &Handle) {}
+    fn leave_dir(&self, _dir: &WalkedDir<Self::State>, _handle: &Handle) {}
     fn unreadable(&self, path: &dyn Fn() -> AbsPath, error: &io::Error);
 }
 
 /// Visits everything below the directory `root`, which is at `path`. Returns the number of entries visited.
-pub fn walk<V: Visitor>(top: &Handle, path: &AbsPath, state: V::State, visitor: &V) -> u64 {
-    let folder = Folder::top(path, *top.inode(), state, true);
-    Frame::enter(folder, top, visitor).map_or(0, |first| run(top, first, visitor))
+pub fn walk<V: Visitor>(root: &Handle, path: &AbsPath, state: V::State, visitor: &V) -> u64 {
+    let dir = WalkedDir::root(path, *root.inode(), state, true);
+    WalkFrame::enter(dir, root, visitor).map_or(0, |first| run_threads(root, first, visitor))
 }
 
 /// Visits one name in `root`, and everything below that name. [`Visitor::leave_dir`] is not called for `root`.
-pub fn walk_one<V: Visitor>(top: &Handle, path: &AbsPath, name: &CStr, state: V::State, visitor: &V) -> u64 {
-    let folder = Arc::new(Folder::top(path, *top.inode(), state, false));
+pub fn walk_one<V: Visitor>(root: &Handle, path: &AbsPath, name: &CStr, state: V::State, visitor: &V) -> u64 {
+    let dir = Arc::new(WalkedDir::root(path, *root.inode(), state, false));
     // `WalkEntry::pin` needs a listing handle to wait on. A directory that cannot be listed can still be searched.
-    let listing = top.for_listing().ok();
-    let first = visit_folder(&folder, listing.as_ref().unwrap_or(top), name, visitor);
+    let listing = root.open_listing().ok();
+    let first = visit_dir(&dir, listing.as_ref().unwrap_or(root), name, visitor);
     drop(listing);
-    1 + first.map_or(0, |first| run(top, first, visitor))
+    1 + first.map_or(0, |first| run_threads(root, first, visitor))
 }
 
-fn run<V: Visitor>(top: &Handle, first: Frame<V::State>, visitor: &V) -> u64 {
-    let descriptors = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+fn run_threads<V: Visitor>(root: &Handle, first: WalkFrame<V::State>, visitor: &V) -> u64 {
+    let fd_limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
     // Half of the descriptors are left to the rest of the program. A thread holds as many files as directories, plus a
     // few.
     let cores = thread::available_parallelism().map_or(1, usize::from);
-    let threads = cores.min(MOST_THREADS).min(descriptors / 32).max(1);
-    let most_open = (descriptors / 4 / threads).saturating_sub(3).clamp(2, MOST_OPEN_PER_THREAD);
+    let threads = cores.min(MAX_THREADS).min(fd_limit / 32).max(1);
+    let max_open = (fd_limit / 4 / threads).saturating_sub(3).clamp(2, MAX_OPEN_PER_THREAD);
 
-    let (queue, seen) = (Queue::new(first), AtomicU64::new(0));
+    let (queue, seen) = (WorkQueue::new(first), AtomicU64::new(0));
     let work = || {
         let mut walker =
-            Walker { visitor, top, queue: &queue, most_open, stack: Vec::new(), open: Vec::new(), seen: 0 };
+            Walker { visitor, root, queue: &queue, max_open, stack: Vec::new(), open: Vec::new(), seen: 0 };
         queue.work(|frame| walker.run(frame));
         seen.fetch_add(walker.seen, Ordering::Relaxed);
     };
@@ -81,58 +81,58 @@ fn run<V: Visitor>(top: &Handle, first: Frame<V::State>, visitor: &V) -> u64 {
     seen.into_inner()
 }
 
-/// One thread's share of the work in one folder.
-struct Frame<S> {
-    folder: Arc<Folder<S>>,
+/// One thread's share of the work in one directory.
+struct WalkFrame<S> {
+    dir: Arc<WalkedDir<S>>,
     /// The open directory, or `None` while it is closed to save descriptors.
     handle: Option<Arc<Handle>>,
     files: Vec<CString>,
-    folders: Vec<CString>,
-    /// Whether this frame still has to list more of the folder.
+    dirs: Vec<CString>,
+    /// Whether this frame still has to list more of the directory.
     is_listing: bool,
     /// Cleared once pinning files in batches has failed, or the visitor does not want it.
-    pins: bool,
+    pins_in_batches: bool,
 }
 
-impl<S> Frame<S> {
-    fn enter<V: Visitor<State = S>>(folder: Folder<S>, handle: &Handle, visitor: &V) -> Option<Self> {
-        match handle.for_listing() {
+impl<S> WalkFrame<S> {
+    fn enter<V: Visitor<State = S>>(dir: WalkedDir<S>, handle: &Handle, visitor: &V) -> Option<Self> {
+        match handle.open_listing() {
             Ok(listing) => Some(Self {
-                folder: Arc::new(folder),
+                dir: Arc::new(dir),
                 handle: Some(Arc::new(listing)),
                 files: Vec::new(),
-                folders: Vec::new(),
+                dirs: Vec::new(),
                 is_listing: true,
-                pins: true,
+                pins_in_batches: true,
             }),
             Err(error) => {
-                report(visitor, &|| folder.path(), &error);
-                visitor.leave(&folder, handle);
+                report_unless_gone(visitor, &|| dir.path(), &error);
+                visitor.leave_dir(&dir, handle);
                 None
             }
         }
     }
 
-    fn list_some(&mut self, visitor: &impl Visitor) {
+    fn list_batch(&mut self, visitor: &impl Visitor) {
         let Some(handle) = &self.handle else { return };
-        let listed = handle.list_some().inspect_err(|error| report(visitor, &|| self.folder.path(), error));
+        let listed = handle.list_batch().inspect_err(|error| report_unless_gone(visitor, &|| self.dir.path(), error));
         let listed = listed.ok().flatten();
         self.is_listing = listed.is_some();
         for entry in listed.into_iter().flatten() {
-            if entry.is_folder { &mut self.folders } else { &mut self.files }.push(entry.name);
+            if entry.is_dir { &mut self.dirs } else { &mut self.files }.push(entry.name);
         }
     }
 
     /// Splits off half of the listed entries, provided that this thread still has something to do.
     fn split(&mut self, is_current: bool) -> Option<Self> {
-        let least_folders = if is_current { 2 } else { 1 };
-        (self.folders.len() >= least_folders || self.files.len() >= 2 * RUN).then(|| Self {
-            folder: Arc::clone(&self.folder),
+        let min_dirs = if is_current { 2 } else { 1 };
+        (self.dirs.len() >= min_dirs || self.files.len() >= 2 * BATCH_SIZE).then(|| Self {
+            dir: Arc::clone(&self.dir),
             handle: self.handle.clone(),
             files: self.files.split_off(self.files.len() / 2),
-            folders: self.folders.split_off(self.folders.len() / 2),
+            dirs: self.dirs.split_off(self.dirs.len() / 2),
             is_listing: false,
-            pins: self.pins,
+            pins_in_batches: self.pins_in_batches,
         })
     }
 }
@@ -140,20 +140,20 @@ impl<S> Frame<S> {
 /// One thread of a walk.
 struct Walker<'a, V: Visitor> {
     visitor: &'a V,
-    top: &'a Handle,
-    queue: &'a Queue<Frame<V::State>>,
-    most_open: usize,
-    stack: Vec<Frame<V::State>>,
+    root: &'a Handle,
+    queue: &'a WorkQueue<WalkFrame<V::State>>,
+    max_open: usize,
+    stack: Vec<WalkFrame<V::State>>,
     /// The indexes of the stack's open frames, shallowest first.
     open: Vec<usize>,
     seen: u64,
 }
 
 impl<V: Visitor> Walker<'_, V> {
-    fn run(&mut self, first: Frame<V::State>) {
+    fn run(&mut self, first: WalkFrame<V::State>) {
         self.push(first);
         loop {
-            if self.queue.is_hungry() {
+            if self.queue.wants_work() {
                 self.share();
             }
             let Some(frame) = self.stack.last_mut() else { return };
@@ -162,14 +162,14 @@ impl<V: Visitor> Walker<'_, V> {
                 continue;
             };
             if !frame.files.is_empty() {
-                self.seen += visit_files(frame, &handle, self.most_open, self.visitor);
-            } else if let Some(name) = frame.folders.pop() {
+                self.seen += visit_files(frame, &handle, self.max_open, self.visitor);
+            } else if let Some(name) = frame.dirs.pop() {
                 self.seen += 1;
-                if let Some(child) = visit_folder(&frame.folder, &handle, &name, self.visitor) {
+                if let Some(child) = visit_dir(&frame.dir, &handle, &name, self.visitor) {
                     self.push(child);
                 }
             } else if frame.is_listing {
-                frame.list_some(self.visitor);
+                frame.list_batch(self.visitor);
             } else {
                 self.pop();
             }
@@ -181,8 +181,8 @@ impl<V: Visitor> Walker<'_, V> {
         let current = self.stack.len().saturating_sub(1);
         for &index in &self.open {
             let frame = &mut self.stack[index];
-            if frame.is_listing && frame.folders.len() < RUN && frame.files.len() < 2 * RUN {
-                frame.list_some(self.visitor);
+            if frame.is_listing && frame.dirs.len() < BATCH_SIZE && frame.files.len() < 2 * BATCH_SIZE {
+                frame.list_batch(self.visitor);
             }
             if let Some(half) = frame.split(index == current) {
                 return self.queue.push(half);
@@ -190,20 +190,20 @@ impl<V: Visitor> Walker<'_, V> {
         }
     }
 
-    fn push(&mut self, frame: Frame<V::State>) {
-        if self.open.len() >= self.most_open {
+    fn push(&mut self, frame: WalkFrame<V::State>) {
+        if self.open.len() >= self.max_open {
             // A closed listing cannot be resumed, so it is read to its end first. Small directories are preferred.
             let is_small = |&index: &usize| {
                 let frame = &mut self.stack[index];
-                if frame.is_listing && frame.files.len() + frame.folders.len() < RUN {
-                    frame.list_some(self.visitor);
+                if frame.is_listing && frame.files.len() + frame.dirs.len() < BATCH_SIZE {
+                    frame.list_batch(self.visitor);
                 }
                 !frame.is_listing
             };
             let position = self.open.iter().position(is_small).unwrap_or(self.open.len() - 1);
             let closed = &mut self.stack[self.open.remove(position)];
             while closed.is_listing {
-                closed.list_some(self.visitor);
+                closed.list_batch(self.visitor);
             }
             closed.handle = None;
         }
@@ -213,97 +213,105 @@ impl<V: Visitor> Walker<'_, V> {
 
     /// Ends the current frame, and calls `leave_dir` for each directory that no thread is working in any more.
     fn pop(&mut self) {
-        let Some(Frame { mut folder, mut handle, .. }) = self.stack.pop() else { return };
+        let Some(WalkFrame { mut dir, mut handle, .. }) = self.stack.pop() else { return };
         self.open.retain(|&index| index != self.stack.len());
         // Reopen the parent first: `leave_dir` may remove the permission to look up `..` in the child.
         if let Some(parent) = self.stack.last().filter(|parent| parent.handle.is_none()) {
             let index = self.stack.len() - 1;
-            self.stack[index].handle = self.reopen(&parent.folder, handle.as_deref());
+            self.stack[index].handle = self.reopen(&parent.dir, handle.as_deref());
             self.open.extend(self.stack[index].handle.is_some().then_some(index));
         }
-        while let Some(done) = Arc::into_inner(folder) {
+        while let Some(done) = Arc::into_inner(dir) {
             // With frames left on the stack, the parent is in use and there is no need to go up.
             let parent = done.parent.as_ref().filter(|parent| self.stack.is_empty() && parent.is_walked);
-            let above = parent.and_then(|parent| self.reopen(parent, handle.as_deref()));
+            let parent_handle = parent.and_then(|parent| self.reopen(parent, handle.as_deref()));
             if let Some(handle) = &handle {
-                self.visitor.leave(&done, handle);
+                self.visitor.leave_dir(&done, handle);
             }
             let Some(parent) = done.parent else { return };
-            (folder, handle) = (parent, above);
+            (dir, handle) = (parent, parent_handle);
         }
     }
 
     /// Reopens a directory through its child's `..`, or else by its names from the root. The result is accepted only if
     /// it is the recorded inode on the recorded mount.
-    fn reopen(&self, folder: &Folder<V::State>, child: Option<&Handle>) -> Option<Arc<Handle>> {
-        let confirm = |found: Handle, recorded: &Folder<V::State>| match found.inode().is_same(&recorded.inode) {
+    fn reopen(&self, dir: &WalkedDir<V::State>, child: Option<&Handle>) -> Option<Arc<Handle>> {
+        let confirm = |found: Handle, recorded: &WalkedDir<V::State>| match found.inode().is_same(&recorded.inode) {
             true => Ok(found),
             false => Err(io::Error::other("it was moved while it was being walked")),
         };
         let by_names = || {
-            let step = |above: Handle, next: &Folder<V::State>| confirm(above.child(&next.name)?, next);
-            folder.lineage(usize::MAX).skip(1).try_fold(self.top.child(c".")?, step)
+            let step =
+                |parent_handle: Handle, next: &WalkedDir<V::State>| confirm(parent_handle.child(&next.name)?, next);
+            dir.ancestors(usize::MAX).skip(1).try_fold(self.root.child(c".")?, step)
         };
-        let by_child = child.and_then(|child| confirm(child.child(c"..").ok()?, folder).ok());
-        let found = by_child.map_or_else(by_names, Ok).and_then(|found| found.for_listing());
-        found.inspect_err(|error| self.visitor.unreadable(&|| folder.path(), error)).ok().map(Arc::new)
+        let by_child = child.and_then(|child| confirm(child.child(c"..").ok()?, dir).ok());
+        let found = by_child.map_or_else(by_names, Ok).and_then(|found| found.open_listing());
+        found.inspect_err(|error| self.visitor.unreadable(&|| dir.path(), error)).ok().map(Arc::new)
     }
 }
 
 /// Visits a batch of files. All are stat'ed first, so that [`WalkEntry::pin`] has to wait only once for the batch.
-fn visit_files<V: Visitor>(frame: &mut Frame<V::State>, handle: &Handle, most_open: usize, visitor: &V) -> u64 {
-    let folder = &*frame.folder;
-    frame.pins &= visitor.expects_to_pin(&folder.state);
-    let names = frame.files.split_off(frame.files.len().saturating_sub(if frame.pins { most_open } else { RUN }));
-    let pinned = frame.pins.then(|| pin_all(&folder.inode, handle, &names)).flatten();
-    frame.pins = pinned.is_some();
+fn visit_files<V: Visitor>(frame: &mut WalkFrame<V::State>, handle: &Handle, max_open: usize, visitor: &V) -> u64 {
+    let dir = &*frame.dir;
+    frame.pins_in_batches &= visitor.expects_to_pin(&dir.state);
+    let names = frame.files.split_off(frame.files.len().saturating_sub(if frame.pins_in_batches {
+        max_open
+    } else {
+        BATCH_SIZE
+    }));
+    let pinned = frame.pins_in_batches.then(|| pin_all(&dir.inode, handle, &names)).flatten();
+    frame.pins_in_batches = pinned.is_some();
 
     let has_waited = Cell::new(false);
-    let entry = |name, inode| Entry::new(folder, handle, name, inode, &has_waited);
+    let entry = |name, inode| WalkEntry::new(dir, handle, name, inode, &has_waited);
     let peek = |name: &CStr| {
-        let path = || folder.path().join(OsStr::from_bytes(name.to_bytes()));
-        handle.peek(name).inspect_err(|error| report(visitor, &path, error)).ok()
+        let path = || dir.path().join(OsStr::from_bytes(name.to_bytes()));
+        handle.stat_child(name).inspect_err(|error| report_unless_gone(visitor, &path, error)).ok()
     };
-    let run: Vec<_> = match pinned {
-        Some(pinned) => {
-            names.iter().zip(pinned).map(|(name, pinned)| (name, entry(name, *pinned.inode()).with(pinned))).collect()
-        }
+    let batch: Vec<_> = match pinned {
+        Some(pinned) => names
+            .iter()
+            .zip(pinned)
+            .map(|(name, pinned)| (name, entry(name, *pinned.inode()).with_pinned(pinned)))
+            .collect(),
         None => names.iter().filter_map(|name| Some((name, entry(name, peek(name)?)))).collect(),
     };
     let mut seen = 0;
-    for (name, entry) in run {
+    for (name, entry) in batch {
         // Some filesystems do not report file types in a listing.
-        if entry.inode.is_folder() {
-            frame.folders.push(name.clone());
+        if entry.inode.is_dir() {
+            frame.dirs.push(name.clone());
         } else {
-            visitor.file(&entry);
+            visitor.visit_file(&entry);
             seen += 1;
         }
     }
     seen
 }
 
-fn visit_folder<V: Visitor>(
-    parent: &Arc<Folder<V::State>>,
+fn visit_dir<V: Visitor>(
+    parent: &Arc<WalkedDir<V::State>>,
     parent_handle: &Handle,
     name: &CStr,
     visitor: &V,
-) -> Option<Frame<V::State>> {
+) -> Option<WalkFrame<V::State>> {
     let file_name = OsStr::from_bytes(name.to_bytes());
     let opened = parent_handle.child(name);
-    let handle = opened.inspect_err(|error| report(visitor, &|| parent.path().join(file_name), error)).ok()?;
+    let handle =
+        opened.inspect_err(|error| report_unless_gone(visitor, &|| parent.path().join(file_name), error)).ok()?;
     let has_waited = Cell::new(false);
-    let entry = Entry::new(parent, parent_handle, name, *handle.inode(), &has_waited);
-    if !entry.inode.is_folder() {
-        visitor.file(&entry);
+    let entry = WalkEntry::new(parent, parent_handle, name, *handle.inode(), &has_waited);
+    if !entry.inode.is_dir() {
+        visitor.visit_file(&entry);
         return None;
     }
-    let state = visitor.folder(&entry, &handle)?;
-    Frame::enter(Folder::below(parent, file_name, entry.inode, state), &handle, visitor)
+    let state = visitor.visit_dir(&entry, &handle)?;
+    WalkFrame::enter(WalkedDir::child_of(parent, file_name, entry.inode, state), &handle, visitor)
 }
 
 /// Reports an error, unless it only means that the entry was removed after it was listed.
-fn report(visitor: &impl Visitor, path: &dyn Fn() -> AbsPath, error: &io::Error) {
+fn report_unless_gone(visitor: &impl Visitor, path: &dyn Fn() -> AbsPath, error: &io::Error) {
     if error.kind() != io::ErrorKind::NotFound {
         visitor.unreadable(path, error);
     }

@@ -1,6 +1,6 @@
 //! Edits the text of an account file. Every other line stays as it is, byte for byte.
 
-use boxhome_fs::account::{id, record, trimmed, word};
+use boxhome_fs::account::{field_text, parse_id, split_fields, trimmed};
 use boxhome_fs::{Gid, Uid};
 
 const ID: usize = 2;
@@ -13,8 +13,8 @@ pub fn with_user_ids(passwd: &[u8], name: &str, uid: Uid, gid: Gid) -> Vec<u8> {
         |line: &Vec<u8>| is_named(line, name) && number(line, ID).and(number(line, PRIMARY_GROUP)).is_some();
     let Some(at) = lines.iter().position(is_account) else { return passwd.into() };
     let line = with_number(&with_number(&lines.remove(at), ID, uid.0), PRIMARY_GROUP, gid.0);
-    let rival = lines[..at].iter().position(|line| number(line, ID) == Some(uid.0));
-    lines.insert(rival.unwrap_or(at), line);
+    let earlier = lines[..at].iter().position(|line| number(line, ID) == Some(uid.0));
+    lines.insert(earlier.unwrap_or(at), line);
     lines.join(&b'\n')
 }
 
@@ -47,7 +47,7 @@ fn lines(file: &[u8]) -> Vec<Vec<u8>> {
 }
 
 fn field(line: &[u8], index: usize) -> Option<String> {
-    record(line)?.get(index).copied().map(word)
+    split_fields(line)?.get(index).copied().map(field_text)
 }
 
 fn is_named(line: &[u8], name: &str) -> bool {
@@ -55,7 +55,7 @@ fn is_named(line: &[u8], name: &str) -> bool {
 }
 
 fn number(line: &[u8], index: usize) -> Option<u32> {
-    id(&field(line, index)?)
+    parse_id(&field(line, index)?)
 }
 
 fn with_number(line: &[u8], index: usize, value: u32) -> Vec<u8> {

@@ -20,7 +20,7 @@ pub fn can_chown() -> bool {
     false
 }
 
-pub fn can_switch() -> bool {
+pub fn can_switch_user() -> bool {
     false
 }
 

@@ -22,13 +22,13 @@ pub struct Contract {
     /// The tool, if any, whose own sandbox needs user namespaces.
     pub sandboxed_tool: Option<String>,
     pub git: GitSettings,
-    pub ignores: Vec<Ignore>,
+    pub ignores: Vec<IgnoreRule>,
     pub excludes: Vec<String>,
 }
 
 impl Contract {
     /// Returns a contract that requires nothing, for a command that reads no contract file.
-    pub fn bare(user: Account, search_path: Vec<AbsPath>, temporary: AbsPath) -> Self {
+    pub fn empty(user: Account, search_path: Vec<AbsPath>, temporary: AbsPath) -> Self {
         Self {
             user,
             is_whole: false,
@@ -62,7 +62,7 @@ impl Need {
     }
 
     /// Returns the tool whose profile has this need, if a profile does.
-    pub fn tool(&self) -> Option<&Tool> {
+    pub fn tool(&self) -> Option<&ProfileTool> {
         match &self.origin {
             Origin::Profile(tool) => Some(tool),
             _ => None,
@@ -78,24 +78,24 @@ pub enum Role {
     /// A file or a tree, whichever is there, that must be writable.
     Writable,
     /// A tree that must be writable. The user's own read-only entries are fine.
-    Folder,
-    /// A tree that a tool keeps adding to, so that no folder in it may be read-only.
+    Dir,
+    /// A tree that a tool keeps adding to, so that no directory in it may be read-only.
     Growing,
-    /// A folder that a tool chmods, so that it must be the user's own.
+    /// A directory that a tool chmods, so that it must be the user's own.
     Owned,
-    /// A folder that a tool runs programs from.
+    /// A directory that a tool runs programs from.
     Executable,
-    /// A folder that a tool renames into from the temporary folder.
+    /// A directory that a tool renames into from the temporary directory.
     RenamedInto,
-    /// A folder that a tool expects to find, and does not create.
+    /// A directory that a tool expects to find, and does not create.
     Expected,
     /// A file that a tool writes.
     File,
-    /// A folder that must be able to hold a WAL database.
+    /// A directory that must be able to hold a WAL database.
     Databases,
-    /// The temporary folder.
+    /// The temporary directory.
     Temporary,
-    /// A folder with a fixed name in the temporary folder, which must be the user's own.
+    /// A directory with a fixed name in the temporary directory, which must be the user's own.
     PrivateTemporary,
     /// A file or tree that a tool only reads, if it exists.
     ReadOnly,
@@ -108,7 +108,7 @@ pub enum Role {
 impl Role {
     /// Whether the need covers everything below its path.
     pub fn is_tree(self) -> bool {
-        matches!(self, Self::Home | Self::Writable | Self::Folder | Self::Growing)
+        matches!(self, Self::Home | Self::Writable | Self::Dir | Self::Growing)
     }
 
     /// Whether a tool creates or changes something at the path.
@@ -127,14 +127,14 @@ pub enum Origin {
     Operand,
     Contract,
     Account,
-    Profile(Tool),
+    Profile(ProfileTool),
     /// Read from a file that the user may have written, such as a worktree's `.git`.
     Project(String),
 }
 
 /// The tool that a profile describes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tool {
+pub struct ProfileTool {
     pub profile: String,
     pub title: String,
     /// The variable that moves the tool's databases, and nothing else.
@@ -153,22 +153,23 @@ impl Protected {
     pub fn candidates(&self, search_path: &[AbsPath]) -> Vec<AbsPath> {
         match self {
             Self::Path(path) => vec![path.clone()],
-            Self::Program(name) => search_path.iter().map(|folder| folder.join(name)).collect(),
+            Self::Program(name) => search_path.iter().map(|dir| dir.join(name)).collect(),
         }
     }
 }
 
 /// Hides the findings with one code, everywhere or below one path.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ignore {
+pub struct IgnoreRule {
     pub code: Code,
     pub path: Option<AbsPath>,
 }
 
-impl Ignore {
+impl IgnoreRule {
     pub fn hides(&self, fault: &Fault) -> bool {
-        let is_below =
-            |top: &AbsPath| [&fault.path, &fault.physical, &fault.blocker].iter().any(|path| path.starts_with(top));
+        let is_below = |top: &AbsPath| {
+            [&fault.path, &fault.physical_path, &fault.blocker].iter().any(|path| path.starts_with(top))
+        };
         self.code == fault.code && self.path.as_ref().is_none_or(is_below)
     }
 }

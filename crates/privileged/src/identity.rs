@@ -19,16 +19,16 @@ pub fn current() -> Credentials {
 }
 
 pub fn can_chown() -> bool {
-    lacking(CapabilitySet::CHOWN).is_none()
+    missing_capabilities(CapabilitySet::CHOWN).is_none()
 }
 
 /// Whether this process may become another user.
-pub fn can_switch() -> bool {
-    lacking(CapabilitySet::SETUID | CapabilitySet::SETGID).is_none()
+pub fn can_switch_user() -> bool {
+    missing_capabilities(CapabilitySet::SETUID | CapabilitySet::SETGID).is_none()
 }
 
 /// Names the capabilities among `wanted` that this process lacks, as in "CAP_CHOWN and CAP_FOWNER".
-pub fn lacking(wanted: CapabilitySet) -> Option<String> {
+pub fn missing_capabilities(wanted: CapabilitySet) -> Option<String> {
     let effective = thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
     let names: Vec<_> = (wanted - effective).iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
     let (last, others) = names.split_last()?;
@@ -56,7 +56,7 @@ pub fn change_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
                     "root needs {capability} for that, and a user namespace that allows it; or run boxhome as the user"
                 ),
             };
-            io::Error::other(format!("cannot {what}: {}; {hint}", text::reason(&errno.into())))
+            io::Error::other(format!("cannot {what}: {}; {hint}", text::error_reason(&errno.into())))
         })
     };
     let (raw_uid, raw_gid) = (process::Uid::from_raw(uid.0), process::Gid::from_raw(gid.0));
@@ -75,7 +75,7 @@ pub fn change_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
     }
 
     let now = current();
-    let has_no_way_back = || {
+    let cannot_regain_root = || {
         thread::capabilities(None).is_ok_and(|sets| sets.permitted.is_empty())
             && thread::set_thread_uid(process::Uid::ROOT).is_err()
     };
@@ -83,7 +83,7 @@ pub fn change_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
         && (process::getuid(), process::getgid()) == (raw_uid, raw_gid)
         && now.groups.iter().all(|group| groups.contains(group))
         && groups.iter().all(|group| now.groups.contains(group))
-        && (uid.is_root() || has_no_way_back())
+        && (uid.is_root() || cannot_regain_root())
         && process::dumpable_behavior()? == DumpableBehavior::NotDumpable;
     if is_changed { Ok(()) } else { Err(io::Error::other(format!("the change to uid {uid} did not hold"))) }
 }

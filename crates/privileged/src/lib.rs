@@ -1,8 +1,8 @@
 //! All that boxhome does with root's rights.
 
 pub mod account_edit;
+pub mod chown;
 pub mod contract;
-pub mod handover;
 #[cfg_attr(not(target_os = "linux"), path = "caller.rs")]
 pub mod identity;
 #[cfg(target_os = "linux")]

@@ -18,7 +18,7 @@ impl OwnRights {
     pub fn of(user: Uid) -> Result<Self, Error> {
         let own = [process::getuid(), process::geteuid()].map(|uid| Uid(uid.as_raw()));
         if own != [user; 2] || boxhome_sys::startup::gained_privileges() {
-            return Err(ErrorCode::Refused.because(format!("refusing to act for uid {user} as uid {}", own[1])));
+            return Err(ErrorCode::Refused.error(format!("refusing to act for uid {user} as uid {}", own[1])));
         }
         Ok(Self { uid: user })
     }

@@ -5,19 +5,19 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use boxhome_sys::memory;
-use boxhome_sys::relay::{self, Relay};
+use boxhome_sys::signal_relay::{self, SignalRelay};
 use boxhome_sys::terminal::Terminal;
 use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
 pub struct Supervisor {
-    pub relay: Relay,
+    pub relay: SignalRelay,
     /// Whether a signal goes to the command's whole process group.
     pub signals_group: bool,
     /// Whether Ctrl-Z stops this process too, so that a shell above it gets its prompt back.
     pub follows_stops: bool,
 }
 
-pub enum Event {
+pub enum SupervisorEvent {
     Started(Pid),
     /// A process other than the command has ended.
     Reaped(Pid),
@@ -25,12 +25,12 @@ pub enum Event {
 }
 
 #[derive(Clone, Copy)]
-pub enum Ending {
+pub enum ProcessExit {
     Exited(u8),
     Killed(i32),
 }
 
-impl Ending {
+impl ProcessExit {
     /// Returns `None` for a process that has only stopped or continued.
     pub fn of(status: WaitStatus) -> Option<Self> {
         let exited = status.exit_status().map(|status| Self::Exited(status as u8));
@@ -47,37 +47,40 @@ impl Ending {
 }
 
 /// Makes orphans the children of this process, as they always are of process 1.
-pub fn adopt_orphans() -> io::Result<()> {
+pub fn become_subreaper() -> io::Result<()> {
     Ok(process::set_child_subreaper(Some(process::getpid()))?)
 }
 
-pub fn adopts_orphans() -> bool {
+pub fn is_subreaper() -> bool {
     process::getpid().is_init() || process::child_subreaper().is_ok_and(|flag| flag.is_some())
 }
 
 impl Supervisor {
     /// Runs the command, and returns when it has ended. An error means that it did not start.
-    pub fn run(&self, command: &mut Command, mut tell: impl FnMut(Event)) -> io::Result<Ending> {
+    pub fn run(&self, command: &mut Command, mut on_event: impl FnMut(SupervisorEvent)) -> io::Result<ProcessExit> {
         let terminal = Terminal::find();
         // A background job must not take the terminal from the foreground job.
-        let lent = terminal.filter(|terminal| terminal.is_ours());
-        let started = self.relay.prepare(command.process_group(0), lent).spawn();
-        let child = Pid::from_child(&started.inspect_err(|_| lent.into_iter().for_each(Terminal::take))?);
-        tell(Event::Started(child));
+        let foreground = terminal.filter(|terminal| terminal.is_in_foreground());
+        let started = self.relay.prepare(command.process_group(0), foreground).spawn();
+        let child = Pid::from_child(&started.inspect_err(|_| foreground.into_iter().for_each(Terminal::reclaim))?);
+        on_event(SupervisorEvent::Started(child));
         let job = terminal.filter(|_| self.follows_stops);
-        memory::release_program();
+        memory::release_code_pages();
         loop {
-            if let Some(ending) = self.reap(child, job, &mut tell) {
+            if let Some(exit) = self.reap(child, job, &mut on_event) {
                 // A script that started this process goes on using the terminal.
-                terminal.filter(|terminal| terminal.belongs_to(child)).into_iter().for_each(Terminal::take);
-                return Ok(ending);
+                terminal
+                    .filter(|terminal| terminal.has_foreground_group(child))
+                    .into_iter()
+                    .for_each(Terminal::reclaim);
+                return Ok(exit);
             }
             match (self.relay.next().signal, job) {
                 (libc::SIGCHLD | libc::SIGTTIN | libc::SIGTTOU, _) => {}
                 (libc::SIGCONT, Some(terminal)) => resume(child, terminal),
                 (signal, _) => {
-                    if let Err(error) = relay::send(signal, child, self.signals_group) {
-                        tell(Event::NotForwarded(signal, error));
+                    if let Err(error) = signal_relay::send(signal, child, self.signals_group) {
+                        on_event(SupervisorEvent::NotForwarded(signal, error));
                     }
                 }
             }
@@ -86,30 +89,35 @@ impl Supervisor {
 
     /// Reaps every process that has ended, since one SIGCHLD may stand for many. Returns the command's exit if it is
     /// among them.
-    fn reap(&self, child: Pid, job: Option<Terminal>, tell: &mut impl FnMut(Event)) -> Option<Ending> {
-        let mut ending = None;
+    fn reap(
+        &self,
+        child: Pid,
+        job: Option<Terminal>,
+        on_event: &mut impl FnMut(SupervisorEvent),
+    ) -> Option<ProcessExit> {
+        let mut exit = None;
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
             match (status.stopping_signal(), job) {
                 (Some(signal @ (libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)), Some(terminal)) if pid == child => {
                     self.relay.stop_own_group(signal);
                     // No shell took the terminal in the meantime, so no `fg` will ever resume the command.
-                    if terminal.belongs_to(child) {
+                    if terminal.has_foreground_group(child) {
                         resume(child, terminal);
                     }
                 }
                 (Some(_), _) => {}
-                (None, _) if pid == child => ending = Ending::of(status),
-                (None, _) => tell(Event::Reaped(pid)),
+                (None, _) if pid == child => exit = ProcessExit::of(status),
+                (None, _) => on_event(SupervisorEvent::Reaped(pid)),
             }
         }
-        ending
+        exit
     }
 }
 
 fn resume(child: Pid, terminal: Terminal) {
-    if terminal.is_ours() {
+    if terminal.is_in_foreground() {
         terminal.give_to(child);
     }
     // This fails only if the whole group has ended, which the next `wait` reports.
-    let _ = relay::send(libc::SIGCONT, child, true);
+    let _ = signal_relay::send(libc::SIGCONT, child, true);
 }

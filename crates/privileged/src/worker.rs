@@ -16,7 +16,7 @@ use crate::identity;
 
 /// The first argument of a worker. Its uid, gid and groups follow.
 pub const ARGUMENT: &str = "--worker";
-const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
 /// Starts a worker for `user`, with pipes on its standard input and output.
 pub fn spawn(program: &Path, user: &Credentials) -> io::Result<Child> {
@@ -35,8 +35,8 @@ pub fn spawn(program: &Path, user: &Credentials) -> io::Result<Child> {
 /// Sends `request` to a new worker, and returns at most `limit` bytes of its reply.
 ///
 /// A signal that would end this process is passed on first, so that the worker cleans up before this process ends.
-pub fn ask(program: &Path, user: &Credentials, request: &[u8], limit: usize) -> io::Result<Vec<u8>> {
-    let held = signals::Held::new();
+pub fn run(program: &Path, user: &Credentials, request: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+    let held = signals::DeferredSignals::new();
     let mut child = spawn(program, user)?;
     let reply = exchange(&mut child, request, limit, &held);
     // Without CAP_KILL a stopped worker cannot be killed. It is then left behind, because a wait would hang.
@@ -49,7 +49,12 @@ pub fn ask(program: &Path, user: &Credentials, request: &[u8], limit: usize) -> 
 
 /// Writes the request and reads the reply. No call blocks for longer than `POLL_INTERVAL`, because the user may stop a
 /// process of their own uid at any moment.
-fn exchange(child: &mut Child, mut request: &[u8], limit: usize, held: &signals::Held) -> io::Result<Vec<u8>> {
+fn exchange(
+    child: &mut Child,
+    mut request: &[u8],
+    limit: usize,
+    held: &signals::DeferredSignals,
+) -> io::Result<Vec<u8>> {
     let pid = Pid::from_child(child);
     let (Some(mut input), Some(mut output)) = (child.stdin.take(), child.stdout.take()) else {
         return Err(io::ErrorKind::BrokenPipe.into());
@@ -60,8 +65,8 @@ fn exchange(child: &mut Child, mut request: &[u8], limit: usize, held: &signals:
         if held.is_pending() {
             process::kill_process(pid, Signal::TERM)?;
         }
-        let mut ends = [PollFd::new(&output, PollFlags::IN), PollFd::new(&input, PollFlags::OUT)];
-        match poll(&mut ends[..if request.is_empty() { 1 } else { 2 }], Some(&TICK)) {
+        let mut pipes = [PollFd::new(&output, PollFlags::IN), PollFd::new(&input, PollFlags::OUT)];
+        match poll(&mut pipes[..if request.is_empty() { 1 } else { 2 }], Some(&POLL_INTERVAL)) {
             Ok(0) | Err(rustix::io::Errno::INTR) => {
                 let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
                 if process::waitid(WaitId::Pid(pid), stopped).is_ok_and(|status| status.is_some()) {
@@ -71,7 +76,7 @@ fn exchange(child: &mut Child, mut request: &[u8], limit: usize, held: &signals:
             }
             ready => ready?,
         };
-        if ends[0].revents().is_empty() {
+        if pipes[0].revents().is_empty() {
             request = match input.write(request) {
                 Ok(size) => &request[size..],
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => request,
@@ -90,7 +95,7 @@ fn exchange(child: &mut Child, mut request: &[u8], limit: usize, held: &signals:
 }
 
 /// Turns this new process into the worker that `ids` describe. It must be the first thing that the process does.
-pub fn begin(ids: impl Iterator<Item = OsString>) -> io::Result<()> {
+pub fn enter(ids: impl Iterator<Item = OsString>) -> io::Result<()> {
     let number = |id: OsString| id.to_str()?.parse().ok().filter(|&id| id != u32::MAX);
     let ids: Option<Vec<u32>> = ids.map(number).collect();
     let Some([uid, gid, groups @ ..]) = ids.as_deref() else {
@@ -98,12 +103,12 @@ pub fn begin(ids: impl Iterator<Item = OsString>) -> io::Result<()> {
     };
     startup::close_inherited_descriptors()?;
     // The controlling terminal would give access to root's terminal, just as a descriptor would.
-    startup::leave_session()?;
+    startup::start_new_session()?;
     identity::drop_to(Uid(*uid), Gid(*gid), &groups.iter().copied().map(Gid).collect::<Vec<_>>())?;
     // A change of ids clears the parent-death signal, so it is set afterwards.
     #[cfg(target_os = "linux")]
     process::set_parent_process_death_signal(Some(Signal::TERM))?;
-    signals::release_inherited();
+    signals::unblock_inherited();
     // The worker was started through /proc/self/exe, and `ps` would call it "exe".
     #[cfg(target_os = "linux")]
     rustix::thread::set_name(c"boxhome")?;

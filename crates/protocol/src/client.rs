@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use boxhome_fs::{Error, ErrorCode, escape, text};
 use rustix::process::{Pid, Signal};
 
-use crate::channel::{Channel, MOST_FRAME_BYTES};
+use crate::channel::{Channel, MAX_FRAME_BYTES};
 
 /// How long a client may take to exit after its input is closed.
-pub const GRACE: Duration = Duration::from_secs(5);
+pub const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Client {
     pub channel: Channel,
@@ -26,14 +26,14 @@ pub struct Client {
 impl Client {
     pub fn start(argv: &[String], peer: String, deadline: Option<Instant>) -> Result<Self, Error> {
         Self::spawn(argv, peer.clone(), deadline).map_err(|error| {
-            let (program, why) = (escape(&argv[0]), text::reason(&error));
+            let (program, why) = (escape(&argv[0]), text::error_reason(&error));
             ErrorCode::Unreachable
-                .because(format!("cannot reach {peer}: cannot run {program}: {why}; install it, or name it with --rsh"))
+                .error(format!("cannot reach {peer}: cannot run {program}: {why}; install it, or name it with --rsh"))
         })
     }
 
     /// Wraps a channel that has no local process behind it, as for a cloud box.
-    pub fn over(channel: Channel) -> Self {
+    pub fn from_channel(channel: Channel) -> Self {
         Self { channel, child: None, has_own_group: false }
     }
 
@@ -60,23 +60,23 @@ impl Client {
         let read = self
             .channel
             .close_output()
-            .and_then(|()| (&mut self.channel).take(MOST_FRAME_BYTES as u64).read_to_end(&mut output));
-        read.map_err(|error| self.channel.lost(&error))?;
-        if self.end() == Some(0) {
+            .and_then(|()| (&mut self.channel).take(MAX_FRAME_BYTES as u64).read_to_end(&mut output));
+        read.map_err(|error| self.channel.connection_error(&error))?;
+        if self.finish() == Some(0) {
             return Ok(output);
         }
-        let complaint = self.channel.complaint();
-        Err(ErrorCode::Unreachable.for_now(format!("cannot reach {}: {complaint}", self.channel.peer)))
+        let stderr = self.channel.stderr_summary();
+        Err(ErrorCode::Unreachable.retryable_error(format!("cannot reach {}: {stderr}", self.channel.peer)))
     }
 
     /// Closes the client's input and returns its exit status. A client that does not exit in time is killed.
-    pub fn end(&mut self) -> Option<i32> {
-        if self.channel.takes_turns() {
+    pub fn finish(&mut self) -> Option<i32> {
+        if self.channel.is_half_duplex() {
             // Closing the output makes the transport deliver the remaining bytes when it is dropped.
             let _ = self.channel.close_output();
         }
         let mut child = self.child.take()?;
-        let deadline = self.channel.deadline.into_iter().fold(Instant::now() + GRACE, Instant::min);
+        let deadline = self.channel.deadline.into_iter().fold(Instant::now() + EXIT_TIMEOUT, Instant::min);
         self.channel.deadline = Some(deadline);
         // Errors are ignored, because the client is killed below if it does not exit.
         let _ = self.channel.close_output();
@@ -98,6 +98,6 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.end();
+        self.finish();
     }
 }

@@ -10,24 +10,24 @@ pub const VERSION: u8 = 3;
 
 pub const GREETING: [u8; 8] = [b'b', b'o', b'x', b'h', b'o', b'm', b'e', VERSION];
 
-pub const MOST_BYTES: usize = 64 << 20;
+pub const MAX_BYTES: usize = 64 << 20;
 
 pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
-    Ok([&GREETING[..], &length(body.len(), MOST_BYTES)?.to_be_bytes(), &body].concat())
+    Ok([&GREETING[..], &length(body.len(), MAX_BYTES)?.to_be_bytes(), &body].concat())
 }
 
 /// One frame: its length, the message, and then `tail` as it is.
 pub fn build(message: &impl Serialize, tail: &[u8]) -> io::Result<Vec<u8>> {
     let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
-    Ok([&length(body.len() + tail.len(), MOST_BYTES)?.to_be_bytes()[..], &body, tail].concat())
+    Ok([&length(body.len() + tail.len(), MAX_BYTES)?.to_be_bytes()[..], &body, tail].concat())
 }
 
 pub fn decode<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
     let mut size = [0; 4];
     expect_greeting(&mut from)?;
     from.read_exact(&mut size)?;
-    let mut body = vec![0; length(u32::from_be_bytes(size) as usize, MOST_BYTES)? as usize];
+    let mut body = vec![0; length(u32::from_be_bytes(size) as usize, MAX_BYTES)? as usize];
     from.read_exact(&mut body)?;
     postcard::from_bytes(&body).map_err(io::Error::other)
 }

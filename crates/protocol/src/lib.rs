@@ -3,10 +3,10 @@
 pub mod channel;
 mod client;
 pub mod frame;
+pub mod half_duplex;
 mod messages;
-pub mod turns;
 
-pub use self::channel::{Channel, MOST_FRAME_BYTES};
-pub use self::client::{Client, GRACE};
+pub use self::channel::{Channel, MAX_FRAME_BYTES};
+pub use self::client::{Client, EXIT_TIMEOUT};
 pub use self::frame::VERSION;
-pub use self::messages::{MOST_BYTES_IN_LIST, MOST_IN_LIST};
+pub use self::messages::{MAX_BYTES_IN_LIST, MAX_IN_LIST};

@@ -10,32 +10,32 @@ use boxhome_fs::{Error, ErrorCode, escape, text};
 use boxhome_protocol::frame as wire;
 use ring::digest::{SHA256, digest};
 
-use crate::shell::{self, Line};
+use crate::shell::{self, ScriptLine};
 
 const SCRIPT: &str = include_str!("scripts/helper.sh");
-const MOST_BYTES: u64 = 512 << 20;
+const MAX_BYTES: u64 = 512 << 20;
 /// The supported architectures, as `uname -m` prints them, each with its `e_machine` number in an ELF header.
 const MACHINES: [(&str, u16); 2] = [("x86_64", 62), ("aarch64", 183)];
 
 /// The builds that can be uploaded. They are read while the first box is connecting, and only once for all boxes.
-pub struct Binary {
+pub struct HelperBinary {
     path: PathBuf,
     has_siblings: bool,
-    builds: OnceLock<io::Result<Vec<Build>>>,
+    builds: OnceLock<io::Result<Vec<HelperBuild>>>,
 }
 
-struct Build {
+struct HelperBuild {
     bytes: Vec<u8>,
     hash: String,
     /// The architecture. Empty if the file is not ELF, in which case any box may try to run it.
     machine: &'static str,
 }
 
-impl Build {
+impl HelperBuild {
     fn read(path: &Path, is_trusted: impl Fn(&Metadata) -> bool) -> io::Result<Self> {
         let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
         let size =
-            Some(file.metadata()?).filter(|found| found.is_file() && found.len() <= MOST_BYTES && is_trusted(found));
+            Some(file.metadata()?).filter(|found| found.is_file() && found.len() <= MAX_BYTES && is_trusted(found));
         let mut bytes = Vec::with_capacity(size.ok_or(io::Error::other("it is no program"))?.len() as usize);
         file.read_to_end(&mut bytes)?;
         let number = || Some(u16::from_le_bytes(*bytes.strip_prefix(b"\x7fELF")?.get(14..)?.first_chunk()?));
@@ -49,28 +49,29 @@ impl Build {
     }
 }
 
-fn sibling_for(machine: &str) -> String {
+fn sibling_name(machine: &str) -> String {
     format!("boxhome-linux-{machine}")
 }
 
-impl Binary {
+impl HelperBinary {
     /// This machine's boxhome, and the builds beside it.
     pub fn installed_at(path: PathBuf) -> Self {
         Self { path, has_siblings: true, builds: OnceLock::new() }
     }
 
     /// The binary that `--helper` names. It must be readable even if no box turns out to need it.
-    pub fn named(path: &Path) -> Result<Self, Error> {
+    pub fn from_flag(path: &Path) -> Result<Self, Error> {
         let binary = Self { has_siblings: false, ..Self::installed_at(path.into()) };
         if let Err(error) = binary.load() {
-            let (path, why) = (escape(path), text::reason(error));
-            return Err(ErrorCode::Usage
-                .because(format!("cannot read --helper {path}: {why}; name a static boxhome for Linux")));
+            let (path, why) = (escape(path), text::error_reason(error));
+            return Err(
+                ErrorCode::Usage.error(format!("cannot read --helper {path}: {why}; name a static boxhome for Linux"))
+            );
         }
         Ok(binary)
     }
 
-    fn folder(&self) -> Option<PathBuf> {
+    fn dir(&self) -> Option<PathBuf> {
         Some(fs::canonicalize(&self.path).ok()?.parent()?.into()).filter(|_| self.has_siblings)
     }
 
@@ -79,25 +80,25 @@ impl Binary {
     /// because it would run as root in the box.
     pub(super) fn load(&self) -> Result<(), &io::Error> {
         let read = || {
-            let folder = self.folder();
+            let dir = self.dir();
             let owner = self.path.metadata()?.uid();
             let is_trusted = |found: &Metadata| {
                 [0, owner, rustix::process::geteuid().as_raw()].contains(&found.uid()) && found.mode() & 0o002 == 0
             };
-            let sibling = |(machine, _)| Build::read(&folder.as_ref()?.join(sibling_for(machine)), is_trusted).ok();
+            let sibling = |(machine, _)| HelperBuild::read(&dir.as_ref()?.join(sibling_name(machine)), is_trusted).ok();
             let mut builds: Vec<_> = MACHINES.into_iter().filter_map(sibling).collect();
             if self.has_siblings && !cfg!(target_os = "linux") {
                 return if builds.is_empty() { Err(io::Error::other("it is not for Linux")) } else { Ok(builds) };
             }
             if !builds.iter().any(|build| build.machine == std::env::consts::ARCH) {
-                builds.insert(0, Build::read(&self.path, |_| true)?);
+                builds.insert(0, HelperBuild::read(&self.path, |_| true)?);
             }
             Ok(builds)
         };
         self.builds.get_or_init(read).as_ref().map(drop)
     }
 
-    fn builds(&self) -> &[Build] {
+    fn builds(&self) -> &[HelperBuild] {
         self.load().ok().and_then(|()| self.builds.get()?.as_deref().ok()).unwrap_or_default()
     }
 
@@ -108,39 +109,43 @@ impl Binary {
 
     /// The bootstrap script. `steps` defines the shell functions that depend on the transport.
     pub(super) fn script(&self, steps: &str) -> String {
-        let first = self.builds().first().map_or_else(|| "hash= size=0 machine=".into(), Build::variables);
-        let choose =
-            |other: &Build| format!("if [ \"$(uname -m)\" = '{}' ]; then {}; fi\n", other.machine, other.variables());
+        let first = self.builds().first().map_or_else(|| "hash= size=0 machine=".into(), HelperBuild::variables);
+        let choose = |other: &HelperBuild| {
+            format!("if [ \"$(uname -m)\" = '{}' ]; then {}; fi\n", other.machine, other.variables())
+        };
         let others: String = self.builds().iter().skip(1).map(choose).collect();
-        format!("protocol={} {first}\n{others}{}{}", wire::VERSION, shell::bare(steps), shell::bare(SCRIPT))
+        format!("protocol={} {first}\n{others}{}{}", wire::VERSION, shell::minify(steps), shell::minify(SCRIPT))
     }
 
     /// Explains why the bootstrap script failed, from its last line and its standard error.
-    pub(super) fn excuse(&self, line: &Line, complaint: &str) -> String {
-        let rest = text::shortened(line.rest());
-        let said = if complaint.is_empty() { String::new() } else { format!(" ({complaint})") };
-        let supply = |machine: &str| {
+    pub(super) fn failure_reason(&self, line: &ScriptLine, stderr: &str) -> String {
+        let rest = text::truncated(line.rest());
+        let details = if stderr.is_empty() { String::new() } else { format!(" ({stderr})") };
+        let advice = |machine: &str| {
             if MACHINES.iter().all(|known| known.0 != machine) {
                 return format!("boxhome is built only for {}", MACHINES.map(|known| known.0).join(" and "));
             }
-            let beside = self.folder().map(|folder| escape(folder.join(sibling_for(machine))));
-            let or_else = beside.map(|path| format!(", or put one of your own at {path}")).unwrap_or_default();
+            let sibling = self.dir().map(|dir| escape(dir.join(sibling_name(machine))));
+            let or_else = sibling.map(|path| format!(", or put one of your own at {path}")).unwrap_or_default();
             format!("give --helper a static build of this version for Linux on {machine}{or_else}")
         };
         let why = match (line.0.as_str(), self.load()) {
             ("nothing-to-send", Err(error)) => {
                 let path = escape(fs::canonicalize(&self.path).as_ref().unwrap_or(&self.path));
-                format!("{path} cannot be sent: {}; {}", text::reason(error), supply(&rest))
+                format!("{path} cannot be sent: {}; {}", text::error_reason(error), advice(&rest))
             }
             ("other-machine", _) => {
-                let ours: Vec<_> = self.builds().iter().map(|build| build.machine).collect();
-                let ours = ours.join(" or ");
-                format!("it is of another architecture, {rest}, and the one to send is for {ours}; {}", supply(&rest))
+                let machines: Vec<_> = self.builds().iter().map(|build| build.machine).collect();
+                let machines = machines.join(" or ");
+                format!(
+                    "it is of another architecture, {rest}, and the one to send is for {machines}; {}",
+                    advice(&rest)
+                )
             }
-            ("no-place", _) => "it has no folder where one could be stored safely and run".into(),
+            ("no-place", _) => "it has no directory where one could be stored safely and run".into(),
             ("no-sha256sum", _) => "it has no sha256sum, with which root would check one that is sent".into(),
-            ("not-stored", _) => format!("the one that was sent could not be stored whole in {rest}{said}"),
-            _ => format!("the one that was sent does not run there{said}; {}", supply(&rest)),
+            ("not-stored", _) => format!("the one that was sent could not be stored whole in {rest}{details}"),
+            _ => format!("the one that was sent does not run there{details}; {}", advice(&rest)),
         };
         format!("the box has no boxhome of this protocol, and {why}")
     }

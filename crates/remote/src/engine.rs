@@ -11,17 +11,19 @@ use serde_json::Value;
 use tar_core::{EntryType, Header};
 
 use crate::login::Login;
-use crate::{Absence, ReadLogin, Route, Transport};
+use crate::{ConnectFailure, LoginParser, Route, Transport};
 
 /// These are cleared: an image may point them into the agent's directories, and root's shell would load those files.
-const LOADERS: [&str; 6] = ["BASH_ENV", "ENV", "GCONV_PATH", "LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD"];
+const LOADER_VARIABLES: [&str; 6] = ["BASH_ENV", "ENV", "GCONV_PATH", "LD_AUDIT", "LD_LIBRARY_PATH", "LD_PRELOAD"];
 
-pub struct Container(pub String);
+pub struct EngineTransport(pub String);
 
-impl Transport for Container {
+impl Transport for EngineTransport {
     fn arguments(&self, user: Option<&str>) -> Vec<String> {
-        let options =
-            user.map(|user| format!("--user={user}")).into_iter().chain(LOADERS.map(|name| format!("--env={name}=")));
+        let options = user
+            .map(|user| format!("--user={user}"))
+            .into_iter()
+            .chain(LOADER_VARIABLES.map(|name| format!("--env={name}=")));
         ["exec", "--interactive", "--workdir=/"]
             .map(String::from)
             .into_iter()
@@ -30,14 +32,14 @@ impl Transport for Container {
             .collect()
     }
 
-    fn absence(&self, _: Option<i32>, complaint: &str) -> Option<Absence> {
-        let says = |words: &[&str]| words.iter().any(|word| complaint.to_lowercase().contains(word));
-        if says(&["no such container"]) {
-            Some(Absence::Missing)
-        } else if says(&["is paused"]) {
-            Some(Absence::Paused)
+    fn connect_failure(&self, _: Option<i32>, stderr: &str) -> Option<ConnectFailure> {
+        let mentions = |words: &[&str]| words.iter().any(|word| stderr.to_lowercase().contains(word));
+        if mentions(&["no such container"]) {
+            Some(ConnectFailure::Missing)
+        } else if mentions(&["is paused"]) {
+            Some(ConnectFailure::Paused)
         } else {
-            says(&["is not running", "is restarting", "state improper"]).then_some(Absence::Stopped)
+            mentions(&["is not running", "is restarting", "state improper"]).then_some(ConnectFailure::Stopped)
         }
     }
 
@@ -45,14 +47,14 @@ impl Transport for Container {
         true
     }
 
-    fn inquiry(&self) -> Option<(Vec<String>, ReadLogin)> {
-        Some((["container", "inspect", &self.0].map(String::from).into(), read_login))
+    fn login_query(&self) -> Option<(Vec<String>, LoginParser)> {
+        Some((["container", "inspect", &self.0].map(String::from).into(), parse_inspect_output))
     }
 }
 
-fn read_login(answer: &[u8]) -> Option<Login> {
-    let answer: Value = serde_json::from_slice(answer).ok()?;
-    let (config, host) = (answer.get(0)?.get("Config")?, &answer[0]["HostConfig"]);
+fn parse_inspect_output(output: &[u8]) -> Option<Login> {
+    let containers: Value = serde_json::from_slice(output).ok()?;
+    let (config, host) = (containers.get(0)?.get("Config")?, &containers[0]["HostConfig"]);
     let words =
         |list: &Value| list.as_array().into_iter().flatten().filter_map(|word| Some(word.as_str()?.into())).collect();
     let user = config["User"].as_str().unwrap_or_default().into();
@@ -72,19 +74,19 @@ pub fn is_root(route: &Route, login: &Login) -> Result<bool, Error> {
 }
 
 /// Starts `docker cp`, which prints a tar archive of a path in the container. This runs nothing in the container.
-fn archive(route: &Route, path: &Path) -> Result<Client, Error> {
+fn start_archive(route: &Route, path: &Path) -> Result<Client, Error> {
     let arguments = ["cp".into(), format!("{}:{}", route.name.name, path.display()), "-".into()];
     Client::start(&[&route.client, &arguments[..]].concat(), route.name.to_string(), route.deadline)
 }
 
 /// The content of an account file. `None` if it is missing, too large or no regular file.
 fn read_file(route: &Route, path: &str) -> Result<Option<Vec<u8>>, Error> {
-    let mut client = archive(route, Path::new(path))?;
+    let mut client = start_archive(route, Path::new(path))?;
     let mut read = || -> io::Result<Option<Vec<u8>>> {
         let mut block = [0; size_of::<Header>()];
         client.channel.read_exact(&mut block)?;
         let header = Header::from_bytes(&block);
-        let size = header.entry_size().ok().filter(|&size| size <= account::MOST_BYTES);
+        let size = header.entry_size().ok().filter(|&size| size <= account::MAX_ACCOUNT_FILE_BYTES);
         let Some(size) = size.filter(|_| header.entry_type() == EntryType::Regular) else { return Ok(None) };
         let mut content = vec![0; size as usize];
         client.channel.read_exact(&mut content)?;
@@ -93,7 +95,7 @@ fn read_file(route: &Route, path: &str) -> Result<Option<Vec<u8>>, Error> {
     let content = read();
     client.channel.deadline = Some(Instant::now());
     match content {
-        Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(client.channel.lost(&error)),
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(client.channel.connection_error(&error)),
         content => Ok(content.ok().flatten()),
     }
 }
@@ -108,21 +110,23 @@ pub fn names_root(user: &str) -> bool {
 ///
 /// The engine's archive of a path begins with that path's own header. Podman reports the container's user as the owner
 /// of everything, so there the program runs as that user, even if that is root.
-pub fn is_roots(route: &Route, program: &str) -> Result<Option<bool>, Error> {
+pub fn is_root_controlled(route: &Route, program: &str) -> Result<Option<bool>, Error> {
     for (depth, path) in Path::new(program).ancestors().enumerate() {
-        let mut client = archive(route, path)?;
+        let mut client = start_archive(route, path)?;
         let mut block = [0; size_of::<Header>()];
         let read = client.channel.read_exact(&mut block);
         // Do not wait for the rest of the archive, which may be the whole filesystem.
         client.channel.deadline = Some(Instant::now());
         let header = Header::from_bytes(&block);
-        let is_closed = || Some(header.uid().ok()? == 0 && header.mode().ok()? & 0o022 == 0);
+        let is_root_only = || Some(header.uid().ok()? == 0 && header.mode().ok()? & 0o022 == 0);
         match read {
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(client.channel.lost(&error)),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                return Err(client.channel.connection_error(&error));
+            }
             Err(_) if depth == 0 => return Ok(None),
             Ok(())
                 if matches!(header.entry_type(), EntryType::Regular | EntryType::Directory)
-                    && is_closed() == Some(true) => {}
+                    && is_root_only() == Some(true) => {}
             _ => return Ok(Some(false)),
         }
     }
@@ -130,6 +134,6 @@ pub fn is_roots(route: &Route, program: &str) -> Result<Option<bool>, Error> {
 }
 
 /// The JSON environment for a cloud command, which clears the loader variables if the command runs as root.
-pub fn without_loaders(is_root: bool) -> Value {
-    Value::Object(LOADERS.iter().filter(|_| is_root).map(|&name| (name.into(), "".into())).collect())
+pub fn loader_overrides(is_root: bool) -> Value {
+    Value::Object(LOADER_VARIABLES.iter().filter(|_| is_root).map(|&name| (name.into(), "".into())).collect())
 }

@@ -5,71 +5,73 @@ use std::io::{self, Write};
 use boxhome_fs::{Error, ErrorCode};
 use boxhome_protocol::Client;
 
-pub use crate::binary::Binary;
+pub use crate::binary::HelperBinary;
+use crate::location::BoxName;
 use crate::login::Login;
-use crate::place::BoxName;
 use crate::shell::Shell;
 use crate::{Route, engine};
 
 /// The argument that makes boxhome run as a helper.
 pub const ARGUMENT: &str = "--serve";
 /// The argument that makes boxhome print its protocol version.
-pub const QUESTION: &str = "--protocol";
-const THROUGH_A_PIPE: &str = include_str!("scripts/pipe.sh");
+pub const VERSION_ARGUMENT: &str = "--protocol";
+const PIPE_STEPS: &str = include_str!("scripts/pipe.sh");
 /// Where boxhome may be installed in a box that has no shell.
-const PLACES: [&str; 3] = ["/usr/local/bin/boxhome", "/usr/bin/boxhome", "/boxhome"];
+const INSTALL_PATHS: [&str; 3] = ["/usr/local/bin/boxhome", "/usr/bin/boxhome", "/boxhome"];
 
-pub enum Started {
+pub enum HelperStart {
     /// The helper has sent its greeting. The login is set if the helper runs under sudo.
-    Helper(Box<Client>, Option<Login>),
+    Running(Box<Client>, Option<Login>),
     /// No helper can run, for this reason.
-    Nothing(String),
+    Unavailable(String),
 }
 
-impl Binary {
+impl HelperBinary {
     /// Starts a helper through the box's shell. `user` is as for [`Shell::open`].
-    pub fn start(&self, route: &Route, user: Option<&str>) -> Result<Started, Error> {
-        let Some((mut shell, mut line)) = Shell::open(route, user, || self.script(THROUGH_A_PIPE).into())? else {
-            return without_a_shell(route, user);
+    pub fn start(&self, route: &Route, user: Option<&str>) -> Result<HelperStart, Error> {
+        let Some((mut shell, mut line)) = Shell::open(route, user, || self.script(PIPE_STEPS).into())? else {
+            return start_without_shell(route, user);
         };
         if line.0 == "send" {
             // If the write fails because the box is full, the script's next line reports it.
             let _ = shell.client.channel.write_all(self.bytes(&line.rest()));
-            line = shell.hear().map_err(|error| shell.client.channel.lost(&error))?;
+            line = shell.read_line().map_err(|error| shell.client.channel.connection_error(&error))?;
         }
         if line.0 != "helper" {
-            return Ok(Started::Nothing(self.excuse(&line, &shell.client.channel.complaint())));
+            return Ok(HelperStart::Unavailable(self.failure_reason(&line, &shell.client.channel.stderr_summary())));
         }
-        shell.client.channel.expect_greeting().map_err(|error| shell.client.channel.lost(&error))?;
-        Ok(Started::Helper(Box::new(shell.client), shell.login))
+        shell.client.channel.expect_greeting().map_err(|error| shell.client.channel.connection_error(&error))?;
+        Ok(HelperStart::Running(Box::new(shell.client), shell.login))
     }
 }
 
 /// Runs an installed boxhome directly. No script can inspect the program first, so it runs as root only if the
 /// container engine shows that root alone controls it.
-fn without_a_shell(route: &Route, user: Option<&str>) -> Result<Started, Error> {
+fn start_without_shell(route: &Route, user: Option<&str>) -> Result<HelperStart, Error> {
     let may_ask_for_root = route.can_choose_user() && (!route.no_root || user.is_none_or(engine::names_root));
-    for place in PLACES {
-        let user = match may_ask_for_root.then(|| engine::is_roots(route, place)).transpose()? {
+    for path in INSTALL_PATHS {
+        let user = match may_ask_for_root.then(|| engine::is_root_controlled(route, path)).transpose()? {
             None => user,
             Some(None) => continue,
             Some(Some(true)) => user.or((!route.no_root).then_some("0")),
             // A `user` at this point was requested by the untrusted program itself, so it is not granted.
-            Some(Some(false)) if user.is_none() && !engine::is_root(route, &route.inquire()()?)? => None,
+            Some(Some(false)) if user.is_none() && !engine::is_root(route, &route.query_login()()?)? => None,
             Some(Some(false)) => {
-                return Ok(Started::Nothing(format!(
-                    "the box has no /bin/sh, and root does not run its {place}, which someone else can change"
+                return Ok(HelperStart::Unavailable(format!(
+                    "the box has no /bin/sh, and root does not run its {path}, which someone else can change"
                 )));
             }
         };
-        let mut client = route.start(user, &[place, ARGUMENT])?;
+        let mut client = route.start(user, &[path, ARGUMENT])?;
         match client.channel.expect_greeting() {
-            Ok(()) => return Ok(Started::Helper(Box::new(client), None)),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => return Err(client.channel.lost(&error)),
+            Ok(()) => return Ok(HelperStart::Running(Box::new(client), None)),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                return Err(client.channel.connection_error(&error));
+            }
             Err(_) => {}
         }
     }
-    Ok(Started::Nothing(
+    Ok(HelperStart::Unavailable(
         "the box has no boxhome of this protocol in /usr/local/bin, and no /bin/sh to receive one".into(),
     ))
 }
@@ -80,7 +82,7 @@ pub fn missing(route: &Route, why: &str) -> Error {
 }
 
 pub(super) fn missing_in(name: &BoxName, why: &str) -> Error {
-    ErrorCode::NoHelper.because(format!(
+    ErrorCode::NoHelper.error(format!(
         "cannot run boxhome in {name}: {why}. To add it to the image: `COPY --chmod=755 boxhome /usr/local/bin/boxhome`"
     ))
 }

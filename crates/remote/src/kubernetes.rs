@@ -5,16 +5,16 @@ use std::time::Instant;
 use boxhome_fs::{Error, ErrorCode, escape};
 use boxhome_protocol::Client;
 
-use crate::place::{BoxName, Scheme};
-use crate::{Absence, Transport, client_for};
+use crate::location::{BoxName, Scheme};
+use crate::{ConnectFailure, Transport, client_for};
 
-pub struct Pod {
+pub struct PodTransport {
     namespace: String,
     name: String,
     container: String,
 }
 
-impl Pod {
+impl PodTransport {
     pub(super) fn parse(text: &str) -> Result<Self, Error> {
         let (namespace, name, container) = match text.split('/').collect::<Vec<_>>()[..] {
             [name] => ("", name, ""),
@@ -23,7 +23,7 @@ impl Pod {
             _ => ("", "", ""),
         };
         if name.is_empty() {
-            return Err(ErrorCode::Usage.because(format!(
+            return Err(ErrorCode::Usage.error(format!(
                 "k8s:{text} names no pod; write k8s:POD, k8s:NAMESPACE/POD, k8s:NAMESPACE/POD/CONTAINER or k8s:/POD/CONTAINER"
             )));
         }
@@ -35,19 +35,19 @@ fn option(name: &str, value: &str) -> Option<String> {
     (!value.is_empty()).then(|| format!("--{name}={value}"))
 }
 
-impl Transport for Pod {
+impl Transport for PodTransport {
     fn arguments(&self, _: Option<&str>) -> Vec<String> {
         let options = option("namespace", &self.namespace).into_iter().chain(option("container", &self.container));
         ["exec".into(), "--stdin".into()].into_iter().chain(options).chain([self.name.clone(), "--".into()]).collect()
     }
 
-    fn absence(&self, _: Option<i32>, complaint: &str) -> Option<Absence> {
-        let says = |words: &[&str]| words.iter().any(|word| complaint.contains(word));
-        if says(&["(NotFound)", "is not valid for pod"]) {
-            return Some(Absence::Missing);
+    fn connect_failure(&self, _: Option<i32>, stderr: &str) -> Option<ConnectFailure> {
+        let mentions = |words: &[&str]| words.iter().any(|word| stderr.contains(word));
+        if mentions(&["(NotFound)", "is not valid for pod"]) {
+            return Some(ConnectFailure::Missing);
         }
-        says(&["completed pod", "container not found", "does not have a host", "CONTAINER_EXITED"])
-            .then_some(Absence::Stopped)
+        mentions(&["completed pod", "container not found", "does not have a host", "CONTAINER_EXITED"])
+            .then_some(ConnectFailure::Stopped)
     }
 }
 
@@ -60,7 +60,7 @@ pub fn select(
 ) -> Result<Vec<BoxName>, Error> {
     const EACH_POD: &str = r#"jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.name} {.status.phase} {.metadata.deletionTimestamp}{"\n"}{end}"#;
     let Some(labels) = option("selector", selector.trim()) else {
-        return Err(ErrorCode::Usage.because("--selector is empty; is a variable in the command unset?"));
+        return Err(ErrorCode::Usage.error("--selector is empty; is a variable in the command unset?"));
     };
     let mut argv = client_for(Scheme::Kubernetes, rsh)?;
     argv.extend(
@@ -77,7 +77,7 @@ pub fn select(
     let pods: Vec<_> = String::from_utf8_lossy(&listing).lines().filter_map(pod).collect::<Result<_, _>>()?;
     if pods.is_empty() {
         let message = format!("no live pod has the labels {}; check them, and --namespace", escape(selector));
-        return Err(ErrorCode::Unreachable.because(message));
+        return Err(ErrorCode::Unreachable.error(message));
     }
     Ok(pods)
 }

@@ -12,8 +12,8 @@ mod connection;
 mod engine;
 pub mod helper;
 pub mod kubernetes;
+pub mod location;
 mod login;
-pub mod place;
 mod prefix;
 pub mod relay;
 pub mod shell;
@@ -28,7 +28,7 @@ use boxhome_protocol::Client;
 
 pub use self::connection::Connection;
 pub use self::login::Login;
-use crate::place::{BoxName, Scheme};
+use crate::location::{BoxName, Scheme};
 
 /// How one kind of client is told to run a command in a box.
 trait Transport: Send + Sync {
@@ -36,25 +36,25 @@ trait Transport: Send + Sync {
     fn arguments(&self, user: Option<&str>) -> Vec<String>;
 
     /// Tells from the client's exit status and standard error why it did not reach the box, if that is the case.
-    fn absence(&self, status: Option<i32>, complaint: &str) -> Option<Absence>;
+    fn connect_failure(&self, status: Option<i32>, stderr: &str) -> Option<ConnectFailure>;
 
     fn can_choose_user(&self) -> bool {
         false
     }
 
     /// The client arguments that look up the box's default user, and the parser for their output.
-    fn inquiry(&self) -> Option<(Vec<String>, ReadLogin)> {
+    fn login_query(&self) -> Option<(Vec<String>, LoginParser)> {
         None
     }
 }
 
-type ReadLogin = fn(&[u8]) -> Option<Login>;
+type LoginParser = fn(&[u8]) -> Option<Login>;
 
-enum Absence {
+enum ConnectFailure {
     Missing,
     Stopped,
     Paused,
-    NoWay,
+    Unreachable,
 }
 
 /// Everything that is needed to connect to one box.
@@ -64,7 +64,7 @@ pub struct Route {
     /// The `--rsh` value, if it applies to this box.
     pub rsh: Option<String>,
     /// Set for a cloud box, for which `client` and `transport` are not used.
-    pub cloud: Option<cloud::Access>,
+    pub cloud: Option<cloud::CloudTarget>,
     client: Vec<String>,
     transport: Box<dyn Transport>,
     deadline: Option<Instant>,
@@ -72,32 +72,31 @@ pub struct Route {
 
 /// The client's program and its first arguments: the words of `rsh`, or else the scheme's default client.
 pub fn client_for(scheme: Scheme, rsh: Option<&str>) -> Result<Vec<String>, Error> {
-    let usual = match scheme {
+    let default = match scheme {
         Scheme::Docker => Some("docker"),
         Scheme::Podman => Some("podman"),
         Scheme::Ssh => Some("ssh"),
         Scheme::Kubernetes => Some("kubectl"),
         Scheme::Command | Scheme::Cloud(_) => None,
     };
-    let no_prefix =
-        || ErrorCode::Usage.because("a cmd: box needs --rsh PREFIX, which is run as `PREFIX NAME COMMAND…`");
-    let line = rsh.or(usual).ok_or_else(no_prefix)?;
+    let no_prefix = || ErrorCode::Usage.error("a cmd: box needs --rsh PREFIX, which is run as `PREFIX NAME COMMAND…`");
+    let line = rsh.or(default).ok_or_else(no_prefix)?;
     shlex::split(line).filter(|words| !words.is_empty()).ok_or_else(|| {
-        ErrorCode::Usage.because(format!("--rsh `{}` is empty, or has a quote that is not closed", escape(line)))
+        ErrorCode::Usage.error(format!("--rsh `{}` is empty, or has a quote that is not closed", escape(line)))
     })
 }
 
 impl Route {
     /// `all` lists the request's boxes. If any is a `cmd:` box, `--rsh` applies only to those.
     pub fn new(name: &BoxName, connection: &Connection, all: &[BoxName]) -> Result<Self, Error> {
-        let cloud = cloud::Access::new(name, connection)?;
+        let cloud = cloud::CloudTarget::new(name, connection)?;
         let is_for_others = !name.is_command() && all.iter().any(BoxName::is_command);
         let rsh = connection.rsh.clone().filter(|_| !is_for_others && cloud.is_none());
         let transport: Box<dyn Transport> = match name.scheme {
-            Scheme::Docker | Scheme::Podman => Box::new(engine::Container(name.name.clone())),
-            Scheme::Ssh => Box::new(ssh::Host(name.name.clone())),
-            Scheme::Kubernetes => Box::new(kubernetes::Pod::parse(&name.name)?),
-            Scheme::Command | Scheme::Cloud(_) => Box::new(prefix::Named(name.name.clone())),
+            Scheme::Docker | Scheme::Podman => Box::new(engine::EngineTransport(name.name.clone())),
+            Scheme::Ssh => Box::new(ssh::SshTransport(name.name.clone())),
+            Scheme::Kubernetes => Box::new(kubernetes::PodTransport::parse(&name.name)?),
+            Scheme::Command | Scheme::Cloud(_) => Box::new(prefix::PrefixTransport(name.name.clone())),
         };
         let client = if cloud.is_some() { Vec::new() } else { client_for(name.scheme, rsh.as_deref())? };
         Ok(Self { name: name.clone(), no_root: connection.no_root, rsh, cloud, client, transport, deadline: None })
@@ -113,7 +112,7 @@ impl Route {
     }
 
     /// Starts the clock for `--timeout`.
-    pub fn begin(&mut self, connection: &Connection) {
+    pub fn start_timeout(&mut self, connection: &Connection) {
         self.deadline = connection.timeout.and_then(|time| Instant::now().checked_add(time));
     }
 
@@ -126,7 +125,7 @@ impl Route {
     pub fn resolve_client(&mut self, find: impl FnOnce(&str) -> Option<String>) -> Result<(), Error> {
         let Some(program) = self.client.first_mut().filter(|program| !program.contains('/')) else { return Ok(()) };
         *program = find(program).ok_or_else(|| {
-            ErrorCode::Unreachable.because(format!(
+            ErrorCode::Unreachable.error(format!(
                 "cannot reach {}: cannot run {}: it is not on PATH, outside the workspace; install it, or name it with --rsh",
                 self.name,
                 escape(&*program)
@@ -153,40 +152,40 @@ impl Route {
     }
 
     /// Starts looking up the box's default user. The returned function waits for the result, so other work can overlap.
-    pub fn inquire(&self) -> impl FnOnce() -> Result<Login, Error> + use<> {
-        let start = |(arguments, read): (Vec<String>, ReadLogin)| {
+    pub fn query_login(&self) -> impl FnOnce() -> Result<Login, Error> + use<> {
+        let start = |(arguments, read): (Vec<String>, LoginParser)| {
             (Client::start(&[self.client.clone(), arguments].concat(), self.name.to_string(), self.deadline), read)
         };
-        let (asked, name) = (self.transport.inquiry().map(start), self.name.to_string());
+        let (query, name) = (self.transport.login_query().map(start), self.name.to_string());
         move || {
-            let Some((client, read)) = asked else { return Ok(Login::Same) };
+            let Some((client, read)) = query else { return Ok(Login::Same) };
             let unknown =
-                || ErrorCode::Unreachable.because(format!("cannot tell from `inspect` who the user of {name} is"));
+                || ErrorCode::Unreachable.error(format!("cannot tell from `inspect` who the user of {name} is"));
             read(&client?.output()?).ok_or_else(unknown)
         }
     }
 
-    fn unreachable(&self, status: Option<i32>, complaint: &str) -> Error {
+    fn unreachable(&self, status: Option<i32>, stderr: &str) -> Error {
         let (name, client) = (&self.name, escape(&self.client[0]));
-        let said = match (complaint, status) {
+        let details = match (stderr, status) {
             ("", Some(status)) => format!("{client} exited {status} without a word"),
             ("", None) => format!("{client} was killed"),
-            _ => format!("{client} says: {complaint}"),
+            _ => format!("{client} says: {stderr}"),
         };
-        let failed = |why: &str| format!("cannot reach {name}: {why} ({said})");
-        match self.transport.absence(status, complaint) {
-            Some(Absence::Missing) => {
-                ErrorCode::Unreachable.because(failed("it is missing, as there is no such box; check its name"))
+        let failed = |why: &str| format!("cannot reach {name}: {why} ({details})");
+        match self.transport.connect_failure(status, stderr) {
+            Some(ConnectFailure::Missing) => {
+                ErrorCode::Unreachable.error(failed("it is missing, as there is no such box; check its name"))
             }
-            Some(Absence::Stopped) => {
-                ErrorCode::Unreachable.because(failed("it is stopped, and not running; start it"))
+            Some(ConnectFailure::Stopped) => {
+                ErrorCode::Unreachable.error(failed("it is stopped, and not running; start it"))
             }
-            Some(Absence::Paused) => ErrorCode::Unreachable.because(failed("it is paused; resume it")),
-            Some(Absence::NoWay) | None => {
+            Some(ConnectFailure::Paused) => ErrorCode::Unreachable.error(failed("it is paused; resume it")),
+            Some(ConnectFailure::Unreachable) | None => {
                 let is_needed = |word: &&String| !word.starts_with("--env=") && !word.starts_with("--workdir=");
                 let line: Vec<_> = self.argv(None, &["true"]).iter().filter(is_needed).map(quote).collect();
                 ErrorCode::Unreachable
-                    .for_now(format!("cannot reach {name}: {said}; see that `{}` works", line.join(" ")))
+                    .retryable_error(format!("cannot reach {name}: {details}; see that `{}` works", line.join(" ")))
             }
         }
     }

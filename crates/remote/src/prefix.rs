@@ -1,15 +1,15 @@
 //! The transport for `cmd:NAME`: any command that runs `PREFIX NAME ARGV…` in a box and passes its streams unchanged.
 
-use crate::{Absence, Transport};
+use crate::{ConnectFailure, Transport};
 
-pub struct Named(pub String);
+pub struct PrefixTransport(pub String);
 
-impl Transport for Named {
+impl Transport for PrefixTransport {
     fn arguments(&self, _: Option<&str>) -> Vec<String> {
         vec![self.0.clone()]
     }
 
-    fn absence(&self, _: Option<i32>, _: &str) -> Option<Absence> {
+    fn connect_failure(&self, _: Option<i32>, _: &str) -> Option<ConnectFailure> {
         None
     }
 }

@@ -13,9 +13,9 @@ use crate::Route;
 use crate::login::Login;
 
 const PRELUDE: &str = include_str!("scripts/prelude.sh");
-const MARK: &[u8] = b"boxhome: ";
+const LINE_PREFIX: &[u8] = b"boxhome: ";
 /// The limit on one line, together with whatever a login script prints before it.
-const MOST_NOISE_BYTES: u64 = 1 << 20;
+const MAX_NOISE_BYTES: u64 = 1 << 20;
 
 pub struct Shell {
     pub client: Client,
@@ -24,38 +24,38 @@ pub struct Shell {
 }
 
 /// One line of a script's output: its first word, and the rest.
-pub struct Line(pub String, pub Vec<u8>);
+pub struct ScriptLine(pub String, pub Vec<u8>);
 
-impl Line {
+impl ScriptLine {
     pub fn rest(&self) -> String {
         boxhome_fs::escape(OsStr::from_bytes(&self.1))
     }
 }
 
 /// Quotes any bytes as one word for a POSIX shell.
-pub fn word(text: impl AsRef<OsStr>) -> Vec<u8> {
+pub fn quote_word(text: impl AsRef<OsStr>) -> Vec<u8> {
     let parts: Vec<_> = text.as_ref().as_bytes().split(|&byte| byte == b'\'').collect();
     [b"'", &parts.join(&br"'\''"[..])[..], b"'"].concat()
 }
 
 /// Reads the next line that begins with `boxhome: `, skipping all other output.
-pub fn hear(from: impl Read) -> io::Result<Line> {
-    let (mut from, mut line, mut byte) = (from.take(MOST_NOISE_BYTES), Vec::new(), [0]);
+pub fn read_line(from: impl Read) -> io::Result<ScriptLine> {
+    let (mut from, mut line, mut byte) = (from.take(MAX_NOISE_BYTES), Vec::new(), [0]);
     while from.read(&mut byte)? == 1 {
         if byte != *b"\n" {
             line.extend(byte);
-        } else if let Some(said) = std::mem::take(&mut line).strip_prefix(MARK) {
-            let mut parts = said.splitn(2, |&byte| byte == b' ');
+        } else if let Some(payload) = std::mem::take(&mut line).strip_prefix(LINE_PREFIX) {
+            let mut parts = payload.splitn(2, |&byte| byte == b' ');
             let mut next = || parts.next().unwrap_or_default();
-            return Ok(Line(String::from_utf8_lossy(next()).into(), next().into()));
+            return Ok(ScriptLine(String::from_utf8_lossy(next()).into(), next().into()));
         }
     }
     Err(if from.limit() == 0 { io::Error::other("it prints without end") } else { io::ErrorKind::UnexpectedEof.into() })
 }
 
 /// Whether a client's failure shows that it reached the box, but `program` is not there.
-pub fn lacks(program: &str, status: Option<i32>, complaint: &str) -> bool {
-    matches!(status, Some(126 | 127)) || complaint.contains(program)
+pub fn is_program_missing(program: &str, status: Option<i32>, stderr: &str) -> bool {
+    matches!(status, Some(126 | 127)) || stderr.contains(program)
 }
 
 impl Shell {
@@ -65,51 +65,53 @@ impl Shell {
         route: &Route,
         user: Option<&str>,
         script: impl FnOnce() -> Vec<u8>,
-    ) -> Result<Option<(Self, Line)>, Error> {
+    ) -> Result<Option<(Self, ScriptLine)>, Error> {
         const SHELL: &str = "/bin/sh";
         let wants_root = user.is_none() && !route.no_root;
         let mut shell = Self { client: route.start(user.or(wants_root.then_some("0")), &[SHELL])?, login: None };
         let script = script();
-        let first = match shell.begin(wants_root, &script) {
+        let first = match shell.run_with_prelude(wants_root, &script) {
             Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe) => {
-                let (status, complaint) = (shell.client.end(), shell.client.channel.complaint());
-                let is_in = route.transport.absence(status, &complaint).is_none() && lacks(SHELL, status, &complaint);
-                return if is_in { Ok(None) } else { Err(route.unreachable(status, &complaint)) };
+                let (status, stderr) = (shell.client.finish(), shell.client.channel.stderr_summary());
+                let has_no_shell = route.transport.connect_failure(status, &stderr).is_none()
+                    && is_program_missing(SHELL, status, &stderr);
+                return if has_no_shell { Ok(None) } else { Err(route.unreachable(status, &stderr)) };
             }
-            first => first.map_err(|error| shell.client.channel.lost(&error))?,
+            first => first.map_err(|error| shell.client.channel.connection_error(&error))?,
         };
         if first.0 != "sudo" {
             return Ok(Some((shell, first)));
         }
         let numbers: Vec<_> = first.rest().split(' ').filter_map(|number| number.parse().ok()).collect();
         shell.login = numbers.first_chunk().map(|&[uid, pid]| Login::Shell { uid: Uid(uid), pid });
-        let first = shell.begin(false, &script).map_err(|error| shell.client.channel.lost(&error))?;
+        let first =
+            shell.run_with_prelude(false, &script).map_err(|error| shell.client.channel.connection_error(&error))?;
         Ok(Some((shell, first)))
     }
 
     /// Runs the first script of a new shell, and returns its first line.
-    pub fn begin(&mut self, may_sudo: bool, script: &[u8]) -> io::Result<Line> {
+    pub fn run_with_prelude(&mut self, may_sudo: bool, script: &[u8]) -> io::Result<ScriptLine> {
         self.run(&[prelude(may_sudo).as_bytes(), script].concat())
     }
 
     /// Runs a script and returns its first line.
-    pub fn run(&mut self, script: &[u8]) -> io::Result<Line> {
+    pub fn run(&mut self, script: &[u8]) -> io::Result<ScriptLine> {
         // The braces make the shell read the whole script before running it, and run none of it if it is truncated.
         self.client.channel.write_all(&[b"{\n", script, b"\n}\n"].concat())?;
-        self.hear()
+        self.read_line()
     }
 
-    pub fn hear(&mut self) -> io::Result<Line> {
-        hear(&mut self.client.channel)
+    pub fn read_line(&mut self) -> io::Result<ScriptLine> {
+        read_line(&mut self.client.channel)
     }
 }
 
 /// The shell code that every script begins with.
 pub fn prelude(may_sudo: bool) -> String {
-    format!("may_sudo={may_sudo}\n{}", bare(PRELUDE))
+    format!("may_sudo={may_sudo}\n{}", minify(PRELUDE))
 }
 
 /// Removes a script's comments and indentation, because some shells read standard input a byte at a time.
-pub fn bare(script: &str) -> String {
+pub fn minify(script: &str) -> String {
     script.lines().map(str::trim).filter(|line| !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect()
 }

@@ -6,14 +6,14 @@ use std::io;
 use std::path::Path;
 
 use boxhome_fs::account::{self, Accounts};
-use boxhome_fs::{AbsPath, Account, Error, ErrorCode, Gid, Kind, RelPath, Uid};
+use boxhome_fs::{AbsPath, Account, Error, ErrorCode, FileKind, Gid, RelPath, Uid};
 use boxhome_protocol::Channel;
 
 use crate::Route;
-use crate::shell::{self, Line, Shell};
+use crate::shell::{self, ScriptLine, Shell};
 
 const SCRIPT: &str = include_str!("scripts/tar.sh");
-const MOST_LINK_BYTES: usize = 16 << 20;
+const MAX_HAZARD_BYTES: usize = 16 << 20;
 
 /// A shell in a box that has the functions of `tar.sh` defined, and the ids that it runs with.
 pub struct TarShell {
@@ -23,25 +23,25 @@ pub struct TarShell {
 }
 
 /// What is at a path in the box.
-pub struct Found {
-    pub is_link: bool,
+pub struct RemoteEntry {
+    pub is_symlink: bool,
     /// The type after following symlinks. `None` if nothing is there.
-    pub kind: Option<Kind>,
+    pub kind: Option<FileKind>,
 }
 
 /// The entries of a tree that a plain tar would handle wrongly.
 #[derive(Default)]
-pub struct Hazards {
-    pub links: HashSet<RelPath>,
+pub struct TarHazards {
+    pub symlinks: HashSet<RelPath>,
     /// The SQLite databases that have a `-wal` or `-journal` file.
     pub databases: HashSet<RelPath>,
 }
 
 fn script() -> Vec<u8> {
-    format!("{}facts", shell::bare(SCRIPT)).into()
+    format!("{}facts", shell::minify(SCRIPT)).into()
 }
 
-fn ids(line: &Line) -> Option<(Uid, Gid)> {
+fn parse_ids(line: &ScriptLine) -> Option<(Uid, Gid)> {
     let rest = line.rest();
     let (uid, gid) = rest.split_once(' ').filter(|_| line.0 == "ids")?;
     Some((Uid(uid.parse().ok()?), Gid(gid.parse().ok()?)))
@@ -51,7 +51,7 @@ impl TarShell {
     /// Returns `None` if the box has no shell or no tar.
     pub fn open(route: &Route, user: Option<&str>) -> Result<Option<Self>, Error> {
         let opened = Shell::open(route, user, script)?;
-        Ok(opened.and_then(|(shell, first)| ids(&first).map(|(uid, gid)| Self { shell, uid, gid })))
+        Ok(opened.and_then(|(shell, first)| parse_ids(&first).map(|(uid, gid)| Self { shell, uid, gid })))
     }
 
     pub fn channel(&mut self) -> &mut Channel {
@@ -61,18 +61,19 @@ impl TarShell {
     /// The error for a failed step, with what the box's programs printed on standard error.
     pub fn failure(&mut self, error: &io::Error) -> Error {
         if error.kind() == io::ErrorKind::TimedOut {
-            return self.channel().lost(error);
+            return self.channel().connection_error(error);
         }
-        self.shell.client.end();
-        match self.channel().complaint() {
-            complaint if complaint.is_empty() => self.channel().lost(error),
-            complaint => ErrorCode::Io
-                .because(format!("the copy through the tar of {} failed: {complaint}", self.channel().peer)),
+        self.shell.client.finish();
+        match self.channel().stderr_summary() {
+            stderr if stderr.is_empty() => self.channel().connection_error(error),
+            stderr => {
+                ErrorCode::Io.error(format!("the copy through the tar of {} failed: {stderr}", self.channel().peer))
+            }
         }
     }
 
-    fn call(&mut self, function: &str, arguments: &[&OsStr]) -> Result<Line, Error> {
-        let words: Vec<_> = [function.into()].into_iter().chain(arguments.iter().map(shell::word)).collect();
+    fn call(&mut self, function: &str, arguments: &[&OsStr]) -> Result<ScriptLine, Error> {
+        let words: Vec<_> = [function.into()].into_iter().chain(arguments.iter().map(shell::quote_word)).collect();
         self.shell.run(&words.join(&b' ')).map_err(|error| self.failure(&error))
     }
 
@@ -80,11 +81,12 @@ impl TarShell {
     pub fn accounts(&mut self) -> Result<(Accounts, Vec<u8>), Error> {
         let (mut files, mut line) =
             ([("passwd", vec![]), ("group", vec![]), ("contract", vec![])], self.call("accounts", &[])?);
-        while let Some((_, text)) =
-            files.iter_mut().find(|(name, text)| *name == line.0 && (text.len() as u64) < account::MOST_BYTES)
+        while let Some((_, text)) = files
+            .iter_mut()
+            .find(|(name, text)| *name == line.0 && (text.len() as u64) < account::MAX_ACCOUNT_FILE_BYTES)
         {
             text.extend(line.1.iter().chain(b"\n"));
-            line = self.shell.hear().map_err(|error| self.failure(&error))?;
+            line = self.shell.read_line().map_err(|error| self.failure(&error))?;
         }
         let accounts =
             Accounts::load(|path| files.iter().find(|(name, _)| path.ends_with(name)).map(|(_, text)| text.clone()));
@@ -92,39 +94,39 @@ impl TarShell {
         Ok((accounts, contract))
     }
 
-    pub fn look(&mut self, path: &AbsPath) -> Result<Found, Error> {
+    pub fn stat(&mut self, path: &AbsPath) -> Result<RemoteEntry, Error> {
         let line = self.call("look", &[path.as_os_str()])?;
         let kind = match &line.1[..] {
             b"none" => None,
-            b"file" => Some(Kind::File),
-            b"folder" => Some(Kind::Folder),
-            _ => Some(Kind::Device),
+            b"file" => Some(FileKind::File),
+            b"directory" => Some(FileKind::Dir),
+            _ => Some(FileKind::Device),
         };
-        Ok(Found { is_link: line.0 == "link", kind })
+        Ok(RemoteEntry { is_symlink: line.0 == "link", kind })
     }
 
     /// Adds the hazards at or below `top` to `hazards`, with paths relative to `base`.
-    pub fn find_hazards(&mut self, base: &AbsPath, top: &RelPath, found: &mut Hazards) -> Result<(), Error> {
+    pub fn find_hazards(&mut self, base: &AbsPath, top: &RelPath, hazards: &mut TarHazards) -> Result<(), Error> {
         let start = if top.is_empty() { ".".into() } else { Path::new(".").join(top) };
         let (mut line, mut bytes) = (self.call("links", &[base.as_os_str(), start.as_ref()])?, 0);
         while line.0 == "link" || line.0 == "database" {
             let parts: Vec<_> = line.1.split(|&byte| byte == b'/').skip(1).collect();
             let path = parts.split(|part| *part == b".").map(|part| part.join(&b'/')).collect::<Vec<_>>().join(&b'\n');
-            let paths = if line.0 == "link" { &mut found.links } else { &mut found.databases };
+            let paths = if line.0 == "link" { &mut hazards.symlinks } else { &mut hazards.databases };
             paths.extend(RelPath::new(&path));
             bytes += path.len() + 64;
-            if bytes > MOST_LINK_BYTES {
+            if bytes > MAX_HAZARD_BYTES {
                 return Err(ErrorCode::NoHelper
-                    .because(format!("{base} holds too many links for a copy through tar; add boxhome to the image")));
+                    .error(format!("{base} holds too many links for a copy through tar; add boxhome to the image")));
             }
-            line = self.shell.hear().map_err(|error| self.failure(&error))?;
+            line = self.shell.read_line().map_err(|error| self.failure(&error))?;
         }
         Ok(())
     }
 
     /// As root, creates the first missing component of `dir` for the user, if only root can write its parent.
-    pub fn provide(&mut self, folder: &AbsPath, user: &Account) -> Result<(), Error> {
-        self.call("provide", &[folder.as_os_str(), format!("{}:{}", user.ids.uid, user.ids.gid).as_ref()]).map(drop)
+    pub fn create_for_user(&mut self, dir: &AbsPath, user: &Account) -> Result<(), Error> {
+        self.call("provide", &[dir.as_os_str(), format!("{}:{}", user.ids.uid, user.ids.gid).as_ref()]).map(drop)
     }
 
     /// Continues as `user`: through the transport if it can choose a user, and otherwise through `su`.
@@ -136,33 +138,32 @@ impl TarShell {
             _ if route.can_choose_user() => Self::open(route, Some(spec))?,
             Some(name) if !name.starts_with('-') => {
                 self.call("switch_to", &[name.as_ref()])?;
-                let first = self.shell.begin(false, &script()).map_err(|error| self.failure(&error))?;
-                ids(&first).map(|(uid, gid)| Self { uid, gid, ..self })
+                let first = self.shell.run_with_prelude(false, &script()).map_err(|error| self.failure(&error))?;
+                parse_ids(&first).map(|(uid, gid)| Self { uid, gid, ..self })
             }
             _ => None,
         };
-        let stuck = || {
+        let error = || {
             ErrorCode::NoHelper
-                .because(format!("cannot run the tar of {} as {user}; add boxhome to the image", route.name))
+                .error(format!("cannot run the tar of {} as {user}; add boxhome to the image", route.name))
         };
-        switched.filter(|shell| shell.uid == user.ids.uid).ok_or_else(stuck)
+        switched.filter(|shell| shell.uid == user.ids.uid).ok_or_else(error)
     }
 
     /// Starts `tar -x` in `dir`. The caller then writes an archive to the channel.
-    pub fn begin_extracting(&mut self, folder: &AbsPath) -> Result<(), Error> {
-        self.call("extract", &[folder.as_os_str()]).map(drop)
+    pub fn begin_extracting(&mut self, dir: &AbsPath) -> Result<(), Error> {
+        self.call("extract", &[dir.as_os_str()]).map(drop)
     }
 
     pub fn end_extracting(&mut self) -> Result<(), Error> {
         // If tar has stopped reading, its own error is reported below.
         let _ = self.channel().close_output();
-        self.shell.hear().map(drop).map_err(|error| self.failure(&error))
+        self.shell.read_line().map(drop).map_err(|error| self.failure(&error))
     }
 
     /// Starts `tar -c` on `./name`. The caller then reads the archive from the channel, followed by one line.
-    pub fn begin_packing(&mut self, folder: &AbsPath, name: &OsStr, follows: bool) -> Result<(), Error> {
+    pub fn begin_packing(&mut self, dir: &AbsPath, name: &OsStr, follows: bool) -> Result<(), Error> {
         let member = Path::new(".").join(name);
-        self.call("archive", &[folder.as_os_str(), member.as_os_str(), if follows { "h" } else { "" }.as_ref()])
-            .map(drop)
+        self.call("archive", &[dir.as_os_str(), member.as_os_str(), if follows { "h" } else { "" }.as_ref()]).map(drop)
     }
 }

@@ -6,26 +6,28 @@ use std::time::SystemTime;
 use boxhome_fs::{AbsPath, RelPath};
 use serde::{Deserialize, Serialize};
 
-use crate::git::index::Entry;
-use crate::listing::{self, Side};
-use crate::messages::{Change, Hash, Head, History, Item, Oid, Outcome, Pairing, Role, State};
+use crate::git::index::GitEntry;
+use crate::listing::{self, SyncSide};
+use crate::messages::{
+    ApplyResult, ChangeRole, Hash, Head, Oid, Pairing, PathChange, PathState, RepoHistory, SyncItem,
+};
 use crate::store::Stored;
 
 /// The common ancestor for the three-way merge between the host's workspace and one box's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Baseline {
-    pub identity: Identity,
-    pub items: Vec<Item>,
+    pub identity: BaselineIdentity,
+    pub items: Vec<SyncItem>,
     /// The paths in repositories that differ from the host's commit only because the box changed them. They hold no
     /// uncommitted work of the host's.
     pub from_box: BTreeSet<RelPath>,
     pub repos: Vec<RepoBase>,
-    pub pending: Vec<Pending>,
+    pub pending: Vec<PendingChange>,
 }
 
 /// Identifies the two directories that a baseline belongs to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Identity {
+pub struct BaselineIdentity {
     pub box_name: String,
     /// The box's directory as the user last typed it. It is used to find the baseline when the box is gone.
     #[serde(with = "serde_bytes")]
@@ -33,24 +35,24 @@ pub struct Identity {
     /// The box's directory as the box resolved it.
     pub directory: Option<AbsPath>,
     /// The birth time of the host's directory, if known. It keeps a new clone there from using this baseline.
-    pub born: Option<SystemTime>,
+    pub created: Option<SystemTime>,
     pub pairing: Option<Pairing>,
 }
 
 /// The baseline of one repository.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RepoBase {
-    pub history: History,
+    pub history: RepoHistory,
     /// What the host had checked out when files were last pushed or merged.
     pub host_head: Head,
     /// The commit that the box had checked out at that time.
     pub box_commit: Option<Oid>,
     /// The box's `HEAD` and commit when a pull last left its files unmerged because the checkouts differed.
-    pub box_elsewhere: Option<(Head, Oid)>,
+    pub unmerged_head: Option<(Head, Oid)>,
     /// How many resets the box's reflog had when its files were last merged.
     pub resets: u32,
     /// The entries of the host's index that differed from its commit when it was last pushed.
-    pub staged: BTreeMap<RelPath, Option<Entry>>,
+    pub staged: BTreeMap<RelPath, Option<GitEntry>>,
     /// The host's `info/exclude` as it was last pushed.
     #[serde(with = "serde_bytes")]
     pub exclude: Vec<u8>,
@@ -58,11 +60,11 @@ pub struct RepoBase {
 
 /// A change from the box that the host has not applied, and that the user has not resolved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pending {
+pub struct PendingChange {
     pub path: RelPath,
     /// The host's state of the path when the change became pending.
-    pub ours: Option<State>,
-    pub theirs: Option<State>,
+    pub ours: Option<PathState>,
+    pub theirs: Option<PathState>,
     pub kind: PendingKind,
     /// Whether the box's workspace has since been replaced, so that only the host's stored copy is left.
     pub is_orphan: bool,
@@ -71,10 +73,7 @@ pub struct Pending {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PendingKind {
     /// Both sides changed the path. The box's version is at `copy`, unless the box deleted the path.
-    Conflict {
-        reason: ConflictReason,
-        copy: Option<RelPath>,
-    },
+    Conflict { reason: ConflictReason, copy: Option<RelPath> },
     /// The change is held back until the user accepts it.
     Held(HoldReason),
     /// The box threw away the host's uncommitted work.
@@ -87,7 +86,7 @@ pub enum ConflictReason {
     /// The receiving side has this SQLite database in use.
     DatabaseInUse,
     /// The receiving side has a file at this path where a directory is needed, or the reverse.
-    InTheWay(RelPath),
+    Blocked(RelPath),
     /// The receiving side has this other name, and its filesystem treats the two names as one.
     Alias(RelPath),
 }
@@ -111,10 +110,10 @@ pub enum HoldReason {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BaselineUpdate {
     /// The paths whose baseline moves although nothing is written.
-    pub agreed: Vec<(RelPath, Option<State>)>,
+    pub agreed: Vec<(RelPath, Option<PathState>)>,
     pub repos: Vec<RepoBase>,
     /// The complete new list of pending changes.
-    pub pending: Vec<Pending>,
+    pub pending: Vec<PendingChange>,
     /// Committed files that stay unchanged while the branch moves, and would then look like the host's own work.
     pub left_behind: Vec<RelPath>,
 }
@@ -131,7 +130,7 @@ pub enum Direction {
 pub struct PushIntent {
     /// The id of the baseline's pairing.
     pub pairing: Hash,
-    pub changes: Vec<Change>,
+    pub changes: Vec<PathChange>,
     pub update: BaselineUpdate,
 }
 
@@ -151,31 +150,37 @@ impl Stored for Baseline {
 
 #[derive(Deserialize)]
 struct BaselineV1 {
-    born: Option<SystemTime>,
+    created: Option<SystemTime>,
     pairing: Option<Pairing>,
-    items: Vec<Item>,
+    items: Vec<SyncItem>,
     /// The entry whose path is `.git` is not a repository. It only records the host's own `head`.
-    histories: Vec<History>,
+    histories: Vec<RepoHistory>,
 }
 
 impl From<BaselineV1> for Baseline {
-    fn from(BaselineV1 { born, pairing, items, histories }: BaselineV1) -> Self {
-        let (own, histories): (Vec<_>, Vec<_>) = histories.into_iter().partition(|one| one.path.as_bytes() == b".git");
+    fn from(BaselineV1 { created, pairing, items, histories }: BaselineV1) -> Self {
+        let (own, histories): (Vec<_>, Vec<_>) =
+            histories.into_iter().partition(|history| history.path.as_bytes() == b".git");
         let mut repos: Vec<_> = histories.into_iter().map(RepoBase::new).collect();
         if let Some((top, own)) = repos.iter_mut().find(|repo| repo.history.path.is_empty()).zip(own.first()) {
             top.host_head = own.head.clone();
         }
-        Self { identity: Identity { born, pairing, ..Identity::default() }, items, repos, ..Self::default() }
+        Self {
+            identity: BaselineIdentity { created, pairing, ..BaselineIdentity::default() },
+            items,
+            repos,
+            ..Self::default()
+        }
     }
 }
 
 impl RepoBase {
     /// Returns the baseline for two sides that both have `history`.
-    pub fn new(history: History) -> Self {
+    pub fn new(history: RepoHistory) -> Self {
         Self {
             host_head: history.head.clone(),
             box_commit: history.commit().cloned(),
-            box_elsewhere: None,
+            unmerged_head: None,
             resets: 0,
             staged: BTreeMap::new(),
             exclude: Vec::new(),
@@ -184,13 +189,13 @@ impl RepoBase {
     }
 }
 
-impl Pending {
+impl PendingChange {
     pub fn copy(&self) -> Option<&RelPath> {
         if let PendingKind::Conflict { copy, .. } = &self.kind { copy.as_ref() } else { None }
     }
 
     /// Whether the host's files show that the user has resolved this change.
-    pub fn is_settled(&self, host: &Side) -> bool {
+    pub fn is_settled(&self, host: &SyncSide) -> bool {
         let now = host.present(&self.path);
         match (&self.kind, self.copy()) {
             (_, Some(copy)) => host.get(copy).is_none(),
@@ -201,11 +206,13 @@ impl Pending {
 }
 
 /// Returns the path and the state that the baseline gets once `change` is applied, if it gets any.
-pub fn entry_after(change: &Change) -> Option<(&RelPath, Option<&State>)> {
+pub fn entry_after(change: &PathChange) -> Option<(&RelPath, Option<&PathState>)> {
     match &change.role {
-        Role::Update | Role::UpdateOverWork | Role::ConflictCopy(_) => Some((change.source(), change.to.as_ref())),
-        Role::Merged(theirs) => Some((&change.path, Some(theirs))),
-        Role::AliasCopy(_) | Role::Local | Role::Cleanup => None,
+        ChangeRole::Update | ChangeRole::UpdateOverWork | ChangeRole::ConflictCopy(_) => {
+            Some((change.source(), change.to.as_ref()))
+        }
+        ChangeRole::Merged(theirs) => Some((&change.path, Some(theirs))),
+        ChangeRole::AliasCopy(_) | ChangeRole::Local | ChangeRole::Cleanup => None,
     }
 }
 
@@ -223,10 +230,11 @@ impl Baseline {
 
     /// Returns an empty baseline for a box whose workspace was replaced. Pending changes are kept as orphans, since the
     /// host may hold the only copy of their content.
-    pub fn start_afresh(&self) -> Self {
-        let orphan = |pending: &Pending| Pending { is_orphan: true, ..pending.clone() };
-        let has_content =
-            |one: &&Pending| one.kind != PendingKind::Discarded && one.theirs.as_ref().is_some_and(State::is_content);
+    pub fn reset(&self) -> Self {
+        let orphan = |pending: &PendingChange| PendingChange { is_orphan: true, ..pending.clone() };
+        let has_content = |entry: &&PendingChange| {
+            entry.kind != PendingKind::Discarded && entry.theirs.as_ref().is_some_and(PathState::is_content)
+        };
         Self { pending: self.pending.iter().filter(has_content).map(orphan).collect(), ..Self::default() }
     }
 
@@ -238,9 +246,16 @@ impl Baseline {
     }
 
     /// Records the changes that were applied, and the paths that needed none. This is the last step of a run.
-    pub fn record(&mut self, direction: Direction, update: &BaselineUpdate, changes: &[Change], outcomes: &[Outcome]) {
-        let done =
-            || changes.iter().zip(outcomes).filter(|(_, outcome)| **outcome == Outcome::Done).map(|(one, _)| one);
+    pub fn record(
+        &mut self,
+        direction: Direction,
+        update: &BaselineUpdate,
+        changes: &[PathChange],
+        outcomes: &[ApplyResult],
+    ) {
+        let done = || {
+            changes.iter().zip(outcomes).filter(|(_, outcome)| **outcome == ApplyResult::Done).map(|(change, _)| change)
+        };
         update.repos.iter().for_each(|repo| self.set_repo(repo.clone()));
 
         listing::amend_items(&mut self.items, update.agreed.iter().cloned());
@@ -254,7 +269,7 @@ impl Baseline {
             self.from_box.remove(path);
         }
         for change in done().filter(|change| change.touches_content()) {
-            if direction == Direction::Pull && change.role == Role::Update && !self.repos.is_empty() {
+            if direction == Direction::Pull && change.role == ChangeRole::Update && !self.repos.is_empty() {
                 self.from_box.insert(change.path.clone());
             } else {
                 self.from_box.remove(change.source());
@@ -264,23 +279,27 @@ impl Baseline {
         // A conflict with a copy stays pending as long as the copy exists. Any other ends once both sides agree.
         self.pending = update.pending.clone();
         if !self.pending.is_empty() {
-            let is_taken = |change: &&Change| matches!(change.role, Role::Update | Role::UpdateOverWork | Role::Local);
+            let is_taken = |change: &&PathChange| {
+                matches!(change.role, ChangeRole::Update | ChangeRole::UpdateOverWork | ChangeRole::Local)
+            };
             let taken: HashSet<_> = done().filter(is_taken).map(|change| &change.path).collect();
-            let deleted: HashSet<_> = done().filter(|one| one.role == Role::Cleanup).map(|one| &one.path).collect();
-            self.pending.retain(|one| one.copy().map_or(!taken.contains(&one.path), |copy| !deleted.contains(copy)));
+            let deleted: HashSet<_> =
+                done().filter(|change| change.role == ChangeRole::Cleanup).map(|change| &change.path).collect();
+            self.pending
+                .retain(|entry| entry.copy().map_or(!taken.contains(&entry.path), |copy| !deleted.contains(copy)));
         }
     }
 
     /// Records the part of an interrupted push that reached the box, going by the box's listing and repositories.
-    pub fn record_cut_push(&mut self, intent: PushIntent, listed: &[Item], histories: &[&History]) {
-        let outcome = |change: &Change| match change.has_result(listing::find(listed, &change.path)) {
-            true => Outcome::Done,
-            false => Outcome::Skipped,
+    pub fn record_interrupted_push(&mut self, intent: PushIntent, listed: &[SyncItem], histories: &[&RepoHistory]) {
+        let outcome = |change: &PathChange| match change.has_result(listing::find(listed, &change.path)) {
+            true => ApplyResult::Done,
+            false => ApplyResult::Skipped,
         };
         let outcomes: Vec<_> = intent.changes.iter().map(outcome).collect();
         let partly = |intended: &RepoBase| {
             let found = histories.iter().find(|history| history.path == intended.history.path)?;
-            Some(self.repo_after_cut(intended, found))
+            Some(self.repo_after_interruption(intended, found))
         };
         let repos = intent.update.repos.iter().filter_map(partly).collect();
         let update = BaselineUpdate { repos, pending: self.pending.clone(), ..intent.update };
@@ -288,8 +307,8 @@ impl Baseline {
     }
 
     /// Returns a repository's baseline with each ref, `HEAD` and the index as intended, where the box has them so.
-    fn repo_after_cut(&self, intended: &RepoBase, found: &History) -> RepoBase {
-        let unborn = || RepoBase::new(History { refs: [].into(), index: None, ..intended.history.clone() });
+    fn repo_after_interruption(&self, intended: &RepoBase, found: &RepoHistory) -> RepoBase {
+        let unborn = || RepoBase::new(RepoHistory { refs: [].into(), index: None, ..intended.history.clone() });
         let mut base = self.repo(&found.path).cloned().unwrap_or_else(unborn);
         let (history, wanted) = (&mut base.history, &intended.history);
         history.refs.retain(|name, _| wanted.refs.contains_key(name) || found.refs.contains_key(name));

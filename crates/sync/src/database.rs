@@ -7,13 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 
 use boxhome_copy::{snapshot, writer};
-use boxhome_fs::sqlite::COMPANIONS;
-use boxhome_fs::staged::Staged;
+use boxhome_fs::sqlite::SIDECAR_SUFFIXES;
+use boxhome_fs::staged::StagedFile;
 use boxhome_fs::{AbsPath, Handle};
 use rustix::fs::AtFlags;
 
-use crate::messages::Change;
-use crate::tree::Tree;
+use crate::messages::PathChange;
+use crate::tree::WorkTree;
 
 /// Returns those of a directory's `names` that are databases with a WAL or rollback journal.
 pub fn with_logs<'n>(directory: &Handle, names: &'n [CString]) -> Vec<&'n [u8]> {
@@ -25,19 +25,19 @@ pub fn with_logs<'n>(directory: &Handle, names: &'n [CString]) -> Vec<&'n [u8]> 
 
 /// Whether `name` is one of the files that SQLite keeps beside `database`.
 pub fn is_companion_of(name: &[u8], database: &[u8]) -> bool {
-    name.strip_prefix(database).is_some_and(|suffix| COMPANIONS.iter().any(|known| known.as_bytes() == suffix))
+    name.strip_prefix(database).is_some_and(|suffix| SIDECAR_SUFFIXES.iter().any(|known| known.as_bytes() == suffix))
 }
 
 /// Whether replacing the file would corrupt a database, or lose what a program goes on to write.
 pub fn is_in_use(directory: &Handle, name: &OsStr) -> bool {
-    directory.peek(name).is_ok_and(|inode| snapshot::has_whole_pages(inode.size))
+    directory.stat_child(name).is_ok_and(|inode| snapshot::has_whole_pages(inode.size))
         && snapshot::is_database(directory, name)
         && (snapshot::has_log(directory, name) || writer::is_open_database(directory, name))
 }
 
 /// Merges the leftover log into each closed database that is about to be replaced, since SQLite would otherwise apply
 /// that log to the new file. The data does not change, and the file becomes equal to its listed snapshot.
-pub fn fold_logs(tree: &mut Tree, changes: &[Change], temporary: &AbsPath) {
+pub fn checkpoint_all(tree: &mut WorkTree, changes: &[PathChange], temporary: &AbsPath) {
     for change in changes
         .iter()
         .filter(|change| change.from.iter().chain(&change.to).any(|state| snapshot::has_whole_pages(state.size())))
@@ -45,29 +45,33 @@ pub fn fold_logs(tree: &mut Tree, changes: &[Change], temporary: &AbsPath) {
         let (parent, name) = change.path.split();
         if let Some(directory) = tree.directory(&parent).ok().filter(|directory| snapshot::is_live(directory, name)) {
             // A database that keeps its log counts as in use, and is left as it is.
-            let _ = fold(directory, name, temporary);
+            let _ = checkpoint(directory, name, temporary);
         }
     }
 }
 
-fn fold(directory: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<()> {
+fn checkpoint(directory: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<()> {
     let versions = || {
         let version = |suffix| {
-            directory.peek(snapshot::companion(name, suffix)).ok().map(|inode| (inode.id, inode.size, inode.modified))
+            directory
+                .stat_child(snapshot::companion(name, suffix))
+                .ok()
+                .map(|inode| (inode.id, inode.size, inode.mtime))
         };
         ["", snapshot::LOGS[0], snapshot::LOGS[1]].map(version)
     };
     let before = versions();
-    let (mut content, mut staged) = (snapshot::take(directory, name, temporary)?, Staged::create(directory, 0o600)?);
+    let (mut content, mut staged) =
+        (snapshot::take(directory, name, temporary)?, StagedFile::create(directory, 0o600)?);
     io::copy(&mut content, &mut staged.file)?;
-    staged.file.set_permissions(Permissions::from_mode((directory.peek(name)?.mode & 0o777).into()))?;
+    staged.file.set_permissions(Permissions::from_mode((directory.stat_child(name)?.mode & 0o777).into()))?;
     staged.file.sync_data()?;
     // The lock comes after the snapshot, since closing any descriptor of the file would drop it.
     let _lock = writer::try_lock_database(directory, name)?;
     if versions() == before {
         // A crash here is safe: the old log does no harm to a file that already contains it.
         staged.publish(name)?;
-        for suffix in COMPANIONS {
+        for suffix in SIDECAR_SUFFIXES {
             let _ = rustix::fs::unlinkat(directory, snapshot::companion(name, suffix), AtFlags::empty());
         }
     }

@@ -34,7 +34,7 @@ fn covered_by(globs: &Globs) -> impl FnMut(&RelPath, bool) -> bool {
     let mut search = AncestorSearch::default();
     move |path, is_directory| {
         !globs.is_empty()
-            && (search.find(path, |directory| globs.matches_below(directory, true).then_some(())).is_some()
-                || globs.matches_below(path, is_directory))
+            && (search.find(path, |directory| globs.matches_relative(directory, true).then_some(())).is_some()
+                || globs.matches_relative(path, is_directory))
     }
 }

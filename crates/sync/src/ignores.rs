@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use boxhome_copy::Site;
-use boxhome_fs::access::trail;
-use boxhome_fs::{AbsPath, Handle, Kind, RelPath, case};
+use boxhome_copy::Endpoint;
+use boxhome_fs::access::resolve;
+use boxhome_fs::{AbsPath, FileKind, Handle, RelPath, casefold};
 use gix_glob::pattern::Case;
 use gix_glob::{Pattern, wildmatch};
 use rustix::fs::OFlags;
@@ -44,12 +44,12 @@ pub struct TopRules {
 /// The compiled ignore rules that apply in one directory, those of the nearest file first.
 #[derive(Clone, Default)]
 pub struct Ignores {
-    rules: Option<Arc<(Patterns, Ignores)>>,
+    rules: Option<Arc<(FilePatterns, Ignores)>>,
     ignores_case: bool,
 }
 
 /// The rules of one file.
-struct Patterns {
+struct FilePatterns {
     /// The offset in an absolute path at which the part below the file's directory starts.
     start: usize,
     list: Vec<Pattern>,
@@ -58,7 +58,7 @@ struct Patterns {
 /// Reads a directory's own `.gitignore`. As in git, a `.gitignore` that is a symlink has no rules.
 pub fn read(directory: &Handle) -> io::Result<Vec<u8>> {
     let (mut text, file) = (Vec::new(), directory.child(FILE_NAME)?);
-    if file.inode().kind == Kind::File {
+    if file.inode().kind == FileKind::File {
         file.reopen(OFlags::RDONLY)?.take(MAX_BYTES).read_to_end(&mut text)?;
     }
     Ok(text)
@@ -67,27 +67,27 @@ pub fn read(directory: &Handle) -> io::Result<Vec<u8>> {
 /// Whether git may take the file at this path for a `.gitignore`, on any filesystem.
 pub fn is_ignore_file(path: &RelPath) -> bool {
     let name = path.split().1.as_encoded_bytes();
-    name.len() >= FILE_NAME.len() && RelPath::new(name).is_ok_and(|name| case::folded(&name) == FILE_NAME)
+    name.len() >= FILE_NAME.len() && RelPath::new(name).is_ok_and(|name| casefold::fold_path(&name) == FILE_NAME)
 }
 
 /// Reads a file of rules that may be missing. An unreadable one is an error on the host: private files would be sent.
-fn read_outside(site: &Site<'_>, file: &AbsPath) -> io::Result<Vec<u8>> {
-    match trail::read(site.view, file, MAX_BYTES) {
-        Some(text) => Ok(without_mark(&text).into()),
+fn read_rules_file(site: &Endpoint<'_>, file: &AbsPath) -> io::Result<Vec<u8>> {
+    match resolve::read_file(site.view, file, MAX_BYTES) {
+        Some(text) => Ok(strip_bom(&text).into()),
         None if site.is_host && file.is_file() => Err(io::Error::other(format!("{file} cannot be read"))),
         None => Ok(Vec::new()),
     }
 }
 
 impl TopRules {
-    pub fn read(site: &Site<'_>, top: &AbsPath, repo: Option<&Repo<'_>>) -> io::Result<Self> {
+    pub fn read(site: &Endpoint<'_>, top: &AbsPath, repo: Option<&Repo<'_>>) -> io::Result<Self> {
         let usual = || {
             let config = site.environment.path("XDG_CONFIG_HOME").or_else(|| Some(site.home.as_ref()?.join(".config")));
             Some(config?.join("git/ignore"))
         };
         let users = repo.and_then(|repo| repo.setting("core.excludesfile").map(|path| repo.path_in(top, path)));
-        let files = users.or_else(usual).into_iter().chain(repo.map(|repo| repo.common.join("info/exclude")));
-        let texts: Vec<_> = files.map(|file| read_outside(site, &file)).collect::<Result<_, _>>()?;
+        let files = users.or_else(usual).into_iter().chain(repo.map(|repo| repo.common_dir.join("info/exclude")));
+        let texts: Vec<_> = files.map(|file| read_rules_file(site, &file)).collect::<Result<_, _>>()?;
         let ignores_case = repo.is_some_and(|repo| repo.is_on("core.ignorecase"));
         Ok(Self { text: texts.join(&b'\n'), ignores_case })
     }
@@ -96,17 +96,17 @@ impl TopRules {
 impl RuleTexts {
     /// Reads the rules for a workspace that is not the top of a repository, but may lie in the repository `around`. If
     /// that repository ignores the workspace itself, its rules do not apply.
-    pub fn from_above(site: &Site<'_>, workspace: &AbsPath, around: Option<&Repo<'_>>) -> io::Result<Self> {
+    pub fn from_above(site: &Endpoint<'_>, workspace: &AbsPath, around: Option<&Repo<'_>>) -> io::Result<Self> {
         let mut texts = Self::default();
         if let Some(repo) = around {
             texts.at(&repo.top).top = Some(TopRules::read(site, &repo.top, Some(repo))?);
             let (mut rules, mut here) = (Ignores::default(), repo.top.clone());
             let mut is_ignored = false;
             for name in workspace.strip_prefix(&repo.top).unwrap_or(Path::new("")) {
-                texts.at(&here).gitignore = read_outside(site, &here.join(FILE_NAME))?;
+                texts.at(&here).gitignore = read_rules_file(site, &here.join(FILE_NAME))?;
                 rules = rules.with(&here, &texts.0[&here]);
                 here = here.join(name);
-                is_ignored |= rules.has(&here, true);
+                is_ignored |= rules.matches(&here, true);
             }
             if !is_ignored {
                 return Ok(texts);
@@ -153,13 +153,11 @@ impl RuleTexts {
 }
 
 fn patterns(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    without_mark(text)
-        .split(|&byte| byte == b'\n')
-        .filter(|line| !line.trim_ascii().is_empty() && !line.starts_with(b"#"))
+    strip_bom(text).split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty() && !line.starts_with(b"#"))
 }
 
 /// git skips a byte-order mark at the start of a file.
-fn without_mark(text: &[u8]) -> &[u8] {
+fn strip_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }
 
@@ -179,21 +177,21 @@ impl Ignores {
             return self;
         }
         let start = directory.as_os_str().len() + usize::from(directory.parent().is_some());
-        Self { ignores_case: self.ignores_case, rules: Some(Arc::new((Patterns { start, list }, self))) }
+        Self { ignores_case: self.ignores_case, rules: Some(Arc::new((FilePatterns { start, list }, self))) }
     }
 
     /// Whether a rule ignores the entry itself. Its ancestors are not tested.
-    pub fn has(&self, path: &Path, is_directory: bool) -> bool {
+    pub fn matches(&self, path: &Path, is_directory: bool) -> bool {
         let path = path.as_os_str().as_bytes();
         // A workspace may be the root, whose entries are then spelled with two slashes.
         let path = if path.starts_with(b"//") { &path[1..] } else { path };
         let name = path.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1);
         let case = if self.ignores_case { Case::Fold } else { Case::Sensitive };
-        let last_match = |Patterns { start, list }: &Patterns| {
+        let last_match = |FilePatterns { start, list }: &FilePatterns| {
             let (below, name) = (path.get(*start..)?.into(), name.checked_sub(*start).filter(|&at| at > 0));
             let mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
             let found =
-                list.iter().rfind(|one| one.matches_repo_relative_path(below, name, Some(is_directory), case, mode));
+                list.iter().rfind(|rule| rule.matches_repo_relative_path(below, name, Some(is_directory), case, mode));
             found.map(|pattern| !pattern.is_negative())
         };
         let mut files = iter::successors(self.rules.as_deref(), |(_, above)| above.rules.as_deref());
@@ -202,17 +200,17 @@ impl Ignores {
 }
 
 /// Tests any path of a workspace against a set of ignore rules. It is fastest for paths in sorted order.
-pub struct Matcher {
+pub struct IgnoreMatcher {
     workspace: AbsPath,
-    compiled: Compiled,
+    compiled: CompiledRules,
     search: AncestorSearch<()>,
 }
 
 /// The rules that apply in each directory that has rules of its own, sorted by the bytes of the path.
 #[derive(Default)]
-struct Compiled(Vec<Directory>);
+struct CompiledRules(Vec<CompiledDir>);
 
-struct Directory {
+struct CompiledDir {
     /// The absolute path, with a trailing slash.
     path: Vec<u8>,
     rules: Ignores,
@@ -220,33 +218,34 @@ struct Directory {
     above: Option<usize>,
 }
 
-impl Matcher {
+impl IgnoreMatcher {
     pub fn new(workspace: &AbsPath, texts: &RuleTexts) -> Self {
         let with_slash = |directory: &Path| directory.join("").into_os_string().into_encoded_bytes();
-        let sorted: BTreeMap<_, _> = texts.0.iter().map(|one| (with_slash(one.0), one)).collect();
-        let mut compiled = Compiled::default();
+        let sorted: BTreeMap<_, _> = texts.0.iter().map(|entry| (with_slash(entry.0), entry)).collect();
+        let mut compiled = CompiledRules::default();
         for (path, (directory, text)) in sorted {
             let above = compiled.above(&path);
             let rules = above.map(|at| compiled.0[at].rules.clone()).unwrap_or_default().with(directory, text);
-            compiled.0.push(Directory { path, rules, above });
+            compiled.0.push(CompiledDir { path, rules, above });
         }
         Self { workspace: workspace.clone(), compiled, search: AncestorSearch::default() }
     }
 
     pub fn ignores(&mut self, path: &RelPath, is_directory: bool) -> bool {
-        self.ignored_above(path).is_some() || self.compiled.has(&self.workspace.join(path), is_directory)
+        self.ignored_above(path).is_some() || self.compiled.matches(&self.workspace.join(path), is_directory)
     }
 
     /// Returns the topmost ignored directory that contains `path`.
     pub fn ignored_above(&mut self, path: &RelPath) -> Option<&RelPath> {
-        let is_ignored = |directory: &RelPath| self.compiled.has(&self.workspace.join(directory), true).then_some(());
+        let is_ignored =
+            |directory: &RelPath| self.compiled.matches(&self.workspace.join(directory), true).then_some(());
         self.search.find(path, is_ignored).map(|(directory, ())| directory)
     }
 }
 
-impl Compiled {
-    fn has(&self, path: &Path, is_directory: bool) -> bool {
-        self.above(path.as_os_str().as_bytes()).is_some_and(|at| self.0[at].rules.has(path, is_directory))
+impl CompiledRules {
+    fn matches(&self, path: &Path, is_directory: bool) -> bool {
+        self.above(path.as_os_str().as_bytes()).is_some_and(|at| self.0[at].rules.matches(path, is_directory))
     }
 
     /// Returns the index of the nearest ancestor of `path`.

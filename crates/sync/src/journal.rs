@@ -14,17 +14,17 @@ use std::fs;
 use std::io;
 use std::time::{Duration, SystemTime};
 
-use boxhome_copy::cannot;
+use boxhome_copy::io_error;
 use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
 use serde::{Deserialize, Serialize};
 
 use crate::apply::repos::RepoChange;
-use crate::baseline::{self, Baseline, BaselineUpdate, Direction, Pending, RepoBase};
+use crate::baseline::{self, Baseline, BaselineUpdate, Direction, PendingChange, RepoBase};
 use crate::git::{Git, Repo, refs};
 use crate::listing;
-use crate::messages::{Change, Hash, History, Item, Outcome};
+use crate::messages::{ApplyResult, Hash, PathChange, RepoHistory, SyncItem};
 use crate::store::{self, Stored};
-use crate::tree::Tree;
+use crate::tree::WorkTree;
 
 /// The newest records are kept whatever their age, and no record is dropped before it is this old.
 const MIN_KEPT: usize = 20;
@@ -34,14 +34,14 @@ pub const FILES: &str = "files";
 const UNFINISHED: &str = "unfinished-pull";
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Record<'a> {
+pub struct PullRecord<'a> {
     pub time: SystemTime,
     pub box_name: String,
     /// The birth time of the host's directory, if its filesystem records one.
-    pub born: Option<SystemTime>,
+    pub created: Option<SystemTime>,
     /// The record of a killed pull whose work this pull finishes. The user sees the two as one pull.
     pub finishes: Option<String>,
-    pub changes: Cow<'a, [Change]>,
+    pub changes: Cow<'a, [PathChange]>,
     /// For each change, the mode of what it replaces.
     pub modes: Vec<u16>,
     pub repos: Vec<RepoChange>,
@@ -56,23 +56,23 @@ pub struct BaselineRecord {
     pub pairing: Option<Hash>,
     pub update: BaselineUpdate,
     /// What the baseline had before, for the paths that the pull touches.
-    items: Vec<Item>,
+    items: Vec<SyncItem>,
     from_box: Vec<RelPath>,
     repos: Vec<RepoBase>,
-    pending: Vec<Pending>,
+    pending: Vec<PendingChange>,
 }
 
-impl Stored for Record<'_> {
+impl Stored for PullRecord<'_> {
     const KIND: &'static str = "undo";
     const VERSION: u32 = 1;
 }
 
 impl BaselineRecord {
-    pub fn new(file_name: String, before: &Baseline, update: BaselineUpdate, changes: &[Change]) -> Self {
-        let paths = || update.agreed.iter().map(|(path, _)| path).chain(changes.iter().map(Change::source));
+    pub fn new(file_name: String, before: &Baseline, update: BaselineUpdate, changes: &[PathChange]) -> Self {
+        let paths = || update.agreed.iter().map(|(path, _)| path).chain(changes.iter().map(PathChange::source));
         let old_item = |path| listing::position(&before.items, path).map(|at| before.items[at].clone());
         let mut items: Vec<_> = paths().filter_map(old_item).collect();
-        items.sort_by(|one, other| one.path.cmp(&other.path));
+        items.sort_by(|a, b| a.path.cmp(&b.path));
         let mut from_box: Vec<_> = paths().filter(|path| before.from_box.contains(path)).cloned().collect();
         from_box.sort();
         let (pairing, repos, pending) = (pairing_of(before), before.repos.clone(), before.pending.clone());
@@ -83,7 +83,7 @@ impl BaselineRecord {
     pub fn load(&self, state: &AbsPath) -> Result<Option<Baseline>, Error> {
         let file = state.join(&self.file_name);
         match store::load::<Baseline>(&file) {
-            Err(store::Unusable::Read(error)) => Err(cannot("read", &file, &error)),
+            Err(store::StoreError::Read(error)) => Err(io_error("read", &file, &error)),
             loaded => Ok(loaded.ok().flatten().filter(|baseline| pairing_of(baseline) == self.pairing)),
         }
     }
@@ -93,7 +93,7 @@ impl BaselineRecord {
     pub fn revert<'c, 'l>(
         &self,
         baseline: &mut Baseline,
-        undone: impl Iterator<Item = &'c Change>,
+        undone: impl Iterator<Item = &'c PathChange>,
         left: impl Fn(&RelPath) -> &'l [String],
     ) {
         let agreed = self.update.agreed.iter().map(|(path, state)| (path, state.as_ref()));
@@ -123,11 +123,11 @@ impl BaselineRecord {
             }
         }
         // A conflict from this pull stays pending as long as its copy exists. The undo removes an unedited copy.
-        let is_added = |one: &Pending| self.update.pending.contains(one) && !self.pending.contains(one);
-        baseline.pending.retain(|one| one.copy().is_some() || !is_added(one));
-        for one in &self.pending {
-            if !baseline.pending.iter().any(|other| other.path == one.path && other.copy() == one.copy()) {
-                baseline.pending.push(one.clone());
+        let is_added = |entry: &PendingChange| self.update.pending.contains(entry) && !self.pending.contains(entry);
+        baseline.pending.retain(|entry| entry.copy().is_some() || !is_added(entry));
+        for entry in &self.pending {
+            if !baseline.pending.iter().any(|other| other.path == entry.path && other.copy() == entry.copy()) {
+                baseline.pending.push(entry.clone());
             }
         }
     }
@@ -139,7 +139,7 @@ fn revert_repo(mut now: RepoBase, before: Option<&RepoBase>, after: &RepoBase, l
     let no_refs = Default::default();
     let old_refs = before.map_or(&no_refs, |before| &before.history.refs);
     for name in
-        old_refs.keys().chain(after.history.refs.keys()).filter(|name| !left.iter().any(|one| one == name.as_str()))
+        old_refs.keys().chain(after.history.refs.keys()).filter(|name| !left.iter().any(|kept| kept == name.as_str()))
     {
         if now.history.refs.get(name) == after.history.refs.get(name) {
             now.history.refs.remove(name);
@@ -152,7 +152,7 @@ fn revert_repo(mut now: RepoBase, before: Option<&RepoBase>, after: &RepoBase, l
     let is_left = left.iter().any(|name| name == "HEAD" || name == after.host_head.as_str());
     match before.filter(|_| !is_left && checkout(&now) == checkout(after)) {
         Some(before) => {
-            let history = History { refs: now.history.refs, ..before.history.clone() };
+            let history = RepoHistory { refs: now.history.refs, ..before.history.clone() };
             RepoBase { history, exclude: now.exclude, ..before.clone() }
         }
         None => now,
@@ -164,11 +164,11 @@ fn pairing_of(baseline: &Baseline) -> Option<Hash> {
 }
 
 /// The pull records of one workspace.
-pub struct Journal {
+pub struct UndoJournal {
     state: AbsPath,
 }
 
-impl Journal {
+impl UndoJournal {
     pub fn new(state: &AbsPath) -> Self {
         Self { state: state.clone() }
     }
@@ -180,13 +180,14 @@ impl Journal {
 
     /// The directories of the pulls that can be undone, newest first.
     pub fn records(&self) -> Vec<AbsPath> {
-        numbered(&self.state.join("undo")).into_iter().map(|(_, directory)| directory).collect()
+        numbered_dirs(&self.state.join("undo")).into_iter().map(|(_, directory)| directory).collect()
     }
 
     /// Returns a path for a new record that sorts after all others, even if the clock has been set back.
     pub fn next(&self) -> AbsPath {
         let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos());
-        let newest = ["undo", "undone"].iter().filter_map(|name| Some(numbered(&self.state.join(name)).first()?.0 + 1));
+        let newest =
+            ["undo", "undone"].iter().filter_map(|name| Some(numbered_dirs(&self.state.join(name)).first()?.0 + 1));
         self.state.join("undo").join(newest.fold(now, u128::max).to_string())
     }
 
@@ -195,7 +196,7 @@ impl Journal {
         self.state.join("undone").join(record.file_name().unwrap_or_default())
     }
 
-    pub fn load(directory: &AbsPath) -> Result<Option<Record<'static>>, Error> {
+    pub fn load(directory: &AbsPath) -> Result<Option<PullRecord<'static>>, Error> {
         store::load(&directory.join(RECORD)).map_err(|why| damaged(directory, &directory.join(RECORD), &why.reason()))
     }
 
@@ -205,7 +206,7 @@ impl Journal {
     }
 
     /// Forgets the killed pull, if there was one, because a later pull has ended.
-    pub fn note_end(&self) {
+    pub fn clear_unfinished(&self) {
         // Most often there is no such file.
         let _ = fs::remove_file(self.state.join(UNFINISHED));
     }
@@ -214,7 +215,7 @@ impl Journal {
     /// directory, or `None` if nothing was left to record and the record was removed.
     pub fn close(
         &self,
-        mut record: Record<'_>,
+        mut record: PullRecord<'_>,
         is_kept: impl Fn(usize) -> bool,
         has_moved_refs: bool,
     ) -> Result<Option<AbsPath>, Error> {
@@ -229,7 +230,7 @@ impl Journal {
             store::save(&current.join(RECORD), &record)?;
         }
         let directory = self.next();
-        fs::rename(&current, &directory).map_err(|error| cannot("rename", &current, &error))?;
+        fs::rename(&current, &directory).map_err(|error| io_error("rename", &current, &error))?;
         self.prune();
         Ok(Some(directory))
     }
@@ -243,26 +244,27 @@ impl Journal {
         }
         // A pull writes its record before it changes anything, so without a record there is nothing to recover.
         let Some(record) = Self::load(&current)? else { return remove(&current) };
-        let mut tree = Tree::new(workspace.clone(), Default::default());
+        let mut tree = WorkTree::new(workspace.clone(), Default::default());
         let mut outcomes = Vec::new();
         for change in record.changes.iter() {
-            let found =
-                tree.look(&change.path).map_err(|error| cannot("read", &workspace.join(&change.path), &error))?;
+            let found = tree
+                .current_state(&change.path)
+                .map_err(|error| io_error("read", &workspace.join(&change.path), &error))?;
             outcomes.push(match found {
-                found if change.has_result(found.as_ref()) => Outcome::Done,
-                found if found == change.from => Outcome::Skipped,
-                _ => Outcome::Overtaken,
+                found if change.has_result(found.as_ref()) => ApplyResult::Done,
+                found if found == change.from => ApplyResult::Skipped,
+                _ => ApplyResult::Stale,
             });
         }
         let mut moved = Vec::new();
         for change in record.repos.iter().filter(|change| !change.is_empty()) {
-            moved.extend(has_been_made(git, workspace, change)?.then_some(&change.path));
+            moved.extend(is_applied(git, workspace, change)?.then_some(&change.path));
         }
         let has_moved_refs = !moved.is_empty();
         if let Some(recorded) = &record.baseline
             && let Some(mut baseline) = recorded.load(&self.state)?
         {
-            let is_complete = outcomes.iter().all(|outcome| *outcome == Outcome::Done);
+            let is_complete = outcomes.iter().all(|outcome| *outcome == ApplyResult::Done);
             let has_no_moves =
                 |path: &RelPath| record.repos.iter().all(|change| change.path != *path || change.is_empty());
             let mut update = recorded.update.clone();
@@ -273,7 +275,7 @@ impl Journal {
             store::save(&self.state.join(&recorded.file_name), &baseline)?;
         }
         // A file that has been edited since may have been replaced first, so its backup is kept.
-        if let Some(directory) = self.close(record, |at| outcomes[at] != Outcome::Skipped, has_moved_refs)? {
+        if let Some(directory) = self.close(record, |at| outcomes[at] != ApplyResult::Skipped, has_moved_refs)? {
             // If this write fails, the killed pull and the one that finishes it need one undo each.
             let _ =
                 fs::write(self.state.join(UNFINISHED), directory.file_name().unwrap_or_default().as_encoded_bytes());
@@ -285,7 +287,7 @@ impl Journal {
     pub fn prune(&self) {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         for (name, kept) in [("undo", MIN_KEPT), ("undone", 0)] {
-            for (time, directory) in numbered(&self.state.join(name)).into_iter().skip(kept) {
+            for (time, directory) in numbered_dirs(&self.state.join(name)).into_iter().skip(kept) {
                 // The age of an undone record counts from its undo, which is the directory's modification time.
                 let touched = directory.metadata().and_then(|found| found.modified()).ok();
                 let touched = touched.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).unwrap_or(now);
@@ -298,20 +300,20 @@ impl Journal {
     }
 }
 
-fn has_been_made(git: &Git<'_>, workspace: &AbsPath, change: &RepoChange) -> Result<bool, Error> {
+fn is_applied(git: &Git<'_>, workspace: &AbsPath, change: &RepoChange) -> Result<bool, Error> {
     let Some(repo) = Repo::locate(git, &workspace.join(&change.path), change.path.clone()) else { return Ok(false) };
     let repo = repo.read()?;
     let found = refs::list(&repo, &["refs/heads", "refs/boxhome"])?;
     let has_switched = change.switch().is_none_or(|head| *head == repo.history.head);
-    Ok(has_switched && change.refs.iter().all(|one| found.get(&one.name) == one.new.as_ref()))
+    Ok(has_switched && change.refs.iter().all(|step| found.get(&step.name) == step.new.as_ref()))
 }
 
 /// Returns the subdirectories whose names are numbers, the largest first.
-fn numbered(parent: &AbsPath) -> Vec<(u128, AbsPath)> {
+fn numbered_dirs(parent: &AbsPath) -> Vec<(u128, AbsPath)> {
     let number =
         |entry: fs::DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, parent.join(entry.file_name())));
     let mut found: Vec<_> = fs::read_dir(parent).into_iter().flatten().flatten().filter_map(number).collect();
-    found.sort_by(|one, other| other.cmp(one));
+    found.sort_by(|a, b| b.cmp(a));
     found
 }
 
@@ -322,12 +324,12 @@ fn remove(directory: &AbsPath) -> Result<(), Error> {
     };
     let removed =
         unless_gone(fs::remove_file(directory.join(RECORD))).and_then(|()| unless_gone(fs::remove_dir_all(directory)));
-    removed.map_err(|error| cannot("remove", directory, &error))
+    removed.map_err(|error| io_error("remove", directory, &error))
 }
 
 /// Returns the error for a record, or one of its backups, that cannot be used.
 pub fn damaged(directory: &AbsPath, file: &AbsPath, why: &str) -> Error {
-    ErrorCode::Io.because(format!(
+    ErrorCode::Io.error(format!(
         "cannot use {file}, since {why}; nothing was changed. Copy what you need from {}, and delete {directory} to go on",
         directory.join(FILES)
     ))

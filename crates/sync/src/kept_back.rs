@@ -14,9 +14,9 @@ use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
 use serde::{Deserialize, Serialize};
 
 use crate::git::Repo;
-use crate::ignores::{Matcher, RuleTexts};
-use crate::lock::Lock;
-use crate::session::Host;
+use crate::ignores::{IgnoreMatcher, RuleTexts};
+use crate::lock::WorkspaceLock;
+use crate::session::HostWorkspace;
 use crate::store::{self, Stored};
 
 const FILE_NAME: &str = "kept-back";
@@ -26,12 +26,12 @@ const FILE_NAME: &str = "kept-back";
 pub struct KeptBack {
     /// The paths that a box has committed although the host ignored them. Each covers everything below it.
     pub names: BTreeSet<AbsPath>,
-    pub loosenings: Vec<Loosening>,
+    pub rule_changes: Vec<RuleChange>,
 }
 
 /// The host's ignore rules before and after a box changed them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Loosening {
+pub struct RuleChange {
     pub before: RuleTexts,
     pub after: RuleTexts,
 }
@@ -42,14 +42,14 @@ impl Stored for KeptBack {
 }
 
 /// The directory that stores a list, and the top of the project that the list applies to.
-struct Place {
+struct ListLocation {
     directory: AbsPath,
     top: AbsPath,
 }
 
-impl Place {
+impl ListLocation {
     /// Returns the location for each repository that contains the workspace, nearest first, then the state directory.
-    fn all(host: &Host<'_>) -> Vec<Self> {
+    fn all(host: &HostWorkspace<'_>) -> Vec<Self> {
         let upwards = iter::successors(Some(host.path.clone()), AbsPath::parent);
         let repos = upwards.filter_map(|top| Repo::locate(host.git, &top, RelPath::default()));
         let own = Self { directory: host.state.clone(), top: host.path.clone() };
@@ -57,56 +57,56 @@ impl Place {
     }
 
     fn of(repo: &Repo<'_>) -> Self {
-        Self { directory: repo.common.join("boxhome"), top: repo.top.clone() }
+        Self { directory: repo.common_dir.join("boxhome"), top: repo.top.clone() }
     }
 
     fn load(&self) -> Result<KeptBack, Error> {
         let file = self.directory.join(FILE_NAME);
         let stored: Option<KeptBack> = store::load(&file).map_err(|why| {
-            ErrorCode::Io.because(format!(
+            ErrorCode::Io.error(format!(
                 "cannot use {file}, since {}. It lists ignored files that a box has tried to un-ignore; see with \
                  `git status` that nothing private shows, delete it, and run this again",
                 why.reason()
             ))
         })?;
-        Ok(stored.unwrap_or_default().moved(&AbsPath::root(), &self.top))
+        Ok(stored.unwrap_or_default().relocated(&AbsPath::root(), &self.top))
     }
 
     /// Edits the stored list under a lock of its own, since pulls to different branches run concurrently.
     fn edit(&self, edit: impl FnOnce(&mut KeptBack)) -> Result<(), Error> {
-        let _lock = Lock::in_state(&self.directory, FILE_NAME, &self.top, None)?;
+        let _lock = WorkspaceLock::in_state(&self.directory, FILE_NAME, &self.top, None)?;
         let old = self.load()?;
         let mut new = old.clone();
         edit(&mut new);
         if new == old {
             return Ok(());
         }
-        store::save(&self.directory.join(FILE_NAME), &new.moved(&self.top, &AbsPath::root()))
+        store::save(&self.directory.join(FILE_NAME), &new.relocated(&self.top, &AbsPath::root()))
     }
 }
 
 impl KeptBack {
     /// Loads and merges every list that applies to a workspace. `repos` are the repositories in the workspace.
-    pub fn load(host: &Host<'_>, repos: &[Repo<'_>]) -> Result<Self, Error> {
+    pub fn load(host: &HostWorkspace<'_>, repos: &[Repo<'_>]) -> Result<Self, Error> {
         let mut all = Self::default();
-        for place in Place::all(host).into_iter().chain(repos.iter().map(Place::of)) {
+        for place in ListLocation::all(host).into_iter().chain(repos.iter().map(ListLocation::of)) {
             all.extend(place.load()?);
         }
         Ok(all)
     }
 
     /// Adds this list to the nearest stored list.
-    pub fn store(self, host: &Host<'_>) -> Result<(), Error> {
-        let nearest = Place::all(host).into_iter().next().filter(|_| !self.is_empty());
+    pub fn store(self, host: &HostWorkspace<'_>) -> Result<(), Error> {
+        let nearest = ListLocation::all(host).into_iter().next().filter(|_| !self.is_empty());
         nearest.map_or(Ok(()), |place| place.edit(|stored| stored.extend(self)))
     }
 
     /// Removes `names` from every stored list.
-    pub fn release(host: &Host<'_>, repos: &[Repo<'_>], names: &BTreeSet<AbsPath>) -> Result<(), Error> {
+    pub fn release(host: &HostWorkspace<'_>, repos: &[Repo<'_>], names: &BTreeSet<AbsPath>) -> Result<(), Error> {
         if names.is_empty() {
             return Ok(());
         }
-        for place in Place::all(host).into_iter().chain(repos.iter().map(Place::of)) {
+        for place in ListLocation::all(host).into_iter().chain(repos.iter().map(ListLocation::of)) {
             if !place.load()?.names.is_disjoint(names) {
                 place.edit(|stored| stored.names.retain(|name| !names.contains(name)))?;
             }
@@ -115,43 +115,45 @@ impl KeptBack {
     }
 
     /// Returns the list with its paths moved from below `from` to below `to`.
-    fn moved(self, from: &AbsPath, to: &AbsPath) -> Self {
+    fn relocated(self, from: &AbsPath, to: &AbsPath) -> Self {
         let moved = |path: &Path| Some(to.join(path.strip_prefix(from).ok()?));
         let texts = |texts: RuleTexts| {
             RuleTexts(texts.0.into_iter().filter_map(|(directory, text)| Some((moved(&directory)?, text))).collect())
         };
-        let loosening = |Loosening { before, after }| Loosening { before: texts(before), after: texts(after) };
+        let loosening = |RuleChange { before, after }| RuleChange { before: texts(before), after: texts(after) };
         Self {
             names: self.names.iter().filter_map(|name| moved(name)).collect(),
-            loosenings: self.loosenings.into_iter().map(loosening).collect(),
+            rule_changes: self.rule_changes.into_iter().map(loosening).collect(),
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.names.is_empty() && self.loosenings.is_empty()
+        self.names.is_empty() && self.rule_changes.is_empty()
     }
 
     /// Records that a box changes the rules from `before` to `after`, unless the change only ignores more.
     pub fn add_rules(&mut self, before: &RuleTexts, after: RuleTexts) {
         if before.may_loosen_into(&after) {
-            let loosening = Loosening { before: before.clone(), after };
-            self.extend(Self { loosenings: vec![loosening], ..Self::default() });
+            let loosening = RuleChange { before: before.clone(), after };
+            self.extend(Self { rule_changes: vec![loosening], ..Self::default() });
         }
     }
 
     fn extend(&mut self, other: Self) {
         self.names.extend(other.names);
-        for loosening in other.loosenings {
-            if !self.loosenings.contains(&loosening) {
-                self.loosenings.push(loosening);
+        for loosening in other.rule_changes {
+            if !self.rule_changes.contains(&loosening) {
+                self.rule_changes.push(loosening);
             }
         }
     }
 
     /// Returns a predicate for whether a path is no longer ignored only because a box changed the rules.
     pub fn loosened(&self, workspace: &AbsPath) -> impl FnMut(&RelPath, bool) -> bool + use<> {
-        let compile = |one: &Loosening| (Matcher::new(workspace, &one.before), Matcher::new(workspace, &one.after));
-        let mut matchers: Vec<_> = self.loosenings.iter().map(compile).collect();
+        let compile = |change: &RuleChange| {
+            (IgnoreMatcher::new(workspace, &change.before), IgnoreMatcher::new(workspace, &change.after))
+        };
+        let mut matchers: Vec<_> = self.rule_changes.iter().map(compile).collect();
         move |path, is_directory| {
             matchers
                 .iter_mut()

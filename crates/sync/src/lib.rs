@@ -40,5 +40,5 @@ pub use self::log::{Log, RecordedPull, RefChange};
 pub use self::options::{PullOptions, PushOptions, SyncMessage};
 pub use self::pull::pull;
 pub use self::push::push;
-pub use self::session::Target;
+pub use self::session::SyncTarget;
 pub use self::undo::undo;

@@ -6,38 +6,38 @@ use std::iter;
 use std::ops::Range;
 
 use boxhome_fs::RelPath;
-use boxhome_protocol::{MOST_BYTES_IN_LIST, MOST_IN_LIST};
+use boxhome_protocol::{MAX_BYTES_IN_LIST, MAX_IN_LIST};
 
-use crate::messages::{Database, Hash, Item, State};
+use crate::messages::{Database, Hash, PathState, SyncItem};
 
 /// A larger file is not read. Without a limit, a sparse file that costs nothing to send could take hours to hash.
 pub const MAX_FILE_BYTES: u64 = 64 << 30;
 
 /// Everything that a plan knows about the files of one side.
 #[derive(Clone, Debug, Default)]
-pub struct Side {
+pub struct SyncSide {
     /// The entries that git tracks or does not ignore.
-    pub items: Vec<Item>,
+    pub items: Vec<SyncItem>,
     /// Other entries that exist: ignored entries and conflict copies. Those that were not read are `Unknown`.
-    pub unlisted: BTreeMap<RelPath, State>,
+    pub unlisted: BTreeMap<RelPath, PathState>,
     pub ignores_case: bool,
     pub databases: Vec<Database>,
 }
 
-impl Side {
+impl SyncSide {
     /// Returns the state of a path, whether it is listed or unlisted.
-    pub fn get(&self, path: &RelPath) -> Option<&State> {
+    pub fn get(&self, path: &RelPath) -> Option<&PathState> {
         find(&self.items, path).or_else(|| self.unlisted.get(path))
     }
 
     /// Like [`Self::get`], but treats an entry that a sparse checkout leaves out as absent.
-    pub fn present(&self, path: &RelPath) -> Option<&State> {
-        self.get(path).filter(|state| **state != State::Sparse)
+    pub fn present(&self, path: &RelPath) -> Option<&PathState> {
+        self.get(path).filter(|state| **state != PathState::Sparse)
     }
 
     /// Whether `path` is a directory with no listed entries in it.
     pub fn has_empty_directory(&self, path: &RelPath) -> bool {
-        find(&self.items, path) == Some(&State::Directory)
+        find(&self.items, path) == Some(&PathState::Directory)
             && below(&self.items, path, |item| item.path.as_bytes()).is_empty()
     }
 
@@ -45,14 +45,14 @@ impl Side {
         self.unlisted_below(directory).next().is_some()
     }
 
-    pub fn unlisted_below(&self, directory: &RelPath) -> impl Iterator<Item = (&RelPath, &State)> {
+    pub fn unlisted_below(&self, directory: &RelPath) -> impl Iterator<Item = (&RelPath, &PathState)> {
         // The paths that start with the directory's name sort next, and its descendants are among them.
         let alike = self.unlisted.range(directory..).take_while(|(path, _)| starts_with(path, directory));
         alike.filter(move |(path, _)| is_below(path, directory))
     }
 
     /// Sets or removes listed items.
-    pub fn amend(&mut self, updates: Vec<(RelPath, Option<State>)>) {
+    pub fn amend(&mut self, updates: Vec<(RelPath, Option<PathState>)>) {
         amend_items(&mut self.items, updates);
     }
 }
@@ -62,7 +62,7 @@ fn starts_with(path: &RelPath, prefix: &RelPath) -> bool {
 }
 
 pub fn is_below(path: &RelPath, directory: &RelPath) -> bool {
-    path != directory && path.is_in(directory)
+    path != directory && path.starts_with(directory)
 }
 
 pub fn finish_hash(hasher: &blake3::Hasher) -> Hash {
@@ -79,51 +79,51 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub fn position(items: &[Item], path: &RelPath) -> Option<usize> {
+pub fn position(items: &[SyncItem], path: &RelPath) -> Option<usize> {
     items.binary_search_by(|item| item.path.cmp(path)).ok()
 }
 
-pub fn find<'a>(items: &'a [Item], path: &RelPath) -> Option<&'a State> {
+pub fn find<'a>(items: &'a [SyncItem], path: &RelPath) -> Option<&'a PathState> {
     position(items, path).map(|at| &items[at].state)
 }
 
 /// Returns the state, unless it is a directory.
-pub fn non_directory(state: Option<&State>) -> Option<&State> {
+pub fn non_directory(state: Option<&PathState>) -> Option<&PathState> {
     state.filter(|state| !state.is_directory())
 }
 
 /// Returns the range of a sorted list whose paths lie below `directory`.
-pub fn span<'a, 't, T>(sorted: &'a [T], directory: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> Range<usize> {
+pub fn range_below<'a, 't, T>(sorted: &'a [T], directory: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> Range<usize> {
     let first_from = |byte: u8| {
         let bound = [directory.as_bytes(), &[byte]].concat();
-        let (Ok(at) | Err(at)) = sorted.binary_search_by(|one| path(one).cmp(&bound).then(Ordering::Greater));
+        let (Ok(at) | Err(at)) = sorted.binary_search_by(|entry| path(entry).cmp(&bound).then(Ordering::Greater));
         at
     };
     if directory.is_empty() { 0..sorted.len() } else { first_from(b'/')..first_from(b'/' + 1) }
 }
 
 pub fn below<'a, 't, T>(sorted: &'a [T], directory: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> &'a [T] {
-    sorted.get(span(sorted, directory, path)).unwrap_or_default()
+    sorted.get(range_below(sorted, directory, path)).unwrap_or_default()
 }
 
 /// Returns the ancestors of a path from the top down, without the top itself.
 ///
 /// The cost is quadratic in the path's depth. Code that goes through a whole listing uses [`AncestorSearch`].
 pub fn ancestors(path: &RelPath) -> impl Iterator<Item = RelPath> {
-    path.steps().filter(|&(_, end)| end < path.as_bytes().len()).map(|(_, end)| path.up_to(end))
+    path.components().filter(|&(_, end)| end < path.as_bytes().len()).map(|(_, end)| path.prefix(end))
 }
 
 /// Finds the topmost ancestor of a path that passes a test. Given paths in sorted order, it tests each directory once,
 /// so a pass over a listing is linear in the listing's size, however deep the tree is.
 pub struct AncestorSearch<T> {
     /// The last directory that failed the test. All of its ancestors failed too.
-    passed: RelPath,
+    rejected: RelPath,
     found: Option<(RelPath, T)>,
 }
 
 impl<T> Default for AncestorSearch<T> {
     fn default() -> Self {
-        Self { passed: RelPath::default(), found: None }
+        Self { rejected: RelPath::default(), found: None }
     }
 }
 
@@ -133,14 +133,14 @@ impl<T> AncestorSearch<T> {
             return self.found.as_ref();
         }
         self.found = None;
-        let (bytes, passed) = (path.as_bytes(), self.passed.as_bytes());
-        let shared = bytes.iter().zip(passed).take_while(|(one, other)| one == other).count();
+        let (bytes, passed) = (path.as_bytes(), self.rejected.as_bytes());
+        let shared = bytes.iter().zip(passed).take_while(|(a, b)| a == b).count();
         let first_untested = if matches!(passed.get(shared), None | Some(b'/')) { shared + 1 } else { shared };
         for end in (first_untested..bytes.len()).filter(|&end| bytes[end] == b'/') {
-            let directory = path.up_to(end);
+            let directory = path.prefix(end);
             match test(&directory) {
                 Some(value) => return Some(self.found.insert((directory, value))),
-                None => self.passed = directory,
+                None => self.rejected = directory,
             }
         }
         None
@@ -148,10 +148,10 @@ impl<T> AncestorSearch<T> {
 }
 
 /// Yields each path of either listing in order, with its state in the left and in the right.
-pub fn pairs<'a>(
-    left: &'a [Item],
-    right: &'a [Item],
-) -> impl Iterator<Item = (&'a RelPath, Option<&'a State>, Option<&'a State>)> {
+pub fn zip_by_path<'a>(
+    left: &'a [SyncItem],
+    right: &'a [SyncItem],
+) -> impl Iterator<Item = (&'a RelPath, Option<&'a PathState>, Option<&'a PathState>)> {
     let (mut left, mut right) = (left.iter().peekable(), right.iter().peekable());
     iter::from_fn(move || {
         let order = match (left.peek(), right.peek()) {
@@ -184,14 +184,14 @@ pub fn amend<T>(
     let mut positions = 0..;
     list.retain(|_| positions.next().is_some_and(|at| removed.binary_search(&at).is_err()));
     if has_grown {
-        list.sort_unstable_by(|one, other| path(one).cmp(path(other)));
-        list.dedup_by(|one, other| path(one) == path(other));
+        list.sort_unstable_by(|a, b| path(a).cmp(path(b)));
+        list.dedup_by(|a, b| path(a) == path(b));
     }
 }
 
-pub fn amend_items(items: &mut Vec<Item>, updates: impl IntoIterator<Item = (RelPath, Option<State>)>) {
+pub fn amend_items(items: &mut Vec<SyncItem>, updates: impl IntoIterator<Item = (RelPath, Option<PathState>)>) {
     let update = |(path, state)| match state {
-        Some(state) => Ok(Item { path, state }),
+        Some(state) => Ok(SyncItem { path, state }),
         None => Err(path),
     };
     amend(items, updates.into_iter().map(update), |item| &item.path);
@@ -199,7 +199,7 @@ pub fn amend_items(items: &mut Vec<Item>, updates: impl IntoIterator<Item = (Rel
 
 /// Turns an untrusted listing into a tree: adds each item's missing ancestors, and drops the items that lie below a
 /// non-directory. The error says why the listing cannot be used.
-pub fn into_tree(mut items: Vec<Item>) -> Result<Vec<Item>, &'static str> {
+pub fn into_tree(mut items: Vec<SyncItem>) -> Result<Vec<SyncItem>, &'static str> {
     if items.first().is_some_and(|first| first.path.is_empty()) || !items.is_sorted_by(|one, next| one.path < next.path)
     {
         return Err("its listing is out of order");
@@ -216,11 +216,11 @@ pub fn into_tree(mut items: Vec<Item>) -> Result<Vec<Item>, &'static str> {
             }
         });
         strays.extend(is_stray.map(|_| (item.path.clone(), None)));
-        if items.len() + missing.len() > MOST_IN_LIST || bytes > MOST_BYTES_IN_LIST {
+        if items.len() + missing.len() > MAX_IN_LIST || bytes > MAX_BYTES_IN_LIST {
             return Err("its listing is past the limit");
         }
     }
-    amend_items(&mut items, missing.into_iter().map(|path| (path, Some(State::Directory))).chain(strays));
+    amend_items(&mut items, missing.into_iter().map(|path| (path, Some(PathState::Directory))).chain(strays));
     Ok(items)
 }
 
@@ -235,7 +235,7 @@ mod tests {
             items(&["a/", "a-b/x=1", "a/b/c/d=1", "a/b/e=1", "a/bb/f=1", "a/g=1", "ab/h=1", "b/bb/i=1", "c=1"]);
         for wanted in ["a", "a/b", "a/bb", "ab", "a/b/c", "none"] {
             let (mut search, mut tested) = (AncestorSearch::default(), Vec::new());
-            for Item { path: name, .. } in &listing {
+            for SyncItem { path: name, .. } in &listing {
                 let found = search.find(name, |directory| {
                     tested.push(directory.clone());
                     (*directory == path(wanted)).then_some(())
@@ -249,8 +249,12 @@ mod tests {
 
     #[test]
     fn a_foreign_listing_becomes_a_tree_or_is_refused() {
-        let item = |name: &str, state| Item { path: path(name), state };
-        let loose = vec![item("a/b/c", State::Unknown), item("l", State::Symlink(vec![])), item("l/x", State::Unknown)];
+        let item = |name: &str, state| SyncItem { path: path(name), state };
+        let loose = vec![
+            item("a/b/c", PathState::Unknown),
+            item("l", PathState::Symlink(vec![])),
+            item("l/x", PathState::Unknown),
+        ];
         let names: Vec<_> = into_tree(loose.clone()).unwrap().into_iter().map(|item| item.path).collect();
         assert_eq!(names, ["a", "a/b", "a/b/c", "l"].map(path));
         assert!(into_tree(loose.into_iter().rev().collect()).is_err());

@@ -1,12 +1,12 @@
 //! What a push, pull or undo has done, for its summary.
 
-use boxhome_copy::{MOST_LISTED, Receipt};
+use boxhome_copy::{CopyResult, MAX_DRY_RUN_PATHS};
 use serde::Serialize;
 
 /// What has been done so far. It outlives an error.
 #[derive(Default)]
 pub struct Log {
-    pub receipt: Receipt,
+    pub receipt: CopyResult,
     pub refs: Option<Vec<RefChange>>,
     pub pulls: Option<Vec<RecordedPull>>,
 }
@@ -14,7 +14,7 @@ pub struct Log {
 impl Log {
     pub fn moved(&mut self, change: RefChange) {
         let refs = self.refs.get_or_insert_default();
-        if refs.len() < MOST_LISTED {
+        if refs.len() < MAX_DRY_RUN_PATHS {
             refs.push(change);
         }
     }

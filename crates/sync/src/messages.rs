@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use boxhome_copy::Receipt;
+use boxhome_copy::CopyResult;
 use boxhome_fs::{AbsPath, RelPath, is_printable};
 use serde::{Deserialize, Serialize};
 
@@ -16,14 +16,14 @@ pub const MAX_STASHES: usize = 100;
 
 /// One entry of a listing. A listing is sorted by the bytes of its paths.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Item {
+pub struct SyncItem {
     pub path: RelPath,
-    pub state: State,
+    pub state: PathState,
 }
 
 /// What a listing has at one path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum State {
+pub enum PathState {
     File {
         size: u64,
         hash: Hash,
@@ -42,18 +42,18 @@ pub enum State {
 pub struct Pairing {
     pub id: Hash,
     /// How many pushes and pulls have changed the workspace, or found it changed.
-    pub age: u64,
+    pub generation: u64,
 }
 
 /// The box's first message. It is followed by the box's listing, and then by faults for what it could not read.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Survey {
+pub struct WorkspaceInfo {
     pub directory: AbsPath,
     /// The pairing that the box had before this run.
     pub pairing: Option<Pairing>,
     /// The pairing that the box has after a pull, or after a push from a host that has no baseline.
     pub next_pairing: Option<Pairing>,
-    pub repositories: Vec<Repository>,
+    pub repositories: Vec<BoxRepo>,
     pub has_lfs: bool,
     pub ignores_case: bool,
     pub databases: Vec<Database>,
@@ -69,8 +69,8 @@ pub struct Database {
 
 /// One repository of the box.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Repository {
-    pub history: History,
+pub struct BoxRepo {
+    pub history: RepoHistory,
     pub shallow: Vec<Oid>,
     /// The stashes, newest first. They are sent only for a pull.
     pub stashes: Vec<Oid>,
@@ -79,7 +79,7 @@ pub struct Repository {
     /// For `pull --branch`, a git tree of every file that git does not ignore.
     pub snapshot: Option<Oid>,
     /// Whether a merge, rebase, cherry-pick or revert is in progress.
-    pub is_midway: bool,
+    pub is_mid_merge: bool,
     /// The number of resets in the reflog of `HEAD`. `git stash` adds one too.
     pub resets: u32,
     /// The clean filters that the box's git has a command for.
@@ -91,7 +91,7 @@ pub struct Repository {
 
 /// The refs, `HEAD` and index of one repository.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct History {
+pub struct RepoHistory {
     /// The repository's directory in the workspace.
     pub path: RelPath,
     pub head: Head,
@@ -108,23 +108,23 @@ pub enum Head {
 
 /// What the receiving side is to do at one path. A list of changes is sorted by path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Change {
+pub struct PathChange {
     pub path: RelPath,
     /// The state that the path must still have when the change is applied.
-    pub from: Option<State>,
-    pub to: Option<State>,
-    pub role: Role,
+    pub from: Option<PathState>,
+    pub to: Option<PathState>,
+    pub role: ChangeRole,
 }
 
 /// Where the content of a change comes from, and what the change means for the baseline.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Role {
+pub enum ChangeRole {
     /// The path becomes what the sending side has.
     Update,
     /// Like `Update`, where the host's file has uncommitted work. The new version still contains that work.
     UpdateOverWork,
     /// The host's uncommitted work merged with the box's version. The field is that version, the new baseline.
-    Merged(Box<State>),
+    Merged(Box<PathState>),
     /// A copy of the box's side of the conflict at the given path, whose baseline becomes the box's side.
     ConflictCopy(Box<RelPath>),
     /// Like `ConflictCopy`, for a name that this filesystem can never hold, and that stays out of the baseline.
@@ -137,10 +137,10 @@ pub enum Role {
 
 /// What happened when one change was applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum ApplyResult {
     Done,
     /// The path no longer had the state that the change expected, so it was left alone.
-    Overtaken,
+    Stale,
     /// The change was not made, and a finding says why.
     Skipped,
 }
@@ -148,7 +148,7 @@ pub enum Outcome {
 /// The host's first message in a push. The changes follow, and then a stream of entries. Source 0 of the stream is the
 /// tree, and each further source has the files for the git directory of one update.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct PushOrder {
+pub struct PushHeader {
     /// Whether the host has a baseline for the box's pairing.
     pub is_paired: bool,
     pub force: bool,
@@ -170,7 +170,7 @@ pub struct PushResult {
     pub pairing: Pairing,
     /// Whether every repository update was applied.
     pub has_updated: bool,
-    pub receipt: Receipt,
+    pub receipt: CopyResult,
 }
 
 /// The host's request for objects of one repository. They arrive as an additional source of the stream.
@@ -201,8 +201,8 @@ impl TryFrom<String> for Oid {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let is_hex = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-        let is_fit = is_hex && matches!(text.len(), 40 | 64) && text.bytes().any(|byte| byte != b'0');
-        is_fit.then_some(Self(text)).ok_or("no object's name")
+        let is_valid = is_hex && matches!(text.len(), 40 | 64) && text.bytes().any(|byte| byte != b'0');
+        is_valid.then_some(Self(text)).ok_or("no object's name")
     }
 }
 
@@ -211,17 +211,17 @@ impl TryFrom<String> for RefName {
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let is_bad_part = |part: &str| part.is_empty() || part.starts_with('.') || part.ends_with(".lock");
-        let is_fit = [HEADS, TAGS, REMOTES].iter().any(|kind| text.starts_with(kind))
+        let is_valid = [HEADS, TAGS, REMOTES].iter().any(|kind| text.starts_with(kind))
             && text.len() < 1024
             && is_printable(&text)
             && !text.contains([' ', '~', '^', ':', '?', '*', '[', '\\'])
             && !(text.contains("..") || text.contains("@{") || text.ends_with('.'))
             && !text.split('/').any(is_bad_part);
-        is_fit.then_some(Self(text)).ok_or("no ref's name")
+        is_valid.then_some(Self(text)).ok_or("no ref's name")
     }
 }
 
-impl State {
+impl PathState {
     pub fn is_directory(&self) -> bool {
         *self == Self::Directory
     }
@@ -248,26 +248,26 @@ impl State {
     }
 }
 
-impl Change {
-    pub fn new(path: RelPath, from: Option<State>, to: Option<State>) -> Self {
-        Self { path, from, to, role: Role::Update }
+impl PathChange {
+    pub fn new(path: RelPath, from: Option<PathState>, to: Option<PathState>) -> Self {
+        Self { path, from, to, role: ChangeRole::Update }
     }
 
     /// The path that the new content has on the sending side.
     pub fn source(&self) -> &RelPath {
         match &self.role {
-            Role::ConflictCopy(path) | Role::AliasCopy(path) => path,
+            ChangeRole::ConflictCopy(path) | ChangeRole::AliasCopy(path) => path,
             _ => &self.path,
         }
     }
 
     /// Whether the change writes, replaces or deletes a file or a symlink.
     pub fn touches_content(&self) -> bool {
-        self.from.iter().chain(&self.to).any(State::is_content)
+        self.from.iter().chain(&self.to).any(PathState::is_content)
     }
 
     /// Whether `found` is what the change leaves at its path.
-    pub fn has_result(&self, found: Option<&State>) -> bool {
+    pub fn has_result(&self, found: Option<&PathState>) -> bool {
         match (found, &self.to) {
             (Some(found), Some(to)) => found == to || (found.has_same_content(to) && Some(found) != self.from.as_ref()),
             (found, to) => found.is_none() && to.is_none(),
@@ -329,7 +329,7 @@ impl Head {
     }
 }
 
-impl History {
+impl RepoHistory {
     /// The commit that is checked out, or `None` on a branch that has no commit yet.
     pub fn commit(&self) -> Option<&Oid> {
         match &self.head {

@@ -3,47 +3,49 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use boxhome_copy::channel_stream::FarSink;
-use boxhome_copy::{Dial, Gate, Receipt, Site};
+use boxhome_copy::channel_stream::RemoteSink;
+use boxhome_copy::{Connect, CopyResult, Endpoint, ProgressSink};
 use boxhome_fs::{AbsPath, Code, Error, ErrorCode, Fault, RelPath, escape, text};
 
 use crate::baseline::{ConflictReason, Direction, PushIntent};
-use crate::git::export::Export;
+use crate::git::export::RepoExport;
 use crate::git::{Git, Repo, filters};
 use crate::kept_back::KeptBack;
 use crate::log::Log;
-use crate::messages::{Change, Oid, Outcome, PushOrder, PushResult, State};
-use crate::observe::Prober;
-use crate::observe::outgoing::{self, Filtered};
+use crate::messages::{ApplyResult, Oid, PathChange, PathState, PushHeader, PushResult};
+use crate::observe::UnlistedReader;
+use crate::observe::outgoing::{self, FilteredFiles};
 use crate::options::{PushOptions, SyncMessage};
-use crate::plan::merge::Opaque;
+use crate::plan::merge::OpaqueLookup;
 use crate::plan::push as plan;
-use crate::plan::push::Plan;
-use crate::plan::push_refs::{self, RepoPlan};
+use crate::plan::push::PushPlan;
+use crate::plan::push_refs::{self, RepoPushPlan};
 use crate::scan::Workspace;
-use crate::send::{GitFiles, Sender, Source};
-use crate::session::{Host, Lack, Listed, Pair, Remote, Target};
+use crate::send::{GitFileSource, GitFiles, SyncSender};
+use crate::session::{BothListings, HostWorkspace, NoBaseline, Remote, SyncPair, SyncTarget};
 use crate::{Filter, check, listing, report, store};
 
 const PULL_FIRST: &str = "pull first, or overwrite it with --force";
 
 /// Sends the host's changes to the box. The whole push is refused if it would overwrite work there.
 pub fn push(
-    site: &Site<'_>,
+    site: &Endpoint<'_>,
     request: &PushOptions<'_>,
-    target: Target<'_>,
-    dial: Dial<'_, SyncMessage>,
+    target: SyncTarget<'_>,
+    dial: Connect<'_, SyncMessage>,
     log: &mut Log,
 ) -> Result<(), Error> {
     let filter = Filter::new(request.include, request.exclude, &[])?;
-    let root = site.find(request.dir)?;
-    if !root.inode.is_folder() {
-        return Err(ErrorCode::Usage.because(format!("{} is no directory; send a file with `boxhome cp`", root.shown)));
+    let root = site.resolve_source(request.dir)?;
+    if !root.inode.is_dir() {
+        return Err(
+            ErrorCode::Usage.error(format!("{} is no directory; send a file with `boxhome cp`", root.display_path))
+        );
     }
     let git = Git::find(site, &root.physical);
-    let host = Host::open(&git, root.physical.clone(), target.deadline)?;
+    let host = HostWorkspace::open(&git, root.physical.clone(), target.deadline)?;
     let (includes, excludes) = (request.include.to_vec(), request.exclude.to_vec());
-    let Listed { mut workspace, rescued, remote } =
+    let BothListings { mut workspace, rescued, remote } =
         host.list_both(&filter, dial, SyncMessage::Push { dir: target.operand.into(), includes, excludes })?;
     let mut remote = remote?;
     log.refs = Some(Vec::new());
@@ -52,19 +54,19 @@ pub fn push(
 
     let known = KeptBack::load(&host, &workspace.repos)?;
     let mut kept_back = outgoing::kept_back(&workspace, &known, &filter)?;
-    let filtered = outgoing::substitute_encrypted(&mut workspace, &remote.survey.repositories, &filter, &host.scratch)?;
+    let filtered = outgoing::substitute_encrypted(&mut workspace, &remote.info.repositories, &filter, &host.scratch)?;
     kept_back.extend(filtered.unsendable.iter().cloned());
-    let mut pair = Pair::load(&host, &workspace, target, &remote)?;
+    let mut pair = SyncPair::load(&host, &workspace, target, &remote)?;
     pair.adopt_checkouts(&workspace, &remote)?;
     observe_unlisted(&mut workspace, &pair);
     let mut unpopulated = pair.unpopulated(&workspace.tree.side, |path| workspace.repo(path).is_some());
     unpopulated.extend(pair.unpopulated(&remote.side, |path| request.force || remote.repository(path).is_some()));
-    workspace.repos.retain(|repo| !unpopulated.iter().any(|path| repo.history.path.is_in(path)));
+    workspace.repos.retain(|repo| !unpopulated.iter().any(|path| repo.history.path.starts_with(path)));
 
     let repos =
         workspace.repos.iter().map(|repo| plan_repo(repo, &remote, &pair, request)).collect::<Result<Vec<_>, _>>()?;
     let (host_side, baseline, force) = (&workspace.tree.side, &pair.baseline, request.force);
-    let plan = plan::plan(&plan::Input {
+    let plan = plan::plan(&plan::PushInput {
         host: host_side,
         remote: &remote.side,
         baseline,
@@ -75,24 +77,26 @@ pub fn push(
         force,
     });
     let checked = check::push(plan, repos.iter().any(|repo| !repo.conflicts.is_empty()));
-    if checked.is_err() || (matches!(pair.lack, Some(Lack::Unusable(_))) && !remote.side.items.is_empty()) {
+    if checked.is_err() || (matches!(pair.no_baseline, Some(NoBaseline::Unusable(_))) && !remote.side.items.is_empty())
+    {
         let advice =
             "no work of the box's is deleted or overwritten without --force; a push or pull that ends makes a new one";
-        log.receipt.faults.extend(report::no_baseline(&pair, &root.shown, target.name, advice));
+        log.receipt.faults.extend(report::no_baseline(&pair, &root.display_path, target.name, advice));
     }
-    let there = remote.survey.directory.clone();
-    let (checked, plan) = checked.map_err(|plan| refuse(&plan, &repos, [&root.shown, &there], target, log))?;
+    let there = remote.info.directory.clone();
+    let (checked, plan) = checked.map_err(|plan| refuse(&plan, &repos, [&root.display_path, &there], target, log))?;
     let changes = checked.into_changes();
-    log.receipt.faults.extend(of_kept_back(&root.shown, &plan.kept_back, &filtered));
+    log.receipt.faults.extend(kept_back_warnings(&root.display_path, &plan.kept_back, &filtered));
     report::count_unchanged(
         workspace.tree.items(),
-        changes.iter().filter(|one| one.to.as_ref().is_some_and(State::is_content)).count() + plan.kept_back.len(),
+        changes.iter().filter(|change| change.to.as_ref().is_some_and(PathState::is_content)).count()
+            + plan.kept_back.len(),
         log,
     );
 
     let repos: Vec<_> = workspace.repos.iter().zip(repos).filter(|(_, plan)| plan.changes_something()).collect();
     let count_refs = |log: &mut Log, remote: &Remote| {
-        for (_, RepoPlan { update, .. }) in &repos {
+        for (_, RepoPushPlan { update, .. }) in &repos {
             update.refs.iter().for_each(|(name, oid)| {
                 log.moved(report::ref_change(&update.path, name.as_str(), oid.as_ref().map(Oid::as_str)))
             });
@@ -103,31 +107,31 @@ pub fn push(
     };
     if site.dry_run {
         count_refs(log, &remote);
-        report::count(&there, &changes, &vec![Outcome::Done; changes.len()], PULL_FIRST, log);
+        report::count_changes(&there, &changes, &vec![ApplyResult::Done; changes.len()], PULL_FIRST, log);
         return Ok(());
     }
 
     let mut git_files = Vec::new();
     for (at, (repo, plan)) in repos.iter().enumerate() {
         let theirs = remote.repository(&repo.history.path);
-        let remembered =
+        let last_synced =
             pair.baseline.repo(&repo.history.path).filter(|_| theirs.is_some() && !force).map(|base| &base.history);
-        let left_out = left_out(repo, &workspace, &remote, &changes, &kept_back);
+        let omitted = omitted_paths(repo, &workspace, &remote, &changes, &kept_back);
         let export =
-            Export { repo, theirs, remembered, depth: request.depth, box_has_lfs: remote.survey.has_lfs, left_out };
+            RepoExport { repo, theirs, last_synced, depth: request.depth, box_has_lfs: remote.info.has_lfs, omitted };
         let mut files = export.files(&plan.update, &host.scratch.directory()?.join(at.to_string()))?;
-        files.extend(plan.exclude.clone().map(|text| ("info/exclude".into(), Source::Bytes(text))));
-        log.receipt.faults.extend(caveats(repo, plan, &files, remote.survey.has_lfs));
+        files.extend(plan.exclude.clone().map(|text| ("info/exclude".into(), GitFileSource::Bytes(text))));
+        log.receipt.faults.extend(repo_warnings(repo, plan, &files, remote.info.has_lfs));
         git_files.push(files);
     }
 
     // Without a baseline, the box takes a new pairing, so that no other checkout's baseline matches it any more.
-    if pair.lack.is_some() {
-        pair.set_pairing(remote.survey.next_pairing);
+    if pair.no_baseline.is_some() {
+        pair.set_pairing(remote.info.next_pairing);
     }
     pair.save()?;
     let intent = PushIntent {
-        pairing: pair.baseline.identity.pairing.map(|one| one.id).unwrap_or_default(),
+        pairing: pair.baseline.identity.pairing.map(|pairing| pairing.id).unwrap_or_default(),
         changes,
         update: plan.update,
     };
@@ -138,39 +142,39 @@ pub fn push(
     }
     let PushIntent { changes, mut update, .. } = intent;
 
-    let order = PushOrder {
-        is_paired: pair.lack.is_none(),
+    let header = PushHeader {
+        is_paired: pair.no_baseline.is_none(),
         force,
         updates: repos.iter().map(|(_, plan)| plan.update.clone()).collect(),
     };
     let channel = &mut remote.client.channel;
-    channel.say(&order)?;
-    channel.say_list(&changes)?;
+    channel.queue_message(&header)?;
+    channel.queue_list(&changes)?;
     site.progress
-        .found
-        .store(changes.iter().flat_map(|change| &change.to).map(State::size).fold(0, u64::saturating_add), Relaxed);
-    let mut sink = FarSink::new(channel);
-    let mut gate = Gate::new(&mut sink, None, site.progress);
-    let mut sender = Sender::new(&mut gate, Direction::Push);
-    let is_sent = |change: &&Change| matches!(change.to, Some(State::File { .. } | State::Directory));
+        .total_bytes
+        .store(changes.iter().flat_map(|change| &change.to).map(PathState::size).fold(0, u64::saturating_add), Relaxed);
+    let mut sink = RemoteSink::new(channel);
+    let mut gate = ProgressSink::new(&mut sink, None, site.progress);
+    let mut sender = SyncSender::new(&mut gate, Direction::Push);
+    let is_sent = |change: &&PathChange| matches!(change.to, Some(PathState::File { .. } | PathState::Directory));
     let flow = sender.send(&mut workspace.tree, changes.iter().filter(is_sent).map(|change| &change.path), git_files);
     let faults = sender.notes.faults();
-    let receipt = Receipt::close(&mut gate, flow, faults);
+    let receipt = CopyResult::finish_stream(&mut gate, flow, faults);
     let is_whole = receipt.is_success();
     log.receipt.add(receipt);
     if !is_whole {
         return Ok(());
     }
 
-    let (PushResult { pairing, has_updated, receipt }, mut outcomes): (_, Vec<Outcome>) =
-        (channel.hear()?, channel.hear_list()?);
+    let (PushResult { pairing, has_updated, receipt }, mut outcomes): (_, Vec<ApplyResult>) =
+        (channel.receive_message()?, channel.receive_list()?);
     // Closing the channel lets the box exit while the baseline is written.
     let _ = channel.close_output();
-    outcomes.resize(changes.len(), Outcome::Skipped);
-    report::count(&there, &changes, &outcomes, PULL_FIRST, log);
-    let Receipt { faults, error, .. } = receipt.defused();
+    outcomes.resize(changes.len(), ApplyResult::Skipped);
+    report::count_changes(&there, &changes, &outcomes, PULL_FIRST, log);
+    let CopyResult { faults, error, .. } = receipt.sanitized();
     let is_recorded = error.is_none();
-    log.receipt.add(Receipt { faults, error, ..Receipt::default() });
+    log.receipt.add(CopyResult { faults, error, ..CopyResult::default() });
     if has_updated {
         count_refs(log, &remote);
     } else {
@@ -196,15 +200,21 @@ pub fn push(
 }
 
 /// Looks up the baseline's paths that are no longer listed, since they may only be ignored, and the pending paths.
-fn observe_unlisted(workspace: &mut Workspace<'_>, pair: &Pair) {
-    let unlisted = listing::pairs(workspace.tree.items(), &pair.baseline.items).filter(|(_, now, _)| now.is_none());
+fn observe_unlisted(workspace: &mut Workspace<'_>, pair: &SyncPair) {
+    let unlisted =
+        listing::zip_by_path(workspace.tree.items(), &pair.baseline.items).filter(|(_, now, _)| now.is_none());
     let paths: Vec<_> = unlisted.map(|(path, ..)| path.clone()).collect();
-    let mut prober = Prober::new(&mut workspace.tree);
+    let mut prober = UnlistedReader::new(&mut workspace.tree);
     paths.iter().for_each(|path| prober.peek(path));
     prober.read_pending(&pair.baseline.pending);
 }
 
-fn plan_repo(repo: &Repo<'_>, remote: &Remote, pair: &Pair, request: &PushOptions<'_>) -> Result<RepoPlan, Error> {
+fn plan_repo(
+    repo: &Repo<'_>,
+    remote: &Remote,
+    pair: &SyncPair,
+    request: &PushOptions<'_>,
+) -> Result<RepoPushPlan, Error> {
     let (path, own_shallow) = (&repo.history.path, repo.shallow());
     let theirs = remote.repository(path);
     let is_shallow = match theirs.filter(|theirs| theirs.history.tips().next().is_some()) {
@@ -212,8 +222,9 @@ fn plan_repo(repo: &Repo<'_>, remote: &Remote, pair: &Pair, request: &PushOption
         None => request.depth.is_some(),
     };
     let (base, exclude) = (pair.baseline.repo(path), &repo.exclude());
-    let input = push_refs::Input { ours: &repo.history, theirs, base, exclude, is_shallow, force: request.force };
-    let mut plan = push_refs::plan(input, &repo.ancestry(input.questions())?);
+    let input =
+        push_refs::PushRefsInput { ours: &repo.history, theirs, base, exclude, is_shallow, force: request.force };
+    let mut plan = push_refs::plan(input, &repo.ancestry(input.ancestry_queries())?);
     if plan.update.head.is_some() {
         plan.base.staged = repo.staged_entries()?;
     }
@@ -222,24 +233,24 @@ fn plan_repo(repo: &Repo<'_>, remote: &Remote, pair: &Pair, request: &PushOption
 
 /// Returns the tracked paths that the box will have no file for, because a sparse checkout on either side leaves them
 /// out or because they are kept back. The paths are relative to the repository's top.
-fn left_out(
+fn omitted_paths(
     repo: &Repo<'_>,
     workspace: &Workspace<'_>,
     remote: &Remote,
-    changes: &[Change],
+    changes: &[PathChange],
     kept_back: &BTreeSet<RelPath>,
 ) -> BTreeSet<RelPath> {
     let sides = [&workspace.tree.side, &remote.side];
-    if kept_back.is_empty() && !sides.iter().flat_map(|side| &side.items).any(|item| item.state == State::Sparse) {
+    if kept_back.is_empty() && !sides.iter().flat_map(|side| &side.items).any(|item| item.state == PathState::Sparse) {
         return BTreeSet::new();
     }
-    let (mut here, mut there) = (Opaque::default(), Opaque::default());
+    let (mut here, mut there) = (OpaqueLookup::default(), OpaqueLookup::default());
     let mut is_left_out = |inside: &RelPath| {
         let path = repo.history.path.join(inside);
         let (ours, theirs) = (here.state(sides[0], &path), there.state(sides[1], &path));
-        let is_sparse = ours == Some(&State::Sparse) || theirs == Some(&State::Sparse);
+        let is_sparse = ours == Some(&PathState::Sparse) || theirs == Some(&PathState::Sparse);
         let is_written = changes.binary_search_by(|change| change.path.cmp(&path)).is_ok();
-        (is_sparse || kept_back.contains(&path)) && !is_written && matches!(theirs, None | Some(State::Sparse))
+        (is_sparse || kept_back.contains(&path)) && !is_written && matches!(theirs, None | Some(PathState::Sparse))
     };
     let tracked =
         repo.index.paths_below(&RelPath::default()).filter_map(|path| RelPath::new(path).ok()).collect::<Vec<_>>();
@@ -247,7 +258,13 @@ fn left_out(
 }
 
 /// Reports each conflict, and returns the error for the whole push. `here` and `there` are the two workspaces.
-fn refuse(plan: &Plan, repos: &[RepoPlan], [here, there]: [&AbsPath; 2], target: Target<'_>, log: &mut Log) -> Error {
+fn refuse(
+    plan: &PushPlan,
+    repos: &[RepoPushPlan],
+    [here, there]: [&AbsPath; 2],
+    target: SyncTarget<'_>,
+    log: &mut Log,
+) -> Error {
     let overwrites = |path: &RelPath, why: String, advice: String| {
         let path = there.join(path);
         report::conflict(&path, format!("a push would overwrite work at {path}"), why, advice)
@@ -257,7 +274,7 @@ fn refuse(plan: &Plan, repos: &[RepoPlan], [here, there]: [&AbsPath; 2], target:
     });
     let of_files = plan.conflicts.iter().map(|(change, reason)| {
         let (why, advice) = match (reason, &change.from) {
-            (ConflictReason::InTheWay(path), _) => {
+            (ConflictReason::Blocked(path), _) => {
                 (format!("the box's {} is in the way", escape(path.as_ref())), PULL_FIRST)
             }
             (ConflictReason::Alias(path), _) => (
@@ -273,9 +290,9 @@ fn refuse(plan: &Plan, repos: &[RepoPlan], [here, there]: [&AbsPath; 2], target:
         };
         overwrites(&change.path, why, advice.into())
     });
-    let of_pending = plan.unsettled.iter().filter_map(|one| {
-        let advice = format!("take what you want from {}, and delete it", here.join(one.copy()?));
-        Some(overwrites(&one.path, "its conflict has not been settled".into(), advice))
+    let of_pending = plan.unsettled.iter().filter_map(|entry| {
+        let advice = format!("take what you want from {}, and delete it", here.join(entry.copy()?));
+        Some(overwrites(&entry.path, "its conflict has not been settled".into(), advice))
     });
     let all: Vec<_> = of_repos.chain(of_files).chain(of_pending).collect();
     let count = text::count(all.len() as u64, "conflict", "conflicts");
@@ -283,12 +300,12 @@ fn refuse(plan: &Plan, repos: &[RepoPlan], [here, there]: [&AbsPath; 2], target:
         true => ("that is still in conflict with this side's", "settle that first, or overwrite it with --force"),
         false => ("that has not been pulled", PULL_FIRST),
     };
-    log.receipt.faults.extend(report::first_of(all.into_iter()));
+    log.receipt.faults.extend(report::capped(all.into_iter()));
     ErrorCode::Refused
-        .because(format!("refusing to push, since {there} in {} has work {state} ({count}); {advice}", target.name))
+        .error(format!("refusing to push, since {there} in {} has work {state} ({count}); {advice}", target.name))
 }
 
-fn of_kept_back(here: &AbsPath, kept_back: &[RelPath], filtered: &Filtered) -> Vec<Fault> {
+fn kept_back_warnings(here: &AbsPath, kept_back: &[RelPath], filtered: &FilteredFiles) -> Vec<Fault> {
     let unignored: Vec<_> = kept_back.iter().filter(|path| !filtered.unsendable.contains(path)).collect();
     let of_ignored = unignored.first().map(|first| {
         let why = "git ignored it until a box changed a .gitignore or committed that name";
@@ -296,7 +313,7 @@ fn of_kept_back(here: &AbsPath, kept_back: &[RelPath], filtered: &Filtered) -> V
         report::warning(
             Code::SkippedPath,
             &here.join(first),
-            format!("kept back {}", report::list(unignored.iter().copied())),
+            format!("kept back {}", report::path_list(unignored.iter().copied())),
             why,
             advice,
         )
@@ -323,7 +340,7 @@ fn of_kept_back(here: &AbsPath, kept_back: &[RelPath], filtered: &Filtered) -> V
     });
     let unlocked: Vec<_> = kept_back.iter().filter(|path| filtered.unlocked_in_box.contains(path)).collect();
     let of_unlocked = unlocked.first().map(|first| {
-        let what = format!("kept back {}", report::list(unlocked.iter().copied()));
+        let what = format!("kept back {}", report::path_list(unlocked.iter().copied()));
         let advice = format!("if the box is to read it, push with --include {}", report::glob_for(first));
         report::warning(Code::SkippedPath, &here.join(first), what, "the repository encrypts it", advice)
     });
@@ -331,9 +348,9 @@ fn of_kept_back(here: &AbsPath, kept_back: &[RelPath], filtered: &Filtered) -> V
 }
 
 /// Returns warnings about the ways in which the box's repository will differ from the host's.
-fn caveats(repo: &Repo<'_>, plan: &RepoPlan, files: &GitFiles, box_has_lfs: bool) -> Vec<Fault> {
+fn repo_warnings(repo: &Repo<'_>, plan: &RepoPushPlan, files: &GitFiles, box_has_lfs: bool) -> Vec<Fault> {
     let top = &repo.top;
-    let midway = (plan.update.head.is_some() && repo.is_midway()).then(|| {
+    let midway = (plan.update.head.is_some() && repo.is_mid_merge()).then(|| {
         let what = format!("left the merge or rebase that is under way in {top} here");
         let why = "the box has its files and its index, and cannot finish it";
         report::warning(Code::SkippedRef, top, what, why, "finish it here, and push again")

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use boxhome_fs::{AbsPath, Advice, Code, Fault, RelPath, Severity, escape, quote, text};
 
-use crate::baseline::{ConflictReason, HoldReason, Pending, PendingKind};
+use crate::baseline::{ConflictReason, HoldReason, PendingChange, PendingKind};
 use crate::git::refs::RefMove;
 use crate::log::Log;
 use crate::log::RefChange;
-use crate::messages::{Change, Head, Item, Oid, Outcome, RefName, Role, State};
+use crate::messages::{ApplyResult, ChangeRole, Head, Oid, PathChange, PathState, RefName, SyncItem};
 use crate::pending::PendingStore;
-use crate::plan::pull_refs::{Elsewhere, Objection, RepoPlan};
-use crate::session::{Lack, Pair};
+use crate::plan::pull_refs::{CheckoutMismatch, RefRejection, RepoPullPlan};
+use crate::session::{NoBaseline, SyncPair};
 
 /// Findings of one kind past this count are merged into the last one.
 pub const MAX_NAMED: usize = 100;
@@ -31,7 +31,7 @@ pub fn left_in_box(what: &str, directory: &AbsPath, why: &str, advice: &str) -> 
 }
 
 /// Returns the first [`MAX_NAMED`] faults. The last one says how many more there were.
-pub fn first_of(faults: impl Iterator<Item = Fault>) -> Vec<Fault> {
+pub fn capped(faults: impl Iterator<Item = Fault>) -> Vec<Fault> {
     let mut faults = faults.fuse();
     let mut named: Vec<_> = faults.by_ref().take(MAX_NAMED).collect();
     if let (Some(last), more @ 1..) = (named.last_mut(), faults.count()) {
@@ -41,14 +41,14 @@ pub fn first_of(faults: impl Iterator<Item = Fault>) -> Vec<Fault> {
 }
 
 /// Formats paths as a short list for use in a sentence.
-pub fn list<'p>(paths: impl ExactSizeIterator<Item = &'p RelPath>) -> String {
+pub fn path_list<'p>(paths: impl ExactSizeIterator<Item = &'p RelPath>) -> String {
     let more = paths.len().saturating_sub(MAX_IN_LIST);
     let names: Vec<_> = paths.take(MAX_IN_LIST).map(shown).collect();
     format!("{}{}", names.join(", "), if more > 0 { format!(" and {more} more") } else { String::new() })
 }
 
 fn shown(path: &RelPath) -> String {
-    text::shortened(escape(path.as_ref()))
+    text::truncated(escape(path.as_ref()))
 }
 
 /// Returns a glob that matches only this path, quoted for a shell.
@@ -57,37 +57,45 @@ pub fn glob_for(path: &RelPath) -> String {
     let literal = |c: char| "*?[]{}\\!# ".contains(c).then_some('\\').into_iter().chain([c]);
     let anchor = if name.contains('/') && !name.starts_with('-') { "" } else { "./" };
     let glob: String = anchor.chars().chain(name.chars().flat_map(literal)).collect();
-    text::shortened(quote(glob.replace('\u{fffd}', "*")))
+    text::truncated(quote(glob.replace('\u{fffd}', "*")))
 }
 
 /// Returns the warning that there is no baseline, or `None` if there is one.
-pub fn no_baseline(pair: &Pair, directory: &AbsPath, name: &str, advice: &str) -> Option<Fault> {
-    let why = match pair.lack.as_ref()? {
-        Lack::Missing => "the two have not been pushed or pulled together, or the record of that is gone".into(),
-        Lack::Unusable(why) => format!("{} cannot be used, since {why}", pair.file),
+pub fn no_baseline(pair: &SyncPair, directory: &AbsPath, name: &str, advice: &str) -> Option<Fault> {
+    let why = match pair.no_baseline.as_ref()? {
+        NoBaseline::Missing => "the two have not been pushed or pulled together, or the record of that is gone".into(),
+        NoBaseline::Unusable(why) => format!("{} cannot be used, since {why}", pair.file),
     };
     let what = format!("{directory} has no baseline for {name}, so no one can tell which side changed a file");
     Some(warning(Code::NoBaseline, directory, what, why, advice))
 }
 
 /// Counts the files of `source` as unchanged, except for `touched` of them.
-pub fn count_unchanged(source: &[Item], touched: usize, log: &mut Log) {
+pub fn count_unchanged(source: &[SyncItem], touched: usize, log: &mut Log) {
     let files = source.iter().filter(|item| item.state.is_content()).count();
     log.receipt.unchanged += files.saturating_sub(touched) as u64;
 }
 
 /// Counts the changes that were applied in `directory`, and reports those that were stale.
-pub fn count(directory: &AbsPath, changes: &[Change], outcomes: &[Outcome], advice: &str, log: &mut Log) {
-    for (change, _) in
-        changes.iter().zip(outcomes).filter(|(change, outcome)| change.touches_content() && **outcome == Outcome::Done)
+pub fn count_changes(
+    directory: &AbsPath,
+    changes: &[PathChange],
+    outcomes: &[ApplyResult],
+    advice: &str,
+    log: &mut Log,
+) {
+    for (change, _) in changes
+        .iter()
+        .zip(outcomes)
+        .filter(|(change, outcome)| change.touches_content() && **outcome == ApplyResult::Done)
     {
-        let size = change.to.as_ref().filter(|to| to.is_content()).map(State::size);
+        let size = change.to.as_ref().filter(|to| to.is_content()).map(PathState::size);
         log.receipt.count(|| directory.join(&change.path), size);
     }
-    let is_named = |change: &Change| change.touches_content() && change.role != Role::Cleanup;
-    let overtaken =
-        changes.iter().zip(outcomes).filter(|(change, outcome)| is_named(change) && **outcome == Outcome::Overtaken);
-    log.receipt.faults.extend(first_of(overtaken.map(|(change, _)| {
+    let is_named = |change: &PathChange| change.touches_content() && change.role != ChangeRole::Cleanup;
+    let stale =
+        changes.iter().zip(outcomes).filter(|(change, outcome)| is_named(change) && **outcome == ApplyResult::Stale);
+    log.receipt.faults.extend(capped(stale.map(|(change, _)| {
         let path = directory.join(&change.path);
         conflict(
             &path,
@@ -104,43 +112,46 @@ pub fn ref_change(repo: &RelPath, name: &str, target: Option<&str>) -> RefChange
 }
 
 pub fn count_refs(repo: &RelPath, moves: &[RefMove], head: Option<&Head>, log: &mut Log) {
-    moves.iter().for_each(|one| log.moved(ref_change(repo, &one.name, one.new.as_ref().map(Oid::as_str))));
+    moves.iter().for_each(|step| log.moved(ref_change(repo, &step.name, step.new.as_ref().map(Oid::as_str))));
     head.into_iter().for_each(|head| log.moved(ref_change(repo, "HEAD", Some(head.as_str()))));
 }
 
 /// Returns the findings for all pending changes. `from_box` is the baseline's field of that name.
-pub fn pending(
+pub fn pending_faults(
     directory: &AbsPath,
-    pending: &[Pending],
+    pending: &[PendingChange],
     from_box: &BTreeSet<RelPath>,
     store: &PendingStore,
 ) -> Vec<Fault> {
     let mut seen = HashSet::new();
-    let conflicts =
-        pending.iter().rev().filter(|one| matches!(one.kind, PendingKind::Conflict { .. }) && seen.insert(&one.path));
+    let conflicts = pending
+        .iter()
+        .rev()
+        .filter(|entry| matches!(entry.kind, PendingKind::Conflict { .. }) && seen.insert(&entry.path));
     let conflicts: Vec<_> = conflicts.collect();
-    let mut faults = first_of(conflicts.into_iter().rev().filter_map(|one| of_conflict(directory, one)));
+    let mut faults = capped(conflicts.into_iter().rev().filter_map(|entry| conflict_fault(directory, entry)));
 
     let mut held: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for one in pending {
-        if let PendingKind::Held(reason) = one.kind {
-            held.entry(reason).or_default().push(one);
+    for entry in pending {
+        if let PendingKind::Held(reason) = entry.kind {
+            held.entry(reason).or_default().push(entry);
         }
     }
     for (reason, all) in held {
-        let of_held = |all: &[&Pending]| of_held(directory, all, reason, from_box.contains(&all[0].path), store);
+        let to_fault =
+            |all: &[&PendingChange]| held_fault(directory, all, reason, from_box.contains(&all[0].path), store);
         // Settings files are few, and the user has to read each. Ignored files may number thousands.
         match reason {
-            HoldReason::Ignored => faults.push(of_held(&all)),
-            _ => faults.extend(first_of(all.iter().map(|one| of_held(&[one])))),
+            HoldReason::Ignored => faults.push(to_fault(&all)),
+            _ => faults.extend(capped(all.iter().map(|entry| to_fault(&[entry])))),
         }
     }
-    let discarded = pending.iter().filter(|one| one.kind == PendingKind::Discarded);
-    faults.extend(first_of(discarded.map(|one| of_discarded(directory, one))));
+    let discarded = pending.iter().filter(|entry| entry.kind == PendingKind::Discarded);
+    faults.extend(capped(discarded.map(|entry| discarded_fault(directory, entry))));
     faults
 }
 
-fn of_conflict(directory: &AbsPath, pending: &Pending) -> Option<Fault> {
+fn conflict_fault(directory: &AbsPath, pending: &PendingChange) -> Option<Fault> {
     let PendingKind::Conflict { reason, copy } = &pending.kind else { return None };
     let why = match reason {
         ConflictReason::BothChanged if pending.theirs.is_none() => {
@@ -151,7 +162,7 @@ fn of_conflict(directory: &AbsPath, pending: &Pending) -> Option<Fault> {
         }
         ConflictReason::BothChanged => "both sides have changed it".into(),
         ConflictReason::DatabaseInUse => "the box has changed this database, and it is in use here".into(),
-        ConflictReason::InTheWay(other) => {
+        ConflictReason::Blocked(other) => {
             format!("{} is a file on one side and a directory on the other", shown(other))
         }
         ConflictReason::Alias(other) => format!("this filesystem takes it for {}", shown(other)),
@@ -167,14 +178,14 @@ fn of_conflict(directory: &AbsPath, pending: &Pending) -> Option<Fault> {
     Some(conflict(&path, format!("kept this side's {path}"), why, advice))
 }
 
-fn of_held(
+fn held_fault(
     directory: &AbsPath,
-    all: &[&Pending],
+    all: &[&PendingChange],
     reason: HoldReason,
     may_be_committed: bool,
     store: &PendingStore,
 ) -> Fault {
-    let (first, names) = (all[0], list(all.iter().map(|one| &one.path)));
+    let (first, names) = (all[0], path_list(all.iter().map(|entry| &entry.path)));
     let why = match reason {
         HoldReason::Settings => {
             "an agent, an editor or a shell that you start here would run it or take permissions from it"
@@ -185,8 +196,8 @@ fn of_held(
         HoldReason::Attributes => "it could switch off a filter of this repository, such as one that encrypts",
     };
     let (what, look) = match (&first.theirs, store.file(first)) {
-        (Some(State::Symlink(text)), _) => {
-            let target = text::shortened(escape(String::from_utf8_lossy(text).as_ref()));
+        (Some(PathState::Symlink(text)), _) => {
+            let target = text::truncated(escape(String::from_utf8_lossy(text).as_ref()));
             ("change to", format!("it is a symlink to {target}; if that is right"))
         }
         (_, Some(file)) if all.len() == 1 => ("change to", format!("read the box's version in {file}; if it is right")),
@@ -201,7 +212,7 @@ fn of_held(
     warning(Code::NeedsReview, &directory.join(&first.path), format!("held back the box's {what} {names}"), why, advice)
 }
 
-fn of_discarded(directory: &AbsPath, pending: &Pending) -> Fault {
+fn discarded_fault(directory: &AbsPath, pending: &PendingChange) -> Fault {
     let path = directory.join(&pending.path);
     let why =
         "the box has thrown it away, as `git reset`, `git clean` and `git stash` do, and none of its commits has it";
@@ -211,31 +222,31 @@ fn of_discarded(directory: &AbsPath, pending: &Pending) -> Fault {
 }
 
 /// Returns the findings for the box's refs that the host did not take in one repository.
-pub fn kept_refs(workspace: &AbsPath, plan: &RepoPlan) -> Vec<Fault> {
+pub fn kept_refs(workspace: &AbsPath, plan: &RepoPullPlan) -> Vec<Fault> {
     let top = workspace.join(&plan.path);
-    first_of(plan.kept.iter().map(|(name, place, objection)| kept_ref(&top, name, place, objection)))
+    capped(plan.kept.iter().map(|(name, place, rejection)| kept_ref(&top, name, place, rejection)))
 }
 
 /// Returns the finding for a ref that the host did not take, and that is stored as the ref `place` instead.
-pub fn kept_ref(top: &AbsPath, name: &str, place: &str, objection: &Objection) -> Fault {
+pub fn kept_ref(top: &AbsPath, name: &str, place: &str, rejection: &RefRejection) -> Fault {
     let (place, merge) = (quote(place), format!("`git merge {}`", quote(place)));
     let kept = format!("the box's is at {place}");
-    let (why, advice): (String, _) = match objection {
-        Objection::Tag => ("a box's tags are not made the host's".into(), kept),
-        Objection::Stash => ("it is work that the box has stashed, which `git stash apply` takes".into(), kept),
-        Objection::ConfusingName => ("its name could be taken for another".into(), kept),
-        Objection::Detached => ("the box has checked out a commit that is on no branch".into(), kept),
-        Objection::Diverged => {
+    let (why, advice): (String, _) = match rejection {
+        RefRejection::Tag => ("a box's tags are not made the host's".into(), kept),
+        RefRejection::Stash => ("it is work that the box has stashed, which `git stash apply` takes".into(), kept),
+        RefRejection::ConfusingName => ("its name could be taken for another".into(), kept),
+        RefRejection::Detached => ("the box has checked out a commit that is on no branch".into(), kept),
+        RefRejection::Diverged => {
             ("it has other commits here".into(), format!("commit what is in the tree, run {merge}, and push"))
         }
-        Objection::Busy => (
+        RefRejection::Busy => (
             "another worktree, a merge or a rebase is using it".into(),
             format!("run {merge} there, once that is done"),
         ),
-        Objection::NeedsCheckout => {
+        RefRejection::NeedsCheckout => {
             ("the box is elsewhere, and git has to convert that branch's files".into(), format!("run {merge}"))
         }
-        Objection::Unfiltered(path, filter) => (
+        RefRejection::Unfiltered(path, filter) => (
             format!(
                 "the box committed {} without the filter `{}`, so its commits hold that file as it is in the tree",
                 shown(path),
@@ -245,11 +256,11 @@ pub fn kept_ref(top: &AbsPath, name: &str, place: &str, objection: &Objection) -
                 "{kept}; do not merge it, but commit its changes here, where the filter runs, and push with --force"
             ),
         ),
-        Objection::Attributes(path) => (
+        RefRejection::Attributes(path) => (
             format!("the box has committed {}, which can change what this repository encrypts", shown(path)),
             format!("read that change, and run {merge}"),
         ),
-        Objection::TracksIgnored(path) => (
+        RefRejection::TracksIgnored(path) => (
             format!(
                 "the box has committed {}, where you have an ignored file that git would then commit or overwrite",
                 shown(path)
@@ -257,9 +268,12 @@ pub fn kept_ref(top: &AbsPath, name: &str, place: &str, objection: &Objection) -
             format!("{kept}; take that file out of the box's commits or move yours away, and pull again"),
         ),
     };
-    let what =
-        format!("did not {} {} in {top}", if *objection == Objection::Stash { "apply" } else { "move" }, escape(name));
-    if objection.is_conflict() {
+    let what = format!(
+        "did not {} {} in {top}",
+        if *rejection == RefRejection::Stash { "apply" } else { "move" },
+        escape(name)
+    );
+    if rejection.is_conflict() {
         conflict(top, what, why, advice)
     } else {
         warning(Code::SkippedRef, top, what, why, advice)
@@ -271,19 +285,19 @@ pub fn head_name(head: &Head) -> String {
 }
 
 /// Returns the finding for a repository whose files changed in the box but were not merged.
-pub fn files_left(top: &AbsPath, plan: &RepoPlan) -> Option<Fault> {
+pub fn unmerged_files(top: &AbsPath, plan: &RepoPullPlan) -> Option<Fault> {
     let (now, to_branch) = (head_name(&plan.head), "pull with --branch NAME to get its uncommitted work too");
-    let (why, advice) = match plan.elsewhere.as_ref()? {
-        Elsewhere::HostSwitched(then) => return Some(switched(top, &plan.head, then)),
-        Elsewhere::BoxSwitched(head) => (
+    let (why, advice) = match plan.mismatch.as_ref()? {
+        CheckoutMismatch::HostSwitched(then) => return Some(host_switched(top, &plan.head, then)),
+        CheckoutMismatch::BoxSwitched(head) => (
             format!("the box is on `{}`, and this side on `{now}`", head_name(head)),
             format!("switch to it and pull again, or {to_branch}"),
         ),
-        Elsewhere::BoxRewound => (
+        CheckoutMismatch::BoxRewound => (
             format!("the box has dropped or rewritten commits of `{now}`"),
             format!("bring both sides to one commit and pull again, or {to_branch}"),
         ),
-        Elsewhere::BoxMidway => (
+        CheckoutMismatch::BoxMidMerge => (
             "the box is in the middle of a merge or rebase".into(),
             format!("finish that and pull again, or {to_branch}"),
         ),
@@ -292,7 +306,7 @@ pub fn files_left(top: &AbsPath, plan: &RepoPlan) -> Option<Fault> {
 }
 
 /// Returns the conflict for a host that has left the branch on which the box's work is based.
-pub fn switched(top: &AbsPath, now: &Head, then: &Head) -> Fault {
+pub fn host_switched(top: &AbsPath, now: &Head, then: &Head) -> Fault {
     let why = format!("it is on `{}`, and the box's work is for `{}`", head_name(now), head_name(then));
     conflict(top, format!("merged no files into {top}"), why, "switch back and pull again, or pull with --branch NAME")
 }

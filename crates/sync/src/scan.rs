@@ -13,33 +13,33 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{io, thread};
 
-use boxhome_copy::{Cause, Notes, Site, cannot, snapshot, writer};
-use boxhome_fs::cursor::Cursor;
-use boxhome_fs::queue::Queue;
-use boxhome_fs::{AbsPath, Error, ErrorCode, Handle, Inode, Kind, RelPath, case, staged};
-use boxhome_protocol::MOST_IN_LIST;
+use boxhome_copy::{Endpoint, Problem, ProblemLog, io_error, snapshot, writer};
+use boxhome_fs::cursor::DirCursor;
+use boxhome_fs::work_queue::WorkQueue;
+use boxhome_fs::{AbsPath, Error, ErrorCode, FileKind, Handle, Inode, RelPath, casefold, staged};
+use boxhome_protocol::MAX_IN_LIST;
 
 use crate::git::index::{Index, SUBMODULE_MODE};
-use crate::git::{Contents, Git, Repo};
+use crate::git::{Git, Repo, RepoContents};
 use crate::ignores::{self, Ignores, RuleText, RuleTexts, TopRules};
 use crate::listing::{self, AncestorSearch};
-use crate::messages::{Database, Item, State};
+use crate::messages::{Database, PathState, SyncItem};
 use crate::plan::conflict_copy;
-use crate::tree::{self, HashCache, Substitute, Tree};
+use crate::tree::{self, HashCache, Substitute, WorkTree};
 use crate::{Filter, database};
 
 const MAX_THREADS: usize = 4;
 
 /// A workspace with its listing, its repositories and its ignore rules.
 pub struct Workspace<'a> {
-    pub tree: Tree,
+    pub tree: WorkTree,
     /// The repositories in the workspace, sorted by path.
     pub repos: Vec<Repo<'a>>,
     /// On the host, the repository that contains the workspace, if the workspace is not itself the top of one.
-    pub around: Option<Repo<'a>>,
+    pub enclosing: Option<Repo<'a>>,
     pub rules: RuleTexts,
     /// Notes about the entries that could not be listed.
-    pub notes: Notes,
+    pub notes: ProblemLog,
 }
 
 impl<'a> Workspace<'a> {
@@ -51,12 +51,12 @@ impl<'a> Workspace<'a> {
 /// Returns the innermost repository that contains `path`, and the path relative to that repository's top.
 pub fn repo_of<'r, 'a>(repos: &'r [Repo<'a>], path: &RelPath) -> Option<(&'r Repo<'a>, RelPath)> {
     let repo = repos.iter().rfind(|repo| listing::is_below(path, &repo.history.path))?;
-    Some((repo, path.below(&repo.history.path)?))
+    Some((repo, path.strip_prefix(&repo.history.path)?))
 }
 
 /// A directory that is waiting to be listed.
 #[derive(Default)]
-struct Level<'a> {
+struct QueuedDir<'a> {
     path: RelPath,
     ignores: Ignores,
     is_ignored: bool,
@@ -67,37 +67,37 @@ struct Level<'a> {
 /// A repository whose refs and index one thread reads while the others list.
 struct OpenRepo<'a> {
     repo: Repo<'a>,
-    contents: OnceLock<Result<Contents, Error>>,
+    contents: OnceLock<Result<RepoContents, Error>>,
 }
 
 #[derive(Default)]
-struct Found<'a> {
+struct ScanResults<'a> {
     /// The items that differ from the cache, each with its signature.
-    changed: Vec<(Item, u64)>,
+    changed: Vec<(SyncItem, u64)>,
     /// Directories that are listed only if something below them turns out to be listed.
-    doubtful: Vec<RelPath>,
-    unlisted: Vec<(RelPath, State)>,
+    undecided: Vec<RelPath>,
+    unlisted: Vec<(RelPath, PathState)>,
     databases: Vec<(Database, File)>,
     repos: Vec<Arc<OpenRepo<'a>>>,
     rules: RuleTexts,
-    notes: Notes,
+    notes: ProblemLog,
     error: Option<Error>,
 }
 
-struct Scan<'a, 't> {
-    site: &'a Site<'a>,
+struct WorkspaceScan<'a, 't> {
+    site: &'a Endpoint<'a>,
     git: &'a Git<'a>,
-    tree: &'t Tree,
+    tree: &'t WorkTree,
     filter: &'t Filter,
-    queue: Queue<Level<'a>>,
+    queue: WorkQueue<QueuedDir<'a>>,
     /// For each cached item, whether the scan found it unchanged.
-    ticks: Vec<AtomicBool>,
+    seen: Vec<AtomicBool>,
     count: AtomicUsize,
-    found: Mutex<Found<'a>>,
+    found: Mutex<ScanResults<'a>>,
 }
 
 impl OpenRepo<'_> {
-    fn contents(&self) -> Option<&Contents> {
+    fn contents(&self) -> Option<&RepoContents> {
         self.contents.get_or_init(|| self.repo.contents()).as_ref().ok()
     }
 }
@@ -105,28 +105,28 @@ impl OpenRepo<'_> {
 /// Lists the workspace at `path`. A missing directory gives an empty listing.
 pub fn scan<'a>(git: &'a Git<'a>, path: AbsPath, cache: HashCache, filter: &Filter) -> Result<Workspace<'a>, Error> {
     let site = git.site;
-    let unlistable = |error| cannot("list", &path, &error);
+    let unlistable = |error| io_error("list", &path, &error);
     let is_top = Repo::locate(git, &path, RelPath::default()).is_some();
-    let around = if is_top || !site.is_host { None } else { Repo::around(git, &path)? };
-    let rules = if is_top { Ok(RuleTexts::default()) } else { RuleTexts::from_above(site, &path, around.as_ref()) };
+    let enclosing = if is_top || !site.is_host { None } else { Repo::enclosing(git, &path)? };
+    let rules = if is_top { Ok(RuleTexts::default()) } else { RuleTexts::from_above(site, &path, enclosing.as_ref()) };
     let rules = rules.map_err(unlistable)?;
-    let top = match Handle::at(&path) {
+    let top = match Handle::open_physical(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         top => Some(top.map_err(unlistable)?),
     };
-    let mut tree = Tree::new(path.clone(), if top.is_some() { cache } else { HashCache::default() });
-    tree.side.ignores_case = case::is_ignored_in(&path);
+    let mut tree = WorkTree::new(path.clone(), if top.is_some() { cache } else { HashCache::default() });
+    tree.side.ignores_case = casefold::ignores_case_at(&path);
     let Some(top) = top else {
-        return Ok(Workspace { tree, repos: Vec::new(), around, rules, notes: Notes::default() });
+        return Ok(Workspace { tree, repos: Vec::new(), enclosing, rules, notes: ProblemLog::default() });
     };
 
     // Excluded items count as seen, so that they stay in the cache for the next run.
     let mut excluded = filter.excluded();
-    let ticks = tree.items().iter().map(|item| excluded(&item.path, item.state.is_directory()).into()).collect();
-    let queue = Queue::new(Level { ignores: rules.compile_for(&path), ..Level::default() });
-    let found = Mutex::new(Found { rules, ..Found::default() });
-    let scan = Scan { site, git, tree: &tree, filter, queue, ticks, count: 0.into(), found };
-    let work = || top.child(c".").map(|top| scan.work(Cursor::new(top)));
+    let seen = tree.items().iter().map(|item| excluded(&item.path, item.state.is_directory()).into()).collect();
+    let queue = WorkQueue::new(QueuedDir { ignores: rules.compile_for(&path), ..QueuedDir::default() });
+    let found = Mutex::new(ScanResults { rules, ..ScanResults::default() });
+    let scan = WorkspaceScan { site, git, tree: &tree, filter, queue, seen, count: 0.into(), found };
+    let work = || top.child(c".").map(|top| scan.work(DirCursor::new(top)));
     let worked = thread::scope(|scope| {
         // If a thread cannot be started, the others do its share.
         for _ in 1..thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) {
@@ -135,11 +135,11 @@ pub fn scan<'a>(git: &'a Git<'a>, path: AbsPath, cache: HashCache, filter: &Filt
         work()
     });
     worked.map_err(unlistable)?;
-    scan.settle_doubtful_directories();
+    scan.decide_dirs();
     let mut found = std::mem::take(&mut *scan.found());
     found.error.take().map_or(Ok(()), Err)?;
 
-    found.repos.sort_by(|one, other| one.repo.history.path.cmp(&other.repo.history.path));
+    found.repos.sort_by(|a, b| a.repo.history.path.cmp(&b.repo.history.path));
     let mut repos = Vec::new();
     for OpenRepo { repo, contents } in found.repos.into_iter().filter_map(Arc::into_inner) {
         let contents = contents.into_inner().unwrap_or_else(|| repo.contents());
@@ -152,15 +152,15 @@ pub fn scan<'a>(git: &'a Git<'a>, path: AbsPath, cache: HashCache, filter: &Filt
         tree.substitutes.insert(database.path.clone(), Substitute::Open(snapshot));
         tree.side.databases.push(database);
     }
-    Ok(Workspace { tree, repos, around, rules: found.rules, notes: found.notes })
+    Ok(Workspace { tree, repos, enclosing, rules: found.rules, notes: found.notes })
 }
 
-impl<'a> Scan<'a, '_> {
-    fn found(&self) -> MutexGuard<'_, Found<'a>> {
+impl<'a> WorkspaceScan<'a, '_> {
+    fn found(&self) -> MutexGuard<'_, ScanResults<'a>> {
         self.found.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn work(&self, mut cursor: Cursor<Handle>) {
+    fn work(&self, mut cursor: DirCursor<Handle>) {
         self.queue.work(|level| {
             let has_failed = self.found().error.is_some();
             if !has_failed && let Err(error) = self.enter(&mut cursor, level) {
@@ -169,9 +169,9 @@ impl<'a> Scan<'a, '_> {
         });
     }
 
-    fn enter(&self, cursor: &mut Cursor<Handle>, mut level: Level<'a>) -> Result<(), Error> {
-        let (whole, mut names) = (self.tree.path.join(&level.path), Vec::new());
-        let read = cursor.go(&level.path).and_then(|directory| {
+    fn enter(&self, cursor: &mut DirCursor<Handle>, mut level: QueuedDir<'a>) -> Result<(), Error> {
+        let (absolute, mut names) = (self.tree.path.join(&level.path), Vec::new());
+        let read = cursor.move_to(&level.path).and_then(|directory| {
             directory.list(|entry| names.push(entry.name))?;
             // An unreadable `.gitignore` fails the directory, since its private files would otherwise be sent.
             let is_rules = |name: &CString| name.to_bytes().eq_ignore_ascii_case(ignores::FILE_NAME.as_bytes());
@@ -184,35 +184,35 @@ impl<'a> Scan<'a, '_> {
         let (gitignore, directory) = match read {
             Ok(read) => read,
             Err(error) if level.path.is_empty() => {
-                return Err(cannot("list, or read the .gitignore of,", &whole, &error));
+                return Err(io_error("list, or read the .gitignore of,", &absolute, &error));
             }
             Err(error) => {
-                self.unread(level.path, error);
+                self.add_unreadable(level.path, error);
                 return Ok(());
             }
         };
         let has_git = !level.is_ignored && names.iter().any(|name| name.as_c_str() == c".git");
-        let top = if has_git { self.enter_repository(&mut level, &whole)? } else { None };
+        let top = if has_git { self.enter_repository(&mut level, &absolute)? } else { None };
         let is_top = top.is_some();
         if is_top || !gitignore.is_empty() {
             let text = RuleText { top, gitignore };
-            level.ignores = level.ignores.with(&whole, &text);
+            level.ignores = level.ignores.with(&absolute, &text);
             let mut found = self.found();
-            let known = found.rules.at(&whole);
+            let known = found.rules.at(&absolute);
             *known = RuleText { top: text.top.or(known.top.take()), ..text };
         }
-        let files = self.visit_all(&level, directory, &whole, &names);
+        let files = self.visit_all(&level, directory, &absolute, &names);
         if is_top && let Some(open) = &level.repo {
             open.contents();
         }
         match is_top || files > 0 || (names.is_empty() && !level.is_ignored) {
             _ if level.path.is_empty() => {}
-            true => self.add(level.path, State::Directory, 0),
-            false => self.found().doubtful.push(level.path),
+            true => self.add(level.path, PathState::Directory, 0),
+            false => self.found().undecided.push(level.path),
         }
-        if self.count.fetch_add(files + 1, Relaxed) + files > MOST_IN_LIST {
-            return Err(ErrorCode::Refused.because(format!(
-                "{} has more than {MOST_IN_LIST} entries that git does not ignore; leave some out with --exclude",
+        if self.count.fetch_add(files + 1, Relaxed) + files > MAX_IN_LIST {
+            return Err(ErrorCode::Refused.error(format!(
+                "{} has more than {MAX_IN_LIST} entries that git does not ignore; leave some out with --exclude",
                 self.tree.path
             )));
         }
@@ -220,34 +220,34 @@ impl<'a> Scan<'a, '_> {
     }
 
     /// If the directory is the top of a repository, opens that and returns the rules that replace the parent's.
-    fn enter_repository(&self, level: &mut Level<'a>, whole: &AbsPath) -> Result<Option<TopRules>, Error> {
-        let Some(repo) = Repo::locate(self.git, whole, level.path.clone()) else { return Ok(None) };
+    fn enter_repository(&self, level: &mut QueuedDir<'a>, absolute: &AbsPath) -> Result<Option<TopRules>, Error> {
+        let Some(repo) = Repo::locate(self.git, absolute, level.path.clone()) else { return Ok(None) };
         let open = Arc::new(OpenRepo { repo: repo.with_settings()?, contents: OnceLock::new() });
-        let rules =
-            TopRules::read(self.site, whole, Some(&open.repo)).map_err(|error| cannot("list", whole, &error))?;
+        let rules = TopRules::read(self.site, absolute, Some(&open.repo))
+            .map_err(|error| io_error("list", absolute, &error))?;
         self.found().repos.push(Arc::clone(level.repo.insert(open)));
         Ok(Some(rules))
     }
 
     /// Visits each entry of a directory. Returns the number of non-directories that were listed.
-    fn visit_all(&self, level: &Level<'a>, directory: &Handle, whole: &AbsPath, names: &[CString]) -> usize {
-        let cached = listing::span(self.tree.items(), &level.path, |item| item.path.as_bytes());
+    fn visit_all(&self, level: &QueuedDir<'a>, directory: &Handle, absolute: &AbsPath, names: &[CString]) -> usize {
+        let cached = listing::range_below(self.tree.items(), &level.path, |item| item.path.as_bytes());
         let databases = database::with_logs(directory, names);
-        let mut path = [whole.as_os_str().as_bytes(), b"/"].concat();
+        let mut path = [absolute.as_os_str().as_bytes(), b"/"].concat();
         let (start, mut files, mut matched) = (path.len(), 0, Vec::new());
         for name in names {
             let (bytes, child) = (name.to_bytes(), || level.path.child(name.to_bytes()));
-            let inode = match directory.peek(name) {
+            let inode = match directory.stat_child(name) {
                 Ok(inode) => inode,
                 Err(error) => {
-                    child().into_iter().zip([error]).for_each(|(path, error)| self.unread(path, error));
+                    child().into_iter().zip([error]).for_each(|(path, error)| self.add_unreadable(path, error));
                     continue;
                 }
             };
             let excludes = &self.filter.excludes;
-            if is_passed_over(bytes)
+            if is_never_listed(bytes)
                 || databases.iter().any(|database| database::is_companion_of(bytes, database))
-                || (!excludes.is_empty() && child().is_ok_and(|path| excludes.matches_below(&path, inode.is_folder())))
+                || (!excludes.is_empty() && child().is_ok_and(|path| excludes.matches_relative(&path, inode.is_dir())))
             {
                 child().into_iter().for_each(|path| self.leave_unlisted(path, &inode));
                 continue;
@@ -256,13 +256,13 @@ impl<'a> Scan<'a, '_> {
             path.extend(bytes);
             let at = self.position(cached.clone(), &level.path, bytes);
             // In a box, a file that was once pushed or pulled stays listed, or ignoring it would look like a deletion.
-            let is_known = at.is_some() && !inode.is_folder() && !self.site.is_host;
+            let is_known = at.is_some() && !inode.is_dir() && !self.site.is_host;
             let is_matched = !is_known
-                && (level.is_ignored || level.ignores.has(Path::new(OsStr::from_bytes(&path)), inode.is_folder()));
-            let entry = Visited { name, inode, is_database: databases.contains(&bytes) };
+                && (level.is_ignored || level.ignores.matches(Path::new(OsStr::from_bytes(&path)), inode.is_dir()));
+            let entry = ScannedEntry { name, inode, is_database: databases.contains(&bytes) };
             match at.filter(|&at| !is_matched && !entry.is_database && self.tree.is_unchanged(at, &inode)) {
                 Some(at) => {
-                    self.ticks[at].store(true, Relaxed);
+                    self.seen[at].store(true, Relaxed);
                     files += 1;
                 }
                 // Ignored entries need the index, which may block. They go last, so that other threads get directories
@@ -277,41 +277,46 @@ impl<'a> Scan<'a, '_> {
     /// Returns the cache index of a directory's entry. `cached` is the cache's range for that directory.
     fn position(&self, cached: Range<usize>, directory: &RelPath, name: &[u8]) -> Option<usize> {
         let start = if directory.is_empty() { 0 } else { directory.as_bytes().len() + 1 };
-        let order = |item: &Item| item.path.as_bytes().get(start..).cmp(&Some(name));
+        let order = |item: &SyncItem| item.path.as_bytes().get(start..).cmp(&Some(name));
         Some(cached.start + self.tree.items().get(cached)?.binary_search_by(order).ok()?)
     }
 
     /// Lists or queues one entry. `is_matched` says that a rule ignores it. Returns whether a non-directory was listed.
-    fn visit(&self, level: &Level<'a>, directory: &Handle, entry: &Visited<'_>, is_matched: bool) -> bool {
+    fn visit(&self, level: &QueuedDir<'a>, directory: &Handle, entry: &ScannedEntry<'_>, is_matched: bool) -> bool {
         let (name, inode) = (OsStr::from_bytes(entry.name.to_bytes()), &entry.inode);
         let Ok(path) = level.path.child(name.as_bytes()) else {
             let too_long = io::Error::from_raw_os_error(libc::ENAMETOOLONG);
-            self.found().notes.add(Cause::Unread(too_long), self.tree.path.join(&level.path));
+            self.found().notes.add(Problem::ReadFailed(too_long), self.tree.path.join(&level.path));
             return false;
         };
         let includes = &self.filter.includes;
         let in_repo = || {
             let open = level.repo.as_ref()?;
-            Some((&open.contents()?.index, path.below(&open.repo.history.path)?))
+            Some((&open.contents()?.index, path.strip_prefix(&open.repo.history.path)?))
         };
         // Only a submodule is tracked as a directory. A tracked file of that name says nothing about a directory.
-        let is_tracked = |(index, inside): (&Index, RelPath)| match inode.is_folder() {
+        let is_tracked = |(index, inside): (&Index, RelPath)| match inode.is_dir() {
             true => index.get(&inside).is_some_and(|entry| entry.mode == SUBMODULE_MODE),
             false => index.has(inside.as_bytes()),
         };
         let is_ignored =
-            is_matched && !includes.covers_below(&path, inode.is_folder()) && !in_repo().is_some_and(is_tracked);
-        if inode.is_folder() {
+            is_matched && !includes.covers_relative(&path, inode.is_dir()) && !in_repo().is_some_and(is_tracked);
+        if inode.is_dir() {
             let known = if self.site.is_host { &[][..] } else { self.tree.items() };
-            let may_hold_some = || {
+            let may_have_listed = || {
                 !includes.is_empty()
                     || in_repo().is_some_and(|(index, inside)| index.has_below(&inside))
                     || !listing::below(known, &path, |item| item.path.as_bytes()).is_empty()
             };
-            let is_kernels = inode.mount != directory.inode().mount
+            let is_virtual_fs = inode.mount != directory.inode().mount
                 && directory.child(name).is_ok_and(|mounted| mounted.mount().is_virtual());
-            if !is_kernels && (!is_ignored || may_hold_some()) {
-                self.queue.push(Level { path, ignores: level.ignores.clone(), is_ignored, repo: level.repo.clone() });
+            if !is_virtual_fs && (!is_ignored || may_have_listed()) {
+                self.queue.push(QueuedDir {
+                    path,
+                    ignores: level.ignores.clone(),
+                    is_ignored,
+                    repo: level.repo.clone(),
+                });
             } else {
                 self.leave_unlisted(path, inode);
             }
@@ -321,8 +326,8 @@ impl<'a> Scan<'a, '_> {
             self.leave_unlisted(path, inode);
             return false;
         }
-        if !matches!(inode.kind, Kind::File | Kind::Link) {
-            self.found().notes.add(Cause::Special(inode.kind), self.tree.path.join(&path));
+        if !matches!(inode.kind, FileKind::File | FileKind::Symlink) {
+            self.found().notes.add(Problem::SpecialFile(inode.kind), self.tree.path.join(&path));
         }
         let read = match entry.is_database {
             true => self.snapshot(directory, name, &path, inode).map(|state| (state, 0)),
@@ -330,12 +335,12 @@ impl<'a> Scan<'a, '_> {
         };
         match read {
             Ok((state, signature)) => self.add(path, state, signature),
-            Err(error) => self.unread(path, error),
+            Err(error) => self.add_unreadable(path, error),
         }
         true
     }
 
-    fn snapshot(&self, directory: &Handle, name: &OsStr, path: &RelPath, inode: &Inode) -> io::Result<State> {
+    fn snapshot(&self, directory: &Handle, name: &OsStr, path: &RelPath, inode: &Inode) -> io::Result<PathState> {
         let file = snapshot::take(directory, name, &self.site.contract.temporary)?;
         let state = tree::substitute_state(&file, inode.mode)?;
         let database = Database { path: path.clone(), is_in_use: writer::is_open_database(directory, name) };
@@ -343,47 +348,51 @@ impl<'a> Scan<'a, '_> {
         Ok(state)
     }
 
-    fn add(&self, path: RelPath, state: State, signature: u64) {
+    fn add(&self, path: RelPath, state: PathState, signature: u64) {
         match listing::position(self.tree.items(), &path).filter(|&at| self.tree.is_cached(at, &state, signature)) {
-            Some(at) => self.ticks[at].store(true, Relaxed),
-            None => self.found().changed.push((Item { path, state }, signature)),
+            Some(at) => self.seen[at].store(true, Relaxed),
+            None => self.found().changed.push((SyncItem { path, state }, signature)),
         }
     }
 
     /// Records an entry that exists but is not listed. Only the host's plans need these.
     fn leave_unlisted(&self, path: RelPath, inode: &Inode) {
         if self.site.is_host {
-            self.found().unlisted.push((path, if inode.is_folder() { State::Directory } else { State::Unknown }));
+            self.found().unlisted.push((path, if inode.is_dir() { PathState::Directory } else { PathState::Unknown }));
         }
     }
 
-    fn unread(&self, path: RelPath, error: io::Error) {
+    fn add_unreadable(&self, path: RelPath, error: io::Error) {
         if error.kind() != io::ErrorKind::NotFound {
-            self.found().notes.add(Cause::Unread(error), self.tree.path.join(&path));
-            self.add(path, State::Unknown, 0);
+            self.found().notes.add(Problem::ReadFailed(error), self.tree.path.join(&path));
+            self.add(path, PathState::Unknown, 0);
         }
     }
 
-    fn settle_doubtful_directories(&self) {
+    fn decide_dirs(&self) {
         let mut found = self.found();
-        found.changed.sort_unstable_by(|(one, _), (other, _)| one.path.cmp(&other.path));
-        let holds_some = |directory: &RelPath| {
-            let mut cached = listing::span(self.tree.items(), directory, |item| item.path.as_bytes());
+        found.changed.sort_unstable_by(|(a, _), (b, _)| a.path.cmp(&b.path));
+        let has_listed = |directory: &RelPath| {
+            let mut cached = listing::range_below(self.tree.items(), directory, |item| item.path.as_bytes());
             !listing::below(&found.changed, directory, |(item, _)| item.path.as_bytes()).is_empty()
-                || cached.any(|at| self.ticks[at].load(Relaxed))
+                || cached.any(|at| self.seen[at].load(Relaxed))
         };
-        let (listed, unlisted): (Vec<_>, Vec<_>) = found.doubtful.iter().cloned().partition(holds_some);
-        found.unlisted.extend(unlisted.into_iter().map(|directory| (directory, State::Directory)));
+        let (listed, unlisted): (Vec<_>, Vec<_>) = found.undecided.iter().cloned().partition(has_listed);
+        found.unlisted.extend(unlisted.into_iter().map(|directory| (directory, PathState::Directory)));
         drop(found);
-        listed.into_iter().for_each(|directory| self.add(directory, State::Directory, 0));
+        listed.into_iter().for_each(|directory| self.add(directory, PathState::Directory, 0));
     }
 
     /// Returns the updates that turn the cache into the new listing.
-    fn into_updates(self, mut changed: Vec<(Item, u64)>, repos: &[Repo<'_>]) -> Vec<Result<(Item, u64), RelPath>> {
+    fn into_updates(
+        self,
+        mut changed: Vec<(SyncItem, u64)>,
+        repos: &[Repo<'_>],
+    ) -> Vec<Result<(SyncItem, u64), RelPath>> {
         let items = self.tree.items();
-        changed.sort_unstable_by(|(one, _), (other, _)| one.path.cmp(&other.path));
+        changed.sort_unstable_by(|(a, _), (b, _)| a.path.cmp(&b.path));
         let is_listed = |path: &RelPath| {
-            listing::position(items, path).is_some_and(|at| self.ticks[at].load(Relaxed))
+            listing::position(items, path).is_some_and(|at| self.seen[at].load(Relaxed))
                 || changed.binary_search_by(|(item, _)| item.path.cmp(path)).is_ok()
         };
         // Where a sparse checkout leaves entries out, the topmost missing one stands for everything below it.
@@ -392,20 +401,21 @@ impl<'a> Scan<'a, '_> {
             for path in repo.index.skipped().map(|inside| repo.history.path.join(&inside)) {
                 let missing = search.find(&path, |directory| (!is_listed(directory)).then_some(()));
                 let topmost = missing.map(|(directory, ())| directory.clone());
-                sparse
-                    .extend(topmost.or_else(|| (!is_listed(&path)).then_some(path)).map(|path| (path, State::Sparse)));
+                sparse.extend(
+                    topmost.or_else(|| (!is_listed(&path)).then_some(path)).map(|path| (path, PathState::Sparse)),
+                );
             }
         }
         for (path, state) in sparse {
             match listing::position(items, &path).filter(|&at| self.tree.is_cached(at, &state, 0)) {
-                Some(at) => self.ticks[at].store(true, Relaxed),
-                None => changed.push((Item { path, state }, 0)),
+                Some(at) => self.seen[at].store(true, Relaxed),
+                None => changed.push((SyncItem { path, state }, 0)),
             }
         }
         for at in changed.iter().filter_map(|(item, _)| listing::position(items, &item.path)) {
-            self.ticks[at].store(true, Relaxed);
+            self.seen[at].store(true, Relaxed);
         }
-        let gone = items.iter().zip(&self.ticks).filter(|(_, tick)| !tick.load(Relaxed));
+        let gone = items.iter().zip(&self.seen).filter(|(_, is_seen)| !is_seen.load(Relaxed));
         let mut updates: Vec<_> = changed.into_iter().map(Ok).collect();
         updates.extend(gone.map(|(item, _)| Err(item.path.clone())));
         updates
@@ -413,13 +423,13 @@ impl<'a> Scan<'a, '_> {
 }
 
 /// One entry of a directory that is being listed.
-struct Visited<'n> {
+struct ScannedEntry<'n> {
     name: &'n CStr,
     inode: Inode,
     is_database: bool,
 }
 
-fn is_passed_over(name: &[u8]) -> bool {
+fn is_never_listed(name: &[u8]) -> bool {
     name == b".git" || conflict_copy::is_copy(name) || staged::is_temporary(OsStr::from_bytes(name))
 }
 

@@ -4,18 +4,18 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::sync::OnceLock;
 
-use boxhome_copy::{Site, cannot};
+use boxhome_copy::{Endpoint, io_error};
 use boxhome_fs::{AbsPath, Error, staged};
 
-pub struct Scratch {
+pub struct GitScratch {
     path: AbsPath,
-    made: OnceLock<()>,
+    created: OnceLock<()>,
 }
 
-impl Scratch {
+impl GitScratch {
     /// Chooses a path in the workspace's state directory, which the caller's lock called `name` protects. A dry run has
     /// no state directory and no lock, so it uses the temporary directory.
-    pub fn new(site: &Site<'_>, state: &AbsPath, name: &str) -> Self {
+    pub fn new(site: &Endpoint<'_>, state: &AbsPath, name: &str) -> Self {
         let path = match site.dry_run {
             true => site.contract.temporary.join(staged::temporary_name()),
             false => state.join(format!("{name}.scratch")),
@@ -24,21 +24,21 @@ impl Scratch {
             // A killed run may have left the directory behind.
             let _ = fs::remove_dir_all(&path);
         }
-        Self { path, made: OnceLock::new() }
+        Self { path, created: OnceLock::new() }
     }
 
     pub fn directory(&self) -> Result<&AbsPath, Error> {
-        if self.made.get().is_none() {
-            DirBuilder::new().mode(0o700).create(&self.path).map_err(|error| cannot("create", &self.path, &error))?;
-            self.made.get_or_init(|| ());
+        if self.created.get().is_none() {
+            DirBuilder::new().mode(0o700).create(&self.path).map_err(|error| io_error("create", &self.path, &error))?;
+            self.created.get_or_init(|| ());
         }
         Ok(&self.path)
     }
 }
 
-impl Drop for Scratch {
+impl Drop for GitScratch {
     fn drop(&mut self) {
-        if self.made.get().is_some() {
+        if self.created.get().is_some() {
             // The next run tries again.
             let _ = fs::remove_dir_all(&self.path);
         }

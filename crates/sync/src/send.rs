@@ -4,17 +4,19 @@ use std::fs::File;
 use std::io;
 
 use boxhome_copy::reader::FileContent;
-use boxhome_copy::{Body, Cause, Content, Ending, Entry, Name, Notes, PIECE_BYTES, Piece, Sink, Stop};
-use boxhome_fs::{AbsPath, Handle, Inode, Kind, MountId, RelPath, Stamp, view};
+use boxhome_copy::{
+    CHUNK_BYTES, Chunk, Content, ContentEnd, Entry, EntryKind, EntryName, Problem, ProblemLog, Sink, StreamError,
+};
+use boxhome_fs::{AbsPath, FileKind, Handle, Inode, MountId, RelPath, Stamp, view};
 use rustix::fs::OFlags;
 
 use crate::baseline::Direction;
 use crate::listing;
-use crate::messages::State;
-use crate::tree::{self, Tree};
+use crate::messages::PathState;
+use crate::tree::{self, WorkTree};
 
 /// Where the content of a file for a git directory comes from.
-pub enum Source {
+pub enum GitFileSource {
     Bytes(Vec<u8>),
     /// The file is opened only when it is sent, since there may be thousands.
     Path(AbsPath),
@@ -22,11 +24,11 @@ pub enum Source {
 }
 
 /// Files for one git directory, each with its path in that directory.
-pub type GitFiles = Vec<(String, Source)>;
+pub type GitFiles = Vec<(String, GitFileSource)>;
 
 /// How a file is read.
 #[derive(Clone, Copy)]
-enum Reading {
+enum ReadMode {
     /// No other process writes the file.
     Private,
     /// A push is planned before it sends, so only the listed number of bytes is sent. The box checks their hash.
@@ -35,105 +37,112 @@ enum Reading {
     Live,
 }
 
-pub struct Sender<'a> {
+pub struct SyncSender<'a> {
     sink: &'a mut dyn Sink,
     direction: Direction,
     buffer: Vec<u8>,
-    pub notes: Notes,
+    pub notes: ProblemLog,
 }
 
-impl<'a> Sender<'a> {
+impl<'a> SyncSender<'a> {
     pub fn new(sink: &'a mut dyn Sink, direction: Direction) -> Self {
-        Self { sink, direction, buffer: vec![0; PIECE_BYTES], notes: Notes::default() }
+        Self { sink, direction, buffer: vec![0; CHUNK_BYTES], notes: ProblemLog::default() }
     }
 
     /// Sends the tree's files and directories as source 0, and then each git directory's files as a source of its own.
     pub fn send<'p>(
         &mut self,
-        tree: &mut Tree,
+        tree: &mut WorkTree,
         paths: impl IntoIterator<Item = &'p RelPath>,
         git_files: Vec<GitFiles>,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), StreamError> {
         paths.into_iter().try_for_each(|path| self.send_entry(tree, path))?;
         for (top, files) in (1..).zip(git_files) {
             for (name, source) in files {
-                let name = Name { top, path: RelPath::new(name.as_bytes()).unwrap_or_default() };
+                let name = EntryName { source: top, path: RelPath::new(name.as_bytes()).unwrap_or_default() };
                 match source {
-                    Source::Bytes(bytes) => self.send_bytes(name, &bytes)?,
-                    Source::Path(path) => self.send_file(name, File::open(&path), Reading::Private, &path)?,
-                    Source::Open(file) => self.send_file(name, Ok(file), Reading::Private, &tree.path)?,
+                    GitFileSource::Bytes(bytes) => self.send_bytes(name, &bytes)?,
+                    GitFileSource::Path(path) => self.send_file(name, File::open(&path), ReadMode::Private, &path)?,
+                    GitFileSource::Open(file) => self.send_file(name, Ok(file), ReadMode::Private, &tree.path)?,
                 }
             }
         }
         Ok(())
     }
 
-    fn send_entry(&mut self, tree: &mut Tree, path: &RelPath) -> Result<(), Stop> {
-        let (name, shown) = (Name { top: 0, path: path.clone() }, tree.path.join(path));
+    fn send_entry(&mut self, tree: &mut WorkTree, path: &RelPath) -> Result<(), StreamError> {
+        let (name, shown) = (EntryName { source: 0, path: path.clone() }, tree.path.join(path));
         if tree.substitutes.contains_key(path) {
-            return self.send_file(name, tree.open_listed(path), Reading::Private, &shown);
+            return self.send_file(name, tree.open_listed(path), ReadMode::Private, &shown);
         }
         let entry = match tree.open(path) {
             Ok(entry) => entry,
             Err(error) => {
-                self.notes.add(if tree::is_absence(&error) { Cause::Vanished } else { Cause::Unread(error) }, shown);
+                self.notes
+                    .add(if tree::is_missing(&error) { Problem::Vanished } else { Problem::ReadFailed(error) }, shown);
                 return Ok(());
             }
         };
         match (listing::find(tree.items(), path), entry.inode().kind) {
-            (Some(State::Directory), Kind::Folder) => {
-                self.sink.put(&Entry { name, body: Body::Folder, stamp: entry.inode().stamp() }, &mut Ending::Whole)
-            }
-            (Some(&State::File { size, .. }), Kind::File) => {
-                let reading = if self.direction == Direction::Push { Reading::Listed(size) } else { Reading::Live };
-                self.send_file(name, entry.reopen(OFlags::RDONLY), reading, &shown)
+            (Some(PathState::Directory), FileKind::Dir) => self
+                .sink
+                .put(&Entry { name, kind: EntryKind::Dir, stamp: entry.inode().stamp() }, &mut ContentEnd::Complete),
+            (Some(&PathState::File { size, .. }), FileKind::File) => {
+                let mode = if self.direction == Direction::Push { ReadMode::Listed(size) } else { ReadMode::Live };
+                self.send_file(name, entry.reopen(OFlags::RDONLY), mode, &shown)
             }
             _ => {
-                self.notes.add(Cause::Vanished, shown);
+                self.notes.add(Problem::Vanished, shown);
                 Ok(())
             }
         }
     }
 
-    fn send_file(&mut self, name: Name, file: io::Result<File>, reading: Reading, shown: &AbsPath) -> Result<(), Stop> {
+    fn send_file(
+        &mut self,
+        name: EntryName,
+        file: io::Result<File>,
+        mode: ReadMode,
+        shown: &AbsPath,
+    ) -> Result<(), StreamError> {
         let opened = file.and_then(|file| {
-            let inode = *Handle::of_file(&file, MountId(0))?.inode();
-            let size = if let Reading::Listed(size) = reading { size.min(inode.size) } else { inode.size };
+            let inode = *Handle::from_file(&file, MountId(0))?.inode();
+            let size = if let ReadMode::Listed(size) = mode { size.min(inode.size) } else { inode.size };
             Ok((Inode { size, ..inode }, file))
         });
         let cause = match opened {
             Ok((inode, file)) => {
-                let body = Body::File { size: inode.size, changed: inode.changed };
-                let mut content = match reading {
-                    Reading::Live => FileContent::new(&file, &inode, &mut self.buffer),
-                    Reading::Private | Reading::Listed(_) => {
+                let body = EntryKind::File { size: inode.size, ctime: inode.ctime };
+                let mut content = match mode {
+                    ReadMode::Live => FileContent::new(&file, &inode, &mut self.buffer),
+                    ReadMode::Private | ReadMode::Listed(_) => {
                         FileContent::of_private_file(&file, &inode, &mut self.buffer)
                     }
                 };
-                self.sink.put(&Entry { name, body, stamp: inode.stamp() }, &mut content)?;
-                content.trouble()
+                self.sink.put(&Entry { name, kind: body, stamp: inode.stamp() }, &mut content)?;
+                content.problem()
             }
-            Err(error) => Some(Cause::Unread(error)),
+            Err(error) => Some(Problem::ReadFailed(error)),
         };
         match cause {
             None => {}
-            Some(Cause::Changed | Cause::Shrank) => self.notes.add(Cause::Vanished, shown.clone()),
+            Some(Problem::Rewritten | Problem::Shrank) => self.notes.add(Problem::Vanished, shown.clone()),
             Some(cause) => self.notes.add(cause, shown.clone()),
         }
         Ok(())
     }
 
-    fn send_bytes(&mut self, name: Name, bytes: &[u8]) -> Result<(), Stop> {
-        let body = Body::File { size: bytes.len() as u64, changed: 0 };
-        let entry = Entry { name, body, stamp: Stamp { mode: 0o644, modified: view::now() } };
-        self.sink.put(&entry, &mut Pieces(bytes.chunks(PIECE_BYTES)))
+    fn send_bytes(&mut self, name: EntryName, bytes: &[u8]) -> Result<(), StreamError> {
+        let body = EntryKind::File { size: bytes.len() as u64, ctime: 0 };
+        let entry = Entry { name, kind: body, stamp: Stamp { mode: 0o644, mtime: view::now_nanos() } };
+        self.sink.put(&entry, &mut ByteChunks(bytes.chunks(CHUNK_BYTES)))
     }
 }
 
-struct Pieces<'a>(std::slice::Chunks<'a, u8>);
+struct ByteChunks<'a>(std::slice::Chunks<'a, u8>);
 
-impl Content for Pieces<'_> {
-    fn next(&mut self) -> Result<Piece<'_>, Stop> {
-        Ok(self.0.next().map_or(Piece::End(Ending::Whole), Piece::Data))
+impl Content for ByteChunks<'_> {
+    fn next(&mut self) -> Result<Chunk<'_>, StreamError> {
+        Ok(self.0.next().map_or(Chunk::End(ContentEnd::Complete), Chunk::Data))
     }
 }

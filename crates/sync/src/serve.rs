@@ -5,27 +5,31 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
 
-use boxhome_copy::channel_stream::FarSink;
-use boxhome_copy::{Cause, Notes, Receipt, Shape, Sink, Site, as_error, cannot, channel_stream as stream};
+use boxhome_copy::channel_stream::RemoteSink;
+use boxhome_copy::{
+    CopyResult, Endpoint, Problem, ProblemLog, Sink, SourceKind, channel_stream as stream, into_error, io_error,
+};
 use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, RelPath, view};
 use boxhome_protocol::Channel;
 use boxhome_sys::signals;
 
-use crate::apply::push::Push;
-use crate::apply::receive::{Expected, Receiving};
+use crate::apply::push::PushApplier;
+use crate::apply::receive::{ExpectedEntries, StagingSink};
 use crate::apply::staging::Staging;
 use crate::baseline::Direction;
 use crate::git::{Git, Repo};
-use crate::lock::Lock;
-use crate::messages::{Change, ObjectRequest, Outcome, Pairing, PushOrder, PushResult, Repository, State, Survey};
+use crate::lock::WorkspaceLock;
+use crate::messages::{
+    ApplyResult, BoxRepo, ObjectRequest, Pairing, PathChange, PathState, PushHeader, PushResult, WorkspaceInfo,
+};
 use crate::scan::Workspace;
-use crate::send::{GitFiles, Sender};
-use crate::tree::{HashCache, Tree};
+use crate::send::{GitFiles, SyncSender};
+use crate::tree::{HashCache, WorkTree};
 use crate::{Filter, check, database, listing, session, store};
 
 /// The operation that the host requested.
 #[derive(Clone, Copy, PartialEq)]
-enum Operation {
+enum SyncOperation {
     Push,
     Pull,
     /// `pull --branch`.
@@ -33,16 +37,16 @@ enum Operation {
 }
 
 /// The listing that a box stores between runs. It also holds the box's pairing.
-struct Listing<'l> {
+struct StoredListing<'l> {
     git: &'l Git<'l>,
     workspace: &'l AbsPath,
 }
 
-impl Listing<'_> {
+impl StoredListing<'_> {
     /// Returns the paths at which the listing may be stored, best first. One in `.git` is removed with the repository.
     fn files(&self) -> Vec<AbsPath> {
         let in_git =
-            Repo::locate(self.git, self.workspace, RelPath::default()).map(|repo| repo.own.join("boxhome-listing"));
+            Repo::locate(self.git, self.workspace, RelPath::default()).map(|repo| repo.git_dir.join("boxhome-listing"));
         let in_state = store::directory_for(self.git.site, self.workspace).ok().map(|state| state.join("box-listing"));
         in_git.into_iter().chain(in_state).collect()
     }
@@ -57,10 +61,10 @@ impl Listing<'_> {
         found.map(|found| (found.ino(), found.size(), found.mtime(), found.mtime_nsec())).collect()
     }
 
-    fn save(&self, tree: &mut Tree, pairing: Pairing) -> Result<(), Error> {
+    fn save(&self, tree: &mut WorkTree, pairing: Pairing) -> Result<(), Error> {
         let files = self.files();
         let nowhere = || {
-            self.git.site.state_folder().err().unwrap_or(cannot(
+            self.git.site.state_dir().err().unwrap_or(io_error(
                 "remember",
                 self.workspace,
                 &io::ErrorKind::NotFound.into(),
@@ -75,36 +79,36 @@ impl Listing<'_> {
 }
 
 fn new_pairing() -> Pairing {
-    let seed = [0, 1].map(|_| RandomState::new().hash_one(view::now()).to_le_bytes());
-    Pairing { id: listing::hash_of(seed.as_flattened()), age: 0 }
+    let seed = [0, 1].map(|_| RandomState::new().hash_one(view::now_nanos()).to_le_bytes());
+    Pairing { id: listing::hash_of(seed.as_flattened()), generation: 0 }
 }
 
 /// Sends the box's first messages: its repositories, its listing and its faults.
-fn survey(
-    site: &Site<'_>,
+fn send_listing(
+    site: &Endpoint<'_>,
     workspace: &Workspace<'_>,
     [pairing, next_pairing]: [Option<Pairing>; 2],
-    operation: Operation,
+    operation: SyncOperation,
     rescued: Vec<Fault>,
     channel: &mut Channel,
 ) -> Result<(), Error> {
     let describe = |repo: &Repo<'_>| {
-        let wants_snapshot = operation == Operation::Snapshot && !site.dry_run && repo.git_error.is_none();
+        let wants_snapshot = operation == SyncOperation::Snapshot && !site.dry_run && repo.git_error.is_none();
         let snapshot = wants_snapshot.then(|| repo.snapshot()).transpose();
-        Ok(Repository {
+        Ok(BoxRepo {
             history: repo.history.clone(),
             shallow: repo.shallow(),
-            stashes: if operation == Operation::Push { Vec::new() } else { repo.stashes()? },
+            stashes: if operation == SyncOperation::Push { Vec::new() } else { repo.stashes()? },
             git_error: repo.git_error.clone().or(snapshot.as_ref().err().map(|error| error.message.clone())),
             snapshot: snapshot.ok().flatten(),
-            is_midway: repo.is_midway(),
-            resets: if operation == Operation::Pull { repo.resets() } else { 0 },
+            is_mid_merge: repo.is_mid_merge(),
+            resets: if operation == SyncOperation::Pull { repo.resets() } else { 0 },
             filters: repo.filters().into_iter().collect(),
-            exclude: if operation == Operation::Push { repo.exclude() } else { Vec::new() },
+            exclude: if operation == SyncOperation::Push { repo.exclude() } else { Vec::new() },
         })
     };
     let tree = &workspace.tree;
-    channel.say(&Survey {
+    channel.queue_message(&WorkspaceInfo {
         directory: tree.path.clone(),
         pairing,
         next_pairing,
@@ -113,141 +117,153 @@ fn survey(
         ignores_case: tree.side.ignores_case,
         databases: tree.side.databases.clone(),
     })?;
-    channel.say_list(tree.items().iter().filter(|_| operation != Operation::Snapshot))?;
-    channel.say(&[workspace.notes.faults(), rescued].concat())
+    channel.queue_list(tree.items().iter().filter(|_| operation != SyncOperation::Snapshot))?;
+    channel.queue_message(&[workspace.notes.faults(), rescued].concat())
 }
 
 /// Serves a push: sends the listing, receives the changes into staging, and applies them.
 pub fn push(
-    site: &Site<'_>,
+    site: &Endpoint<'_>,
     directory: &Path,
     includes: &[String],
     excludes: &[String],
     channel: &mut Channel,
 ) -> Result<(), Error> {
-    let destination = site.plan(directory, Shape::Archive)?;
+    let destination = site.plan(directory, SourceKind::Archive)?;
     // This creates the directory if it is missing.
-    site.open(&destination).map_err(as_error)?;
+    site.open(&destination).map_err(into_error)?;
     let (path, filter) = (&destination.physical, Filter::new(includes, excludes, &[])?);
     let git = Git::find(site, path);
-    let listing = Listing { git: &git, workspace: path };
-    let lock = Lock::on_directory(path, None)?;
+    let listing = StoredListing { git: &git, workspace: path };
+    let lock = WorkspaceLock::on_directory(path, None)?;
     let (version, cache) = (listing.version(), listing.load());
     let (found, fresh) = (cache.pairing, new_pairing());
     let (mut workspace, rescued) = session::list(&git, path, cache, &filter)?;
     drop(lock);
-    survey(site, &workspace, [found, Some(fresh)], Operation::Push, rescued, channel)?;
+    send_listing(site, &workspace, [found, Some(fresh)], SyncOperation::Push, rescued, channel)?;
 
-    let (order, changes): (PushOrder, Vec<Change>) = (channel.hear()?, channel.hear_list()?);
-    let (checked, forbidden) =
-        check::in_box(changes, &destination.landing).ok_or_else(|| channel.untrue("its changes are out of order"))?;
+    let (header, changes): (PushHeader, Vec<PathChange>) = (channel.receive_message()?, channel.receive_list()?);
+    let (checked, forbidden) = check::in_box(changes, &destination.placement)
+        .ok_or_else(|| channel.protocol_error("its changes are out of order"))?;
     let changes = checked.changes();
-    let is_sent = |state: &&State| matches!(state, State::File { .. } | State::Directory);
+    let is_sent = |state: &&PathState| matches!(state, PathState::File { .. } | PathState::Directory);
     let entries: Vec<_> =
         changes.iter().filter_map(|change| Some((&change.path, change.to.as_ref().filter(is_sent)?))).collect();
     let mut staging = Staging::for_workspace(path);
-    let expected =
-        Expected { site, workspace: path, entries: &entries, git_sources: order.updates.len(), is_git_file: |_| true };
-    let mut receiving = Receiving::new(expected, &mut staging);
-    stream::relay(channel, &mut receiving);
-    if !receiving.is_whole {
+    let expected = ExpectedEntries {
+        site,
+        workspace: path,
+        entries: &entries,
+        git_sources: header.updates.len(),
+        is_git_file: |_| true,
+    };
+    let mut staging_sink = StagingSink::new(expected, &mut staging);
+    stream::serve_sink(channel, &mut staging_sink);
+    if !staging_sink.is_whole {
         return Ok(());
     }
-    let received = receiving.received;
+    let received = staging_sink.received;
 
-    let (mut outcomes, mut notes) = (vec![Outcome::Done; changes.len()], Notes::default());
+    let (mut outcomes, mut notes) = (vec![ApplyResult::Done; changes.len()], ProblemLog::default());
     for (at, _) in received.newer {
-        notes.add(Cause::Vanished, path.join(entries[at].0));
+        notes.add(Problem::Vanished, path.join(entries[at].0));
     }
     for at in forbidden {
-        outcomes[at] = Outcome::Skipped;
-        notes.add(Cause::Unsafe("the contract protects it".into()), path.join(&changes[at].path));
+        outcomes[at] = ApplyResult::Skipped;
+        notes.add(Problem::Unsafe("the contract protects it".into()), path.join(&changes[at].path));
     }
-    let in_git = order.updates.iter().zip(&received.git_files).flat_map(|(update, files)| {
+    let in_git = header.updates.iter().zip(&received.git_files).flat_map(|(update, files)| {
         files.iter().filter_map(|(name, _)| Some(update.path.child(b".git").ok()?.join(name)))
     });
-    for name in in_git.filter(|name| destination.landing.is_fenced(name, false)) {
-        notes.add(Cause::Unsafe("the contract protects it".into()), path.join(name));
+    for name in in_git.filter(|name| destination.placement.is_protected(name, false)) {
+        notes.add(Problem::Unsafe("the contract protects it".into()), path.join(name));
     }
     drop(entries);
 
-    let mut pairing = found.filter(|_| order.is_paired).unwrap_or(fresh);
+    let mut pairing = found.filter(|_| header.is_paired).unwrap_or(fresh);
     let mut faults = notes.faults();
     let mut commit = || {
-        let _lock = Lock::on_directory(path, None)?;
-        let _signals = signals::Held::new();
+        let _lock = WorkspaceLock::on_directory(path, None)?;
+        let _signals = signals::DeferredSignals::new();
         if listing.version() != version {
-            outcomes.fill(Outcome::Skipped);
-            return Err(ErrorCode::Refused.for_now(format!(
+            outcomes.fill(ApplyResult::Skipped);
+            return Err(ErrorCode::Refused.retryable_error(format!(
                 "another push or pull reached {path} first, so this one changed nothing; run it again"
             )));
         }
-        database::fold_logs(&mut workspace.tree, changes, &site.contract.temporary);
+        database::checkpoint_all(&mut workspace.tree, changes, &site.contract.temporary);
         // The pairing is stored before the first change, so that the host recognises the workspace after an interrupted
         // run. If the home is read-only, that has to wait for the `.git` that this push creates.
-        let brings_git = order.updates.iter().any(|update| update.path.is_empty());
-        let pair_first = |tree: &mut Tree| match found == Some(pairing) {
+        let brings_git = header.updates.iter().any(|update| update.path.is_empty());
+        let pair_first = |tree: &mut WorkTree| match found == Some(pairing) {
             true => Ok(()),
             false => listing.save(tree, pairing).or_else(|error| if brings_git { Ok(()) } else { Err(error) }),
         };
         let (git_files, staging, outcomes, faults) = (&received.git_files, &mut staging, &mut outcomes, &mut faults);
-        let applied =
-            Push { workspace: &mut workspace, staging, order: &order, checked: &checked, git_files, outcomes, faults }
-                .apply(pair_first);
-        let has_changed = outcomes.contains(&Outcome::Done)
-            || (applied.is_ok() && (workspace.tree.unsaved > 0 || !order.updates.is_empty()));
+        let applied = PushApplier {
+            workspace: &mut workspace,
+            staging,
+            header: &header,
+            checked: &checked,
+            git_files,
+            outcomes,
+            faults,
+        }
+        .apply(pair_first);
+        let has_changed = outcomes.contains(&ApplyResult::Done)
+            || (applied.is_ok() && (workspace.tree.unsaved > 0 || !header.updates.is_empty()));
         if has_changed {
-            let older = Pairing { age: pairing.age + 1, ..pairing };
-            listing.save(&mut workspace.tree, older)?;
-            pairing = older;
+            let next_generation = Pairing { generation: pairing.generation + 1, ..pairing };
+            listing.save(&mut workspace.tree, next_generation)?;
+            pairing = next_generation;
         }
         applied
     };
     let committed = commit();
     let faults = (site.explain)(faults);
     let (has_updated, receipt) =
-        (matches!(committed, Ok(true)), Receipt { faults, error: committed.err(), ..Receipt::default() });
+        (matches!(committed, Ok(true)), CopyResult { faults, error: committed.err(), ..CopyResult::default() });
     drop(staging);
-    channel.say(&PushResult { pairing, has_updated, receipt })?;
-    channel.say_list(&outcomes)
+    channel.queue_message(&PushResult { pairing, has_updated, receipt })?;
+    channel.queue_list(&outcomes)
 }
 
 /// Serves a pull: sends the listing, and then the files and objects that the host asks for.
 pub fn pull(
-    site: &Site<'_>,
+    site: &Endpoint<'_>,
     directory: &Path,
     excludes: &[String],
     wants_snapshot: bool,
     channel: &mut Channel,
 ) -> Result<(), Error> {
-    let path = &site.find(&directory.join("."))?.physical;
+    let path = &site.resolve_source(&directory.join("."))?.physical;
     let git = Git::find(site, path);
-    let listing = Listing { git: &git, workspace: path };
-    let lock = Lock::on_directory(path, None)?;
+    let listing = StoredListing { git: &git, workspace: path };
+    let lock = WorkspaceLock::on_directory(path, None)?;
     let cache = listing.load();
     let found = cache.pairing;
     let (mut workspace, rescued) = session::list(&git, path, cache, &Filter::new(&[], excludes, &[])?)?;
     let mut next = found;
     if !site.dry_run && !wants_snapshot && (workspace.tree.unsaved > 0 || found.is_none()) {
         // The new generation keeps a box that is restored to before this pull from seeming to have undone its work.
-        let older = found.map_or_else(new_pairing, |old| Pairing { age: old.age + 1, ..old });
+        let next_generation = found.map_or_else(new_pairing, |old| Pairing { generation: old.generation + 1, ..old });
         // A box that cannot be written can still be pulled from.
-        next = listing.save(&mut workspace.tree, older).map_or(found, |()| Some(older));
+        next = listing.save(&mut workspace.tree, next_generation).map_or(found, |()| Some(next_generation));
     }
     drop(lock);
-    let operation = if wants_snapshot { Operation::Snapshot } else { Operation::Pull };
-    survey(site, &workspace, [found, next], operation, rescued, channel)?;
+    let operation = if wants_snapshot { SyncOperation::Snapshot } else { SyncOperation::Pull };
+    send_listing(site, &workspace, [found, next], operation, rescued, channel)?;
 
-    let (requests, paths): (Vec<ObjectRequest>, Vec<RelPath>) = (channel.hear()?, channel.hear_list()?);
+    let (requests, paths): (Vec<ObjectRequest>, Vec<RelPath>) = (channel.receive_message()?, channel.receive_list()?);
     let answer = |request: &ObjectRequest| {
-        workspace.repo(&request.path).map_or(Ok(GitFiles::new()), |repo| repo.answer(request))
+        workspace.repo(&request.path).map_or(Ok(GitFiles::new()), |repo| repo.pack_objects(request))
     };
     let git_files = requests.iter().map(answer).collect::<Result<_, _>>()?;
-    channel.say(&())?;
-    let mut sink = FarSink::new(channel);
-    let mut sender = Sender::new(&mut sink, Direction::Pull);
+    channel.queue_message(&())?;
+    let mut sink = RemoteSink::new(channel);
+    let mut sender = SyncSender::new(&mut sink, Direction::Pull);
     let flow = sender.send(&mut workspace.tree, &paths, git_files);
     let faults = sender.notes.faults();
     sink.finish(flow.is_ok() && !faults.iter().any(Fault::is_error));
-    channel.say(&faults)
+    channel.queue_message(&faults)
 }

@@ -6,34 +6,34 @@ use std::path::Path;
 use std::time::{Instant, SystemTime};
 use std::{fs, thread};
 
-use boxhome_copy::{Cause, Dial, Notes, cannot};
-use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, RelPath, defuse, text};
+use boxhome_copy::{Connect, Problem, ProblemLog, io_error};
+use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, RelPath, sanitize, text};
 use boxhome_protocol::Client;
 
 use crate::Filter;
 use crate::apply::rescue;
-use crate::baseline::{Baseline, Identity, PushIntent, RepoBase};
+use crate::baseline::{Baseline, BaselineIdentity, PushIntent, RepoBase};
 use crate::git::{Git, lock};
-use crate::journal::Journal;
-use crate::listing::{self, MAX_FILE_BYTES, Side};
-use crate::lock::Lock;
-use crate::messages::{Item, MAX_STASHES, Pairing, Repository, State, Survey};
+use crate::journal::UndoJournal;
+use crate::listing::{self, MAX_FILE_BYTES, SyncSide};
+use crate::lock::WorkspaceLock;
+use crate::messages::{BoxRepo, MAX_STASHES, Pairing, PathState, SyncItem, WorkspaceInfo};
 use crate::options::SyncMessage;
 use crate::pending::PendingStore;
 use crate::plan::push_refs;
 use crate::scan::{self, Workspace};
-use crate::scratch::Scratch;
-use crate::store::{self, Unusable};
-use crate::tree::{self, HashCache, Tree};
+use crate::scratch::GitScratch;
+use crate::store::{self, StoreError};
+use crate::tree::{self, HashCache, WorkTree};
 
 /// Hashing this many bytes again is faster than storing a large listing.
 const MAX_UNSAVED_BYTES: u64 = 1 << 20;
 /// The name of the lock that a run holds if it changes the tree or a baseline.
-const TREE: &str = "tree";
+const TREE_LOCK: &str = "tree";
 
 /// The box and the directory that a push or pull is aimed at.
 #[derive(Clone, Copy)]
-pub struct Target<'t> {
+pub struct SyncTarget<'t> {
     pub name: &'t str,
     /// The directory in the box, as the user typed it.
     pub operand: &'t Path,
@@ -41,7 +41,7 @@ pub struct Target<'t> {
     pub deadline: Option<Instant>,
 }
 
-impl Target<'_> {
+impl SyncTarget<'_> {
     /// Returns the box's name in a form that can be part of a file name or a ref name.
     pub fn label(&self) -> String {
         let keep = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
@@ -50,27 +50,27 @@ impl Target<'_> {
 }
 
 /// The host's workspace, locked for the length of one run.
-pub struct Host<'a> {
+pub struct HostWorkspace<'a> {
     pub git: &'a Git<'a>,
     pub path: AbsPath,
     /// The directory in which boxhome stores the state of this workspace.
     pub state: AbsPath,
     pub deadline: Option<Instant>,
-    pub scratch: Scratch,
+    pub scratch: GitScratch,
     /// The workspace's lock. A dry run does not take it.
-    _lock: Option<Lock>,
+    _lock: Option<WorkspaceLock>,
 }
 
 /// The connection to the box, and the listing that the box has sent.
 pub struct Remote {
     pub client: Box<Client>,
-    pub survey: Survey,
-    pub side: Side,
+    pub info: WorkspaceInfo,
+    pub side: SyncSide,
     /// Faults for the entries that the box could not list.
     pub faults: Vec<Fault>,
 }
 
-pub fn birth(directory: &AbsPath) -> Option<SystemTime> {
+pub fn creation_time(directory: &AbsPath) -> Option<SystemTime> {
     directory.metadata().and_then(|found| found.created()).ok()
 }
 
@@ -84,35 +84,36 @@ pub fn list<'a>(
     let rescued = if git.site.dry_run { Vec::new() } else { rescue::clear_stale(path) };
     let workspace = scan::scan(git, path.clone(), cache, filter)?;
     for repo in workspace.repos.iter().filter(|_| !git.site.dry_run) {
-        lock::remove_stale(&repo.own.join("index"));
+        lock::remove_stale(&repo.git_dir.join("index"));
     }
     Ok((workspace, rescued))
 }
 
-impl<'a> Host<'a> {
+impl<'a> HostWorkspace<'a> {
     /// Waits for other runs on the workspace, and recovers the journal of a pull that was killed.
     pub fn open(git: &'a Git<'a>, path: AbsPath, deadline: Option<Instant>) -> Result<Self, Error> {
-        let host = Self::open_beside_others(git, path, TREE, deadline)?;
+        let host = Self::open_with_lock(git, path, TREE_LOCK, deadline)?;
         if !git.site.dry_run {
-            Journal::new(&host.state).recover(git, &host.path)?;
+            UndoJournal::new(&host.state).recover(git, &host.path)?;
         }
         Ok(host)
     }
 
     /// Opens the workspace under the lock `lock_name`. A run that changes no file and no baseline may choose its own.
-    pub fn open_beside_others(
+    pub fn open_with_lock(
         git: &'a Git<'a>,
         path: AbsPath,
         lock_name: &str,
         deadline: Option<Instant>,
     ) -> Result<Self, Error> {
         let state = store::directory_for(git.site, &path)?;
-        let _lock = (!git.site.dry_run).then(|| Lock::in_state(&state, lock_name, &path, deadline)).transpose()?;
-        Ok(Self { git, scratch: Scratch::new(git.site, &state, lock_name), path, state, deadline, _lock })
+        let _lock =
+            (!git.site.dry_run).then(|| WorkspaceLock::in_state(&state, lock_name, &path, deadline)).transpose()?;
+        Ok(Self { git, scratch: GitScratch::new(git.site, &state, lock_name), path, state, deadline, _lock })
     }
 
     pub fn list(&self, filter: &Filter) -> Result<(Workspace<'a>, Vec<Fault>), Error> {
-        let _lock = Lock::on_directory(&self.path, self.deadline)?;
+        let _lock = WorkspaceLock::on_directory(&self.path, self.deadline)?;
         let cache = store::load(&self.state.join("listing")).ok().flatten().unwrap_or_default();
         list(self.git, &self.path, cache, filter)
     }
@@ -121,19 +122,20 @@ impl<'a> Host<'a> {
     pub fn list_both(
         &self,
         filter: &Filter,
-        dial: Dial<'_, SyncMessage>,
+        dial: Connect<'_, SyncMessage>,
         goal: SyncMessage,
-    ) -> Result<Listed<'a>, Error> {
+    ) -> Result<BothListings<'a>, Error> {
         thread::scope(|scope| {
-            let no_thread = |error| ErrorCode::Io.for_now(format!("cannot start a thread: {}", text::reason(&error)));
+            let no_thread =
+                |error| ErrorCode::Io.retryable_error(format!("cannot start a thread: {}", text::error_reason(&error)));
             let listing = thread::Builder::new().spawn_scoped(scope, || self.list(filter)).map_err(no_thread)?;
-            let remote = Remote::meet(dial, goal);
+            let remote = Remote::connect(dial, goal);
             let (workspace, rescued) = listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            Ok(Listed { workspace, rescued, remote })
+            Ok(BothListings { workspace, rescued, remote })
         })
     }
 
-    pub fn save_cache(&self, tree: &mut Tree) {
+    pub fn save_cache(&self, tree: &mut WorkTree) {
         if tree.unsaved > MAX_UNSAVED_BYTES && !self.git.site.dry_run {
             // If the cache cannot be stored, the next run only has more to hash.
             let _ = tree.with_cache(None, |cache| store::save(&self.state.join("listing"), cache));
@@ -141,7 +143,7 @@ impl<'a> Host<'a> {
     }
 }
 
-pub struct Listed<'a> {
+pub struct BothListings<'a> {
     pub workspace: Workspace<'a>,
     /// Faults for the edits that were recovered from a killed run.
     pub rescued: Vec<Fault>,
@@ -149,45 +151,46 @@ pub struct Listed<'a> {
 }
 
 impl Remote {
-    pub fn meet(dial: Dial<'_, SyncMessage>, goal: SyncMessage) -> Result<Self, Error> {
+    pub fn connect(dial: Connect<'_, SyncMessage>, goal: SyncMessage) -> Result<Self, Error> {
         let mut client = dial(goal)?;
         let channel = &mut client.channel;
-        let (mut survey, items, mut faults): (Survey, Vec<Item>, _) =
-            (channel.hear()?, channel.hear_list()?, channel.hear_faults()?);
-        for repository in &mut survey.repositories {
-            repository.git_error.iter_mut().for_each(defuse);
+        let (mut info, items, mut faults): (WorkspaceInfo, Vec<SyncItem>, _) =
+            (channel.receive_message()?, channel.receive_list()?, channel.receive_faults()?);
+        for repository in &mut info.repositories {
+            repository.git_error.iter_mut().for_each(sanitize);
             repository.stashes.truncate(MAX_STASHES);
         }
-        survey.repositories.sort_by(|one, other| one.history.path.cmp(&other.history.path));
-        survey.repositories.dedup_by(|one, other| one.history.path == other.history.path);
-        let (mut items, mut notes) = (listing::into_tree(items).map_err(|why| channel.untrue(why))?, Notes::default());
+        info.repositories.sort_by(|a, b| a.history.path.cmp(&b.history.path));
+        info.repositories.dedup_by(|a, b| a.history.path == b.history.path);
+        let (mut items, mut notes) =
+            (listing::into_tree(items).map_err(|why| channel.protocol_error(why))?, ProblemLog::default());
         for item in items.iter_mut().filter(|item| item.state.size() > MAX_FILE_BYTES) {
-            notes.add(Cause::Unread(tree::too_large()), survey.directory.join(&item.path));
-            item.state = State::Unknown;
+            notes.add(Problem::ReadFailed(tree::too_large()), info.directory.join(&item.path));
+            item.state = PathState::Unknown;
         }
         faults.extend(notes.faults());
-        let (ignores_case, databases) = (survey.ignores_case, std::mem::take(&mut survey.databases));
-        Ok(Self { client, survey, side: Side { items, ignores_case, databases, ..Side::default() }, faults })
+        let (ignores_case, databases) = (info.ignores_case, std::mem::take(&mut info.databases));
+        Ok(Self { client, info, side: SyncSide { items, ignores_case, databases, ..SyncSide::default() }, faults })
     }
 
-    pub fn repository(&self, path: &RelPath) -> Option<&Repository> {
-        self.survey.repositories.iter().find(|one| one.history.path == *path)
+    pub fn repository(&self, path: &RelPath) -> Option<&BoxRepo> {
+        self.info.repositories.iter().find(|repo| repo.history.path == *path)
     }
 }
 
 /// Why there is no baseline.
-pub enum Lack {
+pub enum NoBaseline {
     Missing,
     Unusable(String),
 }
 
 /// The host's directory and one box's directory as a pair: their baseline, and the file that stores it.
-pub struct Pair {
+pub struct SyncPair {
     pub baseline: Baseline,
     pub file: AbsPath,
-    pub lack: Option<Lack>,
+    pub no_baseline: Option<NoBaseline>,
     /// If the box has replaced its workspace with a new clone, the items of the old workspace's baseline.
-    pub before_clone: Vec<Item>,
+    pub before_clone: Vec<SyncItem>,
     /// The paths whose baseline was taken from the commit of the box's clone.
     pub as_cloned: BTreeSet<RelPath>,
     /// Whether the baseline differs from its file.
@@ -196,68 +199,69 @@ pub struct Pair {
     pub has_intent: bool,
 }
 
-impl Pair {
+impl SyncPair {
     /// Loads the baseline for a box that has sent its listing.
     pub fn load(
-        host: &Host<'_>,
+        host: &HostWorkspace<'_>,
         workspace: &Workspace<'_>,
-        target: Target<'_>,
+        target: SyncTarget<'_>,
         remote: &Remote,
     ) -> Result<Self, Error> {
-        let survey = &remote.survey;
-        let key = store::key(&[target.name.to_string().as_bytes(), survey.directory.as_os_str().as_bytes()]);
+        let info = &remote.info;
+        let key = store::key(&[target.name.to_string().as_bytes(), info.directory.as_os_str().as_bytes()]);
         let mut pair = Self::new(host.state.join(format!("{key}.baseline")), Baseline::default());
-        let born = birth(&host.path);
+        let created = creation_time(&host.path);
         match store::load::<Baseline>(&pair.file) {
             Ok(Some(stored)) => {
                 // An empty directory is taken to have been recreated, and not as a request to delete everything.
-                let is_emptied = |items: &[Item], has_git: bool| items.is_empty() && !has_git && stored.items.len() > 1;
-                let is_same_host =
-                    stored.identity.born == born && !is_emptied(workspace.tree.items(), !workspace.repos.is_empty());
-                let pairings = stored.identity.pairing.zip(survey.pairing);
-                let is_same_box = pairings.is_some_and(|(then, now)| then.id == now.id && then.age <= now.age)
-                    && !is_emptied(&remote.side.items, !survey.repositories.is_empty());
+                let is_emptied =
+                    |items: &[SyncItem], has_git: bool| items.is_empty() && !has_git && stored.items.len() > 1;
+                let is_same_host = stored.identity.created == created
+                    && !is_emptied(workspace.tree.items(), !workspace.repos.is_empty());
+                let pairings = stored.identity.pairing.zip(info.pairing);
+                let is_same_box = pairings
+                    .is_some_and(|(then, now)| then.id == now.id && then.generation <= now.generation)
+                    && !is_emptied(&remote.side.items, !info.repositories.is_empty());
                 if is_same_host && is_same_box {
                     pair.baseline = stored;
-                    pair.take_in_cut_push(remote)?;
+                    pair.recover_push(remote)?;
                 } else {
                     let why = "one side's directory is not the one that it was made for, or is an older copy";
-                    pair.lack = Some(Lack::Unusable(why.into()));
-                    pair.baseline = if is_same_host { stored.start_afresh() } else { Baseline::default() };
-                    pair.before_clone =
-                        if is_same_host && survey.pairing.is_none() { stored.items } else { Vec::new() };
+                    pair.no_baseline = Some(NoBaseline::Unusable(why.into()));
+                    pair.baseline = if is_same_host { stored.reset() } else { Baseline::default() };
+                    pair.before_clone = if is_same_host && info.pairing.is_none() { stored.items } else { Vec::new() };
                 }
             }
-            Ok(None) => pair.lack = Some(Lack::Missing),
-            Err(Unusable::Content(why)) => pair.lack = Some(Lack::Unusable(why.into())),
-            Err(Unusable::Read(error)) => return Err(cannot("read", &pair.file, &error)),
+            Ok(None) => pair.no_baseline = Some(NoBaseline::Missing),
+            Err(StoreError::Content(why)) => pair.no_baseline = Some(NoBaseline::Unusable(why.into())),
+            Err(StoreError::Read(error)) => return Err(io_error("read", &pair.file, &error)),
         }
-        if survey.pairing.is_none() {
+        if info.pairing.is_none() {
             pair.adopt_clones(workspace, remote)?;
         }
-        let identity = Identity {
+        let identity = BaselineIdentity {
             box_name: target.name.to_string(),
             operand: target.operand.as_os_str().as_bytes().into(),
-            directory: Some(survey.directory.clone()),
-            born,
+            directory: Some(info.directory.clone()),
+            created,
             pairing: pair.baseline.identity.pairing,
         };
-        pair.is_changed |= pair.lack.is_some() || pair.baseline.identity != identity;
+        pair.is_changed |= pair.no_baseline.is_some() || pair.baseline.identity != identity;
         pair.baseline.identity = identity;
         Ok(pair.without_rejected())
     }
 
     /// Finds the baseline for an unreachable box, by the name and the directory that the user typed.
-    pub fn find(host: &Host<'_>, target: Target<'_>) -> Option<Self> {
+    pub fn find(host: &HostWorkspace<'_>, target: SyncTarget<'_>) -> Option<Self> {
         let files = fs::read_dir(&host.state).ok()?.flatten().map(|entry| host.state.join(entry.file_name()));
         let mut baselines = files.filter(|file| file.extension().is_some_and(|extension| extension == "baseline"));
         baselines.find_map(|file| {
             let baseline: Baseline = store::load(&file).ok()??;
-            let Identity { box_name, operand, directory, born, .. } = &baseline.identity;
+            let BaselineIdentity { box_name, operand, directory, created, .. } = &baseline.identity;
             let is_named =
                 operand == target.operand.as_os_str().as_bytes() || directory.as_deref() == Some(target.operand);
-            let is_it = is_named && *box_name == target.name.to_string() && *born == birth(&host.path);
-            is_it.then(|| Self::new(file, baseline).without_rejected())
+            let is_match = is_named && *box_name == target.name.to_string() && *created == creation_time(&host.path);
+            is_match.then(|| Self::new(file, baseline).without_rejected())
         })
     }
 
@@ -265,7 +269,7 @@ impl Pair {
         Self {
             baseline,
             file,
-            lack: None,
+            no_baseline: None,
             before_clone: Vec::new(),
             as_cloned: BTreeSet::new(),
             is_changed: false,
@@ -276,34 +280,35 @@ impl Pair {
     /// Drops each orphaned pending change whose stored file is gone. Deleting that file is how the user rejects it.
     fn without_rejected(mut self) -> Self {
         let store = self.pending_store();
-        self.baseline.pending.retain(|one| !one.is_orphan || store.file(one).is_none_or(|file| file.exists()));
+        self.baseline.pending.retain(|entry| !entry.is_orphan || store.file(entry).is_none_or(|file| file.exists()));
         self
     }
 
     pub fn pending_store(&self) -> PendingStore {
-        PendingStore::beside(&self.file)
+        PendingStore::for_baseline(&self.file)
     }
 
     pub fn intent_file(&self) -> AbsPath {
         AbsPath::root().join(self.file.with_extension("intent"))
     }
 
-    fn take_in_cut_push(&mut self, remote: &Remote) -> Result<(), Error> {
+    fn recover_push(&mut self, remote: &Remote) -> Result<(), Error> {
         self.has_intent = true;
         let intent = match store::load::<PushIntent>(&self.intent_file()) {
             Ok(None) => return Ok(()),
             Ok(Some(intent)) => intent,
-            Err(Unusable::Read(error)) => return Err(cannot("read", &self.intent_file(), &error)),
+            Err(StoreError::Read(error)) => return Err(io_error("read", &self.intent_file(), &error)),
             // Without the intent, there is no way to tell which files that push wrote.
-            Err(Unusable::Content(why)) => {
-                self.lack = Some(Lack::Unusable(format!("{} belongs to it, and {why}", self.intent_file())));
-                self.baseline = self.baseline.start_afresh();
+            Err(StoreError::Content(why)) => {
+                self.no_baseline =
+                    Some(NoBaseline::Unusable(format!("{} belongs to it, and {why}", self.intent_file())));
+                self.baseline = self.baseline.reset();
                 return Ok(());
             }
         };
         if self.baseline.identity.pairing.is_some_and(|pairing| pairing.id == intent.pairing) {
-            let histories: Vec<_> = remote.survey.repositories.iter().map(|one| &one.history).collect();
-            self.baseline.record_cut_push(intent, &remote.side.items, &histories);
+            let histories: Vec<_> = remote.info.repositories.iter().map(|repo| &repo.history).collect();
+            self.baseline.record_interrupted_push(intent, &remote.side.items, &histories);
         }
         self.is_changed = true;
         Ok(())
@@ -311,7 +316,7 @@ impl Pair {
 
     /// Takes the baseline from the commit of each clone in a box that has never been pushed to or pulled from.
     fn adopt_clones(&mut self, workspace: &Workspace<'_>, remote: &Remote) -> Result<(), Error> {
-        for Repository { history, .. } in &remote.survey.repositories {
+        for BoxRepo { history, .. } in &remote.info.repositories {
             let Some(repo) = workspace.repo(&history.path) else { continue };
             if let Some(cloned) = repo.cloned_base(history, workspace.tree.items(), &remote.side.items)? {
                 self.as_cloned.extend(cloned.items.iter().map(|(path, _)| path.clone()));
@@ -325,12 +330,12 @@ impl Pair {
     /// Prepares a push from a host that has moved on, to a box whose checkout a pull could not merge. If the host has
     /// the box's commit, that commit becomes the baseline, so that only the box's later changes can conflict.
     pub fn adopt_checkouts(&mut self, workspace: &Workspace<'_>, remote: &Remote) -> Result<(), Error> {
-        for Repository { history, .. } in &remote.survey.repositories {
+        for BoxRepo { history, .. } in &remote.info.repositories {
             let Some((repo, base)) = workspace.repo(&history.path).zip(self.baseline.repo(&history.path)) else {
                 continue;
             };
             let is_as_seen = base
-                .box_elsewhere
+                .unmerged_head
                 .as_ref()
                 .is_some_and(|(head, commit)| (head, Some(commit)) == (&history.head, history.commit()));
             if !is_as_seen || push_refs::is_checked_out_as(&repo.history, &base.history) {
@@ -340,7 +345,7 @@ impl Pair {
             let mut base = base.clone();
             base.history.refs.extend(cloned.history.refs);
             (base.history.head, base.history.index) = (cloned.history.head, cloned.history.index);
-            (base.box_commit, base.box_elsewhere) = (history.commit().cloned(), None);
+            (base.box_commit, base.unmerged_head) = (history.commit().cloned(), None);
             // A path that the box's commit does not have was not deleted by the box.
             let own = listing::below(&self.baseline.items, &history.path, |item| item.path.as_bytes())
                 .iter()
@@ -355,7 +360,7 @@ impl Pair {
     }
 
     /// Returns the repositories that both sides had, and whose directory is now empty on `side`.
-    pub fn unpopulated(&self, side: &Side, is_repository: impl Fn(&RelPath) -> bool) -> Vec<RelPath> {
+    pub fn unpopulated(&self, side: &SyncSide, is_repository: impl Fn(&RelPath) -> bool) -> Vec<RelPath> {
         let paths = self.baseline.repos.iter().map(|repo| &repo.history.path);
         paths.filter(|path| !is_repository(path) && side.has_empty_directory(path)).cloned().collect()
     }

@@ -9,20 +9,20 @@ use crate::baseline::{Baseline, Direction};
 use crate::check::review::ReviewRules;
 use crate::check::unsafe_entry::UnsafeRules;
 use crate::check::{self, CheckedPull};
-use crate::listing::{self, Side};
-use crate::messages::{Change, Item, Outcome, State};
+use crate::listing::{self, SyncSide};
+use crate::messages::{ApplyResult, PathChange, PathState, SyncItem};
 use crate::plan::conflict_copy;
 use crate::plan::pull::{self, Uncommitted};
 
 /// Every entry of a directory tree, ignored or not.
-pub type Disk = BTreeMap<RelPath, State>;
+pub type Disk = BTreeMap<RelPath, PathState>;
 
 pub fn path(name: &str) -> RelPath {
     RelPath::new(name.as_bytes()).unwrap()
 }
 
-pub fn file(content: &str) -> State {
-    State::File { size: content.len() as u64, hash: listing::hash_of(content.as_bytes()), is_executable: false }
+pub fn file(content: &str) -> PathState {
+    PathState::File { size: content.len() as u64, hash: listing::hash_of(content.as_bytes()), is_executable: false }
 }
 
 /// Each entry is `NAME=CONTENT`, `NAME*CONTENT` for an executable, `NAME>TARGET` or `NAME/`. Directories are implied.
@@ -33,24 +33,24 @@ pub fn disk(entries: &[&str]) -> Disk {
             match entry.find(['=', '*', '>']).map(|at| (&entry[..at], &entry[at..=at], &entry[at + 1..])) {
                 Some((name, "=", content)) => (name, file(content)),
                 Some((name, "*", content)) => {
-                    (name, State::File { size: 1, hash: listing::hash_of(content.as_bytes()), is_executable: true })
+                    (name, PathState::File { size: 1, hash: listing::hash_of(content.as_bytes()), is_executable: true })
                 }
-                Some((name, _, target)) => (name, State::Symlink(target.into())),
-                None => (*entry, State::Directory),
+                Some((name, _, target)) => (name, PathState::Symlink(target.into())),
+                None => (*entry, PathState::Directory),
             };
         put(&mut disk, path(name), state);
     }
     disk
 }
 
-pub fn items(entries: &[&str]) -> Vec<Item> {
-    disk(entries).into_iter().map(|(path, state)| Item { path, state }).collect()
+pub fn items(entries: &[&str]) -> Vec<SyncItem> {
+    disk(entries).into_iter().map(|(path, state)| SyncItem { path, state }).collect()
 }
 
 /// Writes an entry, replacing whatever blocks it.
-pub fn put(disk: &mut Disk, path: RelPath, state: State) {
+pub fn put(disk: &mut Disk, path: RelPath, state: PathState) {
     disk.retain(|other, _| state.is_directory() || !listing::is_below(other, &path));
-    disk.extend(listing::ancestors(&path).map(|directory| (directory, State::Directory)));
+    disk.extend(listing::ancestors(&path).map(|directory| (directory, PathState::Directory)));
     disk.insert(path, state);
 }
 
@@ -59,15 +59,19 @@ pub fn is_ignored(path: &RelPath) -> bool {
     path.as_bytes().ends_with(b".log")
 }
 
-pub fn side(disk: &Disk) -> Side {
+pub fn side(disk: &Disk) -> SyncSide {
     let is_unlisted = |path: &RelPath| is_ignored(path) || conflict_copy::is_copy(path.as_bytes());
     let (unlisted, listed): (Disk, Disk) = disk.clone().into_iter().partition(|(path, _)| is_unlisted(path));
-    Side { items: listed.into_iter().map(|(path, state)| Item { path, state }).collect(), unlisted, ..Side::default() }
+    SyncSide {
+        items: listed.into_iter().map(|(path, state)| SyncItem { path, state }).collect(),
+        unlisted,
+        ..SyncSide::default()
+    }
 }
 
 /// Applies changes in the order of a real run, and panics at one that a real filesystem would reject.
 #[track_caller]
-pub fn apply(disk: &mut Disk, changes: &[Change]) {
+pub fn apply(disk: &mut Disk, changes: &[PathChange]) {
     assert!(changes.is_sorted_by(|one, next| one.path < next.path), "{changes:#?}");
     for change in changes {
         assert_eq!(disk.get(&change.path), change.from.as_ref(), "{change:?}");
@@ -81,14 +85,14 @@ pub fn apply(disk: &mut Disk, changes: &[Change]) {
     }
     for (change, to) in changes.iter().filter_map(|change| Some((change, change.to.clone()?))) {
         let parent = change.path.split().0;
-        assert!(parent.is_empty() || disk.get(&parent) == Some(&State::Directory), "{change:?} has no directory");
+        assert!(parent.is_empty() || disk.get(&parent) == Some(&PathState::Directory), "{change:?} has no directory");
         disk.insert(change.path.clone(), to);
     }
 }
 
 /// One pull of a directory without git.
 #[derive(Default)]
-pub struct Pull {
+pub struct TestPull {
     pub accept: Vec<String>,
     pub work: BTreeMap<RelPath, Uncommitted>,
     pub ignores_case: bool,
@@ -96,12 +100,12 @@ pub struct Pull {
     pub review: ReviewRules,
 }
 
-impl Pull {
+impl TestPull {
     pub fn check(&self, host: &Disk, remote: &Disk, baseline: &Baseline) -> CheckedPull {
-        let host = &Side { ignores_case: self.ignores_case, ..side(host) };
-        let remote = &Side { unlisted: Disk::new(), ..side(remote) };
+        let host = &SyncSide { ignores_case: self.ignores_case, ..side(host) };
+        let remote = &SyncSide { unlisted: Disk::new(), ..side(remote) };
         let (filter, none, work) = (&Filter::new(&[], &[], &self.accept).unwrap(), &BTreeSet::new(), &self.work);
-        let input = pull::Input {
+        let input = pull::PullInput {
             host,
             remote,
             baseline,
@@ -124,7 +128,7 @@ impl Pull {
         let pull = self.check(host, remote, baseline);
         let changes = pull.checked.changes();
         apply(host, changes);
-        baseline.record(Direction::Pull, &pull.update, changes, &vec![Outcome::Done; changes.len()]);
+        baseline.record(Direction::Pull, &pull.update, changes, &vec![ApplyResult::Done; changes.len()]);
         pull
     }
 }
@@ -134,13 +138,13 @@ pub fn baseline_of(disk: &Disk) -> Baseline {
 }
 
 /// Makes random edits, each with unique content.
-pub struct Editor {
+pub struct RandomEditor {
     pub random: fastrand::Rng,
     pub names: &'static [&'static str],
     count: u32,
 }
 
-impl Editor {
+impl RandomEditor {
     pub fn new(seed: u64, names: &'static [&'static str]) -> Self {
         Self { random: fastrand::Rng::with_seed(seed), names, count: 0 }
     }
@@ -150,9 +154,9 @@ impl Editor {
             let name = path(self.names[self.random.usize(..self.names.len())]);
             self.count += 1;
             match self.random.u8(..8) {
-                0 | 1 => disk.retain(|other, _| !other.is_in(&name)),
-                2 if !is_ignored(&name) => put(disk, name, State::Directory),
-                3 => put(disk, name, State::Symlink(format!("t{}", self.count).into())),
+                0 | 1 => disk.retain(|other, _| !other.starts_with(&name)),
+                2 if !is_ignored(&name) => put(disk, name, PathState::Directory),
+                3 => put(disk, name, PathState::Symlink(format!("t{}", self.count).into())),
                 _ => put(disk, name, file(&self.count.to_string())),
             }
         }

@@ -7,13 +7,13 @@ use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
 
-use boxhome_fs::cursor::Cursor;
-use boxhome_fs::{AbsPath, Handle, Inode, Kind, RelPath, view};
+use boxhome_fs::cursor::DirCursor;
+use boxhome_fs::{AbsPath, FileKind, Handle, Inode, RelPath, view};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use crate::listing::{self, MAX_FILE_BYTES, Side};
-use crate::messages::{Hash, Item, Pairing, State};
+use crate::listing::{self, MAX_FILE_BYTES, SyncSide};
+use crate::messages::{Hash, Pairing, PathState, SyncItem};
 use crate::store::Stored;
 
 /// Opening a file takes about as long as hashing this many bytes.
@@ -24,7 +24,7 @@ const OPEN_COST: u64 = 16 << 10;
 pub struct HashCache {
     /// The box's pairing. The host's cache has none.
     pub pairing: Option<Pairing>,
-    pub items: Vec<Item>,
+    pub items: Vec<SyncItem>,
     /// The [`signature`] of each item.
     pub signatures: Vec<u64>,
 }
@@ -42,38 +42,38 @@ pub enum Substitute {
 }
 
 /// A workspace's directory tree, with its listing.
-pub struct Tree {
+pub struct WorkTree {
     /// The top directory, with every symlink resolved.
     pub path: AbsPath,
-    pub side: Side,
+    pub side: SyncSide,
     signatures: Vec<u64>,
     /// Roughly how many bytes the next run would hash again if the cache were not stored, or 0 if it is unchanged.
     pub unsaved: u64,
     /// Content that is listed and sent in place of a file's own, such as the snapshot of a database.
     pub substitutes: BTreeMap<RelPath, Substitute>,
-    cursor: Option<Cursor<Handle>>,
+    cursor: Option<DirCursor<Handle>>,
 }
 
 /// Returns a number that changes with any write to the file, or 0 if a write could still leave its times unchanged.
 pub fn signature(inode: &Inode) -> u64 {
-    let now = view::now();
-    if view::could_hide_a_change(inode.modified, now..=now) { 0 } else { mix(inode) }
+    let now = view::now_nanos();
+    if view::could_hide_a_change(inode.mtime, now..=now) { 0 } else { hash_inode(inode) }
 }
 
-fn mix(inode: &Inode) -> u64 {
-    let parts = [inode.id.inode, inode.size, inode.modified as u64, inode.changed as u64, inode.mode.into()];
+fn hash_inode(inode: &Inode) -> u64 {
+    let parts = [inode.id.inode, inode.size, inode.mtime as u64, inode.ctime as u64, inode.mode.into()];
     parts.iter().fold(0, |hash: u64, part| (hash.rotate_left(27) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }
 
 /// Reads the state of an open entry, hashing it if it is a file.
-pub fn read_state(entry: &Handle) -> io::Result<State> {
+pub fn read_state(entry: &Handle) -> io::Result<PathState> {
     let inode = entry.inode();
     Ok(match inode.kind {
-        Kind::File if inode.size > MAX_FILE_BYTES => return Err(too_large()),
-        Kind::File => hash_file(entry.reopen(OFlags::RDONLY)?.take(inode.size), inode.mode & 0o100 != 0)?,
-        Kind::Link => State::Symlink(entry.link_target()?.into_os_string().into_vec()),
-        Kind::Folder => State::Directory,
-        _ => State::Unknown,
+        FileKind::File if inode.size > MAX_FILE_BYTES => return Err(too_large()),
+        FileKind::File => hash_file(entry.reopen(OFlags::RDONLY)?.take(inode.size), inode.mode & 0o100 != 0)?,
+        FileKind::Symlink => PathState::Symlink(entry.symlink_target()?.into_os_string().into_vec()),
+        FileKind::Dir => PathState::Directory,
+        _ => PathState::Unknown,
     })
 }
 
@@ -81,30 +81,30 @@ pub fn too_large() -> io::Error {
     io::Error::other("a workspace's file may have 64 GiB, while `boxhome cp` has no limit")
 }
 
-pub fn hash_file(content: impl Read, is_executable: bool) -> io::Result<State> {
+pub fn hash_file(content: impl Read, is_executable: bool) -> io::Result<PathState> {
     let mut hasher = blake3::Hasher::new();
     hasher.update_reader(content)?;
-    Ok(State::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable })
+    Ok(PathState::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable })
 }
 
 /// Gives a substitute the mode of the file that it stands in for, and returns its state.
-pub fn substitute_state(mut file: &File, mode: u16) -> io::Result<State> {
+pub fn substitute_state(mut file: &File, mode: u16) -> io::Result<PathState> {
     file.set_permissions(std::fs::Permissions::from_mode((mode & 0o777).into()))?;
     file.rewind()?;
     hash_file(file, mode & 0o100 != 0)
 }
 
-pub fn is_absence(error: &io::Error) -> bool {
+pub fn is_missing(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory | io::ErrorKind::InvalidFilename)
 }
 
-impl Tree {
+impl WorkTree {
     pub fn new(path: AbsPath, cache: HashCache) -> Self {
-        let side = Side { items: cache.items, ..Side::default() };
+        let side = SyncSide { items: cache.items, ..SyncSide::default() };
         Self { path, side, signatures: cache.signatures, unsaved: 0, substitutes: BTreeMap::new(), cursor: None }
     }
 
-    pub fn items(&self) -> &[Item] {
+    pub fn items(&self) -> &[SyncItem] {
         &self.side.items
     }
 
@@ -120,9 +120,9 @@ impl Tree {
     pub fn directory(&mut self, path: &RelPath) -> io::Result<&Handle> {
         match &mut self.cursor {
             Some(cursor) => cursor,
-            none => none.insert(Cursor::new(Handle::at(&self.path)?)),
+            none => none.insert(DirCursor::new(Handle::open_physical(&self.path)?)),
         }
-        .go(path)
+        .move_to(path)
     }
 
     /// Closes the open directories, since some may have been removed or replaced.
@@ -138,7 +138,7 @@ impl Tree {
 
     pub fn peek(&mut self, path: &RelPath) -> io::Result<Inode> {
         let (directory, name) = path.split();
-        self.directory(&directory)?.peek(name)
+        self.directory(&directory)?.stat_child(name)
     }
 
     pub fn open(&mut self, path: &RelPath) -> io::Result<Handle> {
@@ -157,10 +157,10 @@ impl Tree {
 
     /// Whether the inode shows that the cached item at index `at` is still valid.
     pub fn is_unchanged(&self, at: usize, inode: &Inode) -> bool {
-        self.signatures.get(at) == Some(&mix(inode))
+        self.signatures.get(at) == Some(&hash_inode(inode))
     }
 
-    pub fn is_cached(&self, at: usize, state: &State, signature: u64) -> bool {
+    pub fn is_cached(&self, at: usize, state: &PathState, signature: u64) -> bool {
         self.side.items[at].state == *state && self.signatures.get(at) == Some(&signature)
     }
 
@@ -171,7 +171,7 @@ impl Tree {
         name: &OsStr,
         path: &RelPath,
         inode: &Inode,
-    ) -> io::Result<(State, u64)> {
+    ) -> io::Result<(PathState, u64)> {
         if let Some(at) = listing::position(self.items(), path).filter(|&at| self.is_unchanged(at, inode)) {
             return Ok((self.items()[at].state.clone(), self.signatures[at]));
         }
@@ -181,24 +181,24 @@ impl Tree {
     }
 
     /// Reads the state that a path has on disk now, or `None` if it is missing.
-    pub fn look(&mut self, path: &RelPath) -> io::Result<Option<State>> {
+    pub fn current_state(&mut self, path: &RelPath) -> io::Result<Option<PathState>> {
         let mut read = || {
             let (parent, name) = path.split();
-            let inode = self.directory(&parent)?.peek(name)?;
+            let inode = self.directory(&parent)?.stat_child(name)?;
             let directory = self.directory(&parent)?.child(c".")?;
             self.state_of(&directory, name, path, &inode)
         };
         match read() {
             Ok((state, _)) => Ok(Some(state)),
-            Err(error) if is_absence(&error) => Ok(None),
+            Err(error) if is_missing(&error) => Ok(None),
             Err(error) => Err(error),
         }
     }
 
     /// Sets items, each with its signature, or removes them.
-    pub fn update(&mut self, mut updates: Vec<Result<(Item, u64), RelPath>>) {
+    pub fn update(&mut self, mut updates: Vec<Result<(SyncItem, u64), RelPath>>) {
         let (items, signatures) = (&mut self.side.items, &mut self.signatures);
-        let cost = |update: &Result<(Item, _), _>| update.as_ref().map_or(0, |(item, _)| item.state.size());
+        let cost = |update: &Result<(SyncItem, _), _>| update.as_ref().map_or(0, |(item, _)| item.state.size());
         self.unsaved = updates.iter().map(cost).fold(self.unsaved, |sum, size| sum.saturating_add(size.max(OPEN_COST)));
         signatures.resize(items.len(), 0);
         // Most often a few files have changed, and no item has to move.
@@ -218,10 +218,10 @@ impl Tree {
 }
 
 /// Returns a key for one version of the content at one path.
-pub fn content_key(path: &RelPath, state: &State) -> Hash {
+pub fn content_key(path: &RelPath, state: &PathState) -> Hash {
     let mut hasher = blake3::Hasher::new();
     hasher.update(path.as_bytes());
-    if let State::File { hash, is_executable, .. } = state {
+    if let PathState::File { hash, is_executable, .. } = state {
         hasher.update(&[0, u8::from(*is_executable)]).update(hash);
     }
     listing::finish_hash(&hasher)

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
 
-use boxhome_copy::{Site, cannot};
+use boxhome_copy::{Endpoint, io_error};
 use boxhome_fs::{AbsPath, Code, Error, ErrorCode, Fault, RelPath, Stamp, escape, view};
 use boxhome_sys::signals;
 use rustix::fs::OFlags;
@@ -15,42 +15,42 @@ use crate::apply::repos::{self, LockedRepo, RepoChange};
 use crate::apply::staging::Staging;
 use crate::apply::{backup, files, rescue};
 use crate::git::{Git, Repo, oid_lines, refs};
-use crate::journal::{self, FILES, Journal, Record};
-use crate::listing::{self, Side};
-use crate::lock::Lock;
+use crate::journal::{self, FILES, PullRecord, UndoJournal};
+use crate::listing::{self, SyncSide};
+use crate::lock::WorkspaceLock;
 use crate::log::Log;
 use crate::log::RecordedPull;
-use crate::messages::{Change, Outcome, State};
+use crate::messages::{ApplyResult, PathChange, PathState};
 use crate::plan::undo as plan;
-use crate::plan::undo::RepoNow;
-use crate::session::{self, Host};
-use crate::tree::Tree;
+use crate::plan::undo::CurrentRepo;
+use crate::session::{self, HostWorkspace};
+use crate::tree::WorkTree;
 use crate::{check, database, report, store};
 
-const WHY: &str = "boxhome undo";
+const REFLOG_MESSAGE: &str = "boxhome undo";
 /// The name, in an undone record, for the files that the undo replaced and the commits that it left without a ref.
 const PULLED: &str = "pulled";
 
 /// Reverts the last pull, or lists the pulls that can be undone.
-pub fn undo(site: &Site<'_>, dir: Option<&Path>, only_lists: bool, log: &mut Log) -> Result<(), Error> {
-    let start = site.find(dir.unwrap_or(".".as_ref()))?;
+pub fn undo(site: &Endpoint<'_>, dir: Option<&Path>, only_lists: bool, log: &mut Log) -> Result<(), Error> {
+    let start = site.resolve_source(dir.unwrap_or(".".as_ref()))?;
     let Some(path) = find_workspace(site, &start.physical)? else {
-        return Err(ErrorCode::Usage.because(format!(
+        return Err(ErrorCode::Usage.error(format!(
             "{} is in no directory that has been pushed or pulled; run this where you ran `boxhome pull`",
-            start.shown
+            start.display_path
         )));
     };
     let git = Git::find(site, &path);
-    let host = Host::open(&git, path, None)?;
-    let journal = Journal::new(&host.state);
+    let host = HostWorkspace::open(&git, path, None)?;
+    let journal = UndoJournal::new(&host.state);
     // Records for an earlier directory at the same path are skipped.
-    let born = session::birth(&host.path);
-    let load = |directory| Some((Journal::load(&directory).transpose()?, directory));
+    let created = session::creation_time(&host.path);
+    let load = |directory| Some((UndoJournal::load(&directory).transpose()?, directory));
     let mut records = journal
         .records()
         .into_iter()
         .filter_map(load)
-        .filter(|(record, _)| record.as_ref().map_or(true, |record| record.born == born));
+        .filter(|(record, _)| record.as_ref().map_or(true, |record| record.created == created));
     if only_lists {
         let pulls = log.pulls.insert(Vec::new());
         for (record, directory) in records {
@@ -70,13 +70,13 @@ pub fn undo(site: &Site<'_>, dir: Option<&Path>, only_lists: bool, log: &mut Log
 
     let (record, directory) = records
         .next()
-        .ok_or_else(|| ErrorCode::Refused.because(format!("{} has no pull that is left to undo", host.path)))?;
+        .ok_or_else(|| ErrorCode::Refused.error(format!("{} has no pull that is left to undo", host.path)))?;
     let mut next = Some((record?, directory));
     (log.refs, log.pulls) = (Some(Vec::new()), Some(Vec::new()));
     while let Some((record, directory)) = next.take() {
         log.pulls.get_or_insert_default().push(describe(&record));
         let is_finished =
-            Undo { site, host: &host, record: &record, directory: &directory, journal: &journal }.run(log)?;
+            UndoRun { site, host: &host, record: &record, directory: &directory, journal: &journal }.run(log)?;
         // An interrupted pull and the one that finished its work are undone together.
         if let Some(name) = record.finishes.as_ref().filter(|_| is_finished)
             && let Some((earlier, directory)) = records.next().filter(|(_, directory)| directory.ends_with(name))
@@ -88,7 +88,7 @@ pub fn undo(site: &Site<'_>, dir: Option<&Path>, only_lists: bool, log: &mut Log
 }
 
 /// Returns the nearest directory, from `start` upwards, that has been pushed or pulled.
-fn find_workspace(site: &Site<'_>, start: &AbsPath) -> Result<Option<AbsPath>, Error> {
+fn find_workspace(site: &Endpoint<'_>, start: &AbsPath) -> Result<Option<AbsPath>, Error> {
     for directory in std::iter::successors(Some(start.clone()), AbsPath::parent) {
         let entries = fs::read_dir(store::directory_for(site, &directory)?).into_iter().flatten().flatten();
         let mut names = entries.map(|entry| entry.path());
@@ -100,7 +100,7 @@ fn find_workspace(site: &Site<'_>, start: &AbsPath) -> Result<Option<AbsPath>, E
     Ok(None)
 }
 
-fn describe(record: &Record<'_>) -> RecordedPull {
+fn describe(record: &PullRecord<'_>) -> RecordedPull {
     RecordedPull {
         time: record.time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_secs()),
         box_name: record.box_name.clone(),
@@ -110,24 +110,24 @@ fn describe(record: &Record<'_>) -> RecordedPull {
     }
 }
 
-struct Undo<'u, 'a> {
-    site: &'a Site<'a>,
-    host: &'u Host<'a>,
-    record: &'u Record<'u>,
+struct UndoRun<'u, 'a> {
+    site: &'a Endpoint<'a>,
+    host: &'u HostWorkspace<'a>,
+    record: &'u PullRecord<'u>,
     directory: &'u AbsPath,
-    journal: &'u Journal,
+    journal: &'u UndoJournal,
 }
 
-impl Undo<'_, '_> {
+impl UndoRun<'_, '_> {
     /// Undoes one record. Returns false if a file could not be restored, in which case the record is kept.
     fn run(&self, log: &mut Log) -> Result<bool, Error> {
         let Self { site, host, record, directory, journal } = *self;
-        let _directory = Lock::on_directory(&host.path, None)?;
-        let _signals = signals::Held::new();
+        let _directory = WorkspaceLock::on_directory(&host.path, None)?;
+        let _signals = signals::DeferredSignals::new();
         if !site.dry_run {
             log.receipt.faults.extend(rescue::clear_stale(&host.path));
         }
-        let mut tree = Tree::new(host.path.clone(), Default::default());
+        let mut tree = WorkTree::new(host.path.clone(), Default::default());
         let undone = journal.undone(directory);
 
         let located = record
@@ -140,7 +140,7 @@ impl Undo<'_, '_> {
         for (done, repo) in record.repos.iter().zip(&repos) {
             let top = host.path.join(&done.path);
             let Some(repo) = repo else {
-                left_refs.insert(&done.path, done.refs.iter().map(|one| one.name.clone()).collect());
+                left_refs.insert(&done.path, done.refs.iter().map(|step| step.name.clone()).collect());
                 findings.push(report::conflict(
                     &top,
                     format!("left the refs of {top}"),
@@ -150,8 +150,8 @@ impl Undo<'_, '_> {
                 continue;
             };
             let mut repo = if site.dry_run { LockedRepo::unlocked(repo) } else { LockedRepo::take(repo)? };
-            let (change, left) = plan_repo(repo.now(), done)?;
-            findings.extend(left.iter().map(|name| left_ref(&top, done, name)));
+            let (change, left) = plan_repo(repo.current(), done)?;
+            findings.extend(left.iter().map(|name| ref_conflict(&top, done, name)));
             left_refs.insert(&done.path, left);
             // If the pull's commits stay checked out, their files stay too.
             if done.head.is_some() && change.head.is_none() {
@@ -164,9 +164,9 @@ impl Undo<'_, '_> {
         }
 
         if !site.dry_run {
-            database::fold_logs(&mut tree, &record.changes, &site.contract.temporary);
+            database::checkpoint_all(&mut tree, &record.changes, &site.contract.temporary);
         }
-        let done: Cow<'_, [Change]> = match committed.is_empty() {
+        let done: Cow<'_, [PathChange]> = match committed.is_empty() {
             true => Cow::Borrowed(&record.changes),
             false => record.changes.iter().filter(|change| !committed.contains(&change.path)).cloned().collect(),
         };
@@ -175,13 +175,16 @@ impl Undo<'_, '_> {
             journal::damaged(directory, &directory.join(journal::RECORD), "it names a path that no pull writes")
         })?;
         let changes = checked.changes();
-        findings.extend(report::first_of(conflicts.iter().map(|path| self.left_file(path, &undone))));
-        let mut staging =
-            if site.dry_run { Staging::apart(&site.contract.temporary) } else { Staging::for_workspace(&host.path) };
+        findings.extend(report::capped(conflicts.iter().map(|path| self.file_conflict(path, &undone))));
+        let mut staging = if site.dry_run {
+            Staging::read_only_in(&site.contract.temporary)
+        } else {
+            Staging::for_workspace(&host.path)
+        };
         self.stage(changes, &mut staging)?;
-        let mut outcomes = vec![Outcome::Done; changes.len()];
+        let mut outcomes = vec![ApplyResult::Done; changes.len()];
         if site.dry_run {
-            report::count(&host.path, changes, &outcomes, "", log);
+            report::count_changes(&host.path, changes, &outcomes, "", log);
             locked.iter().for_each(|(_, change)| report::count_refs(&change.path, &change.refs, change.switch(), log));
             log.receipt.faults.extend(findings);
             return Ok(true);
@@ -190,9 +193,9 @@ impl Undo<'_, '_> {
         // The box may be gone, so what the undo removes is saved too.
         let pulled = directory.join(PULLED);
         backup::save(changes, &mut outcomes, &mut tree, &pulled)
-            .map_err(|error| cannot("save what the undo replaces in", &pulled, &error))?;
+            .map_err(|error| io_error("save what the undo replaces in", &pulled, &error))?;
         for (at, (repo, change)) in locked.iter().enumerate() {
-            save_commits(repo.now(), change, &directory.join(format!("{PULLED}-{at}.bundle")))?;
+            save_commits(repo.current(), change, &directory.join(format!("{PULLED}-{at}.bundle")))?;
         }
         // The baseline is reverted first. If the undo is then interrupted, a file that the pull wrote just agrees with
         // the box. In the other order, a push would take a restored file for an edit, and overwrite the box's work.
@@ -203,12 +206,12 @@ impl Undo<'_, '_> {
             recorded.revert(&mut baseline, reverted, |repo| left_refs.get(repo).map_or(&[], Vec::as_slice));
             store::save(&host.state.join(&recorded.file_name), &baseline)?;
         }
-        let options = files::Options { force: false, keeps_modes: false };
+        let options = files::ApplyOptions { force: false, keeps_modes: false };
         let faults = files::apply(&checked, &mut outcomes, &mut tree, &mut staging, options)
-            .map_err(|error| cannot("write in", &host.path, &error))?;
+            .map_err(|error| io_error("write in", &host.path, &error))?;
         let has_all_files = !faults.iter().any(Fault::is_error);
         log.receipt.faults.extend((site.explain)(faults));
-        report::count(
+        report::count_changes(
             &host.path,
             changes,
             &outcomes,
@@ -219,14 +222,14 @@ impl Undo<'_, '_> {
             return Ok(false);
         }
         for (repo, change) in &locked {
-            repo.commit(change, WHY)?;
+            repo.commit(change, REFLOG_MESSAGE)?;
             report::count_refs(&change.path, &change.refs, change.switch(), log);
         }
         let retire = undone
             .parent()
             .map_or(Ok(()), |parent| store::make_directory(&parent))
             .and_then(|()| fs::rename(directory, &undone));
-        retire.map_err(|error| cannot("rename", directory, &error))?;
+        retire.map_err(|error| io_error("rename", directory, &error))?;
         log.receipt.faults.extend(findings);
         if let Some(pull) = log.pulls.as_mut().and_then(|pulls| pulls.last_mut()) {
             pull.saved_in = Some(undone.to_string_lossy().into());
@@ -236,26 +239,27 @@ impl Undo<'_, '_> {
 
     /// Stages the backup of each file and the mode of each directory that is restored. A backup that does not match the
     /// record stops the undo before it changes anything.
-    fn stage(&self, changes: &[Change], staging: &mut Staging) -> Result<(), Error> {
+    fn stage(&self, changes: &[PathChange], staging: &mut Staging) -> Result<(), Error> {
         let files = self.directory.join(FILES);
-        let mut saved = Tree::new(files.clone(), Default::default());
+        let mut saved = WorkTree::new(files.clone(), Default::default());
         for (change, to) in changes.iter().filter_map(|change| Some((change, change.to.as_ref()?))) {
             let recorded = self.record.changes.binary_search_by(|done| done.path.cmp(&change.path));
             let Some(&mode) = recorded.ok().and_then(|at| self.record.modes.get(at)).filter(|mode| **mode != 0) else {
                 continue;
             };
-            let stamp = Stamp { mode: mode & 0o1777, modified: view::now() };
+            let stamp = Stamp { mode: mode & 0o1777, mtime: view::now_nanos() };
             if to.is_directory() {
                 let slot = staging.new_slot(stamp);
                 staging.register(&change.path, to, slot);
-            } else if matches!(to, State::File { .. }) {
+            } else if matches!(to, PathState::File { .. }) {
                 let damaged = |why: &str| journal::damaged(self.directory, &files.join(&change.path), why);
                 let file = saved.open(&change.path).and_then(|file| file.reopen(OFlags::RDONLY));
-                let file = file
-                    .map_err(|error| damaged(&format!("it cannot be read ({})", boxhome_fs::text::reason(&error))))?;
+                let file = file.map_err(|error| {
+                    damaged(&format!("it cannot be read ({})", boxhome_fs::text::error_reason(&error)))
+                })?;
                 let state = staging
                     .add(&change.path, stamp, file)
-                    .map_err(|error| cannot("write in", &self.host.path, &error))?;
+                    .map_err(|error| io_error("write in", &self.host.path, &error))?;
                 if state != *to {
                     return Err(damaged("it is damaged"));
                 }
@@ -264,10 +268,10 @@ impl Undo<'_, '_> {
         Ok(())
     }
 
-    fn left_file(&self, path: &RelPath, undone: &AbsPath) -> Fault {
+    fn file_conflict(&self, path: &RelPath, undone: &AbsPath) -> Fault {
         let done =
             self.record.changes.binary_search_by(|done| done.path.cmp(path)).ok().map(|at| &self.record.changes[at]);
-        let advice = match done.and_then(|done| done.from.as_ref()).is_some_and(State::is_content) {
+        let advice = match done.and_then(|done| done.from.as_ref()).is_some_and(PathState::is_content) {
             true => format!("what it was before the pull is in {}", undone.join(FILES).join(path)),
             false => "the pull made it; delete it if you do not want it".into(),
         };
@@ -276,8 +280,8 @@ impl Undo<'_, '_> {
     }
 }
 
-fn left_ref(top: &AbsPath, done: &RepoChange, name: &str) -> Fault {
-    let before = done.refs.iter().find(|one| one.name == name).map(|one| one.old.as_ref().map(ToString::to_string));
+fn ref_conflict(top: &AbsPath, done: &RepoChange, name: &str) -> Fault {
+    let before = done.refs.iter().find(|step| step.name == name).map(|step| step.old.as_ref().map(ToString::to_string));
     let advice = match before.or_else(|| done.head.as_ref().map(|(old, _)| Some(report::head_name(old)))).flatten() {
         Some(old) => format!("before the pull it was at {old}"),
         None => "the pull made it; delete it if you do not want it".into(),
@@ -293,33 +297,36 @@ fn left_ref(top: &AbsPath, done: &RepoChange, name: &str) -> Fault {
 fn plan_repo(repo: &Repo<'_>, done: &RepoChange) -> Result<(RepoChange, Vec<String>), Error> {
     let refs = &refs::list(repo, &["refs/heads", "refs/boxhome"])?;
     let busy: Vec<_> = repo.busy_branches()?.iter().map(ToString::to_string).collect();
-    let (mut change, left) =
-        plan::plan_repo(done, &RepoNow { history: &repo.history, refs, busy: &busy, is_midway: repo.is_midway() });
-    change.index = repos::fitting(&repo.index, change.index);
+    let (mut change, left) = plan::plan_repo(
+        done,
+        &CurrentRepo { history: &repo.history, refs, busy: &busy, is_mid_merge: repo.is_mid_merge() },
+    );
+    change.index = repos::applicable(&repo.index, change.index);
     Ok((change, left))
 }
 
 /// Reads each path that a pull changed, its ancestors, and the entries of each directory that the pull created.
-fn observe(tree: &mut Tree, done: &[Change]) -> Result<Side, Error> {
-    let (mut side, mut seen, mut found) = (Side::default(), BTreeSet::new(), Vec::new());
+fn observe(tree: &mut WorkTree, done: &[PathChange]) -> Result<SyncSide, Error> {
+    let (mut side, mut seen, mut found) = (SyncSide::default(), BTreeSet::new(), Vec::new());
     let is_done = |path: &RelPath| done.binary_search_by(|change| change.path.cmp(path)).is_ok();
     for change in done {
         let mut path = change.path.clone();
         while !path.is_empty() && seen.insert(path.clone()) {
-            let mut state = tree.look(&path).map_err(|error| cannot("read", &tree.path.join(&path), &error))?;
+            let mut state =
+                tree.current_state(&path).map_err(|error| io_error("read", &tree.path.join(&path), &error))?;
             let (parent, name) = path.split();
-            if matches!(state, Some(State::File { .. }))
+            if matches!(state, Some(PathState::File { .. }))
                 && tree.directory(&parent).is_ok_and(|directory| database::is_in_use(directory, name))
             {
-                state = Some(State::Unknown);
+                state = Some(PathState::Unknown);
             }
             found.extend(state.map(|state| (path.clone(), Some(state))));
             path = parent;
         }
-        if change.to == Some(State::Directory) {
+        if change.to == Some(PathState::Directory) {
             let names = tree.names(&change.path).unwrap_or_default();
             let inside = names.iter().filter_map(|name| change.path.child(name.to_bytes()).ok());
-            side.unlisted.extend(inside.filter(|path| !is_done(path)).map(|path| (path, State::Unknown)));
+            side.unlisted.extend(inside.filter(|path| !is_done(path)).map(|path| (path, PathState::Unknown)));
         }
     }
     listing::amend_items(&mut side.items, found);
@@ -329,18 +336,18 @@ fn observe(tree: &mut Tree, done: &[Change]) -> Result<Side, Error> {
 /// Saves in a bundle the commits that no ref will reach after the undo, since git would prune them in time.
 fn save_commits(repo: &Repo<'_>, change: &RepoChange, bundle: &AbsPath) -> Result<(), Error> {
     let mut staying = refs::list(repo, &[])?;
-    for one in &change.refs {
-        staying.remove(&one.name);
+    for step in &change.refs {
+        staying.remove(&step.name);
     }
-    let leaving = change.refs.iter().filter(|one| one.old.is_some()).map(|one| &one.name[..]);
+    let leaving = change.refs.iter().filter(|step| step.old.is_some()).map(|step| &step.name[..]);
     let leaving = leaving.chain(change.switch().and(repo.history.head.branch().is_none().then_some("HEAD")));
-    let restored = change.refs.iter().flat_map(|one| &one.new);
+    let restored = change.refs.iter().flat_map(|step| &step.new);
     let names: String = leaving.map(|name| format!("{name}\n")).collect();
     let revisions = [names.clone().into_bytes(), oid_lines("^", staying.values().chain(restored))].concat();
     if names.is_empty() || repo.git(&["rev-list", "--max-count=1", "--stdin"])?.output(&revisions)?.is_empty() {
         return Ok(());
     }
-    let file = fs::File::create(bundle).map_err(|error| cannot("write", bundle, &error))?;
+    let file = fs::File::create(bundle).map_err(|error| io_error("write", bundle, &error))?;
     let mut run = repo.git(&["bundle", "create", "--quiet", "-", "--stdin"])?;
     run.command.stdout(file);
     run.output(&revisions).map(drop)

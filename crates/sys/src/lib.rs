@@ -2,16 +2,14 @@
 #![allow(unsafe_code)]
 
 #[cfg(target_os = "linux")]
-pub mod attributes;
-#[cfg(not(target_os = "linux"))]
-pub mod directory;
+pub mod arch;
 #[cfg(target_os = "linux")]
-pub mod inheritance;
+pub mod inherited_socket;
 #[cfg(target_os = "linux")]
 pub mod landlock;
 pub mod locks;
-#[cfg(target_os = "linux")]
-pub mod machine;
+#[cfg(not(target_os = "linux"))]
+pub mod macos_account;
 #[cfg(target_os = "linux")]
 pub mod memory;
 #[cfg(target_os = "linux")]
@@ -20,19 +18,21 @@ pub mod namespace;
 pub mod peer;
 #[cfg(target_os = "linux")]
 pub mod ptrace;
-#[cfg(target_os = "linux")]
-pub mod relay;
 pub mod resolver;
 #[cfg(target_os = "linux")]
 pub mod seccomp;
+#[cfg(target_os = "linux")]
+pub mod signal_relay;
 pub mod signals;
 pub mod startup;
 #[cfg(target_os = "linux")]
 pub mod terminal;
+#[cfg(target_os = "linux")]
+pub mod xattr;
 
 use std::io;
 
 /// Turns the C convention, -1 and `errno`, into a `Result`.
-fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
+fn check_errno(result: libc::c_long) -> io::Result<libc::c_long> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
-use crate::checked;
+use crate::check_errno;
 
 /// Takes a read lock without waiting. It lasts until this process closes any descriptor of the file.
 pub fn try_read_lock(file: &File, bytes: Range<u32>) -> io::Result<()> {
@@ -26,5 +26,5 @@ fn try_lock(file: &File, kind: libc::c_short, bytes: Range<u32>) -> io::Result<(
         l_pid: 0,
     };
     // SAFETY: The descriptor is open, and F_SETLK only reads the struct, which outlives the call.
-    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLK, &raw const lock) }.into()).map(drop)
+    check_errno(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLK, &raw const lock) }.into()).map(drop)
 }

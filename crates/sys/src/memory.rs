@@ -4,12 +4,12 @@ use std::ffi::{c_int, c_void};
 use std::{ptr, slice};
 
 /// Drops the resident pages of this program's code and constants. Those needed again are read back from the file.
-pub fn release_program() {
+pub fn release_code_pages() {
     // SAFETY: the callback has the signature that the call expects, and uses no data.
-    unsafe { libc::dl_iterate_phdr(Some(release), ptr::null_mut()) };
+    unsafe { libc::dl_iterate_phdr(Some(release_segments), ptr::null_mut()) };
 }
 
-extern "C" fn release(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
+extern "C" fn release_segments(object: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
     // SAFETY: libc passes a valid description, whose table has `dlpi_phnum` entries.
     let (base, segments) =
         unsafe { ((*object).dlpi_addr, slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into())) };

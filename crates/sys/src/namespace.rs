@@ -6,7 +6,7 @@ use std::ptr;
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 
-use crate::checked;
+use crate::check_errno;
 
 const STEPS: [&str; 3] = [
     "creating a user namespace",
@@ -15,10 +15,10 @@ const STEPS: [&str; 3] = [
 ];
 
 /// Returns a description of the first step that fails and its error, or `None` if all succeed.
-pub fn first_failure() -> io::Result<Option<(&'static str, io::Error)>> {
+pub fn first_failing_step() -> io::Result<Option<(&'static str, io::Error)>> {
     let (mut reader, writer) = io::pipe()?;
     // SAFETY: the child makes only raw system calls, which are async-signal-safe, and never returns.
-    let child = checked(unsafe { libc::fork() }.into())?;
+    let child = check_errno(unsafe { libc::fork() }.into())?;
     let Some(child) = Pid::from_raw(child as libc::pid_t) else {
         // SAFETY: the pointers are null, a C string literal, or `failure` with its length.
         unsafe {

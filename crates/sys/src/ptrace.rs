@@ -5,26 +5,26 @@ use std::io;
 use libc::c_int;
 use rustix::process::Pid;
 
-use crate::checked;
-use crate::machine::REGISTERS;
+use crate::arch::MAX_REGISTERS;
+use crate::check_errno;
 
 #[cfg(target_env = "musl")]
-type Request = c_int;
+type PtraceRequest = c_int;
 #[cfg(not(target_env = "musl"))]
-type Request = libc::c_uint;
+type PtraceRequest = libc::c_uint;
 
 /// Why a traced thread stopped or ended.
 #[derive(Clone, Copy)]
-pub enum Stop {
+pub enum PtraceStop {
     /// The seccomp filter matched a system call, which has not run yet.
-    Filtered,
+    Seccomp,
     /// The thread is entering or leaving a system call.
-    Call,
-    Executed,
+    Syscall,
+    Exec,
     /// The thread created a thread or process, was just created itself, or came out of a group-stop.
-    Passing,
+    OtherEvent,
     /// The thread's process was stopped by job control, such as Ctrl-Z.
-    Suspended,
+    GroupStop,
     Signal(c_int),
     Exited(u8),
     Killed(c_int),
@@ -32,11 +32,11 @@ pub enum Stop {
 
 /// How to restart a stopped thread. A number is the signal to deliver, or 0 for none.
 #[derive(Clone, Copy)]
-pub enum Resume {
-    Freely(c_int),
-    ToEndOfCall(c_int),
+pub enum ResumeMode {
+    Continue(c_int),
+    UntilSyscallExit(c_int),
     /// Leaves the thread stopped until SIGCONT, as it would be without a tracer.
-    Suspended,
+    Listen,
 }
 
 /// Attaches to a thread and to all its future descendants. They are killed if the tracer exits first, because their
@@ -53,58 +53,61 @@ pub fn seize(thread: Pid) -> io::Result<()> {
 }
 
 /// Restarts a stopped thread. This fails only if the thread has been killed, which the next [`wait`] reports.
-pub fn resume(thread: Pid, how: Resume) {
-    let _ = match how {
-        Resume::Freely(signal) => request_by_value(libc::PTRACE_CONT, thread, signal),
-        Resume::ToEndOfCall(signal) => request_by_value(libc::PTRACE_SYSCALL, thread, signal),
-        Resume::Suspended => request_by_value(libc::PTRACE_LISTEN, thread, 0),
+pub fn resume(thread: Pid, mode: ResumeMode) {
+    let _ = match mode {
+        ResumeMode::Continue(signal) => request_by_value(libc::PTRACE_CONT, thread, signal),
+        ResumeMode::UntilSyscallExit(signal) => request_by_value(libc::PTRACE_SYSCALL, thread, signal),
+        ResumeMode::Listen => request_by_value(libc::PTRACE_LISTEN, thread, 0),
     };
 }
 
-fn request_by_value(request: Request, thread: Pid, value: c_int) -> io::Result<()> {
+fn request_by_value(request: PtraceRequest, thread: Pid, value: c_int) -> io::Result<()> {
     // SAFETY: each of these requests takes a number as its data, and no pointer.
-    checked(unsafe { libc::ptrace(request, thread.as_raw_pid(), 0usize, value as usize) }).map(drop)
+    check_errno(unsafe { libc::ptrace(request, thread.as_raw_pid(), 0usize, value as usize) }).map(drop)
 }
 
-pub fn registers(thread: Pid) -> io::Result<[u64; REGISTERS]> {
-    let mut registers = [0; REGISTERS];
+pub fn registers(thread: Pid) -> io::Result<[u64; MAX_REGISTERS]> {
+    let mut registers = [0; MAX_REGISTERS];
     let mut buffer = libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len: size_of_val(&registers) };
     let set = libc::NT_PRSTATUS as usize;
     // SAFETY: `buffer` describes `registers`, and the kernel writes no more than its length.
-    checked(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, thread.as_raw_pid(), set, &raw mut buffer) })?;
+    check_errno(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, thread.as_raw_pid(), set, &raw mut buffer) })?;
     Ok(registers)
 }
 
 /// At [`PtraceStop::Exec`], returns the id that the thread had before `execve` gave it the process's id.
-pub fn former_id(thread: Pid) -> Option<Pid> {
+pub fn tid_before_exec(thread: Pid) -> Option<Pid> {
     let mut former: libc::c_ulong = 0;
     // SAFETY: the request writes one `unsigned long`.
-    checked(unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, thread.as_raw_pid(), 0usize, &raw mut former) }).ok()?;
+    check_errno(unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, thread.as_raw_pid(), 0usize, &raw mut former) })
+        .ok()?;
     Pid::from_raw(former as libc::pid_t)
 }
 
 /// Returns the next thread to stop, or `None` if none has and `should_block` is false. Fails once no tracee is left.
-pub fn wait(blocks: bool) -> io::Result<Option<(Pid, Stop)>> {
-    let (mut status, options) = (0, libc::__WALL | if blocks { 0 } else { libc::WNOHANG });
+pub fn wait(should_block: bool) -> io::Result<Option<(Pid, PtraceStop)>> {
+    let (mut status, options) = (0, libc::__WALL | if should_block { 0 } else { libc::WNOHANG });
     loop {
         // SAFETY: the call writes one `int`.
-        match checked(unsafe { libc::waitpid(-1, &mut status, options) }.into()) {
+        match check_errno(unsafe { libc::waitpid(-1, &mut status, options) }.into()) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            thread => return Ok(Pid::from_raw(thread? as libc::pid_t).map(|thread| (thread, stop(status)))),
+            thread => return Ok(Pid::from_raw(thread? as libc::pid_t).map(|thread| (thread, decode_status(status)))),
         }
     }
 }
 
-fn stop(status: c_int) -> Stop {
-    const CALL: c_int = libc::SIGTRAP | 0x80;
+fn decode_status(status: c_int) -> PtraceStop {
+    const SYSCALL_TRAP: c_int = libc::SIGTRAP | 0x80;
     match (status >> 16, libc::WSTOPSIG(status)) {
-        _ if libc::WIFEXITED(status) => Stop::Exited(libc::WEXITSTATUS(status) as u8),
-        _ if libc::WIFSIGNALED(status) => Stop::Killed(libc::WTERMSIG(status)),
-        (0, CALL) => Stop::Call,
-        (0, signal) => Stop::Signal(signal),
-        (libc::PTRACE_EVENT_SECCOMP, _) => Stop::Filtered,
-        (libc::PTRACE_EVENT_EXEC, _) => Stop::Executed,
-        (libc::PTRACE_EVENT_STOP, libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU) => Stop::Suspended,
-        _ => Stop::Passing,
+        _ if libc::WIFEXITED(status) => PtraceStop::Exited(libc::WEXITSTATUS(status) as u8),
+        _ if libc::WIFSIGNALED(status) => PtraceStop::Killed(libc::WTERMSIG(status)),
+        (0, SYSCALL_TRAP) => PtraceStop::Syscall,
+        (0, signal) => PtraceStop::Signal(signal),
+        (libc::PTRACE_EVENT_SECCOMP, _) => PtraceStop::Seccomp,
+        (libc::PTRACE_EVENT_EXEC, _) => PtraceStop::Exec,
+        (libc::PTRACE_EVENT_STOP, libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU) => {
+            PtraceStop::GroupStop
+        }
+        _ => PtraceStop::OtherEvent,
     }
 }

@@ -2,7 +2,7 @@
 
 /// Restricts glibc to its built-in `files` and `dns` sources. For any other source in nsswitch.conf, a static binary
 /// would load a module that was built for a different glibc.
-pub fn keep_to_files_and_dns() {
+pub fn use_builtin_nss_only() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: `getauxval` only reads the auxiliary vector. Only a static binary has no loader's address there.
     if unsafe { libc::getauxval(libc::AT_BASE) } == 0 {

@@ -6,45 +6,47 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-pub(super) const ENDING: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+pub(super) const TERMINATION_SIGNALS: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
 /// Blocks the termination signals while it lives. Dropping it delivers any that arrived.
-pub struct Held {
-    before: libc::sigset_t,
+pub struct DeferredSignals {
+    previous_mask: libc::sigset_t,
     /// A signal mask belongs to one thread, so this type must not be `Send`.
     not_send: PhantomData<*const ()>,
 }
 
-impl Held {
+impl DeferredSignals {
     pub fn new() -> Self {
-        Self { before: change_mask(libc::SIG_BLOCK, &set_of(&ENDING)), not_send: PhantomData }
+        Self { previous_mask: change_mask(libc::SIG_BLOCK, &signal_set(&TERMINATION_SIGNALS)), not_send: PhantomData }
     }
 
     /// Whether a signal is pending that will take effect when this is dropped.
     pub fn is_pending(&self) -> bool {
-        let mut pending = set_of(&[]);
+        let mut pending = signal_set(&[]);
         // SAFETY: `pending` is an initialized set that the call may write.
         unsafe { libc::sigpending(&mut pending) };
         // SAFETY: both sets are initialized, and `signal` is a valid number.
         let has = |set: &libc::sigset_t, signal| unsafe { libc::sigismember(set, signal) == 1 };
-        ENDING.into_iter().any(|signal| has(&pending, signal) && !has(&self.before, signal) && !is_ignored(signal))
+        TERMINATION_SIGNALS
+            .into_iter()
+            .any(|signal| has(&pending, signal) && !has(&self.previous_mask, signal) && !is_ignored(signal))
     }
 }
 
-impl Drop for Held {
+impl Drop for DeferredSignals {
     fn drop(&mut self) {
-        change_mask(libc::SIG_SETMASK, &self.before);
+        change_mask(libc::SIG_SETMASK, &self.previous_mask);
     }
 }
 
 /// Unblocks the termination signals, which the parent may have had blocked when it started this process.
-pub fn release_inherited() {
-    change_mask(libc::SIG_UNBLOCK, &set_of(&ENDING));
+pub fn unblock_inherited() {
+    change_mask(libc::SIG_UNBLOCK, &signal_set(&TERMINATION_SIGNALS));
 }
 
 /// The termination signals that this process does not ignore.
-pub fn ending() -> impl Iterator<Item = libc::c_int> {
-    ENDING.into_iter().filter(|&signal| !is_ignored(signal))
+pub fn fatal_signals() -> impl Iterator<Item = libc::c_int> {
+    TERMINATION_SIGNALS.into_iter().filter(|&signal| !is_ignored(signal))
 }
 
 /// Whether the signal's disposition is `SIG_IGN`. An ignored signal, such as SIGHUP under `nohup`, is still queued
@@ -58,7 +60,7 @@ pub(super) fn is_ignored(signal: libc::c_int) -> bool {
     }
 }
 
-pub(super) fn set_of(signals: &[libc::c_int]) -> libc::sigset_t {
+pub(super) fn signal_set(signals: &[libc::c_int]) -> libc::sigset_t {
     let mut set = MaybeUninit::zeroed();
     // SAFETY: `set` is zeroed and then made a valid empty set, before any other use.
     unsafe {
@@ -71,7 +73,7 @@ pub(super) fn set_of(signals: &[libc::c_int]) -> libc::sigset_t {
 }
 
 pub(super) fn change_mask(how: libc::c_int, set: &libc::sigset_t) -> libc::sigset_t {
-    let mut before = set_of(&[]);
+    let mut before = signal_set(&[]);
     // SAFETY: both pointers lead to initialized sets. The call fails only for an invalid `how`.
     unsafe { libc::pthread_sigmask(how, set, &mut before) };
     before

@@ -5,7 +5,7 @@ use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
 use std::{io, ptr};
 
-use crate::checked;
+use crate::check_errno;
 
 /// Whether this binary was started setuid, setgid or with file capabilities.
 #[cfg(target_os = "linux")]
@@ -21,11 +21,11 @@ pub fn gained_privileges() -> bool {
 }
 
 /// Calls `setsid`, which also detaches this process from its parent's terminal.
-pub fn leave_session() -> io::Result<()> {
+pub fn start_new_session() -> io::Result<()> {
     // rustix parses the result as a pid, but gVisor returns 0.
     //
     // SAFETY: the call takes no argument.
-    checked(unsafe { libc::setsid() }.into()).map(drop)
+    check_errno(unsafe { libc::setsid() }.into()).map(drop)
 }
 
 /// Closes every descriptor but the standard three.
@@ -50,7 +50,7 @@ pub fn close_inherited_descriptors() -> io::Result<()> {
 /// Replaces this process with `program`. Unlike the standard library's `exec`, this never falls back to running the
 /// file with a shell.
 #[cfg(target_os = "linux")]
-pub fn execute(
+pub fn execve(
     program: &OsStr,
     arguments: &[impl AsRef<OsStr>],
     variables: &[impl AsRef<OsStr>],
@@ -61,10 +61,10 @@ pub fn execute(
     let pointers = |words: &[CString]| words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect::<Vec<_>>();
     let (program, arguments, variables) = (CString::new(program.as_bytes())?, strings(arguments)?, strings(variables)?);
     // Rust ignores SIGPIPE, and the program would inherit that.
-    super::relay::set_action(libc::SIGPIPE, libc::SIG_DFL);
+    super::signal_relay::set_action(libc::SIGPIPE, libc::SIG_DFL);
     // SAFETY: each list ends in a null pointer, and its C strings outlive the call.
     unsafe { libc::execve(program.as_ptr(), pointers(&arguments).as_ptr(), pointers(&variables).as_ptr()) };
     let error = io::Error::last_os_error();
-    super::relay::set_action(libc::SIGPIPE, libc::SIG_IGN);
+    super::signal_relay::set_action(libc::SIGPIPE, libc::SIG_IGN);
     Err(error)
 }

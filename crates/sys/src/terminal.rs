@@ -17,11 +17,11 @@ impl Terminal {
     }
 
     /// Whether this process's group is the foreground group.
-    pub fn is_ours(self) -> bool {
+    pub fn is_in_foreground(self) -> bool {
         self.foreground() == own_group()
     }
 
-    pub fn belongs_to(self, group: Pid) -> bool {
+    pub fn has_foreground_group(self, group: Pid) -> bool {
         self.foreground() == group.as_raw_pid()
     }
 
@@ -30,7 +30,7 @@ impl Terminal {
         self.set_foreground(group.as_raw_pid());
     }
 
-    pub fn take(self) {
+    pub fn reclaim(self) {
         self.set_foreground(own_group());
     }
 
@@ -63,7 +63,7 @@ pub fn leads_group() -> bool {
 }
 
 /// Whether the terminal was created for this process or its box, so that nobody uses it afterwards.
-pub fn ends_with_this_process() -> bool {
+pub fn is_dedicated() -> bool {
     // SAFETY: the calls take no pointer.
     let (own, session) = unsafe { (libc::getpid(), libc::getsid(0)) };
     // SAFETY: as above.

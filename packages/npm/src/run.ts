@@ -15,7 +15,7 @@ const PLATFORMS: Record<string, string> = {
 
 /** How the binary is started. */
 export interface ProcessOptions {
-  /** Its working folder. */
+  /** Its working directory. */
   cwd?: string | undefined;
   /** Variables to add to its environment. */
   environ?: Record<string, string> | undefined;
@@ -91,13 +91,13 @@ export async function report<R>(command: string[], rest: string[], options: Proc
 
 /** The report and the exit status of one that runs a program, which keeps the standard streams. */
 export async function around<R>(command: string[], rest: string[], options: ProcessOptions): Promise<[R, number]> {
-  const folder = await mkdtemp(join(tmpdir(), "boxhome-"));
+  const directory = await mkdtemp(join(tmpdir(), "boxhome-"));
   try {
-    const file = join(folder, "report.json");
+    const file = join(directory, "report.json");
     const ran = await start([...command, "--quiet", `--report=${file}`, ...rest], options, "inherit");
     return [parse(await readFile(file, "utf8").catch(() => ""), ran), ran.status];
   } finally {
-    await rm(folder, { recursive: true, force: true });
+    await rm(directory, { recursive: true, force: true });
   }
 }
 

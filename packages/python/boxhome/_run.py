@@ -80,8 +80,8 @@ def report(command: list[str], arguments: list[str], process: Process) -> Any:
 
 def around(command: list[str], arguments: list[str], process: Process) -> tuple[Any, int]:
     """The report and the exit status of one that runs a program, which keeps the standard streams."""
-    with tempfile.TemporaryDirectory(prefix="boxhome-") as folder:
-        file = Path(folder, "report.json")
+    with tempfile.TemporaryDirectory(prefix="boxhome-") as directory:
+        file = Path(directory, "report.json")
         ran = _start([*command, "--quiet", f"--report={file}", *arguments], process, is_captured=False)
         return _parse(file.read_bytes() if file.exists() else b"", ran), _status(ran)
 

@@ -6,8 +6,8 @@ use anstyle::{AnsiColor, Style};
 use boxhome_agents::daemon::state::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
 use clap::{Args, Subcommand};
 
-use crate::cli::emit::{self, Streams};
-use crate::cli::flags::Output;
+use crate::cli::emit::{self, Stdout};
+use crate::cli::flags::OutputFlags;
 use crate::dispatch;
 use crate::dispatch::worker::THIS_PROGRAM;
 use crate::model::daemon::DaemonRequest;
@@ -17,7 +17,7 @@ use crate::model::request::Options;
 const CYAN: Style = AnsiColor::Cyan.on_default().bold();
 
 #[derive(Subcommand)]
-pub enum Action {
+pub enum DaemonCommand {
     /// Consent to the daemon, and start it: now, and at each `boxhome init`
     Enable {
         /// Also let the user's other devices control it, through ChatGPT
@@ -27,20 +27,20 @@ pub enum Action {
         #[arg(long)]
         no_start: bool,
         #[command(flatten)]
-        target: Target,
+        target: DaemonFlags,
     },
     /// Withdraw the consent, and stop the daemon
-    Disable(Target),
+    Disable(DaemonFlags),
     /// Show the daemon's state, and what to do next
-    Status(Target),
+    Status(DaemonFlags),
     /// Start the daemon if it is enabled, and return when it answers
-    Restore(Target),
+    Restore(DaemonFlags),
     /// Show what the restores did, and the daemon's own diagnostics
-    Logs(Target),
+    Logs(DaemonFlags),
 }
 
 #[derive(Args)]
-pub struct Target {
+pub struct DaemonFlags {
     /// The daemon; codex is the only one
     #[arg(value_name = "DAEMON")]
     name: String,
@@ -51,21 +51,23 @@ pub struct Target {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    output: Output,
+    output: OutputFlags,
 }
 
-pub fn run(action: Action) -> u8 {
-    let (action, Target { name, user, config, output }, remote_control, no_start) = match action {
-        Action::Enable { remote_control, no_start, target } => (DaemonAction::Enable, target, remote_control, no_start),
-        Action::Disable(target) => (DaemonAction::Disable, target, false, false),
-        Action::Status(target) => (DaemonAction::Status, target, false, false),
-        Action::Restore(target) => (DaemonAction::Restore, target, false, false),
-        Action::Logs(target) => (DaemonAction::Logs, target, false, false),
+pub fn run(action: DaemonCommand) -> u8 {
+    let (action, DaemonFlags { name, user, config, output }, remote_control, no_start) = match action {
+        DaemonCommand::Enable { remote_control, no_start, target } => {
+            (DaemonAction::Enable, target, remote_control, no_start)
+        }
+        DaemonCommand::Disable(target) => (DaemonAction::Disable, target, false, false),
+        DaemonCommand::Status(target) => (DaemonAction::Status, target, false, false),
+        DaemonCommand::Restore(target) => (DaemonAction::Restore, target, false, false),
+        DaemonCommand::Logs(target) => (DaemonAction::Logs, target, false, false),
     };
     let program = Some(THIS_PROGRAM.into());
     let options = Options { user, config, fail_on: output.threshold(), program, ..Options::default() };
     let report = dispatch::daemon::daemon(&DaemonRequest { options, name, action, remote_control, no_start });
-    emit::report(report, &output, Streams::Ours)
+    emit::report(report, &output, Stdout::Free)
 }
 
 pub fn summary(_: &Report, status: &DaemonStatus, who: &str) -> String {

@@ -9,20 +9,20 @@ use std::process::Command;
 
 use boxhome_fs::{escape, lookup, text};
 use boxhome_privileged::identity;
-use boxhome_sys::{relay, startup};
+use boxhome_sys::{signal_relay, startup};
 
 use crate::cli::emit;
-use crate::dispatch::boot::Here;
+use crate::dispatch::boot::LocalSystem;
 
 /// The program to imitate. The two differ only in how they start the command.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum ExecStyle {
     Gosu,
     /// Starts the command as libc does: with a default `PATH`, and with a shell for a script that has no `#!`.
     SuExec,
 }
 
-pub fn run(name: &str, manner: Manner, arguments: &[OsString]) -> u8 {
+pub fn run(name: &str, style: ExecStyle, arguments: &[OsString]) -> u8 {
     let version = format!("{name}, by boxhome {}\n", env!("CARGO_PKG_VERSION"));
     let usage = format!(
         "Usage: {name} USER[:GROUP] COMMAND...\n\nExamples:\n  {name} agent bash\n  {name} 1000:100 id\n\n{version}"
@@ -31,7 +31,7 @@ pub fn run(name: &str, manner: Manner, arguments: &[OsString]) -> u8 {
         [first, ..] if first == "--help" || first == "-h" || first == "-?" => super::print(&usage),
         [first, ..] if first == "--version" || first == "-v" => super::print(&version),
         [user, command @ ..] if !command.is_empty() => {
-            let Err(why) = switch(user, manner, command);
+            let Err(why) = switch_and_exec(user, style, command);
             emit::note(&format!("error: {why}"));
             if user.as_encoded_bytes().starts_with(b"-") || command[0] == "--" {
                 emit::note(&format!("{name} takes no options and no `--`; write `{name} USER[:GROUP] COMMAND...`"));
@@ -46,11 +46,11 @@ pub fn run(name: &str, manner: Manner, arguments: &[OsString]) -> u8 {
     0
 }
 
-fn switch(user: &OsStr, manner: Manner, command: &[OsString]) -> Result<Infallible, String> {
-    let here = Here::look().map_err(|error| error.message)?;
+fn switch_and_exec(user: &OsStr, style: ExecStyle, command: &[OsString]) -> Result<Infallible, String> {
+    let local = LocalSystem::inspect().map_err(|error| error.message)?;
     let failed = |why| format!("failed switching to \"{}\": {why}", escape(user));
-    let caller = (here.caller.uid, here.caller.gid);
-    let (ids, home) = here.accounts.find_as_gosu(&user.to_string_lossy(), caller).map_err(failed)?;
+    let caller = (local.caller.uid, local.caller.gid);
+    let (ids, home) = local.accounts.find_as_gosu(&user.to_string_lossy(), caller).map_err(failed)?;
     identity::change_to(ids.uid, ids.gid, &ids.groups).map_err(|error| {
         failed(if caller.0.is_root() {
             error.to_string()
@@ -59,15 +59,15 @@ fn switch(user: &OsStr, manner: Manner, command: &[OsString]) -> Result<Infallib
         })
     })?;
 
-    let error = if manner == Manner::SuExec {
-        relay::pass_on_pipe(Command::new(&command[0]).args(&command[1..]).env("HOME", home)).exec()
+    let error = if style == ExecStyle::SuExec {
+        signal_relay::inherit_sigpipe(Command::new(&command[0]).args(&command[1..]).env("HOME", home)).exec()
     } else {
         let variables = env::vars_os().filter(|(name, _)| name != "HOME").chain([("HOME".into(), home)]);
         let variables: Vec<_> = variables.map(|(name, value)| [name, value].join(OsStr::new("="))).collect();
-        let Err(error) = startup::execute(locate(&command[0])?.as_os_str(), command, &variables);
+        let Err(error) = startup::execve(locate(&command[0])?.as_os_str(), command, &variables);
         error
     };
-    Err(format!("cannot run {}: {}", escape(&command[0]), text::reason(&error)))
+    Err(format!("cannot run {}: {}", escape(&command[0]), text::error_reason(&error)))
 }
 
 /// Finds `program` on `PATH`. This runs after the switch of user, so it finds only what the user can run.
@@ -75,9 +75,9 @@ fn locate(program: &OsStr) -> Result<PathBuf, String> {
     if program.as_encoded_bytes().contains(&b'/') {
         return Ok(Path::new(program).into());
     }
-    match lookup::places(program).into_iter().find(|place| lookup::is_executable(place)) {
+    match lookup::path_candidates(program).into_iter().find(|place| lookup::is_executable(place)) {
         Some(found) if found.is_absolute() => Ok(found),
-        Some(found) => Err(format!("PATH finds {} in the working folder; to run it, write ./{0}", escape(found))),
+        Some(found) => Err(format!("PATH finds {} in the working directory; to run it, write ./{0}", escape(found))),
         None => Err(format!("cannot run {}: executable file not found in $PATH", escape(program))),
     }
 }

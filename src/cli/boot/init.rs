@@ -5,28 +5,28 @@ use std::path::PathBuf;
 
 use boxhome_fs::{Error, ErrorCode};
 use boxhome_privileged::identity;
-use boxhome_privileged::init::Request;
-use boxhome_sys::relay;
+use boxhome_privileged::init::InitRequest;
+use boxhome_sys::signal_relay;
 use clap::Args;
 
-use super::launch::Launch;
-use crate::cli::NOT_STARTED;
-use crate::cli::emit::{self, Streams};
-use crate::cli::flags::{Format, Output};
+use super::launch::SupervisedCommand;
+use crate::cli::EXIT_NOT_STARTED;
+use crate::cli::emit::{self, Stdout};
+use crate::cli::flags::{Format, OutputFlags};
 use crate::dispatch::boot;
 use crate::dispatch::worker::THIS_PROGRAM;
 use crate::model::report::Report;
 use crate::model::request::Options;
 
 #[derive(Args)]
-pub struct Flags {
+pub struct InitFlags {
     /// The uid that the agent is to have [default: --match, else PUID, else its own]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     uid: Option<String>,
     /// The gid that the agent is to have [default: --match, else PGID, else its own]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     gid: Option<String>,
-    /// Take the ids of this path's owner and group, such as a folder mounted from the host
+    /// Take the ids of this path's owner and group, such as a directory mounted from the host
     #[arg(long = "match", value_name = "PATH")]
     matched: Option<PathBuf>,
     /// Do not repair the home and the contract's paths
@@ -64,11 +64,16 @@ pub struct Flags {
     command: Vec<OsString>,
 }
 
-pub fn run(flags: Flags) -> u8 {
-    relay::exit_on_ending_signals();
+pub fn run(flags: InitFlags) -> u8 {
+    signal_relay::exit_on_termination_signals();
     // Warnings are printed in a shorter form below, so the report itself prints none.
-    let output =
-        Output { format: flags.format, json: flags.json, report: flags.report, quiet: true, ..Output::default() };
+    let output = OutputFlags {
+        format: flags.format,
+        json: flags.json,
+        report: flags.report,
+        quiet: true,
+        ..OutputFlags::default()
+    };
     let options = Options {
         user: flags.user,
         config: flags.config,
@@ -78,7 +83,8 @@ pub fn run(flags: Flags) -> u8 {
         ..Options::default()
     };
     let (uid, gid, matched) = (flags.uid, flags.gid, flags.matched);
-    let request = Request { uid, gid, matched, repairs: !flags.no_repair, from_owners: flags.from_owner };
+    let request =
+        InitRequest { uid, gid, match_path: matched, repairs: !flags.no_repair, from_owners: flags.from_owner };
     let boot = match boot::prepare(&options, &request) {
         Ok(boot) => boot,
         Err(error) => return refuse(error, &output),
@@ -86,25 +92,25 @@ pub fn run(flags: Flags) -> u8 {
     if !flags.quiet && !output.is_json() {
         boot.warnings.iter().for_each(super::warn);
     }
-    if emit::report(boot.report.clone(), &output, Streams::Lent) != 0 {
-        return NOT_STARTED;
+    if emit::report(boot.report.clone(), &output, Stdout::Taken) != 0 {
+        return EXIT_NOT_STARTED;
     }
     let ids = &boot.user.ids;
     if identity::current().uid.is_root()
         && let Err(error) = identity::change_to(ids.uid, ids.gid, &ids.groups)
     {
-        emit::late_error(boot.report, &output, ErrorCode::Io.because(error.to_string()));
-        return NOT_STARTED;
+        emit::late_error(boot.report, &output, ErrorCode::Io.error(error.to_string()));
+        return EXIT_NOT_STARTED;
     }
     let restores = boot.daemons.iter().any(|name| name == boxhome_agents::daemon::NAME);
-    let variables = boot::variables(&boot.user);
-    let launch = Launch { command: flags.command, variables, restores, is_quiet: flags.quiet };
-    if boot.has_seen_much { launch.anew() } else { launch.here() }
+    let variables = boot::user_variables(&boot.user);
+    let launch = SupervisedCommand { command: flags.command, variables, restores, is_quiet: flags.quiet };
+    if boot.may_hold_secrets { launch.supervise_after_exec() } else { launch.supervise_in_place() }
 }
 
-fn refuse(error: Error, output: &Output) -> u8 {
+fn refuse(error: Error, output: &OutputFlags) -> u8 {
     let mut report = Report::new("init");
     report.fail(error);
-    emit::report(report, output, Streams::Lent);
-    NOT_STARTED
+    emit::report(report, output, Stdout::Taken);
+    EXIT_NOT_STARTED
 }

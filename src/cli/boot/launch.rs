@@ -11,13 +11,13 @@ use std::process::{Child, Command, Stdio};
 
 use boxhome_agents::daemon;
 use boxhome_fs::{AbsPath, Advice, Code, Fault, lookup, text};
-use boxhome_privileged::supervisor::{self, Event, Supervisor};
-use boxhome_sys::relay::{self, Relay};
-use boxhome_sys::signals::Held;
+use boxhome_privileged::supervisor::{self, Supervisor, SupervisorEvent};
+use boxhome_sys::signal_relay::{self, SignalRelay};
+use boxhome_sys::signals::DeferredSignals;
 use boxhome_sys::{memory, startup};
 use rustix::process::{DumpableBehavior, Pid};
 
-use crate::cli::{NOT_STARTED, emit, human};
+use crate::cli::{EXIT_NOT_STARTED, emit, human};
 use crate::dispatch::worker::THIS_PROGRAM;
 use crate::dispatch::{self, boot};
 
@@ -26,7 +26,7 @@ pub const ARGUMENT: &str = "--supervise";
 const RESTORES: &str = "--restore";
 const QUIET: &str = "--quiet";
 
-pub struct Launch {
+pub struct SupervisedCommand {
     pub command: Vec<OsString>,
     /// The variables to add to this process's environment for the command.
     pub variables: Vec<(&'static str, OsString)>,
@@ -36,41 +36,45 @@ pub struct Launch {
 }
 
 /// The entry point of the process that [`SupervisedCommand::supervise_after_exec`] executes.
-pub fn resume(arguments: &[OsString]) -> u8 {
+pub fn run_supervisor(arguments: &[OsString]) -> u8 {
     let end = arguments.iter().position(|word| word == "--").filter(|_| !startup::gained_privileges());
-    let Some((switches, [_, command @ ..])) = end.map(|end| arguments.split_at(end)) else { return NOT_STARTED };
+    let Some((switches, [_, command @ ..])) = end.map(|end| arguments.split_at(end)) else { return EXIT_NOT_STARTED };
     // This process was started through /proc/self/exe, so `ps` would call it "exe".
     let _ = rustix::thread::set_name(c"boxhome");
     let has = |switch| switches.iter().any(|word| word == switch);
-    Launch { command: command.into(), variables: Vec::new(), restores: has(RESTORES), is_quiet: has(QUIET) }.supervise()
+    SupervisedCommand { command: command.into(), variables: Vec::new(), restores: has(RESTORES), is_quiet: has(QUIET) }
+        .supervise()
 }
 
-impl Launch {
+impl SupervisedCommand {
     /// Supervises from this process, and lets the user inspect it, as `> /proc/1/fd/1` requires. The process must hold
     /// nothing that only root may know.
-    pub fn here(self) -> u8 {
+    pub fn supervise_in_place(self) -> u8 {
         let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable);
         self.supervise()
     }
 
     /// Executes boxhome again before supervising, which discards the repair's memory and whatever root has read.
-    pub fn anew(self) -> u8 {
+    pub fn supervise_after_exec(self) -> u8 {
         // Process 1 would lose a signal that arrived while it had no handler.
-        let _held = Held::new();
+        let _held = DeferredSignals::new();
         let switches = [(self.restores, RESTORES), (self.is_quiet, QUIET)].into_iter().filter(|(is_on, _)| *is_on);
-        let mut anew = Command::new(THIS_PROGRAM);
-        anew.arg0("boxhome").arg(ARGUMENT).args(switches.map(|(_, switch)| switch)).arg("--").args(&self.command);
+        let mut again = Command::new(THIS_PROGRAM);
+        again.arg0("boxhome").arg(ARGUMENT).args(switches.map(|(_, switch)| switch)).arg("--").args(&self.command);
         // If the exec fails (no /proc, or the user may not execute the binary), supervise here and stay undumpable.
-        let _ = relay::pass_on_pipe(anew.envs(self.variables.clone())).exec();
+        let _ = signal_relay::inherit_sigpipe(again.envs(self.variables.clone())).exec();
         self.supervise()
     }
 
     fn supervise(self) -> u8 {
-        let Some((program, arguments)) = self.command.split_first() else { return NOT_STARTED };
+        let Some((program, arguments)) = self.command.split_first() else { return EXIT_NOT_STARTED };
         // If the kernel refuses, the real process 1 adopts the orphans.
-        let _ = supervisor::adopt_orphans();
-        let supervisor =
-            Supervisor { relay: Relay::take_over().without_hold(), signals_group: false, follows_stops: true };
+        let _ = supervisor::become_subreaper();
+        let supervisor = Supervisor {
+            relay: SignalRelay::block_all().without_inherited_block(),
+            signals_group: false,
+            follows_stops: true,
+        };
         let mut restore = None;
         if self.restores {
             match self.start_restore(&supervisor.relay) {
@@ -80,11 +84,11 @@ impl Launch {
         }
         let mut command = Command::new(program);
         let ending = supervisor.run(command.args(arguments).envs(self.variables.clone()), |event| {
-            if let Event::Reaped(pid) = event
+            if let SupervisorEvent::Reaped(pid) = event
                 && let Some(restore) = restore.take_if(|restore| Pid::from_child(restore) == pid)
             {
-                outcome_of(restore).inspect(|fault| self.warn(fault));
-                memory::release_program();
+                restore_fault(restore).inspect(|fault| self.warn(fault));
+                memory::release_code_pages();
             }
         });
         ending.map_or_else(|error| not_started(program, &error), |ending| ending.status())
@@ -92,15 +96,15 @@ impl Launch {
 
     /// Starts the daemon's restore, if one is needed. It gets none of this process's streams, so their readers never
     /// wait for it.
-    fn start_restore(&self, relay: &Relay) -> Result<Option<Child>, Box<Fault>> {
+    fn start_restore(&self, relay: &SignalRelay) -> Result<Option<Child>, Box<Fault>> {
         let own = self.variables.iter().find(|(name, _)| *name == "HOME").map(|(_, home)| home.clone());
         let home = own.or_else(|| env::var_os("HOME")).and_then(AbsPath::new);
-        if !home.map_or(Ok(false), |home| daemon::is_due(&home))? {
+        if !home.map_or(Ok(false), |home| daemon::needs_restore(&home))? {
             return Ok(None);
         }
-        let mut restorer = dispatch::daemon::restorer(Path::new(THIS_PROGRAM));
+        let mut restorer = dispatch::daemon::restore_command(Path::new(THIS_PROGRAM));
         restorer.envs(self.variables.clone()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let cannot_start = |error| failure(format!("cannot run {THIS_PROGRAM}: {}", text::reason(&error)));
+        let cannot_start = |error| failure(format!("cannot run {THIS_PROGRAM}: {}", text::error_reason(&error)));
         Ok(Some(relay.prepare(&mut restorer, None).spawn().map_err(cannot_start)?))
     }
 
@@ -112,7 +116,7 @@ impl Launch {
 }
 
 /// Returns the most severe finding of a restore that has ended.
-fn outcome_of(restore: Child) -> Option<Fault> {
+fn restore_fault(restore: Child) -> Option<Fault> {
     let (mut pipe, mut reply) = (restore.stdout?, Vec::new());
     // Do not block: any process of the user's may have opened the pipe and kept it open.
     let _ = rustix::io::ioctl_fionbio(&pipe, true).map(|()| (&mut pipe).take(1 << 20).read_to_end(&mut reply));
@@ -128,7 +132,7 @@ fn failure(why: String) -> Fault {
 }
 
 fn not_started(program: &OsString, error: &io::Error) -> u8 {
-    let (status, error) = lookup::not_started(program, error);
+    let (status, error) = lookup::spawn_failure(program, error);
     emit::note(human::error(&error).trim_end());
     status
 }

@@ -15,7 +15,7 @@ use boxhome_fs::quote;
 use clap::Subcommand;
 
 pub use self::daemon::summary as daemon_summary;
-use self::exec::Manner;
+use self::exec::ExecStyle;
 use super::emit;
 use crate::dispatch;
 use crate::model::report::Finding;
@@ -24,17 +24,17 @@ const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub enum BootCommand {
     /// Boot a box: give the agent its ids, repair its home, drop root, and supervise a command
     #[command(after_help = "\
 Examples:
   ENTRYPOINT [\"boxhome\", \"init\", \"--\"]          in a Containerfile; PUID and PGID choose the ids
-  boxhome init --match /workspace -- codex      with the ids of a mounted folder
+  boxhome init --match /workspace -- codex      with the ids of a mounted directory
   boxhome init --no-repair -- sleep infinity    without looking at the home
 
 Exit status: the command's own; 125 if it was not started, 126 if it cannot be run,
 127 if it was not found.")]
-    Init(init::Flags),
+    Init(init::InitFlags),
     /// Become a user and run a command in this process's place, as gosu does
     #[command(after_help = "\
 Examples:
@@ -63,30 +63,32 @@ Examples:
 
 Exit status: 0 fine, 1 the daemon failed or is unsupported, 2 a bad or refused request."
     )]
-    Daemon(daemon::Action),
+    Daemon(daemon::DaemonCommand),
 }
 
-pub fn run(command: Command) -> u8 {
+pub fn run(command: BootCommand) -> u8 {
     match command {
-        Command::Init(flags) => init::run(flags),
-        Command::Exec { user, command } => exec::run("boxhome exec", Manner::Gosu, &[vec![user], command].concat()),
-        Command::Daemon(action) => daemon::run(action),
+        BootCommand::Init(flags) => init::run(flags),
+        BootCommand::Exec { user, command } => {
+            exec::run("boxhome exec", ExecStyle::Gosu, &[vec![user], command].concat())
+        }
+        BootCommand::Daemon(action) => daemon::run(action),
     }
 }
 
 /// Runs the command lines that clap must not parse, and returns their exit status. Returns `None` for any other.
-pub fn before_parsing(arguments: &[OsString]) -> Option<u8> {
+pub fn run_special_invocation(arguments: &[OsString]) -> Option<u8> {
     let (program, rest) = arguments.split_first()?;
     let name = Path::new(program).file_name()?.to_str()?;
     let word = |index: usize| rest.get(index).and_then(|word| word.to_str());
     Some(match (name, word(0)) {
-        ("gosu", _) => exec::run(name, Manner::Gosu, rest),
-        ("su-exec", _) => exec::run(name, Manner::SuExec, rest),
+        ("gosu", _) => exec::run(name, ExecStyle::Gosu, rest),
+        ("su-exec", _) => exec::run(name, ExecStyle::SuExec, rest),
         ("tini" | "tini-static", _) => tini::run(name, rest),
         (_, Some("exec")) if !matches!(word(1), Some("--help" | "-h")) => {
-            exec::run("boxhome exec", Manner::Gosu, &rest[1..])
+            exec::run("boxhome exec", ExecStyle::Gosu, &rest[1..])
         }
-        (_, Some(launch::ARGUMENT)) => launch::resume(&rest[1..]),
+        (_, Some(launch::ARGUMENT)) => launch::run_supervisor(&rest[1..]),
         (_, Some(dispatch::daemon::ARGUMENT)) => dispatch::daemon::serve(rest.get(1), io::stdout()).is_err().into(),
         _ => return None,
     })

@@ -5,12 +5,12 @@ use std::process::{self, Command};
 use std::{env, io};
 
 use boxhome_fs::{escape, text};
-use boxhome_privileged::supervisor::{self, Ending, Event, Supervisor};
-use boxhome_sys::relay::Relay;
+use boxhome_privileged::supervisor::{self, ProcessExit, Supervisor, SupervisorEvent};
+use boxhome_sys::signal_relay::SignalRelay;
 use boxhome_sys::startup;
 use rustix::process::Signal;
 
-use crate::cli::{NOT_EXECUTABLE, NOT_FOUND, emit};
+use crate::cli::{EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND, emit};
 
 /// The version line. Docker parses the number that follows its first two words.
 const VERSION: &str = concat!("tini version 0.19.0 - boxhome ", env!("CARGO_PKG_VERSION"));
@@ -61,18 +61,18 @@ const SIGNALS: [(&str, Signal); 28] = [
 ];
 
 #[derive(Default)]
-struct Options {
+struct TiniOptions {
     adopts_orphans: bool,
     signals_group: bool,
     warns_of_orphans: bool,
     verbosity: i64,
     parent_death: Option<Signal>,
-    expected: Vec<u8>,
+    success_codes: Vec<u8>,
     command: Vec<OsString>,
 }
 
 /// A reason to exit without running a program.
-enum Stop {
+enum TiniExit {
     Show(&'static str),
     Usage(String),
     BadValue(String),
@@ -82,7 +82,7 @@ pub fn run(name: &str, arguments: &[OsString]) -> u8 {
     // Debian's tini also accepts options among the program's arguments, and Alpine's does not. A command line that
     // Debian's would reject is parsed as Alpine's parses it.
     let parsed = match parse(arguments, env::var_os("POSIXLY_CORRECT").is_none()) {
-        Err(Stop::Usage(_) | Stop::BadValue(_)) => parse(arguments, false),
+        Err(TiniExit::Usage(_) | TiniExit::BadValue(_)) => parse(arguments, false),
         parsed => parsed,
     };
     match parsed {
@@ -90,61 +90,61 @@ pub fn run(name: &str, arguments: &[OsString]) -> u8 {
             fatal("boxhome does not run setuid, setgid or with file capabilities", 1)
         }
         Ok(options) => supervise(options),
-        Err(Stop::Show(text)) => {
+        Err(TiniExit::Show(text)) => {
             super::print(&format!("{}\n", text.trim_end()));
             0
         }
-        Err(Stop::Usage(problem)) => {
+        Err(TiniExit::Usage(problem)) => {
             emit::note(&format!("{name}: {problem}\n{}", USAGE.trim_end()));
             1
         }
-        Err(Stop::BadValue(problem)) => fatal(&problem, 1),
+        Err(TiniExit::BadValue(problem)) => fatal(&problem, 1),
     }
 }
 
-fn parse(arguments: &[OsString], looks_past_program: bool) -> Result<Options, Stop> {
+fn parse(arguments: &[OsString], permutes: bool) -> Result<TiniOptions, TiniExit> {
     if arguments == ["--version"] {
-        return Err(Stop::Show(VERSION));
+        return Err(TiniExit::Show(VERSION));
     }
-    let (mut options, mut words) = (Options { verbosity: 1, ..Options::default() }, arguments.iter());
+    let (mut options, mut words) = (TiniOptions { verbosity: 1, ..TiniOptions::default() }, arguments.iter());
     while let Some(word) = words.next().filter(|&word| word != "--") {
         let text = word.to_string_lossy();
         let Some(letters) = text.strip_prefix('-').filter(|letters| !letters.is_empty()) else {
             options.command.push(word.clone());
-            if looks_past_program { continue } else { break }
+            if permutes { continue } else { break }
         };
         let mut letters = letters.chars();
         while let Some(letter) = letters.next() {
             let mut value = || {
                 let joined = Some(letters.by_ref().collect::<String>()).filter(|rest| !rest.is_empty());
                 let value = joined.or_else(|| words.next().map(|word| word.to_string_lossy().into()));
-                value.ok_or_else(|| Stop::Usage(format!("option requires an argument -- '{letter}'")))
+                value.ok_or_else(|| TiniExit::Usage(format!("option requires an argument -- '{letter}'")))
             };
-            let bad = |value: &str| Stop::BadValue(format!("Not a valid option for -{letter}: {}", escape(value)));
+            let bad = |value: &str| TiniExit::BadValue(format!("Not a valid option for -{letter}: {}", escape(value)));
             match letter {
                 's' => options.adopts_orphans = true,
                 'g' => options.signals_group = true,
                 'w' => options.warns_of_orphans = true,
                 'v' => options.verbosity += 1,
-                'e' => {
-                    options.expected.push(value().and_then(|code| code.trim_start().parse().map_err(|_| bad(&code)))?)
-                }
+                'e' => options
+                    .success_codes
+                    .push(value().and_then(|code| code.trim_start().parse().map_err(|_| bad(&code)))?),
                 'p' => {
                     let name = value()?;
                     let known = SIGNALS.iter().find(|(known, _)| name.strip_prefix("SIG") == Some(known));
                     options.parent_death = Some(known.ok_or_else(|| bad(&name))?.1);
                 }
-                'h' => return Err(Stop::Show(USAGE)),
-                'l' => return Err(Stop::Show(include_str!("../../../LICENSE"))),
-                _ => return Err(Stop::Usage(format!("invalid option -- '{}'", escape(letter.to_string())))),
+                'h' => return Err(TiniExit::Show(USAGE)),
+                'l' => return Err(TiniExit::Show(include_str!("../../../LICENSE"))),
+                _ => return Err(TiniExit::Usage(format!("invalid option -- '{}'", escape(letter.to_string())))),
             }
         }
     }
     options.command.extend(words.cloned());
-    if options.command.is_empty() { Err(Stop::Usage("no program was given".into())) } else { Ok(options) }
+    if options.command.is_empty() { Err(TiniExit::Usage("no program was given".into())) } else { Ok(options) }
 }
 
-fn supervise(options: Options) -> u8 {
+fn supervise(options: TiniOptions) -> u8 {
     let is_set = |name| env::var_os(name).is_some();
     let set_verbosity = env::var_os("TINI_VERBOSITY").map(|level| level.to_string_lossy().trim().parse().unwrap_or(0));
     let verbosity = set_verbosity.unwrap_or(options.verbosity);
@@ -152,18 +152,18 @@ fn supervise(options: Options) -> u8 {
     let inform = |text: &str| (verbosity > 1).then(|| super::print(&(line("INFO ", text) + "\n")));
 
     let signals_group = options.signals_group || is_set("TINI_KILL_PROCESS_GROUP");
-    let supervisor = Supervisor { relay: Relay::take_over(), signals_group, follows_stops: false };
+    let supervisor = Supervisor { relay: SignalRelay::block_all(), signals_group, follows_stops: false };
     if options.parent_death.is_some()
         && let Err(errno) = rustix::process::set_parent_process_death_signal(options.parent_death)
     {
-        return fatal(&format!("Failed to set up parent death signal: {}", text::reason(&errno.into())), 1);
+        return fatal(&format!("Failed to set up parent death signal: {}", text::error_reason(&errno.into())), 1);
     }
     if (options.adopts_orphans || is_set("TINI_SUBREAPER"))
-        && let Err(error) = supervisor::adopt_orphans()
+        && let Err(error) = supervisor::become_subreaper()
     {
-        return fatal(&format!("Failed to register as child subreaper: {}", text::reason(&error)), 1);
+        return fatal(&format!("Failed to register as child subreaper: {}", text::error_reason(&error)), 1);
     }
-    if !supervisor::adopts_orphans() {
+    if !supervisor::is_subreaper() {
         warn(
             "Tini is not running as PID 1 and isn't registered as a child subreaper, so it reaps no orphans. \
              Use -s, or set TINI_SUBREAPER.",
@@ -173,36 +173,36 @@ fn supervise(options: Options) -> u8 {
     let program = escape(&options.command[0]);
     let ending = supervisor.run(Command::new(&options.command[0]).args(&options.command[1..]), |event| {
         match event {
-            Event::Started(pid) => {
+            SupervisorEvent::Started(pid) => {
                 inform(&format!("Spawned child process '{program}' with pid '{}'", pid.as_raw_pid()))
             }
-            Event::Reaped(pid) if options.warns_of_orphans => {
+            SupervisorEvent::Reaped(pid) if options.warns_of_orphans => {
                 warn(&format!("Reaped zombie process with pid={}", pid.as_raw_pid()))
             }
-            Event::Reaped(_) => None,
-            Event::NotForwarded(signal, error) => {
-                warn(&format!("Cannot forward signal {signal}: {}", text::reason(&error)))
+            SupervisorEvent::Reaped(_) => None,
+            SupervisorEvent::NotForwarded(signal, error) => {
+                warn(&format!("Cannot forward signal {signal}: {}", text::error_reason(&error)))
             }
         };
     });
     let status = match ending {
         Ok(ending) => {
             inform(&match ending {
-                Ending::Exited(status) => format!("Main child exited normally (with status '{status}')"),
-                Ending::Killed(signal) => format!("Main child exited with signal (with signal '{signal}')"),
+                ProcessExit::Exited(status) => format!("Main child exited normally (with status '{status}')"),
+                ProcessExit::Killed(signal) => format!("Main child exited with signal (with signal '{signal}')"),
             });
             ending.status()
         }
         Err(error) => {
             let status = match error.kind() {
-                io::ErrorKind::NotFound => NOT_FOUND,
-                io::ErrorKind::PermissionDenied => NOT_EXECUTABLE,
+                io::ErrorKind::NotFound => EXIT_NOT_FOUND,
+                io::ErrorKind::PermissionDenied => EXIT_NOT_EXECUTABLE,
                 _ => 1,
             };
-            fatal(&format!("exec {program} failed: {}", text::reason(&error)), status)
+            fatal(&format!("exec {program} failed: {}", text::error_reason(&error)), status)
         }
     };
-    if options.expected.contains(&status) { 0 } else { status }
+    if options.success_codes.contains(&status) { 0 } else { status }
 }
 
 fn line(level: &str, text: &str) -> String {

@@ -32,7 +32,7 @@ fn key(name: &str) -> Value {
         }
         "profiles" => (profiles(false), "The tools to provide for. By default, each one in use."),
         "writable" => (list(text()), "Files and trees that the user must be able to write."),
-        "sqlite" => (list(text()), "Folders that must be able to hold a WAL database."),
+        "sqlite" => (list(text()), "Directories that must be able to hold a WAL database."),
         "protected" => (list(text()), "Paths, or programs on PATH, that the user must not be able to change."),
         "daemons" => (profiles(true), "The daemons that the user may opt in to. By default, all."),
         "ignore" => {

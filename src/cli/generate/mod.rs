@@ -19,7 +19,7 @@ use super::flags::Flags;
 #[test]
 #[ignore = "scripts/generate runs it"]
 fn write_files() {
-    let top = env::var_os("BOXHOME_GENERATED").expect("BOXHOME_GENERATED names the folder to write");
+    let top = env::var_os("BOXHOME_GENERATED").expect("BOXHOME_GENERATED names the directory to write");
     let write = |name: &str, content: &[u8]| {
         let path = Path::new(&top).join(name);
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, content)).unwrap();

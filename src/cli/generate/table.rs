@@ -6,7 +6,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use boxhome_fs::lookup::{NOT_EXECUTABLE, NOT_FOUND, NOT_STARTED};
+use boxhome_fs::lookup::{EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND, EXIT_NOT_STARTED};
 use clap::{Arg, ArgAction, Command};
 use serde_json::{Map, Value, json};
 
@@ -14,7 +14,8 @@ use super::report;
 
 pub fn table(boxhome: &Command) -> Value {
     let errors = report::error_codes().into_iter().map(|(name, code)| (name, code.exit_status()));
-    let launches = [("not-started", NOT_STARTED), ("not-executable", NOT_EXECUTABLE), ("not-found", NOT_FOUND)];
+    let launches =
+        [("not-started", EXIT_NOT_STARTED), ("not-executable", EXIT_NOT_EXECUTABLE), ("not-found", EXIT_NOT_FOUND)];
     let statuses = errors.chain(launches.map(|(name, status)| (name.into(), status)));
     json!({
         "version": env!("CARGO_PKG_VERSION"),

@@ -9,102 +9,107 @@ use std::path::Path;
 use boxhome_fs::{Error, ErrorCode, escape, text};
 use parse_dockerfile::{Command, Instruction as Parsed};
 
-use super::history::Instruction;
+use super::history::RecordedInstruction;
 use super::{here_documents, source};
 
-const MOST_BYTES: usize = 1 << 20;
-const MOST_INSTRUCTIONS: usize = 2000;
+const MAX_BYTES: usize = 1 << 20;
+const MAX_INSTRUCTIONS: usize = 2000;
 /// The number of characters of each instruction that are compared.
-const MOST_COMPARED: usize = 1000;
+const MAX_COMPARED: usize = 1000;
 
 pub struct Containerfile {
     pub name: String,
-    written: Vec<Written>,
-    stages: Vec<Build>,
+    instructions: Vec<SourceInstruction>,
+    stages: Vec<BuildStage>,
 }
 
 /// A build stage, together with the stages that it is based on.
 #[derive(Clone, Copy)]
-struct Build {
+struct BuildStage {
     from_line: u64,
     /// The stage's last instruction, counted from 1.
     last: usize,
 }
 
 /// An instruction of the Containerfile that can cause a finding.
-struct Written {
+struct SourceInstruction {
     line: u64,
     keyword: &'static str,
     /// The normalized text that the history should repeat.
-    mark: String,
+    pattern: String,
     /// The instruction that runs before this one, counted from 1. It may belong to another stage.
-    after: usize,
+    previous: usize,
 }
 
 /// Keeps only printable ASCII, and drops the comments, spaces and quoting that builders and line continuations change.
-fn squeezed(text: &str) -> String {
+fn normalize(text: &str) -> String {
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
     lines
         .flat_map(str::chars)
         .filter(|&c| c.is_ascii_graphic() && !"\\`\"',[]".contains(c))
-        .take(MOST_COMPARED)
+        .take(MAX_COMPARED)
         .collect()
 }
 
 impl Containerfile {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let name = path.to_string_lossy().into();
-        source::local_text(path, MOST_BYTES)
+        source::read_local_text(path, MAX_BYTES)
             .and_then(|text| Self::parse(name, text))
-            .map_err(|why| ErrorCode::Usage.because(format!("cannot use the Containerfile {}: {why}", escape(path))))
+            .map_err(|why| ErrorCode::Usage.error(format!("cannot use the Containerfile {}: {why}", escape(path))))
     }
 
     fn parse(name: String, mut text: String) -> Result<Self, String> {
-        here_documents::blank_unknown(&mut text, MOST_INSTRUCTIONS);
+        here_documents::blank_unknown(&mut text, MAX_INSTRUCTIONS);
         let parsed = parse_dockerfile::parse(&text).map_err(|error| {
-            format!("{}; give the file that the image was built from", text::shortened(escape(error.to_string())))
+            format!("{}; give the file that the image was built from", text::truncated(escape(error.to_string())))
         })?;
-        if parsed.instructions.len() > MOST_INSTRUCTIONS {
-            return Err(format!("it is past the limit of {MOST_INSTRUCTIONS} instructions; give the right file"));
+        if parsed.instructions.len() > MAX_INSTRUCTIONS {
+            return Err(format!("it is past the limit of {MAX_INSTRUCTIONS} instructions; give the right file"));
         }
         let newlines: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
         let line_at = |at: usize| newlines.partition_point(|&end| end < at) as u64 + 1;
-        let (mut file, mut named) = (Self { name, written: Vec::new(), stages: Vec::new() }, HashMap::new());
+        let (mut file, mut named) = (Self { name, instructions: Vec::new(), stages: Vec::new() }, HashMap::new());
         for stage in parsed.stages() {
             let base = named.get(&stage.from.image.value.to_lowercase()).copied();
-            let mut build = base.unwrap_or(Build { from_line: line_at(stage.from.from.span.start), last: 0 });
-            for (at, keyword, mark) in stage.instructions.iter().filter_map(written) {
-                file.written.push(Written { line: line_at(at), keyword, mark: squeezed(&mark), after: build.last });
-                build.last = file.written.len();
+            let mut built = base.unwrap_or(BuildStage { from_line: line_at(stage.from.from.span.start), last: 0 });
+            for (at, keyword, pattern) in stage.instructions.iter().filter_map(summarize) {
+                file.instructions.push(SourceInstruction {
+                    line: line_at(at),
+                    keyword,
+                    pattern: normalize(&pattern),
+                    previous: built.last,
+                });
+                built.last = file.instructions.len();
             }
-            named.extend(stage.from.as_.as_ref().map(|(_, name)| (name.value.to_lowercase(), build)));
-            file.stages.push(build);
+            named.extend(stage.from.as_.as_ref().map(|(_, name)| (name.value.to_lowercase(), built)));
+            file.stages.push(built);
         }
         Ok(file)
     }
 
     /// Returns the line of each step, by the best alignment that keeps both orders. Ties go to the latest steps of the
     /// history. The stage that matches best is taken to be the one that was built.
-    pub fn lines_of(&self, steps: &[Instruction<'_>]) -> Vec<Option<u64>> {
-        let steps: Vec<_> = steps.iter().map(|step| (step.keyword, squeezed(step.arguments))).collect();
+    pub fn lines_of(&self, steps: &[RecordedInstruction<'_>]) -> Vec<Option<u64>> {
+        let steps: Vec<_> = steps.iter().map(|step| (step.keyword, normalize(step.arguments))).collect();
         let (best, mut column, mut lines) = (self.scores(&steps), steps.len(), vec![None; steps.len()]);
-        let Some(build) = self.stages.iter().max_by_key(|build| best[build.last][column]) else { return lines };
-        let (mut row, mut has_first) = (build.last, build.last == 0);
+        let Some(built) = self.stages.iter().max_by_key(|built| best[built.last][column]) else { return lines };
+        let (mut row, mut has_first) = (built.last, built.last == 0);
         while row > 0 && column > 0 {
-            let written = &self.written[row - 1];
-            let likeness = written.likeness(&steps[column - 1]);
-            if likeness > 0 && best[row][column] == best[written.after][column - 1] + likeness {
-                (row, column) = (written.after, column - 1);
-                (lines[column], has_first) = (Some(written.line), row == 0);
+            let instruction = &self.instructions[row - 1];
+            let similarity = instruction.similarity(&steps[column - 1]);
+            if similarity > 0 && best[row][column] == best[instruction.previous][column - 1] + similarity {
+                (row, column) = (instruction.previous, column - 1);
+                (lines[column], has_first) = (Some(instruction.line), row == 0);
             } else if best[row][column] == best[row][column - 1] {
                 column -= 1;
             } else {
-                row = written.after;
+                row = instruction.previous;
             }
         }
         // The steps before the first instruction come from the base image.
         if has_first {
-            lines[..column].fill(Some(build.from_line));
+            lines[..column].fill(Some(built.from_line));
         }
         lines
     }
@@ -112,10 +117,10 @@ impl Containerfile {
     /// Computes how well the build up to each instruction matches each prefix of the history.
     fn scores(&self, steps: &[(&str, String)]) -> Vec<Vec<u32>> {
         let mut best = vec![vec![0; steps.len() + 1]];
-        for written in &self.written {
-            let (before, mut row) = (&best[written.after], vec![0]);
+        for instruction in &self.instructions {
+            let (before, mut row) = (&best[instruction.previous], vec![0]);
             for (column, step) in steps.iter().enumerate() {
-                row.push((before[column] + written.likeness(step)).max(before[column + 1]).max(row[column]));
+                row.push((before[column] + instruction.similarity(step)).max(before[column + 1]).max(row[column]));
             }
             best.push(row);
         }
@@ -124,8 +129,8 @@ impl Containerfile {
 }
 
 /// Returns the offset, keyword and pattern of an instruction, or `None` if it cannot cause a finding.
-fn written(instruction: &Parsed<'_>) -> Option<(usize, &'static str, String)> {
-    let (keyword, name, mark): (_, _, String) = match instruction {
+fn summarize(instruction: &Parsed<'_>) -> Option<(usize, &'static str, String)> {
+    let (keyword, name, pattern): (_, _, String) = match instruction {
         Parsed::Run(run) => {
             let command = match &run.arguments {
                 Command::Shell(line) => line.value.into(),
@@ -139,25 +144,25 @@ fn written(instruction: &Parsed<'_>) -> Option<(usize, &'static str, String)> {
         Parsed::Add(add) => (&add.add, "ADD", add.dest.value.to_string()),
         Parsed::Env(env) => (&env.env, "ENV", env.arguments.value.split(['=', ' ', '\t']).next()?.into()),
         Parsed::User(user) => (&user.user, "USER", user.arguments.value.to_string()),
-        Parsed::Workdir(folder) => (&folder.workdir, "WORKDIR", folder.arguments.value.to_string()),
+        Parsed::Workdir(dir) => (&dir.workdir, "WORKDIR", dir.arguments.value.to_string()),
         Parsed::Volume(volume) => (&volume.volume, "VOLUME", String::new()),
         _ => return None,
     };
-    Some((keyword.span.start, name, mark))
+    Some((keyword.span.start, name, pattern))
 }
 
-impl Written {
+impl SourceInstruction {
     /// Scores how well a history step matches this instruction. 0 means that it cannot be this instruction.
-    fn likeness(&self, (keyword, arguments): &(&str, String)) -> u32 {
+    fn similarity(&self, (keyword, arguments): &(&str, String)) -> u32 {
         match self.keyword {
             _ if self.keyword != *keyword => 0,
-            "RUN" if *arguments == self.mark => 4,
-            "RUN" if self.mark.is_empty() => 0,
+            "RUN" if *arguments == self.pattern => 4,
+            "RUN" if self.pattern.is_empty() => 0,
             // The history has more text after a SHELL instruction or for a here-document, and cuts off a long command.
-            "RUN" => 2 * u32::from(arguments.contains(&self.mark[..self.mark.len().min(MOST_COMPARED / 2)])),
-            _ if arguments.contains(&self.mark) => 2,
+            "RUN" => 2 * u32::from(arguments.contains(&self.pattern[..self.pattern.len().min(MAX_COMPARED / 2)])),
+            _ if arguments.contains(&self.pattern) => 2,
             // The history has a variable's value in place of its name.
-            _ => u32::from(self.mark.contains('$')),
+            _ => u32::from(self.pattern.contains('$')),
         }
     }
 }

@@ -3,41 +3,43 @@
 
 use std::collections::HashSet;
 
-use boxhome_diagnose::image::view::Mounted;
-use boxhome_diagnose::image::{Image, Node};
-use boxhome_fs::access::trail::Reached;
+use boxhome_diagnose::image::view::ImageView;
+use boxhome_diagnose::image::{Image, ImageNode};
+use boxhome_fs::access::resolve::Resolved;
 use boxhome_fs::{AbsPath, Account, Advice, Code, Fault, Severity, escape};
 use boxhome_privileged::contract::{Need, Role};
 
+use super::auditor::Auditor;
 use super::policy::Policy;
-use super::scene::Scene;
 
 /// OpenShell's working directory if the image names none.
-const USUAL_WORKING_FOLDER: &str = "sandbox";
+const DEFAULT_WORKING_DIR: &str = "sandbox";
 
-pub struct Grants {
+pub struct PolicyGrants {
     /// The policy's name in messages.
     pub title: String,
     pub is_in_image: bool,
-    pub writable: HashSet<Node>,
+    pub writable: HashSet<ImageNode>,
     /// The readable trees, including the writable ones.
-    pub readable: HashSet<Node>,
+    pub readable: HashSet<ImageNode>,
 }
 
-impl Grants {
+impl PolicyGrants {
     /// Resolves a policy's paths in the image. Like OpenShell, it first creates each missing writable path for the
     /// user.
     pub fn apply(policy: &Policy, image: &mut Image, user: &Account) -> Option<Self> {
         let files = policy.files.as_ref()?;
-        let own = image.config.working_folder.clone().filter(|folder| folder.parent().is_some());
-        let folder = own.unwrap_or_else(|| AbsPath::root().join(USUAL_WORKING_FOLDER));
+        let own = image.config.working_dir.clone().filter(|dir| dir.parent().is_some());
+        let dir = own.unwrap_or_else(|| AbsPath::root().join(DEFAULT_WORKING_DIR));
         let mut read_write = files.read_write.clone();
-        read_write.extend(files.includes_working_folder.then_some(folder));
+        read_write.extend(files.includes_working_dir.then_some(dir));
         read_write.sort();
-        read_write.iter().for_each(|path| image.provide(path, (user.ids.uid, user.ids.gid)));
+        read_write.iter().for_each(|path| image.ensure_dir(path, (user.ids.uid, user.ids.gid)));
 
-        let view = Mounted::new(image);
-        let found = |path| Reached::resolve(&view, path).ok().filter(|trail| trail.is_found()).map(|trail| trail.node);
+        let view = ImageView::new(image);
+        let found = |path| {
+            Resolved::resolve(&view, path).ok().filter(|resolved| resolved.is_found()).map(|resolved| resolved.node)
+        };
         Some(Self {
             title: format!("the policy {}", escape(&policy.name)),
             is_in_image: policy.is_in_image,
@@ -47,27 +49,30 @@ impl Grants {
     }
 }
 
-impl Scene<'_> {
+impl Auditor<'_> {
     /// Reports the contract's paths that the policy does not grant. A path below a reported one is left out.
-    pub(super) fn left_out(&self) -> Vec<Fault> {
+    pub(super) fn ungranted_needs(&self) -> Vec<Fault> {
         let Some(grants) = self.grants else { return Vec::new() };
-        let mut shut: Vec<(&Need, Reached<Node>)> = Vec::new();
+        let mut denied: Vec<(&Need, Resolved<ImageNode>)> = Vec::new();
         for need in &self.contract.needs {
-            let trail = self.resolve(&need.path);
-            let is_shut = match need.role {
+            let resolved = self.resolve(&need.path);
+            let is_denied = match need.role {
                 Role::Expected | Role::RenamedInto => false,
-                role if role.is_written() => !self.view.lies_in(trail.node, &grants.writable),
-                _ => trail.is_found() && !self.view.lies_in(trail.node, &grants.readable),
+                role if role.is_written() => !self.view.is_within(resolved.node, &grants.writable),
+                _ => resolved.is_found() && !self.view.is_within(resolved.node, &grants.readable),
             };
-            if is_shut && !self.excludes.covers(&AbsPath::root(), &trail.physical(), trail.last().inode.is_folder()) {
-                shut.push((need, trail));
+            if is_denied
+                && !self.excludes.covers(&AbsPath::root(), &resolved.physical_path(), resolved.last().inode.is_dir())
+            {
+                denied.push((need, resolved));
             }
         }
-        shut.sort_by_cached_key(|(need, trail)| (trail.physical(), !need.role.is_written()));
+        denied.sort_by_cached_key(|(need, resolved)| (resolved.physical_path(), !need.role.is_written()));
         let mut faults: Vec<(Fault, bool)> = Vec::new();
-        for (need, trail) in shut {
-            let (physical, is_written) = (trail.physical(), need.role.is_written());
-            if faults.iter().any(|(above, writes)| physical.starts_with(&above.physical) && *writes >= is_written) {
+        for (need, resolved) in denied {
+            let (physical, is_written) = (resolved.physical_path(), need.role.is_written());
+            if faults.iter().any(|(above, writes)| physical.starts_with(&above.physical_path) && *writes >= is_written)
+            {
                 continue;
             }
             let (verb, key) = if is_written { ("write", "read_write") } else { ("read", "read_only") };

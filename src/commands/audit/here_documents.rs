@@ -6,9 +6,9 @@ use std::ops::Range;
 use parse_dockerfile::{Command, Instruction};
 
 /// Replaces such here-documents with spaces, so that everything else keeps its offset and line number.
-pub fn blank_unknown(text: &mut String, most: usize) {
+pub fn blank_unknown(text: &mut String, max_instructions: usize) {
     let mut done = 0;
-    while let Some((index, lines)) = first_unknown(text, done..most) {
+    while let Some((index, lines)) = first_unknown(text, done..max_instructions) {
         let blank: String = text[lines.clone()].bytes().map(|byte| if byte == b'\n' { '\n' } else { ' ' }).collect();
         text.replace_range(lines, &blank);
         done = index + 1;

@@ -3,21 +3,21 @@
 use std::collections::HashSet;
 use std::env;
 
-use boxhome_diagnose::image::Node;
-use boxhome_fs::access::rights::SEARCH;
-use boxhome_fs::access::trail::{Reached, Trail};
+use boxhome_diagnose::image::ImageNode;
+use boxhome_fs::access::permission::SEARCH;
+use boxhome_fs::access::resolve::{Resolution, Resolved};
 use boxhome_fs::{AbsPath, Advice, Code, Fault, Uid, escape, text};
 
-use super::scene::Scene;
+use super::auditor::Auditor;
 
 /// A limit far above the number of programs that any real image has on its `PATH`.
-pub const MOST_PROGRAMS: usize = 200_000;
-const MOST_REPORTED: usize = 100;
+pub const MAX_PROGRAMS: usize = 200_000;
+const MAX_REPORTED: usize = 100;
 
 /// A tool that installs programs into `bin` below a directory in the home.
 pub struct Installer {
     program: &'static str,
-    pub folder: &'static str,
+    pub dir: &'static str,
     /// The environment variable that moves the directory.
     variable: &'static str,
     /// The command with which root installs into /usr/local/bin.
@@ -25,38 +25,29 @@ pub struct Installer {
 }
 
 pub const INSTALLERS: [Installer; 3] = [
-    Installer { program: "go", folder: "go", variable: "GOPATH", as_root: "GOBIN=/usr/local/bin go install" },
-    Installer {
-        program: "cargo",
-        folder: ".cargo",
-        variable: "CARGO_HOME",
-        as_root: "cargo install --root /usr/local",
-    },
-    Installer {
-        program: "pip",
-        folder: ".local",
-        variable: "PYTHONUSERBASE",
-        as_root: "pip install --prefix /usr/local",
-    },
+    Installer { program: "go", dir: "go", variable: "GOPATH", as_root: "GOBIN=/usr/local/bin go install" },
+    Installer { program: "cargo", dir: ".cargo", variable: "CARGO_HOME", as_root: "cargo install --root /usr/local" },
+    Installer { program: "pip", dir: ".local", variable: "PYTHONUSERBASE", as_root: "pip install --prefix /usr/local" },
 ];
 
 impl Installer {
     /// Returns the installer whose `bin` directory a path looks like.
     pub fn of(bin: &AbsPath) -> Option<&'static Self> {
-        INSTALLERS.iter().find(|installer| bin.ends_with(format!("{}/bin", installer.folder)))
+        INSTALLERS.iter().find(|installer| bin.ends_with(format!("{}/bin", installer.dir)))
     }
 }
 
-impl Scene<'_> {
+impl Auditor<'_> {
     /// Returns the step of the path whose permissions keep the user from running a program.
-    pub(super) fn bars(&self, trail: &Trail) -> Option<usize> {
-        let file = trail.last();
-        let own = || self.user.permission(&file.inode, || file.acl.clone(), SEARCH).is_err().then_some(trail.at);
-        self.user.reach(trail).err().map(|blocked| blocked.step).or_else(own)
+    pub(super) fn blocking_step(&self, resolved: &Resolution) -> Option<usize> {
+        let file = resolved.last();
+        let own =
+            || self.user.check_mode(&file.inode, || file.acl.clone(), SEARCH).is_err().then_some(resolved.last_index);
+        self.user.check_search(resolved).err().map(|blocked| blocked.step).or_else(own)
     }
 
-    fn is_granted(&self, trail: &Reached<Node>) -> bool {
-        self.grants.is_none_or(|grants| self.view.lies_in(trail.node, &grants.readable))
+    fn is_granted(&self, resolved: &Resolved<ImageNode>) -> bool {
+        self.grants.is_none_or(|grants| self.view.is_within(resolved.node, &grants.readable))
     }
 
     /// Reports the programs that the user cannot run, with one fault for each blocker.
@@ -67,35 +58,35 @@ impl Scene<'_> {
         }
         // By default, what root installs goes into root's own home.
         let roots_home = self.accounts.by_uid(Uid::ROOT).and_then(|root| root.home.as_ref());
-        let roots = INSTALLERS.iter().filter_map(|installer| Some(roots_home?.join(installer.folder).join("bin")));
-        let roots: Vec<_> = roots.filter(|folder| !on_path.contains(folder)).collect();
-        let (mut runnable, mut shut, mut seen) = (HashSet::new(), Vec::new(), HashSet::new());
-        let folders = on_path.iter().chain(&roots).filter(|folder| {
-            let trail = self.resolve(folder);
-            seen.insert((trail.physical(), self.user.reach(&trail).is_ok()))
+        let roots = INSTALLERS.iter().filter_map(|installer| Some(roots_home?.join(installer.dir).join("bin")));
+        let roots: Vec<_> = roots.filter(|dir| !on_path.contains(dir)).collect();
+        let (mut runnable, mut blocked, mut seen) = (HashSet::new(), Vec::new(), HashSet::new());
+        let dirs = on_path.iter().chain(&roots).filter(|dir| {
+            let resolved = self.resolve(dir);
+            seen.insert((resolved.physical_path(), self.user.check_search(&resolved).is_ok()))
         });
-        for (path, trail) in folders.flat_map(|folder| self.programs(folder)).take(MOST_PROGRAMS) {
-            let folder = path.parent().unwrap_or_else(AbsPath::root);
-            match self.bars(&trail) {
+        for (path, resolved) in dirs.flat_map(|dir| self.programs(dir)).take(MAX_PROGRAMS) {
+            let dir = path.parent().unwrap_or_else(AbsPath::root);
+            match self.blocking_step(&resolved) {
                 // Programs in `sbin` may be meant for root alone.
-                Some(step) if step == trail.at && folder.ends_with("sbin") => {}
-                None if self.is_granted(&trail) => drop(runnable.insert(path.file_name().map(ToOwned::to_owned))),
-                step => shut.push((
-                    step.map_or_else(|| trail.physical().parent(), |step| Some(trail.path_of(step))),
+                Some(step) if step == resolved.last_index && dir.ends_with("sbin") => {}
+                None if self.is_granted(&resolved) => drop(runnable.insert(path.file_name().map(ToOwned::to_owned))),
+                step => blocked.push((
+                    step.map_or_else(|| resolved.physical_path().parent(), |step| Some(resolved.path_of(step))),
                     path,
                     step,
                 )),
             }
         }
-        shut.retain(|(_, path, _)| !runnable.contains(&path.file_name().map(ToOwned::to_owned)));
-        shut.sort();
-        let causes = shut.chunk_by(|a, b| a.0 == b.0).take(MOST_REPORTED);
-        causes.map(|alike| self.unreachable(&alike[0].1, alike[0].2, alike.len() as u64 - 1)).collect()
+        blocked.retain(|(_, path, _)| !runnable.contains(&path.file_name().map(ToOwned::to_owned)));
+        blocked.sort();
+        let causes = blocked.chunk_by(|a, b| a.0 == b.0).take(MAX_REPORTED);
+        causes.map(|group| self.unreachable_fault(&group[0].1, group[0].2, group.len() as u64 - 1)).collect()
     }
 
     /// Builds the fault for `path` and `others` more programs. If no step blocks the path, the policy is the cause.
-    fn unreachable(&self, path: &AbsPath, step: Option<usize>, others: u64) -> Fault {
-        let (user, trail) = (&self.contract.user, self.resolve(path));
+    fn unreachable_fault(&self, path: &AbsPath, step: Option<usize>, others: u64) -> Fault {
+        let (user, resolved) = (&self.contract.user, self.resolve(path));
         let more = if others > 0 {
             format!(", or {}", text::count(others, "other program", "other programs"))
         } else {
@@ -103,16 +94,16 @@ impl Scene<'_> {
         };
         let what = format!("{user} cannot run {path}{more}");
         let Some(step) = step else {
-            let folder = trail.last().parent.unwrap_or(0);
-            let (policy, shown) = (self.grants.map_or("", |grants| &grants.title), trail.path_of(folder));
+            let dir = resolved.last().parent.unwrap_or(0);
+            let (policy, shown) = (self.grants.map_or("", |grants| &grants.title), resolved.path_of(dir));
             let advice = Advice::for_root(format!("add {shown} to `filesystem_policy.read_only` in that policy"));
             return Fault {
                 advice,
-                ..self.warning(Code::UnreachableTool, path, folder, what, format!("no path of {policy} holds {shown}"))
+                ..self.warning(Code::UnreachableTool, path, dir, what, format!("no path of {policy} holds {shown}"))
             };
         };
-        let (blocker, inode) = (trail.path_of(step), &trail.steps[step].inode);
-        let owner = self.accounts.describe(inode.uid);
+        let (blocker, inode) = (resolved.path_of(step), &resolved.steps[step].inode);
+        let owner = self.accounts.describe_uid(inode.uid);
         let why = format!("{blocker} belongs to {owner}, and its mode, {:04o}, shuts {user} out", inode.mode);
         self.warning(Code::UnreachableTool, path, step, what, why)
     }
@@ -121,12 +112,12 @@ impl Scene<'_> {
     pub(super) fn implicit_homes(&self) -> Vec<Fault> {
         let home = self.home();
         let on_path: HashSet<_> =
-            self.contract.search_path.iter().map(|folder| self.resolve(folder).physical()).collect();
-        let check = |folder: &AbsPath| {
-            let installer = Installer::of(folder)?;
+            self.contract.search_path.iter().map(|dir| self.resolve(dir).physical_path()).collect();
+        let check = |dir: &AbsPath| {
+            let installer = Installer::of(dir)?;
             // /usr/local/go/bin is where Go itself is.
-            let is_the_tool = self.resolve(&folder.join(installer.program)).is_found() && installer.program == "go";
-            if is_the_tool || folder.starts_with("/usr") || folder.starts_with("/opt") {
+            let is_the_tool = self.resolve(&dir.join(installer.program)).is_found() && installer.program == "go";
+            if is_the_tool || dir.starts_with("/usr") || dir.starts_with("/opt") {
                 return None;
             }
             let moved = self.environment.get(installer.variable).into_iter().flat_map(env::split_paths);
@@ -136,17 +127,17 @@ impl Scene<'_> {
                 (true, Some(home)) => format!("HOME is {home} and {} is not set", installer.variable),
                 (true, None) => format!("neither HOME nor {} is set", installer.variable),
             };
-            used.extend(home.filter(|_| used.is_empty()).map(|home| home.join(installer.folder).join("bin")));
+            used.extend(home.filter(|_| used.is_empty()).map(|home| home.join(installer.dir).join("bin")));
             used.splice(0..0, self.environment.path("GOBIN").filter(|_| installer.program == "go"));
-            if used.iter().any(|bin| on_path.contains(&self.resolve(bin).physical())) {
+            if used.iter().any(|bin| on_path.contains(&self.resolve(bin).physical_path())) {
                 return None;
             }
             let so =
                 used.first().map(|bin| format!(", so {} installs into {bin}", installer.program)).unwrap_or_default();
-            let what = format!("PATH names {folder}, but nothing ties {} to it", escape(installer.program));
+            let what = format!("PATH names {dir}, but nothing ties {} to it", escape(installer.program));
             let advice = Advice::for_root(format!("set HOME or {} to match it", installer.variable));
-            let fault = Fault::warning(Code::ImplicitHome, folder, what, cause + &so, advice);
-            Some(Fault { physical: self.resolve(folder).physical(), ..fault })
+            let fault = Fault::warning(Code::ImplicitHome, dir, what, cause + &so, advice);
+            Some(Fault { physical_path: self.resolve(dir).physical_path(), ..fault })
         };
         self.contract.search_path.iter().filter_map(check).collect()
     }

@@ -4,24 +4,24 @@
 use std::io;
 use std::sync::Mutex;
 
-use boxhome_fs::{AbsPath, Advice, Code, Fault, Kind, Scanner, Sighting, View, lock};
+use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, ScanEntry, Scanner, View, lock};
 use boxhome_privileged::contract::Role;
 
-use super::scene::Scene;
-use super::tools::MOST_PROGRAMS;
+use super::auditor::Auditor;
+use super::tools::MAX_PROGRAMS;
 
 /// Finds the first file that `is_wanted` accepts.
-struct FirstFile<F> {
+struct FirstFileScanner<F> {
     is_wanted: F,
     found: Mutex<Option<AbsPath>>,
 }
 
-impl<F: Fn(&AbsPath) -> bool + Sync> Scanner for FirstFile<F> {
-    type Scope = ();
+impl<F: Fn(&AbsPath) -> bool + Sync> Scanner for FirstFileScanner<F> {
+    type State = ();
 
-    fn look(&self, entry: &impl Sighting, (): &()) -> Option<()> {
+    fn visit(&self, entry: &impl ScanEntry, (): &()) -> Option<()> {
         let mut found = lock(&self.found);
-        if found.is_none() && !entry.inode().is_folder() {
+        if found.is_none() && !entry.inode().is_dir() {
             *found = Some(entry.path()).filter(&self.is_wanted);
         }
         found.is_none().then_some(())
@@ -30,11 +30,12 @@ impl<F: Fn(&AbsPath) -> bool + Sync> Scanner for FirstFile<F> {
     fn unreadable(&self, _: &dyn Fn() -> AbsPath, _: &io::Error) {}
 }
 
-impl Scene<'_> {
+impl Auditor<'_> {
     /// Returns one fault for each volume that can hide files, with the most important file as its example.
     pub(super) fn hidden_by_volumes(&self) -> Vec<Fault> {
         let volumes = self.image.config.volumes.iter().map(|volume| self.resolve(volume));
-        let mut tops: Vec<_> = volumes.filter(|trail| trail.is(Kind::Folder)).map(|trail| trail.physical()).collect();
+        let mut tops: Vec<_> =
+            volumes.filter(|resolved| resolved.is(FileKind::Dir)).map(|resolved| resolved.physical_path()).collect();
         tops.sort();
         tops.dedup_by(|inner, outer| inner.starts_with(outer));
         if tops.is_empty() {
@@ -46,21 +47,21 @@ impl Scene<'_> {
         };
         let mut hidden = vec![None; tops.len()];
         let mut note = |path: AbsPath, kind| {
-            let trail = self.resolve(&path);
-            if let Some(index) = volume_of(&trail.physical()).filter(|_| trail.is_found()) {
+            let resolved = self.resolve(&path);
+            if let Some(index) = volume_of(&resolved.physical_path()).filter(|_| resolved.is_found()) {
                 hidden[index].get_or_insert((path, kind));
             }
         };
-        for (program, _) in search_path.iter().flat_map(|folder| self.programs(folder)).take(MOST_PROGRAMS) {
+        for (program, _) in search_path.iter().flat_map(|dir| self.programs(dir)).take(MAX_PROGRAMS) {
             note(program, "a program on PATH");
         }
         for path in self.contract.protected.iter().flat_map(|protected| protected.candidates(search_path)) {
             note(path, "which the contract protects");
         }
         let fault = |(top, hidden): (&AbsPath, Option<_>)| {
-            let (path, kind) = hidden.or_else(|| Some((self.agents_file_in(top)?, "one of the agent's files")))?;
-            let trail = self.resolve(&path);
-            let step = trail.upwards(trail.at).find(|&step| trail.path_of(step) == *top)?;
+            let (path, kind) = hidden.or_else(|| Some((self.agent_file_in(top)?, "one of the agent's files")))?;
+            let resolved = self.resolve(&path);
+            let step = resolved.ancestors(resolved.last_index).find(|&step| resolved.path_of(step) == *top)?;
             let what = format!("the volume {top} can hide {path}, {kind}");
             let why = "only a new, empty volume is filled from the image; a bind, a Kubernetes volume or one from an \
                        earlier run shows its own files";
@@ -74,23 +75,23 @@ impl Scene<'_> {
 
     /// Finds a file that lies both in a volume and in one of the contract's paths. Files that `useradd` copies into
     /// every home do not count.
-    fn agents_file_in(&self, volume: &AbsPath) -> Option<AbsPath> {
+    fn agent_file_in(&self, volume: &AbsPath) -> Option<AbsPath> {
         let (view, skeleton) = (self.view, self.resolve(&AbsPath::root().join("etc/skel")));
         let (home, excludes) =
-            (self.contract.user.home.as_ref().map(|home| self.resolve(home).physical()), &self.excludes);
+            (self.contract.user.home.as_ref().map(|home| self.resolve(home).physical_path()), &self.excludes);
         let is_wanted = |path: &AbsPath| {
             let in_home = home.as_ref().and_then(|home| path.strip_prefix(home).ok());
             !in_home.is_some_and(|rest| skeleton.join(view, rest).is_found()) && !excludes.covers(volume, path, false)
         };
-        let scanner = FirstFile { is_wanted, found: Mutex::default() };
+        let scanner = FirstFileScanner { is_wanted, found: Mutex::default() };
         let needed = self.written.iter().filter(|(need, _)| !need.role.is_temporary() && need.role != Role::Executable);
         for (_, physical) in needed.filter(|(_, path)| path.starts_with(volume) || volume.starts_with(path)) {
-            let (top, trail) = (physical.max(volume), self.resolve(physical.max(volume)));
-            if trail.is(Kind::File) {
+            let (top, resolved) = (physical.max(volume), self.resolve(physical.max(volume)));
+            if resolved.is(FileKind::File) {
                 return Some(top.clone());
             }
-            if trail.is(Kind::Folder) {
-                view.scan(&trail.node, top, (), &scanner);
+            if resolved.is(FileKind::Dir) {
+                view.scan(&resolved.node, top, (), &scanner);
             }
         }
         lock(&scanner.found).take()

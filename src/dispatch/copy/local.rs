@@ -1,46 +1,47 @@
 //! Writes a stream on this machine as the contract's user: in this process, or in a worker that root supervises.
 
-use boxhome_copy::escort::{Duties, Escort};
-use boxhome_copy::landing::Plan;
-use boxhome_copy::{Receipt, Rules, Sink};
-use boxhome_privileged::handover::destination::Usher;
+use boxhome_copy::destination::DestinationPlan;
+use boxhome_copy::privileged_sink::{PrivilegedSink, RootTasks};
+use boxhome_copy::{CopyResult, CopyRules, Sink};
+use boxhome_privileged::chown::destination::DestinationSetup;
 
 use crate::dispatch::session::Session;
 use crate::dispatch::{program, worker};
-use crate::wire::Delivery;
+use crate::wire::WriteRequest;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Process {
+pub enum ProcessRole {
     /// The caller's own process, whose ids must not change.
-    Callers,
+    Caller,
     /// A helper, which has one thread and serves one request. It may drop to the user once root's part is done.
     Helper,
 }
 
 /// Calls `send` with the sink. An error means that the destination could not be opened, and `send` was not called.
-pub fn deliver(
+pub fn write_as_user(
     session: &Session<'_>,
-    plan: &Plan,
-    rules: &Rules,
-    process: Process,
-    pour: impl FnOnce(&mut dyn Sink) -> Receipt,
-) -> Result<Receipt, Receipt> {
+    plan: &DestinationPlan,
+    rules: &CopyRules,
+    process: ProcessRole,
+    send: impl FnOnce(&mut dyn Sink) -> CopyResult,
+) -> Result<CopyResult, CopyResult> {
     let contract = &session.loaded.contract;
-    let delivery = Delivery {
+    let delivery = WriteRequest {
         contract: contract.clone(),
         confinement: session.confinement.clone(),
-        landing: plan.landing.clone(),
+        placement: plan.placement.clone(),
         rules: rules.clone(),
     };
     if session.caller.uid != contract.user.ids.uid {
-        let duties = Duties::begin(Usher::new(&session.view, contract, &session.accounts), contract, plan, rules)?;
-        if duties.is_some() || process == Process::Callers {
+        let duties =
+            RootTasks::begin(DestinationSetup::new(&session.view, contract, &session.accounts), contract, plan, rules)?;
+        if duties.is_some() || process == ProcessRole::Caller {
             return worker::receive(&program::for_worker(session)?, delivery, |user| match duties {
-                Some(duties) => pour(&mut Escort::new(duties, user)),
-                None => pour(user),
+                Some(duties) => send(&mut PrivilegedSink::new(duties, user)),
+                None => send(user),
             });
         }
         session.become_user()?;
     }
-    Ok(pour(&mut delivery.open()?))
+    Ok(send(&mut delivery.open()?))
 }

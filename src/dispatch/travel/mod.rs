@@ -7,24 +7,24 @@ use std::path::{Path, PathBuf};
 
 use boxhome_agents::seed::request::SeedOptions;
 use boxhome_agents::{seed as seeding, teleport as teleporting};
-use boxhome_copy::{Action, Dial, Receipt, Site};
+use boxhome_copy::{Connect, CopyAction, CopyResult, Endpoint};
 use boxhome_diagnose::copy_failures::explainer;
 use boxhome_fs::{AbsPath, Error, ErrorCode, escape, quote};
-use boxhome_remote::place::{BoxName, Place};
+use boxhome_remote::location::{BoxName, Location};
 use boxhome_remote::{Route, helper};
 use boxhome_sync as workspace;
-use boxhome_sync::Target;
+use boxhome_sync::SyncTarget;
 
-use super::copy::{Console, Progress};
-use super::host::{self, Host, Met};
-use super::remedy::{Addressee, Far};
+use super::copy::{Console, CopyProgress};
+use super::host::{self, BoxConnector, BoxContact};
+use super::remedy::{RemoteBox, ReportBuilder};
 use super::session::Session;
 use crate::model::report::{CopyChange, Report, Summary};
 use crate::model::request::Options;
 use crate::model::travel::{
     PullRequest, PushRequest, SeedRequest, TeleportRequest, TravelOptions, TravelSummary, UndoRequest,
 };
-use crate::wire::errand::{Answer, Task, Verdict};
+use crate::wire::errand::{BoxReply, BoxTask, CommandResult};
 use crate::wire::trip::{Goal, Trip};
 
 /// Sends the settings of some tools to a box, as the user's own. Root's entries in the user's home are repaired, and
@@ -51,15 +51,15 @@ pub fn pull(request: &PullRequest) -> Report {
 /// Takes back the last [`pull`] of a workspace: its files, refs, index and baseline. It needs no box.
 pub fn undo(request: &UndoRequest) -> Report {
     let options = Options { fail_on: request.fail_on, ..Options::default() };
-    let report = Session::plain(&options).map(|session| {
-        let (progress, mut log) = (Progress::default(), Log::default());
+    let report = Session::without_contract(&options).map(|session| {
+        let (progress, mut log) = (CopyProgress::default(), Log::default());
         let outcome = workspace::undo(
             &session.site(&progress, true, request.dry_run || request.list),
             request.folder.as_deref(),
             request.list,
             &mut log.sync,
         );
-        Addressee::new(&session, None).report("undo", verdict(log, outcome, request.dry_run || request.list, true))
+        ReportBuilder::new(&session, None).report("undo", verdict(log, outcome, request.dry_run || request.list, true))
     });
     report.unwrap_or_else(|error| Report::failed("undo", error))
 }
@@ -153,9 +153,9 @@ pub fn pull_on(console: &Console, request: &PullRequest) -> Report {
 }
 
 fn in_a_box(operand: &OsStr) -> Result<(BoxName, PathBuf), Error> {
-    let Place { inside, path } = Place::parse(operand)?;
+    let Location { box_name: inside, path } = Location::parse(operand)?;
     let local = || {
-        ErrorCode::Usage.because(format!(
+        ErrorCode::Usage.error(format!(
             "`{}` names no box; write BOX:DIR, as in docker:NAME:{}",
             escape(operand),
             quote(operand)
@@ -166,19 +166,18 @@ fn in_a_box(operand: &OsStr) -> Result<(BoxName, PathBuf), Error> {
 
 fn here(operand: &OsStr, form: &str) -> Result<(), Error> {
     let misplaced = || {
-        ErrorCode::Usage
-            .because(format!("`{}` is in a box, and has to be here; write `boxhome {form}`", escape(operand)))
+        ErrorCode::Usage.error(format!("`{}` is in a box, and has to be here; write `boxhome {form}`", escape(operand)))
     };
-    Place::parse(operand)?.inside.map_or(Ok(()), |_| Err(misplaced()))
+    Location::parse(operand)?.box_name.map_or(Ok(()), |_| Err(misplaced()))
 }
 
 impl Session<'_> {
-    fn site<'a>(&'a self, progress: &'a Progress, is_host: bool, dry_run: bool) -> Site<'a> {
+    fn site<'a>(&'a self, progress: &'a CopyProgress, is_host: bool, dry_run: bool) -> Endpoint<'a> {
         let (contract, environment) = (&self.loaded.contract, &self.loaded.environment);
         // The caller's tools go by HOME. In a box it may still be that of whoever logged in.
         let (by_variable, listed) = (environment.path("HOME"), contract.user.home.clone());
         let home = if is_host { by_variable.or(listed) } else { listed.or(by_variable) };
-        Site {
+        Endpoint {
             view: &self.view,
             contract,
             explain: explainer(contract, &self.confinement),
@@ -212,18 +211,18 @@ impl Journey<'_> {
     fn run(
         &self,
         place: Result<(BoxName, PathBuf), Error>,
-        work: impl FnOnce(&Site<'_>, Target<'_>, Dial<'_, Goal>, &mut Log) -> Result<(), Error>,
+        work: impl FnOnce(&Endpoint<'_>, SyncTarget<'_>, Connect<'_, Goal>, &mut Log) -> Result<(), Error>,
     ) -> Report {
         let TravelOptions { user, config, dry_run, fail_on, program, connection } = self.options.clone();
         let options = Options { user, config, fail_on, program, connection, ..Options::default() };
         let report = |(name, there): (BoxName, PathBuf)| {
-            let session = Session::plain(&options)?;
+            let session = Session::without_contract(&options)?;
             let (host, mut route) =
-                (Host::new(&session)?, Route::new(&name, &options.connection, std::slice::from_ref(&name))?);
+                (BoxConnector::new(&session)?, Route::new(&name, &options.connection, std::slice::from_ref(&name))?);
             let (mut log, mut chosen, mut notes, mut is_under_sudo) = (Log::default(), None, Vec::new(), false);
             let site = session.site(&self.console.progress, true, dry_run);
-            route.begin(&options.connection);
-            let target = Target { name: &name.to_string(), operand: &there, deadline: route.deadline() };
+            route.start_timeout(&options.connection);
+            let target = SyncTarget { name: &name.to_string(), operand: &there, deadline: route.deadline() };
             let mut dial = |goal| {
                 if let Some(workspace) = self.workspace {
                     let workspace = site.resolve(&site.environment.absolute(workspace)?).pop();
@@ -231,35 +230,37 @@ impl Journey<'_> {
                         site.find_program(name, workspace.as_ref())?.path.into_os_string().into_string().ok()
                     })?;
                 }
-                let (mut client, answer) = match host.ask(&route, &Task::Travel(Trip { dry_run, goal }))? {
-                    Met::Helper { client, answer, is_under_sudo: is } => (is_under_sudo = is, (client, answer)).1,
-                    Met::Nothing(why, _) => return Err(helper::missing(&route, &why)),
+                let (mut client, answer) = match host.connect(&route, &BoxTask::Travel(Trip { dry_run, goal }))? {
+                    BoxContact::Helper { client, answer, is_under_sudo: is } => {
+                        (is_under_sudo = is, (client, answer)).1
+                    }
+                    BoxContact::NoHelper(why, _) => return Err(helper::missing(&route, &why)),
                 };
-                let Answer::Done(verdict) = *answer else { return Err(host::out_of_turn(&mut client)) };
-                let verdict = verdict.defused();
+                let BoxReply::Done(verdict) = *answer else { return Err(host::unexpected_reply(&mut client)) };
+                let verdict = verdict.sanitized();
                 (chosen, notes) = (verdict.chosen, verdict.faults);
                 verdict.error.map_or(Ok(client), Err)
             };
             let outcome = work(&site, target, &mut dial, &mut log);
             // Commands are worded for the side that is written to.
-            notes.iter_mut().filter(|_| self.is_homeward).for_each(|note| note.advice.cure = None);
-            let far = (!self.is_homeward).then_some(Far { route: &route, host: &host, is_under_sudo });
+            notes.iter_mut().filter(|_| self.is_homeward).for_each(|note| note.advice.action = None);
+            let far = (!self.is_homeward).then_some(RemoteBox { route: &route, host: &host, is_under_sudo });
             let done = verdict(log, outcome, dry_run, self.is_homeward);
-            let verdict = Verdict { chosen, faults: [notes, done.faults].concat(), ..done };
+            let verdict = CommandResult { chosen, faults: [notes, done.faults].concat(), ..done };
             Ok(Report {
                 box_name: Some(name.to_string()),
-                ..Addressee::new(&session, far).report(self.command, verdict)
+                ..ReportBuilder::new(&session, far).report(self.command, verdict)
             })
         };
         place.and_then(report).unwrap_or_else(|error| Report::failed(self.command, error))
     }
 }
 
-fn verdict(log: Log, outcome: Result<(), Error>, dry_run: bool, is_homeward: bool) -> Verdict {
+fn verdict(log: Log, outcome: Result<(), Error>, dry_run: bool, is_homeward: bool) -> CommandResult {
     let Log { sync: workspace::Log { receipt, refs, pulls }, repaired, id, resume } = log;
-    let Receipt { files, bytes, unchanged, deleted, listed, faults, error } = receipt;
+    let CopyResult { files, bytes, unchanged, deleted, planned: listed, faults, error } = receipt;
     let change =
-        |(action, path): (_, AbsPath)| CopyChange { path: path.to_path_buf(), deleted: action == Action::Delete };
+        |(action, path): (_, AbsPath)| CopyChange { path: path.to_path_buf(), deleted: action == CopyAction::Delete };
     let changes = listed.into_iter().map(change).collect();
     let summary = TravelSummary {
         dry_run,
@@ -273,7 +274,7 @@ fn verdict(log: Log, outcome: Result<(), Error>, dry_run: bool, is_homeward: boo
         id,
         resume,
         pulls,
-        is_homeward,
+        is_from_box: is_homeward,
     };
-    Verdict { chosen: None, faults, summary: Summary::Travel(summary), error: error.or(outcome.err()) }
+    CommandResult { chosen: None, faults, summary: Summary::Travel(summary), error: error.or(outcome.err()) }
 }

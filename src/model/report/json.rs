@@ -45,7 +45,7 @@ pub struct Finding {
     /// The bytes of `physical_path`, if they are not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     physical_path_base64: Option<String>,
-    /// The one folder, file or mount point that causes it.
+    /// The one directory, file or mount point that causes it.
     blocker: String,
     /// The bytes of `blocker`, if they are not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]

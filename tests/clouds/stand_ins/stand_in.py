@@ -63,7 +63,7 @@ def main() -> None:
         server.socket = context.wrap_socket(server.socket, server_side=True)
     Path("/run/exports").write_text(exports(server.url))
     if os.fork() == 0:
-        errors = os.open(server.folder / "errors", os.O_WRONLY | os.O_CREAT)
+        errors = os.open(server.directory / "errors", os.O_WRONLY | os.O_CREAT)
         os.dup2(errors, 1)
         os.dup2(errors, 2)
         server.serve_forever()

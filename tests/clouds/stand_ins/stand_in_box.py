@@ -18,7 +18,7 @@ class Box:
         script = f"""mkdir -p {bundle}/rootfs; cd {bundle}; runc spec; cd rootfs
             mkdir -p etc home root run usr var/cache; install -d -m 1777 tmp var/tmp
             install -d -o {uid} -g {uid} .{home}
-            for folder in bin lib lib64 sbin; do ln -s usr/$folder; done
+            for directory in bin lib lib64 sbin; do ln -s usr/$directory; done
             cp -a /etc/alternatives /etc/ld.so.cache /etc/pam.d /etc/security etc
             echo 127.0.0.1 runc > etc/hosts; echo '{user} ALL=(ALL) NOPASSWD: ALL' > etc/sudoers"""
         subprocess.run(["sh", "-ec", script], check=True)
@@ -31,8 +31,8 @@ class Box:
 
         spec = json.loads((bundle / "config.json").read_text())
         spec["root"]["readonly"] = False
-        for folder in ("/usr", "/opt/tools"):
-            spec["mounts"].append({"destination": folder, "type": "bind", "source": folder, "options": ["bind", "ro"]})
+        for directory in ("/usr", "/opt/tools"):
+            spec["mounts"].append({"destination": directory, "type": "bind", "source": directory, "options": ["bind", "ro"]})
         spec["mounts"].append(
             {"destination": "/usr/local", "type": "tmpfs", "source": "tmpfs", "options": ["mode=755"]}
         )
@@ -87,8 +87,8 @@ class Box:
         for path, content in files.items():
             check(self.run(["sh", "-ec", 'mkdir -p "${0%/*}"; cat > "$0"', path], user, content))
 
-    def extract(self, tar: bytes, folder: str) -> None:
-        check(self.run(["tar", "-C", folder, "--overwrite", "-x"], given=tar))
+    def extract(self, tar: bytes, directory: str) -> None:
+        check(self.run(["tar", "-C", directory, "--overwrite", "-x"], given=tar))
 
     def read(self, path: str) -> bytes | None:
         done = self.run(["cat", path])

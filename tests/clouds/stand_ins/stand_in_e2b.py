@@ -32,7 +32,7 @@ class E2b(Cloud):
         ]
 
     def lifetime(self) -> dict[str, Any]:
-        file = self.server.folder / "lifetime"
+        file = self.server.directory / "lifetime"
         return {**DEFAULT_LIFETIME, **(json.loads(file.read_text()) if file.exists() else {})}
 
     def describe(self, name: str) -> Reply:
@@ -66,13 +66,13 @@ class E2b(Cloud):
         """It can only extend the life of a running box, and replaces that of a paused one."""
         self.record(name)
         if self.fault == "just-paused":
-            (self.server.folder / "state").write_text("paused")
+            (self.server.directory / "state").write_text("paused")
         lifetime, timeout = self.lifetime(), (self.json() if self.body else {}).get("timeout", DEFAULT_TIMEOUT)
         if not isinstance(timeout, int) or not 0 < timeout <= lifetime["limit"]:
             raise Refusal(400, f"the timeout must be from 1 to {lifetime['limit']} seconds")
         was_paused = self.state == "paused"
         lifetime["left"] = timeout if was_paused else max(timeout, lifetime["left"])
-        (self.server.folder / "lifetime").write_text(json.dumps(lifetime))
+        (self.server.directory / "lifetime").write_text(json.dumps(lifetime))
         self.wake()
         return as_json(self.record(name), 201 if was_paused else 200)
 

@@ -58,27 +58,27 @@ class Server(ThreadingHTTPServer):
     def __init__(self, cloud: type["Cloud"], box: Box, port: int, latency: float) -> None:
         super().__init__(("127.0.0.1", port), cloud)
         self.box, self.latency, self.url = box, latency, f"http://127.0.0.1:{self.server_port}"
-        self.folder = Path("/run/clouds") / box.name
-        self.folder.mkdir(parents=True)
+        self.directory = Path("/run/clouds") / box.name
+        self.directory.mkdir(parents=True)
         for name, text in (("log", ""), ("faults", ""), ("variables", ""), ("state", "running")):
-            (self.folder / name).write_text(text)
+            (self.directory / name).write_text(text)
         self.lock = threading.Lock()
         self.mixed = itertools.cycle(itertools.chain(*((fault, "", "") for fault in MIXED)))
         self.memory: dict[str, Any] = {}
 
     def record(self, name: str, *lines: str) -> None:
-        with open(self.folder / name, "a") as file:
+        with open(self.directory / name, "a") as file:
             file.writelines(f"{line}\n" for line in lines)
 
     def admit(self, verb: str, line: str) -> str:
         """Logs a request, and returns its fault."""
         with self.lock:
-            rules = [line.split() for line in (self.folder / "faults").read_text().splitlines() if line]
+            rules = [line.split() for line in (self.directory / "faults").read_text().splitlines() if line]
             fault = next(self.mixed) if rules == [["mixed"]] else ""
             for rule in (rule for rule in rules if rule[0] in (verb, "any") and rule[2] != "0"):
                 spent = 3 if rule[3:] not in ([], ["0"]) else 2
                 rule[spent], fault = str(int(rule[spent]) - 1), rule[1] if spent == 2 else ""
-                (self.folder / "faults").write_text("".join(" ".join(rule) + "\n" for rule in rules))
+                (self.directory / "faults").write_text("".join(" ".join(rule) + "\n" for rule in rules))
                 break
             self.record("log", f"{verb} {line} {fault}")
             return fault
@@ -106,10 +106,10 @@ class Cloud(BaseHTTPRequestHandler):
 
     @property
     def state(self) -> str:
-        return (self.server.folder / "state").read_text().strip()
+        return (self.server.directory / "state").read_text().strip()
 
     def wake(self) -> None:
-        (self.server.folder / "state").write_text("running")
+        (self.server.directory / "state").write_text("running")
 
     def demand(self, header: str, value: str) -> None:
         if self.headers[header] != value:
@@ -167,7 +167,7 @@ class Cloud(BaseHTTPRequestHandler):
         if self.fault == "429-final":
             return Reply(429, b"too many sandboxes", {"Should-Retry": "false"})
         if self.fault in ("gone", "paused"):
-            (self.server.folder / "state").write_text(self.fault)
+            (self.server.directory / "state").write_text(self.fault)
             return Reply(502, b"<html>Bad Gateway</html>")
         if self.fault == "redirect":
             return Reply(307, b"", {"Location": f"http://localhost:{self.server.server_port}/elsewhere"})

@@ -9,30 +9,30 @@ use std::time::{Duration, Instant};
 use rustix::process::{self, Pid, Signal};
 
 /// The maximum number of bytes kept from each stream.
-const MOST_BYTES: u64 = 1 << 20;
-const TICK: Duration = Duration::from_millis(5);
+const MAX_BYTES: u64 = 1 << 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-pub struct Finished {
+pub struct BoundedOutput {
     /// The exit code, or `None` if a signal ended the program or the caller ignores SIGCHLD.
     pub status: Option<i32>,
-    pub is_late: bool,
-    pub out: Vec<u8>,
-    pub err: Vec<u8>,
+    pub timed_out: bool,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
 }
 
 /// Runs `command` and captures its output. At the deadline it is killed, along with any process group that it leads.
-pub fn run(command: &mut Command, deadline: Instant) -> io::Result<Finished> {
+pub fn run(command: &mut Command, deadline: Instant) -> io::Result<BoundedOutput> {
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let (mut output, mut errors) = child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-    rustix::io::ioctl_fionbio(&output, true)?;
-    rustix::io::ioctl_fionbio(&errors, true)?;
-    let mut finished = Finished { status: None, is_late: false, out: Vec::new(), err: Vec::new() };
+    let (mut stdout, mut stderr) = child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    rustix::io::ioctl_fionbio(&stdout, true)?;
+    rustix::io::ioctl_fionbio(&stderr, true)?;
+    let mut output = BoundedOutput { status: None, timed_out: false, stdout: Vec::new(), stderr: Vec::new() };
     loop {
         let ended = child.try_wait().map_or(Some(None), |status| status.map(|status| status.code()));
-        drain(&mut output, &mut finished.out);
-        drain(&mut errors, &mut finished.err);
+        drain(&mut stdout, &mut output.stdout);
+        drain(&mut stderr, &mut output.stderr);
         if let Some(status) = ended {
-            return Ok(Finished { status, ..finished });
+            return Ok(BoundedOutput { status, ..output });
         }
         if Instant::now() >= deadline {
             let _ = process::kill_process_group(Pid::from_child(&child), Signal::KILL);
@@ -40,14 +40,14 @@ pub fn run(command: &mut Command, deadline: Instant) -> io::Result<Finished> {
             if child.kill().is_ok() {
                 let _ = child.wait();
             }
-            return Ok(Finished { is_late: true, ..finished });
+            return Ok(BoundedOutput { timed_out: true, ..output });
         }
-        thread::sleep(TICK);
+        thread::sleep(POLL_INTERVAL);
     }
 }
 
 /// Reads what the pipe holds now. The read ends in `WouldBlock` unless the pipe is closed.
 fn drain(pipe: &mut impl Read, kept: &mut Vec<u8>) {
-    let _ = pipe.take(MOST_BYTES).read_to_end(kept);
-    kept.truncate(MOST_BYTES as usize);
+    let _ = pipe.take(MAX_BYTES).read_to_end(kept);
+    kept.truncate(MAX_BYTES as usize);
 }

@@ -10,47 +10,52 @@ use std::time::{Duration, Instant};
 use boxhome_fs::{escape, lookup, text};
 use rustix::process::{self, Pid, Signal};
 
-use super::bounded::{self, Finished};
-use super::journal::{Failure, printable_lines};
+use super::bounded::{self, BoundedOutput};
+use super::journal::{RestoreFailure, printable_lines};
 use super::state::SocketHealth;
-use super::{NAME, Site, TIME_LIMIT, control};
+use super::{DaemonManager, NAME, TIME_LIMIT, control};
 
 /// Codex's exit status for a command that it does not know.
 const UNKNOWN_COMMAND: i32 = 2;
-const MOST_CHARACTERS_QUOTED: usize = 400;
+const MAX_CHARACTERS_QUOTED: usize = 400;
 
-pub fn unsupported(why: String) -> Failure {
+pub fn unsupported(why: String) -> RestoreFailure {
     let remedy = Some("install a Codex that has `codex app-server daemon start` on PATH".into());
-    Failure { is_unsupported: true, why, remedy }
+    RestoreFailure { is_unsupported: true, why, remedy }
 }
 
 /// Returns a command's standard error, without the JSON traces that newer versions of Codex write there.
-pub fn complaint(finished: &Finished) -> Vec<String> {
-    printable_lines(&finished.err).into_iter().filter(|line| !line.starts_with("{\"")).collect()
+pub fn stderr_lines(output: &BoundedOutput) -> Vec<String> {
+    printable_lines(&output.stderr).into_iter().filter(|line| !line.starts_with("{\"")).collect()
 }
 
 /// Quotes a command's error message on one line.
-pub fn in_one_line(finished: &Finished) -> String {
-    let lines = complaint(finished);
+pub fn error_summary(output: &BoundedOutput) -> String {
+    let lines = stderr_lines(output);
     let first = lines.iter().position(|line| line.to_lowercase().starts_with("error")).unwrap_or(0);
     let words: Vec<_> = lines[first..].iter().flat_map(|line| line.split_whitespace()).collect();
     if words.is_empty() {
         "nothing".into()
     } else {
-        format!("\"{}\"", words.join(" ").chars().take(MOST_CHARACTERS_QUOTED).collect::<String>())
+        format!("\"{}\"", words.join(" ").chars().take(MAX_CHARACTERS_QUOTED).collect::<String>())
     }
 }
 
-impl Site<'_> {
+impl DaemonManager<'_> {
     /// Finds `codex`. A boot's `PATH` lacks what a shell profile adds, so the installer's directory is searched too.
-    pub(super) fn program(&self) -> Result<PathBuf, Failure> {
+    pub(super) fn find_codex(&self) -> Result<PathBuf, RestoreFailure> {
         let installed = self.home.join(".local/bin").join(NAME).to_path_buf();
-        let found = lookup::find(NAME).or(Some(installed).filter(|path| lookup::is_executable(path)));
+        let found = lookup::find_program(NAME).or(Some(installed).filter(|path| lookup::is_executable(path)));
         found.ok_or_else(|| unsupported(format!("`{NAME}` is neither on PATH nor in ~/.local/bin")))
     }
 
     /// Runs `codex app-server daemon ACTION`.
-    pub(super) fn codex(&self, program: &Path, action: &str, deadline: Instant) -> Result<Finished, Failure> {
+    pub(super) fn run_codex(
+        &self,
+        program: &Path,
+        action: &str,
+        deadline: Instant,
+    ) -> Result<BoundedOutput, RestoreFailure> {
         let mut command = Command::new(program);
         command.args(["app-server", "daemon", action]).env("HOME", self.home.as_os_str()).process_group(0);
         // The daemon outlives this command, and should not keep any other directory busy.
@@ -58,36 +63,40 @@ impl Site<'_> {
         if env::var_os("CODEX_HOME").is_some_and(|value| !value.is_empty()) {
             command.env("CODEX_HOME", self.codex_home.as_os_str());
         }
-        let cannot_run = |error| unsupported(format!("cannot run {}: {}", escape(program), text::reason(&error)));
-        let finished = bounded::run(&mut command, deadline).map_err(cannot_run)?;
-        match finished.status {
+        let cannot_run = |error| unsupported(format!("cannot run {}: {}", escape(program), text::error_reason(&error)));
+        let output = bounded::run(&mut command, deadline).map_err(cannot_run)?;
+        match output.status {
             Some(UNKNOWN_COMMAND) => Err(unsupported(format!(
                 "{} does not know `app-server daemon {action}`, and says {}",
                 escape(program),
-                in_one_line(&finished)
+                error_summary(&output)
             ))),
-            _ => Ok(finished),
+            _ => Ok(output),
         }
     }
 
     /// Stops the daemon. It may have lost its socket or its pid file, so both are used to find it. Codex itself stops
     /// only a daemon that has a pid file.
-    pub(super) fn stop(&self) -> Result<(), Failure> {
-        let listener = || Some(control::knock(&self.socket()).0).filter(|answer| answer.health == SocketHealth::Silent);
+    pub(super) fn stop(&self) -> Result<(), RestoreFailure> {
+        let listener =
+            || Some(control::find_listener(&self.socket()).0).filter(|probe| probe.health == SocketHealth::Silent);
         let is_alive = || listener().is_some() || self.recorded_daemon().is_some();
         if !is_alive() {
             return Ok(());
         }
         self.log("stopping the daemon");
-        self.wake();
-        let _ = self.program().and_then(|program| self.codex(&program, "stop", self.deadline - TIME_LIMIT / 3));
+        self.resume();
+        let _ = self.find_codex().and_then(|program| self.run_codex(&program, "stop", self.deadline - TIME_LIMIT / 3));
         // A daemon that was busy greeting a client may have missed Codex's signal.
-        let pid = listener().and_then(|answer| self.daemon_pid(&answer));
+        let pid = listener().and_then(|probe| self.daemon_pid(&probe));
         let _ = pid.map(|pid| process::kill_process(pid, Signal::TERM));
         while is_alive() {
             if Instant::now() >= self.deadline {
                 let why = format!("it still runs after {} s, and may be finishing a task", TIME_LIMIT.as_secs());
-                return Err(Failure::new(why, Some(format!("wait, or {}", by_force(pid.or(self.recorded_daemon()))))));
+                return Err(RestoreFailure::new(
+                    why,
+                    Some(format!("wait, or {}", kill_advice(pid.or(self.recorded_daemon())))),
+                ));
             }
             thread::sleep(Duration::from_millis(100));
         }
@@ -95,12 +104,12 @@ impl Site<'_> {
     }
 
     /// Resumes a suspended daemon. This has no effect on a running one.
-    pub(super) fn wake(&self) {
-        let pid = self.daemon_pid(&control::knock(&self.socket()).0);
+    pub(super) fn resume(&self) {
+        let pid = self.daemon_pid(&control::find_listener(&self.socket()).0);
         let _ = pid.map(|pid| process::kill_process(pid, Signal::CONT));
     }
 }
 
-pub fn by_force(pid: Option<Pid>) -> String {
+pub fn kill_advice(pid: Option<Pid>) -> String {
     pid.map_or("end that process".into(), |pid| format!("end it with `kill -9 {}`", pid.as_raw_pid()))
 }

@@ -6,11 +6,11 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
-use boxhome_fs::staged::{self, Staged};
+use boxhome_fs::staged::{self, StagedFile};
 use boxhome_fs::{AbsPath, Handle};
 use rustix::fs::OFlags;
 
-const MOST_BYTES: u64 = 64 << 10;
+const MAX_BYTES: u64 = 64 << 10;
 
 /// Opens a path only if it is a regular file, and never blocks on a FIFO.
 pub fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
@@ -24,44 +24,44 @@ pub fn open(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
 
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    open(path, File::options().read(true))?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MOST_BYTES {
-        Err(io::Error::other(format!("it has more than {MOST_BYTES} bytes")))
+    open(path, File::options().read(true))?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        Err(io::Error::other(format!("it has more than {MAX_BYTES} bytes")))
     } else {
         Ok(bytes)
     }
 }
 
-pub fn read_end(path: &Path) -> io::Result<Vec<u8>> {
+pub fn read_tail(path: &Path) -> io::Result<Vec<u8>> {
     let (mut file, mut bytes) = (open(path, File::options().read(true))?, Vec::new());
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MOST_BYTES)))?;
-    file.take(MOST_BYTES).read_to_end(&mut bytes)?;
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_BYTES)))?;
+    file.take(MAX_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-pub fn make_folder(path: &Path) -> io::Result<()> {
+pub fn make_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 /// Replaces a file atomically, creating its directory if necessary.
 pub fn write(path: &AbsPath, bytes: &[u8]) -> io::Result<()> {
-    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-    make_folder(&folder)?;
-    let folder = Handle::at(&AbsPath::root().join(fs::canonicalize(folder)?))?;
-    staged::sweep(&folder);
-    let mut staged = Staged::named(&folder, 0o600)?;
+    let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+    make_dir(&dir)?;
+    let dir = Handle::open_physical(&AbsPath::root().join(fs::canonicalize(dir)?))?;
+    staged::remove_stale_files(&dir);
+    let mut staged = StagedFile::create_named(&dir, 0o600)?;
     staged.file.write_all(bytes).and_then(|()| staged.file.sync_all()).and_then(|()| staged.publish(name))
 }
 
 /// Renames an entry to an unused name in the same directory, and returns the new path.
 pub fn move_aside(path: &AbsPath) -> io::Result<AbsPath> {
     let mut names = (1..).map(|number| with_suffix(path, &format!("aside-{number}")));
-    let aside = names.find(|name| !is_there(name)).ok_or(io::ErrorKind::AlreadyExists)?;
+    let aside = names.find(|name| !exists(name)).ok_or(io::ErrorKind::AlreadyExists)?;
     fs::rename(path, &aside).map(|()| aside)
 }
 
 /// Whether there is an entry at `path`. A dangling symlink counts.
-pub fn is_there(path: &Path) -> bool {
+pub fn exists(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok()
 }
 

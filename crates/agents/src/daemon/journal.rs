@@ -10,50 +10,50 @@ use std::time::{Duration, Instant, SystemTime};
 use boxhome_fs::{AbsPath, escape, is_printable};
 use serde::{Deserialize, Serialize};
 
-use super::{Site, files, tidy};
+use super::{DaemonManager, cleanup, files};
 
-const MOST_LOG_BYTES: u64 = 256 << 10;
-const MOST_LINES_SHOWN: usize = 100;
+const MAX_LOG_BYTES: u64 = 256 << 10;
+const MAX_LINES_SHOWN: usize = 100;
 
 /// Why the daemon did not start or stop. The last failure of a restore is stored as JSON.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Failure {
+pub struct RestoreFailure {
     pub is_unsupported: bool,
     pub why: String,
     pub remedy: Option<String>,
 }
 
-impl Failure {
+impl RestoreFailure {
     pub fn new(why: String, remedy: Option<String>) -> Self {
         Self { is_unsupported: false, why, remedy }
     }
 }
 
 /// Whether a process holds the `flock` on a file. Codex and boxhome both lock that way.
-pub fn is_held(lock: &AbsPath) -> bool {
+pub fn is_locked(lock: &AbsPath) -> bool {
     let file = files::open(lock, File::options().read(true));
     file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-impl Site<'_> {
+impl DaemonManager<'_> {
     /// Takes the restore lock, waiting for any other restore. The lock is held until the returned file is dropped.
-    pub(super) fn take_turn(&self) -> Result<Option<File>, Failure> {
-        let path = self.own("lock");
-        for own in [&path, &self.own("log"), &self.own("failure")] {
-            if fs::symlink_metadata(own).is_ok_and(|found| !found.is_file()) {
-                let _ = files::move_aside(own);
+    pub(super) fn lock_restores(&self) -> Result<Option<File>, RestoreFailure> {
+        let path = self.own_file("lock");
+        for file in [&path, &self.own_file("log"), &self.own_file("failure")] {
+            if fs::symlink_metadata(file).is_ok_and(|found| !found.is_file()) {
+                let _ = files::move_aside(file);
             }
         }
         let Ok(file) = files::open(&path, File::options().append(true).create(true)) else { return Ok(None) };
         while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
             if Instant::now() >= self.deadline {
-                return Err(Failure::new(format!("another restore holds {path}"), Some("let it end".into())));
+                return Err(RestoreFailure::new(format!("another restore holds {path}"), Some("let it end".into())));
             }
             thread::sleep(Duration::from_millis(20));
         }
-        let log = self.own("log");
-        if fs::metadata(&log).is_ok_and(|found| found.len() > MOST_LOG_BYTES) {
-            let _ = fs::rename(&log, tidy::previous(&log));
+        let log = self.own_file("log");
+        if fs::metadata(&log).is_ok_and(|found| found.len() > MAX_LOG_BYTES) {
+            let _ = fs::rename(&log, cleanup::previous_path(&log));
         }
         Ok(Some(file))
     }
@@ -61,12 +61,12 @@ impl Site<'_> {
     pub(super) fn log(&self, text: &str) {
         let now = timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
         let lines: String = text.lines().map(|line| format!("{now} {line}\n")).collect();
-        let file = files::open(&self.own("log"), File::options().append(true).create(true));
+        let file = files::open(&self.own_file("log"), File::options().append(true).create(true));
         let _ = file.and_then(|mut file| file.write_all(lines.as_bytes()));
     }
 
-    pub(super) fn note_outcome(&self, outcome: &Result<(), Failure>) {
-        let path = self.own("failure");
+    pub(super) fn record_outcome(&self, outcome: &Result<(), RestoreFailure>) {
+        let path = self.own_file("failure");
         self.log(
             &outcome
                 .as_ref()
@@ -79,22 +79,24 @@ impl Site<'_> {
     }
 
     /// Reads the last failure and escapes its text, because the user can write the file and root may print it.
-    pub(super) fn last_failure(&self) -> Option<Failure> {
-        let failure: Failure = serde_json::from_slice(&files::read(&self.own("failure")).ok()?).ok()?;
+    pub(super) fn last_failure(&self) -> Option<RestoreFailure> {
+        let failure: RestoreFailure = serde_json::from_slice(&files::read(&self.own_file("failure")).ok()?).ok()?;
         let safe = |text: String| if is_printable(&text) { text } else { escape(text) };
-        Some(Failure { why: safe(failure.why), remedy: failure.remedy.map(safe), ..failure })
+        Some(RestoreFailure { why: safe(failure.why), remedy: failure.remedy.map(safe), ..failure })
     }
 
     /// Returns the last lines of boxhome's log and of each of Codex's logs.
     pub(super) fn logs(&self) -> String {
-        let of_codex =
-            tidy::LOGS.iter().map(|name| self.state().join(name)).flat_map(|log| [tidy::previous(&log), log]);
+        let codex_logs = cleanup::LOGS
+            .iter()
+            .map(|name| self.state_dir().join(name))
+            .flat_map(|log| [cleanup::previous_path(&log), log]);
         let section = |log: AbsPath| {
-            let lines = printable_lines(&files::read_end(&log).ok().filter(|_| !log.is_symlink())?);
-            let last = &lines[lines.len().saturating_sub(MOST_LINES_SHOWN)..];
+            let lines = printable_lines(&files::read_tail(&log).ok().filter(|_| !log.is_symlink())?);
+            let last = &lines[lines.len().saturating_sub(MAX_LINES_SHOWN)..];
             (!last.is_empty()).then(|| format!("==> {log} <==\n{}\n", last.join("\n")))
         };
-        [self.own("log")].into_iter().chain(of_codex).filter_map(section).collect::<Vec<_>>().join("\n")
+        [self.own_file("log")].into_iter().chain(codex_logs).filter_map(section).collect::<Vec<_>>().join("\n")
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::{fs, io};
 
-use boxhome_fs::access::trail::is_shortage;
+use boxhome_fs::access::resolve::is_resource_error;
 use boxhome_fs::{AbsPath, text};
 use serde_json::{Map, Value};
 
-use super::{Site, files};
+use super::{DaemonManager, files};
 
 const REMOTE_CONTROL: &str = "remoteControlEnabled";
 const UPDATER: &str = "updater";
@@ -18,23 +18,24 @@ const HAD_NO_SETTING: &str = "updates-unset";
 
 pub const FILE: &str = "settings.json";
 
-impl Site<'_> {
+impl DaemonManager<'_> {
     pub(super) fn set_remote_control(&mut self, is_on: bool) -> Result<(), String> {
-        self.tidy_folder(&self.state())?;
+        self.ensure_writable_dir(&self.state_dir())?;
         self.change_settings(|settings| settings[REMOTE_CONTROL] = is_on.into())
     }
 
     /// Turns Codex's updater off for the next start.
     ///
     /// `remote_control` applies only if the file has no such setting, as when a bad file was moved aside.
-    pub(super) fn settle_for_start(&mut self, remote_control: bool) -> Result<(), String> {
-        let note = match self.settings()?.and_then(|settings| settings[UPDATER][UPDATES].as_bool()) {
-            Some(true) => Some(self.own(WANTS_UPDATES)),
+    pub(super) fn prepare_settings(&mut self, remote_control: bool) -> Result<(), String> {
+        let marker = match self.settings()?.and_then(|settings| settings[UPDATER][UPDATES].as_bool()) {
+            Some(true) => Some(self.own_file(WANTS_UPDATES)),
             Some(false) => None,
-            None => Some(self.own(HAD_NO_SETTING)),
+            None => Some(self.own_file(HAD_NO_SETTING)),
         };
-        if let Some(note) = note {
-            files::write(&note, b"").map_err(|error| format!("cannot write {note}: {}", text::reason(&error)))?;
+        if let Some(marker) = marker {
+            files::write(&marker, b"")
+                .map_err(|error| format!("cannot write {marker}: {}", text::error_reason(&error)))?;
         }
         self.change_settings(|settings| {
             // Older versions fail without this key.
@@ -45,18 +46,18 @@ impl Site<'_> {
 
     /// Turns updates back on if the user had them on before this start, or before a start that was killed.
     pub(super) fn allow_updates_again(&mut self) -> Result<(), String> {
-        let note = self.own(WANTS_UPDATES);
-        if files::is_there(&note) {
+        let marker = self.own_file(WANTS_UPDATES);
+        if files::exists(&marker) {
             self.change_settings(|settings| settings[UPDATER][UPDATES] = true.into())?;
-            let _ = fs::remove_file(note);
+            let _ = fs::remove_file(marker);
         }
         Ok(())
     }
 
     /// Removes the setting that boxhome added, so that Codex's own default applies again.
     pub(super) fn restore_default_updates(&mut self) -> Result<(), String> {
-        let note = self.own(HAD_NO_SETTING);
-        if !files::is_there(&note) {
+        let marker = self.own_file(HAD_NO_SETTING);
+        if !files::exists(&marker) {
             return Ok(());
         }
         if self.settings()?.is_some_and(|settings| settings[UPDATER][UPDATES] == false) {
@@ -66,32 +67,32 @@ impl Site<'_> {
                 }
             })?;
         }
-        let _ = fs::remove_file(note);
+        let _ = fs::remove_file(marker);
         Ok(())
     }
 
     /// Reads the settings. A damaged file is moved aside.
     fn settings(&mut self) -> Result<Option<Value>, String> {
-        let path = self.state().join(FILE);
-        Ok(match files::is_there(&path).then(|| read(&path)) {
+        let path = self.state_dir().join(FILE);
+        Ok(match files::exists(&path).then(|| read(&path)) {
             Some(Ok(settings)) => Some(settings),
-            Some(Err(error)) if is_shortage(&error) => {
-                return Err(format!("cannot read {path}: {}", text::reason(&error)));
+            Some(Err(error)) if is_resource_error(&error) => {
+                return Err(format!("cannot read {path}: {}", text::error_reason(&error)));
             }
-            Some(Err(error)) => self.set_aside(&path, &text::reason(&error)).map(|()| None)?,
+            Some(Err(error)) => self.set_aside(&path, &text::error_reason(&error)).map(|()| None)?,
             None => None,
         })
     }
 
     fn change_settings(&mut self, change: impl FnOnce(&mut Value)) -> Result<(), String> {
-        let (path, old) = (self.state().join(FILE), self.settings()?);
+        let (path, old) = (self.state_dir().join(FILE), self.settings()?);
         let mut new = old.clone().unwrap_or_else(|| Map::new().into());
         change(&mut new);
         if old.as_ref() != Some(&new) {
             // Write through a symlink, such as one into a dotfiles directory, rather than replace it.
             let target = fs::canonicalize(&path).ok().and_then(AbsPath::new).unwrap_or(path);
             files::write(&target, format!("{new:#}\n").as_bytes())
-                .map_err(|error| format!("cannot write {target}: {}", text::reason(&error)))?;
+                .map_err(|error| format!("cannot write {target}: {}", text::error_reason(&error)))?;
         }
         Ok(())
     }

@@ -2,33 +2,39 @@
 
 use std::time::{Duration, Instant};
 
-use super::journal::{self, Failure};
+use super::journal::{self, RestoreFailure};
 use super::state::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
-use super::{NAME, Site, TIME_LIMIT, control, restore};
+use super::{DaemonManager, NAME, TIME_LIMIT, control, restore};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const VERSION_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl Site<'_> {
+impl DaemonManager<'_> {
     /// Returns the daemon's status. `failure` is that of a restore that has just ended.
-    pub(super) fn status(&mut self, has_consent: bool, failure: Option<Failure>) -> DaemonStatus {
+    pub(super) fn status(&mut self, has_consent: bool, failure: Option<RestoreFailure>) -> DaemonStatus {
         // Check the lock before the socket, so that a restore that ends in between is seen as starting or running.
-        let is_starting = journal::is_held(&self.own("lock"));
+        let is_starting = journal::is_locked(&self.own_file("lock"));
         let was_started = matches!(self.job.action, DaemonAction::Enable | DaemonAction::Restore) && failure.is_none();
-        let wait = if was_started { restore::PATIENCE } else { Duration::ZERO };
-        let answer = control::ask(&self.socket(), Instant::now() + wait);
-        let (state, next_step) = match answer.health {
+        let wait = if was_started { restore::STARTUP_GRACE } else { Duration::ZERO };
+        let probe = control::query(&self.socket(), Instant::now() + wait);
+        let (state, next_step) = match probe.health {
             _ if self.job.is_forbidden => {
                 (DaemonState::Disabled, format!("the contract forbids it; root can add \"{NAME}\" to its `daemons`"))
             }
             _ if !has_consent => {
-                (DaemonState::Disabled, format!("{} starts it, now and at each boot", self.line("enable")))
+                (DaemonState::Disabled, format!("{} starts it, now and at each boot", self.command_line("enable")))
             }
-            SocketHealth::Answering => (DaemonState::Running, self.while_running(answer.remote_control.as_deref())),
+            SocketHealth::Answering => {
+                (DaemonState::Running, self.next_step_while_running(probe.remote_control.as_deref()))
+            }
             _ if is_starting && failure.is_none() => (
                 DaemonState::Starting,
-                format!("wait up to {} s; {} returns when it answers", TIME_LIMIT.as_secs(), self.line("restore")),
+                format!(
+                    "wait up to {} s; {} returns when it answers",
+                    TIME_LIMIT.as_secs(),
+                    self.command_line("restore")
+                ),
             ),
-            _ => match failure.or_else(|| self.obstacle()) {
+            _ => match failure.or_else(|| self.known_failure()) {
                 Some(failure) => {
                     self.faults.push(self.fault(&failure));
                     (
@@ -38,41 +44,41 @@ impl Site<'_> {
                 }
                 None => (
                     DaemonState::Stopped,
-                    format!("{} starts it now, and `boxhome init` at each boot", self.line("restore")),
+                    format!("{} starts it now, and `boxhome init` at each boot", self.command_line("restore")),
                 ),
             },
         };
-        let is_listening = matches!(answer.health, SocketHealth::Answering | SocketHealth::Silent);
-        let pid = if is_listening { self.daemon_pid(&answer) } else { None };
+        let is_listening = matches!(probe.health, SocketHealth::Answering | SocketHealth::Silent);
+        let pid = if is_listening { self.daemon_pid(&probe) } else { None };
         DaemonStatus {
             state,
-            socket: answer.health,
+            socket: probe.health,
             pid: pid.map(|pid| pid.as_raw_pid().unsigned_abs()),
-            version: answer.version,
-            remote_control: answer.remote_control,
-            paired: answer.paired,
+            version: probe.version,
+            remote_control: probe.remote_control,
+            paired: probe.paired,
             next_step,
             log: None,
         }
     }
 
     /// Returns what made the last restore fail, or would make the next one fail.
-    fn obstacle(&self) -> Option<Failure> {
-        let program = match self.program() {
+    fn known_failure(&self) -> Option<RestoreFailure> {
+        let program = match self.find_codex() {
             Ok(program) => program,
             Err(missing) => return Some(missing),
         };
         // `version` fails while the daemon is down, and fails in another way if there is no such command.
-        let changed = || self.codex(&program, "version", Instant::now() + PATIENCE).err();
+        let changed = || self.run_codex(&program, "version", Instant::now() + VERSION_TIMEOUT).err();
         self.last_failure().or_else(|| (self.job.action == DaemonAction::Status).then(changed).flatten())
     }
 
-    fn while_running(&self, remote_control: Option<&str>) -> String {
+    fn next_step_while_running(&self, remote_control: Option<&str>) -> String {
         match remote_control {
             Some("errored") => {
                 "remote control cannot connect; it needs the internet and `codex login` with ChatGPT".into()
             }
-            _ => format!("none; `boxhome init` starts it at each boot, until {}", self.line("disable")),
+            _ => format!("none; `boxhome init` starts it at each boot, until {}", self.command_line("disable")),
         }
     }
 }

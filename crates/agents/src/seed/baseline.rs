@@ -4,46 +4,46 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::merge::Sent;
+use super::merge::KeyRecord;
 
 pub const FILE_NAME: &str = "seed.json";
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Baseline {
+pub struct SeedBaseline {
     version: u32,
     /// The record of each seeded file, by its path in the box.
-    pub files: BTreeMap<String, Record>,
+    pub files: BTreeMap<String, SeedRecord>,
     /// The writes that a seed was about to make. Each moves to `files` once the file is seen to have the new content,
     /// so that the writes of an interrupted seed are not mistaken for edits made in the box.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub pending: BTreeMap<String, Pending>,
+    pub pending: BTreeMap<String, PendingSeedWrite>,
 }
 
 /// What the host last sent for one file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+pub struct SeedRecord {
     /// The hash of what the host sent.
     pub hash: String,
     /// The hashes of the file's keys, if it is merged by key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub keys: Option<Sent>,
+    pub keys: Option<KeyRecord>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pending {
+pub struct PendingSeedWrite {
     /// The hash that the file has once it is written.
     pub written: String,
-    pub record: Record,
+    pub record: SeedRecord,
 }
 
-impl Default for Baseline {
+impl Default for SeedBaseline {
     fn default() -> Self {
         Self { version: VERSION, files: BTreeMap::new(), pending: BTreeMap::new() }
     }
 }
 
-impl Baseline {
+impl SeedBaseline {
     /// Parses the stored form. Returns `None` if it is damaged or has a later version.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         serde_json::from_slice(bytes).ok().filter(|baseline: &Self| baseline.version == VERSION)
@@ -54,7 +54,7 @@ impl Baseline {
     }
 
     /// Resolves the pending write of `path`, whose current hash is `found`. Returns whether the write took place.
-    pub fn settle(&mut self, path: &str, found: Option<&str>) -> bool {
+    pub fn resolve_pending(&mut self, path: &str, found: Option<&str>) -> bool {
         let written = self.pending.remove(path).filter(|pending| Some(&pending.written[..]) == found);
         written.map(|pending| self.files.insert(path.into(), pending.record)).is_some()
     }
@@ -66,13 +66,13 @@ mod tests {
 
     #[test]
     fn the_first_version_opens_and_a_pending_write_counts_only_if_it_took_place() {
-        let stored = Baseline::parse(include_bytes!("../../../../tests/fixtures/seed-v1.json")).unwrap();
-        let path = "/home/agent/.codex/AGENTS.md";
+        let stored = SeedBaseline::parse(include_bytes!("../../../../tests/fixtures/seed-v1.json")).unwrap();
+        let path = "../../../../../../home/agent/.codex/AGENTS.md";
         assert!(stored.files["/home/agent/.codex/config.toml"].keys.is_some());
 
         let (mut written, mut cut) = (stored.clone(), stored);
-        assert!(written.settle(path, Some("new")) && !cut.settle(path, Some("old")));
+        assert!(written.resolve_pending(path, Some("new")) && !cut.resolve_pending(path, Some("old")));
         assert_eq!((&written.files[path].hash[..], &cut.files[path].hash[..]), ("new", "old"));
-        assert_eq!(Baseline::parse(br#"{"version":2,"files":{}}"#), None);
+        assert_eq!(SeedBaseline::parse(br#"{"version":2,"files":{}}"#), None);
     }
 }

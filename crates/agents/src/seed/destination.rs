@@ -4,112 +4,113 @@
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 
-use boxhome_copy::landing::Plan;
-use boxhome_copy::receiver::Receiver;
+use boxhome_copy::destination::DestinationPlan;
+use boxhome_copy::receiver::CopyReceiver;
 use boxhome_copy::{
-    Body, Cause, Content, Ending, Entry, Name, Notes, PIECE_BYTES, Piece, Receipt, Shape, Sink, Site, Stop,
+    CHUNK_BYTES, Chunk, Content, ContentEnd, CopyResult, Endpoint, Entry, EntryKind, EntryName, Problem, ProblemLog,
+    Sink, SourceKind, StreamError,
 };
-use boxhome_fs::{AbsPath, Handle, Kind, RelPath, Stamp, view};
+use boxhome_fs::{AbsPath, FileKind, Handle, RelPath, Stamp, view};
 
 use super::gather;
 use super::manifest::MAX_FILE_BYTES;
-use super::plan::Existing;
+use super::plan::ExistingEntry;
 
-pub struct Destination<'a> {
-    site: &'a Site<'a>,
+pub struct SeedDestination<'a> {
+    endpoint: &'a Endpoint<'a>,
     /// The path as the agent's tool spells it, with symlinks unresolved.
     pub path: AbsPath,
-    plan: Plan,
+    plan: DestinationPlan,
     /// The writer. Opening it creates missing directories, so that is put off until the first write.
-    writer: Option<Result<Receiver, Receipt>>,
+    writer: Option<Result<CopyReceiver, CopyResult>>,
 }
 
-impl<'a> Destination<'a> {
+impl<'a> SeedDestination<'a> {
     /// Plans the writes to `path`. The error holds a finding that says why nothing may be written there.
-    pub fn new(site: &'a Site<'a>, path: AbsPath, shape: Shape) -> Result<Self, Receipt> {
+    pub fn new(endpoint: &'a Endpoint<'a>, path: AbsPath, shape: SourceKind) -> Result<Self, CopyResult> {
         let refuse = |cause| {
-            let mut notes = Notes::default();
+            let mut notes = ProblemLog::default();
             notes.add(cause, path.clone());
-            Receipt { faults: notes.faults(), ..Receipt::default() }
+            CopyResult { faults: notes.faults(), ..CopyResult::default() }
         };
-        let plan = site.plan(&path, shape).map_err(|error| refuse(Cause::Unsafe(error.message)))?;
-        Ok(Self { site, path, plan, writer: None })
+        let plan = endpoint.plan(&path, shape).map_err(|error| refuse(Problem::Unsafe(error.message)))?;
+        Ok(Self { endpoint, path, plan, writer: None })
     }
 
     /// Returns the path of an entry, with the symlinks that lead to the destination resolved.
-    fn physical(&self, below: &RelPath) -> AbsPath {
-        self.plan.physical.join(self.plan.landing.path_of(&Name { top: 0, path: below.clone() }))
+    fn physical_path(&self, below: &RelPath) -> AbsPath {
+        self.plan.physical.join(self.plan.placement.path_of(&EntryName { source: 0, path: below.clone() }))
     }
 
     /// Returns what the box currently has at a path below the destination.
-    pub fn read(&self, below: &RelPath) -> io::Result<Existing> {
-        let entry = match Handle::at(&self.physical(below)) {
+    pub fn read(&self, below: &RelPath) -> io::Result<ExistingEntry> {
+        let entry = match Handle::open_physical(&self.physical_path(below)) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                return Ok(Existing::Nothing);
+                return Ok(ExistingEntry::Nothing);
             }
             entry => entry?,
         };
         Ok(match entry.inode().kind {
-            Kind::Folder => Existing::Directory,
-            Kind::Link => Existing::Symlink(entry.link_target()?.into_os_string().into_vec()),
-            Kind::File => gather::read(&entry, MAX_FILE_BYTES)?
-                .map_or(Existing::Other, |bytes| Existing::File { bytes, stamp: entry.inode().stamp() }),
-            _ => Existing::Other,
+            FileKind::Dir => ExistingEntry::Directory,
+            FileKind::Symlink => ExistingEntry::Symlink(entry.symlink_target()?.into_os_string().into_vec()),
+            FileKind::File => gather::read_bounded(&entry, MAX_FILE_BYTES)?
+                .map_or(ExistingEntry::Other, |bytes| ExistingEntry::File { bytes, stamp: entry.inode().stamp() }),
+            _ => ExistingEntry::Other,
         })
     }
 
     /// Starts a write. It is complete, and any failure is reported, once [`Self::finish`] returns.
-    pub fn write(&mut self, below: &RelPath, body: Body, stamp: Stamp, bytes: &[u8]) {
-        if let Ok(writer) = self.writer.get_or_insert_with(|| self.site.open(&self.plan)) {
-            let entry = Entry { name: Name { top: 0, path: below.clone() }, body, stamp };
+    pub fn write(&mut self, below: &RelPath, body: EntryKind, stamp: Stamp, bytes: &[u8]) {
+        if let Ok(writer) = self.writer.get_or_insert_with(|| self.endpoint.open(&self.plan)) {
+            let entry = Entry { name: EntryName { source: 0, path: below.clone() }, kind: body, stamp };
             // The writer stops only when the disk is full, and its result reports that.
-            let _ = writer.put(&entry, &mut Pieces(bytes.chunks(PIECE_BYTES)));
+            let _ = writer.put(&entry, &mut SliceChunks(bytes.chunks(CHUNK_BYTES)));
         }
     }
 
     /// Writes `bytes` to a private file named after an entry plus `suffix`, and returns its path once it is complete.
-    pub fn write_beside(&self, below: &RelPath, suffix: &str, bytes: &[u8]) -> Result<AbsPath, Receipt> {
+    pub fn write_backup(&self, below: &RelPath, suffix: &str, bytes: &[u8]) -> Result<AbsPath, CopyResult> {
         let mut path = self.path.join(below).as_os_str().to_owned();
         path.push(suffix);
         let path = AbsPath::root().join(path);
         match RelPath::new(&[below.as_bytes(), suffix.as_bytes()].concat()) {
             // Go through the destination: a full path would follow a symlink that has replaced a directory.
             Ok(name) if !below.is_empty() => {
-                Self::new(self.site, self.path.clone(), Shape::Folder)?.write_private(&name, bytes)?
+                Self::new(self.endpoint, self.path.clone(), SourceKind::Dir)?.write_private(&name, bytes)?
             }
-            _ => write_private(self.site, &path, bytes)?,
+            _ => write_private(self.endpoint, &path, bytes)?,
         }
         Ok(path)
     }
 
-    fn write_private(mut self, below: &RelPath, bytes: &[u8]) -> Result<(), Receipt> {
-        self.write(below, file_body(bytes), Stamp { mode: 0o600, modified: view::now() }, bytes);
+    fn write_private(mut self, below: &RelPath, bytes: &[u8]) -> Result<(), CopyResult> {
+        self.write(below, file_body(bytes), Stamp { mode: 0o600, mtime: view::now_nanos() }, bytes);
         let receipt = self.finish();
         if receipt.is_success() { Ok(()) } else { Err(receipt) }
     }
 
     /// Completes all writes and returns their errors and warnings. The caller counts the files.
-    pub fn finish(&mut self) -> Receipt {
+    pub fn finish(&mut self) -> CopyResult {
         let receipt =
             self.writer.take().map(|writer| writer.map_or_else(|refusal| refusal, |mut open| open.finish(true)));
-        let Receipt { faults, error, .. } = receipt.unwrap_or_default();
-        Receipt { faults, error, ..Receipt::default() }
+        let CopyResult { faults, error, .. } = receipt.unwrap_or_default();
+        CopyResult { faults, error, ..CopyResult::default() }
     }
 }
 
 /// Writes a whole file that only the agent can read.
-pub fn write_private(site: &Site<'_>, path: &AbsPath, bytes: &[u8]) -> Result<(), Receipt> {
-    Destination::new(site, path.clone(), Shape::File)?.write_private(&RelPath::default(), bytes)
+pub fn write_private(endpoint: &Endpoint<'_>, path: &AbsPath, bytes: &[u8]) -> Result<(), CopyResult> {
+    SeedDestination::new(endpoint, path.clone(), SourceKind::File)?.write_private(&RelPath::default(), bytes)
 }
 
-pub fn file_body(bytes: &[u8]) -> Body {
-    Body::File { size: bytes.len() as u64, changed: 0 }
+pub fn file_body(bytes: &[u8]) -> EntryKind {
+    EntryKind::File { size: bytes.len() as u64, ctime: 0 }
 }
 
-struct Pieces<'a>(std::slice::Chunks<'a, u8>);
+struct SliceChunks<'a>(std::slice::Chunks<'a, u8>);
 
-impl Content for Pieces<'_> {
-    fn next(&mut self) -> Result<Piece<'_>, Stop> {
-        Ok(self.0.next().map_or(Piece::End(Ending::Whole), Piece::Data))
+impl Content for SliceChunks<'_> {
+    fn next(&mut self) -> Result<Chunk<'_>, StreamError> {
+        Ok(self.0.next().map_or(Chunk::End(ContentEnd::Complete), Chunk::Data))
     }
 }

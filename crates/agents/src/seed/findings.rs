@@ -4,12 +4,12 @@ use boxhome_fs::{AbsPath, Advice, Code, Fault, Severity, escape, text};
 
 use super::document::{KeyPath, SyntaxError};
 use super::manifest::MAX_FILE_BYTES;
-use super::merge::Reason;
-use super::plan::Refusal;
+use super::merge::KeepReason;
+use super::plan::SeedRefusal;
 use super::secrets::key_name;
 
 /// The maximum number of keys or lines that one finding names.
-const MAX_PLACES: usize = 50;
+const MAX_LOCATIONS: usize = 50;
 const SEND_CREDENTIALS: &str = "put the secret in a variable that the box sets, or send it with --credentials";
 
 fn skipped(path: &AbsPath, what: String, why: impl Into<String>, advice: &str) -> Fault {
@@ -17,21 +17,21 @@ fn skipped(path: &AbsPath, what: String, why: impl Into<String>, advice: &str) -
 }
 
 /// Names some keys or lines of a file, or just the file if `locations` is empty.
-fn places_in(path: &AbsPath, places: &[String]) -> String {
-    let named: Vec<_> = places.iter().take(MAX_PLACES).cloned().map(text::shortened).collect();
-    match places.len() - named.len() {
-        _ if places.is_empty() => path.to_string(),
+fn describe_locations(path: &AbsPath, locations: &[String]) -> String {
+    let named: Vec<_> = locations.iter().take(MAX_LOCATIONS).cloned().map(text::truncated).collect();
+    match locations.len() - named.len() {
+        _ if locations.is_empty() => path.to_string(),
         0 => format!("{} of {path}", named.join(", ")),
         more => format!("{} and {more} more of {path}", named.join(", ")),
     }
 }
 
-fn keys_in<'a>(path: &AbsPath, keys: impl Iterator<Item = &'a KeyPath>) -> String {
-    places_in(path, &keys.filter(|key| !key.is_empty()).map(|key| key_name(key)).collect::<Vec<_>>())
+fn describe_keys<'a>(path: &AbsPath, keys: impl Iterator<Item = &'a KeyPath>) -> String {
+    describe_locations(path, &keys.filter(|key| !key.is_empty()).map(|key| key_name(key)).collect::<Vec<_>>())
 }
 
-pub fn secrets_left_out(path: &AbsPath, places: &[String]) -> Fault {
-    let what = format!("left out the secret in {}", places_in(path, places));
+pub fn secrets_left_out(path: &AbsPath, locations: &[String]) -> Fault {
+    let what = format!("left out the secret in {}", describe_locations(path, locations));
     skipped(path, what, "it looks like a token, a key or a password", SEND_CREDENTIALS)
 }
 
@@ -51,40 +51,40 @@ pub fn does_not_parse(path: &AbsPath, side: &str, error: &SyntaxError) -> Fault 
         .with_severity(Severity::Error)
 }
 
-pub fn refused(path: &AbsPath, refusal: &Refusal) -> Fault {
+pub fn refused(path: &AbsPath, refusal: &SeedRefusal) -> Fault {
     let what = format!("left {path} as the box has it");
     let advice = "to have the host's, move the box's away and seed again";
     match refusal {
-        Refusal::BoxSyntax(error) => does_not_parse(path, "box", error),
-        Refusal::HostSyntax(error) => does_not_parse(path, "host", error),
-        Refusal::Occupied => {
+        SeedRefusal::BoxSyntax(error) => does_not_parse(path, "box", error),
+        SeedRefusal::HostSyntax(error) => does_not_parse(path, "host", error),
+        SeedRefusal::Occupied => {
             let why = format!("it is another kind of entry, another symlink, or over {} MiB", MAX_FILE_BYTES >> 20);
             skipped(path, what, why, advice)
         }
-        Refusal::Unmergeable => {
+        SeedRefusal::Unmergeable => {
             skipped(path, what, "the host's keys do not fit into it", advice).with_severity(Severity::Error)
         }
     }
 }
 
 /// Reports the keys that keep the box's value, with one finding for each reason.
-pub fn kept(path: &AbsPath, kept: &[(Reason, KeyPath)]) -> Vec<Fault> {
+pub fn kept(path: &AbsPath, kept: &[(KeepReason, KeyPath)]) -> Vec<Fault> {
     let move_away = "to have the host's, set the same in the box, or move the box's file away and seed again";
     let reasons = [
-        (Reason::Edited, "it was edited in the box, and has also changed on the host", move_away),
-        (Reason::Secret, "the box's value holds a secret", "to have the host's, seed with --credentials"),
-        (Reason::NewerLogin, "the box's login is newer than the host's", move_away),
+        (KeepReason::Edited, "it was edited in the box, and has also changed on the host", move_away),
+        (KeepReason::Secret, "the box's value holds a secret", "to have the host's, seed with --credentials"),
+        (KeepReason::NewerLogin, "the box's login is newer than the host's", move_away),
     ];
-    let finding = |(reason, why, advice): (Reason, &str, &str)| {
+    let finding = |(reason, why, advice): (KeepReason, &str, &str)| {
         let mut keys = kept.iter().filter(|(other, _)| *other == reason).map(|(_, key)| key).peekable();
         keys.peek()?;
-        Some(skipped(path, format!("left {} as the box has it", keys_in(path, keys)), why, advice))
+        Some(skipped(path, format!("left {} as the box has it", describe_keys(path, keys)), why, advice))
     };
     reasons.into_iter().filter_map(finding).collect()
 }
 
 pub fn replaced(path: &AbsPath, keys: &[KeyPath], backup: &AbsPath) -> Fault {
-    let what = format!("replaced {}", keys_in(path, keys.iter()));
+    let what = format!("replaced {}", describe_keys(path, keys.iter()));
     let why = format!("the host's differs; the box's file is kept as {backup}");
     let advice = Advice::for_user("copy back what the box needs, which later seeds then leave, and delete that file");
     Fault::warning(Code::Conflict, path, what, why, advice)

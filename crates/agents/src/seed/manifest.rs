@@ -3,7 +3,7 @@
 //! The host sends whether credentials are included, and then its list of items. The box answers with the indexes of the
 //! files whose content it needs, and the host sends each as a list of chunks. The box ends with a `CopyResult`.
 
-use boxhome_copy::Digest;
+use boxhome_copy::ContentHash;
 use boxhome_fs::{RelPath, Stamp};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -15,7 +15,7 @@ pub const MAX_SETTINGS_BYTES: u64 = 4 << 20;
 
 /// One file, directory or symlink that the host offers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Item {
+pub struct SeedItem {
     /// The index, in the request, of the `SeedPath` that this item belongs to.
     pub setting: usize,
     /// The item's path below that `SeedPath`. It is empty for the `SeedPath` itself.
@@ -23,22 +23,22 @@ pub struct Item {
     pub stamp: Stamp,
     /// Whether the item is a credential or holds a secret, so that only the agent may read it.
     pub is_private: bool,
-    pub content: Content,
+    pub content: SeedContent,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Content {
+pub enum SeedContent {
     Directory,
     Symlink(ByteBuf),
     /// A file that is replaced whole or not at all. Its bytes follow if the box requests them.
     File {
-        digest: Digest,
+        digest: ContentHash,
         size: u64,
     },
     /// A file that is merged by key.
     Settings(ByteBuf),
 }
 
-pub fn digest(bytes: &[u8]) -> Digest {
+pub fn digest(bytes: &[u8]) -> ContentHash {
     blake3::hash(bytes).into()
 }

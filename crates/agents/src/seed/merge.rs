@@ -13,21 +13,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use boxhome_diagnose::contract::profile::Profile;
 use serde::{Deserialize, Serialize};
 
-use super::document::{Edit, KeyPath, Step, Value, is_below_any};
+use super::document::{ConfigValue, Edit, KeyPath, KeyStep, is_below_any};
 
 /// What the host last sent for a key. Only hashes are stored, since a key can be a secret just as a value can.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sent {
+pub struct KeyRecord {
     hash: String,
     /// Whether the box had this value before the host sent it. If so, the host may not remove it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     was_there: bool,
     /// The records of a table's keys or a list's elements, by their hashes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    parts: BTreeMap<String, Sent>,
+    parts: BTreeMap<String, KeyRecord>,
 }
 
-pub struct Rules<'a> {
+pub struct MergeRules<'a> {
     pub profile: &'a Profile,
     /// The box's keys that hold secrets. Only a seed with credentials may change them.
     pub protected: &'a [KeyPath],
@@ -37,33 +37,33 @@ pub struct Rules<'a> {
 
 /// Why the box keeps its value although the host has a different one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reason {
+pub enum KeepReason {
     Edited,
     Secret,
     NewerLogin,
 }
 
 #[derive(Debug, Default)]
-pub struct Merged {
+pub struct KeyMerge {
     /// The edits to make to the box's document, with the host's document as their source.
     pub edits: Vec<Edit>,
     /// The keys whose old values the host cannot restore. If there are any, the box's file is backed up.
     pub replaced: Vec<KeyPath>,
-    pub kept: Vec<(Reason, KeyPath)>,
-    pub sent: Sent,
+    pub kept: Vec<(KeepReason, KeyPath)>,
+    pub sent: KeyRecord,
 }
 
 /// Merges the host's settings into the box's `current` ones. `last` is the record of the previous seed, if any.
-pub fn merge(host: &Value, own: &Value, last: Option<&Sent>, rules: &Rules<'_>) -> Merged {
-    let mut merger = Merger { rules, path: Vec::new(), merged: Merged::default() };
-    let sent = merger.merge(Some(host), Some(own), last).unwrap_or_default();
-    Merged { sent, ..merger.merged }
+pub fn merge(host: &ConfigValue, current: &ConfigValue, last: Option<&KeyRecord>, rules: &MergeRules<'_>) -> KeyMerge {
+    let mut merger = KeyMerger { rules, path: Vec::new(), merged: KeyMerge::default() };
+    let sent = merger.merge(Some(host), Some(current), last).unwrap_or_default();
+    KeyMerge { sent, ..merger.merged }
 }
 
-struct Merger<'a> {
-    rules: &'a Rules<'a>,
+struct KeyMerger<'a> {
+    rules: &'a MergeRules<'a>,
     path: KeyPath,
-    merged: Merged,
+    merged: KeyMerge,
 }
 
 fn hash(value: &impl Serialize) -> String {
@@ -71,59 +71,66 @@ fn hash(value: &impl Serialize) -> String {
     hasher.finalize().to_hex()[..32].into()
 }
 
-fn elements(value: &Value) -> Option<&[Value]> {
+fn elements(value: &ConfigValue) -> Option<&[ConfigValue]> {
     match value {
-        Value::Array(elements) | Value::Repeated(elements) => Some(elements),
+        ConfigValue::Array(elements) | ConfigValue::Repeated(elements) => Some(elements),
         _ => None,
     }
 }
 
 /// Returns the record of a value that is now the same in the box as on the host.
-fn record(value: &Value, was_there: bool) -> Sent {
+fn record(value: &ConfigValue, was_there: bool) -> KeyRecord {
     let parts = match value {
-        Value::Table(table) => table.iter().map(|(key, value)| (hash(key), record(value, was_there))).collect(),
-        Value::Array(elements) | Value::Repeated(elements) => {
-            elements.iter().map(|element| (hash(element), Sent { was_there, ..Sent::default() })).collect()
+        ConfigValue::Table(table) => table.iter().map(|(key, value)| (hash(key), record(value, was_there))).collect(),
+        ConfigValue::Array(elements) | ConfigValue::Repeated(elements) => {
+            elements.iter().map(|element| (hash(element), KeyRecord { was_there, ..KeyRecord::default() })).collect()
         }
-        Value::Text(_) | Value::Literal(_) => BTreeMap::new(),
+        ConfigValue::Text(_) | ConfigValue::Literal(_) => BTreeMap::new(),
     };
-    Sent { hash: hash(value), was_there, parts }
+    KeyRecord { hash: hash(value), was_there, parts }
 }
 
 /// Returns the record of a file that the box did not have.
-pub fn record_new(host: &Value) -> Sent {
+pub fn record_new(host: &ConfigValue) -> KeyRecord {
     record(host, false)
 }
 
 /// Returns when a login was made or expires, in a form that sorts: a number, or a date in UTC.
-fn login_date<'a>(value: &'a Value, profile: &Profile) -> Option<(u64, &'a str)> {
-    let Value::Table(table) = value else { return None };
+fn login_date<'a>(value: &'a ConfigValue, profile: &Profile) -> Option<(u64, &'a str)> {
+    let ConfigValue::Table(table) = value else { return None };
     profile.login_dates.iter().find_map(|key| match table.get(key)? {
-        Value::Literal(number) => Some((number.split('.').next()?.parse().ok()?, "")),
-        Value::Text(date) => Some((0, date.trim_end_matches('Z').trim_end_matches("+00:00"))),
+        ConfigValue::Literal(number) => Some((number.split('.').next()?.parse().ok()?, "")),
+        ConfigValue::Text(date) => Some((0, date.trim_end_matches('Z').trim_end_matches("+00:00"))),
         _ => None,
     })
 }
 
-impl Merger<'_> {
+impl KeyMerger<'_> {
     /// Merges the value at the current path, and returns its new record.
-    fn merge(&mut self, host: Option<&Value>, own: Option<&Value>, last: Option<&Sent>) -> Option<Sent> {
-        let (host, own) = match (host, own) {
+    fn merge(
+        &mut self,
+        host: Option<&ConfigValue>,
+        current: Option<&ConfigValue>,
+        last: Option<&KeyRecord>,
+    ) -> Option<KeyRecord> {
+        let (host, current) = match (host, current) {
             (None, None) => return None,
-            (None, Some(own)) => return self.withdraw(own, last?),
+            (None, Some(current)) => return self.retract(current, last?),
             // The box has removed a key that is unchanged on the host, so the key stays removed.
             (Some(host), None) if last.is_some_and(|last| last.hash == hash(host)) => return last.cloned(),
             (Some(host), None) => return Some(self.copy(host)),
-            (Some(host), Some(own)) => (host, own),
+            (Some(host), Some(current)) => (host, current),
         };
-        let parts = match (host, own, elements(host).zip(elements(own))) {
-            (Value::Table(host_table), Value::Table(own_table), _) if !self.is_indivisible(host, own) => {
-                self.merge_tables(host_table, own_table, last)
+        let parts = match (host, current, elements(host).zip(elements(current))) {
+            (ConfigValue::Table(host_table), ConfigValue::Table(current_table), _)
+                if !self.is_indivisible(host, current) =>
+            {
+                self.merge_tables(host_table, current_table, last)
             }
-            (_, _, Some((host, own))) if self.is_list() => self.merge_lists(host, own, last),
-            _ => return self.merge_whole(host, own, last),
+            (_, _, Some((host, current))) if self.is_list() => self.merge_lists(host, current, last),
+            _ => return self.merge_whole(host, current, last),
         };
-        Some(Sent { hash: hash(host), was_there: last.is_none_or(|last| last.was_there), parts })
+        Some(KeyRecord { hash: hash(host), was_there: last.is_none_or(|last| last.was_there), parts })
     }
 
     fn is_list(&self) -> bool {
@@ -135,18 +142,18 @@ impl Merger<'_> {
     }
 
     /// Whether mixing two tables would break them: they are logins, or servers that are reached in different ways.
-    fn is_indivisible(&self, host: &Value, own: &Value) -> bool {
+    fn is_indivisible(&self, host: &ConfigValue, current: &ConfigValue) -> bool {
         let profile = self.rules.profile;
-        let alternative = |value: &Value| match value {
-            Value::Table(table) => profile.alternatives.iter().position(|key| table.contains_key(key)),
+        let alternative = |value: &ConfigValue| match value {
+            ConfigValue::Table(table) => profile.alternatives.iter().position(|key| table.contains_key(key)),
             _ => None,
         };
         let is_login =
-            self.rules.is_newer_login.is_some() && login_date(host, profile).or(login_date(own, profile)).is_some();
-        is_login || alternative(host).zip(alternative(own)).is_some_and(|(host, own)| host != own)
+            self.rules.is_newer_login.is_some() && login_date(host, profile).or(login_date(current, profile)).is_some();
+        is_login || alternative(host).zip(alternative(current)).is_some_and(|(host, current)| host != current)
     }
 
-    fn copy(&mut self, host: &Value) -> Sent {
+    fn copy(&mut self, host: &ConfigValue) -> KeyRecord {
         self.merged.edits.push(Edit::Copy(self.path.clone()));
         record(host, false)
     }
@@ -158,15 +165,15 @@ impl Merger<'_> {
 
     fn merge_tables(
         &mut self,
-        host: &BTreeMap<String, Value>,
-        own: &BTreeMap<String, Value>,
-        last: Option<&Sent>,
-    ) -> BTreeMap<String, Sent> {
-        let keys: BTreeSet<_> = host.keys().chain(own.keys()).collect();
+        host: &BTreeMap<String, ConfigValue>,
+        current: &BTreeMap<String, ConfigValue>,
+        last: Option<&KeyRecord>,
+    ) -> BTreeMap<String, KeyRecord> {
+        let keys: BTreeSet<_> = host.keys().chain(current.keys()).collect();
         let mut parts = BTreeMap::new();
         for key in keys {
-            self.path.push(Step::Key(key.clone()));
-            let sent = self.merge(host.get(key), own.get(key), last.and_then(|last| last.parts.get(&hash(key))));
+            self.path.push(KeyStep::Key(key.clone()));
+            let sent = self.merge(host.get(key), current.get(key), last.and_then(|last| last.parts.get(&hash(key))));
             parts.extend(sent.map(|sent| (hash(key), sent)));
             self.path.pop();
         }
@@ -174,22 +181,27 @@ impl Merger<'_> {
     }
 
     /// Merges two lists. The elements of both sides are kept, with the box's first.
-    fn merge_lists(&mut self, host: &[Value], own: &[Value], last: Option<&Sent>) -> BTreeMap<String, Sent> {
+    fn merge_lists(
+        &mut self,
+        host: &[ConfigValue],
+        current: &[ConfigValue],
+        last: Option<&KeyRecord>,
+    ) -> BTreeMap<String, KeyRecord> {
         let last = |hash: &String| last.and_then(|last| last.parts.get(hash));
-        let own: Vec<_> = own.iter().map(hash).collect();
-        let present: BTreeSet<_> = own.iter().collect();
+        let current: Vec<_> = current.iter().map(hash).collect();
+        let present: BTreeSet<_> = current.iter().collect();
         let mut parts = BTreeMap::new();
         for (index, hash) in host.iter().map(hash).enumerate() {
             let was_there = present.contains(&hash);
             if !was_there && last(&hash).is_none() && !parts.contains_key(&hash) {
-                self.merged.edits.push(Edit::Append([&self.path[..], &[Step::Index(index)]].concat()));
+                self.merged.edits.push(Edit::Append([&self.path[..], &[KeyStep::Index(index)]].concat()));
             }
-            let sent = last(&hash).cloned().unwrap_or(Sent { was_there, ..Sent::default() });
+            let sent = last(&hash).cloned().unwrap_or(KeyRecord { was_there, ..KeyRecord::default() });
             parts.insert(hash, sent);
         }
-        for (index, hash) in own.iter().enumerate() {
+        for (index, hash) in current.iter().enumerate() {
             let Some(sent) = last(hash).filter(|sent| !sent.was_there && !parts.contains_key(hash)) else { continue };
-            self.path.push(Step::Index(index));
+            self.path.push(KeyStep::Index(index));
             if self.is_protected() {
                 parts.insert(hash.clone(), sent.clone());
             } else {
@@ -201,20 +213,25 @@ impl Merger<'_> {
     }
 
     /// Chooses one of two values that cannot be mixed.
-    fn merge_whole(&mut self, host: &Value, own: &Value, last: Option<&Sent>) -> Option<Sent> {
-        if host == own {
+    fn merge_whole(
+        &mut self,
+        host: &ConfigValue,
+        current: &ConfigValue,
+        last: Option<&KeyRecord>,
+    ) -> Option<KeyRecord> {
+        if host == current {
             return Some(record(host, last.is_none_or(|last| last.was_there)));
         }
-        let is_unedited = last.is_some_and(|last| last.hash == hash(own));
-        let dates = login_date(own, self.rules.profile).zip(login_date(host, self.rules.profile));
-        let age = dates.filter(|_| self.rules.is_newer_login.is_some()).map(|(own, host)| own.cmp(&host));
+        let is_unedited = last.is_some_and(|last| last.hash == hash(current));
+        let dates = login_date(current, self.rules.profile).zip(login_date(host, self.rules.profile));
+        let age = dates.filter(|_| self.rules.is_newer_login.is_some()).map(|(current, host)| current.cmp(&host));
         let reason = match age {
-            Some(Ordering::Greater) => Some(Reason::NewerLogin),
+            Some(Ordering::Greater) => Some(KeepReason::NewerLogin),
             Some(Ordering::Less) => None,
-            _ if self.is_protected() => Some(Reason::Secret),
+            _ if self.is_protected() => Some(KeepReason::Secret),
             _ if is_unedited => None,
-            _ if last.is_some() => Some(Reason::Edited),
-            _ => (self.rules.is_newer_login == Some(true)).then_some(Reason::NewerLogin),
+            _ if last.is_some() => Some(KeepReason::Edited),
+            _ => (self.rules.is_newer_login == Some(true)).then_some(KeepReason::NewerLogin),
         };
         let Some(reason) = reason else {
             if !is_unedited || last.is_some_and(|last| last.was_there) {
@@ -231,18 +248,18 @@ impl Merger<'_> {
 
     /// Removes a value that the host once sent and no longer has. A table that the box has edited is kept whole, since
     /// a part of it may not be valid alone.
-    fn withdraw(&mut self, own: &Value, last: &Sent) -> Option<Sent> {
-        if !last.was_there && last.hash == hash(own) && !self.is_protected() {
+    fn retract(&mut self, current: &ConfigValue, last: &KeyRecord) -> Option<KeyRecord> {
+        if !last.was_there && last.hash == hash(current) && !self.is_protected() {
             self.remove();
             return None;
         }
-        let parts = match (own, elements(own)) {
-            (Value::Table(own), _) if last.was_there || self.is_list() => {
-                self.merge_tables(&BTreeMap::new(), own, Some(last))
+        let parts = match (current, elements(current)) {
+            (ConfigValue::Table(current), _) if last.was_there || self.is_list() => {
+                self.merge_tables(&BTreeMap::new(), current, Some(last))
             }
-            (_, Some(own)) if self.is_list() => self.merge_lists(&[], own, Some(last)),
+            (_, Some(current)) if self.is_list() => self.merge_lists(&[], current, Some(last)),
             _ => last.parts.clone(),
         };
-        Some(Sent { parts, ..last.clone() })
+        Some(KeyRecord { parts, ..last.clone() })
     }
 }

@@ -4,24 +4,24 @@
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_copy::Site;
-use boxhome_fs::access::trail;
+use boxhome_copy::Endpoint;
+use boxhome_fs::access::resolve;
 use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
 use rustix::process::Pid;
 use serde::Deserialize;
 
-use super::records::{self, Source};
-use super::request::Offer;
+use super::jsonl::{self, PartSource};
+use super::request::ConversationOffer;
 use super::worktree::WorktreeInspector;
-use super::{Inspector, Known, Store};
+use super::{ConversationStore, ListedConversation, PartInspector};
 use crate::profile_path::profile_path;
 
-const LONGEST_NAME: usize = 200;
-const DEEPEST: usize = 6;
+const MAX_NAME_UNITS: usize = 200;
+const MAX_DEPTH: usize = 6;
 const MAX_SESSION_BYTES: u64 = 64 << 10;
 
-pub struct Projects<'a> {
-    site: &'a Site<'a>,
+pub struct ClaudeStore<'a> {
+    endpoint: &'a Endpoint<'a>,
     home: AbsPath,
     project: AbsPath,
     /// The working directory whose conversations `project` holds.
@@ -29,11 +29,11 @@ pub struct Projects<'a> {
 }
 
 /// Returns the name under `projects` that Claude Code gives a working directory. It counts in UTF-16 code units.
-fn encode(folder: &AbsPath) -> String {
-    let units: Vec<_> = folder.to_string_lossy().encode_utf16().collect();
+fn project_name(dir: &AbsPath) -> String {
+    let units: Vec<_> = dir.to_string_lossy().encode_utf16().collect();
     let plain = |&unit: &u16| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric).map_or('-', char::from);
-    let name: String = units.iter().take(LONGEST_NAME).map(plain).collect();
-    if units.len() <= LONGEST_NAME {
+    let name: String = units.iter().take(MAX_NAME_UNITS).map(plain).collect();
+    if units.len() <= MAX_NAME_UNITS {
         return name;
     }
     let hash = units.iter().fold(0, |hash: i32, &unit| hash.wrapping_mul(31).wrapping_add(unit.into())).unsigned_abs();
@@ -42,10 +42,10 @@ fn encode(folder: &AbsPath) -> String {
     format!("{name}-{}", digits.iter().rev().collect::<String>())
 }
 
-impl<'a> Projects<'a> {
-    pub fn open(site: &'a Site<'a>, folder: &AbsPath) -> Result<Self, Error> {
-        let home = profile_path(site, "claude", "{state}")?;
-        Ok(Self { site, project: home.join("projects").join(encode(folder)), home, directory: folder.clone() })
+impl<'a> ClaudeStore<'a> {
+    pub fn open(endpoint: &'a Endpoint<'a>, dir: &AbsPath) -> Result<Self, Error> {
+        let home = profile_path(endpoint, "claude", "{state}")?;
+        Ok(Self { endpoint, project: home.join("projects").join(project_name(dir)), home, directory: dir.clone() })
     }
 
     /// Finds a conversation's transcript: that of this working directory, or else the longest copy in any other.
@@ -61,88 +61,88 @@ impl<'a> Projects<'a> {
     }
 }
 
-impl Store for Projects<'_> {
-    fn list(&self) -> Result<Vec<Known>, Error> {
+impl ConversationStore for ClaudeStore<'_> {
+    fn list(&self) -> Result<Vec<ListedConversation>, Error> {
         let known = |(place, modified): (AbsPath, _)| {
             let id = place.file_name()?.to_str()?.strip_suffix(".jsonl").filter(|id| !id.starts_with("agent-"))?.into();
-            Some(Known { id, modified, place })
+            Some(ListedConversation { id, modified, location: place })
         };
         // A project that was moved often keeps its conversations through a symlink.
-        let linked = if self.project.is_symlink() { records::files_below(&self.project, 0) } else { Vec::new() };
-        Ok(records::files_below(&self.home.join("projects"), 1).into_iter().chain(linked).filter_map(known).collect())
+        let linked = if self.project.is_symlink() { jsonl::files_below(&self.project, 0) } else { Vec::new() };
+        Ok(jsonl::files_below(&self.home.join("projects"), 1).into_iter().chain(linked).filter_map(known).collect())
     }
 
-    fn is_of(&self, known: &Known, folder: &AbsPath) -> bool {
-        known.place.parent().is_some_and(|project| project.ends_with(encode(folder)))
+    fn belongs_to(&self, known: &ListedConversation, dir: &AbsPath) -> bool {
+        known.location.parent().is_some_and(|project| project.ends_with(project_name(dir)))
     }
 
-    fn parts(&self, id: &str) -> Result<Vec<(RelPath, Source)>, Error> {
+    fn parts(&self, id: &str) -> Result<Vec<(RelPath, PartSource)>, Error> {
         let Some(transcript) = self.transcript(id) else { return Ok(Vec::new()) };
         let beside = transcript.parent().unwrap_or_else(AbsPath::root).join(id);
         let name = |parts: &[&[u8]]| RelPath::new(&parts.join(&b'/')).unwrap_or_default();
         let mut parts = Vec::new();
         for (kind, top) in [("beside", beside), ("file-history", self.home.join("file-history").join(id))] {
-            let is_folder = top.symlink_metadata().is_ok_and(|found| found.is_dir());
-            for (path, _) in if is_folder { records::all_files_below(&top, DEEPEST)? } else { Vec::new() } {
+            let is_dir = top.symlink_metadata().is_ok_and(|found| found.is_dir());
+            for (path, _) in if is_dir { jsonl::all_files_below(&top, MAX_DEPTH)? } else { Vec::new() } {
                 let inside = path.strip_prefix(&top).unwrap_or(&path).as_os_str().as_bytes();
-                parts.push((name(&[kind.as_bytes(), inside]), Source::at(path.clone())));
+                parts.push((name(&[kind.as_bytes(), inside]), PartSource::at(path.clone())));
             }
         }
-        parts.push((name(&[format!("{id}.jsonl").as_bytes()]), Source::at(transcript)));
+        parts.push((name(&[format!("{id}.jsonl").as_bytes()]), PartSource::at(transcript)));
         Ok(parts)
     }
 
     fn target(&self, id: &str, name: &RelPath) -> Option<AbsPath> {
         // An id that is not a UUID could name a directory with another purpose, such as `memory`.
         let is_uuid = id.len() == 36 && id.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-        let (kind, end) = name.steps().next()?;
-        let inside = name.below(&name.up_to(end))?;
+        let (kind, end) = name.components().next()?;
+        let inside = name.strip_prefix(&name.prefix(end))?;
         match kind.to_str()? {
             file if inside.is_empty() => (file == format!("{id}.jsonl")).then(|| self.project.join(file)),
-            _ if !is_uuid || inside.steps().count() > DEEPEST + 1 => None,
+            _ if !is_uuid || inside.components().count() > MAX_DEPTH + 1 => None,
             "beside" => Some(self.project.join(id).join(inside)),
             "file-history" => Some(self.home.join("file-history").join(id).join(inside)),
             _ => None,
         }
     }
 
-    fn copies(&self, offer: &Offer) -> Result<Vec<Option<Source>>, Error> {
-        let is_transcript = |name: &RelPath| name.steps().count() == 1;
+    fn local_copies(&self, offer: &ConversationOffer) -> Result<Vec<Option<PartSource>>, Error> {
+        let is_transcript = |name: &RelPath| name.components().count() == 1;
         if !offer.parts.last().is_some_and(|part| is_transcript(&part.name)) {
             return Err(
-                ErrorCode::Refused.because(format!("refusing the conversation {}: it has no transcript", offer.id))
+                ErrorCode::Refused.error(format!("refusing the conversation {}: it has no transcript", offer.id))
             );
         }
-        let own = |name: &RelPath| self.transcript(&offer.id).filter(|_| is_transcript(name));
-        Ok(offer.parts.iter().map(|part| own(&part.name).map(Source::at)).collect())
+        let local = |name: &RelPath| self.transcript(&offer.id).filter(|_| is_transcript(name));
+        Ok(offer.parts.iter().map(|part| local(&part.name).map(PartSource::at)).collect())
     }
 
     /// Each running Claude Code names its conversation in `sessions/PID.json`. A killed one leaves that file behind.
     fn is_open(&self, name: &RelPath) -> bool {
         let Some(id) = name.as_bytes().strip_suffix(b".jsonl") else { return false };
-        let sessions = records::files_below(&self.home.join("sessions"), 0);
-        let mut sessions = sessions
-            .iter()
-            .filter_map(|(path, _)| records::parse::<Session>(&trail::read(self.site.view, path, MAX_SESSION_BYTES)?));
+        let sessions = jsonl::files_below(&self.home.join("sessions"), 0);
+        let mut sessions = sessions.iter().filter_map(|(path, _)| {
+            jsonl::parse::<ClaudeProcess>(&resolve::read_file(self.endpoint.view, path, MAX_SESSION_BYTES)?)
+        });
         sessions.any(|session| session.session_id.as_bytes() == id && session.is_running())
     }
 
-    fn inspector(&self, id: &str, name: &RelPath) -> Option<Box<dyn Inspector>> {
-        let is_transcript = name.steps().count() == 1;
-        (self.site.is_host && is_transcript).then(|| Box::new(WorktreeInspector::new(id, &self.directory)) as _)
+    fn inspector(&self, id: &str, name: &RelPath) -> Option<Box<dyn PartInspector>> {
+        let is_transcript = name.components().count() == 1;
+        (self.endpoint.is_host && is_transcript).then(|| Box::new(WorktreeInspector::new(id, &self.directory)) as _)
     }
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Session {
+struct ClaudeProcess {
     pid: u32,
     session_id: String,
     /// On Linux, the process's start time, which distinguishes it from a later process with the same pid.
     proc_start: Option<String>,
 }
 
-impl Session {
+impl ClaudeProcess {
     fn is_running(&self) -> bool {
         const START_TIME_AFTER_NAME: usize = 19;
         if let (Ok(stat), Some(start)) = (fs::read_to_string(format!("/proc/{}/stat", self.pid)), &self.proc_start) {

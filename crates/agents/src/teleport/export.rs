@@ -11,7 +11,7 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor
 use serde_json::{Map, Value};
 
 /// The fields of a session's `info` that are accepted from a box. Above all, `permission` rules are not.
-const HARMLESS: [&str; 13] = [
+const ALLOWED_INFO_KEYS: [&str; 13] = [
     "id",
     "slug",
     "projectID",
@@ -26,9 +26,9 @@ const HARMLESS: [&str; 13] = [
     "tokens",
     "time",
 ];
-const MOST_MESSAGE_BYTES: u64 = 64 << 20;
+const MAX_MESSAGE_BYTES: u64 = 64 << 20;
 
-struct Rewriter<'a> {
+struct ExportRewriter<'a> {
     id: &'a str,
     is_from_a_box: bool,
     outline: BufWriter<&'a File>,
@@ -41,25 +41,25 @@ struct Rewriter<'a> {
 /// because an import never updates a message that it already has.
 pub fn rewrite(from: File, id: &str, is_from_a_box: bool, [outline, export]: [&File; 2]) -> Result<(), Error> {
     let (bytes, [outline, export]) = (&Cell::new(0), [outline, export].map(BufWriter::new));
-    let mut rewriter = Rewriter { id, is_from_a_box, outline, export, bytes };
-    let read =
-        serde_json::Deserializer::from_reader(BufReader::new(Bounded(from, bytes))).deserialize_map(&mut rewriter);
+    let mut rewriter = ExportRewriter { id, is_from_a_box, outline, export, bytes };
+    let read = serde_json::Deserializer::from_reader(BufReader::new(MessageLimitReader(from, bytes)))
+        .deserialize_map(&mut rewriter);
     let written =
         read.map_err(io::Error::from).and_then(|()| rewriter.outline.flush()).and_then(|()| rewriter.export.flush());
     written.map_err(|error| {
-        let why = text::shortened(escape(text::reason(&error)));
+        let why = text::truncated(escape(text::error_reason(&error)));
         ErrorCode::Io
-            .because(format!("cannot use OpenCode's export of {id}: {why}; see whether `opencode export {id}` works"))
+            .error(format!("cannot use OpenCode's export of {id}: {why}; see whether `opencode export {id}` works"))
     })
 }
 
-struct Bounded<'a>(File, &'a Cell<u64>);
+struct MessageLimitReader<'a>(File, &'a Cell<u64>);
 
-impl Read for Bounded<'_> {
+impl Read for MessageLimitReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.0.read(buffer)?;
         self.1.set(self.1.get() + length as u64);
-        if self.1.get() > MOST_MESSAGE_BYTES {
+        if self.1.get() > MAX_MESSAGE_BYTES {
             Err(io::Error::other("a message has more than 64 MiB"))
         } else {
             Ok(length)
@@ -67,19 +67,19 @@ impl Read for Bounded<'_> {
     }
 }
 
-impl Rewriter<'_> {
-    fn message(&mut self, message: &Value, is_first: bool) -> io::Result<()> {
-        let (info, parts) = (&message["info"], message["parts"].as_array().map_or(&[][..], Vec::as_slice));
-        let is_its_own = |part: &Value| part["sessionID"] == self.id && part["messageID"] == info["id"];
-        if info["sessionID"] != self.id || !parts.iter().all(is_its_own) {
+impl ExportRewriter<'_> {
+    fn write_message(&mut self, write_message: &Value, is_first: bool) -> io::Result<()> {
+        let (info, parts) = (&write_message["info"], write_message["parts"].as_array().map_or(&[][..], Vec::as_slice));
+        let belongs_here = |part: &Value| part["sessionID"] == self.id && part["messageID"] == info["id"];
+        if info["sessionID"] != self.id || !parts.iter().all(belongs_here) {
             return Err(io::Error::other("it has a message of another session"));
         }
         writeln!(self.outline, "{}", serde_json::json!({ "id": info["id"] }))?;
-        write!(self.export, "{}{message}", if is_first { "" } else { "," })
+        write!(self.export, "{}{write_message}", if is_first { "" } else { "," })
     }
 }
 
-impl<'de> Visitor<'de> for &mut Rewriter<'_> {
+impl<'de> Visitor<'de> for &mut ExportRewriter<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -96,7 +96,7 @@ impl<'de> Visitor<'de> for &mut Rewriter<'_> {
                 _ => drop(fields.next_value::<IgnoredAny>()?),
             }
         }
-        info.retain(|key, _| !self.is_from_a_box || HARMLESS.contains(&&key[..]));
+        info.retain(|key, _| !self.is_from_a_box || ALLOWED_INFO_KEYS.contains(&&key[..]));
         if info.get("id").is_none_or(|id| id != self.id) {
             return Err(de::Error::custom("it is of another session"));
         }
@@ -108,16 +108,17 @@ impl<'de> Visitor<'de> for &mut Rewriter<'_> {
         while let Some(message) = last {
             self.bytes.set(0);
             last = messages.next_element()?;
-            let is_open = message["info"]["role"] == "assistant" && message["info"]["time"]["completed"].is_null();
-            if last.is_some() || !is_open {
-                self.message(&message, std::mem::take(&mut is_first)).map_err(de::Error::custom)?;
+            let is_unfinished =
+                message["info"]["role"] == "assistant" && message["info"]["time"]["completed"].is_null();
+            if last.is_some() || !is_unfinished {
+                self.write_message(&message, std::mem::take(&mut is_first)).map_err(de::Error::custom)?;
             }
         }
         Ok(())
     }
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Rewriter<'_> {
+impl<'de> DeserializeSeed<'de> for &mut ExportRewriter<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {

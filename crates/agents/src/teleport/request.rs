@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use boxhome_copy::Digest;
+use boxhome_copy::ContentHash;
 use boxhome_fs::{AbsPath, RelPath};
 use serde::{Deserialize, Serialize};
 
@@ -11,23 +11,23 @@ use super::agent::Agent;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TeleportMessage {
     /// Store this conversation, as one of the box's `dir`.
-    Receive { agent: Agent, dir: OsString, offer: Offer },
+    Receive { agent: Agent, dir: OsString, offer: ConversationOffer },
     /// Send a conversation of the box's `dir`. One that was never resumed there still names `host_dir`.
     Send { agent: Agent, dir: OsString, id: Option<String>, host_dir: AbsPath },
 }
 
 /// The list of files that make up one conversation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Offer {
+pub struct ConversationOffer {
     pub id: String,
-    pub parts: Vec<Part>,
+    pub parts: Vec<ConversationPart>,
 }
 
 /// One file of a conversation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Part {
+pub struct ConversationPart {
     /// The part's name, which the agent's `ConversationStore` maps to a path. It is not itself a path on either side.
     pub name: RelPath,
     pub length: u64,
-    pub digest: Digest,
+    pub digest: ContentHash,
 }

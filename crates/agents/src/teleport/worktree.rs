@@ -9,12 +9,12 @@ use boxhome_fs::AbsPath;
 use regex::bytes::Regex;
 use serde_json::Value;
 
-use super::Inspector;
-use super::records::MOST_RECORD_BYTES;
+use super::PartInspector;
+use super::jsonl::MAX_RECORD_BYTES;
 
 /// Matches the record's key, or a `\u` escape of a letter, with which any key could be spelled. Inside a JSON string,
 /// either would follow a backslash.
-static KEY: LazyLock<Regex> =
+static WORKTREE_KEY: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?-u)[^\\](?:"worktreeSession"|\\u00[4-7])"#).expect("a test uses the pattern"));
 /// How much of an overlong line is kept between reads. It exceeds the length of any match of [`WORKTREE_KEY`].
 const OVERLAP_BYTES: usize = 32;
@@ -43,7 +43,7 @@ impl WorktreeInspector {
     }
 
     fn end_record(&mut self) {
-        if KEY.is_match(&self.line) {
+        if WORKTREE_KEY.is_match(&self.line) {
             match serde_json::from_slice::<Value>(&self.line).ok().filter(|_| !self.is_truncated) {
                 // Assume the worst: Claude Code may be able to parse a record that cannot be parsed here.
                 None => self.leaves_project = true,
@@ -61,14 +61,14 @@ impl WorktreeInspector {
     }
 }
 
-impl Inspector for WorktreeInspector {
+impl PartInspector for WorktreeInspector {
     fn read(&mut self, bytes: &[u8]) {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.line.extend(piece);
             if piece.ends_with(b"\n") {
                 self.end_record();
-            } else if self.line.len() > MOST_RECORD_BYTES {
-                self.leaves_project |= KEY.is_match(&self.line);
+            } else if self.line.len() > MAX_RECORD_BYTES {
+                self.leaves_project |= WORKTREE_KEY.is_match(&self.line);
                 self.line.drain(..self.line.len() - OVERLAP_BYTES);
                 self.is_truncated = true;
             }
@@ -105,7 +105,7 @@ mod tests {
         assert!(is_accepted(&[&at("src"), &at("/only/in/the/box"), &quoted, "{torn"]));
         assert!(is_accepted(&[&at("/"), &state("null")]));
 
-        let padded = at("/").replace("}}", &format!("}}{}}}", " ".repeat(2 * MOST_RECORD_BYTES)));
+        let padded = at("/").replace("}}", &format!("}}{}}}", " ".repeat(2 * MAX_RECORD_BYTES)));
         let escaped = at("/").replace("worktreeSession", r"worktree\u0053ession");
         for record in [at("/"), at("src/../.."), state(r#"{"worktreePath":"src","originalCwd":"/"}"#), padded, escaped]
         {

@@ -8,13 +8,13 @@ use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 
 /// A zstd window of 32 MiB, four times what level 19 uses. Only `--long` and `--ultra` ask for more.
-const MOST_WINDOW_BITS: u32 = 25;
+const MAX_WINDOW_BITS: u32 = 25;
 const READ_BYTES: usize = 128 * 1024;
 const GZIP: &[u8] = b"\x1f\x8b";
 const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
 /// The magic number of a skippable frame, which `pzstd` writes first.
 const ZSTD_SKIPPABLE: &[u8] = b"\x50\x2a\x4d\x18";
-const OTHERS: [(&[u8], &str); 3] = [(b"\xfd7zXZ\0", "xz"), (b"BZh91AY&SY", "bzip2"), (b"PK\x03\x04", "zip")];
+const UNSUPPORTED: [(&[u8], &str); 3] = [(b"\xfd7zXZ\0", "xz"), (b"BZh91AY&SY", "bzip2"), (b"PK\x03\x04", "zip")];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Compression {
@@ -35,7 +35,7 @@ impl Compression {
             "gz" | "tgz" => Ok(Self::Gzip),
             "zst" | "zstd" | "tzst" => Ok(Self::Zstd),
             other @ ("xz" | "txz" | "bz2" | "tbz" | "tbz2" | "lz4" | "lzma" | "zip" | "7z") => Err(ErrorCode::Usage
-                .because(format!(
+                .error(format!(
                     "{} asks for .{other}, which boxhome does not write; end it with .tar, .tar.gz or .tar.zst",
                     escape(path)
                 ))),
@@ -60,12 +60,12 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-pub fn is_named_like_an_archive(path: &Path) -> bool {
+pub fn has_archive_extension(path: &Path) -> bool {
     extension(path) == "tar" || !matches!(Compression::for_file(path), Ok(Compression::None))
 }
 
 /// Reads the first `length` bytes, or all of them if there are fewer.
-pub fn head(from: impl Read, length: usize) -> io::Result<Vec<u8>> {
+pub fn read_head(from: impl Read, length: usize) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     from.take(length as u64).read_to_end(&mut head)?;
     Ok(head)
@@ -77,39 +77,39 @@ fn is_zstd(head: &[u8]) -> bool {
 
 /// Whether a stream that begins with `head` is compressed, in a supported format or not.
 pub fn is_compressed(head: &[u8]) -> bool {
-    head.starts_with(GZIP) || is_zstd(head) || OTHERS.iter().any(|(magic, _)| head.starts_with(magic))
+    head.starts_with(GZIP) || is_zstd(head) || UNSUPPORTED.iter().any(|(magic, _)| head.starts_with(magic))
 }
 
 /// Returns a reader of the decompressed stream. A stream that is not compressed is passed through.
 pub fn decoder<'a>(mut from: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let head = head(&mut from, 16)?;
-    if let Some((_, name)) = OTHERS.iter().find(|(magic, _)| head.starts_with(magic)) {
+    let head = read_head(&mut from, 16)?;
+    if let Some((_, name)) = UNSUPPORTED.iter().find(|(magic, _)| head.starts_with(magic)) {
         return Err(io::Error::other(format!("it is in the {name} format")));
     }
     let (is_gzip, is_zstd) = (head.starts_with(GZIP), is_zstd(&head));
-    let whole = Cursor::new(head).chain(from);
+    let stream = Cursor::new(head).chain(from);
     if !is_gzip && !is_zstd {
-        return Ok(Box::new(whole));
+        return Ok(Box::new(stream));
     }
-    Ok(Box::new(Frames(Some(Frame::new(BufReader::with_capacity(READ_BYTES, whole), is_zstd)?))))
+    Ok(Box::new(MultiFrameDecoder(Some(FrameDecoder::new(BufReader::with_capacity(READ_BYTES, stream), is_zstd)?))))
 }
 
-enum Frame<R: BufRead> {
+enum FrameDecoder<R: BufRead> {
     Gzip(Box<GzDecoder<R>>),
     Zstd(zstd::Decoder<'static, R>),
 }
 
-impl<R: BufRead> Frame<R> {
+impl<R: BufRead> FrameDecoder<R> {
     fn new(from: R, is_zstd: bool) -> io::Result<Self> {
         if !is_zstd {
             return Ok(Self::Gzip(GzDecoder::new(from).into()));
         }
         let mut decoder = zstd::Decoder::with_buffer(from)?.single_frame();
-        decoder.window_log_max(MOST_WINDOW_BITS)?;
+        decoder.window_log_max(MAX_WINDOW_BITS)?;
         Ok(Self::Zstd(decoder))
     }
 
-    fn following(self) -> io::Result<Option<Self>> {
+    fn next_frame(self) -> io::Result<Option<Self>> {
         let (mut from, is_zstd) = match self {
             Self::Gzip(decoder) => (decoder.into_inner(), false),
             Self::Zstd(decoder) => (decoder.finish(), true),
@@ -126,20 +126,20 @@ impl<R: BufRead> Frame<R> {
 
 /// Decodes concatenated frames, skipping zeros between them. The libraries' own decoders reject the zeros with which
 /// bsdtar pads its last block in a pipe.
-struct Frames<R: BufRead>(Option<Frame<R>>);
+struct MultiFrameDecoder<R: BufRead>(Option<FrameDecoder<R>>);
 
-impl<R: BufRead> Read for Frames<R> {
+impl<R: BufRead> Read for MultiFrameDecoder<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         loop {
             let length = match &mut self.0 {
-                Some(Frame::Gzip(decoder)) => decoder.read(into)?,
-                Some(Frame::Zstd(decoder)) => decoder.read(into)?,
+                Some(FrameDecoder::Gzip(decoder)) => decoder.read(into)?,
+                Some(FrameDecoder::Zstd(decoder)) => decoder.read(into)?,
                 None => return Ok(0),
             };
             if length > 0 || into.is_empty() {
                 return Ok(length);
             }
-            self.0 = self.0.take().map_or(Ok(None), Frame::following)?;
+            self.0 = self.0.take().map_or(Ok(None), FrameDecoder::next_frame)?;
         }
     }
 }

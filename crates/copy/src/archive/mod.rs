@@ -1,8 +1,8 @@
 //! Tar archives as a source and as a sink of entries. Nothing in this module touches a file tree.
 
 pub mod compression;
-pub mod read;
-pub mod tape;
-pub mod write;
+pub mod reader;
+pub mod sink;
+pub mod source;
 
-const BLOCK: usize = 512;
+const BLOCK_BYTES: usize = 512;

@@ -6,25 +6,27 @@ use std::io;
 use boxhome_fs::{ErrorCode, text};
 
 use crate::entry::Entry;
-use crate::stream::Stop;
+use crate::stream::StreamError;
 
 #[derive(Default)]
-pub struct Backlog(Vec<Box<[u8]>>);
+pub struct OfferBacklog(Vec<Box<[u8]>>);
 
-impl Backlog {
-    pub fn push(&mut self, offer: &[Entry]) -> Result<(), Stop> {
+impl OfferBacklog {
+    pub fn push(&mut self, offer: &[Entry]) -> Result<(), StreamError> {
         let plain = postcard::to_stdvec(offer).map_err(io::Error::other);
-        self.0.push(plain.and_then(|plain| zstd::bulk::compress(&plain, 1)).map_err(lost)?[..].into());
+        self.0.push(plain.and_then(|plain| zstd::bulk::compress(&plain, 1)).map_err(backlog_error)?[..].into());
         Ok(())
     }
 
     /// Returns the offers, oldest first.
-    pub fn offers(self) -> impl Iterator<Item = Result<Vec<Entry>, Stop>> {
+    pub fn offers(self) -> impl Iterator<Item = Result<Vec<Entry>, StreamError>> {
         let unpack = |packed: &[u8]| postcard::from_bytes(&zstd::decode_all(packed)?).map_err(io::Error::other);
-        self.0.into_iter().map(move |packed| unpack(&packed).map_err(lost))
+        self.0.into_iter().map(move |packed| unpack(&packed).map_err(backlog_error))
     }
 }
 
-fn lost(error: io::Error) -> Stop {
-    Stop::Source(ErrorCode::Io.because(format!("cannot keep the list of files to copy: {}", text::reason(&error))))
+fn backlog_error(error: io::Error) -> StreamError {
+    StreamError::Source(
+        ErrorCode::Io.error(format!("cannot keep the list of files to copy: {}", text::error_reason(&error))),
+    )
 }

@@ -6,17 +6,17 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::{SHARED_LOCK, is_page_size, number, read_fully, read_header, resize};
+use super::{SHARED_LOCK, is_page_size, read_be_u32, read_fully, read_header, resize};
 
 const HEADER_BYTES: usize = 28;
 const MAGIC: [u8; 8] = [0xd9, 0xd5, 0x05, 0xf9, 0x20, 0xa1, 0x63, 0xd7];
 
-pub struct Journal {
+pub struct RollbackJournal {
     file: File,
     header: [u8; HEADER_BYTES],
 }
 
-impl Journal {
+impl RollbackJournal {
     /// Returns `None` if the file has no valid header, which means that there is nothing to roll back.
     pub fn new(file: File) -> io::Result<Option<Self>> {
         let Some(header) = read_header(&file)? else { return Ok(None) };
@@ -36,7 +36,7 @@ impl Journal {
     /// Undoes the unfinished transaction in `copy`.
     pub fn roll_back(&self, copy: &File) -> io::Result<()> {
         let (length, page_size) = (self.file.metadata()?.len(), self.page_size());
-        let original_pages = number(&self.header, 16);
+        let original_pages = read_be_u32(&self.header, 16);
         resize(copy, u64::from(original_pages) * u64::from(page_size), length)?;
 
         // A record with the number of the page that holds the lock bytes ends the journal.
@@ -46,13 +46,13 @@ impl Journal {
         while offset < length && read_fully(&self.file, &mut header, offset)? && header.starts_with(&MAGIC) {
             offset += u64::from(self.sector_size());
             // A writer that does not sync gives the largest count, and its records run to the end of the file.
-            for _ in 0..number(&header, 8) {
+            for _ in 0..read_be_u32(&header, 8) {
                 if offset >= length || !read_fully(&self.file, &mut record, offset)? {
                     return Ok(());
                 }
-                let (page_number, page) = (number(&record, 0), &record[4..record.len() - 4]);
-                let is_whole = checksum(number(&header, 12), page) == number(&record, record.len() - 4);
-                if page_number == 0 || page_number == lock_page || !is_whole {
+                let (page_number, page) = (read_be_u32(&record, 0), &record[4..record.len() - 4]);
+                let is_intact = checksum(read_be_u32(&header, 12), page) == read_be_u32(&record, record.len() - 4);
+                if page_number == 0 || page_number == lock_page || !is_intact {
                     return Ok(());
                 }
                 if page_number <= original_pages {
@@ -66,11 +66,11 @@ impl Journal {
     }
 
     fn sector_size(&self) -> u32 {
-        number(&self.header, 20)
+        read_be_u32(&self.header, 20)
     }
 
     fn page_size(&self) -> u32 {
-        number(&self.header, 24)
+        read_be_u32(&self.header, 24)
     }
 }
 

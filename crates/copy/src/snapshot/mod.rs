@@ -24,14 +24,14 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use boxhome_fs::sqlite::{COMPANIONS, HEADER};
-use boxhome_fs::staged::Staged;
-use boxhome_fs::{AbsPath, Handle, Inode, Kind, text, view};
+use boxhome_fs::sqlite::{HEADER, SIDECAR_SUFFIXES};
+use boxhome_fs::staged::StagedFile;
+use boxhome_fs::{AbsPath, FileKind, Handle, Inode, text, view};
 use boxhome_sys::locks;
 use rustix::fs::{OFlags, SeekFrom};
 use rustix::io::Errno;
 
-use self::journal::Journal;
+use self::journal::RollbackJournal;
 use self::wal::Wal;
 
 /// The suffixes of the files that can hold a part of a database's content.
@@ -40,9 +40,9 @@ pub const LOGS: [&str; 2] = ["-wal", "-journal"];
 /// No further attempt begins after this long, once `MIN_ATTEMPTS` have failed.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 const MIN_ATTEMPTS: u32 = 3;
-const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(25);
+const RETRY_DELAY: Duration = Duration::from_millis(25);
 /// A busy writer releases its lock only briefly between transactions, so the lock is retried often.
-const BETWEEN_LOCK_TRIES: Duration = Duration::from_micros(100);
+const LOCK_RETRY_DELAY: Duration = Duration::from_micros(100);
 const MAX_LOCK_WAIT: Duration = Duration::from_millis(500);
 
 /// The bytes of the main file on which every reader, and every connection in WAL mode, holds a read lock.
@@ -54,18 +54,18 @@ const WAL_READ_LOCKS: Range<u32> = 123..125;
 const MAX_PAGE_BYTES: u32 = 65_536;
 
 /// Whether `name` is a regular file with SQLite's header that has a `-wal` or `-journal` file beside it.
-pub fn is_live(folder: &Handle, name: &OsStr) -> bool {
-    has_log(folder, name) && is_database(folder, name)
+pub fn is_live(dir: &Handle, name: &OsStr) -> bool {
+    has_log(dir, name) && is_database(dir, name)
 }
 
 /// Whether `name` has a `-wal` or `-journal` file beside it.
-pub fn has_log(folder: &Handle, name: &OsStr) -> bool {
-    LOGS.iter().any(|suffix| folder.peek(companion(name, suffix)).is_ok_and(|log| log.kind == Kind::File))
+pub fn has_log(dir: &Handle, name: &OsStr) -> bool {
+    LOGS.iter().any(|suffix| dir.stat_child(companion(name, suffix)).is_ok_and(|log| log.kind == FileKind::File))
 }
 
 /// Whether `name` is a regular file with SQLite's header.
-pub fn is_database(folder: &Handle, name: &OsStr) -> bool {
-    open(folder, name).is_ok_and(|file| file.as_ref().is_some_and(has_header))
+pub fn is_database(dir: &Handle, name: &OsStr) -> bool {
+    open(dir, name).is_ok_and(|file| file.as_ref().is_some_and(has_header))
 }
 
 pub fn has_header(file: &File) -> bool {
@@ -79,7 +79,7 @@ pub fn has_whole_pages(size: u64) -> bool {
 
 /// Returns the name of the database if `name` is that of a `-wal`, `-shm` or `-journal` file.
 pub fn database_of(name: &OsStr) -> Option<&OsStr> {
-    let stem = COMPANIONS.iter().find_map(|suffix| name.as_bytes().strip_suffix(suffix.as_bytes()))?;
+    let stem = SIDECAR_SUFFIXES.iter().find_map(|suffix| name.as_bytes().strip_suffix(suffix.as_bytes()))?;
     (!stem.is_empty()).then(|| OsStr::from_bytes(stem))
 }
 
@@ -99,27 +99,29 @@ pub fn companion(name: &OsStr, suffix: &str) -> OsString {
 /// directory `temporary`, positioned at its start. The same committed state always gives the same bytes.
 ///
 /// The error is `NotFound` only if the database is gone, and `ResourceBusy` if it changed during every attempt.
-pub fn take(folder: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<File> {
-    let mut copy = nameless_file(temporary)?;
-    let (began, mut attempts) = (Instant::now(), 0);
-    while attempts < MIN_ATTEMPTS || began.elapsed() < MAX_WAIT {
+pub fn take(dir: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<File> {
+    let mut copy = anonymous_file(temporary)?;
+    let (started, mut attempts) = (Instant::now(), 0);
+    while attempts < MIN_ATTEMPTS || started.elapsed() < MAX_WAIT {
         // A lock can make a writer fail with "database is locked", so the first attempt takes none.
-        if try_once(folder, name, &copy, attempts > 0)? {
+        if try_once(dir, name, &copy, attempts > 0)? {
             copy.rewind()?;
             return Ok(copy);
         }
         attempts += 1;
-        thread::sleep(BETWEEN_ATTEMPTS);
+        thread::sleep(RETRY_DELAY);
     }
     Err(io::Error::new(io::ErrorKind::ResourceBusy, "a program keeps the database locked and never stops writing it"))
 }
 
-fn nameless_file(temporary: &AbsPath) -> io::Result<File> {
+fn anonymous_file(temporary: &AbsPath) -> io::Result<File> {
     let create = || {
-        let directory = Handle::at(&AbsPath::root().join(fs::canonicalize(temporary)?))?;
-        Staged::create(&directory, 0o600)?.file.try_clone()
+        let directory = Handle::open_physical(&AbsPath::root().join(fs::canonicalize(temporary)?))?;
+        StagedFile::create(&directory, 0o600)?.file.try_clone()
     };
-    create().map_err(|error| io::Error::other(format!("no file can be made in {temporary}: {}", text::reason(&error))))
+    create().map_err(|error| {
+        io::Error::other(format!("no file can be made in {temporary}: {}", text::error_reason(&error)))
+    })
 }
 
 /// Fills `copy`, and returns whether it is consistent.
@@ -128,22 +130,22 @@ fn nameless_file(temporary: &AbsPath) -> io::Result<File> {
 /// content in the journal. A log gets a new header whenever it starts afresh. So if a log has the same header before
 /// and after, applying it overwrites every page that changed while the main file was being copied. Without a log, the
 /// main file must not have changed at all.
-fn try_once(folder: &Handle, name: &OsStr, copy: &File, takes_locks: bool) -> io::Result<bool> {
-    let handle = folder.child(name)?;
+fn try_once(dir: &Handle, name: &OsStr, copy: &File, takes_locks: bool) -> io::Result<bool> {
+    let handle = dir.child(name)?;
     let main = handle.reopen(OFlags::RDONLY)?;
-    let shm = if takes_locks { open(folder, &companion(name, "-shm")).unwrap_or(None) } else { None };
+    let shm = if takes_locks { open(dir, &companion(name, "-shm")).unwrap_or(None) } else { None };
     let is_locked = takes_locks && lock(&main, SHARED_LOCK) && shm.as_ref().is_none_or(|shm| lock(shm, WAL_READ_LOCKS));
 
-    let (began, before) = (view::now(), handle.inode_now()?);
-    let logs = Logs::open(folder, name)?;
-    if logs.is_empty() && !is_locked && view::could_hide_a_change(before.changed, began..=began) {
+    let (started, before) = (view::now_nanos(), handle.fresh_inode()?);
+    let logs = DatabaseLogs::open(dir, name)?;
+    if logs.is_empty() && !is_locked && view::could_hide_a_change(before.ctime, started..=started) {
         return Ok(false);
     }
     copy_sparse(&main, copy)?;
     let applied = logs.apply(copy);
 
-    let has_same_logs = logs.has_same_headers(&Logs::open(folder, name)?);
-    let after = *folder.child(name)?.inode();
+    let has_same_logs = logs.has_same_headers(&DatabaseLogs::open(dir, name)?);
+    let after = *dir.child(name)?.inode();
     let is_consistent = match logs.is_empty() {
         true => version(&before) == version(&after),
         false => has_same_logs && before.id == after.id,
@@ -153,19 +155,19 @@ fn try_once(folder: &Handle, name: &OsStr, copy: &File, takes_locks: bool) -> io
 }
 
 fn version(inode: &Inode) -> impl PartialEq {
-    (inode.id, inode.size, inode.modified, inode.changed)
+    (inode.id, inode.size, inode.mtime, inode.ctime)
 }
 
 /// The logs of a database that have a valid header. SQLite ignores a log without one.
-struct Logs {
-    journal: Option<Journal>,
+struct DatabaseLogs {
+    journal: Option<RollbackJournal>,
     wal: Option<Wal>,
 }
 
-impl Logs {
-    fn open(folder: &Handle, name: &OsStr) -> io::Result<Self> {
-        let journal = open(folder, &companion(name, "-journal"))?.map(Journal::new).transpose()?.flatten();
-        let wal = open(folder, &companion(name, "-wal"))?.map(Wal::new).transpose()?.flatten();
+impl DatabaseLogs {
+    fn open(dir: &Handle, name: &OsStr) -> io::Result<Self> {
+        let journal = open(dir, &companion(name, "-journal"))?.map(RollbackJournal::new).transpose()?.flatten();
+        let wal = open(dir, &companion(name, "-wal"))?.map(Wal::new).transpose()?.flatten();
         Ok(Self { journal, wal })
     }
 
@@ -174,7 +176,7 @@ impl Logs {
     }
 
     fn has_same_headers(&self, other: &Self) -> bool {
-        self.journal.as_ref().map(Journal::identity) == other.journal.as_ref().map(Journal::identity)
+        self.journal.as_ref().map(RollbackJournal::identity) == other.journal.as_ref().map(RollbackJournal::identity)
             && self.wal.as_ref().map(Wal::identity) == other.wal.as_ref().map(Wal::identity)
     }
 
@@ -188,9 +190,9 @@ impl Logs {
 }
 
 /// Opens a regular file for reading. A name that is missing, a symlink or anything else gives `None`.
-fn open(folder: &Handle, name: &OsStr) -> io::Result<Option<File>> {
-    let opened = folder.child(name).and_then(|handle| match handle.inode().kind {
-        Kind::File => handle.reopen(OFlags::RDONLY).map(Some),
+fn open(dir: &Handle, name: &OsStr) -> io::Result<Option<File>> {
+    let opened = dir.child(name).and_then(|handle| match handle.inode().kind {
+        FileKind::File => handle.reopen(OFlags::RDONLY).map(Some),
         _ => Ok(None),
     });
     match opened {
@@ -201,14 +203,14 @@ fn open(folder: &Handle, name: &OsStr) -> io::Result<Option<File>> {
 
 /// Returns whether the lock was granted within `MAX_LOCK_WAIT`.
 fn lock(file: &File, bytes: Range<u32>) -> bool {
-    let began = Instant::now();
+    let started = Instant::now();
     loop {
         let Err(error) = locks::try_read_lock(file, bytes.clone()) else { return true };
         let is_held = matches!(Errno::from_io_error(&error), Some(Errno::AGAIN | Errno::ACCESS));
-        if !is_held || began.elapsed() > MAX_LOCK_WAIT {
+        if !is_held || started.elapsed() > MAX_LOCK_WAIT {
             return false;
         }
-        thread::sleep(BETWEEN_LOCK_TRIES);
+        thread::sleep(LOCK_RETRY_DELAY);
     }
 }
 
@@ -256,6 +258,6 @@ fn read_fully(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<bool> {
     }
 }
 
-fn number(bytes: &[u8], offset: usize) -> u32 {
+fn read_be_u32(bytes: &[u8], offset: usize) -> u32 {
     u32::from_be_bytes([bytes[offset], bytes[offset + 1], bytes[offset + 2], bytes[offset + 3]])
 }

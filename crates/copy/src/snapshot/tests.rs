@@ -13,9 +13,9 @@ const ROWS: &str = "CREATE TABLE t (x);
 /// A transaction that is too large for the cache, so that uncommitted pages reach the disk.
 const UNFINISHED: &str = "PRAGMA cache_size = 5; BEGIN; UPDATE t SET x = zeroblob(1500);";
 
-struct Scratch(PathBuf);
+struct TestDatabase(PathBuf);
 
-impl Scratch {
+impl TestDatabase {
     fn new(name: &str) -> Self {
         let temporary = fs::canonicalize(std::env::temp_dir()).unwrap();
         let path = temporary.join(format!("boxhome-snapshot-{name}-{}", std::process::id()));
@@ -30,7 +30,7 @@ impl Scratch {
     }
 
     fn handle(&self) -> Handle {
-        Handle::at(&AbsPath::root().join(&self.0)).unwrap()
+        Handle::open_physical(&AbsPath::root().join(&self.0)).unwrap()
     }
 
     fn read(&self, name: &str) -> Vec<u8> {
@@ -44,7 +44,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for TestDatabase {
     fn drop(&mut self) {
         fs::remove_dir_all(&self.0).unwrap();
     }
@@ -55,7 +55,7 @@ fn a_wal_gives_the_bytes_of_a_checkpoint() {
     let shrinks = "DELETE FROM t WHERE rowid > 10; VACUUM;";
     let restarts = "PRAGMA wal_checkpoint(RESTART); DELETE FROM t WHERE rowid = 1;";
     for (page_size, then) in [(512, ""), (65_536, ""), (4096, shrinks), (4096, restarts), (4096, UNFINISHED)] {
-        let scratch = Scratch::new("wal");
+        let scratch = TestDatabase::new("wal");
         let settings =
             format!("PRAGMA page_size = {page_size}; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;");
         let connection = scratch.connect(&format!("{settings} {ROWS} {then}"));
@@ -73,7 +73,7 @@ fn a_wal_gives_the_bytes_of_a_checkpoint() {
 #[test]
 fn an_unfinished_transaction_is_rolled_back() {
     for (mode, sync) in [("DELETE", "FULL"), ("DELETE", "OFF"), ("PERSIST", "NORMAL"), ("TRUNCATE", "OFF")] {
-        let scratch = Scratch::new("journal");
+        let scratch = TestDatabase::new("journal");
         let connection = scratch.connect(&format!("PRAGMA journal_mode = {mode}; PRAGMA synchronous = {sync}; {ROWS}"));
         let committed = scratch.read("db");
         connection.execute_batch(UNFINISHED).unwrap();
@@ -85,7 +85,7 @@ fn an_unfinished_transaction_is_rolled_back() {
 
 #[test]
 fn no_symlink_is_followed() {
-    let (scratch, elsewhere) = (Scratch::new("symlinks"), Scratch::new("elsewhere"));
+    let (scratch, elsewhere) = (TestDatabase::new("symlinks"), TestDatabase::new("elsewhere"));
     let _open = elsewhere.connect(&format!("PRAGMA journal_mode = WAL; {ROWS}"));
     fs::write(scratch.0.join("db"), elsewhere.read("db")).unwrap();
     symlink(elsewhere.0.join("db-wal"), scratch.0.join("db-wal")).unwrap();
@@ -101,7 +101,7 @@ fn no_symlink_is_followed() {
 fn a_damaged_log_gives_an_error_or_a_file_of_bounded_size() {
     let mut random = fastrand::Rng::with_seed(1);
     for (mode, log) in [("WAL", "db-wal"), ("DELETE", "db-journal")] {
-        let (live, scratch) = (Scratch::new("sound"), Scratch::new("damaged"));
+        let (live, scratch) = (TestDatabase::new("sound"), TestDatabase::new("damaged"));
         let _open = live.connect(&format!("PRAGMA journal_mode = {mode}; {ROWS} {UNFINISHED}"));
         let (main, sound) = (live.read("db"), live.read(log));
         fs::write(scratch.0.join("db"), &main).unwrap();

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::{is_page_size, number, read_fully, read_header, resize};
+use super::{is_page_size, read_be_u32, read_fully, read_header, resize};
 
 const HEADER_BYTES: usize = 32;
 const FRAME_HEADER_BYTES: usize = 24;
@@ -16,7 +16,7 @@ pub struct Wal {
     header: [u8; HEADER_BYTES],
 }
 
-struct Frame<'a> {
+struct WalFrame<'a> {
     /// Pages are counted from 1.
     page_number: u32,
     /// In the last frame of a transaction, the size of the database in pages. In any other frame, 0.
@@ -31,7 +31,7 @@ impl Wal {
     pub fn new(file: File) -> io::Result<Option<Self>> {
         let Some(header) = read_header(&file)? else { return Ok(None) };
         let wal = Self { file, header };
-        let is_valid = number(&header, 0) & !1 == MAGIC
+        let is_valid = read_be_u32(&header, 0) & !1 == MAGIC
             && is_page_size(wal.page_size())
             && wal.checksum([0, 0], &header[..24]) == wal.header_checksum();
         Ok(is_valid.then_some(wal))
@@ -86,37 +86,45 @@ impl Wal {
     }
 
     /// Visits the frames that end by the offset `limit`, up to the first that is torn or left from before a restart.
-    fn for_each_frame(&self, limit: u64, mut visit: impl FnMut(Frame<'_>) -> io::Result<()>) -> io::Result<()> {
+    fn for_each_frame(&self, limit: u64, mut visit: impl FnMut(WalFrame<'_>) -> io::Result<()>) -> io::Result<()> {
         let mut buffer = vec![0; FRAME_HEADER_BYTES + self.page_size() as usize];
         let (mut offset, mut checksum) = (HEADER_BYTES as u64, self.header_checksum());
         while offset + buffer.len() as u64 <= limit && read_fully(&self.file, &mut buffer, offset)? {
             let (header, page) = buffer.split_at(FRAME_HEADER_BYTES);
             checksum = self.checksum(self.checksum(checksum, &header[..8]), page);
             let has_salts = header[8..16] == self.header[16..24];
-            if !has_salts || number(header, 0) == 0 || checksum != [number(header, 16), number(header, 20)] {
+            if !has_salts
+                || read_be_u32(header, 0) == 0
+                || checksum != [read_be_u32(header, 16), read_be_u32(header, 20)]
+            {
                 break;
             }
             offset += buffer.len() as u64;
-            visit(Frame { page_number: number(header, 0), database_pages: number(header, 4), page, end: offset })?;
+            visit(WalFrame {
+                page_number: read_be_u32(header, 0),
+                database_pages: read_be_u32(header, 4),
+                page,
+                end: offset,
+            })?;
         }
         Ok(())
     }
 
     fn page_size(&self) -> u32 {
-        number(&self.header, 8)
+        read_be_u32(&self.header, 8)
     }
 
     fn header_checksum(&self) -> [u32; 2] {
-        [number(&self.header, 24), number(&self.header, 28)]
+        [read_be_u32(&self.header, 24), read_be_u32(&self.header, 28)]
     }
 
     /// Continues a running checksum over `bytes`, whose length is a multiple of 8.
     fn checksum(&self, [mut first, mut second]: [u32; 2], bytes: &[u8]) -> [u32; 2] {
-        let is_big_endian = number(&self.header, 0) & 1 == 1;
+        let is_big_endian = read_be_u32(&self.header, 0) & 1 == 1;
         let in_order = |word: u32| if is_big_endian { word } else { word.swap_bytes() };
         for pair in bytes.chunks_exact(8) {
-            first = first.wrapping_add(in_order(number(pair, 0))).wrapping_add(second);
-            second = second.wrapping_add(in_order(number(pair, 4))).wrapping_add(first);
+            first = first.wrapping_add(in_order(read_be_u32(pair, 0))).wrapping_add(second);
+            second = second.wrapping_add(in_order(read_be_u32(pair, 4))).wrapping_add(first);
         }
         [first, second]
     }

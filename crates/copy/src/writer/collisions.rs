@@ -8,81 +8,85 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::{RelPath, case};
+use boxhome_fs::{RelPath, casefold};
 
-use super::Writer;
-use super::seen::Mark;
+use super::TreeWriter;
+use super::seen::NameMark;
 
 /// What one listing of a directory says about case variants.
-pub struct Twins {
+pub struct CaseListing {
     directory: RelPath,
     /// The collision keys for which the directory lists more than one name.
     distinct: HashSet<String>,
     /// Whether a collision has been found in the directory.
-    folds: bool,
+    has_collision: bool,
 }
 
-impl Writer {
+impl TreeWriter {
     /// Returns the prefixes of `path`, shortest first, that are variants and may still turn out to collide.
-    fn open_twins(&self, path: &RelPath) -> Vec<RelPath> {
-        let seen = &self.folders.seen;
-        if !seen.has_twins {
+    fn unresolved_variants(&self, path: &RelPath) -> Vec<RelPath> {
+        let seen = &self.dirs.seen;
+        if !seen.has_variants {
             return Vec::new();
         }
-        let steps = path.steps().map(|(_, end)| path.up_to(end));
-        steps.filter(|step| seen.has(Mark::Twin, step) && !seen.has(Mark::Distinct, step)).collect()
+        let prefixes = path.components().map(|(_, end)| path.prefix(end));
+        prefixes
+            .filter(|prefix| seen.has(NameMark::CaseVariant, prefix) && !seen.has(NameMark::Distinct, prefix))
+            .collect()
     }
 
     /// A conservative check for an offer, when the earlier variant may not have been written yet.
     pub(super) fn may_collide(&mut self, path: &RelPath) -> bool {
-        self.open_twins(path).iter().any(|twin| !self.is_listed_apart(twin))
+        self.unresolved_variants(path).iter().any(|variant| !self.has_distinct_variants(variant))
     }
 
     /// Returns the prefix of `path` that collides with an earlier name, if there is one.
-    pub(super) fn collision_on_the_way(&mut self, path: &RelPath) -> Option<RelPath> {
-        for twin in self.open_twins(path) {
-            if self.folders.seen.has(Mark::Left, &twin) || self.collides(&twin) {
-                self.folders.seen.mark(Mark::Left, &twin);
-                return Some(twin);
+    pub(super) fn find_collision(&mut self, path: &RelPath) -> Option<RelPath> {
+        for variant in self.unresolved_variants(path) {
+            if self.dirs.seen.has(NameMark::Skipped, &variant) || self.collides(&variant) {
+                self.dirs.seen.mark(NameMark::Skipped, &variant);
+                return Some(variant);
             }
-            self.folders.seen.mark(Mark::Distinct, &twin);
+            self.dirs.seen.mark(NameMark::Distinct, &variant);
         }
         None
     }
 
-    fn collides(&mut self, twin: &RelPath) -> bool {
-        let parent = twin.split().0;
+    fn collides(&mut self, variant: &RelPath) -> bool {
+        let parent = variant.split().0;
         if self.rules.dry_run {
-            return !self.is_listed_apart(twin) && case::is_ignored_in(&self.landing.base.join(&parent));
+            return !self.has_distinct_variants(variant)
+                && casefold::ignores_case_at(&self.placement.base.join(&parent));
         }
-        self.collect(true);
-        let is_found = self.scout.as_mut().is_some_and(|scout| scout.open(twin).is_ok());
-        if !is_found || self.is_listed_apart(twin) {
+        self.collect_writes(true);
+        let is_found = self.lookup.as_mut().is_some_and(|lookup| lookup.open(variant).is_ok());
+        if !is_found || self.has_distinct_variants(variant) {
             return false;
         }
         // The cached listing may predate the earlier variant, so list again, unless the directory is known to fold
         // case.
-        if self.twins.take_if(|twins| !twins.folds).is_some() && self.is_listed_apart(twin) {
+        if self.case_listing.take_if(|listing| !listing.has_collision).is_some() && self.has_distinct_variants(variant)
+        {
             return false;
         }
-        self.twins.iter_mut().for_each(|twins| twins.folds = true);
+        self.case_listing.iter_mut().for_each(|listing| listing.has_collision = true);
         true
     }
 
     /// Whether the variant's directory lists several names with the same collision key.
-    fn is_listed_apart(&mut self, twin: &RelPath) -> bool {
-        let (directory, name) = twin.split();
-        if self.twins.as_ref().is_none_or(|twins| twins.directory != directory) {
+    fn has_distinct_variants(&mut self, variant: &RelPath) -> bool {
+        let (directory, name) = variant.split();
+        if self.case_listing.as_ref().is_none_or(|listing| listing.directory != directory) {
             let (mut keys, mut distinct) = (HashSet::new(), HashSet::new());
-            if let Some(handle) = self.scout.as_mut().and_then(|scout| scout.go(&directory).ok()) {
+            if let Some(handle) = self.lookup.as_mut().and_then(|lookup| lookup.move_to(&directory).ok()) {
                 // If the directory cannot be listed, a variant that a lookup finds counts as a collision.
                 let _ = handle.list(|entry| {
-                    let key = case::collision_key(OsStr::from_bytes(entry.name.to_bytes())).into_owned();
+                    let key = casefold::collision_key(OsStr::from_bytes(entry.name.to_bytes())).into_owned();
                     distinct.extend(keys.replace(key));
                 });
             }
-            self.twins = Some(Twins { directory, distinct, folds: false });
+            self.case_listing = Some(CaseListing { directory, distinct, has_collision: false });
         }
-        self.twins.as_ref().is_some_and(|twins| twins.distinct.contains(&*case::collision_key(name)))
+        self.case_listing.as_ref().is_some_and(|listing| listing.distinct.contains(&*casefold::collision_key(name)))
     }
 }

@@ -10,16 +10,16 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::sqlite::COMPANIONS;
-use boxhome_fs::{Handle, Kind, RelPath, Stamp};
+use boxhome_fs::sqlite::SIDECAR_SUFFIXES;
+use boxhome_fs::{FileKind, Handle, RelPath, Stamp};
 use boxhome_sys::locks;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockOffsetType, FlockType, fcntl_getlk};
 
-use super::Writer;
-use super::file::{self, Scribe, Spot, Unplaced};
-use super::seen::Mark;
+use super::TreeWriter;
+use super::file::{self, FileWriter, ParentDir, WriteError};
+use super::seen::NameMark;
 use crate::entry::Entry;
 use crate::snapshot;
 
@@ -28,95 +28,100 @@ use crate::snapshot;
 const LOCK_BYTES: Range<u32> = 0x4000_0000..snapshot::SHARED_LOCK.end;
 
 /// Whether another process has one of SQLite's locks on the file `name`.
-pub fn is_open(folder: &Handle, name: &OsStr) -> bool {
+pub fn is_open(dir: &Handle, name: &OsStr) -> bool {
     let (start, length) = (LOCK_BYTES.start.into(), LOCK_BYTES.len() as u64);
     let wanted = Flock { start, length, pid: None, typ: FlockType::WriteLock, offset_type: FlockOffsetType::Set };
-    let file = folder.child(name).and_then(|old| old.reopen(OFlags::RDONLY));
+    let file = dir.child(name).and_then(|old| old.reopen(OFlags::RDONLY));
     file.is_ok_and(|file| fcntl_getlk(&file, &wanted).is_ok_and(|holder| holder.is_some()))
 }
 
 /// Whether a file that is written to `name` would replace a database.
-pub fn is_replaced(spot: &Spot, name: &OsStr) -> bool {
-    !spot.is_new
-        && spot.folder.peek(name).is_ok_and(|old| snapshot::has_whole_pages(old.size))
-        && snapshot::is_database(&spot.folder, name)
+pub fn replaces_database(dest: &ParentDir, name: &OsStr) -> bool {
+    !dest.is_new
+        && dest.dir.stat_child(name).is_ok_and(|old| snapshot::has_whole_pages(old.size))
+        && snapshot::is_database(&dest.dir, name)
 }
 
 /// Locks a database for a caller that replaces it without the tree writer. An error means that a program has the
 /// database open.
-pub fn try_lock(folder: &Handle, name: &OsStr) -> io::Result<Option<File>> {
-    lock(folder, name).map_err(|_| io::ErrorKind::ResourceBusy.into())
+pub fn try_lock(dir: &Handle, name: &OsStr) -> io::Result<Option<File>> {
+    lock(dir, name).map_err(|_| io::ErrorKind::ResourceBusy.into())
 }
 
 /// Keeps other programs out of the database `name` for as long as the returned file is open.
-fn lock(folder: &Handle, name: &OsStr) -> Result<Option<File>, Unplaced> {
-    let Ok(file) = folder.child(name).and_then(|old| old.reopen(OFlags::RDWR)) else {
+fn lock(dir: &Handle, name: &OsStr) -> Result<Option<File>, WriteError> {
+    let Ok(file) = dir.child(name).and_then(|old| old.reopen(OFlags::RDWR)) else {
         // A file that cannot be opened for writing cannot be locked, but its locks can still be queried.
-        return if is_open(folder, name) { Err(Unplaced::OpenDatabase) } else { Ok(None) };
+        return if is_open(dir, name) { Err(WriteError::OpenDatabase) } else { Ok(None) };
     };
     match locks::try_write_lock(&file, LOCK_BYTES).map_err(|error| Errno::from_io_error(&error)) {
-        Err(Some(Errno::AGAIN | Errno::ACCESS)) => Err(Unplaced::OpenDatabase),
+        Err(Some(Errno::AGAIN | Errno::ACCESS)) => Err(WriteError::OpenDatabase),
         // If locking fails for another reason, SQLite cannot lock the file either.
         _ => Ok(Some(file)),
     }
 }
 
-impl Scribe {
+impl FileWriter {
     /// Locks the old database at `name`, and removes its companion files `stale`.
-    fn retire_database(&self, spot: &Spot, name: &OsStr, stale: &[OsString]) -> Result<Option<File>, Unplaced> {
-        let folder = &*spot.folder;
+    fn lock_and_remove_logs(
+        &self,
+        dest: &ParentDir,
+        name: &OsStr,
+        stale: &[OsString],
+    ) -> Result<Option<File>, WriteError> {
+        let dir = &*dest.dir;
         // Root's writer gives what it writes to the user, who may have no right to the old content.
-        if !stale.is_empty() && self.hand.adopt.is_none() && snapshot::is_live(folder, name) {
-            drop(lock(folder, name)?);
+        if !stale.is_empty() && self.identity.adopt.is_none() && snapshot::is_live(dir, name) {
+            drop(lock(dir, name)?);
             // First fold the logs into the old database, so that it is still complete if the copy is killed after the
             // logs are removed. If this fails, the database is replaced anyway.
-            let _ = self.replace_with_snapshot(spot, name);
+            let _ = self.replace_with_snapshot(dest, name);
         }
-        let lock = lock(folder, name)?;
+        let lock = lock(dir, name)?;
         for companion in stale {
-            file::remove(folder, companion)?;
+            file::remove(dir, companion)?;
         }
         Ok(lock)
     }
 
-    fn replace_with_snapshot(&self, spot: &Spot, name: &OsStr) -> Result<(), Unplaced> {
-        let stamp = spot.folder.peek(name)?.stamp();
-        let mut snapshot = snapshot::take(&spot.folder, name, &self.hand.temporary)?;
+    fn replace_with_snapshot(&self, dest: &ParentDir, name: &OsStr) -> Result<(), WriteError> {
+        let stamp = dest.dir.stat_child(name)?.stamp();
+        let mut snapshot = snapshot::take(&dest.dir, name, &self.identity.temporary)?;
         let stamp = Stamp { mode: stamp.mode & 0o777, ..stamp };
         // A program may have opened the database while the snapshot was taken, and must then keep this inode.
         let fill = |mut file: &File| Ok(io::copy(&mut snapshot, &mut file)?);
-        self.write_after(spot, name, stamp, fill, || lock(&spot.folder, name)).map(drop)
+        self.write_guarded(dest, name, stamp, fill, || lock(&dest.dir, name)).map(drop)
     }
 }
 
-impl Writer {
+impl TreeWriter {
     /// Makes it safe to write `path` if the new entry is a database or replaces one. The caller must hold the returned
     /// lock until the new entry is in place.
     pub(super) fn prepare_for_database(
         &self,
-        spot: &Spot,
+        dest: &ParentDir,
         path: &RelPath,
         is_database: bool,
-    ) -> Result<Option<File>, Unplaced> {
+    ) -> Result<Option<File>, WriteError> {
         let name = path.split().1;
-        if !(is_database || is_replaced(spot, name)) || self.scribe.must_leave(&spot.folder, name) {
+        if !(is_database || replaces_database(dest, name)) || self.files.is_kept_mount(&dest.dir, name) {
             return Ok(None);
         }
-        self.scribe.retire_database(spot, name, &self.stale_companions(spot, path)?)
+        self.files.lock_and_remove_logs(dest, name, &self.stale_companions(dest, path)?)
     }
 
     /// Returns the companion files of `path` that belong to the old database. Those that came with this copy, as they
     /// may in an archive, belong to the new one.
-    fn stale_companions(&self, spot: &Spot, path: &RelPath) -> Result<Vec<OsString>, Unplaced> {
+    fn stale_companions(&self, dest: &ParentDir, path: &RelPath) -> Result<Vec<OsString>, WriteError> {
         let (parent, name) = path.split();
         let mut stale = Vec::new();
-        for companion in COMPANIONS.map(|suffix| snapshot::companion(name, suffix)) {
+        for companion in SIDECAR_SUFFIXES.map(|suffix| snapshot::companion(name, suffix)) {
             let Ok(path) = parent.child(companion.as_bytes()) else { continue };
-            let is_there = spot.folder.peek(&companion).is_ok_and(|inode| inode.kind != Kind::Folder);
-            if !is_there || self.folders.seen.has(Mark::Name, &path) {
+            let exists = dest.dir.stat_child(&companion).is_ok_and(|inode| inode.kind != FileKind::Dir);
+            if !exists || self.dirs.seen.has(NameMark::Name, &path) {
                 continue;
             }
-            if self.landing.is_fenced(&path, false) {
+            if self.placement.is_protected(&path, false) {
                 return Err(io::Error::other("the contract protects the old database's log").into());
             }
             stale.push(companion);
@@ -127,26 +132,27 @@ impl Writer {
     /// Whether an entry is named like a companion file of an excluded database that exists in the destination. Such an
     /// entry belongs to the source's database, and would corrupt the destination's.
     pub(super) fn is_companion_of_excluded(&mut self, entry: &Entry, path: &RelPath) -> bool {
-        if self.excludes.is_empty() || entry.is_folder() {
+        if self.excludes.is_empty() || entry.is_dir() {
             return false;
         }
         let (parent, name) = path.split();
         let Some(stem) = snapshot::database_of(name) else { return false };
         let database = entry.name.path.split().0.child(stem.as_bytes());
-        database.is_ok_and(|database| self.excludes.covers_below(&database, false))
+        database.is_ok_and(|database| self.excludes.covers_relative(&database, false))
             && self
-                .scout
+                .lookup
                 .as_mut()
-                .and_then(|scout| scout.go(&parent).ok())
-                .is_some_and(|folder| snapshot::is_database(folder, stem))
+                .and_then(|lookup| lookup.move_to(&parent).ok())
+                .is_some_and(|dir| snapshot::is_database(dir, stem))
     }
 
     /// Whether `path` is a companion file of a database that is open, or that this copy could not replace.
     pub(super) fn is_companion_in_use(&mut self, path: &RelPath) -> bool {
         let (parent, name) = path.split();
         let Some(stem) = snapshot::database_of(name) else { return false };
-        let was_left = parent.child(stem.as_bytes()).is_ok_and(|database| self.folders.seen.has(Mark::Left, &database));
-        let folder = self.scout.as_mut().and_then(|scout| scout.go(&parent).ok());
-        folder.is_some_and(|folder| snapshot::is_database(folder, stem) && (was_left || is_open(folder, stem)))
+        let was_skipped =
+            parent.child(stem.as_bytes()).is_ok_and(|database| self.dirs.seen.has(NameMark::Skipped, &database));
+        let dir = self.lookup.as_mut().and_then(|lookup| lookup.move_to(&parent).ok());
+        dir.is_some_and(|dir| snapshot::is_database(dir, stem) && (was_skipped || is_open(dir, stem)))
     }
 }

@@ -4,67 +4,69 @@
 //! The calling thread checks each entry and creates directories and symlinks. Small files, which are most of the work,
 //! are written by a thread pool.
 
-mod admit;
 mod collisions;
+mod compare;
 mod database;
+mod dirs;
 mod file;
-mod folders;
 mod links;
 mod pool;
 mod prune;
 mod seen;
-mod survey;
+mod validate;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
-use boxhome_fs::cursor::Cursor;
+use boxhome_fs::cursor::DirCursor;
 use boxhome_fs::sqlite::HEADER;
 use boxhome_fs::staged::Adopt;
-use boxhome_fs::{AbsPath, Error, Globs, Handle, RelPath, Stamp, Uid, case};
+use boxhome_fs::{AbsPath, Error, Globs, Handle, RelPath, Stamp, Uid, casefold};
 use rustix::fs::AtFlags;
 
-use self::collisions::Twins;
+use self::collisions::CaseListing;
 pub use self::database::{is_open as is_open_database, try_lock as try_lock_database};
-use self::file::{Placed, Scribe, Spot, Unplaced};
-pub use self::file::{is_refusal, set_time};
-use self::folders::{Folder, Folders, Obstacle};
-use self::pool::{Pool, Written};
-use self::seen::Mark;
-use crate::entry::{Body, Entry};
-use crate::notes::Cause;
-use crate::placement::{Landing, Rules};
+use self::dirs::{DestDir, DestDirs, PathObstacle};
+use self::file::{FileWriter, ParentDir, WriteError, WrittenFile};
+pub use self::file::{is_disallowed, set_mtime};
+use self::pool::{FinishedWrite, WritePool};
+use self::seen::NameMark;
+use crate::entry::{Entry, EntryKind};
+use crate::placement::{CopyRules, Placement};
+use crate::problems::Problem;
 use crate::snapshot;
-use crate::stream::{Action, Content, Ending, MOST_LISTED, PIECE_BYTES, Piece, Receipt, Sink, Stop, Want};
+use crate::stream::{
+    CHUNK_BYTES, Chunk, Content, ContentEnd, CopyAction, CopyResult, MAX_DRY_RUN_PATHS, Sink, StreamError, Want,
+};
 
 /// The sink that writes entries below a base directory.
-pub struct Writer {
-    landing: Landing,
-    rules: Rules,
+pub struct TreeWriter {
+    placement: Placement,
+    rules: CopyRules,
     excludes: Globs,
     /// The excludes without regard to case. It is `None` unless the destination ignores case.
-    in_any_case: Option<Globs>,
-    scribe: Arc<Scribe>,
+    folded_excludes: Option<Globs>,
+    files: Arc<FileWriter>,
     /// A read-only cursor, which runs ahead of the writing `cursor`. A dry run with a missing base has neither.
-    scout: Option<Cursor<Handle>>,
-    cursor: Option<Cursor<Folder>>,
-    folders: Folders,
-    pool: Pool,
+    lookup: Option<DirCursor<Handle>>,
+    cursor: Option<DirCursor<DestDir>>,
+    dirs: DestDirs,
+    pool: WritePool,
     answers: VecDeque<Vec<Want>>,
     was_offered_to: bool,
     /// Entries that have a temporary name until `--delete` has removed the directory that has their final name.
-    waiting: Vec<(RelPath, OsString)>,
+    deferred: Vec<(RelPath, OsString)>,
     /// The listing of the directory that was last checked for a case collision.
-    twins: Option<Twins>,
+    case_listing: Option<CaseListing>,
     buffer: Vec<u8>,
-    is_full: bool,
-    receipt: Receipt,
+    is_disk_full: bool,
+    result: CopyResult,
 }
 
 /// Whom the writer writes for, and where it stages a file if the file's own directory accepts no new entry.
-pub struct Hand {
+pub struct WriterIdentity {
     /// The user who is to own the files.
     pub owner: Uid,
     /// Makes a new entry the owner's, where this process is not the owner.
@@ -72,259 +74,273 @@ pub struct Hand {
     pub temporary: AbsPath,
 }
 
-impl Writer {
+impl TreeWriter {
     /// `base` is a handle for the base of `placement`. Only a dry run may pass `None`.
-    pub fn new(base: Option<Handle>, landing: Landing, rules: Rules, hand: Hand) -> Result<Self, Error> {
-        let mut folders = Folders::new(landing.base.clone(), rules.dry_run);
-        let goes_by_names = rules.delete || !rules.excludes.is_empty() || !landing.protected.is_empty();
-        folders.seen.ignores_case = goes_by_names && {
-            let probed = base.as_ref().filter(|_| !rules.dry_run).and_then(case::probe);
-            probed.unwrap_or_else(|| case::is_ignored_in(&landing.base))
+    pub fn new(
+        base: Option<Handle>,
+        placement: Placement,
+        rules: CopyRules,
+        identity: WriterIdentity,
+    ) -> Result<Self, Error> {
+        let mut dirs = DestDirs::new(placement.base.clone(), rules.dry_run);
+        let matches_names = rules.delete || !rules.excludes.is_empty() || !placement.protected.is_empty();
+        dirs.seen.ignores_case = matches_names && {
+            let probed = base.as_ref().filter(|_| !rules.dry_run).and_then(casefold::probe_ignores_case);
+            probed.unwrap_or_else(|| casefold::ignores_case_at(&placement.base))
         };
-        let in_any_case = folders.seen.ignores_case.then(|| Globs::with_case(&rules.excludes, true)).transpose()?;
-        let writes_mounts = landing.is_the_copy && !landing.tops.iter().any(|top| top.shape.is_tree());
-        let scribe = Arc::new(Scribe { hand, may_wait: rules.delete, writes_mounts });
+        let folded_excludes = dirs.seen.ignores_case.then(|| Globs::with_case(&rules.excludes, true)).transpose()?;
+        let may_write_mount = placement.dest_is_copy && !placement.sources.iter().any(|source| source.kind.is_tree());
+        let files = Arc::new(FileWriter { identity, may_defer: rules.delete, may_write_mount });
         Ok(Self {
             excludes: Globs::new(&rules.excludes)?,
-            in_any_case,
-            scout: base.as_ref().and_then(|base| base.child(c".").ok()).map(Cursor::new),
-            cursor: base.map(|base| Cursor::new(Folder::base(base))),
-            pool: Pool::new(Arc::clone(&scribe)),
+            folded_excludes,
+            lookup: base.as_ref().and_then(|base| base.child(c".").ok()).map(DirCursor::new),
+            cursor: base.map(|base| DirCursor::new(DestDir::base(base))),
+            pool: WritePool::new(Arc::clone(&files)),
             answers: VecDeque::new(),
             was_offered_to: false,
-            waiting: Vec::new(),
-            twins: None,
+            deferred: Vec::new(),
+            case_listing: None,
             buffer: Vec::new(),
-            is_full: false,
-            receipt: Receipt::default(),
-            landing,
+            is_disk_full: false,
+            result: CopyResult::default(),
+            placement,
             rules,
-            scribe,
-            folders,
+            files,
+            dirs,
         })
     }
 
-    fn note(&mut self, cause: Cause, path: &RelPath) {
-        self.folders.note(cause, path, path);
+    fn report(&mut self, problem: Problem, path: &RelPath) {
+        self.dirs.report(problem, path, path);
     }
 
-    fn list(&mut self, action: Action, path: &RelPath) {
-        if self.rules.dry_run && self.receipt.listed.len() < MOST_LISTED {
-            self.receipt.listed.push((action, self.landing.base.join(path)));
+    fn add_planned(&mut self, action: CopyAction, path: &RelPath) {
+        if self.rules.dry_run && self.result.planned.len() < MAX_DRY_RUN_PATHS {
+            self.result.planned.push((action, self.placement.base.join(path)));
         }
     }
 
     /// Moves the cursor to a directory, creating any missing component. `mode` is for the last component.
-    fn go(&mut self, to: &RelPath, mode: Option<u16>) -> Result<&mut Folder, Obstacle> {
-        let missing = || Obstacle::Refusal(to.clone(), io::ErrorKind::NotFound.into());
-        self.folders.make(mode);
-        self.cursor.as_mut().ok_or_else(missing)?.go_with(to, &mut self.folders)
+    fn ensure_dir(&mut self, to: &RelPath, mode: Option<u16>) -> Result<&mut DestDir, PathObstacle> {
+        let missing = || PathObstacle::Io(to.clone(), io::ErrorKind::NotFound.into());
+        self.dirs.create_missing(mode);
+        self.cursor.as_mut().ok_or_else(missing)?.move_with(to, &mut self.dirs)
     }
 
     /// Returns the parent directory of an entry, creating it if needed. A failure is reported, and gives `None`.
-    fn spot_for(&mut self, path: &RelPath) -> Option<Spot> {
-        self.go(&path.split().0, None).map(Folder::spot).map_err(|obstacle| self.blocked(obstacle, path)).ok()
+    fn parent_for(&mut self, path: &RelPath) -> Option<ParentDir> {
+        self.ensure_dir(&path.split().0, None)
+            .map(DestDir::as_parent)
+            .map_err(|obstacle| self.report_obstacle(obstacle, path))
+            .ok()
     }
 
-    fn blocked(&mut self, obstacle: Obstacle, path: &RelPath) {
+    fn report_obstacle(&mut self, obstacle: PathObstacle, path: &RelPath) {
         match obstacle {
-            Obstacle::Link(link) => self.refuse_under(&link, path),
-            Obstacle::File(file) => self.folders.note(Cause::FileInTheWay, path, &file),
-            Obstacle::Refusal(folder, error) => self.refused(error, path, &folder),
+            PathObstacle::Symlink(symlink) => self.reject_through_symlink(&symlink, path),
+            PathObstacle::File(file) => self.dirs.report(Problem::FileInTheWay, path, &file),
+            PathObstacle::Io(dir, error) => self.report_write_error(error, path, &dir),
         }
     }
 
-    fn refused(&mut self, error: io::Error, path: &RelPath, blocker: &RelPath) {
-        self.is_full |= matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-        self.folders.note(Cause::Unwritten(error), path, blocker);
+    fn report_write_error(&mut self, error: io::Error, path: &RelPath, blocker: &RelPath) {
+        self.is_disk_full |= matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        self.dirs.report(Problem::WriteFailed(error), path, blocker);
     }
 
     /// Creates or enters a directory. A symlink in its place is replaced, and so is a file, unless the directory is
     /// itself a source and `--delete` was not given.
-    fn put_folder(&mut self, path: &RelPath, stamp: Stamp, is_source: bool) {
+    fn put_dir(&mut self, path: &RelPath, stamp: Stamp, is_source: bool) {
         // A destination that already existed keeps its own mode and mtime.
-        if path.is_empty() && !self.landing.is_the_copy {
+        if path.is_empty() && !self.placement.dest_is_copy {
             return;
         }
-        let enter = |writer: &mut Self| writer.go(path, Some(stamp.mode)).map(|folder| folder.wish(stamp));
+        let enter = |writer: &mut Self| writer.ensure_dir(path, Some(stamp.mode)).map(|dir| dir.defer_metadata(stamp));
         let mut entered = enter(self);
-        if let Err(Obstacle::Link(other) | Obstacle::File(other)) = &entered
+        if let Err(PathObstacle::Symlink(other) | PathObstacle::File(other)) = &entered
             && other == path
-            && (!is_source || self.rules.delete || matches!(entered, Err(Obstacle::Link(_))))
-            && !self.folders.seen.has(Mark::Link, path)
-            && let Some(spot) = self.spot_for(path)
+            && (!is_source || self.rules.delete || matches!(entered, Err(PathObstacle::Symlink(_))))
+            && !self.dirs.seen.has(NameMark::Symlink, path)
+            && let Some(parent) = self.parent_for(path)
         {
-            let was_link = matches!(entered, Err(Obstacle::Link(_)));
-            let removed = rustix::fs::unlinkat(&spot.folder, path.split().1, AtFlags::empty());
+            let was_symlink = matches!(entered, Err(PathObstacle::Symlink(_)));
+            let removed = rustix::fs::unlinkat(&parent.dir, path.split().1, AtFlags::empty());
             entered =
-                removed.map_err(|errno| Obstacle::Refusal(path.split().0, errno.into())).and_then(|()| enter(self));
-            if was_link && entered.is_ok() {
-                self.note(Cause::ReplacedLink, path);
+                removed.map_err(|errno| PathObstacle::Io(path.split().0, errno.into())).and_then(|()| enter(self));
+            if was_symlink && entered.is_ok() {
+                self.report(Problem::ReplacedSymlink, path);
             }
         }
-        entered.unwrap_or_else(|obstacle| self.blocked(obstacle, path));
+        entered.unwrap_or_else(|obstacle| self.report_obstacle(obstacle, path));
     }
 
     /// Buffers a small file for the pool. A large file, a sparse file or a database is written on this thread.
-    fn put_file(&mut self, path: RelPath, stamp: Stamp, content: &mut dyn Content) -> Result<(), Stop> {
+    fn put_file(&mut self, path: RelPath, stamp: Stamp, content: &mut dyn Content) -> Result<(), StreamError> {
         self.buffer.clear();
         // A file with a hole, even an empty one, is never queued. `pull` relies on that.
         let hole = loop {
             match content.next()? {
-                Piece::Data(data) => self.buffer.extend_from_slice(data),
-                Piece::Hole(length) => break length,
-                Piece::End(Ending::Abandoned) => return Ok(()),
-                Piece::End(Ending::Same) => {
-                    self.keep(&path, stamp);
+                Chunk::Data(data) => self.buffer.extend_from_slice(data),
+                Chunk::Hole(length) => break length,
+                Chunk::End(ContentEnd::Aborted) => return Ok(()),
+                Chunk::End(ContentEnd::Unchanged) => {
+                    self.keep_unchanged(&path, stamp);
                     return Ok(());
                 }
-                Piece::End(Ending::Whole) => {
-                    let Some(spot) = self.spot_for(&path) else { return Ok(()) };
-                    if self.buffer.starts_with(HEADER) || database::is_replaced(&spot, path.split().1) {
-                        return self.write_now(&spot, path, stamp, 0, &mut Ending::Whole);
+                Chunk::End(ContentEnd::Complete) => {
+                    let Some(parent) = self.parent_for(&path) else { return Ok(()) };
+                    if self.buffer.starts_with(HEADER) || database::replaces_database(&parent, path.split().1) {
+                        return self.write_now(&parent, path, stamp, 0, &mut ContentEnd::Complete);
                     }
-                    self.pool.add(spot, path, stamp, &self.buffer);
+                    self.pool.add(parent, path, stamp, &self.buffer);
                     return Ok(());
                 }
             }
-            if self.buffer.len() > PIECE_BYTES {
+            if self.buffer.len() > CHUNK_BYTES {
                 break 0;
             }
         };
-        let Some(spot) = self.spot_for(&path) else { return Ok(()) };
-        self.write_now(&spot, path, stamp, hole, content)
+        let Some(parent) = self.parent_for(&path) else { return Ok(()) };
+        self.write_now(&parent, path, stamp, hole, content)
     }
 
     /// Writes a file on this thread: the buffer, a hole of `hole` bytes, and the rest of the content.
     fn write_now(
         &mut self,
-        spot: &Spot,
+        parent: &ParentDir,
         path: RelPath,
         stamp: Stamp,
         hole: u64,
         rest: &mut dyn Content,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), StreamError> {
         let name = path.split().1;
-        let prepare = || self.prepare_for_database(spot, &path, self.buffer.starts_with(HEADER));
-        match self.scribe.write_after(spot, name, stamp, |file| file::pour(file, &self.buffer, hole, rest), prepare) {
-            Err(Unplaced::Stopped(stop)) => return Err(stop),
-            outcome => self.record(Written { path, outcome }),
+        let prepare = || self.prepare_for_database(parent, &path, self.buffer.starts_with(HEADER));
+        match self.files.write_guarded(
+            parent,
+            name,
+            stamp,
+            |file| file::write_content(file, &self.buffer, hole, rest),
+            prepare,
+        ) {
+            Err(WriteError::Stream(stop)) => return Err(stop),
+            outcome => self.record(FinishedWrite { path, outcome }),
         }
         Ok(())
     }
 
-    fn record(&mut self, Written { path, outcome }: Written) {
+    fn record(&mut self, FinishedWrite { path, outcome }: FinishedWrite) {
         match outcome {
-            Ok(Placed { bytes, warnings, waits_as }) => {
-                self.receipt.files += 1;
-                self.receipt.bytes = self.receipt.bytes.saturating_add(bytes);
-                warnings.into_iter().for_each(|cause| self.note(cause, &path));
-                self.waiting.extend(waits_as.map(|name| (path, name)));
+            Ok(WrittenFile { bytes, warnings, deferred_name }) => {
+                self.result.files += 1;
+                self.result.bytes = self.result.bytes.saturating_add(bytes);
+                warnings.into_iter().for_each(|problem| self.report(problem, &path));
+                self.deferred.extend(deferred_name.map(|name| (path, name)));
             }
-            Err(Unplaced::Refused(error)) => self.refused(error, &path, &path.split().0),
-            Err(Unplaced::FolderInTheWay) => self.note(Cause::FolderInTheWay, &path),
-            Err(Unplaced::Mounted) => self.leave(Cause::Mounted, &path),
-            Err(Unplaced::OpenDatabase) => self.leave(Cause::OpenDatabase, &path),
-            Err(Unplaced::Same) => self.receipt.unchanged += 1,
-            Err(Unplaced::Abandoned | Unplaced::Stopped(_)) => {}
+            Err(WriteError::Io(error)) => self.report_write_error(error, &path, &path.split().0),
+            Err(WriteError::DirInTheWay) => self.report(Problem::DirInTheWay, &path),
+            Err(WriteError::MountPoint) => self.skip(Problem::MountPoint, &path),
+            Err(WriteError::OpenDatabase) => self.skip(Problem::OpenDatabase, &path),
+            Err(WriteError::Unchanged) => self.result.unchanged += 1,
+            Err(WriteError::Aborted | WriteError::Stream(_)) => {}
         }
     }
 
     /// Reports that an entry was not written, and marks its path as still having the old content.
-    fn leave(&mut self, cause: Cause, path: &RelPath) {
-        self.folders.seen.mark(Mark::Left, path);
-        self.note(cause, path);
+    fn skip(&mut self, problem: Problem, path: &RelPath) {
+        self.dirs.seen.mark(NameMark::Skipped, path);
+        self.report(problem, path);
     }
 
     /// Returns the reason why a real run would not replace what is at `path`. Only a dry run asks.
-    fn reason_to_leave(&mut self, path: &RelPath) -> Option<Cause> {
-        let (parent, name) = path.split();
-        let folder = self.scout.as_mut()?.go(&parent).ok()?;
-        if self.scribe.must_leave(folder, name) {
-            return Some(Cause::Mounted);
+    fn reason_to_skip(&mut self, path: &RelPath) -> Option<Problem> {
+        let (parent_path, name) = path.split();
+        let dir = self.lookup.as_mut()?.move_to(&parent_path).ok()?;
+        if self.files.is_kept_mount(dir, name) {
+            return Some(Problem::MountPoint);
         }
-        (snapshot::is_database(folder, name) && database::is_open(folder, name)).then_some(Cause::OpenDatabase)
+        (snapshot::is_database(dir, name) && database::is_open(dir, name)).then_some(Problem::OpenDatabase)
     }
 
     /// Records the writes that the pool has finished. With `wait`, it first waits for all of them.
-    fn collect(&mut self, all: bool) {
-        let done = if all { self.pool.drain() } else { self.pool.finished() };
-        if all || !done.is_empty() {
+    fn collect_writes(&mut self, wait: bool) {
+        let done = if wait { self.pool.drain() } else { self.pool.finished() };
+        if wait || !done.is_empty() {
             done.into_iter().for_each(|written| self.record(written));
-            self.folders.close_idle();
+            self.dirs.close_idle();
         }
     }
 
     /// Makes the same decisions as a real run, but writes nothing.
-    fn pretend(&mut self, path: &RelPath, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
-        if let Some(link) = self.link_above(path) {
-            self.refuse_under(&link, path);
-        } else if matches!(content.next()?, Piece::End(Ending::Same)) || self.is_linked_already(path, entry) {
-            self.receipt.unchanged += 1;
-        } else if let Some(cause) = self.reason_to_leave(path) {
-            self.leave(cause, path);
-        } else if !entry.is_folder() {
-            self.receipt.files += 1;
-            self.receipt.bytes = self.receipt.bytes.saturating_add(entry.size());
-            self.list(Action::Write, path);
+    fn put_dry_run(&mut self, path: &RelPath, entry: &Entry, content: &mut dyn Content) -> Result<(), StreamError> {
+        if let Some(symlink) = self.symlink_above(path) {
+            self.reject_through_symlink(&symlink, path);
+        } else if matches!(content.next()?, Chunk::End(ContentEnd::Unchanged)) || self.is_already_linked(path, entry) {
+            self.result.unchanged += 1;
+        } else if let Some(problem) = self.reason_to_skip(path) {
+            self.skip(problem, path);
+        } else if !entry.is_dir() {
+            self.result.files += 1;
+            self.result.bytes = self.result.bytes.saturating_add(entry.size());
+            self.add_planned(CopyAction::Write, path);
         }
         Ok(())
     }
 }
 
-impl Sink for Writer {
-    fn offer(&mut self, entries: &[Entry]) -> Result<(), Stop> {
+impl Sink for TreeWriter {
+    fn offer(&mut self, entries: &[Entry]) -> Result<(), StreamError> {
         self.was_offered_to = true;
-        let wants = self.survey(entries);
+        let wants = self.answer_offer(entries);
         self.answers.push_back(wants);
         Ok(())
     }
 
-    fn wants(&mut self) -> Result<Vec<Want>, Stop> {
-        self.answers.pop_front().ok_or(Stop::Sink)
+    fn wants(&mut self) -> Result<Vec<Want>, StreamError> {
+        self.answers.pop_front().ok_or(StreamError::Sink)
     }
 
-    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
-        let Some(path) = self.admit(entry) else { return Ok(()) };
+    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), StreamError> {
+        let Some(path) = self.validate(entry) else { return Ok(()) };
         // Of two members with the same name the later wins, so the pool must finish the earlier one first.
-        let is_repeat = self.folders.seen.add(&path, entry) && !self.was_offered_to;
-        if is_repeat || self.folders.seen.has(Mark::Repeated, &path) {
-            self.collect(true);
+        let is_repeat = self.dirs.seen.add(&path, entry) && !self.was_offered_to;
+        if is_repeat || self.dirs.seen.has(NameMark::Repeated, &path) {
+            self.collect_writes(true);
         }
-        if let Some(twin) = self.collision_on_the_way(&path) {
-            self.folders.seen.mark(Mark::Left, &path);
-            self.folders.note(Cause::Collision, &path, &twin);
+        if let Some(colliding) = self.find_collision(&path) {
+            self.dirs.seen.mark(NameMark::Skipped, &path);
+            self.dirs.report(Problem::CaseCollision, &path, &colliding);
             return Ok(());
         }
-        if !entry.is_folder() && self.is_companion_in_use(&path) {
-            self.leave(Cause::OpenDatabase, &path);
+        if !entry.is_dir() && self.is_companion_in_use(&path) {
+            self.skip(Problem::OpenDatabase, &path);
             return Ok(());
         }
         let stamp = Stamp { mode: self.mode_for(entry, &path), ..entry.stamp };
-        self.warn_of(entry, &path, stamp.mode);
-        match &entry.body {
-            _ if self.rules.dry_run => self.pretend(&path, entry, content)?,
-            Body::Folder => self.put_folder(&path, stamp, entry.name.path.is_empty()),
-            Body::File { .. } => self.put_file(path, stamp, content)?,
-            Body::Link(target) => self.put_link(path, target, stamp),
-            Body::HardLink(first) => self.put_hard_link(path, first),
+        self.warn_about(entry, &path, stamp.mode);
+        match &entry.kind {
+            _ if self.rules.dry_run => self.put_dry_run(&path, entry, content)?,
+            EntryKind::Dir => self.put_dir(&path, stamp, entry.name.path.is_empty()),
+            EntryKind::File { .. } => self.put_file(path, stamp, content)?,
+            EntryKind::Symlink(target) => self.put_symlink(path, target, stamp),
+            EntryKind::HardLink(original) => self.put_hard_link(path, original),
         }
-        self.collect(false);
-        if self.is_full { Err(Stop::Sink) } else { Ok(()) }
+        self.collect_writes(false);
+        if self.is_disk_full { Err(StreamError::Sink) } else { Ok(()) }
     }
 
-    fn finish(&mut self, is_whole: bool) -> Receipt {
-        self.collect(true);
-        let may_delete = self.rules.delete && is_whole && !self.folders.notes.has_errors();
+    fn finish(&mut self, is_complete: bool) -> CopyResult {
+        self.collect_writes(true);
+        let may_delete = self.rules.delete && is_complete && !self.dirs.problems.has_errors();
         if may_delete {
             self.prune();
         }
-        self.end_waiting(may_delete);
+        self.finish_deferred(may_delete);
         if let Some(cursor) = &mut self.cursor
-            && let Ok(base) = cursor.go_with(&RelPath::default(), &mut self.folders)
+            && let Ok(base) = cursor.move_with(&RelPath::default(), &mut self.dirs)
         {
-            self.folders.close(base);
+            self.dirs.close(base);
         }
-        Receipt { faults: self.folders.notes.faults(), ..std::mem::take(&mut self.receipt) }
+        CopyResult { faults: self.dirs.problems.faults(), ..std::mem::take(&mut self.result) }
     }
 }

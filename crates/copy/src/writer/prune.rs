@@ -8,38 +8,38 @@ use std::{io, mem};
 use boxhome_fs::{Handle, MountId, RelPath, staged};
 use rustix::fs::AtFlags;
 
-use super::folders::Obstacle;
-use super::seen::Mark;
-use super::{Writer, file};
-use crate::notes::Cause;
+use super::dirs::PathObstacle;
+use super::seen::NameMark;
+use super::{TreeWriter, file};
+use crate::problems::Problem;
 use crate::snapshot;
-use crate::stream::Action;
+use crate::stream::CopyAction;
 
 /// The state of one directory on the stack of the walk.
-struct Level {
+struct PruneLevel {
     /// The subdirectories that have not been visited yet.
     pending: Vec<RelPath>,
     /// Whether something in the directory stays, so that it cannot be removed.
     is_needed: bool,
 }
 
-impl Writer {
+impl TreeWriter {
     pub(super) fn prune(&mut self) {
-        let tops = self.landing.tops.iter().filter(|top| top.shape.is_tree());
-        let mut tops: Vec<_> = tops.map(|top| top.name.clone()).collect();
-        if tops.iter().any(RelPath::is_empty) {
-            tops = vec![RelPath::default()];
+        let roots = self.placement.sources.iter().filter(|source| source.kind.is_tree());
+        let mut roots: Vec<_> = roots.map(|source| source.name.clone()).collect();
+        if roots.iter().any(RelPath::is_empty) {
+            roots = vec![RelPath::default()];
         }
-        for mut path in tops {
+        for mut path in roots {
             let mut mount = None;
             let mut stack = vec![self.prune_files(&path, &mut mount)];
             while let Some(mut level) = stack.pop() {
                 if let Some(next) = level.pending.pop() {
                     path = path.join(&next);
                     stack.extend([level, self.prune_files(&path, &mut mount)]);
-                } else if let Some(above) = stack.last_mut() {
-                    above.is_needed |=
-                        level.is_needed || self.is_kept(&path) || !self.delete(&path, AtFlags::REMOVEDIR, mount);
+                } else if let Some(parent) = stack.last_mut() {
+                    parent.is_needed |=
+                        level.is_needed || self.was_copied(&path) || !self.delete(&path, AtFlags::REMOVEDIR, mount);
                     path = path.split().0;
                 }
             }
@@ -48,120 +48,121 @@ impl Writer {
 
     /// Deletes the unwanted non-directories in one directory, and returns its subdirectories. `mount` is the mount on
     /// which the walk began.
-    fn prune_files(&mut self, path: &RelPath, mount: &mut Option<MountId>) -> Level {
-        let mut level = Level { pending: Vec::new(), is_needed: false };
-        let mut doubtful = Vec::new();
-        let listed = self.find(path).and_then(|folder| {
+    fn prune_files(&mut self, path: &RelPath, mount: &mut Option<MountId>) -> PruneLevel {
+        let mut level = PruneLevel { pending: Vec::new(), is_needed: false };
+        let mut candidates = Vec::new();
+        let listed = self.open_dir(path).and_then(|dir| {
             // The directory was reopened by name, and an ancestor may have been swapped for one that holds a mount.
-            if *mount.get_or_insert(folder.inode().mount) != folder.inode().mount {
+            if *mount.get_or_insert(dir.inode().mount) != dir.inode().mount {
                 return Err(io::ErrorKind::NotFound.into());
             }
-            let is_settled = |child: &RelPath| self.is_kept(child) && !self.folders.seen.has(Mark::Folder, child);
-            folder.list(|entry| match path.child(entry.name.to_bytes()) {
-                Ok(child) if entry.is_folder || !is_settled(&child) => {
-                    doubtful.extend(RelPath::new(entry.name.to_bytes()))
+            let is_copied_file = |child: &RelPath| self.was_copied(child) && !self.dirs.seen.has(NameMark::Dir, child);
+            dir.list(|entry| match path.child(entry.name.to_bytes()) {
+                Ok(child) if entry.is_dir || !is_copied_file(&child) => {
+                    candidates.extend(RelPath::new(entry.name.to_bytes()))
                 }
                 _ => level.is_needed = true,
             })?;
-            Ok(folder)
+            Ok(dir)
         });
-        let folder = match listed {
-            Ok(folder) => folder,
+        let dir = match listed {
+            Ok(dir) => dir,
             Err(error) => {
                 if error.kind() != io::ErrorKind::NotFound {
-                    self.note(Cause::Undeleted(error), path);
+                    self.report(Problem::DeleteFailed(error), path);
                 }
-                return Level { pending: Vec::new(), is_needed: true };
+                return PruneLevel { pending: Vec::new(), is_needed: true };
             }
         };
-        for name in doubtful {
+        for name in candidates {
             let (child, file) = (path.join(&name), OsStr::from_bytes(name.as_bytes()));
-            let inode = match folder.child(file) {
+            let inode = match dir.child(file) {
                 Ok(found) => *found.inode(),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 Err(error) => {
-                    self.note(Cause::Undeleted(error), &child);
+                    self.report(Problem::DeleteFailed(error), &child);
                     level.is_needed = true;
                     continue;
                 }
             };
             if staged::is_temporary(file) && !self.rules.dry_run {
-                staged::remove_if_stale(&folder, file);
-                level.is_needed |= folder.peek(file).is_ok();
-            } else if inode.mount != folder.inode().mount
-                || self.is_spared(&child, inode.is_folder())
-                || self.is_needed_by_a_database(&folder, &child)
+                staged::remove_if_stale(&dir, file);
+                level.is_needed |= dir.stat_child(file).is_ok();
+            } else if inode.mount != dir.inode().mount
+                || self.is_exempt(&child, inode.is_dir())
+                || self.is_log_of_kept_database(&dir, &child)
             {
                 level.is_needed = true;
-            } else if inode.is_folder() {
+            } else if inode.is_dir() {
                 level.pending.push(name);
             } else {
-                level.is_needed |= self.is_kept(&child) || !self.delete(&child, AtFlags::empty(), *mount);
+                level.is_needed |= self.was_copied(&child) || !self.delete(&child, AtFlags::empty(), *mount);
             }
         }
         level
     }
 
-    fn is_kept(&self, path: &RelPath) -> bool {
-        self.folders.seen.has(Mark::Name, path) && !self.waiting.iter().any(|(wanted, _)| wanted == path)
+    fn was_copied(&self, path: &RelPath) -> bool {
+        self.dirs.seen.has(NameMark::Name, path) && !self.deferred.iter().any(|(wanted, _)| wanted == path)
     }
 
     /// Whether `path` is excluded or protected, and so must not be deleted.
-    fn is_spared(&self, path: &RelPath, is_folder: bool) -> bool {
-        let is_shut = |below: RelPath| {
-            self.excludes.matches_below(&below, is_folder) || self.is_shut_in_another_case(&below, path, is_folder)
+    fn is_exempt(&self, path: &RelPath, is_dir: bool) -> bool {
+        let is_excluded = |below: RelPath| {
+            self.excludes.matches_relative(&below, is_dir) || self.is_barred_ignoring_case(&below, path, is_dir)
         };
-        let has_rules = !self.excludes.is_empty() || self.in_any_case.is_some();
-        self.landing.is_fenced(path, is_folder)
-            || (has_rules && self.landing.tops.iter().any(|top| path.below(&top.name).is_some_and(is_shut)))
+        let has_rules = !self.excludes.is_empty() || self.folded_excludes.is_some();
+        self.placement.is_protected(path, is_dir)
+            || (has_rules
+                && self.placement.sources.iter().any(|source| path.strip_prefix(&source.name).is_some_and(is_excluded)))
     }
 
     /// Whether `path` is a companion file of a database that stays. It may hold that database's last commits.
-    fn is_needed_by_a_database(&self, folder: &Handle, path: &RelPath) -> bool {
+    fn is_log_of_kept_database(&self, dir: &Handle, path: &RelPath) -> bool {
         let (parent, name) = path.split();
         let Some(stem) = snapshot::database_of(name) else { return false };
-        let stays = |database: RelPath| self.is_kept(&database) || self.is_spared(&database, false);
-        parent.child(stem.as_bytes()).is_ok_and(stays) && snapshot::is_database(folder, stem)
+        let stays = |database: RelPath| self.was_copied(&database) || self.is_exempt(&database, false);
+        parent.child(stem.as_bytes()).is_ok_and(stays) && snapshot::is_database(dir, stem)
     }
 
     /// Opens a directory without creating anything.
-    fn find(&mut self, path: &RelPath) -> io::Result<Arc<Handle>> {
-        self.folders.make_nothing();
-        match self.cursor.as_mut().ok_or(io::ErrorKind::NotFound)?.go_with(path, &mut self.folders) {
-            Ok(folder) => Ok(Arc::clone(&folder.handle)),
-            Err(Obstacle::Refusal(_, error)) => Err(error),
-            Err(Obstacle::Link(_) | Obstacle::File(_)) => Err(io::ErrorKind::NotFound.into()),
+    fn open_dir(&mut self, path: &RelPath) -> io::Result<Arc<Handle>> {
+        self.dirs.create_nothing();
+        match self.cursor.as_mut().ok_or(io::ErrorKind::NotFound)?.move_with(path, &mut self.dirs) {
+            Ok(dir) => Ok(Arc::clone(&dir.handle)),
+            Err(PathObstacle::Io(_, error)) => Err(error),
+            Err(PathObstacle::Symlink(_) | PathObstacle::File(_)) => Err(io::ErrorKind::NotFound.into()),
         }
     }
 
     /// Returns whether the entry was deleted, or would be in a dry run.
     fn delete(&mut self, path: &RelPath, flags: AtFlags, mount: Option<MountId>) -> bool {
-        let (above, name) = path.split();
-        let unlink = |folder: Arc<Handle>| match Some(folder.inode().mount) == mount {
-            true => Ok(rustix::fs::unlinkat(folder, name, flags)?),
-            false => Err(io::Error::other("its folder was replaced during the copy")),
+        let (parent, name) = path.split();
+        let unlink = |dir: Arc<Handle>| match Some(dir.inode().mount) == mount {
+            true => Ok(rustix::fs::unlinkat(dir, name, flags)?),
+            false => Err(io::Error::other("its directory was replaced during the copy")),
         };
         if !self.rules.dry_run
-            && let Err(error) = self.find(&above).and_then(unlink)
+            && let Err(error) = self.open_dir(&parent).and_then(unlink)
         {
-            self.folders.note(Cause::Undeleted(error), path, &above);
+            self.dirs.report(Problem::DeleteFailed(error), path, &parent);
             return false;
         }
-        self.receipt.deleted += 1;
-        self.list(Action::Delete, path);
+        self.result.deleted += 1;
+        self.add_planned(CopyAction::Delete, path);
         true
     }
 
     /// Renames each deferred entry to its final name, or removes it if a directory still has that name.
-    pub(super) fn end_waiting(&mut self, has_pruned: bool) {
-        for (path, temporary) in mem::take(&mut self.waiting) {
-            let (above, name) = path.split();
-            let Ok(folder) = self.find(&above) else { continue };
-            if !has_pruned || rustix::fs::renameat(&folder, &temporary, &folder, name).is_err() {
+    pub(super) fn finish_deferred(&mut self, has_pruned: bool) {
+        for (path, temporary) in mem::take(&mut self.deferred) {
+            let (parent, name) = path.split();
+            let Ok(dir) = self.open_dir(&parent) else { continue };
+            if !has_pruned || rustix::fs::renameat(&dir, &temporary, &dir, name).is_err() {
                 // If this fails, the next copy into this directory removes the file.
-                let _ = file::remove(&folder, &temporary);
-                self.receipt.files -= 1;
-                self.note(Cause::FolderInTheWay, &path);
+                let _ = file::remove(&dir, &temporary);
+                self.result.files -= 1;
+                self.report(Problem::DirInTheWay, &path);
             }
         }
     }

@@ -1,49 +1,50 @@
 //! Draws a resolved path for a finding, with one line for each component and its mode and owner.
 
-use boxhome_fs::access::trail::{Step, Trail};
+use boxhome_fs::access::resolve::{PathStep, Resolution};
 use boxhome_fs::account::Accounts;
 use boxhome_fs::text::rwx;
-use boxhome_fs::{Kind, Line, View, escape};
+use boxhome_fs::{DiagramLine, FileKind, View, escape};
 
 use super::Checker;
 
 /// A long path is shortened to this many lines at each end, and the lines around the blocker.
-const KEPT_AT_EACH_END: usize = 8;
+const LINES_AT_EACH_END: usize = 8;
 
 impl<V: View> Checker<'_, V> {
-    pub(super) fn draw(&self, trail: &Trail, blocker: usize) -> Vec<Line> {
-        draw(self.accounts, trail, blocker)
+    pub(super) fn draw(&self, resolved: &Resolution, blocker: usize) -> Vec<DiagramLine> {
+        draw(self.accounts, resolved, blocker)
     }
 }
 
 /// Returns the lines for `resolved`, with the step at index `blocker` marked.
-pub fn draw(accounts: &Accounts, trail: &Trail, blocker: usize) -> Vec<Line> {
+pub fn draw(accounts: &Accounts, resolved: &Resolution, blocker: usize) -> Vec<DiagramLine> {
     let mut depths: Vec<usize> = Vec::new();
-    for step in &trail.steps {
+    for step in &resolved.steps {
         depths.push(step.parent.map_or(0, |parent| depths[parent] + 1));
     }
-    let unreached = |depth, name| Line { mode: String::new(), owner: String::new(), depth, name, is_blocker: false };
-    let total = trail.steps.len() + trail.rest.len();
+    let unreached =
+        |depth, name| DiagramLine { mode: String::new(), owner: String::new(), depth, name, is_blocker: false };
+    let total = resolved.steps.len() + resolved.unresolved.len();
     let is_kept =
-        |index: usize| index < KEPT_AT_EACH_END || total - index <= KEPT_AT_EACH_END || index.abs_diff(blocker) <= 1;
+        |index: usize| index < LINES_AT_EACH_END || total - index <= LINES_AT_EACH_END || index.abs_diff(blocker) <= 1;
     let mut lines = Vec::new();
     for index in 0..total {
-        let beyond = index.saturating_sub(trail.steps.len());
-        let depth = depths.get(index).copied().unwrap_or(depths[trail.at] + 1 + beyond);
-        match trail.steps.get(index) {
+        let beyond = index.saturating_sub(resolved.steps.len());
+        let depth = depths.get(index).copied().unwrap_or(depths[resolved.last_index] + 1 + beyond);
+        match resolved.steps.get(index) {
             _ if !is_kept(index) => lines.extend(is_kept(index - 1).then(|| unreached(depth, "...".into()))),
-            Some(step) => lines.push(Line {
+            Some(step) => lines.push(DiagramLine {
                 mode: mode(step),
                 owner: format!("{}:{}", accounts.owner_name(step.inode.uid), accounts.group_name(step.inode.gid)),
                 depth,
-                name: name(step, trail.is_mount_point(index) && index == blocker),
+                name: name(step, resolved.is_mount_point(index) && index == blocker),
                 is_blocker: index == blocker,
             }),
             None => {
-                let note = if trail.is_missing() && beyond == 0 { "  (missing)" } else { "" };
-                lines.push(Line {
+                let note = if resolved.is_missing() && beyond == 0 { "  (missing)" } else { "" };
+                lines.push(DiagramLine {
                     is_blocker: index == blocker,
-                    ..unreached(depth, escape(&trail.rest[beyond]) + note)
+                    ..unreached(depth, escape(&resolved.unresolved[beyond]) + note)
                 });
             }
         }
@@ -51,9 +52,9 @@ pub fn draw(accounts: &Accounts, trail: &Trail, blocker: usize) -> Vec<Line> {
     lines
 }
 
-fn name(step: &Step, shows_mount: bool) -> String {
+fn name(step: &PathStep, shows_mount: bool) -> String {
     let name = escape(&step.name);
-    match &step.link_target {
+    match &step.symlink_target {
         Some(target) => format!("{name} -> {}", escape(target)),
         None if shows_mount => format!("{name}  ({}mount)", if step.mount.read_only { "read-only " } else { "" }),
         None => name,
@@ -61,15 +62,15 @@ fn name(step: &Step, shows_mount: bool) -> String {
 }
 
 /// Formats the type and mode as `ls -l` does.
-fn mode(step: &Step) -> String {
+fn mode(step: &PathStep) -> String {
     let mode = step.inode.mode;
     let mut text = String::from(match step.inode.kind {
-        Kind::File => '-',
-        Kind::Folder => 'd',
-        Kind::Link => 'l',
-        Kind::Fifo => 'p',
-        Kind::Socket => 's',
-        Kind::Device => 'c',
+        FileKind::File => '-',
+        FileKind::Dir => 'd',
+        FileKind::Symlink => 'l',
+        FileKind::Fifo => 'p',
+        FileKind::Socket => 's',
+        FileKind::Device => 'c',
     });
     for (shift, special, letters) in [(6, 0o4000, ['S', 's']), (3, 0o2000, ['S', 's']), (0, 0o1000, ['T', 't'])] {
         let bits = (mode >> shift) as u8 & 7;

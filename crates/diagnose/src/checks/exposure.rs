@@ -4,41 +4,41 @@ use std::collections::HashSet;
 use std::io;
 use std::sync::Mutex;
 
-use boxhome_fs::access::control::{Adversary, Control};
-use boxhome_fs::access::trail::{Reached, Trail};
-use boxhome_fs::{AbsPath, Advice, Code, Fault, Kind, Scanner, Severity, Sighting, View, escape, lock};
+use boxhome_fs::access::adversary::{Adversary, PathControl};
+use boxhome_fs::access::resolve::{Resolution, Resolved};
+use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, ScanEntry, Scanner, Severity, View, escape, lock};
 use boxhome_privileged::contract::Protected;
 
 use super::Checker;
-use super::request::Depth;
+use super::request::CheckDepth;
 
-const MOST_LOOKED_AT: usize = 5000;
-const MOST_PER_PROTECTED_TREE: usize = 10;
+const MAX_CANDIDATES: usize = 5000;
+const MAX_PER_PROTECTED_TREE: usize = 10;
 
 /// Collects the entries that the user might control: writable entries and symlinks.
-struct Openings<'a> {
+struct ExposureScanner<'a> {
     user: Adversary<'a>,
-    goes_deep: bool,
+    is_recursive: bool,
     /// Set if the user controls the directory itself, and therefore every entry in it.
-    picks_all: bool,
+    collects_all: bool,
     writable: Mutex<Vec<AbsPath>>,
     others: Mutex<Vec<AbsPath>>,
 }
 
-impl Scanner for Openings<'_> {
-    type Scope = ();
+impl Scanner for ExposureScanner<'_> {
+    type State = ();
 
-    fn look(&self, entry: &impl Sighting, (): &()) -> Option<()> {
+    fn visit(&self, entry: &impl ScanEntry, (): &()) -> Option<()> {
         let inode = entry.inode();
-        let is_writable = inode.kind != Kind::Link && self.user.has_write_access(inode, || entry.acl());
-        if is_writable || self.picks_all || inode.kind == Kind::Link {
+        let is_writable = inode.kind != FileKind::Symlink && self.user.has_write_access(inode, || entry.acl());
+        if is_writable || self.collects_all || inode.kind == FileKind::Symlink {
             // The lists are separate, so that many symlinks cannot crowd out a writable entry.
-            let mut picked = lock(if is_writable { &self.writable } else { &self.others });
-            if picked.len() < MOST_LOOKED_AT {
-                picked.push(entry.path());
+            let mut candidates = lock(if is_writable { &self.writable } else { &self.others });
+            if candidates.len() < MAX_CANDIDATES {
+                candidates.push(entry.path());
             }
         }
-        (self.goes_deep && !is_writable).then_some(())
+        (self.is_recursive && !is_writable).then_some(())
     }
 
     /// Errors are ignored: the user has no direct way to change a directory that it cannot list.
@@ -46,69 +46,77 @@ impl Scanner for Openings<'_> {
 }
 
 impl<V: View> Checker<'_, V> {
-    fn control(&self, trail: &Trail) -> Option<Control> {
-        Adversary::User(self.user).control(trail)
+    fn control(&self, resolved: &Resolution) -> Option<PathControl> {
+        Adversary::User(self.user).control(resolved)
     }
 
     /// Returns the entries of a directory that the user controls, each with the kind of control.
-    fn openings<'s>(
+    fn controlled_entries<'s>(
         &'s self,
         path: &'s AbsPath,
-        folder: &'s Reached<V::Node>,
-        goes_deep: bool,
-    ) -> impl Iterator<Item = (AbsPath, Trail, Control)> + 's {
-        let picks_all = self.control(folder).is_some();
-        let scanner = Openings {
+        dir: &'s Resolved<V::Node>,
+        is_recursive: bool,
+    ) -> impl Iterator<Item = (AbsPath, Resolution, PathControl)> + 's {
+        let collects_all = self.control(dir).is_some();
+        let scanner = ExposureScanner {
             user: Adversary::User(self.user),
-            goes_deep,
-            picks_all,
+            is_recursive,
+            collects_all,
             writable: Mutex::default(),
             others: Mutex::default(),
         };
-        self.view.scan(&folder.node, path, (), &scanner);
-        let mut picked = [lock(&scanner.writable).clone(), lock(&scanner.others).clone()].concat();
-        picked.sort();
-        picked.into_iter().filter_map(move |entry| {
-            let trail = folder.join(self.view, entry.strip_prefix(path).ok()?);
-            let control = self.control(&trail)?;
-            Some((entry, trail.trail, control))
+        self.view.scan(&dir.node, path, (), &scanner);
+        let mut candidates = [lock(&scanner.writable).clone(), lock(&scanner.others).clone()].concat();
+        candidates.sort();
+        candidates.into_iter().filter_map(move |entry| {
+            let resolved = dir.join(self.view, entry.strip_prefix(path).ok()?);
+            let control = self.control(&resolved)?;
+            Some((entry, resolved.resolution, control))
         })
     }
 
-    fn exposed(&self, code: Code, path: &AbsPath, trail: &Trail, control: Control, what: &str, advice: &str) -> Fault {
+    fn exposure_fault(
+        &self,
+        code: Code,
+        path: &AbsPath,
+        resolved: &Resolution,
+        control: PathControl,
+        what: &str,
+        advice: &str,
+    ) -> Fault {
         let user = &self.contract.user;
         let (verb, step) = match control {
-            Control::Change(step) => ("change", step),
-            Control::Create(step) => ("create", step),
-            Control::Replace(step) => ("replace", trail.steps[step].parent.unwrap_or(0)),
+            PathControl::Modify(step) => ("change", step),
+            PathControl::Create(step) => ("create", step),
+            PathControl::Replace(step) => ("replace", resolved.steps[step].parent.unwrap_or(0)),
         };
-        let blocker = trail.path_of(step);
-        let access = if trail.steps[step].inode.uid == user.ids.uid { "owns" } else { "can write" };
-        let so = match control {
-            Control::Replace(step) => format!(", and so can rename {} away", escape(&trail.steps[step].name)),
+        let blocker = resolved.path_of(step);
+        let access = if resolved.steps[step].inode.uid == user.ids.uid { "owns" } else { "can write" };
+        let consequence = match control {
+            PathControl::Replace(step) => format!(", and so can rename {} away", escape(&resolved.steps[step].name)),
             _ => String::new(),
         };
         Fault {
             code,
             severity: if code == Code::ProtectedWritable { Severity::Error } else { Severity::Warning },
             path: path.clone(),
-            physical: trail.physical(),
+            physical_path: resolved.physical_path(),
             what: format!("{user} can {verb} {path}, {what}"),
-            why: format!("{user} {access} {blocker}{so}"),
+            why: format!("{user} {access} {blocker}{consequence}"),
             blocker,
             advice: Advice::for_root(advice),
-            drawing: self.draw(trail, step),
+            diagram: self.draw(resolved, step),
         }
     }
 
     pub(super) fn check_protected(&self) {
-        let advice = "make it root's, and keep it where no folder above it can be written by the user, \
+        let advice = "make it root's, and keep it where no directory above it can be written by the user, \
                       such as /etc or /usr/local; or mount it read-only";
-        let report = |path: &AbsPath, trail: &Trail, control| {
-            self.report(self.exposed(
+        let report = |path: &AbsPath, resolved: &Resolution, control| {
+            self.report(self.exposure_fault(
                 Code::ProtectedWritable,
                 path,
-                trail,
+                resolved,
                 control,
                 "which the contract protects",
                 advice,
@@ -118,27 +126,30 @@ impl<V: View> Checker<'_, V> {
             let mut found: Vec<_> = protected
                 .candidates(&self.contract.search_path)
                 .into_iter()
-                .map(|path| (self.resolve(&path).trail, path))
+                .map(|path| (self.resolve(&path).resolution, path))
                 .collect();
             if let Protected::Program(name) = protected {
                 let mut seen = HashSet::new();
-                found.retain(|(trail, _)| {
-                    trail.is(Kind::File) && (self.control(trail).is_none() || seen.insert(trail.physical()))
+                found.retain(|(resolved, _)| {
+                    resolved.is(FileKind::File)
+                        && (self.control(resolved).is_none() || seen.insert(resolved.physical_path()))
                 });
-                if found.is_empty() && self.depth == Depth::Full {
+                if found.is_empty() && self.depth == CheckDepth::Full {
                     self.report_unreachable(name);
                 }
             }
-            for (trail, path) in &found {
-                if let Some(control) = self.control(trail) {
-                    report(path, trail, control);
-                } else if trail.is(Kind::Folder) && self.depth == Depth::Full {
+            for (resolved, path) in &found {
+                if let Some(control) = self.control(resolved) {
+                    report(path, resolved, control);
+                } else if resolved.is(FileKind::Dir) && self.depth == CheckDepth::Full {
                     // systemd and others disable a file by making it a symlink to /dev/null.
-                    let folder = self.resolve(path);
-                    let openings = self.openings(path, &folder, true).filter(|(_, trail, _)| !trail.is(Kind::Device));
-                    openings
-                        .take(MOST_PER_PROTECTED_TREE)
-                        .for_each(|(path, trail, control)| report(&path, &trail, control));
+                    let dir = self.resolve(path);
+                    let controlled_entries = self
+                        .controlled_entries(path, &dir, true)
+                        .filter(|(_, resolved, _)| !resolved.is(FileKind::Device));
+                    controlled_entries
+                        .take(MAX_PER_PROTECTED_TREE)
+                        .for_each(|(path, resolved, control)| report(&path, &resolved, control));
                 }
             }
         }
@@ -148,42 +159,52 @@ impl<V: View> Checker<'_, V> {
         let path = self.contract.search_path.first().cloned().unwrap_or_else(AbsPath::root).join(name);
         let what = format!("the protected program {} was not checked", escape(name));
         let advice = Advice::for_user(
-            "correct its name in the contract, add its folder to PATH, or protect it by its whole path",
+            "correct its name in the contract, add its directory to PATH, or protect it by its whole path",
         );
-        self.report(Fault::warning(Code::UnreachableTool, &path, what, "it is in no folder of PATH".into(), advice));
+        self.report(Fault::warning(Code::UnreachableTool, &path, what, "it is in no directory of PATH".into(), advice));
     }
 
     pub(super) fn check_search_path(&self) {
         if self.user.ids.overrides_modes {
             return;
         }
-        let advice = "install tools as root, in a folder such as /usr/local/bin, and leave only their caches \
+        let advice = "install tools as root, in a directory such as /usr/local/bin, and leave only their caches \
                       to the user; or accept this with `ignore` in the contract";
         let mut seen = HashSet::new();
-        let mut room = MOST_LOOKED_AT;
+        let mut remaining = MAX_CANDIDATES;
         for path in &self.contract.search_path {
-            let folder = self.resolve(path);
-            let control = self.control(&folder);
+            let dir = self.resolve(path);
+            let control = self.control(&dir);
             if let Some(control) = control {
-                self.report(self.exposed(Code::WritablePathDir, path, &folder, control, "a folder on PATH", advice));
+                self.report(self.exposure_fault(
+                    Code::WritablePathDir,
+                    path,
+                    &dir,
+                    control,
+                    "a directory on PATH",
+                    advice,
+                ));
             }
             // /bin is often a symlink to /usr/bin.
-            if !folder.is(Kind::Folder) || !seen.insert((folder.last().inode.id, control.is_some())) {
+            if !dir.is(FileKind::Dir) || !seen.insert((dir.last().inode.id, control.is_some())) {
                 continue;
             }
-            let is_program = |trail: &Trail| trail.is(Kind::File) && trail.last().inode.mode & 0o111 != 0;
-            for (program, trail, control) in
-                self.openings(path, &folder, false).filter(|(_, trail, _)| is_program(trail)).take(room)
+            let is_program =
+                |resolved: &Resolution| resolved.is(FileKind::File) && resolved.last().inode.mode & 0o111 != 0;
+            for (program, resolved, control) in self
+                .controlled_entries(path, &dir, false)
+                .filter(|(_, resolved, _)| is_program(resolved))
+                .take(remaining)
             {
-                self.report(self.exposed(
+                self.report(self.exposure_fault(
                     Code::ReplaceableTool,
                     &program,
-                    &trail,
+                    &resolved,
                     control,
                     "a program on PATH",
                     advice,
                 ));
-                room -= 1;
+                remaining -= 1;
             }
         }
     }

@@ -4,37 +4,42 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use boxhome_fs::GitSettings;
-use boxhome_fs::access::trail::{self, Reached};
+use boxhome_fs::access::resolve::{self, Resolved};
 use boxhome_fs::{AbsPath, View};
 
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 /// The limit on included files, which ends a cycle of includes.
-const MOST_FILES: usize = 32;
+const MAX_FILES: usize = 32;
 
 /// Whether the user's git configuration lists `worktree` under `safe.directory`.
-pub fn trusts(view: &impl View, settings: &GitSettings, home: Option<&AbsPath>, worktree: &AbsPath) -> bool {
+pub fn is_safe_directory(view: &impl View, settings: &GitSettings, home: Option<&AbsPath>, worktree: &AbsPath) -> bool {
     let expand = |value: &[u8], base: &AbsPath| match value.strip_prefix(b"~/") {
         Some(rest) => home.map(|home| home.join(OsStr::from_bytes(rest))),
         None => Some(base.join(OsStr::from_bytes(value))),
     };
     let mut values = Vec::new();
     // This is a stack, filled in reverse, so that an included file is read at the position of its `include`.
-    let mut pending: Vec<_> =
-        settings.files.iter().rev().map(|file| (Key::Include, Vec::from(file.clone()), AbsPath::root())).collect();
+    let mut pending: Vec<_> = settings
+        .files
+        .iter()
+        .rev()
+        .map(|file| (GitConfigKey::Include, Vec::from(file.clone()), AbsPath::root()))
+        .collect();
     let mut files = 0;
     while let Some((key, value, base)) = pending.pop() {
-        if key == Key::SafeDirectory {
+        if key == GitConfigKey::SafeDirectory {
             values.push(value);
-        } else if let Some(file) = expand(&value, &base).filter(|_| files < MOST_FILES) {
+        } else if let Some(file) = expand(&value, &base).filter(|_| files < MAX_FILES) {
             files += 1;
-            let folder = file.parent().unwrap_or_else(AbsPath::root);
-            let text = trail::read(view, &file, MOST_BYTES).unwrap_or_default();
-            pending.extend(parse(&text).into_iter().rev().map(|(key, value)| (key, value, folder.clone())));
+            let dir = file.parent().unwrap_or_else(AbsPath::root);
+            let text = resolve::read_file(view, &file, MAX_BYTES).unwrap_or_default();
+            pending.extend(parse(&text).into_iter().rev().map(|(key, value)| (key, value, dir.clone())));
         }
     }
     values.extend(settings.from_environment.iter().cloned());
 
-    let physical = |value: &[u8]| Some(Reached::resolve(view, &expand(value, &AbsPath::root())?).ok()?.physical());
+    let physical =
+        |value: &[u8]| Some(Resolved::resolve(view, &expand(value, &AbsPath::root())?).ok()?.physical_path());
     // An empty value resets the list.
     values.iter().rev().take_while(|value| !value.is_empty()).any(|value| match value.strip_suffix(b"*") {
         Some(b"") => true,
@@ -44,12 +49,12 @@ pub fn trusts(view: &impl View, settings: &GitSettings, home: Option<&AbsPath>, 
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Key {
+enum GitConfigKey {
     SafeDirectory,
     Include,
 }
 
-fn parse(text: &[u8]) -> Vec<(Key, Vec<u8>)> {
+fn parse(text: &[u8]) -> Vec<(GitConfigKey, Vec<u8>)> {
     let (mut found, mut section) = (Vec::new(), &b""[..]);
     let mut rest = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii_start();
     while !rest.is_empty() {
@@ -67,8 +72,8 @@ fn parse(text: &[u8]) -> Vec<(Key, Vec<u8>)> {
             rest = after.strip_prefix(b"=").unwrap_or(after);
             let value = take_value(&mut rest);
             match (&section.to_ascii_lowercase()[..], &name.trim_ascii().to_ascii_lowercase()[..]) {
-                (b"safe", b"directory") => found.push((Key::SafeDirectory, value)),
-                (b"include", b"path") => found.push((Key::Include, value)),
+                (b"safe", b"directory") => found.push((GitConfigKey::SafeDirectory, value)),
+                (b"include", b"path") => found.push((GitConfigKey::Include, value)),
                 _ => {}
             }
         }
@@ -116,7 +121,7 @@ mod tests {
                     directory=\"/c;\\\"d \"\r\ndirectory =\r\n[include] path = more\r\n";
         let values: Vec<_> =
             parse(text.as_bytes()).into_iter().map(|(key, value)| (key, String::from_utf8(value).unwrap())).collect();
-        let safe = |value: &str| (Key::SafeDirectory, value.to_owned());
-        assert_eq!(values, [safe("/a b"), safe("/c;\"d "), safe(""), (Key::Include, "more".into())]);
+        let safe = |value: &str| (GitConfigKey::SafeDirectory, value.to_owned());
+        assert_eq!(values, [safe("/a b"), safe("/c;\"d "), safe(""), (GitConfigKey::Include, "more".into())]);
     }
 }

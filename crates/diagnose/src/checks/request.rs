@@ -4,17 +4,17 @@ use boxhome_fs::Fault;
 use boxhome_privileged::contract::Contract;
 use serde::{Deserialize, Serialize};
 
-use crate::trial::Confinement;
+use crate::prober::Confinement;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Examination {
+pub struct CheckRequest {
     pub contract: Contract,
     pub confinement: Confinement,
-    pub depth: Depth,
+    pub depth: CheckDepth,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Depth {
+pub enum CheckDepth {
     /// Every check, with real operations.
     Full,
     /// Only whether the contract's own paths are writable. Nothing is written to find out.

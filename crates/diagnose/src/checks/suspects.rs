@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use boxhome_fs::access::operation::Operation;
-use boxhome_fs::{AbsPath, Cure, Fault, Fix, Severity, Target, View, text};
+use boxhome_fs::{AbsPath, Fault, FixAction, FixTarget, RemedyAction, Severity, View, text};
 use boxhome_privileged::contract::Role;
 
-use super::advice::pasteable;
-use super::{Case, Checker, Demand};
+use super::advice::printable_ancestor;
+use super::{CheckCase, Checker, ResolvedNeed};
 
-const MOST_KEPT: usize = 500;
-const MOST_BYTES_KEPT: usize = 1 << 20;
-const MOST_PER_FOLDER: usize = 10;
-const MOST_PER_TREE: usize = 20;
+const MAX_KEPT: usize = 500;
+const MAX_BYTES_KEPT: usize = 1 << 20;
+const MAX_PER_DIR: usize = 10;
+const MAX_PER_TREE: usize = 20;
 
 /// A bounded list of the entries at which the model predicts a failure.
 #[derive(Default)]
@@ -20,15 +20,15 @@ pub struct Suspects {
     kept: Vec<(AbsPath, Operation, Severity)>,
     bytes: usize,
     /// How many suspects did not fit in the list.
-    unkept: u64,
+    overflow: u64,
 }
 
 impl Suspects {
     pub fn add(&mut self, path: impl FnOnce() -> AbsPath, operation: Operation, severity: Severity) {
         // Warnings may fill only half of the list, so that they never crowd out an error.
         let share = if severity == Severity::Error { 1 } else { 2 };
-        if self.kept.len() >= MOST_KEPT / share || self.bytes >= MOST_BYTES_KEPT / share {
-            self.unkept += 1;
+        if self.kept.len() >= MAX_KEPT / share || self.bytes >= MAX_BYTES_KEPT / share {
+            self.overflow += 1;
             return;
         }
         let path = path();
@@ -39,46 +39,51 @@ impl Suspects {
 
 impl<V: View> Checker<'_, V> {
     /// Probes each suspect, and reports those that really fail.
-    pub(super) fn confirm(&self, demand: &Demand, mut suspects: Suspects) {
+    pub(super) fn confirm(&self, demand: &ResolvedNeed, mut suspects: Suspects) {
         suspects.kept.sort_by(|a, b| a.0.cmp(&b.0));
         let mut faults = Vec::new();
         for (path, operation, severity) in &suspects.kept {
-            let trail = self.resolve(path);
+            let resolved = self.resolve(path);
             // The entry may have been removed since the scan.
-            if !trail.is_missing() {
-                faults.extend(self.judge(&Case { demand, path, trail: &trail, severity: *severity }, *operation).0);
+            if !resolved.is_missing() {
+                faults.extend(
+                    self.check_operation(
+                        &CheckCase { demand, path, resolved: &resolved, severity: *severity },
+                        *operation,
+                    )
+                    .0,
+                );
             }
         }
-        self.report_folded(faults, (suspects.unkept > 0).then_some((demand, suspects.unkept)));
+        self.report_grouped(faults, (suspects.overflow > 0).then_some((demand, suspects.overflow)));
     }
 
     /// Reports faults, merging large groups. `overflow` counts the suspects in that need's tree that were not kept.
-    pub(super) fn report_folded(&self, mut faults: Vec<Fault>, mut unkept: Option<(&Demand, u64)>) {
-        faults.retain(|fault| !self.findings.borrow_mut().is_ignored(fault));
-        let mut kinds: BTreeMap<_, Vec<Fault>> = BTreeMap::new();
+    pub(super) fn report_grouped(&self, mut faults: Vec<Fault>, mut overflow: Option<(&ResolvedNeed, u64)>) {
+        faults.retain(|fault| !self.faults.borrow_mut().check_ignored(fault));
+        let mut groups: BTreeMap<_, Vec<Fault>> = BTreeMap::new();
         for fault in faults {
             // One `fix` command covers one mount of one tree.
-            let is_fixed = matches!(fault.advice.cure, Some(Cure::Fix(_)));
-            let place =
-                is_fixed.then(|| (self.resolve(&fault.blocker).last().inode.mount.0, self.holder(&fault.blocker)));
-            kinds.entry((fault.code, fault.severity, place)).or_default().push(fault);
+            let has_fix = matches!(fault.advice.action, Some(RemedyAction::Fix(_)));
+            let place = has_fix
+                .then(|| (self.resolve(&fault.blocker).last().inode.mount.0, self.enclosing_root(&fault.blocker)));
+            groups.entry((fault.code, fault.severity, place)).or_default().push(fault);
         }
-        let mut kinds: Vec<_> = kinds.into_values().collect();
-        kinds.sort_by_key(|alike| std::cmp::Reverse(alike.len()));
-        for alike in kinds {
-            let has_one_blocker = alike.iter().all(|fault| fault.blocker == alike[0].blocker);
-            let folders: Vec<_> = alike.chunk_by(|a, b| a.physical.parent() == b.physical.parent()).collect();
-            let findings: usize =
-                folders.iter().map(|folder| if folder.len() > MOST_PER_FOLDER { 1 } else { folder.len() }).sum();
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+        for group in groups {
+            let has_one_blocker = group.iter().all(|fault| fault.blocker == group[0].blocker);
+            let dirs: Vec<_> = group.chunk_by(|a, b| a.physical_path.parent() == b.physical_path.parent()).collect();
+            let findings: usize = dirs.iter().map(|dir| if dir.len() > MAX_PER_DIR { 1 } else { dir.len() }).sum();
             if has_one_blocker {
-                self.report(alike[0].clone());
-            } else if findings > MOST_PER_TREE || unkept.is_some() {
-                self.report(self.fold(&alike, unkept.take()));
+                self.report(group[0].clone());
+            } else if findings > MAX_PER_TREE || overflow.is_some() {
+                self.report(self.merge_faults(&group, overflow.take()));
             } else {
-                for folder in folders {
-                    match folder.len() > MOST_PER_FOLDER {
-                        true => self.report(self.fold(folder, None)),
-                        false => folder.iter().for_each(|fault| self.report(fault.clone())),
+                for dir in dirs {
+                    match dir.len() > MAX_PER_DIR {
+                        true => self.report(self.merge_faults(dir, None)),
+                        false => dir.iter().for_each(|fault| self.report(fault.clone())),
                     }
                 }
             }
@@ -86,40 +91,38 @@ impl<V: View> Checker<'_, V> {
     }
 
     /// The outermost directory around `physical` that may be an operand of `fix`, and whether it is repaired as a tree.
-    fn holder(&self, physical: &AbsPath) -> Option<(&AbsPath, bool)> {
+    fn enclosing_root(&self, physical: &AbsPath) -> Option<(&AbsPath, bool)> {
         let admitted =
-            self.demands.iter().filter(|demand| demand.admission.is_ok() && physical.starts_with(&demand.physical));
+            self.needs.iter().filter(|demand| demand.repairable.is_ok() && physical.starts_with(&demand.physical));
         let admitted = admitted.filter(|demand| demand.need.role.is_tree() || demand.need.role == Role::Databases);
-        let holders = admitted.map(|demand| (&demand.physical, demand.need.role.is_tree()));
-        holders
-            .chain(self.territory.top_of(physical).map(|top| (top, true)))
-            .min_by_key(|&(path, is_tree)| (!is_tree, path))
+        let roots = admitted.map(|demand| (&demand.physical, demand.need.role.is_tree()));
+        roots.chain(self.scope.top_of(physical).map(|top| (top, true))).min_by_key(|&(path, is_tree)| (!is_tree, path))
     }
 
     /// Merges faults into one about their common directory, with the first as an example.
-    fn fold(&self, alike: &[Fault], unkept: Option<(&Demand, u64)>) -> Fault {
-        let mut fault = alike[0].clone();
-        for other in alike {
-            (fault.path, fault.physical) =
-                (fault.path.shared_with(&other.path), fault.physical.shared_with(&other.physical));
+    fn merge_faults(&self, group: &[Fault], overflow: Option<(&ResolvedNeed, u64)>) -> Fault {
+        let mut fault = group[0].clone();
+        for other in group {
+            (fault.path, fault.physical_path) =
+                (fault.path.common_ancestor(&other.path), fault.physical_path.common_ancestor(&other.physical_path));
         }
         let first = self.resolve(&fault.blocker);
-        let point = first.path_of(first.mount_point(first.at));
-        if let Some((demand, _)) = unkept
-            .filter(|(demand, _)| fault.physical.starts_with(&demand.physical) && demand.physical.starts_with(&point))
-        {
-            (fault.path, fault.physical) = (demand.need.path.clone(), demand.physical.clone());
+        let point = first.path_of(first.mount_point(first.last_index));
+        if let Some((demand, _)) = overflow.filter(|(demand, _)| {
+            fault.physical_path.starts_with(&demand.physical) && demand.physical.starts_with(&point)
+        }) {
+            (fault.path, fault.physical_path) = (demand.need.path.clone(), demand.physical.clone());
         }
-        let count = alike.len() as u64 + unkept.map_or(0, |(_, count)| count);
+        let count = group.len() as u64 + overflow.map_or(0, |(_, count)| count);
         fault.what = format!("{} is shut out of {} in {}", self.contract.user, text::entries(count), fault.path);
         fault.why = format!("for example, {}", fault.why);
-        fault.advice.cure = match (fault.advice.cure.take(), self.holder(&fault.blocker)) {
-            (Some(Cure::Fix(fix)), Some((top, is_tree))) => {
+        fault.advice.action = match (fault.advice.action.take(), self.enclosing_root(&fault.blocker)) {
+            (Some(RemedyAction::Fix(fix)), Some((top, is_tree))) => {
                 // Symlinks may have put the faults far apart, but the operand must stay inside the tree and the mount.
-                let operand = pasteable(&fault.physical.shared_with(&fault.blocker), top.max(&point));
+                let operand = printable_ancestor(&fault.physical_path.common_ancestor(&fault.blocker), top.max(&point));
                 fault.advice.text = fault.advice.text.replace("give it ", "give them ");
-                Some(Cure::Fix(Fix {
-                    target: if is_tree { Target::Path(operand) } else { Target::Databases(operand) },
+                Some(RemedyAction::Fix(FixAction {
+                    target: if is_tree { FixTarget::Path(operand) } else { FixTarget::Databases(operand) },
                     ..fix
                 }))
             }

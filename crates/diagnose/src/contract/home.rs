@@ -1,53 +1,60 @@
 //! Works out which home the user's tools will use when `HOME` and /etc/passwd disagree or are missing.
 
 use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::rights::{Denial, Subject};
-use boxhome_fs::access::trail::Reached;
+use boxhome_fs::access::permission::{Denial, Subject};
+use boxhome_fs::access::resolve::Resolved;
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{AbsPath, Account, Advice, Code, Environment, Fault, Severity, Uid, View, quote};
 
 pub const XDG_VARIABLES: [&str; 4] = ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
 
 /// Compares one user's environment with the account files.
-pub struct Homes<'a, V> {
+pub struct HomeResolver<'a, V> {
     pub view: &'a V,
     pub accounts: &'a Accounts,
     pub user: &'a Account,
 }
 
-impl<V: View> Homes<'_, V> {
+impl<V: View> HomeResolver<'_, V> {
     /// Whether `path` is in root's home, although the user is not root and does not live there.
-    pub fn is_roots(&self, path: &AbsPath) -> bool {
-        let roots =
+    pub fn is_in_root_home(&self, path: &AbsPath) -> bool {
+        let root_home =
             self.accounts.by_uid(Uid::ROOT).and_then(|root| root.home.as_ref()).filter(|home| home.parent().is_some());
-        let is_ours = self.user.home.as_ref().is_some_and(|home| home.parent().is_some() && path.starts_with(home));
-        !self.user.ids.uid.is_root() && !is_ours && roots.is_some_and(|home| path.starts_with(home))
+        let is_in_user_home =
+            self.user.home.as_ref().is_some_and(|home| home.parent().is_some() && path.starts_with(home));
+        !self.user.ids.uid.is_root() && !is_in_user_home && root_home.is_some_and(|home| path.starts_with(home))
     }
 
     /// Returns the home that tools will write to when the user runs them in `environment`.
     ///
     /// A variable that is clearly left over from root is added to `faults`. It is then treated as if it were correct,
     /// so that it causes no further findings.
-    pub fn in_use(&self, environment: &mut Environment, notes: &mut Vec<Fault>) -> Option<AbsPath> {
+    pub fn effective_home(&self, environment: &mut Environment, faults: &mut Vec<Fault>) -> Option<AbsPath> {
         let user = self.user;
         for name in XDG_VARIABLES {
-            if let Some(path) = environment.path(name).filter(|path| self.is_roots(path)) {
+            if let Some(path) = environment.path(name).filter(|path| self.is_in_root_home(path)) {
                 let what = format!("{name} is {path}");
                 let why = format!("that is in root's home, and this is {user}");
                 let advice = Advice::for_user(format!("unset {name}, or point it into the home of {user}"));
-                notes.push(
+                faults.push(
                     Fault::warning(Code::HomeMismatch, &path, what, why, advice).with_severity(self.severity(&path)),
                 );
                 environment.unset(name);
             }
         }
-        let set_it = |home: &AbsPath| {
+        let set_home = |home: &AbsPath| {
             Advice::for_user(format!("set HOME={} wherever the agent is started", quote(home.as_os_str())))
         };
         match (environment.path("HOME"), &user.home) {
             (None, Some(listed)) => {
                 let why = format!("some tools will find {listed} in /etc/passwd, and others, such as Go, will fail");
-                notes.push(Fault::warning(Code::ImplicitHome, listed, "HOME is not set".into(), why, set_it(listed)));
+                faults.push(Fault::warning(
+                    Code::ImplicitHome,
+                    listed,
+                    "HOME is not set".into(),
+                    why,
+                    set_home(listed),
+                ));
                 Some(listed.clone())
             }
             (Some(set), Some(listed)) if self.physical(&set) != self.physical(listed) => {
@@ -57,11 +64,15 @@ impl<V: View> Homes<'_, V> {
                     Severity::Error => format!("tools go by HOME, and {user} cannot write there"),
                     _ => "most tools go by HOME, but ssh and others go by /etc/passwd".into(),
                 };
-                notes.push(Fault::warning(Code::HomeMismatch, &set, what, why, set_it(listed)).with_severity(severity));
+                faults.push(
+                    Fault::warning(Code::HomeMismatch, &set, what, why, set_home(listed)).with_severity(severity),
+                );
                 Some(if severity == Severity::Error { listed.clone() } else { set })
             }
             // Container runtimes set HOME=/ for a uid that is not in /etc/passwd.
-            (set, listed) => set.filter(|set| listed.is_some() || (set.parent().is_some() && !self.is_roots(set))),
+            (set, listed) => {
+                set.filter(|set| listed.is_some() || (set.parent().is_some() && !self.is_in_root_home(set)))
+            }
         }
     }
 
@@ -94,17 +105,18 @@ impl<V: View> Homes<'_, V> {
     }
 
     fn physical(&self, path: &AbsPath) -> Option<AbsPath> {
-        Reached::resolve(self.view, path).ok().map(|trail| trail.physical())
+        Resolved::resolve(self.view, path).ok().map(|resolved| resolved.physical_path())
     }
 
     /// Returns `Error` if `path` belongs to someone else. Its other problems are left to the checks.
     fn severity(&self, path: &AbsPath) -> Severity {
         let subject = Subject { ids: &self.user.ids, map: self.view.id_map() };
-        let is_shut =
-            Reached::resolve(self.view, path).is_ok_and(|trail| match subject.check(&trail, Operation::Create) {
-                Err(blocked) if blocked.denial == Denial::ReadOnly => !subject.acts_as_owner(&trail.last().inode),
-                verdict => verdict.is_err_and(|blocked| blocked.denial == Denial::Owner),
-            });
-        if is_shut { Severity::Error } else { Severity::Warning }
+        let is_foreign = Resolved::resolve(self.view, path).is_ok_and(|resolved| {
+            match subject.check(&resolved, Operation::Create) {
+                Err(blocked) if blocked.denial == Denial::ReadOnly => !subject.acts_as_owner(&resolved.last().inode),
+                result => result.is_err_and(|blocked| blocked.denial == Denial::OtherOwner),
+            }
+        });
+        if is_foreign { Severity::Error } else { Severity::Warning }
     }
 }

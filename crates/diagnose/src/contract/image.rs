@@ -4,34 +4,36 @@ use crate::contract::Selection;
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{AbsPath, Account, Environment, Error, Uid, View};
 
-use super::file::File;
-use super::home::Homes;
+use super::file::ContractFile;
+use super::home::HomeResolver;
 pub use super::home::XDG_VARIABLES;
-use super::source::{Reader, SYSTEM_FILE};
-use super::visit::container_login;
-use super::{Loaded, Purpose, Setting, user};
+use super::host_context::container_login;
+use super::reader::{ContractReader, SYSTEM_FILE};
+use super::{ContractLoader, ContractPurpose, LoadedContract, user};
 
 /// A contract file on this machine. An audit changes nothing, so the file's owner and mode are not checked.
-pub struct LocalContract(File);
+pub struct LocalContract(ContractFile);
 
 impl LocalContract {
     /// Reads the file that `--config` names, or else `./boxhome.toml` if it exists.
     pub fn read(view: &impl View, options: &Selection, environment: &Environment) -> Result<Option<Self>, Error> {
-        let reader = Reader { view, adversary: None };
+        let reader = ContractReader { view, adversary: None };
         let file = match &options.config {
-            Some(path) => reader.named(&environment.absolute(path)?)?,
-            None => reader.first(environment.absolute("boxhome.toml".as_ref()).ok().as_slice(), &mut Vec::new())?,
+            Some(path) => reader.read_named(&environment.absolute(path)?)?,
+            None => {
+                reader.read_first(environment.absolute("boxhome.toml".as_ref()).ok().as_slice(), &mut Vec::new())?
+            }
         };
         Ok(file.path.is_some().then_some(Self(file)))
     }
 }
 
 /// How a runtime starts the image.
-pub struct Launch {
+pub struct ImageLaunch {
     /// The account that the image runs as, and the reason to report for it. An error is ignored if `--user` is given.
     pub login: Result<(Account, &'static str), Error>,
     pub environment: Environment,
-    pub folder: AbsPath,
+    pub dir: AbsPath,
     /// Whether the image starts as root and then switches to the user, which resets `HOME`.
     pub resets_home: bool,
 }
@@ -42,18 +44,18 @@ pub fn load(
     accounts: &Accounts,
     options: &Selection,
     local: Option<LocalContract>,
-    launch: Launch,
-) -> Result<(Loaded, Option<AbsPath>), Error> {
+    launch: ImageLaunch,
+) -> Result<(LoadedContract, Option<AbsPath>), Error> {
     let (file, source) = match local {
         // A local contract belongs to the project, so its relative paths start at the image's working directory.
         Some(LocalContract(file)) => {
             let source = file.path.clone();
-            (File { path: Some(launch.folder.join("boxhome.toml")), ..file }, source)
+            (ContractFile { path: Some(launch.dir.join("boxhome.toml")), ..file }, source)
         }
         None => {
-            let reader = Reader { view, adversary: None };
-            let file = reader.first(&[AbsPath::root().join(SYSTEM_FILE)], &mut Vec::new());
-            let file = file.map_err(|error| error.code.because(format!("in the image, {error}")))?;
+            let reader = ContractReader { view, adversary: None };
+            let file = reader.read_first(&[AbsPath::root().join(SYSTEM_FILE)], &mut Vec::new());
+            let file = file.map_err(|error| error.code.error(format!("in the image, {error}")))?;
             let source = file.path.clone();
             (file, source)
         }
@@ -64,19 +66,19 @@ pub fn load(
     let login = if flag.is_some() { None } else { Some(launch.login?) };
     let account = login.as_ref().map(|(account, _)| account);
     let mut choice = user::choose(flag, &file, &root.ids, account, &Environment::default(), accounts)?;
-    if let Some((_, because)) = login.filter(|(login, _)| file.user.is_none() && login.ids == choice.account.ids) {
-        choice.because = because;
+    if let Some((_, reason)) = login.filter(|(login, _)| file.user.is_none() && login.ids == choice.account.ids) {
+        choice.reason = reason;
     }
 
-    let (user, mut environment) = (&choice.account, launch.environment.in_folder(launch.folder));
+    let (user, mut environment) = (&choice.account, launch.environment.with_cwd(launch.dir));
     let is_reset = launch.resets_home && !user.ids.uid.is_root() && user.home.is_some();
     if is_reset || environment.get("HOME").is_none() {
         environment.unset("HOME");
         environment.set_if_unset("HOME", user.home.clone().unwrap_or_else(AbsPath::root).as_os_str());
     }
-    let (homes, mut notes) = (Homes { view, accounts, user }, Vec::new());
-    let home = homes.in_use(&mut environment, &mut notes);
-    notes.extend(homes.missing_account(home.as_ref()));
-    let setting = Setting { view, accounts, caller: &root.ids, purpose: Purpose::Check };
-    Ok((setting.settle(options, &file, choice, home, environment, notes)?, source))
+    let (resolver, mut faults) = (HomeResolver { view, accounts, user }, Vec::new());
+    let home = resolver.effective_home(&mut environment, &mut faults);
+    faults.extend(resolver.missing_account(home.as_ref()));
+    let loader = ContractLoader { view, accounts, caller: &root.ids, purpose: ContractPurpose::Check };
+    Ok((loader.build(options, &file, choice, home, environment, faults)?, source))
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use boxhome_fs::access::control::Adversary;
-use boxhome_fs::access::trail::Reached;
-use boxhome_fs::{AbsPath, Environment, Globs, Kind, Uid, View, text};
-use boxhome_privileged::contract::{Need, Origin, Role, Tool};
+use boxhome_fs::access::adversary::Adversary;
+use boxhome_fs::access::resolve::Resolved;
+use boxhome_fs::{AbsPath, Environment, FileKind, Globs, Uid, View, text};
+use boxhome_privileged::contract::{Need, Origin, ProfileTool, Role};
 use serde::Deserialize;
 
 static PROFILES: LazyLock<Vec<Profile>> = LazyLock::new(|| {
@@ -43,7 +43,7 @@ pub struct Profile {
     /// Settings that `seed` sends, but that the contract does not check.
     extras: Vec<String>,
     /// The format of each settings file whose extension does not show it.
-    formats: BTreeMap<String, Format>,
+    formats: BTreeMap<String, SettingsFormat>,
     /// Keys that hold a secret although their names do not say so.
     pub secrets: Vec<String>,
     /// Keys below which a name such as `Authorization` is no sign of a secret.
@@ -54,13 +54,13 @@ pub struct Profile {
     pub alternatives: Vec<String>,
     /// Keys that say when a login was refreshed, or when it expires.
     pub login_dates: Vec<String>,
-    private: Vec<Private>,
+    private: Vec<PrivateRule>,
 }
 
 /// The syntax of a settings file that `seed` can merge by key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Format {
+pub enum SettingsFormat {
     Toml,
     /// JSON, which may have comments and trailing commas.
     Json,
@@ -77,7 +77,7 @@ pub enum Format {
 /// A path that its tool refuses to use if the mode has any of `refused_bits`.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Private {
+struct PrivateRule {
     path: String,
     /// Globs for entries of `path`. Without them the rule is about `path` itself.
     names: Option<Vec<String>>,
@@ -85,7 +85,7 @@ struct Private {
 }
 
 /// The values that a profile's path templates are expanded with.
-pub struct Places<'a> {
+pub struct TemplateContext<'a> {
     pub environment: &'a Environment,
     pub home: Option<&'a AbsPath>,
     pub temporary: &'a Need,
@@ -99,34 +99,39 @@ impl Profile {
 
     pub fn named(name: &str) -> Result<&'static Self, String> {
         let found = Self::all().iter().find(|profile| profile.name.eq_ignore_ascii_case(name.trim()));
-        found.ok_or_else(|| text::unknown("profile", name, Self::all().iter().map(|profile| profile.name)))
+        found.ok_or_else(|| text::unknown_name("profile", name, Self::all().iter().map(|profile| profile.name)))
     }
 
     /// The templates of the paths that `seed` may send, each with whether it is a credential.
-    pub fn seeds(&self) -> impl Iterator<Item = (&str, bool)> {
+    pub fn seed_templates(&self) -> impl Iterator<Item = (&str, bool)> {
         let settings = self.settings.iter().chain(&self.extras).map(|template| (&template[..], false));
         settings.chain(self.credentials.iter().map(|template| (&template[..], true)))
     }
 
     /// The format of a settings file. `None` for a directory, and for a file that is never merged.
-    pub fn format(&self, template: &str) -> Option<Format> {
+    pub fn format(&self, template: &str) -> Option<SettingsFormat> {
         self.formats.get(template).copied().or(match template.rsplit('.').next() {
-            Some("toml") => Some(Format::Toml),
-            Some("json" | "jsonc") => Some(Format::Json),
+            Some("toml") => Some(SettingsFormat::Toml),
+            Some("json" | "jsonc") => Some(SettingsFormat::Json),
             _ => None,
         })
     }
 
     /// Expands a path template for a user with this environment and home.
-    pub fn place(&self, template: &str, environment: &Environment, home: Option<&AbsPath>) -> Option<AbsPath> {
-        let temporary = &Need::new(environment.temporary(), Role::Temporary, Origin::Account);
-        self.expand(template, &Places { environment, home, temporary, uid: Uid::ROOT }).map(|(path, _)| path)
+    pub fn resolve_template(
+        &self,
+        template: &str,
+        environment: &Environment,
+        home: Option<&AbsPath>,
+    ) -> Option<AbsPath> {
+        let temporary = &Need::new(environment.temp_dir(), Role::Temporary, Origin::Account);
+        self.expand(template, &TemplateContext { environment, home, temporary, uid: Uid::ROOT }).map(|(path, _)| path)
     }
 
     /// Every path template with its role, except those of the `private` rules.
     fn templates(&self) -> impl Iterator<Item = (&String, Role)> {
         let lists = [
-            (&self.folders, Role::Folder),
+            (&self.folders, Role::Dir),
             (&self.growing, Role::Growing),
             (&self.owned, Role::Owned),
             (&self.executable, Role::Executable),
@@ -143,21 +148,21 @@ impl Profile {
     }
 
     /// Expands the profile's templates into needs.
-    pub fn needs(&self, view: &impl View, places: &Places<'_>) -> Vec<Need> {
-        let tool = Tool {
+    pub fn needs(&self, view: &impl View, context: &TemplateContext<'_>) -> Vec<Need> {
+        let tool = ProfileTool {
             profile: self.name.into(),
             title: self.title.clone(),
             database_variable: self.database_variable.clone(),
         };
         let need = |template: &String, role| {
-            let (path, variable) = self.expand(&template.replace("{uid}", &places.uid.to_string()), places)?;
+            let (path, variable) = self.expand(&template.replace("{uid}", &context.uid.to_string()), context)?;
             Some(Need { path, role, origin: Origin::Profile(tool.clone()), variable })
         };
         let mut needs: Vec<_> = self.templates().filter_map(|(template, role)| need(template, role)).collect();
         for rule in &self.private {
             let Some(whole) = need(&rule.path, Role::Private(rule.refused_bits)) else { continue };
             match &rule.names {
-                Some(globs) => needs.extend(matching(view, &whole, globs, places.uid).unwrap_or_default()),
+                Some(globs) => needs.extend(matching_entries(view, &whole, globs, context.uid).unwrap_or_default()),
                 None => needs.push(whole),
             }
         }
@@ -165,16 +170,16 @@ impl Profile {
     }
 
     /// Returns the path, and the variable that it came from. `None` if a variable is unset or there is no home.
-    fn expand(&self, template: &str, places: &Places<'_>) -> Option<(AbsPath, Option<String>)> {
+    fn expand(&self, template: &str, context: &TemplateContext<'_>) -> Option<(AbsPath, Option<String>)> {
         let (head, rest) = template.split_once('/').unwrap_or((template, ""));
         let (base, variable) = match head {
             "" => (AbsPath::root(), None),
-            "~" => (places.home?.clone(), None),
-            "{tmp}" => (places.temporary.path.clone(), places.temporary.variable.clone()),
-            _ if head.starts_with('$') => (places.environment.path(&head[1..])?, Some(head[1..].into())),
+            "~" => (context.home?.clone(), None),
+            "{tmp}" => (context.temporary.path.clone(), context.temporary.variable.clone()),
+            _ if head.starts_with('$') => (context.environment.path(&head[1..])?, Some(head[1..].into())),
             _ => {
                 let candidates = self.places.get(head.trim_matches(['{', '}']))?;
-                candidates.iter().find_map(|candidate| self.expand(candidate, places))?
+                candidates.iter().find_map(|candidate| self.expand(candidate, context))?
             }
         };
         Some((base.join(rest), variable))
@@ -183,21 +188,16 @@ impl Profile {
 
 /// Returns a need for each entry of a directory that matches `globs`. The user controls the entries, so their number is
 /// limited. A symlink that the user could have planted is followed only to the user's own directory.
-fn matching(view: &impl View, folder: &Need, globs: &[String], user: Uid) -> Option<Vec<Need>> {
-    const MOST_MATCHES: usize = 64;
-    let trail = Reached::resolve(view, &folder.path).ok().filter(|trail| trail.is(Kind::Folder))?;
-    if trail.last().inode.uid != user && Adversary::AnyoneButRoot(view.id_map()).planted_link(&trail).is_some() {
+fn matching_entries(view: &impl View, dir: &Need, globs: &[String], user: Uid) -> Option<Vec<Need>> {
+    const MAX_MATCHES: usize = 64;
+    let resolved = Resolved::resolve(view, &dir.path).ok().filter(|resolved| resolved.is(FileKind::Dir))?;
+    if resolved.last().inode.uid != user && Adversary::AnyoneButRoot(view.id_map()).planted_symlink(&resolved).is_some()
+    {
         return None;
     }
     let globs = Globs::new(globs).ok()?;
-    let names = view.names(&trail.node, |name| globs.matches_name(name));
-    Some(
-        names
-            .into_iter()
-            .take(MOST_MATCHES)
-            .map(|name| Need { path: folder.path.join(name), ..folder.clone() })
-            .collect(),
-    )
+    let names = view.names(&resolved.node, |name| globs.matches_name(name));
+    Some(names.into_iter().take(MAX_MATCHES).map(|name| Need { path: dir.path.join(name), ..dir.clone() }).collect())
 }
 
 #[cfg(test)]
@@ -208,17 +208,25 @@ mod tests {
     fn every_profile_parses_and_every_path_in_it_expands() {
         let (environment, home) = (Environment::default(), AbsPath::root().join("h"));
         let temporary = Need::new(AbsPath::root().join("t"), Role::Temporary, Origin::Account);
-        let places = Places { environment: &environment, home: Some(&home), temporary: &temporary, uid: Uid(7) };
+        let context =
+            TemplateContext { environment: &environment, home: Some(&home), temporary: &temporary, uid: Uid(7) };
         assert_eq!(Profile::all().len(), 10);
         for p in Profile::all() {
             for template in p.templates().map(|(template, _)| template).chain(p.private.iter().map(|rule| &rule.path)) {
                 // A bare variable expands only when it is set, so it must be one that `places` lists.
                 let moves_a_place =
                     template.starts_with('$') && p.places.values().flatten().any(|place| place == template);
-                assert!(moves_a_place || p.expand(template, &places).is_some(), "{}: {template}", p.name);
+                assert!(moves_a_place || p.expand(template, &context).is_some(), "{}: {template}", p.name);
             }
-            assert!(p.seeds().all(|(template, _)| p.place(template, &environment, Some(&home)).is_some()));
-            assert!(p.formats.keys().all(|file| p.seeds().any(|(template, _)| template == file)), "{}", p.name);
+            assert!(
+                p.seed_templates()
+                    .all(|(template, _)| p.resolve_template(template, &environment, Some(&home)).is_some())
+            );
+            assert!(
+                p.formats.keys().all(|file| p.seed_templates().any(|(template, _)| template == file)),
+                "{}",
+                p.name
+            );
             assert!(p.private.iter().flat_map(|rule| &rule.names).all(|globs| Globs::new(globs).is_ok()));
             assert!(!p.title.is_empty() && !p.programs.is_empty(), "{}", p.name);
         }

@@ -3,26 +3,26 @@
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{Account, Credentials, Environment, Error, ErrorCode, escape};
 
-use super::file::File;
+use super::file::ContractFile;
 
-pub struct Choice {
+pub struct UserChoice {
     pub account: Account,
     /// Why this account was chosen. It completes "agent (uid 1002, …)".
-    pub because: &'static str,
+    pub reason: &'static str,
 }
 
 /// Chooses the user. `flag` is the account that `--user` named, and `login` is the box's default account.
 pub fn choose(
     flag: Option<Account>,
-    file: &File,
+    file: &ContractFile,
     caller: &Credentials,
     login: Option<&Account>,
     environment: &Environment,
     accounts: &Accounts,
-) -> Result<Choice, Error> {
+) -> Result<UserChoice, Error> {
     let listed = |user| accounts.account(user, accounts.by_uid(user));
     let sudo_user = environment.get("SUDO_USER").and_then(|name| accounts.by_name(name.to_str()?));
-    let (mut account, because) = if let Some(account) = flag {
+    let (mut account, reason) = if let Some(account) = flag {
         (account, "named by --user")
     } else if let Some(name) = &file.user {
         (accounts.find(&name.text).map_err(|error| name.error(error))?, "named by the contract")
@@ -33,14 +33,14 @@ pub fn choose(
     } else if let Some(user) = sudo_user.filter(|user| !user.uid.is_root()) {
         (accounts.account(user.uid, Some(user)), "from SUDO_USER")
     } else {
-        match accounts.regular()[..] {
+        match accounts.regular_users()[..] {
             [] => (listed(caller.uid), "as there is no regular account"),
             [user] => (accounts.account(user.uid, Some(user)), "the only regular account"),
             ref several => {
                 let mut names: Vec<_> =
                     several.iter().take(20).map(|user| format!("{} (uid {})", escape(&user.name), user.uid)).collect();
                 names.extend((several.len() > names.len()).then(|| "and more".into()));
-                return Err(ErrorCode::AmbiguousUser.because(format!(
+                return Err(ErrorCode::AmbiguousUser.error(format!(
                     "several accounts could be the agent's: {}; name one with --user, or with `user` in \
                      /etc/boxhome.toml",
                     names.join(", ")
@@ -52,10 +52,10 @@ pub fn choose(
         // The kernel checks the groups of the process, and a runtime may have added to the account's.
         account.ids = caller.clone();
     } else if !caller.uid.is_root() && login.is_some() {
-        return Err(ErrorCode::Refused.because(format!(
-            "only root can act for {account} ({because}), and the box was reached as {}; reach it as root or as \
+        return Err(ErrorCode::Refused.error(format!(
+            "only root can act for {account} ({reason}), and the box was reached as {}; reach it as root or as \
              {account}, or pass --user {}",
-            accounts.describe(caller.uid),
+            accounts.describe_uid(caller.uid),
             accounts.owner_name(caller.uid)
         )));
     } else if let Some(login) =
@@ -63,11 +63,11 @@ pub fn choose(
     {
         account.ids = login.ids.clone();
     } else if !caller.uid.is_root() {
-        return Err(ErrorCode::Refused.because(format!(
-            "only root can act for {account} ({because}), and this is {}; run it with sudo, or pass --user {}",
-            accounts.describe(caller.uid),
+        return Err(ErrorCode::Refused.error(format!(
+            "only root can act for {account} ({reason}), and this is {}; run it with sudo, or pass --user {}",
+            accounts.describe_uid(caller.uid),
             accounts.owner_name(caller.uid)
         )));
     }
-    Ok(Choice { account, because })
+    Ok(UserChoice { account, reason })
 }

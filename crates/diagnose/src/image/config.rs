@@ -7,27 +7,27 @@ use boxhome_fs::{AbsPath, escape, text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::digest::Digest;
+use super::digest::BlobDigest;
 
 /// The limit on each of: variables, volumes, entrypoint arguments and directories in `PATH`.
-const MOST_SETTINGS: usize = 1000;
+const MAX_SETTINGS: usize = 1000;
 
 #[derive(Default)]
-pub struct Config {
+pub struct ImageConfig {
     pub platform: Option<String>,
     pub user: String,
     /// The variables, as `NAME=VALUE`.
     pub environment: Vec<String>,
-    pub working_folder: Option<AbsPath>,
+    pub working_dir: Option<AbsPath>,
     pub volumes: Vec<AbsPath>,
     pub entrypoint: Vec<String>,
     /// The default arguments that follow the entrypoint.
     pub command: Vec<String>,
     /// The build steps, oldest first. Every layer has one, even if the image does not say what made the layer.
-    pub history: Vec<Step>,
+    pub history: Vec<HistoryStep>,
 }
 
-pub struct Step {
+pub struct HistoryStep {
     /// The instruction, as the builder recorded it.
     pub created_by: Option<String>,
     /// The diff id of the layer that the step made, if it made one.
@@ -44,18 +44,18 @@ pub struct Platform {
 
 /// The configuration as it is stored. Lists and maps are optional because Go writes empty ones as `null`.
 #[derive(Deserialize)]
-pub struct Document {
+pub struct ConfigJson {
     os: Option<String>,
     architecture: Option<String>,
     variant: Option<String>,
-    config: Option<Settings>,
-    rootfs: Filesystem,
-    history: Option<Vec<Record>>,
+    config: Option<RunSettingsJson>,
+    rootfs: RootfsJson,
+    history: Option<Vec<HistoryJson>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Settings {
+struct RunSettingsJson {
     user: Option<String>,
     env: Option<Vec<String>>,
     working_dir: Option<String>,
@@ -65,12 +65,12 @@ struct Settings {
 }
 
 #[derive(Deserialize)]
-struct Filesystem {
+struct RootfsJson {
     diff_ids: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
-struct Record {
+struct HistoryJson {
     created_by: Option<String>,
     empty_layer: Option<bool>,
 }
@@ -81,7 +81,7 @@ impl Platform {
     }
 
     /// Returns whether this is the platform `wanted`, which has the form `[OS/]ARCHITECTURE[/VARIANT]`.
-    pub fn is(&self, wanted: &str) -> bool {
+    pub fn matches(&self, wanted: &str) -> bool {
         let wanted = wanted.trim().to_lowercase().replace("x86_64", "amd64").replace("aarch64", "arm64");
         let wanted = wanted.strip_prefix("linux/").unwrap_or(&wanted);
         let (architecture, variant) = wanted.split_once('/').unwrap_or((wanted, self.variant()));
@@ -89,15 +89,15 @@ impl Platform {
     }
 
     /// Returns whether this is the variant that the engines choose when none is named.
-    pub fn is_usual_variant(&self) -> bool {
-        self.variant() == self.usual_variant()
+    pub fn is_default_variant(&self) -> bool {
+        self.variant() == self.default_variant()
     }
 
     fn variant(&self) -> &str {
-        self.variant.as_deref().filter(|variant| !variant.is_empty()).unwrap_or(self.usual_variant())
+        self.variant.as_deref().filter(|variant| !variant.is_empty()).unwrap_or(self.default_variant())
     }
 
-    fn usual_variant(&self) -> &'static str {
+    fn default_variant(&self) -> &'static str {
         match self.architecture.as_str() {
             "amd64" => "v1",
             "arm" => "v7",
@@ -114,23 +114,23 @@ impl fmt::Display for Platform {
     }
 }
 
-impl Document {
+impl ConfigJson {
     /// Validates the configuration of an image that has `layers` layers. Also returns the diff id of each.
-    pub(super) fn into_config(self, layers: usize) -> Result<(Config, Vec<Digest>), String> {
+    pub(super) fn into_config(self, layers: usize) -> Result<(ImageConfig, Vec<BlobDigest>), String> {
         let os = self.os.filter(|os| !os.is_empty()).unwrap_or_else(|| "linux".into());
         if os != "linux" {
-            return Err(format!("it is for {}, and a box is Linux", text::shortened(escape(os))));
+            return Err(format!("it is for {}, and a box is Linux", text::truncated(escape(os))));
         }
         let diff_ids = self.rootfs.diff_ids.unwrap_or_default();
         if diff_ids.len() != layers {
             return Err(format!("it lists {} layers, and the manifest {layers}; save the image again", diff_ids.len()));
         }
-        let digests = diff_ids.iter().map(|id| Digest::parse(id)).collect::<Result<_, _>>()?;
+        let digests = diff_ids.iter().map(|id| BlobDigest::parse(id)).collect::<Result<_, _>>()?;
         let settings = self.config.unwrap_or_default();
         let absolute = |path: String| AbsPath::root().join(path);
-        let config = Config {
+        let config = ImageConfig {
             platform: self.architecture.map(|architecture| {
-                text::shortened(escape(Platform { os, architecture, variant: self.variant }.to_string()))
+                text::truncated(escape(Platform { os, architecture, variant: self.variant }.to_string()))
             }),
             // The engines read `:GROUP` as root with that group.
             user: settings
@@ -138,17 +138,20 @@ impl Document {
                 .map(|user| if user.starts_with(':') { format!("0{user}") } else { user })
                 .unwrap_or_default(),
             environment: settings.env.unwrap_or_default(),
-            working_folder: settings.working_dir.filter(|path| !path.is_empty()).map(absolute),
+            working_dir: settings.working_dir.filter(|path| !path.is_empty()).map(absolute),
             volumes: settings.volumes.unwrap_or_default().into_keys().map(absolute).collect(),
             entrypoint: settings.entrypoint.unwrap_or_default(),
             command: settings.cmd.unwrap_or_default(),
             history: history(self.history.unwrap_or_default(), diff_ids),
         };
-        let folders =
+        let dirs =
             config.environment.iter().filter(|entry| entry.starts_with("PATH=")).map(|path| path.split(':').count());
-        let counts = [config.environment.len(), config.volumes.len(), config.entrypoint.len(), folders.sum()];
-        if counts.iter().any(|&count| count > MOST_SETTINGS) {
-            return Err(super::bounds::past(MOST_SETTINGS as u64, "variables, volumes, arguments or folders of PATH"));
+        let counts = [config.environment.len(), config.volumes.len(), config.entrypoint.len(), dirs.sum()];
+        if counts.iter().any(|&count| count > MAX_SETTINGS) {
+            return Err(super::limits::exceeded(
+                MAX_SETTINGS as u64,
+                "variables, volumes, arguments or directories of PATH",
+            ));
         }
         Ok((config, digests))
     }
@@ -156,14 +159,14 @@ impl Document {
 
 /// Pairs the history with the layers. A history that does not account for every layer, as after squashing, is discarded
 /// because it would blame the wrong steps.
-fn history(records: Vec<Record>, diff_ids: Vec<String>) -> Vec<Step> {
-    let has_layer = |record: &Record| record.empty_layer != Some(true);
-    let is_whole = records.iter().filter(|record| has_layer(record)).count() == diff_ids.len();
+fn history(records: Vec<HistoryJson>, diff_ids: Vec<String>) -> Vec<HistoryStep> {
+    let has_layer = |record: &HistoryJson| record.empty_layer != Some(true);
+    let is_complete = records.iter().filter(|record| has_layer(record)).count() == diff_ids.len();
     let mut layers = diff_ids.into_iter();
-    if !is_whole {
-        return layers.map(|layer| Step { created_by: None, layer: Some(layer) }).collect();
+    if !is_complete {
+        return layers.map(|layer| HistoryStep { created_by: None, layer: Some(layer) }).collect();
     }
-    let step = |record: Record| Step {
+    let step = |record: HistoryJson| HistoryStep {
         layer: if has_layer(&record) { layers.next() } else { None },
         created_by: record.created_by.filter(|text| !text.trim().is_empty()),
     };

@@ -11,9 +11,9 @@ use ring::digest::{self, Context, SHA256};
 use boxhome_fs::{escape, text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Digest(String);
+pub struct BlobDigest(String);
 
-impl Digest {
+impl BlobDigest {
     pub fn of(bytes: &[u8]) -> Self {
         Self::from_bytes(digest::digest(&SHA256, bytes).as_ref())
     }
@@ -29,7 +29,7 @@ impl Digest {
 
     pub fn parse(text: &str) -> Result<Self, String> {
         text.strip_prefix("sha256:").and_then(Self::from_hex).ok_or_else(|| {
-            format!("`{}` is not a sha256 digest, the only kind that boxhome reads", text::shortened(escape(text)))
+            format!("`{}` is not a sha256 digest, the only kind that boxhome reads", text::truncated(escape(text)))
         })
     }
 
@@ -38,10 +38,10 @@ impl Digest {
     }
 
     /// Fails if `expected` is set and differs. `whose` completes "… digest is" in the message.
-    pub fn expect(&self, whose: &str, wanted: Option<&Self>) -> Result<(), String> {
-        match wanted.filter(|&wanted| wanted != self) {
-            Some(wanted) => Err(format!(
-                "{whose} digest is {self}, where the image says {wanted}; it is corrupt or was changed, so save the \
+    pub fn verify(&self, whose: &str, expected: Option<&Self>) -> Result<(), String> {
+        match expected.filter(|&expected| expected != self) {
+            Some(expected) => Err(format!(
+                "{whose} digest is {self}, where the image says {expected}; it is corrupt or was changed, so save the \
                  image again"
             )),
             None => Ok(()),
@@ -49,50 +49,50 @@ impl Digest {
     }
 }
 
-impl fmt::Display for Digest {
+impl fmt::Display for BlobDigest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "sha256:{}", self.0)
     }
 }
 
 /// Hashes the bytes that are read through it. Hashing takes as long as decompressing, so it runs on its own thread.
-pub struct Hashing<R> {
+pub struct DigestReader<R> {
     from: R,
-    pieces: SyncSender<Vec<u8>>,
+    chunks: SyncSender<Vec<u8>>,
     /// Hashed buffers, for reuse. Freeing them would return their pages to the kernel, only to be faulted in again.
     spare: Receiver<Vec<u8>>,
-    hasher: JoinHandle<Digest>,
+    hasher: JoinHandle<BlobDigest>,
 }
 
-impl<R: Read> Hashing<R> {
+impl<R: Read> DigestReader<R> {
     pub fn new(from: R) -> io::Result<Self> {
-        let (pieces, sent) = mpsc::sync_channel::<Vec<u8>>(8);
+        let (chunks, sent) = mpsc::sync_channel::<Vec<u8>>(8);
         let (done, spare) = mpsc::channel();
         let hash = move || {
             let mut context = Context::new(&SHA256);
-            for piece in sent {
-                context.update(&piece);
-                let _ = done.send(piece);
+            for chunk in sent {
+                context.update(&chunk);
+                let _ = done.send(chunk);
             }
-            Digest::from_bytes(context.finish().as_ref())
+            BlobDigest::from_bytes(context.finish().as_ref())
         };
-        Ok(Self { from, pieces, spare, hasher: thread::Builder::new().spawn(hash)? })
+        Ok(Self { from, chunks, spare, hasher: thread::Builder::new().spawn(hash)? })
     }
 
     /// Reads the rest of the input, and returns the digest of all of it.
-    pub fn finish(mut self) -> io::Result<Digest> {
+    pub fn finish(mut self) -> io::Result<BlobDigest> {
         io::copy(&mut self, &mut io::sink())?;
-        drop(self.pieces);
+        drop(self.chunks);
         self.hasher.join().map_err(|_| io::Error::other("hashing it failed"))
     }
 }
 
-impl<R: Read> Read for Hashing<R> {
+impl<R: Read> Read for DigestReader<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let length = self.from.read(into)?;
-        let mut piece = self.spare.try_recv().unwrap_or_default();
-        into[..length].clone_into(&mut piece);
-        self.pieces.send(piece).map_err(io::Error::other)?;
+        let mut chunk = self.spare.try_recv().unwrap_or_default();
+        into[..length].clone_into(&mut chunk);
+        self.chunks.send(chunk).map_err(io::Error::other)?;
         Ok(length)
     }
 }

@@ -6,53 +6,53 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use boxhome_copy::archive::compression;
-use boxhome_copy::archive::tape::Tape;
+use boxhome_copy::archive::reader::TarReader;
 use boxhome_fs::{Acl, Error, ErrorCode, account, text};
 use serde::{Deserialize, Serialize};
 use tar_core::EntryType;
 use tar_core::parse::ParsedEntry;
 
-use super::bounds::{Budget, Likely};
-use super::digest::{Digest, Hashing};
+use super::digest::{BlobDigest, DigestReader};
+use super::limits::{CacheClass, ImageBudget};
 
-pub const IF_CUT: &str = "save or fetch the image again";
+pub const TRUNCATED_ADVICE: &str = "save or fetch the image again";
 /// The path suffixes of files that checks usually read. Caching them only saves reading the layer again.
-const LIKELY_READ: [(Likely, &[&str]); 2] = [
-    (Likely::System, &["passwd", "group", "subuid", account::FORMER_IDS, "boxhome.toml", "policy.yaml"]),
-    (Likely::Project, &[".git", "commondir", "gitconfig", "git/config", "package.json"]),
+const LIKELY_READ: [(CacheClass, &[&str]); 2] = [
+    (CacheClass::System, &["passwd", "group", "subuid", account::FORMER_IDS_FILE, "boxhome.toml", "policy.yaml"]),
+    (CacheClass::Project, &[".git", "commondir", "gitconfig", "git/config", "package.json"]),
 ];
 
 #[derive(Clone)]
 pub struct Layer {
     /// The digest of the blob as it is stored.
-    pub digest: Digest,
+    pub digest: BlobDigest,
     /// The digest of the uncompressed tar.
-    pub diff_id: Digest,
-    changes: Changes,
+    pub diff_id: BlobDigest,
+    changes: LayerChanges,
     /// The first bytes of some members, by member number.
-    kept: HashMap<u32, Arc<[u8]>>,
+    cached: HashMap<u32, Arc<[u8]>>,
 }
 
 /// A layer's changes in a compact encoding. Each path stores only the suffix that differs from the previous path.
 #[derive(Clone, Default)]
-pub struct Changes(Arc<Vec<u8>>);
+pub struct LayerChanges(Arc<Vec<u8>>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Shape {
+pub enum LayerEntryKind {
     File,
-    Folder,
-    Link,
+    Dir,
+    Symlink,
     HardLink,
     Fifo,
     Device,
     /// The character device 0:0, which is how overlayfs itself spells a whiteout.
-    Removal,
+    Whiteout,
 }
 
 /// The metadata of one member of a layer.
 #[derive(Serialize, Deserialize)]
-pub struct Change<'a> {
-    pub shape: Shape,
+pub struct LayerChange<'a> {
+    pub kind: LayerEntryKind,
     pub mode: u16,
     pub uid: u32,
     pub gid: u32,
@@ -68,34 +68,34 @@ pub struct Change<'a> {
 pub struct Excerpt(u32, u64);
 
 impl Layer {
-    pub fn read(title: &str, from: &mut dyn Read, budget: &Budget) -> Result<Self, Error> {
-        let (mut changes, mut kept, mut previous) = (Vec::new(), HashMap::new(), Vec::new());
-        let (digest, diff_id) = unwrap(title, from, |tape| {
+    pub fn read(title: &str, from: &mut dyn Read, budget: &ImageBudget) -> Result<Self, Error> {
+        let (mut changes, mut cached, mut previous) = (Vec::new(), HashMap::new(), Vec::new());
+        let (digest, diff_id) = with_tar(title, from, |tar| {
             for number in 0.. {
                 let record = |parsed: &ParsedEntry<'_>, size| -> Result<bool, String> {
-                    let (change, path) = (Change::of(parsed, size)?, &parsed.path[..]);
+                    let (change, path) = (LayerChange::of(parsed, size)?, &parsed.path[..]);
                     budget.spend(1, (path.len() + change.target.len() + change.acl.len()) as u64)?;
                     let shared = previous.iter().zip(path).take_while(|(old, new)| old == new).count();
                     let record = (shared, serde_bytes::Bytes::new(&path[shared..]), &change);
                     postcard::to_io(&record, &mut changes).map_err(|error| error.to_string())?;
                     path.clone_into(&mut previous);
-                    Ok(size > 0 && likely_read(path).is_some_and(|kind| budget.may_keep(kind, size)))
+                    Ok(size > 0 && cache_class(path).is_some_and(|kind| budget.may_cache(kind, size)))
                 };
-                let Some((is_kept, mut member)) = tape.next(record)? else { break };
-                if is_kept == Ok(true) {
+                let Some((is_cached, mut member)) = tar.next(record)? else { break };
+                if is_cached == Ok(true) {
                     // A read error is reported by `finish` below.
-                    kept.insert(number, compression::head(&mut member, usize::MAX).unwrap_or_default().into());
+                    cached.insert(number, compression::read_head(&mut member, usize::MAX).unwrap_or_default().into());
                 }
                 member.finish()?;
-                is_kept.map_err(|why| tape.bad(&why, "it was not audited"))?;
+                is_cached.map_err(|why| tar.error(&why, "it was not audited"))?;
             }
             Ok(())
         })?;
         changes.shrink_to_fit();
-        Ok(Self { digest, diff_id, changes: Changes(changes.into()), kept })
+        Ok(Self { digest, diff_id, changes: LayerChanges(changes.into()), cached })
     }
 
-    pub fn take_changes(&mut self) -> Changes {
+    pub fn take_changes(&mut self) -> LayerChanges {
         std::mem::take(&mut self.changes)
     }
 
@@ -107,23 +107,23 @@ impl Layer {
         length: u64,
         read_again: impl FnOnce(Excerpt) -> Result<Vec<u8>, Error>,
     ) -> Result<Vec<u8>, Error> {
-        if let Some(kept) = self.kept.get(&number).and_then(|kept| kept.get(..length as usize)) {
-            return Ok(kept.into());
+        if let Some(cached) = self.cached.get(&number).and_then(|cached| cached.get(..length as usize)) {
+            return Ok(cached.into());
         }
-        read_again(Excerpt(number, length)).inspect(|bytes| drop(self.kept.insert(number, bytes[..].into())))
+        read_again(Excerpt(number, length)).inspect(|bytes| drop(self.cached.insert(number, bytes[..].into())))
     }
 }
 
 impl Excerpt {
     /// Reads the excerpt. Also returns the layer's diff id, because the blob may have been replaced since it was first
     /// read.
-    pub fn read(self, title: &str, from: &mut dyn Read) -> Result<(Vec<u8>, Digest), Error> {
+    pub fn read(self, title: &str, from: &mut dyn Read) -> Result<(Vec<u8>, BlobDigest), Error> {
         let mut bytes = Vec::new();
-        let (_, diff_id) = unwrap(title, from, |tape| {
+        let (_, diff_id) = with_tar(title, from, |tar| {
             for number in 0..=self.0 {
-                let Some(((), mut member)) = tape.next(|_, _| ())? else { break };
+                let Some(((), mut member)) = tar.next(|_, _| ())? else { break };
                 if number == self.0 {
-                    bytes = compression::head(&mut member, self.1 as usize).unwrap_or_default();
+                    bytes = compression::read_head(&mut member, self.1 as usize).unwrap_or_default();
                 }
                 member.finish()?;
             }
@@ -134,65 +134,70 @@ impl Excerpt {
 }
 
 /// Calls `visit` with the tar in a blob, and returns the digests of the blob and of the tar.
-fn unwrap(
+fn with_tar(
     title: &str,
     from: &mut dyn Read,
-    look: impl FnOnce(&mut Tape<'_, &mut dyn Read>) -> Result<(), Error>,
-) -> Result<(Digest, Digest), Error> {
+    visit: impl FnOnce(&mut TarReader<'_, &mut dyn Read>) -> Result<(), Error>,
+) -> Result<(BlobDigest, BlobDigest), Error> {
     let failed = |error: io::Error| {
-        let why = text::reason(&error);
-        ErrorCode::BadArchive
-            .because(format!("cannot read {title}: {why}; a layer is a whole tar, plain, gzip or zstd"))
+        let why = text::error_reason(&error);
+        ErrorCode::BadArchive.error(format!("cannot read {title}: {why}; a layer is a whole tar, plain, gzip or zstd"))
     };
-    let look_at = |plain: &mut dyn Read| {
-        let head = compression::head(&mut *plain, 1).map_err(failed)?;
+    let visit_plain = |plain: &mut dyn Read| {
+        let head = compression::read_head(&mut *plain, 1).map_err(failed)?;
         // Some builders write an empty blob for a step that changed nothing.
-        if head.is_empty() { Ok(()) } else { look(&mut Tape::new(&mut head.chain(plain), title, IF_CUT)) }
+        if head.is_empty() {
+            Ok(())
+        } else {
+            visit(&mut TarReader::new(&mut head.chain(plain), title, TRUNCATED_ADVICE))
+        }
     };
-    let head = compression::head(&mut *from, 16).map_err(failed)?;
-    let mut blob = Hashing::new(head.chain(from)).map_err(failed)?;
+    let head = compression::read_head(&mut *from, 16).map_err(failed)?;
+    let mut blob = DigestReader::new(head.chain(from)).map_err(failed)?;
     let diff_id = if compression::is_compressed(&head) {
-        let mut plain = compression::decoder(&mut blob).and_then(Hashing::new).map_err(failed)?;
-        look_at(&mut plain)?;
+        let mut plain = compression::decoder(&mut blob).and_then(DigestReader::new).map_err(failed)?;
+        visit_plain(&mut plain)?;
         Some(plain.finish().map_err(failed)?)
     } else {
-        look_at(&mut blob)?;
+        visit_plain(&mut blob)?;
         None
     };
     let digest = blob.finish().map_err(failed)?;
     Ok((digest.clone(), diff_id.unwrap_or(digest)))
 }
 
-fn likely_read(path: &[u8]) -> Option<Likely> {
+fn cache_class(path: &[u8]) -> Option<CacheClass> {
     let &(kind, _) = LIKELY_READ.iter().find(|(_, ends)| ends.iter().any(|end| path.ends_with(end.as_bytes())))?;
     path.split(|&byte| byte == b'/').all(|name| name != b"node_modules").then_some(kind)
 }
 
-impl<'a> Change<'a> {
+impl<'a> LayerChange<'a> {
     fn of(parsed: &'a ParsedEntry<'_>, size: u64) -> Result<Self, String> {
-        let shape = match parsed.entry_type {
-            EntryType::Directory => Shape::Folder,
-            EntryType::Regular if parsed.path.ends_with(b"/") => Shape::Folder,
-            EntryType::Symlink => Shape::Link,
-            EntryType::Link => Shape::HardLink,
-            EntryType::Char if parsed.dev_major.unwrap_or(0) | parsed.dev_minor.unwrap_or(0) == 0 => Shape::Removal,
-            EntryType::Char | EntryType::Block => Shape::Device,
-            EntryType::Fifo => Shape::Fifo,
-            _ => Shape::File,
+        let kind = match parsed.entry_type {
+            EntryType::Directory => LayerEntryKind::Dir,
+            EntryType::Regular if parsed.path.ends_with(b"/") => LayerEntryKind::Dir,
+            EntryType::Symlink => LayerEntryKind::Symlink,
+            EntryType::Link => LayerEntryKind::HardLink,
+            EntryType::Char if parsed.dev_major.unwrap_or(0) | parsed.dev_minor.unwrap_or(0) == 0 => {
+                LayerEntryKind::Whiteout
+            }
+            EntryType::Char | EntryType::Block => LayerEntryKind::Device,
+            EntryType::Fifo => LayerEntryKind::Fifo,
+            _ => LayerEntryKind::File,
         };
-        let is_link = matches!(shape, Shape::Link | Shape::HardLink);
+        let is_link = matches!(kind, LayerEntryKind::Symlink | LayerEntryKind::HardLink);
         let target = parsed.link_target.as_deref().filter(|_| is_link).unwrap_or_default();
         if parsed.path.contains(&0) || target.contains(&0) || (is_link && target.is_empty()) {
             return Err("no file can have its name or its target".into());
         }
-        let acl = parsed.xattrs.iter().rfind(|(name, _)| **name == *Acl::ATTRIBUTE.as_bytes());
+        let acl = parsed.xattrs.iter().rfind(|(name, _)| **name == *Acl::XATTR.as_bytes());
         let acl = acl.map_or(&[][..], |(_, value)| value);
         if !acl.is_empty() && Acl::parse(acl).is_none() {
             return Err("its ACL is malformed".into());
         }
         let id = |id| u32::try_from(id).map_err(|_| format!("its owner or group, {id}, is no 32-bit id"));
         Ok(Self {
-            shape,
+            kind,
             mode: (parsed.mode & 0o7777) as u16,
             uid: id(parsed.uid)?,
             gid: id(parsed.gid)?,
@@ -203,11 +208,13 @@ impl<'a> Change<'a> {
     }
 }
 
-impl Changes {
+impl LayerChanges {
     /// Calls `each` with every member's number, path and change.
-    pub fn replay<E>(&self, mut each: impl FnMut(u32, &[u8], &Change<'_>) -> Result<(), E>) -> Result<(), E> {
+    pub fn replay<E>(&self, mut each: impl FnMut(u32, &[u8], &LayerChange<'_>) -> Result<(), E>) -> Result<(), E> {
         let (mut rest, mut path, mut number) = (&self.0[..], Vec::new(), 0);
-        while let Ok(((shared, end, change), after)) = postcard::take_from_bytes::<(usize, &[u8], Change<'_>)>(rest) {
+        while let Ok(((shared, end, change), after)) =
+            postcard::take_from_bytes::<(usize, &[u8], LayerChange<'_>)>(rest)
+        {
             path.truncate(shared);
             path.extend_from_slice(end);
             each(number, &path, &change)?;

@@ -3,13 +3,13 @@
 //! `store` finds the blobs and `manifest` picks one image among them. `layer` reduces each layer to a list of changes,
 //! which `stack` applies to a `tree`. `rootfs` fills the same tree from an unpacked root directory.
 
-mod bounds;
+mod archive_index;
 pub mod config;
 mod digest;
-mod folder;
 mod layer;
+mod limits;
 mod manifest;
-mod shelf;
+mod rootfs;
 mod stack;
 mod store;
 mod tree;
@@ -21,64 +21,69 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 
-use boxhome_fs::{AbsPath, Error, ErrorCode, Gid, Kind, Uid, lock, text};
+use boxhome_fs::{AbsPath, Error, ErrorCode, FileKind, Gid, Uid, lock, text};
 
-use self::bounds::{Budget, MOST_READINGS_AGAIN};
-use self::config::Config;
-use self::folder::RootFolder;
+use self::config::ImageConfig;
 use self::layer::Layer;
+use self::limits::{ImageBudget, MAX_REREADS};
 use self::manifest::Blob;
-pub use self::manifest::Wanted;
-use self::store::Store;
-pub use self::store::{Pour, Source};
-pub use self::tree::Node;
-use self::tree::{Body, Tree};
+pub use self::manifest::ImageSelector;
+use self::rootfs::Rootfs;
+use self::store::BlobStore;
+pub use self::store::{ArchiveStream, ImageSource};
+pub use self::tree::ImageNode;
+use self::tree::{ImageTree, NodeBody};
 
 /// Kept low because each layer that is being read may hold a zstd window of 32 MiB.
-const MOST_LAYERS_AT_ONCE: usize = 3;
+const MAX_PARALLEL_LAYERS: usize = 3;
 
 /// An image's configuration and file tree. File contents are read on demand.
 pub struct Image {
-    pub config: Config,
-    tree: Tree,
-    contents: Contents,
+    pub config: ImageConfig,
+    tree: ImageTree,
+    contents: ImageContents,
     /// The error of the first file that could not be read. The checks treat such a file as empty.
     failure: OnceLock<Error>,
 }
 
 /// Where the contents of files are read from.
-enum Contents {
-    Folder(RootFolder),
-    Layers { store: Store, blobs: Vec<Blob>, layers: Vec<Mutex<Layer>>, readings: AtomicUsize },
+enum ImageContents {
+    Dir(Rootfs),
+    Layers { store: BlobStore, blobs: Vec<Blob>, layers: Vec<Mutex<Layer>>, rereads: AtomicUsize },
 }
 
 impl Image {
     /// Reads an image. `title` is its name in messages.
-    pub fn open(title: &str, source: Source, wanted: &Wanted) -> Result<Self, Error> {
+    pub fn open(title: &str, source: ImageSource, selector: &ImageSelector) -> Result<Self, Error> {
         let (config, tree, contents) = match source {
-            Source::Path(path) if folder::is_root(&path) => Self::of_folder(title, &path)?,
-            source => Self::of_layers(title, source, wanted)?,
+            ImageSource::Path(path) if rootfs::is_rootfs(&path) => Self::from_rootfs(title, &path)?,
+            source => Self::from_layers(title, source, selector)?,
         };
         Ok(Self { config, tree, contents, failure: OnceLock::new() })
     }
 
-    fn of_folder(title: &str, path: &Path) -> Result<(Config, Tree, Contents), Error> {
-        let (folder, tree) = RootFolder::read(title, path)?;
-        Ok((Config::default(), tree, Contents::Folder(folder)))
+    fn from_rootfs(title: &str, path: &Path) -> Result<(ImageConfig, ImageTree, ImageContents), Error> {
+        let (dir, tree) = Rootfs::read(title, path)?;
+        Ok((ImageConfig::default(), tree, ImageContents::Dir(dir)))
     }
 
-    fn of_layers(title: &str, source: Source, wanted: &Wanted) -> Result<(Config, Tree, Contents), Error> {
-        let budget = Budget::default();
-        let store = Store::open(title, source, &budget)?;
-        let (config, blobs) = manifest::choose(&store, wanted)?;
+    fn from_layers(
+        title: &str,
+        source: ImageSource,
+        selector: &ImageSelector,
+    ) -> Result<(ImageConfig, ImageTree, ImageContents), Error> {
+        let budget = ImageBudget::default();
+        let store = BlobStore::open(title, source, &budget)?;
+        let (config, blobs) = manifest::choose(&store, selector)?;
         let read = in_parallel(&blobs, |blob| store.layer(blob, &budget));
-        let (mut tree, mut layers) = (Tree::new(), Vec::new());
+        let (mut tree, mut layers) = (ImageTree::new(), Vec::new());
         for (index, (layer, blob)) in read.into_iter().zip(&blobs).enumerate() {
             let mut layer = layer?;
-            stack::apply(&mut tree, index as u16, &layer.take_changes()).map_err(|why| store.bad(&blob.title, &why))?;
+            stack::apply(&mut tree, index as u16, &layer.take_changes())
+                .map_err(|why| store.part_error(&blob.title, &why))?;
             layers.push(Mutex::new(layer));
         }
-        Ok((config, tree, Contents::Layers { store, blobs, layers, readings: AtomicUsize::new(0) }))
+        Ok((config, tree, ImageContents::Layers { store, blobs, layers, rereads: AtomicUsize::new(0) }))
     }
 
     /// Returns the number of entries, including those that a later layer removed.
@@ -87,19 +92,19 @@ impl Image {
     }
 
     /// Returns the index of the layer that gave an entry its kind, owner and mode.
-    pub fn maker(&self, node: Node) -> Option<usize> {
+    pub fn layer_of(&self, node: ImageNode) -> Option<usize> {
         self.tree.meta(node).layer.map(usize::from)
     }
 
     /// Adds a directory for `owner` if it is missing, as a container runtime would. Missing parents belong to root.
-    pub fn provide(&mut self, path: &AbsPath, owner: (Uid, Gid)) {
-        stack::provide(&mut self.tree, path, Kind::Folder, 0o755, owner);
+    pub fn ensure_dir(&mut self, path: &AbsPath, owner: (Uid, Gid)) {
+        stack::ensure(&mut self.tree, path, FileKind::Dir, 0o755, owner);
     }
 
     /// Adds the parts of `/dev` that a symlink or a variable may point to.
-    pub fn provide_devices(&mut self) {
-        for (path, kind, mode) in [("dev/null", Kind::Device, 0o666), ("dev/shm", Kind::Folder, 0o1777)] {
-            stack::provide(&mut self.tree, &AbsPath::root().join(path), kind, mode, (Uid::ROOT, Gid(0)));
+    pub fn ensure_devices(&mut self) {
+        for (path, kind, mode) in [("dev/null", FileKind::Device, 0o666), ("dev/shm", FileKind::Dir, 0o1777)] {
+            stack::ensure(&mut self.tree, &AbsPath::root().join(path), kind, mode, (Uid::ROOT, Gid(0)));
         }
     }
 
@@ -109,34 +114,34 @@ impl Image {
     }
 
     /// Returns the directories that a check needed and the caller may not read. Only a root directory can have any.
-    pub fn unread(&self) -> Vec<AbsPath> {
-        let Contents::Folder(folder) = &self.contents else { return Vec::new() };
-        folder.missed().into_iter().map(|node| self.tree.path(node)).collect()
+    pub fn unreadable_dirs(&self) -> Vec<AbsPath> {
+        let ImageContents::Dir(dir) = &self.contents else { return Vec::new() };
+        dir.needed_unreadable().into_iter().map(|node| self.tree.path(node)).collect()
     }
 
-    fn note_look_into(&self, node: Node) {
-        if let Contents::Folder(folder) = &self.contents {
-            folder.note_look_into(node);
+    fn record_access(&self, node: ImageNode) {
+        if let ImageContents::Dir(dir) = &self.contents {
+            dir.record_access(node);
         }
     }
 
-    fn read(&self, file: Node, limit: u64) -> io::Result<Vec<u8>> {
+    fn read(&self, file: ImageNode, limit: u64) -> io::Result<Vec<u8>> {
         let (meta, path) = (self.tree.meta(file), self.tree.path(file));
         let read = match (&self.contents, meta.body) {
-            _ if meta.kind != Kind::File => return Err(io::ErrorKind::InvalidInput.into()),
+            _ if meta.kind != FileKind::File => return Err(io::ErrorKind::InvalidInput.into()),
             _ if meta.size == 0 => Ok(Vec::new()),
-            (Contents::Folder(folder), _) => folder.content(&path, limit).map_err(|error| {
-                let why = text::reason(&error);
-                ErrorCode::Io.because(format!("cannot read {path} in the root folder: {why}; audit it with sudo"))
+            (ImageContents::Dir(dir), _) => dir.content(&path, limit).map_err(|error| {
+                let why = text::error_reason(&error);
+                ErrorCode::Io.error(format!("cannot read {path} in the root directory: {why}; audit it with sudo"))
             }),
-            (Contents::Layers { store, blobs, layers, readings }, Body::Member { layer, number }) => {
+            (ImageContents::Layers { store, blobs, layers, rereads }, NodeBody::Member { layer, number }) => {
                 let (blob, mut layer) = (&blobs[usize::from(layer)], lock(&layers[usize::from(layer)]));
-                layer.content(number, limit.min(meta.size), |wanted| {
-                    if readings.fetch_add(1, Relaxed) >= MOST_READINGS_AGAIN {
-                        let why = bounds::past(MOST_READINGS_AGAIN as u64, "files that take a second reading");
-                        return Err(store.bad(&path.to_string(), &why));
+                layer.content(number, limit.min(meta.size), |excerpt| {
+                    if rereads.fetch_add(1, Relaxed) >= MAX_REREADS {
+                        let why = limits::exceeded(MAX_REREADS as u64, "files that take a second reading");
+                        return Err(store.part_error(&path.to_string(), &why));
                     }
-                    store.member_of(blob, wanted)
+                    store.read_excerpt(blob, excerpt)
                 })
             }
             _ => Ok(Vec::new()),
@@ -148,7 +153,7 @@ impl Image {
 /// Runs `work` on several threads. The results are in the order of `items`, and end at or after the first failure.
 fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result<U, Error> + Sync) -> Vec<Result<U, Error>> {
     let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    let take_turns = || {
+    let work_loop = || {
         while let index = next.fetch_add(1, Relaxed)
             && let Some(item) = items.get(index)
         {
@@ -159,13 +164,13 @@ fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result<U, Err
             lock(&done).push((index, result));
         }
     };
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_LAYERS_AT_ONCE).min(items.len());
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_PARALLEL_LAYERS).min(items.len());
     thread::scope(|scope| {
         for _ in 1..threads {
             // If a thread cannot be started, this thread does its share.
-            let _ = thread::Builder::new().spawn_scoped(scope, take_turns);
+            let _ = thread::Builder::new().spawn_scoped(scope, work_loop);
         }
-        take_turns();
+        work_loop();
     });
     let mut done = std::mem::take(&mut *lock(&done));
     done.sort_by_key(|(index, _)| *index);

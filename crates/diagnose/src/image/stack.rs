@@ -6,136 +6,144 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::{AbsPath, Gid, Kind, Uid, escape, text};
+use boxhome_fs::{AbsPath, FileKind, Gid, Uid, escape, text};
 
-use super::bounds::{self, MOST_LOOKUPS};
-use super::layer::{Change, Changes, Shape};
-use super::tree::{Body, Meta, Node, Tree};
+use super::layer::{LayerChange, LayerChanges, LayerEntryKind};
+use super::limits::{self, MAX_LOOKUPS};
+use super::tree::{ImageNode, ImageTree, NodeBody, NodeMeta};
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
 /// Other names with this prefix are aufs's own bookkeeping.
 const RESERVED: &[u8] = b".wh..wh.";
-const MOST_LINKS: usize = 40;
+const MAX_SYMLINKS: usize = 40;
 /// The size of an ACL with only a version and three entries. It says no more than the mode, so the kernel drops it.
 const BARE_ACL_BYTES: usize = 28;
 
 /// How a path is resolved.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Walk {
+enum LookupMode {
     /// Sees only this layer's entries, and creates the directories that the layer lacks.
     Extract(u16),
     /// Sees the whole tree, and creates missing directories.
-    Provide,
+    Create,
     /// Sees the whole tree, and creates nothing.
     Find,
 }
 
 /// Applies the changes of the layer with index `layer`. The error names the member that cannot be applied.
-pub fn apply(tree: &mut Tree, layer: u16, changes: &Changes) -> Result<(), String> {
+pub fn apply(tree: &mut ImageTree, layer: u16, changes: &LayerChanges) -> Result<(), String> {
     changes.replay(|number, path, change| {
-        let member = || text::shortened(escape(OsStr::from_bytes(path)));
-        put(tree, layer, number, path, change).map_err(|why| format!("at its member {}, {why}", member()))
+        let member = || text::truncated(escape(OsStr::from_bytes(path)));
+        apply_change(tree, layer, number, path, change).map_err(|why| format!("at its member {}, {why}", member()))
     })
 }
 
 /// Adds an entry if it is missing. A failure is ignored, because the checks report whatever is in the way.
-pub fn provide(tree: &mut Tree, path: &AbsPath, kind: Kind, mode: u16, owner: (Uid, Gid)) {
-    if let Ok(names) = cleaned(path.as_os_str().as_bytes())
+pub fn ensure(tree: &mut ImageTree, path: &AbsPath, kind: FileKind, mode: u16, owner: (Uid, Gid)) {
+    if let Ok(names) = components(path.as_os_str().as_bytes())
         && let Some((name, above)) = names.split_last()
-        && let Ok(folder) = walk(tree, above, Walk::Provide)
-        && tree.child(folder, name).is_none()
+        && let Ok(dir) = resolve_dir(tree, above, LookupMode::Create)
+        && tree.child(dir, name).is_none()
     {
-        let _ = tree.add(folder, name, Meta::new(kind, mode, owner, None));
+        let _ = tree.add(dir, name, NodeMeta::new(kind, mode, owner, None));
     }
 }
 
-fn put(tree: &mut Tree, layer: u16, number: u32, path: &[u8], change: &Change<'_>) -> Result<(), String> {
-    let names = cleaned(path)?;
+fn apply_change(
+    tree: &mut ImageTree,
+    layer: u16,
+    number: u32,
+    path: &[u8],
+    change: &LayerChange<'_>,
+) -> Result<(), String> {
+    let names = components(path)?;
     // The engine creates the container's root directory itself.
     let Some((&name, above)) = names.split_last() else { return Ok(()) };
     if above.iter().any(|name| name.starts_with(RESERVED)) {
         return Ok(());
     }
-    let folder = walk(tree, above, Walk::Extract(layer))?;
+    let dir = resolve_dir(tree, above, LookupMode::Extract(layer))?;
     if name == OPAQUE {
-        return hide_lower(tree, layer, folder);
+        return hide_lower(tree, layer, dir);
     }
-    if let Some(hidden) = name.strip_prefix(WHITEOUT).or((change.shape == Shape::Removal).then_some(name)) {
-        return match tree.child(folder, hidden) {
-            Some(own) if tree.is_in(own, layer) => hide_lower(tree, layer, own),
+    if let Some(hidden) = name.strip_prefix(WHITEOUT).or((change.kind == LayerEntryKind::Whiteout).then_some(name)) {
+        return match tree.child(dir, hidden) {
+            Some(own) if tree.is_in_layer(own, layer) => hide_lower(tree, layer, own),
             lower => {
                 lower.into_iter().for_each(|lower| tree.remove(lower));
                 Ok(())
             }
         };
     }
-    let meta = |kind| Meta::new(kind, change.mode, (Uid(change.uid), Gid(change.gid)), Some(layer));
-    let acl = tree.keep(if change.acl.len() > BARE_ACL_BYTES { change.acl } else { &[] })?;
-    let node = match change.shape {
-        Shape::Folder => declare_folder(tree, folder, name, Meta { acl, ..meta(Kind::Folder) })?,
-        Shape::File => {
-            let body = Body::Member { layer, number };
-            tree.add(folder, name, Meta { acl, size: change.size, body, ..meta(Kind::File) })?
+    let meta = |kind| NodeMeta::new(kind, change.mode, (Uid(change.uid), Gid(change.gid)), Some(layer));
+    let acl = tree.store_bytes(if change.acl.len() > BARE_ACL_BYTES { change.acl } else { &[] })?;
+    let node = match change.kind {
+        LayerEntryKind::Dir => declare_dir(tree, dir, name, NodeMeta { acl, ..meta(FileKind::Dir) })?,
+        LayerEntryKind::File => {
+            let body = NodeBody::Member { layer, number };
+            tree.add(dir, name, NodeMeta { acl, size: change.size, body, ..meta(FileKind::File) })?
         }
-        Shape::Link => {
-            let body = Body::Target(tree.keep(change.target)?);
-            tree.add(folder, name, Meta { mode: 0o777, body, ..meta(Kind::Link) })?
+        LayerEntryKind::Symlink => {
+            let body = NodeBody::Target(tree.store_bytes(change.target)?);
+            tree.add(dir, name, NodeMeta { mode: 0o777, body, ..meta(FileKind::Symlink) })?
         }
-        Shape::Fifo => tree.add(folder, name, Meta { acl, ..meta(Kind::Fifo) })?,
-        Shape::Device | Shape::Removal => tree.add(folder, name, Meta { acl, ..meta(Kind::Device) })?,
-        Shape::HardLink => {
-            let first = link_source(tree, change.target)?;
+        LayerEntryKind::Fifo => tree.add(dir, name, NodeMeta { acl, ..meta(FileKind::Fifo) })?,
+        LayerEntryKind::Device | LayerEntryKind::Whiteout => {
+            tree.add(dir, name, NodeMeta { acl, ..meta(FileKind::Device) })?
+        }
+        LayerEntryKind::HardLink => {
+            let first = hard_link_target(tree, change.target)?;
             let old = *tree.meta(first);
             // The engine applies the link's owner and mode to the file, so they change for all its names.
-            *tree.meta_mut(first) = Meta {
-                mode: if old.kind == Kind::Link { old.mode } else { change.mode },
+            *tree.meta_mut(first) = NodeMeta {
+                mode: if old.kind == FileKind::Symlink { old.mode } else { change.mode },
                 acl: if change.acl.is_empty() { old.acl } else { acl },
                 links: old.links + 1,
                 size: old.size,
                 body: old.body,
                 ..meta(old.kind)
             };
-            tree.add_name(folder, name, tree.file(first))?
+            tree.add_name(dir, name, tree.file_index(first))?
         }
     };
-    tree.mark(node, layer);
+    tree.mark_in_layer(node, layer);
     Ok(())
 }
 
 /// Adds a directory, or updates an existing one and keeps its entries. Each layer repeats the parents of what it
 /// changes, so an unchanged directory stays attributed to the lower layer.
-fn declare_folder(tree: &mut Tree, folder: Node, name: &[u8], new: Meta) -> Result<Node, String> {
-    let Some(node) = tree.child(folder, name).filter(|&node| tree.meta(node).kind == Kind::Folder) else {
-        return tree.add(folder, name, new);
+fn declare_dir(tree: &mut ImageTree, dir: ImageNode, name: &[u8], new: NodeMeta) -> Result<ImageNode, String> {
+    let Some(node) = tree.child(dir, name).filter(|&node| tree.meta(node).kind == FileKind::Dir) else {
+        return tree.add(dir, name, new);
     };
-    let access = |meta: &Meta| (meta.mode, meta.uid, meta.gid, tree.bytes(meta.acl));
+    let access = |meta: &NodeMeta| (meta.mode, meta.uid, meta.gid, tree.bytes(meta.acl));
     if access(tree.meta(node)) != access(&new) {
         *tree.meta_mut(node) = new;
     }
     Ok(node)
 }
 
-fn link_source(tree: &mut Tree, target: &[u8]) -> Result<Node, String> {
-    let names = cleaned(target)?;
+fn hard_link_target(tree: &mut ImageTree, target: &[u8]) -> Result<ImageNode, String> {
+    let names = components(target)?;
     let found = names.split_last().and_then(|(name, above)| {
-        let folder = walk(tree, above, Walk::Find).ok()?;
-        tree.child(folder, name)
+        let dir = resolve_dir(tree, above, LookupMode::Find).ok()?;
+        tree.child(dir, name)
     });
-    found.filter(|&node| tree.meta(node).kind != Kind::Folder).ok_or_else(|| {
-        let target = text::shortened(escape(OsStr::from_bytes(target)));
+    found.filter(|&node| tree.meta(node).kind != FileKind::Dir).ok_or_else(|| {
+        let target = text::truncated(escape(OsStr::from_bytes(target)));
         format!("a hard link leads to {target}, which is no file; no engine can load that")
     })
 }
 
 /// Removes everything below `top` that this layer does not have. An opaque marker may come before or after the layer's
 /// own members.
-fn hide_lower(tree: &mut Tree, layer: u16, top: Node) -> Result<(), String> {
+fn hide_lower(tree: &mut ImageTree, layer: u16, top: ImageNode) -> Result<(), String> {
     let mut pending = vec![top];
-    while let Some(folder) = pending.pop() {
-        for node in tree.all_children(folder).collect::<Vec<_>>() {
+    while let Some(dir) = pending.pop() {
+        for node in tree.all_children(dir).collect::<Vec<_>>() {
             count_lookup(tree)?;
-            match tree.is_in(node, layer) {
+            match tree.is_in_layer(node, layer) {
                 _ if tree.is_removed(node) => {}
                 true => pending.push(node),
                 false => tree.remove(node),
@@ -145,13 +153,13 @@ fn hide_lower(tree: &mut Tree, layer: u16, top: Node) -> Result<(), String> {
     Ok(())
 }
 
-fn count_lookup(tree: &mut Tree) -> Result<(), String> {
+fn count_lookup(tree: &mut ImageTree) -> Result<(), String> {
     tree.lookups += 1;
-    if tree.lookups > MOST_LOOKUPS { Err(bounds::past(MOST_LOOKUPS, "steps through paths")) } else { Ok(()) }
+    if tree.lookups > MAX_LOOKUPS { Err(limits::exceeded(MAX_LOOKUPS, "steps through paths")) } else { Ok(()) }
 }
 
 /// Splits a member's name into components. `..` is resolved lexically, as the engines do.
-fn cleaned(path: &[u8]) -> Result<Vec<&[u8]>, String> {
+fn components(path: &[u8]) -> Result<Vec<&[u8]>, String> {
     let mut names = Vec::new();
     for name in path.split(|&byte| byte == b'/') {
         match name {
@@ -163,38 +171,45 @@ fn cleaned(path: &[u8]) -> Result<Vec<&[u8]>, String> {
     Ok(names)
 }
 
-fn walk(tree: &mut Tree, names: &[&[u8]], how: Walk) -> Result<Node, String> {
-    let mut links = 0;
-    names.iter().try_fold(Node::ROOT, |folder, name| enter(tree, folder, name, how, &mut links))
+fn resolve_dir(tree: &mut ImageTree, names: &[&[u8]], mode: LookupMode) -> Result<ImageNode, String> {
+    let mut symlinks = 0;
+    names.iter().try_fold(ImageNode::ROOT, |dir, name| enter(tree, dir, name, mode, &mut symlinks))
 }
 
-fn enter(tree: &mut Tree, folder: Node, name: &[u8], how: Walk, links: &mut usize) -> Result<Node, String> {
+fn enter(
+    tree: &mut ImageTree,
+    dir: ImageNode,
+    name: &[u8],
+    mode: LookupMode,
+    symlinks: &mut usize,
+) -> Result<ImageNode, String> {
     count_lookup(tree)?;
     let found = match name {
-        [] | b"." => return Ok(folder),
-        b".." => return Ok(tree.parent(folder)),
-        name => tree.child(folder, name),
+        [] | b"." => return Ok(dir),
+        b".." => return Ok(tree.parent(dir)),
+        name => tree.child(dir, name),
     };
-    let node = match (how, found) {
-        (Walk::Extract(layer), found) if found.is_none_or(|node| !tree.is_in(node, layer)) => {
-            let node = declare_folder(tree, folder, name, Meta::implied(Some(layer)))?;
-            tree.mark(node, layer);
+    let node = match (mode, found) {
+        (LookupMode::Extract(layer), found) if found.is_none_or(|node| !tree.is_in_layer(node, layer)) => {
+            let node = declare_dir(tree, dir, name, NodeMeta::implied(Some(layer)))?;
+            tree.mark_in_layer(node, layer);
             node
         }
         (_, Some(node)) => node,
-        (Walk::Provide, None) => tree.add(folder, name, Meta::implied(None))?,
-        (_, None) => return Err("a folder is missing".into()),
+        (LookupMode::Create, None) => tree.add(dir, name, NodeMeta::implied(None))?,
+        (_, None) => return Err("a directory is missing".into()),
     };
     match *tree.meta(node) {
-        Meta { kind: Kind::Folder, .. } => Ok(node),
-        Meta { body: Body::Target(target), .. } if *links < MOST_LINKS => {
-            *links += 1;
+        NodeMeta { kind: FileKind::Dir, .. } => Ok(node),
+        NodeMeta { body: NodeBody::Target(target), .. } if *symlinks < MAX_SYMLINKS => {
+            *symlinks += 1;
             let target = tree.bytes(target).to_vec();
-            let start = if target.starts_with(b"/") { Node::ROOT } else { folder };
-            target.split(|&byte| byte == b'/').try_fold(start, |folder, name| enter(tree, folder, name, how, links))
+            let start = if target.starts_with(b"/") { ImageNode::ROOT } else { dir };
+            target.split(|&byte| byte == b'/').try_fold(start, |dir, name| enter(tree, dir, name, mode, symlinks))
         }
-        _ => {
-            Err(format!("{} leads to no folder; no engine can load that", text::shortened(tree.path(node).to_string())))
-        }
+        _ => Err(format!(
+            "{} leads to no directory; no engine can load that",
+            text::truncated(tree.path(node).to_string())
+        )),
     }
 }

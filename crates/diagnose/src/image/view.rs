@@ -7,118 +7,123 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use boxhome_fs::{AbsPath, Acl, FileId, IdMap, Inode, Mount, MountId, Scanner, Sighting, View};
+use boxhome_fs::{AbsPath, Acl, FileId, IdMap, Inode, Mount, MountId, ScanEntry, Scanner, View};
 
 use super::Image;
-use super::tree::{Body, Node};
+use super::tree::{ImageNode, NodeBody};
 
-const OPEN: MountId = MountId(0);
-const SHUT: MountId = MountId(1);
+const WRITABLE_MOUNT: MountId = MountId(0);
+const READ_ONLY_MOUNT: MountId = MountId(1);
 
-pub struct Mounted<'a> {
+pub struct ImageView<'a> {
     image: &'a Image,
     /// If set, everything outside these trees appears to be on a read-only mount.
-    writable: Option<HashSet<Node>>,
+    writable: Option<HashSet<ImageNode>>,
     id_map: IdMap,
 }
 
-impl<'a> Mounted<'a> {
+impl<'a> ImageView<'a> {
     pub fn new(image: &'a Image) -> Self {
         Self { image, writable: None, id_map: IdMap::default() }
     }
 
     /// Returns the view under a sandbox that allows changes only in the `writable` trees.
-    pub fn confined(image: &'a Image, writable: HashSet<Node>) -> Self {
+    pub fn confined(image: &'a Image, writable: HashSet<ImageNode>) -> Self {
         Self { writable: Some(writable), ..Self::new(image) }
     }
 
     /// Returns whether a node is one of `roots` or lies below one.
-    pub fn lies_in(&self, node: Node, tops: &HashSet<Node>) -> bool {
-        self.image.tree.upwards(node).any(|node| tops.contains(&node))
+    pub fn is_within(&self, node: ImageNode, roots: &HashSet<ImageNode>) -> bool {
+        self.image.tree.ancestors(node).any(|node| roots.contains(&node))
     }
 
-    fn mount_id(&self, node: Node) -> MountId {
-        if self.writable.as_ref().is_none_or(|tops| self.lies_in(node, tops)) { OPEN } else { SHUT }
+    fn mount_id(&self, node: ImageNode) -> MountId {
+        if self.writable.as_ref().is_none_or(|roots| self.is_within(node, roots)) {
+            WRITABLE_MOUNT
+        } else {
+            READ_ONLY_MOUNT
+        }
     }
 
-    fn children(&self, folder: Node) -> impl Iterator<Item = Node> {
-        self.image.note_look_into(folder);
-        self.image.tree.children(folder)
+    fn children(&self, dir: ImageNode) -> impl Iterator<Item = ImageNode> {
+        self.image.record_access(dir);
+        self.image.tree.children(dir)
     }
 }
 
-impl View for Mounted<'_> {
-    type Node = Node;
+impl View for ImageView<'_> {
+    type Node = ImageNode;
 
-    fn root(&self) -> io::Result<Node> {
-        Ok(Node::ROOT)
+    fn root(&self) -> io::Result<ImageNode> {
+        Ok(ImageNode::ROOT)
     }
 
-    fn child(&self, &folder: &Node, name: &OsStr) -> io::Result<Node> {
+    fn child(&self, &dir: &ImageNode, name: &OsStr) -> io::Result<ImageNode> {
         if name == ".." {
-            return Ok(self.image.tree.parent(folder));
+            return Ok(self.image.tree.parent(dir));
         }
-        self.image.note_look_into(folder);
-        self.image.tree.child(folder, name.as_bytes()).ok_or_else(|| io::ErrorKind::NotFound.into())
+        self.image.record_access(dir);
+        self.image.tree.child(dir, name.as_bytes()).ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
-    fn inode(&self, &node: &Node) -> Inode {
+    fn inode(&self, &node: &ImageNode) -> Inode {
         let meta = self.image.tree.meta(node);
         Inode {
-            id: FileId { device: 0, inode: self.image.tree.file(node).into() },
+            id: FileId { device: 0, inode: self.image.tree.file_index(node).into() },
             mount: self.mount_id(node),
             kind: meta.kind,
             mode: meta.mode,
             uid: meta.uid,
             gid: meta.gid,
-            links: meta.links,
-            changed: 0,
-            modified: 0,
+            nlink: meta.links,
+            ctime: 0,
+            mtime: 0,
             size: meta.size,
             immutable: false,
             append_only: false,
         }
     }
 
-    fn acl(&self, &node: &Node) -> Option<Acl> {
+    fn acl(&self, &node: &ImageNode) -> Option<Acl> {
         Acl::parse(self.image.tree.bytes(self.image.tree.meta(node).acl))
     }
 
-    fn mount(&self, &node: &Node) -> Arc<Mount> {
-        Arc::new(Mount { read_only: self.mount_id(node) == SHUT, ..Mount::default() })
+    fn mount(&self, &node: &ImageNode) -> Arc<Mount> {
+        Arc::new(Mount { read_only: self.mount_id(node) == READ_ONLY_MOUNT, ..Mount::default() })
     }
 
     fn filesystem_at(&self, _: &AbsPath) -> Option<String> {
         None
     }
 
-    fn label(&self, _: &Node) -> Option<String> {
+    fn selinux_label(&self, _: &ImageNode) -> Option<String> {
         None
     }
 
-    fn link_target(&self, &link: &Node) -> io::Result<PathBuf> {
-        match self.image.tree.meta(link).body {
-            Body::Target(target) => Ok(OsStr::from_bytes(self.image.tree.bytes(target)).into()),
+    fn symlink_target(&self, &symlink: &ImageNode) -> io::Result<PathBuf> {
+        match self.image.tree.meta(symlink).body {
+            NodeBody::Target(target) => Ok(OsStr::from_bytes(self.image.tree.bytes(target)).into()),
             _ => Err(io::ErrorKind::InvalidInput.into()),
         }
     }
 
-    fn list(&self, &folder: &Node, each: &mut dyn FnMut(&OsStr) -> bool) -> io::Result<()> {
-        self.children(folder).all(|node| each(self.image.tree.name(node)));
+    fn list(&self, &dir: &ImageNode, each: &mut dyn FnMut(&OsStr) -> bool) -> io::Result<()> {
+        self.children(dir).all(|node| each(self.image.tree.name(node)));
         Ok(())
     }
 
-    fn read(&self, &file: &Node, limit: u64) -> io::Result<Vec<u8>> {
+    fn read(&self, &file: &ImageNode, limit: u64) -> io::Result<Vec<u8>> {
         self.image.read(file, limit)
     }
 
-    fn scan<S: Scanner>(&self, &top: &Node, path: &AbsPath, scope: S::Scope, scanner: &S) -> u64 {
+    fn scan<S: Scanner>(&self, &top: &ImageNode, path: &AbsPath, scope: S::State, scanner: &S) -> u64 {
         let (mut pending, mut count) = (vec![(top, scope)], 0);
-        while let Some((folder, scope)) = pending.pop() {
-            let folder_inode = self.inode(&folder);
-            for node in self.children(folder) {
-                let seen = Seen { view: self, top: (top, path), node, inode: self.inode(&node), folder: &folder_inode };
-                let inner = scanner.look(&seen, &scope).filter(|_| seen.inode.is_folder());
+        while let Some((dir, scope)) = pending.pop() {
+            let dir_inode = self.inode(&dir);
+            for node in self.children(dir) {
+                let entry =
+                    ImageEntry { view: self, top: (top, path), node, inode: self.inode(&node), dir: &dir_inode };
+                let inner = scanner.visit(&entry, &scope).filter(|_| entry.inode.is_dir());
                 pending.extend(inner.map(|inner| (node, inner)));
                 count += 1;
             }
@@ -131,16 +136,16 @@ impl View for Mounted<'_> {
     }
 }
 
-struct Seen<'a> {
-    view: &'a Mounted<'a>,
+struct ImageEntry<'a> {
+    view: &'a ImageView<'a>,
     /// The node where the scan began, and the path by which it was reached.
-    top: (Node, &'a AbsPath),
-    node: Node,
+    top: (ImageNode, &'a AbsPath),
+    node: ImageNode,
     inode: Inode,
-    folder: &'a Inode,
+    dir: &'a Inode,
 }
 
-impl Sighting for Seen<'_> {
+impl ScanEntry for ImageEntry<'_> {
     fn name(&self) -> &OsStr {
         self.view.image.tree.name(self.node)
     }
@@ -149,13 +154,13 @@ impl Sighting for Seen<'_> {
         &self.inode
     }
 
-    fn folder(&self) -> &Inode {
-        self.folder
+    fn parent_inode(&self) -> &Inode {
+        self.dir
     }
 
     fn path(&self) -> AbsPath {
         let tree = &self.view.image.tree;
-        let below: Vec<_> = tree.upwards(self.node).take_while(|&node| node != self.top.0).collect();
+        let below: Vec<_> = tree.ancestors(self.node).take_while(|&node| node != self.top.0).collect();
         self.top.1.join(below.into_iter().rev().map(|node| tree.name(node)).collect::<PathBuf>())
     }
 

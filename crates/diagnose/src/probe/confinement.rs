@@ -6,29 +6,29 @@ use std::{env, fs};
 use boxhome_fs::escape;
 use serde_json::Value;
 
+use crate::prober::Confinement;
 use crate::sandbox::{Sandbox, SandboxKind};
-use crate::trial::Confinement;
 
 /// Detects the confinement of this process.
 pub fn detect() -> Confinement {
-    let first_process = fs::read("/proc/1/cmdline").unwrap_or_default();
+    let init_cmdline = fs::read("/proc/1/cmdline").unwrap_or_default();
     let is_set = |name: &str| env::var_os(name).is_some_and(|value| !value.is_empty());
     #[cfg(target_os = "linux")]
     let landlock = boxhome_sys::landlock::is_enforced();
     #[cfg(not(target_os = "linux"))]
     let landlock = false;
-    around(Path::new("/proc/self"), &first_process, is_set, landlock)
+    detect_for(Path::new("/proc/self"), &init_cmdline, is_set, landlock)
 }
 
 /// Detects the confinement of the process at `proc_dir`. `init_cmdline` is the command line of its PID 1, and `is_set`
 /// looks up its environment variables.
-pub fn around(process: &Path, first_process: &[u8], is_set: impl Fn(&str) -> bool, landlock: bool) -> Confinement {
-    Confinement { sandbox: sandbox(first_process, is_set, landlock), landlock, module: security_module(process) }
+pub fn detect_for(proc_dir: &Path, init_cmdline: &[u8], is_set: impl Fn(&str) -> bool, landlock: bool) -> Confinement {
+    Confinement { sandbox: sandbox(init_cmdline, is_set, landlock), landlock, module: security_module(proc_dir) }
 }
 
-fn sandbox(first_process: &[u8], is_set: impl Fn(&str) -> bool, landlock: bool) -> Option<Sandbox> {
-    let first_process = String::from_utf8_lossy(first_process);
-    let arguments: Vec<_> = first_process.split('\0').collect();
+fn sandbox(init_cmdline: &[u8], is_set: impl Fn(&str) -> bool, landlock: bool) -> Option<Sandbox> {
+    let init_cmdline = String::from_utf8_lossy(init_cmdline);
+    let arguments: Vec<_> = init_cmdline.split('\0').collect();
     let program = arguments[0].rsplit('/').next().unwrap_or_default();
     // Agents set these variables with or without a sandbox, so they count only with another sign of one.
     let is_confined = program == "bwrap" || landlock;
@@ -57,9 +57,9 @@ fn codex_mode(arguments: &[&str]) -> Option<&'static str> {
     Some(if can_write { "workspace-write" } else { "read-only" })
 }
 
-fn security_module(process: &Path) -> Option<String> {
+fn security_module(proc_dir: &Path) -> Option<String> {
     let read = |path| {
-        Some(escape(fs::read_to_string(process.join(path)).ok()?.trim_matches(['\0', '\n'])))
+        Some(escape(fs::read_to_string(proc_dir.join(path)).ok()?.trim_matches(['\0', '\n'])))
             .filter(|text| !text.is_empty())
     };
     let current = read("attr/apparmor/current").or_else(|| read("attr/current"))?;

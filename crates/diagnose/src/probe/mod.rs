@@ -1,7 +1,7 @@
 //! Probes: real operations, performed as the current process, that show what the kernel allows.
 
 pub mod confinement;
-mod folder;
+mod directory;
 mod scratch;
 mod sqlite;
 
@@ -9,36 +9,36 @@ use std::io::Read;
 
 use boxhome_fs::Handle;
 use boxhome_fs::access::operation::Operation;
-use boxhome_fs::{AbsPath, Kind, sqlite as database, text};
+use boxhome_fs::{AbsPath, FileKind, sqlite as database, text};
 #[cfg(target_os = "linux")]
 use boxhome_sys::namespace;
 use rustix::fs::{Access, AtFlags, OFlags};
 use rustix::io::Errno;
 
-use crate::trial::{Prober, Refusal};
+use crate::prober::{ProbeFailure, Prober};
 
 /// Performs each operation. An operation that would change something is done on a temporary entry.
-pub struct Doing;
+pub struct RealProber;
 
 /// Only calls `access`. It changes no timestamp, but cannot detect Landlock.
-pub struct Asking;
+pub struct AccessProber;
 
-impl Prober for Doing {
-    fn attempt(&self, operation: Operation, path: &AbsPath) -> Option<Vec<Refusal>> {
-        let handle = Handle::at(path).ok()?;
+impl Prober for RealProber {
+    fn probe(&self, operation: Operation, path: &AbsPath) -> Option<Vec<ProbeFailure>> {
+        let handle = Handle::open_physical(path).ok()?;
         let result = match operation {
-            Operation::Create => return Some(folder::ordinary_file(&handle)),
-            Operation::MakeFolder => return Some(folder::subfolder(&handle)),
-            Operation::Execute => return Some(folder::program(&handle)),
+            Operation::Create => return Some(directory::create_file(&handle)),
+            Operation::MakeDir => return Some(directory::create_subdir(&handle)),
+            Operation::Execute => return Some(directory::execute_file(&handle)),
             Operation::Database => return Some(sqlite::wal_database(&handle, path)),
             // Never open a database for writing: on overlayfs, that alone would copy it up.
-            Operation::Write if is_database(&handle, path) => return Asking.attempt(operation, path),
+            Operation::Write if is_database(&handle, path) => return AccessProber.probe(operation, path),
             // Opening a device or a FIFO has side effects.
-            Operation::Write | Operation::Read if !matches!(handle.inode().kind, Kind::File | Kind::Folder) => {
-                return Asking.attempt(operation, path);
+            Operation::Write | Operation::Read if !matches!(handle.inode().kind, FileKind::File | FileKind::Dir) => {
+                return AccessProber.probe(operation, path);
             }
             Operation::Write => handle.reopen(OFlags::WRONLY).map(drop),
-            Operation::Read if handle.inode().is_folder() => handle.for_listing().map(drop),
+            Operation::Read if handle.inode().is_dir() => handle.open_listing().map(drop),
             Operation::Read => handle.reopen(OFlags::RDONLY).map(drop),
             // An owner's chmod is not probed: it works wherever writing does, and would change the ctime.
             Operation::Chmod if handle.inode().uid.0 != rustix::process::geteuid().as_raw() => {
@@ -51,7 +51,7 @@ impl Prober for Doing {
             Some(Errno::TXTBSY | Errno::WOULDBLOCK) => Some(Vec::new()),
             // The entry has been removed, or /proc, which reopening needs, is not mounted.
             Some(Errno::NOENT) => None,
-            _ => Some(result.err().map(|error| Refusal::new(operation, error)).into_iter().collect()),
+            _ => Some(result.err().map(|error| ProbeFailure::new(operation, error)).into_iter().collect()),
         }
     }
 
@@ -66,26 +66,26 @@ impl Prober for Doing {
 
     #[cfg(target_os = "linux")]
     fn namespace_failure(&self) -> Option<String> {
-        let (step, error) = namespace::first_failure().ok()??;
-        Some(format!("{step} fails ({})", text::reason(&error)))
+        let (step, error) = namespace::first_failing_step().ok()??;
+        Some(format!("{step} fails ({})", text::error_reason(&error)))
     }
 }
 
-impl Prober for Asking {
-    fn attempt(&self, operation: Operation, path: &AbsPath) -> Option<Vec<Refusal>> {
+impl Prober for AccessProber {
+    fn probe(&self, operation: Operation, path: &AbsPath) -> Option<Vec<ProbeFailure>> {
         let access = match operation {
             Operation::Read => Access::READ_OK,
             Operation::Write => Access::WRITE_OK,
-            Operation::Create | Operation::MakeFolder => Access::WRITE_OK | Access::EXEC_OK,
+            Operation::Create | Operation::MakeDir => Access::WRITE_OK | Access::EXEC_OK,
             _ => return None,
         };
-        let folder = Handle::at(&path.parent().unwrap_or_else(AbsPath::root)).ok()?;
+        let dir = Handle::open_physical(&path.parent().unwrap_or_else(AbsPath::root)).ok()?;
         let refused =
-            rustix::fs::accessat(&folder, path.file_name().unwrap_or(".".as_ref()), access, AtFlags::empty()).err();
+            rustix::fs::accessat(&dir, path.file_name().unwrap_or(".".as_ref()), access, AtFlags::empty()).err();
         Some(
             refused
                 .filter(|&errno| errno != Errno::NOENT)
-                .map(|errno| Refusal::new(operation, errno))
+                .map(|errno| ProbeFailure::new(operation, errno))
                 .into_iter()
                 .collect(),
         )
@@ -102,7 +102,7 @@ impl Prober for Asking {
 
 fn is_database(file: &Handle, path: &AbsPath) -> bool {
     let mut start = [0; database::HEADER.len()];
-    path.file_name().is_some_and(database::is_named_like_one)
+    path.file_name().is_some_and(database::has_sqlite_name)
         || (file.reopen(OFlags::RDONLY).and_then(|mut file| file.read_exact(&mut start)).is_ok()
             && start == *database::HEADER)
 }

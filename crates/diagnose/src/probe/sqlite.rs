@@ -6,28 +6,28 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use boxhome_fs::access::operation::Operation;
-use boxhome_fs::sqlite::COMPANIONS;
+use boxhome_fs::sqlite::SIDECAR_SUFFIXES;
 use boxhome_fs::{AbsPath, Handle, escape};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockOffsetType, FlockType, fcntl_getlk};
 
-use super::scratch::Scratch;
-use crate::trial::Refusal;
+use super::scratch::ProbeScratch;
+use crate::prober::ProbeFailure;
 
 /// The bytes that a writer locks: in the database its pending, reserved and shared bytes, and in
 /// the `-shm` file the WAL's write lock.
 const WRITER_LOCKS: [(&str, Range<u64>); 2] = [("", 0x4000_0000..0x4000_0200), ("-shm", 120..121)];
 /// The polls span a second, in which a healthy writer releases its lock many times.
-const LOOKS: usize = 50;
-const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+const LOCK_POLLS: usize = 50;
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Creates a temporary WAL database in the directory, and returns what failed.
-pub fn wal_database(folder: &Handle, path: &AbsPath) -> Vec<Refusal> {
-    Scratch::probe(folder, |scratch| {
-        let (name, _) = scratch.file(0o600)?;
-        for companion in COMPANIONS {
+pub fn wal_database(dir: &Handle, path: &AbsPath) -> Vec<ProbeFailure> {
+    ProbeScratch::probe(dir, |scratch| {
+        let (name, _) = scratch.create_file(0o600)?;
+        for companion in SIDECAR_SUFFIXES {
             scratch.reserve(companion);
         }
         let result = write_and_read_back(&path.join(name)).map_err(|error| match error.sqlite_error() {
@@ -39,8 +39,8 @@ pub fn wal_database(folder: &Handle, path: &AbsPath) -> Vec<Refusal> {
             }
             _ => io::Error::other(format!("SQLite says \"{}\"", escape(error.to_string()))),
         });
-        let is_wal = scratch.note(Operation::Database, result)?;
-        scratch.note(
+        let is_wal = scratch.record(Operation::Database, result)?;
+        scratch.record(
             Operation::Database,
             is_wal.then_some(()).ok_or(io::Error::other("SQLite cannot switch to WAL mode here")),
         )
@@ -65,11 +65,11 @@ fn write_and_read_back(database: &AbsPath) -> rusqlite::Result<bool> {
 
 /// Describes the process that holds a write lock at every poll. This only reads, and takes no lock.
 pub fn lock_holder(database: &AbsPath) -> Option<String> {
-    let folder = Handle::at(&database.parent()?).ok()?;
+    let dir = Handle::open_physical(&database.parent()?).ok()?;
     let open = |(suffix, bytes): (&str, Range<u64>)| {
         let mut name = database.file_name()?.to_owned();
         name.push(suffix);
-        Some((folder.child(name).ok()?.reopen(OFlags::RDONLY).ok()?, bytes))
+        Some((dir.child(name).ok()?.reopen(OFlags::RDONLY).ok()?, bytes))
     };
     let files: Vec<_> = WRITER_LOCKS.into_iter().filter_map(open).collect();
     let held = || {
@@ -80,9 +80,9 @@ pub fn lock_holder(database: &AbsPath) -> Option<String> {
             fcntl_getlk(file, &wanted).ok()?
         })
     };
-    for _ in 1..LOOKS {
+    for _ in 1..LOCK_POLLS {
         held()?;
-        sleep(BETWEEN_LOOKS);
+        sleep(LOCK_POLL_INTERVAL);
     }
     Some(held()?.pid.map_or_else(|| "a process that cannot be seen from here".into(), |pid| format!("process {pid}")))
 }

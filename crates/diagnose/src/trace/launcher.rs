@@ -13,8 +13,8 @@ use std::process::Command;
 use boxhome_fs::{Credentials, Error, ErrorCode, lookup, text};
 use boxhome_privileged::identity;
 use boxhome_protocol::frame as wire;
-use boxhome_sys::seccomp::{self, When};
-use boxhome_sys::{inheritance, relay};
+use boxhome_sys::seccomp::{self, TraceCondition};
+use boxhome_sys::{inherited_socket, signal_relay};
 use libc::c_long;
 use rustix::process::{self, DumpableBehavior, PTracer, Pid};
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ pub const ARGUMENT: &str = "--launch";
 
 /// The first message from the parent to a launcher.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct LaunchRequest {
     pub command: Vec<OsString>,
     /// The ids to switch to before running the command.
     pub ids: Option<Credentials>,
@@ -34,7 +34,7 @@ pub struct Order {
 
 /// A message from a launcher to its parent. The socket closes when the command starts.
 #[derive(Serialize, Deserialize)]
-pub enum News {
+pub enum LauncherMessage {
     /// The launcher is waiting to be told whether a tracer has attached.
     Ready,
     /// The filter could not be installed, for this reason. The command runs without it.
@@ -47,43 +47,51 @@ pub enum News {
 pub fn prepare(program: &Path) -> io::Result<(Command, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = Command::new(program);
-    inheritance::give(command.arg0("boxhome").arg(ARGUMENT), theirs);
+    inherited_socket::pass_to_child(command.arg0("boxhome").arg(ARGUMENT), theirs);
     Ok((command, ours))
 }
 
 /// The main function of a launcher. It returns, with an exit status, only if the command did not start.
-pub fn serve(socket: i32, watched: impl Iterator<Item = (c_long, When)>) -> u8 {
-    let Ok(line) = inheritance::take(socket) else { return lookup::NOT_STARTED };
-    let (status, error) = launch(&line, watched).unwrap_or_else(|error| {
-        (lookup::NOT_STARTED, ErrorCode::Io.because(format!("the command was not run: {}", text::reason(&error))))
+pub fn serve(socket: i32, filter_rules: impl Iterator<Item = (c_long, TraceCondition)>) -> u8 {
+    let Ok(channel) = inherited_socket::take_from_parent(socket) else { return lookup::EXIT_NOT_STARTED };
+    let (status, error) = launch(&channel, filter_rules).unwrap_or_else(|error| {
+        (
+            lookup::EXIT_NOT_STARTED,
+            ErrorCode::Io.error(format!("the command was not run: {}", text::error_reason(&error))),
+        )
     });
     // If the parent is no longer listening, the exit status is enough.
-    let _ = tell(&line, &News::Failed(error));
+    let _ = send(&channel, &LauncherMessage::Failed(error));
     status
 }
 
-fn launch(line: &UnixStream, watched: impl Iterator<Item = (c_long, When)>) -> io::Result<(u8, Error)> {
-    let order: Order = wire::decode(line)?;
-    let (program, arguments) = order.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+fn launch(
+    channel: &UnixStream,
+    filter_rules: impl Iterator<Item = (c_long, TraceCondition)>,
+) -> io::Result<(u8, Error)> {
+    let request: LaunchRequest = wire::decode(channel)?;
+    let (program, arguments) = request.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     // The launcher was started through /proc/self/exe, so a finding would otherwise call it "exe".
     rustix::thread::set_name(c"boxhome")?;
-    if let Some(ids) = &order.ids {
+    if let Some(ids) = &request.ids {
         identity::change_to(ids.uid, ids.gid, &ids.groups)?;
         process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
     }
     // Yama lets only an ancestor attach without permission. Without Yama this call fails, and is not needed.
-    let _ = Pid::from_raw(order.tracer).map(|tracer| process::set_ptracer(PTracer::ProcessID(tracer)));
-    tell(line, &News::Ready)?;
-    if wire::decode(line)?
-        && let Err(error) = seccomp::stop_at(watched)
+    let _ = Pid::from_raw(request.tracer).map(|tracer| process::set_ptracer(PTracer::ProcessID(tracer)));
+    send(channel, &LauncherMessage::Ready)?;
+    if wire::decode(channel)?
+        && let Err(error) = seccomp::trace_syscalls(filter_rules)
     {
-        tell(line, &News::Unfiltered(text::reason(&error)))?;
+        send(channel, &LauncherMessage::Unfiltered(text::error_reason(&error)))?;
     }
-    let error = relay::pass_on_closed_streams(relay::pass_on_pipe(Command::new(program).args(arguments))).exec();
-    Ok(lookup::not_started(program, &error))
+    let error =
+        signal_relay::inherit_closed_streams(signal_relay::inherit_sigpipe(Command::new(program).args(arguments)))
+            .exec();
+    Ok(lookup::spawn_failure(program, &error))
 }
 
 /// Sends one message, in either direction.
-pub fn tell(mut line: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    line.write_all(&wire::encode(message)?)
+pub fn send(mut channel: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    channel.write_all(&wire::encode(message)?)
 }

@@ -8,23 +8,23 @@
 //! (`process_context`). A denial then waits in `pending_denials` until the program's reaction shows whether it
 //! mattered, and is finally counted in the `denial_log`.
 
-mod asides;
-mod attempts;
-pub mod calls;
-mod companion;
+mod analyzer;
+mod call_path;
+mod denial_log;
 mod evidence;
-mod floods;
 pub mod launcher;
-mod ledger;
-mod place;
+mod pathless_denials;
+mod pending_denials;
+mod process_context;
+mod relevance;
 pub mod run;
-mod scene;
-mod standing;
+mod sampling;
+mod signal_forwarding;
+mod spin_wait;
+pub mod syscalls;
 mod tracee;
 mod tracer;
 pub mod tracer_process;
-mod vigil;
-mod watch;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -38,7 +38,7 @@ use crate::sandbox::Sandbox;
 
 /// The tracer's input: the command, and the contract to judge its denials by.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Job {
+pub struct TraceJob {
     pub command: Vec<OsString>,
     /// The ids that the command and the tracer switch to. `None` keeps the caller's.
     pub ids: Option<Credentials>,
@@ -54,21 +54,21 @@ pub struct Job {
 
 /// The tracer's output, sent when the command has ended.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Conclusion {
+pub struct TraceResult {
     /// One entry per cause, with the likeliest cause of a failure first.
-    pub causes: Vec<Explained>,
+    pub causes: Vec<TracedFault>,
     pub refusals: u64,
     pub harmless: u64,
     pub ignored: u64,
     /// Whether some of the command's processes are still running.
-    pub lingers: bool,
+    pub left_running: bool,
     /// The first sandbox that caused a denial.
     pub sandbox: Option<Sandbox>,
 }
 
 /// A fault that tracing found.
 #[derive(Serialize, Deserialize)]
-pub struct Explained {
+pub struct TracedFault {
     /// The user whom the remedy is for.
     pub user: Uid,
     pub fault: Fault,
@@ -78,6 +78,6 @@ pub struct Explained {
 
 /// Builds the warning for something that could not be traced or explained.
 pub fn not_traced(what: String, why: String, advice: &str) -> Fault {
-    let folder = std::env::current_dir().unwrap_or_else(|_| PathBuf::from("/"));
-    Fault::warning(Code::NotTraced, &AbsPath::root().join(folder), what, why, Advice::for_user(advice))
+    let dir = std::env::current_dir().unwrap_or_else(|_| PathBuf::from("/"));
+    Fault::warning(Code::NotTraced, &AbsPath::root().join(dir), what, why, Advice::for_user(advice))
 }

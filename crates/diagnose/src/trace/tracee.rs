@@ -14,7 +14,7 @@ use rustix::process::{self, Pid};
 use rustix::thread::{self, CapabilitySet};
 
 /// The limit on a file in `/proc`. It fits the longest list of groups and any realistic environment.
-const MOST_BYTES: u64 = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 
 /// A traced thread.
 #[derive(Clone)]
@@ -28,57 +28,60 @@ pub struct Tracee {
 
 impl Tracee {
     /// `known` looks up the main thread of a process, whose memory file is then shared.
-    pub fn meet<'a>(thread: Pid, known: impl FnOnce(Pid) -> Option<&'a Self>) -> Self {
+    pub fn new<'a>(thread: Pid, known: impl FnOnce(Pid) -> Option<&'a Self>) -> Self {
         let mut tracee = Self { thread, process: thread, memory: None };
         let process =
             tracee.status().ok().and_then(|status| Pid::from_raw(field(&status, "Tgid").next()?.parse().ok()?));
         tracee.process = process.unwrap_or(thread);
         let shared = known(tracee.process).and_then(|first| first.memory.clone());
-        tracee.memory = shared.or_else(|| tracee.look("mem", File::open).ok().map(Rc::new));
+        tracee.memory = shared.or_else(|| tracee.with_proc_path("mem", File::open).ok().map(Rc::new));
         tracee
     }
 
     /// Returns the path of an entry in the thread's `/proc` directory.
-    pub fn entry(&self, name: impl AsRef<Path>) -> PathBuf {
+    pub fn proc_path(&self, name: impl AsRef<Path>) -> PathBuf {
         Path::new(&format!("/proc/{}", self.thread.as_raw_pid())).join(name)
     }
 
     /// Calls `access` with the path of a `/proc` entry. Root in Docker lacks CAP_SYS_PTRACE and can inspect another
     /// user's process only with that user's ids, so root retries with those.
-    fn look<T>(&self, name: &str, at: impl Fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
-        match at(self.entry(name)) {
+    fn with_proc_path<T>(&self, name: &str, access: impl Fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
+        match access(self.proc_path(name)) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && process::geteuid().is_root() => {
-                let status = fs::read(self.entry("status"))?;
-                with_effective_ids(ids(&String::from_utf8_lossy(&status))?, || at(self.entry(name)))
+                let status = fs::read(self.proc_path("status"))?;
+                with_effective_ids(ids(&String::from_utf8_lossy(&status))?, || access(self.proc_path(name)))
             }
-            seen => seen,
+            result => result,
         }
     }
 
-    pub fn link(&self, name: &str) -> io::Result<PathBuf> {
-        self.look(name, fs::read_link)
+    pub fn read_link(&self, name: &str) -> io::Result<PathBuf> {
+        self.with_proc_path(name, fs::read_link)
     }
 
     /// Opens the target of a `/proc` symlink with `O_PATH`, which sends no request to its filesystem.
-    pub fn pin(&self, name: &str) -> io::Result<File> {
-        self.look(name, |link| Ok(rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into()))
+    pub fn open_path(&self, name: &str) -> io::Result<File> {
+        self.with_proc_path(name, |link| {
+            Ok(rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into())
+        })
     }
 
     /// Returns the owner and mode of a `/proc` symlink's target. It uses cached values, because a FUSE server may be
     /// stopped by the tracer.
     pub fn owner_and_mode(&self, name: &str) -> io::Result<(Uid, Mode)> {
         let wanted = StatxFlags::UID | StatxFlags::MODE;
-        let found = self.look(name, |link| Ok(rustix::fs::statx(CWD, link, AtFlags::STATX_DONT_SYNC, wanted)?))?;
+        let found =
+            self.with_proc_path(name, |link| Ok(rustix::fs::statx(CWD, link, AtFlags::STATX_DONT_SYNC, wanted)?))?;
         Ok((Uid(found.stx_uid), Mode::from_raw_mode(found.stx_mode.into())))
     }
 
-    pub fn read_entry(&self, name: &str) -> io::Result<Vec<u8>> {
+    pub fn read_proc_file(&self, name: &str) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(4096);
-        self.look(name, File::open)?.take(MOST_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+        self.with_proc_path(name, File::open)?.take(MAX_BYTES).read_to_end(&mut bytes).map(|_| bytes)
     }
 
     /// Reads up to `size` bytes of the thread's memory. It returns fewer if the mapping ends first.
-    pub fn bytes(&self, address: u64, size: usize) -> io::Result<Vec<u8>> {
+    pub fn read_memory(&self, address: u64, size: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; size];
         // arm64 ignores the top byte of a pointer, and programs keep tags there.
         let read =
@@ -87,14 +90,14 @@ impl Tracee {
         Ok(bytes)
     }
 
-    pub fn word(&self, address: u64) -> Option<u64> {
-        Some(u64::from_ne_bytes(self.bytes(address, 8).ok()?.try_into().ok()?))
+    pub fn read_word(&self, address: u64) -> Option<u64> {
+        Some(u64::from_ne_bytes(self.read_memory(address, 8).ok()?.try_into().ok()?))
     }
 
     /// Reads a C string of at most `PATH_MAX` bytes.
-    pub fn string(&self, address: u64) -> io::Result<Vec<u8>> {
+    pub fn read_c_string(&self, address: u64) -> io::Result<Vec<u8>> {
         for size in [256, libc::PATH_MAX as usize] {
-            let mut bytes = self.bytes(address, size)?;
+            let mut bytes = self.read_memory(address, size)?;
             if let Some(end) = bytes.iter().position(|&byte| byte == 0) {
                 bytes.truncate(end);
                 return Ok(bytes);
@@ -106,11 +109,11 @@ impl Tracee {
     /// Returns the process name that `ps` shows, escaped.
     pub fn program(&self) -> String {
         let first = Self { thread: self.process, ..self.clone() };
-        let name = first.read_entry("comm").unwrap_or_default();
+        let name = first.read_proc_file("comm").unwrap_or_default();
         match name.strip_suffix(b"\n").unwrap_or_default() {
             // Node.js names its main thread "MainThread".
             b"" | b"MainThread" => {
-                let file = self.link("exe").unwrap_or_default();
+                let file = self.read_link("exe").unwrap_or_default();
                 file.file_name().map_or_else(|| "a process".into(), escape)
             }
             name => escape(OsStr::from_bytes(name)),
@@ -123,8 +126,9 @@ impl Tracee {
         let (uid, gid) = ids(&status)?;
         let effective = field(&status, "CapEff").next().and_then(|bits| u64::from_str_radix(bits, 16).ok());
         // Capabilities in another user namespace give no rights over other users' files.
-        let is_beside_us = || self.link("ns/user").ok() == fs::read_link("/proc/self/ns/user").ok();
-        let held = CapabilitySet::from_bits_retain(effective.filter(|&bits| bits != 0 && is_beside_us()).unwrap_or(0));
+        let shares_our_userns = || self.read_link("ns/user").ok() == fs::read_link("/proc/self/ns/user").ok();
+        let held =
+            CapabilitySet::from_bits_retain(effective.filter(|&bits| bits != 0 && shares_our_userns()).unwrap_or(0));
         Ok(Credentials {
             uid,
             gid,
@@ -135,7 +139,7 @@ impl Tracee {
     }
 
     fn status(&self) -> io::Result<String> {
-        Ok(String::from_utf8_lossy(&self.read_entry("status")?).into_owned())
+        Ok(String::from_utf8_lossy(&self.read_proc_file("status")?).into_owned())
     }
 }
 

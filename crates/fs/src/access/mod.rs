@@ -1,6 +1,6 @@
 //! A model of the kernel's path resolution and access check, over any [`View`](crate::model::view::View).
 
-pub mod control;
+pub mod adversary;
 pub mod operation;
-pub mod rights;
-pub mod trail;
+pub mod permission;
+pub mod resolve;

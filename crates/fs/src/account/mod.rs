@@ -15,46 +15,46 @@ use crate::name::{AbsPath, escape};
 use crate::text;
 
 /// Account files larger than this are refused.
-pub const MOST_BYTES: u64 = 16 << 20;
+pub const MAX_ACCOUNT_FILE_BYTES: u64 = 16 << 20;
 /// The file in `/etc` where `init` records the ids that an account used to have, as lines of `NAME:UID:GID`.
-pub const FORMER_IDS: &str = "boxhome-former-ids";
+pub const FORMER_IDS_FILE: &str = "boxhome-former-ids";
 const FIRST_REGULAR_UID: u32 = 1000;
 
 /// The users, groups and subordinate uid ranges of a system or an image.
 #[derive(Debug, Default)]
 pub struct Accounts {
-    users: Vec<User>,
-    groups: Vec<Group>,
-    subordinates: Vec<(String, Range<u32>)>,
+    users: Vec<PasswdEntry>,
+    groups: Vec<GroupEntry>,
+    subuids: Vec<(String, Range<u32>)>,
     /// The number of the first line of passwd that is not a comment and cannot be parsed.
-    broken_line: Option<usize>,
+    malformed_line: Option<usize>,
 }
 
 #[derive(Debug)]
-pub struct User {
+pub struct PasswdEntry {
     pub name: String,
     pub uid: Uid,
     pub gid: Gid,
     pub home: Option<AbsPath>,
     pub shell: OsString,
     /// The ids that the account had before `init` changed them.
-    former: Vec<(Uid, Gid)>,
+    former_ids: Vec<(Uid, Gid)>,
     /// The home field exactly as written, even if it is empty or relative.
-    home_field: OsString,
+    raw_home: OsString,
 }
 
 #[derive(Debug)]
-struct Group {
+struct GroupEntry {
     name: String,
     gid: Gid,
     members: Vec<String>,
 }
 
-impl User {
+impl PasswdEntry {
     /// Whether this is a person's or an agent's account rather than a system account. Former uids count, so an account
     /// stays regular after it is given a macOS uid such as 501.
     pub fn is_regular(&self) -> bool {
-        let mut uids = self.former.iter().map(|&(uid, _)| uid).chain([self.uid]);
+        let mut uids = self.former_ids.iter().map(|&(uid, _)| uid).chain([self.uid]);
         !self.uid.is_root() && uids.any(|uid| uid.0 >= FIRST_REGULAR_UID && uid.0 != OVERFLOW_ID)
     }
 
@@ -66,15 +66,18 @@ impl User {
 impl Accounts {
     /// Reads the running system's account files. A read error is fatal, because a partly read file would look like a
     /// file with fewer accounts.
-    pub fn here() -> Result<Self, Error> {
-        Self::here_after(|_, text| text)
+    pub fn from_system() -> Result<Self, Error> {
+        Self::from_system_with_edits(|_, text| text)
     }
 
     /// Like [`Self::from_system`], but passes each file's content through `edit` before parsing it.
-    pub fn here_after(change: impl Fn(&AbsPath, Vec<u8>) -> Vec<u8>) -> Result<Self, Error> {
+    pub fn from_system_with_edits(edit: impl Fn(&AbsPath, Vec<u8>) -> Vec<u8>) -> Result<Self, Error> {
         let mut failure = None;
         let accounts = Self::load(|path| {
-            read(path).map(|text| change(path, text)).map_err(|error| failure = Some((path.clone(), error))).ok()
+            read_account_file(path)
+                .map(|text| edit(path, text))
+                .map_err(|error| failure = Some((path.clone(), error)))
+                .ok()
         });
         failure.map_or(Ok(accounts), |(path, error)| {
             let remedy = match error.kind() {
@@ -82,7 +85,7 @@ impl Accounts {
                 io::ErrorKind::InvalidData => "save it with LF",
                 _ => "see that `cat` can read it, and try again",
             };
-            Err(ErrorCode::Io.because(format!("cannot read {path}: {}; {remedy}", text::reason(&error))))
+            Err(ErrorCode::Io.error(format!("cannot read {path}: {}; {remedy}", text::error_reason(&error))))
         })
     }
 
@@ -90,63 +93,66 @@ impl Accounts {
     pub fn load(mut read: impl FnMut(&AbsPath) -> Option<Vec<u8>>) -> Self {
         let mut read = |name| read(&AbsPath::root().join("etc").join(name)).unwrap_or_default();
         let former_ids = |fields: Vec<&[u8]>| {
-            Some((word(fields.first()?), (Uid(id(&word(fields.get(1)?))?), Gid(id(&word(fields.get(2)?))?))))
+            Some((
+                field_text(fields.first()?),
+                (Uid(parse_id(&field_text(fields.get(1)?))?), Gid(parse_id(&field_text(fields.get(2)?))?)),
+            ))
         };
-        let former: Vec<_> = records(&read(FORMER_IDS)).filter_map(former_ids).collect();
+        let former: Vec<_> = records(&read(FORMER_IDS_FILE)).filter_map(former_ids).collect();
         let user = |fields: Vec<&[u8]>| {
             let text = |index| OsStr::from_bytes(fields.get(index).copied().unwrap_or_default());
-            let name = word(fields.first()?);
-            Some(User {
-                uid: Uid(id(&word(fields.get(2)?))?),
-                gid: Gid(id(&word(fields.get(3)?))?),
+            let name = field_text(fields.first()?);
+            Some(PasswdEntry {
+                uid: Uid(parse_id(&field_text(fields.get(2)?))?),
+                gid: Gid(parse_id(&field_text(fields.get(3)?))?),
                 home: AbsPath::new(text(5)),
                 shell: text(6).into(),
-                former: former.iter().filter(|(owner, _)| *owner == name).map(|&(_, ids)| ids).collect(),
-                home_field: text(5).into(),
+                former_ids: former.iter().filter(|(owner, _)| *owner == name).map(|&(_, ids)| ids).collect(),
+                raw_home: text(5).into(),
                 name,
             })
         };
         let group = |fields: Vec<&[u8]>| {
             let members = fields.get(3).copied().unwrap_or_default().split(|&byte| byte == b',');
-            Some(Group {
-                name: word(fields.first()?),
-                gid: Gid(id(&word(fields.get(2)?))?),
-                members: members.map(word).collect(),
+            Some(GroupEntry {
+                name: field_text(fields.first()?),
+                gid: Gid(parse_id(&field_text(fields.get(2)?))?),
+                members: members.map(field_text).collect(),
             })
         };
         let subordinate = |fields: Vec<&[u8]>| {
-            let (first, count) = (id(&word(fields.get(1)?))?, id(&word(fields.get(2)?))?);
-            Some((word(fields.first()?), first..first.saturating_add(count)))
+            let (first, count) = (parse_id(&field_text(fields.get(1)?))?, parse_id(&field_text(fields.get(2)?))?);
+            Some((field_text(fields.first()?), first..first.saturating_add(count)))
         };
         let passwd = read("passwd");
-        let (mut users, mut broken_line) = (Vec::new(), None);
+        let (mut users, mut malformed_line) = (Vec::new(), None);
         for (number, fields) in numbered_records(&passwd) {
             match user(fields) {
                 Some(user) => users.push(user),
-                None => broken_line = broken_line.or(Some(number)),
+                None => malformed_line = malformed_line.or(Some(number)),
             }
         }
         Self {
             users,
-            broken_line,
+            malformed_line,
             groups: records(&read("group")).filter_map(group).collect(),
-            subordinates: records(&read("subuid")).filter_map(subordinate).collect(),
+            subuids: records(&read("subuid")).filter_map(subordinate).collect(),
         }
     }
 
-    pub fn users(&self) -> &[User] {
+    pub fn users(&self) -> &[PasswdEntry] {
         &self.users
     }
 
-    pub fn by_name(&self, name: &str) -> Option<&User> {
+    pub fn by_name(&self, name: &str) -> Option<&PasswdEntry> {
         self.users.iter().find(|user| user.name == name)
     }
 
-    pub fn by_uid(&self, uid: Uid) -> Option<&User> {
+    pub fn by_uid(&self, uid: Uid) -> Option<&PasswdEntry> {
         self.users.iter().find(|user| user.uid == uid)
     }
 
-    pub fn gid_named(&self, name: &str) -> Option<Gid> {
+    pub fn gid_by_name(&self, name: &str) -> Option<Gid> {
         self.groups.iter().find(|group| group.name == name).map(|group| group.gid)
     }
 
@@ -154,20 +160,24 @@ impl Accounts {
         self.groups.iter().any(|group| group.gid == gid)
     }
 
-    pub fn entry_of(&self, account: &Account) -> Option<&User> {
+    pub fn entry_of(&self, account: &Account) -> Option<&PasswdEntry> {
         self.by_name(account.name.as_ref()?)
     }
 
     /// The uids that an account had before `init` changed them.
     pub fn former_uids(&self, account: &Account) -> Vec<Uid> {
-        self.entry_of(account).iter().flat_map(|user| &user.former).map(|&(uid, _)| uid).collect()
+        self.entry_of(account).iter().flat_map(|user| &user.former_ids).map(|&(uid, _)| uid).collect()
     }
 
     /// The account's former primary groups, except those that it is still in, now or after a login.
-    pub fn groups_left(&self, account: &Account) -> Vec<Gid> {
+    pub fn former_gids(&self, account: &Account) -> Vec<Gid> {
         let Some(user) = self.entry_of(account) else { return Vec::new() };
         let login = self.account(user.uid, Some(user)).ids;
-        user.former.iter().map(|&(_, gid)| gid).filter(|&gid| !account.ids.is_in(gid) && !login.is_in(gid)).collect()
+        user.former_ids
+            .iter()
+            .map(|&(_, gid)| gid)
+            .filter(|&gid| !account.ids.is_in(gid) && !login.is_in(gid))
+            .collect()
     }
 
     /// Whether a path lies in root's home, which is no place for another user's files.
@@ -181,7 +191,7 @@ impl Accounts {
     }
 
     /// The regular accounts. Those without a login shell are returned only if there are no others.
-    pub fn regular(&self) -> Vec<&User> {
+    pub fn regular_users(&self) -> Vec<&PasswdEntry> {
         let (people, services): (Vec<_>, Vec<_>) =
             self.users.iter().filter(|user| user.is_regular()).partition(|user| user.can_log_in());
         if people.is_empty() { services } else { people }
@@ -193,7 +203,7 @@ impl Accounts {
     }
 
     /// Names a uid for use in a sentence: "root", or "uid 1234".
-    pub fn describe(&self, uid: Uid) -> String {
+    pub fn describe_uid(&self, uid: Uid) -> String {
         self.by_uid(uid).map_or_else(|| format!("uid {uid}"), |user| escape(&user.name))
     }
 
@@ -205,23 +215,23 @@ impl Accounts {
     /// The uids that the account's rootless containers run as.
     pub fn subordinate_uids(&self, account: &Account) -> Vec<Range<u32>> {
         let is_ours = |owner: &String| account.name.as_ref() == Some(owner) || *owner == account.ids.uid.to_string();
-        self.subordinates.iter().filter(|(owner, _)| is_ours(owner)).map(|(_, range)| range.clone()).collect()
+        self.subuids.iter().filter(|(owner, _)| is_ours(owner)).map(|(_, range)| range.clone()).collect()
     }
 
     /// Resolves a user name from passwd, or any numeric uid.
     pub fn uid_of(&self, user: &str) -> Result<Uid, Error> {
         let known = self.by_name(user).map(|user| user.uid.0);
-        lookup("user", user, known, || self.unknown_user(user)).map(Uid)
+        name_or_id("user", user, known, || self.unknown_user(user)).map(Uid)
     }
 
     fn unknown_user(&self, name: &str) -> String {
         let broken =
-            self.broken_line.map(|number| format!(" (/etc/passwd:{number} is not NAME:x:UID:GID:…, in UTF-8)"));
-        text::unknown("user", name, self.users.iter().map(|user| user.name.as_str())) + &broken.unwrap_or_default()
+            self.malformed_line.map(|number| format!(" (/etc/passwd:{number} is not NAME:x:UID:GID:…, in UTF-8)"));
+        text::unknown_name("user", name, self.users.iter().map(|user| user.name.as_str())) + &broken.unwrap_or_default()
     }
 
     fn unknown_group(&self, name: &str) -> String {
-        text::unknown("group", name, self.groups.iter().map(|group| group.name.as_str()))
+        text::unknown_name("group", name, self.groups.iter().map(|group| group.name.as_str()))
     }
 
     /// Resolves `NAME|UID[:GROUP]`. A given group becomes the user's only group, as under Docker and gosu.
@@ -231,18 +241,18 @@ impl Accounts {
         let uid = self.uid_of(name)?;
         let mut account = self.account(uid, self.by_name(name).or_else(|| self.by_uid(uid)));
         if !group.is_empty() {
-            let known = self.gid_named(group).map(|gid| gid.0);
-            let gid = Gid(lookup("group", group, known, || self.unknown_group(group))?);
+            let known = self.gid_by_name(group).map(|gid| gid.0);
+            let gid = Gid(name_or_id("group", group, known, || self.unknown_group(group))?);
             (account.ids.gid, account.ids.groups) = (gid, vec![gid]);
         }
         Ok(account)
     }
 
     /// Builds the account with the groups that a login would give it. An unlisted uid gets the gid of the same number.
-    pub fn account(&self, uid: Uid, user: Option<&User>) -> Account {
+    pub fn account(&self, uid: Uid, user: Option<&PasswdEntry>) -> Account {
         let gid = user.map_or(Gid(uid.0), |user| user.gid);
         let is_member =
-            |group: &&Group| group.gid != gid && user.is_some_and(|user| group.members.contains(&user.name));
+            |group: &&GroupEntry| group.gid != gid && user.is_some_and(|user| group.members.contains(&user.name));
         let groups = [gid].into_iter().chain(self.groups.iter().filter(is_member).map(|group| group.gid)).collect();
         Account {
             name: user.map(|user| user.name.clone()),
@@ -254,28 +264,28 @@ impl Accounts {
 
 /// Reads an account file of the running system. A missing or forbidden file reads as empty. Unlike reading through a
 /// [`View`](crate::model::view::View), this works without `/proc`.
-fn read(path: &AbsPath) -> io::Result<Vec<u8>> {
+fn read_account_file(path: &AbsPath) -> io::Result<Vec<u8>> {
     use io::ErrorKind::{FileTooLarge, InvalidData, NotADirectory, NotFound, PermissionDenied};
     let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
         Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => return Ok(Vec::new()),
         file => file?,
     };
-    let found = file.metadata()?;
-    if found.len() > MOST_BYTES {
-        return Err(io::Error::new(FileTooLarge, format!("it has more than {MOST_BYTES} bytes")));
+    let metadata = file.metadata()?;
+    if metadata.len() > MAX_ACCOUNT_FILE_BYTES {
+        return Err(io::Error::new(FileTooLarge, format!("it has more than {MAX_ACCOUNT_FILE_BYTES} bytes")));
     }
-    let mut bytes = Vec::with_capacity(found.len() as usize + 1);
-    file.take(if found.is_file() { MOST_BYTES } else { 0 }).read_to_end(&mut bytes)?;
+    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
+    file.take(if metadata.is_file() { MAX_ACCOUNT_FILE_BYTES } else { 0 }).read_to_end(&mut bytes)?;
     if !bytes.contains(&b'\n') && bytes.trim_ascii().contains(&b'\r') {
         return Err(io::Error::new(InvalidData, "its lines end in CR alone, and libc reads only the first"));
     }
     Ok(bytes)
 }
 
-fn lookup(noun: &str, name: &str, known: Option<u32>, unknown: impl Fn() -> String) -> Result<u32, Error> {
-    known.or_else(|| id(name)).ok_or_else(|| {
+fn name_or_id(noun: &str, name: &str, known: Option<u32>, unknown: impl Fn() -> String) -> Result<u32, Error> {
+    known.or_else(|| parse_id(name)).ok_or_else(|| {
         let digits = name.trim_start_matches(['-', '+']);
-        ErrorCode::UnknownUser.because(match !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        ErrorCode::UnknownUser.error(match !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
             true => format!("{name} is not a {noun} id; ids run from 0 to {}", u32::MAX - 1),
             false => unknown(),
         })
@@ -283,7 +293,7 @@ fn lookup(noun: &str, name: &str, known: Option<u32>, unknown: impl Fn() -> Stri
 }
 
 /// Parses a uid or gid. `u32::MAX` is refused, because to the kernel it means "leave unchanged".
-pub fn id(digits: &str) -> Option<u32> {
+pub fn parse_id(digits: &str) -> Option<u32> {
     digits.parse().ok().filter(|&id| id != u32::MAX && !digits.starts_with('+'))
 }
 
@@ -291,18 +301,18 @@ pub fn trimmed(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii()
 }
 
-pub fn word(field: &[u8]) -> String {
+pub fn field_text(field: &[u8]) -> String {
     String::from_utf8_lossy(trimmed(field)).into()
 }
 
 /// Splits a line into its fields. Returns `None` for a nameless line, a comment, or an NIS rule (`+` or `-`).
-pub fn record(line: &[u8]) -> Option<Vec<&[u8]>> {
+pub fn split_fields(line: &[u8]) -> Option<Vec<&[u8]>> {
     let fields: Vec<_> = trimmed(line).split(|&byte| byte == b':').collect();
     trimmed(fields[0]).first().is_some_and(|first| !b"#+-".contains(first)).then_some(fields)
 }
 
 fn numbered_records(file: &[u8]) -> impl Iterator<Item = (usize, Vec<&[u8]>)> {
-    (1..).zip(file.split(|&byte| byte == b'\n')).filter_map(|(number, line)| Some((number, record(line)?)))
+    (1..).zip(file.split(|&byte| byte == b'\n')).filter_map(|(number, line)| Some((number, split_fields(line)?)))
 }
 
 fn records(file: &[u8]) -> impl Iterator<Item = Vec<&[u8]>> {
@@ -326,7 +336,7 @@ mod tests {
     }
 
     #[test]
-    fn a_line_without_a_name_or_with_a_rule_of_nis_is_no_account() {
+    fn nameless_lines_and_nis_rules_are_not_accounts() {
         let known = accounts(
             ":x:0:0::/:/bin/sh\n\t\u{feff}:x:3:4\n+::1002:0:::\n\u{feff}agent:x:1002:1002::/h:/bin/sh",
             "root:x:0:",
@@ -353,6 +363,6 @@ mod tests {
     #[test]
     fn service_accounts_do_not_compete_with_a_person() {
         let passwd = "nobody:x:65534:1::/:/bin/sh\nbuild:x:30001:1::/:/sbin/nologin\nme:x:1000:1::/:/bin/sh";
-        assert_eq!(accounts(passwd, "").regular().iter().map(|user| &user.name).collect::<Vec<_>>(), ["me"]);
+        assert_eq!(accounts(passwd, "").regular_users().iter().map(|user| &user.name).collect::<Vec<_>>(), ["me"]);
     }
 }

@@ -18,26 +18,26 @@ pub use self::linux::Handle;
 pub use self::posix::Handle;
 use crate::id::{Gid, Uid};
 use crate::name::AbsPath;
-use crate::view::{Acl, FileId, Inode, Kind, MountId};
+use crate::view::{Acl, FileId, FileKind, Inode, MountId};
 
 /// An entry of a directory listing.
-pub struct Listed {
+pub struct ListedEntry {
     pub name: CString,
     /// False if the filesystem does not report file types in listings.
-    pub is_folder: bool,
-    number: u64,
+    pub is_dir: bool,
+    inode_number: u64,
 }
 
 impl Handle {
     /// Opens a path of any length one component at a time, following no symlinks.
-    pub fn at(path: &AbsPath) -> io::Result<Self> {
-        path.iter().skip(1).try_fold(Self::root()?, |folder, name| folder.child(name))
+    pub fn open_physical(path: &AbsPath) -> io::Result<Self> {
+        path.iter().skip(1).try_fold(Self::root()?, |dir, name| dir.child(name))
     }
 
-    /// Calls `each` with every entry of this folder.
-    pub fn list(&self, mut each: impl FnMut(Listed)) -> io::Result<()> {
-        let listing = self.for_listing()?;
-        while let Some(entries) = listing.list_some()? {
+    /// Calls `each` with every entry of this directory.
+    pub fn list(&self, mut each: impl FnMut(ListedEntry)) -> io::Result<()> {
+        let listing = self.open_listing()?;
+        while let Some(entries) = listing.list_batch()? {
             entries.into_iter().for_each(&mut each);
         }
         Ok(())
@@ -45,39 +45,39 @@ impl Handle {
 
     /// Whether `name` in this directory is the only hard link to `file`. The link count alone is not proof: it may be 1
     /// because that very name has just been unlinked.
-    pub fn holds_only_name(&self, name: &OsStr, file: &Inode) -> bool {
-        let stands = || {
-            self.for_listing().inspect(Self::wait_for_writers).ok();
-            self.peek(name).is_ok_and(|now| (now.id, now.links, now.changed) == (file.id, 1, file.changed))
+    pub fn is_only_link(&self, name: &OsStr, file: &Inode) -> bool {
+        let is_unchanged = || {
+            self.open_listing().inspect(Self::wait_for_writers).ok();
+            self.stat_child(name).is_ok_and(|now| (now.id, now.nlink, now.ctime) == (file.id, 1, file.ctime))
         };
-        file.links == 1 && stands()
+        file.nlink == 1 && is_unchanged()
     }
 
     pub fn acl(&self) -> Option<Acl> {
-        Acl::parse(&self.attribute(Acl::ATTRIBUTE).ok()??)
+        Acl::parse(&self.xattr(Acl::XATTR).ok()??)
     }
 }
 
-fn only_for_files(kind: Kind) -> io::Result<()> {
+fn require_file_or_dir(kind: FileKind) -> io::Result<()> {
     match kind {
-        Kind::File | Kind::Folder => Ok(()),
+        FileKind::File | FileKind::Dir => Ok(()),
         _ => Err(io::Error::other(format!("it is a {}, not a file", kind.noun()))),
     }
 }
 
 // The widths of `struct stat`'s fields differ between systems.
 #[allow(clippy::unnecessary_cast)]
-fn inode_of(stat: &Stat, mount: MountId) -> Inode {
+fn inode_from_stat(stat: &Stat, mount: MountId) -> Inode {
     Inode {
         id: FileId { device: stat.st_dev as u64, inode: stat.st_ino },
         mount,
-        kind: kind(FileType::from_raw_mode(stat.st_mode)),
+        kind: file_kind(FileType::from_raw_mode(stat.st_mode)),
         mode: stat.st_mode as u16 & 0o7777,
         uid: Uid(stat.st_uid),
         gid: Gid(stat.st_gid),
-        links: stat.st_nlink as u32,
-        changed: nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64),
-        modified: nanoseconds(stat.st_mtime, stat.st_mtime_nsec as i64),
+        nlink: stat.st_nlink as u32,
+        ctime: nanoseconds(stat.st_ctime, stat.st_ctime_nsec as i64),
+        mtime: nanoseconds(stat.st_mtime, stat.st_mtime_nsec as i64),
         size: stat.st_size as u64,
         immutable: false,
         append_only: false,
@@ -88,13 +88,13 @@ fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
     seconds.saturating_mul(1_000_000_000).saturating_add(fraction)
 }
 
-fn kind(file_type: FileType) -> Kind {
+fn file_kind(file_type: FileType) -> FileKind {
     match file_type {
-        FileType::RegularFile => Kind::File,
-        FileType::Directory => Kind::Folder,
-        FileType::Symlink => Kind::Link,
-        FileType::Fifo => Kind::Fifo,
-        FileType::Socket => Kind::Socket,
-        FileType::CharacterDevice | FileType::BlockDevice | FileType::Unknown => Kind::Device,
+        FileType::RegularFile => FileKind::File,
+        FileType::Directory => FileKind::Dir,
+        FileType::Symlink => FileKind::Symlink,
+        FileType::Fifo => FileKind::Fifo,
+        FileType::Socket => FileKind::Socket,
+        FileType::CharacterDevice | FileType::BlockDevice | FileType::Unknown => FileKind::Device,
     }
 }

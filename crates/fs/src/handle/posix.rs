@@ -17,94 +17,95 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, StatVfsMountFlags, 
 use rustix::io::Errno;
 use rustix::path::Arg;
 
-use super::{Listed, inode_of, only_for_files};
+use super::{ListedEntry, inode_from_stat, require_file_or_dir};
 use crate::id::{Gid, Uid};
 use crate::view::{Inode, Mount, MountId};
 
-const CAREFULLY: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
+const SAFE_FLAGS: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 /// Opens a directory that may be searched but not listed.
 #[cfg(target_os = "linux")]
 const SEARCH: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
 const SEARCH: OFlags = OFlags::from_bits_retain(libc::O_SEARCH as u32);
-const LISTED_AT_ONCE: usize = 512;
+const LIST_BATCH_SIZE: usize = 512;
 /// A descriptor that is not a directory. It is opened with the first handle, while descriptors are still available.
-static NO_FOLDER: LazyLock<File> = LazyLock::new(|| File::open("/dev/null").expect("/dev/null can be opened"));
+static NOT_A_DIR: LazyLock<File> = LazyLock::new(|| File::open("/dev/null").expect("/dev/null can be opened"));
 
 #[derive(Debug)]
 pub struct Handle {
-    folder: Arc<OwnedFd>,
+    parent: Arc<OwnedFd>,
     name: CString,
     /// The entry's own descriptor. An inaccessible directory is opened later, once its mode allows that.
-    own: OnceLock<Arc<OwnedFd>>,
+    own_fd: OnceLock<Arc<OwnedFd>>,
     listing: Option<Mutex<Dir>>,
     inode: Inode,
 }
 
 /// macOS has no bind mounts, so the device identifies the mount.
 fn with_mount(stat: &Stat) -> Inode {
-    let inode = inode_of(stat, MountId(0));
+    let inode = inode_from_stat(stat, MountId(0));
     Inode { mount: MountId(inode.id.device), ..inode }
 }
 
 impl Handle {
     pub fn root() -> io::Result<Self> {
-        Self::of_file(&File::open("/")?, MountId(0))
+        Self::from_file(&File::open("/")?, MountId(0))
     }
 
-    pub fn of_file(file: &File, _near: MountId) -> io::Result<Self> {
-        LazyLock::force(&NO_FOLDER);
-        let (own, inode) = (Arc::new(OwnedFd::from(file.try_clone()?)), with_mount(&rustix::fs::fstat(file)?));
-        Ok(Self { folder: Arc::clone(&own), name: c".".into(), own: own.into(), listing: None, inode })
+    pub fn from_file(file: &File, _parent_mount: MountId) -> io::Result<Self> {
+        LazyLock::force(&NOT_A_DIR);
+        let (own_fd, inode) = (Arc::new(OwnedFd::from(file.try_clone()?)), with_mount(&rustix::fs::fstat(file)?));
+        Ok(Self { parent: Arc::clone(&own_fd), name: c".".into(), own_fd: own_fd.into(), listing: None, inode })
     }
 
     pub fn inode(&self) -> &Inode {
         &self.inode
     }
 
-    fn own(&self) -> io::Result<&Arc<OwnedFd>> {
-        if let Some(own) = self.own.get() {
-            return Ok(own);
+    fn own_fd(&self) -> io::Result<&Arc<OwnedFd>> {
+        if let Some(own_fd) = self.own_fd.get() {
+            return Ok(own_fd);
         }
-        if !self.inode.is_folder() {
+        if !self.inode.is_dir() {
             return Err(Errno::NOTDIR.into());
         }
-        let own = self.open(OFlags::RDONLY | OFlags::DIRECTORY).or_else(|_| self.open(SEARCH | OFlags::DIRECTORY))?;
-        Ok(self.own.get_or_init(|| Arc::new(own)))
+        let own_fd =
+            self.open(OFlags::RDONLY | OFlags::DIRECTORY).or_else(|_| self.open(SEARCH | OFlags::DIRECTORY))?;
+        Ok(self.own_fd.get_or_init(|| Arc::new(own_fd)))
     }
 
     fn open(&self, flags: OFlags) -> io::Result<OwnedFd> {
-        let (folder, name) = self.place();
-        let opened = rustix::fs::openat(folder, name, flags | CAREFULLY, Mode::empty())?;
-        self.confirm(&rustix::fs::fstat(&opened)?).and(Ok(opened))
+        let (dir, name) = self.dir_and_name();
+        let opened = rustix::fs::openat(dir, name, flags | SAFE_FLAGS, Mode::empty())?;
+        self.verify_same(&rustix::fs::fstat(&opened)?).and(Ok(opened))
     }
 
-    fn place(&self) -> (&OwnedFd, &CStr) {
-        self.own.get().map_or((&self.folder, &self.name), |own| (own, c"."))
+    fn dir_and_name(&self) -> (&OwnedFd, &CStr) {
+        self.own_fd.get().map_or((&self.parent, &self.name), |own_fd| (own_fd, c"."))
     }
 
-    fn confirm(&self, stat: &Stat) -> io::Result<Inode> {
+    fn verify_same(&self, stat: &Stat) -> io::Result<Inode> {
         let now = Some(with_mount(stat)).filter(|now| (now.id, now.kind) == (self.inode.id, self.inode.kind));
         now.ok_or_else(|| io::Error::other("it was replaced meanwhile"))
     }
 
     pub fn child(&self, name: impl Arg) -> io::Result<Self> {
-        let (folder, name) = (Arc::clone(self.own()?), name.into_c_str()?.into_owned());
-        let child = Self { inode: self.peek(&name)?, folder, name, own: OnceLock::new(), listing: None };
-        match child.own() {
+        let (parent, name) = (Arc::clone(self.own_fd()?), name.into_c_str()?.into_owned());
+        let child = Self { inode: self.stat_child(&name)?, parent, name, own_fd: OnceLock::new(), listing: None };
+        match child.own_fd() {
             Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => Err(error),
             // Any other error will recur when the handle is used.
             _ => Ok(child),
         }
     }
 
-    pub fn child_with_attributes(&self, name: &CStr) -> io::Result<Self> {
+    pub fn child_checking_xattrs(&self, name: &CStr) -> io::Result<Self> {
         self.child(name)
     }
 
-    pub fn inode_now(&self) -> io::Result<Inode> {
-        let by_name = || rustix::fs::statat(&self.folder, &self.name, AtFlags::SYMLINK_NOFOLLOW);
-        self.confirm(&self.own.get().map_or_else(by_name, rustix::fs::fstat)?)
+    pub fn fresh_inode(&self) -> io::Result<Inode> {
+        let by_name = || rustix::fs::statat(&self.parent, &self.name, AtFlags::SYMLINK_NOFOLLOW);
+        self.verify_same(&self.own_fd.get().map_or_else(by_name, rustix::fs::fstat)?)
     }
 
     /// The flags are not read, because that needs an open that may not be permitted.
@@ -112,76 +113,76 @@ impl Handle {
         self.inode
     }
 
-    pub fn peek(&self, name: impl Arg) -> io::Result<Inode> {
-        Ok(with_mount(&rustix::fs::statat(self.own()?, name, AtFlags::SYMLINK_NOFOLLOW)?))
+    pub fn stat_child(&self, name: impl Arg) -> io::Result<Inode> {
+        Ok(with_mount(&rustix::fs::statat(self.own_fd()?, name, AtFlags::SYMLINK_NOFOLLOW)?))
     }
 
-    pub fn for_listing(&self) -> io::Result<Self> {
+    pub fn open_listing(&self) -> io::Result<Self> {
         let listing = Dir::new(self.open(OFlags::RDONLY | OFlags::DIRECTORY)?)?;
         Ok(Self { listing: Some(listing.into()), ..self.child(c".")? })
     }
 
-    pub fn list_some(&self) -> io::Result<Option<Vec<Listed>>> {
+    pub fn list_batch(&self) -> io::Result<Option<Vec<ListedEntry>>> {
         let mut listing = self.listing.as_ref().ok_or(Errno::BADF)?.lock().unwrap_or_else(PoisonError::into_inner);
         let mut entries = Vec::new();
-        while entries.len() < LISTED_AT_ONCE
+        while entries.len() < LIST_BATCH_SIZE
             && let Some(entry) = listing.read().transpose()?
         {
             if entry.file_name() != c"." && entry.file_name() != c".." {
-                let is_folder = entry.file_type() == FileType::Directory;
-                entries.push(Listed { name: entry.file_name().into(), is_folder, number: entry.ino() });
+                let is_dir = entry.file_type() == FileType::Directory;
+                entries.push(ListedEntry { name: entry.file_name().into(), is_dir, inode_number: entry.ino() });
             }
         }
-        entries.sort_unstable_by_key(|entry| entry.number);
+        entries.sort_unstable_by_key(|entry| entry.inode_number);
         Ok(Some(entries).filter(|entries| !entries.is_empty()))
     }
 
     /// Does nothing. Only a repair relies on link counts, and repairs do not run on macOS.
     pub fn wait_for_writers(&self) {}
 
-    pub fn link_target(&self) -> io::Result<PathBuf> {
-        Ok(OsString::from_vec(rustix::fs::readlinkat(&self.folder, &self.name, Vec::new())?.into_bytes()).into())
+    pub fn symlink_target(&self) -> io::Result<PathBuf> {
+        Ok(OsString::from_vec(rustix::fs::readlinkat(&self.parent, &self.name, Vec::new())?.into_bytes()).into())
     }
 
-    pub fn set_link_times(&self, times: &Timestamps) -> io::Result<()> {
-        Ok(rustix::fs::utimensat(&self.folder, &self.name, times, AtFlags::SYMLINK_NOFOLLOW)?)
+    pub fn set_symlink_times(&self, times: &Timestamps) -> io::Result<()> {
+        Ok(rustix::fs::utimensat(&self.parent, &self.name, times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
-    pub fn link_as(&self, folder: &Self, name: &OsStr) -> io::Result<()> {
-        Ok(rustix::fs::linkat(&self.folder, &self.name, folder.own()?, name, AtFlags::empty())?)
+    pub fn hard_link_into(&self, dir: &Self, name: &OsStr) -> io::Result<()> {
+        Ok(rustix::fs::linkat(&self.parent, &self.name, dir.own_fd()?, name, AtFlags::empty())?)
     }
 
     pub fn create_unnamed(&self, _mode: Mode) -> io::Result<File> {
         Err(Errno::NOTSUP.into())
     }
 
-    pub fn give_name(&self, _file: BorrowedFd<'_>, _name: &OsStr) -> io::Result<()> {
+    pub fn link_file(&self, _file: BorrowedFd<'_>, _name: &OsStr) -> io::Result<()> {
         Err(Errno::NOTSUP.into())
     }
 
     pub fn reopen(&self, access: OFlags) -> io::Result<File> {
-        only_for_files(self.inode.kind)?;
+        require_file_or_dir(self.inode.kind)?;
         Ok(self.open(access)?.into())
     }
 
     /// Returns the entry's current path.
-    pub fn alias(&self) -> PathBuf {
-        let (folder, name) = self.place();
+    pub fn fd_path(&self) -> PathBuf {
+        let (dir, name) = self.dir_and_name();
         #[cfg(target_os = "linux")]
-        let folder = rustix::fs::readlink(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(folder)), []);
+        let dir = rustix::fs::readlink(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(dir)), []);
         #[cfg(not(target_os = "linux"))]
-        let folder = rustix::fs::getpath(folder);
-        let join = |folder: CString| [&*folder, name].iter().map(|part| OsStr::from_bytes(part.to_bytes())).collect();
-        folder.map(join).unwrap_or_default()
+        let dir = rustix::fs::getpath(dir);
+        let join = |dir: CString| [&*dir, name].iter().map(|part| OsStr::from_bytes(part.to_bytes())).collect();
+        dir.map(join).unwrap_or_default()
     }
 
     /// Always `None`, because every attribute that boxhome reads is specific to Linux.
-    pub fn attribute(&self, _attribute: &str) -> io::Result<Option<Vec<u8>>> {
+    pub fn xattr(&self, _attribute: &str) -> io::Result<Option<Vec<u8>>> {
         Ok(None)
     }
 
-    pub fn attribute_of(&self, _name: &OsStr, attribute: &str) -> io::Result<Option<Vec<u8>>> {
-        self.attribute(attribute)
+    pub fn child_xattr(&self, _name: &OsStr, attribute: &str) -> io::Result<Option<Vec<u8>>> {
+        self.xattr(attribute)
     }
 
     pub fn has_capabilities(&self) -> io::Result<bool> {
@@ -189,7 +190,7 @@ impl Handle {
     }
 
     pub fn mount(&self) -> Mount {
-        let flags = rustix::fs::fstatvfs(self.place().0).map_or(StatVfsMountFlags::empty(), |stat| stat.f_flag);
+        let flags = rustix::fs::fstatvfs(self.dir_and_name().0).map_or(StatVfsMountFlags::empty(), |stat| stat.f_flag);
         let read_only = flags.contains(StatVfsMountFlags::RDONLY);
         Mount { filesystem: String::new(), source: None, read_only, noexec: false }
     }
@@ -200,17 +201,17 @@ impl Handle {
     }
 
     pub fn chmod(&self, mode: u16) -> io::Result<()> {
-        only_for_files(self.inode.kind)?;
+        require_file_or_dir(self.inode.kind)?;
         let mode = Mode::from_bits_truncate(mode as _);
-        let by_name = |_| rustix::fs::chmodat(&self.folder, &self.name, mode, AtFlags::SYMLINK_NOFOLLOW);
-        Ok(self.own.get().map_or(Err(Errno::BADF), |own| rustix::fs::fchmod(own, mode)).or_else(by_name)?)
+        let by_name = |_| rustix::fs::chmodat(&self.parent, &self.name, mode, AtFlags::SYMLINK_NOFOLLOW);
+        Ok(self.own_fd.get().map_or(Err(Errno::BADF), |own_fd| rustix::fs::fchmod(own_fd, mode)).or_else(by_name)?)
     }
 }
 
 impl AsFd for Handle {
     /// For anything but an open directory, returns a descriptor in which every lookup fails.
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.own().map_or_else(|_| NO_FOLDER.as_fd(), |own| own.as_fd())
+        self.own_fd().map_or_else(|_| NOT_A_DIR.as_fd(), |own_fd| own_fd.as_fd())
     }
 }
 
@@ -223,40 +224,43 @@ mod tests {
 
     use super::*;
 
-    fn in_folder(name: &str, test: impl FnOnce(&Path, Handle)) {
+    fn in_dir(name: &str, test: impl FnOnce(&Path, Handle)) {
         let top = std::env::temp_dir().join(format!("boxhome-{name}-{}", std::process::id()));
-        fs::create_dir_all(top.join("folder")).unwrap();
-        fs::write(top.join("folder/file"), "inside").unwrap();
-        symlink("folder", top.join("link")).unwrap();
-        test(&top, Handle::of_file(&File::open(&top).unwrap(), MountId(0)).unwrap());
+        fs::create_dir_all(top.join("directory")).unwrap();
+        fs::write(top.join("directory/file"), "inside").unwrap();
+        symlink("directory", top.join("link")).unwrap();
+        test(&top, Handle::from_file(&File::open(&top).unwrap(), MountId(0)).unwrap());
         fs::remove_dir_all(top).unwrap();
     }
 
     #[test]
-    fn no_link_is_followed() {
-        in_folder("links", |top, handle| {
+    fn no_symlink_is_followed() {
+        in_dir("links", |top, handle| {
             let link = handle.child("link").unwrap();
-            assert_eq!(link.link_target().unwrap(), Path::new("folder"));
-            assert!(link.child("file").is_err() && link.for_listing().is_err() && link.chmod(0o777).is_err());
+            assert_eq!(link.symlink_target().unwrap(), Path::new("directory"));
+            assert!(link.child("file").is_err() && link.open_listing().is_err() && link.chmod(0o777).is_err());
             assert_eq!(rustix::fs::mkdirat(&link, "new", Mode::RWXU), Err(Errno::NOTDIR));
 
-            let file = handle.child("folder").unwrap().child("file").unwrap();
-            fs::rename(top.join("folder/file"), top.join("moved")).unwrap();
-            symlink("../moved", top.join("folder/file")).unwrap();
-            assert!(file.reopen(OFlags::RDONLY).is_err() && file.inode_now().is_err());
+            let file = handle.child("directory").unwrap().child("file").unwrap();
+            fs::rename(top.join("directory/file"), top.join("moved")).unwrap();
+            symlink("../moved", top.join("directory/file")).unwrap();
+            assert!(file.reopen(OFlags::RDONLY).is_err() && file.fresh_inode().is_err());
         });
     }
 
     #[test]
-    fn a_folder_is_held_while_it_moves() {
-        in_folder("moves", |top, handle| {
-            let folder = handle.child("folder").unwrap();
-            fs::rename(top.join("folder"), top.join("moved")).unwrap();
-            let (mut text, listing) = (String::new(), folder.for_listing().unwrap());
-            folder.child("file").unwrap().reopen(OFlags::RDONLY).unwrap().read_to_string(&mut text).unwrap();
-            let names: Vec<_> = listing.list_some().unwrap().unwrap().into_iter().map(|entry| entry.name).collect();
-            assert_eq!((&*text, names, listing.list_some().unwrap().is_none()), ("inside", vec![c"file".into()], true));
-            assert!(folder.alias().ends_with("moved"));
+    fn a_directory_is_held_while_it_moves() {
+        in_dir("moves", |top, handle| {
+            let dir = handle.child("directory").unwrap();
+            fs::rename(top.join("directory"), top.join("moved")).unwrap();
+            let (mut text, listing) = (String::new(), dir.open_listing().unwrap());
+            dir.child("file").unwrap().reopen(OFlags::RDONLY).unwrap().read_to_string(&mut text).unwrap();
+            let names: Vec<_> = listing.list_batch().unwrap().unwrap().into_iter().map(|entry| entry.name).collect();
+            assert_eq!(
+                (&*text, names, listing.list_batch().unwrap().is_none()),
+                ("inside", vec![c"file".into()], true)
+            );
+            assert!(dir.fd_path().ends_with("moved"));
         });
     }
 }

@@ -7,14 +7,14 @@ use std::{fs, io};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxAttributes, StatxFlags};
 
-use super::linux::alias_of;
-use super::{inode_of, kind, nanoseconds};
+use super::linux::proc_fd_path;
+use super::{file_kind, inode_from_stat, nanoseconds};
 use crate::id::{Gid, Uid};
 use crate::mounts;
 use crate::view::{FileId, Inode, MountId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Means {
+enum MountIdSource {
     /// Linux 5.8 and later.
     Statx,
     /// Older kernels, and seccomp filters that refuse `statx`.
@@ -23,50 +23,50 @@ enum Means {
     Mountinfo,
 }
 
-static MEANS: LazyLock<Means> = LazyLock::new(|| {
+static SOURCE: LazyLock<MountIdSource> = LazyLock::new(|| {
     let by_statx = rustix::fs::statx(CWD, c"/", AtFlags::NO_AUTOMOUNT, StatxFlags::MNT_ID);
     // qemu-user passes on the mask, and not the id.
     if by_statx.is_ok_and(|stat| stat.stx_mask & StatxFlags::MNT_ID.bits() != 0 && stat.stx_mnt_id != 0) {
-        return Means::Statx;
+        return MountIdSource::Statx;
     }
     let root = rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     match root.map(|root| mount_by_fdinfo(root.as_fd())) {
-        Ok(Ok(_)) => Means::Fdinfo,
-        _ => Means::Mountinfo,
+        Ok(Ok(_)) => MountIdSource::Fdinfo,
+        _ => MountIdSource::Mountinfo,
     }
 });
 
 /// Whether the inodes from this module include the immutable and append-only flags.
-pub fn tells_flags() -> bool {
-    *MEANS == Means::Statx
+pub fn reports_inode_flags() -> bool {
+    *SOURCE == MountIdSource::Statx
 }
 
 /// Whether `statvfs` reports a mount's options. gVisor has them only in `mountinfo`.
-pub fn tells_options() -> bool {
-    *MEANS != Means::Mountinfo
+pub fn statvfs_reports_options() -> bool {
+    *SOURCE != MountIdSource::Mountinfo
 }
 
 /// Stats a descriptor that was opened from a directory on `parent_mount`.
-pub fn of_descriptor(fd: BorrowedFd<'_>, near: MountId) -> io::Result<Inode> {
-    let mut inode = stat(fd, c"", AtFlags::EMPTY_PATH, near)?;
-    match *MEANS {
-        Means::Statx => {}
-        Means::Fdinfo => inode.mount = mount_by_fdinfo(fd)?,
-        Means::Mountinfo => {
-            inode.mount = mount_by_top(fd, inode.id)?.unwrap_or_else(|| mount_by_device(inode.id, near))
+pub fn stat_fd(fd: BorrowedFd<'_>, parent_mount: MountId) -> io::Result<Inode> {
+    let mut inode = stat(fd, c"", AtFlags::EMPTY_PATH, parent_mount)?;
+    match *SOURCE {
+        MountIdSource::Statx => {}
+        MountIdSource::Fdinfo => inode.mount = mount_by_fdinfo(fd)?,
+        MountIdSource::Mountinfo => {
+            inode.mount = mount_by_root(fd, inode.id)?.unwrap_or_else(|| mount_by_device(inode.id, parent_mount))
         }
     }
     Ok(inode)
 }
 
 /// Stats an entry by name. Without `statx`, the entry is assumed to be on `parent_mount`.
-pub fn of_name(folder: BorrowedFd<'_>, name: &CStr, near: MountId) -> io::Result<Inode> {
-    stat(folder, name, AtFlags::SYMLINK_NOFOLLOW, near)
+pub fn stat_name(dir: BorrowedFd<'_>, name: &CStr, parent_mount: MountId) -> io::Result<Inode> {
+    stat(dir, name, AtFlags::SYMLINK_NOFOLLOW, parent_mount)
 }
 
-fn stat(fd: BorrowedFd<'_>, name: &CStr, flags: AtFlags, near: MountId) -> io::Result<Inode> {
-    if *MEANS != Means::Statx {
-        return Ok(inode_of(&rustix::fs::statat(fd, name, flags)?, near));
+fn stat(fd: BorrowedFd<'_>, name: &CStr, flags: AtFlags, parent_mount: MountId) -> io::Result<Inode> {
+    if *SOURCE != MountIdSource::Statx {
+        return Ok(inode_from_stat(&rustix::fs::statat(fd, name, flags)?, parent_mount));
     }
     let mask =
         StatxFlags::TYPE | StatxFlags::MODE | StatxFlags::UID | StatxFlags::GID | StatxFlags::SIZE | StatxFlags::MTIME;
@@ -75,13 +75,13 @@ fn stat(fd: BorrowedFd<'_>, name: &CStr, flags: AtFlags, near: MountId) -> io::R
     Ok(Inode {
         id: FileId { device: rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), inode: stat.stx_ino },
         mount: MountId(stat.stx_mnt_id),
-        kind: kind(FileType::from_raw_mode(stat.stx_mode.into())),
+        kind: file_kind(FileType::from_raw_mode(stat.stx_mode.into())),
         mode: stat.stx_mode & 0o7777,
         uid: Uid(stat.stx_uid),
         gid: Gid(stat.stx_gid),
-        links: stat.stx_nlink,
-        changed: nanoseconds(stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec.into()),
-        modified: nanoseconds(stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec.into()),
+        nlink: stat.stx_nlink,
+        ctime: nanoseconds(stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec.into()),
+        mtime: nanoseconds(stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec.into()),
         size: stat.stx_size,
         immutable: stat.stx_attributes.contains(StatxAttributes::IMMUTABLE),
         append_only: stat.stx_attributes.contains(StatxAttributes::APPEND),
@@ -96,32 +96,33 @@ fn mount_by_fdinfo(fd: BorrowedFd<'_>) -> io::Result<MountId> {
 
 /// Finds the mount by its device. A mount is missing from `MOUNT_ROOTS` if its parent was renamed away and back while
 /// the roots were being read.
-fn mount_by_device(id: FileId, near: MountId) -> MountId {
+fn mount_by_device(id: FileId, parent_mount: MountId) -> MountId {
     let device = format!("{}:{}", rustix::fs::major(id.device), rustix::fs::minor(id.device));
-    let was_found =
-        |mount| mounts::TOPS.iter().flatten().any(|(top, record)| record.id == mount && top.device == id.device);
-    let mounts = mounts::TABLE.iter().filter(|record| record.device == device).map(|record| record.id);
+    let was_found = |mount| {
+        mounts::MOUNT_ROOTS.iter().flatten().any(|(root, record)| record.id == mount && root.device == id.device)
+    };
+    let mounts = mounts::MOUNT_TABLE.iter().filter(|record| record.device == device).map(|record| record.id);
     mounts
         .clone()
-        .find(|&mount| mount == near)
+        .find(|&mount| mount == parent_mount)
         .or_else(|| mounts.rev().find(|&mount| !was_found(mount)))
-        .unwrap_or(near)
+        .unwrap_or(parent_mount)
 }
 
 /// Finds the mount that has this file as its root.
 ///
 /// The source of a bind mount is the same file, so it is taken for that mount too, which errs towards leaving it alone.
 /// The path is used only to choose among several mounts of one file.
-fn mount_by_top(fd: BorrowedFd<'_>, id: FileId) -> io::Result<Option<MountId>> {
-    let unknown = || match mounts::TABLE.is_empty() {
+fn mount_by_root(fd: BorrowedFd<'_>, id: FileId) -> io::Result<Option<MountId>> {
+    let unknown = || match mounts::MOUNT_TABLE.is_empty() {
         true => io::Error::other("/proc/self/mountinfo cannot be read"),
         false => io::Error::other("a process keeps moving the mounts, which this kernel tells only by their paths"),
     };
-    let tops = mounts::TOPS.as_ref().ok_or_else(unknown)?;
-    let mut candidates = tops.iter().filter(|(top, _)| *top == id).map(|(_, record)| record);
+    let roots = mounts::MOUNT_ROOTS.as_ref().ok_or_else(unknown)?;
+    let mut candidates = roots.iter().filter(|(root, _)| *root == id).map(|(_, record)| record);
     let Some(any) = candidates.clone().next_back() else {
         return Ok(None);
     };
-    let path = fs::read_link(alias_of(fd)).unwrap_or_default();
-    Ok(Some(candidates.rfind(|record| *record.point == path).unwrap_or(any).id))
+    let path = fs::read_link(proc_fd_path(fd)).unwrap_or_default();
+    Ok(Some(candidates.rfind(|record| *record.mount_point == path).unwrap_or(any).id))
 }

@@ -6,17 +6,17 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 
-use boxhome_fs::account::{Accounts, User};
+use boxhome_fs::account::{Accounts, PasswdEntry};
 use boxhome_fs::{AbsPath, Account, Advice, Code, Fault, Uid};
 use rustix::fs::Access;
 
 /// Variables that only say where the shell is or was, or that `init` sets itself.
-const PASSING: [&str; 6] = ["HOME", "PATH", "PWD", "OLDPWD", "SUDO_HOME", "_"];
+const IGNORED_VARIABLES: [&str; 6] = ["HOME", "PATH", "PWD", "OLDPWD", "SUDO_HOME", "_"];
 
-pub struct Homes<'a>(pub &'a Accounts);
+pub struct HomeChooser<'a>(pub &'a Accounts);
 
 /// Whether a path is a real home, and not a placeholder that a runtime or a distribution writes for "none".
-pub fn is_meant(home: &AbsPath) -> bool {
+pub fn is_real(home: &AbsPath) -> bool {
     home.parent().is_some() && home.as_os_str() != "/nonexistent"
 }
 
@@ -24,33 +24,33 @@ fn is_writable(home: &AbsPath) -> bool {
     rustix::fs::access(home.as_os_str(), Access::WRITE_OK).is_ok()
 }
 
-impl Homes<'_> {
+impl HomeChooser<'_> {
     /// Returns the home for an account that root adds: `HOME`, if the image set one that is no other account's.
     pub fn for_new_account(&self, name: &str) -> AbsPath {
         let is_taken = |home: &AbsPath| {
             let mut others = self.0.users().iter().filter(|user| user.is_regular()).flat_map(|user| &user.home);
-            others.any(|other| is_meant(other) && home.starts_with(other))
+            others.any(|other| is_real(other) && home.starts_with(other))
         };
-        self.set().filter(|home| !is_taken(home)).unwrap_or_else(|| AbsPath::root().join("home").join(name))
+        self.home_variable().filter(|home| !is_taken(home)).unwrap_or_else(|| AbsPath::root().join("home").join(name))
     }
 
     /// Returns the home for a caller that is not root. `intended` is the account that the image was built for.
     ///
     /// A runtime that is given an unknown uid sets `HOME` to `/`, or adds an account whose home is the working
     /// directory.
-    pub fn in_use(&self, own: &Account, meant: Option<&Account>) -> Option<AbsPath> {
-        let home_of = |account: &Account| account.home.clone().filter(|home| self.is_fit(home));
-        let (set, listed, meant) = (self.set(), home_of(own), meant.and_then(home_of));
+    pub fn for_unprivileged(&self, own: &Account, intended: Option<&Account>) -> Option<AbsPath> {
+        let home_of = |account: &Account| account.home.clone().filter(|home| self.is_usable(home));
+        let (set, listed, intended) = (self.home_variable(), home_of(own), intended.and_then(home_of));
         let chosen = set.iter().filter(|&set| Some(set) != listed.as_ref());
-        chosen.chain(&meant).find(|home| is_writable(home)).cloned().or(listed).or(set).or(meant)
+        chosen.chain(&intended).find(|home| is_writable(home)).cloned().or(listed).or(set).or(intended)
     }
 
     /// Returns the account that a caller without a home of its own replaces: the only other account, or the only one
     /// whose home the caller can write.
-    pub fn host_of(&self, caller: Uid) -> Option<Account> {
+    pub fn intended_account(&self, caller: Uid) -> Option<Account> {
         let is_own = |home: &AbsPath| fs::metadata(home).is_ok_and(|found| found.uid() == caller.0);
-        let is_at_home = |own: &User| own.name != caller.to_string() && own.home.as_ref().is_some_and(is_own);
-        let mut others = self.0.regular();
+        let is_at_home = |own: &PasswdEntry| own.name != caller.to_string() && own.home.as_ref().is_some_and(is_own);
+        let mut others = self.0.regular_users();
         others.retain(|user| user.uid != caller);
         if others.len() > 1 {
             others.retain(|user| user.home.as_ref().is_some_and(is_writable));
@@ -61,20 +61,20 @@ impl Homes<'_> {
         }
     }
 
-    fn set(&self) -> Option<AbsPath> {
-        env::var_os("HOME").and_then(AbsPath::new).filter(|home| self.is_fit(home))
+    fn home_variable(&self) -> Option<AbsPath> {
+        env::var_os("HOME").and_then(AbsPath::new).filter(|home| self.is_usable(home))
     }
 
     /// Whether a path can be the home. It may become a field of passwd, where a colon or a newline would start another
     /// field.
-    fn is_fit(&self, home: &AbsPath) -> bool {
+    fn is_usable(&self, home: &AbsPath) -> bool {
         let is_one_field = !home.as_os_str().as_bytes().iter().any(|&byte| byte == b':' || byte.is_ascii_control());
-        is_meant(home) && is_one_field && !self.0.is_in_roots_home(home)
+        is_real(home) && is_one_field && !self.0.is_in_roots_home(home)
     }
 }
 
 /// Creates a home in `/tmp` for a caller that has no other, and warns about it.
-pub fn makeshift(user: &Account, notes: &mut Vec<Fault>) -> Option<AbsPath> {
+pub fn temporary_home(user: &Account, warnings: &mut Vec<Fault>) -> Option<AbsPath> {
     let home = AbsPath::root().join(format!("tmp/home-{}", user.ids.uid));
     // The directory may exist already. Only its owner matters, which is checked next.
     let _ = DirBuilder::new().mode(0o700).create(&home);
@@ -83,16 +83,16 @@ pub fn makeshift(user: &Account, notes: &mut Vec<Fault>) -> Option<AbsPath> {
         true => format!("HOME is {home}, which will not outlast the box"),
         false => "tools have nowhere to keep their state".into(),
     };
-    let advice = Advice::for_user("set HOME to a folder that it can write, or name the image's account with --user");
-    notes.push(Fault::warning(Code::ImplicitHome, &home, format!("{user} has no home"), why, advice));
+    let advice = Advice::for_user("set HOME to a directory that it can write, or name the image's account with --user");
+    warnings.push(Fault::warning(Code::ImplicitHome, &home, format!("{user} has no home"), why, advice));
     is_own.then_some(home)
 }
 
 /// Returns the environment variables whose paths are in root's home and not in the user's.
-pub fn leftovers(accounts: &Accounts, user: &Account) -> Vec<(OsString, AbsPath)> {
-    let is_own = |path: &AbsPath| user.home.as_ref().is_some_and(|home| is_meant(home) && path.starts_with(home));
+pub fn variables_into_roots_home(accounts: &Accounts, user: &Account) -> Vec<(OsString, AbsPath)> {
+    let is_own = |path: &AbsPath| user.home.as_ref().is_some_and(|home| is_real(home) && path.starts_with(home));
     env::vars_os()
-        .filter(|(name, _)| !PASSING.iter().any(|passing| name == passing))
+        .filter(|(name, _)| !IGNORED_VARIABLES.iter().any(|ignored| name == ignored))
         .filter_map(|(name, value)| Some((name, AbsPath::new(value)?)))
         .filter(|(_, path)| accounts.is_in_roots_home(path) && !is_own(path))
         .collect()

@@ -1,42 +1,44 @@
 //! The steps of `init` before the repair: choosing the user that runs the command, and editing the account files to
 //! match.
 
-mod enrol;
+mod account_edits;
 mod home;
 mod ids;
 
 use std::path::{Path, PathBuf};
 
 use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Account, Advice, Code, Credentials, Error, ErrorCode, Fault, Gid, Live, Uid, View, text};
+use boxhome_fs::{
+    AbsPath, Account, Advice, Code, Credentials, Error, ErrorCode, Fault, Gid, LiveView, Uid, View, text,
+};
 use rustix::thread::CapabilitySet;
 
-use self::enrol::Edits;
-pub use self::home::{Homes, leftovers};
-pub use self::ids::Wanted;
-use crate::handover::{self, streams};
+use self::account_edits::AccountEdits;
+pub use self::home::{HomeChooser, variables_into_roots_home};
+pub use self::ids::WantedIds;
+use crate::chown::{self, stdio};
 use crate::identity;
 
-pub struct Request {
+pub struct InitRequest {
     /// The values of `--uid` and `--gid`, as they were typed.
     pub uid: Option<String>,
     pub gid: Option<String>,
     /// The path whose owner and group the user is to have.
-    pub matched: Option<PathBuf>,
+    pub match_path: Option<PathBuf>,
     pub repairs: bool,
     pub from_owners: Vec<String>,
 }
 
 /// The state of the box when `init` starts.
-pub struct Start<'a> {
-    pub view: &'a Live,
+pub struct InitContext<'a> {
+    pub view: &'a LiveView,
     pub accounts: &'a Accounts,
     pub caller: &'a Credentials,
-    pub wanted: &'a Wanted,
+    pub wanted: &'a WantedIds,
 }
 
 /// The user that `init` runs the command as.
-pub struct Settled {
+pub struct InitUser {
     /// The account, with the ids, the groups and the home that the command gets.
     pub user: Account,
     /// The account files as they are now, or would be had they been writable. `None` if they needed no change.
@@ -44,21 +46,21 @@ pub struct Settled {
 }
 
 /// Returns the remedy for any failure of root's steps if the box lacks `/proc`, which changes through handles need.
-pub fn without_proc() -> Option<&'static str> {
+pub fn missing_proc_remedy() -> Option<&'static str> {
     (!Path::new("/proc/self").exists()).then_some("mount /proc, which boxhome needs for this")
 }
 
-impl Start<'_> {
+impl InitContext<'_> {
     /// Runs root's steps before the repair. An error means that nothing was changed.
-    pub fn as_root(&self, chosen: &Account, is_named: bool, notes: &mut Vec<Fault>) -> Result<Settled, Error> {
+    pub fn as_root(&self, chosen: &Account, is_named: bool, warnings: &mut Vec<Fault>) -> Result<InitUser, Error> {
         let mut user = self.account_for(chosen, is_named)?;
         let listed = self.accounts.entry_of(&user);
         let is_in_one_group = user.ids != self.accounts.account(user.ids.uid, listed).ids;
         (user.ids.uid, user.ids.gid) =
             (self.wanted.uid.unwrap_or(user.ids.uid), self.wanted.gid.unwrap_or(user.ids.gid));
         ids::check_mapped(&user)?;
-        if let Some(lacking) = identity::lacking(CapabilitySet::SETUID | CapabilitySet::SETGID) {
-            return Err(ErrorCode::Refused.because(format!(
+        if let Some(lacking) = identity::missing_capabilities(CapabilitySet::SETUID | CapabilitySet::SETGID) {
+            return Err(ErrorCode::Refused.error(format!(
                 "cannot become {user}: root lacks {lacking}; start the box with --cap-add SETUID --cap-add SETGID, or \
                  with --user {}:{}. Nothing was changed",
                 user.ids.uid, user.ids.gid
@@ -66,43 +68,44 @@ impl Start<'_> {
         }
 
         let edits = match listed {
-            Some(listed) => Edits::remapping(self.accounts, listed, self.wanted),
+            Some(listed) => AccountEdits::remapping(self.accounts, listed, self.wanted),
             None => {
-                let name = enrol::free_name(self.accounts, user.ids.uid);
-                (user.home, user.name) = (Some(Homes(self.accounts).for_new_account(&name)), Some(name));
-                Edits::adding(self.accounts, &user, None)
+                let name = account_edits::free_name(self.accounts, user.ids.uid);
+                (user.home, user.name) = (Some(HomeChooser(self.accounts).for_new_account(&name)), Some(name));
+                AccountEdits::adding(self.accounts, &user, None)
             }
         };
-        let accounts = edits.apply(self.view, &user, notes)?;
+        let accounts = edits.apply(self.view, &user, warnings)?;
         let now = accounts.as_ref().unwrap_or(self.accounts);
         let login = now.account(user.ids.uid, now.entry_of(&user)).ids.groups;
         let own = if is_in_one_group { vec![user.ids.gid] } else { login };
-        user.ids.groups = ids::mapped_groups(own.into_iter().chain(self.added_by_runtime()));
+        user.ids.groups = ids::mapped_groups(own.into_iter().chain(self.runtime_groups()));
 
-        self.hand_over(&user, notes);
-        Ok(Settled { user, accounts })
+        self.prepare_home_and_stdio(&user, warnings);
+        Ok(InitUser { user, accounts })
     }
 
     /// Runs the steps that a caller other than root can. `intended` is the account that root would have chosen.
-    pub fn unprivileged(&self, own: &Account, meant: Option<&Account>, notes: &mut Vec<Fault>) -> Settled {
-        notes.extend(self.wanted.not_for(own));
+    pub fn unprivileged(&self, own: &Account, intended: Option<&Account>, warnings: &mut Vec<Fault>) -> InitUser {
+        warnings.extend(self.wanted.mismatch_warning(own));
         let mut user = own.clone();
-        let name = own.name.clone().unwrap_or_else(|| enrol::free_name(self.accounts, own.ids.uid));
-        let homes = Homes(self.accounts);
-        user.home = homes.in_use(own, meant).or_else(|| home::makeshift(own, notes));
+        let name = own.name.clone().unwrap_or_else(|| account_edits::free_name(self.accounts, own.ids.uid));
+        let homes = HomeChooser(self.accounts);
+        user.home = homes.for_unprivileged(own, intended).or_else(|| home::temporary_home(own, warnings));
         user.name = Some(name);
         if own.name.is_some() {
-            return Settled { user, accounts: None };
+            return InitUser { user, accounts: None };
         }
-        let like = meant.and_then(|meant| self.accounts.entry_of(meant));
-        let accounts = Edits::adding(self.accounts, &user, like).apply(self.view, &user, notes).unwrap_or_default();
-        Settled { user, accounts }
+        let template = intended.and_then(|intended| self.accounts.entry_of(intended));
+        let accounts =
+            AccountEdits::adding(self.accounts, &user, template).apply(self.view, &user, warnings).unwrap_or_default();
+        InitUser { user, accounts }
     }
 
     /// Returns the account that is to get the wanted ids. If the chosen uid has no account, that is the one that an
     /// earlier boot gave the wanted uid to.
     fn account_for(&self, chosen: &Account, is_named: bool) -> Result<Account, Error> {
-        let is_missing = !is_named && chosen.ids.uid.is_root() && self.accounts.regular().is_empty();
+        let is_missing = !is_named && chosen.ids.uid.is_root() && self.accounts.regular_users().is_empty();
         match self.wanted.uid {
             Some(uid) if is_missing || (chosen.name.is_none() && !chosen.ids.uid.is_root()) => {
                 let mut account = self.accounts.account(uid, self.accounts.by_uid(uid));
@@ -111,7 +114,7 @@ impl Start<'_> {
                 }
                 Ok(account)
             }
-            _ if chosen.ids.uid.is_root() => Err(ErrorCode::Refused.because(match is_missing {
+            _ if chosen.ids.uid.is_root() => Err(ErrorCode::Refused.error(match is_missing {
                 true => {
                     "this box has no regular account to run the command as; add one, or give a uid for a new one \
                      with --uid or PUID"
@@ -124,24 +127,34 @@ impl Start<'_> {
     }
 
     /// Returns the groups from `--group-add` or a pod's `fsGroup`, without those that root has from the group file.
-    fn added_by_runtime(&self) -> impl Iterator<Item = Gid> {
+    fn runtime_groups(&self) -> impl Iterator<Item = Gid> {
         let roots = self.accounts.account(Uid::ROOT, self.accounts.by_uid(Uid::ROOT)).ids;
         let map = self.view.id_map();
-        self.caller.groups.iter().copied().filter(move |&gid| gid.0 != 0 && !roots.is_in(gid) && !map.hides(gid.0))
+        self.caller
+            .groups
+            .iter()
+            .copied()
+            .filter(move |&gid| gid.0 != 0 && !roots.is_in(gid) && !map.is_unmapped(gid.0))
     }
 
-    fn hand_over(&self, user: &Account, notes: &mut Vec<Fault>) {
+    fn prepare_home_and_stdio(&self, user: &Account, warnings: &mut Vec<Fault>) {
         let mut warn = |path: &AbsPath, what, error, remedy| {
-            let remedy =
-                identity::lacking(CapabilitySet::CHOWN).map_or(remedy, |it| format!("start the box with {it}"));
-            notes.push(Fault::warning(Code::ChangeFailed, path, what, text::reason(&error), Advice::for_root(remedy)));
+            let remedy = identity::missing_capabilities(CapabilitySet::CHOWN)
+                .map_or(remedy, |it| format!("start the box with {it}"));
+            warnings.push(Fault::warning(
+                Code::ChangeFailed,
+                path,
+                what,
+                text::error_reason(&error),
+                Advice::for_root(remedy),
+            ));
         };
-        if let Some(home) = user.home.as_ref().filter(|home| home::is_meant(home) && !Path::exists(home))
-            && let Err(error) = handover::home::create_if_missing(self.view, self.accounts, home, &user.ids)
+        if let Some(home) = user.home.as_ref().filter(|home| home::is_real(home) && !Path::exists(home))
+            && let Err(error) = chown::home::create_if_missing(self.view, self.accounts, home, &user.ids)
         {
             warn(home, format!("cannot make {home} for {user}"), error, "make it in the image, or mount it".into());
         }
-        if let Err(error) = streams::share_with(user.ids.uid) {
+        if let Err(error) = stdio::share_with(user.ids.uid) {
             let what = format!("{user} may be unable to open /dev/stdout");
             let remedy = "write to the open descriptor, as `>&1` does".into();
             warn(&AbsPath::root().join("dev/stdout"), what, error, remedy);

@@ -8,87 +8,94 @@ use std::time::{Duration, Instant};
 use boxhome_fs::{escape, text};
 use boxhome_protocol::Client;
 
-use super::trouble::{Clock, Kind, Trouble};
-use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root};
-use crate::relay::seal::MOST_SEALED_BYTES;
+use super::request_error::{Deadline, ErrorClass, RequestError};
+use super::{CloudOutput, CloudTarget, MAX_OUTPUT_BYTES, Provider, RootAccess};
+use crate::relay::cipher::MAX_SEALED_BYTES;
 
 /// The version of the adapter interface, which is the first argument of every call.
 const VERSION: &str = "1";
 
-struct Adapter {
+struct AdapterProvider {
     program: PathBuf,
     name: String,
     may_wake: bool,
-    clock: Clock,
+    deadline: Deadline,
 }
 
-pub fn connect(access: &Access, clock: &Clock) -> Box<dyn Provider> {
-    let (program, name) = (access.adapter.clone().unwrap_or_default(), access.name.clone());
-    Box::new(Adapter { program, name, may_wake: access.may_wake, clock: clock.clone() })
+pub fn connect(target: &CloudTarget, deadline: &Deadline) -> Box<dyn Provider> {
+    let (program, name) = (target.adapter.clone().unwrap_or_default(), target.name.clone());
+    Box::new(AdapterProvider { program, name, may_wake: target.may_wake, deadline: deadline.clone() })
 }
 
 /// Classifies the adapter's own exit statuses, which come from sysexits.h. boxhome's commands never use them.
-fn meaning(status: i64) -> Option<Kind> {
+fn classify_status(status: i64) -> Option<ErrorClass> {
     Some(match status {
-        66 => Kind::Missing,
-        69 => Kind::Paused,
-        73 => Kind::Full,
-        75 => Kind::Passing,
-        76 => Kind::Setting,
-        77 => Kind::Refused("the adapter's credentials"),
-        64..=78 => Kind::Lasting,
+        66 => ErrorClass::Missing,
+        69 => ErrorClass::Paused,
+        73 => ErrorClass::Full,
+        75 => ErrorClass::Transient,
+        76 => ErrorClass::BadSetting,
+        77 => ErrorClass::Refused("the adapter's credentials"),
+        64..=78 => ErrorClass::Permanent,
         _ => return None,
     })
 }
 
-impl Adapter {
-    fn call_once(&self, verb: &str, operands: &[&str], input: &[u8], limit: usize) -> Result<Ran, Trouble> {
+impl AdapterProvider {
+    fn call_once(
+        &self,
+        verb: &str,
+        operands: &[&str],
+        input: &[u8],
+        limit: usize,
+    ) -> Result<CloudOutput, RequestError> {
         let words = [VERSION, verb, &self.name].into_iter().chain(operands.iter().copied()).map(OsStr::new);
         let argv: Vec<_> = [self.program.as_os_str()].into_iter().chain(words).collect();
         let program = escape(&self.program);
-        let unstarted = |error| {
-            Kind::Setting
-                .with(format!("cannot run --adapter {program}: {}; name an executable file", text::reason(&error)))
+        let spawn_error = |error| {
+            ErrorClass::BadSetting.with(format!(
+                "cannot run --adapter {program}: {}; name an executable file",
+                text::error_reason(&error)
+            ))
         };
-        let deadline = Some(Instant::now() + self.clock.left()?);
+        let deadline = Some(Instant::now() + self.deadline.remaining()?);
         let (mut client, mut output) =
-            (Client::spawn(&argv, program.clone(), deadline).map_err(unstarted)?, Vec::new());
+            (Client::spawn(&argv, program.clone(), deadline).map_err(spawn_error)?, Vec::new());
         // If the adapter stops reading, its exit status and standard error say why.
-        let given = client.channel.write_all(input).and(client.channel.close_output());
+        let written = client.channel.write_all(input).and(client.channel.close_output());
         let read = (&mut client.channel).take(limit as u64 + 1).read_to_end(&mut output);
         if output.len() > limit {
             client.channel.deadline = Some(Instant::now());
-            return Err(Kind::Garbled.with(format!("{program} printed over {}", text::bytes(limit as u64))));
+            return Err(ErrorClass::BadReply.with(format!("{program} printed over {}", text::byte_size(limit as u64))));
         }
-        let (status, complaint) = (client.end().map(i64::from), client.channel.complaint());
-        let said = format!("{program} says: {complaint}");
-        let kind = match (status.and_then(meaning), status) {
-            (Some(Kind::Setting), _) => {
-                return Err(
-                    Kind::Setting.with(format!("the adapter does not know version {VERSION} of the contract ({said})"))
-                );
+        let (status, stderr) = (client.finish().map(i64::from), client.channel.stderr_summary());
+        let details = format!("{program} says: {stderr}");
+        let kind = match (status.and_then(classify_status), status) {
+            (Some(ErrorClass::BadSetting), _) => {
+                return Err(ErrorClass::BadSetting
+                    .with(format!("the adapter does not know version {VERSION} of the contract ({details})")));
             }
             (Some(kind), _) => kind,
-            _ if read.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) => Kind::Passing,
-            (None, None) => Kind::Passing,
-            (None, Some(0)) if given.is_err() => Kind::Garbled,
-            (None, Some(1..)) if verb != "run" => Kind::Lasting,
-            _ => return Ok(Ran { status, output, errors: complaint.into() }),
+            _ if read.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) => ErrorClass::Transient,
+            (None, None) => ErrorClass::Transient,
+            (None, Some(0)) if written.is_err() => ErrorClass::BadReply,
+            (None, Some(1..)) if verb != "run" => ErrorClass::Permanent,
+            _ => return Ok(CloudOutput { status, stdout: output, stderr: stderr.into() }),
         };
-        let asked = complaint
+        let retry_after = stderr
             .to_lowercase()
             .rsplit_once("retry-after:")
             .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
-        let kind = if kind == Kind::Passing && asked.is_some() { Kind::Limited } else { kind };
+        let kind = if kind == ErrorClass::Transient && retry_after.is_some() { ErrorClass::RateLimited } else { kind };
         let detail =
-            if complaint.is_empty() { format!("`{program} {VERSION} {verb}` failed without a word") } else { said };
-        Err(Trouble { retry_after: asked.map(Duration::from_secs), ..kind.with(detail) })
+            if stderr.is_empty() { format!("`{program} {VERSION} {verb}` failed without a word") } else { details };
+        Err(RequestError { retry_after: retry_after.map(Duration::from_secs), ..kind.with(detail) })
     }
 
-    fn call(&self, verb: &str, operands: &[&str], input: &[u8], limit: usize) -> Result<Ran, Trouble> {
+    fn call(&self, verb: &str, operands: &[&str], input: &[u8], limit: usize) -> Result<CloudOutput, RequestError> {
         match self.call_once(verb, operands, input, limit) {
-            Err(trouble) if trouble.kind == Kind::Paused && self.may_wake => {
-                self.call_once("wake", &[], &[], MOST_OUTPUT_BYTES)?;
+            Err(error) if error.class == ErrorClass::Paused && self.may_wake => {
+                self.call_once("wake", &[], &[], MAX_OUTPUT_BYTES)?;
                 self.call_once(verb, operands, input, limit)
             }
             outcome => outcome,
@@ -96,20 +103,20 @@ impl Adapter {
     }
 }
 
-impl Provider for Adapter {
-    fn run(&self, argv: &[String], _: bool) -> Result<Ran, Trouble> {
-        self.call("run", &argv.iter().map(String::as_str).collect::<Vec<_>>(), &[], MOST_OUTPUT_BYTES)
+impl Provider for AdapterProvider {
+    fn run(&self, argv: &[String], _: bool) -> Result<CloudOutput, RequestError> {
+        self.call("run", &argv.iter().map(String::as_str).collect::<Vec<_>>(), &[], MAX_OUTPUT_BYTES)
     }
 
-    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
-        self.call("put", &[path], bytes, MOST_OUTPUT_BYTES).map(drop)
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), RequestError> {
+        self.call("put", &[path], bytes, MAX_OUTPUT_BYTES).map(drop)
     }
 
-    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
-        self.call("get", &[path], &[], MOST_SEALED_BYTES).map(|ran| ran.output)
+    fn get(&self, path: &str) -> Result<Vec<u8>, RequestError> {
+        self.call("get", &[path], &[], MAX_SEALED_BYTES).map(|ran| ran.stdout)
     }
 
-    fn root(&self) -> Root {
-        Root::BySudo
+    fn root_access(&self) -> RootAccess {
+        RootAccess::BySudo
     }
 }

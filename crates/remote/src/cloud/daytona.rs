@@ -7,9 +7,9 @@ use boxhome_fs::lock;
 use serde_json::{Value, json};
 
 use super::http::{self, Api, encode, field};
-use super::trouble::{Clock, Kind, Trouble};
-use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root, settings};
-use crate::engine::without_loaders;
+use super::request_error::{Deadline, ErrorClass, RequestError};
+use super::{CloudOutput, CloudTarget, MAX_OUTPUT_BYTES, Provider, RootAccess, settings};
+use crate::engine::loader_overrides;
 use crate::shell;
 
 const KEY: &str = "DAYTONA_API_KEY";
@@ -17,67 +17,70 @@ const JWT: &str = "DAYTONA_JWT_TOKEN";
 const V2_URL: &str = "https://api.daytona.com";
 const V0_URL: &str = "https://app.daytona.io/api";
 /// The time limit of one command. v0's default is only ten seconds.
-const SECONDS: u64 = 80;
+const COMMAND_TIMEOUT_SECONDS: u64 = 80;
 const WAIT_MS: u64 = 30_000;
-const MOST_PAGES: usize = 64;
+const MAX_PAGES: usize = 64;
 
-type Found = Result<Box<dyn Provider>, Trouble>;
+type ConnectResult = Result<Box<dyn Provider>, RequestError>;
 
 /// A box in Daytona's control plane.
-struct Record {
+struct DaytonaSandbox {
     control: Api,
     path: String,
     /// The JSON field that holds the box's state, and the API verb that resumes it from a pause.
-    key: &'static str,
-    resume: &'static str,
+    state_field: &'static str,
+    resume_verb: &'static str,
 }
 
-struct V2 {
-    record: Record,
+struct DaytonaV2 {
+    sandbox: DaytonaSandbox,
     id: String,
     /// The client for the box's toolbox API, with the newest token.
     toolbox: Mutex<Api>,
     user: Option<String>,
 }
 
-struct V0 {
-    record: Record,
+struct DaytonaV0 {
+    sandbox: DaytonaSandbox,
     toolbox: Api,
 }
 
-fn classify(_: u16, body: &str) -> Option<Kind> {
+fn classify(_: u16, body: &str) -> Option<ErrorClass> {
     Some(match http::parse(body.as_bytes()).ok()?["code"].as_str()? {
-        "SANDBOX_NOT_RUNNING" => Kind::Paused,
-        "SANDBOX_TRANSITION_IN_PROGRESS" => Kind::Changing,
-        "PROCESS_NOT_FOUND" | "CURSOR_EXPIRED" => Kind::Garbled,
-        "FILE_ACCESS_DENIED" | "LIMIT_EXCEEDED" => Kind::Lasting,
+        "SANDBOX_NOT_RUNNING" => ErrorClass::Paused,
+        "SANDBOX_TRANSITION_IN_PROGRESS" => ErrorClass::Transitioning,
+        "PROCESS_NOT_FOUND" | "CURSOR_EXPIRED" => ErrorClass::BadReply,
+        "FILE_ACCESS_DENIED" | "LIMIT_EXCEEDED" => ErrorClass::Permanent,
         _ => return None,
     })
 }
 
-pub fn connect(access: &Access, clock: &Clock) -> Found {
+pub fn connect(target: &CloudTarget, deadline: &Deadline) -> ConnectResult {
     let (key, variable) = match (settings::variable(KEY)?, settings::variable(JWT)?) {
         (None, Some(token)) => (token, JWT),
         _ => (settings::required(KEY)?, KEY),
     };
     // These variables belong to SDK 0.x, and are often set to their defaults.
-    let old = settings::address("DAYTONA_API_URL")?.or(settings::address("DAYTONA_SERVER_URL")?);
+    let old = settings::url_variable("DAYTONA_API_URL")?.or(settings::url_variable("DAYTONA_SERVER_URL")?);
     let old = old.filter(|url| ![V0_URL, V2_URL].contains(&url.as_str()));
     // If the user has set an address, the key is never sent to a default one.
-    let (v2, v0) = match (settings::address("DAYTONA_V2_API_URL")?, settings::address("DAYTONA_V0_API_URL")?.or(old)) {
-        (None, None) => (Some(V2_URL.into()), Some(V0_URL.into())),
-        named => named,
-    };
-    let api = |base| Ok::<_, Trouble>(Api::new(base, clock, variable, classify)?.with_bearer(&key));
+    let (v2, v0) =
+        match (settings::url_variable("DAYTONA_V2_API_URL")?, settings::url_variable("DAYTONA_V0_API_URL")?.or(old)) {
+            (None, None) => (Some(V2_URL.into()), Some(V0_URL.into())),
+            named => named,
+        };
+    let api = |base| Ok::<_, RequestError>(Api::new(base, deadline, variable, classify)?.with_bearer(&key));
     let jwt = (variable == JWT).then_some(key.as_str());
-    let is_elsewhere = |trouble: &Trouble| matches!(trouble.kind, Kind::Missing | Kind::Refused(_) | Kind::Setting);
-    let on_v0 = |base, needs_id| connect_v0(api(base)?, jwt.is_some(), needs_id, access, clock);
-    match (v2.map(|base| connect_v2(api(base)?, jwt, access, clock)), v0) {
-        (Some(Err(first)), Some(base)) if is_elsewhere(&first) || first.kind.may_pass() => {
+    let is_elsewhere = |error: &RequestError| {
+        matches!(error.class, ErrorClass::Missing | ErrorClass::Refused(_) | ErrorClass::BadSetting)
+    };
+    let on_v0 = |base, needs_id| connect_v0(api(base)?, jwt.is_some(), needs_id, target, deadline);
+    match (v2.map(|base| connect_v2(api(base)?, jwt, target, deadline)), v0) {
+        (Some(Err(first)), Some(base)) if is_elsewhere(&first) || first.class.is_retryable() => {
             // While v2 is failing, accept only an id on v0: a name could mean a different box on each platform.
-            let outcome = on_v0(base, first.kind.may_pass());
+            let outcome = on_v0(base, first.class.is_retryable());
             // Prefer v2's error if it accepted the key or may know the box.
-            let knows_more = !matches!(first.kind, Kind::Refused(_) | Kind::Setting);
+            let knows_more = !matches!(first.class, ErrorClass::Refused(_) | ErrorClass::BadSetting);
             outcome.map_err(|second| if knows_more && is_elsewhere(&second) { first } else { second })
         }
         (Some(found), _) => found,
@@ -85,41 +88,46 @@ pub fn connect(access: &Access, clock: &Clock) -> Found {
     }
 }
 
-impl Record {
-    fn check(&self, found: Value) -> Result<Value, Trouble> {
-        let state = field(&found, self.key)?;
+impl DaytonaSandbox {
+    fn check_state(&self, found: Value) -> Result<Value, RequestError> {
+        let state = field(&found, self.state_field)?;
         let kind = match state {
             "running" | "started" => return Ok(found),
-            "paused" | "stopped" | "archived" => Kind::Paused,
-            "deleting" | "deleted" | "destroying" | "destroyed" | "lost" => Kind::Missing,
-            "failed" | "error" | "build_failed" => Kind::Lasting,
-            _ => Kind::Changing,
+            "paused" | "stopped" | "archived" => ErrorClass::Paused,
+            "deleting" | "deleted" | "destroying" | "destroyed" | "lost" => ErrorClass::Missing,
+            "failed" | "error" | "build_failed" => ErrorClass::Permanent,
+            _ => ErrorClass::Transitioning,
         };
         Err(kind.with(self.control.redact(format!("Daytona gives its state as {state}"))))
     }
 
-    fn look(&self) -> Result<(), Trouble> {
-        self.check(self.control.get(&self.path)?).map(drop)
+    fn check_running(&self) -> Result<(), RequestError> {
+        self.check_state(self.control.get(&self.path)?).map(drop)
     }
 
     /// Returns the box's JSON record once the box is running.
-    fn running(&self, needs_id: bool, access: &Access, clock: &Clock) -> Result<Value, Trouble> {
+    fn wait_until_running(
+        &self,
+        needs_id: bool,
+        target: &CloudTarget,
+        deadline: &Deadline,
+    ) -> Result<Value, RequestError> {
         let verb = Cell::new("start");
-        let look = || {
+        let poll = || {
             let found = self.control.get(&self.path)?;
-            if needs_id && found["id"] != *access.name {
-                return Err(Kind::Missing.with("that is no id"));
+            if needs_id && found["id"] != *target.name {
+                return Err(ErrorClass::Missing.with("that is no id"));
             }
-            verb.set(if found[self.key] == "paused" { self.resume } else { "start" });
-            self.check(found)
+            verb.set(if found[self.state_field] == "paused" { self.resume_verb } else { "start" });
+            self.check_state(found)
         };
         let nothing = Some(("application/json", &b""[..]));
-        let wake = || self.control.call(&format!("{}/{}", self.path, verb.get()), nothing, MOST_OUTPUT_BYTES).map(drop);
-        clock.until_running(access.may_wake, look, wake)
+        let wake = || self.control.call(&format!("{}/{}", self.path, verb.get()), nothing, MAX_OUTPUT_BYTES).map(drop);
+        deadline.wait_until_running(target.may_wake, poll, wake)
     }
 }
 
-fn connect_v2(mut control: Api, jwt: Option<&str>, access: &Access, clock: &Clock) -> Found {
+fn connect_v2(mut control: Api, jwt: Option<&str>, target: &CloudTarget, deadline: &Deadline) -> ConnectResult {
     if let Some(jwt) = jwt {
         let exchange = json!({
             "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
@@ -127,103 +135,121 @@ fn connect_v2(mut control: Api, jwt: Option<&str>, access: &Access, clock: &Cloc
             "subject_token": jwt,
             "project_id": settings::required("DAYTONA_PROJECT_ID")?,
         });
-        let granted = clock.persist(|| http::parse(&control.post("/auth/token", &exchange)?))?;
+        let granted = deadline.retry(|| http::parse(&control.post("/auth/token", &exchange)?))?;
         control = control.with_bearer(field(&granted, "access_token")?);
     }
-    let record =
-        Record { control, path: format!("/sandboxes/{}", encode(&access.name)), key: "status", resume: "resume" };
-    let found = record.running(false, access, clock)?;
+    let sandbox = DaytonaSandbox {
+        control,
+        path: format!("/sandboxes/{}", encode(&target.name)),
+        state_field: "status",
+        resume_verb: "resume",
+    };
+    let found = sandbox.wait_until_running(false, target, deadline)?;
     let (id, proxy) = (encode(field(&found, "id")?), field(&found, "toolbox_proxy_url")?.trim_end_matches('/'));
     let url = match proxy.replace("{sandbox_id}", &id).replace("{sandboxId}", &id) {
         url if url != proxy => url,
         url => format!("{url}/{id}"),
     };
     let user = found["user"].as_str().filter(|user| !user.is_empty()).map(Into::into);
-    let v2 = V2 { toolbox: Mutex::new(record.control.at(&url)?), record, id, user };
-    clock.persist(|| v2.renew())?;
+    let v2 = DaytonaV2 { toolbox: Mutex::new(sandbox.control.at_named_url(&url)?), sandbox, id, user };
+    deadline.retry(|| v2.renew_token())?;
     Ok(Box::new(v2))
 }
 
-fn connect_v0(mut control: Api, is_jwt: bool, needs_id: bool, access: &Access, clock: &Clock) -> Found {
+fn connect_v0(
+    mut control: Api,
+    is_jwt: bool,
+    needs_id: bool,
+    target: &CloudTarget,
+    deadline: &Deadline,
+) -> ConnectResult {
     if is_jwt {
-        control = control.with("x-daytona-organization-id", settings::required("DAYTONA_ORGANIZATION_ID")?);
+        control = control.with_header("x-daytona-organization-id", settings::required("DAYTONA_ORGANIZATION_ID")?);
     }
-    let record = Record { control, path: format!("/sandbox/{}", encode(&access.name)), key: "state", resume: "start" };
-    let found = record.running(needs_id, access, clock)?;
+    let sandbox = DaytonaSandbox {
+        control,
+        path: format!("/sandbox/{}", encode(&target.name)),
+        state_field: "state",
+        resume_verb: "start",
+    };
+    let found = sandbox.wait_until_running(needs_id, target, deadline)?;
     let proxy = field(&found, "toolboxProxyUrl")?.trim_end_matches('/');
-    let toolbox = record.control.at(&format!("{proxy}/{}", encode(field(&found, "id")?)))?;
-    Ok(Box::new(V0 { record, toolbox }))
+    let toolbox = sandbox.control.at_named_url(&format!("{proxy}/{}", encode(field(&found, "id")?)))?;
+    Ok(Box::new(DaytonaV0 { sandbox, toolbox }))
 }
 
-impl V2 {
+impl DaytonaV2 {
     fn toolbox(&self) -> Api {
         lock(&self.toolbox).clone()
     }
 
-    fn renew(&self) -> Result<(), Trouble> {
-        let granted = self.record.control.post(&format!("/sandboxes/{}/access-token", self.id), &json!({}))?;
+    fn renew_token(&self) -> Result<(), RequestError> {
+        let granted = self.sandbox.control.post(&format!("/sandboxes/{}/access-token", self.id), &json!({}))?;
         let toolbox = self.toolbox().with_bearer(field(&http::parse(&granted)?, "access_token")?);
         *lock(&self.toolbox) = toolbox;
         Ok(())
     }
 
     /// Makes a toolbox request, and retries with a new token if it is refused. A long copy outlives its token.
-    fn ask<T>(&self, request: impl Fn(&Api) -> Result<T, Trouble>) -> Result<T, Trouble> {
+    fn with_token<T>(&self, request: impl Fn(&Api) -> Result<T, RequestError>) -> Result<T, RequestError> {
         match request(&self.toolbox()) {
-            Err(Trouble { kind: Kind::Refused(_), .. }) => self.renew().and_then(|()| request(&self.toolbox())),
+            Err(RequestError { class: ErrorClass::Refused(_), .. }) => {
+                self.renew_token().and_then(|()| request(&self.toolbox()))
+            }
             outcome => outcome,
         }
     }
 }
 
-impl Provider for V2 {
-    fn run(&self, argv: &[String], as_root: bool) -> Result<Ran, Trouble> {
-        let mut order = json!({ "argv": argv, "cwd": "/", "stdin": "closed", "keepLogs": "on_exit_ttl" });
-        order["timeoutMs"] = (SECONDS * 1000).into();
+impl Provider for DaytonaV2 {
+    fn run(&self, argv: &[String], as_root: bool) -> Result<CloudOutput, RequestError> {
+        let mut body = json!({ "argv": argv, "cwd": "/", "stdin": "closed", "keepLogs": "on_exit_ttl" });
+        body["timeoutMs"] = (COMMAND_TIMEOUT_SECONDS * 1000).into();
         if as_root {
-            (order["user"], order["env"]) = ("root".into(), without_loaders(true));
+            (body["user"], body["env"]) = ("root".into(), loader_overrides(true));
         }
         let started =
-            self.ask(|api| http::parse(&api.post(&format!("/processes?waitMs={WAIT_MS}&logs=text"), &order)?))?;
+            self.with_token(|api| http::parse(&api.post(&format!("/processes?waitMs={WAIT_MS}&logs=text"), &body)?))?;
         let process = format!("/processes/{}", encode(field(&started, "id")?));
         let (mut end, mut page) = (started.clone(), started["logs"].clone());
         if started["state"] != "terminal" {
             let wait = format!("{process}/wait?timeoutMs={WAIT_MS}");
-            (end, page) = (self.ask(|api| api.get(&wait))?, Value::Null);
+            (end, page) = (self.with_token(|api| api.get(&wait))?, Value::Null);
         }
-        let (mut ran, mut query) = (Ran { status: end["exitCode"].as_i64(), ..Ran::default() }, String::new());
-        for _ in 0..MOST_PAGES {
+        let (mut result, mut query) =
+            (CloudOutput { status: end["exitCode"].as_i64(), ..CloudOutput::default() }, String::new());
+        for _ in 0..MAX_PAGES {
             if page.is_null() {
-                page = self.ask(|api| api.get(&format!("{process}/logs?encoding=text{query}")))?;
+                page = self.with_token(|api| api.get(&format!("{process}/logs?encoding=text{query}")))?;
             }
             // A lost start of the output (`truncatedHead`) is harmless, as the completion record is checked to be
             // whole.
             for frame in page["frames"].as_array().into_iter().flatten() {
-                let to = if frame["channel"] == "stderr" { &mut ran.errors } else { &mut ran.output };
+                let to = if frame["channel"] == "stderr" { &mut result.stderr } else { &mut result.stdout };
                 to.extend(field(frame, "data")?.as_bytes());
             }
-            if page["eof"] != false || ran.output.len() + ran.errors.len() > MOST_OUTPUT_BYTES {
+            if page["eof"] != false || result.stdout.len() + result.stderr.len() > MAX_OUTPUT_BYTES {
                 break;
             }
             query = format!("&cursor={}", encode(field(&page.take(), "nextCursor")?));
         }
-        Ok(ran)
+        Ok(result)
     }
 
-    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
-        self.ask(|api| api.upload(&format!("/files/upload?path={}", encode(path)), &[], "file", bytes)).map(drop)
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), RequestError> {
+        self.with_token(|api| api.upload(&format!("/files/upload?path={}", encode(path)), &[], "file", bytes)).map(drop)
     }
 
-    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
-        self.ask(|api| api.download(&format!("/files/download?path={}", encode(path))))
+    fn get(&self, path: &str) -> Result<Vec<u8>, RequestError> {
+        self.with_token(|api| api.download(&format!("/files/download?path={}", encode(path))))
     }
 
-    fn root(&self) -> Root {
-        self.user.clone().map_or(Root::OnRequest, Root::InPlaceOf)
+    fn root_access(&self) -> RootAccess {
+        self.user.clone().map_or(RootAccess::OnRequest, RootAccess::Granted)
     }
 
-    fn look(&self) -> Result<(), Trouble> {
-        self.record.look()
+    fn check_running(&self) -> Result<(), RequestError> {
+        self.sandbox.check_running()
     }
 
     fn redact(&self, text: String) -> String {
@@ -231,32 +257,32 @@ impl Provider for V2 {
     }
 }
 
-impl Provider for V0 {
-    fn run(&self, argv: &[String], _: bool) -> Result<Ran, Trouble> {
+impl Provider for DaytonaV0 {
+    fn run(&self, argv: &[String], _: bool) -> Result<CloudOutput, RequestError> {
         // Daytona feeds the line to a shell, which may be zsh, on its standard input.
-        let words: Vec<_> = argv.iter().map(shell::word).collect();
+        let words: Vec<_> = argv.iter().map(shell::quote_word).collect();
         let line = format!("{} </dev/null", String::from_utf8_lossy(&words.join(&b' ')));
-        let order = json!({ "command": line, "cwd": "/", "timeout": SECONDS });
-        let done = http::parse(&self.toolbox.post("/process/execute", &order)?)?;
+        let body = json!({ "command": line, "cwd": "/", "timeout": COMMAND_TIMEOUT_SECONDS });
+        let done = http::parse(&self.toolbox.post("/process/execute", &body)?)?;
         // The status is optional. The completion record shows whether the command ended well.
         let status = done["exitCode"].as_i64().or(done["code"].as_i64()).or(Some(0));
-        Ok(Ran { status, output: field(&done, "result")?.into(), errors: Vec::new() })
+        Ok(CloudOutput { status, stdout: field(&done, "result")?.into(), stderr: Vec::new() })
     }
 
-    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), RequestError> {
         self.toolbox.upload("/files/bulk-upload", &[("files[0].path", path)], "files[0].file", bytes).map(drop)
     }
 
-    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
+    fn get(&self, path: &str) -> Result<Vec<u8>, RequestError> {
         self.toolbox.download(&format!("/files/download?path={}", encode(path)))
     }
 
-    fn root(&self) -> Root {
-        Root::BySudo
+    fn root_access(&self) -> RootAccess {
+        RootAccess::BySudo
     }
 
-    fn look(&self) -> Result<(), Trouble> {
-        self.record.look()
+    fn check_running(&self) -> Result<(), RequestError> {
+        self.sandbox.check_running()
     }
 
     fn redact(&self, text: String) -> String {

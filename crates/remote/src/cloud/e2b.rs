@@ -7,11 +7,11 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::e2b_lifetime::Lifetime;
+use super::e2b_lifetime::E2bLifetime;
 use super::http::{self, Api, encode, field};
-use super::trouble::{Clock, Kind, Trouble};
-use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root, settings};
-use crate::engine::without_loaders;
+use super::request_error::{Deadline, ErrorClass, RequestError};
+use super::{CloudOutput, CloudTarget, MAX_OUTPUT_BYTES, Provider, RootAccess, settings};
+use crate::engine::loader_overrides;
 
 const KEY: &str = "E2B_API_KEY";
 const PORT: &str = "49983";
@@ -20,7 +20,7 @@ const SHARED_DOMAINS: [&str; 3] = ["e2b.app", "e2b.dev", "e2b.pro"];
 /// The flag of the last frame of a Connect stream.
 const END_OF_STREAM: u8 = 2;
 
-struct Envd {
+struct E2bProvider {
     control: Api,
     record: String,
     api: Api,
@@ -28,97 +28,97 @@ struct Envd {
     user: Option<&'static str>,
 }
 
-fn classify(status: u16, body: &str) -> Option<Kind> {
-    (status == 502 && body.contains("was not found")).then_some(Kind::Missing)
+fn classify(status: u16, body: &str) -> Option<ErrorClass> {
+    (status == 502 && body.contains("was not found")).then_some(ErrorClass::Missing)
 }
 
-fn running(control: &Api, record: &str) -> Result<Value, Trouble> {
+fn get_if_running(control: &Api, record: &str) -> Result<Value, RequestError> {
     let found = control.get(record)?;
     let (kind, state) = match field(&found, "state")? {
         "running" => return Ok(found),
-        "paused" => (Kind::Paused, "paused"),
-        other => (Kind::Changing, other),
+        "paused" => (ErrorClass::Paused, "paused"),
+        other => (ErrorClass::Transitioning, other),
     };
     Err(kind.with(control.redact(format!("E2B gives its state as {state}"))))
 }
 
 /// Connects to the box with the first of `timeouts` that E2B accepts. This wakes a paused box and sets its lifetime, so
 /// it must not be used only to query the state.
-fn join(control: &Api, id: &str, timeouts: &[u64]) -> Result<Value, Trouble> {
-    let mut refusal = Kind::Lasting.with("E2B accepts no timeout");
+fn connect_sandbox(control: &Api, id: &str, timeouts: &[u64]) -> Result<Value, RequestError> {
+    let mut last_error = ErrorClass::Permanent.with("E2B accepts no timeout");
     for seconds in timeouts {
         match control.post(&format!("/v2/sandboxes/{id}/connect"), &json!({ "timeout": seconds })) {
-            Err(trouble) if trouble.kind == Kind::Lasting => refusal = trouble,
+            Err(error) if error.class == ErrorClass::Permanent => last_error = error,
             reply => return http::parse(&reply?),
         }
     }
-    Err(refusal)
+    Err(last_error)
 }
 
-pub fn connect(access: &Access, clock: &Clock) -> Result<Box<dyn Provider>, Trouble> {
-    let (key, id) = (settings::required(KEY)?, encode(&access.name));
+pub fn connect(target: &CloudTarget, deadline: &Deadline) -> Result<Box<dyn Provider>, RequestError> {
+    let (key, id) = (settings::required(KEY)?, encode(&target.name));
     let domain = settings::variable("E2B_DOMAIN")?.unwrap_or(SHARED_DOMAINS[0].into());
     if !domain.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.:".contains(&byte)) {
-        return Err(Kind::Setting.with(format!("E2B_DOMAIN is no bare domain, such as {}", SHARED_DOMAINS[0])));
+        return Err(ErrorClass::BadSetting.with(format!("E2B_DOMAIN is no bare domain, such as {}", SHARED_DOMAINS[0])));
     }
-    let base = settings::address("E2B_API_URL")?.unwrap_or(format!("https://api.{domain}"));
-    let control = Api::new(base, clock, KEY, classify)?.with_key("x-api-key", "", &key);
+    let base = settings::url_variable("E2B_API_URL")?.unwrap_or(format!("https://api.{domain}"));
+    let control = Api::new(base, deadline, KEY, classify)?.with_key("x-api-key", "", &key);
     let record = format!("/sandboxes/{id}");
-    let lifetime = |found: &Value| Lifetime::deserialize(found).unwrap_or_default();
-    let look = || match running(&control, &record)? {
+    let lifetime = |found: &Value| E2bLifetime::deserialize(found).unwrap_or_default();
+    let poll = || match get_if_running(&control, &record)? {
         found if found["envdAccessToken"].is_string() => Ok(found),
-        found => join(&control, &id, &lifetime(&found).timeouts_to_connect(SystemTime::now())),
+        found => connect_sandbox(&control, &id, &lifetime(&found).timeouts_to_connect(SystemTime::now())),
     };
     let wake = || {
         let timeouts = lifetime(&control.get(&record)?).timeouts_to_wake(SystemTime::now());
-        join(&control, &id, &timeouts).map(drop)
+        connect_sandbox(&control, &id, &timeouts).map(drop)
     };
-    let found = clock.until_running(access.may_wake, look, wake)?;
+    let found = deadline.wait_until_running(target.may_wake, poll, wake)?;
 
     let domain = found["domain"].as_str().filter(|domain| !domain.is_empty()).unwrap_or(&domain);
     let id = encode(field(&found, "sandboxID")?);
-    let mut api = match settings::address("E2B_SANDBOX_URL")? {
-        Some(base) => control.clone().moved_to(base),
-        None if SHARED_DOMAINS.contains(&domain) => control.at(&format!("https://sandbox.{domain}"))?,
-        None => control.at(&format!("https://{PORT}-{id}.{domain}"))?,
+    let mut api = match settings::url_variable("E2B_SANDBOX_URL")? {
+        Some(base) => control.clone().with_base(base),
+        None if SHARED_DOMAINS.contains(&domain) => control.at_named_url(&format!("https://sandbox.{domain}"))?,
+        None => control.at_named_url(&format!("https://{PORT}-{id}.{domain}"))?,
     };
-    api = api.without("x-api-key").with("e2b-sandbox-id", id).with("e2b-sandbox-port", PORT);
+    api = api.without_header("x-api-key").with_header("e2b-sandbox-id", id).with_header("e2b-sandbox-port", PORT);
     if let Some(token) = found["envdAccessToken"].as_str() {
         api = api.with_key("x-access-token", "", token);
     }
     let version: Vec<u32> = field(&found, "envdVersion")?.split('.').map_while(|part| part.parse().ok()).collect();
-    Ok(Box::new(Envd { control, record, api, user: (version < vec![0, 4]).then_some("user") }))
+    Ok(Box::new(E2bProvider { control, record, api, user: (version < vec![0, 4]).then_some("user") }))
 }
 
-impl Envd {
-    fn file(&self, path: &str) -> String {
+impl E2bProvider {
+    fn file_url(&self, path: &str) -> String {
         format!("/files?path={}{}", encode(path), self.user.map(|user| format!("&username={user}")).unwrap_or_default())
     }
 
-    fn stream_error(&self, error: &Value) -> Trouble {
+    fn stream_error(&self, error: &Value) -> RequestError {
         let status = match error["code"].as_str().unwrap_or_default() {
             "unauthenticated" => 401,
             "resource_exhausted" => 429,
             "invalid_argument" | "not_found" | "permission_denied" | "unimplemented" => 400,
             _ => 502,
         };
-        self.api.refusal(status, error.to_string().as_bytes())
+        self.api.status_error(status, error.to_string().as_bytes())
     }
 }
 
-impl Provider for Envd {
-    fn run(&self, argv: &[String], as_root: bool) -> Result<Ran, Trouble> {
-        let mut api = self.api.clone().with("connect-protocol-version", "1");
+impl Provider for E2bProvider {
+    fn run(&self, argv: &[String], as_root: bool) -> Result<CloudOutput, RequestError> {
+        let mut api = self.api.clone().with_header("connect-protocol-version", "1");
         if let Some(user) = as_root.then_some("root").or(self.user) {
-            api = api.with("authorization", format!("Basic {}", STANDARD.encode(format!("{user}:"))));
+            api = api.with_header("authorization", format!("Basic {}", STANDARD.encode(format!("{user}:"))));
         }
-        let process = json!({ "cmd": argv[0], "args": argv[1..], "cwd": "/", "envs": without_loaders(as_root) });
+        let process = json!({ "cmd": argv[0], "args": argv[1..], "cwd": "/", "envs": loader_overrides(as_root) });
         let message = json!({ "process": process, "stdin": false }).to_string();
         let frame = [&[0][..], &(message.len() as u32).to_be_bytes(), message.as_bytes()].concat();
         let stream =
-            api.call("/process.Process/Start", Some(("application/connect+json", &frame)), MOST_OUTPUT_BYTES)?;
+            api.call("/process.Process/Start", Some(("application/connect+json", &frame)), MAX_OUTPUT_BYTES)?;
 
-        let (mut ran, mut rest, mut has_ended) = (Ran::default(), &stream[..], false);
+        let (mut result, mut rest, mut has_ended) = (CloudOutput::default(), &stream[..], false);
         while let Some((&[flags, size @ ..], after)) = rest.split_first_chunk::<5>()
             && let Some((message, after)) = after.split_at_checked(u32::from_be_bytes(size) as usize)
         {
@@ -127,33 +127,33 @@ impl Provider for Envd {
                 return Err(self.stream_error(&message["error"]));
             }
             let (data, end) = (&message["event"]["data"], &message["event"]["end"]);
-            for (name, to) in [("stdout", &mut ran.output), ("stderr", &mut ran.errors)] {
+            for (name, to) in [("stdout", &mut result.stdout), ("stderr", &mut result.stderr)] {
                 let text = data[name].as_str().unwrap_or_default();
-                STANDARD.decode_vec(text, to).map_err(|_| Kind::Garbled.with("output is not base64"))?;
+                STANDARD.decode_vec(text, to).map_err(|_| ErrorClass::BadReply.with("output is not base64"))?;
             }
             if end.is_object() {
                 // The JSON encoding omits a zero.
-                (ran.status, has_ended) = (Some(end["exitCode"].as_i64().unwrap_or(0)), true);
+                (result.status, has_ended) = (Some(end["exitCode"].as_i64().unwrap_or(0)), true);
             }
             rest = after;
         }
-        if has_ended { Ok(ran) } else { Err(Kind::Garbled.with("the command's stream has no end")) }
+        if has_ended { Ok(result) } else { Err(ErrorClass::BadReply.with("the command's stream has no end")) }
     }
 
-    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
-        self.api.upload(&self.file(path), &[], "file", bytes).map(drop)
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), RequestError> {
+        self.api.upload(&self.file_url(path), &[], "file", bytes).map(drop)
     }
 
-    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
-        self.api.download(&self.file(path))
+    fn get(&self, path: &str) -> Result<Vec<u8>, RequestError> {
+        self.api.download(&self.file_url(path))
     }
 
-    fn root(&self) -> Root {
-        Root::OnRequest
+    fn root_access(&self) -> RootAccess {
+        RootAccess::OnRequest
     }
 
-    fn look(&self) -> Result<(), Trouble> {
-        running(&self.control, &self.record).map(drop)
+    fn check_running(&self) -> Result<(), RequestError> {
+        get_if_running(&self.control, &self.record).map(drop)
     }
 
     fn redact(&self, text: String) -> String {

@@ -17,20 +17,20 @@ const PRO_MAX_SECONDS: u64 = 24 * 60 * 60;
 /// The fields of a box's record that tell how long it lives.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Lifetime {
+pub struct E2bLifetime {
     started_at: String,
     /// When a running box will expire, or when a paused box was paused.
     end_at: String,
-    lifecycle: Option<Lifecycle>,
+    lifecycle: Option<E2bLifecycle>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Lifecycle {
+struct E2bLifecycle {
     on_timeout: String,
 }
 
-impl Lifetime {
+impl E2bLifetime {
     /// The timeouts to ask for when waking the box, longest first. E2B refuses one that is past the account's limit.
     pub fn timeouts_to_wake(&self, now: SystemTime) -> Vec<u64> {
         let started = humantime::parse_rfc3339(&self.started_at).unwrap_or(now);
@@ -73,7 +73,7 @@ mod tests {
         humantime::parse_rfc3339("2026-03-10T12:00:00Z").unwrap()
     }
 
-    fn lifetime(started: &str, end: &str, on_timeout: &str) -> Lifetime {
+    fn lifetime(started: &str, end: &str, on_timeout: &str) -> E2bLifetime {
         let record = json!({ "startedAt": started, "endAt": end, "lifecycle": { "onTimeout": on_timeout } });
         serde_json::from_value(record).unwrap()
     }
@@ -87,7 +87,7 @@ mod tests {
         assert_eq!(wake("2026-03-03T00:00:00.255Z", "kill"), [172_800, 86_400, 3600]);
         assert_eq!(wake("2026-02-01T00:00:00Z", "pause"), [3600]);
         assert_eq!(wake("soon", "pause"), [3600]);
-        assert_eq!(Lifetime::default().timeouts_to_wake(now()), [86_400, 3600]);
+        assert_eq!(E2bLifetime::default().timeouts_to_wake(now()), [86_400, 3600]);
     }
 
     #[test]

@@ -7,35 +7,37 @@ use ureq::Proxy;
 use ureq::http::Uri;
 use ureq::tls::{PemItem, RootCerts};
 
-use super::trouble::{Kind, Trouble};
+use super::request_error::{ErrorClass, RequestError};
 
 /// Reads a variable, without the whitespace that pasting or a file adds around it. An empty value counts as unset.
-pub fn variable(name: &str) -> Result<Option<String>, Trouble> {
-    env::var_os(name).map_or(Ok(None), |value| tidy(name, &value.to_string_lossy()))
+pub fn variable(name: &str) -> Result<Option<String>, RequestError> {
+    env::var_os(name).map_or(Ok(None), |value| clean_value(name, &value.to_string_lossy()))
 }
 
-pub fn tidy(name: &str, value: &str) -> Result<Option<String>, Trouble> {
+pub fn clean_value(name: &str, value: &str) -> Result<Option<String>, RequestError> {
     match value.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') {
         value if value.bytes().all(|byte| byte.is_ascii_graphic()) => Ok((!value.is_empty()).then(|| value.into())),
-        _ => Err(Kind::Setting.with(format!("{name} has a space, a line break or a letter that is not ASCII in it"))),
+        _ => Err(ErrorClass::BadSetting
+            .with(format!("{name} has a space, a line break or a letter that is not ASCII in it"))),
     }
 }
 
-pub fn required(name: &str) -> Result<String, Trouble> {
-    variable(name)?.ok_or_else(|| Kind::Setting.with(format!("{name} is not set; export it")))
+pub fn required(name: &str) -> Result<String, RequestError> {
+    variable(name)?.ok_or_else(|| ErrorClass::BadSetting.with(format!("{name} is not set; export it")))
 }
 
 /// Reads a variable that holds a base URL.
-pub fn address(name: &str) -> Result<Option<String>, Trouble> {
+pub fn url_variable(name: &str) -> Result<Option<String>, RequestError> {
     let checked = |url: String| {
-        let wrong = || Kind::Setting.with(format!("{name} is no http:// or https:// address without a query"));
-        base(&url).ok_or_else(wrong)
+        let invalid =
+            || ErrorClass::BadSetting.with(format!("{name} is no http:// or https:// address without a query"));
+        base_url(&url).ok_or_else(invalid)
     };
     variable(name)?.map(checked).transpose()
 }
 
 /// Normalizes an http or https URL, and removes its trailing slash. `None` for anything else.
-pub fn base(url: &str) -> Option<String> {
+pub fn base_url(url: &str) -> Option<String> {
     let uri = url.parse::<Uri>().ok().filter(|uri| uri.query().is_none())?;
     let (scheme, authority) = (uri.scheme_str()?.to_lowercase(), uri.authority()?);
     let path = uri.path().trim_end_matches('/');
@@ -43,18 +45,19 @@ pub fn base(url: &str) -> Option<String> {
 }
 
 /// Mozilla's root certificates, unless `SSL_CERT_FILE` names others.
-pub fn roots() -> Result<RootCerts, Trouble> {
+pub fn root_certificates() -> Result<RootCerts, RequestError> {
     let Some(path) = env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()) else { return Ok(RootCerts::WebPki) };
-    let wrong = |why: String| Kind::Setting.with(format!("cannot use SSL_CERT_FILE, {}: {why}", escape(&path)));
-    let pem = fs::read(&path).map_err(|error| wrong(text::reason(&error)))?;
+    let invalid =
+        |why: String| ErrorClass::BadSetting.with(format!("cannot use SSL_CERT_FILE, {}: {why}", escape(&path)));
+    let pem = fs::read(&path).map_err(|error| invalid(text::error_reason(&error)))?;
     let certificate = |item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None };
     let found: Vec<_> = ureq::tls::parse_pem(&pem).filter_map(certificate).collect();
-    if found.is_empty() { Err(wrong("it holds no PEM certificate".into())) } else { Ok(found.into()) }
+    if found.is_empty() { Err(invalid("it holds no PEM certificate".into())) } else { Ok(found.into()) }
 }
 
 /// Chooses the proxy for a URL as curl and the providers' SDKs do. ureq's own choice ignores the scheme and the domain,
 /// and skips a value that it cannot parse.
-pub fn proxy(to: &Uri) -> Result<Option<Proxy>, Trouble> {
+pub fn proxy(to: &Uri) -> Result<Option<Proxy>, RequestError> {
     let set = |name: String| Some((env::var(&name).ok().filter(|value| !value.trim().is_empty())?, name));
     let either_case = |name: &str| set(name.into()).or_else(|| set(name.to_uppercase()));
     let found = either_case(&format!("{}_proxy", to.scheme_str().unwrap_or_default()));
@@ -63,8 +66,9 @@ pub fn proxy(to: &Uri) -> Result<Option<Proxy>, Trouble> {
         return Ok(None);
     }
     // The value may contain a password, so the error does not show it.
-    let wrong = |_| Kind::Setting.with(format!("{name} is no proxy's address; write it as http://HOST:PORT"));
-    Proxy::new(value.trim()).map(Some).map_err(wrong)
+    let invalid =
+        |_| ErrorClass::BadSetting.with(format!("{name} is no proxy's address; write it as http://HOST:PORT"));
+    Proxy::new(value.trim()).map(Some).map_err(invalid)
 }
 
 fn is_listed(to: &Uri, list: &str) -> bool {

@@ -13,9 +13,9 @@ use tar_core::EntryType;
 use tar_core::builder::EntryBuilder;
 
 use super::http::{self, Api, encode, field};
-use super::trouble::{Clock, Kind, Trouble};
-use super::{Access, MOST_OUTPUT_BYTES, Provider, Ran, Root, settings};
-use crate::relay::seal::MOST_SEALED_BYTES;
+use super::request_error::{Deadline, ErrorClass, RequestError};
+use super::{CloudOutput, CloudTarget, MAX_OUTPUT_BYTES, Provider, RootAccess, settings};
+use crate::relay::cipher::MAX_SEALED_BYTES;
 
 const OIDC: &str = "VERCEL_OIDC_TOKEN";
 const OIDC_FILE: &str = "VERCEL_OIDC_TOKEN_FILE";
@@ -26,7 +26,7 @@ const PROJECT: &str = "VERCEL_PROJECT_ID";
 const URL: &str = "BOXHOME_VERCEL_API_URL";
 const BLOCK: usize = 512;
 
-struct Session {
+struct VercelProvider {
     api: Api,
     /// The URL path of the sandbox, up to the value of `resume`, and that of its session.
     record: String,
@@ -34,42 +34,48 @@ struct Session {
     team: String,
 }
 
-fn classify(status: u16, body: &str) -> Option<Kind> {
-    let says = |code| body.contains(code);
+fn classify(status: u16, body: &str) -> Option<ErrorClass> {
+    let mentions = |code| body.contains(code);
     match status {
-        _ if says("sandbox_stream_closed") => Some(Kind::Passing),
-        _ if says("sandbox_stopping") || says("sandbox_snapshotting") => Some(Kind::Changing),
-        _ if status == 410 || says("sandbox_stopped") => Some(Kind::Paused),
+        _ if mentions("sandbox_stream_closed") => Some(ErrorClass::Transient),
+        _ if mentions("sandbox_stopping") || mentions("sandbox_snapshotting") => Some(ErrorClass::Transitioning),
+        _ if status == 410 || mentions("sandbox_stopped") => Some(ErrorClass::Paused),
         _ => None,
     }
 }
 
-fn oidc_token() -> Result<Option<(String, &'static str)>, Trouble> {
+fn oidc_token() -> Result<Option<(String, &'static str)>, RequestError> {
     let token = settings::variable(OIDC)?.map(|token| (token, OIDC));
     let Some(path) = env::var_os(OIDC_FILE).filter(|path| !path.is_empty() && token.is_none()) else {
         return Ok(token);
     };
-    let unread =
-        |error| Kind::Setting.with(format!("cannot read {OIDC_FILE}, {}: {}", escape(&path), text::reason(&error)));
-    Ok(settings::tidy(OIDC_FILE, &fs::read_to_string(&path).map_err(unread)?)?.map(|token| (token, OIDC_FILE)))
+    let unreadable = |error| {
+        ErrorClass::BadSetting.with(format!(
+            "cannot read {OIDC_FILE}, {}: {}",
+            escape(&path),
+            text::error_reason(&error)
+        ))
+    };
+    Ok(settings::clean_value(OIDC_FILE, &fs::read_to_string(&path).map_err(unreadable)?)?
+        .map(|token| (token, OIDC_FILE)))
 }
 
 /// Returns the id of the sandbox's running session.
-fn running(api: &Api, record: &str) -> Result<String, Trouble> {
+fn running_session(api: &Api, record: &str) -> Result<String, RequestError> {
     let found = api.get(&format!("{record}false"))?;
     let (sandbox, session) = (&found["sandbox"], &found["session"]);
     let state = field(session, "status").or_else(|_| field(sandbox, "status"))?;
     let kind = match state {
         "running" => return Ok(encode(field(session, "id").or_else(|_| field(sandbox, "currentSessionId"))?)),
-        "stopped" => Kind::Paused,
-        "failed" | "aborted" => Kind::Lasting,
-        _ => Kind::Changing,
+        "stopped" => ErrorClass::Paused,
+        "failed" | "aborted" => ErrorClass::Permanent,
+        _ => ErrorClass::Transitioning,
     };
     Err(kind.with(api.redact(format!("Vercel gives its state as {state}"))))
 }
 
-pub fn connect(access: &Access, clock: &Clock) -> Result<Box<dyn Provider>, Trouble> {
-    let unset = || Kind::Setting.with(format!("set {OIDC}, or {TOKEN} with {TEAM} and {PROJECT}"));
+pub fn connect(target: &CloudTarget, deadline: &Deadline) -> Result<Box<dyn Provider>, RequestError> {
+    let unset = || ErrorClass::BadSetting.with(format!("set {OIDC}, or {TOKEN} with {TEAM} and {PROJECT}"));
     let (token, variable) = match oidc_token()? {
         Some(found) => found,
         None => (settings::variable(TOKEN)?.ok_or_else(unset)?, TOKEN),
@@ -82,12 +88,12 @@ pub fn connect(access: &Access, clock: &Clock) -> Result<Box<dyn Provider>, Trou
         }
         _ => (encode(&settings::required(TEAM)?), encode(&settings::required(PROJECT)?)),
     };
-    let base = settings::address(URL)?.unwrap_or("https://vercel.com/api".into());
-    let api = Api::new(base, clock, variable, classify)?.with_bearer(&token);
-    let record = format!("/v2/sandboxes/{}?teamId={team}&projectId={project}&resume=", encode(&access.name));
+    let base = settings::url_variable(URL)?.unwrap_or("https://vercel.com/api".into());
+    let api = Api::new(base, deadline, variable, classify)?.with_bearer(&token);
+    let record = format!("/v2/sandboxes/{}?teamId={team}&projectId={project}&resume=", encode(&target.name));
     let wake = || api.get(&format!("{record}true")).map(drop);
-    let id = clock.until_running(access.may_wake, || running(&api, &record), wake)?;
-    Ok(Box::new(Session { api, record, path: format!("/v2/sandboxes/sessions/{id}"), team }))
+    let id = deadline.wait_until_running(target.may_wake, || running_session(&api, &record), wake)?;
+    Ok(Box::new(VercelProvider { api, record, path: format!("/v2/sandboxes/sessions/{id}"), team }))
 }
 
 /// Builds a gzipped tar of one file. It is not really compressed, because chunks already are.
@@ -103,46 +109,50 @@ fn archive(path: &str, bytes: &[u8]) -> io::Result<Vec<u8>> {
     packed.finish()
 }
 
-impl Session {
-    fn address(&self, verb: &str) -> String {
+impl VercelProvider {
+    fn url(&self, verb: &str) -> String {
         format!("{}/{verb}?teamId={}", self.path, self.team)
     }
 }
 
-impl Provider for Session {
-    fn run(&self, argv: &[String], as_root: bool) -> Result<Ran, Trouble> {
-        let order =
+impl Provider for VercelProvider {
+    fn run(&self, argv: &[String], as_root: bool) -> Result<CloudOutput, RequestError> {
+        let body =
             json!({ "command": argv[0], "args": argv[1..], "cwd": "/", "sudo": as_root, "wait": true, "logs": true });
-        let stream = self.api.post(&(self.address("cmd") + "&wait=true&logs=true"), &order)?;
-        let mut ran = Ran::default();
+        let stream = self.api.post(&(self.url("cmd") + "&wait=true&logs=true"), &body)?;
+        let mut result = CloudOutput::default();
         for line in stream.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
             let record = http::parse(line)?;
             match (record["stream"].as_str(), &record["data"]) {
-                (Some("stdout"), Value::String(data)) => ran.output.extend(data.as_bytes()),
-                (Some("stderr"), Value::String(data)) => ran.errors.extend(data.as_bytes()),
-                (Some("error"), error) => return Err(self.api.refusal(500, error.to_string().as_bytes())),
-                _ => ran.status = record["command"]["exitCode"].as_i64().or(ran.status),
+                (Some("stdout"), Value::String(data)) => result.stdout.extend(data.as_bytes()),
+                (Some("stderr"), Value::String(data)) => result.stderr.extend(data.as_bytes()),
+                (Some("error"), error) => return Err(self.api.status_error(500, error.to_string().as_bytes())),
+                _ => result.status = record["command"]["exitCode"].as_i64().or(result.status),
             }
         }
-        if ran.status.is_some() { Ok(ran) } else { Err(Kind::Garbled.with("the command's stream has no end")) }
+        if result.status.is_some() {
+            Ok(result)
+        } else {
+            Err(ErrorClass::BadReply.with("the command's stream has no end"))
+        }
     }
 
-    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), Trouble> {
-        let (api, archive) = (self.api.clone().with("x-cwd", "/"), archive(path, bytes)?);
-        api.call(&self.address("fs/write"), Some(("application/gzip", &archive)), MOST_OUTPUT_BYTES).map(drop)
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), RequestError> {
+        let (api, archive) = (self.api.clone().with_header("x-cwd", "/"), archive(path, bytes)?);
+        api.call(&self.url("fs/write"), Some(("application/gzip", &archive)), MAX_OUTPUT_BYTES).map(drop)
     }
 
-    fn get(&self, path: &str) -> Result<Vec<u8>, Trouble> {
-        let order = json!({ "path": path }).to_string();
-        self.api.call(&self.address("fs/read"), Some(("application/json", order.as_bytes())), MOST_SEALED_BYTES)
+    fn get(&self, path: &str) -> Result<Vec<u8>, RequestError> {
+        let body = json!({ "path": path }).to_string();
+        self.api.call(&self.url("fs/read"), Some(("application/json", body.as_bytes())), MAX_SEALED_BYTES)
     }
 
-    fn root(&self) -> Root {
-        Root::OnRequest
+    fn root_access(&self) -> RootAccess {
+        RootAccess::OnRequest
     }
 
-    fn look(&self) -> Result<(), Trouble> {
-        running(&self.api, &self.record).map(drop)
+    fn check_running(&self) -> Result<(), RequestError> {
+        running_session(&self.api, &self.record).map(drop)
     }
 
     fn redact(&self, text: String) -> String {

@@ -7,12 +7,12 @@
 
 #[cfg(target_os = "linux")]
 mod caller;
+pub mod cipher;
 #[cfg(target_os = "linux")]
 mod mailbox;
-#[cfg(target_os = "linux")]
-mod resident;
 pub mod scratch;
-pub mod seal;
+#[cfg(target_os = "linux")]
+mod server;
 
 use std::io;
 use std::time::Duration;
@@ -31,22 +31,22 @@ pub const ARGUMENT: &str = "--relay";
 /// The first word of the line in which a caller prints its reply.
 pub const REPLY: &str = "reply";
 /// An encrypted chunk up to this size travels in a command line or in a command's output, which saves a request.
-pub const MOST_INLINE_BYTES: usize = 48 << 10;
+pub const MAX_INLINE_BYTES: usize = 48 << 10;
 /// How long a relay waits for a silent host before it exits.
-pub const LIFETIME: Duration = Duration::from_secs(15 * 60);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Order {
-    pub conversation: u128,
+pub struct RelayRequest {
+    pub session_id: u128,
     /// Whether a small answer may come in the reply.
     pub allows_inline: bool,
-    pub step: Step,
+    pub step: RelayStep,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Step {
+pub enum RelayStep {
     /// Starts the relay, unless it is running.
-    Open(Box<Opening>),
+    Open(Box<OpenRequest>),
     /// The host has sent `sent` chunks, and waits for answer number `wanted`. `last` is the last chunk, if it is
     /// inline.
     Wait {
@@ -58,23 +58,23 @@ pub enum Step {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Opening {
-    pub key: seal::PublicKey,
+pub struct OpenRequest {
+    pub key: cipher::PublicKey,
     /// The box's default user, if the provider was asked to run the command as root.
     pub login: Option<String>,
     /// The helper's request, which counts as the first chunk. If too long for a command line, it is sent as that chunk.
-    pub errand: Option<Vec<u8>>,
+    pub request: Option<Vec<u8>>,
 }
 
-pub type Reply = Result<(Option<Hello>, News), Failure>;
+pub type RelayReply = Result<(Option<RelayHello>, AnswerStatus), RelayFailure>;
 
 /// What a relay reports once its helper is running.
 #[derive(Serialize, Deserialize)]
-pub struct Hello {
-    pub key: seal::PublicKey,
+pub struct RelayHello {
+    pub key: cipher::PublicKey,
     /// The index into [`scratch::PARENT_DIRS`] of the directory that holds the mailbox, and the free space there.
-    pub place: usize,
-    pub room: u64,
+    pub parent: usize,
+    pub free_bytes: u64,
     /// How to run a caller: the path of this boxhome, and of the sudo that started it.
     pub program: String,
     pub sudo: Option<String>,
@@ -82,14 +82,14 @@ pub struct Hello {
 
 /// The state of the answer that the host is waiting for.
 #[derive(Serialize, Deserialize)]
-pub enum News {
-    Nothing,
+pub enum AnswerStatus {
+    Pending,
     Stored,
-    Here(Vec<u8>),
+    Inline(Vec<u8>),
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Failure {
+pub enum RelayFailure {
     Full,
     /// The relay was killed, or timed out waiting for the host.
     Ended,
@@ -100,7 +100,7 @@ pub enum Failure {
 
 /// What follows a chunk in the stream.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Then {
+pub enum ChunkEnd {
     More,
     /// The helper waits for the host.
     Turn,
@@ -108,22 +108,22 @@ pub enum Then {
     End(String),
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for RelayFailure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full,
-            _ => Self::Other(text::reason(&error)),
+            _ => Self::Other(text::error_reason(&error)),
         }
     }
 }
 
 /// Encodes a message as one word that no shell or API alters. The word ends with a digest, which reveals truncation.
-pub fn to_word(message: &impl Serialize) -> String {
+pub fn encode_word(message: &impl Serialize) -> String {
     let bytes = postcard::to_stdvec(message).unwrap_or_default();
     format!("{}.{}", URL_SAFE_NO_PAD.encode(&bytes), blake3::hash(&bytes))
 }
 
-pub fn from_word<T: DeserializeOwned>(word: &[u8]) -> Option<T> {
+pub fn decode_word<T: DeserializeOwned>(word: &[u8]) -> Option<T> {
     let (text, digest) = str::from_utf8(word).ok()?.trim_end().split_once('.')?;
     let bytes = URL_SAFE_NO_PAD.decode(text).ok().filter(|bytes| blake3::hash(bytes).to_hex().as_str() == digest)?;
     postcard::from_bytes(&bytes).ok()
@@ -134,13 +134,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_part_of_a_word_passes_for_the_whole() {
-        let word = to_word(&vec![7_u8; 40]);
-        assert_eq!(from_word(word.as_bytes()), Some(vec![7_u8; 40]));
+    fn a_truncated_or_altered_word_is_rejected() {
+        let word = encode_word(&vec![7_u8; 40]);
+        assert_eq!(decode_word(word.as_bytes()), Some(vec![7_u8; 40]));
         for cut in 1..word.len() {
             let (head, tail) = word.split_at(cut);
-            for spoilt in [head, tail, &format!("{head}oops{tail}")] {
-                assert_eq!(from_word::<Vec<u8>>(spoilt.as_bytes()), None, "{spoilt}");
+            for damaged in [head, tail, &format!("{head}oops{tail}")] {
+                assert_eq!(decode_word::<Vec<u8>>(damaged.as_bytes()), None, "{damaged}");
             }
         }
     }

@@ -1,15 +1,15 @@
 //! The names and sizes of scratch files, which the host and the box must agree on.
 
 /// The directories that may hold a mailbox, in order of preference.
-pub const PLACES: [&str; 3] = ["/var/tmp", "/tmp", "/dev/shm"];
+pub const PARENT_DIRS: [&str; 3] = ["/var/tmp", "/tmp", "/dev/shm"];
 pub const PREFIX: &str = "boxhome-relay-";
 pub const INBOX: &str = "in";
 pub const CHUNK_BYTES: usize = 8 << 20;
 /// A chunk that a provider rejects as too large is split into several files. Only the last is smaller than this.
-pub const LEAST_PIECE_BYTES: usize = 64 << 10;
+pub const MIN_PIECE_BYTES: usize = 64 << 10;
 
-pub fn folder_name(conversation: u128) -> String {
-    format!("{PREFIX}{conversation:032x}")
+pub fn dir_name(session_id: u128) -> String {
+    format!("{PREFIX}{session_id:032x}")
 }
 
 pub fn piece_name(name: &str, index: usize) -> String {
@@ -21,7 +21,7 @@ pub fn answer_name(number: u64) -> String {
 }
 
 /// The chunk size at which `chunks` of them fit in `free_bytes`, which is 0 if the filesystem does not report it.
-pub fn chunk_bytes(room: u64, chunks: u64) -> usize {
-    let share = if room == 0 { u64::MAX } else { room / chunks };
-    share.clamp(4 * LEAST_PIECE_BYTES as u64, CHUNK_BYTES as u64) as usize
+pub fn chunk_bytes(free_bytes: u64, chunks: u64) -> usize {
+    let share = if free_bytes == 0 { u64::MAX } else { free_bytes / chunks };
+    share.clamp(4 * MIN_PIECE_BYTES as u64, CHUNK_BYTES as u64) as usize
 }

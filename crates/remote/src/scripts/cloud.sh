@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2086,SC2154
 # The steps of helper.sh where the host has only a file API. $script is this whole text. The host sets the $order for
-# the relay, whether it $is_last, how $root may be had, and the $parts of a binary that it has put in the folder $dock.
+# the relay, whether it $is_last, how $root may be had, and the $parts of a binary that it has put in the directory $dock.
 
 trap 'say end' EXIT
 
@@ -26,7 +26,7 @@ is_dock() {
 }
 
 # A file API follows links, and may give the parts to the agent. So they are put where no one else can learn their
-# names, and that folder is shut before they are looked at.
+# names, and that directory is shut before they are looked at.
 receive() {
   rm -f "$1"
   $is_last && give_up closed

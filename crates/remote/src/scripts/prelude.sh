@@ -17,7 +17,7 @@ if [ -r /proc/self/status ]; then
   done </proc/self/status
 fi
 
-# Root runs no program from a folder that the image's PATH may have given to the agent.
+# Root runs no program from a directory that the image's PATH may have given to the agent.
 their_path=$PATH
 PATH=/usr/bin:/bin:/usr/sbin:/sbin
 [ -n "$gid" ] || { uid=$(id -u) gid=$(id -g); }
@@ -31,7 +31,7 @@ if [ "$uid" != 0 ]; then
   fi
 fi
 
-# Whether no one but root can change or replace a path, by any folder above it. $2 may name one of those folders
+# Whether no one but root can change or replace a path, by any directory above it. $2 may name one of those directories
 # that is shared and sticky.
 is_roots() {
   shared=${2-} above=$1

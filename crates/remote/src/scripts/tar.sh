@@ -33,11 +33,11 @@ look() {
   [ ! -L "$1" ] || itself='link'
   [ ! -e "$1" ] || target=other
   [ ! -f "$1" ] || target='file'
-  [ ! -d "$1" ] || target=folder
+  [ ! -d "$1" ] || target=directory
   say "$itself" "$target"
 }
 
-# Makes the first missing folder of $1 for the owner $2, if only root can write the folder above it.
+# Makes the first missing directory of $1 for the owner $2, if only root can write the directory above it.
 provide() {
   first=$1
   while [ ! -e "${first%/*}/" ]; do
@@ -98,7 +98,7 @@ extract() {
   exit
 }
 
-# Packs $2 in the folder $1. A failure ends the shell, so that the host does not wait for the rest.
+# Packs $2 in the directory $1. A failure ends the shell, so that the host does not wait for the rest.
 archive() {
   cd -P "$1" || exit
   say ready

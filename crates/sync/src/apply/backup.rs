@@ -3,23 +3,23 @@
 use std::ffi::OsStr;
 use std::io;
 
-use boxhome_fs::cursor::{Cursor, Stepper};
+use boxhome_fs::cursor::{DirCursor, DirOpener};
 use boxhome_fs::{AbsPath, Handle, RelPath, staged};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::durable;
-use super::swap::{self, Place};
+use super::fsync;
+use super::swap::{self, NameAt};
 use crate::listing;
-use crate::messages::{Change, Outcome, State};
-use crate::store::{self, Hashing};
-use crate::tree::{self, Tree};
+use crate::messages::{ApplyResult, PathChange, PathState};
+use crate::store::{self, HashingWriter};
+use crate::tree::{self, WorkTree};
 
 /// A cursor step that creates missing directories with this mode.
-pub struct Making(pub Mode);
+pub struct CreateDirs(pub Mode);
 
-impl Stepper for Making {
-    type Folder = Handle;
+impl DirOpener for CreateDirs {
+    type Dir = Handle;
     type Error = io::Error;
 
     fn enter(&mut self, parent: &mut Handle, name: &OsStr, _: &RelPath, _: usize) -> io::Result<Handle> {
@@ -27,16 +27,16 @@ impl Stepper for Making {
             (Err(errno), Err(_)) => return Err(errno.into()),
             (_, child) => child?,
         };
-        if child.inode().is_folder() { Ok(child) } else { Err(Errno::NOTDIR.into()) }
+        if child.inode().is_dir() { Ok(child) } else { Err(Errno::NOTDIR.into()) }
     }
 }
 
 /// Copies the files and symlinks that `changes` replace into `directory`, under their own paths. Returns the mode of
 /// what each change replaces. A change whose file no longer matches the plan is marked as stale.
 pub fn save(
-    changes: &[Change],
-    outcomes: &mut [Outcome],
-    tree: &mut Tree,
+    changes: &[PathChange],
+    outcomes: &mut [ApplyResult],
+    tree: &mut WorkTree,
     directory: &AbsPath,
 ) -> io::Result<Vec<u16>> {
     let mut modes = vec![0; changes.len()];
@@ -44,14 +44,14 @@ pub fn save(
         return Ok(modes);
     }
     let top = store::open_directory(directory)?;
-    let (mut cursor, mut written) = (Cursor::new(top.child(c".")?), std::collections::BTreeSet::new());
+    let (mut cursor, mut written) = (DirCursor::new(top.child(c".")?), std::collections::BTreeSet::new());
     for ((change, outcome), mode) in changes.iter().zip(outcomes).zip(&mut modes) {
         let Some(from) = &change.from else { continue };
         let entry = match tree.open(&change.path) {
             // A missing directory needs no backup. Applying the change decides whether it matters.
-            Err(error) if tree::is_absence(&error) && !from.is_content() => continue,
-            Err(error) if tree::is_absence(&error) => {
-                *outcome = Outcome::Overtaken;
+            Err(error) if tree::is_missing(&error) && !from.is_content() => continue,
+            Err(error) if tree::is_missing(&error) => {
+                *outcome = ApplyResult::Stale;
                 continue;
             }
             entry => entry?,
@@ -61,33 +61,33 @@ pub fn save(
             continue;
         }
         let (parent, name) = change.path.split();
-        let place = Place { directory: cursor.go_with(&parent, &mut Making(Mode::RWXU))?, name };
+        let place = NameAt { directory: cursor.move_with(&parent, &mut CreateDirs(Mode::RWXU))?, name };
         // An interrupted undo may have left a backup here.
         let _ = place.unlink();
         if !copy(&entry, from, place)? {
-            *outcome = Outcome::Overtaken;
+            *outcome = ApplyResult::Stale;
         }
         let mut path = change.path.clone();
         while written.insert(path.clone()) && !path.is_empty() {
             path = path.split().0;
         }
     }
-    durable::sync(&top, written.iter().map(|path| if path.is_empty() { top.child(c".") } else { cursor.open(path) }))?;
+    fsync::sync(&top, written.iter().map(|path| if path.is_empty() { top.child(c".") } else { cursor.open(path) }))?;
     Ok(modes)
 }
 
 /// Copies a file or symlink. Returns whether it had the expected content.
-fn copy(entry: &Handle, expected: &State, to: Place<'_>) -> io::Result<bool> {
+fn copy(entry: &Handle, expected: &PathState, to: NameAt<'_>) -> io::Result<bool> {
     match expected {
-        State::File { hash, size, .. } if entry.inode().kind == boxhome_fs::Kind::File => {
+        PathState::File { hash, size, .. } if entry.inode().kind == boxhome_fs::FileKind::File => {
             let file = staged::create_new(to.directory, to.name, entry.inode().mode & 0o700 | 0o600)?;
-            let mut hashing = Hashing { to: file, hasher: blake3::Hasher::new() };
+            let mut hashing = HashingWriter { to: file, hasher: blake3::Hasher::new() };
             let mut content =
                 io::BufReader::with_capacity(1 << 16, io::Read::take(entry.reopen(OFlags::RDONLY)?, size + 1));
             io::copy(&mut content, &mut hashing)?;
             Ok(listing::finish_hash(&hashing.hasher) == *hash)
         }
-        State::Symlink(text) => swap::make_symlink(text, to).map(|()| true),
+        PathState::Symlink(text) => swap::make_symlink(text, to).map(|()| true),
         _ => Ok(false),
     }
 }

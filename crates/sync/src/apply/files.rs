@@ -4,50 +4,50 @@ use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsFd;
 
-use boxhome_copy::writer::set_time;
-use boxhome_copy::{Cause, Notes};
-use boxhome_fs::staged::PLAIN_MODE;
-use boxhome_fs::{Fault, Handle, Inode, Kind, RelPath, Stamp, view};
+use boxhome_copy::writer::set_mtime;
+use boxhome_copy::{Problem, ProblemLog};
+use boxhome_fs::staged::DEFAULT_DIR_MODE;
+use boxhome_fs::{Fault, FileKind, Handle, Inode, RelPath, Stamp, view};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::rescue::{self, Swap, Swaps};
-use super::staging::{Slot, Staging};
-use super::swap::{self, Place, Swapped};
-use super::{durable, is_free};
+use super::rescue::{self, SwapLog, SwapRecord};
+use super::staging::{Staging, StagingSlot};
+use super::swap::{self, NameAt, SwapResult};
+use super::{fsync, is_free};
 use crate::check::Checked;
 use crate::database;
-use crate::messages::{Change, Item, Outcome, Role, State};
-use crate::tree::{self, Tree};
+use crate::messages::{ApplyResult, ChangeRole, PathChange, PathState, SyncItem};
+use crate::tree::{self, WorkTree};
 
-const NO_STAMP: Stamp = Stamp { mode: 0, modified: 0 };
+const NO_STAMP: Stamp = Stamp { mode: 0, mtime: 0 };
 
 /// How changes are made.
 #[derive(Clone, Copy)]
-pub struct Options {
+pub struct ApplyOptions {
     /// Whether to replace whatever is at a path, even if it is not what the plan expects.
     pub force: bool,
     /// Whether a replaced file keeps its mode, except for the executable bit.
     pub keeps_modes: bool,
 }
 
-struct Applier<'a> {
-    tree: &'a mut Tree,
+struct FileApplier<'a> {
+    tree: &'a mut WorkTree,
     staging: &'a mut Staging,
-    options: Options,
+    options: ApplyOptions,
     /// The directories that get their mode after their entries are written, deepest first.
     final_modes: Vec<(RelPath, u16)>,
     /// The directories whose entries have changed.
     touched: BTreeSet<RelPath>,
-    notes: Notes,
+    notes: ProblemLog,
     faults: Vec<Fault>,
     /// Whether a staging slot may hold an edit of the user's.
     may_need_rescue: bool,
 }
 
 /// Whether the old entry has to be removed, and cannot simply be replaced.
-fn needs_removal(change: &Change) -> bool {
-    let is_other_kind = |from: &State| change.to.as_ref().is_none_or(|to| to.is_directory() != from.is_directory());
+fn needs_removal(change: &PathChange) -> bool {
+    let is_other_kind = |from: &PathState| change.to.as_ref().is_none_or(|to| to.is_directory() != from.is_directory());
     change.from.as_ref().is_some_and(is_other_kind)
 }
 
@@ -55,10 +55,10 @@ fn needs_removal(change: &Change) -> bool {
 /// An error means that no change was applied.
 pub fn apply(
     checked: &Checked,
-    outcomes: &mut [Outcome],
-    tree: &mut Tree,
+    outcomes: &mut [ApplyResult],
+    tree: &mut WorkTree,
     staging: &mut Staging,
-    options: Options,
+    options: ApplyOptions,
 ) -> io::Result<Vec<Fault>> {
     let changes = checked.changes();
     if changes.is_empty() {
@@ -66,51 +66,58 @@ pub fn apply(
     }
     let slots = prepare(changes, outcomes, staging)?;
     let (final_modes, touched, notes, faults) = Default::default();
-    let mut applier = Applier { tree, staging, options, final_modes, touched, notes, faults, may_need_rescue: false };
+    let mut applier =
+        FileApplier { tree, staging, options, final_modes, touched, notes, faults, may_need_rescue: false };
     applier.tree.close_directories();
-    let due = |outcomes: &[Outcome], at: usize| outcomes[at] == Outcome::Done && changes[at].role != Role::Cleanup;
+    let is_due = |outcomes: &[ApplyResult], at: usize| {
+        outcomes[at] == ApplyResult::Done && changes[at].role != ChangeRole::Cleanup
+    };
     for at in (0..changes.len()).rev().filter(|&at| needs_removal(&changes[at])) {
-        if due(outcomes, at) {
+        if is_due(outcomes, at) {
             outcomes[at] = applier.remove(&changes[at]);
         }
     }
     applier.tree.close_directories();
     for at in (0..changes.len()).filter(|&at| changes[at].to.is_some()) {
-        if due(outcomes, at) {
+        if is_due(outcomes, at) {
             outcomes[at] = applier.write(&changes[at], slots[at]);
         }
     }
     // A conflict copy may be the only copy of the box's version, until that version is in place.
-    let is_complete = outcomes.iter().all(|outcome| *outcome == Outcome::Done);
-    for at in (0..changes.len()).rev().filter(|&at| changes[at].role == Role::Cleanup) {
-        outcomes[at] = if is_complete { applier.remove(&changes[at]) } else { Outcome::Skipped };
+    let is_complete = outcomes.iter().all(|outcome| *outcome == ApplyResult::Done);
+    for at in (0..changes.len()).rev().filter(|&at| changes[at].role == ChangeRole::Cleanup) {
+        outcomes[at] = if is_complete { applier.remove(&changes[at]) } else { ApplyResult::Skipped };
     }
     applier.finish(changes, outcomes, &slots);
     Ok([applier.notes.faults(), applier.faults].concat())
 }
 
 /// Assigns each change its slot, syncs the new content, and writes the swap log for crash recovery.
-fn prepare(changes: &[Change], outcomes: &mut [Outcome], staging: &mut Staging) -> io::Result<Vec<Slot>> {
-    let (mut slots, mut files, mut swaps) = (Vec::with_capacity(changes.len()), Vec::new(), Swaps::default());
+fn prepare(
+    changes: &[PathChange],
+    outcomes: &mut [ApplyResult],
+    staging: &mut Staging,
+) -> io::Result<Vec<StagingSlot>> {
+    let (mut slots, mut files, mut swaps) = (Vec::with_capacity(changes.len()), Vec::new(), SwapLog::default());
     for (change, outcome) in changes.iter().zip(outcomes) {
         let staged = change.to.as_ref().and_then(|to| staging.slot(change.source(), to));
         let slot = match (&change.to, staged) {
-            (Some(State::File { .. }), Some(slot)) => {
+            (Some(PathState::File { .. }), Some(slot)) => {
                 files.push(slot);
                 slot
             }
-            (Some(State::File { .. }), None) => {
-                *outcome = Outcome::Skipped;
+            (Some(PathState::File { .. }), None) => {
+                *outcome = ApplyResult::Skipped;
                 staging.new_slot(NO_STAMP)
             }
-            (Some(State::Directory), Some(slot)) => slot,
-            _ => staging.new_slot(Stamp { mode: PLAIN_MODE, modified: 0 }),
+            (Some(PathState::Directory), Some(slot)) => slot,
+            _ => staging.new_slot(Stamp { mode: DEFAULT_DIR_MODE, mtime: 0 }),
         };
-        let is_content = |state: &Option<State>| state.as_ref().is_some_and(State::is_content);
+        let is_content = |state: &Option<PathState>| state.as_ref().is_some_and(PathState::is_content);
         if is_content(&change.from) || (is_content(&change.to) && !staging.can_rename()) {
             let (path, from, to) = (change.path.clone(), change.from.clone(), change.to.clone());
             let slot = if needs_removal(change) && is_content(&from) { spare_name(change) } else { slot.name() };
-            swaps.0.push(Swap { slot: slot.to_string_lossy().into(), path, from, to });
+            swaps.0.push(SwapRecord { slot: slot.to_string_lossy().into(), path, from, to });
         }
         slots.push(slot);
     }
@@ -122,42 +129,47 @@ fn prepare(changes: &[Change], outcomes: &mut [Outcome], staging: &mut Staging) 
 }
 
 /// Returns the staging name that an entry moves to before it is removed. It is longer than any slot's name.
-fn spare_name(change: &Change) -> std::ffi::OsString {
-    format!("{:040}", u128::from_le_bytes(tree::content_key(&change.path, &State::Directory))).into()
+fn spare_name(change: &PathChange) -> std::ffi::OsString {
+    format!("{:040}", u128::from_le_bytes(tree::content_key(&change.path, &PathState::Directory))).into()
 }
 
-impl Applier<'_> {
-    fn remove(&mut self, change: &Change) -> Outcome {
+impl FileApplier<'_> {
+    fn remove(&mut self, change: &PathChange) -> ApplyResult {
         let removed = self.try_remove(change);
-        self.conclude(change, removed, Cause::Undeleted)
+        self.to_result(change, removed, Problem::DeleteFailed)
     }
 
-    fn write(&mut self, change: &Change, slot: Slot) -> Outcome {
+    fn write(&mut self, change: &PathChange, slot: StagingSlot) -> ApplyResult {
         let written = self.try_write(change, slot);
-        self.conclude(change, written, Cause::Unwritten)
+        self.to_result(change, written, Problem::WriteFailed)
     }
 
-    fn conclude(&mut self, change: &Change, result: io::Result<Swapped>, cause: fn(io::Error) -> Cause) -> Outcome {
+    fn to_result(
+        &mut self,
+        change: &PathChange,
+        result: io::Result<SwapResult>,
+        cause: fn(io::Error) -> Problem,
+    ) -> ApplyResult {
         let shown = || self.tree.path.join(&change.path);
-        self.may_need_rescue |= !matches!(result, Ok(Swapped::Done | Swapped::InPlace));
+        self.may_need_rescue |= !matches!(result, Ok(SwapResult::Done | SwapResult::InPlace));
         match result {
-            Ok(Swapped::Done) => Outcome::Done,
-            Ok(Swapped::InPlace) => {
-                self.notes.add(Cause::InPlace, shown());
-                Outcome::Done
+            Ok(SwapResult::Done) => ApplyResult::Done,
+            Ok(SwapResult::InPlace) => {
+                self.notes.add(Problem::WrittenInPlace, shown());
+                ApplyResult::Done
             }
-            Ok(Swapped::Overtaken) => Outcome::Overtaken,
+            Ok(SwapResult::Stale) => ApplyResult::Stale,
             Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {
-                self.notes.add(Cause::Mounted, shown());
-                Outcome::Skipped
+                self.notes.add(Problem::MountPoint, shown());
+                ApplyResult::Skipped
             }
             // An ancestor directory was not created, or has been removed.
             Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR)) => {
-                Outcome::Overtaken
+                ApplyResult::Stale
             }
             Err(error) => {
                 self.notes.add_at(cause(error), shown(), self.tree.path.join(change.path.split().0));
-                Outcome::Skipped
+                ApplyResult::Skipped
             }
         }
     }
@@ -168,94 +180,94 @@ impl Applier<'_> {
         let parent = path.split().0;
         let directory = self.tree.directory(&parent)?.child(c".")?;
         let (inode, user) = (directory.inode(), rustix::process::geteuid());
-        let is_shut = inode.mode & 0o700 != 0o700 && inode.uid.0 == user.as_raw() && !user.is_root();
-        if is_shut && directory.chmod(inode.mode | 0o700).is_ok() {
+        let is_read_only = inode.mode & 0o700 != 0o700 && inode.uid.0 == user.as_raw() && !user.is_root();
+        if is_read_only && directory.chmod(inode.mode | 0o700).is_ok() {
             self.final_modes.push((parent.clone(), inode.mode));
         }
         self.touched.insert(parent);
         Ok(directory)
     }
 
-    fn try_remove(&mut self, change: &Change) -> io::Result<Swapped> {
-        let Some(found) = self.tree.look(&change.path)? else { return Ok(Swapped::Done) };
+    fn try_remove(&mut self, change: &PathChange) -> io::Result<SwapResult> {
+        let Some(found) = self.tree.current_state(&change.path)? else { return Ok(SwapResult::Done) };
         let (directory, name) = (self.parent_of(&change.path)?, change.path.split().1);
         let is_as_planned = Some(&found) == change.from.as_ref();
         if change.has_result(Some(&found))
-            || (change.from == Some(State::Directory) && !is_as_planned && change.to.is_none())
+            || (change.from == Some(PathState::Directory) && !is_as_planned && change.to.is_none())
         {
-            return Ok(Swapped::Done);
+            return Ok(SwapResult::Done);
         }
         if found.is_directory() && is_as_planned {
             return match rustix::fs::unlinkat(&directory, name, AtFlags::REMOVEDIR) {
-                Ok(()) => Ok(Swapped::Done),
+                Ok(()) => Ok(SwapResult::Done),
                 // A directory that still has entries is kept.
-                Err(_) if change.to.is_none() => Ok(Swapped::Done),
-                Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(Swapped::Overtaken),
+                Err(_) if change.to.is_none() => Ok(SwapResult::Done),
+                Err(Errno::NOTEMPTY | Errno::EXIST) => Ok(SwapResult::Stale),
                 Err(errno) => Err(errno.into()),
             };
         }
         if !self.may_replace(&directory, change, &found)? {
-            return Ok(Swapped::Overtaken);
+            return Ok(SwapResult::Stale);
         }
         let (spare, expected) = (spare_name(change), Some(&found).filter(|_| !self.options.force));
         swap::remove(
-            Place { directory: &directory, name },
-            Place { directory: self.staging.directory()?, name: &spare },
+            NameAt { directory: &directory, name },
+            NameAt { directory: self.staging.directory()?, name: &spare },
             expected,
         )
     }
 
-    fn may_replace(&self, directory: &Handle, change: &Change, found: &State) -> io::Result<bool> {
+    fn may_replace(&self, directory: &Handle, change: &PathChange, found: &PathState) -> io::Result<bool> {
         let name = change.path.split().1;
-        if directory.peek(name)?.mount != directory.inode().mount {
+        if directory.stat_child(name)?.mount != directory.inode().mount {
             return Err(Errno::BUSY.into());
         }
         let is_expected = self.options.force || Some(found) == change.from.as_ref();
         Ok(is_expected && !found.is_directory() && !database::is_in_use(directory, name))
     }
 
-    fn try_write(&mut self, change: &Change, slot: Slot) -> io::Result<Swapped> {
+    fn try_write(&mut self, change: &PathChange, slot: StagingSlot) -> io::Result<SwapResult> {
         let (directory, name) = (self.parent_of(&change.path)?, change.path.split().1);
-        let target = Place { directory: &directory, name };
+        let target = NameAt { directory: &directory, name };
         let expects_nothing = change.from.is_none() || needs_removal(change);
-        let found = if is_free(&directory, name) { None } else { self.tree.look(&change.path)? };
+        let found = if is_free(&directory, name) { None } else { self.tree.current_state(&change.path)? };
         if found.is_some() && found == change.to {
-            return Ok(Swapped::Done);
+            return Ok(SwapResult::Done);
         }
-        if change.to == Some(State::Directory) {
+        if change.to == Some(PathState::Directory) {
             return self.make_directory(change, target, slot.stamp.mode);
         }
         match &found {
-            Some(found) if !self.may_replace(&directory, change, found)? => return Ok(Swapped::Overtaken),
-            None if !expects_nothing && !self.options.force => return Ok(Swapped::Overtaken),
+            Some(found) if !self.may_replace(&directory, change, found)? => return Ok(SwapResult::Stale),
+            None if !expects_nothing && !self.options.force => return Ok(SwapResult::Stale),
             _ => {}
         }
         let slot_name = slot.name();
-        let new = Place { directory: self.staging.directory()?, name: &slot_name };
-        if let Some(State::Symlink(text)) = &change.to {
+        let new = NameAt { directory: self.staging.directory()?, name: &slot_name };
+        if let Some(PathState::Symlink(text)) = &change.to {
             swap::make_symlink(text, new)?;
         }
         let Some(found) = found else { return swap::create(new, target) };
-        if matches!(change.to, Some(State::File { .. })) {
-            restamp(&new.open()?, &directory.peek(name)?, self.options.keeps_modes);
+        if matches!(change.to, Some(PathState::File { .. })) {
+            restamp(&new.open()?, &directory.stat_child(name)?, self.options.keeps_modes);
         }
         swap::replace(new, target, Some(&found).filter(|_| !self.options.force))
     }
 
-    fn make_directory(&mut self, change: &Change, target: Place<'_>, mode: u16) -> io::Result<Swapped> {
+    fn make_directory(&mut self, change: &PathChange, target: NameAt<'_>, mode: u16) -> io::Result<SwapResult> {
         match rustix::fs::mkdirat(target.directory, target.name, Mode::from_raw_mode((mode | 0o700).into())) {
-            Err(Errno::EXIST) => return Ok(Swapped::Overtaken),
+            Err(Errno::EXIST) => return Ok(SwapResult::Stale),
             made => made?,
         }
         // A setgid bit is inherited, and gives new files their group.
-        let made = target.directory.peek(target.name)?.mode;
+        let made = target.directory.stat_child(target.name)?.mode;
         if made != mode | made & 0o2000 {
             self.final_modes.push((change.path.clone(), mode | made & 0o2000));
         }
-        Ok(Swapped::Done)
+        Ok(SwapResult::Done)
     }
 
-    fn finish(&mut self, changes: &[Change], outcomes: &[Outcome], slots: &[Slot]) {
+    fn finish(&mut self, changes: &[PathChange], outcomes: &[ApplyResult], slots: &[StagingSlot]) {
         if self.may_need_rescue {
             let rescued =
                 self.staging.directory().and_then(|open| rescue::rescue(&self.tree.path, open, &mut self.faults));
@@ -265,7 +277,7 @@ impl Applier<'_> {
         }
         self.tree.close_directories();
         let mut updates = Vec::new();
-        let done = changes.iter().zip(slots).zip(outcomes).filter(|(_, outcome)| **outcome == Outcome::Done);
+        let done = changes.iter().zip(slots).zip(outcomes).filter(|(_, outcome)| **outcome == ApplyResult::Done);
         for ((change, slot), _) in done.filter(|((change, _), _)| change.source() == &change.path) {
             let Some(state) = change.to.clone() else {
                 updates.push(Err(change.path.clone()));
@@ -273,34 +285,34 @@ impl Applier<'_> {
             };
             // A file may be cached only if it still has the time that it was sent with, and so has not been written
             // since.
-            let is_untouched = |inode: &Inode| (inode.size, inode.modified) == (state.size(), slot.stamp.modified);
-            let inode = matches!(state, State::File { .. }).then(|| self.tree.peek(&change.path).ok()).flatten();
+            let is_untouched = |inode: &Inode| (inode.size, inode.mtime) == (state.size(), slot.stamp.mtime);
+            let inode = matches!(state, PathState::File { .. }).then(|| self.tree.peek(&change.path).ok()).flatten();
             let inode = inode.filter(|inode| is_untouched(inode) && (inode.mode & 0o100 != 0) == state.is_executable());
-            updates.push(Ok((Item { path: change.path.clone(), state }, inode.as_ref().map_or(0, tree::signature))));
+            updates
+                .push(Ok((SyncItem { path: change.path.clone(), state }, inode.as_ref().map_or(0, tree::signature))));
         }
         self.tree.update(updates);
 
-        self.final_modes.sort_by(|(one, _), (other, _)| other.cmp(one));
+        self.final_modes.sort_by(|(a, _), (b, _)| b.cmp(a));
         for (path, mode) in std::mem::take(&mut self.final_modes) {
             match self.tree.directory(&path).and_then(|directory| directory.chmod(mode)) {
-                Err(error) if !tree::is_absence(&error) => {
-                    self.notes.add(Cause::Unstamped("mode", error), self.tree.path.join(&path));
+                Err(error) if !tree::is_missing(&error) => {
+                    self.notes.add(Problem::MetadataNotSet("mode", error), self.tree.path.join(&path));
                 }
                 _ => {}
             }
         }
-        let synced = Handle::at(&self.tree.path).and_then(|top| {
-            durable::sync(&top, self.touched.iter().map(|path| self.tree.directory(path)?.child(c".")))
-        });
-        synced.unwrap_or_else(|error| self.notes.add(Cause::Unwritten(error), self.tree.path.clone()));
+        let synced = Handle::open_physical(&self.tree.path)
+            .and_then(|top| fsync::sync(&top, self.touched.iter().map(|path| self.tree.directory(path)?.child(c"."))));
+        synced.unwrap_or_else(|error| self.notes.add(Problem::WriteFailed(error), self.tree.path.clone()));
     }
 }
 
 /// Sets the mode and time of a file that replaces another. It gets the current time, or `make` would miss it.
 fn restamp(new: &Handle, old: &Inode, keeps_mode: bool) {
     // Some filesystems refuse to set modes and times, which is harmless here.
-    let _ = new.reopen(OFlags::RDONLY).and_then(|open| set_time(&open.as_fd(), view::now()));
-    if keeps_mode && old.kind == Kind::File {
+    let _ = new.reopen(OFlags::RDONLY).and_then(|open| set_mtime(&open.as_fd(), view::now_nanos()));
+    if keeps_mode && old.kind == FileKind::File {
         let (mode, is_executable) = (old.mode & 0o777, new.inode().mode & 0o100 != 0);
         let _ = new.chmod(match (mode & 0o100 != 0, is_executable) {
             (true, false) => mode & 0o666,

@@ -4,8 +4,8 @@
 //! workspace lock and git's lock, files are swapped into place, followed by the index and the refs.
 
 pub mod backup;
-pub mod durable;
 pub mod files;
+pub mod fsync;
 pub mod pull;
 pub mod push;
 pub mod receive;
@@ -20,5 +20,5 @@ use boxhome_fs::Handle;
 
 /// Whether a directory is known to have no entry of this name.
 fn is_free(directory: &Handle, name: &OsStr) -> bool {
-    directory.peek(name).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+    directory.stat_child(name).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
 }

@@ -7,38 +7,38 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use boxhome_copy::{Site, cannot};
+use boxhome_copy::{Endpoint, io_error};
 use boxhome_fs::{AbsPath, Error, Fault, RelPath};
 use boxhome_sys::signals;
 
 use super::repos::{self, LockedRepo, RepoChange};
 use super::staging::Staging;
 use super::{backup, files};
-use crate::baseline::{BaselineUpdate, Direction, Pending};
+use crate::baseline::{BaselineUpdate, Direction, PendingChange};
 use crate::check::Checked;
-use crate::git::objects::blob_name;
-use crate::journal::{BaselineRecord, FILES, Journal, RECORD, Record};
+use crate::git::objects::blob_id;
+use crate::journal::{BaselineRecord, FILES, PullRecord, RECORD, UndoJournal};
 use crate::kept_back::KeptBack;
-use crate::lock::Lock;
+use crate::lock::WorkspaceLock;
 use crate::log::Log;
-use crate::messages::{Change, Outcome};
+use crate::messages::{ApplyResult, PathChange};
 use crate::plan::pull::Uncommitted;
-use crate::plan::pull_refs::RepoPlan;
+use crate::plan::pull_refs::RepoPullPlan;
 use crate::scan::Workspace;
-use crate::session::{self, Host, Pair};
+use crate::session::{self, HostWorkspace, SyncPair};
 use crate::{database, listing, report, store};
 
-const WHY: &str = "boxhome pull";
+const REFLOG_MESSAGE: &str = "boxhome pull";
 
-pub struct Pull<'p, 'a> {
-    pub site: &'p Site<'a>,
-    pub host: &'p Host<'a>,
+pub struct PullApplier<'p, 'a> {
+    pub site: &'p Endpoint<'a>,
+    pub host: &'p HostWorkspace<'a>,
     pub workspace: &'p mut Workspace<'a>,
-    pub pair: &'p mut Pair,
+    pub pair: &'p mut SyncPair,
     /// The workspace as the user named it, for findings.
     pub shown: &'p AbsPath,
     pub staging: &'p mut Staging,
-    pub repos: &'p [RepoPlan],
+    pub repos: &'p [RepoPullPlan],
     pub work: &'p BTreeMap<RelPath, Uncommitted>,
     /// The paths that the host has to keep back because of this pull.
     pub kept_back: KeptBack,
@@ -46,12 +46,12 @@ pub struct Pull<'p, 'a> {
     pub must_save_first: bool,
 }
 
-impl Pull<'_, '_> {
+impl PullApplier<'_, '_> {
     pub fn apply(self, checked: &Checked, mut update: BaselineUpdate, log: &mut Log) -> Result<(), Error> {
         let Self { site, host, workspace: Workspace { tree, repos, .. }, pair, shown, staging, .. } = self;
         let changes = checked.changes();
-        let _directory = Lock::on_directory(&host.path, host.deadline)?;
-        let _signals = signals::Held::new();
+        let _directory = WorkspaceLock::on_directory(&host.path, host.deadline)?;
+        let _signals = signals::DeferredSignals::new();
 
         let mut locked = Vec::new();
         for repo in repos.iter() {
@@ -75,10 +75,10 @@ impl Pull<'_, '_> {
 
         self.kept_back.store(host)?;
         pair.pending_store().save(&update.pending, staging)?;
-        let mut outcomes = vec![Outcome::Done; changes.len()];
-        let journal = Journal::new(&host.state);
+        let mut outcomes = vec![ApplyResult::Done; changes.len()];
+        let journal = UndoJournal::new(&host.state);
         if changes.is_empty() && locked.is_empty() {
-            journal.note_end();
+            journal.clear_unfinished();
             pair.is_changed |= pair.baseline.differs_from(&update);
             pair.baseline.record(Direction::Pull, &update, changes, &outcomes);
             self.repos.iter().for_each(|plan| log.receipt.faults.extend(report::kept_refs(shown, plan)));
@@ -88,15 +88,15 @@ impl Pull<'_, '_> {
             pair.save()?;
         }
 
-        database::fold_logs(tree, changes, &site.contract.temporary);
+        database::checkpoint_all(tree, changes, &site.contract.temporary);
         let saved = journal.current().join(FILES);
         let modes = backup::save(changes, &mut outcomes, tree, &saved)
-            .map_err(|error| cannot("save what the pull replaces in", &saved, &error))?;
+            .map_err(|error| io_error("save what the pull replaces in", &saved, &error))?;
         let file_name = pair.file.file_name().unwrap_or_default().to_string_lossy().into();
-        let record = Record {
+        let record = PullRecord {
             time: SystemTime::now(),
             box_name: pair.baseline.identity.box_name.clone(),
-            born: session::birth(&host.path),
+            created: session::creation_time(&host.path),
             finishes: journal.unfinished(),
             changes: Cow::Borrowed(changes),
             modes,
@@ -105,19 +105,19 @@ impl Pull<'_, '_> {
         };
         store::save(&journal.current().join(RECORD), &record)?;
 
-        let options = files::Options { force: false, keeps_modes: true };
+        let options = files::ApplyOptions { force: false, keeps_modes: true };
         let faults = files::apply(checked, &mut outcomes, tree, staging, options)
-            .map_err(|error| cannot("write in", shown, &error))?;
+            .map_err(|error| io_error("write in", shown, &error))?;
         // The refs move only if all files were written, or git would show the missing ones as the user's changes.
         let has_all_files = !faults.iter().any(Fault::is_error);
         log.receipt.faults.extend((site.explain)(faults));
-        report::count(shown, changes, &outcomes, "pull again, which writes the box's version beside it", log);
+        report::count_changes(shown, changes, &outcomes, "pull again, which writes the box's version beside it", log);
         let (mut result, mut has_moved_refs) = (Ok(()), false);
         for plan in self.repos {
             let change = locked.iter().find(|(_, change)| change.path == plan.path && !change.is_empty());
             if has_all_files && result.is_ok() {
                 has_moved_refs |= change.is_some();
-                result = change.map_or(Ok(()), |(repo, change)| repo.commit(change, WHY));
+                result = change.map_or(Ok(()), |(repo, change)| repo.commit(change, REFLOG_MESSAGE));
             }
             if has_all_files && result.is_ok() {
                 change
@@ -134,14 +134,14 @@ impl Pull<'_, '_> {
         pair.is_changed = true;
         pair.save()?;
         pair.pending_store().prune(&pair.baseline.pending);
-        journal.close(record, |at| outcomes[at] == Outcome::Done, has_moved_refs)?;
-        journal.note_end();
+        journal.close(record, |at| outcomes[at] == ApplyResult::Done, has_moved_refs)?;
+        journal.clear_unfinished();
         result
     }
 }
 
 fn moved_meanwhile(top: &AbsPath, repo: &LockedRepo<'_, '_>) -> Fault {
-    let (then, now) = (&repo.listed().history.head, &repo.now().history.head);
+    let (then, now) = (&repo.listed().history.head, &repo.current().history.head);
     match then.branch() == now.branch() {
         true => report::conflict(
             top,
@@ -149,7 +149,7 @@ fn moved_meanwhile(top: &AbsPath, repo: &LockedRepo<'_, '_>) -> Fault {
             "its commit changed during the pull",
             "pull again",
         ),
-        false => report::switched(top, now, then),
+        false => report::host_switched(top, now, then),
     }
 }
 
@@ -159,25 +159,25 @@ fn moved_meanwhile(top: &AbsPath, repo: &LockedRepo<'_, '_>) -> Fault {
 /// and that the box has since committed changes to, follows too: left in the index, it would revert that commit.
 fn repo_change(
     repo: &LockedRepo<'_, '_>,
-    plan: &RepoPlan,
-    changes: &[Change],
+    plan: &RepoPullPlan,
+    changes: &[PathChange],
     work: &BTreeMap<RelPath, Uncommitted>,
-    pending: &[Pending],
+    pending: &[PendingChange],
 ) -> Result<RepoChange, Error> {
-    let (listed, now) = (repo.listed(), repo.now());
+    let (listed, now) = (repo.listed(), repo.current());
     let head = Some((listed.history.head.clone(), plan.head.clone()));
     let mut change = RepoChange { path: plan.path.clone(), index: Vec::new(), refs: plan.moves.clone(), head };
     let Some(new) = plan.commit.as_ref().filter(|&new| Some(new) != listed.history.commit()) else {
         change.head = change.head.filter(|(old, new)| old != new);
         return Ok(change);
     };
-    let empty = blob_name(&b""[..], 0, now.is_sha256()).unwrap_or_default();
+    let empty = blob_id(&b""[..], 0, now.is_sha256()).unwrap_or_default();
     let mut edits = now.diff(listed.history.commit(), new)?;
     for edit in &mut edits {
         let (path, staged) = (plan.path.join(&edit.path), listed.index.get(&edit.path));
         let is_replaced = changes.binary_search_by(|change| change.path.cmp(&path)).is_ok();
         let was_pushed =
-            plan.base.staged.get(&edit.path) == Some(&staged) && pending.iter().all(|one| one.path != path);
+            plan.base.staged.get(&edit.path) == Some(&staged) && pending.iter().all(|entry| entry.path != path);
         let is_superseded = was_pushed || (is_replaced && work.get(&path).is_some_and(|work| work.is_staged));
         // `git add --intent-to-add` stages no content.
         let is_only_intended = edit.old.is_none() && staged.as_ref().is_some_and(|entry| entry.oid.as_str() == empty);
@@ -188,6 +188,6 @@ fn repo_change(
         edit.is_skipped = edit.was_skipped && !is_replaced;
     }
     edits.retain(|edit| edit.old != edit.new);
-    change.index = repos::fitting(&now.index, edits);
+    change.index = repos::applicable(&now.index, edits);
     Ok(change)
 }

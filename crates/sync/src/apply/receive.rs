@@ -5,24 +5,26 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
-use boxhome_copy::{Body, Cause, Content, Ending, Entry, Notes, Piece, Receipt, Sink, Site, Stop, Want};
+use boxhome_copy::{
+    Chunk, Content, ContentEnd, CopyResult, Endpoint, Entry, EntryKind, Problem, ProblemLog, Sink, StreamError, Want,
+};
 use boxhome_fs::{AbsPath, RelPath, Stamp};
-use boxhome_protocol::MOST_IN_LIST;
+use boxhome_protocol::MAX_IN_LIST;
 
-use super::staging::{Slot, Staging};
+use super::staging::{Staging, StagingSlot};
 use crate::listing::{self, MAX_FILE_BYTES};
-use crate::messages::State;
+use crate::messages::PathState;
 use crate::tree;
 
-const UNASKED: &str = "it is not what was asked for";
+const UNREQUESTED: &str = "it is not what was asked for";
 
 /// The entries that a stream is allowed to contain.
-pub struct Expected<'e> {
-    pub site: &'e Site<'e>,
+pub struct ExpectedEntries<'e> {
+    pub site: &'e Endpoint<'e>,
     /// The workspace, for messages.
     pub workspace: &'e AbsPath,
     /// The files and directories, sorted by path, as they were listed.
-    pub entries: &'e [(&'e RelPath, &'e State)],
+    pub entries: &'e [(&'e RelPath, &'e PathState)],
     /// The number of sources after the tree, one for each git directory.
     pub git_sources: usize,
     pub is_git_file: fn(&RelPath) -> bool,
@@ -30,75 +32,78 @@ pub struct Expected<'e> {
 
 /// The entries that have arrived from a stream.
 #[derive(Default)]
-pub struct Received {
+pub struct ReceivedEntries {
     /// For each expected entry, whether some version of it arrived.
     pub has_arrived: Vec<bool>,
     /// The indices of the files whose content differs from the listing, each with the state that arrived.
-    pub newer: Vec<(usize, State)>,
+    pub newer: Vec<(usize, PathState)>,
     /// For each git directory, its files.
-    pub git_files: Vec<Vec<(RelPath, Slot)>>,
+    pub git_files: Vec<Vec<(RelPath, StagingSlot)>>,
 }
 
-pub struct Receiving<'r> {
-    expected: Expected<'r>,
+pub struct StagingSink<'r> {
+    expected: ExpectedEntries<'r>,
     staging: &'r mut Staging,
-    pub received: Received,
+    pub received: ReceivedEntries,
     git_names: HashSet<(usize, RelPath)>,
-    notes: Notes,
+    notes: ProblemLog,
     /// Whether the whole stream arrived and was stored.
     pub is_whole: bool,
 }
 
-enum Failure {
+enum ReceiveError {
     Write(io::Error),
-    Stream(Stop),
+    Stream(StreamError),
     /// The sender could not read the file, and reports the reason itself.
     Abandoned,
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for ReceiveError {
     fn from(error: io::Error) -> Self {
         Self::Write(error)
     }
 }
 
-impl<'r> Receiving<'r> {
-    pub fn new(expected: Expected<'r>, staging: &'r mut Staging) -> Self {
+impl<'r> StagingSink<'r> {
+    pub fn new(expected: ExpectedEntries<'r>, staging: &'r mut Staging) -> Self {
         let has_arrived = vec![false; expected.entries.len()];
-        let received = Received { has_arrived, newer: Vec::new(), git_files: vec![Vec::new(); expected.git_sources] };
-        Self { expected, staging, received, git_names: HashSet::new(), notes: Notes::default(), is_whole: false }
+        let received =
+            ReceivedEntries { has_arrived, newer: Vec::new(), git_files: vec![Vec::new(); expected.git_sources] };
+        Self { expected, staging, received, git_names: HashSet::new(), notes: ProblemLog::default(), is_whole: false }
     }
 
-    fn refuse(&mut self, why: &str, path: &RelPath) -> Result<(), Stop> {
-        self.notes.add(Cause::Unsafe(why.into()), self.expected.workspace.join(path));
+    fn refuse(&mut self, why: &str, path: &RelPath) -> Result<(), StreamError> {
+        self.notes.add(Problem::Unsafe(why.into()), self.expected.workspace.join(path));
         Ok(())
     }
 
-    fn put_in_tree(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
+    fn put_in_tree(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), StreamError> {
         let (path, entries) = (&entry.name.path, self.expected.entries);
         let found = entries.binary_search_by(|(other, _)| (*other).cmp(path)).ok();
-        let Some(at) = found.filter(|&at| !self.received.has_arrived[at]) else { return self.refuse(UNASKED, path) };
+        let Some(at) = found.filter(|&at| !self.received.has_arrived[at]) else {
+            return self.refuse(UNREQUESTED, path);
+        };
         let (listed, is_executable) = (entries[at].1, entry.stamp.mode & 0o100 != 0);
         // A box may not decide who can write the host's files.
         let mode = match self.expected.site.is_host {
-            true => entry.stamp.mode & 0o755 | if entry.is_folder() { 0o700 } else { 0o400 },
-            false => entry.harmless_mode(),
+            true => entry.stamp.mode & 0o755 | if entry.is_dir() { 0o700 } else { 0o400 },
+            false => entry.safe_mode(),
         };
         let stamp = Stamp { mode, ..entry.stamp };
-        let (slot, state) = match (listed, &entry.body) {
-            (State::Directory, Body::Folder) => (self.staging.new_slot(stamp), State::Directory),
-            (State::File { .. }, Body::File { .. }) if is_executable != listed.is_executable() => {
+        let (slot, state) = match (listed, &entry.kind) {
+            (PathState::Directory, EntryKind::Dir) => (self.staging.new_slot(stamp), PathState::Directory),
+            (PathState::File { .. }, EntryKind::File { .. }) if is_executable != listed.is_executable() => {
                 return self.refuse("its executable bit changed after it was listed", path);
             }
-            (State::File { .. }, &Body::File { size, .. }) if size > MAX_FILE_BYTES => {
-                self.notes.add(Cause::Unwritten(tree::too_large()), self.expected.workspace.join(path));
+            (PathState::File { .. }, &EntryKind::File { size, .. }) if size > MAX_FILE_BYTES => {
+                self.notes.add(Problem::WriteFailed(tree::too_large()), self.expected.workspace.join(path));
                 return Ok(());
             }
-            (State::File { .. }, &Body::File { size, .. }) => {
+            (PathState::File { .. }, &EntryKind::File { size, .. }) => {
                 let Some((slot, hasher)) = self.store(path, stamp, size, content)? else { return Ok(()) };
-                (slot, State::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable })
+                (slot, PathState::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable })
             }
-            _ => return self.refuse(UNASKED, path),
+            _ => return self.refuse(UNREQUESTED, path),
         };
         self.staging.register(path, &state, slot);
         self.received.has_arrived[at] = true;
@@ -106,20 +111,20 @@ impl<'r> Receiving<'r> {
         Ok(())
     }
 
-    fn put_git_file(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
-        let (source, path) = (entry.name.top - 1, &entry.name.path);
+    fn put_git_file(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), StreamError> {
+        let (source, path) = (entry.name.source - 1, &entry.name.path);
         let is_expected = source < self.expected.git_sources
-            && matches!(entry.body, Body::File { .. })
+            && matches!(entry.kind, EntryKind::File { .. })
             && (self.expected.is_git_file)(path)
-            && self.git_names.len() < MOST_IN_LIST
+            && self.git_names.len() < MAX_IN_LIST
             && self.git_names.insert((source, path.clone()));
         if !is_expected {
-            return self.refuse(UNASKED, path);
+            return self.refuse(UNREQUESTED, path);
         }
-        let mode = if self.expected.site.is_host { 0o600 } else { entry.harmless_mode() | 0o400 };
+        let mode = if self.expected.site.is_host { 0o600 } else { entry.safe_mode() | 0o400 };
         let stored = self.store(&RelPath::default(), Stamp { mode, ..entry.stamp }, entry.size(), content)?;
         // A repository that lacks one of its files is of no use.
-        self.received.git_files[source].push((path.clone(), stored.ok_or(Stop::Sink)?.0));
+        self.received.git_files[source].push((path.clone(), stored.ok_or(StreamError::Sink)?.0));
         Ok(())
     }
 
@@ -130,38 +135,38 @@ impl<'r> Receiving<'r> {
         stamp: Stamp,
         size: u64,
         content: &mut dyn Content,
-    ) -> Result<Option<(Slot, blake3::Hasher)>, Stop> {
+    ) -> Result<Option<(StagingSlot, blake3::Hasher)>, StreamError> {
         match self.staging.write(stamp, |file| write_content(file, size, content)) {
             Ok(stored) => Ok(Some(stored)),
-            Err(Failure::Abandoned) => Ok(None),
-            Err(Failure::Stream(stop)) => Err(stop),
-            Err(Failure::Write(error)) => {
+            Err(ReceiveError::Abandoned) => Ok(None),
+            Err(ReceiveError::Stream(stop)) => Err(stop),
+            Err(ReceiveError::Write(error)) => {
                 let workspace = self.expected.workspace;
-                self.notes.add_at(Cause::Unwritten(error), workspace.join(path), workspace.clone());
-                Err(Stop::Sink)
+                self.notes.add_at(Problem::WriteFailed(error), workspace.join(path), workspace.clone());
+                Err(StreamError::Sink)
             }
         }
     }
 }
 
 /// Writes and hashes content of at most `size` bytes.
-fn write_content(file: &File, size: u64, content: &mut dyn Content) -> Result<blake3::Hasher, Failure> {
+fn write_content(file: &File, size: u64, content: &mut dyn Content) -> Result<blake3::Hasher, ReceiveError> {
     let (mut hasher, mut ends_in_hole) = (blake3::Hasher::new(), false);
     loop {
         let left = size - hasher.count();
-        match content.next().map_err(Failure::Stream)? {
-            Piece::Data(data) if data.len() as u64 <= left => {
+        match content.next().map_err(ReceiveError::Stream)? {
+            Chunk::Data(data) if data.len() as u64 <= left => {
                 file.write_all_at(data, hasher.count())?;
                 hasher.update(data);
                 ends_in_hole &= data.is_empty();
             }
             // The size limit bounds the time that hashing zeros can take.
-            Piece::Hole(length) if length <= left && size <= MAX_FILE_BYTES => {
+            Chunk::Hole(length) if length <= left && size <= MAX_FILE_BYTES => {
                 hasher.update_reader(io::repeat(0).take(length))?;
                 ends_in_hole = true;
             }
-            Piece::End(Ending::Whole) if left == 0 => break,
-            _ => return Err(Failure::Abandoned),
+            Chunk::End(ContentEnd::Complete) if left == 0 => break,
+            _ => return Err(ReceiveError::Abandoned),
         }
     }
     if ends_in_hole {
@@ -170,26 +175,26 @@ fn write_content(file: &File, size: u64, content: &mut dyn Content) -> Result<bl
     Ok(hasher)
 }
 
-impl Sink for Receiving<'_> {
-    fn offer(&mut self, _: &[Entry]) -> Result<(), Stop> {
-        self.refuse(UNASKED, &RelPath::default()).and(Err(Stop::Sink))
+impl Sink for StagingSink<'_> {
+    fn offer(&mut self, _: &[Entry]) -> Result<(), StreamError> {
+        self.refuse(UNREQUESTED, &RelPath::default()).and(Err(StreamError::Sink))
     }
 
-    fn wants(&mut self) -> Result<Vec<Want>, Stop> {
-        Err(Stop::Sink)
+    fn wants(&mut self) -> Result<Vec<Want>, StreamError> {
+        Err(StreamError::Sink)
     }
 
-    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), Stop> {
-        if entry.name.top == 0 { self.put_in_tree(entry, content) } else { self.put_git_file(entry, content) }
+    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), StreamError> {
+        if entry.name.source == 0 { self.put_in_tree(entry, content) } else { self.put_git_file(entry, content) }
     }
 
-    fn finish(&mut self, is_whole: bool) -> Receipt {
+    fn finish(&mut self, is_whole: bool) -> CopyResult {
         self.is_whole = is_whole;
         if !is_whole && !self.notes.has_errors() {
             let why = io::Error::other("the other side did not send all of it");
-            self.notes.add(Cause::Unwritten(why), self.expected.workspace.clone());
+            self.notes.add(Problem::WriteFailed(why), self.expected.workspace.clone());
         }
         let site = self.expected.site;
-        Receipt { faults: (site.explain)(self.notes.faults()), ..Receipt::default() }
+        CopyResult { faults: (site.explain)(self.notes.faults()), ..CopyResult::default() }
     }
 }

@@ -45,8 +45,8 @@ pub struct LockedRepo<'r, 'a> {
 
 impl<'r, 'a> LockedRepo<'r, 'a> {
     pub fn take(listed: &'r Repo<'a>) -> Result<Self, Error> {
-        let lock = GitLock::take(&listed.own.join("index"))?;
-        Ok(Self { listed, changed: listed.read_again()?, lock, new_index: None })
+        let lock = GitLock::take(&listed.git_dir.join("index"))?;
+        Ok(Self { listed, changed: listed.reread_if_changed()?, lock, new_index: None })
     }
 
     /// Wraps a repository without locking it, for a dry run.
@@ -58,30 +58,30 @@ impl<'r, 'a> LockedRepo<'r, 'a> {
         self.listed
     }
 
-    pub fn now(&self) -> &Repo<'a> {
+    pub fn current(&self) -> &Repo<'a> {
         self.changed.as_ref().unwrap_or(self.listed)
     }
 
     /// Whether another branch or commit has been checked out since the repository was listed.
     pub fn has_moved(&self) -> bool {
-        let (then, now) = (&self.listed.history, &self.now().history);
+        let (then, now) = (&self.listed.history, &self.current().history);
         (&then.head, then.commit()) != (&now.head, now.commit())
     }
 
     /// Does everything that can fail before the first change: verifies the refs, and writes the new index to a file.
     pub fn prepare(&mut self, change: &RepoChange) -> Result<(), Error> {
-        refs::rehearse(self.now(), &change.refs)?;
+        refs::verify_moves(self.current(), &change.refs)?;
         if !change.index.is_empty() {
             self.index_lock()?;
-            let file = self.new_index.insert(self.listed.own.join(INDEX)).clone();
-            self.now().write_edited_index(&file, &change.index)?;
+            let file = self.new_index.insert(self.listed.git_dir.join(INDEX)).clone();
+            self.current().write_edited_index(&file, &change.index)?;
         }
         Ok(())
     }
 
     /// Notes that a whole new index has been put in the git directory, under the name [`INDEX`].
     pub fn expect_index(&mut self) -> Result<(), Error> {
-        self.new_index = Some(self.listed.own.join(INDEX));
+        self.new_index = Some(self.listed.git_dir.join(INDEX));
         self.index_lock().map(drop)
     }
 
@@ -92,17 +92,17 @@ impl<'r, 'a> LockedRepo<'r, 'a> {
 
     fn index_lock(&self) -> Result<&GitLock, Error> {
         self.lock.as_ref().ok_or_else(|| {
-            let own = &self.listed.own;
+            let own = &self.listed.git_dir;
             ErrorCode::Io
-                .because(format!("cannot write in {own}; `boxhome doctor` on that path tells what is in the way"))
+                .error(format!("cannot write in {own}; `boxhome doctor` on that path tells what is in the way"))
         })
     }
 
     /// Applies the change, index first: a rerun can detect entries that have moved, but not a ref that has.
-    pub fn commit(&self, change: &RepoChange, why: &str) -> Result<(), Error> {
+    pub fn commit(&self, change: &RepoChange, message: &str) -> Result<(), Error> {
         self.commit_index()?;
-        refs::update(self.now(), &change.refs, why)?;
-        change.switch().map_or(Ok(()), |head| refs::set_head(self.now(), head, why))
+        refs::update(self.current(), &change.refs, message)?;
+        change.switch().map_or(Ok(()), |head| refs::set_head(self.current(), head, message))
     }
 }
 
@@ -115,10 +115,10 @@ impl Drop for LockedRepo<'_, '_> {
 
 /// Returns those of `changes` that lose nothing that is staged: each old entry must be the expected one, and no other
 /// entry may block the new one as a file or a directory.
-pub fn fitting(index: &Index, mut changes: Vec<EntryChange>) -> Vec<EntryChange> {
-    changes.retain(|change| index.holds(&change.path, change.old.as_ref()));
+pub fn applicable(index: &Index, mut changes: Vec<EntryChange>) -> Vec<EntryChange> {
+    changes.retain(|change| index.matches(&change.path, change.old.as_ref()));
     let removed: BTreeSet<_> =
-        changes.iter().filter(|one| one.new.is_none()).map(|one| one.path.as_bytes().to_vec()).collect();
+        changes.iter().filter(|edit| edit.new.is_none()).map(|edit| edit.path.as_bytes().to_vec()).collect();
     let mut search = listing::AncestorSearch::default();
     changes.retain(|change| {
         let stays = |path: &[u8]| index.has(path) && !removed.contains(path);

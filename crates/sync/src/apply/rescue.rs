@@ -8,15 +8,15 @@ use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::cursor::Cursor;
+use boxhome_fs::cursor::DirCursor;
 use boxhome_fs::{AbsPath, Advice, Code, Fault, Handle, RelPath, staged};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::staging::{self, LOCK};
-use super::swap::{self, IN_PLACE_SUFFIX, OLD_SUFFIX, Place, Swapped, with_suffix};
+use super::swap::{self, IN_PLACE_SUFFIX, NameAt, OLD_SUFFIX, SwapResult, with_suffix};
 use crate::check::has_git_directory;
-use crate::messages::State;
+use crate::messages::PathState;
 use crate::plan::conflict_copy;
 use crate::store::{self, Stored};
 use crate::tree::read_state;
@@ -25,22 +25,22 @@ const FILE_NAME: &str = "swaps";
 const LABEL: &str = "rescued";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Swaps(pub Vec<Swap>);
+pub struct SwapLog(pub Vec<SwapRecord>);
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Swap {
+pub struct SwapRecord {
     pub slot: String,
     pub path: RelPath,
-    pub from: Option<State>,
-    pub to: Option<State>,
+    pub from: Option<PathState>,
+    pub to: Option<PathState>,
 }
 
-impl Stored for Swaps {
+impl Stored for SwapLog {
     const KIND: &str = "swaps";
     const VERSION: u32 = 1;
 }
 
-impl Swaps {
+impl SwapLog {
     pub fn store_in(&self, staging: &Handle) -> io::Result<()> {
         store::encode(self, staged::create_new(staging, FILE_NAME.as_ref(), 0o600)?)
     }
@@ -59,15 +59,15 @@ impl Swaps {
 /// Clears the staging directories that killed runs left in a workspace. The caller holds the workspace's lock.
 pub fn clear_stale(workspace: &AbsPath) -> Vec<Fault> {
     let mut faults = Vec::new();
-    for parent in staging::places(workspace).iter().filter_map(|place| Handle::at(place).ok()) {
+    for parent in staging::parent_dirs(workspace).iter().filter_map(|place| Handle::open_physical(place).ok()) {
         // A directory that cannot be cleared does no harm, and the next run tries again.
         let _ = parent.list(|entry| {
             let name = OsStr::from_bytes(entry.name.to_bytes());
             let Some(directory) = staged::is_temporary(name).then(|| parent.child(name).ok()).flatten() else { return };
-            if !directory.inode().is_folder() {
+            if !directory.inode().is_dir() {
                 return staged::remove_if_stale(&parent, name);
             }
-            let is_stale = directory.inode().mount == parent.inode().mount && !staged::is_ours(name);
+            let is_stale = directory.inode().mount == parent.inode().mount && !staged::is_own_temporary(name);
             match directory.child(LOCK).and_then(|lock| lock.reopen(OFlags::RDWR)) {
                 Ok(lock) if is_stale && !matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock)) => {
                     drop(lock);
@@ -85,16 +85,18 @@ pub fn clear_stale(workspace: &AbsPath) -> Vec<Fault> {
 
 /// Moves the user's edits from a staging directory back into the tree, and finishes interrupted in-place writes.
 pub fn rescue(workspace: &AbsPath, staging: &Handle, faults: &mut Vec<Fault>) -> io::Result<()> {
-    let mut cursor = Cursor::new(Handle::at(workspace)?);
+    let mut cursor = DirCursor::new(Handle::open_physical(workspace)?);
     // A commit could contain a fake staging directory, so the log may name neither `.git` nor a path as a slot.
-    let is_safe = |swap: &&Swap| !has_git_directory(&swap.path) && swap.slot.bytes().all(|byte| byte.is_ascii_digit());
-    for swap in Swaps::load_from(staging)?.0.iter().filter(is_safe) {
-        let slot = Place { directory: staging, name: swap.slot.as_ref() };
+    let is_safe =
+        |swap: &&SwapRecord| !has_git_directory(&swap.path) && swap.slot.bytes().all(|byte| byte.is_ascii_digit());
+    for swap in SwapLog::load_from(staging)?.0.iter().filter(is_safe) {
+        let slot = NameAt { directory: staging, name: swap.slot.as_ref() };
         finish_in_place(slot, &mut cursor, &swap.path)?;
         for name in [swap.slot.clone().into(), with_suffix(slot.name, OLD_SUFFIX)] {
-            let left = Place { name: &name, ..slot };
+            let left = NameAt { name: &name, ..slot };
             let Ok(entry) = left.open() else { continue };
-            let is_known = |found: State| swap.from.iter().chain(&swap.to).any(|known| known.has_same_content(&found));
+            let is_known =
+                |found: PathState| swap.from.iter().chain(&swap.to).any(|known| known.has_same_content(&found));
             if !read_state(&entry).is_ok_and(is_known) {
                 let (path, copy) =
                     (workspace.join(&swap.path), workspace.join(put_back(left, &mut cursor, &swap.path)?));
@@ -109,13 +111,13 @@ pub fn rescue(workspace: &AbsPath, staging: &Handle, faults: &mut Vec<Fault>) ->
 }
 
 /// Moves an entry next to `path`, or to the top if that directory is gone. Returns the entry's new path.
-fn put_back(entry: Place<'_>, cursor: &mut Cursor<Handle>, path: &RelPath) -> io::Result<RelPath> {
+fn put_back(entry: NameAt<'_>, cursor: &mut DirCursor<Handle>, path: &RelPath) -> io::Result<RelPath> {
     let (parent, name) = path.split();
     let path =
-        if cursor.go(&parent).is_ok() { path.clone() } else { RelPath::new(name.as_bytes()).unwrap_or_default() };
+        if cursor.move_to(&parent).is_ok() { path.clone() } else { RelPath::new(name.as_bytes()).unwrap_or_default() };
     for copy in conflict_copy::names(&path, LABEL) {
         let (parent, name) = copy.split();
-        if swap::create(entry, Place { directory: cursor.go(&parent)?, name })? != Swapped::Overtaken {
+        if swap::create(entry, NameAt { directory: cursor.move_to(&parent)?, name })? != SwapResult::Stale {
             return Ok(copy);
         }
     }
@@ -123,7 +125,7 @@ fn put_back(entry: Place<'_>, cursor: &mut Cursor<Handle>, path: &RelPath) -> io
 }
 
 /// Finishes an interrupted in-place write, if the file is the recorded inode and has a prefix of the new content.
-fn finish_in_place(slot: Place<'_>, cursor: &mut Cursor<Handle>, path: &RelPath) -> io::Result<()> {
+fn finish_in_place(slot: NameAt<'_>, cursor: &mut DirCursor<Handle>, path: &RelPath) -> io::Result<()> {
     let Ok(note) = slot.directory.child(with_suffix(slot.name, IN_PLACE_SUFFIX)) else { return Ok(()) };
     let (mut inode, Ok(target), Ok(source)) = ([0; 8], cursor.open(path), slot.open()) else { return Ok(()) };
     let is_noted = note.reopen(OFlags::RDONLY)?.read_exact(&mut inode).is_ok();

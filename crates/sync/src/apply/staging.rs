@@ -9,14 +9,14 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 
-use boxhome_copy::writer::set_time;
+use boxhome_copy::writer::set_mtime;
 use boxhome_fs::{AbsPath, Handle, RelPath, Stamp, staged};
 use rustix::fs::{AtFlags, Mode, OFlags};
 
-use super::durable;
+use super::fsync;
 use crate::listing;
-use crate::messages::{Hash, State};
-use crate::store::Hashing;
+use crate::messages::{Hash, PathState};
+use crate::store::HashingWriter;
 use crate::tree::content_key;
 
 /// The file that a run keeps locked for as long as it uses the directory.
@@ -24,13 +24,13 @@ pub(super) const LOCK: &str = "lock";
 
 pub struct Staging {
     /// The directories in which the staging directory may be created, best first. It is created on first use.
-    places: Vec<AbsPath>,
-    made: Option<Made>,
+    parents: Vec<AbsPath>,
+    created: Option<StagingDir>,
     count: u32,
-    slots: HashMap<Hash, Slot>,
+    slots: HashMap<Hash, StagingSlot>,
 }
 
-struct Made {
+struct StagingDir {
     path: AbsPath,
     parent: Handle,
     name: OsString,
@@ -43,27 +43,33 @@ struct Made {
 
 /// One numbered name in the staging directory, with the mode and time of its content.
 #[derive(Clone, Copy)]
-pub struct Slot {
+pub struct StagingSlot {
     number: u32,
     pub stamp: Stamp,
 }
 
-impl Slot {
+impl StagingSlot {
     pub fn name(self) -> OsString {
         self.number.to_string().into()
     }
 }
 
 /// Returns the possible parents of a workspace's staging directory. `.git` is best: tools and `git clean` skip it.
-pub(super) fn places(workspace: &AbsPath) -> Vec<AbsPath> {
+pub(super) fn parent_dirs(workspace: &AbsPath) -> Vec<AbsPath> {
     let git = workspace.join(".git");
-    let is_beside = |top: Handle| top.peek(c".git").is_ok_and(|git| git.is_folder() && git.mount == top.inode().mount);
-    Handle::at(workspace).is_ok_and(is_beside).then_some(git).into_iter().chain([workspace.clone()]).collect()
+    let is_on_same_mount =
+        |top: Handle| top.stat_child(c".git").is_ok_and(|git| git.is_dir() && git.mount == top.inode().mount);
+    Handle::open_physical(workspace)
+        .is_ok_and(is_on_same_mount)
+        .then_some(git)
+        .into_iter()
+        .chain([workspace.clone()])
+        .collect()
 }
 
-impl Made {
+impl StagingDir {
     fn create(place: &AbsPath) -> io::Result<Self> {
-        let (parent, name) = (Handle::at(place)?, staged::temporary_name());
+        let (parent, name) = (Handle::open_physical(place)?, staged::temporary_name());
         rustix::fs::mkdirat(&parent, &name, Mode::RWXU)?;
         let open = || {
             // Whoever can write the parent may have swapped in another directory, which must not be emptied later.
@@ -97,7 +103,7 @@ impl Made {
     }
 }
 
-impl Drop for Made {
+impl Drop for StagingDir {
     fn drop(&mut self) {
         // FUSE and NFS keep an open file under another name, and the directory would then not be empty.
         self.lock = None;
@@ -121,47 +127,47 @@ pub(super) fn remove(parent: &Handle, name: &OsStr, directory: &Handle) {
 impl Staging {
     /// Returns staging for content that will be moved into a workspace, and so has to be on its filesystem.
     pub fn for_workspace(workspace: &AbsPath) -> Self {
-        Self::in_places(places(workspace))
+        Self::in_parents(parent_dirs(workspace))
     }
 
     /// Returns staging for content that is only read. `directory` is boxhome's own, or the temporary directory.
-    pub fn apart(directory: &AbsPath) -> Self {
-        Self::in_places(vec![fs::canonicalize(directory).ok().and_then(AbsPath::new).unwrap_or(directory.clone())])
+    pub fn read_only_in(directory: &AbsPath) -> Self {
+        Self::in_parents(vec![fs::canonicalize(directory).ok().and_then(AbsPath::new).unwrap_or(directory.clone())])
     }
 
-    fn in_places(places: Vec<AbsPath>) -> Self {
-        Self { places, made: None, count: 0, slots: HashMap::new() }
+    fn in_parents(parents: Vec<AbsPath>) -> Self {
+        Self { parents, created: None, count: 0, slots: HashMap::new() }
     }
 
     pub fn directory(&mut self) -> io::Result<&Handle> {
-        if self.made.is_none() {
+        if self.created.is_none() {
             let mut made = Err(io::ErrorKind::NotFound.into());
-            for place in &self.places {
-                made = made.or_else(|_| Made::create(place));
+            for place in &self.parents {
+                made = made.or_else(|_| StagingDir::create(place));
             }
-            self.made = Some(made?);
+            self.created = Some(made?);
         }
-        self.made_directory()
+        self.created_dir()
     }
 
-    fn made_directory(&self) -> io::Result<&Handle> {
-        Ok(&self.made.as_ref().ok_or(io::ErrorKind::NotFound)?.directory)
+    fn created_dir(&self) -> io::Result<&Handle> {
+        Ok(&self.created.as_ref().ok_or(io::ErrorKind::NotFound)?.directory)
     }
 
     /// False on a volume that refuses rename, where files are written in place and git cannot work.
     pub fn can_rename(&self) -> bool {
-        self.made.as_ref().is_none_or(|made| made.can_rename)
+        self.created.as_ref().is_none_or(|made| made.can_rename)
     }
 
     /// Leaves the directory for the next run to clear.
     pub(super) fn keep(&mut self) {
-        self.made.iter_mut().for_each(|made| made.must_stay = true);
+        self.created.iter_mut().for_each(|made| made.must_stay = true);
     }
 
     /// Reserves a name that no file has.
-    pub fn new_slot(&mut self, stamp: Stamp) -> Slot {
+    pub fn new_slot(&mut self, stamp: Stamp) -> StagingSlot {
         self.count += 1;
-        Slot { number: self.count, stamp }
+        StagingSlot { number: self.count, stamp }
     }
 
     /// Creates a file with the stamp's mode and time, and lets `fill` write it.
@@ -169,53 +175,53 @@ impl Staging {
         &mut self,
         stamp: Stamp,
         fill: impl FnOnce(&File) -> Result<T, E>,
-    ) -> Result<(Slot, T), E> {
+    ) -> Result<(StagingSlot, T), E> {
         let slot = self.new_slot(stamp);
         let file = staged::create_new(self.directory()?, &slot.name(), stamp.mode | 0o600)?;
         let value = fill(&file)?;
         // Some filesystems refuse to set modes and times, which is harmless here.
         let _ = file.set_permissions(Permissions::from_mode(stamp.mode.into()));
-        let _ = set_time(&file, stamp.modified);
+        let _ = set_mtime(&file, stamp.mtime);
         Ok((slot, value))
     }
 
     /// Stages local content as a version of `path`, and returns its state.
-    pub fn add(&mut self, path: &RelPath, stamp: Stamp, mut content: impl io::Read) -> io::Result<State> {
+    pub fn add(&mut self, path: &RelPath, stamp: Stamp, mut content: impl io::Read) -> io::Result<PathState> {
         let (slot, hasher) = self.write(stamp, |file| {
-            let mut hashing = Hashing { to: file, hasher: blake3::Hasher::new() };
+            let mut hashing = HashingWriter { to: file, hasher: blake3::Hasher::new() };
             io::copy(&mut content, &mut hashing).map(|_| hashing.hasher)
         })?;
         let is_executable = stamp.mode & 0o100 != 0;
-        let state = State::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable };
+        let state = PathState::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable };
         self.register(path, &state, slot);
         Ok(state)
     }
 
     /// Records that `slot` has this version of `path`. A directory has a slot only to carry its mode.
-    pub fn register(&mut self, path: &RelPath, state: &State, slot: Slot) {
+    pub fn register(&mut self, path: &RelPath, state: &PathState, slot: StagingSlot) {
         self.slots.insert(content_key(path, state), slot);
     }
 
-    pub fn slot(&self, path: &RelPath, state: &State) -> Option<Slot> {
+    pub fn slot(&self, path: &RelPath, state: &PathState) -> Option<StagingSlot> {
         self.slots.get(&content_key(path, state)).copied()
     }
 
     /// The path of a slot, for git.
-    pub fn path_of(&self, slot: Slot) -> io::Result<AbsPath> {
-        Ok(self.made.as_ref().ok_or(io::ErrorKind::NotFound)?.path.join(slot.name()))
+    pub fn path_of(&self, slot: StagingSlot) -> io::Result<AbsPath> {
+        Ok(self.created.as_ref().ok_or(io::ErrorKind::NotFound)?.path.join(slot.name()))
     }
 
-    pub fn open_slot(&self, slot: Slot) -> io::Result<File> {
-        self.made_directory()?.child(slot.name())?.reopen(OFlags::RDONLY)
+    pub fn open_slot(&self, slot: StagingSlot) -> io::Result<File> {
+        self.created_dir()?.child(slot.name())?.reopen(OFlags::RDONLY)
     }
 
-    pub fn open(&self, path: &RelPath, state: &State) -> io::Result<File> {
+    pub fn open(&self, path: &RelPath, state: &PathState) -> io::Result<File> {
         self.open_slot(self.slot(path, state).ok_or(io::ErrorKind::NotFound)?)
     }
 
     /// Syncs staged files to disk, so that a power failure cannot leave an empty file in the tree.
-    pub(super) fn sync(&self, slots: &[Slot]) -> io::Result<()> {
-        let Some(Made { directory, .. }) = &self.made else { return Ok(()) };
-        durable::sync(directory, slots.iter().map(|slot| directory.child(slot.name())))
+    pub(super) fn sync(&self, slots: &[StagingSlot]) -> io::Result<()> {
+        let Some(StagingDir { directory, .. }) = &self.created else { return Ok(()) };
+        fsync::sync(directory, slots.iter().map(|slot| directory.child(slot.name())))
     }
 }

@@ -7,13 +7,13 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_copy::writer::{is_refusal, set_time};
-use boxhome_fs::staged::{self, Staged};
-use boxhome_fs::{Handle, Kind};
+use boxhome_copy::writer::{is_disallowed, set_mtime};
+use boxhome_fs::staged::{self, StagedFile};
+use boxhome_fs::{FileKind, Handle};
 use rustix::fs::{AtFlags, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use crate::messages::State;
+use crate::messages::PathState;
 use crate::tree::read_state;
 
 /// Added to a slot's name for the entry that it replaces, where the filesystem cannot exchange two names.
@@ -23,22 +23,22 @@ pub const IN_PLACE_SUFFIX: &str = ".in-place";
 
 /// A name in an open directory.
 #[derive(Clone, Copy)]
-pub struct Place<'p> {
+pub struct NameAt<'p> {
     pub directory: &'p Handle,
     pub name: &'p OsStr,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Swapped {
+pub enum SwapResult {
     Done,
     /// The content was written in place, so a reader could have seen the file half written.
     InPlace,
     /// The target is not what was expected, and was left unchanged.
-    Overtaken,
+    Stale,
 }
 
 /// The state that the target must have. `None` accepts anything but a directory.
-pub type Expected<'e> = Option<&'e State>;
+pub type ExpectedState<'e> = Option<&'e PathState>;
 
 pub fn with_suffix(name: &OsStr, suffix: &str) -> OsString {
     let mut name = name.to_owned();
@@ -46,16 +46,16 @@ pub fn with_suffix(name: &OsStr, suffix: &str) -> OsString {
     name
 }
 
-impl Place<'_> {
-    fn rename_with(self, to: Place<'_>, flags: RenameFlags) -> Result<(), Errno> {
+impl NameAt<'_> {
+    fn rename_with(self, to: NameAt<'_>, flags: RenameFlags) -> Result<(), Errno> {
         rustix::fs::renameat_with(self.directory, self.name, to.directory, to.name, flags)
     }
 
-    fn rename(self, to: Place<'_>) -> Result<(), Errno> {
+    fn rename(self, to: NameAt<'_>) -> Result<(), Errno> {
         rustix::fs::renameat(self.directory, self.name, to.directory, to.name)
     }
 
-    fn link(self, to: Place<'_>) -> Result<(), Errno> {
+    fn hard_link(self, to: NameAt<'_>) -> Result<(), Errno> {
         rustix::fs::linkat(self.directory, self.name, to.directory, to.name, AtFlags::empty())
     }
 
@@ -67,10 +67,10 @@ impl Place<'_> {
         self.directory.child(self.name)
     }
 
-    fn holds(self, expected: Expected<'_>) -> bool {
+    fn matches(self, expected: ExpectedState<'_>) -> bool {
         self.open().is_ok_and(|entry| match expected {
             Some(expected) => read_state(&entry).is_ok_and(|found| found == *expected),
-            None => !entry.inode().is_folder(),
+            None => !entry.inode().is_dir(),
         })
     }
 }
@@ -81,129 +81,130 @@ fn lacks_flag(errno: Errno) -> bool {
 }
 
 /// Moves `new` to `target`, which must not exist.
-pub fn create(new: Place<'_>, target: Place<'_>) -> io::Result<Swapped> {
+pub fn create(new: NameAt<'_>, target: NameAt<'_>) -> io::Result<SwapResult> {
     // gVisor's overlay answers EEXIST for a name that was deleted, since its whiteout is still there.
     let is_unreliable =
-        |errno: Errno| if errno == Errno::EXIST { target.open().is_err() } else { is_refusal(&errno.into()) };
+        |errno: Errno| if errno == Errno::EXIST { target.open().is_err() } else { is_disallowed(&errno.into()) };
     let renamed = match new.rename_with(target, RenameFlags::NOREPLACE) {
-        Err(Errno::XDEV) => return beside(new, target, create),
+        Err(Errno::XDEV) => return across_mounts(new, target, create),
         // Creating a hard link also fails if the name exists.
-        Err(errno) if is_unreliable(errno) => match new.link(target) {
-            Ok(()) => return new.unlink().map(|()| Swapped::Done),
-            Err(Errno::XDEV) => return beside(new, target, create),
+        Err(errno) if is_unreliable(errno) => match new.hard_link(target) {
+            Ok(()) => return new.unlink().map(|()| SwapResult::Done),
+            Err(Errno::XDEV) => return across_mounts(new, target, create),
             Err(_) if target.open().is_ok() => Err(Errno::EXIST),
             Err(_) => new.rename(target),
         },
         renamed => renamed,
     };
     match renamed {
-        Ok(()) => Ok(Swapped::Done),
-        Err(Errno::EXIST) => Ok(Swapped::Overtaken),
-        Err(errno) if is_refusal(&errno.into()) => write_in_place(new, target, false),
+        Ok(()) => Ok(SwapResult::Done),
+        Err(Errno::EXIST) => Ok(SwapResult::Stale),
+        Err(errno) if is_disallowed(&errno.into()) => write_in_place(new, target, false),
         Err(errno) => Err(errno.into()),
     }
 }
 
 /// Moves `new` to `target`, which must still be as expected.
-pub fn replace(new: Place<'_>, target: Place<'_>, expected: Expected<'_>) -> io::Result<Swapped> {
+pub fn replace(new: NameAt<'_>, target: NameAt<'_>, expected: ExpectedState<'_>) -> io::Result<SwapResult> {
     match new.rename_with(target, RenameFlags::EXCHANGE) {
-        Ok(()) if new.holds(expected) => new.unlink().map(|()| Swapped::Done),
-        Ok(()) => Ok(new.rename_with(target, RenameFlags::EXCHANGE).map(|()| Swapped::Overtaken)?),
-        Err(Errno::NOENT) => Ok(Swapped::Overtaken),
-        Err(Errno::XDEV) => beside(new, target, |new, target| replace(new, target, expected)),
-        Err(errno) if is_refusal(&errno.into()) || lacks_flag(errno) => replace_by_rename(new, target, expected),
+        Ok(()) if new.matches(expected) => new.unlink().map(|()| SwapResult::Done),
+        Ok(()) => Ok(new.rename_with(target, RenameFlags::EXCHANGE).map(|()| SwapResult::Stale)?),
+        Err(Errno::NOENT) => Ok(SwapResult::Stale),
+        Err(Errno::XDEV) => across_mounts(new, target, |new, target| replace(new, target, expected)),
+        Err(errno) if is_disallowed(&errno.into()) || lacks_flag(errno) => replace_by_rename(new, target, expected),
         Err(errno) => Err(errno.into()),
     }
 }
 
 /// Replaces without `RENAME_EXCHANGE`. A hard link keeps the old file, so a write to it is seen after the rename.
-fn replace_by_rename(new: Place<'_>, target: Place<'_>, expected: Expected<'_>) -> io::Result<Swapped> {
+fn replace_by_rename(new: NameAt<'_>, target: NameAt<'_>, expected: ExpectedState<'_>) -> io::Result<SwapResult> {
     let old_name = with_suffix(new.name, OLD_SUFFIX);
-    let old = Place { name: &old_name, ..new };
-    let is_linked = target.link(old).is_ok();
-    let renamed = target.holds(expected).then(|| new.rename(target));
-    if renamed == Some(Ok(())) && is_linked && !old.holds(expected) {
-        return Ok(old.rename(target).map(|()| Swapped::Overtaken)?);
+    let old = NameAt { name: &old_name, ..new };
+    let is_linked = target.hard_link(old).is_ok();
+    let renamed = target.matches(expected).then(|| new.rename(target));
+    if renamed == Some(Ok(())) && is_linked && !old.matches(expected) {
+        return Ok(old.rename(target).map(|()| SwapResult::Stale)?);
     }
     if is_linked {
         old.unlink()?;
     }
     match renamed {
-        None => Ok(Swapped::Overtaken),
-        Some(Ok(())) => Ok(Swapped::Done),
-        Some(Err(Errno::XDEV)) => beside(new, target, |new, target| replace(new, target, expected)),
+        None => Ok(SwapResult::Stale),
+        Some(Ok(())) => Ok(SwapResult::Done),
+        Some(Err(Errno::XDEV)) => across_mounts(new, target, |new, target| replace(new, target, expected)),
         // Where mounts have no ids, as under gVisor, only `EBUSY` shows that the target is a mount point.
-        Some(Err(errno)) if errno != Errno::BUSY && is_refusal(&errno.into()) => write_in_place(new, target, true),
+        Some(Err(errno)) if errno != Errno::BUSY && is_disallowed(&errno.into()) => write_in_place(new, target, true),
         Some(Err(errno)) => Err(errno.into()),
     }
 }
 
 /// Removes `target`, which must still be as expected. It is first moved to `spare`, an unused name, and checked.
-pub fn remove(target: Place<'_>, spare: Place<'_>, expected: Expected<'_>) -> io::Result<Swapped> {
+pub fn remove(target: NameAt<'_>, spare: NameAt<'_>, expected: ExpectedState<'_>) -> io::Result<SwapResult> {
     match target.rename(spare) {
-        Ok(()) if spare.holds(expected) => spare.unlink().map(|()| Swapped::Done),
+        Ok(()) if spare.matches(expected) => spare.unlink().map(|()| SwapResult::Done),
         // If the name has been taken again, the entry stays in staging and is rescued from there.
-        Ok(()) => create(spare, target).map(|_| Swapped::Overtaken),
-        Err(Errno::NOENT) => Ok(Swapped::Done),
-        Err(errno) if !is_refusal(&errno.into()) && errno != Errno::NOSPC => Err(errno.into()),
-        Err(_) if target.holds(expected) => target.unlink().map(|()| Swapped::Done),
-        Err(_) => Ok(Swapped::Overtaken),
+        Ok(()) => create(spare, target).map(|_| SwapResult::Stale),
+        Err(Errno::NOENT) => Ok(SwapResult::Done),
+        Err(errno) if !is_disallowed(&errno.into()) && errno != Errno::NOSPC => Err(errno.into()),
+        Err(_) if target.matches(expected) => target.unlink().map(|()| SwapResult::Done),
+        Err(_) => Ok(SwapResult::Stale),
     }
 }
 
 /// Handles a target on another mount: copies `new` into the target's directory, and calls `next_step` on the copy.
-fn beside(
-    new: Place<'_>,
-    target: Place<'_>,
-    go_on: impl FnOnce(Place<'_>, Place<'_>) -> io::Result<Swapped>,
-) -> io::Result<Swapped> {
+fn across_mounts(
+    new: NameAt<'_>,
+    target: NameAt<'_>,
+    next_step: impl FnOnce(NameAt<'_>, NameAt<'_>) -> io::Result<SwapResult>,
+) -> io::Result<SwapResult> {
     if new.directory.inode().is_same(target.directory.inode()) {
         return Err(Errno::XDEV.into());
     }
-    staged::sweep(target.directory);
+    staged::remove_stale_files(target.directory);
     let (name, source) = (staged::temporary_name(), new.open()?);
-    let copy = Place { name: &name, ..target };
-    if source.inode().kind == Kind::Link {
-        rustix::fs::symlinkat(source.link_target()?, copy.directory, copy.name)?;
+    let copy = NameAt { name: &name, ..target };
+    if source.inode().kind == FileKind::Symlink {
+        rustix::fs::symlinkat(source.symlink_target()?, copy.directory, copy.name)?;
     } else {
-        let mut staged = Staged::create(copy.directory, 0o600)?;
+        let mut staged = StagedFile::create(copy.directory, 0o600)?;
         copy_content(&source, &mut staged.file)?;
-        rustix::fs::fsync(&staged.file).or_else(|errno| if is_refusal(&errno.into()) { Ok(()) } else { Err(errno) })?;
+        rustix::fs::fsync(&staged.file)
+            .or_else(|errno| if is_disallowed(&errno.into()) { Ok(()) } else { Err(errno) })?;
         staged.publish(copy.name).or_else(|_| write_in_place(new, copy, false).map(drop))?;
     }
-    let swapped = go_on(copy, target);
+    let swapped = next_step(copy, target);
     // The copy is still there if it was not used.
     let _ = copy.unlink();
     swapped.and_then(|swapped| new.unlink().map(|()| swapped))
 }
 
 /// Writes in place, on a volume that refuses rename. A marker in staging lets the next run finish the write.
-fn write_in_place(new: Place<'_>, target: Place<'_>, exists: bool) -> io::Result<Swapped> {
+fn write_in_place(new: NameAt<'_>, target: NameAt<'_>, exists: bool) -> io::Result<SwapResult> {
     let source = new.open()?;
     let old = exists.then(|| target.open()).transpose()?;
     // A file with other hard links is replaced, since writing it would change those too.
     let is_writable =
-        |old: &Handle| old.inode().kind == Kind::File && target.directory.holds_only_name(target.name, old.inode());
-    let reused = old.filter(|old| source.inode().kind == Kind::File && is_writable(old));
+        |old: &Handle| old.inode().kind == FileKind::File && target.directory.is_only_link(target.name, old.inode());
+    let reused = old.filter(|old| source.inode().kind == FileKind::File && is_writable(old));
     let reused = reused.and_then(|old| old.reopen(OFlags::WRONLY).ok());
     if exists && reused.is_none() {
         target.unlink()?;
     }
-    if source.inode().kind == Kind::Link {
-        rustix::fs::symlinkat(source.link_target()?, target.directory, target.name)?;
-        return new.unlink().map(|()| Swapped::Done);
+    if source.inode().kind == FileKind::Symlink {
+        rustix::fs::symlinkat(source.symlink_target()?, target.directory, target.name)?;
+        return new.unlink().map(|()| SwapResult::Done);
     }
     let mut file = match reused.map_or_else(|| staged::create_new(target.directory, target.name, 0o600), Ok) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(Swapped::Overtaken),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(SwapResult::Stale),
         file => file?,
     };
     let note_name = with_suffix(new.name, IN_PLACE_SUFFIX);
-    let inode = target.directory.peek(target.name)?.id.inode;
+    let inode = target.directory.stat_child(target.name)?.id.inode;
     staged::create_new(new.directory, &note_name, 0o600)?.write_all(&inode.to_le_bytes())?;
     file.set_len(0)?;
     copy_content(&source, &mut file)?;
-    Place { name: &note_name, ..new }.unlink()?;
-    new.unlink().map(|()| Swapped::InPlace)
+    NameAt { name: &note_name, ..new }.unlink()?;
+    new.unlink().map(|()| SwapResult::InPlace)
 }
 
 /// Copies a file's content, mode and time.
@@ -212,11 +213,11 @@ pub fn copy_content(source: &Handle, to: &mut std::fs::File) -> io::Result<()> {
     let stamp = source.inode().stamp();
     // Some filesystems refuse to set modes and times, which is harmless here.
     let _ = to.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(stamp.mode.into()));
-    let _ = set_time(to, stamp.modified);
+    let _ = set_mtime(to, stamp.mtime);
     Ok(())
 }
 
 /// Creates a symlink at a place that is free.
-pub fn make_symlink(target: &[u8], place: Place<'_>) -> io::Result<()> {
+pub fn make_symlink(target: &[u8], place: NameAt<'_>) -> io::Result<()> {
     Ok(rustix::fs::symlinkat(OsStr::from_bytes(target), place.directory, place.name)?)
 }

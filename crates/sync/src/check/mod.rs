@@ -9,27 +9,27 @@ pub mod unsafe_entry;
 
 use std::collections::{BTreeSet, HashSet};
 
-use boxhome_copy::Landing;
+use boxhome_copy::Placement;
 use boxhome_fs::RelPath;
 
 use self::review::ReviewRules;
 pub use self::unsafe_entry::has_git_directory;
-use self::unsafe_entry::{Guard, UnsafeRules};
-use crate::baseline::{BaselineUpdate, Pending, PendingKind};
-use crate::listing::{self, Side};
-use crate::messages::{Change, Role, State};
+use self::unsafe_entry::{UnsafeCheck, UnsafeRules};
+use crate::baseline::{BaselineUpdate, PendingChange, PendingKind};
+use crate::listing::{self, SyncSide};
+use crate::messages::{ChangeRole, PathChange, PathState};
 use crate::plan::{merge, pull, push, undo};
 
 /// Changes that have passed the check, sorted by path.
 #[derive(Debug, Default)]
-pub struct Checked(Vec<Change>);
+pub struct Checked(Vec<PathChange>);
 
 impl Checked {
-    pub fn changes(&self) -> &[Change] {
+    pub fn changes(&self) -> &[PathChange] {
         &self.0
     }
 
-    pub fn into_changes(self) -> Vec<Change> {
+    pub fn into_changes(self) -> Vec<PathChange> {
         self.0
     }
 }
@@ -44,37 +44,39 @@ pub struct CheckedPull {
 
 /// Removes the unsafe changes from a pull, and makes pending those that the user has to review.
 pub fn pull(
-    plan: pull::Plan,
-    host: &Side,
-    remote: &Side,
+    plan: pull::PullPlan,
+    host: &SyncSide,
+    remote: &SyncSide,
     unsafe_rules: &UnsafeRules,
     review: &ReviewRules,
 ) -> CheckedPull {
-    let pull::Plan { mut changes, cleanups, mut update, accepted } = plan;
-    let mut guard = Guard::new(unsafe_rules, host, remote, &changes);
+    let pull::PullPlan { mut changes, cleanups, mut update, accepted } = plan;
+    let mut guard = UnsafeCheck::new(unsafe_rules, host, remote, &changes);
     let (mut unsafe_entries, mut dropped) = (Vec::new(), BTreeSet::new());
     changes.retain(|change| {
-        let Some(why) = guard.objection(change) else { return true };
+        let Some(why) = guard.rejection(change) else { return true };
         unsafe_entries.extend(change.touches_content().then(|| (change.source().clone(), why)));
         dropped.insert(change.path.clone());
         false
     });
 
     let mut held = Vec::new();
-    for (at, reason) in review.holds(&changes, host, &accepted) {
-        let Change { path, from, to, role } = changes[at].clone();
+    for (at, reason) in review.held_changes(&changes, host, &accepted) {
+        let PathChange { path, from, to, role } = changes[at].clone();
         // The box's own version is held back, and not its merge with the host's work.
-        let theirs = if let Role::Merged(theirs) = role { Some(*theirs) } else { to };
+        let theirs = if let ChangeRole::Merged(theirs) = role { Some(*theirs) } else { to };
         dropped.insert(path.clone());
-        held.push(Pending { path, ours: from, theirs, kind: PendingKind::Held(reason), is_orphan: false });
+        held.push(PendingChange { path, ours: from, theirs, kind: PendingKind::Held(reason), is_orphan: false });
     }
     changes.retain(|change| !dropped.contains(&change.path));
     drop_dependents(&mut changes, &dropped);
 
-    let held_paths: HashSet<_> = held.iter().map(|one| one.path.clone()).collect();
-    update.pending.retain(|one| one.copy().map_or(!held_paths.contains(&one.path), |copy| !dropped.contains(copy)));
+    let held_paths: HashSet<_> = held.iter().map(|entry| entry.path.clone()).collect();
+    update
+        .pending
+        .retain(|entry| entry.copy().map_or(!held_paths.contains(&entry.path), |copy| !dropped.contains(copy)));
     update.pending.extend(held);
-    update.pending.sort_by(|one, other| one.path.cmp(&other.path));
+    update.pending.sort_by(|a, b| a.path.cmp(&b.path));
 
     // The copy of an accepted conflict is removed only if the box's version is really written.
     let arrives = |path: &RelPath| {
@@ -86,37 +88,43 @@ pub fn pull(
 }
 
 /// Removes the changes that make sense only together with those at the `dropped` paths.
-fn drop_dependents(changes: &mut Vec<Change>, dropped: &BTreeSet<RelPath>) {
+fn drop_dependents(changes: &mut Vec<PathChange>, dropped: &BTreeSet<RelPath>) {
     if dropped.is_empty() {
         return;
     }
     let mut search = listing::AncestorSearch::default();
-    changes.retain(|one| {
-        one.to.is_none() || search.find(&one.path, |above| dropped.contains(above).then_some(())).is_none()
+    changes.retain(|change| {
+        change.to.is_none() || search.find(&change.path, |above| dropped.contains(above).then_some(())).is_none()
     });
 
     let dropped: Vec<_> = dropped.iter().collect();
     let has_dropped = |directory: &RelPath| !listing::below(&dropped, directory, |path| path.as_bytes()).is_empty();
-    let writes: Vec<_> = changes.iter().filter(|one| one.to.as_ref().is_some_and(State::is_content)).collect();
-    let is_needless = |change: &Change| match (&change.from, &change.to) {
+    let writes: Vec<_> =
+        changes.iter().filter(|change| change.to.as_ref().is_some_and(PathState::is_content)).collect();
+    let is_needless = |change: &PathChange| match (&change.from, &change.to) {
         // A directory that keeps an entry cannot be removed or replaced.
-        (Some(State::Directory), _) => has_dropped(&change.path),
-        (None, Some(State::Directory)) => {
-            has_dropped(&change.path) && listing::below(&writes, &change.path, |one| one.path.as_bytes()).is_empty()
+        (Some(PathState::Directory), _) => has_dropped(&change.path),
+        (None, Some(PathState::Directory)) => {
+            has_dropped(&change.path) && listing::below(&writes, &change.path, |write| write.path.as_bytes()).is_empty()
         }
         _ => false,
     };
-    let needless: BTreeSet<_> = changes.iter().filter(|one| is_needless(one)).map(|one| one.path.clone()).collect();
-    let unmade = changes.iter().filter(|one| one.from.is_none() && needless.contains(&one.path));
-    let unmade: HashSet<_> = unmade.map(|one| one.path.clone()).collect();
+    let needless: BTreeSet<_> =
+        changes.iter().filter(|change| is_needless(change)).map(|change| change.path.clone()).collect();
+    let unmade = changes.iter().filter(|change| change.from.is_none() && needless.contains(&change.path));
+    let unmade: HashSet<_> = unmade.map(|change| change.path.clone()).collect();
     let mut search = listing::AncestorSearch::default();
-    changes.retain(|one| {
-        !needless.contains(&one.path) && search.find(&one.path, |above| unmade.contains(above).then_some(())).is_none()
+    changes.retain(|change| {
+        !needless.contains(&change.path)
+            && search.find(&change.path, |above| unmade.contains(above).then_some(())).is_none()
     });
 }
 
 /// Checks a push, which passes only as a whole. The error returns the plan if it has any conflict.
-pub fn push(mut plan: push::Plan, has_ref_conflicts: bool) -> Result<(Checked, push::Plan), Box<push::Plan>> {
+pub fn push(
+    mut plan: push::PushPlan,
+    has_ref_conflicts: bool,
+) -> Result<(Checked, push::PushPlan), Box<push::PushPlan>> {
     if has_ref_conflicts || !plan.conflicts.is_empty() || !plan.unsettled.is_empty() {
         return Err(plan.into());
     }
@@ -124,18 +132,18 @@ pub fn push(mut plan: push::Plan, has_ref_conflicts: bool) -> Result<(Checked, p
 }
 
 /// Checks the host's plan in the box. Returns the indices that the contract forbids, or `None` if it is not sorted.
-pub fn in_box(changes: Vec<Change>, landing: &Landing) -> Option<(Checked, Vec<usize>)> {
+pub fn in_box(changes: Vec<PathChange>, landing: &Placement) -> Option<(Checked, Vec<usize>)> {
     let is_sorted = changes.is_sorted_by(|one, next| one.path < next.path);
-    let is_forbidden = |change: &Change| {
-        let is_directory = change.from.iter().chain(&change.to).all(State::is_directory);
-        change.path.is_empty() || landing.is_fenced(&change.path, is_directory)
+    let is_forbidden = |change: &PathChange| {
+        let is_directory = change.from.iter().chain(&change.to).all(PathState::is_directory);
+        change.path.is_empty() || landing.is_protected(&change.path, is_directory)
     };
     let forbidden = (0..changes.len()).filter(|&at| is_forbidden(&changes[at])).collect();
     is_sorted.then_some((Checked(changes), forbidden))
 }
 
 /// Checks an undo. It restores the host's own files, so this fails only for a record that boxhome did not write.
-pub fn undo(plan: undo::Plan) -> Option<(Checked, Vec<RelPath>)> {
-    let is_sound = plan.changes.iter().all(|change| !change.path.is_empty() && !has_git_directory(&change.path));
-    is_sound.then_some((Checked(plan.changes), plan.conflicts))
+pub fn undo(plan: undo::UndoPlan) -> Option<(Checked, Vec<RelPath>)> {
+    let is_valid = plan.changes.iter().all(|change| !change.path.is_empty() && !has_git_directory(&change.path));
+    is_valid.then_some((Checked(plan.changes), plan.conflicts))
 }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use boxhome_fs::{AbsPath, RelPath, case};
+use boxhome_fs::{AbsPath, RelPath, casefold};
 
 use super::unsafe_entry::folded_path;
 use crate::baseline::HoldReason;
-use crate::ignores::{self, Matcher, RuleTexts};
-use crate::listing::Side;
-use crate::messages::{Change, Role, State};
+use crate::ignores::{self, IgnoreMatcher, RuleTexts};
+use crate::listing::SyncSide;
+use crate::messages::{ChangeRole, PathChange, PathState};
 use crate::plan::conflict_copy;
 
 /// An agent, an editor or a shell that starts in a directory runs commands from these paths, or takes permissions from
@@ -86,7 +86,7 @@ const INSTRUCTIONS: [&str; 4] = ["agents.md", "claude.md", "gemini.md", "qwen.md
 #[derive(Debug, Default)]
 pub struct ReviewRules {
     /// The case-folded paths that symlinks among the settings lead to.
-    pub linked_settings: Vec<RelPath>,
+    pub symlink_targets: Vec<RelPath>,
     /// The case-folded paths of the scripts that settings name, and of the programs that boxhome is told to run.
     pub programs: Vec<RelPath>,
     /// Whether the host's attributes switch on a clean filter, besides that of LFS.
@@ -108,10 +108,10 @@ pub struct IgnoreFacts {
 
 /// Whether a path is, or lies in, an agent's, an editor's or a shell's settings.
 pub fn is_setting(path: &RelPath) -> bool {
-    let folded = case::folded(path);
+    let folded = casefold::fold_path(path);
     let names: Vec<_> = folded.split('/').collect();
     let starts_setting = |rest: &[&str]| {
-        let is_it = |setting: &&str| match setting.strip_prefix(rest[0]) {
+        let is_match = |setting: &&str| match setting.strip_prefix(rest[0]) {
             Some(second) => {
                 second.is_empty() || second.strip_prefix('/').is_some_and(|second| rest.get(1) == Some(&second))
             }
@@ -119,7 +119,7 @@ pub fn is_setting(path: &RelPath) -> bool {
         };
         // Every setting starts with a dot or has one of these names, which spares most names the search.
         [".", "crush.", "mise", "opencode."].iter().any(|start| rest[0].starts_with(start))
-            && SETTINGS.iter().any(is_it)
+            && SETTINGS.iter().any(is_match)
     };
     let (last, parent) = (names[names.len() - 1], names.len().checked_sub(2).map(|at| names[at]));
     let is_mise = last.ends_with(".toml")
@@ -146,32 +146,40 @@ fn is_instruction(names: &[&str]) -> bool {
 
 impl ReviewRules {
     /// Returns the indices of the changes that are held back, each with the reason.
-    pub fn holds(&self, changes: &[Change], host: &Side, accepted: &BTreeSet<RelPath>) -> BTreeMap<usize, HoldReason> {
+    pub fn held_changes(
+        &self,
+        changes: &[PathChange],
+        host: &SyncSide,
+        accepted: &BTreeSet<RelPath>,
+    ) -> BTreeMap<usize, HoldReason> {
         let reviewed = || {
-            let is_in_force = |change: &Change| change.source() == &change.path && change.role != Role::Cleanup;
+            let is_in_force =
+                |change: &PathChange| change.source() == &change.path && change.role != ChangeRole::Cleanup;
             let all = changes.iter().enumerate();
-            all.filter(move |(_, one)| one.touches_content() && is_in_force(one) && !accepted.contains(&one.path))
+            all.filter(move |(_, change)| {
+                change.touches_content() && is_in_force(change) && !accepted.contains(&change.path)
+            })
         };
         let mut holds: BTreeMap<_, _> =
-            reviewed().filter_map(|(at, one)| Some((at, self.reason_by_name(one)?))).collect();
+            reviewed().filter_map(|(at, change)| Some((at, self.reason_by_name(change)?))).collect();
         let Some(facts) = &self.ignores else { return holds };
 
         let exposing = facts.exposing(host, accepted);
         holds.extend(
-            reviewed().filter(|(_, one)| exposing.contains(&one.path)).map(|(at, _)| (at, HoldReason::Exposes)),
+            reviewed().filter(|(_, change)| exposing.contains(&change.path)).map(|(at, _)| (at, HoldReason::Exposes)),
         );
         let applied = facts.incoming.iter().filter(|(path, _)| facts.has_repository && !exposing.contains(*path));
         let after = facts.rules.with_files(&facts.workspace, applied.map(|(path, text)| (path, &text[..])));
-        let mut matcher = Matcher::new(&facts.workspace, &after);
-        for (at, change) in reviewed().filter(|(_, one)| one.to.as_ref().is_some_and(State::is_content)) {
-            let is_new = !change.from.as_ref().is_some_and(State::is_content);
+        let mut matcher = IgnoreMatcher::new(&facts.workspace, &after);
+        for (at, change) in reviewed().filter(|(_, change)| change.to.as_ref().is_some_and(PathState::is_content)) {
+            let is_new = !change.from.as_ref().is_some_and(PathState::is_content);
             // git may track a file in an ignored directory. If the host has files of its own there, as in a virtual
             // environment, the box's would be used with them.
             let has_own = |directory: &RelPath| {
                 let mut from_there = host.unlisted.range(directory.clone()..).map(|(path, _)| path);
                 from_there
-                    .find(|path| path.is_in(directory) || !path.as_bytes().starts_with(directory.as_bytes()))
-                    .is_some_and(|path| path.is_in(directory))
+                    .find(|path| path.starts_with(directory) || !path.as_bytes().starts_with(directory.as_bytes()))
+                    .is_some_and(|path| path.starts_with(directory))
             };
             let mut is_ignored = || match facts.tracked.contains(&change.path) {
                 true => matcher.ignored_above(&change.path).is_some_and(has_own),
@@ -184,16 +192,16 @@ impl ReviewRules {
         holds
     }
 
-    fn reason_by_name(&self, change: &Change) -> Option<HoldReason> {
+    fn reason_by_name(&self, change: &PathChange) -> Option<HoldReason> {
         let name = folded_path(&change.path);
-        let touches = |paths: &[RelPath]| paths.iter().any(|path| name.is_in(path) || path.is_in(&name));
+        let touches = |paths: &[RelPath]| paths.iter().any(|path| name.starts_with(path) || path.starts_with(&name));
         // A symlink can replace a parent directory of settings, such as `.config`, and can lead anywhere.
-        let is_symlink = change.from.iter().chain(&change.to).any(|state| matches!(state, State::Symlink(_)));
+        let is_symlink = change.from.iter().chain(&change.to).any(|state| matches!(state, PathState::Symlink(_)));
         let stands_for_settings = || {
             let last = name.split().1;
             SETTINGS.iter().filter_map(|setting| setting.split_once('/')).any(|(first, _)| last == first)
         };
-        if is_setting(&change.path) || touches(&self.linked_settings) || (is_symlink && stands_for_settings()) {
+        if is_setting(&change.path) || touches(&self.symlink_targets) || (is_symlink && stands_for_settings()) {
             Some(HoldReason::Settings)
         } else if touches(&self.programs) {
             Some(HoldReason::Program)
@@ -205,7 +213,7 @@ impl ReviewRules {
 
 impl IgnoreFacts {
     /// Returns the incoming `.gitignore` files that would make git stop ignoring one of the host's files.
-    fn exposing(&self, host: &Side, accepted: &BTreeSet<RelPath>) -> BTreeSet<&RelPath> {
+    fn exposing(&self, host: &SyncSide, accepted: &BTreeSet<RelPath>) -> BTreeSet<&RelPath> {
         let mut held = BTreeSet::new();
         // Holding one file back can change the effect of another, so this repeats until nothing more is exposed.
         loop {
@@ -214,18 +222,19 @@ impl IgnoreFacts {
             if !self.rules.may_loosen_into(&after) {
                 return held;
             }
-            let (mut was, mut is) = (Matcher::new(&self.workspace, &self.rules), Matcher::new(&self.workspace, &after));
-            let mut culprits = Vec::new();
+            let (mut was, mut is) =
+                (IgnoreMatcher::new(&self.workspace, &self.rules), IgnoreMatcher::new(&self.workspace, &after));
+            let mut causes = Vec::new();
             for (path, state) in host.unlisted.iter().filter(|(path, _)| !conflict_copy::is_copy(path.as_bytes())) {
                 if was.ignores(path, state.is_directory()) && !is.ignores(path, state.is_directory()) {
-                    let above = applied().map(|(file, _)| file).filter(|file| path.is_in(&file.split().0));
-                    culprits.extend(above.filter(|file| ignores::is_ignore_file(file) && !accepted.contains(*file)));
+                    let above = applied().map(|(file, _)| file).filter(|file| path.starts_with(&file.split().0));
+                    causes.extend(above.filter(|file| ignores::is_ignore_file(file) && !accepted.contains(*file)));
                 }
             }
-            if culprits.is_empty() {
+            if causes.is_empty() {
                 return held;
             }
-            held.extend(culprits);
+            held.extend(causes);
         }
     }
 }

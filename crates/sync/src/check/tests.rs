@@ -17,7 +17,7 @@ fn held(baseline: &Baseline) -> Vec<(String, HoldReason)> {
     let held = baseline
         .pending
         .iter()
-        .filter_map(|one| if let PendingKind::Held(why) = one.kind { Some((&one.path, why)) } else { None });
+        .filter_map(|entry| if let PendingKind::Held(why) = entry.kind { Some((&entry.path, why)) } else { None });
     held.map(|(path, why)| (names([path]).remove(0), why)).collect()
 }
 
@@ -43,13 +43,13 @@ fn nothing_that_is_unsafe_or_held_changes_whatever_the_box_does() {
         let is_copy = name.split('/').any(|part| part.contains("-conflict-") && part != "a.boxhome-conflict-x");
         !is_copy && [".git", ".claude", ".vscode", "tools/hook", ".tmp"].iter().any(|part| name.contains(part))
     };
-    let pull = Pull {
+    let pull = TestPull {
         unsafe_rules: UnsafeRules { obeyed: vec![path("tools/hook")], ..UnsafeRules::default() },
-        ..Pull::default()
+        ..TestPull::default()
     };
     let mut holds = 0;
     for seed in 0..5000 {
-        let [base, before, remote] = Editor::new(seed, NAMES).three_trees();
+        let [base, before, remote] = RandomEditor::new(seed, NAMES).three_trees();
         let (mut host, mut baseline) = (before.clone(), baseline_of(&base));
         pull.run(&mut host, &remote, &mut baseline);
         let guarded = |disk: &Disk| {
@@ -117,8 +117,8 @@ fn settings_are_told_from_instructions() {
 #[test]
 fn only_the_version_that_was_held_back_is_accepted() {
     let (mut host, mut baseline) = (Disk::new(), Baseline::default());
-    let accepting = Pull { accept: vec![".mcp.json".into(), "sub".into()], ..Pull::default() };
-    Pull::default().run(&mut host, &disk(&[".mcp.json=shown"]), &mut baseline);
+    let accepting = TestPull { accept: vec![".mcp.json".into(), "sub".into()], ..TestPull::default() };
+    TestPull::default().run(&mut host, &disk(&[".mcp.json=shown"]), &mut baseline);
     let changed = disk(&[".mcp.json=other", ".envrc=1", "sub/.git/config=1"]);
     let pull = accepting.run(&mut host, &changed, &mut baseline);
     assert_eq!((held(&baseline).len(), &host), (2, &Disk::new()));
@@ -145,7 +145,7 @@ fn a_symlink_a_program_or_a_bare_repository_is_judged_with_both_sides() {
         "good>bin/mine",
     ]);
     remote.extend(base.clone());
-    let pull = Pull { unsafe_rules, ..Pull::default() }.check(&base, &remote, &baseline_of(&base));
+    let pull = TestPull { unsafe_rules, ..TestPull::default() }.check(&base, &remote, &baseline_of(&base));
     let refused = ["bin/git", "bin/ls", "half/objects/o", "half/refs/r", "l1", "l2", "l3"];
     assert_eq!(names(pull.unsafe_entries.iter().map(|(path, _)| path)), refused);
     assert_eq!(names(pull.checked.changes().iter().map(|change| &change.path)), ["bin", "bin/mine", "good", "self"]);
@@ -156,26 +156,24 @@ fn rules_that_would_expose_a_file_are_held_and_so_is_a_new_file_that_they_hide()
     let workspace = AbsPath::new("/w").unwrap();
     let mut rules = RuleTexts::default();
     rules.at(&workspace).gitignore = b"*.log\nout\n".into();
-    let holds = |file: &str, text: &str, more: &[&str]| {
-        let incoming = [(path(file), text.into())].into();
-        let facts = IgnoreFacts {
-            workspace: workspace.clone(),
-            rules: rules.clone(),
-            incoming,
-            tracked: [path("out/tracked")].into(),
-            has_repository: true,
+    let holds =
+        |file: &str, text: &str, more: &[&str]| {
+            let incoming = [(path(file), text.into())].into();
+            let facts = IgnoreFacts {
+                workspace: workspace.clone(),
+                rules: rules.clone(),
+                incoming,
+                tracked: [path("out/tracked")].into(),
+                has_repository: true,
+            };
+            let (base, mut host) =
+                (disk(&[".gitignore=old", "d/f=1"]), disk(&[".gitignore=old", "d/f=1", "d/own.log=secret"]));
+            let (mut remote, mut baseline) = (base.clone(), baseline_of(&base));
+            remote.extend(disk(&[more, &[&format!("{file}={text}")]].concat()));
+            TestPull { review: ReviewRules { ignores: Some(facts), ..ReviewRules::default() }, ..TestPull::default() }
+                .run(&mut host, &remote, &mut baseline);
+            held(&baseline)
         };
-        let (base, mut host) =
-            (disk(&[".gitignore=old", "d/f=1"]), disk(&[".gitignore=old", "d/f=1", "d/own.log=secret"]));
-        let (mut remote, mut baseline) = (base.clone(), baseline_of(&base));
-        remote.extend(disk(&[more, &[&format!("{file}={text}")]].concat()));
-        Pull { review: ReviewRules { ignores: Some(facts), ..ReviewRules::default() }, ..Pull::default() }.run(
-            &mut host,
-            &remote,
-            &mut baseline,
-        );
-        held(&baseline)
-    };
     for (file, text) in [(".gitignore", ""), (".gitignore", "*.log\n!own.log"), ("d/.gitignore", "\u{feff}!*\r\n")] {
         assert_eq!(holds(file, text, &[]), [(file.into(), HoldReason::Exposes)]);
     }

@@ -5,13 +5,13 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_copy::{Body, Entry, Name};
-use boxhome_fs::case::folded;
+use boxhome_copy::{Entry, EntryKind, EntryName};
+use boxhome_fs::casefold::fold_path;
 use boxhome_fs::{RelPath, Stamp, staged};
 
 use super::review;
-use crate::listing::{AncestorSearch, Side};
-use crate::messages::{Change, Role, State};
+use crate::listing::{AncestorSearch, SyncSide};
+use crate::messages::{ChangeRole, PathChange, PathState};
 use crate::plan::conflict_copy;
 
 const MAX_SYMLINKS: usize = 40;
@@ -32,7 +32,7 @@ pub struct UnsafeRules {
 }
 
 /// Tests the changes of one pull against the [`UnsafeRules`].
-pub struct Guard<'g> {
+pub struct UnsafeCheck<'g> {
     rules: &'g UnsafeRules,
     /// The targets of both sides' symlinks, keyed by case-folded path, since the host's filesystem may ignore case.
     symlinks: HashMap<String, BTreeSet<Vec<u8>>>,
@@ -44,48 +44,48 @@ pub struct Guard<'g> {
 
 /// Whether HFS+, APFS, NTFS or FAT takes a folded name for `.git`.
 fn is_git_directory(name: &str) -> bool {
-    let is_it =
+    let is_match =
         |part: &str| matches!(part.split(':').next().unwrap_or(part).trim_end_matches([' ', '.']), ".git" | "git~1");
-    name.split('\\').any(is_it)
+    name.split('\\').any(is_match)
 }
 
 pub fn has_git_directory(path: &RelPath) -> bool {
-    folded(path).split('/').any(is_git_directory)
+    fold_path(path).split('/').any(is_git_directory)
 }
 
 pub fn folded_path(path: &RelPath) -> RelPath {
-    RelPath::new(folded(path).as_bytes()).unwrap_or_default()
+    RelPath::new(fold_path(path).as_bytes()).unwrap_or_default()
 }
 
 fn is_repository_part(path: &RelPath) -> bool {
-    let name = RelPath::new(path.split().1.as_bytes()).map(|name| folded(&name)).unwrap_or_default();
+    let name = RelPath::new(path.split().1.as_bytes()).map(|name| fold_path(&name)).unwrap_or_default();
     REPOSITORY_PARTS.iter().any(|part| part.eq_ignore_ascii_case(&name))
 }
 
-impl<'g> Guard<'g> {
-    pub fn new(rules: &'g UnsafeRules, host: &Side, remote: &Side, changes: &[Change]) -> Self {
+impl<'g> UnsafeCheck<'g> {
+    pub fn new(rules: &'g UnsafeRules, host: &SyncSide, remote: &SyncSide, changes: &[PathChange]) -> Self {
         let planned = changes.iter().filter(|change| change.to.is_some()).map(|change| &change.path);
         let present = host.items.iter().map(|item| &item.path).chain(host.unlisted.keys());
-        let parts = planned.chain(present).filter(|path| is_repository_part(path)).map(folded).collect();
+        let parts = planned.chain(present).filter(|path| is_repository_part(path)).map(fold_path).collect();
         let mut symlinks: HashMap<_, BTreeSet<_>> = HashMap::new();
         let listed = host.items.iter().chain(&remote.items).map(|item| (&item.path, &item.state));
         for (path, state) in listed.chain(&host.unlisted) {
-            if let State::Symlink(text) = state {
-                symlinks.entry(folded(path)).or_default().insert(text.clone());
+            if let PathState::Symlink(text) = state {
+                symlinks.entry(fold_path(path)).or_default().insert(text.clone());
             }
         }
         Self { rules, symlinks, parts, bare: AncestorSearch::default() }
     }
 
     /// Returns the reason why a change is unsafe, if it is. The changes should come in sorted order.
-    pub fn objection(&mut self, change: &Change) -> Option<&'static str> {
+    pub fn rejection(&mut self, change: &PathChange) -> Option<&'static str> {
         let is_directory = !change.touches_content();
         // A conflict copy must pass the rules both for its own path and for the path that it is a copy of.
-        let of_source = || self.objection_to_name(change.source(), is_directory);
-        let is_own_name = change.source() == &change.path && change.role != Role::Local;
-        if let Some(why) = self.objection_to_name(&change.path, is_directory).or_else(of_source) {
+        let of_source = || self.name_rejection(change.source(), is_directory);
+        let is_own_name = change.source() == &change.path && change.role != ChangeRole::Local;
+        if let Some(why) = self.name_rejection(&change.path, is_directory).or_else(of_source) {
             Some(why)
-        } else if change.source().steps().any(|(name, _)| is_reserved(name))
+        } else if change.source().components().any(|(name, _)| is_reserved(name))
             && (is_own_name || change.touches_content())
         {
             Some("its name is one that boxhome keeps for its own files")
@@ -95,22 +95,23 @@ impl<'g> Guard<'g> {
             Some("it would be on your PATH, and be run in place of a program of this machine")
         } else if self.is_in_bare_repository(&change.path, is_directory) {
             Some("it is part of an embedded bare repository, whose settings git would obey in that directory")
-        } else if matches!(&change.to, Some(State::Symlink(text)) if !self.stays_inside(&change.path, text)) {
+        } else if matches!(&change.to, Some(PathState::Symlink(text)) if !self.stays_inside(&change.path, text)) {
             Some("it is a symlink that may lead out of the workspace, or into `.git`")
         } else {
             None
         }
     }
 
-    fn objection_to_name(&self, path: &RelPath, is_directory: bool) -> Option<&'static str> {
+    fn name_rejection(&self, path: &RelPath, is_directory: bool) -> Option<&'static str> {
         let name = folded_path(path);
         let matches = |glob: &RelPath| {
             let (glob, mode) = (glob.as_bytes(), gix_glob::wildmatch::Mode::empty());
             glob.iter().any(|byte| b"*?[".contains(byte))
                 && gix_glob::wildmatch(glob.into(), name.as_bytes().into(), mode)
         };
-        let is_obeyed =
-            |obeyed: &RelPath| name.is_in(obeyed) || (!is_directory && (obeyed.is_in(&name) || matches(obeyed)));
+        let is_obeyed = |obeyed: &RelPath| {
+            name.starts_with(obeyed) || (!is_directory && (obeyed.starts_with(&name) || matches(obeyed)))
+        };
         if has_git_directory(path) {
             Some("it is, or lies in, something that a filesystem may take for `.git`")
         } else if self.rules.obeyed.iter().any(is_obeyed) {
@@ -121,50 +122,53 @@ impl<'g> Guard<'g> {
     }
 
     /// Whether the change would shadow a program on `PATH`, as a file in an active virtual environment can.
-    fn shadows_a_program(&self, Change { path, from, to, .. }: &Change) -> bool {
+    fn shadows_a_program(&self, PathChange { path, from, to, .. }: &PathChange) -> bool {
         if self.rules.searched.is_empty() {
             return false;
         }
-        let runs = |state: &_| matches!(state, &Some(State::Symlink(_) | State::File { is_executable: true, .. }));
+        let runs =
+            |state: &_| matches!(state, &Some(PathState::Symlink(_) | PathState::File { is_executable: true, .. }));
         let name = folded_path(path);
         let (directory, program) = name.split();
-        let is_gits = program == "git" || program.as_bytes().starts_with(b"git-");
+        let is_git_program = program == "git" || program.as_bytes().starts_with(b"git-");
         let is_taken = || program.to_str().is_some_and(|program| self.rules.programs.contains(program));
-        (matches!(to, Some(State::Symlink(_))) && self.rules.searched.iter().any(|searched| searched.is_in(&name)))
-            || (runs(to) && self.rules.searched.contains(&directory) && (is_gits || (!runs(from) && is_taken())))
+        (matches!(to, Some(PathState::Symlink(_)))
+            && self.rules.searched.iter().any(|searched| searched.starts_with(&name)))
+            || (runs(to) && self.rules.searched.contains(&directory) && (is_git_program || (!runs(from) && is_taken())))
     }
 
     /// Whether git would take a directory on the path for a bare repository once the changes are applied.
     fn is_in_bare_repository(&mut self, path: &RelPath, is_directory: bool) -> bool {
         let parts = &self.parts;
         let is_bare = |directory: &RelPath| {
-            let has = |name: &str| directory.child(name.as_bytes()).is_ok_and(|path| parts.contains(&folded(&path)));
+            let has = |name: &str| directory.child(name.as_bytes()).is_ok_and(|path| parts.contains(&fold_path(&path)));
             !parts.is_empty() && has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
         };
         // The top directory also has the workspace's own files, so only git's names are refused there.
-        let is_gits = |(name, _): (&OsStr, _)| {
-            let name = RelPath::new(name.as_bytes()).map(|name| folded(&name)).unwrap_or_default();
+        let is_git_entry = |(name, _): (&OsStr, _)| {
+            let name = RelPath::new(name.as_bytes()).map(|name| fold_path(&name)).unwrap_or_default();
             REPOSITORY_PARTS.iter().chain(&["config", "hooks"]).any(|part| part.eq_ignore_ascii_case(&name))
         };
-        (path.steps().take(1).any(is_gits) && is_bare(&RelPath::default()))
+        (path.components().take(1).any(is_git_entry) && is_bare(&RelPath::default()))
             || self.bare.find(path, |directory| is_bare(directory).then_some(())).is_some()
             || (is_directory && is_bare(path))
     }
 
     fn stays_inside(&self, path: &RelPath, text: &[u8]) -> bool {
-        let symlinks_at = |step: &RelPath| self.symlinks.get(&folded(step)).cloned().unwrap_or_default();
+        let symlinks_at = |step: &RelPath| self.symlinks.get(&fold_path(step)).cloned().unwrap_or_default();
         let is_forbidden = |end: &RelPath| {
             let end = folded_path(end);
-            has_git_directory(&end) || self.rules.git_directories.iter().any(|directory| end.is_in(directory))
+            has_git_directory(&end) || self.rules.git_directories.iter().any(|directory| end.starts_with(directory))
         };
-        follow(path, text, symlinks_at, is_forbidden)
+        follow_symlink(path, text, symlinks_at, is_forbidden)
     }
 }
 
 /// Whether a conflict copy would be read as a setting. A renamed file is not, but a directory or symlink may be.
-fn is_read_as_a_setting(change: &Change) -> bool {
-    let is_reached =
-        || matches!(change.to, Some(State::Symlink(_))) || !conflict_copy::is_copy(change.path.split().1.as_bytes());
+fn is_read_as_a_setting(change: &PathChange) -> bool {
+    let is_reached = || {
+        matches!(change.to, Some(PathState::Symlink(_))) || !conflict_copy::is_copy(change.path.split().1.as_bytes())
+    };
     change.source() != &change.path && change.touches_content() && is_reached() && review::is_setting(change.source())
 }
 
@@ -174,17 +178,17 @@ fn is_reserved(name: &OsStr) -> bool {
 
 /// Follows a symlink through every target that `symlinks_at` returns for each step, since either side's symlink may end
 /// up there. Returns whether every route stays in the tree and avoids the paths that `is_forbidden` matches.
-pub fn follow(
+pub fn follow_symlink(
     path: &RelPath,
     text: &[u8],
     mut symlinks_at: impl FnMut(&RelPath) -> BTreeSet<Vec<u8>>,
     is_forbidden: impl Fn(&RelPath) -> bool,
 ) -> bool {
-    let mut ways = VecDeque::from([(path.clone(), text.to_vec(), RelPath::default())]);
+    let mut routes = VecDeque::from([(path.clone(), text.to_vec(), RelPath::default())]);
     for _ in 0..MAX_SYMLINKS {
-        let Some((symlink, text, rest)) = ways.pop_front() else { return true };
-        let (name, stamp) = (Name { top: 0, path: symlink.clone() }, Stamp { mode: 0, modified: 0 });
-        if (Entry { name, body: Body::Link(text.clone()), stamp }).leads_out() {
+        let Some((symlink, text, rest)) = routes.pop_front() else { return true };
+        let (name, stamp) = (EntryName { source: 0, path: symlink.clone() }, Stamp { mode: 0, mtime: 0 });
+        if (Entry { name, kind: EntryKind::Symlink(text.clone()), stamp }).may_escape() {
             return false;
         }
         let step = |at: RelPath, part: &[u8]| if part == b".." { Ok(at.split().0) } else { at.child(part) };
@@ -194,10 +198,10 @@ pub fn follow(
             return false;
         }
         // The symlink's own ancestors are directories, so the shared prefix is skipped.
-        let shared = end.as_bytes().iter().zip(path.as_bytes()).take_while(|(one, other)| one == other).count();
-        for step in end.steps().filter(|&(_, length)| length >= shared).map(|(_, length)| end.up_to(length)) {
-            let rest = end.below(&step).unwrap_or_default();
-            ways.extend(symlinks_at(&step).into_iter().map(|text| (step.clone(), text, rest.clone())));
+        let shared = end.as_bytes().iter().zip(path.as_bytes()).take_while(|(a, b)| a == b).count();
+        for step in end.components().filter(|&(_, length)| length >= shared).map(|(_, length)| end.prefix(length)) {
+            let rest = end.strip_prefix(&step).unwrap_or_default();
+            routes.extend(symlinks_at(&step).into_iter().map(|text| (step.clone(), text, rest.clone())));
         }
     }
     false

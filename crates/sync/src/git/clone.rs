@@ -7,17 +7,17 @@ use boxhome_fs::{Error, RelPath};
 use super::index::{EXECUTABLE_MODE, FILE_MODE, SYMLINK_MODE};
 use super::{Index, Repo, unless_refused};
 use crate::listing;
-use crate::messages::{History, Item, State};
+use crate::messages::{PathState, RepoHistory, SyncItem};
 
 /// A larger file is not compared with the commit.
 const MAX_BYTES: u64 = 8 << 20;
 
 /// What both sides are known to have had, going by the commit of the box's clone.
 pub struct ClonedBase {
-    pub history: History,
+    pub history: RepoHistory,
     /// The box's files that differ from the host's but match the commit, with their directories. Replacing them loses
     /// nothing.
-    pub items: Vec<(RelPath, Option<State>)>,
+    pub items: Vec<(RelPath, Option<PathState>)>,
     /// The paths that the commit has.
     pub tracked: BTreeSet<RelPath>,
 }
@@ -25,15 +25,20 @@ pub struct ClonedBase {
 impl Repo<'_> {
     /// Returns the baseline for the box's clone, or `None` unless this side's history contains the box's commit. Where
     /// git cannot compare, as in a partial clone, it also returns `None`, and each difference is a conflict.
-    pub fn cloned_base(&self, history: &History, ours: &[Item], theirs: &[Item]) -> Result<Option<ClonedBase>, Error> {
+    pub fn cloned_base(
+        &self,
+        history: &RepoHistory,
+        ours: &[SyncItem],
+        theirs: &[SyncItem],
+    ) -> Result<Option<ClonedBase>, Error> {
         Ok(unless_refused(self.compare_with_clone(history, ours, theirs))?.flatten())
     }
 
     fn compare_with_clone(
         &self,
-        history: &History,
-        ours: &[Item],
-        theirs: &[Item],
+        history: &RepoHistory,
+        ours: &[SyncItem],
+        theirs: &[SyncItem],
     ) -> Result<Option<ClonedBase>, Error> {
         let Some(commit) = history.commit() else { return Ok(None) };
         let branch = history.head.branch().and_then(|name| self.history.refs.get_key_value(name));
@@ -52,11 +57,11 @@ impl Repo<'_> {
             let at = listing::position(theirs, &path);
             tracked.insert(path);
             let Some(at) = at else { continue };
-            let Item { path, state } = &theirs[at];
+            let SyncItem { path, state } = &theirs[at];
             let mode = match state {
-                State::File { is_executable: true, .. } => EXECUTABLE_MODE,
-                State::File { .. } => FILE_MODE,
-                State::Symlink(_) => SYMLINK_MODE,
+                PathState::File { is_executable: true, .. } => EXECUTABLE_MODE,
+                PathState::File { .. } => FILE_MODE,
+                PathState::Symlink(_) => SYMLINK_MODE,
                 _ => continue,
             };
             if mode == entry.mode && listing::find(ours, path) != Some(state) {
@@ -65,15 +70,15 @@ impl Repo<'_> {
         }
         let mut items = BTreeMap::new();
         self.read_blobs(&candidates.iter().map(|(_, oid)| oid).collect::<Vec<_>>(), MAX_BYTES, |at, content| {
-            let Item { path, state } = candidates[at].0;
+            let SyncItem { path, state } = candidates[at].0;
             let is_as_committed = match state {
-                State::File { hash, .. } => *hash == listing::hash_of(content),
-                other => *other == State::Symlink(content.into()),
+                PathState::File { hash, .. } => *hash == listing::hash_of(content),
+                other => *other == PathState::Symlink(content.into()),
             };
             if is_as_committed {
                 items.insert(path.clone(), Some(state.clone()));
                 let mut directory = path.split().0;
-                while !directory.is_empty() && items.insert(directory.clone(), Some(State::Directory)).is_none() {
+                while !directory.is_empty() && items.insert(directory.clone(), Some(PathState::Directory)).is_none() {
                     directory = directory.split().0;
                 }
             }
@@ -81,7 +86,7 @@ impl Repo<'_> {
         })?;
         let branch = branch.filter(|(_, tip)| ancestry.contains(tip, commit));
         let refs = branch.map(|(name, _)| (name.clone(), commit.clone())).into_iter().collect();
-        let history = History { refs, index: Some(Index::new(index).hash()), ..history.clone() };
+        let history = RepoHistory { refs, index: Some(Index::new(index).hash()), ..history.clone() };
         Ok(Some(ClonedBase { history, items: items.into_iter().collect(), tracked }))
     }
 }

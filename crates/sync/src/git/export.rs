@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::num::NonZeroU32;
 
-use boxhome_copy::cannot;
+use boxhome_copy::io_error;
 use boxhome_fs::{AbsPath, Error, RelPath};
 
-use super::{Repo, fields, oid_lines, parse_oids, terminated};
-use crate::messages::{History, Oid, RepoUpdate, Repository};
-use crate::send::{GitFiles, Source};
+use super::{Repo, join_nul, oid_lines, parse_oids, split_nul};
+use crate::messages::{BoxRepo, Oid, RepoHistory, RepoUpdate};
+use crate::send::{GitFileSource, GitFiles};
 
 /// The file name under which the index is sent.
 pub const INDEX: &str = "boxhome-index";
@@ -22,21 +22,21 @@ const PLAIN_INDEX: [&str; 5] = [
     "index.skipHash=false",
 ];
 
-pub struct Export<'e> {
+pub struct RepoExport<'e> {
     pub repo: &'e Repo<'e>,
     /// The box's repository at the same path, if it has one.
-    pub theirs: Option<&'e Repository>,
+    pub theirs: Option<&'e BoxRepo>,
     /// The box's history at the last sync, if the box can be assumed to still have those commits.
-    pub remembered: Option<&'e History>,
+    pub last_synced: Option<&'e RepoHistory>,
     pub depth: Option<NonZeroU32>,
     pub box_has_lfs: bool,
     /// The tracked paths that the box will have no file for, although they are not deleted.
-    pub left_out: BTreeSet<RelPath>,
+    pub omitted: BTreeSet<RelPath>,
 }
 
-impl Export<'_> {
+impl RepoExport<'_> {
     /// Returns the box's repository, if it has any commit.
-    fn with_commits(&self) -> Option<&Repository> {
+    fn with_commits(&self) -> Option<&BoxRepo> {
         self.theirs.filter(|theirs| theirs.history.tips().next().is_some())
     }
 
@@ -48,31 +48,33 @@ impl Export<'_> {
         }
         // With an object directory of its own, git leaves nothing in the repository, which may be read-only.
         let (objects, shallow_file, shallow) = (scratch.join("objects"), scratch.join("shallow"), self.shallow()?);
-        repo.lend_objects(&objects)?;
-        fs::write(&shallow_file, oid_lines("", &shallow)).map_err(|error| cannot("write", &shallow_file, &error))?;
+        repo.create_alternate(&objects)?;
+        fs::write(&shallow_file, oid_lines("", &shallow)).map_err(|error| io_error("write", &shallow_file, &error))?;
 
         let mut revisions = oid_lines("", update.refs.iter().flat_map(|(_, oid)| oid));
         if update.head.is_some() {
             revisions.extend(oid_lines("", repo.history.commit().into_iter().chain(&self.staged()?)));
         }
         // The box nearly always still has the commits of the last sync, and it checks that before anything changes.
-        let had = self.theirs.map(|theirs| &theirs.history).into_iter().chain(self.remembered).flat_map(History::tips);
-        revisions.extend(oid_lines("^", &repo.known(had)?));
+        let had =
+            self.theirs.map(|theirs| &theirs.history).into_iter().chain(self.last_synced).flat_map(RepoHistory::tips);
+        revisions.extend(oid_lines("^", &repo.existing_objects(had)?));
         let run = repo.git(&["pack-objects", "--revs", "--non-empty", "--quiet", "--delta-base-offset"])?;
         let run = run.args([objects.join("pack/pack").as_os_str()]).env("GIT_OBJECT_DIRECTORY", objects.as_os_str());
         let packs = run.env("GIT_SHALLOW_FILE", shallow_file.as_os_str()).output(&revisions);
         for pack in parse_oids(&packs.map_err(|error| self.with_advice(error))?) {
             let names = ["pack", "idx"].map(|extension| format!("objects/pack/pack-{pack}.{extension}"));
-            files.extend(names.map(|name| (name.clone(), Source::Path(scratch.join(name)))));
+            files.extend(names.map(|name| (name.clone(), GitFileSource::Path(scratch.join(name)))));
         }
         files.extend(repo.lfs_files(&revisions, Some(&shallow_file))?);
         let boundary = self.boundary(shallow, &revisions, &shallow_file)?;
-        files.extend((!boundary.is_empty()).then(|| ("shallow".into(), Source::Bytes(oid_lines("", &boundary)))));
+        files
+            .extend((!boundary.is_empty()).then(|| ("shallow".into(), GitFileSource::Bytes(oid_lines("", &boundary)))));
         if self.theirs.is_none() {
-            files.push(("config".into(), Source::Bytes(repo.portable_config(self.box_has_lfs).into())));
+            files.push(("config".into(), GitFileSource::Bytes(repo.portable_config(self.box_has_lfs).into())));
         }
         if update.head.is_some() {
-            files.push((INDEX.into(), Source::Path(self.portable_index(scratch.join("index"))?)));
+            files.push((INDEX.into(), GitFileSource::Path(self.portable_index(scratch.join("index"))?)));
         }
         Ok(files)
     }
@@ -81,7 +83,7 @@ impl Export<'_> {
     fn shallow(&self) -> Result<BTreeSet<Oid>, Error> {
         let mut shallow: BTreeSet<_> = self.repo.shallow().into_iter().collect();
         match (self.with_commits(), self.depth.zip(self.repo.history.commit())) {
-            (Some(theirs), _) => shallow.extend(self.repo.known(&theirs.shallow)?),
+            (Some(theirs), _) => shallow.extend(self.repo.existing_objects(&theirs.shallow)?),
             (None, Some((depth, tip))) => {
                 let limit = format!("--max-count={depth}");
                 let text = self.repo.git(&["rev-list", "--parents", &limit, tip.as_str()])?.output(b"")?;
@@ -124,10 +126,10 @@ impl Export<'_> {
         let list = |commit: &Oid| self.repo.git(&["ls-tree", "-r", "-z", commit.as_str()])?.output(b"");
         let tree = self.repo.history.commit().map(list).transpose()?.unwrap_or_default();
         let committed: HashSet<_> =
-            fields(&tree).filter_map(|line| line.split(|byte| b" \t".contains(byte)).nth(2)).collect();
+            split_nul(&tree).filter_map(|line| line.split(|byte| b" \t".contains(byte)).nth(2)).collect();
         let staged: Vec<_> =
             self.repo.index.blobs().filter(|oid| !committed.contains(oid)).filter_map(Oid::parse).collect();
-        self.repo.known(&staged)
+        self.repo.existing_objects(&staged)
     }
 
     /// Writes a copy of the index for the box. Exactly the omitted paths get the skip-worktree bit: without it git
@@ -140,11 +142,11 @@ impl Export<'_> {
         let rewrite =
             ["update-index", "--no-split-index", "--no-untracked-cache", "--no-fsmonitor", "--force-write-index"];
         git(if self.repo.copy_index(&copy)? { &rewrite } else { &["read-tree", "--empty"] }, b"")?;
-        let present: Vec<_> = self.repo.index.skipped().filter(|path| !self.left_out.contains(path)).collect();
-        let absent: Vec<_> = self.left_out.iter().filter(|path| !self.repo.index.is_skipped(path)).cloned().collect();
+        let present: Vec<_> = self.repo.index.skipped().filter(|path| !self.omitted.contains(path)).collect();
+        let absent: Vec<_> = self.omitted.iter().filter(|path| !self.repo.index.is_skipped(path)).cloned().collect();
         for (option, paths) in [("--no-skip-worktree", present), ("--skip-worktree", absent)] {
             if !paths.is_empty() {
-                git(&["update-index", option, "-z", "--stdin"], &terminated(paths.iter().map(RelPath::as_bytes)))?;
+                git(&["update-index", option, "-z", "--stdin"], &join_nul(paths.iter().map(RelPath::as_bytes)))?;
             }
         }
         Ok(copy)

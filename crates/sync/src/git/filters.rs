@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use boxhome_fs::{Error, RelPath, case};
+use boxhome_fs::{Error, RelPath, casefold};
 
-use super::{Repo, fields, terminated};
+use super::{Repo, join_nul, split_nul};
 
 pub const LFS: &str = "lfs";
 
@@ -17,7 +17,7 @@ pub fn encrypts(filter: &str) -> bool {
 
 /// Whether git may take the file at this path for a `.gitattributes`, on any filesystem.
 pub fn is_attributes(path: &RelPath) -> bool {
-    RelPath::new(path.split().1.as_encoded_bytes()).is_ok_and(|name| case::folded(&name) == ".gitattributes")
+    RelPath::new(path.split().1.as_encoded_bytes()).is_ok_and(|name| casefold::fold_path(&name) == ".gitattributes")
 }
 
 impl Repo<'_> {
@@ -35,7 +35,7 @@ impl Repo<'_> {
             let rest = key.strip_prefix("filter.")?;
             rest.strip_suffix(".clean").or_else(|| rest.strip_suffix(".process")).map(String::from)
         };
-        self.settings.iter().filter(|one| !one.value.is_empty()).filter_map(|one| name(&one.key)).collect()
+        self.settings.iter().filter(|entry| !entry.value.is_empty()).filter_map(|entry| name(&entry.key)).collect()
     }
 
     /// Returns a (path, attribute, value) triple for each of `attributes` that is set on each of `paths`.
@@ -44,12 +44,12 @@ impl Repo<'_> {
         attributes: &[&str],
         paths: impl IntoIterator<Item = &'p RelPath>,
     ) -> Result<Vec<(RelPath, String, String)>, Error> {
-        let input = terminated(paths.into_iter().map(RelPath::as_bytes));
+        let input = join_nul(paths.into_iter().map(RelPath::as_bytes));
         if input.is_empty() {
             return Ok(Vec::new());
         }
         let text = self.git(&["check-attr", "-z", "--stdin"])?.args(attributes).output(&input)?;
-        let fields: Vec<_> = fields(&text).collect();
+        let fields: Vec<_> = split_nul(&text).collect();
         let set = fields.chunks_exact(3).filter(|triple| !matches!(triple[2], b"unspecified" | b"unset"));
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Ok(set.filter_map(|triple| Some((RelPath::new(triple[0]).ok()?, text(triple[1]), text(triple[2])))).collect())

@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 
-use boxhome_copy::cannot;
+use boxhome_copy::io_error;
 use boxhome_fs::{AbsPath, Error, RelPath};
 use serde::{Deserialize, Serialize};
 
-use super::{Repo, fields, terminated};
+use super::{Repo, join_nul, split_nul};
 use crate::listing;
 use crate::messages::{Hash, Oid};
 
@@ -21,7 +21,7 @@ const TAG_BYTES: usize = 2;
 
 /// The mode and the object that a git tree or the index has at one path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct GitEntry {
     pub mode: u32,
     pub oid: Oid,
 }
@@ -31,8 +31,8 @@ pub struct Entry {
 pub struct EntryChange {
     /// The path relative to the repository's top.
     pub path: RelPath,
-    pub old: Option<Entry>,
-    pub new: Option<Entry>,
+    pub old: Option<GitEntry>,
+    pub new: Option<GitEntry>,
     /// Whether the old and the new entry have the skip-worktree bit, with which git ignores a missing file.
     pub was_skipped: bool,
     pub is_skipped: bool,
@@ -46,7 +46,7 @@ pub struct Index {
     entries: Vec<(usize, Range<usize>)>,
 }
 
-impl Entry {
+impl GitEntry {
     /// Parses a mode and an object id. Returns `None` for the all-zero id, which stands for no entry.
     pub fn parse(mode: &[u8], oid: &[u8]) -> Option<Self> {
         Some(Self { mode: u32::from_str_radix(str::from_utf8(mode).ok()?, 8).ok()?, oid: Oid::parse(oid)? })
@@ -56,7 +56,7 @@ impl Entry {
 impl Index {
     pub fn new(text: Vec<u8>) -> Self {
         let (mut entries, mut start) = (Vec::new(), 0);
-        for line in fields(&text) {
+        for line in split_nul(&text) {
             let tab = line.iter().position(|&byte| byte == b'\t').filter(|&tab| tab > TAG_BYTES);
             entries.extend(tab.map(|tab| (start, start + tab + 1..start + line.len())));
             start += line.len() + 1;
@@ -79,10 +79,10 @@ impl Index {
     }
 
     /// Returns the entry at index `at`, unless it is one stage of an unmerged path.
-    fn entry(&self, at: usize) -> Option<Entry> {
+    fn entry(&self, at: usize) -> Option<GitEntry> {
         let (start, path) = &self.entries[at];
         match self.text[start + TAG_BYTES..path.start - 1].split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
-            [mode, oid, b"0"] => Entry::parse(mode, oid),
+            [mode, oid, b"0"] => GitEntry::parse(mode, oid),
             _ => None,
         }
     }
@@ -91,12 +91,12 @@ impl Index {
         self.position(path).is_some()
     }
 
-    pub fn get(&self, path: &RelPath) -> Option<Entry> {
+    pub fn get(&self, path: &RelPath) -> Option<GitEntry> {
         self.entry(self.position(path.as_bytes())?)
     }
 
     /// Whether the index has exactly `entry` at `path`. An unmerged path never matches.
-    pub fn holds(&self, path: &RelPath, entry: Option<&Entry>) -> bool {
+    pub fn matches(&self, path: &RelPath, entry: Option<&GitEntry>) -> bool {
         entry.map_or_else(|| !self.has(path.as_bytes()), |entry| self.get(path).as_ref() == Some(entry))
     }
 
@@ -130,7 +130,7 @@ impl Repo<'_> {
     /// Copies the index to a new file. The modification time is kept, since git uses it to detect racily clean entries.
     /// Returns whether there is an index.
     pub fn copy_index(&self, to: &AbsPath) -> Result<bool, Error> {
-        let index = self.own.join("index");
+        let index = self.git_dir.join("index");
         let copy = || {
             let mut original = File::open(&index)?;
             let (found, mut copy) = (original.metadata()?, File::create_new(to)?);
@@ -143,7 +143,7 @@ impl Repo<'_> {
         let _ = fs::remove_file(to);
         match copy() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            copied => copied.map(|()| true).map_err(|error| cannot("copy", &index, &error)),
+            copied => copied.map(|()| true).map_err(|error| io_error("copy", &index, &error)),
         }
     }
 
@@ -160,8 +160,8 @@ impl Repo<'_> {
                 .output(&input)
                 .map(drop)
         };
-        update(&["update-index", "-z", "--index-info"], terminated(changes.iter().filter_map(line)))?;
-        match terminated(
+        update(&["update-index", "-z", "--index-info"], join_nul(changes.iter().filter_map(line)))?;
+        match join_nul(
             changes
                 .iter()
                 .filter(|change| change.is_skipped && change.new.is_some())

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 
-use boxhome_copy::PIECE_BYTES;
+use boxhome_copy::CHUNK_BYTES;
 use boxhome_fs::{AbsPath, Error, RelPath};
 use sha2::{Digest, Sha256};
 
 use super::{Repo, oid_lines};
 use crate::listing;
 use crate::messages::Oid;
-use crate::send::{GitFiles, Source};
+use crate::send::{GitFileSource, GitFiles};
 
 const MAX_POINTER_BYTES: usize = 1024;
 /// The number of small blobs that are read into memory at once.
@@ -18,7 +18,7 @@ const BATCH: usize = 4096;
 
 impl Repo<'_> {
     pub fn lfs_store(&self) -> AbsPath {
-        self.path_in(&self.common, self.setting("lfs.storage").unwrap_or(b"lfs")).join("objects")
+        self.path_in(&self.common_dir, self.setting("lfs.storage").unwrap_or(b"lfs")).join("objects")
     }
 
     pub fn uses_lfs(&self) -> bool {
@@ -53,14 +53,14 @@ impl Repo<'_> {
         let names = if self.uses_lfs() { self.pointers(revisions, shallow)? } else { BTreeSet::new() };
         let stored = |name: String| {
             let path = self.lfs_store().join(name.strip_prefix("lfs/objects/")?);
-            path.symlink_metadata().is_ok_and(|found| found.is_file()).then_some((name, Source::Path(path)))
+            path.symlink_metadata().is_ok_and(|found| found.is_file()).then_some((name, GitFileSource::Path(path)))
         };
         Ok(names.into_iter().filter_map(stored).collect())
     }
 }
 
 /// Returns the LFS object id, if `name` has the form `lfs/objects/AB/CD/ABCD…`.
-pub fn content_name(name: &RelPath) -> Option<Oid> {
+pub fn parse_object_path(name: &RelPath) -> Option<Oid> {
     let parts: Vec<_> = name.as_bytes().split(|&byte| byte == b'/').collect();
     let [b"lfs", b"objects", one @ [_, _], two @ [_, _], oid] = parts[..] else { return None };
     Oid::parse(oid).filter(|_| oid.starts_with(&[one, two].concat()))
@@ -68,7 +68,7 @@ pub fn content_name(name: &RelPath) -> Option<Oid> {
 
 /// Returns the LFS object id of some content.
 pub fn hash(mut content: impl Read) -> io::Result<String> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; PIECE_BYTES]);
+    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; CHUNK_BYTES]);
     while let length @ 1.. = content.read(&mut buffer)? {
         hasher.update(&buffer[..length]);
     }

@@ -4,11 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use boxhome_copy::cannot;
-use boxhome_copy::writer::is_refusal;
+use boxhome_copy::io_error;
+use boxhome_copy::writer::is_disallowed;
 use boxhome_fs::{AbsPath, Error, ErrorCode, Handle};
 
-use crate::lock::retry;
+use crate::lock::poll_until;
 
 /// git holds a lock only briefly, unless it is waiting for an editor or a hook.
 const MAX_WAIT: Duration = Duration::from_secs(5);
@@ -40,10 +40,10 @@ pub fn remove_stale(file: &AbsPath) {
 /// Creates a lock file. Where the filesystem allows it, the content is written before the file gets its name.
 fn create(lock: &AbsPath) -> io::Result<()> {
     let (directory, name) = lock.parent().zip(lock.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-    let directory = Handle::at(&directory)?;
+    let directory = Handle::open_physical(&directory)?;
     let linked = directory.create_unnamed(rustix::fs::Mode::from_raw_mode(0o644)).and_then(|mut file| {
         file.write_all(OWNER)?;
-        directory.give_name(std::os::fd::AsFd::as_fd(&file), name)
+        directory.link_file(std::os::fd::AsFd::as_fd(&file), name)
     });
     if linked.is_err() {
         File::create_new(lock)?.write_all(OWNER).inspect_err(|_| drop(fs::remove_file(lock)))?;
@@ -57,29 +57,29 @@ impl GitLock {
     pub fn take(file: &AbsPath) -> Result<Option<Self>, Error> {
         let lock = lock_path(file);
         remove_stale(file);
-        let taken = retry(Some(Instant::now() + MAX_WAIT), || match create(&lock) {
+        let taken = poll_until(Some(Instant::now() + MAX_WAIT), || match create(&lock) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(None),
             created => created.map(Some),
         });
         match taken {
             Ok(Some(())) => Ok(Some(Self { file: file.clone(), lock })),
-            Ok(None) => Err(ErrorCode::Refused.for_now(format!(
+            Ok(None) => Err(ErrorCode::Refused.retryable_error(format!(
                 "a git holds {lock}, so nothing was changed; let it finish, or delete that file if no git is running"
             ))),
-            Err(error) if is_refusal(&error) => Ok(None),
-            Err(error) => Err(cannot("create", &lock, &error)),
+            Err(error) if is_disallowed(&error) => Ok(None),
+            Err(error) => Err(io_error("create", &lock, &error)),
         }
     }
 
     /// Puts `new`, a file in the same git directory, in place of the locked file.
     pub fn replace_with(&self, new: &AbsPath) -> Result<(), Error> {
         let replaced = match fs::rename(new, &self.file) {
-            Err(error) if is_refusal(&error) => {
+            Err(error) if is_disallowed(&error) => {
                 fs::read(new).and_then(|content| fs::write(&self.file, content)).and_then(|()| fs::remove_file(new))
             }
             renamed => renamed,
         };
-        replaced.map_err(|error| cannot("write", &self.file, &error))
+        replaced.map_err(|error| io_error("write", &self.file, &error))
     }
 }
 

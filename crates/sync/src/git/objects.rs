@@ -6,8 +6,8 @@ use std::io::{self, Read};
 use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
 use ring::digest;
 
-use super::index::{Entry, EntryChange};
-use super::{Repo, fields, oid_lines, parse_oids};
+use super::index::{EntryChange, GitEntry};
+use super::{Repo, oid_lines, parse_oids, split_nul};
 use crate::listing;
 use crate::messages::Oid;
 
@@ -27,7 +27,7 @@ impl Ancestry {
 }
 
 /// Computes the object id that git gives a blob with this content.
-pub fn blob_name(mut content: impl Read, size: u64, is_sha256: bool) -> io::Result<String> {
+pub fn blob_id(mut content: impl Read, size: u64, is_sha256: bool) -> io::Result<String> {
     let mut context = digest::Context::new(if is_sha256 { &digest::SHA256 } else { &digest::SHA1_FOR_LEGACY_USE_ONLY });
     context.update(format!("blob {size}\0").as_bytes());
     let mut buffer = vec![0; size.clamp(1, 64 << 10) as usize];
@@ -43,21 +43,21 @@ impl Repo<'_> {
     }
 
     /// Returns those of `oids` that the repository has.
-    pub fn known<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>, Error> {
+    pub fn existing_objects<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>, Error> {
         let tips: BTreeSet<_> = self.history.tips().collect();
-        let (sure, doubtful): (BTreeSet<_>, BTreeSet<_>) = oids.into_iter().partition(|oid| tips.contains(oid));
-        let found = match doubtful.is_empty() {
+        let (sure, unchecked): (BTreeSet<_>, BTreeSet<_>) = oids.into_iter().partition(|oid| tips.contains(oid));
+        let found = match unchecked.is_empty() {
             true => Vec::new(),
             false => {
                 let run = self.git(&["cat-file", "--batch-check=%(objectname)"])?;
-                parse_oids(&run.output(&oid_lines("", doubtful))?)
+                parse_oids(&run.output(&oid_lines("", unchecked))?)
             }
         };
         Ok(sure.into_iter().cloned().chain(found).collect())
     }
 
     /// Returns those of `oids` that the repository has, and that are commits or tags of commits.
-    pub fn known_commits<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>, Error> {
+    pub fn existing_commits<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>, Error> {
         let oids: BTreeSet<_> = oids.into_iter().collect();
         if oids.is_empty() {
             return Ok(BTreeSet::new());
@@ -70,21 +70,21 @@ impl Repo<'_> {
 
     /// Whether `old` is `new` or an ancestor of it. The repository must have both commits.
     pub fn is_ancestor(&self, old: &Oid, new: &Oid) -> Result<bool, Error> {
-        let ask = || self.git(&["merge-base", "--is-ancestor", old.as_str(), new.as_str()])?.answer(b"");
+        let ask = || self.git(&["merge-base", "--is-ancestor", old.as_str(), new.as_str()])?.output_if_true(b"");
         Ok(old == new || ask()?.is_some())
     }
 
     /// Finds out, for each pair, whether one commit descends from the other. A missing commit is related to none.
     pub fn ancestry<'o>(&self, pairs: impl IntoIterator<Item = (&'o Oid, &'o Oid)>) -> Result<Ancestry, Error> {
-        let ordered = pairs.into_iter().filter(|(one, other)| one != other).map(|(a, b)| (a.min(b), a.max(b)));
+        let ordered = pairs.into_iter().filter(|(a, b)| a != b).map(|(a, b)| (a.min(b), a.max(b)));
         let pairs: BTreeSet<_> = ordered.collect();
-        let known = self.known_commits(pairs.iter().flat_map(|&(one, other)| [one, other]))?;
+        let known = self.existing_commits(pairs.iter().flat_map(|&(a, b)| [a, b]))?;
         let mut ancestry = Ancestry::default();
-        for (one, other) in pairs.into_iter().filter(|(one, other)| known.contains(one) && known.contains(other)) {
-            if self.is_ancestor(one, other)? {
-                ancestry.0.insert((one.clone(), other.clone()));
-            } else if self.is_ancestor(other, one)? {
-                ancestry.0.insert((other.clone(), one.clone()));
+        for (a, b) in pairs.into_iter().filter(|(a, b)| known.contains(a) && known.contains(b)) {
+            if self.is_ancestor(a, b)? {
+                ancestry.0.insert((a.clone(), b.clone()));
+            } else if self.is_ancestor(b, a)? {
+                ancestry.0.insert((b.clone(), a.clone()));
             }
         }
         Ok(ancestry)
@@ -111,7 +111,7 @@ impl Repo<'_> {
     }
 
     /// Returns the entries that a commit has at `paths`, which must be sorted.
-    pub fn tree_entries(&self, commit: &Oid, paths: &[RelPath]) -> Result<BTreeMap<RelPath, Entry>, Error> {
+    pub fn tree_entries(&self, commit: &Oid, paths: &[RelPath]) -> Result<BTreeMap<RelPath, GitEntry>, Error> {
         let is_short = paths.len() <= MAX_PATH_ARGUMENTS
             && paths.iter().map(|path| path.as_bytes().len()).sum::<usize>() <= MAX_ARGUMENT_BYTES;
         let arguments = paths.iter().filter(|_| is_short).map(AsRef::<std::path::Path>::as_ref);
@@ -121,9 +121,9 @@ impl Repo<'_> {
             let (head, path) = line.split_at(line.iter().position(|&byte| byte == b'\t')?);
             let path = RelPath::new(&path[1..]).ok().filter(|path| paths.binary_search(path).is_ok())?;
             let mut words = head.split(|&byte| byte == b' ');
-            Some((path, Entry::parse(words.next()?, words.nth(1)?)?))
+            Some((path, GitEntry::parse(words.next()?, words.nth(1)?)?))
         };
-        Ok(fields(&text).filter_map(entry).collect())
+        Ok(split_nul(&text).filter_map(entry).collect())
     }
 
     /// Returns the differences between two commits or trees, sorted by path. `None` stands for the empty tree.
@@ -131,12 +131,12 @@ impl Repo<'_> {
         let old = old.cloned().map_or_else(|| self.empty_tree(), Ok)?;
         let text = self.git(&["diff-tree", "-r"])?.args(RAW_DIFF).args([old.as_str(), new.as_str()]).output(b"")?;
         let mut changes = parse_diff(&text);
-        changes.sort_by(|one, other| one.path.cmp(&other.path));
+        changes.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(changes)
     }
 
     /// The entries of the index that differ from the checked-out commit.
-    pub fn staged_entries(&self) -> Result<BTreeMap<RelPath, Option<Entry>>, Error> {
+    pub fn staged_entries(&self) -> Result<BTreeMap<RelPath, Option<GitEntry>>, Error> {
         let commit = self.history.commit().cloned().map_or_else(|| self.empty_tree(), Ok)?;
         let text = self.git(&["diff-index", "--cached"])?.args(RAW_DIFF).args([commit.as_str(), "--"]).output(b"")?;
         Ok(parse_diff(&text).into_iter().map(|change| (change.path, change.new)).collect())
@@ -153,7 +153,7 @@ impl Repo<'_> {
     }
 
     /// Returns those of `files` whose bytes on disk equal their blob in the index.
-    pub fn as_staged(&self, mut files: Vec<RelPath>) -> Result<Vec<RelPath>, Error> {
+    pub fn matching_index(&self, mut files: Vec<RelPath>) -> Result<Vec<RelPath>, Error> {
         // git reads one name per line and unquotes it, so names with quotes or line breaks are left out.
         files.retain(|file| {
             self.index.get(file).is_some() && !file.as_bytes().iter().any(|byte| b"\"\n\r".contains(byte))
@@ -180,7 +180,7 @@ impl Repo<'_> {
         }
         let options = ["--stdin", "--root", "-c", "--no-commit-id", "--name-only", "--diff-filter=d"];
         let text = self.git(&["diff-tree", "-r", "-z", "--no-renames"])?.args(options).output(&commits)?;
-        Ok(fields(&text).filter_map(|path| RelPath::new(path).ok()).filter(|path| !path.is_empty()).collect())
+        Ok(split_nul(&text).filter_map(|path| RelPath::new(path).ok()).filter(|path| !path.is_empty()).collect())
     }
 
     /// Returns the objects that are reachable from `tip` but not from the checked-out commit.
@@ -245,14 +245,14 @@ impl Repo<'_> {
     }
 
     fn lacks_blobs(&self) -> Error {
-        ErrorCode::Io.because(format!("the repository in {} lacks a file's content; run `git fsck` there", self.top))
+        ErrorCode::Io.error(format!("the repository in {} lacks a file's content; run `git fsck` there", self.top))
     }
 }
 
 const RAW_DIFF: [&str; 5] = ["-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=none"];
 
 fn parse_diff(text: &[u8]) -> Vec<EntryChange> {
-    let fields: Vec<_> = fields(text).collect();
+    let fields: Vec<_> = split_nul(text).collect();
     let change = |pair: &[&[u8]]| {
         let [_, old_mode, new_mode, old, new, _] = pair[0].split(|byte| b": ".contains(byte)).collect::<Vec<_>>()[..]
         else {
@@ -261,8 +261,8 @@ fn parse_diff(text: &[u8]) -> Vec<EntryChange> {
         let path = RelPath::new(pair[1]).ok()?;
         Some(EntryChange {
             path,
-            old: Entry::parse(old_mode, old),
-            new: Entry::parse(new_mode, new),
+            old: GitEntry::parse(old_mode, old),
+            new: GitEntry::parse(new_mode, new),
             was_skipped: false,
             is_skipped: false,
         })
@@ -276,7 +276,7 @@ mod tests {
 
     #[test]
     fn a_blob_gets_the_name_that_git_gives_it() {
-        assert_eq!(blob_name(&b"hello\n"[..], 6, false).unwrap(), "ce013625030ba8dba906f756967f9e9ca394464a");
-        assert_eq!(blob_name(&b""[..], 0, false).unwrap(), "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391");
+        assert_eq!(blob_id(&b"hello\n"[..], 6, false).unwrap(), "ce013625030ba8dba906f756967f9e9ca394464a");
+        assert_eq!(blob_id(&b""[..], 0, false).unwrap(), "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391");
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_copy::cannot;
-use boxhome_fs::access::trail;
+use boxhome_copy::io_error;
+use boxhome_fs::access::resolve;
 use boxhome_fs::{AbsPath, Error, ErrorCode};
 use serde::{Deserialize, Serialize};
 
@@ -24,13 +24,13 @@ pub struct RefMove {
 }
 
 /// Whether git cannot store both refs, because one name is a directory of the other.
-pub fn collide(one: &str, other: &str) -> bool {
+pub fn collide(a: &str, b: &str) -> bool {
     let is_below = |long: &str, short: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('/'));
-    is_below(one, other) || is_below(other, one)
+    is_below(a, b) || is_below(b, a)
 }
 
 /// Parses lines of "OID NAME".
-fn pairs(text: &[u8]) -> BTreeMap<RefName, Oid> {
+fn parse_refs(text: &[u8]) -> BTreeMap<RefName, Oid> {
     let pair = |line: &[u8]| {
         let (oid, name) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
         RefName::parse(name).zip(Oid::parse(oid))
@@ -38,23 +38,24 @@ fn pairs(text: &[u8]) -> BTreeMap<RefName, Oid> {
     text.split(|&byte| byte == b'\n').filter_map(pair).collect()
 }
 
-pub fn through_git(repo: &Repo<'_>) -> Result<(Head, BTreeMap<RefName, Oid>), Error> {
+pub fn read_with_git(repo: &Repo<'_>) -> Result<(Head, BTreeMap<RefName, Oid>), Error> {
     // A symbolic ref gets a space into its name, and so is left out.
     let format = "--format=%(objectname) %(refname) %(symref)";
-    let refs = pairs(&repo.git(&["for-each-ref", format, HEADS, TAGS, REMOTES])?.output(b"")?);
-    let head = match repo.git(&["symbolic-ref", "--quiet", "HEAD"])?.answer(b"")? {
+    let refs = parse_refs(&repo.git(&["for-each-ref", format, HEADS, TAGS, REMOTES])?.output(b"")?);
+    let head = match repo.git(&["symbolic-ref", "--quiet", "HEAD"])?.output_if_true(b"")? {
         Some(name) => Head::Branch(RefName::parse(&name).ok_or_else(|| {
-            ErrorCode::Refused.because(format!("{} is on a branch whose name is not plain text; rename it", repo.top))
+            ErrorCode::Refused.error(format!("{} is on a branch whose name is not plain text; rename it", repo.top))
         })?),
         None => Head::Detached(repo.git(&["rev-parse", "--verify", "HEAD"])?.oid(b"")?),
     };
     Ok((head, refs))
 }
 
-pub fn from_files(mut repo: Repo<'_>) -> Repo<'_> {
+pub fn read_from_files(mut repo: Repo<'_>) -> Repo<'_> {
     let view = repo.site().view;
-    let read = |path: &AbsPath| trail::read(view, path, MAX_BYTES).unwrap_or_default();
-    let (mut refs, mut pending) = (pairs(&read(&repo.common.join("packed-refs"))), vec![repo.common.join("refs")]);
+    let read = |path: &AbsPath| resolve::read_file(view, path, MAX_BYTES).unwrap_or_default();
+    let (mut refs, mut pending) =
+        (parse_refs(&read(&repo.common_dir.join("packed-refs"))), vec![repo.common_dir.join("refs")]);
     while let Some(directory) = pending.pop() {
         for entry in fs::read_dir(&directory).into_iter().flatten().flatten() {
             let path = directory.join(entry.file_name());
@@ -62,7 +63,7 @@ pub fn from_files(mut repo: Repo<'_>) -> Repo<'_> {
                 true => pending.push(path),
                 false => {
                     let name = path
-                        .strip_prefix(&repo.common)
+                        .strip_prefix(&repo.common_dir)
                         .ok()
                         .and_then(|name| RefName::parse(name.as_os_str().as_bytes()));
                     refs.extend(name.zip(Oid::parse(&read(&path))));
@@ -70,7 +71,7 @@ pub fn from_files(mut repo: Repo<'_>) -> Repo<'_> {
             }
         }
     }
-    let text = read(&repo.own.join("HEAD"));
+    let text = read(&repo.git_dir.join("HEAD"));
     let head = text.strip_prefix(b"ref:").and_then(RefName::parse).map(Head::Branch);
     if let Some(head) = head.or_else(|| Oid::parse(&text).map(Head::Detached)) {
         repo.history.head = head;
@@ -87,7 +88,12 @@ pub fn list(repo: &Repo<'_>, prefixes: &[&str]) -> Result<BTreeMap<String, Oid>,
     Ok(String::from_utf8_lossy(&text).lines().filter_map(pair).collect())
 }
 
-fn transact<'m>(repo: &Repo<'_>, moves: impl Iterator<Item = &'m RefMove>, why: &str, end: &str) -> Result<(), Error> {
+fn transact<'m>(
+    repo: &Repo<'_>,
+    moves: impl Iterator<Item = &'m RefMove>,
+    message: &str,
+    end: &str,
+) -> Result<(), Error> {
     let line = |RefMove { name, old, new }: &RefMove| match (old, new) {
         (None, Some(new)) => format!("create {name} {new}\n"),
         (Some(old), Some(new)) => format!("update {name} {new} {old}\n"),
@@ -98,22 +104,22 @@ fn transact<'m>(repo: &Repo<'_>, moves: impl Iterator<Item = &'m RefMove>, why: 
     if lines.is_empty() {
         return Ok(());
     }
-    let run = repo.git(&["update-ref", "--create-reflog", "--no-deref", "-m", why, "--stdin"])?;
-    run.signed().in_own_group().output(format!("start\n{lines}{end}\n").as_bytes()).map(drop)
+    let run = repo.git(&["update-ref", "--create-reflog", "--no-deref", "-m", message, "--stdin"])?;
+    run.with_identity().in_own_group().output(format!("start\n{lines}{end}\n").as_bytes()).map(drop)
 }
 
 /// Whether a move deletes a ref that collides with a new one. git cannot do both in one transaction.
-fn makes_way(one: &RefMove, moves: &[RefMove]) -> bool {
-    one.new.is_none() && moves.iter().any(|other| other.new.is_some() && collide(&one.name, &other.name))
+fn frees_name(step: &RefMove, moves: &[RefMove]) -> bool {
+    step.new.is_none() && moves.iter().any(|other| other.new.is_some() && collide(&step.name, &other.name))
 }
 
 /// Has git lock and check each ref and then abort, so that a refusal comes before any other change.
-pub fn rehearse(repo: &Repo<'_>, moves: &[RefMove]) -> Result<(), Error> {
-    let deleted: Vec<_> = moves.iter().filter(|one| makes_way(one, moves)).collect();
-    let is_free = |one: &&RefMove| !deleted.iter().any(|other| collide(&one.name, &other.name));
+pub fn verify_moves(repo: &Repo<'_>, moves: &[RefMove]) -> Result<(), Error> {
+    let deleted: Vec<_> = moves.iter().filter(|step| frees_name(step, moves)).collect();
+    let is_free = |step: &&RefMove| !deleted.iter().any(|other| collide(&step.name, &other.name));
     transact(repo, moves.iter().filter(is_free), "boxhome", "prepare\nabort").map_err(|cause| {
         let code = if cause.retryable { cause.code } else { ErrorCode::Refused };
-        let mut error = code.because(format!("nothing was changed, since {cause}"));
+        let mut error = code.error(format!("nothing was changed, since {cause}"));
         // git names the lock file, or the ref that is no longer where it was.
         error.retryable = cause.retryable || cause.message.contains(".lock");
         error
@@ -121,31 +127,31 @@ pub fn rehearse(repo: &Repo<'_>, moves: &[RefMove]) -> Result<(), Error> {
 }
 
 /// Applies the moves atomically, after the deletions that free names for them.
-pub fn update(repo: &Repo<'_>, moves: &[RefMove], why: &str) -> Result<(), Error> {
-    let (first, rest): (Vec<_>, Vec<_>) = moves.iter().partition(|one| makes_way(one, moves));
-    transact(repo, first.into_iter(), why, "commit")?;
-    transact(repo, rest.into_iter(), why, "commit")
+pub fn update(repo: &Repo<'_>, moves: &[RefMove], message: &str) -> Result<(), Error> {
+    let (first, rest): (Vec<_>, Vec<_>) = moves.iter().partition(|step| frees_name(step, moves));
+    transact(repo, first.into_iter(), message, "commit")?;
+    transact(repo, rest.into_iter(), message, "commit")
 }
 
-pub fn set_head(repo: &Repo<'_>, head: &Head, why: &str) -> Result<(), Error> {
+pub fn set_head(repo: &Repo<'_>, head: &Head, message: &str) -> Result<(), Error> {
     let run = match head {
-        Head::Detached(oid) => repo.git(&["update-ref", "--no-deref", "-m", why, "HEAD", oid.as_str()])?,
-        Head::Branch(name) => repo.git(&["symbolic-ref", "-m", why, "HEAD", name.as_str()])?,
+        Head::Detached(oid) => repo.git(&["update-ref", "--no-deref", "-m", message, "HEAD", oid.as_str()])?,
+        Head::Branch(name) => repo.git(&["symbolic-ref", "-m", message, "HEAD", name.as_str()])?,
     };
-    run.signed().in_own_group().output(b"").map(drop)
+    run.with_identity().in_own_group().output(b"").map(drop)
 }
 
 /// Moves refs without git. `HEAD` comes last, since it is what makes a directory a repository.
 pub fn write_files(common: &AbsPath, own: &AbsPath, moves: &[RefMove], head: Option<&Head>) -> Result<(), Error> {
     let write = |file: AbsPath, text: String| {
-        let (new, unwritable) = (own.join("boxhome-ref"), |error| cannot("write", &file, &error));
+        let (new, unwritable) = (own.join("boxhome-ref"), |error| io_error("write", &file, &error));
         // An empty directory that held deleted refs may still have this name.
         let _ = fs::remove_dir(&file);
         file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&new, text)).map_err(unwritable)?;
         let lock = GitLock::take(&file)?.ok_or_else(|| unwritable(std::io::ErrorKind::PermissionDenied.into()))?;
         lock.replace_with(&new)
     };
-    let deleted: Vec<_> = moves.iter().filter(|one| one.new.is_none()).map(|one| &one.name[..]).collect();
+    let deleted: Vec<_> = moves.iter().filter(|step| step.new.is_none()).map(|step| &step.name[..]).collect();
     let packed = fs::read_to_string(common.join("packed-refs")).unwrap_or_default();
     let kept = without_packed(&packed, &deleted);
     if kept != packed {

@@ -6,14 +6,14 @@ use std::os::unix::process::CommandExt;
 use std::process::{ChildStdin, Command, Output, Stdio};
 use std::thread;
 
-use boxhome_copy::{Program, Site};
-use boxhome_fs::{AbsPath, Error, ErrorCode, defuse, text};
+use boxhome_copy::{Endpoint, ResolvedProgram};
+use boxhome_fs::{AbsPath, Error, ErrorCode, sanitize, text};
 
 use super::Repo;
 use crate::messages::Oid;
 
 /// With these settings git starts no program, whatever a tree or a repository says.
-pub(super) const SETTINGS: [&str; 7] = [
+pub(super) const SAFE_SETTINGS: [&str; 7] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=",
     "core.alternateRefsCommand=true",
@@ -23,7 +23,7 @@ pub(super) const SETTINGS: [&str; 7] = [
     "commit.gpgSign=false",
 ];
 /// Variables that a hook or an alias which started boxhome may have set for its own repository.
-const INHERITED: [&str; 13] = [
+const CLEARED_VARIABLES: [&str; 13] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_COMMON_DIR",
@@ -45,32 +45,32 @@ const FATAL: i32 = 128;
 
 /// The git program of this side.
 pub struct Git<'a> {
-    pub site: &'a Site<'a>,
-    program: Option<Program>,
+    pub site: &'a Endpoint<'a>,
+    program: Option<ResolvedProgram>,
 }
 
 /// A git command that has not started yet.
-pub struct Run<'r> {
+pub struct GitCommand<'r> {
     pub command: Command,
     repo: &'r Repo<'r>,
-    verb: String,
+    subcommand: String,
 }
 
 impl<'a> Git<'a> {
     /// Looks git up before anything is written. The host never uses a git inside the workspace, which a box can write.
-    pub fn find(site: &'a Site<'a>, workspace: &AbsPath) -> Self {
+    pub fn find(site: &'a Endpoint<'a>, workspace: &AbsPath) -> Self {
         Self { site, program: site.find_program("git", site.is_host.then_some(workspace)) }
     }
 }
 
 impl Repo<'_> {
     /// Builds a git command with all filters and configured hooks disabled, since the box's attributes could pick one.
-    pub fn git(&self, arguments: &[&str]) -> Result<Run<'_>, Error> {
+    pub fn git(&self, arguments: &[&str]) -> Result<GitCommand<'_>, Error> {
         self.git_with_settings(&[], arguments)
     }
 
     /// Like [`Self::git`], with more settings, each as `KEY=VALUE`.
-    pub fn git_with_settings(&self, settings: &[&str], arguments: &[&str]) -> Result<Run<'_>, Error> {
+    pub fn git_with_settings(&self, settings: &[&str], arguments: &[&str]) -> Result<GitCommand<'_>, Error> {
         let starts_a_program = |key: &&String| key.starts_with("filter.") || key.starts_with("hook.");
         let turn_off = |key: &String| match key.strip_prefix("hook.").and_then(|rest| rest.rsplit_once('.')) {
             Some((hook, _)) => format!("--config-env=hook.{hook}.enabled={EMPTY}"),
@@ -82,19 +82,19 @@ impl Repo<'_> {
     }
 
     /// Builds a git command with the repository's filters enabled. Only a box may use this.
-    pub fn git_with_filters(&self, arguments: &[&str]) -> Result<Run<'_>, Error> {
+    pub fn git_with_filters(&self, arguments: &[&str]) -> Result<GitCommand<'_>, Error> {
         self.command(Vec::new(), arguments)
     }
 
-    fn command(&self, options: Vec<String>, arguments: &[&str]) -> Result<Run<'_>, Error> {
+    fn command(&self, options: Vec<String>, arguments: &[&str]) -> Result<GitCommand<'_>, Error> {
         let site = self.site();
         let Some(program) = &self.git.program else {
             let side = if site.is_host { "here, outside the workspace" } else { "in the box" };
             let message = format!("{} is a repository, and git is not on PATH {side}; install it", self.top);
-            return Err(ErrorCode::Io.because(message));
+            return Err(ErrorCode::Io.error(message));
         };
         let mut command = site.command_for(program);
-        for variable in INHERITED {
+        for variable in CLEARED_VARIABLES {
             command.env_remove(variable);
         }
         // git does not reach the network, whichever protocols the user's settings allow.
@@ -109,17 +109,17 @@ impl Repo<'_> {
         // The host's git has to find the repository itself, because only then does it check who owns it.
         match site.is_host {
             true => command.envs(self.top.parent().map(|above| ("GIT_CEILING_DIRECTORIES", above.to_path_buf()))),
-            false => command.env("GIT_DIR", self.own.as_os_str()).env("GIT_WORK_TREE", self.top.as_os_str()),
+            false => command.env("GIT_DIR", self.git_dir.as_os_str()).env("GIT_WORK_TREE", self.top.as_os_str()),
         };
         command.envs(self.quarantine.iter().map(|objects| ("GIT_OBJECT_DIRECTORY", objects.as_os_str())));
         // With `current_dir`, a static binary has to fork, and then pays for copy-on-write of all its memory.
         command.arg("-C").arg(self.top.as_os_str());
-        command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(options).args(arguments);
-        Ok(Run { command, repo: self, verb: arguments[0].into() })
+        command.args(SAFE_SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(options).args(arguments);
+        Ok(GitCommand { command, repo: self, subcommand: arguments[0].into() })
     }
 }
 
-impl Run<'_> {
+impl GitCommand<'_> {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
         self
@@ -137,7 +137,7 @@ impl Run<'_> {
     }
 
     /// Sets the author and committer, since the user may not have configured an identity.
-    pub fn signed(mut self) -> Self {
+    pub fn with_identity(mut self) -> Self {
         self.command.envs(["GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"].map(|name| (name, "boxhome")));
         self.command.envs(["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"].map(|name| (name, "boxhome@localhost")));
         self
@@ -150,7 +150,7 @@ impl Run<'_> {
     }
 
     /// Runs a query that exits with 0 for yes or 1 for no, which gives `None`. Any other status is an error.
-    pub fn answer(mut self, input: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+    pub fn output_if_true(mut self, input: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         let output = self.finish(input)?;
         match output.status.code() {
             Some(0) => Ok(Some(output.stdout)),
@@ -161,7 +161,7 @@ impl Run<'_> {
 
     /// Runs git and parses its output as one object id.
     pub fn oid(self, input: &[u8]) -> Result<Oid, Error> {
-        let nameless = ErrorCode::Io.because(format!("`git {}` named no object in {}", self.verb, self.repo.top));
+        let nameless = ErrorCode::Io.error(format!("`git {}` named no object in {}", self.subcommand, self.repo.top));
         Oid::parse(&self.output(input)?).ok_or(nameless)
     }
 
@@ -179,24 +179,25 @@ impl Run<'_> {
             })
         };
         let result = run();
-        result.map_err(|error: io::Error| ErrorCode::Io.for_now(self.message(&text::reason(&error))))
+        result.map_err(|error: io::Error| ErrorCode::Io.retryable_error(self.message(&text::error_reason(&error))))
     }
 
     fn failure(&self, output: &Output) -> Error {
         match output.status.code() {
-            Some(..=FATAL) => ErrorCode::Io.because(self.message(&String::from_utf8_lossy(&output.stderr))),
+            Some(..=FATAL) => ErrorCode::Io.error(self.message(&String::from_utf8_lossy(&output.stderr))),
             // 129 is git's status for an option that it does not know.
             Some(129) if !output.stderr.is_empty() => {
-                ErrorCode::Io.because(self.message("it is too old; install git 2.31 or later"))
+                ErrorCode::Io.error(self.message("it is too old; install git 2.31 or later"))
             }
-            _ => ErrorCode::Io.for_now(self.message(&format!("it was killed ({}); run this again", output.status))),
+            _ => ErrorCode::Io
+                .retryable_error(self.message(&format!("it was killed ({}); run this again", output.status))),
         }
     }
 
     fn message(&self, why: &str) -> String {
-        let mut why = text::shortened(why.split_whitespace().collect::<Vec<_>>().join(" "));
-        defuse(&mut why);
-        format!("`git {}` failed in {}: {why}", self.verb, self.repo.top)
+        let mut why = text::truncated(why.split_whitespace().collect::<Vec<_>>().join(" "));
+        sanitize(&mut why);
+        format!("`git {}` failed in {}: {why}", self.subcommand, self.repo.top)
     }
 }
 

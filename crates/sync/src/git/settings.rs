@@ -5,17 +5,17 @@ use std::os::unix::ffi::OsStrExt;
 
 use boxhome_fs::{AbsPath, Error};
 
-use super::run::SETTINGS;
-use super::{Repo, fields};
+use super::run::SAFE_SETTINGS;
+use super::{Repo, split_nul};
 
-pub struct Setting {
+pub struct GitConfigEntry {
     pub file: Option<AbsPath>,
     /// The key, in lower case except for a subsection.
     pub key: String,
     pub value: Vec<u8>,
 }
 
-impl Setting {
+impl GitConfigEntry {
     /// Returns the first and the last part of the key.
     pub fn section_and_name(&self) -> (&str, &str) {
         (self.key.split('.').next().unwrap_or_default(), self.key.rsplit('.').next().unwrap_or_default())
@@ -23,18 +23,18 @@ impl Setting {
 }
 
 impl Repo<'_> {
-    pub(super) fn read_settings(&self) -> Result<Vec<Setting>, Error> {
+    pub(super) fn read_settings(&self) -> Result<Vec<GitConfigEntry>, Error> {
         let listed = self.git(&["config", "--list", "--show-origin", "-z"])?.output(b"")?;
-        let fields: Vec<_> = fields(&listed).collect();
+        let fields: Vec<_> = split_nul(&listed).collect();
         let setting = |pair: &[&[u8]]| {
             let mut halves = pair[1].splitn(2, |&byte| byte == b'\n');
             let key = String::from_utf8_lossy(halves.next().unwrap_or_default()).into();
             let file = pair[0].strip_prefix(b"file:").map(|path| self.top.join(OsStr::from_bytes(path)));
-            Setting { file, key, value: halves.next().unwrap_or(b"true").into() }
+            GitConfigEntry { file, key, value: halves.next().unwrap_or(b"true").into() }
         };
-        let is_ours = |one: &Setting| {
-            let line = [one.key.as_bytes(), b"=", &one.value].concat();
-            one.file.is_none() && SETTINGS.iter().any(|ours| ours.as_bytes().eq_ignore_ascii_case(&line))
+        let is_ours = |entry: &GitConfigEntry| {
+            let line = [entry.key.as_bytes(), b"=", &entry.value].concat();
+            entry.file.is_none() && SAFE_SETTINGS.iter().any(|ours| ours.as_bytes().eq_ignore_ascii_case(&line))
         };
         Ok(fields.chunks_exact(2).map(setting).filter(|setting| !is_ours(setting)).collect())
     }
@@ -62,7 +62,7 @@ impl Repo<'_> {
     /// Builds the `config` file for a new copy in a box. It has only what makes the copy the same repository: no
     /// program, no host path, and no secret.
     pub fn portable_config(&self, box_has_lfs: bool) -> String {
-        let is_kept = |setting: &&Setting| {
+        let is_kept = |setting: &&GitConfigEntry| {
             matches!(
                 setting.section_and_name(),
                 ("core", "autocrlf" | "eol")
@@ -88,9 +88,11 @@ impl Repo<'_> {
             |text: &str| format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"));
         let mut text = String::new();
         for (key, value) in ours.chain(kept) {
-            let Some(((place, name), value)) = key.rsplit_once('.').zip(without_secret(value)) else { continue };
+            let Some(((place, name), value)) = key.rsplit_once('.').zip(strip_credentials(value)) else { continue };
             let heading = match place.split_once('.') {
-                Some((section, which)) => format!("{section} {}", quoted(&without_secret(which).unwrap_or_default())),
+                Some((section, which)) => {
+                    format!("{section} {}", quoted(&strip_credentials(which).unwrap_or_default()))
+                }
                 None => place.into(),
             };
             text += &format!("[{heading}]\n\t{name} = {}\n", quoted(&value));
@@ -101,7 +103,7 @@ impl Repo<'_> {
 
 /// Removes the password, query and fragment from a URL, and from an HTTP URL also the user, which may be a token.
 /// Returns `None` for an `ext::` URL, which is a command line.
-fn without_secret(address: &str) -> Option<String> {
+fn strip_credentials(address: &str) -> Option<String> {
     if address.starts_with("ext::") {
         return None;
     }
@@ -131,11 +133,11 @@ mod tests {
             "https://h/r.git?user=a@b&key=SECRET",
             "https://h/r.git#SECRET",
         ] {
-            assert_eq!(without_secret(secret).unwrap().to_lowercase(), "https://h/r.git", "{secret}");
+            assert_eq!(strip_credentials(secret).unwrap().to_lowercase(), "https://h/r.git", "{secret}");
         }
         for plain in ["git@h:r.git", "ssh://git@h:22/r.git", "https://h:8443/@scope/r", "ssh://[::1]/a@b", "origin"] {
-            assert_eq!(without_secret(plain).unwrap(), plain);
+            assert_eq!(strip_credentials(plain).unwrap(), plain);
         }
-        assert_eq!(without_secret("ext::tool --token SECRET"), None);
+        assert_eq!(strip_credentials("ext::tool --token SECRET"), None);
     }
 }

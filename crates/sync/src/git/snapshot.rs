@@ -4,7 +4,7 @@ use std::fs;
 
 use boxhome_fs::{AbsPath, Error, staged};
 
-use super::{Repo, fields, terminated};
+use super::{Repo, join_nul, split_nul};
 use crate::messages::Oid;
 
 /// git fails if a file vanishes between its stat and its read. The next attempt no longer lists that file.
@@ -13,7 +13,7 @@ const MAX_ATTEMPTS: usize = 20;
 impl Repo<'_> {
     /// Writes the tree that `git add --all` would stage. The repository's own index does not change.
     pub fn snapshot(&self) -> Result<Oid, Error> {
-        let copy = self.own.join(staged::temporary_name());
+        let copy = self.git_dir.join(staged::temporary_name());
         let tree = self.copy_index(&copy).and_then(|_| self.add_all(&copy));
         // git ignores a leftover file of this name.
         let _ = fs::remove_file(&copy);
@@ -23,17 +23,17 @@ impl Repo<'_> {
     fn add_all(&self, index: &AbsPath) -> Result<Oid, Error> {
         let git =
             |arguments| Ok::<_, Error>(self.git_with_filters(arguments)?.env("GIT_INDEX_FILE", index.as_os_str()));
-        with_attempts(|| git(&["add", "--update"])?.output(b""))?;
+        with_retries(|| git(&["add", "--update"])?.output(b""))?;
         // Unlike `git add`, `git update-index` skips a file that has vanished since it was listed. A name that ends in
         // a slash is a nested repository.
         let listed = git(&["ls-files", "-z", "--others", "--exclude-standard"])?.output(b"")?;
-        let paths = terminated(fields(&listed).filter(|path| !path.ends_with(b"/")));
-        with_attempts(|| git(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"])?.output(&paths))?;
+        let paths = join_nul(split_nul(&listed).filter(|path| !path.ends_with(b"/")));
+        with_retries(|| git(&["update-index", "--add", "--remove", "--replace", "-z", "--stdin"])?.output(&paths))?;
         git(&["write-tree"])?.oid(b"")
     }
 }
 
-fn with_attempts(step: impl Fn() -> Result<Vec<u8>, Error>) -> Result<(), Error> {
+fn with_retries(step: impl Fn() -> Result<Vec<u8>, Error>) -> Result<(), Error> {
     let mut attempts = 1;
     loop {
         match step() {

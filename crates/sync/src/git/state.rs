@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use boxhome_fs::Error;
-use boxhome_fs::access::trail;
+use boxhome_fs::access::resolve;
 
 use super::{Repo, parse_oids, unless_refused};
 use crate::ignores;
@@ -20,53 +20,54 @@ pub(super) struct Fingerprint([Option<(u64, u64, i64, i64)>; 3], Option<Vec<u8>>
 impl Repo<'_> {
     pub(super) fn take_fingerprint(&self) -> Fingerprint {
         let stamp = |name| {
-            let found = fs::metadata(self.own.join(name)).ok()?;
+            let found = fs::metadata(self.git_dir.join(name)).ok()?;
             Some((found.ino(), found.size(), found.mtime(), found.mtime_nsec()))
         };
-        let head = trail::read(self.site().view, &self.own.join("HEAD"), 4096);
+        let head = resolve::read_file(self.site().view, &self.git_dir.join("HEAD"), 4096);
         Fingerprint(["index", "logs/HEAD", "reftable/tables.list"].map(stamp), head)
     }
 
     /// Whether a merge, rebase, cherry-pick or revert is in progress.
-    pub fn is_midway(&self) -> bool {
-        let signs = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
-        signs.iter().chain(&REBASES).any(|sign| self.own.join(sign).exists())
+    pub fn is_mid_merge(&self) -> bool {
+        let markers = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
+        markers.iter().chain(&REBASES).any(|marker| self.git_dir.join(marker).exists())
     }
 
     /// Returns the branches that must not move: those of other worktrees, of a merge in progress, or of a rebase.
     pub fn busy_branches(&self) -> Result<BTreeSet<RefName>, Error> {
         let text = self.git(&["worktree", "list", "--porcelain"])?.output(b"")?;
         let named = text.split(|&byte| byte == b'\n').filter_map(|line| RefName::parse(line.strip_prefix(b"branch ")?));
-        let linked = fs::read_dir(self.common.join("worktrees")).into_iter().flatten().flatten();
+        let linked = fs::read_dir(self.common_dir.join("worktrees")).into_iter().flatten().flatten();
         let rebased = linked
             .map(|entry| entry.path())
-            .chain([self.common.to_path_buf()])
+            .chain([self.common_dir.to_path_buf()])
             .flat_map(|own| REBASES.map(|state| RefName::parse(&fs::read(own.join(state).join("head-name")).ok()?)));
-        let is_midway = self.is_midway();
-        let named = named.filter(|name| is_midway || self.history.head.branch() != Some(name));
+        let is_mid_merge = self.is_mid_merge();
+        let named = named.filter(|name| is_mid_merge || self.history.head.branch() != Some(name));
         Ok(named.chain(rebased.flatten()).collect())
     }
 
     /// The commits whose parents the repository lacks.
     pub fn shallow(&self) -> Vec<Oid> {
-        parse_oids(&trail::read(self.site().view, &self.common.join("shallow"), 4 << 20).unwrap_or_default())
+        parse_oids(&resolve::read_file(self.site().view, &self.common_dir.join("shallow"), 4 << 20).unwrap_or_default())
     }
 
     /// The content of `info/exclude`.
     pub fn exclude(&self) -> Vec<u8> {
-        trail::read(self.site().view, &self.common.join("info/exclude"), ignores::MAX_BYTES).unwrap_or_default()
+        resolve::read_file(self.site().view, &self.common_dir.join("info/exclude"), ignores::MAX_BYTES)
+            .unwrap_or_default()
     }
 
     /// How many resets the reflog of `HEAD` has.
     pub fn resets(&self) -> u32 {
-        let log = trail::read(self.site().view, &self.own.join("logs/HEAD"), 16 << 20).unwrap_or_default();
+        let log = resolve::read_file(self.site().view, &self.git_dir.join("logs/HEAD"), 16 << 20).unwrap_or_default();
         log.windows(7).filter(|part| part == b"\treset:").count() as u32
     }
 
     /// The newest stashes, newest first.
     pub fn stashes(&self) -> Result<Vec<Oid>, Error> {
         // git is started only where there may be a stash.
-        if !["logs/refs/stash", "reftable"].iter().any(|name| self.common.join(name).exists()) {
+        if !["logs/refs/stash", "reftable"].iter().any(|name| self.common_dir.join(name).exists()) {
             return Ok(Vec::new());
         }
         let limit = format!("--max-count={MAX_STASHES}");

@@ -2,28 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use boxhome_copy::cannot;
+use boxhome_copy::io_error;
 use boxhome_fs::{Error, ErrorCode, RelPath, Stamp, view};
 
 use crate::apply::staging::Staging;
 use crate::git::index::{EXECUTABLE_MODE, EntryChange, SUBMODULE_MODE, SYMLINK_MODE};
 use crate::git::{Repo, filters, refs};
-use crate::ignores::{self, Matcher, RuleTexts};
+use crate::ignores::{self, IgnoreMatcher, RuleTexts};
 use crate::kept_back::KeptBack;
-use crate::listing::{self, Side};
-use crate::messages::{Item, Oid, Repository, State};
-use crate::plan::pull_refs::{self, Facts, Histories, Objection};
-use crate::tree::Tree;
+use crate::listing::{self, SyncSide};
+use crate::messages::{BoxRepo, Oid, PathState, SyncItem};
+use crate::plan::pull_refs::{self, Histories, RefRejection, RepoFacts};
+use crate::tree::WorkTree;
 
 /// If a branch has a larger new file, the user has to check it out with git.
 const MAX_BLOB_BYTES: u64 = 32 << 20;
 /// The attributes that can make a file differ from its blob.
 const CONVERSIONS: [&str; 4] = ["filter", "ident", "working-tree-encoding", "eol"];
 
-pub struct Observer<'o> {
-    pub tree: &'o mut Tree,
+pub struct CommitObserver<'o> {
+    pub tree: &'o mut WorkTree,
     pub rules: &'o RuleTexts,
-    pub remote: &'o Side,
+    pub remote: &'o SyncSide,
     /// The kept-back list that earlier pulls have stored.
     pub known: &'o KeptBack,
     /// The ignored paths that the commits would make a push send, and that must be kept back from now on.
@@ -32,45 +32,48 @@ pub struct Observer<'o> {
     pub committed_ignored: BTreeSet<RelPath>,
 }
 
-impl Observer<'_> {
+impl CommitObserver<'_> {
     /// Collects what [`pull_refs::plan`] needs to know about one repository.
-    pub fn facts(&mut self, repo: &Repo<'_>, sides: Histories<'_>, label: &str) -> Result<Facts, Error> {
-        let mut facts =
-            Facts { ancestry: repo.ancestry(sides.questions())?, is_midway: repo.is_midway(), ..Facts::default() };
+    pub fn facts(&mut self, repo: &Repo<'_>, sides: Histories<'_>, label: &str) -> Result<RepoFacts, Error> {
+        let mut facts = RepoFacts {
+            ancestry: repo.ancestry(sides.ancestry_queries())?,
+            is_mid_merge: repo.is_mid_merge(),
+            ..RepoFacts::default()
+        };
         if sides.tips().next().is_none() && sides.theirs.stashes.is_empty() {
             return Ok(facts);
         }
         facts.busy = repo.busy_branches()?;
         facts.kept = refs::list(repo, &[&pull_refs::kept_prefix(label)])?;
         let new_stashes = sides.theirs.stashes.iter().filter(|stash| facts.kept.values().all(|kept| kept != *stash));
-        for stash in repo.known_commits(new_stashes)? {
-            self.note_widening(repo, &repo.stash_diff(&stash)?)?;
+        for stash in repo.existing_commits(new_stashes)? {
+            self.record_unignored(repo, &repo.stash_diff(&stash)?)?;
         }
-        for tip in repo.known_commits(sides.tips())? {
+        for tip in repo.existing_commits(sides.tips())? {
             let diff = repo.diff(repo.history.commit(), &tip)?;
-            let ignored = self.note_widening(repo, &diff)?;
+            let ignored = self.record_unignored(repo, &diff)?;
             let is_own = |path: &&RelPath| {
-                self.tree.look(path).is_ok_and(|ours| ours.is_some() && ours.as_ref() != self.remote.get(path))
+                self.tree.current_state(path).is_ok_and(|ours| ours.is_some() && ours.as_ref() != self.remote.get(path))
             };
             if let Some(path) = ignored.iter().find(is_own) {
-                facts.unfit_to_check_out.insert(tip.clone(), Objection::TracksIgnored(path.clone()));
+                facts.rejected_as_head.insert(tip.clone(), RefRejection::TracksIgnored(path.clone()));
             }
             if sides.theirs.history.commit() == Some(&tip) || sides.checked_out_tip() == Some(&tip) {
                 self.committed_ignored.extend(ignored);
             }
             if sides.checked_out_tip() == Some(&tip) && sides.theirs.history.commit() != Some(&tip)
-                || sides.theirs.is_midway
+                || sides.theirs.is_mid_merge
             {
                 facts.has_plain_blobs |= sides.checked_out_tip() == Some(&tip) && has_plain_blobs(repo, &diff)?;
             }
-            facts.unfit.extend(unfiltered(repo, sides.theirs, &tip)?.map(|objection| (tip, objection)));
+            facts.rejected.extend(check_filters(repo, sides.theirs, &tip)?.map(|rejection| (tip, rejection)));
         }
         Ok(facts)
     }
 
     /// Records the ways in which `diff` would make a push send ignored files. Returns the paths that it adds and that
     /// the host ignores or keeps back.
-    pub fn note_widening(&mut self, repo: &Repo<'_>, diff: &[EntryChange]) -> Result<Vec<RelPath>, Error> {
+    pub fn record_unignored(&mut self, repo: &Repo<'_>, diff: &[EntryChange]) -> Result<Vec<RelPath>, Error> {
         let (workspace, outside) = (&self.tree.path, |change: &EntryChange| repo.history.path.join(&change.path));
         let rule_files: Vec<_> = diff.iter().filter(|change| ignores::is_ignore_file(&change.path)).collect();
         if !rule_files.is_empty() {
@@ -83,7 +86,8 @@ impl Observer<'_> {
             let after = self.rules.with_files(workspace, texts.iter().map(|(path, text)| (path, &text[..])));
             self.kept_back.add_rules(self.rules, after);
         }
-        let (mut matcher, mut is_loosened) = (Matcher::new(workspace, self.rules), self.known.loosened(workspace));
+        let (mut matcher, mut is_loosened) =
+            (IgnoreMatcher::new(workspace, self.rules), self.known.loosened(workspace));
         let added = diff.iter().filter(|change| change.new.is_some() && !repo.index.has(change.path.as_bytes()));
         let if_ignored = |change: &EntryChange| {
             let (path, is_directory) =
@@ -98,7 +102,7 @@ impl Observer<'_> {
 
 /// Rejects `tip` if the box committed a file without the clean filter that the host has for it. For a filter that
 /// encrypts, the box's claim to have it is not trusted, and its commits may not change which files are encrypted.
-pub fn unfiltered(repo: &Repo<'_>, theirs: &Repository, tip: &Oid) -> Result<Option<Objection>, Error> {
+pub fn check_filters(repo: &Repo<'_>, theirs: &BoxRepo, tip: &Oid) -> Result<Option<RefRejection>, Error> {
     let mut lacking = repo.filters();
     lacking.retain(|filter| filters::encrypts(filter) || !theirs.filters.contains(filter));
     if lacking.is_empty() {
@@ -107,11 +111,11 @@ pub fn unfiltered(repo: &Repo<'_>, theirs: &Repository, tip: &Oid) -> Result<Opt
     let paths = repo.incoming_paths(tip)?;
     let outside = |path: &RelPath| repo.history.path.join(path);
     if let Some((path, filter)) = repo.filtered(&lacking, &paths)?.pop_first() {
-        return Ok(Some(Objection::Unfiltered(outside(&path), filter)));
+        return Ok(Some(RefRejection::Unfiltered(outside(&path), filter)));
     }
     let Some(attributes) = paths.iter().find(|path| filters::is_attributes(path)) else { return Ok(None) };
     lacking.retain(|filter| filters::encrypts(filter));
-    Ok(repo.uses_any(&lacking)?.then(|| Objection::Attributes(outside(attributes))))
+    Ok(repo.uses_any(&lacking)?.then(|| RefRejection::Attributes(outside(attributes))))
 }
 
 /// Whether checking out each new file of a diff would write its blob unconverted.
@@ -133,8 +137,8 @@ fn has_plain_blobs(repo: &Repo<'_>, diff: &[EntryChange]) -> Result<bool, Error>
 pub fn take_files_from(
     repo: &Repo<'_>,
     commit: &Oid,
-    base: &[Item],
-    remote: &mut Side,
+    base: &[SyncItem],
+    remote: &mut SyncSide,
     staging: &mut Staging,
 ) -> Result<(), Error> {
     let top = &repo.history.path;
@@ -148,10 +152,10 @@ pub fn take_files_from(
         |at, content| {
             let (path, entry) = &written[at];
             let stamp =
-                Stamp { mode: if entry.mode == EXECUTABLE_MODE { 0o755 } else { 0o644 }, modified: view::now() };
+                Stamp { mode: if entry.mode == EXECUTABLE_MODE { 0o755 } else { 0o644 }, mtime: view::now_nanos() };
             let state = match entry.mode {
-                SYMLINK_MODE => State::Symlink(content.into()),
-                _ => staging.add(path, stamp, content).map_err(|error| cannot("write", &repo.top, &error))?,
+                SYMLINK_MODE => PathState::Symlink(content.into()),
+                _ => staging.add(path, stamp, content).map_err(|error| io_error("write", &repo.top, &error))?,
             };
             updates.insert(path.clone(), Some(state));
             Ok(())
@@ -159,9 +163,9 @@ pub fn take_files_from(
     )?;
     remote.items.retain(|item| !listing::is_below(&item.path, top));
     remote.items.extend(listing::below(base, top, |item| item.path.as_bytes()).iter().cloned());
-    remote.items.sort_unstable_by(|one, other| one.path.cmp(&other.path));
+    remote.items.sort_unstable_by(|a, b| a.path.cmp(&b.path));
     remote.amend(updates.into_iter().collect());
-    let unfit = |why| ErrorCode::Io.because(format!("cannot take the files of {commit} for {}: {why}", repo.top));
+    let unfit = |why| ErrorCode::Io.error(format!("cannot take the files of {commit} for {}: {why}", repo.top));
     remote.items = listing::into_tree(std::mem::take(&mut remote.items)).map_err(unfit)?;
     Ok(())
 }

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 use std::{env, fs};
 
-use boxhome_copy::Site;
-use boxhome_fs::{AbsPath, RelPath, case, lookup};
+use boxhome_copy::Endpoint;
+use boxhome_fs::{AbsPath, RelPath, casefold, lookup};
 use serde::Deserialize;
 
-use super::{in_tree, is_named_like_a_script, named_paths, scripts_of_interpreters, words};
+use super::{is_named_like_a_script, named_paths, resolve_in_tree, scripts_of_interpreters, words};
 use crate::check::unsafe_entry::UnsafeRules;
-use crate::git::{Repo, Setting};
+use crate::git::{GitConfigEntry, Repo};
 use crate::scan::Workspace;
 
 /// git runs the value of a key whose last part ends in one of these.
@@ -80,37 +80,45 @@ const MANAGER_FILES: [&str; 6] = [
     ".git-hooks",
 ];
 
-pub fn unsafe_rules(site: &Site<'_>, workspace: &Workspace<'_>) -> UnsafeRules {
+pub fn unsafe_rules(site: &Endpoint<'_>, workspace: &Workspace<'_>) -> UnsafeRules {
     let top = &workspace.tree.path;
-    let repos = || workspace.repos.iter().chain(&workspace.around);
-    let own = site.environment.git_settings(site.home.as_ref()).files.into_iter().chain(site.state_folder().ok());
-    let mut named: HashSet<_> = repos().flat_map(obeyed_by).chain(own).collect();
+    let repos = || workspace.repos.iter().chain(&workspace.enclosing);
+    let own = site.environment.git_settings(site.home.as_ref()).files.into_iter().chain(site.state_dir().ok());
+    let mut named: HashSet<_> = repos().flat_map(paths_used_by).chain(own).collect();
     let below_top = |paths: Vec<RelPath>| paths.into_iter().filter(|path| !path.is_empty()).collect();
 
     let directories = site.environment.get("PATH").into_iter().flat_map(env::split_paths);
     let search_path: Vec<_> = directories.map(|directory| top.join(directory)).collect();
-    let searched = in_tree(site, top, &search_path);
+    let searched = resolve_in_tree(site, top, &search_path);
     let listed =
         search_path.iter().filter(|_| !searched.is_empty()).filter_map(|directory| fs::read_dir(directory).ok());
     let listed: Vec<_> = listed.flatten().flatten().collect();
     let programs = listed.iter().filter_map(|entry| RelPath::new(entry.file_name().as_encoded_bytes()).ok());
     // One of git's own programs may be a symlink to anywhere in the tree.
-    let is_gits =
+    let is_git_program =
         |entry: &&fs::DirEntry| entry.file_name().as_encoded_bytes().split(|&byte| byte == b'-').next() == Some(b"git");
     named.extend(
-        listed.iter().filter(is_gits).filter_map(|entry| AbsPath::new(entry.path())).filter(|path| path.is_symlink()),
+        listed
+            .iter()
+            .filter(is_git_program)
+            .filter_map(|entry| AbsPath::new(entry.path()))
+            .filter(|path| path.is_symlink()),
     );
     UnsafeRules {
-        obeyed: below_top(in_tree(site, top, &named)),
-        git_directories: below_top(in_tree(site, top, repos().flat_map(|repo| [&repo.own, &repo.common]))),
-        programs: programs.map(|name| case::folded(&name)).collect(),
+        obeyed: below_top(resolve_in_tree(site, top, &named)),
+        git_directories: below_top(resolve_in_tree(
+            site,
+            top,
+            repos().flat_map(|repo| [&repo.git_dir, &repo.common_dir]),
+        )),
+        programs: programs.map(|name| casefold::fold_path(&name)).collect(),
         searched,
     }
 }
 
-fn obeyed_by(repo: &Repo<'_>) -> Vec<AbsPath> {
-    let mut hook_directories = vec![repo.common.join("hooks")];
-    let mut paths = vec![repo.own.clone(), repo.common.clone(), repo.top.join(".lfsconfig")];
+fn paths_used_by(repo: &Repo<'_>) -> Vec<AbsPath> {
+    let mut hook_directories = vec![repo.common_dir.join("hooks")];
+    let mut paths = vec![repo.git_dir.clone(), repo.common_dir.clone(), repo.top.join(".lfsconfig")];
     for setting in &repo.settings {
         let (key, value) = (&setting.key[..], &setting.value);
         paths.extend(setting.file.clone());
@@ -149,7 +157,7 @@ fn obeyed_by(repo: &Repo<'_>) -> Vec<AbsPath> {
     paths
 }
 
-fn is_command(setting: &Setting) -> bool {
+fn is_command(setting: &GitConfigEntry) -> bool {
     let (section, name) = setting.section_and_name();
     COMMAND_KEYS.iter().any(|ending| name.ends_with(ending)) || section == "pager" || setting.value.starts_with(b"!")
 }

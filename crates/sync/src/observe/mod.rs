@@ -5,21 +5,21 @@ pub mod git_programs;
 mod named_programs;
 pub mod outgoing;
 pub mod settings;
-pub mod work;
+pub mod uncommitted;
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_copy::Site;
-use boxhome_fs::{AbsPath, Kind, RelPath};
+use boxhome_copy::Endpoint;
+use boxhome_fs::{AbsPath, FileKind, RelPath};
 
-use crate::baseline::Pending;
+use crate::baseline::PendingChange;
 use crate::check::unsafe_entry::{self, REPOSITORY_PARTS};
-use crate::listing::{self, AncestorSearch, Side};
-use crate::messages::State;
+use crate::listing::{self, AncestorSearch, SyncSide};
+use crate::messages::PathState;
 use crate::plan::conflict_copy;
-use crate::tree::{self, Tree};
+use crate::tree::{self, WorkTree};
 
 /// The programs, and the shell and direnv commands, that run the file given as their argument.
 const INTERPRETERS: [&str; 16] = [
@@ -42,15 +42,15 @@ const INTERPRETERS: [&str; 16] = [
 ];
 
 /// Looks up paths that the scan skipped, and adds them to the side's unlisted entries.
-pub struct Prober<'t> {
-    tree: &'t mut Tree,
+pub struct UnlistedReader<'t> {
+    tree: &'t mut WorkTree,
     unlisted_above: AncestorSearch<()>,
     /// The ignored directories that have been searched for the parts of a repository.
     searched: HashSet<RelPath>,
 }
 
-impl<'t> Prober<'t> {
-    pub fn new(tree: &'t mut Tree) -> Self {
+impl<'t> UnlistedReader<'t> {
+    pub fn new(tree: &'t mut WorkTree) -> Self {
         Self { tree, unlisted_above: AncestorSearch::default(), searched: HashSet::new() }
     }
 
@@ -66,9 +66,9 @@ impl<'t> Prober<'t> {
     pub fn peek(&mut self, path: &RelPath) {
         if self.is_unseen(path) && !self.tree.side.unlisted.contains_key(path) {
             let state = match self.tree.peek(path) {
-                Ok(inode) if inode.is_folder() => State::Directory,
-                Err(error) if tree::is_absence(&error) => return,
-                _ => State::Unknown,
+                Ok(inode) if inode.is_dir() => PathState::Directory,
+                Err(error) if tree::is_missing(&error) => return,
+                _ => PathState::Unknown,
             };
             self.tree.side.unlisted.insert(path.clone(), state);
         }
@@ -77,22 +77,22 @@ impl<'t> Prober<'t> {
     /// Records the full state of a path.
     pub fn read(&mut self, path: &RelPath) {
         if self.is_unseen(path) {
-            match self.tree.look(path).unwrap_or(Some(State::Unknown)) {
+            match self.tree.current_state(path).unwrap_or(Some(PathState::Unknown)) {
                 Some(state) => self.tree.side.unlisted.insert(path.clone(), state),
                 None => self.tree.side.unlisted.remove(path),
             };
         }
     }
 
-    pub fn read_pending(&mut self, pending: &[Pending]) {
-        for one in pending {
-            self.read(&one.path);
-            one.copy().into_iter().for_each(|copy| self.read(copy));
+    pub fn read_pending(&mut self, pending: &[PendingChange]) {
+        for entry in pending {
+            self.read(&entry.path);
+            entry.copy().into_iter().for_each(|copy| self.read(copy));
         }
     }
 
     /// Records everything that affects writing the box's version of a path: ancestors, copies and symlink targets.
-    pub fn read_around(&mut self, path: &RelPath, remote: &Side, label: &str) {
+    pub fn read_for_write(&mut self, path: &RelPath, remote: &SyncSide, label: &str) {
         if self.is_unseen(path) {
             self.read(path);
             let mut directory = path.split().0;
@@ -109,40 +109,43 @@ impl<'t> Prober<'t> {
                 }
             }
         }
-        if let Some(State::Symlink(text)) = remote.get(path) {
+        if let Some(PathState::Symlink(text)) = remote.get(path) {
             let symlinks_at = |step: &RelPath| {
                 let theirs = remote.get(step).and_then(symlink_text);
                 self.read_symlink(step).into_iter().chain(theirs).collect()
             };
-            unsafe_entry::follow(path, text, symlinks_at, |_| false);
+            unsafe_entry::follow_symlink(path, text, symlinks_at, |_| false);
         }
     }
 
     fn read_symlink(&mut self, path: &RelPath) -> Option<Vec<u8>> {
-        if self.is_unseen(path) && self.tree.peek(path).is_ok_and(|inode| inode.kind == Kind::Link) {
+        if self.is_unseen(path) && self.tree.peek(path).is_ok_and(|inode| inode.kind == FileKind::Symlink) {
             self.read(path);
         }
         self.tree.side.get(path).and_then(symlink_text)
     }
 }
 
-fn symlink_text(state: &State) -> Option<Vec<u8>> {
-    if let State::Symlink(text) = state { Some(text.clone()) } else { None }
+fn symlink_text(state: &PathState) -> Option<Vec<u8>> {
+    if let PathState::Symlink(text) = state { Some(text.clone()) } else { None }
 }
 
 /// Resolves `paths`, and returns the targets and the symlinks on the way that lie in the tree, case-folded.
-fn in_tree<'p>(site: &Site<'_>, workspace: &AbsPath, paths: impl IntoIterator<Item = &'p AbsPath>) -> Vec<RelPath> {
+fn resolve_in_tree<'p>(
+    site: &Endpoint<'_>,
+    workspace: &AbsPath,
+    paths: impl IntoIterator<Item = &'p AbsPath>,
+) -> Vec<RelPath> {
     let inside = |path: AbsPath| RelPath::new(path.strip_prefix(workspace).ok()?.as_os_str().as_bytes()).ok();
     // The box can make a missing directory, and `..` after it then leads back out.
-    let both = |path: &AbsPath| {
-        [site.resolve(path), without_parents(path).map(|path| site.resolve(&path)).unwrap_or_default()]
-    };
+    let both =
+        |path: &AbsPath| [site.resolve(path), strip_dot_dot(path).map(|path| site.resolve(&path)).unwrap_or_default()];
     let steps = paths.into_iter().flat_map(both).flatten();
     steps.filter_map(inside).map(|path| unsafe_entry::folded_path(&path)).collect()
 }
 
 /// Removes each `..` from a path, together with the name before it. Returns `None` if the path has no `..`.
-fn without_parents(path: &AbsPath) -> Option<AbsPath> {
+fn strip_dot_dot(path: &AbsPath) -> Option<AbsPath> {
     let step = |at: AbsPath, name: &OsStr| if name == ".." { at.parent().unwrap_or(at) } else { at.join(name) };
     path.iter().any(|name| name == "..").then(|| path.iter().fold(AbsPath::root(), step))
 }

@@ -29,7 +29,7 @@ pub const FILES: [&str; 20] = [
     "opencode.jsonc",
 ];
 /// The values under these keys are rules or descriptions, or run only on request.
-const IDLE_KEYS: [&str; 6] = ["permissions", "permission", "description", "instructions", "projects", "tasks"];
+const INERT_KEYS: [&str; 6] = ["permissions", "permission", "description", "instructions", "projects", "tasks"];
 /// The file that direnv reads for each of these commands, unless the command names another.
 const DIRENV_DEFAULTS: [(&str, &str); 5] = [
     ("dotenv", ".env"),
@@ -46,14 +46,16 @@ pub fn named_by(name: &str, text: &[u8], directory: &AbsPath) -> Vec<AbsPath> {
     match parse(name, &text) {
         Some(settings) if name == ".vscode/tasks.json" => {
             let tasks = settings["tasks"].as_array().into_iter().flatten();
-            tasks.filter(|task| task["runOptions"]["runOn"] == "folderOpen").for_each(|task| strings(task, &mut lines));
+            tasks
+                .filter(|task| task["runOptions"]["runOn"] == "folderOpen")
+                .for_each(|task| collect_strings(task, &mut lines));
         }
         Some(settings) => {
             // mise sources these, whatever they are called.
             let mut sourced = Vec::new();
-            ["source", "file"].iter().for_each(|key| strings(&settings["env"]["_"][key], &mut sourced));
+            ["source", "file"].iter().for_each(|key| collect_strings(&settings["env"]["_"][key], &mut sourced));
             lines.extend(sourced.iter().map(|file| format!("source {file}")));
-            strings(&settings, &mut lines);
+            collect_strings(&settings, &mut lines);
         }
         None => lines.extend(text.lines().filter(|line| !line.trim_start().starts_with('#')).map(String::from)),
     }
@@ -76,13 +78,14 @@ fn parse(name: &str, text: &str) -> Option<Value> {
 }
 
 /// Collects all strings that may be a command line or a part of one.
-fn strings(value: &Value, found: &mut Vec<String>) {
+fn collect_strings(value: &Value, found: &mut Vec<String>) {
     match value {
         Value::String(text) => found.push(text.clone()),
-        Value::Array(values) => values.iter().for_each(|value| strings(value, found)),
-        Value::Object(table) => {
-            table.iter().filter(|(key, _)| !IDLE_KEYS.contains(&&key[..])).for_each(|(_, value)| strings(value, found))
-        }
+        Value::Array(values) => values.iter().for_each(|value| collect_strings(value, found)),
+        Value::Object(table) => table
+            .iter()
+            .filter(|(key, _)| !INERT_KEYS.contains(&&key[..]))
+            .for_each(|(_, value)| collect_strings(value, found)),
         _ => {}
     }
 }

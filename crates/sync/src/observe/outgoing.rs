@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 
-use boxhome_copy::cannot;
+use boxhome_copy::io_error;
 use boxhome_fs::{Error, RelPath};
 
 use crate::Filter;
 use crate::git::filters;
 use crate::kept_back::KeptBack;
 use crate::listing::AncestorSearch;
-use crate::messages::{Item, Repository, State};
+use crate::messages::{BoxRepo, PathState, SyncItem};
 use crate::scan::{self, Workspace};
-use crate::scratch::Scratch;
+use crate::scratch::GitScratch;
 use crate::tree::{self, Substitute};
 
 /// A larger encrypted file stays on the host.
@@ -28,7 +28,7 @@ pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -
 
     let (is_listed, mut above) =
         (|path: &RelPath| known.names.contains(&tree.path.join(path)), AncestorSearch::default());
-    let mut is_kept = |Item { path, state }: &Item| {
+    let mut is_kept = |SyncItem { path, state }: &SyncItem| {
         let is_named = is_listed(path) || above.find(path, |directory| is_listed(directory).then_some(())).is_some();
         (is_named || (is_loosened(path, state.is_directory()) && !scan::is_tracked(repos, path)))
             && !is_included(path, state.is_directory())
@@ -38,9 +38,9 @@ pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -
 
     // A file that the user has staged reaches the box with the index anyway.
     for repo in repos.iter().filter(|repo| !kept.contains(&repo.history.path)).collect::<Vec<_>>() {
-        let files = kept.iter().filter(|path| matches!(tree.side.get(path), Some(State::File { .. })));
+        let files = kept.iter().filter(|path| matches!(tree.side.get(path), Some(PathState::File { .. })));
         let own = files.filter_map(|path| scan::repo_of(repos, path)).filter(|(other, _)| other.top == repo.top);
-        for inside in repo.as_staged(own.map(|(_, inside)| inside).collect())? {
+        for inside in repo.matching_index(own.map(|(_, inside)| inside).collect())? {
             kept.remove(&repo.history.path.join(&inside));
         }
     }
@@ -49,7 +49,7 @@ pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -
 
 /// The files that pass through a clean filter which the box lacks.
 #[derive(Default)]
-pub struct Filtered {
+pub struct FilteredFiles {
     /// For each filter, its first file and its number of files.
     pub by_filter: BTreeMap<String, (RelPath, u64)>,
     /// The encrypted files that have no version in the index to send, or whose plaintext the box expects.
@@ -62,12 +62,12 @@ pub struct Filtered {
 /// gets no secret, and has no plaintext to commit.
 pub fn substitute_encrypted(
     workspace: &mut Workspace<'_>,
-    theirs: &[Repository],
+    theirs: &[BoxRepo],
     filter: &Filter,
-    scratch: &Scratch,
-) -> Result<Filtered, Error> {
+    scratch: &GitScratch,
+) -> Result<FilteredFiles, Error> {
     let Workspace { tree, repos, .. } = workspace;
-    let (mut filtered, mut updates) = (Filtered::default(), Vec::new());
+    let (mut filtered, mut updates) = (FilteredFiles::default(), Vec::new());
     for repo in repos.iter() {
         let theirs = theirs.iter().find(|theirs| theirs.history.path == repo.history.path);
         let box_has = |name: &String| theirs.is_some_and(|theirs| theirs.filters.contains(name));
@@ -76,7 +76,7 @@ pub fn substitute_encrypted(
         if lacking.is_empty() {
             continue;
         }
-        let files = tree.items().iter().filter(|item| matches!(item.state, State::File { .. }));
+        let files = tree.items().iter().filter(|item| matches!(item.state, PathState::File { .. }));
         let own = files.filter_map(|item| scan::repo_of(repos, &item.path)).filter(|(other, _)| other.top == repo.top);
         let paths: Vec<_> = own.map(|(_, inside)| inside).collect();
         let (mut encrypted, mut is_included) = (Vec::new(), filter.included());
@@ -97,7 +97,7 @@ pub fn substitute_encrypted(
             let mode = tree.peek(path).map_or(0o600, |inode| inode.mode);
             let state = fs::write(&file, blob).and_then(|()| tree::substitute_state(&File::open(&file)?, mode));
             updates.push(Ok((
-                Item { path: path.clone(), state: state.map_err(|error| cannot("write", &file, &error))? },
+                SyncItem { path: path.clone(), state: state.map_err(|error| io_error("write", &file, &error))? },
                 0,
             )));
             tree.substitutes.insert(path.clone(), Substitute::Path(file));

@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
-use boxhome_copy::Site;
-use boxhome_fs::access::trail;
+use boxhome_copy::Endpoint;
+use boxhome_fs::access::resolve;
 use boxhome_fs::{AbsPath, RelPath};
 
-use super::{in_tree, named_programs};
+use super::{named_programs, resolve_in_tree};
 use crate::apply::staging::Staging;
 use crate::check::review::{self, IgnoreFacts, ReviewRules};
 use crate::git::{Repo, filters};
 use crate::ignores;
-use crate::messages::{Change, State};
+use crate::messages::{PathChange, PathState};
 use crate::scan::{self, Workspace};
 
 const MAX_SETTINGS_BYTES: u64 = 1 << 20;
@@ -20,21 +20,21 @@ const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 /// Collects the facts for the review of `changes`. `own_programs` are the programs that boxhome's own command line
 /// names. `committed` has the new files that the box's commit tracks.
 pub fn review_rules(
-    site: &Site<'_>,
+    site: &Endpoint<'_>,
     workspace: &Workspace<'_>,
     staging: &Staging,
-    changes: &[Change],
+    changes: &[PathChange],
     own_programs: &[AbsPath],
     committed: BTreeSet<RelPath>,
 ) -> ReviewRules {
-    if !changes.iter().any(Change::touches_content) {
+    if !changes.iter().any(PathChange::touches_content) {
         return ReviewRules::default();
     }
     let (top, host) = (&workspace.tree.path, &workspace.tree.side);
     // Settings are dotfiles or lie in a dot directory, so most unlisted entries need no further test.
     let is_hidden =
         |path: &&RelPath| path.as_bytes().starts_with(b".") || path.as_bytes().windows(2).any(|pair| pair == b"/.");
-    let symlinks = host.items.iter().filter(|item| matches!(item.state, State::Symlink(_))).map(|item| &item.path);
+    let symlinks = host.items.iter().filter(|item| matches!(item.state, PathState::Symlink(_))).map(|item| &item.path);
     let maybe_symlinks = symlinks.chain(host.unlisted.keys().filter(is_hidden)).filter(|path| review::is_setting(path));
     let mut linked: Vec<_> = maybe_symlinks.map(|path| top.join(path)).filter(|path| path.is_symlink()).collect();
     let in_shared_directory =
@@ -44,7 +44,7 @@ pub fn review_rules(
     let mut programs = own_programs.to_vec();
     for (directory, name, used_in) in settings_files(site, workspace) {
         let file = directory.join(name);
-        if let Some(text) = trail::read(site.view, &file, MAX_SETTINGS_BYTES) {
+        if let Some(text) = resolve::read_file(site.view, &file, MAX_SETTINGS_BYTES) {
             programs.extend(
                 named_programs::named_by(name, &text, &used_in).into_iter().filter(|path| path.starts_with(top)),
             );
@@ -53,15 +53,15 @@ pub fn review_rules(
     }
     let below_top = |paths: Vec<RelPath>| paths.into_iter().filter(|path| !path.is_empty()).collect();
     ReviewRules {
-        linked_settings: below_top(in_tree(site, top, &linked)),
-        programs: below_top(in_tree(site, top, &programs)),
+        symlink_targets: below_top(resolve_in_tree(site, top, &linked)),
+        programs: below_top(resolve_in_tree(site, top, &programs)),
         has_filters: changes.iter().any(|change| filters::is_attributes(&change.path)) && uses_filters(site, workspace),
         ignores: Some(ignore_facts(workspace, staging, changes, committed)),
     }
 }
 
 /// Returns the settings files that may name programs: each one's directory, its name, and where it is used.
-fn settings_files(site: &Site<'_>, workspace: &Workspace<'_>) -> Vec<(AbsPath, &'static str, AbsPath)> {
+fn settings_files(site: &Endpoint<'_>, workspace: &Workspace<'_>) -> Vec<(AbsPath, &'static str, AbsPath)> {
     let top = &workspace.tree.path;
     let mut directories = BTreeSet::from([top.clone()]);
     for item in workspace.tree.items() {
@@ -83,13 +83,13 @@ fn settings_files(site: &Site<'_>, workspace: &Workspace<'_>) -> Vec<(AbsPath, &
 }
 
 /// Whether the host's attributes switch on a clean filter that it has, besides that of LFS.
-fn uses_filters(site: &Site<'_>, workspace: &Workspace<'_>) -> bool {
+fn uses_filters(site: &Endpoint<'_>, workspace: &Workspace<'_>) -> bool {
     let own = |repo: &Repo<'_>| repo.filters().into_iter().filter(|name| name != filters::LFS).collect::<BTreeSet<_>>();
     let uses: Vec<_> = workspace.repos.iter().flat_map(own).map(|name| format!("filter={name}")).collect();
     let files = workspace.tree.items().iter().filter(|item| !uses.is_empty() && filters::is_attributes(&item.path));
-    let mut texts =
-        files.filter_map(|item| trail::read(site.view, &workspace.tree.path.join(&item.path), MAX_SETTINGS_BYTES));
-    texts.any(|text| text.split(u8::is_ascii_whitespace).any(|word| uses.iter().any(|one| one.as_bytes() == word)))
+    let mut texts = files
+        .filter_map(|item| resolve::read_file(site.view, &workspace.tree.path.join(&item.path), MAX_SETTINGS_BYTES));
+    texts.any(|text| text.split(u8::is_ascii_whitespace).any(|word| uses.iter().any(|used| used.as_bytes() == word)))
         // The user's own attributes count too. If git fails, the change is held back.
         || workspace.repos.iter().any(|repo| repo.uses_any(&own(repo)).unwrap_or(true))
 }
@@ -97,7 +97,7 @@ fn uses_filters(site: &Site<'_>, workspace: &Workspace<'_>) -> bool {
 fn ignore_facts(
     workspace: &Workspace<'_>,
     staging: &Staging,
-    changes: &[Change],
+    changes: &[PathChange],
     mut tracked: BTreeSet<RelPath>,
 ) -> IgnoreFacts {
     let new = changes.iter().filter(|change| change.from.is_none()).map(|change| &change.path);
@@ -112,11 +112,14 @@ fn ignore_facts(
 }
 
 /// Returns the new text of each `.gitignore` that changes. It is empty for a deletion or a non-file.
-pub fn incoming_rules(staging: &Staging, changes: &[Change]) -> BTreeMap<RelPath, Vec<u8>> {
-    let text = |change: &Change| {
+pub fn incoming_rules(staging: &Staging, changes: &[PathChange]) -> BTreeMap<RelPath, Vec<u8>> {
+    let text = |change: &PathChange| {
         let mut text = Vec::new();
-        let file =
-            change.to.as_ref().filter(|to| matches!(to, State::File { .. })).map(|to| staging.open(&change.path, to));
+        let file = change
+            .to
+            .as_ref()
+            .filter(|to| matches!(to, PathState::File { .. }))
+            .map(|to| staging.open(&change.path, to));
         // Unreadable rules count as empty, which can only hold more back.
         let _ = file.map(|file| file?.take(ignores::MAX_BYTES).read_to_end(&mut text));
         (change.path.clone(), text)

@@ -9,36 +9,36 @@ use boxhome_fs::RelPath;
 use crate::baseline::RepoBase;
 use crate::git::objects::Ancestry;
 use crate::git::refs::{self, RefMove};
-use crate::messages::{HEADS, Head, History, Oid, REMOTES, RefName, Repository, TAGS};
+use crate::messages::{BoxRepo, HEADS, Head, Oid, REMOTES, RefName, RepoHistory, TAGS};
 
 /// Both sides of a repository, and what they last had in common.
 #[derive(Clone, Copy)]
 pub struct Histories<'a> {
-    pub ours: &'a History,
-    pub theirs: &'a Repository,
+    pub ours: &'a RepoHistory,
+    pub theirs: &'a BoxRepo,
     pub base: Option<&'a RepoBase>,
 }
 
 /// What the host's git reports about a repository once the box's commits have arrived.
 #[derive(Debug, Default)]
-pub struct Facts {
+pub struct RepoFacts {
     pub ancestry: Ancestry,
     /// The branches that another worktree, a merge or a rebase is using.
     pub busy: BTreeSet<RefName>,
-    pub is_midway: bool,
+    pub is_mid_merge: bool,
     /// This box's existing refs under `refs/boxhome/`.
     pub kept: BTreeMap<String, Oid>,
     /// The commits that no host branch may move to.
-    pub unfit: BTreeMap<Oid, Objection>,
+    pub rejected: BTreeMap<Oid, RefRejection>,
     /// The commits that the host may have on a branch, but may not check out.
-    pub unfit_to_check_out: BTreeMap<Oid, Objection>,
+    pub rejected_as_head: BTreeMap<Oid, RefRejection>,
     /// Whether the checked-out branch's new files can be taken from its blobs as they are.
     pub has_plain_blobs: bool,
 }
 
 /// Why the host does not take one of the box's refs.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Objection {
+pub enum RefRejection {
     Tag,
     Stash,
     ConfusingName,
@@ -58,45 +58,45 @@ pub enum Objection {
 
 /// Where the files of a repository's tree come from.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Files {
+pub enum FileSource {
     /// Both sides have the same line of work checked out, so the box's files are merged.
     Merge,
     /// The box has another checkout, but has moved the host's branch. The files come from that branch's commit.
     FromCommit,
-    Stay,
+    Unchanged,
 }
 
 /// Why the box's files are not merged.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Elsewhere {
+pub enum CheckoutMismatch {
     /// The host has left this `HEAD`, on which the box's work is based.
     HostSwitched(Head),
     BoxSwitched(Head),
     /// The box has dropped commits that both had.
     BoxRewound,
-    BoxMidway,
+    BoxMidMerge,
 }
 
 #[derive(Debug)]
-pub struct RepoPlan {
+pub struct RepoPullPlan {
     pub path: RelPath,
     pub moves: Vec<RefMove>,
     /// The host's `HEAD` afterwards, and its commit.
     pub head: Head,
     pub commit: Option<Oid>,
-    pub files: Files,
-    pub elsewhere: Option<Elsewhere>,
+    pub files: FileSource,
+    pub mismatch: Option<CheckoutMismatch>,
     /// Whether the host has moved to another commit by itself since files were last merged, and ends up on the box's
     /// commit. The box's history then has every file that the host has committed.
     pub has_caught_up: bool,
     /// Whether the box has run `git reset` or `git stash` since files were last merged.
     pub has_reset: bool,
     /// The rejected refs to report: each one's name, the ref that stores the box's value, and the reason.
-    pub kept: Vec<(String, String, Objection)>,
+    pub kept: Vec<(String, String, RefRejection)>,
     pub base: RepoBase,
 }
 
-impl Objection {
+impl RefRejection {
     /// Whether this is a conflict, which is reported until it is resolved. Other rejections are warned of once.
     pub fn is_conflict(&self) -> bool {
         matches!(
@@ -110,7 +110,7 @@ impl<'a> Histories<'a> {
     /// Yields the branches and tags that the box has moved and that differ from the host's.
     pub fn moved(self) -> impl Iterator<Item = (&'a RefName, &'a Oid)> {
         self.theirs.history.refs.iter().filter(move |&(name, oid)| {
-            let is_in = |history: &History| history.refs.get(name) == Some(oid);
+            let is_in = |history: &RepoHistory| history.refs.get(name) == Some(oid);
             !name.is_in(REMOTES) && !is_in(self.ours) && !self.base.is_some_and(|base| is_in(&base.history))
         })
     }
@@ -127,7 +127,7 @@ impl<'a> Histories<'a> {
     }
 
     /// Returns the pairs of commits whose ancestry the plan depends on.
-    pub fn questions(self) -> Vec<(&'a Oid, &'a Oid)> {
+    pub fn ancestry_queries(self) -> Vec<(&'a Oid, &'a Oid)> {
         let branches = self.moved().filter(|(name, _)| !name.is_in(TAGS));
         let mut pairs: Vec<_> = branches.filter_map(|(name, new)| self.ours.refs.get(name).zip(Some(new))).collect();
         let (ours, theirs) = (self.ours.commit(), self.theirs.history.commit());
@@ -153,54 +153,54 @@ pub fn kept_prefix(label: &str) -> String {
     format!("refs/boxhome/{label}/")
 }
 
-struct Planner<'a> {
+struct RefPlanner<'a> {
     sides: Histories<'a>,
-    facts: &'a Facts,
+    facts: &'a RepoFacts,
     label: &'a str,
     /// The host's history as the plan leaves it.
-    after: History,
+    after: RepoHistory,
     /// The baseline's history as the plan leaves it.
-    base: History,
+    base: RepoHistory,
     kept_moves: Vec<RefMove>,
-    kept: Vec<(String, String, Objection)>,
+    kept: Vec<(String, String, RefRejection)>,
 }
 
-pub fn plan(sides: Histories<'_>, facts: &Facts, label: &str) -> RepoPlan {
+pub fn plan(sides: Histories<'_>, facts: &RepoFacts, label: &str) -> RepoPullPlan {
     let Histories { ours, theirs, base: was } = sides;
     let mut base = theirs.history.clone();
     base.index = base.index.or(was.and_then(|was| was.history.index));
     base.refs
         .retain(|name, oid| !name.is_in(REMOTES) || was.is_some_and(|was| was.history.refs.get(name) == Some(oid)));
     let mut planner =
-        Planner { sides, facts, label, after: ours.clone(), base, kept_moves: Vec::new(), kept: Vec::new() };
+        RefPlanner { sides, facts, label, after: ours.clone(), base, kept_moves: Vec::new(), kept: Vec::new() };
     sides.moved().for_each(|(name, new)| planner.move_ref(name, new));
     planner.follow_head();
     for stash in &theirs.stashes {
-        planner.keep(&format!("stash/{stash:.10}"), stash, Objection::Stash);
+        planner.keep(&format!("stash/{stash:.10}"), stash, RefRejection::Stash);
     }
 
-    let elsewhere = planner.elsewhere();
+    let mismatch = planner.mismatch();
     let has_advanced = planner.after.commit() != ours.commit();
-    let files = match (&elsewhere, ours.head.branch().zip(sides.checked_out_tip())) {
-        (None, _) => Files::Merge,
-        (Some(_), Some(_)) if has_advanced && facts.has_plain_blobs => Files::FromCommit,
+    let files = match (&mismatch, ours.head.branch().zip(sides.checked_out_tip())) {
+        (None, _) => FileSource::Merge,
+        (Some(_), Some(_)) if has_advanced && facts.has_plain_blobs => FileSource::FromCommit,
         (Some(_), Some((name, new))) if has_advanced => {
             planner.after.refs.remove(name);
             planner.after.refs.extend(ours.refs.get_key_value(name).map(|(name, old)| (name.clone(), old.clone())));
-            planner.object(name, new, Objection::NeedsCheckout);
-            Files::Stay
+            planner.reject(name, new, RefRejection::NeedsCheckout);
+            FileSource::Unchanged
         }
-        (Some(_), _) => Files::Stay,
+        (Some(_), _) => FileSource::Unchanged,
     };
-    planner.finish(files, elsewhere)
+    planner.finish(files, mismatch)
 }
 
-impl Planner<'_> {
+impl RefPlanner<'_> {
     fn move_ref(&mut self, name: &RefName, new: &Oid) {
         let (ours, facts) = (self.sides.ours, self.facts);
         let is_checked_out = ours.head.branch() == Some(name);
-        let objection = match ours.refs.get(name) {
-            _ if name.is_in(TAGS) => Some(Objection::Tag),
+        let rejection = match ours.refs.get(name) {
+            _ if name.is_in(TAGS) => Some(RefRejection::Tag),
             // The host has these commits already. If the box has dropped some that both had, the baseline keeps them, so
             // that a push does not move the branch under the box's files.
             Some(old) if facts.ancestry.contains(old, new) => {
@@ -209,19 +209,19 @@ impl Planner<'_> {
                 }
                 return;
             }
-            None if self.would_confuse(name) => Some(Objection::ConfusingName),
-            Some(old) if !facts.ancestry.contains(new, old) => Some(Objection::Diverged),
-            _ if facts.busy.contains(name) => Some(Objection::Busy),
-            _ => facts.unfit.get(new).or(facts.unfit_to_check_out.get(new).filter(|_| is_checked_out)).cloned(),
+            None if self.would_confuse(name) => Some(RefRejection::ConfusingName),
+            Some(old) if !facts.ancestry.contains(new, old) => Some(RefRejection::Diverged),
+            _ if facts.busy.contains(name) => Some(RefRejection::Busy),
+            _ => facts.rejected.get(new).or(facts.rejected_as_head.get(new).filter(|_| is_checked_out)).cloned(),
         };
-        match objection {
-            Some(objection) => self.object(name, new, objection),
+        match rejection {
+            Some(rejection) => self.reject(name, new, rejection),
             None => drop(self.after.refs.insert(name.clone(), new.clone())),
         }
     }
 
-    fn object(&mut self, name: &RefName, new: &Oid, objection: Objection) {
-        self.keep(name.as_str(), new, objection);
+    fn reject(&mut self, name: &RefName, new: &Oid, rejection: RefRejection) {
+        self.keep(name.as_str(), new, rejection);
         // With the old baseline, a push still sees the ref as the box's work, and neither overwrites nor deletes it.
         self.keep_base_of(name);
     }
@@ -234,20 +234,20 @@ impl Planner<'_> {
     }
 
     /// Stores an object in a ref under `refs/boxhome/`, and notes it for the report.
-    fn keep(&mut self, name: &str, oid: &Oid, objection: Objection) {
+    fn keep(&mut self, name: &str, oid: &Oid, rejection: RefRejection) {
         let prefix = kept_prefix(self.label);
         let mut place = format!("{prefix}{}", name.trim_start_matches("refs/"));
-        let mut taken = self.facts.kept.keys().chain(self.kept_moves.iter().map(|one| &one.name));
+        let mut taken = self.facts.kept.keys().chain(self.kept_moves.iter().map(|step| &step.name));
         if taken.any(|other| refs::collide(other, &place)) {
             place = format!("{prefix}other/{oid:.10}");
         }
         let old = self.facts.kept.get(&place);
-        let is_new = old != Some(oid) && self.kept_moves.iter().all(|one| one.name != place);
+        let is_new = old != Some(oid) && self.kept_moves.iter().all(|step| step.name != place);
         if is_new {
             self.kept_moves.push(RefMove { name: place.clone(), old: old.cloned(), new: Some(oid.clone()) });
         }
-        if is_new || objection.is_conflict() || objection == Objection::NeedsCheckout {
-            self.kept.push((name.into(), place, objection));
+        if is_new || rejection.is_conflict() || rejection == RefRejection::NeedsCheckout {
+            self.kept.push((name.into(), place, rejection));
         }
     }
 
@@ -271,21 +271,21 @@ impl Planner<'_> {
         let Some((head, commit)) = self.sides.switched_head().zip(theirs.history.commit()) else { return };
         let has_stayed =
             base.map_or(ours.head.branch().and(ours.commit()).is_none(), |base| base.host_head == ours.head);
-        let can_be_had = match head {
+        let is_available = match head {
             Head::Branch(name) => {
                 name.is_in(HEADS) && self.after.refs.get(name) == Some(commit) && !facts.busy.contains(name)
             }
             Head::Detached(_) => ours.head.branch().is_none(),
         };
         let is_ahead = self.after.commit().is_none_or(|old| facts.ancestry.contains(commit, old));
-        let objection = facts.unfit.get(commit).or(facts.unfit_to_check_out.get(commit));
-        if has_stayed && can_be_had && is_ahead && !facts.is_midway && !theirs.is_midway {
-            match objection {
+        let rejection = facts.rejected.get(commit).or(facts.rejected_as_head.get(commit));
+        if has_stayed && is_available && is_ahead && !facts.is_mid_merge && !theirs.is_mid_merge {
+            match rejection {
                 None => self.after.head = head.clone(),
-                Some(objection) => self.keep("HEAD", commit, objection.clone()),
+                Some(rejection) => self.keep("HEAD", commit, rejection.clone()),
             }
         } else if head.branch().is_none_or(|name| !name.is_in(HEADS)) {
-            self.keep("HEAD", commit, Objection::Detached);
+            self.keep("HEAD", commit, RefRejection::Detached);
         }
     }
 
@@ -297,13 +297,13 @@ impl Planner<'_> {
     }
 
     /// Returns the reason why the box's files cannot be merged into the host's tree, if there is one.
-    fn elsewhere(&self) -> Option<Elsewhere> {
-        let Histories { ours, theirs: Repository { history: theirs, is_midway, .. }, base } = self.sides;
+    fn mismatch(&self) -> Option<CheckoutMismatch> {
+        let Histories { ours, theirs: BoxRepo { history: theirs, is_mid_merge, .. }, base } = self.sides;
         let contains = |new: Option<&Oid>, old: Option<&Oid>| {
             new.zip(old).is_some_and(|(new, old)| self.facts.ancestry.contains(new, old))
         };
-        if *is_midway {
-            return Some(Elsewhere::BoxMidway);
+        if *is_mid_merge {
+            return Some(CheckoutMismatch::BoxMidMerge);
         }
         if self.after.commit() == theirs.commit() {
             return None;
@@ -319,31 +319,31 @@ impl Planner<'_> {
             ours.head.branch() == theirs.head.branch() && (host_has_stayed || ours.head.branch().is_some());
         if !is_on_same_branch && !(box_has_stayed && (host_has_stayed || has_branched_off)) {
             return Some(match base.filter(|_| !host_has_stayed) {
-                Some(base) => Elsewhere::HostSwitched(base.host_head.clone()),
-                None => Elsewhere::BoxSwitched(theirs.head.clone()),
+                Some(base) => CheckoutMismatch::HostSwitched(base.host_head.clone()),
+                None => CheckoutMismatch::BoxSwitched(theirs.head.clone()),
             });
         }
         // Commits that the box has rewritten count again once the user has merged them.
         let merged = base.and_then(|base| base.box_commit.as_ref());
         let is_merged = contains(ours.commit(), theirs.commit()) && !contains(merged, theirs.commit());
-        (self.has_rewound() && !is_merged).then_some(Elsewhere::BoxRewound)
+        (self.has_rewound() && !is_merged).then_some(CheckoutMismatch::BoxRewound)
     }
 
-    fn finish(self, files: Files, elsewhere: Option<Elsewhere>) -> RepoPlan {
+    fn finish(self, files: FileSource, mismatch: Option<CheckoutMismatch>) -> RepoPullPlan {
         let Histories { ours, theirs, base: was } = self.sides;
         let (head, commit) = (self.after.head.clone(), self.after.commit().cloned());
         let mut base = RepoBase { history: self.base, ..was.cloned().unwrap_or_else(|| RepoBase::new(ours.clone())) };
-        if files == Files::Merge {
+        if files == FileSource::Merge {
             (base.host_head, base.box_commit) = (head.clone(), theirs.history.commit().cloned());
-            (base.box_elsewhere, base.resets) = (None, theirs.resets);
+            (base.unmerged_head, base.resets) = (None, theirs.resets);
         } else {
             // The baseline's files are still those of the last merge, and so its `HEAD` and index are too.
             let then = was.map_or(ours, |was| &was.history);
             (base.history.head, base.history.index) = (then.head.clone(), was.and(then.index));
-            base.box_elsewhere = theirs.history.commit().map(|commit| (theirs.history.head.clone(), commit.clone()));
-            base.box_commit = if files == Files::FromCommit { commit.clone() } else { was.and(base.box_commit) };
+            base.unmerged_head = theirs.history.commit().map(|commit| (theirs.history.head.clone(), commit.clone()));
+            base.box_commit = if files == FileSource::FromCommit { commit.clone() } else { was.and(base.box_commit) };
         }
-        let has_caught_up = files == Files::Merge
+        let has_caught_up = files == FileSource::Merge
             && ours.commit().is_some()
             && commit.as_ref() == theirs.history.commit()
             && was.is_some_and(|was| was.box_commit.as_ref() != ours.commit());
@@ -355,13 +355,13 @@ impl Planner<'_> {
             new: Some(new.clone()),
         };
         let moves = moved.map(to_move).chain(self.kept_moves).collect();
-        RepoPlan {
+        RepoPullPlan {
             path: ours.path.clone(),
             moves,
             head,
             commit,
             files,
-            elsewhere,
+            mismatch,
             has_caught_up,
             has_reset,
             kept: self.kept,

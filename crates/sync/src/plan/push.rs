@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use boxhome_fs::RelPath;
 
-use super::merge::{self, Sides};
-use super::push_refs::RepoPlan;
+use super::merge::{self, ThreeWay};
+use super::push_refs::RepoPushPlan;
 use crate::Filter;
-use crate::baseline::{Baseline, BaselineUpdate, ConflictReason, Pending};
-use crate::listing::{self, Side};
-use crate::messages::{Change, State};
+use crate::baseline::{Baseline, BaselineUpdate, ConflictReason, PendingChange};
+use crate::listing::{self, SyncSide};
+use crate::messages::{PathChange, PathState};
 
-pub struct Input<'a> {
-    pub host: &'a Side,
-    pub remote: &'a Side,
+pub struct PushInput<'a> {
+    pub host: &'a SyncSide,
+    pub remote: &'a SyncSide,
     pub baseline: &'a Baseline,
-    pub repos: &'a [RepoPlan],
+    pub repos: &'a [RepoPushPlan],
     /// The listed entries that stay on the host, although git no longer ignores them.
     pub kept_back: &'a BTreeSet<RelPath>,
     /// The repositories whose directory one side has emptied, as `git submodule deinit` does. No file is deleted.
@@ -25,45 +25,47 @@ pub struct Input<'a> {
 }
 
 #[derive(Debug, Default)]
-pub struct Plan {
-    pub changes: Vec<Change>,
-    pub conflicts: Vec<(Change, ConflictReason)>,
+pub struct PushPlan {
+    pub changes: Vec<PathChange>,
+    pub conflicts: Vec<(PathChange, ConflictReason)>,
     /// The conflicts of earlier pulls whose copies are still there, and whose box side would be overwritten.
-    pub unsettled: Vec<Pending>,
+    pub unsettled: Vec<PendingChange>,
     /// The files that would have been sent, had they not been kept back.
     pub kept_back: Vec<RelPath>,
     pub update: BaselineUpdate,
 }
 
-pub fn plan(input: &Input<'_>) -> Plan {
-    let Input { host, remote, baseline, force, .. } = *input;
-    let sides = Sides { source: host, target: remote, base: &baseline.items, force };
+pub fn plan(input: &PushInput<'_>) -> PushPlan {
+    let PushInput { host, remote, baseline, force, .. } = *input;
+    let sides = ThreeWay { source: host, target: remote, base: &baseline.items, force };
     let (mut is_excluded, mut kept_back) = (input.filter.excluded(), Vec::new());
     let mut merge = sides.compare(|path, is_directory| {
         if is_excluded(path, is_directory) || input.unpopulated.iter().any(|repo| listing::is_below(path, repo)) {
             return true;
         }
         let is_kept = input.kept_back.contains(path);
-        if is_kept && host.get(path).is_some_and(State::is_content) && host.get(path) != remote.get(path) {
+        if is_kept && host.get(path).is_some_and(PathState::is_content) && host.get(path) != remote.get(path) {
             kept_back.push(path.clone());
         }
         is_kept
     });
-    sides.find_obstacles(&mut merge, |_| force);
+    sides.check_obstacles(&mut merge, |_| force);
     merge::add_directories(&mut merge.changes, remote);
 
     let is_touched = |path: &RelPath| {
         let changes = &merge.changes;
         let has = |path: &RelPath| changes.binary_search_by(|change| change.path.cmp(path)).is_ok();
         has(path)
-            || listing::ancestors(path).any(|above| has(&above) && !host.get(&above).is_some_and(State::is_directory))
+            || listing::ancestors(path)
+                .any(|above| has(&above) && !host.get(&above).is_some_and(PathState::is_directory))
     };
-    let pending: Vec<_> = baseline.pending.iter().filter(|one| !one.is_settled(host)).cloned().collect();
-    let is_at_risk =
-        |one: &&Pending| !force && one.copy().is_some() && remote.get(&one.path).is_some() && is_touched(&one.path);
+    let pending: Vec<_> = baseline.pending.iter().filter(|entry| !entry.is_settled(host)).cloned().collect();
+    let is_at_risk = |entry: &&PendingChange| {
+        !force && entry.copy().is_some() && remote.get(&entry.path).is_some() && is_touched(&entry.path)
+    };
     let mut unsettled: Vec<_> = pending.iter().filter(is_at_risk).cloned().collect();
-    unsettled.dedup_by(|one, other| one.path == other.path);
+    unsettled.dedup_by(|a, b| a.path == b.path);
     let repos = input.repos.iter().map(|repo| repo.base.clone()).collect();
     let update = BaselineUpdate { agreed: merge.agreed, repos, pending, left_behind: Vec::new() };
-    Plan { changes: merge.changes, conflicts: merge.conflicts, unsettled, kept_back, update }
+    PushPlan { changes: merge.changes, conflicts: merge.conflicts, unsettled, kept_back, update }
 }

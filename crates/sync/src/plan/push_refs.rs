@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::baseline::RepoBase;
 use crate::git::objects::Ancestry;
 use crate::git::refs;
-use crate::messages::{History, Oid, REMOTES, RefName, RepoUpdate, Repository};
+use crate::messages::{BoxRepo, Oid, REMOTES, RefName, RepoHistory, RepoUpdate};
 
 #[derive(Clone, Copy)]
-pub struct Input<'a> {
-    pub ours: &'a History,
+pub struct PushRefsInput<'a> {
+    pub ours: &'a RepoHistory,
     /// The box's repository at the same path, if it has one.
-    pub theirs: Option<&'a Repository>,
+    pub theirs: Option<&'a BoxRepo>,
     pub base: Option<&'a RepoBase>,
     /// The host's `info/exclude`.
     pub exclude: &'a [u8],
@@ -21,7 +21,7 @@ pub struct Input<'a> {
 }
 
 #[derive(Debug)]
-pub struct RepoPlan {
+pub struct RepoPushPlan {
     pub update: RepoUpdate,
     /// The box's new `info/exclude`, if that changes.
     pub exclude: Option<Vec<u8>>,
@@ -31,21 +31,21 @@ pub struct RepoPlan {
     pub base: RepoBase,
 }
 
-impl RepoPlan {
+impl RepoPushPlan {
     pub fn changes_something(&self) -> bool {
         !self.update.refs.is_empty() || self.update.head.is_some() || self.exclude.is_some()
     }
 }
 
-impl<'a> Input<'a> {
+impl<'a> PushRefsInput<'a> {
     /// The box's history, unless its repository is new and empty.
-    fn their_history(self) -> Option<&'a History> {
+    fn their_history(self) -> Option<&'a RepoHistory> {
         let history = self.theirs.map(|theirs| &theirs.history);
         history.filter(|history| history.tips().next().is_some() || self.base.is_some())
     }
 
     /// Returns the pairs of commits whose ancestry the plan depends on.
-    pub fn questions(self) -> Vec<(&'a Oid, &'a Oid)> {
+    pub fn ancestry_queries(self) -> Vec<(&'a Oid, &'a Oid)> {
         let Some(theirs) = self.their_history().filter(|_| !self.force) else { return Vec::new() };
         let was = |name| self.base.and_then(|base| base.history.refs.get(name));
         let both_moved = theirs.refs.iter().filter(|&(name, there)| was(name) != Some(there));
@@ -57,45 +57,45 @@ impl<'a> Input<'a> {
 }
 
 /// Whether two histories have the same `HEAD`, commit and index.
-pub fn is_checked_out_as(one: &History, other: &History) -> bool {
-    (&one.head, one.commit(), one.index) == (&other.head, other.commit(), other.index)
+pub fn is_checked_out_as(a: &RepoHistory, b: &RepoHistory) -> bool {
+    (&a.head, a.commit(), a.index) == (&b.head, b.commit(), b.index)
 }
 
-pub fn plan(input: Input<'_>, ancestry: &Ancestry) -> RepoPlan {
+pub fn plan(input: PushRefsInput<'_>, ancestry: &Ancestry) -> RepoPushPlan {
     let (ours, theirs) = (input.ours, input.their_history());
     let was = input.base.filter(|_| theirs.is_some());
-    let mut base = was.cloned().unwrap_or_else(|| RepoBase::new(History { refs: BTreeMap::new(), ..ours.clone() }));
+    let mut base = was.cloned().unwrap_or_else(|| RepoBase::new(RepoHistory { refs: BTreeMap::new(), ..ours.clone() }));
     let mut update = RepoUpdate { path: ours.path.clone(), refs: Vec::new(), head: None };
     let mut conflicts = plan_refs(input, ancestry, &mut update, &mut base.history.refs);
 
     let was = was.map(|was| &was.history);
     let is_like_ours =
-        |other: &History, index| (&other.head, other.commit(), index) == (&ours.head, ours.commit(), ours.index);
+        |other: &RepoHistory, index| (&other.head, other.commit(), index) == (&ours.head, ours.commit(), ours.index);
     if input.force || !was.is_some_and(|was| is_checked_out_as(ours, was)) {
         // A box without git cannot report its index, but nothing there can have changed the index either.
         let index = theirs.and_then(|theirs| theirs.index.or(was?.index));
         if let Some(theirs) = theirs.filter(|_| !input.force && conflicts.is_empty()) {
-            let is_either = |is_like: &dyn Fn(&History) -> bool| is_like(ours) || was.is_some_and(is_like);
+            let is_either = |is_like: &dyn Fn(&RepoHistory) -> bool| is_like(ours) || was.is_some_and(is_like);
             let is_behind =
                 theirs.commit().is_none_or(|old| ours.commit().is_some_and(|new| ancestry.contains(new, old)));
             let branch_arrives = ours.head.branch().is_none_or(|name| {
                 theirs.refs.get(name) == ours.commit() || update.refs.iter().any(|(moved, _)| moved == name)
             });
-            let objections = [
-                (input.theirs.is_some_and(|theirs| theirs.is_midway), "a merge or rebase is under way"),
-                (!is_either(&|one| one.head == theirs.head), "another branch or commit is checked out"),
+            let reasons = [
+                (input.theirs.is_some_and(|theirs| theirs.is_mid_merge), "a merge or rebase is under way"),
+                (!is_either(&|side| side.head == theirs.head), "another branch or commit is checked out"),
                 (
-                    !branch_arrives || !(is_behind || is_either(&|one| one.commit() == theirs.commit())),
+                    !branch_arrives || !(is_behind || is_either(&|side| side.commit() == theirs.commit())),
                     "there are new commits",
                 ),
-                (index.is_some() && !is_either(&|one| one.index == index), "other changes are staged"),
+                (index.is_some() && !is_either(&|side| side.index == index), "other changes are staged"),
             ];
-            conflicts.extend(objections.iter().find(|(applies, _)| *applies).map(|(_, why)| (*why).into()));
+            conflicts.extend(reasons.iter().find(|(applies, _)| *applies).map(|(_, why)| (*why).into()));
         }
         update.head = (!theirs.is_some_and(|theirs| is_like_ours(theirs, index))).then(|| ours.head.clone());
         (base.history.head, base.history.index) = (ours.head.clone(), ours.index);
         (base.host_head, base.box_commit) = (ours.head.clone(), ours.commit().cloned());
-        base.box_elsewhere = None;
+        base.unmerged_head = None;
     }
 
     // Moving the checked-out branch without its index and files would look like staged changes that revert the move.
@@ -107,12 +107,12 @@ pub fn plan(input: Input<'_>, ancestry: &Ancestry) -> RepoPlan {
     let there = input.theirs.map_or(&[][..], |theirs| &theirs.exclude);
     let exclude = (input.exclude != base.exclude).then(|| merge_lines(&base.exclude, input.exclude, there));
     base.exclude = input.exclude.into();
-    RepoPlan { update, exclude: exclude.filter(|text| text != there), conflicts, base }
+    RepoPushPlan { update, exclude: exclude.filter(|text| text != there), conflicts, base }
 }
 
 /// Adds the refs that move to `update`, and moves them in `base`. Returns the conflicts.
 fn plan_refs(
-    input: Input<'_>,
+    input: PushRefsInput<'_>,
     ancestry: &Ancestry,
     update: &mut RepoUpdate,
     base: &mut BTreeMap<RefName, Oid>,

@@ -2,23 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use boxhome_fs::{RelPath, case};
+use boxhome_fs::{RelPath, casefold};
 
-use super::pull::{InBox, Uncommitted};
-use super::pull_refs::{self, Facts, Files, Histories};
+use super::pull::{Uncommitted, WorkInBox};
+use super::pull_refs::{self, FileSource, Histories, RepoFacts};
 use super::{push, push_refs, undo};
 use crate::baseline::{Baseline, Direction, PendingKind, PushIntent, RepoBase};
 use crate::git::objects::Ancestry;
 use crate::journal::BaselineRecord;
-use crate::listing::{self, Side};
-use crate::messages::{Change, Head, History, Item, Oid, Outcome, RefName, Repository, State};
+use crate::listing::{self, SyncSide};
+use crate::messages::{ApplyResult, BoxRepo, Head, Oid, PathChange, PathState, RefName, RepoHistory, SyncItem};
 use crate::testing::*;
 use crate::{Filter, check};
 
 const SEEDS: u64 = 3000;
 const NAMES: &[&str] = &["a", "b", "x", "x/y", "x/z", "x/y/w", "x-1", "x/own.log", "own.log"];
 
-fn contents(disk: &Disk) -> impl Iterator<Item = (&RelPath, &State)> {
+fn contents(disk: &Disk) -> impl Iterator<Item = (&RelPath, &PathState)> {
     disk.iter().filter(|(_, state)| state.is_content())
 }
 
@@ -28,27 +28,27 @@ fn plan_push(
     baseline: &Baseline,
     kept_back: &BTreeSet<RelPath>,
     force: bool,
-) -> push::Plan {
+) -> push::PushPlan {
     let (host, remote, filter) = (&side(host), &side(remote), &Filter::new(&[], &[], &[]).unwrap());
-    push::plan(&push::Input { host, remote, baseline, repos: &[], kept_back, unpopulated: &[], filter, force })
+    push::plan(&push::PushInput { host, remote, baseline, repos: &[], kept_back, unpopulated: &[], filter, force })
 }
 
 #[test]
 fn a_pull_loses_nothing_of_either_side_and_a_second_changes_nothing() {
     for seed in 0..SEEDS {
-        let [base, before, remote] = Editor::new(seed, NAMES).three_trees();
+        let [base, before, remote] = RandomEditor::new(seed, NAMES).three_trees();
         let (mut host, mut baseline) = (before.clone(), baseline_of(&base));
-        Pull::default().run(&mut host, &remote, &mut baseline);
+        TestPull::default().run(&mut host, &remote, &mut baseline);
         for (path, state) in contents(&before).filter(|(path, state)| base.get(path) != Some(state)) {
             assert_eq!(host.get(path), Some(state), "seed {seed}: the host's {path:?} is gone");
         }
         for (path, state) in
             contents(&remote).filter(|(path, state)| base.get(path) != Some(state) && !is_ignored(path))
         {
-            let copy = baseline.pending.iter().find(|one| one.path == *path).and_then(|one| one.copy());
+            let copy = baseline.pending.iter().find(|entry| entry.path == *path).and_then(|entry| entry.copy());
             assert_eq!(host.get(copy.unwrap_or(path)), Some(state), "seed {seed}: the box's {path:?} did not come");
         }
-        let again = Pull::default().check(&host, &remote, &baseline);
+        let again = TestPull::default().check(&host, &remote, &baseline);
         assert_eq!((again.checked.changes(), &again.update.pending), (&[][..], &baseline.pending), "seed {seed}");
     }
 }
@@ -56,24 +56,25 @@ fn a_pull_loses_nothing_of_either_side_and_a_second_changes_nothing() {
 #[test]
 fn pull_then_undo_is_the_identity() {
     for seed in 0..SEEDS {
-        let [base, before, remote] = Editor::new(seed, NAMES).three_trees();
+        let [base, before, remote] = RandomEditor::new(seed, NAMES).three_trees();
         let (mut host, mut baseline) = (before.clone(), baseline_of(&base));
         let accept = if seed % 3 == 0 { vec!["*".into()] } else { Vec::new() };
-        let pull = Pull { accept, ..Pull::default() }.run(&mut host, &remote, &mut baseline);
+        let pull = TestPull { accept, ..TestPull::default() }.run(&mut host, &remote, &mut baseline);
         let done = pull.checked.changes();
         let (listed, unlisted) = host
             .clone()
             .into_iter()
-            .partition::<Disk, _>(|(path, _)| done.iter().any(|change| change.path.is_in(path)));
-        let items = listed.into_iter().map(|(path, state)| Item { path, state }).collect();
-        let (reverse, conflicts) = check::undo(undo::plan(done, &Side { items, unlisted, ..Side::default() })).unwrap();
+            .partition::<Disk, _>(|(path, _)| done.iter().any(|change| change.path.starts_with(path)));
+        let items = listed.into_iter().map(|(path, state)| SyncItem { path, state }).collect();
+        let (reverse, conflicts) =
+            check::undo(undo::plan(done, &SyncSide { items, unlisted, ..SyncSide::default() })).unwrap();
         apply(&mut host, reverse.changes());
         BaselineRecord::new(String::new(), &baseline_of(&base), pull.update, done).revert(
             &mut baseline,
             done.iter(),
             |_| &[],
         );
-        baseline.pending.retain(|one| !one.is_settled(&side(&host)));
+        baseline.pending.retain(|entry| !entry.is_settled(&side(&host)));
         assert_eq!((conflicts, host, baseline), (Vec::new(), before, baseline_of(&base)), "seed {seed}");
     }
 }
@@ -81,18 +82,18 @@ fn pull_then_undo_is_the_identity() {
 #[test]
 fn undo_leaves_what_has_changed_since() {
     for seed in 0..SEEDS {
-        let mut editor = Editor::new(seed, NAMES);
+        let mut editor = RandomEditor::new(seed, NAMES);
         let [base, mut host, remote] = editor.three_trees();
-        let pull = Pull::default().run(&mut host, &remote, &mut baseline_of(&base));
+        let pull = TestPull::default().run(&mut host, &remote, &mut baseline_of(&base));
         let (done, pulled) = (pull.checked.changes(), host.clone());
         editor.edit(&mut host, 3);
         let edited = host.clone();
         let (listed, unlisted) = host
             .clone()
             .into_iter()
-            .partition::<Disk, _>(|(path, _)| done.iter().any(|change| change.path.is_in(path)));
-        let items = listed.into_iter().map(|(path, state)| Item { path, state }).collect();
-        apply(&mut host, &undo::plan(done, &Side { items, unlisted, ..Side::default() }).changes);
+            .partition::<Disk, _>(|(path, _)| done.iter().any(|change| change.path.starts_with(path)));
+        let items = listed.into_iter().map(|(path, state)| SyncItem { path, state }).collect();
+        apply(&mut host, &undo::plan(done, &SyncSide { items, unlisted, ..SyncSide::default() }).changes);
         for (path, state) in contents(&edited).filter(|(path, state)| pulled.get(path) != Some(state)) {
             assert_eq!(host.get(path), Some(state), "seed {seed}: {path:?}");
         }
@@ -102,19 +103,19 @@ fn undo_leaves_what_has_changed_since() {
 #[test]
 fn accepting_all_settles_every_conflict_and_deletes_nothing_ignored() {
     for seed in 0..SEEDS {
-        let [base, before, remote] = Editor::new(seed, NAMES).three_trees();
+        let [base, before, remote] = RandomEditor::new(seed, NAMES).three_trees();
         let (mut host, mut baseline) = (before.clone(), baseline_of(&base));
-        Pull::default().run(&mut host, &remote, &mut baseline);
+        TestPull::default().run(&mut host, &remote, &mut baseline);
         let conflicts = baseline.pending.clone();
-        Pull { accept: vec!["*".into()], ..Pull::default() }.run(&mut host, &remote, &mut baseline);
+        TestPull { accept: vec!["*".into()], ..TestPull::default() }.run(&mut host, &remote, &mut baseline);
         assert!(
             contents(&before).filter(|(path, _)| is_ignored(path)).all(|(path, _)| host.contains_key(path)),
             "seed {seed}"
         );
         if !before.keys().any(is_ignored) {
-            for one in conflicts {
-                let found = listing::non_directory(host.get(&one.path));
-                assert_eq!(found, listing::non_directory(one.theirs.as_ref()), "seed {seed}: {one:?}");
+            for entry in conflicts {
+                let found = listing::non_directory(host.get(&entry.path));
+                assert_eq!(found, listing::non_directory(entry.theirs.as_ref()), "seed {seed}: {entry:?}");
             }
             assert_eq!(baseline.pending, [], "seed {seed}");
         }
@@ -124,15 +125,15 @@ fn accepting_all_settles_every_conflict_and_deletes_nothing_ignored() {
 #[test]
 fn discarded_work_stays_until_it_is_pushed_again() {
     for seed in 0..SEEDS {
-        let [committed, pushed, _] = Editor::new(seed, NAMES).three_trees();
+        let [committed, pushed, _] = RandomEditor::new(seed, NAMES).three_trees();
         let differs =
             |path: &&RelPath| listing::non_directory(committed.get(path)) != listing::non_directory(pushed.get(path));
-        let discarded = |path: &RelPath| (path.clone(), Uncommitted { is_staged: false, in_box: InBox::Discarded });
+        let discarded = |path: &RelPath| (path.clone(), Uncommitted { is_staged: false, in_box: WorkInBox::Discarded });
         let work = committed.keys().chain(pushed.keys()).filter(differs).map(discarded).collect();
         let (mut host, mut remote, mut baseline) = (pushed.clone(), committed.clone(), baseline_of(&pushed));
-        Pull { work, ..Pull::default() }.run(&mut host, &remote, &mut baseline);
+        TestPull { work, ..TestPull::default() }.run(&mut host, &remote, &mut baseline);
         assert!(contents(&host).eq(contents(&pushed)), "seed {seed}");
-        assert!(baseline.pending.iter().all(|one| one.kind == PendingKind::Discarded), "seed {seed}");
+        assert!(baseline.pending.iter().all(|entry| entry.kind == PendingKind::Discarded), "seed {seed}");
 
         let (checked, _) = check::push(plan_push(&host, &remote, &baseline, &BTreeSet::new(), false), false).unwrap();
         apply(&mut remote, checked.changes());
@@ -143,11 +144,11 @@ fn discarded_work_stays_until_it_is_pushed_again() {
 #[test]
 fn where_case_is_ignored_no_two_files_get_one_name() {
     const SPELLINGS: &[&str] = &["a", "A", "b", "B", "d/f", "d/F", "\u{e9}", "\u{c9}"];
-    let is_distinct = |disk: &Disk| disk.keys().map(case::folded).collect::<BTreeSet<_>>().len() == disk.len();
+    let is_distinct = |disk: &Disk| disk.keys().map(casefold::fold_path).collect::<BTreeSet<_>>().len() == disk.len();
     for seed in 0..SEEDS {
-        let [base, mut host, remote] = Editor::new(seed, SPELLINGS).three_trees();
+        let [base, mut host, remote] = RandomEditor::new(seed, SPELLINGS).three_trees();
         if is_distinct(&base) && is_distinct(&host) {
-            Pull { ignores_case: true, ..Pull::default() }.run(&mut host, &remote, &mut baseline_of(&base));
+            TestPull { ignores_case: true, ..TestPull::default() }.run(&mut host, &remote, &mut baseline_of(&base));
             assert!(is_distinct(&host), "seed {seed}: {host:?}");
         }
     }
@@ -156,12 +157,16 @@ fn where_case_is_ignored_no_two_files_get_one_name() {
 #[test]
 fn what_a_side_leaves_out_or_cannot_read_is_no_deletion() {
     for seed in 0..SEEDS {
-        let mut editor = Editor::new(seed, NAMES);
+        let mut editor = RandomEditor::new(seed, NAMES);
         let [base, ..] = editor.three_trees();
         let Some(hidden) = editor.random.choice(base.keys().collect::<Vec<_>>()) else { continue };
         let mut partial = base.clone();
-        put(&mut partial, hidden.clone(), if seed % 2 == 0 { State::Sparse } else { State::Unknown });
-        assert_eq!(Pull::default().check(&base, &partial, &baseline_of(&base)).checked.changes(), [], "seed {seed}");
+        put(&mut partial, hidden.clone(), if seed % 2 == 0 { PathState::Sparse } else { PathState::Unknown });
+        assert_eq!(
+            TestPull::default().check(&base, &partial, &baseline_of(&base)).checked.changes(),
+            [],
+            "seed {seed}"
+        );
         for force in [false, true] {
             assert_eq!(
                 plan_push(&partial, &base, &baseline_of(&base), &BTreeSet::new(), force).changes,
@@ -176,7 +181,7 @@ fn what_a_side_leaves_out_or_cannot_read_is_no_deletion() {
 fn a_push_is_refused_or_loses_nothing_and_sends_nothing_kept_back() {
     let (kept_back, mut passed) = (BTreeSet::from([path("b")]), 0);
     for seed in 0..SEEDS {
-        let [base, host, mut before] = Editor::new(seed, NAMES).three_trees();
+        let [base, host, mut before] = RandomEditor::new(seed, NAMES).three_trees();
         before.retain(|path, _| !is_ignored(path));
         let (force, mut remote) = (seed % 4 == 0, before.clone());
         let plan = plan_push(&host, &remote, &baseline_of(&base), &kept_back, force);
@@ -199,14 +204,14 @@ fn a_push_is_refused_or_loses_nothing_and_sends_nothing_kept_back() {
 #[test]
 fn a_push_never_overwrites_the_boxs_side_of_an_unsettled_conflict() {
     for seed in 0..SEEDS {
-        let [base, mut host, mut remote] = Editor::new(seed, NAMES).three_trees();
+        let [base, mut host, mut remote] = RandomEditor::new(seed, NAMES).three_trees();
         remote.retain(|path, _| !is_ignored(path));
         let mut baseline = baseline_of(&base);
-        Pull::default().run(&mut host, &remote, &mut baseline);
+        TestPull::default().run(&mut host, &remote, &mut baseline);
         if let Ok((checked, _)) = check::push(plan_push(&host, &remote, &baseline, &BTreeSet::new(), false), false) {
             apply(&mut remote, checked.changes());
-            for one in baseline.pending.iter().filter(|one| one.copy().is_some()) {
-                assert_eq!(remote.get(&one.path), one.theirs.as_ref(), "seed {seed}");
+            for entry in baseline.pending.iter().filter(|entry| entry.copy().is_some()) {
+                assert_eq!(remote.get(&entry.path), entry.theirs.as_ref(), "seed {seed}");
             }
         }
     }
@@ -215,16 +220,16 @@ fn a_push_never_overwrites_the_boxs_side_of_an_unsettled_conflict() {
 #[test]
 fn what_a_cut_push_wrote_is_not_taken_for_the_boxs_work() {
     for seed in 0..SEEDS {
-        let mut editor = Editor::new(seed, &["a", "b", "c", "d", "e"]);
+        let mut editor = RandomEditor::new(seed, &["a", "b", "c", "d", "e"]);
         let [base, host, _] = editor.three_trees();
         let (mut remote, mut baseline) = (base.clone(), baseline_of(&base));
-        let push::Plan { changes, update, .. } = plan_push(&host, &remote, &baseline, &BTreeSet::new(), false);
-        let landed: Vec<Change> = changes.iter().filter(|_| editor.random.bool()).cloned().collect();
+        let push::PushPlan { changes, update, .. } = plan_push(&host, &remote, &baseline, &BTreeSet::new(), false);
+        let landed: Vec<PathChange> = changes.iter().filter(|_| editor.random.bool()).cloned().collect();
         apply(&mut remote, &landed);
-        baseline.record_cut_push(PushIntent { pairing: [0; 16], changes, update }, &side(&remote).items, &[]);
+        baseline.record_interrupted_push(PushIntent { pairing: [0; 16], changes, update }, &side(&remote).items, &[]);
 
         // The host has undone its edits meanwhile.
-        assert_eq!(Pull::default().check(&base, &remote, &baseline).checked.changes(), [], "seed {seed}");
+        assert_eq!(TestPull::default().check(&base, &remote, &baseline).checked.changes(), [], "seed {seed}");
         let (checked, plan) =
             check::push(plan_push(&base, &remote, &baseline, &BTreeSet::new(), false), false).unwrap();
         apply(&mut remote, checked.changes());
@@ -232,21 +237,21 @@ fn what_a_cut_push_wrote_is_not_taken_for_the_boxs_work() {
             Direction::Push,
             &plan.update,
             checked.changes(),
-            &vec![Outcome::Done; checked.changes().len()],
+            &vec![ApplyResult::Done; checked.changes().len()],
         );
         assert_eq!((remote, baseline), (base.clone(), baseline_of(&base)), "seed {seed}");
     }
 }
 
 /// A random tree of commits, and three histories in it.
-struct Commits {
+struct RandomCommits {
     ancestry: Ancestry,
-    base: History,
-    ours: History,
-    theirs: Repository,
+    base: RepoHistory,
+    ours: RepoHistory,
+    theirs: BoxRepo,
 }
 
-impl Commits {
+impl RandomCommits {
     fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let oids: Vec<_> =
@@ -259,7 +264,7 @@ impl Commits {
         }
         let names = ["heads/main", "heads/side", "heads/side/x", "tags/v1"]
             .map(|name| RefName::parse(format!("refs/{name}").as_bytes()).unwrap());
-        let mut vary = |mut history: History| {
+        let mut vary = |mut history: RepoHistory| {
             for _ in 0..random.usize(..3) {
                 let (name, oid) = (&names[random.usize(..names.len())], &oids[random.usize(..oids.len())]);
                 if history.refs.keys().all(|other| !crate::git::refs::collide(other.as_str(), name.as_str())) {
@@ -272,7 +277,7 @@ impl Commits {
             history
         };
         let refs = BTreeMap::from([(names[0].clone(), oids[1].clone())]);
-        let base = vary(History {
+        let base = vary(RepoHistory {
             path: RelPath::default(),
             head: Head::Branch(names[0].clone()),
             refs,
@@ -280,13 +285,13 @@ impl Commits {
         });
         let (ours, history) = (vary(base.clone()), vary(base.clone()));
         let (shallow, stashes, filters, exclude) = Default::default();
-        let theirs = Repository {
+        let theirs = BoxRepo {
             history,
             shallow,
             stashes,
             git_error: None,
             snapshot: None,
-            is_midway: false,
+            is_mid_merge: false,
             resets: 0,
             filters,
             exclude,
@@ -304,28 +309,28 @@ impl Commits {
 #[test]
 fn a_pull_moves_branches_only_forward_and_keeps_all_that_the_box_has_made() {
     for seed in 0..SEEDS {
-        let commits = Commits::new(seed);
-        let (Commits { ancestry, ours, theirs, .. }, base) = (&commits, RepoBase::new(commits.base.clone()));
+        let commits = RandomCommits::new(seed);
+        let (RandomCommits { ancestry, ours, theirs, .. }, base) = (&commits, RepoBase::new(commits.base.clone()));
         let sides = Histories { ours, theirs, base: Some(&base) };
         let plan_with = |ancestry| {
-            pull_refs::plan(sides, &Facts { ancestry, has_plain_blobs: seed % 2 == 0, ..Facts::default() }, "x")
+            pull_refs::plan(sides, &RepoFacts { ancestry, has_plain_blobs: seed % 2 == 0, ..RepoFacts::default() }, "x")
         };
-        let (plan, informed) = (plan_with(commits.answers(&sides.questions())), plan_with(ancestry.clone()));
+        let (plan, informed) = (plan_with(commits.answers(&sides.ancestry_queries())), plan_with(ancestry.clone()));
         assert_eq!(
             (&plan.moves, &plan.head, plan.files),
             (&informed.moves, &informed.head, informed.files),
             "seed {seed}"
         );
 
-        for one in plan.moves.iter().filter(|one| !one.name.starts_with("refs/boxhome/x/")) {
-            let is_forward = one.old.as_ref().is_none_or(|old| ancestry.contains(one.new.as_ref().unwrap(), old));
-            assert!(one.name.starts_with("refs/heads/") && is_forward, "seed {seed}: {one:?}");
+        for step in plan.moves.iter().filter(|step| !step.name.starts_with("refs/boxhome/x/")) {
+            let is_forward = step.old.as_ref().is_none_or(|old| ancestry.contains(step.new.as_ref().unwrap(), old));
+            assert!(step.name.starts_with("refs/heads/") && is_forward, "seed {seed}: {step:?}");
         }
-        let tips: Vec<_> = ours.refs.values().chain(plan.moves.iter().flat_map(|one| &one.new)).collect();
+        let tips: Vec<_> = ours.refs.values().chain(plan.moves.iter().flat_map(|step| &step.new)).collect();
         assert!(sides.moved().all(|(_, made)| tips.iter().any(|tip| ancestry.contains(tip, made))), "seed {seed}");
         // The host's commit never changes without its files.
-        assert!(plan.commit.as_ref() == ours.commit() || plan.files != Files::Stay, "seed {seed}");
-        if plan.files == Files::Merge && plan.commit.as_ref() != theirs.history.commit() {
+        assert!(plan.commit.as_ref() == ours.commit() || plan.files != FileSource::Unchanged, "seed {seed}");
+        if plan.files == FileSource::Merge && plan.commit.as_ref() != theirs.history.commit() {
             let has_stayed = theirs.history.head == base.history.head;
             assert!(plan.head == theirs.history.head || has_stayed, "seed {seed}: {plan:?}");
         }
@@ -335,9 +340,9 @@ fn a_pull_moves_branches_only_forward_and_keeps_all_that_the_box_has_made() {
 #[test]
 fn a_push_is_refused_or_drops_no_commit_that_the_box_has_made() {
     for seed in 0..SEEDS {
-        let commits = Commits::new(seed);
-        let (Commits { ancestry, ours, theirs, .. }, base) = (&commits, RepoBase::new(commits.base.clone()));
-        let input = push_refs::Input {
+        let commits = RandomCommits::new(seed);
+        let (RandomCommits { ancestry, ours, theirs, .. }, base) = (&commits, RepoBase::new(commits.base.clone()));
+        let input = push_refs::PushRefsInput {
             ours,
             theirs: Some(theirs),
             base: Some(&base),
@@ -345,7 +350,7 @@ fn a_push_is_refused_or_drops_no_commit_that_the_box_has_made() {
             is_shallow: false,
             force: false,
         };
-        let plan = push_refs::plan(input, &commits.answers(&input.questions()));
+        let plan = push_refs::plan(input, &commits.answers(&input.ancestry_queries()));
         assert_eq!(plan.conflicts, push_refs::plan(input, ancestry).conflicts, "seed {seed}");
         if !plan.conflicts.is_empty() {
             continue;
@@ -365,11 +370,11 @@ fn a_push_is_refused_or_drops_no_commit_that_the_box_has_made() {
 
 #[test]
 fn the_boxs_own_lines_in_info_exclude_stay() {
-    let Commits { ours, mut theirs, .. } = Commits::new(0);
+    let RandomCommits { ours, mut theirs, .. } = RandomCommits::new(0);
     theirs.exclude = b"old\nboxs\r\nkept\n".into();
     let base = RepoBase { exclude: b"old\nkept\n".into(), ..RepoBase::new(ours.clone()) };
     let sent = |exclude| {
-        let input = push_refs::Input {
+        let input = push_refs::PushRefsInput {
             ours: &ours,
             theirs: Some(&theirs),
             base: Some(&base),

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use boxhome_copy::{Dial, Shape, Site};
+use boxhome_copy::{Connect, Endpoint, SourceKind};
 use boxhome_fs::{Error, ErrorCode, RelPath, escape};
 
 use super::fetch::Fetch;
@@ -11,53 +11,53 @@ use crate::apply::staging::Staging;
 use crate::git::index::SUBMODULE_MODE;
 use crate::git::refs::{self, RefMove};
 use crate::git::{Git, Repo};
-use crate::journal::{Journal, RECORD, Record};
+use crate::journal::{PullRecord, RECORD, UndoJournal};
 use crate::kept_back::KeptBack;
-use crate::listing::Side;
+use crate::listing::SyncSide;
 use crate::log::Log;
-use crate::messages::{HEADS, Oid, RefName, Repository};
+use crate::messages::{BoxRepo, HEADS, Oid, RefName};
 use crate::observe::commits;
 use crate::options::{PullOptions, SyncMessage};
 use crate::plan::pull_refs;
 use crate::scan::Workspace;
-use crate::session::{self, Host, Listed, Target};
+use crate::session::{self, BothListings, HostWorkspace, SyncTarget};
 use crate::{Filter, report, store};
 
 const WITHOUT_BRANCH: &str = "pull it without --branch before the box is removed";
 
 pub fn pull(
-    site: &Site<'_>,
+    site: &Endpoint<'_>,
     request: &PullOptions<'_>,
-    target: Target<'_>,
-    dial: Dial<'_, SyncMessage>,
+    target: SyncTarget<'_>,
+    dial: Connect<'_, SyncMessage>,
     log: &mut Log,
 ) -> Result<(), Error> {
     let branch = parse_branch(request)?;
-    let destination = site.plan(request.dir, Shape::Archive)?;
+    let destination = site.plan(request.dir, SourceKind::Archive)?;
     let git = Git::find(site, &destination.physical);
     let Some(top) = Repo::locate(&git, &destination.physical, RelPath::default()) else {
-        let shown = &destination.landing.base;
+        let shown = &destination.placement.base;
         return Err(ErrorCode::Usage
-            .because(format!("{shown} is not the top of a git repository; name that, or leave out --branch")));
+            .error(format!("{shown} is not the top of a git repository; name that, or leave out --branch")));
     };
     if is_checked_out(&top.read()?, &branch)? {
         let name = branch.short();
         return Err(
-            ErrorCode::Refused.because(format!("`{name}` is checked out; name another branch, or leave out --branch"))
+            ErrorCode::Refused.error(format!("`{name}` is checked out; name another branch, or leave out --branch"))
         );
     }
     let lock_name = store::key(&[branch.as_str().as_bytes()]);
-    let host = Host::open_beside_others(&git, destination.physical.clone(), &lock_name, target.deadline)?;
+    let host = HostWorkspace::open_with_lock(&git, destination.physical.clone(), &lock_name, target.deadline)?;
     let goal = SyncMessage::Pull { dir: target.operand.into(), excludes: Vec::new(), wants_snapshot: true };
-    let Listed { workspace, rescued, remote } = host.list_both(&Filter::new(&[], &[], &[])?, dial, goal)?;
+    let BothListings { workspace, rescued, remote } = host.list_both(&Filter::new(&[], &[], &[])?, dial, goal)?;
     let (Workspace { mut tree, repos, rules, .. }, mut remote) = (workspace, remote?);
     log.receipt.faults.extend(rescued);
 
     let failed = |why: &str| {
-        let (there, name) = (&remote.survey.directory, target.name);
-        ErrorCode::Io.because(format!("cannot make a branch of {there} in {name}: {why}; or leave out --branch"))
+        let (there, name) = (&remote.info.directory, target.name);
+        ErrorCode::Io.error(format!("cannot make a branch of {there} in {name}: {why}; or leave out --branch"))
     };
-    let pairs = pair_up(&repos, &remote.survey.repositories, log);
+    let pairs = match_repos(&repos, &remote.info.repositories, log);
     let Some((top, theirs)) = pairs.first() else {
         return Err(failed("it is not the top of a git repository; name that"));
     };
@@ -77,21 +77,22 @@ pub fn pull(
     for &(repo, theirs) in &pairs {
         let tips = theirs.history.commit().into_iter().chain(&theirs.snapshot);
         objects.extend(
-            repo.request(tips, theirs.history.tips().chain(repo.history.tips()))?.map(|request| (repo, request)),
+            repo.request_objects(tips, theirs.history.tips().chain(repo.history.tips()))?
+                .map(|request| (repo, request)),
         );
     }
-    let mut staging = Staging::apart(host.scratch.directory()?);
+    let mut staging = Staging::read_only_in(host.scratch.directory()?);
     let fetch = Fetch { site, workspace: &host.path, entries: &[], objects: &objects };
     if fetch.run(&mut remote.client.channel, &mut staging, log)?.is_none() {
         return Ok(());
     }
 
-    let origin = format!("Pulled-From: {}:{}", target.name, escape(remote.survey.directory.as_os_str()));
+    let origin = format!("Pulled-From: {}:{}", target.name, escape(remote.info.directory.as_os_str()));
     let (known, (kept_back, committed_ignored)) = (KeptBack::load(&host, &repos)?, Default::default());
-    let mut observer = commits::Observer {
+    let mut observer = commits::CommitObserver {
         tree: &mut tree,
         rules: &rules,
-        remote: &Side::default(),
+        remote: &SyncSide::default(),
         known: &known,
         kept_back,
         committed_ignored,
@@ -102,25 +103,25 @@ pub fn pull(
         let Some(step) = plan_move(repo, theirs, &branch, &origin, &target.label(), log)? else { continue };
         step.new
             .iter()
-            .try_for_each(|new| observer.note_widening(repo, &repo.diff(repo.history.commit(), new)?).map(drop))?;
+            .try_for_each(|new| observer.record_unignored(repo, &repo.diff(repo.history.commit(), new)?).map(drop))?;
         changes.push((repo, RepoChange { path: repo.history.path.clone(), refs: vec![step], ..RepoChange::default() }));
     }
     if changes.is_empty() {
         return Ok(());
     }
     observer.kept_back.store(&host)?;
-    changes.iter().try_for_each(|(repo, change)| refs::rehearse(repo, &change.refs))?;
-    let record = Record {
+    changes.iter().try_for_each(|(repo, change)| refs::verify_moves(repo, &change.refs))?;
+    let record = PullRecord {
         time: SystemTime::now(),
         box_name: target.name.to_string(),
-        born: session::birth(&host.path),
+        created: session::creation_time(&host.path),
         finishes: None,
         changes: Default::default(),
         modes: Vec::new(),
         repos: changes.iter().map(|(_, change)| change.clone()).collect(),
         baseline: None,
     };
-    store::save(&Journal::new(&host.state).next().join(RECORD), &record)?;
+    store::save(&UndoJournal::new(&host.state).next().join(RECORD), &record)?;
     for (repo, change) in changes {
         refs::update(repo, &change.refs, "boxhome pull --branch")?;
         report::count_refs(&change.path, &change.refs, None, log);
@@ -141,7 +142,7 @@ fn parse_branch(request: &PullOptions<'_>) -> Result<RefName, Error> {
         }
         Some(branch) => return Ok(branch),
     };
-    Err(ErrorCode::Usage.because(why))
+    Err(ErrorCode::Usage.error(why))
 }
 
 fn is_checked_out(repo: &Repo<'_>, branch: &RefName) -> Result<bool, Error> {
@@ -150,11 +151,7 @@ fn is_checked_out(repo: &Repo<'_>, branch: &RefName) -> Result<bool, Error> {
 
 /// Pairs the top repository of both sides, followed by those that the host's own index has as submodules. The box's
 /// other repositories are reported.
-fn pair_up<'r, 'a>(
-    ours: &'r [Repo<'a>],
-    theirs: &'r [Repository],
-    log: &mut Log,
-) -> Vec<(&'r Repo<'a>, &'r Repository)> {
+fn match_repos<'r, 'a>(ours: &'r [Repo<'a>], theirs: &'r [BoxRepo], log: &mut Log) -> Vec<(&'r Repo<'a>, &'r BoxRepo)> {
     let mut pairs: Vec<(&Repo<'_>, _)> = Vec::new();
     let Some(top) = ours.first().filter(|_| theirs.first().is_some_and(|first| first.history.path.is_empty())) else {
         return pairs;
@@ -162,7 +159,7 @@ fn pair_up<'r, 'a>(
     for theirs in theirs {
         let path = &theirs.history.path;
         let is_submodule = |above: &Repo<'_>| {
-            let entry = path.below(&above.history.path).and_then(|inside| above.index.get(&inside));
+            let entry = path.strip_prefix(&above.history.path).and_then(|inside| above.index.get(&inside));
             entry.is_some_and(|entry| entry.mode == SUBMODULE_MODE)
         };
         let is_ours = path.is_empty() || pairs.iter().any(|(above, _)| is_submodule(above));
@@ -190,7 +187,7 @@ fn pair_up<'r, 'a>(
 /// earlier pull's commit of uncommitted work becomes a parent.
 fn plan_move(
     repo: &Repo<'_>,
-    theirs: &Repository,
+    theirs: &BoxRepo,
     branch: &RefName,
     origin: &str,
     label: &str,
@@ -200,7 +197,7 @@ fn plan_move(
     let tree = theirs
         .snapshot
         .as_ref()
-        .ok_or_else(|| ErrorCode::ConnectionLost.because("the box sent no tree for the branch"))?;
+        .ok_or_else(|| ErrorCode::ConnectionLost.error("the box sent no tree for the branch"))?;
     repo.check_connected(head.into_iter().chain([tree]))?;
     let text_of = |commit: &Oid| repo.git(&["cat-file", "commit", commit.as_str()])?.output(b"");
     let leave = |why, log: &mut Log| {
@@ -227,7 +224,7 @@ fn plan_move(
             let run = repo
                 .git(&["commit-tree", tree.as_str()])?
                 .args(parents.iter().flat_map(|parent| ["-p", parent.as_str()]));
-            run.signed().oid(format!("Add the box's uncommitted work\n\n{origin}\n").as_bytes())?
+            run.with_identity().oid(format!("Add the box's uncommitted work\n\n{origin}\n").as_bytes())?
         }
     };
     let is_an_untouched_submodule = !repo.history.path.is_empty() && repo.history.commit() == Some(&new);
@@ -237,11 +234,11 @@ fn plan_move(
     if is_checked_out(repo, branch)? {
         return leave("it is checked out", log);
     }
-    let Some(objection) = commits::unfiltered(repo, theirs, &new)? else {
+    let Some(rejection) = commits::check_filters(repo, theirs, &new)? else {
         return Ok(Some(RefMove { name: branch.to_string(), old: old.cloned(), new: Some(new) }));
     };
     let name = format!("{}unfiltered/{new:.10}", pull_refs::kept_prefix(label));
-    log.receipt.faults.push(report::kept_ref(&repo.top, branch.as_str(), &name, &objection));
+    log.receipt.faults.push(report::kept_ref(&repo.top, branch.as_str(), &name, &rejection));
     let old = refs::list(repo, &[&name])?.remove(&name);
     Ok(Some(RefMove { name, old, new: Some(new) }))
 }

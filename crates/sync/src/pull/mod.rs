@@ -9,33 +9,33 @@ mod gather;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use boxhome_copy::{Cause, Dial, Notes, Shape, Site};
+use boxhome_copy::{Connect, Endpoint, Problem, ProblemLog, SourceKind};
 use boxhome_fs::{AbsPath, Code, Error, RelPath};
 
-use self::gather::Gathered;
-use crate::apply::pull::Pull;
+use self::gather::PullFacts;
+use crate::apply::pull::PullApplier;
 use crate::apply::staging::Staging;
 use crate::baseline::{BaselineUpdate, Direction};
 use crate::check::{self, Checked, CheckedPull};
 use crate::git::Git;
-use crate::listing::{self, Side};
+use crate::listing::{self, SyncSide};
 use crate::log::Log;
-use crate::messages::{Item, Outcome};
-use crate::observe::{self, Prober};
+use crate::messages::{ApplyResult, SyncItem};
+use crate::observe::{self, UnlistedReader};
 use crate::options::{PullOptions, SyncMessage};
 use crate::plan::pull as plan;
-use crate::plan::pull::Input;
-use crate::plan::pull_refs::RepoPlan;
+use crate::plan::pull::PullInput;
+use crate::plan::pull_refs::RepoPullPlan;
 use crate::scan::Workspace;
-use crate::session::{Host, Lack, Listed, Pair, Remote, Target};
+use crate::session::{BothListings, HostWorkspace, NoBaseline, Remote, SyncPair, SyncTarget};
 use crate::{Filter, report};
 
 /// The state of one pull, from the point where the host has been listed.
-struct Run<'r, 'a> {
-    site: &'a Site<'a>,
-    host: &'r Host<'a>,
+struct PullRun<'r, 'a> {
+    site: &'a Endpoint<'a>,
+    host: &'r HostWorkspace<'a>,
     workspace: Workspace<'a>,
-    pair: Pair,
+    pair: SyncPair,
     filter: &'r Filter,
     label: String,
     /// The workspace as the user named it, for findings.
@@ -48,10 +48,10 @@ struct Run<'r, 'a> {
 
 /// Merges the box's changes into the host's workspace, or onto a branch with `--branch`.
 pub fn pull(
-    site: &Site<'_>,
+    site: &Endpoint<'_>,
     request: &PullOptions<'_>,
-    target: Target<'_>,
-    dial: Dial<'_, SyncMessage>,
+    target: SyncTarget<'_>,
+    dial: Connect<'_, SyncMessage>,
     log: &mut Log,
 ) -> Result<(), Error> {
     log.refs = Some(Vec::new());
@@ -59,27 +59,28 @@ pub fn pull(
         return branch::pull(site, request, target, dial, log);
     }
     let filter = Filter::new(&[], request.exclude, request.accept)?;
-    let destination = site.plan(request.dir, Shape::Archive)?;
+    let destination = site.plan(request.dir, SourceKind::Archive)?;
     let git = Git::find(site, &destination.physical);
-    let host = Host::open(&git, destination.physical.clone(), target.deadline)?;
+    let host = HostWorkspace::open(&git, destination.physical.clone(), target.deadline)?;
     let goal =
         SyncMessage::Pull { dir: target.operand.into(), excludes: request.exclude.to_vec(), wants_snapshot: false };
-    let Listed { mut workspace, rescued, remote } = host.list_both(&filter, dial, goal)?;
+    let BothListings { mut workspace, rescued, remote } = host.list_both(&filter, dial, goal)?;
     log.receipt.faults.extend(rescued);
 
     let pair = match &remote {
         Ok(remote) => {
             // This creates the directory if it is missing.
             let Ok(_) = site.open(&destination).map_err(|refusal| log.receipt.add(refusal)) else { return Ok(()) };
-            Pair::load(&host, &workspace, target, remote)?
+            SyncPair::load(&host, &workspace, target, remote)?
         }
-        Err(error) => Pair::find(&host, target).ok_or_else(|| error.clone())?,
+        Err(error) => SyncPair::find(&host, target).ok_or_else(|| error.clone())?,
     };
-    Prober::new(&mut workspace.tree).read_pending(&pair.baseline.pending);
+    UnlistedReader::new(&mut workspace.tree).read_pending(&pair.baseline.pending);
     let staging =
-        if site.dry_run { Staging::apart(&site.contract.temporary) } else { Staging::for_workspace(&host.path) };
-    let (label, shown, own_programs) = (target.label(), &destination.landing.base, own_programs(site, request));
-    let mut run = Run { site, host: &host, workspace, pair, filter: &filter, label, shown, own_programs, staging, log };
+        if site.dry_run { Staging::read_only_in(&site.contract.temporary) } else { Staging::for_workspace(&host.path) };
+    let (label, shown, own_programs) = (target.label(), &destination.placement.base, own_programs(site, request));
+    let mut run =
+        PullRun { site, host: &host, workspace, pair, filter: &filter, label, shown, own_programs, staging, log };
     match remote {
         Ok(remote) => run.with_box(remote, target),
         Err(error) => run.without_box(error),
@@ -87,16 +88,17 @@ pub fn pull(
 }
 
 /// Returns the files that the command line names as programs. If a box changed one, the next pull would run it.
-fn own_programs(site: &Site<'_>, request: &PullOptions<'_>) -> Vec<AbsPath> {
+fn own_programs(site: &Endpoint<'_>, request: &PullOptions<'_>) -> Vec<AbsPath> {
     let named = request.trusted_files.iter().cloned().chain(std::env::current_exe());
     let paths = named.filter_map(|path| site.environment.absolute(&path).ok());
     paths.filter(|path| path.is_file()).collect()
 }
 
-impl Run<'_, '_> {
-    fn with_box(&mut self, mut remote: Remote, target: Target<'_>) -> Result<(), Error> {
+impl PullRun<'_, '_> {
+    fn with_box(&mut self, mut remote: Remote, target: SyncTarget<'_>) -> Result<(), Error> {
         self.log.receipt.faults.append(&mut remote.faults);
-        let is_first = matches!(self.pair.lack, Some(Lack::Missing)) && self.workspace.tree.items().is_empty();
+        let is_first =
+            matches!(self.pair.no_baseline, Some(NoBaseline::Missing)) && self.workspace.tree.items().is_empty();
         if !is_first {
             let advice = "nothing is deleted or overwritten, and each file that differs is a conflict; resolve those, and go \
                           on as usual, since this pull makes a new one";
@@ -104,17 +106,17 @@ impl Run<'_, '_> {
         }
         // A change of only the generation can be saved at the end.
         let must_save_first = self.pair.is_changed;
-        self.pair.set_pairing(remote.survey.next_pairing);
-        self.gather(&mut remote)?.map_or(Ok(()), |gathered| self.finish(gathered, must_save_first))
+        self.pair.set_pairing(remote.info.next_pairing);
+        self.gather(&mut remote)?.map_or(Ok(()), |facts| self.finish(facts, must_save_first))
     }
 
     /// Reports the pending changes, and applies the accepted ones, when the box cannot be reached.
     fn without_box(&mut self, error: Error) -> Result<(), Error> {
         let (baseline, mut is_accepted) = (&self.pair.baseline, self.filter.accepted());
         let unsettled: Vec<_> =
-            baseline.pending.iter().filter(|one| !one.is_settled(&self.workspace.tree.side)).cloned().collect();
-        if !unsettled.iter().any(|one| is_accepted(&one.path, false)) {
-            self.log.receipt.faults.extend(report::pending(
+            baseline.pending.iter().filter(|entry| !entry.is_settled(&self.workspace.tree.side)).cloned().collect();
+        if !unsettled.iter().any(|entry| is_accepted(&entry.path, false)) {
+            self.log.receipt.faults.extend(report::pending_faults(
                 self.shown,
                 &unsettled,
                 &baseline.from_box,
@@ -130,34 +132,36 @@ impl Run<'_, '_> {
             error.message,
             "pull again if the box comes back",
         ));
-        let remote = Side { items: baseline.items.clone(), ..Side::default() };
-        self.finish(Gathered { remote, ..Gathered::default() }, false)
+        let remote = SyncSide { items: baseline.items.clone(), ..SyncSide::default() };
+        self.finish(PullFacts { remote, ..PullFacts::default() }, false)
     }
 
     /// Adds the accepted versions that only the host still has to the box's listing and to staging. Returns the paths
     /// of those that the box's current workspace never had.
-    fn stage_accepted(&mut self, remote: &mut Side, is_live: bool) -> Result<BTreeSet<RelPath>, Error> {
+    fn stage_accepted(&mut self, remote: &mut SyncSide, is_live: bool) -> Result<BTreeSet<RelPath>, Error> {
         let (baseline, store, tree) = (&self.pair.baseline, self.pair.pending_store(), &mut self.workspace.tree);
         let (mut is_accepted, mut newest) = (self.filter.accepted(), BTreeMap::new());
-        for one in baseline.pending.iter().filter(|one| !one.is_settled(&tree.side) && is_accepted(&one.path, false)) {
+        for entry in
+            baseline.pending.iter().filter(|entry| !entry.is_settled(&tree.side) && is_accepted(&entry.path, false))
+        {
             // If the box has changed the path since, its version is newer than the stored one.
-            if !is_live || (one.is_orphan && remote.get(&one.path) == listing::find(&baseline.items, &one.path)) {
-                newest.insert(&one.path, one);
+            if !is_live || (entry.is_orphan && remote.get(&entry.path) == listing::find(&baseline.items, &entry.path)) {
+                newest.insert(&entry.path, entry);
             }
         }
-        for one in newest.values() {
-            store.stage(one, tree, &mut self.staging)?;
+        for entry in newest.values() {
+            store.stage(entry, tree, &mut self.staging)?;
         }
-        remote.amend(newest.values().map(|one| (one.path.clone(), one.theirs.clone())).collect());
-        let mut prober = Prober::new(tree);
-        newest.keys().for_each(|path| prober.read_around(path, remote, &self.label));
-        Ok(newest.into_values().filter(|one| one.is_orphan).map(|one| one.path.clone()).collect())
+        remote.amend(newest.values().map(|entry| (entry.path.clone(), entry.theirs.clone())).collect());
+        let mut reader = UnlistedReader::new(tree);
+        newest.keys().for_each(|path| reader.read_for_write(path, remote, &self.label));
+        Ok(newest.into_values().filter(|entry| entry.is_orphan).map(|entry| entry.path.clone()).collect())
     }
 
     /// Plans the files, checks the plan, and applies it unless this is a dry run.
-    fn finish(&mut self, mut gathered: Gathered, must_save_first: bool) -> Result<(), Error> {
-        let orphans = &self.stage_accepted(&mut gathered.remote, gathered.is_live)?;
-        let Gathered {
+    fn finish(&mut self, mut facts: PullFacts, must_save_first: bool) -> Result<(), Error> {
+        let orphans = &self.stage_accepted(&mut facts.remote, facts.is_live)?;
+        let PullFacts {
             remote,
             repos,
             changed,
@@ -168,10 +172,10 @@ impl Run<'_, '_> {
             committed_ignored,
             clean,
             is_live,
-        } = gathered;
+        } = facts;
         let (site, workspace, baseline) = (self.site, &self.workspace, &self.pair.baseline);
         let host = &workspace.tree.side;
-        let plan = plan::plan(&Input {
+        let plan = plan::plan(&PullInput {
             host,
             remote: &remote,
             baseline,
@@ -205,10 +209,10 @@ impl Run<'_, '_> {
         let is_unchanged = |path: &RelPath| checked.changes().binary_search_by(|change| change.path.cmp(path)).is_err();
         update.left_behind = clean.into_iter().filter(is_unchanged).collect();
 
-        let mut notes = Notes::default();
-        unsafe_entries.iter().for_each(|(path, why)| notes.add(Cause::Unsafe((*why).into()), self.shown.join(path)));
+        let mut notes = ProblemLog::default();
+        unsafe_entries.iter().for_each(|(path, why)| notes.add(Problem::Unsafe((*why).into()), self.shown.join(path)));
         self.log.receipt.faults.extend(notes.faults());
-        let differs = |Item { path, state }: &&Item| {
+        let differs = |SyncItem { path, state }: &&SyncItem| {
             listing::find(&baseline.items, path) != Some(state) && host.get(path) != Some(state)
         };
         let touched = remote.items.iter().filter(|item| item.state.is_content()).filter(differs).count();
@@ -219,15 +223,15 @@ impl Run<'_, '_> {
         kept_back
             .add_rules(rules, rules.with_files(&self.host.path, applied.iter().map(|(path, text)| (path, &text[..]))));
         let result = if site.dry_run {
-            self.foretell(&checked, &update, &repos);
+            self.report_dry_run(&checked, &update, &repos);
             Ok(())
         } else {
             let Self { host, workspace, pair, shown, staging, log, .. } = self;
             let (repos, work) = (&repos, &work.uncommitted);
-            Pull { site, host, workspace, pair, shown, staging, repos, work, kept_back, must_save_first }
+            PullApplier { site, host, workspace, pair, shown, staging, repos, work, kept_back, must_save_first }
                 .apply(&checked, update, log)
         };
-        self.log.receipt.faults.extend(report::pending(
+        self.log.receipt.faults.extend(report::pending_faults(
             self.shown,
             &self.pair.baseline.pending,
             &self.pair.baseline.from_box,
@@ -238,9 +242,9 @@ impl Run<'_, '_> {
     }
 
     /// Reports a plan as if it had been applied.
-    fn foretell(&mut self, checked: &Checked, update: &BaselineUpdate, repos: &[RepoPlan]) {
-        let outcomes = vec![Outcome::Done; checked.changes().len()];
-        report::count(self.shown, checked.changes(), &outcomes, "", self.log);
+    fn report_dry_run(&mut self, checked: &Checked, update: &BaselineUpdate, repos: &[RepoPullPlan]) {
+        let outcomes = vec![ApplyResult::Done; checked.changes().len()];
+        report::count_changes(self.shown, checked.changes(), &outcomes, "", self.log);
         for plan in repos {
             let is_switched =
                 |head: &&_| self.workspace.repo(&plan.path).is_some_and(|repo| repo.history.head != **head);

@@ -7,9 +7,9 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 
-use boxhome_copy::writer::is_refusal;
-use boxhome_copy::{Shape, Site, cannot};
-use boxhome_fs::staged::Staged;
+use boxhome_copy::writer::is_disallowed;
+use boxhome_copy::{Endpoint, SourceKind, io_error};
+use boxhome_fs::staged::StagedFile;
 use boxhome_fs::{AbsPath, Error, Handle, text};
 use rustix::fs::OFlags;
 use serde::Serialize;
@@ -39,22 +39,22 @@ pub fn key(words: &[&[u8]]) -> String {
 }
 
 /// Returns the directory in which this side stores the state of one workspace.
-pub fn directory_for(site: &Site<'_>, workspace: &AbsPath) -> Result<AbsPath, Error> {
-    let directory = site.state_folder()?.join("workspaces").join(key(&[workspace.as_os_str().as_bytes()]));
-    Ok(site.plan(&directory, Shape::Archive)?.physical)
+pub fn directory_for(site: &Endpoint<'_>, workspace: &AbsPath) -> Result<AbsPath, Error> {
+    let directory = site.state_dir()?.join("workspaces").join(key(&[workspace.as_os_str().as_bytes()]));
+    Ok(site.plan(&directory, SourceKind::Archive)?.physical)
 }
 
 /// Verifies and decodes the bytes of a stored file. The error says why they cannot be used.
 pub fn decode<T: Stored>(bytes: &[u8]) -> Result<T, &'static str> {
-    let (sealed, seal): (_, &Hash) = bytes.split_last_chunk().ok_or(DAMAGED)?;
-    let end = sealed.iter().position(|&byte| byte == b'\n').ok_or(DAMAGED)?;
-    let (heading, body) = (str::from_utf8(&sealed[..end]).map_err(|_| DAMAGED)?, &sealed[end + 1..]);
+    let (hashed, checksum): (_, &Hash) = bytes.split_last_chunk().ok_or(DAMAGED)?;
+    let end = hashed.iter().position(|&byte| byte == b'\n').ok_or(DAMAGED)?;
+    let (heading, body) = (str::from_utf8(&hashed[..end]).map_err(|_| DAMAGED)?, &hashed[end + 1..]);
     let version = heading.strip_prefix(&format!("boxhome {} ", T::KIND)).and_then(|number| number.parse().ok());
     let version = version.ok_or(DAMAGED)?;
     if version > T::VERSION {
         return Err("a later version of boxhome wrote it");
     }
-    if listing::hash_of(sealed) != *seal {
+    if listing::hash_of(hashed) != *checksum {
         return Err(DAMAGED);
     }
     let value = if version == T::VERSION { Some(postcard::from_bytes(body)) } else { T::migrate(version, body) };
@@ -62,22 +62,22 @@ pub fn decode<T: Stored>(bytes: &[u8]) -> Result<T, &'static str> {
 }
 
 pub fn encode<T: Stored>(value: &T, to: impl Write) -> io::Result<()> {
-    let mut hashing = BufWriter::with_capacity(1 << 16, Hashing { to, hasher: blake3::Hasher::new() });
+    let mut hashing = BufWriter::with_capacity(1 << 16, HashingWriter { to, hasher: blake3::Hasher::new() });
     writeln!(hashing, "boxhome {} {}", T::KIND, T::VERSION)?;
     // postcard hides the cause of a failed write, so the flush comes first: it fails in the same way.
     let encoded = postcard::to_io(value, &mut hashing).map(drop);
-    let Hashing { mut to, hasher } = hashing.into_inner().map_err(io::IntoInnerError::into_error)?;
+    let HashingWriter { mut to, hasher } = hashing.into_inner().map_err(io::IntoInnerError::into_error)?;
     encoded.map_err(io::Error::other)?;
     to.write_all(&listing::finish_hash(&hasher))
 }
 
 /// A writer that hashes everything written through it.
-pub struct Hashing<W> {
+pub struct HashingWriter<W> {
     pub to: W,
     pub hasher: blake3::Hasher,
 }
 
-impl<W: Write> Write for Hashing<W> {
+impl<W: Write> Write for HashingWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let length = self.to.write(bytes)?;
         self.hasher.update(&bytes[..length]);
@@ -90,27 +90,27 @@ impl<W: Write> Write for Hashing<W> {
 }
 
 /// Why a stored file cannot be used.
-pub enum Unusable {
+pub enum StoreError {
     /// The content is invalid, so trying again will not help.
     Content(&'static str),
     /// The file could not be read this time.
     Read(io::Error),
 }
 
-impl Unusable {
+impl StoreError {
     pub fn reason(&self) -> String {
         match self {
             Self::Content(why) => (*why).into(),
-            Self::Read(error) => text::reason(error),
+            Self::Read(error) => text::error_reason(error),
         }
     }
 }
 
-pub fn load<T: Stored>(path: &AbsPath) -> Result<Option<T>, Unusable> {
+pub fn load<T: Stored>(path: &AbsPath) -> Result<Option<T>, StoreError> {
     match fs::symlink_metadata(path) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
-        Ok(found) if !found.is_file() => Err(Unusable::Content("it is no file")),
-        _ => decode(&fs::read(path).map_err(Unusable::Read)?).map(Some).map_err(Unusable::Content),
+        Ok(found) if !found.is_file() => Err(StoreError::Content("it is no file")),
+        _ => decode(&fs::read(path).map_err(StoreError::Read)?).map(Some).map_err(StoreError::Content),
     }
 }
 
@@ -119,13 +119,13 @@ pub fn save<T: Stored>(path: &AbsPath, value: &T) -> Result<(), Error> {
     let write = || {
         let (directory, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
         let directory = open_directory(&directory)?;
-        let mut staged = Staged::create(&directory, 0o600)?;
+        let mut staged = StagedFile::create(&directory, 0o600)?;
         encode(value, &staged.file)?;
         if T::IS_DURABLE {
             staged.file.sync_data()?;
         }
         match staged.publish(name) {
-            Err(error) if is_refusal(&error) => {
+            Err(error) if is_disallowed(&error) => {
                 let mut options = File::options();
                 options.write(true).create(true).truncate(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
                 staged.file.rewind()?;
@@ -135,7 +135,7 @@ pub fn save<T: Stored>(path: &AbsPath, value: &T) -> Result<(), Error> {
         }
         if T::IS_DURABLE { sync_directory(&directory) } else { Ok(()) }
     };
-    write().map_err(|error| cannot("write", path, &error))
+    write().map_err(|error| io_error("write", path, &error))
 }
 
 pub fn make_directory(path: &AbsPath) -> io::Result<()> {
@@ -145,13 +145,13 @@ pub fn make_directory(path: &AbsPath) -> io::Result<()> {
 /// Opens one of boxhome's own directories, creating it if it is missing.
 pub fn open_directory(path: &AbsPath) -> io::Result<Handle> {
     make_directory(path)?;
-    Handle::at(&AbsPath::root().join(fs::canonicalize(path)?))
+    Handle::open_physical(&AbsPath::root().join(fs::canonicalize(path)?))
 }
 
 /// Syncs a directory's entries to disk. A filesystem that refuses this is not an error.
 pub fn sync_directory(directory: &Handle) -> io::Result<()> {
     match directory.reopen(OFlags::RDONLY)?.sync_all() {
-        Err(error) if is_refusal(&error) => Ok(()),
+        Err(error) if is_disallowed(&error) => Ok(()),
         synced => synced,
     }
 }

@@ -4,30 +4,32 @@ mod skips;
 
 use std::fs;
 
-use boxhome_diagnose::checks::request::Depth;
+use boxhome_diagnose::checks::request::CheckDepth;
 use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Advice, Code, Cure, Error, ErrorCode, Fault, Fix, Live, Severity, Target, text};
+use boxhome_fs::{
+    AbsPath, Advice, Code, Error, ErrorCode, Fault, FixAction, FixTarget, LiveView, RemedyAction, Severity, text,
+};
+use boxhome_privileged::chown::outcome::{ChownFailures, ChownOutcome, ChownedTree};
+use boxhome_privileged::chown::{self, ChownRequest};
 use boxhome_privileged::contract::{Contract, Need, Origin, Role};
-use boxhome_privileged::handover::outcome::{ChownedTree, Failures, Outcome};
-use boxhome_privileged::handover::{self, Order};
 use boxhome_privileged::identity;
 
 use crate::model::report::{Change, Summary};
 use crate::model::request::FixRequest;
 
 /// Checks a contract as its user, without writing.
-pub type Examine<'a> = &'a dyn Fn(&Contract, Depth) -> Result<Vec<Fault>, Error>;
+pub type CheckFn<'a> = &'a dyn Fn(&Contract, CheckDepth) -> Result<Vec<Fault>, Error>;
 
 /// Repairs the contract's paths, and returns what was skipped, what failed and what is still wrong.
 pub fn repair(
-    view: &Live,
+    view: &LiveView,
     accounts: &Accounts,
     contract: &Contract,
     request: &FixRequest,
-    examine: Examine<'_>,
+    check: CheckFn<'_>,
 ) -> Result<(Vec<Fault>, Summary), Error> {
     if contract.user.ids.uid.is_root() {
-        return Err(ErrorCode::Refused.because(
+        return Err(ErrorCode::Refused.error(
             "fix gives files to an ordinary user, never to root; name one with --user, or with `user` in \
              /etc/boxhome.toml",
         ));
@@ -36,36 +38,37 @@ pub fn repair(
         && contract.user.home.is_none()
         && contract.needs.iter().all(|need| need.origin != Origin::Contract)
     {
-        return Err(ErrorCode::Refused
-            .because(format!("{} has no home in /etc/passwd; name the paths to repair", contract.user)));
+        return Err(
+            ErrorCode::Refused.error(format!("{} has no home in /etc/passwd; name the paths to repair", contract.user))
+        );
     }
     let from_owners: Vec<_> =
         request.from_owners.iter().map(|owner| accounts.uid_of(owner.trim())).collect::<Result<_, _>>()?;
-    let outcome = handover::hand_over(
+    let outcome = chown::chown_trees(
         view,
-        &Order {
+        &ChownRequest {
             contract,
             accounts,
             from_owners: &from_owners,
-            keeps_others: request.keep_others,
+            keep_others: request.keep_others,
             dry_run: request.dry_run,
         },
     )?;
 
     let mut faults = skips::describe(&outcome, contract, accounts);
     if !request.dry_run {
-        faults.extend(cautions(&outcome));
-        let mut remaining = examine(contract, Depth::Paths)?;
+        faults.extend(warnings(&outcome));
+        let mut remaining = check(contract, CheckDepth::Paths)?;
         for ((tree, reason), failures) in &outcome.failures {
-            faults.extend(failure(contract, tree, reason, failures, examine, &mut remaining)?);
+            faults.extend(describe_failure(contract, tree, reason, failures, check, &mut remaining)?);
         }
         // `fix` cannot make a protected path safe, so such a finding does not fail the repair.
-        let soften = |fault: Fault| {
+        let downgrade = |fault: Fault| {
             if fault.code == Code::ProtectedWritable { fault.with_severity(Severity::Warning) } else { fault }
         };
-        faults.extend(remaining.into_iter().map(soften));
+        faults.extend(remaining.into_iter().map(downgrade));
     }
-    let Outcome { scanned, changed, skipped, changes, .. } = outcome;
+    let ChownOutcome { scanned, changed, skipped, changes, .. } = outcome;
     let change = |tree: ChownedTree| Change {
         path: tree.path.to_path_buf(),
         entries: tree.entries,
@@ -77,24 +80,24 @@ pub fn repair(
 
 /// Describes the changes that were refused in one tree. They are an error only if the user cannot write the entries as
 /// they are.
-fn failure(
+fn describe_failure(
     contract: &Contract,
     tree: &AbsPath,
     reason: &str,
-    failures: &Failures,
-    examine: Examine<'_>,
+    failures: &ChownFailures,
+    check: CheckFn<'_>,
     remaining: &mut Vec<Fault>,
 ) -> Result<Option<Fault>, Error> {
     let user = &contract.user;
     let paths = if failures.blocking.is_complete() { &failures.blocking.paths[..] } else { std::slice::from_ref(tree) };
     let needs = paths.iter().map(|path| Need::new(path.clone(), Role::Writable, Origin::Operand)).collect();
-    let mut blocked = examine(&Contract { needs, is_whole: false, ..contract.clone() }, Depth::Trees)?;
+    let mut blocked = check(&Contract { needs, is_whole: false, ..contract.clone() }, CheckDepth::Trees)?;
     blocked.retain(|fault| fault.severity == Severity::Error);
 
     let is_explained = !blocked.is_empty() && blocked.iter().all(|fault| fault.code == Code::Immutable);
 
     let example =
-        blocked.first().map(|fault| &fault.physical).or(failures.blocking.paths.first()).unwrap_or(tree).clone();
+        blocked.first().map(|fault| &fault.physical_path).or(failures.blocking.paths.first()).unwrap_or(tree).clone();
     let what = match failures.count {
         1 if failures.blocking.paths.is_empty() => format!("a link or a special file in {tree} was not changed"),
         1 => format!("{example} was not changed"),
@@ -106,8 +109,9 @@ fn failure(
     } else {
         let advice = match (identity::current().uid.is_root(), identity::can_chown()) {
             (false, _) => {
-                let target = if contract.is_whole { Target::Contract } else { Target::Path(tree.clone()) };
-                Advice::for_root("only root can change an owner").with(Cure::Fix(Fix { target, ..Fix::default() }))
+                let target = if contract.is_whole { FixTarget::Contract } else { FixTarget::Path(tree.clone()) };
+                Advice::for_root("only root can change an owner")
+                    .with_action(RemedyAction::Fix(FixAction { target, ..FixAction::default() }))
             }
             (true, false) => Advice::for_root("root lacks CAP_CHOWN here; start the box with it"),
             (true, true) => Advice::for_root(format!(
@@ -122,7 +126,8 @@ fn failure(
     fault.blocker = example;
 
     // A finding of a wrong owner says no more than the failure does, and its remedy has just been tried.
-    let is_repeat = |fault: &Fault| matches!(fault.advice.cure, Some(Cure::Fix(_))) && fault.blocker.starts_with(tree);
+    let is_repeat =
+        |fault: &Fault| matches!(fault.advice.action, Some(RemedyAction::Fix(_))) && fault.blocker.starts_with(tree);
     blocked.retain(|new| {
         !is_repeat(new) && !remaining.iter().any(|known| (known.code, &known.blocker) == (new.code, &new.blocker))
     });
@@ -134,10 +139,10 @@ fn failure(
 }
 
 /// Returns warnings about changes that may not last, or may not have been safe.
-fn cautions(outcome: &Outcome) -> Vec<Fault> {
+fn warnings(outcome: &ChownOutcome) -> Vec<Fault> {
     let mut faults = Vec::new();
     if let Some(first) = outcome.tightened.paths.first() {
-        let top = outcome.tightened.paths.iter().fold(first.clone(), |top, path| top.shared_with(path));
+        let top = outcome.tightened.paths.iter().fold(first.clone(), |top, path| top.common_ancestor(path));
         let what = format!("tightened {} at {top} that others had access to", text::entries(outcome.tightened.count));
         let why = "if a Kubernetes fsGroup opened them, that will recur each time the volume is mounted".into();
         let advice = Advice::for_user(
@@ -145,15 +150,15 @@ fn cautions(outcome: &Outcome) -> Vec<Fault> {
         );
         faults.push(Fault::warning(Code::TooOpen, &top, what, why, advice));
     }
-    let switch = AbsPath::root().join("proc/sys/fs/protected_hardlinks");
-    if outcome.changed > 0 && fs::read(&switch).is_ok_and(|value| value.trim_ascii() == b"0") {
+    let sysctl = AbsPath::root().join("proc/sys/fs/protected_hardlinks");
+    if outcome.changed > 0 && fs::read(&sysctl).is_ok_and(|value| value.trim_ascii() == b"0") {
         let what = "the guard against hard links was best effort".into();
         let why =
             "fs.protected_hardlinks is 0, so a running process of the user's could link any file into the tree".into();
         let advice = Advice::for_root(
             "set fs.protected_hardlinks=1 on the host, or repair only while no process of the user's runs",
         );
-        faults.push(Fault::warning(Code::UnprotectedHardLinks, &switch, what, why, advice));
+        faults.push(Fault::warning(Code::UnprotectedHardLinks, &sysctl, what, why, advice));
     }
     faults
 }

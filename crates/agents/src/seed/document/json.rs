@@ -6,7 +6,7 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
 use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions, ParseResult, ast};
 
-use super::{Edit, Step, SyntaxError, Value, line_number};
+use super::{ConfigValue, Edit, KeyStep, SyntaxError, line_number};
 
 /// The syntax that the agents accept: plain JSON, plus comments and trailing commas.
 const SYNTAX: ParseOptions = ParseOptions {
@@ -28,10 +28,10 @@ fn parse(text: &str) -> Result<ParseResult<'_>, SyntaxError> {
         .map_err(|error| SyntaxError { line: error.line_display(), reason: error.kind().to_string().to_lowercase() })
 }
 
-pub fn read(text: &str) -> Result<Value, SyntaxError> {
+pub fn read(text: &str) -> Result<ConfigValue, SyntaxError> {
     match parse(text)?.value {
-        None => Ok(Value::Table(Default::default())),
-        Some(object @ ast::Value::Object(_)) => Ok(meaning(&object)),
+        None => Ok(ConfigValue::Table(Default::default())),
+        Some(object @ ast::Value::Object(_)) => Ok(to_value(&object)),
         Some(other) => {
             Err(SyntaxError { line: line_number(text.as_bytes(), other.start()), reason: "expected an object".into() })
         }
@@ -39,17 +39,19 @@ pub fn read(text: &str) -> Result<Value, SyntaxError> {
 }
 
 /// Converts a syntax tree to a value. Of two properties with the same name, the later one wins.
-fn meaning(value: &ast::Value<'_>) -> Value {
+fn to_value(value: &ast::Value<'_>) -> ConfigValue {
     match value {
         ast::Value::Object(object) => {
             let properties = object.properties.iter();
-            Value::Table(properties.map(|property| (property.name.as_str().into(), meaning(&property.value))).collect())
+            ConfigValue::Table(
+                properties.map(|property| (property.name.as_str().into(), to_value(&property.value))).collect(),
+            )
         }
-        ast::Value::Array(array) => Value::Array(array.elements.iter().map(meaning).collect()),
-        ast::Value::StringLit(text) => Value::Text(text.value.to_string()),
-        ast::Value::NumberLit(number) => Value::Literal(number.value.into()),
-        ast::Value::BooleanLit(flag) => Value::Literal(flag.value.to_string()),
-        ast::Value::NullKeyword(_) => Value::Literal("null".into()),
+        ast::Value::Array(array) => ConfigValue::Array(array.elements.iter().map(to_value).collect()),
+        ast::Value::StringLit(text) => ConfigValue::Text(text.value.to_string()),
+        ast::Value::NumberLit(number) => ConfigValue::Literal(number.value.into()),
+        ast::Value::BooleanLit(flag) => ConfigValue::Literal(flag.value.to_string()),
+        ast::Value::NullKeyword(_) => ConfigValue::Literal("null".into()),
     }
 }
 
@@ -81,7 +83,7 @@ pub fn edit(text: &str, edits: &[&Edit], source: &str) -> Option<String> {
     for edit in edits {
         match edit {
             Edit::Copy(path) => {
-                let (Step::Key(key), parent) = path.split_last()? else { return None };
+                let (KeyStep::Key(key), parent) = path.split_last()? else { return None };
                 let original = properties(&find(&source, parent)?.as_object()?, key).pop()?;
                 let object = find(&document, parent)?.as_object()?;
                 let property = match properties(&object, key).pop() {
@@ -102,10 +104,10 @@ pub fn edit(text: &str, edits: &[&Edit], source: &str) -> Option<String> {
                 set_raw(&element, &find(&source, path)?)?;
             }
             Edit::Remove(path) => match path.split_last()? {
-                (Step::Key(key), parent) => {
+                (KeyStep::Key(key), parent) => {
                     properties(&find(&document, parent)?.as_object()?, key).into_iter().for_each(CstObjectProp::remove)
                 }
-                (Step::Index(_), _) => find(&document, path)?.remove(),
+                (KeyStep::Index(_), _) => find(&document, path)?.remove(),
             },
             Edit::SetText(path, text) => {
                 find(&document, path)?.as_string_lit()?.set_raw_value(serde_json::to_string(text).ok()?)
@@ -119,10 +121,10 @@ fn properties(object: &CstObject, key: &str) -> Vec<CstObjectProp> {
     object.properties().into_iter().filter(|property| property.decoded_name().as_deref() == Some(key)).collect()
 }
 
-fn find(root: &CstRootNode, path: &[Step]) -> Option<CstNode> {
+fn find(root: &CstRootNode, path: &[KeyStep]) -> Option<CstNode> {
     path.iter().try_fold(root.value()?, |node, step| match step {
-        Step::Key(key) => properties(&node.as_object()?, key).pop()?.value(),
-        Step::Index(index) => node.as_array()?.elements().into_iter().nth(*index),
+        KeyStep::Key(key) => properties(&node.as_object()?, key).pop()?.value(),
+        KeyStep::Index(index) => node.as_array()?.elements().into_iter().nth(*index),
     })
 }
 

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::{Edit, Step, SyntaxError, Value, line_number};
+use super::{ConfigValue, Edit, KeyStep, SyntaxError, line_number};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -24,14 +24,14 @@ pub enum Dialect {
 
 /// One logical line: a header, a setting, a comment or a blank line. Together, a file's lines hold all its bytes.
 #[derive(Clone)]
-struct Piece {
+struct ConfigLine {
     bytes: Vec<u8>,
     section: String,
-    kind: Kind,
+    kind: LineKind,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-enum Kind {
+enum LineKind {
     Header,
     Setting {
         key: String,
@@ -43,9 +43,9 @@ enum Kind {
     Blank,
 }
 
-impl Piece {
+impl ConfigLine {
     fn has_key(&self, wanted: &str) -> bool {
-        matches!(&self.kind, Kind::Setting { key, .. } if key == wanted)
+        matches!(&self.kind, LineKind::Setting { key, .. } if key == wanted)
     }
 }
 
@@ -72,34 +72,34 @@ fn first_line(bytes: &[u8]) -> &[u8] {
     bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default()
 }
 
-fn split(dialect: Dialect, bytes: &[u8]) -> Result<Vec<Piece>, SyntaxError> {
-    let (mut pieces, mut section, mut offset) = (Vec::new(), String::new(), 0);
+fn split(dialect: Dialect, bytes: &[u8]) -> Result<Vec<ConfigLine>, SyntaxError> {
+    let (mut lines, mut section, mut offset) = (Vec::new(), String::new(), 0);
     while offset < bytes.len() {
         let rest = &bytes[offset..];
         let line = first_line(rest);
         let (length, kind) = match line.trim_ascii().first() {
-            None => (line.len(), Kind::Blank),
-            Some(b'#') => (line.len(), Kind::Comment),
-            Some(b';') if dialect != Dialect::Plain => (line.len(), Kind::Comment),
-            _ => match header(dialect, rest) {
+            None => (line.len(), LineKind::Blank),
+            Some(b'#') => (line.len(), LineKind::Comment),
+            Some(b';') if dialect != Dialect::Plain => (line.len(), LineKind::Comment),
+            _ => match parse_header(dialect, rest) {
                 Some((length, name)) => {
                     section = name;
-                    (length, Kind::Header)
+                    (length, LineKind::Header)
                 }
-                None => setting(dialect, &section, rest).ok_or_else(|| SyntaxError {
+                None => parse_setting(dialect, &section, rest).ok_or_else(|| SyntaxError {
                     line: line_number(bytes, offset),
                     reason: "expected a section or a setting".into(),
                 })?,
             },
         };
-        pieces.push(Piece { bytes: rest[..length].into(), section: section.clone(), kind });
+        lines.push(ConfigLine { bytes: rest[..length].into(), section: section.clone(), kind });
         offset += length;
     }
-    Ok(pieces)
+    Ok(lines)
 }
 
 /// Parses the section header at the start of `rest`, and returns its length and name.
-fn header(dialect: Dialect, rest: &[u8]) -> Option<(usize, String)> {
+fn parse_header(dialect: Dialect, rest: &[u8]) -> Option<(usize, String)> {
     let found = match dialect {
         Dialect::Git => GIT_HEADER.captures(rest)?,
         Dialect::Ini | Dialect::Assignments => INI_HEADER.captures(rest)?,
@@ -114,7 +114,7 @@ fn header(dialect: Dialect, rest: &[u8]) -> Option<(usize, String)> {
 }
 
 /// Parses the setting at the start of `rest`, and returns its length and content.
-fn setting(dialect: Dialect, section: &str, rest: &[u8]) -> Option<(usize, Kind)> {
+fn parse_setting(dialect: Dialect, section: &str, rest: &[u8]) -> Option<(usize, LineKind)> {
     let found = match dialect {
         Dialect::Git => GIT_SETTING.captures(rest)?,
         Dialect::Ini if section.is_empty() => return None,
@@ -151,7 +151,7 @@ fn setting(dialect: Dialect, section: &str, rest: &[u8]) -> Option<(usize, Kind)
         _ => (name, raw.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(&raw).into()),
     };
     let key = if section.is_empty() { name } else { format!("{section}.{name}") };
-    Some((length, Kind::Setting { key, value, range }))
+    Some((length, LineKind::Setting { key, value, range }))
 }
 
 fn unquote_git(raw: &str) -> String {
@@ -172,77 +172,78 @@ fn unquote_git(raw: &str) -> String {
     value
 }
 
-pub fn read(dialect: Dialect, bytes: &[u8]) -> Result<Value, SyntaxError> {
+pub fn read(dialect: Dialect, bytes: &[u8]) -> Result<ConfigValue, SyntaxError> {
     let mut table = BTreeMap::<_, Vec<_>>::new();
-    for piece in split(dialect, bytes)? {
-        if let Kind::Setting { key, value, .. } = piece.kind {
-            table.entry(key).or_default().push(Value::Text(value));
+    for item in split(dialect, bytes)? {
+        if let LineKind::Setting { key, value, .. } = item.kind {
+            table.entry(key).or_default().push(ConfigValue::Text(value));
         }
     }
-    Ok(Value::Table(table.into_iter().map(|(key, values)| (key, Value::Repeated(values))).collect()))
+    Ok(ConfigValue::Table(table.into_iter().map(|(key, values)| (key, ConfigValue::Repeated(values))).collect()))
 }
 
 /// Returns the ranges of comments and headers. Headers count because an empty section appears in no key.
 pub fn hidden_ranges(dialect: Dialect, bytes: &[u8]) -> Vec<Range<usize>> {
     let (mut ranges, mut offset) = (Vec::new(), 0);
-    for piece in split(dialect, bytes).unwrap_or_default() {
-        let shown = if let Kind::Setting { range, .. } = &piece.kind { range.end } else { 0 };
-        ranges.push(offset + shown..offset + piece.bytes.len());
-        offset += piece.bytes.len();
+    for item in split(dialect, bytes).unwrap_or_default() {
+        let visible = if let LineKind::Setting { range, .. } = &item.kind { range.end } else { 0 };
+        ranges.push(offset + visible..offset + item.bytes.len());
+        offset += item.bytes.len();
     }
     ranges
 }
 
 /// Returns the indexes of the lines that `path` names: all values of a key, or one of them.
-fn find(pieces: &[Piece], path: &[Step]) -> Vec<usize> {
-    let Some(Step::Key(key)) = path.first() else { return Vec::new() };
-    let all = (0..pieces.len()).filter(|&position| pieces[position].has_key(key));
+fn find(lines: &[ConfigLine], path: &[KeyStep]) -> Vec<usize> {
+    let Some(KeyStep::Key(key)) = path.first() else { return Vec::new() };
+    let all = (0..lines.len()).filter(|&position| lines[position].has_key(key));
     match path.get(1) {
-        Some(Step::Index(index)) => all.skip(*index).take(1).collect(),
+        Some(KeyStep::Index(index)) => all.skip(*index).take(1).collect(),
         _ => all.collect(),
     }
 }
 
 pub fn edit(dialect: Dialect, bytes: &[u8], edits: &[&Edit], source: &[u8]) -> Option<Vec<u8>> {
-    let (mut pieces, source) = (split(dialect, bytes).ok()?, split(dialect, source).ok()?);
+    let (mut lines, source) = (split(dialect, bytes).ok()?, split(dialect, source).ok()?);
     let mut added = Vec::new();
     for edit in edits {
         match edit {
-            Edit::Copy(path) => match (&find(&pieces, path)[..], &find(&source, path)[..]) {
-                (&[old], &[new]) => replace(dialect, &mut pieces[old], &source[new]),
+            Edit::Copy(path) => match (&find(&lines, path)[..], &find(&source, path)[..]) {
+                (&[old], &[new]) => replace(dialect, &mut lines[old], &source[new]),
                 (old, new) => {
-                    old.iter().rev().for_each(|&position| drop(pieces.remove(position)));
+                    old.iter().rev().for_each(|&position| drop(lines.remove(position)));
                     added.extend_from_slice(new);
                 }
             },
             Edit::Append(path) => added.extend(find(&source, path)),
-            Edit::Remove(path) => find(&pieces, path).into_iter().rev().for_each(|old| remove(&mut pieces, old)),
+            Edit::Remove(path) => find(&lines, path).into_iter().rev().for_each(|old| remove(&mut lines, old)),
             Edit::SetText(path, text) => {
-                let position = *find(&pieces, path).first()?;
-                set_text(dialect, &mut pieces[position], text);
+                let position = *find(&lines, path).first()?;
+                set_text(dialect, &mut lines[position], text);
             }
         }
     }
     // A later line overrides an earlier one, so new settings keep the order that the source gives them.
     added.sort_unstable();
     for position in added {
-        insert(dialect, &mut pieces, &source, position);
+        insert(dialect, &mut lines, &source, position);
     }
     let mut edited = Vec::new();
-    for (position, piece) in pieces.iter().enumerate() {
+    for (position, item) in lines.iter().enumerate() {
         // git allows a comment or a setting on the line of a header.
-        let may_share_line = position > 0 && pieces[position - 1].kind == Kind::Header && dialect == Dialect::Git;
+        let may_share_line = position > 0 && lines[position - 1].kind == LineKind::Header && dialect == Dialect::Git;
         if !edited.is_empty() && !edited.ends_with(b"\n") && !may_share_line {
             edited.push(b'\n');
         }
-        edited.extend(&piece.bytes);
+        edited.extend(&item.bytes);
     }
     Some(edited)
 }
 
 /// Gives the setting `old` the value of `new`, and keeps its comment.
-fn replace(dialect: Dialect, old: &mut Piece, new: &Piece) {
-    let (Kind::Setting { range: old_range, .. }, Kind::Setting { range: new_range, .. }) = (&old.kind, &new.kind)
+fn replace(dialect: Dialect, old: &mut ConfigLine, new: &ConfigLine) {
+    let (LineKind::Setting { range: old_range, .. }, LineKind::Setting { range: new_range, .. }) =
+        (&old.kind, &new.kind)
     else {
         return;
     };
@@ -266,57 +267,58 @@ fn indented_like(dialect: Dialect, setting: &[u8], neighbor: &[u8]) -> Vec<u8> {
     indented
 }
 
-fn set_text(dialect: Dialect, piece: &mut Piece, text: &str) {
-    let Kind::Setting { range, .. } = &piece.kind else { return };
+fn set_text(dialect: Dialect, item: &mut ConfigLine, text: &str) {
+    let LineKind::Setting { range, .. } = &item.kind else { return };
     let raw = match dialect {
         Dialect::Git => format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")),
-        Dialect::Ini => text.replace('\n', &format!("\n{}  ", String::from_utf8_lossy(indent(&piece.bytes)))),
+        Dialect::Ini => text.replace('\n', &format!("\n{}  ", String::from_utf8_lossy(indent(&item.bytes)))),
         _ => text.into(),
     };
-    piece.bytes.splice(range.clone(), raw.into_bytes());
+    item.bytes.splice(range.clone(), raw.into_bytes());
 }
 
 /// Removes a setting, and its header too if the section is then empty.
-fn remove(pieces: &mut Vec<Piece>, position: usize) {
-    pieces.remove(position);
-    let is_content = |piece: &Piece| !matches!(piece.kind, Kind::Blank | Kind::Comment);
+fn remove(lines: &mut Vec<ConfigLine>, position: usize) {
+    lines.remove(position);
+    let is_content = |item: &ConfigLine| !matches!(item.kind, LineKind::Blank | LineKind::Comment);
     let is_last =
-        pieces[position..].iter().find(|piece| is_content(piece)).is_none_or(|next| next.kind == Kind::Header);
-    let previous = pieces[..position].iter().rposition(is_content);
-    if let Some(header) = previous.filter(|&previous| is_last && pieces[previous].kind == Kind::Header) {
-        pieces.remove(header);
+        lines[position..].iter().find(|item| is_content(item)).is_none_or(|next| next.kind == LineKind::Header);
+    let previous = lines[..position].iter().rposition(is_content);
+    if let Some(header) = previous.filter(|&previous| is_last && lines[previous].kind == LineKind::Header) {
+        lines.remove(header);
     }
 }
 
 /// Returns the line at `position`, preceded by the comments directly above it.
-fn with_comments(pieces: &[Piece], position: usize) -> &[Piece] {
-    let comments = pieces[..position].iter().rev().take_while(|piece| piece.kind == Kind::Comment).count();
-    &pieces[position - comments..=position]
+fn with_comments(lines: &[ConfigLine], position: usize) -> &[ConfigLine] {
+    let comments = lines[..position].iter().rev().take_while(|item| item.kind == LineKind::Comment).count();
+    &lines[position - comments..=position]
 }
 
 /// Adds a setting from `source` to the end of its section, and creates the section if it is missing.
-fn insert(dialect: Dialect, pieces: &mut Vec<Piece>, source: &[Piece], position: usize) {
+fn insert(dialect: Dialect, lines: &mut Vec<ConfigLine>, source: &[ConfigLine], position: usize) {
     let section = &source[position].section;
-    let is_in_section = |piece: &Piece| piece.section == *section && !matches!(piece.kind, Kind::Blank | Kind::Comment);
-    let header = source[..position].iter().rposition(|piece| piece.kind == Kind::Header);
+    let is_in_section =
+        |item: &ConfigLine| item.section == *section && !matches!(item.kind, LineKind::Blank | LineKind::Comment);
+    let header = source[..position].iter().rposition(|item| item.kind == LineKind::Header);
     let mut new = with_comments(source, position).to_vec();
-    let place = match (pieces.iter().rposition(is_in_section), header) {
+    let insert_at = match (lines.iter().rposition(is_in_section), header) {
         (Some(last), _) => {
-            if let Some(setting) = new.last_mut().filter(|_| pieces[last].kind != Kind::Header) {
-                setting.bytes = indented_like(dialect, &setting.bytes, &pieces[last].bytes);
+            if let Some(setting) = new.last_mut().filter(|_| lines[last].kind != LineKind::Header) {
+                setting.bytes = indented_like(dialect, &setting.bytes, &lines[last].bytes);
             }
             last + 1
         }
-        (None, None) => pieces.iter().position(|piece| piece.kind == Kind::Header).unwrap_or(pieces.len()),
+        (None, None) => lines.iter().position(|item| item.kind == LineKind::Header).unwrap_or(lines.len()),
         (None, Some(header)) => {
             new.splice(..0, with_comments(source, header).iter().cloned());
             // A file that git includes after this setting must still override it.
-            let overrides = |piece: &Piece| {
-                piece.section.starts_with("include")
-                    && source[position..].iter().any(|later| later.section == piece.section)
+            let overrides = |item: &ConfigLine| {
+                item.section.starts_with("include")
+                    && source[position..].iter().any(|later| later.section == item.section)
             };
-            pieces.iter().position(overrides).unwrap_or(pieces.len())
+            lines.iter().position(overrides).unwrap_or(lines.len())
         }
     };
-    pieces.splice(place..place, new);
+    lines.splice(insert_at..insert_at, new);
 }

@@ -7,7 +7,7 @@ mod toml;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use boxhome_diagnose::contract::profile::Format;
+use boxhome_diagnose::contract::profile::SettingsFormat;
 use serde::Serialize;
 
 use self::lines::Dialect;
@@ -17,24 +17,24 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 /// The content of a settings file, independent of its format. The seed baseline stores hashes of the serialized form,
 /// so the variants must keep their order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub enum Value {
-    Table(BTreeMap<String, Value>),
-    Array(Vec<Value>),
+pub enum ConfigValue {
+    Table(BTreeMap<String, ConfigValue>),
+    Array(Vec<ConfigValue>),
     /// The values of a key in a format where each has a line of its own, such as git's.
-    Repeated(Vec<Value>),
+    Repeated(Vec<ConfigValue>),
     Text(String),
     /// A number, a boolean, a date or null.
     Literal(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum KeyStep {
     Key(String),
     Index(usize),
 }
 
 /// The path from the top of a document to one of its values.
-pub type KeyPath = Vec<Step>;
+pub type KeyPath = Vec<KeyStep>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
@@ -47,7 +47,7 @@ pub enum Edit {
 }
 
 impl Edit {
-    pub fn path(&self) -> &[Step] {
+    pub fn path(&self) -> &[KeyStep] {
         let (Self::Copy(path) | Self::Append(path) | Self::Remove(path) | Self::SetText(path, _)) = self;
         path
     }
@@ -61,10 +61,10 @@ pub struct SyntaxError {
 }
 
 /// A parsed settings file, together with its original bytes.
-pub struct Document {
-    format: Format,
+pub struct ConfigDocument {
+    format: SettingsFormat,
     bytes: Vec<u8>,
-    pub value: Value,
+    pub value: ConfigValue,
 }
 
 /// Returns the number of the line that holds the byte at `offset`, counted from 1.
@@ -73,17 +73,17 @@ pub fn line_number(text: &[u8], offset: usize) -> usize {
 }
 
 /// Formats a path as people write it, such as `mcp_servers.docs.args[1]`.
-pub fn dotted(path: &[Step]) -> String {
+pub fn dotted(path: &[KeyStep]) -> String {
     let steps = path.iter().enumerate().map(|(position, step)| match step {
-        Step::Key(key) if position == 0 => key.clone(),
-        Step::Key(key) => format!(".{key}"),
-        Step::Index(index) => format!("[{index}]"),
+        KeyStep::Key(key) if position == 0 => key.clone(),
+        KeyStep::Key(key) => format!(".{key}"),
+        KeyStep::Index(index) => format!("[{index}]"),
     });
     steps.collect()
 }
 
 /// Whether a path is at or below a key that matches one of a profile's patterns. A `*` matches any text.
-pub fn is_below_any(path: &[Step], patterns: &[String]) -> bool {
+pub fn is_below_any(path: &[KeyStep], patterns: &[String]) -> bool {
     let name = dotted(path);
     let ends_key = |rest: &str| rest.is_empty() || rest.starts_with(['.', '[']);
     patterns.iter().any(|pattern| match pattern.split_once('*') {
@@ -106,21 +106,21 @@ fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
 }
 
 /// Returns the dialect of a format that has one setting on each line.
-fn dialect(format: Format) -> Dialect {
+fn dialect(format: SettingsFormat) -> Dialect {
     match format {
-        Format::Git => Dialect::Git,
-        Format::Ini => Dialect::Ini,
-        Format::Assignments => Dialect::Assignments,
+        SettingsFormat::Git => Dialect::Git,
+        SettingsFormat::Ini => Dialect::Ini,
+        SettingsFormat::Assignments => Dialect::Assignments,
         _ => Dialect::Plain,
     }
 }
 
-impl Document {
-    pub fn parse(format: Format, bytes: &[u8]) -> Result<Self, SyntaxError> {
+impl ConfigDocument {
+    pub fn parse(format: SettingsFormat, bytes: &[u8]) -> Result<Self, SyntaxError> {
         let body = without_byte_order_mark(bytes);
         let value = match format {
-            Format::Toml => toml::read(utf8(body)?)?,
-            Format::Json => json::read(utf8(body)?)?,
+            SettingsFormat::Toml => toml::read(utf8(body)?)?,
+            SettingsFormat::Json => json::read(utf8(body)?)?,
             _ => lines::read(dialect(format), body)?,
         };
         Ok(Self { format, bytes: bytes.into(), value })
@@ -135,8 +135,8 @@ impl Document {
         let body = without_byte_order_mark(&self.bytes);
         let text = || utf8(body).unwrap_or_default();
         let ranges = match self.format {
-            Format::Toml => toml::comments(text()),
-            Format::Json => json::hidden_ranges(text()),
+            SettingsFormat::Toml => toml::comments(text()),
+            SettingsFormat::Json => json::hidden_ranges(text()),
             _ => lines::hidden_ranges(dialect(self.format), body),
         };
         let shift = self.bytes.len() - body.len();
@@ -155,8 +155,8 @@ impl Document {
 
         let (body, source) = (without_byte_order_mark(&self.bytes), without_byte_order_mark(&source.bytes));
         let edited = match self.format {
-            Format::Toml => toml::edit(utf8(body).ok()?, &ordered, utf8(source).ok()?)?.into_bytes(),
-            Format::Json => json::edit(utf8(body).ok()?, &ordered, utf8(source).ok()?)?.into_bytes(),
+            SettingsFormat::Toml => toml::edit(utf8(body).ok()?, &ordered, utf8(source).ok()?)?.into_bytes(),
+            SettingsFormat::Json => json::edit(utf8(body).ok()?, &ordered, utf8(source).ok()?)?.into_bytes(),
             _ => lines::edit(dialect(self.format), body, &ordered, source)?,
         };
         let ending: &[u8] = if body.windows(2).any(|pair| pair == b"\r\n") { b"\r\n" } else { b"\n" };
@@ -177,17 +177,17 @@ mod tests {
 
     #[test]
     fn a_syntax_error_has_its_line_and_does_not_quote_the_file() {
-        let broken: [(Format, &[u8], usize); 7] = [
-            (Format::Toml, b"a = 1\r\n\r\nb = hunter2\r\n", 3),
-            (Format::Toml, b"a = 1\nb = \"\xff\"\n", 2),
-            (Format::Json, b"{\n\"a\": 1\n\"b\": \"hunter2\"}", 2),
-            (Format::Json, b"\n[\"hunter2\"]", 2),
-            (Format::Git, b"[user]\n name = \"hunter2\n", 2),
-            (Format::Git, b"# c\n[user hunter2\n", 2),
-            (Format::Ini, b"[global]\na = 1\nhunter2\n", 3),
+        let broken: [(SettingsFormat, &[u8], usize); 7] = [
+            (SettingsFormat::Toml, b"a = 1\r\n\r\nb = hunter2\r\n", 3),
+            (SettingsFormat::Toml, b"a = 1\nb = \"\xff\"\n", 2),
+            (SettingsFormat::Json, b"{\n\"a\": 1\n\"b\": \"hunter2\"}", 2),
+            (SettingsFormat::Json, b"\n[\"hunter2\"]", 2),
+            (SettingsFormat::Git, b"[user]\n name = \"hunter2\n", 2),
+            (SettingsFormat::Git, b"# c\n[user hunter2\n", 2),
+            (SettingsFormat::Ini, b"[global]\na = 1\nhunter2\n", 3),
         ];
         for (format, bytes, line) in broken {
-            let error = Document::parse(format, bytes).err().unwrap();
+            let error = ConfigDocument::parse(format, bytes).err().unwrap();
             assert_eq!(error.line, line, "{error:?}");
             assert!(!error.reason.contains("hunter2"), "{error:?}");
         }
@@ -196,22 +196,22 @@ mod tests {
     #[test]
     fn spelling_does_not_change_the_meaning() {
         let pairs = [
-            (Format::Toml, "[a]\nb = 'x'\nc = 16\n", "\u{feff}a = { c = 0x10, b = \"x\" } # c\r\n"),
-            (Format::Json, r#"{"a": ["x"]}"#, "\u{feff}// c\r\n{ \"a\": 1, \"a\": [\"\\u0078\",], }"),
-            (Format::Json, "{}", " \n"),
-            (Format::Git, "[a \"B\"]\nkey = x y\n", "\u{feff}[A \"B\"] KEY = \"x\" \\\r\ny ; c\r\n"),
-            (Format::Ini, "[a]\nindex-url = x\n", "# c\r\n[a]\r\nIndex_URL: x \r\n"),
-            (Format::Assignments, "a=x\n", "; c\r\n a = \"x\" \r\n"),
+            (SettingsFormat::Toml, "[a]\nb = 'x'\nc = 16\n", "\u{feff}a = { c = 0x10, b = \"x\" } # c\r\n"),
+            (SettingsFormat::Json, r#"{"a": ["x"]}"#, "\u{feff}// c\r\n{ \"a\": 1, \"a\": [\"\\u0078\",], }"),
+            (SettingsFormat::Json, "{}", " \n"),
+            (SettingsFormat::Git, "[a \"B\"]\nkey = x y\n", "\u{feff}[A \"B\"] KEY = \"x\" \\\r\ny ; c\r\n"),
+            (SettingsFormat::Ini, "[a]\nindex-url = x\n", "# c\r\n[a]\r\nIndex_URL: x \r\n"),
+            (SettingsFormat::Assignments, "a=x\n", "; c\r\n a = \"x\" \r\n"),
         ];
         for (format, plain, other) in pairs {
-            let value = |text: &str| Document::parse(format, text.as_bytes()).unwrap().value;
+            let value = |text: &str| ConfigDocument::parse(format, text.as_bytes()).unwrap().value;
             assert_eq!(value(plain), value(other), "{other}");
         }
     }
 
     #[test]
     fn a_pattern_names_whole_keys() {
-        let is_below = |key: &str, pattern: &str| is_below_any(&[Step::Key(key.into())], &[pattern.into()]);
+        let is_below = |key: &str, pattern: &str| is_below_any(&[KeyStep::Key(key.into())], &[pattern.into()]);
         assert!(is_below("hooks.Stop", "hooks") && is_below("url.https://a.b/.insteadof", "url.*.insteadof"));
         assert!(!is_below("hooksPath", "hooks") && !is_below("url.a.insteadofx", "url.*.insteadof"));
     }

@@ -5,27 +5,27 @@ use std::ops::Range;
 use toml_edit::{DocumentMut, Item, Key, Table};
 use toml_parser::lexer::TokenKind;
 
-use super::{Edit, Step, SyntaxError, Value, line_number};
+use super::{ConfigValue, Edit, KeyStep, SyntaxError, line_number};
 
-pub fn read(text: &str) -> Result<Value, SyntaxError> {
+pub fn read(text: &str) -> Result<ConfigValue, SyntaxError> {
     let document: DocumentMut = text.parse().map_err(|error: toml_edit::TomlError| SyntaxError {
         line: line_number(text.as_bytes(), error.span().map_or(0, |span| span.start)),
         reason: error.message().lines().next().unwrap_or_default().into(),
     })?;
-    Ok(meaning(&toml_edit::Value::InlineTable(document.into_table().into_inline_table())))
+    Ok(to_value(&toml_edit::Value::InlineTable(document.into_table().into_inline_table())))
 }
 
-fn meaning(value: &toml_edit::Value) -> Value {
+fn to_value(value: &toml_edit::Value) -> ConfigValue {
     match value {
         toml_edit::Value::InlineTable(table) => {
-            Value::Table(table.iter().map(|(key, value)| (key.into(), meaning(value))).collect())
+            ConfigValue::Table(table.iter().map(|(key, value)| (key.into(), to_value(value))).collect())
         }
-        toml_edit::Value::Array(array) => Value::Array(array.iter().map(meaning).collect()),
-        toml_edit::Value::String(text) => Value::Text(text.value().replace("\r\n", "\n")),
-        toml_edit::Value::Integer(number) => Value::Literal(number.value().to_string()),
-        toml_edit::Value::Float(number) => Value::Literal(format!("{:?}", number.value())),
-        toml_edit::Value::Boolean(flag) => Value::Literal(flag.value().to_string()),
-        toml_edit::Value::Datetime(date) => Value::Literal(date.value().to_string()),
+        toml_edit::Value::Array(array) => ConfigValue::Array(array.iter().map(to_value).collect()),
+        toml_edit::Value::String(text) => ConfigValue::Text(text.value().replace("\r\n", "\n")),
+        toml_edit::Value::Integer(number) => ConfigValue::Literal(number.value().to_string()),
+        toml_edit::Value::Float(number) => ConfigValue::Literal(format!("{:?}", number.value())),
+        toml_edit::Value::Boolean(flag) => ConfigValue::Literal(flag.value().to_string()),
+        toml_edit::Value::Datetime(date) => ConfigValue::Literal(date.value().to_string()),
     }
 }
 
@@ -42,7 +42,7 @@ pub fn edit(text: &str, edits: &[&Edit], source: &str) -> Option<String> {
         let root = document.as_item_mut();
         match edit {
             Edit::Copy(path) => {
-                let (Step::Key(key), parent) = path.split_last()? else { return None };
+                let (KeyStep::Key(key), parent) = path.split_last()? else { return None };
                 let (key, item) = find(source.as_item_mut(), parent)?.as_table_like()?.get_key_value(key)?;
                 copy(find(root, parent)?, key, item.clone())?;
             }
@@ -60,10 +60,10 @@ pub fn edit(text: &str, edits: &[&Edit], source: &str) -> Option<String> {
     Some(document.to_string() + &loose_comments)
 }
 
-fn find<'a>(root: &'a mut Item, path: &[Step]) -> Option<&'a mut Item> {
+fn find<'a>(root: &'a mut Item, path: &[KeyStep]) -> Option<&'a mut Item> {
     path.iter().try_fold(root, |item, step| match step {
-        Step::Key(key) => item.as_table_like_mut()?.get_mut(key),
-        Step::Index(index) => item.get_mut(*index),
+        KeyStep::Key(key) => item.as_table_like_mut()?.get_mut(key),
+        KeyStep::Index(index) => item.get_mut(*index),
     })
 }
 
@@ -74,7 +74,7 @@ fn replace(old: &mut toml_edit::Value, mut new: toml_edit::Value) {
 }
 
 /// Clears the positions of tables copied from another document, which would be printed in the wrong place.
-fn forget_positions(item: &mut Item) {
+fn clear_positions(item: &mut Item) {
     let tables: Vec<&mut Table> = match item {
         Item::Table(table) => vec![table],
         Item::ArrayOfTables(tables) => tables.iter_mut().collect(),
@@ -82,12 +82,12 @@ fn forget_positions(item: &mut Item) {
     };
     for table in tables {
         table.set_position(None);
-        table.iter_mut().for_each(|(_, item)| forget_positions(item));
+        table.iter_mut().for_each(|(_, item)| clear_positions(item));
     }
 }
 
 fn copy(parent: &mut Item, key: &Key, mut item: Item) -> Option<()> {
-    forget_positions(&mut item);
+    clear_positions(&mut item);
     if let Some(old) = parent.as_table_like_mut()?.get_mut(key).and_then(Item::as_value_mut) {
         replace(old, item.into_value().ok()?);
     } else if let Some(table) = parent.as_table_mut() {
@@ -102,7 +102,7 @@ fn copy(parent: &mut Item, key: &Key, mut item: Item) -> Option<()> {
 }
 
 fn append(list: &mut Item, mut element: Item) -> Option<()> {
-    forget_positions(&mut element);
+    clear_positions(&mut element);
     let is_table = element.is_table_like();
     if let Some(tables) = list.as_array_of_tables_mut().filter(|_| is_table) {
         tables.push(element.into_table().ok()?);
@@ -116,14 +116,14 @@ fn append(list: &mut Item, mut element: Item) -> Option<()> {
 }
 
 /// Removes a key or an element. A key's comments move to the next key, or are returned if there is no next key.
-fn remove(parent: &mut Item, step: &Step) -> Option<String> {
+fn remove(parent: &mut Item, step: &KeyStep) -> Option<String> {
     let key = match (step, &mut *parent) {
-        (Step::Key(key), _) => key,
-        (Step::Index(index), Item::ArrayOfTables(tables)) => {
+        (KeyStep::Key(key), _) => key,
+        (KeyStep::Index(index), Item::ArrayOfTables(tables)) => {
             tables.remove(*index);
             return Some(String::new());
         }
-        (Step::Index(index), _) => {
+        (KeyStep::Index(index), _) => {
             parent.as_array_mut()?.remove(*index);
             return Some(String::new());
         }

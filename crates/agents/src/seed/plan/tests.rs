@@ -1,40 +1,40 @@
 use boxhome_fs::RelPath;
 
 use super::*;
-use crate::seed::document::{Value, dotted};
+use crate::seed::document::{ConfigValue, dotted};
 
 /// One file in a box, which a test seeds and edits in turn.
 struct BoxFile {
-    context: Context<'static>,
+    context: SeedContext<'static>,
     text: Option<String>,
-    record: Option<Record>,
+    record: Option<SeedRecord>,
     /// The modification time of the box's file. The host's is always 0.
     modified: i64,
 }
 
 impl BoxFile {
-    fn new(profile: &str, format: Option<Format>, text: Option<&str>) -> Self {
+    fn new(profile: &str, format: Option<SettingsFormat>, text: Option<&str>) -> Self {
         let profile = Profile::named(profile).unwrap();
-        let context = Context { profile, format, is_credential: false, has_credentials: false };
+        let context = SeedContext { profile, format, is_credential: false, has_credentials: false };
         Self { context, text: text.map(String::from), record: None, modified: 0 }
     }
 
     fn login(profile: &str, text: &str, modified: i64) -> Self {
-        let mut file = Self { modified, ..Self::new(profile, Some(Format::Json), Some(text)) };
+        let mut file = Self { modified, ..Self::new(profile, Some(SettingsFormat::Json), Some(text)) };
         (file.context.is_credential, file.context.has_credentials) = (true, true);
         file
     }
 
-    fn decide(&self, host: &str) -> Result<Decision, Refusal> {
+    fn decide(&self, host: &str) -> Result<SeedDecision, SeedRefusal> {
         let content = match self.context.format {
-            Some(_) => Content::Settings(host.as_bytes().to_vec().into()),
-            None => Content::File { digest: manifest::digest(host.as_bytes()), size: host.len() as u64 },
+            Some(_) => SeedContent::Settings(host.as_bytes().to_vec().into()),
+            None => SeedContent::File { digest: manifest::digest(host.as_bytes()), size: host.len() as u64 },
         };
-        let stamp = Stamp { mode: 0o600, modified: 0 };
-        let item = Item { setting: 0, path: RelPath::default(), stamp, is_private: false, content };
+        let stamp = Stamp { mode: 0o600, mtime: 0 };
+        let item = SeedItem { setting: 0, path: RelPath::default(), stamp, is_private: false, content };
         let file =
-            |text: String| Existing::File { bytes: text.into(), stamp: Stamp { modified: self.modified, ..stamp } };
-        decide(&item, &self.text.clone().map_or(Existing::Nothing, file), self.record.as_ref(), &self.context)
+            |text: String| ExistingEntry::File { bytes: text.into(), stamp: Stamp { mtime: self.modified, ..stamp } };
+        decide(&item, &self.text.clone().map_or(ExistingEntry::Nothing, file), self.record.as_ref(), &self.context)
     }
 
     /// Seeds the file, checks that a second seed would change nothing, and lists what was replaced and kept.
@@ -72,7 +72,7 @@ fn toml_keeps_both_sides_keys_and_comments() {
     let own = "# box\nmodel = \"box\" # why\nenv = { A = \"1\" }\n\n[[hooks.Stop]]\nid = 1\n[[hooks.Stop.hooks]]\nrun = \"a\"\n";
     let host = "model = \"host\"\n# host\neffort = 2\n[env]\nB = \"2\"\n\n# server\n[servers.x]\nurl = \"u\"\n\
         [[hooks.Stop]]\nid = 2\n[[hooks.Stop.hooks]]\nrun = \"b\"\n";
-    let mut file = BoxFile::new("codex", Some(Format::Toml), Some(own));
+    let mut file = BoxFile::new("codex", Some(SettingsFormat::Toml), Some(own));
     assert_eq!(file.seed(host), "replaced(model)");
     let expected = "model = 'host'\neffort = 2\nenv = { A = '1', B = '2' }\nservers.x.url = 'u'\n\
         hooks.Stop = [{ id = 1, hooks = [{ run = 'a' }] }, { id = 2, hooks = [{ run = 'b' }] }]";
@@ -84,7 +84,8 @@ fn toml_keeps_both_sides_keys_and_comments() {
 
 #[test]
 fn json_keeps_both_sides_comments_and_the_boxs_line_endings() {
-    let mut file = BoxFile::new("opencode", Some(Format::Json), Some("\u{feff}{\r\n  // box\r\n  \"a\": 1,\r\n}\r\n"));
+    let mut file =
+        BoxFile::new("opencode", Some(SettingsFormat::Json), Some("\u{feff}{\r\n  // box\r\n  \"a\": 1,\r\n}\r\n"));
     assert_eq!(file.seed("{\n  // host\n  \"b\": { /* in */ \"c\": 2 }\n}\n"), "");
     let merged = "\u{feff}{\n  // box\n  \"a\": 1,\n  // host\n  \"b\": { /* in */ \"c\": 2 },\n}\n";
     assert_eq!(file.text(), merged.replace('\n', "\r\n"));
@@ -95,7 +96,7 @@ fn git_config_is_merged_by_key_and_keeps_its_order() {
     let own = "# box\n[User]\n\tName = Box ; why\n[safe]\n\tdirectory = /a\n[includeIf \"gitdir:/w/\"]\n\tpath = w";
     let host = "[user]\n  name = Host\n  # mail\n  email = e\n[safe]\ndirectory = /b\n[pull]\nrebase\n\
         [includeIf \"gitdir:/w/\"]\npath = w\n[alias]\nz = 1\na = 2\n";
-    let mut file = BoxFile::new("git", Some(Format::Git), Some(own));
+    let mut file = BoxFile::new("git", Some(SettingsFormat::Git), Some(own));
     assert_eq!(file.seed(host), "replaced(user.name)");
     let merged = "# box\n[User]\n\tname = Host ; why\n  # mail\n\temail = e\n[safe]\n\tdirectory = /a\n\tdirectory = /b\n\
         [pull]\nrebase\n[includeIf \"gitdir:/w/\"]\n\tpath = w\n[alias]\nz = 1\na = 2\n";
@@ -105,9 +106,9 @@ fn git_config_is_merged_by_key_and_keeps_its_order() {
 #[test]
 fn the_other_line_formats_are_merged() {
     let cases = [
-        ("npm", Format::Assignments, "a=1\nca[]=x", "ca[]=y\nb = 2\n", "a=1\nca[]=x\nca[]=y\nb = 2\n"),
-        ("python", Format::Ini, "[g]\na = 1\n[i]\n", "[g]\n  b =\n    2\n", "[g]\na = 1\nb =\n  2\n[i]\n"),
-        ("git", Format::Lines, "*.o\n", "z*\n!z.c\n*.o\n", "*.o\nz*\n!z.c\n"),
+        ("npm", SettingsFormat::Assignments, "a=1\nca[]=x", "ca[]=y\nb = 2\n", "a=1\nca[]=x\nca[]=y\nb = 2\n"),
+        ("python", SettingsFormat::Ini, "[g]\na = 1\n[i]\n", "[g]\n  b =\n    2\n", "[g]\na = 1\nb =\n  2\n[i]\n"),
+        ("git", SettingsFormat::Lines, "*.o\n", "z*\n!z.c\n*.o\n", "*.o\nz*\n!z.c\n"),
     ];
     for (profile, format, own, host, merged) in cases {
         let mut file = BoxFile::new(profile, Some(format), Some(own));
@@ -117,7 +118,7 @@ fn the_other_line_formats_are_merged() {
 
 #[test]
 fn the_boxs_later_edits_stay_and_the_rest_follows_the_host() {
-    let mut file = BoxFile::new("claude", Some(Format::Json), None);
+    let mut file = BoxFile::new("claude", Some(SettingsFormat::Json), None);
     file.seed(r#"{"a":1,"b":1,"c":1,"d":1,"e":1}"#);
     file.edit(r#""a":1,"b":1,"c":1,"#, r#""a":2,"b":2,"#);
     assert_eq!(file.seed(r#"{"a":1,"b":3,"c":1,"d":3}"#), "replaced(e) Edited(b)");
@@ -126,7 +127,7 @@ fn the_boxs_later_edits_stay_and_the_rest_follows_the_host() {
 
 #[test]
 fn a_file_that_the_box_has_not_touched_is_the_hosts_byte_for_byte() {
-    let mut file = BoxFile::new("codex", Some(Format::Toml), None);
+    let mut file = BoxFile::new("codex", Some(SettingsFormat::Toml), None);
     file.seed("a = 1\n");
     assert_eq!((&file.seed("# new\nb = 1\na = 2\n")[..], file.text()), ("", "# new\nb = 1\na = 2\n"));
 }
@@ -134,7 +135,7 @@ fn a_file_that_the_box_has_not_touched_is_the_hosts_byte_for_byte() {
 #[test]
 fn rules_of_both_sides_stay_and_the_host_takes_back_only_its_own() {
     let rules = |deny: &str| format!(r#"{{"permissions":{{"deny":[{deny}]}}}}"#);
-    let mut file = BoxFile::new("claude", Some(Format::Json), Some(&rules(r#""box","both""#)));
+    let mut file = BoxFile::new("claude", Some(SettingsFormat::Json), Some(&rules(r#""box","both""#)));
     assert_eq!(file.seed(&rules(r#""both","x","y","z""#)), "");
     file.edit(r#""z""#, r#""later""#);
     file.seed(&rules(r#""y","z""#));
@@ -145,8 +146,11 @@ fn rules_of_both_sides_stay_and_the_host_takes_back_only_its_own() {
 
 #[test]
 fn no_server_is_left_half_of_one_side_and_half_of_the_other() {
-    let mut file =
-        BoxFile::new("opencode", Some(Format::Json), Some(r#"{"a":{"command":["x"]},"b":{"command":["x","1"]}}"#));
+    let mut file = BoxFile::new(
+        "opencode",
+        Some(SettingsFormat::Json),
+        Some(r#"{"a":{"command":["x"]},"b":{"command":["x","1"]}}"#),
+    );
     let events = file.seed(r#"{"a":{"url":"u"},"b":{"command":["y"]},"c":{"url":"u"}}"#);
     assert_eq!(events, "replaced(a) replaced(b.command)");
     file.edit(r#""c": {"#, r#""c": {"enabled":false,"#);
@@ -156,7 +160,7 @@ fn no_server_is_left_half_of_one_side_and_half_of_the_other() {
 
 #[test]
 fn a_seed_without_credentials_leaves_the_secrets_that_the_box_has() {
-    let mut file = BoxFile::new("codex", Some(Format::Toml), None);
+    let mut file = BoxFile::new("codex", Some(SettingsFormat::Toml), None);
     file.seed("token = 'abc'\nargs = ['--token', 'abc']\n");
     assert_eq!(file.seed("args = ['--token', 'REDACTED']\nb = 1\n"), "Secret(args)");
     assert_eq!(file.text(), "token = 'abc'\nargs = ['--token', 'abc']\nb = 1\n");
@@ -189,13 +193,13 @@ fn a_newer_login_is_never_replaced() {
     let mut file = BoxFile::login("opencode", r#"{"a":{"expires":1000},"b":{"expires":999},"c":{"key":"box"}}"#, 1);
     file.seed(r#"{"a":{"expires":999},"b":{"expires":1000},"c":{"key":"host"},"d":{"key":"host"}}"#);
     assert_eq!(file.json(), r#"{"a":{"expires":1000},"b":{"expires":1000},"c":{"key":"box"},"d":{"key":"host"}}"#);
-    assert!(matches!(file.decide("{\"a\":"), Err(Refusal::HostSyntax(_))));
+    assert!(matches!(file.decide("{\"a\":"), Err(SeedRefusal::HostSyntax(_))));
 }
 
 #[test]
 fn a_file_of_the_boxs_that_does_not_parse_is_not_overwritten() {
-    let file = BoxFile::new("codex", Some(Format::Toml), Some("a = 1\nb =\n"));
-    assert!(matches!(file.decide("a = 2"), Err(Refusal::BoxSyntax(SyntaxError { line: 2, .. }))));
+    let file = BoxFile::new("codex", Some(SettingsFormat::Toml), Some("a = 1\nb =\n"));
+    assert!(matches!(file.decide("a = 2"), Err(SeedRefusal::BoxSyntax(SyntaxError { line: 2, .. }))));
 }
 
 /// Joins a few of the `|`-separated lines, in a random order.
@@ -206,10 +210,12 @@ fn random_file(lines: &str, random: &mut fastrand::Rng) -> String {
 }
 
 /// Returns every scalar below `value`, with its key.
-fn leaves(value: &Value, key: &str) -> Vec<(String, Value)> {
+fn leaves(value: &ConfigValue, key: &str) -> Vec<(String, ConfigValue)> {
     match value {
-        Value::Table(table) => table.iter().flat_map(|(name, value)| leaves(value, &format!("{key}.{name}"))).collect(),
-        Value::Array(elements) | Value::Repeated(elements) => {
+        ConfigValue::Table(table) => {
+            table.iter().flat_map(|(name, value)| leaves(value, &format!("{key}.{name}"))).collect()
+        }
+        ConfigValue::Array(elements) | ConfigValue::Repeated(elements) => {
             elements.iter().flat_map(|one| leaves(one, key)).collect()
         }
         leaf => vec![(key.into(), leaf.clone())],
@@ -221,23 +227,23 @@ fn any_two_valid_files_merge_and_any_valid_file_can_be_redacted() {
     let formats = [
         (
             "codex",
-            Format::Toml,
+            SettingsFormat::Toml,
             "[a]|[a.b]|[[hooks.x]]|[[hooks.x.y]]|[hooks]|# c|a.b.c = 1|a = { b = { d = 2 } }|b = 3|c = [4]|x = [{ z = 5 }]|x = [6]|token = 't'|a = 7 # c",
         ),
         (
             "git",
-            Format::Git,
+            SettingsFormat::Git,
             "[a]|[A] b = 1|[a \"s\"] # c|[safe]|directory = 2|directory = 3|\tb|b = \"4\\\n\" ;c|# c||token = t|c =|[include]|c = x://u:p@h",
         ),
-        ("python", Format::Ini, "[a]|[b]|c = 1|c: 2|  d = 3|d =\n   4|# c||password = p|  e = x://u:p@h"),
-        ("npm", Format::Assignments, "[a]|b|b=1|c[]=2|c[] = 3|; c||_auth=p|d=\"x://u:p@h\""),
+        ("python", SettingsFormat::Ini, "[a]|[b]|c = 1|c: 2|  d = 3|d =\n   4|# c||password = p|  e = x://u:p@h"),
+        ("npm", SettingsFormat::Assignments, "[a]|b|b=1|c[]=2|c[] = 3|; c||_auth=p|d=\"x://u:p@h\""),
     ];
     let mut random = fastrand::Rng::with_seed(1);
     for (profile, format, lines) in formats {
         let mut merged = 0;
         while merged < 500 {
             let [host, own] = [(); 2].map(|()| random_file(lines, &mut random));
-            let parse = |text: &[u8]| Document::parse(format, text);
+            let parse = |text: &[u8]| ConfigDocument::parse(format, text);
             let (Ok(host_document), Ok(own_document)) = (parse(host.as_bytes()), parse(own.as_bytes())) else {
                 continue;
             };
@@ -247,7 +253,8 @@ fn any_two_valid_files_merge_and_any_valid_file_can_be_redacted() {
             assert!(file.decide(&host).is_ok(), "{story}");
             let is_kept_beside = file.seed(&host).contains("replaced");
             let result = leaves(&parse(file.text().as_bytes()).unwrap().value, "");
-            let has_all = |document: &Document| leaves(&document.value, "").iter().all(|leaf| result.contains(leaf));
+            let has_all =
+                |document: &ConfigDocument| leaves(&document.value, "").iter().all(|leaf| result.contains(leaf));
             assert!(
                 has_all(&host_document) && (is_kept_beside || has_all(&own_document)),
                 "{story}: {:?}",

@@ -1,17 +1,17 @@
 //! Redacts the secrets in a file and leaves the rest of it unchanged. Nothing here touches the disk.
 
+mod heuristics;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod text;
-mod words;
 
 use boxhome_diagnose::contract::profile::Profile;
 use boxhome_fs::escape;
 
-use self::text::{Context, Match, masked};
-use self::words::Holds;
-use super::document::{Document, KeyPath, Step, dotted};
+use self::heuristics::NameClass;
+use self::text::{SecretMatch, TextContext, masked};
+use super::document::{ConfigDocument, KeyPath, KeyStep, dotted};
 
 /// The result of redacting a file that held secrets.
 #[derive(Debug)]
@@ -19,7 +19,7 @@ pub struct Redacted {
     /// The redacted content, or `None` if the file would be useless without its secrets and must be left out.
     pub bytes: Option<Vec<u8>>,
     /// The key or line of each secret, for messages. A value is never shown.
-    pub places: Vec<String>,
+    pub locations: Vec<String>,
 }
 
 /// Redacts a file of unknown format. Returns `None` if it holds no secret.
@@ -27,53 +27,55 @@ pub fn redact_file(name: &str, bytes: &[u8]) -> Option<Redacted> {
     if bytes.contains(&0) {
         let is_utf16 = bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff");
         let found = if is_utf16 {
-            text::find(&bytes.iter().copied().filter(|&byte| byte != 0).collect::<Vec<_>>(), Context::Document)
+            text::find(&bytes.iter().copied().filter(|&byte| byte != 0).collect::<Vec<_>>(), TextContext::Document)
         } else {
-            text::find_shapes(bytes)
+            text::find_known_formats(bytes)
         };
-        return (!found.is_empty()).then(|| Redacted { bytes: None, places: Vec::new() });
+        return (!found.is_empty()).then(|| Redacted { bytes: None, locations: Vec::new() });
     }
     // A file such as `token.txt` may hold nothing but the secret.
-    let is_named_so = !matches!(words::holds(name.trim_end_matches(".txt")), Holds::Public | Holds::Unknown);
-    if is_named_so && str::from_utf8(bytes).is_ok_and(|content| words::is_opaque(content.trim(), 12)) {
-        return Some(Redacted { bytes: None, places: Vec::new() });
+    let has_secret_name =
+        !matches!(heuristics::classify_name(name.trim_end_matches(".txt")), NameClass::Public | NameClass::Unknown);
+    if has_secret_name && str::from_utf8(bytes).is_ok_and(|content| heuristics::is_opaque(content.trim(), 12)) {
+        return Some(Redacted { bytes: None, locations: Vec::new() });
     }
-    let found = text::find(bytes, Context::Document);
-    (!found.is_empty()).then(|| Redacted { bytes: Some(text::replace(bytes, &found)), places: lines(bytes, &found) })
+    let found = text::find(bytes, TextContext::Document);
+    (!found.is_empty())
+        .then(|| Redacted { bytes: Some(text::replace(bytes, &found)), locations: line_labels(bytes, &found) })
 }
 
 /// Redacts a settings file and keeps it valid. Returns `None` if it holds no secret.
-pub fn redact_settings(document: &Document, profile: &Profile) -> Option<Redacted> {
+pub fn redact_settings(document: &ConfigDocument, profile: &Profile) -> Option<Redacted> {
     let edits = settings::edits(&document.value, profile);
-    let mut places: Vec<_> = edits.iter().map(|edit| key_name(edit.path())).collect();
+    let mut locations: Vec<_> = edits.iter().map(|edit| key_name(edit.path())).collect();
     let bytes = document.edited(&edits, document).map(|edited| {
         let found = in_comments(&edited);
         if !found.is_empty() {
             // Report the line numbers of the original file, since removing keys shifts them.
             let hidden = in_comments(document);
-            places.extend(lines(document.bytes(), &hidden));
+            locations.extend(line_labels(document.bytes(), &hidden));
         }
         text::replace(edited.bytes(), &found)
     });
-    (bytes.as_deref() != Some(document.bytes())).then_some(Redacted { bytes, places })
+    (bytes.as_deref() != Some(document.bytes())).then_some(Redacted { bytes, locations })
 }
 
 /// Returns the keys of a settings file whose values are or contain secrets.
-pub fn secret_keys(document: &Document, profile: &Profile) -> Vec<KeyPath> {
+pub fn secret_keys(document: &ConfigDocument, profile: &Profile) -> Vec<KeyPath> {
     settings::edits(&document.value, profile).iter().map(|edit| edit.path().to_vec()).collect()
 }
 
 /// Formats a key for a message, with secrets masked. A key can hold one, as git's `url.ADDRESS.insteadOf` does.
-pub fn key_name(path: &[Step]) -> String {
-    let shown = |step: &Step| match step {
-        Step::Key(key) => {
-            let found = text::find(key.as_bytes(), Context::Setting);
-            let mask = |secret: Match| {
+pub fn key_name(path: &[KeyStep]) -> String {
+    let shown = |step: &KeyStep| match step {
+        KeyStep::Key(key) => {
+            let found = text::find(key.as_bytes(), TextContext::Setting);
+            let mask = |secret: SecretMatch| {
                 let is_userinfo = key.as_bytes()[secret.range.clone()].ends_with(b"@");
                 masked(secret.range.start..secret.range.end - usize::from(is_userinfo))
             };
             let masks: Vec<_> = found.into_iter().map(mask).collect();
-            Step::Key(String::from_utf8_lossy(&text::replace(key.as_bytes(), &masks)).into())
+            KeyStep::Key(String::from_utf8_lossy(&text::replace(key.as_bytes(), &masks)).into())
         }
         index => index.clone(),
     };
@@ -82,22 +84,22 @@ pub fn key_name(path: &[Step]) -> String {
 }
 
 /// Finds the secrets in comments, and in the other parts of a file that its keys do not represent.
-fn in_comments(document: &Document) -> Vec<Match> {
+fn in_comments(document: &ConfigDocument) -> Vec<SecretMatch> {
     let bytes = document.bytes();
     let mut hidden = vec![b'\n'; bytes.len()];
     for range in document.hidden_ranges() {
         hidden[range.clone()].copy_from_slice(&bytes[range]);
     }
-    text::find(&hidden, Context::Document)
+    text::find(&hidden, TextContext::Document)
 }
 
-fn lines(bytes: &[u8], found: &[Match]) -> Vec<String> {
-    let (mut line, mut offset, mut places) = (1, 0, Vec::new());
+fn line_labels(bytes: &[u8], found: &[SecretMatch]) -> Vec<String> {
+    let (mut line, mut offset, mut locations) = (1, 0, Vec::new());
     for secret in found {
         line += bytes[offset..secret.range.start].iter().filter(|&&byte| byte == b'\n').count();
         offset = secret.range.start;
-        places.push(format!("line {line}"));
+        locations.push(format!("line {line}"));
     }
-    places.dedup();
-    places
+    locations.dedup();
+    locations
 }

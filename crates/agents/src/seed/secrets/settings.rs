@@ -5,32 +5,32 @@ use std::sync::LazyLock;
 use boxhome_diagnose::contract::profile::Profile;
 use regex::bytes::Regex;
 
-use super::text::{self, Context};
-use super::words::{self, Holds, MASK};
-use crate::seed::document::{Edit, KeyPath, Step, Value, dotted, is_below_any};
+use super::heuristics::{self, MASK, NameClass};
+use super::text::{self, TextContext};
+use crate::seed::document::{ConfigValue, Edit, KeyPath, KeyStep, dotted, is_below_any};
 
 /// Returns one edit for each value that is or contains a secret. The edits to a list are in the order of its elements.
-pub fn edits(document: &Value, profile: &Profile) -> Vec<Edit> {
-    let mut search = Search { profile, path: Vec::new(), edits: Vec::new() };
+pub fn edits(document: &ConfigValue, profile: &Profile) -> Vec<Edit> {
+    let mut search = SecretSearch { profile, path: Vec::new(), edits: Vec::new() };
     search.visit(document, "", false);
     search.edits
 }
 
-struct Search<'a> {
+struct SecretSearch<'a> {
     profile: &'a Profile,
     path: KeyPath,
     edits: Vec<Edit>,
 }
 
-impl Search<'_> {
+impl SecretSearch<'_> {
     /// Searches `value`, which belongs to the key or flag `name`. A secret argument is masked rather than removed, so
     /// that the arguments after it keep their meaning.
-    fn visit(&mut self, value: &Value, name: &str, is_argument: bool) {
+    fn visit(&mut self, value: &ConfigValue, name: &str, is_argument: bool) {
         match value {
-            Value::Table(table) => {
+            ConfigValue::Table(table) => {
                 for (key, value) in table {
-                    self.path.push(Step::Key(key.clone()));
-                    if text::find(key.as_bytes(), Context::Document).is_empty() {
+                    self.path.push(KeyStep::Key(key.clone()));
+                    if text::find(key.as_bytes(), TextContext::Document).is_empty() {
                         // git and npm put a section or an address before the name.
                         self.visit(value, key.rsplit(['.', ':']).next().unwrap_or(key), false);
                     } else {
@@ -39,38 +39,38 @@ impl Search<'_> {
                     self.path.pop();
                 }
             }
-            Value::Array(elements) | Value::Repeated(elements) => {
-                let is_array = matches!(value, Value::Array(_));
+            ConfigValue::Array(elements) | ConfigValue::Repeated(elements) => {
+                let is_array = matches!(value, ConfigValue::Array(_));
                 for (index, element) in elements.iter().enumerate() {
                     let flag = match &elements[..index] {
-                        [.., Value::Text(flag)] if is_array && flag.starts_with('-') && !flag.contains('=') => {
+                        [.., ConfigValue::Text(flag)] if is_array && flag.starts_with('-') && !flag.contains('=') => {
                             Some(flag)
                         }
                         _ => None,
                     };
-                    let is_flag = is_array && matches!(element, Value::Text(text) if text.starts_with("--"));
-                    self.path.push(Step::Index(index));
+                    let is_flag = is_array && matches!(element, ConfigValue::Text(text) if text.starts_with("--"));
+                    self.path.push(KeyStep::Index(index));
                     self.visit(element, if is_flag { "" } else { flag.map_or(name, |flag| flag) }, is_array);
                     self.path.pop();
                 }
             }
-            Value::Text(text) => self.visit_text(text, name, is_argument),
-            Value::Literal(literal) => {
+            ConfigValue::Text(text) => self.visit_text(text, name, is_argument),
+            ConfigValue::Literal(literal) => {
                 let is_pin = literal.len() >= 4 && literal.bytes().all(|byte| byte.is_ascii_digit());
-                if is_pin && self.holds(name) == Holds::Password {
+                if is_pin && self.classify(name) == NameClass::Password {
                     self.edits.push(Edit::Remove(self.path.clone()));
                 }
             }
         }
     }
 
-    fn holds(&self, name: &str) -> Holds {
+    fn classify(&self, name: &str) -> NameClass {
         if is_below_any(&self.path, &self.profile.not_secrets) {
-            Holds::Public
+            NameClass::Public
         } else if self.profile.secrets.iter().any(|secret| secret.eq_ignore_ascii_case(name)) {
-            Holds::Password
+            NameClass::Password
         } else {
-            words::holds(name)
+            heuristics::classify_name(name)
         }
     }
 
@@ -79,19 +79,19 @@ impl Search<'_> {
             || name.contains("instructions")
             || name.contains("prompt");
         let is_rule = is_below_any(&self.path, &self.profile.not_secrets);
-        let context = if is_prose || is_rule { Context::Document } else { Context::Setting };
+        let context = if is_prose || is_rule { TextContext::Document } else { TextContext::Setting };
         let mut found = text::find(text.as_bytes(), context);
         if found.is_empty() && dotted(&self.path).starts_with("mcp") {
             found.extend(random_path_segment(text));
         }
-        let is_all_secret = self.is_secret(words::without_scheme(text.trim()), name, is_argument)
+        let is_all_secret = self.is_secret(heuristics::without_scheme(text.trim()), name, is_argument)
             || found.iter().any(|secret| secret.range.len() == text.trim().len());
         // A credential helper that prints a masked key would override a login that works, so it is removed.
-        let is_spoilt_helper = is_helper(name) && (!found.is_empty() || prints_literal(text));
+        let is_broken_helper = is_helper(name) && (!found.is_empty() || prints_literal(text));
         let path = self.path.clone();
         if is_all_secret && is_argument {
             self.edits.push(Edit::SetText(path, MASK.into()));
-        } else if is_all_secret || (is_spoilt_helper && !is_argument) || (name == "extraheader" && !found.is_empty()) {
+        } else if is_all_secret || (is_broken_helper && !is_argument) || (name == "extraheader" && !found.is_empty()) {
             self.edits.push(Edit::Remove(path));
         } else if !found.is_empty() {
             let masked = text::replace(text.as_bytes(), &found);
@@ -101,29 +101,33 @@ impl Search<'_> {
 
     /// Whether a whole value is a secret, by its name and form. A random-looking argument is as likely to be an id.
     fn is_secret(&self, value: &str, name: &str, is_argument: bool) -> bool {
-        if words::is_keyword(value) || words::is_reference(value) {
+        if heuristics::is_keyword(value) || heuristics::is_reference(value) {
             return false;
         }
         // A table such as `[tokens]` gives its meaning to the keys in it.
-        let holds = match (self.holds(name), &self.path[..]) {
-            (Holds::Unknown, [.., Step::Key(table), Step::Key(_)]) if self.path.len() == 2 || name == "value" => {
-                if matches!(words::holds(table), Holds::Public | Holds::Unknown) {
-                    Holds::Unknown
+        let class = match (self.classify(name), &self.path[..]) {
+            (NameClass::Unknown, [.., KeyStep::Key(table), KeyStep::Key(_)])
+                if self.path.len() == 2 || name == "value" =>
+            {
+                if matches!(heuristics::classify_name(table), NameClass::Public | NameClass::Unknown) {
+                    NameClass::Unknown
                 } else {
-                    Holds::Maybe
+                    NameClass::Maybe
                 }
             }
             (holds, _) => holds,
         };
-        match holds {
-            Holds::Password => true,
-            Holds::Token => !words::is_path(value),
-            Holds::Maybe if value.len() >= 20 && value.bytes().all(|byte| byte.is_ascii_alphanumeric()) => true,
-            Holds::Maybe => words::is_opaque(value, 16) && !words::is_identifier(value) && !words::is_path(value),
-            Holds::Unknown => {
-                !is_argument && words::is_random(value) && !value.contains("://") && !words::is_path(value)
+        match class {
+            NameClass::Password => true,
+            NameClass::Token => !heuristics::is_path(value),
+            NameClass::Maybe if value.len() >= 20 && value.bytes().all(|byte| byte.is_ascii_alphanumeric()) => true,
+            NameClass::Maybe => {
+                heuristics::is_opaque(value, 16) && !heuristics::is_identifier(value) && !heuristics::is_path(value)
             }
-            Holds::Public => false,
+            NameClass::Unknown => {
+                !is_argument && heuristics::is_random(value) && !value.contains("://") && !heuristics::is_path(value)
+            }
+            NameClass::Public => false,
         }
     }
 }
@@ -137,7 +141,7 @@ fn is_helper(name: &str) -> bool {
 /// Whether a command ends by printing a literal word, as `echo word` does.
 fn prints_literal(command: &str) -> bool {
     static PRINT: LazyLock<Regex> = LazyLock::new(|| {
-        words::pattern(
+        heuristics::pattern(
             r#"\b(?:echo|printf)\s+(?:-n\s+|['"]?%s(?:\\n)?['"]?\s+)?['"]?[^\s'"$`=|<]+(?:\$[^\s{(]*)?['"\s]*$"#,
         )
     });
@@ -145,10 +149,10 @@ fn prints_literal(command: &str) -> bool {
 }
 
 /// Finds a random segment in a URL's path. Some hosted MCP servers put the token there.
-fn random_path_segment(address: &str) -> Option<text::Match> {
+fn random_path_segment(address: &str) -> Option<text::SecretMatch> {
     let mut start = 0;
     for segment in address.split(['/', '?']).take_while(|_| address.starts_with("http")) {
-        if words::is_random(segment) {
+        if heuristics::is_random(segment) {
             return Some(text::masked(start..start + segment.len()));
         }
         start += segment.len() + 1;

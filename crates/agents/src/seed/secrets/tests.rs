@@ -1,6 +1,6 @@
 //! The tokens here are made up, and are put together at run time so that no scanner takes them for real ones.
 
-use boxhome_diagnose::contract::profile::Format;
+use boxhome_diagnose::contract::profile::SettingsFormat;
 
 use super::*;
 
@@ -15,14 +15,14 @@ fn file(text: &str) -> String {
 }
 
 /// Redacts a settings file, and returns the text that is sent and the locations that are reported.
-fn settings(profile: &str, format: Format, text: &str) -> (String, String) {
-    let document = Document::parse(format, filled(text).as_bytes()).unwrap();
+fn settings(profile: &str, format: SettingsFormat, text: &str) -> (String, String) {
+    let document = ConfigDocument::parse(format, filled(text).as_bytes()).unwrap();
     let Some(redacted) = redact_settings(&document, Profile::named(profile).unwrap()) else {
         return (filled(text), String::new());
     };
-    let sent = Document::parse(format, &redacted.bytes.unwrap()).unwrap();
+    let sent = ConfigDocument::parse(format, &redacted.bytes.unwrap()).unwrap();
     assert!(redact_settings(&sent, Profile::named(profile).unwrap()).is_none(), "something is left in {text}");
-    (String::from_utf8(sent.bytes().into()).unwrap(), redacted.places.join(" "))
+    (String::from_utf8(sent.bytes().into()).unwrap(), redacted.locations.join(" "))
 }
 
 #[test]
@@ -125,12 +125,12 @@ http_headers = { Accept = "json" }
 # the database
 DEBUG = "1"
 "#;
-    let (found, places) = settings("codex", Format::Toml, text);
+    let (found, places) = settings("codex", SettingsFormat::Toml, text);
     assert_eq!(found, sent);
     let keys = ["args[1]", "args[4]", "env.ANY", "env.PGPASSWORD", "http_headers.AUTHORIZATION", "url"];
     assert_eq!(places, keys.map(|key| format!("`mcp_servers.a.{key}` ")).concat() + "line 2");
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
-    assert_eq!(settings("codex", Format::Toml, &windows(text)).0, windows(sent));
+    assert_eq!(settings("codex", SettingsFormat::Toml, &windows(text)).0, windows(sent));
 }
 
 #[test]
@@ -160,11 +160,11 @@ env = { GOOGLE_APPLICATION_CREDENTIALS = "/etc/key.json", REV = "##", M = "Qwen2
     let git = "[user]\nsigningkey = ##\n[alias]\ntoken = !gh auth token\n[credential]\nhelper = store\n\
         helper = \"!f() { echo password=$GH_TOKEN; }; f\"\n[url \"ssh://git@host/\"]\ninsteadOf = https://host/\n";
     let files = [
-        ("codex", Format::Toml, codex),
-        ("claude", Format::Json, claude),
-        ("opencode", Format::Json, opencode),
-        ("git", Format::Git, git),
-        ("npm", Format::Assignments, "//r.example/:_authToken=${NPM_TOKEN}\nalways-auth=true\n"),
+        ("codex", SettingsFormat::Toml, codex),
+        ("claude", SettingsFormat::Json, claude),
+        ("opencode", SettingsFormat::Json, opencode),
+        ("git", SettingsFormat::Git, git),
+        ("npm", SettingsFormat::Assignments, "//r.example/:_authToken=${NPM_TOKEN}\nalways-auth=true\n"),
     ];
     for (profile, format, text) in files {
         assert_eq!(settings(profile, format, text), (filled(text), String::new()));
@@ -187,7 +187,7 @@ fn json_loses_only_its_secrets() {
         (r#"{"a": "ghp_@@", "a": 1 /* sk-@@ */}"#, r#"{"a": "REDACTED", "a": 1 /* REDACTED */}"#),
     ];
     for (text, sent) in cases {
-        assert_eq!(settings("claude", Format::Json, text).0, sent);
+        assert_eq!(settings("claude", SettingsFormat::Json, text).0, sent);
     }
 }
 
@@ -196,13 +196,13 @@ fn the_line_formats_lose_only_their_secrets_and_no_message_shows_one() {
     let git = "[url \"https://me:pw1@host/\"]\n\tinsteadOf = https://host/\n[http]\n\tproxy = http://me:pw1@proxy # c\n\
         \textraHeader = AUTHORIZATION: basic bWU6cHc=\n\textraHeader = X-A: b\n[sendemail]\n\tsmtpPass = word\n\
         [credential]\n\thelper = \"!f() { echo password=word; }; f\"\n[url \"https://ghp_@@@x/\"]\n";
-    let (sent, places) = settings("git", Format::Git, git);
+    let (sent, places) = settings("git", SettingsFormat::Git, git);
     assert_eq!(sent, "[http]\n\tproxy = \"http://proxy\" # c\n\textraHeader = X-A: b\n[url \"https://x/\"]\n");
     assert!(places.contains("`url.https://REDACTED@host/.insteadof`") && !places.contains("pw1"), "{places}");
 
     let npm = "a=1\n//r.example/:_authToken=abc\n_auth = \"bWU6cHc=\"\n;//r/:_password=bWU6cHc5OQ==\n";
-    assert_eq!(settings("npm", Format::Assignments, npm).0, "a=1\n;//r/:_password=REDACTED\n");
+    assert_eq!(settings("npm", SettingsFormat::Assignments, npm).0, "a=1\n;//r/:_password=REDACTED\n");
     let pip = "[global]\nextra-index-url =\n  https://a/\n  https://me:pw@b/\ntimeout = 5\n";
-    let (sent, _) = settings("python", Format::Ini, pip);
+    let (sent, _) = settings("python", SettingsFormat::Ini, pip);
     assert_eq!(sent, "[global]\nextra-index-url =https://a/\n  https://b/\ntimeout = 5\n");
 }

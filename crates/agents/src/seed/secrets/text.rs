@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use super::words::{self, Holds, MASK, pattern};
+use super::heuristics::{self, MASK, NameClass, pattern};
 
 /// The maximum length of the text after a name that is read as its value.
 const MAX_VALUE_BYTES: usize = 8192;
@@ -13,14 +13,14 @@ const MAX_NAME_BYTES: usize = 100;
 
 /// The range of a secret, and the text that replaces it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Match {
+pub struct SecretMatch {
     pub range: Range<usize>,
     pub replacement: &'static str,
 }
 
 /// How the text is used, which decides the doubtful cases.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Context {
+pub enum TextContext {
     /// Prose or code, where `user:password@host` is likely to be an example.
     Document,
     /// A value that a tool really uses.
@@ -29,7 +29,7 @@ pub enum Context {
 
 /// Matches the tokens whose issuers give them a recognizable format.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    let shapes = [
+    let formats = [
         r"gh[pousr]_[A-Za-z0-9]{16,}",
         r"github_pat_\w{20,}",
         r"gl(?:pat|dt|rt|ptt|cbt|oas|soat)-[\w.-]{16,}",
@@ -52,7 +52,7 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         r"AGE-SECRET-KEY-1[A-Z0-9]{50,}",
         r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
     ];
-    pattern(&shapes.join("|"))
+    pattern(&formats.join("|"))
 });
 static WEBHOOK: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks)/([\w/-]{20,})"));
@@ -84,17 +84,17 @@ fn text_of(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
     String::from_utf8_lossy(bytes)
 }
 
-pub fn masked(range: Range<usize>) -> Match {
-    Match { range, replacement: MASK }
+pub fn masked(range: Range<usize>) -> SecretMatch {
+    SecretMatch { range, replacement: MASK }
 }
 
 /// Finds the secrets in `text`. The matches are sorted and do not overlap.
-pub fn find(text: &[u8], context: Context) -> Vec<Match> {
-    let mut found = find_shapes(text);
-    found.extend(in_addresses(text, context));
-    found.extend(NAME.find_iter(text).filter_map(|name| after_name(text, name.range(), context)));
+pub fn find(text: &[u8], context: TextContext) -> Vec<SecretMatch> {
+    let mut found = find_known_formats(text);
+    found.extend(find_in_urls_and_flags(text, context));
+    found.extend(NAME.find_iter(text).filter_map(|name| find_after_name(text, name.range(), context)));
     found.sort_by_key(|one| (one.range.start, std::cmp::Reverse(one.range.end)));
-    let mut joined: Vec<Match> = Vec::new();
+    let mut joined: Vec<SecretMatch> = Vec::new();
     for one in found {
         match joined.last_mut() {
             Some(last) if one.range.start < last.range.end => last.range.end = last.range.end.max(one.range.end),
@@ -105,7 +105,7 @@ pub fn find(text: &[u8], context: Context) -> Vec<Match> {
 }
 
 /// Finds the secrets that their format alone gives away, unsorted. This is the only search run on a binary file.
-pub fn find_shapes(text: &[u8]) -> Vec<Match> {
+pub fn find_known_formats(text: &[u8]) -> Vec<SecretMatch> {
     let is_token = |token: &regex::bytes::Match<'_>| {
         // A word such as `task-…` merely ends in a prefix (`sk-`). An escape such as `\n` or `%20` is not part of a
         // word.
@@ -116,8 +116,8 @@ pub fn find_shapes(text: &[u8]) -> Vec<Match> {
         };
         let token = text_of(token.as_bytes());
         let is_phrase =
-            token.split('-').all(|word| word.len() < 14) && token.contains('-') && words::is_identifier(&token);
-        !is_inside_word && !is_phrase && !words::is_placeholder(&token) && !token.ends_with("EXAMPLE")
+            token.split('-').all(|word| word.len() < 14) && token.contains('-') && heuristics::is_identifier(&token);
+        !is_inside_word && !is_phrase && !heuristics::is_placeholder(&token) && !token.ends_with("EXAMPLE")
     };
     let tokens = TOKEN.find_iter(text).filter(is_token);
     let webhooks = WEBHOOK.captures_iter(text).filter_map(|found| found.get(1));
@@ -126,9 +126,9 @@ pub fn find_shapes(text: &[u8]) -> Vec<Match> {
 }
 
 /// Replaces each match in `text`. The matches must be sorted and must not overlap.
-pub fn replace(text: &[u8], found: &[Match]) -> Vec<u8> {
+pub fn replace(text: &[u8], found: &[SecretMatch]) -> Vec<u8> {
     let (mut replaced, mut offset) = (Vec::with_capacity(text.len()), 0);
-    for Match { range, replacement } in found {
+    for SecretMatch { range, replacement } in found {
         replaced.extend(&text[offset..range.start]);
         replaced.extend(replacement.as_bytes());
         offset = range.end;
@@ -138,43 +138,44 @@ pub fn replace(text: &[u8], found: &[Match]) -> Vec<u8> {
 }
 
 /// Whether the text in a secret's position is a keyword, a reference or a placeholder, and so not a secret.
-fn is_stand_in(value: &str, context: Context) -> bool {
-    words::is_keyword(value)
-        || words::is_reference(value)
-        || (context == Context::Document && (words::is_placeholder(value) || words::is_variable_name(value)))
+fn is_not_a_value(value: &str, context: TextContext) -> bool {
+    heuristics::is_keyword(value)
+        || heuristics::is_reference(value)
+        || (context == TextContext::Document
+            && (heuristics::is_placeholder(value) || heuristics::is_variable_name(value)))
 }
 
 /// Finds passwords and tokens in a URL's userinfo or query, or after a flag that [`PASSWORD_FLAG`] matches.
-fn in_addresses(text: &[u8], context: Context) -> Vec<Match> {
+fn find_in_urls_and_flags(text: &[u8], context: TextContext) -> Vec<SecretMatch> {
     let mut found = Vec::new();
     for address in USERINFO.captures_iter(text) {
         let (Some(userinfo), user) = (address.get(2), text_of(&address[3])) else { continue };
         let password = address.get(4).filter(|password| {
             let password = text_of(password.as_bytes());
-            !is_stand_in(&password, context) && (context == Context::Setting || password != user)
+            !is_not_a_value(&password, context) && (context == TextContext::Setting || password != user)
         });
-        let is_token = words::is_opaque(&user, 16) && !words::is_identifier(&user);
+        let is_token = heuristics::is_opaque(&user, 16) && !heuristics::is_identifier(&user);
         // A database URL keeps its user, which is still useful. Over HTTP, a user alone would only cause a prompt.
         match password {
             Some(password) if !is_token && !address[1].to_ascii_lowercase().starts_with(b"http") => {
-                found.push(Match { range: password.start() - 1..password.end(), replacement: "" })
+                found.push(SecretMatch { range: password.start() - 1..password.end(), replacement: "" })
             }
-            _ if password.is_some() || is_token => found.push(Match { range: userinfo.range(), replacement: "" }),
+            _ if password.is_some() || is_token => found.push(SecretMatch { range: userinfo.range(), replacement: "" }),
             _ => {}
         }
     }
     for parameter in QUERY.captures_iter(text) {
         let value = text_of(&parameter[2]);
-        let is_secret = match words::holds(&text_of(&parameter[1])) {
-            Holds::Password | Holds::Token => true,
-            Holds::Maybe => context == Context::Setting || words::is_opaque(&value.replace('%', ""), 16),
-            Holds::Public | Holds::Unknown => false,
+        let is_secret = match heuristics::classify_name(&text_of(&parameter[1])) {
+            NameClass::Password | NameClass::Token => true,
+            NameClass::Maybe => context == TextContext::Setting || heuristics::is_opaque(&value.replace('%', ""), 16),
+            NameClass::Public | NameClass::Unknown => false,
         };
-        let secret = parameter.get(2).filter(|_| is_secret && !is_stand_in(&value, context));
+        let secret = parameter.get(2).filter(|_| is_secret && !is_not_a_value(&value, context));
         found.extend(secret.map(|secret| masked(secret.range())));
     }
     let passwords = PASSWORD_FLAG.captures_iter(text).filter_map(|login| login.get(1));
-    let passwords = passwords.filter(|password| !is_stand_in(&text_of(password.as_bytes()), context));
+    let passwords = passwords.filter(|password| !is_not_a_value(&text_of(password.as_bytes()), context));
     found.extend(passwords.map(|password| masked(password.range())));
     found
 }
@@ -189,7 +190,8 @@ fn value_at(text: &[u8], start: usize) -> (Range<usize>, bool) {
         let is_closing = |&end: &usize| inner[end..].starts_with(quote) && !inner[..end].ends_with(b"\\");
         let inner = &inner[..(0..inner.len()).find(is_closing).unwrap_or(0)];
         let space = inner.iter().position(|&byte| byte == b' ');
-        let scheme = space.filter(|&space| words::is_scheme(&text_of(&inner[..space]))).map_or(0, |space| space + 1);
+        let scheme =
+            space.filter(|&space| heuristics::is_scheme(&text_of(&inner[..space]))).map_or(0, |space| space + 1);
         return (start + quote.len() + scheme..start + quote.len() + inner.len(), true);
     }
     let word = |line: &[u8]| {
@@ -200,14 +202,14 @@ fn value_at(text: &[u8], start: usize) -> (Range<usize>, bool) {
             - word.iter().rev().take_while(|&&byte| byte == b'.' || (byte == b'}' && !word.contains(&b'{'))).count()
     };
     let length = word(line);
-    if words::is_scheme(&text_of(&line[..length])) && line.get(length) == Some(&b' ') {
+    if heuristics::is_scheme(&text_of(&line[..length])) && line.get(length) == Some(&b' ') {
         return (start + length + 1..start + length + 1 + word(&line[length + 1..]), false);
     }
     (start..start + length, false)
 }
 
 /// Finds the secret that is assigned to a name such as `API_KEY` or `--password`.
-fn after_name(text: &[u8], name: Range<usize>, context: Context) -> Option<Match> {
+fn find_after_name(text: &[u8], name: Range<usize>, context: TextContext) -> Option<SecretMatch> {
     if name.len() > MAX_NAME_BYTES {
         return None;
     }
@@ -215,36 +217,42 @@ fn after_name(text: &[u8], name: Range<usize>, context: Context) -> Option<Match
     let (range, is_quoted) = value_at(text, name.end + separator.len());
     let has_scheme = !is_quoted && range.start > name.end + separator.len();
     let (name, value) = (text_of(&text[name]), text_of(&text[range.clone()]));
-    let holds = words::holds(&name);
-    if matches!(holds, Holds::Public | Holds::Unknown) || is_stand_in(&value, context) || words::is_path(&value) {
+    let class = heuristics::classify_name(&name);
+    if matches!(class, NameClass::Public | NameClass::Unknown)
+        || is_not_a_value(&value, context)
+        || heuristics::is_path(&value)
+    {
         return None;
     }
     let is_flag = name.starts_with("--");
     let is_assigned = separator.iter().any(|byte| b"=:".contains(byte));
     // In a shell, a word without quotes is text. In other code it is an expression.
     let is_shell_word = (separator == b"=" && (is_flag || !name.contains(|letter: char| letter.is_lowercase())))
-        || (context == Context::Setting && (is_flag || separator == b"="));
+        || (context == TextContext::Setting && (is_flag || separator == b"="));
     let is_expression = value.contains(['(', '[', '<', '{']) || value.starts_with(['$', '=', '-', ':']);
-    let is_header = is_assigned && (has_scheme || (context == Context::Setting && name.contains('-')));
+    let is_header = is_assigned && (has_scheme || (context == TextContext::Setting && name.contains('-')));
     let is_text = is_quoted || ((is_shell_word || is_header) && !is_expression);
-    let is_phrase = words::is_identifier(&value) || value.contains("://") || (!is_text && words::is_code_name(&value));
+    let is_phrase =
+        heuristics::is_identifier(&value) || value.contains("://") || (!is_text && heuristics::is_code_name(&value));
     let is_one_word = !value.contains(char::is_whitespace);
     let has_digit = value.contains(|character: char| character.is_ascii_digit());
     let is_mixed = has_digit && value.contains(char::is_alphabetic) && is_one_word && (is_quoted || !is_expression);
-    let is_secret = match holds {
-        _ if words::is_opaque(&value, 20) && !is_phrase => match holds {
+    let is_secret = match class {
+        _ if heuristics::is_opaque(&value, 20) && !is_phrase => match class {
             // A hexadecimal value after the bare word `key` is as likely to be a hash.
-            Holds::Maybe => is_assigned && (name.len() > 4 || words::is_random(&value)) || is_flag,
+            NameClass::Maybe => is_assigned && (name.len() > 4 || heuristics::is_random(&value)) || is_flag,
             _ => !separator.contains(&b',') || is_flag,
         },
         _ if !is_assigned && !is_flag => false,
-        Holds::Password if is_text => {
+        NameClass::Password if is_text => {
             value.len() >= 4 && (is_one_word || separator.contains(&b'=')) && !value.eq_ignore_ascii_case(&name)
         }
-        Holds::Password => is_mixed && value.len() >= 6 && !is_phrase,
-        Holds::Token if is_text && context == Context::Setting => is_one_word,
-        Holds::Token if is_text => (is_mixed && value.len() >= 8) || (is_one_word && value.len() >= 16 && !is_phrase),
-        Holds::Token => is_mixed && value.len() >= 12 && !is_phrase,
+        NameClass::Password => is_mixed && value.len() >= 6 && !is_phrase,
+        NameClass::Token if is_text && context == TextContext::Setting => is_one_word,
+        NameClass::Token if is_text => {
+            (is_mixed && value.len() >= 8) || (is_one_word && value.len() >= 16 && !is_phrase)
+        }
+        NameClass::Token => is_mixed && value.len() >= 12 && !is_phrase,
         _ => false,
     };
     is_secret.then(|| masked(range))

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use boxhome_fs::AbsPath;
 use serde::{Deserialize, Serialize};
 
-use super::{Reader, Repository, json_string};
+use super::{ProjectRoots, ReadFile, json_string};
 
 const MANAGED: &str =
     if cfg!(target_os = "macos") { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
 
 /// A permission mode of Claude Code. The variants are ordered from the strictest to the loosest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Mode {
+pub enum ClaudeMode {
     Plan,
     DontAsk,
     Default,
@@ -22,7 +22,7 @@ pub enum Mode {
     Bypass,
 }
 
-impl Mode {
+impl ClaudeMode {
     const ALL: [Self; 6] = [Self::Plan, Self::DontAsk, Self::Default, Self::AcceptEdits, Self::Auto, Self::Bypass];
 
     pub fn as_str(self) -> &'static str {
@@ -38,19 +38,19 @@ impl Mode {
 }
 
 /// A project's settings can only make the mode stricter, since Claude Code ignores some looser ones there.
-pub fn resolve(state: &AbsPath, directory: &AbsPath, repository: &Repository, read: Reader<'_>) -> Mode {
+pub fn resolve(state: &AbsPath, directory: &AbsPath, roots: &ProjectRoots, read: ReadFile<'_>) -> ClaudeMode {
     let mode_in = |path: &Path| {
         let name = json_string(&read(path)?, &["permissions", "defaultMode"])?;
-        Some(Mode::ALL.into_iter().find(|mode| mode.as_str() == name).unwrap_or(Mode::Default))
+        Some(ClaudeMode::ALL.into_iter().find(|mode| mode.as_str() == name).unwrap_or(ClaudeMode::Default))
     };
     if let Some(managed) = managed_files().iter().rev().find_map(|path| mode_in(path)) {
         return managed;
     }
-    let user = mode_in(&state.join("settings.json")).unwrap_or(Mode::Default);
-    let files = [directory, &repository.top, &repository.main]
+    let user = mode_in(&state.join("settings.json")).unwrap_or(ClaudeMode::Default);
+    let files = [directory, &roots.top, &roots.main]
         .into_iter()
         .flat_map(|project| [".claude/settings.json", ".claude/settings.local.json"].map(|name| project.join(name)));
-    files.filter_map(|path| mode_in(&path)).fold(user, Mode::min)
+    files.filter_map(|path| mode_in(&path)).fold(user, ClaudeMode::min)
 }
 
 /// Lists the files of an administrator's settings. A later file overrides an earlier one.
@@ -66,25 +66,25 @@ fn managed_files() -> Vec<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::teleport::permissions::resolve_among;
+    use crate::teleport::permissions::resolve_with_files;
 
     #[test]
     fn a_project_can_only_tighten_the_mode_and_an_administrator_decides() {
         let managed = format!("{MANAGED}/managed-settings.json");
         let (user, local) = ("/state/settings.json", "/w/app/.claude/settings.local.json");
         let cases = [
-            (vec![], Mode::Default),
-            (vec![(user, "acceptEdits")], Mode::AcceptEdits),
-            (vec![(user, "acceptEdits"), (local, "plan")], Mode::Plan),
-            (vec![(user, "bypassPermissions"), (local, "manual")], Mode::Default),
-            (vec![(local, "bypassPermissions")], Mode::Default),
-            (vec![(user, "bypassPermissions"), (&managed[..], "dontAsk")], Mode::DontAsk),
+            (vec![], ClaudeMode::Default),
+            (vec![(user, "acceptEdits")], ClaudeMode::AcceptEdits),
+            (vec![(user, "acceptEdits"), (local, "plan")], ClaudeMode::Plan),
+            (vec![(user, "bypassPermissions"), (local, "manual")], ClaudeMode::Default),
+            (vec![(local, "bypassPermissions")], ClaudeMode::Default),
+            (vec![(user, "bypassPermissions"), (&managed[..], "dontAsk")], ClaudeMode::DontAsk),
         ];
         for (modes, expected) in cases {
             let text = |mode| format!(r#"{{"permissions": {{"defaultMode": "{mode}"}}}}"#);
             let texts: Vec<_> = modes.iter().map(|(path, mode)| (*path, text(mode))).collect();
             let files: Vec<_> = texts.iter().map(|(path, text)| (*path, &text[..])).collect();
-            assert_eq!(resolve_among(&files, resolve), expected, "{modes:?}");
+            assert_eq!(resolve_with_files(&files, resolve), expected, "{modes:?}");
         }
     }
 }

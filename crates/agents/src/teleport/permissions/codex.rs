@@ -6,11 +6,11 @@ use boxhome_fs::AbsPath;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-use super::{Reader, Repository, descending};
+use super::{ProjectRoots, ReadFile, dirs_from_top};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Permissions {
-    sandbox: Sandbox,
+pub struct CodexPermissions {
+    sandbox: CodexSandbox,
     /// A TOML value, since a policy may be a table.
     approval_policy: String,
     /// A TOML value.
@@ -18,7 +18,7 @@ pub struct Permissions {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-enum Sandbox {
+enum CodexSandbox {
     ReadOnly,
     WorkspaceWrite,
     FullAccess,
@@ -26,14 +26,14 @@ enum Sandbox {
     Profile(String),
 }
 
-impl Permissions {
+impl CodexPermissions {
     /// `-c` is used for approvals because `-a` takes only some of the policies, and `codex exec` does not take it.
     pub fn flags(&self) -> Vec<String> {
         let (flag, sandbox) = match &self.sandbox {
-            Sandbox::ReadOnly => ("-s", "read-only".into()),
-            Sandbox::WorkspaceWrite => ("-s", "workspace-write".into()),
-            Sandbox::FullAccess => ("-s", "danger-full-access".into()),
-            Sandbox::Profile(name) => ("-c", format!("default_permissions={}", Value::from(&name[..]))),
+            CodexSandbox::ReadOnly => ("-s", "read-only".into()),
+            CodexSandbox::WorkspaceWrite => ("-s", "workspace-write".into()),
+            CodexSandbox::FullAccess => ("-s", "danger-full-access".into()),
+            CodexSandbox::Profile(name) => ("-c", format!("default_permissions={}", Value::from(&name[..]))),
         };
         let approval_policy = format!("approval_policy={}", self.approval_policy);
         let reviewer = format!("approvals_reviewer={}", self.reviewer);
@@ -41,26 +41,26 @@ impl Permissions {
     }
 }
 
-pub fn resolve(state: &AbsPath, directory: &AbsPath, repository: &Repository, read: Reader<'_>) -> Permissions {
-    let strictest = || Permissions {
-        sandbox: Sandbox::ReadOnly,
+pub fn resolve(state: &AbsPath, directory: &AbsPath, roots: &ProjectRoots, read: ReadFile<'_>) -> CodexPermissions {
+    let strictest = || CodexPermissions {
+        sandbox: CodexSandbox::ReadOnly,
         approval_policy: r#""on-request""#.into(),
         reviewer: r#""user""#.into(),
     };
     // Codex refuses to start while a layer does not parse.
-    let Ok(layers) = layers(state, directory, repository, read) else { return strictest() };
+    let Ok(layers) = layers(state, directory, roots, read) else { return strictest() };
     let setting = |key: &str| layers.iter().rev().find_map(|layer| layer.get(key));
-    let trust = trust_level(&layers, &[directory, &repository.main]);
-    let default = if trust.is_some() { Sandbox::WorkspaceWrite } else { Sandbox::ReadOnly };
+    let trust = trust_level(&layers, &[directory, &roots.main]);
+    let default = if trust.is_some() { CodexSandbox::WorkspaceWrite } else { CodexSandbox::ReadOnly };
     let mut sandbox = layers.iter().rev().find_map(sandbox_of).unwrap_or(default);
 
     // In a project that is marked untrusted, Codex asks before each command. No flag can choose that policy, so the
     // sandbox is made to refuse every write, and Codex asks for each of them.
-    let is_custom = matches!(&sandbox, Sandbox::Profile(name) if !name.starts_with(':'));
+    let is_custom = matches!(&sandbox, CodexSandbox::Profile(name) if !name.starts_with(':'));
     if trust == Some("untrusted") && setting("approval_policy").is_none() && !is_custom {
-        sandbox = Sandbox::ReadOnly;
+        sandbox = CodexSandbox::ReadOnly;
     }
-    Permissions {
+    CodexPermissions {
         sandbox,
         approval_policy: setting("approval_policy").map_or(strictest().approval_policy, Value::to_string),
         reviewer: setting("approvals_reviewer").map_or(strictest().reviewer, Value::to_string),
@@ -71,8 +71,8 @@ pub fn resolve(state: &AbsPath, directory: &AbsPath, repository: &Repository, re
 fn layers(
     state: &AbsPath,
     directory: &AbsPath,
-    repository: &Repository,
-    read: Reader<'_>,
+    roots: &ProjectRoots,
+    read: ReadFile<'_>,
 ) -> Result<Vec<Table>, toml::de::Error> {
     let load = |path: &Path| read(path).unwrap_or_default().parse::<Table>();
     // Codex enforces the rest of an administrator's requirements on the command line too.
@@ -81,13 +81,13 @@ fn layers(
     let mut layers = vec![requirements, load(Path::new("/etc/codex/config.toml"))?, load(&state.join("config.toml"))?];
 
     let markers = layers.iter().rev().find_map(|layer| layer.get("project_root_markers")?.as_array());
-    let root = markers.map_or(&*repository.top, |markers| {
+    let root = markers.map_or(&*roots.top, |markers| {
         let is_root = |above: &&Path| markers.iter().filter_map(Value::as_str).any(|name| above.join(name).exists());
         directory.ancestors().find(is_root).unwrap_or(directory)
     });
     let mut projects = Vec::new();
-    for project in descending(root, directory) {
-        if trust_level(&layers, &[project, root, &repository.main]) == Some("trusted") {
+    for project in dirs_from_top(root, directory) {
+        if trust_level(&layers, &[project, root, &roots.main]) == Some("trusted") {
             projects.push(load(&project.join(".codex/config.toml"))?);
         }
     }
@@ -108,28 +108,28 @@ fn trust_level<'a>(layers: &'a [Table], paths: &[&Path]) -> Option<&'a str> {
 }
 
 /// Within one layer, `default_permissions` overrides `sandbox_mode`.
-fn sandbox_of(layer: &Table) -> Option<Sandbox> {
+fn sandbox_of(layer: &Table) -> Option<CodexSandbox> {
     if let Some(name) = layer.get("default_permissions").and_then(Value::as_str) {
-        return Some(Sandbox::Profile(name.into()));
+        return Some(CodexSandbox::Profile(name.into()));
     }
     Some(match layer.get("sandbox_mode")?.as_str() {
-        Some("workspace-write") => Sandbox::WorkspaceWrite,
-        Some("danger-full-access") => Sandbox::FullAccess,
-        _ => Sandbox::ReadOnly,
+        Some("workspace-write") => CodexSandbox::WorkspaceWrite,
+        Some("danger-full-access") => CodexSandbox::FullAccess,
+        _ => CodexSandbox::ReadOnly,
     })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::teleport::permissions::resolve_among;
+    use crate::teleport::permissions::resolve_with_files;
 
     const USER: &str = "/state/config.toml";
     const PROJECT: &str = "/w/app/.codex/config.toml";
     const TRUSTED: &str = "projects.'/w/app'.trust_level = 'trusted'";
 
     fn flags(files: &[(&str, &str)]) -> Vec<String> {
-        resolve_among(files, resolve).flags()
+        resolve_with_files(files, resolve).flags()
     }
 
     #[test]

@@ -10,9 +10,9 @@ mod opencode;
 
 use std::path::Path;
 
-use boxhome_copy::Site;
-use boxhome_fs::access::trail;
-use boxhome_fs::{AbsPath, Error, defuse};
+use boxhome_copy::Endpoint;
+use boxhome_fs::access::resolve;
+use boxhome_fs::{AbsPath, Error, sanitize};
 use serde::{Deserialize, Serialize};
 
 use super::agent::Agent;
@@ -22,26 +22,26 @@ const MAX_SETTINGS_BYTES: u64 = 4 << 20;
 
 /// The permissions to resume with. A box reports its own, but supplies only values: the host chooses the flags.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Permissions {
-    Codex(codex::Permissions),
-    Claude(claude::Mode),
+pub enum AgentPermissions {
+    Codex(codex::CodexPermissions),
+    Claude(claude::ClaudeMode),
     /// The name of the agent that OpenCode starts with, each of which has its own rules.
     OpenCode(String),
 }
 
-impl Permissions {
+impl AgentPermissions {
     /// Reads this side's settings for `agent`. `directory` must have every symlink resolved.
-    pub fn of_fresh_start(site: &Site<'_>, agent: Agent, directory: &AbsPath) -> Result<Self, Error> {
-        let read = |path: &Path| read_text(site, path);
-        let repository = Repository::around(directory, &read);
+    pub fn of_fresh_start(endpoint: &Endpoint<'_>, agent: Agent, directory: &AbsPath) -> Result<Self, Error> {
+        let read = |path: &Path| read_text(endpoint, path);
+        let roots = ProjectRoots::find(directory, &read);
         Ok(match agent {
             Agent::Codex => {
-                Self::Codex(codex::resolve(&profile_path(site, "codex", "{state}")?, directory, &repository, &read))
+                Self::Codex(codex::resolve(&profile_path(endpoint, "codex", "{state}")?, directory, &roots, &read))
             }
             Agent::Claude => {
-                Self::Claude(claude::resolve(&profile_path(site, "claude", "{state}")?, directory, &repository, &read))
+                Self::Claude(claude::resolve(&profile_path(endpoint, "claude", "{state}")?, directory, &roots, &read))
             }
-            Agent::OpenCode => Self::OpenCode(opencode::resolve(site, directory, &repository, &read)?),
+            Agent::OpenCode => Self::OpenCode(opencode::resolve(endpoint, directory, &roots, &read)?),
         })
     }
 
@@ -52,16 +52,16 @@ impl Permissions {
             Self::Claude(mode) => vec!["--permission-mode".into(), mode.as_str().into()],
             Self::OpenCode(agent) => vec!["--agent".into(), agent.trim_start_matches('-').into()],
         };
-        flags.iter_mut().for_each(defuse);
+        flags.iter_mut().for_each(sanitize);
         flags
     }
 }
 
 /// A function that returns the text of a file, or `None` if there is no such file.
-type Reader<'a> = &'a dyn Fn(&Path) -> Option<String>;
+type ReadFile<'a> = &'a dyn Fn(&Path) -> Option<String>;
 
-fn read_text(site: &Site<'_>, path: &Path) -> Option<String> {
-    let bytes = trail::read(site.view, &AbsPath::new(path)?, MAX_SETTINGS_BYTES)?;
+fn read_text(endpoint: &Endpoint<'_>, path: &Path) -> Option<String> {
+    let bytes = resolve::read_file(endpoint.view, &AbsPath::new(path)?, MAX_SETTINGS_BYTES)?;
     Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 
@@ -76,15 +76,15 @@ fn json_string(text: &str, keys: &[&str]) -> Option<String> {
 }
 
 /// The top directories of the git repository that contains a directory.
-struct Repository {
+struct ProjectRoots {
     /// The top of its checkout, or the directory itself outside a repository.
     top: AbsPath,
     /// The top of the main checkout, which differs in a linked worktree.
     main: AbsPath,
 }
 
-impl Repository {
-    fn around(directory: &AbsPath, read: Reader<'_>) -> Self {
+impl ProjectRoots {
+    fn find(directory: &AbsPath, read: ReadFile<'_>) -> Self {
         for top in std::iter::successors(Some(directory.clone()), AbsPath::parent) {
             if read(&top.join(".git/HEAD")).is_some() {
                 return Self { main: top.clone(), top };
@@ -102,7 +102,7 @@ impl Repository {
 }
 
 /// Returns the directories from `top` down to `directory`.
-fn descending<'a>(top: &Path, directory: &'a Path) -> Vec<&'a Path> {
+fn dirs_from_top<'a>(top: &Path, directory: &'a Path) -> Vec<&'a Path> {
     let mut directories: Vec<_> = directory.ancestors().take_while(|above| above.starts_with(top)).collect();
     directories.reverse();
     directories
@@ -110,9 +110,12 @@ fn descending<'a>(top: &Path, directory: &'a Path) -> Vec<&'a Path> {
 
 /// Calls a resolver for `/w/app/sub`, with the state in `/state`, a repository at `/w/app`, and only these files.
 #[cfg(test)]
-fn resolve_among<T>(files: &[(&str, &str)], resolve: fn(&AbsPath, &AbsPath, &Repository, Reader<'_>) -> T) -> T {
+fn resolve_with_files<T>(
+    files: &[(&str, &str)],
+    resolve: fn(&AbsPath, &AbsPath, &ProjectRoots, ReadFile<'_>) -> T,
+) -> T {
     let files = [files, &[("/w/app/.git/HEAD", "")]].concat();
     let read = |path: &Path| files.iter().find(|(name, _)| Path::new(name) == path).map(|(_, text)| text.to_string());
     let directory = AbsPath::root().join("w/app/sub");
-    resolve(&AbsPath::root().join("state"), &directory, &Repository::around(&directory, &read), &read)
+    resolve(&AbsPath::root().join("state"), &directory, &ProjectRoots::find(&directory, &read), &read)
 }

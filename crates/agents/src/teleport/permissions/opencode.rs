@@ -2,33 +2,33 @@
 
 use std::path::Path;
 
-use boxhome_copy::Site;
+use boxhome_copy::Endpoint;
 use boxhome_fs::{AbsPath, Error};
 
-use super::{Reader, Repository, descending, json_string};
+use super::{ProjectRoots, ReadFile, dirs_from_top, json_string};
 use crate::profile_path::profile_path;
 
 const MANAGED: &str = if cfg!(target_os = "macos") { "/Library/Application Support/opencode" } else { "/etc/opencode" };
 
 pub fn resolve(
-    site: &Site<'_>,
+    endpoint: &Endpoint<'_>,
     directory: &AbsPath,
-    repository: &Repository,
-    read: Reader<'_>,
+    roots: &ProjectRoots,
+    read: ReadFile<'_>,
 ) -> Result<String, Error> {
     let in_directory = |directory: &Path| ["opencode.json", "opencode.jsonc"].map(|name| read(&directory.join(name)));
-    let global = profile_path(site, "opencode", "{config}")?;
-    let projects = descending(&repository.top, directory);
+    let global = profile_path(endpoint, "opencode", "{config}")?;
+    let projects = dirs_from_top(&roots.top, directory);
 
     // A later layer overrides an earlier one.
     let mut layers = vec![read(&global.join("config.json"))];
     layers.extend(in_directory(&global));
-    layers.push(site.environment.path("OPENCODE_CONFIG").and_then(|path| read(&path)));
+    layers.push(endpoint.environment.path("OPENCODE_CONFIG").and_then(|path| read(&path)));
     layers.extend(projects.iter().flat_map(|project| in_directory(project)));
     layers.extend(projects.iter().rev().flat_map(|project| in_directory(&project.join(".opencode"))));
-    layers.extend(site.home.iter().flat_map(|home| in_directory(&home.join(".opencode"))));
-    layers.extend(site.environment.path("OPENCODE_CONFIG_DIR").iter().flat_map(|path| in_directory(path)));
-    layers.push(site.environment.get("OPENCODE_CONFIG_CONTENT").map(|text| text.to_string_lossy().into()));
+    layers.extend(endpoint.home.iter().flat_map(|home| in_directory(&home.join(".opencode"))));
+    layers.extend(endpoint.environment.path("OPENCODE_CONFIG_DIR").iter().flat_map(|path| in_directory(path)));
+    layers.push(endpoint.environment.get("OPENCODE_CONFIG_CONTENT").map(|text| text.to_string_lossy().into()));
     layers.extend(in_directory(Path::new(MANAGED)));
 
     let chosen = layers.iter().flatten().rev().find_map(|text| json_string(text, &["default_agent"]));

@@ -2,54 +2,54 @@
 
 pub mod action;
 pub mod cause;
-mod claim;
-mod words;
+mod messages;
+mod trust;
 
 use std::cell::{OnceCell, RefCell};
 use std::ffi::OsString;
 use std::io;
 
-use boxhome_fs::access::rights::Subject;
-use boxhome_fs::access::trail::{Reached, Trail};
+use boxhome_fs::access::permission::Subject;
+use boxhome_fs::access::resolve::{Resolution, Resolved};
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{AbsPath, Code, Credentials, Fault, Globs, Severity, View};
+use boxhome_privileged::chown::scope::RepairScope;
 use boxhome_privileged::contract::Contract;
-use boxhome_privileged::handover::territory::Territory;
 
-use self::action::Action;
-use self::cause::Cause;
-use super::findings::Findings;
-use super::request::Depth;
-use super::{Case, Checker};
-use crate::trial::Confinement;
+use self::action::FileAction;
+use self::cause::DenialCause;
+use super::fault_set::FaultSet;
+use super::request::CheckDepth;
+use super::{CheckCase, Checker};
+use crate::prober::Confinement;
 
 /// If one directory holds more blockers of one kind than this, they may be folded into one fault about the directory.
-pub const MOST_APART: usize = 10;
+pub const MAX_UNFOLDED: usize = 10;
 
 /// One denied call, with its path resolved at the time of the call.
 pub struct Observation {
     pub program: String,
-    pub action: Action,
+    pub action: FileAction,
     /// The error of the call, or 0 if the program refused by a rule of its own.
     pub errno: i32,
-    pub cause: Cause,
+    pub cause: DenialCause,
     /// The path on which the cause lies.
     pub path: AbsPath,
-    pub trail: Trail,
+    pub resolution: Resolution,
     /// The source and the target of a rename or a hard link.
     pub pair: Option<(AbsPath, AbsPath)>,
 }
 
 /// The denials that share one cause.
-pub struct Group<'a> {
+pub struct DenialGroup<'a> {
     pub example: &'a Observation,
     pub severity: Severity,
     /// The physical paths of some of the directories in which they happened.
-    pub folders: &'a [AbsPath],
+    pub dirs: &'a [AbsPath],
 }
 
 /// The file tree, user and sandbox in which denials happened.
-pub struct Circumstances<'a, V> {
+pub struct DenialContext<'a, V> {
     pub view: &'a V,
     pub accounts: &'a Accounts,
     pub contract: &'a Contract,
@@ -58,71 +58,77 @@ pub struct Circumstances<'a, V> {
     /// The command line and working directory of `why`. The caller chose these, so they are trusted, unlike the paths
     /// that the program chooses.
     pub command: &'a [OsString],
-    pub folder: Option<&'a AbsPath>,
+    pub working_dir: Option<&'a AbsPath>,
 }
 
 /// Returns one fault for each group, in order. Groups that are folded together get equal faults.
-pub fn explain<V: View>(around: &Circumstances<'_, V>, groups: &[Group<'_>]) -> io::Result<Vec<Fault>> {
-    let (view, accounts) = (around.view, around.accounts);
-    let contract = &Contract { is_whole: false, ..around.contract.clone() };
+pub fn explain<V: View>(context: &DenialContext<'_, V>, groups: &[DenialGroup<'_>]) -> io::Result<Vec<Fault>> {
+    let (view, accounts) = (context.view, context.accounts);
+    let contract = &Contract { is_whole: false, ..context.contract.clone() };
     let mut checker = Checker {
         view,
         prober: None,
         accounts,
         contract,
-        confinement: around.confinement,
-        depth: Depth::Paths,
-        user: Subject { ids: around.ids, map: view.id_map() },
-        territory: Territory::survey(view, contract, accounts),
+        confinement: context.confinement,
+        depth: CheckDepth::Paths,
+        user: Subject { ids: context.ids, map: view.id_map() },
+        scope: RepairScope::new(view, contract, accounts),
         excludes: Globs::new(&[]).map_err(io::Error::other)?,
-        root: Reached::resolve(view, &AbsPath::root())?,
-        demands: Vec::new(),
-        tried: RefCell::default(),
+        root: Resolved::resolve(view, &AbsPath::root())?,
+        needs: Vec::new(),
+        probe_cache: RefCell::default(),
         failure: OnceCell::new(),
-        findings: RefCell::new(Findings::new(&[])),
+        faults: RefCell::new(FaultSet::new(&[])),
     };
-    checker.demands = contract.needs.iter().map(|need| checker.demand(need.clone(), Severity::Error)).collect();
-    let needs: Vec<_> = groups.iter().map(|group| checker.need_behind(group.example, around)).collect();
+    checker.needs = contract.needs.iter().map(|need| checker.resolve_need(need.clone(), Severity::Error)).collect();
+    let needs: Vec<_> = groups.iter().map(|group| checker.need_for(group.example, context)).collect();
     let mut faults = Vec::new();
     for (group, need) in groups.iter().zip(needs) {
-        let (seen, demand) = (group.example, checker.demand(need, group.severity));
-        let case = Case { demand: &demand, path: &seen.path, trail: &seen.trail, severity: group.severity };
-        faults.push(checker.for_all_paths(checker.word(&case, seen, around.folder), group.folders));
-        if claim::is_callers(&demand) && checker.demands.iter().all(|known| known.need != demand.need) {
-            checker.demands.push(demand);
+        let (observed, demand) = (group.example, checker.resolve_need(need, group.severity));
+        let case = CheckCase {
+            demand: &demand,
+            path: &observed.path,
+            resolved: &observed.resolution,
+            severity: group.severity,
+        };
+        faults.push(
+            checker.add_blocked_paths(checker.describe_observed(&case, observed, context.working_dir), group.dirs),
+        );
+        if trust::is_from_caller(&demand) && checker.needs.iter().all(|known| known.need != demand.need) {
+            checker.needs.push(demand);
         }
     }
     for code in [Code::WrongOwner, Code::ModeDenies, Code::AclDenies] {
-        checker.fold_crowds(code, &mut faults, groups);
+        checker.fold_siblings(code, &mut faults, groups);
     }
     Ok(faults)
 }
 
 impl<V: View> Checker<'_, V> {
     /// Replaces the faults of many entries in one directory with one fault about that directory.
-    fn fold_crowds(&self, code: Code, faults: &mut [Fault], groups: &[Group<'_>]) {
-        let folder =
-            |fault: &Fault| fault.blocker.parent().filter(|_| fault.code == code).map(|at| (at, fault.severity));
-        let folders: Vec<_> = faults.iter().map(folder).collect();
-        for (first, wanted) in folders.iter().enumerate().filter(|(_, folder)| folder.is_some()) {
-            let crowd: Vec<_> = (0..faults.len()).filter(|&index| folders[index] == *wanted).collect();
-            if crowd.len() <= MOST_APART || crowd[0] != first {
+    fn fold_siblings(&self, code: Code, faults: &mut [Fault], groups: &[DenialGroup<'_>]) {
+        let dir = |fault: &Fault| fault.blocker.parent().filter(|_| fault.code == code).map(|at| (at, fault.severity));
+        let dirs: Vec<_> = faults.iter().map(dir).collect();
+        for (first, wanted) in dirs.iter().enumerate().filter(|(_, dir)| dir.is_some()) {
+            let siblings: Vec<_> = (0..faults.len()).filter(|&index| dirs[index] == *wanted).collect();
+            if siblings.len() <= MAX_UNFOLDED || siblings[0] != first {
                 continue;
             }
             let as_its_blocker =
-                |&index: &usize| Fault { physical: faults[index].blocker.clone(), ..faults[index].clone() };
-            self.report_folded(crowd.iter().map(as_its_blocker).collect(), None);
+                |&index: &usize| Fault { physical_path: faults[index].blocker.clone(), ..faults[index].clone() };
+            self.report_grouped(siblings.iter().map(as_its_blocker).collect(), None);
             if let [folded] = &self.take_reported()[..]
-                && folded.physical != folded.blocker
+                && folded.physical_path != folded.blocker
             {
                 // The message gives no count, because only the first few entries were kept.
                 let what = format!("{} is shut out of many entries in {}", groups[first].example.program, folded.path);
-                crowd.into_iter().for_each(|index| faults[index] = Fault { what: what.clone(), ..folded.clone() });
+                siblings.into_iter().for_each(|index| faults[index] = Fault { what: what.clone(), ..folded.clone() });
             }
         }
     }
 
     fn take_reported(&self) -> Vec<Fault> {
-        self.findings.borrow_mut().finish(|fault, _| fault).0
+        self.faults.borrow_mut().finish(|fault, _| fault).0
     }
 }

@@ -1,0 +1,141 @@
+//! Reads files of JSON records, one per line, which an agent may be appending to at the same time.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+
+use boxhome_copy::ContentHash;
+use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath, text};
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+/// The size limit for a record that is parsed. Records that are only copied may have any length.
+pub const MAX_RECORD_BYTES: usize = 4 << 20;
+const SCAN_CHUNK_BYTES: u64 = 64 * 1024;
+
+/// Where the content of one part of a conversation is read from.
+pub struct PartSource {
+    pub path: AbsPath,
+    /// A temporary file to read instead of `path`, if the content had to be decompressed or exported.
+    pub generated: Option<File>,
+}
+
+impl PartSource {
+    pub fn at(path: AbsPath) -> Self {
+        Self { path, generated: None }
+    }
+
+    pub fn open(&self) -> io::Result<File> {
+        self.generated.as_ref().map_or_else(|| open(&self.path), File::try_clone)
+    }
+}
+
+/// Opens a regular file for reading, without following a symlink.
+pub fn open(path: &AbsPath) -> io::Result<File> {
+    let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+pub fn is_jsonl(name: &RelPath) -> bool {
+    name.as_bytes().ends_with(b".jsonl")
+}
+
+/// Regular files, each with its modification time.
+type DatedFiles = Vec<(AbsPath, i64)>;
+
+/// Lists the files at most `depth` directories below `top`, and skips directories that cannot be read.
+pub fn files_below(top: &AbsPath, depth: usize) -> DatedFiles {
+    search(top, depth).0
+}
+
+/// Like [`files_below`], but fails if a directory is skipped, since that would lose part of a conversation.
+pub fn all_files_below(top: &AbsPath, depth: usize) -> Result<DatedFiles, Error> {
+    let (files, missed) = search(top, depth);
+    let Some((dir, error)) = missed else { return Ok(files) };
+    let why = text::error_reason(&error);
+    Err(ErrorCode::Io.error(format!("cannot send {dir}: {why}; move it out of the conversation's directory")))
+}
+
+/// Lists the files below `top`. Also returns one directory that was skipped, if any, with the reason.
+fn search(top: &AbsPath, most: usize) -> (DatedFiles, Option<(AbsPath, io::Error)>) {
+    let (mut files, mut missed, mut pending) = (Vec::new(), None, vec![(top.clone(), 0)]);
+    while let Some((dir, depth)) = pending.pop() {
+        let mut list = || {
+            if depth > most {
+                return Err(io::Error::other(format!("it lies more than {most} directories deep")));
+            }
+            for entry in fs::read_dir(&dir)? {
+                let entry = entry?;
+                let path = dir.join(entry.file_name());
+                match entry.metadata() {
+                    Ok(found) if found.is_dir() => pending.push((path, depth + 1)),
+                    Ok(found) if found.is_file() => {
+                        files.push((
+                            path,
+                            found.mtime().saturating_mul(1_000_000_000).saturating_add(found.mtime_nsec()),
+                        ));
+                    }
+                    Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                    _ => {}
+                }
+            }
+            Ok(())
+        };
+        missed =
+            list().err().filter(|error| error.kind() != io::ErrorKind::NotFound).map(|error| (dir, error)).or(missed);
+    }
+    files.sort();
+    (files, missed)
+}
+
+/// Returns the offset of the last `needle` before `end`, searching at most `max_distance` bytes back.
+fn find_last(file: &File, needle: &[u8], end: u64, max_distance: u64) -> io::Result<Option<u64>> {
+    let (mut chunk, mut upper) = (Vec::new(), end);
+    while upper > end.saturating_sub(max_distance) {
+        let lower = upper.saturating_sub(SCAN_CHUNK_BYTES);
+        chunk.resize(((upper + needle.len() as u64 - 1).min(end) - lower) as usize, 0);
+        file.read_exact_at(&mut chunk, lower)?;
+        if let Some(at) = chunk.windows(needle.len()).rposition(|part| part[0] == needle[0] && part == needle) {
+            return Ok(Some(lower + at as u64));
+        }
+        upper = lower;
+    }
+    Ok(None)
+}
+
+fn line_start(file: &File, within: u64) -> io::Result<u64> {
+    Ok(find_last(file, b"\n", within, u64::MAX)?.map_or(0, |at| at + 1))
+}
+
+fn reader_at(mut file: &File, start: u64) -> io::Result<BufReader<&File>> {
+    file.seek(SeekFrom::Start(start)).map(|_| BufReader::new(file))
+}
+
+/// Returns the length of a file up to the end of its last complete record.
+pub fn whole_length(file: &File) -> io::Result<u64> {
+    let size = file.metadata()?.len();
+    let start = line_start(file, size)?;
+    let mut rest = reader_at(file, start)?.take(size - start);
+    let is_whole = rest.fill_buf()?.starts_with(b"{") && serde_json::from_reader::<_, IgnoredAny>(rest).is_ok();
+    Ok(if is_whole { size } else { start })
+}
+
+pub fn parse<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
+    serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).ok()
+}
+
+pub fn first_record<T: DeserializeOwned>(from: impl Read) -> Option<T> {
+    let mut line = Vec::new();
+    BufReader::new(from.take(MAX_RECORD_BYTES as u64)).read_until(b'\n', &mut line).ok()?;
+    parse(&line)
+}
+
+/// Parses the last record that contains `needle`, if there is one near the end of the file.
+pub fn last_record_with<T: DeserializeOwned>(file: &File, needle: &str) -> Option<T> {
+    let at = find_last(file, needle.as_bytes(), file.metadata().ok()?.len(), 64 << 20).ok()??;
+    first_record(reader_at(file, line_start(file, at).ok()?).ok()?)
+}
+
+/// Hashes the first `length` bytes of a file.
+pub fn digest(mut file: &File, length: u64) -> io::Result<ContentHash> {
+    file.rewind().and_then(|()| boxhome_copy::reader::hash_file(file, length))
+}

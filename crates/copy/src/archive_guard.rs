@@ -1,0 +1,91 @@
+//! Enforces the rules for a destination on a stream that becomes an archive, because the tar that extracts the archive
+//! may not enforce them.
+
+use std::collections::HashSet;
+use std::os::unix::ffi::OsStrExt;
+
+use boxhome_fs::{Globs, RelPath};
+
+use crate::entry::{Entry, EntryKind};
+use crate::placement::Placement;
+use crate::problems::{Problem, ProblemLog};
+use crate::snapshot;
+use crate::stream::{Content, CopyResult, Sink, StreamError, Want};
+
+pub struct ArchiveGuard<'a> {
+    sink: &'a mut dyn Sink,
+    placement: &'a Placement,
+    excludes: &'a Globs,
+    /// The symlinks that the stream has contained so far.
+    symlinks: HashSet<RelPath>,
+    /// The symlinks that the destination already has. A member may replace one, but must not lie below it.
+    old_symlinks: HashSet<RelPath>,
+    /// The SQLite databases in the destination that have a log. Extracting the archive would leave that log in place.
+    old_databases: HashSet<RelPath>,
+    problems: ProblemLog,
+}
+
+impl<'a> ArchiveGuard<'a> {
+    pub fn new(sink: &'a mut dyn Sink, placement: &'a Placement, excludes: &'a Globs) -> Self {
+        let (symlinks, old_symlinks, old_databases, problems) = Default::default();
+        Self { sink, placement, excludes, symlinks, old_symlinks, old_databases, problems }
+    }
+
+    pub fn with_existing(self, old_symlinks: HashSet<RelPath>, old_databases: HashSet<RelPath>) -> Self {
+        Self { old_symlinks, old_databases, ..self }
+    }
+
+    /// Whether a path is one of the old databases, or a companion file of one.
+    fn belongs_to_old_database(&self, path: &RelPath) -> bool {
+        let stem = snapshot::database_of(path.as_ref().as_os_str()).and_then(|stem| RelPath::new(stem.as_bytes()).ok());
+        self.old_databases.contains(path) || stem.is_some_and(|stem| self.old_databases.contains(&stem))
+    }
+
+    fn crosses_symlink(&self, path: &RelPath, replaces: bool) -> bool {
+        let crosses = |symlinks: &HashSet<_>, path: &RelPath| {
+            !symlinks.is_empty() && path.components().any(|(_, end)| symlinks.contains(&path.prefix(end)))
+        };
+        crosses(&self.symlinks, path)
+            || crosses(&self.old_symlinks, &if replaces { path.split().0 } else { path.clone() })
+    }
+}
+
+impl Sink for ArchiveGuard<'_> {
+    fn offer(&mut self, entries: &[Entry]) -> Result<(), StreamError> {
+        self.sink.offer(entries)
+    }
+
+    fn wants(&mut self) -> Result<Vec<Want>, StreamError> {
+        self.sink.wants()
+    }
+
+    fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), StreamError> {
+        if self.excludes.covers_relative(&entry.name.path, entry.is_dir()) {
+            return Ok(());
+        }
+        let path = self.placement.path_of(&entry.name);
+        let original =
+            if let EntryKind::HardLink(original) = &entry.kind { Some(self.placement.path_of(original)) } else { None };
+        let via_symlink = self.crosses_symlink(&path, !entry.is_dir())
+            || original.is_some_and(|original| self.crosses_symlink(&original, false));
+        if let Some(why) =
+            self.placement.rejection(entry).or(via_symlink.then_some("it would be written through a link"))
+        {
+            self.problems.add(Problem::Unsafe(why.into()), self.placement.base.join(&path));
+            return Ok(());
+        }
+        if self.belongs_to_old_database(&path) {
+            self.problems.add(Problem::DatabaseHasLog, self.placement.base.join(&path));
+            return Ok(());
+        }
+        if matches!(entry.kind, EntryKind::Symlink(_)) {
+            self.symlinks.insert(path);
+        }
+        self.sink.put(entry, content)
+    }
+
+    fn finish(&mut self, is_complete: bool) -> CopyResult {
+        let result = self.sink.finish(is_complete && !self.problems.has_errors());
+        CopyResult { faults: self.problems.faults(), ..CopyResult::default() }.merge(result)
+    }
+}

@@ -1,0 +1,222 @@
+//! Works out where each source goes from the destination operand, by the rules of `docker cp`.
+
+use std::collections::HashSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use boxhome_fs::access::resolve::{Resolution, ResolveEnd, Resolved};
+use boxhome_fs::{AbsPath, Account, Environment, Error, ErrorCode, FileKind, LiveView, RelPath, escape, names_a_dir};
+use boxhome_privileged::chown::destination::is_system_dir;
+use boxhome_privileged::contract::{Contract, Protected};
+
+use crate::entry::{SourceInfo, SourceKind};
+use crate::placement::{CopyRules, Placement};
+use crate::reader::ResolvedSource;
+use crate::symlink_check::check_symlinks;
+
+/// The destination operand of a copy.
+pub struct CopyDestination {
+    pub path: AbsPath,
+    /// Whether the operand is spelled so that it can only be a directory, as with a trailing slash.
+    is_dir: bool,
+    /// Whether several sources were named, though some may have been excluded.
+    has_many_sources: bool,
+}
+
+/// A destination that has been resolved and checked on this machine.
+pub struct DestinationPlan {
+    pub placement: Placement,
+    /// How the destination resolved. Root relies on this one resolution, and does not look the path up again.
+    pub resolution: Resolution,
+    /// The base of the placement, with every symlink resolved.
+    pub physical: AbsPath,
+    /// The paths that the contract protects, with every symlink resolved.
+    pub protected: Vec<AbsPath>,
+}
+
+impl CopyDestination {
+    pub fn new(environment: &Environment, path: &Path, has_many_sources: bool) -> Result<Self, Error> {
+        Ok(Self { path: environment.absolute(path)?, is_dir: has_many_sources || names_a_dir(path), has_many_sources })
+    }
+
+    /// Decides where each source goes, without touching the disk. `existing` is the type of what is at the destination
+    /// now, and `file` is the path that a single file would get.
+    pub fn place_sources(
+        &self,
+        existing: Option<FileKind>,
+        file: &AbsPath,
+        mut sources: Vec<SourceInfo>,
+    ) -> Result<Placement, Error> {
+        let path = &self.path;
+        let refuse = |why: String| Err(ErrorCode::Usage.error(format!("cannot copy to {path}: {why}")));
+        let mut placement =
+            Placement { base: path.clone(), sources: Vec::new(), dest_is_copy: false, protected: Vec::new() };
+        match (existing, &mut sources[..]) {
+            (None | Some(FileKind::File | FileKind::Symlink), [source]) if !source.kind.is_tree() && !self.is_dir => {
+                let Some((parent, name)) = file.parent().zip(file.file_name()) else {
+                    return refuse("a directory on the way is missing".into());
+                };
+                (placement.base, source.name) = (parent, RelPath::new(name.as_bytes()).unwrap_or_default());
+                placement.dest_is_copy = true;
+            }
+            (_, [SourceInfo { kind: SourceKind::Stream, .. }]) => {
+                return refuse("it is no file, and standard input is no tar archive; name the file to write".into());
+            }
+            (None, [source @ SourceInfo { kind: SourceKind::Dir, .. }]) if !self.has_many_sources => {
+                (placement.dest_is_copy, source.name) = (true, RelPath::default())
+            }
+            (None | Some(FileKind::Dir), _) => {}
+            (Some(other), _) => {
+                return refuse(format!(
+                    "it is a {}, and what is copied needs a directory; name another place",
+                    other.noun()
+                ));
+            }
+        }
+        let mut names = HashSet::new();
+        if let Some(duplicate) = sources.iter().find(|source| !source.name.is_empty() && !names.insert(&source.name)) {
+            return refuse(format!(
+                "two sources are called {}; copy them one at a time",
+                escape(duplicate.name.as_ref())
+            ));
+        }
+        Ok(Placement { sources, ..placement })
+    }
+
+    /// Resolves the destination, places the sources, and checks that the contract's user may write there.
+    pub fn plan(
+        &self,
+        view: &LiveView,
+        contract: &Contract,
+        sources: Vec<SourceInfo>,
+        rules: &CopyRules,
+    ) -> Result<DestinationPlan, Error> {
+        let path = &self.path;
+        let refuse = |why: String| Err(ErrorCode::Usage.error(format!("cannot copy to {path}: {why}")));
+        let resolve = |path: &AbsPath| {
+            let cannot_start = |error| ErrorCode::Io.error(format!("cannot open /: {error}"));
+            Resolved::resolve(view, path).map(|resolved| resolved.resolution).map_err(cannot_start)
+        };
+        let mut resolution = resolve(path)?;
+        let (mut existing, mut file) =
+            (resolution.is_found().then(|| resolution.last().inode.kind), resolution.physical_path());
+        // A symlink replaces a symlink at the destination. Following the old one would replace its target instead.
+        if let ([SourceInfo { kind: SourceKind::Symlink, .. }], Some((parent, name))) =
+            (&sources[..], path.parent().zip(path.file_name()))
+            && existing != Some(FileKind::Dir)
+            && !self.is_dir
+        {
+            resolution = resolve(&parent)?;
+            (existing, file) = (None, resolution.physical_path().join(name));
+        }
+        check_symlinks(view, path, &resolution, contract.user.ids.uid)?;
+        match &resolution.end {
+            ResolveEnd::Loop(symlink) => {
+                return refuse(format!("the links from {} never end; remove one", resolution.path_of(*symlink)));
+            }
+            ResolveEnd::NotDir => {
+                return refuse(format!(
+                    "{} is not a directory; name another place",
+                    resolution.path_of(resolution.last_index)
+                ));
+            }
+            _ if resolution.unresolved.iter().any(|name| name == "..") => {
+                return refuse("it has a `..` after a directory that is missing; spell it without".into());
+            }
+            _ => {}
+        }
+        let mut placement = self.place_sources(existing, &file, sources)?;
+        let physical = if placement.base == *path { resolution.physical_path() } else { placement.base.clone() };
+        let protected = protected_paths(view, contract);
+        apply_protection(&mut placement, &physical, &protected)?;
+        let mut pruned = placement
+            .sources
+            .iter()
+            .filter(|source| rules.delete && source.kind.is_tree())
+            .map(|source| physical.join(&source.name));
+        if let Some(shared) = pruned.find(is_system_dir) {
+            return Err(ErrorCode::Refused.error(format!(
+                "refusing to --delete in {shared}, which is part of the system; name a directory of its own below it"
+            )));
+        }
+        Ok(DestinationPlan { placement, resolution, physical, protected })
+    }
+}
+
+impl DestinationPlan {
+    /// Refuses to copy a local source into itself, or to let `--delete` remove a source.
+    pub fn check_no_overlap(
+        &self,
+        roots: &[ResolvedSource],
+        rules: &CopyRules,
+        is_excluded: impl Fn(&RelPath) -> bool,
+    ) -> Result<(), Error> {
+        for (root, source) in roots.iter().zip(&self.placement.sources) {
+            let copy = self.physical.join(&source.name);
+            let why = match relative_to(&root.physical, &copy) {
+                Some(inside) if !is_excluded(&inside) => {
+                    format!("refusing to copy {} into itself, at {copy}", root.display_path)
+                }
+                _ => match roots.iter().find(|other| rules.delete && other.physical.starts_with(&copy)) {
+                    Some(other) => {
+                        format!("refusing to --delete in {copy}, which holds the source {}", other.display_path)
+                    }
+                    None => continue,
+                },
+            };
+            return Err(ErrorCode::Refused.error(format!("{why}; name a destination outside the sources")));
+        }
+        Ok(())
+    }
+}
+
+fn relative_to(source: &AbsPath, path: &AbsPath) -> Option<RelPath> {
+    RelPath::new(path.strip_prefix(source).ok()?.as_os_str().as_bytes()).ok()
+}
+
+/// Returns the real location of each protected path, and the symlinks that lead there. Nothing is protected from root.
+fn protected_paths(view: &LiveView, contract: &Contract) -> Vec<AbsPath> {
+    let mut paths = Vec::new();
+    for protected in contract.protected.iter().filter(|_| !contract.user.ids.uid.is_root()) {
+        let resolutions = protected
+            .candidates(&contract.search_path)
+            .into_iter()
+            .filter_map(|path| Resolved::resolve(view, &path).ok());
+        for resolution in
+            resolutions.filter(|resolution| resolution.is_found() || matches!(protected, Protected::Path(_)))
+        {
+            let symlinks =
+                (0..resolution.steps.len()).filter(|&step| resolution.steps[step].inode.kind == FileKind::Symlink);
+            paths.extend(symlinks.map(|symlink| resolution.path_of(symlink)).chain([resolution.physical_path()]));
+        }
+    }
+    paths
+}
+
+/// Records in `placement` what is protected below its base, and refuses a source that would go to a protected path.
+pub fn apply_protection(placement: &mut Placement, base: &AbsPath, protected: &[AbsPath]) -> Result<(), Error> {
+    placement.protected = protected.iter().filter_map(|path| relative_to(base, path)).collect();
+    let is_protected = |source: &&SourceInfo| {
+        protected.iter().any(|path| base.starts_with(path))
+            || placement.is_protected(&source.name, source.kind.is_tree())
+    };
+    placement
+        .sources
+        .iter()
+        .find(is_protected)
+        .map_or(Ok(()), |source| Err(protected_error(&base.join(&source.name), "the contract protects it")))
+}
+
+/// Returns the error for a path that root must not give to the user, because root runs or obeys what is there.
+pub fn root_trusted_error(path: &AbsPath, user: &Account) -> Error {
+    protected_error(
+        path,
+        &format!("root runs or obeys what is there, so if it were {user}'s, {user} could become root"),
+    )
+}
+
+pub fn protected_error(path: &AbsPath, why: &str) -> Error {
+    ErrorCode::Refused.error(format!(
+        "refusing to copy onto {path}: {why}; with `--user root` the copy is root's, and the agent cannot change it"
+    ))
+}

@@ -1,0 +1,42 @@
+//! Creates a missing home directory, as is needed after `useradd` without `--create-home`.
+
+use std::ffi::OsString;
+use std::io;
+use std::sync::Arc;
+
+use boxhome_fs::access::adversary::Adversary;
+use boxhome_fs::access::resolve::{ResolveEnd, Resolved};
+use boxhome_fs::account::Accounts;
+use boxhome_fs::{AbsPath, Credentials, LiveView, View, text};
+
+use super::mkdir;
+use super::run_by_root::ListedPaths;
+
+/// Creates the home for the user, but only where no one except root controls its path. New directories above the home
+/// stay root's.
+pub fn create_if_missing(view: &LiveView, accounts: &Accounts, home: &AbsPath, user: &Credentials) -> io::Result<()> {
+    let resolved = Resolved::resolve(view, home)?;
+    if let Some(error) = resolved.resource_error() {
+        return Err(io::Error::other(text::error_reason(error)));
+    }
+    let others = Adversary::AnyoneButRoot(view.id_map());
+    if !matches!(resolved.end, ResolveEnd::Missing { dangling: None })
+        || others.control(&resolved).is_some()
+        || others.could_have_placed(&resolved, resolved.steps.len() - 1)
+    {
+        return Ok(());
+    }
+    if ListedPaths::new(accounts.roots_home(), None).overlaps(&resolved.physical_path()) {
+        return Err(io::Error::other("root runs or obeys what lies there, so it cannot be a user's home"));
+    }
+    let Some((name, parents)) = resolved.unresolved.split_last() else { return Ok(()) };
+    let make_parent = |parent: Arc<_>, name: &OsString| mkdir::create(&parent, name, |_| Ok(())).map(Arc::new);
+    let parent = parents.iter().try_fold(Arc::clone(&resolved.node), make_parent)?;
+    // A filesystem that refuses the chown may still let the user write, so the home is kept.
+    let mut chowned = Ok(());
+    mkdir::create(&parent, name, |created| {
+        chowned = created.chown(user.uid, Some(user.gid));
+        Ok(())
+    })?;
+    chowned
+}

@@ -1,0 +1,69 @@
+//! Half-duplex channels, for boxes that offer requests but no pipe. A side's output is buffered until it waits for
+//! input.
+//!
+//! Only a process itself knows whether it is waiting or working, so a helper tells its relay when it waits.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use crate::channel::Channel;
+use crate::frame::VERSION;
+
+/// The greeting that a relay sends to its helper, in place of the host's greeting.
+pub const RELAY_GREETING: [u8; 8] = [b'b', b'o', b'x', b't', b'u', b'r', b'n', VERSION];
+/// The largest payload of a frame between a helper and its relay.
+pub const RELAY_CHUNK_BYTES: usize = 1 << 20;
+pub const MAX_RELAY_FRAME_BYTES: usize = RELAY_CHUNK_BYTES + 1;
+
+/// The transport of a half-duplex channel.
+pub trait Carrier: Send {
+    /// Sends bytes. They may be buffered until the next `fetch`.
+    fn send(&mut self, bytes: &[u8]) -> io::Result<()>;
+    /// Closes the output. The other side sees the end of its input by the next `fetch` at the latest.
+    fn close_output(&mut self);
+    /// Waits for the other side, and appends the bytes that it sent to `buffer`.
+    fn fetch(&mut self, buffer: &mut Vec<u8>) -> io::Result<FetchStatus>;
+}
+
+pub enum FetchStatus {
+    More,
+    /// The other side has exited. Holds the end of its standard error.
+    Ended(String),
+}
+
+/// A message from a helper to its relay.
+#[derive(Serialize, Deserialize)]
+pub enum RelayMessage {
+    /// The frame's payload is output for the host.
+    Bytes,
+    /// The helper has read all its input and waits for more. The relay replies with a frame that has only a payload.
+    Waiting,
+}
+
+/// A helper's transport, over the pipes to its relay.
+pub(super) struct RelayCarrier(pub Channel);
+
+impl Carrier for RelayCarrier {
+    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        bytes.chunks(RELAY_CHUNK_BYTES).try_for_each(|chunk| self.0.queue_frame(&RelayMessage::Bytes, chunk))?;
+        io::Write::flush(&mut self.0)
+    }
+
+    fn close_output(&mut self) {
+        // Nothing is queued, so the flush cannot fail.
+        let _ = self.0.close_output();
+    }
+
+    fn fetch(&mut self, buffer: &mut Vec<u8>) -> io::Result<FetchStatus> {
+        let sent = self.0.send_now(&RelayMessage::Waiting);
+        match sent.and_then(|()| self.0.receive_frame(RELAY_CHUNK_BYTES)) {
+            Ok(((), chunk)) => buffer.extend(chunk),
+            Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe) => {
+                return Ok(FetchStatus::Ended(String::new()));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(FetchStatus::More)
+    }
+}

@@ -1,0 +1,47 @@
+//! Parses the completion record: the last line of a command's output, which shows that the output is whole.
+
+use super::request_error::{ErrorClass, RequestError};
+use super::{CloudOutput, Provider};
+use crate::relay::{self, RelayReply};
+use crate::shell::{self, ScriptLine};
+
+/// The last line that cloud.sh prints. The script's other lines have no digest to show that they are whole.
+const END: &str = "end";
+
+pub enum Completion {
+    Reply(Box<RelayReply>),
+    /// The script's last line before `end`, and all other output.
+    Script(ScriptLine, String),
+}
+
+/// Finds the completion record among whatever a login script printed or the provider merged in.
+pub fn parse(provider: &dyn Provider, result: &CloudOutput) -> Result<Completion, RequestError> {
+    // A terminal adds carriage returns, and some providers trim the last newline.
+    let output: Vec<_> = result.stdout.iter().copied().filter(|&byte| byte != b'\r').chain([b'\n']).collect();
+    let mut rest = &output[..];
+    let mut lines: Vec<_> = std::iter::from_fn(|| shell::read_line(&mut rest).ok()).collect();
+    let other_output = || {
+        // Leave out records and their fragments, which mean nothing to a person.
+        let is_text = |line: &&str| !line.starts_with("boxhome: ") && line.split(' ').all(|word| word.len() < 200);
+        let all = provider.redact(String::from_utf8_lossy(&[&output[..], &result.stderr].concat()).into());
+        all.lines().filter(is_text).collect::<Vec<_>>().join(" ").trim().to_owned()
+    };
+    match (lines.pop(), lines.pop(), result.status) {
+        (Some(line), _, Some(0)) if line.0 == relay::REPLY => {
+            let reply =
+                relay::decode_word(&line.1).ok_or(ErrorClass::BadReply.with("its completion record is damaged"))?;
+            Ok(Completion::Reply(Box::new(reply)))
+        }
+        (Some(end), Some(line), Some(0)) if end.0 == END && line.0 != "helper" => {
+            Ok(Completion::Script(line, other_output()))
+        }
+        (.., Some(0)) => Err(ErrorClass::BadReply.with("its completion record is missing")),
+        (.., Some(126 | 127)) => {
+            Err(ErrorClass::NoHelper.with(format!("/bin/sh or boxhome does not start ({})", other_output())))
+        }
+        (.., Some(status @ 1..128)) => {
+            Err(ErrorClass::Permanent.with(format!("a command exited {status} ({})", other_output())))
+        }
+        _ => Err(ErrorClass::Transient.with("a command was killed")),
+    }
+}
