@@ -18,11 +18,13 @@
 // Much of what the Linux commands share with the rest is theirs alone.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
-mod cli;
 mod commands;
-mod dispatch;
-mod model;
-mod wire;
+mod entry;
+#[cfg(test)]
+mod generate;
+mod options;
+mod report;
+mod rpc;
 
 #[cfg(target_os = "linux")]
 pub use boxhome_agents::daemon::state::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
@@ -31,26 +33,31 @@ pub use boxhome_diagnose::{Refused, Sandbox, SandboxKind};
 pub use boxhome_fs::{Code, Error, ErrorCode, Severity};
 pub use boxhome_remote::Connection;
 pub use boxhome_sync::{RecordedPull, RefChange};
+
+pub use self::commands::audit::{AuditRequest, audit};
+pub use self::commands::copy::spec::TransferOptions;
+pub use self::commands::cp::{CpRequest, cp};
+#[cfg(target_os = "linux")]
+pub use self::commands::daemon::{DaemonRequest, daemon};
+pub use self::commands::doctor::{DoctorRequest, doctor};
+pub use self::commands::fix::{FixRequest, fix};
+pub use self::commands::pack::{PackRequest, pack};
+pub use self::commands::pull::{PullRequest, pull};
+pub use self::commands::push::{PushRequest, push};
+pub use self::commands::seed::{SeedRequest, seed};
+pub use self::commands::teleport::{TeleportRequest, teleport};
+pub use self::commands::travel::host::TravelOptions;
+pub use self::commands::undo::{UndoRequest, undo};
+pub use self::commands::unpack::{UnpackRequest, unpack};
+#[cfg(target_os = "linux")]
+pub use self::commands::why::{WhyRequest, why};
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
-pub use cli::main as __main;
-pub use dispatch::audit::audit;
-#[cfg(target_os = "linux")]
-pub use dispatch::daemon::daemon;
-pub use dispatch::travel::{pull, push, seed, teleport, undo};
-#[cfg(target_os = "linux")]
-pub use dispatch::why::why;
-pub use dispatch::{cp, doctor, fix, pack, unpack};
-pub use model::audit::{AuditRequest, AuditSummary, BuildStep};
-pub use model::daemon::DaemonRequest;
-pub use model::report::{Change, CopyChange, Finding, Remedy, Report, Summary, User};
-pub use model::request::{
-    CpRequest, DoctorRequest, FixRequest, Fleet, Options, PackRequest, TransferOptions, UnpackRequest,
+pub use self::entry::main as __main;
+pub use self::options::{Fleet, Options};
+pub use self::report::{
+    AuditSummary, BuildStep, Change, CopyChange, Finding, Remedy, Report, Summary, TravelSummary, User, WhySummary,
 };
-pub use model::travel::{
-    PullRequest, PushRequest, SeedRequest, TeleportRequest, TravelOptions, TravelSummary, UndoRequest,
-};
-pub use model::why::{WhyRequest, WhySummary};
 
 #[cfg(any(test, fuzzing))]
 #[path = "../tests/parsers/mod.rs"]

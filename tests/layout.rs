@@ -1,8 +1,12 @@
 //! The rules of ARCHITECTURE.md, and the promises that the manual makes about codes.
 
+#[path = "support/modules.rs"]
+mod modules;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
@@ -12,67 +16,114 @@ fn entries(dir: impl AsRef<Path>) -> Vec<PathBuf> {
     fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(dir)).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
-/// Each source file in a directory of `src/`, as that directory's name, its path and its text.
-fn sources() -> Vec<(String, PathBuf, String)> {
-    let mut sources = Vec::new();
-    for top in entries("src").into_iter().filter(|entry| entry.is_dir()) {
-        let (name, mut pending) = (top.file_name().unwrap().to_str().unwrap().to_owned(), entries(&top));
-        while let Some(path) = pending.pop() {
-            match path.is_dir() {
-                true => pending.extend(entries(&path)),
-                false => sources.push((name.clone(), path.clone(), read(path))),
-            }
+/// The crates that each may use directly, lowest first. ARCHITECTURE.md gives the reasons.
+const LAYERS: [(&str, &[&str]); 9] = [
+    ("sys", &[]),
+    ("fs", &["sys"]),
+    ("protocol", &["fs"]),
+    ("privileged", &["fs", "sys"]),
+    ("copy", &["fs", "privileged", "protocol", "sys"]),
+    ("remote", &["fs", "protocol", "sys"]),
+    ("diagnose", &["copy", "fs", "privileged", "protocol", "sys"]),
+    ("agents", &["copy", "diagnose", "fs", "privileged", "protocol", "sys"]),
+    ("sync", &["copy", "fs", "privileged", "protocol", "sys"]),
+];
+const MAX_PRIVILEGED_LINES: usize = 8000;
+
+/// Each Rust file below a directory, with its module path and its text. Files of unit tests are left out.
+fn sources(dir: impl AsRef<Path>) -> Vec<(Vec<String>, String)> {
+    let mut found = Vec::new();
+    for path in entries(dir) {
+        let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
+        if path.is_dir() {
+            let below = |(module, text): (Vec<String>, String)| ([vec![name.clone()], module].concat(), text);
+            found.extend(sources(&path).into_iter().map(below));
+        } else if path.extension().is_some_and(|extension| extension == "rs") && !name.starts_with("test") {
+            found.push((if ["mod", "lib"].contains(&&*name) { Vec::new() } else { vec![name] }, read(path)));
         }
     }
-    sources
+    found
 }
 
-/// The row that the table in ARCHITECTURE.md gives a directory.
-fn row(dir: &str) -> u8 {
-    let table = read("ARCHITECTURE.md");
-    let row = table.lines().find_map(|line| match line.split('|').collect::<Vec<_>>()[..] {
-        ["", row, dirs, ..] if dirs.contains(&format!("`{dir}/`")) => row.trim().parse().ok(),
-        _ => None,
-    });
-    row.unwrap_or_else(|| panic!("`{dir}/` is in no row of ARCHITECTURE.md"))
+/// The source directory of every crate.
+fn crates() -> Vec<String> {
+    LAYERS.iter().map(|(name, _)| format!("crates/{name}/src")).chain(["src".into()]).collect()
 }
 
 #[test]
-fn a_directory_imports_only_from_the_rows_below_it() {
-    let mut imports = 0;
-    for (dir, path, text) in sources() {
-        let code: String = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
-        let reaches_out = code.contains("super::super::")
-            || (path.ends_with(format!("src/{dir}/mod.rs"))
-                && code.split("#[cfg(test)]").next().unwrap().contains("super::"));
-        assert!(!reaches_out, "{path:?} must name other directories through `crate::`");
-        for rest in code.split("crate::").skip(1) {
-            let group = rest.strip_prefix('{').and_then(|group| group.split('}').next());
-            for item in group.map_or(vec![rest], |group| group.split(',').map(str::trim).collect()) {
-                let other: String = item.chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
-                assert!(other == dir || row(&other) < row(&dir), "{path:?} imports from {other}");
-                imports += 1;
-            }
+fn a_crate_depends_only_on_those_below_it() {
+    assert_eq!(entries("crates").len(), LAYERS.len());
+    for (name, allowed) in LAYERS {
+        let manifest: toml::Table = read(format!("crates/{name}/Cargo.toml")).parse().unwrap();
+        for used in manifest["dependencies"].as_table().unwrap().keys().filter_map(|key| key.strip_prefix("boxhome-")) {
+            assert!(allowed.contains(&used), "{name} depends on {used}");
         }
     }
-    assert!(imports > 100);
 }
 
 #[test]
-fn only_sys_is_unsafe_only_cli_prints_and_only_handover_chowns() {
-    for (dir, path, text) in sources() {
-        assert!(dir == "sys" || !text.contains("unsafe_code"), "{path:?}");
-        assert!(
-            dir == "cli" || !["stdout()", "stderr()", "println!"].iter().any(|call| text.contains(call)),
-            "{path:?}"
-        );
-        assert!(dir == "handover" || !text.contains(".chown("), "{path:?}");
+fn the_modules_of_a_crate_form_no_cycle() {
+    let cycles: Vec<_> = crates()
+        .iter()
+        .flat_map(|dir| modules::cycles(&sources(dir)).into_iter().map(move |cycle| format!("{dir}: {cycle}")))
+        .collect();
+    assert!(cycles.is_empty(), "\n{}", cycles.join("\n"));
+}
+
+#[test]
+fn cycles_are_found_between_siblings_through_reexports_and_with_a_parent() {
+    let cycles = |files: &[(&str, &str)]| {
+        let module = |name: &str| name.split('/').filter(|part| !part.is_empty()).map(String::from).collect();
+        modules::cycles(&files.iter().map(|(name, text)| (module(name), text.to_string())).collect::<Vec<_>>())
+    };
+    assert!(cycles(&[("", "pub use a::A;"), ("a", "use crate::b::B;"), ("b", "")]).is_empty());
+    assert_eq!(cycles(&[("a", "use crate::b::{c::C};"), ("b", ""), ("b/c", "fn f() { crate::a::g() }")]).len(), 2);
+    assert_eq!(cycles(&[("", "pub use self::a::A;"), ("a", "use super::b::B;"), ("b", "use crate::A;")]).len(), 2);
+    assert_eq!(cycles(&[("a", "fn f() { b::g() }"), ("a/b", "use super::f;")]).len(), 2);
+}
+
+/// Whatever root's crate links could run as root, so a new dependency has to be added here on purpose.
+#[test]
+fn the_privileged_crate_is_small_and_links_no_network_archive_git_or_sqlite_code() {
+    let lines: usize = sources("crates/privileged/src").iter().map(|(_, text)| text.lines().count()).sum();
+    assert!((1000..=MAX_PRIVILEGED_LINES).contains(&lines), "{lines} lines");
+    let arguments = [
+        "tree",
+        "--locked",
+        "--offline",
+        "--package=boxhome-privileged",
+        "--edges=normal,no-proc-macro",
+        "--prefix=none",
+    ];
+    let tree = Command::new(env!("CARGO")).args(arguments).current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+    assert!(tree.status.success(), "{}", String::from_utf8_lossy(&tree.stderr));
+    let linked: BTreeSet<_> =
+        str::from_utf8(&tree.stdout).unwrap().lines().filter_map(|line| line.split(' ').next()).collect();
+    let reviewed = read("crates/privileged/dependencies.txt");
+    let reviewed: BTreeSet<_> = reviewed.lines().filter(|line| !line.starts_with('#')).collect();
+    assert!(linked.is_subset(&reviewed), "not in dependencies.txt: {:?}", linked.difference(&reviewed));
+}
+
+#[test]
+fn only_sys_allows_unsafe_and_only_the_report_module_and_the_entry_point_print() {
+    assert!(read("Cargo.toml").contains("unsafe_code = \"deny\""));
+    for dir in crates() {
+        assert!(read(format!("{dir}/../Cargo.toml")).contains("[lints]\nworkspace = true"), "{dir}");
+        for (module, text) in sources(&dir) {
+            assert!(dir == "crates/sys/src" || !text.contains("unsafe_code"), "{dir}: {module:?}");
+            let may_print = dir == "src" && module.first().is_some_and(|top| top == "report" || top == "entry");
+            let text = text.replace("io::stderr().is_terminal()", "");
+            let prints = ["stdout()", "stderr()", "println!"]
+                .iter()
+                .any(|call| text.contains(&format!("::{call}")) || text.contains(&format!(" {call}")));
+            assert!(may_print || !prints, "{dir}: {module:?}");
+        }
     }
 }
 
 #[test]
 fn every_code_is_in_the_manual_and_in_a_test() {
-    let (manual, source) = (read("docs/codes.md"), read("src/model/code.rs"));
+    let (manual, source) = (read("docs/codes.md"), read("crates/fs/src/code.rs"));
     let suites = entries("tests").into_iter().filter(|dir| dir.join("main.rs").exists());
     let tests: String = suites.flat_map(entries).filter(|file| file.is_file()).map(read).collect();
     let codes: Vec<_> = source.lines().filter_map(|line| line.split_once(" = \"")?.1.strip_suffix("\",")).collect();

@@ -1,4 +1,118 @@
-//! One module for each command.
+//! The table of commands. Each has one module, with its flags, its request, what it runs on each side, and its last line.
+//!
+//! `copy`, `travel`, `flags` and `local_system` hold what several commands share.
 
 pub mod audit;
+pub mod copy;
+pub mod cp;
+#[cfg(target_os = "linux")]
+pub mod daemon;
+pub mod doctor;
+#[cfg(target_os = "linux")]
+pub mod exec;
 pub mod fix;
+pub mod flags;
+#[cfg(target_os = "linux")]
+pub mod init;
+#[cfg(target_os = "linux")]
+pub mod local_system;
+pub mod pack;
+pub mod pull;
+pub mod push;
+pub mod seed;
+pub mod teleport;
+#[cfg(target_os = "linux")]
+pub mod tini;
+pub mod travel;
+pub mod undo;
+pub mod unpack;
+#[cfg(target_os = "linux")]
+pub mod why;
+
+use boxhome_agents::seed::request::SeedMessage;
+use boxhome_agents::teleport::request::TeleportMessage;
+use boxhome_sync::{PullMessage, PushMessage};
+use clap::Subcommand;
+
+use self::copy::in_box::{ReceiveTask, SendTask};
+use self::travel::in_box::TravelTask;
+use crate::rpc::helper::TaskHandler;
+
+#[derive(Subcommand)]
+#[command(defer = true)]
+pub enum CommandFlags {
+    /// Try what the agent must be able to do, as the agent, and name the cause of each refusal
+    Doctor(doctor::DoctorFlags),
+    /// Run a command, and explain each file operation that it or its children were refused
+    #[cfg(target_os = "linux")]
+    Why(why::WhyFlags),
+    /// Give the agent what is someone else's in its home and the contract's paths; safe to run as root
+    Fix(fix::FixFlags),
+    /// Find in an image what the agent will not be able to write, and what it could replace
+    Audit(audit::AuditFlags),
+    /// Copy files into a box as the agent's own, out of one, or here; only what has changed is sent
+    Cp(cp::CpFlags),
+    /// Write a directory's contents as a tar archive that any tar extracts without privileges
+    Pack(pack::PackFlags),
+    /// Extract a tar archive that need not be trusted; nothing outside DIR changes
+    Unpack(unpack::UnpackFlags),
+    /// Send your settings for some tools to a box, then repair and check it
+    Seed(seed::SeedFlags),
+    /// Move one conversation to a box or back, and print the command that resumes it
+    Teleport(teleport::TeleportFlags),
+    /// Send a workspace to a box: history, index, and all that git does not ignore
+    Push(push::PushFlags),
+    /// Merge a box's work into a workspace; the box need not be trusted
+    Pull(pull::PullFlags),
+    /// Take back this project's last pull: its files, refs and index
+    Undo(undo::UndoFlags),
+    /// Boot a box: give the agent its ids, repair its home, drop root, and supervise a command
+    #[cfg(target_os = "linux")]
+    Init(init::InitFlags),
+    /// Become a user and run a command in this process's place, as gosu does
+    #[cfg(target_os = "linux")]
+    Exec(exec::ExecFlags),
+    /// Keep Codex's daemon across restarts of the box, with the user's consent
+    #[cfg(target_os = "linux")]
+    #[command(subcommand)]
+    Daemon(daemon::DaemonCommand),
+}
+
+impl CommandFlags {
+    /// Runs the command, and returns the exit status.
+    pub fn run(self) -> u8 {
+        match self {
+            Self::Doctor(flags) => doctor::run(flags),
+            #[cfg(target_os = "linux")]
+            Self::Why(flags) => why::run(flags),
+            Self::Fix(flags) => fix::run(flags),
+            Self::Audit(flags) => audit::run(flags),
+            Self::Cp(flags) => cp::run(flags),
+            Self::Pack(flags) => pack::run(flags),
+            Self::Unpack(flags) => unpack::run(flags),
+            Self::Seed(flags) => seed::run(flags),
+            Self::Teleport(flags) => teleport::run(flags),
+            Self::Push(flags) => push::run(flags),
+            Self::Pull(flags) => pull::run(flags),
+            Self::Undo(flags) => undo::run(flags),
+            #[cfg(target_os = "linux")]
+            Self::Init(flags) => init::run(flags),
+            #[cfg(target_os = "linux")]
+            Self::Exec(flags) => exec::run(flags),
+            #[cfg(target_os = "linux")]
+            Self::Daemon(flags) => daemon::run(flags),
+        }
+    }
+}
+
+/// What a helper can be asked to do in a box.
+pub const BOX_TASKS: &[TaskHandler] = &[
+    TaskHandler::of::<doctor::DoctorTask>(),
+    TaskHandler::of::<fix::FixTask>(),
+    TaskHandler::of::<ReceiveTask>(),
+    TaskHandler::of::<SendTask>(),
+    TaskHandler::of::<TravelTask<SeedMessage>>(),
+    TaskHandler::of::<TravelTask<TeleportMessage>>(),
+    TaskHandler::of::<TravelTask<PushMessage>>(),
+    TaskHandler::of::<TravelTask<PullMessage>>(),
+];

@@ -5,8 +5,10 @@ use std::process::Command;
 
 use boxhome_diagnose::image::view::ImageView;
 use boxhome_diagnose::image::{Image, ImageSelector, ImageSource};
+use boxhome_fs::Uid;
 use boxhome_fs::access::resolve::Resolved;
 use boxhome_fs::{AbsPath, Acl, FileKind, LiveView, View};
+use boxhome_privileged::OwnRights;
 use fastrand::Rng;
 use serde_json::json;
 use tar_core::EntryType::{self, Directory, Fifo, Link, Regular, Symlink};
@@ -136,8 +138,13 @@ fn the_view_of_random_layers_is_what_the_engines_mount() {
     let engine = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/engine").into();
     boxed::run(&[engine], &["podman", "dockerd"], || {
         write_parts(&parts(&(0..LAYERS).map(layer).collect::<Vec<_>>(), json!({})));
-        let image =
-            Image::open("image.tar", ImageSource::Path("/srv/image.tar".into()), &ImageSelector::default()).unwrap();
+        let image = Image::open(
+            OwnRights::of(Uid::ROOT).unwrap(),
+            "image.tar",
+            ImageSource::Path("/srv/image.tar".into()),
+            &ImageSelector::default(),
+        )
+        .unwrap();
         let ours = describe(&ImageView::new(&image), "/");
         assert!(ours.len() as u64 > 5 * trees(), "{}", ours.len());
         let podman = "engine podman; podman load -i image.tar >&2; podman mount $(podman create image none)";

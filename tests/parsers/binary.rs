@@ -15,9 +15,10 @@ use boxhome_fs::{
 use boxhome_protocol::Channel;
 use rustix::fs::MemfdFlags;
 
+use super::own_rights;
 use super::{Scratch, Trial, Words, trial};
-use crate::model::report::{Change, Summary};
-use crate::wire::errand::{BoxReply, CommandResult};
+use crate::report::{Change, Summary};
+use crate::rpc::messages::{BoxReply, CommandResult};
 
 /// Notes each entry with the length of its content, and demands that no name can leave a destination.
 #[derive(Default)]
@@ -82,7 +83,7 @@ impl Read for Trickle<'_> {
 fn unpack(from: impl Read) -> (String, bool) {
     let (destination, mut witness, mut notes) = (AbsPath::root(), Witness::default(), ProblemLog::default());
     let members = MemberMapping { title: "it", destination: &destination, source: 0, root: None };
-    let flow = ArchiveSource::new(from, members).send(&mut witness, &mut notes);
+    let flow = ArchiveSource::new(own_rights(), from, members).send(&mut witness, &mut notes);
     assert!(witness.0.iter().all(|(entry, length)| entry.is_dir() || entry.size() == *length));
     assert!(notes.faults().iter().all(|fault| is_printable(&fault.what) && is_printable(&fault.why)));
     assert!(!matches!(&flow, Err(StreamError::Source(error)) if !is_printable(&error.message)));

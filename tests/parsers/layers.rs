@@ -13,6 +13,7 @@ use serde_json::json;
 use tar_core::EntryType::{Char, Directory, Fifo, Link, Regular, Symlink};
 
 use self::archives::{END, header, member, parts};
+use super::own_rights;
 use super::{Trial, trial};
 
 fn layer(lines: &str) -> Vec<u8> {
@@ -32,6 +33,7 @@ fn stack(layers: &[&str]) -> Option<BTreeMap<String, String>> {
     let members = parts.iter().map(|(name, bytes)| member(&mut header(Regular, name, 0o644), bytes));
     let archive: Vec<_> = members.flatten().chain(END).collect();
     let image = Image::open(
+        own_rights(),
         "it",
         ImageSource::Stream(Box::new(move |read| read(&mut &archive[..]))),
         &ImageSelector::default(),

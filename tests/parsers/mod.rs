@@ -13,6 +13,12 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::{env, fs, process};
 
+use boxhome_privileged::{OwnRights, identity};
+
+fn own_rights() -> OwnRights {
+    OwnRights::of(identity::current().uid).unwrap()
+}
+
 type Words = &'static [&'static [u8]];
 /// Returns whether the input was accepted.
 type Check = dyn Fn(&[u8]) -> bool + Send + Sync;

@@ -9,6 +9,7 @@ use boxhome_fs::access::resolve::{ResolveEnd, Resolved};
 use boxhome_fs::{
     AbsPath, Environment, Error, ErrorCode, FileKind, LiveView, RelPath, Stamp, Uid, escape, names_a_dir, text, view,
 };
+use boxhome_privileged::OwnRights;
 
 use crate::archive::compression;
 use crate::archive::source::{self, ArchiveSource, MemberMapping};
@@ -135,11 +136,11 @@ impl InputFile {
     }
 
     /// Treats the input as an archive. Other input is refused here, before a destination is created for it.
-    pub fn into_archive(self) -> Result<(SourceInfo, Box<dyn EntrySource>), Error> {
+    pub fn into_archive(self, rights: OwnRights) -> Result<(SourceInfo, Box<dyn EntrySource>), Error> {
         if !self.is_archive {
             return Err(source::not_an_archive(&self.title, self.bytes.get_ref().0.get_ref()));
         }
-        Ok((SourceInfo { name: RelPath::default(), kind: SourceKind::Archive }, Box::new(ArchiveInput(self))))
+        Ok((SourceInfo { name: RelPath::default(), kind: SourceKind::Archive }, Box::new(ArchiveInput(self, rights))))
     }
 
     pub fn into_file(self) -> (SourceInfo, Box<dyn EntrySource>) {
@@ -150,7 +151,7 @@ impl InputFile {
     }
 }
 
-struct ArchiveInput(InputFile);
+struct ArchiveInput(InputFile, OwnRights);
 
 impl EntrySource for ArchiveInput {
     fn send_to(self: Box<Self>, sink: &mut dyn Sink, destination: &AbsPath) -> CopyResult {
@@ -160,7 +161,7 @@ impl EntrySource for ArchiveInput {
             StreamError::Source(ErrorCode::Io.error(format!("cannot read {title}: {}", text::error_reason(&error))))
         };
         let outcome = compression::decoder(bytes).map_err(failed).and_then(|plain| {
-            let mut archive = ArchiveSource::new(plain, mapping);
+            let mut archive = ArchiveSource::new(self.1, plain, mapping);
             archive.send(sink, &mut problems).and_then(|()| archive.verify())
         });
         CopyResult::finish_stream(sink, outcome, problems.faults())

@@ -10,7 +10,7 @@ use boxhome_fs::{Error, ErrorCode, sanitize, text};
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitId, WaitIdOptions};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -24,15 +24,21 @@ const CHUNK_BYTES: usize = 256 * 1024;
 /// that a sender can receive while it is still writing.
 pub const MAX_READ_AHEAD: usize = 2 << 20;
 const MAX_STDERR_BYTES: usize = 2048;
-const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+
+/// A child that runs as the user, who can stop it at any time. That must not hang this process.
+pub struct WatchedChild {
+    pub pid: Pid,
+    /// Asked while waiting. When it returns true, the child is sent SIGTERM.
+    pub must_terminate: Box<dyn Fn() -> bool + Send>,
+}
 
 #[derive(Default)]
 pub struct Channel {
     /// A description of the other side, for error messages.
     pub peer: String,
     pub deadline: Option<Instant>,
-    /// A child process to check for being stopped. Its user can stop it at any time, which must not hang this process.
-    pub watched_child: Option<Pid>,
+    pub watched_child: Option<WatchedChild>,
     /// Each of the three descriptors becomes `None` once it is closed.
     input: Option<OwnedFd>,
     output: Option<OwnedFd>,
@@ -88,12 +94,7 @@ impl Channel {
 
     /// Queues one frame: the encoded message, followed by the raw `payload`.
     pub fn queue_frame(&mut self, message: &impl Serialize, payload: &[u8]) -> io::Result<()> {
-        let start = self.write_buffer.len();
-        self.write_buffer.extend([0; 4]);
-        postcard::to_io(message, &mut self.write_buffer).map_err(io::Error::other)?;
-        self.write_buffer.extend(payload);
-        let length = frame::length(self.write_buffer.len() - start - 4, u32::MAX as usize)?;
-        self.write_buffer[start..start + 4].copy_from_slice(&length.to_be_bytes());
+        frame::append(&mut self.write_buffer, message, payload)?;
         if self.write_buffer.len() >= CHUNK_BYTES { self.flush() } else { Ok(()) }
     }
 
@@ -104,9 +105,7 @@ impl Channel {
 
     /// Receives the next frame, of at most `limit` bytes, and returns its message and payload.
     pub fn receive_frame<T: DeserializeOwned>(&mut self, limit: usize) -> io::Result<(T, &[u8])> {
-        let mut length = [0; 4];
-        self.read_exact(&mut length)?;
-        let length = frame::length(u32::from_be_bytes(length) as usize, limit)? as usize;
+        let length = frame::read_length(&mut *self, limit)?;
         if !self.fill(length)? {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
@@ -233,16 +232,23 @@ impl Channel {
             self.output.as_ref().filter(|_| to_write).map(|fd| PollFd::new(fd, PollFlags::OUT)),
             self.stderr.as_ref().map(|fd| PollFd::new(fd, PollFlags::IN)),
         ];
-        let timeout = self.time_left()?.into_iter().chain(self.watched_child.map(|_| STOP_CHECK_INTERVAL)).min();
+        let timeout =
+            self.time_left()?.into_iter().chain(self.watched_child.as_ref().map(|_| STOP_CHECK_INTERVAL)).min();
         let timeout = timeout.and_then(|time| Timespec::try_from(time).ok());
         let ready = match poll(&mut fds.into_iter().flatten().collect::<Vec<_>>(), timeout.as_ref()) {
             Err(Errno::INTR) => 0,
             ready => ready?,
         };
-        let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let is_stopped = |pid| rustix::process::waitid(WaitId::Pid(pid), stopped).is_ok_and(|status| status.is_some());
-        if ready == 0 && self.watched_child.is_some_and(is_stopped) {
-            return Err(io::Error::other("it was stopped by a signal"));
+        if let Some(WatchedChild { pid, must_terminate }) = &self.watched_child
+            && ready == 0
+        {
+            if must_terminate() {
+                rustix::process::kill_process(*pid, Signal::TERM)?;
+            }
+            let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+            if rustix::process::waitid(WaitId::Pid(*pid), stopped).is_ok_and(|status| status.is_some()) {
+                return Err(io::Error::other("it was stopped by a signal"));
+            }
         }
         self.read_stderr();
         if to_write && has_room { self.read_once().map(drop) } else { Ok(()) }

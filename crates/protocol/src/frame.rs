@@ -1,33 +1,47 @@
-//! The greeting, which carries the version, and the frame around each message.
+//! The one framing between boxhome processes.
+//!
+//! Each side first sends the greeting, which has the protocol's version. After that come frames. A frame is its length
+//! in four big-endian bytes, a message in postcard's encoding, and any raw payload.
 
 use std::io::{self, Read};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// It changes with any type that is sent.
-pub const VERSION: u8 = 3;
-
+/// The version of the protocol. Both sides must have the same, and it changes with any type that is sent.
+pub const VERSION: u8 = 4;
 pub const GREETING: [u8; 8] = [b'b', b'o', b'x', b'h', b'o', b'm', b'e', VERSION];
+/// The size limit for a frame between two processes of one machine.
+pub const MAX_LOCAL_FRAME_BYTES: usize = 64 << 20;
 
-pub const MAX_BYTES: usize = 64 << 20;
+/// Appends one frame to `buffer`.
+pub fn append(buffer: &mut Vec<u8>, message: &impl Serialize, payload: &[u8]) -> io::Result<()> {
+    let start = buffer.len();
+    buffer.extend([0; 4]);
+    postcard::to_io(message, &mut *buffer).map_err(io::Error::other)?;
+    buffer.extend(payload);
+    let length = checked_length(buffer.len() - start - 4, u32::MAX as usize)? as u32;
+    buffer[start..start + 4].copy_from_slice(&length.to_be_bytes());
+    Ok(())
+}
 
+/// Reads the length of the next frame, and refuses one past `limit`.
+pub fn read_length(mut from: impl Read, limit: usize) -> io::Result<usize> {
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    checked_length(u32::from_be_bytes(length) as usize, limit)
+}
+
+/// Returns the greeting and one frame, for a blocking socket that has no [`Channel`](crate::Channel).
 pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
-    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
-    Ok([&GREETING[..], &length(body.len(), MAX_BYTES)?.to_be_bytes(), &body].concat())
+    let mut bytes = GREETING.to_vec();
+    append(&mut bytes, message, &[]).map(|()| bytes)
 }
 
-/// One frame: its length, the message, and then `tail` as it is.
-pub fn build(message: &impl Serialize, tail: &[u8]) -> io::Result<Vec<u8>> {
-    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
-    Ok([&length(body.len() + tail.len(), MAX_BYTES)?.to_be_bytes()[..], &body, tail].concat())
-}
-
+/// Reads what [`encode`] returned, and not a byte more.
 pub fn decode<T: DeserializeOwned>(mut from: impl Read) -> io::Result<T> {
-    let mut size = [0; 4];
     expect_greeting(&mut from)?;
-    from.read_exact(&mut size)?;
-    let mut body = vec![0; length(u32::from_be_bytes(size) as usize, MAX_BYTES)? as usize];
+    let mut body = vec![0; read_length(&mut from, MAX_LOCAL_FRAME_BYTES)?];
     from.read_exact(&mut body)?;
     postcard::from_bytes(&body).map_err(io::Error::other)
 }
@@ -38,9 +52,9 @@ pub fn expect_greeting(mut from: impl Read) -> io::Result<()> {
     if greeting == GREETING { Ok(()) } else { Err(io::Error::other("the other side is not this version of boxhome")) }
 }
 
-pub fn length(size: usize, limit: usize) -> io::Result<u32> {
+fn checked_length(size: usize, limit: usize) -> io::Result<usize> {
     let too_long = || io::Error::other(format!("a message of {size} bytes is past the limit of {limit}"));
-    (size <= limit).then_some(size as u32).ok_or_else(too_long)
+    (size <= limit).then_some(size).ok_or_else(too_long)
 }
 
 #[cfg(test)]

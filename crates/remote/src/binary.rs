@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use boxhome_fs::{Error, ErrorCode, escape, text};
-use boxhome_protocol::frame as wire;
+use boxhome_protocol::frame;
 use ring::digest::{SHA256, digest};
 
 use crate::shell::{self, ScriptLine};
@@ -114,7 +114,7 @@ impl HelperBinary {
             format!("if [ \"$(uname -m)\" = '{}' ]; then {}; fi\n", other.machine, other.variables())
         };
         let others: String = self.builds().iter().skip(1).map(choose).collect();
-        format!("protocol={} {first}\n{others}{}{}", wire::VERSION, shell::minify(steps), shell::minify(SCRIPT))
+        format!("protocol={} {first}\n{others}{}{}", frame::VERSION, shell::minify(steps), shell::minify(SCRIPT))
     }
 
     /// Explains why the bootstrap script failed, from its last line and its standard error.

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use boxhome_fs::{Error, ErrorCode};
 use boxhome_protocol::Client;
+use boxhome_protocol::ProcessRole;
 
 pub use crate::binary::HelperBinary;
 use crate::location::BoxName;
@@ -11,10 +12,6 @@ use crate::login::Login;
 use crate::shell::Shell;
 use crate::{Route, engine};
 
-/// The argument that makes boxhome run as a helper.
-pub const ARGUMENT: &str = "--serve";
-/// The argument that makes boxhome print its protocol version.
-pub const VERSION_ARGUMENT: &str = "--protocol";
 const PIPE_STEPS: &str = include_str!("scripts/pipe.sh");
 /// Where boxhome may be installed in a box that has no shell.
 const INSTALL_PATHS: [&str; 3] = ["/usr/local/bin/boxhome", "/usr/bin/boxhome", "/boxhome"];
@@ -62,7 +59,7 @@ fn start_without_shell(route: &Route, user: Option<&str>) -> Result<HelperStart,
                 )));
             }
         };
-        let mut client = route.start(user, &[path, ARGUMENT])?;
+        let mut client = route.start(user, &[path, ProcessRole::Helper.argument()])?;
         match client.channel.expect_greeting() {
             Ok(()) => return Ok(HelperStart::Running(Box::new(client), None)),
             Err(error) if error.kind() == io::ErrorKind::TimedOut => {

@@ -37,7 +37,7 @@ mod undo;
 
 use self::filter::Filter;
 pub use self::log::{Log, RecordedPull, RefChange};
-pub use self::options::{PullOptions, PushOptions, SyncMessage};
+pub use self::options::{PullMessage, PullOptions, PushMessage, PushOptions};
 pub use self::pull::pull;
 pub use self::push::push;
 pub use self::session::SyncTarget;

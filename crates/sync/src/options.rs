@@ -24,9 +24,18 @@ pub struct PullOptions<'a> {
     pub trusted_files: Vec<PathBuf>,
 }
 
-/// What the host asks of a box. `dir` is the box's workspace.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum SyncMessage {
-    Push { dir: OsString, includes: Vec<String>, excludes: Vec<String> },
-    Pull { dir: OsString, excludes: Vec<String>, wants_snapshot: bool },
+/// What the host asks of a box in a push. `dir` is the box's workspace.
+#[derive(Serialize, Deserialize)]
+pub struct PushMessage {
+    pub dir: OsString,
+    pub includes: Vec<String>,
+    pub excludes: Vec<String>,
+}
+
+/// What the host asks of a box in a pull. `dir` is the box's workspace.
+#[derive(Serialize, Deserialize)]
+pub struct PullMessage {
+    pub dir: OsString,
+    pub excludes: Vec<String>,
+    pub wants_snapshot: bool,
 }

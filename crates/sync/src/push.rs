@@ -15,7 +15,7 @@ use crate::log::Log;
 use crate::messages::{ApplyResult, Oid, PathChange, PathState, PushHeader, PushResult};
 use crate::observe::UnlistedReader;
 use crate::observe::outgoing::{self, FilteredFiles};
-use crate::options::{PushOptions, SyncMessage};
+use crate::options::{PushMessage, PushOptions};
 use crate::plan::merge::OpaqueLookup;
 use crate::plan::push as plan;
 use crate::plan::push::PushPlan;
@@ -32,7 +32,7 @@ pub fn push(
     site: &Endpoint<'_>,
     request: &PushOptions<'_>,
     target: SyncTarget<'_>,
-    dial: Connect<'_, SyncMessage>,
+    connect: Connect<'_, PushMessage>,
     log: &mut Log,
 ) -> Result<(), Error> {
     let filter = Filter::new(request.include, request.exclude, &[])?;
@@ -42,11 +42,11 @@ pub fn push(
             ErrorCode::Usage.error(format!("{} is no directory; send a file with `boxhome cp`", root.display_path))
         );
     }
-    let git = Git::find(site, &root.physical);
+    let git = Git::find(site.rights()?, site, &root.physical);
     let host = HostWorkspace::open(&git, root.physical.clone(), target.deadline)?;
     let (includes, excludes) = (request.include.to_vec(), request.exclude.to_vec());
     let BothListings { mut workspace, rescued, remote } =
-        host.list_both(&filter, dial, SyncMessage::Push { dir: target.operand.into(), includes, excludes })?;
+        host.list_both(&filter, connect, PushMessage { dir: target.operand.into(), includes, excludes })?;
     let mut remote = remote?;
     log.refs = Some(Vec::new());
     log.receipt.faults.extend(workspace.notes.faults().into_iter().chain(rescued));

@@ -133,7 +133,7 @@ pub fn push(
     // This creates the directory if it is missing.
     site.open(&destination).map_err(into_error)?;
     let (path, filter) = (&destination.physical, Filter::new(includes, excludes, &[])?);
-    let git = Git::find(site, path);
+    let git = Git::find(site.rights()?, site, path);
     let listing = StoredListing { git: &git, workspace: path };
     let lock = WorkspaceLock::on_directory(path, None)?;
     let (version, cache) = (listing.version(), listing.load());
@@ -237,7 +237,7 @@ pub fn pull(
     channel: &mut Channel,
 ) -> Result<(), Error> {
     let path = &site.resolve_source(&directory.join("."))?.physical;
-    let git = Git::find(site, path);
+    let git = Git::find(site.rights()?, site, path);
     let listing = StoredListing { git: &git, workspace: path };
     let lock = WorkspaceLock::on_directory(path, None)?;
     let cache = listing.load();

@@ -18,7 +18,6 @@ use crate::journal::UndoJournal;
 use crate::listing::{self, MAX_FILE_BYTES, SyncSide};
 use crate::lock::WorkspaceLock;
 use crate::messages::{BoxRepo, MAX_STASHES, Pairing, PathState, SyncItem, WorkspaceInfo};
-use crate::options::SyncMessage;
 use crate::pending::PendingStore;
 use crate::plan::push_refs;
 use crate::scan::{self, Workspace};
@@ -119,17 +118,17 @@ impl<'a> HostWorkspace<'a> {
     }
 
     /// Lists both sides concurrently. A failure of the box is returned in [`BothListings::remote`].
-    pub fn list_both(
+    pub fn list_both<M>(
         &self,
         filter: &Filter,
-        dial: Connect<'_, SyncMessage>,
-        goal: SyncMessage,
+        connect: Connect<'_, M>,
+        message: M,
     ) -> Result<BothListings<'a>, Error> {
         thread::scope(|scope| {
             let no_thread =
                 |error| ErrorCode::Io.retryable_error(format!("cannot start a thread: {}", text::error_reason(&error)));
             let listing = thread::Builder::new().spawn_scoped(scope, || self.list(filter)).map_err(no_thread)?;
-            let remote = Remote::connect(dial, goal);
+            let remote = Remote::connect(connect, message);
             let (workspace, rescued) = listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
             Ok(BothListings { workspace, rescued, remote })
         })
@@ -151,8 +150,8 @@ pub struct BothListings<'a> {
 }
 
 impl Remote {
-    pub fn connect(dial: Connect<'_, SyncMessage>, goal: SyncMessage) -> Result<Self, Error> {
-        let mut client = dial(goal)?;
+    pub fn connect<M>(connect: Connect<'_, M>, message: M) -> Result<Self, Error> {
+        let mut client = connect(message)?;
         let channel = &mut client.channel;
         let (mut info, items, mut faults): (WorkspaceInfo, Vec<SyncItem>, _) =
             (channel.receive_message()?, channel.receive_list()?, channel.receive_faults()?);

@@ -40,7 +40,7 @@ pub fn undo(site: &Endpoint<'_>, dir: Option<&Path>, only_lists: bool, log: &mut
             start.display_path
         )));
     };
-    let git = Git::find(site, &path);
+    let git = Git::find(site.rights()?, site, &path);
     let host = HostWorkspace::open(&git, path, None)?;
     let journal = UndoJournal::new(&host.state);
     // Records for an earlier directory at the same path are skipped.

@@ -22,14 +22,22 @@ impl DeferredSignals {
 
     /// Whether a signal is pending that will take effect when this is dropped.
     pub fn is_pending(&self) -> bool {
-        let mut pending = signal_set(&[]);
-        // SAFETY: `pending` is an initialized set that the call may write.
-        unsafe { libc::sigpending(&mut pending) };
-        // SAFETY: both sets are initialized, and `signal` is a valid number.
-        let has = |set: &libc::sigset_t, signal| unsafe { libc::sigismember(set, signal) == 1 };
-        TERMINATION_SIGNALS
-            .into_iter()
-            .any(|signal| has(&pending, signal) && !has(&self.previous_mask, signal) && !is_ignored(signal))
+        self.pending_check()()
+    }
+
+    /// Returns [`Self::is_pending`] as a function that does not borrow this guard.
+    pub fn pending_check(&self) -> impl Fn() -> bool + Send + use<> {
+        let previous_mask = self.previous_mask;
+        move || {
+            let mut pending = signal_set(&[]);
+            // SAFETY: `pending` is an initialized set that the call may write.
+            unsafe { libc::sigpending(&mut pending) };
+            // SAFETY: both sets are initialized, and `signal` is a valid number.
+            let has = |set: &libc::sigset_t, signal| unsafe { libc::sigismember(set, signal) == 1 };
+            TERMINATION_SIGNALS
+                .into_iter()
+                .any(|signal| has(&pending, signal) && !has(&previous_mask, signal) && !is_ignored(signal))
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use boxhome_privileged::chown::scope::RepairScope;
 use boxhome_privileged::contract::{Contract, Need, Role};
 
 use super::grants::PolicyGrants;
-use crate::model::audit::AuditRequest;
+use super::request::AuditRequest;
 
 /// An image as the agent will find it, with the contract to check it against.
 pub struct Auditor<'a> {

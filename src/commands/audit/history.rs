@@ -8,7 +8,7 @@ use boxhome_fs::{AbsPath, Code, Fault, View, text};
 use super::auditor::{Auditor, is_set_by_flag};
 use super::containerfile::Containerfile;
 use super::policy;
-use crate::model::audit::BuildStep;
+use crate::report::BuildStep;
 
 /// No builder allows more steps than this in one file. Earlier steps are still identified by their layers.
 const MAX_STEPS_READ: usize = 500;

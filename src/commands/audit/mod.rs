@@ -1,4 +1,4 @@
-//! Runs the checks of `doctor` against an image's layers, along with checks that only apply to an image.
+//! `audit`: the checks of `doctor` against an image's layers, and those that only an image allows.
 
 mod auditor;
 mod containerfile;
@@ -7,175 +7,133 @@ mod grants;
 mod hardening;
 mod here_documents;
 mod history;
+mod image_check;
 mod policy;
 mod remedies;
 mod remedy_lines;
+mod request;
 mod source;
 mod tools;
 mod volumes;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use boxhome_diagnose::contract::host_context::container_login;
-use boxhome_diagnose::contract::image::{ImageLaunch, LocalContract};
-use boxhome_diagnose::contract::{self, LoadedContract};
-use boxhome_diagnose::image::view::ImageView;
-use boxhome_diagnose::image::{Image, ImageSelector};
-use boxhome_fs::access::resolve;
-use boxhome_fs::account::{self, Accounts};
-use boxhome_fs::{AbsPath, Account, Code, Environment, Error, ErrorCode, Gid, Severity, Uid, View, escape, text};
+use boxhome_fs::{escape, text};
+use boxhome_remote::Connection;
+use clap::Args;
 
-use self::auditor::Auditor;
-use self::containerfile::Containerfile;
-use self::grants::PolicyGrants;
-use self::hardening::Hardening;
-use self::history::BuildHistory;
-use self::policy::Policy;
-use crate::model::audit::{AuditRequest, AuditSummary};
-use crate::model::report::Finding;
-use crate::model::request::Options;
+pub use self::request::AuditRequest;
+use super::flags::duration;
+use crate::options::Options;
+use crate::report::emit::{self, Stdout};
+use crate::report::flags::OutputFlags;
+use crate::report::human::Phrases;
+use crate::report::{Report, Summary, User};
+use crate::rpc::session::Session;
 
-/// The `PATH` that Docker and Podman set if the image sets none.
-const DEFAULT_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// Paths are compared pairwise, so a contract inside an image must not be able to name any number of them.
-const MAX_CONTRACT_PATHS: usize = 2000;
-/// The owner that Docker gives to a volume or working directory that the image lacks.
-const ROOT: (Uid, Gid) = (Uid::ROOT, Gid(0));
-const MAX_FORMER_IDS_BYTES: u64 = 4096;
-const IMAGE_USER_REASON: &str = "the image's own user";
+const IMAGE_HEADING: &str = "Finding the image";
 
-pub struct AuditOutcome {
-    pub user: Account,
-    /// Why this user was chosen.
-    pub because: &'static str,
-    pub findings: Vec<Finding>,
-    pub summary: AuditSummary,
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  boxhome audit docker:agent                                 an image that Docker has
+  boxhome audit image.tar --containerfile Containerfile      point at the lines
+  boxhome audit image.tar --user 1234                        what breaks under an arbitrary uid
+  boxhome audit image.tar --format sarif > audit.sarif       for code scanning
+
+It needs no root, runs nothing of the image, and extracts nothing.
+Exit status: 0 fine, 1 a finding or a corrupt image, 2 a bad request, 3 the engine did not give the image.")]
+pub struct AuditFlags {
+    /// A Docker or OCI archive, an OCI directory, a root directory, docker:REF, podman:REF, or - for standard input
+    image: OsString,
+    /// Judge this account of the image [default: the contract's, the policy's, or the image's own]
+    #[arg(long, short, value_name = "NAME|UID[:GID]")]
+    user: Option<String>,
+    /// Set a variable, as the launcher will [repeatable]
+    #[arg(long, short, value_name = "NAME=VALUE")]
+    env: Vec<OsString>,
+    /// The contract [default: ./boxhome.toml, else the image's /etc/boxhome.toml]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// An OpenShell policy [default: the image's /etc/openshell/policy.yaml]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// What the image was built from, so that findings point at its lines
+    #[arg(long, short = 'f', value_name = "FILE", alias = "dockerfile")]
+    containerfile: Option<PathBuf>,
+    /// A tool to provide for, such as codex, claude or go [repeatable; default: each one in use]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    profile: Vec<String>,
+    /// Skip what matches, in gitignore's syntax [repeatable]
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Which platform of several, as in linux/arm64 [default: this machine's]
+    #[arg(long, value_name = "OS/ARCH", help_heading = IMAGE_HEADING)]
+    platform: Option<String>,
+    /// Which image, in an archive of several
+    #[arg(long, value_name = "NAME", help_heading = IMAGE_HEADING)]
+    tag: Option<String>,
+    /// Use this in place of docker or podman, as in 'sudo docker'
+    #[arg(long, value_name = "PREFIX", help_heading = IMAGE_HEADING)]
+    rsh: Option<String>,
+    /// Give up on the engine after this long, as in 30 or 5m [default: never]
+    #[arg(long, value_name = "SECONDS", value_parser = duration, help_heading = IMAGE_HEADING)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    output: OutputFlags,
 }
 
-/// Audits an image. `host` and `host_environment` describe this machine, where the contract file may be.
-pub fn audit(
-    request: &AuditRequest,
-    options: &Options,
-    host: &impl View,
-    host_environment: &Environment,
-) -> Result<AuditOutcome, Error> {
-    // Validate the cheap inputs before reading the image.
-    contract::validate_options(&options.selection())?;
-    request.environment.iter().try_for_each(check_variable)?;
-    let local = LocalContract::read(host, &options.selection(), host_environment)?;
-    let policy = request.policy.as_deref().map(Policy::from_file).transpose()?;
-    let containerfile = request.containerfile.as_deref().map(Containerfile::read).transpose()?;
-    let (title, source) = source::find(&request.image, &request.connection)?;
-    let selector = ImageSelector { platform: request.platform.as_deref(), tag: request.tag.as_deref() };
-    let mut image = Image::open(&title, source, &selector)?;
-
-    let audited = check_image(&mut image, request, options, local, policy, containerfile.as_ref());
-    // If a file could not be read, report that: it may be the cause of everything else that looks wrong.
-    image.failure().cloned().map_or(audited, Err)
+/// Runs the command line, and returns the exit status.
+pub fn run(flags: AuditFlags) -> u8 {
+    let mut connection = Connection::default();
+    (connection.rsh, connection.timeout) = (flags.rsh, flags.timeout);
+    let request = AuditRequest {
+        image: flags.image,
+        user: flags.user,
+        config: flags.config,
+        profiles: flags.profile,
+        exclude: flags.exclude,
+        policy: flags.policy,
+        environment: flags.env,
+        containerfile: flags.containerfile,
+        platform: flags.platform,
+        tag: flags.tag,
+        fail_on: flags.output.threshold(),
+        connection,
+    };
+    emit::report(audit(&request), &flags.output, Stdout::Free, last_line)
 }
 
-fn check_variable(entry: &OsString) -> Result<(), Error> {
-    let name = entry.as_encoded_bytes().split(|&byte| byte == b'=').next().unwrap_or_default();
-    if name.is_empty() || name.len() == entry.len() || name.iter().any(u8::is_ascii_whitespace) {
-        let why = format!("--env `{}` is not NAME=VALUE; write both, with no space before the `=`", escape(entry));
-        return Err(ErrorCode::Usage.error(why));
-    }
-    Ok(())
+/// Finds in an image what the agent will not be able to write, and what it could replace.
+///
+/// It needs no root, runs nothing of the image, and extracts nothing.
+pub fn audit(request: &AuditRequest) -> Report {
+    let AuditRequest { user, config, profiles, exclude, .. } = request.clone();
+    let options = Options { user, config, profiles, exclude, ..Options::default() };
+    let run = |session: Session<'_>| {
+        let (rights, environment) = (session.caller_rights()?, &session.loaded.environment);
+        let audited = image_check::open_and_check(rights, request, &options, &session.view, environment)?;
+        let user = Some(User::new(audited.user, audited.because.into()));
+        let (findings, summary) = (audited.findings, Summary::Audit(audited.summary));
+        let mut report = Report { user, findings, summary, ..Report::new("audit") };
+        report.decide(Some(request.fail_on));
+        Ok(report)
+    };
+    Session::without_contract(&options).and_then(run).unwrap_or_else(|error| Report::failed("audit", error))
 }
 
-fn check_image(
-    image: &mut Image,
-    request: &AuditRequest,
-    options: &Options,
-    local: Option<LocalContract>,
-    policy: Option<Policy>,
-    containerfile: Option<&Containerfile>,
-) -> Result<AuditOutcome, Error> {
-    let entries = image.entries();
-    image.ensure_devices();
-    image.config.volumes.clone().iter().for_each(|volume| image.ensure_dir(volume, ROOT));
-    let view = ImageView::new(image);
-    let limit = |path: &AbsPath| {
-        if path.ends_with(account::FORMER_IDS_FILE) { MAX_FORMER_IDS_BYTES } else { account::MAX_ACCOUNT_FILE_BYTES }
-    };
-    let accounts = Accounts::load(|path| resolve::read_file(&view, path, limit(path)));
-    let policy = policy.map_or_else(|| Policy::from_image(&view), |policy| Ok(Some(policy)))?;
-    let launch = launch_settings(image, request, &accounts, policy.as_ref());
-    let (loaded, contract_file) = contract::image::load(&view, &accounts, &options.selection(), local, launch)?;
-    let LoadedContract { contract, user_reason: mut chosen_because, faults: mut notes, environment, .. } = loaded;
-    if contract.needs.len() + contract.protected.len() + contract.ignores.len() > MAX_CONTRACT_PATHS {
-        let why =
-            format!("the contract is past the limit of {MAX_CONTRACT_PATHS} paths; name the trees that hold them");
-        return Err(ErrorCode::BadContract.error(why));
-    }
-
-    if chosen_because == IMAGE_USER_REASON && contract.user.ids.uid.is_root() {
-        chosen_because = "the image's own user, who can write anything; name the agent with --user";
-    } else if chosen_because == IMAGE_USER_REASON {
-        // A uid given with `--user` may lack an account, but the image's own user must have one.
-        notes.iter_mut().filter(|note| note.code == Code::NoAccount).for_each(|note| note.severity = Severity::Error);
-    }
-
-    let grants = policy.as_ref().and_then(|policy| PolicyGrants::apply(policy, image, &contract.user));
-    image.config.working_dir.clone().iter().for_each(|dir| image.ensure_dir(dir, ROOT));
-    let view = ImageView::new(image);
-    let auditor = Auditor::new(image, &view, &accounts, &contract, &environment, grants.as_ref(), request)?;
-    let diagnosis = auditor.diagnose(notes)?;
-    let (history, hardening) =
-        (BuildHistory::new(&auditor, containerfile), Hardening::new(&auditor, &diagnosis.faults));
-    let findings = diagnosis.faults.iter().map(|fault| {
-        let mut finding = Finding { step: history.blame(fault), ..Finding::from(fault) };
-        let (text, lines) = hardening.remedy(fault).unwrap_or_else(|| auditor.remedy(fault));
-        (finding.remedy.text, finding.remedy.containerfile) = (text, lines.finish(&auditor));
-        finding
-    });
-    let findings = findings.collect();
-    let summary = AuditSummary {
-        image: request.image.to_string_lossy().into(),
-        platform: image.config.platform.clone(),
-        layers: image.config.history.iter().filter(|step| step.layer.is_some()).count() as u64,
-        entries,
-        contract: contract_file.map(|path| path.to_string_lossy().into()),
-        policy: policy.map(|policy| policy.name),
-        containerfile: containerfile.map(|file| file.name.clone()),
-        profiles: contract.profiles.clone(),
-        checked: diagnosis.checked,
-        scanned: diagnosis.scanned,
-        ignored: diagnosis.ignored,
-    };
-    Ok(AuditOutcome { user: contract.user.clone(), because: chosen_because, findings, summary })
-}
-
-/// Works out the user, environment and working directory that a container of this image starts with.
-fn launch_settings(image: &Image, request: &AuditRequest, accounts: &Accounts, policy: Option<&Policy>) -> ImageLaunch {
-    let config = &image.config;
-    let login_as = |spec: &str, because, source: &str| {
-        container_login(accounts, spec, &[]).map(|login| (login, because)).map_err(|error| {
-            let (spec, why) = (text::truncated(escape(spec)), text::truncated(error.message));
-            error.code.error(format!(
-                "{source} is `{spec}`, which the image's /etc/passwd or /etc/group lacks, so it cannot start: {why}"
-            ))
-        })
-    };
-    let mut login = match policy.and_then(|policy| policy.user.as_deref()) {
-        Some(user) => login_as(user, "named by the policy", "the policy's run_as_user"),
-        None => login_as(&config.user, IMAGE_USER_REASON, "the image's User"),
-    };
-    if let Some(group) = policy.and_then(|policy| policy.group.as_deref()) {
-        login = login.and_then(|(mut login, because)| {
-            let gid = login_as(&format!("0:{group}"), because, "the policy's run_as_group")?.0.ids.gid;
-            let former = std::mem::replace(&mut login.ids.gid, gid);
-            login.ids.groups.retain(|&group| group != former);
-            Ok((login, because))
-        });
-    }
-    let own = [DEFAULT_PATH].into_iter().chain(config.environment.iter().map(String::as_str)).map(str::as_bytes);
-    ImageLaunch {
-        login,
-        environment: Environment::from_entries(
-            own.chain(request.environment.iter().map(|entry| entry.as_encoded_bytes())),
-        ),
-        dir: config.working_dir.clone().unwrap_or_else(AbsPath::root),
-        resets_home: entrypoint::runs_as_root(config, accounts) && !auditor::is_set_by_flag(request, "HOME"),
-    }
+fn last_line(report: &Report, Phrases { status, who, counts }: &Phrases) -> String {
+    let Summary::Audit(audit) = &report.summary else { return String::new() };
+    let mut facts: Vec<_> = audit.platform.iter().cloned().collect();
+    facts.extend((audit.layers > 0).then(|| text::count(audit.layers, "layer", "layers")));
+    facts.push(text::entries(audit.entries));
+    let mut text = format!("{status}: audited {} ({}) as {who}", escape(&audit.image), facts.join(", "));
+    text.extend((!audit.profiles.is_empty()).then(|| format!(", for {}", audit.profiles.join(", "))));
+    text.extend(audit.contract.iter().map(|file| format!(", by {}", escape(file))));
+    text.extend(audit.policy.iter().map(|file| format!(", under {}", escape(file))));
+    text += counts;
+    text.extend((audit.ignored > 0).then(|| format!("; {} ignored", audit.ignored)));
+    text + "\n"
 }

@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 
 use boxhome_fs::{Error, ErrorCode, MAX_NAME_BYTES, escape, text};
+use boxhome_privileged::OwnRights;
 use tar_core::parse::{Limits, ParseEvent, ParsedEntry, Parser};
 use tar_core::{EntryType, PaxExtensions, SparseEntry};
 
@@ -46,7 +47,7 @@ pub struct TarMember<'a, 'b, R> {
 type NextMember<'a, 'b, T, R> = Option<(T, TarMember<'a, 'b, R>)>;
 
 impl<'a, R: Read> TarReader<'a, R> {
-    pub fn new(from: R, title: &'a str, truncation_advice: &'a str) -> Self {
+    pub fn new(_: OwnRights, from: R, title: &'a str, truncation_advice: &'a str) -> Self {
         let mut parser = Parser::new(Limits {
             max_metadata_size: MAX_METADATA_BYTES,
             max_path_len: Some(MAX_NAME_BYTES as u32),

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 
 use boxhome_fs::{AbsPath, Error, ErrorCode, FileKind, RelPath, Stamp, escape, text};
+use boxhome_privileged::OwnRights;
 use tar_core::parse::ParsedEntry;
 use tar_core::{EntryType, Header, PaxExtensions};
 
@@ -57,8 +58,8 @@ pub struct ArchiveSource<'a, R> {
 }
 
 impl<'a, R: Read> ArchiveSource<'a, R> {
-    pub fn new(from: R, mapping: MemberMapping<'a>) -> Self {
-        Self { tar: TarReader::new(from, mapping.title, "fetch it whole and try again"), mapping }
+    pub fn new(rights: OwnRights, from: R, mapping: MemberMapping<'a>) -> Self {
+        Self { tar: TarReader::new(rights, from, mapping.title, "fetch it whole and try again"), mapping }
     }
 
     /// Puts each member into `sink`, up to the end marker. Members that cannot become entries go to `problems`.

@@ -7,6 +7,7 @@ use std::io::{self, Cursor, Read};
 use boxhome_copy::archive::reader::{TarMember, TarReader};
 use boxhome_copy::archive::{compression, source};
 use boxhome_fs::{Error, ErrorCode, RelPath, escape, text};
+use boxhome_privileged::OwnRights;
 use tar_core::EntryType;
 use tar_core::parse::ParsedEntry;
 
@@ -100,9 +101,14 @@ fn expect_tar<R: Read>(title: &str, from: io::Result<R>) -> Result<impl Read + u
 
 /// Finds the offset and size of each member of an uncompressed archive. Returns `None` if a member is sparse, because
 /// its bytes are then not contiguous.
-pub fn of_file(title: &str, file: &File, length: u64) -> Result<Option<ArchiveIndex<(u64, u64)>>, Error> {
+pub fn of_file(
+    rights: OwnRights,
+    title: &str,
+    file: &File,
+    length: u64,
+) -> Result<Option<ArchiveIndex<(u64, u64)>>, Error> {
     let mut has_holes = false;
-    let index = ArchiveIndex::build(&mut TarReader::new(file, title, TRUNCATED_ADVICE), |_, size, member| {
+    let index = ArchiveIndex::build(&mut TarReader::new(rights, file, title, TRUNCATED_ADVICE), |_, size, member| {
         has_holes |= member.has_holes();
         Ok((member.skip(length)?, size))
     })?;
@@ -110,13 +116,14 @@ pub fn of_file(title: &str, file: &File, length: u64) -> Result<Option<ArchiveIn
 }
 
 fn read_stream<T>(
+    rights: OwnRights,
     title: &str,
     source: &ArchiveStream,
     mut take: impl FnMut(&RelPath, u64, &mut dyn Read) -> Result<T, Error>,
 ) -> Result<ArchiveIndex<T>, Error> {
     let mut index = ArchiveIndex { files: HashMap::new(), links: HashMap::new() };
     source(&mut |from| {
-        let mut tar = TarReader::new(expect_tar(title, compression::decoder(from))?, title, TRUNCATED_ADVICE);
+        let mut tar = TarReader::new(rights, expect_tar(title, compression::decoder(from))?, title, TRUNCATED_ADVICE);
         index = ArchiveIndex::build(&mut tar, |name, size, mut member| {
             let taken = take(name, size, &mut member)?;
             member.finish().map(|()| taken)
@@ -128,18 +135,23 @@ fn read_stream<T>(
 
 /// Reads every member of a stream, because the manifest may come last.
 pub fn of_stream(
+    rights: OwnRights,
     title: &str,
     source: &ArchiveStream,
     budget: &ImageBudget,
 ) -> Result<ArchiveIndex<StreamedMember>, Error> {
     let mut document_bytes = 0;
-    read_stream(title, source, |name, size, from| {
+    read_stream(rights, title, source, |name, size, from| {
         // A read error is the archive's, and is reported when the member is finished.
         let head = compression::read_head(&mut *from, HEAD_BYTES).unwrap_or_default();
         let is_json = matches!(head.trim_ascii_start().first(), Some(b'{' | b'[')) && !source::is_archive(&head);
         if !is_json {
-            let layer =
-                Layer::read(&format!("the layer {} of {title}", escape(name.as_ref())), &mut head.chain(from), budget);
+            let layer = Layer::read(
+                rights,
+                &format!("the layer {} of {title}", escape(name.as_ref())),
+                &mut head.chain(from),
+                budget,
+            );
             return if budget.is_spent() {
                 layer.map(|layer| StreamedMember::Layer(Ok(layer)))
             } else {
@@ -160,11 +172,13 @@ pub fn of_stream(
 
 /// Reads a stream again, and calls `visit` with the member `wanted`.
 pub fn reread<T>(
+    rights: OwnRights,
     title: &str,
     source: &ArchiveStream,
     wanted: &RelPath,
     mut visit: impl FnMut(&mut dyn Read) -> Result<T, Error>,
 ) -> Result<Option<T>, Error> {
-    let mut index = read_stream(title, source, |name, _, from| (name == wanted).then(|| visit(from)).transpose())?;
+    let mut index =
+        read_stream(rights, title, source, |name, _, from| (name == wanted).then(|| visit(from)).transpose())?;
     Ok(index.files.remove(wanted).flatten())
 }

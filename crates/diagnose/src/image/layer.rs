@@ -8,6 +8,7 @@ use std::sync::Arc;
 use boxhome_copy::archive::compression;
 use boxhome_copy::archive::reader::TarReader;
 use boxhome_fs::{Acl, Error, ErrorCode, account, text};
+use boxhome_privileged::OwnRights;
 use serde::{Deserialize, Serialize};
 use tar_core::EntryType;
 use tar_core::parse::ParsedEntry;
@@ -68,9 +69,9 @@ pub struct LayerChange<'a> {
 pub struct Excerpt(u32, u64);
 
 impl Layer {
-    pub fn read(title: &str, from: &mut dyn Read, budget: &ImageBudget) -> Result<Self, Error> {
+    pub fn read(rights: OwnRights, title: &str, from: &mut dyn Read, budget: &ImageBudget) -> Result<Self, Error> {
         let (mut changes, mut cached, mut previous) = (Vec::new(), HashMap::new(), Vec::new());
-        let (digest, diff_id) = with_tar(title, from, |tar| {
+        let (digest, diff_id) = with_tar(rights, title, from, |tar| {
             for number in 0.. {
                 let record = |parsed: &ParsedEntry<'_>, size| -> Result<bool, String> {
                     let (change, path) = (LayerChange::of(parsed, size)?, &parsed.path[..]);
@@ -117,9 +118,9 @@ impl Layer {
 impl Excerpt {
     /// Reads the excerpt. Also returns the layer's diff id, because the blob may have been replaced since it was first
     /// read.
-    pub fn read(self, title: &str, from: &mut dyn Read) -> Result<(Vec<u8>, BlobDigest), Error> {
+    pub fn read(self, rights: OwnRights, title: &str, from: &mut dyn Read) -> Result<(Vec<u8>, BlobDigest), Error> {
         let mut bytes = Vec::new();
-        let (_, diff_id) = with_tar(title, from, |tar| {
+        let (_, diff_id) = with_tar(rights, title, from, |tar| {
             for number in 0..=self.0 {
                 let Some(((), mut member)) = tar.next(|_, _| ())? else { break };
                 if number == self.0 {
@@ -135,6 +136,7 @@ impl Excerpt {
 
 /// Calls `visit` with the tar in a blob, and returns the digests of the blob and of the tar.
 fn with_tar(
+    rights: OwnRights,
     title: &str,
     from: &mut dyn Read,
     visit: impl FnOnce(&mut TarReader<'_, &mut dyn Read>) -> Result<(), Error>,
@@ -149,7 +151,7 @@ fn with_tar(
         if head.is_empty() {
             Ok(())
         } else {
-            visit(&mut TarReader::new(&mut head.chain(plain), title, TRUNCATED_ADVICE))
+            visit(&mut TarReader::new(rights, &mut head.chain(plain), title, TRUNCATED_ADVICE))
         }
     };
     let head = compression::read_head(&mut *from, 16).map_err(failed)?;

@@ -22,6 +22,7 @@ use std::sync::{Mutex, OnceLock};
 use std::thread;
 
 use boxhome_fs::{AbsPath, Error, ErrorCode, FileKind, Gid, Uid, lock, text};
+use boxhome_privileged::OwnRights;
 
 use self::config::ImageConfig;
 use self::layer::Layer;
@@ -54,10 +55,10 @@ enum ImageContents {
 
 impl Image {
     /// Reads an image. `title` is its name in messages.
-    pub fn open(title: &str, source: ImageSource, selector: &ImageSelector) -> Result<Self, Error> {
+    pub fn open(rights: OwnRights, title: &str, source: ImageSource, selector: &ImageSelector) -> Result<Self, Error> {
         let (config, tree, contents) = match source {
             ImageSource::Path(path) if rootfs::is_rootfs(&path) => Self::from_rootfs(title, &path)?,
-            source => Self::from_layers(title, source, selector)?,
+            source => Self::from_layers(rights, title, source, selector)?,
         };
         Ok(Self { config, tree, contents, failure: OnceLock::new() })
     }
@@ -68,12 +69,13 @@ impl Image {
     }
 
     fn from_layers(
+        rights: OwnRights,
         title: &str,
         source: ImageSource,
         selector: &ImageSelector,
     ) -> Result<(ImageConfig, ImageTree, ImageContents), Error> {
         let budget = ImageBudget::default();
-        let store = BlobStore::open(title, source, &budget)?;
+        let store = BlobStore::open(rights, title, source, &budget)?;
         let (config, blobs) = manifest::choose(&store, selector)?;
         let read = in_parallel(&blobs, |blob| store.layer(blob, &budget));
         let (mut tree, mut layers) = (ImageTree::new(), Vec::new());

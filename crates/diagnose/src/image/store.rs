@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use boxhome_copy::archive::{compression, source};
 use boxhome_fs::{Error, ErrorCode, text};
+use boxhome_privileged::OwnRights;
 
 use super::archive_index::{self, ArchiveIndex, StreamedMember};
 use super::digest::BlobDigest;
@@ -25,6 +26,7 @@ pub enum ImageSource {
 
 /// The blobs of an image archive or directory. Each is verified against its digest when it is read.
 pub struct BlobStore {
+    rights: OwnRights,
     pub title: String,
     storage: BlobStorage,
 }
@@ -57,12 +59,12 @@ fn open_regular(path: &Path) -> io::Result<File> {
 }
 
 impl BlobStore {
-    pub fn open(title: &str, source: ImageSource, budget: &ImageBudget) -> Result<Self, Error> {
+    pub fn open(rights: OwnRights, title: &str, source: ImageSource, budget: &ImageBudget) -> Result<Self, Error> {
         let failed = |error| {
             ErrorCode::Io.error(format!("cannot read {title}: {}; see that the caller may", text::error_reason(&error)))
         };
         let from_stream = |stream: ArchiveStream| {
-            archive_index::of_stream(title, &stream, budget).map(|index| BlobStorage::Stream(stream, index))
+            archive_index::of_stream(rights, title, &stream, budget).map(|index| BlobStorage::Stream(stream, index))
         };
         let storage = match source {
             ImageSource::Stream(stream) => from_stream(stream)?,
@@ -74,7 +76,7 @@ impl BlobStore {
                         .map_err(failed)?;
                 let length = file.metadata().map_err(failed)?.len();
                 let is_plain = !compression::is_compressed(&head) && source::is_archive(&head);
-                match if is_plain { archive_index::of_file(title, &file, length)? } else { None } {
+                match if is_plain { archive_index::of_file(rights, title, &file, length)? } else { None } {
                     Some(index) => BlobStorage::Archive(file, index),
                     None => {
                         from_stream(Box::new(move |reader| reader(&mut PositionedReader { file: &file, offset: 0 })))?
@@ -82,7 +84,7 @@ impl BlobStore {
                 }
             }
         };
-        Ok(Self { title: title.into(), storage })
+        Ok(Self { rights, title: title.into(), storage })
     }
 
     /// Builds the error for a bad part of the image.
@@ -122,7 +124,7 @@ impl BlobStore {
             }
             BlobStorage::Stream(stream, index) => {
                 let (name, _) = index.find(&blob.name).ok_or_else(|| self.missing(blob))?;
-                archive_index::reread(&self.title, stream, name, visit)?.ok_or_else(|| self.missing(blob))
+                archive_index::reread(self.rights, &self.title, stream, name, visit)?.ok_or_else(|| self.missing(blob))
             }
         }
     }
@@ -157,7 +159,7 @@ impl BlobStore {
         let layer = match self.streamed(blob)? {
             Some(StreamedMember::Layer(layer)) => layer.clone()?,
             Some(_) => return Err(bad("it is not a tar archive; save the image again".into())),
-            None => self.with_blob(blob, |from| Layer::read(&self.describe(&blob.title), from, budget))?,
+            None => self.with_blob(blob, |from| Layer::read(self.rights, &self.describe(&blob.title), from, budget))?,
         };
         layer.digest.verify("its", blob.digest.as_ref()).map_err(bad)?;
         layer.diff_id.verify("its content's", blob.diff_id.as_ref()).map_err(bad)?;
@@ -165,7 +167,8 @@ impl BlobStore {
     }
 
     pub fn read_excerpt(&self, blob: &Blob, excerpt: Excerpt) -> Result<Vec<u8>, Error> {
-        let (bytes, diff_id) = self.with_blob(blob, |from| excerpt.read(&self.describe(&blob.title), from))?;
+        let (bytes, diff_id) =
+            self.with_blob(blob, |from| excerpt.read(self.rights, &self.describe(&blob.title), from))?;
         diff_id.verify("its content's", blob.diff_id.as_ref()).map_err(|why| self.part_error(&blob.title, &why))?;
         Ok(bytes)
     }

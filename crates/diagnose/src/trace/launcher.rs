@@ -12,15 +12,13 @@ use std::process::Command;
 
 use boxhome_fs::{Credentials, Error, ErrorCode, lookup, text};
 use boxhome_privileged::identity;
-use boxhome_protocol::frame as wire;
+use boxhome_protocol::ProcessRole;
+use boxhome_protocol::frame;
 use boxhome_sys::seccomp::{self, TraceCondition};
 use boxhome_sys::{inherited_socket, signal_relay};
 use libc::c_long;
 use rustix::process::{self, DumpableBehavior, PTracer, Pid};
 use serde::{Deserialize, Serialize};
-
-/// The argument that makes the boxhome binary act as a launcher. The number of its socket follows.
-pub const ARGUMENT: &str = "--launch";
 
 /// The first message from the parent to a launcher.
 #[derive(Serialize, Deserialize)]
@@ -46,8 +44,8 @@ pub enum LauncherMessage {
 /// dropped.
 pub fn prepare(program: &Path) -> io::Result<(Command, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
-    let mut command = Command::new(program);
-    inherited_socket::pass_to_child(command.arg0("boxhome").arg(ARGUMENT), theirs);
+    let mut command = ProcessRole::Launcher.command(program);
+    inherited_socket::pass_to_child(&mut command, theirs);
     Ok((command, ours))
 }
 
@@ -69,10 +67,8 @@ fn launch(
     channel: &UnixStream,
     filter_rules: impl Iterator<Item = (c_long, TraceCondition)>,
 ) -> io::Result<(u8, Error)> {
-    let request: LaunchRequest = wire::decode(channel)?;
+    let request: LaunchRequest = frame::decode(channel)?;
     let (program, arguments) = request.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    // The launcher was started through /proc/self/exe, so a finding would otherwise call it "exe".
-    rustix::thread::set_name(c"boxhome")?;
     if let Some(ids) = &request.ids {
         identity::change_to(ids.uid, ids.gid, &ids.groups)?;
         process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
@@ -80,7 +76,7 @@ fn launch(
     // Yama lets only an ancestor attach without permission. Without Yama this call fails, and is not needed.
     let _ = Pid::from_raw(request.tracer).map(|tracer| process::set_ptracer(PTracer::ProcessID(tracer)));
     send(channel, &LauncherMessage::Ready)?;
-    if wire::decode(channel)?
+    if frame::decode(channel)?
         && let Err(error) = seccomp::trace_syscalls(filter_rules)
     {
         send(channel, &LauncherMessage::Unfiltered(text::error_reason(&error)))?;
@@ -93,5 +89,5 @@ fn launch(
 
 /// Sends one message, in either direction.
 pub fn send(mut channel: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    channel.write_all(&wire::encode(message)?)
+    channel.write_all(&frame::encode(message)?)
 }

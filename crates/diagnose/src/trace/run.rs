@@ -8,7 +8,7 @@ use std::process::Command;
 
 use boxhome_fs::{Error, ErrorCode, escape, lookup, text};
 use boxhome_privileged::supervisor::ProcessExit;
-use boxhome_protocol::frame as wire;
+use boxhome_protocol::frame;
 use boxhome_sys::signal_relay::{self, ReceivedSignal, SignalRelay};
 use rustix::process::{self, Pid, WaitOptions};
 
@@ -88,7 +88,7 @@ impl TraceRun<'_> {
             socket,
             &LaunchRequest { command: job.command.clone(), ids: job.ids.clone(), tracer: tracer.pid().as_raw_pid() },
         );
-        while let Ok(message) = wire::decode(socket) {
+        while let Ok(message) = frame::decode(socket) {
             match message {
                 LauncherMessage::Ready => {
                     untraced = tracer.attach(command).err().inspect(|why| (self.warn)(why));

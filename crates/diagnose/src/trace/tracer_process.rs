@@ -9,7 +9,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 use std::{fs, thread};
@@ -19,7 +19,8 @@ use boxhome_fs::account::{self, Accounts};
 use boxhome_fs::{LiveView, text};
 use boxhome_privileged::identity;
 use boxhome_privileged::supervisor::ProcessExit;
-use boxhome_protocol::frame as wire;
+use boxhome_protocol::ProcessRole;
+use boxhome_protocol::frame;
 use boxhome_sys::signal_relay::{ReceivedSignal, SignalRelay};
 use boxhome_sys::startup;
 use rustix::process::{self, Pid, Resource, Rlimit};
@@ -30,8 +31,6 @@ use super::launcher::send;
 use super::tracer::{TraceEvent, Tracer};
 use super::{TraceJob, TraceResult, syscalls};
 
-/// The argument that makes the boxhome binary act as a tracer.
-pub const ARGUMENT: &str = "--trace";
 /// The tracer's process name. If it were "boxhome", `pkill boxhome` would look like a signal to the whole group.
 const NAME: &std::ffi::CStr = c"why-tracer";
 /// Reads need timeouts because the user can stop a tracer that runs under their uid at any moment.
@@ -52,9 +51,9 @@ impl TracerProcess {
         let ((requests, input), (replies, output)) = (UnixStream::pair()?, UnixStream::pair()?);
         requests.set_read_timeout(Some(SIGNAL_QUERY_TIMEOUT))?;
         replies.set_read_timeout(Some(REPLY_TIMEOUT))?;
-        let child = Command::new(program)
+        let child = ProcessRole::Tracer
+            .command(program)
             .arg0(&*NAME.to_string_lossy())
-            .arg(ARGUMENT)
             .stdin(OwnedFd::from(input))
             .stdout(OwnedFd::from(output))
             .stderr(Stdio::null())
@@ -70,7 +69,7 @@ impl TracerProcess {
 
     /// Asks the tracer to attach to `command`. The error is the reason why it could not.
     pub fn attach(&mut self, command: Pid) -> Result<(), String> {
-        let reply = send(&self.requests, &command.as_raw_pid()).and_then(|()| wire::decode(&self.replies));
+        let reply = send(&self.requests, &command.as_raw_pid()).and_then(|()| frame::decode(&self.replies));
         let reply = reply.unwrap_or_else(|_| Err("the tracer was killed as it tried ptrace".into()));
         self.is_attached = reply.is_ok();
         reply
@@ -91,7 +90,7 @@ impl TracerProcess {
 
     /// Collects the result after the command has ended. Returns `None` if the tracer sends none.
     pub fn finish(mut self) -> Option<TraceResult> {
-        let result = self.is_attached.then(|| wire::decode::<TraceResult>(&self.replies).ok()).flatten();
+        let result = self.is_attached.then(|| frame::decode::<TraceResult>(&self.replies).ok()).flatten();
         match &result {
             Some(TraceResult { left_running: true, .. }) => {
                 drop(thread::Builder::new().spawn(move || self.child.wait()))
@@ -119,7 +118,7 @@ pub fn serve(requests: BorrowedFd<'_>, replies: BorrowedFd<'_>) -> io::Result<()
     rustix::thread::set_name(NAME)?;
     let (requests, replies) =
         (UnixStream::from(requests.try_clone_to_owned()?), UnixStream::from(replies.try_clone_to_owned()?));
-    let job: TraceJob = wire::decode(&requests)?;
+    let job: TraceJob = frame::decode(&requests)?;
     // The tracer keeps one descriptor open for each traced process.
     let hard_limit = process::getrlimit(Resource::Nofile).maximum;
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: hard_limit, maximum: hard_limit });
@@ -130,7 +129,7 @@ pub fn serve(requests: BorrowedFd<'_>, replies: BorrowedFd<'_>) -> io::Result<()
     let accounts = Accounts::load(|path| resolve::read_file(&view, path, account::MAX_ACCOUNT_FILE_BYTES));
     let mut analyzer = TraceAnalyzer::new(EvidenceCollector::new(&job, &view, &accounts));
 
-    let command = Pid::from_raw(wire::decode(&requests)?).ok_or(io::ErrorKind::InvalidInput)?;
+    let command = Pid::from_raw(frame::decode(&requests)?).ok_or(io::ErrorKind::InvalidInput)?;
     // Signals that arrived before the command existed did not reach the command.
     relay.discard_pending();
     let signal_thread = thread::Builder::new().spawn(move || {

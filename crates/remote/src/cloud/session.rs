@@ -12,6 +12,7 @@ use crate::helper::HelperBinary;
 use crate::relay::scratch::{self, CHUNK_BYTES, INBOX, PARENT_DIRS};
 use crate::relay::{self, AnswerStatus, IDLE_TIMEOUT, OpenRequest, RelayHello, RelayRequest, RelayStep, cipher};
 use crate::shell;
+use boxhome_protocol::ProcessRole;
 
 const STEPS: &str = include_str!("../scripts/cloud.sh");
 /// The time allowed for removing the scratch files after a session that succeeded.
@@ -129,7 +130,7 @@ impl CloudSession {
         let place = PARENT_DIRS.get(*place).ok_or_else(unexpected_reply)?;
         // sudo is only known to allow the shell.
         let sudo = sudo.iter().flat_map(|sudo| [sudo, "-n", "/bin/sh", "-c", r#"exec "$@""#, "sh"]);
-        self.caller = Some(sudo.chain([program, relay::ARGUMENT]).map(Into::into).collect());
+        self.caller = Some(sudo.chain([program, ProcessRole::Relay.argument()]).map(Into::into).collect());
         self.dir = format!("{place}/{}", scratch::dir_name(self.id));
         self.connection.set_cleanup(Some(self.command(RelayStep::Close)));
         Ok(())

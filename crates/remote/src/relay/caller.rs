@@ -5,17 +5,17 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use boxhome_sys::startup;
+use boxhome_protocol::ProcessRole;
 
 use super::mailbox::{self, CONFIG, HELLO, Mailbox, SENT, STORED, inline_name};
 use super::scratch::answer_name;
 use super::server::{self, RelayConfig};
 use super::{
-    ARGUMENT, AnswerStatus, MAX_INLINE_BYTES, OpenRequest, REPLY, RelayFailure, RelayHello, RelayReply, RelayRequest,
-    RelayStep, decode_word, encode_word,
+    AnswerStatus, MAX_INLINE_BYTES, OpenRequest, REPLY, RelayFailure, RelayHello, RelayReply, RelayRequest, RelayStep,
+    decode_word, encode_word,
 };
 use crate::login::Login;
 
@@ -34,7 +34,7 @@ const STARTUP_TIME: Duration = Duration::from_millis(500);
 /// holds the environment variables that sudo removed.
 pub fn serve(arguments: &[OsString], input: BorrowedFd<'_>, mut output: impl Write) -> io::Result<()> {
     let words: Option<Vec<_>> = arguments.iter().map(|word| word.to_str()).collect();
-    let (word, sudo) = match words.as_deref().filter(|_| !startup::gained_privileges()) {
+    let (word, sudo) = match words.as_deref() {
         Some(&[word, SERVER_ARGUMENT]) => {
             return server::run(decode_word(word.as_bytes()).ok_or(io::ErrorKind::InvalidData)?, input);
         }
@@ -101,8 +101,8 @@ fn execute(request: &RelayRequest, config: impl Fn(&OpenRequest) -> io::Result<R
 fn start(session_id: u128, config: &RelayConfig) -> Result<Mailbox, RelayFailure> {
     match Mailbox::create(session_id) {
         Ok(mailbox) => {
-            let mut relay = Command::new(env::current_exe()?);
-            relay.args([ARGUMENT, &encode_word(&session_id), SERVER_ARGUMENT]).current_dir("/");
+            let mut relay = ProcessRole::Relay.command(&env::current_exe()?);
+            relay.args([&encode_word(&session_id), SERVER_ARGUMENT]).current_dir("/");
             // The relay inherits the lock with this descriptor. It must not inherit our output, or the provider would
             // wait for it.
             relay.stdin(mailbox.dir.try_clone()?).stdout(Stdio::null()).stderr(Stdio::null());

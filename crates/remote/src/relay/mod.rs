@@ -26,8 +26,6 @@ use serde::{Deserialize, Serialize};
 #[cfg(target_os = "linux")]
 pub use self::caller::serve;
 
-/// The first argument of a caller and of the relay.
-pub const ARGUMENT: &str = "--relay";
 /// The first word of the line in which a caller prints its reply.
 pub const REPLY: &str = "reply";
 /// An encrypted chunk up to this size travels in a command line or in a command's output, which saves a request.

@@ -6,6 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Instant;
 use std::{env, mem};
 
+use boxhome_protocol::ProcessRole;
 use boxhome_protocol::frame;
 use boxhome_protocol::half_duplex::{self, MAX_RELAY_FRAME_BYTES, RELAY_CHUNK_BYTES, RelayMessage};
 use boxhome_protocol::{Channel, Client};
@@ -17,7 +18,6 @@ use super::cipher::{ChunkCipher, ChunkSender, EphemeralSecret, PublicKey};
 use super::mailbox::{self, CONFIG, HELLO, Mailbox, SENT, STORED, WINDOW, inline_name};
 use super::scratch::{self, INBOX, answer_name};
 use super::{ChunkEnd, IDLE_TIMEOUT, RelayFailure, RelayHello};
-use crate::helper;
 use crate::login::Login;
 
 /// What the first caller passes to the relay. It goes in a file, because any user can read arguments.
@@ -80,7 +80,7 @@ fn wait<T>(mailbox: &Mailbox, mut check: impl FnMut() -> Result<Option<T>, Relay
 fn run_session(mailbox: &Mailbox) -> Result<(), RelayFailure> {
     let RelayConfig { key, request, login, sudo } = mailbox.read_state(CONFIG).ok_or(RelayFailure::Ended)?;
     let (program, free_bytes) = (env::current_exe()?.to_string_lossy().into_owned(), mailbox.free_bytes());
-    let mut helper = Client::spawn(&[program.as_str(), helper::ARGUMENT], "the helper".into(), None)?;
+    let mut helper = Client::spawn(&[program.as_str(), ProcessRole::Helper.argument()], "the helper".into(), None)?;
     helper.channel.expect_greeting()?;
     let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
     let watch = watch.filter(|watch| inotify::add_watch(watch, &mailbox.path, WatchFlags::OPEN).is_ok());
@@ -108,7 +108,9 @@ fn run_session(mailbox: &Mailbox) -> Result<(), RelayFailure> {
     };
 
     helper.channel.write_all(&half_duplex::RELAY_GREETING)?;
-    relay.pump(&mut helper.channel, frame::build(&login, &request)?)?;
+    let mut first = Vec::new();
+    frame::append(&mut first, &login, &request)?;
+    relay.pump(&mut helper.channel, first)?;
 
     helper.finish();
     relay.store_answer(&ChunkEnd::End(helper.channel.stderr_summary()))?;

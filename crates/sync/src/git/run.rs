@@ -8,6 +8,7 @@ use std::thread;
 
 use boxhome_copy::{Endpoint, ResolvedProgram};
 use boxhome_fs::{AbsPath, Error, ErrorCode, sanitize, text};
+use boxhome_privileged::OwnRights;
 
 use super::Repo;
 use crate::messages::Oid;
@@ -58,7 +59,7 @@ pub struct GitCommand<'r> {
 
 impl<'a> Git<'a> {
     /// Looks git up before anything is written. The host never uses a git inside the workspace, which a box can write.
-    pub fn find(site: &'a Endpoint<'a>, workspace: &AbsPath) -> Self {
+    pub fn find(_: OwnRights, site: &'a Endpoint<'a>, workspace: &AbsPath) -> Self {
         Self { site, program: site.find_program("git", site.is_host.then_some(workspace)) }
     }
 }

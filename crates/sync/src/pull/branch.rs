@@ -17,7 +17,7 @@ use crate::listing::SyncSide;
 use crate::log::Log;
 use crate::messages::{BoxRepo, HEADS, Oid, RefName};
 use crate::observe::commits;
-use crate::options::{PullOptions, SyncMessage};
+use crate::options::{PullMessage, PullOptions};
 use crate::plan::pull_refs;
 use crate::scan::Workspace;
 use crate::session::{self, BothListings, HostWorkspace, SyncTarget};
@@ -29,12 +29,12 @@ pub fn pull(
     site: &Endpoint<'_>,
     request: &PullOptions<'_>,
     target: SyncTarget<'_>,
-    dial: Connect<'_, SyncMessage>,
+    connect: Connect<'_, PullMessage>,
     log: &mut Log,
 ) -> Result<(), Error> {
     let branch = parse_branch(request)?;
     let destination = site.plan(request.dir, SourceKind::Archive)?;
-    let git = Git::find(site, &destination.physical);
+    let git = Git::find(site.rights()?, site, &destination.physical);
     let Some(top) = Repo::locate(&git, &destination.physical, RelPath::default()) else {
         let shown = &destination.placement.base;
         return Err(ErrorCode::Usage
@@ -48,8 +48,8 @@ pub fn pull(
     }
     let lock_name = store::key(&[branch.as_str().as_bytes()]);
     let host = HostWorkspace::open_with_lock(&git, destination.physical.clone(), &lock_name, target.deadline)?;
-    let goal = SyncMessage::Pull { dir: target.operand.into(), excludes: Vec::new(), wants_snapshot: true };
-    let BothListings { workspace, rescued, remote } = host.list_both(&Filter::new(&[], &[], &[])?, dial, goal)?;
+    let message = PullMessage { dir: target.operand.into(), excludes: Vec::new(), wants_snapshot: true };
+    let BothListings { workspace, rescued, remote } = host.list_both(&Filter::new(&[], &[], &[])?, connect, message)?;
     let (Workspace { mut tree, repos, rules, .. }, mut remote) = (workspace, remote?);
     log.receipt.faults.extend(rescued);
 

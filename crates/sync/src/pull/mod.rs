@@ -22,7 +22,7 @@ use crate::listing::{self, SyncSide};
 use crate::log::Log;
 use crate::messages::{ApplyResult, SyncItem};
 use crate::observe::{self, UnlistedReader};
-use crate::options::{PullOptions, SyncMessage};
+use crate::options::{PullMessage, PullOptions};
 use crate::plan::pull as plan;
 use crate::plan::pull::PullInput;
 use crate::plan::pull_refs::RepoPullPlan;
@@ -51,20 +51,19 @@ pub fn pull(
     site: &Endpoint<'_>,
     request: &PullOptions<'_>,
     target: SyncTarget<'_>,
-    dial: Connect<'_, SyncMessage>,
+    connect: Connect<'_, PullMessage>,
     log: &mut Log,
 ) -> Result<(), Error> {
     log.refs = Some(Vec::new());
     if request.branch.is_some() {
-        return branch::pull(site, request, target, dial, log);
+        return branch::pull(site, request, target, connect, log);
     }
     let filter = Filter::new(&[], request.exclude, request.accept)?;
     let destination = site.plan(request.dir, SourceKind::Archive)?;
-    let git = Git::find(site, &destination.physical);
+    let git = Git::find(site.rights()?, site, &destination.physical);
     let host = HostWorkspace::open(&git, destination.physical.clone(), target.deadline)?;
-    let goal =
-        SyncMessage::Pull { dir: target.operand.into(), excludes: request.exclude.to_vec(), wants_snapshot: false };
-    let BothListings { mut workspace, rescued, remote } = host.list_both(&filter, dial, goal)?;
+    let message = PullMessage { dir: target.operand.into(), excludes: request.exclude.to_vec(), wants_snapshot: false };
+    let BothListings { mut workspace, rescued, remote } = host.list_both(&filter, connect, message)?;
     log.receipt.faults.extend(rescued);
 
     let pair = match &remote {

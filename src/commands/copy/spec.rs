@@ -1,0 +1,88 @@
+//! What a copy is to do, whichever of the three commands asked for it.
+
+use std::path::PathBuf;
+
+use boxhome_copy::CopyRules;
+use boxhome_fs::{Error, ErrorCode, Severity};
+use boxhome_remote::Connection;
+use boxhome_remote::location::{BoxName, Location};
+
+use crate::options::Options;
+
+/// What [`cp`](crate::cp), [`pack`](crate::pack) and [`unpack`](crate::unpack) all take.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TransferOptions {
+    /// Who reads and writes in a box, chosen there by default. Where no box is named, who writes here, in place of
+    /// the caller.
+    pub user: Option<String>,
+    /// The contract file, in place of `/etc/boxhome.toml`. It names the user and the protected paths.
+    pub config: Option<PathBuf>,
+    /// Globs, in gitignore's syntax, for entries to leave out.
+    pub exclude: Vec<String>,
+    /// The mode of what is written, as in `600`, `go-rwx` or `D755,F644`. By default, the source's.
+    pub chmod: Option<String>,
+    /// Count what would be written, and write nothing.
+    pub dry_run: bool,
+    /// The least severity that fails the run.
+    pub fail_on: Severity,
+    /// As [`Options::program`].
+    pub program: Option<PathBuf>,
+    /// How a box is reached.
+    pub connection: Connection,
+}
+
+pub struct CopySpec {
+    pub from: CopyFrom,
+    pub to: CopyTo,
+    pub rules: CopyRules,
+    pub chmod: Option<String>,
+    pub follow_link: bool,
+    pub options: Options,
+}
+
+pub enum CopyFrom {
+    /// One or more paths, all on the same machine.
+    Places(Vec<Location>),
+    Input {
+        path: PathBuf,
+        may_be_a_file: bool,
+    },
+}
+
+pub enum CopyTo {
+    Place(Location),
+    /// An archive file. `None` means standard output.
+    Archive(Option<PathBuf>),
+}
+
+pub fn usage<T>(message: impl Into<String>) -> Result<T, Error> {
+    Err(ErrorCode::Usage.error(message))
+}
+
+impl CopySpec {
+    pub fn new(from: CopyFrom, to: CopyTo, given: &TransferOptions) -> Result<Self, Error> {
+        let TransferOptions { user, config, exclude, chmod, dry_run, fail_on, program, connection } = given.clone();
+        let options =
+            Options { user, config, exclude: exclude.clone(), fail_on, program, connection, ..Options::default() };
+        let is_for_root = given.user.as_ref().is_some_and(|spec| matches!(spec.split(':').next(), Some("root" | "0")));
+        let rules =
+            CopyRules { excludes: exclude, dry_run, sets_modes: chmod.is_some(), is_for_root, ..CopyRules::default() };
+        let spec = Self { from, to, rules, chmod, follow_link: false, options };
+        if matches!(spec.to, CopyTo::Archive(_)) && spec.boxes().is_empty() && given.user.is_some() {
+            return usage("an archive names no owner, and is read and written as the caller; leave out --user");
+        }
+        Ok(spec)
+    }
+
+    /// Returns the boxes involved: first the source's, then the destination's.
+    pub fn boxes(&self) -> Vec<BoxName> {
+        let source = if let CopyFrom::Places(places) = &self.from { places.first() } else { None };
+        let destination = if let CopyTo::Place(place) = &self.to { Some(place) } else { None };
+        source.into_iter().chain(destination).filter_map(|place| place.box_name.clone()).collect()
+    }
+
+    pub fn has_many_sources(&self) -> bool {
+        matches!(&self.from, CopyFrom::Places(places) if places.len() > 1)
+    }
+}

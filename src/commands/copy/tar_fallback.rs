@@ -1,0 +1,247 @@
+//! Copies to or from a box in which no helper can run, by using the box's own shell and tar.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use boxhome_copy::archive::sink::ArchiveSink;
+use boxhome_copy::archive::source::{ArchiveSource, MemberMapping};
+use boxhome_copy::archive_guard::ArchiveGuard;
+use boxhome_copy::destination::{self, CopyDestination};
+use boxhome_copy::source::EntrySource;
+use boxhome_copy::{CopyResult, ProblemLog, Sink, SourceKind, StreamError};
+use boxhome_diagnose::contract::host_context::{self, HostContext, PartialContract};
+use boxhome_fs::{
+    AbsPath, Account, Advice, Code, Credentials, Environment, Error, ErrorCode, Fault, FileKind, Gid, RelPath, Uid,
+    names_a_dir,
+};
+use boxhome_privileged::OwnRights;
+use boxhome_privileged::chown::run_by_root::ListedPaths;
+use boxhome_remote::tar::{TarHazards, TarShell};
+use boxhome_remote::{Login, Route, helper, shell};
+
+use super::run::{CopyRun, OpenedSources};
+use crate::rpc::messages::ChosenUser;
+
+/// A shell in the box, and the user that the copy runs as.
+struct TarSession {
+    shell: TarShell,
+    outline: PartialContract,
+    /// The user, in the form that the transport takes to select one.
+    spec: String,
+    environment: Environment,
+}
+
+impl CopyRun<'_> {
+    fn open_tar_session(&mut self, route: &Route, why: &str, login: Login) -> Result<TarSession, Error> {
+        let no_tar = || helper::missing(route, &format!("{why}; nor has it a shell and a tar to fall back on"));
+        let connector = self.connector.as_ref().ok_or_else(no_tar)?;
+        let mut shell = TarShell::open(route, connector.first_user(route).as_deref())?.ok_or_else(no_tar)?;
+        let (accounts, own_contract) = shell.accounts()?;
+        let listed = |uid| accounts.account(uid, accounts.by_uid(uid));
+        let login = match (login, &shell.shell.login) {
+            (Login::Container { user, groups, .. }, _) => host_context::container_login(&accounts, &user, &groups)?,
+            (_, Some(Login::Shell { uid, .. })) => listed(*uid),
+            _ => listed(shell.uid),
+        };
+        let caller = Credentials { gid: shell.gid, ..listed(shell.uid).ids };
+        let visit = HostContext { login, contract: connector.contract.clone() };
+        let outline = visit.partial_contract(&accounts, &caller, connector.user.as_deref(), &own_contract)?;
+        let (user, has_root) = (outline.user.clone(), shell.uid.is_root() && !route.no_root);
+        if route.no_root && user.ids.uid.is_root() {
+            return Err(ErrorCode::Refused
+                .error("the user would be root, and --no-root forbids that; name another with --user"));
+        }
+        let spec = connector.user.clone().filter(|spec| spec.contains(':')).unwrap_or_else(|| user.spec());
+        let environment = Environment::default().relative_to_home(user.home.clone());
+        self.chosen = Some(ChosenUser { user, because: outline.reason.into(), sandbox: None, has_root });
+        Ok(TarSession { shell, outline, spec, environment })
+    }
+
+    pub(super) fn upload_through_tar(
+        &mut self,
+        route: &Route,
+        why: &str,
+        login: Login,
+        path: &Path,
+        opened: OpenedSources,
+    ) -> Result<CopyResult, Error> {
+        let (rules, OpenedSources { infos: sources, source, .. }) = (&self.spec.rules, opened);
+        let unsupported = |what: &str| Err(helper::missing(route, &format!("{why}; and its tar is no use for {what}")));
+        if rules.delete || rules.dry_run || sources.iter().any(|top| top.kind == SourceKind::Stream) {
+            return unsupported("--delete, --dry-run or a single file from standard input");
+        }
+        let TarSession { mut shell, outline, spec, environment } = self.open_tar_session(route, why, login)?;
+        let destination = CopyDestination::new(&environment, path, self.spec.has_many_sources())?;
+        let found = shell.stat(&destination.path)?;
+        if found.is_symlink && found.kind != Some(FileKind::Dir) {
+            return unsupported("a destination that is a link to a file, or to nothing");
+        }
+        let mut placement = destination.place_sources(found.kind, &destination.path, sources)?;
+        // tar can set the mode of a directory only if the directory is a member of the archive.
+        if let Some((parent, name)) =
+            destination.path.parent().zip(destination.path.file_name()).filter(|_| placement.dest_is_copy)
+        {
+            (placement.base, placement.sources[0].name) =
+                (parent, RelPath::new(name.as_encoded_bytes()).unwrap_or_default());
+        }
+        let base = placement.base.clone();
+        destination::apply_protection(&mut placement, &base, &outline.protected)?;
+        if shell.uid != outline.user.ids.uid && !route.no_root {
+            let dirs = placement.sources.iter().filter(|top| top.kind.is_tree()).map(|top| base.join(&top.name));
+            // The box has not been inspected, so any ancestor of a protected path may be the missing directory.
+            let is_near =
+                |dir: &AbsPath| outline.protected.iter().any(|path| path.common_ancestor(dir).components().count() > 1);
+            for dir in [base.clone()].into_iter().chain(dirs).filter(|dir| !is_near(dir)) {
+                create_for_user(&mut shell, &dir, &outline.user)?;
+            }
+        }
+        let mut shell = shell.switch_to(route, &outline.user, &spec)?;
+        let mut hazards = TarHazards::default();
+        for top in &placement.sources {
+            shell.find_hazards(&base, &top.name, &mut hazards)?;
+        }
+        // tar runs as the user, so it fails on its own where root declined to create a directory for the user.
+        let explain = |error: Error| {
+            let mut sources = placement.sources.iter().map(|top| base.join(&top.name));
+            match sources.find(|top| places_for(&outline.user).contains(top)) {
+                Some(top) if error.message.contains("denied") => destination::root_trusted_error(&top, &outline.user),
+                _ => error,
+            }
+        };
+        shell.begin_extracting(&base).map_err(explain)?;
+        let mut archive = ArchiveSink::new(Some(shell.channel()), format!("to {}", route.name), &placement);
+        let mut guard = ArchiveGuard::new(&mut archive, &placement, &self.excludes)
+            .with_existing(hazards.symlinks, hazards.databases);
+        let mut result = self.send(source, &mut guard, &base);
+        // An error of the source takes precedence. Otherwise tar's error is used, which says more than a broken pipe.
+        let is_source_error = result.error.as_ref().is_some_and(|error| error.code != ErrorCode::Io);
+        if let Some(error) = shell.end_extracting().err().filter(|_| !is_source_error) {
+            result = CopyResult { error: Some(explain(error)), ..result.discarded() };
+        }
+        let what = format!("went through the box's tar, which takes every file and writes {base} in place");
+        let advice = Advice::for_user("add boxhome to the image: `COPY --chmod=755 boxhome /usr/local/bin/boxhome`");
+        result.faults.push(Fault::warning(Code::NonAtomicWrite, &base, what, why.into(), advice));
+        Ok(result)
+    }
+
+    pub(super) fn download_through_tar(
+        &mut self,
+        route: &Route,
+        why: &str,
+        login: Login,
+        paths: &[PathBuf],
+    ) -> Result<(Vec<SourceKind>, Box<dyn EntrySource>), Error> {
+        let TarSession { shell, outline, spec, environment } = self.open_tar_session(route, why, login)?;
+        let mut source = TarFallbackSource {
+            rights: self.session.caller_rights()?,
+            shell: shell.switch_to(route, &outline.user, &spec)?,
+            sources: Vec::new(),
+        };
+        for path in paths {
+            let (absolute, is_dir) = (environment.absolute(path)?, names_a_dir(path) || path == Path::new("~"));
+            let kind = match source.shell.stat(&absolute)? {
+                found if found.is_symlink && !is_dir && !self.spec.follow_link => SourceKind::Symlink,
+                found if found.kind == Some(FileKind::Dir) => SourceKind::Dir,
+                found if found.kind == Some(FileKind::File) && !is_dir => SourceKind::File,
+                _ => {
+                    let user = &outline.user;
+                    return Err(ErrorCode::Io.error(format!(
+                        "cannot copy {absolute}: {user} finds no such file or directory; check the name"
+                    )));
+                }
+            };
+            if let Some(database) = self.database_in_use(&mut source.shell, &absolute, kind)? {
+                let what = format!("{database}, a SQLite database in use; close it, or leave it out with --exclude");
+                return Err(helper::missing(route, &format!("{why}; and its tar is no use for {what}")));
+            }
+            source.sources.push((absolute, kind));
+        }
+        Ok((source.sources.iter().map(|&(_, kind)| kind).collect(), Box::new(source)))
+    }
+
+    /// Returns a database in use that the box's tar would copy inconsistently, unless it is excluded.
+    fn database_in_use(
+        &self,
+        shell: &mut TarShell,
+        source: &AbsPath,
+        kind: SourceKind,
+    ) -> Result<Option<AbsPath>, Error> {
+        let (base, top) = match source.parent().zip(source.file_name()) {
+            Some((parent, name)) if kind != SourceKind::Dir => {
+                (parent, RelPath::new(name.as_encoded_bytes()).unwrap_or_default())
+            }
+            _ => (source.clone(), RelPath::default()),
+        };
+        let mut hazards = TarHazards::default();
+        shell.find_hazards(&base, &top, &mut hazards)?;
+        let is_sent = |path: &&RelPath| kind != SourceKind::Dir || !self.excludes.covers_relative(path, false);
+        Ok(hazards.databases.iter().filter(is_sent).map(|path| base.join(path)).min())
+    }
+}
+
+/// Returns the paths that root runs or obeys. Without a helper in the box, root's home is assumed to be `/root`.
+fn places_for(user: &Account) -> ListedPaths {
+    ListedPaths::new(AbsPath::new("/root").as_ref(), user.home.as_ref())
+}
+
+/// As root, makes the first missing directory of `dir` for the user, unless root would obey what is put there.
+fn create_for_user(shell: &mut TarShell, dir: &AbsPath, user: &Account) -> Result<(), Error> {
+    let places = places_for(user);
+    let root = Account { ids: Credentials { uid: Uid::ROOT, gid: Gid(0), ..user.ids.clone() }, ..user.clone() };
+    let ancestors: Vec<_> = std::iter::successors(Some(dir.clone()), AbsPath::parent).collect();
+    for step in ancestors.iter().rev().skip(1) {
+        if shell.stat(step)?.kind.is_some() {
+            continue;
+        }
+        if places.contains(step) {
+            // The user may own its parent, and then makes it without root.
+            break;
+        }
+        if !places.overlaps(step) {
+            return shell.create_for_user(step, user);
+        }
+        shell.create_for_user(step, &root)?;
+    }
+    Ok(())
+}
+
+struct TarFallbackSource {
+    rights: OwnRights,
+    shell: TarShell,
+    sources: Vec<(AbsPath, SourceKind)>,
+}
+
+impl EntrySource for TarFallbackSource {
+    fn send_to(self: Box<Self>, sink: &mut dyn Sink, destination: &AbsPath) -> CopyResult {
+        let (Self { rights, mut shell, sources }, mut problems) = (*self, ProblemLog::default());
+        let title = format!("the archive from {}", shell.channel().peer);
+        let send = |(top, (path, kind)): (usize, &(AbsPath, SourceKind))| {
+            let (dir, name) = match path.parent().zip(path.file_name()) {
+                Some(apart) if *kind != SourceKind::Dir => apart,
+                _ => (path.clone(), OsStr::new("")),
+            };
+            shell.begin_packing(&dir, name, *kind == SourceKind::File).map_err(StreamError::Source)?;
+            let root = RelPath::new(name.as_encoded_bytes()).unwrap_or_default();
+            let mut archive = ArchiveSource::new(
+                rights,
+                shell.channel(),
+                MemberMapping { title: &title, destination, source: top, root: Some(&root) },
+            );
+            let sent = archive.send(sink, &mut problems).map(|()| shell::read_line(archive.rest()));
+            match sent {
+                Ok(reply) => reply.map(drop).map_err(|error| StreamError::Source(shell.failure(&error))),
+                // If the archive ends early, the box's own error says more than the parser's.
+                Err(StreamError::Source(_)) if shell.channel().has_ended() => {
+                    Err(StreamError::Source(shell.failure(&io::ErrorKind::UnexpectedEof.into())))
+                }
+                Err(StreamError::Source(_)) if shell.channel().is_past_deadline() => {
+                    Err(StreamError::Source(shell.failure(&io::ErrorKind::TimedOut.into())))
+                }
+                Err(stop) => Err(stop),
+            }
+        };
+        let outcome = sources.iter().enumerate().try_for_each(send);
+        CopyResult::finish_stream(sink, outcome, problems.faults())
+    }
+}

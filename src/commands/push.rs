@@ -1,0 +1,112 @@
+//! `push`: sends a workspace to a box. The steps are in the `sync` crate.
+
+use std::ffi::OsString;
+use std::io;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use boxhome_copy::Endpoint;
+use boxhome_protocol::Channel;
+use boxhome_sync::{PushMessage, PushOptions};
+use clap::Args;
+
+use super::travel::flags::{TravelFlags, last_line};
+use super::travel::host::{HostRun, TravelOptions, box_operand, require_local};
+use super::travel::in_box::{TravelTask, prepare_dir};
+use crate::report::Report;
+use crate::report::console::{self, Console};
+use crate::report::emit::Stdout;
+use crate::rpc::session::Session;
+use crate::rpc::task::BoxTask;
+
+#[derive(Args)]
+#[command(after_help = "\
+A second push sends only the changes. It refuses to overwrite work that has not been pulled.
+
+Examples:
+  boxhome push . docker:dev:/workspace
+  boxhome push . ssh:vm:app --depth 1 --include .env
+
+Exit status: 0 fine, 1 something was not sent, 2 a bad or refused request, 3 the box was not reached.")]
+pub struct PushFlags {
+    /// The workspace here, with or without git
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// The workspace in the box; it is made if it is missing
+    #[arg(value_name = "BOX:DIR")]
+    to: OsString,
+    /// Send what matches although git ignores it [repeatable]
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+    /// Leave alone what matches, in gitignore's syntax [repeatable]
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Give a new repository only the last N commits of the current branch
+    #[arg(long, value_name = "N")]
+    depth: Option<NonZeroU32>,
+    /// Overwrite what the box has changed and committed; files that only it has stay
+    #[arg(long, short)]
+    force: bool,
+    #[command(flatten)]
+    shared: TravelFlags,
+}
+
+/// The request for [`push`](crate::push).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct PushRequest {
+    /// The workspace on this machine.
+    pub folder: PathBuf,
+    /// The workspace in the box, as `BOX:DIR`.
+    pub to: OsString,
+    /// Globs, in gitignore's syntax, for what is sent although git ignores it.
+    pub include: Vec<String>,
+    /// The same, for what is left alone on both sides.
+    pub exclude: Vec<String>,
+    /// Give a new repository only this many commits, of the current branch.
+    pub depth: Option<NonZeroU32>,
+    /// Overwrite work that has not been pulled.
+    pub force: bool,
+    /// Who writes, and how the box is reached.
+    pub options: TravelOptions,
+}
+
+/// Runs the command line, and returns the exit status.
+pub fn run(flags: PushFlags) -> u8 {
+    let PushFlags { folder, to, include, exclude, depth, force, shared } = flags;
+    let (options, output) = shared.split();
+    let request = PushRequest { folder, to, include, exclude, depth, force, options };
+    console::run(&output, Stdout::Free, last_line, |console| on_host(console, &request))
+}
+
+/// Sends a workspace to a box: its history, its index, and all that git does not ignore.
+pub fn push(request: &PushRequest) -> Report {
+    on_host(&Console::default(), request)
+}
+
+fn on_host(console: &Console, request: &PushRequest) -> Report {
+    let PushRequest { folder: dir, to, include, exclude, depth, force, options } = request;
+    let push = PushOptions { dir, include, exclude, depth: *depth, force: *force };
+    let location = require_local(dir.as_ref(), "push DIR BOX:DIR").and_then(|()| box_operand(to));
+    let host = HostRun { options, is_from_box: false, workspace: Some(dir), console };
+    host.run(location, |endpoint, target, connect, log| {
+        boxhome_sync::push(endpoint, &push, target, connect, &mut log.changes)
+    })
+}
+
+impl BoxTask for TravelTask<PushMessage> {
+    const NAME: &'static str = "push";
+
+    fn serve(self, session: Session<'_>, channel: &mut Channel) -> io::Result<()> {
+        let PushMessage { dir, includes, excludes } = &self.message;
+        let as_root = |session: &Session<'_>, endpoint: &Endpoint<'_>| {
+            prepare_dir(session, endpoint, dir.as_ref())?;
+            // Only a workspace without git needs the state directory, and the step that uses it reports any failure.
+            let _ = endpoint.state_dir().and_then(|state| prepare_dir(session, endpoint, &state));
+            Ok(())
+        };
+        self.serve_in_steps(session, channel, as_root, |(), _, endpoint, channel| {
+            boxhome_sync::serve::push(endpoint, dir.as_ref(), includes, excludes, channel)
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! The host's end of these commands: reaching the box, and building the report.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use boxhome_copy::{Connect, CopyResult, Endpoint};
+use boxhome_fs::{Error, ErrorCode, Severity, escape, quote};
+use boxhome_remote::location::{BoxName, Location};
+use boxhome_remote::{Connection, Route};
+use boxhome_sync::SyncTarget;
+
+use super::in_box::TravelTask;
+use crate::options::Options;
+use crate::report::console::Console;
+use crate::report::{CopyChange, Report, Summary, TravelSummary};
+use crate::rpc::connector::BoxConnector;
+use crate::rpc::messages::CommandResult;
+use crate::rpc::report_builder::{RemoteBox, ReportBuilder};
+use crate::rpc::session::Session;
+use crate::rpc::task::BoxTask;
+
+/// What [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push) and [`pull`](crate::pull) all take.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TravelOptions {
+    /// Who reads and writes in the box, chosen there by default. On this machine it is always the caller.
+    pub user: Option<String>,
+    /// The contract file, in place of the box's `/etc/boxhome.toml`.
+    pub config: Option<PathBuf>,
+    /// Report what would change, and change nothing.
+    pub dry_run: bool,
+    /// The least severity that fails the run.
+    pub fail_on: Severity,
+    /// As [`Options::program`](crate::Options::program).
+    pub program: Option<PathBuf>,
+    /// How the box is reached.
+    pub connection: Connection,
+}
+
+/// What a command has done so far. It is reported even if the command then fails.
+#[derive(Default)]
+pub struct TravelLog {
+    pub changes: boxhome_sync::Log,
+    pub repaired: Option<u64>,
+    pub id: Option<String>,
+    pub resume: Option<Vec<String>>,
+}
+
+impl TravelLog {
+    pub fn into_result(self, outcome: Result<(), Error>, dry_run: bool, is_from_box: bool) -> CommandResult {
+        let Self { changes: boxhome_sync::Log { receipt, refs, pulls }, repaired, id, resume } = self;
+        let CopyResult { files, bytes, unchanged, deleted, planned, faults, error } = receipt;
+        let changes = planned.into_iter().map(CopyChange::from).collect();
+        let summary = TravelSummary {
+            dry_run,
+            files,
+            bytes,
+            unchanged,
+            deleted,
+            changes,
+            refs,
+            repaired,
+            id,
+            resume,
+            pulls,
+            is_from_box,
+        };
+        CommandResult { chosen: None, faults, summary: Summary::Travel(summary), error: error.or(outcome.err()) }
+    }
+}
+
+/// One run of a command on the host.
+pub struct HostRun<'a> {
+    pub options: &'a TravelOptions,
+    pub is_from_box: bool,
+    /// The host's workspace. A box can write to it, so no program in it is run.
+    pub workspace: Option<&'a Path>,
+    pub console: &'a Console,
+}
+
+impl HostRun<'_> {
+    /// Calls `work`, which decides when to connect to the box at `location`, and with which message.
+    pub fn run<M>(
+        &self,
+        location: Result<(BoxName, PathBuf), Error>,
+        work: impl FnOnce(&Endpoint<'_>, SyncTarget<'_>, Connect<'_, M>, &mut TravelLog) -> Result<(), Error>,
+    ) -> Report
+    where
+        TravelTask<M>: BoxTask,
+    {
+        let command = TravelTask::<M>::NAME;
+        let TravelOptions { user, config, dry_run, fail_on, program, connection } = self.options.clone();
+        let options = Options { user, config, fail_on, program, connection, ..Options::default() };
+        let report = |(name, box_dir): (BoxName, PathBuf)| {
+            let session = Session::without_contract(&options)?;
+            let connector = BoxConnector::new(&session)?;
+            let mut route = Route::new(&name, &options.connection, std::slice::from_ref(&name))?;
+            let endpoint = session.endpoint(&self.console.progress, true, dry_run);
+            route.start_timeout(&options.connection);
+            let target = SyncTarget { name: &name.to_string(), operand: &box_dir, deadline: route.deadline() };
+            let (mut log, mut chosen, mut box_faults, mut is_under_sudo) =
+                (TravelLog::default(), None, Vec::new(), false);
+            let mut connect = |message| {
+                self.resolve_client(&endpoint, &mut route)?;
+                let contact = connector.connect(&route, &TravelTask { dry_run, message })?;
+                let (result, client, used_sudo) = contact.into_result(&route)?;
+                (chosen, box_faults, is_under_sudo) = (result.chosen, result.faults, used_sudo);
+                result.error.map_or(Ok(client), Err)
+            };
+            let outcome = work(&endpoint, target, &mut connect, &mut log);
+            // Remedy commands are built for the side that is written to, so those of a sending box are dropped.
+            box_faults.iter_mut().filter(|_| self.is_from_box).for_each(|fault| fault.advice.action = None);
+            let remote =
+                (!self.is_from_box).then_some(RemoteBox { route: &route, connector: &connector, is_under_sudo });
+            let done = log.into_result(outcome, dry_run, self.is_from_box);
+            let result = CommandResult { chosen, faults: [box_faults, done.faults].concat(), ..done };
+            Ok(Report {
+                box_name: Some(name.to_string()),
+                ..ReportBuilder::new(&session, remote).report(command, result)
+            })
+        };
+        location.and_then(report).unwrap_or_else(|error| Report::failed(command, error))
+    }
+
+    /// Looks the transport's client up on `PATH` before anything is written, and never inside the workspace.
+    fn resolve_client(&self, endpoint: &Endpoint<'_>, route: &mut Route) -> Result<(), Error> {
+        let Some(workspace) = self.workspace else { return Ok(()) };
+        let workspace = endpoint.resolve(&endpoint.environment.absolute(workspace)?).pop();
+        route.resolve_client(|name| {
+            endpoint.find_program(name, workspace.as_ref())?.path.into_os_string().into_string().ok()
+        })
+    }
+}
+
+/// Parses an operand that must be `BOX:DIR`.
+pub fn box_operand(operand: &OsStr) -> Result<(BoxName, PathBuf), Error> {
+    let Location { box_name, path } = Location::parse(operand)?;
+    let local = || {
+        ErrorCode::Usage.error(format!(
+            "`{}` names no box; write BOX:DIR, as in docker:NAME:{}",
+            escape(operand),
+            quote(operand)
+        ))
+    };
+    Ok((box_name.ok_or_else(local)?, path))
+}
+
+/// Refuses an operand that names a box. `form` is the right command line, for the message.
+pub fn require_local(operand: &OsStr, form: &str) -> Result<(), Error> {
+    let misplaced = || {
+        ErrorCode::Usage.error(format!("`{}` is in a box, and has to be here; write `boxhome {form}`", escape(operand)))
+    };
+    Location::parse(operand)?.box_name.map_or(Ok(()), |_| Err(misplaced()))
+}

@@ -1,0 +1,114 @@
+//! `undo`: takes back a workspace's last pull. The steps are in the `sync` crate.
+
+use std::path::PathBuf;
+
+use boxhome_copy::CopyProgress;
+use boxhome_fs::{Severity, escape, text};
+use boxhome_sync::RecordedPull;
+use clap::Args;
+
+use super::travel::flags::{printable_summary, ref_lines};
+use super::travel::host::TravelLog;
+use crate::options::Options;
+use crate::report::Report;
+use crate::report::emit::{self, Stdout};
+use crate::report::flags::OutputFlags;
+use crate::report::human::{self, Phrases};
+use crate::rpc::report_builder::ReportBuilder;
+use crate::rpc::session::Session;
+
+#[derive(Args)]
+#[command(after_help = "\
+Run it anywhere in the project; it needs no box. Run again, it takes back the pull before.
+A file or a branch that has changed since is left as it is.
+
+Examples:
+  boxhome undo
+  boxhome undo --list
+
+Exit status: 0 fine, 1 something was left or the record is damaged, 2 there is nothing to undo.")]
+pub struct UndoFlags {
+    /// A directory in the project [default: the working directory]
+    #[arg(value_name = "DIR")]
+    folder: Option<PathBuf>,
+    /// List the pulls that can be taken back, newest first
+    #[arg(long, short)]
+    list: bool,
+    /// Show what would change, and change nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+/// The request for [`undo`](crate::undo).
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct UndoRequest {
+    /// The workspace, or any directory in it. By default, the working directory.
+    pub folder: Option<PathBuf>,
+    /// Only list the pulls that can be taken back.
+    pub list: bool,
+    /// Report what would change, and change nothing.
+    pub dry_run: bool,
+    /// The least severity that fails the run.
+    pub fail_on: Severity,
+}
+
+/// Runs the command line, and returns the exit status.
+pub fn run(UndoFlags { folder, list, dry_run, output }: UndoFlags) -> u8 {
+    emit::report(
+        undo(&UndoRequest { folder, list, dry_run, fail_on: output.threshold() }),
+        &output,
+        Stdout::Free,
+        last_line,
+    )
+}
+
+/// Takes back the last [`pull`](crate::pull) of a workspace: its files, refs, index and baseline. It needs no box.
+pub fn undo(request: &UndoRequest) -> Report {
+    let options = Options { fail_on: request.fail_on, ..Options::default() };
+    let run = |session: Session<'_>| {
+        let (progress, mut log) = (CopyProgress::default(), TravelLog::default());
+        let dry_run = request.dry_run || request.list;
+        let endpoint = session.endpoint(&progress, true, dry_run);
+        let outcome = boxhome_sync::undo(&endpoint, request.folder.as_deref(), request.list, &mut log.changes);
+        ReportBuilder::new(&session, None).report("undo", log.into_result(outcome, dry_run, true))
+    };
+    Session::without_contract(&options).map_or_else(|error| Report::failed("undo", error), run)
+}
+
+fn last_line(report: &Report, Phrases { status, counts, .. }: &Phrases) -> String {
+    let Some(done) = printable_summary(report) else { return String::new() };
+    let pulls = done.pulls.as_deref().unwrap_or_default();
+    let origin = |pull: &RecordedPull| format!("from {}, {}", escape(&pull.box_name), age(pull.time));
+    // `refs` is absent only with `--list`.
+    let (Some(moved), Some(first)) = (&done.refs, pulls.first()) else {
+        let line = |pull: &RecordedPull| {
+            let (files, refs) = (text::count(pull.files, "file", "files"), text::count(pull.refs, "ref", "refs"));
+            format!("{}: {files}, {refs}\n", origin(pull))
+        };
+        let all = text::count(pulls.len() as u64, "pull", "pulls");
+        return format!("{}{status}: {all} can be undone{counts}\n", pulls.iter().map(line).collect::<String>());
+    };
+    let listing = human::copy_listing(&done.changes, done.files.saturating_add(done.deleted));
+    let [undid, restored, deleted] =
+        if done.dry_run { ["would undo", "to restore", "to delete"] } else { ["undid", "restored", "deleted"] };
+    let files = format!("{} {restored}, {} {deleted}", text::count(done.files, "file", "files"), done.deleted);
+    let saved =
+        first.saved_in.as_ref().map(|place| format!("what it had brought is kept for 30 days in {}\n", escape(place)));
+    format!(
+        "{listing}{}{status}: {undid} the pull {}; {files}{counts}\n{}",
+        ref_lines(moved),
+        origin(first),
+        saved.unwrap_or_default()
+    )
+}
+
+/// Says how long ago a Unix time was.
+fn age(time: u64) -> String {
+    let seconds = std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs()).saturating_sub(time);
+    let units = [(86_400, "day", "days"), (3600, "hour", "hours"), (60, "minute", "minutes")];
+    let unit = units.into_iter().find(|&(length, ..)| seconds >= length);
+    unit.map_or("just now".into(), |(length, one, many)| format!("{} ago", text::count(seconds / length, one, many)))
+}

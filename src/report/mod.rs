@@ -1,0 +1,15 @@
+//! What a command returns, and how that is printed: for a person, as JSON or as SARIF. No other module prints.
+
+pub mod console;
+mod document;
+pub mod emit;
+mod finding;
+pub mod flags;
+pub mod human;
+mod json;
+mod sarif;
+mod summary;
+
+pub use self::document::{Report, User};
+pub use self::finding::{BuildStep, Finding, Remedy};
+pub use self::summary::{AuditSummary, Change, CopyChange, Summary, TravelSummary, WhySummary};

@@ -1,0 +1,120 @@
+//! The host's end of a task in a box.
+
+use std::io::Write;
+
+use boxhome_fs::{AbsPath, Error, ErrorCode};
+use boxhome_protocol::Client;
+use boxhome_remote::helper::{self, HelperBinary, HelperStart};
+use boxhome_remote::{Login, Route, cloud};
+use serde::Serialize;
+
+use super::messages::{BoxReply, BoxRequest, CommandResult};
+use super::program;
+use super::session::Session;
+use super::task::BoxTask;
+
+/// Starts helpers. It holds what is the same for every box of one command.
+pub struct BoxConnector {
+    pub user: Option<String>,
+    pub contract: Option<(AbsPath, Vec<u8>)>,
+    binary: HelperBinary,
+}
+
+/// A helper that has been sent its task, and its first reply.
+pub struct RunningHelper {
+    pub client: Box<Client>,
+    pub reply: BoxReply,
+    pub is_under_sudo: bool,
+}
+
+pub enum BoxContact {
+    Helper(Box<RunningHelper>),
+    /// No boxhome can run in the box, for this reason.
+    NoHelper(String, Login),
+}
+
+impl BoxContact {
+    /// For a task whose first reply is its result. The result is safe to print.
+    pub fn into_result(self, route: &Route) -> Result<(CommandResult, Box<Client>, bool), Error> {
+        let RunningHelper { mut client, reply, is_under_sudo } = match self {
+            Self::Helper(helper) => *helper,
+            Self::NoHelper(why, _) => return Err(helper::missing(route, &why)),
+        };
+        match reply {
+            BoxReply::Done(result) => Ok((result.sanitized(), client, is_under_sudo)),
+            _ => Err(unexpected_reply(&mut client)),
+        }
+    }
+}
+
+impl BoxConnector {
+    pub fn new(session: &Session<'_>) -> Result<Self, Error> {
+        let options = session.options;
+        Ok(Self {
+            user: options.user.clone(),
+            contract: options.config.as_deref().map(|path| session.export_contract(path)).transpose()?,
+            binary: match &options.connection.helper {
+                Some(path) => HelperBinary::from_flag(path)?,
+                None => HelperBinary::installed_at(program::chosen(session)),
+            },
+        })
+    }
+
+    /// The user to ask the transport for at first. `None` means root if that is allowed, and otherwise the box's default.
+    pub fn first_user(&self, route: &Route) -> Option<String> {
+        self.user.clone().filter(|_| route.no_root && route.can_choose_user())
+    }
+
+    /// Starts a helper in the box, sends it `task`, and waits for its first reply.
+    pub fn connect<T: BoxTask>(&self, route: &Route, task: &T) -> Result<BoxContact, Error> {
+        self.send_encoded(route, T::NAME, &encode(task)?)
+    }
+
+    fn send_encoded(&self, route: &Route, name: &str, task: &[u8]) -> Result<BoxContact, Error> {
+        let request = |can_choose_user| BoxRequest {
+            user: self.user.clone(),
+            contract: self.contract.clone(),
+            no_root: route.no_root,
+            can_choose_user,
+            task: name.into(),
+        };
+        if let Some(access) = &route.cloud {
+            let encoded = [&encode(&request(false))?, task].concat();
+            let (mut client, is_under_sudo) = cloud::open(route, access, &self.binary, encoded)?;
+            let reply = client.channel.receive().map_err(|error| client.channel.connection_error(&error))?;
+            return Ok(BoxContact::Helper(Box::new(RunningHelper { client: Box::new(client), reply, is_under_sudo })));
+        }
+        let (login_query, mut user) = (route.query_login(), self.first_user(route));
+        let mut started = self.binary.start(route, user.as_deref())?;
+        let login = login_query()?;
+        loop {
+            let (mut client, sudo) = match started {
+                HelperStart::Running(client, sudo) => (client, sudo),
+                HelperStart::Unavailable(why) => return Ok(BoxContact::NoHelper(why, login)),
+            };
+            let (is_under_sudo, can_choose_user) =
+                (sudo.is_some(), route.can_choose_user() && !route.no_root && user.is_none());
+            let shell = sudo.filter(|_| matches!(login, Login::Same));
+            let request = (shell.unwrap_or_else(|| login.clone()), request(can_choose_user));
+            let channel = &mut client.channel;
+            channel.queue_greeting();
+            let reply =
+                channel.queue_frame(&request, task).and_then(|()| channel.flush()).and_then(|()| channel.receive());
+            match reply.map_err(|error| channel.connection_error(&error))? {
+                BoxReply::RestartAs(spec) if can_choose_user => user = Some(spec),
+                reply => return Ok(BoxContact::Helper(Box::new(RunningHelper { client, reply, is_under_sudo }))),
+            }
+            drop(client);
+            started = self.binary.start(route, user.as_deref())?;
+        }
+    }
+}
+
+fn encode(message: &impl Serialize) -> Result<Vec<u8>, Error> {
+    postcard::to_stdvec(message).map_err(|error| ErrorCode::Io.error(format!("cannot encode a request: {error}")))
+}
+
+/// The error for a reply that does not belong to the task.
+pub fn unexpected_reply(client: &mut Client) -> Error {
+    client.channel.connection_error(&std::io::Error::other("it answered out of turn"))
+}

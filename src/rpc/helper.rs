@@ -1,0 +1,117 @@
+//! The helper: the boxhome in a box that serves one task for a host.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use boxhome_diagnose::contract::host_context::{self, HostContext};
+use boxhome_diagnose::contract::{ContractLoader, LoadedContract};
+use boxhome_fs::{Environment, Error, ErrorCode, LiveView};
+use boxhome_privileged::identity;
+use boxhome_protocol::{Channel, MAX_FRAME_BYTES};
+use boxhome_remote::Login;
+
+use super::messages::{BoxReply, BoxRequest, CommandResult};
+use super::program::THIS_PROGRAM;
+use super::session::Session;
+use super::task::BoxTask;
+use crate::options::Options;
+
+/// One row of a helper's table of tasks.
+pub struct TaskHandler {
+    name: &'static str,
+    run: fn(&Login, &BoxRequest, &[u8], &mut Channel) -> io::Result<()>,
+}
+
+impl TaskHandler {
+    pub const fn of<T: BoxTask>() -> Self {
+        Self { name: T::NAME, run: run_task::<T> }
+    }
+}
+
+/// The main function of a helper.
+pub fn serve(handlers: &[TaskHandler], from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
+    let mut channel = Channel::new("the host".into(), from.try_clone_to_owned()?, to.try_clone_to_owned()?, None)?;
+    channel.queue_greeting();
+    channel.flush()?;
+    channel.expect_greeting()?;
+    let ((login, request), task) = channel.receive_frame::<(Login, BoxRequest)>(MAX_FRAME_BYTES)?;
+    let task = task.to_vec();
+    let handler = handlers.iter().find(|handler| handler.name == request.task).ok_or(io::ErrorKind::InvalidData)?;
+    (handler.run)(&login, &request, &task, &mut channel)?;
+    // kubectl can lose the last output of a process that exits at once, so the helper waits for the host to hang up.
+    channel.drain()
+}
+
+fn run_task<T: BoxTask>(login: &Login, request: &BoxRequest, task: &[u8], channel: &mut Channel) -> io::Result<()> {
+    let task: T = postcard::from_bytes(task).map_err(io::Error::other)?;
+    let scope = task.scope();
+    let options = Options {
+        user: request.user.clone(),
+        profiles: scope.profiles,
+        paths: scope.paths.into_iter().map(Into::into).collect(),
+        sqlite: scope.sqlite.into_iter().map(Into::into).collect(),
+        exclude: scope.exclude,
+        program: Some(THIS_PROGRAM.into()),
+        ..Options::default()
+    };
+    let mut session = match Session::open_with(&options, T::PURPOSE, |loader| load(loader, login, request, &options)) {
+        Ok(session) => session,
+        Err(error) => return channel.send_now(&BoxReply::Done(CommandResult::failed(error))),
+    };
+    let user = &session.loaded.contract.user;
+    let must_switch = T::NEEDS_USER && session.caller.uid != user.ids.uid;
+    if must_switch && request.can_choose_user && !identity::can_switch_user() {
+        return channel.send_now(&BoxReply::RestartAs(
+            request.user.clone().filter(|spec| spec.contains(':')).unwrap_or_else(|| user.spec()),
+        ));
+    }
+    if request.no_root
+        && let Err(error) = drop_root(&mut session)
+    {
+        return channel.send_now(&BoxReply::Done(session.result(Err(error))));
+    }
+    task.serve(session, channel)
+}
+
+/// Loads the contract with the environment of the box's own login, even though the helper may run as root.
+fn load(
+    loader: &ContractLoader<'_, LiveView>,
+    login: &Login,
+    request: &BoxRequest,
+    options: &Options,
+) -> Result<LoadedContract, Error> {
+    let (accounts, own) = (loader.accounts, Environment::from_process);
+    let listed = |uid| accounts.account(uid, accounts.by_uid(uid));
+    let (login, environment) = match login {
+        Login::Same => (listed(loader.caller.uid), own()),
+        Login::Shell { uid, pid } => {
+            let entries = fs::read(format!("/proc/{pid}/environ"));
+            (
+                listed(*uid),
+                entries.map_or_else(|_| own(), |entries| Environment::from_entries(entries.split(|&byte| byte == 0))),
+            )
+        }
+        Login::Container { user, groups, environment } => {
+            let login = host_context::container_login(accounts, user, groups)?;
+            let mut environment = Environment::from_entries(environment.iter().map(String::as_bytes));
+            // An engine sets these as it starts a process, if the image does not.
+            environment.set_if_unset("HOME", login.home.as_deref().unwrap_or(Path::new("/")).as_os_str());
+            environment.set_if_unset("PATH", own().get("PATH").unwrap_or_default());
+            (login, environment)
+        }
+    };
+    loader.load_for(Some(&HostContext { login, contract: request.contract.clone() }), &options.selection(), environment)
+}
+
+fn drop_root(session: &mut Session<'_>) -> Result<(), Error> {
+    if session.loaded.contract.user.ids.uid.is_root() {
+        return Err(
+            ErrorCode::Refused.error("the user would be root, and --no-root forbids that; name another with --user")
+        );
+    }
+    session.become_user()?;
+    session.caller = identity::current();
+    Ok(())
+}
