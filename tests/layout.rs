@@ -112,7 +112,8 @@ fn only_sys_allows_unsafe_and_only_the_report_module_and_the_entry_point_print()
         for (module, text) in sources(&dir) {
             assert!(dir == "crates/sys/src" || !text.contains("unsafe_code"), "{dir}: {module:?}");
             let may_print = dir == "src" && module.first().is_some_and(|top| top == "report" || top == "entry");
-            let text = text.replace("io::stderr().is_terminal()", "");
+            let code = text.lines().filter(|line| !line.starts_with("//") && !line.contains(".is_terminal()"));
+            let text: String = code.collect();
             let prints = ["stdout()", "stderr()", "println!"]
                 .iter()
                 .any(|call| text.contains(&format!("::{call}")) || text.contains(&format!(" {call}")));

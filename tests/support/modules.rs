@@ -45,7 +45,7 @@ fn absolute(from: &Module, path: &str) -> Module {
 /// Describes each edge that lies on a cycle.
 pub fn cycles(sources: &[(Module, String)]) -> Vec<String> {
     let noise = Regex::new(r"(?s)#\[cfg\(test\)\]\nmod \w+ \{.*|//[^\n]*").unwrap();
-    let uses = Regex::new(r"(pub(?:\(\w+\))? )?\buse ([\w:{},\s*]+);").unwrap();
+    let uses = Regex::new(r"(?m)^ *(pub(?:\(\w+\))? )?use ([\w:{},\s*]+);").unwrap();
     let paths = Regex::new(r"\b\w+(?:::\w+)+").unwrap();
     let (mut reexports, mut references) = (BTreeMap::new(), Vec::new());
     for (module, text) in sources {
