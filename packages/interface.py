@@ -1,4 +1,4 @@
-"""What src/cli/generate/ writes about boxhome, as the generators, the packager and the promises read it."""
+"""What src/generate/ writes about boxhome, as the generators, the packager and the promises read it."""
 
 import json
 from dataclasses import dataclass

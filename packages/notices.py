@@ -11,7 +11,7 @@ TARGETS = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", "aarch64-app
 PREFACE = """\
 boxhome is built from the Rust standard library (MIT OR Apache-2.0), SQLite (public domain) and the crates below.
 Its Linux binaries also hold parts of the GNU C Library (LGPL-2.1-or-later) and of GCC's runtime (GPL-3.0-or-later WITH
-GCC-exception-3.1). To link boxhome with another C library, build it from its crate, which is released beside this.
+GCC-exception-3.1). To link boxhome with another C library, build it from its source, which is released beside this.
 """
 
 
@@ -20,7 +20,8 @@ def cargo(*arguments: str) -> str:
 
 
 def notices() -> str:
-    tree = cargo("tree", "--edges=normal,no-proc-macro", "--prefix=none", *(f"--target={one}" for one in TARGETS))
+    targets = [f"--target={one}" for one in TARGETS]
+    tree = cargo("tree", "--package=boxhome", "--edges=normal,no-proc-macro", "--prefix=none", *targets)
     linked = {" ".join(line.split()[:2]) for line in tree.splitlines()}
     listing, holders = [], defaultdict(list)
     for crate in json.loads(cargo("metadata", "--format-version=1"))["packages"]:

@@ -1,5 +1,5 @@
-//! The entry point of the binary. It plays a role that another boxhome started it for, or stands in for gosu, su-exec or
-//! tini, or runs a command.
+//! The entry point of the binary. It runs a command, acts as gosu, su-exec or tini, or takes the role for which
+//! another boxhome started it.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -9,15 +9,14 @@ use std::process::ExitCode;
 use std::sync::mpsc;
 use std::{env, thread};
 
+#[cfg(target_os = "linux")]
 use boxhome_diagnose::trace::{launcher, syscalls, tracer_process};
 use boxhome_fs::lookup::EXIT_NOT_STARTED;
 use boxhome_fs::{ErrorCode, escape};
 use boxhome_protocol::{ProcessRole, VERSION};
 use boxhome_remote::cloud;
 use boxhome_sys::{signals, startup};
-#[cfg(target_os = "linux")]
-use clap::Parser;
-use clap::Subcommand;
+use clap::{Parser, Subcommand};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
@@ -26,8 +25,7 @@ use crate::commands::exec::ExecStyle;
 use crate::commands::{BOX_TASKS, CommandFlags};
 #[cfg(target_os = "linux")]
 use crate::commands::{daemon, exec, init, tini};
-use crate::report::emit::{self, Stdout};
-use crate::report::flags::OutputFlags;
+use crate::report::{OutputFlags, Stdout, emit};
 use crate::rpc::{helper, worker};
 
 /// Names and repairs what a coding agent cannot write in its container, VM or sandbox.
@@ -66,7 +64,7 @@ impl Cli {
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().collect();
     if let Some(role) = arguments.get(1).and_then(|word| ProcessRole::from_argument(word)) {
-        return ExitCode::from(play(role, &arguments[2..]));
+        return ExitCode::from(run_role(role, &arguments[2..]));
     }
     #[cfg(target_os = "linux")]
     if let Some(status) = run_without_clap(&arguments) {
@@ -77,7 +75,7 @@ pub fn main() -> ExitCode {
 }
 
 /// The one entry point of every process that boxhome starts of itself. Returns the exit status.
-fn play(role: ProcessRole, arguments: &[OsString]) -> u8 {
+fn run_role(role: ProcessRole, arguments: &[OsString]) -> u8 {
     // A helper refuses too, once it can tell its host why.
     if startup::gained_privileges() && !matches!(role, ProcessRole::Version | ProcessRole::Helper) {
         let stands_for_command = matches!(role, ProcessRole::Launcher | ProcessRole::Tracer | ProcessRole::Supervisor);

@@ -35,7 +35,7 @@ pub use boxhome_remote::Connection;
 pub use boxhome_sync::{RecordedPull, RefChange};
 
 pub use self::commands::audit::{AuditRequest, audit};
-pub use self::commands::copy::spec::TransferOptions;
+pub use self::commands::copy::TransferOptions;
 pub use self::commands::cp::{CpRequest, cp};
 #[cfg(target_os = "linux")]
 pub use self::commands::daemon::{DaemonRequest, daemon};
@@ -46,7 +46,7 @@ pub use self::commands::pull::{PullRequest, pull};
 pub use self::commands::push::{PushRequest, push};
 pub use self::commands::seed::{SeedRequest, seed};
 pub use self::commands::teleport::{TeleportRequest, teleport};
-pub use self::commands::travel::host::TravelOptions;
+pub use self::commands::travel::TravelOptions;
 pub use self::commands::undo::{UndoRequest, undo};
 pub use self::commands::unpack::{UnpackRequest, unpack};
 #[cfg(target_os = "linux")]

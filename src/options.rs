@@ -17,20 +17,20 @@ pub struct Options {
     pub config: Option<PathBuf>,
     /// The profiles to apply, in place of the contract's.
     pub profiles: Vec<String>,
-    /// Deal with these files and trees alone, not with the whole contract.
+    /// Only these files and trees, instead of the whole contract.
     pub paths: Vec<PathBuf>,
-    /// Deal with these directories and the SQLite databases in them alone.
+    /// Only these directories and the SQLite databases in them.
     pub sqlite: Vec<PathBuf>,
-    /// Globs, in gitignore's syntax, for entries to pass over.
+    /// Globs, in gitignore's syntax, for entries to skip.
     pub exclude: Vec<String>,
-    /// The least severity that fails the run.
+    /// The lowest severity that fails the run.
     pub fail_on: Severity,
     /// The `boxhome` binary, which root starts to act as the user, and which remedies name.
     /// By default `/usr/local/bin/boxhome`, else `/usr/bin/boxhome`. Root refuses one that the user can change.
     pub program: Option<PathBuf>,
     /// The boxes to run in. There, `~` and relative paths start at the user's home.
     pub fleet: Fleet,
-    /// How they are reached.
+    /// How the boxes are reached.
     pub connection: Connection,
 }
 
@@ -45,12 +45,12 @@ impl Options {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Fleet {
-    /// Each as in `docker:NAME`.
+    /// The boxes, each named as in `docker:NAME`.
     pub boxes: Vec<String>,
     /// A Kubernetes label selector, whose pods join `boxes`.
     pub selector: Option<String>,
     /// Where the selector looks. By default, the namespace of kubectl's context.
     pub namespace: Option<String>,
-    /// How many boxes are dealt with at once. By default 16.
+    /// How many boxes to run in at once. By default 16.
     pub jobs: Option<NonZeroUsize>,
 }

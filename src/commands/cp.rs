@@ -7,11 +7,8 @@ use boxhome_fs::{Error, escape};
 use boxhome_remote::location::Location;
 use clap::Args;
 
-use super::copy::flags::{CopyFlags, run_on_console};
-use super::copy::run::run_copy;
-use super::copy::spec::{CopyFrom, CopySpec, CopyTo, TransferOptions, usage};
-use crate::report::Report;
-use crate::report::console::Console;
+use super::copy::{CopyFlags, CopyFrom, CopySpec, CopyTo, TransferOptions, run_copy, run_on_console, usage};
+use crate::report::{Console, Report};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -83,7 +80,7 @@ pub fn cp(request: &CpRequest) -> Report {
     run_copy("cp", &Console::default(), spec(request))
 }
 
-fn spec(request: &CpRequest) -> Result<CopySpec, Error> {
+pub(super) fn spec(request: &CpRequest) -> Result<CopySpec, Error> {
     let is_dash = |operand: &OsString| operand == "-";
     let from = match &request.sources[..] {
         [] => return usage("there is nothing to copy; name a source, and then the destination"),
@@ -92,22 +89,22 @@ fn spec(request: &CpRequest) -> Result<CopySpec, Error> {
             return usage("`-` is standard input, and has to be the only source");
         }
         sources => {
-            let places: Vec<_> = sources.iter().map(|source| Location::parse(source)).collect::<Result<_, _>>()?;
-            if let Some(other) = places.iter().position(|place| place.box_name != places[0].box_name) {
+            let locations: Vec<_> = sources.iter().map(|source| Location::parse(source)).collect::<Result<_, _>>()?;
+            if let Some(other) = locations.iter().position(|location| location.box_name != locations[0].box_name) {
                 let (first, other) = (escape(&sources[0]), escape(&sources[other]));
                 return usage(format!("{first} and {other} are not on one machine; copy them one at a time"));
             }
-            CopyFrom::Places(places)
+            CopyFrom::Paths(locations)
         }
     };
     let to = match (is_dash(&request.destination), &from) {
         (true, CopyFrom::Input { .. }) => return usage("`-` cannot be both the source and the destination"),
         (true, _) if request.delete => return usage("--delete needs a directory as the destination"),
         (true, _) => CopyTo::Archive(None),
-        (false, _) => CopyTo::Place(Location::parse(&request.destination)?),
+        (false, _) => CopyTo::Path(Location::parse(&request.destination)?),
     };
     let has_no_path = request.destination.as_encoded_bytes().ends_with(b":");
-    if request.delete && has_no_path && matches!(&to, CopyTo::Place(place) if place.box_name.is_some()) {
+    if request.delete && has_no_path && matches!(&to, CopyTo::Path(location) if location.box_name.is_some()) {
         let given = escape(&request.destination);
         return usage(format!("{given} has no path; is a variable unset? To --delete in the home, write {given}~"));
     }

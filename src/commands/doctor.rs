@@ -16,14 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use super::flags::ScopeFlags;
 use crate::options::Options;
-use crate::report::emit::{self, Stdout};
-use crate::report::flags::OutputFlags;
-use crate::report::human::Phrases;
-use crate::report::{Report, Summary};
-use crate::rpc::messages::{BoxReply, CheckScope};
-use crate::rpc::session::{CommandOutcome, Session};
-use crate::rpc::task::BoxTask;
-use crate::rpc::{fleet, local};
+use crate::report::{OutputFlags, Phrases, Report, Stdout, Summary, emit};
+use crate::rpc::{BoxReply, BoxTask, CheckScope, CommandOutcome, Session, fleet, local};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -50,7 +44,7 @@ pub struct DoctorFlags {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct DoctorRequest {
-    /// Whom and what to check.
+    /// For which user, and what, to check.
     pub options: Options,
 }
 

@@ -24,7 +24,7 @@ Examples:
 It takes no options and no `--`, and only HOME changes.
 Exit status: the command's own; 1 if it was not started.")]
 pub struct ExecFlags {
-    /// Whom to become, by name or number
+    /// The user to become, by name or number
     #[arg(value_name = "USER[:GROUP]")]
     user: OsString,
     /// The command and its arguments

@@ -8,15 +8,15 @@ use boxhome_remote::Connection;
 use clap::Args;
 
 use crate::options::{Fleet, Options};
-use crate::report::flags::OutputFlags;
-use crate::rpc::program::THIS_PROGRAM;
+use crate::report::OutputFlags;
+use crate::rpc::THIS_PROGRAM;
 
 #[derive(Args)]
 pub struct ScopeFlags {
-    /// Deal with these files and trees alone, not with the whole contract
+    /// Only these files and trees, instead of the whole contract
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Deal with this directory and its SQLite databases alone [repeatable]
+    /// Only this directory and its SQLite databases [repeatable]
     #[arg(long, value_name = "DIR")]
     sqlite: Vec<PathBuf>,
     /// The agent's account [default: the contract's, the caller, SUDO_USER, or the only regular one]
@@ -25,10 +25,10 @@ pub struct ScopeFlags {
     /// The contract [default: ./boxhome.toml for doctor, else /etc/boxhome.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A tool to provide for, such as codex, claude or go [repeatable; default: each one in use]
+    /// Apply the profile of this tool, such as codex, claude or go [repeatable; default: each one in use]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
-    /// Pass over what matches, in gitignore's syntax [repeatable]
+    /// Skip what matches, in gitignore's syntax [repeatable]
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
     /// Run in this box: docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER], e2b:ID, daytona:ID, vercel:NAME, adapter:NAME or cmd:NAME [repeatable]
@@ -40,11 +40,11 @@ pub struct ScopeFlags {
     /// Where --selector looks [default: kubectl's own]
     #[arg(long, value_name = "NAME", requires = "selector", help_heading = BOXES)]
     namespace: Option<String>,
-    /// How many boxes to deal with at once [default: 16, and more while boxes hang under --timeout]
+    /// How many boxes to run in at once [default: 16, and more while boxes hang under --timeout]
     #[arg(long, short, value_name = "N", help_heading = BOXES)]
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]
-    reach: ConnectionFlags,
+    connection: ConnectionFlags,
 }
 
 impl ScopeFlags {
@@ -59,7 +59,7 @@ impl ScopeFlags {
             fail_on: output.threshold(),
             program: Some(THIS_PROGRAM.into()),
             fleet: Fleet { boxes: self.boxes, selector: self.selector, namespace: self.namespace, jobs: self.jobs },
-            connection: self.reach.into_connection(),
+            connection: self.connection.into_connection(),
         }
     }
 }

@@ -1,6 +1,5 @@
-//! The table of commands. Each has one module, with its flags, its request, what it runs on each side, and its last line.
-//!
-//! `copy`, `travel`, `flags` and `local_system` hold what several commands share.
+//! The table of commands. Each has one module, with its flags, its request, what it runs on each side, and its last
+//! line. `copy`, `travel`, `flags` and `local_system` hold what several commands share.
 
 pub mod audit;
 pub mod copy;
@@ -21,6 +20,8 @@ pub mod pull;
 pub mod push;
 pub mod seed;
 pub mod teleport;
+#[cfg(test)]
+mod tests;
 #[cfg(target_os = "linux")]
 pub mod tini;
 pub mod travel;
@@ -34,8 +35,8 @@ use boxhome_agents::teleport::request::TeleportMessage;
 use boxhome_sync::{PullMessage, PushMessage};
 use clap::Subcommand;
 
-use self::copy::in_box::{ReceiveTask, SendTask};
-use self::travel::in_box::TravelTask;
+use self::copy::{ReceiveTask, SendTask};
+use self::travel::TravelTask;
 use crate::rpc::helper::TaskHandler;
 
 #[derive(Subcommand)]
@@ -46,7 +47,7 @@ pub enum CommandFlags {
     /// Run a command, and explain each file operation that it or its children were refused
     #[cfg(target_os = "linux")]
     Why(why::WhyFlags),
-    /// Give the agent what is someone else's in its home and the contract's paths; safe to run as root
+    /// Chown to the agent what others own in its home and the contract's paths; safe to run as root
     Fix(fix::FixFlags),
     /// Find in an image what the agent will not be able to write, and what it could replace
     Audit(audit::AuditFlags),
@@ -116,3 +117,20 @@ pub const BOX_TASKS: &[TaskHandler] = &[
     TaskHandler::of::<TravelTask<PushMessage>>(),
     TaskHandler::of::<TravelTask<PullMessage>>(),
 ];
+
+/// The types that a command's `summary` can have, for the schema and the bindings. The first is the usual one.
+#[cfg(test)]
+pub fn summaries(command: &str) -> &'static [&'static str] {
+    match command {
+        "doctor" => &["DoctorSummary", "FleetSummary"],
+        "fix" => &["FixSummary", "FleetSummary"],
+        "init" => &["FixSummary"],
+        "cp" | "pack" | "unpack" => &["CopySummary"],
+        "seed" | "teleport" | "push" | "pull" | "undo" => &["TravelSummary"],
+        "why" => &["WhySummary"],
+        "daemon" => &["DaemonStatus"],
+        "audit" => &["AuditSummary"],
+        "exec" => &[],
+        _ => panic!("add the summary of `{command}` here"),
+    }
+}

@@ -7,11 +7,8 @@ use boxhome_fs::Error;
 use boxhome_remote::location::Location;
 use clap::Args;
 
-use super::copy::flags::{CopyFlags, run_on_console};
-use super::copy::run::run_copy;
-use super::copy::spec::{CopyFrom, CopySpec, CopyTo, TransferOptions};
-use crate::report::Report;
-use crate::report::console::Console;
+use super::copy::{CopyFlags, CopyFrom, CopySpec, CopyTo, TransferOptions, run_copy, run_on_console};
+use crate::report::{Console, Report};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -61,5 +58,5 @@ fn spec(request: &PackRequest) -> Result<CopySpec, Error> {
     let dir = Location::parse(&request.folder)?;
     let archive = Some(request.archive.clone()).filter(|path| path.as_os_str() != "-");
     let contents = Location { path: dir.path.join("."), ..dir };
-    CopySpec::new(CopyFrom::Places(vec![contents]), CopyTo::Archive(archive), &request.options)
+    CopySpec::new(CopyFrom::Paths(vec![contents]), CopyTo::Archive(archive), &request.options)
 }

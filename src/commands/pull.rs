@@ -8,14 +8,9 @@ use boxhome_protocol::Channel;
 use boxhome_sync::{PullMessage, PullOptions};
 use clap::Args;
 
-use super::travel::flags::{TravelFlags, last_line};
-use super::travel::host::{HostRun, TravelOptions, box_operand, require_local};
-use super::travel::in_box::TravelTask;
-use crate::report::Report;
-use crate::report::console::{self, Console};
-use crate::report::emit::Stdout;
-use crate::rpc::session::Session;
-use crate::rpc::task::BoxTask;
+use super::travel::{HostRun, TravelFlags, TravelOptions, TravelTask, box_operand, last_line, require_local};
+use crate::report::{Console, Report, Stdout, console};
+use crate::rpc::{BoxTask, Session};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -40,7 +35,7 @@ pub struct PullFlags {
     /// Change no file, and put the box's work on this branch, uncommitted work included
     #[arg(long, short, value_name = "NAME")]
     branch: Option<String>,
-    /// Leave alone what matches, in gitignore's syntax [repeatable]
+    /// Skip what matches, in gitignore's syntax [repeatable]
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
     /// Take the box's side of what matches, though it conflicts or is held back [repeatable]
@@ -60,9 +55,9 @@ pub struct PullRequest {
     pub folder: PathBuf,
     /// Write only this branch, with the box's commits and its uncommitted work.
     pub branch: Option<String>,
-    /// Globs, in gitignore's syntax, for what is left alone on both sides.
+    /// Globs, in gitignore's syntax, for what is skipped on both sides.
     pub exclude: Vec<String>,
-    /// The same, for the paths at which the box's side wins: conflicts, and what would be held back.
+    /// Globs for the paths at which the box's side wins: conflicts, and what would be held back.
     pub accept: Vec<String>,
     /// Who reads, and how the box is reached.
     pub options: TravelOptions,

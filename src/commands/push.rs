@@ -10,14 +10,11 @@ use boxhome_protocol::Channel;
 use boxhome_sync::{PushMessage, PushOptions};
 use clap::Args;
 
-use super::travel::flags::{TravelFlags, last_line};
-use super::travel::host::{HostRun, TravelOptions, box_operand, require_local};
-use super::travel::in_box::{TravelTask, prepare_dir};
-use crate::report::Report;
-use crate::report::console::{self, Console};
-use crate::report::emit::Stdout;
-use crate::rpc::session::Session;
-use crate::rpc::task::BoxTask;
+use super::travel::{
+    HostRun, TravelFlags, TravelOptions, TravelTask, box_operand, last_line, prepare_dir, require_local,
+};
+use crate::report::{Console, Report, Stdout, console};
+use crate::rpc::{BoxTask, Session};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -38,7 +35,7 @@ pub struct PushFlags {
     /// Send what matches although git ignores it [repeatable]
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
-    /// Leave alone what matches, in gitignore's syntax [repeatable]
+    /// Skip what matches, in gitignore's syntax [repeatable]
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
     /// Give a new repository only the last N commits of the current branch
@@ -61,7 +58,7 @@ pub struct PushRequest {
     pub to: OsString,
     /// Globs, in gitignore's syntax, for what is sent although git ignores it.
     pub include: Vec<String>,
-    /// The same, for what is left alone on both sides.
+    /// Globs for what is skipped on both sides.
     pub exclude: Vec<String>,
     /// Give a new repository only this many commits, of the current branch.
     pub depth: Option<NonZeroU32>,

@@ -12,15 +12,9 @@ use boxhome_remote::location::BoxName;
 use clap::Args;
 
 use super::fix::{self, RepairOptions};
-use super::travel::flags::{TravelFlags, last_line};
-use super::travel::host::{HostRun, TravelOptions};
-use super::travel::in_box::TravelTask;
-use crate::report::console::{self, Console};
-use crate::report::emit::Stdout;
-use crate::report::{Report, Summary};
-use crate::rpc::messages::CheckScope;
-use crate::rpc::session::Session;
-use crate::rpc::task::BoxTask;
+use super::travel::{HostRun, TravelFlags, TravelOptions, TravelTask, last_line};
+use crate::report::{Console, Report, Stdout, Summary, console};
+use crate::rpc::{BoxTask, CheckScope, Session};
 
 #[derive(Args)]
 #[command(after_help = "\

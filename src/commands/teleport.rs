@@ -12,14 +12,9 @@ use boxhome_copy::Endpoint;
 use boxhome_protocol::Channel;
 use clap::{ArgGroup, Args, ValueEnum};
 
-use super::travel::flags::{TravelFlags, last_line};
-use super::travel::host::{HostRun, TravelOptions, box_operand};
-use super::travel::in_box::{TravelTask, prepare_dir};
-use crate::report::Report;
-use crate::report::console::{self, Console};
-use crate::report::emit::Stdout;
-use crate::rpc::session::Session;
-use crate::rpc::task::BoxTask;
+use super::travel::{HostRun, TravelFlags, TravelOptions, TravelTask, box_operand, last_line, prepare_dir};
+use crate::report::{Console, Report, Stdout, console};
+use crate::rpc::{BoxTask, Session};
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("way").required(true), after_help = "\

@@ -7,15 +7,10 @@ use boxhome_fs::{Severity, escape, text};
 use boxhome_sync::RecordedPull;
 use clap::Args;
 
-use super::travel::flags::{printable_summary, ref_lines};
-use super::travel::host::TravelLog;
+use super::travel::{TravelLog, printable_summary, ref_lines};
 use crate::options::Options;
-use crate::report::Report;
-use crate::report::emit::{self, Stdout};
-use crate::report::flags::OutputFlags;
-use crate::report::human::{self, Phrases};
-use crate::rpc::report_builder::ReportBuilder;
-use crate::rpc::session::Session;
+use crate::report::{OutputFlags, Phrases, Report, Stdout, emit, human};
+use crate::rpc::{ReportBuilder, Session};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -51,7 +46,7 @@ pub struct UndoRequest {
     pub list: bool,
     /// Report what would change, and change nothing.
     pub dry_run: bool,
-    /// The least severity that fails the run.
+    /// The lowest severity that fails the run.
     pub fail_on: Severity,
 }
 

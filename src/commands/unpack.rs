@@ -7,11 +7,8 @@ use boxhome_fs::Error;
 use boxhome_remote::location::Location;
 use clap::Args;
 
-use super::copy::flags::{CopyFlags, run_on_console};
-use super::copy::run::run_copy;
-use super::copy::spec::{CopyFrom, CopySpec, CopyTo, TransferOptions};
-use crate::report::Report;
-use crate::report::console::Console;
+use super::copy::{CopyFlags, CopyFrom, CopySpec, CopyTo, TransferOptions, run_copy, run_on_console};
+use crate::report::{Console, Report};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -57,5 +54,5 @@ pub fn unpack(request: &UnpackRequest) -> Report {
 
 fn spec(request: &UnpackRequest) -> Result<CopySpec, Error> {
     let from = CopyFrom::Input { path: request.archive.clone(), may_be_a_file: false };
-    CopySpec::new(from, CopyTo::Place(Location::parse(&request.folder)?), &request.options)
+    CopySpec::new(from, CopyTo::Path(Location::parse(&request.folder)?), &request.options)
 }

@@ -7,23 +7,8 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::{Value, json};
 
+use crate::commands::summaries;
 use crate::report::Report;
-
-/// What the `summary` of a command can be, unless it failed before it began. The first is the usual one.
-pub fn summaries(command: &str) -> &'static [&'static str] {
-    match command {
-        "doctor" => &["DoctorSummary", "FleetSummary"],
-        "fix" => &["FixSummary", "FleetSummary"],
-        "init" => &["FixSummary"],
-        "cp" | "pack" | "unpack" => &["CopySummary"],
-        "seed" | "teleport" | "push" | "pull" | "undo" => &["TravelSummary"],
-        "why" => &["WhySummary"],
-        "daemon" => &["DaemonStatus"],
-        "audit" => &["AuditSummary"],
-        "exec" => &[],
-        _ => panic!("add the summary of `{command}` here"),
-    }
-}
 
 pub fn schema(boxhome: &Command) -> Value {
     let settings = SchemaSettings::draft2020_12().for_serialize().with_transform(RecursiveTransform(for_json));

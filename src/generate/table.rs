@@ -32,7 +32,7 @@ fn commands(command: &Command, words: &[&str]) -> Vec<Value> {
         return command.get_subcommands().flat_map(below).collect();
     }
     let flags = command.get_arguments().filter(|flag| !flag.is_positional() && flag.get_id() != "help");
-    let summaries = report::summaries(words[0]);
+    let summaries = crate::commands::summaries(words[0]);
     vec![json!({
         "words": words,
         "about": command.get_about().map(ToString::to_string),

@@ -27,11 +27,11 @@ pub struct Report {
     pub ok: bool,
     /// Set where the command itself failed.
     pub error: Option<Error>,
-    /// Who was chosen, unless the command failed before that.
+    /// The user that the command acted for, unless it failed before choosing one.
     pub user: Option<User>,
     /// The sandbox that the command ran in, if one was seen.
     pub sandbox: Option<Sandbox>,
-    /// One for each cause, errors first.
+    /// One finding for each cause, errors first.
     pub findings: Vec<Finding>,
     /// What was checked or done.
     pub summary: Summary,

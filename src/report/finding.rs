@@ -22,7 +22,7 @@ pub struct Finding {
     pub severity: Severity,
     /// The path as the user knows it, made absolute.
     pub path: PathBuf,
-    /// The same with every link resolved.
+    /// The path with every symlink resolved.
     pub physical_path: PathBuf,
     /// The one directory, file or mount point that causes it.
     pub blocker: PathBuf,
@@ -136,7 +136,7 @@ struct JsonFinding {
     severity: Severity,
     #[serde(flatten)]
     path: JsonPath,
-    /// The same with every link resolved.
+    /// The path with every symlink resolved.
     physical_path: String,
     /// The bytes of `physical_path`, if they are not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]

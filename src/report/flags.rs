@@ -21,7 +21,7 @@ pub struct OutputFlags {
     /// Print only what fails the run, on standard error
     #[arg(long, short)]
     pub quiet: bool,
-    /// The least severity that fails the run
+    /// The lowest severity that fails the run
     #[arg(long, value_enum, value_name = "SEVERITY", default_value_t, ignore_case = true)]
     pub fail_on: FailOn,
 }
@@ -42,7 +42,7 @@ pub enum FailOn {
 }
 
 impl OutputFlags {
-    /// SARIF is JSON too.
+    /// Whether the report is printed as JSON, which includes SARIF.
     pub fn is_json(&self) -> bool {
         self.json || self.format != Format::Human
     }
@@ -54,7 +54,7 @@ impl OutputFlags {
         }
     }
 
-    /// What can be made out of a command line that does not parse, so that its error still goes where it was asked to.
+    /// Picks these flags out of a command line that does not parse, so that its error is still printed as asked.
     pub fn guess(arguments: &[OsString]) -> Self {
         let ours: Vec<_> = arguments.iter().take_while(|&argument| argument != "--").collect();
         let value = |flag: &str| {

@@ -4,12 +4,18 @@ pub mod console;
 mod document;
 pub mod emit;
 mod finding;
-pub mod flags;
+mod flags;
 pub mod human;
 mod json;
 mod sarif;
 mod summary;
+#[cfg(test)]
+mod tests;
 
+pub use self::console::Console;
 pub use self::document::{Report, User};
+pub use self::emit::Stdout;
 pub use self::finding::{BuildStep, Finding, Remedy};
+pub use self::flags::{FailOn, Format, OutputFlags};
+pub use self::human::Phrases;
 pub use self::summary::{AuditSummary, Change, CopyChange, Summary, TravelSummary, WhySummary};

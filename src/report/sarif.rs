@@ -33,7 +33,7 @@ pub fn log(report: &Report) -> Value {
         }],
         "properties": { "command": report.command, "user": report.user, "summary": report.summary },
     });
-    // An empty list would say that all was checked and found well, and would close the open alerts.
+    // An empty list would say that the check ran and found nothing, and would close the open alerts.
     if notices.is_empty() || !results.is_empty() {
         run["results"] = results.into();
     }
@@ -53,7 +53,7 @@ fn notice(report: &Report) -> Option<Value> {
     Some(json!({ "level": "error", "descriptor": { "id": error.code }, "message": message(report, &error.message) }))
 }
 
-/// A viewer would make a link of `[text](target)` in a file's name.
+/// A SARIF message. `](` is escaped, because a viewer would render `[text](target)` in a file's name as a link.
 fn message(report: &Report, text: &str) -> Value {
     let place = report.box_name.as_ref().map(|name| format!("In {name}: ")).unwrap_or_default();
     json!({ "text": format!("{place}{text}").replace("](", r"\](") })
@@ -72,7 +72,7 @@ fn result(report: &Report, finding: &Finding, codes: &[Code]) -> Value {
         "level": finding.severity,
         "message": message(report, &format!("{}.\nRemedy: {}.{lines}", finding.message(), remedy.text)),
         "locations": [{
-            "physicalLocation": place(report, finding),
+            "physicalLocation": location(report, finding),
             "logicalLocations": [{ "fullyQualifiedName": escape(&finding.path), "kind": "resource" }],
         }],
         "partialFingerprints": { "boxhome/v1": blake3::hash(&identity.join(&0)).to_hex().as_str() },
@@ -80,12 +80,13 @@ fn result(report: &Report, finding: &Finding, codes: &[Code]) -> Value {
     })
 }
 
-/// Code scanning shows only what it can put in a file of the repository, so a Containerfile comes first.
-fn place(report: &Report, finding: &Finding) -> Value {
+/// Where a finding is shown. Code scanning shows only findings in files of the repository, so a Containerfile is
+/// preferred.
+fn location(report: &Report, finding: &Finding) -> Value {
     let in_file = |path: &Path| json!({ "artifactLocation": { "uri": uri(path) } });
     let Summary::Audit(audit) = &report.summary else { return in_file(&finding.path) };
     let Some(containerfile) = &audit.containerfile else {
-        // It is no path of this machine.
+        // The path is inside the image, so it is given as a relative one.
         return in_file(finding.path.strip_prefix("/").unwrap_or(&finding.path));
     };
     let mut place = in_file(Path::new(containerfile.trim_start_matches("./")));

@@ -55,13 +55,13 @@ pub enum Summary {
     Copy {
         /// Whether the changes were only counted.
         dry_run: bool,
-        /// The files and links written.
+        /// The files and symlinks written.
         files: u64,
         /// The size of those files.
         bytes: u64,
-        /// The files and links that were there already, and were not sent.
+        /// The files and symlinks that were there already, and were not sent.
         unchanged: u64,
-        /// The files, links and directories deleted.
+        /// The files, symlinks and directories deleted.
         deleted: u64,
         /// In a dry run, up to 100 of the paths that would be written or deleted.
         changes: Vec<CopyChange>,
@@ -111,20 +111,20 @@ pub struct Change {
     pub(crate) description: String,
 }
 
-/// What one of these commands did.
+/// What `seed`, `teleport`, `push`, `pull` or `undo` did.
 #[derive(Clone, Debug, Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct TravelSummary {
     /// Whether the changes were only counted.
     pub dry_run: bool,
-    /// The files and links written. Those in git's own directory are not counted.
+    /// The files and symlinks written. Those in git's own directory are not counted.
     pub files: u64,
     /// The size of those files.
     pub bytes: u64,
-    /// The files and links that did not have to be sent.
+    /// The files and symlinks that did not have to be sent.
     pub unchanged: u64,
-    /// The files and links deleted.
+    /// The files and symlinks deleted.
     pub deleted: u64,
     /// Up to 100 of the paths that were written or deleted, or would be.
     pub changes: Vec<CopyChange>,

@@ -50,6 +50,27 @@ fn the_boxs_own_is_used_if_its_protocol_matches_even_with_no_shell_and_no_tar() 
 }
 
 #[test]
+fn a_box_with_the_released_binary_is_served_by_the_hosts_own_and_so_is_the_reverse() {
+    in_box_with(&["busybox", "boxhome-released"], || {
+        chroot();
+        awkward_tree();
+        let (released, current) = ("/opt/tools/bin/boxhome-released", "/opt/bin/boxhome");
+        assert_ne!(sh(&format!("{released} --protocol")), sh("boxhome --protocol"));
+        for (host, installed) in [(current, released), (released, current)] {
+            sh(&format!("rm -rf back box/run/boxhome-0 box/home/agent/work; cp {installed} box/usr/local/bin/boxhome"));
+            let on_host = |command: &str| command.replacen("boxhome", host, 1);
+            assert_eq!(report(&on_host(DOCTOR_THERE), 0).0["user"]["name"], "agent");
+            sh(&format!("{0} src cmd:box:work; {0} cmd:box:work back", on_host(TO_BOX)));
+            assert_eq!(shape("back"), shape("src"));
+            sh(&format!("cmp box/run/boxhome-0/* {host}; cmp box/usr/local/bin/boxhome {installed}"));
+        }
+        // With no shell to send a helper through, the older binary is refused and never spoken to.
+        sh(&format!("rm -r box/bin box/run/boxhome-0; cp {released} box/usr/local/bin/boxhome"));
+        report(DOCTOR_THERE, 1).failed_with("no-helper", &["COPY --chmod=755 boxhome /usr/local/bin/boxhome"]);
+    });
+}
+
+#[test]
 fn root_runs_nothing_that_the_agent_could_have_put_there() {
     with_a_box(|| {
         let cached = format!("/tmp/boxhome-0/{}", sh("sha256sum < /opt/bin/boxhome | cut -c-64"));

@@ -18,7 +18,7 @@ use rustix::fs::MemfdFlags;
 use super::own_rights;
 use super::{Scratch, Trial, Words, trial};
 use crate::report::{Change, Summary};
-use crate::rpc::messages::{BoxReply, CommandResult};
+use crate::rpc::{BoxReply, CommandResult};
 
 /// Notes each entry with the length of its content, and demands that no name can leave a destination.
 #[derive(Default)]

@@ -21,8 +21,7 @@ use super::policy::Policy;
 use super::request::AuditRequest;
 use super::{auditor, entrypoint, source};
 use crate::options::Options;
-use crate::report::AuditSummary;
-use crate::report::Finding;
+use crate::report::{AuditSummary, Finding};
 
 /// The `PATH` that Docker and Podman set if the image sets none.
 const DEFAULT_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

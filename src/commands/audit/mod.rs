@@ -27,11 +27,8 @@ use clap::Args;
 pub use self::request::AuditRequest;
 use super::flags::duration;
 use crate::options::Options;
-use crate::report::emit::{self, Stdout};
-use crate::report::flags::OutputFlags;
-use crate::report::human::Phrases;
-use crate::report::{Report, Summary, User};
-use crate::rpc::session::Session;
+use crate::report::{OutputFlags, Phrases, Report, Stdout, Summary, User, emit};
+use crate::rpc::Session;
 
 const IMAGE_HEADING: &str = "Finding the image";
 
@@ -63,7 +60,7 @@ pub struct AuditFlags {
     /// What the image was built from, so that findings point at its lines
     #[arg(long, short = 'f', value_name = "FILE", alias = "dockerfile")]
     containerfile: Option<PathBuf>,
-    /// A tool to provide for, such as codex, claude or go [repeatable; default: each one in use]
+    /// Apply the profile of this tool, such as codex, claude or go [repeatable; default: each one in use]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
     /// Skip what matches, in gitignore's syntax [repeatable]

@@ -8,11 +8,8 @@ use clap::Args;
 use super::run::run_copy;
 use super::spec::{CopySpec, TransferOptions};
 use crate::commands::flags::ConnectionFlags;
-use crate::report::emit::{self, Stdout};
-use crate::report::flags::OutputFlags;
-use crate::report::human::{self, Phrases};
-use crate::report::{Report, Summary, console};
-use crate::rpc::program::THIS_PROGRAM;
+use crate::report::{OutputFlags, Phrases, Report, Stdout, Summary, console, emit, human};
+use crate::rpc::THIS_PROGRAM;
 
 #[derive(Args)]
 pub struct CopyFlags {
@@ -32,15 +29,16 @@ pub struct CopyFlags {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    reach: ConnectionFlags,
+    connection: ConnectionFlags,
     #[command(flatten)]
     output: OutputFlags,
 }
 
 impl CopyFlags {
     pub fn split(self) -> (TransferOptions, OutputFlags) {
-        let Self { exclude, chmod, dry_run, user, config, reach, output } = self;
-        let (fail_on, program, connection) = (output.threshold(), Some(THIS_PROGRAM.into()), reach.into_connection());
+        let Self { exclude, chmod, dry_run, user, config, connection, output } = self;
+        let (fail_on, program, connection) =
+            (output.threshold(), Some(THIS_PROGRAM.into()), connection.into_connection());
         (TransferOptions { user, config, exclude, chmod, dry_run, fail_on, program, connection }, output)
     }
 }

@@ -13,9 +13,7 @@ use boxhome_protocol::Channel;
 use serde::{Deserialize, Serialize};
 
 use super::local::{self, WriterProcess};
-use crate::rpc::messages::BoxReply;
-use crate::rpc::session::Session;
-use crate::rpc::task::BoxTask;
+use crate::rpc::{BoxReply, BoxTask, Session};
 
 /// Writes the entries that the host sends.
 #[derive(Serialize, Deserialize)]

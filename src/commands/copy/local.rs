@@ -5,8 +5,7 @@ use boxhome_copy::privileged_sink::{PrivilegedSink, RootTasks};
 use boxhome_copy::{CopyResult, CopyRules, Sink};
 use boxhome_privileged::chown::destination::DestinationSetup;
 
-use crate::rpc::session::Session;
-use crate::rpc::worker::WriteRequest;
+use crate::rpc::{Session, WriteRequest};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WriterProcess {

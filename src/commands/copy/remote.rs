@@ -12,9 +12,7 @@ use boxhome_remote::location::{BoxName, Location};
 
 use super::in_box::{ReceiveTask, SendTask};
 use super::run::{CopyRun, OpenedSources};
-use crate::rpc::connector::{self, BoxContact, RunningHelper};
-use crate::rpc::messages::{BoxReply, CommandResult};
-use crate::rpc::task::BoxTask;
+use crate::rpc::{BoxContact, BoxReply, BoxTask, CommandResult, RunningHelper, connector};
 
 impl CopyRun<'_> {
     fn connect(&self, route: &Route, task: &impl BoxTask) -> Result<BoxContact, Error> {

@@ -16,12 +16,8 @@ use boxhome_remote::location::{BoxName, Location};
 use super::local::{self, WriterProcess};
 use super::spec::{CopyFrom, CopySpec, CopyTo};
 use crate::options::Options;
-use crate::report::console::Console;
-use crate::report::{CopyChange, Report, Summary};
-use crate::rpc::connector::BoxConnector;
-use crate::rpc::messages::{ChosenUser, CommandResult};
-use crate::rpc::report_builder::{RemoteBox, ReportBuilder};
-use crate::rpc::session::Session;
+use crate::report::{Console, CopyChange, Report, Summary};
+use crate::rpc::{BoxConnector, ChosenUser, CommandResult, RemoteBox, ReportBuilder, Session};
 
 /// Performs a copy, and returns its report.
 pub fn run_copy(command: &'static str, console: &Console, spec: Result<CopySpec, Error>) -> Report {
@@ -75,11 +71,11 @@ impl CopyRun<'_> {
     fn execute(&mut self) -> Result<CopyResult, CopyResult> {
         match &self.spec.to {
             CopyTo::Archive(path) => Ok(self.write_archive(path.as_deref())?),
-            CopyTo::Place(place) => {
+            CopyTo::Path(location) => {
                 let opened = self.open(None)?;
-                match &place.box_name {
-                    Some(name) => self.upload(name, &place.path, opened),
-                    None => self.write_dir(&place.path, opened),
+                match &location.box_name {
+                    Some(name) => self.upload(name, &location.path, opened),
+                    None => self.write_dir(&location.path, opened),
                 }
             }
         }
@@ -88,25 +84,25 @@ impl CopyRun<'_> {
     fn open(&mut self, skipped: Option<FileId>) -> Result<OpenedSources, Error> {
         let (view, environment, caller) =
             (&self.session.view, &self.session.loaded.environment, self.session.caller.uid);
-        let places = match &self.spec.from {
-            CopyFrom::Places(places) => places,
+        let locations = match &self.spec.from {
+            CopyFrom::Paths(locations) => locations,
             CopyFrom::Input { path, may_be_a_file } => {
                 let input = InputFile::open(view, environment, caller, path)?;
-                let wants_archive_file = matches!(&self.spec.to, CopyTo::Place(to) if has_archive_extension(&to.path));
+                let wants_archive_file = matches!(&self.spec.to, CopyTo::Path(to) if has_archive_extension(&to.path));
                 let is_a_file = *may_be_a_file && (wants_archive_file || !input.is_archive());
-                let (top, source) =
+                let (info, source) =
                     if is_a_file { input.into_file() } else { input.into_archive(self.session.caller_rights()?)? };
-                return Ok(OpenedSources { infos: vec![top], source, roots: Vec::new() });
+                return Ok(OpenedSources { infos: vec![info], source, roots: Vec::new() });
             }
         };
         // Excludes also apply to several operands, which a shell's `*` may have produced.
-        let is_wanted = |place: &&Location| {
-            let is_dir = place.box_name.is_some() || place.path.is_dir();
-            places.len() == 1 || !self.excludes.matches_relative(&place.copied_name(), is_dir)
+        let is_wanted = |location: &&Location| {
+            let is_dir = location.box_name.is_some() || location.path.is_dir();
+            locations.len() == 1 || !self.excludes.matches_relative(&location.copied_name(), is_dir)
         };
-        let wanted: Vec<_> = places.iter().filter(is_wanted).collect();
-        let paths: Vec<PathBuf> = wanted.iter().map(|place| place.path.clone()).collect();
-        let (kinds, source, roots): (Vec<SourceKind>, Box<dyn EntrySource>, _) = match &places[0].box_name {
+        let wanted: Vec<_> = locations.iter().filter(is_wanted).collect();
+        let paths: Vec<PathBuf> = wanted.iter().map(|location| location.path.clone()).collect();
+        let (kinds, source, roots): (Vec<SourceKind>, Box<dyn EntrySource>, _) = match &locations[0].box_name {
             Some(name) => self.download(name, &paths).map(|(kinds, source)| (kinds, source, Vec::new()))?,
             None => {
                 let roots = source::resolve(view, environment, caller, &paths, self.spec.follow_link)?;
@@ -118,7 +114,7 @@ impl CopyRun<'_> {
                 )
             }
         };
-        let infos = wanted.iter().zip(kinds).map(|(place, kind)| SourceInfo { name: place.copied_name(), kind });
+        let infos = wanted.iter().zip(kinds).map(|(location, kind)| SourceInfo { name: location.copied_name(), kind });
         Ok(OpenedSources { infos: infos.collect(), source, roots })
     }
 
@@ -140,7 +136,7 @@ impl CopyRun<'_> {
         if is_symlink && roots.is_empty() && plan.placement.base != destination.path {
             return Err(ErrorCode::Refused
                 .error(format!(
-                    "refusing to make {} a link that the box chose; copy what it leads to with --follow-link, or \
+                    "refusing to make {} a symlink that the box chose; copy what it leads to with --follow-link, or \
                      copy it into a directory",
                     destination.path
                 ))
@@ -149,7 +145,7 @@ impl CopyRun<'_> {
         // An earlier copy from the box may have created this symlink.
         if rules.delete && !self.spec.boxes().is_empty() && destination.path.is_symlink() {
             let (symlink, real) = (&destination.path, &plan.physical);
-            let why = format!("refusing to --delete through the link {symlink}; if you mean {real}, name that");
+            let why = format!("refusing to --delete through the symlink {symlink}; if you mean {real}, name that");
             return Err(ErrorCode::Refused.error(why).into());
         }
         local::write_as_user(session, &plan, rules, WriterProcess::Caller, |sink| {
@@ -189,7 +185,7 @@ impl CopyRun<'_> {
         let (dry_run, changes) = (self.spec.rules.dry_run, planned.into_iter().map(CopyChange::from).collect());
         let summary = Summary::Copy { dry_run, files, bytes, unchanged, deleted, changes };
         // Problems with the user's account or HOME do not affect a copy, and are left to `doctor`.
-        let faults_so_far = self.faults_so_far.into_iter().filter(|note| note.code == Code::UntrustedContract);
+        let faults_so_far = self.faults_so_far.into_iter().filter(|fault| fault.code == Code::UntrustedContract);
         let outcome =
             CommandResult { chosen: self.chosen, faults: faults_so_far.chain(faults).collect(), summary, error };
         let remote = self.receiving.as_ref().zip(self.connector.as_ref());

@@ -24,7 +24,7 @@ pub struct TransferOptions {
     pub chmod: Option<String>,
     /// Count what would be written, and write nothing.
     pub dry_run: bool,
-    /// The least severity that fails the run.
+    /// The lowest severity that fails the run.
     pub fail_on: Severity,
     /// As [`Options::program`].
     pub program: Option<PathBuf>,
@@ -32,6 +32,7 @@ pub struct TransferOptions {
     pub connection: Connection,
 }
 
+/// The operands and options of a copy, parsed and checked.
 pub struct CopySpec {
     pub from: CopyFrom,
     pub to: CopyTo,
@@ -43,15 +44,13 @@ pub struct CopySpec {
 
 pub enum CopyFrom {
     /// One or more paths, all on the same machine.
-    Places(Vec<Location>),
-    Input {
-        path: PathBuf,
-        may_be_a_file: bool,
-    },
+    Paths(Vec<Location>),
+    /// An archive, or standard input. With `may_be_a_file`, input that is no archive is copied as one file.
+    Input { path: PathBuf, may_be_a_file: bool },
 }
 
 pub enum CopyTo {
-    Place(Location),
+    Path(Location),
     /// An archive file. `None` means standard output.
     Archive(Option<PathBuf>),
 }
@@ -77,12 +76,12 @@ impl CopySpec {
 
     /// Returns the boxes involved: first the source's, then the destination's.
     pub fn boxes(&self) -> Vec<BoxName> {
-        let source = if let CopyFrom::Places(places) = &self.from { places.first() } else { None };
-        let destination = if let CopyTo::Place(place) = &self.to { Some(place) } else { None };
-        source.into_iter().chain(destination).filter_map(|place| place.box_name.clone()).collect()
+        let source = if let CopyFrom::Paths(locations) = &self.from { locations.first() } else { None };
+        let destination = if let CopyTo::Path(location) = &self.to { Some(location) } else { None };
+        source.into_iter().chain(destination).filter_map(|location| location.box_name.clone()).collect()
     }
 
     pub fn has_many_sources(&self) -> bool {
-        matches!(&self.from, CopyFrom::Places(places) if places.len() > 1)
+        matches!(&self.from, CopyFrom::Paths(locations) if locations.len() > 1)
     }
 }

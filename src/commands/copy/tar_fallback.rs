@@ -21,12 +21,12 @@ use boxhome_remote::tar::{TarHazards, TarShell};
 use boxhome_remote::{Login, Route, helper, shell};
 
 use super::run::{CopyRun, OpenedSources};
-use crate::rpc::messages::ChosenUser;
+use crate::rpc::ChosenUser;
 
 /// A shell in the box, and the user that the copy runs as.
 struct TarSession {
     shell: TarShell,
-    outline: PartialContract,
+    contract: PartialContract,
     /// The user, in the form that the transport takes to select one.
     spec: String,
     environment: Environment,
@@ -45,17 +45,17 @@ impl CopyRun<'_> {
             _ => listed(shell.uid),
         };
         let caller = Credentials { gid: shell.gid, ..listed(shell.uid).ids };
-        let visit = HostContext { login, contract: connector.contract.clone() };
-        let outline = visit.partial_contract(&accounts, &caller, connector.user.as_deref(), &own_contract)?;
-        let (user, has_root) = (outline.user.clone(), shell.uid.is_root() && !route.no_root);
+        let context = HostContext { login, contract: connector.contract.clone() };
+        let contract = context.partial_contract(&accounts, &caller, connector.user.as_deref(), &own_contract)?;
+        let (user, has_root) = (contract.user.clone(), shell.uid.is_root() && !route.no_root);
         if route.no_root && user.ids.uid.is_root() {
             return Err(ErrorCode::Refused
                 .error("the user would be root, and --no-root forbids that; name another with --user"));
         }
         let spec = connector.user.clone().filter(|spec| spec.contains(':')).unwrap_or_else(|| user.spec());
         let environment = Environment::default().relative_to_home(user.home.clone());
-        self.chosen = Some(ChosenUser { user, because: outline.reason.into(), sandbox: None, has_root });
-        Ok(TarSession { shell, outline, spec, environment })
+        self.chosen = Some(ChosenUser { user, because: contract.reason.into(), sandbox: None, has_root });
+        Ok(TarSession { shell, contract, spec, environment })
     }
 
     pub(super) fn upload_through_tar(
@@ -68,14 +68,14 @@ impl CopyRun<'_> {
     ) -> Result<CopyResult, Error> {
         let (rules, OpenedSources { infos: sources, source, .. }) = (&self.spec.rules, opened);
         let unsupported = |what: &str| Err(helper::missing(route, &format!("{why}; and its tar is no use for {what}")));
-        if rules.delete || rules.dry_run || sources.iter().any(|top| top.kind == SourceKind::Stream) {
+        if rules.delete || rules.dry_run || sources.iter().any(|info| info.kind == SourceKind::Stream) {
             return unsupported("--delete, --dry-run or a single file from standard input");
         }
-        let TarSession { mut shell, outline, spec, environment } = self.open_tar_session(route, why, login)?;
+        let TarSession { mut shell, contract, spec, environment } = self.open_tar_session(route, why, login)?;
         let destination = CopyDestination::new(&environment, path, self.spec.has_many_sources())?;
         let found = shell.stat(&destination.path)?;
         if found.is_symlink && found.kind != Some(FileKind::Dir) {
-            return unsupported("a destination that is a link to a file, or to nothing");
+            return unsupported("a destination that is a symlink to a file, or to nothing");
         }
         let mut placement = destination.place_sources(found.kind, &destination.path, sources)?;
         // tar can set the mode of a directory only if the directory is a member of the archive.
@@ -86,26 +86,29 @@ impl CopyRun<'_> {
                 (parent, RelPath::new(name.as_encoded_bytes()).unwrap_or_default());
         }
         let base = placement.base.clone();
-        destination::apply_protection(&mut placement, &base, &outline.protected)?;
-        if shell.uid != outline.user.ids.uid && !route.no_root {
-            let dirs = placement.sources.iter().filter(|top| top.kind.is_tree()).map(|top| base.join(&top.name));
+        destination::apply_protection(&mut placement, &base, &contract.protected)?;
+        if shell.uid != contract.user.ids.uid && !route.no_root {
+            let dirs = placement.sources.iter().filter(|info| info.kind.is_tree()).map(|info| base.join(&info.name));
             // The box has not been inspected, so any ancestor of a protected path may be the missing directory.
-            let is_near =
-                |dir: &AbsPath| outline.protected.iter().any(|path| path.common_ancestor(dir).components().count() > 1);
+            let is_near = |dir: &AbsPath| {
+                contract.protected.iter().any(|path| path.common_ancestor(dir).components().count() > 1)
+            };
             for dir in [base.clone()].into_iter().chain(dirs).filter(|dir| !is_near(dir)) {
-                create_for_user(&mut shell, &dir, &outline.user)?;
+                create_for_user(&mut shell, &dir, &contract.user)?;
             }
         }
-        let mut shell = shell.switch_to(route, &outline.user, &spec)?;
+        let mut shell = shell.switch_to(route, &contract.user, &spec)?;
         let mut hazards = TarHazards::default();
-        for top in &placement.sources {
-            shell.find_hazards(&base, &top.name, &mut hazards)?;
+        for info in &placement.sources {
+            shell.find_hazards(&base, &info.name, &mut hazards)?;
         }
         // tar runs as the user, so it fails on its own where root declined to create a directory for the user.
         let explain = |error: Error| {
-            let mut sources = placement.sources.iter().map(|top| base.join(&top.name));
-            match sources.find(|top| places_for(&outline.user).contains(top)) {
-                Some(top) if error.message.contains("denied") => destination::root_trusted_error(&top, &outline.user),
+            let mut sources = placement.sources.iter().map(|info| base.join(&info.name));
+            match sources.find(|info| run_by_root(&contract.user).contains(info)) {
+                Some(info) if error.message.contains("denied") => {
+                    destination::root_trusted_error(&info, &contract.user)
+                }
                 _ => error,
             }
         };
@@ -132,10 +135,10 @@ impl CopyRun<'_> {
         login: Login,
         paths: &[PathBuf],
     ) -> Result<(Vec<SourceKind>, Box<dyn EntrySource>), Error> {
-        let TarSession { shell, outline, spec, environment } = self.open_tar_session(route, why, login)?;
+        let TarSession { shell, contract, spec, environment } = self.open_tar_session(route, why, login)?;
         let mut source = TarFallbackSource {
             rights: self.session.caller_rights()?,
-            shell: shell.switch_to(route, &outline.user, &spec)?,
+            shell: shell.switch_to(route, &contract.user, &spec)?,
             sources: Vec::new(),
         };
         for path in paths {
@@ -145,7 +148,7 @@ impl CopyRun<'_> {
                 found if found.kind == Some(FileKind::Dir) => SourceKind::Dir,
                 found if found.kind == Some(FileKind::File) && !is_dir => SourceKind::File,
                 _ => {
-                    let user = &outline.user;
+                    let user = &contract.user;
                     return Err(ErrorCode::Io.error(format!(
                         "cannot copy {absolute}: {user} finds no such file or directory; check the name"
                     )));
@@ -167,38 +170,38 @@ impl CopyRun<'_> {
         source: &AbsPath,
         kind: SourceKind,
     ) -> Result<Option<AbsPath>, Error> {
-        let (base, top) = match source.parent().zip(source.file_name()) {
+        let (base, info) = match source.parent().zip(source.file_name()) {
             Some((parent, name)) if kind != SourceKind::Dir => {
                 (parent, RelPath::new(name.as_encoded_bytes()).unwrap_or_default())
             }
             _ => (source.clone(), RelPath::default()),
         };
         let mut hazards = TarHazards::default();
-        shell.find_hazards(&base, &top, &mut hazards)?;
+        shell.find_hazards(&base, &info, &mut hazards)?;
         let is_sent = |path: &&RelPath| kind != SourceKind::Dir || !self.excludes.covers_relative(path, false);
         Ok(hazards.databases.iter().filter(is_sent).map(|path| base.join(path)).min())
     }
 }
 
 /// Returns the paths that root runs or obeys. Without a helper in the box, root's home is assumed to be `/root`.
-fn places_for(user: &Account) -> ListedPaths {
+fn run_by_root(user: &Account) -> ListedPaths {
     ListedPaths::new(AbsPath::new("/root").as_ref(), user.home.as_ref())
 }
 
 /// As root, makes the first missing directory of `dir` for the user, unless root would obey what is put there.
 fn create_for_user(shell: &mut TarShell, dir: &AbsPath, user: &Account) -> Result<(), Error> {
-    let places = places_for(user);
+    let listed = run_by_root(user);
     let root = Account { ids: Credentials { uid: Uid::ROOT, gid: Gid(0), ..user.ids.clone() }, ..user.clone() };
     let ancestors: Vec<_> = std::iter::successors(Some(dir.clone()), AbsPath::parent).collect();
     for step in ancestors.iter().rev().skip(1) {
         if shell.stat(step)?.kind.is_some() {
             continue;
         }
-        if places.contains(step) {
+        if listed.contains(step) {
             // The user may own its parent, and then makes it without root.
             break;
         }
-        if !places.overlaps(step) {
+        if !listed.overlaps(step) {
             return shell.create_for_user(step, user);
         }
         shell.create_for_user(step, &root)?;
@@ -216,9 +219,9 @@ impl EntrySource for TarFallbackSource {
     fn send_to(self: Box<Self>, sink: &mut dyn Sink, destination: &AbsPath) -> CopyResult {
         let (Self { rights, mut shell, sources }, mut problems) = (*self, ProblemLog::default());
         let title = format!("the archive from {}", shell.channel().peer);
-        let send = |(top, (path, kind)): (usize, &(AbsPath, SourceKind))| {
+        let send = |(index, (path, kind)): (usize, &(AbsPath, SourceKind))| {
             let (dir, name) = match path.parent().zip(path.file_name()) {
-                Some(apart) if *kind != SourceKind::Dir => apart,
+                Some(split) if *kind != SourceKind::Dir => split,
                 _ => (path.clone(), OsStr::new("")),
             };
             shell.begin_packing(&dir, name, *kind == SourceKind::File).map_err(StreamError::Source)?;
@@ -226,7 +229,7 @@ impl EntrySource for TarFallbackSource {
             let mut archive = ArchiveSource::new(
                 rights,
                 shell.channel(),
-                MemberMapping { title: &title, destination, source: top, root: Some(&root) },
+                MemberMapping { title: &title, destination, source: index, root: Some(&root) },
             );
             let sent = archive.send(sink, &mut problems).map(|()| shell::read_line(archive.rest()));
             match sent {

@@ -13,13 +13,8 @@ use clap::{Args, Subcommand};
 
 use super::local_system::LocalSystem;
 use crate::options::Options;
-use crate::report::emit::{self, Stdout};
-use crate::report::flags::OutputFlags;
-use crate::report::human::{CYAN, Phrases};
-use crate::report::{Report, Summary};
-use crate::rpc::program::{self, THIS_PROGRAM};
-use crate::rpc::session::Session;
-use crate::rpc::{self, fleet};
+use crate::report::{OutputFlags, Phrases, Report, Stdout, Summary, emit, human::CYAN};
+use crate::rpc::{self, Session, THIS_PROGRAM, fleet, program};
 
 #[derive(Subcommand)]
 #[command(after_help = "\

@@ -19,14 +19,8 @@ use serde::{Deserialize, Serialize};
 pub use self::repair::{RepairOptions, repair};
 use super::flags::ScopeFlags;
 use crate::options::Options;
-use crate::report::emit::{self, Stdout};
-use crate::report::flags::OutputFlags;
-use crate::report::human::Phrases;
-use crate::report::{Change, Report, Summary};
-use crate::rpc::messages::{BoxReply, CheckScope};
-use crate::rpc::session::{CommandOutcome, Session};
-use crate::rpc::task::BoxTask;
-use crate::rpc::{fleet, local};
+use crate::report::{Change, OutputFlags, Phrases, Report, Stdout, Summary, emit};
+use crate::rpc::{BoxReply, BoxTask, CheckScope, CommandOutcome, Session, fleet, local};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -58,7 +52,7 @@ pub struct FixFlags {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct FixRequest {
-    /// Whom and what to repair.
+    /// For which user, and what, to repair.
     pub options: Options,
     /// Count what would change, and change nothing.
     pub dry_run: bool,
@@ -87,7 +81,7 @@ fn skips_local_contract() -> bool {
         && env::current_dir().is_ok_and(|at| at != Path::new("/etc"))
 }
 
-/// Gives the user each entry of the contract's trees that is someone else's, and changes nothing more than that needs.
+/// Makes the user the owner of each entry in the contract's trees that someone else owns, and changes nothing else.
 ///
 /// It is safe to run as root while the user's processes change the trees.
 pub fn fix(request: &FixRequest) -> Report {

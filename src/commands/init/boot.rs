@@ -35,9 +35,9 @@ pub struct PreparedBoot {
 
 /// Chooses the user's ids, edits the account files and repairs the home. An error means that nothing was changed.
 pub fn prepare(options: &Options, request: &InitRequest) -> Result<PreparedBoot, Error> {
-    let (local, mut notes) = (LocalSystem::inspect()?, Vec::new());
+    let (local, mut faults) = (LocalSystem::inspect()?, Vec::new());
     let is_root = local.caller.uid.is_root();
-    let mut wanted = WantedIds::read(&local.view, request, is_root, &mut notes)?;
+    let mut wanted = WantedIds::read(&local.view, request, is_root, &mut faults)?;
     let loaded = local.load(&local.caller, &if is_root { options.clone() } else { local.for_caller(options) })?;
     let chosen = &loaded.contract.user;
     let intended = if is_root { None } else { local.intended_user(options)? };
@@ -46,22 +46,22 @@ pub fn prepare(options: &Options, request: &InitRequest) -> Result<PreparedBoot,
     }
     let start = InitContext { view: &local.view, accounts: &local.accounts, caller: &local.caller, wanted: &wanted };
     let InitUser { user, accounts } = match is_root {
-        true => start.as_root(chosen, options.user.is_some(), &mut notes)?,
-        false => start.unprivileged(chosen, intended.as_ref(), &mut notes),
+        true => start.as_root(chosen, options.user.is_some(), &mut faults)?,
+        false => start.unprivileged(chosen, intended.as_ref(), &mut faults),
     };
     let repairs = is_root && request.repairs;
     let may_hold_secrets = repairs || accounts.is_some();
     let accounts = accounts.as_ref().unwrap_or(&local.accounts);
 
     // The contract's findings about a missing account or home are obsolete once those have been provided.
-    notes.extend(loaded.faults.iter().filter(|note| note.code != Code::NoAccount || user.home.is_none()).cloned());
-    notes.extend(
+    faults.extend(loaded.faults.iter().filter(|fault| fault.code != Code::NoAccount || user.home.is_none()).cloned());
+    faults.extend(
         init::variables_into_roots_home(accounts, &user)
             .iter()
             .map(|(name, path)| root_path_warning(name, path, &user)),
     );
-    notes.retain(|fault| !loaded.contract.ignores.iter().any(|rule| rule.hides(fault)));
-    let mut warnings: Vec<_> = notes.iter().map(finding).collect();
+    faults.retain(|fault| !loaded.contract.ignores.iter().any(|rule| rule.hides(fault)));
+    let mut warnings: Vec<_> = faults.iter().map(finding).collect();
 
     let mut report = Report::new("init");
     report.findings = warnings.clone();
@@ -91,7 +91,7 @@ fn run_repair(
     let spec = first.contract.user.name.clone().filter(|name| user.name.as_ref() == Some(name));
     let spec = spec.unwrap_or_else(|| user.ids.uid.to_string());
     // Naming the user would make root less strict about a contract that it has distrusted.
-    let is_distrusted = first.faults.iter().any(|note| note.code == Code::UntrustedContract);
+    let is_distrusted = first.faults.iter().any(|fault| fault.code == Code::UntrustedContract);
     let named = Some(spec).filter(|_| !is_distrusted || options.user.is_some());
     let options = Options { user: named, ..options.clone() };
     let repair = RepairOptions { from_owners: request.from_owners.clone(), ..RepairOptions::default() };

@@ -16,9 +16,8 @@ use clap::Args;
 use self::supervisor::SupervisedCommand;
 use super::local_system::user_variables;
 use crate::options::Options;
-use crate::report::emit::{self, Stdout};
-use crate::report::flags::{Format, OutputFlags};
-use crate::rpc::program::THIS_PROGRAM;
+use crate::report::{Format, OutputFlags, Stdout, emit};
+use crate::rpc::THIS_PROGRAM;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -48,7 +47,7 @@ pub struct InitFlags {
     /// The contract [default: /etc/boxhome.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A tool to provide for, such as codex, claude or go [repeatable; default: each one in use]
+    /// Apply the profile of this tool, such as codex, claude or go [repeatable; default: each one in use]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
     /// Do not repair what matches, in gitignore's syntax [repeatable]

@@ -8,10 +8,8 @@ use clap::Args;
 
 use super::host::TravelOptions;
 use crate::commands::flags::ConnectionFlags;
-use crate::report::flags::OutputFlags;
-use crate::report::human::{self, Phrases};
-use crate::report::{Report, Summary, TravelSummary};
-use crate::rpc::program::THIS_PROGRAM;
+use crate::report::{OutputFlags, Phrases, Report, Summary, TravelSummary, human};
+use crate::rpc::THIS_PROGRAM;
 
 const MAX_REFS_SHOWN: usize = 10;
 
@@ -27,15 +25,16 @@ pub struct TravelFlags {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    reach: ConnectionFlags,
+    connection: ConnectionFlags,
     #[command(flatten)]
     output: OutputFlags,
 }
 
 impl TravelFlags {
     pub fn split(self) -> (TravelOptions, OutputFlags) {
-        let Self { dry_run, user, config, reach, output } = self;
-        let (fail_on, program, connection) = (output.threshold(), Some(THIS_PROGRAM.into()), reach.into_connection());
+        let Self { dry_run, user, config, connection, output } = self;
+        let (fail_on, program, connection) =
+            (output.threshold(), Some(THIS_PROGRAM.into()), connection.into_connection());
         (TravelOptions { user, config, dry_run, fail_on, program, connection }, output)
     }
 }

@@ -11,13 +11,8 @@ use boxhome_sync::SyncTarget;
 
 use super::in_box::TravelTask;
 use crate::options::Options;
-use crate::report::console::Console;
-use crate::report::{CopyChange, Report, Summary, TravelSummary};
-use crate::rpc::connector::BoxConnector;
-use crate::rpc::messages::CommandResult;
-use crate::rpc::report_builder::{RemoteBox, ReportBuilder};
-use crate::rpc::session::Session;
-use crate::rpc::task::BoxTask;
+use crate::report::{Console, CopyChange, Report, Summary, TravelSummary};
+use crate::rpc::{BoxConnector, BoxTask, CommandResult, RemoteBox, ReportBuilder, Session};
 
 /// What [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push) and [`pull`](crate::pull) all take.
 #[derive(Clone, Debug, Default)]
@@ -29,7 +24,7 @@ pub struct TravelOptions {
     pub config: Option<PathBuf>,
     /// Report what would change, and change nothing.
     pub dry_run: bool,
-    /// The least severity that fails the run.
+    /// The lowest severity that fails the run.
     pub fail_on: Severity,
     /// As [`Options::program`](crate::Options::program).
     pub program: Option<PathBuf>,

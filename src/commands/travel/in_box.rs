@@ -11,8 +11,7 @@ use boxhome_privileged::identity;
 use boxhome_protocol::Channel;
 use serde::{Deserialize, Serialize};
 
-use crate::rpc::messages::BoxReply;
-use crate::rpc::session::Session;
+use crate::rpc::{BoxReply, Session};
 
 /// The task of one of these commands. `M` is its first message to the box.
 #[derive(Serialize, Deserialize)]

@@ -11,11 +11,8 @@ use boxhome_sys::signal_relay;
 use clap::Args;
 
 pub use self::trace::WhyRequest;
-use crate::report::emit::{self, Stdout};
-use crate::report::flags::{FailOn, Format, OutputFlags};
-use crate::report::human::Phrases;
-use crate::report::{Report, Summary};
-use crate::rpc::program::THIS_PROGRAM;
+use crate::report::{FailOn, Format, OutputFlags, Phrases, Report, Stdout, Summary, emit};
+use crate::rpc::THIS_PROGRAM;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -36,7 +33,7 @@ pub struct WhyFlags {
     /// The contract [default: ./boxhome.toml, else /etc/boxhome.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A tool to provide for, such as codex, claude or go [repeatable; default: each one in use]
+    /// Apply the profile of this tool, such as codex, claude or go [repeatable; default: each one in use]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
     /// With json, print the report on standard output, after the command's own output

@@ -15,10 +15,7 @@ use boxhome_sys::signal_relay::SignalRelay;
 use crate::commands::local_system::user_variables;
 use crate::options::Options;
 use crate::report::{Finding, Report, Summary, WhySummary};
-use crate::rpc::messages::CommandResult;
-use crate::rpc::program;
-use crate::rpc::report_builder::ReportBuilder;
-use crate::rpc::session::Session;
+use crate::rpc::{CommandResult, ReportBuilder, Session, program};
 
 /// The request for [`why`](crate::why()).
 #[derive(Clone, Debug, Default)]
