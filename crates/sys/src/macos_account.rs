@@ -14,5 +14,5 @@ pub fn own_passwd_line() -> Option<Vec<u8>> {
         let entry = found.as_ref()?;
         (entry, [entry.pw_name, entry.pw_dir, entry.pw_shell].map(|field| CStr::from_ptr(field).to_bytes()))
     };
-    More([name, format!(":x:{}:{}::", entry.pw_uid, entry.pw_gid).as_bytes(), home, b":", shell, b"\n"].concat())
+    Some([name, format!(":x:{}:{}::", entry.pw_uid, entry.pw_gid).as_bytes(), home, b":", shell, b"\n"].concat())
 }
