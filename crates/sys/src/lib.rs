@@ -33,6 +33,6 @@ pub mod xattr;
 use std::io;
 
 /// Turns the C convention, -1 and `errno`, into a `Result`.
-fn check_errno(result: libc::c_long) -> io::Result<libc::c_long> {
-    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
+fn check_errno<T: From<i8> + PartialEq>(result: T) -> io::Result<T> {
+    if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
 }

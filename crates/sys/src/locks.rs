@@ -26,5 +26,5 @@ fn try_lock(file: &File, kind: libc::c_short, bytes: Range<u32>) -> io::Result<(
         l_pid: 0,
     };
     // SAFETY: The descriptor is open, and F_SETLK only reads the struct, which outlives the call.
-    check_errno(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLK, &raw const lock) }.into()).map(drop)
+    check_errno(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLK, &raw const lock) }).map(drop)
 }

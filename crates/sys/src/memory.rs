@@ -14,9 +14,7 @@ extern "C" fn release_segments(object: *mut libc::dl_phdr_info, _: usize, _: *mu
     let (base, segments) =
         unsafe { ((*object).dlpi_addr, slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into())) };
     let page = rustix::param::page_size();
-    for segment in
-        segments.iter().filter(|segment| segment.p_type == libc::PT_LOAD && segment.p_flags & libc::PF_W == 0)
-    {
+    for segment in segments.iter().filter(|header| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_W == 0) {
         let start = (base + segment.p_vaddr) as usize;
         let (first, end) = (start.next_multiple_of(page), (start + segment.p_filesz as usize) / page * page);
         // SAFETY: these whole pages were never writable, so they hold just what the file does.

@@ -18,8 +18,8 @@ const STEPS: [&str; 3] = [
 pub fn first_failing_step() -> io::Result<Option<(&'static str, io::Error)>> {
     let (mut reader, writer) = io::pipe()?;
     // SAFETY: the child makes only raw system calls, which are async-signal-safe, and never returns.
-    let child = check_errno(unsafe { libc::fork() }.into())?;
-    let Some(child) = Pid::from_raw(child as libc::pid_t) else {
+    let child = check_errno(unsafe { libc::fork() })?;
+    let Some(child) = Pid::from_raw(child) else {
         // SAFETY: the pointers are null, a C string literal, or `failure` with its length.
         unsafe {
             let slave = libc::MS_SLAVE | libc::MS_REC;

@@ -11,6 +11,6 @@ pub fn uid_and_pid(socket: BorrowedFd<'_>) -> io::Result<(u32, i32)> {
     let (value, mut size) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
     // SAFETY: `value` leads to a `ucred`, and `size` is its size.
     let result = unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut size) };
-    check_errno(result.into())?;
+    check_errno(result)?;
     Ok((peer.uid, peer.pid))
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use libc::c_int;
+use libc::{SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, c_int};
 use rustix::process::Pid;
 
 use crate::arch::MAX_REGISTERS;
@@ -77,11 +77,10 @@ pub fn registers(thread: Pid) -> io::Result<[u64; MAX_REGISTERS]> {
 
 /// At [`PtraceStop::Exec`], returns the id that the thread had before `execve` gave it the process's id.
 pub fn tid_before_exec(thread: Pid) -> Option<Pid> {
-    let mut former: libc::c_ulong = 0;
+    let mut tid: libc::c_ulong = 0;
     // SAFETY: the request writes one `unsigned long`.
-    check_errno(unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, thread.as_raw_pid(), 0usize, &raw mut former) })
-        .ok()?;
-    Pid::from_raw(former as libc::pid_t)
+    check_errno(unsafe { libc::ptrace(libc::PTRACE_GETEVENTMSG, thread.as_raw_pid(), 0usize, &raw mut tid) }).ok()?;
+    Pid::from_raw(tid as libc::pid_t)
 }
 
 /// Returns the next thread to stop, or `None` if none has and `should_block` is false. Fails once no tracee is left.
@@ -89,9 +88,9 @@ pub fn wait(should_block: bool) -> io::Result<Option<(Pid, PtraceStop)>> {
     let (mut status, options) = (0, libc::__WALL | if should_block { 0 } else { libc::WNOHANG });
     loop {
         // SAFETY: the call writes one `int`.
-        match check_errno(unsafe { libc::waitpid(-1, &mut status, options) }.into()) {
+        match check_errno(unsafe { libc::waitpid(-1, &mut status, options) }) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            thread => return Ok(Pid::from_raw(thread? as libc::pid_t).map(|thread| (thread, decode_status(status)))),
+            thread => return Ok(Pid::from_raw(thread?).map(|thread| (thread, decode_status(status)))),
         }
     }
 }
@@ -105,9 +104,7 @@ fn decode_status(status: c_int) -> PtraceStop {
         (0, signal) => PtraceStop::Signal(signal),
         (libc::PTRACE_EVENT_SECCOMP, _) => PtraceStop::Seccomp,
         (libc::PTRACE_EVENT_EXEC, _) => PtraceStop::Exec,
-        (libc::PTRACE_EVENT_STOP, libc::SIGSTOP | libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU) => {
-            PtraceStop::GroupStop
-        }
+        (libc::PTRACE_EVENT_STOP, SIGSTOP | SIGTSTP | SIGTTIN | SIGTTOU) => PtraceStop::GroupStop,
         _ => PtraceStop::OtherEvent,
     }
 }

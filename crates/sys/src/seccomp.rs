@@ -2,7 +2,7 @@
 
 use std::io;
 
-use libc::{c_long, sock_filter};
+use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter};
 
 use crate::arch::ARCH;
 use crate::check_errno;
@@ -27,8 +27,7 @@ pub fn trace_syscalls(calls: impl Iterator<Item = (c_long, TraceCondition)>) -> 
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
     // SAFETY: `program` describes `filter`, which outlives the call, and the kernel copies it.
-    let install =
-        || check_errno(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) }.into()).map(drop);
+    let install = || check_errno(unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) }).map(drop);
     // Without CAP_SYS_ADMIN, a filter requires `no_new_privs`. That disables setuid programs, so it is the fallback.
     install().or_else(|_| {
         rustix::thread::set_no_new_privs(true)?;
@@ -38,13 +37,12 @@ pub fn trace_syscalls(calls: impl Iterator<Item = (c_long, TraceCondition)>) -> 
 
 fn compile(calls: impl Iterator<Item = (c_long, TraceCondition)>) -> Vec<sock_filter> {
     let instruction = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
-    let load = |offset| instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);
+    let load = |offset| instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0);
     let argument = |index: u32| load(ARGS_OFFSET + 8 * index);
-    let skip_unless = |test, value, skipped| instruction(libc::BPF_JMP | test | libc::BPF_K, value, 0, skipped);
-    let [trace, allow] =
-        [libc::SECCOMP_RET_TRACE, libc::SECCOMP_RET_ALLOW].map(|end| instruction(libc::BPF_RET, end, 0, 0));
+    let skip_unless = |test, value, skipped| instruction(BPF_JMP | test | BPF_K, value, 0, skipped);
+    let [trace, allow] = [libc::SECCOMP_RET_TRACE, libc::SECCOMP_RET_ALLOW].map(|k| instruction(BPF_RET, k, 0, 0));
 
-    let is_native = instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, ARCH.audit_arch, 1, 0);
+    let is_native = instruction(BPF_JMP | BPF_JEQ | BPF_K, ARCH.audit_arch, 1, 0);
     let mut filter = vec![load(ARCH_OFFSET), is_native, allow, load(NUMBER_OFFSET)];
     for (number, condition) in calls {
         let by_argument = |index: u32, test, values: &[i32]| {
@@ -53,13 +51,13 @@ fn compile(calls: impl Iterator<Item = (c_long, TraceCondition)>) -> Vec<sock_fi
         };
         let body: Vec<_> = match condition {
             TraceCondition::Always => vec![trace],
-            TraceCondition::HasBit(index, bit) => by_argument(index, libc::BPF_JSET, &[bit]),
+            TraceCondition::HasBit(index, bit) => by_argument(index, BPF_JSET, &[bit]),
             TraceCondition::LacksBit(index, bit) => {
-                vec![argument(index), skip_unless(libc::BPF_JSET, bit as u32, 1), allow, trace]
+                vec![argument(index), skip_unless(BPF_JSET, bit as u32, 1), allow, trace]
             }
-            TraceCondition::IsOneOf(index, values) => by_argument(index, libc::BPF_JEQ, values),
+            TraceCondition::IsOneOf(index, values) => by_argument(index, BPF_JEQ, values),
         };
-        filter.push(skip_unless(libc::BPF_JEQ, number as u32, body.len() as u8));
+        filter.push(skip_unless(BPF_JEQ, number as u32, body.len() as u8));
         filter.extend(body);
     }
     filter.push(allow);

@@ -10,7 +10,7 @@ use libc::c_int;
 use rustix::process::{self, Pid};
 
 use crate::check_errno;
-use crate::signals::{TERMINATION_SIGNALS, change_mask, is_ignored, signal_set};
+use crate::signals::{TERMINATION_SIGNALS, change_mask, fatal_signals, is_ignored, signal_set};
 use crate::terminal::Terminal;
 
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -32,14 +32,14 @@ static RECORD_INHERITED_STATE: extern "C" fn() = {
     record
 };
 
-/// Makes the termination signals exit this process. The kernel drops signals that PID 1 has no handler for, so `docker
-/// stop` would otherwise have to wait for a long repair.
+/// Makes the termination signals exit this process. The kernel drops signals that PID 1 has no handler for, so
+/// `docker stop` would otherwise have to wait for a long repair.
 pub fn exit_on_termination_signals() {
     extern "C" fn exit(signal: c_int) {
         // SAFETY: `_exit` is async-signal-safe.
         unsafe { libc::_exit(128 + signal) }
     }
-    for signal in TERMINATION_SIGNALS.into_iter().filter(|&signal| !is_ignored(signal)) {
+    for signal in fatal_signals() {
         set_action(signal, exit as extern "C" fn(c_int) as libc::sighandler_t);
     }
 }
@@ -90,17 +90,14 @@ impl SignalRelay {
         let mut blocked = signal_set(&[]);
         // SAFETY: `blocked` is an initialized set.
         unsafe { libc::sigfillset(&mut blocked) };
-        let relay = Self {
-            blocked,
-            original_mask: change_mask(libc::SIG_BLOCK, &blocked),
-            sigchld_was_ignored: is_ignored(libc::SIGCHLD),
-        };
+        let original_mask = change_mask(libc::SIG_BLOCK, &blocked);
+        let sigchld_was_ignored = is_ignored(libc::SIGCHLD);
         // While SIGCHLD is ignored, the kernel discards exit statuses.
         set_action(libc::SIGCHLD, libc::SIG_DFL);
-        relay
+        Self { blocked, original_mask, sigchld_was_ignored }
     }
 
-    /// Keeps commands from inheriting the mask of a [`DeferredSignals`](super::signals::DeferredSignals) that was alive
+    /// Keeps commands from inheriting the mask of a [`DeferredSignals`](crate::signals::DeferredSignals) that was alive
     /// during this process's last `exec`.
     pub fn without_inherited_block(mut self) -> Self {
         for signal in TERMINATION_SIGNALS {
@@ -130,11 +127,9 @@ impl SignalRelay {
 
     /// Waits for the next signal, skipping a SIGPIPE that this process caused by writing to a closed pipe.
     pub fn next(&self) -> ReceivedSignal {
-        let is_own = |received: &ReceivedSignal| {
-            received.signal == libc::SIGPIPE && received.sender == process::getpid().as_raw_pid()
-        };
         loop {
-            if let Some(received) = wait_for_signal(&self.blocked, None).filter(|received| !is_own(received)) {
+            let Some(received) = wait_for_signal(&self.blocked, None) else { continue };
+            if received.signal != libc::SIGPIPE || received.sender != process::getpid().as_raw_pid() {
                 return received;
             }
         }
@@ -179,8 +174,7 @@ fn wait_for_signal(signals: &libc::sigset_t, timeout: Option<&libc::timespec>) -
     (signal > 0).then_some(ReceivedSignal { signal, sender, is_from_kernel: code == libc::SI_KERNEL })
 }
 
-/// Sends a signal, then unblocks it briefly. It is sent while blocked so that it acts only once, even if the same
-/// signal is already pending.
+/// Sends a signal while it is blocked, then unblocks it briefly. So it acts only once, even if it was already pending.
 fn send_and_deliver(signal: c_int, target: libc::pid_t) {
     // SAFETY: the call takes no pointer.
     unsafe { libc::kill(target, signal) };
@@ -199,10 +193,10 @@ pub fn die_by_signal(signal: c_int) {
 pub fn send(signal: c_int, process: Pid, to_group: bool) -> io::Result<()> {
     let target = if to_group { -process.as_raw_pid() } else { process.as_raw_pid() };
     // SAFETY: the call takes no pointer.
-    check_errno(unsafe { libc::kill(target, signal) }.into()).map(drop)
+    check_errno(unsafe { libc::kill(target, signal) }).map(drop)
 }
 
-pub(super) fn set_action(signal: c_int, action: libc::sighandler_t) {
+pub(crate) fn set_action(signal: c_int, action: libc::sighandler_t) {
     // SAFETY: every caller passes SIG_DFL, SIG_IGN, or a handler that is async-signal-safe.
     unsafe { libc::signal(signal, action) };
 }

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr;
 
-pub(super) const TERMINATION_SIGNALS: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+pub(crate) const TERMINATION_SIGNALS: [libc::c_int; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
 /// Blocks the termination signals while it lives. Dropping it delivers any that arrived.
 pub struct DeferredSignals {
@@ -16,16 +16,12 @@ pub struct DeferredSignals {
 }
 
 impl DeferredSignals {
+    #[expect(clippy::new_without_default, reason = "it changes the signal mask")]
     pub fn new() -> Self {
         Self { previous_mask: change_mask(libc::SIG_BLOCK, &signal_set(&TERMINATION_SIGNALS)), not_send: PhantomData }
     }
 
-    /// Whether a signal is pending that will take effect when this is dropped.
-    pub fn is_pending(&self) -> bool {
-        self.pending_check()()
-    }
-
-    /// Returns [`Self::is_pending`] as a function that does not borrow this guard.
+    /// Returns a function that tells whether a signal is pending that will take effect when this guard is dropped.
     pub fn pending_check(&self) -> impl Fn() -> bool + Send + use<> {
         let previous_mask = self.previous_mask;
         move || {
@@ -34,9 +30,8 @@ impl DeferredSignals {
             unsafe { libc::sigpending(&mut pending) };
             // SAFETY: both sets are initialized, and `signal` is a valid number.
             let has = |set: &libc::sigset_t, signal| unsafe { libc::sigismember(set, signal) == 1 };
-            TERMINATION_SIGNALS
-                .into_iter()
-                .any(|signal| has(&pending, signal) && !has(&previous_mask, signal) && !is_ignored(signal))
+            let takes_effect = |signal| !has(&previous_mask, signal) && !is_ignored(signal);
+            TERMINATION_SIGNALS.into_iter().any(|signal| has(&pending, signal) && takes_effect(signal))
         }
     }
 }
@@ -57,9 +52,8 @@ pub fn fatal_signals() -> impl Iterator<Item = libc::c_int> {
     TERMINATION_SIGNALS.into_iter().filter(|&signal| !is_ignored(signal))
 }
 
-/// Whether the signal's disposition is `SIG_IGN`. An ignored signal, such as SIGHUP under `nohup`, is still queued
-/// while it is blocked.
-pub(super) fn is_ignored(signal: libc::c_int) -> bool {
+/// Whether the disposition is `SIG_IGN`, as for SIGHUP under `nohup`. Such a signal is still queued while blocked.
+pub(crate) fn is_ignored(signal: libc::c_int) -> bool {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();
     // SAFETY: with a null new action the call only writes `action`, and all zeros is a valid one.
     unsafe {
@@ -68,7 +62,7 @@ pub(super) fn is_ignored(signal: libc::c_int) -> bool {
     }
 }
 
-pub(super) fn signal_set(signals: &[libc::c_int]) -> libc::sigset_t {
+pub(crate) fn signal_set(signals: &[libc::c_int]) -> libc::sigset_t {
     let mut set = MaybeUninit::zeroed();
     // SAFETY: `set` is zeroed and then made a valid empty set, before any other use.
     unsafe {
@@ -80,7 +74,7 @@ pub(super) fn signal_set(signals: &[libc::c_int]) -> libc::sigset_t {
     }
 }
 
-pub(super) fn change_mask(how: libc::c_int, set: &libc::sigset_t) -> libc::sigset_t {
+pub(crate) fn change_mask(how: libc::c_int, set: &libc::sigset_t) -> libc::sigset_t {
     let mut before = signal_set(&[]);
     // SAFETY: both pointers lead to initialized sets. The call fails only for an invalid `how`.
     unsafe { libc::pthread_sigmask(how, set, &mut before) };

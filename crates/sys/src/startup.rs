@@ -21,11 +21,10 @@ pub fn gained_privileges() -> bool {
 }
 
 /// Calls `setsid`, which also detaches this process from its parent's terminal.
+/// rustix's wrapper parses the result as a pid, but gVisor returns 0.
 pub fn start_new_session() -> io::Result<()> {
-    // rustix parses the result as a pid, but gVisor returns 0.
-    //
     // SAFETY: the call takes no argument.
-    check_errno(unsafe { libc::setsid() }.into()).map(drop)
+    check_errno(unsafe { libc::setsid() }).map(drop)
 }
 
 /// Closes every descriptor but the standard three.
@@ -47,24 +46,19 @@ pub fn close_inherited_descriptors() -> io::Result<()> {
     Ok(())
 }
 
-/// Replaces this process with `program`. Unlike the standard library's `exec`, this never falls back to running the
-/// file with a shell.
+/// Replaces this process with `program`. Unlike `CommandExt::exec`, it never falls back to running a shell.
 #[cfg(target_os = "linux")]
-pub fn execve(
-    program: &OsStr,
-    arguments: &[impl AsRef<OsStr>],
-    variables: &[impl AsRef<OsStr>],
-) -> io::Result<Infallible> {
+pub fn execve(program: &OsStr, argv: &[impl AsRef<OsStr>], envp: &[impl AsRef<OsStr>]) -> io::Result<Infallible> {
     fn strings(words: &[impl AsRef<OsStr>]) -> io::Result<Vec<CString>> {
         words.iter().map(|word| Ok(CString::new(word.as_ref().as_bytes())?)).collect()
     }
     let pointers = |words: &[CString]| words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect::<Vec<_>>();
-    let (program, arguments, variables) = (CString::new(program.as_bytes())?, strings(arguments)?, strings(variables)?);
+    let (program, argv, envp) = (CString::new(program.as_bytes())?, strings(argv)?, strings(envp)?);
     // Rust ignores SIGPIPE, and the program would inherit that.
-    super::signal_relay::set_action(libc::SIGPIPE, libc::SIG_DFL);
+    crate::signal_relay::set_action(libc::SIGPIPE, libc::SIG_DFL);
     // SAFETY: each list ends in a null pointer, and its C strings outlive the call.
-    unsafe { libc::execve(program.as_ptr(), pointers(&arguments).as_ptr(), pointers(&variables).as_ptr()) };
+    unsafe { libc::execve(program.as_ptr(), pointers(&argv).as_ptr(), pointers(&envp).as_ptr()) };
     let error = io::Error::last_os_error();
-    super::signal_relay::set_action(libc::SIGPIPE, libc::SIG_IGN);
+    crate::signal_relay::set_action(libc::SIGPIPE, libc::SIG_IGN);
     Err(error)
 }

@@ -17,11 +17,9 @@ pub fn has_no_xattrs(dir: BorrowedFd<'_>, name: &CStr) -> bool {
     if IS_UNSUPPORTED.load(Relaxed) {
         return false;
     }
-    let (flags, no_buffer) = (libc::AT_SYMLINK_NOFOLLOW, ptr::null_mut::<u8>());
+    let (dir, flags, no_buffer) = (dir.as_raw_fd(), libc::AT_SYMLINK_NOFOLLOW, ptr::null_mut::<u8>());
     // SAFETY: `name` is a C string, and with a size of zero the call writes nothing.
-    let size = check_errno(unsafe {
-        libc::syscall(SYS_LISTXATTRAT, dir.as_raw_fd(), name.as_ptr(), flags, no_buffer, 0usize)
-    });
+    let size = check_errno(unsafe { libc::syscall(SYS_LISTXATTRAT, dir, name.as_ptr(), flags, no_buffer, 0usize) });
     if size.as_ref().is_err_and(|error| matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM))) {
         IS_UNSUPPORTED.store(true, Relaxed);
     }
