@@ -5,10 +5,8 @@ use std::ffi::{CString, OsStr};
 
 use unicode_normalization::UnicodeNormalization;
 
-use crate::handle::Handle;
-use crate::name::AbsPath;
-use crate::relative_path::RelPath;
 use crate::staged::StagedFile;
+use crate::{AbsPath, Handle, RelPath};
 
 /// Folds a path for comparison on a filesystem that ignores case and Unicode normalization.
 pub fn fold_path(path: &RelPath) -> String {
@@ -36,8 +34,7 @@ pub fn collision_key(name: &OsStr) -> Cow<'_, str> {
     key
 }
 
-/// Whether a directory that is about to be written ignores case. If it has no name to test, a temporary file is
-/// created.
+/// Whether a directory that is about to be written ignores case. May create a temporary file to have a name to test.
 pub fn probe_ignores_case(dir: &Handle) -> Option<bool> {
     test_with_existing_name(dir).or_else(|| {
         let _temporary = StagedFile::create_named(dir, 0o600).ok()?;

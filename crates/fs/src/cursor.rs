@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::io;
 
-use crate::handle::Handle;
-use crate::relative_path::RelPath;
+use crate::{Handle, RelPath};
 
 const MAX_OPEN_DIRS: usize = 16;
 
@@ -14,14 +13,8 @@ pub trait DirOpener {
     type Dir;
     type Error;
 
-    /// Opens `name` in `parent`. `name` is the component of `path` that ends at byte `end`.
-    fn enter(
-        &mut self,
-        parent: &mut Self::Dir,
-        name: &OsStr,
-        path: &RelPath,
-        end: usize,
-    ) -> Result<Self::Dir, Self::Error>;
+    /// Opens `name` in `dir`, on the way to the path `to`. `name` is the component that ends at byte `end`.
+    fn enter(&mut self, dir: &mut Self::Dir, name: &OsStr, to: &RelPath, end: usize) -> Result<Self::Dir, Self::Error>;
     fn leave(&mut self, _dir: Self::Dir) {}
 }
 
@@ -63,8 +56,7 @@ impl<F> DirCursor<F> {
     }
 
     /// Picks the open directory to close: the one that leaves the smallest gap relative to its distance from `end`.
-    /// Open directories thus thin out towards the base, and climbing a deep tree does not restart from the base each
-    /// time.
+    /// Open directories thus thin out towards the base, so climbing a deep tree rarely restarts from the base.
     fn eviction_index(&self, end: usize) -> usize {
         let at = |index: usize| self.open[index].0;
         let gap = |index: usize| at(index + 1) - index.checked_sub(1).map_or(0, at);

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::{env, fs};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, ErrorCode};
-use crate::name::{AbsPath, escape};
+use crate::{AbsPath, Error, ErrorCode, escape};
 
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
@@ -77,10 +76,9 @@ impl Environment {
         self.variables.remove(OsStr::new(name));
     }
 
-    /// Unsets each variable, other than `PATH`, whose value is an absolute path for which `is_unwanted` is true.
-    pub fn unset_paths(&mut self, is_unwanted: impl Fn(&AbsPath) -> bool) {
-        self.variables
-            .retain(|name, value| name == "PATH" || !AbsPath::new(value).is_some_and(|path| is_unwanted(&path)));
+    /// Unsets each variable, other than `PATH`, whose value is an absolute path for which `unwanted` is true.
+    pub fn unset_paths(&mut self, unwanted: impl Fn(&AbsPath) -> bool) {
+        self.variables.retain(|name, value| name == "PATH" || !AbsPath::new(value).is_some_and(|path| unwanted(&path)));
     }
 
     /// Returns the path that a variable names. For a list such as `GOPATH` this is the first entry, where tools write.
@@ -113,16 +111,10 @@ impl Environment {
         };
         let count = self.get("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0);
         let keys = (0..count).map_while(|index: usize| Some((index, self.get(&format!("GIT_CONFIG_KEY_{index}"))?)));
-        let value =
-            |(index, _)| self.get(&format!("GIT_CONFIG_VALUE_{index}")).unwrap_or_default().as_encoded_bytes().to_vec();
-        GitSettings {
-            files: system
-                .filter(|_| self.get("GIT_CONFIG_NOSYSTEM").is_none())
-                .into_iter()
-                .chain(global.into_iter().flatten())
-                .collect(),
-            from_environment: keys.filter(|(_, key)| key.eq_ignore_ascii_case("safe.directory")).map(value).collect(),
-        }
+        let value = |(index, _)| self.get(&format!("GIT_CONFIG_VALUE_{index}")).unwrap_or_default().as_bytes().to_vec();
+        let from_environment = keys.filter(|(_, key)| key.eq_ignore_ascii_case("safe.directory")).map(value).collect();
+        let system = system.filter(|_| self.get("GIT_CONFIG_NOSYSTEM").is_none());
+        GitSettings { files: [system].into_iter().chain(global).flatten().collect(), from_environment }
     }
 
     /// Makes a path from the command line or a variable absolute, without touching the disk.
@@ -150,7 +142,7 @@ impl Environment {
         while parts.next_if_eq(&Component::ParentDir).is_some() {
             base = base.parent().unwrap_or(base);
         }
-        Ok(base.join(parts.collect::<std::path::PathBuf>()))
+        Ok(base.join(parts.collect::<PathBuf>()))
     }
 }
 

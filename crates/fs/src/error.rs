@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A failure of the command itself, as opposed to a [`Finding`](crate::Finding) about the box.
+/// A failure of the command itself, as opposed to a `Finding` about the box.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
@@ -65,7 +65,7 @@ impl ErrorCode {
 
     #[doc(hidden)]
     pub fn retryable_error(self, message: impl Into<String>) -> Error {
-        Error { retryable: true, ..self.error(message) }
+        self.error(message).into_retryable()
     }
 
     #[doc(hidden)]

@@ -5,8 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::code::{Code, Severity};
-use crate::name::{AbsPath, sanitize};
+use crate::{AbsPath, Code, Severity, sanitize};
 
 /// A problem that a check or an operation found.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,17 +28,9 @@ pub struct Fault {
 impl Fault {
     /// Creates a warning about a path that is its own blocker, with no diagram.
     pub fn warning(code: Code, path: &AbsPath, what: String, why: String, advice: Advice) -> Self {
-        Self {
-            code,
-            severity: Severity::Warning,
-            path: path.clone(),
-            physical_path: path.clone(),
-            blocker: path.clone(),
-            what,
-            why,
-            advice,
-            diagram: Vec::new(),
-        }
+        let (path, physical_path, blocker) = (path.clone(), path.clone(), path.clone());
+        let severity = Severity::Warning;
+        Self { code, severity, path, physical_path, blocker, what, why, advice, diagram: Vec::new() }
     }
 
     pub fn is_error(&self) -> bool {
@@ -81,8 +72,7 @@ impl Advice {
 
 /// A change that resolves a finding.
 ///
-/// All variants but `Fix` become commands that take a path, so they are offered to root only for paths that the user
-/// cannot redirect.
+/// All but `Fix` become commands that take a path, so root is offered them only if the user cannot redirect it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RemedyAction {
     Fix(FixAction),

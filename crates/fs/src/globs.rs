@@ -4,9 +4,7 @@ use std::path::Path;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::error::{Error, ErrorCode};
-use crate::name::{AbsPath, escape};
-use crate::relative_path::RelPath;
+use crate::{AbsPath, Error, ErrorCode, RelPath, escape};
 
 #[derive(Clone)]
 pub struct Globs(Gitignore);
@@ -20,10 +18,8 @@ pub fn anchored_at(globs: &[String], top: &AbsPath) -> Vec<String> {
         let is_anchored = rest.trim_end_matches('/').contains('/') && !rest.starts_with("**/");
         let below_top = format!("{sign}{top}/{}", rest.trim_start_matches("./").trim_start_matches('/'));
         // A glob that starts with a slash may already be an absolute path, so it is kept as well.
-        (!is_anchored || rest.starts_with('/'))
-            .then(|| glob.clone())
-            .into_iter()
-            .chain(is_anchored.then_some(below_top))
+        let original = (!is_anchored || rest.starts_with('/')).then(|| glob.clone());
+        original.into_iter().chain(is_anchored.then_some(below_top))
     };
     globs.iter().flat_map(anchored).collect()
 }

@@ -34,7 +34,7 @@ pub use self::error::{Error, ErrorCode};
 pub use self::fault::{Advice, DiagramLine, Fault, FixAction, FixTarget, RemedyAction};
 pub use self::globs::{Globs, anchored_at};
 pub use self::handle::Handle;
-pub use self::id::{Account, Credentials, Gid, IdMap, OVERFLOW_ID, Uid};
+pub use self::id::{Account, Credentials, Gid, IdMap, IdRange, OVERFLOW_ID, Uid};
 pub use self::live_view::{ForeignRoot, LiveView};
 pub use self::mutex::lock;
 pub use self::name::{AbsPath, escape, is_printable, last_component, names_a_dir, quote, sanitize};

@@ -9,13 +9,10 @@ use std::sync::Arc;
 
 use rustix::fs::OFlags;
 
-use crate::handle::Handle;
-use crate::id::{IdMap, IdRange};
 use crate::mounts::{self, MountEntry};
-use crate::name::AbsPath;
-use crate::view::{Acl, Inode, Mount, ScanEntry, Scanner, View};
 use crate::walk::{Visitor, walk};
 use crate::walk_entry::WalkEntry;
+use crate::{AbsPath, Acl, Handle, IdMap, IdRange, Inode, Mount, ScanEntry, Scanner, View};
 
 /// The file tree of the running system, as this process or another one sees it.
 pub struct LiveView {
@@ -37,18 +34,17 @@ impl ForeignRoot {
         if name == ".." && dir.inode().is_same(self.root.inode()) {
             return Ok(Arc::clone(dir));
         }
-        let is_this = |point: &AbsPath| {
-            let ends_alike = |here: PathBuf| here.join(name).ends_with(point.strip_prefix("/").unwrap_or(point));
+        let is_this_child = |point: &AbsPath| {
+            let ends_alike = |path: PathBuf| path.join(name).ends_with(point.strip_prefix("/").unwrap_or(point));
             point.file_name() == Some(name) && fs::read_link(dir.fd_path()).is_ok_and(ends_alike)
         };
-        match self.blocked_mounts.iter().any(is_this) {
-            true => Err(io::ErrorKind::Deadlock.into()),
-            false => dir.child(name).map(Arc::new),
-        }
+        let is_blocked = self.blocked_mounts.iter().any(is_this_child);
+        if is_blocked { Err(io::ErrorKind::Deadlock.into()) } else { dir.child(name).map(Arc::new) }
     }
 }
 
 impl LiveView {
+    #[expect(clippy::new_without_default, reason = "it reads /proc")]
     pub fn new() -> Self {
         let range = |line: &str| {
             let mut numbers = line.split_whitespace().map(|number| number.parse().ok());
@@ -126,8 +122,8 @@ impl View for LiveView {
         Ok(bytes)
     }
 
-    fn scan<S: Scanner>(&self, dir: &Self::Node, path: &AbsPath, scope: S::State, scanner: &S) -> u64 {
-        walk(dir, path, scope, &ScanVisitor(scanner))
+    fn scan<S: Scanner>(&self, dir: &Self::Node, path: &AbsPath, state: S::State, scanner: &S) -> u64 {
+        walk(dir, path, state, &ScanVisitor(scanner))
     }
 
     fn id_map(&self) -> &IdMap {

@@ -1,14 +1,13 @@
 //! Finds a program on `PATH`, and explains why one could not be started.
 
 use std::ffi::OsStr;
+use std::io::ErrorKind::{NotFound, OutOfMemory, PermissionDenied, WouldBlock};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use rustix::fs::Access;
 
-use crate::error::{Error, ErrorCode};
-use crate::name::escape;
-use crate::text;
+use crate::{Error, ErrorCode, escape, text};
 
 /// The exit statuses of `env` and `docker run`: boxhome itself failed, the command cannot be run, or it was not found.
 pub const EXIT_NOT_STARTED: u8 = 125;
@@ -35,20 +34,12 @@ pub fn spawn_failure(program: &OsStr, error: &io::Error) -> (u8, Error) {
     let is_bare = !program.as_encoded_bytes().contains(&b'/');
     // A directory on PATH that the user cannot search, such as root's, turns "not found" into "Permission denied".
     let is_not_on_path = is_bare && !path_candidates(program).iter().any(|path| path.is_file());
+    let reason = text::error_reason(error);
     let (status, why) = match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied if is_not_on_path => {
-            (EXIT_NOT_FOUND, "it is not on PATH; check its name".into())
-        }
-        io::ErrorKind::NotFound => {
-            (EXIT_NOT_FOUND, format!("{}; check its path, and that of its interpreter", text::error_reason(error)))
-        }
-        io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => {
-            (EXIT_NOT_STARTED, format!("{}; raise the box's limits", text::error_reason(error)))
-        }
-        _ => (
-            EXIT_NOT_EXECUTABLE,
-            format!("{}; check that it is a file that the user can execute", text::error_reason(error)),
-        ),
+        NotFound | PermissionDenied if is_not_on_path => (EXIT_NOT_FOUND, "it is not on PATH; check its name".into()),
+        NotFound => (EXIT_NOT_FOUND, format!("{reason}; check its path, and that of its interpreter")),
+        WouldBlock | OutOfMemory => (EXIT_NOT_STARTED, format!("{reason}; raise the box's limits")),
+        _ => (EXIT_NOT_EXECUTABLE, format!("{reason}; check that it is a file that the user can execute")),
     };
     (status, ErrorCode::Io.error(format!("cannot run {}: {why}", escape(program))))
 }

@@ -4,8 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
 
-use crate::name::AbsPath;
-use crate::view::{FileId, MountId};
+use crate::{AbsPath, FileId, MountId};
 
 /// One line of `mountinfo`.
 #[derive(Debug, PartialEq, Eq)]
@@ -63,17 +62,15 @@ pub fn parse(mountinfo: &[u8]) -> Vec<MountEntry> {
 fn unescape(mut field: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     loop {
-        field = match field {
+        let (byte, rest) = match field {
             [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
-                bytes.push(((a - b'0') << 6) | ((b - b'0') << 3) | (c - b'0'));
-                rest
+                (((a - b'0') << 6) | ((b - b'0') << 3) | (c - b'0'), rest)
             }
-            [byte, rest @ ..] => {
-                bytes.push(*byte);
-                rest
-            }
+            [byte, rest @ ..] => (*byte, rest),
             [] => return bytes,
         };
+        bytes.push(byte);
+        field = rest;
     }
 }
 

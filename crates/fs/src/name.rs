@@ -1,7 +1,7 @@
 //! Absolute paths, and the escaping of file names for terminals and shells. Names are bytes and need not be UTF-8.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt::{self, Write};
+use std::fmt;
 use std::ops::Deref;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
@@ -96,21 +96,17 @@ pub fn is_printable(name: impl AsRef<OsStr>) -> bool {
 
 /// Converts a name to text that is safe in a terminal. Different names always give different text.
 pub fn escape(name: impl AsRef<OsStr>) -> String {
-    fn push_bytes(text: &mut String, bytes: &[u8]) {
-        for byte in bytes {
-            let _ = write!(text, "\\x{byte:02x}");
-        }
-    }
+    let hex = |byte: u8| format!("\\x{byte:02x}");
     let mut text = String::new();
     for chunk in name.as_ref().as_bytes().utf8_chunks() {
         for c in chunk.valid().chars() {
             match c {
                 '\\' | '\n' | '\r' | '\t' => text.extend(c.escape_default()),
-                c if is_unprintable(c) => push_bytes(&mut text, c.to_string().as_bytes()),
+                c if is_unprintable(c) => text.extend(c.to_string().bytes().map(hex)),
                 c => text.push(c),
             }
         }
-        push_bytes(&mut text, chunk.invalid());
+        text.extend(chunk.invalid().iter().copied().map(hex));
     }
     text
 }
@@ -133,6 +129,7 @@ pub fn quote(word: impl AsRef<OsStr>) -> String {
     }
 }
 
+/// Returns the last component as written. Unlike `Path::file_name`, this keeps `.` and `..`.
 pub fn last_component(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').find(|part| !part.is_empty()).unwrap_or_default()
 }

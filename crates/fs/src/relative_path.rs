@@ -4,16 +4,15 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 pub const MAX_NAME_BYTES: usize = 32 * 1024;
 
-/// A relative path with no `.`, `..` or empty component, so it cannot leave its base directory. The empty path is the
-/// base directory itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+/// A relative path with no `.`, `..` or empty component. The empty path is the base directory itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "ByteBuf")]
-pub struct RelPath(Vec<u8>);
+pub struct RelPath(#[serde(with = "serde_bytes")] Vec<u8>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidName {
@@ -113,12 +112,6 @@ impl TryFrom<ByteBuf> for RelPath {
     }
 }
 
-impl Serialize for RelPath {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_bytes(&self.0)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -140,8 +133,9 @@ mod tests {
     }
 
     #[test]
-    fn the_wire_cannot_carry_a_bad_name() {
+    fn a_message_cannot_carry_an_invalid_name() {
         let sent = postcard::to_stdvec(serde_bytes::Bytes::new(b"../x")).unwrap();
         assert!(postcard::from_bytes::<RelPath>(&sent).is_err());
+        assert_eq!(postcard::to_stdvec(&path("a/b")).unwrap(), b"\x03a/b");
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use crate::view::{FileKind, View};
+use crate::{FileKind, View};
 
 pub const HEADER: &[u8; 16] = b"SQLite format 3\0";
 const EXTENSIONS: [&str; 4] = [".db", ".db3", ".sqlite", ".sqlite3"];

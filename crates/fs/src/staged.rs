@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, FileTimes};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Seek};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -11,22 +12,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::handle::Handle;
-use crate::view::FileKind;
+use crate::{FileKind, Handle};
 
 /// The mode of a directory that is created only as the parent of an entry.
 pub const DEFAULT_DIR_MODE: u16 = 0o755;
+/// A callback that gives a newly created entry to the user.
 pub type Adopt = Box<dyn Fn(&Handle) -> io::Result<()> + Send + Sync>;
 
 const PREFIX: &str = ".boxhome-";
 const SUFFIX: &str = ".tmp";
-const OPEN_FLAGS: OFlags = OFlags::RDWR.union(OFlags::CLOEXEC);
 
 /// The prefix of this process's temporary names. It has a random part, so other processes' names differ.
-static OWN_PREFIX: LazyLock<String> = LazyLock::new(|| {
-    use std::hash::{BuildHasher, RandomState};
-    format!("{PREFIX}{:016x}-", RandomState::new().hash_one(()))
-});
+static OWN_PREFIX: LazyLock<String> = LazyLock::new(|| format!("{PREFIX}{:016x}-", RandomState::new().hash_one(())));
 
 /// A file that is being written. Dropping it removes the file, unless it was published.
 pub struct StagedFile<'a> {
@@ -51,8 +48,7 @@ pub fn is_own_temporary(name: &OsStr) -> bool {
     name.as_bytes().starts_with(OWN_PREFIX.as_bytes())
 }
 
-/// Removes the temporary files that killed runs left in a directory. A failure to list it is ignored, because the
-/// directory may still be writable.
+/// Removes the temporary files that killed runs left. An unlistable directory is no error: it may still be writable.
 pub fn remove_stale_files(dir: &Handle) {
     let _ = dir.list(|entry| remove_if_stale(dir, OsStr::from_bytes(entry.name.to_bytes())));
 }
@@ -60,17 +56,16 @@ pub fn remove_stale_files(dir: &Handle) {
 /// Removes `name` if it is a temporary file that a killed run left. A file still being written is locked, and is kept.
 pub fn remove_if_stale(dir: &Handle, name: &OsStr) {
     let is_locked = |file: File| rustix::fs::flock(file, FlockOperation::NonBlockingLockShared) == Err(Errno::AGAIN);
-    let is_in_use =
-        |entry: Handle| entry.inode().kind == FileKind::File && entry.reopen(OFlags::RDONLY).is_ok_and(is_locked);
-    if is_temporary(name) && !is_own_temporary(name) && !dir.child(name).is_ok_and(is_in_use) {
+    let in_use = |file: Handle| file.inode().kind == FileKind::File && file.reopen(OFlags::RDONLY).is_ok_and(is_locked);
+    if is_temporary(name) && !is_own_temporary(name) && !dir.child(name).is_ok_and(in_use) {
         // The file may belong to another user, so a failure is ignored.
         let _ = rustix::fs::unlinkat(dir, name, AtFlags::empty());
     }
 }
 
 pub fn create_new(dir: &Handle, name: &OsStr, mode: u16) -> io::Result<File> {
-    Ok(rustix::fs::openat(dir, name, OPEN_FLAGS | OFlags::CREATE | OFlags::EXCL, Mode::from_raw_mode(mode.into()))?
-        .into())
+    let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::CREATE | OFlags::EXCL;
+    Ok(rustix::fs::openat(dir, name, flags, Mode::from_raw_mode(mode.into()))?.into())
 }
 
 impl<'a> StagedFile<'a> {

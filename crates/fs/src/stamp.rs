@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A sentinel ctime that marks a SQLite database in use. The size and times of such a file say nothing about its
-/// content.
+/// A sentinel ctime that marks a SQLite database in use, whose size and times say nothing about its content.
 pub const LIVE_DATABASE_CTIME: i64 = i64::MAX - 1;
 
 /// The metadata that a copy preserves.

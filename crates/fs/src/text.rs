@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::name::escape;
+use crate::escape;
 
 /// Formats a count with the singular or plural noun: "1 entry", "2 entries".
 pub fn count(n: u64, one: &str, many: &str) -> String {
@@ -31,10 +31,9 @@ pub fn unknown_name<'a>(noun: &str, word: &str, known: impl IntoIterator<Item = 
     let typed = word.trim().to_lowercase();
     let similarity = |other: &str| strsim::jaro_winkler(&typed, &other.to_lowercase());
     let nearest = known.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
+    let is_worth_suggesting = |name| similarity(name) >= 0.75 || known.len() > MAX_LISTED;
     let hint = match nearest {
-        Some(nearest) if similarity(nearest) >= 0.75 || known.len() > MAX_LISTED => {
-            format!("; did you mean `{}`?", escape(nearest))
-        }
+        Some(nearest) if is_worth_suggesting(nearest) => format!("; did you mean `{}`?", escape(nearest)),
         Some(_) => format!("; choose from {}", escape(known.join(", "))),
         None => String::new(),
     };

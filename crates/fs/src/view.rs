@@ -7,9 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::id::{Gid, IdMap, Uid};
-use crate::name::AbsPath;
-use crate::stamp::Stamp;
+use crate::{AbsPath, Gid, IdMap, Stamp, Uid};
 
 /// Read-only access to a file tree. No method follows a symlink.
 pub trait View: Sync {
@@ -94,7 +92,7 @@ impl FileKind {
         match self {
             Self::File => "file",
             Self::Dir => "directory",
-            Self::Symlink => "link",
+            Self::Symlink => "symlink",
             Self::Fifo => "FIFO",
             Self::Socket => "socket",
             Self::Device => "device",
@@ -171,26 +169,14 @@ pub struct Mount {
 }
 
 impl Mount {
-    /// Whether a server or a FUSE daemon, rather than this kernel, manages the files and their locks.
+    /// Whether a VM's host, a server or a FUSE daemon, rather than this kernel, manages the files and their locks.
     pub fn is_remote(&self) -> bool {
-        const REMOTE: &[&str] = &[
-            "9p",
-            "afs",
-            "ceph",
-            "cifs",
-            "fakeowner",
-            "fuse",
-            "gpfs",
-            "lustre",
-            "nfs",
-            "nfs4",
-            "prl_fs",
-            "smb3",
-            "vboxsf",
-            "virtiofs",
-        ];
-        let family = self.filesystem.split('.').next().unwrap_or_default();
-        REMOTE.contains(&family) && self.filesystem != "fuse.fuse-overlayfs"
+        match self.filesystem.split('.').next().unwrap_or_default() {
+            "9p" | "fakeowner" | "prl_fs" | "vboxsf" | "virtiofs" => true,
+            "afs" | "ceph" | "cifs" | "gpfs" | "lustre" | "nfs" | "nfs4" | "smb3" => true,
+            "fuse" => self.filesystem != "fuse.fuse-overlayfs",
+            _ => false,
+        }
     }
 
     /// Whether this is a pseudo-filesystem, which shows kernel state and holds no user files.
@@ -218,9 +204,7 @@ impl Acl {
 
     /// Parses the attribute's value: version 2, then a tag, permissions and an id for each entry, all little-endian.
     pub fn parse(xattr: &[u8]) -> Option<Self> {
-        let (entries, []) = xattr.strip_prefix(&2u32.to_le_bytes())?.as_chunks::<8>() else {
-            return None;
-        };
+        let (entries, []) = xattr.strip_prefix(&2u32.to_le_bytes())?.as_chunks::<8>() else { return None };
         let mut acl = Self::default();
         for &[tag, _, rights, _, a, b, c, d] in entries {
             let id = u32::from_le_bytes([a, b, c, d]);

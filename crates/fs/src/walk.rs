@@ -12,10 +12,9 @@ use std::{io, thread};
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::handle::Handle;
-use crate::name::AbsPath;
 use crate::walk_entry::{WalkEntry, WalkedDir, pin_all};
 use crate::work_queue::WorkQueue;
+use crate::{AbsPath, Handle};
 
 const MAX_THREADS: usize = 8;
 const MAX_OPEN_PER_THREAD: usize = 32;
@@ -58,16 +57,14 @@ pub fn walk_one<V: Visitor>(root: &Handle, path: &AbsPath, name: &CStr, state: V
 
 fn run_threads<V: Visitor>(root: &Handle, first: WalkFrame<V::State>, visitor: &V) -> u64 {
     let fd_limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    // Half of the descriptors are left to the rest of the program. A thread holds as many files as directories, plus a
-    // few.
+    // The walk uses at most half of the descriptors. A thread holds as many files as directories, plus a few.
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let threads = cores.min(MAX_THREADS).min(fd_limit / 32).max(1);
     let max_open = (fd_limit / 4 / threads).saturating_sub(3).clamp(2, MAX_OPEN_PER_THREAD);
 
     let (queue, seen) = (WorkQueue::new(first), AtomicU64::new(0));
     let work = || {
-        let mut walker =
-            Walker { visitor, root, queue: &queue, max_open, stack: Vec::new(), open: Vec::new(), seen: 0 };
+        let mut walker = Walker { visitor, root, queue: &queue, max_open, stack: vec![], open: vec![], seen: 0 };
         queue.work(|frame| walker.run(frame));
         seen.fetch_add(walker.seen, Ordering::Relaxed);
     };
@@ -96,27 +93,17 @@ struct WalkFrame<S> {
 
 impl<S> WalkFrame<S> {
     fn enter<V: Visitor<State = S>>(dir: WalkedDir<S>, handle: &Handle, visitor: &V) -> Option<Self> {
-        match handle.open_listing() {
-            Ok(listing) => Some(Self {
-                dir: Arc::new(dir),
-                handle: Some(Arc::new(listing)),
-                files: Vec::new(),
-                dirs: Vec::new(),
-                is_listing: true,
-                pins_in_batches: true,
-            }),
-            Err(error) => {
-                report_unless_gone(visitor, &|| dir.path(), &error);
-                visitor.leave_dir(&dir, handle);
-                None
-            }
-        }
+        let Some(listing) = ok_or_report(handle.open_listing(), visitor, &|| dir.path()) else {
+            visitor.leave_dir(&dir, handle);
+            return None;
+        };
+        let (dir, handle) = (Arc::new(dir), Some(Arc::new(listing)));
+        Some(Self { dir, handle, files: Vec::new(), dirs: Vec::new(), is_listing: true, pins_in_batches: true })
     }
 
     fn list_batch(&mut self, visitor: &impl Visitor) {
         let Some(handle) = &self.handle else { return };
-        let listed = handle.list_batch().inspect_err(|error| report_unless_gone(visitor, &|| self.dir.path(), error));
-        let listed = listed.ok().flatten();
+        let listed = ok_or_report(handle.list_batch(), visitor, &|| self.dir.path()).flatten();
         self.is_listing = listed.is_some();
         for entry in listed.into_iter().flatten() {
             if entry.is_dir { &mut self.dirs } else { &mut self.files }.push(entry.name);
@@ -241,8 +228,7 @@ impl<V: Visitor> Walker<'_, V> {
             false => Err(io::Error::other("it was moved while it was being walked")),
         };
         let by_names = || {
-            let step =
-                |parent_handle: Handle, next: &WalkedDir<V::State>| confirm(parent_handle.child(&next.name)?, next);
+            let step = |parent: Handle, next: &WalkedDir<V::State>| confirm(parent.child(&next.name)?, next);
             dir.ancestors(usize::MAX).skip(1).try_fold(self.root.child(c".")?, step)
         };
         let by_child = child.and_then(|child| confirm(child.child(c"..").ok()?, dir).ok());
@@ -252,36 +238,27 @@ impl<V: Visitor> Walker<'_, V> {
 }
 
 /// Visits a batch of files. All are stat'ed first, so that [`WalkEntry::pin`] has to wait only once for the batch.
-fn visit_files<V: Visitor>(frame: &mut WalkFrame<V::State>, handle: &Handle, max_open: usize, visitor: &V) -> u64 {
+fn visit_files<V: Visitor>(frame: &mut WalkFrame<V::State>, dir_handle: &Handle, max_open: usize, visitor: &V) -> u64 {
     let dir = &*frame.dir;
     frame.pins_in_batches &= visitor.expects_to_pin(&dir.state);
-    let names = frame.files.split_off(frame.files.len().saturating_sub(if frame.pins_in_batches {
-        max_open
-    } else {
-        BATCH_SIZE
-    }));
-    let pinned = frame.pins_in_batches.then(|| pin_all(&dir.inode, handle, &names)).flatten();
+    let batch_size = if frame.pins_in_batches { max_open } else { BATCH_SIZE };
+    let names = frame.files.split_off(frame.files.len().saturating_sub(batch_size));
+    let pinned = frame.pins_in_batches.then(|| pin_all(&dir.inode, dir_handle, &names)).flatten();
     frame.pins_in_batches = pinned.is_some();
 
-    let has_waited = Cell::new(false);
-    let entry = |name, inode| WalkEntry::new(dir, handle, name, inode, &has_waited);
-    let peek = |name: &CStr| {
-        let path = || dir.path().join(OsStr::from_bytes(name.to_bytes()));
-        handle.stat_child(name).inspect_err(|error| report_unless_gone(visitor, &path, error)).ok()
-    };
+    let has_waited = &Cell::new(false);
+    let entry = |name, inode, pinned| WalkEntry { dir, dir_handle, inode, name, pinned: Cell::new(pinned), has_waited };
+    let path = |name: &CStr| dir.path().join(OsStr::from_bytes(name.to_bytes()));
+    let stat = |name: &CStr| ok_or_report(dir_handle.stat_child(name), visitor, &|| path(name));
     let batch: Vec<_> = match pinned {
-        Some(pinned) => names
-            .iter()
-            .zip(pinned)
-            .map(|(name, pinned)| (name, entry(name, *pinned.inode()).with_pinned(pinned)))
-            .collect(),
-        None => names.iter().filter_map(|name| Some((name, entry(name, peek(name)?)))).collect(),
+        Some(files) => names.iter().zip(files).map(|(name, file)| entry(name, *file.inode(), Some(file))).collect(),
+        None => names.iter().filter_map(|name| Some(entry(name, stat(name)?, None))).collect(),
     };
     let mut seen = 0;
-    for (name, entry) in batch {
+    for entry in batch {
         // Some filesystems do not report file types in a listing.
         if entry.inode.is_dir() {
-            frame.dirs.push(name.clone());
+            frame.dirs.push(entry.name.into());
         } else {
             visitor.visit_file(&entry);
             seen += 1;
@@ -297,22 +274,21 @@ fn visit_dir<V: Visitor>(
     visitor: &V,
 ) -> Option<WalkFrame<V::State>> {
     let file_name = OsStr::from_bytes(name.to_bytes());
-    let opened = parent_handle.child(name);
-    let handle =
-        opened.inspect_err(|error| report_unless_gone(visitor, &|| parent.path().join(file_name), error)).ok()?;
-    let has_waited = Cell::new(false);
-    let entry = WalkEntry::new(parent, parent_handle, name, *handle.inode(), &has_waited);
-    if !entry.inode.is_dir() {
+    let handle = ok_or_report(parent_handle.child(name), visitor, &|| parent.path().join(file_name))?;
+    let (inode, has_waited) = (*handle.inode(), &Cell::new(false));
+    let entry = WalkEntry { dir: parent, dir_handle: parent_handle, inode, name, pinned: Cell::new(None), has_waited };
+    if !inode.is_dir() {
         visitor.visit_file(&entry);
         return None;
     }
     let state = visitor.visit_dir(&entry, &handle)?;
-    WalkFrame::enter(WalkedDir::child_of(parent, file_name, entry.inode, state), &handle, visitor)
+    WalkFrame::enter(WalkedDir::child_of(parent, file_name, inode, state), &handle, visitor)
 }
 
-/// Reports an error, unless it only means that the entry was removed after it was listed.
-fn report_unless_gone(visitor: &impl Visitor, path: &dyn Fn() -> AbsPath, error: &io::Error) {
-    if error.kind() != io::ErrorKind::NotFound {
+/// Returns the value, or reports the error. An entry that was removed after it was listed is not reported.
+fn ok_or_report<T>(result: io::Result<T>, visitor: &impl Visitor, path: &dyn Fn() -> AbsPath) -> Option<T> {
+    if let Some(error) = result.as_ref().err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
         visitor.unreadable(path, error);
     }
+    result.ok()
 }

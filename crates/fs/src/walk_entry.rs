@@ -7,36 +7,33 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{io, iter};
 
-use crate::handle::Handle;
-use crate::name::AbsPath;
-use crate::view::{self, Inode};
+use crate::{AbsPath, Handle, Inode, could_hide_a_change, now_nanos};
 
 /// Globs see only this many components at each end of a very deep path, so that a walk's time stays linear in depth.
-const GLOB_COMPONENTS: usize = 64;
+const GLOB_DEPTH: usize = 64;
 
 /// A directory that a walk has entered, with the visitor's state for it.
 pub struct WalkedDir<S> {
-    pub(super) parent: Option<Arc<WalkedDir<S>>>,
+    pub(crate) parent: Option<Arc<WalkedDir<S>>>,
     /// The directory's name, or the whole path for the root of the walk.
-    pub(super) name: PathBuf,
+    pub(crate) name: PathBuf,
     depth: usize,
-    /// The path of the ancestor at depth `GLOB_COMPONENTS`, if the directory is at least that deep.
+    /// The path of the ancestor at depth `GLOB_DEPTH`, if the directory is at least that deep.
     head: Option<Arc<AbsPath>>,
     /// False for the root of a walk that visits only one name in it.
-    pub(super) is_walked: bool,
+    pub(crate) is_walked: bool,
     pub inode: Inode,
     pub state: S,
 }
 
 impl<S> WalkedDir<S> {
-    pub(super) fn root(path: &AbsPath, inode: Inode, state: S, is_walked: bool) -> Self {
+    pub(crate) fn root(path: &AbsPath, inode: Inode, state: S, is_walked: bool) -> Self {
         Self { parent: None, name: path.to_path_buf(), depth: 0, head: None, is_walked, inode, state }
     }
 
-    pub(super) fn child_of(parent: &Arc<Self>, name: &OsStr, inode: Inode, state: S) -> Self {
+    pub(crate) fn child_of(parent: &Arc<Self>, name: &OsStr, inode: Inode, state: S) -> Self {
         let depth = parent.depth + 1;
-        let head =
-            if depth == GLOB_COMPONENTS { Some(Arc::new(parent.path().join(name))) } else { parent.head.clone() };
+        let head = if depth == GLOB_DEPTH { Some(Arc::new(parent.path().join(name))) } else { parent.head.clone() };
         Self { parent: Some(Arc::clone(parent)), name: name.into(), depth, head, is_walked: true, inode, state }
     }
 
@@ -46,7 +43,7 @@ impl<S> WalkedDir<S> {
     }
 
     /// Returns at most `count - 1` ancestors from the top down, and then this directory.
-    pub(super) fn ancestors(&self, count: usize) -> impl Iterator<Item = &Self> {
+    pub(crate) fn ancestors(&self, count: usize) -> impl Iterator<Item = &Self> {
         iter::successors(Some(self), |dir| dir.parent.as_deref()).take(count).collect::<Vec<_>>().into_iter().rev()
     }
 
@@ -60,28 +57,14 @@ pub struct WalkEntry<'a, S> {
     pub dir: &'a WalkedDir<S>,
     pub dir_handle: &'a Handle,
     pub inode: Inode,
-    name: &'a CStr,
+    pub(crate) name: &'a CStr,
     /// The open file, if the walk has already opened it and verified its link count.
-    pinned: Cell<Option<Handle>>,
+    pub(crate) pinned: Cell<Option<Handle>>,
     /// Whether [`Handle::wait_for_writers`] has been called since `inode` was read. A batch of entries shares this.
-    has_waited: &'a Cell<bool>,
+    pub(crate) has_waited: &'a Cell<bool>,
 }
 
-impl<'a, S> WalkEntry<'a, S> {
-    pub(super) fn new(
-        dir: &'a WalkedDir<S>,
-        handle: &'a Handle,
-        name: &'a CStr,
-        inode: Inode,
-        has_waited: &'a Cell<bool>,
-    ) -> Self {
-        Self { dir, dir_handle: handle, inode, name, pinned: Cell::new(None), has_waited }
-    }
-
-    pub(super) fn with_pinned(self, pinned: Handle) -> Self {
-        Self { pinned: Cell::new(Some(pinned)), ..self }
-    }
-
+impl<S> WalkEntry<'_, S> {
     pub fn name(&self) -> &OsStr {
         OsStr::from_bytes(self.name.to_bytes())
     }
@@ -92,8 +75,8 @@ impl<'a, S> WalkEntry<'a, S> {
 
     /// Returns the path to match globs against. The middle of a very deep path is left out.
     pub fn path_for_globs(&self) -> AbsPath {
-        match self.dir.head.as_ref().filter(|_| self.dir.depth > 2 * GLOB_COMPONENTS) {
-            Some(head) => head.join(self.dir.trailing_components(GLOB_COMPONENTS)).join(self.name()),
+        match self.dir.head.as_ref().filter(|_| self.dir.depth > 2 * GLOB_DEPTH) {
+            Some(head) => head.join(self.dir.trailing_components(GLOB_DEPTH)).join(self.name()),
             None => self.path(),
         }
     }
@@ -128,11 +111,11 @@ impl<'a, S> WalkEntry<'a, S> {
 
 /// Pins a batch of files with one check: if their directory's ctime is unchanged, no name in it was unlinked. This
 /// saves a `stat` per file. Returns `None` if the directory may have changed.
-pub(super) fn pin_all(dir: &Inode, handle: &Handle, names: &[CString]) -> Option<Vec<Handle>> {
-    let start = view::now_nanos();
+pub(crate) fn pin_all(dir: &Inode, handle: &Handle, names: &[CString]) -> Option<Vec<Handle>> {
+    let start = now_nanos();
     let pinned = names.iter().map(|name| handle.child_checking_xattrs(name).ok()).collect::<Option<_>>()?;
     handle.wait_for_writers();
-    let is_unchanged = handle.fresh_inode().ok()?.ctime == dir.ctime
-        && !view::could_hide_a_change(dir.ctime, start..=view::now_nanos());
+    let ctime = handle.fresh_inode().ok()?.ctime;
+    let is_unchanged = ctime == dir.ctime && !could_hide_a_change(dir.ctime, start..=now_nanos());
     is_unchanged.then_some(pinned)
 }

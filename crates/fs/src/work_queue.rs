@@ -1,7 +1,9 @@
 //! A queue through which busy threads share tasks with idle ones, until all work is done.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use crate::lock;
 
 pub struct WorkQueue<T> {
     state: Mutex<QueueState<T>>,
@@ -30,7 +32,7 @@ impl<T> WorkQueue<T> {
     }
 
     pub fn push(&self, task: T) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         state.tasks.push(task);
         self.update_wants_work(&state);
         self.changed.notify_one();
@@ -44,7 +46,7 @@ impl<T> WorkQueue<T> {
     }
 
     fn next(&self) -> Option<(T, BusyGuard<'_, T>)> {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         state.idle += 1;
         while state.tasks.is_empty() && state.busy > 0 {
             self.update_wants_work(&state);
@@ -60,15 +62,11 @@ impl<T> WorkQueue<T> {
     fn update_wants_work(&self, state: &QueueState<T>) {
         self.wants_work.store(state.idle > state.tasks.len(), Ordering::Relaxed);
     }
-
-    fn lock(&self) -> MutexGuard<'_, QueueState<T>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl<T> Drop for BusyGuard<'_, T> {
     fn drop(&mut self) {
-        let mut state = self.0.lock();
+        let mut state = lock(&self.0.state);
         state.busy -= 1;
         if state.busy == 0 {
             self.0.changed.notify_all();

@@ -3,8 +3,7 @@
 
 use super::permission::{SEARCH, Subject, WRITE};
 use super::resolve::{PathStep, Resolution};
-use crate::id::{IdMap, Uid};
-use crate::view::{Acl, FileKind, Inode};
+use crate::{Acl, FileKind, IdMap, Inode, Uid};
 
 /// The user whose possible actions are considered.
 #[derive(Clone, Copy)]
@@ -44,18 +43,18 @@ impl Adversary<'_> {
         // The group bits are an ACL's mask, so without these two bits no ACL can grant writing.
         let others_may_write = inode.mode & 0o022 != 0;
         let wanted = if inode.is_dir() { WRITE | SEARCH } else { WRITE };
-        self.owns(inode)
-            || match self {
-                Self::User(user) => {
-                    (others_may_write || user.ids.overrides_modes) && user.check_mode(inode, acl, wanted).is_ok()
-                }
-                Self::InAnyGroup(_) | Self::AnyoneButRoot(_) => others_may_write,
-            }
+        let Self::User(user) = self else { return self.owns(inode) || others_may_write };
+        let may_be_granted = others_may_write || user.ids.overrides_modes;
+        self.owns(inode) || (may_be_granted && user.check_mode(inode, acl, wanted).is_ok())
+    }
+
+    fn can_write(self, step: &PathStep) -> bool {
+        self.has_write_access(&step.inode, || step.acl.clone())
     }
 
     fn can_change(self, step: &PathStep) -> bool {
         let is_read_only = step.mount.read_only && matches!(self, Self::User(_));
-        !is_read_only && !step.inode.immutable && self.has_write_access(&step.inode, || step.acl.clone())
+        !is_read_only && !step.inode.immutable && self.can_write(step)
     }
 
     fn passes_sticky(self, dir: &PathStep, entry: &PathStep) -> bool {
@@ -64,10 +63,9 @@ impl Adversary<'_> {
 
     fn can_replace(self, resolution: &Resolution, step: usize) -> bool {
         let entry = &resolution.steps[step];
-        entry.parent.map(|parent| &resolution.steps[parent]).is_some_and(|dir| {
-            let is_locked = entry.inode.immutable || entry.inode.append_only || dir.inode.append_only;
-            !is_locked && !resolution.is_mount_point(step) && self.can_change(dir) && self.passes_sticky(dir, entry)
-        })
+        let Some(dir) = entry.parent.map(|parent| &resolution.steps[parent]) else { return false };
+        let is_locked = entry.inode.immutable || entry.inode.append_only || dir.inode.append_only;
+        !is_locked && !resolution.is_mount_point(step) && self.can_change(dir) && self.passes_sticky(dir, entry)
     }
 
     /// Returns the first step, up to and including `last`, that the adversary can replace with another entry.
@@ -77,11 +75,9 @@ impl Adversary<'_> {
 
     /// Returns how the adversary can modify, replace or create the path, or `None` if they cannot.
     pub fn control(self, resolution: &Resolution) -> Option<PathControl> {
-        let is_unsearchable = |step: &PathStep| match self {
-            Self::User(user) => {
-                !self.owns(&step.inode) && user.check_mode(&step.inode, || step.acl.clone(), SEARCH).is_err()
-            }
-            Self::InAnyGroup(_) | Self::AnyoneButRoot(_) => false,
+        let is_unsearchable = |step: &PathStep| {
+            let Self::User(user) = self else { return false };
+            !self.owns(&step.inode) && user.check_mode(&step.inode, || step.acl.clone(), SEARCH).is_err()
         };
         let unsearchable = resolution.steps.iter().position(|step| step.is_searched && is_unsearchable(step));
         let can_change = unsearchable.is_none() && self.can_change(resolution.last());
@@ -97,28 +93,21 @@ impl Adversary<'_> {
     /// Returns the first symlink that the adversary could have put where it is. A symlink's owner proves nothing,
     /// because root's own symlinks can be renamed.
     pub fn planted_symlink(self, resolution: &Resolution) -> Option<usize> {
-        (0..resolution.steps.len()).find(|&step| {
-            resolution.steps[step].inode.kind == FileKind::Symlink && self.could_have_placed(resolution, step)
-        })
+        let is_symlink = |step: usize| resolution.steps[step].inode.kind == FileKind::Symlink;
+        (0..resolution.steps.len()).find(|&step| is_symlink(step) && self.could_have_placed(resolution, step))
     }
 
     /// Whether the adversary could have put a step where it is, by renaming it or any step that leads to it.
     ///
-    /// This is a question about the past, so inode flags and read-only mounts are ignored: they may have been set
-    /// later.
+    /// This asks about the past, so inode flags and read-only mounts are ignored: they may have been set later.
     pub fn could_have_placed(self, resolution: &Resolution, step: usize) -> bool {
         (0..=step).any(|step| {
             let entry = &resolution.steps[step];
-            entry.parent.map(|parent| &resolution.steps[parent]).is_some_and(|dir| {
-                // Anyone's symlink can be renamed into a sticky directory. Moving someone else's directory also needs
-                // write access to that directory.
-                let could_be_moved_in = !entry.inode.is_dir()
-                    || self.passes_sticky(dir, entry)
-                    || self.has_write_access(&entry.inode, || entry.acl.clone());
-                !resolution.is_mount_point(step)
-                    && self.has_write_access(&dir.inode, || dir.acl.clone())
-                    && could_be_moved_in
-            })
+            let Some(dir) = entry.parent.map(|parent| &resolution.steps[parent]) else { return false };
+            // Anyone's symlink can be renamed into a sticky directory. Moving someone else's directory also needs
+            // write access to that directory.
+            let could_be_moved_in = !entry.inode.is_dir() || self.passes_sticky(dir, entry) || self.can_write(entry);
+            !resolution.is_mount_point(step) && self.can_write(dir) && could_be_moved_in
         })
     }
 }

@@ -1,4 +1,4 @@
-//! A model of the kernel's path resolution and access check, over any [`View`](crate::model::view::View).
+//! A model of the kernel's path resolution and access check, over any [`View`](crate::View).
 
 pub mod adversary;
 pub mod operation;

@@ -23,36 +23,29 @@ pub enum Operation {
 impl Operation {
     /// Completes "the filesystem fails to …".
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Read => "read",
-            Self::Write | Self::WriteNew => "write",
-            Self::Chmod | Self::ChmodNew => "chmod",
-            Self::Replace | Self::Rename => "rename",
-            Self::Create => "create",
-            Self::MakeDir => "mkdir",
-            Self::Lock => "lock",
-            Self::Remove => "remove",
-            Self::Execute => "execute",
-            Self::Database => "hold the database",
-        }
+        self.name_and_verb().0
     }
 
     /// Completes "agent cannot … PATH".
     pub fn verb(self) -> &'static str {
+        self.name_and_verb().1
+    }
+
+    fn name_and_verb(self) -> (&'static str, &'static str) {
         match self {
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Chmod => "chmod",
-            Self::Replace => "replace",
-            Self::Create => "create files in",
-            Self::MakeDir => "create directories in",
-            Self::WriteNew => "write data in",
-            Self::ChmodNew => "chmod files in",
-            Self::Lock => "lock files in",
-            Self::Rename => "rename files in",
-            Self::Remove => "remove files from",
-            Self::Execute => "execute programs in",
-            Self::Database => "keep a WAL database in",
+            Self::Read => ("read", "read"),
+            Self::Write => ("write", "write"),
+            Self::Chmod => ("chmod", "chmod"),
+            Self::Replace => ("rename", "replace"),
+            Self::Create => ("create", "create files in"),
+            Self::MakeDir => ("mkdir", "create directories in"),
+            Self::WriteNew => ("write", "write data in"),
+            Self::ChmodNew => ("chmod", "chmod files in"),
+            Self::Lock => ("lock", "lock files in"),
+            Self::Rename => ("rename", "rename files in"),
+            Self::Remove => ("remove", "remove files from"),
+            Self::Execute => ("execute", "execute programs in"),
+            Self::Database => ("hold the database", "keep a WAL database in"),
         }
     }
 }

@@ -2,8 +2,7 @@
 
 use super::operation::Operation;
 use super::resolve::Resolution;
-use crate::id::{Credentials, Gid, IdMap};
-use crate::view::{Acl, Inode};
+use crate::{Acl, Credentials, Gid, IdMap, Inode};
 
 pub const READ: u8 = 4;
 pub const WRITE: u8 = 2;
@@ -67,11 +66,9 @@ impl Subject<'_> {
         if inode.uid == self.ids.uid {
             return if has(owner) { Ok(()) } else { Err(Denial::Mode) };
         }
-        let by_mode =
-            if has(if self.is_in(inode.gid) { group } else { other }) { Ok(()) } else { Err(Denial::OtherOwner) };
-        let Some(acl) = acl() else {
-            return by_mode;
-        };
+        let class = if self.is_in(inode.gid) { group } else { other };
+        let by_mode = if has(class) { Ok(()) } else { Err(Denial::OtherOwner) };
+        let Some(acl) = acl() else { return by_mode };
         let mask = group;
         let matching: Vec<u8> = match acl.users.iter().find(|(uid, _)| *uid == self.ids.uid) {
             Some(&(_, rights)) => vec![rights],
@@ -81,9 +78,7 @@ impl Subject<'_> {
             }
         };
         // A single entry must grant all the bits: permissions do not add up across groups.
-        let Some(granted) = matching.into_iter().max_by_key(|&rights| (has(rights), rights)) else {
-            return by_mode;
-        };
+        let Some(granted) = matching.into_iter().max_by_key(|&rights| (has(rights), rights)) else { return by_mode };
         // With an empty mask the kernel does not look at the ACL at all.
         if has(granted & mask) || (mask == 0 && by_mode.is_ok()) {
             return Ok(());
@@ -93,8 +88,8 @@ impl Subject<'_> {
 
     /// Checks that the user can search every directory that the resolution looked a name up in.
     pub fn check_search(self, resolution: &Resolution) -> Result<(), Blocked> {
-        let searched = (0..resolution.steps.len()).filter(|&step| resolution.steps[step].is_searched);
-        searched.into_iter().try_for_each(|step| self.check_bits(resolution, step, SEARCH))
+        let mut searched = (0..resolution.steps.len()).filter(|&step| resolution.steps[step].is_searched);
+        searched.try_for_each(|step| self.check_bits(resolution, step, SEARCH))
     }
 
     /// Checks an operation on the entry where the resolution ended, including the way to it.
@@ -107,37 +102,33 @@ impl Subject<'_> {
     pub fn check_step(self, resolution: &Resolution, step: usize, operation: Operation) -> Result<(), Blocked> {
         let entry = &resolution.steps[step];
         let deny_if = |is_denied: bool, step, denial| if is_denied { Err(Blocked { step, denial }) } else { Ok(()) };
-        let check_flags = |step: usize| {
-            let entry = &resolution.steps[step];
+        let check_flags = || {
             deny_if(entry.inode.immutable, step, Denial::Immutable)?;
             deny_if(entry.inode.append_only, step, Denial::AppendOnly)
         };
+        let check_bits = |wanted| self.check_bits(resolution, step, wanted);
         let check_mount = || deny_if(entry.mount.read_only, resolution.mount_point(step), Denial::ReadOnly);
         let search_if_dir = if entry.inode.is_dir() { SEARCH } else { 0 };
         match operation {
             // Listing and searching are separate checks, so two different ACL entries may grant them.
-            Operation::Read => {
-                self.check_bits(resolution, step, READ).and_then(|()| self.check_bits(resolution, step, search_if_dir))
-            }
+            Operation::Read => check_bits(READ).and_then(|()| check_bits(search_if_dir)),
             Operation::Execute => deny_if(entry.mount.noexec, resolution.mount_point(step), Denial::NoExec),
             Operation::Chmod => {
                 check_mount()?;
-                check_flags(step)?;
+                check_flags()?;
                 deny_if(!self.acts_as_owner(&entry.inode), step, Denial::NotOwner)
             }
             Operation::Replace => {
-                let Some(parent) = entry.parent else {
-                    return deny_if(true, step, Denial::MountPoint);
-                };
+                let parent = entry.parent.ok_or(Blocked { step, denial: Denial::MountPoint })?;
                 self.check_step(resolution, parent, Operation::Create)?;
                 deny_if(resolution.is_mount_point(step), step, Denial::MountPoint)?;
-                check_flags(step)?;
+                check_flags()?;
                 deny_if(!self.passes_sticky(&resolution.steps[parent].inode, &entry.inode), parent, Denial::Sticky)
             }
             _ => {
                 check_mount()?;
-                check_flags(step)?;
-                self.check_bits(resolution, step, WRITE | search_if_dir)
+                check_flags()?;
+                check_bits(WRITE | search_if_dir)
             }
         }
     }

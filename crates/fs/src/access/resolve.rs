@@ -7,8 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::{io, iter};
 
-use crate::name::AbsPath;
-use crate::view::{Acl, FileKind, Inode, Mount, View};
+use crate::{AbsPath, Acl, FileKind, Inode, Mount, View, last_component};
 
 /// The kernel's limit on the symlinks followed in one resolution.
 pub const MAX_SYMLINKS: usize = 40;
@@ -32,15 +31,15 @@ pub struct PathStep {
 /// How a resolution ended.
 #[derive(Clone, Debug)]
 pub enum ResolveEnd {
+    /// Every component exists.
     Found,
     /// A component does not exist. If it came from a symlink's target, `dangling` is the index of that symlink's step.
-    Missing {
-        dangling: Option<usize>,
-    },
+    Missing { dangling: Option<usize> },
     /// There are too many symlinks. Holds the index of the first symlink's step.
     Loop(usize),
     /// The path continues below an entry that is not a directory.
     NotDir,
+    /// A lookup failed for another reason, such as a lack of permission.
     Unreadable(Arc<io::Error>),
 }
 
@@ -71,9 +70,6 @@ impl<N> Deref for Resolved<N> {
     }
 }
 
-/// A component still to resolve, and the step of the symlink whose target it came from.
-type PendingComponent = (OsString, Option<usize>);
-
 impl<N: Clone> Resolved<N> {
     /// Resolves `path`, following every symlink, including one in the last component.
     pub fn resolve(view: &impl View<Node = N>, path: &AbsPath) -> io::Result<Self> {
@@ -87,17 +83,15 @@ impl<N: Clone> Resolved<N> {
             symlink_target: None,
             is_searched: false,
         };
-        Ok(Self {
-            resolution: Resolution { steps: vec![root], last_index: 0, end: ResolveEnd::Found, unresolved: Vec::new() },
-            node,
-        }
-        .join(view, path))
+        let resolution = Resolution { steps: vec![root], last_index: 0, end: ResolveEnd::Found, unresolved: vec![] };
+        Ok(Self { resolution, node }.join(view, path))
     }
 
     /// Resolves `path` starting from where this resolution ended.
     pub fn join(&self, view: &impl View<Node = N>, path: impl AsRef<Path>) -> Self {
         let Self { mut resolution, mut node } = self.clone();
-        let mut pending: VecDeque<PendingComponent> = components(path.as_ref()).map(|name| (name, None)).collect();
+        // Each component still to resolve, with the step of the symlink whose target it came from.
+        let mut pending: VecDeque<_> = components(path.as_ref()).map(|name| (name, None)).collect();
         if path.as_ref().is_absolute() && resolution.last_index != 0 {
             (resolution.end, resolution.unresolved) = (ResolveEnd::Found, Vec::new());
             pending.push_front(("/".into(), None));
@@ -106,7 +100,7 @@ impl<N: Clone> Resolved<N> {
         while resolution.is_found()
             && let Some((name, from_symlink)) = pending.pop_front()
         {
-            match resolution.advance(view, &mut node, &name, from_symlink) {
+            match resolution.advance(view, &mut node, &name) {
                 Ok(None) => {}
                 Ok(Some(target)) => {
                     let symlink = resolution.steps.len() - 1;
@@ -122,9 +116,13 @@ impl<N: Clone> Resolved<N> {
                         pending.push_front((name, Some(symlink)));
                     }
                 }
-                Err(end) => {
+                Err(error) => {
                     pending.push_front((name, from_symlink));
-                    resolution.end = end;
+                    resolution.end = match error.kind() {
+                        io::ErrorKind::NotFound => ResolveEnd::Missing { dangling: from_symlink },
+                        io::ErrorKind::NotADirectory if !resolution.last().inode.is_dir() => ResolveEnd::NotDir,
+                        _ => ResolveEnd::Unreadable(Arc::new(error)),
+                    };
                 }
             }
         }
@@ -138,48 +136,38 @@ impl<N: Clone> Resolved<N> {
 
 impl Resolution {
     /// Resolves one component. For a symlink, records the step without moving to it, and returns its target.
-    fn advance<V: View>(
-        &mut self,
-        view: &V,
-        current: &mut V::Node,
-        name: &OsStr,
-        from_symlink: Option<usize>,
-    ) -> Result<Option<PathBuf>, ResolveEnd> {
-        let end_for = |error: io::Error| match error.kind() {
-            io::ErrorKind::NotFound => ResolveEnd::Missing { dangling: from_symlink },
-            _ => ResolveEnd::Unreadable(Arc::new(error)),
-        };
+    fn advance<V: View>(&mut self, view: &V, current: &mut V::Node, name: &OsStr) -> io::Result<Option<PathBuf>> {
         if name == "/" {
-            (self.last_index, *current) = (0, view.root().map_err(end_for)?);
+            (self.last_index, *current) = (0, view.root()?);
             return Ok(None);
         }
         let dir = &mut self.steps[self.last_index];
         if !dir.inode.is_dir() {
-            return Err(ResolveEnd::NotDir);
+            return Err(io::ErrorKind::NotADirectory.into());
         }
         dir.is_searched = true;
-        let node = view.child(current, name).map_err(end_for)?;
+        let node = view.child(current, name)?;
         let inode = view.inode(&node);
         if name == ".." {
             let parent = dir.parent.unwrap_or(0);
             if !inode.is_same(&self.steps[parent].inode) {
-                return Err(end_for(io::Error::other("it was moved while its path was being resolved")));
+                return Err(io::Error::other("it was moved while its path was being resolved"));
             }
             (self.last_index, *current) = (parent, node);
             return Ok(None);
         }
         let is_symlink = inode.kind == FileKind::Symlink;
-        let symlink_target = is_symlink.then(|| view.symlink_target(&node)).transpose().map_err(end_for)?;
-        let step = PathStep {
+        let symlink_target = is_symlink.then(|| view.symlink_target(&node)).transpose()?;
+        let mount = if inode.mount == dir.inode.mount { Arc::clone(&dir.mount) } else { view.mount(&node) };
+        self.steps.push(PathStep {
             name: name.into(),
             parent: Some(self.last_index),
             inode,
             acl: if is_symlink { None } else { view.acl(&node) },
-            mount: if inode.mount == dir.inode.mount { Arc::clone(&dir.mount) } else { view.mount(&node) },
+            mount,
             symlink_target: symlink_target.clone(),
             is_searched: false,
-        };
-        self.steps.push(step);
+        });
         if !is_symlink {
             (self.last_index, *current) = (self.steps.len() - 1, node);
         }
@@ -252,12 +240,11 @@ fn components(path: &Path) -> impl DoubleEndedIterator<Item = OsString> {
 
 /// Reads the first `limit` bytes of a regular file, following symlinks.
 pub fn read_file(view: &impl View, path: &AbsPath, limit: u64) -> Option<Vec<u8>> {
-    let resolution = Resolved::resolve(view, path).ok().filter(|resolution| resolution.is(FileKind::File))?;
-    view.read(&resolution.node, limit).ok()
+    let file = Resolved::resolve(view, path).ok().filter(|resolved| resolved.is(FileKind::File))?;
+    view.read(&file.node, limit).ok()
 }
 
-/// Whether the last component is `.`, which `Path` drops. The kernel looks it up like any other name, so it requires
-/// search permission.
+/// Whether the last component is `.`. `Path` drops it, but the kernel looks it up, which needs search permission.
 pub fn ends_in_dot(path: &Path) -> bool {
-    path.as_os_str().as_encoded_bytes().rsplit(|&byte| byte == b'/').find(|name| !name.is_empty()) == Some(b".")
+    last_component(path) == b"."
 }

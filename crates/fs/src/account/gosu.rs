@@ -3,13 +3,12 @@
 use std::ffi::OsString;
 
 use super::Accounts;
-use crate::id::{Credentials, Gid, Uid};
+use crate::{Credentials, Gid, Uid};
 
 const MAX_UNLISTED_ID: u32 = i32::MAX as u32;
 
 impl Accounts {
-    /// Returns the credentials and the value of `HOME`. A number is always an id, even if an account has it as its
-    /// name.
+    /// Returns the credentials and the value of `HOME`. A number is always an id, even if it is an account's name.
     pub fn find_as_gosu(&self, spec: &str, caller: (Uid, Gid)) -> Result<(Credentials, OsString), String> {
         let mut parts = spec.split(':');
         let (name, group) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());

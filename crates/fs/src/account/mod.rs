@@ -9,10 +9,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 
-use crate::error::{Error, ErrorCode};
-use crate::id::{Account, Credentials, Gid, OVERFLOW_ID, Uid};
-use crate::name::{AbsPath, escape};
-use crate::text;
+use crate::{AbsPath, Account, Credentials, Error, ErrorCode, Gid, OVERFLOW_ID, Uid, escape, text};
 
 /// Account files larger than this are refused.
 pub const MAX_ACCOUNT_FILE_BYTES: u64 = 16 << 20;
@@ -64,8 +61,7 @@ impl PasswdEntry {
 }
 
 impl Accounts {
-    /// Reads the running system's account files. A read error is fatal, because a partly read file would look like a
-    /// file with fewer accounts.
+    /// Reads the running system's account files. A read error is fatal, or accounts would silently be missing.
     pub fn from_system() -> Result<Self, Error> {
         Self::from_system_with_edits(|_, text| text)
     }
@@ -74,56 +70,45 @@ impl Accounts {
     pub fn from_system_with_edits(edit: impl Fn(&AbsPath, Vec<u8>) -> Vec<u8>) -> Result<Self, Error> {
         let mut failure = None;
         let accounts = Self::load(|path| {
-            read_account_file(path)
-                .map(|text| edit(path, text))
-                .map_err(|error| failure = Some((path.clone(), error)))
-                .ok()
+            let content = read_account_file(path).map_err(|error| failure = Some((path.clone(), error))).ok()?;
+            Some(edit(path, content))
         });
-        failure.map_or(Ok(accounts), |(path, error)| {
-            let remedy = match error.kind() {
-                io::ErrorKind::FileTooLarge => "remove the lines that this box does not need",
-                io::ErrorKind::InvalidData => "save it with LF",
-                _ => "see that `cat` can read it, and try again",
-            };
-            Err(ErrorCode::Io.error(format!("cannot read {path}: {}; {remedy}", text::error_reason(&error))))
-        })
+        let Some((path, error)) = failure else { return Ok(accounts) };
+        let remedy = match error.kind() {
+            io::ErrorKind::FileTooLarge => "remove the lines that this box does not need",
+            io::ErrorKind::InvalidData => "save it with LF",
+            _ => "see that `cat` can read it, and try again",
+        };
+        Err(ErrorCode::Io.error(format!("cannot read {path}: {}; {remedy}", text::error_reason(&error))))
     }
 
     /// Parses the files whose content `read` returns. Malformed lines are skipped, as libc does.
     pub fn load(mut read: impl FnMut(&AbsPath) -> Option<Vec<u8>>) -> Self {
         let mut read = |name| read(&AbsPath::root().join("etc").join(name)).unwrap_or_default();
-        let former_ids = |fields: Vec<&[u8]>| {
-            Some((
-                field_text(fields.first()?),
-                (Uid(parse_id(&field_text(fields.get(1)?))?), Gid(parse_id(&field_text(fields.get(2)?))?)),
-            ))
-        };
-        let former: Vec<_> = records(&read(FORMER_IDS_FILE)).filter_map(former_ids).collect();
+        let id = |fields: &[&[u8]], index: usize| parse_id(&field_text(fields.get(index)?));
+        // Parses `NAME:NUMBER:NUMBER`, the form of subuid and of the former ids.
+        let name_and_pair = |fields: Vec<&[u8]>| Some((field_text(fields[0]), id(&fields, 1)?, id(&fields, 2)?));
+        let former: Vec<_> = records(&read(FORMER_IDS_FILE)).filter_map(name_and_pair).collect();
         let user = |fields: Vec<&[u8]>| {
             let text = |index| OsStr::from_bytes(fields.get(index).copied().unwrap_or_default());
-            let name = field_text(fields.first()?);
+            let name = field_text(fields[0]);
+            let former = former.iter().filter(|(owner, ..)| *owner == name);
             Some(PasswdEntry {
-                uid: Uid(parse_id(&field_text(fields.get(2)?))?),
-                gid: Gid(parse_id(&field_text(fields.get(3)?))?),
+                uid: Uid(id(&fields, 2)?),
+                gid: Gid(id(&fields, 3)?),
                 home: AbsPath::new(text(5)),
                 shell: text(6).into(),
-                former_ids: former.iter().filter(|(owner, _)| *owner == name).map(|&(_, ids)| ids).collect(),
+                former_ids: former.map(|&(_, uid, gid)| (Uid(uid), Gid(gid))).collect(),
                 raw_home: text(5).into(),
                 name,
             })
         };
         let group = |fields: Vec<&[u8]>| {
             let members = fields.get(3).copied().unwrap_or_default().split(|&byte| byte == b',');
-            Some(GroupEntry {
-                name: field_text(fields.first()?),
-                gid: Gid(parse_id(&field_text(fields.get(2)?))?),
-                members: members.map(field_text).collect(),
-            })
+            let members = members.map(field_text).collect();
+            Some(GroupEntry { name: field_text(fields[0]), gid: Gid(id(&fields, 2)?), members })
         };
-        let subordinate = |fields: Vec<&[u8]>| {
-            let (first, count) = (parse_id(&field_text(fields.get(1)?))?, parse_id(&field_text(fields.get(2)?))?);
-            Some((field_text(fields.first()?), first..first.saturating_add(count)))
-        };
+        let subuid = |(owner, first, count): (String, u32, u32)| (owner, first..first.saturating_add(count));
         let passwd = read("passwd");
         let (mut users, mut malformed_line) = (Vec::new(), None);
         for (number, fields) in numbered_records(&passwd) {
@@ -132,12 +117,9 @@ impl Accounts {
                 None => malformed_line = malformed_line.or(Some(number)),
             }
         }
-        Self {
-            users,
-            malformed_line,
-            groups: records(&read("group")).filter_map(group).collect(),
-            subuids: records(&read("subuid")).filter_map(subordinate).collect(),
-        }
+        let groups = records(&read("group")).filter_map(group).collect();
+        let subuids = records(&read("subuid")).filter_map(name_and_pair).map(subuid).collect();
+        Self { users, groups, subuids, malformed_line }
     }
 
     pub fn users(&self) -> &[PasswdEntry] {
@@ -173,11 +155,8 @@ impl Accounts {
     pub fn former_gids(&self, account: &Account) -> Vec<Gid> {
         let Some(user) = self.entry_of(account) else { return Vec::new() };
         let login = self.account(user.uid, Some(user)).ids;
-        user.former_ids
-            .iter()
-            .map(|&(_, gid)| gid)
-            .filter(|&gid| !account.ids.is_in(gid) && !login.is_in(gid))
-            .collect()
+        let has_left = |&gid: &Gid| !account.ids.is_in(gid) && !login.is_in(gid);
+        user.former_ids.iter().map(|&(_, gid)| gid).filter(has_left).collect()
     }
 
     /// Whether a path lies in root's home, which is no place for another user's files.
@@ -192,8 +171,8 @@ impl Accounts {
 
     /// The regular accounts. Those without a login shell are returned only if there are no others.
     pub fn regular_users(&self) -> Vec<&PasswdEntry> {
-        let (people, services): (Vec<_>, Vec<_>) =
-            self.users.iter().filter(|user| user.is_regular()).partition(|user| user.can_log_in());
+        let regular = self.users.iter().filter(|user| user.is_regular());
+        let (people, services): (Vec<_>, Vec<_>) = regular.partition(|user| user.can_log_in());
         if people.is_empty() { services } else { people }
     }
 
@@ -225,9 +204,8 @@ impl Accounts {
     }
 
     fn unknown_user(&self, name: &str) -> String {
-        let broken =
-            self.malformed_line.map(|number| format!(" (/etc/passwd:{number} is not NAME:x:UID:GID:…, in UTF-8)"));
-        text::unknown_name("user", name, self.users.iter().map(|user| user.name.as_str())) + &broken.unwrap_or_default()
+        let note = self.malformed_line.map(|line| format!(" (/etc/passwd:{line} is not NAME:x:UID:GID:…, in UTF-8)"));
+        text::unknown_name("user", name, self.users.iter().map(|user| user.name.as_str())) + &note.unwrap_or_default()
     }
 
     fn unknown_group(&self, name: &str) -> String {
@@ -251,9 +229,8 @@ impl Accounts {
     /// Builds the account with the groups that a login would give it. An unlisted uid gets the gid of the same number.
     pub fn account(&self, uid: Uid, user: Option<&PasswdEntry>) -> Account {
         let gid = user.map_or(Gid(uid.0), |user| user.gid);
-        let is_member =
-            |group: &&GroupEntry| group.gid != gid && user.is_some_and(|user| group.members.contains(&user.name));
-        let groups = [gid].into_iter().chain(self.groups.iter().filter(is_member).map(|group| group.gid)).collect();
+        let joined = self.groups.iter().filter(|group| user.is_some_and(|user| group.members.contains(&user.name)));
+        let groups = [gid].into_iter().chain(joined.map(|group| group.gid).filter(|&other| other != gid)).collect();
         Account {
             name: user.map(|user| user.name.clone()),
             home: user.and_then(|user| user.home.clone()),
@@ -263,7 +240,7 @@ impl Accounts {
 }
 
 /// Reads an account file of the running system. A missing or forbidden file reads as empty. Unlike reading through a
-/// [`View`](crate::model::view::View), this works without `/proc`.
+/// [`View`](crate::View), this works without `/proc`.
 fn read_account_file(path: &AbsPath) -> io::Result<Vec<u8>> {
     use io::ErrorKind::{FileTooLarge, InvalidData, NotADirectory, NotFound, PermissionDenied};
     let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
@@ -283,13 +260,11 @@ fn read_account_file(path: &AbsPath) -> io::Result<Vec<u8>> {
 }
 
 fn name_or_id(noun: &str, name: &str, known: Option<u32>, unknown: impl Fn() -> String) -> Result<u32, Error> {
-    known.or_else(|| parse_id(name)).ok_or_else(|| {
-        let digits = name.trim_start_matches(['-', '+']);
-        ErrorCode::UnknownUser.error(match !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
-            true => format!("{name} is not a {noun} id; ids run from 0 to {}", u32::MAX - 1),
-            false => unknown(),
-        })
-    })
+    let digits = name.trim_start_matches(['-', '+']);
+    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    let out_of_range = || format!("{name} is not a {noun} id; ids run from 0 to {}", u32::MAX - 1);
+    let error = || ErrorCode::UnknownUser.error(if is_number { out_of_range() } else { unknown() });
+    known.or_else(|| parse_id(name)).ok_or_else(error)
 }
 
 /// Parses a uid or gid. `u32::MAX` is refused, because to the kernel it means "leave unchanged".
@@ -297,6 +272,7 @@ pub fn parse_id(digits: &str) -> Option<u32> {
     digits.parse().ok().filter(|&id| id != u32::MAX && !digits.starts_with('+'))
 }
 
+/// Removes a byte order mark and surrounding whitespace.
 pub fn trimmed(text: &[u8]) -> &[u8] {
     text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii()
 }

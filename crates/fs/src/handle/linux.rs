@@ -4,7 +4,7 @@ use std::ffi::{CStr, OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
@@ -13,10 +13,9 @@ use rustix::fs::{AtFlags, CWD, FileType, IFlags, Mode, OFlags, RawDir, StatVfsMo
 use rustix::io::Errno;
 use rustix::path::Arg;
 
-use super::{ListedEntry, require_file_or_dir, stat};
-use crate::id::{Gid, Uid};
-use crate::mounts;
-use crate::view::{FileKind, Inode, Mount, MountId};
+use super::stat::{self, proc_fd_path};
+use super::{ListedEntry, require_file_or_dir};
+use crate::{FileKind, Gid, Inode, Mount, MountId, Uid, mounts};
 
 /// Opens any entry, even a symlink or a device, without following it or doing any I/O on it.
 const PATH_FLAGS: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -155,14 +154,13 @@ impl Handle {
         }
     }
 
-    /// Returns this entry's path in `/proc/self/fd`, for calls that refuse an `O_PATH` descriptor. Never use it on a
-    /// symlink.
+    /// Returns the `/proc/self/fd` path, for calls that refuse an `O_PATH` descriptor. Never use it on a symlink.
     pub fn fd_path(&self) -> PathBuf {
         proc_fd_path(self.fd.as_fd())
     }
 
-    pub fn xattr(&self, xattr: &str) -> io::Result<Option<Vec<u8>>> {
-        read_xattr(|value| rustix::fs::getxattr(self.fd_path(), xattr, value))
+    pub fn xattr(&self, attribute: &str) -> io::Result<Option<Vec<u8>>> {
+        read_xattr(|value| rustix::fs::getxattr(self.fd_path(), attribute, value))
     }
 
     /// Reads an extended attribute of an entry in this directory, without opening the entry.
@@ -213,16 +211,11 @@ impl AsFd for Handle {
     }
 }
 
-pub(super) fn proc_fd_path(fd: BorrowedFd<'_>) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
-}
-
 /// Tries a small buffer first, because the kernel zeroes as much memory as it is offered.
 fn read_xattr(get: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> io::Result<Option<Vec<u8>>> {
     let read = |buffer: &mut [u8]| get(buffer).map(|size| buffer[..size].to_vec());
-    let value = read(&mut [0; 128])
-        .or_else(|errno| if errno == Errno::RANGE { read(&mut vec![0; 1 << 16]) } else { Err(errno) });
-    match value {
+    let retry_larger = |errno| if errno == Errno::RANGE { read(&mut vec![0; 1 << 16]) } else { Err(errno) };
+    match read(&mut [0; 128]).or_else(retry_larger) {
         Err(Errno::NODATA | Errno::NOTSUP | Errno::NOSYS) => Ok(None),
         value => Ok(Some(value?)),
     }

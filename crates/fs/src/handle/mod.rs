@@ -16,9 +16,7 @@ use rustix::fs::{FileType, Stat};
 pub use self::linux::Handle;
 #[cfg(not(target_os = "linux"))]
 pub use self::posix::Handle;
-use crate::id::{Gid, Uid};
-use crate::name::AbsPath;
-use crate::view::{Acl, FileId, FileKind, Inode, MountId};
+use crate::{AbsPath, Acl, FileId, FileKind, Gid, Inode, MountId, Uid};
 
 /// An entry of a directory listing.
 pub struct ListedEntry {

@@ -1,8 +1,7 @@
 //! The macOS implementation of `Handle`. There a symlink, a FIFO or an unreadable file cannot be held open.
 //!
-//! A directory is held open. Any other entry is identified by its open parent and its name, and a later open of that
-//! name is accepted only if it is the same inode. No symlink is followed. This is enough for a host, which writes with
-//! its caller's rights.
+//! Only a directory is held open. Any other entry is known by its open parent and its name, and a later open must find
+//! the same inode. No symlink is followed. This is enough for a host, which writes with its caller's rights.
 #![cfg_attr(target_os = "linux", expect(dead_code))]
 
 use std::ffi::{CStr, CString, OsStr, OsString};
@@ -11,15 +10,14 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, StatVfsMountFlags, Timestamps};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
 use super::{ListedEntry, inode_from_stat, require_file_or_dir};
-use crate::id::{Gid, Uid};
-use crate::view::{Inode, Mount, MountId};
+use crate::{Gid, Inode, Mount, MountId, Uid, lock};
 
 const SAFE_FLAGS: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 /// Opens a directory that may be searched but not listed.
@@ -69,9 +67,8 @@ impl Handle {
         if !self.inode.is_dir() {
             return Err(Errno::NOTDIR.into());
         }
-        let own_fd =
-            self.open(OFlags::RDONLY | OFlags::DIRECTORY).or_else(|_| self.open(SEARCH | OFlags::DIRECTORY))?;
-        Ok(self.own_fd.get_or_init(|| Arc::new(own_fd)))
+        let fd = self.open(OFlags::RDONLY | OFlags::DIRECTORY).or_else(|_| self.open(SEARCH | OFlags::DIRECTORY))?;
+        Ok(self.own_fd.get_or_init(|| Arc::new(fd)))
     }
 
     fn open(&self, flags: OFlags) -> io::Result<OwnedFd> {
@@ -123,7 +120,7 @@ impl Handle {
     }
 
     pub fn list_batch(&self) -> io::Result<Option<Vec<ListedEntry>>> {
-        let mut listing = self.listing.as_ref().ok_or(Errno::BADF)?.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut listing = lock(self.listing.as_ref().ok_or(Errno::BADF)?);
         let mut entries = Vec::new();
         while entries.len() < LIST_BATCH_SIZE
             && let Some(entry) = listing.read().transpose()?
@@ -224,18 +221,18 @@ mod tests {
 
     use super::*;
 
-    fn in_dir(name: &str, test: impl FnOnce(&Path, Handle)) {
-        let top = std::env::temp_dir().join(format!("boxhome-{name}-{}", std::process::id()));
-        fs::create_dir_all(top.join("directory")).unwrap();
+    fn in_dir(test: impl FnOnce(&Path, Handle)) {
+        let temp_dir = tempfile::tempdir().unwrap();
+        let top = temp_dir.path();
+        fs::create_dir(top.join("directory")).unwrap();
         fs::write(top.join("directory/file"), "inside").unwrap();
         symlink("directory", top.join("link")).unwrap();
-        test(&top, Handle::from_file(&File::open(&top).unwrap(), MountId(0)).unwrap());
-        fs::remove_dir_all(top).unwrap();
+        test(top, Handle::from_file(&File::open(top).unwrap(), MountId(0)).unwrap());
     }
 
     #[test]
     fn no_symlink_is_followed() {
-        in_dir("links", |top, handle| {
+        in_dir(|top, handle| {
             let link = handle.child("link").unwrap();
             assert_eq!(link.symlink_target().unwrap(), Path::new("directory"));
             assert!(link.child("file").is_err() && link.open_listing().is_err() && link.chmod(0o777).is_err());
@@ -250,7 +247,7 @@ mod tests {
 
     #[test]
     fn a_directory_is_held_while_it_moves() {
-        in_dir("moves", |top, handle| {
+        in_dir(|top, handle| {
             let dir = handle.child("directory").unwrap();
             fs::rename(top.join("directory"), top.join("moved")).unwrap();
             let (mut text, listing) = (String::new(), dir.open_listing().unwrap());
