@@ -2,6 +2,9 @@
 
 #[cfg(target_os = "linux")]
 pub mod daemon;
+mod pattern;
 mod profile_path;
 pub mod seed;
 pub mod teleport;
+#[cfg(test)]
+mod testing;

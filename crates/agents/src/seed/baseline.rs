@@ -23,7 +23,6 @@ pub struct SeedBaseline {
 /// What the host last sent for one file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SeedRecord {
-    /// The hash of what the host sent.
     pub hash: String,
     /// The hashes of the file's keys, if it is merged by key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -65,9 +64,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_version_opens_and_a_pending_write_counts_only_if_it_took_place() {
+    fn version_1_parses_and_a_pending_write_counts_only_if_it_took_place() {
         let stored = SeedBaseline::parse(include_bytes!("../../../../tests/fixtures/seed-v1.json")).unwrap();
-        let path = "../../../../../../home/agent/.codex/AGENTS.md";
+        let path = "/home/agent/.codex/AGENTS.md";
         assert!(stored.files["/home/agent/.codex/config.toml"].keys.is_some());
 
         let (mut written, mut cut) = (stored.clone(), stored);

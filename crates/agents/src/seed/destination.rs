@@ -2,6 +2,7 @@
 //! no symlink below it is followed.
 
 use std::io;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::os::unix::ffi::OsStringExt;
 
 use boxhome_copy::destination::DestinationPlan;
@@ -10,7 +11,7 @@ use boxhome_copy::{
     CHUNK_BYTES, Chunk, Content, ContentEnd, CopyResult, Endpoint, Entry, EntryKind, EntryName, Problem, ProblemLog,
     Sink, SourceKind, StreamError,
 };
-use boxhome_fs::{AbsPath, FileKind, Handle, RelPath, Stamp, view};
+use boxhome_fs::{AbsPath, FileKind, Handle, RelPath, Stamp, now_nanos};
 
 use super::gather;
 use super::manifest::MAX_FILE_BYTES;
@@ -27,27 +28,20 @@ pub struct SeedDestination<'a> {
 
 impl<'a> SeedDestination<'a> {
     /// Plans the writes to `path`. The error holds a finding that says why nothing may be written there.
-    pub fn new(endpoint: &'a Endpoint<'a>, path: AbsPath, shape: SourceKind) -> Result<Self, CopyResult> {
-        let refuse = |cause| {
-            let mut notes = ProblemLog::default();
-            notes.add(cause, path.clone());
-            CopyResult { faults: notes.faults(), ..CopyResult::default() }
-        };
-        let plan = endpoint.plan(&path, shape).map_err(|error| refuse(Problem::Unsafe(error.message)))?;
+    pub fn new(endpoint: &'a Endpoint<'a>, path: AbsPath, kind: SourceKind) -> Result<Self, CopyResult> {
+        let plan = endpoint.plan(&path, kind).map_err(|error| {
+            let mut problems = ProblemLog::default();
+            problems.add(Problem::Unsafe(error.message), path.clone());
+            CopyResult { faults: problems.faults(), ..CopyResult::default() }
+        })?;
         Ok(Self { endpoint, path, plan, writer: None })
-    }
-
-    /// Returns the path of an entry, with the symlinks that lead to the destination resolved.
-    fn physical_path(&self, below: &RelPath) -> AbsPath {
-        self.plan.physical.join(self.plan.placement.path_of(&EntryName { source: 0, path: below.clone() }))
     }
 
     /// Returns what the box currently has at a path below the destination.
     pub fn read(&self, below: &RelPath) -> io::Result<ExistingEntry> {
-        let entry = match Handle::open_physical(&self.physical_path(below)) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                return Ok(ExistingEntry::Nothing);
-            }
+        let placed = self.plan.placement.path_of(&EntryName { source: 0, path: below.clone() });
+        let entry = match Handle::open_physical(&self.plan.physical.join(placed)) {
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(ExistingEntry::Nothing),
             entry => entry?,
         };
         Ok(match entry.inode().kind {
@@ -60,9 +54,9 @@ impl<'a> SeedDestination<'a> {
     }
 
     /// Starts a write. It is complete, and any failure is reported, once [`Self::finish`] returns.
-    pub fn write(&mut self, below: &RelPath, body: EntryKind, stamp: Stamp, bytes: &[u8]) {
+    pub fn write(&mut self, below: &RelPath, kind: EntryKind, stamp: Stamp, bytes: &[u8]) {
         if let Ok(writer) = self.writer.get_or_insert_with(|| self.endpoint.open(&self.plan)) {
-            let entry = Entry { name: EntryName { source: 0, path: below.clone() }, kind: body, stamp };
+            let entry = Entry { name: EntryName { source: 0, path: below.clone() }, kind, stamp };
             // The writer stops only when the disk is full, and its result reports that.
             let _ = writer.put(&entry, &mut SliceChunks(bytes.chunks(CHUNK_BYTES)));
         }
@@ -84,16 +78,18 @@ impl<'a> SeedDestination<'a> {
     }
 
     fn write_private(mut self, below: &RelPath, bytes: &[u8]) -> Result<(), CopyResult> {
-        self.write(below, file_body(bytes), Stamp { mode: 0o600, mtime: view::now_nanos() }, bytes);
-        let receipt = self.finish();
-        if receipt.is_success() { Ok(()) } else { Err(receipt) }
+        self.write(below, file_kind(bytes), Stamp { mode: 0o600, mtime: now_nanos() }, bytes);
+        let result = self.finish();
+        if result.is_success() { Ok(()) } else { Err(result) }
     }
 
     /// Completes all writes and returns their errors and warnings. The caller counts the files.
     pub fn finish(&mut self) -> CopyResult {
-        let receipt =
-            self.writer.take().map(|writer| writer.map_or_else(|refusal| refusal, |mut open| open.finish(true)));
-        let CopyResult { faults, error, .. } = receipt.unwrap_or_default();
+        let CopyResult { faults, error, .. } = match self.writer.take() {
+            Some(Ok(mut writer)) => writer.finish(true),
+            Some(Err(failure)) => failure,
+            None => CopyResult::default(),
+        };
         CopyResult { faults, error, ..CopyResult::default() }
     }
 }
@@ -103,7 +99,7 @@ pub fn write_private(endpoint: &Endpoint<'_>, path: &AbsPath, bytes: &[u8]) -> R
     SeedDestination::new(endpoint, path.clone(), SourceKind::File)?.write_private(&RelPath::default(), bytes)
 }
 
-pub fn file_body(bytes: &[u8]) -> EntryKind {
+pub fn file_kind(bytes: &[u8]) -> EntryKind {
     EntryKind::File { size: bytes.len() as u64, ctime: 0 }
 }
 

@@ -16,6 +16,10 @@ fn skipped(path: &AbsPath, what: String, why: impl Into<String>, advice: &str) -
     Fault::warning(Code::SkippedSetting, path, what, why.into(), Advice::for_user(advice))
 }
 
+fn failed(path: &AbsPath, what: String, why: impl Into<String>, advice: &str) -> Fault {
+    skipped(path, what, why, advice).with_severity(Severity::Error)
+}
+
 /// Names some keys or lines of a file, or just the file if `locations` is empty.
 fn describe_locations(path: &AbsPath, locations: &[String]) -> String {
     let named: Vec<_> = locations.iter().take(MAX_LOCATIONS).cloned().map(text::truncated).collect();
@@ -30,6 +34,11 @@ fn describe_keys<'a>(path: &AbsPath, keys: impl Iterator<Item = &'a KeyPath>) ->
     describe_locations(path, &keys.filter(|key| !key.is_empty()).map(|key| key_name(key)).collect::<Vec<_>>())
 }
 
+pub fn nothing_sent(home: &AbsPath, tool: &str) -> Fault {
+    let (what, why) = (format!("sent nothing for {tool}"), "it has no settings here that may be sent".into());
+    Fault::warning(Code::SkippedPath, home, what, why, Advice::for_user("nothing needs doing"))
+}
+
 pub fn secrets_left_out(path: &AbsPath, locations: &[String]) -> Fault {
     let what = format!("left out the secret in {}", describe_locations(path, locations));
     skipped(path, what, "it looks like a token, a key or a password", SEND_CREDENTIALS)
@@ -41,14 +50,12 @@ pub fn secret_file_left_out(path: &AbsPath) -> Fault {
 
 pub fn too_large(path: &AbsPath, limit: u64) -> Fault {
     let why = format!("it has more than {} MiB, the most that is checked for secrets", limit >> 20);
-    skipped(path, format!("left out {path}"), why, "send it with `boxhome cp`, or leave it out with --exclude")
-        .with_severity(Severity::Error)
+    failed(path, format!("left out {path}"), why, "send it with `boxhome cp`, or leave it out with --exclude")
 }
 
 pub fn does_not_parse(path: &AbsPath, side: &str, error: &SyntaxError) -> Fault {
     let why = format!("line {} of the {side}'s file does not parse: {}", error.line, escape(&error.reason));
-    skipped(path, format!("did not seed {path}"), why, "correct that line, and seed again")
-        .with_severity(Severity::Error)
+    failed(path, format!("did not seed {path}"), why, "correct that line, and seed again")
 }
 
 pub fn refused(path: &AbsPath, refusal: &SeedRefusal) -> Fault {
@@ -61,9 +68,7 @@ pub fn refused(path: &AbsPath, refusal: &SeedRefusal) -> Fault {
             let why = format!("it is another kind of entry, another symlink, or over {} MiB", MAX_FILE_BYTES >> 20);
             skipped(path, what, why, advice)
         }
-        SeedRefusal::Unmergeable => {
-            skipped(path, what, "the host's keys do not fit into it", advice).with_severity(Severity::Error)
-        }
+        SeedRefusal::Unmergeable => failed(path, what, "the host's keys do not fit into it", advice),
     }
 }
 

@@ -7,14 +7,14 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use boxhome_copy::reader::ResolvedSource;
 use boxhome_copy::{Endpoint, Problem, ProblemLog, source};
 use boxhome_diagnose::contract::profile::{Profile, SettingsFormat};
-use boxhome_fs::{AbsPath, Advice, Code, Error, Fault, FileKind, Globs, Handle, RelPath, staged};
+use boxhome_fs::{AbsPath, Error, Fault, FileKind, Globs, Handle, RelPath, staged};
 use rustix::fs::OFlags;
 
 use super::document::ConfigDocument;
+use super::findings::{self, secrets_left_out};
 use super::manifest::{self, MAX_FILE_BYTES, MAX_SETTINGS_BYTES, SeedContent, SeedItem};
-use super::request::SeedOptions;
-use super::request::SeedPath;
-use super::{findings, secrets};
+use super::request::{SeedOptions, SeedPath};
+use super::secrets::{self, Redacted};
 use crate::profile_path::profile_path;
 
 const MAX_DEPTH: usize = 64;
@@ -44,7 +44,7 @@ const CREDENTIAL_NAMES: [&str; 16] = [
 
 /// Everything that the host has to send, and the findings about what it left out.
 #[derive(Default)]
-pub struct GatheredFiles {
+pub struct SeedFiles {
     pub settings: Vec<SeedPath>,
     pub items: Vec<SeedItem>,
     /// The source of each item's content, in the same order as `items`.
@@ -54,7 +54,7 @@ pub struct GatheredFiles {
 
 /// Where an item's content comes from on the host.
 pub struct ItemSource {
-    pub shown: AbsPath,
+    pub display_path: AbsPath,
     physical: AbsPath,
     /// The redacted content, if the file held secrets.
     redacted: Option<Vec<u8>>,
@@ -67,8 +67,10 @@ impl ItemSource {
             return Ok(redacted.clone());
         }
         let bytes = read_bounded(&Handle::open_physical(&self.physical)?, MAX_FILE_BYTES)?;
-        let is_as_scanned = |bytes: &Vec<u8>| matches!(item.content, SeedContent::File { digest, .. } if digest == manifest::digest(bytes));
-        bytes.filter(is_as_scanned).ok_or_else(|| io::Error::other("it changed after it was checked for secrets"))
+        match (bytes, &item.content) {
+            (Some(bytes), SeedContent::File { digest, .. }) if *digest == manifest::digest(&bytes) => Ok(bytes),
+            _ => Err(io::Error::other("it changed after it was checked for secrets")),
+        }
     }
 }
 
@@ -86,26 +88,22 @@ pub fn read_bounded(file: &Handle, limit: u64) -> io::Result<Option<Vec<u8>>> {
 }
 
 /// Collects the files of `profiles` that exist on the host and are not excluded.
-pub fn gather(
-    endpoint: &Endpoint<'_>,
-    request: &SeedOptions<'_>,
-    profiles: &[&Profile],
-) -> Result<GatheredFiles, Error> {
+pub fn gather(endpoint: &Endpoint<'_>, options: &SeedOptions<'_>, profiles: &[&Profile]) -> Result<SeedFiles, Error> {
     let globs = |globs: &[&str]| Globs::new(&globs.iter().map(|&glob| glob.into()).collect::<Vec<_>>());
     let mut gatherer = FileGatherer {
-        excludes: Globs::new(&request.exclude)?,
+        excludes: Globs::new(options.exclude)?,
         always_excluded: globs(&ALWAYS_EXCLUDED)?,
         credentials: globs(&CREDENTIAL_NAMES)?,
-        has_credentials: request.credentials,
-        notes: ProblemLog::default(),
-        gathered: GatheredFiles::default(),
+        has_credentials: options.credentials,
+        problems: ProblemLog::default(),
+        files: SeedFiles::default(),
     };
     for profile in profiles {
-        let before = gatherer.gathered.settings.len();
+        let before = gatherer.files.settings.len();
         for (template, is_credential) in profile.seed_templates() {
             let path = profile_path(endpoint, profile.name, template)?;
             let name = RelPath::new(path.file_name().unwrap_or_default().as_bytes()).unwrap_or_default();
-            let is_wanted = request.credentials || !is_credential;
+            let is_wanted = options.credentials || !is_credential;
             if !is_wanted || !path.exists() || gatherer.excludes.matches_relative(&name, path.is_dir()) {
                 continue;
             }
@@ -114,20 +112,15 @@ pub fn gather(
             let top = SeedRoot { root, profile, format: profile.format(template), is_credential };
             gatherer.add(&top, RelPath::default(), Handle::open_physical(&top.root.physical));
             let setting = SeedPath { profile: profile.name.into(), template: template.into(), shape, is_credential };
-            gatherer.gathered.settings.push(setting);
+            gatherer.files.settings.push(setting);
         }
-        if gatherer.gathered.settings.len() == before {
-            gatherer.gathered.faults.push(Fault::warning(
-                Code::SkippedPath,
-                &endpoint.home.clone().unwrap_or_else(AbsPath::root),
-                format!("sent nothing for {}", profile.title),
-                "it has no settings here that may be sent".into(),
-                Advice::for_user("nothing needs doing"),
-            ));
+        if gatherer.files.settings.len() == before {
+            let home = endpoint.home.clone().unwrap_or_else(AbsPath::root);
+            gatherer.files.faults.push(findings::nothing_sent(&home, &profile.title));
         }
     }
-    gatherer.gathered.faults.extend(gatherer.notes.faults());
-    Ok(gatherer.gathered)
+    gatherer.files.faults.extend(gatherer.problems.faults());
+    Ok(gatherer.files)
 }
 
 struct FileGatherer {
@@ -135,8 +128,8 @@ struct FileGatherer {
     always_excluded: Globs,
     credentials: Globs,
     has_credentials: bool,
-    notes: ProblemLog,
-    gathered: GatheredFiles,
+    problems: ProblemLog,
+    files: SeedFiles,
 }
 
 /// One of the paths that a profile lists.
@@ -150,65 +143,56 @@ struct SeedRoot<'a> {
 impl FileGatherer {
     /// Adds an entry and everything below it, without following symlinks.
     fn add(&mut self, top: &SeedRoot<'_>, path: RelPath, entry: io::Result<Handle>) {
-        let added = entry.and_then(|entry| match entry.inode().kind {
-            FileKind::Dir => self.add_directory(top, &path, &entry),
-            FileKind::File => self.add_file(top, &path, &entry),
+        let problem = match entry.and_then(|entry| self.add_entry(top, &path, &entry)) {
+            Ok(()) => return,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Problem::Vanished,
+            Err(error) => Problem::ReadFailed(error),
+        };
+        self.problems.add(problem, top.root.display_path.join(&path));
+    }
+
+    fn add_entry(&mut self, top: &SeedRoot<'_>, path: &RelPath, entry: &Handle) -> io::Result<()> {
+        match entry.inode().kind {
+            FileKind::Dir => self.add_directory(top, path, entry)?,
+            FileKind::File => {
+                let left_out = self.add_file(top, path, entry)?;
+                self.files.faults.extend(left_out);
+            }
             FileKind::Symlink => {
                 let target = entry.symlink_target()?.into_os_string().into_vec();
-                self.push(top, &path, &entry, SeedContent::Symlink(target.into()));
-                Ok(())
+                self.push(top, path, entry, SeedContent::Symlink(target.into()));
             }
-            other => {
-                self.notes.add(Problem::SpecialFile(other), top.root.display_path.join(&path));
-                Ok(())
-            }
-        });
-        if let Err(error) = added {
-            let cause =
-                if error.kind() == io::ErrorKind::NotFound { Problem::Vanished } else { Problem::ReadFailed(error) };
-            self.notes.add(cause, top.root.display_path.join(&path));
+            other => self.problems.add(Problem::SpecialFile(other), top.root.display_path.join(path)),
         }
+        Ok(())
     }
 
-    fn push(
-        &mut self,
-        top: &SeedRoot<'_>,
-        path: &RelPath,
-        entry: &Handle,
-        content: SeedContent,
-    ) -> (&mut SeedItem, &mut ItemSource) {
-        let GatheredFiles { settings, items, sources, .. } = &mut self.gathered;
-        let (position, stamp) = (items.len(), entry.inode().stamp());
-        items.push(SeedItem {
-            setting: settings.len(),
-            path: path.clone(),
-            stamp,
-            is_private: top.is_credential,
-            content,
-        });
-        sources.push(ItemSource {
-            shown: top.root.display_path.join(path),
-            physical: top.root.physical.join(path),
-            redacted: None,
-        });
-        (&mut items[position], &mut sources[position])
+    /// Appends an item and its source, and returns their index.
+    fn push(&mut self, top: &SeedRoot<'_>, path: &RelPath, entry: &Handle, content: SeedContent) -> usize {
+        let SeedFiles { settings, items, sources, .. } = &mut self.files;
+        let (setting, stamp) = (settings.len(), entry.inode().stamp());
+        items.push(SeedItem { setting, path: path.clone(), stamp, is_private: top.is_credential, content });
+        let (display_path, physical) = (top.root.display_path.join(path), top.root.physical.join(path));
+        sources.push(ItemSource { display_path, physical, redacted: None });
+        items.len() - 1
     }
 
-    fn add_directory(&mut self, top: &SeedRoot<'_>, path: &RelPath, directory: &Handle) -> io::Result<()> {
+    /// Recurses in sorted order, since the box relies on a directory's entries following it directly. The parallel walk
+    /// gives no such order.
+    fn add_directory(&mut self, top: &SeedRoot<'_>, path: &RelPath, dir: &Handle) -> io::Result<()> {
         if path.components().count() > MAX_DEPTH {
             return Err(io::Error::other(format!("it lies more than {MAX_DEPTH} directories deep")));
         }
         let mut names = Vec::new();
-        directory.list(|entry| names.push(entry.name))?;
+        dir.list(|entry| names.push(entry.name))?;
         names.sort();
-        self.push(top, path, directory, SeedContent::Directory);
+        self.push(top, path, dir, SeedContent::Directory);
         for name in names {
             let below = path.child(name.to_bytes()).map_err(io::Error::other)?;
-            let entry = directory.child(&name);
-            let is_directory = entry.as_ref().is_ok_and(|entry| entry.inode().is_dir());
-            let is_excluded = [&self.excludes, &self.always_excluded]
-                .iter()
-                .any(|globs| globs.matches_relative(&below, is_directory));
+            let entry = dir.child(&name);
+            let is_dir = entry.as_ref().is_ok_and(|entry| entry.inode().is_dir());
+            let matches = |globs: &Globs| globs.matches_relative(&below, is_dir);
+            let is_excluded = matches(&self.excludes) || matches(&self.always_excluded);
             if !is_excluded && !staged::is_temporary(OsStr::from_bytes(name.to_bytes())) {
                 self.add(top, below, entry);
             }
@@ -216,48 +200,36 @@ impl FileGatherer {
         Ok(())
     }
 
-    fn add_file(&mut self, top: &SeedRoot<'_>, path: &RelPath, file: &Handle) -> io::Result<()> {
+    /// Adds a regular file. Returns a finding if the file, or a secret in it, is left out.
+    fn add_file(&mut self, top: &SeedRoot<'_>, path: &RelPath, file: &Handle) -> io::Result<Option<Fault>> {
         let shown = top.root.display_path.join(path);
         let is_credential = top.is_credential || self.credentials.covers_relative(path, false);
         if is_credential && !self.has_credentials {
-            self.gathered.faults.push(findings::secret_file_left_out(&shown));
-            return Ok(());
+            return Ok(Some(findings::secret_file_left_out(&shown)));
         }
         let format = top.format.filter(|_| path.is_empty());
         let limit = if format.is_some() { MAX_SETTINGS_BYTES } else { MAX_FILE_BYTES };
-        let Some(mut bytes) = read_bounded(file, limit)? else {
-            self.gathered.faults.push(findings::too_large(&shown, limit));
-            return Ok(());
-        };
+        let Some(bytes) = read_bounded(file, limit)? else { return Ok(Some(findings::too_large(&shown, limit))) };
         let redaction = match format.map(|format| ConfigDocument::parse(format, &bytes)) {
             _ if is_credential => None,
             Some(Ok(document)) => secrets::redact_settings(&document, top.profile),
-            Some(Err(error)) => {
-                self.gathered.faults.push(findings::does_not_parse(&shown, "host", &error));
-                return Ok(());
-            }
+            Some(Err(error)) => return Ok(Some(findings::does_not_parse(&shown, "host", &error))),
             None => secrets::redact_file(&shown.file_name().unwrap_or_default().to_string_lossy(), &bytes),
         };
         let is_private = is_credential || (self.has_credentials && redaction.is_some());
-        let is_redacted = redaction.is_some() && !self.has_credentials;
-        if let Some(redaction) = redaction.filter(|_| is_redacted) {
-            let Some(redacted) = redaction.bytes else {
-                self.gathered.faults.push(findings::secret_file_left_out(&shown));
-                return Ok(());
-            };
-            self.gathered.faults.push(findings::secrets_left_out(&shown, &redaction.locations));
-            bytes = redacted;
-        }
+        let (bytes, left_out) = match redaction.filter(|_| !self.has_credentials) {
+            Some(Redacted { bytes: Some(kept), locations }) => (kept, Some(secrets_left_out(&shown, &locations))),
+            Some(Redacted { bytes: None, .. }) => return Ok(Some(findings::secret_file_left_out(&shown))),
+            None => (bytes, None),
+        };
+        let size = bytes.len() as u64;
         let (content, redacted) = match format {
             Some(_) => (SeedContent::Settings(bytes.into()), None),
-            None => {
-                let content = SeedContent::File { digest: manifest::digest(&bytes), size: bytes.len() as u64 };
-                (content, is_redacted.then_some(bytes))
-            }
+            None => (SeedContent::File { digest: manifest::digest(&bytes), size }, left_out.is_some().then_some(bytes)),
         };
-        let (item, source) = self.push(top, path, file, content);
-        item.is_private = is_private;
-        source.redacted = redacted;
-        Ok(())
+        let index = self.push(top, path, file, content);
+        self.files.items[index].is_private = is_private;
+        self.files.sources[index].redacted = redacted;
+        Ok(left_out)
     }
 }

@@ -1,10 +1,10 @@
-//! Merging the host's settings into the box's, key by key. Nothing here touches the disk.
+//! Merges the host's settings into the box's, key by key. Nothing here touches the disk.
 //!
 //! | The box's value | Result |
 //! | --- | --- |
-//! | is of a key that the host never sent | it stays |
-//! | is what the host last sent | it follows the host, also where that has removed the key |
-//! | was there before the host first sent that key | the host's replaces it, and the old file is kept |
+//! | has a key that the host never sent | it stays |
+//! | is what the host last sent | it follows the host, even if the host has removed the key |
+//! | was there before the host first sent that key | the host's replaces it, and the old file is backed up |
 //! | was edited or removed since | it stays |
 
 use std::cmp::Ordering;
@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use boxhome_diagnose::contract::profile::Profile;
 use serde::{Deserialize, Serialize};
 
-use super::document::{ConfigValue, Edit, KeyPath, KeyStep, is_below_any};
+use super::document::{ConfigTable, ConfigValue, Edit, KeyPath, KeyStep, is_below_any};
 
 /// What the host last sent for a key. Only hashes are stored, since a key can be a secret just as a value can.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,10 +22,12 @@ pub struct KeyRecord {
     /// Whether the box had this value before the host sent it. If so, the host may not remove it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     was_there: bool,
-    /// The records of a table's keys or a list's elements, by their hashes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    parts: BTreeMap<String, KeyRecord>,
+    parts: KeyRecords,
 }
+
+/// The records of a table's keys or a list's elements, by their hashes.
+type KeyRecords = BTreeMap<String, KeyRecord>;
 
 pub struct MergeRules<'a> {
     pub profile: &'a Profile,
@@ -36,7 +38,7 @@ pub struct MergeRules<'a> {
 }
 
 /// Why the box keeps its value although the host has a different one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeepReason {
     Edited,
     Secret,
@@ -71,34 +73,17 @@ fn hash(value: &impl Serialize) -> String {
     hasher.finalize().to_hex()[..32].into()
 }
 
-fn elements(value: &ConfigValue) -> Option<&[ConfigValue]> {
-    match value {
-        ConfigValue::Array(elements) | ConfigValue::Repeated(elements) => Some(elements),
-        _ => None,
-    }
-}
-
 /// Returns the record of a value that is now the same in the box as on the host.
-fn record(value: &ConfigValue, was_there: bool) -> KeyRecord {
-    let parts = match value {
-        ConfigValue::Table(table) => table.iter().map(|(key, value)| (hash(key), record(value, was_there))).collect(),
-        ConfigValue::Array(elements) | ConfigValue::Repeated(elements) => {
-            elements.iter().map(|element| (hash(element), KeyRecord { was_there, ..KeyRecord::default() })).collect()
-        }
-        ConfigValue::Text(_) | ConfigValue::Literal(_) => BTreeMap::new(),
-    };
-    KeyRecord { hash: hash(value), was_there, parts }
-}
-
-/// Returns the record of a file that the box did not have.
-pub fn record_new(host: &ConfigValue) -> KeyRecord {
-    record(host, false)
+pub fn record(value: &ConfigValue, was_there: bool) -> KeyRecord {
+    let keys = value.table().into_iter().flatten().map(|(key, value)| (hash(key), record(value, was_there)));
+    let elements = value.elements().unwrap_or_default().iter();
+    let elements = elements.map(|element| (hash(element), KeyRecord { was_there, ..KeyRecord::default() }));
+    KeyRecord { hash: hash(value), was_there, parts: keys.chain(elements).collect() }
 }
 
 /// Returns when a login was made or expires, in a form that sorts: a number, or a date in UTC.
 fn login_date<'a>(value: &'a ConfigValue, profile: &Profile) -> Option<(u64, &'a str)> {
-    let ConfigValue::Table(table) = value else { return None };
-    profile.login_dates.iter().find_map(|key| match table.get(key)? {
+    profile.login_dates.iter().find_map(|key| match value.get(key)? {
         ConfigValue::Literal(number) => Some((number.split('.').next()?.parse().ok()?, "")),
         ConfigValue::Text(date) => Some((0, date.trim_end_matches('Z').trim_end_matches("+00:00"))),
         _ => None,
@@ -121,14 +106,10 @@ impl KeyMerger<'_> {
             (Some(host), None) => return Some(self.copy(host)),
             (Some(host), Some(current)) => (host, current),
         };
-        let parts = match (host, current, elements(host).zip(elements(current))) {
-            (ConfigValue::Table(host_table), ConfigValue::Table(current_table), _)
-                if !self.is_indivisible(host, current) =>
-            {
-                self.merge_tables(host_table, current_table, last)
-            }
-            (_, _, Some((host, current))) if self.is_list() => self.merge_lists(host, current, last),
-            _ => return self.merge_whole(host, current, last),
+        let parts = match (host.table().zip(current.table()), host.elements().zip(current.elements())) {
+            (Some(tables), _) if !self.is_indivisible(host, current) => self.merge_tables(tables.0, tables.1, last),
+            (_, Some((host, current))) if self.is_list() => self.merge_lists(host, current, last),
+            _ => return self.choose(host, current, last),
         };
         Some(KeyRecord { hash: hash(host), was_there: last.is_none_or(|last| last.was_there), parts })
     }
@@ -144,10 +125,7 @@ impl KeyMerger<'_> {
     /// Whether mixing two tables would break them: they are logins, or servers that are reached in different ways.
     fn is_indivisible(&self, host: &ConfigValue, current: &ConfigValue) -> bool {
         let profile = self.rules.profile;
-        let alternative = |value: &ConfigValue| match value {
-            ConfigValue::Table(table) => profile.alternatives.iter().position(|key| table.contains_key(key)),
-            _ => None,
-        };
+        let alternative = |value: &ConfigValue| profile.alternatives.iter().position(|key| value.get(key).is_some());
         let is_login =
             self.rules.is_newer_login.is_some() && login_date(host, profile).or(login_date(current, profile)).is_some();
         is_login || alternative(host).zip(alternative(current)).is_some_and(|(host, current)| host != current)
@@ -163,12 +141,7 @@ impl KeyMerger<'_> {
         self.merged.replaced.push(self.path.clone());
     }
 
-    fn merge_tables(
-        &mut self,
-        host: &BTreeMap<String, ConfigValue>,
-        current: &BTreeMap<String, ConfigValue>,
-        last: Option<&KeyRecord>,
-    ) -> BTreeMap<String, KeyRecord> {
+    fn merge_tables(&mut self, host: &ConfigTable, current: &ConfigTable, last: Option<&KeyRecord>) -> KeyRecords {
         let keys: BTreeSet<_> = host.keys().chain(current.keys()).collect();
         let mut parts = BTreeMap::new();
         for key in keys {
@@ -181,12 +154,7 @@ impl KeyMerger<'_> {
     }
 
     /// Merges two lists. The elements of both sides are kept, with the box's first.
-    fn merge_lists(
-        &mut self,
-        host: &[ConfigValue],
-        current: &[ConfigValue],
-        last: Option<&KeyRecord>,
-    ) -> BTreeMap<String, KeyRecord> {
+    fn merge_lists(&mut self, host: &[ConfigValue], current: &[ConfigValue], last: Option<&KeyRecord>) -> KeyRecords {
         let last = |hash: &String| last.and_then(|last| last.parts.get(hash));
         let current: Vec<_> = current.iter().map(hash).collect();
         let present: BTreeSet<_> = current.iter().collect();
@@ -213,12 +181,7 @@ impl KeyMerger<'_> {
     }
 
     /// Chooses one of two values that cannot be mixed.
-    fn merge_whole(
-        &mut self,
-        host: &ConfigValue,
-        current: &ConfigValue,
-        last: Option<&KeyRecord>,
-    ) -> Option<KeyRecord> {
+    fn choose(&mut self, host: &ConfigValue, current: &ConfigValue, last: Option<&KeyRecord>) -> Option<KeyRecord> {
         if host == current {
             return Some(record(host, last.is_none_or(|last| last.was_there)));
         }
@@ -253,11 +216,10 @@ impl KeyMerger<'_> {
             self.remove();
             return None;
         }
-        let parts = match (current, elements(current)) {
-            (ConfigValue::Table(current), _) if last.was_there || self.is_list() => {
-                self.merge_tables(&BTreeMap::new(), current, Some(last))
-            }
-            (_, Some(current)) if self.is_list() => self.merge_lists(&[], current, Some(last)),
+        let is_list = self.is_list();
+        let parts = match (current.table(), current.elements()) {
+            (Some(table), _) if last.was_there || is_list => self.merge_tables(&BTreeMap::new(), table, Some(last)),
+            (_, Some(current)) if is_list => self.merge_lists(&[], current, Some(last)),
             _ => last.parts.clone(),
         };
         Some(KeyRecord { parts, ..last.clone() })

@@ -6,7 +6,7 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
 use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions, ParseResult, ast};
 
-use super::{ConfigValue, Edit, KeyStep, SyntaxError, line_number};
+use super::value::{ConfigValue, Edit, KeyStep, SyntaxError};
 
 /// The syntax that the agents accept: plain JSON, plus comments and trailing commas.
 const SYNTAX: ParseOptions = ParseOptions {
@@ -32,9 +32,7 @@ pub fn read(text: &str) -> Result<ConfigValue, SyntaxError> {
     match parse(text)?.value {
         None => Ok(ConfigValue::Table(Default::default())),
         Some(object @ ast::Value::Object(_)) => Ok(to_value(&object)),
-        Some(other) => {
-            Err(SyntaxError { line: line_number(text.as_bytes(), other.start()), reason: "expected an object".into() })
-        }
+        Some(other) => Err(SyntaxError::at(text.as_bytes(), other.start(), "expected an object")),
     }
 }
 
@@ -42,10 +40,8 @@ pub fn read(text: &str) -> Result<ConfigValue, SyntaxError> {
 fn to_value(value: &ast::Value<'_>) -> ConfigValue {
     match value {
         ast::Value::Object(object) => {
-            let properties = object.properties.iter();
-            ConfigValue::Table(
-                properties.map(|property| (property.name.as_str().into(), to_value(&property.value))).collect(),
-            )
+            let entries = object.properties.iter().map(|entry| (entry.name.as_str().into(), to_value(&entry.value)));
+            ConfigValue::Table(entries.collect())
         }
         ast::Value::Array(array) => ConfigValue::Array(array.elements.iter().map(to_value).collect()),
         ast::Value::StringLit(text) => ConfigValue::Text(text.value.to_string()),

@@ -7,20 +7,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::bytes::Regex;
+use boxhome_diagnose::contract::profile::SettingsFormat::{self, Assignments, Git, Ini, Lines};
 
-use super::{ConfigValue, Edit, KeyStep, SyntaxError, line_number};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
-    Git,
-    /// What Python's `configparser` reads.
-    Ini,
-    /// `NAME=VALUE`, as npm and Go read it.
-    Assignments,
-    /// Each line is a key of its own.
-    Plain,
-}
+use super::value::{ConfigValue, Edit, KeyStep, SyntaxError};
+use crate::pattern::{Regex, pattern};
 
 /// One logical line: a header, a setting, a comment or a blank line. Together, a file's lines hold all its bytes.
 #[derive(Clone)]
@@ -44,8 +34,9 @@ enum LineKind {
 }
 
 impl ConfigLine {
-    fn has_key(&self, wanted: &str) -> bool {
-        matches!(&self.kind, LineKind::Setting { key, .. } if key == wanted)
+    /// Whether the line is a header or a setting.
+    fn is_content(&self) -> bool {
+        !matches!(self.kind, LineKind::Blank | LineKind::Comment)
     }
 }
 
@@ -60,36 +51,26 @@ static INI_SETTING: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[ \t]*([^=:\n]
 static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[ \t]*([^=\n]*)(?:=[ \t]*([^\n]*))?\n?"));
 static PLAIN_LINE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([^\n]*)\n?"));
 
-fn pattern(text: &str) -> Regex {
-    Regex::new(&format!("(?-u){text}")).expect("a test uses every pattern")
-}
-
 fn lossy(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim().into()
 }
 
-fn first_line(bytes: &[u8]) -> &[u8] {
-    bytes.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default()
-}
-
-fn split(dialect: Dialect, bytes: &[u8]) -> Result<Vec<ConfigLine>, SyntaxError> {
+fn split(format: SettingsFormat, bytes: &[u8]) -> Result<Vec<ConfigLine>, SyntaxError> {
     let (mut lines, mut section, mut offset) = (Vec::new(), String::new(), 0);
     while offset < bytes.len() {
         let rest = &bytes[offset..];
-        let line = first_line(rest);
+        let line = rest.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
         let (length, kind) = match line.trim_ascii().first() {
             None => (line.len(), LineKind::Blank),
             Some(b'#') => (line.len(), LineKind::Comment),
-            Some(b';') if dialect != Dialect::Plain => (line.len(), LineKind::Comment),
-            _ => match parse_header(dialect, rest) {
+            Some(b';') if format != Lines => (line.len(), LineKind::Comment),
+            _ => match parse_header(format, rest) {
                 Some((length, name)) => {
                     section = name;
                     (length, LineKind::Header)
                 }
-                None => parse_setting(dialect, &section, rest).ok_or_else(|| SyntaxError {
-                    line: line_number(bytes, offset),
-                    reason: "expected a section or a setting".into(),
-                })?,
+                None => parse_setting(format, &section, rest)
+                    .ok_or_else(|| SyntaxError::at(bytes, offset, "expected a section or a setting"))?,
             },
         };
         lines.push(ConfigLine { bytes: rest[..length].into(), section: section.clone(), kind });
@@ -99,14 +80,14 @@ fn split(dialect: Dialect, bytes: &[u8]) -> Result<Vec<ConfigLine>, SyntaxError>
 }
 
 /// Parses the section header at the start of `rest`, and returns its length and name.
-fn parse_header(dialect: Dialect, rest: &[u8]) -> Option<(usize, String)> {
-    let found = match dialect {
-        Dialect::Git => GIT_HEADER.captures(rest)?,
-        Dialect::Ini | Dialect::Assignments => INI_HEADER.captures(rest)?,
-        Dialect::Plain => return None,
+fn parse_header(format: SettingsFormat, rest: &[u8]) -> Option<(usize, String)> {
+    let found = match format {
+        Git => GIT_HEADER.captures(rest)?,
+        Ini | Assignments => INI_HEADER.captures(rest)?,
+        _ => return None,
     };
     let mut name = lossy(&found[1]);
-    if dialect == Dialect::Git {
+    if format == Git {
         name.make_ascii_lowercase();
         name.extend(found.get(2).map(|subsection| format!(".{}", lossy(subsection.as_bytes()))));
     }
@@ -114,17 +95,17 @@ fn parse_header(dialect: Dialect, rest: &[u8]) -> Option<(usize, String)> {
 }
 
 /// Parses the setting at the start of `rest`, and returns its length and content.
-fn parse_setting(dialect: Dialect, section: &str, rest: &[u8]) -> Option<(usize, LineKind)> {
-    let found = match dialect {
-        Dialect::Git => GIT_SETTING.captures(rest)?,
-        Dialect::Ini if section.is_empty() => return None,
-        Dialect::Ini => INI_SETTING.captures(rest)?,
-        Dialect::Assignments => ASSIGNMENT.captures(rest)?,
-        Dialect::Plain => PLAIN_LINE.captures(rest)?,
+fn parse_setting(format: SettingsFormat, section: &str, rest: &[u8]) -> Option<(usize, LineKind)> {
+    let found = match format {
+        Git => GIT_SETTING.captures(rest)?,
+        Ini if section.is_empty() => return None,
+        Ini => INI_SETTING.captures(rest)?,
+        Assignments => ASSIGNMENT.captures(rest)?,
+        _ => PLAIN_LINE.captures(rest)?,
     };
     let (name, mut length) = (found.get(1)?, found[0].len());
     let mut range = found.get(2).map_or(name.end()..name.end(), |value| value.range());
-    if dialect == Dialect::Ini {
+    if format == Ini {
         // A value continues on each line that is indented further than its key.
         let mut end = length;
         for line in rest[length..].split_inclusive(|&byte| byte == b'\n') {
@@ -140,15 +121,16 @@ fn parse_setting(dialect: Dialect, section: &str, rest: &[u8]) -> Option<(usize,
     }
     range.end = range.start + rest[range.clone()].trim_ascii_end().len();
     let (name, raw) = (lossy(name.as_bytes()), lossy(&rest[range.clone()]).replace("\r\n", "\n"));
-    let (name, value) = match dialect {
-        _ if found.get(2).is_none() => {
-            (if dialect == Dialect::Git { name.to_lowercase() } else { name }, "true".into())
-        }
-        Dialect::Git => (name.to_lowercase(), unquote_git(&raw)),
-        Dialect::Ini => {
-            (name.to_lowercase().replace('_', "-"), raw.lines().map(str::trim).collect::<Vec<_>>().join("\n"))
-        }
-        _ => (name, raw.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(&raw).into()),
+    let name = match format {
+        Git => name.to_lowercase(),
+        Ini => name.to_lowercase().replace('_', "-"),
+        _ => name,
+    };
+    let value = match format {
+        _ if found.get(2).is_none() => "true".into(),
+        Git => unquote_git(&raw),
+        Ini => raw.lines().map(str::trim).collect::<Vec<_>>().join("\n"),
+        _ => raw.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).unwrap_or(&raw).into(),
     };
     let key = if section.is_empty() { name } else { format!("{section}.{name}") };
     Some((length, LineKind::Setting { key, value, range }))
@@ -172,10 +154,10 @@ fn unquote_git(raw: &str) -> String {
     value
 }
 
-pub fn read(dialect: Dialect, bytes: &[u8]) -> Result<ConfigValue, SyntaxError> {
+pub fn read(format: SettingsFormat, bytes: &[u8]) -> Result<ConfigValue, SyntaxError> {
     let mut table = BTreeMap::<_, Vec<_>>::new();
-    for item in split(dialect, bytes)? {
-        if let LineKind::Setting { key, value, .. } = item.kind {
+    for line in split(format, bytes)? {
+        if let LineKind::Setting { key, value, .. } = line.kind {
             table.entry(key).or_default().push(ConfigValue::Text(value));
         }
     }
@@ -183,33 +165,33 @@ pub fn read(dialect: Dialect, bytes: &[u8]) -> Result<ConfigValue, SyntaxError> 
 }
 
 /// Returns the ranges of comments and headers. Headers count because an empty section appears in no key.
-pub fn hidden_ranges(dialect: Dialect, bytes: &[u8]) -> Vec<Range<usize>> {
+pub fn hidden_ranges(format: SettingsFormat, bytes: &[u8]) -> Vec<Range<usize>> {
     let (mut ranges, mut offset) = (Vec::new(), 0);
-    for item in split(dialect, bytes).unwrap_or_default() {
-        let visible = if let LineKind::Setting { range, .. } = &item.kind { range.end } else { 0 };
-        ranges.push(offset + visible..offset + item.bytes.len());
-        offset += item.bytes.len();
+    for line in split(format, bytes).unwrap_or_default() {
+        let visible = if let LineKind::Setting { range, .. } = &line.kind { range.end } else { 0 };
+        ranges.push(offset + visible..offset + line.bytes.len());
+        offset += line.bytes.len();
     }
     ranges
 }
 
 /// Returns the indexes of the lines that `path` names: all values of a key, or one of them.
 fn find(lines: &[ConfigLine], path: &[KeyStep]) -> Vec<usize> {
-    let Some(KeyStep::Key(key)) = path.first() else { return Vec::new() };
-    let all = (0..lines.len()).filter(|&position| lines[position].has_key(key));
+    let Some(KeyStep::Key(wanted)) = path.first() else { return Vec::new() };
+    let all = (0..lines.len()).filter(|&at| matches!(&lines[at].kind, LineKind::Setting { key, .. } if key == wanted));
     match path.get(1) {
         Some(KeyStep::Index(index)) => all.skip(*index).take(1).collect(),
         _ => all.collect(),
     }
 }
 
-pub fn edit(dialect: Dialect, bytes: &[u8], edits: &[&Edit], source: &[u8]) -> Option<Vec<u8>> {
-    let (mut lines, source) = (split(dialect, bytes).ok()?, split(dialect, source).ok()?);
+pub fn edit(format: SettingsFormat, bytes: &[u8], edits: &[&Edit], source: &[u8]) -> Option<Vec<u8>> {
+    let (mut lines, source) = (split(format, bytes).ok()?, split(format, source).ok()?);
     let mut added = Vec::new();
     for edit in edits {
         match edit {
             Edit::Copy(path) => match (&find(&lines, path)[..], &find(&source, path)[..]) {
-                (&[old], &[new]) => replace(dialect, &mut lines[old], &source[new]),
+                (&[old], &[new]) => replace(format, &mut lines[old], &source[new]),
                 (old, new) => {
                     old.iter().rev().for_each(|&position| drop(lines.remove(position)));
                     added.extend_from_slice(new);
@@ -219,35 +201,32 @@ pub fn edit(dialect: Dialect, bytes: &[u8], edits: &[&Edit], source: &[u8]) -> O
             Edit::Remove(path) => find(&lines, path).into_iter().rev().for_each(|old| remove(&mut lines, old)),
             Edit::SetText(path, text) => {
                 let position = *find(&lines, path).first()?;
-                set_text(dialect, &mut lines[position], text);
+                set_text(format, &mut lines[position], text);
             }
         }
     }
     // A later line overrides an earlier one, so new settings keep the order that the source gives them.
     added.sort_unstable();
     for position in added {
-        insert(dialect, &mut lines, &source, position);
+        insert(format, &mut lines, &source, position);
     }
     let mut edited = Vec::new();
-    for (position, item) in lines.iter().enumerate() {
+    for (position, line) in lines.iter().enumerate() {
         // git allows a comment or a setting on the line of a header.
-        let may_share_line = position > 0 && lines[position - 1].kind == LineKind::Header && dialect == Dialect::Git;
+        let may_share_line = position > 0 && lines[position - 1].kind == LineKind::Header && format == Git;
         if !edited.is_empty() && !edited.ends_with(b"\n") && !may_share_line {
             edited.push(b'\n');
         }
-        edited.extend(&item.bytes);
+        edited.extend(&line.bytes);
     }
     Some(edited)
 }
 
 /// Gives the setting `old` the value of `new`, and keeps its comment.
-fn replace(dialect: Dialect, old: &mut ConfigLine, new: &ConfigLine) {
-    let (LineKind::Setting { range: old_range, .. }, LineKind::Setting { range: new_range, .. }) =
-        (&old.kind, &new.kind)
-    else {
-        return;
-    };
-    let setting = indented_like(dialect, &new.bytes[..new_range.end], &old.bytes);
+fn replace(format: SettingsFormat, old: &mut ConfigLine, new: &ConfigLine) {
+    let LineKind::Setting { range: old_range, .. } = &old.kind else { return };
+    let LineKind::Setting { range: new_range, .. } = &new.kind else { return };
+    let setting = indented_like(format, &new.bytes[..new_range.end], &old.bytes);
     old.bytes = [&setting, &old.bytes[old_range.end..]].concat();
 }
 
@@ -256,10 +235,10 @@ fn indent(bytes: &[u8]) -> &[u8] {
 }
 
 /// Indents a setting like its neighbor. In an INI file, the indent decides which lines belong to a value.
-fn indented_like(dialect: Dialect, setting: &[u8], neighbor: &[u8]) -> Vec<u8> {
+fn indented_like(format: SettingsFormat, setting: &[u8], neighbor: &[u8]) -> Vec<u8> {
     let mut indented = Vec::new();
     for (number, line) in setting.split_inclusive(|&byte| byte == b'\n').enumerate() {
-        match line.strip_prefix(indent(setting)).filter(|_| number == 0 || dialect == Dialect::Ini) {
+        match line.strip_prefix(indent(setting)).filter(|_| number == 0 || format == Ini) {
             Some(rest) => indented.extend([indent(neighbor), rest].concat()),
             None => indented.extend(line),
         }
@@ -267,23 +246,22 @@ fn indented_like(dialect: Dialect, setting: &[u8], neighbor: &[u8]) -> Vec<u8> {
     indented
 }
 
-fn set_text(dialect: Dialect, item: &mut ConfigLine, text: &str) {
-    let LineKind::Setting { range, .. } = &item.kind else { return };
-    let raw = match dialect {
-        Dialect::Git => format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")),
-        Dialect::Ini => text.replace('\n', &format!("\n{}  ", String::from_utf8_lossy(indent(&item.bytes)))),
+fn set_text(format: SettingsFormat, line: &mut ConfigLine, text: &str) {
+    let LineKind::Setting { range, .. } = &line.kind else { return };
+    let raw = match format {
+        Git => format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")),
+        Ini => text.replace('\n', &format!("\n{}  ", String::from_utf8_lossy(indent(&line.bytes)))),
         _ => text.into(),
     };
-    item.bytes.splice(range.clone(), raw.into_bytes());
+    line.bytes.splice(range.clone(), raw.into_bytes());
 }
 
 /// Removes a setting, and its header too if the section is then empty.
 fn remove(lines: &mut Vec<ConfigLine>, position: usize) {
     lines.remove(position);
-    let is_content = |item: &ConfigLine| !matches!(item.kind, LineKind::Blank | LineKind::Comment);
     let is_last =
-        lines[position..].iter().find(|item| is_content(item)).is_none_or(|next| next.kind == LineKind::Header);
-    let previous = lines[..position].iter().rposition(is_content);
+        lines[position..].iter().find(|line| line.is_content()).is_none_or(|next| next.kind == LineKind::Header);
+    let previous = lines[..position].iter().rposition(ConfigLine::is_content);
     if let Some(header) = previous.filter(|&previous| is_last && lines[previous].kind == LineKind::Header) {
         lines.remove(header);
     }
@@ -291,31 +269,30 @@ fn remove(lines: &mut Vec<ConfigLine>, position: usize) {
 
 /// Returns the line at `position`, preceded by the comments directly above it.
 fn with_comments(lines: &[ConfigLine], position: usize) -> &[ConfigLine] {
-    let comments = lines[..position].iter().rev().take_while(|item| item.kind == LineKind::Comment).count();
+    let comments = lines[..position].iter().rev().take_while(|line| line.kind == LineKind::Comment).count();
     &lines[position - comments..=position]
 }
 
 /// Adds a setting from `source` to the end of its section, and creates the section if it is missing.
-fn insert(dialect: Dialect, lines: &mut Vec<ConfigLine>, source: &[ConfigLine], position: usize) {
+fn insert(format: SettingsFormat, lines: &mut Vec<ConfigLine>, source: &[ConfigLine], position: usize) {
     let section = &source[position].section;
-    let is_in_section =
-        |item: &ConfigLine| item.section == *section && !matches!(item.kind, LineKind::Blank | LineKind::Comment);
-    let header = source[..position].iter().rposition(|item| item.kind == LineKind::Header);
+    let is_in_section = |line: &ConfigLine| line.section == *section && line.is_content();
+    let header = source[..position].iter().rposition(|line| line.kind == LineKind::Header);
     let mut new = with_comments(source, position).to_vec();
     let insert_at = match (lines.iter().rposition(is_in_section), header) {
         (Some(last), _) => {
             if let Some(setting) = new.last_mut().filter(|_| lines[last].kind != LineKind::Header) {
-                setting.bytes = indented_like(dialect, &setting.bytes, &lines[last].bytes);
+                setting.bytes = indented_like(format, &setting.bytes, &lines[last].bytes);
             }
             last + 1
         }
-        (None, None) => lines.iter().position(|item| item.kind == LineKind::Header).unwrap_or(lines.len()),
+        (None, None) => lines.iter().position(|line| line.kind == LineKind::Header).unwrap_or(lines.len()),
         (None, Some(header)) => {
             new.splice(..0, with_comments(source, header).iter().cloned());
             // A file that git includes after this setting must still override it.
-            let overrides = |item: &ConfigLine| {
-                item.section.starts_with("include")
-                    && source[position..].iter().any(|later| later.section == item.section)
+            let overrides = |line: &ConfigLine| {
+                line.section.starts_with("include")
+                    && source[position..].iter().any(|later| later.section == line.section)
             };
             lines.iter().position(overrides).unwrap_or(lines.len())
         }

@@ -3,116 +3,29 @@
 mod json;
 mod lines;
 mod toml;
+mod value;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use boxhome_diagnose::contract::profile::SettingsFormat;
-use serde::Serialize;
 
-use self::lines::Dialect;
+pub use self::value::{ConfigTable, ConfigValue, Edit, KeyPath, KeyStep, SyntaxError, dotted, is_below_any};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
-/// The content of a settings file, independent of its format. The seed baseline stores hashes of the serialized form,
-/// so the variants must keep their order.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub enum ConfigValue {
-    Table(BTreeMap<String, ConfigValue>),
-    Array(Vec<ConfigValue>),
-    /// The values of a key in a format where each has a line of its own, such as git's.
-    Repeated(Vec<ConfigValue>),
-    Text(String),
-    /// A number, a boolean, a date or null.
-    Literal(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum KeyStep {
-    Key(String),
-    Index(usize),
-}
-
-/// The path from the top of a document to one of its values.
-pub type KeyPath = Vec<KeyStep>;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Edit {
-    /// Copy this key from the source document, with its comments.
-    Copy(KeyPath),
-    /// Add this element of the source document to the end of the same list.
-    Append(KeyPath),
-    Remove(KeyPath),
-    SetText(KeyPath, String),
-}
-
-impl Edit {
-    pub fn path(&self) -> &[KeyStep] {
-        let (Self::Copy(path) | Self::Append(path) | Self::Remove(path) | Self::SetText(path, _)) = self;
-        path
-    }
-}
-
-/// Why a file does not parse. The reason never quotes the file, which may hold a secret.
-#[derive(Debug, PartialEq, Eq)]
-pub struct SyntaxError {
-    pub line: usize,
-    pub reason: String,
-}
 
 /// A parsed settings file, together with its original bytes.
 pub struct ConfigDocument {
     format: SettingsFormat,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     pub value: ConfigValue,
 }
 
-/// Returns the number of the line that holds the byte at `offset`, counted from 1.
-pub fn line_number(text: &[u8], offset: usize) -> usize {
-    1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
-}
-
-/// Formats a path as people write it, such as `mcp_servers.docs.args[1]`.
-pub fn dotted(path: &[KeyStep]) -> String {
-    let steps = path.iter().enumerate().map(|(position, step)| match step {
-        KeyStep::Key(key) if position == 0 => key.clone(),
-        KeyStep::Key(key) => format!(".{key}"),
-        KeyStep::Index(index) => format!("[{index}]"),
-    });
-    steps.collect()
-}
-
-/// Whether a path is at or below a key that matches one of a profile's patterns. A `*` matches any text.
-pub fn is_below_any(path: &[KeyStep], patterns: &[String]) -> bool {
-    let name = dotted(path);
-    let ends_key = |rest: &str| rest.is_empty() || rest.starts_with(['.', '[']);
-    patterns.iter().any(|pattern| match pattern.split_once('*') {
-        None => name.strip_prefix(pattern).is_some_and(ends_key),
-        Some((head, tail)) => name
-            .strip_prefix(head)
-            .is_some_and(|rest| rest.match_indices(tail).any(|(start, _)| ends_key(&rest[start + tail.len()..]))),
-    })
-}
-
 fn utf8(bytes: &[u8]) -> Result<&str, SyntaxError> {
-    str::from_utf8(bytes).map_err(|error| SyntaxError {
-        line: line_number(bytes, error.valid_up_to()),
-        reason: "it is not UTF-8".into(),
-    })
+    str::from_utf8(bytes).map_err(|error| SyntaxError::at(bytes, error.valid_up_to(), "it is not UTF-8"))
 }
 
 fn without_byte_order_mark(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes)
-}
-
-/// Returns the dialect of a format that has one setting on each line.
-fn dialect(format: SettingsFormat) -> Dialect {
-    match format {
-        SettingsFormat::Git => Dialect::Git,
-        SettingsFormat::Ini => Dialect::Ini,
-        SettingsFormat::Assignments => Dialect::Assignments,
-        _ => Dialect::Plain,
-    }
 }
 
 impl ConfigDocument {
@@ -121,13 +34,9 @@ impl ConfigDocument {
         let value = match format {
             SettingsFormat::Toml => toml::read(utf8(body)?)?,
             SettingsFormat::Json => json::read(utf8(body)?)?,
-            _ => lines::read(dialect(format), body)?,
+            _ => lines::read(format, body)?,
         };
         Ok(Self { format, bytes: bytes.into(), value })
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
     }
 
     /// Returns the byte ranges that [`Self::value`] does not represent, such as comments.
@@ -137,7 +46,7 @@ impl ConfigDocument {
         let ranges = match self.format {
             SettingsFormat::Toml => toml::comments(text()),
             SettingsFormat::Json => json::hidden_ranges(text()),
-            _ => lines::hidden_ranges(dialect(self.format), body),
+            _ => lines::hidden_ranges(self.format, body),
         };
         let shift = self.bytes.len() - body.len();
         ranges.into_iter().map(|range| range.start + shift..range.end + shift).collect()
@@ -157,7 +66,7 @@ impl ConfigDocument {
         let edited = match self.format {
             SettingsFormat::Toml => toml::edit(utf8(body).ok()?, &ordered, utf8(source).ok()?)?.into_bytes(),
             SettingsFormat::Json => json::edit(utf8(body).ok()?, &ordered, utf8(source).ok()?)?.into_bytes(),
-            _ => lines::edit(dialect(self.format), body, &ordered, source)?,
+            _ => lines::edit(self.format, body, &ordered, source)?,
         };
         let ending: &[u8] = if body.windows(2).any(|pair| pair == b"\r\n") { b"\r\n" } else { b"\n" };
         let mut bytes = self.bytes[..self.bytes.len() - body.len()].to_vec();

@@ -2,30 +2,30 @@
 
 use std::ops::Range;
 
-use toml_edit::{DocumentMut, Item, Key, Table};
+use toml_edit::{DocumentMut, Item, Key, Table, Value};
 use toml_parser::lexer::TokenKind;
 
-use super::{ConfigValue, Edit, KeyStep, SyntaxError, line_number};
+use super::value::{ConfigValue, Edit, KeyStep, SyntaxError};
 
 pub fn read(text: &str) -> Result<ConfigValue, SyntaxError> {
-    let document: DocumentMut = text.parse().map_err(|error: toml_edit::TomlError| SyntaxError {
-        line: line_number(text.as_bytes(), error.span().map_or(0, |span| span.start)),
-        reason: error.message().lines().next().unwrap_or_default().into(),
+    let document: DocumentMut = text.parse().map_err(|error: toml_edit::TomlError| {
+        let reason = error.message().lines().next().unwrap_or_default();
+        SyntaxError::at(text.as_bytes(), error.span().map_or(0, |span| span.start), reason)
     })?;
-    Ok(to_value(&toml_edit::Value::InlineTable(document.into_table().into_inline_table())))
+    Ok(to_value(&Value::InlineTable(document.into_table().into_inline_table())))
 }
 
-fn to_value(value: &toml_edit::Value) -> ConfigValue {
+fn to_value(value: &Value) -> ConfigValue {
     match value {
-        toml_edit::Value::InlineTable(table) => {
+        Value::InlineTable(table) => {
             ConfigValue::Table(table.iter().map(|(key, value)| (key.into(), to_value(value))).collect())
         }
-        toml_edit::Value::Array(array) => ConfigValue::Array(array.iter().map(to_value).collect()),
-        toml_edit::Value::String(text) => ConfigValue::Text(text.value().replace("\r\n", "\n")),
-        toml_edit::Value::Integer(number) => ConfigValue::Literal(number.value().to_string()),
-        toml_edit::Value::Float(number) => ConfigValue::Literal(format!("{:?}", number.value())),
-        toml_edit::Value::Boolean(flag) => ConfigValue::Literal(flag.value().to_string()),
-        toml_edit::Value::Datetime(date) => ConfigValue::Literal(date.value().to_string()),
+        Value::Array(array) => ConfigValue::Array(array.iter().map(to_value).collect()),
+        Value::String(text) => ConfigValue::Text(text.value().replace("\r\n", "\n")),
+        Value::Integer(number) => ConfigValue::Literal(number.value().to_string()),
+        Value::Float(number) => ConfigValue::Literal(format!("{:?}", number.value())),
+        Value::Boolean(flag) => ConfigValue::Literal(flag.value().to_string()),
+        Value::Datetime(date) => ConfigValue::Literal(date.value().to_string()),
     }
 }
 
@@ -68,7 +68,7 @@ fn find<'a>(root: &'a mut Item, path: &[KeyStep]) -> Option<&'a mut Item> {
 }
 
 /// Replaces a value, and keeps the spacing and the comment around it.
-fn replace(old: &mut toml_edit::Value, mut new: toml_edit::Value) {
+fn replace(old: &mut Value, mut new: Value) {
     *new.decor_mut() = old.decor().clone();
     *old = new;
 }
@@ -117,14 +117,13 @@ fn append(list: &mut Item, mut element: Item) -> Option<()> {
 
 /// Removes a key or an element. A key's comments move to the next key, or are returned if there is no next key.
 fn remove(parent: &mut Item, step: &KeyStep) -> Option<String> {
-    let key = match (step, &mut *parent) {
-        (KeyStep::Key(key), _) => key,
-        (KeyStep::Index(index), Item::ArrayOfTables(tables)) => {
-            tables.remove(*index);
-            return Some(String::new());
-        }
-        (KeyStep::Index(index), _) => {
-            parent.as_array_mut()?.remove(*index);
+    let key = match step {
+        KeyStep::Key(key) => key,
+        KeyStep::Index(index) => {
+            match parent {
+                Item::ArrayOfTables(tables) => drop(tables.remove(*index)),
+                _ => drop(parent.as_array_mut()?.remove(*index)),
+            }
             return Some(String::new());
         }
     };

@@ -5,7 +5,10 @@ use crate::seed::document::{ConfigValue, dotted};
 
 /// One file in a box, which a test seeds and edits in turn.
 struct BoxFile {
-    context: SeedContext<'static>,
+    profile: &'static Profile,
+    format: Option<SettingsFormat>,
+    is_credential: bool,
+    has_credentials: bool,
     text: Option<String>,
     record: Option<SeedRecord>,
     /// The modification time of the box's file. The host's is always 0.
@@ -15,18 +18,18 @@ struct BoxFile {
 impl BoxFile {
     fn new(profile: &str, format: Option<SettingsFormat>, text: Option<&str>) -> Self {
         let profile = Profile::named(profile).unwrap();
-        let context = SeedContext { profile, format, is_credential: false, has_credentials: false };
-        Self { context, text: text.map(String::from), record: None, modified: 0 }
+        let text = text.map(String::from);
+        Self { profile, format, is_credential: false, has_credentials: false, text, record: None, modified: 0 }
     }
 
     fn login(profile: &str, text: &str, modified: i64) -> Self {
         let mut file = Self { modified, ..Self::new(profile, Some(SettingsFormat::Json), Some(text)) };
-        (file.context.is_credential, file.context.has_credentials) = (true, true);
+        (file.is_credential, file.has_credentials) = (true, true);
         file
     }
 
     fn decide(&self, host: &str) -> Result<SeedDecision, SeedRefusal> {
-        let content = match self.context.format {
+        let content = match self.format {
             Some(_) => SeedContent::Settings(host.as_bytes().to_vec().into()),
             None => SeedContent::File { digest: manifest::digest(host.as_bytes()), size: host.len() as u64 },
         };
@@ -34,7 +37,10 @@ impl BoxFile {
         let item = SeedItem { setting: 0, path: RelPath::default(), stamp, is_private: false, content };
         let file =
             |text: String| ExistingEntry::File { bytes: text.into(), stamp: Stamp { mtime: self.modified, ..stamp } };
-        decide(&item, &self.text.clone().map_or(ExistingEntry::Nothing, file), self.record.as_ref(), &self.context)
+        let Self { profile, format, is_credential, has_credentials, .. } = *self;
+        let planner =
+            ItemPlanner { item: &item, last: self.record.as_ref(), profile, format, is_credential, has_credentials };
+        planner.decide(&self.text.clone().map_or(ExistingEntry::Nothing, file))
     }
 
     /// Seeds the file, checks that a second seed would change nothing, and lists what was replaced and kept.
@@ -69,10 +75,10 @@ impl BoxFile {
 
 #[test]
 fn toml_keeps_both_sides_keys_and_comments() {
-    let own = "# box\nmodel = \"box\" # why\nenv = { A = \"1\" }\n\n[[hooks.Stop]]\nid = 1\n[[hooks.Stop.hooks]]\nrun = \"a\"\n";
+    let current = "# box\nmodel = \"box\" # why\nenv = { A = \"1\" }\n\n[[hooks.Stop]]\nid = 1\n[[hooks.Stop.hooks]]\nrun = \"a\"\n";
     let host = "model = \"host\"\n# host\neffort = 2\n[env]\nB = \"2\"\n\n# server\n[servers.x]\nurl = \"u\"\n\
         [[hooks.Stop]]\nid = 2\n[[hooks.Stop.hooks]]\nrun = \"b\"\n";
-    let mut file = BoxFile::new("codex", Some(SettingsFormat::Toml), Some(own));
+    let mut file = BoxFile::new("codex", Some(SettingsFormat::Toml), Some(current));
     assert_eq!(file.seed(host), "replaced(model)");
     let expected = "model = 'host'\neffort = 2\nenv = { A = '1', B = '2' }\nservers.x.url = 'u'\n\
         hooks.Stop = [{ id = 1, hooks = [{ run = 'a' }] }, { id = 2, hooks = [{ run = 'b' }] }]";
@@ -93,10 +99,10 @@ fn json_keeps_both_sides_comments_and_the_boxs_line_endings() {
 
 #[test]
 fn git_config_is_merged_by_key_and_keeps_its_order() {
-    let own = "# box\n[User]\n\tName = Box ; why\n[safe]\n\tdirectory = /a\n[includeIf \"gitdir:/w/\"]\n\tpath = w";
+    let current = "# box\n[User]\n\tName = Box ; why\n[safe]\n\tdirectory = /a\n[includeIf \"gitdir:/w/\"]\n\tpath = w";
     let host = "[user]\n  name = Host\n  # mail\n  email = e\n[safe]\ndirectory = /b\n[pull]\nrebase\n\
         [includeIf \"gitdir:/w/\"]\npath = w\n[alias]\nz = 1\na = 2\n";
-    let mut file = BoxFile::new("git", Some(SettingsFormat::Git), Some(own));
+    let mut file = BoxFile::new("git", Some(SettingsFormat::Git), Some(current));
     assert_eq!(file.seed(host), "replaced(user.name)");
     let merged = "# box\n[User]\n\tname = Host ; why\n  # mail\n\temail = e\n[safe]\n\tdirectory = /a\n\tdirectory = /b\n\
         [pull]\nrebase\n[includeIf \"gitdir:/w/\"]\n\tpath = w\n[alias]\nz = 1\na = 2\n";
@@ -110,8 +116,8 @@ fn the_other_line_formats_are_merged() {
         ("python", SettingsFormat::Ini, "[g]\na = 1\n[i]\n", "[g]\n  b =\n    2\n", "[g]\na = 1\nb =\n  2\n[i]\n"),
         ("git", SettingsFormat::Lines, "*.o\n", "z*\n!z.c\n*.o\n", "*.o\nz*\n!z.c\n"),
     ];
-    for (profile, format, own, host, merged) in cases {
-        let mut file = BoxFile::new(profile, Some(format), Some(own));
+    for (profile, format, current, host, merged) in cases {
+        let mut file = BoxFile::new(profile, Some(format), Some(current));
         assert_eq!((&file.seed(host)[..], file.text()), ("", merged));
     }
 }
@@ -242,28 +248,28 @@ fn any_two_valid_files_merge_and_any_valid_file_can_be_redacted() {
     for (profile, format, lines) in formats {
         let mut merged = 0;
         while merged < 500 {
-            let [host, own] = [(); 2].map(|()| random_file(lines, &mut random));
+            let [host, current] = [(); 2].map(|()| random_file(lines, &mut random));
             let parse = |text: &[u8]| ConfigDocument::parse(format, text);
-            let (Ok(host_document), Ok(own_document)) = (parse(host.as_bytes()), parse(own.as_bytes())) else {
+            let (Ok(host_document), Ok(current_document)) = (parse(host.as_bytes()), parse(current.as_bytes())) else {
                 continue;
             };
-            let story = format!("{host:?} into {own:?}");
-            let mut file = BoxFile::new(profile, Some(format), Some(&own));
-            file.context.has_credentials = true;
-            assert!(file.decide(&host).is_ok(), "{story}");
-            let is_kept_beside = file.seed(&host).contains("replaced");
+            let case = format!("{host:?} into {current:?}");
+            let mut file = BoxFile::new(profile, Some(format), Some(&current));
+            file.has_credentials = true;
+            assert!(file.decide(&host).is_ok(), "{case}");
+            let is_backed_up = file.seed(&host).contains("replaced");
             let result = leaves(&parse(file.text().as_bytes()).unwrap().value, "");
             let has_all =
                 |document: &ConfigDocument| leaves(&document.value, "").iter().all(|leaf| result.contains(leaf));
             assert!(
-                has_all(&host_document) && (is_kept_beside || has_all(&own_document)),
-                "{story}: {:?}",
+                has_all(&host_document) && (is_backed_up || has_all(&current_document)),
+                "{case}: {:?}",
                 file.text()
             );
 
-            if let Some(redacted) = secrets::redact_settings(&host_document, file.context.profile) {
-                let sent = parse(&redacted.bytes.expect(&story)).expect(&story);
-                assert!(secrets::redact_settings(&sent, file.context.profile).is_none(), "{story}");
+            if let Some(redacted) = secrets::redact_settings(&host_document, file.profile) {
+                let sent = parse(&redacted.bytes.expect(&case)).expect(&case);
+                assert!(secrets::redact_settings(&sent, file.profile).is_none(), "{case}");
             }
             merged += 1;
         }

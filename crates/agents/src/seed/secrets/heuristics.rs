@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex::bytes::Regex;
+use crate::pattern::{Regex, pattern};
 
 /// The replacement for a secret that cannot be removed without breaking the text around it.
 pub const MASK: &str = "REDACTED";
@@ -21,6 +21,12 @@ pub enum NameClass {
     Unknown,
 }
 
+impl NameClass {
+    pub fn suggests_secret(self) -> bool {
+        !matches!(self, Self::Public | Self::Unknown)
+    }
+}
+
 const PASSWORD_ENDINGS: [&str; 4] = ["password", "passwd", "passphrase", "smtppass"];
 const TOKEN_ENDINGS: [&str; 7] = ["token", "secret", "apikey", "accesskey", "secretkey", "privatekey", "authorization"];
 const TOKEN_WORDS: [&str; 5] = ["bearer", "cookie", "credential", "credentials", "pwd"];
@@ -33,21 +39,16 @@ const PUBLIC_WORDS: [&str; 29] = [
     "hash", "sha", "sha256", "sha512", "digest", "checksum", "integrity", "fingerprint", "commit",
 ];
 
-/// Compiles a built-in pattern that matches bytes rather than Unicode characters.
-pub fn pattern(text: &str) -> Regex {
-    Regex::new(&format!("(?-u){text}")).expect("a test uses every pattern")
-}
-
 /// Splits a name in snake, kebab or camel case into lowercase words.
 fn split_words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut previous = ' ';
-    for character in name.chars() {
-        if character.is_ascii_uppercase() && previous.is_ascii_lowercase() {
+    for c in name.chars() {
+        if c.is_ascii_uppercase() && previous.is_ascii_lowercase() {
             spaced.push(' ');
         }
-        spaced.push(if character.is_ascii_alphanumeric() { character.to_ascii_lowercase() } else { ' ' });
-        previous = character;
+        spaced.push(if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { ' ' });
+        previous = c;
     }
     spaced.split_whitespace().map(String::from).collect()
 }
@@ -131,13 +132,13 @@ pub fn is_placeholder(value: &str) -> bool {
 pub fn is_variable_name(value: &str) -> bool {
     let is_about_a_secret =
         !matches!(classify_name(value), NameClass::Maybe | NameClass::Unknown) || value.ends_with("_KEY");
-    is_about_a_secret && !value.contains(|character: char| character.is_ascii_lowercase()) && is_identifier(value)
+    is_about_a_secret && !value.contains(|c: char| c.is_ascii_lowercase()) && is_identifier(value)
 }
 
 /// Whether a value is several words joined, such as `args.sha256_token`. A word may end in a short number.
 pub fn is_identifier(value: &str) -> bool {
     let is_word = |part: &str| {
-        let letters = part.trim_end_matches(|character: char| character.is_ascii_digit());
+        let letters = part.trim_end_matches(|c: char| c.is_ascii_digit());
         part.len() - letters.len() <= 4 && letters.len() <= 24 && letters.bytes().all(|byte| byte.is_ascii_alphabetic())
     };
     value.contains(['_', '.', '-', '/']) && value.split(['_', '.', '-', '/']).all(is_word)
@@ -159,8 +160,8 @@ pub fn is_path(value: &str) -> bool {
 pub fn is_opaque(value: &str, length: usize) -> bool {
     value.len() >= length
         && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+/=~:".contains(&byte))
-        && value.contains(|character: char| character.is_ascii_digit())
-        && value.contains(|character: char| character.is_ascii_alphabetic())
+        && value.contains(|c: char| c.is_ascii_digit())
+        && value.contains(|c: char| c.is_ascii_alphabetic())
 }
 
 /// Whether a value has a long run that alternates between lowercase, uppercase and digits as often as random text does.
@@ -176,7 +177,5 @@ pub fn is_random(value: &str) -> bool {
     };
     let is_hash =
         ["sha1", "sha256", "sha384", "sha512"].iter().any(|name| value.to_ascii_lowercase().starts_with(name));
-    is_opaque(value, 24)
-        && !is_hash
-        && value.split(|character: char| !character.is_ascii_alphanumeric()).any(is_random_run)
+    is_opaque(value, 24) && !is_hash && value.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random_run)
 }

@@ -9,7 +9,6 @@ mod text;
 use boxhome_diagnose::contract::profile::Profile;
 use boxhome_fs::escape;
 
-use self::heuristics::NameClass;
 use self::text::{SecretMatch, TextContext, masked};
 use super::document::{ConfigDocument, KeyPath, KeyStep, dotted};
 
@@ -34,14 +33,13 @@ pub fn redact_file(name: &str, bytes: &[u8]) -> Option<Redacted> {
         return (!found.is_empty()).then(|| Redacted { bytes: None, locations: Vec::new() });
     }
     // A file such as `token.txt` may hold nothing but the secret.
-    let has_secret_name =
-        !matches!(heuristics::classify_name(name.trim_end_matches(".txt")), NameClass::Public | NameClass::Unknown);
+    let has_secret_name = heuristics::classify_name(name.trim_end_matches(".txt")).suggests_secret();
     if has_secret_name && str::from_utf8(bytes).is_ok_and(|content| heuristics::is_opaque(content.trim(), 12)) {
         return Some(Redacted { bytes: None, locations: Vec::new() });
     }
     let found = text::find(bytes, TextContext::Document);
-    (!found.is_empty())
-        .then(|| Redacted { bytes: Some(text::replace(bytes, &found)), locations: line_labels(bytes, &found) })
+    let locations = line_labels(bytes, &found);
+    (!found.is_empty()).then(|| Redacted { bytes: Some(text::replace(bytes, &found)), locations })
 }
 
 /// Redacts a settings file and keeps it valid. Returns `None` if it holds no secret.
@@ -52,12 +50,11 @@ pub fn redact_settings(document: &ConfigDocument, profile: &Profile) -> Option<R
         let found = in_comments(&edited);
         if !found.is_empty() {
             // Report the line numbers of the original file, since removing keys shifts them.
-            let hidden = in_comments(document);
-            locations.extend(line_labels(document.bytes(), &hidden));
+            locations.extend(line_labels(&document.bytes, &in_comments(document)));
         }
-        text::replace(edited.bytes(), &found)
+        text::replace(&edited.bytes, &found)
     });
-    (bytes.as_deref() != Some(document.bytes())).then_some(Redacted { bytes, locations })
+    (bytes.as_deref() != Some(&document.bytes[..])).then_some(Redacted { bytes, locations })
 }
 
 /// Returns the keys of a settings file whose values are or contain secrets.
@@ -85,7 +82,7 @@ pub fn key_name(path: &[KeyStep]) -> String {
 
 /// Finds the secrets in comments, and in the other parts of a file that its keys do not represent.
 fn in_comments(document: &ConfigDocument) -> Vec<SecretMatch> {
-    let bytes = document.bytes();
+    let bytes = &document.bytes;
     let mut hidden = vec![b'\n'; bytes.len()];
     for range in document.hidden_ranges() {
         hidden[range.clone()].copy_from_slice(&bytes[range]);

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use boxhome_diagnose::contract::profile::Profile;
-use regex::bytes::Regex;
 
-use super::heuristics::{self, MASK, NameClass};
+use super::heuristics::{self, MASK, NameClass, classify_name, is_identifier, is_opaque, is_path, is_random};
 use super::text::{self, TextContext};
+use crate::pattern::{Regex, pattern};
 use crate::seed::document::{ConfigValue, Edit, KeyPath, KeyStep, dotted, is_below_any};
 
 /// Returns one edit for each value that is or contains a secret. The edits to a list are in the order of its elements.
@@ -42,15 +42,9 @@ impl SecretSearch<'_> {
             ConfigValue::Array(elements) | ConfigValue::Repeated(elements) => {
                 let is_array = matches!(value, ConfigValue::Array(_));
                 for (index, element) in elements.iter().enumerate() {
-                    let flag = match &elements[..index] {
-                        [.., ConfigValue::Text(flag)] if is_array && flag.starts_with('-') && !flag.contains('=') => {
-                            Some(flag)
-                        }
-                        _ => None,
-                    };
-                    let is_flag = is_array && matches!(element, ConfigValue::Text(text) if text.starts_with("--"));
+                    let name = if is_array { argument_name(&elements[..=index], name) } else { name };
                     self.path.push(KeyStep::Index(index));
-                    self.visit(element, if is_flag { "" } else { flag.map_or(name, |flag| flag) }, is_array);
+                    self.visit(element, name, is_array);
                     self.path.pop();
                 }
             }
@@ -70,7 +64,7 @@ impl SecretSearch<'_> {
         } else if self.profile.secrets.iter().any(|secret| secret.eq_ignore_ascii_case(name)) {
             NameClass::Password
         } else {
-            heuristics::classify_name(name)
+            classify_name(name)
         }
     }
 
@@ -105,30 +99,31 @@ impl SecretSearch<'_> {
             return false;
         }
         // A table such as `[tokens]` gives its meaning to the keys in it.
-        let class = match (self.classify(name), &self.path[..]) {
-            (NameClass::Unknown, [.., KeyStep::Key(table), KeyStep::Key(_)])
-                if self.path.len() == 2 || name == "value" =>
-            {
-                if matches!(heuristics::classify_name(table), NameClass::Public | NameClass::Unknown) {
-                    NameClass::Unknown
-                } else {
-                    NameClass::Maybe
-                }
-            }
-            (holds, _) => holds,
-        };
+        let mut class = self.classify(name);
+        if let [.., KeyStep::Key(table), KeyStep::Key(_)] = &self.path[..]
+            && (self.path.len() == 2 || name == "value")
+            && class == NameClass::Unknown
+            && classify_name(table).suggests_secret()
+        {
+            class = NameClass::Maybe;
+        }
         match class {
             NameClass::Password => true,
-            NameClass::Token => !heuristics::is_path(value),
+            NameClass::Token => !is_path(value),
             NameClass::Maybe if value.len() >= 20 && value.bytes().all(|byte| byte.is_ascii_alphanumeric()) => true,
-            NameClass::Maybe => {
-                heuristics::is_opaque(value, 16) && !heuristics::is_identifier(value) && !heuristics::is_path(value)
-            }
-            NameClass::Unknown => {
-                !is_argument && heuristics::is_random(value) && !value.contains("://") && !heuristics::is_path(value)
-            }
+            NameClass::Maybe => is_opaque(value, 16) && !is_identifier(value) && !is_path(value),
+            NameClass::Unknown => !is_argument && is_random(value) && !value.contains("://") && !is_path(value),
             NameClass::Public => false,
         }
+    }
+}
+
+/// Returns the name that the last of `arguments` belongs to: the flag before it, or else the array's `key`.
+fn argument_name<'a>(arguments: &'a [ConfigValue], key: &'a str) -> &'a str {
+    match arguments {
+        [.., ConfigValue::Text(flag)] if flag.starts_with("--") => "",
+        [.., ConfigValue::Text(flag), _] if flag.starts_with('-') && !flag.contains('=') => flag,
+        _ => key,
     }
 }
 
@@ -141,9 +136,7 @@ fn is_helper(name: &str) -> bool {
 /// Whether a command ends by printing a literal word, as `echo word` does.
 fn prints_literal(command: &str) -> bool {
     static PRINT: LazyLock<Regex> = LazyLock::new(|| {
-        heuristics::pattern(
-            r#"\b(?:echo|printf)\s+(?:-n\s+|['"]?%s(?:\\n)?['"]?\s+)?['"]?[^\s'"$`=|<]+(?:\$[^\s{(]*)?['"\s]*$"#,
-        )
+        pattern(r#"\b(?:echo|printf)\s+(?:-n\s+|['"]?%s(?:\\n)?['"]?\s+)?['"]?[^\s'"$`=|<]+(?:\$[^\s{(]*)?['"\s]*$"#)
     });
     PRINT.is_match(command.as_bytes())
 }
@@ -152,7 +145,7 @@ fn prints_literal(command: &str) -> bool {
 fn random_path_segment(address: &str) -> Option<text::SecretMatch> {
     let mut start = 0;
     for segment in address.split(['/', '?']).take_while(|_| address.starts_with("http")) {
-        if heuristics::is_random(segment) {
+        if is_random(segment) {
             return Some(text::masked(start..start + segment.len()));
         }
         start += segment.len() + 1;

@@ -22,7 +22,7 @@ fn settings(profile: &str, format: SettingsFormat, text: &str) -> (String, Strin
     };
     let sent = ConfigDocument::parse(format, &redacted.bytes.unwrap()).unwrap();
     assert!(redact_settings(&sent, Profile::named(profile).unwrap()).is_none(), "something is left in {text}");
-    (String::from_utf8(sent.bytes().into()).unwrap(), redacted.locations.join(" "))
+    (String::from_utf8(sent.bytes).unwrap(), redacted.locations.join(" "))
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn prose_code_hashes_and_references_are_left_alone() {
 }
 
 #[test]
-fn a_file_that_cannot_be_edited_stays_behind_whole() {
+fn a_file_that_cannot_be_edited_is_left_out_whole() {
     let utf16: Vec<_> = "\u{feff}PASSWORD=hunter2".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for (name, bytes) in [("tool", filled("\0ghp_@@\0").into()), ("a.ps1", utf16), ("token.txt", filled("##\n").into())]
     {

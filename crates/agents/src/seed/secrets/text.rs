@@ -3,16 +3,14 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::bytes::Regex;
-
-use super::heuristics::{self, MASK, NameClass, pattern};
+use super::heuristics::{self, MASK, NameClass, is_identifier, is_opaque, is_path, is_placeholder, is_scheme};
+use crate::pattern::{Regex, pattern};
 
 /// The maximum length of the text after a name that is read as its value.
 const MAX_VALUE_BYTES: usize = 8192;
 const MAX_NAME_BYTES: usize = 100;
 
 /// The range of a secret, and the text that replaces it.
-#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SecretMatch {
     pub range: Range<usize>,
     pub replacement: &'static str,
@@ -107,17 +105,15 @@ pub fn find(text: &[u8], context: TextContext) -> Vec<SecretMatch> {
 /// Finds the secrets that their format alone gives away, unsorted. This is the only search run on a binary file.
 pub fn find_known_formats(text: &[u8]) -> Vec<SecretMatch> {
     let is_token = |token: &regex::bytes::Match<'_>| {
-        // A word such as `task-…` merely ends in a prefix (`sk-`). An escape such as `\n` or `%20` is not part of a
-        // word.
+        // A word such as `task-…` merely ends in the prefix `sk-`. An escape such as `\n` or `%20` is not a word.
         let is_inside_word = match text[..token.start()] {
             [.., b'\\', _] | [.., b'%', _, _] => false,
             [.., last] => last.is_ascii_alphanumeric(),
             [] => false,
         };
         let token = text_of(token.as_bytes());
-        let is_phrase =
-            token.split('-').all(|word| word.len() < 14) && token.contains('-') && heuristics::is_identifier(&token);
-        !is_inside_word && !is_phrase && !heuristics::is_placeholder(&token) && !token.ends_with("EXAMPLE")
+        let is_phrase = token.split('-').all(|word| word.len() < 14) && token.contains('-') && is_identifier(&token);
+        !is_inside_word && !is_phrase && !is_placeholder(&token) && !token.ends_with("EXAMPLE")
     };
     let tokens = TOKEN.find_iter(text).filter(is_token);
     let webhooks = WEBHOOK.captures_iter(text).filter_map(|found| found.get(1));
@@ -141,8 +137,7 @@ pub fn replace(text: &[u8], found: &[SecretMatch]) -> Vec<u8> {
 fn is_not_a_value(value: &str, context: TextContext) -> bool {
     heuristics::is_keyword(value)
         || heuristics::is_reference(value)
-        || (context == TextContext::Document
-            && (heuristics::is_placeholder(value) || heuristics::is_variable_name(value)))
+        || (context == TextContext::Document && (is_placeholder(value) || heuristics::is_variable_name(value)))
 }
 
 /// Finds passwords and tokens in a URL's userinfo or query, or after a flag that [`PASSWORD_FLAG`] matches.
@@ -154,21 +149,21 @@ fn find_in_urls_and_flags(text: &[u8], context: TextContext) -> Vec<SecretMatch>
             let password = text_of(password.as_bytes());
             !is_not_a_value(&password, context) && (context == TextContext::Setting || password != user)
         });
-        let is_token = heuristics::is_opaque(&user, 16) && !heuristics::is_identifier(&user);
+        let is_token = is_opaque(&user, 16) && !is_identifier(&user);
         // A database URL keeps its user, which is still useful. Over HTTP, a user alone would only cause a prompt.
-        match password {
-            Some(password) if !is_token && !address[1].to_ascii_lowercase().starts_with(b"http") => {
-                found.push(SecretMatch { range: password.start() - 1..password.end(), replacement: "" })
-            }
-            _ if password.is_some() || is_token => found.push(SecretMatch { range: userinfo.range(), replacement: "" }),
-            _ => {}
-        }
+        let keeps_user = !is_token && !address[1].to_ascii_lowercase().starts_with(b"http");
+        let range = match password {
+            Some(password) if keeps_user => password.start() - 1..password.end(),
+            None if !is_token => continue,
+            _ => userinfo.range(),
+        };
+        found.push(SecretMatch { range, replacement: "" });
     }
     for parameter in QUERY.captures_iter(text) {
         let value = text_of(&parameter[2]);
         let is_secret = match heuristics::classify_name(&text_of(&parameter[1])) {
             NameClass::Password | NameClass::Token => true,
-            NameClass::Maybe => context == TextContext::Setting || heuristics::is_opaque(&value.replace('%', ""), 16),
+            NameClass::Maybe => context == TextContext::Setting || is_opaque(&value.replace('%', ""), 16),
             NameClass::Public | NameClass::Unknown => false,
         };
         let secret = parameter.get(2).filter(|_| is_secret && !is_not_a_value(&value, context));
@@ -190,8 +185,7 @@ fn value_at(text: &[u8], start: usize) -> (Range<usize>, bool) {
         let is_closing = |&end: &usize| inner[end..].starts_with(quote) && !inner[..end].ends_with(b"\\");
         let inner = &inner[..(0..inner.len()).find(is_closing).unwrap_or(0)];
         let space = inner.iter().position(|&byte| byte == b' ');
-        let scheme =
-            space.filter(|&space| heuristics::is_scheme(&text_of(&inner[..space]))).map_or(0, |space| space + 1);
+        let scheme = space.filter(|&space| is_scheme(&text_of(&inner[..space]))).map_or(0, |space| space + 1);
         return (start + quote.len() + scheme..start + quote.len() + inner.len(), true);
     }
     let word = |line: &[u8]| {
@@ -202,7 +196,7 @@ fn value_at(text: &[u8], start: usize) -> (Range<usize>, bool) {
             - word.iter().rev().take_while(|&&byte| byte == b'.' || (byte == b'}' && !word.contains(&b'{'))).count()
     };
     let length = word(line);
-    if heuristics::is_scheme(&text_of(&line[..length])) && line.get(length) == Some(&b' ') {
+    if is_scheme(&text_of(&line[..length])) && line.get(length) == Some(&b' ') {
         return (start + length + 1..start + length + 1 + word(&line[length + 1..]), false);
     }
     (start..start + length, false)
@@ -218,10 +212,7 @@ fn find_after_name(text: &[u8], name: Range<usize>, context: TextContext) -> Opt
     let has_scheme = !is_quoted && range.start > name.end + separator.len();
     let (name, value) = (text_of(&text[name]), text_of(&text[range.clone()]));
     let class = heuristics::classify_name(&name);
-    if matches!(class, NameClass::Public | NameClass::Unknown)
-        || is_not_a_value(&value, context)
-        || heuristics::is_path(&value)
-    {
+    if !class.suggests_secret() || is_not_a_value(&value, context) || is_path(&value) {
         return None;
     }
     let is_flag = name.starts_with("--");
@@ -232,13 +223,12 @@ fn find_after_name(text: &[u8], name: Range<usize>, context: TextContext) -> Opt
     let is_expression = value.contains(['(', '[', '<', '{']) || value.starts_with(['$', '=', '-', ':']);
     let is_header = is_assigned && (has_scheme || (context == TextContext::Setting && name.contains('-')));
     let is_text = is_quoted || ((is_shell_word || is_header) && !is_expression);
-    let is_phrase =
-        heuristics::is_identifier(&value) || value.contains("://") || (!is_text && heuristics::is_code_name(&value));
+    let is_phrase = is_identifier(&value) || value.contains("://") || (!is_text && heuristics::is_code_name(&value));
     let is_one_word = !value.contains(char::is_whitespace);
     let has_digit = value.contains(|character: char| character.is_ascii_digit());
     let is_mixed = has_digit && value.contains(char::is_alphabetic) && is_one_word && (is_quoted || !is_expression);
     let is_secret = match class {
-        _ if heuristics::is_opaque(&value, 20) && !is_phrase => match class {
+        _ if is_opaque(&value, 20) && !is_phrase => match class {
             // A hexadecimal value after the bare word `key` is as likely to be a hash.
             NameClass::Maybe => is_assigned && (name.len() > 4 || heuristics::is_random(&value)) || is_flag,
             _ => !separator.contains(&b',') || is_flag,
