@@ -6,14 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 
 use boxhome_copy::Endpoint;
 use boxhome_fs::access::resolve;
-use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
+use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath, text};
 use rustix::process::Pid;
 use serde::Deserialize;
 
-use super::jsonl::{self, PartSource};
+use super::jsonl::{self, PartSource, list_files};
 use super::request::ConversationOffer;
+use super::store::{ConversationStore, ListedConversation, refusal};
 use super::worktree::WorktreeInspector;
-use super::{ConversationStore, ListedConversation, PartInspector};
 use crate::profile_path::profile_path;
 
 const MAX_NAME_UNITS: usize = 200;
@@ -42,6 +42,10 @@ fn project_name(dir: &AbsPath) -> String {
     format!("{name}-{}", digits.iter().rev().collect::<String>())
 }
 
+fn is_transcript(part: &RelPath) -> bool {
+    part.components().count() == 1
+}
+
 impl<'a> ClaudeStore<'a> {
     pub fn open(endpoint: &'a Endpoint<'a>, dir: &AbsPath) -> Result<Self, Error> {
         let home = profile_path(endpoint, "claude", "{state}")?;
@@ -63,17 +67,20 @@ impl<'a> ClaudeStore<'a> {
 
 impl ConversationStore for ClaudeStore<'_> {
     fn list(&self) -> Result<Vec<ListedConversation>, Error> {
-        let known = |(place, modified): (AbsPath, _)| {
-            let id = place.file_name()?.to_str()?.strip_suffix(".jsonl").filter(|id| !id.starts_with("agent-"))?.into();
-            Some(ListedConversation { id, modified, location: place })
-        };
+        let mut files = list_files(&self.home.join("projects"), 1).files;
         // A project that was moved often keeps its conversations through a symlink.
-        let linked = if self.project.is_symlink() { jsonl::files_below(&self.project, 0) } else { Vec::new() };
-        Ok(jsonl::files_below(&self.home.join("projects"), 1).into_iter().chain(linked).filter_map(known).collect())
+        if self.project.is_symlink() {
+            files.extend(list_files(&self.project, 0).files);
+        }
+        let listed = |(location, modified): (AbsPath, _)| {
+            let id = location.file_name()?.to_str()?.strip_suffix(".jsonl").filter(|id| !id.starts_with("agent-"))?;
+            Some(ListedConversation { id: id.into(), modified, location })
+        };
+        Ok(files.into_iter().filter_map(listed).collect())
     }
 
-    fn belongs_to(&self, known: &ListedConversation, dir: &AbsPath) -> bool {
-        known.location.parent().is_some_and(|project| project.ends_with(project_name(dir)))
+    fn belongs_to(&self, listed: &ListedConversation, dir: &AbsPath) -> bool {
+        listed.location.parent().is_some_and(|project| project.ends_with(project_name(dir)))
     }
 
     fn parts(&self, id: &str) -> Result<Vec<(RelPath, PartSource)>, Error> {
@@ -83,7 +90,14 @@ impl ConversationStore for ClaudeStore<'_> {
         let mut parts = Vec::new();
         for (kind, top) in [("beside", beside), ("file-history", self.home.join("file-history").join(id))] {
             let is_dir = top.symlink_metadata().is_ok_and(|found| found.is_dir());
-            for (path, _) in if is_dir { jsonl::all_files_below(&top, MAX_DEPTH)? } else { Vec::new() } {
+            let listing = if is_dir { list_files(&top, MAX_DEPTH) } else { Default::default() };
+            // Skipping a directory would lose part of the conversation.
+            if let Some((dir, error)) = listing.skipped {
+                let why = text::error_reason(&error);
+                let message = format!("cannot send {dir}: {why}; move it out of the conversation's directory");
+                return Err(ErrorCode::Io.error(message));
+            }
+            for (path, _) in listing.files {
                 let inside = path.strip_prefix(&top).unwrap_or(&path).as_os_str().as_bytes();
                 parts.push((name(&[kind.as_bytes(), inside]), PartSource::at(path.clone())));
             }
@@ -107,11 +121,8 @@ impl ConversationStore for ClaudeStore<'_> {
     }
 
     fn local_copies(&self, offer: &ConversationOffer) -> Result<Vec<Option<PartSource>>, Error> {
-        let is_transcript = |name: &RelPath| name.components().count() == 1;
         if !offer.parts.last().is_some_and(|part| is_transcript(&part.name)) {
-            return Err(
-                ErrorCode::Refused.error(format!("refusing the conversation {}: it has no transcript", offer.id))
-            );
+            return Err(refusal(&offer.id, "it has no transcript"));
         }
         let local = |name: &RelPath| self.transcript(&offer.id).filter(|_| is_transcript(name));
         Ok(offer.parts.iter().map(|part| local(&part.name).map(PartSource::at)).collect())
@@ -120,16 +131,13 @@ impl ConversationStore for ClaudeStore<'_> {
     /// Each running Claude Code names its conversation in `sessions/PID.json`. A killed one leaves that file behind.
     fn is_open(&self, name: &RelPath) -> bool {
         let Some(id) = name.as_bytes().strip_suffix(b".jsonl") else { return false };
-        let sessions = jsonl::files_below(&self.home.join("sessions"), 0);
-        let mut sessions = sessions.iter().filter_map(|(path, _)| {
-            jsonl::parse::<ClaudeProcess>(&resolve::read_file(self.endpoint.view, path, MAX_SESSION_BYTES)?)
-        });
-        sessions.any(|session| session.session_id.as_bytes() == id && session.is_running())
+        let read = |path: &AbsPath| jsonl::parse(&resolve::read_file(self.endpoint.view, path, MAX_SESSION_BYTES)?);
+        let runs_it = |process: ClaudeProcess| process.session_id.as_bytes() == id && process.is_running();
+        list_files(&self.home.join("sessions"), 0).files.iter().filter_map(|(path, _)| read(path)).any(runs_it)
     }
 
-    fn inspector(&self, id: &str, name: &RelPath) -> Option<Box<dyn PartInspector>> {
-        let is_transcript = name.components().count() == 1;
-        (self.endpoint.is_host && is_transcript).then(|| Box::new(WorktreeInspector::new(id, &self.directory)) as _)
+    fn inspector(&self, id: &str, name: &RelPath) -> Option<WorktreeInspector> {
+        (self.endpoint.is_host && is_transcript(name)).then(|| WorktreeInspector::new(id, &self.directory))
     }
 }
 

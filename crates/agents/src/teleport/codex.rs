@@ -5,21 +5,23 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::fs::TryLockError;
 use std::io;
+use std::ops::Range;
 
+use boxhome_copy::Endpoint;
 use boxhome_copy::archive::compression;
-use boxhome_copy::{Endpoint, io_error};
 use boxhome_fs::{AbsPath, Advice, Code, Error, ErrorCode, Fault, RelPath, escape};
 use serde::Deserialize;
 
-use super::jsonl::{self, PartSource};
+use super::jsonl::{self, PartSource, list_files};
 use super::request::ConversationOffer;
-use super::{ConversationStore, ListedConversation};
+use super::store::{ConversationStore, ListedConversation, refusal};
 use crate::profile_path::profile_path;
 
 const ARCHIVE: &str = "archived_sessions";
-const ID_BYTES: usize = 36;
-/// The length of a prefix such as `rollout-2026-01-31T23-59-59-`.
-const PREFIX_BYTES: usize = 28;
+const UUID_BYTES: usize = 36;
+const UUID_DASHES: [usize; 4] = [8, 13, 18, 23];
+/// Where the date lies in a name such as `rollout-2026-01-31T23-59-59-ID.jsonl`.
+const DATE_IN_NAME: Range<usize> = 8..18;
 
 pub struct CodexStore<'a> {
     endpoint: &'a Endpoint<'a>,
@@ -56,12 +58,13 @@ struct HistoryBase {
 fn ids_in_name(name: &str) -> Vec<&str> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     let stem = name.strip_suffix(".jsonl").filter(|_| is_plain && name.starts_with("rollout-")).unwrap_or_default();
-    let is_uuid = |text: &&str| {
-        text.bytes()
-            .enumerate()
-            .all(|(at, byte)| if [8, 13, 18, 23].contains(&at) { byte == b'-' } else { byte.is_ascii_hexdigit() })
-    };
-    (0..stem.len()).filter_map(|at| stem.get(at..at + ID_BYTES)).filter(is_uuid).collect()
+    let fits = |(at, byte): (_, u8)| if UUID_DASHES.contains(&at) { byte == b'-' } else { byte.is_ascii_hexdigit() };
+    let candidates = (0..stem.len()).filter_map(|at| stem.get(at..at + UUID_BYTES));
+    candidates.filter(|text| text.bytes().enumerate().all(fits)).collect()
+}
+
+fn has_id(name: &str, id: &str) -> bool {
+    name.contains(id) && ids_in_name(name).contains(&id)
 }
 
 fn file_name(part: &RelPath) -> &str {
@@ -76,47 +79,43 @@ impl<'a> CodexStore<'a> {
     /// Lists all rollouts. Of two copies of one file, only the one that Codex would resume is listed.
     fn all(&self) -> &[Rollout] {
         self.all.get_or_init(|| {
-            let files = ["sessions", ARCHIVE].into_iter().flat_map(|top| jsonl::files_below(&self.home.join(top), 3));
+            let files = ["sessions", ARCHIVE].into_iter().flat_map(|top| list_files(&self.home.join(top), 3).files);
             let mut seen = HashSet::new();
             let rollout = |(path, modified): (AbsPath, _)| {
                 let name = path.file_name()?.to_str()?.trim_end_matches(".zst").to_owned();
-                (!ids_in_name(&name).is_empty() && seen.insert(name.clone())).then_some(Rollout {
-                    name,
-                    path,
-                    modified,
-                })
+                let is_listed = !ids_in_name(&name).is_empty() && seen.insert(name.clone());
+                is_listed.then_some(Rollout { name, path, modified })
             };
             files.filter_map(rollout).collect()
         })
     }
 
     fn with_id(&self, id: &str) -> impl Iterator<Item = &Rollout> {
-        self.all().iter().filter(move |rollout| rollout.name.contains(id) && ids_in_name(&rollout.name).contains(&id))
+        self.all().iter().filter(move |rollout| has_id(&rollout.name, id))
     }
 
-    /// Opens a rollout for sending. A compressed one is decompressed, because every version of Codex resumes a plain
-    /// file.
+    fn named(&self, name: &str) -> Option<&Rollout> {
+        self.all().iter().find(|rollout| rollout.name == name)
+    }
+
+    /// Returns a rollout's content. It is decompressed if need be, since every version of Codex resumes a plain file.
     fn source(&self, rollout: &Rollout) -> Result<PartSource, Error> {
         let mut source = PartSource::at(rollout.path.clone());
         if rollout.path.extension().is_some_and(|ending| ending == "zst") {
             let mut plain = self.endpoint.temporary_file()?;
-            let unpacked =
-                source.open().and_then(compression::decoder).and_then(|mut from| io::copy(&mut from, &mut plain));
-            source.generated =
-                unpacked.map(|_| Some(plain)).map_err(|error| io_error("read", &rollout.path, &error))?;
+            source.read(|file| io::copy(&mut compression::decoder(file)?, &mut plain))?;
+            source.generated = Some(plain);
         }
         Ok(source)
     }
 
     /// Returns `YYYY/MM/DD/NAME`. The date is that of the rollout's directory or, if it is archived, that in its name.
     fn part_name(&self, rollout: &Rollout) -> Option<RelPath> {
-        let inside = rollout
-            .path
-            .parent()?
-            .strip_prefix(self.home.join("sessions"))
-            .ok()
-            .and_then(|day| day.to_str().map(String::from));
-        let day = inside.or_else(|| Some(rollout.name.get(8..PREFIX_BYTES - 10)?.replace('-', "/")))?;
+        let dir = rollout.path.parent()?;
+        let day = match dir.strip_prefix(self.home.join("sessions")).ok().and_then(|day| day.to_str()) {
+            Some(day) => day.into(),
+            None => rollout.name.get(DATE_IN_NAME)?.replace('-', "/"),
+        };
         RelPath::new(format!("./{day}/{}", rollout.name).as_bytes()).ok()
     }
 }
@@ -127,27 +126,24 @@ fn first_payload(path: &AbsPath) -> Option<RolloutPayload> {
 
 impl ConversationStore for CodexStore<'_> {
     fn list(&self) -> Result<Vec<ListedConversation>, Error> {
-        let known = |rollout: &Rollout| ListedConversation {
+        let listed = |rollout: &Rollout| ListedConversation {
             id: ids_in_name(&rollout.name)[0].into(),
             modified: rollout.modified,
             location: rollout.path.clone(),
         };
-        Ok(self.all().iter().map(known).collect())
+        Ok(self.all().iter().map(listed).collect())
     }
 
     /// A conversation belongs to the directory where it began and to that of its last turn. Archived conversations and
     /// those of subagents belong to none, so they are never picked as the newest.
-    fn belongs_to(&self, known: &ListedConversation, dir: &AbsPath) -> bool {
-        let is_there = |payload: &RolloutPayload| payload.cwd.as_ref().and_then(AbsPath::new).as_ref() == Some(dir);
-        let last_turn =
-            || jsonl::last_record_with::<RolloutRecord>(&jsonl::open(&known.location).ok()?, r#""turn_context""#);
-        let first =
-            known.location.starts_with(self.home.join("sessions")).then(|| first_payload(&known.location)).flatten();
-        let is_users =
-            |first: &RolloutPayload| first.source.as_ref().is_none_or(|source| source.get("subagent").is_none());
-        first
-            .filter(is_users)
-            .is_some_and(|first| is_there(&first) || last_turn().is_some_and(|last| is_there(&last.payload)))
+    fn belongs_to(&self, listed: &ListedConversation, dir: &AbsPath) -> bool {
+        let path = &listed.location;
+        let is_archived = !path.starts_with(self.home.join("sessions"));
+        let Some(first) = (if is_archived { None } else { first_payload(path) }) else { return false };
+        let is_subagent = first.source.as_ref().is_some_and(|source| source.get("subagent").is_some());
+        let is_there = |payload: RolloutPayload| payload.cwd.and_then(AbsPath::new).as_ref() == Some(dir);
+        let last_turn = || jsonl::last_record_with::<RolloutRecord>(&jsonl::open(path).ok()?, r#""turn_context""#);
+        !is_subagent && (is_there(first) || last_turn().is_some_and(|last| is_there(last.payload)))
     }
 
     fn parts(&self, id: &str) -> Result<Vec<(RelPath, PartSource)>, Error> {
@@ -157,11 +153,9 @@ impl ConversationStore for CodexStore<'_> {
             if let Some(HistoryBase { thread_id }) = first_payload(&rollout.path).and_then(|first| first.history_base) {
                 let parents: Vec<_> = self.with_id(&thread_id).collect();
                 if parents.is_empty() {
-                    return Err(ErrorCode::Io.error(format!(
-                        "{} is a fork of the conversation {}, which is gone, so Codex cannot resume it; put that back",
-                        rollout.path,
-                        escape(thread_id)
-                    )));
+                    let fork = format!("{} is a fork of the conversation {}", rollout.path, escape(thread_id));
+                    let message = format!("{fork}, which is gone, so Codex cannot resume it; put that back");
+                    return Err(ErrorCode::Io.error(message));
                 }
                 let is_new = |parent: &&Rollout| found.iter().all(|known| known.name != parent.name);
                 found.extend(parents.into_iter().rev().filter(is_new).collect::<Vec<_>>());
@@ -176,45 +170,37 @@ impl ConversationStore for CodexStore<'_> {
         let (day, file) = (name.split().0, file_name(name));
         let is_a_day =
             day.components().count() <= 3 && day.as_bytes().iter().all(|byte| byte.is_ascii_digit() || *byte == b'/');
+        if !is_a_day || ids_in_name(file).is_empty() {
+            return None;
+        }
         // Root calls this too, and must not list the user's directories.
-        let local = self.endpoint.is_user().then(|| self.all().iter().find(|rollout| rollout.name == file)).flatten();
-        let local = local.and_then(|rollout| Some(rollout.path.parent()?.join(file)));
-        (is_a_day && !ids_in_name(file).is_empty())
-            .then(|| local.unwrap_or_else(|| self.home.join("sessions").join(name)))
+        match if self.endpoint.is_user() { self.named(file) } else { None } {
+            Some(local) => Some(local.path.parent()?.join(file)),
+            None => Some(self.home.join("sessions").join(name)),
+        }
     }
 
     fn local_copies(&self, offer: &ConversationOffer) -> Result<Vec<Option<PartSource>>, Error> {
         let names: Vec<_> = offer.parts.iter().map(|part| file_name(&part.name)).collect();
-        let local = |name: &str| self.all().iter().find(|rollout| rollout.name == name);
-        let refuse =
-            |why: String| Err(ErrorCode::Refused.error(format!("refusing the conversation {}: {why}", offer.id)));
-        if !names.iter().any(|name| ids_in_name(name).contains(&&offer.id[..])) {
-            return refuse("none of its files has that id".into());
+        if !names.iter().any(|name| has_id(name, &offer.id)) {
+            return Err(refusal(&offer.id, "none of its files has that id"));
         }
         // A file with a new name and a known id could shadow a conversation that it does not extend.
-        let mut clashes = names
-            .iter()
-            .filter(|name| local(name).is_none())
-            .flat_map(|name| ids_in_name(name))
-            .flat_map(|id| self.with_id(id));
-        if let Some(rival) = clashes.find(|rival| !names.contains(&&rival.name[..])) {
-            return refuse(format!(
-                "it has a file with the id of {}, and does not extend that; move one of them away",
-                rival.path
-            ));
+        let new_ids = names.iter().filter(|name| self.named(name).is_none()).flat_map(|name| ids_in_name(name));
+        let shadowed = new_ids.flat_map(|id| self.with_id(id)).find(|local| !names.contains(&&local.name[..]));
+        if let Some(Rollout { path, .. }) = shadowed {
+            let why = format!("it has a file with the id of {path}, and does not extend that; move one of them away");
+            return Err(refusal(&offer.id, &why));
         }
-        names.iter().map(|name| local(name).map(|rollout| self.source(rollout)).transpose()).collect()
+        names.iter().map(|name| self.named(name).map(|rollout| self.source(rollout)).transpose()).collect()
     }
 
     /// A new rollout may neither claim another conversation's id, nor fork from one that was not offered with it.
     fn accepts_first_record(&self, offer: &ConversationOffer, name: &RelPath, first: &[u8]) -> bool {
-        let is_offered = |base: HistoryBase| {
-            offer.parts.iter().any(|part| ids_in_name(file_name(&part.name)).contains(&&base.thread_id[..]))
-        };
-        jsonl::parse(first).is_some_and(|RolloutRecord { payload }| {
-            payload.id.is_some_and(|id| ids_in_name(file_name(name)).contains(&&id[..]))
-                && payload.history_base.is_none_or(is_offered)
-        })
+        let Some(RolloutRecord { payload }) = jsonl::parse(first) else { return false };
+        let is_offered = |id: &str| offer.parts.iter().any(|part| has_id(file_name(&part.name), id));
+        payload.id.is_some_and(|id| has_id(file_name(name), &id))
+            && payload.history_base.is_none_or(|base| is_offered(&base.thread_id))
     }
 
     /// Codex holds a lock on each conversation that it has loaded.

@@ -42,10 +42,9 @@ struct ExportRewriter<'a> {
 pub fn rewrite(from: File, id: &str, is_from_a_box: bool, [outline, export]: [&File; 2]) -> Result<(), Error> {
     let (bytes, [outline, export]) = (&Cell::new(0), [outline, export].map(BufWriter::new));
     let mut rewriter = ExportRewriter { id, is_from_a_box, outline, export, bytes };
-    let read = serde_json::Deserializer::from_reader(BufReader::new(MessageLimitReader(from, bytes)))
-        .deserialize_map(&mut rewriter);
-    let written =
-        read.map_err(io::Error::from).and_then(|()| rewriter.outline.flush()).and_then(|()| rewriter.export.flush());
+    let mut parser = serde_json::Deserializer::from_reader(BufReader::new(MessageLimitReader { file: from, bytes }));
+    let read = parser.deserialize_map(&mut rewriter).map_err(io::Error::from);
+    let written = read.and_then(|()| rewriter.outline.flush()).and_then(|()| rewriter.export.flush());
     written.map_err(|error| {
         let why = text::truncated(escape(text::error_reason(&error)));
         ErrorCode::Io
@@ -53,29 +52,32 @@ pub fn rewrite(from: File, id: &str, is_from_a_box: bool, [outline, export]: [&F
     })
 }
 
-struct MessageLimitReader<'a>(File, &'a Cell<u64>);
+/// Fails once one message is too long to hold in memory.
+struct MessageLimitReader<'a> {
+    file: File,
+    bytes: &'a Cell<u64>,
+}
 
 impl Read for MessageLimitReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read(buffer)?;
-        self.1.set(self.1.get() + length as u64);
-        if self.1.get() > MAX_MESSAGE_BYTES {
-            Err(io::Error::other("a message has more than 64 MiB"))
-        } else {
-            Ok(length)
+        let length = self.file.read(buffer)?;
+        self.bytes.set(self.bytes.get() + length as u64);
+        if self.bytes.get() > MAX_MESSAGE_BYTES {
+            return Err(io::Error::other("a message has more than 64 MiB"));
         }
+        Ok(length)
     }
 }
 
 impl ExportRewriter<'_> {
-    fn write_message(&mut self, write_message: &Value, is_first: bool) -> io::Result<()> {
-        let (info, parts) = (&write_message["info"], write_message["parts"].as_array().map_or(&[][..], Vec::as_slice));
+    fn write_message(&mut self, message: &Value, is_first: bool) -> io::Result<()> {
+        let (info, parts) = (&message["info"], message["parts"].as_array().map_or(&[][..], Vec::as_slice));
         let belongs_here = |part: &Value| part["sessionID"] == self.id && part["messageID"] == info["id"];
         if info["sessionID"] != self.id || !parts.iter().all(belongs_here) {
             return Err(io::Error::other("it has a message of another session"));
         }
         writeln!(self.outline, "{}", serde_json::json!({ "id": info["id"] }))?;
-        write!(self.export, "{}{write_message}", if is_first { "" } else { "," })
+        write!(self.export, "{}{message}", if is_first { "" } else { "," })
     }
 }
 
@@ -108,8 +110,8 @@ impl<'de> Visitor<'de> for &mut ExportRewriter<'_> {
         while let Some(message) = last {
             self.bytes.set(0);
             last = messages.next_element()?;
-            let is_unfinished =
-                message["info"]["role"] == "assistant" && message["info"]["time"]["completed"].is_null();
+            let info = &message["info"];
+            let is_unfinished = info["role"] == "assistant" && info["time"]["completed"].is_null();
             if last.is_some() || !is_unfinished {
                 self.write_message(&message, std::mem::take(&mut is_first)).map_err(de::Error::custom)?;
             }

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 
-use boxhome_copy::ContentHash;
-use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath, text};
+use boxhome_copy::{ContentHash, io_error};
+use boxhome_fs::{AbsPath, Error, RelPath};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 /// The size limit for a record that is parsed. Records that are only copied may have any length.
@@ -24,8 +24,10 @@ impl PartSource {
         Self { path, generated: None }
     }
 
-    pub fn open(&self) -> io::Result<File> {
-        self.generated.as_ref().map_or_else(|| open(&self.path), File::try_clone)
+    /// Opens the content and passes it to `read`. A failure of either becomes an error that names the path.
+    pub fn read<T>(&self, read: impl FnOnce(File) -> io::Result<T>) -> Result<T, Error> {
+        let file = self.generated.as_ref().map_or_else(|| open(&self.path), File::try_clone);
+        file.and_then(read).map_err(|error| io_error("read", &self.path, &error))
     }
 }
 
@@ -39,29 +41,25 @@ pub fn is_jsonl(name: &RelPath) -> bool {
     name.as_bytes().ends_with(b".jsonl")
 }
 
-/// Regular files, each with its modification time.
-type DatedFiles = Vec<(AbsPath, i64)>;
-
-/// Lists the files at most `depth` directories below `top`, and skips directories that cannot be read.
-pub fn files_below(top: &AbsPath, depth: usize) -> DatedFiles {
-    search(top, depth).0
+/// The regular files below a directory, sorted by path.
+///
+/// This lists by path on one thread. It runs as the user over a few levels, and needs none of the guarantees of the
+/// walk through handles.
+#[derive(Default)]
+pub struct FileListing {
+    /// Each file, with its modification time.
+    pub files: Vec<(AbsPath, i64)>,
+    /// A directory that was skipped, if any, with the reason.
+    pub skipped: Option<(AbsPath, io::Error)>,
 }
 
-/// Like [`files_below`], but fails if a directory is skipped, since that would lose part of a conversation.
-pub fn all_files_below(top: &AbsPath, depth: usize) -> Result<DatedFiles, Error> {
-    let (files, missed) = search(top, depth);
-    let Some((dir, error)) = missed else { return Ok(files) };
-    let why = text::error_reason(&error);
-    Err(ErrorCode::Io.error(format!("cannot send {dir}: {why}; move it out of the conversation's directory")))
-}
-
-/// Lists the files below `top`. Also returns one directory that was skipped, if any, with the reason.
-fn search(top: &AbsPath, most: usize) -> (DatedFiles, Option<(AbsPath, io::Error)>) {
-    let (mut files, mut missed, mut pending) = (Vec::new(), None, vec![(top.clone(), 0)]);
+/// Lists the files at most `max_depth` directories below `top`.
+pub fn list_files(top: &AbsPath, max_depth: usize) -> FileListing {
+    let (mut listing, mut pending) = (FileListing::default(), vec![(top.clone(), 0)]);
     while let Some((dir, depth)) = pending.pop() {
         let mut list = || {
-            if depth > most {
-                return Err(io::Error::other(format!("it lies more than {most} directories deep")));
+            if depth > max_depth {
+                return Err(io::Error::other(format!("it lies more than {max_depth} directories deep")));
             }
             for entry in fs::read_dir(&dir)? {
                 let entry = entry?;
@@ -69,10 +67,8 @@ fn search(top: &AbsPath, most: usize) -> (DatedFiles, Option<(AbsPath, io::Error
                 match entry.metadata() {
                     Ok(found) if found.is_dir() => pending.push((path, depth + 1)),
                     Ok(found) if found.is_file() => {
-                        files.push((
-                            path,
-                            found.mtime().saturating_mul(1_000_000_000).saturating_add(found.mtime_nsec()),
-                        ));
+                        let modified = found.mtime().saturating_mul(1_000_000_000).saturating_add(found.mtime_nsec());
+                        listing.files.push((path, modified));
                     }
                     Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                     _ => {}
@@ -80,11 +76,12 @@ fn search(top: &AbsPath, most: usize) -> (DatedFiles, Option<(AbsPath, io::Error
             }
             Ok(())
         };
-        missed =
-            list().err().filter(|error| error.kind() != io::ErrorKind::NotFound).map(|error| (dir, error)).or(missed);
+        if let Some(error) = list().err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
+            listing.skipped = Some((dir, error));
+        }
     }
-    files.sort();
-    (files, missed)
+    listing.files.sort();
+    listing
 }
 
 /// Returns the offset of the last `needle` before `end`, searching at most `max_distance` bytes back.
@@ -110,9 +107,12 @@ fn reader_at(mut file: &File, start: u64) -> io::Result<BufReader<&File>> {
     file.seek(SeekFrom::Start(start)).map(|_| BufReader::new(file))
 }
 
-/// Returns the length of a file up to the end of its last complete record.
-pub fn whole_length(file: &File) -> io::Result<u64> {
+/// Returns the length of the part `name`, not counting a last record that is still being written.
+pub fn complete_length(name: &RelPath, file: &File) -> io::Result<u64> {
     let size = file.metadata()?.len();
+    if !is_jsonl(name) {
+        return Ok(size);
+    }
     let start = line_start(file, size)?;
     let mut rest = reader_at(file, start)?.take(size - start);
     let is_whole = rest.fill_buf()?.starts_with(b"{") && serde_json::from_reader::<_, IgnoredAny>(rest).is_ok();

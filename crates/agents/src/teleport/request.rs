@@ -10,7 +10,7 @@ use super::agent::Agent;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TeleportMessage {
-    /// Store this conversation, as one of the box's `dir`.
+    /// Store the offered conversation under the box's working directory `dir`.
     Receive { agent: Agent, dir: OsString, offer: ConversationOffer },
     /// Send a conversation of the box's `dir`. One that was never resumed there still names `host_dir`.
     Send { agent: Agent, dir: OsString, id: Option<String>, host_dir: AbsPath },

@@ -6,16 +6,14 @@
 use std::sync::LazyLock;
 
 use boxhome_fs::AbsPath;
-use regex::bytes::Regex;
 use serde_json::Value;
 
-use super::PartInspector;
 use super::jsonl::MAX_RECORD_BYTES;
+use crate::pattern::{Regex, pattern};
 
 /// Matches the record's key, or a `\u` escape of a letter, with which any key could be spelled. Inside a JSON string,
 /// either would follow a backslash.
-static WORKTREE_KEY: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"(?-u)[^\\](?:"worktreeSession"|\\u00[4-7])"#).expect("a test uses the pattern"));
+static WORKTREE_KEY: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[^\\](?:"worktreeSession"|\\u00[4-7])"#));
 /// How much of an overlong line is kept between reads. It exceeds the length of any match of [`WORKTREE_KEY`].
 const OVERLAP_BYTES: usize = 32;
 
@@ -59,13 +57,12 @@ impl WorktreeInspector {
         self.line.clear();
         self.is_truncated = false;
     }
-}
 
-impl PartInspector for WorktreeInspector {
-    fn read(&mut self, bytes: &[u8]) {
-        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
-            self.line.extend(piece);
-            if piece.ends_with(b"\n") {
+    /// Reads the next bytes that are appended to the transcript.
+    pub fn read(&mut self, bytes: &[u8]) {
+        for chunk in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.line.extend(chunk);
+            if chunk.ends_with(b"\n") {
                 self.end_record();
             } else if self.line.len() > MAX_RECORD_BYTES {
                 self.leaves_project |= WORKTREE_KEY.is_match(&self.line);
@@ -75,7 +72,8 @@ impl PartInspector for WorktreeInspector {
         }
     }
 
-    fn finish(&mut self) -> Result<(), &'static str> {
+    /// Accepts or rejects the bytes that were read. The error gives the cause and a remedy.
+    pub fn finish(&mut self) -> Result<(), &'static str> {
         self.end_record();
         if self.leaves_project {
             return Err("Claude Code would resume it in a worktree outside this directory; \
@@ -92,7 +90,7 @@ mod tests {
     fn is_accepted(records: &[&str]) -> bool {
         let project = AbsPath::new(std::fs::canonicalize(env!("CARGO_MANIFEST_DIR")).unwrap()).unwrap();
         let mut inspector = WorktreeInspector::new("id", &project);
-        records.join("\n").as_bytes().chunks(1000).for_each(|piece| inspector.read(piece));
+        records.join("\n").as_bytes().chunks(1000).for_each(|chunk| inspector.read(chunk));
         inspector.finish().is_ok()
     }
 

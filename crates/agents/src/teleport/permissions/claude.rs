@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use boxhome_fs::AbsPath;
 use serde::{Deserialize, Serialize};
 
-use super::{ProjectRoots, ReadFile, json_string};
+use super::project::{Project, json_string};
 
 const MANAGED: &str =
     if cfg!(target_os = "macos") { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
@@ -38,18 +38,17 @@ impl ClaudeMode {
 }
 
 /// A project's settings can only make the mode stricter, since Claude Code ignores some looser ones there.
-pub fn resolve(state: &AbsPath, directory: &AbsPath, roots: &ProjectRoots, read: ReadFile<'_>) -> ClaudeMode {
+pub fn resolve(state: &AbsPath, project: &Project<'_>) -> ClaudeMode {
     let mode_in = |path: &Path| {
-        let name = json_string(&read(path)?, &["permissions", "defaultMode"])?;
+        let name = json_string(&(project.read)(path)?, &["permissions", "defaultMode"])?;
         Some(ClaudeMode::ALL.into_iter().find(|mode| mode.as_str() == name).unwrap_or(ClaudeMode::Default))
     };
     if let Some(managed) = managed_files().iter().rev().find_map(|path| mode_in(path)) {
         return managed;
     }
     let user = mode_in(&state.join("settings.json")).unwrap_or(ClaudeMode::Default);
-    let files = [directory, &roots.top, &roots.main]
-        .into_iter()
-        .flat_map(|project| [".claude/settings.json", ".claude/settings.local.json"].map(|name| project.join(name)));
+    let dirs = [project.dir, &project.top, &project.main].map(|dir| dir.join(".claude"));
+    let files = dirs.iter().flat_map(|dir| [dir.join("settings.json"), dir.join("settings.local.json")]);
     files.filter_map(|path| mode_in(&path)).fold(user, ClaudeMode::min)
 }
 
@@ -66,7 +65,7 @@ fn managed_files() -> Vec<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::teleport::permissions::resolve_with_files;
+    use crate::teleport::permissions::testing::resolve_with_files;
 
     #[test]
     fn a_project_can_only_tighten_the_mode_and_an_administrator_decides() {

@@ -6,7 +6,7 @@ use boxhome_fs::AbsPath;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-use super::{ProjectRoots, ReadFile, dirs_from_top};
+use super::project::Project;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CodexPermissions {
@@ -41,16 +41,11 @@ impl CodexPermissions {
     }
 }
 
-pub fn resolve(state: &AbsPath, directory: &AbsPath, roots: &ProjectRoots, read: ReadFile<'_>) -> CodexPermissions {
-    let strictest = || CodexPermissions {
-        sandbox: CodexSandbox::ReadOnly,
-        approval_policy: r#""on-request""#.into(),
-        reviewer: r#""user""#.into(),
-    };
-    // Codex refuses to start while a layer does not parse.
-    let Ok(layers) = layers(state, directory, roots, read) else { return strictest() };
+pub fn resolve(state: &AbsPath, project: &Project<'_>) -> CodexPermissions {
+    // Codex refuses to start while a layer does not parse. Without layers, each setting has its strictest value.
+    let layers = layers(state, project).unwrap_or_default();
     let setting = |key: &str| layers.iter().rev().find_map(|layer| layer.get(key));
-    let trust = trust_level(&layers, &[directory, &roots.main]);
+    let trust = trust_level(&layers, &[project.dir, &project.main]);
     let default = if trust.is_some() { CodexSandbox::WorkspaceWrite } else { CodexSandbox::ReadOnly };
     let mut sandbox = layers.iter().rev().find_map(sandbox_of).unwrap_or(default);
 
@@ -60,42 +55,33 @@ pub fn resolve(state: &AbsPath, directory: &AbsPath, roots: &ProjectRoots, read:
     if trust == Some("untrusted") && setting("approval_policy").is_none() && !is_custom {
         sandbox = CodexSandbox::ReadOnly;
     }
-    CodexPermissions {
-        sandbox,
-        approval_policy: setting("approval_policy").map_or(strictest().approval_policy, Value::to_string),
-        reviewer: setting("approvals_reviewer").map_or(strictest().reviewer, Value::to_string),
-    }
+    let approval_policy = setting("approval_policy").map_or(r#""on-request""#.into(), Value::to_string);
+    let reviewer = setting("approvals_reviewer").map_or(r#""user""#.into(), Value::to_string);
+    CodexPermissions { sandbox, approval_policy, reviewer }
 }
 
 /// Loads the layers that apply in a directory. A later layer overrides an earlier one.
-fn layers(
-    state: &AbsPath,
-    directory: &AbsPath,
-    roots: &ProjectRoots,
-    read: ReadFile<'_>,
-) -> Result<Vec<Table>, toml::de::Error> {
-    let load = |path: &Path| read(path).unwrap_or_default().parse::<Table>();
+fn layers(state: &AbsPath, project: &Project<'_>) -> Result<Vec<Table>, toml::de::Error> {
+    let load = |path: &Path| (project.read)(path).unwrap_or_default().parse::<Table>();
     // Codex enforces the rest of an administrator's requirements on the command line too.
     let mut requirements = load(Path::new("/etc/codex/requirements.toml"))?;
     requirements.retain(|key, _| key == "default_permissions");
     let mut layers = vec![requirements, load(Path::new("/etc/codex/config.toml"))?, load(&state.join("config.toml"))?];
 
     let markers = layers.iter().rev().find_map(|layer| layer.get("project_root_markers")?.as_array());
-    let root = markers.map_or(&*roots.top, |markers| {
+    let root = markers.map_or(&*project.top, |markers| {
         let is_root = |above: &&Path| markers.iter().filter_map(Value::as_str).any(|name| above.join(name).exists());
-        directory.ancestors().find(is_root).unwrap_or(directory)
+        project.dir.ancestors().find(is_root).unwrap_or(project.dir)
     });
     let mut projects = Vec::new();
-    for project in dirs_from_top(root, directory) {
-        if trust_level(&layers, &[project, root, &roots.main]) == Some("trusted") {
-            projects.push(load(&project.join(".codex/config.toml"))?);
+    for dir in project.dirs_from(root) {
+        if trust_level(&layers, &[dir, root, &project.main]) == Some("trusted") {
+            projects.push(load(&dir.join(".codex/config.toml"))?);
         }
     }
     // Older versions let the user's file choose a profile inside itself.
-    let profile = layers
-        .iter()
-        .rev()
-        .find_map(|layer| layer.get("profiles")?.get(layer.get("profile")?.as_str()?)?.as_table().cloned());
+    let profile_in = |layer: &Table| layer.get("profiles")?.get(layer.get("profile")?.as_str()?)?.as_table().cloned();
+    let profile = layers.iter().rev().find_map(profile_in);
     layers.extend(projects.into_iter().chain(profile));
     Ok(layers)
 }
@@ -122,7 +108,7 @@ fn sandbox_of(layer: &Table) -> Option<CodexSandbox> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::teleport::permissions::resolve_with_files;
+    use crate::teleport::permissions::testing::resolve_with_files;
 
     const USER: &str = "/state/config.toml";
     const PROJECT: &str = "/w/app/.codex/config.toml";
