@@ -5,17 +5,17 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
 
-use boxhome_fs::{AbsPath, Advice, Code, Fault, text};
+use boxhome_fs::text::error_reason;
+use boxhome_fs::{AbsPath, Advice, Code, Fault};
 use rustix::fs::Access;
 use rustix::process::Pid;
 use serde::Deserialize;
 
 use super::control::SocketProbe;
-use super::{DaemonManager, files};
+use super::files::{self, cannot, previous_path};
+use super::manager::{DaemonManager, LOGS};
 
-/// The names of Codex's logs: first those of version 0.169, then those of 0.149. `PID_FILES` has the same order.
-pub const LOGS: [&str; 4] =
-    ["daemon.stderr.log", "daemon-updater.stderr.log", "app-server.stderr.log", "app-server-updater.stderr.log"];
+/// The names of Codex's pid files, in the same order as `LOGS`.
 const PID_FILES: [&str; 4] = ["daemon.pid", "daemon-updater.pid", "app-server.pid", "app-server-updater.pid"];
 const PACKAGES: [&str; 2] = ["packages/app-server-daemon", "packages/standalone"];
 
@@ -42,11 +42,6 @@ impl PidRecord {
     }
 }
 
-/// Returns the path at which the last run's log or pid file is kept. Codex empties its log at each start.
-pub fn previous_path(log: &AbsPath) -> AbsPath {
-    files::with_suffix(log, "previous")
-}
-
 /// Returns the directory where newer versions of Codex keep the real sockets. `TMPDIR` does not move it.
 pub fn socket_dir() -> AbsPath {
     AbsPath::root().join(format!("tmp/codex-daemon-{}", rustix::process::geteuid().as_raw()))
@@ -57,26 +52,26 @@ pub fn is_owned_by_user(found: &fs::Metadata) -> bool {
 }
 
 impl DaemonManager<'_> {
-    pub(super) fn lock_files(&self) -> Vec<AbsPath> {
+    pub fn lock_files(&self) -> Vec<AbsPath> {
         let pid_locks = PID_FILES.iter().map(|name| self.state_dir().join(format!("{name}.lock")));
         let startup_lock = self.codex_home.join("app-server-control/app-server-startup.lock");
         pid_locks.chain([self.state_dir().join("daemon.lock"), startup_lock]).collect()
     }
 
     /// Returns the live daemon that a pid file names. Only Codex can tell for sure that the pid was not reused.
-    pub(super) fn recorded_daemon(&self) -> Option<Pid> {
+    pub fn recorded_daemon(&self) -> Option<Pid> {
         let mut records = PID_FILES.iter().filter_map(|name| PidRecord::read(&self.state_dir().join(name)));
         let is_daemon = |record: &PidRecord| record.runs_with("app-server") && record.runs_with("--listen");
         Pid::from_raw(records.find(is_daemon)?.pid.try_into().ok()?)
     }
 
     /// Returns the daemon's pid from its socket or else from a pid file, since gVisor does not report who listens.
-    pub(super) fn daemon_pid(&self, probe: &SocketProbe) -> Option<Pid> {
+    pub fn daemon_pid(&self, probe: &SocketProbe) -> Option<Pid> {
         probe.pid.or_else(|| self.recorded_daemon())
     }
 
     /// Clears the way for a start. No daemon may be listening when this is called.
-    pub(super) fn clean_up(&mut self) -> Result<(), String> {
+    pub fn clean_up(&mut self) -> Result<(), String> {
         let (state, socket) = (self.state_dir(), self.socket());
         self.ensure_writable_dir(&state)?;
         self.ensure_writable_dir(&socket.parent().unwrap_or_else(AbsPath::root))?;
@@ -91,10 +86,9 @@ impl DaemonManager<'_> {
                 // A new container reuses the same few pids. Codex copes if a process has the old pid, but fails if a
                 // thread has it, even one of its own.
                 Some(record) if !record.runs_with("app-server") => self.keep_as_previous(path)?,
-                None if !files::read(path).is_ok_and(|text| text.is_empty()) => {
-                    self.set_aside(path, "it is no pid record")?
-                }
-                _ => {}
+                Some(_) => {}
+                None if files::read(path).is_ok_and(|text| text.is_empty()) => {}
+                None => self.set_aside(path, "it is no pid record")?,
             }
         }
         for log in logs.iter().filter(|log| fs::metadata(log).is_ok_and(|found| found.len() > 0)) {
@@ -115,12 +109,12 @@ impl DaemonManager<'_> {
     }
 
     /// Creates a directory, moving aside anything unusable in its place. A symlink to a writable directory is kept.
-    pub(super) fn ensure_writable_dir(&mut self, dir: &AbsPath) -> Result<(), String> {
+    pub fn ensure_writable_dir(&mut self, dir: &AbsPath) -> Result<(), String> {
         let is_usable = dir.is_dir() && rustix::fs::access(&**dir, Access::WRITE_OK | Access::EXEC_OK).is_ok();
         if files::exists(dir) && !is_usable {
             self.set_aside(dir, "it is no directory that the user can write")?;
         }
-        files::make_dir(dir).map_err(|error| format!("cannot make {dir}: {}", text::error_reason(&error)))
+        files::make_dir(dir).map_err(|error| cannot("make", dir, &error))
     }
 
     /// Repairs a package's `current`, an absolute symlink that dangles once the home has moved.
@@ -128,26 +122,23 @@ impl DaemonManager<'_> {
         let current = package.join("current");
         let Some(target) = fs::read_link(&current).ok().filter(|_| !current.exists()) else { return Ok(()) };
         self.set_aside(&current, "it leads nowhere")?;
-        match target.file_name().map(|name| package.join("releases").join(name)).filter(|release| release.is_dir()) {
-            Some(release) => symlink(release, &current)
-                .map_err(|error| format!("cannot make {current}: {}", text::error_reason(&error))),
-            None => Ok(()),
-        }
+        let release = target.file_name().map(|name| package.join("releases").join(name));
+        let Some(release) = release.filter(|release| release.is_dir()) else { return Ok(()) };
+        symlink(release, &current).map_err(|error| cannot("make", &current, &error))
     }
 
     /// Moves aside every trace of an earlier daemon, since only then does Codex copy itself into the home again.
-    pub(super) fn reset_package(&mut self) -> Result<(), String> {
+    pub fn reset_package(&mut self) -> Result<(), String> {
         let traces = LOGS[..2].iter().chain(&PID_FILES[..2]).map(|name| self.state_dir().join(name));
-        let all: Vec<_> =
-            traces.chain([self.codex_home.join(PACKAGES[0])]).filter(|path| files::exists(path)).collect();
+        let mut all: Vec<_> = traces.chain([self.codex_home.join(PACKAGES[0])]).collect();
+        all.retain(|path| files::exists(path));
         all.iter().try_for_each(|path| self.set_aside(path, "the daemon's copy of Codex is missing"))
     }
 
     /// Moves an entry aside, logs that, and adds a warning.
-    pub(super) fn set_aside(&mut self, path: &AbsPath, why: &str) -> Result<(), String> {
-        let cannot =
-            |error| format!("{path} is in the way ({why}), and cannot be moved: {}", text::error_reason(&error));
-        let aside = files::move_aside(path).map_err(cannot)?;
+    pub fn set_aside(&mut self, path: &AbsPath, why: &str) -> Result<(), String> {
+        let in_the_way = |error| format!("{path} is in the way ({why}), and cannot be moved: {}", error_reason(&error));
+        let aside = files::move_aside(path).map_err(in_the_way)?;
         self.log(&format!("moved {path} to {aside}: {why}"));
         let advice = Advice::for_user(format!("look at {aside}, and remove it when it is of no more use"));
         let what = format!("{path} was moved aside");
@@ -160,7 +151,7 @@ impl DaemonManager<'_> {
 fn why_unwritable(path: &AbsPath) -> Option<String> {
     let found = fs::symlink_metadata(path).ok()?;
     if found.is_symlink() {
-        return Some("it is a link".into());
+        return Some("it is a symlink".into());
     }
-    files::open(path, File::options().read(true).write(true)).err().map(|error| text::error_reason(&error))
+    files::open(path, File::options().read(true).write(true)).err().map(|error| error_reason(&error))
 }

@@ -7,13 +7,14 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use boxhome_fs::{escape, lookup, text};
+use boxhome_fs::{escape, lookup};
 use rustix::process::{self, Pid, Signal};
 
 use super::bounded::{self, BoundedOutput};
-use super::journal::{RestoreFailure, printable_lines};
+use super::journal::printable_lines;
+use super::manager::{DaemonManager, NAME, RestoreFailure, TIME_LIMIT};
 use super::state::SocketHealth;
-use super::{DaemonManager, NAME, TIME_LIMIT, control};
+use super::{control, files};
 
 /// Codex's exit status for a command that it does not know.
 const UNKNOWN_COMMAND: i32 = 2;
@@ -34,28 +35,20 @@ pub fn error_summary(output: &BoundedOutput) -> String {
     let lines = stderr_lines(output);
     let first = lines.iter().position(|line| line.to_lowercase().starts_with("error")).unwrap_or(0);
     let words: Vec<_> = lines[first..].iter().flat_map(|line| line.split_whitespace()).collect();
-    if words.is_empty() {
-        "nothing".into()
-    } else {
-        format!("\"{}\"", words.join(" ").chars().take(MAX_CHARACTERS_QUOTED).collect::<String>())
-    }
+    let quoted: String = words.join(" ").chars().take(MAX_CHARACTERS_QUOTED).collect();
+    if quoted.is_empty() { "nothing".into() } else { format!("\"{quoted}\"") }
 }
 
 impl DaemonManager<'_> {
     /// Finds `codex`. A boot's `PATH` lacks what a shell profile adds, so the installer's directory is searched too.
-    pub(super) fn find_codex(&self) -> Result<PathBuf, RestoreFailure> {
+    pub fn find_codex(&self) -> Result<PathBuf, RestoreFailure> {
         let installed = self.home.join(".local/bin").join(NAME).to_path_buf();
         let found = lookup::find_program(NAME).or(Some(installed).filter(|path| lookup::is_executable(path)));
         found.ok_or_else(|| unsupported(format!("`{NAME}` is neither on PATH nor in ~/.local/bin")))
     }
 
     /// Runs `codex app-server daemon ACTION`.
-    pub(super) fn run_codex(
-        &self,
-        program: &Path,
-        action: &str,
-        deadline: Instant,
-    ) -> Result<BoundedOutput, RestoreFailure> {
+    pub fn run_codex(&self, program: &Path, action: &str, until: Instant) -> Result<BoundedOutput, RestoreFailure> {
         let mut command = Command::new(program);
         command.args(["app-server", "daemon", action]).env("HOME", self.home.as_os_str()).process_group(0);
         // The daemon outlives this command, and should not keep any other directory busy.
@@ -63,21 +56,18 @@ impl DaemonManager<'_> {
         if env::var_os("CODEX_HOME").is_some_and(|value| !value.is_empty()) {
             command.env("CODEX_HOME", self.codex_home.as_os_str());
         }
-        let cannot_run = |error| unsupported(format!("cannot run {}: {}", escape(program), text::error_reason(&error)));
-        let output = bounded::run(&mut command, deadline).map_err(cannot_run)?;
-        match output.status {
-            Some(UNKNOWN_COMMAND) => Err(unsupported(format!(
-                "{} does not know `app-server daemon {action}`, and says {}",
-                escape(program),
-                error_summary(&output)
-            ))),
-            _ => Ok(output),
+        let cannot_run = |error| unsupported(files::cannot("run", escape(program), &error));
+        let output = bounded::run(&mut command, until).map_err(cannot_run)?;
+        if output.status == Some(UNKNOWN_COMMAND) {
+            let why = format!("{} does not know `app-server daemon {action}`", escape(program));
+            return Err(unsupported(format!("{why}, and says {}", error_summary(&output))));
         }
+        Ok(output)
     }
 
     /// Stops the daemon. It may have lost its socket or its pid file, so both are used to find it. Codex itself stops
     /// only a daemon that has a pid file.
-    pub(super) fn stop(&self) -> Result<(), RestoreFailure> {
+    pub fn stop(&self) -> Result<(), RestoreFailure> {
         let listener =
             || Some(control::find_listener(&self.socket()).0).filter(|probe| probe.health == SocketHealth::Silent);
         let is_alive = || listener().is_some() || self.recorded_daemon().is_some();
@@ -93,10 +83,8 @@ impl DaemonManager<'_> {
         while is_alive() {
             if Instant::now() >= self.deadline {
                 let why = format!("it still runs after {} s, and may be finishing a task", TIME_LIMIT.as_secs());
-                return Err(RestoreFailure::new(
-                    why,
-                    Some(format!("wait, or {}", kill_advice(pid.or(self.recorded_daemon())))),
-                ));
+                let remedy = format!("wait, or {}", kill_advice(pid.or(self.recorded_daemon())));
+                return Err(RestoreFailure::with_remedy(why, &remedy));
             }
             thread::sleep(Duration::from_millis(100));
         }
@@ -104,7 +92,7 @@ impl DaemonManager<'_> {
     }
 
     /// Resumes a suspended daemon. This has no effect on a running one.
-    pub(super) fn resume(&self) {
+    pub fn resume(&self) {
         let pid = self.daemon_pid(&control::find_listener(&self.socket()).0);
         let _ = pid.map(|pid| process::kill_process(pid, Signal::CONT));
     }

@@ -1,13 +1,13 @@
 //! Reads and writes small files in a home, where any kind of entry may have taken their place.
 
-use std::ffi::OsStr;
+use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 use boxhome_fs::staged::{self, StagedFile};
-use boxhome_fs::{AbsPath, Handle};
+use boxhome_fs::{AbsPath, Handle, text};
 use rustix::fs::OFlags;
 
 const MAX_BYTES: u64 = 64 << 10;
@@ -26,10 +26,9 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     open(path, File::options().read(true))?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
-        Err(io::Error::other(format!("it has more than {MAX_BYTES} bytes")))
-    } else {
-        Ok(bytes)
+        return Err(io::Error::other(format!("it has more than {MAX_BYTES} bytes")));
     }
+    Ok(bytes)
 }
 
 pub fn read_tail(path: &Path) -> io::Result<Vec<u8>> {
@@ -65,8 +64,18 @@ pub fn exists(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok()
 }
 
-pub fn with_suffix(path: &AbsPath, suffix: &str) -> AbsPath {
+/// Returns the path at which the last run's log or pid file is kept. Codex empties its log at each start.
+pub fn previous_path(log: &AbsPath) -> AbsPath {
+    with_suffix(log, "previous")
+}
+
+fn with_suffix(path: &AbsPath, suffix: &str) -> AbsPath {
     let mut name = path.as_os_str().to_owned();
-    name.extend([".", suffix].map(OsStr::new));
+    name.push(format!(".{suffix}"));
     AbsPath::root().join(name)
+}
+
+/// Describes a failed operation on a file.
+pub fn cannot(verb: &str, path: impl Display, error: &io::Error) -> String {
+    format!("cannot {verb} {path}: {}", text::error_reason(error))
 }

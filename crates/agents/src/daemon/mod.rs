@@ -10,49 +10,26 @@ mod consent;
 mod control;
 mod files;
 mod journal;
+mod manager;
 mod restore;
 mod settings;
 pub mod state;
 mod status;
+#[cfg(test)]
+mod tests;
 
-use std::path;
-use std::time::{Duration, Instant};
-use std::{env, fs};
+use std::fs;
+use std::time::Instant;
 
 use boxhome_fs::{AbsPath, Advice, Code, Fault, Severity};
-use serde::{Deserialize, Serialize};
 
-use self::consent::{Consent, WITHDRAWN};
-use self::journal::RestoreFailure;
-use crate::daemon::state::{DaemonAction, DaemonStatus};
-
-pub const NAME: &str = "codex";
-/// The time limit for one restore or one stop.
-pub const TIME_LIMIT: Duration = Duration::from_secs(30);
-
-/// One daemon action, to be performed as the user.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct DaemonJob {
-    pub action: DaemonAction,
-    pub remote_control: bool,
-    pub no_start: bool,
-    /// Whether the contract forbids the daemon.
-    pub is_forbidden: bool,
-    /// The flags that the caller must add to a `boxhome daemon` command to act for this user.
-    pub flags: String,
-}
+use self::consent::{ACTIVE, Consent, WITHDRAWN};
+pub use self::manager::{DaemonJob, NAME, TIME_LIMIT};
+use self::manager::{DaemonManager, RestoreFailure};
+use self::state::{DaemonAction, DaemonStatus};
 
 /// The findings and the final status of a job. The error says why the consent could not be changed.
 pub type DaemonOutcome = Result<(Vec<Fault>, DaemonStatus), String>;
-
-/// Performs a job on one user's daemon, and collects the findings.
-struct DaemonManager<'a> {
-    job: &'a DaemonJob,
-    home: AbsPath,
-    codex_home: AbsPath,
-    deadline: Instant,
-    faults: Vec<Fault>,
-}
 
 /// Performs `job` for the user whose home is `home`. The process must already run as that user.
 pub fn perform(home: &AbsPath, job: &DaemonJob) -> DaemonOutcome {
@@ -94,44 +71,7 @@ pub fn needs_restore(home: &AbsPath) -> Result<bool, Box<Fault>> {
     }
 }
 
-impl<'a> DaemonManager<'a> {
-    fn new(home: &AbsPath, job: &'a DaemonJob) -> Self {
-        let configured = env::var_os("CODEX_HOME").and_then(|path| path::absolute(path).ok()).and_then(AbsPath::new);
-        let codex_home = configured.unwrap_or_else(|| home.join(".codex"));
-        Self { job, home: home.clone(), codex_home, deadline: Instant::now() + TIME_LIMIT, faults: Vec::new() }
-    }
-
-    /// Returns the path of one of boxhome's own files. No variable moves them, so that every way into the box finds the
-    /// same consent.
-    fn own_file(&self, extension: &str) -> AbsPath {
-        self.home.join(format!(".local/state/boxhome/{NAME}.{extension}"))
-    }
-
-    /// Returns the directory of Codex's pid files, locks, logs and settings.
-    fn state_dir(&self) -> AbsPath {
-        self.codex_home.join("app-server-daemon")
-    }
-
-    fn socket(&self) -> AbsPath {
-        self.codex_home.join("app-server-control/app-server-control.sock")
-    }
-
-    fn command_line(&self, action: &str) -> String {
-        format!("`boxhome daemon {action} {NAME}{}`", self.job.flags)
-    }
-
-    fn fault(&self, failure: &RestoreFailure) -> Fault {
-        let code = if failure.is_unsupported { Code::DaemonUnsupported } else { Code::DaemonFailed };
-        let (what, advice) = ("Codex's daemon was not started".into(), Advice::for_user(self.remedy(failure)));
-        Fault::warning(code, &self.state_dir(), what, failure.why.clone(), advice).with_severity(Severity::Error)
-    }
-
-    fn remedy(&self, failure: &RestoreFailure) -> String {
-        let first =
-            failure.remedy.clone().unwrap_or_else(|| format!("look for the cause in {}", self.command_line("logs")));
-        format!("{first}, then run {}", self.command_line("restore"))
-    }
-
+impl DaemonManager<'_> {
     fn enable(&mut self) -> Result<Consent, String> {
         let had_remote_control = self.consent_or_move_aside().is_some_and(|consent| consent.remote_control);
         let consent = Consent { remote_control: self.job.remote_control || had_remote_control };
@@ -140,8 +80,8 @@ impl<'a> DaemonManager<'a> {
         if self.job.remote_control {
             self.set_remote_control(true)?;
         }
-        let ask = || control::query(&self.socket(), Instant::now() + restore::STARTUP_GRACE);
-        let is_off = || ask().remote_control.is_some_and(|word| word == "disabled");
+        let query = || control::query(&self.socket(), Instant::now() + restore::STARTUP_GRACE);
+        let is_off = || query().remote_control.is_some_and(|word| word == "disabled");
         if self.job.remote_control && !self.job.no_start && is_off() {
             // Codex reads the setting only when it starts.
             self.stop_or_report();
@@ -149,11 +89,10 @@ impl<'a> DaemonManager<'a> {
         Ok(consent)
     }
 
-    /// Withdraws the consent and stops the daemon. If there was no consent, the daemon is Codex's own and keeps
-    /// running.
+    /// Withdraws the consent and stops the daemon. A daemon that had no consent is Codex's own, and keeps running.
     fn disable(&mut self) -> Result<(), String> {
         // Only existence is checked, because a damaged record may once have been consent.
-        if !files::exists(&self.own_file("toml")) && !files::exists(&self.own_file(WITHDRAWN)) {
+        if !files::exists(&self.own_file(ACTIVE)) && !files::exists(&self.own_file(WITHDRAWN)) {
             return Ok(());
         }
         let had_remote_control = self.withdraw()?.is_some_and(|consent| consent.remote_control);

@@ -6,13 +6,13 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use boxhome_fs::{escape, text};
+use boxhome_fs::escape;
 
 use super::bounded::BoundedOutput;
 use super::consent::Consent;
-use super::journal::{self, RestoreFailure};
+use super::manager::{DaemonManager, RestoreFailure, TIME_LIMIT};
 use super::state::SocketHealth;
-use super::{DaemonManager, TIME_LIMIT, cleanup, codex, control, files, settings};
+use super::{cleanup, codex, control, files, journal, settings};
 
 /// How long a held lock or a silent listener is assumed to be a daemon that is still starting.
 pub const STARTUP_GRACE: Duration = Duration::from_secs(8);
@@ -22,12 +22,12 @@ const MAX_LINES_LOGGED: usize = 40;
 const STANDALONE: &str = "packages/standalone/current/codex";
 
 impl DaemonManager<'_> {
-    pub(super) fn restore(&mut self) -> Result<(), RestoreFailure> {
+    pub fn restore(&mut self) -> Result<(), RestoreFailure> {
         let _lock = self.lock_restores()?;
         // The consent may have been withdrawn while waiting for the lock.
         let Some(consent) = self.valid_consent() else { return Ok(()) };
         let outcome = self.start(consent);
-        let outcome = outcome.and(self.allow_updates_again().map_err(|why| RestoreFailure::new(why, None)));
+        let outcome = outcome.and(self.allow_updates_again().map_err(RestoreFailure::from));
         self.record_outcome(&outcome);
         outcome
     }
@@ -40,22 +40,21 @@ impl DaemonManager<'_> {
         // A daemon whose socket was wiped with /tmp keeps running out of reach, and would make a start hang.
         self.stop()?;
         let doctor = format!("see what `boxhome doctor{}` finds", self.job.flags);
-        let stuck = |why| RestoreFailure::new(why, Some(doctor.clone()));
-        self.clean_up().map_err(stuck)?;
-        self.prepare_settings(consent.remote_control).map_err(stuck)?;
+        let failure = |why| RestoreFailure::with_remedy(why, &doctor);
+        self.clean_up().map_err(failure)?;
+        self.prepare_settings(consent.remote_control).map_err(failure)?;
         self.log("starting the daemon");
         let mut started = self.run_codex(&program, "start", self.deadline);
         if let Ok(first) = &started
             && first.status != Some(0)
-            && self.fix_reported_problem(&codex::stderr_lines(first).join("\n"), &program, consent).map_err(stuck)?
+            && self.fix_reported_problem(&codex::stderr_lines(first).join("\n"), &program, consent).map_err(failure)?
         {
             started = self.run_codex(&program, "start", self.deadline);
         }
         self.await_answer(&started?)
     }
 
-    /// Whether a daemon answers. Waits for a start that is under way, resumes a suspended daemon, and breaks stuck
-    /// locks.
+    /// Whether a daemon answers, after waiting for a starting one, resuming a suspended one and breaking failure locks.
     fn is_already_running(&mut self) -> Result<bool, RestoreFailure> {
         let (socket, until) = (self.socket(), self.deadline.min(Instant::now() + STARTUP_GRACE));
         loop {
@@ -67,21 +66,16 @@ impl DaemonManager<'_> {
                 SocketHealth::Answering => return Ok(true),
                 SocketHealth::Silent if timed_out => {
                     let why = format!("a process listens at {socket}, and does not answer");
-                    return Err(RestoreFailure::new(why, Some(codex::kill_advice(self.daemon_pid(&probe)))));
+                    return Err(RestoreFailure::with_remedy(why, &codex::kill_advice(self.daemon_pid(&probe))));
                 }
                 SocketHealth::Silent => {}
                 SocketHealth::Foreign => {
-                    return Err(foreign_socket_dir().unwrap_or_else(|| {
-                        RestoreFailure::new(
-                            format!("another user's process listens at {socket}"),
-                            Some("remove that socket".into()),
-                        )
-                    }));
+                    let why = format!("another user's process listens at {socket}");
+                    return Err(foreign_socket_dir().unwrap_or(RestoreFailure::with_remedy(why, "remove that socket")));
                 }
                 _ if held.is_empty() || timed_out => {
-                    let moved =
-                        held.iter().try_for_each(|lock| self.set_aside(lock, "a process does not let go of it"));
-                    return moved.map(|()| false).map_err(|why| RestoreFailure::new(why, None));
+                    held.iter().try_for_each(|lock| self.set_aside(lock, "a process does not let go of it"))?;
+                    return Ok(false);
                 }
                 _ => {}
             }
@@ -98,9 +92,7 @@ impl DaemonManager<'_> {
             }
             let dir = standalone.parent().map_or(Ok(()), |dir| files::make_dir(&dir));
             let linked = dir.and_then(|()| symlink(program, &standalone));
-            linked.map_err(|error| {
-                format!("cannot link {standalone} to {}: {}", escape(program), text::error_reason(&error))
-            })?;
+            linked.map_err(|error| files::cannot("link", format!("{standalone} to {}", escape(program)), &error))?;
         } else if stderr.contains("daemon executable not found") {
             self.reset_package()?;
         } else if stderr.contains("failed to parse") && stderr.contains(settings::FILE) {
@@ -120,8 +112,8 @@ impl DaemonManager<'_> {
         let until = if claims_success { self.deadline.min(Instant::now() + STARTUP_GRACE) } else { Instant::now() };
         while control::query(&self.socket(), self.deadline).health != SocketHealth::Answering {
             if Instant::now() >= self.recorded_daemon().map_or(until, |_| self.deadline) {
-                let said = codex::stderr_lines(started).into_iter().take(MAX_LINES_LOGGED);
-                self.log(&said.map(|line| format!("codex: {line}\n")).collect::<String>());
+                let stderr = codex::stderr_lines(started).into_iter().take(MAX_LINES_LOGGED);
+                self.log(&stderr.map(|line| format!("codex: {line}\n")).collect::<String>());
                 return Err(self.start_failure(started, claims_success));
             }
             thread::sleep(POLL_INTERVAL);
@@ -131,21 +123,18 @@ impl DaemonManager<'_> {
 
     fn start_failure(&self, started: &BoundedOutput, claims_success: bool) -> RestoreFailure {
         const START: &str = "`codex app-server daemon start`";
-        let said = codex::error_summary(started);
+        let stderr = codex::error_summary(started);
         if started.timed_out {
-            RestoreFailure::new(format!("{START} did not end within {} s", TIME_LIMIT.as_secs()), None)
+            format!("{START} did not end within {} s", TIME_LIMIT.as_secs()).into()
         } else if claims_success {
-            RestoreFailure::new(format!("{START} succeeded, and nothing answers at {}", self.socket()), None)
+            format!("{START} succeeded, and nothing answers at {}", self.socket()).into()
         } else if started.status == Some(0) {
             codex::unsupported(format!("{START} printed no status, and started nothing"))
-        } else if said.contains("invoke ps") || said.contains("read start time") {
-            RestoreFailure::new(
-                format!("{START} says {said}"),
-                Some("install procps, since Codex needs its `ps` on PATH".into()),
-            )
+        } else if stderr.contains("invoke ps") || stderr.contains("read start time") {
+            let remedy = "install procps, since Codex needs its `ps` on PATH";
+            RestoreFailure::with_remedy(format!("{START} says {stderr}"), remedy)
         } else {
-            foreign_socket_dir()
-                .unwrap_or_else(|| RestoreFailure::new(format!("{START} failed, and says {said}"), None))
+            foreign_socket_dir().unwrap_or_else(|| format!("{START} failed, and says {stderr}").into())
         }
     }
 }
@@ -156,5 +145,5 @@ fn foreign_socket_dir() -> Option<RestoreFailure> {
     let dir = cleanup::socket_dir();
     let found = fs::symlink_metadata(&dir).ok().filter(|found| !cleanup::is_owned_by_user(found))?;
     let why = format!("Codex keeps its socket in {dir}, which belongs to uid {}", found.uid());
-    Some(RestoreFailure::new(why, Some("have its owner or root remove it".into())))
+    Some(RestoreFailure::with_remedy(why, "have its owner or root remove it"))
 }

@@ -6,7 +6,8 @@ use boxhome_fs::access::resolve::is_resource_error;
 use boxhome_fs::{AbsPath, text};
 use serde_json::{Map, Value};
 
-use super::{DaemonManager, files};
+use super::files::{self, cannot};
+use super::manager::DaemonManager;
 
 const REMOTE_CONTROL: &str = "remoteControlEnabled";
 const UPDATER: &str = "updater";
@@ -19,7 +20,7 @@ const HAD_NO_SETTING: &str = "updates-unset";
 pub const FILE: &str = "settings.json";
 
 impl DaemonManager<'_> {
-    pub(super) fn set_remote_control(&mut self, is_on: bool) -> Result<(), String> {
+    pub fn set_remote_control(&mut self, is_on: bool) -> Result<(), String> {
         self.ensure_writable_dir(&self.state_dir())?;
         self.change_settings(|settings| settings[REMOTE_CONTROL] = is_on.into())
     }
@@ -27,15 +28,14 @@ impl DaemonManager<'_> {
     /// Turns Codex's updater off for the next start.
     ///
     /// `remote_control` applies only if the file has no such setting, as when a bad file was moved aside.
-    pub(super) fn prepare_settings(&mut self, remote_control: bool) -> Result<(), String> {
+    pub fn prepare_settings(&mut self, remote_control: bool) -> Result<(), String> {
         let marker = match self.settings()?.and_then(|settings| settings[UPDATER][UPDATES].as_bool()) {
             Some(true) => Some(self.own_file(WANTS_UPDATES)),
             Some(false) => None,
             None => Some(self.own_file(HAD_NO_SETTING)),
         };
         if let Some(marker) = marker {
-            files::write(&marker, b"")
-                .map_err(|error| format!("cannot write {marker}: {}", text::error_reason(&error)))?;
+            files::write(&marker, b"").map_err(|error| cannot("write", &marker, &error))?;
         }
         self.change_settings(|settings| {
             // Older versions fail without this key.
@@ -45,7 +45,7 @@ impl DaemonManager<'_> {
     }
 
     /// Turns updates back on if the user had them on before this start, or before a start that was killed.
-    pub(super) fn allow_updates_again(&mut self) -> Result<(), String> {
+    pub fn allow_updates_again(&mut self) -> Result<(), String> {
         let marker = self.own_file(WANTS_UPDATES);
         if files::exists(&marker) {
             self.change_settings(|settings| settings[UPDATER][UPDATES] = true.into())?;
@@ -55,7 +55,7 @@ impl DaemonManager<'_> {
     }
 
     /// Removes the setting that boxhome added, so that Codex's own default applies again.
-    pub(super) fn restore_default_updates(&mut self) -> Result<(), String> {
+    pub fn restore_default_updates(&mut self) -> Result<(), String> {
         let marker = self.own_file(HAD_NO_SETTING);
         if !files::exists(&marker) {
             return Ok(());
@@ -74,14 +74,11 @@ impl DaemonManager<'_> {
     /// Reads the settings. A damaged file is moved aside.
     fn settings(&mut self) -> Result<Option<Value>, String> {
         let path = self.state_dir().join(FILE);
-        Ok(match files::exists(&path).then(|| read(&path)) {
-            Some(Ok(settings)) => Some(settings),
-            Some(Err(error)) if is_resource_error(&error) => {
-                return Err(format!("cannot read {path}: {}", text::error_reason(&error)));
-            }
-            Some(Err(error)) => self.set_aside(&path, &text::error_reason(&error)).map(|()| None)?,
-            None => None,
-        })
+        match files::exists(&path).then(|| read(&path)).transpose() {
+            Ok(settings) => Ok(settings),
+            Err(error) if is_resource_error(&error) => Err(cannot("read", &path, &error)),
+            Err(error) => self.set_aside(&path, &text::error_reason(&error)).map(|()| None),
+        }
     }
 
     fn change_settings(&mut self, change: impl FnOnce(&mut Value)) -> Result<(), String> {
@@ -91,8 +88,7 @@ impl DaemonManager<'_> {
         if old.as_ref() != Some(&new) {
             // Write through a symlink, such as one into a dotfiles directory, rather than replace it.
             let target = fs::canonicalize(&path).ok().and_then(AbsPath::new).unwrap_or(path);
-            files::write(&target, format!("{new:#}\n").as_bytes())
-                .map_err(|error| format!("cannot write {target}: {}", text::error_reason(&error)))?;
+            files::write(&target, format!("{new:#}\n").as_bytes()).map_err(|error| cannot("write", &target, &error))?;
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
-//! What a caller asks of the daemon, and the state that it is told.
+//! The actions that a caller can request of the daemon, and the status that it gets back.
 
 use serde::{Deserialize, Serialize};
 
-/// What [`daemon`](crate::daemon) does before it reports the state.
+/// What `daemon` does before it reports the state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

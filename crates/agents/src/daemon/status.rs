@@ -2,51 +2,37 @@
 
 use std::time::{Duration, Instant};
 
-use super::journal::{self, RestoreFailure};
+use super::manager::{DaemonManager, NAME, RestoreFailure, TIME_LIMIT};
 use super::state::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
-use super::{DaemonManager, NAME, TIME_LIMIT, control, restore};
+use super::{control, journal, restore};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl DaemonManager<'_> {
     /// Returns the daemon's status. `failure` is that of a restore that has just ended.
-    pub(super) fn status(&mut self, has_consent: bool, failure: Option<RestoreFailure>) -> DaemonStatus {
+    pub fn status(&mut self, has_consent: bool, failure: Option<RestoreFailure>) -> DaemonStatus {
         // Check the lock before the socket, so that a restore that ends in between is seen as starting or running.
         let is_starting = journal::is_locked(&self.own_file("lock"));
         let was_started = matches!(self.job.action, DaemonAction::Enable | DaemonAction::Restore) && failure.is_none();
         let wait = if was_started { restore::STARTUP_GRACE } else { Duration::ZERO };
         let probe = control::query(&self.socket(), Instant::now() + wait);
-        let (state, next_step) = match probe.health {
-            _ if self.job.is_forbidden => {
-                (DaemonState::Disabled, format!("the contract forbids it; root can add \"{NAME}\" to its `daemons`"))
-            }
-            _ if !has_consent => {
-                (DaemonState::Disabled, format!("{} starts it, now and at each boot", self.command_line("enable")))
-            }
-            SocketHealth::Answering => {
-                (DaemonState::Running, self.next_step_while_running(probe.remote_control.as_deref()))
-            }
-            _ if is_starting && failure.is_none() => (
-                DaemonState::Starting,
-                format!(
-                    "wait up to {} s; {} returns when it answers",
-                    TIME_LIMIT.as_secs(),
-                    self.command_line("restore")
-                ),
-            ),
-            _ => match failure.or_else(|| self.known_failure()) {
-                Some(failure) => {
-                    self.faults.push(self.fault(&failure));
-                    (
-                        if failure.is_unsupported { DaemonState::Unsupported } else { DaemonState::Failed },
-                        self.remedy(&failure),
-                    )
-                }
-                None => (
-                    DaemonState::Stopped,
-                    format!("{} starts it now, and `boxhome init` at each boot", self.command_line("restore")),
-                ),
-            },
+        let [enable, disable, restore] = ["enable", "disable", "restore"].map(|action| self.command_line(action));
+        let (state, next_step) = if self.job.is_forbidden {
+            (DaemonState::Disabled, format!("the contract forbids it; root can add \"{NAME}\" to its `daemons`"))
+        } else if !has_consent {
+            (DaemonState::Disabled, format!("{enable} starts it, now and at each boot"))
+        } else if probe.health == SocketHealth::Answering && probe.remote_control.as_deref() == Some("errored") {
+            let advice = "remote control cannot connect; it needs the internet and `codex login` with ChatGPT";
+            (DaemonState::Running, advice.into())
+        } else if probe.health == SocketHealth::Answering {
+            (DaemonState::Running, format!("none; `boxhome init` starts it at each boot, until {disable}"))
+        } else if is_starting && failure.is_none() {
+            (DaemonState::Starting, format!("wait up to {} s; {restore} returns when it answers", TIME_LIMIT.as_secs()))
+        } else if let Some(failure) = failure.or_else(|| self.known_failure()) {
+            self.faults.push(self.fault(&failure));
+            (if failure.is_unsupported { DaemonState::Unsupported } else { DaemonState::Failed }, self.remedy(&failure))
+        } else {
+            (DaemonState::Stopped, format!("{restore} starts it now, and `boxhome init` at each boot"))
         };
         let is_listening = matches!(probe.health, SocketHealth::Answering | SocketHealth::Silent);
         let pid = if is_listening { self.daemon_pid(&probe) } else { None };
@@ -71,14 +57,5 @@ impl DaemonManager<'_> {
         // `version` fails while the daemon is down, and fails in another way if there is no such command.
         let changed = || self.run_codex(&program, "version", Instant::now() + VERSION_TIMEOUT).err();
         self.last_failure().or_else(|| (self.job.action == DaemonAction::Status).then(changed).flatten())
-    }
-
-    fn next_step_while_running(&self, remote_control: Option<&str>) -> String {
-        match remote_control {
-            Some("errored") => {
-                "remote control cannot connect; it needs the internet and `codex login` with ChatGPT".into()
-            }
-            _ => format!("none; `boxhome init` starts it at each boot, until {}", self.command_line("disable")),
-        }
     }
 }
