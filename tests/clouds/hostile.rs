@@ -28,10 +28,10 @@ fn where_there_is_root_no_file_of_the_agents_is_run() {
 fn a_directory_that_the_agent_can_write_is_not_taken_for_the_relays() {
     on_each_cached(&["adapter"], |cloud| {
         let root = "/srv/boxes/adapter/rootfs";
-        // An order begins with its conversation, as a number in seven-bit groups.
+        // A request begins with its session id, as a number in seven-bit groups.
         let name = r#"import base64, re, sys
-order, number = base64.urlsafe_b64decode(re.match("order=([^.]+)", sys.argv[1])[1] + "=="), 0
-for index, byte in enumerate(order):
+request, number = base64.urlsafe_b64decode(re.match("request=([^.]+)", sys.argv[1])[1] + "=="), 0
+for index, byte in enumerate(request):
     number |= (byte & 127) << 7 * index
     if byte < 128: break
 print(f"{number:032x}")"#;

@@ -24,7 +24,7 @@ pub struct HelperBinary {
     builds: OnceLock<io::Result<Vec<HelperBuild>>>,
 }
 
-struct HelperBuild {
+pub(crate) struct HelperBuild {
     bytes: Vec<u8>,
     hash: String,
     /// The architecture. Empty if the file is not ELF, in which case any box may try to run it.
@@ -34,8 +34,8 @@ struct HelperBuild {
 impl HelperBuild {
     fn read(path: &Path, is_trusted: impl Fn(&Metadata) -> bool) -> io::Result<Self> {
         let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-        let size =
-            Some(file.metadata()?).filter(|found| found.is_file() && found.len() <= MAX_BYTES && is_trusted(found));
+        let size = Some(file.metadata()?)
+            .filter(|metadata| metadata.is_file() && metadata.len() <= MAX_BYTES && is_trusted(metadata));
         let mut bytes = Vec::with_capacity(size.ok_or(io::Error::other("it is no program"))?.len() as usize);
         file.read_to_end(&mut bytes)?;
         let number = || Some(u16::from_le_bytes(*bytes.strip_prefix(b"\x7fELF")?.get(14..)?.first_chunk()?));
@@ -64,9 +64,8 @@ impl HelperBinary {
         let binary = Self { has_siblings: false, ..Self::installed_at(path.into()) };
         if let Err(error) = binary.load() {
             let (path, why) = (escape(path), text::error_reason(error));
-            return Err(
-                ErrorCode::Usage.error(format!("cannot read --helper {path}: {why}; name a static boxhome for Linux"))
-            );
+            let message = format!("cannot read --helper {path}: {why}; name a static boxhome for Linux");
+            return Err(ErrorCode::Usage.error(message));
         }
         Ok(binary)
     }
@@ -78,12 +77,13 @@ impl HelperBinary {
     /// Reads the builds, of which there is at least one on success. A sibling for this architecture is preferred to
     /// this binary, which may be dynamically linked. A sibling that another user put there, as in /tmp, is ignored,
     /// because it would run as root in the box.
-    pub(super) fn load(&self) -> Result<(), &io::Error> {
+    pub(crate) fn load(&self) -> Result<&[HelperBuild], &io::Error> {
         let read = || {
             let dir = self.dir();
             let owner = self.path.metadata()?.uid();
-            let is_trusted = |found: &Metadata| {
-                [0, owner, rustix::process::geteuid().as_raw()].contains(&found.uid()) && found.mode() & 0o002 == 0
+            let is_trusted = |metadata: &Metadata| {
+                [0, owner, rustix::process::geteuid().as_raw()].contains(&metadata.uid())
+                    && metadata.mode() & 0o002 == 0
             };
             let sibling = |(machine, _)| HelperBuild::read(&dir.as_ref()?.join(sibling_name(machine)), is_trusted).ok();
             let mut builds: Vec<_> = MACHINES.into_iter().filter_map(sibling).collect();
@@ -95,30 +95,28 @@ impl HelperBinary {
             }
             Ok(builds)
         };
-        self.builds.get_or_init(read).as_ref().map(drop)
-    }
-
-    fn builds(&self) -> &[HelperBuild] {
-        self.load().ok().and_then(|()| self.builds.get()?.as_deref().ok()).unwrap_or_default()
+        self.builds.get_or_init(read).as_deref()
     }
 
     /// The build for `machine`, which the bootstrap script has reported.
-    pub(super) fn bytes(&self, machine: &str) -> &[u8] {
-        self.builds().iter().find(|build| build.machine == machine).map_or(&[], |build| &build.bytes)
+    pub(crate) fn bytes(&self, machine: &str) -> &[u8] {
+        let build = self.load().unwrap_or_default().iter().find(|build| build.machine == machine);
+        build.map_or(&[], |build| &build.bytes)
     }
 
     /// The bootstrap script. `steps` defines the shell functions that depend on the transport.
-    pub(super) fn script(&self, steps: &str) -> String {
-        let first = self.builds().first().map_or_else(|| "hash= size=0 machine=".into(), HelperBuild::variables);
+    pub(crate) fn script(&self, steps: &str) -> String {
+        let builds = self.load().unwrap_or_default();
+        let first = builds.first().map_or_else(|| "hash= size=0 machine=".into(), HelperBuild::variables);
         let choose = |other: &HelperBuild| {
             format!("if [ \"$(uname -m)\" = '{}' ]; then {}; fi\n", other.machine, other.variables())
         };
-        let others: String = self.builds().iter().skip(1).map(choose).collect();
+        let others: String = builds.iter().skip(1).map(choose).collect();
         format!("protocol={} {first}\n{others}{}{}", frame::VERSION, shell::minify(steps), shell::minify(SCRIPT))
     }
 
     /// Explains why the bootstrap script failed, from its last line and its standard error.
-    pub(super) fn failure_reason(&self, line: &ScriptLine, stderr: &str) -> String {
+    pub(crate) fn failure_reason(&self, line: &ScriptLine, stderr: &str) -> String {
         let rest = text::truncated(line.rest());
         let details = if stderr.is_empty() { String::new() } else { format!(" ({stderr})") };
         let advice = |machine: &str| {
@@ -129,18 +127,15 @@ impl HelperBinary {
             let or_else = sibling.map(|path| format!(", or put one of your own at {path}")).unwrap_or_default();
             format!("give --helper a static build of this version for Linux on {machine}{or_else}")
         };
-        let why = match (line.0.as_str(), self.load()) {
+        let why = match (line.tag.as_str(), self.load()) {
             ("nothing-to-send", Err(error)) => {
                 let path = escape(fs::canonicalize(&self.path).as_ref().unwrap_or(&self.path));
                 format!("{path} cannot be sent: {}; {}", text::error_reason(error), advice(&rest))
             }
-            ("other-machine", _) => {
-                let machines: Vec<_> = self.builds().iter().map(|build| build.machine).collect();
-                let machines = machines.join(" or ");
-                format!(
-                    "it is of another architecture, {rest}, and the one to send is for {machines}; {}",
-                    advice(&rest)
-                )
+            ("other-machine", builds) => {
+                let machines: Vec<_> = builds.unwrap_or_default().iter().map(|build| build.machine).collect();
+                let (machines, advice) = (machines.join(" or "), advice(&rest));
+                format!("it is of another architecture, {rest}, and the one to send is for {machines}; {advice}")
             }
             ("no-place", _) => "it has no directory where one could be stored safely and run".into(),
             ("no-sha256sum", _) => "it has no sha256sum, with which root would check one that is sent".into(),

@@ -1,16 +1,15 @@
 //! Starts a helper in a box: the box's own boxhome, one that was uploaded before, or one that is uploaded now.
 
-use std::io::{self, Write};
+use std::io::{ErrorKind, Write};
 
-use boxhome_fs::{Error, ErrorCode};
-use boxhome_protocol::Client;
-use boxhome_protocol::ProcessRole;
+use boxhome_fs::Error;
+use boxhome_protocol::{Client, ProcessRole};
 
 pub use crate::binary::HelperBinary;
-use crate::location::BoxName;
+use crate::engine;
 use crate::login::Login;
+use crate::route::{Route, no_helper_error};
 use crate::shell::Shell;
-use crate::{Route, engine};
 
 const PIPE_STEPS: &str = include_str!("scripts/pipe.sh");
 /// Where boxhome may be installed in a box that has no shell.
@@ -24,17 +23,17 @@ pub enum HelperStart {
 }
 
 impl HelperBinary {
-    /// Starts a helper through the box's shell. `user` is as for [`Shell::open`].
+    /// Starts a helper through the box's shell. `user` is as for `Shell::open`.
     pub fn start(&self, route: &Route, user: Option<&str>) -> Result<HelperStart, Error> {
         let Some((mut shell, mut line)) = Shell::open(route, user, || self.script(PIPE_STEPS).into())? else {
             return start_without_shell(route, user);
         };
-        if line.0 == "send" {
+        if line.tag == "send" {
             // If the write fails because the box is full, the script's next line reports it.
             let _ = shell.client.channel.write_all(self.bytes(&line.rest()));
             line = shell.read_line().map_err(|error| shell.client.channel.connection_error(&error))?;
         }
-        if line.0 != "helper" {
+        if line.tag != "helper" {
             return Ok(HelperStart::Unavailable(self.failure_reason(&line, &shell.client.channel.stderr_summary())));
         }
         shell.client.channel.expect_greeting().map_err(|error| shell.client.channel.connection_error(&error))?;
@@ -54,32 +53,24 @@ fn start_without_shell(route: &Route, user: Option<&str>) -> Result<HelperStart,
             // A `user` at this point was requested by the untrusted program itself, so it is not granted.
             Some(Some(false)) if user.is_none() && !engine::is_root(route, &route.query_login()()?)? => None,
             Some(Some(false)) => {
-                return Ok(HelperStart::Unavailable(format!(
-                    "the box has no /bin/sh, and root does not run its {path}, which someone else can change"
-                )));
+                let why = format!("root does not run its {path}, which someone else can change");
+                return Ok(HelperStart::Unavailable(format!("the box has no /bin/sh, and {why}")));
             }
         };
         let mut client = route.start(user, &[path, ProcessRole::Helper.argument()])?;
         match client.channel.expect_greeting() {
             Ok(()) => return Ok(HelperStart::Running(Box::new(client), None)),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
                 return Err(client.channel.connection_error(&error));
             }
             Err(_) => {}
         }
     }
-    Ok(HelperStart::Unavailable(
-        "the box has no boxhome of this protocol in /usr/local/bin, and no /bin/sh to receive one".into(),
-    ))
+    let why = "the box has no boxhome of this protocol in /usr/local/bin, and no /bin/sh to receive one";
+    Ok(HelperStart::Unavailable(why.into()))
 }
 
 /// The error for a request that needs a helper, in a box where none can run.
 pub fn missing(route: &Route, why: &str) -> Error {
-    missing_in(&route.name, why)
-}
-
-pub(super) fn missing_in(name: &BoxName, why: &str) -> Error {
-    ErrorCode::NoHelper.error(format!(
-        "cannot run boxhome in {name}: {why}. To add it to the image: `COPY --chmod=755 boxhome /usr/local/bin/boxhome`"
-    ))
+    no_helper_error(&route.name, why)
 }

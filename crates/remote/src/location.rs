@@ -5,8 +5,7 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use boxhome_fs::last_component;
-use boxhome_fs::{Error, ErrorCode, RelPath, escape, is_printable, quote};
+use boxhome_fs::{Error, ErrorCode, RelPath, escape, is_printable, last_component, quote};
 
 /// The part of a box's name before the colon, which selects the transport.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,30 +138,25 @@ impl fmt::Display for BoxName {
 impl Location {
     pub fn parse(operand: &OsStr) -> Result<Self, Error> {
         let (text, usage) = (operand.as_bytes(), |message: String| Err(ErrorCode::Usage.error(message)));
+        let typed = escape(operand);
         if text.is_empty() {
             return usage("a path is empty; is a variable in the command unset?".into());
         }
         let Some((scheme, rest)) = split_scheme(text) else {
             if text.iter().take_while(|&&byte| byte != b'/').any(|&byte| byte == b':') {
-                return usage(format!(
-                    "`{}` has no known scheme; for a box write {}, and for a file here {}. A box is {FORMS}",
-                    escape(operand),
-                    suggest_scheme(operand),
-                    quote(Path::new(".").join(operand)),
-                ));
+                let (boxed, local) = (suggest_scheme(operand), quote(Path::new(".").join(operand)));
+                let advice = format!("for a box write {boxed}, and for a file here {local}. A box is {FORMS}");
+                return usage(format!("`{typed}` has no known scheme; {advice}"));
             }
             return Ok(Self { box_name: None, path: operand.into() });
         };
         // A pod's namespace may be left empty.
         let is_pod = scheme == Scheme::Kubernetes && end_of_name(rest).is_some();
         if (rest.starts_with(b"/") && !is_pod) || rest.starts_with(b"~") {
-            return usage(format!("`{}` has no box's name; write BOX:PATH, where a BOX is {FORMS}", escape(operand)));
+            return usage(format!("`{typed}` has no box's name; write BOX:PATH, where a BOX is {FORMS}"));
         }
         let Some(colon) = end_of_name(rest) else {
-            return usage(format!(
-                "`{0}` names no path in the box; write {0}:PATH, or {0}:~ for the home",
-                escape(operand)
-            ));
+            return usage(format!("`{typed}` names no path in the box; write {typed}:PATH, or {typed}:~ for the home"));
         };
         let path = Some(&rest[colon + 1..]).filter(|path| !path.is_empty()).unwrap_or(b"~");
         Ok(Self { box_name: Some(BoxName::new(scheme, &rest[..colon])?), path: OsStr::from_bytes(path).into() })

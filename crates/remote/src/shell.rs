@@ -1,5 +1,8 @@
 //! Drives a shell in a box. It reads scripts from standard input, and answers in lines that begin with `boxhome: `.
 //!
+//! These are lines and not the protocol's frames, because the other end is a POSIX shell, which cannot hold a NUL byte
+//! in a variable, and shares its output with login scripts.
+//!
 //! A shell may read ahead, so nothing is sent after a script until that script has printed a line.
 
 use std::ffi::OsStr;
@@ -9,8 +12,8 @@ use std::os::unix::ffi::OsStrExt;
 use boxhome_fs::{Error, Uid};
 use boxhome_protocol::Client;
 
-use crate::Route;
 use crate::login::Login;
+use crate::route::Route;
 
 const PRELUDE: &str = include_str!("scripts/prelude.sh");
 const LINE_PREFIX: &[u8] = b"boxhome: ";
@@ -23,12 +26,17 @@ pub struct Shell {
     pub login: Option<Login>,
 }
 
-/// One line of a script's output: its first word, and the rest.
-pub struct ScriptLine(pub String, pub Vec<u8>);
+/// One line of a script's output.
+pub struct ScriptLine {
+    /// The first word, which says what the line is.
+    pub tag: String,
+    pub payload: Vec<u8>,
+}
 
 impl ScriptLine {
+    /// The payload, escaped for printing.
     pub fn rest(&self) -> String {
-        boxhome_fs::escape(OsStr::from_bytes(&self.1))
+        boxhome_fs::escape(OsStr::from_bytes(&self.payload))
     }
 }
 
@@ -44,18 +52,13 @@ pub fn read_line(from: impl Read) -> io::Result<ScriptLine> {
     while from.read(&mut byte)? == 1 {
         if byte != *b"\n" {
             line.extend(byte);
-        } else if let Some(payload) = std::mem::take(&mut line).strip_prefix(LINE_PREFIX) {
-            let mut parts = payload.splitn(2, |&byte| byte == b' ');
+        } else if let Some(text) = std::mem::take(&mut line).strip_prefix(LINE_PREFIX) {
+            let mut parts = text.splitn(2, |&byte| byte == b' ');
             let mut next = || parts.next().unwrap_or_default();
-            return Ok(ScriptLine(String::from_utf8_lossy(next()).into(), next().into()));
+            return Ok(ScriptLine { tag: String::from_utf8_lossy(next()).into(), payload: next().into() });
         }
     }
     Err(if from.limit() == 0 { io::Error::other("it prints without end") } else { io::ErrorKind::UnexpectedEof.into() })
-}
-
-/// Whether a client's failure shows that it reached the box, but `program` is not there.
-pub fn is_program_missing(program: &str, status: Option<i32>, stderr: &str) -> bool {
-    matches!(status, Some(126 | 127)) || stderr.contains(program)
 }
 
 impl Shell {
@@ -73,13 +76,13 @@ impl Shell {
         let first = match shell.run_with_prelude(wants_root, &script) {
             Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe) => {
                 let (status, stderr) = (shell.client.finish(), shell.client.channel.stderr_summary());
-                let has_no_shell = route.transport.connect_failure(status, &stderr).is_none()
-                    && is_program_missing(SHELL, status, &stderr);
+                let is_missing = matches!(status, Some(126 | 127)) || stderr.contains(SHELL);
+                let has_no_shell = is_missing && route.transport.connect_failure(status, &stderr).is_none();
                 return if has_no_shell { Ok(None) } else { Err(route.unreachable(status, &stderr)) };
             }
             first => first.map_err(|error| shell.client.channel.connection_error(&error))?,
         };
-        if first.0 != "sudo" {
+        if first.tag != "sudo" {
             return Ok(Some((shell, first)));
         }
         let numbers: Vec<_> = first.rest().split(' ').filter_map(|number| number.parse().ok()).collect();
@@ -107,11 +110,11 @@ impl Shell {
 }
 
 /// The shell code that every script begins with.
-pub fn prelude(may_sudo: bool) -> String {
+pub(crate) fn prelude(may_sudo: bool) -> String {
     format!("may_sudo={may_sudo}\n{}", minify(PRELUDE))
 }
 
 /// Removes a script's comments and indentation, because some shells read standard input a byte at a time.
-pub fn minify(script: &str) -> String {
+pub(crate) fn minify(script: &str) -> String {
     script.lines().map(str::trim).filter(|line| !line.starts_with('#')).flat_map(|line| [line, "\n"]).collect()
 }

@@ -9,7 +9,7 @@ use boxhome_fs::account::{self, Accounts};
 use boxhome_fs::{AbsPath, Account, Error, ErrorCode, FileKind, Gid, RelPath, Uid};
 use boxhome_protocol::Channel;
 
-use crate::Route;
+use crate::route::Route;
 use crate::shell::{self, ScriptLine, Shell};
 
 const SCRIPT: &str = include_str!("scripts/tar.sh");
@@ -38,12 +38,12 @@ pub struct TarHazards {
 }
 
 fn script() -> Vec<u8> {
-    format!("{}facts", shell::minify(SCRIPT)).into()
+    format!("{}print_ids", shell::minify(SCRIPT)).into()
 }
 
 fn parse_ids(line: &ScriptLine) -> Option<(Uid, Gid)> {
     let rest = line.rest();
-    let (uid, gid) = rest.split_once(' ').filter(|_| line.0 == "ids")?;
+    let (uid, gid) = rest.split_once(' ').filter(|_| line.tag == "ids")?;
     Some((Uid(uid.parse().ok()?), Gid(gid.parse().ok()?)))
 }
 
@@ -64,12 +64,11 @@ impl TarShell {
             return self.channel().connection_error(error);
         }
         self.shell.client.finish();
-        match self.channel().stderr_summary() {
-            stderr if stderr.is_empty() => self.channel().connection_error(error),
-            stderr => {
-                ErrorCode::Io.error(format!("the copy through the tar of {} failed: {stderr}", self.channel().peer))
-            }
+        let stderr = self.channel().stderr_summary();
+        if stderr.is_empty() {
+            return self.channel().connection_error(error);
         }
+        ErrorCode::Io.error(format!("the copy through the tar of {} failed: {stderr}", self.channel().peer))
     }
 
     fn call(&mut self, function: &str, arguments: &[&OsStr]) -> Result<ScriptLine, Error> {
@@ -79,13 +78,12 @@ impl TarShell {
 
     /// The box's accounts, and the text of its contract.
     pub fn accounts(&mut self) -> Result<(Accounts, Vec<u8>), Error> {
-        let (mut files, mut line) =
-            ([("passwd", vec![]), ("group", vec![]), ("contract", vec![])], self.call("accounts", &[])?);
-        while let Some((_, text)) = files
-            .iter_mut()
-            .find(|(name, text)| *name == line.0 && (text.len() as u64) < account::MAX_ACCOUNT_FILE_BYTES)
+        let mut files = [("passwd", vec![]), ("group", vec![]), ("contract", vec![])];
+        let mut line = self.call("print_accounts", &[])?;
+        while let Some((_, text)) = files.iter_mut().find(|(name, _)| *name == line.tag)
+            && (text.len() as u64) < account::MAX_ACCOUNT_FILE_BYTES
         {
-            text.extend(line.1.iter().chain(b"\n"));
+            text.extend(line.payload.iter().chain(b"\n"));
             line = self.shell.read_line().map_err(|error| self.failure(&error))?;
         }
         let accounts =
@@ -95,29 +93,31 @@ impl TarShell {
     }
 
     pub fn stat(&mut self, path: &AbsPath) -> Result<RemoteEntry, Error> {
-        let line = self.call("look", &[path.as_os_str()])?;
-        let kind = match &line.1[..] {
+        let line = self.call("describe", &[path.as_os_str()])?;
+        let kind = match &line.payload[..] {
             b"none" => None,
             b"file" => Some(FileKind::File),
             b"directory" => Some(FileKind::Dir),
             _ => Some(FileKind::Device),
         };
-        Ok(RemoteEntry { is_symlink: line.0 == "link", kind })
+        Ok(RemoteEntry { is_symlink: line.tag == "symlink", kind })
     }
 
     /// Adds the hazards at or below `top` to `hazards`, with paths relative to `base`.
     pub fn find_hazards(&mut self, base: &AbsPath, top: &RelPath, hazards: &mut TarHazards) -> Result<(), Error> {
         let start = if top.is_empty() { ".".into() } else { Path::new(".").join(top) };
-        let (mut line, mut bytes) = (self.call("links", &[base.as_os_str(), start.as_ref()])?, 0);
-        while line.0 == "link" || line.0 == "database" {
-            let parts: Vec<_> = line.1.split(|&byte| byte == b'/').skip(1).collect();
+        let (mut line, mut bytes) = (self.call("print_hazards", &[base.as_os_str(), start.as_ref()])?, 0);
+        while line.tag == "symlink" || line.tag == "database" {
+            // The script prints `./PATH`, with each newline in a name written as `/./`.
+            let parts: Vec<_> = line.payload.split(|&byte| byte == b'/').skip(1).collect();
             let path = parts.split(|part| *part == b".").map(|part| part.join(&b'/')).collect::<Vec<_>>().join(&b'\n');
-            let paths = if line.0 == "link" { &mut hazards.symlinks } else { &mut hazards.databases };
+            let paths = if line.tag == "symlink" { &mut hazards.symlinks } else { &mut hazards.databases };
             paths.extend(RelPath::new(&path));
             bytes += path.len() + 64;
             if bytes > MAX_HAZARD_BYTES {
-                return Err(ErrorCode::NoHelper
-                    .error(format!("{base} holds too many links for a copy through tar; add boxhome to the image")));
+                return Err(ErrorCode::NoHelper.error(format!(
+                    "{base} holds too many symlinks for a copy through tar; add boxhome to the image"
+                )));
             }
             line = self.shell.read_line().map_err(|error| self.failure(&error))?;
         }
@@ -126,7 +126,8 @@ impl TarShell {
 
     /// As root, creates the first missing component of `dir` for the user, if only root can write its parent.
     pub fn create_for_user(&mut self, dir: &AbsPath, user: &Account) -> Result<(), Error> {
-        self.call("provide", &[dir.as_os_str(), format!("{}:{}", user.ids.uid, user.ids.gid).as_ref()]).map(drop)
+        let owner = format!("{}:{}", user.ids.uid, user.ids.gid);
+        self.call("create_for", &[dir.as_os_str(), owner.as_ref()]).map(drop)
     }
 
     /// Continues as `user`: through the transport if it can choose a user, and otherwise through `su`.
@@ -143,11 +144,8 @@ impl TarShell {
             }
             _ => None,
         };
-        let error = || {
-            ErrorCode::NoHelper
-                .error(format!("cannot run the tar of {} as {user}; add boxhome to the image", route.name))
-        };
-        switched.filter(|shell| shell.uid == user.ids.uid).ok_or_else(error)
+        let message = format!("cannot run the tar of {} as {user}; add boxhome to the image", route.name);
+        switched.filter(|shell| shell.uid == user.ids.uid).ok_or(ErrorCode::NoHelper.error(message))
     }
 
     /// Starts `tar -x` in `dir`. The caller then writes an archive to the channel.

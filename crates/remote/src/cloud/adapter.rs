@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 use boxhome_fs::{escape, text};
 use boxhome_protocol::Client;
 
-use super::request_error::{Deadline, ErrorClass, RequestError};
-use super::{CloudOutput, CloudTarget, MAX_OUTPUT_BYTES, Provider, RootAccess};
+use super::provider::{CloudOutput, MAX_OUTPUT_BYTES, Provider, RootAccess};
+use super::request_error::{ErrorClass, ErrorClass::*, RequestError, Result};
+use super::retry::Deadline;
 use crate::relay::cipher::MAX_SEALED_BYTES;
+use crate::route::CloudTarget;
 
 /// The version of the adapter interface, which is the first argument of every call.
 const VERSION: &str = "1";
@@ -30,71 +32,62 @@ pub fn connect(target: &CloudTarget, deadline: &Deadline) -> Box<dyn Provider> {
 /// Classifies the adapter's own exit statuses, which come from sysexits.h. boxhome's commands never use them.
 fn classify_status(status: i64) -> Option<ErrorClass> {
     Some(match status {
-        66 => ErrorClass::Missing,
-        69 => ErrorClass::Paused,
-        73 => ErrorClass::Full,
-        75 => ErrorClass::Transient,
-        76 => ErrorClass::BadSetting,
-        77 => ErrorClass::Refused("the adapter's credentials"),
-        64..=78 => ErrorClass::Permanent,
+        66 => Missing,
+        69 => Paused,
+        73 => Full,
+        75 => Transient,
+        76 => BadSetting,
+        77 => Refused("the adapter's credentials"),
+        64..=78 => Permanent,
         _ => return None,
     })
 }
 
 impl AdapterProvider {
-    fn call_once(
-        &self,
-        verb: &str,
-        operands: &[&str],
-        input: &[u8],
-        limit: usize,
-    ) -> Result<CloudOutput, RequestError> {
+    fn call_once(&self, verb: &str, operands: &[&str], input: &[u8], limit: usize) -> Result<CloudOutput> {
         let words = [VERSION, verb, &self.name].into_iter().chain(operands.iter().copied()).map(OsStr::new);
         let argv: Vec<_> = [self.program.as_os_str()].into_iter().chain(words).collect();
         let program = escape(&self.program);
-        let spawn_error = |error| {
-            ErrorClass::BadSetting.with(format!(
-                "cannot run --adapter {program}: {}; name an executable file",
-                text::error_reason(&error)
-            ))
-        };
         let deadline = Some(Instant::now() + self.deadline.remaining()?);
-        let (mut client, mut output) =
-            (Client::spawn(&argv, program.clone(), deadline).map_err(spawn_error)?, Vec::new());
+        let mut client = Client::spawn(&argv, program.clone(), deadline).map_err(|error| {
+            let why = text::error_reason(&error);
+            BadSetting.with(format!("cannot run --adapter {program}: {why}; name an executable file"))
+        })?;
+        let mut output = Vec::new();
         // If the adapter stops reading, its exit status and standard error say why.
         let written = client.channel.write_all(input).and(client.channel.close_output());
         let read = (&mut client.channel).take(limit as u64 + 1).read_to_end(&mut output);
         if output.len() > limit {
             client.channel.deadline = Some(Instant::now());
-            return Err(ErrorClass::BadReply.with(format!("{program} printed over {}", text::byte_size(limit as u64))));
+            return Err(BadReply.with(format!("{program} printed over {}", text::byte_size(limit as u64))));
         }
         let (status, stderr) = (client.finish().map(i64::from), client.channel.stderr_summary());
         let details = format!("{program} says: {stderr}");
-        let kind = match (status.and_then(classify_status), status) {
-            (Some(ErrorClass::BadSetting), _) => {
-                return Err(ErrorClass::BadSetting
-                    .with(format!("the adapter does not know version {VERSION} of the contract ({details})")));
+        let class = match (status.and_then(classify_status), status) {
+            (Some(BadSetting), _) => {
+                return Err(
+                    BadSetting.with(format!("the adapter does not know version {VERSION} of the contract ({details})"))
+                );
             }
-            (Some(kind), _) => kind,
-            _ if read.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) => ErrorClass::Transient,
-            (None, None) => ErrorClass::Transient,
-            (None, Some(0)) if written.is_err() => ErrorClass::BadReply,
-            (None, Some(1..)) if verb != "run" => ErrorClass::Permanent,
+            (Some(class), _) => class,
+            _ if read.is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) => Transient,
+            (None, None) => Transient,
+            (None, Some(0)) if written.is_err() => BadReply,
+            (None, Some(1..)) if verb != "run" => Permanent,
             _ => return Ok(CloudOutput { status, stdout: output, stderr: stderr.into() }),
         };
-        let retry_after = stderr
-            .to_lowercase()
-            .rsplit_once("retry-after:")
-            .and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok());
-        let kind = if kind == ErrorClass::Transient && retry_after.is_some() { ErrorClass::RateLimited } else { kind };
+        let lowercase = stderr.to_lowercase();
+        let seconds = lowercase.rsplit_once("retry-after:").and_then(|(_, rest)| rest.split_whitespace().next());
+        let retry_after = seconds.and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
+        let class = if class == Transient && retry_after.is_some() { RateLimited } else { class };
         let detail =
             if stderr.is_empty() { format!("`{program} {VERSION} {verb}` failed without a word") } else { details };
-        Err(RequestError { retry_after: retry_after.map(Duration::from_secs), ..kind.with(detail) })
+        Err(RequestError { retry_after, ..class.with(detail) })
     }
 
-    fn call(&self, verb: &str, operands: &[&str], input: &[u8], limit: usize) -> Result<CloudOutput, RequestError> {
+    fn call(&self, verb: &str, operands: &[&str], input: &[u8], limit: usize) -> Result<CloudOutput> {
         match self.call_once(verb, operands, input, limit) {
-            Err(error) if error.class == ErrorClass::Paused && self.may_wake => {
+            Err(error) if error.class == Paused && self.may_wake => {
                 self.call_once("wake", &[], &[], MAX_OUTPUT_BYTES)?;
                 self.call_once(verb, operands, input, limit)
             }
@@ -104,16 +97,16 @@ impl AdapterProvider {
 }
 
 impl Provider for AdapterProvider {
-    fn run(&self, argv: &[String], _: bool) -> Result<CloudOutput, RequestError> {
+    fn run(&self, argv: &[String], _: bool) -> Result<CloudOutput> {
         self.call("run", &argv.iter().map(String::as_str).collect::<Vec<_>>(), &[], MAX_OUTPUT_BYTES)
     }
 
-    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), RequestError> {
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
         self.call("put", &[path], bytes, MAX_OUTPUT_BYTES).map(drop)
     }
 
-    fn get(&self, path: &str) -> Result<Vec<u8>, RequestError> {
-        self.call("get", &[path], &[], MAX_SEALED_BYTES).map(|ran| ran.stdout)
+    fn get(&self, path: &str) -> Result<Vec<u8>> {
+        self.call("get", &[path], &[], MAX_SEALED_BYTES).map(|output| output.stdout)
     }
 
     fn root_access(&self) -> RootAccess {

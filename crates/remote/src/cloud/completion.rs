@@ -1,8 +1,8 @@
 //! Parses the completion record: the last line of a command's output, which shows that the output is whole.
 
-use super::request_error::{ErrorClass, RequestError};
-use super::{CloudOutput, Provider};
-use crate::relay::{self, RelayReply};
+use super::provider::{CloudOutput, Provider};
+use super::request_error::{ErrorClass::*, Result};
+use crate::relay::messages::{REPLY, RelayReply, decode_word};
 use crate::shell::{self, ScriptLine};
 
 /// The last line that cloud.sh prints. The script's other lines have no digest to show that they are whole.
@@ -15,7 +15,7 @@ pub enum Completion {
 }
 
 /// Finds the completion record among whatever a login script printed or the provider merged in.
-pub fn parse(provider: &dyn Provider, result: &CloudOutput) -> Result<Completion, RequestError> {
+pub fn parse(provider: &dyn Provider, result: &CloudOutput) -> Result<Completion> {
     // A terminal adds carriage returns, and some providers trim the last newline.
     let output: Vec<_> = result.stdout.iter().copied().filter(|&byte| byte != b'\r').chain([b'\n']).collect();
     let mut rest = &output[..];
@@ -27,21 +27,16 @@ pub fn parse(provider: &dyn Provider, result: &CloudOutput) -> Result<Completion
         all.lines().filter(is_text).collect::<Vec<_>>().join(" ").trim().to_owned()
     };
     match (lines.pop(), lines.pop(), result.status) {
-        (Some(line), _, Some(0)) if line.0 == relay::REPLY => {
-            let reply =
-                relay::decode_word(&line.1).ok_or(ErrorClass::BadReply.with("its completion record is damaged"))?;
-            Ok(Completion::Reply(Box::new(reply)))
+        (Some(line), _, Some(0)) if line.tag == REPLY => {
+            let reply = decode_word(&line.payload).map(Completion::Reply);
+            reply.ok_or(BadReply.with("its completion record is damaged"))
         }
-        (Some(end), Some(line), Some(0)) if end.0 == END && line.0 != "helper" => {
+        (Some(end), Some(line), Some(0)) if end.tag == END && line.tag != "helper" => {
             Ok(Completion::Script(line, other_output()))
         }
-        (.., Some(0)) => Err(ErrorClass::BadReply.with("its completion record is missing")),
-        (.., Some(126 | 127)) => {
-            Err(ErrorClass::NoHelper.with(format!("/bin/sh or boxhome does not start ({})", other_output())))
-        }
-        (.., Some(status @ 1..128)) => {
-            Err(ErrorClass::Permanent.with(format!("a command exited {status} ({})", other_output())))
-        }
-        _ => Err(ErrorClass::Transient.with("a command was killed")),
+        (.., Some(0)) => Err(BadReply.with("its completion record is missing")),
+        (.., Some(126 | 127)) => Err(NoHelper.with(format!("/bin/sh or boxhome does not start ({})", other_output()))),
+        (.., Some(status @ 1..128)) => Err(Permanent.with(format!("a command exited {status} ({})", other_output()))),
+        _ => Err(Transient.with("a command was killed")),
     }
 }

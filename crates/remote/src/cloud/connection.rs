@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use boxhome_fs::lock;
 
-use super::Provider;
 use super::completion::{self, Completion};
-use super::request_error::{Deadline, ErrorClass, RequestError};
+use super::provider::Provider;
+use super::request_error::{ErrorClass::*, RequestError, Result};
+use super::retry::Deadline;
 
 /// The time allowed for removing the scratch files after a session that failed.
 pub const QUICK_CLEANUP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -18,6 +19,7 @@ static CONNECTIONS: Mutex<Vec<Weak<CloudConnection>>> = Mutex::new(Vec::new());
 static IS_SHUTTING_DOWN: AtomicBool = AtomicBool::new(false);
 static PREPARE: OnceLock<fn()> = OnceLock::new();
 
+/// A command whose output ends with a completion record.
 #[derive(Clone)]
 pub struct CloudCommand {
     pub argv: Vec<String>,
@@ -62,7 +64,7 @@ fn park_if_shutting_down() {
 }
 
 impl CloudCommand {
-    pub fn run(&self, provider: &dyn Provider) -> Result<Completion, RequestError> {
+    pub fn run(&self, provider: &dyn Provider) -> Result<Completion> {
         completion::parse(provider, &provider.run(&self.argv, self.as_root)?)
     }
 }
@@ -71,8 +73,8 @@ impl CloudConnection {
     pub fn new(provider: Box<dyn Provider>, deadline: Deadline) -> Arc<Self> {
         static PREPARED: Once = Once::new();
         PREPARED.call_once(|| PREPARE.get().into_iter().for_each(|prepare| prepare()));
-        let connection =
-            Arc::new(Self { provider, deadline, cleanup: Mutex::default(), upload_lock: Mutex::default() });
+        let (cleanup, upload_lock) = Default::default();
+        let connection = Arc::new(Self { provider, deadline, cleanup, upload_lock });
         let mut connections = lock(&CONNECTIONS);
         connections.retain(|other| other.strong_count() > 0);
         connections.push(Arc::downgrade(&connection));
@@ -84,10 +86,7 @@ impl CloudConnection {
     }
 
     /// Makes an idempotent request, with retries.
-    pub fn retry<T>(
-        &self,
-        mut request: impl FnMut(&dyn Provider) -> Result<T, RequestError>,
-    ) -> Result<T, RequestError> {
+    pub fn retry<T>(&self, mut request: impl FnMut(&dyn Provider) -> Result<T>) -> Result<T> {
         let outcome = self.deadline.retry(|| {
             park_if_shutting_down();
             request(&*self.provider)
@@ -95,14 +94,14 @@ impl CloudConnection {
         park_if_shutting_down();
         outcome.map_err(|error| self.refine_error(error)).inspect_err(|error| {
             // Skip the cleanup: it would fail, or wake the box, as some providers do for any request.
-            if matches!(error.class, ErrorClass::Missing | ErrorClass::Paused | ErrorClass::Refused(_)) {
+            if matches!(error.class, Missing | Paused | Refused(_)) {
                 self.set_cleanup(None);
             }
         })
     }
 
     /// Uploads a file, without retries.
-    pub fn put(&self, path: &str, bytes: &[u8]) -> Result<(), RequestError> {
+    pub fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
         let upload_lock = lock(&self.upload_lock);
         if IS_SHUTTING_DOWN.load(SeqCst) {
             drop(upload_lock);
@@ -114,18 +113,9 @@ impl CloudConnection {
     /// Replaces `error` with a better one if the provider says that the box is paused or gone. A box's gateway returns
     /// the same error for many causes.
     fn refine_error(&self, error: RequestError) -> RequestError {
-        let may_mislead = matches!(
-            error.class,
-            ErrorClass::Missing
-                | ErrorClass::Paused
-                | ErrorClass::Transient
-                | ErrorClass::NoReply
-                | ErrorClass::Permanent
-        );
+        let may_mislead = matches!(error.class, Missing | Paused | Transient | NoReply | Permanent);
         let state = may_mislead.then(|| self.provider.check_running().err()).flatten();
-        state
-            .filter(|state| matches!(state.class, ErrorClass::Missing | ErrorClass::Paused | ErrorClass::Transitioning))
-            .unwrap_or(error)
+        state.filter(|state| matches!(state.class, Missing | Paused | Transitioning)).unwrap_or(error)
     }
 
     /// Runs the cleanup command. If that fails, the relay removes its files when it times out.

@@ -1,4 +1,6 @@
 //! The provider for `e2b:ID`. E2B's control plane finds the box, and envd, E2B's daemon in the box, does the rest.
+//!
+//! The frames here are those of the Connect protocol, which envd speaks.
 
 use std::time::SystemTime;
 
@@ -9,9 +11,11 @@ use serde_json::{Value, json};
 
 use super::e2b_lifetime::E2bLifetime;
 use super::http::{self, Api, encode, field};
-use super::request_error::{Deadline, ErrorClass, RequestError};
-use super::{CloudOutput, CloudTarget, MAX_OUTPUT_BYTES, Provider, RootAccess, settings};
-use crate::engine::loader_overrides;
+use super::provider::{CloudOutput, MAX_OUTPUT_BYTES, Provider, RootAccess, loader_overrides};
+use super::request_error::{ErrorClass, ErrorClass::*, RequestError, Result};
+use super::retry::Deadline;
+use super::settings;
+use crate::route::CloudTarget;
 
 const KEY: &str = "E2B_API_KEY";
 const PORT: &str = "49983";
@@ -22,55 +26,55 @@ const END_OF_STREAM: u8 = 2;
 
 struct E2bProvider {
     control: Api,
-    record: String,
+    sandbox_path: String,
     api: Api,
     /// The user to name in requests. envd has no default user before 0.4.0.
     user: Option<&'static str>,
 }
 
 fn classify(status: u16, body: &str) -> Option<ErrorClass> {
-    (status == 502 && body.contains("was not found")).then_some(ErrorClass::Missing)
+    (status == 502 && body.contains("was not found")).then_some(Missing)
 }
 
-fn get_if_running(control: &Api, record: &str) -> Result<Value, RequestError> {
-    let found = control.get(record)?;
-    let (kind, state) = match field(&found, "state")? {
+fn get_if_running(control: &Api, sandbox_path: &str) -> Result<Value> {
+    let found = control.get(sandbox_path)?;
+    let (class, state) = match field(&found, "state")? {
         "running" => return Ok(found),
-        "paused" => (ErrorClass::Paused, "paused"),
-        other => (ErrorClass::Transitioning, other),
+        "paused" => (Paused, "paused"),
+        other => (Transitioning, other),
     };
-    Err(kind.with(control.redact(format!("E2B gives its state as {state}"))))
+    Err(class.with(control.redact(format!("E2B gives its state as {state}"))))
 }
 
 /// Connects to the box with the first of `timeouts` that E2B accepts. This wakes a paused box and sets its lifetime, so
 /// it must not be used only to query the state.
-fn connect_sandbox(control: &Api, id: &str, timeouts: &[u64]) -> Result<Value, RequestError> {
-    let mut last_error = ErrorClass::Permanent.with("E2B accepts no timeout");
+fn connect_sandbox(control: &Api, id: &str, timeouts: &[u64]) -> Result<Value> {
+    let mut last_error = Permanent.with("E2B accepts no timeout");
     for seconds in timeouts {
         match control.post(&format!("/v2/sandboxes/{id}/connect"), &json!({ "timeout": seconds })) {
-            Err(error) if error.class == ErrorClass::Permanent => last_error = error,
+            Err(error) if error.class == Permanent => last_error = error,
             reply => return http::parse(&reply?),
         }
     }
     Err(last_error)
 }
 
-pub fn connect(target: &CloudTarget, deadline: &Deadline) -> Result<Box<dyn Provider>, RequestError> {
+pub fn connect(target: &CloudTarget, deadline: &Deadline) -> Result<Box<dyn Provider>> {
     let (key, id) = (settings::required(KEY)?, encode(&target.name));
     let domain = settings::variable("E2B_DOMAIN")?.unwrap_or(SHARED_DOMAINS[0].into());
     if !domain.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.:".contains(&byte)) {
-        return Err(ErrorClass::BadSetting.with(format!("E2B_DOMAIN is no bare domain, such as {}", SHARED_DOMAINS[0])));
+        return Err(BadSetting.with(format!("E2B_DOMAIN is no bare domain, such as {}", SHARED_DOMAINS[0])));
     }
     let base = settings::url_variable("E2B_API_URL")?.unwrap_or(format!("https://api.{domain}"));
     let control = Api::new(base, deadline, KEY, classify)?.with_key("x-api-key", "", &key);
-    let record = format!("/sandboxes/{id}");
+    let sandbox_path = format!("/sandboxes/{id}");
     let lifetime = |found: &Value| E2bLifetime::deserialize(found).unwrap_or_default();
-    let poll = || match get_if_running(&control, &record)? {
+    let poll = || match get_if_running(&control, &sandbox_path)? {
         found if found["envdAccessToken"].is_string() => Ok(found),
         found => connect_sandbox(&control, &id, &lifetime(&found).timeouts_to_connect(SystemTime::now())),
     };
     let wake = || {
-        let timeouts = lifetime(&control.get(&record)?).timeouts_to_wake(SystemTime::now());
+        let timeouts = lifetime(&control.get(&sandbox_path)?).timeouts_to_wake(SystemTime::now());
         connect_sandbox(&control, &id, &timeouts).map(drop)
     };
     let found = deadline.wait_until_running(target.may_wake, poll, wake)?;
@@ -87,7 +91,7 @@ pub fn connect(target: &CloudTarget, deadline: &Deadline) -> Result<Box<dyn Prov
         api = api.with_key("x-access-token", "", token);
     }
     let version: Vec<u32> = field(&found, "envdVersion")?.split('.').map_while(|part| part.parse().ok()).collect();
-    Ok(Box::new(E2bProvider { control, record, api, user: (version < vec![0, 4]).then_some("user") }))
+    Ok(Box::new(E2bProvider { control, sandbox_path, api, user: (version < vec![0, 4]).then_some("user") }))
 }
 
 impl E2bProvider {
@@ -107,7 +111,7 @@ impl E2bProvider {
 }
 
 impl Provider for E2bProvider {
-    fn run(&self, argv: &[String], as_root: bool) -> Result<CloudOutput, RequestError> {
+    fn run(&self, argv: &[String], as_root: bool) -> Result<CloudOutput> {
         let mut api = self.api.clone().with_header("connect-protocol-version", "1");
         if let Some(user) = as_root.then_some("root").or(self.user) {
             api = api.with_header("authorization", format!("Basic {}", STANDARD.encode(format!("{user}:"))));
@@ -129,7 +133,7 @@ impl Provider for E2bProvider {
             let (data, end) = (&message["event"]["data"], &message["event"]["end"]);
             for (name, to) in [("stdout", &mut result.stdout), ("stderr", &mut result.stderr)] {
                 let text = data[name].as_str().unwrap_or_default();
-                STANDARD.decode_vec(text, to).map_err(|_| ErrorClass::BadReply.with("output is not base64"))?;
+                STANDARD.decode_vec(text, to).map_err(|_| BadReply.with("output is not base64"))?;
             }
             if end.is_object() {
                 // The JSON encoding omits a zero.
@@ -137,14 +141,14 @@ impl Provider for E2bProvider {
             }
             rest = after;
         }
-        if has_ended { Ok(result) } else { Err(ErrorClass::BadReply.with("the command's stream has no end")) }
+        if has_ended { Ok(result) } else { Err(BadReply.with("the command's stream has no end")) }
     }
 
-    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), RequestError> {
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
         self.api.upload(&self.file_url(path), &[], "file", bytes).map(drop)
     }
 
-    fn get(&self, path: &str) -> Result<Vec<u8>, RequestError> {
+    fn get(&self, path: &str) -> Result<Vec<u8>> {
         self.api.download(&self.file_url(path))
     }
 
@@ -152,8 +156,8 @@ impl Provider for E2bProvider {
         RootAccess::OnRequest
     }
 
-    fn check_running(&self) -> Result<(), RequestError> {
-        get_if_running(&self.control, &self.record).map(drop)
+    fn check_running(&self) -> Result<()> {
+        get_if_running(&self.control, &self.sandbox_path).map(drop)
     }
 
     fn redact(&self, text: String) -> String {

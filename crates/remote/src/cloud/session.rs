@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use boxhome_protocol::ProcessRole;
+
 use super::completion::Completion;
 use super::connection::{CloudCommand, CloudConnection, QUICK_CLEANUP_TIMEOUT};
-use super::request_error::{Deadline, ErrorClass, RequestError, mentions_full_disk};
+use super::provider::{Provider, RootAccess};
+use super::request_error::{ErrorClass::*, RequestError, Result, mentions_full_disk};
+use super::retry::Deadline;
 use super::upload::Uploader;
-use super::{Provider, RootAccess};
-use crate::helper::HelperBinary;
+use crate::binary::HelperBinary;
+use crate::relay::cipher;
+use crate::relay::messages::{self, AnswerStatus, IDLE_TIMEOUT, OpenRequest, RelayHello, RelayRequest, RelayStep};
 use crate::relay::scratch::{self, CHUNK_BYTES, INBOX, PARENT_DIRS};
-use crate::relay::{self, AnswerStatus, IDLE_TIMEOUT, OpenRequest, RelayHello, RelayRequest, RelayStep, cipher};
 use crate::shell;
-use boxhome_protocol::ProcessRole;
 
 const STEPS: &str = include_str!("../scripts/cloud.sh");
 /// The time allowed for removing the scratch files after a session that succeeded.
@@ -25,6 +28,7 @@ pub struct CloudSession {
     /// The bootstrap script, which finds a boxhome. It is used until the relay reports the argv for `caller`.
     script: String,
     caller: Option<Vec<String>>,
+    /// The path of the mailbox.
     dir: String,
     root: RootAccess,
     /// The name of the directory for the parts of an uploaded binary, and the names of the parts.
@@ -37,20 +41,17 @@ pub struct CloudSession {
 }
 
 fn unexpected_reply() -> RequestError {
-    ErrorClass::Permanent.with("it answered out of turn")
+    Permanent.with("it answered out of turn")
 }
 
 impl CloudSession {
-    pub fn new(
-        provider: Box<dyn Provider>,
-        deadline: Deadline,
-        binary: &HelperBinary,
-        no_root: bool,
-    ) -> Result<Self, RequestError> {
+    pub fn new(provider: Box<dyn Provider>, deadline: Deadline, binary: &HelperBinary, no_root: bool) -> Result<Self> {
+        let root = if no_root { RootAccess::Never } else { provider.root_access() };
+        let connection = CloudConnection::new(provider, deadline);
         Ok(Self {
-            root: if no_root { RootAccess::Never } else { provider.root_access() },
-            connection: CloudConnection::new(provider, deadline),
-            uploader: Uploader::default(),
+            root,
+            uploader: Uploader::new(Arc::clone(&connection)),
+            connection,
             id: cipher::random()?,
             script: shell::prelude(false) + &binary.script(STEPS),
             caller: None,
@@ -64,74 +65,58 @@ impl CloudSession {
     }
 
     /// Starts the relay, after uploading a boxhome if the box has none.
-    pub fn open(
-        &mut self,
-        binary: &HelperBinary,
-        mut open_request: OpenRequest,
-    ) -> Result<(RelayHello, AnswerStatus), RequestError> {
+    pub fn open(&mut self, binary: &HelperBinary, mut open: OpenRequest) -> Result<(RelayHello, AnswerStatus)> {
         loop {
-            open_request.login = if let RootAccess::Granted(user) = &self.root { Some(user.clone()) } else { None };
-            let may_lack_root = open_request.login.is_some() && self.parts.is_empty();
-            let (line, output) = match self.run(RelayStep::Open(Box::new(open_request.clone()))) {
+            open.login = if let RootAccess::Granted(user) = &self.root { Some(user.clone()) } else { None };
+            let may_lack_root = open.login.is_some() && self.parts.is_empty();
+            let (line, output) = match self.run(RelayStep::Open(Box::new(open.clone()))) {
                 Ok(Completion::Reply(reply)) => match (*reply)? {
-                    (Some(hello), news) => return self.accept_hello(&hello).map(|()| (hello, news)),
+                    (Some(hello), status) => return self.accept_hello(&hello).map(|()| (hello, status)),
                     (None, _) => continue,
                 },
                 Ok(Completion::Script(line, output)) => (line, output),
                 // The box or the key does not allow root, so try sudo.
-                Err(RequestError {
-                    class: ErrorClass::Permanent | ErrorClass::NoHelper | ErrorClass::Refused(_),
-                    ..
-                }) if may_lack_root => {
+                Err(error) if may_lack_root && matches!(error.class, Permanent | NoHelper | Refused(_)) => {
                     (self.root, self.has_failed) = (RootAccess::BySudo, false);
                     continue;
                 }
                 Err(error) => return Err(error),
             };
-            match (line.0.as_str(), line.rest()) {
+            match (line.tag.as_str(), line.rest()) {
                 ("no-sudo", uid) if self.root == RootAccess::OnRequest => self.root = RootAccess::Granted(uid),
                 ("send", request) if self.parts.is_empty() => {
-                    let request = request.split_once(' ').filter(|(place, _)| PARENT_DIRS.contains(place));
-                    let (place, machine) = request.ok_or(ErrorClass::Permanent.with("it answered out of turn"))?;
-                    self.upload_binary(binary.bytes(machine), place)?;
+                    let request = request.split_once(' ').filter(|(parent, _)| PARENT_DIRS.contains(parent));
+                    let (parent, machine) = request.ok_or_else(unexpected_reply)?;
+                    self.upload_binary(binary.bytes(machine), parent)?;
                 }
                 _ => {
                     // The script has removed any parts, and has started nothing.
                     self.connection.set_cleanup(None);
-                    return Err(match mentions_full_disk(&output) {
-                        true => ErrorClass::Full.with(output),
-                        false => ErrorClass::NoHelper.with(binary.failure_reason(&line, &output)),
-                    });
+                    let reason = || NoHelper.with(binary.failure_reason(&line, &output));
+                    return Err(if mentions_full_disk(&output) { Full.with(&output) } else { reason() });
                 }
             }
         }
     }
 
-    fn upload_binary(&mut self, binary: &[u8], place: &str) -> Result<(), RequestError> {
+    fn upload_binary(&mut self, binary: &[u8], parent: &str) -> Result<()> {
         for part in binary.chunks(CHUNK_BYTES) {
             // A file API follows symlinks, so use a name that no command line has shown yet.
             let name = format!("{:032x}", cipher::random()?);
-            let put = self.uploader.put(
-                &self.connection,
-                &format!("{place}/{}/{INBOX}/{name}", self.upload_dir),
-                part,
-                false,
-            );
+            let path = format!("{parent}/{}/{INBOX}/{name}", self.upload_dir);
+            let put = self.uploader.put(&path, part, false);
             let pieces = self.record_contact(put)?;
             self.parts.extend((0..pieces).map(|index| scratch::piece_name(&name, index)));
         }
         Ok(())
     }
 
-    fn accept_hello(
-        &mut self,
-        RelayHello { parent: place, program, sudo, .. }: &RelayHello,
-    ) -> Result<(), RequestError> {
-        let place = PARENT_DIRS.get(*place).ok_or_else(unexpected_reply)?;
+    fn accept_hello(&mut self, RelayHello { parent, program, sudo, .. }: &RelayHello) -> Result<()> {
+        let parent = PARENT_DIRS.get(*parent).ok_or_else(unexpected_reply)?;
         // sudo is only known to allow the shell.
         let sudo = sudo.iter().flat_map(|sudo| [sudo, "-n", "/bin/sh", "-c", r#"exec "$@""#, "sh"]);
         self.caller = Some(sudo.chain([program, ProcessRole::Relay.argument()]).map(Into::into).collect());
-        self.dir = format!("{place}/{}", scratch::dir_name(self.id));
+        self.dir = format!("{parent}/{}", scratch::dir_name(self.id));
         self.connection.set_cleanup(Some(self.command(RelayStep::Close)));
         Ok(())
     }
@@ -142,7 +127,7 @@ impl CloudSession {
         self.connection.deadline.reset(time);
     }
 
-    pub fn wait(&mut self, sent: u64, last: Option<Vec<u8>>, wanted: u64) -> Result<AnswerStatus, RequestError> {
+    pub fn wait(&mut self, sent: u64, last: Option<Vec<u8>>, wanted: u64) -> Result<AnswerStatus> {
         match self.run(RelayStep::Wait { sent, last, wanted })? {
             Completion::Reply(reply) => Ok((*reply)?.1),
             Completion::Script(..) => Err(unexpected_reply()),
@@ -150,35 +135,35 @@ impl CloudSession {
     }
 
     /// Uploads a chunk. `is_behind` says that earlier chunks may still be taking up space in the box.
-    pub fn put(&mut self, name: &str, bytes: &[u8], is_behind: bool) -> Result<(), RequestError> {
+    pub fn put(&mut self, name: &str, bytes: &[u8], is_behind: bool) -> Result<()> {
         // Once the relay has timed out, anyone can create a directory with the mailbox's name.
         if self.last_contact.elapsed().is_ok_and(|idle| idle > IDLE_TIMEOUT * 2 / 3) {
-            return Err(ErrorClass::RelayEnded.with("there was nothing to send for too long"));
+            return Err(RelayEnded.with("there was nothing to send for too long"));
         }
-        let put = self.uploader.put(&self.connection, &format!("{}/{INBOX}/{name}", self.dir), bytes, is_behind);
+        let put = self.uploader.put(&format!("{}/{INBOX}/{name}", self.dir), bytes, is_behind);
         self.record_contact(put).map(drop)
     }
 
     /// Downloads an answer, or returns `None` if it is not stored yet. If `read` rejects it, it is downloaded again.
-    pub fn get<T>(&mut self, number: u64, read: impl Fn(Vec<u8>) -> Option<T>) -> Result<Option<T>, RequestError> {
+    pub fn get<T>(&mut self, number: u64, read: impl Fn(Vec<u8>) -> Option<T>) -> Result<Option<T>> {
         let path = format!("{}/{}", self.dir, scratch::answer_name(number));
         let result = self.connection.retry(|provider| match provider.get(&path) {
-            Ok(bytes) => read(bytes).map(Some).ok_or(ErrorClass::BadReply.with("a chunk was cut or changed")),
-            Err(error) if error.class == ErrorClass::Missing => Ok(None),
+            Ok(bytes) => read(bytes).map(Some).ok_or(BadReply.with("a chunk was cut or changed")),
+            Err(error) if error.class == Missing => Ok(None),
             Err(error) => Err(error),
         });
         self.record_contact(result)
     }
 
-    fn record_contact<T>(&mut self, outcome: Result<T, RequestError>) -> Result<T, RequestError> {
+    fn record_contact<T>(&mut self, outcome: Result<T>) -> Result<T> {
         (self.last_contact, self.has_failed) = (SystemTime::now(), outcome.is_err());
         outcome
     }
 
     fn command(&self, step: RelayStep) -> CloudCommand {
         let (is_last, as_root) = (matches!(step, RelayStep::Close), matches!(self.root, RootAccess::Granted(_)));
-        let request =
-            relay::encode_word(&RelayRequest { session_id: self.id, allows_inline: self.allows_inline, step });
+        let request = RelayRequest { session_id: self.id, allows_inline: self.allows_inline, step };
+        let request = messages::encode_word(&request);
         if let Some(caller) = &self.caller {
             return CloudCommand { argv: [caller, &[request][..]].concat(), as_root };
         }
@@ -187,20 +172,18 @@ impl CloudSession {
             RootAccess::OnRequest => "on-request",
             RootAccess::BySudo | RootAccess::Granted(_) => "by-sudo",
         };
-        let (upload_dir, parts, steps) = (&self.upload_dir, self.parts.join(" "), &self.script);
-        let script =
-            format!("order={request} is_last={is_last} root={root} dock={upload_dir} parts='{parts}'\n{steps}");
+        let (upload_dir, parts) = (&self.upload_dir, self.parts.join(" "));
+        let variables = format!("request={request} is_last={is_last} root={root} upload={upload_dir} parts='{parts}'");
+        let script = format!("{variables}\n{}", self.script);
         let argv = ["/bin/sh", "-c", r#"script=$1; shift; eval "$script""#, "sh", &script];
         CloudCommand { argv: argv.map(Into::into).into(), as_root }
     }
 
-    fn run(&mut self, step: RelayStep) -> Result<Completion, RequestError> {
+    fn run(&mut self, step: RelayStep) -> Result<Completion> {
         self.connection.set_cleanup(Some(self.command(RelayStep::Close)));
         let completion = Arc::clone(&self.connection).retry(|provider| {
             // A provider that truncates long output can still carry a short reply, so stop asking for inline answers.
-            self.command(step.clone())
-                .run(provider)
-                .inspect_err(|error| self.allows_inline &= error.class != ErrorClass::BadReply)
+            self.command(step.clone()).run(provider).inspect_err(|error| self.allows_inline &= error.class != BadReply)
         });
         self.record_contact(completion)
     }
@@ -208,10 +191,7 @@ impl CloudSession {
 
 impl Drop for CloudSession {
     fn drop(&mut self) {
-        self.connection.close(if self.has_failed || self.connection.deadline.remaining().is_err() {
-            QUICK_CLEANUP_TIMEOUT
-        } else {
-            CLEANUP_TIMEOUT
-        });
+        let has_failed = self.has_failed || self.connection.deadline.remaining().is_err();
+        self.connection.close(if has_failed { QUICK_CLEANUP_TIMEOUT } else { CLEANUP_TIMEOUT });
     }
 }

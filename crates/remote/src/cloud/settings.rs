@@ -7,30 +7,28 @@ use ureq::Proxy;
 use ureq::http::Uri;
 use ureq::tls::{PemItem, RootCerts};
 
-use super::request_error::{ErrorClass, RequestError};
+use super::request_error::{ErrorClass::*, Result};
 
 /// Reads a variable, without the whitespace that pasting or a file adds around it. An empty value counts as unset.
-pub fn variable(name: &str) -> Result<Option<String>, RequestError> {
+pub fn variable(name: &str) -> Result<Option<String>> {
     env::var_os(name).map_or(Ok(None), |value| clean_value(name, &value.to_string_lossy()))
 }
 
-pub fn clean_value(name: &str, value: &str) -> Result<Option<String>, RequestError> {
+pub fn clean_value(name: &str, value: &str) -> Result<Option<String>> {
     match value.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') {
         value if value.bytes().all(|byte| byte.is_ascii_graphic()) => Ok((!value.is_empty()).then(|| value.into())),
-        _ => Err(ErrorClass::BadSetting
-            .with(format!("{name} has a space, a line break or a letter that is not ASCII in it"))),
+        _ => Err(BadSetting.with(format!("{name} has a space, a line break or a letter that is not ASCII in it"))),
     }
 }
 
-pub fn required(name: &str) -> Result<String, RequestError> {
-    variable(name)?.ok_or_else(|| ErrorClass::BadSetting.with(format!("{name} is not set; export it")))
+pub fn required(name: &str) -> Result<String> {
+    variable(name)?.ok_or_else(|| BadSetting.with(format!("{name} is not set; export it")))
 }
 
 /// Reads a variable that holds a base URL.
-pub fn url_variable(name: &str) -> Result<Option<String>, RequestError> {
+pub fn url_variable(name: &str) -> Result<Option<String>> {
     let checked = |url: String| {
-        let invalid =
-            || ErrorClass::BadSetting.with(format!("{name} is no http:// or https:// address without a query"));
+        let invalid = || BadSetting.with(format!("{name} is no http:// or https:// address without a query"));
         base_url(&url).ok_or_else(invalid)
     };
     variable(name)?.map(checked).transpose()
@@ -45,10 +43,9 @@ pub fn base_url(url: &str) -> Option<String> {
 }
 
 /// Mozilla's root certificates, unless `SSL_CERT_FILE` names others.
-pub fn root_certificates() -> Result<RootCerts, RequestError> {
+pub fn root_certificates() -> Result<RootCerts> {
     let Some(path) = env::var_os("SSL_CERT_FILE").filter(|path| !path.is_empty()) else { return Ok(RootCerts::WebPki) };
-    let invalid =
-        |why: String| ErrorClass::BadSetting.with(format!("cannot use SSL_CERT_FILE, {}: {why}", escape(&path)));
+    let invalid = |why: String| BadSetting.with(format!("cannot use SSL_CERT_FILE, {}: {why}", escape(&path)));
     let pem = fs::read(&path).map_err(|error| invalid(text::error_reason(&error)))?;
     let certificate = |item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None };
     let found: Vec<_> = ureq::tls::parse_pem(&pem).filter_map(certificate).collect();
@@ -57,7 +54,7 @@ pub fn root_certificates() -> Result<RootCerts, RequestError> {
 
 /// Chooses the proxy for a URL as curl and the providers' SDKs do. ureq's own choice ignores the scheme and the domain,
 /// and skips a value that it cannot parse.
-pub fn proxy(to: &Uri) -> Result<Option<Proxy>, RequestError> {
+pub fn proxy(to: &Uri) -> Result<Option<Proxy>> {
     let set = |name: String| Some((env::var(&name).ok().filter(|value| !value.trim().is_empty())?, name));
     let either_case = |name: &str| set(name.into()).or_else(|| set(name.to_uppercase()));
     let found = either_case(&format!("{}_proxy", to.scheme_str().unwrap_or_default()));
@@ -66,8 +63,7 @@ pub fn proxy(to: &Uri) -> Result<Option<Proxy>, RequestError> {
         return Ok(None);
     }
     // The value may contain a password, so the error does not show it.
-    let invalid =
-        |_| ErrorClass::BadSetting.with(format!("{name} is no proxy's address; write it as http://HOST:PORT"));
+    let invalid = |_| BadSetting.with(format!("{name} is no proxy's address; write it as http://HOST:PORT"));
     Proxy::new(value.trim()).map(Some).map_err(invalid)
 }
 

@@ -8,17 +8,19 @@ use std::{io, mem};
 use boxhome_protocol::EXIT_TIMEOUT;
 use boxhome_protocol::half_duplex::{Carrier, FetchStatus};
 
-use super::request_error::{ErrorClass, RequestError};
+use super::request_error::{ErrorClass::*, RequestError, Result};
 use super::session::CloudSession;
-use crate::helper::HelperBinary;
+use crate::binary::HelperBinary;
 use crate::location::BoxName;
-use crate::relay::cipher::{ChunkCipher, ChunkSender, EphemeralSecret};
-use crate::relay::{AnswerStatus, ChunkEnd, MAX_INLINE_BYTES, OpenRequest, scratch};
+use crate::relay::cipher::{ChunkCipher, ChunkEnd, ChunkSender, EphemeralSecret};
+use crate::relay::messages::{AnswerStatus, MAX_INLINE_BYTES, OpenRequest};
+use crate::relay::scratch;
 
 /// How many of the host's chunks the scratch directory should have room for.
 const CHUNKS_IN_FLIGHT: u64 = 4;
 
 pub struct CloudStream {
+    pub is_under_sudo: bool,
     session: CloudSession,
     name: BoxName,
     cipher: ChunkCipher,
@@ -39,38 +41,33 @@ pub struct CloudStream {
 }
 
 impl CloudStream {
-    /// Starts a helper and sends it `request`. Also returns whether the helper runs under sudo.
-    pub fn open(
-        mut session: CloudSession,
-        name: BoxName,
-        binary: &HelperBinary,
-        request: Vec<u8>,
-    ) -> Result<(Self, bool), RequestError> {
+    /// Starts a helper and sends it `request`.
+    pub fn open(mut session: CloudSession, name: &BoxName, binary: &HelperBinary, request: Vec<u8>) -> Result<Self> {
         let (secret, key) = EphemeralSecret::new()?;
         let is_short = request.len() <= MAX_INLINE_BYTES;
         let open_request = OpenRequest { key, login: None, request: is_short.then(|| request.clone()) };
         let (hello, status) = session.open(binary, open_request)?;
         let (unsent, sent, status) = if is_short { (Vec::new(), 1, Some(status)) } else { (request, 0, None) };
-        let (cipher, end) = (secret.agree(&hello.key)?, Some(ChunkEnd::More));
-        let line = Self {
+
+        Ok(Self {
+            is_under_sudo: hello.sudo.is_some(),
             session,
-            name,
-            cipher,
+            name: name.clone(),
+            cipher: secret.agree(&hello.key)?,
             chunk_bytes: scratch::chunk_bytes(hello.free_bytes, CHUNKS_IN_FLIGHT),
             inline_bytes: MAX_INLINE_BYTES,
             unsent,
-            end,
+            end: Some(ChunkEnd::More),
             sent,
             turn_start: sent,
             wanted: 0,
             status,
             failure: None,
-        };
-        Ok((line, hello.sudo.is_some()))
+        })
     }
 
     /// Encrypts the buffered bytes as the next chunk.
-    fn seal_chunk(&mut self, end: &ChunkEnd) -> Result<Vec<u8>, RequestError> {
+    fn seal_chunk(&mut self, end: &ChunkEnd) -> Result<Vec<u8>> {
         let sealed = self.cipher.seal(ChunkSender::Host, self.sent, end, &self.unsent)?;
         self.unsent.clear();
         self.sent += 1;
@@ -78,11 +75,11 @@ impl CloudStream {
     }
 
     /// Uploads `sealed`, the newest chunk. `turn_start` is the number of chunks that were sent before this turn.
-    fn put(&mut self, sealed: &[u8], turn_start: u64) -> Result<(), RequestError> {
+    fn put(&mut self, sealed: &[u8], turn_start: u64) -> Result<()> {
         self.session.put(&self.cipher.file_name(self.sent - 1), sealed, self.sent - turn_start > 1)
     }
 
-    fn buffer(&mut self, mut bytes: &[u8]) -> Result<(), RequestError> {
+    fn buffer(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
             if self.unsent.len() >= self.chunk_bytes {
                 let sealed = self.seal_chunk(&ChunkEnd::More)?;
@@ -95,15 +92,14 @@ impl CloudStream {
         Ok(())
     }
 
-    fn end_turn(&mut self) -> Result<AnswerStatus, RequestError> {
+    fn end_turn(&mut self) -> Result<AnswerStatus> {
         let has_data = |end: &ChunkEnd| *end != ChunkEnd::More || !self.unsent.is_empty();
-        let end =
-            self.end.clone().filter(has_data).ok_or(ErrorClass::Permanent.with("it waits, and has not answered"))?;
+        let end = self.end.clone().filter(has_data).ok_or(Permanent.with("it waits, and has not answered"))?;
         let (sealed, turn_start) = (self.seal_chunk(&end)?, self.turn_start);
         (self.turn_start, self.end) = (self.sent, (end == ChunkEnd::More).then_some(end));
         if sealed.len() <= self.inline_bytes {
             match self.session.wait(self.turn_start, Some(sealed.clone()), self.wanted) {
-                Err(error) if error.class == ErrorClass::TooLarge => self.inline_bytes = 0,
+                Err(error) if error.class == TooLarge => self.inline_bytes = 0,
                 status => return status,
             }
         }
@@ -111,22 +107,18 @@ impl CloudStream {
         self.session.wait(self.turn_start, None, self.wanted)
     }
 
-    fn next_answer(&mut self) -> Result<(ChunkEnd, Vec<u8>), RequestError> {
+    fn next_answer(&mut self) -> Result<(ChunkEnd, Vec<u8>)> {
         let mut status = self.status.take().map_or_else(|| self.end_turn(), Ok)?;
         let (number, cipher, mut has_missed) = (self.wanted, &self.cipher, false);
         let open = |sealed| cipher.open(ChunkSender::Relay, number, sealed);
         loop {
             let answer = match status {
                 AnswerStatus::Pending => None,
-                AnswerStatus::Inline(sealed) => {
-                    Some(open(sealed).ok_or(ErrorClass::BadReply.with("a chunk was changed"))?)
-                }
+                AnswerStatus::Inline(sealed) => Some(open(sealed).ok_or(BadReply.with("a chunk was changed"))?),
                 // A missing file was fetched too early, or the box is gone. The next command shows which.
                 AnswerStatus::Stored => match self.session.get(number, open)? {
                     None if mem::replace(&mut has_missed, true) => {
-                        return Err(
-                            ErrorClass::Permanent.with("its file API does not find a file that its commands made")
-                        );
+                        return Err(Permanent.with("its file API does not find a file that its commands made"));
                     }
                     answer => answer,
                 },
@@ -140,7 +132,7 @@ impl CloudStream {
         }
     }
 
-    fn unless_failed<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T, RequestError>) -> io::Result<T> {
+    fn unless_failed<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> io::Result<T> {
         let outcome = self.failure.take().map_or_else(|| step(self), Err);
         outcome.map_err(|error| io::Error::other(self.failure.insert(error).to_error(&self.name)))
     }
@@ -162,7 +154,7 @@ impl Carrier for CloudStream {
         if self.end != Some(ChunkEnd::More) && !bytes.is_empty() {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        self.unless_failed(|line| line.buffer(bytes))
+        self.unless_failed(|stream| stream.buffer(bytes))
     }
 
     fn close_output(&mut self) {
@@ -173,6 +165,6 @@ impl Carrier for CloudStream {
         let (end, bytes) = self.unless_failed(Self::next_answer)?;
         inbox.reserve_exact(bytes.len());
         inbox.extend(bytes);
-        Ok(if let ChunkEnd::End(complaint) = end { FetchStatus::Ended(complaint) } else { FetchStatus::More })
+        Ok(if let ChunkEnd::End(stderr) = end { FetchStatus::Ended(stderr) } else { FetchStatus::More })
     }
 }

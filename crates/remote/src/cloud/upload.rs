@@ -1,7 +1,9 @@
 //! Uploads a chunk in pieces, adapting their size to the provider's limit on a request.
 
+use std::sync::Arc;
+
 use super::connection::CloudConnection;
-use super::request_error::{ErrorClass, RequestError};
+use super::request_error::{ErrorClass::*, RequestError, Result};
 use crate::relay::cipher::MAX_SEALED_BYTES;
 use crate::relay::scratch::{MIN_PIECE_BYTES, piece_name};
 
@@ -9,59 +11,46 @@ use crate::relay::scratch::{MIN_PIECE_BYTES, piece_name};
 const TRIES_WHEN_BEHIND: u32 = 4;
 
 pub struct Uploader {
+    connection: Arc<CloudConnection>,
     piece_bytes: usize,
     /// This stays below every size that the provider has rejected as too large.
     max_piece_bytes: usize,
 }
 
-impl Default for Uploader {
-    fn default() -> Self {
-        Self { piece_bytes: MAX_SEALED_BYTES, max_piece_bytes: MAX_SEALED_BYTES }
-    }
-}
-
 impl Uploader {
+    pub fn new(connection: Arc<CloudConnection>) -> Self {
+        Self { connection, piece_bytes: MAX_SEALED_BYTES, max_piece_bytes: MAX_SEALED_BYTES }
+    }
+
     /// Uploads `bytes`, and returns the number of files that it was split into.
-    pub fn put(
-        &mut self,
-        connection: &CloudConnection,
-        path: &str,
-        mut bytes: &[u8],
-        is_behind: bool,
-    ) -> Result<usize, RequestError> {
+    pub fn put(&mut self, path: &str, mut bytes: &[u8], is_behind: bool) -> Result<usize> {
         let mut pieces = 0;
         while !bytes.is_empty() {
-            bytes = &bytes[self.put_some(connection, &piece_name(path, pieces), bytes, is_behind)?..];
+            bytes = &bytes[self.put_some(&piece_name(path, pieces), bytes, is_behind)?..];
             pieces += 1;
         }
         self.piece_bytes = self.max_piece_bytes.min(2 * self.piece_bytes);
         Ok(pieces)
     }
 
-    fn put_some(
-        &mut self,
-        connection: &CloudConnection,
-        path: &str,
-        bytes: &[u8],
-        is_behind: bool,
-    ) -> Result<usize, RequestError> {
+    fn put_some(&mut self, path: &str, bytes: &[u8], is_behind: bool) -> Result<usize> {
         let mut tried = 0;
-        connection.retry(|_| {
+        self.connection.retry(|_| {
             tried += 1;
             loop {
                 let size = bytes.len().min(self.piece_bytes);
-                let Err(error) = connection.put(path, &bytes[..size]) else { return Ok(size) };
+                let Err(error) = self.connection.put(path, &bytes[..size]) else { return Ok(size) };
                 match error.class {
-                    ErrorClass::TooLarge if size > MIN_PIECE_BYTES => {
+                    TooLarge if size > MIN_PIECE_BYTES => {
                         self.max_piece_bytes = MIN_PIECE_BYTES.max(size / 2);
                         self.piece_bytes = self.max_piece_bytes;
                         continue;
                     }
                     // A server that rejects a large request closes the connection before its reason can be read. A
                     // smaller request either gets that reason or succeeds.
-                    ErrorClass::NoReply if tried > 1 => self.piece_bytes = MIN_PIECE_BYTES.max(size / 4),
-                    ErrorClass::Full if is_behind && tried <= TRIES_WHEN_BEHIND => {
-                        return Err(RequestError { class: ErrorClass::Transient, ..error });
+                    NoReply if tried > 1 => self.piece_bytes = MIN_PIECE_BYTES.max(size / 4),
+                    Full if is_behind && tried <= TRIES_WHEN_BEHIND => {
+                        return Err(RequestError { class: Transient, ..error });
                     }
                     _ => {}
                 }

@@ -13,9 +13,12 @@ use tar_core::EntryType;
 use tar_core::builder::EntryBuilder;
 
 use super::http::{self, Api, encode, field};
-use super::request_error::{Deadline, ErrorClass, RequestError};
-use super::{CloudOutput, CloudTarget, MAX_OUTPUT_BYTES, Provider, RootAccess, settings};
+use super::provider::{CloudOutput, MAX_OUTPUT_BYTES, Provider, RootAccess};
+use super::request_error::{ErrorClass, ErrorClass::*, Result};
+use super::retry::Deadline;
+use super::settings;
 use crate::relay::cipher::MAX_SEALED_BYTES;
+use crate::route::CloudTarget;
 
 const OIDC: &str = "VERCEL_OIDC_TOKEN";
 const OIDC_FILE: &str = "VERCEL_OIDC_TOKEN_FILE";
@@ -28,54 +31,48 @@ const BLOCK: usize = 512;
 
 struct VercelProvider {
     api: Api,
-    /// The URL path of the sandbox, up to the value of `resume`, and that of its session.
-    record: String,
-    path: String,
+    /// The URL path of the sandbox, up to the value of `resume`.
+    sandbox_path: String,
+    session_path: String,
     team: String,
 }
 
 fn classify(status: u16, body: &str) -> Option<ErrorClass> {
     let mentions = |code| body.contains(code);
     match status {
-        _ if mentions("sandbox_stream_closed") => Some(ErrorClass::Transient),
-        _ if mentions("sandbox_stopping") || mentions("sandbox_snapshotting") => Some(ErrorClass::Transitioning),
-        _ if status == 410 || mentions("sandbox_stopped") => Some(ErrorClass::Paused),
+        _ if mentions("sandbox_stream_closed") => Some(Transient),
+        _ if mentions("sandbox_stopping") || mentions("sandbox_snapshotting") => Some(Transitioning),
+        _ if status == 410 || mentions("sandbox_stopped") => Some(Paused),
         _ => None,
     }
 }
 
-fn oidc_token() -> Result<Option<(String, &'static str)>, RequestError> {
+fn oidc_token() -> Result<Option<(String, &'static str)>> {
     let token = settings::variable(OIDC)?.map(|token| (token, OIDC));
     let Some(path) = env::var_os(OIDC_FILE).filter(|path| !path.is_empty() && token.is_none()) else {
         return Ok(token);
     };
-    let unreadable = |error| {
-        ErrorClass::BadSetting.with(format!(
-            "cannot read {OIDC_FILE}, {}: {}",
-            escape(&path),
-            text::error_reason(&error)
-        ))
-    };
-    Ok(settings::clean_value(OIDC_FILE, &fs::read_to_string(&path).map_err(unreadable)?)?
-        .map(|token| (token, OIDC_FILE)))
+    let unreadable = |why| BadSetting.with(format!("cannot read {OIDC_FILE}, {}: {why}", escape(&path)));
+    let content = fs::read_to_string(&path).map_err(|error| unreadable(text::error_reason(&error)))?;
+    Ok(settings::clean_value(OIDC_FILE, &content)?.map(|token| (token, OIDC_FILE)))
 }
 
 /// Returns the id of the sandbox's running session.
-fn running_session(api: &Api, record: &str) -> Result<String, RequestError> {
-    let found = api.get(&format!("{record}false"))?;
+fn running_session(api: &Api, sandbox_path: &str) -> Result<String> {
+    let found = api.get(&format!("{sandbox_path}false"))?;
     let (sandbox, session) = (&found["sandbox"], &found["session"]);
     let state = field(session, "status").or_else(|_| field(sandbox, "status"))?;
-    let kind = match state {
+    let class = match state {
         "running" => return Ok(encode(field(session, "id").or_else(|_| field(sandbox, "currentSessionId"))?)),
-        "stopped" => ErrorClass::Paused,
-        "failed" | "aborted" => ErrorClass::Permanent,
-        _ => ErrorClass::Transitioning,
+        "stopped" => Paused,
+        "failed" | "aborted" => Permanent,
+        _ => Transitioning,
     };
-    Err(kind.with(api.redact(format!("Vercel gives its state as {state}"))))
+    Err(class.with(api.redact(format!("Vercel gives its state as {state}"))))
 }
 
-pub fn connect(target: &CloudTarget, deadline: &Deadline) -> Result<Box<dyn Provider>, RequestError> {
-    let unset = || ErrorClass::BadSetting.with(format!("set {OIDC}, or {TOKEN} with {TEAM} and {PROJECT}"));
+pub fn connect(target: &CloudTarget, deadline: &Deadline) -> Result<Box<dyn Provider>> {
+    let unset = || BadSetting.with(format!("set {OIDC}, or {TOKEN} with {TEAM} and {PROJECT}"));
     let (token, variable) = match oidc_token()? {
         Some(found) => found,
         None => (settings::variable(TOKEN)?.ok_or_else(unset)?, TOKEN),
@@ -90,10 +87,10 @@ pub fn connect(target: &CloudTarget, deadline: &Deadline) -> Result<Box<dyn Prov
     };
     let base = settings::url_variable(URL)?.unwrap_or("https://vercel.com/api".into());
     let api = Api::new(base, deadline, variable, classify)?.with_bearer(&token);
-    let record = format!("/v2/sandboxes/{}?teamId={team}&projectId={project}&resume=", encode(&target.name));
-    let wake = || api.get(&format!("{record}true")).map(drop);
-    let id = deadline.wait_until_running(target.may_wake, || running_session(&api, &record), wake)?;
-    Ok(Box::new(VercelProvider { api, record, path: format!("/v2/sandboxes/sessions/{id}"), team }))
+    let sandbox_path = format!("/v2/sandboxes/{}?teamId={team}&projectId={project}&resume=", encode(&target.name));
+    let wake = || api.get(&format!("{sandbox_path}true")).map(drop);
+    let id = deadline.wait_until_running(target.may_wake, || running_session(&api, &sandbox_path), wake)?;
+    Ok(Box::new(VercelProvider { api, sandbox_path, session_path: format!("/v2/sandboxes/sessions/{id}"), team }))
 }
 
 /// Builds a gzipped tar of one file. It is not really compressed, because chunks already are.
@@ -111,12 +108,12 @@ fn archive(path: &str, bytes: &[u8]) -> io::Result<Vec<u8>> {
 
 impl VercelProvider {
     fn url(&self, verb: &str) -> String {
-        format!("{}/{verb}?teamId={}", self.path, self.team)
+        format!("{}/{verb}?teamId={}", self.session_path, self.team)
     }
 }
 
 impl Provider for VercelProvider {
-    fn run(&self, argv: &[String], as_root: bool) -> Result<CloudOutput, RequestError> {
+    fn run(&self, argv: &[String], as_root: bool) -> Result<CloudOutput> {
         let body =
             json!({ "command": argv[0], "args": argv[1..], "cwd": "/", "sudo": as_root, "wait": true, "logs": true });
         let stream = self.api.post(&(self.url("cmd") + "&wait=true&logs=true"), &body)?;
@@ -130,19 +127,15 @@ impl Provider for VercelProvider {
                 _ => result.status = record["command"]["exitCode"].as_i64().or(result.status),
             }
         }
-        if result.status.is_some() {
-            Ok(result)
-        } else {
-            Err(ErrorClass::BadReply.with("the command's stream has no end"))
-        }
+        if result.status.is_some() { Ok(result) } else { Err(BadReply.with("the command's stream has no end")) }
     }
 
-    fn put(&self, path: &str, bytes: &[u8]) -> Result<(), RequestError> {
+    fn put(&self, path: &str, bytes: &[u8]) -> Result<()> {
         let (api, archive) = (self.api.clone().with_header("x-cwd", "/"), archive(path, bytes)?);
         api.call(&self.url("fs/write"), Some(("application/gzip", &archive)), MAX_OUTPUT_BYTES).map(drop)
     }
 
-    fn get(&self, path: &str) -> Result<Vec<u8>, RequestError> {
+    fn get(&self, path: &str) -> Result<Vec<u8>> {
         let body = json!({ "path": path }).to_string();
         self.api.call(&self.url("fs/read"), Some(("application/json", body.as_bytes())), MAX_SEALED_BYTES)
     }
@@ -151,8 +144,8 @@ impl Provider for VercelProvider {
         RootAccess::OnRequest
     }
 
-    fn check_running(&self) -> Result<(), RequestError> {
-        running_session(&self.api, &self.record).map(drop)
+    fn check_running(&self) -> Result<()> {
+        running_session(&self.api, &self.sandbox_path).map(drop)
     }
 
     fn redact(&self, text: String) -> String {

@@ -11,16 +11,14 @@ use std::time::{Duration, Instant};
 use boxhome_protocol::ProcessRole;
 
 use super::mailbox::{self, CONFIG, HELLO, Mailbox, SENT, STORED, inline_name};
+use super::messages::{AnswerStatus, MAX_INLINE_BYTES, OpenRequest, REPLY, decode_word, encode_word};
+use super::messages::{RelayFailure, RelayHello, RelayReply, RelayRequest, RelayStep};
 use super::scratch::answer_name;
 use super::server::{self, RelayConfig};
-use super::{
-    AnswerStatus, MAX_INLINE_BYTES, OpenRequest, REPLY, RelayFailure, RelayHello, RelayReply, RelayRequest, RelayStep,
-    decode_word, encode_word,
-};
 use crate::login::Login;
 
 /// The last argument of the relay process itself.
-const SERVER_ARGUMENT: &str = "stay";
+const SERVER_ARGUMENT: &str = "server";
 /// How long a caller waits for the relay. Gateways drop a request that is silent for much longer.
 const MAX_WAIT: Duration = Duration::from_secs(25);
 /// How long a helper may take to remove its partial work after the host has closed the session.
@@ -43,19 +41,15 @@ pub fn serve(arguments: &[OsString], input: BorrowedFd<'_>, mut output: impl Wri
         _ => return Err(io::ErrorKind::InvalidInput.into()),
     };
     let request = decode_word(word.as_bytes()).ok_or(io::ErrorKind::InvalidData)?;
-    let config = |opening: &OpenRequest| {
-        let login = match (sudo, &opening.login) {
+    let config = |open: &OpenRequest| {
+        let login = match (sudo, &open.login) {
             (Some((_, uid)), _) => login(uid, File::from(input.try_clone_to_owned()?), &[])?,
             // The box's default user gets root's environment, without the variables that identify root.
             (None, Some(user)) => login(user, File::open("/proc/self/environ")?, &["HOME=", "USER=", "LOGNAME="])?,
             (None, None) => Login::Same,
         };
-        Ok(RelayConfig {
-            key: opening.key,
-            request: opening.request.clone(),
-            login,
-            sudo: sudo.map(|(path, _)| path.into()),
-        })
+        let sudo = sudo.map(|(path, _)| path.into());
+        Ok(RelayConfig { key: open.key, request: open.request.clone(), login, sudo })
     };
     output.write_all(format!("\nboxhome: {REPLY} {}\n", encode_word(&execute(&request, config))).as_bytes())
 }
@@ -71,11 +65,10 @@ fn login(user: &str, mut variables: File, omitted: &[&str]) -> io::Result<Login>
 fn execute(request: &RelayRequest, config: impl Fn(&OpenRequest) -> io::Result<RelayConfig>) -> RelayReply {
     let found = Mailbox::find(request.session_id);
     match &request.step {
-        RelayStep::Open(opening) => {
-            let mailbox = found.map_or_else(|| start(request.session_id, &config(opening)?), Ok)?;
-            let hello =
-                poll(&mailbox, || mailbox.read_state::<Result<RelayHello, RelayFailure>>(HELLO))?.transpose()?;
-            let has_request = hello.is_some() && opening.request.is_some();
+        RelayStep::Open(open) => {
+            let mailbox = found.map_or_else(|| start(request.session_id, &config(open)?), Ok)?;
+            let hello = poll(&mailbox, || mailbox.read_state::<Result<_, RelayFailure>>(HELLO))?.transpose()?;
+            let has_request = hello.is_some() && open.request.is_some();
             Ok((hello, if has_request { await_answer(&mailbox, request, 0)? } else { AnswerStatus::Pending }))
         }
         RelayStep::Wait { sent, last, wanted } => {

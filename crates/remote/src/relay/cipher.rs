@@ -5,20 +5,33 @@
 
 use std::io;
 
+use boxhome_protocol::frame;
 use boxhome_protocol::half_duplex::RELAY_CHUNK_BYTES;
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce, UnboundKey};
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, MAX_TAG_LEN, Nonce, UnboundKey};
 use ring::agreement::{self, EphemeralPrivateKey, UnparsedPublicKey, X25519};
 use ring::error::Unspecified;
 use ring::rand::{self, SystemRandom};
+use serde::{Deserialize, Serialize};
 
-use super::ChunkEnd;
 use super::scratch::CHUNK_BYTES;
 
 /// A chunk may exceed its size by the piece that fills it.
 const MAX_PLAIN_BYTES: usize = CHUNK_BYTES + RELAY_CHUNK_BYTES;
 pub const MAX_SEALED_BYTES: usize = MAX_PLAIN_BYTES + RELAY_CHUNK_BYTES;
+/// The size of a frame's length field, which is not encrypted.
+pub const LENGTH_BYTES: usize = 4;
 
 pub type PublicKey = [u8; 32];
+
+/// What follows a chunk in the stream.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ChunkEnd {
+    More,
+    /// The helper waits for the host.
+    Turn,
+    /// The stream ends. The text is the end of the helper's standard error.
+    End(String),
+}
 
 #[derive(Clone, Copy)]
 pub enum ChunkSender {
@@ -50,13 +63,11 @@ impl EphemeralSecret {
     }
 
     pub fn agree(self, peer_key: &PublicKey) -> io::Result<ChunkCipher> {
-        let derive = |shared: &[u8]| ["boxhome chunks", "boxhome names"].map(|end| blake3::derive_key(end, shared));
-        let [key, name_key] = agreement::agree_ephemeral(self.0, &UnparsedPublicKey::new(&X25519, peer_key), derive)
-            .map_err(key_error)?;
-        Ok(ChunkCipher {
-            key: LessSafeKey::new(UnboundKey::new(&CHACHA20_POLY1305, &key).map_err(key_error)?),
-            name_key,
-        })
+        let derive = |shared: &[u8]| ["boxhome chunks", "boxhome names"].map(|label| blake3::derive_key(label, shared));
+        let peer_key = UnparsedPublicKey::new(&X25519, peer_key);
+        let [key, name_key] = agreement::agree_ephemeral(self.0, &peer_key, derive).map_err(key_error)?;
+        let key = UnboundKey::new(&CHACHA20_POLY1305, &key).map_err(key_error)?;
+        Ok(ChunkCipher { key: LessSafeKey::new(key), name_key })
     }
 }
 
@@ -74,23 +85,23 @@ impl ChunkCipher {
         blake3::keyed_hash(&self.name_key, &number.to_be_bytes()).to_hex()[..32].into()
     }
 
-    /// Encrypts a chunk. The result begins with its own size, so a reader can tell when the file API has stored it all.
+    /// Returns a chunk as one frame with an encrypted body. Its length shows when the file API has stored it all.
     pub fn seal(&self, sender: ChunkSender, number: u64, end: &ChunkEnd, bytes: &[u8]) -> io::Result<Vec<u8>> {
-        let mut sealed = postcard::to_extend(end, vec![0; 4]).map_err(io::Error::other)?;
-        sealed.reserve(zstd::zstd_safe::compress_bound(bytes.len()) + CHACHA20_POLY1305.tag_len());
-        let mut tail = io::Cursor::new(&mut sealed);
-        tail.set_position(tail.get_ref().len() as u64);
-        zstd::bulk::Compressor::new(1)?.compress_to_buffer(bytes, &mut tail)?;
-        let tag = self.key.seal_in_place_separate_tag(nonce(sender, number), Aad::empty(), &mut sealed[4..]);
-        sealed.extend(tag.map_err(key_error)?.as_ref());
-        let size = sealed.len() as u32;
-        sealed[..4].copy_from_slice(&size.to_be_bytes());
+        let (mut packed, mut sealed) = (zstd::bulk::compress(bytes, 1)?, Vec::new());
+        // The frame ends with the authentication tag, which is filled in below.
+        packed.extend([0; MAX_TAG_LEN]);
+        frame::append(&mut sealed, end, &packed)?;
+        let (body, tag) =
+            sealed[LENGTH_BYTES..].split_last_chunk_mut::<MAX_TAG_LEN>().ok_or(io::ErrorKind::InvalidData)?;
+        let computed = self.key.seal_in_place_separate_tag(nonce(sender, number), Aad::empty(), body);
+        tag.copy_from_slice(computed.map_err(key_error)?.as_ref());
         Ok(sealed)
     }
 
     /// Decrypts a chunk. Returns `None` unless it is intact, and has this sender and number.
     pub fn open(&self, sender: ChunkSender, number: u64, mut sealed: Vec<u8>) -> Option<(ChunkEnd, Vec<u8>)> {
-        let plain = self.key.open_in_place(nonce(sender, number), Aad::empty(), sealed.get_mut(4..)?).ok()?;
+        let plain =
+            self.key.open_in_place(nonce(sender, number), Aad::empty(), sealed.get_mut(LENGTH_BYTES..)?).ok()?;
         let (end, packed) = postcard::take_from_bytes(plain).ok()?;
         Some((end, zstd::bulk::decompress(packed, MAX_PLAIN_BYTES).ok()?))
     }
@@ -106,10 +117,8 @@ mod tests {
         let (host, relay) = (host.agree(&relay_key).unwrap(), relay.agree(&host_key).unwrap());
         let sealed = host.seal(ChunkSender::Host, 3, &ChunkEnd::Turn, b"secret").unwrap();
         assert_eq!(relay.open(ChunkSender::Host, 3, sealed.clone()), Some((ChunkEnd::Turn, b"secret".into())));
-        assert_eq!(
-            (host.file_name(3), u32::from_be_bytes(sealed[..4].try_into().unwrap())),
-            (relay.file_name(3), sealed.len() as u32)
-        );
+        assert_eq!(host.file_name(3), relay.file_name(3));
+        assert_eq!(frame::read_length(&sealed[..], MAX_SEALED_BYTES).unwrap(), sealed.len() - LENGTH_BYTES);
         assert!(!sealed.windows(6).any(|part| part == b"secret"));
         assert!(
             relay

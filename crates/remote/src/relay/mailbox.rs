@@ -6,17 +6,18 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use boxhome_protocol::frame;
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::IDLE_TIMEOUT;
-use super::cipher::MAX_SEALED_BYTES;
+use super::cipher::{LENGTH_BYTES, MAX_SEALED_BYTES};
+use super::messages::IDLE_TIMEOUT;
 use super::scratch::{CHUNK_BYTES, INBOX, MIN_PIECE_BYTES, PARENT_DIRS, PREFIX, answer_name, dir_name, piece_name};
 
 const MAX_PIECES: usize = MAX_SEALED_BYTES / MIN_PIECE_BYTES + 1;
@@ -24,7 +25,7 @@ const MAX_PIECES: usize = MAX_SEALED_BYTES / MIN_PIECE_BYTES + 1;
 pub const WINDOW: u64 = 8;
 
 /// The file with the relay's startup configuration.
-pub const CONFIG: &str = "brief";
+pub const CONFIG: &str = "config";
 /// The file with the relay's `Result<RelayHello, RelayFailure>`.
 pub const HELLO: &str = "hello";
 /// The file with the number of chunks that the host had sent when it last began to wait.
@@ -45,8 +46,8 @@ pub struct Mailbox {
     pub path: String,
 }
 
-fn free_bytes(parent: usize) -> u64 {
-    rustix::fs::statvfs(PARENT_DIRS[parent]).map_or(0, |found| found.f_bavail.saturating_mul(found.f_frsize))
+pub fn free_bytes(parent: usize) -> u64 {
+    rustix::fs::statvfs(PARENT_DIRS[parent]).map_or(0, |stat| stat.f_bavail.saturating_mul(stat.f_frsize))
 }
 
 fn path_of(parent: usize, session_id: u128) -> String {
@@ -69,8 +70,8 @@ fn make_dir(parent: impl AsFd, name: &str, mode: u32) -> io::Result<OwnedFd> {
 fn is_safe_parent(&parent: &usize) -> bool {
     let path = PARENT_DIRS[parent];
     let is_guarded = |above: &Path| {
-        let is_ours = |found: &fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&found.uid());
-        above.metadata().is_ok_and(|found| is_ours(&found) && (found.mode() & 0o22 == 0 || found.mode() & 0o1000 != 0))
+        let is_ours = |stat: &fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&stat.uid());
+        above.metadata().is_ok_and(|stat| is_ours(&stat) && (stat.mode() & 0o22 == 0 || stat.mode() & 0o1000 != 0))
     };
     Path::new(path).ancestors().all(is_guarded) && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
 }
@@ -85,15 +86,14 @@ impl Mailbox {
     /// here.
     fn open_at(parent: usize, path: String) -> Option<Self> {
         let dir = File::from(open_dir(CWD, &path).ok()?);
-        let found = dir.metadata().ok()?;
-        let is_ours = found.uid() == rustix::process::geteuid().as_raw() && found.mode() & 0o22 == 0;
+        let stat = dir.metadata().ok()?;
+        let is_ours = stat.uid() == rustix::process::geteuid().as_raw() && stat.mode() & 0o22 == 0;
         is_ours.then_some(Self { dir, parent, path })
     }
 
     pub fn find(session_id: u128) -> Option<Self> {
-        (0..PARENT_DIRS.len())
-            .filter(is_safe_parent)
-            .find_map(|parent| Self::open_at(parent, path_of(parent, session_id)))
+        let mut parents = (0..PARENT_DIRS.len()).filter(is_safe_parent);
+        parents.find_map(|parent| Self::open_at(parent, path_of(parent, session_id)))
     }
 
     /// Creates and locks a mailbox, in the first parent with space for all the chunks in flight, or else in the one
@@ -101,9 +101,8 @@ impl Mailbox {
     pub fn create(session_id: u128) -> io::Result<Self> {
         let parents = (0..PARENT_DIRS.len()).rev().filter(is_safe_parent).inspect(|&parent| Self::remove_stale(parent));
         let parent = parents.max_by_key(|&parent| free_bytes(parent).min(4 * WINDOW * CHUNK_BYTES as u64));
-        let none =
-            || io::Error::other(format!("none of {} can hold a scratch directory safely", PARENT_DIRS.join(", ")));
-        let parent = parent.ok_or_else(none)?;
+        let why = format!("none of {} can hold a scratch directory safely", PARENT_DIRS.join(", "));
+        let parent = parent.ok_or(io::Error::other(why))?;
         let path = path_of(parent, session_id);
         let mailbox = Self { dir: make_dir(CWD, &path, 0o711)?.into(), parent, path };
         let made = mailbox.dir.lock().and_then(|()| make_dir(&mailbox.dir, INBOX, 0o1733));
@@ -115,15 +114,11 @@ impl Mailbox {
         let paths = fs::read_dir(PARENT_DIRS[parent]).into_iter().flatten().flatten();
         let paths = paths.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()));
         for mailbox in paths.filter_map(|entry| Self::open_at(parent, entry.path().to_str()?.into())) {
-            let age = mailbox.dir.metadata().and_then(|found| found.modified()).ok().and_then(|at| at.elapsed().ok());
+            let age = mailbox.dir.metadata().and_then(|stat| stat.modified()).ok().and_then(|at| at.elapsed().ok());
             if age > Some(IDLE_TIMEOUT) && !mailbox.has_relay() {
                 mailbox.remove();
             }
         }
-    }
-
-    pub fn free_bytes(&self) -> u64 {
-        free_bytes(self.parent)
     }
 
     /// Whether a relay holds the lock. The relay itself must not call this, as that would release its lock.
@@ -139,8 +134,8 @@ impl Mailbox {
 
     /// The size of a regular file in the mailbox, without opening it.
     pub fn size(&self, name: &str) -> Option<u64> {
-        let found = rustix::fs::statat(&self.dir, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
-        rustix::fs::FileType::from_raw_mode(found.st_mode).is_file().then_some(found.st_size as u64)
+        let stat = rustix::fs::statat(&self.dir, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        rustix::fs::FileType::from_raw_mode(stat.st_mode).is_file().then_some(stat.st_size as u64)
     }
 
     /// The sizes and names of the files that have arrived for one chunk so far.
@@ -150,11 +145,10 @@ impl Mailbox {
 
     /// Reads a chunk. Returns `None` while the file API is still writing it.
     pub fn read_chunk(&self, name: &str) -> Option<Vec<u8>> {
-        let (mut head, pieces) = ([0; 4], self.pieces(name).collect::<Vec<_>>());
-        self.open(name)?.read_exact_at(&mut head, 0).ok()?;
-        let size = pieces.iter().fold(0, |sum, (size, _)| size.saturating_add(sum));
-        let is_whole = size == u64::from(u32::from_be_bytes(head)) && size <= MAX_SEALED_BYTES as u64;
-        let mut bytes = is_whole.then(|| Vec::with_capacity(size as usize))?;
+        let pieces: Vec<_> = self.pieces(name).collect();
+        let size = LENGTH_BYTES + frame::read_length(self.open(name)?, MAX_SEALED_BYTES - LENGTH_BYTES).ok()?;
+        let arrived = pieces.iter().fold(0, |sum, (size, _)| size.saturating_add(sum));
+        let mut bytes = (arrived == size as u64).then(|| Vec::with_capacity(size))?;
         for (size, piece) in pieces {
             self.open(&piece)?.take(size).read_to_end(&mut bytes).ok()?;
         }
@@ -180,13 +174,11 @@ impl Mailbox {
     }
 
     pub fn write_state(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
-        self.write(name, &postcard::to_stdvec(value).map_err(io::Error::other)?, 0o600)
+        self.write(name, &frame::encode(value)?, 0o600)
     }
 
     pub fn read_state<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        let mut bytes = Vec::new();
-        self.open(name)?.read_to_end(&mut bytes).ok()?;
-        postcard::from_bytes(&bytes).ok()
+        frame::decode(self.open(name)?).ok()
     }
 
     fn discard(&self, name: &str) {
@@ -223,5 +215,38 @@ impl Mailbox {
         }
         // The inbox holds something that cannot be removed. Renaming the inbox still tells the relay to exit.
         let _ = rustix::fs::renameat(&self.dir, INBOX, &self.dir, "left");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mailbox(dir: &tempfile::TempDir) -> Mailbox {
+        Mailbox { dir: File::open(dir.path()).unwrap(), parent: 0, path: dir.path().to_str().unwrap().into() }
+    }
+
+    #[test]
+    fn a_chunk_is_read_only_when_all_its_pieces_have_arrived() {
+        let dir = tempfile::tempdir().unwrap();
+        let (mailbox, mut chunk) = (mailbox(&dir), Vec::new());
+        frame::append(&mut chunk, &(), &[7; 26]).unwrap();
+        for (index, piece) in chunk.chunks(10).enumerate() {
+            assert_eq!(mailbox.read_chunk("chunk"), None);
+            mailbox.store(&piece_name("chunk", index), piece).unwrap();
+        }
+        assert_eq!(mailbox.read_chunk("chunk"), Some(chunk));
+        mailbox.store(&piece_name("chunk", 3), b"extra").unwrap();
+        assert_eq!(mailbox.read_chunk("chunk"), None);
+    }
+
+    #[test]
+    fn state_is_private_and_is_not_read_through_a_symlink() {
+        let dir = tempfile::tempdir().unwrap();
+        let mailbox = mailbox(&dir);
+        mailbox.write_state(SENT, &5_u64).unwrap();
+        std::os::unix::fs::symlink(SENT, dir.path().join(STORED)).unwrap();
+        assert_eq!((mailbox.read_state(SENT), mailbox.read_state::<u64>(STORED)), (Some(5_u64), None));
+        assert_eq!(dir.path().join(SENT).metadata().unwrap().mode() & 0o777, 0o600);
     }
 }

@@ -2,144 +2,18 @@
 //!
 //! The relay is a boxhome that stays in the box for one session. It starts the helper as a host would, feeds it the
 //! numbered chunks that appear in a scratch directory (the mailbox), and stores its answers there. Each command that
-//! the host runs is a short-lived caller with one [`RelayRequest`]. A request names its session and its chunks, so it
+//! the host runs is a short-lived caller with one `RelayRequest`. A request names its session and its chunks, so it
 //! is idempotent and can be retried if its reply is lost.
 
 #[cfg(target_os = "linux")]
 mod caller;
-pub mod cipher;
+pub(crate) mod cipher;
 #[cfg(target_os = "linux")]
 mod mailbox;
-pub mod scratch;
+pub(crate) mod messages;
+pub(crate) mod scratch;
 #[cfg(target_os = "linux")]
 mod server;
 
-use std::io;
-use std::time::Duration;
-
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use boxhome_fs::text;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
 #[cfg(target_os = "linux")]
 pub use self::caller::serve;
-
-/// The first word of the line in which a caller prints its reply.
-pub const REPLY: &str = "reply";
-/// An encrypted chunk up to this size travels in a command line or in a command's output, which saves a request.
-pub const MAX_INLINE_BYTES: usize = 48 << 10;
-/// How long a relay waits for a silent host before it exits.
-pub const IDLE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct RelayRequest {
-    pub session_id: u128,
-    /// Whether a small answer may come in the reply.
-    pub allows_inline: bool,
-    pub step: RelayStep,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub enum RelayStep {
-    /// Starts the relay, unless it is running.
-    Open(Box<OpenRequest>),
-    /// The host has sent `sent` chunks, and waits for answer number `wanted`. `last` is the last chunk, if it is
-    /// inline.
-    Wait {
-        sent: u64,
-        last: Option<Vec<u8>>,
-        wanted: u64,
-    },
-    Close,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct OpenRequest {
-    pub key: cipher::PublicKey,
-    /// The box's default user, if the provider was asked to run the command as root.
-    pub login: Option<String>,
-    /// The helper's request, which counts as the first chunk. If too long for a command line, it is sent as that chunk.
-    pub request: Option<Vec<u8>>,
-}
-
-pub type RelayReply = Result<(Option<RelayHello>, AnswerStatus), RelayFailure>;
-
-/// What a relay reports once its helper is running.
-#[derive(Serialize, Deserialize)]
-pub struct RelayHello {
-    pub key: cipher::PublicKey,
-    /// The index into [`scratch::PARENT_DIRS`] of the directory that holds the mailbox, and the free space there.
-    pub parent: usize,
-    pub free_bytes: u64,
-    /// How to run a caller: the path of this boxhome, and of the sudo that started it.
-    pub program: String,
-    pub sudo: Option<String>,
-}
-
-/// The state of the answer that the host is waiting for.
-#[derive(Serialize, Deserialize)]
-pub enum AnswerStatus {
-    Pending,
-    Stored,
-    Inline(Vec<u8>),
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum RelayFailure {
-    Full,
-    /// The relay was killed, or timed out waiting for the host.
-    Ended,
-    /// A chunk from the host was truncated or altered in transit.
-    Damaged,
-    Other(String),
-}
-
-/// What follows a chunk in the stream.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ChunkEnd {
-    More,
-    /// The helper waits for the host.
-    Turn,
-    /// The stream ends. The text is the end of the helper's standard error.
-    End(String),
-}
-
-impl From<io::Error> for RelayFailure {
-    fn from(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full,
-            _ => Self::Other(text::error_reason(&error)),
-        }
-    }
-}
-
-/// Encodes a message as one word that no shell or API alters. The word ends with a digest, which reveals truncation.
-pub fn encode_word(message: &impl Serialize) -> String {
-    let bytes = postcard::to_stdvec(message).unwrap_or_default();
-    format!("{}.{}", URL_SAFE_NO_PAD.encode(&bytes), blake3::hash(&bytes))
-}
-
-pub fn decode_word<T: DeserializeOwned>(word: &[u8]) -> Option<T> {
-    let (text, digest) = str::from_utf8(word).ok()?.trim_end().split_once('.')?;
-    let bytes = URL_SAFE_NO_PAD.decode(text).ok().filter(|bytes| blake3::hash(bytes).to_hex().as_str() == digest)?;
-    postcard::from_bytes(&bytes).ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_truncated_or_altered_word_is_rejected() {
-        let word = encode_word(&vec![7_u8; 40]);
-        assert_eq!(decode_word(word.as_bytes()), Some(vec![7_u8; 40]));
-        for cut in 1..word.len() {
-            let (head, tail) = word.split_at(cut);
-            for damaged in [head, tail, &format!("{head}oops{tail}")] {
-                assert_eq!(decode_word::<Vec<u8>>(damaged.as_bytes()), None, "{damaged}");
-            }
-        }
-    }
-}

@@ -6,18 +6,16 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Instant;
 use std::{env, mem};
 
-use boxhome_protocol::ProcessRole;
-use boxhome_protocol::frame;
 use boxhome_protocol::half_duplex::{self, MAX_RELAY_FRAME_BYTES, RELAY_CHUNK_BYTES, RelayMessage};
-use boxhome_protocol::{Channel, Client};
+use boxhome_protocol::{Channel, Client, ProcessRole, frame};
 use boxhome_sys::startup;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use serde::{Deserialize, Serialize};
 
-use super::cipher::{ChunkCipher, ChunkSender, EphemeralSecret, PublicKey};
+use super::cipher::{ChunkCipher, ChunkEnd, ChunkSender, EphemeralSecret, PublicKey};
 use super::mailbox::{self, CONFIG, HELLO, Mailbox, SENT, STORED, WINDOW, inline_name};
+use super::messages::{IDLE_TIMEOUT, RelayFailure, RelayHello};
 use super::scratch::{self, INBOX, answer_name};
-use super::{ChunkEnd, IDLE_TIMEOUT, RelayFailure, RelayHello};
 use crate::login::Login;
 
 /// What the first caller passes to the relay. It goes in a file, because any user can read arguments.
@@ -79,34 +77,23 @@ fn wait<T>(mailbox: &Mailbox, mut check: impl FnMut() -> Result<Option<T>, Relay
 /// Runs the helper and relays its stream. Returns only when the host closes the session, or on a failure.
 fn run_session(mailbox: &Mailbox) -> Result<(), RelayFailure> {
     let RelayConfig { key, request, login, sudo } = mailbox.read_state(CONFIG).ok_or(RelayFailure::Ended)?;
-    let (program, free_bytes) = (env::current_exe()?.to_string_lossy().into_owned(), mailbox.free_bytes());
+    let (program, free_bytes) =
+        (env::current_exe()?.to_string_lossy().into_owned(), mailbox::free_bytes(mailbox.parent));
     let mut helper = Client::spawn(&[program.as_str(), ProcessRole::Helper.argument()], "the helper".into(), None)?;
     helper.channel.expect_greeting()?;
     let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok();
     let watch = watch.filter(|watch| inotify::add_watch(watch, &mailbox.path, WatchFlags::OPEN).is_ok());
     let ((secret, own_key), taken) = (EphemeralSecret::new()?, request.is_some().into());
     let (cipher, chunk_bytes) = (secret.agree(&key)?, scratch::chunk_bytes(free_bytes, 2 * WINDOW));
-    let mut relay = RelayServer {
-        mailbox,
-        cipher,
-        watch,
-        chunk_bytes,
-        output: Vec::new(),
-        stored: 0,
-        taken,
-        sent: taken,
-        answered: 0,
-    };
-    mailbox.write_state(
-        HELLO,
-        &Ok::<_, RelayFailure>(RelayHello { key: own_key, parent: mailbox.parent, free_bytes, program, sudo }),
-    )?;
+    let (output, sent) = (Vec::new(), taken);
+    let mut relay = RelayServer { mailbox, cipher, watch, chunk_bytes, output, stored: 0, taken, sent, answered: 0 };
+    let hello = RelayHello { key: own_key, parent: mailbox.parent, free_bytes, program, sudo };
+    mailbox.write_state(HELLO, &Ok::<_, RelayFailure>(hello))?;
 
     let request = match request {
         Some(request) => request,
         None => relay.next_chunk()?.1,
     };
-
     helper.channel.write_all(&half_duplex::RELAY_GREETING)?;
     let mut first = Vec::new();
     frame::append(&mut first, &login, &request)?;
@@ -139,12 +126,9 @@ impl RelayServer<'_> {
             }
             let piece = &chunk[offset..chunk.len().min(offset + RELAY_CHUNK_BYTES)];
             offset += piece.len();
+            let is_eof = piece.is_empty() && end != ChunkEnd::More;
             // A helper that has stopped reading may still have output, so a failed write is ignored.
-            let _ = if piece.is_empty() && end != ChunkEnd::More {
-                helper.close_output()
-            } else {
-                helper.queue_frame(&(), piece)
-            };
+            let _ = if is_eof { helper.close_output() } else { helper.queue_frame(&(), piece) };
         }
         Ok(())
     }
@@ -191,9 +175,8 @@ impl RelayServer<'_> {
     /// download needs no acknowledgements. If inotify cannot see the file API, the host's next command removes them.
     fn discard_fetched(&self) {
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        let Some(mut events) = self.watch.as_ref().map(|watch| inotify::Reader::new(watch, &mut buffer)) else {
-            return;
-        };
+        let Some(watch) = &self.watch else { return };
+        let mut events = inotify::Reader::new(watch, &mut buffer);
         while let Ok(event) = events.next() {
             let name = event.file_name().and_then(|name| name.to_str().ok());
             let mut recent = self.stored.saturating_sub(WINDOW)..self.stored;

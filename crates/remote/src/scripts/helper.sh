@@ -1,34 +1,36 @@
 # shellcheck shell=sh disable=SC2154
-# Becomes a boxhome of the host's protocol, or says why there is none. The host sets $protocol, and the $hash, $size
-# and $machine of the one that it can send. pipe.sh or cloud.sh has defined `receive`, `tidy` and `enter`.
+# Executes a boxhome that speaks the host's protocol, or replies with the reason why there is none. The host sets
+# $protocol, and the $hash, $size and $machine of the binary that it can upload. pipe.sh or cloud.sh has defined
+# `receive`, `clean_up` and `run_helper`.
 
 is_safe() {
-  [ "$uid" != 0 ] || is_roots "$@"
+  [ "$uid" != 0 ] || is_root_controlled "$@"
 }
 
-become() {
+# Executes $1 if it is safe and speaks the protocol, and otherwise returns.
+try_helper() {
   if [ -x "$1" ] && is_safe "$@" && [ "$("$1" --protocol </dev/null)" = "$protocol" ]; then
-    say helper
-    tidy
-    PATH=$their_path
-    enter "$1"
+    reply helper
+    clean_up
+    PATH=$original_path
+    run_helper "$1"
   fi
 }
 
-give_up() {
-  tidy
-  say "$@"
+fail() {
+  clean_up
+  reply "$@"
   exit
 }
 
-become /usr/local/bin/boxhome
-become /usr/bin/boxhome
-on_path=$(PATH=$their_path && command -v boxhome)
+try_helper /usr/local/bin/boxhome
+try_helper /usr/bin/boxhome
+on_path=$(PATH=$original_path && command -v boxhome)
 case $on_path in
 /usr/local/bin/boxhome | /usr/bin/boxhome) ;;
-/*) become "$on_path" ;;
+/*) try_helper "$on_path" ;;
 esac
-[ -n "$hash" ] || give_up nothing-to-send "$(uname -m)"
+[ -n "$hash" ] || fail nothing-to-send "$(uname -m)"
 
 if [ "$uid" = 0 ]; then
   set -- /var/cache /run /tmp /var/tmp /dev/shm
@@ -38,13 +40,13 @@ fi
 for top; do
   cache=$top/boxhome-$uid
   # shellcheck disable=SC3067 # Every shell that a box has knows -O.
-  [ -O "$cache" ] && [ ! -L "$cache" ] && become "$cache/$hash" "$top"
+  [ -O "$cache" ] && [ ! -L "$cache" ] && try_helper "$cache/$hash" "$top"
 done
 
 here=$(uname -m)
 case $machine:$here in
 :* | *: | "$here:$here" | aarch64:arm64) ;;
-*) give_up other-machine "$here" ;;
+*) fail other-machine "$here" ;;
 esac
 
 for top; do
@@ -66,7 +68,7 @@ for top; do
     continue
   fi
   receive "$new"
-  # Where there is no sha256sum, the size has to do: only this user could write the file.
+  # Without sha256sum the size is enough, because only this user could write the file.
   if command -v sha256sum >/dev/null; then
     found=$(sha256sum <"$new") wanted="$hash  -"
   else
@@ -75,11 +77,11 @@ for top; do
   if [ "$found" != "$wanted" ] || ! mv -f "$new" "$cache/$hash"; then
     rm -f "$new"
     # Another run may have stored it meanwhile.
-    become "$cache/$hash" "$top"
-    give_up not-stored "$top"
+    try_helper "$cache/$hash" "$top"
+    fail not-stored "$top"
   fi
-  become "$cache/$hash" "$top"
+  try_helper "$cache/$hash" "$top"
   rm -f "$cache/$hash"
-  give_up does-not-run "$here"
+  fail does-not-run "$here"
 done
-give_up no-place
+fail no-place

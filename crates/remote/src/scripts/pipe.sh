@@ -1,15 +1,15 @@
 # shellcheck shell=sh disable=SC2154
-# The steps of helper.sh where the host is at the other end of standard input.
+# The steps of helper.sh for a host that is at the other end of standard input.
 
 receive() {
-  say send "$machine"
+  reply send "$machine"
   head -c "$size" >"$1"
 }
 
-tidy() {
+clean_up() {
   :
 }
 
-enter() {
+run_helper() {
   exec "$1" --serve
 }

@@ -1,8 +1,8 @@
 # shellcheck shell=sh disable=SC2034,SC2154
-# What every script in a box begins with. The host sets $may_sudo.
+# The start of every script that runs in a box. The host sets $may_sudo.
 
-# On a line of its own, whatever came before it.
-say() {
+# Prints a line for the host. The first echo ends any unfinished line.
+reply() {
   echo
   echo "boxhome: $*"
 }
@@ -17,23 +17,23 @@ if [ -r /proc/self/status ]; then
   done </proc/self/status
 fi
 
-# Root runs no program from a directory that the image's PATH may have given to the agent.
-their_path=$PATH
+# The image's PATH may list the agent's directories, so root does not use it.
+original_path=$PATH
 PATH=/usr/bin:/bin:/usr/sbin:/sbin
 [ -n "$gid" ] || { uid=$(id -u) gid=$(id -g); }
 if [ "$uid" != 0 ]; then
-  PATH=$their_path:$PATH
+  PATH=$original_path:$PATH
   if $may_sudo && sudo -n /bin/sh -c : </dev/null >/dev/null 2>&1; then
-    say sudo "$uid" $$
-    # Not exec: the helper reads this shell's environment.
+    reply sudo "$uid" $$
+    # The helper reads this shell's environment, so do not exec.
     sudo -n /bin/sh
     exit
   fi
 fi
 
-# Whether no one but root can change or replace a path, by any directory above it. $2 may name one of those directories
-# that is shared and sticky.
-is_roots() {
+# Whether only root can change or replace the path $1, through any of its ancestors. $2 may name one ancestor that is
+# allowed to be shared and sticky.
+is_root_controlled() {
   shared=${2-} above=$1
   set -- /
   while [ -n "$above" ]; do

@@ -4,87 +4,87 @@
 # GNU tar would read a backslash in a name as an escape.
 export TAR_OPTIONS=--no-unquote
 
-# Each line of a file, marked with $1.
-tell() {
+# Prints each line of the file $2 with the tag $1.
+print_file() {
   [ -r "$2" ] || return 0
   while IFS= read -r line || [ -n "$line" ]; do
     printf 'boxhome: %s %s\n' "$1" "$line"
   done <"$2"
 }
 
-facts() {
-  command -v tar >/dev/null || { say no-tar && exit; }
-  say ids "$uid" "$gid"
+print_ids() {
+  command -v tar >/dev/null || { reply no-tar && exit; }
+  reply ids "$uid" "$gid"
 }
 
-accounts() {
+print_accounts() {
   echo
-  tell passwd /etc/passwd
-  tell group /etc/group
-  if [ "$uid" != 0 ] || is_roots /etc/boxhome.toml; then
-    tell contract /etc/boxhome.toml
+  print_file passwd /etc/passwd
+  print_file group /etc/group
+  if [ "$uid" != 0 ] || is_root_controlled /etc/boxhome.toml; then
+    print_file contract /etc/boxhome.toml
   fi
-  say end
+  reply end
 }
 
-# What a path is itself, and what it leads to.
-look() {
+# Replies whether $1 is a symlink, and with the type of what it resolves to.
+describe() {
   itself=entry target=none
-  [ ! -L "$1" ] || itself='link'
+  [ ! -L "$1" ] || itself=symlink
   [ ! -e "$1" ] || target=other
   [ ! -f "$1" ] || target='file'
   [ ! -d "$1" ] || target=directory
-  say "$itself" "$target"
+  reply "$itself" "$target"
 }
 
 # Makes the first missing directory of $1 for the owner $2, if only root can write the directory above it.
-provide() {
+create_for() {
   first=$1
   while [ ! -e "${first%/*}/" ]; do
     first=${first%/*}
   done
-  if [ ! -e "$first" ] && [ ! -L "$first" ] && is_roots "${first%/*}"; then
+  if [ ! -e "$first" ] && [ ! -L "$first" ] && is_root_controlled "${first%/*}"; then
     mkdir -m 755 "$first" && chown "$2" "$first"
   fi
-  say provided
+  reply created
 }
 
 switch_to() {
-  say switching
+  reply switching
   exec su -s /bin/sh "$1"
 }
 
-# Tells the path $2, marked with $1. A line end in a name is sent as `/./`, which no path from here has.
-tell_path() {
-  rest=$2 told=
-  while [ "${rest#*"$line_end"}" != "$rest" ]; do
-    told=$told${rest%%"$line_end"*}/./ rest=${rest#*"$line_end"}
+# Prints the path $2 with the tag $1. A newline in a name is sent as `/./`, which none of these paths contains.
+print_path() {
+  rest=$2 printed=
+  while [ "${rest#*"$newline"}" != "$rest" ]; do
+    printed=$printed${rest%%"$newline"*}/./ rest=${rest#*"$newline"}
   done
-  printf 'boxhome: %s %s\n' "$1" "$told$rest"
+  printf 'boxhome: %s %s\n' "$1" "$printed$rest"
 }
 
 is_live_database() {
   { [ -e "$1-wal" ] || [ -s "$1-journal" ]; } && [ -f "$1" ] && [ "$(head -c 15 "$1")" = 'SQLite format 3' ]
 }
 
-# Each link, and each SQLite database that has a log, at or below $1.
-links_below() {
+# Prints each symlink, and each SQLite database that has a log, at or below $1.
+print_hazards_below() {
   if [ -L "$1" ]; then
-    tell_path link "$1"
+    print_path symlink "$1"
   elif is_live_database "$1" 2>/dev/null; then
-    tell_path database "$1"
+    print_path database "$1"
   elif [ -d "$1" ]; then
     for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
-      links_below "$entry"
+      print_hazards_below "$entry"
     done
   fi
 }
 
-links() {
-  line_end=$(printf '\nx') line_end=${line_end%x}
+print_hazards() {
+  newline=$(printf '\nx') newline=${newline%x}
   echo
-  (cd -P "$1" 2>/dev/null && links_below "$2")
-  say end
+  (cd -P "$1" 2>/dev/null && print_hazards_below "$2")
+  reply end
 }
 
 extract() {
@@ -92,16 +92,16 @@ extract() {
   if ! mkdir -p "$1" || ! cd -P "$1"; then
     exit 1
   fi
-  say ready
+  reply ready
   # What follows the archive must not reach the shell.
-  tar -xpf - && cat >/dev/null && say extracted
+  tar -xpf - && cat >/dev/null && reply extracted
   exit
 }
 
 # Packs $2 in the directory $1. A failure ends the shell, so that the host does not wait for the rest.
 archive() {
   cd -P "$1" || exit
-  say ready
+  reply ready
   tar "-c$3f" - "$2" </dev/null || exit
-  say packed
+  reply packed
 }
