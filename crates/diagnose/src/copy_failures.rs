@@ -1,22 +1,20 @@
-//! Explaining why a copy could not write an entry.
+//! Explains why a copy could not write an entry.
 
 use std::sync::Arc;
 
 use boxhome_copy::receiver::Explainer;
-use boxhome_fs::access::resolve;
-use boxhome_fs::account::{self, Accounts};
-use boxhome_fs::{AbsPath, Code, Fault, LiveView};
+use boxhome_fs::{AbsPath, Code, Fault};
 use boxhome_privileged::contract::{Contract, Need, Origin, Role};
 
-use crate::checks;
 use crate::checks::request::{CheckDepth, CheckRequest};
+use crate::live_check;
 use crate::probe::AccessProber;
 use crate::prober::Confinement;
 
 /// The longest file name on every filesystem that a box or a host is likely to have.
 const MAX_COMPONENT_BYTES: usize = 255;
 
-/// `explain` for one contract, as the writer's callers take it.
+/// Returns the function that a copy calls to explain its faults under this contract.
 pub fn explainer(contract: &Contract, confinement: &Confinement) -> Explainer {
     let (contract, confinement) = (contract.clone(), confinement.clone());
     Arc::new(move |faults| explain(&contract, &confinement, faults))
@@ -27,16 +25,10 @@ pub fn explainer(contract: &Contract, confinement: &Confinement) -> Explainer {
 fn explain(contract: &Contract, confinement: &Confinement, faults: Vec<Fault>) -> Vec<Fault> {
     let is_ignored = |fault: &Fault| !fault.is_error() && contract.ignores.iter().any(|rule| rule.hides(fault));
     let diagnose = |path: &AbsPath| {
-        let view = LiveView::new();
-        let accounts = Accounts::load(|path| resolve::read_file(&view, path, account::MAX_ACCOUNT_FILE_BYTES));
         let needs = vec![Need::new(path.clone(), Role::Writable, Origin::Operand)];
         let contract = Contract { needs, is_whole: false, ignores: Vec::new(), ..contract.clone() };
         let check = CheckRequest { contract, confinement: confinement.clone(), depth: CheckDepth::Paths };
-        checks::check_contract(&view, Some(&AccessProber), &accounts, &check)
-            .ok()?
-            .faults
-            .into_iter()
-            .find(Fault::is_error)
+        live_check::run(&check, Some(&AccessProber)).ok()?.faults.into_iter().find(Fault::is_error)
     };
     let explained = |fault: Fault| {
         // If a name is too long for any directory, the destination is not to blame.

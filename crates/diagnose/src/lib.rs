@@ -1,4 +1,7 @@
-//! Finding out why the user cannot write: the contract and profiles, checks, probes, images and tracing.
+//! Finds out why the user cannot write.
+//!
+//! [`contract`] resolves what the user needs, and [`checks`] compares that with a file tree: the running system, where
+//! [`probe`] tries real operations, or the layers of an [`image`]. `trace` watches a running program instead.
 
 pub mod checks;
 pub mod contract;

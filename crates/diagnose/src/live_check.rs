@@ -1,4 +1,4 @@
-//! The `doctor` command: checks a contract against the running system.
+//! Checks a contract against the running system.
 
 use boxhome_fs::access::resolve;
 use boxhome_fs::account::{self, Accounts};
@@ -19,7 +19,7 @@ pub fn check_with_model(request: &CheckRequest) -> Result<Diagnosis, Error> {
     run(request, None)
 }
 
-fn run(request: &CheckRequest, prober: Option<&dyn Prober>) -> Result<Diagnosis, Error> {
+pub(crate) fn run(request: &CheckRequest, prober: Option<&dyn Prober>) -> Result<Diagnosis, Error> {
     let view = LiveView::new();
     let accounts = Accounts::load(|path| resolve::read_file(&view, path, account::MAX_ACCOUNT_FILE_BYTES));
     checks::check_contract(&view, prober, &accounts, request)

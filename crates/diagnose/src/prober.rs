@@ -34,11 +34,15 @@ pub trait Prober {
     /// decide. `Create` covers all that is done to a new file: writing, chmod, locking, renaming and removal.
     fn probe(&self, operation: Operation, path: &AbsPath) -> Option<Vec<ProbeFailure>>;
 
-    /// Describes the process that holds the write lock of `database`, if the lock stays held.
-    fn lock_holder(&self, database: &AbsPath) -> Option<String>;
+    /// Describes the process that holds the write lock of a database, if the lock stays held.
+    fn lock_holder(&self, _database: &AbsPath) -> Option<String> {
+        None
+    }
 
     /// Tries to set up a sandbox as bubblewrap does. Returns the step that failed, and why.
-    fn namespace_failure(&self) -> Option<String>;
+    fn namespace_failure(&self) -> Option<String> {
+        None
+    }
 }
 
 /// What restricts a process besides owners and modes: sandboxes and security modules.

@@ -19,22 +19,17 @@ const MAX_OPERAND_BYTES: usize = 1024;
 impl<V: View> Checker<'_, V> {
     /// The advice for the entry at `step`, with a `fix` command if that is safe. `action` says what `fix` would do.
     pub(super) fn repair_advice(&self, case: &CheckCase<'_>, step: usize, action: &str) -> Advice {
-        let is_own = case.resolved.steps[step].inode.uid == self.user.ids.uid;
-        let profile = case.demand.need.tool().filter(|_| matches!(case.demand.need.role, Role::Private(_)));
+        let entry = &case.resolved.steps[step];
+        let is_own = entry.inode.uid == self.user.ids.uid;
+        let tool = case.need.tool().filter(|_| matches!(case.need.role, Role::Private(_)));
         match self.fix_target(case, step) {
-            Ok((target, reach)) => {
+            Ok((target, extent)) => {
                 let glob_base = Some(self.glob_base(&case.resolved.path_of(step)).clone());
-                let fix = FixAction {
-                    target,
-                    profile: profile.map(|tool| tool.profile.clone()),
-                    keeps_others: reach == Extent::RootOwned,
-                    glob_base,
-                };
+                let profile = tool.map(|tool| tool.profile.clone());
+                let fix = FixAction { target, profile, keeps_others: extent == Extent::RootOwned, glob_base };
                 Advice { text: action.into(), action: Some(RemedyAction::Fix(fix)), needs_root: !is_own }
             }
-            Err(_)
-                if is_own && !case.resolved.steps[step].mount.read_only && self.group_advice(case, step).is_none() =>
-            {
+            Err(_) if is_own && !entry.mount.read_only && self.group_advice(case, step).is_none() => {
                 Advice::for_user(format!("{action}, with chmod"))
             }
             Err(advice) => advice,
@@ -57,7 +52,7 @@ impl<V: View> Checker<'_, V> {
     /// The advice for an entry that root runs or obeys, or that holds one.
     pub(super) fn run_by_root_advice(&self, case: &CheckCase<'_>, step: usize) -> Option<Advice> {
         let (user, run) = (&self.contract.user, self.scope.run_by_root.reached_through(case.resolved, step)?);
-        let instead = match &case.demand.need.variable {
+        let instead = match &case.need.variable {
             Some(name) => format!("point {name} at a place that {user} can write"),
             None => format!("use a path that is meant for {user}, such as one in its home"),
         };
@@ -70,22 +65,21 @@ impl<V: View> Checker<'_, V> {
             return Some(advice);
         }
         let (entry, blocker) = (&case.resolved.steps[step], case.resolved.path_of(step));
-        let (inode, off_limits) = (&entry.inode, self.scope.exclusion_at(case.resolved, step));
+        let (inode, exclusion) = (&entry.inode, self.scope.exclusion_at(case.resolved, step));
         let is_foreign = inode.uid != self.user.ids.uid;
-        let is_named =
-            self.scope.top_of(&blocker).is_some() || self.needs.iter().any(|demand| demand.physical == blocker);
-        let is_guard = is_named && is_foreign && self.scope.protected_ancestors.contains(&inode.id);
+        let is_named = self.scope.top_of(&blocker).is_some() || self.needs.iter().any(|need| need.physical == blocker);
+        let holds_protected = is_named && is_foreign && self.scope.protected_ancestors.contains(&inode.id);
         let text = if entry.mount.read_only {
             "change it where the mount comes from, since it is read-only here".into()
-        } else if off_limits == Some(Exclusion::Protected) || is_guard {
+        } else if exclusion == Some(Exclusion::Protected) || holds_protected {
             format!(
                 "the contract protects {blocker} or something in it, so `fix` leaves it; \
                  keep what is protected apart from what must be writable"
             )
         } else if self.is_excluded(&blocker, inode.is_dir()) {
             format!("--exclude leaves {blocker} as it is; drop that glob, or keep what is needed elsewhere")
-        } else if off_limits.is_some() || case.demand.need.role == Role::PrivateTemporary {
-            return Some(self.advice_outside(case, step, off_limits));
+        } else if exclusion.is_some() || case.need.role == Role::PrivateTemporary {
+            return Some(self.advice_outside(case, step, exclusion));
         } else if is_named && let Some(advice) = self.run_by_root_advice(case, step) {
             return Some(advice);
         } else if !is_foreign || inode.is_dir() {
@@ -111,22 +105,14 @@ impl<V: View> Checker<'_, V> {
         blocker: &AbsPath,
         inode: &Inode,
     ) -> Option<(Extent, &'d ResolvedNeed)> {
-        let covers = |demand: &&ResolvedNeed| {
-            let is_inside = match demand.need.role {
-                Role::Databases => {
-                    *blocker == demand.physical
-                        || (blocker.parent().as_ref() == Some(&demand.physical) && !inode.is_dir())
-                }
-                role if role.is_temporary()
-                    || matches!(role, Role::Executable | Role::RenamedInto | Role::Expected) =>
-                {
-                    false
-                }
-                _ => blocker.starts_with(&demand.physical),
-            };
-            is_inside && demand.resolved.last().inode.mount == inode.mount
+        let covers = |need: &&ResolvedNeed| match need.role {
+            _ if need.resolved.last().inode.mount != inode.mount => false,
+            Role::Databases if *blocker == need.physical => true,
+            Role::Databases => blocker.parent().as_ref() == Some(&need.physical) && !inode.is_dir(),
+            Role::Executable | Role::RenamedInto | Role::Expected => false,
+            role => !role.is_temporary() && blocker.starts_with(&need.physical),
         };
-        let covering = self.needs.iter().chain([case.demand]).filter(covers);
+        let covering = self.needs.iter().chain([case.need]).filter(covers);
         // Asking to check a directory of the host, or a path in one, is not asking to re-own its files.
         let is_host_dir = |resolved: &Resolution| {
             let owner = resolved.steps[resolved.mount_point(resolved.last_index)].inode.uid;
@@ -136,11 +122,9 @@ impl<V: View> Checker<'_, V> {
                 false => is_another_users && self.scope.is_in_host_mount(resolved, resolved.last_index),
             }
         };
-        let max_reach =
-            |demand: &ResolvedNeed| if is_host_dir(&demand.resolved) { Extent::RootOwned } else { Extent::Whole };
-        let claims =
-            covering.filter_map(|demand| Some((max_reach(demand).min(*demand.repairable.as_ref().ok()?), demand)));
-        claims.max_by_key(|(reach, demand)| (*reach, demand.need.role.is_tree(), Reverse(&demand.physical)))
+        let limit = |need: &ResolvedNeed| if is_host_dir(&need.resolved) { Extent::RootOwned } else { Extent::Whole };
+        let extents = covering.filter_map(|need| Some((limit(need).min(*need.repairable.as_ref().ok()?), need)));
+        extents.max_by_key(|(extent, need)| (*extent, need.role.is_tree(), Reverse(&need.physical)))
     }
 
     /// The operand of the `fix` that repairs the entry at `step`, or the advice to give if there is none.
@@ -163,16 +147,15 @@ impl<V: View> Checker<'_, V> {
                 inode.uid,
                 user.fix_command(&point)
             )),
-            (Some((reach, demand)), _) if demand.need.role == Role::Databases && inode.is_dir() => {
-                Ok((FixTarget::Databases(blocker), reach))
+            (Some((extent, need)), _) if need.role == Role::Databases && inode.is_dir() => {
+                Ok((FixTarget::Databases(blocker), extent))
             }
-            (Some((reach, demand)), _) => Ok((operand(&demand.physical), reach)),
+            (Some((extent, need)), _) => Ok((operand(&need.physical), extent)),
             (None, Some(top)) if !point.starts_with(top) => Ok((operand(top), Extent::Whole)),
             (None, Some(top)) => {
                 let is_fresh = point == blocker && self.scope.is_empty(&self.resolve(&point));
                 // The mount is the home itself, or lies inside a tree that was declared to be the user's.
-                let is_meant =
-                    point == *top || (case.demand.need.role == Role::Writable && case.demand.repairable.is_ok());
+                let is_meant = point == *top || (case.need.role == Role::Writable && case.need.repairable.is_ok());
                 let is_trusted = is_fresh || (is_meant && !self.scope.is_movable_mount(resolved, step));
                 if can_chown && is_trusted && !self.scope.is_rootless_host_dir(resolved, step) {
                     return Ok((operand(&point), Extent::RootOwned));
@@ -189,53 +172,50 @@ impl<V: View> Checker<'_, V> {
 
     /// Whether the path of `step` is safe in a command for root: the user did not choose it and cannot redirect it.
     pub(super) fn has_stable_path(&self, case: &CheckCase<'_>, step: usize) -> bool {
-        let is_chosen = matches!(case.demand.need.origin, Origin::Project(_))
-            || self.scope.untrusted_symlink(case.resolved).is_some();
+        let is_chosen =
+            matches!(case.need.origin, Origin::Project(_)) || self.scope.untrusted_symlink(case.resolved).is_some();
         !is_chosen && self.scope.others().first_replaceable(case.resolved, step).is_none()
     }
 
     /// The advice for a blocker that the user must not be given.
-    fn advice_outside(&self, case: &CheckCase<'_>, step: usize, off_limits: Option<Exclusion>) -> Advice {
-        let (resolved, need, user) = (case.resolved, &case.demand.need, &self.contract.user);
+    fn advice_outside(&self, case: &CheckCase<'_>, step: usize, exclusion: Option<Exclusion>) -> Advice {
+        let (resolved, need, user) = (case.resolved, case.need, &self.contract.user);
         let (physical, blocker) = (resolved.physical_path(), resolved.path_of(step));
-        let is_ancestor = !resolved.is_found() || step != resolved.last_index;
-        let may_be_named = off_limits.is_none()
-            && blocker.starts_with(&case.demand.physical)
+        let is_last = step == resolved.last_index;
+        let is_ancestor = !resolved.is_found() || !is_last;
+        let may_be_named = exclusion.is_none()
+            && blocker.starts_with(&case.need.physical)
             && self.scope.run_by_root.reached_through(resolved, step).is_none();
         let or_name_it = match may_be_named {
             true => format!("; or, if you trust that it is meant for {user}, name it: {}", user.fix_command(&blocker)),
             false => String::new(),
         };
         let has_stable_path = self.has_stable_path(case, resolved.steps.len() - 1);
-        if need.role == Role::Temporary
-            && physical.as_os_str() == "/tmp"
-            && has_stable_path
-            && step == resolved.last_index
-        {
+        if need.role == Role::Temporary && physical.as_os_str() == "/tmp" && has_stable_path && is_last {
             return Advice::for_root("make it the sticky directory that every user can write")
                 .with_action(RemedyAction::MakeSharedTemp(physical));
         }
         if need.role == Role::Temporary {
             return Advice::for_user(format!("point TMPDIR at a directory that {user} can write"));
         }
-        if need.tool().is_none() && off_limits == Some(Exclusion::SharedTemporary) {
+        if need.tool().is_none() && exclusion == Some(Exclusion::SharedTemporary) {
             return Advice::for_user(format!(
                 "`fix` never takes over what another user has in the temporary directory; use a directory there that \
                  {user} made, or one outside it"
             ));
         }
-        if need.role == Role::PrivateTemporary || off_limits == Some(Exclusion::SharedTemporary) {
+        if need.role == Role::PrivateTemporary || exclusion == Some(Exclusion::SharedTemporary) {
             return Advice::for_user(format!(
                 "give {user} a private temporary directory: set TMPDIR to one in its home, or mount a fresh /tmp. Or \
                  have the owner remove {blocker}. `fix` never takes over what another user has in the temporary \
                  directory"
             ));
         }
-        if let Some(link) = self.scope.untrusted_symlink(resolved) {
+        if let Some(symlink) = self.scope.untrusted_symlink(resolved) {
             return Advice::for_root(format!(
-                "{} is a link that {user} could have made, so root does not follow it. Point it at a place that \
+                "{} is a symlink that {user} could have made, so root does not follow it. Point it at a place that \
                  {user} can write{or_name_it}",
-                resolved.path_of(link)
+                resolved.path_of(symlink)
             ));
         }
         if matches!(need.origin, Origin::Project(_)) {
@@ -246,11 +226,8 @@ impl<V: View> Checker<'_, V> {
         }
         // Anyone who can write the parent directory could put a symlink at the name first.
         let is_root_only = !self.scope.others().has_write_access(&resolved.last().inode, || None);
-        let can_be_made = resolved.is_missing()
-            && step == resolved.last_index
-            && need.role != Role::File
-            && self.scope.may_hold_a_tree(resolved, step);
-        if can_be_made && has_stable_path && is_root_only {
+        let is_missing_dir = resolved.is_missing() && is_last && need.role != Role::File;
+        if is_missing_dir && self.scope.may_hold_a_tree(resolved, step) && has_stable_path && is_root_only {
             // Create the root of the missing tree, so that the user can create the rest.
             let top = self.scope.top_of(&physical).unwrap_or(&physical).clone();
             if !resolved.unresolved.iter().any(|name| name == "..") && !self.scope.run_by_root.forbids_dir(&top) {

@@ -2,7 +2,7 @@
 
 use boxhome_fs::access::operation::Operation;
 use boxhome_fs::access::permission::{Blocked, Denial, WRITE};
-use boxhome_fs::{Advice, Code, Fault, FileKind, Severity, View, escape, sqlite as database};
+use boxhome_fs::{Advice, Code, Fault, FileKind, Severity, View, escape, sqlite};
 
 use super::request::CheckDepth;
 use super::{CheckCase, Checker};
@@ -23,10 +23,10 @@ impl<V: View> Checker<'_, V> {
         }
         let (mut faults, mut locks) = (Vec::new(), 0);
         let open = self.resolve(dir.path);
-        for name in database::files_in(self.view, &open.node) {
+        for name in sqlite::files_in(self.view, &open.node) {
             let (path, resolved) = (dir.path.join(&name), open.join(self.view, &name));
-            let physical = dir.demand.physical.join(&name);
-            if self.excludes.covers(self.glob_base(&dir.demand.physical), &physical, false) {
+            let physical = dir.need.physical.join(&name);
+            if self.excludes.covers(self.glob_base(&dir.need.physical), &physical, false) {
                 continue;
             }
             let case = &CheckCase { path: &path, resolved: &resolved, ..*dir };
@@ -38,16 +38,9 @@ impl<V: View> Checker<'_, V> {
                 continue;
             }
             // SQLite keeps the `-wal` and `-shm` files beside the target of a symlink.
-            if let Some(target_path) = resolved.physical_path().parent().filter(|parent| *parent != dir.demand.physical)
-            {
-                let target_dir = self.resolve(&target_path);
-                faults.extend(
-                    self.check_operation(
-                        &CheckCase { path: &target_path, resolved: &target_dir, ..*dir },
-                        Operation::Create,
-                    )
-                    .0,
-                );
+            if let Some(parent) = resolved.physical_path().parent().filter(|parent| *parent != dir.need.physical) {
+                let target_dir = CheckCase { path: &parent, resolved: &self.resolve(&parent), ..*dir };
+                faults.extend(self.check_operation(&target_dir, Operation::Create).0);
             }
             let (refused, is_writable) = self.check_operation(case, Operation::Write);
             faults.extend(refused);
@@ -57,7 +50,7 @@ impl<V: View> Checker<'_, V> {
             }
             faults.extend(self.check_operation(case, Operation::Read).0);
             if locks < MAX_LOCKS_AWAITED
-                && !database::is_sidecar(&name)
+                && !sqlite::is_sidecar(&name)
                 && let Some(holder) = self.prober.and_then(|prober| prober.lock_holder(&resolved.physical_path()))
             {
                 locks += 1;
@@ -73,7 +66,7 @@ impl<V: View> Checker<'_, V> {
         self.report_grouped(faults, None);
     }
 
-    /// Reports a wrong owner that a read-only mount hides, since the database will still fail after a remount.
+    /// Finds a wrong owner that a read-only mount hides, since the database will still fail after a remount.
     fn owner_fault_on_read_only_mount(&self, case: &CheckCase<'_>) -> Option<Fault> {
         let (resolved, file) = (case.resolved, case.resolved.last());
         let denial = self.user.check_mode(&file.inode, || file.acl.clone(), WRITE).err();
@@ -95,14 +88,11 @@ impl<V: View> Checker<'_, V> {
             resolved.path_of(top),
             escape(&mount.filesystem)
         );
-        let advice = Advice::for_user(match case.demand.need.tool().and_then(|tool| tool.database_variable.as_ref()) {
-            Some(variable) => {
-                format!("set {variable} to a directory on a local filesystem, which moves only the databases")
-            }
+        let advice = Advice::for_user(match case.need.tool().and_then(|tool| tool.database_variable.as_ref()) {
+            Some(name) => format!("set {name} to a directory on a local filesystem, which moves only the databases"),
             None => "keep the databases on a local filesystem".into(),
         });
-        self.report(
-            self.fault(case, Code::SqliteUnsafeFilesystem, top, what, why, advice).with_severity(Severity::Warning),
-        );
+        let fault = self.fault(case, Code::SqliteUnsafeFilesystem, top, what, why, advice);
+        self.report(fault.with_severity(Severity::Warning));
     }
 }

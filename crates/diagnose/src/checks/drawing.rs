@@ -3,18 +3,10 @@
 use boxhome_fs::access::resolve::{PathStep, Resolution};
 use boxhome_fs::account::Accounts;
 use boxhome_fs::text::rwx;
-use boxhome_fs::{DiagramLine, FileKind, View, escape};
-
-use super::Checker;
+use boxhome_fs::{DiagramLine, FileKind, escape};
 
 /// A long path is shortened to this many lines at each end, and the lines around the blocker.
 const LINES_AT_EACH_END: usize = 8;
-
-impl<V: View> Checker<'_, V> {
-    pub(super) fn draw(&self, resolved: &Resolution, blocker: usize) -> Vec<DiagramLine> {
-        draw(self.accounts, resolved, blocker)
-    }
-}
 
 /// Returns the lines for `resolved`, with the step at index `blocker` marked.
 pub fn draw(accounts: &Accounts, resolved: &Resolution, blocker: usize) -> Vec<DiagramLine> {
@@ -42,10 +34,8 @@ pub fn draw(accounts: &Accounts, resolved: &Resolution, blocker: usize) -> Vec<D
             }),
             None => {
                 let note = if resolved.is_missing() && beyond == 0 { "  (missing)" } else { "" };
-                lines.push(DiagramLine {
-                    is_blocker: index == blocker,
-                    ..unreached(depth, escape(&resolved.unresolved[beyond]) + note)
-                });
+                let name = escape(&resolved.unresolved[beyond]) + note;
+                lines.push(DiagramLine { is_blocker: index == blocker, ..unreached(depth, name) });
             }
         }
     }

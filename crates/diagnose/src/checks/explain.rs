@@ -6,10 +6,10 @@ use boxhome_fs::access::operation::Operation;
 use boxhome_fs::access::permission::{Blocked, Denial};
 use boxhome_fs::access::resolve::ResolveEnd;
 use boxhome_fs::text::rwx;
-use boxhome_fs::{Advice, Code, Fault, Inode, RemedyAction, View, escape, quote};
+use boxhome_fs::{AbsPath, Advice, Code, Fault, Inode, RemedyAction, View, escape, quote};
 use boxhome_privileged::contract::{Origin, Role};
 
-use super::{CheckCase, Checker};
+use super::{CheckCase, Checker, ResolvedNeed, draw};
 
 impl<V: View> Checker<'_, V> {
     /// Builds a fault about `case`, whose blocker is the entry at `step`.
@@ -31,13 +31,13 @@ impl<V: View> Checker<'_, V> {
             what,
             why,
             advice,
-            diagram: self.draw(case.resolved, step),
+            diagram: draw(self.accounts, case.resolved, step),
         }
     }
 
     /// Describes the path for a message, with the tool that needs it and the variable that set it.
     pub(super) fn describe_path(&self, case: &CheckCase<'_>) -> String {
-        let need = &case.demand.need;
+        let need = case.need;
         let moved = need.variable.as_ref().map(|name| format!(" (set by {name})")).unwrap_or_default();
         match &need.origin {
             Origin::Profile(tool) => format!("{}, which {} needs{moved}", case.path, tool.title),
@@ -51,7 +51,7 @@ impl<V: View> Checker<'_, V> {
     pub(super) fn headline(&self, case: &CheckCase<'_>, operation: Operation) -> String {
         let verb = match (&case.resolved.end, operation) {
             (ResolveEnd::Unreadable(_), _) => "reach",
-            (_, Operation::Chmod) if case.demand.need.role == Role::PrivateTemporary => "use",
+            (_, Operation::Chmod) if case.need.role == Role::PrivateTemporary => "use",
             (ResolveEnd::Missing { .. }, Operation::Create | Operation::MakeDir) => "create",
             _ => operation.verb(),
         };
@@ -65,6 +65,7 @@ impl<V: View> Checker<'_, V> {
             if blocked.denial == Denial::OtherOwner { self.topmost_blocker(case, blocked.step) } else { blocked.step };
         let (entry, blocker) = (&resolved.steps[step], resolved.path_of(step));
         let (mode, quoted) = (entry.inode.mode, quote(blocker.as_os_str()));
+        let owner = self.describe_owner(&entry.inode);
         // A command may change the entry only if the user cannot redirect its path, and root does not run or obey it.
         let may_change =
             || self.has_stable_path(case, step) && self.scope.run_by_root.reached_through(resolved, step).is_none();
@@ -83,18 +84,15 @@ impl<V: View> Checker<'_, V> {
                 (Code::UnmappedOwner, why, Advice::for_user(text))
             }
             Denial::OtherOwner => {
-                let why = format!(
-                    "{blocker} belongs to {}, and its mode, {mode:04o}, shuts {user} out",
-                    self.describe_owner(&entry.inode)
-                );
+                let why = format!("{blocker} belongs to {owner}, and its mode, {mode:04o}, shuts {user} out");
                 (Code::WrongOwner, why, self.repair_advice(case, step, &format!("give it to {user}")))
             }
             Denial::NotOwner => {
-                let rule = match case.demand.need.role {
+                let rule = match case.need.role {
                     Role::PrivateTemporary => "the tool trusts only a temporary directory of its own",
                     _ => "only an owner may chmod",
                 };
-                let why = format!("{blocker} belongs to {}, and {rule}", self.describe_owner(&entry.inode));
+                let why = format!("{blocker} belongs to {owner}, and {rule}");
                 (Code::WrongOwner, why, self.repair_advice(case, step, &format!("give it to {user}")))
             }
             Denial::Mode => {
@@ -120,16 +118,9 @@ impl<V: View> Checker<'_, V> {
                 (Code::AclDenies, why, advice)
             }
             Denial::Sticky => {
-                let why = format!(
-                    "{blocker} is sticky, and {} in it belongs to {}",
-                    escape(&resolved.last().name),
-                    self.describe_owner(&resolved.last().inode)
-                );
-                (
-                    Code::StickyDirectory,
-                    why,
-                    self.repair_advice(case, resolved.last_index, &format!("give the entry to {user}")),
-                )
+                let (name, owner) = (escape(&resolved.last().name), self.describe_owner(&resolved.last().inode));
+                let advice = self.repair_advice(case, resolved.last_index, &format!("give the entry to {user}"));
+                (Code::StickyDirectory, format!("{blocker} is sticky, and {name} in it belongs to {owner}"), advice)
             }
             Denial::Immutable | Denial::AppendOnly => {
                 let flag = if blocked.denial == Denial::Immutable { "immutable" } else { "append-only" };
@@ -146,12 +137,11 @@ impl<V: View> Checker<'_, V> {
             }
             Denial::ReadOnly => return self.explain_read_only(case, operation),
             Denial::NoExec => {
-                let need = &case.demand.need;
-                let elsewhere = match need.role {
-                    Role::Temporary | Role::Executable => format!(
-                        ", or point {} at a directory that allows it",
-                        need.variable.as_deref().unwrap_or("TMPDIR")
-                    ),
+                let variable = case.need.variable.as_deref().unwrap_or("TMPDIR");
+                let elsewhere = match case.need.role {
+                    Role::Temporary | Role::Executable => {
+                        format!(", or point {variable} at a directory that allows it")
+                    }
                     _ => String::new(),
                 };
                 let text =
@@ -162,17 +152,34 @@ impl<V: View> Checker<'_, V> {
                 let why = format!(
                     "{blocker} is itself a mount point, so writing it works, and saving it by rename fails with EBUSY"
                 );
-                (
-                    Code::FileIsMount,
-                    why,
-                    Advice::for_root("mount the directory that holds the file, and not the file alone"),
-                )
+                let advice = Advice::for_root("mount the directory that holds the file, and not the file alone");
+                (Code::FileIsMount, why, advice)
             }
         };
         let is_about_access = matches!(code, Code::WrongOwner | Code::ModeDenies | Code::AclDenies)
             || (code == Code::UnmappedOwner && !entry.inode.uid.is_root());
         let advice = self.group_advice(case, step).filter(|_| is_about_access).unwrap_or(advice);
         self.fault(case, code, step, self.headline(case, operation), why, advice)
+    }
+
+    pub(super) fn explain_read_only(&self, case: &CheckCase<'_>, operation: Operation) -> Fault {
+        let (resolved, need) = (case.resolved, case.need);
+        let step = resolved.mount_point(resolved.last_index);
+        let (point, physical) = (resolved.path_of(step), resolved.physical_path());
+        let location = match (physical == *case.path, physical == point) {
+            (true, true) => "it is".into(),
+            (true, false) => format!("it lies in {point}, which is"),
+            (false, true) => format!("it is really {physical}, which is"),
+            (false, false) => format!("it is really {physical}, and {point} is"),
+        };
+        let text = match need.role {
+            Role::Temporary => format!("mount a tmpfs on {physical}, or point TMPDIR at a writable directory"),
+            _ if physical == point => "mount it read-write".into(),
+            _ => format!("mount {point} read-write, or mount a writable volume on {physical}"),
+        };
+        let advice = Advice::for_root(format!("{text}; chown cannot help on a read-only mount"));
+        let why = format!("{location} mounted read-only");
+        self.fault(case, Code::ReadOnlyMount, step, self.headline(case, operation), why, advice)
     }
 
     /// Returns the highest of the consecutive ancestors of `step` that deny the user and lie inside a need's tree.
@@ -182,23 +189,17 @@ impl<V: View> Checker<'_, V> {
         if self.scope.special_file(resolved, step).is_some() {
             return step;
         }
+        let has_contents = |need: &&ResolvedNeed| need.role.is_tree() || need.role == Role::Databases;
+        let trees = self.needs.iter().chain([case.need]).filter(has_contents);
+        let is_in_a_tree = |path: AbsPath| trees.clone().any(|need| path.starts_with(&need.physical));
         let denies_user = |&above: &usize| {
             let inode = &resolved.steps[above].inode;
+            let blocked = self.user.check_step(resolved, above, Operation::Create).err();
             inode.mount == resolved.steps[step].inode.mount
                 && !self.scope.protected_ancestors.contains(&inode.id)
-                && self
-                    .user
-                    .check_step(resolved, above, Operation::Create)
-                    .is_err_and(|blocked| blocked.denial == Denial::OtherOwner)
+                && blocked.is_some_and(|blocked| blocked.denial == Denial::OtherOwner)
                 && self.scope.exclusion_at(resolved, above).is_none()
-                && {
-                    let path = resolved.path_of(above);
-                    let holds = |role: Role| role.is_tree() || role == Role::Databases;
-                    self.needs
-                        .iter()
-                        .chain([case.demand])
-                        .any(|demand| holds(demand.need.role) && path.starts_with(&demand.physical))
-                }
+                && is_in_a_tree(resolved.path_of(above))
                 && self.scope.run_by_root.reached_through(resolved, above).is_none()
         };
         iter::once(step).chain(resolved.ancestors(step).skip(1).take_while(denies_user)).last().unwrap_or(step)

@@ -9,11 +9,15 @@ use boxhome_fs::access::resolve::{Resolution, Resolved};
 use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, ScanEntry, Scanner, Severity, View, escape, lock};
 use boxhome_privileged::contract::Protected;
 
-use super::Checker;
 use super::request::CheckDepth;
+use super::{Checker, draw};
 
 const MAX_CANDIDATES: usize = 5000;
 const MAX_PER_PROTECTED_TREE: usize = 10;
+const PROTECTED_ADVICE: &str = "make it root's, and keep it where no directory above it can be written by the user, \
+                                such as /etc or /usr/local; or mount it read-only";
+const SEARCH_PATH_ADVICE: &str = "install tools as root, in a directory such as /usr/local/bin, and leave only their \
+                                  caches to the user; or accept this with `ignore` in the contract";
 
 /// Collects the entries that the user might control: writable entries and symlinks.
 struct ExposureScanner<'a> {
@@ -57,14 +61,9 @@ impl<V: View> Checker<'_, V> {
         dir: &'s Resolved<V::Node>,
         is_recursive: bool,
     ) -> impl Iterator<Item = (AbsPath, Resolution, PathControl)> + 's {
-        let collects_all = self.control(dir).is_some();
-        let scanner = ExposureScanner {
-            user: Adversary::User(self.user),
-            is_recursive,
-            collects_all,
-            writable: Mutex::default(),
-            others: Mutex::default(),
-        };
+        let (user, collects_all) = (Adversary::User(self.user), self.control(dir).is_some());
+        let (writable, others) = Default::default();
+        let scanner = ExposureScanner { user, is_recursive, collects_all, writable, others };
         self.view.scan(&dir.node, path, (), &scanner);
         let mut candidates = [lock(&scanner.writable).clone(), lock(&scanner.others).clone()].concat();
         candidates.sort();
@@ -75,15 +74,12 @@ impl<V: View> Checker<'_, V> {
         })
     }
 
-    fn exposure_fault(
-        &self,
-        code: Code,
-        path: &AbsPath,
-        resolved: &Resolution,
-        control: PathControl,
-        what: &str,
-        advice: &str,
-    ) -> Fault {
+    fn report_exposure(&self, code: Code, path: &AbsPath, resolved: &Resolution, control: PathControl) {
+        let (severity, what, advice) = match code {
+            Code::ProtectedWritable => (Severity::Error, "which the contract protects", PROTECTED_ADVICE),
+            Code::WritablePathDir => (Severity::Warning, "a directory on PATH", SEARCH_PATH_ADVICE),
+            _ => (Severity::Warning, "a program on PATH", SEARCH_PATH_ADVICE),
+        };
         let user = &self.contract.user;
         let (verb, step) = match control {
             PathControl::Modify(step) => ("change", step),
@@ -96,38 +92,17 @@ impl<V: View> Checker<'_, V> {
             PathControl::Replace(step) => format!(", and so can rename {} away", escape(&resolved.steps[step].name)),
             _ => String::new(),
         };
-        Fault {
-            code,
-            severity: if code == Code::ProtectedWritable { Severity::Error } else { Severity::Warning },
-            path: path.clone(),
-            physical_path: resolved.physical_path(),
-            what: format!("{user} can {verb} {path}, {what}"),
-            why: format!("{user} {access} {blocker}{consequence}"),
-            blocker,
-            advice: Advice::for_root(advice),
-            diagram: self.draw(resolved, step),
-        }
+        let (what, why) =
+            (format!("{user} can {verb} {path}, {what}"), format!("{user} {access} {blocker}{consequence}"));
+        let fault = Fault::warning(code, path, what, why, Advice::for_root(advice));
+        let diagram = draw(self.accounts, resolved, step);
+        self.report(Fault { severity, physical_path: resolved.physical_path(), blocker, diagram, ..fault });
     }
 
     pub(super) fn check_protected(&self) {
-        let advice = "make it root's, and keep it where no directory above it can be written by the user, \
-                      such as /etc or /usr/local; or mount it read-only";
-        let report = |path: &AbsPath, resolved: &Resolution, control| {
-            self.report(self.exposure_fault(
-                Code::ProtectedWritable,
-                path,
-                resolved,
-                control,
-                "which the contract protects",
-                advice,
-            ));
-        };
         for protected in &self.contract.protected {
-            let mut found: Vec<_> = protected
-                .candidates(&self.contract.search_path)
-                .into_iter()
-                .map(|path| (self.resolve(&path).resolution, path))
-                .collect();
+            let paths = protected.candidates(&self.contract.search_path);
+            let mut found: Vec<_> = paths.into_iter().map(|path| (self.resolve(&path), path)).collect();
             if let Protected::Program(name) = protected {
                 let mut seen = HashSet::new();
                 found.retain(|(resolved, _)| {
@@ -140,16 +115,14 @@ impl<V: View> Checker<'_, V> {
             }
             for (resolved, path) in &found {
                 if let Some(control) = self.control(resolved) {
-                    report(path, resolved, control);
+                    self.report_exposure(Code::ProtectedWritable, path, resolved, control);
                 } else if resolved.is(FileKind::Dir) && self.depth == CheckDepth::Full {
                     // systemd and others disable a file by making it a symlink to /dev/null.
-                    let dir = self.resolve(path);
-                    let controlled_entries = self
-                        .controlled_entries(path, &dir, true)
-                        .filter(|(_, resolved, _)| !resolved.is(FileKind::Device));
-                    controlled_entries
-                        .take(MAX_PER_PROTECTED_TREE)
-                        .for_each(|(path, resolved, control)| report(&path, &resolved, control));
+                    let entries = self.controlled_entries(path, resolved, true);
+                    let entries = entries.filter(|(_, resolved, _)| !resolved.is(FileKind::Device));
+                    for (path, resolved, control) in entries.take(MAX_PER_PROTECTED_TREE) {
+                        self.report_exposure(Code::ProtectedWritable, &path, &resolved, control);
+                    }
                 }
             }
         }
@@ -168,42 +141,22 @@ impl<V: View> Checker<'_, V> {
         if self.user.ids.overrides_modes {
             return;
         }
-        let advice = "install tools as root, in a directory such as /usr/local/bin, and leave only their caches \
-                      to the user; or accept this with `ignore` in the contract";
         let mut seen = HashSet::new();
         let mut remaining = MAX_CANDIDATES;
         for path in &self.contract.search_path {
             let dir = self.resolve(path);
             let control = self.control(&dir);
             if let Some(control) = control {
-                self.report(self.exposure_fault(
-                    Code::WritablePathDir,
-                    path,
-                    &dir,
-                    control,
-                    "a directory on PATH",
-                    advice,
-                ));
+                self.report_exposure(Code::WritablePathDir, path, &dir, control);
             }
             // /bin is often a symlink to /usr/bin.
             if !dir.is(FileKind::Dir) || !seen.insert((dir.last().inode.id, control.is_some())) {
                 continue;
             }
-            let is_program =
-                |resolved: &Resolution| resolved.is(FileKind::File) && resolved.last().inode.mode & 0o111 != 0;
-            for (program, resolved, control) in self
-                .controlled_entries(path, &dir, false)
-                .filter(|(_, resolved, _)| is_program(resolved))
-                .take(remaining)
-            {
-                self.report(self.exposure_fault(
-                    Code::ReplaceableTool,
-                    &program,
-                    &resolved,
-                    control,
-                    "a program on PATH",
-                    advice,
-                ));
+            let is_program = |file: &Resolution| file.is(FileKind::File) && file.last().inode.mode & 0o111 != 0;
+            let programs = self.controlled_entries(path, &dir, false).filter(|(_, file, _)| is_program(file));
+            for (program, resolved, control) in programs.take(remaining) {
+                self.report_exposure(Code::ReplaceableTool, &program, &resolved, control);
                 remaining -= 1;
             }
         }

@@ -3,10 +3,10 @@
 use boxhome_fs::access::operation::Operation;
 use boxhome_fs::access::resolve::ResolveEnd;
 use boxhome_fs::{AbsPath, Advice, Code, Fault, View, escape, quote};
-use boxhome_privileged::contract::Role;
+
 use rustix::io::Errno;
 
-use super::{CheckCase, Checker};
+use super::{CheckCase, Checker, draw};
 use crate::prober::ProbeFailure;
 use crate::sandbox::SandboxKind;
 
@@ -36,30 +36,21 @@ impl<V: View> Checker<'_, V> {
                 (Code::NoSpace, top, why, Advice::for_user(text))
             }
             (_, Some(module)) if is_denial && !is_landlock && !mount.is_remote() => {
-                let label = self
-                    .view
-                    .selinux_label(&self.resolve(case.path).node)
-                    .map(|label| format!("; the path's label is {}", escape(label)))
-                    .unwrap_or_default();
-                let text = match module.starts_with("SELinux") {
-                    true => {
-                        "relabel it for the box, as a volume's `:z` option does; `ausearch -m avc` on the host \
-                         shows the denial"
-                    }
-                    false => "allow the path in that profile; the host's kernel log shows the denial",
+                let label = self.view.selinux_label(&self.resolve(case.path).node);
+                let label = label.map(|label| format!("; the path's label is {}", escape(label))).unwrap_or_default();
+                let why = format!("{allowed}; this process is confined by {module}{label}");
+                let text = if module.starts_with("SELinux") {
+                    "relabel it for the box, as a volume's `:z` option does; `ausearch -m avc` on the host \
+                     shows the denial"
+                } else {
+                    "allow the path in that profile; the host's kernel log shows the denial"
                 };
-                (
-                    Code::SecurityModule,
-                    resolved.last_index,
-                    format!("{allowed}; this process is confined by {module}{label}"),
-                    Advice::for_root(text),
-                )
+                (Code::SecurityModule, resolved.last_index, why, Advice::for_root(text))
             }
             _ if is_denial && (is_landlock || !mount.is_remote()) => {
-                let cause = if is_landlock {
-                    "a Landlock ruleset confines this process"
-                } else {
-                    "a sandbox or a security policy is in the way"
+                let cause = match is_landlock {
+                    true => "a Landlock ruleset confines this process",
+                    false => "a sandbox or a security policy is in the way",
                 };
                 let text = "grant the path in the policy of the sandbox that started this process; \
                             owners and modes are not the cause";
@@ -88,58 +79,19 @@ impl<V: View> Checker<'_, V> {
             true => "mount it with `-o allow_other`, or as the user: FUSE otherwise admits only whoever mounted it",
             false => "see that its server is running, and mount it again",
         });
-        let mut fault = self.fault(
-            case,
-            Code::UnsupportedOperation,
-            resolved.last_index,
-            self.headline(case, failure.operation),
-            why,
-            advice,
-        );
-        (fault.blocker, fault.diagram) = (point, self.draw(resolved, resolved.steps.len()));
-        Some(fault)
-    }
-
-    pub(super) fn explain_read_only(&self, case: &CheckCase<'_>, operation: Operation) -> Fault {
-        let (resolved, need) = (case.resolved, &case.demand.need);
-        let step = resolved.mount_point(resolved.last_index);
-        let (point, physical) = (resolved.path_of(step), resolved.physical_path());
-        let location = match (physical == *case.path, physical == point) {
-            (true, true) => "it is".into(),
-            (true, false) => format!("it lies in {point}, which is"),
-            (false, true) => format!("it is really {physical}, which is"),
-            (false, false) => format!("it is really {physical}, and {point} is"),
-        };
-        let text = match need.role {
-            Role::Temporary => format!("mount a tmpfs on {physical}, or point TMPDIR at a writable directory"),
-            _ if physical == point => "mount it read-write".into(),
-            _ => format!("mount {point} read-write, or mount a writable volume on {physical}"),
-        };
-        let advice = Advice::for_root(format!("{text}; chown cannot help on a read-only mount"));
-        self.fault(
-            case,
-            Code::ReadOnlyMount,
-            step,
-            self.headline(case, operation),
-            format!("{location} mounted read-only"),
-            advice,
-        )
+        let what = self.headline(case, failure.operation);
+        let fault = self.fault(case, Code::UnsupportedOperation, resolved.last_index, what, why, advice);
+        Some(Fault { blocker: point, diagram: draw(self.accounts, resolved, resolved.steps.len()), ..fault })
     }
 
     /// Adds to a fault's explanation the other paths that its cause blocks.
     pub(super) fn add_blocked_paths(&self, mut fault: Fault, paths: &[AbsPath]) -> Fault {
-        let others: Vec<_> = paths
-            .iter()
-            .filter(|path| !fault.physical_path.starts_with(path) && !path.starts_with(&fault.physical_path))
-            .collect();
+        let own = &fault.physical_path;
+        let others: Vec<_> = paths.iter().filter(|path| !own.starts_with(path) && !path.starts_with(own)).collect();
         if !others.is_empty() && matches!(fault.code, Code::ReadOnlyMount | Code::NoSpace | Code::NoexecMount) {
-            let named: Vec<_> = others
-                .iter()
-                .take(5)
-                .map(ToString::to_string)
-                .chain((others.len() > 5).then(|| "more".into()))
-                .collect();
-            fault.why += &format!("; that also stops {}", named.join(", "));
+            let named: Vec<_> = others.iter().take(5).map(ToString::to_string).collect();
+            let more = if others.len() > named.len() { ", more" } else { "" };
+            fault.why += &format!("; that also stops {}{more}", named.join(", "));
         }
         if let (Some(agent), Code::ReadOnlyMount | Code::SandboxDenies) = (self.confinement.agent(), fault.code) {
             self.advise_on_sandbox(&mut fault, agent, paths);
@@ -168,7 +120,7 @@ impl<V: View> Checker<'_, V> {
         };
         fault.why += &format!("; this runs inside the sandbox of {name}");
         fault.advice = Advice::for_user(format!(
-            "either {mode}add {} to {setting} (the resolved path, never a link's own{exists}), \
+            "either {mode}add {} to {setting} (the resolved path, never a symlink's own{exists}), \
              or run the command again with escalated permissions, outside the sandbox{purpose}",
             roots.join(", ")
         ));
@@ -186,12 +138,7 @@ impl<V: View> Checker<'_, V> {
              sysctls user.max_user_namespaces and kernel.apparmor_restrict_unprivileged_userns. Or treat the box \
              itself as the sandbox, and turn off the agent's own",
         );
-        self.report(Fault::warning(
-            Code::SandboxUnavailable,
-            &AbsPath::root().join("proc/self/ns/user"),
-            what,
-            failure,
-            advice,
-        ));
+        let path = AbsPath::root().join("proc/self/ns/user");
+        self.report(Fault::warning(Code::SandboxUnavailable, &path, what, failure, advice));
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use boxhome_fs::access::operation::Operation;
 use boxhome_fs::access::resolve::{Resolution, Resolved};
-use boxhome_fs::{AbsPath, Advice, Code, FileKind, RemedyAction, Severity, View, quote};
+use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, RemedyAction, Severity, View, quote};
 use boxhome_privileged::contract::{Need, Origin, Role};
 
 use super::{CheckCase, Checker, ResolvedNeed, git_config};
@@ -15,21 +15,17 @@ const MAX_PATH_FILE_BYTES: u64 = 8192;
 impl<V: View> Checker<'_, V> {
     /// Checks the repository at `worktree`, which is in `tree`. Returns the git directories that must also be writable.
     pub(super) fn check_repository(&self, worktree: &AbsPath, tree: &ResolvedNeed) -> Vec<ResolvedNeed> {
-        let severity = if tree.need.role == Role::Home { Severity::Warning } else { tree.severity };
+        let severity = if tree.role == Role::Home { Severity::Warning } else { tree.severity };
         let top = self.resolve(worktree);
         let dot_git = top.join(self.view, ".git");
         let gitdir = self.read_path_file(&dot_git, &top, "gitdir: ");
         let git_dir = gitdir.as_ref().map_or_else(|| dot_git.clone(), |path| self.resolve(path));
         if let Some(target) = gitdir.as_ref().filter(|_| git_dir.is_missing()) {
             // Packages sometimes ship the `.git` file of a submodule, which nothing ever follows.
-            if !worktree.strip_prefix(&tree.need.path).is_ok_and(|rest| rest.iter().any(|name| name == "node_modules"))
-            {
-                let severity = if *worktree == tree.need.path { severity } else { Severity::Warning };
-                self.report_dangling(
-                    &CheckCase { demand: tree, path: worktree, resolved: &dot_git, severity },
-                    &top,
-                    target,
-                );
+            let below = worktree.strip_prefix(&tree.path);
+            if !below.is_ok_and(|below| below.iter().any(|name| name == "node_modules")) {
+                let severity = if *worktree == tree.path { severity } else { Severity::Warning };
+                self.report_dangling(&tree.case(worktree, &dot_git, severity), &top, target);
             }
             return Vec::new();
         }
@@ -37,18 +33,14 @@ impl<V: View> Checker<'_, V> {
         if git_dir.join(self.view, "HEAD").is_missing() || !git_dir.names_an_entry() || git_dir.is(FileKind::File) {
             return Vec::new();
         }
-        self.check_ownership(
-            &CheckCase { demand: tree, path: worktree, resolved: &top, severity },
-            [&top, &dot_git, &git_dir],
-        );
+        self.check_ownership(&tree.case(worktree, &top, severity), [&top, &dot_git, &git_dir]);
 
         // Agents' sandboxes make the git directory read-only on purpose, and a read-only mount may be deliberate too.
         let is_sandboxed = self.confinement.agent().is_some();
         let (dirs, severity) = match gitdir {
             Some(own) => {
-                let common = self
-                    .read_path_file(&git_dir.join(self.view, "commondir"), &git_dir, "")
-                    .map(|path| self.resolve(&path).physical_path());
+                let common = self.read_path_file(&git_dir.join(self.view, "commondir"), &git_dir, "");
+                let common = common.map(|path| self.resolve(&path).physical_path());
                 (common.into_iter().chain([own]).collect(), if is_sandboxed { Severity::Warning } else { severity })
             }
             None if dot_git.last().mount.read_only && !is_sandboxed => (vec![worktree.join(".git")], Severity::Warning),
@@ -71,18 +63,15 @@ impl<V: View> Checker<'_, V> {
             "mount the main repository at that same path; or, if it has moved, run `git worktree repair {}` in it",
             quote(case.path.as_os_str())
         ));
-        let mut fault = self.fault(case, Code::GitDanglingWorktree, case.resolved.last_index, what, why, advice);
-        fault.physical_path = top.physical_path();
-        self.report(fault);
+        let fault = self.fault(case, Code::GitDanglingWorktree, case.resolved.last_index, what, why, advice);
+        self.report(Fault { physical_path: top.physical_path(), ..fault });
     }
 
     /// Reports git's "dubious ownership" error. `parts` are the worktree, its `.git` and its git directory.
     fn check_ownership(&self, case: &CheckCase<'_>, parts: [&Resolution; 3]) {
         let user = &self.contract.user;
-        let Some(foreign) = parts.into_iter().find(|part| part.is_found() && part.last().inode.uid != user.ids.uid)
-        else {
-            return;
-        };
+        let is_foreign = |part: &&Resolution| part.is_found() && part.last().inode.uid != user.ids.uid;
+        let Some(foreign) = parts.into_iter().find(is_foreign) else { return };
         let (inode, worktree) = (&foreign.last().inode, case.resolved.physical_path());
         // If the entry is not writable either, that is reported instead.
         let is_writable =
@@ -103,17 +92,10 @@ impl<V: View> Checker<'_, V> {
             let file = self.resolve(file);
             self.user.check(&file, if file.is_found() { Operation::Replace } else { Operation::Create }).is_ok()
         };
-        let action = self
-            .contract
-            .git
-            .files
-            .last()
-            .is_some_and(can_save)
-            .then(|| RemedyAction::TrustRepository(worktree.clone()));
+        let can_trust = self.contract.git.files.last().is_some_and(can_save);
+        let action = can_trust.then(|| RemedyAction::TrustRepository(worktree.clone()));
         let case = &CheckCase { resolved: foreign, ..*case };
-        let mut fault =
-            self.fault(case, Code::GitOwnership, foreign.last_index, what, why, Advice { action, ..advice });
-        fault.physical_path = worktree;
-        self.report(fault);
+        let fault = self.fault(case, Code::GitOwnership, foreign.last_index, what, why, Advice { action, ..advice });
+        self.report(Fault { physical_path: worktree, ..fault });
     }
 }

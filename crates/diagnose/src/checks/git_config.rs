@@ -3,9 +3,8 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::GitSettings;
 use boxhome_fs::access::resolve::{self, Resolved};
-use boxhome_fs::{AbsPath, View};
+use boxhome_fs::{AbsPath, GitSettings, View};
 
 const MAX_BYTES: u64 = 1 << 20;
 /// The limit on included files, which ends a cycle of includes.
@@ -19,12 +18,8 @@ pub fn is_safe_directory(view: &impl View, settings: &GitSettings, home: Option<
     };
     let mut values = Vec::new();
     // This is a stack, filled in reverse, so that an included file is read at the position of its `include`.
-    let mut pending: Vec<_> = settings
-        .files
-        .iter()
-        .rev()
-        .map(|file| (GitConfigKey::Include, Vec::from(file.clone()), AbsPath::root()))
-        .collect();
+    let include = |file: &AbsPath| (GitConfigKey::Include, Vec::from(file.clone()), AbsPath::root());
+    let mut pending: Vec<_> = settings.files.iter().rev().map(include).collect();
     let mut files = 0;
     while let Some((key, value, base)) = pending.pop() {
         if key == GitConfigKey::SafeDirectory {

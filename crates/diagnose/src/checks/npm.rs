@@ -13,7 +13,7 @@ const MAX_MANIFEST_BYTES: u64 = 4 << 20;
 
 impl<V: View> Checker<'_, V> {
     pub(super) fn check_package(&self, project: &ResolvedNeed) {
-        let top = self.resolve(&project.need.path);
+        let top = self.resolve(&project.path);
         let inside = |path: &Path| top.join(self.view, path);
         let manifest = inside("package.json".as_ref());
         if !manifest.is(FileKind::File) {
@@ -34,10 +34,8 @@ impl<V: View> Checker<'_, V> {
         }
         let mut suspects = Suspects::default();
         // npm also ignores a script that lies outside its package.
-        for script in scripts
-            .iter()
-            .filter(|script| script.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)))
-        {
+        let is_inside = |part: Component<'_>| matches!(part, Component::Normal(_) | Component::CurDir);
+        for script in scripts.iter().filter(|script| script.components().all(is_inside)) {
             let resolved = inside(script);
             let (file, physical) = (resolved.last(), resolved.physical_path());
             // A script that is not even writable has been found by the scan.
@@ -45,7 +43,7 @@ impl<V: View> Checker<'_, V> {
             let is_wanted =
                 physical.starts_with(&project.physical) && !self.excludes.covers(&project.physical, &physical, false);
             if resolved.is(FileKind::File) && is_writable && is_wanted && !self.user.acts_as_owner(&file.inode) {
-                suspects.add(|| project.need.path.join(script), Operation::Chmod, project.severity);
+                suspects.add(|| project.path.join(script), Operation::Chmod, project.severity);
             }
         }
         self.confirm(project, suspects);

@@ -19,10 +19,11 @@ pub enum CheckDepth {
     Full,
     /// Only whether the contract's own paths are writable. Nothing is written to find out.
     Paths,
-    /// The same, and the trees below them.
+    /// Like `Paths`, and also the trees below those paths.
     Trees,
 }
 
+/// The faults, with the numbers of needed paths checked, of entries scanned below them, and of faults ignored.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Diagnosis {
     pub faults: Vec<Fault>,

@@ -48,11 +48,11 @@ struct SuspectScanner<'a> {
 impl<V: View> Checker<'_, V> {
     /// Checks the contents of the trees, including npm packages and git repositories. Returns the number of entries.
     pub(super) fn check_trees(&self, trees: &[&ResolvedNeed]) -> u64 {
-        let (mut scanned, repositories) = self.scan(trees);
+        let (scanned, repositories) = self.scan(trees);
         if self.depth != CheckDepth::Full {
             return scanned;
         }
-        for tree in trees.iter().filter(|tree| tree.need.role == Role::Writable) {
+        for tree in trees.iter().filter(|tree| tree.role == Role::Writable) {
             self.check_package(tree);
         }
         let mut git_dirs: Vec<ResolvedNeed> = Vec::new();
@@ -60,7 +60,7 @@ impl<V: View> Checker<'_, V> {
             for dir in self.check_repository(&worktree, tree) {
                 let is_scanned = |tree: &ResolvedNeed| {
                     dir.physical.starts_with(&tree.physical)
-                        && (tree.need.role != Role::Home || dir.severity == Severity::Warning)
+                        && (tree.role != Role::Home || dir.severity == Severity::Warning)
                 };
                 // A worktree's own git directory lies in the common one, so it would only repeat the fault.
                 if !self.check_need(&dir) {
@@ -71,37 +71,34 @@ impl<V: View> Checker<'_, V> {
                 }
             }
         }
-        scanned += self.scan(&git_dirs.iter().collect::<Vec<_>>()).0;
-        scanned
+        scanned + self.scan(&git_dirs.iter().collect::<Vec<_>>()).0
     }
 
     /// Returns the number of entries scanned, and the worktrees to check, each with the tree that contains it.
     fn scan<'d>(&self, trees: &[&'d ResolvedNeed]) -> (u64, Vec<(AbsPath, &'d ResolvedNeed)>) {
         let mut trees = trees.to_vec();
         trees.retain(|tree| match self.scope.exclusion_at(&tree.resolved, tree.resolved.last_index) {
-            Some(Exclusion::System) => tree.need.role != Role::Home,
+            Some(Exclusion::System) => tree.role != Role::Home,
             _ => !self.scope.is_shared_temporary(tree.resolved.last().inode.id),
         });
         // Outer trees come first. Of two trees at the same path, the stricter role is kept.
         let rank =
             |role| [Role::Growing, Role::Writable, Role::Dir].iter().position(|&known| known == role).unwrap_or(3);
-        trees.sort_by_key(|tree| (&tree.physical, rank(tree.need.role)));
+        trees.sort_by_key(|tree| (&tree.physical, rank(tree.role)));
         trees.dedup_by_key(|tree| &tree.physical);
 
         let state = |tree: &&ResolvedNeed| ScannedTree {
-            role: tree.need.role,
-            severity: if tree.need.role == Role::Home { Severity::Warning } else { tree.severity },
+            role: tree.role,
+            severity: if tree.role == Role::Home { Severity::Warning } else { tree.severity },
             is_entered: AtomicBool::new(false),
             suspects: Mutex::default(),
         };
         let states: Vec<_> = trees.iter().map(state).collect();
-        let inner = trees.iter().enumerate().filter(|(_, tree)| tree.need.role != Role::Home);
+        let inner = trees.iter().enumerate().filter(|(_, tree)| tree.role != Role::Home);
         let tree_roots = inner.map(|(index, tree)| (tree.resolved.last().inode.id, index)).collect();
-        let is_skipped = |demand: &&ResolvedNeed| {
-            demand.resolved.is_found()
-                && matches!(demand.need.role, Role::ReadOnly | Role::Private(_) | Role::Temporary)
-        };
-        let skipped = self.needs.iter().filter(is_skipped).map(|demand| demand.resolved.last().inode.id);
+        let is_skipped = |role| matches!(role, Role::ReadOnly | Role::Private(_) | Role::Temporary);
+        let skipped = self.needs.iter().filter(|need| need.resolved.is_found() && is_skipped(need.role));
+        let skipped = skipped.map(|need| need.resolved.last().inode.id);
         let skipped = skipped.chain(self.scope.protected.iter().copied()).collect();
         let subordinate_uids = self.accounts.subordinate_uids(&self.contract.user);
         let (repositories, first_error) = (Mutex::default(), Mutex::default());
@@ -112,8 +109,7 @@ impl<V: View> Checker<'_, V> {
                 continue;
             }
             // Globs are matched against the path as the user spelled it, which is the path that the scan reports.
-            let outer =
-                trees.iter().map(|outer| &outer.need.path).filter(|outer| tree.need.path.starts_with(outer)).min();
+            let outer = trees.iter().map(|outer| &outer.path).filter(|outer| tree.path.starts_with(outer)).min();
             let scanner = SuspectScanner {
                 user: self.user,
                 states: &states,
@@ -122,11 +118,11 @@ impl<V: View> Checker<'_, V> {
                 protected_ancestors: &self.scope.protected_ancestors,
                 subordinate_uids: &subordinate_uids,
                 excludes: &self.excludes,
-                glob_base: outer.unwrap_or(&tree.need.path),
+                glob_base: outer.unwrap_or(&tree.path),
                 repositories: &repositories,
                 first_error: &first_error,
             };
-            scanned += self.view.scan(&self.resolve(&tree.need.path).node, &tree.need.path, index, &scanner);
+            scanned += self.view.scan(&self.resolve(&tree.path).node, &tree.path, index, &scanner);
         }
         for (tree, state) in trees.iter().zip(&states) {
             self.confirm(tree, std::mem::take(&mut *lock(&state.suspects)));
@@ -155,10 +151,8 @@ impl Scanner for SuspectScanner<'_> {
         if is_own && !inode.is_dir() && !is_flagged && !is_mount && !is_git {
             return None;
         }
-        if self.skipped.contains(&inode.id)
-            || (!self.excludes.is_empty()
-                && self.excludes.matches(self.glob_base, &entry.path_for_globs(), inode.is_dir()))
-        {
+        let is_excluded = || self.excludes.matches(self.glob_base, &entry.path_for_globs(), inode.is_dir());
+        if self.skipped.contains(&inode.id) || (!self.excludes.is_empty() && is_excluded()) {
             return None;
         }
         // A repository that the user plainly owns needs no check beyond this scan.
@@ -206,10 +200,8 @@ impl Scanner for SuspectScanner<'_> {
             return suspect(write, state.severity);
         }
         if inode.is_dir() && (lacks(READ) || lacks(SEARCH)) {
-            return suspect(
-                Operation::Read,
-                if is_own && state.role != Role::Growing { Severity::Warning } else { state.severity },
-            );
+            let severity = if is_own && state.role != Role::Growing { Severity::Warning } else { state.severity };
+            return suspect(Operation::Read, severity);
         }
         if !is_mount && !self.user.passes_sticky(dir, inode) {
             suspect(Operation::Replace, state.severity);

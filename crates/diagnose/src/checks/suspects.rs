@@ -7,7 +7,7 @@ use boxhome_fs::{AbsPath, Fault, FixAction, FixTarget, RemedyAction, Severity, V
 use boxhome_privileged::contract::Role;
 
 use super::advice::printable_ancestor;
-use super::{CheckCase, Checker, ResolvedNeed};
+use super::{Checker, ResolvedNeed};
 
 const MAX_KEPT: usize = 500;
 const MAX_BYTES_KEPT: usize = 1 << 20;
@@ -39,23 +39,17 @@ impl Suspects {
 
 impl<V: View> Checker<'_, V> {
     /// Probes each suspect, and reports those that really fail.
-    pub(super) fn confirm(&self, demand: &ResolvedNeed, mut suspects: Suspects) {
+    pub(super) fn confirm(&self, need: &ResolvedNeed, mut suspects: Suspects) {
         suspects.kept.sort_by(|a, b| a.0.cmp(&b.0));
         let mut faults = Vec::new();
         for (path, operation, severity) in &suspects.kept {
             let resolved = self.resolve(path);
             // The entry may have been removed since the scan.
             if !resolved.is_missing() {
-                faults.extend(
-                    self.check_operation(
-                        &CheckCase { demand, path, resolved: &resolved, severity: *severity },
-                        *operation,
-                    )
-                    .0,
-                );
+                faults.extend(self.check_operation(&need.case(path, &resolved, *severity), *operation).0);
             }
         }
-        self.report_grouped(faults, (suspects.overflow > 0).then_some((demand, suspects.overflow)));
+        self.report_grouped(faults, (suspects.overflow > 0).then_some((need, suspects.overflow)));
     }
 
     /// Reports faults, merging large groups. `overflow` counts the suspects in that need's tree that were not kept.
@@ -92,10 +86,9 @@ impl<V: View> Checker<'_, V> {
 
     /// The outermost directory around `physical` that may be an operand of `fix`, and whether it is repaired as a tree.
     fn enclosing_root(&self, physical: &AbsPath) -> Option<(&AbsPath, bool)> {
-        let admitted =
-            self.needs.iter().filter(|demand| demand.repairable.is_ok() && physical.starts_with(&demand.physical));
-        let admitted = admitted.filter(|demand| demand.need.role.is_tree() || demand.need.role == Role::Databases);
-        let roots = admitted.map(|demand| (&demand.physical, demand.need.role.is_tree()));
+        let admitted = self.needs.iter().filter(|need| need.repairable.is_ok() && physical.starts_with(&need.physical));
+        let admitted = admitted.filter(|need| need.role.is_tree() || need.role == Role::Databases);
+        let roots = admitted.map(|need| (&need.physical, need.role.is_tree()));
         roots.chain(self.scope.top_of(physical).map(|top| (top, true))).min_by_key(|&(path, is_tree)| (!is_tree, path))
     }
 
@@ -108,10 +101,11 @@ impl<V: View> Checker<'_, V> {
         }
         let first = self.resolve(&fault.blocker);
         let point = first.path_of(first.mount_point(first.last_index));
-        if let Some((demand, _)) = overflow.filter(|(demand, _)| {
-            fault.physical_path.starts_with(&demand.physical) && demand.physical.starts_with(&point)
-        }) {
-            (fault.path, fault.physical_path) = (demand.need.path.clone(), demand.physical.clone());
+        if let Some((need, _)) = overflow
+            && fault.physical_path.starts_with(&need.physical)
+            && need.physical.starts_with(&point)
+        {
+            (fault.path, fault.physical_path) = (need.path.clone(), need.physical.clone());
         }
         let count = group.len() as u64 + overflow.map_or(0, |(_, count)| count);
         fault.what = format!("{} is shut out of {} in {}", self.contract.user, text::entries(count), fault.path);
@@ -121,10 +115,8 @@ impl<V: View> Checker<'_, V> {
                 // Symlinks may have put the faults far apart, but the operand must stay inside the tree and the mount.
                 let operand = printable_ancestor(&fault.physical_path.common_ancestor(&fault.blocker), top.max(&point));
                 fault.advice.text = fault.advice.text.replace("give it ", "give them ");
-                Some(RemedyAction::Fix(FixAction {
-                    target: if is_tree { FixTarget::Path(operand) } else { FixTarget::Databases(operand) },
-                    ..fix
-                }))
+                let target = if is_tree { FixTarget::Path(operand) } else { FixTarget::Databases(operand) };
+                Some(RemedyAction::Fix(FixAction { target, ..fix }))
             }
             // Any other command would repair only the example.
             _ => None,

@@ -52,50 +52,43 @@ struct ContractParser<'a> {
 impl ContractFile {
     pub fn parse(path: &AbsPath, bytes: &[u8]) -> Result<Self, Error> {
         let newlines = bytes.iter().enumerate().filter(|(_, byte)| **byte == b'\n').map(|(at, _)| at).collect();
-        let source = ContractParser { path, newlines };
+        let parser = ContractParser { path, newlines };
         if bytes.len() as u64 > MAX_BYTES {
             return Err(ErrorCode::BadContract.error(format!("{path}: a contract may have at most {MAX_BYTES} bytes")));
         }
-        let not_text = |at: usize| source.error(at..at, "this is not UTF-8 text; save the file as UTF-8");
+        let not_text = |at: usize| parser.error(at..at, "this is not UTF-8 text; save the file as UTF-8");
         let content = str::from_utf8(bytes).map_err(|error| not_text(error.valid_up_to()))?;
-        let not_toml = |error: toml::de::Error| {
-            source
-                .error(error.span().unwrap_or_default(), format!("this is not valid TOML: {}", escape(error.message())))
-        };
-        let table = DeTable::parse(content).map_err(not_toml)?.into_inner();
+        let table = DeTable::parse(content).map_err(|error| {
+            let problem = format!("this is not valid TOML: {}", escape(error.message()));
+            parser.error(error.span().unwrap_or_default(), problem)
+        })?;
+        let table = table.into_inner();
         // Check the version first, so that a newer format is reported as such and not as an unknown key.
         if let Some(version) = table.get("version")
             && version.get_ref().as_integer().is_none_or(|number| number.as_str() != "1")
         {
-            return Err(source.error(
-                version.span(),
-                "this boxhome reads only `version = 1`, without quotes; a later one needs a newer boxhome",
-            ));
+            let problem = "this boxhome reads only `version = 1`, without quotes; a later one needs a newer boxhome";
+            return Err(parser.error(version.span(), problem));
         }
-        source.check_keys(&table, KEYS)?;
+        parser.check_keys(&table, KEYS)?;
 
-        let strings = |key| table.get(key).map(|value| source.strings(key, value)).transpose();
+        let strings = |key| table.get(key).map(|value| parser.strings(key, value)).transpose();
         let profile = |name: &SpannedString| Profile::named(&name.text).map_err(|problem| name.error(problem));
         let daemon = |name: &SpannedString| {
             let daemons = Profile::all().iter().filter(|profile| profile.daemon).map(|profile| profile.name);
             let found = profile(name).ok().filter(|profile| profile.daemon);
             found.ok_or_else(|| name.error(text::unknown_name("daemon", &name.text, daemons)))
         };
-        let rules = table.get("ignore").map(|value| source.list("ignore", value, r#"[{ code = "…", path = "…" }]"#));
+        let rules = table.get("ignore").map(|value| parser.list("ignore", value, r#"[{ code = "…", path = "…" }]"#));
         Ok(Self {
             path: Some(path.clone()),
-            user: table.get("user").map(|value| source.user(value)).transpose()?,
+            user: table.get("user").map(|value| parser.user(value)).transpose()?,
             profiles: strings("profiles")?.map(|names| names.iter().map(profile).collect()).transpose()?,
             writable: strings("writable")?.unwrap_or_default(),
             sqlite: strings("sqlite")?.unwrap_or_default(),
             protected: strings("protected")?.unwrap_or_default(),
             daemons: strings("daemons")?.map(|names| names.iter().map(daemon).collect()).transpose()?,
-            ignores: rules
-                .transpose()?
-                .unwrap_or_default()
-                .iter()
-                .map(|rule| source.ignore(rule))
-                .collect::<Result<_, _>>()?,
+            ignores: rules.unwrap_or(Ok(&[]))?.iter().map(|rule| parser.ignore(rule)).collect::<Result<_, _>>()?,
         })
     }
 
@@ -106,12 +99,12 @@ impl ContractFile {
 
     /// Resolves the `protected` list. An entry that does not look like a path is the name of a program.
     pub fn protected(&self, home: Option<&AbsPath>) -> Result<Vec<Protected>, Error> {
-        let protected =
-            |entry: &SpannedString| match entry.text.contains(['/', '~', '$']) || entry.text.starts_with('.') {
-                true => self.resolve(entry, home).map(Protected::Path),
-                false if entry.text.trim().is_empty() => Err(entry.error("a protected name is empty; remove it")),
-                false => Ok(Protected::Program(entry.text.trim().into())),
-            };
+        let is_path = |text: &str| text.contains(['/', '~', '$']) || text.starts_with('.');
+        let protected = |entry: &SpannedString| match entry.text.as_str() {
+            text if is_path(text) => self.resolve(entry, home).map(Protected::Path),
+            text if text.trim().is_empty() => Err(entry.error("a protected name is empty; remove it")),
+            text => Ok(Protected::Program(text.trim().into())),
+        };
         self.protected.iter().map(protected).collect()
     }
 
@@ -149,18 +142,15 @@ impl ContractParser<'_> {
     }
 
     fn check_keys(&self, table: &DeTable<'_>, known: &[&str]) -> Result<(), Error> {
-        let unknown =
-            table.keys().filter(|key| !known.contains(&key.get_ref().as_ref())).min_by_key(|key| key.span().start);
-        unknown.map_or(Ok(()), |key| {
-            Err(self.error(key.span(), text::unknown_name("key", key.get_ref(), known.iter().copied())))
-        })
+        let unknown = table.keys().filter(|key| !known.contains(&key.get_ref().as_ref()));
+        let Some(key) = unknown.min_by_key(|key| key.span().start) else { return Ok(()) };
+        Err(self.error(key.span(), text::unknown_name("key", key.get_ref(), known.iter().copied())))
     }
 
     fn string(&self, key: &str, value: &TomlValue<'_>) -> Result<SpannedString, Error> {
-        let text = value.get_ref().as_str().map(|text| self.spanned(value.span(), text));
-        text.ok_or_else(|| {
-            self.error(value.span(), format!("`{key}` takes text in quotes, not this {}", value.get_ref().type_str()))
-        })
+        let problem = || format!("`{key}` takes text in quotes, not this {}", value.get_ref().type_str());
+        let text = value.get_ref().as_str().ok_or_else(|| self.error(value.span(), problem()))?;
+        Ok(self.spanned(value.span(), text))
     }
 
     fn user(&self, value: &TomlValue<'_>) -> Result<SpannedString, Error> {

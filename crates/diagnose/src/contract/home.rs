@@ -4,7 +4,7 @@ use boxhome_fs::access::operation::Operation;
 use boxhome_fs::access::permission::{Denial, Subject};
 use boxhome_fs::access::resolve::Resolved;
 use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Account, Advice, Code, Environment, Fault, Severity, Uid, View, quote};
+use boxhome_fs::{AbsPath, Account, Advice, Code, Environment, Fault, Severity, View, quote};
 
 pub const XDG_VARIABLES: [&str; 4] = ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
 
@@ -18,11 +18,8 @@ pub struct HomeResolver<'a, V> {
 impl<V: View> HomeResolver<'_, V> {
     /// Whether `path` is in root's home, although the user is not root and does not live there.
     pub fn is_in_root_home(&self, path: &AbsPath) -> bool {
-        let root_home =
-            self.accounts.by_uid(Uid::ROOT).and_then(|root| root.home.as_ref()).filter(|home| home.parent().is_some());
-        let is_in_user_home =
-            self.user.home.as_ref().is_some_and(|home| home.parent().is_some() && path.starts_with(home));
-        !self.user.ids.uid.is_root() && !is_in_user_home && root_home.is_some_and(|home| path.starts_with(home))
+        let is_own = self.user.home.as_ref().is_some_and(|home| home.parent().is_some() && path.starts_with(home));
+        !self.user.ids.uid.is_root() && !is_own && self.accounts.is_in_roots_home(path)
     }
 
     /// Returns the home that tools will write to when the user runs them in `environment`.
@@ -36,9 +33,8 @@ impl<V: View> HomeResolver<'_, V> {
                 let what = format!("{name} is {path}");
                 let why = format!("that is in root's home, and this is {user}");
                 let advice = Advice::for_user(format!("unset {name}, or point it into the home of {user}"));
-                faults.push(
-                    Fault::warning(Code::HomeMismatch, &path, what, why, advice).with_severity(self.severity(&path)),
-                );
+                let fault = Fault::warning(Code::HomeMismatch, &path, what, why, advice);
+                faults.push(fault.with_severity(self.severity(&path)));
                 environment.unset(name);
             }
         }
@@ -48,13 +44,8 @@ impl<V: View> HomeResolver<'_, V> {
         match (environment.path("HOME"), &user.home) {
             (None, Some(listed)) => {
                 let why = format!("some tools will find {listed} in /etc/passwd, and others, such as Go, will fail");
-                faults.push(Fault::warning(
-                    Code::ImplicitHome,
-                    listed,
-                    "HOME is not set".into(),
-                    why,
-                    set_home(listed),
-                ));
+                let what = "HOME is not set".into();
+                faults.push(Fault::warning(Code::ImplicitHome, listed, what, why, set_home(listed)));
                 Some(listed.clone())
             }
             (Some(set), Some(listed)) if self.physical(&set) != self.physical(listed) => {
@@ -64,39 +55,28 @@ impl<V: View> HomeResolver<'_, V> {
                     Severity::Error => format!("tools go by HOME, and {user} cannot write there"),
                     _ => "most tools go by HOME, but ssh and others go by /etc/passwd".into(),
                 };
-                faults.push(
-                    Fault::warning(Code::HomeMismatch, &set, what, why, set_home(listed)).with_severity(severity),
-                );
+                let fault = Fault::warning(Code::HomeMismatch, &set, what, why, set_home(listed));
+                faults.push(fault.with_severity(severity));
                 Some(if severity == Severity::Error { listed.clone() } else { set })
             }
+            (set, Some(_)) => set,
             // Container runtimes set HOME=/ for a uid that is not in /etc/passwd.
-            (set, listed) => {
-                set.filter(|set| listed.is_some() || (set.parent().is_some() && !self.is_in_root_home(set)))
-            }
+            (set, None) => set.filter(|set| set.parent().is_some() && !self.is_in_root_home(set)),
         }
     }
 
     /// Returns a fault if the user has no passwd entry, or no home.
     pub fn missing_account(&self, home: Option<&AbsPath>) -> Option<Fault> {
         let (uid, passwd) = (self.user.ids.uid, AbsPath::root().join("etc/passwd"));
-        let (what, why, severity) = match (&self.user.name, home) {
+        let unlisted = format!("uid {uid} is not in /etc/passwd");
+        let homeless = format!("{} has no home in /etc/passwd", self.user);
+        let (what, why) = match (&self.user.name, home) {
             (Some(_), Some(_)) => return None,
-            (Some(_), None) => (
-                format!("{} has no home in /etc/passwd", self.user),
-                "tools have nowhere to keep their state",
-                Severity::Error,
-            ),
-            (None, Some(_)) => (
-                format!("uid {uid} is not in /etc/passwd"),
-                "ssh, git and Node.js fail when they look it up",
-                Severity::Warning,
-            ),
-            (None, None) => (
-                format!("uid {uid} is not in /etc/passwd"),
-                "it has no name, and no home for tools to keep their state in",
-                Severity::Error,
-            ),
+            (Some(_), None) => (homeless, "tools have nowhere to keep their state"),
+            (None, Some(_)) => (unlisted, "ssh, git and Node.js fail when they look it up"),
+            (None, None) => (unlisted, "it has no name, and no home for tools to keep their state in"),
         };
+        let severity = if home.is_none() { Severity::Error } else { Severity::Warning };
         let advice = Advice::for_root(format!(
             "give it an account with a home, as with `useradd --uid {uid} --create-home NAME`; or start the box as \
              a user that it has"
@@ -111,12 +91,11 @@ impl<V: View> HomeResolver<'_, V> {
     /// Returns `Error` if `path` belongs to someone else. Its other problems are left to the checks.
     fn severity(&self, path: &AbsPath) -> Severity {
         let subject = Subject { ids: &self.user.ids, map: self.view.id_map() };
-        let is_foreign = Resolved::resolve(self.view, path).is_ok_and(|resolved| {
-            match subject.check(&resolved, Operation::Create) {
-                Err(blocked) if blocked.denial == Denial::ReadOnly => !subject.acts_as_owner(&resolved.last().inode),
-                result => result.is_err_and(|blocked| blocked.denial == Denial::OtherOwner),
-            }
-        });
+        let Ok(resolved) = Resolved::resolve(self.view, path) else { return Severity::Warning };
+        let is_foreign = match subject.check(&resolved, Operation::Create) {
+            Err(blocked) if blocked.denial == Denial::ReadOnly => !subject.acts_as_owner(&resolved.last().inode),
+            result => result.is_err_and(|blocked| blocked.denial == Denial::OtherOwner),
+        };
         if is_foreign { Severity::Error } else { Severity::Warning }
     }
 }

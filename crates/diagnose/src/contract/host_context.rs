@@ -1,14 +1,12 @@
 //! Contracts for requests from a host: what the host sends to the box, and what it resolves if no helper can run.
 
-use std::path::Path;
-
 use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Account, Credentials, Environment, Error, Gid, View};
+use boxhome_fs::{AbsPath, Account, Credentials, Environment, Error, Gid};
 use boxhome_privileged::contract::Protected;
 
 use super::file::ContractFile;
-use super::reader::{ContractReader, SYSTEM_FILE};
-use super::{ContractLoader, user};
+use super::reader::SYSTEM_FILE;
+use super::user;
 
 /// What a host adds to a request so that the box can resolve its contract.
 pub struct HostContext {
@@ -25,24 +23,13 @@ pub struct PartialContract {
     pub protected: Vec<AbsPath>,
 }
 
-impl<V: View> ContractLoader<'_, V> {
-    /// Reads and checks the host's `--config`, to be sent to a box.
-    pub fn export(&self, path: &Path, environment: &Environment) -> Result<(AbsPath, Vec<u8>), Error> {
-        let reader =
-            ContractReader { view: self.view, adversary: self.caller.uid.is_root().then(|| self.adversary(None)) };
-        let path = environment.absolute(path)?;
-        let text = reader.read_named_bytes(&path)?;
-        ContractFile::parse(&path, &text).map(|_| (path, text))
-    }
-}
-
 /// A container's user, as Docker and Podman resolve it.
 pub fn container_login(accounts: &Accounts, user: &str, added_groups: &[String]) -> Result<Account, Error> {
     let mut login = accounts.find(if user.is_empty() { "0" } else { user })?;
     if login.name.is_none() && !user.contains(':') {
         (login.ids.gid, login.ids.groups) = (Gid(0), vec![Gid(0)]);
     }
-    // Podman's `keep-groups` is no group.
+    // Podman's `keep-groups` is not the name of a group.
     let added = added_groups.iter().filter_map(|group| accounts.find(&format!("0:{group}")).ok());
     login.ids.groups.extend(added.map(|member| member.ids.gid));
     login.ids.groups.dedup();

@@ -1,6 +1,5 @@
 //! Resolves the contract of an image as a runtime would start it, whoever the caller is.
 
-use crate::contract::Selection;
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{AbsPath, Account, Environment, Error, Uid, View};
 
@@ -9,7 +8,7 @@ use super::home::HomeResolver;
 pub use super::home::XDG_VARIABLES;
 use super::host_context::container_login;
 use super::reader::{ContractReader, SYSTEM_FILE};
-use super::{ContractLoader, ContractPurpose, LoadedContract, user};
+use super::{ContractLoader, ContractPurpose, LoadedContract, Selection, user};
 
 /// A contract file on this machine. An audit changes nothing, so the file's owner and mode are not checked.
 pub struct LocalContract(ContractFile);
@@ -18,11 +17,10 @@ impl LocalContract {
     /// Reads the file that `--config` names, or else `./boxhome.toml` if it exists.
     pub fn read(view: &impl View, options: &Selection, environment: &Environment) -> Result<Option<Self>, Error> {
         let reader = ContractReader { view, adversary: None };
+        let default = environment.absolute("boxhome.toml".as_ref()).ok();
         let file = match &options.config {
             Some(path) => reader.read_named(&environment.absolute(path)?)?,
-            None => {
-                reader.read_first(environment.absolute("boxhome.toml".as_ref()).ok().as_slice(), &mut Vec::new())?
-            }
+            None => reader.read_first(default.as_slice(), &mut Vec::new())?,
         };
         Ok(file.path.is_some().then_some(Self(file)))
     }
@@ -46,20 +44,18 @@ pub fn load(
     local: Option<LocalContract>,
     launch: ImageLaunch,
 ) -> Result<(LoadedContract, Option<AbsPath>), Error> {
-    let (file, source) = match local {
-        // A local contract belongs to the project, so its relative paths start at the image's working directory.
-        Some(LocalContract(file)) => {
-            let source = file.path.clone();
-            (ContractFile { path: Some(launch.dir.join("boxhome.toml")), ..file }, source)
-        }
-        None => {
-            let reader = ContractReader { view, adversary: None };
-            let file = reader.read_first(&[AbsPath::root().join(SYSTEM_FILE)], &mut Vec::new());
-            let file = file.map_err(|error| error.code.error(format!("in the image, {error}")))?;
-            let source = file.path.clone();
-            (file, source)
-        }
+    let is_local = local.is_some();
+    let mut file = match local {
+        Some(LocalContract(file)) => file,
+        None => ContractReader { view, adversary: None }
+            .read_first(&[AbsPath::root().join(SYSTEM_FILE)], &mut Vec::new())
+            .map_err(|error| error.code.error(format!("in the image, {error}")))?,
     };
+    let source = file.path.clone();
+    if is_local {
+        // A local contract belongs to the project, so its relative paths start at the image's working directory.
+        file.path = Some(launch.dir.join("boxhome.toml"));
+    }
     let root = accounts.account(Uid::ROOT, accounts.by_uid(Uid::ROOT));
     let named = |spec: &str| accounts.find(spec).and_then(|_| container_login(accounts, spec, &[]));
     let flag = options.user.as_deref().map(named).transpose()?;

@@ -118,14 +118,9 @@ impl Profile {
     }
 
     /// Expands a path template for a user with this environment and home.
-    pub fn resolve_template(
-        &self,
-        template: &str,
-        environment: &Environment,
-        home: Option<&AbsPath>,
-    ) -> Option<AbsPath> {
-        let temporary = &Need::new(environment.temp_dir(), Role::Temporary, Origin::Account);
-        self.expand(template, &TemplateContext { environment, home, temporary, uid: Uid::ROOT }).map(|(path, _)| path)
+    pub fn resolve_template(&self, template: &str, env: &Environment, home: Option<&AbsPath>) -> Option<AbsPath> {
+        let temporary = &Need::new(env.temp_dir(), Role::Temporary, Origin::Account);
+        Some(self.expand(template, &TemplateContext { environment: env, home, temporary, uid: Uid::ROOT })?.0)
     }
 
     /// Every path template with its role, except those of the `private` rules.
@@ -191,8 +186,8 @@ impl Profile {
 fn matching_entries(view: &impl View, dir: &Need, globs: &[String], user: Uid) -> Option<Vec<Need>> {
     const MAX_MATCHES: usize = 64;
     let resolved = Resolved::resolve(view, &dir.path).ok().filter(|resolved| resolved.is(FileKind::Dir))?;
-    if resolved.last().inode.uid != user && Adversary::AnyoneButRoot(view.id_map()).planted_symlink(&resolved).is_some()
-    {
+    let is_own = resolved.last().inode.uid == user;
+    if !is_own && Adversary::AnyoneButRoot(view.id_map()).planted_symlink(&resolved).is_some() {
         return None;
     }
     let globs = Globs::new(globs).ok()?;

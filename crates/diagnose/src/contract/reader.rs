@@ -37,9 +37,8 @@ impl<V: View> ContractReader<'_, V> {
         for path in paths {
             let resolved = self.resolve(path)?;
             // The caller may be unable to search its working directory, which is no sign of a contract there.
-            if matches!(resolved.end, ResolveEnd::Missing { dangling: None } | ResolveEnd::Unreadable(_))
-                && resolved.resource_error().is_none()
-            {
+            let is_absent = matches!(resolved.end, ResolveEnd::Missing { dangling: None } | ResolveEnd::Unreadable(_));
+            if is_absent && resolved.resource_error().is_none() {
                 continue;
             }
             let Some(why) = self.untrusted_reason(&resolved) else {
@@ -60,27 +59,22 @@ impl<V: View> ContractReader<'_, V> {
         Some(match adversary.control(resolved)? {
             PathControl::Modify(_) | PathControl::Create(_) => format!("{name} can write it"),
             PathControl::Replace(step) => {
-                format!(
-                    "{name} can replace it, by writing {}",
-                    resolved.path_of(resolved.steps[step].parent.unwrap_or(0))
-                )
+                let parent = resolved.path_of(resolved.steps[step].parent.unwrap_or(0));
+                format!("{name} can replace it, by writing {parent}")
             }
         })
     }
 
     fn read(&self, path: &AbsPath, resolved: &Resolved<V::Node>) -> Result<Vec<u8>, Error> {
+        let physical = resolved.physical_path();
         let bytes = match &resolved.end {
             ResolveEnd::Found if resolved.is(FileKind::File) => {
                 self.view.read(&resolved.node, file::MAX_BYTES + 1).map_err(|error| text::error_reason(&error))
             }
             ResolveEnd::Found => Err(format!("it is a {}", resolved.last().inode.kind.noun())),
-            ResolveEnd::Missing { .. } | ResolveEnd::NotDir if resolved.physical_path() == *path => {
-                Err("it does not exist".into())
-            }
-            ResolveEnd::Missing { .. } | ResolveEnd::NotDir => {
-                Err(format!("{} does not exist", resolved.physical_path()))
-            }
-            ResolveEnd::Loop(_) => Err("its links never end".into()),
+            ResolveEnd::Missing { .. } | ResolveEnd::NotDir if physical == *path => Err("it does not exist".into()),
+            ResolveEnd::Missing { .. } | ResolveEnd::NotDir => Err(format!("{physical} does not exist")),
+            ResolveEnd::Loop(_) => Err("its symlinks never end".into()),
             ResolveEnd::Unreadable(error) => Err(text::error_reason(error)),
         };
         bytes.map_err(|why| unreadable(path, &why))
@@ -93,11 +87,9 @@ fn unreadable(path: &AbsPath, why: &str) -> Error {
 }
 
 fn how_to_trust(path: &AbsPath) -> String {
+    let quoted = quote(path.as_os_str());
     match path.as_os_str() == SYSTEM_FILE {
         true => format!("read it, then make it root's alone: `chown root: {SYSTEM_FILE} && chmod 644 {SYSTEM_FILE}`"),
-        false => format!(
-            "read it, then install it as root's own: `install -m 644 {} {SYSTEM_FILE}`",
-            quote(path.as_os_str())
-        ),
+        false => format!("read it, then install it as root's own: `install -m 644 {quoted} {SYSTEM_FILE}`"),
     }
 }

@@ -48,26 +48,20 @@ pub fn choose(
             }
         }
     };
+    let same_login = login.filter(|login| (login.ids.uid, login.ids.gid) == (account.ids.uid, account.ids.gid));
     if account.ids.uid == caller.uid {
         // The kernel checks the groups of the process, and a runtime may have added to the account's.
         account.ids = caller.clone();
-    } else if !caller.uid.is_root() && login.is_some() {
-        return Err(ErrorCode::Refused.error(format!(
-            "only root can act for {account} ({reason}), and the box was reached as {}; reach it as root or as \
-             {account}, or pass --user {}",
-            accounts.describe_uid(caller.uid),
-            accounts.owner_name(caller.uid)
-        )));
-    } else if let Some(login) =
-        login.filter(|login| (login.ids.uid, login.ids.gid) == (account.ids.uid, account.ids.gid))
-    {
-        account.ids = login.ids.clone();
     } else if !caller.uid.is_root() {
-        return Err(ErrorCode::Refused.error(format!(
-            "only root can act for {account} ({reason}), and this is {}; run it with sudo, or pass --user {}",
-            accounts.describe_uid(caller.uid),
-            accounts.owner_name(caller.uid)
-        )));
+        let (who, name) = (accounts.describe_uid(caller.uid), accounts.owner_name(caller.uid));
+        let advice = match login {
+            Some(_) => format!("the box was reached as {who}; reach it as root or as {account}"),
+            None => format!("this is {who}; run it with sudo"),
+        };
+        let message = format!("only root can act for {account} ({reason}), and {advice}, or pass --user {name}");
+        return Err(ErrorCode::Refused.error(message));
+    } else if let Some(login) = same_login {
+        account.ids = login.ids.clone();
     }
     Ok(UserChoice { account, reason })
 }

@@ -58,10 +58,8 @@ fn codex_mode(arguments: &[&str]) -> Option<&'static str> {
 }
 
 fn security_module(proc_dir: &Path) -> Option<String> {
-    let read = |path| {
-        Some(escape(fs::read_to_string(proc_dir.join(path)).ok()?.trim_matches(['\0', '\n'])))
-            .filter(|text| !text.is_empty())
-    };
+    let read = |path| Some(escape(fs::read_to_string(proc_dir.join(path)).ok()?.trim_matches(['\0', '\n'])));
+    let read = |path| read(path).filter(|text| !text.is_empty());
     let current = read("attr/apparmor/current").or_else(|| read("attr/current"))?;
     if let Some(profile) = current.strip_suffix(" (enforce)") {
         return Some(format!("AppArmor, under the profile {profile}"));

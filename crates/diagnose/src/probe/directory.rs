@@ -31,10 +31,6 @@ pub fn create_file(dir: &Handle) -> Vec<ProbeFailure> {
     })
 }
 
-pub fn create_subdir(dir: &Handle) -> Vec<ProbeFailure> {
-    ProbeScratch::probe(dir, ProbeScratch::create_subdir)
-}
-
 /// Executes a script whose interpreter cannot exist. The kernel looks for the interpreter only after it has allowed the
 /// script, so the error shows whether execution is allowed, and nothing ever runs.
 pub fn execute_file(dir: &Handle) -> Vec<ProbeFailure> {

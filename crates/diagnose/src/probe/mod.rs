@@ -7,14 +7,13 @@ mod sqlite;
 
 use std::io::Read;
 
-use boxhome_fs::Handle;
 use boxhome_fs::access::operation::Operation;
-use boxhome_fs::{AbsPath, FileKind, sqlite as database, text};
-#[cfg(target_os = "linux")]
-use boxhome_sys::namespace;
+use boxhome_fs::sqlite::{HEADER, has_sqlite_name};
+use boxhome_fs::{AbsPath, FileKind, Handle};
 use rustix::fs::{Access, AtFlags, OFlags};
 use rustix::io::Errno;
 
+use self::scratch::ProbeScratch;
 use crate::prober::{ProbeFailure, Prober};
 
 /// Performs each operation. An operation that would change something is done on a temporary entry.
@@ -28,7 +27,7 @@ impl Prober for RealProber {
         let handle = Handle::open_physical(path).ok()?;
         let result = match operation {
             Operation::Create => return Some(directory::create_file(&handle)),
-            Operation::MakeDir => return Some(directory::create_subdir(&handle)),
+            Operation::MakeDir => return Some(ProbeScratch::probe(&handle, ProbeScratch::create_subdir)),
             Operation::Execute => return Some(directory::execute_file(&handle)),
             Operation::Database => return Some(sqlite::wal_database(&handle, path)),
             // Never open a database for writing: on overlayfs, that alone would copy it up.
@@ -59,15 +58,10 @@ impl Prober for RealProber {
         sqlite::lock_holder(database)
     }
 
-    #[cfg(not(target_os = "linux"))]
-    fn namespace_failure(&self) -> Option<String> {
-        None
-    }
-
     #[cfg(target_os = "linux")]
     fn namespace_failure(&self) -> Option<String> {
-        let (step, error) = namespace::first_failing_step().ok()??;
-        Some(format!("{step} fails ({})", text::error_reason(&error)))
+        let (step, error) = boxhome_sys::namespace::first_failing_step().ok()??;
+        Some(format!("{step} fails ({})", boxhome_fs::text::error_reason(&error)))
     }
 }
 
@@ -80,29 +74,16 @@ impl Prober for AccessProber {
             _ => return None,
         };
         let dir = Handle::open_physical(&path.parent().unwrap_or_else(AbsPath::root)).ok()?;
-        let refused =
-            rustix::fs::accessat(&dir, path.file_name().unwrap_or(".".as_ref()), access, AtFlags::empty()).err();
-        Some(
-            refused
-                .filter(|&errno| errno != Errno::NOENT)
-                .map(|errno| ProbeFailure::new(operation, errno))
-                .into_iter()
-                .collect(),
-        )
-    }
-
-    fn lock_holder(&self, _: &AbsPath) -> Option<String> {
-        None
-    }
-
-    fn namespace_failure(&self) -> Option<String> {
-        None
+        let name = path.file_name().unwrap_or(".".as_ref());
+        match rustix::fs::accessat(&dir, name, access, AtFlags::empty()) {
+            Ok(()) | Err(Errno::NOENT) => Some(Vec::new()),
+            Err(errno) => Some(vec![ProbeFailure::new(operation, errno)]),
+        }
     }
 }
 
 fn is_database(file: &Handle, path: &AbsPath) -> bool {
-    let mut start = [0; database::HEADER.len()];
-    path.file_name().is_some_and(database::has_sqlite_name)
-        || (file.reopen(OFlags::RDONLY).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-            && start == *database::HEADER)
+    let mut start = [0; HEADER.len()];
+    let mut read_start = || file.reopen(OFlags::RDONLY).and_then(|mut file| file.read_exact(&mut start));
+    path.file_name().is_some_and(has_sqlite_name) || (read_start().is_ok() && start == *HEADER)
 }

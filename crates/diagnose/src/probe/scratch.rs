@@ -13,7 +13,7 @@ use crate::prober::ProbeFailure;
 
 /// The temporary entries and the failures of one probe in one directory.
 pub struct ProbeScratch<'a> {
-    pub dir: &'a Handle,
+    dir: &'a Handle,
     prefix: String,
     /// Each name that may exist, with the `unlinkat` flags that remove it.
     names: Vec<(String, AtFlags)>,

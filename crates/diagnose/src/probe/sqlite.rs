@@ -8,7 +8,7 @@ use std::time::Duration;
 use boxhome_fs::access::operation::Operation;
 use boxhome_fs::sqlite::SIDECAR_SUFFIXES;
 use boxhome_fs::{AbsPath, Handle, escape};
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockOffsetType, FlockType, fcntl_getlk};
@@ -27,24 +27,21 @@ const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub fn wal_database(dir: &Handle, path: &AbsPath) -> Vec<ProbeFailure> {
     ProbeScratch::probe(dir, |scratch| {
         let (name, _) = scratch.create_file(0o600)?;
-        for companion in SIDECAR_SUFFIXES {
-            scratch.reserve(companion);
+        for suffix in SIDECAR_SUFFIXES {
+            scratch.reserve(suffix);
         }
-        let result = write_and_read_back(&path.join(name)).map_err(|error| match error.sqlite_error() {
-            Some(sqlite)
-                if sqlite.code == ErrorCode::DiskFull
-                    || sqlite.extended_code.get() == rusqlite::ffi::SQLITE_IOERR_SHMSIZE =>
-            {
-                Errno::NOSPC.into()
-            }
-            _ => io::Error::other(format!("SQLite says \"{}\"", escape(error.to_string()))),
-        });
-        let is_wal = scratch.record(Operation::Database, result)?;
-        scratch.record(
-            Operation::Database,
-            is_wal.then_some(()).ok_or(io::Error::other("SQLite cannot switch to WAL mode here")),
-        )
+        let result = match write_and_read_back(&path.join(name)) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(io::Error::other("SQLite cannot switch to WAL mode here")),
+            Err(error) if error.sqlite_error().is_some_and(is_disk_full) => Err(Errno::NOSPC.into()),
+            Err(error) => Err(io::Error::other(format!("SQLite says \"{}\"", escape(error.to_string())))),
+        };
+        scratch.record(Operation::Database, result)
     })
+}
+
+fn is_disk_full(error: &ffi::Error) -> bool {
+    error.code == ErrorCode::DiskFull || error.extended_code.get() == ffi::SQLITE_IOERR_SHMSIZE
 }
 
 /// Commits on one connection and reads on another, which exercises the shared memory and the locks that WAL needs.

@@ -81,11 +81,11 @@ impl<V: View> Checker<'_, V> {
             DenialCause::BadPath => {
                 let role = if observed.action == FileAction::MakeDir { Role::Dir } else { Role::File };
                 let demand = self.resolve_need(Need::new(observed.path.clone(), role, Origin::Account), case.severity);
-                self.check_type(&CheckCase { demand: &demand, ..*case }).unwrap_or_else(external_fault)
+                self.check_type(&CheckCase { need: &demand, ..*case }).unwrap_or_else(external_fault)
             }
             DenialCause::DubiousOwner => {
                 let worktree = observed.path.parent().filter(|_| observed.path.ends_with(".git"));
-                self.check_repository(worktree.as_ref().unwrap_or(&observed.path), case.demand);
+                self.check_repository(worktree.as_ref().unwrap_or(&observed.path), case.need);
                 let why = format!(
                     "it belongs to {}, which git calls \"dubious ownership\"",
                     self.describe_owner(&resolved.last().inode)
@@ -97,7 +97,7 @@ impl<V: View> Checker<'_, V> {
             }
             DenialCause::External => external_fault(),
         };
-        let object = match (&observed.pair, &case.demand.need.origin) {
+        let object = match (&observed.pair, &case.need.origin) {
             (Some((source, target)), _) => format!("{source} to {target}"),
             (None, Origin::Profile(_)) => self.describe_path(case),
             (None, _) => case.path.to_string(),
@@ -130,7 +130,7 @@ impl<V: View> Checker<'_, V> {
             }
             _ => {}
         }
-        let is_untrusted = matches!(case.demand.need.origin, Origin::Project(_))
+        let is_untrusted = matches!(case.need.origin, Origin::Project(_))
             && matches!(fault.code, Code::WrongOwner | Code::AclDenies)
             && fault.advice.action.is_none()
             && self.scope.untrusted_symlink(resolved).is_none();
@@ -138,7 +138,7 @@ impl<V: View> Checker<'_, V> {
         let is_in_the_parent = resolved.is_found()
             && resolved.last().parent == Some(blocked.step)
             && self.user.check_search(resolved).is_ok();
-        let holds_working_dir = matches!(case.demand.need.origin, Origin::Operand | Origin::Project(_))
+        let holds_working_dir = matches!(case.need.origin, Origin::Operand | Origin::Project(_))
             && inode.mode & 0o001 == 0
             && working_dir.is_some_and(|dir| dir.starts_with(blocker));
         let text = match self.scope.exclusion_at(resolved, blocked.step) {

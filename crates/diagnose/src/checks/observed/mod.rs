@@ -86,12 +86,8 @@ pub fn explain<V: View>(context: &DenialContext<'_, V>, groups: &[DenialGroup<'_
     let mut faults = Vec::new();
     for (group, need) in groups.iter().zip(needs) {
         let (observed, demand) = (group.example, checker.resolve_need(need, group.severity));
-        let case = CheckCase {
-            demand: &demand,
-            path: &observed.path,
-            resolved: &observed.resolution,
-            severity: group.severity,
-        };
+        let case =
+            CheckCase { need: &demand, path: &observed.path, resolved: &observed.resolution, severity: group.severity };
         faults.push(
             checker.add_blocked_paths(checker.describe_observed(&case, observed, context.working_dir), group.dirs),
         );
