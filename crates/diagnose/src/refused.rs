@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The refused call that a [`Finding`](crate::Finding) explains. Of several with one cause, it is the most informative.
+/// The refused call that a `Finding` explains. Of several with one cause, it is the most informative.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
