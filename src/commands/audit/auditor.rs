@@ -2,17 +2,16 @@
 
 use boxhome_diagnose::checks;
 use boxhome_diagnose::checks::request::{CheckDepth, CheckRequest, Diagnosis};
-use boxhome_diagnose::image::view::ImageView;
-use boxhome_diagnose::image::{Image, ImageNode};
+use boxhome_diagnose::image::{Image, ImageNode, ImageView};
 use boxhome_diagnose::prober::Confinement;
 use boxhome_fs::access::permission::{SEARCH, Subject};
-use boxhome_fs::access::resolve::{Resolution, Resolved};
+use boxhome_fs::access::resolve::{PathStep, Resolution, Resolved};
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{AbsPath, Advice, Code, Environment, Error, ErrorCode, Fault, FileKind, Globs, View, text};
 use boxhome_privileged::chown::scope::RepairScope;
 use boxhome_privileged::contract::{Contract, Need, Role};
 
-use super::grants::PolicyGrants;
+use super::policy::PolicyGrants;
 use super::request::AuditRequest;
 
 /// An image as the agent will find it, with the contract to check it against.
@@ -43,7 +42,6 @@ pub fn is_program(resolved: &Resolution) -> bool {
 
 impl<'a> Auditor<'a> {
     pub fn new(
-        image: &'a Image,
         view: &'a ImageView<'a>,
         accounts: &'a Accounts,
         contract: &'a Contract,
@@ -51,11 +49,11 @@ impl<'a> Auditor<'a> {
         grants: Option<&'a PolicyGrants>,
         request: &'a AuditRequest,
     ) -> Result<Self, Error> {
-        let root = Resolved::resolve(view, &AbsPath::root())
-            .map_err(|error| ErrorCode::Io.error(text::error_reason(&error)))?;
+        let root = Resolved::resolve(view, &AbsPath::root());
+        let root = root.map_err(|error| ErrorCode::Io.error(text::error_reason(&error)))?;
         let written = contract.needs.iter().filter(|need| need.role.is_written());
         Ok(Self {
-            image,
+            image: view.image,
             view,
             accounts,
             contract,
@@ -74,24 +72,36 @@ impl<'a> Auditor<'a> {
         self.root.join(self.view, path)
     }
 
+    pub fn physical(&self, path: &AbsPath) -> AbsPath {
+        self.resolve(path).physical_path()
+    }
+
+    /// Returns whether the mode or ACL of an entry lets the user execute or search it.
+    pub fn may_execute(&self, entry: &PathStep) -> bool {
+        self.user.check_mode(&entry.inode, || entry.acl.clone(), SEARCH).is_ok()
+    }
+
+    /// Returns the step of a path whose permissions keep the user from running a program or entering a directory.
+    pub fn blocking_step(&self, resolved: &Resolution) -> Option<usize> {
+        let last = || (!self.may_execute(resolved.last())).then_some(resolved.last_index);
+        self.user.check_search(resolved).err().map(|blocked| blocked.step).or_else(last)
+    }
+
+    pub fn protected_paths(&self) -> impl Iterator<Item = AbsPath> {
+        self.contract.protected.iter().flat_map(|protected| protected.candidates(&self.contract.search_path))
+    }
+
     /// Returns the home that the tools will use.
     pub fn home(&self) -> Option<&AbsPath> {
         self.contract.needs.iter().find(|need| need.role == Role::Home).map(|need| &need.path)
-    }
-
-    /// Returns the entry at a physical path, without following a final symlink.
-    pub fn node_at(&self, physical: &AbsPath) -> Option<ImageNode> {
-        physical.iter().skip(1).try_fold(ImageNode::ROOT, |dir, name| self.view.child(&dir, name).ok())
     }
 
     /// Iterates over the programs in a directory, sorted by name.
     pub fn programs(&self, path: &AbsPath) -> impl Iterator<Item = (AbsPath, Resolved<ImageNode>)> + use<'a> {
         let (view, dir, path) = (self.view, self.resolve(path), path.clone());
         let names = if dir.is(FileKind::Dir) { view.names(&dir.node, |_| true) } else { Vec::new() };
-        names
-            .into_iter()
-            .map(move |name| (path.join(&name), dir.join(view, name)))
-            .filter(|(_, resolved)| is_program(resolved))
+        let entries = names.into_iter().map(move |name| (path.join(&name), dir.join(view, name)));
+        entries.filter(|(_, resolved)| is_program(resolved))
     }
 
     /// Builds a warning about `path`, with a drawing of the path in which step `blocker` is marked.
@@ -107,15 +117,15 @@ impl<'a> Auditor<'a> {
 
     /// Runs all checks. `notes` are the faults that were found while loading the contract.
     pub fn diagnose(&self, notes: Vec<Fault>) -> Result<Diagnosis, Error> {
-        let examine = |view: &ImageView<'_>, contract| {
-            let job = CheckRequest { contract, confinement: Confinement::default(), depth: CheckDepth::Full };
-            checks::check_contract(view, None, self.accounts, &job)
+        let check = |view: &ImageView<'_>, contract| {
+            let request = CheckRequest { contract, confinement: Confinement::default(), depth: CheckDepth::Full };
+            checks::check_contract(view, None, self.accounts, &request)
         };
         // Check the needs without the policy, so that a wrong owner is reported even where the policy denies access.
-        let needs = examine(self.view, Contract { is_whole: false, ..self.contract.clone() })?;
+        let needs = check(self.view, Contract { is_whole: false, ..self.contract.clone() })?;
         let confined = self.grants.map(|grants| ImageView::confined(self.image, grants.writable.clone()));
-        let mut exposure =
-            examine(confined.as_ref().unwrap_or(self.view), Contract { needs: Vec::new(), ..self.contract.clone() })?;
+        let confined = confined.as_ref().unwrap_or(self.view);
+        let mut exposure = check(confined, Contract { needs: Vec::new(), ..self.contract.clone() })?;
         for line in exposure.faults.iter_mut().flat_map(|fault| &mut fault.diagram).filter(|line| line.is_blocker) {
             // A grant is modelled as a mount, but must not be drawn as one.
             line.name.truncate(line.name.trim_end_matches("  (mount)").len());
@@ -123,7 +133,7 @@ impl<'a> Auditor<'a> {
         let own = [
             notes,
             self.ungranted_needs(),
-            self.replaceable_entrypoint(confined.as_ref().unwrap_or(self.view), &exposure.faults),
+            self.replaceable_entrypoint(confined, &exposure.faults),
             self.unreachable_tools(),
             self.implicit_homes(),
             self.hidden_by_volumes(),
@@ -132,24 +142,15 @@ impl<'a> Auditor<'a> {
         let (hidden, own): (Vec<_>, Vec<_>) = own.into_iter().flatten().partition(is_hidden);
         self.escalate_if_run_by_root(&mut exposure.faults);
         self.check_all_was_read()?;
-        Ok(Diagnosis {
-            faults: [needs.faults, exposure.faults, own].concat(),
-            ignored: needs.ignored + exposure.ignored + hidden.len() as u64,
-            ..needs
-        })
+        let ignored = needs.ignored + exposure.ignored + hidden.len() as u64;
+        Ok(Diagnosis { faults: [needs.faults, exposure.faults, own].concat(), ignored, ..needs })
     }
 
     /// Fails if the checks needed a directory that the caller cannot read and the agent can enter.
     fn check_all_was_read(&self) -> Result<(), Error> {
-        let is_searchable = |path: &AbsPath| {
-            let resolved = self.resolve(path);
-            let dir = resolved.last();
-            self.user.check_search(&resolved).is_ok()
-                && self.user.check_mode(&dir.inode, || dir.acl.clone(), SEARCH).is_ok()
-        };
-        self.image.unreadable_dirs().into_iter().find(is_searchable).map_or(Ok(()), |path| {
-            let why = format!("cannot read {path} in the root directory, which the caller may not; audit it with sudo");
-            Err(ErrorCode::Io.error(why))
-        })
+        let is_searchable = |path: &AbsPath| self.blocking_step(&self.resolve(path)).is_none();
+        let Some(path) = self.image.unreadable_dirs().into_iter().find(is_searchable) else { return Ok(()) };
+        let why = format!("cannot read {path} in the root directory, which the caller may not; audit it with sudo");
+        Err(ErrorCode::Io.error(why))
     }
 }

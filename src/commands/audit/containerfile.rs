@@ -4,18 +4,21 @@
 //! step that matches no line gets no line number.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::path::Path;
 
 use boxhome_fs::{Error, ErrorCode, escape, text};
 use parse_dockerfile::{Command, Instruction as Parsed};
 
-use super::history::RecordedInstruction;
 use super::{here_documents, source};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_INSTRUCTIONS: usize = 2000;
 /// The number of characters of each instruction that are compared.
 const MAX_COMPARED: usize = 1000;
+const MAX_STEP_CHARS: usize = 10_000;
+const KEYWORDS: &str = "ADD ARG CMD COPY ENTRYPOINT ENV EXPOSE HEALTHCHECK LABEL MAINTAINER ONBUILD RUN SHELL \
+                        STOPSIGNAL USER VOLUME WORKDIR";
 
 pub struct Containerfile {
     pub name: String,
@@ -41,14 +44,49 @@ struct SourceInstruction {
     previous: usize,
 }
 
+/// A history step in Containerfile form, whichever builder recorded it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct RecordedInstruction<'a> {
+    pub keyword: &'static str,
+    pub arguments: &'a str,
+}
+
+impl<'a> RecordedInstruction<'a> {
+    pub fn parse(created_by: &'a str) -> Self {
+        let text = &created_by[..created_by.char_indices().nth(MAX_STEP_CHARS).map_or(created_by.len(), |at| at.0)];
+        let recorded = Self::split_keyword(text.trim().trim_end_matches("# buildkit"));
+        // A command is preceded by the build arguments, as in `|1 A=b`, and by the shell.
+        let command = match recorded.arguments.split_once("/bin/sh -c ") {
+            Some((before, command)) if before.is_empty() || before.starts_with('|') => command.trim(),
+            _ => return recorded,
+        };
+        command.strip_prefix("#(nop)").map_or(Self { arguments: command, ..recorded }, Self::split_keyword)
+    }
+
+    /// Splits off the keyword. Text without a keyword is a `RUN` command.
+    fn split_keyword(text: &'a str) -> Self {
+        let (word, rest) = text.trim().split_once(' ').unwrap_or_default();
+        let known = KEYWORDS.split(' ').find(|&keyword| keyword == word);
+        Self { keyword: known.unwrap_or("RUN"), arguments: if known.is_some() { rest } else { text }.trim() }
+    }
+
+    /// Returns whether the instruction names a variable or a path. Naming a directory also counts for its parents,
+    /// which are created with it.
+    pub fn mentions(&self, word: &OsStr) -> bool {
+        let mut words = self.arguments.split(|c: char| c.is_whitespace() || "=:,[]\"'".contains(c)).map(Path::new);
+        words.any(|own| if self.keyword == "ENV" { own == word } else { own.starts_with(word) })
+    }
+
+    pub fn makes_files(&self) -> bool {
+        matches!(self.keyword, "RUN" | "COPY" | "ADD")
+    }
+}
+
 /// Keeps only printable ASCII, and drops the comments, spaces and quoting that builders and line continuations change.
 fn normalize(text: &str) -> String {
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    lines
-        .flat_map(str::chars)
-        .filter(|&c| c.is_ascii_graphic() && !"\\`\"',[]".contains(c))
-        .take(MAX_COMPARED)
-        .collect()
+    let is_kept = |c: &char| c.is_ascii_graphic() && !"\\`\"',[]".contains(*c);
+    lines.flat_map(str::chars).filter(is_kept).take(MAX_COMPARED).collect()
 }
 
 impl Containerfile {
@@ -59,7 +97,7 @@ impl Containerfile {
             .map_err(|why| ErrorCode::Usage.error(format!("cannot use the Containerfile {}: {why}", escape(path))))
     }
 
-    fn parse(name: String, mut text: String) -> Result<Self, String> {
+    pub(super) fn parse(name: String, mut text: String) -> Result<Self, String> {
         here_documents::blank_unknown(&mut text, MAX_INSTRUCTIONS);
         let parsed = parse_dockerfile::parse(&text).map_err(|error| {
             format!("{}; give the file that the image was built from", text::truncated(escape(error.to_string())))
@@ -74,12 +112,8 @@ impl Containerfile {
             let base = named.get(&stage.from.image.value.to_lowercase()).copied();
             let mut built = base.unwrap_or(BuildStage { from_line: line_at(stage.from.from.span.start), last: 0 });
             for (at, keyword, pattern) in stage.instructions.iter().filter_map(summarize) {
-                file.instructions.push(SourceInstruction {
-                    line: line_at(at),
-                    keyword,
-                    pattern: normalize(&pattern),
-                    previous: built.last,
-                });
+                let (line, pattern) = (line_at(at), normalize(&pattern));
+                file.instructions.push(SourceInstruction { line, keyword, pattern, previous: built.last });
                 built.last = file.instructions.len();
             }
             named.extend(stage.from.as_.as_ref().map(|(_, name)| (name.value.to_lowercase(), built)));

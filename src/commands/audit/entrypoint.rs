@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use boxhome_diagnose::contract::host_context::container_login;
-use boxhome_diagnose::image::config::ImageConfig;
-use boxhome_diagnose::image::view::ImageView;
+use boxhome_diagnose::image::{ImageConfig, ImageView};
 use boxhome_fs::access::adversary::{Adversary, PathControl};
 use boxhome_fs::access::resolve::Resolved;
 use boxhome_fs::account::Accounts;
@@ -58,8 +57,8 @@ impl Auditor<'_> {
             let what = format!("{user} can {verb} {path}, which the entrypoint runs as root");
             let why = format!("{user} can write {}, and so becomes root at the next start", resolved.path_of(step));
             let is_known = known.iter().any(|fault| fault.code == Code::ReplaceableTool && fault.path == path);
-            (!is_known)
-                .then(|| self.warning(Code::ReplaceableTool, &path, step, what, why).with_severity(Severity::Error))
+            let fault = self.warning(Code::ReplaceableTool, &path, step, what, why);
+            (!is_known).then(|| fault.with_severity(Severity::Error))
         };
         let started = if self.has_root_entrypoint() { self.started_by_root() } else { Vec::new() };
         started.into_iter().filter_map(check).collect()

@@ -9,7 +9,6 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::resolve::Resolution;
 use boxhome_fs::{AbsPath, Code, Fault, FileKind};
 
 use super::auditor::{Auditor, is_set_by_flag};
@@ -35,18 +34,13 @@ impl<'a> Hardening<'a> {
         }
         let must_leave_path = |dir: &AbsPath, faults: &[&Fault]| {
             faults.iter().any(|fault| matches!(fault.code, Code::ImplicitHome | Code::HiddenByVolume))
-                || auditor
-                    .writable_entries(&auditor.resolve(dir))
-                    .iter()
-                    .any(|writable| auditor.is_in_user_tree(writable))
+                || auditor.writable_entries(dir).iter().any(|writable| auditor.is_in_user_tree(writable))
         };
-        let leaving: HashSet<_> =
-            groups.iter().filter(|(dir, faults)| must_leave_path(dir, faults)).map(|(dir, _)| dir).collect();
+        let leaving: HashSet<_> = groups.keys().filter(|dir| must_leave_path(dir, &groups[dir])).collect();
         let path = auditor.path_without(&leaving);
-        let remedy = |(dir, faults): (&AbsPath, &Vec<&Fault>)| {
-            let remedy =
-                if leaving.contains(dir) { auditor.remove_from_path(dir, &path) } else { auditor.give_to_root(faults) };
-            (dir.clone(), remedy)
+        let remedy = |(dir, faults): (&AbsPath, &Vec<&Fault>)| match leaving.contains(dir) {
+            true => (dir.clone(), auditor.remove_from_path(dir, &path)),
+            false => (dir.clone(), auditor.give_to_root(faults)),
         };
         Self { auditor, by_dir: groups.iter().map(remedy).collect() }
     }
@@ -69,9 +63,7 @@ impl Auditor<'_> {
         let dir = match fault.code {
             Code::WritablePathDir | Code::ImplicitHome => fault.path.clone(),
             Code::ReplaceableTool | Code::ProtectedWritable => fault.path.parent()?,
-            Code::HiddenByVolume => {
-                fault.path.parent().filter(|dir| self.resolve(dir).physical_path().starts_with(&fault.blocker))?
-            }
+            Code::HiddenByVolume => fault.path.parent().filter(|dir| self.physical(dir).starts_with(&fault.blocker))?,
             _ => return None,
         };
         self.contract.search_path.contains(&dir).then_some(dir)
@@ -79,22 +71,21 @@ impl Auditor<'_> {
 
     /// Returns the entries along a path that the user can write. A sticky directory protects its entries, so it does
     /// not count.
-    fn writable_entries(&self, resolved: &Resolution) -> Vec<AbsPath> {
+    fn writable_entries(&self, path: &AbsPath) -> Vec<AbsPath> {
+        let resolved = self.resolve(path);
         let is_writable = |&step: &usize| {
             let entry = &resolved.steps[step];
-            let is_guarded =
-                entry.inode.is_sticky() && !self.user.acts_as_owner(&entry.inode) && step != resolved.last_index;
+            let is_sticky_parent = entry.inode.is_sticky() && step != resolved.last_index;
             entry.inode.kind != FileKind::Symlink
-                && !is_guarded
+                && (!is_sticky_parent || self.user.acts_as_owner(&entry.inode))
                 && Adversary::User(self.user).has_write_access(&entry.inode, || entry.acl.clone())
         };
         (0..resolved.steps.len()).filter(is_writable).map(|step| resolved.path_of(step)).collect()
     }
 
     fn path_without(&self, leaving: &HashSet<&AbsPath>) -> OsString {
-        let is_leaving = |entry: &PathBuf| {
-            self.environment.absolute(&Path::new(".").join(entry)).is_ok_and(|dir| leaving.contains(&dir))
-        };
+        let absolute = |entry: &PathBuf| self.environment.absolute(&Path::new(".").join(entry));
+        let is_leaving = |entry: &PathBuf| absolute(entry).is_ok_and(|dir| leaving.contains(&dir));
         let mut entries: Vec<_> = self.environment.get("PATH").into_iter().flat_map(env::split_paths).collect();
         let has_programs = leaving.iter().any(|dir| self.programs(dir).next().is_some());
         if has_programs && !entries.contains(&SYSTEM_BIN.into()) {
@@ -106,11 +97,10 @@ impl Auditor<'_> {
     /// Adds commands that copy a directory's programs to /usr/local/bin, if there are few. A symlink into a package is
     /// skipped, because the program would not work without the package.
     pub(super) fn copy_programs(&self, lines: RemedyLines, dir: &AbsPath) -> RemedyLines {
-        let physical = self.resolve(dir).physical_path();
-        let alone =
-            self.programs(dir).filter(|(_, resolved)| resolved.physical_path().parent().as_ref() == Some(&physical));
+        let physical = self.physical(dir);
+        let alone = self.programs(dir).filter(|(_, file)| file.physical_path().parent().as_ref() == Some(&physical));
         let (programs, bin): (Vec<_>, _) = (alone.take(MAX_NAMED + 1).collect(), AbsPath::root().join(SYSTEM_BIN));
-        if !(1..=MAX_NAMED).contains(&programs.len()) || self.resolve(&bin).physical_path() == physical {
+        if !(1..=MAX_NAMED).contains(&programs.len()) || self.physical(&bin) == physical {
             return lines;
         }
         let private = programs.iter().filter(|(_, resolved)| resolved.last().inode.mode & 0o005 != 0o005);
@@ -122,22 +112,18 @@ impl Auditor<'_> {
     }
 
     fn remove_from_path(&self, dir: &AbsPath, path: &OsStr) -> ImageRemedy {
-        let (user, physical) = (&self.contract.user, self.resolve(dir).physical_path());
-        if physical == self.resolve(&AbsPath::root().join(SYSTEM_BIN)).physical_path() {
-            return (
-                format!("keep programs in another directory of PATH, which {user} cannot write"),
-                RemedyLines::default(),
-            );
+        let (user, physical) = (&self.contract.user, self.physical(dir));
+        if physical == self.physical(&AbsPath::root().join(SYSTEM_BIN)) {
+            let text = format!("keep programs in another directory of PATH, which {user} cannot write");
+            return (text, RemedyLines::default());
         }
-        let how = Installer::of(dir).map(|installer| format!(", as `{}` does for root", installer.as_root));
+        let how = Installer::of(dir).map(|tool| format!(", as `{}` does for root", tool.as_root)).unwrap_or_default();
         let mut text = format!(
-            "keep programs root's, in {SYSTEM_BIN}{}; leave only the caches to {user}, and take this directory off PATH",
-            how.unwrap_or_default()
+            "keep programs root's, in {SYSTEM_BIN}{how}; leave only the caches to {user}, and take this directory \
+             off PATH"
         );
-        let mut programs = self.programs(dir).enumerate();
-        if programs.any(|(index, (_, resolved))| {
-            index >= MAX_NAMED || resolved.physical_path().parent().as_ref() != Some(&physical)
-        }) {
+        let parents = self.programs(dir).map(|(_, resolved)| resolved.physical_path().parent());
+        if parents.enumerate().any(|(index, parent)| index >= MAX_NAMED || parent.as_ref() != Some(&physical)) {
             text += ". Not all of its programs can be copied, so first install them again as root";
         }
         let lines = self.copy_programs(RemedyLines::default(), dir);
@@ -152,22 +138,18 @@ impl Auditor<'_> {
         let (mut writable, mut trees, mut lines, mut is_fixable) =
             (BTreeSet::new(), BTreeSet::new(), RemedyLines::default(), true);
         for fault in faults {
-            let resolved = self.resolve(&fault.path);
-            let (theirs, others): (Vec<_>, Vec<_>) =
-                self.writable_entries(&resolved).into_iter().partition(|writable| self.is_in_user_tree(writable));
+            let (path, resolved) = (&fault.path, self.resolve(&fault.path));
+            let (theirs, others): (Vec<_>, _) =
+                self.writable_entries(path).into_iter().partition(|it| self.is_in_user_tree(it));
             let is_symlink_to_theirs = fault.code == Code::ReplaceableTool
-                && fault.path.parent().is_some_and(|dir| self.writable_entries(&self.resolve(&dir)).is_empty());
+                && fault.path.parent().is_some_and(|dir| self.writable_entries(&dir).is_empty());
             if !theirs.is_empty() && is_symlink_to_theirs && faults.len() <= MAX_NAMED {
-                lines = lines
-                    .run("rm", [&fault.path])
-                    .run("cp", [&fault.physical_path, &fault.path])
-                    .run("chmod 755", [&fault.path]);
+                lines = lines.run("rm", [path]).run("cp", [&fault.physical_path, path]).run("chmod 755", [path]);
             } else {
                 is_fixable &= theirs.is_empty();
             }
-            trees.extend(
-                (fault.code == Code::ProtectedWritable && resolved.is(FileKind::Dir)).then(|| resolved.physical_path()),
-            );
+            let is_tree = fault.code == Code::ProtectedWritable && resolved.is(FileKind::Dir);
+            trees.extend(is_tree.then(|| resolved.physical_path()));
             writable.extend(others);
         }
         if !is_fixable {
@@ -179,9 +161,8 @@ impl Auditor<'_> {
         }
         // If there are too many files to list, name their directories instead.
         if writable.len() > MAX_NAMED {
-            trees.extend(
-                writable.iter().filter(|path| self.resolve(path).is(FileKind::File)).filter_map(AbsPath::parent),
-            );
+            let files = writable.iter().filter(|path| self.resolve(path).is(FileKind::File));
+            trees.extend(files.filter_map(AbsPath::parent));
         }
         writable.retain(|path| !trees.iter().any(|tree| path.starts_with(tree)));
         let lines = lines.run("chown 0:0", &writable).run("chmod go-w,a+rX", &writable);

@@ -5,29 +5,26 @@ use std::ffi::OsString;
 use boxhome_diagnose::contract::host_context::container_login;
 use boxhome_diagnose::contract::image::{ImageLaunch, LocalContract};
 use boxhome_diagnose::contract::{self, LoadedContract};
-use boxhome_diagnose::image::view::ImageView;
-use boxhome_diagnose::image::{Image, ImageSelector};
+use boxhome_diagnose::image::{Image, ImageSelector, ImageView};
 use boxhome_fs::access::resolve;
-use boxhome_fs::account::{self, Accounts};
+use boxhome_fs::account::{Accounts, FORMER_IDS_FILE, MAX_ACCOUNT_FILE_BYTES};
 use boxhome_fs::{AbsPath, Account, Code, Environment, Error, ErrorCode, Gid, Severity, Uid, View, escape, text};
 use boxhome_privileged::OwnRights;
 
-use super::auditor::Auditor;
+use super::auditor::{Auditor, is_set_by_flag};
 use super::containerfile::Containerfile;
-use super::grants::PolicyGrants;
 use super::hardening::Hardening;
 use super::history::BuildHistory;
-use super::policy::Policy;
+use super::policy::{Policy, PolicyGrants};
 use super::request::AuditRequest;
-use super::{auditor, entrypoint, source};
+use super::{entrypoint, source};
 use crate::options::Options;
-use crate::report::AuditSummary;
-use crate::report::Finding;
+use crate::report::{AuditSummary, Finding};
 
 /// The `PATH` that Docker and Podman set if the image sets none.
 const DEFAULT_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Paths are compared pairwise, so a contract inside an image must not be able to name any number of them.
-const MAX_CONTRACT_PATHS: usize = 2000;
+const MAX_PATHS: usize = 2000;
 /// The owner that Docker gives to a volume or working directory that the image lacks.
 const ROOT: (Uid, Gid) = (Uid::ROOT, Gid(0));
 const MAX_FORMER_IDS_BYTES: u64 = 4096;
@@ -85,41 +82,38 @@ fn check_image(
     image.ensure_devices();
     image.config.volumes.clone().iter().for_each(|volume| image.ensure_dir(volume, ROOT));
     let view = ImageView::new(image);
-    let limit = |path: &AbsPath| {
-        if path.ends_with(account::FORMER_IDS_FILE) { MAX_FORMER_IDS_BYTES } else { account::MAX_ACCOUNT_FILE_BYTES }
-    };
-    let accounts = Accounts::load(|path| resolve::read_file(&view, path, limit(path)));
+    let limit = |is_former_ids| if is_former_ids { MAX_FORMER_IDS_BYTES } else { MAX_ACCOUNT_FILE_BYTES };
+    let accounts = Accounts::load(|path| resolve::read_file(&view, path, limit(path.ends_with(FORMER_IDS_FILE))));
     let policy = policy.map_or_else(|| Policy::from_image(&view), |policy| Ok(Some(policy)))?;
     let launch = launch_settings(image, request, &accounts, policy.as_ref());
     let (loaded, contract_file) = contract::image::load(&view, &accounts, &options.selection(), local, launch)?;
-    let LoadedContract { contract, user_reason: mut chosen_because, faults: mut notes, environment, .. } = loaded;
-    if contract.needs.len() + contract.protected.len() + contract.ignores.len() > MAX_CONTRACT_PATHS {
-        let why =
-            format!("the contract is past the limit of {MAX_CONTRACT_PATHS} paths; name the trees that hold them");
+    let LoadedContract { contract, mut user_reason, mut faults, environment, .. } = loaded;
+    if contract.needs.len() + contract.protected.len() + contract.ignores.len() > MAX_PATHS {
+        let why = format!("the contract is past the limit of {MAX_PATHS} paths; name the trees that hold them");
         return Err(ErrorCode::BadContract.error(why));
     }
 
-    if chosen_because == IMAGE_USER_REASON && contract.user.ids.uid.is_root() {
-        chosen_because = "the image's own user, who can write anything; name the agent with --user";
-    } else if chosen_because == IMAGE_USER_REASON {
+    if user_reason == IMAGE_USER_REASON && contract.user.ids.uid.is_root() {
+        user_reason = "the image's own user, who can write anything; name the agent with --user";
+    } else if user_reason == IMAGE_USER_REASON {
         // A uid given with `--user` may lack an account, but the image's own user must have one.
-        notes.iter_mut().filter(|note| note.code == Code::NoAccount).for_each(|note| note.severity = Severity::Error);
+        faults.iter_mut().filter(|it| it.code == Code::NoAccount).for_each(|it| it.severity = Severity::Error);
     }
 
     let grants = policy.as_ref().and_then(|policy| PolicyGrants::apply(policy, image, &contract.user));
     image.config.working_dir.clone().iter().for_each(|dir| image.ensure_dir(dir, ROOT));
     let view = ImageView::new(image);
-    let auditor = Auditor::new(image, &view, &accounts, &contract, &environment, grants.as_ref(), request)?;
-    let diagnosis = auditor.diagnose(notes)?;
+    let auditor = Auditor::new(&view, &accounts, &contract, &environment, grants.as_ref(), request)?;
+    let diagnosis = auditor.diagnose(faults)?;
     let (history, hardening) =
         (BuildHistory::new(&auditor, containerfile), Hardening::new(&auditor, &diagnosis.faults));
-    let findings = diagnosis.faults.iter().map(|fault| {
+    let to_finding = |fault| {
         let mut finding = Finding { step: history.blame(fault), ..Finding::from(fault) };
         let (text, lines) = hardening.remedy(fault).unwrap_or_else(|| auditor.remedy(fault));
-        (finding.remedy.text, finding.remedy.containerfile) = (text, lines.finish(&auditor));
+        (finding.remedy.text, finding.remedy.containerfile) = (text, lines.finish(&image.config.user, &accounts));
         finding
-    });
-    let findings = findings.collect();
+    };
+    let findings = diagnosis.faults.iter().map(to_finding).collect();
     let summary = AuditSummary {
         image: request.image.to_string_lossy().into(),
         platform: image.config.platform.clone(),
@@ -133,7 +127,7 @@ fn check_image(
         scanned: diagnosis.scanned,
         ignored: diagnosis.ignored,
     };
-    Ok(AuditOutcome { user: contract.user.clone(), because: chosen_because, findings, summary })
+    Ok(AuditOutcome { user: contract.user.clone(), because: user_reason, findings, summary })
 }
 
 /// Works out the user, environment and working directory that a container of this image starts with.
@@ -142,9 +136,8 @@ fn launch_settings(image: &Image, request: &AuditRequest, accounts: &Accounts, p
     let login_as = |spec: &str, because, source: &str| {
         container_login(accounts, spec, &[]).map(|login| (login, because)).map_err(|error| {
             let (spec, why) = (text::truncated(escape(spec)), text::truncated(error.message));
-            error.code.error(format!(
-                "{source} is `{spec}`, which the image's /etc/passwd or /etc/group lacks, so it cannot start: {why}"
-            ))
+            let problem = "which the image's /etc/passwd or /etc/group lacks, so it cannot start";
+            error.code.error(format!("{source} is `{spec}`, {problem}: {why}"))
         })
     };
     let mut login = match policy.and_then(|policy| policy.user.as_deref()) {
@@ -160,12 +153,11 @@ fn launch_settings(image: &Image, request: &AuditRequest, accounts: &Accounts, p
         });
     }
     let own = [DEFAULT_PATH].into_iter().chain(config.environment.iter().map(String::as_str)).map(str::as_bytes);
+    let given = request.environment.iter().map(|entry| entry.as_encoded_bytes());
     ImageLaunch {
         login,
-        environment: Environment::from_entries(
-            own.chain(request.environment.iter().map(|entry| entry.as_encoded_bytes())),
-        ),
+        environment: Environment::from_entries(own.chain(given)),
         dir: config.working_dir.clone().unwrap_or_else(AbsPath::root),
-        resets_home: entrypoint::runs_as_root(config, accounts) && !auditor::is_set_by_flag(request, "HOME"),
+        resets_home: entrypoint::runs_as_root(config, accounts) && !is_set_by_flag(request, "HOME"),
     }
 }

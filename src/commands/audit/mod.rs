@@ -13,6 +13,8 @@ mod remedies;
 mod remedy_lines;
 mod request;
 mod source;
+#[cfg(test)]
+mod tests;
 mod tools;
 mod volumes;
 

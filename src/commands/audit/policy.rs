@@ -1,9 +1,11 @@
-//! Reads an OpenShell sandbox policy.
+//! Reads an OpenShell sandbox policy, and resolves in an image what it lets the agent read and write.
 
+use std::collections::HashSet;
 use std::path::{Component, Path};
 
+use boxhome_diagnose::image::{Image, ImageNode, ImageView};
 use boxhome_fs::access::resolve::Resolved;
-use boxhome_fs::{AbsPath, Error, ErrorCode, FileKind, View, escape, text};
+use boxhome_fs::{AbsPath, Account, Error, ErrorCode, FileKind, View, escape, text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_saphyr::UserMessageFormatter;
@@ -13,6 +15,8 @@ use super::source;
 pub const IMAGE_FILE: &str = "/etc/openshell/policy.yaml";
 const MAX_BYTES: usize = 4 << 20;
 const MAX_PATHS: usize = 1000;
+/// OpenShell's working directory if the image names none.
+const DEFAULT_WORKING_DIR: &str = "sandbox";
 
 pub struct Policy {
     pub name: String,
@@ -70,13 +74,11 @@ impl Policy {
         let found = Resolved::resolve(view, &AbsPath::root().join(IMAGE_FILE)).ok();
         let Some(resolved) = found.filter(|resolved| resolved.names_an_entry()) else { return Ok(None) };
         let bytes = resolved.is(FileKind::File).then(|| view.read(&resolved.node, MAX_BYTES as u64 + 1).ok()).flatten();
-        let text = bytes
-            .ok_or_else(|| "it is not a regular file".into())
-            .and_then(|bytes| source::decode_text(bytes, MAX_BYTES));
+        let text = bytes.map_or(Err("it is not a regular file".into()), |bytes| source::decode_text(bytes, MAX_BYTES));
         Self::parse(IMAGE_FILE.into(), true, text).map(Some)
     }
 
-    fn parse(name: String, is_in_image: bool, text: Result<String, String>) -> Result<Self, Error> {
+    pub(super) fn parse(name: String, is_in_image: bool, text: Result<String, String>) -> Result<Self, Error> {
         let place = format!("{}{}", escape(&name), if is_in_image { " in the image" } else { "" });
         let bad = |why: String| ErrorCode::BadPolicy.error(format!("cannot use the policy {place}: {why}"));
         let document: PolicyYaml = serde_saphyr::from_str(&text.map_err(bad)?).map_err(|error| {
@@ -111,9 +113,40 @@ fn paths(key: &str, list: Option<Vec<String>>) -> Result<Vec<AbsPath>, String> {
     }
     let path = |text: &String| {
         let path = AbsPath::new(text).filter(|path| !path.components().any(|part| part == Component::ParentDir));
-        path.ok_or_else(|| {
-            format!("`{key}` has `{}`; write an absolute path with no `..`", text::truncated(escape(text)))
-        })
+        let shown = || text::truncated(escape(text));
+        path.ok_or_else(|| format!("`{key}` has `{}`; write an absolute path with no `..`", shown()))
     };
     list.iter().map(path).collect()
+}
+
+/// The trees that a policy grants. As in Landlock, grants add up, and a grant on a symlink applies to its target.
+pub struct PolicyGrants {
+    /// The policy's name in messages.
+    pub title: String,
+    pub is_in_image: bool,
+    pub writable: HashSet<ImageNode>,
+    /// The readable trees, including the writable ones.
+    pub readable: HashSet<ImageNode>,
+}
+
+impl PolicyGrants {
+    /// Like OpenShell, this first creates each missing writable path for the user.
+    pub fn apply(policy: &Policy, image: &mut Image, user: &Account) -> Option<Self> {
+        let files = policy.files.as_ref()?;
+        let own = image.config.working_dir.clone().filter(|dir| dir.parent().is_some());
+        let dir = own.unwrap_or_else(|| AbsPath::root().join(DEFAULT_WORKING_DIR));
+        let mut read_write = files.read_write.clone();
+        read_write.extend(files.includes_working_dir.then_some(dir));
+        read_write.sort();
+        read_write.iter().for_each(|path| image.ensure_dir(path, (user.ids.uid, user.ids.gid)));
+
+        let view = ImageView::new(image);
+        let found = |path| Resolved::resolve(&view, path).ok().filter(|it| it.is_found()).map(|it| it.node);
+        Some(Self {
+            title: format!("the policy {}", escape(&policy.name)),
+            is_in_image: policy.is_in_image,
+            writable: read_write.iter().filter_map(found).collect(),
+            readable: read_write.iter().chain(&files.read_only).filter_map(found).collect(),
+        })
+    }
 }

@@ -4,9 +4,9 @@
 use std::ffi::OsStr;
 
 use boxhome_diagnose::contract::image::XDG_VARIABLES;
-use boxhome_fs::access::permission::SEARCH;
+use boxhome_fs::RemedyAction::{CreateDir, Fix, MakeSharedTemp, WidenAclMask};
 use boxhome_fs::text::rwx;
-use boxhome_fs::{AbsPath, Code, Fault, FixAction, FixTarget, RemedyAction as FaultCure};
+use boxhome_fs::{AbsPath, Code, Fault, FixTarget};
 use boxhome_privileged::contract::{Need, Role};
 
 use super::auditor::{Auditor, is_set_by_flag};
@@ -17,9 +17,8 @@ use super::tools::{INSTALLERS, Installer};
 impl Auditor<'_> {
     /// Returns the remedy for a fault. If no Containerfile line can help, it is `doctor`'s advice with no lines.
     pub(super) fn remedy(&self, fault: &Fault) -> ImageRemedy {
-        let Some((mut text, lines)) = self.lines_for(fault) else {
-            return (fault.advice.text.clone(), RemedyLines::default());
-        };
+        let advice_alone = || (fault.advice.text.clone(), RemedyLines::default());
+        let (mut text, lines) = self.lines_for(fault).unwrap_or_else(advice_alone);
         let is_near = |volume: &AbsPath| volume.starts_with(&fault.blocker) || fault.physical_path.starts_with(volume);
         if lines.has_commands() && self.image.config.volumes.iter().any(is_near) {
             text += ". Do it before `VOLUME`, since some builders discard what is changed in a volume afterwards";
@@ -29,30 +28,26 @@ impl Auditor<'_> {
 
     fn lines_for(&self, fault: &Fault) -> Option<ImageRemedy> {
         let (user, blocker, lines) = (&self.contract.user, &fault.blocker, RemedyLines::default());
+        let run_by_root = || self.scope.run_by_root.forbids_dir(&fault.physical_path);
         let with_advice = |lines| Some((fault.advice.text.clone(), lines));
         match (fault.code, &fault.advice.action) {
-            (_, Some(FaultCure::CreateDir(path))) => with_advice(self.create_dir(path)),
-            (_, Some(FaultCure::MakeSharedTemp(path))) => {
-                with_advice(lines.run("mkdir -p", [path]).run("chmod 1777", [path]))
-            }
-            (_, Some(FaultCure::WidenAclMask(path, bits))) => {
+            (_, Some(CreateDir(path))) => with_advice(self.create_dir(path)),
+            (_, Some(MakeSharedTemp(path))) => with_advice(lines.run("mkdir -p", [path]).run("chmod 1777", [path])),
+            (_, Some(WidenAclMask(path, bits))) => {
                 with_advice(lines.run(&format!("chmod g+{}", rwx(*bits).replace('-', "")), [path]))
             }
             (Code::TooOpen, _) => Some(("take that access away".into(), lines.run("chmod go-rwx", [blocker]))),
-            (Code::ModeDenies, _) => Some((
-                "add the owner's rights".into(),
-                lines.run("chmod -R u+rwX", [self.fix_target(fault).unwrap_or(blocker)]),
-            )),
+            (Code::ModeDenies, _) => {
+                let top = fix_target(fault).unwrap_or(blocker);
+                Some(("add the owner's rights".into(), lines.run("chmod -R u+rwX", [top])))
+            }
             (Code::WrongOwner | Code::AclDenies | Code::StickyDirectory, _) => self.for_denied(fault),
-            (Code::DanglingSymlink, _) if self.is_in_user_tree(blocker) => {
-                Some(("remove the link, unless its target is mounted at run time".into(), lines.run("rm", [blocker])))
-            }
+            (Code::DanglingSymlink, _) if self.is_in_user_tree(blocker) => Some((
+                "remove the symlink, unless its target is mounted at run time".into(),
+                lines.run("rm", [blocker]),
+            )),
             // The remedies below give the path to the user, which is unsafe if root runs something from it.
-            (Code::GitOwnership | Code::MissingFolder | Code::DanglingSymlink, _)
-                if self.scope.run_by_root.forbids_dir(&fault.physical_path) =>
-            {
-                None
-            }
+            (Code::GitOwnership | Code::MissingFolder | Code::DanglingSymlink, _) if run_by_root() => None,
             (Code::GitOwnership, _) => Some(self.chown_tree(&fault.physical_path)),
             (Code::MissingFolder, _) => Some((format!("make it for {user}"), self.create_dir(&fault.physical_path))),
             (Code::DanglingSymlink, _) => with_advice(self.create_dir(&fault.physical_path)),
@@ -80,15 +75,6 @@ impl Auditor<'_> {
         self.written.iter().any(|(_, top)| physical.starts_with(top))
     }
 
-    fn fix_target<'f>(&self, fault: &'f Fault) -> Option<&'f AbsPath> {
-        match &fault.advice.action {
-            Some(FaultCure::Fix(FixAction { target: FixTarget::Path(path) | FixTarget::Databases(path), .. })) => {
-                Some(path)
-            }
-            _ => None,
-        }
-    }
-
     /// Returns lines that create a directory for the user, along with its missing parents inside the user's trees.
     fn create_dir(&self, path: &AbsPath) -> RemedyLines {
         let ids = &self.contract.user.ids;
@@ -102,7 +88,7 @@ impl Auditor<'_> {
 
     fn for_denied(&self, fault: &Fault) -> Option<ImageRemedy> {
         let (user, blocker) = (&self.contract.user, &fault.blocker);
-        if let Some(top) = self.fix_target(fault) {
+        if let Some(top) = fix_target(fault) {
             return Some(self.chown_tree(top));
         }
         let holding = self.written.iter().filter(|(need, _)| fault.path.starts_with(&need.path));
@@ -113,8 +99,7 @@ impl Auditor<'_> {
             && self.scope.special_file(&at_blocker, at_blocker.last_index).is_none();
         let is_inside = blocker.starts_with(top);
         // Whoever owns a directory can replace the programs in it.
-        let holds_tools =
-            self.contract.search_path.iter().any(|dir| self.resolve(dir).physical_path().starts_with(top));
+        let holds_tools = self.contract.search_path.iter().any(|dir| self.physical(dir).starts_with(top));
         if need.role == Role::PrivateTemporary && blocker == top {
             let text = format!("remove it, so that the tool makes its own for {user}");
             return Some((text, RemedyLines::default().run("rm -rf", [blocker])));
@@ -124,11 +109,8 @@ impl Auditor<'_> {
             return Some((text, RemedyLines::default().run("chmod 1777", [blocker])));
         }
         if is_inside && is_free && (!holds_tools || self.scope.is_in_home(blocker)) {
-            return Some(self.chown_tree(if fault.physical_path.starts_with(blocker) {
-                blocker
-            } else {
-                &fault.physical_path
-            }));
+            let top = if fault.physical_path.starts_with(blocker) { blocker } else { &fault.physical_path };
+            return Some(self.chown_tree(top));
         }
         if let Some(moved) = self.relocate_to_home(need) {
             return Some(moved);
@@ -165,7 +147,7 @@ impl Auditor<'_> {
         let user = &self.contract.user;
         let mut lines = RemedyLines::default().run("mkdir -p", self.image.config.volumes.iter().filter(is_absent));
         let mut text = format!("give it to {user}");
-        let home = self.home().map(|home| self.resolve(home).physical_path());
+        let home = self.home().map(|home| self.physical(home));
         let is_its = |installer: &&Installer| home.as_ref().is_some_and(|home| home.join(installer.dir) == *top);
         if let Some(installer) = INSTALLERS.iter().find(is_its) {
             lines = self.copy_programs(lines, &top.join("bin"));
@@ -176,14 +158,8 @@ impl Auditor<'_> {
             );
         }
         let owner = format!("{}:{}", user.ids.uid, user.ids.gid);
-        let protected =
-            self.contract.protected.iter().flat_map(|protected| protected.candidates(&self.contract.search_path));
-        let excluded: Vec<_> = protected
-            .map(|path| self.resolve(&path))
-            .filter(|resolved| resolved.is_found())
-            .map(|resolved| resolved.physical_path())
-            .filter(|path| path.starts_with(top))
-            .collect();
+        let existing = self.protected_paths().map(|path| self.resolve(&path)).filter(|resolved| resolved.is_found());
+        let excluded: Vec<_> = existing.map(|it| it.physical_path()).filter(|path| path.starts_with(top)).collect();
         lines = if excluded.is_empty() {
             lines.run(&format!("chown -hR {owner}"), [top])
         } else {
@@ -201,8 +177,8 @@ impl Auditor<'_> {
     fn for_mismatch(&self, fault: &Fault) -> Option<ImageRemedy> {
         let name = XDG_VARIABLES.into_iter().find(|name| fault.what.starts_with(name)).unwrap_or("HOME");
         let value = if name == "HOME" { self.contract.user.home.as_ref()?.as_os_str() } else { OsStr::new("") };
-        (!is_set_by_flag(self.request, name))
-            .then(|| (fault.advice.text.clone(), RemedyLines::default().env(name, value)))
+        let remedy = (fault.advice.text.clone(), RemedyLines::default().env(name, value));
+        (!is_set_by_flag(self.request, name)).then_some(remedy)
     }
 
     fn for_unreachable(&self, fault: &Fault) -> Option<ImageRemedy> {
@@ -215,8 +191,7 @@ impl Auditor<'_> {
         }
         let is_blocked = |&step: &usize| {
             let entry = &resolved.steps[step];
-            (entry.is_searched || step == resolved.last_index)
-                && self.user.check_mode(&entry.inode, || entry.acl.clone(), SEARCH).is_err()
+            (entry.is_searched || step == resolved.last_index) && !self.may_execute(entry)
         };
         let blocked: Vec<_> = (0..resolved.steps.len()).filter(is_blocked).map(|step| resolved.path_of(step)).collect();
         let (file, dirs): (Vec<_>, Vec<_>) = blocked.iter().partition(|&path| *path == fault.physical_path);
@@ -224,4 +199,10 @@ impl Auditor<'_> {
             if dirs.is_empty() { "let everyone run it".into() } else { format!("{text}; or let {user} pass through") };
         Some((text, RemedyLines::default().run("chmod a+x", dirs).run("chmod a+rx", file)))
     }
+}
+
+/// Returns the path that `doctor` would tell `fix` to repair.
+fn fix_target(fault: &Fault) -> Option<&AbsPath> {
+    let Some(Fix(fix)) = &fault.advice.action else { return None };
+    if let FixTarget::Path(path) | FixTarget::Databases(path) = &fix.target { Some(path) } else { None }
 }

@@ -3,9 +3,8 @@
 
 use std::ffi::OsStr;
 
+use boxhome_fs::account::Accounts;
 use boxhome_fs::{AbsPath, is_printable};
-
-use super::auditor::Auditor;
 
 /// Advice for a person, and the lines that carry it out.
 pub type ImageRemedy = (String, RemedyLines);
@@ -46,12 +45,8 @@ impl RemedyLines {
     pub fn env(mut self, name: &str, value: &OsStr) -> Self {
         self.is_unwritable |= !is_printable(value);
         let value = value.to_string_lossy();
-        let escaped = || value.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$");
-        self.settings.push(if is_plain(&value) {
-            format!("ENV {name}={value}")
-        } else {
-            format!("ENV {name}=\"{}\"", escaped())
-        });
+        let quoted = || format!("\"{}\"", value.replace('\\', r"\\").replace('"', "\\\"").replace('$', r"\$"));
+        self.settings.push(format!("ENV {name}={}", if is_plain(&value) { value.to_string() } else { quoted() }));
         self
     }
 
@@ -59,16 +54,14 @@ impl RemedyLines {
         !self.commands.is_empty()
     }
 
-    /// Returns the lines to append to the Containerfile. The commands run as root, and the image keeps its user.
-    pub fn finish(self, auditor: &Auditor<'_>) -> Vec<String> {
-        let user = auditor.image.config.user.as_str();
+    /// Returns the lines to append to the Containerfile. The commands run as root, and the image keeps its `user`.
+    pub fn finish(self, user: &str, accounts: &Accounts) -> Vec<String> {
         let is_root = matches!(user, "" | "0" | "root" | "0:0" | "root:root");
         if self.is_unwritable || !(is_root || is_plain(user)) {
             return Vec::new();
         }
         let switch = |name: &str| (!is_root && self.has_commands()).then(|| format!("USER {name}"));
-        let (before, after) =
-            (switch(if auditor.accounts.by_name("root").is_some() { "root" } else { "0" }), switch(user));
+        let (before, after) = (switch(if accounts.by_name("root").is_some() { "root" } else { "0" }), switch(user));
         before.into_iter().chain(self.commands).chain(after).chain(self.settings).collect()
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use boxhome_copy::archive::compression;
-use boxhome_diagnose::image::{ArchiveStream, ImageSource};
+use boxhome_diagnose::image::ImageSource;
 use boxhome_fs::{Error, ErrorCode, escape, is_printable, lock, quote, text};
 use boxhome_protocol::Client;
 use boxhome_remote::location::Scheme;
@@ -19,8 +19,8 @@ pub fn find(operand: &OsStr, connection: &Connection) -> Result<(String, ImageSo
     let (title, path) = (escape(operand), Path::new(operand));
     let (scheme, reference) = operand.to_str().and_then(|text| text.split_once(':')).unwrap_or_default();
     let source = match scheme.trim().to_lowercase().as_str() {
-        "docker" => ImageSource::Stream(engine_stream(Scheme::Docker, reference.trim(), &title, connection)?),
-        "podman" => ImageSource::Stream(engine_stream(Scheme::Podman, reference.trim(), &title, connection)?),
+        "docker" => engine_save(Scheme::Docker, reference.trim(), &title, connection)?,
+        "podman" => engine_save(Scheme::Podman, reference.trim(), &title, connection)?,
         "dir" | "docker-archive" | "oci" | "oci-archive" if !path.exists() => {
             let why = format!("cannot read the image {title}; give its path alone, and pick a tag with --tag");
             return Err(ErrorCode::Usage.error(why));
@@ -28,47 +28,36 @@ pub fn find(operand: &OsStr, connection: &Connection) -> Result<(String, ImageSo
         _ if operand == "-" && io::stdin().is_terminal() => {
             return Err(ErrorCode::Usage.error("an image is not read from a terminal; pipe it, or name its file"));
         }
-        _ if operand == "-" => {
-            return Ok(("standard input".into(), ImageSource::Stream(single_use_stream(Box::new(io::stdin())))));
-        }
+        _ if operand == "-" => return Ok(("standard input".into(), single_use_stream(io::stdin()))),
         _ => {
             let refuse = |error: io::Error| {
+                let (why, name) = (text::error_reason(&error), quote(operand));
                 ErrorCode::Usage.error(format!(
-                    "cannot read the image {title}: {}; give an archive or a directory, or, for an image that an engine \
-                     has, docker:{1} or podman:{1}",
-                    text::error_reason(&error),
-                    quote(operand)
+                    "cannot read the image {title}: {why}; give an archive or a directory, or, for an image that an \
+                     engine has, docker:{name} or podman:{name}"
                 ))
             };
             let found = path.metadata().map_err(refuse)?;
             match found.is_dir() || found.is_file() {
                 true => ImageSource::Path(path.into()),
-                false => ImageSource::Stream(single_use_stream(Box::new(File::open(path).map_err(refuse)?))),
+                false => single_use_stream(File::open(path).map_err(refuse)?),
             }
         }
     };
     Ok((title, source))
 }
 
-fn single_use_stream(pipe: Box<dyn io::Read + Send>) -> ArchiveStream {
+fn single_use_stream(pipe: impl io::Read + Send + 'static) -> ImageSource {
     let pipe = Mutex::new(Some(pipe));
-    Box::new(move |reader| {
-        let why = "a file of this image takes a second reading, which a pipe does not allow; save the image to a file";
-        reader(&mut lock(&pipe).take().ok_or_else(|| ErrorCode::Io.error(why))?)
-    })
+    let why = "a file of this image takes a second reading, which a pipe does not allow; save the image to a file";
+    ImageSource::Stream(Box::new(move |reader| reader(&mut lock(&pipe).take().ok_or(ErrorCode::Io.error(why))?)))
 }
 
 /// Returns a stream that runs `docker save` or `podman save` each time it is read.
-fn engine_stream(
-    scheme: Scheme,
-    reference: &str,
-    title: &str,
-    connection: &Connection,
-) -> Result<ArchiveStream, Error> {
+fn engine_save(scheme: Scheme, reference: &str, title: &str, connection: &Connection) -> Result<ImageSource, Error> {
     if reference.is_empty() || reference.starts_with(['-', '/']) || !is_printable(reference) {
-        return Err(
-            ErrorCode::Usage.error(format!("`{title}` names no image; write its name or id right after the colon"))
-        );
+        let why = format!("`{title}` names no image; write its name or id right after the colon");
+        return Err(ErrorCode::Usage.error(why));
     }
     // Without a tag, Docker would save every tag of the repository.
     let last = reference.rsplit('/').next().unwrap_or_default();
@@ -77,7 +66,7 @@ fn engine_stream(
     let mut argv = client_for(scheme, connection.rsh.as_deref())?;
     argv.extend(["save".into(), if is_complete { reference.into() } else { format!("{reference}:latest") }]);
     let (title, deadline) = (title.to_owned(), connection.timeout.and_then(|time| Instant::now().checked_add(time)));
-    Ok(Box::new(move |reader| {
+    Ok(ImageSource::Stream(Box::new(move |reader| {
         let mut client = Client::start(&argv, title.clone(), deadline)?;
         let read = reader(&mut client.channel);
         let has_ended = client.channel.has_ended();
@@ -92,16 +81,14 @@ fn engine_stream(
             )));
         }
         read
-    }))
+    })))
 }
 
 /// Reads a text file on this machine, and strips its byte order mark.
 pub fn read_local_text(path: &Path, limit: usize) -> Result<String, String> {
     let bytes = File::open(path).and_then(|file| compression::read_head(file, limit + 1));
-    decode_text(
-        bytes.map_err(|error| format!("{}; name a file that the caller can read", text::error_reason(&error)))?,
-        limit,
-    )
+    let unreadable = |error| format!("{}; name a file that the caller can read", text::error_reason(&error));
+    decode_text(bytes.map_err(unreadable)?, limit)
 }
 
 pub fn decode_text(bytes: Vec<u8>, limit: usize) -> Result<String, String> {

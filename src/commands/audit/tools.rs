@@ -3,10 +3,7 @@
 use std::collections::HashSet;
 use std::env;
 
-use boxhome_diagnose::image::ImageNode;
-use boxhome_fs::access::permission::SEARCH;
-use boxhome_fs::access::resolve::{Resolution, Resolved};
-use boxhome_fs::{AbsPath, Advice, Code, Fault, Uid, escape, text};
+use boxhome_fs::{AbsPath, Advice, Code, Fault, Uid, text};
 
 use super::auditor::Auditor;
 
@@ -38,18 +35,6 @@ impl Installer {
 }
 
 impl Auditor<'_> {
-    /// Returns the step of the path whose permissions keep the user from running a program.
-    pub(super) fn blocking_step(&self, resolved: &Resolution) -> Option<usize> {
-        let file = resolved.last();
-        let own =
-            || self.user.check_mode(&file.inode, || file.acl.clone(), SEARCH).is_err().then_some(resolved.last_index);
-        self.user.check_search(resolved).err().map(|blocked| blocked.step).or_else(own)
-    }
-
-    fn is_granted(&self, resolved: &Resolved<ImageNode>) -> bool {
-        self.grants.is_none_or(|grants| self.view.is_within(resolved.node, &grants.readable))
-    }
-
     /// Reports the programs that the user cannot run, with one fault for each blocker.
     pub(super) fn unreachable_tools(&self) -> Vec<Fault> {
         let (user, on_path) = (&self.contract.user, &self.contract.search_path);
@@ -66,16 +51,14 @@ impl Auditor<'_> {
             seen.insert((resolved.physical_path(), self.user.check_search(&resolved).is_ok()))
         });
         for (path, resolved) in dirs.flat_map(|dir| self.programs(dir)).take(MAX_PROGRAMS) {
-            let dir = path.parent().unwrap_or_else(AbsPath::root);
+            let is_in_sbin = path.parent().is_some_and(|dir| dir.ends_with("sbin"));
+            let is_granted = self.grants.is_none_or(|grants| self.view.is_within(resolved.node, &grants.readable));
             match self.blocking_step(&resolved) {
                 // Programs in `sbin` may be meant for root alone.
-                Some(step) if step == resolved.last_index && dir.ends_with("sbin") => {}
-                None if self.is_granted(&resolved) => drop(runnable.insert(path.file_name().map(ToOwned::to_owned))),
-                step => blocked.push((
-                    step.map_or_else(|| resolved.physical_path().parent(), |step| Some(resolved.path_of(step))),
-                    path,
-                    step,
-                )),
+                Some(step) if step == resolved.last_index && is_in_sbin => {}
+                Some(step) => blocked.push((Some(resolved.path_of(step)), path, Some(step))),
+                None if is_granted => drop(runnable.insert(path.file_name().map(ToOwned::to_owned))),
+                None => blocked.push((resolved.physical_path().parent(), path, None)),
             }
         }
         blocked.retain(|(_, path, _)| !runnable.contains(&path.file_name().map(ToOwned::to_owned)));
@@ -87,20 +70,14 @@ impl Auditor<'_> {
     /// Builds the fault for `path` and `others` more programs. If no step blocks the path, the policy is the cause.
     fn unreachable_fault(&self, path: &AbsPath, step: Option<usize>, others: u64) -> Fault {
         let (user, resolved) = (&self.contract.user, self.resolve(path));
-        let more = if others > 0 {
-            format!(", or {}", text::count(others, "other program", "other programs"))
-        } else {
-            String::new()
-        };
-        let what = format!("{user} cannot run {path}{more}");
+        let mut what = format!("{user} cannot run {path}");
+        what.extend((others > 0).then(|| format!(", or {}", text::count(others, "other program", "other programs"))));
         let Some(step) = step else {
             let dir = resolved.last().parent.unwrap_or(0);
             let (policy, shown) = (self.grants.map_or("", |grants| &grants.title), resolved.path_of(dir));
             let advice = Advice::for_root(format!("add {shown} to `filesystem_policy.read_only` in that policy"));
-            return Fault {
-                advice,
-                ..self.warning(Code::UnreachableTool, path, dir, what, format!("no path of {policy} holds {shown}"))
-            };
+            let why = format!("no path of {policy} holds {shown}");
+            return Fault { advice, ..self.warning(Code::UnreachableTool, path, dir, what, why) };
         };
         let (blocker, inode) = (resolved.path_of(step), &resolved.steps[step].inode);
         let owner = self.accounts.describe_uid(inode.uid);
@@ -111,8 +88,7 @@ impl Auditor<'_> {
     /// Reports directories such as `/sandbox/go/bin` that are on `PATH` while their tool installs elsewhere.
     pub(super) fn implicit_homes(&self) -> Vec<Fault> {
         let home = self.home();
-        let on_path: HashSet<_> =
-            self.contract.search_path.iter().map(|dir| self.resolve(dir).physical_path()).collect();
+        let on_path: HashSet<_> = self.contract.search_path.iter().map(|dir| self.physical(dir)).collect();
         let check = |dir: &AbsPath| {
             let installer = Installer::of(dir)?;
             // /usr/local/go/bin is where Go itself is.
@@ -122,22 +98,21 @@ impl Auditor<'_> {
             }
             let moved = self.environment.get(installer.variable).into_iter().flat_map(env::split_paths);
             let mut used: Vec<_> = moved.filter_map(AbsPath::new).map(|top| top.join("bin")).collect();
-            let cause = match (used.is_empty(), home) {
+            let mut why = match (used.is_empty(), home) {
                 (false, _) => format!("{} leads elsewhere", installer.variable),
                 (true, Some(home)) => format!("HOME is {home} and {} is not set", installer.variable),
                 (true, None) => format!("neither HOME nor {} is set", installer.variable),
             };
             used.extend(home.filter(|_| used.is_empty()).map(|home| home.join(installer.dir).join("bin")));
             used.splice(0..0, self.environment.path("GOBIN").filter(|_| installer.program == "go"));
-            if used.iter().any(|bin| on_path.contains(&self.resolve(bin).physical_path())) {
+            if used.iter().any(|bin| on_path.contains(&self.physical(bin))) {
                 return None;
             }
-            let so =
-                used.first().map(|bin| format!(", so {} installs into {bin}", installer.program)).unwrap_or_default();
-            let what = format!("PATH names {dir}, but nothing ties {} to it", escape(installer.program));
+            why.extend(used.first().map(|bin| format!(", so {} installs into {bin}", installer.program)));
+            let what = format!("PATH names {dir}, but nothing ties {} to it", installer.program);
             let advice = Advice::for_root(format!("set HOME or {} to match it", installer.variable));
-            let fault = Fault::warning(Code::ImplicitHome, dir, what, cause + &so, advice);
-            Some(Fault { physical_path: self.resolve(dir).physical_path(), ..fault })
+            let fault = Fault::warning(Code::ImplicitHome, dir, what, why, advice);
+            Some(Fault { physical_path: self.physical(dir), ..fault })
         };
         self.contract.search_path.iter().filter_map(check).collect()
     }

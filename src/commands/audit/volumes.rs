@@ -2,6 +2,7 @@
 //! Kubernetes volume or a volume from an earlier run hides them.
 
 use std::io;
+use std::path::Path;
 use std::sync::Mutex;
 
 use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, ScanEntry, Scanner, View, lock};
@@ -34,28 +35,25 @@ impl Auditor<'_> {
     /// Returns one fault for each volume that can hide files, with the most important file as its example.
     pub(super) fn hidden_by_volumes(&self) -> Vec<Fault> {
         let volumes = self.image.config.volumes.iter().map(|volume| self.resolve(volume));
-        let mut tops: Vec<_> =
-            volumes.filter(|resolved| resolved.is(FileKind::Dir)).map(|resolved| resolved.physical_path()).collect();
+        let mut tops: Vec<_> = volumes.filter(|it| it.is(FileKind::Dir)).map(|it| it.physical_path()).collect();
         tops.sort();
         tops.dedup_by(|inner, outer| inner.starts_with(outer));
         if tops.is_empty() {
             return Vec::new();
         }
-        let search_path = &self.contract.search_path;
-        let volume_of = |physical: &AbsPath| {
-            physical.ancestors().find_map(|above| tops.binary_search_by(|top| (**top).cmp(above)).ok())
-        };
+        let index_of = |path: &Path| tops.binary_search_by(|top| (**top).cmp(path)).ok();
         let mut hidden = vec![None; tops.len()];
         let mut note = |path: AbsPath, kind| {
             let resolved = self.resolve(&path);
-            if let Some(index) = volume_of(&resolved.physical_path()).filter(|_| resolved.is_found()) {
+            if let Some(index) = resolved.physical_path().ancestors().find_map(index_of).filter(|_| resolved.is_found())
+            {
                 hidden[index].get_or_insert((path, kind));
             }
         };
-        for (program, _) in search_path.iter().flat_map(|dir| self.programs(dir)).take(MAX_PROGRAMS) {
+        for (program, _) in self.contract.search_path.iter().flat_map(|dir| self.programs(dir)).take(MAX_PROGRAMS) {
             note(program, "a program on PATH");
         }
-        for path in self.contract.protected.iter().flat_map(|protected| protected.candidates(search_path)) {
+        for path in self.protected_paths() {
             note(path, "which the contract protects");
         }
         let fault = |(top, hidden): (&AbsPath, Option<_>)| {
@@ -77,8 +75,7 @@ impl Auditor<'_> {
     /// every home do not count.
     fn agent_file_in(&self, volume: &AbsPath) -> Option<AbsPath> {
         let (view, skeleton) = (self.view, self.resolve(&AbsPath::root().join("etc/skel")));
-        let (home, excludes) =
-            (self.contract.user.home.as_ref().map(|home| self.resolve(home).physical_path()), &self.excludes);
+        let (home, excludes) = (self.contract.user.home.as_ref().map(|home| self.physical(home)), &self.excludes);
         let is_wanted = |path: &AbsPath| {
             let in_home = home.as_ref().and_then(|home| path.strip_prefix(home).ok());
             !in_home.is_some_and(|rest| skeleton.join(view, rest).is_found()) && !excludes.covers(volume, path, false)

@@ -6,14 +6,13 @@ use std::io::{self, Cursor, Read};
 
 use boxhome_copy::archive::reader::{TarMember, TarReader};
 use boxhome_copy::archive::{compression, source};
-use boxhome_fs::{Error, ErrorCode, RelPath, escape, text};
+use boxhome_fs::{Error, RelPath, escape, text};
 use boxhome_privileged::OwnRights;
 use tar_core::EntryType;
 use tar_core::parse::ParsedEntry;
 
-use super::layer::{Layer, TRUNCATED_ADVICE};
-use super::limits::{self, ImageBudget, MAX_DOCUMENT_BYTES, MAX_MEMBERS, MAX_TOTAL_DOCUMENT_BYTES};
-use super::store::ArchiveStream;
+use super::layer::{Layer, TRUNCATED_ADVICE, bad_archive};
+use super::limits::{ImageBudget, MAX_DOCUMENT_BYTES, MAX_MEMBERS, MAX_TOTAL_DOCUMENT_BYTES, check};
 
 pub const FORMATS_ADVICE: &str =
     "give what `docker save` or `podman save` writes, an OCI archive or directory, or a root directory";
@@ -23,9 +22,12 @@ const MAX_LINKS: usize = 8;
 /// The name of a blob is under 100 bytes.
 const MAX_NAME_BYTES: usize = 1024;
 
+/// A source that cannot seek. Each call passes the whole archive, from its start, to the given function.
+pub type ArchiveStream = Box<dyn Fn(&mut dyn FnMut(&mut dyn Read) -> Result<(), Error>) -> Result<(), Error> + Sync>;
+
 /// Maps each regular member of an archive to a `T`.
 pub struct ArchiveIndex<T> {
-    files: HashMap<RelPath, T>,
+    pub files: HashMap<RelPath, T>,
     /// Symlinks and hard links. An archive stores a repeated layer once, and links its other names to it.
     links: HashMap<RelPath, RelPath>,
 }
@@ -33,7 +35,8 @@ pub struct ArchiveIndex<T> {
 /// What is kept of a member of a stream, which is read before its purpose is known.
 pub enum StreamedMember {
     Document(Vec<u8>),
-    LongDocument,
+    /// A document of this size, which is past the limit.
+    LongDocument(u64),
     Layer(Result<Layer, Error>),
 }
 
@@ -51,18 +54,16 @@ impl<T> ArchiveIndex<T> {
     ) -> Result<Self, Error> {
         let mut index = Self { files: HashMap::new(), links: HashMap::new() };
         for _ in 0..=MAX_MEMBERS {
-            match tar.next(|parsed, size| name_and_target(parsed).map(|names| (names, size)))? {
-                None => return Ok(index),
-                Some((None, member)) => member.finish()?,
-                Some((Some(((name, Some(target)), _)), member)) => {
+            let next = tar.next(|parsed, size| (name_and_target(parsed), size))?;
+            let Some(((names, size), member)) = next else { return Ok(index) };
+            match names {
+                None => member.finish()?,
+                Some((name, Some(target))) => {
                     index.files.remove(&name);
                     index.links.insert(name, target);
                     member.finish()?;
                 }
-                Some((Some(((name, None), size)), member)) => {
-                    let kept = take(&name, size, member)?;
-                    index.files.insert(name, kept);
-                }
+                Some((name, None)) => drop(index.files.insert(name.clone(), take(&name, size, member)?)),
             }
         }
         Err(tar.error(&format!("it is past the limit of {MAX_MEMBERS} members, so it is no image"), FORMATS_ADVICE))
@@ -90,7 +91,7 @@ fn name_and_target(parsed: &ParsedEntry<'_>) -> Option<(RelPath, Option<RelPath>
 
 /// Checks that a stream begins like a tar archive, and returns the whole stream.
 fn expect_tar<R: Read>(title: &str, from: io::Result<R>) -> Result<impl Read + use<R>, Error> {
-    let refuse = |why: &str| ErrorCode::BadArchive.error(format!("cannot read {title}: {why}; {FORMATS_ADVICE}"));
+    let refuse = |why: &str| bad_archive(title, &format!("{why}; {FORMATS_ADVICE}"));
     let sample = |mut from| Ok((compression::read_head(&mut from, HEAD_BYTES)?, from));
     let (head, from) = from.and_then(sample).map_err(|error| refuse(&text::error_reason(&error)))?;
     match source::is_archive(&head) {
@@ -101,21 +102,17 @@ fn expect_tar<R: Read>(title: &str, from: io::Result<R>) -> Result<impl Read + u
 
 /// Finds the offset and size of each member of an uncompressed archive. Returns `None` if a member is sparse, because
 /// its bytes are then not contiguous.
-pub fn of_file(
-    rights: OwnRights,
-    title: &str,
-    file: &File,
-    length: u64,
-) -> Result<Option<ArchiveIndex<(u64, u64)>>, Error> {
+pub fn of_file(mut tar: TarReader<'_, &File>, length: u64) -> Result<Option<ArchiveIndex<(u64, u64)>>, Error> {
     let mut has_holes = false;
-    let index = ArchiveIndex::build(&mut TarReader::new(rights, file, title, TRUNCATED_ADVICE), |_, size, member| {
+    let index = ArchiveIndex::build(&mut tar, |_, size, member| {
         has_holes |= member.has_holes();
         Ok((member.skip(length)?, size))
     })?;
     Ok((!has_holes).then_some(index))
 }
 
-fn read_stream<T>(
+/// Reads a stream from its start. `take` returns what to keep of each regular file.
+pub fn read_stream<T>(
     rights: OwnRights,
     title: &str,
     source: &ArchiveStream,
@@ -146,39 +143,16 @@ pub fn of_stream(
         let head = compression::read_head(&mut *from, HEAD_BYTES).unwrap_or_default();
         let is_json = matches!(head.trim_ascii_start().first(), Some(b'{' | b'[')) && !source::is_archive(&head);
         if !is_json {
-            let layer = Layer::read(
-                rights,
-                &format!("the layer {} of {title}", escape(name.as_ref())),
-                &mut head.chain(from),
-                budget,
-            );
-            return if budget.is_spent() {
-                layer.map(|layer| StreamedMember::Layer(Ok(layer)))
-            } else {
-                Ok(StreamedMember::Layer(layer))
-            };
+            let title = format!("the layer {} of {title}", escape(name.as_ref()));
+            let layer = Layer::read(rights, &title, &mut head.chain(from), budget);
+            // A bad member matters only if the manifest lists it, but a spent budget ends the reading.
+            return Ok(StreamedMember::Layer(if budget.is_spent() { Ok(layer?) } else { layer }));
         }
         if size > MAX_DOCUMENT_BYTES {
-            return Ok(StreamedMember::LongDocument);
+            return Ok(StreamedMember::LongDocument(size));
         }
         document_bytes += size;
-        if document_bytes > MAX_TOTAL_DOCUMENT_BYTES {
-            let why = limits::exceeded(MAX_TOTAL_DOCUMENT_BYTES, "bytes of JSON");
-            return Err(ErrorCode::BadArchive.error(format!("cannot read {title}: {why}")));
-        }
+        check(document_bytes, MAX_TOTAL_DOCUMENT_BYTES, "bytes of JSON").map_err(|why| bad_archive(title, &why))?;
         Ok(StreamedMember::Document(compression::read_head(head.chain(from), usize::MAX).unwrap_or_default()))
     })
-}
-
-/// Reads a stream again, and calls `visit` with the member `wanted`.
-pub fn reread<T>(
-    rights: OwnRights,
-    title: &str,
-    source: &ArchiveStream,
-    wanted: &RelPath,
-    mut visit: impl FnMut(&mut dyn Read) -> Result<T, Error>,
-) -> Result<Option<T>, Error> {
-    let mut index =
-        read_stream(rights, title, source, |name, _, from| (name == wanted).then(|| visit(from)).transpose())?;
-    Ok(index.files.remove(wanted).flatten())
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::digest::BlobDigest;
+use super::limits;
 
 /// The limit on each of: variables, volumes, entrypoint arguments and directories in `PATH`.
 const MAX_SETTINGS: usize = 1000;
@@ -34,7 +35,7 @@ pub struct HistoryStep {
     pub layer: Option<String>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Platform {
     pub os: String,
@@ -76,10 +77,6 @@ struct HistoryJson {
 }
 
 impl Platform {
-    pub fn of_this_machine() -> &'static str {
-        if cfg!(target_arch = "aarch64") { "linux/arm64" } else { "linux/amd64" }
-    }
-
     /// Returns whether this is the platform `wanted`, which has the form `[OS/]ARCHITECTURE[/VARIANT]`.
     pub fn matches(&self, wanted: &str) -> bool {
         let wanted = wanted.trim().to_lowercase().replace("x86_64", "amd64").replace("aarch64", "arm64");
@@ -128,15 +125,12 @@ impl ConfigJson {
         let digests = diff_ids.iter().map(|id| BlobDigest::parse(id)).collect::<Result<_, _>>()?;
         let settings = self.config.unwrap_or_default();
         let absolute = |path: String| AbsPath::root().join(path);
+        let platform = self.architecture.map(|architecture| Platform { os, architecture, variant: self.variant });
+        let user = settings.user.unwrap_or_default();
         let config = ImageConfig {
-            platform: self.architecture.map(|architecture| {
-                text::truncated(escape(Platform { os, architecture, variant: self.variant }.to_string()))
-            }),
+            platform: platform.map(|platform| text::truncated(escape(platform.to_string()))),
             // The engines read `:GROUP` as root with that group.
-            user: settings
-                .user
-                .map(|user| if user.starts_with(':') { format!("0{user}") } else { user })
-                .unwrap_or_default(),
+            user: if user.starts_with(':') { format!("0{user}") } else { user },
             environment: settings.env.unwrap_or_default(),
             working_dir: settings.working_dir.filter(|path| !path.is_empty()).map(absolute),
             volumes: settings.volumes.unwrap_or_default().into_keys().map(absolute).collect(),
@@ -144,15 +138,10 @@ impl ConfigJson {
             command: settings.cmd.unwrap_or_default(),
             history: history(self.history.unwrap_or_default(), diff_ids),
         };
-        let dirs =
-            config.environment.iter().filter(|entry| entry.starts_with("PATH=")).map(|path| path.split(':').count());
-        let counts = [config.environment.len(), config.volumes.len(), config.entrypoint.len(), dirs.sum()];
-        if counts.iter().any(|&count| count > MAX_SETTINGS) {
-            return Err(super::limits::exceeded(
-                MAX_SETTINGS as u64,
-                "variables, volumes, arguments or directories of PATH",
-            ));
-        }
+        let paths = config.environment.iter().filter(|entry| entry.starts_with("PATH="));
+        let dirs = paths.map(|path| path.split(':').count()).sum();
+        let longest = config.environment.len().max(config.volumes.len()).max(config.entrypoint.len()).max(dirs);
+        limits::check(longest, MAX_SETTINGS, "variables, volumes, arguments or directories of PATH")?;
         Ok((config, digests))
     }
 }

@@ -5,10 +5,9 @@ use std::io::{self, Read};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 
+use boxhome_fs::{escape, text};
 // Without the SHA instructions, ring hashes faster than sha2, and hashing is most of an audit.
 use ring::digest::{self, Context, SHA256};
-
-use boxhome_fs::{escape, text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BlobDigest(String);
@@ -39,13 +38,9 @@ impl BlobDigest {
 
     /// Fails if `expected` is set and differs. `whose` completes "… digest is" in the message.
     pub fn verify(&self, whose: &str, expected: Option<&Self>) -> Result<(), String> {
-        match expected.filter(|&expected| expected != self) {
-            Some(expected) => Err(format!(
-                "{whose} digest is {self}, where the image says {expected}; it is corrupt or was changed, so save the \
-                 image again"
-            )),
-            None => Ok(()),
-        }
+        let Some(expected) = expected.filter(|&expected| expected != self) else { return Ok(()) };
+        let advice = "it is corrupt or was changed, so save the image again";
+        Err(format!("{whose} digest is {self}, where the image says {expected}; {advice}"))
     }
 }
 

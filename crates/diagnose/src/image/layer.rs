@@ -29,9 +29,9 @@ pub struct Layer {
     pub digest: BlobDigest,
     /// The digest of the uncompressed tar.
     pub diff_id: BlobDigest,
-    changes: LayerChanges,
+    pub changes: LayerChanges,
     /// The first bytes of some members, by member number.
-    cached: HashMap<u32, Arc<[u8]>>,
+    pub cached: HashMap<u32, Arc<[u8]>>,
 }
 
 /// A layer's changes in a compact encoding. Each path stores only the suffix that differs from the previous path.
@@ -39,7 +39,7 @@ pub struct Layer {
 pub struct LayerChanges(Arc<Vec<u8>>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum LayerEntryKind {
+pub enum MemberKind {
     File,
     Dir,
     Symlink,
@@ -53,7 +53,7 @@ pub enum LayerEntryKind {
 /// The metadata of one member of a layer.
 #[derive(Serialize, Deserialize)]
 pub struct LayerChange<'a> {
-    pub kind: LayerEntryKind,
+    pub kind: MemberKind,
     pub mode: u16,
     pub uid: u32,
     pub gid: u32,
@@ -64,9 +64,12 @@ pub struct LayerChange<'a> {
     pub acl: &'a [u8],
 }
 
-/// A request for the start of one member: the member's number, and how many bytes.
+/// A request for the first `length` bytes of the member `number`.
 #[derive(Clone, Copy)]
-pub struct Excerpt(u32, u64);
+pub struct Excerpt {
+    pub number: u32,
+    pub length: usize,
+}
 
 impl Layer {
     pub fn read(rights: OwnRights, title: &str, from: &mut dyn Read, budget: &ImageBudget) -> Result<Self, Error> {
@@ -95,36 +98,17 @@ impl Layer {
         changes.shrink_to_fit();
         Ok(Self { digest, diff_id, changes: LayerChanges(changes.into()), cached })
     }
-
-    pub fn take_changes(&mut self) -> LayerChanges {
-        std::mem::take(&mut self.changes)
-    }
-
-    /// Returns the first `length` bytes of a member, from the cache or through `read_again`. The member must be that
-    /// long.
-    pub fn content(
-        &mut self,
-        number: u32,
-        length: u64,
-        read_again: impl FnOnce(Excerpt) -> Result<Vec<u8>, Error>,
-    ) -> Result<Vec<u8>, Error> {
-        if let Some(cached) = self.cached.get(&number).and_then(|cached| cached.get(..length as usize)) {
-            return Ok(cached.into());
-        }
-        read_again(Excerpt(number, length)).inspect(|bytes| drop(self.cached.insert(number, bytes[..].into())))
-    }
 }
 
 impl Excerpt {
-    /// Reads the excerpt. Also returns the layer's diff id, because the blob may have been replaced since it was first
-    /// read.
+    /// Also returns the layer's diff id, because the blob may have been replaced since it was first read.
     pub fn read(self, rights: OwnRights, title: &str, from: &mut dyn Read) -> Result<(Vec<u8>, BlobDigest), Error> {
         let mut bytes = Vec::new();
         let (_, diff_id) = with_tar(rights, title, from, |tar| {
-            for number in 0..=self.0 {
+            for number in 0..=self.number {
                 let Some(((), mut member)) = tar.next(|_, _| ())? else { break };
-                if number == self.0 {
-                    bytes = compression::read_head(&mut member, self.1 as usize).unwrap_or_default();
+                if number == self.number {
+                    bytes = compression::read_head(&mut member, self.length).unwrap_or_default();
                 }
                 member.finish()?;
             }
@@ -141,18 +125,13 @@ fn with_tar(
     from: &mut dyn Read,
     visit: impl FnOnce(&mut TarReader<'_, &mut dyn Read>) -> Result<(), Error>,
 ) -> Result<(BlobDigest, BlobDigest), Error> {
-    let failed = |error: io::Error| {
-        let why = text::error_reason(&error);
-        ErrorCode::BadArchive.error(format!("cannot read {title}: {why}; a layer is a whole tar, plain, gzip or zstd"))
-    };
+    let advice = "a layer is a whole tar, plain, gzip or zstd";
+    let failed = |error: io::Error| bad_archive(title, &format!("{}; {advice}", text::error_reason(&error)));
     let visit_plain = |plain: &mut dyn Read| {
         let head = compression::read_head(&mut *plain, 1).map_err(failed)?;
+        let (is_empty, mut plain) = (head.is_empty(), head.chain(plain));
         // Some builders write an empty blob for a step that changed nothing.
-        if head.is_empty() {
-            Ok(())
-        } else {
-            visit(&mut TarReader::new(rights, &mut head.chain(plain), title, TRUNCATED_ADVICE))
-        }
+        if is_empty { Ok(()) } else { visit(&mut TarReader::new(rights, &mut plain, title, TRUNCATED_ADVICE)) }
     };
     let head = compression::read_head(&mut *from, 16).map_err(failed)?;
     let mut blob = DigestReader::new(head.chain(from)).map_err(failed)?;
@@ -168,6 +147,10 @@ fn with_tar(
     Ok((digest.clone(), diff_id.unwrap_or(digest)))
 }
 
+pub fn bad_archive(title: &str, why: &str) -> Error {
+    ErrorCode::BadArchive.error(format!("cannot read {title}: {why}"))
+}
+
 fn cache_class(path: &[u8]) -> Option<CacheClass> {
     let &(kind, _) = LIKELY_READ.iter().find(|(_, ends)| ends.iter().any(|end| path.ends_with(end.as_bytes())))?;
     path.split(|&byte| byte == b'/').all(|name| name != b"node_modules").then_some(kind)
@@ -176,18 +159,18 @@ fn cache_class(path: &[u8]) -> Option<CacheClass> {
 impl<'a> LayerChange<'a> {
     fn of(parsed: &'a ParsedEntry<'_>, size: u64) -> Result<Self, String> {
         let kind = match parsed.entry_type {
-            EntryType::Directory => LayerEntryKind::Dir,
-            EntryType::Regular if parsed.path.ends_with(b"/") => LayerEntryKind::Dir,
-            EntryType::Symlink => LayerEntryKind::Symlink,
-            EntryType::Link => LayerEntryKind::HardLink,
+            EntryType::Directory => MemberKind::Dir,
+            EntryType::Regular if parsed.path.ends_with(b"/") => MemberKind::Dir,
+            EntryType::Symlink => MemberKind::Symlink,
+            EntryType::Link => MemberKind::HardLink,
             EntryType::Char if parsed.dev_major.unwrap_or(0) | parsed.dev_minor.unwrap_or(0) == 0 => {
-                LayerEntryKind::Whiteout
+                MemberKind::Whiteout
             }
-            EntryType::Char | EntryType::Block => LayerEntryKind::Device,
-            EntryType::Fifo => LayerEntryKind::Fifo,
-            _ => LayerEntryKind::File,
+            EntryType::Char | EntryType::Block => MemberKind::Device,
+            EntryType::Fifo => MemberKind::Fifo,
+            _ => MemberKind::File,
         };
-        let is_link = matches!(kind, LayerEntryKind::Symlink | LayerEntryKind::HardLink);
+        let is_link = matches!(kind, MemberKind::Symlink | MemberKind::HardLink);
         let target = parsed.link_target.as_deref().filter(|_| is_link).unwrap_or_default();
         if parsed.path.contains(&0) || target.contains(&0) || (is_link && target.is_empty()) {
             return Err("no file can have its name or its target".into());
@@ -198,15 +181,8 @@ impl<'a> LayerChange<'a> {
             return Err("its ACL is malformed".into());
         }
         let id = |id| u32::try_from(id).map_err(|_| format!("its owner or group, {id}, is no 32-bit id"));
-        Ok(Self {
-            kind,
-            mode: (parsed.mode & 0o7777) as u16,
-            uid: id(parsed.uid)?,
-            gid: id(parsed.gid)?,
-            size,
-            target,
-            acl,
-        })
+        let (mode, uid, gid) = ((parsed.mode & 0o7777) as u16, id(parsed.uid)?, id(parsed.gid)?);
+        Ok(Self { kind, mode, uid, gid, size, target, acl })
     }
 }
 
@@ -214,9 +190,7 @@ impl LayerChanges {
     /// Calls `each` with every member's number, path and change.
     pub fn replay<E>(&self, mut each: impl FnMut(u32, &[u8], &LayerChange<'_>) -> Result<(), E>) -> Result<(), E> {
         let (mut rest, mut path, mut number) = (&self.0[..], Vec::new(), 0);
-        while let Ok(((shared, end, change), after)) =
-            postcard::take_from_bytes::<(usize, &[u8], LayerChange<'_>)>(rest)
-        {
+        while let Ok(((shared, end, change), after)) = postcard::take_from_bytes::<(usize, &[u8], LayerChange)>(rest) {
             path.truncate(shared);
             path.extend_from_slice(end);
             each(number, &path, &change)?;

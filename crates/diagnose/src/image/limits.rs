@@ -1,5 +1,6 @@
 //! Limits on the resources that an image may use. `docs/limits.md` lists them.
 
+use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The entries of all layers together, including those that a later layer removes.
@@ -30,9 +31,12 @@ pub enum CacheClass {
     Project,
 }
 
-/// Returns the message for an exceeded limit.
-pub fn exceeded(limit: u64, what: &str) -> String {
-    format!("it is past the limit of {limit} {what}; no real image is, so do not trust it")
+/// Fails if `used` is past `limit`. `what` names the unit in the message.
+pub fn check<T: PartialOrd + Display>(used: T, limit: T, what: &str) -> Result<(), String> {
+    if used <= limit {
+        return Ok(());
+    }
+    Err(format!("it is past the limit of {limit} {what}; no real image is, so do not trust it"))
 }
 
 /// The resources that the layers of one archive have used so far.
@@ -45,21 +49,20 @@ pub struct ImageBudget {
 
 impl ImageBudget {
     pub fn spend(&self, entries: u64, metadata: u64) -> Result<(), String> {
-        if self.entries.fetch_add(entries, Relaxed) + entries > MAX_ENTRIES {
-            return Err(exceeded(MAX_ENTRIES, "entries"));
-        }
-        if self.metadata.fetch_add(metadata, Relaxed) + metadata > MAX_METADATA_BYTES {
-            return Err(exceeded(MAX_METADATA_BYTES, "bytes of names and attributes"));
-        }
-        Ok(())
+        check(self.entries.fetch_add(entries, Relaxed) + entries, MAX_ENTRIES, "entries")?;
+        check(
+            self.metadata.fetch_add(metadata, Relaxed) + metadata,
+            MAX_METADATA_BYTES,
+            "bytes of names and attributes",
+        )
     }
 
     pub fn is_spent(&self) -> bool {
         self.spend(0, 0).is_err()
     }
 
-    pub fn may_cache(&self, kind: CacheClass, size: u64) -> bool {
+    pub fn may_cache(&self, class: CacheClass, size: u64) -> bool {
         // The extra 64 bytes are the cost of tracking a file.
-        size <= MAX_CACHED_BYTES / 4 && self.cached[kind as usize].fetch_add(size + 64, Relaxed) < MAX_CACHED_BYTES
+        size <= MAX_CACHED_BYTES / 4 && self.cached[class as usize].fetch_add(size + 64, Relaxed) < MAX_CACHED_BYTES
     }
 }

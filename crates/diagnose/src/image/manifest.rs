@@ -9,9 +9,11 @@ use serde::de::DeserializeOwned;
 use super::archive_index::FORMATS_ADVICE;
 use super::config::{ConfigJson, ImageConfig, Platform};
 use super::digest::BlobDigest;
+use super::layer::bad_archive;
 use super::limits::{self, MAX_LAYERS, MAX_MANIFESTS};
-use super::store::BlobStore;
+use super::store::{Blob, BlobStore};
 
+const NATIVE_PLATFORM: &str = if cfg!(target_arch = "aarch64") { "linux/arm64" } else { "linux/amd64" };
 const NAME_KEYS: [&str; 2] = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
 
 /// Selects an image from an archive that holds several.
@@ -19,16 +21,6 @@ const NAME_KEYS: [&str; 2] = ["io.containerd.image.name", "org.opencontainers.im
 pub struct ImageSelector<'a> {
     pub platform: Option<&'a str>,
     pub tag: Option<&'a str>,
-}
-
-/// One part of an image, and the digests that it must have.
-#[derive(Clone)]
-pub struct Blob {
-    pub name: RelPath,
-    /// The blob's name in messages.
-    pub title: String,
-    pub digest: Option<BlobDigest>,
-    pub diff_id: Option<BlobDigest>,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +54,9 @@ struct ImageCandidate {
     parts: Result<(Blob, Vec<Blob>), Error>,
 }
 
+/// A blob that a document lists, or the reason why its name is invalid.
+type ListedBlob = Result<Blob, String>;
+
 impl Blob {
     fn named(name: &str) -> Result<Self, String> {
         let title = text::truncated(escape(name));
@@ -94,7 +89,7 @@ fn parse<T: DeserializeOwned>(store: &BlobStore, blob: &Blob) -> Result<T, Error
 
 /// Returns the configuration and the layers of the selected image.
 pub fn choose(store: &BlobStore, selector: &ImageSelector<'_>) -> Result<(ImageConfig, Vec<Blob>), Error> {
-    let (config, mut layers) = pick(store, candidates(store)?, selector)?.parts?;
+    let (config, mut layers) = pick(&store.title, candidates(store)?, selector)?.parts?;
     let document: ConfigJson = parse(store, &config)?;
     let (config, diff_ids) = document.into_config(layers.len()).map_err(|why| store.part_error(&config.title, &why))?;
     for (index, (layer, diff_id)) in layers.iter_mut().zip(diff_ids).enumerate() {
@@ -111,9 +106,7 @@ fn candidates(store: &BlobStore) -> Result<Vec<ImageCandidate>, Error> {
     // Docker leaves the index empty for an image that is saved by its id.
     if let Some(list) = find_blob(store, "manifest.json").filter(|_| found.is_empty()) {
         let saved: Vec<DockerSaveEntry> = parse(store, &list)?;
-        if saved.len() > MAX_MANIFESTS {
-            return Err(store.part_error(&list.title, &limits::exceeded(MAX_MANIFESTS as u64, "manifests")));
-        }
+        limits::check(saved.len(), MAX_MANIFESTS, "manifests").map_err(|why| store.part_error(&list.title, &why))?;
         found.extend(saved.into_iter().map(|saved| {
             // A configuration is named after its digest, in one of several ways.
             let digest = BlobDigest::from_hex(saved.config.trim_start_matches("sha256:").trim_end_matches(".json"));
@@ -129,21 +122,16 @@ fn candidates(store: &BlobStore) -> Result<Vec<ImageCandidate>, Error> {
         image.platform = image.parts.as_ref().ok().and_then(|(config, _)| parse(store, config).ok());
     }
     if found.is_empty() {
-        let why = format!(
-            "cannot read {}: no index.json or manifest.json in it lists an image; {FORMATS_ADVICE}",
-            store.title
-        );
-        return Err(ErrorCode::BadArchive.error(why));
+        let why = format!("no index.json or manifest.json in it lists an image; {FORMATS_ADVICE}");
+        return Err(bad_archive(&store.title, &why));
     }
     Ok(found)
 }
 
-fn parts(
-    config: Result<Blob, String>,
-    layers: impl Iterator<Item = Result<Blob, String>>,
-) -> Result<(Blob, Vec<Blob>), String> {
+fn parts(config: ListedBlob, layers: impl Iterator<Item = ListedBlob>) -> Result<(Blob, Vec<Blob>), String> {
     let layers: Vec<_> = layers.take(MAX_LAYERS + 1).collect::<Result<_, _>>()?;
-    if layers.len() > MAX_LAYERS { Err(limits::exceeded(MAX_LAYERS as u64, "layers")) } else { Ok((config?, layers)) }
+    limits::check(layers.len(), MAX_LAYERS, "layers")?;
+    Ok((config?, layers))
 }
 
 /// Adds to `found` the images that an index or a manifest lists. `count` limits both the breadth and the depth.
@@ -171,9 +159,7 @@ fn expand(
         listing => listing?.manifests.unwrap_or_default(),
     };
     *count += listed.len();
-    if *count > MAX_MANIFESTS {
-        return Err(bad(limits::exceeded(MAX_MANIFESTS as u64, "manifests")));
-    }
+    limits::check(*count, MAX_MANIFESTS, "manifests").map_err(bad)?;
     listed.into_iter().try_for_each(|descriptor| {
         let own = NAME_KEYS.iter().filter_map(|&key| descriptor.annotations.as_ref()?.get(key).cloned());
         let tags = tags.iter().cloned().chain(own).map(text::truncated).collect();
@@ -181,30 +167,24 @@ fn expand(
     })
 }
 
-fn pick(
-    store: &BlobStore,
-    mut found: Vec<ImageCandidate>,
-    selector: &ImageSelector<'_>,
-) -> Result<ImageCandidate, Error> {
+fn pick(title: &str, mut found: Vec<ImageCandidate>, selector: &ImageSelector) -> Result<ImageCandidate, Error> {
     let listing = |found: &[ImageCandidate]| {
-        let image = |image: &ImageCandidate| {
+        let describe = |image: &ImageCandidate| {
             let platform = image.platform.as_ref().map(Platform::to_string);
             escape(image.tags.first().cloned().into_iter().chain(platform).collect::<Vec<_>>().join(" for "))
         };
-        text::truncated(found.iter().map(image).collect::<Vec<_>>().join(", "))
+        text::truncated(found.iter().map(describe).collect::<Vec<_>>().join(", "))
     };
     let all = listing(&found);
-    let refuse = |why: &str, all: &str| ErrorCode::Usage.error(format!("{} {why}: {all}", store.title));
+    let refuse = |why: &str, all: &str| ErrorCode::Usage.error(format!("{title} {why}: {all}"));
     if let Some(tag) = selector.tag {
         let names = [tag.trim().to_owned(), format!("{}:latest", tag.trim())];
         let is_meant = |own: &String| names.iter().any(|name| own == name || own.ends_with(&format!("/{name}")));
         found.retain(|image| image.tags.iter().any(is_meant));
     }
-    let is_for =
-        |image: &ImageCandidate, wanted: &str| image.platform.as_ref().is_some_and(|platform| platform.matches(wanted));
-    let preferred = [Platform::of_this_machine(), "linux/amd64"]
-        .into_iter()
-        .find(|&preferred| found.iter().any(|image| is_for(image, preferred)));
+    let is_for = |image: &ImageCandidate, wanted: &str| image.platform.as_ref().is_some_and(|own| own.matches(wanted));
+    let is_present = |platform: &&str| found.iter().any(|image| is_for(image, platform));
+    let preferred = [NATIVE_PLATFORM, "linux/amd64"].into_iter().find(is_present);
     // Prefer this machine's platform only among the builds of a single image.
     let is_one_image = found.iter().all(|image| image.tags == found[0].tags);
     if let Some(platform) = selector.platform.or(preferred.filter(|_| is_one_image)) {

@@ -4,7 +4,7 @@
 //! which `stack` applies to a `tree`. `rootfs` fills the same tree from an unpacked root directory.
 
 mod archive_index;
-pub mod config;
+mod config;
 mod digest;
 mod layer;
 mod limits;
@@ -12,11 +12,12 @@ mod manifest;
 mod rootfs;
 mod stack;
 mod store;
+#[cfg(test)]
+pub(crate) mod tests;
 mod tree;
 pub mod view;
 
 use std::io;
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
@@ -24,16 +25,17 @@ use std::thread;
 use boxhome_fs::{AbsPath, Error, ErrorCode, FileKind, Gid, Uid, lock, text};
 use boxhome_privileged::OwnRights;
 
-use self::config::ImageConfig;
-use self::layer::Layer;
+pub use self::archive_index::ArchiveStream;
+pub use self::config::ImageConfig;
+use self::layer::{Excerpt, Layer};
 use self::limits::{ImageBudget, MAX_REREADS};
-use self::manifest::Blob;
 pub use self::manifest::ImageSelector;
 use self::rootfs::Rootfs;
-use self::store::BlobStore;
-pub use self::store::{ArchiveStream, ImageSource};
+pub use self::store::ImageSource;
+use self::store::{Blob, BlobStore};
 pub use self::tree::ImageNode;
 use self::tree::{ImageTree, NodeBody};
+pub use self::view::ImageView;
 
 /// Kept low because each layer that is being read may hold a zstd window of 32 MiB.
 const MAX_PARALLEL_LAYERS: usize = 3;
@@ -56,36 +58,26 @@ enum ImageContents {
 impl Image {
     /// Reads an image. `title` is its name in messages.
     pub fn open(rights: OwnRights, title: &str, source: ImageSource, selector: &ImageSelector) -> Result<Self, Error> {
-        let (config, tree, contents) = match source {
-            ImageSource::Path(path) if rootfs::is_rootfs(&path) => Self::from_rootfs(title, &path)?,
-            source => Self::from_layers(rights, title, source, selector)?,
-        };
-        Ok(Self { config, tree, contents, failure: OnceLock::new() })
-    }
-
-    fn from_rootfs(title: &str, path: &Path) -> Result<(ImageConfig, ImageTree, ImageContents), Error> {
-        let (dir, tree) = Rootfs::read(title, path)?;
-        Ok((ImageConfig::default(), tree, ImageContents::Dir(dir)))
-    }
-
-    fn from_layers(
-        rights: OwnRights,
-        title: &str,
-        source: ImageSource,
-        selector: &ImageSelector,
-    ) -> Result<(ImageConfig, ImageTree, ImageContents), Error> {
+        if let ImageSource::Path(path) = &source
+            && rootfs::is_rootfs(path)
+        {
+            let (rootfs, tree) = Rootfs::read(title, path)?;
+            let contents = ImageContents::Dir(rootfs);
+            return Ok(Self { config: ImageConfig::default(), tree, contents, failure: OnceLock::new() });
+        }
         let budget = ImageBudget::default();
         let store = BlobStore::open(rights, title, source, &budget)?;
         let (config, blobs) = manifest::choose(&store, selector)?;
         let read = in_parallel(&blobs, |blob| store.layer(blob, &budget));
-        let (mut tree, mut layers) = (ImageTree::new(), Vec::new());
+        let (mut tree, mut layers) = (ImageTree::default(), Vec::new());
         for (index, (layer, blob)) in read.into_iter().zip(&blobs).enumerate() {
             let mut layer = layer?;
-            stack::apply(&mut tree, index as u16, &layer.take_changes())
-                .map_err(|why| store.part_error(&blob.title, &why))?;
+            let changes = std::mem::take(&mut layer.changes);
+            stack::apply(&mut tree, index as u16, &changes).map_err(|why| store.part_error(&blob.title, &why))?;
             layers.push(Mutex::new(layer));
         }
-        Ok((config, tree, ImageContents::Layers { store, blobs, layers, rereads: AtomicUsize::new(0) }))
+        let contents = ImageContents::Layers { store, blobs, layers, rereads: AtomicUsize::new(0) };
+        Ok(Self { config, tree, contents, failure: OnceLock::new() })
     }
 
     /// Returns the number of entries, including those that a later layer removed.
@@ -117,13 +109,13 @@ impl Image {
 
     /// Returns the directories that a check needed and the caller may not read. Only a root directory can have any.
     pub fn unreadable_dirs(&self) -> Vec<AbsPath> {
-        let ImageContents::Dir(dir) = &self.contents else { return Vec::new() };
-        dir.needed_unreadable().into_iter().map(|node| self.tree.path(node)).collect()
+        let ImageContents::Dir(rootfs) = &self.contents else { return Vec::new() };
+        rootfs.needed_unreadable().into_iter().map(|node| self.tree.path(node)).collect()
     }
 
     fn record_access(&self, node: ImageNode) {
-        if let ImageContents::Dir(dir) = &self.contents {
-            dir.record_access(node);
+        if let ImageContents::Dir(rootfs) = &self.contents {
+            rootfs.record_access(node);
         }
     }
 
@@ -132,19 +124,20 @@ impl Image {
         let read = match (&self.contents, meta.body) {
             _ if meta.kind != FileKind::File => return Err(io::ErrorKind::InvalidInput.into()),
             _ if meta.size == 0 => Ok(Vec::new()),
-            (ImageContents::Dir(dir), _) => dir.content(&path, limit).map_err(|error| {
+            (ImageContents::Dir(rootfs), _) => rootfs.content(&path, limit).map_err(|error| {
                 let why = text::error_reason(&error);
                 ErrorCode::Io.error(format!("cannot read {path} in the root directory: {why}; audit it with sudo"))
             }),
             (ImageContents::Layers { store, blobs, layers, rereads }, NodeBody::Member { layer, number }) => {
                 let (blob, mut layer) = (&blobs[usize::from(layer)], lock(&layers[usize::from(layer)]));
-                layer.content(number, limit.min(meta.size), |excerpt| {
-                    if rereads.fetch_add(1, Relaxed) >= MAX_REREADS {
-                        let why = limits::exceeded(MAX_REREADS as u64, "files that take a second reading");
-                        return Err(store.part_error(&path.to_string(), &why));
-                    }
-                    store.read_excerpt(blob, excerpt)
-                })
+                let length = limit.min(meta.size) as usize;
+                if let Some(cached) = layer.cached.get(&number).and_then(|cached| cached.get(..length)) {
+                    return Ok(cached.into());
+                }
+                limits::check(rereads.fetch_add(1, Relaxed) + 1, MAX_REREADS, "files that take a second reading")
+                    .map_err(|why| store.part_error(&path.to_string(), &why))
+                    .and_then(|()| store.read_excerpt(blob, Excerpt { number, length }))
+                    .inspect(|bytes| drop(layer.cached.insert(number, bytes[..].into())))
             }
             _ => Ok(Vec::new()),
         };

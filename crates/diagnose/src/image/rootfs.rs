@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use boxhome_fs::access::resolve::Resolved;
@@ -24,6 +24,7 @@ pub struct Rootfs {
 
 #[derive(Default)]
 struct RootfsScanState {
+    tree: ImageTree,
     /// The first node of each file that has several hard links.
     first_names: HashMap<FileId, ImageNode>,
     symlinks: Vec<ImageNode>,
@@ -31,7 +32,7 @@ struct RootfsScanState {
     failure: Option<String>,
 }
 
-struct RootfsScanner(Mutex<(ImageTree, RootfsScanState)>);
+struct RootfsScanner(Mutex<RootfsScanState>);
 
 /// Returns whether a directory holds a root filesystem rather than the blobs of an image.
 pub fn is_rootfs(path: &Path) -> bool {
@@ -45,26 +46,24 @@ impl Rootfs {
         let failed = |error: io::Error| refuse(format!("{}; see that the caller may", text::error_reason(&error)));
         let (live, path) = (LiveView::new(), AbsPath::root().join(path.canonicalize().map_err(failed)?));
         let top = Resolved::resolve(&live, &path).map_err(failed)?.node;
-        let scanner = RootfsScanner(Mutex::new((ImageTree::new(), RootfsScanState::default())));
+        let scanner = RootfsScanner(Mutex::default());
         live.scan(&top, &AbsPath::root(), ImageNode::ROOT, &scanner);
-        let (mut tree, state) =
-            std::mem::replace(&mut *lock(&scanner.0), (ImageTree::new(), RootfsScanState::default()));
-        state.failure.map_or(Ok(()), |why| Err(refuse(why)))?;
+        let RootfsScanState { mut tree, symlinks, unreadable, failure, .. } = std::mem::take(&mut *lock(&scanner.0));
+        failure.map_or(Ok(()), |why| Err(refuse(why)))?;
 
-        let mut dir = Self { live, top, unreadable: HashSet::new(), needed: Mutex::default() };
-        for symlink in state.symlinks {
-            let target = dir.open(&tree.path(symlink)).and_then(|symlink| dir.live.symlink_target(&symlink));
-            let target: PathBuf = target.map_err(failed)?;
-            tree.meta_mut(symlink).body =
-                NodeBody::Target(tree.store_bytes(target.as_os_str().as_bytes()).map_err(refuse)?);
+        let mut rootfs = Self { live, top, unreadable: HashSet::new(), needed: Mutex::default() };
+        for symlink in symlinks {
+            let target = rootfs.open(&tree.path(symlink)).and_then(|symlink| rootfs.live.symlink_target(&symlink));
+            let target = tree.store_bytes(target.map_err(failed)?.as_os_str().as_bytes()).map_err(refuse)?;
+            tree.meta_mut(symlink).body = NodeBody::Target(target);
         }
-        for path in state.unreadable {
+        for path in unreadable {
             // If an entry could not even be stat'ed, its parent counts as unreadable.
             let step = |node, name: &std::ffi::OsStr| tree.child(node, name.as_bytes()).ok_or(node);
             let (Ok(node) | Err(node)) = path.iter().skip(1).try_fold(ImageNode::ROOT, step);
-            dir.unreadable.insert(node);
+            rootfs.unreadable.insert(node);
         }
-        Ok((dir, tree))
+        Ok((rootfs, tree))
     }
 
     /// Opens a path without following any symlink, even if the tree has changed since it was scanned.
@@ -93,26 +92,25 @@ impl Scanner for RootfsScanner {
     fn visit(&self, entry: &impl ScanEntry, &dir: &ImageNode) -> Option<ImageNode> {
         let (inode, name) = (entry.inode(), entry.name().as_bytes());
         let acl = (inode.kind != FileKind::Symlink).then(|| entry.acl()).flatten();
-        let is_virtual =
-            inode.mount != entry.parent_inode().mount && entry.mount().is_some_and(|mount| mount.is_virtual());
-        let (tree, state) = &mut *lock(&self.0);
+        let is_virtual = inode.mount != entry.parent_inode().mount && entry.mount().is_some_and(|it| it.is_virtual());
+        let RootfsScanState { tree, first_names, symlinks, failure, .. } = &mut *lock(&self.0);
         let mut add = || {
             let is_shared = inode.nlink > 1 && !inode.is_dir();
-            if let Some(&first) = state.first_names.get(&inode.id).filter(|_| is_shared) {
+            if let Some(&first) = first_names.get(&inode.id).filter(|_| is_shared) {
                 return tree.add_name(dir, name, tree.file_index(first));
             }
             let acl = tree.store_bytes(&acl.as_ref().map(Acl::to_xattr).unwrap_or_default())?;
             let meta = NodeMeta::new(inode.kind, inode.mode, (inode.uid, inode.gid), None);
-            let node = tree.add(dir, name, NodeMeta { links: inode.nlink, size: inode.size, acl, ..meta })?;
-            state.first_names.extend(is_shared.then_some((inode.id, node)));
-            state.symlinks.extend((inode.kind == FileKind::Symlink).then_some(node));
+            let node = tree.add(dir, name, NodeMeta { nlink: inode.nlink, size: inode.size, acl, ..meta })?;
+            first_names.extend(is_shared.then_some((inode.id, node)));
+            symlinks.extend((inode.kind == FileKind::Symlink).then_some(node));
             Ok(node)
         };
-        let added = add().map_err(|why| state.failure = Some(why)).ok();
-        added.filter(|_| !is_virtual && state.failure.is_none())
+        let added = add().map_err(|why| *failure = Some(why)).ok();
+        added.filter(|_| !is_virtual && failure.is_none())
     }
 
     fn unreadable(&self, path: &dyn Fn() -> AbsPath, _: &io::Error) {
-        lock(&self.0).1.unreadable.push(path());
+        lock(&self.0).unreadable.push(path());
     }
 }

@@ -6,9 +6,10 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use boxhome_fs::access::resolve::MAX_SYMLINKS;
 use boxhome_fs::{AbsPath, FileKind, Gid, Uid, escape, text};
 
-use super::layer::{LayerChange, LayerChanges, LayerEntryKind};
+use super::layer::{LayerChange, LayerChanges, MemberKind};
 use super::limits::{self, MAX_LOOKUPS};
 use super::tree::{ImageNode, ImageTree, NodeBody, NodeMeta};
 
@@ -16,12 +17,11 @@ const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
 /// Other names with this prefix are aufs's own bookkeeping.
 const RESERVED: &[u8] = b".wh..wh.";
-const MAX_SYMLINKS: usize = 40;
 /// The size of an ACL with only a version and three entries. It says no more than the mode, so the kernel drops it.
 const BARE_ACL_BYTES: usize = 28;
 
 /// How a path is resolved.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum LookupMode {
     /// Sees only this layer's entries, and creates the directories that the layer lacks.
     Extract(u16),
@@ -34,8 +34,7 @@ enum LookupMode {
 /// Applies the changes of the layer with index `layer`. The error names the member that cannot be applied.
 pub fn apply(tree: &mut ImageTree, layer: u16, changes: &LayerChanges) -> Result<(), String> {
     changes.replay(|number, path, change| {
-        let member = || text::truncated(escape(OsStr::from_bytes(path)));
-        apply_change(tree, layer, number, path, change).map_err(|why| format!("at its member {}, {why}", member()))
+        apply_one(tree, layer, number, path, change).map_err(|why| format!("at its member {}, {why}", shown(path)))
     })
 }
 
@@ -50,13 +49,7 @@ pub fn ensure(tree: &mut ImageTree, path: &AbsPath, kind: FileKind, mode: u16, o
     }
 }
 
-fn apply_change(
-    tree: &mut ImageTree,
-    layer: u16,
-    number: u32,
-    path: &[u8],
-    change: &LayerChange<'_>,
-) -> Result<(), String> {
+fn apply_one(tree: &mut ImageTree, layer: u16, number: u32, path: &[u8], change: &LayerChange) -> Result<(), String> {
     let names = components(path)?;
     // The engine creates the container's root directory itself.
     let Some((&name, above)) = names.split_last() else { return Ok(()) };
@@ -67,39 +60,36 @@ fn apply_change(
     if name == OPAQUE {
         return hide_lower(tree, layer, dir);
     }
-    if let Some(hidden) = name.strip_prefix(WHITEOUT).or((change.kind == LayerEntryKind::Whiteout).then_some(name)) {
-        return match tree.child(dir, hidden) {
-            Some(own) if tree.is_in_layer(own, layer) => hide_lower(tree, layer, own),
-            lower => {
-                lower.into_iter().for_each(|lower| tree.remove(lower));
-                Ok(())
-            }
-        };
+    if let Some(hidden) = name.strip_prefix(WHITEOUT).or((change.kind == MemberKind::Whiteout).then_some(name)) {
+        match tree.child(dir, hidden) {
+            Some(own) if tree.is_in_layer(own, layer) => hide_lower(tree, layer, own)?,
+            Some(lower) => tree.remove(lower),
+            None => {}
+        }
+        return Ok(());
     }
     let meta = |kind| NodeMeta::new(kind, change.mode, (Uid(change.uid), Gid(change.gid)), Some(layer));
     let acl = tree.store_bytes(if change.acl.len() > BARE_ACL_BYTES { change.acl } else { &[] })?;
     let node = match change.kind {
-        LayerEntryKind::Dir => declare_dir(tree, dir, name, NodeMeta { acl, ..meta(FileKind::Dir) })?,
-        LayerEntryKind::File => {
+        MemberKind::Dir => declare_dir(tree, dir, name, NodeMeta { acl, ..meta(FileKind::Dir) })?,
+        MemberKind::File => {
             let body = NodeBody::Member { layer, number };
             tree.add(dir, name, NodeMeta { acl, size: change.size, body, ..meta(FileKind::File) })?
         }
-        LayerEntryKind::Symlink => {
+        MemberKind::Symlink => {
             let body = NodeBody::Target(tree.store_bytes(change.target)?);
             tree.add(dir, name, NodeMeta { mode: 0o777, body, ..meta(FileKind::Symlink) })?
         }
-        LayerEntryKind::Fifo => tree.add(dir, name, NodeMeta { acl, ..meta(FileKind::Fifo) })?,
-        LayerEntryKind::Device | LayerEntryKind::Whiteout => {
-            tree.add(dir, name, NodeMeta { acl, ..meta(FileKind::Device) })?
-        }
-        LayerEntryKind::HardLink => {
+        MemberKind::Fifo => tree.add(dir, name, NodeMeta { acl, ..meta(FileKind::Fifo) })?,
+        MemberKind::Device | MemberKind::Whiteout => tree.add(dir, name, NodeMeta { acl, ..meta(FileKind::Device) })?,
+        MemberKind::HardLink => {
             let first = hard_link_target(tree, change.target)?;
             let old = *tree.meta(first);
             // The engine applies the link's owner and mode to the file, so they change for all its names.
             *tree.meta_mut(first) = NodeMeta {
                 mode: if old.kind == FileKind::Symlink { old.mode } else { change.mode },
                 acl: if change.acl.is_empty() { old.acl } else { acl },
-                links: old.links + 1,
+                nlink: old.nlink + 1,
                 size: old.size,
                 body: old.body,
                 ..meta(old.kind)
@@ -125,15 +115,11 @@ fn declare_dir(tree: &mut ImageTree, dir: ImageNode, name: &[u8], new: NodeMeta)
 }
 
 fn hard_link_target(tree: &mut ImageTree, target: &[u8]) -> Result<ImageNode, String> {
+    let no_file = || format!("a hard link leads to {}, which is no file; no engine can load that", shown(target));
     let names = components(target)?;
-    let found = names.split_last().and_then(|(name, above)| {
-        let dir = resolve_dir(tree, above, LookupMode::Find).ok()?;
-        tree.child(dir, name)
-    });
-    found.filter(|&node| tree.meta(node).kind != FileKind::Dir).ok_or_else(|| {
-        let target = text::truncated(escape(OsStr::from_bytes(target)));
-        format!("a hard link leads to {target}, which is no file; no engine can load that")
-    })
+    let Some((name, above)) = names.split_last() else { return Err(no_file()) };
+    let found = resolve_dir(tree, above, LookupMode::Find).ok().and_then(|dir| tree.child(dir, name));
+    found.filter(|&node| tree.meta(node).kind != FileKind::Dir).ok_or_else(no_file)
 }
 
 /// Removes everything below `top` that this layer does not have. An opaque marker may come before or after the layer's
@@ -155,7 +141,11 @@ fn hide_lower(tree: &mut ImageTree, layer: u16, top: ImageNode) -> Result<(), St
 
 fn count_lookup(tree: &mut ImageTree) -> Result<(), String> {
     tree.lookups += 1;
-    if tree.lookups > MAX_LOOKUPS { Err(limits::exceeded(MAX_LOOKUPS, "steps through paths")) } else { Ok(()) }
+    limits::check(tree.lookups, MAX_LOOKUPS, "steps through paths")
+}
+
+fn shown(name: &[u8]) -> String {
+    text::truncated(escape(OsStr::from_bytes(name)))
 }
 
 /// Splits a member's name into components. `..` is resolved lexically, as the engines do.
@@ -207,9 +197,6 @@ fn enter(
             let start = if target.starts_with(b"/") { ImageNode::ROOT } else { dir };
             target.split(|&byte| byte == b'/').try_fold(start, |dir, name| enter(tree, dir, name, mode, symlinks))
         }
-        _ => Err(format!(
-            "{} leads to no directory; no engine can load that",
-            text::truncated(tree.path(node).to_string())
-        )),
+        _ => Err(text::truncated(tree.path(node).to_string()) + " leads to no directory; no engine can load that"),
     }
 }

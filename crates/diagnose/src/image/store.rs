@@ -5,23 +5,29 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use boxhome_copy::archive::reader::TarReader;
 use boxhome_copy::archive::{compression, source};
-use boxhome_fs::{Error, ErrorCode, text};
+use boxhome_fs::{Error, ErrorCode, RelPath, text};
 use boxhome_privileged::OwnRights;
 
-use super::archive_index::{self, ArchiveIndex, StreamedMember};
+use super::archive_index::{self, ArchiveIndex, ArchiveStream, HEAD_BYTES, StreamedMember};
 use super::digest::BlobDigest;
-use super::layer::{Excerpt, Layer};
+use super::layer::{Excerpt, Layer, TRUNCATED_ADVICE, bad_archive};
 use super::limits::{self, ImageBudget, MAX_DOCUMENT_BYTES};
-use super::manifest::Blob;
-
-/// A source that cannot seek. Each call passes the whole archive, from its start, to the given function.
-pub type ArchiveStream = Box<dyn Fn(&mut dyn FnMut(&mut dyn Read) -> Result<(), Error>) -> Result<(), Error> + Sync>;
 
 pub enum ImageSource {
     /// A directory or a regular file.
     Path(PathBuf),
     Stream(ArchiveStream),
+}
+
+/// One part of an image, and the digests that it must have.
+pub struct Blob {
+    pub name: RelPath,
+    /// The blob's name in messages.
+    pub title: String,
+    pub digest: Option<BlobDigest>,
+    pub diff_id: Option<BlobDigest>,
 }
 
 /// The blobs of an image archive or directory. Each is verified against its digest when it is read.
@@ -39,14 +45,11 @@ enum BlobStorage {
 }
 
 /// Reads a file from an offset of its own, so that threads can share the file.
-struct PositionedReader<'a> {
-    file: &'a File,
-    offset: u64,
-}
+struct FileAt<'a>(&'a File, u64);
 
-impl Read for PositionedReader<'_> {
+impl Read for FileAt<'_> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.file.read_at(into, self.offset).inspect(|&length| self.offset += length as u64)
+        self.0.read_at(into, self.1).inspect(|&length| self.1 += length as u64)
     }
 }
 
@@ -71,16 +74,13 @@ impl BlobStore {
             ImageSource::Path(path) if path.is_dir() => BlobStorage::Dir(path),
             ImageSource::Path(path) => {
                 let file = open_regular(&path).map_err(failed)?;
-                let head =
-                    compression::read_head(PositionedReader { file: &file, offset: 0 }, archive_index::HEAD_BYTES)
-                        .map_err(failed)?;
+                let head = compression::read_head(FileAt(&file, 0), HEAD_BYTES).map_err(failed)?;
                 let length = file.metadata().map_err(failed)?.len();
                 let is_plain = !compression::is_compressed(&head) && source::is_archive(&head);
-                match if is_plain { archive_index::of_file(rights, title, &file, length)? } else { None } {
+                let index = || archive_index::of_file(TarReader::new(rights, &file, title, TRUNCATED_ADVICE), length);
+                match if is_plain { index()? } else { None } {
                     Some(index) => BlobStorage::Archive(file, index),
-                    None => {
-                        from_stream(Box::new(move |reader| reader(&mut PositionedReader { file: &file, offset: 0 })))?
-                    }
+                    None => from_stream(Box::new(move |reader| reader(&mut FileAt(&file, 0))))?,
                 }
             }
         };
@@ -89,7 +89,7 @@ impl BlobStore {
 
     /// Builds the error for a bad part of the image.
     pub fn part_error(&self, part: &str, why: &str) -> Error {
-        ErrorCode::BadArchive.error(format!("cannot read {}: {why}", self.describe(part)))
+        bad_archive(&self.describe(part), why)
     }
 
     fn describe(&self, part: &str) -> String {
@@ -120,11 +120,13 @@ impl BlobStore {
             },
             BlobStorage::Archive(file, index) => {
                 let (_, &(offset, size)) = index.find(&blob.name).ok_or_else(|| self.missing(blob))?;
-                visit(&mut PositionedReader { file, offset }.take(size))
+                visit(&mut FileAt(file, offset).take(size))
             }
             BlobStorage::Stream(stream, index) => {
-                let (name, _) = index.find(&blob.name).ok_or_else(|| self.missing(blob))?;
-                archive_index::reread(self.rights, &self.title, stream, name, visit)?.ok_or_else(|| self.missing(blob))
+                let (wanted, _) = index.find(&blob.name).ok_or_else(|| self.missing(blob))?;
+                let take = |name: &RelPath, _, from: &mut dyn Read| (name == wanted).then(|| visit(from)).transpose();
+                let mut index = archive_index::read_stream(self.rights, &self.title, stream, take)?;
+                index.files.remove(wanted).flatten().ok_or_else(|| self.missing(blob))
             }
         }
     }
@@ -137,19 +139,15 @@ impl BlobStore {
 
     pub fn document(&self, blob: &Blob) -> Result<Vec<u8>, Error> {
         let bad = |why: String| self.part_error(&blob.title, &why);
-        let too_long = || bad(limits::exceeded(MAX_DOCUMENT_BYTES, "bytes"));
+        let check_size = |size| limits::check(size, MAX_DOCUMENT_BYTES, "bytes").map_err(bad);
+        let read = |from: &mut dyn Read| compression::read_head(from, MAX_DOCUMENT_BYTES as usize + 1);
         let bytes = match self.streamed(blob)? {
             Some(StreamedMember::Document(bytes)) => bytes.clone(),
-            Some(StreamedMember::LongDocument) => return Err(too_long()),
+            Some(StreamedMember::LongDocument(size)) => check_size(*size).map(|()| Vec::new())?,
             Some(StreamedMember::Layer(_)) => return Err(bad("it is not JSON; save the image again".into())),
-            None => self.with_blob(blob, |from| {
-                compression::read_head(from, MAX_DOCUMENT_BYTES as usize + 1)
-                    .map_err(|error| bad(text::error_reason(&error)))
-            })?,
+            None => self.with_blob(blob, |from| read(from).map_err(|error| bad(text::error_reason(&error))))?,
         };
-        if bytes.len() as u64 > MAX_DOCUMENT_BYTES {
-            return Err(too_long());
-        }
+        check_size(bytes.len() as u64)?;
         BlobDigest::of(&bytes).verify("its", blob.digest.as_ref()).map_err(bad)?;
         Ok(bytes)
     }
@@ -167,9 +165,9 @@ impl BlobStore {
     }
 
     pub fn read_excerpt(&self, blob: &Blob, excerpt: Excerpt) -> Result<Vec<u8>, Error> {
-        let (bytes, diff_id) =
-            self.with_blob(blob, |from| excerpt.read(self.rights, &self.describe(&blob.title), from))?;
-        diff_id.verify("its content's", blob.diff_id.as_ref()).map_err(|why| self.part_error(&blob.title, &why))?;
+        let title = self.describe(&blob.title);
+        let (bytes, diff_id) = self.with_blob(blob, |from| excerpt.read(self.rights, &title, from))?;
+        diff_id.verify("its content's", blob.diff_id.as_ref()).map_err(|why| bad_archive(&title, &why))?;
         Ok(bytes)
     }
 }

@@ -30,7 +30,7 @@ pub struct NodeMeta {
     pub mode: u16,
     pub uid: Uid,
     pub gid: Gid,
-    pub links: u32,
+    pub nlink: u32,
     pub size: u64,
     pub acl: ByteSpan,
     pub body: NodeBody,
@@ -79,7 +79,7 @@ impl ImageNode {
 
 impl NodeMeta {
     pub fn new(kind: FileKind, mode: u16, (uid, gid): (Uid, Gid), layer: Option<u16>) -> Self {
-        Self { kind, mode, uid, gid, links: 1, size: 0, acl: ByteSpan::default(), body: NodeBody::None, layer }
+        Self { kind, mode, uid, gid, nlink: 1, size: 0, acl: ByteSpan::default(), body: NodeBody::None, layer }
     }
 
     /// Returns the metadata that an engine gives a directory that no member describes.
@@ -100,8 +100,8 @@ impl NameRecord {
     }
 }
 
-impl ImageTree {
-    pub fn new() -> Self {
+impl Default for ImageTree {
+    fn default() -> Self {
         Self {
             names: vec![NameRecord::new(ImageNode::ROOT, ByteSpan::default(), 0, 0)],
             files: vec![NodeMeta::implied(None)],
@@ -111,7 +111,9 @@ impl ImageTree {
             lookups: 0,
         }
     }
+}
 
+impl ImageTree {
     pub fn len(&self) -> usize {
         self.names.len() - 1
     }
@@ -121,9 +123,7 @@ impl ImageTree {
     }
 
     pub fn store_bytes(&mut self, bytes: &[u8]) -> Result<ByteSpan, String> {
-        if (self.bytes.len() + bytes.len()) as u64 > MAX_METADATA_BYTES {
-            return Err(limits::exceeded(MAX_METADATA_BYTES, "bytes of names and attributes"));
-        }
+        limits::check((self.bytes.len() + bytes.len()) as u64, MAX_METADATA_BYTES, "bytes of names and attributes")?;
         let span = ByteSpan { start: self.bytes.len() as u32, length: bytes.len() as u32 };
         self.bytes.extend_from_slice(bytes);
         Ok(span)
@@ -144,8 +144,13 @@ impl ImageTree {
     }
 
     pub fn path(&self, node: ImageNode) -> AbsPath {
-        let names: Vec<_> = self.ancestors(node).map(|node| self.name(node)).collect();
-        AbsPath::root().join(names.into_iter().rev().collect::<PathBuf>())
+        AbsPath::root().join(self.path_below(ImageNode::ROOT, node))
+    }
+
+    /// Returns the path of a node relative to its ancestor `top`.
+    pub fn path_below(&self, top: ImageNode, node: ImageNode) -> PathBuf {
+        let below: Vec<_> = self.ancestors(node).take_while(|&node| node != top).collect();
+        below.into_iter().rev().map(|node| self.name(node)).collect()
     }
 
     /// Returns a number that is the same for all hard links to one file.
@@ -183,10 +188,6 @@ impl ImageTree {
         self.names[node.index()].is_removed
     }
 
-    pub fn children(&self, dir: ImageNode) -> impl Iterator<Item = ImageNode> {
-        self.all_children(dir).filter(|&node| !self.is_removed(node))
-    }
-
     /// Adds a new file, replacing any entry with that name.
     pub fn add(&mut self, dir: ImageNode, name: &[u8], meta: NodeMeta) -> Result<ImageNode, String> {
         self.files.push(meta);
@@ -196,12 +197,8 @@ impl ImageTree {
     /// Adds a name for an existing file, replacing any entry with that name.
     pub fn add_name(&mut self, dir: ImageNode, name: &[u8], file: u32) -> Result<ImageNode, String> {
         let depth = self.names[dir.index()].depth + 1;
-        if usize::from(depth) > MAX_DEPTH {
-            return Err(limits::exceeded(MAX_DEPTH as u64, "directories in one path"));
-        }
-        if self.len() as u64 >= MAX_ENTRIES {
-            return Err(limits::exceeded(MAX_ENTRIES, "entries"));
-        }
+        limits::check(usize::from(depth), MAX_DEPTH, "directories in one path")?;
+        limits::check(self.len() as u64 + 1, MAX_ENTRIES, "entries")?;
         if let Some(former) = self.child(dir, name) {
             self.remove(former);
         }

@@ -16,7 +16,7 @@ const WRITABLE_MOUNT: MountId = MountId(0);
 const READ_ONLY_MOUNT: MountId = MountId(1);
 
 pub struct ImageView<'a> {
-    image: &'a Image,
+    pub image: &'a Image,
     /// If set, everything outside these trees appears to be on a read-only mount.
     writable: Option<HashSet<ImageNode>>,
     id_map: IdMap,
@@ -38,16 +38,13 @@ impl<'a> ImageView<'a> {
     }
 
     fn mount_id(&self, node: ImageNode) -> MountId {
-        if self.writable.as_ref().is_none_or(|roots| self.is_within(node, roots)) {
-            WRITABLE_MOUNT
-        } else {
-            READ_ONLY_MOUNT
-        }
+        let is_writable = self.writable.as_ref().is_none_or(|roots| self.is_within(node, roots));
+        if is_writable { WRITABLE_MOUNT } else { READ_ONLY_MOUNT }
     }
 
     fn children(&self, dir: ImageNode) -> impl Iterator<Item = ImageNode> {
         self.image.record_access(dir);
-        self.image.tree.children(dir)
+        self.image.tree.all_children(dir).filter(|&node| !self.image.tree.is_removed(node))
     }
 }
 
@@ -75,7 +72,7 @@ impl View for ImageView<'_> {
             mode: meta.mode,
             uid: meta.uid,
             gid: meta.gid,
-            nlink: meta.links,
+            nlink: meta.nlink,
             ctime: 0,
             mtime: 0,
             size: meta.size,
@@ -116,14 +113,13 @@ impl View for ImageView<'_> {
         self.image.read(file, limit)
     }
 
-    fn scan<S: Scanner>(&self, &top: &ImageNode, path: &AbsPath, scope: S::State, scanner: &S) -> u64 {
-        let (mut pending, mut count) = (vec![(top, scope)], 0);
-        while let Some((dir, scope)) = pending.pop() {
-            let dir_inode = self.inode(&dir);
+    fn scan<S: Scanner>(&self, &top: &ImageNode, path: &AbsPath, state: S::State, scanner: &S) -> u64 {
+        let (mut pending, mut count) = (vec![(top, state)], 0);
+        while let Some((dir, state)) = pending.pop() {
+            let parent = &self.inode(&dir);
             for node in self.children(dir) {
-                let entry =
-                    ImageEntry { view: self, top: (top, path), node, inode: self.inode(&node), dir: &dir_inode };
-                let inner = scanner.visit(&entry, &scope).filter(|_| entry.inode.is_dir());
+                let entry = ImageEntry { view: self, top: (top, path), node, inode: self.inode(&node), parent };
+                let inner = scanner.visit(&entry, &state).filter(|_| entry.inode.is_dir());
                 pending.extend(inner.map(|inner| (node, inner)));
                 count += 1;
             }
@@ -142,7 +138,7 @@ struct ImageEntry<'a> {
     top: (ImageNode, &'a AbsPath),
     node: ImageNode,
     inode: Inode,
-    dir: &'a Inode,
+    parent: &'a Inode,
 }
 
 impl ScanEntry for ImageEntry<'_> {
@@ -155,13 +151,11 @@ impl ScanEntry for ImageEntry<'_> {
     }
 
     fn parent_inode(&self) -> &Inode {
-        self.dir
+        self.parent
     }
 
     fn path(&self) -> AbsPath {
-        let tree = &self.view.image.tree;
-        let below: Vec<_> = tree.ancestors(self.node).take_while(|&node| node != self.top.0).collect();
-        self.top.1.join(below.into_iter().rev().map(|node| tree.name(node)).collect::<PathBuf>())
+        self.top.1.join(self.view.image.tree.path_below(self.top.0, self.node))
     }
 
     /// The full path is cheap enough, because an image's depth is limited.
