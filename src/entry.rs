@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use std::sync::mpsc;
 use std::{env, thread};
 
-use boxhome_diagnose::trace::{launcher, syscalls, tracer_process};
+use boxhome_diagnose::trace::{launcher, tracer_process};
 use boxhome_fs::lookup::EXIT_NOT_STARTED;
 use boxhome_fs::{ErrorCode, escape};
 use boxhome_protocol::{ProcessRole, VERSION};
@@ -96,7 +96,7 @@ fn play(role: ProcessRole, arguments: &[OsString]) -> u8 {
         #[cfg(target_os = "linux")]
         ProcessRole::Launcher => {
             let socket = arguments.first().and_then(|word| word.to_str()?.parse().ok());
-            return socket.map_or(EXIT_NOT_STARTED, |socket| launcher::serve(socket, syscalls::filter_rules()));
+            return socket.map_or(EXIT_NOT_STARTED, launcher::serve);
         }
         #[cfg(target_os = "linux")]
         ProcessRole::Tracer => tracer_process::serve(input.as_fd(), output.as_fd()),

@@ -66,11 +66,9 @@ impl RawPath {
         (self.start.starts_with("fd/") && self.rest.as_os_str().is_empty()).then_some(&self.start)
     }
 
-    /// Returns true if the path is certainly a directory or missing, with no symlink on the way. That is the usual case
-    /// when `mkdir` fails.
-    ///
-    /// This takes a tenth of the time of a full resolution. It uses only the kernel's cache, so it never waits for a
-    /// FUSE server.
+    /// Returns true if the path is certainly a directory or missing, with no symlink on the way, as is usual when
+    /// `mkdir` fails. This takes a tenth of the time of a full resolution. It uses only the kernel's cache, so it never
+    /// waits for a FUSE server.
     pub fn is_dir_or_missing(&self, tracee: &Tracee) -> bool {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let rules = ResolveFlags::NO_SYMLINKS | ResolveFlags::CACHED;
@@ -91,7 +89,6 @@ impl RawPath {
 }
 
 /// A path that a system call named, relative to the tracee's root.
-#[derive(Clone)]
 pub struct CallPath {
     /// The directory where resolution starts. The kernel checks no permissions above it.
     base: AbsPath,
@@ -102,12 +99,10 @@ pub struct CallPath {
 impl CallPath {
     pub fn new(base: AbsPath, rest: PathBuf) -> Self {
         // `base` contains no symlink, so a leading `..` means its parent.
-        let ups = rest
-            .components()
-            .filter(|part| *part != Component::CurDir)
-            .take_while(|part| *part == Component::ParentDir);
+        let parts = rest.components().filter(|part| *part != Component::CurDir);
+        let ups = parts.clone().take_while(|part| *part == Component::ParentDir);
         let start = ups.fold(base.clone(), |dir, _| dir.parent().unwrap_or(dir));
-        let below = rest.components().skip_while(|part| matches!(part, Component::CurDir | Component::ParentDir));
+        let below = parts.skip_while(|part| *part == Component::ParentDir);
         Self { path: start.join(below.collect::<PathBuf>()), base, rest }
     }
 

@@ -9,12 +9,13 @@ use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, LiveView, Severity, tex
 use super::evidence::{Evidence, EvidenceCollector};
 use super::pending_denials::Impact;
 use super::{TraceResult, TracedFault, not_traced};
-use crate::checks::observed::{self, DenialContext, DenialGroup, MAX_UNFOLDED, action};
-use crate::refused::Refused;
+use crate::Refused;
+use crate::checks::observed::{self, DenialContext, DenialGroup, MAX_UNFOLDED, Observation, errno_name};
 
 const MAX_CAUSES: usize = 200;
 const MAX_BYTES: usize = 6 << 20;
 const MAX_DIRS: usize = 6;
+const HARMLESS_ADVICE: &str = "probably none is needed, since healthy programs meet this too. Otherwise, ";
 
 /// The denials that share one cause.
 struct LoggedCause<'a> {
@@ -33,33 +34,32 @@ pub struct DenialLog<'a> {
     /// The causes, in the order in which they first occurred.
     entries: Vec<LoggedCause<'a>>,
     pub refusals: u64,
-    pub harmless: u64,
+    harmless: u64,
     /// The number of denials that were dropped to stay within the limits.
     dropped: u64,
 }
 
 impl<'a> DenialLog<'a> {
-    /// Counts one denial. Past the limits, the newest cause with the lowest impact is dropped.
+    /// Counts one denial, whether or not it is reported.
+    pub fn count(&mut self, is_harmless: bool) {
+        self.refusals += 1;
+        self.harmless += u64::from(is_harmless);
+    }
+
+    /// Adds a denial to the report. Past the limits, the newest cause with the lowest impact is dropped.
     pub fn add(&mut self, evidence: Rc<Evidence<'a>>, impact: Impact) {
         let key = &evidence.key;
-        let dir = key.blocker.as_ref().parent();
-        let is_neighbour = |entry: &LoggedCause| {
-            entry.impact == impact
-                && entry.evidence.key.kind == key.kind
-                && (*entry.evidence.key.blocker).parent() == dir
-        };
+        let is_sibling = |entry: &LoggedCause| entry.impact == impact && entry.evidence.key.is_beside(key);
         // Many blockers in one directory become a single finding, so only the first few get entries of their own.
-        let overflow_entry =
-            || self.entries.iter().enumerate().filter(|(_, entry)| is_neighbour(entry)).nth(MAX_UNFOLDED);
+        let overflow_entry = || (0..self.entries.len()).filter(|&at| is_sibling(&self.entries[at])).nth(MAX_UNFOLDED);
         let known = self.entries.iter().position(|entry| entry.evidence.key == *key);
-        if let Some(index) = known.or_else(|| overflow_entry().map(|(index, _)| index)) {
+        if let Some(index) = known.or_else(overflow_entry) {
             self.entries[index].merge(evidence, impact);
         } else {
-            let (bytes, dirs) = (evidence.max_bytes(), vec![affected_dir(&evidence)]);
+            let (bytes, dirs) = (evidence.max_bytes(), vec![affected_dir(&evidence.observed)]);
             self.entries.push(LoggedCause { evidence, impact, bytes, count: 1, dirs });
         }
-        while self.entries.len() > MAX_CAUSES || self.entries.iter().map(|entry| entry.bytes).sum::<usize>() > MAX_BYTES
-        {
+        while self.entries.len() > MAX_CAUSES || self.entries.iter().map(|it| it.bytes).sum::<usize>() > MAX_BYTES {
             let least = (0..self.entries.len()).rev().min_by_key(|&index| self.entries[index].impact);
             self.dropped += least.map_or(0, |index| self.entries.remove(index).count);
         }
@@ -70,27 +70,28 @@ impl<'a> DenialLog<'a> {
         self.entries.sort_by_key(|entry| Reverse(entry.impact));
         let mut result = TraceResult { refusals: self.refusals, harmless: self.harmless, ..TraceResult::default() };
         for (entry, fault) in self.entries.iter().zip(self.faults(collector, has_command_failed)) {
-            let (Evidence { contract: user_contract, observed, operation, .. }, Some(fault)) =
-                (&*entry.evidence, fault)
-            else {
+            let Some(mut fault) = fault else {
                 self.dropped += entry.count;
                 continue;
             };
-            let user = user_contract.contract.user.ids.uid;
+            let Evidence { contract, observed, operation, context, .. } = &*entry.evidence;
+            let user = contract.contract.user.ids.uid;
             let is_same = |known: &&mut TracedFault| {
                 (known.user, known.fault.code, &known.fault.blocker) == (user, fault.code, &fault.blocker)
             };
-            if user_contract.contract.ignores.iter().any(|rule| rule.hides(&fault)) {
+            if contract.contract.ignores.iter().any(|rule| rule.hides(&fault)) {
                 result.ignored += 1;
             } else if let Some(known) = result.causes.iter_mut().find(is_same) {
                 known.refused.iter_mut().for_each(|refused| refused.count += entry.count);
             } else {
                 if matches!(fault.code, Code::ReadOnlyMount | Code::SandboxDenies) && result.sandbox.is_none() {
-                    result.sandbox = entry.evidence.context.confinement.sandbox.clone();
+                    result.sandbox = context.confinement.sandbox.clone();
                 }
-                let (program, errno) = (observed.program.clone(), action::errno_name(observed.errno).map(Into::into));
+                let (program, errno) = (observed.program.clone(), errno_name(observed.errno).map(Into::into));
                 let refused = Some(Refused { program, operation: (*operation).into(), errno, count: entry.count });
-                let fault = if entry.impact == Impact::Harmless { as_harmless(fault) } else { fault };
+                if entry.impact == Impact::Harmless {
+                    fault.advice.text.insert_str(0, HARMLESS_ADVICE);
+                }
                 result.causes.push(TracedFault { user, fault, refused });
             }
         }
@@ -115,7 +116,7 @@ impl<'a> DenialLog<'a> {
         let dir = std::env::current_dir().ok().and_then(AbsPath::new);
         let mut faults = vec![None; self.entries.len()];
         for (first, LoggedCause { evidence, .. }) in self.entries.iter().enumerate() {
-            let Evidence { context, contract: user_contract, .. } = &**evidence;
+            let Evidence { context, contract, .. } = &**evidence;
             let shares_context = |&index: &usize| Rc::ptr_eq(&self.entries[index].evidence.context, context);
             let indices: Vec<_> = (0..self.entries.len()).filter(shares_context).collect();
             if indices[0] != first {
@@ -129,7 +130,7 @@ impl<'a> DenialLog<'a> {
             let denial_context = DenialContext {
                 view: &context.view,
                 accounts: collector.accounts,
-                contract: user_contract.contract,
+                contract: contract.contract,
                 ids: &context.ids,
                 confinement: &context.confinement,
                 command: &collector.job.command,
@@ -148,7 +149,7 @@ impl<'a> LoggedCause<'a> {
     fn merge(&mut self, evidence: Rc<Evidence<'a>>, impact: Impact) {
         self.count += 1;
         if self.dirs.len() < MAX_DIRS && !Rc::ptr_eq(&evidence, &self.evidence) {
-            let dir = affected_dir(&evidence);
+            let dir = affected_dir(&evidence.observed);
             if !self.dirs.iter().any(|known| dir.starts_with(known)) {
                 self.dirs.retain(|known| !known.starts_with(&dir));
                 self.bytes += 16 * dir.as_os_str().len();
@@ -163,38 +164,24 @@ impl<'a> LoggedCause<'a> {
 }
 
 /// Returns the existing directory that would have to be writable for the call to succeed.
-fn affected_dir(evidence: &Evidence<'_>) -> AbsPath {
-    let (resolved, action) = (&evidence.observed.resolution, evidence.observed.action);
-    let is_itself =
-        !resolved.is_found() || (resolved.is(FileKind::Dir) && !action.removes() && evidence.observed.pair.is_none());
+fn affected_dir(Observation { resolution: resolved, action, pair, .. }: &Observation) -> AbsPath {
+    let is_itself = !resolved.is_found() || (resolved.is(FileKind::Dir) && !action.removes() && pair.is_none());
     resolved.path_of(resolved.last().parent.filter(|_| !is_itself).unwrap_or(resolved.last_index))
 }
 
 /// Removes the remedy's command if the blocker's path means something else to us than to the traced process. The
 /// command would run in our root and mounts, where that path may name another file or none.
 fn adapt_to_our_mounts(fault: Fault, theirs: &LiveView, ours: &LiveView) -> Fault {
-    let entry = |view| {
-        Resolved::resolve(view, &fault.blocker)
-            .ok()
-            .map(|resolved| (resolved.last().inode.id, resolved.unresolved.len()))
-    };
-    if entry(theirs) == entry(ours)
-        || !matches!(
-            fault.code,
-            Code::WrongOwner | Code::ModeDenies | Code::AclDenies | Code::StickyDirectory | Code::Immutable
-        )
-    {
+    use Code::{AclDenies, Immutable, ModeDenies, StickyDirectory, WrongOwner};
+    let blocker = &fault.blocker;
+    let entry = |view| Resolved::resolve(view, blocker).ok().map(|it| (it.last().inode.id, it.unresolved.len()));
+    let is_about_blocker = matches!(fault.code, WrongOwner | ModeDenies | AclDenies | StickyDirectory | Immutable);
+    if entry(theirs) == entry(ours) || !is_about_blocker {
         return fault;
     }
     let text = format!(
-        "{} is its name inside the program's own root or mounts; find what is mounted there, and run `boxhome doctor` on that",
-        fault.blocker
+        "{blocker} is its name inside the program's own root or mounts; find what is mounted there, and run \
+         `boxhome doctor` on that"
     );
     Fault { advice: Advice { text, action: None, ..fault.advice }, ..fault }
-}
-
-fn as_harmless(fault: Fault) -> Fault {
-    let text =
-        format!("probably none is needed, since healthy programs meet this too. Otherwise, {}", fault.advice.text);
-    Fault { advice: Advice { text, ..fault.advice }, ..fault }
 }

@@ -2,11 +2,10 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::mem::{self, Discriminant};
+use std::mem::{Discriminant, discriminant};
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
-use crate::contract::Selection;
 use boxhome_fs::access::permission::{Denial, Subject};
 use boxhome_fs::access::resolve::{self, PathStep, ResolveEnd};
 use boxhome_fs::account::Accounts;
@@ -19,13 +18,11 @@ use super::process_context::{ContextCache, ProcessContext};
 use super::relevance::{Relevance, UserContract};
 use super::syscalls::FileCall;
 use super::tracee::Tracee;
-use crate::checks::observed::Observation;
-use crate::checks::observed::action::FileAction;
-use crate::checks::observed::cause::{self, CallOperand, DenialCause};
-use crate::contract::{ContractLoader, ContractPurpose};
+use crate::checks::observed::{CallOperand, DenialCause, FileAction, Observation, find_cause};
+use crate::contract::{ContractLoader, ContractPurpose, Selection};
 
 /// The number of users that get their own contract and remedies, when a command run by root switches users.
-pub const MAX_USERS: usize = 8;
+const MAX_USERS: usize = 8;
 
 /// Everything that is needed to explain one denial after its process has gone.
 pub struct Evidence<'a> {
@@ -38,25 +35,40 @@ pub struct Evidence<'a> {
 }
 
 /// Identifies a cause. Denials with equal keys are reported together.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub struct CauseKey {
-    pub kind: (Uid, Discriminant<DenialCause>, Option<Discriminant<Denial>>, i32),
-    pub blocker: AbsPath,
+    kind: (Uid, Discriminant<DenialCause>, Option<Discriminant<Denial>>, i32),
+    blocker: AbsPath,
+}
+
+impl CauseKey {
+    pub fn new(user: Uid, Observation { cause, errno, resolution, .. }: &Observation) -> Self {
+        let denial = if let DenialCause::Denied(blocked) = cause { Some(discriminant(&blocked.denial)) } else { None };
+        let kind = (user, discriminant(cause), denial, if *cause == DenialCause::External { *errno } else { 0 });
+        Self { kind, blocker: resolution.path_of(cause.step(resolution, *errno)) }
+    }
+
+    /// Returns whether two causes are of one kind, and their blockers are in one directory.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        self.kind == other.kind && (*self.blocker).parent() == (*other.blocker).parent()
+    }
 }
 
 impl Evidence<'_> {
+    pub fn is_in_home(&self) -> bool {
+        self.contract.scope.is_in_home(&self.observed.resolution.physical_path())
+    }
+
     /// Returns an upper bound on the memory that this evidence keeps alive, including the text made from it.
     pub fn max_bytes(&self) -> usize {
-        let (resolution, mounts) = (&self.observed.resolution, self.context.view.mounts().len());
+        let (Observation { resolution, pair, path, .. }, mounts) = (&self.observed, self.context.view.mounts().len());
         let step = |step: &PathStep| {
             let acl = step.acl.as_ref().map_or(0, |acl| acl.users.len() + acl.groups.len());
+            let target = step.symlink_target.as_ref().map_or(0, |text| text.as_os_str().len());
             // Each name is copied into several paths, and escaped in several messages.
-            256 + 32 * step.name.len()
-                + 8 * acl
-                + 8 * step.symlink_target.as_ref().map_or(0, |text| text.as_os_str().len())
+            256 + 32 * step.name.len() + 8 * acl + 8 * target
         };
-        let paths =
-            self.observed.pair.iter().flat_map(|(source, target)| [source, target]).chain([&self.observed.path]);
+        let paths = pair.iter().flat_map(|(source, target)| [source, target]).chain([path]);
         let paths: usize = paths.map(|path| 32 * path.as_os_str().len()).sum();
         resolution.steps.iter().map(step).sum::<usize>() + 64 * resolution.unresolved.len() + paths + 128 * mounts
     }
@@ -80,31 +92,31 @@ impl<'a> EvidenceCollector<'a> {
     pub fn collect(
         &mut self,
         tracee: &Tracee,
-        file_call: &FileCall,
+        call: &FileCall,
         errno: i32,
-        (target, source): (&CallPath, Option<&CallPath>),
+        target: &CallPath,
+        source: Option<&CallPath>,
     ) -> io::Result<Option<Evidence<'a>>> {
-        let (context, action) = (self.contexts.get(tracee)?, file_call.action);
+        let (context, FileCall { action, operation, .. }) = (self.contexts.get(tracee)?, *call);
         let (view, user) = (&context.view, Subject { ids: &context.ids, map: context.view.id_map() });
-        let resolve = |call_path: &CallPath, follows| {
-            let resolution = call_path.resolve(view, follows)?;
+        let resolve = |path: &CallPath, follows| {
+            let resolution = path.resolve(view, follows)?;
             match &resolution.end {
                 ResolveEnd::Unreadable(error) if error.raw_os_error().is_none() => Err(io::Error::from(error.kind())),
-                _ => Ok((call_path.path.clone(), resolution)),
+                _ => Ok((path.path.clone(), resolution)),
             }
         };
-        let (mut onto, from) =
-            (resolve(target, file_call.follows)?, source.map(|call_path| resolve(call_path, false)).transpose()?);
-        if file_call.is_exclusive && onto.1.is_found() {
+        let (mut onto, from) = (resolve(target, call.follows)?, source.map(|path| resolve(path, false)).transpose()?);
+        if call.is_exclusive && onto.1.is_found() {
             return Ok(None);
         }
-        let mut found = cause::find(user, action, errno, &onto.1, from.as_ref().map(|(_, resolution)| resolution));
+        let mut found = find_cause(user, action, errno, &onto.1, from.as_ref().map(|(_, resolution)| resolution));
         if action == FileAction::Execute
             && matches!(found, Some((DenialCause::External, _)))
             && let Some(interpreter) = interpreter(view, &target.path)
         {
             let other = resolve(&CallPath::new(AbsPath::root(), interpreter.to_path_buf()), true)?;
-            let blame = cause::find(user, action, errno, &other.1, None);
+            let blame = find_cause(user, action, errno, &other.1, None);
             if blame.is_some_and(|(cause, _)| cause != DenialCause::External) {
                 (onto, found) = (other, blame);
             }
@@ -113,22 +125,9 @@ impl<'a> EvidenceCollector<'a> {
         let pair = source.map(|source| (source.path.clone(), target.path.clone()));
         let (path, resolution) = from.filter(|_| side == CallOperand::Source).unwrap_or(onto);
         let contract = self.contract_of(context.ids.uid);
-        let (denial, variety) = match cause {
-            DenialCause::Denied(blocked) => (Some(mem::discriminant(&blocked.denial)), 0),
-            DenialCause::External => (None, errno),
-            _ => (None, 0),
-        };
-        let kind = (contract.contract.user.ids.uid, mem::discriminant(&cause), denial, variety);
-        let key = CauseKey { kind, blocker: resolution.path_of(cause.step(&resolution, errno)) };
         let observed = Observation { program: tracee.program(), action, errno, cause, path, resolution, pair };
-        Ok(Some(Evidence {
-            relevance: contract.relevance(&observed),
-            context,
-            contract,
-            operation: file_call.operation,
-            observed,
-            key,
-        }))
+        let key = CauseKey::new(contract.contract.user.ids.uid, &observed);
+        Ok(Some(Evidence { relevance: contract.relevance(&observed), context, contract, operation, observed, key }))
     }
 
     /// Returns the contract for `uid`, or the command's own if that fails. Only a tracer that runs as root can load the
@@ -142,17 +141,12 @@ impl<'a> EvidenceCollector<'a> {
             return own;
         }
         let (config, profiles) = (self.job.config.clone().map(Into::into), self.job.profiles.clone());
-        let options = Selection { user: Some(uid.to_string()), config, profiles, ..Selection::default() };
-        let setting = ContractLoader {
-            view: self.view,
-            accounts: self.accounts,
-            caller: &identity::current(),
-            purpose: ContractPurpose::Check,
-        };
+        let selection = Selection { user: Some(uid.to_string()), config, profiles, ..Selection::default() };
+        let (view, accounts, caller) = (self.view, self.accounts, &identity::current());
+        let loader = ContractLoader { view, accounts, caller, purpose: ContractPurpose::Check };
         // Leaking is fine: there are few contracts, and they are needed until the tracer exits.
-        let contract =
-            setting.load(&options, Environment::from_process()).map(|loaded| &*Box::leak(Box::new(loaded.contract)));
-        let resolved = contract.map_or(own, |contract| Rc::new(UserContract::new(self.view, contract, self.accounts)));
+        let contract = loader.load(&selection, Environment::from_process()).map(|it| Box::leak(Box::new(it.contract)));
+        let resolved = contract.map_or(own, |contract| Rc::new(UserContract::new(view, contract, accounts)));
         self.contracts.push((uid, Rc::clone(&resolved)));
         resolved
     }

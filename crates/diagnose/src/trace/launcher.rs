@@ -12,13 +12,12 @@ use std::process::Command;
 
 use boxhome_fs::{Credentials, Error, ErrorCode, lookup, text};
 use boxhome_privileged::identity;
-use boxhome_protocol::ProcessRole;
-use boxhome_protocol::frame;
-use boxhome_sys::seccomp::{self, TraceCondition};
-use boxhome_sys::{inherited_socket, signal_relay};
-use libc::c_long;
+use boxhome_protocol::{ProcessRole, frame};
+use boxhome_sys::{inherited_socket, seccomp, signal_relay};
 use rustix::process::{self, DumpableBehavior, PTracer, Pid};
 use serde::{Deserialize, Serialize};
+
+use super::syscalls;
 
 /// The first message from the parent to a launcher.
 #[derive(Serialize, Deserialize)]
@@ -26,8 +25,7 @@ pub struct LaunchRequest {
     pub command: Vec<OsString>,
     /// The ids to switch to before running the command.
     pub ids: Option<Credentials>,
-    /// The pid of the tracer.
-    pub tracer: i32,
+    pub tracer_pid: i32,
 }
 
 /// A message from a launcher to its parent. The socket closes when the command starts.
@@ -50,44 +48,36 @@ pub fn prepare(program: &Path) -> io::Result<(Command, UnixStream)> {
 }
 
 /// The main function of a launcher. It returns, with an exit status, only if the command did not start.
-pub fn serve(socket: i32, filter_rules: impl Iterator<Item = (c_long, TraceCondition)>) -> u8 {
-    let Ok(channel) = inherited_socket::take_from_parent(socket) else { return lookup::EXIT_NOT_STARTED };
-    let (status, error) = launch(&channel, filter_rules).unwrap_or_else(|error| {
-        (
-            lookup::EXIT_NOT_STARTED,
-            ErrorCode::Io.error(format!("the command was not run: {}", text::error_reason(&error))),
-        )
-    });
+pub fn serve(descriptor: i32) -> u8 {
+    let Ok(socket) = inherited_socket::take_from_parent(descriptor) else { return lookup::EXIT_NOT_STARTED };
+    let not_run = |error| ErrorCode::Io.error(format!("the command was not run: {}", text::error_reason(&error)));
+    let (status, error) = launch(&socket).unwrap_or_else(|error| (lookup::EXIT_NOT_STARTED, not_run(error)));
     // If the parent is no longer listening, the exit status is enough.
-    let _ = send(&channel, &LauncherMessage::Failed(error));
+    let _ = send(&socket, &LauncherMessage::Failed(error));
     status
 }
 
-fn launch(
-    channel: &UnixStream,
-    filter_rules: impl Iterator<Item = (c_long, TraceCondition)>,
-) -> io::Result<(u8, Error)> {
-    let request: LaunchRequest = frame::decode(channel)?;
+fn launch(socket: &UnixStream) -> io::Result<(u8, Error)> {
+    let request: LaunchRequest = frame::decode(socket)?;
     let (program, arguments) = request.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     if let Some(ids) = &request.ids {
         identity::change_to(ids.uid, ids.gid, &ids.groups)?;
         process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
     }
     // Yama lets only an ancestor attach without permission. Without Yama this call fails, and is not needed.
-    let _ = Pid::from_raw(request.tracer).map(|tracer| process::set_ptracer(PTracer::ProcessID(tracer)));
-    send(channel, &LauncherMessage::Ready)?;
-    if frame::decode(channel)?
-        && let Err(error) = seccomp::trace_syscalls(filter_rules)
+    let _ = Pid::from_raw(request.tracer_pid).map(|tracer| process::set_ptracer(PTracer::ProcessID(tracer)));
+    send(socket, &LauncherMessage::Ready)?;
+    if frame::decode(socket)?
+        && let Err(error) = seccomp::trace_syscalls(syscalls::filter_rules())
     {
-        send(channel, &LauncherMessage::Unfiltered(text::error_reason(&error)))?;
+        send(socket, &LauncherMessage::Unfiltered(text::error_reason(&error)))?;
     }
-    let error =
-        signal_relay::inherit_closed_streams(signal_relay::inherit_sigpipe(Command::new(program).args(arguments)))
-            .exec();
+    let mut command = Command::new(program);
+    let error = signal_relay::inherit_closed_streams(signal_relay::inherit_sigpipe(command.args(arguments))).exec();
     Ok(lookup::spawn_failure(program, &error))
 }
 
 /// Sends one message, in either direction.
-pub fn send(mut channel: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    channel.write_all(&frame::encode(message)?)
+pub fn send(mut socket: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    socket.write_all(&frame::encode(message)?)
 }

@@ -21,23 +21,23 @@ pub mod run;
 mod sampling;
 mod signal_forwarding;
 mod spin_wait;
-pub mod syscalls;
+mod syscalls;
+#[cfg(test)]
+mod tests;
 mod tracee;
 mod tracer;
 pub mod tracer_process;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use boxhome_fs::{AbsPath, Advice, Code, Credentials, Fault, Uid};
 use boxhome_privileged::contract::Contract;
 use serde::{Deserialize, Serialize};
 
-use crate::refused::Refused;
-use crate::sandbox::Sandbox;
+use crate::{Refused, Sandbox};
 
 /// The tracer's input: the command, and the contract to judge its denials by.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct TraceJob {
     pub command: Vec<OsString>,
     /// The ids that the command and the tracer switch to. `None` keeps the caller's.
@@ -55,7 +55,8 @@ pub struct TraceJob {
 /// The tracer's output, sent when the command has ended.
 #[derive(Default, Serialize, Deserialize)]
 pub struct TraceResult {
-    /// One entry per cause, with the likeliest cause of a failure first.
+    /// One entry per cause, with the likeliest cause of a failure first. Each is sent as a message of its own.
+    #[serde(skip)]
     pub causes: Vec<TracedFault>,
     pub refusals: u64,
     pub harmless: u64,
@@ -78,6 +79,6 @@ pub struct TracedFault {
 
 /// Builds the warning for something that could not be traced or explained.
 pub fn not_traced(what: String, why: String, advice: &str) -> Fault {
-    let dir = std::env::current_dir().unwrap_or_else(|_| PathBuf::from("/"));
+    let dir = std::env::current_dir().unwrap_or_else(|_| "/".into());
     Fault::warning(Code::NotTraced, &AbsPath::root().join(dir), what, why, Advice::for_user(advice))
 }

@@ -10,7 +10,7 @@ use rustix::process::Pid;
 
 use super::evidence::Evidence;
 use super::relevance::Relevance;
-use crate::checks::observed::action::{self, FileAction};
+use crate::checks::observed::{FileAction, errno_name, is_lookup_error};
 
 const MAX_PENDING: usize = 128;
 const MAX_BYTES: usize = 4 << 20;
@@ -95,12 +95,9 @@ impl PendingDenial<'_> {
 
     pub fn impact(&self, has_command_failed: bool) -> Impact {
         let (reaction, relevance) = (&self.reaction, self.evidence.relevance);
-        let is_fatal = reaction.was_last
-            && (reaction.was_named
-                || reaction.was_only_read
-                || (self.age < REACTION_WINDOW
-                    && relevance > Relevance::Lookup
-                    && (reaction.wrote_stderr || has_command_failed)));
+        let failed_soon = self.age < REACTION_WINDOW && (reaction.wrote_stderr || has_command_failed);
+        let is_suspect = reaction.was_named || reaction.was_only_read || (failed_soon && relevance > Relevance::Lookup);
+        let is_fatal = reaction.was_last && is_suspect;
         match relevance {
             _ if reaction.is_overcome || relevance == Relevance::Harmless => Impact::Harmless,
             _ if reaction.was_blamed || (is_fatal && !reaction.went_elsewhere) => Impact::Decisive,
@@ -148,27 +145,22 @@ impl<'a> PendingDenials<'a> {
         if action == FileAction::WriteData {
             return;
         }
+        let reads = action == FileAction::Read;
         let affects = |old: &PendingDenial| match old.is_achieved_by(action) {
             true => old.is_recent(process) || (action.writes() && !old.reaction.is_overcome),
-            false => {
-                old.is_recent(process) && action == FileAction::Read && matches!(old.action(), FileAction::Write { .. })
-            }
+            false => old.is_recent(process) && reads && matches!(old.action(), FileAction::Write { .. }),
         };
         let path = self.queue.iter().any(affects).then(path).flatten();
         for old in &mut self.queue {
-            match path.as_ref().filter(|path| path.file_name() == old.path.file_name() && affects(old)) {
-                Some(path) if *path == old.path && old.is_achieved_by(action) => old.reaction.is_overcome = true,
-                Some(path) if *path == old.path => old.reaction.was_only_read = true,
-                Some(_)
-                    if old.is_achieved_by(action)
-                        && (old.is_recent(process) || old.evidence.relevance == Relevance::ForeignLoss) =>
-                {
+            if let Some(path) = path.as_ref().filter(|path| path.file_name() == old.path.file_name() && affects(old)) {
+                let (is_achieved, evidence) = (old.is_achieved_by(action), &old.evidence);
+                if *path == old.path {
+                    old.reaction.is_overcome |= is_achieved;
+                    old.reaction.was_only_read |= !is_achieved;
+                } else if is_achieved && (old.is_recent(process) || evidence.relevance == Relevance::ForeignLoss) {
                     // A write that was meant for the home and goes elsewhere still counts as lost.
-                    let evidence = &old.evidence;
-                    old.reaction.went_elsewhere |=
-                        !old.action().writes() || !evidence.contract.is_in_home(&evidence.observed);
+                    old.reaction.went_elsewhere |= !old.action().writes() || !evidence.is_in_home();
                 }
-                _ => {}
             }
             old.age = old.age.saturating_add((old.process == process).into());
         }
@@ -197,18 +189,15 @@ impl<'a> PendingDenials<'a> {
             old.reaction.was_named |=
                 old.path.file_name().is_some_and(|name| name.len() > 2 && has(&name.to_string_lossy()));
         }
-        let mentions_error = |errno| {
-            errno == 0
-                || action::errno_name(errno).is_some_and(has)
-                || has(&text::error_reason(&io::Error::from_raw_os_error(errno)))
-        };
+        let reason = |errno| text::error_reason(&io::Error::from_raw_os_error(errno));
+        let mentions_error = |errno| errno == 0 || errno_name(errno).is_some_and(has) || has(&reason(errno));
         // Errors such as "No such file" are so common that they count only if the message also names the file.
         let may_be_meant = |old: &&mut PendingDenial| {
             let errno = old.evidence.observed.errno;
-            (old.reaction.was_named || !action::is_lookup_error(errno)) && mentions_error(errno)
+            (old.reaction.was_named || !is_lookup_error(errno)) && mentions_error(errno)
         };
-        let likeliest =
-            active.into_iter().filter(may_be_meant).min_by_key(|old| (!old.reaction.was_named, !old.is_loss()));
+        active.retain(may_be_meant);
+        let likeliest = active.into_iter().min_by_key(|old| (!old.reaction.was_named, !old.is_loss()));
         likeliest.into_iter().for_each(|old| old.reaction.was_blamed = true);
     }
 

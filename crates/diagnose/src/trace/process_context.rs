@@ -25,8 +25,7 @@ pub struct ProcessContext {
     pub confinement: Confinement,
     /// The targets of `/proc/PID/ns/mnt` and `/proc/PID/root`, which identify the mount namespace and the root.
     identity: [Option<PathBuf>; 2],
-    /// The open `mountinfo` file. It keeps the mounts alive after their processes exit, and polls ready when they
-    /// change.
+    /// While this is open, the mounts outlive their processes. It polls ready when they change.
     mountinfo: File,
 }
 
@@ -54,12 +53,11 @@ impl ContextCache {
         (&mountinfo).take(MAX_BYTES).read_to_end(&mut text)?;
         let view = LiveView::of_process(tracee_root(tracee, mounts::parse(&text))?);
 
-        let first_process =
-            resolve::read_file(&view, &AbsPath::root().join("proc/1/cmdline"), MAX_BYTES).unwrap_or_default();
-        let variables =
-            Environment::from_entries(tracee.read_proc_file("environ").unwrap_or_default().split(|&byte| byte == 0));
+        let init = resolve::read_file(&view, &AbsPath::root().join("proc/1/cmdline"), MAX_BYTES).unwrap_or_default();
+        let environ = tracee.read_proc_file("environ").unwrap_or_default();
+        let variables = Environment::from_entries(environ.split(|&byte| byte == 0));
         let is_set = |name: &str| variables.get(name).is_some();
-        let confinement = confinement::detect_for(&tracee.proc_path(""), &first_process, is_set, self.landlock);
+        let confinement = confinement::detect_for(&tracee.proc_path(""), &init, is_set, self.landlock);
         let context = Rc::new(ProcessContext { view, ids, confinement, identity, mountinfo });
         self.recent.truncate(MAX_CACHED - 1);
         self.recent.push_front(Rc::clone(&context));
@@ -76,8 +74,8 @@ fn tracee_root(tracee: &Tracee, mounts: Vec<MountEntry>) -> io::Result<ForeignRo
     // cannot answer the tracer.
     let is_new = |mount: &&MountEntry| mounts::MOUNT_TABLE.iter().all(|known| known.device != mount.device);
     let new_servers = mounts.iter().filter(|mount| mount.filesystem.starts_with("fuse")).filter(is_new);
-    let closed: Vec<_> = new_servers.map(|mount| mount.mount_point.clone()).collect();
-    if closed.contains(&AbsPath::root()) {
+    let blocked_mounts: Vec<_> = new_servers.map(|mount| mount.mount_point.clone()).collect();
+    if blocked_mounts.contains(&AbsPath::root()) {
         return Err(io::ErrorKind::Deadlock.into());
     }
     let root = match tracee.open_path("root") {
@@ -86,5 +84,5 @@ fn tracee_root(tracee: &Tracee, mounts: Vec<MountEntry>) -> io::Result<ForeignRo
         Err(_) if mounts.first() == mounts::MOUNT_TABLE.first() => Handle::root()?,
         Err(error) => return Err(error),
     };
-    Ok(ForeignRoot { root: Arc::new(root), mounts, blocked_mounts: closed })
+    Ok(ForeignRoot { root: Arc::new(root), mounts, blocked_mounts })
 }

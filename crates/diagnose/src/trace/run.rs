@@ -48,11 +48,9 @@ pub enum TraceStatus {
 impl TraceRun<'_> {
     pub fn run(&self) -> Result<TraceOutcome, Error> {
         let failed = |error: io::Error| {
-            ErrorCode::Io.error(format!(
-                "cannot start {} to run the command: {}; is /proc mounted, and are there processes to spare?",
-                escape(self.program),
-                text::error_reason(&error)
-            ))
+            let (program, why) = (escape(self.program), text::error_reason(&error));
+            let advice = "is /proc mounted, and are there processes to spare?";
+            ErrorCode::Io.error(format!("cannot start {program} to run the command: {why}; {advice}"))
         };
         let mut tracer = match TracerProcess::start(self.program, self.job) {
             Ok(tracer) => tracer,
@@ -62,7 +60,7 @@ impl TraceRun<'_> {
         let started = launcher::prepare(self.program).and_then(|(command, socket)| Ok((self.spawn(command)?, socket)));
         let waited = started.and_then(|(command, socket)| {
             let (untraced, error) = self.launch(command, &socket, &mut tracer);
-            Ok((self.wait(command, |received| tracer.also_received(received))?, untraced, error))
+            Ok((self.wait(command, Some(&mut tracer))?, untraced, error))
         });
         let (ending, untraced, error) = match waited {
             Ok(waited) => waited,
@@ -74,7 +72,7 @@ impl TraceRun<'_> {
         // Let an attached tracer finish even if the filter was refused: killing it would kill the command's daemons.
         let trace = match (tracer.finish(), untraced) {
             (_, Some(why)) => TraceStatus::Unavailable(why),
-            (conclusion, None) => conclusion.map_or(TraceStatus::Lost, TraceStatus::Complete),
+            (result, None) => result.map_or(TraceStatus::Lost, TraceStatus::Complete),
         };
         Ok(TraceOutcome { ending, error, trace })
     }
@@ -82,12 +80,10 @@ impl TraceRun<'_> {
     /// Talks to the launcher until the command starts. Returns the reason why the command is not traced, if any, and
     /// the error that kept it from starting, if any.
     fn launch(&self, command: Pid, socket: &UnixStream, tracer: &mut TracerProcess) -> (Option<String>, Option<Error>) {
-        let (job, mut untraced) = (self.job, Some("it ended before a tracer was attached".to_owned()));
+        let mut untraced = Some("it ended before a tracer was attached".to_owned());
+        let (job, tracer_pid) = (self.job, tracer.pid().as_raw_pid());
         // A failed send means that the launcher died, which `wait` reports as the end of the command.
-        let _ = send(
-            socket,
-            &LaunchRequest { command: job.command.clone(), ids: job.ids.clone(), tracer: tracer.pid().as_raw_pid() },
-        );
+        let _ = send(socket, &LaunchRequest { command: job.command.clone(), ids: job.ids.clone(), tracer_pid });
         while let Ok(message) = frame::decode(socket) {
             match message {
                 LauncherMessage::Ready => {
@@ -112,7 +108,7 @@ impl TraceRun<'_> {
         let mut command = Command::new(program);
         command.args(arguments);
         let (ending, error) = match self.spawn(command) {
-            Ok(command) => (self.wait(command, |_| None)?, None),
+            Ok(command) => (self.wait(command, None)?, None),
             Err(error) => {
                 let (status, error) = lookup::spawn_failure(program, &error);
                 (ProcessExit::Exited(status), Some(error))
@@ -128,11 +124,7 @@ impl TraceRun<'_> {
         command.envs(self.variables.iter().cloned()).spawn().map(|child| Pid::from_child(&child))
     }
 
-    fn wait(
-        &self,
-        command: Pid,
-        mut went_to_group: impl FnMut(ReceivedSignal) -> Option<bool>,
-    ) -> io::Result<ProcessExit> {
+    fn wait(&self, command: Pid, mut tracer: Option<&mut TracerProcess>) -> io::Result<ProcessExit> {
         let Some(relay) = self.relay else {
             let waited = rustix::io::retry_on_intr(|| process::waitpid(Some(command), WaitOptions::empty()))?;
             return waited.and_then(|(_, status)| ProcessExit::of(status)).ok_or(io::ErrorKind::NotFound.into());
@@ -140,6 +132,7 @@ impl TraceRun<'_> {
         // The guess for when the tracer cannot tell: a terminal sends keyboard signals to the whole process group, but
         // SIGHUP only to the session leader.
         let guess = |received: ReceivedSignal| received.is_from_kernel && received.signal != libc::SIGHUP;
-        signal_forwarding::wait(relay, command, |received| went_to_group(received).unwrap_or_else(|| guess(received)))
+        let mut ask = |signal| tracer.as_mut()?.also_received(signal);
+        signal_forwarding::wait(relay, command, |signal| ask(signal).unwrap_or_else(|| guess(signal)))
     }
 }

@@ -8,7 +8,7 @@ use rustix::process::Pid;
 
 use super::evidence::Evidence;
 use super::relevance::{self, Relevance};
-use crate::checks::observed::action::FileAction;
+use crate::checks::observed::FileAction;
 
 /// After this many similar denials, only one in this many is inspected.
 const SAMPLE_INTERVAL: u64 = 100;
@@ -40,19 +40,16 @@ pub struct DenialSampler<'a>(VecDeque<DenialSeries<'a>>);
 impl<'a> DenialSampler<'a> {
     /// Returns the evidence of an earlier denial if this one continues a long series and need not be inspected.
     pub fn reuse_evidence(&mut self, key: SampleKey, path: &AbsPath) -> Option<Rc<Evidence<'a>>> {
-        let is_alike = |series: &&mut DenialSeries| {
-            series.key == key && series.count >= SAMPLE_INTERVAL && path.starts_with(&series.dir)
-        };
-        let series = self.0.iter_mut().find(is_alike)?;
+        let mut long = self.0.iter_mut().filter(|series| series.count >= SAMPLE_INTERVAL);
+        let series = long.find(|series| series.key == key && path.starts_with(&series.dir))?;
         series.count += 1;
         (series.count % SAMPLE_INTERVAL != 0).then(|| Rc::clone(&series.evidence))
     }
 
     /// Records the result of inspecting a denial.
     pub fn record(&mut self, key: SampleKey, path: &AbsPath, evidence: &Rc<Evidence<'a>>) {
-        let has_same_cause = |series: &DenialSeries| {
-            series.evidence.key == evidence.key && series.evidence.relevance == evidence.relevance
-        };
+        let cause = (&evidence.key, evidence.relevance);
+        let has_same_cause = |series: &DenialSeries| (&series.evidence.key, series.evidence.relevance) == cause;
         // Forget a series once another cause turns up in its directory, because it no longer predicts the next path.
         self.0.retain(|series| series.key != key || has_same_cause(series) || !path.starts_with(&series.dir));
         match self.0.iter_mut().find(|series| series.key == key && has_same_cause(series)) {

@@ -1,7 +1,6 @@
 //! Polls briefly for a tracee's next stop before blocking.
 //!
-//! System calls come in bursts, and on a virtual machine waking an idle core takes several times as long as handling a
-//! stop.
+//! Calls come in bursts, and on a virtual machine waking an idle core takes several times as long as handling a stop.
 
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -15,16 +14,17 @@ const PREEMPTED: Duration = Duration::from_micros(500);
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct SpinWait {
-    /// When polling may resume. `None` with only one core or a quota of one, where polling would take the tracee's
-    /// time.
+    /// When polling may resume. `None` with one core or a quota of one, where polling would take the tracee's time.
     paused_until: Option<Instant>,
 }
 
-impl SpinWait {
-    pub fn new() -> Self {
+impl Default for SpinWait {
+    fn default() -> Self {
         Self { paused_until: thread::available_parallelism().is_ok_and(|cores| cores.get() > 1).then(Instant::now) }
     }
+}
 
+impl SpinWait {
     /// Calls `poll` until it returns something. Its argument tells whether it may block.
     pub fn wait<T>(&mut self, mut poll: impl FnMut(bool) -> io::Result<Option<T>>) -> io::Result<Option<T>> {
         let began = Instant::now();

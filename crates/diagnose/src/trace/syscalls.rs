@@ -3,10 +3,16 @@
 use boxhome_sys::arch::{ARCH, SyscallArgs};
 use boxhome_sys::seccomp::TraceCondition;
 use libc::*;
+use rustix::process::Pid;
 
 use super::tracee::Tracee;
-use super::tracer::TracedCall;
-use crate::checks::observed::action::FileAction::{self, *};
+use crate::checks::observed::FileAction::{self, *};
+
+#[derive(Clone, Copy)]
+pub struct TracedCall {
+    pub number: c_long,
+    pub arguments: SyscallArgs,
+}
 
 /// How a system call names a file. Addresses are in the tracee's memory.
 #[derive(Clone, Copy)]
@@ -60,11 +66,8 @@ fn on_fd(operation: &'static str, action: FileAction, descriptor: u64) -> FileCa
 }
 
 fn two_paths(operation: &'static str, action: FileAction, [from, old, to, new, ..]: SyscallArgs) -> FileCall {
-    FileCall {
-        source: Some(FileArg::At(from as i32, old)),
-        ..file_call(operation, action, FileArg::At(to as i32, new))
-    }
-    .no_follow()
+    let call = file_call(operation, action, FileArg::At(to as i32, new)).no_follow();
+    FileCall { source: Some(FileArg::At(from as i32, old)), ..call }
 }
 
 fn open(arguments: SyscallArgs, flags: u64) -> FileCall {
@@ -155,20 +158,24 @@ pub fn filter_rules() -> impl Iterator<Item = (c_long, TraceCondition)> {
     numbers.chain([LANDLOCK_RESTRICT]).map(move |number| (number, when(number)))
 }
 
-/// Returns a predicate that tells whether a call's result is worth a second stop. Writes to pipes, sockets and eventfds
-/// are not. Many programs make them constantly, and seccomp cannot tell them from writes to files.
-pub fn result_filter() -> impl FnMut(&Tracee, TracedCall) -> bool {
-    // Programs often write one file many times in a row. If its descriptor was reused, that only costs an extra stop.
-    let mut last_file = None;
-    move |tracee, TracedCall { number, arguments: [descriptor, ..] }| {
-        let (descriptor, is_write) = (descriptor as c_int, number == SYS_write || number == SYS_writev);
+/// Decides which calls are worth a second stop for their result. Writes to pipes, sockets and eventfds are not. Many
+/// programs make them constantly, and seccomp cannot tell them from writes to files.
+#[derive(Default)]
+pub struct ResultFilter {
+    /// Programs often write one file many times in a row. If its descriptor was reused, that only costs an extra stop.
+    last_file: Option<(Pid, c_int)>,
+}
+
+impl ResultFilter {
+    pub fn wants(&mut self, tracee: &Tracee, call: TracedCall) -> bool {
+        let (descriptor, is_write) = (call.arguments[0] as c_int, [SYS_write, SYS_writev].contains(&call.number));
         let written = Some((tracee.process, descriptor));
-        if !is_write || descriptor == STDERR_FILENO || written == last_file {
+        if !is_write || descriptor == STDERR_FILENO || written == self.last_file {
             return true;
         }
         let is_file = tracee.read_link(&format!("fd/{descriptor}")).ok().is_none_or(|open| open.is_absolute());
         if is_file {
-            last_file = written;
+            self.last_file = written;
         }
         is_file
     }
@@ -177,9 +184,8 @@ pub fn result_filter() -> impl FnMut(&Tracee, TracedCall) -> bool {
 /// Decodes a call. Returns `None` if it is not a file operation.
 pub fn decode(tracee: &Tracee, call: TracedCall) -> Option<FileCall> {
     let old = ARCH.legacy_syscalls.iter().find(|(old, ..)| *old == call.number);
-    let (number, arguments) =
-        old.map_or((call.number, call.arguments), |(_, new, adapt)| (*new, adapt(call.arguments)));
-    CALLS.iter().find(|(known, _)| *known == number).map(|(_, decode)| decode(arguments, tracee))
+    let (number, args) = old.map_or((call.number, call.arguments), |(_, new, adapt)| (*new, adapt(call.arguments)));
+    CALLS.iter().find(|(known, _)| *known == number).map(|(_, decode)| decode(args, tracee))
 }
 
 /// Returns the first bytes that a call wrote to standard error, or `None` for any other call.
@@ -192,9 +198,8 @@ pub fn stderr_output(tracee: &Tracee, call: TracedCall) -> Option<Vec<u8>> {
         (libc::SYS_write, [_, address, size, ..]) => piece(address, size),
         (libc::SYS_writev, [_, list, count, ..]) => {
             let entries = (0..count.min(MAX_PIECES)).map(|index| list.wrapping_add(index * size_of::<iovec>() as u64));
-            let pieces =
-                entries.filter_map(|entry| piece(tracee.read_word(entry)?, tracee.read_word(entry.wrapping_add(8))?));
-            Some(pieces.flatten().collect())
+            let read = |entry: u64| piece(tracee.read_word(entry)?, tracee.read_word(entry.wrapping_add(8))?);
+            Some(entries.filter_map(read).flatten().collect())
         }
         _ => None,
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use boxhome_fs::{Credentials, Gid, Uid, escape};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags, statx};
 use rustix::process::{self, Pid};
 use rustix::thread::{self, CapabilitySet};
 
@@ -30,9 +30,8 @@ impl Tracee {
     /// `known` looks up the main thread of a process, whose memory file is then shared.
     pub fn new<'a>(thread: Pid, known: impl FnOnce(Pid) -> Option<&'a Self>) -> Self {
         let mut tracee = Self { thread, process: thread, memory: None };
-        let process =
-            tracee.status().ok().and_then(|status| Pid::from_raw(field(&status, "Tgid").next()?.parse().ok()?));
-        tracee.process = process.unwrap_or(thread);
+        let status = tracee.status().unwrap_or_default();
+        tracee.process = field(&status, "Tgid").find_map(|pid| Pid::from_raw(pid.parse().ok()?)).unwrap_or(thread);
         let shared = known(tracee.process).and_then(|first| first.memory.clone());
         tracee.memory = shared.or_else(|| tracee.with_proc_path("mem", File::open).ok().map(Rc::new));
         tracee
@@ -61,17 +60,15 @@ impl Tracee {
 
     /// Opens the target of a `/proc` symlink with `O_PATH`, which sends no request to its filesystem.
     pub fn open_path(&self, name: &str) -> io::Result<File> {
-        self.with_proc_path(name, |link| {
-            Ok(rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into())
-        })
+        let open = |path| Ok(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into());
+        self.with_proc_path(name, open)
     }
 
     /// Returns the owner and mode of a `/proc` symlink's target. It uses cached values, because a FUSE server may be
     /// stopped by the tracer.
     pub fn owner_and_mode(&self, name: &str) -> io::Result<(Uid, Mode)> {
         let wanted = StatxFlags::UID | StatxFlags::MODE;
-        let found =
-            self.with_proc_path(name, |link| Ok(rustix::fs::statx(CWD, link, AtFlags::STATX_DONT_SYNC, wanted)?))?;
+        let found = self.with_proc_path(name, |path| Ok(statx(CWD, path, AtFlags::STATX_DONT_SYNC, wanted)?))?;
         Ok((Uid(found.stx_uid), Mode::from_raw_mode(found.stx_mode.into())))
     }
 
@@ -82,10 +79,9 @@ impl Tracee {
 
     /// Reads up to `size` bytes of the thread's memory. It returns fewer if the mapping ends first.
     pub fn read_memory(&self, address: u64, size: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; size];
+        let (memory, mut bytes) = (self.memory.as_ref().ok_or(io::ErrorKind::PermissionDenied)?, vec![0; size]);
         // arm64 ignores the top byte of a pointer, and programs keep tags there.
-        let read =
-            self.memory.as_ref().ok_or(io::ErrorKind::PermissionDenied)?.read_at(&mut bytes, address << 8 >> 8)?;
+        let read = memory.read_at(&mut bytes, address << 8 >> 8)?;
         bytes.truncate(read);
         Ok(bytes)
     }
@@ -113,8 +109,7 @@ impl Tracee {
         match name.strip_suffix(b"\n").unwrap_or_default() {
             // Node.js names its main thread "MainThread".
             b"" | b"MainThread" => {
-                let file = self.read_link("exe").unwrap_or_default();
-                file.file_name().map_or_else(|| "a process".into(), escape)
+                self.read_link("exe").unwrap_or_default().file_name().map_or("a process".into(), escape)
             }
             name => escape(OsStr::from_bytes(name)),
         }
@@ -124,11 +119,10 @@ impl Tracee {
     pub fn credentials(&self) -> io::Result<Credentials> {
         let status = self.status()?;
         let (uid, gid) = ids(&status)?;
-        let effective = field(&status, "CapEff").next().and_then(|bits| u64::from_str_radix(bits, 16).ok());
+        let effective = field(&status, "CapEff").find_map(|bits| u64::from_str_radix(bits, 16).ok()).unwrap_or(0);
         // Capabilities in another user namespace give no rights over other users' files.
         let shares_our_userns = || self.read_link("ns/user").ok() == fs::read_link("/proc/self/ns/user").ok();
-        let held =
-            CapabilitySet::from_bits_retain(effective.filter(|&bits| bits != 0 && shares_our_userns()).unwrap_or(0));
+        let held = CapabilitySet::from_bits_retain(if effective != 0 && shares_our_userns() { effective } else { 0 });
         Ok(Credentials {
             uid,
             gid,

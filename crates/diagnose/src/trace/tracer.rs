@@ -4,23 +4,17 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 
 use boxhome_privileged::supervisor::ProcessExit;
-use boxhome_sys::arch::{ARCH, SyscallArgs};
+use boxhome_sys::arch::ARCH;
 use boxhome_sys::ptrace::{self, PtraceStop, ResumeMode};
 use libc::c_long;
 use rustix::process::Pid;
 
 use super::spin_wait::SpinWait;
+use super::syscalls::{ResultFilter, TracedCall};
 use super::tracee::Tracee;
 
-#[derive(Clone, Copy)]
-pub struct TracedCall {
-    pub number: c_long,
-    pub arguments: SyscallArgs,
-}
-
 pub enum TraceEvent {
-    /// A system call has returned, with success or an errno. The thread stays stopped until the next event is
-    /// requested.
+    /// A system call has returned success or an errno. The thread stays stopped until the next event is requested.
     Returned(Tracee, TracedCall, Result<(), i32>),
     /// A process has executed another program.
     Executed(Tracee),
@@ -34,12 +28,10 @@ struct TracedThread {
     call: Option<TracedCall>,
 }
 
-/// Decides, on entry to a call, whether its result is worth a second stop.
-pub type ResultFilter = Box<dyn FnMut(&Tracee, TracedCall) -> bool>;
-
 /// An iterator over the events of all tracees. It waits for any child, so it needs a process of its own.
+#[derive(Default)]
 pub struct Tracer {
-    is_wanted: ResultFilter,
+    filter: ResultFilter,
     threads: HashMap<Pid, TracedThread>,
     stopped: VecDeque<(Pid, PtraceStop)>,
     /// The thread of the last event, which is still stopped.
@@ -48,14 +40,8 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn attach(process: Pid, is_wanted: ResultFilter) -> io::Result<Self> {
-        ptrace::seize(process).map(|()| Self {
-            is_wanted,
-            threads: HashMap::new(),
-            stopped: VecDeque::new(),
-            held: None,
-            spin: SpinWait::new(),
-        })
+    pub fn attach(process: Pid) -> io::Result<Self> {
+        ptrace::seize(process).map(|()| Self::default())
     }
 
     /// Returns whether any traced thread is still alive.
@@ -79,8 +65,7 @@ impl Tracer {
         }
         if self.stopped.is_empty() {
             self.stopped.extend(self.spin.wait(ptrace::wait).ok()?);
-            // Collect every stopped thread. `wait` always reports the same one first, so a busy thread would starve the
-            // others.
+            // Collect them all: `wait` always reports the same thread first, so a busy one would starve the others.
             while let Ok(Some(stop)) = ptrace::wait(false) {
                 self.stopped.push_back(stop);
             }
@@ -96,10 +81,8 @@ impl Tracer {
             _ => 0,
         };
         let is_in_a_call = self.threads.get(&thread).is_some_and(|thread| thread.call.is_some());
-        ptrace::resume(
-            thread,
-            if is_in_a_call { ResumeMode::UntilSyscallExit(signal) } else { ResumeMode::Continue(signal) },
-        );
+        let mode = if is_in_a_call { ResumeMode::UntilSyscallExit(signal) } else { ResumeMode::Continue(signal) };
+        ptrace::resume(thread, mode);
     }
 
     fn tracee(&self, thread: Pid) -> Tracee {
@@ -113,7 +96,7 @@ impl Tracer {
             number: registers[ARCH.number_register] as c_long,
             arguments: ARCH.argument_registers.map(|index| registers[index]),
         });
-        let call = call.filter(|&call| (self.is_wanted)(&tracee, call));
+        let call = call.filter(|&call| self.filter.wants(&tracee, call));
         self.threads.insert(thread, TracedThread { tracee, call });
     }
 

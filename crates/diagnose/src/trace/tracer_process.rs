@@ -19,8 +19,7 @@ use boxhome_fs::account::{self, Accounts};
 use boxhome_fs::{LiveView, text};
 use boxhome_privileged::identity;
 use boxhome_privileged::supervisor::ProcessExit;
-use boxhome_protocol::ProcessRole;
-use boxhome_protocol::frame;
+use boxhome_protocol::{ProcessRole, frame};
 use boxhome_sys::signal_relay::{ReceivedSignal, SignalRelay};
 use boxhome_sys::startup;
 use rustix::process::{self, Pid, Resource, Rlimit};
@@ -29,7 +28,7 @@ use super::analyzer::TraceAnalyzer;
 use super::evidence::EvidenceCollector;
 use super::launcher::send;
 use super::tracer::{TraceEvent, Tracer};
-use super::{TraceJob, TraceResult, syscalls};
+use super::{TraceJob, TraceResult};
 
 /// The tracer's process name. If it were "boxhome", `pkill boxhome` would look like a signal to the whole group.
 const NAME: &std::ffi::CStr = c"why-tracer";
@@ -77,24 +76,18 @@ impl TracerProcess {
 
     /// Returns whether the tracer received the same signal from the same sender, or `None` if it does not answer.
     pub fn also_received(&mut self, received: ReceivedSignal) -> Option<bool> {
-        let mut reply = [0];
+        let (mut socket, mut reply) = (&self.requests, [0]);
         let query = [received.signal, received.sender].map(i32::to_ne_bytes);
-        self.is_responsive = self.is_responsive
-            && self
-                .requests
-                .write_all(query.as_flattened())
-                .and_then(|()| self.requests.read_exact(&mut reply))
-                .is_ok();
+        let mut ask = || socket.write_all(query.as_flattened()).and_then(|()| socket.read_exact(&mut reply));
+        self.is_responsive = self.is_responsive && ask().is_ok();
         self.is_responsive.then_some(reply == [1])
     }
 
     /// Collects the result after the command has ended. Returns `None` if the tracer sends none.
     pub fn finish(mut self) -> Option<TraceResult> {
-        let result = self.is_attached.then(|| frame::decode::<TraceResult>(&self.replies).ok()).flatten();
+        let result = self.is_attached.then(|| receive_result(&self.replies).ok()).flatten();
         match &result {
-            Some(TraceResult { left_running: true, .. }) => {
-                drop(thread::Builder::new().spawn(move || self.child.wait()))
-            }
+            Some(result) if result.left_running => drop(thread::Builder::new().spawn(move || self.child.wait())),
             _ => self.kill(),
         }
         result
@@ -153,9 +146,25 @@ pub fn serve(requests: BorrowedFd<'_>, replies: BorrowedFd<'_>) -> io::Result<()
     // A tracer that stays behind must not belong to the caller's shell job or keep a directory busy.
     let _ = (startup::start_new_session(), std::env::set_current_dir("/"));
     HAS_FINISHED.store(true, SeqCst);
-    let sent = send(&replies, &TraceResult { left_running, ..result });
+    let sent = send_result(&replies, &TraceResult { left_running, ..result });
     tracer.run_to_end();
     sent
+}
+
+/// Sends the causes one at a time, so that neither process holds a second, encoded copy of them all.
+pub(super) fn send_result(socket: &UnixStream, result: &TraceResult) -> io::Result<()> {
+    send(socket, result)?;
+    result.causes.iter().map(Some).chain([None]).try_for_each(|cause| send(socket, &cause))
+}
+
+pub(super) fn receive_result(socket: &UnixStream) -> io::Result<TraceResult> {
+    // The tracer may be the user's process, so the size limit applies to all its messages together.
+    let mut socket = socket.take(frame::MAX_LOCAL_FRAME_BYTES as u64);
+    let mut result: TraceResult = frame::decode(&mut socket)?;
+    while let Some(cause) = frame::decode(&mut socket)? {
+        result.causes.push(cause);
+    }
+    Ok(result)
 }
 
 fn attach(command: Pid) -> Result<Tracer, String> {
@@ -163,8 +172,7 @@ fn attach(command: Pid) -> Result<Tracer, String> {
     if !fs::read_link("/proc/self").is_ok_and(|shown| shown == Path::new(&own)) {
         return Err("/proc shows the processes of another pid namespace".into());
     }
-    Tracer::attach(command, Box::new(syscalls::result_filter()))
-        .map_err(|error| format!("ptrace says \"{}\"", text::error_reason(&error)))
+    Tracer::attach(command).map_err(|error| format!("ptrace says \"{}\"", text::error_reason(&error)))
 }
 
 /// Tells the parent, for each signal that it asks about, whether that signal from that sender is pending here too.

@@ -38,30 +38,15 @@ pub enum FileAction {
     GitTrust,
 }
 
-const ERRORS: [(c_int, &str); 18] = [
-    (EACCES, "EACCES"),
-    (EPERM, "EPERM"),
-    (EROFS, "EROFS"),
-    (ENOSPC, "ENOSPC"),
-    (EDQUOT, "EDQUOT"),
-    (EXDEV, "EXDEV"),
-    (EBUSY, "EBUSY"),
-    (ETXTBSY, "ETXTBSY"),
-    (EOPNOTSUPP, "EOPNOTSUPP"),
-    (ENOLCK, "ENOLCK"),
-    (ENOTCONN, "ENOTCONN"),
-    (ESTALE, "ESTALE"),
-    (EIO, "EIO"),
-    (ELOOP, "ELOOP"),
-    (ENOTDIR, "ENOTDIR"),
-    (EISDIR, "EISDIR"),
-    (ENOENT, "ENOENT"),
-    (EEXIST, "EEXIST"),
-];
+/// Matches an error against libc's constants, and gives the name of the one that it equals.
+macro_rules! name_among {
+    ($errno:expr; $($name:ident)*) => { match $errno { $($name => Some(stringify!($name)),)* _ => None } };
+}
 
 /// Returns the symbolic name of an error that can be a denial, such as `EACCES`.
 pub fn errno_name(errno: c_int) -> Option<&'static str> {
-    ERRORS.iter().find(|(known, _)| *known == errno).map(|(_, name)| *name)
+    name_among!(errno; EACCES EPERM EROFS ENOSPC EDQUOT EXDEV EBUSY ETXTBSY EOPNOTSUPP ENOLCK ENOTCONN ESTALE EIO
+        ELOOP ENOTDIR EISDIR ENOENT EEXIST)
 }
 
 /// Returns whether an error is an everyday result of looking up a path. Such an error is a denial only if the path has
@@ -99,10 +84,13 @@ impl FileAction {
 
     /// Returns whether the action needs the path to be writable, or asks whether it is.
     pub fn writes(self) -> bool {
-        self.creates_or_writes()
-            || self.removes()
-            || self == Self::Chmod
-            || matches!(self, Self::Access(bits) if bits & WRITE != 0)
+        let asks = matches!(self, Self::Access(bits) if bits & WRITE != 0);
+        self.creates_or_writes() || self.removes() || self == Self::Chmod || asks
+    }
+
+    /// Returns whether programs use the action to search for a file, as through `PATH`.
+    pub fn may_be_search(self) -> bool {
+        matches!(self, Self::Stat | Self::Access(_) | Self::Execute)
     }
 
     /// Returns the most similar of the operations that `doctor` probes.
@@ -124,11 +112,10 @@ impl FileAction {
     /// Returns the verb that completes "npm cannot … PATH".
     pub(super) fn verb(self, exists: bool) -> &'static str {
         match self {
-            Self::Stat => "reach",
+            Self::Stat | Self::Access(0) => "reach",
             Self::Chdir => "enter",
             Self::Access(bits) if bits & WRITE != 0 => "write",
             Self::Access(1) | Self::Execute => "execute",
-            Self::Access(0) => "reach",
             Self::Access(_) | Self::Read => "read",
             Self::Write { creates: true, .. } if !exists => "create",
             Self::Write { .. } | Self::WriteData => "write",

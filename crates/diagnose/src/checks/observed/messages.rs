@@ -7,33 +7,24 @@ use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, View, quote};
 use boxhome_privileged::chown::scope::Exclusion;
 use boxhome_privileged::contract::{Need, Origin, Role};
 
-use super::Observation;
-use super::action::FileAction;
-use super::cause::DenialCause;
+use super::{DenialCause, FileAction, Observation};
 use crate::checks::{CheckCase, Checker};
 use crate::prober::ProbeFailure;
 
 impl<V: View> Checker<'_, V> {
-    pub(super) fn describe_observed(
-        &self,
-        case: &CheckCase<'_>,
-        observed: &Observation,
-        working_dir: Option<&AbsPath>,
-    ) -> Fault {
+    pub(super) fn describe(&self, case: &CheckCase<'_>, observed: &Observation, cwd: Option<&AbsPath>) -> Fault {
         let (resolved, user) = (case.resolved, &self.contract.user);
-        let step = observed.cause.step(resolved, observed.errno);
+        let Observation { action, errno, cause, .. } = *observed;
+        let step = cause.step(resolved, errno);
         let new_fault = |code, step, why, advice| self.fault(case, code, step, String::new(), why, advice);
+        let user_fault = |code, step, why: &str, text: &str| new_fault(code, step, why.into(), Advice::for_user(text));
         let external_fault = || {
             // Landlock returns EXDEV when it forbids moving an entry to another directory.
-            let errno =
-                if observed.errno == libc::EXDEV && self.confinement.landlock { libc::EACCES } else { observed.errno };
-            self.explain_failure(
-                case,
-                &ProbeFailure::new(observed.action.operation(), io::Error::from_raw_os_error(errno)),
-            )
+            let errno = if errno == libc::EXDEV && self.confinement.landlock { libc::EACCES } else { errno };
+            self.explain_failure(case, &ProbeFailure::new(action.operation(), io::Error::from_raw_os_error(errno)))
         };
-        let fault = match observed.cause {
-            DenialCause::Denied(blocked) => self.describe_blocked(case, observed.action, blocked, working_dir),
+        let fault = match cause {
+            DenialCause::Denied(blocked) => self.describe_denial(case, action, blocked, cwd),
             DenialCause::NotExecutable => {
                 let (inode, file) = (&resolved.last().inode, resolved.path_of(step));
                 let why = format!("the mode of {file}, {:04o}, lets no one execute it", inode.mode);
@@ -44,56 +35,47 @@ impl<V: View> Checker<'_, V> {
                 };
                 new_fault(Code::ModeDenies, step, why, advice)
             }
+            DenialCause::NeedsRoot if action == FileAction::Chown => {
+                let why = "only root may give a file to another user, or to a group that its owner is not in";
+                let text = "have the program leave owners as they are, as `tar --no-same-owner` and `cp \
+                            --no-preserve=ownership` do; or do that step as root";
+                user_fault(Code::NeedsPrivilege, resolved.last_index, why, text)
+            }
             DenialCause::NeedsRoot => {
-                let (rule, text) = match observed.action {
-                    FileAction::Chown => (
-                        "give a file to another user, or to a group that its owner is not in",
-                        "have the program leave owners as they are, as `tar --no-same-owner` and `cp \
-                         --no-preserve=ownership` do; or do that step as root",
-                    ),
-                    _ => ("make a device", "leave devices out, or do that step as root"),
-                };
-                new_fault(
-                    Code::NeedsPrivilege,
-                    resolved.last_index,
-                    format!("only root may {rule}"),
-                    Advice::for_user(text),
-                )
+                let text = "leave devices out, or do that step as root";
+                user_fault(Code::NeedsPrivilege, resolved.last_index, "only root may make a device", text)
             }
             DenialCause::CrossDevice => {
                 let why = format!("they are on different mounts, which part at {}", resolved.path_of(step));
-                let text = "keep both on one mount. Where the first is a temporary file, set TMPDIR to a directory beside \
-                            the second";
-                new_fault(Code::CrossDevice, step, why, Advice::for_user(text))
+                let text = "keep both on one mount. Where the first is a temporary file, set TMPDIR to a directory \
+                            beside the second";
+                user_fault(Code::CrossDevice, step, &why, text)
             }
-            DenialCause::InUse if observed.action == FileAction::Execute => {
-                let advice = Advice::for_user("have whatever writes it close it first");
-                new_fault(Code::FileInUse, step, "a process has it open for writing".into(), advice)
+            DenialCause::InUse if action == FileAction::Execute => {
+                let text = "have whatever writes it close it first";
+                user_fault(Code::FileInUse, step, "a process has it open for writing", text)
             }
             DenialCause::InUse => {
-                let advice = Advice::for_user("stop it first; or write a new file, and rename that into its place");
-                new_fault(Code::FileInUse, step, "it is a program that is running".into(), advice)
+                let text = "stop it first; or write a new file, and rename that into its place";
+                user_fault(Code::FileInUse, step, "it is a program that is running", text)
             }
-            DenialCause::External if observed.errno == libc::ENOSPC && resolved.is(FileKind::Device) => {
-                let why = "it is a device, and has no room for more".into();
-                new_fault(Code::NoSpace, resolved.last_index, why, Advice::for_user("write somewhere else"))
+            DenialCause::External if errno == libc::ENOSPC && resolved.is(FileKind::Device) => {
+                let why = "it is a device, and has no room for more";
+                user_fault(Code::NoSpace, resolved.last_index, why, "write somewhere else")
             }
             DenialCause::BadPath => {
-                let role = if observed.action == FileAction::MakeDir { Role::Dir } else { Role::File };
+                let role = if action == FileAction::MakeDir { Role::Dir } else { Role::File };
                 let demand = self.resolve_need(Need::new(observed.path.clone(), role, Origin::Account), case.severity);
                 self.check_type(&CheckCase { demand: &demand, ..*case }).unwrap_or_else(external_fault)
             }
             DenialCause::DubiousOwner => {
                 let worktree = observed.path.parent().filter(|_| observed.path.ends_with(".git"));
                 self.check_repository(worktree.as_ref().unwrap_or(&observed.path), case.demand);
-                let why = format!(
-                    "it belongs to {}, which git calls \"dubious ownership\"",
-                    self.describe_owner(&resolved.last().inode)
-                );
-                let advice =
-                    Advice::for_user("run the box with the uid that owns it, or add it to git's safe.directory");
+                let owner = self.describe_owner(&resolved.last().inode);
+                let why = format!("it belongs to {owner}, which git calls \"dubious ownership\"");
+                let text = "run the box with the uid that owns it, or add it to git's safe.directory";
                 let found = self.take_reported().into_iter().find(|fault| fault.code == Code::GitOwnership);
-                found.unwrap_or_else(|| new_fault(Code::GitOwnership, step, why, advice))
+                found.unwrap_or_else(|| user_fault(Code::GitOwnership, step, &why, text))
             }
             DenialCause::External => external_fault(),
         };
@@ -102,19 +84,13 @@ impl<V: View> Checker<'_, V> {
             (None, Origin::Profile(_)) => self.describe_path(case),
             (None, _) => case.path.to_string(),
         };
-        let what = format!("{} cannot {} {object}", observed.program, observed.action.verb(resolved.is_found()));
+        let what = format!("{} cannot {} {object}", observed.program, action.verb(resolved.is_found()));
         Fault { what, severity: case.severity, ..fault }
     }
 
     /// Builds the fault that `doctor` would. Then rewords the parts that assume one of `doctor`'s own probes or a
     /// trusted path.
-    fn describe_blocked(
-        &self,
-        case: &CheckCase<'_>,
-        action: FileAction,
-        blocked: Blocked,
-        working_dir: Option<&AbsPath>,
-    ) -> Fault {
+    fn describe_denial(&self, case: &CheckCase, action: FileAction, blocked: Blocked, cwd: Option<&AbsPath>) -> Fault {
         let mut fault = self.explain_denial(case, action.operation(), blocked);
         let (resolved, user, blocker) = (case.resolved, &self.contract.user, &fault.blocker);
         let inode = &resolved.steps[blocked.step].inode;
@@ -135,26 +111,23 @@ impl<V: View> Checker<'_, V> {
             && fault.advice.action.is_none()
             && self.scope.untrusted_symlink(resolved).is_none();
         let has_no_action = fault.code == Code::WrongOwner && fault.advice.action.is_none();
-        let is_in_the_parent = resolved.is_found()
-            && resolved.last().parent == Some(blocked.step)
-            && self.user.check_search(resolved).is_ok();
+        let is_parent = resolved.is_found() && resolved.last().parent == Some(blocked.step);
+        let is_in_the_parent = is_parent && self.user.check_search(resolved).is_ok();
         let holds_working_dir = matches!(case.demand.need.origin, Origin::Operand | Origin::Project(_))
             && inode.mode & 0o001 == 0
-            && working_dir.is_some_and(|dir| dir.starts_with(blocker));
-        let text = match self.scope.exclusion_at(resolved, blocked.step) {
+            && cwd.is_some_and(|dir| dir.starts_with(blocker));
+        let exclusion = self.scope.exclusion_at(resolved, blocked.step);
+        let is_foreign = matches!(exclusion, Some(Exclusion::System | Exclusion::OtherHome(_)));
+        let text = match exclusion {
             _ if self.scope.special_file(resolved, blocked.step).is_some() => return fault,
-            Some(Exclusion::System | Exclusion::OtherHome(_)) if has_no_action && holds_working_dir => {
+            _ if is_foreign && has_no_action && holds_working_dir => {
                 let text = format!("the command was started in there; change to a directory that {user} can use first");
                 return Fault { advice: Advice::for_user(text), ..fault };
             }
-            Some(Exclusion::System | Exclusion::OtherHome(_))
-                if is_untrusted || (has_no_action && is_in_the_parent) =>
-            {
-                format!(
-                    "{blocker} is not for {user} to own; have the program use a path that is, such as one in the home, or \
+            _ if is_foreign && (is_untrusted || (has_no_action && is_in_the_parent)) => format!(
+                "{blocker} is not for {user} to own; have the program use a path that is, such as one in the home, or \
                  do that step as its owner"
-                )
-            }
+            ),
             None if is_untrusted => match self.run_by_root_advice(case, blocked.step) {
                 Some(advice) => advice.text,
                 None => format!(
