@@ -1,52 +1,31 @@
 //! Turns groups of denials into faults.
 
-use std::cell::{OnceCell, RefCell};
 use std::io;
 
-use boxhome_fs::access::permission::Subject;
-use boxhome_fs::access::resolve::Resolved;
-use boxhome_fs::{AbsPath, Code, Fault, Globs, Severity, View};
-use boxhome_privileged::chown::scope::RepairScope;
+use boxhome_fs::{Code, Fault, View};
 use boxhome_privileged::contract::{Contract, Origin};
 
 use super::{DenialContext, DenialGroup};
-use crate::checks::fault_set::FaultSet;
-use crate::checks::request::CheckDepth;
-use crate::checks::{CheckCase, Checker};
+use crate::checks::Checker;
 
 /// If one directory holds more blockers of one kind than this, they may be folded into one fault about the directory.
 pub const MAX_UNFOLDED: usize = 10;
 
 /// Returns one fault for each group, in order. Groups that are folded together get equal faults.
 pub fn explain<V: View>(context: &DenialContext<'_, V>, groups: &[DenialGroup<'_>]) -> io::Result<Vec<Fault>> {
-    let (view, accounts) = (context.view, context.accounts);
-    let contract = &Contract { is_whole: false, ..context.contract.clone() };
-    let mut checker = Checker {
-        view,
-        prober: None,
-        accounts,
-        contract,
-        confinement: context.confinement,
-        depth: CheckDepth::Paths,
-        user: Subject { ids: context.ids, map: view.id_map() },
-        scope: RepairScope::new(view, contract, accounts),
-        excludes: Globs::new(&[]).map_err(io::Error::other)?,
-        root: Resolved::resolve(view, &AbsPath::root())?,
-        needs: Vec::new(),
-        probe_cache: RefCell::default(),
-        failure: OnceCell::new(),
-        faults: RefCell::new(FaultSet::new(&[])),
-    };
-    checker.needs = contract.needs.iter().map(|need| checker.resolve_need(need.clone(), Severity::Error)).collect();
+    // The caller applies the `ignore` rules, because every group must get a fault.
+    let contract = &Contract { is_whole: false, ignores: Vec::new(), ..context.contract.clone() };
+    let mut checker = Checker::new(context.view, context.accounts, contract, context.confinement)?;
+    checker.user.ids = context.ids;
     let needs: Vec<_> = groups.iter().map(|group| checker.need_for(group.example, context)).collect();
     let mut faults = Vec::new();
     for (group, need) in groups.iter().zip(needs) {
-        let (observed, demand) = (group.example, checker.resolve_need(need, group.severity));
-        let case = CheckCase { path: &observed.path, resolved: &observed.resolution, ..demand.case() };
+        let (observed, need) = (group.example, checker.resolve_need(need, group.severity));
+        let case = need.case(&observed.path, &observed.resolution, group.severity);
         let fault = checker.describe(&case, observed, context.working_dir);
         faults.push(checker.add_blocked_paths(fault, group.dirs));
-        if demand.need.origin == Origin::Operand && checker.needs.iter().all(|known| known.need != demand.need) {
-            checker.needs.push(demand);
+        if need.origin == Origin::Operand && checker.needs.iter().all(|known| known.need != need.need) {
+            checker.needs.push(need);
         }
     }
     for code in [Code::WrongOwner, Code::ModeDenies, Code::AclDenies] {

@@ -65,12 +65,12 @@ impl<V: View> Checker<'_, V> {
             }
             DenialCause::BadPath => {
                 let role = if action == FileAction::MakeDir { Role::Dir } else { Role::File };
-                let demand = self.resolve_need(Need::new(observed.path.clone(), role, Origin::Account), case.severity);
-                self.check_type(&CheckCase { demand: &demand, ..*case }).unwrap_or_else(external_fault)
+                let need = self.resolve_need(Need::new(observed.path.clone(), role, Origin::Account), case.severity);
+                self.check_type(&CheckCase { need: &need, ..*case }).unwrap_or_else(external_fault)
             }
             DenialCause::DubiousOwner => {
                 let worktree = observed.path.parent().filter(|_| observed.path.ends_with(".git"));
-                self.check_repository(worktree.as_ref().unwrap_or(&observed.path), case.demand);
+                self.check_repository(worktree.as_ref().unwrap_or(&observed.path), case.need);
                 let owner = self.describe_owner(&resolved.last().inode);
                 let why = format!("it belongs to {owner}, which git calls \"dubious ownership\"");
                 let text = "run the box with the uid that owns it, or add it to git's safe.directory";
@@ -79,7 +79,7 @@ impl<V: View> Checker<'_, V> {
             }
             DenialCause::External => external_fault(),
         };
-        let object = match (&observed.pair, &case.demand.need.origin) {
+        let object = match (&observed.pair, &case.need.origin) {
             (Some((source, target)), _) => format!("{source} to {target}"),
             (None, Origin::Profile(_)) => self.describe_path(case),
             (None, _) => case.path.to_string(),
@@ -106,14 +106,14 @@ impl<V: View> Checker<'_, V> {
             }
             _ => {}
         }
-        let is_untrusted = matches!(case.demand.need.origin, Origin::Project(_))
+        let is_untrusted = matches!(case.need.origin, Origin::Project(_))
             && matches!(fault.code, Code::WrongOwner | Code::AclDenies)
             && fault.advice.action.is_none()
             && self.scope.untrusted_symlink(resolved).is_none();
         let has_no_action = fault.code == Code::WrongOwner && fault.advice.action.is_none();
         let is_parent = resolved.is_found() && resolved.last().parent == Some(blocked.step);
         let is_in_the_parent = is_parent && self.user.check_search(resolved).is_ok();
-        let holds_working_dir = matches!(case.demand.need.origin, Origin::Operand | Origin::Project(_))
+        let holds_working_dir = matches!(case.need.origin, Origin::Operand | Origin::Project(_))
             && inode.mode & 0o001 == 0
             && cwd.is_some_and(|dir| dir.starts_with(blocker));
         let exclusion = self.scope.exclusion_at(resolved, blocked.step);

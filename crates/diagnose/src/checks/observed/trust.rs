@@ -17,14 +17,14 @@ impl<V: View> Checker<'_, V> {
         let Observation { resolution: resolved, path, action, cause, errno, .. } = observed;
         let (physical, step) = (resolved.physical_path(), cause.step(resolved, *errno));
         let blocker = resolved.path_of(step);
-        let holds = |demand: &&ResolvedNeed| match demand.need.role {
-            Role::Temporary => demand.physical == blocker || !demand.resolved.is_found(),
+        let holds = |need: &&ResolvedNeed| match need.role {
+            Role::Temporary => need.physical == blocker || !need.resolved.is_found(),
             Role::Executable | Role::RenamedInto | Role::Expected => false,
             _ => true,
         };
-        let contains = |it: &&ResolvedNeed| physical.starts_with(&it.physical) || path.starts_with(&it.need.path);
-        if let Some(demand) = self.needs.iter().rev().filter(contains).filter(holds).max_by_key(|it| &it.need.path) {
-            return demand.need.clone();
+        let contains = |it: &&ResolvedNeed| physical.starts_with(&it.physical) || path.starts_with(&it.path);
+        if let Some(innermost) = self.needs.iter().rev().filter(contains).filter(holds).max_by_key(|it| &it.path) {
+            return innermost.need.clone();
         }
         let role = if *action == FileAction::MakeDir || resolved.is_found() { Role::Writable } else { Role::File };
         // If the blocker is a system directory, only the path inside it can be meant.
