@@ -184,9 +184,7 @@ fn a_home_that_is_roots_comes_first_and_the_contract_can_ignore_a_cause() {
     in_box(|| {
         let found = reported(&as_agent(&format!("HOME=/root {WHY} -- sh -c 'mkdir ~/.cache'")), 1);
         assert_eq!(found.findings()[0]["code"], "home-mismatch");
-        agent(
-            r#"echo 'ignore = [{ code = "wrong-owner", path = "/srv", reason = "known" }]' > boxhome.toml"#,
-        );
+        agent(r#"echo 'ignore = [{ code = "wrong-owner", path = "/srv", reason = "known" }]' > boxhome.toml"#);
         let found = why("mkdir /srv/x", 1);
         assert_eq!((found.all().len(), found.count("ignored")), (0, 1));
     });

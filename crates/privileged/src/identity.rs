@@ -87,3 +87,14 @@ pub fn change_to(uid: Uid, gid: Gid, groups: &[Gid]) -> io::Result<()> {
         && process::dumpable_behavior()? == DumpableBehavior::NotDumpable;
     if is_changed { Ok(()) } else { Err(io::Error::other(format!("the change to uid {uid} did not hold"))) }
 }
+
+/// Runs `work` on root's thread with these effective ids. The real and saved ids stay root's, so the user can neither
+/// signal nor inspect the thread meanwhile.
+pub fn with_effective_ids<T>((uid, gid): (Uid, Gid), work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let own_gid = process::getegid();
+    thread::set_thread_res_gid(None, process::Gid::from_raw(gid.0), None)?;
+    let done = thread::set_thread_res_uid(None, process::Uid::from_raw(uid.0), None).map(|()| work());
+    thread::set_thread_res_uid(None, process::Uid::ROOT, None)?;
+    thread::set_thread_res_gid(None, own_gid, None)?;
+    done?
+}

@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use boxhome_fs::{Credentials, Gid, Uid, escape};
+use boxhome_privileged::identity::with_effective_ids;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags, statx};
 use rustix::process::{self, Pid};
-use rustix::thread::{self, CapabilitySet};
+use rustix::thread::CapabilitySet;
 
 /// The limit on a file in `/proc`. It fits the longest list of groups and any realistic environment.
 const MAX_BYTES: u64 = 1 << 20;
@@ -135,17 +136,6 @@ impl Tracee {
     fn status(&self) -> io::Result<String> {
         Ok(String::from_utf8_lossy(&self.read_proc_file("status")?).into_owned())
     }
-}
-
-/// Runs `work` with these effective ids. The real and saved ids stay root's, so the user can neither signal nor inspect
-/// this thread meanwhile.
-fn with_effective_ids<T>((uid, gid): (Uid, Gid), work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let own_gid = process::getegid();
-    thread::set_thread_res_gid(None, process::Gid::from_raw(gid.0), None)?;
-    let done = thread::set_thread_res_uid(None, process::Uid::from_raw(uid.0), None).map(|()| work());
-    thread::set_thread_res_uid(None, process::Uid::ROOT, None)?;
-    thread::set_thread_res_gid(None, own_gid, None)?;
-    done?
 }
 
 /// Parses the filesystem uid and gid, which are the last fields of the `Uid` and `Gid` lines of a `status` file.
