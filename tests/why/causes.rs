@@ -73,7 +73,7 @@ while os.write(into, bytes(4096)): os.splice(out, file, 4096)";
             ("mkdir -p dangling/x".into(), 1, "dangling-symlink", "~/dangling", "does not exist"),
             ("mkdir dangling".into(), 1, "dangling-symlink", "~/dangling", "(mkdir: EEXIST)"),
             ("mkdir ~/file".into(), 1, "wrong-type", "~/file", "(mkdir: EEXIST)"),
-            ("cat loop".into(), 1, "symlink-loop", "~/loop", "circle"),
+            ("cat loop".into(), 1, "symlink-loop", "~/loop", "leads into a loop"),
             ("mkdir file/sub".into(), 1, "wrong-type", "~/file", "where a directory is needed"),
             (swallowed("open, '.claude.json', 'w'"), 0, "wrong-type", "~/.claude.json", "where a file is needed"),
         ] {
