@@ -73,7 +73,7 @@ while os.write(into, bytes(4096)): os.splice(out, file, 4096)";
             ("mkdir -p dangling/x".into(), 1, "dangling-symlink", "~/dangling", "does not exist"),
             ("mkdir dangling".into(), 1, "dangling-symlink", "~/dangling", "(mkdir: EEXIST)"),
             ("mkdir ~/file".into(), 1, "wrong-type", "~/file", "(mkdir: EEXIST)"),
-            ("cat loop".into(), 1, "symlink-loop", "~/loop", "circle"),
+            ("cat loop".into(), 1, "symlink-loop", "~/loop", "leads into a loop"),
             ("mkdir file/sub".into(), 1, "wrong-type", "~/file", "where a directory is needed"),
             (swallowed("open, '.claude.json', 'w'"), 0, "wrong-type", "~/.claude.json", "where a file is needed"),
         ] {
@@ -184,9 +184,7 @@ fn a_home_that_is_roots_comes_first_and_the_contract_can_ignore_a_cause() {
     in_box(|| {
         let found = reported(&as_agent(&format!("HOME=/root {WHY} -- sh -c 'mkdir ~/.cache'")), 1);
         assert_eq!(found.findings()[0]["code"], "home-mismatch");
-        agent(
-            r#"echo 'ignore = [{ code = "wrong-owner", path = "../../../../srv", reason = "known" }]' > boxhome.toml"#,
-        );
+        agent(r#"echo 'ignore = [{ code = "wrong-owner", path = "/srv", reason = "known" }]' > boxhome.toml"#);
         let found = why("mkdir /srv/x", 1);
         assert_eq!((found.all().len(), found.count("ignored")), (0, 1));
     });
