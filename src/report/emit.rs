@@ -5,8 +5,8 @@ use std::io::{self, BufWriter, Write};
 use std::path::{self, Path};
 
 use boxhome_fs::{AbsPath, Error, ErrorCode, escape, text};
-use boxhome_privileged::chown::output_file;
 use boxhome_privileged::identity;
+use boxhome_privileged::output_file;
 use boxhome_sys::startup;
 use serde::Serialize;
 

@@ -55,6 +55,22 @@ fn a_commit_that_changes_only_the_wal_is_sent_and_no_commit_sends_nothing() {
 }
 
 #[test]
+fn root_leaves_an_open_database_and_removes_the_log_of_a_closed_one() {
+    in_box_with(&["sqlite3"], || {
+        sh("mkdir out other; sqlite3 db \"create table t(x); insert into t values ('new')\"; touch other/db-shm");
+        let copy = format!("{CP} --user agent db out");
+        let refused = report(&while_open("out/db", WAL, &format!("{CP} --user agent db other/db-shm out")), 1);
+        refused.finding("live-file", "/srv/out/db");
+        refused.finding("live-file", "/srv/out/db-shm");
+        sh("rm out/*");
+        crashed("out/db");
+        assert_eq!(report(&copy, 0).counts(), [1, 0, 0]);
+        assert_eq!((names("out"), owner("out/db")), ("db".into(), AGENT));
+        assert_eq!(sh("sqlite3 out/db 'select x from t'"), "new");
+    });
+}
+
+#[test]
 fn a_busy_writer_never_tears_a_copy() {
     in_box_with(&["sqlite3", "python3"], || {
         // Each transaction gives every row the same new number, so a torn copy has two numbers.

@@ -267,3 +267,44 @@ fn a_worker_that_the_agent_stops_or_kills_fails_the_copy_and_hangs_nothing() {
         }
     });
 }
+
+#[test]
+fn root_writes_named_files_and_symlinks_where_only_it_can() {
+    both_ways(|x, uid| {
+        sh(
+            "rm -f l; ln -s /etc/hosts l; echo data > holes; truncate -s 9M holes; chmod 4755 holes; touch -d 2001-01-01 f",
+        );
+        let copy = format!("{x} umask 077; cp f l holes ${{TO}}/opt");
+        let first = report(&copy, 0);
+        first.finding("skipped-privileged", "/opt/holes");
+        first.finding("outside-link", "/opt/l");
+        assert_eq!([first.counts(), report(&copy, 0).counts()], [[3, 0, 0], [0, 3, 0]]);
+        assert_eq!(
+            sh(&format!("{x} cmp holes $R/opt/holes; cd $R/opt; (stat -c '%u %a' l holes; date -r f +%Y) | xargs")),
+            format!("{uid} 777 {uid} 755 2001")
+        );
+        assert_eq!(sh(&format!("{x} find $R/opt/holes -printf '%k\\n' | awk '$1 > 1000'")), "", "the hole is kept");
+
+        sh("ln -sfn elsewhere l; touch -d 2002-01-01 f; chmod 700 holes");
+        assert_eq!(report(&copy, 0).counts(), [2, 1, 0]);
+        assert_eq!(
+            sh(&format!(
+                "{x} cd $R/opt; (readlink l; date -r f +%Y; stat -c %a holes; ls -A | grep box) | xargs || true"
+            )),
+            "elsewhere 2002 700"
+        );
+        assert_eq!(
+            sh(&format!("{x} chmod 600 $R/opt/f; echo new | cp - ${{TO}}/opt/f > /dev/null; stat -c %a $R/opt/f")),
+            "600"
+        );
+    });
+}
+
+#[test]
+fn root_replaces_no_directory_and_writes_through_no_other_name() {
+    both_ways(|x, _| {
+        sh(&format!("{x} touch dir; mkdir $R/opt/dir; echo safe > $R/opt/canary; ln $R/opt/canary $R/opt/f"));
+        report(&format!("{x} cp f dir ${{TO}}/opt"), 1).only_error("wrong-type", "/opt/dir");
+        assert_eq!(sh(&format!("{x} cd $R/opt; (cat f canary; stat -c %u canary dir) | xargs")), "x safe 0 0");
+    });
+}

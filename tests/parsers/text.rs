@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use boxhome_copy::chmod::Chmod;
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{AbsPath, Gid, Uid, is_printable, mounts};
-use boxhome_privileged::account_edit as edit;
+use boxhome_privileged::account_text as edit;
 use boxhome_remote::location::{BoxName, Location};
 
 use super::{Trial, Words, trial};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use boxhome_fs::access::resolve::Resolved;
 use boxhome_fs::staged::{self, StagedFile};
 use boxhome_fs::{AbsPath, Error, ErrorCode, FileId, FileKind, Globs, Handle, LiveView, Uid, text};
-use boxhome_privileged::chown::output_file;
+use boxhome_privileged::output_file;
 
 use crate::archive::compression::Compression;
 use crate::archive::sink::ArchiveSink;

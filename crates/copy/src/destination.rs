@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use boxhome_fs::access::resolve::{Resolution, ResolveEnd, Resolved};
-use boxhome_fs::{AbsPath, Account, Environment, Error, ErrorCode, FileKind, LiveView, RelPath, escape, names_a_dir};
-use boxhome_privileged::chown::destination::is_system_dir;
+use boxhome_fs::{AbsPath, Environment, Error, ErrorCode, FileKind, LiveView, RelPath, escape, names_a_dir};
 use boxhome_privileged::contract::{Contract, Protected};
+use boxhome_privileged::destination::{is_system_dir, protected_error};
 
 use crate::entry::{SourceInfo, SourceKind};
 use crate::placement::{CopyRules, Placement};
@@ -205,18 +205,4 @@ pub fn apply_protection(placement: &mut Placement, base: &AbsPath, protected: &[
         .iter()
         .find(is_protected)
         .map_or(Ok(()), |source| Err(protected_error(&base.join(&source.name), "the contract protects it")))
-}
-
-/// Returns the error for a path that root must not give to the user, because root runs or obeys what is there.
-pub fn root_trusted_error(path: &AbsPath, user: &Account) -> Error {
-    protected_error(
-        path,
-        &format!("root runs or obeys what is there, so if it were {user}'s, {user} could become root"),
-    )
-}
-
-pub fn protected_error(path: &AbsPath, why: &str) -> Error {
-    ErrorCode::Refused.error(format!(
-        "refusing to copy onto {path}: {why}; with `--user root` the copy is root's, and the agent cannot change it"
-    ))
 }

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
+use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT};
 use rustix::io::Errno;
 
 use crate::handle::Handle;
@@ -71,6 +71,15 @@ pub fn remove_if_stale(dir: &Handle, name: &OsStr) {
 pub fn create_new(dir: &Handle, name: &OsStr, mode: u16) -> io::Result<File> {
     Ok(rustix::fs::openat(dir, name, OPEN_FLAGS | OFlags::CREATE | OFlags::EXCL, Mode::from_raw_mode(mode.into()))?
         .into())
+}
+
+/// Returns the timestamps that set the mtime and leave the atime alone.
+pub fn mtime_only(nanoseconds: i64) -> Timestamps {
+    const SECOND: i64 = 1_000_000_000;
+    Timestamps {
+        last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
+        last_modification: Timespec { tv_sec: nanoseconds.div_euclid(SECOND), tv_nsec: nanoseconds.rem_euclid(SECOND) },
+    }
 }
 
 impl<'a> StagedFile<'a> {

@@ -1,7 +1,6 @@
 //! The resolved contract: one user, and the absolute paths that this user needs.
 
-use boxhome_fs::GitSettings;
-use boxhome_fs::{AbsPath, Account, Code, Fault};
+use boxhome_fs::{AbsPath, Account, Code, Fault, GitSettings};
 use serde::{Deserialize, Serialize};
 
 /// What must hold in a box for one user, with all profiles and variables expanded.
@@ -167,9 +166,7 @@ pub struct IgnoreRule {
 
 impl IgnoreRule {
     pub fn hides(&self, fault: &Fault) -> bool {
-        let is_below = |top: &AbsPath| {
-            [&fault.path, &fault.physical_path, &fault.blocker].iter().any(|path| path.starts_with(top))
-        };
-        self.code == fault.code && self.path.as_ref().is_none_or(is_below)
+        let paths = [&fault.path, &fault.physical_path, &fault.blocker];
+        self.code == fault.code && self.path.as_ref().is_none_or(|top| paths.iter().any(|path| path.starts_with(top)))
     }
 }

@@ -8,7 +8,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 /// Returns this process's effective ids, and whether its capabilities override the checks of modes and owners.
 pub fn current() -> Credentials {
-    let capabilities = thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let capabilities = effective_capabilities();
     Credentials {
         uid: Uid(process::geteuid().as_raw()),
         gid: Gid(process::getegid().as_raw()),
@@ -16,6 +16,10 @@ pub fn current() -> Credentials {
         overrides_modes: capabilities.contains(CapabilitySet::DAC_OVERRIDE),
         overrides_owners: capabilities.contains(CapabilitySet::FOWNER),
     }
+}
+
+fn effective_capabilities() -> CapabilitySet {
+    thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
 }
 
 pub fn can_chown() -> bool {
@@ -29,8 +33,8 @@ pub fn can_switch_user() -> bool {
 
 /// Names the capabilities among `wanted` that this process lacks, as in "CAP_CHOWN and CAP_FOWNER".
 pub fn missing_capabilities(wanted: CapabilitySet) -> Option<String> {
-    let effective = thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-    let names: Vec<_> = (wanted - effective).iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
+    let missing = wanted - effective_capabilities();
+    let names: Vec<_> = missing.iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
     let (last, others) = names.split_last()?;
     Some(if others.is_empty() { last.clone() } else { format!("{} and {last}", others.join(", ")) })
 }

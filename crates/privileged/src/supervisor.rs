@@ -57,22 +57,21 @@ pub fn is_subreaper() -> bool {
 
 impl Supervisor {
     /// Runs the command, and returns when it has ended. An error means that it did not start.
-    pub fn run(&self, command: &mut Command, mut on_event: impl FnMut(SupervisorEvent)) -> io::Result<ProcessExit> {
+    pub fn run(&self, command: &mut Command, mut notify: impl FnMut(SupervisorEvent)) -> io::Result<ProcessExit> {
         let terminal = Terminal::find();
         // A background job must not take the terminal from the foreground job.
         let foreground = terminal.filter(|terminal| terminal.is_in_foreground());
         let started = self.relay.prepare(command.process_group(0), foreground).spawn();
         let child = Pid::from_child(&started.inspect_err(|_| foreground.into_iter().for_each(Terminal::reclaim))?);
-        on_event(SupervisorEvent::Started(child));
+        notify(SupervisorEvent::Started(child));
         let job = terminal.filter(|_| self.follows_stops);
         memory::release_code_pages();
         loop {
-            if let Some(exit) = self.reap(child, job, &mut on_event) {
+            if let Some(exit) = self.reap(child, job, &mut notify) {
                 // A script that started this process goes on using the terminal.
-                terminal
-                    .filter(|terminal| terminal.has_foreground_group(child))
-                    .into_iter()
-                    .for_each(Terminal::reclaim);
+                if let Some(terminal) = terminal.filter(|terminal| terminal.has_foreground_group(child)) {
+                    terminal.reclaim();
+                }
                 return Ok(exit);
             }
             match (self.relay.next().signal, job) {
@@ -80,21 +79,15 @@ impl Supervisor {
                 (libc::SIGCONT, Some(terminal)) => resume(child, terminal),
                 (signal, _) => {
                     if let Err(error) = signal_relay::send(signal, child, self.signals_group) {
-                        on_event(SupervisorEvent::NotForwarded(signal, error));
+                        notify(SupervisorEvent::NotForwarded(signal, error));
                     }
                 }
             }
         }
     }
 
-    /// Reaps every process that has ended, since one SIGCHLD may stand for many. Returns the command's exit if it is
-    /// among them.
-    fn reap(
-        &self,
-        child: Pid,
-        job: Option<Terminal>,
-        on_event: &mut impl FnMut(SupervisorEvent),
-    ) -> Option<ProcessExit> {
+    /// Reaps every process that has ended, since one SIGCHLD may stand for many. Returns the command's exit, if any.
+    fn reap(&self, child: Pid, job: Option<Terminal>, notify: &mut impl FnMut(SupervisorEvent)) -> Option<ProcessExit> {
         let mut exit = None;
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
             match (status.stopping_signal(), job) {
@@ -107,7 +100,7 @@ impl Supervisor {
                 }
                 (Some(_), _) => {}
                 (None, _) if pid == child => exit = ProcessExit::of(status),
-                (None, _) => on_event(SupervisorEvent::Reaped(pid)),
+                (None, _) => notify(SupervisorEvent::Reaped(pid)),
             }
         }
         exit

@@ -3,7 +3,7 @@
 use boxhome_copy::destination::DestinationPlan;
 use boxhome_copy::privileged_sink::{PrivilegedSink, RootTasks};
 use boxhome_copy::{CopyResult, CopyRules, Sink};
-use boxhome_privileged::chown::destination::DestinationSetup;
+use boxhome_privileged::destination::DestinationSetup;
 
 use crate::rpc::session::Session;
 use crate::rpc::worker::WriteRequest;
@@ -33,7 +33,7 @@ pub fn write_as_user(
     };
     if session.caller.uid != contract.user.ids.uid {
         let root_tasks =
-            RootTasks::begin(DestinationSetup::new(&session.view, contract, &session.accounts), contract, plan, rules)?;
+            RootTasks::begin(DestinationSetup::new(&session.view, contract, &session.accounts), plan, rules)?;
         if root_tasks.is_some() || process == WriterProcess::Caller {
             return session.write_in_worker(request, |user| match root_tasks {
                 Some(root_tasks) => send(&mut PrivilegedSink::new(root_tasks, user)),

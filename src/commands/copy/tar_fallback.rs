@@ -17,6 +17,7 @@ use boxhome_fs::{
 };
 use boxhome_privileged::OwnRights;
 use boxhome_privileged::chown::run_by_root::ListedPaths;
+use boxhome_privileged::destination::root_trusted_error;
 use boxhome_remote::tar::{TarHazards, TarShell};
 use boxhome_remote::{Login, Route, helper, shell};
 
@@ -105,7 +106,7 @@ impl CopyRun<'_> {
         let explain = |error: Error| {
             let mut sources = placement.sources.iter().map(|top| base.join(&top.name));
             match sources.find(|top| places_for(&outline.user).contains(top)) {
-                Some(top) if error.message.contains("denied") => destination::root_trusted_error(&top, &outline.user),
+                Some(top) if error.message.contains("denied") => root_trusted_error(&top, &outline.user),
                 _ => error,
             }
         };

@@ -6,7 +6,7 @@ use std::path::Path;
 use boxhome_copy::privileged_sink::RootTasks;
 use boxhome_copy::{CopyProgress, Endpoint, SourceKind};
 use boxhome_fs::Error;
-use boxhome_privileged::chown::destination::DestinationSetup;
+use boxhome_privileged::destination::DestinationSetup;
 use boxhome_privileged::identity;
 use boxhome_protocol::Channel;
 use serde::{Deserialize, Serialize};
@@ -50,7 +50,7 @@ pub fn prepare_dir(session: &Session<'_>, endpoint: &Endpoint<'_>, dir: &Path) -
     let contract = &session.loaded.contract;
     if session.caller.uid != contract.user.ids.uid {
         let setup = DestinationSetup::new(&session.view, contract, &session.accounts);
-        RootTasks::begin(setup, contract, &endpoint.plan(dir, SourceKind::Archive)?, &endpoint.rules())?;
+        RootTasks::begin(setup, &endpoint.plan(dir, SourceKind::Archive)?, &endpoint.rules())?;
     }
     Ok(())
 }

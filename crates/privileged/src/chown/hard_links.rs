@@ -15,6 +15,7 @@ use boxhome_fs::{FileId, Inode, could_hide_a_change, ctime_margin, now_nanos};
 const MAX_FILES: usize = 60_000;
 
 /// The names found so far for each file that has several hard links.
+#[derive(Default)]
 pub struct HardLinkCounts {
     files: BTreeMap<FileId, NameCount>,
     /// The current round covers the file ids from `first` up to, but not including, `end`.
@@ -25,9 +26,10 @@ pub struct HardLinkCounts {
     hasher: RandomState,
 }
 
+#[derive(Default)]
 struct NameCount {
     ctime: i64,
-    links: u32,
+    nlink: u32,
     /// The sorted hashes of each directory and name. A collision can only make the count too low.
     seen: Vec<u64>,
     has_changed: bool,
@@ -46,14 +48,7 @@ pub enum HardLinkDecision {
 
 impl HardLinkCounts {
     pub fn new() -> Self {
-        Self {
-            files: BTreeMap::new(),
-            first: None,
-            end: None,
-            began: now_nanos(),
-            ended: now_nanos(),
-            hasher: RandomState::new(),
-        }
+        Self { began: now_nanos(), ended: now_nanos(), ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -69,15 +64,9 @@ impl HardLinkCounts {
         if !self.is_in_round(inode.id) {
             return;
         }
-        let new_count = || NameCount {
-            ctime: inode.ctime,
-            links: inode.nlink,
-            seen: Vec::new(),
-            has_changed: false,
-            is_claimed: false,
-        };
-        let names = self.files.entry(inode.id).or_insert_with(new_count);
-        names.has_changed |= (names.ctime, names.links) != (inode.ctime, inode.nlink);
+        let (ctime, nlink) = (inode.ctime, inode.nlink);
+        let names = self.files.entry(inode.id).or_insert_with(|| NameCount { ctime, nlink, ..NameCount::default() });
+        names.has_changed |= (names.ctime, names.nlink) != (ctime, nlink);
         let name = self.hasher.hash_one((dir, name));
         if let Err(at) = names.seen.binary_search(&name) {
             names.seen.insert(at, name);
@@ -92,9 +81,7 @@ impl HardLinkCounts {
     pub fn restart_if_too_recent(&mut self) -> bool {
         self.end_count();
         let too_recent = self.files.values().filter(|names| names.is_complete() && self.is_recent(names));
-        let Some(wait) = too_recent.map(|names| ctime_margin(names.ctime)).max() else {
-            return false;
-        };
+        let Some(wait) = too_recent.map(|names| ctime_margin(names.ctime)).max() else { return false };
         thread::sleep(Duration::from_nanos(wait.unsigned_abs()));
         self.begin();
         true
@@ -110,12 +97,12 @@ impl HardLinkCounts {
             return HardLinkDecision::LaterRound;
         }
         let is_proven = |names: &NameCount| {
-            names.is_complete() && !self.is_recent(names) && (names.ctime, names.links) == (inode.ctime, inode.nlink)
+            names.is_complete() && !self.is_recent(names) && (names.ctime, names.nlink) == (inode.ctime, inode.nlink)
         };
         let is_proven = self.files.get(&inode.id).is_some_and(is_proven);
         match self.files.get_mut(&inode.id).filter(|_| is_proven) {
             Some(names) => HardLinkDecision::Chown {
-                names: if std::mem::replace(&mut names.is_claimed, true) { 0 } else { names.links.into() },
+                names: if std::mem::replace(&mut names.is_claimed, true) { 0 } else { names.nlink.into() },
             },
             None => HardLinkDecision::Skip,
         }
@@ -140,7 +127,7 @@ impl HardLinkCounts {
 
 impl NameCount {
     fn is_complete(&self) -> bool {
-        !self.has_changed && self.seen.len() == self.links as usize
+        !self.has_changed && self.seen.len() == self.nlink as usize
     }
 }
 

@@ -5,8 +5,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use boxhome_fs::lock;
-use boxhome_fs::{AbsPath, FileKind, text};
+use boxhome_fs::{AbsPath, FileKind, lock, text};
 
 use super::scope::Exclusion;
 use super::special_file::SpecialFile;
@@ -27,9 +26,11 @@ pub enum SkipReason {
     /// The entry is in a mount, and belongs to this uid.
     OtherOwner(u32),
     HardLink,
+    /// The file is setuid or setgid, or has capabilities.
     Privileged,
     Special(SpecialFile),
     Subordinate,
+    /// The entry was replaced or changed between two looks at it.
     Swapped,
     Unreadable(String),
 }
@@ -88,7 +89,7 @@ pub struct ChownOutcome {
 }
 
 /// A changed entry, and the count of changes at and below it.
-pub struct ChangeGroup {
+pub(super) struct ChangeGroup {
     path: AbsPath,
     description: String,
     entries: AtomicU64,
@@ -96,7 +97,7 @@ pub struct ChangeGroup {
 
 /// Collects a [`ChownOutcome`] from the threads of a walk.
 #[derive(Default)]
-pub struct ChownLog {
+pub(super) struct ChownLog {
     outcome: Mutex<ChownOutcome>,
     groups: Mutex<Vec<Arc<ChangeGroup>>>,
     has_enough_groups: AtomicBool,

@@ -1,20 +1,29 @@
 //! Decides everything that can be known before the first change: which trees to walk, and which modes to set.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::ops::Range;
 use std::sync::Arc;
 
 use boxhome_fs::access::resolve::{Resolution, ResolveEnd, Resolved};
-use boxhome_fs::{
-    AbsPath, Error, ErrorCode, FileId, FileKind, Gid, Globs, Handle, Inode, LiveView, MountId, quote,
-    sqlite as database, text,
-};
+use boxhome_fs::account::Accounts;
+use boxhome_fs::{AbsPath, Error, ErrorCode, FileId, FileKind, Gid, Globs, Handle, Inode, LiveView, MountId, Uid};
+use boxhome_fs::{quote, sqlite, text};
 
-use super::ChownRequest;
 use super::outcome::{ChownLog, SkipReason};
 use super::scope::{Exclusion, Extent, RepairScope};
-use crate::contract::{Need, Origin, Role};
+use crate::contract::{Contract, Need, Origin, Role};
+
+/// The input of one repair.
+pub struct ChownRequest<'a> {
+    pub contract: &'a Contract,
+    pub accounts: &'a Accounts,
+    /// The owners, besides root, whose entries are chowned inside mounts.
+    pub from_owners: &'a [Uid],
+    /// Whether to leave other users' entries alone in every tree, and not only inside mounts.
+    pub keep_others: bool,
+    pub dry_run: bool,
+}
 
 pub struct ChownPlan<'a> {
     pub scope: RepairScope<'a, LiveView>,
@@ -25,7 +34,6 @@ pub struct ChownPlan<'a> {
     pub growing: HashSet<FileId>,
     /// The mounts that are walked as trees or were already reported, so that a walk passes them without a warning.
     pub known_mounts: HashSet<MountId>,
-    pub subordinate_uids: Vec<Range<u32>>,
     /// The groups that the account has left. The user's own entries in those groups get the user's group.
     pub former_gids: Vec<Gid>,
     pub excludes: Globs,
@@ -46,7 +54,7 @@ pub struct ChownTree {
     /// For a directory of databases, the only entries to visit.
     pub only_names: Option<Vec<OsString>>,
     /// The directory that exclude globs are relative to.
-    pub glob_base: AbsPath,
+    pub base: AbsPath,
 }
 
 /// Permission bits to set and to clear.
@@ -71,7 +79,6 @@ impl<'a> ChownPlan<'a> {
             modes: HashMap::new(),
             growing: HashSet::new(),
             known_mounts: HashSet::new(),
-            subordinate_uids: request.accounts.subordinate_uids(&contract.user),
             former_gids: request.accounts.former_gids(&contract.user),
             excludes: Globs::new(&contract.excludes)?,
         };
@@ -88,7 +95,7 @@ impl<'a> ChownPlan<'a> {
             let max_extent = if request.keep_others { Extent::RootOwned } else { Extent::Whole };
             let admitted = plan.scope.admit(need, &resolved).map(|extent| extent.min(max_extent));
             let only_names = (need.role == Role::Databases && resolved.is(FileKind::Dir) && admitted.is_ok())
-                .then(|| database::files_in(view, &resolved.node));
+                .then(|| sqlite::files_in(view, &resolved.node));
             plan.plan_modes(need, &resolved, only_names.as_deref().unwrap_or_default());
             let is_mount = resolved.is_mount_point(resolved.last_index);
             // A mounted socket or device is reported with its group, wherever it is mounted and wherever it comes from.
@@ -97,15 +104,16 @@ impl<'a> ChownPlan<'a> {
                 (Ok(extent), ResolveEnd::Found) => {
                     let (top, is_remote) = (resolved.last().inode, resolved.last().mount.is_remote());
                     let owns_sockets = plan.scope.owns_sockets(&resolved, resolved.last_index);
+                    let path = physical;
                     plan.trees.push(ChownTree {
-                        path: physical,
+                        path,
                         top,
                         is_remote,
                         owns_sockets,
                         is_mount,
                         extent,
                         only_names,
-                        glob_base: base,
+                        base,
                     });
                 }
                 (Err(exclusion), ResolveEnd::Found) if is_refusal(need, &exclusion) && !is_mounted_special => {
@@ -165,8 +173,7 @@ impl<'a> ChownPlan<'a> {
         }
     }
 
-    /// Returns the directory that globs are relative to: the outermost operand, or else the home or the tree that the
-    /// contract names.
+    /// Returns the base of the exclude globs: the outermost operand, or else the home or the contract's tree.
     fn glob_base(&self, request: &ChownRequest<'_>, physical: &AbsPath) -> AbsPath {
         let outermost = match request.contract.is_whole {
             true => self.scope.top_of(physical),
@@ -177,17 +184,10 @@ impl<'a> ChownPlan<'a> {
 
     fn drop_nested_trees(&mut self) {
         let mut candidates = std::mem::take(&mut self.trees);
-        candidates.sort_by(|a, b| {
-            (&a.path, b.extent, a.only_names.is_some()).cmp(&(&b.path, a.extent, b.only_names.is_some()))
-        });
+        // A tree sorts before any tree that it may cover.
+        candidates.sort_by_cached_key(|tree| (tree.path.clone(), Reverse(tree.extent), tree.only_names.is_some()));
         for tree in candidates {
-            let is_repeat = |outer: &ChownTree| {
-                outer.path == tree.path && (outer.only_names.is_none() || tree.only_names.is_some())
-            };
-            let is_covered = |outer: &ChownTree| {
-                outer.extent >= tree.extent && (is_repeat(outer) || outer.covers(&tree.path, &tree.top))
-            };
-            if !self.trees.iter().any(is_covered) {
+            if !self.trees.iter().any(|outer| outer.includes(&tree)) {
                 self.trees.push(tree);
             }
         }
@@ -213,18 +213,14 @@ impl<'a> ChownPlan<'a> {
         for step in resolved.steps.iter().filter(|step| step.is_searched) {
             plan_mode(&step.inode, 0o100, 0);
         }
-        match last.kind {
-            FileKind::Dir if resolved.is_found() || resolved.is_missing() => plan_mode(last, 0o700, 0),
-            FileKind::File if resolved.is_found() && matches!(need.role, Role::File | Role::Writable) => {
-                plan_mode(last, 0o600, 0)
-            }
-            _ => {}
+        let is_written_file = matches!(need.role, Role::File | Role::Writable) && resolved.is(FileKind::File);
+        if last.is_dir() && (resolved.is_found() || resolved.is_missing()) {
+            plan_mode(last, 0o700, 0);
+        } else if is_written_file {
+            plan_mode(last, 0o600, 0);
         }
-        for file in databases
-            .iter()
-            .filter_map(|name| resolved.node.child(name).ok())
-            .filter(|file| file.inode().kind == FileKind::File)
-        {
+        let files = databases.iter().filter_map(|name| resolved.node.child(name).ok());
+        for file in files.filter(|file| file.inode().kind == FileKind::File) {
             plan_mode(file.inode(), 0o600, 0);
         }
         if need.role == Role::Growing && resolved.is_found() {
@@ -234,6 +230,12 @@ impl<'a> ChownPlan<'a> {
 }
 
 impl ChownTree {
+    /// Whether a walk of this tree does all that a walk of `other` would.
+    fn includes(&self, other: &Self) -> bool {
+        let is_repeat = self.path == other.path && (self.only_names.is_none() || other.only_names.is_some());
+        self.extent >= other.extent && (is_repeat || self.covers(&other.path, &other.top))
+    }
+
     fn covers(&self, physical: &AbsPath, inode: &Inode) -> bool {
         self.only_names.is_none()
             && self.extent != Extent::TopOnly
@@ -250,12 +252,11 @@ fn is_repaired(role: Role) -> bool {
 
 /// Whether an exclusion shows that the request itself is a mistake, so that the whole repair is refused.
 fn is_refusal(need: &Need, exclusion: &Exclusion) -> bool {
+    let is_operand = need.origin == Origin::Operand;
     match exclusion {
         Exclusion::System | Exclusion::OtherHome(_) => need.tool().is_none(),
-        Exclusion::SharedTemporary | Exclusion::RunByRoot(_) => {
-            need.origin == Origin::Operand || need.role == Role::Home
-        }
-        Exclusion::Protected => need.origin == Origin::Operand,
+        Exclusion::SharedTemporary | Exclusion::RunByRoot(_) => is_operand || need.role == Role::Home,
+        Exclusion::Protected => is_operand,
         _ => false,
     }
 }

@@ -5,6 +5,7 @@
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
+use std::ops::Range;
 
 use boxhome_fs::access::adversary::Adversary;
 use boxhome_fs::access::permission::Subject;
@@ -55,9 +56,10 @@ pub enum Exclusion {
 /// The paths that root may chown for one contract, and those that it must leave alone.
 pub struct RepairScope<'a, V: View> {
     view: &'a V,
-    user: Subject<'a>,
+    pub(crate) user: Subject<'a>,
     /// The uids that the account had before `init` changed them. Their files count as the user's.
-    pub former_uids: Vec<Uid>,
+    pub(crate) former_uids: Vec<Uid>,
+    subordinate_uids: Vec<Range<u32>>,
     /// The physical path of the home in passwd.
     home: Option<AbsPath>,
     /// The physical paths of the home, the operands and the trees that the contract names.
@@ -74,9 +76,9 @@ pub struct RepairScope<'a, V: View> {
     /// The directories and symlinks that lead to protected entries. Their other entries may be chowned.
     pub protected_ancestors: HashSet<FileId>,
     /// A path that could not be resolved, and the reason. It may be protected, so nothing may be changed.
-    pub unreadable: Option<(AbsPath, String)>,
+    pub(crate) unreadable: Option<(AbsPath, String)>,
     /// Keeps the protected inodes open, so that their numbers cannot be reused.
-    _protected_nodes: Vec<V::Node>,
+    protected_nodes: Vec<V::Node>,
 }
 
 impl<'a, V: View> RepairScope<'a, V> {
@@ -92,19 +94,18 @@ impl<'a, V: View> RepairScope<'a, V> {
         };
         let found = |path: AbsPath| resolve(&path).filter(|resolved| resolved.is_found());
         // System directories are compared by inode, so that neither a symlink nor a bind mount can disguise one.
-        let ids = |list| {
-            system_dirs::paths(list).filter_map(found).map(|resolved| resolved.last().inode.id).collect::<Vec<_>>()
-        };
+        let ids = |list| system_dirs::paths(list).filter_map(found).map(|dir| dir.last().inode.id).collect();
         let user = Subject { ids: &contract.user.ids, map: view.id_map() };
-        let places = ListedPaths::new(accounts.roots_home(), contract.user.home.as_ref());
+        let listed = ListedPaths::new(accounts.roots_home(), contract.user.home.as_ref());
         let mut scope = Self {
             view,
             user,
             former_uids: accounts.former_uids(&contract.user),
+            subordinate_uids: accounts.subordinate_uids(&contract.user),
             home: None,
             tops: Vec::new(),
             tool_paths: contract.needs.iter().filter(|need| need.tool().is_some()).map(|need| &need.path).collect(),
-            run_by_root: RunByRoot::new(view, user, &contract.search_path, places),
+            run_by_root: RunByRoot::new(view, user, &contract.search_path, listed),
             system_parents: ids(system_dirs::PARENTS),
             system_trees: ids(system_dirs::TREES),
             other_homes: Vec::new(),
@@ -112,68 +113,62 @@ impl<'a, V: View> RepairScope<'a, V> {
             protected: HashSet::new(),
             protected_ancestors: HashSet::new(),
             unreadable: None,
-            _protected_nodes: Vec::new(),
+            protected_nodes: Vec::new(),
         };
-        let is_shared = |resolved: &Resolved<_>| {
-            resolved.last().inode.mode & 0o1002 == 0o1002 && resolved.last().inode.uid != contract.user.ids.uid
-        };
-        scope
-            .shared_temporary
-            .extend(found(contract.temporary.clone()).filter(is_shared).map(|resolved| resolved.last().inode.id));
+        let temporary = found(contract.temporary.clone()).map(|dir| dir.last().inode);
+        let shared = temporary.filter(|dir| dir.mode & 0o1002 == 0o1002 && dir.uid != user.ids.uid);
+        scope.shared_temporary.extend(shared.map(|dir| dir.id));
 
-        let home = contract
-            .user
-            .home
-            .as_ref()
-            .and_then(resolve)
-            .filter(|resolved| scope.untrusted_symlink(resolved).is_none());
-        let home = home.filter(|resolved| {
-            !resolved.is_found()
-                || !scope.is_system(resolved, resolved.last_index)
-                || scope.is_below_temporary(resolved)
-        });
-        let home = home.filter(|resolved| !scope.run_by_root.listed.overlaps(&resolved.physical_path()));
-        scope.home = home.as_ref().map(|resolved| resolved.physical_path());
+        let home = contract.user.home.as_ref().and_then(resolve).filter(|home| scope.is_valid_home(home));
+        scope.home = home.as_ref().map(|home| home.physical_path());
         scope.run_by_root.home.clone_from(&scope.home);
-        for other in accounts.users().iter().filter(|other| other.uid != contract.user.ids.uid && other.is_regular()) {
-            let Some(resolved) = other.home.clone().and_then(found) else { continue };
-            let is_ours = scope.home.as_ref().is_some_and(|home| *home == resolved.physical_path());
-            if !is_ours && !scope.is_in_home(&resolved.physical_path()) {
-                scope.other_homes.extend(
-                    resolved
-                        .ancestors(resolved.last_index)
-                        .map(|step| (resolved.steps[step].inode.id, accounts.describe_uid(other.uid))),
-                );
+        for other in accounts.users().iter().filter(|other| other.uid != user.ids.uid && other.is_regular()) {
+            let Some(dir) = other.home.clone().and_then(found) else { continue };
+            if !scope.is_in_home(&dir.physical_path()) {
+                let ids = dir.ancestors(dir.last_index).map(|step| dir.steps[step].inode.id);
+                scope.other_homes.extend(ids.map(|id| (id, accounts.describe_uid(other.uid))));
             }
         }
 
-        let named = contract
-            .needs
-            .iter()
-            .filter(|need| need.role == Role::Writable)
-            .filter_map(|need| Some(resolve(&need.path)?.resolution));
-        let named: Vec<_> = named
-            .filter(|resolved| scope.untrusted_symlink(resolved).is_none() && scope.exclusion(resolved).is_none())
-            .collect();
-        scope.tops = scope.home.iter().cloned().chain(named.iter().map(|resolved| resolved.physical_path())).collect();
+        let named = contract.needs.iter().filter(|need| need.role == Role::Writable);
+        let trees = named.filter_map(|need| Some(resolve(&need.path)?.resolution));
+        let trees = trees.filter(|tree| scope.untrusted_symlink(tree).is_none() && scope.exclusion(tree).is_none());
+        scope.tops = scope.home.iter().cloned().chain(trees.map(|tree| tree.physical_path())).collect();
 
         for protected in &contract.protected {
-            let is_path = matches!(protected, Protected::Path(_));
-            for resolved in protected.candidates(&contract.search_path).iter().filter_map(resolve) {
-                if resolved.is_found() {
-                    scope.protected.insert(resolved.last().inode.id);
-                } else if !is_path {
-                    continue;
-                }
-                scope.protected_ancestors.extend(resolved.steps.iter().map(|step| step.inode.id));
-                scope._protected_nodes.push(resolved.node);
-            }
+            let candidates = protected.candidates(&contract.search_path);
+            candidates.iter().filter_map(resolve).for_each(|resolved| scope.add_protected(protected, resolved));
         }
         // The home itself is the user's, even if it holds a protected path.
         if let Some(home) = home.filter(|resolved| resolved.is_found()) {
             scope.protected_ancestors.remove(&home.last().inode.id);
         }
         Self { unreadable: unreadable.into_inner(), ..scope }
+    }
+
+    /// Whether passwd's home may be treated as the user's: it is no system directory, and root does not obey it.
+    fn is_valid_home(&self, home: &Resolution) -> bool {
+        let mut parents = home.ancestors(home.last_index).skip(1);
+        let is_below_temporary = parents.any(|step| self.is_shared_temporary(home.steps[step].inode.id));
+        self.untrusted_symlink(home).is_none()
+            && (!home.is_found() || !self.is_system(home, home.last_index) || is_below_temporary)
+            && !self.run_by_root.listed.overlaps(&home.physical_path())
+    }
+
+    /// Records a protected entry and its ancestors. A protected path guards its ancestors even while it is missing.
+    fn add_protected(&mut self, protected: &Protected, resolved: Resolved<V::Node>) {
+        if resolved.is_found() {
+            self.protected.insert(resolved.last().inode.id);
+        } else if matches!(protected, Protected::Program(_)) {
+            return;
+        }
+        self.protected_ancestors.extend(resolved.steps.iter().map(|step| step.inode.id));
+        self.protected_nodes.push(resolved.node);
+    }
+
+    /// Whether a uid is one of those that `/etc/subuid` gives to the user's rootless containers.
+    pub(crate) fn is_subordinate(&self, uid: Uid) -> bool {
+        !uid.is_root() && self.subordinate_uids.iter().any(|range| range.contains(&uid.0))
     }
 
     pub fn is_in_home(&self, physical: &AbsPath) -> bool {
@@ -211,13 +206,6 @@ impl<'a, V: View> RepairScope<'a, V> {
             || resolved.ancestors(step).any(|step| self.system_trees.contains(id(step)))
     }
 
-    fn is_below_temporary(&self, resolved: &Resolution) -> bool {
-        resolved
-            .ancestors(resolved.last_index)
-            .skip(1)
-            .any(|step| self.is_shared_temporary(resolved.steps[step].inode.id))
-    }
-
     /// Returns why the resolved entry may not be chowned, whoever asks for it.
     fn exclusion(&self, resolved: &Resolution) -> Option<Exclusion> {
         if !resolved.is_found() {
@@ -241,9 +229,8 @@ impl<'a, V: View> RepairScope<'a, V> {
     /// Whether the sockets at and below a step may be chowned. That holds in the home, if it is on the box's own
     /// filesystem or on a volume for the home or for a tool. Any other socket may be the host's or a service's.
     pub fn owns_sockets(&self, resolved: &Resolution, step: usize) -> bool {
-        let Some(home) = self.home.as_ref().filter(|home| resolved.path_of(step).starts_with(home)) else {
-            return false;
-        };
+        let path = resolved.path_of(step);
+        let Some(home) = self.home.as_ref().filter(|home| path.starts_with(home)) else { return false };
         let (mount, point) = (&resolved.steps[step].mount, resolved.path_of(resolved.mount_point(step)));
         if point != *home && home.starts_with(&point) {
             return true;
@@ -254,9 +241,8 @@ impl<'a, V: View> RepairScope<'a, V> {
 
     /// Returns the entry at a step, if it is a device, a socket or a FIFO that is never chowned.
     pub fn special_file(&self, resolved: &Resolution, step: usize) -> Option<SpecialFile> {
-        SpecialFile::of(&resolved.steps[step].inode, resolved.is_mount_point(step), || {
-            self.owns_sockets(resolved, step)
-        })
+        let owns_sockets = || self.owns_sockets(resolved, step);
+        SpecialFile::of(&resolved.steps[step].inode, resolved.is_mount_point(step), owns_sockets)
     }
 
     /// Returns why a step may not be the top of a tree to repair, whoever asks for it.
@@ -289,13 +275,12 @@ impl<'a, V: View> RepairScope<'a, V> {
         }
     }
 
-    /// Whether the mount that holds a step shows a host's directory through a shifted id map.
+    /// Whether the mount that holds a step shows a host directory under a rootless id map.
     pub fn is_rootless_host_dir(&self, resolved: &Resolution, step: usize) -> bool {
         self.user.map.is_remapped() && self.is_in_host_mount(resolved, step)
     }
 
-    /// Whether the mount that holds a step shows a directory of the host. A mount above the home counts as the box's
-    /// own.
+    /// Whether a step is in a bind mount of a host directory. A mount above the home counts as the box's own.
     pub fn is_in_host_mount(&self, resolved: &Resolution, step: usize) -> bool {
         let point = resolved.path_of(resolved.mount_point(step));
         let holds_home = point.parent().is_none()

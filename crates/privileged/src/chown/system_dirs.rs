@@ -69,3 +69,8 @@ pub const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
 pub fn paths(list: &[&str]) -> impl Iterator<Item = AbsPath> {
     list.iter().filter_map(AbsPath::new)
 }
+
+/// Whether a physical path is a system directory, such as `/opt` or `/tmp`, that holds the files of many owners.
+pub fn is_system_dir(path: &AbsPath) -> bool {
+    [PARENTS, TREES, TEMPORARY].into_iter().flat_map(paths).any(|known| known == *path)
+}

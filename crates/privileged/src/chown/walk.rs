@@ -2,19 +2,18 @@
 //!
 //! A dry run runs the same code, and skips only the system calls in [`ChownWalk::change`].
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Arc, Mutex};
 
 use boxhome_fs::walk::{Visitor, walk_one};
 use boxhome_fs::walk_entry::{WalkEntry, WalkedDir};
-use boxhome_fs::{AbsPath, FileKind, Handle, Inode, Uid, lock, text};
+use boxhome_fs::{AbsPath, Credentials, FileKind, Handle, Inode, Uid, lock, text};
 
-use super::ChownRequest;
 use super::hard_links::{HardLinkCounts, HardLinkDecision};
 use super::outcome::{ChangeGroup, ChownLog, SkipReason};
-use super::plan::{ChownPlan, ChownTree};
+use super::plan::{ChownPlan, ChownRequest, ChownTree};
 use super::scope::Extent;
 use super::special_file::SpecialFile;
 
@@ -29,7 +28,7 @@ pub enum ChownPass {
 }
 
 /// One pass over one tree.
-pub struct ChownWalk<'a> {
+pub(super) struct ChownWalk<'a> {
     pub request: &'a ChownRequest<'a>,
     pub plan: &'a ChownPlan<'a>,
     pub tree: &'a ChownTree,
@@ -50,44 +49,42 @@ pub struct ChownDirState {
     group: Option<Arc<ChangeGroup>>,
 }
 
+type Entry<'a> = WalkEntry<'a, ChownDirState>;
+
+/// Sets the owner to the user. The group changes only if the user is not a member of it.
+pub fn chown_to_user(entry: &Handle, user: &Credentials) -> io::Result<()> {
+    entry.chown(user.uid, (!user.is_in(entry.inode().gid)).then_some(user.gid))
+}
+
 impl ChownWalk<'_> {
     /// Walks the tree, and returns the number of entries that it saw.
     pub fn run(&self) -> u64 {
         let path = &self.tree.path;
         let start = || {
             let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-            Ok(walk_one(
-                &Handle::open_physical(&parent)?,
-                &parent,
-                &CString::new(name.as_bytes())?,
-                ChownDirState::default(),
-                self,
-            ))
+            let (dir, name) = (Handle::open_physical(&parent)?, CString::new(name.as_bytes())?);
+            Ok(walk_one(&dir, &parent, &name, ChownDirState::default(), self))
         };
         start().inspect_err(|error| self.unreadable(&|| path.clone(), error)).unwrap_or(0)
     }
 
     /// Whether the entry's name or identity puts it outside this walk.
-    fn is_out_of_scope(&self, entry: &WalkEntry<'_, ChownDirState>) -> bool {
+    fn is_out_of_scope(&self, entry: &Entry<'_>) -> bool {
         let (plan, inode) = (self.plan, &entry.inode);
         if !entry.dir.state.is_inside {
             return false;
         }
+        let lacks_name = |names: &[OsString]| names.binary_search_by(|name| (**name).cmp(entry.name())).is_err();
         self.tree.extent == Extent::TopOnly
-            || self
-                .tree
-                .only_names
-                .as_ref()
-                .is_some_and(|names| names.binary_search_by(|name| name.as_os_str().cmp(entry.name())).is_err())
+            || self.tree.only_names.as_deref().is_some_and(lacks_name)
             || plan.scope.protected.contains(&inode.id)
             || plan.scope.is_shared_temporary(inode.id)
             || (!plan.excludes.is_empty()
-                && plan.excludes.matches(&self.tree.glob_base, &entry.path_for_globs(), inode.is_dir()))
+                && plan.excludes.matches(&self.tree.base, &entry.path_for_globs(), inode.is_dir()))
     }
 
-    /// Whether an open entry belongs to the admitted tree, and is neither in another mount nor a replacement for its
-    /// top.
-    fn is_in_tree(&self, entry: &WalkEntry<'_, ChownDirState>, handle: &Handle) -> bool {
+    /// Whether an open entry is in the admitted tree: not in another mount, and not a replacement for its top.
+    fn is_in_tree(&self, entry: &Entry<'_>, handle: &Handle) -> bool {
         let inode = handle.inode();
         if !entry.dir.state.is_inside && !inode.is_same(&self.tree.top) {
             self.skip(SkipReason::Swapped, || entry.path());
@@ -122,7 +119,7 @@ impl ChownWalk<'_> {
         if self.has_right_ids(inode) || self.plan.scope.protected_ancestors.contains(&inode.id) {
             return Ok(false);
         }
-        if self.plan.subordinate_uids.iter().any(|range| range.contains(&inode.uid.0)) && !inode.uid.is_root() {
+        if self.plan.scope.is_subordinate(inode.uid) {
             return Err(SkipReason::Subordinate);
         }
         if self.tree.extent != Extent::Whole && !self.is_known_owner(inode.uid) {
@@ -153,7 +150,7 @@ impl ChownWalk<'_> {
         let (inode, user) = (handle.inode(), &self.request.contract.user.ids);
         let apply = || {
             if chown {
-                handle.chown(user.uid, (!user.is_in(inode.gid)).then_some(user.gid))?;
+                chown_to_user(handle, user)?;
                 if self.tree.is_remote && handle.fresh_inode()?.uid != user.uid {
                     return Err(io::Error::other("done, but the owner is as it was"));
                 }
@@ -174,13 +171,7 @@ impl ChownWalk<'_> {
     }
 
     /// Returns the group that a change is listed under: that of the entry's directory, or a new one.
-    fn group_for(
-        &self,
-        entry: &WalkEntry<'_, ChownDirState>,
-        inode: &Inode,
-        chown: bool,
-        mode: Option<u16>,
-    ) -> Option<Arc<ChangeGroup>> {
+    fn group_for(&self, entry: &Entry<'_>, inode: &Inode, chown: bool, mode: Option<u16>) -> Option<Arc<ChangeGroup>> {
         let describe = || {
             let user = &self.request.contract.user;
             let owner = chown.then(|| match inode.uid == user.ids.uid {
@@ -201,7 +192,7 @@ impl ChownWalk<'_> {
 
     /// Checks a file with several hard links, which is chowned only if all of them are in the trees. Returns the number
     /// of names to count as changed, if the file is to be chowned in this pass.
-    fn check_hard_links(&self, entry: &WalkEntry<'_, ChownDirState>, inode: &Inode) -> Option<u64> {
+    fn check_hard_links(&self, entry: &Entry<'_>, inode: &Inode) -> Option<u64> {
         if self.pass != ChownPass::ChownLinks {
             lock(self.hard_links).count(inode, entry.dir.inode.id, entry.name());
             return None;
@@ -219,20 +210,20 @@ impl ChownWalk<'_> {
 impl Visitor for ChownWalk<'_> {
     type State = ChownDirState;
 
-    fn visit_dir(&self, entry: &WalkEntry<'_, ChownDirState>, handle: &Handle) -> Option<ChownDirState> {
+    fn visit_dir(&self, entry: &Entry<'_>, handle: &Handle) -> Option<ChownDirState> {
         let (inode, parent) = (handle.inode(), &entry.dir.state);
         if self.is_out_of_scope(entry) || !self.is_in_tree(entry, handle) {
             return None;
         }
         let needs_chown = match self.should_chown(handle) {
             Ok(needs_chown) => needs_chown && self.pass == ChownPass::Main,
+            // Below a directory of a subordinate id lies a rootless container's whole filesystem.
+            Err(SkipReason::Subordinate) => {
+                self.skip(SkipReason::Subordinate, || entry.path());
+                return None;
+            }
             Err(reason) => {
-                // Below a directory of a subordinate id lies a rootless container's whole filesystem.
-                let skips_subtree = reason == SkipReason::Subordinate;
                 self.skip(reason, || entry.path());
-                if skips_subtree {
-                    return None;
-                }
                 false
             }
         };
@@ -261,7 +252,7 @@ impl Visitor for ChownWalk<'_> {
         state.needs_chown
     }
 
-    fn visit_file(&self, entry: &WalkEntry<'_, ChownDirState>) {
+    fn visit_file(&self, entry: &Entry<'_>) {
         let (seen, user) = (&entry.inode, self.request.contract.user.ids.uid);
         let is_right =
             self.has_right_ids(seen) && (self.plan.modes.is_empty() || !self.plan.modes.contains_key(&seen.id));

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use boxhome_fs::access::resolve::is_resource_error;
 use boxhome_fs::account::{Accounts, FORMER_IDS_FILE, PasswdEntry};
@@ -11,9 +12,9 @@ use boxhome_fs::{AbsPath, Account, Advice, Code, Error, Fault, Gid, LiveView, Ui
 use rustix::fs::Access;
 use rustix::thread::CapabilitySet;
 
-use super::WantedIds;
-use crate::chown::account_files::{self, etc_path};
-use crate::{account_edit as edit, identity};
+use super::account_files::{self, etc_path};
+use super::ids::WantedIds;
+use crate::{account_text, identity};
 
 const DEFAULT_NAME: &str = "agent";
 
@@ -40,21 +41,20 @@ impl AccountEdits {
         let changes = (uid, gid) != (user.uid, user.gid);
         if changes {
             let line = format!("{name}:{}:{}", user.uid, user.gid);
-            edits.push(FORMER_IDS_FILE, move |file| edit::with_line(file, line.as_bytes()));
+            edits.push(FORMER_IDS_FILE, move |file| account_text::with_line(file, line.as_bytes()));
         }
         if wanted.gid.is_some() && !accounts.has_group(gid) {
             let is_shared = |own: Gid| accounts.users().iter().any(|other| other.gid == own && other.name != name);
-            match accounts.gid_by_name(&name).filter(|&own| !is_shared(own)) {
-                Some(_) => {
-                    let name = name.clone();
-                    edits.push("group", move |file| edit::with_group_id(file, &name, gid));
-                }
-                None => edits.add_group(accounts, &name, gid),
+            if accounts.gid_by_name(&name).is_some_and(|own| !is_shared(own)) {
+                let name = name.clone();
+                edits.push("group", move |file| account_text::with_group_id(file, &name, gid));
+            } else {
+                edits.add_group(accounts, &name, gid);
             }
         }
         let is_hidden = wanted.uid.is_some() && accounts.by_uid(uid).is_some_and(|first| first.name != name);
         if changes || is_hidden {
-            edits.push("passwd", move |file| edit::with_user_ids(file, &name, uid, gid));
+            edits.push("passwd", move |file| account_text::with_user_ids(file, &name, uid, gid));
         }
         edits
     }
@@ -72,7 +72,7 @@ impl AccountEdits {
         let home = user.home.as_ref().map_or(&b"/"[..], |home| home.as_os_str().as_bytes());
         let shell = template.map_or(&b"/bin/sh"[..], |template| template.shell.as_bytes());
         let line = [format!("{name}:{password}:{}:{}:", ids.uid, ids.gid).as_bytes(), home, shell].join(&b':');
-        edits.push("passwd", move |file| edit::with_line(file, &line));
+        edits.push("passwd", move |file| account_text::with_line(file, &line));
         edits
     }
 
@@ -84,14 +84,14 @@ impl AccountEdits {
         let name = if accounts.gid_by_name(name).is_none() { name.to_owned() } else { format!("group{gid}") };
         self.add_if_writable("gshadow", &name, "!::");
         let line = format!("{name}:x:{gid}:");
-        self.push("group", move |file| edit::with_line(file, line.as_bytes()));
+        self.push("group", move |file| account_text::with_line(file, line.as_bytes()));
     }
 
     fn add_if_writable(&mut self, file: &str, name: &str, rest: &'static str) -> bool {
         let is_writable = rustix::fs::access(&*etc_path(file), Access::READ_OK | Access::WRITE_OK).is_ok();
         if is_writable {
             let name = name.to_owned();
-            self.push(file, move |file| edit::with_entry(file, &name, rest));
+            self.push(file, move |file| account_text::with_entry(file, &name, rest));
         }
         is_writable
     }
@@ -100,12 +100,15 @@ impl AccountEdits {
     /// failed edit adds one warning. An error means that no edit was tried.
     pub fn apply(self, view: &LiveView, user: &Account, warnings: &mut Vec<Fault>) -> Result<Option<Accounts>, Error> {
         let Some((last, _)) = self.0.last() else { return Ok(None) };
-        let edited = Accounts::from_system_with_edits(|path, text| {
-            self.0.iter().filter(|(file, _)| file == path).fold(text, |text, (_, change)| change(&text))
-        })?;
+        let edited = Accounts::from_system_with_edits(|path, text| self.edited(path, text))?;
         let failure = account_files::lock().map_or_else(|error| Some((last, error)), |_lock| self.write_files(view));
         warnings.extend(failure.map(|(file, error)| warning(file, &error, user)));
         Ok(Some(edited))
+    }
+
+    /// Returns the text of one account file after all of its edits.
+    pub fn edited(&self, path: &AbsPath, text: Vec<u8>) -> Vec<u8> {
+        self.0.iter().filter(|(file, _)| file == path).fold(text, |text, (_, change)| change(&text))
     }
 
     /// Writes each file, and returns the last failure that matters.
@@ -127,21 +130,26 @@ impl AccountEdits {
     }
 }
 
+/// Returns the remedy for any failure of root's steps if the box lacks `/proc`, which changes through handles need.
+pub fn missing_proc_remedy() -> Option<&'static str> {
+    (!Path::new("/proc/self").exists()).then_some("mount /proc, which boxhome needs for this")
+}
+
 fn warning(file: &AbsPath, error: &io::Error, user: &Account) -> Fault {
     let (uid, gid) = (user.ids.uid, user.ids.gid);
     let (id, effect) = match file.ends_with("passwd") || file.ends_with("shadow") {
         true => (format!("uid {uid}"), "ssh, sudo, git and Node.js may fail when they look it up"),
         false => (format!("gid {gid}"), "`id` and `ls` will show a number for it"),
     };
-    let lacking = identity::missing_capabilities(CapabilitySet::DAC_OVERRIDE)
+    let missing = identity::missing_capabilities(CapabilitySet::DAC_OVERRIDE)
         .filter(|_| error.kind() == io::ErrorKind::PermissionDenied);
-    let remedy = match lacking.filter(|_| identity::current().uid.is_root()) {
-        Some(lacking) => format!("start the box with {lacking}"),
+    let remedy = match missing.filter(|_| identity::current().uid.is_root()) {
+        Some(missing) => format!("start the box with {missing}"),
         None => {
             format!("give the image an account with the ids {uid}:{gid}, or start the box as root with /etc writable")
         }
     };
-    let remedy = super::missing_proc_remedy().map_or(remedy, String::from);
+    let remedy = missing_proc_remedy().map_or(remedy, String::from);
     let what = format!("{id} could not be entered in {file} ({})", text::error_reason(error));
     Fault::warning(Code::NoAccount, file, what, effect.into(), Advice::for_root(remedy))
 }

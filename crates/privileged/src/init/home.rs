@@ -65,8 +65,7 @@ impl HomeChooser<'_> {
         env::var_os("HOME").and_then(AbsPath::new).filter(|home| self.is_usable(home))
     }
 
-    /// Whether a path can be the home. It may become a field of passwd, where a colon or a newline would start another
-    /// field.
+    /// Whether a path can be the home. It may go into passwd, where a colon or a newline would start another field.
     fn is_usable(&self, home: &AbsPath) -> bool {
         let is_one_field = !home.as_os_str().as_bytes().iter().any(|&byte| byte == b':' || byte.is_ascii_control());
         is_real(home) && is_one_field && !self.0.is_in_roots_home(home)
@@ -77,6 +76,7 @@ impl HomeChooser<'_> {
 pub fn temporary_home(user: &Account, warnings: &mut Vec<Fault>) -> Option<AbsPath> {
     let home = AbsPath::root().join(format!("tmp/home-{}", user.ids.uid));
     // The directory may exist already. Only its owner matters, which is checked next.
+    #[expect(clippy::disallowed_methods, reason = "only a caller that is not root gets here")]
     let _ = DirBuilder::new().mode(0o700).create(&home);
     let is_own = fs::symlink_metadata(&home).is_ok_and(|found| found.is_dir() && found.uid() == user.ids.uid.0);
     let why = match is_own {

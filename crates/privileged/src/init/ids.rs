@@ -10,7 +10,8 @@ use boxhome_fs::{
     AbsPath, Account, Advice, Code, Error, ErrorCode, Fault, Gid, LiveView, OVERFLOW_ID, Uid, View, escape, text,
 };
 
-use super::InitRequest;
+use super::account_files::etc_path;
+use super::request::InitRequest;
 
 /// Runtimes and tools that keep an id in a signed integer wrap around above this.
 const MAX_ID: u32 = i32::MAX as u32;
@@ -44,15 +45,12 @@ impl WantedIds {
     /// Returns a warning for a caller that cannot change its ids, unless it has the wanted ids already.
     pub fn mismatch_warning(&self, caller: &Account) -> Option<Fault> {
         let (uid, gid) = (self.uid.unwrap_or(caller.ids.uid), self.gid.unwrap_or(caller.ids.gid));
-        ((uid, gid) != (caller.ids.uid, caller.ids.gid)).then(|| {
-            Fault::warning(
-                Code::IdsKept,
-                &AbsPath::root().join("etc/passwd"),
-                format!("the command runs with the ids {}:{}, not {uid}:{gid}", caller.ids.uid, caller.ids.gid),
-                "only root can change them".into(),
-                Advice::for_root(format!("start the box as root, or with --user {uid}:{gid}")),
-            )
-        })
+        if (uid, gid) == (caller.ids.uid, caller.ids.gid) {
+            return None;
+        }
+        let what = format!("the command runs with the ids {}:{}, not {uid}:{gid}", caller.ids.uid, caller.ids.gid);
+        let advice = Advice::for_root(format!("start the box as root, or with --user {uid}:{gid}"));
+        Some(Fault::warning(Code::IdsKept, &etc_path("passwd"), what, "only root can change them".into(), advice))
     }
 }
 
@@ -71,7 +69,7 @@ fn parse(source: &str, value: &str) -> Result<u32, Error> {
     })
 }
 
-/// Reads an id from an environment variable. An empty value counts as unset, because Compose passes unset variables so.
+/// Reads an id from an environment variable. An empty value counts as unset, because Compose passes unset ones so.
 fn variable(name: &str, is_needed: bool) -> Result<Option<u32>, Error> {
     let value = env::var_os(name).filter(|_| is_needed).unwrap_or_default();
     Some(value.to_string_lossy()).filter(|value| !value.trim().is_empty()).map(|value| parse(name, &value)).transpose()
@@ -100,11 +98,8 @@ fn owner_of(
     };
     // A symlink to another account's directory would give the user that account's uid at the next boot.
     if let Some(symlink) = Adversary::AnyoneButRoot(view.id_map()).planted_symlink(&resolved) {
-        warn_kept(
-            "ids",
-            format!("the user could have made the link {}", resolved.path_of(symlink)),
-            "name the real path",
-        );
+        let why = format!("the user could have made the symlink {}", resolved.path_of(symlink));
+        warn_kept("ids", why, "name the real path");
         return Ok((None, None));
     }
     let (uid, gid) = match &resolved.end {

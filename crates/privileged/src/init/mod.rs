@@ -1,11 +1,16 @@
-//! The steps of `init` before the repair: choosing the user that runs the command, and editing the account files to
-//! match.
+//! The steps of `init` before the repair: choosing the command's user, and editing the account files to match.
 
 mod account_edits;
+mod account_files;
+mod create_home;
 mod home;
 mod ids;
+mod request;
+mod stdio;
+#[cfg(test)]
+mod tests;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{
@@ -14,20 +19,11 @@ use boxhome_fs::{
 use rustix::thread::CapabilitySet;
 
 use self::account_edits::AccountEdits;
+pub use self::account_edits::missing_proc_remedy;
 pub use self::home::{HomeChooser, variables_into_roots_home};
 pub use self::ids::WantedIds;
-use crate::chown::{self, stdio};
+pub use self::request::InitRequest;
 use crate::identity;
-
-pub struct InitRequest {
-    /// The values of `--uid` and `--gid`, as they were typed.
-    pub uid: Option<String>,
-    pub gid: Option<String>,
-    /// The path whose owner and group the user is to have.
-    pub match_path: Option<PathBuf>,
-    pub repairs: bool,
-    pub from_owners: Vec<String>,
-}
 
 /// The state of the box when `init` starts.
 pub struct InitContext<'a> {
@@ -45,23 +41,18 @@ pub struct InitUser {
     pub accounts: Option<Accounts>,
 }
 
-/// Returns the remedy for any failure of root's steps if the box lacks `/proc`, which changes through handles need.
-pub fn missing_proc_remedy() -> Option<&'static str> {
-    (!Path::new("/proc/self").exists()).then_some("mount /proc, which boxhome needs for this")
-}
-
 impl InitContext<'_> {
     /// Runs root's steps before the repair. An error means that nothing was changed.
     pub fn as_root(&self, chosen: &Account, is_named: bool, warnings: &mut Vec<Fault>) -> Result<InitUser, Error> {
         let mut user = self.account_for(chosen, is_named)?;
         let listed = self.accounts.entry_of(&user);
         let is_in_one_group = user.ids != self.accounts.account(user.ids.uid, listed).ids;
-        (user.ids.uid, user.ids.gid) =
-            (self.wanted.uid.unwrap_or(user.ids.uid), self.wanted.gid.unwrap_or(user.ids.gid));
+        user.ids.uid = self.wanted.uid.unwrap_or(user.ids.uid);
+        user.ids.gid = self.wanted.gid.unwrap_or(user.ids.gid);
         ids::check_mapped(&user)?;
-        if let Some(lacking) = identity::missing_capabilities(CapabilitySet::SETUID | CapabilitySet::SETGID) {
+        if let Some(missing) = identity::missing_capabilities(CapabilitySet::SETUID | CapabilitySet::SETGID) {
             return Err(ErrorCode::Refused.error(format!(
-                "cannot become {user}: root lacks {lacking}; start the box with --cap-add SETUID --cap-add SETGID, or \
+                "cannot become {user}: root lacks {missing}; start the box with --cap-add SETUID --cap-add SETGID, or \
                  with --user {}:{}. Nothing was changed",
                 user.ids.uid, user.ids.gid
             )));
@@ -130,27 +121,18 @@ impl InitContext<'_> {
     fn runtime_groups(&self) -> impl Iterator<Item = Gid> {
         let roots = self.accounts.account(Uid::ROOT, self.accounts.by_uid(Uid::ROOT)).ids;
         let map = self.view.id_map();
-        self.caller
-            .groups
-            .iter()
-            .copied()
-            .filter(move |&gid| gid.0 != 0 && !roots.is_in(gid) && !map.is_unmapped(gid.0))
+        let groups = self.caller.groups.iter().copied();
+        groups.filter(move |&gid| gid.0 != 0 && !roots.is_in(gid) && !map.is_unmapped(gid.0))
     }
 
     fn prepare_home_and_stdio(&self, user: &Account, warnings: &mut Vec<Fault>) {
         let mut warn = |path: &AbsPath, what, error, remedy| {
-            let remedy = identity::missing_capabilities(CapabilitySet::CHOWN)
-                .map_or(remedy, |it| format!("start the box with {it}"));
-            warnings.push(Fault::warning(
-                Code::ChangeFailed,
-                path,
-                what,
-                text::error_reason(&error),
-                Advice::for_root(remedy),
-            ));
+            let missing = identity::missing_capabilities(CapabilitySet::CHOWN);
+            let advice = Advice::for_root(missing.map_or(remedy, |missing| format!("start the box with {missing}")));
+            warnings.push(Fault::warning(Code::ChangeFailed, path, what, text::error_reason(&error), advice));
         };
         if let Some(home) = user.home.as_ref().filter(|home| home::is_real(home) && !Path::exists(home))
-            && let Err(error) = chown::home::create_if_missing(self.view, self.accounts, home, &user.ids)
+            && let Err(error) = create_home::create_if_missing(self.view, self.accounts, home, &user.ids)
         {
             warn(home, format!("cannot make {home} for {user}"), error, "make it in the image, or mount it".into());
         }

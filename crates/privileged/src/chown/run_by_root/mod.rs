@@ -11,7 +11,7 @@ use boxhome_fs::access::resolve::{Resolution, Resolved};
 use boxhome_fs::{AbsPath, FileKind, Inode, View};
 
 pub use self::listed::ListedPaths;
-use self::search::RootTargets;
+use self::search::{RootTargets, TargetSearch};
 
 /// Decides whether giving a path to the user would let the user change what root runs or obeys.
 pub struct RunByRoot<'a, V: View> {
@@ -21,8 +21,7 @@ pub struct RunByRoot<'a, V: View> {
     pub(super) listed: ListedPaths,
     /// The user's physical home. No path in it is withheld from the user.
     pub(super) home: Option<AbsPath>,
-    /// The result of the search, which reads every directory on `PATH`. It runs only when a path outside the home is
-    /// checked.
+    /// The search reads every directory on `PATH`, so it runs only when a path outside the home is checked.
     search_result: OnceLock<RootTargets>,
 }
 
@@ -53,7 +52,8 @@ impl<'a, V: View> RunByRoot<'a, V> {
         if is_users {
             return None;
         }
-        let found = self.search_result.get_or_init(|| search::find_targets(self));
+        let search = || TargetSearch::new(self.view, self.user, &self.listed, self.home.as_ref()).run(self.search_path);
+        let found = self.search_result.get_or_init(search);
         let listed_name = found.tops.iter().filter_map(|top| top.name_for(resolved, step, path)).find(is_listed);
         listed_name.or_else(|| {
             let target = found.targets.iter().find(|target| target.name_for(resolved, step, path).is_some())?;
@@ -66,8 +66,7 @@ impl<'a, V: View> RunByRoot<'a, V> {
         self.decide(resolved, step, &resolved.path_of(step), Some(&resolved.steps[step].inode))
     }
 
-    /// Whether a remedy must not create a directory for the user at this physical path. An incomplete search forbids it
-    /// too.
+    /// Whether no remedy may create a directory for the user at this physical path, or the search is incomplete.
     pub fn forbids_dir(&self, path: &AbsPath) -> bool {
         let Ok(resolved) = Resolved::resolve(self.view, path) else { return true };
         self.decide(&resolved, resolved.last_index, path, None).is_some() || self.unreadable().is_some()
@@ -80,14 +79,12 @@ impl<'a, V: View> RunByRoot<'a, V> {
         (is_program && !self.is_in_home(path)) || self.decide(base, base.last_index, path, old).is_some()
     }
 
-    /// Whether a resolution followed a symlink in one of the listed paths, so that root reads what the symlink leads
-    /// to.
+    /// Whether a resolution followed a symlink in a listed path, so that root reads the symlink's target.
     pub fn follows_roots_symlink(&self, resolved: &Resolution) -> bool {
         search::symlinks_of(resolved).any(|symlink| self.listed.contains(&symlink))
     }
 
-    /// Returns a path that the search could not read, and the reason. No decision to allow something can be trusted
-    /// then.
+    /// Returns a path that the search could not read, and why. Nothing that was allowed can be trusted then.
     pub fn unreadable(&self) -> Option<&(AbsPath, String)> {
         self.search_result.get()?.unreadable.as_ref()
     }

@@ -1,5 +1,4 @@
-//! Finds the physical location of the listed paths, and what else root reaches by `PATH`, the library path and
-//! symlinks.
+//! Finds where the listed paths really are, and what else root reaches by `PATH`, the library path and symlinks.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -7,11 +6,11 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 
 use boxhome_fs::access::adversary::Adversary;
+use boxhome_fs::access::permission::Subject;
 use boxhome_fs::access::resolve::{self, Resolution, Resolved, is_resource_error};
 use boxhome_fs::{AbsPath, FileId, FileKind, View, text};
 
-use super::RunByRoot;
-use super::listed::{self, DROP_IN_DIRECTORIES, INSTALL_PREFIXES, LIBRARY_SETTINGS};
+use super::listed::{self, DROP_IN_DIRECTORIES, INSTALL_PREFIXES, LIBRARY_SETTINGS, ListedPaths};
 use crate::chown::system_dirs;
 
 const MAX_LIBRARY_SETTINGS_BYTES: u64 = 64 << 10;
@@ -57,51 +56,54 @@ impl RootTarget {
         if let Ok(rest) = path.strip_prefix(top.as_ref().unwrap_or(&self.physical)) {
             return Some(self.reached_as.join(rest));
         }
-        let leads_here = self.symlinks.iter().chain([&self.physical]).any(|place| place.starts_with(path));
+        let leads_here = self.symlinks.iter().chain([&self.physical]).any(|part| part.starts_with(path));
         leads_here.then(|| self.reached_as.clone())
     }
 }
 
 /// Returns the physical path of each symlink that a resolution followed.
 pub fn symlinks_of(resolved: &Resolution) -> impl Iterator<Item = AbsPath> {
-    (0..resolved.steps.len())
-        .filter(|&step| resolved.steps[step].inode.kind == FileKind::Symlink)
-        .map(|step| resolved.path_of(step))
+    let is_symlink = |&step: &usize| resolved.steps[step].inode.kind == FileKind::Symlink;
+    (0..resolved.steps.len()).filter(is_symlink).map(|step| resolved.path_of(step))
 }
 
-pub fn find_targets<V: View>(rule: &RunByRoot<'_, V>) -> RootTargets {
-    let (view, user) = (rule.view, Adversary::User(rule.user));
-    let mut finder =
-        TargetSearch { rule, view, user, searched: HashSet::new(), entries: 0, found: RootTargets::default() };
-    for path in rule.listed.tops() {
-        let Some(top) = finder.resolve(&path) else { continue };
-        finder.found.tops.push(RootTarget::new(&path, &top));
-    }
-    for path in rule.search_path.iter().cloned().chain(system_dirs::paths(DROP_IN_DIRECTORIES)) {
-        finder.add_programs(&path);
-    }
-    if let Some(home) = rule.listed.roots_home()
-        && let Some(directory) = finder.resolve(home)
-    {
-        finder.add_symlinks(home, &directory, listed::is_settings_name);
-    }
-    for path in finder.library_directories() {
-        finder.add_path(&path);
-    }
-    finder.found
-}
-
-struct TargetSearch<'a, 'b, V: View> {
-    rule: &'a RunByRoot<'b, V>,
+pub struct TargetSearch<'a, V: View> {
     view: &'a V,
     user: Adversary<'a>,
+    listed: &'a ListedPaths,
+    /// The user's physical home.
+    home: Option<&'a AbsPath>,
     /// The directories whose symlinks have been followed. `/bin` is often the same as `/usr/bin`.
     searched: HashSet<FileId>,
     entries: usize,
     found: RootTargets,
 }
 
-impl<V: View> TargetSearch<'_, '_, V> {
+impl<'a, V: View> TargetSearch<'a, V> {
+    pub fn new(view: &'a V, user: Subject<'a>, listed: &'a ListedPaths, home: Option<&'a AbsPath>) -> Self {
+        let (searched, found) = Default::default();
+        Self { view, user: Adversary::User(user), listed, home, searched, entries: 0, found }
+    }
+
+    pub fn run(mut self, search_path: &[AbsPath]) -> RootTargets {
+        for path in self.listed.tops() {
+            let Some(top) = self.resolve(&path) else { continue };
+            self.found.tops.push(RootTarget::new(&path, &top));
+        }
+        for path in search_path.iter().cloned().chain(system_dirs::paths(DROP_IN_DIRECTORIES)) {
+            self.add_programs(&path);
+        }
+        if let Some(home) = self.listed.roots_home()
+            && let Some(dir) = self.resolve(home)
+        {
+            self.add_symlinks(home, &dir, listed::is_settings_name);
+        }
+        for path in self.library_directories() {
+            self.add_path(&path);
+        }
+        self.found
+    }
+
     fn record_failure(&mut self, path: &AbsPath, error: &io::Error) {
         if is_resource_error(error) {
             self.found.unreadable.get_or_insert_with(|| (path.clone(), text::error_reason(error)));
@@ -120,7 +122,7 @@ impl<V: View> TargetSearch<'_, '_, V> {
     fn is_exempt(&self, resolved: &Resolution) -> bool {
         let physical = resolved.physical_path();
         physical.parent().is_none()
-            || self.rule.is_in_home(&physical)
+            || self.home.is_some_and(|home| physical.starts_with(home))
             || self.user.control(resolved).is_some()
             || self.is_in_a_project(&physical)
     }
@@ -204,7 +206,7 @@ impl<V: View> TargetSearch<'_, '_, V> {
 
     /// Whether a path is in a project. The user may edit a project and the tools in it, even where root can reach them.
     fn is_in_a_project(&self, physical: &AbsPath) -> bool {
-        if listed::is_in(physical, INSTALL_PREFIXES) || self.rule.listed.contains(physical) {
+        if listed::is_in(physical, INSTALL_PREFIXES) || self.listed.contains(physical) {
             return false;
         }
         let is_project_part = |path: AbsPath| {

@@ -19,10 +19,9 @@ fn create_within(view: &LiveView, path: &AbsPath, symlinks_left: usize) -> io::R
     let (dir, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
     let resolved = Resolved::resolve(view, &dir)?;
     if let Some(symlink) = others.planted_symlink(&resolved) {
-        return Err(io::Error::other(format!(
-            "root does not follow {}, a link that another user could have made",
-            resolved.path_of(symlink)
-        )));
+        let path = resolved.path_of(symlink);
+        let why = format!("root does not follow {path}, a symlink that another user could have made");
+        return Err(io::Error::other(why));
     }
     match &resolved.end {
         ResolveEnd::Found => {}
@@ -38,11 +37,8 @@ fn create_within(view: &LiveView, path: &AbsPath, symlinks_left: usize) -> io::R
         && !dir.mount.is_virtual()
         && let Ok(target) = resolved.node.child(name).and_then(|symlink| symlink.symlink_target())
     {
-        return create_within(
-            view,
-            &resolved.physical_path().join(target),
-            symlinks_left.checked_sub(1).ok_or(Errno::LOOP)?,
-        );
+        let symlinks_left = symlinks_left.checked_sub(1).ok_or(Errno::LOOP)?;
+        return create_within(view, &resolved.physical_path().join(target), symlinks_left);
     }
     let mut flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOCTTY | OFlags::CLOEXEC;
     if is_shared {

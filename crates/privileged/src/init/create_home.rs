@@ -1,16 +1,14 @@
 //! Creates a missing home directory, as is needed after `useradd` without `--create-home`.
 
-use std::ffi::OsString;
 use std::io;
-use std::sync::Arc;
 
 use boxhome_fs::access::adversary::Adversary;
 use boxhome_fs::access::resolve::{ResolveEnd, Resolved};
 use boxhome_fs::account::Accounts;
 use boxhome_fs::{AbsPath, Credentials, LiveView, View, text};
 
-use super::mkdir;
-use super::run_by_root::ListedPaths;
+use crate::chown::run_by_root::ListedPaths;
+use crate::mkdir;
 
 /// Creates the home for the user, but only where no one except root controls its path. New directories above the home
 /// stay root's.
@@ -29,12 +27,9 @@ pub fn create_if_missing(view: &LiveView, accounts: &Accounts, home: &AbsPath, u
     if ListedPaths::new(accounts.roots_home(), None).overlaps(&resolved.physical_path()) {
         return Err(io::Error::other("root runs or obeys what lies there, so it cannot be a user's home"));
     }
-    let Some((name, parents)) = resolved.unresolved.split_last() else { return Ok(()) };
-    let make_parent = |parent: Arc<_>, name: &OsString| mkdir::create(&parent, name, |_| Ok(())).map(Arc::new);
-    let parent = parents.iter().try_fold(Arc::clone(&resolved.node), make_parent)?;
     // A filesystem that refuses the chown may still let the user write, so the home is kept.
     let mut chowned = Ok(());
-    mkdir::create(&parent, name, |created| {
+    mkdir::create_all(&resolved.node, &resolved.unresolved, |created| {
         chowned = created.chown(user.uid, Some(user.gid));
         Ok(())
     })?;

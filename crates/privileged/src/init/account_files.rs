@@ -24,10 +24,9 @@ pub fn etc_path(name: &str) -> AbsPath {
 /// Takes the lock that `useradd` and related tools use, and waits up to 15 s for it, as they do. Returns `None` if the
 /// lock file cannot be created.
 pub fn lock() -> io::Result<Option<File>> {
-    let Ok(file) = rustix::fs::open(&*etc_path(".pwd.lock"), NEW_FILE | OFlags::NONBLOCK, Mode::from_raw_mode(0o600))
-    else {
-        return Ok(None);
-    };
+    #[expect(clippy::disallowed_methods, reason = "the path is fixed, and the file is never written")]
+    let opened = rustix::fs::open(&*etc_path(".pwd.lock"), NEW_FILE | OFlags::NONBLOCK, Mode::from_raw_mode(0o600));
+    let Ok(file) = opened else { return Ok(None) };
     for _ in 0..1500 {
         match rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
             Err(Errno::AGAIN | Errno::ACCESS) => thread::sleep(Duration::from_millis(10)),
@@ -41,10 +40,8 @@ pub fn lock() -> io::Result<Option<File>> {
 pub fn edit(view: &LiveView, path: &AbsPath, change: impl FnOnce(&[u8]) -> Vec<u8>) -> io::Result<()> {
     let resolved = Resolved::resolve(view, path)?;
     if let Some(symlink) = Adversary::AnyoneButRoot(view.id_map()).planted_symlink(&resolved) {
-        return Err(io::Error::other(format!(
-            "{} is a link that another user could have made",
-            resolved.path_of(symlink)
-        )));
+        let path = resolved.path_of(symlink);
+        return Err(io::Error::other(format!("{path} is a symlink that another user could have made")));
     }
     let mut old = Vec::new();
     match &resolved.end {
@@ -52,9 +49,8 @@ pub fn edit(view: &LiveView, path: &AbsPath, change: impl FnOnce(&[u8]) -> Vec<u
             resolved.node.reopen(OFlags::RDONLY)?.take(MAX_ACCOUNT_FILE_BYTES + 1).read_to_end(&mut old)?;
         }
         ResolveEnd::Unreadable(error) => {
-            return Err(error
-                .raw_os_error()
-                .map_or_else(|| io::Error::other(error.clone()), io::Error::from_raw_os_error));
+            let os_error = error.raw_os_error().map(io::Error::from_raw_os_error);
+            return Err(os_error.unwrap_or_else(|| io::Error::other(error.clone())));
         }
         _ => {}
     }

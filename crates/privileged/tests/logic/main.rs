@@ -1,0 +1,4 @@
+//! Tests of root's decisions. They change no file and need no privileges.
+
+mod fake_tree;
+mod scope;
