@@ -17,7 +17,7 @@ use crate::placement::{CopyRules, Placement};
 use crate::problems::{Problem, ProblemLog};
 use crate::stream::{Content, CopyResult, Sink, StreamError, Want};
 use crate::symlink_check::check_symlinks;
-use crate::writer::{TreeWriter, WriterIdentity};
+use crate::writer::TreeWriter;
 
 /// Replaces the system's bare refusal in each fault with its cause. The checks that do so are in a higher crate.
 pub type Explainer = Arc<dyn Fn(Vec<Fault>) -> Vec<Fault> + Send + Sync>;
@@ -35,22 +35,20 @@ impl CopyReceiver {
         rules: CopyRules,
         explain: Explainer,
     ) -> Result<Self, CopyResult> {
-        let (view, user) = (LiveView::new(), OwnRights::of(contract.user.ids.uid)?.uid());
-        let identity = WriterIdentity { owner: user, adopt: None, temporary: contract.temporary.clone() };
-
+        let (view, rights) = (LiveView::new(), OwnRights::of(contract.user.ids.uid)?);
         let refused = |error| {
             let mut problems = ProblemLog::default();
             problems.add(Problem::WriteFailed(error), placement.base.clone());
             CopyResult { faults: explain(problems.faults()), ..CopyResult::default() }
         };
         let resolution = Resolved::resolve(&view, &placement.base).map_err(refused)?;
-        check_symlinks(&view, &placement.base, &resolution, user)?;
+        check_symlinks(&view, &placement.base, &resolution, rights.uid())?;
         let base = if rules.dry_run && resolution.is_missing() {
             None
         } else {
             Some(create_base(&resolution).map_err(refused)?)
         };
-        Ok(Self { writer: TreeWriter::new(base, placement, rules, identity)?, explain })
+        Ok(Self { writer: TreeWriter::new(base, placement, rules, rights, contract.temporary.clone())?, explain })
     }
 }
 

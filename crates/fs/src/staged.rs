@@ -16,7 +16,6 @@ use crate::view::FileKind;
 
 /// The mode of a directory that is created only as the parent of an entry.
 pub const DEFAULT_DIR_MODE: u16 = 0o755;
-pub type Adopt = Box<dyn Fn(&Handle) -> io::Result<()> + Send + Sync>;
 
 const PREFIX: &str = ".boxhome-";
 const SUFFIX: &str = ".tmp";

@@ -46,7 +46,7 @@ impl TreeWriter {
             Ok((path, entry))
         };
         let comparisons: Vec<Comparison<'_>> = entries.iter().map(comparison).collect();
-        let (owner, checksum) = (self.files.identity.owner, self.rules.checksum);
+        let (owner, checksum) = (self.files.rights.uid(), self.rules.checksum);
         let answer = |lookup: Option<&mut DirCursor<Handle>>, slice: &[Comparison<'_>]| {
             compare_all(lookup, slice, owner, checksum)
         };
@@ -81,7 +81,7 @@ impl TreeWriter {
         let Some(dir) = self.lookup.as_mut().and_then(|lookup| lookup.move_to(&parent).ok()) else { return };
         let Ok(file) = dir.child(name) else { return };
         let inode = file.inode();
-        let is_ours = inode.kind == FileKind::File && inode.uid == self.files.identity.owner;
+        let is_ours = inode.kind == FileKind::File && inode.uid == self.files.rights.uid();
         if is_ours
             && inode.mtime != stamp.mtime
             && !self.files.is_kept_mount(dir, name)

@@ -70,8 +70,7 @@ impl FileWriter {
         stale: &[OsString],
     ) -> Result<Option<File>, WriteError> {
         let dir = &*dest.dir;
-        // Root's writer gives what it writes to the user, who may have no right to the old content.
-        if !stale.is_empty() && self.identity.adopt.is_none() && snapshot::is_live(dir, name) {
+        if !stale.is_empty() && snapshot::is_live(dir, name) {
             drop(lock(dir, name)?);
             // First fold the logs into the old database, so that it is still complete if the copy is killed after the
             // logs are removed. If this fails, the database is replaced anyway.
@@ -86,7 +85,7 @@ impl FileWriter {
 
     fn replace_with_snapshot(&self, dest: &ParentDir, name: &OsStr) -> Result<(), WriteError> {
         let stamp = dest.dir.stat_child(name)?.stamp();
-        let mut snapshot = snapshot::take(&dest.dir, name, &self.identity.temporary)?;
+        let mut snapshot = snapshot::take(&dest.dir, name, &self.temporary)?;
         let stamp = Stamp { mode: stamp.mode & 0o777, ..stamp };
         // A program may have opened the database while the snapshot was taken, and must then keep this inode.
         let fill = |mut file: &File| Ok(io::copy(&mut snapshot, &mut file)?);

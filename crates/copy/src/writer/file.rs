@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use boxhome_fs::staged::{self, StagedFile};
 use boxhome_fs::{AbsPath, FileKind, Handle, Inode, Stamp};
-use rustix::fs::{AtFlags, FallocateFlags, OFlags, RawMode, Timespec, Timestamps, UTIME_OMIT};
+use boxhome_privileged::OwnRights;
+use rustix::fs::{AtFlags, FallocateFlags, OFlags, RawMode};
 use rustix::io::Errno;
 
-use super::WriterIdentity;
 use crate::problems::Problem;
 use crate::reader::hash_file;
 use crate::stream::{Chunk, Content, ContentEnd, StreamError};
@@ -54,7 +54,9 @@ impl<E: Into<io::Error>> From<E> for WriteError {
 
 /// The settings for writing files, which the pool's threads share.
 pub struct FileWriter {
-    pub identity: WriterIdentity,
+    pub rights: OwnRights,
+    /// Where a file is staged if its own directory accepts no new entry.
+    pub temporary: AbsPath,
     /// Whether `--delete` is going to remove a directory that is in the way.
     pub may_defer: bool,
     /// Whether the single file of the copy was named as the destination, and so is written even if it is a mount point.
@@ -85,19 +87,14 @@ impl FileWriter {
     ) -> Result<WrittenFile, WriteError> {
         let (dir, deferred_name) = (&*parent.dir, self.remove_empty_dir(parent, name)?);
         let name = deferred_name.as_deref().unwrap_or(name);
-        let may_write_in_place = |error: &io::Error| self.identity.adopt.is_none() && is_disallowed(error);
-        let staged = match self.identity.adopt {
-            Some(_) => StagedFile::create_named(dir, stamp.mode),
-            None => StagedFile::create(dir, stamp.mode),
-        };
-        let mut staged = match staged {
-            Err(error) if may_write_in_place(&error) => {
+        let mut staged = match StagedFile::create(dir, stamp.mode) {
+            Err(error) if is_disallowed(&error) => {
                 let is_kept_mount = self.is_kept_mount(dir, name);
                 if !is_kept_mount {
                     // Fail now if the old file cannot be written either, so that the content is not staged in vain.
                     self.open_in_place(dir, name).map_err(|_| error)?;
                 }
-                let temp_dir = AbsPath::root().join(fs::canonicalize(&self.identity.temporary)?);
+                let temp_dir = AbsPath::root().join(fs::canonicalize(&self.temporary)?);
                 let temp_dir = Handle::open_physical(&temp_dir)?;
                 let mut staged = StagedFile::create(&temp_dir, 0o600)?;
                 let bytes = fill(&staged.file)?;
@@ -116,13 +113,10 @@ impl FileWriter {
         };
         let bytes = fill(&staged.file)?;
         let mut warnings = set_metadata(&staged.file, stamp);
-        if let Some(adopt) = &self.identity.adopt {
-            adopt(&Handle::from_file(&staged.file, dir.inode().mount)?)?;
-        }
         let _guard = prepare()?;
         match staged.publish(name) {
             Err(_) if self.is_kept_mount(dir, name) => return Err(compare_mount(dir, name, &staged.file, bytes)),
-            Err(error) if may_write_in_place(&error) => {
+            Err(error) if is_disallowed(&error) => {
                 let recreate = |_| remove(dir, name).and_then(|()| staged::create_new(dir, name, stamp.mode));
                 let mut old = self.open_in_place(dir, name).or_else(recreate)?;
                 warnings = overwrite(&mut old, &mut staged.file, bytes, stamp)?;
@@ -137,10 +131,6 @@ impl FileWriter {
     pub fn remove_empty_dir(&self, parent: &ParentDir, name: &OsStr) -> Result<Option<OsString>, WriteError> {
         if parent.is_new || !parent.dir.stat_child(name).as_ref().is_ok_and(Inode::is_dir) {
             return Ok(None);
-        }
-        // Root replaces only a file that it was asked to replace, and never a directory.
-        if self.identity.adopt.is_some() {
-            return Err(WriteError::DirInTheWay);
         }
         match rustix::fs::unlinkat(&parent.dir, name, AtFlags::REMOVEDIR) {
             Ok(()) => Ok(None),
@@ -162,8 +152,7 @@ impl FileWriter {
     fn open_in_place(&self, dir: &Handle, name: &OsStr) -> io::Result<File> {
         let old = dir.child(name)?;
         let (inode, dir_inode) = (old.inode(), dir.inode());
-        let is_exclusive =
-            dir.is_only_link(name, inode) && (inode.uid == self.identity.owner || !dir_inode.is_sticky());
+        let is_exclusive = dir.is_only_link(name, inode) && (inode.uid == self.rights.uid() || !dir_inode.is_sticky());
         let is_allowed = inode.kind == FileKind::File
             && if inode.mount == dir_inode.mount { is_exclusive } else { self.may_write_mount };
         if is_allowed { old.reopen(OFlags::WRONLY) } else { Err(Errno::PERM.into()) }
@@ -239,13 +228,5 @@ fn set_metadata(file: &File, stamp: Stamp) -> Vec<Problem> {
 }
 
 pub fn set_mtime(file: &impl AsFd, modified: i64) -> io::Result<()> {
-    Ok(rustix::fs::futimens(file, &mtime_only(modified))?)
-}
-
-pub fn mtime_only(nanoseconds: i64) -> Timestamps {
-    const SECOND: i64 = 1_000_000_000;
-    Timestamps {
-        last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
-        last_modification: Timespec { tv_sec: nanoseconds.div_euclid(SECOND), tv_nsec: nanoseconds.rem_euclid(SECOND) },
-    }
+    Ok(rustix::fs::futimens(file, &staged::mtime_only(modified))?)
 }

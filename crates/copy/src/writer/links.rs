@@ -27,8 +27,8 @@ impl TreeWriter {
                 return Err(io::Error::other("it was replaced as soon as it was made"));
             }
             // Not every kernel can set a symlink's mtime through a handle, and no comparison depends on it.
-            let _ = symlink.set_symlink_times(&file::mtime_only(stamp.mtime));
-            self.files.identity.adopt.as_ref().map_or(Ok(()), |adopt| adopt(&symlink))
+            let _ = symlink.set_symlink_times(&staged::mtime_only(stamp.mtime));
+            Ok(())
         };
         let prepared = self.prepare_for_database(&dest, &path, false);
         let outcome = prepared.and_then(|_lock| self.create_or_replace(&dest, path.split().1, make));

@@ -22,8 +22,8 @@ use std::sync::Arc;
 
 use boxhome_fs::cursor::DirCursor;
 use boxhome_fs::sqlite::HEADER;
-use boxhome_fs::staged::Adopt;
-use boxhome_fs::{AbsPath, Error, Globs, Handle, RelPath, Stamp, Uid, casefold};
+use boxhome_fs::{AbsPath, Error, Globs, Handle, RelPath, Stamp, casefold};
+use boxhome_privileged::OwnRights;
 use rustix::fs::AtFlags;
 
 use self::collisions::CaseListing;
@@ -65,22 +65,14 @@ pub struct TreeWriter {
     result: CopyResult,
 }
 
-/// Whom the writer writes for, and where it stages a file if the file's own directory accepts no new entry.
-pub struct WriterIdentity {
-    /// The user who is to own the files.
-    pub owner: Uid,
-    /// Makes a new entry the owner's, where this process is not the owner.
-    pub adopt: Option<Adopt>,
-    pub temporary: AbsPath,
-}
-
 impl TreeWriter {
     /// `base` is a handle for the base of `placement`. Only a dry run may pass `None`.
     pub fn new(
         base: Option<Handle>,
         placement: Placement,
         rules: CopyRules,
-        identity: WriterIdentity,
+        rights: OwnRights,
+        temporary: AbsPath,
     ) -> Result<Self, Error> {
         let mut dirs = DestDirs::new(placement.base.clone(), rules.dry_run);
         let matches_names = rules.delete || !rules.excludes.is_empty() || !placement.protected.is_empty();
@@ -90,7 +82,7 @@ impl TreeWriter {
         };
         let folded_excludes = dirs.seen.ignores_case.then(|| Globs::with_case(&rules.excludes, true)).transpose()?;
         let may_write_mount = placement.dest_is_copy && !placement.sources.iter().any(|source| source.kind.is_tree());
-        let files = Arc::new(FileWriter { identity, may_defer: rules.delete, may_write_mount });
+        let files = Arc::new(FileWriter { rights, temporary, may_defer: rules.delete, may_write_mount });
         Ok(Self {
             excludes: Globs::new(&rules.excludes)?,
             folded_excludes,

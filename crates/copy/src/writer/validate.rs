@@ -50,7 +50,7 @@ impl TreeWriter {
             .and_then(|lookup| lookup.open(path).ok());
         let old = old.map(|old| *old.inode()).filter(|old| old.kind == FileKind::File);
         match old {
-            Some(old) if old.uid == self.files.identity.owner => old.mode & 0o777,
+            Some(old) if old.uid == self.files.rights.uid() => old.mode & 0o777,
             Some(old) => old.mode & entry.safe_mode() | 0o600,
             None => entry.safe_mode(),
         }
