@@ -9,15 +9,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags};
+use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT};
 use rustix::io::Errno;
 
 use crate::{FileKind, Handle};
 
 /// The mode of a directory that is created only as the parent of an entry.
 pub const DEFAULT_DIR_MODE: u16 = 0o755;
-/// A callback that gives a newly created entry to the user.
-pub type Adopt = Box<dyn Fn(&Handle) -> io::Result<()> + Send + Sync>;
 
 const PREFIX: &str = ".boxhome-";
 const SUFFIX: &str = ".tmp";
@@ -66,6 +64,15 @@ pub fn remove_if_stale(dir: &Handle, name: &OsStr) {
 pub fn create_new(dir: &Handle, name: &OsStr, mode: u16) -> io::Result<File> {
     let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::CREATE | OFlags::EXCL;
     Ok(rustix::fs::openat(dir, name, flags, Mode::from_raw_mode(mode.into()))?.into())
+}
+
+/// Returns the timestamps that set the mtime and leave the atime alone.
+pub fn mtime_only(nanoseconds: i64) -> Timestamps {
+    const SECOND: i64 = 1_000_000_000;
+    Timestamps {
+        last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
+        last_modification: Timespec { tv_sec: nanoseconds.div_euclid(SECOND), tv_nsec: nanoseconds.rem_euclid(SECOND) },
+    }
 }
 
 impl<'a> StagedFile<'a> {

@@ -17,6 +17,7 @@ use boxhome_fs::{
 };
 use boxhome_privileged::OwnRights;
 use boxhome_privileged::chown::run_by_root::ListedPaths;
+use boxhome_privileged::destination::root_trusted_error;
 use boxhome_remote::tar::{TarHazards, TarShell};
 use boxhome_remote::{Login, Route, helper, shell};
 
@@ -104,11 +105,9 @@ impl CopyRun<'_> {
         }
         // tar runs as the user, so it fails on its own where root declined to create a directory for the user.
         let explain = |error: Error| {
-            let mut sources = placement.sources.iter().map(|info| base.join(&info.name));
-            match sources.find(|info| run_by_root(&contract.user).contains(info)) {
-                Some(info) if error.message.contains("denied") => {
-                    destination::root_trusted_error(&info, &contract.user)
-                }
+            let mut targets = placement.sources.iter().map(|info| base.join(&info.name));
+            match targets.find(|path| run_by_root(&contract.user).contains(path)) {
+                Some(path) if error.message.contains("denied") => root_trusted_error(&path, &contract.user),
                 _ => error,
             }
         };
