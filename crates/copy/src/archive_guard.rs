@@ -6,11 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use boxhome_fs::{Globs, RelPath};
 
-use crate::entry::{Entry, EntryKind};
-use crate::placement::Placement;
-use crate::problems::{Problem, ProblemLog};
-use crate::snapshot;
-use crate::stream::{Content, CopyResult, Sink, StreamError, Want};
+use crate::{Content, CopyResult, Entry, EntryKind, Placement, Problem, ProblemLog, Sink, StreamError, Want, snapshot};
 
 pub struct ArchiveGuard<'a> {
     sink: &'a mut dyn Sink,
@@ -45,8 +41,8 @@ impl<'a> ArchiveGuard<'a> {
         let crosses = |symlinks: &HashSet<_>, path: &RelPath| {
             !symlinks.is_empty() && path.components().any(|(_, end)| symlinks.contains(&path.prefix(end)))
         };
-        crosses(&self.symlinks, path)
-            || crosses(&self.old_symlinks, &if replaces { path.split().0 } else { path.clone() })
+        let traversed = if replaces { &path.split().0 } else { path };
+        crosses(&self.symlinks, path) || crosses(&self.old_symlinks, traversed)
     }
 }
 
@@ -64,18 +60,13 @@ impl Sink for ArchiveGuard<'_> {
             return Ok(());
         }
         let path = self.placement.path_of(&entry.name);
-        let original =
-            if let EntryKind::HardLink(original) = &entry.kind { Some(self.placement.path_of(original)) } else { None };
+        let is_behind_symlink = |original| self.crosses_symlink(&self.placement.path_of(original), false);
         let via_symlink = self.crosses_symlink(&path, !entry.is_dir())
-            || original.is_some_and(|original| self.crosses_symlink(&original, false));
-        if let Some(why) =
-            self.placement.rejection(entry).or(via_symlink.then_some("it would be written through a link"))
-        {
-            self.problems.add(Problem::Unsafe(why.into()), self.placement.base.join(&path));
-            return Ok(());
-        }
-        if self.belongs_to_old_database(&path) {
-            self.problems.add(Problem::DatabaseHasLog, self.placement.base.join(&path));
+            || matches!(&entry.kind, EntryKind::HardLink(original) if is_behind_symlink(original));
+        let why = self.placement.rejection(entry).or(via_symlink.then_some("it would be written through a symlink"));
+        let has_log = || self.belongs_to_old_database(&path).then_some(Problem::DatabaseHasLog);
+        if let Some(problem) = why.map(|why| Problem::Unsafe(why.into())).or_else(has_log) {
+            self.problems.add(problem, self.placement.base.join(&path));
             return Ok(());
         }
         if matches!(entry.kind, EntryKind::Symlink(_)) {

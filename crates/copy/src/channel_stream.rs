@@ -5,13 +5,11 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::io;
 
-use boxhome_protocol::Channel;
+use boxhome_protocol::{Channel, channel::MAX_READ_AHEAD};
 use serde::{Deserialize, Serialize};
 
-use crate::entry::Entry;
-use crate::stream::{
-    Chunk, Content, ContentEnd, CopyResult, MAX_ENTRIES_IN_OFFER, MAX_OPEN_OFFERS, Sink, StreamError, Want,
-};
+use crate::stream::{MAX_ENTRIES_IN_OFFER, MAX_OPEN_OFFERS};
+use crate::{Chunk, Content, ContentEnd, CopyResult, Entry, Sink, StreamError, Want};
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 const MAX_UNANSWERED_OFFERS: usize = 512;
@@ -57,8 +55,8 @@ impl<'a> RemoteSink<'a> {
         StreamError::Sink
     }
 
-    fn send(&mut self, message: &SenderMessage<'_>, tail: &[u8]) -> Result<(), StreamError> {
-        self.channel.queue_frame(message, tail).map_err(|error| self.fail(error))
+    fn send(&mut self, message: &SenderMessage<'_>, payload: &[u8]) -> Result<(), StreamError> {
+        self.channel.queue_frame(message, payload).map_err(|error| self.fail(error))
     }
 
     fn receive_reply(&mut self) -> Result<(), StreamError> {
@@ -86,12 +84,10 @@ impl Sink for RemoteSink<'_> {
     }
 
     fn wants(&mut self) -> Result<Vec<Want>, StreamError> {
-        loop {
-            match self.answers.pop_front() {
-                Some(wants) => return Ok(wants),
-                None => self.receive_reply()?,
-            }
+        while self.answers.is_empty() {
+            self.receive_reply()?;
         }
+        self.answers.pop_front().ok_or(StreamError::Sink)
     }
 
     fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), StreamError> {
@@ -120,29 +116,21 @@ impl Sink for RemoteSink<'_> {
         };
         let may_have_answered = self.failure.as_ref().is_none_or(|error| error.kind() == io::ErrorKind::BrokenPipe);
         while self.result.is_none() && may_have_answered && self.receive_reply().is_ok() {}
-        match self.result.take() {
-            Some(result) => result.sanitized(),
-            None => CopyResult::from(
-                self.channel.connection_error(&self.failure.take().unwrap_or(io::ErrorKind::UnexpectedEof.into())),
-            ),
-        }
+        let failure = self.failure.take().unwrap_or(io::ErrorKind::UnexpectedEof.into());
+        self.result.take().map_or_else(|| self.channel.connection_error(&failure).into(), CopyResult::sanitized)
     }
 }
 
 /// Feeds the stream that arrives on `channel` to `sink`. The result is returned, and also sent to the other end.
 pub fn serve_sink(channel: &mut Channel, sink: &mut dyn Sink) -> CopyResult {
-    let (is_complete, error) = match forward(channel, sink) {
-        Ok(is_complete) => (Some(is_complete), None),
-        Err(StreamError::Sink) => (None, None),
-        Err(StreamError::Source(error)) => (None, Some(error)),
-    };
-    let result = sink.finish(is_complete == Some(true));
-    if let Some(error) = error {
+    let outcome = forward(channel, sink);
+    let (has_finished, result) = (outcome.is_ok(), sink.finish(matches!(outcome, Ok(true))));
+    if let Err(StreamError::Source(error)) = outcome {
         return CopyResult::from(error).merge(result);
     }
     // A failure here means that the sender has gone, which does not change the result.
     let mut sent = channel.send_now(&SinkReply::Done(result.clone()));
-    while is_complete.is_none() && sent.is_ok() {
+    while !has_finished && sent.is_ok() {
         match channel.receive_frame(MAX_MESSAGE_BYTES) {
             Ok((SenderMessage::Finish { .. }, _)) => break,
             other => sent = other.map(drop),
@@ -189,11 +177,11 @@ struct IncomingContent<'a> {
 
 impl IncomingContent<'_> {
     fn receive(&mut self) -> Result<SenderMessage<'static>, StreamError> {
-        let keep_tail = |(message, tail): (SenderMessage<'static>, &[u8])| {
-            tail.clone_into(&mut self.data);
+        let keep_payload = |(message, payload): (SenderMessage<'static>, &[u8])| {
+            payload.clone_into(&mut self.data);
             message
         };
-        self.channel.receive_frame(MAX_MESSAGE_BYTES).map(keep_tail).map_err(|error| self.connection_error(&error))
+        self.channel.receive_frame(MAX_MESSAGE_BYTES).map(keep_payload).map_err(|error| self.connection_error(&error))
     }
 
     fn connection_error(&mut self, error: &io::Error) -> StreamError {
@@ -219,5 +207,5 @@ impl Content for IncomingContent<'_> {
     }
 }
 
-const _: () =
-    assert!(MAX_OPEN_OFFERS * MAX_ENTRIES_IN_OFFER * size_of::<Want>() < boxhome_protocol::channel::MAX_READ_AHEAD);
+// The answers to all open offers must fit in what a channel reads ahead, or both ends could block on writing.
+const _: () = assert!(MAX_OPEN_OFFERS * MAX_ENTRIES_IN_OFFER * size_of::<Want>() < MAX_READ_AHEAD);

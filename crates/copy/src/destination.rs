@@ -9,10 +9,9 @@ use boxhome_fs::{AbsPath, Account, Environment, Error, ErrorCode, FileKind, Live
 use boxhome_privileged::chown::destination::is_system_dir;
 use boxhome_privileged::contract::{Contract, Protected};
 
-use crate::entry::{SourceInfo, SourceKind};
-use crate::placement::{CopyRules, Placement};
 use crate::reader::ResolvedSource;
-use crate::symlink_check::check_symlinks;
+use crate::symlink_check::{check_symlinks, symlinks_and_target};
+use crate::{CopyRules, Placement, SourceInfo, SourceKind};
 
 /// The destination operand of a copy.
 pub struct CopyDestination {
@@ -39,6 +38,10 @@ impl CopyDestination {
         Ok(Self { path: environment.absolute(path)?, is_dir: has_many_sources || names_a_dir(path), has_many_sources })
     }
 
+    fn refuse<T>(&self, why: &str) -> Result<T, Error> {
+        Err(ErrorCode::Usage.error(format!("cannot copy to {}: {why}", self.path)))
+    }
+
     /// Decides where each source goes, without touching the disk. `existing` is the type of what is at the destination
     /// now, and `file` is the path that a single file would get.
     pub fn place_sources(
@@ -47,40 +50,33 @@ impl CopyDestination {
         file: &AbsPath,
         mut sources: Vec<SourceInfo>,
     ) -> Result<Placement, Error> {
-        let path = &self.path;
-        let refuse = |why: String| Err(ErrorCode::Usage.error(format!("cannot copy to {path}: {why}")));
-        let mut placement =
-            Placement { base: path.clone(), sources: Vec::new(), dest_is_copy: false, protected: Vec::new() };
+        let (mut base, mut dest_is_copy) = (self.path.clone(), false);
         match (existing, &mut sources[..]) {
             (None | Some(FileKind::File | FileKind::Symlink), [source]) if !source.kind.is_tree() && !self.is_dir => {
                 let Some((parent, name)) = file.parent().zip(file.file_name()) else {
-                    return refuse("a directory on the way is missing".into());
+                    return self.refuse("a directory on the way is missing");
                 };
-                (placement.base, source.name) = (parent, RelPath::new(name.as_bytes()).unwrap_or_default());
-                placement.dest_is_copy = true;
+                (base, source.name) = (parent, RelPath::new(name.as_bytes()).unwrap_or_default());
+                dest_is_copy = true;
             }
             (_, [SourceInfo { kind: SourceKind::Stream, .. }]) => {
-                return refuse("it is no file, and standard input is no tar archive; name the file to write".into());
+                return self.refuse("it is no file, and standard input is no tar archive; name the file to write");
             }
             (None, [source @ SourceInfo { kind: SourceKind::Dir, .. }]) if !self.has_many_sources => {
-                (placement.dest_is_copy, source.name) = (true, RelPath::default())
+                (dest_is_copy, source.name) = (true, RelPath::default())
             }
             (None | Some(FileKind::Dir), _) => {}
             (Some(other), _) => {
-                return refuse(format!(
-                    "it is a {}, and what is copied needs a directory; name another place",
-                    other.noun()
-                ));
+                let why = format!("it is a {}, and what is copied needs a directory; name another place", other.noun());
+                return self.refuse(&why);
             }
         }
         let mut names = HashSet::new();
         if let Some(duplicate) = sources.iter().find(|source| !source.name.is_empty() && !names.insert(&source.name)) {
-            return refuse(format!(
-                "two sources are called {}; copy them one at a time",
-                escape(duplicate.name.as_ref())
-            ));
+            let name = escape(duplicate.name.as_ref());
+            return self.refuse(&format!("two sources are called {name}; copy them one at a time"));
         }
-        Ok(Placement { sources, ..placement })
+        Ok(Placement { base, sources, dest_is_copy, protected: Vec::new() })
     }
 
     /// Resolves the destination, places the sources, and checks that the contract's user may write there.
@@ -92,17 +88,14 @@ impl CopyDestination {
         rules: &CopyRules,
     ) -> Result<DestinationPlan, Error> {
         let path = &self.path;
-        let refuse = |why: String| Err(ErrorCode::Usage.error(format!("cannot copy to {path}: {why}")));
-        let resolve = |path: &AbsPath| {
-            let cannot_start = |error| ErrorCode::Io.error(format!("cannot open /: {error}"));
-            Resolved::resolve(view, path).map(|resolved| resolved.resolution).map_err(cannot_start)
-        };
+        let cannot_start = |error| ErrorCode::Io.error(format!("cannot open /: {error}"));
+        let resolve = |path: &_| Resolved::resolve(view, path).map(|found| found.resolution).map_err(cannot_start);
         let mut resolution = resolve(path)?;
-        let (mut existing, mut file) =
-            (resolution.is_found().then(|| resolution.last().inode.kind), resolution.physical_path());
+        let mut existing = resolution.is_found().then(|| resolution.last().inode.kind);
+        let mut file = resolution.physical_path();
         // A symlink replaces a symlink at the destination. Following the old one would replace its target instead.
-        if let ([SourceInfo { kind: SourceKind::Symlink, .. }], Some((parent, name))) =
-            (&sources[..], path.parent().zip(path.file_name()))
+        if let [SourceInfo { kind: SourceKind::Symlink, .. }] = sources[..]
+            && let Some((parent, name)) = path.parent().zip(path.file_name())
             && existing != Some(FileKind::Dir)
             && !self.is_dir
         {
@@ -110,31 +103,22 @@ impl CopyDestination {
             (existing, file) = (None, resolution.physical_path().join(name));
         }
         check_symlinks(view, path, &resolution, contract.user.ids.uid)?;
-        match &resolution.end {
-            ResolveEnd::Loop(symlink) => {
-                return refuse(format!("the links from {} never end; remove one", resolution.path_of(*symlink)));
-            }
-            ResolveEnd::NotDir => {
-                return refuse(format!(
-                    "{} is not a directory; name another place",
-                    resolution.path_of(resolution.last_index)
-                ));
-            }
-            _ if resolution.unresolved.iter().any(|name| name == "..") => {
-                return refuse("it has a `..` after a directory that is missing; spell it without".into());
-            }
-            _ => {}
+        if let ResolveEnd::Loop(step) = resolution.end {
+            return self.refuse(&format!("the symlinks from {} never end; remove one", resolution.path_of(step)));
+        }
+        if let ResolveEnd::NotDir = resolution.end {
+            let file = resolution.path_of(resolution.last_index);
+            return self.refuse(&format!("{file} is not a directory; name another place"));
+        }
+        if resolution.unresolved.iter().any(|name| name == "..") {
+            return self.refuse("it has a `..` after a directory that is missing; spell it without");
         }
         let mut placement = self.place_sources(existing, &file, sources)?;
         let physical = if placement.base == *path { resolution.physical_path() } else { placement.base.clone() };
         let protected = protected_paths(view, contract);
         apply_protection(&mut placement, &physical, &protected)?;
-        let mut pruned = placement
-            .sources
-            .iter()
-            .filter(|source| rules.delete && source.kind.is_tree())
-            .map(|source| physical.join(&source.name));
-        if let Some(shared) = pruned.find(is_system_dir) {
+        let pruned = placement.sources.iter().filter(|source| rules.delete && source.kind.is_tree());
+        if let Some(shared) = pruned.map(|source| physical.join(&source.name)).find(is_system_dir) {
             return Err(ErrorCode::Refused.error(format!(
                 "refusing to --delete in {shared}, which is part of the system; name a directory of its own below it"
             )));
@@ -153,16 +137,12 @@ impl DestinationPlan {
     ) -> Result<(), Error> {
         for (root, source) in roots.iter().zip(&self.placement.sources) {
             let copy = self.physical.join(&source.name);
-            let why = match relative_to(&root.physical, &copy) {
-                Some(inside) if !is_excluded(&inside) => {
-                    format!("refusing to copy {} into itself, at {copy}", root.display_path)
-                }
-                _ => match roots.iter().find(|other| rules.delete && other.physical.starts_with(&copy)) {
-                    Some(other) => {
-                        format!("refusing to --delete in {copy}, which holds the source {}", other.display_path)
-                    }
-                    None => continue,
-                },
+            let why = if relative_to(&root.physical, &copy).is_some_and(|inside| !is_excluded(&inside)) {
+                format!("refusing to copy {} into itself, at {copy}", root.display_path)
+            } else if let Some(other) = roots.iter().find(|other| rules.delete && other.physical.starts_with(&copy)) {
+                format!("refusing to --delete in {copy}, which holds the source {}", other.display_path)
+            } else {
+                continue;
             };
             return Err(ErrorCode::Refused.error(format!("{why}; name a destination outside the sources")));
         }
@@ -170,25 +150,18 @@ impl DestinationPlan {
     }
 }
 
-fn relative_to(source: &AbsPath, path: &AbsPath) -> Option<RelPath> {
-    RelPath::new(path.strip_prefix(source).ok()?.as_os_str().as_bytes()).ok()
+fn relative_to(base: &AbsPath, path: &AbsPath) -> Option<RelPath> {
+    RelPath::new(path.strip_prefix(base).ok()?.as_os_str().as_bytes()).ok()
 }
 
 /// Returns the real location of each protected path, and the symlinks that lead there. Nothing is protected from root.
 fn protected_paths(view: &LiveView, contract: &Contract) -> Vec<AbsPath> {
     let mut paths = Vec::new();
     for protected in contract.protected.iter().filter(|_| !contract.user.ids.uid.is_root()) {
-        let resolutions = protected
-            .candidates(&contract.search_path)
-            .into_iter()
-            .filter_map(|path| Resolved::resolve(view, &path).ok());
-        for resolution in
-            resolutions.filter(|resolution| resolution.is_found() || matches!(protected, Protected::Path(_)))
-        {
-            let symlinks =
-                (0..resolution.steps.len()).filter(|&step| resolution.steps[step].inode.kind == FileKind::Symlink);
-            paths.extend(symlinks.map(|symlink| resolution.path_of(symlink)).chain([resolution.physical_path()]));
-        }
+        let candidates = protected.candidates(&contract.search_path);
+        let resolved = candidates.iter().filter_map(|path| Resolved::resolve(view, path).ok());
+        let wanted = resolved.filter(|resolved| resolved.is_found() || matches!(protected, Protected::Path(_)));
+        paths.extend(wanted.flat_map(|resolved| symlinks_and_target(&resolved)));
     }
     paths
 }
@@ -196,23 +169,16 @@ fn protected_paths(view: &LiveView, contract: &Contract) -> Vec<AbsPath> {
 /// Records in `placement` what is protected below its base, and refuses a source that would go to a protected path.
 pub fn apply_protection(placement: &mut Placement, base: &AbsPath, protected: &[AbsPath]) -> Result<(), Error> {
     placement.protected = protected.iter().filter_map(|path| relative_to(base, path)).collect();
-    let is_protected = |source: &&SourceInfo| {
-        protected.iter().any(|path| base.starts_with(path))
-            || placement.is_protected(&source.name, source.kind.is_tree())
-    };
-    placement
-        .sources
-        .iter()
-        .find(is_protected)
-        .map_or(Ok(()), |source| Err(protected_error(&base.join(&source.name), "the contract protects it")))
+    let is_inside = protected.iter().any(|path| base.starts_with(path));
+    let is_protected = |source: &&SourceInfo| is_inside || placement.is_protected(&source.name, source.kind.is_tree());
+    let Some(source) = placement.sources.iter().find(is_protected) else { return Ok(()) };
+    Err(protected_error(&base.join(&source.name), "the contract protects it"))
 }
 
 /// Returns the error for a path that root must not give to the user, because root runs or obeys what is there.
 pub fn root_trusted_error(path: &AbsPath, user: &Account) -> Error {
-    protected_error(
-        path,
-        &format!("root runs or obeys what is there, so if it were {user}'s, {user} could become root"),
-    )
+    let why = format!("root runs or obeys what is there, so if it were {user}'s, {user} could become root");
+    protected_error(path, &why)
 }
 
 pub fn protected_error(path: &AbsPath, why: &str) -> Error {

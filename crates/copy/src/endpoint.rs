@@ -1,28 +1,23 @@
 //! This machine as one end of `seed`, `teleport`, `push` or `pull`: the paths, programs and writers that those commands
 //! use. The process runs as the user.
 
-use std::env;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, io};
 
 use boxhome_fs::access::resolve::Resolved;
-use boxhome_fs::staged::StagedFile;
-use boxhome_fs::{AbsPath, Environment, Error, ErrorCode, FileKind, Handle, LiveView, RelPath, lookup, text};
+use boxhome_fs::{AbsPath, Environment, Error, ErrorCode, LiveView, RelPath, lookup, text};
 use boxhome_privileged::OwnRights;
 use boxhome_privileged::contract::Contract;
 use boxhome_protocol::Client;
 
 use crate::destination::{CopyDestination, DestinationPlan};
-use crate::entry::{SourceInfo, SourceKind};
-use crate::placement::CopyRules;
-use crate::progress::CopyProgress;
 use crate::reader::ResolvedSource;
 use crate::receiver::{CopyReceiver, Explainer};
-use crate::source;
-use crate::stream::CopyResult;
+use crate::symlink_check::symlinks_and_target;
+use crate::{CopyProgress, CopyResult, CopyRules, SourceInfo, SourceKind, file_io, source};
 
 /// Starts the helper in the box with the given request.
 pub type Connect<'a, R> = &'a mut dyn FnMut(R) -> Result<Box<Client>, Error>;
@@ -94,11 +89,8 @@ impl Endpoint<'_> {
 
     /// Creates an empty, unlinked file in the temporary directory.
     pub fn temporary_file(&self) -> Result<File, Error> {
-        let create = || {
-            let dir = Handle::open_physical(&AbsPath::root().join(std::fs::canonicalize(&self.contract.temporary)?))?;
-            StagedFile::create(&dir, 0o600)?.file.try_clone()
-        };
-        create().map_err(|error| io_error("make a file in", &self.contract.temporary, &error))
+        let dir = &self.contract.temporary;
+        file_io::temporary_file(dir).map_err(|error| io_error("make a file in", dir, &error))
     }
 
     /// Returns a command that runs one of the user's programs with the user's environment.
@@ -110,16 +102,13 @@ impl Endpoint<'_> {
     /// `excluded`.
     pub fn find_program(&self, program: &str, excluded: Option<&AbsPath>) -> Option<ResolvedProgram> {
         // A command in a box has no login shell, which would have added these directories.
-        let in_home =
-            self.home.iter().flat_map(|home| [".local/bin", &format!(".{program}/bin")].map(|to| home.join(to)));
-        let usual = in_home.map(|dir| dir.to_path_buf()).chain(["/usr/local/bin", "/usr/bin"].map(PathBuf::from));
-        let named = self.environment.get("PATH").into_iter().flat_map(env::split_paths);
-        let is_allowed = |path: &PathBuf| excluded.is_none_or(|excluded| !self.leads_through(path, excluded));
-        let directories: Vec<_> = named
-            .filter(|directory| directory.is_absolute())
-            .chain(usual.filter(|_| !self.is_host))
-            .filter(is_allowed)
-            .collect();
+        let in_home = [".local/bin".into(), format!(".{program}/bin")];
+        let in_home = self.home.iter().flat_map(|home| in_home.iter().map(|dir| home.join(dir).to_path_buf()));
+        let usual = in_home.chain(["/usr/local/bin", "/usr/bin"].map(PathBuf::from)).filter(|_| !self.is_host);
+        let named = self.environment.get("PATH").into_iter().flat_map(env::split_paths).filter(|dir| dir.is_absolute());
+        let steps = |path: &PathBuf| self.resolve(&AbsPath::root().join(path));
+        let is_allowed = |path: &PathBuf| excluded.is_none_or(|dir| !steps(path).iter().any(|at| at.starts_with(dir)));
+        let directories: Vec<_> = named.chain(usual).filter(is_allowed).collect();
         let mut candidates = directories.iter().map(|directory| directory.join(program));
         let path = candidates.find(|path| lookup::is_executable(path) && is_allowed(path))?;
         Some(ResolvedProgram { path, search_path: env::join_paths(directories).ok()? })
@@ -134,14 +123,7 @@ impl Endpoint<'_> {
 
     /// Returns each symlink that resolving `path` passes through, followed by the path that it resolves to.
     pub fn resolve(&self, path: &AbsPath) -> Vec<AbsPath> {
-        let Ok(resolution) = Resolved::resolve(self.view, path) else { return vec![path.clone()] };
-        let symlinks =
-            (0..resolution.steps.len()).filter(|&step| resolution.steps[step].inode.kind == FileKind::Symlink);
-        symlinks.map(|step| resolution.path_of(step)).chain([resolution.physical_path()]).collect()
-    }
-
-    fn leads_through(&self, path: &Path, directory: &AbsPath) -> bool {
-        self.resolve(&AbsPath::root().join(path)).iter().any(|step| step.starts_with(directory))
+        Resolved::resolve(self.view, path).map_or_else(|_| vec![path.clone()], |found| symlinks_and_target(&found))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a copy is made of: entries, with names that cannot leave the directory they are read against.
+//! The entries and the sources that a copy is made of.
 
 use boxhome_fs::{LIVE_DATABASE_CTIME, RelPath, Stamp};
 use serde::{Deserialize, Serialize};
@@ -48,8 +48,7 @@ impl Entry {
         if let EntryKind::File { size, .. } = self.kind { size } else { 0 }
     }
 
-    /// Returns the mode without the setuid and setgid bits, which a copy never has. Only a directory keeps the sticky
-    /// bit.
+    /// Returns the mode without setuid and setgid, which a copy never has. Only a directory keeps the sticky bit.
     pub fn safe_mode(&self) -> u16 {
         self.stamp.mode & if self.is_dir() { 0o1777 } else { 0o777 }
     }

@@ -9,6 +9,7 @@ pub mod chmod;
 pub mod destination;
 mod endpoint;
 mod entry;
+mod file_io;
 mod placement;
 pub mod privileged_sink;
 mod problems;

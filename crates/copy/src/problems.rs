@@ -1,7 +1,7 @@
 //! Collects the problems of a copy and words them as faults. Similar problems are merged, so memory is bounded.
 
 use std::ffi::OsStr;
-use std::io;
+use std::{io, mem};
 
 use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, Severity, escape, text};
 
@@ -70,19 +70,10 @@ impl ProblemLog {
 
     /// Records a problem with `path` that is caused by another path, `blocker`.
     pub fn add_at(&mut self, problem: Problem, path: AbsPath, blocker: AbsPath) {
-        let is_per_blocker = matches!(
-            problem,
-            Problem::Unsafe(_)
-                | Problem::WriteFailed(_)
-                | Problem::OpenDatabase
-                | Problem::MountPoint
-                | Problem::CaseCollision
-        );
-        let has_room =
-            self.0.iter().filter(|group| group.problem.key() == problem.key()).count() < MAX_GROUPS_PER_PROBLEM;
-        let covers = |group: &&mut ProblemGroup| {
-            group.problem.key() == problem.key() && (!is_per_blocker || !has_room || group.blocker == blocker)
-        };
+        let is_similar = |group: &ProblemGroup| group.problem.key() == problem.key();
+        let has_room = self.0.iter().filter(|group| is_similar(group)).count() < MAX_GROUPS_PER_PROBLEM;
+        let by_blocker = has_room && problem.is_per_blocker();
+        let covers = |group: &&mut ProblemGroup| is_similar(group) && (!by_blocker || group.blocker == blocker);
         match self.0.iter_mut().rev().find(covers) {
             Some(group) => group.more += 1,
             None => self.0.push(ProblemGroup { problem, path, blocker, more: 0 }),
@@ -106,34 +97,59 @@ impl ProblemLog {
 
 impl Problem {
     /// Returns a key that is equal for problems that may be merged into one finding.
-    fn key(&self) -> (std::mem::Discriminant<Self>, Option<i32>, &str) {
-        let (errno, what) = match self {
-            Self::WriteFailed(error) | Self::ReadFailed(error) | Self::DeleteFailed(error) => {
-                (error.raw_os_error(), "")
-            }
-            Self::MetadataNotSet(what, _) => (None, *what),
-            Self::SpecialFile(kind) => (None, kind.noun()),
-            _ => (None, ""),
+    fn key(&self) -> (mem::Discriminant<Self>, Option<i32>, &str) {
+        let what = match self {
+            Self::MetadataNotSet(what, _) => what,
+            Self::SpecialFile(kind) => kind.noun(),
+            _ => "",
         };
-        (std::mem::discriminant(self), errno, what)
+        (mem::discriminant(self), self.errno(), what)
+    }
+
+    fn errno(&self) -> Option<i32> {
+        match self {
+            Self::WriteFailed(error) | Self::ReadFailed(error) | Self::DeleteFailed(error) => error.raw_os_error(),
+            _ => None,
+        }
+    }
+
+    fn is_per_blocker(&self) -> bool {
+        use Problem::{CaseCollision, MountPoint, OpenDatabase, Unsafe, WriteFailed};
+        matches!(self, Unsafe(_) | WriteFailed(_) | OpenDatabase | MountPoint | CaseCollision)
+    }
+}
+
+/// A fault that is being worded.
+struct Wording(Fault);
+
+impl Wording {
+    fn because(self, why: impl Into<String>) -> Self {
+        Self(Fault { why: why.into(), ..self.0 })
+    }
+
+    fn advise(self, advice: &str) -> Fault {
+        Fault { advice: Advice::for_user(advice), ..self.0 }
     }
 }
 
 impl ProblemGroup {
+    fn wording(&self, severity: Severity, code: Code, verb: &str) -> Wording {
+        let more = if self.more > 0 { format!(" and {} more", self.more) } else { String::new() };
+        let what = format!("{verb} {}{more}", text::truncated(self.path.to_string()));
+        let fault = Fault::warning(code, &self.path, what, String::new(), Advice::for_user(""));
+        Wording(Fault { severity, blocker: self.blocker.clone(), ..fault })
+    }
+
     fn fault(&self) -> Fault {
-        use Severity::{Error, Warning};
-        let system_error = |error: &io::Error| format!("the system says \"{}\"", text::error_reason(error));
-        let owned = |why: &str| why.to_owned();
-        let (code, severity, verb, why, advice) = match &self.problem {
-            Problem::Unsafe(why) => (
-                Code::UnsafeEntry,
-                Error,
-                "refused",
-                why.clone(),
-                "leave it out of the source, or out of the copy with --exclude",
-            ),
-            Problem::WriteFailed(error) => {
-                let (code, advice) = match error.raw_os_error() {
+        let error = |code, verb: &str| self.wording(Severity::Error, code, verb);
+        let warning = |code, verb: &str| self.wording(Severity::Warning, code, verb);
+        let system_says = |cause| format!("the system says \"{}\"", text::error_reason(cause));
+        let fault = match &self.problem {
+            Problem::Unsafe(why) => error(Code::UnsafeEntry, "refused")
+                .because(why)
+                .advise("leave it out of the source, or out of the copy with --exclude"),
+            Problem::WriteFailed(cause) => {
+                let (code, advice) = match cause.raw_os_error() {
                     Some(libc::ENOSPC | libc::EDQUOT) => {
                         (Code::NoSpace, "free some space, and copy again; what has arrived is not sent twice")
                     }
@@ -141,192 +157,105 @@ impl ProblemGroup {
                     None | Some(libc::ENOENT) => (Code::CopyFailed, "copy again, or leave it out with --exclude"),
                     _ => (Code::CopyFailed, "run `boxhome doctor` on that directory to see what is in the way"),
                 };
-                (code, Error, "could not write", system_error(error), advice)
+                error(code, "could not write").because(system_says(cause)).advise(advice)
             }
-            Problem::ReadFailed(error) => (
-                Code::CopyFailed,
-                Error,
-                "could not read",
-                system_error(error),
-                "make it readable, or leave it out with --exclude",
-            ),
-            Problem::DeleteFailed(error) => (
-                Code::CopyFailed,
-                Error,
-                "could not delete",
-                system_error(error),
-                "run `boxhome fix` on its directory, or spare it with --exclude",
-            ),
-            Problem::Vanished => {
-                (Code::SkippedPath, Warning, "left out", owned("it went or was replaced during the copy"), "copy again")
-            }
-            Problem::Shrank => (
-                Code::CopyFailed,
-                Error,
-                "could not read",
-                owned("it shrank while it was being read"),
-                "copy again once nothing writes it",
-            ),
-            Problem::Rewritten => (
-                Code::LiveFile,
-                Error,
-                "left out",
-                owned("it was rewritten while it was being read"),
-                "copy again once nothing writes it, or leave it out with --exclude",
-            ),
-            Problem::Grew => (
-                Code::LiveFile,
-                Warning,
-                "copied only the beginning of",
-                owned("it grew while it was being read, and the copy has what it held when it was opened"),
-                "copy again for the rest",
-            ),
-            Problem::NoSnapshot(error) => (
-                Code::LiveFile,
-                Error,
-                "left out the SQLite database",
-                format!("no snapshot of it could be taken: {}", text::error_reason(error)),
-                match error.kind() {
-                    io::ErrorKind::InvalidData => "repair it with sqlite3, or leave it out with --exclude",
-                    io::ErrorKind::ResourceBusy => "stop the program that has it open, and copy again",
-                    _ => {
-                        "make its -wal or -journal file readable and give TMPDIR room for it, or close it and copy again"
-                    }
-                },
-            ),
-            Problem::OpenDatabase => (
-                Code::LiveFile,
-                Error,
-                "did not write",
-                owned("a program has that SQLite database open, and replacing its files would corrupt it"),
-                "stop that program and copy again, or leave the database out with --exclude",
-            ),
-            Problem::DatabaseHasLog => (
-                Code::LiveFile,
-                Error,
-                "did not write",
-                owned("the SQLite database there has a -wal or -journal file, which would corrupt a new one"),
-                "close that database or remove its files, or add boxhome to the image, and copy again",
-            ),
-            Problem::MountPoint => (
-                Code::FileIsMount,
-                Error,
-                "did not replace",
-                owned("it is a mount point, so its content is also a file outside the destination"),
-                "to overwrite it, name it as the destination of a copy; to keep it, leave it out with --exclude",
-            ),
-            Problem::CaseCollision => (
-                Code::Conflict,
-                Error,
-                "did not write",
-                format!(
+            Problem::ReadFailed(cause) => error(Code::CopyFailed, "could not read")
+                .because(system_says(cause))
+                .advise("make it readable, or leave it out with --exclude"),
+            Problem::DeleteFailed(cause) => error(Code::CopyFailed, "could not delete")
+                .because(system_says(cause))
+                .advise("run `boxhome fix` on its directory, or spare it with --exclude"),
+            Problem::Vanished => warning(Code::SkippedPath, "left out")
+                .because("it went or was replaced during the copy")
+                .advise("copy again"),
+            Problem::Shrank => error(Code::CopyFailed, "could not read")
+                .because("it shrank while it was being read")
+                .advise("copy again once nothing writes it"),
+            Problem::Rewritten => error(Code::LiveFile, "left out")
+                .because("it was rewritten while it was being read")
+                .advise("copy again once nothing writes it, or leave it out with --exclude"),
+            Problem::Grew => warning(Code::LiveFile, "copied only the beginning of")
+                .because("it grew while it was being read, and the copy has what it held when it was opened")
+                .advise("copy again for the rest"),
+            Problem::NoSnapshot(cause) => error(Code::LiveFile, "left out the SQLite database")
+                .because(format!("no snapshot of it could be taken: {}", text::error_reason(cause)))
+                .advise(snapshot_advice(cause)),
+            Problem::OpenDatabase => error(Code::LiveFile, "did not write")
+                .because("a program has that SQLite database open, and replacing its files would corrupt it")
+                .advise("stop that program and copy again, or leave the database out with --exclude"),
+            Problem::DatabaseHasLog => error(Code::LiveFile, "did not write")
+                .because("the SQLite database there has a -wal or -journal file, which would corrupt a new one")
+                .advise("close that database or remove its files, or add boxhome to the image, and copy again"),
+            Problem::MountPoint => error(Code::FileIsMount, "did not replace")
+                .because("it is a mount point, so its content is also a file outside the destination")
+                .advise(
+                    "to overwrite it, name it as the destination of a copy; to keep it, leave it out with --exclude",
+                ),
+            Problem::CaseCollision => error(Code::Conflict, "did not write")
+                .because(format!(
                     "the destination ignores letter case, and takes {} for a name that this copy has already used",
                     text::truncated(self.blocker.to_string())
+                ))
+                .advise("rename one of the two, copy this one to another name, or leave it out with --exclude"),
+            Problem::SpecialFile(FileKind::Device) => warning(Code::SkippedPrivileged, "left out")
+                .because("it is a device")
+                .advise("devices are never copied"),
+            Problem::SpecialFile(kind) => warning(Code::SkippedPath, "left out")
+                .because(format!("it is a {}", kind.noun()))
+                .advise("only files, directories and symlinks are copied"),
+            Problem::KernelMount => warning(Code::SkippedMount, "left out")
+                .because("it shows the kernel's state, and holds no files")
+                .advise("nothing needs doing"),
+            Problem::Setuid => warning(Code::SkippedPrivileged, "dropped the setuid or setgid bit of")
+                .because("a copy never has one")
+                .advise("set it by hand if it is needed"),
+            Problem::EscapingSymlink => warning(Code::OutsideLink, "stored the symlink")
+                .because("it may lead out of what was copied, to something that its sender chose")
+                .advise("look where it leads before anything is written or run through it"),
+            Problem::WorldWritable => warning(Code::ProtectedWritable, "anyone can change")
+                .because("it is root's, but has its source's mode")
+                .advise("copy it with --chmod go-w"),
+            Problem::Replaceable => warning(Code::ProtectedWritable, "another user can replace")
+                .because("it is root's, but its directory is not")
+                .advise("if it must not change, copy it to a directory that is root's"),
+            Problem::LiveDatabase => warning(Code::LiveFile, "took no consistent snapshot of the SQLite database")
+                .because("it has a -wal or -journal file, so it may be in use")
+                .advise(
+                    "stop the program that has it open and copy again, or copy what `sqlite3 FILE '.backup COPY'` \
+                     writes",
                 ),
-                "rename one of the two, copy this one to another name, or leave it out with --exclude",
-            ),
-            Problem::SpecialFile(FileKind::Device) => {
-                (Code::SkippedPrivileged, Warning, "left out", owned("it is a device"), "devices are never copied")
-            }
-            Problem::SpecialFile(kind) => (
-                Code::SkippedPath,
-                Warning,
-                "left out",
-                format!("it is a {}", kind.noun()),
-                "only files, directories and links are copied",
-            ),
-            Problem::KernelMount => (
-                Code::SkippedMount,
-                Warning,
-                "left out",
-                owned("it shows the kernel's state, and holds no files"),
-                "nothing needs doing",
-            ),
-            Problem::Setuid => (
-                Code::SkippedPrivileged,
-                Warning,
-                "dropped the setuid or setgid bit of",
-                owned("a copy never has one"),
-                "set it by hand if it is needed",
-            ),
-            Problem::EscapingSymlink => (
-                Code::OutsideLink,
-                Warning,
-                "stored the link",
-                owned("it may lead out of what was copied, to something that its sender chose"),
-                "look where it leads before anything is written or run through it",
-            ),
-            Problem::WorldWritable => (
-                Code::ProtectedWritable,
-                Warning,
-                "anyone can change",
-                owned("it is root's, but has its source's mode"),
-                "copy it with --chmod go-w",
-            ),
-            Problem::Replaceable => (
-                Code::ProtectedWritable,
-                Warning,
-                "another user can replace",
-                owned("it is root's, but its directory is not"),
-                "if it must not change, copy it to a directory that is root's",
-            ),
-            Problem::LiveDatabase => (
-                Code::LiveFile,
-                Warning,
-                "took no consistent snapshot of the SQLite database",
-                owned("it has a -wal or -journal file, so it may be in use"),
-                "stop the program that has it open and copy again, or copy what `sqlite3 FILE '.backup COPY'` writes",
-            ),
-            Problem::DirInTheWay => (
-                Code::WrongType,
-                Error,
-                "could not write",
-                owned("a directory that is not empty has that name"),
-                "move the directory away, or let `cp --delete` remove it",
-            ),
-            Problem::FileInTheWay => (
-                Code::WrongType,
-                Error,
-                "could not write",
-                format!("{} is not a directory", self.blocker),
-                "move it away, and copy again",
-            ),
-            Problem::ReplacedSymlink => (
-                Code::WrongType,
-                Warning,
-                "put a directory in place of the link",
-                owned("nothing is written through a link inside the destination; what it led to is as it was"),
-                "to write through a link, name it as the destination",
-            ),
-            Problem::WrittenInPlace => (
-                Code::NonAtomicWrite,
-                Warning,
-                "wrote in place",
-                owned("a whole file cannot be renamed to that name, so a reader could have seen it half written"),
-                "nothing needs doing; to avoid it, mount the directory and not the file, on a filesystem that can rename",
-            ),
-            Problem::MetadataNotSet(what, error) => {
-                let verb = if *what == "mode" { "could not set the mode of" } else { "could not set the time of" };
-                (
-                    Code::UnsupportedOperation,
-                    Warning,
-                    verb,
-                    system_error(error),
-                    "nothing needs doing, unless something depends on it",
-                )
+            Problem::DirInTheWay => error(Code::WrongType, "could not write")
+                .because("a directory that is not empty has that name")
+                .advise("move the directory away, or let `cp --delete` remove it"),
+            Problem::FileInTheWay => error(Code::WrongType, "could not write")
+                .because(format!("{} is not a directory", self.blocker))
+                .advise("move it away, and copy again"),
+            Problem::ReplacedSymlink => warning(Code::WrongType, "put a directory in place of the symlink")
+                .because("nothing is written through a symlink inside the destination; what it led to is as it was")
+                .advise("to write through a symlink, name it as the destination"),
+            Problem::WrittenInPlace => warning(Code::NonAtomicWrite, "wrote in place")
+                .because("a whole file cannot be renamed to that name, so a reader could have seen it half written")
+                .advise(
+                    "nothing needs doing; to avoid it, mount the directory and not the file, on a filesystem that can \
+                     rename",
+                ),
+            Problem::MetadataNotSet(what, cause) => {
+                warning(Code::UnsupportedOperation, &format!("could not set the {what} of"))
+                    .because(system_says(cause))
+                    .advise("nothing needs doing, unless something depends on it")
             }
         };
-        let advice = match &self.problem {
-            Problem::WriteFailed(error) | Problem::ReadFailed(error) | Problem::DeleteFailed(error)
-                if error.raw_os_error() == Some(libc::EMFILE) =>
-            {
-                "raise `ulimit -n` to 128 or more, and copy again"
-            }
-            _ => advice,
-        };
-        let more = if self.more > 0 { format!(" and {} more", self.more) } else { String::new() };
-        let what = format!("{verb} {}{more}", text::truncated(self.path.to_string()));
-        let fault = Fault::warning(code, &self.path, what, why, Advice::for_user(advice));
-        Fault { severity, blocker: self.blocker.clone(), ..fault }
+        match self.problem.errno() {
+            Some(libc::EMFILE) => Wording(fault).advise("raise `ulimit -n` to 128 or more, and copy again"),
+            _ => fault,
+        }
+    }
+}
+
+fn snapshot_advice(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::InvalidData => "repair it with sqlite3, or leave it out with --exclude",
+        io::ErrorKind::ResourceBusy => "stop the program that has it open, and copy again",
+        _ => "make its -wal or -journal file readable and give TMPDIR room for it, or close it and copy again",
     }
 }

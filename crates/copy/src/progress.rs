@@ -7,8 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use boxhome_fs::Stamp;
 
 use crate::chmod::Chmod;
-use crate::entry::Entry;
-use crate::stream::{Chunk, Content, ContentEnd, CopyResult, Sink, StreamError, Want};
+use crate::{Chunk, Content, ContentEnd, CopyResult, Entry, Sink, StreamError, Want};
 
 /// Counters that another thread reads while a copy runs.
 #[derive(Debug, Default)]
@@ -57,10 +56,8 @@ impl Sink for ProgressSink<'_> {
 
     fn wants(&mut self) -> Result<Vec<Want>, StreamError> {
         let (wants, sizes) = (self.sink.wants()?, self.offered.pop_front().unwrap_or_default());
-        add(
-            &self.progress.done_bytes,
-            sizes.into_iter().zip(&wants).filter(|(_, want)| **want == Want::No).map(|(size, _)| size),
-        );
+        let unwanted = sizes.into_iter().zip(&wants).filter(|(_, want)| **want == Want::No);
+        add(&self.progress.done_bytes, unwanted.map(|(size, _)| size));
         Ok(wants)
     }
 

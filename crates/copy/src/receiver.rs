@@ -12,12 +12,9 @@ use boxhome_privileged::contract::Contract;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 
-use crate::entry::Entry;
-use crate::placement::{CopyRules, Placement};
-use crate::problems::{Problem, ProblemLog};
-use crate::stream::{Content, CopyResult, Sink, StreamError, Want};
 use crate::symlink_check::check_symlinks;
 use crate::writer::{TreeWriter, WriterIdentity};
+use crate::{Content, CopyResult, CopyRules, Entry, Placement, Problem, ProblemLog, Sink, StreamError, Want};
 
 /// Replaces the system's bare refusal in each fault with its cause. The checks that do so are in a higher crate.
 pub type Explainer = Arc<dyn Fn(Vec<Fault>) -> Vec<Fault> + Send + Sync>;
@@ -37,32 +34,29 @@ impl CopyReceiver {
     ) -> Result<Self, CopyResult> {
         let (view, user) = (LiveView::new(), OwnRights::of(contract.user.ids.uid)?.uid());
         let identity = WriterIdentity { owner: user, adopt: None, temporary: contract.temporary.clone() };
-
         let refused = |error| {
             let mut problems = ProblemLog::default();
             problems.add(Problem::WriteFailed(error), placement.base.clone());
             CopyResult { faults: explain(problems.faults()), ..CopyResult::default() }
         };
-        let resolution = Resolved::resolve(&view, &placement.base).map_err(refused)?;
-        check_symlinks(&view, &placement.base, &resolution, user)?;
-        let base = if rules.dry_run && resolution.is_missing() {
-            None
-        } else {
-            Some(create_base(&resolution).map_err(refused)?)
-        };
+        let resolved = Resolved::resolve(&view, &placement.base).map_err(refused)?;
+        check_symlinks(&view, &placement.base, &resolved, user)?;
+        let needs_base = !(rules.dry_run && resolved.is_missing());
+        let base = needs_base.then(|| create_base(&resolved)).transpose().map_err(refused)?;
         Ok(Self { writer: TreeWriter::new(base, placement, rules, identity)?, explain })
     }
 }
 
-fn create_base(resolution: &Resolved<Arc<Handle>>) -> io::Result<Handle> {
-    if let ResolveEnd::Unreadable(error) = &resolution.end {
+fn create_base(resolved: &Resolved<Arc<Handle>>) -> io::Result<Handle> {
+    if let ResolveEnd::Unreadable(error) = &resolved.end {
         return Err(error.raw_os_error().map_or_else(|| io::Error::other(error.clone()), io::Error::from_raw_os_error));
     }
-    resolution.unresolved.iter().try_fold(resolution.node.child(c".")?, |parent, name| {
+    resolved.unresolved.iter().try_fold(resolved.node.child(c".")?, |parent, name| {
         let made = rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(DEFAULT_DIR_MODE.into()));
-        let dir = made
-            .or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })
-            .map(|()| parent.child(name))??;
+        let dir = match made {
+            Ok(()) | Err(Errno::EXIST) => parent.child(name)?,
+            Err(errno) => return Err(errno.into()),
+        };
         let inode = dir.inode();
         if !inode.is_dir() || name == ".." {
             return Err(Errno::NOTDIR.into());

@@ -1,23 +1,26 @@
 //! The sources of a copy: file trees, an archive, or a stream that becomes one file.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, ErrorKind::NotFound, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use boxhome_fs::access::resolve::{ResolveEnd, Resolved};
+use boxhome_fs::text::error_reason;
 use boxhome_fs::{
-    AbsPath, Environment, Error, ErrorCode, FileKind, LiveView, RelPath, Stamp, Uid, escape, names_a_dir, text, view,
+    AbsPath, Environment, Error, ErrorCode, FileKind, LiveView, RelPath, Stamp, Uid, escape, names_a_dir, now_nanos,
 };
 use boxhome_privileged::OwnRights;
+use rustix::{fs::OFlags, io::Errno};
 
 use crate::archive::compression;
 use crate::archive::source::{self, ArchiveSource, MemberMapping};
-use crate::entry::{Entry, EntryKind, EntryName, SourceInfo, SourceKind};
-use crate::problems::ProblemLog;
 use crate::reader::{ResolvedSource, TreeReader};
-use crate::stream::{CHUNK_BYTES, Chunk, Content, ContentEnd, CopyResult, Sink, StreamError};
 use crate::symlink_check::check_symlinks;
+use crate::{
+    CHUNK_BYTES, Chunk, Content, ContentEnd, CopyResult, Entry, EntryKind, EntryName, ProblemLog, Sink, SourceInfo,
+    SourceKind, StreamError,
+};
 
 /// The sending end of a copy.
 pub trait EntrySource {
@@ -50,24 +53,22 @@ pub fn resolve(
         let (shown, is_dir) = (environment.absolute(path)?, names_a_dir(path) || path == Path::new("~"));
         let unreadable = |why: &str| ErrorCode::Io.error(format!("cannot copy {shown}: {why}"));
         let failed = |error: &io::Error| match error.kind() {
-            io::ErrorKind::NotFound => unreadable("there is no such file or directory; check the name"),
-            _ => unreadable(&format!("{}; make it readable, or copy it as its owner", text::error_reason(error))),
+            NotFound => unreadable("there is no such file or directory; check the name"),
+            _ => unreadable(&format!("{}; make it readable, or copy it as its owner", error_reason(error))),
         };
         let last = shown.file_name().filter(|_| !follow && !is_dir);
         let followed = last.and(shown.parent()).unwrap_or_else(|| shown.clone());
-        let resolution = Resolved::resolve(view, &followed).map_err(|error| failed(&error))?;
-        check_symlinks(view, &shown, &resolution, reader)?;
-        let (physical, inode) = match (&resolution.end, last) {
-            (ResolveEnd::Found, Some(last)) => (
-                resolution.physical_path().join(last),
-                *resolution.node.child(last).map_err(|error| failed(&error))?.inode(),
-            ),
-            (ResolveEnd::Found, None) => (resolution.physical_path(), resolution.last().inode),
-            (ResolveEnd::Unreadable(error), _) => return Err(failed(error)),
-            (ResolveEnd::Loop(_), _) => return Err(unreadable("its links never end")),
-            (ResolveEnd::Missing { .. } | ResolveEnd::NotDir, _) => {
-                return Err(failed(&io::ErrorKind::NotFound.into()));
+        let resolved = Resolved::resolve(view, &followed).map_err(|error| failed(&error))?;
+        check_symlinks(view, &shown, &resolved, reader)?;
+        let (physical, inode) = match (&resolved.end, last) {
+            (ResolveEnd::Found, Some(last)) => {
+                let child = resolved.node.child(last).map_err(|error| failed(&error))?;
+                (resolved.physical_path().join(last), *child.inode())
             }
+            (ResolveEnd::Found, None) => (resolved.physical_path(), resolved.last().inode),
+            (ResolveEnd::Unreadable(error), _) => return Err(failed(error)),
+            (ResolveEnd::Loop(_), _) => return Err(unreadable("its symlinks never end")),
+            (ResolveEnd::Missing { .. } | ResolveEnd::NotDir, _) => return Err(failed(&NotFound.into())),
         };
         match inode.kind {
             FileKind::File if is_dir => Err(unreadable("it is a file, not a directory")),
@@ -100,27 +101,20 @@ impl InputFile {
     pub fn open(view: &LiveView, environment: &Environment, reader: Uid, path: &Path) -> Result<Self, Error> {
         let title = if path == Path::new("-") { "standard input".into() } else { escape(path) };
         let failed = |error: io::Error| {
-            ErrorCode::Io
-                .error(format!("cannot read {title}: {}; name a file that can be read", text::error_reason(&error)))
+            ErrorCode::Io.error(format!("cannot read {title}: {}; name a file that can be read", error_reason(&error)))
         };
-        let file = match path == Path::new("-") {
-            true => io::stdin().as_fd().try_clone_to_owned().map(File::from),
-            false => {
-                let absolute = environment.absolute(path)?;
-                let resolution = Resolved::resolve(view, &absolute).map_err(failed)?;
-                // For `<(command)`, a shell passes a symlink that only the kernel can follow.
-                let is_own_descriptor =
-                    ["/dev/fd", "/dev/stdin", "/proc/self/fd"].iter().any(|prefix| absolute.starts_with(prefix));
-                if is_own_descriptor || !reader.is_root() {
-                    File::open(&absolute)
-                } else {
-                    check_symlinks(view, &absolute, &resolution, reader)?;
-                    if resolution.is_found() {
-                        resolution.node.reopen(rustix::fs::OFlags::RDONLY)
-                    } else {
-                        Err(rustix::io::Errno::NOENT.into())
-                    }
-                }
+        let file = if path == Path::new("-") {
+            io::stdin().as_fd().try_clone_to_owned().map(File::from)
+        } else {
+            let path = environment.absolute(path)?;
+            let resolved = Resolved::resolve(view, &path).map_err(failed)?;
+            // For `<(command)`, a shell passes a symlink that only the kernel can follow.
+            let is_own_descriptor = ["/dev/fd", "/dev/stdin", "/proc/self/fd"].iter().any(|dir| path.starts_with(dir));
+            if is_own_descriptor || !reader.is_root() {
+                File::open(&path)
+            } else {
+                check_symlinks(view, &path, &resolved, reader)?;
+                if resolved.is_found() { resolved.node.reopen(OFlags::RDONLY) } else { Err(Errno::NOENT.into()) }
             }
         };
         let file = file.map_err(failed)?;
@@ -144,10 +138,8 @@ impl InputFile {
     }
 
     pub fn into_file(self) -> (SourceInfo, Box<dyn EntrySource>) {
-        (
-            SourceInfo { name: RelPath::default(), kind: SourceKind::Stream },
-            Box::new(StreamInput { input: self, chunk: Vec::new() }),
-        )
+        let info = SourceInfo { name: RelPath::default(), kind: SourceKind::Stream };
+        (info, Box::new(StreamInput { input: self, chunk: Vec::new() }))
     }
 }
 
@@ -157,12 +149,10 @@ impl EntrySource for ArchiveInput {
     fn send_to(self: Box<Self>, sink: &mut dyn Sink, destination: &AbsPath) -> CopyResult {
         let (InputFile { title, bytes, .. }, mut problems) = (self.0, ProblemLog::default());
         let mapping = MemberMapping { title: &title, destination, source: 0, root: None };
-        let failed = |error| {
-            StreamError::Source(ErrorCode::Io.error(format!("cannot read {title}: {}", text::error_reason(&error))))
-        };
+        let failed = |error| StreamError::cannot(&format!("read {title}"), &error);
         let outcome = compression::decoder(bytes).map_err(failed).and_then(|plain| {
             let mut archive = ArchiveSource::new(self.1, plain, mapping);
-            archive.send(sink, &mut problems).and_then(|()| archive.verify())
+            archive.send(sink, &mut problems).and_then(|()| archive.tar.verify().map_err(StreamError::Source))
         });
         CopyResult::finish_stream(sink, outcome, problems.faults())
     }
@@ -175,8 +165,7 @@ struct StreamInput {
 
 impl EntrySource for StreamInput {
     fn send_to(mut self: Box<Self>, sink: &mut dyn Sink, _: &AbsPath) -> CopyResult {
-        let (kind, stamp) =
-            (EntryKind::File { size: 0, ctime: i64::MAX }, Stamp { mode: 0o644, mtime: view::now_nanos() });
+        let (kind, stamp) = (EntryKind::File { size: 0, ctime: i64::MAX }, Stamp { mode: 0o644, mtime: now_nanos() });
         let outcome = sink.put(&Entry { name: EntryName::default(), kind, stamp }, &mut *self);
         CopyResult::finish_stream(sink, outcome, Vec::new())
     }
@@ -188,11 +177,7 @@ impl Content for StreamInput {
         match (&mut self.input.bytes).take(CHUNK_BYTES as u64).read_to_end(&mut self.chunk) {
             Ok(0) => Ok(Chunk::End(ContentEnd::Complete)),
             Ok(_) => Ok(Chunk::Data(&self.chunk)),
-            Err(error) => Err(StreamError::Source(ErrorCode::Io.error(format!(
-                "cannot read {}: {}",
-                self.input.title,
-                text::error_reason(&error)
-            )))),
+            Err(error) => Err(StreamError::cannot(&format!("read {}", self.input.title), &error)),
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The interface between the two ends of a copy. Every copy is a stream of entries from a tree, an archive or a channel
 //! into a [`Sink`], which is again one of those three.
 
-use boxhome_fs::{AbsPath, Error, Fault, sanitize};
+use std::io;
+
+use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, sanitize, text};
 use serde::{Deserialize, Serialize};
 
 use crate::entry::Entry;
@@ -83,6 +85,13 @@ pub enum StreamError {
     Source(Error),
 }
 
+impl StreamError {
+    /// The error of a source that cannot do `what`.
+    pub(crate) fn cannot(what: &str, error: &io::Error) -> Self {
+        Self::Source(ErrorCode::Io.error(format!("cannot {what}: {}", text::error_reason(error))))
+    }
+}
+
 /// What a sink did, and what went wrong.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CopyResult {
@@ -144,7 +153,7 @@ impl CopyResult {
         *self = std::mem::take(self).merge(other);
     }
 
-    /// Counts a file or symlink that was written, or that was deleted if it has no size.
+    /// Counts and lists an entry that is written with `size` bytes, or deleted if `size` is `None`.
     pub fn count(&mut self, path: impl FnOnce() -> AbsPath, size: Option<u64>) {
         *if size.is_some() { &mut self.files } else { &mut self.deleted } += 1;
         self.bytes = self.bytes.saturating_add(size.unwrap_or(0));

@@ -117,9 +117,8 @@ impl<'a, R: Read> TarReader<'a, R> {
     /// Reads until the buffer holds `wanted` unconsumed bytes.
     fn fill(&mut self, wanted: usize, is_in_member: bool) -> Result<(), Error> {
         if wanted > MAX_HEADER_BYTES {
-            return Err(
-                self.error(&format!("a header is past the limit of {MAX_HEADER_BYTES} bytes"), "do not trust it")
-            );
+            let why = format!("a header is past the limit of {MAX_HEADER_BYTES} bytes");
+            return Err(self.error(&why, "do not trust it"));
         }
         while self.end - self.start < wanted {
             self.buffer.copy_within(self.start..self.end, 0);
@@ -167,7 +166,7 @@ fn has_bad_size(parsed: &ParsedEntry<'_>) -> bool {
 /// Whether the regions are in order, end within `size`, and add up to the `stored` bytes.
 fn is_valid_sparse_map(parts: &[SparseEntry], stored: u64, size: u64) -> bool {
     let step = |(end, sum): (u64, u64), part: &SparseEntry| {
-        (part.offset >= end).then_some((part.offset.checked_add(part.length)?, sum + part.length.min(!sum)))
+        (part.offset >= end).then_some((part.offset.checked_add(part.length)?, sum.saturating_add(part.length)))
     };
     parts.iter().try_fold((0, 0), step).is_some_and(|(end, sum)| end <= size && sum == stored)
 }

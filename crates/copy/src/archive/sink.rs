@@ -11,10 +11,10 @@ use tar_core::EntryType;
 use tar_core::builder::EntryBuilder;
 
 use super::BLOCK_BYTES;
-use crate::entry::{Entry, EntryKind};
-use crate::placement::Placement;
-use crate::problems::{Problem, ProblemLog};
-use crate::stream::{Chunk, Content, ContentEnd, CopyAction, CopyResult, MAX_DRY_RUN_PATHS, Sink, StreamError, Want};
+use crate::{
+    Chunk, Content, ContentEnd, CopyAction, CopyResult, Entry, EntryKind, MAX_DRY_RUN_PATHS, Placement, Problem,
+    ProblemLog, Sink, StreamError, Want,
+};
 
 pub struct ArchiveSink<'a, W> {
     /// The output, which is `None` in a dry run.
@@ -135,14 +135,13 @@ impl<W: Write> Sink for ArchiveSink<'_, W> {
         }
         self.write_header(&path, entry)?;
         self.write_content(&path, entry.size(), content)?;
-        if self.aborted.is_some() {
-            return Ok(());
+        if self.aborted.is_none() && !entry.is_dir() {
+            self.result.files += 1;
+            self.result.bytes = self.result.bytes.saturating_add(entry.size());
+            if self.output.is_none() && self.result.planned.len() < MAX_DRY_RUN_PATHS {
+                self.result.planned.push((CopyAction::Write, self.placement.base.join(&path)));
+            }
         }
-        if self.output.is_none() && !entry.is_dir() && self.result.planned.len() < MAX_DRY_RUN_PATHS {
-            self.result.planned.push((CopyAction::Write, self.placement.base.join(&path)));
-        }
-        self.result.files += u64::from(!entry.is_dir());
-        self.result.bytes = self.result.bytes.saturating_add(entry.size());
         Ok(())
     }
 

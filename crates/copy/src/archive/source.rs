@@ -1,7 +1,7 @@
 //! Turns an untrusted tar archive into a stream of entries.
 
 use std::ffi::OsStr;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 
 use boxhome_fs::{AbsPath, Error, ErrorCode, FileKind, RelPath, Stamp, escape, text};
@@ -11,9 +11,7 @@ use tar_core::{EntryType, Header, PaxExtensions};
 
 use super::reader::TarReader;
 use super::{BLOCK_BYTES, compression};
-use crate::entry::{Entry, EntryKind, EntryName};
-use crate::problems::{Problem, ProblemLog};
-use crate::stream::{Sink, StreamError};
+use crate::{Entry, EntryKind, EntryName, Problem, ProblemLog, Sink, StreamError};
 
 /// How much of a stream is enough to hold its first header, however it is compressed.
 pub const SAMPLE_BYTES: usize = 256 * 1024;
@@ -30,11 +28,13 @@ pub struct MemberMapping<'a> {
     pub root: Option<&'a RelPath>,
 }
 
+fn decompressed_head(sample: &[u8], length: usize) -> io::Result<Vec<u8>> {
+    compression::read_head(compression::decoder(sample)?, length)
+}
+
 /// Whether a stream that begins with `sample` is a tar archive.
 pub fn is_archive(sample: &[u8]) -> bool {
-    let head = |length| {
-        compression::decoder(sample).and_then(|plain| compression::read_head(plain, length)).unwrap_or_default()
-    };
+    let head = |length| decompressed_head(sample, length).unwrap_or_default();
     let is_header = |block: &[u8; BLOCK_BYTES]| Header::from_bytes(block).verify_checksum().is_ok();
     // An empty archive is two blocks of zeros, which some pad to twenty.
     let is_empty =
@@ -44,7 +44,7 @@ pub fn is_archive(sample: &[u8]) -> bool {
 
 /// Returns the error for a stream that begins with `sample` and is not a tar archive.
 pub fn not_an_archive(title: &str, sample: &[u8]) -> Error {
-    let why = match compression::decoder(sample).and_then(|plain| compression::read_head(plain, BLOCK_BYTES)) {
+    let why = match decompressed_head(sample, BLOCK_BYTES) {
         Ok(head) if head.is_empty() => "it is empty".into(),
         Ok(_) => "it is not a tar archive, or it is cut short".into(),
         Err(error) => text::error_reason(&error),
@@ -53,7 +53,7 @@ pub fn not_an_archive(title: &str, sample: &[u8]) -> Error {
 }
 
 pub struct ArchiveSource<'a, R> {
-    tar: TarReader<'a, R>,
+    pub(crate) tar: TarReader<'a, R>,
     mapping: MemberMapping<'a>,
 }
 
@@ -79,11 +79,6 @@ impl<'a, R: Read> ArchiveSource<'a, R> {
     pub fn rest(&mut self) -> impl Read {
         self.tar.rest()
     }
-
-    /// Reads to the end of the input, so that the checksum of a compressed stream is verified.
-    pub fn verify(&mut self) -> Result<(), StreamError> {
-        self.tar.verify().map_err(StreamError::Source)
-    }
 }
 
 impl MemberMapping<'_> {
@@ -91,41 +86,34 @@ impl MemberMapping<'_> {
         let (shown, target) = (OsStr::from_bytes(&parsed.path), parsed.link_target.as_deref().unwrap_or_default());
         let mut refuse = |why: String| problems.add_bad_name(shown, why, self.destination);
         let name = self.name(&parsed.path).map_err(&mut refuse).ok()?;
-        let mut special = |file_type| {
-            problems.add(Problem::SpecialFile(file_type), self.destination.join(&name.path));
-            None
-        };
         let kind = match parsed.entry_type {
             EntryType::Directory | EntryType::Other(b'D') => EntryKind::Dir,
             // The oldest tars mark a directory only by a trailing slash.
             EntryType::Regular if parsed.path.ends_with(b"/") => EntryKind::Dir,
             EntryType::Symlink => EntryKind::Symlink(target.into()),
             EntryType::Link => {
-                let why = |why| format!("it is a hard link to {}, and {why}", escape(OsStr::from_bytes(target)));
-                let original =
-                    self.name(target).map_err(|bad| problems.add_bad_name(shown, why(bad), self.destination));
-                EntryKind::HardLink(original.ok()?)
+                let why = |bad| format!("it is a hard link to {}, and {bad}", escape(OsStr::from_bytes(target)));
+                EntryKind::HardLink(self.name(target).map_err(why).map_err(refuse).ok()?)
             }
-            EntryType::Char | EntryType::Block => return special(FileKind::Device),
-            EntryType::Fifo => return special(FileKind::Fifo),
+            EntryType::Char | EntryType::Block | EntryType::Fifo => {
+                let kind = if parsed.entry_type == EntryType::Fifo { FileKind::Fifo } else { FileKind::Device };
+                problems.add(Problem::SpecialFile(kind), self.destination.join(&name.path));
+                return None;
+            }
             // GNU tar's label for a volume.
             EntryType::Other(b'V') => return None,
             _ => EntryKind::File { size, ctime: i64::MAX },
         };
-        let entry =
-            Entry { name, kind, stamp: Stamp { mode: (parsed.mode & 0o7777) as u16, mtime: mtime_nanos(parsed) } };
+        let stamp = Stamp { mode: (parsed.mode & 0o7777) as u16, mtime: mtime_nanos(parsed) };
         // The member `./` describes the destination directory, which the archive has no right to change.
-        Some(entry).filter(|entry| !(entry.is_dir() && entry.name.path.is_empty() && self.root.is_none()))
+        let is_destination = matches!(kind, EntryKind::Dir) && name.path.is_empty() && self.root.is_none();
+        (!is_destination).then_some(Entry { name, kind, stamp })
     }
 
     fn name(&self, name: &[u8]) -> Result<EntryName, String> {
         let path = RelPath::new(name).map_err(|why| why.to_string())?;
-        Ok(EntryName {
-            source: self.source,
-            path: path
-                .strip_prefix(self.root.unwrap_or(&RelPath::default()))
-                .ok_or("its name is not one that was asked for")?,
-        })
+        let path = path.strip_prefix(self.root.unwrap_or(&RelPath::default()));
+        Ok(EntryName { source: self.source, path: path.ok_or("its name is not one that was asked for")? })
     }
 }
 

@@ -3,10 +3,7 @@
 
 use std::io;
 
-use boxhome_fs::{ErrorCode, text};
-
-use crate::entry::Entry;
-use crate::stream::StreamError;
+use crate::{Entry, StreamError};
 
 #[derive(Default)]
 pub struct OfferBacklog(Vec<Box<[u8]>>);
@@ -26,7 +23,5 @@ impl OfferBacklog {
 }
 
 fn backlog_error(error: io::Error) -> StreamError {
-    StreamError::Source(
-        ErrorCode::Io.error(format!("cannot keep the list of files to copy: {}", text::error_reason(&error))),
-    )
+    StreamError::cannot("keep the list of files to copy", &error)
 }

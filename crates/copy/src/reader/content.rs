@@ -7,12 +7,10 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use boxhome_fs::{Inode, view};
-use rustix::fs::SeekFrom;
-use rustix::io::Errno;
+use boxhome_fs::{Inode, could_hide_a_change, now_nanos};
 
-use crate::problems::Problem;
-use crate::stream::{CHUNK_BYTES, Chunk, Content, ContentEnd, ContentHash, StreamError};
+use crate::file_io::next_data;
+use crate::{CHUNK_BYTES, Chunk, Content, ContentEnd, ContentHash, Problem, StreamError};
 
 /// A file counts as recently written for this many nanoseconds after its ctime.
 pub const RECENT_NANOS: i64 = 5_000_000_000;
@@ -33,9 +31,9 @@ pub struct FileContent<'a> {
     problem: Option<Problem>,
 }
 
-/// Whether a file has changed so lately that its writer may still be at work.
+/// Whether a file changed so recently that its writer may still be running.
 pub fn is_recent(inode: &Inode) -> bool {
-    inode.ctime > view::now_nanos() - RECENT_NANOS
+    inode.ctime > now_nanos() - RECENT_NANOS
 }
 
 /// Hashes the next `size` bytes of a file.
@@ -47,18 +45,8 @@ impl<'a> FileContent<'a> {
     pub fn new(file: &'a File, inode: &'a Inode, buffer: &'a mut [u8]) -> Self {
         // A small file is not worth searching for holes.
         let data_end = if inode.size <= CHUNK_BYTES as u64 { inode.size } else { 0 };
-        let hasher = is_recent(inode).then(Box::default);
-        Self {
-            file,
-            inode,
-            buffer,
-            offset: 0,
-            data_end,
-            started: view::now_nanos(),
-            hasher,
-            needs_check: true,
-            problem: None,
-        }
+        let (hasher, started) = (is_recent(inode).then(Box::default), now_nanos());
+        Self { file, inode, buffer, offset: 0, data_end, started, hasher, needs_check: true, problem: None }
     }
 
     /// Reads a file that no other process can write, such as a snapshot, and so skips the final check.
@@ -77,15 +65,11 @@ impl<'a> FileContent<'a> {
             Ok(now) => now,
             Err(error) => return Some(Problem::ReadFailed(error)),
         };
-        let modified = now.mtime().saturating_mul(1_000_000_000).saturating_add(now.mtime_nsec());
-        let is_untouched = (now.len(), modified) == (self.inode.size, self.inode.mtime);
+        let mtime = now.mtime().saturating_mul(1_000_000_000).saturating_add(now.mtime_nsec());
+        let is_untouched = (now.len(), mtime) == (self.inode.size, self.inode.mtime);
         let is_confirmed = match self.hasher.take() {
             None => is_untouched,
-            Some(_)
-                if is_untouched && !view::could_hide_a_change(self.inode.ctime, self.started..=view::now_nanos()) =>
-            {
-                true
-            }
+            Some(_) if is_untouched && !could_hide_a_change(self.inode.ctime, self.started..=now_nanos()) => true,
             Some(first) => self.hash_again() == Some(first.finalize()),
         };
         match is_confirmed {
@@ -106,19 +90,6 @@ impl<'a> FileContent<'a> {
             }
         }
     }
-
-    /// Skips the hole at the current offset and returns its length, which is 0 if the filesystem cannot report holes.
-    fn skip_hole(&mut self) -> u64 {
-        let size = self.inode.size;
-        let start = match rustix::fs::seek(self.file, SeekFrom::Data(self.offset)) {
-            Ok(start) => start.clamp(self.offset, size),
-            Err(Errno::NXIO) if self.file.metadata().is_ok_and(|now| now.len() >= size) => size,
-            Err(_) => self.offset,
-        };
-        let end = rustix::fs::seek(self.file, SeekFrom::Hole(start)).ok().filter(|&end| end > start);
-        self.data_end = end.map_or(size, |end| end.min(size));
-        start - std::mem::replace(&mut self.offset, start)
-    }
 }
 
 impl Content for FileContent<'_> {
@@ -130,10 +101,13 @@ impl Content for FileContent<'_> {
             let is_complete = matches!(self.problem, None | Some(Problem::Grew));
             return Ok(Chunk::End(if is_complete { ContentEnd::Complete } else { ContentEnd::Aborted }));
         }
-        if self.offset == self.data_end
-            && let length @ 1.. = self.skip_hole()
-        {
-            return Ok(Chunk::Hole(length));
+        if self.offset == self.data_end {
+            let data = next_data(self.file, self.offset, self.inode.size);
+            let hole = data.start - self.offset;
+            (self.offset, self.data_end) = (data.start, data.end);
+            if hole > 0 {
+                return Ok(Chunk::Hole(hole));
+            }
         }
         let length = (self.data_end - self.offset).min(self.buffer.len() as u64) as usize;
         let chunk = &mut self.buffer[..length];

@@ -1,4 +1,8 @@
 //! Lists the sources of a copy as offers: each directory, then its files by name, then its subdirectories likewise.
+//!
+//! This does not use [`boxhome_fs::walk`], which visits entries on several threads and in no fixed order. A stream
+//! needs one order: a tar archive keeps each directory's members together, a hard link follows its original, and the
+//! same tree always gives the same archive. The cursor and the directory listing are the shared ones.
 
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::collections::{HashMap, HashSet};
@@ -9,11 +13,9 @@ use std::{io, mem};
 
 use boxhome_fs::{FileId, FileKind, Globs, Handle, Inode, LIVE_DATABASE_CTIME, MountId, RelPath, staged};
 
-use super::{ResolvedSource, SourceOpener, read_problem};
-use crate::entry::{Entry, EntryKind, EntryName};
-use crate::problems::{Problem, ProblemLog};
-use crate::snapshot;
+use super::opener::{ResolvedSource, SourceOpener, read_problem};
 use crate::stream::MAX_ENTRIES_IN_OFFER;
+use crate::{Entry, EntryKind, EntryName, Problem, ProblemLog, snapshot};
 
 const MAX_BYTES_IN_OFFER: usize = 256 * 1024;
 /// The memory budget for tracking files whose other hard links are still to come. Past it, each name is sent as a
@@ -21,7 +23,14 @@ const MAX_BYTES_IN_OFFER: usize = 256 * 1024;
 const MAX_BYTES_FOR_HARD_LINKS: usize = 16 << 20;
 
 /// Listing fails only when the sender has dropped its end of the queue.
-type ListResult = Result<(), SendError<Vec<Entry>>>;
+type ListResult<T = ()> = Result<T, SendError<Vec<Entry>>>;
+
+/// A directory on the stack of the walk.
+struct ListedDir {
+    mount: MountId,
+    /// The subdirectories that are still to be listed, in reverse order.
+    pending: Vec<RelPath>,
+}
 
 /// Walks the sources on its own thread, and queues their entries for the sender in batches.
 pub struct SourceLister {
@@ -60,45 +69,40 @@ impl SourceLister {
                 }
                 self.warn_if_encrypted(&name, &dir, &file);
             }
-            return self.add_non_dir(name, &root.inode, || root.open()?.symlink_target());
+            return self.add_non_dir(name, &root.inode, || root.open());
         }
-        // For each directory from the root down: its mount, and the subdirectories still to list, in reverse order.
         let mut stack = vec![self.list_dir(&name, root.inode.mount)?];
-        while let Some((mount, pending)) = stack.last_mut() {
-            let Some(next) = pending.pop() else {
+        while let Some(parent) = stack.last_mut() {
+            if let Some(next) = parent.pending.pop() {
+                name.path = name.path.join(&next);
+                let listed = self.list_dir(&name, parent.mount)?;
+                stack.push(listed);
+            } else {
                 stack.pop();
                 name.path = name.path.split().0;
-                continue;
-            };
-            let mount = *mount;
-            name.path = name.path.join(&next);
-            stack.push(self.list_dir(&name, mount)?);
+            }
         }
         Ok(())
     }
 
-    /// Offers a directory and its non-directory entries. Returns its mount, and its subdirectories in reverse order.
-    fn list_dir(
-        &mut self,
-        name: &EntryName,
-        parent_mount: MountId,
-    ) -> Result<(MountId, Vec<RelPath>), SendError<Vec<Entry>>> {
-        let mut dirs = Vec::new();
+    /// Offers a directory and its non-directory entries.
+    fn list_dir(&mut self, name: &EntryName, parent_mount: MountId) -> ListResult<ListedDir> {
+        let mut pending = Vec::new();
         let opened = self.opener.open(name).and_then(|dir| Ok((SortedNames::read(&dir)?, dir)));
         let Some((names, dir)) = opened.map_err(|error| self.report(read_problem(error), name)).ok() else {
-            return Ok((parent_mount, dirs));
+            return Ok(ListedDir { mount: parent_mount, pending });
         };
         self.add(name.clone(), EntryKind::Dir, dir.inode())?;
         if dir.inode().mount != parent_mount && dir.mount().is_virtual() {
             self.report(Problem::KernelMount, name);
-            return Ok((parent_mount, dirs));
+            return Ok(ListedDir { mount: parent_mount, pending });
         }
         let databases = self.databases_in_use(name, &dir, &names);
         for file in names.iter() {
-            let child = match name.path.child(file.to_bytes()) {
+            let child = match name.path.child(file.as_bytes()) {
                 Ok(path) => EntryName { source: name.source, path },
                 Err(why) => {
-                    let path = self.opener.display_path(name).join(OsStr::from_bytes(file.to_bytes()));
+                    let path = self.opener.display_path(name).join(file);
                     self.problems.add(Problem::ReadFailed(io::Error::other(why)), path);
                     continue;
                 }
@@ -107,27 +111,25 @@ impl SourceLister {
             if self.excludes.matches_relative(&child.path, inode.as_ref().is_ok_and(Inode::is_dir)) {
                 continue;
             }
-            let own_name = OsStr::from_bytes(file.to_bytes());
-            let is_companion = snapshot::database_of(own_name).is_some_and(|stem| databases.contains(stem));
+            let is_companion = snapshot::database_of(file).is_some_and(|stem| databases.contains(stem));
             match inode {
-                Ok(inode) if inode.is_dir() => dirs.extend(RelPath::new(file.to_bytes())),
+                Ok(inode) if inode.is_dir() => pending.extend(RelPath::new(file.as_bytes())),
                 // A companion file is sent in its database's snapshot or not at all, even if it has gone by now.
                 _ if is_companion => {}
-                Ok(inode) if inode.kind == FileKind::File && databases.contains(own_name) => {
+                Ok(inode) if inode.kind == FileKind::File && databases.contains(file) => {
                     self.add_live_database(child, &inode)?
                 }
-                Ok(inode) => self.add_non_dir(child, &inode, || dir.child(file)?.symlink_target())?,
+                Ok(inode) => self.add_non_dir(child, &inode, || dir.child(file))?,
                 Err(error) => self.report(read_problem(error), &child),
             }
         }
-        dirs.reverse();
-        Ok((dir.inode().mount, dirs))
+        pending.reverse();
+        Ok(ListedDir { mount: dir.inode().mount, pending })
     }
 
-    /// The names of the databases in a directory that have a companion file in its listing.
+    /// Returns the names of the databases in a directory that have a companion file in its listing.
     fn databases_in_use<'a>(&mut self, parent: &EntryName, dir: &Handle, names: &'a SortedNames) -> HashSet<&'a OsStr> {
-        let stems = names.iter().filter_map(|name| snapshot::database_of(OsStr::from_bytes(name.to_bytes())));
-        let mut stems: HashSet<_> = stems.collect();
+        let mut stems: HashSet<_> = names.iter().filter_map(snapshot::database_of).collect();
         stems.retain(|stem| {
             let Ok(path) = parent.path.child(stem.as_bytes()) else { return false };
             if !self.excludes.matches_relative(&path, false) {
@@ -141,11 +143,9 @@ impl SourceLister {
     /// Warns about a database that looks encrypted: it has a log and whole pages, but no SQLite header. No snapshot of
     /// such a database can be taken.
     fn warn_if_encrypted(&mut self, name: &EntryName, dir: &Handle, file: &OsStr) {
-        let has_pages = |inode: Inode| inode.kind == FileKind::File && snapshot::has_whole_pages(inode.size);
-        if dir.stat_child(file).is_ok_and(has_pages)
-            && snapshot::has_log(dir, file)
-            && !snapshot::is_database(dir, file)
-        {
+        let is_file_of_pages = |inode: Inode| inode.kind == FileKind::File && snapshot::has_whole_pages(inode.size);
+        let has_pages = dir.stat_child(file).is_ok_and(is_file_of_pages);
+        if has_pages && snapshot::has_log(dir, file) && !snapshot::is_database(dir, file) {
             self.report(Problem::LiveDatabase, name);
         }
     }
@@ -162,20 +162,13 @@ impl SourceLister {
         self.add(name, EntryKind::File { size: inode.size, ctime: LIVE_DATABASE_CTIME }, inode)
     }
 
-    fn add_non_dir(
-        &mut self,
-        name: EntryName,
-        inode: &Inode,
-        target: impl Fn() -> io::Result<std::path::PathBuf>,
-    ) -> ListResult {
+    fn add_non_dir(&mut self, name: EntryName, inode: &Inode, open: impl Fn() -> io::Result<Handle>) -> ListResult {
+        let file = EntryKind::File { size: inode.size, ctime: inode.ctime };
+        let symlink = || Ok(EntryKind::Symlink(open()?.symlink_target()?.into_os_string().into_vec()));
         let kind = match inode.kind {
             _ if self.skipped.contains(&inode.id) || staged::is_own_temporary(name.path.split().1) => return Ok(()),
-            FileKind::File => Ok(self
-                .earlier_name(&name, inode)
-                .map_or(EntryKind::File { size: inode.size, ctime: inode.ctime }, EntryKind::HardLink)),
-            FileKind::Symlink => {
-                target().map(|target| EntryKind::Symlink(target.into_os_string().into_vec())).map_err(read_problem)
-            }
+            FileKind::File => Ok(self.earlier_name(&name, inode).map_or(file, EntryKind::HardLink)),
+            FileKind::Symlink => symlink().map_err(read_problem),
             kind => Err(Problem::SpecialFile(kind)),
         };
         kind.map_err(|problem| self.report(problem, &name)).map_or(Ok(()), |kind| self.add(name, kind, inode))
@@ -246,7 +239,7 @@ impl SortedNames {
         CStr::from_bytes_until_nul(&text[start..]).unwrap_or_default()
     }
 
-    fn iter(&self) -> impl Iterator<Item = &CStr> {
-        self.starts.iter().map(|&start| Self::at(&self.text, start))
+    fn iter(&self) -> impl Iterator<Item = &OsStr> {
+        self.starts.iter().map(|&start| OsStr::from_bytes(Self::at(&self.text, start).to_bytes()))
     }
 }

@@ -3,38 +3,31 @@
 mod backlog;
 mod content;
 mod listing;
+mod opener;
 
 use std::collections::VecDeque;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::{io, thread};
 
-use boxhome_fs::cursor::DirCursor;
-use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, FileId, FileKind, Globs, Handle, Inode, Stamp, text};
+use boxhome_fs::text::error_reason;
+use boxhome_fs::{Error, ErrorCode, Fault, FileId, FileKind, Globs, Handle, Inode, Stamp};
 use rustix::fs::OFlags;
 
 use self::backlog::OfferBacklog;
 pub use self::content::{FileContent, RECENT_NANOS, hash_file};
 use self::listing::SourceLister;
-use crate::entry::{Entry, EntryKind, EntryName};
-use crate::problems::{Problem, ProblemLog};
-use crate::snapshot;
-use crate::stream::{CHUNK_BYTES, ContentEnd, MAX_OPEN_OFFERS, Sink, StreamError, Want};
+pub use self::opener::ResolvedSource;
+use self::opener::{SourceOpener, read_problem};
+use crate::stream::MAX_OPEN_OFFERS;
+use crate::{
+    CHUNK_BYTES, ContentEnd, Entry, EntryKind, EntryName, Problem, ProblemLog, Sink, StreamError, Want, snapshot,
+};
 
 /// How many times a file that keeps changing is read before it is given up.
 const MAX_READS: usize = 4;
-
-/// One source whose path has been resolved. It holds no descriptor, because there may be thousands of sources.
-#[derive(Clone, Debug)]
-pub struct ResolvedSource {
-    /// The path as the user gave it, for messages.
-    pub display_path: AbsPath,
-    /// The path with symlinks resolved.
-    pub physical: AbsPath,
-    pub inode: Inode,
-}
 
 /// Lists and reads local sources, and sends them to a sink.
 pub struct TreeReader {
@@ -43,23 +36,15 @@ pub struct TreeReader {
     lister: thread::JoinHandle<ProblemLog>,
 }
 
-/// Opens entries by name below the sources, keeping a cursor in the source that was used last.
-struct SourceOpener {
-    roots: Arc<[ResolvedSource]>,
-    current: Option<(usize, DirCursor<Handle>)>,
-}
-
 impl TreeReader {
     /// Starts listing the sources on a new thread. The files in `skipped` are left out without a warning.
     pub fn start(roots: Vec<ResolvedSource>, excludes: Globs, skipped: Vec<FileId>) -> Result<Self, Error> {
         let roots: Arc<[ResolvedSource]> = roots.into();
         let (queue, offers) = mpsc::sync_channel(MAX_OPEN_OFFERS);
-        let lister =
-            SourceLister::new(SourceOpener { roots: Arc::clone(&roots), current: None }, excludes, skipped, queue);
-        let lister = thread::Builder::new().spawn(|| lister.run());
-        let no_thread =
-            |error| ErrorCode::Io.retryable_error(format!("cannot start a thread: {}", text::error_reason(&error)));
-        Ok(Self { opener: SourceOpener { roots, current: None }, offers, lister: lister.map_err(no_thread)? })
+        let lister = SourceLister::new(SourceOpener::new(&roots), excludes, skipped, queue);
+        let no_thread = |why| ErrorCode::Io.retryable_error(format!("cannot start a thread: {}", error_reason(&why)));
+        let lister = thread::Builder::new().spawn(|| lister.run()).map_err(no_thread)?;
+        Ok(Self { opener: SourceOpener::new(&roots), offers, lister })
     }
 
     /// Sends the entries to `sink`. Returns how the stream ended, and faults for what could not be sent. A dry run
@@ -71,45 +56,6 @@ impl TreeReader {
         let outcome = sender.run(offers);
         let listed = lister.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         (outcome, [listed.faults(), sender.problems.faults()].concat())
-    }
-}
-
-impl ResolvedSource {
-    fn open(&self) -> io::Result<Handle> {
-        let handle = Handle::open_physical(&self.physical)?;
-        // An editor may replace a file by rename at any moment, and the new file is still the one that was asked for.
-        let is_same = handle.inode().is_same(&self.inode)
-            || (self.inode.kind, handle.inode().kind) == (FileKind::File, FileKind::File);
-        if is_same { Ok(handle) } else { Err(io::Error::other("it was replaced during the copy")) }
-    }
-}
-
-impl SourceOpener {
-    fn display_path(&self, name: &EntryName) -> AbsPath {
-        self.roots[name.source].display_path.join(&name.path)
-    }
-
-    fn open(&mut self, name: &EntryName) -> io::Result<Handle> {
-        let root = &self.roots[name.source];
-        if name.path.is_empty() {
-            return root.open();
-        }
-        let cursor = match &mut self.current {
-            Some((source, cursor)) if *source == name.source => cursor,
-            other => &mut other.insert((name.source, DirCursor::new(root.open()?))).1,
-        };
-        cursor.open(&name.path)
-    }
-
-    /// Returns the directory that holds an entry, and the entry's name in it.
-    fn open_parent(&mut self, name: &EntryName) -> io::Result<(Handle, OsString)> {
-        if name.path.is_empty() {
-            let path = &self.roots[name.source].physical;
-            let (parent, file) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::NotFound)?;
-            return Ok((Handle::open_physical(&parent)?, file.into()));
-        }
-        let (path, file) = name.path.split();
-        Ok((self.open(&EntryName { source: name.source, path })?, file.into()))
     }
 }
 
@@ -234,14 +180,9 @@ impl OpenedFile {
     /// gets the later of the two mtimes.
     fn snapshot(dir: &Handle, name: &OsStr, stamp: Stamp) -> io::Result<Self> {
         let wal = dir.stat_child(snapshot::companion(name, "-wal")).ok().filter(|wal| wal.size > 0);
-        let modified = wal.map_or(stamp.mtime, |wal| wal.mtime.max(stamp.mtime));
+        let mtime = wal.map_or(stamp.mtime, |wal| wal.mtime.max(stamp.mtime));
         let file = snapshot::take(dir, name, &snapshot::temporary_directory())?;
         let inode = *Handle::from_file(&file, dir.inode().mount)?.inode();
-        Ok(Self { file, inode, stamp: Stamp { mtime: modified, ..stamp }, is_snapshot: true })
+        Ok(Self { file, inode, stamp: Stamp { mtime, ..stamp }, is_snapshot: true })
     }
-}
-
-fn read_problem(error: io::Error) -> Problem {
-    let is_gone = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
-    if is_gone { Problem::Vanished } else { Problem::ReadFailed(error) }
 }

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::{SHARED_LOCK, is_page_size, read_be_u32, read_fully, read_header, resize};
+use super::format::{SHARED_LOCK, is_page_size, read_be_u32, read_fully, read_header, resize};
 
 const HEADER_BYTES: usize = 28;
 const MAGIC: [u8; 8] = [0xd9, 0xd5, 0x05, 0xf9, 0x20, 0xa1, 0x63, 0xd7];

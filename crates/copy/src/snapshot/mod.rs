@@ -10,29 +10,31 @@
 //! may not support locks. Instead the snapshot is checked afterwards, and taken again if the check fails. Locks only
 //! help the later attempts to succeed.
 
+mod format;
 mod journal;
 #[cfg(test)]
 mod tests;
 mod wal;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use boxhome_fs::sqlite::{HEADER, SIDECAR_SUFFIXES};
-use boxhome_fs::staged::StagedFile;
-use boxhome_fs::{AbsPath, FileKind, Handle, Inode, text, view};
+use boxhome_fs::text::error_reason;
+use boxhome_fs::{AbsPath, FileKind, Handle, view};
 use boxhome_sys::locks;
-use rustix::fs::{OFlags, SeekFrom};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
+pub(crate) use self::format::SHARED_LOCK;
 use self::journal::RollbackJournal;
 use self::wal::Wal;
+use crate::file_io::{next_data, temporary_file};
 
 /// The suffixes of the files that can hold a part of a database's content.
 pub const LOGS: [&str; 2] = ["-wal", "-journal"];
@@ -45,13 +47,9 @@ const RETRY_DELAY: Duration = Duration::from_millis(25);
 const LOCK_RETRY_DELAY: Duration = Duration::from_micros(100);
 const MAX_LOCK_WAIT: Duration = Duration::from_millis(500);
 
-/// The bytes of the main file on which every reader, and every connection in WAL mode, holds a read lock.
-pub const SHARED_LOCK: Range<u32> = 0x4000_0002..0x4000_0200;
 /// The first two read locks in the `-shm` file. The first blocks checkpoints, and the second a restart of the WAL.
 /// Neither blocks a commit.
 const WAL_READ_LOCKS: Range<u32> = 123..125;
-/// SQLite never stores the page that holds its lock bytes, so a database can grow by one page that no log has.
-const MAX_PAGE_BYTES: u32 = 65_536;
 
 /// Whether `name` is a regular file with SQLite's header that has a `-wal` or `-journal` file beside it.
 pub fn is_live(dir: &Handle, name: &OsStr) -> bool {
@@ -68,8 +66,8 @@ pub fn is_database(dir: &Handle, name: &OsStr) -> bool {
     open(dir, name).is_ok_and(|file| file.as_ref().is_some_and(has_header))
 }
 
-pub fn has_header(file: &File) -> bool {
-    read_header(file).is_ok_and(|header| header.as_ref() == Some(HEADER))
+pub(crate) fn has_header(file: &File) -> bool {
+    format::read_header(file).is_ok_and(|header| header.as_ref() == Some(HEADER))
 }
 
 /// Whether a file of this size could be a database. The test saves reading the header of nearly every other file.
@@ -78,17 +76,17 @@ pub fn has_whole_pages(size: u64) -> bool {
 }
 
 /// Returns the name of the database if `name` is that of a `-wal`, `-shm` or `-journal` file.
-pub fn database_of(name: &OsStr) -> Option<&OsStr> {
+pub(crate) fn database_of(name: &OsStr) -> Option<&OsStr> {
     let stem = SIDECAR_SUFFIXES.iter().find_map(|suffix| name.as_bytes().strip_suffix(suffix.as_bytes()))?;
     (!stem.is_empty()).then(|| OsStr::from_bytes(stem))
 }
 
-/// This process's temporary directory, for [`take`].
-pub fn temporary_directory() -> AbsPath {
+/// Returns this process's temporary directory, for [`take`].
+pub(crate) fn temporary_directory() -> AbsPath {
     AbsPath::new(std::env::temp_dir()).unwrap_or_else(|| AbsPath::root().join("tmp"))
 }
 
-/// The name of a file that SQLite keeps beside the database `name`.
+/// Returns the name of a file that SQLite keeps beside the database `name`.
 pub fn companion(name: &OsStr, suffix: &str) -> OsString {
     let mut companion = name.to_owned();
     companion.push(suffix);
@@ -96,11 +94,12 @@ pub fn companion(name: &OsStr, suffix: &str) -> OsString {
 }
 
 /// Returns a self-contained database with everything that was committed to `name`. It is an unlinked file in the
-/// directory `temporary`, positioned at its start. The same committed state always gives the same bytes.
+/// directory `temp_dir`, positioned at its start. The same committed state always gives the same bytes.
 ///
 /// The error is `NotFound` only if the database is gone, and `ResourceBusy` if it changed during every attempt.
-pub fn take(dir: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<File> {
-    let mut copy = anonymous_file(temporary)?;
+pub fn take(dir: &Handle, name: &OsStr, temp_dir: &AbsPath) -> io::Result<File> {
+    let no_file = |error| io::Error::other(format!("no file can be made in {temp_dir}: {}", error_reason(&error)));
+    let mut copy = temporary_file(temp_dir).map_err(no_file)?;
     let (started, mut attempts) = (Instant::now(), 0);
     while attempts < MIN_ATTEMPTS || started.elapsed() < MAX_WAIT {
         // A lock can make a writer fail with "database is locked", so the first attempt takes none.
@@ -112,16 +111,6 @@ pub fn take(dir: &Handle, name: &OsStr, temporary: &AbsPath) -> io::Result<File>
         thread::sleep(RETRY_DELAY);
     }
     Err(io::Error::new(io::ErrorKind::ResourceBusy, "a program keeps the database locked and never stops writing it"))
-}
-
-fn anonymous_file(temporary: &AbsPath) -> io::Result<File> {
-    let create = || {
-        let directory = Handle::open_physical(&AbsPath::root().join(fs::canonicalize(temporary)?))?;
-        StagedFile::create(&directory, 0o600)?.file.try_clone()
-    };
-    create().map_err(|error| {
-        io::Error::other(format!("no file can be made in {temporary}: {}", text::error_reason(&error)))
-    })
 }
 
 /// Fills `copy`, and returns whether it is consistent.
@@ -146,16 +135,10 @@ fn try_once(dir: &Handle, name: &OsStr, copy: &File, takes_locks: bool) -> io::R
 
     let has_same_logs = logs.has_same_headers(&DatabaseLogs::open(dir, name)?);
     let after = *dir.child(name)?.inode();
-    let is_consistent = match logs.is_empty() {
-        true => version(&before) == version(&after),
-        false => has_same_logs && before.id == after.id,
-    };
+    let is_unmodified = (before.size, before.mtime, before.ctime) == (after.size, after.mtime, after.ctime);
+    let is_consistent = before.id == after.id && if logs.is_empty() { is_unmodified } else { has_same_logs };
     // A log that was being replaced may look damaged, so its error counts only if it stayed the same.
     if is_consistent { applied } else { Ok(false) }
-}
-
-fn version(inode: &Inode) -> impl PartialEq {
-    (inode.id, inode.size, inode.mtime, inode.ctime)
 }
 
 /// The logs of a database that have a valid header. SQLite ignores a log without one.
@@ -220,44 +203,11 @@ fn copy_sparse(mut from: &File, mut to: &File) -> io::Result<()> {
     to.set_len(0)?;
     let mut offset = 0;
     while offset < size {
-        let start = match rustix::fs::seek(from, SeekFrom::Data(offset)) {
-            Err(Errno::NXIO) => break,
-            found => found.unwrap_or(offset).clamp(offset, size),
-        };
-        let hole = rustix::fs::seek(from, SeekFrom::Hole(start)).ok().filter(|&hole| hole > start);
-        offset = hole.map_or(size, |hole| hole.min(size));
-        from.seek(io::SeekFrom::Start(start))?;
-        to.seek(io::SeekFrom::Start(start))?;
-        io::copy(&mut from.take(offset - start), &mut to)?;
+        let data = next_data(from, offset, size);
+        from.seek(SeekFrom::Start(data.start))?;
+        to.seek(SeekFrom::Start(data.start))?;
+        io::copy(&mut from.take(data.end - data.start), &mut to)?;
+        offset = data.end;
     }
     to.set_len(size)
-}
-
-/// Gives the copy the size that a log states. A size that the log's own bytes cannot account for is refused.
-fn resize(copy: &File, size: u64, log_bytes: u64) -> io::Result<()> {
-    if size > copy.metadata()?.len().saturating_add(log_bytes).saturating_add(MAX_PAGE_BYTES.into()) {
-        return Err(io::Error::new(io::ErrorKind::InvalidData, "its -wal or -journal file states an impossible size"));
-    }
-    copy.set_len(size)
-}
-
-fn is_page_size(bytes: u32) -> bool {
-    bytes.is_power_of_two() && (512..=MAX_PAGE_BYTES).contains(&bytes)
-}
-
-fn read_header<const N: usize>(file: &File) -> io::Result<Option<[u8; N]>> {
-    let mut header = [0; N];
-    Ok(read_fully(file, &mut header, 0)?.then_some(header))
-}
-
-/// Returns false if the file ends before the buffer is full.
-fn read_fully(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<bool> {
-    match file.read_exact_at(buffer, offset) {
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
-        read => read.map(|()| true),
-    }
-}
-
-fn read_be_u32(bytes: &[u8], offset: usize) -> u32 {
-    u32::from_be_bytes([bytes[offset], bytes[offset + 1], bytes[offset + 2], bytes[offset + 3]])
 }

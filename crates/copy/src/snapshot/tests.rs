@@ -1,10 +1,12 @@
 //! Snapshots against the bundled SQLite. A writer in another process is tested in `tests/commands/cp_databases.rs`.
 
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use rusqlite::Connection;
 
+use super::format::MAX_PAGE_BYTES;
 use super::*;
 
 const ROWS: &str = "CREATE TABLE t (x);
@@ -13,14 +15,13 @@ const ROWS: &str = "CREATE TABLE t (x);
 /// A transaction that is too large for the cache, so that uncommitted pages reach the disk.
 const UNFINISHED: &str = "PRAGMA cache_size = 5; BEGIN; UPDATE t SET x = zeroblob(1500);";
 
-struct TestDatabase(PathBuf);
+/// A temporary directory, by its physical path, for a database called `db`.
+struct TestDatabase(PathBuf, #[expect(dead_code, reason = "removes the directory when dropped")] tempfile::TempDir);
 
 impl TestDatabase {
-    fn new(name: &str) -> Self {
-        let temporary = fs::canonicalize(std::env::temp_dir()).unwrap();
-        let path = temporary.join(format!("boxhome-snapshot-{name}-{}", std::process::id()));
-        fs::create_dir(&path).unwrap();
-        Self(path)
+    fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        Self(dir.path().canonicalize().unwrap(), dir)
     }
 
     fn connect(&self, sql: &str) -> Connection {
@@ -44,18 +45,12 @@ impl TestDatabase {
     }
 }
 
-impl Drop for TestDatabase {
-    fn drop(&mut self) {
-        fs::remove_dir_all(&self.0).unwrap();
-    }
-}
-
 #[test]
 fn a_wal_gives_the_bytes_of_a_checkpoint() {
     let shrinks = "DELETE FROM t WHERE rowid > 10; VACUUM;";
     let restarts = "PRAGMA wal_checkpoint(RESTART); DELETE FROM t WHERE rowid = 1;";
     for (page_size, then) in [(512, ""), (65_536, ""), (4096, shrinks), (4096, restarts), (4096, UNFINISHED)] {
-        let scratch = TestDatabase::new("wal");
+        let scratch = TestDatabase::new();
         let settings =
             format!("PRAGMA page_size = {page_size}; PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;");
         let connection = scratch.connect(&format!("{settings} {ROWS} {then}"));
@@ -73,7 +68,7 @@ fn a_wal_gives_the_bytes_of_a_checkpoint() {
 #[test]
 fn an_unfinished_transaction_is_rolled_back() {
     for (mode, sync) in [("DELETE", "FULL"), ("DELETE", "OFF"), ("PERSIST", "NORMAL"), ("TRUNCATE", "OFF")] {
-        let scratch = TestDatabase::new("journal");
+        let scratch = TestDatabase::new();
         let connection = scratch.connect(&format!("PRAGMA journal_mode = {mode}; PRAGMA synchronous = {sync}; {ROWS}"));
         let committed = scratch.read("db");
         connection.execute_batch(UNFINISHED).unwrap();
@@ -85,7 +80,7 @@ fn an_unfinished_transaction_is_rolled_back() {
 
 #[test]
 fn no_symlink_is_followed() {
-    let (scratch, elsewhere) = (TestDatabase::new("symlinks"), TestDatabase::new("elsewhere"));
+    let (scratch, elsewhere) = (TestDatabase::new(), TestDatabase::new());
     let _open = elsewhere.connect(&format!("PRAGMA journal_mode = WAL; {ROWS}"));
     fs::write(scratch.0.join("db"), elsewhere.read("db")).unwrap();
     symlink(elsewhere.0.join("db-wal"), scratch.0.join("db-wal")).unwrap();
@@ -101,7 +96,7 @@ fn no_symlink_is_followed() {
 fn a_damaged_log_gives_an_error_or_a_file_of_bounded_size() {
     let mut random = fastrand::Rng::with_seed(1);
     for (mode, log) in [("WAL", "db-wal"), ("DELETE", "db-journal")] {
-        let (live, scratch) = (TestDatabase::new("sound"), TestDatabase::new("damaged"));
+        let (live, scratch) = (TestDatabase::new(), TestDatabase::new());
         let _open = live.connect(&format!("PRAGMA journal_mode = {mode}; {ROWS} {UNFINISHED}"));
         let (main, sound) = (live.read("db"), live.read(log));
         fs::write(scratch.0.join("db"), &main).unwrap();

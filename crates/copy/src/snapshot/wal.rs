@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::{is_page_size, read_be_u32, read_fully, read_header, resize};
+use super::format::{is_page_size, read_be_u32, read_fully, read_header, resize};
 
 const HEADER_BYTES: usize = 32;
 const FRAME_HEADER_BYTES: usize = 24;

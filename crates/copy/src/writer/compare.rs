@@ -5,20 +5,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 use std::{io, thread};
 
-use boxhome_fs::cursor::DirCursor;
-use boxhome_fs::{FileKind, Handle, Inode, RelPath, Stamp, Uid, view};
+use boxhome_fs::{FileKind, Handle, Inode, RelPath, Stamp, Uid, ctime_margin, now_nanos};
 use rustix::fs::OFlags;
 use rustix::process::{Resource, getrlimit};
 
-use super::TreeWriter;
 use super::file::set_mtime;
 use super::pool::MAX_THREADS;
 use super::seen::NameMark;
-use crate::entry::{Entry, EntryKind};
-use crate::problems::Problem;
+use super::state::{Lookup, TreeWriter};
 use crate::reader::{RECENT_NANOS, hash_file};
-use crate::snapshot;
-use crate::stream::Want;
+use crate::{Entry, EntryKind, Problem, Want, snapshot};
 
 const MIN_ENTRIES_PER_THREAD: usize = 256;
 /// How many threads compare entries. Each has its own cursor, so the limit on descriptors matters too.
@@ -31,7 +27,7 @@ static THREADS: LazyLock<usize> = LazyLock::new(|| {
 type Comparison<'a> = Result<(RelPath, &'a Entry), Want>;
 
 impl TreeWriter {
-    pub(super) fn answer_offer(&mut self, entries: &[Entry]) -> Vec<Want> {
+    pub fn answer_offer(&mut self, entries: &[Entry]) -> Vec<Want> {
         let comparison = |entry| {
             let Some(path) = self.validate(entry) else { return Err(Want::No) };
             // An earlier source is about to write this path, so what is there now says nothing.
@@ -40,45 +36,37 @@ impl TreeWriter {
                 return Err(Want::Yes);
             }
             // What a lookup finds under this name may belong to an earlier entry. `put` decides that.
-            if self.may_collide(&path) {
-                return Err(Want::Yes);
-            }
-            Ok((path, entry))
+            if self.may_collide(&path) { Err(Want::Yes) } else { Ok((path, entry)) }
         };
         let comparisons: Vec<Comparison<'_>> = entries.iter().map(comparison).collect();
-        let (owner, checksum) = (self.files.identity.owner, self.rules.checksum);
-        let answer = |lookup: Option<&mut DirCursor<Handle>>, slice: &[Comparison<'_>]| {
-            compare_all(lookup, slice, owner, checksum)
-        };
-
+        let comparer = Comparer { owner: self.files.identity.owner, checksum: self.rules.checksum };
         let mut slices = comparisons.chunks(comparisons.len().div_ceil(*THREADS).max(MIN_ENTRIES_PER_THREAD));
         let wants = thread::scope(|scope| {
             let first = slices.next().unwrap_or_default();
             let start = |slice| {
-                let mut lookup = self.lookup.as_ref()?.clone_at_base().ok()?;
-                thread::Builder::new().spawn_scoped(scope, move || answer(Some(&mut lookup), slice)).ok()
+                let mut lookup = Lookup(Some(self.lookup.0.as_ref()?.clone_at_base().ok()?));
+                thread::Builder::new().spawn_scoped(scope, move || comparer.compare_all(&mut lookup, slice)).ok()
             };
             let others: Vec<_> = slices.map(|slice| (slice, start(slice))).collect();
-            let mut wants = answer(self.lookup.as_mut(), first);
+            let mut wants = comparer.compare_all(&mut self.lookup, first);
             for (slice, thread) in others {
                 // If no thread could be started, as in a box with a pid limit, compare on this one.
                 let answered = thread.and_then(|thread| thread.join().ok());
-                wants.extend(answered.unwrap_or_else(|| answer(self.lookup.as_mut(), slice)));
+                wants.extend(answered.unwrap_or_else(|| comparer.compare_all(&mut self.lookup, slice)));
             }
             wants
         });
-        let is_unchanged = |(comparison, want): &(&Comparison<'_>, &Want)| {
-            **want == Want::No && comparison.as_ref().is_ok_and(|(_, entry)| !entry.is_dir())
-        };
-        self.result.unchanged += comparisons.iter().zip(&wants).filter(is_unchanged).count() as u64;
+        let skipped = comparisons.iter().zip(&wants).filter(|(_, want)| **want == Want::No);
+        let unchanged = skipped.flat_map(|(comparison, _)| comparison).filter(|(_, entry)| !entry.is_dir());
+        self.result.unchanged += unchanged.count() as u64;
         wants
     }
 
     /// Keeps a file whose content is already right. It gets the source's mtime, so the next copy need not read it.
-    pub(super) fn keep_unchanged(&mut self, path: &RelPath, stamp: Stamp) {
+    pub fn keep_unchanged(&mut self, path: &RelPath, stamp: Stamp) {
         self.result.unchanged += 1;
         let (parent, name) = path.split();
-        let Some(dir) = self.lookup.as_mut().and_then(|lookup| lookup.move_to(&parent).ok()) else { return };
+        let Some(dir) = self.lookup.dir(&parent) else { return };
         let Ok(file) = dir.child(name) else { return };
         let inode = file.inode();
         let is_ours = inode.kind == FileKind::File && inode.uid == self.files.identity.owner;
@@ -94,100 +82,96 @@ impl TreeWriter {
     }
 }
 
-fn compare_all(
-    mut lookup: Option<&mut DirCursor<Handle>>,
-    comparisons: &[Comparison<'_>],
+/// The settings that the comparing threads share.
+#[derive(Clone, Copy)]
+struct Comparer {
     owner: Uid,
     checksum: bool,
-) -> Vec<Want> {
-    let mut missing = None;
-    let answer = |comparison: &Comparison<'_>| {
-        let (path, entry) = match comparison {
-            Ok(asked) => asked,
-            Err(want) => return *want,
+}
+
+impl Comparer {
+    fn compare_all(self, lookup: &mut Lookup, comparisons: &[Comparison<'_>]) -> Vec<Want> {
+        let mut missing = None;
+        let answer = |comparison: &Comparison<'_>| {
+            let (path, entry) = match comparison {
+                Ok(asked) => asked,
+                Err(want) => return *want,
+            };
+            let (parent, name) = path.split();
+            if path.is_empty() || missing.as_ref() == Some(&parent) {
+                return Want::Yes;
+            }
+            let Some(dir) = lookup.dir(&parent) else {
+                missing = Some(parent);
+                return Want::Yes;
+            };
+            self.compare(dir, name, entry).unwrap_or(Want::Yes)
         };
-        let (parent, name) = path.split();
-        let lookup = lookup.as_mut().filter(|_| !path.is_empty() && missing.as_ref() != Some(&parent));
-        let dir = lookup.and_then(|lookup| lookup.move_to(&parent).map_err(|_| missing = Some(parent)).ok());
-        dir.and_then(|dir| compare(dir, name, entry, owner, checksum).ok()).unwrap_or(Want::Yes)
-    };
-    comparisons.iter().map(answer).collect()
-}
+        comparisons.iter().map(answer).collect()
+    }
 
-fn compare(dir: &Handle, name: &OsStr, entry: &Entry, owner: Uid, checksum: bool) -> io::Result<Want> {
-    let existing = dir.stat_child(name)?;
-    let same_mtime = existing.mtime == entry.stamp.mtime;
-    let is_current = match (&entry.kind, existing.kind) {
-        // A directory may have inherited its setgid bit.
-        (EntryKind::Dir, FileKind::Dir) => existing.mode & !0o2000 == entry.safe_mode() && same_mtime,
-        (EntryKind::Symlink(target), FileKind::Symlink) => {
-            existing.uid == owner && dir.child(name)?.symlink_target()?.as_os_str().as_bytes() == target
+    fn compare(self, dir: &Handle, name: &OsStr, entry: &Entry) -> io::Result<Want> {
+        let existing = dir.stat_child(name)?;
+        let same_mtime = existing.mtime == entry.stamp.mtime;
+        let is_current = match (&entry.kind, existing.kind) {
+            // A directory may have inherited its setgid bit.
+            (EntryKind::Dir, FileKind::Dir) => existing.mode & !0o2000 == entry.safe_mode() && same_mtime,
+            (EntryKind::Symlink(target), FileKind::Symlink) => {
+                existing.uid == self.owner && dir.child(name)?.symlink_target()?.as_os_str().as_bytes() == target
+            }
+            (EntryKind::File { .. }, FileKind::File) => return self.compare_files(dir, name, entry, &existing),
+            _ => false,
+        };
+        Ok(if is_current { Want::No } else { Want::Yes })
+    }
+
+    fn compare_files(self, dir: &Handle, name: &OsStr, entry: &Entry, existing: &Inode) -> io::Result<Want> {
+        let EntryKind::File { size, ctime } = entry.kind else { return Ok(Want::Yes) };
+        // A mount point that has the right content is left as it is, whoever owns it.
+        let is_kept_mount = existing.mount != dir.inode().mount && !entry.name.path.is_empty();
+        if !is_kept_mount && (existing.uid != self.owner || existing.mode != entry.safe_mode()) {
+            return Ok(Want::Yes);
         }
-        (EntryKind::File { .. }, FileKind::File) => return compare_files(dir, name, entry, &existing, owner, checksum),
-        _ => false,
-    };
-    Ok(if is_current { Want::No } else { Want::Yes })
+        // The main file of a database in use is only a part of its content, on either side.
+        if snapshot::has_whole_pages(existing.size) && snapshot::is_live(dir, name) {
+            let snapshot = snapshot::take(dir, name, &snapshot::temporary_directory())?;
+            return Ok(Want::Unless(hash_file(&snapshot, u64::MAX)?));
+        }
+        if existing.size != size && !entry.is_live_database() {
+            return Ok(Want::Yes);
+        }
+        let times = FileTimes { mtime: existing.mtime, source: ctime, copy: existing.ctime, dir: dir.inode().ctime };
+        let is_source = entry.name.path.is_empty();
+        if self.checksum || is_source || existing.mtime != entry.stamp.mtime || times.may_differ(now_nanos()) {
+            return Ok(Want::Unless(hash_file(&dir.child(name)?.reopen(OFlags::RDONLY)?, existing.size)?));
+        }
+        Ok(Want::No)
+    }
 }
 
-fn compare_files(
-    dir: &Handle,
-    name: &OsStr,
-    entry: &Entry,
-    existing: &Inode,
-    owner: Uid,
-    checksum: bool,
-) -> io::Result<Want> {
-    let EntryKind::File { size, ctime } = entry.kind else { return Ok(Want::Yes) };
-    // A mount point that has the right content is left as it is, whoever owns it.
-    let is_kept_mount = existing.mount != dir.inode().mount && !entry.name.path.is_empty();
-    if !is_kept_mount && (existing.uid != owner || existing.mode != entry.safe_mode()) {
-        return Ok(Want::Yes);
-    }
-    // The main file of a database in use is only a part of its content, on either side.
-    if snapshot::has_whole_pages(existing.size) && snapshot::is_live(dir, name) {
-        let snapshot = snapshot::take(dir, name, &snapshot::temporary_directory())?;
-        return Ok(Want::Unless(hash_file(&snapshot, u64::MAX)?));
-    }
-    if existing.size != size && !entry.is_live_database() {
-        return Ok(Want::Yes);
-    }
-    let times = FileTimes {
-        modified: existing.mtime,
-        source_changed: ctime,
-        copy_changed: existing.ctime,
-        directory_changed: dir.inode().ctime,
-    };
-    let is_source = entry.name.path.is_empty();
-    if checksum || is_source || existing.mtime != entry.stamp.mtime || times.may_differ(view::now_nanos()) {
-        return Ok(Want::Unless(hash_file(&dir.child(name)?.reopen(OFlags::RDONLY)?, existing.size)?));
-    }
-    Ok(Want::No)
-}
-
-/// The times of a source file and its copy, which have the same size and mtime.
+/// The mtime that a source file and its copy share, and the ctimes of the two and of the copy's directory.
 struct FileTimes {
-    modified: i64,
-    source_changed: i64,
-    copy_changed: i64,
-    /// The ctime of the directory that holds the copy.
-    directory_changed: i64,
+    mtime: i64,
+    source: i64,
+    copy: i64,
+    dir: i64,
 }
 
 impl FileTimes {
     /// Whether the contents must be compared. An mtime identifies content only if the source got it from a write, and
     /// the destination got it from a later copy.
     fn may_differ(&self, now: i64) -> bool {
-        let is_after = |later: i64, earlier: i64| later > earlier.saturating_add(view::ctime_margin(later));
+        let is_after = |later: i64, earlier: i64| later > earlier.saturating_add(ctime_margin(later));
         // Whole seconds suggest rounded or fixed times, which two releases of a package may share.
-        self.modified % 1_000_000_000 == 0
+        self.mtime % 1_000_000_000 == 0
             // A script may write two files in one tick of the clock, and then copy one over the other.
-            || self.modified > now - RECENT_NANOS
+            || self.mtime > now - RECENT_NANOS
             // The source's time was set after its last write, so any other file may have been given the same.
-            || is_after(self.source_changed, self.modified)
+            || is_after(self.source, self.mtime)
             // The copy is not clearly newer than the source, so it may be a different file with the same mtime.
-            || !is_after(self.copy_changed, self.source_changed)
+            || !is_after(self.copy, self.source)
             // The copy changed after it got its name, so it may have been edited and its mtime restored.
-            || is_after(self.copy_changed, self.directory_changed)
+            || is_after(self.copy, self.dir)
     }
 }
 
@@ -196,7 +180,7 @@ mod tests {
     use super::FileTimes;
 
     #[test]
-    fn one_time_is_believed_only_of_a_settled_source_and_a_clearly_later_copy() {
+    fn an_equal_mtime_is_trusted_only_for_an_old_source_and_a_clearly_later_copy() {
         // In milliseconds: the mtime, the ctimes of the source, the copy and its directory, and now.
         for (times, differs) in [
             ([1_500, 1_500, 1_600, 1_600, 9_000], false),
@@ -208,8 +192,8 @@ mod tests {
             ([1_500, 1_700, 1_600, 1_600, 9_000], true),
             ([1_500, 1_500, 1_700, 1_600, 9_000], true),
         ] {
-            let [modified, source_changed, copy_changed, directory_changed, now] = times.map(|time| time * 1_000_000);
-            let found = FileTimes { modified, source_changed, copy_changed, directory_changed }.may_differ(now);
+            let [mtime, source, copy, dir, now] = times.map(|time| time * 1_000_000);
+            let found = FileTimes { mtime, source, copy, dir }.may_differ(now);
             assert_eq!(found, differs, "{times:?}");
         }
     }

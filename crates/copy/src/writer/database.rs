@@ -17,15 +17,17 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockOffsetType, FlockType, fcntl_getlk};
 
-use super::TreeWriter;
-use super::file::{self, FileWriter, ParentDir, WriteError};
+use super::file::{self, FileWriter, ParentDir, WriteError, WriteResult};
 use super::seen::NameMark;
-use crate::entry::Entry;
-use crate::snapshot;
+use super::state::TreeWriter;
+use crate::{Entry, snapshot};
 
 /// All the bytes of the main file that SQLite locks. A connection in WAL mode holds a lock there for as long as it is
 /// open, and any other connection holds one during a transaction.
 const LOCK_BYTES: Range<u32> = 0x4000_0000..snapshot::SHARED_LOCK.end;
+
+/// The old database's file, which holds the lock, or `None` if there was nothing to lock.
+type LockResult = WriteResult<Option<File>>;
 
 /// Whether another process has one of SQLite's locks on the file `name`.
 pub fn is_open(dir: &Handle, name: &OsStr) -> bool {
@@ -36,10 +38,10 @@ pub fn is_open(dir: &Handle, name: &OsStr) -> bool {
 }
 
 /// Whether a file that is written to `name` would replace a database.
-pub fn replaces_database(dest: &ParentDir, name: &OsStr) -> bool {
-    !dest.is_new
-        && dest.dir.stat_child(name).is_ok_and(|old| snapshot::has_whole_pages(old.size))
-        && snapshot::is_database(&dest.dir, name)
+pub fn replaces_database(parent: &ParentDir, name: &OsStr) -> bool {
+    !parent.is_new
+        && parent.dir.stat_child(name).is_ok_and(|old| snapshot::has_whole_pages(old.size))
+        && snapshot::is_database(&parent.dir, name)
 }
 
 /// Locks a database for a caller that replaces it without the tree writer. An error means that a program has the
@@ -49,7 +51,7 @@ pub fn try_lock(dir: &Handle, name: &OsStr) -> io::Result<Option<File>> {
 }
 
 /// Keeps other programs out of the database `name` for as long as the returned file is open.
-fn lock(dir: &Handle, name: &OsStr) -> Result<Option<File>, WriteError> {
+fn lock(dir: &Handle, name: &OsStr) -> LockResult {
     let Ok(file) = dir.child(name).and_then(|old| old.reopen(OFlags::RDWR)) else {
         // A file that cannot be opened for writing cannot be locked, but its locks can still be queried.
         return if is_open(dir, name) { Err(WriteError::OpenDatabase) } else { Ok(None) };
@@ -63,19 +65,14 @@ fn lock(dir: &Handle, name: &OsStr) -> Result<Option<File>, WriteError> {
 
 impl FileWriter {
     /// Locks the old database at `name`, and removes its companion files `stale`.
-    fn lock_and_remove_logs(
-        &self,
-        dest: &ParentDir,
-        name: &OsStr,
-        stale: &[OsString],
-    ) -> Result<Option<File>, WriteError> {
-        let dir = &*dest.dir;
+    fn lock_and_remove_logs(&self, parent: &ParentDir, name: &OsStr, stale: &[OsString]) -> LockResult {
+        let dir = &*parent.dir;
         // Root's writer gives what it writes to the user, who may have no right to the old content.
         if !stale.is_empty() && self.identity.adopt.is_none() && snapshot::is_live(dir, name) {
             drop(lock(dir, name)?);
             // First fold the logs into the old database, so that it is still complete if the copy is killed after the
             // logs are removed. If this fails, the database is replaced anyway.
-            let _ = self.replace_with_snapshot(dest, name);
+            let _ = self.replace_with_snapshot(parent, name);
         }
         let lock = lock(dir, name)?;
         for companion in stale {
@@ -84,40 +81,35 @@ impl FileWriter {
         Ok(lock)
     }
 
-    fn replace_with_snapshot(&self, dest: &ParentDir, name: &OsStr) -> Result<(), WriteError> {
-        let stamp = dest.dir.stat_child(name)?.stamp();
-        let mut snapshot = snapshot::take(&dest.dir, name, &self.identity.temporary)?;
+    fn replace_with_snapshot(&self, parent: &ParentDir, name: &OsStr) -> WriteResult<()> {
+        let stamp = parent.dir.stat_child(name)?.stamp();
+        let mut snapshot = snapshot::take(&parent.dir, name, &self.identity.temporary)?;
         let stamp = Stamp { mode: stamp.mode & 0o777, ..stamp };
         // A program may have opened the database while the snapshot was taken, and must then keep this inode.
         let fill = |mut file: &File| Ok(io::copy(&mut snapshot, &mut file)?);
-        self.write_guarded(dest, name, stamp, fill, || lock(&dest.dir, name)).map(drop)
+        self.write(parent, name, stamp, fill, || lock(&parent.dir, name)).map(drop)
     }
 }
 
 impl TreeWriter {
     /// Makes it safe to write `path` if the new entry is a database or replaces one. The caller must hold the returned
     /// lock until the new entry is in place.
-    pub(super) fn prepare_for_database(
-        &self,
-        dest: &ParentDir,
-        path: &RelPath,
-        is_database: bool,
-    ) -> Result<Option<File>, WriteError> {
+    pub fn prepare_for_database(&self, parent: &ParentDir, path: &RelPath, is_database: bool) -> LockResult {
         let name = path.split().1;
-        if !(is_database || replaces_database(dest, name)) || self.files.is_kept_mount(&dest.dir, name) {
+        if !(is_database || replaces_database(parent, name)) || self.files.is_kept_mount(&parent.dir, name) {
             return Ok(None);
         }
-        self.files.lock_and_remove_logs(dest, name, &self.stale_companions(dest, path)?)
+        self.files.lock_and_remove_logs(parent, name, &self.stale_companions(parent, path)?)
     }
 
     /// Returns the companion files of `path` that belong to the old database. Those that came with this copy, as they
     /// may in an archive, belong to the new one.
-    fn stale_companions(&self, dest: &ParentDir, path: &RelPath) -> Result<Vec<OsString>, WriteError> {
-        let (parent, name) = path.split();
+    fn stale_companions(&self, parent: &ParentDir, path: &RelPath) -> WriteResult<Vec<OsString>> {
+        let (parent_path, name) = path.split();
         let mut stale = Vec::new();
         for companion in SIDECAR_SUFFIXES.map(|suffix| snapshot::companion(name, suffix)) {
-            let Ok(path) = parent.child(companion.as_bytes()) else { continue };
-            let exists = dest.dir.stat_child(&companion).is_ok_and(|inode| inode.kind != FileKind::Dir);
+            let Ok(path) = parent_path.child(companion.as_bytes()) else { continue };
+            let exists = parent.dir.stat_child(&companion).is_ok_and(|inode| inode.kind != FileKind::Dir);
             if !exists || self.dirs.seen.has(NameMark::Name, &path) {
                 continue;
             }
@@ -131,7 +123,7 @@ impl TreeWriter {
 
     /// Whether an entry is named like a companion file of an excluded database that exists in the destination. Such an
     /// entry belongs to the source's database, and would corrupt the destination's.
-    pub(super) fn is_companion_of_excluded(&mut self, entry: &Entry, path: &RelPath) -> bool {
+    pub fn is_companion_of_excluded(&mut self, entry: &Entry, path: &RelPath) -> bool {
         if self.excludes.is_empty() || entry.is_dir() {
             return false;
         }
@@ -139,20 +131,15 @@ impl TreeWriter {
         let Some(stem) = snapshot::database_of(name) else { return false };
         let database = entry.name.path.split().0.child(stem.as_bytes());
         database.is_ok_and(|database| self.excludes.covers_relative(&database, false))
-            && self
-                .lookup
-                .as_mut()
-                .and_then(|lookup| lookup.move_to(&parent).ok())
-                .is_some_and(|dir| snapshot::is_database(dir, stem))
+            && self.lookup.dir(&parent).is_some_and(|dir| snapshot::is_database(dir, stem))
     }
 
     /// Whether `path` is a companion file of a database that is open, or that this copy could not replace.
-    pub(super) fn is_companion_in_use(&mut self, path: &RelPath) -> bool {
+    pub fn is_companion_in_use(&mut self, path: &RelPath) -> bool {
         let (parent, name) = path.split();
         let Some(stem) = snapshot::database_of(name) else { return false };
-        let was_skipped =
-            parent.child(stem.as_bytes()).is_ok_and(|database| self.dirs.seen.has(NameMark::Skipped, &database));
-        let dir = self.lookup.as_mut().and_then(|lookup| lookup.move_to(&parent).ok());
-        dir.is_some_and(|dir| snapshot::is_database(dir, stem) && (was_skipped || is_open(dir, stem)))
+        let was_skipped = parent.child(stem.as_bytes()).is_ok_and(|main| self.dirs.seen.has(NameMark::Skipped, &main));
+        let is_in_use = |dir| snapshot::is_database(dir, stem) && (was_skipped || is_open(dir, stem));
+        self.lookup.dir(&parent).is_some_and(is_in_use)
     }
 }

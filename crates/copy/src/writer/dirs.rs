@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use boxhome_fs::cursor::DirOpener;
-use boxhome_fs::staged::DEFAULT_DIR_MODE;
-use boxhome_fs::{AbsPath, FileKind, Handle, RelPath, Stamp, Uid, staged};
+use boxhome_fs::staged::{self, DEFAULT_DIR_MODE};
+use boxhome_fs::{AbsPath, FileKind, Handle, RelPath, Stamp, Uid};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -22,7 +22,7 @@ pub struct DestDir {
     path: RelPath,
     /// The mode and mtime to set when the directory is closed.
     mode: Option<u16>,
-    modified: Option<i64>,
+    mtime: Option<i64>,
     is_new: bool,
     /// Whether stale temporary files have been removed from the directory.
     is_cleaned: bool,
@@ -43,18 +43,14 @@ pub struct DestDirs {
     dry_run: bool,
     euid: Uid,
     /// The mode for the last component of a path if it has to be created. With `None`, nothing is created.
-    create_mode: Option<u16>,
+    pub create_mode: Option<u16>,
     /// Directories that the cursor has left, but in which the pool is still writing.
     busy: Vec<DestDir>,
 }
 
 impl DestDir {
-    pub fn base(handle: Handle) -> Self {
-        Self::new(handle, RelPath::default(), false)
-    }
-
-    fn new(handle: Handle, path: RelPath, is_new: bool) -> Self {
-        Self { handle: Arc::new(handle), path, mode: None, modified: None, is_new, is_cleaned: is_new }
+    pub fn new(handle: Handle, path: RelPath, is_new: bool) -> Self {
+        Self { handle: Arc::new(handle), path, mode: None, mtime: None, is_new, is_cleaned: is_new }
     }
 
     /// Records the mode and mtime that the directory gets when it is closed.
@@ -64,7 +60,7 @@ impl DestDir {
         if mode & 0o077 & !stamp.mode != 0 {
             let _ = self.handle.chmod(mode & (stamp.mode | 0o7700) | 0o700);
         }
-        (self.mode, self.modified) = (Some(stamp.mode), Some(stamp.mtime));
+        (self.mode, self.mtime) = (Some(stamp.mode), Some(stamp.mtime));
     }
 
     /// Prepares to create entries in the directory. The first call removes temporary files left by a killed copy.
@@ -86,14 +82,6 @@ impl DestDirs {
         self.problems.add_at(problem, self.base.join(path), self.base.join(blocker));
     }
 
-    pub fn create_missing(&mut self, mode: Option<u16>) {
-        self.create_mode = Some(mode.unwrap_or(DEFAULT_DIR_MODE));
-    }
-
-    pub fn create_nothing(&mut self) {
-        self.create_mode = None;
-    }
-
     /// Closes the directories in which the pool has finished writing.
     pub fn close_idle(&mut self) {
         mem::take(&mut self.busy).into_iter().for_each(|dir| self.leave(dir));
@@ -101,12 +89,12 @@ impl DestDirs {
 
     /// Applies the deferred mode and mtime of a directory.
     pub fn close(&mut self, dir: &DestDir) {
-        let has_deferred = !self.dry_run && (dir.mode.is_some() || dir.modified.is_some());
+        let has_deferred = !self.dry_run && (dir.mode.is_some() || dir.mtime.is_some());
         let Some(now) = has_deferred.then(|| dir.handle.fresh_inode().ok()).flatten() else { return };
         // Only the owner can set the mtime, so no warning is due for another user's directory.
         let is_ours = now.uid == self.euid || self.euid.is_root();
-        if let Some(modified) = dir.modified.filter(|&modified| is_ours && modified != now.mtime)
-            && let Err(error) = dir.handle.reopen(OFlags::RDONLY).and_then(|open| set_mtime(&open, modified))
+        if let Some(mtime) = dir.mtime.filter(|&mtime| is_ours && mtime != now.mtime)
+            && let Err(error) = dir.handle.reopen(OFlags::RDONLY).and_then(|open| set_mtime(&open, mtime))
         {
             self.report(Problem::MetadataNotSet("time", error), &dir.path, &dir.path);
         }
@@ -125,7 +113,7 @@ impl DestDirs {
         }
         let mut dir = DestDir::new(handle, path, false);
         // The directory already has the source's mtime, which must be restored after writing in it.
-        dir.modified = self.seen.has(NameMark::Dir, &dir.path).then_some(inode.mtime);
+        dir.mtime = self.seen.has(NameMark::Dir, &dir.path).then_some(inode.mtime);
         let is_inaccessible = inode.uid == self.euid && !self.euid.is_root() && inode.mode & 0o700 != 0o700;
         if is_inaccessible && !self.dry_run && dir.handle.chmod(inode.mode | 0o700).is_ok() {
             dir.mode = Some(inode.mode);
@@ -138,19 +126,13 @@ impl DirOpener for DestDirs {
     type Dir = DestDir;
     type Error = PathObstacle;
 
-    fn enter(
-        &mut self,
-        parent: &mut DestDir,
-        name: &OsStr,
-        full_path: &RelPath,
-        end: usize,
-    ) -> Result<DestDir, PathObstacle> {
+    fn enter(&mut self, parent: &mut DestDir, name: &OsStr, to: &RelPath, end: usize) -> Result<DestDir, PathObstacle> {
         let io_error = |error| PathObstacle::Io(parent.path.clone(), error);
         let (mut found, mut created) = (parent.handle.child(name), None);
         if let Some(mode) = self.create_mode
             && found.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
         {
-            let mode = if end == full_path.as_bytes().len() { mode } else { DEFAULT_DIR_MODE };
+            let mode = if end == to.as_bytes().len() { mode } else { DEFAULT_DIR_MODE };
             match rustix::fs::mkdirat(&parent.handle, name, Mode::from_raw_mode((mode | 0o700).into())) {
                 Ok(()) => created = Some(mode),
                 Err(Errno::EXIST) => {}
@@ -158,7 +140,7 @@ impl DirOpener for DestDirs {
             }
             found = parent.handle.child(name);
         }
-        let (handle, path) = (found.map_err(io_error)?, full_path.prefix(end));
+        let (handle, path) = (found.map_err(io_error)?, to.prefix(end));
         match (handle.inode().kind, created) {
             (FileKind::Dir, Some(mode)) => Ok(DestDir { mode: Some(mode), ..DestDir::new(handle, path, true) }),
             (FileKind::Dir, None) => Ok(self.enter_existing(handle, path)),

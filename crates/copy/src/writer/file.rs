@@ -2,21 +2,19 @@
 //! possible, the file is staged first and then overwritten in place, with a warning.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, Seek};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::Arc;
 
-use boxhome_fs::staged::{self, StagedFile};
-use boxhome_fs::{AbsPath, FileKind, Handle, Inode, Stamp};
+use boxhome_fs::staged::{self, Adopt, StagedFile};
+use boxhome_fs::{AbsPath, FileKind, Handle, Inode, Stamp, Uid};
 use rustix::fs::{AtFlags, FallocateFlags, OFlags, RawMode, Timespec, Timestamps, UTIME_OMIT};
 use rustix::io::Errno;
 
-use super::WriterIdentity;
-use crate::problems::Problem;
 use crate::reader::hash_file;
-use crate::stream::{Chunk, Content, ContentEnd, StreamError};
+use crate::{Chunk, Content, ContentEnd, Problem, StreamError, file_io};
 
 /// The directory in which an entry is to be created.
 pub struct ParentDir {
@@ -46,10 +44,21 @@ pub enum WriteError {
     Stream(StreamError),
 }
 
+pub type WriteResult<T = WrittenFile> = Result<T, WriteError>;
+
 impl<E: Into<io::Error>> From<E> for WriteError {
     fn from(error: E) -> Self {
         Self::Io(error.into())
     }
+}
+
+/// Whom the writer writes for, and where it stages a file if the file's own directory accepts no new entry.
+pub struct WriterIdentity {
+    /// The user who is to own the files.
+    pub owner: Uid,
+    /// Makes a new entry the owner's, where this process is not the owner.
+    pub adopt: Option<Adopt>,
+    pub temporary: AbsPath,
 }
 
 /// The settings for writing files, which the pool's threads share.
@@ -62,27 +71,16 @@ pub struct FileWriter {
 }
 
 impl FileWriter {
-    /// Writes the file `name`. `fill` writes the content and returns its size.
-    pub fn write(
+    /// Writes the file `name`. `fill` writes the content and returns its size. `prepare` is called once the content is
+    /// complete, and the guard that it returns is held until the file has its final name.
+    pub fn write<Guard>(
         &self,
         parent: &ParentDir,
         name: &OsStr,
         stamp: Stamp,
-        fill: impl FnOnce(&File) -> Result<u64, WriteError>,
-    ) -> Result<WrittenFile, WriteError> {
-        self.write_guarded(parent, name, stamp, fill, || Ok(()))
-    }
-
-    /// Like [`Self::write`], but calls `prepare` once the content is complete, and holds the guard that it returns
-    /// until the file has its final name.
-    pub fn write_guarded<Guard>(
-        &self,
-        parent: &ParentDir,
-        name: &OsStr,
-        stamp: Stamp,
-        fill: impl FnOnce(&File) -> Result<u64, WriteError>,
-        prepare: impl FnOnce() -> Result<Guard, WriteError>,
-    ) -> Result<WrittenFile, WriteError> {
+        fill: impl FnOnce(&File) -> WriteResult<u64>,
+        prepare: impl FnOnce() -> WriteResult<Guard>,
+    ) -> WriteResult {
         let (dir, deferred_name) = (&*parent.dir, self.remove_empty_dir(parent, name)?);
         let name = deferred_name.as_deref().unwrap_or(name);
         let may_write_in_place = |error: &io::Error| self.identity.adopt.is_none() && is_disallowed(error);
@@ -97,20 +95,14 @@ impl FileWriter {
                     // Fail now if the old file cannot be written either, so that the content is not staged in vain.
                     self.open_in_place(dir, name).map_err(|_| error)?;
                 }
-                let temp_dir = AbsPath::root().join(fs::canonicalize(&self.identity.temporary)?);
-                let temp_dir = Handle::open_physical(&temp_dir)?;
-                let mut staged = StagedFile::create(&temp_dir, 0o600)?;
-                let bytes = fill(&staged.file)?;
+                let mut new = file_io::temporary_file(&self.identity.temporary)?;
+                let bytes = fill(&new)?;
                 if is_kept_mount {
-                    return Err(compare_mount(dir, name, &staged.file, bytes));
+                    return Err(compare_mount(dir, name, &new, bytes));
                 }
                 let _guard = prepare()?;
-                let mut old = self.open_in_place(dir, name)?;
-                return Ok(WrittenFile {
-                    bytes,
-                    warnings: overwrite(&mut old, &mut staged.file, bytes, stamp)?,
-                    deferred_name,
-                });
+                let warnings = overwrite(&mut self.open_in_place(dir, name)?, &mut new, bytes, stamp)?;
+                return Ok(WrittenFile { bytes, warnings, deferred_name });
             }
             staged => staged?,
         };
@@ -134,7 +126,7 @@ impl FileWriter {
 
     /// Removes an empty directory at `name`. If the directory is not empty and `--delete` will remove it, returns a
     /// temporary name to use until then.
-    pub fn remove_empty_dir(&self, parent: &ParentDir, name: &OsStr) -> Result<Option<OsString>, WriteError> {
+    pub fn remove_empty_dir(&self, parent: &ParentDir, name: &OsStr) -> WriteResult<Option<OsString>> {
         if parent.is_new || !parent.dir.stat_child(name).as_ref().is_ok_and(Inode::is_dir) {
             return Ok(None);
         }
@@ -161,12 +153,10 @@ impl FileWriter {
     /// in a sticky directory.
     fn open_in_place(&self, dir: &Handle, name: &OsStr) -> io::Result<File> {
         let old = dir.child(name)?;
-        let (inode, dir_inode) = (old.inode(), dir.inode());
-        let is_exclusive =
-            dir.is_only_link(name, inode) && (inode.uid == self.identity.owner || !dir_inode.is_sticky());
-        let is_allowed = inode.kind == FileKind::File
-            && if inode.mount == dir_inode.mount { is_exclusive } else { self.may_write_mount };
-        if is_allowed { old.reopen(OFlags::WRONLY) } else { Err(Errno::PERM.into()) }
+        let (inode, parent) = (old.inode(), dir.inode());
+        let is_exclusive = dir.is_only_link(name, inode) && (inode.uid == self.identity.owner || !parent.is_sticky());
+        let is_allowed = if inode.mount == parent.mount { is_exclusive } else { self.may_write_mount };
+        if inode.kind == FileKind::File && is_allowed { old.reopen(OFlags::WRONLY) } else { Err(Errno::PERM.into()) }
     }
 }
 
@@ -211,7 +201,7 @@ fn overwrite(old: &mut File, new: &mut File, size: u64, stamp: Stamp) -> io::Res
 }
 
 /// Writes `head`, a hole of `hole` bytes, and the rest of the content.
-pub fn write_content(file: &File, head: &[u8], hole: u64, content: &mut dyn Content) -> Result<u64, WriteError> {
+pub fn write_content(file: &File, head: &[u8], hole: u64, content: &mut dyn Content) -> WriteResult<u64> {
     file.write_all_at(head, 0)?;
     let (mut written, mut size) = (head.len() as u64, hole.saturating_add(head.len() as u64));
     loop {
@@ -238,8 +228,8 @@ fn set_metadata(file: &File, stamp: Stamp) -> Vec<Problem> {
     results.into_iter().filter_map(|(what, result)| Some(Problem::MetadataNotSet(what, result.err()?))).collect()
 }
 
-pub fn set_mtime(file: &impl AsFd, modified: i64) -> io::Result<()> {
-    Ok(rustix::fs::futimens(file, &mtime_only(modified))?)
+pub fn set_mtime(file: &impl AsFd, mtime: i64) -> io::Result<()> {
+    Ok(rustix::fs::futimens(file, &mtime_only(mtime))?)
 }
 
 pub fn mtime_only(nanoseconds: i64) -> Timestamps {

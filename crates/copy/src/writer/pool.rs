@@ -1,23 +1,19 @@
 //! A thread pool that writes small files, because creating a file costs far more than receiving it.
 
-use std::mem;
 use std::os::unix::fs::FileExt;
-use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::{iter, mem, thread};
 
 use boxhome_fs::{RelPath, Stamp};
 
-use super::file::{FileWriter, ParentDir, WriteError, WrittenFile};
+use super::file::{FileWriter, ParentDir, WriteResult};
 
 pub const MAX_THREADS: usize = 4;
 const MAX_FILES_IN_BATCH: usize = 128;
 const MAX_BYTES_IN_BATCH: usize = 1 << 20;
 
-pub struct FinishedWrite {
-    pub path: RelPath,
-    pub outcome: Result<WrittenFile, WriteError>,
-}
+type FinishedWrite = (RelPath, WriteResult);
 
 /// Files for a single directory, so that threads seldom contend for the same directory's lock.
 struct FileBatch {
@@ -42,7 +38,8 @@ impl FileBatch {
         let write = |(path, stamp, end): (RelPath, _, _)| {
             let content = &self.content[mem::replace(&mut start, end)..end];
             let fill = |file: &std::fs::File| Ok(file.write_all_at(content, 0).map(|()| content.len() as u64)?);
-            FinishedWrite { outcome: writer.write(&self.parent, path.split().1, stamp, fill), path }
+            let outcome = writer.write(&self.parent, path.split().1, stamp, fill, || Ok(()));
+            (path, outcome)
         };
         self.files.into_iter().map(write).collect()
     }
@@ -97,13 +94,14 @@ impl WritePool {
 /// Starts the threads. They end when the returned queue is dropped.
 fn spawn_threads(writer: &Arc<FileWriter>) -> (SyncSender<FileBatch>, Receiver<Vec<FinishedWrite>>) {
     let count = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-    let ((queue, batches), (report, results)) = (mpsc::sync_channel::<FileBatch>(2 * count), mpsc::channel());
+    let (queue, batches) = mpsc::sync_channel::<FileBatch>(2 * count);
+    let (report, results) = mpsc::channel();
     let batches = Arc::new(Mutex::new(batches));
     for _ in 0..count {
-        let (writer, batches, report): (_, _, Sender<_>) = (Arc::clone(writer), Arc::clone(&batches), report.clone());
+        let (writer, batches, report) = (Arc::clone(writer), Arc::clone(&batches), report.clone());
         let next = move || batches.lock().ok()?.recv().ok();
-        let _ = thread::Builder::new()
-            .spawn(move || std::iter::from_fn(next).try_for_each(|batch| report.send(batch.write(&writer))).is_ok());
+        let work = move || iter::from_fn(next).try_for_each(|batch| report.send(batch.write(&writer))).is_ok();
+        let _ = thread::Builder::new().spawn(work);
     }
     (queue, results)
 }

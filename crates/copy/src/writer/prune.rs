@@ -1,4 +1,7 @@
 //! Implements `--delete`: removes what lies below the copied directories and was not in the stream.
+//!
+//! This does not use [`boxhome_fs::walk`], which opens directories itself and on several threads. Deleting has to go
+//! through the writer's own cursor, which makes a read-only directory writable and then restores its mode and mtime.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -9,11 +12,10 @@ use boxhome_fs::{Handle, MountId, RelPath, staged};
 use rustix::fs::AtFlags;
 
 use super::dirs::PathObstacle;
+use super::file::remove;
 use super::seen::NameMark;
-use super::{TreeWriter, file};
-use crate::problems::Problem;
-use crate::snapshot;
-use crate::stream::CopyAction;
+use super::state::TreeWriter;
+use crate::{Problem, snapshot};
 
 /// The state of one directory on the stack of the walk.
 struct PruneLevel {
@@ -24,7 +26,7 @@ struct PruneLevel {
 }
 
 impl TreeWriter {
-    pub(super) fn prune(&mut self) {
+    pub fn prune(&mut self) {
         let roots = self.placement.sources.iter().filter(|source| source.kind.is_tree());
         let mut roots: Vec<_> = roots.map(|source| source.name.clone()).collect();
         if roots.iter().any(RelPath::is_empty) {
@@ -112,9 +114,8 @@ impl TreeWriter {
             self.excludes.matches_relative(&below, is_dir) || self.is_barred_ignoring_case(&below, path, is_dir)
         };
         let has_rules = !self.excludes.is_empty() || self.folded_excludes.is_some();
-        self.placement.is_protected(path, is_dir)
-            || (has_rules
-                && self.placement.sources.iter().any(|source| path.strip_prefix(&source.name).is_some_and(is_excluded)))
+        let mut in_sources = self.placement.sources.iter().filter_map(|source| path.strip_prefix(&source.name));
+        self.placement.is_protected(path, is_dir) || (has_rules && in_sources.any(is_excluded))
     }
 
     /// Whether `path` is a companion file of a database that stays. It may hold that database's last commits.
@@ -127,7 +128,7 @@ impl TreeWriter {
 
     /// Opens a directory without creating anything.
     fn open_dir(&mut self, path: &RelPath) -> io::Result<Arc<Handle>> {
-        self.dirs.create_nothing();
+        self.dirs.create_mode = None;
         match self.cursor.as_mut().ok_or(io::ErrorKind::NotFound)?.move_with(path, &mut self.dirs) {
             Ok(dir) => Ok(Arc::clone(&dir.handle)),
             Err(PathObstacle::Io(_, error)) => Err(error),
@@ -142,25 +143,25 @@ impl TreeWriter {
             true => Ok(rustix::fs::unlinkat(dir, name, flags)?),
             false => Err(io::Error::other("its directory was replaced during the copy")),
         };
-        if !self.rules.dry_run
-            && let Err(error) = self.open_dir(&parent).and_then(unlink)
-        {
+        if self.rules.dry_run {
+            self.result.count(|| self.placement.base.join(path), None);
+        } else if let Err(error) = self.open_dir(&parent).and_then(unlink) {
             self.dirs.report(Problem::DeleteFailed(error), path, &parent);
             return false;
+        } else {
+            self.result.deleted += 1;
         }
-        self.result.deleted += 1;
-        self.add_planned(CopyAction::Delete, path);
         true
     }
 
     /// Renames each deferred entry to its final name, or removes it if a directory still has that name.
-    pub(super) fn finish_deferred(&mut self, has_pruned: bool) {
+    pub fn finish_deferred(&mut self, has_pruned: bool) {
         for (path, temporary) in mem::take(&mut self.deferred) {
             let (parent, name) = path.split();
             let Ok(dir) = self.open_dir(&parent) else { continue };
             if !has_pruned || rustix::fs::renameat(&dir, &temporary, &dir, name).is_err() {
                 // If this fails, the next copy into this directory removes the file.
-                let _ = file::remove(&dir, &temporary);
+                let _ = remove(&dir, &temporary);
                 self.result.files -= 1;
                 self.report(Problem::DirInTheWay, &path);
             }

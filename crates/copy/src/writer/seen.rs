@@ -1,11 +1,12 @@
-//! Remembers the names that a stream has contained, in eight bytes for each.
+//! Remembers the names that a stream has contained, in eight bytes for each, and which of them differ by case.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::{RelPath, casefold};
+use boxhome_fs::{Handle, RelPath, casefold};
 
 use crate::entry::{Entry, EntryKind};
 
@@ -45,8 +46,8 @@ pub struct SeenNames {
 
 impl SeenNames {
     fn hash(&self, mark: NameMark, path: &RelPath) -> u64 {
-        let folds = self.ignores_case
-            && matches!(mark, NameMark::Name | NameMark::Dir | NameMark::Symlink | NameMark::Repeated);
+        use NameMark::{Dir, Name, Repeated, Symlink};
+        let folds = self.ignores_case && matches!(mark, Name | Dir | Symlink | Repeated);
         if folds { self.key.hash_one((mark, casefold::fold_path(path))) } else { self.key.hash_one((mark, path)) }
     }
 
@@ -98,5 +99,23 @@ impl SeenNames {
             ancestor = ancestor.split().0;
         }
         is_repeat
+    }
+}
+
+/// What one listing of a destination directory says about names that differ only by case.
+pub struct CaseListing {
+    pub dir: RelPath,
+    /// The collision keys for which the directory lists more than one name.
+    pub distinct: HashSet<String>,
+    pub has_collision: bool,
+}
+
+impl CaseListing {
+    /// If the directory cannot be listed, no name is distinct, so a variant that a lookup finds counts as a collision.
+    pub fn read(handle: Option<&Handle>, dir: RelPath) -> Self {
+        let (mut keys, mut distinct) = (HashSet::new(), HashSet::new());
+        let key = |name: &[u8]| casefold::collision_key(OsStr::from_bytes(name)).into_owned();
+        let _ = handle.map(|handle| handle.list(|entry| distinct.extend(keys.replace(key(entry.name.to_bytes())))));
+        Self { dir, distinct, has_collision: false }
     }
 }
