@@ -1,0 +1,8 @@
+//! Tests of the copy crate's decisions and formats. They call its functions directly, and need no root.
+
+mod archive;
+mod channel;
+mod placement;
+mod problems;
+mod support;
+mod tree;
