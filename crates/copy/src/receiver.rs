@@ -13,7 +13,7 @@ use rustix::fs::Mode;
 use rustix::io::Errno;
 
 use crate::symlink_check::check_symlinks;
-use crate::writer::{TreeWriter, WriterIdentity};
+use crate::writer::TreeWriter;
 use crate::{Content, CopyResult, CopyRules, Entry, Placement, Problem, ProblemLog, Sink, StreamError, Want};
 
 /// Replaces the system's bare refusal in each fault with its cause. The checks that do so are in a higher crate.
@@ -32,18 +32,17 @@ impl CopyReceiver {
         rules: CopyRules,
         explain: Explainer,
     ) -> Result<Self, CopyResult> {
-        let (view, user) = (LiveView::new(), OwnRights::of(contract.user.ids.uid)?.uid());
-        let identity = WriterIdentity { owner: user, adopt: None, temporary: contract.temporary.clone() };
+        let (view, rights) = (LiveView::new(), OwnRights::of(contract.user.ids.uid)?);
         let refused = |error| {
             let mut problems = ProblemLog::default();
             problems.add(Problem::WriteFailed(error), placement.base.clone());
             CopyResult { faults: explain(problems.faults()), ..CopyResult::default() }
         };
         let resolved = Resolved::resolve(&view, &placement.base).map_err(refused)?;
-        check_symlinks(&view, &placement.base, &resolved, user)?;
+        check_symlinks(&view, &placement.base, &resolved, rights.uid())?;
         let needs_base = !(rules.dry_run && resolved.is_missing());
         let base = needs_base.then(|| create_base(&resolved)).transpose().map_err(refused)?;
-        Ok(Self { writer: TreeWriter::new(base, placement, rules, identity)?, explain })
+        Ok(Self { writer: TreeWriter::new(base, placement, rules, rights, contract.temporary.clone())?, explain })
     }
 }
 

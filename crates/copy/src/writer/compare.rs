@@ -39,7 +39,7 @@ impl TreeWriter {
             if self.may_collide(&path) { Err(Want::Yes) } else { Ok((path, entry)) }
         };
         let comparisons: Vec<Comparison<'_>> = entries.iter().map(comparison).collect();
-        let comparer = Comparer { owner: self.files.identity.owner, checksum: self.rules.checksum };
+        let comparer = Comparer { owner: self.files.rights.uid(), checksum: self.rules.checksum };
         let mut slices = comparisons.chunks(comparisons.len().div_ceil(*THREADS).max(MIN_ENTRIES_PER_THREAD));
         let wants = thread::scope(|scope| {
             let first = slices.next().unwrap_or_default();
@@ -69,7 +69,7 @@ impl TreeWriter {
         let Some(dir) = self.lookup.dir(&parent) else { return };
         let Ok(file) = dir.child(name) else { return };
         let inode = file.inode();
-        let is_ours = inode.kind == FileKind::File && inode.uid == self.files.identity.owner;
+        let is_ours = inode.kind == FileKind::File && inode.uid == self.files.rights.uid();
         if is_ours
             && inode.mtime != stamp.mtime
             && !self.files.is_kept_mount(dir, name)

@@ -67,8 +67,7 @@ impl FileWriter {
     /// Locks the old database at `name`, and removes its companion files `stale`.
     fn lock_and_remove_logs(&self, parent: &ParentDir, name: &OsStr, stale: &[OsString]) -> LockResult {
         let dir = &*parent.dir;
-        // Root's writer gives what it writes to the user, who may have no right to the old content.
-        if !stale.is_empty() && self.identity.adopt.is_none() && snapshot::is_live(dir, name) {
+        if !stale.is_empty() && snapshot::is_live(dir, name) {
             drop(lock(dir, name)?);
             // First fold the logs into the old database, so that it is still complete if the copy is killed after the
             // logs are removed. If this fails, the database is replaced anyway.
@@ -83,7 +82,7 @@ impl FileWriter {
 
     fn replace_with_snapshot(&self, parent: &ParentDir, name: &OsStr) -> WriteResult<()> {
         let stamp = parent.dir.stat_child(name)?.stamp();
-        let mut snapshot = snapshot::take(&parent.dir, name, &self.identity.temporary)?;
+        let mut snapshot = snapshot::take(&parent.dir, name, &self.temporary)?;
         let stamp = Stamp { mode: stamp.mode & 0o777, ..stamp };
         // A program may have opened the database while the snapshot was taken, and must then keep this inode.
         let fill = |mut file: &File| Ok(io::copy(&mut snapshot, &mut file)?);

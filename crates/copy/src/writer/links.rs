@@ -8,7 +8,7 @@ use boxhome_fs::{FileKind, Handle, Inode, RelPath, Stamp, escape, staged};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::file::{ParentDir, WriteError, WriteResult, WrittenFile, is_disallowed, mtime_only, remove};
+use super::file::{ParentDir, WriteError, WriteResult, WrittenFile, is_disallowed, remove};
 use super::seen::NameMark;
 use super::state::TreeWriter;
 use crate::{Entry, EntryKind, EntryName, Problem, snapshot};
@@ -24,8 +24,8 @@ impl TreeWriter {
                 return Err(io::Error::other("it was replaced as soon as it was made"));
             }
             // Not every kernel can set a symlink's mtime through a handle, and no comparison depends on it.
-            let _ = symlink.set_symlink_times(&mtime_only(stamp.mtime));
-            self.files.identity.adopt.as_ref().map_or(Ok(()), |adopt| adopt(&symlink))
+            let _ = symlink.set_symlink_times(&staged::mtime_only(stamp.mtime));
+            Ok(())
         };
         let prepared = self.prepare_for_database(&dest, &path, false);
         let outcome = prepared.and_then(|_lock| self.replace_with(&dest, path.split().1, make));

@@ -25,7 +25,6 @@ use rustix::fs::AtFlags;
 pub use self::database::{is_open as is_open_database, try_lock as try_lock_database};
 use self::dirs::PathObstacle;
 use self::file::WriteError;
-pub(crate) use self::file::WriterIdentity;
 pub use self::file::{is_disallowed, set_mtime};
 use self::seen::NameMark;
 pub(crate) use self::state::TreeWriter;

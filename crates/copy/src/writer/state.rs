@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use boxhome_fs::cursor::DirCursor;
 use boxhome_fs::staged::DEFAULT_DIR_MODE;
-use boxhome_fs::{Error, Globs, Handle, RelPath, casefold, escape};
+use boxhome_fs::{AbsPath, Error, Globs, Handle, RelPath, casefold, escape};
+use boxhome_privileged::OwnRights;
 
 use super::dirs::{DestDir, DestDirs, PathObstacle};
-use super::file::{FileWriter, ParentDir, WriteError, WriteResult, WriterIdentity, WrittenFile};
+use super::file::{FileWriter, ParentDir, WriteError, WriteResult, WrittenFile};
 use super::pool::WritePool;
 use super::seen::{CaseListing, NameMark};
 use crate::{CopyResult, CopyRules, Placement, Problem, Want};
@@ -58,7 +59,8 @@ impl TreeWriter {
         base: Option<Handle>,
         placement: Placement,
         rules: CopyRules,
-        identity: WriterIdentity,
+        rights: OwnRights,
+        temporary: AbsPath,
     ) -> Result<Self, Error> {
         let mut dirs = DestDirs::new(placement.base.clone(), rules.dry_run);
         let matches_names = rules.delete || !rules.excludes.is_empty() || !placement.protected.is_empty();
@@ -68,7 +70,7 @@ impl TreeWriter {
         };
         let folded_excludes = dirs.seen.ignores_case.then(|| Globs::with_case(&rules.excludes, true)).transpose()?;
         let may_write_mount = placement.dest_is_copy && !placement.sources.iter().any(|source| source.kind.is_tree());
-        let files = Arc::new(FileWriter { identity, may_defer: rules.delete, may_write_mount });
+        let files = Arc::new(FileWriter { rights, temporary, may_defer: rules.delete, may_write_mount });
         Ok(Self {
             excludes: Globs::new(&rules.excludes)?,
             folded_excludes,

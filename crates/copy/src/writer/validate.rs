@@ -39,7 +39,7 @@ impl TreeWriter {
         let keeps_mode = kind == Some(SourceKind::Stream) && !self.rules.sets_modes;
         let old = if keeps_mode { self.lookup.open(path) } else { None };
         match old.map(|old| *old.inode()).filter(|old| old.kind == FileKind::File) {
-            Some(old) if old.uid == self.files.identity.owner => old.mode & 0o777,
+            Some(old) if old.uid == self.files.rights.uid() => old.mode & 0o777,
             Some(old) => old.mode & entry.safe_mode() | 0o600,
             None => entry.safe_mode(),
         }
