@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use boxhome_fs::{AbsPath, RelPath};
 use serde::{Deserialize, Serialize};
 
-use crate::git::index::GitEntry;
+use crate::git::GitEntry;
 use crate::listing::{self, SyncSide};
 use crate::messages::{
     ApplyResult, ChangeRole, Hash, Head, Oid, Pairing, PathChange, PathState, RepoHistory, SyncItem,
@@ -33,7 +33,7 @@ pub struct BaselineIdentity {
     #[serde(with = "serde_bytes")]
     pub operand: Vec<u8>,
     /// The box's directory as the box resolved it.
-    pub directory: Option<AbsPath>,
+    pub dir: Option<AbsPath>,
     /// The birth time of the host's directory, if known. It keeps a new clone there from using this baseline.
     pub created: Option<SystemTime>,
     pub pairing: Option<Pairing>,
@@ -124,8 +124,7 @@ pub enum Direction {
     Pull,
 }
 
-/// What a push is about to do. It is stored first, so that the writes of an interrupted push are not later mistaken for
-/// the box's own work.
+/// What a push is about to do. It is stored first, so that an interrupted push is not mistaken for the box's work.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct PushIntent {
     /// The id of the baseline's pairing.
@@ -159,33 +158,22 @@ struct BaselineV1 {
 
 impl From<BaselineV1> for Baseline {
     fn from(BaselineV1 { created, pairing, items, histories }: BaselineV1) -> Self {
-        let (own, histories): (Vec<_>, Vec<_>) =
-            histories.into_iter().partition(|history| history.path.as_bytes() == b".git");
+        let (own, histories): (Vec<_>, Vec<_>) = histories.into_iter().partition(|it| it.path.as_bytes() == b".git");
         let mut repos: Vec<_> = histories.into_iter().map(RepoBase::new).collect();
         if let Some((top, own)) = repos.iter_mut().find(|repo| repo.history.path.is_empty()).zip(own.first()) {
             top.host_head = own.head.clone();
         }
-        Self {
-            identity: BaselineIdentity { created, pairing, ..BaselineIdentity::default() },
-            items,
-            repos,
-            ..Self::default()
-        }
+        let identity = BaselineIdentity { created, pairing, ..BaselineIdentity::default() };
+        Self { identity, items, repos, ..Self::default() }
     }
 }
 
 impl RepoBase {
     /// Returns the baseline for two sides that both have `history`.
     pub fn new(history: RepoHistory) -> Self {
-        Self {
-            host_head: history.head.clone(),
-            box_commit: history.commit().cloned(),
-            unmerged_head: None,
-            resets: 0,
-            staged: BTreeMap::new(),
-            exclude: Vec::new(),
-            history,
-        }
+        let (host_head, box_commit) = (history.head.clone(), history.commit().cloned());
+        let (staged, exclude) = Default::default();
+        Self { history, host_head, box_commit, unmerged_head: None, resets: 0, staged, exclude }
     }
 }
 
@@ -205,12 +193,16 @@ impl PendingChange {
     }
 }
 
+/// Returns those of `changes` that were applied.
+pub fn applied<'c>(changes: &'c [PathChange], outcomes: &[ApplyResult]) -> Vec<&'c PathChange> {
+    changes.iter().zip(outcomes).filter(|(_, outcome)| **outcome == ApplyResult::Done).map(|pair| pair.0).collect()
+}
+
 /// Returns the path and the state that the baseline gets once `change` is applied, if it gets any.
 pub fn entry_after(change: &PathChange) -> Option<(&RelPath, Option<&PathState>)> {
     match &change.role {
-        ChangeRole::Update | ChangeRole::UpdateOverWork | ChangeRole::ConflictCopy(_) => {
-            Some((change.source(), change.to.as_ref()))
-        }
+        ChangeRole::Update | ChangeRole::UpdateOverWork => Some((&change.path, change.to.as_ref())),
+        ChangeRole::ConflictCopy(source) => Some((source, change.to.as_ref())),
         ChangeRole::Merged(theirs) => Some((&change.path, Some(theirs))),
         ChangeRole::AliasCopy(_) | ChangeRole::Local | ChangeRole::Cleanup => None,
     }
@@ -231,11 +223,10 @@ impl Baseline {
     /// Returns an empty baseline for a box whose workspace was replaced. Pending changes are kept as orphans, since the
     /// host may hold the only copy of their content.
     pub fn reset(&self) -> Self {
-        let orphan = |pending: &PendingChange| PendingChange { is_orphan: true, ..pending.clone() };
-        let has_content = |entry: &&PendingChange| {
-            entry.kind != PendingKind::Discarded && entry.theirs.as_ref().is_some_and(PathState::is_content)
-        };
-        Self { pending: self.pending.iter().filter(has_content).map(orphan).collect(), ..Self::default() }
+        let orphan = |entry: &PendingChange| PendingChange { is_orphan: true, ..entry.clone() };
+        let with_content = self.pending.iter().filter(|entry| entry.theirs.as_ref().is_some_and(PathState::is_content));
+        let pending = with_content.filter(|entry| entry.kind != PendingKind::Discarded).map(orphan).collect();
+        Self { pending, ..Self::default() }
     }
 
     /// Whether recording an update would change the baseline, even with no change made.
@@ -246,29 +237,18 @@ impl Baseline {
     }
 
     /// Records the changes that were applied, and the paths that needed none. This is the last step of a run.
-    pub fn record(
-        &mut self,
-        direction: Direction,
-        update: &BaselineUpdate,
-        changes: &[PathChange],
-        outcomes: &[ApplyResult],
-    ) {
-        let done = || {
-            changes.iter().zip(outcomes).filter(|(_, outcome)| **outcome == ApplyResult::Done).map(|(change, _)| change)
-        };
+    pub fn record(&mut self, direction: Direction, update: &BaselineUpdate, done: &[&PathChange]) {
         update.repos.iter().for_each(|repo| self.set_repo(repo.clone()));
 
         listing::amend_items(&mut self.items, update.agreed.iter().cloned());
-        listing::amend_items(
-            &mut self.items,
-            done().filter_map(entry_after).map(|(path, to)| (path.clone(), to.cloned())),
-        );
+        let entries = done.iter().copied().filter_map(entry_after);
+        listing::amend_items(&mut self.items, entries.map(|(path, to)| (path.clone(), to.cloned())));
 
         self.from_box.extend(update.left_behind.iter().cloned());
         for (path, _) in &update.agreed {
             self.from_box.remove(path);
         }
-        for change in done().filter(|change| change.touches_content()) {
+        for change in done.iter().filter(|change| change.touches_content()) {
             if direction == Direction::Pull && change.role == ChangeRole::Update && !self.repos.is_empty() {
                 self.from_box.insert(change.path.clone());
             } else {
@@ -278,32 +258,31 @@ impl Baseline {
 
         // A conflict with a copy stays pending as long as the copy exists. Any other ends once both sides agree.
         self.pending = update.pending.clone();
-        if !self.pending.is_empty() {
-            let is_taken = |change: &&PathChange| {
-                matches!(change.role, ChangeRole::Update | ChangeRole::UpdateOverWork | ChangeRole::Local)
-            };
-            let taken: HashSet<_> = done().filter(is_taken).map(|change| &change.path).collect();
-            let deleted: HashSet<_> =
-                done().filter(|change| change.role == ChangeRole::Cleanup).map(|change| &change.path).collect();
-            self.pending
-                .retain(|entry| entry.copy().map_or(!taken.contains(&entry.path), |copy| !deleted.contains(copy)));
+        if self.pending.is_empty() {
+            return;
         }
+        let (mut taken, mut deleted) = (HashSet::new(), HashSet::new());
+        for change in done {
+            match change.role {
+                ChangeRole::Update | ChangeRole::UpdateOverWork | ChangeRole::Local => _ = taken.insert(&change.path),
+                ChangeRole::Cleanup => _ = deleted.insert(&change.path),
+                _ => {}
+            }
+        }
+        self.pending.retain(|entry| entry.copy().map_or(!taken.contains(&entry.path), |copy| !deleted.contains(copy)));
     }
 
     /// Records the part of an interrupted push that reached the box, going by the box's listing and repositories.
     pub fn record_interrupted_push(&mut self, intent: PushIntent, listed: &[SyncItem], histories: &[&RepoHistory]) {
-        let outcome = |change: &PathChange| match change.has_result(listing::find(listed, &change.path)) {
-            true => ApplyResult::Done,
-            false => ApplyResult::Skipped,
-        };
-        let outcomes: Vec<_> = intent.changes.iter().map(outcome).collect();
+        let has_arrived = |change: &&PathChange| change.has_result(listing::find(listed, &change.path));
+        let done: Vec<_> = intent.changes.iter().filter(has_arrived).collect();
         let partly = |intended: &RepoBase| {
             let found = histories.iter().find(|history| history.path == intended.history.path)?;
             Some(self.repo_after_interruption(intended, found))
         };
         let repos = intent.update.repos.iter().filter_map(partly).collect();
         let update = BaselineUpdate { repos, pending: self.pending.clone(), ..intent.update };
-        self.record(Direction::Push, &update, &intent.changes, &outcomes);
+        self.record(Direction::Push, &update, &done);
     }
 
     /// Returns a repository's baseline with each ref, `HEAD` and the index as intended, where the box has them so.
@@ -318,7 +297,7 @@ impl Baseline {
             history.index = wanted.index;
             base.staged = intended.staged.clone();
         }
-        if (&found.head, found.commit()) == (&wanted.head, wanted.commit()) {
+        if found.checkout() == wanted.checkout() {
             history.head = wanted.head.clone();
             base.host_head = intended.host_head.clone();
             base.box_commit = intended.box_commit.clone();

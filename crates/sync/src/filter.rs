@@ -1,7 +1,8 @@
 //! The globs of `--include`, `--exclude` and `--accept`.
 
-use boxhome_fs::{Error, Globs, RelPath};
+use boxhome_fs::{Globs, RelPath};
 
+use crate::Result;
 use crate::listing::AncestorSearch;
 
 pub struct Filter {
@@ -11,7 +12,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn new(includes: &[String], excludes: &[String], accepts: &[String]) -> Result<Self, Error> {
+    pub fn new(includes: &[String], excludes: &[String], accepts: &[String]) -> Result<Self> {
         Ok(Self { includes: Globs::new(includes)?, excludes: Globs::new(excludes)?, accepts: Globs::new(accepts)? })
     }
 
@@ -32,9 +33,8 @@ impl Filter {
 /// whether it is a directory, and is fastest for paths in sorted order.
 fn covered_by(globs: &Globs) -> impl FnMut(&RelPath, bool) -> bool {
     let mut search = AncestorSearch::default();
-    move |path, is_directory| {
+    move |path, is_dir| {
         !globs.is_empty()
-            && (search.find(path, |directory| globs.matches_relative(directory, true).then_some(())).is_some()
-                || globs.matches_relative(path, is_directory))
+            && (search.any(path, |dir| globs.matches_relative(dir, true)) || globs.matches_relative(path, is_dir))
     }
 }

@@ -9,16 +9,16 @@ use std::sync::Arc;
 
 use boxhome_copy::Endpoint;
 use boxhome_fs::access::resolve;
-use boxhome_fs::{AbsPath, FileKind, Handle, RelPath, casefold};
+use boxhome_fs::{AbsPath, FileKind, Handle, RelPath};
 use gix_glob::pattern::Case;
 use gix_glob::{Pattern, wildmatch};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use crate::git::Repo;
-use crate::listing::AncestorSearch;
+use crate::Result;
+use crate::git::{MAX_IGNORE_BYTES, Repo};
+use crate::listing::{self, AncestorSearch};
 
-pub const MAX_BYTES: u64 = 4 << 20;
 pub const FILE_NAME: &str = ".gitignore";
 
 /// The text of all ignore rules of a workspace, keyed by the directory that they are relative to.
@@ -48,7 +48,6 @@ pub struct Ignores {
     ignores_case: bool,
 }
 
-/// The rules of one file.
 struct FilePatterns {
     /// The offset in an absolute path at which the part below the file's directory starts.
     start: usize,
@@ -56,54 +55,52 @@ struct FilePatterns {
 }
 
 /// Reads a directory's own `.gitignore`. As in git, a `.gitignore` that is a symlink has no rules.
-pub fn read(directory: &Handle) -> io::Result<Vec<u8>> {
-    let (mut text, file) = (Vec::new(), directory.child(FILE_NAME)?);
+pub fn read(dir: &Handle) -> io::Result<Vec<u8>> {
+    let (mut text, file) = (Vec::new(), dir.child(FILE_NAME)?);
     if file.inode().kind == FileKind::File {
-        file.reopen(OFlags::RDONLY)?.take(MAX_BYTES).read_to_end(&mut text)?;
+        file.reopen(OFlags::RDONLY)?.take(MAX_IGNORE_BYTES).read_to_end(&mut text)?;
     }
     Ok(text)
 }
 
 /// Whether git may take the file at this path for a `.gitignore`, on any filesystem.
 pub fn is_ignore_file(path: &RelPath) -> bool {
-    let name = path.split().1.as_encoded_bytes();
-    name.len() >= FILE_NAME.len() && RelPath::new(name).is_ok_and(|name| casefold::fold_path(&name) == FILE_NAME)
+    let name = path.split().1;
+    name.len() >= FILE_NAME.len() && listing::folded_name(name) == FILE_NAME
 }
 
 /// Reads a file of rules that may be missing. An unreadable one is an error on the host: private files would be sent.
-fn read_rules_file(site: &Endpoint<'_>, file: &AbsPath) -> io::Result<Vec<u8>> {
-    match resolve::read_file(site.view, file, MAX_BYTES) {
+fn read_rules_file(endpoint: &Endpoint<'_>, file: &AbsPath) -> io::Result<Vec<u8>> {
+    match resolve::read_file(endpoint.view, file, MAX_IGNORE_BYTES) {
         Some(text) => Ok(strip_bom(&text).into()),
-        None if site.is_host && file.is_file() => Err(io::Error::other(format!("{file} cannot be read"))),
+        None if endpoint.is_host && file.is_file() => Err(io::Error::other(format!("{file} cannot be read"))),
         None => Ok(Vec::new()),
     }
 }
 
 impl TopRules {
-    pub fn read(site: &Endpoint<'_>, top: &AbsPath, repo: Option<&Repo<'_>>) -> io::Result<Self> {
-        let usual = || {
-            let config = site.environment.path("XDG_CONFIG_HOME").or_else(|| Some(site.home.as_ref()?.join(".config")));
-            Some(config?.join("git/ignore"))
-        };
+    pub fn read(endpoint: &Endpoint<'_>, top: &AbsPath, repo: Option<&Repo<'_>>) -> io::Result<Self> {
+        let in_home = || Some(endpoint.home.as_ref()?.join(".config"));
+        let usual = || Some(endpoint.environment.path("XDG_CONFIG_HOME").or_else(in_home)?.join("git/ignore"));
         let users = repo.and_then(|repo| repo.setting("core.excludesfile").map(|path| repo.path_in(top, path)));
         let files = users.or_else(usual).into_iter().chain(repo.map(|repo| repo.common_dir.join("info/exclude")));
-        let texts: Vec<_> = files.map(|file| read_rules_file(site, &file)).collect::<Result<_, _>>()?;
+        let texts: Vec<_> = files.map(|file| read_rules_file(endpoint, &file)).collect::<Result<_, _>>()?;
         let ignores_case = repo.is_some_and(|repo| repo.is_on("core.ignorecase"));
         Ok(Self { text: texts.join(&b'\n'), ignores_case })
     }
 }
 
 impl RuleTexts {
-    /// Reads the rules for a workspace that is not the top of a repository, but may lie in the repository `around`. If
-    /// that repository ignores the workspace itself, its rules do not apply.
-    pub fn from_above(site: &Endpoint<'_>, workspace: &AbsPath, around: Option<&Repo<'_>>) -> io::Result<Self> {
+    /// Reads the rules for a workspace that is not the top of a repository, but may lie in `enclosing`. If that
+    /// repository ignores the workspace itself, its rules do not apply.
+    pub fn from_above(endpoint: &Endpoint<'_>, workspace: &AbsPath, enclosing: Option<&Repo<'_>>) -> io::Result<Self> {
         let mut texts = Self::default();
-        if let Some(repo) = around {
-            texts.at(&repo.top).top = Some(TopRules::read(site, &repo.top, Some(repo))?);
+        if let Some(repo) = enclosing {
+            texts.at(&repo.top).top = Some(TopRules::read(endpoint, &repo.top, Some(repo))?);
             let (mut rules, mut here) = (Ignores::default(), repo.top.clone());
             let mut is_ignored = false;
             for name in workspace.strip_prefix(&repo.top).unwrap_or(Path::new("")) {
-                texts.at(&here).gitignore = read_rules_file(site, &here.join(FILE_NAME))?;
+                texts.at(&here).gitignore = read_rules_file(endpoint, &here.join(FILE_NAME))?;
                 rules = rules.with(&here, &texts.0[&here]);
                 here = here.join(name);
                 is_ignored |= rules.matches(&here, true);
@@ -113,37 +110,33 @@ impl RuleTexts {
             }
             texts.0.clear();
         }
-        texts.at(workspace).top = Some(TopRules::read(site, workspace, None)?);
+        texts.at(workspace).top = Some(TopRules::read(endpoint, workspace, None)?);
         Ok(texts)
     }
 
-    pub fn at(&mut self, directory: &AbsPath) -> &mut RuleText {
-        self.0.entry(directory.clone()).or_default()
+    pub fn at(&mut self, dir: &AbsPath) -> &mut RuleText {
+        self.0.entry(dir.clone()).or_default()
     }
 
     /// Compiles the rules that apply in a directory.
-    pub fn compile_for(&self, directory: &AbsPath) -> Ignores {
-        let above = self.0.iter().filter(|(place, _)| directory.starts_with(place));
+    pub fn compile_for(&self, dir: &AbsPath) -> Ignores {
+        let above = self.0.iter().filter(|(place, _)| dir.starts_with(place));
         above.fold(Ignores::default(), |rules, (place, text)| rules.with(place, text))
     }
 
     /// Returns these rules with the text of some `.gitignore` files replaced.
-    pub fn with_files<'f>(
-        &self,
-        workspace: &AbsPath,
-        files: impl IntoIterator<Item = (&'f RelPath, &'f [u8])>,
-    ) -> Self {
+    pub fn with_files<'f>(&self, top: &AbsPath, files: impl IntoIterator<Item = (&'f RelPath, &'f Vec<u8>)>) -> Self {
         let mut texts = self.clone();
         for (path, text) in files {
-            texts.at(&workspace.join(path.split().0)).gitignore = text.into();
+            texts.at(&top.join(path.split().0)).gitignore = text.clone();
         }
         texts
     }
 
     /// Whether `after` could stop ignoring something that these rules ignore. Adding plain patterns cannot.
     pub fn may_loosen_into(&self, after: &Self) -> bool {
-        after.0.iter().any(|(directory, new)| {
-            let old = self.0.get(directory).map_or(&[][..], |old| &old.gitignore);
+        after.0.iter().any(|(dir, new)| {
+            let old = self.0.get(dir).map_or(&[][..], |old| &old.gitignore);
             let mut old_lines = patterns(old).peekable();
             let adds_exception =
                 patterns(&new.gitignore).any(|line| old_lines.next_if_eq(&line).is_none() && line.starts_with(b"!"));
@@ -163,25 +156,25 @@ fn strip_bom(text: &[u8]) -> &[u8] {
 
 impl Ignores {
     /// Returns these rules extended by those of a subdirectory.
-    pub fn with(self, directory: &AbsPath, text: &RuleText) -> Self {
+    pub fn with(self, dir: &AbsPath, text: &RuleText) -> Self {
         let above = match &text.top {
-            Some(top) => Self { rules: None, ignores_case: top.ignores_case }.with_lines(directory, &top.text),
+            Some(top) => Self { rules: None, ignores_case: top.ignores_case }.with_lines(dir, &top.text),
             None => self,
         };
-        above.with_lines(directory, &text.gitignore)
+        above.with_lines(dir, &text.gitignore)
     }
 
-    fn with_lines(self, directory: &AbsPath, text: &[u8]) -> Self {
+    fn with_lines(self, dir: &AbsPath, text: &[u8]) -> Self {
         let list: Vec<_> = gix_ignore::parse(text, false).map(|(pattern, ..)| pattern).collect();
         if list.is_empty() {
             return self;
         }
-        let start = directory.as_os_str().len() + usize::from(directory.parent().is_some());
+        let start = dir.as_os_str().len() + usize::from(dir.parent().is_some());
         Self { ignores_case: self.ignores_case, rules: Some(Arc::new((FilePatterns { start, list }, self))) }
     }
 
     /// Whether a rule ignores the entry itself. Its ancestors are not tested.
-    pub fn matches(&self, path: &Path, is_directory: bool) -> bool {
+    pub fn matches(&self, path: &Path, is_dir: bool) -> bool {
         let path = path.as_os_str().as_bytes();
         // A workspace may be the root, whose entries are then spelled with two slashes.
         let path = if path.starts_with(b"//") { &path[1..] } else { path };
@@ -191,7 +184,7 @@ impl Ignores {
             let (below, name) = (path.get(*start..)?.into(), name.checked_sub(*start).filter(|&at| at > 0));
             let mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
             let found =
-                list.iter().rfind(|rule| rule.matches_repo_relative_path(below, name, Some(is_directory), case, mode));
+                list.iter().rfind(|rule| rule.matches_repo_relative_path(below, name, Some(is_dir), case, mode));
             found.map(|pattern| !pattern.is_negative())
         };
         let mut files = iter::successors(self.rules.as_deref(), |(_, above)| above.rules.as_deref());
@@ -202,13 +195,10 @@ impl Ignores {
 /// Tests any path of a workspace against a set of ignore rules. It is fastest for paths in sorted order.
 pub struct IgnoreMatcher {
     workspace: AbsPath,
-    compiled: CompiledRules,
+    /// The rules that apply in each directory that has rules of its own, sorted by the bytes of the path.
+    dirs: Vec<CompiledDir>,
     search: AncestorSearch<()>,
 }
-
-/// The rules that apply in each directory that has rules of its own, sorted by the bytes of the path.
-#[derive(Default)]
-struct CompiledRules(Vec<CompiledDir>);
 
 struct CompiledDir {
     /// The absolute path, with a trailing slash.
@@ -220,37 +210,33 @@ struct CompiledDir {
 
 impl IgnoreMatcher {
     pub fn new(workspace: &AbsPath, texts: &RuleTexts) -> Self {
-        let with_slash = |directory: &Path| directory.join("").into_os_string().into_encoded_bytes();
+        let with_slash = |dir: &Path| dir.join("").into_os_string().into_encoded_bytes();
         let sorted: BTreeMap<_, _> = texts.0.iter().map(|entry| (with_slash(entry.0), entry)).collect();
-        let mut compiled = CompiledRules::default();
-        for (path, (directory, text)) in sorted {
-            let above = compiled.above(&path);
-            let rules = above.map(|at| compiled.0[at].rules.clone()).unwrap_or_default().with(directory, text);
-            compiled.0.push(CompiledDir { path, rules, above });
+        let mut dirs: Vec<CompiledDir> = Vec::new();
+        for (path, (dir, text)) in sorted {
+            let above = nearest_above(&dirs, &path);
+            let rules = above.map(|at| dirs[at].rules.clone()).unwrap_or_default().with(dir, text);
+            dirs.push(CompiledDir { path, rules, above });
         }
-        Self { workspace: workspace.clone(), compiled, search: AncestorSearch::default() }
+        Self { workspace: workspace.clone(), dirs, search: AncestorSearch::default() }
     }
 
-    pub fn ignores(&mut self, path: &RelPath, is_directory: bool) -> bool {
-        self.ignored_above(path).is_some() || self.compiled.matches(&self.workspace.join(path), is_directory)
+    pub fn ignores(&mut self, path: &RelPath, is_dir: bool) -> bool {
+        self.ignored_above(path).is_some() || any_matches(&self.dirs, &self.workspace.join(path), is_dir)
     }
 
     /// Returns the topmost ignored directory that contains `path`.
     pub fn ignored_above(&mut self, path: &RelPath) -> Option<&RelPath> {
-        let is_ignored =
-            |directory: &RelPath| self.compiled.matches(&self.workspace.join(directory), true).then_some(());
-        self.search.find(path, is_ignored).map(|(directory, ())| directory)
+        let is_ignored = |dir: &RelPath| any_matches(&self.dirs, &self.workspace.join(dir), true).then_some(());
+        self.search.find(path, is_ignored).map(|(dir, ())| dir)
     }
 }
 
-impl CompiledRules {
-    fn matches(&self, path: &Path, is_directory: bool) -> bool {
-        self.above(path.as_os_str().as_bytes()).is_some_and(|at| self.0[at].rules.matches(path, is_directory))
-    }
+fn any_matches(dirs: &[CompiledDir], path: &Path, is_dir: bool) -> bool {
+    nearest_above(dirs, path.as_os_str().as_bytes()).is_some_and(|at| dirs[at].rules.matches(path, is_dir))
+}
 
-    /// Returns the index of the nearest ancestor of `path`.
-    fn above(&self, path: &[u8]) -> Option<usize> {
-        let before = self.0.partition_point(|directory| directory.path[..] < *path).checked_sub(1);
-        iter::successors(before, |&at| self.0[at].above).find(|&at| path.starts_with(&self.0[at].path))
-    }
+fn nearest_above(dirs: &[CompiledDir], path: &[u8]) -> Option<usize> {
+    let before = dirs.partition_point(|dir| dir.path[..] < *path).checked_sub(1);
+    iter::successors(before, |&at| dirs[at].above).find(|&at| path.starts_with(&dirs[at].path))
 }

@@ -1,30 +1,30 @@
-//! The record of each pull: all that it is about to do, and a copy of all that it replaces.
+//! The undo journal: for each pull, a record of what it is about to do, and a backup of what it replaces.
 //!
-//! A record is on disk before the pull changes anything. It serves twice. If the pull is killed, the next run reads it
-//! to learn which files are the pull's. Once the pull has ended, it is what `undo` goes by.
+//! A record is on disk before the pull changes anything. If the pull is killed, the next run reads the record to learn
+//! which files the pull wrote. Once the pull has ended, `undo` uses it.
 //!
 //! | In the workspace's state directory | What it is |
 //! | --- | --- |
 //! | `undo/current/` | the record of a pull that has not ended |
-//! | `undo/TIME/` | that of one which has: the file `record`, and what it replaced under `files/` |
-//! | `undone/TIME/` | one that has been undone, with what the undo itself replaced under `pulled/` |
+//! | `undo/TIME/` | the record of a finished pull: the file `record`, and what it replaced under `files/` |
+//! | `undone/TIME/` | an undone record, with what the undo itself replaced under `pulled/` |
 
 use std::borrow::Cow;
-use std::fs;
-use std::io;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use boxhome_copy::io_error;
 use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
 use serde::{Deserialize, Serialize};
 
-use crate::apply::repos::RepoChange;
 use crate::baseline::{self, Baseline, BaselineUpdate, Direction, PendingChange, RepoBase};
-use crate::git::{Git, Repo, refs};
-use crate::listing;
+use crate::git::{Git, Repo, RepoChange, refs};
 use crate::messages::{ApplyResult, Hash, PathChange, RepoHistory, SyncItem};
 use crate::store::{self, Stored};
 use crate::tree::WorkTree;
+use crate::{IoContext, Result, listing};
 
 /// The newest records are kept whatever their age, and no record is dropped before it is this old.
 const MIN_KEPT: usize = 20;
@@ -67,6 +67,19 @@ impl Stored for PullRecord<'_> {
     const VERSION: u32 = 1;
 }
 
+impl PullRecord<'_> {
+    /// Returns the record of a pull that starts now and only moves refs.
+    pub fn new(box_name: &str, workspace: &AbsPath, repos: Vec<RepoChange>) -> Self {
+        let (time, created) = (SystemTime::now(), creation_time(workspace));
+        let (finishes, changes, modes, baseline) = Default::default();
+        Self { time, box_name: box_name.into(), created, finishes, changes, modes, repos, baseline }
+    }
+}
+
+pub fn creation_time(dir: &AbsPath) -> Option<SystemTime> {
+    dir.metadata().and_then(|found| found.created()).ok()
+}
+
 impl BaselineRecord {
     pub fn new(file_name: String, before: &Baseline, update: BaselineUpdate, changes: &[PathChange]) -> Self {
         let paths = || update.agreed.iter().map(|(path, _)| path).chain(changes.iter().map(PathChange::source));
@@ -80,7 +93,7 @@ impl BaselineRecord {
     }
 
     /// Loads the baseline, unless it has been replaced or cannot be used.
-    pub fn load(&self, state: &AbsPath) -> Result<Option<Baseline>, Error> {
+    pub fn load(&self, state: &AbsPath) -> Result<Option<Baseline>> {
         let file = state.join(&self.file_name);
         match store::load::<Baseline>(&file) {
             Err(store::StoreError::Read(error)) => Err(io_error("read", &file, &error)),
@@ -89,22 +102,15 @@ impl BaselineRecord {
     }
 
     /// Reverts the pull in `baseline`: the `undone` changes, and each repository except for the refs that `left`
-    /// returns for it. Anything that a later run has set is kept.
-    pub fn revert<'c, 'l>(
-        &self,
-        baseline: &mut Baseline,
-        undone: impl Iterator<Item = &'c PathChange>,
-        left: impl Fn(&RelPath) -> &'l [String],
-    ) {
+    /// has for it. Anything that a later run has set is kept.
+    pub fn revert(&self, baseline: &mut Baseline, undone: &[&PathChange], left: &BTreeMap<&RelPath, Vec<String>>) {
         let agreed = self.update.agreed.iter().map(|(path, state)| (path, state.as_ref()));
-        let mut reverted = std::collections::BTreeMap::new();
-        let mut revert = |path: &RelPath, after: Option<&_>| {
+        let mut reverted = BTreeMap::new();
+        for (path, after) in agreed.chain(undone.iter().copied().filter_map(baseline::entry_after)) {
             if listing::find(&baseline.items, path) == after {
                 reverted.insert(path.clone(), listing::find(&self.items, path).cloned());
             }
-        };
-        agreed.for_each(|(path, after)| revert(path, after));
-        undone.filter_map(baseline::entry_after).for_each(|(path, after)| revert(path, after));
+        }
         for path in reverted.keys() {
             match self.from_box.binary_search(path) {
                 Ok(_) => baseline.from_box.insert(path.clone()),
@@ -115,11 +121,10 @@ impl BaselineRecord {
         for after in &self.update.repos {
             let path = &after.history.path;
             let Some(now) = baseline.repo(path) else { continue };
+            let left = left.get(path).map_or(&[][..], Vec::as_slice);
             match self.repos.iter().find(|repo| repo.history.path == *path) {
-                None if now == after && left(path).is_empty() => {
-                    baseline.repos.retain(|repo| repo.history.path != *path)
-                }
-                before => baseline.set_repo(revert_repo(now.clone(), before, after, left(path))),
+                None if now == after && left.is_empty() => baseline.repos.retain(|repo| repo.history.path != *path),
+                before => baseline.set_repo(revert_repo(now.clone(), before, after, left)),
             }
         }
         // A conflict from this pull stays pending as long as its copy exists. The undo removes an unedited copy.
@@ -138,19 +143,17 @@ impl BaselineRecord {
 fn revert_repo(mut now: RepoBase, before: Option<&RepoBase>, after: &RepoBase, left: &[String]) -> RepoBase {
     let no_refs = Default::default();
     let old_refs = before.map_or(&no_refs, |before| &before.history.refs);
-    for name in
-        old_refs.keys().chain(after.history.refs.keys()).filter(|name| !left.iter().any(|kept| kept == name.as_str()))
-    {
+    let is_left = |name: &str| left.iter().any(|kept| kept == name);
+    for name in old_refs.keys().chain(after.history.refs.keys()).filter(|name| !is_left(name.as_str())) {
         if now.history.refs.get(name) == after.history.refs.get(name) {
             now.history.refs.remove(name);
             now.history.refs.extend(old_refs.get(name).map(|oid| (name.clone(), oid.clone())));
         }
     }
-    let checkout = |repo: &RepoBase| {
-        (repo.history.head.clone(), repo.history.index, repo.host_head.clone(), repo.box_commit.clone())
-    };
-    let is_left = left.iter().any(|name| name == "HEAD" || name == after.host_head.as_str());
-    match before.filter(|_| !is_left && checkout(&now) == checkout(after)) {
+    let is_unchanged = (&now.history.head, now.history.index) == (&after.history.head, after.history.index)
+        && (&now.host_head, &now.box_commit) == (&after.host_head, &after.box_commit);
+    let is_head_left = is_left("HEAD") || is_left(after.host_head.as_str());
+    match before.filter(|_| !is_head_left && is_unchanged) {
         Some(before) => {
             let history = RepoHistory { refs: now.history.refs, ..before.history.clone() };
             RepoBase { history, exclude: now.exclude, ..before.clone() }
@@ -165,14 +168,11 @@ fn pairing_of(baseline: &Baseline) -> Option<Hash> {
 
 /// The pull records of one workspace.
 pub struct UndoJournal {
-    state: AbsPath,
+    /// The directory in which boxhome stores the state of the workspace.
+    pub state: AbsPath,
 }
 
 impl UndoJournal {
-    pub fn new(state: &AbsPath) -> Self {
-        Self { state: state.clone() }
-    }
-
     /// The directory for the record of the pull that holds the workspace's lock.
     pub fn current(&self) -> AbsPath {
         self.state.join("undo/current")
@@ -180,7 +180,7 @@ impl UndoJournal {
 
     /// The directories of the pulls that can be undone, newest first.
     pub fn records(&self) -> Vec<AbsPath> {
-        numbered_dirs(&self.state.join("undo")).into_iter().map(|(_, directory)| directory).collect()
+        numbered_dirs(&self.state.join("undo")).into_iter().map(|(_, dir)| dir).collect()
     }
 
     /// Returns a path for a new record that sorts after all others, even if the clock has been set back.
@@ -196,8 +196,8 @@ impl UndoJournal {
         self.state.join("undone").join(record.file_name().unwrap_or_default())
     }
 
-    pub fn load(directory: &AbsPath) -> Result<Option<PullRecord<'static>>, Error> {
-        store::load(&directory.join(RECORD)).map_err(|why| damaged(directory, &directory.join(RECORD), &why.reason()))
+    pub fn load(dir: &AbsPath) -> Result<Option<PullRecord<'static>>> {
+        store::load(&dir.join(RECORD)).map_err(|why| damaged(dir, &dir.join(RECORD), &why.reason()))
     }
 
     /// The name of the newest record, if its pull was killed and no pull has ended since.
@@ -211,16 +211,10 @@ impl UndoJournal {
         let _ = fs::remove_file(self.state.join(UNFINISHED));
     }
 
-    /// Finishes the current record, keeping only the changes whose index passes `is_kept`. Returns the record's new
+    /// Finishes the current record, keeping only the changes at the indices `kept`. Returns the record's new
     /// directory, or `None` if nothing was left to record and the record was removed.
-    pub fn close(
-        &self,
-        mut record: PullRecord<'_>,
-        is_kept: impl Fn(usize) -> bool,
-        has_moved_refs: bool,
-    ) -> Result<Option<AbsPath>, Error> {
-        let (current, kept): (_, Vec<_>) =
-            (self.current(), (0..record.changes.len()).filter(|&at| is_kept(at)).collect());
+    pub fn close(&self, mut record: PullRecord<'_>, kept: &[usize], has_moved_refs: bool) -> Result<Option<AbsPath>> {
+        let current = self.current();
         if !has_moved_refs && kept.is_empty() {
             return remove(&current).map(|()| None);
         }
@@ -229,15 +223,15 @@ impl UndoJournal {
             record.changes = kept.iter().map(|&at| record.changes[at].clone()).collect();
             store::save(&current.join(RECORD), &record)?;
         }
-        let directory = self.next();
-        fs::rename(&current, &directory).map_err(|error| io_error("rename", &current, &error))?;
+        let dir = self.next();
+        fs::rename(&current, &dir).context("rename", &current)?;
         self.prune();
-        Ok(Some(directory))
+        Ok(Some(dir))
     }
 
     /// Finishes the record of a pull that was killed. The changes that it had applied go into the baseline, so that
     /// they are not mistaken for the user's own work.
-    pub fn recover(&self, git: &Git<'_>, workspace: &AbsPath) -> Result<(), Error> {
+    pub fn recover(&self, git: &Git<'_>, workspace: &AbsPath) -> Result<()> {
         let current = self.current();
         if !current.exists() {
             return Ok(());
@@ -247,9 +241,7 @@ impl UndoJournal {
         let mut tree = WorkTree::new(workspace.clone(), Default::default());
         let mut outcomes = Vec::new();
         for change in record.changes.iter() {
-            let found = tree
-                .current_state(&change.path)
-                .map_err(|error| io_error("read", &workspace.join(&change.path), &error))?;
+            let found = tree.current_state(&change.path).context("read", &workspace.join(&change.path))?;
             outcomes.push(match found {
                 found if change.has_result(found.as_ref()) => ApplyResult::Done,
                 found if found == change.from => ApplyResult::Skipped,
@@ -265,44 +257,41 @@ impl UndoJournal {
             && let Some(mut baseline) = recorded.load(&self.state)?
         {
             let is_complete = outcomes.iter().all(|outcome| *outcome == ApplyResult::Done);
-            let has_no_moves =
-                |path: &RelPath| record.repos.iter().all(|change| change.path != *path || change.is_empty());
+            let has_no_moves = |path: &RelPath| record.repos.iter().all(|repo| repo.path != *path || repo.is_empty());
             let mut update = recorded.update.clone();
-            update.repos.retain(|repo| {
-                moved.contains(&&repo.history.path) || (is_complete && has_no_moves(&repo.history.path))
-            });
-            baseline.record(Direction::Pull, &update, &record.changes, &outcomes);
+            let is_done = |path: &RelPath| moved.contains(&path) || (is_complete && has_no_moves(path));
+            update.repos.retain(|repo| is_done(&repo.history.path));
+            baseline.record(Direction::Pull, &update, &baseline::applied(&record.changes, &outcomes));
             store::save(&self.state.join(&recorded.file_name), &baseline)?;
         }
         // A file that has been edited since may have been replaced first, so its backup is kept.
-        if let Some(directory) = self.close(record, |at| outcomes[at] != ApplyResult::Skipped, has_moved_refs)? {
+        let kept: Vec<_> = (0..outcomes.len()).filter(|&at| outcomes[at] != ApplyResult::Skipped).collect();
+        if let Some(dir) = self.close(record, &kept, has_moved_refs)? {
             // If this write fails, the killed pull and the one that finishes it need one undo each.
-            let _ =
-                fs::write(self.state.join(UNFINISHED), directory.file_name().unwrap_or_default().as_encoded_bytes());
+            let _ = fs::write(self.state.join(UNFINISHED), dir.file_name().unwrap_or_default().as_encoded_bytes());
         }
         Ok(())
     }
 
     /// Removes the records that are past both [`MIN_KEPT`] and [`MIN_AGE`].
-    pub fn prune(&self) {
+    fn prune(&self) {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         for (name, kept) in [("undo", MIN_KEPT), ("undone", 0)] {
-            for (time, directory) in numbered_dirs(&self.state.join(name)).into_iter().skip(kept) {
+            for (time, dir) in numbered_dirs(&self.state.join(name)).into_iter().skip(kept) {
                 // The age of an undone record counts from its undo, which is the directory's modification time.
-                let touched = directory.metadata().and_then(|found| found.modified()).ok();
+                let touched = dir.metadata().and_then(|found| found.modified()).ok();
                 let touched = touched.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()).unwrap_or(now);
                 if touched.as_nanos().max(time) + MIN_AGE.as_nanos() < now.as_nanos() {
                     // The next pull tries again.
-                    let _ = remove(&directory);
+                    let _ = remove(&dir);
                 }
             }
         }
     }
 }
 
-fn is_applied(git: &Git<'_>, workspace: &AbsPath, change: &RepoChange) -> Result<bool, Error> {
-    let Some(repo) = Repo::locate(git, &workspace.join(&change.path), change.path.clone()) else { return Ok(false) };
-    let repo = repo.read()?;
+fn is_applied(git: &Git<'_>, workspace: &AbsPath, change: &RepoChange) -> Result<bool> {
+    let Some(repo) = Repo::open(git, workspace, &change.path)? else { return Ok(false) };
     let found = refs::list(&repo, &["refs/heads", "refs/boxhome"])?;
     let has_switched = change.switch().is_none_or(|head| *head == repo.history.head);
     Ok(has_switched && change.refs.iter().all(|step| found.get(&step.name) == step.new.as_ref()))
@@ -310,27 +299,21 @@ fn is_applied(git: &Git<'_>, workspace: &AbsPath, change: &RepoChange) -> Result
 
 /// Returns the subdirectories whose names are numbers, the largest first.
 fn numbered_dirs(parent: &AbsPath) -> Vec<(u128, AbsPath)> {
-    let number =
-        |entry: fs::DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, parent.join(entry.file_name())));
-    let mut found: Vec<_> = fs::read_dir(parent).into_iter().flatten().flatten().filter_map(number).collect();
+    let number = |name: OsString| Some((name.to_str()?.parse().ok()?, parent.join(&name)));
+    let mut found: Vec<_> = store::names_in(parent).filter_map(number).collect();
     found.sort_by(|a, b| b.cmp(a));
     found
 }
 
 /// Removes a record's directory. The record file goes first, so that a half-removed directory is not a record.
-fn remove(directory: &AbsPath) -> Result<(), Error> {
-    let unless_gone = |result: io::Result<()>| {
-        result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-    };
-    let removed =
-        unless_gone(fs::remove_file(directory.join(RECORD))).and_then(|()| unless_gone(fs::remove_dir_all(directory)));
-    removed.map_err(|error| io_error("remove", directory, &error))
+fn remove(dir: &AbsPath) -> Result<()> {
+    let unless_gone = |error: io::Error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) };
+    fs::remove_file(dir.join(RECORD)).or_else(unless_gone).context("remove", dir)?;
+    fs::remove_dir_all(dir).or_else(unless_gone).context("remove", dir)
 }
 
 /// Returns the error for a record, or one of its backups, that cannot be used.
-pub fn damaged(directory: &AbsPath, file: &AbsPath, why: &str) -> Error {
-    ErrorCode::Io.error(format!(
-        "cannot use {file}, since {why}; nothing was changed. Copy what you need from {}, and delete {directory} to go on",
-        directory.join(FILES)
-    ))
+pub fn damaged(dir: &AbsPath, file: &AbsPath, why: &str) -> Error {
+    let advice = format!("Copy what you need from {}, and delete {dir} to go on", dir.join(FILES));
+    ErrorCode::Io.error(format!("cannot use {file}, since {why}; nothing was changed. {advice}"))
 }

@@ -10,9 +10,10 @@ use std::collections::BTreeSet;
 use std::iter;
 use std::path::Path;
 
-use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
+use boxhome_fs::{AbsPath, ErrorCode, RelPath};
 use serde::{Deserialize, Serialize};
 
+use crate::Result;
 use crate::git::Repo;
 use crate::ignores::{IgnoreMatcher, RuleTexts};
 use crate::lock::WorkspaceLock;
@@ -43,7 +44,7 @@ impl Stored for KeptBack {
 
 /// The directory that stores a list, and the top of the project that the list applies to.
 struct ListLocation {
-    directory: AbsPath,
+    dir: AbsPath,
     top: AbsPath,
 }
 
@@ -52,63 +53,61 @@ impl ListLocation {
     fn all(host: &HostWorkspace<'_>) -> Vec<Self> {
         let upwards = iter::successors(Some(host.path.clone()), AbsPath::parent);
         let repos = upwards.filter_map(|top| Repo::locate(host.git, &top, RelPath::default()));
-        let own = Self { directory: host.state.clone(), top: host.path.clone() };
+        let own = Self { dir: host.state.clone(), top: host.path.clone() };
         repos.map(|repo| Self::of(&repo)).chain([own]).collect()
     }
 
     fn of(repo: &Repo<'_>) -> Self {
-        Self { directory: repo.common_dir.join("boxhome"), top: repo.top.clone() }
+        Self { dir: repo.common_dir.join("boxhome"), top: repo.top.clone() }
     }
 
-    fn load(&self) -> Result<KeptBack, Error> {
-        let file = self.directory.join(FILE_NAME);
+    fn load(&self) -> Result<KeptBack> {
+        let file = self.dir.join(FILE_NAME);
         let stored: Option<KeptBack> = store::load(&file).map_err(|why| {
-            ErrorCode::Io.error(format!(
-                "cannot use {file}, since {}. It lists ignored files that a box has tried to un-ignore; see with \
-                 `git status` that nothing private shows, delete it, and run this again",
-                why.reason()
-            ))
+            let advice = "see with `git status` that nothing private shows, delete it, and run this again";
+            let what = "It lists ignored files that a box has tried to un-ignore";
+            ErrorCode::Io.error(format!("cannot use {file}, since {}. {what}; {advice}", why.reason()))
         })?;
         Ok(stored.unwrap_or_default().relocated(&AbsPath::root(), &self.top))
     }
 
     /// Edits the stored list under a lock of its own, since pulls to different branches run concurrently.
-    fn edit(&self, edit: impl FnOnce(&mut KeptBack)) -> Result<(), Error> {
-        let _lock = WorkspaceLock::in_state(&self.directory, FILE_NAME, &self.top, None)?;
+    fn edit(&self, edit: impl FnOnce(&mut KeptBack)) -> Result<()> {
+        let _lock = WorkspaceLock::in_state(&self.dir, FILE_NAME, &self.top, None)?;
         let old = self.load()?;
         let mut new = old.clone();
         edit(&mut new);
         if new == old {
             return Ok(());
         }
-        store::save(&self.directory.join(FILE_NAME), &new.relocated(&self.top, &AbsPath::root()))
+        store::save(&self.dir.join(FILE_NAME), &new.relocated(&self.top, &AbsPath::root()))
     }
 }
 
 impl KeptBack {
     /// Loads and merges every list that applies to a workspace. `repos` are the repositories in the workspace.
-    pub fn load(host: &HostWorkspace<'_>, repos: &[Repo<'_>]) -> Result<Self, Error> {
+    pub fn load(host: &HostWorkspace<'_>, repos: &[Repo<'_>]) -> Result<Self> {
         let mut all = Self::default();
-        for place in ListLocation::all(host).into_iter().chain(repos.iter().map(ListLocation::of)) {
-            all.extend(place.load()?);
+        for list in ListLocation::all(host).into_iter().chain(repos.iter().map(ListLocation::of)) {
+            all.extend(list.load()?);
         }
         Ok(all)
     }
 
     /// Adds this list to the nearest stored list.
-    pub fn store(self, host: &HostWorkspace<'_>) -> Result<(), Error> {
+    pub fn store(self, host: &HostWorkspace<'_>) -> Result<()> {
         let nearest = ListLocation::all(host).into_iter().next().filter(|_| !self.is_empty());
-        nearest.map_or(Ok(()), |place| place.edit(|stored| stored.extend(self)))
+        nearest.map_or(Ok(()), |list| list.edit(|stored| stored.extend(self)))
     }
 
     /// Removes `names` from every stored list.
-    pub fn release(host: &HostWorkspace<'_>, repos: &[Repo<'_>], names: &BTreeSet<AbsPath>) -> Result<(), Error> {
+    pub fn release(host: &HostWorkspace<'_>, repos: &[Repo<'_>], names: &BTreeSet<AbsPath>) -> Result<()> {
         if names.is_empty() {
             return Ok(());
         }
-        for place in ListLocation::all(host).into_iter().chain(repos.iter().map(ListLocation::of)) {
-            if !place.load()?.names.is_disjoint(names) {
-                place.edit(|stored| stored.names.retain(|name| !names.contains(name)))?;
+        for list in ListLocation::all(host).into_iter().chain(repos.iter().map(ListLocation::of)) {
+            if !list.load()?.names.is_disjoint(names) {
+                list.edit(|stored| stored.names.retain(|name| !names.contains(name)))?;
             }
         }
         Ok(())
@@ -117,13 +116,12 @@ impl KeptBack {
     /// Returns the list with its paths moved from below `from` to below `to`.
     fn relocated(self, from: &AbsPath, to: &AbsPath) -> Self {
         let moved = |path: &Path| Some(to.join(path.strip_prefix(from).ok()?));
-        let texts = |texts: RuleTexts| {
-            RuleTexts(texts.0.into_iter().filter_map(|(directory, text)| Some((moved(&directory)?, text))).collect())
-        };
-        let loosening = |RuleChange { before, after }| RuleChange { before: texts(before), after: texts(after) };
+        let move_text = |(dir, text): (AbsPath, _)| Some((moved(&dir)?, text));
+        let texts = |texts: RuleTexts| RuleTexts(texts.0.into_iter().filter_map(move_text).collect());
+        let change = |RuleChange { before, after }| RuleChange { before: texts(before), after: texts(after) };
         Self {
             names: self.names.iter().filter_map(|name| moved(name)).collect(),
-            rule_changes: self.rule_changes.into_iter().map(loosening).collect(),
+            rule_changes: self.rule_changes.into_iter().map(change).collect(),
         }
     }
 
@@ -134,30 +132,24 @@ impl KeptBack {
     /// Records that a box changes the rules from `before` to `after`, unless the change only ignores more.
     pub fn add_rules(&mut self, before: &RuleTexts, after: RuleTexts) {
         if before.may_loosen_into(&after) {
-            let loosening = RuleChange { before: before.clone(), after };
-            self.extend(Self { rule_changes: vec![loosening], ..Self::default() });
+            self.extend(Self { rule_changes: vec![RuleChange { before: before.clone(), after }], ..Self::default() });
         }
     }
 
     fn extend(&mut self, other: Self) {
         self.names.extend(other.names);
-        for loosening in other.rule_changes {
-            if !self.rule_changes.contains(&loosening) {
-                self.rule_changes.push(loosening);
+        for change in other.rule_changes {
+            if !self.rule_changes.contains(&change) {
+                self.rule_changes.push(change);
             }
         }
     }
 
     /// Returns a predicate for whether a path is no longer ignored only because a box changed the rules.
     pub fn loosened(&self, workspace: &AbsPath) -> impl FnMut(&RelPath, bool) -> bool + use<> {
-        let compile = |change: &RuleChange| {
-            (IgnoreMatcher::new(workspace, &change.before), IgnoreMatcher::new(workspace, &change.after))
-        };
-        let mut matchers: Vec<_> = self.rule_changes.iter().map(compile).collect();
-        move |path, is_directory| {
-            matchers
-                .iter_mut()
-                .any(|(before, after)| before.ignores(path, is_directory) && !after.ignores(path, is_directory))
-        }
+        let compile = |rules| IgnoreMatcher::new(workspace, rules);
+        let changes = self.rule_changes.iter();
+        let mut matchers: Vec<_> = changes.map(|change| (compile(&change.before), compile(&change.after))).collect();
+        move |path, is_dir| matchers.iter_mut().any(|(was, is)| was.ignores(path, is_dir) && !is.ignores(path, is_dir))
     }
 }

@@ -1,13 +1,15 @@
-//! `push`, `pull` and `undo`: one directory on each side, and a baseline on the host that says what both last had.
+//! `push`, `pull` and `undo`: syncs one directory on the host with one in a box, using a baseline stored on the host.
 //!
-//! A run has four steps. [`plan`] decides and [`check`] holds the plan to the rules, both as pure functions of what
-//! [`scan`] and [`observe`] have read. [`apply`] takes only a checked plan, and [`baseline`] records what was really
-//! done. The box's end is [`serve`].
+//! A run has four steps. `plan` decides and `check` tests the plan against the rules, both as pure functions of what
+//! `scan` and `observe` have read. `apply` takes only a checked plan, and `baseline` records what was really done.
+//! The box's side is [`serve`].
 
 mod apply;
 mod baseline;
 mod check;
+mod conflict_copy;
 mod database;
+mod error;
 mod filter;
 mod git;
 mod ignores;
@@ -32,10 +34,13 @@ mod session;
 mod store;
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod undo;
 
-use self::filter::Filter;
+pub(crate) use self::error::{IoContext, Result};
+pub(crate) use self::filter::Filter;
 pub use self::log::{Log, RecordedPull, RefChange};
 pub use self::options::{PullMessage, PullOptions, PushMessage, PushOptions};
 pub use self::pull::pull;

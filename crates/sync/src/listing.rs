@@ -2,13 +2,15 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
 use std::iter;
 use std::ops::Range;
 
-use boxhome_fs::RelPath;
+use boxhome_fs::{RelPath, casefold};
 use boxhome_protocol::{MAX_BYTES_IN_LIST, MAX_IN_LIST};
 
-use crate::messages::{Database, Hash, PathState, SyncItem};
+use crate::Result;
+use crate::messages::{Database, Hash, PathChange, PathState, SyncItem};
 
 /// A larger file is not read. Without a limit, a sparse file that costs nothing to send could take hours to hash.
 pub const MAX_FILE_BYTES: u64 = 64 << 30;
@@ -35,34 +37,48 @@ impl SyncSide {
         self.get(path).filter(|state| **state != PathState::Sparse)
     }
 
-    /// Whether `path` is a directory with no listed entries in it.
-    pub fn has_empty_directory(&self, path: &RelPath) -> bool {
-        find(&self.items, path) == Some(&PathState::Directory)
-            && below(&self.items, path, |item| item.path.as_bytes()).is_empty()
-    }
-
-    pub fn has_unlisted_below(&self, directory: &RelPath) -> bool {
-        self.unlisted_below(directory).next().is_some()
-    }
-
-    pub fn unlisted_below(&self, directory: &RelPath) -> impl Iterator<Item = (&RelPath, &PathState)> {
+    pub fn has_unlisted_below(&self, dir: &RelPath) -> bool {
         // The paths that start with the directory's name sort next, and its descendants are among them.
-        let alike = self.unlisted.range(directory..).take_while(|(path, _)| starts_with(path, directory));
-        alike.filter(move |(path, _)| is_below(path, directory))
-    }
-
-    /// Sets or removes listed items.
-    pub fn amend(&mut self, updates: Vec<(RelPath, Option<PathState>)>) {
-        amend_items(&mut self.items, updates);
+        let following = self.unlisted.range(dir..).map(|(path, _)| path);
+        following.take_while(|path| path.as_bytes().starts_with(dir.as_bytes())).any(|path| is_below(path, dir))
     }
 }
 
-fn starts_with(path: &RelPath, prefix: &RelPath) -> bool {
-    path.as_bytes().starts_with(prefix.as_bytes())
+/// An element of a list that is sorted by the bytes of its paths.
+pub trait HasPath {
+    fn path(&self) -> &RelPath;
 }
 
-pub fn is_below(path: &RelPath, directory: &RelPath) -> bool {
-    path != directory && path.starts_with(directory)
+impl HasPath for SyncItem {
+    fn path(&self) -> &RelPath {
+        &self.path
+    }
+}
+
+impl HasPath for PathChange {
+    fn path(&self) -> &RelPath {
+        &self.path
+    }
+}
+
+impl<T: HasPath, U> HasPath for (T, U) {
+    fn path(&self) -> &RelPath {
+        self.0.path()
+    }
+}
+
+/// Returns the path in the form in which a case-insensitive filesystem compares it.
+pub fn folded_path(path: &RelPath) -> RelPath {
+    RelPath::new(casefold::fold_path(path).as_bytes()).unwrap_or_default()
+}
+
+/// Returns one file name in the form in which a case-insensitive filesystem compares it.
+pub fn folded_name(name: &OsStr) -> String {
+    RelPath::new(name.as_encoded_bytes()).map(|name| casefold::fold_path(&name)).unwrap_or_default()
+}
+
+pub fn is_below(path: &RelPath, dir: &RelPath) -> bool {
+    path != dir && path.starts_with(dir)
 }
 
 pub fn finish_hash(hasher: &blake3::Hasher) -> Hash {
@@ -79,31 +95,34 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub fn position(items: &[SyncItem], path: &RelPath) -> Option<usize> {
-    items.binary_search_by(|item| item.path.cmp(path)).ok()
+pub fn position(sorted: &[impl HasPath], path: &RelPath) -> Option<usize> {
+    sorted.binary_search_by(|entry| entry.path().cmp(path)).ok()
+}
+
+pub fn contains(sorted: &[impl HasPath], path: &RelPath) -> bool {
+    position(sorted, path).is_some()
 }
 
 pub fn find<'a>(items: &'a [SyncItem], path: &RelPath) -> Option<&'a PathState> {
     position(items, path).map(|at| &items[at].state)
 }
 
-/// Returns the state, unless it is a directory.
-pub fn non_directory(state: Option<&PathState>) -> Option<&PathState> {
-    state.filter(|state| !state.is_directory())
+pub fn non_dir(state: Option<&PathState>) -> Option<&PathState> {
+    state.filter(|state| !state.is_dir())
 }
 
-/// Returns the range of a sorted list whose paths lie below `directory`.
-pub fn range_below<'a, 't, T>(sorted: &'a [T], directory: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> Range<usize> {
+/// Returns the range of a sorted list whose paths lie below `dir`.
+pub fn range_below<'a, 't, T>(sorted: &'a [T], dir: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> Range<usize> {
     let first_from = |byte: u8| {
-        let bound = [directory.as_bytes(), &[byte]].concat();
+        let bound = [dir.as_bytes(), &[byte]].concat();
         let (Ok(at) | Err(at)) = sorted.binary_search_by(|entry| path(entry).cmp(&bound).then(Ordering::Greater));
         at
     };
-    if directory.is_empty() { 0..sorted.len() } else { first_from(b'/')..first_from(b'/' + 1) }
+    if dir.is_empty() { 0..sorted.len() } else { first_from(b'/')..first_from(b'/' + 1) }
 }
 
-pub fn below<'a, 't, T>(sorted: &'a [T], directory: &RelPath, path: impl Fn(&'a T) -> &'t [u8]) -> &'a [T] {
-    sorted.get(range_below(sorted, directory, path)).unwrap_or_default()
+pub fn below<'a, T: HasPath>(sorted: &'a [T], dir: &RelPath) -> &'a [T] {
+    sorted.get(range_below(sorted, dir, |entry| entry.path().as_bytes())).unwrap_or_default()
 }
 
 /// Returns the ancestors of a path from the top down, without the top itself.
@@ -129,21 +148,28 @@ impl<T> Default for AncestorSearch<T> {
 
 impl<T> AncestorSearch<T> {
     pub fn find(&mut self, path: &RelPath, mut test: impl FnMut(&RelPath) -> Option<T>) -> Option<&(RelPath, T)> {
-        if self.found.as_ref().is_some_and(|(directory, _)| is_below(path, directory)) {
+        if self.found.as_ref().is_some_and(|(dir, _)| is_below(path, dir)) {
             return self.found.as_ref();
         }
         self.found = None;
-        let (bytes, passed) = (path.as_bytes(), self.rejected.as_bytes());
-        let shared = bytes.iter().zip(passed).take_while(|(a, b)| a == b).count();
-        let first_untested = if matches!(passed.get(shared), None | Some(b'/')) { shared + 1 } else { shared };
+        let (bytes, rejected) = (path.as_bytes(), self.rejected.as_bytes());
+        let shared = bytes.iter().zip(rejected).take_while(|(a, b)| a == b).count();
+        let first_untested = if matches!(rejected.get(shared), None | Some(b'/')) { shared + 1 } else { shared };
         for end in (first_untested..bytes.len()).filter(|&end| bytes[end] == b'/') {
-            let directory = path.prefix(end);
-            match test(&directory) {
-                Some(value) => return Some(self.found.insert((directory, value))),
-                None => self.rejected = directory,
+            let dir = path.prefix(end);
+            match test(&dir) {
+                Some(value) => return Some(self.found.insert((dir, value))),
+                None => self.rejected = dir,
             }
         }
         None
+    }
+}
+
+impl AncestorSearch<()> {
+    /// Whether any ancestor of `path` passes the test.
+    pub fn any(&mut self, path: &RelPath, mut test: impl FnMut(&RelPath) -> bool) -> bool {
+        self.find(path, |dir| test(dir).then_some(())).is_some()
     }
 }
 
@@ -155,28 +181,24 @@ pub fn zip_by_path<'a>(
     let (mut left, mut right) = (left.iter().peekable(), right.iter().peekable());
     iter::from_fn(move || {
         let order = match (left.peek(), right.peek()) {
-            (Some(one), Some(other)) => one.path.cmp(&other.path),
+            (Some(a), Some(b)) => a.path.cmp(&b.path),
             (Some(_), None) => Ordering::Less,
             (None, _) => Ordering::Greater,
         };
-        let (one, other) = (left.next_if(|_| order.is_le()), right.next_if(|_| order.is_ge()));
-        Some((&one.or(other)?.path, one.map(|item| &item.state), other.map(|item| &item.state)))
+        let (a, b) = (left.next_if(|_| order.is_le()), right.next_if(|_| order.is_ge()));
+        Some((&a.or(b)?.path, a.map(|item| &item.state), b.map(|item| &item.state)))
     })
 }
 
-/// Sets or removes entries of a sorted list. No path may be updated twice.
-pub fn amend<T>(
-    list: &mut Vec<T>,
-    updates: impl IntoIterator<Item = Result<T, RelPath>>,
-    path: impl Fn(&T) -> &RelPath,
-) {
+/// Sets each `Ok` entry in a sorted list, and removes each `Err` path from it. No path may be updated twice.
+pub fn amend<T: HasPath>(list: &mut Vec<T>, updates: impl IntoIterator<Item = Result<T, RelPath>>) {
     let (known, mut removed) = (list.len(), Vec::new());
     for update in updates {
-        let name = update.as_ref().map_or_else(|name| name, &path);
-        match (list[..known].binary_search_by(|old| path(old).cmp(name)), update) {
-            (Ok(at), Ok(new)) => list[at] = new,
-            (Ok(at), Err(_)) => removed.push(at),
-            (Err(_), new) => list.extend(new),
+        let path = update.as_ref().map_or_else(|path| path, T::path);
+        match (position(&list[..known], path), update) {
+            (Some(at), Ok(new)) => list[at] = new,
+            (Some(at), Err(_)) => removed.push(at),
+            (None, new) => list.extend(new),
         }
     }
     let has_grown = list.len() > known;
@@ -184,8 +206,8 @@ pub fn amend<T>(
     let mut positions = 0..;
     list.retain(|_| positions.next().is_some_and(|at| removed.binary_search(&at).is_err()));
     if has_grown {
-        list.sort_unstable_by(|a, b| path(a).cmp(path(b)));
-        list.dedup_by(|a, b| path(a) == path(b));
+        list.sort_unstable_by(|a, b| a.path().cmp(b.path()));
+        list.dedup_by(|a, b| a.path() == b.path());
     }
 }
 
@@ -194,24 +216,23 @@ pub fn amend_items(items: &mut Vec<SyncItem>, updates: impl IntoIterator<Item = 
         Some(state) => Ok(SyncItem { path, state }),
         None => Err(path),
     };
-    amend(items, updates.into_iter().map(update), |item| &item.path);
+    amend(items, updates.into_iter().map(update));
 }
 
 /// Turns an untrusted listing into a tree: adds each item's missing ancestors, and drops the items that lie below a
 /// non-directory. The error says why the listing cannot be used.
 pub fn into_tree(mut items: Vec<SyncItem>) -> Result<Vec<SyncItem>, &'static str> {
-    if items.first().is_some_and(|first| first.path.is_empty()) || !items.is_sorted_by(|one, next| one.path < next.path)
-    {
+    if items.first().is_some_and(|first| first.path.is_empty()) || !items.is_sorted_by(|a, b| a.path < b.path) {
         return Err("its listing is out of order");
     }
     let (mut missing, mut bytes, mut strays) = (HashSet::new(), 0, Vec::new());
     let mut search = AncestorSearch::default();
     for item in &items {
-        let is_stray = search.find(&item.path, |directory| match find(&items, directory) {
-            Some(state) => (!state.is_directory()).then_some(()),
+        let is_stray = search.find(&item.path, |dir| match find(&items, dir) {
+            Some(state) => (!state.is_dir()).then_some(()),
             None => {
-                bytes += directory.as_bytes().len();
-                missing.insert(directory.clone());
+                bytes += dir.as_bytes().len();
+                missing.insert(dir.clone());
                 None
             }
         });
@@ -220,7 +241,7 @@ pub fn into_tree(mut items: Vec<SyncItem>) -> Result<Vec<SyncItem>, &'static str
             return Err("its listing is past the limit");
         }
     }
-    amend_items(&mut items, missing.into_iter().map(|path| (path, Some(PathState::Directory))).chain(strays));
+    amend_items(&mut items, missing.into_iter().map(|path| (path, Some(PathState::Dir))).chain(strays));
     Ok(items)
 }
 
@@ -236,9 +257,9 @@ mod tests {
         for wanted in ["a", "a/b", "a/bb", "ab", "a/b/c", "none"] {
             let (mut search, mut tested) = (AncestorSearch::default(), Vec::new());
             for SyncItem { path: name, .. } in &listing {
-                let found = search.find(name, |directory| {
-                    tested.push(directory.clone());
-                    (*directory == path(wanted)).then_some(())
+                let found = search.find(name, |dir| {
+                    tested.push(dir.clone());
+                    (*dir == path(wanted)).then_some(())
                 });
                 assert_eq!(found.is_some(), ancestors(name).any(|above| above == path(wanted)), "{name:?}");
             }

@@ -1,9 +1,10 @@
 //! What a push, pull or undo has done, for its summary.
 
 use boxhome_copy::{CopyResult, MAX_DRY_RUN_PATHS};
+use boxhome_fs::{Fault, RelPath};
 use serde::Serialize;
 
-/// What has been done so far. It outlives an error.
+/// The results of a run so far. The caller owns the log, so it can report them even if the run fails.
 #[derive(Default)]
 pub struct Log {
     pub receipt: CopyResult,
@@ -12,10 +13,20 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn moved(&mut self, change: RefChange) {
+    pub(crate) fn push(&mut self, fault: Fault) {
+        self.receipt.faults.push(fault);
+    }
+
+    pub(crate) fn extend(&mut self, faults: impl IntoIterator<Item = Fault>) {
+        self.receipt.faults.extend(faults);
+    }
+
+    /// Records that the ref `name` of the repository at `repo` was set to `target`, or deleted.
+    pub(crate) fn moved(&mut self, repo: &RelPath, name: &str, target: Option<&str>) {
         let refs = self.refs.get_or_insert_default();
         if refs.len() < MAX_DRY_RUN_PATHS {
-            refs.push(change);
+            let repository = String::from_utf8_lossy(repo.as_bytes()).into();
+            refs.push(RefChange { repository, name: name.into(), target: target.map(Into::into) });
         }
     }
 }

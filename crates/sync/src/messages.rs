@@ -9,8 +9,12 @@ use boxhome_copy::CopyResult;
 use boxhome_fs::{AbsPath, RelPath, is_printable};
 use serde::{Deserialize, Serialize};
 
+use crate::Result;
+
 /// The first half of a BLAKE3 hash.
 pub type Hash = [u8; 16];
+
+pub type Refs = BTreeMap<RefName, Oid>;
 
 pub const MAX_STASHES: usize = 100;
 
@@ -30,7 +34,7 @@ pub enum PathState {
         is_executable: bool,
     },
     Symlink(#[serde(with = "serde_bytes")] Vec<u8>),
-    Directory,
+    Dir,
     /// The entry exists, but its content, and everything below it, is unknown.
     Unknown,
     /// A sparse checkout leaves out the entry and everything below it. This does not count as a deletion.
@@ -48,7 +52,7 @@ pub struct Pairing {
 /// The box's first message. It is followed by the box's listing, and then by faults for what it could not read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct WorkspaceInfo {
-    pub directory: AbsPath,
+    pub dir: AbsPath,
     /// The pairing that the box had before this run.
     pub pairing: Option<Pairing>,
     /// The pairing that the box has after a pull, or after a push from a host that has no baseline.
@@ -63,11 +67,9 @@ pub struct WorkspaceInfo {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Database {
     pub path: RelPath,
-    /// Whether a program has the database open.
     pub is_in_use: bool,
 }
 
-/// One repository of the box.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BoxRepo {
     pub history: RepoHistory,
@@ -95,7 +97,7 @@ pub struct RepoHistory {
     /// The repository's directory in the workspace.
     pub path: RelPath,
     pub head: Head,
-    pub refs: BTreeMap<RefName, Oid>,
+    pub refs: Refs,
     /// A hash of the index's entries, or `None` where git cannot be run.
     pub index: Option<Hash>,
 }
@@ -170,7 +172,7 @@ pub struct PushResult {
     pub pairing: Pairing,
     /// Whether every repository update was applied.
     pub has_updated: bool,
-    pub receipt: CopyResult,
+    pub result: CopyResult,
 }
 
 /// The host's request for objects of one repository. They arrive as an additional source of the stream.
@@ -222,13 +224,18 @@ impl TryFrom<String> for RefName {
 }
 
 impl PathState {
-    pub fn is_directory(&self) -> bool {
-        *self == Self::Directory
+    pub fn is_dir(&self) -> bool {
+        *self == Self::Dir
     }
 
     /// Whether the entry is a file or a symlink.
     pub fn is_content(&self) -> bool {
         matches!(self, Self::File { .. } | Self::Symlink(_))
+    }
+
+    /// Whether the entry stands for everything below it, and nothing is known of that.
+    pub fn is_opaque(&self) -> bool {
+        matches!(self, Self::Unknown | Self::Sparse)
     }
 
     pub fn size(&self) -> u64 {
@@ -253,6 +260,11 @@ impl PathChange {
         Self { path, from, to, role: ChangeRole::Update }
     }
 
+    /// Returns a change that the other side does not know of, and that leaves the baseline as it is.
+    pub fn local(path: RelPath, from: Option<PathState>, to: Option<PathState>) -> Self {
+        Self { path, from, to, role: ChangeRole::Local }
+    }
+
     /// The path that the new content has on the sending side.
     pub fn source(&self) -> &RelPath {
         match &self.role {
@@ -264,6 +276,11 @@ impl PathChange {
     /// Whether the change writes, replaces or deletes a file or a symlink.
     pub fn touches_content(&self) -> bool {
         self.from.iter().chain(&self.to).any(PathState::is_content)
+    }
+
+    /// Whether the change leaves a file or a symlink at its path.
+    pub fn writes_content(&self) -> bool {
+        self.to.as_ref().is_some_and(PathState::is_content)
     }
 
     /// Whether `found` is what the change leaves at its path.
@@ -336,6 +353,11 @@ impl RepoHistory {
             Head::Branch(name) => self.refs.get(name),
             Head::Detached(oid) => Some(oid),
         }
+    }
+
+    /// The `HEAD` and its commit, which together say what is checked out.
+    pub fn checkout(&self) -> (&Head, Option<&Oid>) {
+        (&self.head, self.commit())
     }
 
     pub fn tips(&self) -> impl Iterator<Item = &Oid> {

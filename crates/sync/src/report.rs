@@ -1,16 +1,14 @@
 //! The findings and the counts of `push`, `pull` and `undo`.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use boxhome_fs::{AbsPath, Advice, Code, Fault, RelPath, Severity, escape, quote, text};
 
-use crate::baseline::{ConflictReason, HoldReason, PendingChange, PendingKind};
-use crate::git::refs::RefMove;
-use crate::log::Log;
-use crate::log::RefChange;
+use crate::Log;
+use crate::baseline::{self, ConflictReason, HoldReason, PendingChange, PendingKind};
+use crate::git::{RefMove, RepoChange};
 use crate::messages::{ApplyResult, ChangeRole, Head, Oid, PathChange, PathState, RefName, SyncItem};
-use crate::pending::PendingStore;
-use crate::plan::pull_refs::{CheckoutMismatch, RefRejection, RepoPullPlan};
+use crate::plan::{CheckoutMismatch, RefRejection, RepoPullPlan};
 use crate::session::{NoBaseline, SyncPair};
 
 /// Findings of one kind past this count are merged into the last one.
@@ -26,8 +24,8 @@ pub fn conflict(path: &AbsPath, what: String, why: impl Into<String>, advice: im
     warning(Code::Conflict, path, what, why, advice).with_severity(Severity::Error)
 }
 
-pub fn left_in_box(what: &str, directory: &AbsPath, why: &str, advice: &str) -> Fault {
-    warning(Code::SkippedRef, directory, format!("left {what} of {directory} in the box"), why, advice)
+pub fn left_in_box(what: &str, dir: &AbsPath, why: &str, advice: &str) -> Fault {
+    warning(Code::SkippedRef, dir, format!("left {what} of {dir} in the box"), why, advice)
 }
 
 /// Returns the first [`MAX_NAMED`] faults. The last one says how many more there were.
@@ -61,13 +59,13 @@ pub fn glob_for(path: &RelPath) -> String {
 }
 
 /// Returns the warning that there is no baseline, or `None` if there is one.
-pub fn no_baseline(pair: &SyncPair, directory: &AbsPath, name: &str, advice: &str) -> Option<Fault> {
+pub fn no_baseline(pair: &SyncPair, dir: &AbsPath, name: &str, advice: &str) -> Option<Fault> {
     let why = match pair.no_baseline.as_ref()? {
         NoBaseline::Missing => "the two have not been pushed or pulled together, or the record of that is gone".into(),
         NoBaseline::Unusable(why) => format!("{} cannot be used, since {why}", pair.file),
     };
-    let what = format!("{directory} has no baseline for {name}, so no one can tell which side changed a file");
-    Some(warning(Code::NoBaseline, directory, what, why, advice))
+    let what = format!("{dir} has no baseline for {name}, so no one can tell which side changed a file");
+    Some(warning(Code::NoBaseline, dir, what, why, advice))
 }
 
 /// Counts the files of `source` as unchanged, except for `touched` of them.
@@ -76,60 +74,36 @@ pub fn count_unchanged(source: &[SyncItem], touched: usize, log: &mut Log) {
     log.receipt.unchanged += files.saturating_sub(touched) as u64;
 }
 
-/// Counts the changes that were applied in `directory`, and reports those that were stale.
-pub fn count_changes(
-    directory: &AbsPath,
-    changes: &[PathChange],
-    outcomes: &[ApplyResult],
-    advice: &str,
-    log: &mut Log,
-) {
-    for (change, _) in changes
-        .iter()
-        .zip(outcomes)
-        .filter(|(change, outcome)| change.touches_content() && **outcome == ApplyResult::Done)
-    {
+/// Counts the changes that were applied in `dir`, and reports those that were stale.
+pub fn count_changes(dir: &AbsPath, changes: &[PathChange], outcomes: &[ApplyResult], advice: &str, log: &mut Log) {
+    for change in baseline::applied(changes, outcomes).into_iter().filter(|change| change.touches_content()) {
         let size = change.to.as_ref().filter(|to| to.is_content()).map(PathState::size);
-        log.receipt.count(|| directory.join(&change.path), size);
+        log.receipt.count(|| dir.join(&change.path), size);
     }
-    let is_named = |change: &PathChange| change.touches_content() && change.role != ChangeRole::Cleanup;
-    let stale =
-        changes.iter().zip(outcomes).filter(|(change, outcome)| is_named(change) && **outcome == ApplyResult::Stale);
-    log.receipt.faults.extend(capped(stale.map(|(change, _)| {
-        let path = directory.join(&change.path);
-        conflict(
-            &path,
-            format!("left {path} as it is"),
-            "it changed during this run, or is there and is ignored",
-            advice,
-        )
+    let stale = changes.iter().zip(outcomes).filter(|(_, outcome)| **outcome == ApplyResult::Stale);
+    let named = stale.filter(|(change, _)| change.touches_content() && change.role != ChangeRole::Cleanup);
+    log.extend(capped(named.map(|(change, _)| {
+        let path = dir.join(&change.path);
+        let why = "it changed during this run, or is there and is ignored";
+        conflict(&path, format!("left {path} as it is"), why, advice)
     })));
 }
 
-pub fn ref_change(repo: &RelPath, name: &str, target: Option<&str>) -> RefChange {
-    let repository = String::from_utf8_lossy(repo.as_bytes()).into();
-    RefChange { repository, name: name.into(), target: target.map(Into::into) }
+pub fn count_repo(change: &RepoChange, log: &mut Log) {
+    count_refs(&change.path, &change.refs, change.switch(), log);
 }
 
 pub fn count_refs(repo: &RelPath, moves: &[RefMove], head: Option<&Head>, log: &mut Log) {
-    moves.iter().for_each(|step| log.moved(ref_change(repo, &step.name, step.new.as_ref().map(Oid::as_str))));
-    head.into_iter().for_each(|head| log.moved(ref_change(repo, "HEAD", Some(head.as_str()))));
+    moves.iter().for_each(|step| log.moved(repo, &step.name, step.new.as_ref().map(Oid::as_str)));
+    head.into_iter().for_each(|head| log.moved(repo, "HEAD", Some(head.as_str())));
 }
 
-/// Returns the findings for all pending changes. `from_box` is the baseline's field of that name.
-pub fn pending_faults(
-    directory: &AbsPath,
-    pending: &[PendingChange],
-    from_box: &BTreeSet<RelPath>,
-    store: &PendingStore,
-) -> Vec<Fault> {
+/// Returns the findings for all pending changes. Of several conflicts at one path, only the last is reported.
+pub fn pending_faults(dir: &AbsPath, pending: &[PendingChange], pair: &SyncPair) -> Vec<Fault> {
     let mut seen = HashSet::new();
-    let conflicts = pending
-        .iter()
-        .rev()
-        .filter(|entry| matches!(entry.kind, PendingKind::Conflict { .. }) && seen.insert(&entry.path));
-    let conflicts: Vec<_> = conflicts.collect();
-    let mut faults = capped(conflicts.into_iter().rev().filter_map(|entry| conflict_fault(directory, entry)));
+    let conflicts = pending.iter().rev().filter(|entry| matches!(entry.kind, PendingKind::Conflict { .. }));
+    let conflicts: Vec<_> = conflicts.filter(|entry| seen.insert(&entry.path)).collect();
+    let mut faults = capped(conflicts.into_iter().rev().filter_map(|entry| conflict_fault(dir, entry)));
 
     let mut held: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for entry in pending {
@@ -138,53 +112,39 @@ pub fn pending_faults(
         }
     }
     for (reason, all) in held {
-        let to_fault =
-            |all: &[&PendingChange]| held_fault(directory, all, reason, from_box.contains(&all[0].path), store);
         // Settings files are few, and the user has to read each. Ignored files may number thousands.
         match reason {
-            HoldReason::Ignored => faults.push(to_fault(&all)),
-            _ => faults.extend(capped(all.iter().map(|entry| to_fault(&[entry])))),
+            HoldReason::Ignored => faults.push(held_fault(dir, &all, reason, pair)),
+            _ => faults.extend(capped(all.iter().map(|entry| held_fault(dir, &[entry], reason, pair)))),
         }
     }
     let discarded = pending.iter().filter(|entry| entry.kind == PendingKind::Discarded);
-    faults.extend(capped(discarded.map(|entry| discarded_fault(directory, entry))));
+    faults.extend(capped(discarded.map(|entry| discarded_fault(dir, entry))));
     faults
 }
 
-fn conflict_fault(directory: &AbsPath, pending: &PendingChange) -> Option<Fault> {
+fn conflict_fault(dir: &AbsPath, pending: &PendingChange) -> Option<Fault> {
     let PendingKind::Conflict { reason, copy } = &pending.kind else { return None };
-    let why = match reason {
-        ConflictReason::BothChanged if pending.theirs.is_none() => {
-            "the box has deleted it, and it has changed here".into()
-        }
-        ConflictReason::BothChanged if pending.ours.is_none() => {
-            "the box has changed it, and it was deleted here".into()
-        }
-        ConflictReason::BothChanged => "both sides have changed it".into(),
-        ConflictReason::DatabaseInUse => "the box has changed this database, and it is in use here".into(),
-        ConflictReason::Blocked(other) => {
+    let why = match (reason, &pending.ours, &pending.theirs) {
+        (ConflictReason::BothChanged, _, None) => "the box has deleted it, and it has changed here".into(),
+        (ConflictReason::BothChanged, None, _) => "the box has changed it, and it was deleted here".into(),
+        (ConflictReason::BothChanged, ..) => "both sides have changed it".into(),
+        (ConflictReason::DatabaseInUse, ..) => "the box has changed this database, and it is in use here".into(),
+        (ConflictReason::Blocked(other), ..) => {
             format!("{} is a file on one side and a directory on the other", shown(other))
         }
-        ConflictReason::Alias(other) => format!("this filesystem takes it for {}", shown(other)),
+        (ConflictReason::Alias(other), ..) => format!("this filesystem takes it for {}", shown(other)),
     };
     let accept = format!("pull with --accept {} to take the box's side", glob_for(&pending.path));
-    let advice = match copy {
-        Some(copy) => {
-            format!("the box's is {}; take from it what you want and delete it, or {accept}", directory.join(copy))
-        }
+    let advice = match copy.as_ref().map(|copy| dir.join(copy)) {
+        Some(copy) => format!("the box's is {copy}; take from it what you want and delete it, or {accept}"),
         None => format!("push to keep this side's, or {accept}"),
     };
-    let path = directory.join(&pending.path);
+    let path = dir.join(&pending.path);
     Some(conflict(&path, format!("kept this side's {path}"), why, advice))
 }
 
-fn held_fault(
-    directory: &AbsPath,
-    all: &[&PendingChange],
-    reason: HoldReason,
-    may_be_committed: bool,
-    store: &PendingStore,
-) -> Fault {
+fn held_fault(dir: &AbsPath, all: &[&PendingChange], reason: HoldReason, pair: &SyncPair) -> Fault {
     let (first, names) = (all[0], path_list(all.iter().map(|entry| &entry.path)));
     let why = match reason {
         HoldReason::Settings => {
@@ -195,7 +155,7 @@ fn held_fault(
         HoldReason::Exposes => "git would stop ignoring files of yours, and `git add` would commit them",
         HoldReason::Attributes => "it could switch off a filter of this repository, such as one that encrypts",
     };
-    let (what, look) = match (&first.theirs, store.file(first)) {
+    let (what, look) = match (&first.theirs, pair.pending_store().file(first)) {
         (Some(PathState::Symlink(text)), _) => {
             let target = text::truncated(escape(String::from_utf8_lossy(text).as_ref()));
             ("change to", format!("it is a symlink to {target}; if that is right"))
@@ -206,18 +166,18 @@ fn held_fault(
     };
     let glob = if all.len() == 1 { glob_for(&first.path) } else { "GLOB".into() };
     let otherwise = if first.is_orphan { "delete that file" } else { "undo it in the box" };
+    let may_be_committed = pair.baseline.from_box.contains(&first.path);
     let caution =
         if may_be_committed { "; where a commit has it, `git stash` and `git checkout` write it too" } else { "" };
     let advice = format!("{look}, pull with --accept {glob}, and otherwise {otherwise}{caution}");
-    warning(Code::NeedsReview, &directory.join(&first.path), format!("held back the box's {what} {names}"), why, advice)
+    warning(Code::NeedsReview, &dir.join(&first.path), format!("held back the box's {what} {names}"), why, advice)
 }
 
-fn discarded_fault(directory: &AbsPath, pending: &PendingChange) -> Fault {
-    let path = directory.join(&pending.path);
+fn discarded_fault(dir: &AbsPath, pending: &PendingChange) -> Fault {
+    let (path, glob) = (dir.join(&pending.path), glob_for(&pending.path));
     let why =
         "the box has thrown it away, as `git reset`, `git clean` and `git stash` do, and none of its commits has it";
-    let advice =
-        format!("push to send it again, or pull with --accept {} to drop it here too", glob_for(&pending.path));
+    let advice = format!("push to send it again, or pull with --accept {glob} to drop it here too");
     warning(Code::DiscardedWork, &path, format!("kept your uncommitted work in {path}"), why, advice)
 }
 
@@ -229,50 +189,42 @@ pub fn kept_refs(workspace: &AbsPath, plan: &RepoPullPlan) -> Vec<Fault> {
 
 /// Returns the finding for a ref that the host did not take, and that is stored as the ref `place` instead.
 pub fn kept_ref(top: &AbsPath, name: &str, place: &str, rejection: &RefRejection) -> Fault {
-    let (place, merge) = (quote(place), format!("`git merge {}`", quote(place)));
-    let kept = format!("the box's is at {place}");
-    let (why, advice): (String, _) = match rejection {
-        RefRejection::Tag => ("a box's tags are not made the host's".into(), kept),
-        RefRejection::Stash => ("it is work that the box has stashed, which `git stash apply` takes".into(), kept),
-        RefRejection::ConfusingName => ("its name could be taken for another".into(), kept),
-        RefRejection::Detached => ("the box has checked out a commit that is on no branch".into(), kept),
-        RefRejection::Diverged => {
-            ("it has other commits here".into(), format!("commit what is in the tree, run {merge}, and push"))
+    let why: String = match rejection {
+        RefRejection::Tag => "a box's tags are not made the host's".into(),
+        RefRejection::Stash => "it is work that the box has stashed, which `git stash apply` takes".into(),
+        RefRejection::ConfusingName => "its name could be taken for another".into(),
+        RefRejection::Detached => "the box has checked out a commit that is on no branch".into(),
+        RefRejection::Diverged => "it has other commits here".into(),
+        RefRejection::Busy => "another worktree, a merge or a rebase is using it".into(),
+        RefRejection::NeedsCheckout => "the box is elsewhere, and git has to convert that branch's files".into(),
+        RefRejection::Unfiltered(path, filter) => {
+            let effect = "so its commits hold that file as it is in the tree";
+            format!("the box committed {} without the filter `{}`, {effect}", shown(path), escape(filter))
         }
-        RefRejection::Busy => (
-            "another worktree, a merge or a rebase is using it".into(),
-            format!("run {merge} there, once that is done"),
-        ),
-        RefRejection::NeedsCheckout => {
-            ("the box is elsewhere, and git has to convert that branch's files".into(), format!("run {merge}"))
+        RefRejection::Attributes(path) => {
+            format!("the box has committed {}, which can change what this repository encrypts", shown(path))
         }
-        RefRejection::Unfiltered(path, filter) => (
-            format!(
-                "the box committed {} without the filter `{}`, so its commits hold that file as it is in the tree",
-                shown(path),
-                escape(filter)
-            ),
-            format!(
-                "{kept}; do not merge it, but commit its changes here, where the filter runs, and push with --force"
-            ),
-        ),
-        RefRejection::Attributes(path) => (
-            format!("the box has committed {}, which can change what this repository encrypts", shown(path)),
-            format!("read that change, and run {merge}"),
-        ),
-        RefRejection::TracksIgnored(path) => (
-            format!(
-                "the box has committed {}, where you have an ignored file that git would then commit or overwrite",
-                shown(path)
-            ),
-            format!("{kept}; take that file out of the box's commits or move yours away, and pull again"),
-        ),
+        RefRejection::TracksIgnored(path) => {
+            let risk = "where you have an ignored file that git would then commit or overwrite";
+            format!("the box has committed {}, {risk}", shown(path))
+        }
     };
-    let what = format!(
-        "did not {} {} in {top}",
-        if *rejection == RefRejection::Stash { "apply" } else { "move" },
-        escape(name)
-    );
+    let (kept, merge) = (format!("the box's is at {}", quote(place)), format!("`git merge {}`", quote(place)));
+    let advice = match rejection {
+        RefRejection::Tag | RefRejection::Stash | RefRejection::ConfusingName | RefRejection::Detached => kept,
+        RefRejection::Diverged => format!("commit what is in the tree, run {merge}, and push"),
+        RefRejection::Busy => format!("run {merge} there, once that is done"),
+        RefRejection::NeedsCheckout => format!("run {merge}"),
+        RefRejection::Unfiltered(..) => format!(
+            "{kept}; do not merge it, but commit its changes here, where the filter runs, and push with --force"
+        ),
+        RefRejection::Attributes(_) => format!("read that change, and run {merge}"),
+        RefRejection::TracksIgnored(_) => {
+            format!("{kept}; take that file out of the box's commits or move yours away, and pull again")
+        }
+    };
+    let verb = if *rejection == RefRejection::Stash { "apply" } else { "move" };
+    let what = format!("did not {verb} {} in {top}", escape(name));
     if rejection.is_conflict() {
         conflict(top, what, why, advice)
     } else {
@@ -286,22 +238,18 @@ pub fn head_name(head: &Head) -> String {
 
 /// Returns the finding for a repository whose files changed in the box but were not merged.
 pub fn unmerged_files(top: &AbsPath, plan: &RepoPullPlan) -> Option<Fault> {
-    let (now, to_branch) = (head_name(&plan.head), "pull with --branch NAME to get its uncommitted work too");
-    let (why, advice) = match plan.mismatch.as_ref()? {
+    let now = head_name(&plan.head);
+    let (why, step) = match plan.mismatch.as_ref()? {
         CheckoutMismatch::HostSwitched(then) => return Some(host_switched(top, &plan.head, then)),
-        CheckoutMismatch::BoxSwitched(head) => (
-            format!("the box is on `{}`, and this side on `{now}`", head_name(head)),
-            format!("switch to it and pull again, or {to_branch}"),
-        ),
-        CheckoutMismatch::BoxRewound => (
-            format!("the box has dropped or rewritten commits of `{now}`"),
-            format!("bring both sides to one commit and pull again, or {to_branch}"),
-        ),
-        CheckoutMismatch::BoxMidMerge => (
-            "the box is in the middle of a merge or rebase".into(),
-            format!("finish that and pull again, or {to_branch}"),
-        ),
+        CheckoutMismatch::BoxSwitched(head) => {
+            (format!("the box is on `{}`, and this side on `{now}`", head_name(head)), "switch to it")
+        }
+        CheckoutMismatch::BoxRewound => {
+            (format!("the box has dropped or rewritten commits of `{now}`"), "bring both sides to one commit")
+        }
+        CheckoutMismatch::BoxMidMerge => ("the box is in the middle of a merge or rebase".into(), "finish that"),
     };
+    let advice = format!("{step} and pull again, or pull with --branch NAME to get its uncommitted work too");
     Some(left_in_box("the files", top, &why, &advice))
 }
 

@@ -1,8 +1,11 @@
-//! Listing a workspace: all that git tracks or does not ignore, through its submodules, and through no symlink.
+//! Lists a workspace: everything that git tracks or does not ignore, into submodules but not through symlinks.
 //!
-//! A few threads share the directories. An entry that is as the cache has it is only ticked off.
+//! This shares the work queue and the directory cursor of `boxhome_fs`, but not its `walk`. The walk hands out entries
+//! while it is still reading a directory, and may split them among threads. The scan needs all names of a directory
+//! first: `.git`, `.gitignore` and a SQLite log each change how their siblings are treated, and whether the directory
+//! is listed depends on how many of them are. With the walk, every directory would have to be read twice.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, OsStr};
 use std::fs::File;
 use std::ops::Range;
@@ -10,36 +13,38 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::{io, thread};
 
 use boxhome_copy::{Endpoint, Problem, ProblemLog, io_error, snapshot, writer};
 use boxhome_fs::cursor::DirCursor;
 use boxhome_fs::work_queue::WorkQueue;
-use boxhome_fs::{AbsPath, Error, ErrorCode, FileKind, Handle, Inode, RelPath, casefold, staged};
+use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, FileKind, Handle, Inode, RelPath, casefold, staged};
 use boxhome_protocol::MAX_IN_LIST;
 
-use crate::git::index::{Index, SUBMODULE_MODE};
-use crate::git::{Git, Repo, RepoContents};
+use crate::apply::rescue;
+use crate::git::{Git, Index, Repo, RepoContents, SUBMODULE_MODE, remove_stale_lock};
 use crate::ignores::{self, Ignores, RuleText, RuleTexts, TopRules};
 use crate::listing::{self, AncestorSearch};
 use crate::messages::{Database, PathState, SyncItem};
-use crate::plan::conflict_copy;
-use crate::tree::{self, HashCache, Substitute, WorkTree};
-use crate::{Filter, database};
+use crate::tree::{self, CacheUpdate, HashCache, Substitute, WorkTree};
+use crate::{Filter, IoContext, Result, conflict_copy, database};
 
 const MAX_THREADS: usize = 4;
 
 /// A workspace with its listing, its repositories and its ignore rules.
 pub struct Workspace<'a> {
+    pub endpoint: &'a Endpoint<'a>,
     pub tree: WorkTree,
     /// The repositories in the workspace, sorted by path.
     pub repos: Vec<Repo<'a>>,
     /// On the host, the repository that contains the workspace, if the workspace is not itself the top of one.
     pub enclosing: Option<Repo<'a>>,
     pub rules: RuleTexts,
-    /// Notes about the entries that could not be listed.
-    pub notes: ProblemLog,
+    /// Faults for the entries that could not be listed.
+    pub faults: Vec<Fault>,
+    /// Faults for the edits that were recovered from a killed run.
+    pub rescued: Vec<Fault>,
 }
 
 impl<'a> Workspace<'a> {
@@ -67,7 +72,7 @@ struct QueuedDir<'a> {
 /// A repository whose refs and index one thread reads while the others list.
 struct OpenRepo<'a> {
     repo: Repo<'a>,
-    contents: OnceLock<Result<RepoContents, Error>>,
+    contents: OnceLock<Result<RepoContents>>,
 }
 
 #[derive(Default)]
@@ -80,12 +85,12 @@ struct ScanResults<'a> {
     databases: Vec<(Database, File)>,
     repos: Vec<Arc<OpenRepo<'a>>>,
     rules: RuleTexts,
-    notes: ProblemLog,
+    problems: ProblemLog,
     error: Option<Error>,
 }
 
 struct WorkspaceScan<'a, 't> {
-    site: &'a Endpoint<'a>,
+    endpoint: &'a Endpoint<'a>,
     git: &'a Git<'a>,
     tree: &'t WorkTree,
     filter: &'t Filter,
@@ -102,30 +107,32 @@ impl OpenRepo<'_> {
     }
 }
 
-/// Lists the workspace at `path`. A missing directory gives an empty listing.
-pub fn scan<'a>(git: &'a Git<'a>, path: AbsPath, cache: HashCache, filter: &Filter) -> Result<Workspace<'a>, Error> {
-    let site = git.site;
-    let unlistable = |error| io_error("list", &path, &error);
-    let is_top = Repo::locate(git, &path, RelPath::default()).is_some();
-    let enclosing = if is_top || !site.is_host { None } else { Repo::enclosing(git, &path)? };
-    let rules = if is_top { Ok(RuleTexts::default()) } else { RuleTexts::from_above(site, &path, enclosing.as_ref()) };
+/// Lists the workspace at `path`, and cleans up what a killed run left there. A missing directory has no entries.
+pub fn scan<'a>(git: &'a Git<'a>, path: &AbsPath, cache: HashCache, filter: &Filter) -> Result<Workspace<'a>> {
+    let endpoint = git.endpoint;
+    let rescued = if endpoint.dry_run { Vec::new() } else { rescue::clear_stale(path) };
+    let unlistable = |error| io_error("list", path, &error);
+    let is_top = Repo::locate(git, path, RelPath::default()).is_some();
+    let enclosing = if is_top || !endpoint.is_host { None } else { Repo::enclosing(git, path)? };
+    let rules =
+        if is_top { Ok(RuleTexts::default()) } else { RuleTexts::from_above(endpoint, path, enclosing.as_ref()) };
     let rules = rules.map_err(unlistable)?;
-    let top = match Handle::open_physical(&path) {
+    let top = match Handle::open_physical(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         top => Some(top.map_err(unlistable)?),
     };
     let mut tree = WorkTree::new(path.clone(), if top.is_some() { cache } else { HashCache::default() });
-    tree.side.ignores_case = casefold::ignores_case_at(&path);
+    tree.side.ignores_case = casefold::ignores_case_at(path);
     let Some(top) = top else {
-        return Ok(Workspace { tree, repos: Vec::new(), enclosing, rules, notes: ProblemLog::default() });
+        return Ok(Workspace { endpoint, tree, repos: Vec::new(), enclosing, rules, faults: Vec::new(), rescued });
     };
 
     // Excluded items count as seen, so that they stay in the cache for the next run.
     let mut excluded = filter.excluded();
-    let seen = tree.items().iter().map(|item| excluded(&item.path, item.state.is_directory()).into()).collect();
-    let queue = WorkQueue::new(QueuedDir { ignores: rules.compile_for(&path), ..QueuedDir::default() });
+    let seen = tree.items().iter().map(|item| excluded(&item.path, item.state.is_dir()).into()).collect();
+    let queue = WorkQueue::new(QueuedDir { ignores: rules.compile_for(path), ..QueuedDir::default() });
     let found = Mutex::new(ScanResults { rules, ..ScanResults::default() });
-    let scan = WorkspaceScan { site, git, tree: &tree, filter, queue, seen, count: 0.into(), found };
+    let scan = WorkspaceScan { endpoint, git, tree: &tree, filter, queue, seen, count: 0.into(), found };
     let work = || top.child(c".").map(|top| scan.work(DirCursor::new(top)));
     let worked = thread::scope(|scope| {
         // If a thread cannot be started, the others do its share.
@@ -145,6 +152,9 @@ pub fn scan<'a>(git: &'a Git<'a>, path: AbsPath, cache: HashCache, filter: &Filt
         let contents = contents.into_inner().unwrap_or_else(|| repo.contents());
         repos.push(repo.with_contents(contents)?);
     }
+    for repo in repos.iter().filter(|_| !endpoint.dry_run) {
+        remove_stale_lock(&repo.git_dir.join("index"));
+    }
     let updates = scan.into_updates(found.changed, &repos);
     tree.update(updates);
     tree.side.unlisted = found.unlisted.into_iter().collect();
@@ -152,92 +162,86 @@ pub fn scan<'a>(git: &'a Git<'a>, path: AbsPath, cache: HashCache, filter: &Filt
         tree.substitutes.insert(database.path.clone(), Substitute::Open(snapshot));
         tree.side.databases.push(database);
     }
-    Ok(Workspace { tree, repos, enclosing, rules: found.rules, notes: found.notes })
+    Ok(Workspace { endpoint, tree, repos, enclosing, rules: found.rules, faults: found.problems.faults(), rescued })
 }
 
 impl<'a> WorkspaceScan<'a, '_> {
     fn found(&self) -> MutexGuard<'_, ScanResults<'a>> {
-        self.found.lock().unwrap_or_else(PoisonError::into_inner)
+        boxhome_fs::lock(&self.found)
     }
 
     fn work(&self, mut cursor: DirCursor<Handle>) {
-        self.queue.work(|level| {
+        self.queue.work(|queued| {
             let has_failed = self.found().error.is_some();
-            if !has_failed && let Err(error) = self.enter(&mut cursor, level) {
+            if !has_failed && let Err(error) = self.enter(&mut cursor, queued) {
                 self.found().error.get_or_insert(error);
             }
         });
     }
 
-    fn enter(&self, cursor: &mut DirCursor<Handle>, mut level: QueuedDir<'a>) -> Result<(), Error> {
-        let (absolute, mut names) = (self.tree.path.join(&level.path), Vec::new());
-        let read = cursor.move_to(&level.path).and_then(|directory| {
-            directory.list(|entry| names.push(entry.name))?;
+    fn enter(&self, cursor: &mut DirCursor<Handle>, mut queued: QueuedDir<'a>) -> Result<()> {
+        let (absolute, mut names) = (self.tree.path.join(&queued.path), Vec::new());
+        let read = cursor.move_to(&queued.path).and_then(|dir| {
+            dir.list(|entry| names.push(entry.name))?;
             // An unreadable `.gitignore` fails the directory, since its private files would otherwise be sent.
             let is_rules = |name: &CString| name.to_bytes().eq_ignore_ascii_case(ignores::FILE_NAME.as_bytes());
-            let gitignore = match names.iter().any(is_rules).then(|| ignores::read(directory)) {
+            let gitignore = match names.iter().any(is_rules).then(|| ignores::read(dir)) {
                 Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => None,
                 read => read.transpose()?,
             };
-            Ok((gitignore.unwrap_or_default(), directory))
+            Ok((gitignore.unwrap_or_default(), dir))
         });
-        let (gitignore, directory) = match read {
-            Ok(read) => read,
-            Err(error) if level.path.is_empty() => {
-                return Err(io_error("list, or read the .gitignore of,", &absolute, &error));
-            }
-            Err(error) => {
-                self.add_unreadable(level.path, error);
+        let (gitignore, dir) = match read {
+            Err(error) if !queued.path.is_empty() => {
+                self.add_unreadable(queued.path, error);
                 return Ok(());
             }
+            read => read.context("list, or read the .gitignore of,", &absolute)?,
         };
-        let has_git = !level.is_ignored && names.iter().any(|name| name.as_c_str() == c".git");
-        let top = if has_git { self.enter_repository(&mut level, &absolute)? } else { None };
+        let has_git = !queued.is_ignored && names.iter().any(|name| name.as_c_str() == c".git");
+        let top = if has_git { self.enter_repository(&mut queued, &absolute)? } else { None };
         let is_top = top.is_some();
         if is_top || !gitignore.is_empty() {
             let text = RuleText { top, gitignore };
-            level.ignores = level.ignores.with(&absolute, &text);
+            queued.ignores = queued.ignores.with(&absolute, &text);
             let mut found = self.found();
             let known = found.rules.at(&absolute);
             *known = RuleText { top: text.top.or(known.top.take()), ..text };
         }
-        let files = self.visit_all(&level, directory, &absolute, &names);
-        if is_top && let Some(open) = &level.repo {
+        let files = self.visit_all(&queued, dir, &absolute, &names);
+        if is_top && let Some(open) = &queued.repo {
             open.contents();
         }
-        match is_top || files > 0 || (names.is_empty() && !level.is_ignored) {
-            _ if level.path.is_empty() => {}
-            true => self.add(level.path, PathState::Directory, 0),
-            false => self.found().undecided.push(level.path),
+        match is_top || files > 0 || (names.is_empty() && !queued.is_ignored) {
+            _ if queued.path.is_empty() => {}
+            true => self.add(queued.path, PathState::Dir, 0),
+            false => self.found().undecided.push(queued.path),
         }
         if self.count.fetch_add(files + 1, Relaxed) + files > MAX_IN_LIST {
-            return Err(ErrorCode::Refused.error(format!(
-                "{} has more than {MAX_IN_LIST} entries that git does not ignore; leave some out with --exclude",
-                self.tree.path
-            )));
+            let what = format!("{} has more than {MAX_IN_LIST} entries that git does not ignore", self.tree.path);
+            return Err(ErrorCode::Refused.error(format!("{what}; leave some out with --exclude")));
         }
         Ok(())
     }
 
     /// If the directory is the top of a repository, opens that and returns the rules that replace the parent's.
-    fn enter_repository(&self, level: &mut QueuedDir<'a>, absolute: &AbsPath) -> Result<Option<TopRules>, Error> {
-        let Some(repo) = Repo::locate(self.git, absolute, level.path.clone()) else { return Ok(None) };
+    fn enter_repository(&self, queued: &mut QueuedDir<'a>, absolute: &AbsPath) -> Result<Option<TopRules>> {
+        let Some(repo) = Repo::locate(self.git, absolute, queued.path.clone()) else { return Ok(None) };
         let open = Arc::new(OpenRepo { repo: repo.with_settings()?, contents: OnceLock::new() });
-        let rules = TopRules::read(self.site, absolute, Some(&open.repo))
-            .map_err(|error| io_error("list", absolute, &error))?;
-        self.found().repos.push(Arc::clone(level.repo.insert(open)));
+        let rules = TopRules::read(self.endpoint, absolute, Some(&open.repo)).context("list", absolute)?;
+        self.found().repos.push(Arc::clone(queued.repo.insert(open)));
         Ok(Some(rules))
     }
 
     /// Visits each entry of a directory. Returns the number of non-directories that were listed.
-    fn visit_all(&self, level: &QueuedDir<'a>, directory: &Handle, absolute: &AbsPath, names: &[CString]) -> usize {
-        let cached = listing::range_below(self.tree.items(), &level.path, |item| item.path.as_bytes());
-        let databases = database::with_logs(directory, names);
+    fn visit_all(&self, queued: &QueuedDir<'a>, dir: &Handle, absolute: &AbsPath, names: &[CString]) -> usize {
+        let cached = listing::range_below(self.tree.items(), &queued.path, |item| item.path.as_bytes());
+        let databases = database::with_logs(dir, names);
         let mut path = [absolute.as_os_str().as_bytes(), b"/"].concat();
         let (start, mut files, mut matched) = (path.len(), 0, Vec::new());
         for name in names {
-            let (bytes, child) = (name.to_bytes(), || level.path.child(name.to_bytes()));
-            let inode = match directory.stat_child(name) {
+            let (bytes, child) = (name.to_bytes(), || queued.path.child(name.to_bytes()));
+            let inode = match dir.stat_child(name) {
                 Ok(inode) => inode,
                 Err(error) => {
                     child().into_iter().zip([error]).for_each(|(path, error)| self.add_unreadable(path, error));
@@ -245,53 +249,51 @@ impl<'a> WorkspaceScan<'a, '_> {
                 }
             };
             let excludes = &self.filter.excludes;
-            if is_never_listed(bytes)
-                || databases.iter().any(|database| database::is_companion_of(bytes, database))
-                || (!excludes.is_empty() && child().is_ok_and(|path| excludes.matches_relative(&path, inode.is_dir())))
-            {
+            let is_log = databases.iter().any(|database| database::is_companion_of(bytes, database));
+            let is_excluded = |path: RelPath| excludes.matches_relative(&path, inode.is_dir());
+            if is_never_listed(bytes) || is_log || (!excludes.is_empty() && child().is_ok_and(is_excluded)) {
                 child().into_iter().for_each(|path| self.leave_unlisted(path, &inode));
                 continue;
             }
             path.truncate(start);
             path.extend(bytes);
-            let at = self.position(cached.clone(), &level.path, bytes);
+            let at = self.position(cached.clone(), &queued.path, bytes);
             // In a box, a file that was once pushed or pulled stays listed, or ignoring it would look like a deletion.
-            let is_known = at.is_some() && !inode.is_dir() && !self.site.is_host;
+            let is_known = at.is_some() && !inode.is_dir() && !self.endpoint.is_host;
             let is_matched = !is_known
-                && (level.is_ignored || level.ignores.matches(Path::new(OsStr::from_bytes(&path)), inode.is_dir()));
+                && (queued.is_ignored || queued.ignores.matches(Path::new(OsStr::from_bytes(&path)), inode.is_dir()));
             let entry = ScannedEntry { name, inode, is_database: databases.contains(&bytes) };
             match at.filter(|&at| !is_matched && !entry.is_database && self.tree.is_unchanged(at, &inode)) {
                 Some(at) => {
                     self.seen[at].store(true, Relaxed);
                     files += 1;
                 }
-                // Ignored entries need the index, which may block. They go last, so that other threads get directories
-                // first.
+                // Ignored entries wait for the index, so they go last and other threads get the directories first.
                 None if is_matched => matched.push(entry),
-                None => files += usize::from(self.visit(level, directory, &entry, false)),
+                None => files += usize::from(self.visit(queued, dir, &entry, false)),
             }
         }
-        files + matched.iter().filter(|entry| self.visit(level, directory, entry, true)).count()
+        files + matched.iter().filter(|entry| self.visit(queued, dir, entry, true)).count()
     }
 
     /// Returns the cache index of a directory's entry. `cached` is the cache's range for that directory.
-    fn position(&self, cached: Range<usize>, directory: &RelPath, name: &[u8]) -> Option<usize> {
-        let start = if directory.is_empty() { 0 } else { directory.as_bytes().len() + 1 };
+    fn position(&self, cached: Range<usize>, dir: &RelPath, name: &[u8]) -> Option<usize> {
+        let start = if dir.is_empty() { 0 } else { dir.as_bytes().len() + 1 };
         let order = |item: &SyncItem| item.path.as_bytes().get(start..).cmp(&Some(name));
         Some(cached.start + self.tree.items().get(cached)?.binary_search_by(order).ok()?)
     }
 
     /// Lists or queues one entry. `is_matched` says that a rule ignores it. Returns whether a non-directory was listed.
-    fn visit(&self, level: &QueuedDir<'a>, directory: &Handle, entry: &ScannedEntry<'_>, is_matched: bool) -> bool {
+    fn visit(&self, queued: &QueuedDir<'a>, dir: &Handle, entry: &ScannedEntry<'_>, is_matched: bool) -> bool {
         let (name, inode) = (OsStr::from_bytes(entry.name.to_bytes()), &entry.inode);
-        let Ok(path) = level.path.child(name.as_bytes()) else {
+        let Ok(path) = queued.path.child(name.as_bytes()) else {
             let too_long = io::Error::from_raw_os_error(libc::ENAMETOOLONG);
-            self.found().notes.add(Problem::ReadFailed(too_long), self.tree.path.join(&level.path));
+            self.found().problems.add(Problem::ReadFailed(too_long), self.tree.path.join(&queued.path));
             return false;
         };
         let includes = &self.filter.includes;
         let in_repo = || {
-            let open = level.repo.as_ref()?;
+            let open = queued.repo.as_ref()?;
             Some((&open.contents()?.index, path.strip_prefix(&open.repo.history.path)?))
         };
         // Only a submodule is tracked as a directory. A tracked file of that name says nothing about a directory.
@@ -302,21 +304,17 @@ impl<'a> WorkspaceScan<'a, '_> {
         let is_ignored =
             is_matched && !includes.covers_relative(&path, inode.is_dir()) && !in_repo().is_some_and(is_tracked);
         if inode.is_dir() {
-            let known = if self.site.is_host { &[][..] } else { self.tree.items() };
+            let known = if self.endpoint.is_host { &[][..] } else { self.tree.items() };
             let may_have_listed = || {
                 !includes.is_empty()
-                    || in_repo().is_some_and(|(index, inside)| index.has_below(&inside))
-                    || !listing::below(known, &path, |item| item.path.as_bytes()).is_empty()
+                    || in_repo().is_some_and(|(index, inside)| index.paths_below(&inside).next().is_some())
+                    || !listing::below(known, &path).is_empty()
             };
-            let is_virtual_fs = inode.mount != directory.inode().mount
-                && directory.child(name).is_ok_and(|mounted| mounted.mount().is_virtual());
+            let is_mount = inode.mount != dir.inode().mount;
+            let is_virtual_fs = is_mount && dir.child(name).is_ok_and(|mounted| mounted.mount().is_virtual());
             if !is_virtual_fs && (!is_ignored || may_have_listed()) {
-                self.queue.push(QueuedDir {
-                    path,
-                    ignores: level.ignores.clone(),
-                    is_ignored,
-                    repo: level.repo.clone(),
-                });
+                let (ignores, repo) = (queued.ignores.clone(), queued.repo.clone());
+                self.queue.push(QueuedDir { path, ignores, is_ignored, repo });
             } else {
                 self.leave_unlisted(path, inode);
             }
@@ -327,11 +325,11 @@ impl<'a> WorkspaceScan<'a, '_> {
             return false;
         }
         if !matches!(inode.kind, FileKind::File | FileKind::Symlink) {
-            self.found().notes.add(Problem::SpecialFile(inode.kind), self.tree.path.join(&path));
+            self.found().problems.add(Problem::SpecialFile(inode.kind), self.tree.path.join(&path));
         }
         let read = match entry.is_database {
-            true => self.snapshot(directory, name, &path, inode).map(|state| (state, 0)),
-            false => self.tree.state_of(directory, name, &path, inode),
+            true => self.snapshot(dir, name, &path, inode).map(|state| (state, 0)),
+            false => self.tree.state_of(dir, name, &path, inode),
         };
         match read {
             Ok((state, signature)) => self.add(path, state, signature),
@@ -340,10 +338,10 @@ impl<'a> WorkspaceScan<'a, '_> {
         true
     }
 
-    fn snapshot(&self, directory: &Handle, name: &OsStr, path: &RelPath, inode: &Inode) -> io::Result<PathState> {
-        let file = snapshot::take(directory, name, &self.site.contract.temporary)?;
+    fn snapshot(&self, dir: &Handle, name: &OsStr, path: &RelPath, inode: &Inode) -> io::Result<PathState> {
+        let file = snapshot::take(dir, name, &self.endpoint.contract.temporary)?;
         let state = tree::substitute_state(&file, inode.mode)?;
-        let database = Database { path: path.clone(), is_in_use: writer::is_open_database(directory, name) };
+        let database = Database { path: path.clone(), is_in_use: writer::is_open_database(dir, name) };
         self.found().databases.push((database, file));
         Ok(state)
     }
@@ -357,14 +355,14 @@ impl<'a> WorkspaceScan<'a, '_> {
 
     /// Records an entry that exists but is not listed. Only the host's plans need these.
     fn leave_unlisted(&self, path: RelPath, inode: &Inode) {
-        if self.site.is_host {
-            self.found().unlisted.push((path, if inode.is_dir() { PathState::Directory } else { PathState::Unknown }));
+        if self.endpoint.is_host {
+            self.found().unlisted.push((path, if inode.is_dir() { PathState::Dir } else { PathState::Unknown }));
         }
     }
 
     fn add_unreadable(&self, path: RelPath, error: io::Error) {
         if error.kind() != io::ErrorKind::NotFound {
-            self.found().notes.add(Problem::ReadFailed(error), self.tree.path.join(&path));
+            self.found().problems.add(Problem::ReadFailed(error), self.tree.path.join(&path));
             self.add(path, PathState::Unknown, 0);
         }
     }
@@ -372,44 +370,37 @@ impl<'a> WorkspaceScan<'a, '_> {
     fn decide_dirs(&self) {
         let mut found = self.found();
         found.changed.sort_unstable_by(|(a, _), (b, _)| a.path.cmp(&b.path));
-        let has_listed = |directory: &RelPath| {
-            let mut cached = listing::range_below(self.tree.items(), directory, |item| item.path.as_bytes());
-            !listing::below(&found.changed, directory, |(item, _)| item.path.as_bytes()).is_empty()
-                || cached.any(|at| self.seen[at].load(Relaxed))
+        let has_listed = |dir: &RelPath| {
+            let mut cached = listing::range_below(self.tree.items(), dir, |item| item.path.as_bytes());
+            !listing::below(&found.changed, dir).is_empty() || cached.any(|at| self.seen[at].load(Relaxed))
         };
         let (listed, unlisted): (Vec<_>, Vec<_>) = found.undecided.iter().cloned().partition(has_listed);
-        found.unlisted.extend(unlisted.into_iter().map(|directory| (directory, PathState::Directory)));
+        found.unlisted.extend(unlisted.into_iter().map(|dir| (dir, PathState::Dir)));
         drop(found);
-        listed.into_iter().for_each(|directory| self.add(directory, PathState::Directory, 0));
+        listed.into_iter().for_each(|dir| self.add(dir, PathState::Dir, 0));
     }
 
     /// Returns the updates that turn the cache into the new listing.
-    fn into_updates(
-        self,
-        mut changed: Vec<(SyncItem, u64)>,
-        repos: &[Repo<'_>],
-    ) -> Vec<Result<(SyncItem, u64), RelPath>> {
+    fn into_updates(self, mut changed: Vec<(SyncItem, u64)>, repos: &[Repo<'_>]) -> Vec<CacheUpdate> {
         let items = self.tree.items();
         changed.sort_unstable_by(|(a, _), (b, _)| a.path.cmp(&b.path));
         let is_listed = |path: &RelPath| {
             listing::position(items, path).is_some_and(|at| self.seen[at].load(Relaxed))
-                || changed.binary_search_by(|(item, _)| item.path.cmp(path)).is_ok()
+                || listing::contains(&changed, path)
         };
         // Where a sparse checkout leaves entries out, the topmost missing one stands for everything below it.
-        let (mut sparse, mut search) = (BTreeMap::new(), AncestorSearch::default());
+        let (mut sparse, mut search) = (BTreeSet::new(), AncestorSearch::default());
         for repo in repos {
             for path in repo.index.skipped().map(|inside| repo.history.path.join(&inside)) {
-                let missing = search.find(&path, |directory| (!is_listed(directory)).then_some(()));
-                let topmost = missing.map(|(directory, ())| directory.clone());
-                sparse.extend(
-                    topmost.or_else(|| (!is_listed(&path)).then_some(path)).map(|path| (path, PathState::Sparse)),
-                );
+                let missing = search.find(&path, |dir| (!is_listed(dir)).then_some(()));
+                let topmost = missing.map(|(dir, ())| dir.clone());
+                sparse.extend(topmost.or_else(|| (!is_listed(&path)).then_some(path)));
             }
         }
-        for (path, state) in sparse {
-            match listing::position(items, &path).filter(|&at| self.tree.is_cached(at, &state, 0)) {
+        for path in sparse {
+            match listing::position(items, &path).filter(|&at| self.tree.is_cached(at, &PathState::Sparse, 0)) {
                 Some(at) => self.seen[at].store(true, Relaxed),
-                None => changed.push((SyncItem { path, state }, 0)),
+                None => changed.push((SyncItem { path, state: PathState::Sparse }, 0)),
             }
         }
         for at in changed.iter().filter_map(|(item, _)| listing::position(items, &item.path)) {
@@ -422,7 +413,6 @@ impl<'a> WorkspaceScan<'a, '_> {
     }
 }
 
-/// One entry of a directory that is being listed.
 struct ScannedEntry<'n> {
     name: &'n CStr,
     inode: Inode,

@@ -4,8 +4,10 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::sync::OnceLock;
 
-use boxhome_copy::{Endpoint, io_error};
-use boxhome_fs::{AbsPath, Error, staged};
+use boxhome_copy::Endpoint;
+use boxhome_fs::{AbsPath, staged};
+
+use crate::{IoContext, Result};
 
 pub struct GitScratch {
     path: AbsPath,
@@ -15,21 +17,20 @@ pub struct GitScratch {
 impl GitScratch {
     /// Chooses a path in the workspace's state directory, which the caller's lock called `name` protects. A dry run has
     /// no state directory and no lock, so it uses the temporary directory.
-    pub fn new(site: &Endpoint<'_>, state: &AbsPath, name: &str) -> Self {
-        let path = match site.dry_run {
-            true => site.contract.temporary.join(staged::temporary_name()),
-            false => state.join(format!("{name}.scratch")),
-        };
-        if !site.dry_run {
+    pub fn new(endpoint: &Endpoint<'_>, state: &AbsPath, name: &str) -> Self {
+        let mut path = state.join(format!("{name}.scratch"));
+        if endpoint.dry_run {
+            path = endpoint.contract.temporary.join(staged::temporary_name());
+        } else {
             // A killed run may have left the directory behind.
             let _ = fs::remove_dir_all(&path);
         }
         Self { path, created: OnceLock::new() }
     }
 
-    pub fn directory(&self) -> Result<&AbsPath, Error> {
+    pub fn dir(&self) -> Result<&AbsPath> {
         if self.created.get().is_none() {
-            DirBuilder::new().mode(0o700).create(&self.path).map_err(|error| io_error("create", &self.path, &error))?;
+            DirBuilder::new().mode(0o700).create(&self.path).context("create", &self.path)?;
             self.created.get_or_init(|| ());
         }
         Ok(&self.path)

@@ -11,22 +11,13 @@ use boxhome_fs::{AbsPath, FileKind, Handle, Inode, MountId, RelPath, Stamp, view
 use rustix::fs::OFlags;
 
 use crate::baseline::Direction;
-use crate::listing;
+use crate::git::{GitFileSource, GitFiles};
 use crate::messages::PathState;
 use crate::tree::{self, WorkTree};
+use crate::{Result, listing};
 
-/// Where the content of a file for a git directory comes from.
-pub enum GitFileSource {
-    Bytes(Vec<u8>),
-    /// The file is opened only when it is sent, since there may be thousands.
-    Path(AbsPath),
-    Open(File),
-}
+type Sent = Result<(), StreamError>;
 
-/// Files for one git directory, each with its path in that directory.
-pub type GitFiles = Vec<(String, GitFileSource)>;
-
-/// How a file is read.
 #[derive(Clone, Copy)]
 enum ReadMode {
     /// No other process writes the file.
@@ -41,22 +32,17 @@ pub struct SyncSender<'a> {
     sink: &'a mut dyn Sink,
     direction: Direction,
     buffer: Vec<u8>,
-    pub notes: ProblemLog,
+    pub problems: ProblemLog,
 }
 
 impl<'a> SyncSender<'a> {
     pub fn new(sink: &'a mut dyn Sink, direction: Direction) -> Self {
-        Self { sink, direction, buffer: vec![0; CHUNK_BYTES], notes: ProblemLog::default() }
+        Self { sink, direction, buffer: vec![0; CHUNK_BYTES], problems: ProblemLog::default() }
     }
 
     /// Sends the tree's files and directories as source 0, and then each git directory's files as a source of its own.
-    pub fn send<'p>(
-        &mut self,
-        tree: &mut WorkTree,
-        paths: impl IntoIterator<Item = &'p RelPath>,
-        git_files: Vec<GitFiles>,
-    ) -> Result<(), StreamError> {
-        paths.into_iter().try_for_each(|path| self.send_entry(tree, path))?;
+    pub fn send(&mut self, tree: &mut WorkTree, paths: &[&RelPath], git_files: Vec<GitFiles>) -> Sent {
+        paths.iter().try_for_each(|path| self.send_entry(tree, path))?;
         for (top, files) in (1..).zip(git_files) {
             for (name, source) in files {
                 let name = EntryName { source: top, path: RelPath::new(name.as_bytes()).unwrap_or_default() };
@@ -70,7 +56,7 @@ impl<'a> SyncSender<'a> {
         Ok(())
     }
 
-    fn send_entry(&mut self, tree: &mut WorkTree, path: &RelPath) -> Result<(), StreamError> {
+    fn send_entry(&mut self, tree: &mut WorkTree, path: &RelPath) -> Sent {
         let (name, shown) = (EntryName { source: 0, path: path.clone() }, tree.path.join(path));
         if tree.substitutes.contains_key(path) {
             return self.send_file(name, tree.open_listed(path), ReadMode::Private, &shown);
@@ -78,63 +64,57 @@ impl<'a> SyncSender<'a> {
         let entry = match tree.open(path) {
             Ok(entry) => entry,
             Err(error) => {
-                self.notes
-                    .add(if tree::is_missing(&error) { Problem::Vanished } else { Problem::ReadFailed(error) }, shown);
+                let problem = if tree::is_missing(&error) { Problem::Vanished } else { Problem::ReadFailed(error) };
+                self.problems.add(problem, shown);
                 return Ok(());
             }
         };
         match (listing::find(tree.items(), path), entry.inode().kind) {
-            (Some(PathState::Directory), FileKind::Dir) => self
-                .sink
-                .put(&Entry { name, kind: EntryKind::Dir, stamp: entry.inode().stamp() }, &mut ContentEnd::Complete),
+            (Some(PathState::Dir), FileKind::Dir) => {
+                let entry = Entry { name, kind: EntryKind::Dir, stamp: entry.inode().stamp() };
+                self.sink.put(&entry, &mut ContentEnd::Complete)
+            }
             (Some(&PathState::File { size, .. }), FileKind::File) => {
                 let mode = if self.direction == Direction::Push { ReadMode::Listed(size) } else { ReadMode::Live };
                 self.send_file(name, entry.reopen(OFlags::RDONLY), mode, &shown)
             }
             _ => {
-                self.notes.add(Problem::Vanished, shown);
+                self.problems.add(Problem::Vanished, shown);
                 Ok(())
             }
         }
     }
 
-    fn send_file(
-        &mut self,
-        name: EntryName,
-        file: io::Result<File>,
-        mode: ReadMode,
-        shown: &AbsPath,
-    ) -> Result<(), StreamError> {
+    fn send_file(&mut self, name: EntryName, file: io::Result<File>, mode: ReadMode, shown: &AbsPath) -> Sent {
         let opened = file.and_then(|file| {
             let inode = *Handle::from_file(&file, MountId(0))?.inode();
             let size = if let ReadMode::Listed(size) = mode { size.min(inode.size) } else { inode.size };
             Ok((Inode { size, ..inode }, file))
         });
-        let cause = match opened {
+        let problem = match opened {
             Ok((inode, file)) => {
-                let body = EntryKind::File { size: inode.size, ctime: inode.ctime };
+                let kind = EntryKind::File { size: inode.size, ctime: inode.ctime };
+                let buffer = &mut self.buffer;
                 let mut content = match mode {
-                    ReadMode::Live => FileContent::new(&file, &inode, &mut self.buffer),
-                    ReadMode::Private | ReadMode::Listed(_) => {
-                        FileContent::of_private_file(&file, &inode, &mut self.buffer)
-                    }
+                    ReadMode::Live => FileContent::new(&file, &inode, buffer),
+                    ReadMode::Private | ReadMode::Listed(_) => FileContent::of_private_file(&file, &inode, buffer),
                 };
-                self.sink.put(&Entry { name, kind: body, stamp: inode.stamp() }, &mut content)?;
+                self.sink.put(&Entry { name, kind, stamp: inode.stamp() }, &mut content)?;
                 content.problem()
             }
             Err(error) => Some(Problem::ReadFailed(error)),
         };
-        match cause {
+        match problem {
             None => {}
-            Some(Problem::Rewritten | Problem::Shrank) => self.notes.add(Problem::Vanished, shown.clone()),
-            Some(cause) => self.notes.add(cause, shown.clone()),
+            Some(Problem::Rewritten | Problem::Shrank) => self.problems.add(Problem::Vanished, shown.clone()),
+            Some(problem) => self.problems.add(problem, shown.clone()),
         }
         Ok(())
     }
 
-    fn send_bytes(&mut self, name: EntryName, bytes: &[u8]) -> Result<(), StreamError> {
-        let body = EntryKind::File { size: bytes.len() as u64, ctime: 0 };
-        let entry = Entry { name, kind: body, stamp: Stamp { mode: 0o644, mtime: view::now_nanos() } };
+    fn send_bytes(&mut self, name: EntryName, bytes: &[u8]) -> Sent {
+        let kind = EntryKind::File { size: bytes.len() as u64, ctime: 0 };
+        let entry = Entry { name, kind, stamp: Stamp { mode: 0o644, mtime: view::now_nanos() } };
         self.sink.put(&entry, &mut ByteChunks(bytes.chunks(CHUNK_BYTES)))
     }
 }

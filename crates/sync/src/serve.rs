@@ -1,31 +1,27 @@
 //! The box's side of `push` and `pull`. It runs as the user, and needs git only to send commits to the host.
 
 use std::hash::{BuildHasher, RandomState};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
 
-use boxhome_copy::channel_stream::RemoteSink;
-use boxhome_copy::{
-    CopyResult, Endpoint, Problem, ProblemLog, Sink, SourceKind, channel_stream as stream, into_error, io_error,
-};
-use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, RelPath, view};
+use boxhome_copy::channel_stream::{RemoteSink, serve_sink};
+use boxhome_copy::{CopyResult, Endpoint, Problem, ProblemLog, Sink, SourceKind, into_error, io_error};
+use boxhome_fs::{AbsPath, ErrorCode, Fault, RelPath, view};
 use boxhome_protocol::Channel;
-use boxhome_sys::signals;
+use boxhome_sys::signals::DeferredSignals;
 
-use crate::apply::push::PushApplier;
-use crate::apply::receive::{ExpectedEntries, StagingSink};
-use crate::apply::staging::Staging;
+use crate::apply::{ExpectedEntries, PushApplier, Staging, StagingSink};
 use crate::baseline::Direction;
 use crate::git::{Git, Repo};
 use crate::lock::WorkspaceLock;
 use crate::messages::{
     ApplyResult, BoxRepo, ObjectRequest, Pairing, PathChange, PathState, PushHeader, PushResult, WorkspaceInfo,
 };
-use crate::scan::Workspace;
-use crate::send::{GitFiles, SyncSender};
+use crate::scan::{self, Workspace};
+use crate::send::SyncSender;
+use crate::store::{self, FileVersion};
 use crate::tree::{HashCache, WorkTree};
-use crate::{Filter, check, database, listing, session, store};
+use crate::{Filter, Result, check, database, listing};
 
 /// The operation that the host requested.
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +43,7 @@ impl StoredListing<'_> {
     fn files(&self) -> Vec<AbsPath> {
         let in_git =
             Repo::locate(self.git, self.workspace, RelPath::default()).map(|repo| repo.git_dir.join("boxhome-listing"));
-        let in_state = store::directory_for(self.git.site, self.workspace).ok().map(|state| state.join("box-listing"));
+        let in_state = store::dir_for(self.git.endpoint, self.workspace).ok().map(|state| state.join("box-listing"));
         in_git.into_iter().chain(in_state).collect()
     }
 
@@ -56,20 +52,14 @@ impl StoredListing<'_> {
     }
 
     /// Returns a value that changes whenever another run stores the listing.
-    fn version(&self) -> Vec<(u64, u64, i64, i64)> {
-        let found = self.files().into_iter().filter_map(|file| fs::metadata(file).ok());
-        found.map(|found| (found.ino(), found.size(), found.mtime(), found.mtime_nsec())).collect()
+    fn version(&self) -> Vec<FileVersion> {
+        self.files().iter().filter_map(store::file_version).collect()
     }
 
-    fn save(&self, tree: &mut WorkTree, pairing: Pairing) -> Result<(), Error> {
+    fn save(&self, tree: &mut WorkTree, pairing: Pairing) -> Result<()> {
         let files = self.files();
-        let nowhere = || {
-            self.git.site.state_dir().err().unwrap_or(io_error(
-                "remember",
-                self.workspace,
-                &io::ErrorKind::NotFound.into(),
-            ))
-        };
+        let not_found = || io_error("remember", self.workspace, &io::ErrorKind::NotFound.into());
+        let nowhere = || self.git.endpoint.state_dir().err().unwrap_or_else(not_found);
         let (best, others) = files.split_first().ok_or_else(nowhere)?;
         tree.with_cache(Some(pairing), |cache| store::save(best, cache))?;
         // A listing at one of the other paths would be out of date. Usually there is none.
@@ -85,15 +75,14 @@ fn new_pairing() -> Pairing {
 
 /// Sends the box's first messages: its repositories, its listing and its faults.
 fn send_listing(
-    site: &Endpoint<'_>,
     workspace: &Workspace<'_>,
     [pairing, next_pairing]: [Option<Pairing>; 2],
     operation: SyncOperation,
-    rescued: Vec<Fault>,
     channel: &mut Channel,
-) -> Result<(), Error> {
+) -> Result<()> {
+    let Workspace { endpoint, tree, repos, faults, rescued, .. } = workspace;
     let describe = |repo: &Repo<'_>| {
-        let wants_snapshot = operation == SyncOperation::Snapshot && !site.dry_run && repo.git_error.is_none();
+        let wants_snapshot = operation == SyncOperation::Snapshot && !endpoint.dry_run && repo.git_error.is_none();
         let snapshot = wants_snapshot.then(|| repo.snapshot()).transpose();
         Ok(BoxRepo {
             history: repo.history.clone(),
@@ -107,109 +96,95 @@ fn send_listing(
             exclude: if operation == SyncOperation::Push { repo.exclude() } else { Vec::new() },
         })
     };
-    let tree = &workspace.tree;
     channel.queue_message(&WorkspaceInfo {
-        directory: tree.path.clone(),
+        dir: tree.path.clone(),
         pairing,
         next_pairing,
-        repositories: workspace.repos.iter().map(describe).collect::<Result<_, Error>>()?,
-        has_lfs: site.command("git-lfs").is_some(),
+        repositories: repos.iter().map(describe).collect::<Result<_>>()?,
+        has_lfs: endpoint.command("git-lfs").is_some(),
         ignores_case: tree.side.ignores_case,
         databases: tree.side.databases.clone(),
     })?;
     channel.queue_list(tree.items().iter().filter(|_| operation != SyncOperation::Snapshot))?;
-    channel.queue_message(&[workspace.notes.faults(), rescued].concat())
+    channel.queue_message(&[&faults[..], rescued].concat())
 }
 
 /// Serves a push: sends the listing, receives the changes into staging, and applies them.
 pub fn push(
-    site: &Endpoint<'_>,
-    directory: &Path,
+    endpoint: &Endpoint<'_>,
+    dir: &Path,
     includes: &[String],
     excludes: &[String],
     channel: &mut Channel,
-) -> Result<(), Error> {
-    let destination = site.plan(directory, SourceKind::Archive)?;
+) -> Result<()> {
+    let destination = endpoint.plan(dir, SourceKind::Archive)?;
     // This creates the directory if it is missing.
-    site.open(&destination).map_err(into_error)?;
+    endpoint.open(&destination).map_err(into_error)?;
     let (path, filter) = (&destination.physical, Filter::new(includes, excludes, &[])?);
-    let git = Git::find(site.rights()?, site, path);
+    let git = Git::find(endpoint.rights()?, endpoint, path);
     let listing = StoredListing { git: &git, workspace: path };
-    let lock = WorkspaceLock::on_directory(path, None)?;
+    let lock = WorkspaceLock::on_dir(path, None)?;
     let (version, cache) = (listing.version(), listing.load());
     let (found, fresh) = (cache.pairing, new_pairing());
-    let (mut workspace, rescued) = session::list(&git, path, cache, &filter)?;
+    let mut workspace = scan::scan(&git, path, cache, &filter)?;
     drop(lock);
-    send_listing(site, &workspace, [found, Some(fresh)], SyncOperation::Push, rescued, channel)?;
+    send_listing(&workspace, [found, Some(fresh)], SyncOperation::Push, channel)?;
 
     let (header, changes): (PushHeader, Vec<PathChange>) = (channel.receive_message()?, channel.receive_list()?);
     let (checked, forbidden) = check::in_box(changes, &destination.placement)
         .ok_or_else(|| channel.protocol_error("its changes are out of order"))?;
     let changes = checked.changes();
-    let is_sent = |state: &&PathState| matches!(state, PathState::File { .. } | PathState::Directory);
+    let is_sent = |state: &&PathState| matches!(state, PathState::File { .. } | PathState::Dir);
     let entries: Vec<_> =
         changes.iter().filter_map(|change| Some((&change.path, change.to.as_ref().filter(is_sent)?))).collect();
     let mut staging = Staging::for_workspace(path);
-    let expected = ExpectedEntries {
-        site,
-        workspace: path,
-        entries: &entries,
-        git_sources: header.updates.len(),
-        is_git_file: |_| true,
-    };
-    let mut staging_sink = StagingSink::new(expected, &mut staging);
-    stream::serve_sink(channel, &mut staging_sink);
-    if !staging_sink.is_whole {
+    let git_sources = header.updates.len();
+    let expected = ExpectedEntries { endpoint, workspace: path, entries: &entries, git_sources, is_git_file: |_| true };
+    let mut sink = StagingSink::new(expected, &mut staging);
+    serve_sink(channel, &mut sink);
+    if !sink.is_whole {
         return Ok(());
     }
-    let received = staging_sink.received;
+    let received = sink.received;
 
-    let (mut outcomes, mut notes) = (vec![ApplyResult::Done; changes.len()], ProblemLog::default());
+    let (mut outcomes, mut problems) = (vec![ApplyResult::Done; changes.len()], ProblemLog::default());
     for (at, _) in received.newer {
-        notes.add(Problem::Vanished, path.join(entries[at].0));
+        problems.add(Problem::Vanished, path.join(entries[at].0));
     }
     for at in forbidden {
         outcomes[at] = ApplyResult::Skipped;
-        notes.add(Problem::Unsafe("the contract protects it".into()), path.join(&changes[at].path));
+        problems.add(Problem::Unsafe("the contract protects it".into()), path.join(&changes[at].path));
     }
     let in_git = header.updates.iter().zip(&received.git_files).flat_map(|(update, files)| {
         files.iter().filter_map(|(name, _)| Some(update.path.child(b".git").ok()?.join(name)))
     });
     for name in in_git.filter(|name| destination.placement.is_protected(name, false)) {
-        notes.add(Problem::Unsafe("the contract protects it".into()), path.join(name));
+        problems.add(Problem::Unsafe("the contract protects it".into()), path.join(name));
     }
     drop(entries);
 
     let mut pairing = found.filter(|_| header.is_paired).unwrap_or(fresh);
-    let mut faults = notes.faults();
+    let mut faults = problems.faults();
     let mut commit = || {
-        let _lock = WorkspaceLock::on_directory(path, None)?;
-        let _signals = signals::DeferredSignals::new();
+        let _lock = WorkspaceLock::on_dir(path, None)?;
+        let _signals = DeferredSignals::new();
         if listing.version() != version {
             outcomes.fill(ApplyResult::Skipped);
-            return Err(ErrorCode::Refused.retryable_error(format!(
-                "another push or pull reached {path} first, so this one changed nothing; run it again"
-            )));
+            let why = format!("another push or pull reached {path} first, so this one changed nothing; run it again");
+            return Err(ErrorCode::Refused.retryable_error(why));
         }
-        database::checkpoint_all(&mut workspace.tree, changes, &site.contract.temporary);
+        database::checkpoint_all(&mut workspace.tree, changes, &endpoint.contract.temporary);
         // The pairing is stored before the first change, so that the host recognises the workspace after an interrupted
         // run. If the home is read-only, that has to wait for the `.git` that this push creates.
         let brings_git = header.updates.iter().any(|update| update.path.is_empty());
-        let pair_first = |tree: &mut WorkTree| match found == Some(pairing) {
-            true => Ok(()),
-            false => listing.save(tree, pairing).or_else(|error| if brings_git { Ok(()) } else { Err(error) }),
+        let pair_first = |tree: &mut WorkTree| {
+            let saved = if found == Some(pairing) { Ok(()) } else { listing.save(tree, pairing) };
+            if brings_git { Ok(()) } else { saved }
         };
         let (git_files, staging, outcomes, faults) = (&received.git_files, &mut staging, &mut outcomes, &mut faults);
-        let applied = PushApplier {
-            workspace: &mut workspace,
-            staging,
-            header: &header,
-            checked: &checked,
-            git_files,
-            outcomes,
-            faults,
-        }
-        .apply(pair_first);
+        let (tree, header, checked) = (&mut workspace.tree, &header, &checked);
+        let applier = PushApplier { tree, header, checked, git_files, staging, outcomes, faults };
+        let applied = applier.apply(&workspace.repos, pair_first);
         let has_changed = outcomes.contains(&ApplyResult::Done)
             || (applied.is_ok() && (workspace.tree.unsaved > 0 || !header.updates.is_empty()));
         if has_changed {
@@ -220,31 +195,31 @@ pub fn push(
         applied
     };
     let committed = commit();
-    let faults = (site.explain)(faults);
-    let (has_updated, receipt) =
-        (matches!(committed, Ok(true)), CopyResult { faults, error: committed.err(), ..CopyResult::default() });
+    let faults = (endpoint.explain)(faults);
+    let has_updated = matches!(committed, Ok(true));
+    let result = CopyResult { faults, error: committed.err(), ..CopyResult::default() };
     drop(staging);
-    channel.queue_message(&PushResult { pairing, has_updated, receipt })?;
+    channel.queue_message(&PushResult { pairing, has_updated, result })?;
     channel.queue_list(&outcomes)
 }
 
 /// Serves a pull: sends the listing, and then the files and objects that the host asks for.
 pub fn pull(
-    site: &Endpoint<'_>,
-    directory: &Path,
+    endpoint: &Endpoint<'_>,
+    dir: &Path,
     excludes: &[String],
     wants_snapshot: bool,
     channel: &mut Channel,
-) -> Result<(), Error> {
-    let path = &site.resolve_source(&directory.join("."))?.physical;
-    let git = Git::find(site.rights()?, site, path);
+) -> Result<()> {
+    let path = &endpoint.resolve_source(&dir.join("."))?.physical;
+    let git = Git::find(endpoint.rights()?, endpoint, path);
     let listing = StoredListing { git: &git, workspace: path };
-    let lock = WorkspaceLock::on_directory(path, None)?;
+    let lock = WorkspaceLock::on_dir(path, None)?;
     let cache = listing.load();
     let found = cache.pairing;
-    let (mut workspace, rescued) = session::list(&git, path, cache, &Filter::new(&[], excludes, &[])?)?;
+    let mut workspace = scan::scan(&git, path, cache, &Filter::new(&[], excludes, &[])?)?;
     let mut next = found;
-    if !site.dry_run && !wants_snapshot && (workspace.tree.unsaved > 0 || found.is_none()) {
+    if !endpoint.dry_run && !wants_snapshot && (workspace.tree.unsaved > 0 || found.is_none()) {
         // The new generation keeps a box that is restored to before this pull from seeming to have undone its work.
         let next_generation = found.map_or_else(new_pairing, |old| Pairing { generation: old.generation + 1, ..old });
         // A box that cannot be written can still be pulled from.
@@ -252,18 +227,18 @@ pub fn pull(
     }
     drop(lock);
     let operation = if wants_snapshot { SyncOperation::Snapshot } else { SyncOperation::Pull };
-    send_listing(site, &workspace, [found, next], operation, rescued, channel)?;
+    send_listing(&workspace, [found, next], operation, channel)?;
 
     let (requests, paths): (Vec<ObjectRequest>, Vec<RelPath>) = (channel.receive_message()?, channel.receive_list()?);
-    let answer = |request: &ObjectRequest| {
-        workspace.repo(&request.path).map_or(Ok(GitFiles::new()), |repo| repo.pack_objects(request))
-    };
-    let git_files = requests.iter().map(answer).collect::<Result<_, _>>()?;
+    let mut git_files = Vec::new();
+    for request in &requests {
+        git_files.push(workspace.repo(&request.path).map_or(Ok(Vec::new()), |repo| repo.pack_objects(request))?);
+    }
     channel.queue_message(&())?;
     let mut sink = RemoteSink::new(channel);
     let mut sender = SyncSender::new(&mut sink, Direction::Pull);
-    let flow = sender.send(&mut workspace.tree, &paths, git_files);
-    let faults = sender.notes.faults();
+    let flow = sender.send(&mut workspace.tree, &Vec::from_iter(&paths), git_files);
+    let faults = sender.problems.faults();
     sink.finish(flow.is_ok() && !faults.iter().any(Fault::is_error));
     channel.queue_message(&faults)
 }

@@ -3,18 +3,16 @@
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 use std::{fs, thread};
 
 use boxhome_copy::{Connect, Problem, ProblemLog, io_error};
-use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, RelPath, sanitize, text};
+use boxhome_fs::{AbsPath, ErrorCode, Fault, RelPath, sanitize, text};
 use boxhome_protocol::Client;
 
-use crate::Filter;
-use crate::apply::rescue;
 use crate::baseline::{Baseline, BaselineIdentity, PushIntent, RepoBase};
-use crate::git::{Git, lock};
-use crate::journal::UndoJournal;
+use crate::git::Git;
+use crate::journal::{UndoJournal, creation_time};
 use crate::listing::{self, MAX_FILE_BYTES, SyncSide};
 use crate::lock::WorkspaceLock;
 use crate::messages::{BoxRepo, MAX_STASHES, Pairing, PathState, SyncItem, WorkspaceInfo};
@@ -23,7 +21,8 @@ use crate::plan::push_refs;
 use crate::scan::{self, Workspace};
 use crate::scratch::GitScratch;
 use crate::store::{self, StoreError};
-use crate::tree::{self, HashCache, WorkTree};
+use crate::tree::{self, WorkTree};
+use crate::{Filter, Result};
 
 /// Hashing this many bytes again is faster than storing a large listing.
 const MAX_UNSAVED_BYTES: u64 = 1 << 20;
@@ -44,7 +43,7 @@ impl SyncTarget<'_> {
     /// Returns the box's name in a form that can be part of a file name or a ref name.
     pub fn label(&self) -> String {
         let keep = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
-        self.name.to_string().chars().map(keep).take(64).collect()
+        self.name.chars().map(keep).take(64).collect()
     }
 }
 
@@ -54,6 +53,7 @@ pub struct HostWorkspace<'a> {
     pub path: AbsPath,
     /// The directory in which boxhome stores the state of this workspace.
     pub state: AbsPath,
+    pub journal: UndoJournal,
     pub deadline: Option<Instant>,
     pub scratch: GitScratch,
     /// The workspace's lock. A dry run does not take it.
@@ -69,73 +69,45 @@ pub struct Remote {
     pub faults: Vec<Fault>,
 }
 
-pub fn creation_time(directory: &AbsPath) -> Option<SystemTime> {
-    directory.metadata().and_then(|found| found.created()).ok()
-}
-
-/// Lists a workspace on either side, after cleaning up whatever a killed run left in it.
-pub fn list<'a>(
-    git: &'a Git<'a>,
-    path: &AbsPath,
-    cache: HashCache,
-    filter: &Filter,
-) -> Result<(Workspace<'a>, Vec<Fault>), Error> {
-    let rescued = if git.site.dry_run { Vec::new() } else { rescue::clear_stale(path) };
-    let workspace = scan::scan(git, path.clone(), cache, filter)?;
-    for repo in workspace.repos.iter().filter(|_| !git.site.dry_run) {
-        lock::remove_stale(&repo.git_dir.join("index"));
-    }
-    Ok((workspace, rescued))
-}
-
 impl<'a> HostWorkspace<'a> {
     /// Waits for other runs on the workspace, and recovers the journal of a pull that was killed.
-    pub fn open(git: &'a Git<'a>, path: AbsPath, deadline: Option<Instant>) -> Result<Self, Error> {
+    pub fn open(git: &'a Git<'a>, path: AbsPath, deadline: Option<Instant>) -> Result<Self> {
         let host = Self::open_with_lock(git, path, TREE_LOCK, deadline)?;
-        if !git.site.dry_run {
-            UndoJournal::new(&host.state).recover(git, &host.path)?;
+        if !git.endpoint.dry_run {
+            host.journal.recover(git, &host.path)?;
         }
         Ok(host)
     }
 
     /// Opens the workspace under the lock `lock_name`. A run that changes no file and no baseline may choose its own.
-    pub fn open_with_lock(
-        git: &'a Git<'a>,
-        path: AbsPath,
-        lock_name: &str,
-        deadline: Option<Instant>,
-    ) -> Result<Self, Error> {
-        let state = store::directory_for(git.site, &path)?;
-        let _lock =
-            (!git.site.dry_run).then(|| WorkspaceLock::in_state(&state, lock_name, &path, deadline)).transpose()?;
-        Ok(Self { git, scratch: GitScratch::new(git.site, &state, lock_name), path, state, deadline, _lock })
+    pub fn open_with_lock(git: &'a Git<'a>, path: AbsPath, lock_name: &str, deadline: Option<Instant>) -> Result<Self> {
+        let (state, is_real) = (store::dir_for(git.endpoint, &path)?, !git.endpoint.dry_run);
+        let _lock = is_real.then(|| WorkspaceLock::in_state(&state, lock_name, &path, deadline)).transpose()?;
+        let scratch = GitScratch::new(git.endpoint, &state, lock_name);
+        let journal = UndoJournal { state: state.clone() };
+        Ok(Self { git, scratch, journal, path, state, deadline, _lock })
     }
 
-    pub fn list(&self, filter: &Filter) -> Result<(Workspace<'a>, Vec<Fault>), Error> {
-        let _lock = WorkspaceLock::on_directory(&self.path, self.deadline)?;
+    fn list(&self, filter: &Filter) -> Result<Workspace<'a>> {
+        let _lock = WorkspaceLock::on_dir(&self.path, self.deadline)?;
         let cache = store::load(&self.state.join("listing")).ok().flatten().unwrap_or_default();
-        list(self.git, &self.path, cache, filter)
+        scan::scan(self.git, &self.path, cache, filter)
     }
 
     /// Lists both sides concurrently. A failure of the box is returned in [`BothListings::remote`].
-    pub fn list_both<M>(
-        &self,
-        filter: &Filter,
-        connect: Connect<'_, M>,
-        message: M,
-    ) -> Result<BothListings<'a>, Error> {
+    pub fn list_both<M>(&self, filter: &Filter, connect: Connect<'_, M>, message: M) -> Result<BothListings<'a>> {
         thread::scope(|scope| {
             let no_thread =
                 |error| ErrorCode::Io.retryable_error(format!("cannot start a thread: {}", text::error_reason(&error)));
             let listing = thread::Builder::new().spawn_scoped(scope, || self.list(filter)).map_err(no_thread)?;
             let remote = Remote::connect(connect, message);
-            let (workspace, rescued) = listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            Ok(BothListings { workspace, rescued, remote })
+            let workspace = listing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            Ok(BothListings { workspace, remote })
         })
     }
 
     pub fn save_cache(&self, tree: &mut WorkTree) {
-        if tree.unsaved > MAX_UNSAVED_BYTES && !self.git.site.dry_run {
+        if tree.unsaved > MAX_UNSAVED_BYTES && !self.git.endpoint.dry_run {
             // If the cache cannot be stored, the next run only has more to hash.
             let _ = tree.with_cache(None, |cache| store::save(&self.state.join("listing"), cache));
         }
@@ -144,30 +116,28 @@ impl<'a> HostWorkspace<'a> {
 
 pub struct BothListings<'a> {
     pub workspace: Workspace<'a>,
-    /// Faults for the edits that were recovered from a killed run.
-    pub rescued: Vec<Fault>,
-    pub remote: Result<Remote, Error>,
+    pub remote: Result<Remote>,
 }
 
 impl Remote {
-    pub fn connect<M>(connect: Connect<'_, M>, message: M) -> Result<Self, Error> {
+    fn connect<M>(connect: Connect<'_, M>, message: M) -> Result<Self> {
         let mut client = connect(message)?;
         let channel = &mut client.channel;
-        let (mut info, items, mut faults): (WorkspaceInfo, Vec<SyncItem>, _) =
-            (channel.receive_message()?, channel.receive_list()?, channel.receive_faults()?);
+        let mut info: WorkspaceInfo = channel.receive_message()?;
+        let (items, mut faults) = (channel.receive_list()?, channel.receive_faults()?);
         for repository in &mut info.repositories {
             repository.git_error.iter_mut().for_each(sanitize);
             repository.stashes.truncate(MAX_STASHES);
         }
         info.repositories.sort_by(|a, b| a.history.path.cmp(&b.history.path));
         info.repositories.dedup_by(|a, b| a.history.path == b.history.path);
-        let (mut items, mut notes) =
-            (listing::into_tree(items).map_err(|why| channel.protocol_error(why))?, ProblemLog::default());
+        let mut items = listing::into_tree(items).map_err(|why| channel.protocol_error(why))?;
+        let mut problems = ProblemLog::default();
         for item in items.iter_mut().filter(|item| item.state.size() > MAX_FILE_BYTES) {
-            notes.add(Problem::ReadFailed(tree::too_large()), info.directory.join(&item.path));
+            problems.add(Problem::ReadFailed(tree::too_large()), info.dir.join(&item.path));
             item.state = PathState::Unknown;
         }
-        faults.extend(notes.faults());
+        faults.extend(problems.faults());
         let (ignores_case, databases) = (info.ignores_case, std::mem::take(&mut info.databases));
         Ok(Self { client, info, side: SyncSide { items, ignores_case, databases, ..SyncSide::default() }, faults })
     }
@@ -177,7 +147,6 @@ impl Remote {
     }
 }
 
-/// Why there is no baseline.
 pub enum NoBaseline {
     Missing,
     Unusable(String),
@@ -200,49 +169,24 @@ pub struct SyncPair {
 
 impl SyncPair {
     /// Loads the baseline for a box that has sent its listing.
-    pub fn load(
-        host: &HostWorkspace<'_>,
-        workspace: &Workspace<'_>,
-        target: SyncTarget<'_>,
-        remote: &Remote,
-    ) -> Result<Self, Error> {
+    pub fn load(state: &AbsPath, ours: &Workspace<'_>, target: SyncTarget<'_>, remote: &Remote) -> Result<Self> {
         let info = &remote.info;
-        let key = store::key(&[target.name.to_string().as_bytes(), info.directory.as_os_str().as_bytes()]);
-        let mut pair = Self::new(host.state.join(format!("{key}.baseline")), Baseline::default());
-        let created = creation_time(&host.path);
+        let key = store::key(&[target.name.as_bytes(), info.dir.as_os_str().as_bytes()]);
+        let mut pair = Self::new(state.join(format!("{key}.baseline")), Baseline::default());
         match store::load::<Baseline>(&pair.file) {
-            Ok(Some(stored)) => {
-                // An empty directory is taken to have been recreated, and not as a request to delete everything.
-                let is_emptied =
-                    |items: &[SyncItem], has_git: bool| items.is_empty() && !has_git && stored.items.len() > 1;
-                let is_same_host = stored.identity.created == created
-                    && !is_emptied(workspace.tree.items(), !workspace.repos.is_empty());
-                let pairings = stored.identity.pairing.zip(info.pairing);
-                let is_same_box = pairings
-                    .is_some_and(|(then, now)| then.id == now.id && then.generation <= now.generation)
-                    && !is_emptied(&remote.side.items, !info.repositories.is_empty());
-                if is_same_host && is_same_box {
-                    pair.baseline = stored;
-                    pair.recover_push(remote)?;
-                } else {
-                    let why = "one side's directory is not the one that it was made for, or is an older copy";
-                    pair.no_baseline = Some(NoBaseline::Unusable(why.into()));
-                    pair.baseline = if is_same_host { stored.reset() } else { Baseline::default() };
-                    pair.before_clone = if is_same_host && info.pairing.is_none() { stored.items } else { Vec::new() };
-                }
-            }
+            Ok(Some(stored)) => pair.adopt_stored(stored, ours, remote)?,
             Ok(None) => pair.no_baseline = Some(NoBaseline::Missing),
             Err(StoreError::Content(why)) => pair.no_baseline = Some(NoBaseline::Unusable(why.into())),
             Err(StoreError::Read(error)) => return Err(io_error("read", &pair.file, &error)),
         }
         if info.pairing.is_none() {
-            pair.adopt_clones(workspace, remote)?;
+            pair.adopt_clones(ours, remote)?;
         }
         let identity = BaselineIdentity {
             box_name: target.name.to_string(),
             operand: target.operand.as_os_str().as_bytes().into(),
-            directory: Some(info.directory.clone()),
-            created,
+            dir: Some(info.dir.clone()),
+            created: creation_time(&ours.tree.path),
             pairing: pair.baseline.identity.pairing,
         };
         pair.is_changed |= pair.no_baseline.is_some() || pair.baseline.identity != identity;
@@ -250,30 +194,42 @@ impl SyncPair {
         Ok(pair.without_rejected())
     }
 
+    /// Uses a stored baseline if both directories are still the ones that it was made for.
+    fn adopt_stored(&mut self, stored: Baseline, ours: &Workspace<'_>, remote: &Remote) -> Result<()> {
+        // An empty directory is taken to have been recreated, and not as a request to delete everything.
+        let is_emptied = |items: &[SyncItem], has_git: bool| items.is_empty() && !has_git && stored.items.len() > 1;
+        let is_same_host = stored.identity.created == creation_time(&ours.tree.path)
+            && !is_emptied(ours.tree.items(), !ours.repos.is_empty());
+        let pairings = stored.identity.pairing.zip(remote.info.pairing);
+        let is_same_box = pairings.is_some_and(|(then, now)| then.id == now.id && then.generation <= now.generation)
+            && !is_emptied(&remote.side.items, !remote.info.repositories.is_empty());
+        if is_same_host && is_same_box {
+            self.baseline = stored;
+            return self.recover_push(remote);
+        }
+        let why = "one side's directory is not the one that it was made for, or is an older copy";
+        self.no_baseline = Some(NoBaseline::Unusable(why.into()));
+        self.baseline = if is_same_host { stored.reset() } else { Baseline::default() };
+        self.before_clone = if is_same_host && remote.info.pairing.is_none() { stored.items } else { Vec::new() };
+        Ok(())
+    }
+
     /// Finds the baseline for an unreachable box, by the name and the directory that the user typed.
     pub fn find(host: &HostWorkspace<'_>, target: SyncTarget<'_>) -> Option<Self> {
-        let files = fs::read_dir(&host.state).ok()?.flatten().map(|entry| host.state.join(entry.file_name()));
+        let files = store::names_in(&host.state).map(|name| host.state.join(name));
         let mut baselines = files.filter(|file| file.extension().is_some_and(|extension| extension == "baseline"));
         baselines.find_map(|file| {
             let baseline: Baseline = store::load(&file).ok()??;
-            let BaselineIdentity { box_name, operand, directory, created, .. } = &baseline.identity;
-            let is_named =
-                operand == target.operand.as_os_str().as_bytes() || directory.as_deref() == Some(target.operand);
-            let is_match = is_named && *box_name == target.name.to_string() && *created == creation_time(&host.path);
+            let BaselineIdentity { box_name, operand, dir, created, .. } = &baseline.identity;
+            let is_named = operand == target.operand.as_os_str().as_bytes() || dir.as_deref() == Some(target.operand);
+            let is_match = is_named && box_name == target.name && *created == creation_time(&host.path);
             is_match.then(|| Self::new(file, baseline).without_rejected())
         })
     }
 
     fn new(file: AbsPath, baseline: Baseline) -> Self {
-        Self {
-            baseline,
-            file,
-            no_baseline: None,
-            before_clone: Vec::new(),
-            as_cloned: BTreeSet::new(),
-            is_changed: false,
-            has_intent: false,
-        }
+        let (no_baseline, before_clone, as_cloned) = Default::default();
+        Self { baseline, file, no_baseline, before_clone, as_cloned, is_changed: false, has_intent: false }
     }
 
     /// Drops each orphaned pending change whose stored file is gone. Deleting that file is how the user rejects it.
@@ -284,23 +240,23 @@ impl SyncPair {
     }
 
     pub fn pending_store(&self) -> PendingStore {
-        PendingStore::for_baseline(&self.file)
+        PendingStore(AbsPath::root().join(self.file.with_extension("pending")))
     }
 
     pub fn intent_file(&self) -> AbsPath {
         AbsPath::root().join(self.file.with_extension("intent"))
     }
 
-    fn recover_push(&mut self, remote: &Remote) -> Result<(), Error> {
+    fn recover_push(&mut self, remote: &Remote) -> Result<()> {
         self.has_intent = true;
-        let intent = match store::load::<PushIntent>(&self.intent_file()) {
+        let file = self.intent_file();
+        let intent = match store::load::<PushIntent>(&file) {
             Ok(None) => return Ok(()),
             Ok(Some(intent)) => intent,
-            Err(StoreError::Read(error)) => return Err(io_error("read", &self.intent_file(), &error)),
+            Err(StoreError::Read(error)) => return Err(io_error("read", &file, &error)),
             // Without the intent, there is no way to tell which files that push wrote.
             Err(StoreError::Content(why)) => {
-                self.no_baseline =
-                    Some(NoBaseline::Unusable(format!("{} belongs to it, and {why}", self.intent_file())));
+                self.no_baseline = Some(NoBaseline::Unusable(format!("{file} belongs to it, and {why}")));
                 self.baseline = self.baseline.reset();
                 return Ok(());
             }
@@ -314,10 +270,10 @@ impl SyncPair {
     }
 
     /// Takes the baseline from the commit of each clone in a box that has never been pushed to or pulled from.
-    fn adopt_clones(&mut self, workspace: &Workspace<'_>, remote: &Remote) -> Result<(), Error> {
+    fn adopt_clones(&mut self, workspace: &Workspace<'_>, remote: &Remote) -> Result<()> {
         for BoxRepo { history, .. } in &remote.info.repositories {
             let Some(repo) = workspace.repo(&history.path) else { continue };
-            if let Some(cloned) = repo.cloned_base(history, workspace.tree.items(), &remote.side.items)? {
+            if let Some(cloned) = repo.cloned_base(history, &workspace.tree.side, &remote.side)? {
                 self.as_cloned.extend(cloned.items.iter().map(|(path, _)| path.clone()));
                 listing::amend_items(&mut self.baseline.items, cloned.items);
                 self.baseline.set_repo(RepoBase::new(cloned.history));
@@ -328,27 +284,21 @@ impl SyncPair {
 
     /// Prepares a push from a host that has moved on, to a box whose checkout a pull could not merge. If the host has
     /// the box's commit, that commit becomes the baseline, so that only the box's later changes can conflict.
-    pub fn adopt_checkouts(&mut self, workspace: &Workspace<'_>, remote: &Remote) -> Result<(), Error> {
+    pub fn adopt_checkouts(&mut self, workspace: &Workspace<'_>, remote: &Remote) -> Result<()> {
         for BoxRepo { history, .. } in &remote.info.repositories {
-            let Some((repo, base)) = workspace.repo(&history.path).zip(self.baseline.repo(&history.path)) else {
-                continue;
-            };
-            let is_as_seen = base
-                .unmerged_head
-                .as_ref()
-                .is_some_and(|(head, commit)| (head, Some(commit)) == (&history.head, history.commit()));
-            if !is_as_seen || push_refs::is_checked_out_as(&repo.history, &base.history) {
+            let Some(repo) = workspace.repo(&history.path) else { continue };
+            let Some(base) = self.baseline.repo(&history.path) else { continue };
+            let seen = base.unmerged_head.as_ref().map(|(head, commit)| (head, Some(commit)));
+            if seen != Some(history.checkout()) || push_refs::is_checked_out_as(&repo.history, &base.history) {
                 continue;
             }
-            let Some(cloned) = repo.cloned_base(history, workspace.tree.items(), &remote.side.items)? else { continue };
+            let Some(cloned) = repo.cloned_base(history, &workspace.tree.side, &remote.side)? else { continue };
             let mut base = base.clone();
             base.history.refs.extend(cloned.history.refs);
             (base.history.head, base.history.index) = (cloned.history.head, cloned.history.index);
             (base.box_commit, base.unmerged_head) = (history.commit().cloned(), None);
             // A path that the box's commit does not have was not deleted by the box.
-            let own = listing::below(&self.baseline.items, &history.path, |item| item.path.as_bytes())
-                .iter()
-                .map(|item| &item.path);
+            let own = listing::below(&self.baseline.items, &history.path).iter().map(|item| &item.path);
             let absent = own.filter(|path| remote.side.get(path).is_none() && !cloned.tracked.contains(path));
             let updates: Vec<_> = absent.map(|path| (path.clone(), None)).chain(cloned.items).collect();
             listing::amend_items(&mut self.baseline.items, updates);
@@ -361,7 +311,8 @@ impl SyncPair {
     /// Returns the repositories that both sides had, and whose directory is now empty on `side`.
     pub fn unpopulated(&self, side: &SyncSide, is_repository: impl Fn(&RelPath) -> bool) -> Vec<RelPath> {
         let paths = self.baseline.repos.iter().map(|repo| &repo.history.path);
-        paths.filter(|path| !is_repository(path) && side.has_empty_directory(path)).cloned().collect()
+        let dirs = paths.filter(|path| listing::find(&side.items, path) == Some(&PathState::Dir));
+        dirs.filter(|path| !is_repository(path) && listing::below(&side.items, path).is_empty()).cloned().collect()
     }
 
     pub fn set_pairing(&mut self, pairing: Option<Pairing>) {
@@ -370,7 +321,7 @@ impl SyncPair {
     }
 
     /// Stores the baseline if it has changed, and then removes the push intent that it includes.
-    pub fn save(&mut self) -> Result<(), Error> {
+    pub fn save(&mut self) -> Result<()> {
         if std::mem::take(&mut self.is_changed) {
             store::save(&self.file, &self.baseline)?;
             if self.has_intent {

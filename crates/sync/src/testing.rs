@@ -4,15 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use boxhome_fs::RelPath;
 
-use crate::Filter;
 use crate::baseline::{Baseline, Direction};
-use crate::check::review::ReviewRules;
-use crate::check::unsafe_entry::UnsafeRules;
-use crate::check::{self, CheckedPull};
+use crate::check::{self, CheckedPull, ReviewRules, UnsafeRules};
 use crate::listing::{self, SyncSide};
-use crate::messages::{ApplyResult, PathChange, PathState, SyncItem};
-use crate::plan::conflict_copy;
-use crate::plan::pull::{self, Uncommitted};
+use crate::messages::{PathChange, PathState, SyncItem};
+use crate::plan::{self, PullInput, Uncommitted};
+use crate::{Filter, conflict_copy};
 
 /// Every entry of a directory tree, ignored or not.
 pub type Disk = BTreeMap<RelPath, PathState>;
@@ -36,7 +33,7 @@ pub fn disk(entries: &[&str]) -> Disk {
                     (name, PathState::File { size: 1, hash: listing::hash_of(content.as_bytes()), is_executable: true })
                 }
                 Some((name, _, target)) => (name, PathState::Symlink(target.into())),
-                None => (*entry, PathState::Directory),
+                None => (*entry, PathState::Dir),
             };
         put(&mut disk, path(name), state);
     }
@@ -49,8 +46,8 @@ pub fn items(entries: &[&str]) -> Vec<SyncItem> {
 
 /// Writes an entry, replacing whatever blocks it.
 pub fn put(disk: &mut Disk, path: RelPath, state: PathState) {
-    disk.retain(|other, _| state.is_directory() || !listing::is_below(other, &path));
-    disk.extend(listing::ancestors(&path).map(|directory| (directory, PathState::Directory)));
+    disk.retain(|other, _| state.is_dir() || !listing::is_below(other, &path));
+    disk.extend(listing::ancestors(&path).map(|dir| (dir, PathState::Dir)));
     disk.insert(path, state);
 }
 
@@ -72,7 +69,7 @@ pub fn side(disk: &Disk) -> SyncSide {
 /// Applies changes in the order of a real run, and panics at one that a real filesystem would reject.
 #[track_caller]
 pub fn apply(disk: &mut Disk, changes: &[PathChange]) {
-    assert!(changes.is_sorted_by(|one, next| one.path < next.path), "{changes:#?}");
+    assert!(changes.is_sorted_by(|a, b| a.path < b.path), "{changes:#?}");
     for change in changes {
         assert_eq!(disk.get(&change.path), change.from.as_ref(), "{change:?}");
     }
@@ -85,7 +82,7 @@ pub fn apply(disk: &mut Disk, changes: &[PathChange]) {
     }
     for (change, to) in changes.iter().filter_map(|change| Some((change, change.to.clone()?))) {
         let parent = change.path.split().0;
-        assert!(parent.is_empty() || disk.get(&parent) == Some(&PathState::Directory), "{change:?} has no directory");
+        assert!(parent.is_empty() || disk.get(&parent) == Some(&PathState::Dir), "{change:?} has no directory");
         disk.insert(change.path.clone(), to);
     }
 }
@@ -105,7 +102,7 @@ impl TestPull {
         let host = &SyncSide { ignores_case: self.ignores_case, ..side(host) };
         let remote = &SyncSide { unlisted: Disk::new(), ..side(remote) };
         let (filter, none, work) = (&Filter::new(&[], &[], &self.accept).unwrap(), &BTreeSet::new(), &self.work);
-        let input = pull::PullInput {
+        let input = PullInput {
             host,
             remote,
             baseline,
@@ -120,7 +117,7 @@ impl TestPull {
             label: "x",
             is_live: true,
         };
-        check::pull(pull::plan(&input), host, remote, &self.unsafe_rules, &self.review)
+        check::pull(plan::pull::plan(&input), [host, remote], &self.unsafe_rules, &self.review)
     }
 
     /// Checks, applies and records.
@@ -128,7 +125,7 @@ impl TestPull {
         let pull = self.check(host, remote, baseline);
         let changes = pull.checked.changes();
         apply(host, changes);
-        baseline.record(Direction::Pull, &pull.update, changes, &vec![ApplyResult::Done; changes.len()]);
+        baseline.record(Direction::Pull, &pull.update, &Vec::from_iter(changes));
         pull
     }
 }
@@ -155,7 +152,7 @@ impl RandomEditor {
             self.count += 1;
             match self.random.u8(..8) {
                 0 | 1 => disk.retain(|other, _| !other.starts_with(&name)),
-                2 if !is_ignored(&name) => put(disk, name, PathState::Directory),
+                2 if !is_ignored(&name) => put(disk, name, PathState::Dir),
                 3 => put(disk, name, PathState::Symlink(format!("t{}", self.count).into())),
                 _ => put(disk, name, file(&self.count.to_string())),
             }

@@ -12,6 +12,7 @@ use boxhome_fs::{AbsPath, FileKind, Handle, Inode, RelPath, view};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use crate::Result;
 use crate::listing::{self, MAX_FILE_BYTES, SyncSide};
 use crate::messages::{Hash, Pairing, PathState, SyncItem};
 use crate::store::Stored;
@@ -34,6 +35,9 @@ impl Stored for HashCache {
     const VERSION: u32 = 1;
     const IS_DURABLE: bool = false;
 }
+
+/// An item to set in the cache together with its signature, or a path to remove from it.
+pub type CacheUpdate = Result<(SyncItem, u64), RelPath>;
 
 /// Content that stands in for a file, either already open or at a path.
 pub enum Substitute {
@@ -72,7 +76,7 @@ pub fn read_state(entry: &Handle) -> io::Result<PathState> {
         FileKind::File if inode.size > MAX_FILE_BYTES => return Err(too_large()),
         FileKind::File => hash_file(entry.reopen(OFlags::RDONLY)?.take(inode.size), inode.mode & 0o100 != 0)?,
         FileKind::Symlink => PathState::Symlink(entry.symlink_target()?.into_os_string().into_vec()),
-        FileKind::Dir => PathState::Directory,
+        FileKind::Dir => PathState::Dir,
         _ => PathState::Unknown,
     })
 }
@@ -84,7 +88,12 @@ pub fn too_large() -> io::Error {
 pub fn hash_file(content: impl Read, is_executable: bool) -> io::Result<PathState> {
     let mut hasher = blake3::Hasher::new();
     hasher.update_reader(content)?;
-    Ok(PathState::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable })
+    Ok(file_state(&hasher, is_executable))
+}
+
+/// Returns the state of a file whose whole content has passed through `hasher`.
+pub fn file_state(hasher: &blake3::Hasher, is_executable: bool) -> PathState {
+    PathState::File { size: hasher.count(), hash: listing::finish_hash(hasher), is_executable }
 }
 
 /// Gives a substitute the mode of the file that it stands in for, and returns its state.
@@ -117,7 +126,7 @@ impl WorkTree {
         result
     }
 
-    pub fn directory(&mut self, path: &RelPath) -> io::Result<&Handle> {
+    pub fn dir(&mut self, path: &RelPath) -> io::Result<&Handle> {
         match &mut self.cursor {
             Some(cursor) => cursor,
             none => none.insert(DirCursor::new(Handle::open_physical(&self.path)?)),
@@ -126,24 +135,24 @@ impl WorkTree {
     }
 
     /// Closes the open directories, since some may have been removed or replaced.
-    pub fn close_directories(&mut self) {
+    pub fn close_dirs(&mut self) {
         self.cursor = None;
     }
 
-    pub fn names(&mut self, directory: &RelPath) -> io::Result<Vec<CString>> {
+    pub fn names(&mut self, dir: &RelPath) -> io::Result<Vec<CString>> {
         let mut names = Vec::new();
-        self.directory(directory)?.list(|entry| names.push(entry.name))?;
+        self.dir(dir)?.list(|entry| names.push(entry.name))?;
         Ok(names)
     }
 
-    pub fn peek(&mut self, path: &RelPath) -> io::Result<Inode> {
-        let (directory, name) = path.split();
-        self.directory(&directory)?.stat_child(name)
+    pub fn stat(&mut self, path: &RelPath) -> io::Result<Inode> {
+        let (dir, name) = path.split();
+        self.dir(&dir)?.stat_child(name)
     }
 
     pub fn open(&mut self, path: &RelPath) -> io::Result<Handle> {
-        let (directory, name) = path.split();
-        self.directory(&directory)?.child(name)
+        let (dir, name) = path.split();
+        self.dir(&dir)?.child(name)
     }
 
     /// Opens the content that is listed for a file.
@@ -165,17 +174,11 @@ impl WorkTree {
     }
 
     /// Returns an entry's state and signature. A file is hashed unless the cache has it with this inode.
-    pub fn state_of(
-        &self,
-        directory: &Handle,
-        name: &OsStr,
-        path: &RelPath,
-        inode: &Inode,
-    ) -> io::Result<(PathState, u64)> {
+    pub fn state_of(&self, dir: &Handle, name: &OsStr, path: &RelPath, inode: &Inode) -> io::Result<(PathState, u64)> {
         if let Some(at) = listing::position(self.items(), path).filter(|&at| self.is_unchanged(at, inode)) {
             return Ok((self.items()[at].state.clone(), self.signatures[at]));
         }
-        let entry = directory.child(name)?;
+        let entry = dir.child(name)?;
         let signature = signature(entry.inode());
         Ok((read_state(&entry)?, signature))
     }
@@ -184,9 +187,9 @@ impl WorkTree {
     pub fn current_state(&mut self, path: &RelPath) -> io::Result<Option<PathState>> {
         let mut read = || {
             let (parent, name) = path.split();
-            let inode = self.directory(&parent)?.stat_child(name)?;
-            let directory = self.directory(&parent)?.child(c".")?;
-            self.state_of(&directory, name, path, &inode)
+            let inode = self.dir(&parent)?.stat_child(name)?;
+            let dir = self.dir(&parent)?.child(c".")?;
+            self.state_of(&dir, name, path, &inode)
         };
         match read() {
             Ok((state, _)) => Ok(Some(state)),
@@ -195,10 +198,9 @@ impl WorkTree {
         }
     }
 
-    /// Sets items, each with its signature, or removes them.
-    pub fn update(&mut self, mut updates: Vec<Result<(SyncItem, u64), RelPath>>) {
+    pub fn update(&mut self, mut updates: Vec<CacheUpdate>) {
         let (items, signatures) = (&mut self.side.items, &mut self.signatures);
-        let cost = |update: &Result<(SyncItem, _), _>| update.as_ref().map_or(0, |(item, _)| item.state.size());
+        let cost = |update: &CacheUpdate| update.as_ref().map_or(0, |(item, _)| item.state.size());
         self.unsaved = updates.iter().map(cost).fold(self.unsaved, |sum, size| sum.saturating_add(size.max(OPEN_COST)));
         signatures.resize(items.len(), 0);
         // Most often a few files have changed, and no item has to move.
@@ -211,7 +213,7 @@ impl WorkTree {
         });
         if !updates.is_empty() {
             let mut both: Vec<_> = std::mem::take(items).into_iter().zip(signatures.drain(..)).collect();
-            listing::amend(&mut both, updates, |(item, _)| &item.path);
+            listing::amend(&mut both, updates);
             (*items, *signatures) = both.into_iter().unzip();
         }
     }

@@ -1,10 +1,11 @@
 //! Backs up everything that a run is about to replace or delete, and syncs the backups to disk.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io;
+use std::io::{self, Read};
 
 use boxhome_fs::cursor::{DirCursor, DirOpener};
-use boxhome_fs::{AbsPath, Handle, RelPath, staged};
+use boxhome_fs::{AbsPath, FileKind, Handle, RelPath, staged};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -31,20 +32,20 @@ impl DirOpener for CreateDirs {
     }
 }
 
-/// Copies the files and symlinks that `changes` replace into `directory`, under their own paths. Returns the mode of
+/// Copies the files and symlinks that `changes` replace into `dir`, under their own paths. Returns the mode of
 /// what each change replaces. A change whose file no longer matches the plan is marked as stale.
 pub fn save(
     changes: &[PathChange],
     outcomes: &mut [ApplyResult],
     tree: &mut WorkTree,
-    directory: &AbsPath,
+    dir: &AbsPath,
 ) -> io::Result<Vec<u16>> {
     let mut modes = vec![0; changes.len()];
     if changes.iter().all(|change| change.from.is_none()) {
         return Ok(modes);
     }
-    let top = store::open_directory(directory)?;
-    let (mut cursor, mut written) = (DirCursor::new(top.child(c".")?), std::collections::BTreeSet::new());
+    let top = store::open_dir(dir)?;
+    let (mut cursor, mut written) = (DirCursor::new(top.child(c".")?), BTreeSet::new());
     for ((change, outcome), mode) in changes.iter().zip(outcomes).zip(&mut modes) {
         let Some(from) = &change.from else { continue };
         let entry = match tree.open(&change.path) {
@@ -61,7 +62,7 @@ pub fn save(
             continue;
         }
         let (parent, name) = change.path.split();
-        let place = NameAt { directory: cursor.move_with(&parent, &mut CreateDirs(Mode::RWXU))?, name };
+        let place = NameAt { dir: cursor.move_with(&parent, &mut CreateDirs(Mode::RWXU))?, name };
         // An interrupted undo may have left a backup here.
         let _ = place.unlink();
         if !copy(&entry, from, place)? {
@@ -79,11 +80,10 @@ pub fn save(
 /// Copies a file or symlink. Returns whether it had the expected content.
 fn copy(entry: &Handle, expected: &PathState, to: NameAt<'_>) -> io::Result<bool> {
     match expected {
-        PathState::File { hash, size, .. } if entry.inode().kind == boxhome_fs::FileKind::File => {
-            let file = staged::create_new(to.directory, to.name, entry.inode().mode & 0o700 | 0o600)?;
+        PathState::File { hash, size, .. } if entry.inode().kind == FileKind::File => {
+            let file = staged::create_new(to.dir, to.name, entry.inode().mode & 0o700 | 0o600)?;
             let mut hashing = HashingWriter { to: file, hasher: blake3::Hasher::new() };
-            let mut content =
-                io::BufReader::with_capacity(1 << 16, io::Read::take(entry.reopen(OFlags::RDONLY)?, size + 1));
+            let mut content = io::BufReader::with_capacity(1 << 16, entry.reopen(OFlags::RDONLY)?.take(size + 1));
             io::copy(&mut content, &mut hashing)?;
             Ok(listing::finish_hash(&hashing.hasher) == *hash)
         }

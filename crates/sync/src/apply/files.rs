@@ -12,17 +12,14 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::rescue::{self, SwapLog, SwapRecord};
-use super::staging::{Staging, StagingSlot};
+use super::staging::StagingSlot;
 use super::swap::{self, NameAt, SwapResult};
-use super::{fsync, is_free};
+use super::{Staging, fsync};
 use crate::check::Checked;
 use crate::database;
 use crate::messages::{ApplyResult, ChangeRole, PathChange, PathState, SyncItem};
 use crate::tree::{self, WorkTree};
 
-const NO_STAMP: Stamp = Stamp { mode: 0, mtime: 0 };
-
-/// How changes are made.
 #[derive(Clone, Copy)]
 pub struct ApplyOptions {
     /// Whether to replace whatever is at a path, even if it is not what the plan expects.
@@ -39,7 +36,7 @@ struct FileApplier<'a> {
     final_modes: Vec<(RelPath, u16)>,
     /// The directories whose entries have changed.
     touched: BTreeSet<RelPath>,
-    notes: ProblemLog,
+    problems: ProblemLog,
     faults: Vec<Fault>,
     /// Whether a staging slot may hold an edit of the user's.
     may_need_rescue: bool,
@@ -47,7 +44,7 @@ struct FileApplier<'a> {
 
 /// Whether the old entry has to be removed, and cannot simply be replaced.
 fn needs_removal(change: &PathChange) -> bool {
-    let is_other_kind = |from: &PathState| change.to.as_ref().is_none_or(|to| to.is_directory() != from.is_directory());
+    let is_other_kind = |from: &PathState| change.to.as_ref().is_none_or(|to| to.is_dir() != from.is_dir());
     change.from.as_ref().is_some_and(is_other_kind)
 }
 
@@ -65,41 +62,36 @@ pub fn apply(
         return Ok(Vec::new());
     }
     let slots = prepare(changes, outcomes, staging)?;
-    let (final_modes, touched, notes, faults) = Default::default();
-    let mut applier =
-        FileApplier { tree, staging, options, final_modes, touched, notes, faults, may_need_rescue: false };
-    applier.tree.close_directories();
-    let is_due = |outcomes: &[ApplyResult], at: usize| {
-        outcomes[at] == ApplyResult::Done && changes[at].role != ChangeRole::Cleanup
-    };
-    for at in (0..changes.len()).rev().filter(|&at| needs_removal(&changes[at])) {
-        if is_due(outcomes, at) {
+    let (final_modes, touched, problems, faults, may_need_rescue) = Default::default();
+    let mut applier = FileApplier { tree, staging, options, final_modes, touched, problems, faults, may_need_rescue };
+    applier.tree.close_dirs();
+    let (cleanups, others): (Vec<_>, Vec<_>) =
+        (0..changes.len()).partition(|&at| changes[at].role == ChangeRole::Cleanup);
+    for &at in others.iter().rev() {
+        if needs_removal(&changes[at]) && outcomes[at] == ApplyResult::Done {
             outcomes[at] = applier.remove(&changes[at]);
         }
     }
-    applier.tree.close_directories();
-    for at in (0..changes.len()).filter(|&at| changes[at].to.is_some()) {
-        if is_due(outcomes, at) {
-            outcomes[at] = applier.write(&changes[at], slots[at]);
+    applier.tree.close_dirs();
+    for at in others {
+        if changes[at].to.is_some() && outcomes[at] == ApplyResult::Done {
+            let written = applier.write(&changes[at], slots[at]);
+            outcomes[at] = applier.outcome(&changes[at].path, written, Problem::WriteFailed);
         }
     }
     // A conflict copy may be the only copy of the box's version, until that version is in place.
     let is_complete = outcomes.iter().all(|outcome| *outcome == ApplyResult::Done);
-    for at in (0..changes.len()).rev().filter(|&at| changes[at].role == ChangeRole::Cleanup) {
+    for at in cleanups.into_iter().rev() {
         outcomes[at] = if is_complete { applier.remove(&changes[at]) } else { ApplyResult::Skipped };
     }
     applier.finish(changes, outcomes, &slots);
-    Ok([applier.notes.faults(), applier.faults].concat())
+    Ok([applier.problems.faults(), applier.faults].concat())
 }
 
 /// Assigns each change its slot, syncs the new content, and writes the swap log for crash recovery.
-fn prepare(
-    changes: &[PathChange],
-    outcomes: &mut [ApplyResult],
-    staging: &mut Staging,
-) -> io::Result<Vec<StagingSlot>> {
+fn prepare(changes: &[PathChange], results: &mut [ApplyResult], staging: &mut Staging) -> io::Result<Vec<StagingSlot>> {
     let (mut slots, mut files, mut swaps) = (Vec::with_capacity(changes.len()), Vec::new(), SwapLog::default());
-    for (change, outcome) in changes.iter().zip(outcomes) {
+    for (change, result) in changes.iter().zip(results) {
         let staged = change.to.as_ref().and_then(|to| staging.slot(change.source(), to));
         let slot = match (&change.to, staged) {
             (Some(PathState::File { .. }), Some(slot)) => {
@@ -107,22 +99,22 @@ fn prepare(
                 slot
             }
             (Some(PathState::File { .. }), None) => {
-                *outcome = ApplyResult::Skipped;
-                staging.new_slot(NO_STAMP)
+                *result = ApplyResult::Skipped;
+                staging.new_slot(Stamp { mode: 0, mtime: 0 })
             }
-            (Some(PathState::Directory), Some(slot)) => slot,
+            (Some(PathState::Dir), Some(slot)) => slot,
             _ => staging.new_slot(Stamp { mode: DEFAULT_DIR_MODE, mtime: 0 }),
         };
-        let is_content = |state: &Option<PathState>| state.as_ref().is_some_and(PathState::is_content);
-        if is_content(&change.from) || (is_content(&change.to) && !staging.can_rename()) {
+        let replaces_content = change.from.as_ref().is_some_and(PathState::is_content);
+        if replaces_content || (change.writes_content() && !staging.can_rename()) {
             let (path, from, to) = (change.path.clone(), change.from.clone(), change.to.clone());
-            let slot = if needs_removal(change) && is_content(&from) { spare_name(change) } else { slot.name() };
+            let slot = if needs_removal(change) && replaces_content { spare_name(change) } else { slot.name() };
             swaps.0.push(SwapRecord { slot: slot.to_string_lossy().into(), path, from, to });
         }
         slots.push(slot);
     }
     if !swaps.0.is_empty() {
-        swaps.store_in(staging.directory()?)?;
+        swaps.store_in(staging.dir()?)?;
     }
     staging.sync(&files)?;
     Ok(slots)
@@ -130,75 +122,61 @@ fn prepare(
 
 /// Returns the staging name that an entry moves to before it is removed. It is longer than any slot's name.
 fn spare_name(change: &PathChange) -> std::ffi::OsString {
-    format!("{:040}", u128::from_le_bytes(tree::content_key(&change.path, &PathState::Directory))).into()
+    format!("{:040}", u128::from_le_bytes(tree::content_key(&change.path, &PathState::Dir))).into()
 }
 
 impl FileApplier<'_> {
     fn remove(&mut self, change: &PathChange) -> ApplyResult {
         let removed = self.try_remove(change);
-        self.to_result(change, removed, Problem::DeleteFailed)
+        self.outcome(&change.path, removed, Problem::DeleteFailed)
     }
 
-    fn write(&mut self, change: &PathChange, slot: StagingSlot) -> ApplyResult {
-        let written = self.try_write(change, slot);
-        self.to_result(change, written, Problem::WriteFailed)
-    }
-
-    fn to_result(
-        &mut self,
-        change: &PathChange,
-        result: io::Result<SwapResult>,
-        cause: fn(io::Error) -> Problem,
-    ) -> ApplyResult {
-        let shown = || self.tree.path.join(&change.path);
+    fn outcome(&mut self, path: &RelPath, result: io::Result<SwapResult>, to: fn(io::Error) -> Problem) -> ApplyResult {
+        let shown = || self.tree.path.join(path);
         self.may_need_rescue |= !matches!(result, Ok(SwapResult::Done | SwapResult::InPlace));
         match result {
             Ok(SwapResult::Done) => ApplyResult::Done,
             Ok(SwapResult::InPlace) => {
-                self.notes.add(Problem::WrittenInPlace, shown());
+                self.problems.add(Problem::WrittenInPlace, shown());
                 ApplyResult::Done
             }
             Ok(SwapResult::Stale) => ApplyResult::Stale,
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => {
-                self.notes.add(Problem::MountPoint, shown());
+            Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
+                self.problems.add(Problem::MountPoint, shown());
                 ApplyResult::Skipped
             }
             // An ancestor directory was not created, or has been removed.
-            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR)) => {
-                ApplyResult::Stale
-            }
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR)) => ApplyResult::Stale,
             Err(error) => {
-                self.notes.add_at(cause(error), shown(), self.tree.path.join(change.path.split().0));
+                self.problems.add_at(to(error), shown(), self.tree.path.join(path.split().0));
                 ApplyResult::Skipped
             }
         }
     }
 
-    /// Opens the parent directory of a path. If the user owns it and it is read-only, it is made writable until the
-    /// end.
+    /// Opens the parent directory of a path. One that is the user's own and read-only is writable until the end.
     fn parent_of(&mut self, path: &RelPath) -> io::Result<Handle> {
         let parent = path.split().0;
-        let directory = self.tree.directory(&parent)?.child(c".")?;
-        let (inode, user) = (directory.inode(), rustix::process::geteuid());
+        let dir = self.tree.dir(&parent)?.child(c".")?;
+        let (inode, user) = (dir.inode(), rustix::process::geteuid());
         let is_read_only = inode.mode & 0o700 != 0o700 && inode.uid.0 == user.as_raw() && !user.is_root();
-        if is_read_only && directory.chmod(inode.mode | 0o700).is_ok() {
+        if is_read_only && dir.chmod(inode.mode | 0o700).is_ok() {
             self.final_modes.push((parent.clone(), inode.mode));
         }
         self.touched.insert(parent);
-        Ok(directory)
+        Ok(dir)
     }
 
     fn try_remove(&mut self, change: &PathChange) -> io::Result<SwapResult> {
         let Some(found) = self.tree.current_state(&change.path)? else { return Ok(SwapResult::Done) };
-        let (directory, name) = (self.parent_of(&change.path)?, change.path.split().1);
+        let (dir, name) = (self.parent_of(&change.path)?, change.path.split().1);
         let is_as_planned = Some(&found) == change.from.as_ref();
-        if change.has_result(Some(&found))
-            || (change.from == Some(PathState::Directory) && !is_as_planned && change.to.is_none())
-        {
+        let is_dir_gone = change.from == Some(PathState::Dir) && !is_as_planned && change.to.is_none();
+        if change.has_result(Some(&found)) || is_dir_gone {
             return Ok(SwapResult::Done);
         }
-        if found.is_directory() && is_as_planned {
-            return match rustix::fs::unlinkat(&directory, name, AtFlags::REMOVEDIR) {
+        if found.is_dir() && is_as_planned {
+            return match rustix::fs::unlinkat(&dir, name, AtFlags::REMOVEDIR) {
                 Ok(()) => Ok(SwapResult::Done),
                 // A directory that still has entries is kept.
                 Err(_) if change.to.is_none() => Ok(SwapResult::Done),
@@ -206,61 +184,59 @@ impl FileApplier<'_> {
                 Err(errno) => Err(errno.into()),
             };
         }
-        if !self.may_replace(&directory, change, &found)? {
+        if !self.may_replace(&dir, change, &found)? {
             return Ok(SwapResult::Stale);
         }
         let (spare, expected) = (spare_name(change), Some(&found).filter(|_| !self.options.force));
-        swap::remove(
-            NameAt { directory: &directory, name },
-            NameAt { directory: self.staging.directory()?, name: &spare },
-            expected,
-        )
+        let spare = NameAt { dir: self.staging.dir()?, name: &spare };
+        swap::remove(NameAt { dir: &dir, name }, spare, expected)
     }
 
-    fn may_replace(&self, directory: &Handle, change: &PathChange, found: &PathState) -> io::Result<bool> {
+    fn may_replace(&self, dir: &Handle, change: &PathChange, found: &PathState) -> io::Result<bool> {
         let name = change.path.split().1;
-        if directory.stat_child(name)?.mount != directory.inode().mount {
+        if dir.stat_child(name)?.mount != dir.inode().mount {
             return Err(Errno::BUSY.into());
         }
         let is_expected = self.options.force || Some(found) == change.from.as_ref();
-        Ok(is_expected && !found.is_directory() && !database::is_in_use(directory, name))
+        Ok(is_expected && !found.is_dir() && !database::is_in_use(dir, name))
     }
 
-    fn try_write(&mut self, change: &PathChange, slot: StagingSlot) -> io::Result<SwapResult> {
-        let (directory, name) = (self.parent_of(&change.path)?, change.path.split().1);
-        let target = NameAt { directory: &directory, name };
+    fn write(&mut self, change: &PathChange, slot: StagingSlot) -> io::Result<SwapResult> {
+        let (dir, name) = (self.parent_of(&change.path)?, change.path.split().1);
+        let target = NameAt { dir: &dir, name };
         let expects_nothing = change.from.is_none() || needs_removal(change);
-        let found = if is_free(&directory, name) { None } else { self.tree.current_state(&change.path)? };
+        let is_free = dir.stat_child(name).is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        let found = if is_free { None } else { self.tree.current_state(&change.path)? };
         if found.is_some() && found == change.to {
             return Ok(SwapResult::Done);
         }
-        if change.to == Some(PathState::Directory) {
-            return self.make_directory(change, target, slot.stamp.mode);
+        if change.to == Some(PathState::Dir) {
+            return self.make_dir(change, target, slot.stamp.mode);
         }
         match &found {
-            Some(found) if !self.may_replace(&directory, change, found)? => return Ok(SwapResult::Stale),
+            Some(found) if !self.may_replace(&dir, change, found)? => return Ok(SwapResult::Stale),
             None if !expects_nothing && !self.options.force => return Ok(SwapResult::Stale),
             _ => {}
         }
         let slot_name = slot.name();
-        let new = NameAt { directory: self.staging.directory()?, name: &slot_name };
+        let new = NameAt { dir: self.staging.dir()?, name: &slot_name };
         if let Some(PathState::Symlink(text)) = &change.to {
             swap::make_symlink(text, new)?;
         }
         let Some(found) = found else { return swap::create(new, target) };
         if matches!(change.to, Some(PathState::File { .. })) {
-            restamp(&new.open()?, &directory.stat_child(name)?, self.options.keeps_modes);
+            restamp(&new.open()?, &dir.stat_child(name)?, self.options.keeps_modes);
         }
         swap::replace(new, target, Some(&found).filter(|_| !self.options.force))
     }
 
-    fn make_directory(&mut self, change: &PathChange, target: NameAt<'_>, mode: u16) -> io::Result<SwapResult> {
-        match rustix::fs::mkdirat(target.directory, target.name, Mode::from_raw_mode((mode | 0o700).into())) {
+    fn make_dir(&mut self, change: &PathChange, target: NameAt<'_>, mode: u16) -> io::Result<SwapResult> {
+        match rustix::fs::mkdirat(target.dir, target.name, Mode::from_raw_mode((mode | 0o700).into())) {
             Err(Errno::EXIST) => return Ok(SwapResult::Stale),
             made => made?,
         }
         // A setgid bit is inherited, and gives new files their group.
-        let made = target.directory.stat_child(target.name)?.mode;
+        let made = target.dir.stat_child(target.name)?.mode;
         if made != mode | made & 0o2000 {
             self.final_modes.push((change.path.clone(), mode | made & 0o2000));
         }
@@ -269,13 +245,12 @@ impl FileApplier<'_> {
 
     fn finish(&mut self, changes: &[PathChange], outcomes: &[ApplyResult], slots: &[StagingSlot]) {
         if self.may_need_rescue {
-            let rescued =
-                self.staging.directory().and_then(|open| rescue::rescue(&self.tree.path, open, &mut self.faults));
+            let rescued = self.staging.dir().and_then(|open| rescue::rescue(&self.tree.path, open, &mut self.faults));
             if rescued.is_err() {
                 self.staging.keep();
             }
         }
-        self.tree.close_directories();
+        self.tree.close_dirs();
         let mut updates = Vec::new();
         let done = changes.iter().zip(slots).zip(outcomes).filter(|(_, outcome)| **outcome == ApplyResult::Done);
         for ((change, slot), _) in done.filter(|((change, _), _)| change.source() == &change.path) {
@@ -283,28 +258,25 @@ impl FileApplier<'_> {
                 updates.push(Err(change.path.clone()));
                 continue;
             };
-            // A file may be cached only if it still has the time that it was sent with, and so has not been written
-            // since.
+            // A file is cached only if it still has the time that it was sent with, and so has not been written since.
             let is_untouched = |inode: &Inode| (inode.size, inode.mtime) == (state.size(), slot.stamp.mtime);
-            let inode = matches!(state, PathState::File { .. }).then(|| self.tree.peek(&change.path).ok()).flatten();
+            let inode = matches!(state, PathState::File { .. }).then(|| self.tree.stat(&change.path).ok()).flatten();
             let inode = inode.filter(|inode| is_untouched(inode) && (inode.mode & 0o100 != 0) == state.is_executable());
-            updates
-                .push(Ok((SyncItem { path: change.path.clone(), state }, inode.as_ref().map_or(0, tree::signature))));
+            let signature = inode.as_ref().map_or(0, tree::signature);
+            updates.push(Ok((SyncItem { path: change.path.clone(), state }, signature)));
         }
         self.tree.update(updates);
 
         self.final_modes.sort_by(|(a, _), (b, _)| b.cmp(a));
         for (path, mode) in std::mem::take(&mut self.final_modes) {
-            match self.tree.directory(&path).and_then(|directory| directory.chmod(mode)) {
-                Err(error) if !tree::is_missing(&error) => {
-                    self.notes.add(Problem::MetadataNotSet("mode", error), self.tree.path.join(&path));
-                }
-                _ => {}
+            let result = self.tree.dir(&path).and_then(|dir| dir.chmod(mode));
+            if let Some(error) = result.err().filter(|error| !tree::is_missing(error)) {
+                self.problems.add(Problem::MetadataNotSet("mode", error), self.tree.path.join(&path));
             }
         }
         let synced = Handle::open_physical(&self.tree.path)
-            .and_then(|top| fsync::sync(&top, self.touched.iter().map(|path| self.tree.directory(path)?.child(c"."))));
-        synced.unwrap_or_else(|error| self.notes.add(Problem::WriteFailed(error), self.tree.path.clone()));
+            .and_then(|top| fsync::sync(&top, self.touched.iter().map(|path| self.tree.dir(path)?.child(c"."))));
+        synced.unwrap_or_else(|error| self.problems.add(Problem::WriteFailed(error), self.tree.path.clone()));
     }
 }
 

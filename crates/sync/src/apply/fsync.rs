@@ -2,9 +2,10 @@
 
 use std::io;
 
-use boxhome_copy::writer::is_disallowed;
 use boxhome_fs::Handle;
 use rustix::fs::OFlags;
+
+use crate::store::ignore_refusal;
 
 /// For more entries than this, syncing their whole filesystem once is faster.
 #[cfg(target_os = "linux")]
@@ -19,8 +20,4 @@ pub fn sync(anchor: &Handle, entries: impl ExactSizeIterator<Item = io::Result<H
     }
     let mut opened = entries.filter_map(|entry| entry.and_then(|entry| entry.reopen(OFlags::RDONLY)).ok());
     opened.try_for_each(|open| ignore_refusal(rustix::fs::fsync(open).map_err(Into::into)))
-}
-
-fn ignore_refusal(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if is_disallowed(&error) { Ok(()) } else { Err(error) })
 }

@@ -6,19 +6,15 @@
 pub mod backup;
 pub mod files;
 pub mod fsync;
-pub mod pull;
 pub mod push;
 pub mod receive;
-pub mod repos;
 pub mod rescue;
 pub mod staging;
 pub mod swap;
+#[cfg(test)]
+mod tests;
 
-use std::ffi::OsStr;
-
-use boxhome_fs::Handle;
-
-/// Whether a directory is known to have no entry of this name.
-fn is_free(directory: &Handle, name: &OsStr) -> bool {
-    directory.stat_child(name).is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
-}
+pub use self::files::ApplyOptions;
+pub use self::push::PushApplier;
+pub use self::receive::{ExpectedEntries, ReceivedEntries, StagingSink};
+pub use self::staging::{Staging, default_mode};

@@ -11,16 +11,20 @@ use boxhome_copy::{
 use boxhome_fs::{AbsPath, RelPath, Stamp};
 use boxhome_protocol::MAX_IN_LIST;
 
-use super::staging::{Staging, StagingSlot};
-use crate::listing::{self, MAX_FILE_BYTES};
+use super::Staging;
+use super::staging::StagingSlot;
+use crate::listing::MAX_FILE_BYTES;
 use crate::messages::PathState;
-use crate::tree;
+use crate::{Result, tree};
 
 const UNREQUESTED: &str = "it is not what was asked for";
 
+/// The staged files for one git directory, each with its path in that directory.
+pub type StagedFiles = Vec<(RelPath, StagingSlot)>;
+
 /// The entries that a stream is allowed to contain.
 pub struct ExpectedEntries<'e> {
-    pub site: &'e Endpoint<'e>,
+    pub endpoint: &'e Endpoint<'e>,
     /// The workspace, for messages.
     pub workspace: &'e AbsPath,
     /// The files and directories, sorted by path, as they were listed.
@@ -30,15 +34,13 @@ pub struct ExpectedEntries<'e> {
     pub is_git_file: fn(&RelPath) -> bool,
 }
 
-/// The entries that have arrived from a stream.
 #[derive(Default)]
 pub struct ReceivedEntries {
     /// For each expected entry, whether some version of it arrived.
     pub has_arrived: Vec<bool>,
     /// The indices of the files whose content differs from the listing, each with the state that arrived.
     pub newer: Vec<(usize, PathState)>,
-    /// For each git directory, its files.
-    pub git_files: Vec<Vec<(RelPath, StagingSlot)>>,
+    pub git_files: Vec<StagedFiles>,
 }
 
 pub struct StagingSink<'r> {
@@ -46,7 +48,7 @@ pub struct StagingSink<'r> {
     staging: &'r mut Staging,
     pub received: ReceivedEntries,
     git_names: HashSet<(usize, RelPath)>,
-    notes: ProblemLog,
+    problems: ProblemLog,
     /// Whether the whole stream arrived and was stored.
     pub is_whole: bool,
 }
@@ -67,41 +69,45 @@ impl From<io::Error> for ReceiveError {
 impl<'r> StagingSink<'r> {
     pub fn new(expected: ExpectedEntries<'r>, staging: &'r mut Staging) -> Self {
         let has_arrived = vec![false; expected.entries.len()];
-        let received =
-            ReceivedEntries { has_arrived, newer: Vec::new(), git_files: vec![Vec::new(); expected.git_sources] };
-        Self { expected, staging, received, git_names: HashSet::new(), notes: ProblemLog::default(), is_whole: false }
+        let git_files = vec![Vec::new(); expected.git_sources];
+        let received = ReceivedEntries { has_arrived, newer: Vec::new(), git_files };
+        Self {
+            expected,
+            staging,
+            received,
+            git_names: HashSet::new(),
+            problems: ProblemLog::default(),
+            is_whole: false,
+        }
     }
 
     fn refuse(&mut self, why: &str, path: &RelPath) -> Result<(), StreamError> {
-        self.notes.add(Problem::Unsafe(why.into()), self.expected.workspace.join(path));
+        self.problems.add(Problem::Unsafe(why.into()), self.expected.workspace.join(path));
         Ok(())
     }
 
     fn put_in_tree(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), StreamError> {
         let (path, entries) = (&entry.name.path, self.expected.entries);
         let found = entries.binary_search_by(|(other, _)| (*other).cmp(path)).ok();
-        let Some(at) = found.filter(|&at| !self.received.has_arrived[at]) else {
-            return self.refuse(UNREQUESTED, path);
-        };
+        let found = found.filter(|&at| !self.received.has_arrived[at]);
+        let Some(at) = found else { return self.refuse(UNREQUESTED, path) };
         let (listed, is_executable) = (entries[at].1, entry.stamp.mode & 0o100 != 0);
         // A box may not decide who can write the host's files.
-        let mode = match self.expected.site.is_host {
-            true => entry.stamp.mode & 0o755 | if entry.is_dir() { 0o700 } else { 0o400 },
-            false => entry.safe_mode(),
-        };
+        let host_mode = entry.stamp.mode & 0o755 | if entry.is_dir() { 0o700 } else { 0o400 };
+        let mode = if self.expected.endpoint.is_host { host_mode } else { entry.safe_mode() };
         let stamp = Stamp { mode, ..entry.stamp };
         let (slot, state) = match (listed, &entry.kind) {
-            (PathState::Directory, EntryKind::Dir) => (self.staging.new_slot(stamp), PathState::Directory),
+            (PathState::Dir, EntryKind::Dir) => (self.staging.new_slot(stamp), PathState::Dir),
             (PathState::File { .. }, EntryKind::File { .. }) if is_executable != listed.is_executable() => {
                 return self.refuse("its executable bit changed after it was listed", path);
             }
             (PathState::File { .. }, &EntryKind::File { size, .. }) if size > MAX_FILE_BYTES => {
-                self.notes.add(Problem::WriteFailed(tree::too_large()), self.expected.workspace.join(path));
+                self.problems.add(Problem::WriteFailed(tree::too_large()), self.expected.workspace.join(path));
                 return Ok(());
             }
             (PathState::File { .. }, &EntryKind::File { size, .. }) => {
                 let Some((slot, hasher)) = self.store(path, stamp, size, content)? else { return Ok(()) };
-                (slot, PathState::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable })
+                (slot, tree::file_state(&hasher, is_executable))
             }
             _ => return self.refuse(UNREQUESTED, path),
         };
@@ -121,7 +127,7 @@ impl<'r> StagingSink<'r> {
         if !is_expected {
             return self.refuse(UNREQUESTED, path);
         }
-        let mode = if self.expected.site.is_host { 0o600 } else { entry.safe_mode() | 0o400 };
+        let mode = if self.expected.endpoint.is_host { 0o600 } else { entry.safe_mode() | 0o400 };
         let stored = self.store(&RelPath::default(), Stamp { mode, ..entry.stamp }, entry.size(), content)?;
         // A repository that lacks one of its files is of no use.
         self.received.git_files[source].push((path.clone(), stored.ok_or(StreamError::Sink)?.0));
@@ -139,10 +145,10 @@ impl<'r> StagingSink<'r> {
         match self.staging.write(stamp, |file| write_content(file, size, content)) {
             Ok(stored) => Ok(Some(stored)),
             Err(ReceiveError::Abandoned) => Ok(None),
-            Err(ReceiveError::Stream(stop)) => Err(stop),
+            Err(ReceiveError::Stream(error)) => Err(error),
             Err(ReceiveError::Write(error)) => {
                 let workspace = self.expected.workspace;
-                self.notes.add_at(Problem::WriteFailed(error), workspace.join(path), workspace.clone());
+                self.problems.add_at(Problem::WriteFailed(error), workspace.join(path), workspace.clone());
                 Err(StreamError::Sink)
             }
         }
@@ -190,11 +196,10 @@ impl Sink for StagingSink<'_> {
 
     fn finish(&mut self, is_whole: bool) -> CopyResult {
         self.is_whole = is_whole;
-        if !is_whole && !self.notes.has_errors() {
+        if !is_whole && !self.problems.has_errors() {
             let why = io::Error::other("the other side did not send all of it");
-            self.notes.add(Problem::WriteFailed(why), self.expected.workspace.clone());
+            self.problems.add(Problem::WriteFailed(why), self.expected.workspace.clone());
         }
-        let site = self.expected.site;
-        CopyResult { faults: (site.explain)(self.notes.faults()), ..CopyResult::default() }
+        CopyResult { faults: (self.expected.endpoint.explain)(self.problems.faults()), ..CopyResult::default() }
     }
 }

@@ -15,11 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use super::staging::{self, LOCK};
 use super::swap::{self, IN_PLACE_SUFFIX, NameAt, OLD_SUFFIX, SwapResult, with_suffix};
-use crate::check::has_git_directory;
+use crate::check::has_git_dir;
 use crate::messages::PathState;
-use crate::plan::conflict_copy;
 use crate::store::{self, Stored};
-use crate::tree::read_state;
+use crate::{conflict_copy, tree};
 
 const FILE_NAME: &str = "swaps";
 const LABEL: &str = "rescued";
@@ -63,16 +62,16 @@ pub fn clear_stale(workspace: &AbsPath) -> Vec<Fault> {
         // A directory that cannot be cleared does no harm, and the next run tries again.
         let _ = parent.list(|entry| {
             let name = OsStr::from_bytes(entry.name.to_bytes());
-            let Some(directory) = staged::is_temporary(name).then(|| parent.child(name).ok()).flatten() else { return };
-            if !directory.inode().is_dir() {
+            let Some(dir) = staged::is_temporary(name).then(|| parent.child(name).ok()).flatten() else { return };
+            if !dir.inode().is_dir() {
                 return staged::remove_if_stale(&parent, name);
             }
-            let is_stale = directory.inode().mount == parent.inode().mount && !staged::is_own_temporary(name);
-            match directory.child(LOCK).and_then(|lock| lock.reopen(OFlags::RDWR)) {
+            let is_stale = dir.inode().mount == parent.inode().mount && !staged::is_own_temporary(name);
+            match dir.child(LOCK).and_then(|lock| lock.reopen(OFlags::RDWR)) {
                 Ok(lock) if is_stale && !matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock)) => {
                     drop(lock);
-                    if rescue(workspace, &directory, &mut faults).is_ok() {
-                        staging::remove(&parent, name, &directory);
+                    if rescue(workspace, &dir, &mut faults).is_ok() {
+                        staging::remove(&parent, name, &dir);
                     }
                 }
                 Ok(_) => {}
@@ -87,23 +86,21 @@ pub fn clear_stale(workspace: &AbsPath) -> Vec<Fault> {
 pub fn rescue(workspace: &AbsPath, staging: &Handle, faults: &mut Vec<Fault>) -> io::Result<()> {
     let mut cursor = DirCursor::new(Handle::open_physical(workspace)?);
     // A commit could contain a fake staging directory, so the log may name neither `.git` nor a path as a slot.
-    let is_safe =
-        |swap: &&SwapRecord| !has_git_directory(&swap.path) && swap.slot.bytes().all(|byte| byte.is_ascii_digit());
+    let is_safe = |swap: &&SwapRecord| !has_git_dir(&swap.path) && swap.slot.bytes().all(|byte| byte.is_ascii_digit());
     for swap in SwapLog::load_from(staging)?.0.iter().filter(is_safe) {
-        let slot = NameAt { directory: staging, name: swap.slot.as_ref() };
+        let slot = NameAt { dir: staging, name: swap.slot.as_ref() };
         finish_in_place(slot, &mut cursor, &swap.path)?;
         for name in [swap.slot.clone().into(), with_suffix(slot.name, OLD_SUFFIX)] {
             let left = NameAt { name: &name, ..slot };
             let Ok(entry) = left.open() else { continue };
             let is_known =
                 |found: PathState| swap.from.iter().chain(&swap.to).any(|known| known.has_same_content(&found));
-            if !read_state(&entry).is_ok_and(is_known) {
-                let (path, copy) =
-                    (workspace.join(&swap.path), workspace.join(put_back(left, &mut cursor, &swap.path)?));
-                let what = format!("rescued an edit of {path}");
+            if !tree::read_state(&entry).is_ok_and(is_known) {
+                let copy = workspace.join(put_back(left, &mut cursor, &swap.path)?);
+                let path = workspace.join(&swap.path);
                 let why = "it was made at the moment when boxhome replaced or deleted that file".into();
                 let advice = Advice::for_user(format!("it is in {copy}; take from it what you want, and delete it"));
-                faults.push(Fault::warning(Code::Conflict, &path, what, why, advice));
+                faults.push(Fault::warning(Code::Conflict, &path, format!("rescued an edit of {path}"), why, advice));
             }
         }
     }
@@ -117,7 +114,7 @@ fn put_back(entry: NameAt<'_>, cursor: &mut DirCursor<Handle>, path: &RelPath) -
         if cursor.move_to(&parent).is_ok() { path.clone() } else { RelPath::new(name.as_bytes()).unwrap_or_default() };
     for copy in conflict_copy::names(&path, LABEL) {
         let (parent, name) = copy.split();
-        if swap::create(entry, NameAt { directory: cursor.move_to(&parent)?, name })? != SwapResult::Stale {
+        if swap::create(entry, NameAt { dir: cursor.move_to(&parent)?, name })? != SwapResult::Stale {
             return Ok(copy);
         }
     }
@@ -126,14 +123,14 @@ fn put_back(entry: NameAt<'_>, cursor: &mut DirCursor<Handle>, path: &RelPath) -
 
 /// Finishes an interrupted in-place write, if the file is the recorded inode and has a prefix of the new content.
 fn finish_in_place(slot: NameAt<'_>, cursor: &mut DirCursor<Handle>, path: &RelPath) -> io::Result<()> {
-    let Ok(note) = slot.directory.child(with_suffix(slot.name, IN_PLACE_SUFFIX)) else { return Ok(()) };
+    let Ok(note) = slot.dir.child(with_suffix(slot.name, IN_PLACE_SUFFIX)) else { return Ok(()) };
     let (mut inode, Ok(target), Ok(source)) = ([0; 8], cursor.open(path), slot.open()) else { return Ok(()) };
     let is_noted = note.reopen(OFlags::RDONLY)?.read_exact(&mut inode).is_ok();
     if !is_noted || target.inode().id.inode != u64::from_le_bytes(inode) {
         return Ok(());
     }
     let beginning = source.reopen(OFlags::RDONLY)?.take(target.inode().size);
-    if crate::tree::hash_file(beginning, false)?.has_same_content(&read_state(&target)?) {
+    if tree::hash_file(beginning, false)?.has_same_content(&tree::read_state(&target)?) {
         swap::copy_content(&source, &mut target.reopen(OFlags::WRONLY)?)?;
     }
     Ok(())

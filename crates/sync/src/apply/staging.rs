@@ -5,19 +5,18 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 
-use boxhome_copy::writer::set_mtime;
-use boxhome_fs::{AbsPath, Handle, RelPath, Stamp, staged};
+use boxhome_copy::Endpoint;
+use boxhome_fs::{AbsPath, Handle, RelPath, Stamp, staged, view};
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::fsync;
-use crate::listing;
+use super::swap::set_stamp;
 use crate::messages::{Hash, PathState};
 use crate::store::HashingWriter;
-use crate::tree::content_key;
+use crate::{Result, tree};
 
 /// The file that a run keeps locked for as long as it uses the directory.
 pub(super) const LOCK: &str = "lock";
@@ -34,7 +33,7 @@ struct StagingDir {
     path: AbsPath,
     parent: Handle,
     name: OsString,
-    directory: Handle,
+    dir: Handle,
     lock: Option<File>,
     /// Whether the directory holds an edit of the user's that the next run has to put back.
     must_stay: bool,
@@ -56,15 +55,9 @@ impl StagingSlot {
 
 /// Returns the possible parents of a workspace's staging directory. `.git` is best: tools and `git clean` skip it.
 pub(super) fn parent_dirs(workspace: &AbsPath) -> Vec<AbsPath> {
-    let git = workspace.join(".git");
-    let is_on_same_mount =
-        |top: Handle| top.stat_child(c".git").is_ok_and(|git| git.is_dir() && git.mount == top.inode().mount);
-    Handle::open_physical(workspace)
-        .is_ok_and(is_on_same_mount)
-        .then_some(git)
-        .into_iter()
-        .chain([workspace.clone()])
-        .collect()
+    let has_git = |top: Handle| top.stat_child(c".git").is_ok_and(|git| git.is_dir() && git.mount == top.inode().mount);
+    let git = Handle::open_physical(workspace).is_ok_and(has_git).then(|| workspace.join(".git"));
+    git.into_iter().chain([workspace.clone()]).collect()
 }
 
 impl StagingDir {
@@ -73,31 +66,23 @@ impl StagingDir {
         rustix::fs::mkdirat(&parent, &name, Mode::RWXU)?;
         let open = || {
             // Whoever can write the parent may have swapped in another directory, which must not be emptied later.
-            let (directory, mut is_empty) = (parent.child(&name)?, true);
-            directory.list(|_| is_empty = false)?;
-            if !is_empty || directory.inode().mount != parent.inode().mount {
+            let (dir, mut is_empty) = (parent.child(&name)?, true);
+            dir.list(|_| is_empty = false)?;
+            if !is_empty || dir.inode().mount != parent.inode().mount {
                 return Err(io::Error::other("it was replaced as soon as it was made"));
             }
-            let lock = staged::create_new(&directory, LOCK.as_ref(), 0o600)?;
+            let lock = staged::create_new(&dir, LOCK.as_ref(), 0o600)?;
             // Without the lock another run may clear the directory. This run then fails, and nothing is lost.
             let _ = lock.try_lock();
-            Ok((directory, lock))
+            Ok((dir, lock))
         };
-        let (directory, lock) = open().inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &name, AtFlags::REMOVEDIR))?;
-        let mut made = Self {
-            path: place.join(&name),
-            parent,
-            name,
-            directory,
-            lock: Some(lock),
-            must_stay: false,
-            can_rename: true,
-        };
-        let probe = staged::create_new(&made.directory, "probe".as_ref(), 0o600).map(drop);
-        made.can_rename =
-            probe.is_err() || rustix::fs::renameat(&made.directory, "probe", &made.directory, "probed").is_ok();
+        let (dir, lock) = open().inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &name, AtFlags::REMOVEDIR))?;
+        let (path, lock) = (place.join(&name), Some(lock));
+        let mut made = Self { path, parent, name, dir, lock, must_stay: false, can_rename: true };
+        let probe = staged::create_new(&made.dir, "probe".as_ref(), 0o600).map(drop);
+        made.can_rename = probe.is_err() || rustix::fs::renameat(&made.dir, "probe", &made.dir, "probed").is_ok();
         if !place.ends_with(".git") {
-            staged::create_new(&made.directory, ".gitignore".as_ref(), 0o600)?.write_all(b"*\n")?;
+            staged::create_new(&made.dir, ".gitignore".as_ref(), 0o600)?.write_all(b"*\n")?;
         }
         Ok(made)
     }
@@ -108,19 +93,24 @@ impl Drop for StagingDir {
         // FUSE and NFS keep an open file under another name, and the directory would then not be empty.
         self.lock = None;
         if !self.must_stay {
-            remove(&self.parent, &self.name, &self.directory);
+            remove(&self.parent, &self.name, &self.dir);
         }
     }
 }
 
+/// Returns the mode for a file of which only the executable bit is known.
+pub fn default_mode(is_executable: bool) -> u16 {
+    if is_executable { 0o755 } else { 0o644 }
+}
+
 /// Removes a staging directory. The next run removes what is left.
-pub(super) fn remove(parent: &Handle, name: &OsStr, directory: &Handle) {
-    let _ = directory.list(|entry| {
+pub(super) fn remove(parent: &Handle, name: &OsStr, dir: &Handle) {
+    let _ = dir.list(|entry| {
         if entry.name.to_bytes() != LOCK.as_bytes() {
-            let _ = rustix::fs::unlinkat(directory, &entry.name, AtFlags::empty());
+            let _ = rustix::fs::unlinkat(dir, &entry.name, AtFlags::empty());
         }
     });
-    let _ = rustix::fs::unlinkat(directory, LOCK, AtFlags::empty());
+    let _ = rustix::fs::unlinkat(dir, LOCK, AtFlags::empty());
     let _ = rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR);
 }
 
@@ -130,16 +120,21 @@ impl Staging {
         Self::in_parents(parent_dirs(workspace))
     }
 
-    /// Returns staging for content that is only read. `directory` is boxhome's own, or the temporary directory.
-    pub fn read_only_in(directory: &AbsPath) -> Self {
-        Self::in_parents(vec![fs::canonicalize(directory).ok().and_then(AbsPath::new).unwrap_or(directory.clone())])
+    /// Returns staging for a run on the host, which must not write in the workspace if it is a dry run.
+    pub fn for_host(endpoint: &Endpoint<'_>, workspace: &AbsPath) -> Self {
+        if endpoint.dry_run { Self::read_only_in(&endpoint.contract.temporary) } else { Self::for_workspace(workspace) }
+    }
+
+    /// Returns staging for content that is only read. `dir` is boxhome's own, or the temporary directory.
+    pub fn read_only_in(dir: &AbsPath) -> Self {
+        Self::in_parents(vec![fs::canonicalize(dir).ok().and_then(AbsPath::new).unwrap_or(dir.clone())])
     }
 
     fn in_parents(parents: Vec<AbsPath>) -> Self {
         Self { parents, created: None, count: 0, slots: HashMap::new() }
     }
 
-    pub fn directory(&mut self) -> io::Result<&Handle> {
+    pub fn dir(&mut self) -> io::Result<&Handle> {
         if self.created.is_none() {
             let mut made = Err(io::ErrorKind::NotFound.into());
             for place in &self.parents {
@@ -147,11 +142,11 @@ impl Staging {
             }
             self.created = Some(made?);
         }
-        self.created_dir()
+        Ok(&self.created()?.dir)
     }
 
-    fn created_dir(&self) -> io::Result<&Handle> {
-        Ok(&self.created.as_ref().ok_or(io::ErrorKind::NotFound)?.directory)
+    fn created(&self) -> io::Result<&StagingDir> {
+        Ok(self.created.as_ref().ok_or(io::ErrorKind::NotFound)?)
     }
 
     /// False on a volume that refuses rename, where files are written in place and git cannot work.
@@ -177,42 +172,38 @@ impl Staging {
         fill: impl FnOnce(&File) -> Result<T, E>,
     ) -> Result<(StagingSlot, T), E> {
         let slot = self.new_slot(stamp);
-        let file = staged::create_new(self.directory()?, &slot.name(), stamp.mode | 0o600)?;
+        let file = staged::create_new(self.dir()?, &slot.name(), stamp.mode | 0o600)?;
         let value = fill(&file)?;
-        // Some filesystems refuse to set modes and times, which is harmless here.
-        let _ = file.set_permissions(Permissions::from_mode(stamp.mode.into()));
-        let _ = set_mtime(&file, stamp.mtime);
+        set_stamp(&file, stamp);
         Ok((slot, value))
     }
 
     /// Stages local content as a version of `path`, and returns its state.
-    pub fn add(&mut self, path: &RelPath, stamp: Stamp, mut content: impl io::Read) -> io::Result<PathState> {
-        let (slot, hasher) = self.write(stamp, |file| {
+    pub fn add(&mut self, path: &RelPath, mode: u16, mut content: impl io::Read) -> io::Result<PathState> {
+        let (slot, hasher) = self.write(Stamp { mode, mtime: view::now_nanos() }, |file| {
             let mut hashing = HashingWriter { to: file, hasher: blake3::Hasher::new() };
             io::copy(&mut content, &mut hashing).map(|_| hashing.hasher)
         })?;
-        let is_executable = stamp.mode & 0o100 != 0;
-        let state = PathState::File { size: hasher.count(), hash: listing::finish_hash(&hasher), is_executable };
+        let state = tree::file_state(&hasher, mode & 0o100 != 0);
         self.register(path, &state, slot);
         Ok(state)
     }
 
     /// Records that `slot` has this version of `path`. A directory has a slot only to carry its mode.
     pub fn register(&mut self, path: &RelPath, state: &PathState, slot: StagingSlot) {
-        self.slots.insert(content_key(path, state), slot);
+        self.slots.insert(tree::content_key(path, state), slot);
     }
 
     pub fn slot(&self, path: &RelPath, state: &PathState) -> Option<StagingSlot> {
-        self.slots.get(&content_key(path, state)).copied()
+        self.slots.get(&tree::content_key(path, state)).copied()
     }
 
-    /// The path of a slot, for git.
     pub fn path_of(&self, slot: StagingSlot) -> io::Result<AbsPath> {
-        Ok(self.created.as_ref().ok_or(io::ErrorKind::NotFound)?.path.join(slot.name()))
+        Ok(self.created()?.path.join(slot.name()))
     }
 
     pub fn open_slot(&self, slot: StagingSlot) -> io::Result<File> {
-        self.created_dir()?.child(slot.name())?.reopen(OFlags::RDONLY)
+        self.created()?.dir.child(slot.name())?.reopen(OFlags::RDONLY)
     }
 
     pub fn open(&self, path: &RelPath, state: &PathState) -> io::Result<File> {
@@ -221,7 +212,7 @@ impl Staging {
 
     /// Syncs staged files to disk, so that a power failure cannot leave an empty file in the tree.
     pub(super) fn sync(&self, slots: &[StagingSlot]) -> io::Result<()> {
-        let Some(StagingDir { directory, .. }) = &self.created else { return Ok(()) };
-        fsync::sync(directory, slots.iter().map(|slot| directory.child(slot.name())))
+        let Some(StagingDir { dir, .. }) = &self.created else { return Ok(()) };
+        fsync::sync(dir, slots.iter().map(|slot| dir.child(slot.name())))
     }
 }

@@ -4,16 +4,20 @@
 //! that came out is checked. If it is not what was expected, the exchange is reversed.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 
 use boxhome_copy::writer::{is_disallowed, set_mtime};
 use boxhome_fs::staged::{self, StagedFile};
-use boxhome_fs::{FileKind, Handle};
+use boxhome_fs::{FileKind, Handle, Stamp};
 use rustix::fs::{AtFlags, OFlags, RenameFlags};
 use rustix::io::Errno;
 
+use crate::Result;
 use crate::messages::PathState;
+use crate::store::ignore_refusal;
 use crate::tree::read_state;
 
 /// Added to a slot's name for the entry that it replaces, where the filesystem cannot exchange two names.
@@ -24,7 +28,7 @@ pub const IN_PLACE_SUFFIX: &str = ".in-place";
 /// A name in an open directory.
 #[derive(Clone, Copy)]
 pub struct NameAt<'p> {
-    pub directory: &'p Handle,
+    pub dir: &'p Handle,
     pub name: &'p OsStr,
 }
 
@@ -41,30 +45,28 @@ pub enum SwapResult {
 pub type ExpectedState<'e> = Option<&'e PathState>;
 
 pub fn with_suffix(name: &OsStr, suffix: &str) -> OsString {
-    let mut name = name.to_owned();
-    name.push(suffix);
-    name
+    OsString::from_iter([name, suffix.as_ref()])
 }
 
 impl NameAt<'_> {
     fn rename_with(self, to: NameAt<'_>, flags: RenameFlags) -> Result<(), Errno> {
-        rustix::fs::renameat_with(self.directory, self.name, to.directory, to.name, flags)
+        rustix::fs::renameat_with(self.dir, self.name, to.dir, to.name, flags)
     }
 
     fn rename(self, to: NameAt<'_>) -> Result<(), Errno> {
-        rustix::fs::renameat(self.directory, self.name, to.directory, to.name)
+        rustix::fs::renameat(self.dir, self.name, to.dir, to.name)
     }
 
     fn hard_link(self, to: NameAt<'_>) -> Result<(), Errno> {
-        rustix::fs::linkat(self.directory, self.name, to.directory, to.name, AtFlags::empty())
+        rustix::fs::linkat(self.dir, self.name, to.dir, to.name, AtFlags::empty())
     }
 
     pub fn unlink(self) -> io::Result<()> {
-        Ok(rustix::fs::unlinkat(self.directory, self.name, AtFlags::empty())?)
+        Ok(rustix::fs::unlinkat(self.dir, self.name, AtFlags::empty())?)
     }
 
     pub fn open(self) -> io::Result<Handle> {
-        self.directory.child(self.name)
+        self.dir.child(self.name)
     }
 
     fn matches(self, expected: ExpectedState<'_>) -> bool {
@@ -157,19 +159,18 @@ fn across_mounts(
     target: NameAt<'_>,
     next_step: impl FnOnce(NameAt<'_>, NameAt<'_>) -> io::Result<SwapResult>,
 ) -> io::Result<SwapResult> {
-    if new.directory.inode().is_same(target.directory.inode()) {
+    if new.dir.inode().is_same(target.dir.inode()) {
         return Err(Errno::XDEV.into());
     }
-    staged::remove_stale_files(target.directory);
+    staged::remove_stale_files(target.dir);
     let (name, source) = (staged::temporary_name(), new.open()?);
     let copy = NameAt { name: &name, ..target };
     if source.inode().kind == FileKind::Symlink {
-        rustix::fs::symlinkat(source.symlink_target()?, copy.directory, copy.name)?;
+        rustix::fs::symlinkat(source.symlink_target()?, copy.dir, copy.name)?;
     } else {
-        let mut staged = StagedFile::create(copy.directory, 0o600)?;
+        let mut staged = StagedFile::create(copy.dir, 0o600)?;
         copy_content(&source, &mut staged.file)?;
-        rustix::fs::fsync(&staged.file)
-            .or_else(|errno| if is_disallowed(&errno.into()) { Ok(()) } else { Err(errno) })?;
+        ignore_refusal(rustix::fs::fsync(&staged.file).map_err(Into::into))?;
         staged.publish(copy.name).or_else(|_| write_in_place(new, copy, false).map(drop))?;
     }
     let swapped = next_step(copy, target);
@@ -184,40 +185,42 @@ fn write_in_place(new: NameAt<'_>, target: NameAt<'_>, exists: bool) -> io::Resu
     let old = exists.then(|| target.open()).transpose()?;
     // A file with other hard links is replaced, since writing it would change those too.
     let is_writable =
-        |old: &Handle| old.inode().kind == FileKind::File && target.directory.is_only_link(target.name, old.inode());
+        |old: &Handle| old.inode().kind == FileKind::File && target.dir.is_only_link(target.name, old.inode());
     let reused = old.filter(|old| source.inode().kind == FileKind::File && is_writable(old));
     let reused = reused.and_then(|old| old.reopen(OFlags::WRONLY).ok());
     if exists && reused.is_none() {
         target.unlink()?;
     }
     if source.inode().kind == FileKind::Symlink {
-        rustix::fs::symlinkat(source.symlink_target()?, target.directory, target.name)?;
+        rustix::fs::symlinkat(source.symlink_target()?, target.dir, target.name)?;
         return new.unlink().map(|()| SwapResult::Done);
     }
-    let mut file = match reused.map_or_else(|| staged::create_new(target.directory, target.name, 0o600), Ok) {
+    let mut file = match reused.map_or_else(|| staged::create_new(target.dir, target.name, 0o600), Ok) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(SwapResult::Stale),
         file => file?,
     };
-    let note_name = with_suffix(new.name, IN_PLACE_SUFFIX);
-    let inode = target.directory.stat_child(target.name)?.id.inode;
-    staged::create_new(new.directory, &note_name, 0o600)?.write_all(&inode.to_le_bytes())?;
+    let marker = with_suffix(new.name, IN_PLACE_SUFFIX);
+    let inode = target.dir.stat_child(target.name)?.id.inode;
+    staged::create_new(new.dir, &marker, 0o600)?.write_all(&inode.to_le_bytes())?;
     file.set_len(0)?;
     copy_content(&source, &mut file)?;
-    NameAt { name: &note_name, ..new }.unlink()?;
+    NameAt { name: &marker, ..new }.unlink()?;
     new.unlink().map(|()| SwapResult::InPlace)
 }
 
 /// Copies a file's content, mode and time.
-pub fn copy_content(source: &Handle, to: &mut std::fs::File) -> io::Result<()> {
+pub fn copy_content(source: &Handle, to: &mut File) -> io::Result<()> {
     io::copy(&mut source.reopen(OFlags::RDONLY)?, to)?;
-    let stamp = source.inode().stamp();
-    // Some filesystems refuse to set modes and times, which is harmless here.
-    let _ = to.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(stamp.mode.into()));
-    let _ = set_mtime(to, stamp.mtime);
+    set_stamp(to, source.inode().stamp());
     Ok(())
 }
 
-/// Creates a symlink at a place that is free.
+/// Sets a file's mode and time. Some filesystems refuse that, which is harmless here.
+pub fn set_stamp(file: &File, stamp: Stamp) {
+    let _ = file.set_permissions(Permissions::from_mode(stamp.mode.into()));
+    let _ = set_mtime(file, stamp.mtime);
+}
+
 pub fn make_symlink(target: &[u8], place: NameAt<'_>) -> io::Result<()> {
-    Ok(rustix::fs::symlinkat(OsStr::from_bytes(target), place.directory, place.name)?)
+    Ok(rustix::fs::symlinkat(OsStr::from_bytes(target), place.dir, place.name)?)
 }

@@ -12,13 +12,14 @@ use std::collections::{BTreeSet, HashSet};
 use boxhome_copy::Placement;
 use boxhome_fs::RelPath;
 
-use self::review::ReviewRules;
-pub use self::unsafe_entry::has_git_directory;
-use self::unsafe_entry::{UnsafeCheck, UnsafeRules};
+pub use self::review::{IgnoreFacts, ReviewRules};
+use self::unsafe_entry::UnsafeCheck;
+pub use self::unsafe_entry::{REPOSITORY_PARTS, UnsafeRules, has_git_dir};
+use crate::Result;
 use crate::baseline::{BaselineUpdate, PendingChange, PendingKind};
-use crate::listing::{self, SyncSide};
+use crate::listing::{self, AncestorSearch, SyncSide};
 use crate::messages::{ChangeRole, PathChange, PathState};
-use crate::plan::{merge, pull, push, undo};
+use crate::plan::{PullPlan, PushPlan, UndoPlan, merge};
 
 /// Changes that have passed the check, sorted by path.
 #[derive(Debug, Default)]
@@ -43,15 +44,9 @@ pub struct CheckedPull {
 }
 
 /// Removes the unsafe changes from a pull, and makes pending those that the user has to review.
-pub fn pull(
-    plan: pull::PullPlan,
-    host: &SyncSide,
-    remote: &SyncSide,
-    unsafe_rules: &UnsafeRules,
-    review: &ReviewRules,
-) -> CheckedPull {
-    let pull::PullPlan { mut changes, cleanups, mut update, accepted } = plan;
-    let mut guard = UnsafeCheck::new(unsafe_rules, host, remote, &changes);
+pub fn pull(plan: PullPlan, [host, remote]: [&SyncSide; 2], rules: &UnsafeRules, review: &ReviewRules) -> CheckedPull {
+    let PullPlan { mut changes, cleanups, mut update, accepted } = plan;
+    let mut guard = UnsafeCheck::new(rules, host, remote, &changes);
     let (mut unsafe_entries, mut dropped) = (Vec::new(), BTreeSet::new());
     changes.retain(|change| {
         let Some(why) = guard.rejection(change) else { return true };
@@ -72,16 +67,13 @@ pub fn pull(
     drop_dependents(&mut changes, &dropped);
 
     let held_paths: HashSet<_> = held.iter().map(|entry| entry.path.clone()).collect();
-    update
-        .pending
-        .retain(|entry| entry.copy().map_or(!held_paths.contains(&entry.path), |copy| !dropped.contains(copy)));
-    update.pending.extend(held);
-    update.pending.sort_by(|a, b| a.path.cmp(&b.path));
+    let pending = &mut update.pending;
+    pending.retain(|entry| entry.copy().map_or(!held_paths.contains(&entry.path), |copy| !dropped.contains(copy)));
+    pending.extend(held);
+    pending.sort_by(|a, b| a.path.cmp(&b.path));
 
     // The copy of an accepted conflict is removed only if the box's version is really written.
-    let arrives = |path: &RelPath| {
-        changes.binary_search_by(|change| change.path.cmp(path)).is_ok() || host.get(path) == remote.get(path)
-    };
+    let arrives = |path: &RelPath| listing::contains(&changes, path) || host.get(path) == remote.get(path);
     let cleanups = cleanups.into_iter().filter(|(path, _)| arrives(path)).map(|(_, cleanup)| cleanup).collect();
     merge::insert(&mut changes, cleanups);
     CheckedPull { checked: Checked(changes), update, unsafe_entries }
@@ -92,39 +84,27 @@ fn drop_dependents(changes: &mut Vec<PathChange>, dropped: &BTreeSet<RelPath>) {
     if dropped.is_empty() {
         return;
     }
-    let mut search = listing::AncestorSearch::default();
-    changes.retain(|change| {
-        change.to.is_none() || search.find(&change.path, |above| dropped.contains(above).then_some(())).is_none()
-    });
+    let mut search = AncestorSearch::default();
+    changes.retain(|change| change.to.is_none() || !search.any(&change.path, |dir| dropped.contains(dir)));
 
     let dropped: Vec<_> = dropped.iter().collect();
-    let has_dropped = |directory: &RelPath| !listing::below(&dropped, directory, |path| path.as_bytes()).is_empty();
-    let writes: Vec<_> =
-        changes.iter().filter(|change| change.to.as_ref().is_some_and(PathState::is_content)).collect();
-    let is_needless = |change: &PathChange| match (&change.from, &change.to) {
+    let has_dropped = |dir: &RelPath| !listing::range_below(&dropped, dir, |path| path.as_bytes()).is_empty();
+    let has_writes = |dir: &RelPath| listing::below(changes, dir).iter().any(PathChange::writes_content);
+    let is_needless = |change: &&PathChange| match (&change.from, &change.to) {
         // A directory that keeps an entry cannot be removed or replaced.
-        (Some(PathState::Directory), _) => has_dropped(&change.path),
-        (None, Some(PathState::Directory)) => {
-            has_dropped(&change.path) && listing::below(&writes, &change.path, |write| write.path.as_bytes()).is_empty()
-        }
+        (Some(PathState::Dir), _) => has_dropped(&change.path),
+        (None, Some(PathState::Dir)) => has_dropped(&change.path) && !has_writes(&change.path),
         _ => false,
     };
-    let needless: BTreeSet<_> =
-        changes.iter().filter(|change| is_needless(change)).map(|change| change.path.clone()).collect();
+    let needless: BTreeSet<_> = changes.iter().filter(is_needless).map(|change| change.path.clone()).collect();
     let unmade = changes.iter().filter(|change| change.from.is_none() && needless.contains(&change.path));
     let unmade: HashSet<_> = unmade.map(|change| change.path.clone()).collect();
-    let mut search = listing::AncestorSearch::default();
-    changes.retain(|change| {
-        !needless.contains(&change.path)
-            && search.find(&change.path, |above| unmade.contains(above).then_some(())).is_none()
-    });
+    let mut search = AncestorSearch::default();
+    changes.retain(|change| !needless.contains(&change.path) && !search.any(&change.path, |dir| unmade.contains(dir)));
 }
 
 /// Checks a push, which passes only as a whole. The error returns the plan if it has any conflict.
-pub fn push(
-    mut plan: push::PushPlan,
-    has_ref_conflicts: bool,
-) -> Result<(Checked, push::PushPlan), Box<push::PushPlan>> {
+pub fn push(mut plan: PushPlan, has_ref_conflicts: bool) -> Result<(Checked, PushPlan), Box<PushPlan>> {
     if has_ref_conflicts || !plan.conflicts.is_empty() || !plan.unsettled.is_empty() {
         return Err(plan.into());
     }
@@ -132,18 +112,18 @@ pub fn push(
 }
 
 /// Checks the host's plan in the box. Returns the indices that the contract forbids, or `None` if it is not sorted.
-pub fn in_box(changes: Vec<PathChange>, landing: &Placement) -> Option<(Checked, Vec<usize>)> {
-    let is_sorted = changes.is_sorted_by(|one, next| one.path < next.path);
+pub fn in_box(changes: Vec<PathChange>, placement: &Placement) -> Option<(Checked, Vec<usize>)> {
+    let is_sorted = changes.is_sorted_by(|a, b| a.path < b.path);
     let is_forbidden = |change: &PathChange| {
-        let is_directory = change.from.iter().chain(&change.to).all(PathState::is_directory);
-        change.path.is_empty() || landing.is_protected(&change.path, is_directory)
+        let is_dir = change.from.iter().chain(&change.to).all(PathState::is_dir);
+        change.path.is_empty() || placement.is_protected(&change.path, is_dir)
     };
     let forbidden = (0..changes.len()).filter(|&at| is_forbidden(&changes[at])).collect();
     is_sorted.then_some((Checked(changes), forbidden))
 }
 
 /// Checks an undo. It restores the host's own files, so this fails only for a record that boxhome did not write.
-pub fn undo(plan: undo::UndoPlan) -> Option<(Checked, Vec<RelPath>)> {
-    let is_valid = plan.changes.iter().all(|change| !change.path.is_empty() && !has_git_directory(&change.path));
+pub fn undo(plan: UndoPlan) -> Option<(Checked, Vec<RelPath>)> {
+    let is_valid = plan.changes.iter().all(|change| !change.path.is_empty() && !has_git_dir(&change.path));
     is_valid.then_some((Checked(plan.changes), plan.conflicts))
 }

@@ -1,15 +1,15 @@
 //! Decides what a pull holds back until the user accepts it: whatever could act on the host before a diff is read.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::LazyLock;
 
 use boxhome_fs::{AbsPath, RelPath, casefold};
 
-use super::unsafe_entry::folded_path;
 use crate::baseline::HoldReason;
+use crate::conflict_copy;
 use crate::ignores::{self, IgnoreMatcher, RuleTexts};
-use crate::listing::SyncSide;
+use crate::listing::{SyncSide, folded_path};
 use crate::messages::{ChangeRole, PathChange, PathState};
-use crate::plan::conflict_copy;
 
 /// An agent, an editor or a shell that starts in a directory runs commands from these paths, or takes permissions from
 /// them. Each matches at any depth, and a directory includes everything in it.
@@ -77,10 +77,15 @@ pub const SETTINGS: [&str; 59] = [
     "mise/config.toml",
     "mise/tasks",
 ];
+/// The first component of each of [`SETTINGS`], which spares most names a search of the whole list.
+static FIRST_NAMES: LazyLock<HashSet<&str>> = LazyLock::new(|| first_components(&SETTINGS));
 /// The settings directories whose `rules` are instructions for the model, and nothing that a program runs.
 const WITH_PROSE_RULES: [&str; 8] =
     [".agents", ".amazonq", ".claude", ".continue", ".cursor", ".kilocode", ".roo", ".windsurf"];
 const INSTRUCTIONS: [&str; 4] = ["agents.md", "claude.md", "gemini.md", "qwen.md"];
+
+/// The indices of the changes that are held back, each with the reason.
+type Holds = BTreeMap<usize, HoldReason>;
 
 /// The facts about the host that the review needs besides its listing.
 #[derive(Debug, Default)]
@@ -106,20 +111,17 @@ pub struct IgnoreFacts {
     pub has_repository: bool,
 }
 
+pub fn first_components(paths: &[&'static str]) -> HashSet<&'static str> {
+    paths.iter().filter_map(|path| path.split('/').next()).collect()
+}
+
 /// Whether a path is, or lies in, an agent's, an editor's or a shell's settings.
 pub fn is_setting(path: &RelPath) -> bool {
     let folded = casefold::fold_path(path);
     let names: Vec<_> = folded.split('/').collect();
     let starts_setting = |rest: &[&str]| {
-        let is_match = |setting: &&str| match setting.strip_prefix(rest[0]) {
-            Some(second) => {
-                second.is_empty() || second.strip_prefix('/').is_some_and(|second| rest.get(1) == Some(&second))
-            }
-            None => false,
-        };
-        // Every setting starts with a dot or has one of these names, which spares most names the search.
-        [".", "crush.", "mise", "opencode."].iter().any(|start| rest[0].starts_with(start))
-            && SETTINGS.iter().any(is_match)
+        let is_match = |setting: &&str| setting.split('/').enumerate().all(|(at, name)| rest.get(at) == Some(&name));
+        FIRST_NAMES.contains(rest[0]) && SETTINGS.iter().any(is_match)
     };
     let (last, parent) = (names[names.len() - 1], names.len().checked_sub(2).map(|at| names[at]));
     let is_mise = last.ends_with(".toml")
@@ -145,42 +147,24 @@ fn is_instruction(names: &[&str]) -> bool {
 }
 
 impl ReviewRules {
-    /// Returns the indices of the changes that are held back, each with the reason.
-    pub fn held_changes(
-        &self,
-        changes: &[PathChange],
-        host: &SyncSide,
-        accepted: &BTreeSet<RelPath>,
-    ) -> BTreeMap<usize, HoldReason> {
-        let reviewed = || {
-            let is_in_force =
-                |change: &PathChange| change.source() == &change.path && change.role != ChangeRole::Cleanup;
-            let all = changes.iter().enumerate();
-            all.filter(move |(_, change)| {
-                change.touches_content() && is_in_force(change) && !accepted.contains(&change.path)
-            })
-        };
-        let mut holds: BTreeMap<_, _> =
-            reviewed().filter_map(|(at, change)| Some((at, self.reason_by_name(change)?))).collect();
+    pub fn held_changes(&self, changes: &[PathChange], host: &SyncSide, accepted: &BTreeSet<RelPath>) -> Holds {
+        let is_in_force = |change: &PathChange| change.source() == &change.path && change.role != ChangeRole::Cleanup;
+        let is_unseen = |change: &PathChange| change.touches_content() && !accepted.contains(&change.path);
+        let reviewed = || changes.iter().enumerate().filter(|(_, change)| is_in_force(change) && is_unseen(change));
+        let mut holds: Holds = reviewed().filter_map(|(at, change)| Some((at, self.reason_by_name(change)?))).collect();
         let Some(facts) = &self.ignores else { return holds };
 
         let exposing = facts.exposing(host, accepted);
-        holds.extend(
-            reviewed().filter(|(_, change)| exposing.contains(&change.path)).map(|(at, _)| (at, HoldReason::Exposes)),
-        );
+        let exposes = reviewed().filter(|(_, change)| exposing.contains(&change.path));
+        holds.extend(exposes.map(|(at, _)| (at, HoldReason::Exposes)));
         let applied = facts.incoming.iter().filter(|(path, _)| facts.has_repository && !exposing.contains(*path));
-        let after = facts.rules.with_files(&facts.workspace, applied.map(|(path, text)| (path, &text[..])));
+        let after = facts.rules.with_files(&facts.workspace, applied);
         let mut matcher = IgnoreMatcher::new(&facts.workspace, &after);
-        for (at, change) in reviewed().filter(|(_, change)| change.to.as_ref().is_some_and(PathState::is_content)) {
+        for (at, change) in reviewed().filter(|(_, change)| change.writes_content()) {
             let is_new = !change.from.as_ref().is_some_and(PathState::is_content);
             // git may track a file in an ignored directory. If the host has files of its own there, as in a virtual
             // environment, the box's would be used with them.
-            let has_own = |directory: &RelPath| {
-                let mut from_there = host.unlisted.range(directory.clone()..).map(|(path, _)| path);
-                from_there
-                    .find(|path| path.starts_with(directory) || !path.as_bytes().starts_with(directory.as_bytes()))
-                    .is_some_and(|path| path.starts_with(directory))
-            };
+            let has_own = |dir: &RelPath| host.unlisted.contains_key(dir) || host.has_unlisted_below(dir);
             let mut is_ignored = || match facts.tracked.contains(&change.path) {
                 true => matcher.ignored_above(&change.path).is_some_and(has_own),
                 false => matcher.ignores(&change.path, false),
@@ -218,15 +202,14 @@ impl IgnoreFacts {
         // Holding one file back can change the effect of another, so this repeats until nothing more is exposed.
         loop {
             let applied = || self.incoming.iter().filter(|(path, _)| !held.contains(path));
-            let after = self.rules.with_files(&self.workspace, applied().map(|(path, text)| (path, &text[..])));
+            let after = self.rules.with_files(&self.workspace, applied());
             if !self.rules.may_loosen_into(&after) {
                 return held;
             }
-            let (mut was, mut is) =
-                (IgnoreMatcher::new(&self.workspace, &self.rules), IgnoreMatcher::new(&self.workspace, &after));
+            let [mut was, mut is] = [&self.rules, &after].map(|rules| IgnoreMatcher::new(&self.workspace, rules));
             let mut causes = Vec::new();
             for (path, state) in host.unlisted.iter().filter(|(path, _)| !conflict_copy::is_copy(path.as_bytes())) {
-                if was.ignores(path, state.is_directory()) && !is.ignores(path, state.is_directory()) {
+                if was.ignores(path, state.is_dir()) && !is.ignores(path, state.is_dir()) {
                     let above = applied().map(|(file, _)| file).filter(|file| path.starts_with(&file.split().0));
                     causes.extend(above.filter(|file| ignores::is_ignore_file(file) && !accepted.contains(*file)));
                 }

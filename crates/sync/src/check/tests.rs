@@ -2,10 +2,11 @@
 
 use boxhome_fs::AbsPath;
 
-use super::review::{IgnoreFacts, ReviewRules, is_setting};
-use super::unsafe_entry::UnsafeRules;
+use super::review::is_setting;
 use super::*;
-use crate::baseline::{Baseline, HoldReason};
+use super::{IgnoreFacts, ReviewRules, UnsafeRules, review};
+use crate::baseline::{Baseline, HoldReason, PendingKind};
+use crate::conflict_copy;
 use crate::ignores::RuleTexts;
 use crate::testing::*;
 
@@ -59,9 +60,9 @@ fn nothing_that_is_unsafe_or_held_changes_whatever_the_box_does() {
                 .collect::<Disk>()
         };
         let mut after = guarded(&host);
-        after.retain(|path, _| !crate::plan::conflict_copy::is_copy(path.as_bytes()));
+        after.retain(|path, _| !conflict_copy::is_copy(path.as_bytes()));
         let mut before = guarded(&before);
-        before.retain(|path, _| !crate::plan::conflict_copy::is_copy(path.as_bytes()));
+        before.retain(|path, _| !conflict_copy::is_copy(path.as_bytes()));
         assert_eq!(after, before, "seed {seed}");
 
         // What is held back is reported again, and is not taken for a change of the host's.

@@ -10,9 +10,9 @@ use boxhome_fs::casefold::fold_path;
 use boxhome_fs::{RelPath, Stamp, staged};
 
 use super::review;
-use crate::listing::{AncestorSearch, SyncSide};
+use crate::conflict_copy;
+use crate::listing::{self, AncestorSearch, SyncSide, folded_path};
 use crate::messages::{ChangeRole, PathChange, PathState};
-use crate::plan::conflict_copy;
 
 const MAX_SYMLINKS: usize = 40;
 /// The names by which git recognises a directory as a repository.
@@ -24,7 +24,7 @@ pub struct UnsafeRules {
     /// The paths that git runs or obeys, and the symlinks on the way to them. Each also counts as a glob.
     pub obeyed: Vec<RelPath>,
     /// The git directories that lie in the tree.
-    pub git_directories: Vec<RelPath>,
+    pub git_dirs: Vec<RelPath>,
     /// The directories of `PATH`, and the symlinks on the way to them.
     pub searched: Vec<RelPath>,
     /// The names of the programs on `PATH`. It is filled only if a part of `PATH` is in the tree.
@@ -36,29 +36,24 @@ pub struct UnsafeCheck<'g> {
     rules: &'g UnsafeRules,
     /// The targets of both sides' symlinks, keyed by case-folded path, since the host's filesystem may ignore case.
     symlinks: HashMap<String, BTreeSet<Vec<u8>>>,
-    /// The case-folded paths of the entries that the host has or gets, and that have one of [`REPOSITORY_PARTS`] as
-    /// name.
+    /// The case-folded paths of the entries that the host has or gets, and that are named like a repository's parts.
     parts: HashSet<String>,
     bare: AncestorSearch<()>,
 }
 
 /// Whether HFS+, APFS, NTFS or FAT takes a folded name for `.git`.
-fn is_git_directory(name: &str) -> bool {
+fn is_git_dir(name: &str) -> bool {
     let is_match =
         |part: &str| matches!(part.split(':').next().unwrap_or(part).trim_end_matches([' ', '.']), ".git" | "git~1");
     name.split('\\').any(is_match)
 }
 
-pub fn has_git_directory(path: &RelPath) -> bool {
-    fold_path(path).split('/').any(is_git_directory)
-}
-
-pub fn folded_path(path: &RelPath) -> RelPath {
-    RelPath::new(fold_path(path).as_bytes()).unwrap_or_default()
+pub fn has_git_dir(path: &RelPath) -> bool {
+    fold_path(path).split('/').any(is_git_dir)
 }
 
 fn is_repository_part(path: &RelPath) -> bool {
-    let name = RelPath::new(path.split().1.as_bytes()).map(|name| fold_path(&name)).unwrap_or_default();
+    let name = listing::folded_name(path.split().1);
     REPOSITORY_PARTS.iter().any(|part| part.eq_ignore_ascii_case(&name))
 }
 
@@ -79,21 +74,20 @@ impl<'g> UnsafeCheck<'g> {
 
     /// Returns the reason why a change is unsafe, if it is. The changes should come in sorted order.
     pub fn rejection(&mut self, change: &PathChange) -> Option<&'static str> {
-        let is_directory = !change.touches_content();
+        let is_dir = !change.touches_content();
         // A conflict copy must pass the rules both for its own path and for the path that it is a copy of.
-        let of_source = || self.name_rejection(change.source(), is_directory);
+        let of_source = || self.name_rejection(change.source(), is_dir);
         let is_own_name = change.source() == &change.path && change.role != ChangeRole::Local;
-        if let Some(why) = self.name_rejection(&change.path, is_directory).or_else(of_source) {
+        let has_reserved_name = || change.source().components().any(|(name, _)| is_reserved(name));
+        if let Some(why) = self.name_rejection(&change.path, is_dir).or_else(of_source) {
             Some(why)
-        } else if change.source().components().any(|(name, _)| is_reserved(name))
-            && (is_own_name || change.touches_content())
-        {
+        } else if has_reserved_name() && (is_own_name || change.touches_content()) {
             Some("its name is one that boxhome keeps for its own files")
         } else if is_read_as_a_setting(change) {
             Some("it is in conflict, and its copy would be read as a setting; move your own file away, and pull again")
         } else if self.shadows_a_program(change) {
             Some("it would be on your PATH, and be run in place of a program of this machine")
-        } else if self.is_in_bare_repository(&change.path, is_directory) {
+        } else if self.is_in_bare_repository(&change.path, is_dir) {
             Some("it is part of an embedded bare repository, whose settings git would obey in that directory")
         } else if matches!(&change.to, Some(PathState::Symlink(text)) if !self.stays_inside(&change.path, text)) {
             Some("it is a symlink that may lead out of the workspace, or into `.git`")
@@ -102,17 +96,16 @@ impl<'g> UnsafeCheck<'g> {
         }
     }
 
-    fn name_rejection(&self, path: &RelPath, is_directory: bool) -> Option<&'static str> {
+    fn name_rejection(&self, path: &RelPath, is_dir: bool) -> Option<&'static str> {
         let name = folded_path(path);
         let matches = |glob: &RelPath| {
             let (glob, mode) = (glob.as_bytes(), gix_glob::wildmatch::Mode::empty());
             glob.iter().any(|byte| b"*?[".contains(byte))
                 && gix_glob::wildmatch(glob.into(), name.as_bytes().into(), mode)
         };
-        let is_obeyed = |obeyed: &RelPath| {
-            name.starts_with(obeyed) || (!is_directory && (obeyed.starts_with(&name) || matches(obeyed)))
-        };
-        if has_git_directory(path) {
+        let is_obeyed =
+            |rule: &RelPath| name.starts_with(rule) || (!is_dir && (rule.starts_with(&name) || matches(rule)));
+        if has_git_dir(path) {
             Some("it is, or lies in, something that a filesystem may take for `.git`")
         } else if self.rules.obeyed.iter().any(is_obeyed) {
             Some("git on this machine would run it or obey it; read it in the box, and copy it by hand if it is right")
@@ -129,36 +122,34 @@ impl<'g> UnsafeCheck<'g> {
         let runs =
             |state: &_| matches!(state, &Some(PathState::Symlink(_) | PathState::File { is_executable: true, .. }));
         let name = folded_path(path);
-        let (directory, program) = name.split();
+        let (dir, program) = name.split();
         let is_git_program = program == "git" || program.as_bytes().starts_with(b"git-");
         let is_taken = || program.to_str().is_some_and(|program| self.rules.programs.contains(program));
-        (matches!(to, Some(PathState::Symlink(_)))
-            && self.rules.searched.iter().any(|searched| searched.starts_with(&name)))
-            || (runs(to) && self.rules.searched.contains(&directory) && (is_git_program || (!runs(from) && is_taken())))
+        let searched = &self.rules.searched;
+        (matches!(to, Some(PathState::Symlink(_))) && searched.iter().any(|dir| dir.starts_with(&name)))
+            || (runs(to) && searched.contains(&dir) && (is_git_program || (!runs(from) && is_taken())))
     }
 
     /// Whether git would take a directory on the path for a bare repository once the changes are applied.
-    fn is_in_bare_repository(&mut self, path: &RelPath, is_directory: bool) -> bool {
+    fn is_in_bare_repository(&mut self, path: &RelPath, is_dir: bool) -> bool {
         let parts = &self.parts;
-        let is_bare = |directory: &RelPath| {
-            let has = |name: &str| directory.child(name.as_bytes()).is_ok_and(|path| parts.contains(&fold_path(&path)));
+        let is_bare = |dir: &RelPath| {
+            let has = |name: &str| dir.child(name.as_bytes()).is_ok_and(|path| parts.contains(&fold_path(&path)));
             !parts.is_empty() && has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
         };
         // The top directory also has the workspace's own files, so only git's names are refused there.
-        let is_git_entry = |(name, _): (&OsStr, _)| {
-            let name = RelPath::new(name.as_bytes()).map(|name| fold_path(&name)).unwrap_or_default();
-            REPOSITORY_PARTS.iter().chain(&["config", "hooks"]).any(|part| part.eq_ignore_ascii_case(&name))
-        };
-        (path.components().take(1).any(is_git_entry) && is_bare(&RelPath::default()))
-            || self.bare.find(path, |directory| is_bare(directory).then_some(())).is_some()
-            || (is_directory && is_bare(path))
+        let first = path.components().next().map(|(name, _)| listing::folded_name(name)).unwrap_or_default();
+        let mut git_names = REPOSITORY_PARTS.iter().chain(&["config", "hooks"]);
+        (git_names.any(|name| name.eq_ignore_ascii_case(&first)) && is_bare(&RelPath::default()))
+            || self.bare.any(path, is_bare)
+            || (is_dir && is_bare(path))
     }
 
     fn stays_inside(&self, path: &RelPath, text: &[u8]) -> bool {
         let symlinks_at = |step: &RelPath| self.symlinks.get(&fold_path(step)).cloned().unwrap_or_default();
         let is_forbidden = |end: &RelPath| {
             let end = folded_path(end);
-            has_git_directory(&end) || self.rules.git_directories.iter().any(|directory| end.starts_with(directory))
+            has_git_dir(&end) || self.rules.git_dirs.iter().any(|dir| end.starts_with(dir))
         };
         follow_symlink(path, text, symlinks_at, is_forbidden)
     }
@@ -166,9 +157,8 @@ impl<'g> UnsafeCheck<'g> {
 
 /// Whether a conflict copy would be read as a setting. A renamed file is not, but a directory or symlink may be.
 fn is_read_as_a_setting(change: &PathChange) -> bool {
-    let is_reached = || {
-        matches!(change.to, Some(PathState::Symlink(_))) || !conflict_copy::is_copy(change.path.split().1.as_bytes())
-    };
+    let is_renamed = || conflict_copy::is_copy(change.path.split().1.as_bytes());
+    let is_reached = || matches!(change.to, Some(PathState::Symlink(_))) || !is_renamed();
     change.source() != &change.path && change.touches_content() && is_reached() && review::is_setting(change.source())
 }
 

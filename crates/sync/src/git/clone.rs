@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use boxhome_fs::{Error, RelPath};
+use boxhome_fs::RelPath;
 
-use super::index::{EXECUTABLE_MODE, FILE_MODE, SYMLINK_MODE};
-use super::{Index, Repo, unless_refused};
-use crate::listing;
+use super::{EXECUTABLE_MODE, FILE_MODE, Index, Repo, SYMLINK_MODE, unless_refused};
+use crate::Result;
+use crate::listing::{self, SyncSide};
 use crate::messages::{PathState, RepoHistory, SyncItem};
 
 /// A larger file is not compared with the commit.
@@ -15,8 +15,7 @@ const MAX_BYTES: u64 = 8 << 20;
 /// What both sides are known to have had, going by the commit of the box's clone.
 pub struct ClonedBase {
     pub history: RepoHistory,
-    /// The box's files that differ from the host's but match the commit, with their directories. Replacing them loses
-    /// nothing.
+    /// The box's files that match the commit but not the host's, with their directories. They are safe to replace.
     pub items: Vec<(RelPath, Option<PathState>)>,
     /// The paths that the commit has.
     pub tracked: BTreeSet<RelPath>,
@@ -25,21 +24,11 @@ pub struct ClonedBase {
 impl Repo<'_> {
     /// Returns the baseline for the box's clone, or `None` unless this side's history contains the box's commit. Where
     /// git cannot compare, as in a partial clone, it also returns `None`, and each difference is a conflict.
-    pub fn cloned_base(
-        &self,
-        history: &RepoHistory,
-        ours: &[SyncItem],
-        theirs: &[SyncItem],
-    ) -> Result<Option<ClonedBase>, Error> {
-        Ok(unless_refused(self.compare_with_clone(history, ours, theirs))?.flatten())
+    pub fn cloned_base(&self, history: &RepoHistory, ours: &SyncSide, theirs: &SyncSide) -> Result<Option<ClonedBase>> {
+        Ok(unless_refused(self.compare(history, &ours.items, &theirs.items))?.flatten())
     }
 
-    fn compare_with_clone(
-        &self,
-        history: &RepoHistory,
-        ours: &[SyncItem],
-        theirs: &[SyncItem],
-    ) -> Result<Option<ClonedBase>, Error> {
+    fn compare(&self, history: &RepoHistory, ours: &[SyncItem], theirs: &[SyncItem]) -> Result<Option<ClonedBase>> {
         let Some(commit) = history.commit() else { return Ok(None) };
         let branch = history.head.branch().and_then(|name| self.history.refs.get_key_value(name));
         let tips = || branch.map(|(_, tip)| tip).into_iter().chain(self.history.commit());
@@ -50,9 +39,8 @@ impl Repo<'_> {
         let (mut index, mut candidates, mut tracked) = (Vec::new(), Vec::new(), BTreeSet::new());
         for change in self.diff(None, commit)? {
             let Some(entry) = change.new else { continue };
-            index.extend(
-                [format!("H {:o} {} 0\t", entry.mode, entry.oid).as_bytes(), change.path.as_bytes(), b"\0"].concat(),
-            );
+            let fields = format!("H {:o} {} 0\t", entry.mode, entry.oid);
+            index.extend([fields.as_bytes(), change.path.as_bytes(), b"\0"].concat());
             let path = self.history.path.join(&change.path);
             let at = listing::position(theirs, &path);
             tracked.insert(path);
@@ -77,9 +65,9 @@ impl Repo<'_> {
             };
             if is_as_committed {
                 items.insert(path.clone(), Some(state.clone()));
-                let mut directory = path.split().0;
-                while !directory.is_empty() && items.insert(directory.clone(), Some(PathState::Directory)).is_none() {
-                    directory = directory.split().0;
+                let mut dir = path.split().0;
+                while !dir.is_empty() && items.insert(dir.clone(), Some(PathState::Dir)).is_none() {
+                    dir = dir.split().0;
                 }
             }
             Ok(())

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::num::NonZeroU32;
 
-use boxhome_copy::io_error;
 use boxhome_fs::{AbsPath, Error, RelPath};
 
-use super::{Repo, join_nul, oid_lines, parse_oids, split_nul};
+use super::pipes::{join_nul, parse_oids, split_nul};
+use super::{GitFileSource, GitFiles, Repo, oid_lines};
 use crate::messages::{BoxRepo, Oid, RepoHistory, RepoUpdate};
-use crate::send::{GitFileSource, GitFiles};
+use crate::{IoContext, Result};
 
 /// The file name under which the index is sent.
 pub const INDEX: &str = "boxhome-index";
@@ -41,7 +41,7 @@ impl RepoExport<'_> {
     }
 
     /// Returns the files that `update` needs. They are built in `scratch`, a directory that must not exist yet.
-    pub fn files(&self, update: &RepoUpdate, scratch: &AbsPath) -> Result<GitFiles, Error> {
+    pub fn files(&self, update: &RepoUpdate, scratch: &AbsPath) -> Result<GitFiles> {
         let (repo, mut files) = (self.repo, GitFiles::new());
         if update.refs.is_empty() && update.head.is_none() {
             return Ok(files);
@@ -49,7 +49,7 @@ impl RepoExport<'_> {
         // With an object directory of its own, git leaves nothing in the repository, which may be read-only.
         let (objects, shallow_file, shallow) = (scratch.join("objects"), scratch.join("shallow"), self.shallow()?);
         repo.create_alternate(&objects)?;
-        fs::write(&shallow_file, oid_lines("", &shallow)).map_err(|error| io_error("write", &shallow_file, &error))?;
+        fs::write(&shallow_file, oid_lines("", &shallow)).context("write", &shallow_file)?;
 
         let mut revisions = oid_lines("", update.refs.iter().flat_map(|(_, oid)| oid));
         if update.head.is_some() {
@@ -68,8 +68,9 @@ impl RepoExport<'_> {
         }
         files.extend(repo.lfs_files(&revisions, Some(&shallow_file))?);
         let boundary = self.boundary(shallow, &revisions, &shallow_file)?;
-        files
-            .extend((!boundary.is_empty()).then(|| ("shallow".into(), GitFileSource::Bytes(oid_lines("", &boundary)))));
+        if !boundary.is_empty() {
+            files.push(("shallow".into(), GitFileSource::Bytes(oid_lines("", &boundary))));
+        }
         if self.theirs.is_none() {
             files.push(("config".into(), GitFileSource::Bytes(repo.portable_config(self.box_has_lfs).into())));
         }
@@ -80,7 +81,7 @@ impl RepoExport<'_> {
     }
 
     /// Returns the commits whose parents the box will not have.
-    fn shallow(&self) -> Result<BTreeSet<Oid>, Error> {
+    fn shallow(&self) -> Result<BTreeSet<Oid>> {
         let mut shallow: BTreeSet<_> = self.repo.shallow().into_iter().collect();
         match (self.with_commits(), self.depth.zip(self.repo.history.commit())) {
             (Some(theirs), _) => shallow.extend(self.repo.existing_objects(&theirs.shallow)?),
@@ -88,10 +89,8 @@ impl RepoExport<'_> {
                 let limit = format!("--max-count={depth}");
                 let text = self.repo.git(&["rev-list", "--parents", &limit, tip.as_str()])?.output(b"")?;
                 // Each line has a commit, and then its parents.
-                let lines: Vec<Vec<_>> = text
-                    .split(|&byte| byte == b'\n')
-                    .map(|line| line.split(|&byte| byte == b' ').filter_map(Oid::parse).collect())
-                    .collect();
+                let parse_line = |line: &[u8]| line.split(|&byte| byte == b' ').filter_map(Oid::parse).collect();
+                let lines: Vec<Vec<_>> = text.split(|&byte| byte == b'\n').map(parse_line).collect();
                 let sent: BTreeSet<_> = lines.iter().filter_map(|line| line.first()).collect();
                 let is_cut = |line: &&Vec<Oid>| line.iter().any(|commit| !sent.contains(commit));
                 shallow.extend(lines.iter().filter(is_cut).map(|line| line[0].clone()));
@@ -102,7 +101,7 @@ impl RepoExport<'_> {
     }
 
     /// Returns the box's new `shallow` list, or an empty one if it needs none. Each shallow fetch adds entries.
-    fn boundary(&self, mut shallow: BTreeSet<Oid>, revisions: &[u8], file: &AbsPath) -> Result<BTreeSet<Oid>, Error> {
+    fn boundary(&self, mut shallow: BTreeSet<Oid>, revisions: &[u8], file: &AbsPath) -> Result<BTreeSet<Oid>> {
         let Some(theirs) = self.with_commits() else { return Ok(shallow) };
         // A box that has the whole history keeps it.
         shallow.retain(|oid| !theirs.shallow.is_empty() && !theirs.shallow.contains(oid));
@@ -122,19 +121,19 @@ impl RepoExport<'_> {
     }
 
     /// Returns the blobs that are in the index but not in the checked-out commit.
-    fn staged(&self) -> Result<BTreeSet<Oid>, Error> {
-        let list = |commit: &Oid| self.repo.git(&["ls-tree", "-r", "-z", commit.as_str()])?.output(b"");
-        let tree = self.repo.history.commit().map(list).transpose()?.unwrap_or_default();
-        let committed: HashSet<_> =
-            split_nul(&tree).filter_map(|line| line.split(|byte| b" \t".contains(byte)).nth(2)).collect();
-        let staged: Vec<_> =
-            self.repo.index.blobs().filter(|oid| !committed.contains(oid)).filter_map(Oid::parse).collect();
-        self.repo.existing_objects(&staged)
+    fn staged(&self) -> Result<BTreeSet<Oid>> {
+        let repo = self.repo;
+        let list = |commit: &Oid| repo.git(&["ls-tree", "-r", "-z", commit.as_str()])?.output(b"");
+        let tree = repo.history.commit().map(list).transpose()?.unwrap_or_default();
+        let oids = split_nul(&tree).filter_map(|line| line.split(|byte| b" \t".contains(byte)).nth(2));
+        let committed: HashSet<_> = oids.collect();
+        let staged: Vec<_> = repo.index.blobs().filter(|oid| !committed.contains(oid)).filter_map(Oid::parse).collect();
+        repo.existing_objects(&staged)
     }
 
     /// Writes a copy of the index for the box. Exactly the omitted paths get the skip-worktree bit: without it git
     /// would take them for deleted, and on any other path it would hide changes.
-    fn portable_index(&self, copy: AbsPath) -> Result<AbsPath, Error> {
+    fn portable_index(&self, copy: AbsPath) -> Result<AbsPath> {
         let git = |arguments: &[&str], input: &[u8]| {
             let run = self.repo.git_with_settings(&PLAIN_INDEX, arguments)?;
             run.env("GIT_INDEX_FILE", copy.as_os_str()).output(input)

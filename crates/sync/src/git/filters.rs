@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use boxhome_fs::{Error, RelPath, casefold};
+use boxhome_fs::RelPath;
 
-use super::{Repo, join_nul, split_nul};
+use super::Repo;
+use super::pipes::{join_nul, split_nul};
+use crate::{Result, listing};
 
 pub const LFS: &str = "lfs";
 
@@ -17,15 +19,13 @@ pub fn encrypts(filter: &str) -> bool {
 
 /// Whether git may take the file at this path for a `.gitattributes`, on any filesystem.
 pub fn is_attributes(path: &RelPath) -> bool {
-    RelPath::new(path.split().1.as_encoded_bytes()).is_ok_and(|name| casefold::fold_path(&name) == ".gitattributes")
+    listing::folded_name(path.split().1) == ".gitattributes"
 }
 
 impl Repo<'_> {
     /// Whether a tracked file passes through one of `filters`.
-    pub fn uses_any(&self, filters: &BTreeSet<String>) -> Result<bool, Error> {
-        let top = RelPath::default();
-        let tracked = self.index.paths_below(&top).filter(|_| !filters.is_empty());
-        let paths: Vec<_> = tracked.filter_map(|path| RelPath::new(path).ok()).collect();
+    pub fn uses_any(&self, filters: &BTreeSet<String>) -> Result<bool> {
+        let paths: Vec<_> = if filters.is_empty() { Vec::new() } else { self.index.paths().collect() };
         Ok(!self.filtered(filters, &paths)?.is_empty())
     }
 
@@ -39,12 +39,8 @@ impl Repo<'_> {
     }
 
     /// Returns a (path, attribute, value) triple for each of `attributes` that is set on each of `paths`.
-    pub fn attributes<'p>(
-        &self,
-        attributes: &[&str],
-        paths: impl IntoIterator<Item = &'p RelPath>,
-    ) -> Result<Vec<(RelPath, String, String)>, Error> {
-        let input = join_nul(paths.into_iter().map(RelPath::as_bytes));
+    pub fn attributes(&self, attributes: &[&str], paths: &[RelPath]) -> Result<Vec<(RelPath, String, String)>> {
+        let input = join_nul(paths.iter().map(RelPath::as_bytes));
         if input.is_empty() {
             return Ok(Vec::new());
         }
@@ -56,11 +52,7 @@ impl Repo<'_> {
     }
 
     /// Returns those of `paths` that pass through one of `filters`, each with its filter.
-    pub fn filtered<'p>(
-        &self,
-        filters: &BTreeSet<String>,
-        paths: impl IntoIterator<Item = &'p RelPath>,
-    ) -> Result<BTreeMap<RelPath, String>, Error> {
+    pub fn filtered(&self, filters: &BTreeSet<String>, paths: &[RelPath]) -> Result<BTreeMap<RelPath, String>> {
         if filters.is_empty() {
             return Ok(BTreeMap::new());
         }

@@ -1,14 +1,12 @@
-//! Reads and edits a repository's index.
+//! The entries of a repository's index, parsed from the output of `git ls-files`.
 
-use std::fs::{self, File};
-use std::io;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use boxhome_copy::io_error;
-use boxhome_fs::{AbsPath, Error, RelPath};
+use boxhome_fs::RelPath;
 use serde::{Deserialize, Serialize};
 
-use super::{Repo, join_nul, split_nul};
+use super::pipes::split_nul;
 use crate::listing;
 use crate::messages::{Hash, Oid};
 
@@ -25,6 +23,8 @@ pub struct GitEntry {
     pub mode: u32,
     pub oid: Oid,
 }
+
+pub type GitEntries = BTreeMap<RelPath, GitEntry>;
 
 /// One path that differs between two trees, or that is to change in the index.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,13 +100,13 @@ impl Index {
         entry.map_or_else(|| !self.has(path.as_bytes()), |entry| self.get(path).as_ref() == Some(entry))
     }
 
-    pub fn paths_below(&self, directory: &RelPath) -> impl Iterator<Item = &[u8]> {
-        let below = listing::below(&self.entries, directory, |(_, path)| &self.text[path.clone()]);
-        below.iter().map(|(_, path)| &self.text[path.clone()])
+    pub fn paths_below(&self, dir: &RelPath) -> impl Iterator<Item = &[u8]> {
+        let range = listing::range_below(&self.entries, dir, |(_, path)| &self.text[path.clone()]);
+        self.entries.get(range).unwrap_or_default().iter().map(|(_, path)| &self.text[path.clone()])
     }
 
-    pub fn has_below(&self, directory: &RelPath) -> bool {
-        self.paths_below(directory).next().is_some()
+    pub fn paths(&self) -> impl Iterator<Item = RelPath> {
+        self.entries.iter().filter_map(|(_, path)| RelPath::new(&self.text[path.clone()]).ok())
     }
 
     /// The paths with the skip-worktree bit, which a sparse checkout sets.
@@ -123,52 +123,5 @@ impl Index {
     pub fn blobs(&self) -> impl Iterator<Item = &[u8]> {
         let heads = self.entries.iter().map(|(start, path)| &self.text[start + TAG_BYTES..path.start]);
         heads.filter(|head| !head.starts_with(b"160000")).filter_map(|head| head.split(|&byte| byte == b' ').nth(1))
-    }
-}
-
-impl Repo<'_> {
-    /// Copies the index to a new file. The modification time is kept, since git uses it to detect racily clean entries.
-    /// Returns whether there is an index.
-    pub fn copy_index(&self, to: &AbsPath) -> Result<bool, Error> {
-        let index = self.git_dir.join("index");
-        let copy = || {
-            let mut original = File::open(&index)?;
-            let (found, mut copy) = (original.metadata()?, File::create_new(to)?);
-            io::copy(&mut original, &mut copy)?;
-            // Some filesystems refuse to set modes and times, which is harmless here.
-            let _ = copy.set_permissions(found.permissions());
-            let _ = copy.set_modified(found.modified()?);
-            Ok::<_, io::Error>(())
-        };
-        let _ = fs::remove_file(to);
-        match copy() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            copied => copied.map(|()| true).map_err(|error| io_error("copy", &index, &error)),
-        }
-    }
-
-    /// Writes to `file` what the index would be with these changes. No file of the worktree is read or written.
-    pub fn write_edited_index(&self, file: &AbsPath, changes: &[EntryChange]) -> Result<(), Error> {
-        self.copy_index(file)?;
-        let line = |change: &EntryChange| {
-            let (mode, entry) = change.new.as_ref().map_or((0, change.old.as_ref()), |new| (new.mode, Some(new)));
-            Some([format!("{mode:o} {}\t", entry?.oid).as_bytes(), change.path.as_bytes()].concat())
-        };
-        let update = |arguments: &[&str], input: Vec<u8>| {
-            self.git_with_settings(&["index.sparse=false"], arguments)?
-                .env("GIT_INDEX_FILE", file.as_os_str())
-                .output(&input)
-                .map(drop)
-        };
-        update(&["update-index", "-z", "--index-info"], join_nul(changes.iter().filter_map(line)))?;
-        match join_nul(
-            changes
-                .iter()
-                .filter(|change| change.is_skipped && change.new.is_some())
-                .map(|change| change.path.as_bytes()),
-        ) {
-            none if none.is_empty() => Ok(()),
-            paths => update(&["update-index", "--skip-worktree", "-z", "--stdin"], paths),
-        }
     }
 }

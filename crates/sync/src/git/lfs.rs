@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::io::{self, Read};
 
 use boxhome_copy::CHUNK_BYTES;
-use boxhome_fs::{AbsPath, Error, RelPath};
-use sha2::{Digest, Sha256};
+use boxhome_fs::{AbsPath, RelPath};
+use ring::digest;
 
-use super::{Repo, oid_lines};
-use crate::listing;
+use super::{GitFileSource, GitFiles, Repo, objects, oid_lines};
+use crate::Result;
 use crate::messages::Oid;
-use crate::send::{GitFileSource, GitFiles};
 
 const MAX_POINTER_BYTES: usize = 1024;
 /// The number of small blobs that are read into memory at once.
@@ -26,18 +25,15 @@ impl Repo<'_> {
     }
 
     /// Returns the `lfs/objects/…` path for each LFS pointer in `revisions`, which is input for `git rev-list`.
-    fn pointers(&self, revisions: &[u8], shallow: Option<&AbsPath>) -> Result<BTreeSet<String>, Error> {
+    fn pointers(&self, revisions: &[u8], shallow: Option<&AbsPath>) -> Result<BTreeSet<String>> {
         let limit = format!("--filter=blob:limit={MAX_POINTER_BYTES}");
         let mut run = self.git(&["rev-list", "--objects", "--no-object-names", &limit, "--stdin"])?;
         run.command.envs(shallow.map(|file| ("GIT_SHALLOW_FILE", file.as_os_str())));
         let kinds = self.git(&["cat-file", "--batch-check"])?.output(&run.output(revisions)?)?;
-        let small_blob = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-            [oid, "blob", size] if size.parse().is_ok_and(|size| (100..MAX_POINTER_BYTES).contains(&size)) => {
-                Oid::parse(oid.as_bytes())
-            }
-            _ => None,
-        };
-        let blobs: Vec<_> = String::from_utf8_lossy(&kinds).lines().filter_map(small_blob).collect();
+        let is_small = |size: &str| size.parse().is_ok_and(|size| (100..MAX_POINTER_BYTES).contains(&size));
+        let kinds = String::from_utf8_lossy(&kinds);
+        let small = kinds.lines().filter_map(|line| line.split_once(" blob ")).filter(|(_, size)| is_small(size));
+        let blobs: Vec<_> = small.filter_map(|(oid, _)| Oid::parse(oid.as_bytes())).collect();
         let mut names = BTreeSet::new();
         for batch in blobs.chunks(BATCH) {
             let text = self.git(&["cat-file", "--batch"])?.output(&oid_lines("", batch))?;
@@ -49,7 +45,7 @@ impl Repo<'_> {
     }
 
     /// Returns the LFS objects that the repository has for the pointers in `revisions`.
-    pub fn lfs_files(&self, revisions: &[u8], shallow: Option<&AbsPath>) -> Result<GitFiles, Error> {
+    pub fn lfs_files(&self, revisions: &[u8], shallow: Option<&AbsPath>) -> Result<GitFiles> {
         let names = if self.uses_lfs() { self.pointers(revisions, shallow)? } else { BTreeSet::new() };
         let stored = |name: String| {
             let path = self.lfs_store().join(name.strip_prefix("lfs/objects/")?);
@@ -66,16 +62,11 @@ pub fn parse_object_path(name: &RelPath) -> Option<Oid> {
     Oid::parse(oid).filter(|_| oid.starts_with(&[one, two].concat()))
 }
 
-/// Returns the LFS object id of some content.
-pub fn hash(mut content: impl Read) -> io::Result<String> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; CHUNK_BYTES]);
-    while let length @ 1.. = content.read(&mut buffer)? {
-        hasher.update(&buffer[..length]);
-    }
-    Ok(listing::hex(&hasher.finalize()))
+pub fn object_id(content: impl Read) -> io::Result<String> {
+    objects::hex_digest(digest::Context::new(&digest::SHA256), content, CHUNK_BYTES)
 }
 
 /// Returns the pointer that LFS commits in place of some content.
 pub fn pointer(content: impl Read, size: u64) -> io::Result<String> {
-    Ok(format!("version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {size}\n", hash(content)?))
+    Ok(format!("version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize {size}\n", object_id(content)?))
 }

@@ -6,10 +6,10 @@ use std::io::{self, Read};
 use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
 use ring::digest;
 
-use super::index::{EntryChange, GitEntry};
-use super::{Repo, oid_lines, parse_oids, split_nul};
-use crate::listing;
+use super::pipes::{parse_oids, split_nul};
+use super::{EntryChange, GitEntries, GitEntry, Repo, oid_lines};
 use crate::messages::Oid;
+use crate::{Result, listing};
 
 /// For more paths than this, the whole tree is listed instead of passing the paths as arguments.
 const MAX_PATH_ARGUMENTS: usize = 200;
@@ -24,13 +24,23 @@ impl Ancestry {
     pub fn contains(&self, new: &Oid, old: &Oid) -> bool {
         old == new || self.0.contains(&(old.clone(), new.clone()))
     }
+
+    /// Like [`Self::contains`], but false if either commit is missing.
+    pub fn reaches(&self, new: Option<&Oid>, old: Option<&Oid>) -> bool {
+        new.zip(old).is_some_and(|(new, old)| self.contains(new, old))
+    }
 }
 
 /// Computes the object id that git gives a blob with this content.
-pub fn blob_id(mut content: impl Read, size: u64, is_sha256: bool) -> io::Result<String> {
+pub fn blob_id(content: impl Read, size: u64, is_sha256: bool) -> io::Result<String> {
     let mut context = digest::Context::new(if is_sha256 { &digest::SHA256 } else { &digest::SHA1_FOR_LEGACY_USE_ONLY });
     context.update(format!("blob {size}\0").as_bytes());
-    let mut buffer = vec![0; size.clamp(1, 64 << 10) as usize];
+    hex_digest(context, content, size.clamp(1, 64 << 10) as usize)
+}
+
+/// Adds `content` to a digest, reading `buffer_size` bytes at a time, and returns the result in hexadecimal.
+pub fn hex_digest(mut context: digest::Context, mut content: impl Read, buffer_size: usize) -> io::Result<String> {
+    let mut buffer = vec![0; buffer_size];
     while let length @ 1.. = content.read(&mut buffer)? {
         context.update(&buffer[..length]);
     }
@@ -43,21 +53,19 @@ impl Repo<'_> {
     }
 
     /// Returns those of `oids` that the repository has.
-    pub fn existing_objects<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>, Error> {
+    pub fn existing_objects<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>> {
         let tips: BTreeSet<_> = self.history.tips().collect();
         let (sure, unchecked): (BTreeSet<_>, BTreeSet<_>) = oids.into_iter().partition(|oid| tips.contains(oid));
-        let found = match unchecked.is_empty() {
-            true => Vec::new(),
-            false => {
-                let run = self.git(&["cat-file", "--batch-check=%(objectname)"])?;
-                parse_oids(&run.output(&oid_lines("", unchecked))?)
-            }
-        };
-        Ok(sure.into_iter().cloned().chain(found).collect())
+        let mut found: BTreeSet<_> = sure.into_iter().cloned().collect();
+        if !unchecked.is_empty() {
+            let run = self.git(&["cat-file", "--batch-check=%(objectname)"])?;
+            found.extend(parse_oids(&run.output(&oid_lines("", unchecked))?));
+        }
+        Ok(found)
     }
 
     /// Returns those of `oids` that the repository has, and that are commits or tags of commits.
-    pub fn existing_commits<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>, Error> {
+    pub fn existing_commits<'o>(&self, oids: impl IntoIterator<Item = &'o Oid>) -> Result<BTreeSet<Oid>> {
         let oids: BTreeSet<_> = oids.into_iter().collect();
         if oids.is_empty() {
             return Ok(BTreeSet::new());
@@ -69,13 +77,13 @@ impl Repo<'_> {
     }
 
     /// Whether `old` is `new` or an ancestor of it. The repository must have both commits.
-    pub fn is_ancestor(&self, old: &Oid, new: &Oid) -> Result<bool, Error> {
+    fn is_ancestor(&self, old: &Oid, new: &Oid) -> Result<bool> {
         let ask = || self.git(&["merge-base", "--is-ancestor", old.as_str(), new.as_str()])?.output_if_true(b"");
         Ok(old == new || ask()?.is_some())
     }
 
     /// Finds out, for each pair, whether one commit descends from the other. A missing commit is related to none.
-    pub fn ancestry<'o>(&self, pairs: impl IntoIterator<Item = (&'o Oid, &'o Oid)>) -> Result<Ancestry, Error> {
+    pub fn ancestry<'o>(&self, pairs: impl IntoIterator<Item = (&'o Oid, &'o Oid)>) -> Result<Ancestry> {
         let ordered = pairs.into_iter().filter(|(a, b)| a != b).map(|(a, b)| (a.min(b), a.max(b)));
         let pairs: BTreeSet<_> = ordered.collect();
         let known = self.existing_commits(pairs.iter().flat_map(|&(a, b)| [a, b]))?;
@@ -90,17 +98,8 @@ impl Repo<'_> {
         Ok(ancestry)
     }
 
-    /// Fails unless the repository has every object that is reachable from `tips`.
-    pub fn check_connected<'o>(&self, tips: impl IntoIterator<Item = &'o Oid>) -> Result<(), Error> {
-        self.check_connected_within(tips, None)
-    }
-
-    /// Like [`Self::check_connected`], with another file in place of the repository's `shallow`.
-    pub fn check_connected_within<'o>(
-        &self,
-        tips: impl IntoIterator<Item = &'o Oid>,
-        shallow: Option<&AbsPath>,
-    ) -> Result<(), Error> {
+    /// Fails unless the repository has every object that `tips` reach. `shallow` replaces its file of that name.
+    pub fn check_connected<'o>(&self, tips: impl Iterator<Item = &'o Oid>, shallow: Option<&AbsPath>) -> Result<()> {
         let tips = oid_lines("", tips);
         if tips.is_empty() {
             return Ok(());
@@ -111,7 +110,7 @@ impl Repo<'_> {
     }
 
     /// Returns the entries that a commit has at `paths`, which must be sorted.
-    pub fn tree_entries(&self, commit: &Oid, paths: &[RelPath]) -> Result<BTreeMap<RelPath, GitEntry>, Error> {
+    pub fn tree_entries(&self, commit: &Oid, paths: &[RelPath]) -> Result<GitEntries> {
         let is_short = paths.len() <= MAX_PATH_ARGUMENTS
             && paths.iter().map(|path| path.as_bytes().len()).sum::<usize>() <= MAX_ARGUMENT_BYTES;
         let arguments = paths.iter().filter(|_| is_short).map(AsRef::<std::path::Path>::as_ref);
@@ -127,7 +126,7 @@ impl Repo<'_> {
     }
 
     /// Returns the differences between two commits or trees, sorted by path. `None` stands for the empty tree.
-    pub fn diff(&self, old: Option<&Oid>, new: &Oid) -> Result<Vec<EntryChange>, Error> {
+    pub fn diff(&self, old: Option<&Oid>, new: &Oid) -> Result<Vec<EntryChange>> {
         let old = old.cloned().map_or_else(|| self.empty_tree(), Ok)?;
         let text = self.git(&["diff-tree", "-r"])?.args(RAW_DIFF).args([old.as_str(), new.as_str()]).output(b"")?;
         let mut changes = parse_diff(&text);
@@ -136,14 +135,14 @@ impl Repo<'_> {
     }
 
     /// The entries of the index that differ from the checked-out commit.
-    pub fn staged_entries(&self) -> Result<BTreeMap<RelPath, Option<GitEntry>>, Error> {
+    pub fn staged_entries(&self) -> Result<BTreeMap<RelPath, Option<GitEntry>>> {
         let commit = self.history.commit().cloned().map_or_else(|| self.empty_tree(), Ok)?;
         let text = self.git(&["diff-index", "--cached"])?.args(RAW_DIFF).args([commit.as_str(), "--"]).output(b"")?;
         Ok(parse_diff(&text).into_iter().map(|change| (change.path, change.new)).collect())
     }
 
     /// Returns the changes that `git stash apply` would make in the tree.
-    pub fn stash_diff(&self, stash: &Oid) -> Result<Vec<EntryChange>, Error> {
+    pub fn stash_diff(&self, stash: &Oid) -> Result<Vec<EntryChange>> {
         let line = self.git(&["rev-list", "--parents", "--max-count=1", stash.as_str(), "--"])?.output(b"")?;
         let parents: Vec<_> = line.split(u8::is_ascii_whitespace).skip(1).filter_map(Oid::parse).collect();
         let mut diff = self.diff(parents.first(), stash)?;
@@ -153,11 +152,10 @@ impl Repo<'_> {
     }
 
     /// Returns those of `files` whose bytes on disk equal their blob in the index.
-    pub fn matching_index(&self, mut files: Vec<RelPath>) -> Result<Vec<RelPath>, Error> {
+    pub fn matching_index(&self, mut files: Vec<RelPath>) -> Result<Vec<RelPath>> {
         // git reads one name per line and unquotes it, so names with quotes or line breaks are left out.
-        files.retain(|file| {
-            self.index.get(file).is_some() && !file.as_bytes().iter().any(|byte| b"\"\n\r".contains(byte))
-        });
+        let is_plain = |file: &RelPath| !file.as_bytes().iter().any(|byte| b"\"\n\r".contains(byte));
+        files.retain(|file| self.index.get(file).is_some() && is_plain(file));
         if files.is_empty() {
             return Ok(files);
         }
@@ -167,14 +165,15 @@ impl Repo<'_> {
         Ok(files.into_iter().zip(oids).filter(is_staged).map(|(file, _)| file).collect())
     }
 
-    fn empty_tree(&self) -> Result<Oid, Error> {
+    fn empty_tree(&self) -> Result<Oid> {
         self.git(&["hash-object", "-t", "tree", "--stdin"])?.oid(b"")
     }
 
     /// Returns the paths written by the commits that `tip` reaches and that no ref of this repository does. A merge
     /// counts only for the paths in which it differs from all parents.
-    pub fn incoming_paths(&self, tip: &Oid) -> Result<BTreeSet<RelPath>, Error> {
-        let commits = self.git(&["rev-list", "--stdin"])?.output(&self.beyond_own_refs(tip))?;
+    pub fn incoming_paths(&self, tip: &Oid) -> Result<BTreeSet<RelPath>> {
+        let revisions = [oid_lines("", [tip]), oid_lines("^", self.history.tips())].concat();
+        let commits = self.git(&["rev-list", "--stdin"])?.output(&revisions)?;
         if commits.is_empty() {
             return Ok(BTreeSet::new());
         }
@@ -184,43 +183,32 @@ impl Repo<'_> {
     }
 
     /// Returns the objects that are reachable from `tip` but not from the checked-out commit.
-    pub fn objects_beyond_head(&self, tip: &Oid) -> Result<BTreeSet<Oid>, Error> {
+    pub fn objects_beyond_head(&self, tip: &Oid) -> Result<BTreeSet<Oid>> {
         let revisions = [oid_lines("", [tip]), oid_lines("^", self.history.commit())].concat();
         let text = self.git(&["rev-list", "--objects", "--no-object-names", "--stdin"])?.output(&revisions)?;
         Ok(parse_oids(&text).into_iter().collect())
     }
 
-    fn beyond_own_refs(&self, tip: &Oid) -> Vec<u8> {
-        [oid_lines("", [tip]), oid_lines("^", self.history.tips())].concat()
-    }
-
-    /// The size of each blob.
-    pub fn blob_sizes(&self, blobs: &[&Oid]) -> Result<Vec<u64>, Error> {
+    pub fn blob_sizes(&self, blobs: &[&Oid]) -> Result<Vec<u64>> {
         let text =
             self.git(&["cat-file", "--batch-check=%(objectsize)"])?.output(&oid_lines("", blobs.iter().copied()))?;
         let sizes = String::from_utf8_lossy(&text).lines().map(|line| line.parse().ok()).collect::<Option<Vec<_>>>();
         sizes.filter(|sizes| sizes.len() == blobs.len()).ok_or_else(|| self.lacks_blobs())
     }
 
-    /// Calls `each` with the index and the content of each blob of at most `limit` bytes. About `limit` bytes are in
-    /// memory at once.
-    pub fn read_blobs(
-        &self,
-        blobs: &[&Oid],
-        limit: u64,
-        mut each: impl FnMut(usize, &[u8]) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    /// Calls `each` with the index and content of each blob of at most `max` bytes. About `max` bytes are in memory.
+    pub fn read_blobs(&self, blobs: &[&Oid], max: u64, mut each: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
         if blobs.is_empty() {
             return Ok(());
         }
-        let sized: Vec<_> =
-            self.blob_sizes(blobs)?.into_iter().enumerate().filter(|&(_, size)| size <= limit).collect();
+        let sized: Vec<_> = self.blob_sizes(blobs)?.into_iter().enumerate().filter(|&(_, size)| size <= max).collect();
         let mut rest = &sized[..];
         while !rest.is_empty() {
-            let mut total = 0;
-            let count = rest.iter().take_while(|(_, size)| (total += size, total <= limit).1).count();
-            let batch;
-            (batch, rest) = rest.split_at(count);
+            let (mut count, mut total) = (0, 0);
+            while let Some((_, size)) = rest.get(count).filter(|(_, size)| total + size <= max) {
+                (count, total) = (count + 1, total + size);
+            }
+            let batch = rest.split_off(..count).unwrap_or_default();
             let names = oid_lines("", batch.iter().map(|&(at, _)| blobs[at]));
             let text = self.git(&["cat-file", "--batch=x"])?.output(&names)?;
             let mut unread = &text[..];
@@ -235,7 +223,7 @@ impl Repo<'_> {
     }
 
     /// The content of one blob, unless it has more than `limit` bytes.
-    pub fn blob(&self, oid: &Oid, limit: u64) -> Result<Option<Vec<u8>>, Error> {
+    pub fn blob(&self, oid: &Oid, limit: u64) -> Result<Option<Vec<u8>>> {
         let mut found = None;
         self.read_blobs(&[oid], limit, |_, content| {
             found = Some(content.into());
@@ -254,18 +242,10 @@ const RAW_DIFF: [&str; 5] = ["-z", "--raw", "--no-abbrev", "--no-renames", "--ig
 fn parse_diff(text: &[u8]) -> Vec<EntryChange> {
     let fields: Vec<_> = split_nul(text).collect();
     let change = |pair: &[&[u8]]| {
-        let [_, old_mode, new_mode, old, new, _] = pair[0].split(|byte| b": ".contains(byte)).collect::<Vec<_>>()[..]
-        else {
-            return None;
-        };
-        let path = RelPath::new(pair[1]).ok()?;
-        Some(EntryChange {
-            path,
-            old: GitEntry::parse(old_mode, old),
-            new: GitEntry::parse(new_mode, new),
-            was_skipped: false,
-            is_skipped: false,
-        })
+        let words: Vec<_> = pair[0].split(|byte| b": ".contains(byte)).collect();
+        let [_, old_mode, new_mode, old, new, _] = words[..] else { return None };
+        let (old, new) = (GitEntry::parse(old_mode, old), GitEntry::parse(new_mode, new));
+        Some(EntryChange { path: RelPath::new(pair[1]).ok()?, old, new, was_skipped: false, is_skipped: false })
     };
     fields.chunks_exact(2).filter_map(change).collect()
 }

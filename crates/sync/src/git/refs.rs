@@ -5,13 +5,12 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use boxhome_copy::io_error;
-use boxhome_fs::access::resolve;
-use boxhome_fs::{AbsPath, Error, ErrorCode};
+use boxhome_fs::{AbsPath, ErrorCode};
 use serde::{Deserialize, Serialize};
 
-use super::Repo;
-use super::lock::GitLock;
-use crate::messages::{HEADS, Head, Oid, REMOTES, RefName, TAGS};
+use super::{GitLock, Repo};
+use crate::Result;
+use crate::messages::{HEADS, Head, Oid, REMOTES, RefName, Refs, TAGS};
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -23,6 +22,12 @@ pub struct RefMove {
     pub new: Option<Oid>,
 }
 
+impl RefMove {
+    pub fn new(name: &str, old: Option<&Oid>, new: Option<&Oid>) -> Self {
+        Self { name: name.into(), old: old.cloned(), new: new.cloned() }
+    }
+}
+
 /// Whether git cannot store both refs, because one name is a directory of the other.
 pub fn collide(a: &str, b: &str) -> bool {
     let is_below = |long: &str, short: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('/'));
@@ -30,7 +35,7 @@ pub fn collide(a: &str, b: &str) -> bool {
 }
 
 /// Parses lines of "OID NAME".
-fn parse_refs(text: &[u8]) -> BTreeMap<RefName, Oid> {
+fn parse_refs(text: &[u8]) -> Refs {
     let pair = |line: &[u8]| {
         let (oid, name) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
         RefName::parse(name).zip(Oid::parse(oid))
@@ -38,36 +43,30 @@ fn parse_refs(text: &[u8]) -> BTreeMap<RefName, Oid> {
     text.split(|&byte| byte == b'\n').filter_map(pair).collect()
 }
 
-pub fn read_with_git(repo: &Repo<'_>) -> Result<(Head, BTreeMap<RefName, Oid>), Error> {
+pub fn read_with_git(repo: &Repo<'_>) -> Result<(Head, Refs)> {
     // A symbolic ref gets a space into its name, and so is left out.
     let format = "--format=%(objectname) %(refname) %(symref)";
     let refs = parse_refs(&repo.git(&["for-each-ref", format, HEADS, TAGS, REMOTES])?.output(b"")?);
+    let bad_name = format!("{} is on a branch whose name is not plain text; rename it", repo.top);
     let head = match repo.git(&["symbolic-ref", "--quiet", "HEAD"])?.output_if_true(b"")? {
-        Some(name) => Head::Branch(RefName::parse(&name).ok_or_else(|| {
-            ErrorCode::Refused.error(format!("{} is on a branch whose name is not plain text; rename it", repo.top))
-        })?),
+        Some(name) => Head::Branch(RefName::parse(&name).ok_or_else(|| ErrorCode::Refused.error(bad_name))?),
         None => Head::Detached(repo.git(&["rev-parse", "--verify", "HEAD"])?.oid(b"")?),
     };
     Ok((head, refs))
 }
 
+/// Reads `HEAD` and the packed and loose refs without git.
 pub fn read_from_files(mut repo: Repo<'_>) -> Repo<'_> {
-    let view = repo.site().view;
-    let read = |path: &AbsPath| resolve::read_file(view, path, MAX_BYTES).unwrap_or_default();
-    let (mut refs, mut pending) =
-        (parse_refs(&read(&repo.common_dir.join("packed-refs"))), vec![repo.common_dir.join("refs")]);
-    while let Some(directory) = pending.pop() {
-        for entry in fs::read_dir(&directory).into_iter().flatten().flatten() {
-            let path = directory.join(entry.file_name());
-            match entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                true => pending.push(path),
-                false => {
-                    let name = path
-                        .strip_prefix(&repo.common_dir)
-                        .ok()
-                        .and_then(|name| RefName::parse(name.as_os_str().as_bytes()));
-                    refs.extend(name.zip(Oid::parse(&read(&path))));
-                }
+    let read = |path: &AbsPath| repo.read_file(path, MAX_BYTES);
+    let mut refs = parse_refs(&read(&repo.common_dir.join("packed-refs")));
+    let mut pending = vec![repo.common_dir.join("refs")];
+    while let Some(dir) = pending.pop() {
+        for entry in fs::read_dir(&dir).into_iter().flatten().flatten() {
+            let path = dir.join(entry.file_name());
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                pending.push(path);
+            } else if let Ok(name) = path.strip_prefix(&repo.common_dir) {
+                refs.extend(RefName::parse(name.as_os_str().as_bytes()).zip(Oid::parse(&read(&path))));
             }
         }
     }
@@ -81,19 +80,14 @@ pub fn read_from_files(mut repo: Repo<'_>) -> Repo<'_> {
 }
 
 /// The refs whose names begin with one of `prefixes`.
-pub fn list(repo: &Repo<'_>, prefixes: &[&str]) -> Result<BTreeMap<String, Oid>, Error> {
+pub fn list(repo: &Repo<'_>, prefixes: &[&str]) -> Result<BTreeMap<String, Oid>> {
     let text = repo.git(&["for-each-ref", "--format=%(objectname) %(refname)"])?.args(prefixes).output(b"")?;
     let pair =
         |line: &str| line.split_once(' ').and_then(|(oid, name)| Some((name.into(), Oid::parse(oid.as_bytes())?)));
     Ok(String::from_utf8_lossy(&text).lines().filter_map(pair).collect())
 }
 
-fn transact<'m>(
-    repo: &Repo<'_>,
-    moves: impl Iterator<Item = &'m RefMove>,
-    message: &str,
-    end: &str,
-) -> Result<(), Error> {
+fn transact<'m>(repo: &Repo<'_>, moves: impl Iterator<Item = &'m RefMove>, message: &str, end: &str) -> Result<()> {
     let line = |RefMove { name, old, new }: &RefMove| match (old, new) {
         (None, Some(new)) => format!("create {name} {new}\n"),
         (Some(old), Some(new)) => format!("update {name} {new} {old}\n"),
@@ -114,7 +108,7 @@ fn frees_name(step: &RefMove, moves: &[RefMove]) -> bool {
 }
 
 /// Has git lock and check each ref and then abort, so that a refusal comes before any other change.
-pub fn verify_moves(repo: &Repo<'_>, moves: &[RefMove]) -> Result<(), Error> {
+pub fn verify_moves(repo: &Repo<'_>, moves: &[RefMove]) -> Result<()> {
     let deleted: Vec<_> = moves.iter().filter(|step| frees_name(step, moves)).collect();
     let is_free = |step: &&RefMove| !deleted.iter().any(|other| collide(&step.name, &other.name));
     transact(repo, moves.iter().filter(is_free), "boxhome", "prepare\nabort").map_err(|cause| {
@@ -127,13 +121,13 @@ pub fn verify_moves(repo: &Repo<'_>, moves: &[RefMove]) -> Result<(), Error> {
 }
 
 /// Applies the moves atomically, after the deletions that free names for them.
-pub fn update(repo: &Repo<'_>, moves: &[RefMove], message: &str) -> Result<(), Error> {
+pub fn update(repo: &Repo<'_>, moves: &[RefMove], message: &str) -> Result<()> {
     let (first, rest): (Vec<_>, Vec<_>) = moves.iter().partition(|step| frees_name(step, moves));
     transact(repo, first.into_iter(), message, "commit")?;
     transact(repo, rest.into_iter(), message, "commit")
 }
 
-pub fn set_head(repo: &Repo<'_>, head: &Head, message: &str) -> Result<(), Error> {
+pub fn set_head(repo: &Repo<'_>, head: &Head, message: &str) -> Result<()> {
     let run = match head {
         Head::Detached(oid) => repo.git(&["update-ref", "--no-deref", "-m", message, "HEAD", oid.as_str()])?,
         Head::Branch(name) => repo.git(&["symbolic-ref", "-m", message, "HEAD", name.as_str()])?,
@@ -142,9 +136,9 @@ pub fn set_head(repo: &Repo<'_>, head: &Head, message: &str) -> Result<(), Error
 }
 
 /// Moves refs without git. `HEAD` comes last, since it is what makes a directory a repository.
-pub fn write_files(common: &AbsPath, own: &AbsPath, moves: &[RefMove], head: Option<&Head>) -> Result<(), Error> {
+pub fn write_files(common: &AbsPath, git_dir: &AbsPath, moves: &[RefMove], head: Option<&Head>) -> Result<()> {
     let write = |file: AbsPath, text: String| {
-        let (new, unwritable) = (own.join("boxhome-ref"), |error| io_error("write", &file, &error));
+        let (new, unwritable) = (git_dir.join("boxhome-ref"), |error| io_error("write", &file, &error));
         // An empty directory that held deleted refs may still have this name.
         let _ = fs::remove_dir(&file);
         file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&new, text)).map_err(unwritable)?;
@@ -168,9 +162,8 @@ pub fn write_files(common: &AbsPath, own: &AbsPath, moves: &[RefMove], head: Opt
     for RefMove { name, new, .. } in moves {
         new.as_ref().map_or(Ok(()), |new| write(common.join(name), format!("{new}\n")))?;
     }
-    head.map_or(Ok(()), |head| {
-        write(own.join("HEAD"), format!("{}{}\n", head.branch().map_or("", |_| "ref: "), head.as_str()))
-    })
+    let Some(head) = head else { return Ok(()) };
+    write(git_dir.join("HEAD"), format!("{}{}\n", head.branch().map_or("", |_| "ref: "), head.as_str()))
 }
 
 /// Returns the text of `packed-refs` without `names`. A line that begins with `^` belongs to the tag before it.

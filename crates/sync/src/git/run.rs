@@ -3,14 +3,13 @@
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{ChildStdin, Command, Output, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::thread;
 
-use boxhome_copy::{Endpoint, ResolvedProgram};
-use boxhome_fs::{AbsPath, Error, ErrorCode, sanitize, text};
-use boxhome_privileged::OwnRights;
+use boxhome_fs::{Error, ErrorCode, sanitize, text};
 
 use super::Repo;
+use crate::Result;
 use crate::messages::Oid;
 
 /// With these settings git starts no program, whatever a tree or a repository says.
@@ -44,12 +43,6 @@ const EMPTY: &str = "BOXHOME_EMPTY";
 /// git's exit status for its own errors. A higher status, or none, means that it was killed.
 const FATAL: i32 = 128;
 
-/// The git program of this side.
-pub struct Git<'a> {
-    pub site: &'a Endpoint<'a>,
-    program: Option<ResolvedProgram>,
-}
-
 /// A git command that has not started yet.
 pub struct GitCommand<'r> {
     pub command: Command,
@@ -57,21 +50,14 @@ pub struct GitCommand<'r> {
     subcommand: String,
 }
 
-impl<'a> Git<'a> {
-    /// Looks git up before anything is written. The host never uses a git inside the workspace, which a box can write.
-    pub fn find(_: OwnRights, site: &'a Endpoint<'a>, workspace: &AbsPath) -> Self {
-        Self { site, program: site.find_program("git", site.is_host.then_some(workspace)) }
-    }
-}
-
 impl Repo<'_> {
     /// Builds a git command with all filters and configured hooks disabled, since the box's attributes could pick one.
-    pub fn git(&self, arguments: &[&str]) -> Result<GitCommand<'_>, Error> {
+    pub fn git(&self, arguments: &[&str]) -> Result<GitCommand<'_>> {
         self.git_with_settings(&[], arguments)
     }
 
     /// Like [`Self::git`], with more settings, each as `KEY=VALUE`.
-    pub fn git_with_settings(&self, settings: &[&str], arguments: &[&str]) -> Result<GitCommand<'_>, Error> {
+    pub fn git_with_settings(&self, settings: &[&str], arguments: &[&str]) -> Result<GitCommand<'_>> {
         let starts_a_program = |key: &&String| key.starts_with("filter.") || key.starts_with("hook.");
         let turn_off = |key: &String| match key.strip_prefix("hook.").and_then(|rest| rest.rsplit_once('.')) {
             Some((hook, _)) => format!("--config-env=hook.{hook}.enabled={EMPTY}"),
@@ -83,18 +69,18 @@ impl Repo<'_> {
     }
 
     /// Builds a git command with the repository's filters enabled. Only a box may use this.
-    pub fn git_with_filters(&self, arguments: &[&str]) -> Result<GitCommand<'_>, Error> {
+    pub fn git_with_filters(&self, arguments: &[&str]) -> Result<GitCommand<'_>> {
         self.command(Vec::new(), arguments)
     }
 
-    fn command(&self, options: Vec<String>, arguments: &[&str]) -> Result<GitCommand<'_>, Error> {
-        let site = self.site();
+    fn command(&self, options: Vec<String>, arguments: &[&str]) -> Result<GitCommand<'_>> {
+        let endpoint = self.endpoint();
         let Some(program) = &self.git.program else {
-            let side = if site.is_host { "here, outside the workspace" } else { "in the box" };
+            let side = if endpoint.is_host { "here, outside the workspace" } else { "in the box" };
             let message = format!("{} is a repository, and git is not on PATH {side}; install it", self.top);
             return Err(ErrorCode::Io.error(message));
         };
-        let mut command = site.command_for(program);
+        let mut command = endpoint.command_for(program);
         for variable in CLEARED_VARIABLES {
             command.env_remove(variable);
         }
@@ -108,7 +94,7 @@ impl Repo<'_> {
         ]);
         command.stdout(Stdio::piped()).stderr(Stdio::piped()).stdin(Stdio::piped());
         // The host's git has to find the repository itself, because only then does it check who owns it.
-        match site.is_host {
+        match endpoint.is_host {
             true => command.envs(self.top.parent().map(|above| ("GIT_CEILING_DIRECTORIES", above.to_path_buf()))),
             false => command.env("GIT_DIR", self.git_dir.as_os_str()).env("GIT_WORK_TREE", self.top.as_os_str()),
         };
@@ -145,13 +131,13 @@ impl GitCommand<'_> {
     }
 
     /// Runs git and returns its standard output. The error is `retryable` if git could not start or was killed.
-    pub fn output(mut self, input: &[u8]) -> Result<Vec<u8>, Error> {
+    pub fn output(mut self, input: &[u8]) -> Result<Vec<u8>> {
         let output = self.finish(input)?;
         if output.status.success() { Ok(output.stdout) } else { Err(self.failure(&output)) }
     }
 
     /// Runs a query that exits with 0 for yes or 1 for no, which gives `None`. Any other status is an error.
-    pub fn output_if_true(mut self, input: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+    pub fn output_if_true(mut self, input: &[u8]) -> Result<Option<Vec<u8>>> {
         let output = self.finish(input)?;
         match output.status.code() {
             Some(0) => Ok(Some(output.stdout)),
@@ -161,49 +147,49 @@ impl GitCommand<'_> {
     }
 
     /// Runs git and parses its output as one object id.
-    pub fn oid(self, input: &[u8]) -> Result<Oid, Error> {
+    pub fn oid(self, input: &[u8]) -> Result<Oid> {
         let nameless = ErrorCode::Io.error(format!("`git {}` named no object in {}", self.subcommand, self.repo.top));
         Oid::parse(&self.output(input)?).ok_or(nameless)
     }
 
-    fn finish(&mut self, input: &[u8]) -> Result<Output, Error> {
+    fn finish(&mut self, input: &[u8]) -> Result<Output> {
         let mut run = || {
             let mut child = self.command.spawn()?;
             let pipe = child.stdin.take().filter(|_| !input.is_empty());
             thread::scope(|scope| {
                 // If git stops reading, its status says why.
-                let feed = |mut pipe: ChildStdin| {
-                    thread::Builder::new().spawn_scoped(scope, move || drop(pipe.write_all(input)))
-                };
-                pipe.map(feed).transpose()?;
+                if let Some(mut pipe) = pipe {
+                    thread::Builder::new().spawn_scoped(scope, move || drop(pipe.write_all(input)))?;
+                }
                 child.wait_with_output()
             })
         };
-        let result = run();
-        result.map_err(|error: io::Error| ErrorCode::Io.retryable_error(self.message(&text::error_reason(&error))))
+        run().map_err(|error: io::Error| self.error(&text::error_reason(&error)).into_retryable())
     }
 
     fn failure(&self, output: &Output) -> Error {
         match output.status.code() {
-            Some(..=FATAL) => ErrorCode::Io.error(self.message(&String::from_utf8_lossy(&output.stderr))),
+            Some(..=FATAL) => self.error(&String::from_utf8_lossy(&output.stderr)),
             // 129 is git's status for an option that it does not know.
-            Some(129) if !output.stderr.is_empty() => {
-                ErrorCode::Io.error(self.message("it is too old; install git 2.31 or later"))
-            }
-            _ => ErrorCode::Io
-                .retryable_error(self.message(&format!("it was killed ({}); run this again", output.status))),
+            Some(129) if !output.stderr.is_empty() => self.error("it is too old; install git 2.31 or later"),
+            _ => self.error(&format!("it was killed ({}); run this again", output.status)).into_retryable(),
         }
     }
 
-    fn message(&self, why: &str) -> String {
+    fn error(&self, why: &str) -> Error {
         let mut why = text::truncated(why.split_whitespace().collect::<Vec<_>>().join(" "));
         sanitize(&mut why);
-        format!("`git {}` failed in {}: {why}", self.subcommand, self.repo.top)
+        ErrorCode::Io.error(format!("`git {}` failed in {}: {why}", self.subcommand, self.repo.top))
     }
 }
 
+/// Gives an error that git itself reported a new message. If git was killed or could not start, the error is kept.
+pub fn reword_refusal(error: Error, message: impl FnOnce(&Error) -> String) -> Error {
+    if error.retryable { error } else { ErrorCode::Io.error(message(&error)) }
+}
+
 /// Turns an error that git itself reported into `None`. If git was killed or could not start, the error is kept.
-pub fn unless_refused<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+pub fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if !error.retryable => Ok(None),
         other => other.map(Some),

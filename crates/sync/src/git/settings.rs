@@ -3,27 +3,15 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::{AbsPath, Error};
+use boxhome_fs::AbsPath;
 
+use super::pipes::split_nul;
 use super::run::SAFE_SETTINGS;
-use super::{Repo, split_nul};
-
-pub struct GitConfigEntry {
-    pub file: Option<AbsPath>,
-    /// The key, in lower case except for a subsection.
-    pub key: String,
-    pub value: Vec<u8>,
-}
-
-impl GitConfigEntry {
-    /// Returns the first and the last part of the key.
-    pub fn section_and_name(&self) -> (&str, &str) {
-        (self.key.split('.').next().unwrap_or_default(), self.key.rsplit('.').next().unwrap_or_default())
-    }
-}
+use super::{GitConfigEntry, Repo};
+use crate::Result;
 
 impl Repo<'_> {
-    pub(super) fn read_settings(&self) -> Result<Vec<GitConfigEntry>, Error> {
+    pub(super) fn read_settings(&self) -> Result<Vec<GitConfigEntry>> {
         let listed = self.git(&["config", "--list", "--show-origin", "-z"])?.output(b"")?;
         let fields: Vec<_> = split_nul(&listed).collect();
         let setting = |pair: &[&[u8]]| {
@@ -39,12 +27,13 @@ impl Repo<'_> {
         Ok(fields.chunks_exact(2).map(setting).filter(|setting| !is_ours(setting)).collect())
     }
 
-    /// Whether a key is true, in any of the spellings that git takes.
     pub fn is_on(&self, key: &str) -> bool {
-        let is_off = |value: &[u8]| {
-            ["", "false", "no", "off", "0", "input"].iter().any(|off| value.eq_ignore_ascii_case(off.as_bytes()))
-        };
-        self.setting(key).is_some_and(|value| !is_off(value))
+        self.setting(key).is_some_and(is_true)
+    }
+
+    /// Whether git compares the executable bit, which it does unless `core.filemode` is off.
+    pub fn tracks_modes(&self) -> bool {
+        self.setting("core.filemode") != Some(b"false")
     }
 
     /// Returns the effective value of a key, which is the last one.
@@ -52,28 +41,25 @@ impl Repo<'_> {
         self.settings.iter().rfind(|setting| setting.key == key).map(|setting| &setting.value[..])
     }
 
-    /// Resolves a path from a setting as git does: relative to `directory`, or to the home after `~/`.
-    pub fn path_in(&self, directory: &AbsPath, value: &[u8]) -> AbsPath {
-        let in_home = self.site().home.as_ref().zip(value.strip_prefix(b"~/"));
-        let (directory, rest) = in_home.unwrap_or((directory, value));
-        directory.join(OsStr::from_bytes(rest))
+    /// Resolves a path from a setting as git does: relative to `dir`, or to the home after `~/`.
+    pub fn path_in(&self, dir: &AbsPath, value: &[u8]) -> AbsPath {
+        let in_home = self.endpoint().home.as_ref().zip(value.strip_prefix(b"~/"));
+        let (dir, rest) = in_home.unwrap_or((dir, value));
+        dir.join(OsStr::from_bytes(rest))
     }
 
     /// Builds the `config` file for a new copy in a box. It has only what makes the copy the same repository: no
     /// program, no host path, and no secret.
     pub fn portable_config(&self, box_has_lfs: bool) -> String {
-        let is_kept = |setting: &&GitConfigEntry| {
-            matches!(
-                setting.section_and_name(),
-                ("core", "autocrlf" | "eol")
-                    | ("extensions", "objectformat")
-                    | ("remote", "url" | "fetch")
-                    | ("branch", "remote" | "merge")
-                    | ("submodule", "url" | "active")
-            )
+        let is_kept = |setting: &&GitConfigEntry| match setting.section_and_name() {
+            ("core", name) => ["autocrlf", "eol"].contains(&name),
+            ("remote", name) => ["url", "fetch"].contains(&name),
+            ("branch", name) => ["remote", "merge"].contains(&name),
+            ("submodule", name) => ["url", "active"].contains(&name),
+            key => key == ("extensions", "objectformat"),
         };
         let version = if self.setting("extensions.objectformat").is_some() { "1" } else { "0" };
-        let file_mode = if self.setting("core.filemode") == Some(b"false") { "false" } else { "true" };
+        let file_mode = if self.tracks_modes() { "true" } else { "false" };
         let fixed = [("core.repositoryformatversion", version), ("core.filemode", file_mode), ("core.bare", "false")];
         let lfs = [
             ("filter.lfs.clean", "git-lfs clean -- %f"),
@@ -90,15 +76,18 @@ impl Repo<'_> {
         for (key, value) in ours.chain(kept) {
             let Some(((place, name), value)) = key.rsplit_once('.').zip(strip_credentials(value)) else { continue };
             let heading = match place.split_once('.') {
-                Some((section, which)) => {
-                    format!("{section} {}", quoted(&strip_credentials(which).unwrap_or_default()))
-                }
+                Some((section, sub)) => format!("{section} {}", quoted(&strip_credentials(sub).unwrap_or_default())),
                 None => place.into(),
             };
             text += &format!("[{heading}]\n\t{name} = {}\n", quoted(&value));
         }
         text
     }
+}
+
+/// Whether a boolean setting is true, in any of the spellings that git takes. `core.autocrlf=input` counts as false.
+fn is_true(value: &[u8]) -> bool {
+    !["", "false", "no", "off", "0", "input"].iter().any(|off| value.eq_ignore_ascii_case(off.as_bytes()))
 }
 
 /// Removes the password, query and fragment from a URL, and from an HTTP URL also the user, which may be a token.
@@ -121,6 +110,16 @@ fn strip_credentials(address: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_spelling_of_a_boolean_is_understood() {
+        for off in ["false", "False", "no", "NO", "off", "0", ""] {
+            assert!(!is_true(off.as_bytes()), "{off}");
+        }
+        for on in ["true", "yes", "On", "1"] {
+            assert!(is_true(on.as_bytes()), "{on}");
+        }
+    }
 
     #[test]
     fn no_address_keeps_a_secret() {

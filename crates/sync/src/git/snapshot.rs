@@ -4,7 +4,9 @@ use std::fs;
 
 use boxhome_fs::{AbsPath, Error, staged};
 
-use super::{Repo, join_nul, split_nul};
+use super::pipes::{join_nul, split_nul};
+use super::{Repo, unless_refused};
+use crate::Result;
 use crate::messages::Oid;
 
 /// git fails if a file vanishes between its stat and its read. The next attempt no longer lists that file.
@@ -12,7 +14,7 @@ const MAX_ATTEMPTS: usize = 20;
 
 impl Repo<'_> {
     /// Writes the tree that `git add --all` would stage. The repository's own index does not change.
-    pub fn snapshot(&self) -> Result<Oid, Error> {
+    pub fn snapshot(&self) -> Result<Oid> {
         let copy = self.git_dir.join(staged::temporary_name());
         let tree = self.copy_index(&copy).and_then(|_| self.add_all(&copy));
         // git ignores a leftover file of this name.
@@ -20,7 +22,7 @@ impl Repo<'_> {
         tree
     }
 
-    fn add_all(&self, index: &AbsPath) -> Result<Oid, Error> {
+    fn add_all(&self, index: &AbsPath) -> Result<Oid> {
         let git =
             |arguments| Ok::<_, Error>(self.git_with_filters(arguments)?.env("GIT_INDEX_FILE", index.as_os_str()));
         with_retries(|| git(&["add", "--update"])?.output(b""))?;
@@ -33,12 +35,11 @@ impl Repo<'_> {
     }
 }
 
-fn with_retries(step: impl Fn() -> Result<Vec<u8>, Error>) -> Result<(), Error> {
-    let mut attempts = 1;
-    loop {
-        match step() {
-            Err(error) if !error.retryable && attempts < MAX_ATTEMPTS => attempts += 1,
-            result => return result.map(drop),
+fn with_retries(step: impl Fn() -> Result<Vec<u8>>) -> Result<()> {
+    for _ in 1..MAX_ATTEMPTS {
+        if unless_refused(step())?.is_some() {
+            return Ok(());
         }
     }
+    step().map(drop)
 }

@@ -2,18 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use boxhome_copy::io_error;
-use boxhome_fs::{Error, ErrorCode, RelPath, Stamp, view};
+use boxhome_fs::{ErrorCode, RelPath};
 
-use crate::apply::staging::Staging;
-use crate::git::index::{EXECUTABLE_MODE, EntryChange, SUBMODULE_MODE, SYMLINK_MODE};
-use crate::git::{Repo, filters, refs};
+use crate::apply::{Staging, default_mode};
+use crate::git::{EXECUTABLE_MODE, EntryChange, MAX_IGNORE_BYTES, Repo, SUBMODULE_MODE, SYMLINK_MODE, filters, refs};
 use crate::ignores::{self, IgnoreMatcher, RuleTexts};
 use crate::kept_back::KeptBack;
 use crate::listing::{self, SyncSide};
 use crate::messages::{BoxRepo, Oid, PathState, SyncItem};
-use crate::plan::pull_refs::{self, Histories, RefRejection, RepoFacts};
+use crate::plan::{Histories, RefRejection, RepoFacts, pull_refs};
 use crate::tree::WorkTree;
+use crate::{IoContext, Result};
 
 /// If a branch has a larger new file, the user has to check it out with git.
 const MAX_BLOB_BYTES: u64 = 32 << 20;
@@ -21,25 +20,25 @@ const MAX_BLOB_BYTES: u64 = 32 << 20;
 const CONVERSIONS: [&str; 4] = ["filter", "ident", "working-tree-encoding", "eol"];
 
 pub struct CommitObserver<'o> {
-    pub tree: &'o mut WorkTree,
-    pub rules: &'o RuleTexts,
-    pub remote: &'o SyncSide,
+    tree: &'o mut WorkTree,
+    rules: &'o RuleTexts,
+    remote: &'o SyncSide,
     /// The kept-back list that earlier pulls have stored.
-    pub known: &'o KeptBack,
+    known: KeptBack,
     /// The ignored paths that the commits would make a push send, and that must be kept back from now on.
     pub kept_back: KeptBack,
     /// The files that the box's own commit adds although the host ignores them.
     pub committed_ignored: BTreeSet<RelPath>,
 }
 
-impl CommitObserver<'_> {
+impl<'o> CommitObserver<'o> {
+    pub fn new(tree: &'o mut WorkTree, rules: &'o RuleTexts, remote: &'o SyncSide, known: KeptBack) -> Self {
+        Self { tree, rules, remote, known, kept_back: KeptBack::default(), committed_ignored: BTreeSet::new() }
+    }
     /// Collects what [`pull_refs::plan`] needs to know about one repository.
-    pub fn facts(&mut self, repo: &Repo<'_>, sides: Histories<'_>, label: &str) -> Result<RepoFacts, Error> {
-        let mut facts = RepoFacts {
-            ancestry: repo.ancestry(sides.ancestry_queries())?,
-            is_mid_merge: repo.is_mid_merge(),
-            ..RepoFacts::default()
-        };
+    pub fn facts(&mut self, repo: &Repo<'_>, sides: Histories<'_>, label: &str) -> Result<RepoFacts> {
+        let ancestry = repo.ancestry(sides.ancestry_queries())?;
+        let mut facts = RepoFacts { ancestry, is_mid_merge: repo.is_mid_merge(), ..RepoFacts::default() };
         if sides.tips().next().is_none() && sides.theirs.stashes.is_empty() {
             return Ok(facts);
         }
@@ -52,19 +51,18 @@ impl CommitObserver<'_> {
         for tip in repo.existing_commits(sides.tips())? {
             let diff = repo.diff(repo.history.commit(), &tip)?;
             let ignored = self.record_unignored(repo, &diff)?;
-            let is_own = |path: &&RelPath| {
-                self.tree.current_state(path).is_ok_and(|ours| ours.is_some() && ours.as_ref() != self.remote.get(path))
-            };
+            let mut ours = |path: &RelPath| self.tree.current_state(path).ok().flatten();
+            let is_own = |path: &&RelPath| ours(path).is_some_and(|ours| Some(&ours) != self.remote.get(path));
             if let Some(path) = ignored.iter().find(is_own) {
                 facts.rejected_as_head.insert(tip.clone(), RefRejection::TracksIgnored(path.clone()));
             }
-            if sides.theirs.history.commit() == Some(&tip) || sides.checked_out_tip() == Some(&tip) {
+            let is_box_head = sides.theirs.history.commit() == Some(&tip);
+            let is_host_head = sides.checked_out_tip() == Some(&tip);
+            if is_box_head || is_host_head {
                 self.committed_ignored.extend(ignored);
             }
-            if sides.checked_out_tip() == Some(&tip) && sides.theirs.history.commit() != Some(&tip)
-                || sides.theirs.is_mid_merge
-            {
-                facts.has_plain_blobs |= sides.checked_out_tip() == Some(&tip) && has_plain_blobs(repo, &diff)?;
+            if is_host_head && (!is_box_head || sides.theirs.is_mid_merge) {
+                facts.has_plain_blobs |= has_plain_blobs(repo, &diff)?;
             }
             facts.rejected.extend(check_filters(repo, sides.theirs, &tip)?.map(|rejection| (tip, rejection)));
         }
@@ -73,26 +71,24 @@ impl CommitObserver<'_> {
 
     /// Records the ways in which `diff` would make a push send ignored files. Returns the paths that it adds and that
     /// the host ignores or keeps back.
-    pub fn record_unignored(&mut self, repo: &Repo<'_>, diff: &[EntryChange]) -> Result<Vec<RelPath>, Error> {
+    pub fn record_unignored(&mut self, repo: &Repo<'_>, diff: &[EntryChange]) -> Result<Vec<RelPath>> {
         let (workspace, outside) = (&self.tree.path, |change: &EntryChange| repo.history.path.join(&change.path));
         let rule_files: Vec<_> = diff.iter().filter(|change| ignores::is_ignore_file(&change.path)).collect();
         if !rule_files.is_empty() {
             let mut texts = BTreeMap::new();
             for change in rule_files {
                 let blob = change.new.as_ref().filter(|entry| ![SYMLINK_MODE, SUBMODULE_MODE].contains(&entry.mode));
-                let text = blob.map(|entry| repo.blob(&entry.oid, ignores::MAX_BYTES)).transpose()?;
+                let text = blob.map(|entry| repo.blob(&entry.oid, MAX_IGNORE_BYTES)).transpose()?;
                 texts.insert(outside(change), text.flatten().unwrap_or_default());
             }
-            let after = self.rules.with_files(workspace, texts.iter().map(|(path, text)| (path, &text[..])));
-            self.kept_back.add_rules(self.rules, after);
+            self.kept_back.add_rules(self.rules, self.rules.with_files(workspace, &texts));
         }
         let (mut matcher, mut is_loosened) =
             (IgnoreMatcher::new(workspace, self.rules), self.known.loosened(workspace));
         let added = diff.iter().filter(|change| change.new.is_some() && !repo.index.has(change.path.as_bytes()));
         let if_ignored = |change: &EntryChange| {
-            let (path, is_directory) =
-                (outside(change), change.new.as_ref().is_some_and(|new| new.mode == SUBMODULE_MODE));
-            (matcher.ignores(&path, is_directory) || is_loosened(&path, is_directory)).then_some(path)
+            let (path, is_dir) = (outside(change), change.new.as_ref().is_some_and(|new| new.mode == SUBMODULE_MODE));
+            (matcher.ignores(&path, is_dir) || is_loosened(&path, is_dir)).then_some(path)
         };
         let ignored: Vec<_> = added.filter_map(if_ignored).collect();
         self.kept_back.names.extend(ignored.iter().map(|path| workspace.join(path)));
@@ -102,13 +98,13 @@ impl CommitObserver<'_> {
 
 /// Rejects `tip` if the box committed a file without the clean filter that the host has for it. For a filter that
 /// encrypts, the box's claim to have it is not trusted, and its commits may not change which files are encrypted.
-pub fn check_filters(repo: &Repo<'_>, theirs: &BoxRepo, tip: &Oid) -> Result<Option<RefRejection>, Error> {
+pub fn check_filters(repo: &Repo<'_>, theirs: &BoxRepo, tip: &Oid) -> Result<Option<RefRejection>> {
     let mut lacking = repo.filters();
     lacking.retain(|filter| filters::encrypts(filter) || !theirs.filters.contains(filter));
     if lacking.is_empty() {
         return Ok(None);
     }
-    let paths = repo.incoming_paths(tip)?;
+    let paths = Vec::from_iter(repo.incoming_paths(tip)?);
     let outside = |path: &RelPath| repo.history.path.join(path);
     if let Some((path, filter)) = repo.filtered(&lacking, &paths)?.pop_first() {
         return Ok(Some(RefRejection::Unfiltered(outside(&path), filter)));
@@ -119,7 +115,7 @@ pub fn check_filters(repo: &Repo<'_>, theirs: &BoxRepo, tip: &Oid) -> Result<Opt
 }
 
 /// Whether checking out each new file of a diff would write its blob unconverted.
-fn has_plain_blobs(repo: &Repo<'_>, diff: &[EntryChange]) -> Result<bool, Error> {
+fn has_plain_blobs(repo: &Repo<'_>, diff: &[EntryChange]) -> Result<bool> {
     let is_submodule =
         |change: &EntryChange| change.old.iter().chain(&change.new).any(|entry| entry.mode == SUBMODULE_MODE);
     let converts_all = repo.is_on("core.autocrlf") || repo.setting("core.eol") == Some(b"crlf");
@@ -128,7 +124,8 @@ fn has_plain_blobs(repo: &Repo<'_>, diff: &[EntryChange]) -> Result<bool, Error>
         return Ok(false);
     }
     let blobs: Vec<_> = diff.iter().filter_map(|change| Some(&change.new.as_ref()?.oid)).collect();
-    let attributes = repo.attributes(&CONVERSIONS, diff.iter().map(|change| &change.path))?;
+    let paths: Vec<_> = diff.iter().map(|change| change.path.clone()).collect();
+    let attributes = repo.attributes(&CONVERSIONS, &paths)?;
     Ok(attributes.iter().all(|(_, name, value)| name == "eol" && value == "lf")
         && (blobs.is_empty() || repo.blob_sizes(&blobs)?.iter().all(|&size| size <= MAX_BLOB_BYTES)))
 }
@@ -140,31 +137,26 @@ pub fn take_files_from(
     base: &[SyncItem],
     remote: &mut SyncSide,
     staging: &mut Staging,
-) -> Result<(), Error> {
+) -> Result<()> {
     let top = &repo.history.path;
     let diff = repo.diff(repo.history.commit(), commit)?;
     let written: Vec<_> =
         diff.iter().filter_map(|change| Some((top.join(&change.path), change.new.as_ref()?))).collect();
     let mut updates: BTreeMap<_, _> = diff.iter().map(|change| (top.join(&change.path), None)).collect();
-    repo.read_blobs(
-        &written.iter().map(|(_, entry)| &entry.oid).collect::<Vec<_>>(),
-        MAX_BLOB_BYTES,
-        |at, content| {
-            let (path, entry) = &written[at];
-            let stamp =
-                Stamp { mode: if entry.mode == EXECUTABLE_MODE { 0o755 } else { 0o644 }, mtime: view::now_nanos() };
-            let state = match entry.mode {
-                SYMLINK_MODE => PathState::Symlink(content.into()),
-                _ => staging.add(path, stamp, content).map_err(|error| io_error("write", &repo.top, &error))?,
-            };
-            updates.insert(path.clone(), Some(state));
-            Ok(())
-        },
-    )?;
+    let blobs: Vec<_> = written.iter().map(|(_, entry)| &entry.oid).collect();
+    repo.read_blobs(&blobs, MAX_BLOB_BYTES, |at, content| {
+        let (path, entry) = &written[at];
+        let state = match entry.mode {
+            SYMLINK_MODE => PathState::Symlink(content.into()),
+            mode => staging.add(path, default_mode(mode == EXECUTABLE_MODE), content).context("write", &repo.top)?,
+        };
+        updates.insert(path.clone(), Some(state));
+        Ok(())
+    })?;
     remote.items.retain(|item| !listing::is_below(&item.path, top));
-    remote.items.extend(listing::below(base, top, |item| item.path.as_bytes()).iter().cloned());
+    remote.items.extend(listing::below(base, top).iter().cloned());
     remote.items.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-    remote.amend(updates.into_iter().collect());
+    listing::amend_items(&mut remote.items, updates);
     let unfit = |why| ErrorCode::Io.error(format!("cannot take the files of {commit} for {}: {why}", repo.top));
     remote.items = listing::into_tree(std::mem::take(&mut remote.items)).map_err(unfit)?;
     Ok(())

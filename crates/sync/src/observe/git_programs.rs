@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::{env, fs};
 
-use boxhome_copy::Endpoint;
 use boxhome_fs::{AbsPath, RelPath, casefold, lookup};
 use serde::Deserialize;
 
-use super::{is_named_like_a_script, named_paths, resolve_in_tree, scripts_of_interpreters, words};
-use crate::check::unsafe_entry::UnsafeRules;
+use super::{is_named_like_a_script, named_paths, resolve_in_tree, scripts_of_interpreters, without_top, words};
+use crate::check::UnsafeRules;
 use crate::git::{GitConfigEntry, Repo};
 use crate::scan::Workspace;
+use crate::store;
 
 /// git runs the value of a key whose last part ends in one of these.
 const COMMAND_KEYS: [&str; 22] = [
@@ -80,53 +80,43 @@ const MANAGER_FILES: [&str; 6] = [
     ".git-hooks",
 ];
 
-pub fn unsafe_rules(site: &Endpoint<'_>, workspace: &Workspace<'_>) -> UnsafeRules {
-    let top = &workspace.tree.path;
+pub fn unsafe_rules(workspace: &Workspace<'_>) -> UnsafeRules {
+    let (endpoint, top) = (workspace.endpoint, &workspace.tree.path);
     let repos = || workspace.repos.iter().chain(&workspace.enclosing);
-    let own = site.environment.git_settings(site.home.as_ref()).files.into_iter().chain(site.state_dir().ok());
-    let mut named: HashSet<_> = repos().flat_map(paths_used_by).chain(own).collect();
-    let below_top = |paths: Vec<RelPath>| paths.into_iter().filter(|path| !path.is_empty()).collect();
+    let mut named: HashSet<_> = repos().flat_map(paths_used_by).chain(endpoint.state_dir().ok()).collect();
+    named.extend(endpoint.environment.git_settings(endpoint.home.as_ref()).files);
 
-    let directories = site.environment.get("PATH").into_iter().flat_map(env::split_paths);
-    let search_path: Vec<_> = directories.map(|directory| top.join(directory)).collect();
-    let searched = resolve_in_tree(site, top, &search_path);
-    let listed =
-        search_path.iter().filter(|_| !searched.is_empty()).filter_map(|directory| fs::read_dir(directory).ok());
+    let dirs = endpoint.environment.get("PATH").into_iter().flat_map(env::split_paths);
+    let search_path: Vec<_> = dirs.map(|dir| top.join(dir)).collect();
+    let searched = resolve_in_tree(endpoint, top, &search_path);
+    let listed = search_path.iter().filter(|_| !searched.is_empty()).filter_map(|dir| fs::read_dir(dir).ok());
     let listed: Vec<_> = listed.flatten().flatten().collect();
     let programs = listed.iter().filter_map(|entry| RelPath::new(entry.file_name().as_encoded_bytes()).ok());
     // One of git's own programs may be a symlink to anywhere in the tree.
     let is_git_program =
         |entry: &&fs::DirEntry| entry.file_name().as_encoded_bytes().split(|&byte| byte == b'-').next() == Some(b"git");
-    named.extend(
-        listed
-            .iter()
-            .filter(is_git_program)
-            .filter_map(|entry| AbsPath::new(entry.path()))
-            .filter(|path| path.is_symlink()),
-    );
+    let git_programs = listed.iter().filter(is_git_program).filter_map(|entry| AbsPath::new(entry.path()));
+    named.extend(git_programs.filter(|path| path.is_symlink()));
+    let git_dirs: Vec<_> = repos().flat_map(|repo| [repo.git_dir.clone(), repo.common_dir.clone()]).collect();
     UnsafeRules {
-        obeyed: below_top(resolve_in_tree(site, top, &named)),
-        git_directories: below_top(resolve_in_tree(
-            site,
-            top,
-            repos().flat_map(|repo| [&repo.git_dir, &repo.common_dir]),
-        )),
+        obeyed: without_top(resolve_in_tree(endpoint, top, &Vec::from_iter(named))),
+        git_dirs: without_top(resolve_in_tree(endpoint, top, &git_dirs)),
         programs: programs.map(|name| casefold::fold_path(&name)).collect(),
         searched,
     }
 }
 
 fn paths_used_by(repo: &Repo<'_>) -> Vec<AbsPath> {
-    let mut hook_directories = vec![repo.common_dir.join("hooks")];
+    let mut hook_dirs = vec![repo.common_dir.join("hooks")];
     let mut paths = vec![repo.git_dir.clone(), repo.common_dir.clone(), repo.top.join(".lfsconfig")];
     for setting in &repo.settings {
         let (key, value) = (&setting.key[..], &setting.value);
         paths.extend(setting.file.clone());
         if key == "core.hookspath" || key == "init.templatedir" {
-            hook_directories.push(repo.path_in(&repo.top, value));
+            hook_dirs.push(repo.path_in(&repo.top, value));
         } else if key.starts_with("include") {
-            let directory = setting.file.as_ref().and_then(AbsPath::parent);
-            paths.extend(directory.map(|directory| repo.path_in(&directory, value)));
+            let dir = setting.file.as_ref().and_then(AbsPath::parent);
+            paths.extend(dir.map(|dir| repo.path_in(&dir, value)));
         } else if FILE_KEYS.contains(&key) {
             paths.push(repo.path_in(&repo.top, value));
         } else if is_command(setting) {
@@ -134,20 +124,18 @@ fn paths_used_by(repo: &Repo<'_>) -> Vec<AbsPath> {
         }
     }
     let mut has_hooks = repo.settings.iter().any(|setting| setting.key.starts_with("hook."));
-    for directory in hook_directories {
+    for dir in hook_dirs {
         // Husky's hooks run those of the directory above.
-        let above = directory.parent().filter(|_| directory.ends_with("_"));
-        has_hooks |= HOOKS.iter().any(|hook| directory.join(hook).exists());
-        for directory in above.into_iter().chain([directory]) {
-            // Each hook may be a symlink into the tree. If the directory is the tree's top, only the hooks are
-            // protected.
-            paths.extend(HOOKS.map(|hook| directory.join(hook)));
-            if fs::canonicalize(&directory).is_ok_and(|real| repo.top.starts_with(real)) {
+        let above = dir.parent().filter(|_| dir.ends_with("_"));
+        has_hooks |= HOOKS.iter().any(|hook| dir.join(hook).exists());
+        for dir in above.into_iter().chain([dir]) {
+            // Each hook may be a symlink into the tree. In the tree's top directory, only the hooks are protected.
+            paths.extend(HOOKS.map(|hook| dir.join(hook)));
+            if fs::canonicalize(&dir).is_ok_and(|real| repo.top.starts_with(real)) {
                 continue;
             }
-            let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
-            paths.extend(entries.map(|entry| directory.join(entry.file_name())));
-            paths.push(directory);
+            paths.extend(store::names_in(&dir).map(|name| dir.join(name)));
+            paths.push(dir);
         }
     }
     if has_hooks {

@@ -5,6 +5,8 @@ pub mod git_programs;
 mod named_programs;
 pub mod outgoing;
 pub mod settings;
+#[cfg(test)]
+mod tests;
 pub mod uncommitted;
 
 use std::collections::HashSet;
@@ -14,11 +16,16 @@ use std::os::unix::ffi::OsStrExt;
 use boxhome_copy::Endpoint;
 use boxhome_fs::{AbsPath, FileKind, RelPath};
 
+pub use self::commits::CommitObserver;
+pub use self::git_programs::unsafe_rules;
+pub use self::outgoing::FilteredFiles;
+pub use self::settings::{incoming_rules, review_rules};
+pub use self::uncommitted::{HostWork, MAX_TEXT_BYTES, WorkObserver, committed_entries};
 use crate::baseline::PendingChange;
-use crate::check::unsafe_entry::{self, REPOSITORY_PARTS};
-use crate::listing::{self, AncestorSearch, SyncSide};
+use crate::check::{REPOSITORY_PARTS, unsafe_entry};
+use crate::conflict_copy;
+use crate::listing::{self, AncestorSearch, SyncSide, folded_path};
 use crate::messages::PathState;
-use crate::plan::conflict_copy;
 use crate::tree::{self, WorkTree};
 
 /// The programs, and the shell and direnv commands, that run the file given as their argument.
@@ -56,17 +63,16 @@ impl<'t> UnlistedReader<'t> {
 
     /// Whether the listing cannot tell what is at a path.
     fn is_unseen(&mut self, path: &RelPath) -> bool {
-        let side = &self.tree.side;
-        let is_unlisted = |directory: &RelPath| side.unlisted.get(directory).map(drop);
-        listing::find(&side.items, path).is_none()
-            && (side.unlisted.contains_key(path) || self.unlisted_above.find(path, is_unlisted).is_some())
+        let SyncSide { items, unlisted, .. } = &self.tree.side;
+        let is_unlisted = |path: &RelPath| unlisted.contains_key(path);
+        !listing::contains(items, path) && (is_unlisted(path) || self.unlisted_above.any(path, is_unlisted))
     }
 
     /// Records whether a path exists, without reading its content.
     pub fn peek(&mut self, path: &RelPath) {
         if self.is_unseen(path) && !self.tree.side.unlisted.contains_key(path) {
-            let state = match self.tree.peek(path) {
-                Ok(inode) if inode.is_dir() => PathState::Directory,
+            let state = match self.tree.stat(path) {
+                Ok(inode) if inode.is_dir() => PathState::Dir,
                 Err(error) if tree::is_missing(&error) => return,
                 _ => PathState::Unknown,
             };
@@ -95,12 +101,12 @@ impl<'t> UnlistedReader<'t> {
     pub fn read_for_write(&mut self, path: &RelPath, remote: &SyncSide, label: &str) {
         if self.is_unseen(path) {
             self.read(path);
-            let mut directory = path.split().0;
-            while self.is_unseen(&directory) && self.searched.insert(directory.clone()) {
-                self.peek(&directory);
-                let parts = REPOSITORY_PARTS.iter().filter_map(|part| directory.child(part.as_bytes()).ok());
+            let mut dir = path.split().0;
+            while self.is_unseen(&dir) && self.searched.insert(dir.clone()) {
+                self.peek(&dir);
+                let parts = REPOSITORY_PARTS.iter().filter_map(|part| dir.child(part.as_bytes()).ok());
                 parts.collect::<Vec<_>>().iter().for_each(|part| self.peek(part));
-                directory = directory.split().0;
+                dir = dir.split().0;
             }
             for copy in conflict_copy::names(path, label) {
                 self.peek(&copy);
@@ -119,7 +125,7 @@ impl<'t> UnlistedReader<'t> {
     }
 
     fn read_symlink(&mut self, path: &RelPath) -> Option<Vec<u8>> {
-        if self.is_unseen(path) && self.tree.peek(path).is_ok_and(|inode| inode.kind == FileKind::Symlink) {
+        if self.is_unseen(path) && self.tree.stat(path).is_ok_and(|inode| inode.kind == FileKind::Symlink) {
             self.read(path);
         }
         self.tree.side.get(path).and_then(symlink_text)
@@ -131,17 +137,16 @@ fn symlink_text(state: &PathState) -> Option<Vec<u8>> {
 }
 
 /// Resolves `paths`, and returns the targets and the symlinks on the way that lie in the tree, case-folded.
-fn resolve_in_tree<'p>(
-    site: &Endpoint<'_>,
-    workspace: &AbsPath,
-    paths: impl IntoIterator<Item = &'p AbsPath>,
-) -> Vec<RelPath> {
-    let inside = |path: AbsPath| RelPath::new(path.strip_prefix(workspace).ok()?.as_os_str().as_bytes()).ok();
+fn resolve_in_tree(endpoint: &Endpoint<'_>, top: &AbsPath, paths: &[AbsPath]) -> Vec<RelPath> {
+    let inside = |path: AbsPath| RelPath::new(path.strip_prefix(top).ok()?.as_os_str().as_bytes()).ok();
     // The box can make a missing directory, and `..` after it then leads back out.
-    let both =
-        |path: &AbsPath| [site.resolve(path), strip_dot_dot(path).map(|path| site.resolve(&path)).unwrap_or_default()];
-    let steps = paths.into_iter().flat_map(both).flatten();
-    steps.filter_map(inside).map(|path| unsafe_entry::folded_path(&path)).collect()
+    let spellings = paths.iter().cloned().chain(paths.iter().filter_map(strip_dot_dot));
+    spellings.flat_map(|path| endpoint.resolve(&path)).filter_map(inside).map(|path| folded_path(&path)).collect()
+}
+
+fn without_top(mut paths: Vec<RelPath>) -> Vec<RelPath> {
+    paths.retain(|path| !path.is_empty());
+    paths
 }
 
 /// Removes each `..` from a path, together with the name before it. Returns `None` if the path has no `..`.
@@ -171,12 +176,12 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
         .filter(|word| !word.is_empty())
 }
 
-/// Yields the paths that a word may name, for a command that runs in `directory`. A path after a variable, as in
+/// Yields the paths that a word may name, for a command that runs in `dir`. A path after a variable, as in
 /// `$PROJECT/run.sh`, is assumed to be in that directory too.
-fn named_paths(directory: &AbsPath, word: &[u8]) -> impl Iterator<Item = AbsPath> {
+fn named_paths(dir: &AbsPath, word: &[u8]) -> impl Iterator<Item = AbsPath> {
     let after_variable = word.iter().position(|&byte| byte == b'/').filter(|&at| at == 0 || word[0] == b'$');
     let spellings = [Some(word), after_variable.map(|at| &word[at + 1..])].into_iter().flatten();
-    spellings.filter(|word| !word.is_empty()).map(|word| directory.join(OsStr::from_bytes(word)))
+    spellings.filter(|word| !word.is_empty()).map(|word| dir.join(OsStr::from_bytes(word)))
 }
 
 /// Whether a file's name says that an interpreter runs it.

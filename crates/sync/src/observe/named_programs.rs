@@ -39,16 +39,15 @@ const DIRENV_DEFAULTS: [(&str, &str); 5] = [
     ("nix", "shell.nix"),
 ];
 
-/// Returns the programs that `text`, the content of one of [`FILES`], names when it is used in `directory`.
-pub fn named_by(name: &str, text: &[u8], directory: &AbsPath) -> Vec<AbsPath> {
+/// Returns the programs that `text`, the content of one of [`FILES`], names when it is used in `dir`.
+pub fn named_by(name: &str, text: &[u8], dir: &AbsPath) -> Vec<AbsPath> {
     let text = String::from_utf8_lossy(text);
     let mut lines = Vec::new();
     match parse(name, &text) {
         Some(settings) if name == ".vscode/tasks.json" => {
             let tasks = settings["tasks"].as_array().into_iter().flatten();
-            tasks
-                .filter(|task| task["runOptions"]["runOn"] == "folderOpen")
-                .for_each(|task| collect_strings(task, &mut lines));
+            let automatic = tasks.filter(|task| task["runOptions"]["runOn"] == "folderOpen");
+            automatic.for_each(|task| collect_strings(task, &mut lines));
         }
         Some(settings) => {
             // mise sources these, whatever they are called.
@@ -59,11 +58,11 @@ pub fn named_by(name: &str, text: &[u8], directory: &AbsPath) -> Vec<AbsPath> {
         }
         None => lines.extend(text.lines().filter(|line| !line.trim_start().starts_with('#')).map(String::from)),
     }
-    let mut programs: Vec<_> = lines.iter().flat_map(|line| programs_in(line.as_bytes(), directory)).collect();
+    let mut programs: Vec<_> = lines.iter().flat_map(|line| programs_in(line.as_bytes(), dir)).collect();
     if name.starts_with(".envrc") {
         let is_used = |command: &str| lines.iter().any(|line| line.split_whitespace().any(|word| word == command));
         let defaults = DIRENV_DEFAULTS.iter().filter(|(command, _)| is_used(command));
-        programs.extend(defaults.map(|(_, file)| directory.join(file)));
+        programs.extend(defaults.map(|(_, file)| dir.join(file)));
     }
     programs
 }
@@ -77,26 +76,26 @@ fn parse(name: &str, text: &str) -> Option<Value> {
     }
 }
 
-/// Collects all strings that may be a command line or a part of one.
+/// Collects the strings that may be a command line or a part of one.
 fn collect_strings(value: &Value, found: &mut Vec<String>) {
     match value {
         Value::String(text) => found.push(text.clone()),
         Value::Array(values) => values.iter().for_each(|value| collect_strings(value, found)),
-        Value::Object(table) => table
-            .iter()
-            .filter(|(key, _)| !INERT_KEYS.contains(&&key[..]))
-            .for_each(|(_, value)| collect_strings(value, found)),
+        Value::Object(table) => {
+            let active = table.iter().filter(|(key, _)| !INERT_KEYS.contains(&&key[..]));
+            active.for_each(|(_, value)| collect_strings(value, found));
+        }
         _ => {}
     }
 }
 
-fn programs_in(line: &[u8], directory: &AbsPath) -> Vec<AbsPath> {
+fn programs_in(line: &[u8], dir: &AbsPath) -> Vec<AbsPath> {
     // A path with spaces in it is quoted, or is the whole value.
     let quoted = shlex::bytes::split(line).unwrap_or_default();
-    let whole = Some(line).filter(|line| named_paths(directory, line).any(|path| path.is_file()));
+    let whole = Some(line).filter(|line| named_paths(dir, line).any(|path| path.is_file()));
     let all = words(line).chain(quoted.iter().map(Vec::as_slice)).chain(whole).filter(|word| !word.contains(&b'*'));
-    let named = all.flat_map(|word| named_paths(directory, word));
-    let scripts = scripts_of_interpreters(line).flat_map(|word| named_paths(directory, word));
+    let named = all.flat_map(|word| named_paths(dir, word));
+    let scripts = scripts_of_interpreters(line).flat_map(|word| named_paths(dir, word));
     let programs = named.filter(|path| is_named_like_a_script(path) || lookup::is_executable(path));
     programs.chain(scripts.filter(|path| !path.is_dir())).collect()
 }

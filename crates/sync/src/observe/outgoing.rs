@@ -3,10 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 
-use boxhome_copy::io_error;
-use boxhome_fs::{Error, RelPath};
+use boxhome_fs::RelPath;
 
-use crate::Filter;
 use crate::git::filters;
 use crate::kept_back::KeptBack;
 use crate::listing::AncestorSearch;
@@ -14,24 +12,25 @@ use crate::messages::{BoxRepo, PathState, SyncItem};
 use crate::scan::{self, Workspace};
 use crate::scratch::GitScratch;
 use crate::tree::{self, Substitute};
+use crate::{Filter, IoContext, Result};
 
 /// A larger encrypted file stays on the host.
 const MAX_ENCRYPTED_BYTES: u64 = 32 << 20;
 
 /// Returns the listed entries that git would still ignore if no box had changed the rules or the index.
-pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -> Result<BTreeSet<RelPath>, Error> {
+pub fn kept_back(workspace: &Workspace<'_>, known: &KeptBack, filter: &Filter) -> Result<BTreeSet<RelPath>> {
     if known.is_empty() {
         return Ok(BTreeSet::new());
     }
     let Workspace { tree, repos, .. } = workspace;
     let (mut is_loosened, mut is_included) = (known.loosened(&tree.path), filter.included());
 
-    let (is_listed, mut above) =
-        (|path: &RelPath| known.names.contains(&tree.path.join(path)), AncestorSearch::default());
+    let is_listed = |path: &RelPath| known.names.contains(&tree.path.join(path));
+    let mut above = AncestorSearch::default();
     let mut is_kept = |SyncItem { path, state }: &SyncItem| {
-        let is_named = is_listed(path) || above.find(path, |directory| is_listed(directory).then_some(())).is_some();
-        (is_named || (is_loosened(path, state.is_directory()) && !scan::is_tracked(repos, path)))
-            && !is_included(path, state.is_directory())
+        let is_named = is_listed(path) || above.any(path, is_listed);
+        (is_named || (is_loosened(path, state.is_dir()) && !scan::is_tracked(repos, path)))
+            && !is_included(path, state.is_dir())
     };
     let mut kept: BTreeSet<_> =
         tree.items().iter().filter(|item| is_kept(item)).map(|item| item.path.clone()).collect();
@@ -65,7 +64,7 @@ pub fn substitute_encrypted(
     theirs: &[BoxRepo],
     filter: &Filter,
     scratch: &GitScratch,
-) -> Result<FilteredFiles, Error> {
+) -> Result<FilteredFiles> {
     let Workspace { tree, repos, .. } = workspace;
     let (mut filtered, mut updates) = (FilteredFiles::default(), Vec::new());
     for repo in repos.iter() {
@@ -93,13 +92,10 @@ pub fn substitute_encrypted(
             filtered.by_filter.entry(name).or_insert((path, 0)).1 += 1;
         }
         repo.read_blobs(&encrypted.iter().map(|(_, oid)| oid).collect::<Vec<_>>(), MAX_ENCRYPTED_BYTES, |at, blob| {
-            let (path, file) = (&encrypted[at].0, scratch.directory()?.join(format!("encrypted-{}", updates.len())));
-            let mode = tree.peek(path).map_or(0o600, |inode| inode.mode);
+            let (path, file) = (&encrypted[at].0, scratch.dir()?.join(format!("encrypted-{}", updates.len())));
+            let mode = tree.stat(path).map_or(0o600, |inode| inode.mode);
             let state = fs::write(&file, blob).and_then(|()| tree::substitute_state(&File::open(&file)?, mode));
-            updates.push(Ok((
-                SyncItem { path: path.clone(), state: state.map_err(|error| io_error("write", &file, &error))? },
-                0,
-            )));
+            updates.push(Ok((SyncItem { path: path.clone(), state: state.context("write", &file)? }, 0)));
             tree.substitutes.insert(path.clone(), Substitute::Path(file));
             filtered.unsendable.remove(path);
             Ok(())

@@ -4,21 +4,18 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 
-use boxhome_copy::io_error;
-use boxhome_fs::{Error, RelPath, Stamp, view};
+use boxhome_fs::RelPath;
 
-use crate::apply::staging::Staging;
-use crate::git::index::{EXECUTABLE_MODE, FILE_MODE, GitEntry, SUBMODULE_MODE, SYMLINK_MODE};
-use crate::git::objects::blob_id;
-use crate::git::{Repo, lfs, unless_refused};
+use crate::apply::{Staging, default_mode};
+use crate::git::{
+    EXECUTABLE_MODE, FILE_MODE, GitEntries, GitEntry, Repo, SUBMODULE_MODE, SYMLINK_MODE, blob_id, lfs, unless_refused,
+};
 use crate::listing::SyncSide;
 use crate::messages::{Oid, PathState};
-use crate::plan::pull as plan;
-use crate::plan::pull::{Uncommitted, WorkInBox};
-use crate::plan::pull_refs::RepoPullPlan;
-use crate::scan;
+use crate::plan::{RepoPullPlan, Uncommitted, WorkInBox, repo_at};
 use crate::scratch::GitScratch;
 use crate::tree::WorkTree;
+use crate::{IoContext, Result, scan};
 
 /// A larger file is not compared line by line.
 pub const MAX_TEXT_BYTES: u64 = 8 << 20;
@@ -28,11 +25,9 @@ pub fn committed_entries<'p, 'r>(
     repos: &'r [Repo<'r>],
     paths: impl Iterator<Item = &'p RelPath>,
     commit_of: impl Fn(&'r Repo<'r>) -> Option<&'r Oid>,
-) -> Result<BTreeMap<RelPath, GitEntry>, Error> {
+) -> Result<GitEntries> {
     let mut by_repo: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (repo, inside) in
-        paths.filter_map(|path| scan::repo_of(repos, path)).filter(|(repo, _)| commit_of(repo).is_some())
-    {
+    for (repo, inside) in paths.filter_map(|path| scan::repo_of(repos, path)) {
         by_repo.entry(&repo.history.path).or_default().push(inside);
     }
     let mut entries = BTreeMap::new();
@@ -51,12 +46,11 @@ struct BlobCandidates {
     ids: Vec<String>,
 }
 
+/// `None` if the version is not a file or a symlink.
+type Candidates = io::Result<Option<BlobCandidates>>;
+
 impl BlobCandidates {
-    fn of(
-        repo: &Repo<'_>,
-        state: Option<&PathState>,
-        open: impl FnOnce() -> io::Result<File>,
-    ) -> io::Result<Option<Self>> {
+    fn of(repo: &Repo<'_>, state: Option<&PathState>, open: impl FnOnce() -> io::Result<File>) -> Candidates {
         let name = |content: &[u8]| blob_id(content, content.len() as u64, repo.is_sha256());
         let (size, is_executable) = match state {
             Some(&PathState::File { size, is_executable, .. }) => (size, is_executable),
@@ -93,12 +87,9 @@ fn read_all(file: &mut File) -> io::Result<Vec<u8>> {
     Ok(text)
 }
 
-fn matches(repo: &Repo<'_>, version: Option<&BlobCandidates>, entry: Option<&GitEntry>) -> bool {
+fn is_same(repo: &Repo<'_>, version: Option<&BlobCandidates>, entry: Option<&GitEntry>) -> bool {
     match (version, entry) {
-        (Some(version), Some(entry)) => {
-            let ignores_mode = repo.setting("core.filemode") == Some(b"false");
-            version.has(&entry.oid) && (version.mode == entry.mode || ignores_mode)
-        }
+        (Some(version), Some(entry)) => version.has(&entry.oid) && (version.mode == entry.mode || !repo.tracks_modes()),
         (version, entry) => version.is_none() && entry.is_none(),
     }
 }
@@ -111,11 +102,11 @@ pub struct WorkObserver<'o, 'a> {
     pub staging: &'o mut Staging,
     pub scratch: &'o GitScratch,
     /// The entries of the host's `HEAD` at the paths that are compared.
-    pub committed: &'o BTreeMap<RelPath, GitEntry>,
+    pub committed: &'o GitEntries,
     /// The repositories in which the host has committed since files were last merged.
     pub ahead: BTreeSet<RelPath>,
     /// The entries that the commit of that last merge has at the compared paths.
-    pub committed_then: BTreeMap<RelPath, GitEntry>,
+    pub committed_then: GitEntries,
     /// The commit that the box has checked out in each repository, if the host has that commit.
     pub box_commits: BTreeMap<RelPath, Oid>,
     /// The paths at which the box is known to have a committed version, which was therefore not fetched.
@@ -130,22 +121,20 @@ pub struct HostWork {
 }
 
 impl WorkObserver<'_, '_> {
-    pub fn observe<'p>(mut self, paths: impl Iterator<Item = &'p RelPath>) -> Result<HostWork, Error> {
+    pub fn observe<'p>(mut self, paths: impl Iterator<Item = &'p RelPath>) -> Result<HostWork> {
         let (mut work, mut box_objects) = (HostWork::default(), BTreeMap::new());
         for path in paths {
             let Some((repo, inside)) = scan::repo_of(self.repos, path) else { continue };
             let (state, committed) = (self.tree.side.get(path).cloned(), self.committed.get(path));
-            if matches!(state, Some(PathState::Sparse | PathState::Unknown))
-                || (state.is_none() && repo.index.is_skipped(&inside))
-            {
+            if state.as_ref().map_or_else(|| repo.index.is_skipped(&inside), PathState::is_opaque) {
                 continue;
             }
             // A file that cannot be read is not replaced either, since its change will be found stale.
             let Ok(ours) = BlobCandidates::of(repo, state.as_ref(), || self.tree.open_listed(path)) else { continue };
-            if matches(repo, ours.as_ref(), committed) {
+            if is_same(repo, ours.as_ref(), committed) {
                 let then = self.committed_then.get(path);
                 let is_newer = self.ahead.contains(&repo.history.path) && then != committed;
-                if is_newer && self.their_version(repo, path).is_ok_and(|theirs| matches(repo, theirs.as_ref(), then)) {
+                if is_newer && self.their_version(repo, path).is_ok_and(|theirs| is_same(repo, theirs.as_ref(), then)) {
                     work.outdated.insert(path.clone());
                 }
                 continue;
@@ -153,9 +142,8 @@ impl WorkObserver<'_, '_> {
             let staged = repo.index.get(&inside);
             let mut in_box = self.in_box(repo, path, [committed, staged.as_ref()])?;
             // The box may have committed the work before it changed the file further.
-            let content = ours
-                .as_ref()
-                .filter(|ours| in_box != WorkInBox::Kept && committed.is_none_or(|entry| !ours.has(&entry.oid)));
+            let is_new = |ours: &&BlobCandidates| committed.is_none_or(|entry| !ours.has(&entry.oid));
+            let content = ours.as_ref().filter(|ours| in_box != WorkInBox::Kept && is_new(ours));
             if let Some((ours, commit)) = content.zip(self.box_commits.get(&repo.history.path)) {
                 if !box_objects.contains_key(commit) {
                     box_objects.insert(commit.clone(), repo.objects_beyond_head(commit)?);
@@ -165,25 +153,25 @@ impl WorkObserver<'_, '_> {
                     in_box = WorkInBox::Kept;
                 }
             }
-            let is_staged = matches(repo, ours.as_ref(), staged.as_ref());
+            let is_staged = is_same(repo, ours.as_ref(), staged.as_ref());
             work.uncommitted.insert(path.clone(), Uncommitted { is_staged, in_box });
         }
         Ok(work)
     }
 
     /// Returns the box's version of a path. Fails for a file that was not fetched.
-    fn their_version(&self, repo: &Repo<'_>, path: &RelPath) -> io::Result<Option<BlobCandidates>> {
+    fn their_version(&self, repo: &Repo<'_>, path: &RelPath) -> Candidates {
         let state = self.remote.get(path);
         BlobCandidates::of(repo, state, || self.staging.open(path, state.unwrap_or(&PathState::Unknown)))
     }
 
     /// Decides what the box did with the work at `path`. `earlier` has the entries that a reset could have restored.
-    fn in_box(&mut self, repo: &Repo<'_>, path: &RelPath, earlier: [Option<&GitEntry>; 2]) -> Result<WorkInBox, Error> {
+    fn in_box(&mut self, repo: &Repo<'_>, path: &RelPath, earlier: [Option<&GitEntry>; 2]) -> Result<WorkInBox> {
         let Ok(version) = self.their_version(repo, path) else {
             return Ok(if self.as_cloned.contains(path) { WorkInBox::Discarded } else { WorkInBox::Kept });
         };
         let then = self.committed_then.get(path);
-        if version.is_none() || earlier.into_iter().chain([then]).any(|entry| matches(repo, version.as_ref(), entry)) {
+        if version.is_none() || earlier.into_iter().chain([then]).any(|entry| is_same(repo, version.as_ref(), entry)) {
             return Ok(WorkInBox::Discarded);
         }
         let is_small = |state: &&PathState| matches!(state, PathState::File { size: ..=MAX_TEXT_BYTES, .. });
@@ -200,29 +188,23 @@ impl WorkObserver<'_, '_> {
         if loss == LostLines::All
             && let Some(merged) = self.merge(repo, [&ours, &base, &theirs])?
         {
-            let stamp = Stamp { mode: if state.is_executable() { 0o755 } else { 0o644 }, mtime: view::now_nanos() };
-            let merged = self.staging.add(path, stamp, &merged[..]);
-            return Ok(WorkInBox::Replaced(
-                merged.map_err(|error| io_error("merge", &self.tree.path.join(path), &error))?,
-            ));
+            let merged = self.staging.add(path, default_mode(state.is_executable()), &merged[..]);
+            return Ok(WorkInBox::Replaced(merged.context("merge", &self.tree.path.join(path))?));
         }
         // If the box has not run a reset, it has simply edited those same lines.
-        let has_reset = plan::repo_at(self.plans, path).is_some_and(|plan| plan.has_reset);
+        let has_reset = repo_at(self.plans, path).is_some_and(|plan| plan.has_reset);
         Ok(if has_reset { WorkInBox::Overwritten } else { WorkInBox::Kept })
     }
 
     /// Merges our and their version of a text, as git would. Returns `None` if their changes overlap.
-    fn merge(&self, repo: &Repo<'_>, versions: [&[u8]; 3]) -> Result<Option<Vec<u8>>, Error> {
-        let directory = self.scratch.directory()?;
-        let files = ["ours", "base", "theirs"].map(|name| directory.join(name));
+    fn merge(&self, repo: &Repo<'_>, versions: [&[u8]; 3]) -> Result<Option<Vec<u8>>> {
+        let dir = self.scratch.dir()?;
+        let files = ["ours", "base", "theirs"].map(|name| dir.join(name));
         for (file, text) in files.iter().zip(versions) {
-            fs::write(file, text).map_err(|error| io_error("write", file, &error))?;
+            fs::write(file, text).context("write", file)?;
         }
-        unless_refused(
-            repo.git(&["merge-file", "--stdout", "--quiet"])?
-                .args(files.iter().map(|file| file.as_os_str()))
-                .output(b""),
-        )
+        let run = repo.git(&["merge-file", "--stdout", "--quiet"])?;
+        unless_refused(run.args(files.iter().map(|file| file.as_os_str())).output(b""))
     }
 }
 

@@ -4,7 +4,7 @@
 //!
 //! 1. A file or symlink of the target is replaced or deleted only if it is as the baseline has it.
 //! 2. Nothing changes that the source has not changed. What it cannot read, ignores or leaves out is not deleted.
-//! 3. After its changes the target is a tree: each entry lies in a directory, and no two names are one to its filesystem.
+//! 3. The target stays a tree: each entry lies in a directory, and no two names are the same to its filesystem.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -12,8 +12,8 @@ use boxhome_fs::{RelPath, casefold};
 
 use crate::baseline::ConflictReason;
 use crate::database;
-use crate::listing::{self, AncestorSearch, SyncSide, non_directory};
-use crate::messages::{ChangeRole, PathChange, PathState, SyncItem};
+use crate::listing::{self, AncestorSearch, SyncSide, non_dir};
+use crate::messages::{PathChange, PathState, SyncItem};
 
 #[derive(Debug, Default)]
 pub struct Merge {
@@ -40,8 +40,7 @@ pub struct OpaqueLookup(AncestorSearch<PathState>);
 impl OpaqueLookup {
     /// Returns the state of a path, or that of its opaque ancestor. Paths should come in sorted order.
     pub fn state<'s>(&'s mut self, side: &'s SyncSide, path: &RelPath) -> Option<&'s PathState> {
-        let is_opaque = |state: &&PathState| matches!(state, PathState::Unknown | PathState::Sparse);
-        let above = |directory: &RelPath| listing::find(&side.items, directory).filter(is_opaque).cloned();
+        let above = |dir: &RelPath| listing::find(&side.items, dir).filter(|state| state.is_opaque()).cloned();
         side.get(path).or_else(|| self.0.find(path, above).map(|(_, state)| state))
     }
 }
@@ -49,29 +48,25 @@ impl OpaqueLookup {
 impl ThreeWay<'_> {
     /// Decides each path on its own. `is_skipped` gets the paths in order, each with whether it is a directory.
     pub fn compare(&self, mut is_skipped: impl FnMut(&RelPath, bool) -> bool) -> Merge {
-        let (mut merge, mut in_source, mut in_target) =
-            (Merge::default(), OpaqueLookup::default(), OpaqueLookup::default());
+        let (mut merge, mut in_source, mut in_target): (Merge, OpaqueLookup, OpaqueLookup) = Default::default();
         for (path, to, was) in listing::zip_by_path(&self.source.items, self.base) {
             if to == was && !(self.force && to != self.target.get(path)) {
                 continue;
             }
-            let is_hidden = match to {
-                Some(state) => matches!(state, PathState::Unknown | PathState::Sparse),
-                None => in_source.state(self.source, path).is_some(),
-            };
-            let is_skipped = [to, was].into_iter().flatten().any(|state| is_skipped(path, state.is_directory()));
+            let is_hidden = to.map_or_else(|| in_source.state(self.source, path).is_some(), PathState::is_opaque);
+            let is_skipped = [to, was].into_iter().flatten().any(|state| is_skipped(path, state.is_dir()));
             if is_hidden || is_skipped || self.is_database_log(path) {
                 continue;
             }
             let found = in_target.state(self.target, path);
-            let (from, is_sparse) =
-                (found.filter(|state| **state != PathState::Sparse), found == Some(&PathState::Sparse));
-            let (old, new) = (non_directory(was), non_directory(to));
+            let is_sparse = found == Some(&PathState::Sparse);
+            let from = found.filter(|_| !is_sparse);
+            let (old, new) = (non_dir(was), non_dir(to));
             // What a sparse checkout leaves out has not changed.
-            let ours = if is_sparse { old } else { non_directory(from) };
-            let is_about_a_directory = old.is_none() && new.is_none();
+            let ours = if is_sparse { old } else { non_dir(from) };
+            let is_about_a_dir = old.is_none() && new.is_none();
             let change = || PathChange::new(path.clone(), from.cloned(), to.cloned());
-            if from == to || (to.is_none() && (from.is_none() || ours.is_some() == is_about_a_directory)) {
+            if from == to || (to.is_none() && (from.is_none() || ours.is_some() == is_about_a_dir)) {
                 merge.agreed.push((path.clone(), to.cloned()));
             } else if is_sparse && to == was {
                 // Even a forced push leaves a sparse checkout sparse.
@@ -79,7 +74,7 @@ impl ThreeWay<'_> {
                 merge.conflicts.push((change(), ConflictReason::DatabaseInUse));
             } else if self.force {
                 merge.changes.push(change());
-            } else if is_about_a_directory && ours.is_some() {
+            } else if is_about_a_dir && ours.is_some() {
                 // Each file that was to go into the directory is a conflict of its own.
             } else if ours != old && ours != new {
                 merge.conflicts.push((change(), ConflictReason::BothChanged));
@@ -99,29 +94,29 @@ impl ThreeWay<'_> {
     /// Turns each change that another entry blocks into a conflict. If `may_clear` allows the change and the state of
     /// every blocking entry is known, those entries are removed instead.
     pub fn check_obstacles(&self, merge: &mut Merge, may_clear: impl Fn(&RelPath) -> bool) {
-        let is_leaving = |change: &&PathChange| change.from.is_some() && non_directory(change.to.as_ref()).is_none();
+        let is_leaving = |change: &&PathChange| change.from.is_some() && non_dir(change.to.as_ref()).is_none();
         let mut leaving: HashSet<_> =
             merge.changes.iter().filter(is_leaving).map(|change| change.path.clone()).collect();
-        let mut aliases = self.target.ignores_case.then(|| self.folded_names(&merge.changes));
+        let target = self.target;
+        let mut aliases = target.ignores_case.then(|| self.folded_names(&merge.changes));
         let (mut above, mut added) = (AncestorSearch::default(), Vec::new());
         merge.changes.retain(|change| {
             let Some(to) = &change.to else { return true };
-            let file_at = |directory: &RelPath| non_directory(self.target.present(directory)).cloned();
+            let file_at = |dir: &RelPath| non_dir(self.target.present(dir)).cloned();
             let file_above = above.find(&change.path, file_at).filter(|(path, _)| !leaving.contains(path)).cloned();
             let mut obstacles: Vec<_> = file_above.into_iter().collect();
-            if change.from == Some(PathState::Directory) {
-                let inside = listing::below(&self.target.items, &change.path, |item| item.path.as_bytes());
+            if change.from == Some(PathState::Dir) {
+                let inside = listing::below(&self.target.items, &change.path);
                 let staying =
                     inside.iter().filter(|item| !leaving.contains(&item.path) && item.state != PathState::Sparse);
                 obstacles.extend(staying.map(|item| (item.path.clone(), item.state.clone())));
-                let is_unlisted = listing::find(&self.target.items, &change.path).is_none();
-                if is_unlisted || self.target.has_unlisted_below(&change.path) {
+                if !listing::contains(&target.items, &change.path) || target.has_unlisted_below(&change.path) {
                     obstacles.push((change.path.clone(), PathState::Unknown));
                 }
             }
             let is_known = obstacles.iter().all(|(_, state)| self.force || *state != PathState::Unknown);
             // Empty directories hold no work, so they can always be removed.
-            let are_empty = obstacles.iter().all(|(_, state)| state.is_directory());
+            let are_empty = obstacles.iter().all(|(_, state)| state.is_dir());
             if !obstacles.is_empty() && (are_empty || (is_known && may_clear(&change.path))) {
                 leaving.extend(obstacles.iter().map(|(path, _)| path.clone()));
                 added.extend(obstacles.drain(..).map(|(path, state)| PathChange::new(path, Some(state), None)));
@@ -138,15 +133,13 @@ impl ThreeWay<'_> {
                 }
                 (None, _) => return true,
             };
-            merge.conflicts.extend((!to.is_directory()).then(|| (change.clone(), reason)));
+            merge.conflicts.extend((!to.is_dir()).then(|| (change.clone(), reason)));
             false
         });
-        // A removed entry that blocked a directory is replaced by that directory, whose own change may have been
-        // skipped.
+        // An entry that blocked a directory is replaced by that directory, whose own change may have been skipped.
         for change in &mut added {
-            let is_above = |other: &PathChange| other.to.is_some();
-            if listing::below(&merge.changes, &change.path, |other| other.path.as_bytes()).iter().any(is_above) {
-                change.to = Some(PathState::Directory);
+            if listing::below(&merge.changes, &change.path).iter().any(|other| other.to.is_some()) {
+                change.to = Some(PathState::Dir);
             }
         }
         merge.conflicts.retain(|(conflict, _)| !added.iter().any(|change| change.path == conflict.path));
@@ -167,30 +160,27 @@ impl ThreeWay<'_> {
 /// Adds changes to a sorted list. Each replaces any change with the same path.
 pub fn insert(changes: &mut Vec<PathChange>, added: Vec<PathChange>) {
     if !added.is_empty() {
-        listing::amend(changes, added.into_iter().map(Ok), |change| &change.path);
+        listing::amend(changes, added.into_iter().map(Ok));
     }
 }
 
 /// Adds the parent directories that new entries need, and that the target neither has nor gets.
-pub fn add_directories(changes: &mut Vec<PathChange>, target: &SyncSide) {
+pub fn add_dirs(changes: &mut Vec<PathChange>, target: &SyncSide) {
     let (mut missing, mut last) = (BTreeSet::new(), RelPath::default());
     for change in changes.iter().filter(|change| change.to.is_some()) {
-        let mut directory = change.path.split().0;
-        if directory == last {
+        let mut dir = change.path.split().0;
+        if dir == last {
             continue;
         }
-        last = directory.clone();
-        let is_planned = |path: &RelPath| {
-            changes.binary_search_by(|other| other.path.cmp(path)).is_ok_and(|at| changes[at].to.is_some())
-        };
-        while !directory.is_empty() && target.present(&directory).is_none() && !is_planned(&directory) {
-            if !missing.insert(directory.clone()) {
+        last = dir.clone();
+        let is_planned = |path: &RelPath| listing::position(changes, path).is_some_and(|at| changes[at].to.is_some());
+        while !dir.is_empty() && target.present(&dir).is_none() && !is_planned(&dir) {
+            if !missing.insert(dir.clone()) {
                 break;
             }
-            directory = directory.split().0;
+            dir = dir.split().0;
         }
     }
-    let create =
-        |path| PathChange { role: ChangeRole::Local, ..PathChange::new(path, None, Some(PathState::Directory)) };
+    let create = |path| PathChange::local(path, None, Some(PathState::Dir));
     insert(changes, missing.into_iter().map(create).collect());
 }

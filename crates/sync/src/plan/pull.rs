@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use boxhome_fs::{RelPath, casefold};
 
-use super::conflict_copy;
 use super::merge::{self, Merge, ThreeWay};
-use super::pull_refs::{FileSource, RepoPullPlan};
-use crate::Filter;
+use super::{FileSource, RepoPullPlan};
 use crate::baseline::{Baseline, BaselineUpdate, ConflictReason, PendingChange, PendingKind};
-use crate::listing::{self, AncestorSearch, SyncSide, non_directory};
-use crate::messages::{ChangeRole, PathChange, PathState, SyncItem};
+use crate::listing::{self, AncestorSearch, SyncSide, non_dir};
+use crate::messages::{ChangeRole, Hash, PathChange, PathState, SyncItem};
+use crate::{Filter, conflict_copy};
 
 /// Uncommitted work of the host's at one path.
 #[derive(Clone, Debug, PartialEq)]
@@ -79,7 +78,7 @@ pub fn plan(input: &PullInput<'_>) -> PullPlan {
     let sides =
         ThreeWay { source: remote, target: host, base: rebased.as_deref().unwrap_or(&baseline.items), force: false };
     let mut is_excluded = input.filter.excluded();
-    let mut merge = sides.compare(|path, is_directory| is_excluded(path, is_directory) || input.is_frozen(path));
+    let mut merge = sides.compare(|path, is_dir| is_excluded(path, is_dir) || input.is_frozen(path));
 
     let mut pending = input.still_pending();
     input.keep_discarded_work(&mut merge, &taken, &mut pending);
@@ -91,7 +90,7 @@ pub fn plan(input: &PullInput<'_>) -> PullPlan {
         change.role = ChangeRole::Local;
     }
     agreed.retain(|(path, _)| !input.orphans.contains(path));
-    merge::add_directories(&mut changes, host);
+    merge::add_dirs(&mut changes, host);
 
     // An accept covers only the version that the user was shown. A newer one from the box needs a new review.
     let mut shown: HashMap<_, bool> = HashMap::new();
@@ -100,9 +99,8 @@ pub fn plan(input: &PullInput<'_>) -> PullPlan {
     }
     let accepted = taken.iter().filter(|path| shown.get(path).is_none_or(|is_same| *is_same)).cloned().collect();
     let cleanups = input.cleanups(&pending, &taken);
-    pending.retain(|entry| {
-        entry.copy().is_some() || !taken.contains(&entry.path) || host.get(&entry.path) != entry.theirs.as_ref()
-    });
+    let is_in_place = |entry: &PendingChange| host.get(&entry.path) == entry.theirs.as_ref();
+    pending.retain(|entry| entry.copy().is_some() || !taken.contains(&entry.path) || !is_in_place(entry));
     let repos = input.repos.iter().map(|repo| repo.base.clone()).collect();
     PullPlan { changes, cleanups, update: BaselineUpdate { agreed, repos, pending, left_behind: Vec::new() }, accepted }
 }
@@ -110,8 +108,8 @@ pub fn plan(input: &PullInput<'_>) -> PullPlan {
 impl PullInput<'_> {
     /// Whether the pull leaves `path` alone because the files of its repository are not merged.
     fn is_frozen(&self, path: &RelPath) -> bool {
-        repo_at(self.repos, path).is_some_and(|repo| repo.files == FileSource::Unchanged)
-            && !self.orphans.contains(path)
+        let is_unmerged = repo_at(self.repos, path).is_some_and(|repo| repo.files == FileSource::Unchanged);
+        (is_unmerged && !self.orphans.contains(path))
             || self.unpopulated.iter().any(|repo| listing::is_below(path, repo))
     }
 
@@ -126,14 +124,13 @@ impl PullInput<'_> {
         let paths = changed.map(|(path, ..)| path).chain(pending.map(|entry| &entry.path));
         let (mut is_accepted, mut is_excluded) = (self.filter.accepted(), self.filter.excluded());
         let is_taken = |path: &&RelPath| {
-            let is_directory = self.remote.get(path).is_some_and(PathState::is_directory);
-            is_accepted(path, is_directory) && !is_excluded(path, is_directory) && !self.is_frozen(path)
+            let is_dir = self.remote.get(path).is_some_and(PathState::is_dir);
+            is_accepted(path, is_dir) && !is_excluded(path, is_dir) && !self.is_frozen(path)
         };
         paths.filter(is_taken).cloned().collect()
     }
 
-    /// Returns the baseline with the host's own state wherever the box's side should win, or `None` if there is no such
-    /// path.
+    /// Returns the baseline with the host's own state wherever the box's side should win. `None` means nowhere.
     ///
     /// The box wins at accepted paths, and at each committed file of a repository that has caught up: such a file
     /// differs from the baseline only because of commits that the box has too.
@@ -148,9 +145,7 @@ impl PullInput<'_> {
             paths.extend(self.changed.iter().filter(|path| is_committed(path) && !taken.contains(path)));
         }
         // Where the host already has the box's state, the baseline stays, so that the merge records that both agree.
-        paths.retain(|path| {
-            self.host.get(path).is_none_or(|state| !matches!(state, PathState::Unknown | PathState::Sparse))
-        });
+        paths.retain(|path| !self.host.get(path).is_some_and(PathState::is_opaque));
         paths.retain(|path| self.host.get(path) != self.remote.get(path));
         (!paths.is_empty()).then(|| {
             let mut base = self.baseline.items.clone();
@@ -182,17 +177,14 @@ impl PullInput<'_> {
 
     /// Removes the changes that would undo uncommitted work which the host pushed, and makes them pending.
     fn keep_discarded_work(&self, merge: &mut Merge, taken: &BTreeSet<RelPath>, pending: &mut Vec<PendingChange>) {
-        let own_work = |path: &RelPath| {
-            self.work.get(path).filter(|_| !self.baseline.from_box.contains(path) && !taken.contains(path))
-        };
-        let in_box = |path: &RelPath| {
-            let is_outdated = self.outdated.contains(path) && !taken.contains(path);
-            if is_outdated { Some(&WorkInBox::Discarded) } else { own_work(path).map(|work| &work.in_box) }
+        let in_box = |path: &RelPath| match self.work.get(path) {
+            _ if taken.contains(path) => None,
+            _ if self.outdated.contains(path) => Some(&WorkInBox::Discarded),
+            work => work.filter(|_| !self.baseline.from_box.contains(path)).map(|work| &work.in_box),
         };
         let is_discarded = |path: &RelPath| in_box(path) == Some(&WorkInBox::Discarded);
         // A file that arrives under another name was renamed, and is not lost.
-        let deletes_work =
-            |change: &PathChange| is_discarded(&change.path) && non_directory(change.to.as_ref()).is_none();
+        let deletes_work = |change: &PathChange| is_discarded(&change.path) && non_dir(change.to.as_ref()).is_none();
         let mut renamed = HashSet::new();
         if merge.changes.iter().any(deletes_work) {
             let arriving = merge.changes.iter().filter(|change| !is_discarded(&change.path));
@@ -250,8 +242,8 @@ impl PullInput<'_> {
             let has_copy = copied.contains(&version_key(&conflict));
             if conflict.theirs.as_ref().is_some_and(PathState::is_content) && !has_copy {
                 // If a host file blocks one of the box's directories, that directory gets the copy's name.
-                let file_at = |directory: &RelPath| non_directory(self.host.present(directory)).map(drop);
-                let stem = above.find(&conflict.path, file_at).map_or(&conflict.path, |(directory, ())| directory);
+                let file_at = |dir: &RelPath| non_dir(self.host.present(dir)).map(drop);
+                let stem = above.find(&conflict.path, file_at).map_or(&conflict.path, |(dir, ())| dir);
                 let Some(name) = names.for_stem(stem).zip(conflict.path.strip_prefix(stem)) else { continue };
                 let (name, of) = (name.0.join(&name.1), Box::new(conflict.path.clone()));
                 let role = if is_alias { ChangeRole::AliasCopy(of) } else { ChangeRole::ConflictCopy(of) };
@@ -270,24 +262,26 @@ impl PullInput<'_> {
     /// Plans the removal of the copies of accepted conflicts, and of the directories that hold only copies.
     fn cleanups(&self, pending: &[PendingChange], taken: &BTreeSet<RelPath>) -> Vec<(RelPath, PathChange)> {
         let mut cleanups = Vec::new();
-        for one in pending.iter().filter(|entry| taken.contains(&entry.path)) {
-            let Some((copy, state)) = one.copy().and_then(|copy| Some((copy, self.host.get(copy)?))) else { continue };
+        for conflict in pending.iter().filter(|entry| taken.contains(&entry.path)) {
+            let Some((copy, state)) = conflict.copy().and_then(|copy| Some((copy, self.host.get(copy)?))) else {
+                continue;
+            };
             // A copy that the user has edited is kept.
-            if !one.theirs.as_ref().is_some_and(|theirs| theirs.has_same_content(state)) {
+            if !conflict.theirs.as_ref().is_some_and(|theirs| theirs.has_same_content(state)) {
                 continue;
             }
-            let directories = listing::ancestors(copy).filter(|directory| conflict_copy::is_copy(directory.as_bytes()));
-            let entries = directories.map(|path| (path, PathState::Directory)).chain([(copy.clone(), state.clone())]);
+            let dirs = listing::ancestors(copy).filter(|dir| conflict_copy::is_copy(dir.as_bytes()));
+            let entries = dirs.map(|path| (path, PathState::Dir)).chain([(copy.clone(), state.clone())]);
             let remove =
                 |(path, state)| PathChange { role: ChangeRole::Cleanup, ..PathChange::new(path, Some(state), None) };
-            cleanups.extend(entries.map(|entry| (one.path.clone(), remove(entry))));
+            cleanups.extend(entries.map(|entry| (conflict.path.clone(), remove(entry))));
         }
         cleanups
     }
 }
 
 /// The hash of a file that is not empty.
-fn content_hash(state: &PathState) -> Option<crate::messages::Hash> {
+fn content_hash(state: &PathState) -> Option<Hash> {
     if let PathState::File { hash, size: 1.., .. } = state { Some(*hash) } else { None }
 }
 

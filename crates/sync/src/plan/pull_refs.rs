@@ -7,8 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use boxhome_fs::RelPath;
 
 use crate::baseline::RepoBase;
-use crate::git::objects::Ancestry;
-use crate::git::refs::{self, RefMove};
+use crate::git::{Ancestry, RefMove, refs};
 use crate::messages::{BoxRepo, HEADS, Head, Oid, REMOTES, RefName, RepoHistory, TAGS};
 
 /// Both sides of a repository, and what they last had in common.
@@ -99,10 +98,7 @@ pub struct RepoPullPlan {
 impl RefRejection {
     /// Whether this is a conflict, which is reported until it is resolved. Other rejections are warned of once.
     pub fn is_conflict(&self) -> bool {
-        matches!(
-            self,
-            Self::Diverged | Self::Busy | Self::Unfiltered(..) | Self::Attributes(_) | Self::TracksIgnored(_)
-        )
+        !matches!(self, Self::Tag | Self::Stash | Self::ConfusingName | Self::Detached | Self::NeedsCheckout)
     }
 }
 
@@ -134,11 +130,8 @@ impl<'a> Histories<'a> {
         let merged = self.base.and_then(|base| base.box_commit.as_ref());
         let detached =
             self.base.and_then(|base| if let Head::Detached(oid) = &base.host_head { Some(oid) } else { None });
-        pairs.extend(
-            [ours.zip(theirs), self.checked_out_tip().zip(theirs), merged.zip(theirs), detached.zip(ours)]
-                .into_iter()
-                .flatten(),
-        );
+        let heads = [ours.zip(theirs), self.checked_out_tip().zip(theirs), merged.zip(theirs), detached.zip(ours)];
+        pairs.extend(heads.into_iter().flatten());
         pairs
     }
 
@@ -201,8 +194,8 @@ impl RefPlanner<'_> {
         let is_checked_out = ours.head.branch() == Some(name);
         let rejection = match ours.refs.get(name) {
             _ if name.is_in(TAGS) => Some(RefRejection::Tag),
-            // The host has these commits already. If the box has dropped some that both had, the baseline keeps them, so
-            // that a push does not move the branch under the box's files.
+            // The host has these commits already. If the box has dropped shared ones, the baseline keeps them, so that
+            // a push does not move the branch under the box's files.
             Some(old) if facts.ancestry.contains(old, new) => {
                 if self.sides.theirs.history.head.branch() == Some(name) && self.has_rewound() {
                     self.keep_base_of(name);
@@ -244,7 +237,7 @@ impl RefPlanner<'_> {
         let old = self.facts.kept.get(&place);
         let is_new = old != Some(oid) && self.kept_moves.iter().all(|step| step.name != place);
         if is_new {
-            self.kept_moves.push(RefMove { name: place.clone(), old: old.cloned(), new: Some(oid.clone()) });
+            self.kept_moves.push(RefMove::new(&place, old, Some(oid)));
         }
         if is_new || rejection.is_conflict() || rejection == RefRejection::NeedsCheckout {
             self.kept.push((name.into(), place, rejection));
@@ -292,16 +285,13 @@ impl RefPlanner<'_> {
     /// Whether the box's commit lacks the one that it had when files were last merged.
     fn has_rewound(&self) -> bool {
         let merged = self.sides.base.and_then(|base| base.box_commit.as_ref());
-        let now = self.sides.theirs.history.commit();
-        merged.is_some_and(|merged| now.is_none_or(|now| !self.facts.ancestry.contains(now, merged)))
+        merged.is_some() && !self.facts.ancestry.reaches(self.sides.theirs.history.commit(), merged)
     }
 
     /// Returns the reason why the box's files cannot be merged into the host's tree, if there is one.
     fn mismatch(&self) -> Option<CheckoutMismatch> {
         let Histories { ours, theirs: BoxRepo { history: theirs, is_mid_merge, .. }, base } = self.sides;
-        let contains = |new: Option<&Oid>, old: Option<&Oid>| {
-            new.zip(old).is_some_and(|(new, old)| self.facts.ancestry.contains(new, old))
-        };
+        let ancestry = &self.facts.ancestry;
         if *is_mid_merge {
             return Some(CheckoutMismatch::BoxMidMerge);
         }
@@ -309,7 +299,7 @@ impl RefPlanner<'_> {
             return None;
         }
         let host_has_stayed = base.is_none_or(|base| match &base.host_head {
-            Head::Detached(old) => ours.head.branch().is_none() && contains(ours.commit(), Some(old)),
+            Head::Detached(old) => ours.head.branch().is_none() && ancestry.reaches(ours.commit(), Some(old)),
             branch => *branch == ours.head,
         });
         let box_has_stayed = base.is_some_and(|base| base.history.head.branch() == theirs.head.branch());
@@ -325,7 +315,7 @@ impl RefPlanner<'_> {
         }
         // Commits that the box has rewritten count again once the user has merged them.
         let merged = base.and_then(|base| base.box_commit.as_ref());
-        let is_merged = contains(ours.commit(), theirs.commit()) && !contains(merged, theirs.commit());
+        let is_merged = ancestry.reaches(ours.commit(), theirs.commit()) && !ancestry.reaches(merged, theirs.commit());
         (self.has_rewound() && !is_merged).then_some(CheckoutMismatch::BoxRewound)
     }
 
@@ -349,23 +339,8 @@ impl RefPlanner<'_> {
             && was.is_some_and(|was| was.box_commit.as_ref() != ours.commit());
         let has_reset = was.is_some_and(|was| theirs.resets != was.resets);
         let moved = self.after.refs.iter().filter(|&(name, oid)| ours.refs.get(name) != Some(oid));
-        let to_move = |(name, new): (&RefName, &Oid)| RefMove {
-            name: name.to_string(),
-            old: ours.refs.get(name).cloned(),
-            new: Some(new.clone()),
-        };
-        let moves = moved.map(to_move).chain(self.kept_moves).collect();
-        RepoPullPlan {
-            path: ours.path.clone(),
-            moves,
-            head,
-            commit,
-            files,
-            mismatch,
-            has_caught_up,
-            has_reset,
-            kept: self.kept,
-            base,
-        }
+        let moves = moved.map(|(name, new)| RefMove::new(name.as_str(), ours.refs.get(name), Some(new)));
+        let (path, moves, kept) = (ours.path.clone(), moves.chain(self.kept_moves).collect(), self.kept);
+        RepoPullPlan { path, moves, head, commit, files, mismatch, has_caught_up, has_reset, kept, base }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use boxhome_fs::RelPath;
 
+use super::RepoPushPlan;
 use super::merge::{self, ThreeWay};
-use super::push_refs::RepoPushPlan;
 use crate::Filter;
 use crate::baseline::{Baseline, BaselineUpdate, ConflictReason, PendingChange};
 use crate::listing::{self, SyncSide};
@@ -39,8 +39,8 @@ pub fn plan(input: &PushInput<'_>) -> PushPlan {
     let PushInput { host, remote, baseline, force, .. } = *input;
     let sides = ThreeWay { source: host, target: remote, base: &baseline.items, force };
     let (mut is_excluded, mut kept_back) = (input.filter.excluded(), Vec::new());
-    let mut merge = sides.compare(|path, is_directory| {
-        if is_excluded(path, is_directory) || input.unpopulated.iter().any(|repo| listing::is_below(path, repo)) {
+    let mut merge = sides.compare(|path, is_dir| {
+        if is_excluded(path, is_dir) || input.unpopulated.iter().any(|repo| listing::is_below(path, repo)) {
             return true;
         }
         let is_kept = input.kept_back.contains(path);
@@ -50,20 +50,15 @@ pub fn plan(input: &PushInput<'_>) -> PushPlan {
         is_kept
     });
     sides.check_obstacles(&mut merge, |_| force);
-    merge::add_directories(&mut merge.changes, remote);
+    merge::add_dirs(&mut merge.changes, remote);
 
-    let is_touched = |path: &RelPath| {
-        let changes = &merge.changes;
-        let has = |path: &RelPath| changes.binary_search_by(|change| change.path.cmp(path)).is_ok();
-        has(path)
-            || listing::ancestors(path)
-                .any(|above| has(&above) && !host.get(&above).is_some_and(PathState::is_directory))
-    };
+    let is_changed = |path: &RelPath| listing::contains(&merge.changes, path);
+    let is_replaced = |dir: RelPath| is_changed(&dir) && !host.get(&dir).is_some_and(PathState::is_dir);
+    let is_touched = |path: &RelPath| is_changed(path) || listing::ancestors(path).any(is_replaced);
     let pending: Vec<_> = baseline.pending.iter().filter(|entry| !entry.is_settled(host)).cloned().collect();
-    let is_at_risk = |entry: &&PendingChange| {
-        !force && entry.copy().is_some() && remote.get(&entry.path).is_some() && is_touched(&entry.path)
-    };
-    let mut unsettled: Vec<_> = pending.iter().filter(is_at_risk).cloned().collect();
+    let with_copy = pending.iter().filter(|entry| !force && entry.copy().is_some());
+    let at_risk = with_copy.filter(|entry| remote.get(&entry.path).is_some() && is_touched(&entry.path));
+    let mut unsettled: Vec<_> = at_risk.cloned().collect();
     unsettled.dedup_by(|a, b| a.path == b.path);
     let repos = input.repos.iter().map(|repo| repo.base.clone()).collect();
     let update = BaselineUpdate { agreed: merge.agreed, repos, pending, left_behind: Vec::new() };

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::baseline::RepoBase;
-use crate::git::objects::Ancestry;
-use crate::git::refs;
-use crate::messages::{BoxRepo, Oid, REMOTES, RefName, RepoHistory, RepoUpdate};
+use crate::git::{Ancestry, refs};
+use crate::messages::{BoxRepo, Oid, REMOTES, Refs, RepoHistory, RepoUpdate};
 
 #[derive(Clone, Copy)]
 pub struct PushRefsInput<'a> {
@@ -49,16 +48,15 @@ impl<'a> PushRefsInput<'a> {
         let Some(theirs) = self.their_history().filter(|_| !self.force) else { return Vec::new() };
         let was = |name| self.base.and_then(|base| base.history.refs.get(name));
         let both_moved = theirs.refs.iter().filter(|&(name, there)| was(name) != Some(there));
-        let refs = both_moved.filter_map(|(name, there)| {
-            self.ours.refs.get(name).filter(|&new| was(name) != Some(new)).zip(Some(there))
-        });
+        let new = |name| self.ours.refs.get(name).filter(|&new| was(name) != Some(new));
+        let refs = both_moved.filter_map(|(name, there)| new(name).zip(Some(there)));
         refs.chain(self.ours.commit().zip(theirs.commit())).collect()
     }
 }
 
 /// Whether two histories have the same `HEAD`, commit and index.
 pub fn is_checked_out_as(a: &RepoHistory, b: &RepoHistory) -> bool {
-    (&a.head, a.commit(), a.index) == (&b.head, b.commit(), b.index)
+    (a.checkout(), a.index) == (b.checkout(), b.index)
 }
 
 pub fn plan(input: PushRefsInput<'_>, ancestry: &Ancestry) -> RepoPushPlan {
@@ -69,25 +67,20 @@ pub fn plan(input: PushRefsInput<'_>, ancestry: &Ancestry) -> RepoPushPlan {
     let mut conflicts = plan_refs(input, ancestry, &mut update, &mut base.history.refs);
 
     let was = was.map(|was| &was.history);
-    let is_like_ours =
-        |other: &RepoHistory, index| (&other.head, other.commit(), index) == (&ours.head, ours.commit(), ours.index);
+    let is_like_ours = |other: &RepoHistory, index| (other.checkout(), index) == (ours.checkout(), ours.index);
     if input.force || !was.is_some_and(|was| is_checked_out_as(ours, was)) {
         // A box without git cannot report its index, but nothing there can have changed the index either.
         let index = theirs.and_then(|theirs| theirs.index.or(was?.index));
         if let Some(theirs) = theirs.filter(|_| !input.force && conflicts.is_empty()) {
             let is_either = |is_like: &dyn Fn(&RepoHistory) -> bool| is_like(ours) || was.is_some_and(is_like);
-            let is_behind =
-                theirs.commit().is_none_or(|old| ours.commit().is_some_and(|new| ancestry.contains(new, old)));
-            let branch_arrives = ours.head.branch().is_none_or(|name| {
-                theirs.refs.get(name) == ours.commit() || update.refs.iter().any(|(moved, _)| moved == name)
-            });
+            let is_behind = theirs.commit().is_none() || ancestry.reaches(ours.commit(), theirs.commit());
+            let is_moved = |name| update.refs.iter().any(|(moved, _)| moved == name);
+            let branch_arrives = |name| theirs.refs.get(name) == ours.commit() || is_moved(name);
+            let has_own_commits = !is_behind && !is_either(&|side| side.commit() == theirs.commit());
             let reasons = [
                 (input.theirs.is_some_and(|theirs| theirs.is_mid_merge), "a merge or rebase is under way"),
                 (!is_either(&|side| side.head == theirs.head), "another branch or commit is checked out"),
-                (
-                    !branch_arrives || !(is_behind || is_either(&|side| side.commit() == theirs.commit())),
-                    "there are new commits",
-                ),
+                (!ours.head.branch().is_none_or(branch_arrives) || has_own_commits, "there are new commits"),
                 (index.is_some() && !is_either(&|side| side.index == index), "other changes are staged"),
             ];
             conflicts.extend(reasons.iter().find(|(applies, _)| *applies).map(|(_, why)| (*why).into()));
@@ -111,16 +104,9 @@ pub fn plan(input: PushRefsInput<'_>, ancestry: &Ancestry) -> RepoPushPlan {
 }
 
 /// Adds the refs that move to `update`, and moves them in `base`. Returns the conflicts.
-fn plan_refs(
-    input: PushRefsInput<'_>,
-    ancestry: &Ancestry,
-    update: &mut RepoUpdate,
-    base: &mut BTreeMap<RefName, Oid>,
-) -> Vec<String> {
+fn plan_refs(input: PushRefsInput<'_>, ancestry: &Ancestry, update: &mut RepoUpdate, base: &mut Refs) -> Vec<String> {
     let (ours, force, none) = (input.ours, input.force, BTreeMap::new());
     let theirs = input.their_history().map_or(&none, |theirs| &theirs.refs);
-    let contains =
-        |one: Option<&Oid>, other: Option<&Oid>| one.zip(other).is_some_and(|(a, b)| ancestry.contains(a, b));
     let (mut conflicts, mut settled) = (Vec::new(), Vec::new());
     for name in ours.refs.keys().chain(base.keys()).collect::<BTreeSet<_>>() {
         let (new, old, there) = (ours.refs.get(name), base.get(name), theirs.get(name));
@@ -129,8 +115,8 @@ fn plan_refs(
             if (new == old && !force) || is_unwanted {
                 continue;
             }
-            if !(there == old || there.is_none() || force || contains(new, there)) {
-                let is_harmless = new.is_none() || name.is_in(REMOTES) || contains(there, new);
+            if !(there == old || there.is_none() || force || ancestry.reaches(new, there)) {
+                let is_harmless = new.is_none() || name.is_in(REMOTES) || ancestry.reaches(there, new);
                 conflicts.extend((!is_harmless).then(|| format!("`{}` has other commits", name.short())));
                 continue;
             }
@@ -145,14 +131,13 @@ fn plan_refs(
     let own: Vec<_> = theirs.keys().filter(|name| !ours.refs.contains_key(name) && !deleted.contains(name)).collect();
     update.refs.retain(|(name, new)| {
         let other = own.iter().find(|other| new.is_some() && refs::collide(other.as_str(), name.as_str()));
-        match other {
-            Some(_) if name.is_in(REMOTES) => settled.retain(|(settled, _)| settled != name),
-            Some(other) => {
-                conflicts.push(format!("`{}` leaves no room for `{}`; rename one", other.short(), name.short()))
-            }
-            None => {}
+        let Some(other) = other else { return true };
+        if name.is_in(REMOTES) {
+            settled.retain(|(settled, _)| settled != name);
+        } else {
+            conflicts.push(format!("`{}` leaves no room for `{}`; rename one", other.short(), name.short()));
         }
-        other.is_none()
+        false
     });
     for (name, new) in settled {
         match new {

@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use boxhome_fs::{RelPath, casefold};
 
-use super::pull::{Uncommitted, WorkInBox};
-use super::pull_refs::{self, FileSource, Histories, RepoFacts};
-use super::{push, push_refs, undo};
+use super::{FileSource, Histories, RepoFacts, Uncommitted, WorkInBox, pull_refs, push, push_refs, undo};
 use crate::baseline::{Baseline, Direction, PendingKind, PushIntent, RepoBase};
-use crate::git::objects::Ancestry;
+use crate::git::{Ancestry, refs};
 use crate::journal::BaselineRecord;
 use crate::listing::{self, SyncSide};
-use crate::messages::{ApplyResult, BoxRepo, Head, Oid, PathChange, PathState, RefName, RepoHistory, SyncItem};
+use crate::messages::{BoxRepo, Head, Oid, PathChange, PathState, RefName, RepoHistory, SyncItem};
 use crate::testing::*;
 use crate::{Filter, check};
 
@@ -69,11 +67,8 @@ fn pull_then_undo_is_the_identity() {
         let (reverse, conflicts) =
             check::undo(undo::plan(done, &SyncSide { items, unlisted, ..SyncSide::default() })).unwrap();
         apply(&mut host, reverse.changes());
-        BaselineRecord::new(String::new(), &baseline_of(&base), pull.update, done).revert(
-            &mut baseline,
-            done.iter(),
-            |_| &[],
-        );
+        let record = BaselineRecord::new(String::new(), &baseline_of(&base), pull.update, done);
+        record.revert(&mut baseline, &Vec::from_iter(done), &BTreeMap::new());
         baseline.pending.retain(|entry| !entry.is_settled(&side(&host)));
         assert_eq!((conflicts, host, baseline), (Vec::new(), before, baseline_of(&base)), "seed {seed}");
     }
@@ -114,8 +109,8 @@ fn accepting_all_settles_every_conflict_and_deletes_nothing_ignored() {
         );
         if !before.keys().any(is_ignored) {
             for entry in conflicts {
-                let found = listing::non_directory(host.get(&entry.path));
-                assert_eq!(found, listing::non_directory(entry.theirs.as_ref()), "seed {seed}: {entry:?}");
+                let found = listing::non_dir(host.get(&entry.path));
+                assert_eq!(found, listing::non_dir(entry.theirs.as_ref()), "seed {seed}: {entry:?}");
             }
             assert_eq!(baseline.pending, [], "seed {seed}");
         }
@@ -126,8 +121,7 @@ fn accepting_all_settles_every_conflict_and_deletes_nothing_ignored() {
 fn discarded_work_stays_until_it_is_pushed_again() {
     for seed in 0..SEEDS {
         let [committed, pushed, _] = RandomEditor::new(seed, NAMES).three_trees();
-        let differs =
-            |path: &&RelPath| listing::non_directory(committed.get(path)) != listing::non_directory(pushed.get(path));
+        let differs = |path: &&RelPath| listing::non_dir(committed.get(path)) != listing::non_dir(pushed.get(path));
         let discarded = |path: &RelPath| (path.clone(), Uncommitted { is_staged: false, in_box: WorkInBox::Discarded });
         let work = committed.keys().chain(pushed.keys()).filter(differs).map(discarded).collect();
         let (mut host, mut remote, mut baseline) = (pushed.clone(), committed.clone(), baseline_of(&pushed));
@@ -218,7 +212,7 @@ fn a_push_never_overwrites_the_boxs_side_of_an_unsettled_conflict() {
 }
 
 #[test]
-fn what_a_cut_push_wrote_is_not_taken_for_the_boxs_work() {
+fn what_an_interrupted_push_wrote_is_not_taken_for_the_boxs_work() {
     for seed in 0..SEEDS {
         let mut editor = RandomEditor::new(seed, &["a", "b", "c", "d", "e"]);
         let [base, host, _] = editor.three_trees();
@@ -233,12 +227,7 @@ fn what_a_cut_push_wrote_is_not_taken_for_the_boxs_work() {
         let (checked, plan) =
             check::push(plan_push(&base, &remote, &baseline, &BTreeSet::new(), false), false).unwrap();
         apply(&mut remote, checked.changes());
-        baseline.record(
-            Direction::Push,
-            &plan.update,
-            checked.changes(),
-            &vec![ApplyResult::Done; checked.changes().len()],
-        );
+        baseline.record(Direction::Push, &plan.update, &Vec::from_iter(checked.changes()));
         assert_eq!((remote, baseline), (base.clone(), baseline_of(&base)), "seed {seed}");
     }
 }
@@ -267,7 +256,7 @@ impl RandomCommits {
         let mut vary = |mut history: RepoHistory| {
             for _ in 0..random.usize(..3) {
                 let (name, oid) = (&names[random.usize(..names.len())], &oids[random.usize(..oids.len())]);
-                if history.refs.keys().all(|other| !crate::git::refs::collide(other.as_str(), name.as_str())) {
+                if history.refs.keys().all(|other| !refs::collide(other.as_str(), name.as_str())) {
                     history.refs.insert(name.clone(), oid.clone());
                     if random.u8(..3) == 0 && name.as_str().contains("heads") {
                         history.head = Head::Branch(name.clone());
@@ -362,8 +351,7 @@ fn a_push_is_refused_or_drops_no_commit_that_the_box_has_made() {
         }
         let moves_checkout = plan.update.refs.iter().any(|(name, _)| theirs.history.head.branch() == Some(name));
         assert!(!moves_checkout || plan.update.head.is_some(), "seed {seed}");
-        let collides =
-            |name: &RefName| after.keys().any(|other| crate::git::refs::collide(name.as_str(), other.as_str()));
+        let collides = |name: &RefName| after.keys().any(|other| refs::collide(name.as_str(), other.as_str()));
         assert!(!after.keys().any(collides), "seed {seed}");
     }
 }

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use boxhome_fs::RelPath;
 
 use super::merge::{self, Merge, ThreeWay};
-use crate::apply::repos::RepoChange;
-use crate::git::index::EntryChange;
-use crate::git::refs::RefMove;
+use crate::git::{EntryChange, RefMove, RepoChange};
 use crate::listing::SyncSide;
-use crate::messages::{ChangeRole, Head, Oid, PathChange, PathState, RepoHistory};
+use crate::messages::{Oid, PathChange, PathState, RepoHistory};
 
 #[derive(Debug, Default)]
 pub struct UndoPlan {
@@ -25,10 +23,7 @@ pub fn plan(done: &[PathChange], host: &SyncSide) -> UndoPlan {
     let mut conflicts = Vec::new();
     for change in done {
         let now = host.get(&change.path);
-        let reverse = PathChange {
-            role: ChangeRole::Local,
-            ..PathChange::new(change.path.clone(), now.cloned(), change.from.clone())
-        };
+        let reverse = PathChange::local(change.path.clone(), now.cloned(), change.from.clone());
         if now == change.from.as_ref() {
             continue;
         }
@@ -43,13 +38,12 @@ pub fn plan(done: &[PathChange], host: &SyncSide) -> UndoPlan {
     conflicts.extend(merge.conflicts.into_iter().map(|(conflict, _)| conflict.path));
     conflicts.sort();
     // A directory in which the user has put something is kept, and is not a conflict.
-    let stays_empty = |directory: &RelPath| !host.has_unlisted_below(directory);
-    merge.changes.retain(|change| change.from != Some(PathState::Directory) || stays_empty(&change.path));
-    merge::add_directories(&mut merge.changes, host);
+    let stays_empty = |dir: &RelPath| !host.has_unlisted_below(dir);
+    merge.changes.retain(|change| change.from != Some(PathState::Dir) || stays_empty(&change.path));
+    merge::add_dirs(&mut merge.changes, host);
     UndoPlan { changes: merge.changes, conflicts }
 }
 
-/// The current state of a repository that a pull changed.
 pub struct CurrentRepo<'a> {
     pub history: &'a RepoHistory,
     /// The current value of each ref that the pull moved.
@@ -62,29 +56,18 @@ pub struct CurrentRepo<'a> {
 /// Returns the reverse of what a pull did to a repository, and the refs that have to be left as they are.
 pub fn plan_repo(done: &RepoChange, now: &CurrentRepo<'_>) -> (RepoChange, Vec<String>) {
     let mut undo = RepoChange { path: done.path.clone(), ..RepoChange::default() };
-    let Some((before, after)) = &done.head else { return plan_refs(done, now, undo, &now.history.head) };
-    let is_unmoved = |name: &str| {
-        done.refs
-            .iter()
-            .filter(|step| step.name == name)
-            .all(|step| [&step.old, &step.new].contains(&&now.refs.get(name).cloned()))
-    };
+    let Some((before, after)) = &done.head else { return plan_refs(&done.refs, now, undo) };
+    let (own, others): (Vec<_>, Vec<_>) =
+        done.refs.iter().cloned().partition(|step| step.name == before.as_str() || step.name == after.as_str());
+    let is_unmoved = |step: &RefMove| [&step.old, &step.new].contains(&&now.refs.get(&step.name).cloned());
     // `HEAD`, its branch and the index go back together, or not at all.
     let head = &now.history.head;
-    let is_untouched = [before, after].contains(&head)
-        && is_unmoved(after.as_str())
-        && is_unmoved(before.as_str())
-        && !now.is_mid_merge;
+    let is_untouched = [before, after].contains(&head) && own.iter().all(is_unmoved) && !now.is_mid_merge;
     let is_free = head == before || !now.busy.iter().any(|name| name == before.as_str());
     if !is_untouched || !is_free {
-        let others = done.refs.iter().filter(|step| ![before.as_str(), after.as_str()].contains(&&step.name[..]));
-        let (undo, mut left) =
-            plan_refs(&RepoChange { refs: others.cloned().collect(), ..RepoChange::default() }, now, undo, head);
-        let own = done.refs.iter().filter(|step| [before.as_str(), after.as_str()].contains(&&step.name[..]));
-        let own: Vec<_> = own.map(|step| step.name.clone()).collect();
-        left.extend(
-            if own.is_empty() || before != after { vec!["HEAD".into()] } else { Vec::new() }.into_iter().chain(own),
-        );
+        let (undo, mut left) = plan_refs(&others, now, undo);
+        left.extend((own.is_empty() || before != after).then(|| "HEAD".into()));
+        left.extend(own.into_iter().map(|step| step.name));
         return (undo, left);
     }
     let reverse = |edit: &EntryChange| EntryChange {
@@ -96,14 +79,14 @@ pub fn plan_repo(done: &RepoChange, now: &CurrentRepo<'_>) -> (RepoChange, Vec<S
     };
     undo.index = done.index.iter().map(reverse).collect();
     undo.head = Some((head.clone(), before.clone()));
-    plan_refs(done, now, undo, head)
+    plan_refs(&done.refs, now, undo)
 }
 
-fn plan_refs(done: &RepoChange, now: &CurrentRepo<'_>, mut undo: RepoChange, head: &Head) -> (RepoChange, Vec<String>) {
+fn plan_refs(done: &[RefMove], now: &CurrentRepo<'_>, mut undo: RepoChange) -> (RepoChange, Vec<String>) {
     let mut left = Vec::new();
-    for RefMove { name, old, new } in &done.refs {
+    for RefMove { name, old, new } in done {
         let found = now.refs.get(name);
-        let is_in_use = now.busy.contains(name) || (undo.head.is_none() && head.as_str() == name);
+        let is_in_use = now.busy.contains(name) || (undo.head.is_none() && now.history.head.as_str() == name);
         if found == old.as_ref() {
             continue;
         }

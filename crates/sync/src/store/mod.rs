@@ -2,21 +2,22 @@
 //!
 //! Each file is a line with its kind and version, the value in postcard's encoding, and a hash of both.
 
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 
 use boxhome_copy::writer::is_disallowed;
-use boxhome_copy::{Endpoint, SourceKind, io_error};
+use boxhome_copy::{Endpoint, SourceKind};
 use boxhome_fs::staged::StagedFile;
-use boxhome_fs::{AbsPath, Error, Handle, text};
+use boxhome_fs::{AbsPath, Handle, text};
 use rustix::fs::OFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::listing;
 use crate::messages::Hash;
+use crate::{IoContext, Result, listing};
 
 const DAMAGED: &str = "it is damaged";
 
@@ -39,9 +40,9 @@ pub fn key(words: &[&[u8]]) -> String {
 }
 
 /// Returns the directory in which this side stores the state of one workspace.
-pub fn directory_for(site: &Endpoint<'_>, workspace: &AbsPath) -> Result<AbsPath, Error> {
-    let directory = site.state_dir()?.join("workspaces").join(key(&[workspace.as_os_str().as_bytes()]));
-    Ok(site.plan(&directory, SourceKind::Archive)?.physical)
+pub fn dir_for(endpoint: &Endpoint<'_>, workspace: &AbsPath) -> Result<AbsPath> {
+    let dir = endpoint.state_dir()?.join("workspaces").join(key(&[workspace.as_os_str().as_bytes()]));
+    Ok(endpoint.plan(&dir, SourceKind::Archive)?.physical)
 }
 
 /// Verifies and decodes the bytes of a stored file. The error says why they cannot be used.
@@ -71,7 +72,6 @@ pub fn encode<T: Stored>(value: &T, to: impl Write) -> io::Result<()> {
     to.write_all(&listing::finish_hash(&hasher))
 }
 
-/// A writer that hashes everything written through it.
 pub struct HashingWriter<W> {
     pub to: W,
     pub hasher: blake3::Hasher,
@@ -89,7 +89,6 @@ impl<W: Write> Write for HashingWriter<W> {
     }
 }
 
-/// Why a stored file cannot be used.
 pub enum StoreError {
     /// The content is invalid, so trying again will not help.
     Content(&'static str),
@@ -115,11 +114,11 @@ pub fn load<T: Stored>(path: &AbsPath) -> Result<Option<T>, StoreError> {
 }
 
 /// Replaces a stored file atomically. Where rename is refused, a crash can damage the file, which its hash detects.
-pub fn save<T: Stored>(path: &AbsPath, value: &T) -> Result<(), Error> {
+pub fn save<T: Stored>(path: &AbsPath, value: &T) -> Result<()> {
     let write = || {
-        let (directory, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-        let directory = open_directory(&directory)?;
-        let mut staged = StagedFile::create(&directory, 0o600)?;
+        let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+        let dir = open_dir(&dir)?;
+        let mut staged = StagedFile::create(&dir, 0o600)?;
         encode(value, &staged.file)?;
         if T::IS_DURABLE {
             staged.file.sync_data()?;
@@ -133,27 +132,41 @@ pub fn save<T: Stored>(path: &AbsPath, value: &T) -> Result<(), Error> {
             }
             published => published?,
         }
-        if T::IS_DURABLE { sync_directory(&directory) } else { Ok(()) }
+        if T::IS_DURABLE { sync_dir(&dir) } else { Ok(()) }
     };
-    write().map_err(|error| io_error("write", path, &error))
+    write().context("write", path)
 }
 
-pub fn make_directory(path: &AbsPath) -> io::Result<()> {
+/// The inode number, size and modification time of a file. They change whenever the file is written or replaced.
+pub type FileVersion = (u64, u64, i64, i64);
+
+pub fn file_version(path: &AbsPath) -> Option<FileVersion> {
+    fs::metadata(path).ok().map(|found| (found.ino(), found.size(), found.mtime(), found.mtime_nsec()))
+}
+
+/// Yields the names in a directory. One that is missing or cannot be read has none.
+pub fn names_in(dir: &AbsPath) -> impl Iterator<Item = OsString> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name())
+}
+
+pub fn make_dir(path: &AbsPath) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 /// Opens one of boxhome's own directories, creating it if it is missing.
-pub fn open_directory(path: &AbsPath) -> io::Result<Handle> {
-    make_directory(path)?;
+pub fn open_dir(path: &AbsPath) -> io::Result<Handle> {
+    make_dir(path)?;
     Handle::open_physical(&AbsPath::root().join(fs::canonicalize(path)?))
 }
 
 /// Syncs a directory's entries to disk. A filesystem that refuses this is not an error.
-pub fn sync_directory(directory: &Handle) -> io::Result<()> {
-    match directory.reopen(OFlags::RDONLY)?.sync_all() {
-        Err(error) if is_disallowed(&error) => Ok(()),
-        synced => synced,
-    }
+pub fn sync_dir(dir: &Handle) -> io::Result<()> {
+    ignore_refusal(dir.reopen(OFlags::RDONLY)?.sync_all())
+}
+
+/// Treats a filesystem's refusal of an optional operation as success.
+pub fn ignore_refusal(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if is_disallowed(&error) { Ok(()) } else { Err(error) })
 }
 
 #[cfg(test)]

@@ -2,11 +2,13 @@
 
 use boxhome_fs::RelPath;
 
+use super::Stored;
 use super::*;
 use crate::apply::rescue::SwapLog;
 use crate::baseline::{Baseline, HoldReason, PendingKind, PushIntent};
 use crate::journal::PullRecord;
 use crate::kept_back::KeptBack;
+use crate::listing;
 use crate::messages::PathState;
 use crate::testing::path;
 use crate::tree::HashCache;
@@ -38,7 +40,7 @@ fn the_first_baseline_and_listing_open() {
     for items in [&baseline.items, &cache.items] {
         assert_eq!(names(items.iter().map(|item| &item.path)), ["bin", "bin/run", "link"]);
         let states: Vec<_> = items.iter().map(|item| item.state.clone()).collect();
-        assert_eq!(states, [PathState::Directory, file("run\n", true), PathState::Symlink(b"bin/run".into())]);
+        assert_eq!(states, [PathState::Dir, file("run\n", true), PathState::Symlink(b"bin/run".into())]);
     }
     assert_eq!((baseline.identity.pairing.unwrap().generation, cache.pairing), (1, baseline.identity.pairing));
     assert_eq!((baseline.repos[0].host_head.branch().unwrap().short(), cache.signatures.len()), ("main", 3));

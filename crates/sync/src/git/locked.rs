@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
+use boxhome_fs::{AbsPath, ErrorCode, RelPath};
 use serde::{Deserialize, Serialize};
 
-use crate::git::export::INDEX;
-use crate::git::index::EntryChange;
-use crate::git::lock::GitLock;
-use crate::git::refs::{self, RefMove};
-use crate::git::{Index, Repo};
-use crate::listing;
+use super::pipes::join_nul;
+use super::{EntryChange, GitLock, INDEX, Index, RefMove, Repo, refs};
+use crate::Result;
+use crate::listing::AncestorSearch;
 use crate::messages::Head;
 
 /// Everything that a run changes in one repository.
@@ -36,7 +34,8 @@ impl RepoChange {
 
 /// A repository whose index is locked against other git processes until this is dropped.
 pub struct LockedRepo<'r, 'a> {
-    listed: &'r Repo<'a>,
+    /// The repository as the scan read it, before the lock was taken.
+    pub listed: &'r Repo<'a>,
     /// The repository read again, if git has changed it since it was listed.
     changed: Option<Repo<'a>>,
     lock: Option<GitLock>,
@@ -44,7 +43,7 @@ pub struct LockedRepo<'r, 'a> {
 }
 
 impl<'r, 'a> LockedRepo<'r, 'a> {
-    pub fn take(listed: &'r Repo<'a>) -> Result<Self, Error> {
+    pub fn take(listed: &'r Repo<'a>) -> Result<Self> {
         let lock = GitLock::take(&listed.git_dir.join("index"))?;
         Ok(Self { listed, changed: listed.reread_if_changed()?, lock, new_index: None })
     }
@@ -54,52 +53,44 @@ impl<'r, 'a> LockedRepo<'r, 'a> {
         Self { listed, changed: None, lock: None, new_index: None }
     }
 
-    pub fn listed(&self) -> &'r Repo<'a> {
-        self.listed
-    }
-
     pub fn current(&self) -> &Repo<'a> {
         self.changed.as_ref().unwrap_or(self.listed)
     }
 
     /// Whether another branch or commit has been checked out since the repository was listed.
     pub fn has_moved(&self) -> bool {
-        let (then, now) = (&self.listed.history, &self.current().history);
-        (&then.head, then.commit()) != (&now.head, now.commit())
+        self.listed.history.checkout() != self.current().history.checkout()
     }
 
     /// Does everything that can fail before the first change: verifies the refs, and writes the new index to a file.
-    pub fn prepare(&mut self, change: &RepoChange) -> Result<(), Error> {
+    pub fn prepare(&mut self, change: &RepoChange) -> Result<()> {
         refs::verify_moves(self.current(), &change.refs)?;
         if !change.index.is_empty() {
             self.index_lock()?;
             let file = self.new_index.insert(self.listed.git_dir.join(INDEX)).clone();
-            self.current().write_edited_index(&file, &change.index)?;
+            write_edited_index(self.current(), &file, &change.index)?;
         }
         Ok(())
     }
 
     /// Notes that a whole new index has been put in the git directory, under the name [`INDEX`].
-    pub fn expect_index(&mut self) -> Result<(), Error> {
+    pub fn expect_index(&mut self) -> Result<()> {
         self.new_index = Some(self.listed.git_dir.join(INDEX));
         self.index_lock().map(drop)
     }
 
     /// Puts the new index, if there is one, in place.
-    pub fn commit_index(&self) -> Result<(), Error> {
+    pub fn commit_index(&self) -> Result<()> {
         self.new_index.as_ref().map_or(Ok(()), |file| self.index_lock()?.replace_with(file))
     }
 
-    fn index_lock(&self) -> Result<&GitLock, Error> {
-        self.lock.as_ref().ok_or_else(|| {
-            let own = &self.listed.git_dir;
-            ErrorCode::Io
-                .error(format!("cannot write in {own}; `boxhome doctor` on that path tells what is in the way"))
-        })
+    fn index_lock(&self) -> Result<&GitLock> {
+        let (dir, advice) = (&self.listed.git_dir, "`boxhome doctor` on that path tells what is in the way");
+        self.lock.as_ref().ok_or_else(|| ErrorCode::Io.error(format!("cannot write in {dir}; {advice}")))
     }
 
     /// Applies the change, index first: a rerun can detect entries that have moved, but not a ref that has.
-    pub fn commit(&self, change: &RepoChange, message: &str) -> Result<(), Error> {
+    pub fn commit(&self, change: &RepoChange, message: &str) -> Result<()> {
         self.commit_index()?;
         refs::update(self.current(), &change.refs, message)?;
         change.switch().map_or(Ok(()), |head| refs::set_head(self.current(), head, message))
@@ -113,18 +104,33 @@ impl Drop for LockedRepo<'_, '_> {
     }
 }
 
+/// Writes to `file` what the index would be with these changes. No file of the worktree is read or written.
+fn write_edited_index(repo: &Repo<'_>, file: &AbsPath, changes: &[EntryChange]) -> Result<()> {
+    repo.copy_index(file)?;
+    let line = |change: &EntryChange| {
+        let (mode, entry) = change.new.as_ref().map_or((0, change.old.as_ref()), |new| (new.mode, Some(new)));
+        Some([format!("{mode:o} {}\t", entry?.oid).as_bytes(), change.path.as_bytes()].concat())
+    };
+    let update = |arguments: &[&str], input: Vec<u8>| {
+        let git = repo.git_with_settings(&["index.sparse=false"], arguments)?;
+        git.env("GIT_INDEX_FILE", file.as_os_str()).output(&input).map(drop)
+    };
+    update(&["update-index", "-z", "--index-info"], join_nul(changes.iter().filter_map(line)))?;
+    let skipped = changes.iter().filter(|change| change.is_skipped && change.new.is_some());
+    let paths = join_nul(skipped.map(|change| change.path.as_bytes()));
+    if paths.is_empty() { Ok(()) } else { update(&["update-index", "--skip-worktree", "-z", "--stdin"], paths) }
+}
+
 /// Returns those of `changes` that lose nothing that is staged: each old entry must be the expected one, and no other
 /// entry may block the new one as a file or a directory.
-pub fn applicable(index: &Index, mut changes: Vec<EntryChange>) -> Vec<EntryChange> {
+pub fn applicable_edits(index: &Index, mut changes: Vec<EntryChange>) -> Vec<EntryChange> {
     changes.retain(|change| index.matches(&change.path, change.old.as_ref()));
-    let removed: BTreeSet<_> =
-        changes.iter().filter(|edit| edit.new.is_none()).map(|edit| edit.path.as_bytes().to_vec()).collect();
-    let mut search = listing::AncestorSearch::default();
-    changes.retain(|change| {
-        let stays = |path: &[u8]| index.has(path) && !removed.contains(path);
-        change.new.is_none()
-            || !(search.find(&change.path, |above| stays(above.as_bytes()).then_some(())).is_some()
-                || index.paths_below(&change.path).any(stays))
-    });
+    let deletions = changes.iter().filter(|edit| edit.new.is_none());
+    let removed: BTreeSet<_> = deletions.map(|edit| edit.path.as_bytes().to_vec()).collect();
+    let stays = |path: &[u8]| index.has(path) && !removed.contains(path);
+    let mut search = AncestorSearch::default();
+    let mut is_blocked =
+        |path: &RelPath| search.any(path, |dir| stays(dir.as_bytes())) || index.paths_below(path).any(stays);
+    changes.retain(|change| change.new.is_none() || !is_blocked(&change.path));
     changes
 }

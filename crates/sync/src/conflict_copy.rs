@@ -1,4 +1,4 @@
-//! The names under which the box's side of a conflict is written.
+//! Names the conflict copies, which hold the box's side of a conflict next to the host's file.
 
 use boxhome_fs::RelPath;
 
@@ -15,13 +15,13 @@ pub fn is_copy(name: &[u8]) -> bool {
 pub fn names<'n>(path: &'n RelPath, label: &'n str) -> impl Iterator<Item = RelPath> + 'n {
     (1..=MAX_COPIES).filter_map(move |number| {
         let suffix = if number == 1 { format!("{MARKER}{label}") } else { format!("{MARKER}{label}-{number}") };
-        let (directory, name) = path.split();
+        let (dir, name) = path.split();
         let name = name.as_encoded_bytes();
         let mut length = name.len().min(MAX_NAME_BYTES - suffix.len());
         // A long name is not cut in the middle of a character.
         while length > 0 && name.get(length).is_some_and(|byte| byte & 0xc0 == 0x80) {
             length -= 1;
         }
-        directory.child(&[&name[..length], suffix.as_bytes()].concat()).ok()
+        dir.child(&[&name[..length], suffix.as_bytes()].concat()).ok()
     })
 }

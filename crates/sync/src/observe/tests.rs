@@ -1,0 +1,45 @@
+//! Tests of how settings files are found, and of the programs that they name.
+
+use boxhome_fs::AbsPath;
+
+use super::settings::project_dirs;
+use super::{named_programs, scripts_of_interpreters};
+use crate::testing::*;
+
+#[test]
+fn every_settings_file_marks_its_directory_as_a_project() {
+    let top = AbsPath::new("/w").unwrap();
+    for name in named_programs::FILES {
+        let listing = items(&[&format!("app/{name}=1"), "lib/main.rs=1"]);
+        assert_eq!(project_dirs(&top, &listing), [top.clone(), top.join("app")].into(), "{name}");
+    }
+}
+
+#[test]
+fn the_script_of_an_interpreter_is_found_whatever_its_name() {
+    for (line, scripts) in [
+        ("bash -x tools/hook", &["tools/hook"][..]),
+        ("/usr/bin/python3.12 serve && . env", &["serve", "env"]),
+        ("python -m http.server", &[]),
+        ("cat notes", &[]),
+    ] {
+        let found: Vec<_> = scripts_of_interpreters(line.as_bytes()).map(String::from_utf8_lossy).collect();
+        assert_eq!(found, scripts, "{line}");
+    }
+}
+
+#[test]
+fn settings_name_only_the_programs_that_start_automatically() {
+    let dir = tempfile::tempdir().unwrap();
+    let dir = AbsPath::new(dir.path()).unwrap();
+    let tasks = r#"{"tasks": [{"command": "a.sh", "runOptions": {"runOn": "folderOpen"}}, {"command": "b.sh"}]}"#;
+    for (name, text, named, unnamed) in [
+        (".claude/settings.json", r#"{"hooks": ["$DIR/a.sh"], "permissions": ["Bash(b.sh)"]}"#, "a.sh", "b.sh"),
+        (".vscode/tasks.json", tasks, "a.sh", "b.sh"),
+        ("mise.toml", "env._.source = 'vars'\ntasks.t = 'b.sh'", "vars", "b.sh"),
+        (".envrc", "use flake\n# source b.sh", "flake.nix", "b.sh"),
+    ] {
+        let programs = named_programs::named_by(name, text.as_bytes(), &dir);
+        assert!(programs.contains(&dir.join(named)) && !programs.contains(&dir.join(unnamed)), "{name}: {programs:?}");
+    }
+}
