@@ -130,3 +130,19 @@ fn a_clone_that_the_box_made_itself_is_no_unpulled_work_until_it_is_edited() {
         alike(&format!("{STATUS}; ls"));
     });
 }
+
+#[test]
+fn a_mode_is_no_uncommitted_work_however_core_filemode_is_switched_off() {
+    with_twin(&[], || {
+        for off in ["false", "no", "off", "0"] {
+            sh(&format!("rm -rf app {WS}"));
+            repository();
+            here(&format!("git config core.filemode {off}; chmod +x a"));
+            push("", 0);
+            assert_eq!(there("git config core.filemode"), "false", "{off}");
+            there("git rm -q a; git commit -qm box");
+            assert_eq!(pull("", 0).all(), [""; 0], "{off}");
+            assert_eq!(here("ls a 2> /dev/null || echo gone"), "gone", "{off}");
+        }
+    });
+}

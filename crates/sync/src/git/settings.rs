@@ -33,7 +33,7 @@ impl Repo<'_> {
 
     /// Whether git compares the executable bit, which it does unless `core.filemode` is off.
     pub fn tracks_modes(&self) -> bool {
-        self.setting("core.filemode") != Some(b"false")
+        self.setting("core.filemode").is_none_or(is_true)
     }
 
     /// Returns the effective value of a key, which is the last one.
