@@ -62,3 +62,7 @@ pub use self::report::{
 #[cfg(any(test, fuzzing))]
 #[path = "../tests/parsers/mod.rs"]
 pub mod parsers;
+
+#[cfg(doctest)]
+#[doc = include_str!("../tests/own_rights.md")]
+mod own_rights {}

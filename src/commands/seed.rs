@@ -78,7 +78,7 @@ fn on_host(console: &Console, request: &SeedRequest) -> Report {
     let location = BoxName::parse(&request.to).map(|name| (name, PathBuf::new()));
     let host = HostRun { options: &request.options, is_from_box: false, workspace: None, console };
     host.run(location, |endpoint, _, connect, log| {
-        log.repaired = Some(boxhome_agents::seed::seed(endpoint, &options, connect, &mut log.changes.receipt)?);
+        log.repaired = Some(boxhome_agents::seed::seed(endpoint, &options, connect, &mut log.changes.result)?);
         Ok(())
     })
 }

@@ -96,7 +96,7 @@ fn on_host(console: &Console, request: &TeleportRequest) -> Report {
     };
     let host = HostRun { options: &request.options, is_from_box: request.from_box, workspace: None, console };
     host.run(box_operand(&request.place), |endpoint, target, connect, log| {
-        let done = conversations::teleport(endpoint, &options, target.operand, connect, &mut log.changes.receipt)?;
+        let done = conversations::teleport(endpoint, &options, target.operand, connect, &mut log.changes.result)?;
         (log.id, log.resume) = (Some(done.id), done.resume);
         Ok(())
     })

@@ -78,7 +78,7 @@ pub struct Remedy {
     pub command: Option<Vec<OsString>>,
     /// Whether the remedy takes root.
     pub needs_root: bool,
-    /// From [`audit`](crate::audit): lines that cure it, to add at the end of the Containerfile.
+    /// From [`audit`](crate::audit): lines that fix it, to add at the end of the Containerfile.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub containerfile: Vec<String>,
 }

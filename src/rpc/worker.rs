@@ -60,7 +60,7 @@ impl Session<'_> {
             return live_check::check_with_probes(&request);
         }
         // A signal that would end this process goes to the worker first, so that it can remove its scratch files.
-        let signals = DeferredSignals::new();
+        let signals = DeferredSignals::begin();
         let mut worker = Worker::start(self, &contract.user, Box::new(signals.pending_check()))?;
         let diagnosis = worker.ask(&WorkerRequest::Check(request))?;
         worker.has_exited = worker.channel.drain().is_ok();

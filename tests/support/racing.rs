@@ -49,6 +49,7 @@ fn swap([one, other]: &[String; 2]) -> bool {
 }
 
 /// Returns how many swaps it made. To the kernel, a thread with the agent's ids is the agent.
+#[expect(clippy::disallowed_methods, reason = "the test itself plays the agent")]
 fn swap_as_agent(pairs: &[[String; 2]], is_over: &AtomicBool) -> usize {
     let (uid, gid) = (Uid::from_raw(AGENT), Gid::from_raw(AGENT));
     set_thread_groups(&[]).and(set_thread_res_gid(gid, gid, gid)).and(set_thread_res_uid(uid, uid, uid)).unwrap();

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::frame::{self, GREETING};
-use crate::half_duplex::{self, Carrier, FetchStatus, RelayCarrier};
+use crate::half_duplex::{Carrier, FetchStatus, RELAY_CHUNK_BYTES, RELAY_GREETING, RelayMessage};
 
 /// The size limit for a frame that holds a report. The frames of a copy stream have a much lower limit.
 pub const MAX_FRAME_BYTES: usize = 16 << 20;
@@ -83,7 +83,7 @@ impl Channel {
     pub fn expect_greeting(&mut self) -> io::Result<()> {
         let mut greeting = [0; GREETING.len()];
         self.read_exact(&mut greeting)?;
-        if greeting != half_duplex::RELAY_GREETING {
+        if greeting != RELAY_GREETING {
             return frame::expect_greeting(&greeting[..]);
         }
         let pipes = std::mem::take(self);
@@ -296,5 +296,32 @@ impl Write for Channel {
         let result = send_all();
         self.write_buffer.clear();
         result.inspect_err(|_| self.output = None)
+    }
+}
+
+/// A helper's transport, over the pipes to its relay.
+struct RelayCarrier(Channel);
+
+impl Carrier for RelayCarrier {
+    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        bytes.chunks(RELAY_CHUNK_BYTES).try_for_each(|chunk| self.0.queue_frame(&RelayMessage::Bytes, chunk))?;
+        self.0.flush()
+    }
+
+    fn close_output(&mut self) {
+        // Nothing is queued, so the flush cannot fail.
+        let _ = self.0.close_output();
+    }
+
+    fn fetch(&mut self, buffer: &mut Vec<u8>) -> io::Result<FetchStatus> {
+        let sent = self.0.send_now(&RelayMessage::Waiting);
+        match sent.and_then(|()| self.0.receive_frame(RELAY_CHUNK_BYTES)) {
+            Ok(((), chunk)) => buffer.extend(chunk),
+            Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe) => {
+                return Ok(FetchStatus::Ended(String::new()));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(FetchStatus::More)
     }
 }

@@ -7,7 +7,6 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::channel::Channel;
 use crate::frame::VERSION;
 
 /// The greeting that a relay sends to its helper, in place of the host's greeting.
@@ -39,31 +38,4 @@ pub enum RelayMessage {
     Bytes,
     /// The helper has read all its input and waits for more. The relay replies with a frame that has only a payload.
     Waiting,
-}
-
-/// A helper's transport, over the pipes to its relay.
-pub(super) struct RelayCarrier(pub Channel);
-
-impl Carrier for RelayCarrier {
-    fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        bytes.chunks(RELAY_CHUNK_BYTES).try_for_each(|chunk| self.0.queue_frame(&RelayMessage::Bytes, chunk))?;
-        io::Write::flush(&mut self.0)
-    }
-
-    fn close_output(&mut self) {
-        // Nothing is queued, so the flush cannot fail.
-        let _ = self.0.close_output();
-    }
-
-    fn fetch(&mut self, buffer: &mut Vec<u8>) -> io::Result<FetchStatus> {
-        let sent = self.0.send_now(&RelayMessage::Waiting);
-        match sent.and_then(|()| self.0.receive_frame(RELAY_CHUNK_BYTES)) {
-            Ok(((), chunk)) => buffer.extend(chunk),
-            Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe) => {
-                return Ok(FetchStatus::Ended(String::new()));
-            }
-            Err(error) => return Err(error),
-        }
-        Ok(FetchStatus::More)
-    }
 }

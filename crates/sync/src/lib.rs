@@ -41,6 +41,7 @@ mod undo;
 
 pub(crate) use self::error::{IoContext, Result};
 pub(crate) use self::filter::Filter;
+pub use self::git::Git;
 pub use self::log::{Log, RecordedPull, RefChange};
 pub use self::options::{PullMessage, PullOptions, PushMessage, PushOptions};
 pub use self::pull::pull;

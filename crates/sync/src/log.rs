@@ -7,18 +7,18 @@ use serde::Serialize;
 /// The results of a run so far. The caller owns the log, so it can report them even if the run fails.
 #[derive(Default)]
 pub struct Log {
-    pub receipt: CopyResult,
+    pub result: CopyResult,
     pub refs: Option<Vec<RefChange>>,
     pub pulls: Option<Vec<RecordedPull>>,
 }
 
 impl Log {
     pub(crate) fn push(&mut self, fault: Fault) {
-        self.receipt.faults.push(fault);
+        self.result.faults.push(fault);
     }
 
     pub(crate) fn extend(&mut self, faults: impl IntoIterator<Item = Fault>) {
-        self.receipt.faults.extend(faults);
+        self.result.faults.extend(faults);
     }
 
     /// Records that the ref `name` of the repository at `repo` was set to `target`, or deleted.

@@ -141,7 +141,7 @@ pub fn push(
     let faults = sender.problems.faults();
     let sent = CopyResult::finish_stream(&mut sink, flow, faults);
     let is_whole = sent.is_success();
-    log.receipt.add(sent);
+    log.result.add(sent);
     if !is_whole {
         return Ok(());
     }
@@ -154,7 +154,7 @@ pub fn push(
     report::count_changes(&there, &changes, &outcomes, PULL_FIRST, log);
     let CopyResult { faults, error, .. } = result.sanitized();
     let is_recorded = error.is_none();
-    log.receipt.add(CopyResult { faults, error, ..CopyResult::default() });
+    log.result.add(CopyResult { faults, error, ..CopyResult::default() });
     if has_updated {
         count_refs(log, &remote);
     } else {

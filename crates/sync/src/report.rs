@@ -71,14 +71,14 @@ pub fn no_baseline(pair: &SyncPair, dir: &AbsPath, name: &str, advice: &str) -> 
 /// Counts the files of `source` as unchanged, except for `touched` of them.
 pub fn count_unchanged(source: &[SyncItem], touched: usize, log: &mut Log) {
     let files = source.iter().filter(|item| item.state.is_content()).count();
-    log.receipt.unchanged += files.saturating_sub(touched) as u64;
+    log.result.unchanged += files.saturating_sub(touched) as u64;
 }
 
 /// Counts the changes that were applied in `dir`, and reports those that were stale.
 pub fn count_changes(dir: &AbsPath, changes: &[PathChange], outcomes: &[ApplyResult], advice: &str, log: &mut Log) {
     for change in baseline::applied(changes, outcomes).into_iter().filter(|change| change.touches_content()) {
         let size = change.to.as_ref().filter(|to| to.is_content()).map(PathState::size);
-        log.receipt.count(|| dir.join(&change.path), size);
+        log.result.count(|| dir.join(&change.path), size);
     }
     let stale = changes.iter().zip(outcomes).filter(|(_, outcome)| **outcome == ApplyResult::Stale);
     let named = stale.filter(|(change, _)| change.touches_content() && change.role != ChangeRole::Cleanup);

@@ -167,7 +167,7 @@ pub fn push(
     let mut faults = problems.faults();
     let mut commit = || {
         let _lock = WorkspaceLock::on_dir(path, None)?;
-        let _signals = DeferredSignals::new();
+        let _signals = DeferredSignals::begin();
         if listing.version() != version {
             outcomes.fill(ApplyResult::Skipped);
             let why = format!("another push or pull reached {path} first, so this one changed nothing; run it again");

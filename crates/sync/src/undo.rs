@@ -105,7 +105,7 @@ impl UndoRun<'_, '_> {
         let Self { host, record, dir } = *self;
         let endpoint = host.git.endpoint;
         let _lock = WorkspaceLock::on_dir(&host.path, None)?;
-        let _signals = DeferredSignals::new();
+        let _signals = DeferredSignals::begin();
         if !endpoint.dry_run {
             log.extend(rescue::clear_stale(&host.path));
         }

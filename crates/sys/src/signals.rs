@@ -16,8 +16,7 @@ pub struct DeferredSignals {
 }
 
 impl DeferredSignals {
-    #[expect(clippy::new_without_default, reason = "it changes the signal mask")]
-    pub fn new() -> Self {
+    pub fn begin() -> Self {
         Self { previous_mask: change_mask(libc::SIG_BLOCK, &signal_set(&TERMINATION_SIGNALS)), not_send: PhantomData }
     }
 

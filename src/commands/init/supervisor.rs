@@ -57,7 +57,7 @@ impl SupervisedCommand {
     /// Executes boxhome again before supervising, which discards the repair's memory and whatever root has read.
     pub fn supervise_after_exec(self) -> u8 {
         // Process 1 would lose a signal that arrived while it had no handler.
-        let _held = DeferredSignals::new();
+        let _held = DeferredSignals::begin();
         let switches = [(self.restores, RESTORES), (self.is_quiet, QUIET)].into_iter().filter(|(is_on, _)| *is_on);
         let mut again = ProcessRole::Supervisor.command(THIS_PROGRAM.as_ref());
         again.args(switches.map(|(_, switch)| switch)).arg("--").args(&self.command);

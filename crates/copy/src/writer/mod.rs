@@ -27,7 +27,7 @@ use self::dirs::PathObstacle;
 use self::file::WriteError;
 pub use self::file::{is_disallowed, set_mtime};
 use self::seen::NameMark;
-pub(crate) use self::state::TreeWriter;
+pub use self::state::TreeWriter;
 use crate::{CHUNK_BYTES, Chunk, Content, ContentEnd, CopyResult, Entry, EntryKind, Problem, Sink, StreamError, Want};
 
 impl TreeWriter {

@@ -69,10 +69,10 @@ impl<V: View> HomeResolver<'_, V> {
     pub fn missing_account(&self, home: Option<&AbsPath>) -> Option<Fault> {
         let (uid, passwd) = (self.user.ids.uid, AbsPath::root().join("etc/passwd"));
         let unlisted = format!("uid {uid} is not in /etc/passwd");
-        let homeless = format!("{} has no home in /etc/passwd", self.user);
+        let no_home = format!("{} has no home in /etc/passwd", self.user);
         let (what, why) = match (&self.user.name, home) {
             (Some(_), Some(_)) => return None,
-            (Some(_), None) => (homeless, "tools have nowhere to keep their state"),
+            (Some(_), None) => (no_home, "tools have nowhere to keep their state"),
             (None, Some(_)) => (unlisted, "ssh, git and Node.js fail when they look it up"),
             (None, None) => (unlisted, "it has no name, and no home for tools to keep their state in"),
         };

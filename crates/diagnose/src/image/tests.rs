@@ -54,7 +54,7 @@ pub fn stacked(layers: &[&[Vec<u8>]]) -> Result<Image, Error> {
 
 fn inode(image: &Image, path: &str) -> Option<Inode> {
     let resolved = Resolved::resolve(&ImageView::new(image), &AbsPath::root().join(path)).unwrap();
-    resolved.is_found().then(|| resolved.last().inode.clone())
+    resolved.is_found().then(|| resolved.last().inode)
 }
 
 #[track_caller]

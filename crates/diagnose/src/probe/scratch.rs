@@ -27,7 +27,7 @@ impl<'a> ProbeScratch<'a> {
     pub fn probe(dir: &'a Handle, probe: impl FnOnce(&mut Self) -> Option<()>) -> Vec<ProbeFailure> {
         let prefix = format!(".boxhome-probe-{:016x}", RandomState::new().hash_one(()));
         let mut scratch =
-            Self { dir, prefix, names: Vec::new(), failures: Vec::new(), _signals: DeferredSignals::new() };
+            Self { dir, prefix, names: Vec::new(), failures: Vec::new(), _signals: DeferredSignals::begin() };
         probe(&mut scratch);
         scratch.remove_all();
         std::mem::take(&mut scratch.failures)

@@ -29,7 +29,7 @@ impl PullRun<'_, '_> {
         let endpoint = host.git.endpoint;
         let changes = checked.changes();
         let _lock = WorkspaceLock::on_dir(&host.path, host.deadline)?;
-        let _signals = DeferredSignals::new();
+        let _signals = DeferredSignals::begin();
 
         let mut locked = Vec::new();
         for repo in repos.iter() {

@@ -134,7 +134,7 @@ fn match_repos<'r, 'a>(ours: &'r [Repo<'a>], theirs: &'r [BoxRepo], log: &mut Lo
         let is_ours = path.is_empty() || pairs.iter().any(|(above, _)| is_submodule(above));
         match ours.iter().find(|repo| is_ours && repo.history.path == *path) {
             Some(repo) => pairs.push((repo, theirs)),
-            None if log.receipt.faults.len() < report::MAX_NAMED => {
+            None if log.result.faults.len() < report::MAX_NAMED => {
                 let why = "it is a repository of its own, and no submodule that is checked out here";
                 log.push(report::left_in_box("the work", &top.top.join(path), why, WITHOUT_BRANCH));
             }

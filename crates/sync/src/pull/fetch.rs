@@ -41,7 +41,7 @@ impl Fetch<'_, '_> {
         // Closing the channel lets the box exit while the host continues.
         let _ = channel.close_output();
         let is_whole = sink.is_whole && result.error.is_none();
-        log.receipt.add(result);
+        log.result.add(result);
         if !is_whole {
             return Ok(None);
         }

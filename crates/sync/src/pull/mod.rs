@@ -49,7 +49,7 @@ pub fn pull(
     let pair = match &remote {
         Ok(remote) => {
             // This creates the directory if it is missing.
-            let Ok(_) = endpoint.open(&destination).map_err(|refusal| log.receipt.add(refusal)) else { return Ok(()) };
+            let Ok(_) = endpoint.open(&destination).map_err(|refusal| log.result.add(refusal)) else { return Ok(()) };
             SyncPair::load(&host.state, &workspace, target, remote)?
         }
         Err(error) => SyncPair::find(&host, target).ok_or_else(|| error.clone())?,
