@@ -37,16 +37,16 @@ pub struct Finding {
     pub(crate) diagram: Vec<DiagramLine>,
 }
 
-impl From<&Fault> for Finding {
-    /// The remedy has the advice's text, and no command.
-    fn from(fault: &Fault) -> Self {
+impl Finding {
+    /// The remedy gets the advice's text, and no command.
+    pub(crate) fn new(fault: &Fault) -> Self {
         Self {
             code: fault.code,
             severity: fault.severity,
             path: fault.path.to_path_buf(),
             physical_path: fault.physical_path.to_path_buf(),
             blocker: fault.blocker.to_path_buf(),
-            remedy: Remedy::from(&fault.advice),
+            remedy: Remedy::new(&fault.advice),
             step: None,
             refused: None,
             what: fault.what.clone(),
@@ -54,9 +54,7 @@ impl From<&Fault> for Finding {
             diagram: fault.diagram.clone(),
         }
     }
-}
 
-impl Finding {
     /// What fails and why, with names escaped. The wording may change between releases.
     pub fn message(&self) -> String {
         let step = self.step.as_ref().map(|step| format!(" (from {step})")).unwrap_or_default();
@@ -83,8 +81,8 @@ pub struct Remedy {
     pub containerfile: Vec<String>,
 }
 
-impl From<&Advice> for Remedy {
-    fn from(advice: &Advice) -> Self {
+impl Remedy {
+    pub(crate) fn new(advice: &Advice) -> Self {
         Self { text: advice.text.clone(), command: None, needs_root: advice.needs_root, containerfile: Vec::new() }
     }
 }

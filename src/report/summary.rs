@@ -198,8 +198,8 @@ pub struct WhySummary {
     pub ignored: u64,
 }
 
-impl From<(CopyAction, AbsPath)> for CopyChange {
-    fn from((action, path): (CopyAction, AbsPath)) -> Self {
+impl CopyChange {
+    pub(crate) fn new((action, path): (CopyAction, AbsPath)) -> Self {
         Self { path: path.to_path_buf(), deleted: action == CopyAction::Delete }
     }
 }

@@ -10,7 +10,7 @@ fn finding(severity: Severity, path: &str) -> Finding {
         "why".into(),
         Advice::for_root("chown it"),
     );
-    Finding::from(&fault.with_severity(severity))
+    Finding::new(&fault.with_severity(severity))
 }
 
 fn decided(severities: &[Severity], fail_on: Option<Severity>) -> Report {

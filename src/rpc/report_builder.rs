@@ -56,7 +56,7 @@ impl<'a> ReportBuilder<'a> {
     pub fn finding(&self, fault: &Fault) -> Finding {
         let remedy =
             self.remote.map_or_else(|| self.remedy(&fault.advice), |remote| self.remedy_in(remote, &fault.advice));
-        Finding { remedy, ..Finding::from(fault) }
+        Finding { remedy, ..Finding::new(fault) }
     }
 
     fn remedy(&self, advice: &Advice) -> Remedy {
@@ -80,10 +80,10 @@ impl<'a> ReportBuilder<'a> {
                 Remedy {
                     text: format!("{}, {condition}: `{line}`", advice.text),
                     needs_root: true,
-                    ..Remedy::from(advice)
+                    ..Remedy::new(advice)
                 }
             }
-            (command, _) => Remedy { command, ..Remedy::from(advice) },
+            (command, _) => Remedy { command, ..Remedy::new(advice) },
         }
     }
 
@@ -93,7 +93,7 @@ impl<'a> ReportBuilder<'a> {
         let (route, needs_root, text) = (remote.route, advice.needs_root, &advice.text);
         let Some((action, argv)) = advice.action.as_ref().and_then(|action| Some((action, self.argv(action, false)?)))
         else {
-            return Remedy::from(advice);
+            return Remedy::new(advice);
         };
         let words: Vec<_> = argv.iter().map(quote).collect();
         let is_plain = words.iter().zip(&argv).all(|(quoted, word)| word == quoted.as_str());
@@ -120,7 +120,7 @@ impl<'a> ReportBuilder<'a> {
                 words.join(" ")
             ),
         };
-        Remedy { text, command, ..Remedy::from(advice) }
+        Remedy { text, command, ..Remedy::new(advice) }
     }
 
     fn argv(&self, action: &RemedyAction, needs_sudo: bool) -> Option<Vec<OsString>> {

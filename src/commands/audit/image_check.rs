@@ -108,7 +108,7 @@ fn check_image(
     let (history, hardening) =
         (BuildHistory::new(&auditor, containerfile), Hardening::new(&auditor, &diagnosis.faults));
     let to_finding = |fault| {
-        let mut finding = Finding { step: history.blame(fault), ..Finding::from(fault) };
+        let mut finding = Finding { step: history.blame(fault), ..Finding::new(fault) };
         let (text, lines) = hardening.remedy(fault).unwrap_or_else(|| auditor.remedy(fault));
         (finding.remedy.text, finding.remedy.containerfile) = (text, lines.finish(&image.config.user, &accounts));
         finding

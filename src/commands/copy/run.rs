@@ -182,7 +182,7 @@ impl CopyRun<'_> {
 
     fn report(self, command: &'static str, result: CopyResult) -> Report {
         let CopyResult { files, bytes, unchanged, deleted, planned, faults, error } = result;
-        let (dry_run, changes) = (self.spec.rules.dry_run, planned.into_iter().map(CopyChange::from).collect());
+        let (dry_run, changes) = (self.spec.rules.dry_run, planned.into_iter().map(CopyChange::new).collect());
         let summary = Summary::Copy { dry_run, files, bytes, unchanged, deleted, changes };
         // Problems with the user's account or HOME do not affect a copy, and are left to `doctor`.
         let faults_so_far = self.faults_so_far.into_iter().filter(|fault| fault.code == Code::UntrustedContract);

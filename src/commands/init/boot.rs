@@ -123,7 +123,7 @@ fn shorten_for_log(findings: &[Finding], user: &Account) -> Vec<Finding> {
         let is_about_owners = matches!(last.code, Code::ChangeFailed | Code::WrongOwner | Code::ModeDenies);
         if let Some(lacking) = identity::missing_capabilities(needed).filter(|_| is_about_owners) {
             let text = format!("root lacks {lacking}, which a repair needs; start the box with --cap-add");
-            last.remedy = Remedy::from(&Advice::for_root(text));
+            last.remedy = Remedy::new(&Advice::for_root(text));
         }
         let rest = format!(" (and {more} more, which `boxhome fix --user {}` lists)", quote(user.spec()));
         last.what.extend((more > 0).then_some(rest));
@@ -146,5 +146,5 @@ fn root_path_warning(name: &OsString, path: &AbsPath, user: &Account) -> Fault {
 
 /// Converts a fault of a boot to a finding. Its remedy is text only, without a command.
 pub fn finding(fault: &Fault) -> Finding {
-    Finding { diagram: Vec::new(), ..Finding::from(fault) }
+    Finding { diagram: Vec::new(), ..Finding::new(fault) }
 }

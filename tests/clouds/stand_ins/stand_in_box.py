@@ -32,7 +32,9 @@ class Box:
         spec = json.loads((bundle / "config.json").read_text())
         spec["root"]["readonly"] = False
         for directory in ("/usr", "/opt/tools"):
-            spec["mounts"].append({"destination": directory, "type": "bind", "source": directory, "options": ["bind", "ro"]})
+            spec["mounts"].append(
+                {"destination": directory, "type": "bind", "source": directory, "options": ["bind", "ro"]}
+            )
         spec["mounts"].append(
             {"destination": "/usr/local", "type": "tmpfs", "source": "tmpfs", "options": ["mode=755"]}
         )
