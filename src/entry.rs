@@ -37,8 +37,8 @@ use crate::rpc::{helper, worker};
     max_term_width = 100,
     after_help = "\
 Start with `boxhome doctor`. A box is the container, VM or sandbox that the agent runs in. Its
-contract is what the agent must be able to write there: its home, its tools' directories, and whatever
-boxhome.toml adds."
+contract is what the agent must be able to write there: its home, its tools' directories, and
+whatever boxhome.toml adds."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -63,12 +63,12 @@ impl Cli {
 /// Runs whatever this process's arguments name.
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().collect();
-    if let Some(role) = arguments.get(1).and_then(|word| ProcessRole::from_argument(word)) {
-        return ExitCode::from(run_role(role, &arguments[2..]));
-    }
     #[cfg(target_os = "linux")]
     if let Some(status) = run_without_clap(&arguments) {
         return ExitCode::from(status);
+    }
+    if let Some(role) = arguments.get(1).and_then(|word| ProcessRole::from_argument(word)) {
+        return ExitCode::from(run_role(role, &arguments[2..]));
     }
     close_clouds_on_signal();
     ExitCode::from(Cli::read(&arguments).map_or_else(|error| bad_usage(&error, &arguments), |cli| cli.command.run()))

@@ -15,7 +15,7 @@
 //! std::process::exit(report.exit_status().into());
 //! ```
 
-// Much of what the Linux commands share with the rest is theirs alone.
+// Some shared code is used only by the Linux-only commands, so it is unused on other systems.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 mod commands;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use boxhome_copy::CopyRules;
 use boxhome_fs::{Error, escape};
-use boxhome_remote::location::Location;
+use boxhome_remote::Location;
 use clap::Args;
 
 use super::copy::{CopyFlags, CopyFrom, CopySpec, CopyTo, TransferOptions, run_copy, run_on_console, usage};
@@ -16,8 +16,8 @@ A path in a box is BOX:PATH, where ~ and relative paths start at the agent's hom
 docker:NAME, podman:NAME, ssh:[USER@]HOST, k8s:[NAMESPACE/]POD[/CONTAINER], e2b:ID, daytona:ID,
 vercel:NAME, adapter:NAME or cmd:NAME.
 
-As with docker cp, `src` copies the directory and `src/.` its contents, and a missing DEST becomes the
-copy. Directories are copied whole, with their modes, so there is no -r or -a.
+As with docker cp, `src` copies the directory and `src/.` its contents, and a missing DEST becomes
+the copy. Directories are copied whole, with their modes, so there is no -r or -a.
 
 Examples:
   boxhome cp . docker:dev:/workspace --exclude node_modules

@@ -19,10 +19,10 @@ pub struct ScopeFlags {
     /// Only this directory and its SQLite databases [repeatable]
     #[arg(long, value_name = "DIR")]
     sqlite: Vec<PathBuf>,
-    /// The agent's account [default: the contract's, the caller, SUDO_USER, or the only regular one]
+    /// The agent's account [default: the contract's, the caller, SUDO_USER, or the only non-system account]
     #[arg(long, short, value_name = "NAME|UID[:GID]")]
     user: Option<String>,
-    /// The contract [default: ./boxhome.toml for doctor, else /etc/boxhome.toml]
+    /// The contract file [default: /etc/boxhome.toml; doctor tries ./boxhome.toml first]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Apply the profile of this tool, such as codex, claude or go [repeatable; default: each one in use]
@@ -40,7 +40,7 @@ pub struct ScopeFlags {
     /// Where --selector looks [default: kubectl's own]
     #[arg(long, value_name = "NAME", requires = "selector", help_heading = BOXES)]
     namespace: Option<String>,
-    /// How many boxes to run in at once [default: 16, and more while boxes hang under --timeout]
+    /// How many boxes to run in at once [default: 16; with --timeout, more start while some hang]
     #[arg(long, short, value_name = "N", help_heading = BOXES)]
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]

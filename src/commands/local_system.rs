@@ -4,8 +4,7 @@ use std::ffi::OsString;
 
 use boxhome_agents::daemon;
 use boxhome_diagnose::contract::{ContractLoader, ContractPurpose, LoadedContract};
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Account, Credentials, Environment, Error, ErrorCode, LiveView, Uid};
+use boxhome_fs::{AbsPath, Account, Accounts, Credentials, Environment, Error, ErrorCode, LiveView, Uid};
 use boxhome_privileged::identity;
 use boxhome_privileged::init::HomeChooser;
 use boxhome_sys::startup;

@@ -42,22 +42,22 @@ use crate::rpc::helper::TaskHandler;
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum CommandFlags {
-    /// Try what the agent must be able to do, as the agent, and name the cause of each refusal
+    /// Check, as the agent's user, that its paths are writable, and name the cause of each failure
     Doctor(doctor::DoctorFlags),
     /// Run a command, and explain each file operation that it or its children were refused
     #[cfg(target_os = "linux")]
     Why(why::WhyFlags),
-    /// Chown to the agent what others own in its home and the contract's paths; safe to run as root
+    /// Make the agent the owner of its home and the contract's paths; safe to run as root
     Fix(fix::FixFlags),
-    /// Find in an image what the agent will not be able to write, and what it could replace
+    /// Check an image for paths that the agent cannot write, or can replace but should not
     Audit(audit::AuditFlags),
-    /// Copy files into a box as the agent's own, out of one, or here; only what has changed is sent
+    /// Copy files into a box (owned by the agent), out of a box, or locally; sends only changes
     Cp(cp::CpFlags),
     /// Write a directory's contents as a tar archive that any tar extracts without privileges
     Pack(pack::PackFlags),
     /// Extract a tar archive that need not be trusted; nothing outside DIR changes
     Unpack(unpack::UnpackFlags),
-    /// Send your settings for some tools to a box, then repair and check it
+    /// Send your settings for the named tools to a box, then repair and check the box
     Seed(seed::SeedFlags),
     /// Move one conversation to a box or back, and print the command that resumes it
     Teleport(teleport::TeleportFlags),
@@ -65,7 +65,7 @@ pub enum CommandFlags {
     Push(push::PushFlags),
     /// Merge a box's work into a workspace; the box need not be trusted
     Pull(pull::PullFlags),
-    /// Take back this project's last pull: its files, refs and index
+    /// Take back this workspace's last pull: its files, refs and index
     Undo(undo::UndoFlags),
     /// Boot a box: give the agent its ids, repair its home, drop root, and supervise a command
     #[cfg(target_os = "linux")]

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
+use boxhome_copy::Endpoint;
 use boxhome_protocol::Channel;
 use boxhome_sync::{PullMessage, PullOptions};
 use clap::Args;
@@ -14,9 +15,9 @@ use crate::rpc::{BoxTask, Session};
 
 #[derive(Args)]
 #[command(after_help = "\
-Branches only move forward. Where both sides changed a file, yours stays, and the box's is written beside it
-as NAME.boxhome-conflict-BOX. Settings that an agent, an editor or a shell would run are held back until you
-accept them. `boxhome undo` takes a pull back.
+Branches only move forward. Where both sides changed a file, yours stays, and the box's is written
+beside it as NAME.boxhome-conflict-BOX. Settings that an agent, an editor or a shell would run are
+held back until you accept them. `boxhome undo` takes a pull back.
 
 Examples:
   boxhome pull docker:dev:/workspace .
@@ -99,14 +100,9 @@ impl BoxTask for TravelTask<PullMessage> {
     const NAME: &'static str = "pull";
 
     fn serve(self, session: Session<'_>, channel: &mut Channel) -> io::Result<()> {
-        let PullMessage { dir, excludes, wants_snapshot } = &self.message;
-        self.serve_in_steps(
-            session,
-            channel,
-            |_, _| Ok(()),
-            |(), _, endpoint, channel| {
-                boxhome_sync::serve::pull(endpoint, dir.as_ref(), excludes, *wants_snapshot, channel)
-            },
-        )
+        let nothing_as_root = |_: &Session<'_>, _: &Endpoint<'_>| Ok(());
+        self.serve_in_steps(session, channel, nothing_as_root, |(), _, endpoint, channel| {
+            boxhome_sync::serve::pull(endpoint, &self.message, channel)
+        })
     }
 }

@@ -41,7 +41,7 @@ pub struct PushFlags {
     /// Give a new repository only the last N commits of the current branch
     #[arg(long, value_name = "N")]
     depth: Option<NonZeroU32>,
-    /// Overwrite what the box has changed and committed; files that only it has stay
+    /// Overwrite the box's changes and commits; files that exist only in the box are kept
     #[arg(long, short)]
     force: bool,
     #[command(flatten)]
@@ -95,15 +95,14 @@ impl BoxTask for TravelTask<PushMessage> {
     const NAME: &'static str = "push";
 
     fn serve(self, session: Session<'_>, channel: &mut Channel) -> io::Result<()> {
-        let PushMessage { dir, includes, excludes } = &self.message;
         let as_root = |session: &Session<'_>, endpoint: &Endpoint<'_>| {
-            prepare_dir(session, endpoint, dir.as_ref())?;
+            prepare_dir(session, endpoint, self.message.dir.as_ref())?;
             // Only a workspace without git needs the state directory, and the step that uses it reports any failure.
             let _ = endpoint.state_dir().and_then(|state| prepare_dir(session, endpoint, &state));
             Ok(())
         };
         self.serve_in_steps(session, channel, as_root, |(), _, endpoint, channel| {
-            boxhome_sync::serve::push(endpoint, dir.as_ref(), includes, excludes, channel)
+            boxhome_sync::serve::push(endpoint, &self.message, channel)
         })
     }
 }

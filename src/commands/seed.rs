@@ -8,7 +8,7 @@ use boxhome_copy::{CopyResult, Endpoint};
 use boxhome_diagnose::checks::request::CheckDepth;
 use boxhome_fs::{Error, Fault};
 use boxhome_protocol::Channel;
-use boxhome_remote::location::BoxName;
+use boxhome_remote::BoxName;
 use clap::Args;
 
 use super::fix::{self, RepairOptions};

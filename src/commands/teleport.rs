@@ -24,13 +24,13 @@ Examples:
   boxhome teleport codex --to docker:dev:/workspace
   boxhome teleport claude 7db0f9e8 --from ssh:vm:app
 
-Exit status: 0 fine, 1 it has gone on differently on each side, or was not written, 2 a bad request,
+Exit status: 0 fine, 1 the two copies have diverged, or the write failed, 2 a bad request,
 3 the box was not reached.")]
 pub struct TeleportFlags {
     /// Whose conversation it is
     #[arg(value_enum, ignore_case = true)]
     agent: AgentName,
-    /// Its id, or the beginning of that [default: the newest of the directory that it leaves]
+    /// The conversation's id, or a unique prefix [default: the newest in the source directory]
     id: Option<String>,
     /// Send it to this directory of a box
     #[arg(long, value_name = "BOX:DIR", group = "way")]
@@ -107,17 +107,12 @@ impl BoxTask for TravelTask<TeleportMessage> {
 
     fn serve(self, session: Session<'_>, channel: &mut Channel) -> io::Result<()> {
         let as_root = |session: &Session<'_>, endpoint: &Endpoint<'_>| {
-            let TeleportMessage::Receive { agent, dir, offer } = &self.message else { return Ok(()) };
-            let dirs = conversations::target_dirs(endpoint, *agent, dir.as_ref(), offer)?;
-            dirs.iter().try_for_each(|dir| prepare_dir(session, endpoint, dir))
+            conversations::target_dirs(endpoint, &self.message)?
+                .iter()
+                .try_for_each(|dir| prepare_dir(session, endpoint, dir))
         };
-        self.serve_in_steps(session, channel, as_root, |(), _, endpoint, channel| match &self.message {
-            TeleportMessage::Receive { agent, dir, offer } => {
-                conversations::receive_in_box(endpoint, *agent, dir.as_ref(), offer, channel)
-            }
-            TeleportMessage::Send { agent, dir, id, host_dir } => {
-                conversations::send_from_box(endpoint, *agent, [dir.as_ref(), host_dir], id.as_deref(), channel)
-            }
+        self.serve_in_steps(session, channel, as_root, |(), _, endpoint, channel| {
+            conversations::serve(endpoint, &self.message, channel)
         })
     }
 }

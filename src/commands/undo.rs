@@ -14,7 +14,7 @@ use crate::rpc::{ReportBuilder, Session};
 
 #[derive(Args)]
 #[command(after_help = "\
-Run it anywhere in the project; it needs no box. Run again, it takes back the pull before.
+Run it anywhere in the workspace; it needs no box. Each further run undoes one earlier pull.
 A file or a branch that has changed since is left as it is.
 
 Examples:
@@ -23,7 +23,7 @@ Examples:
 
 Exit status: 0 fine, 1 something was left or the record is damaged, 2 there is nothing to undo.")]
 pub struct UndoFlags {
-    /// A directory in the project [default: the working directory]
+    /// A directory in the workspace [default: the working directory]
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,
     /// List the pulls that can be taken back, newest first

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use boxhome_fs::Error;
-use boxhome_remote::location::Location;
+use boxhome_remote::Location;
 use clap::Args;
 
 use super::copy::{CopyFlags, CopyFrom, CopySpec, CopyTo, TransferOptions, run_copy, run_on_console};

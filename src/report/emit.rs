@@ -5,15 +5,14 @@ use std::io::{self, BufWriter, Write};
 use std::path::{self, Path};
 
 use boxhome_fs::{AbsPath, Error, ErrorCode, escape, text};
-use boxhome_privileged::identity;
-use boxhome_privileged::output_file;
+use boxhome_privileged::{identity, output_file};
 use boxhome_sys::startup;
 use serde::Serialize;
 
 use super::document::Report;
 use super::flags::{Format, OutputFlags};
-use super::human::LastLine;
-use super::{human, sarif};
+use super::human::{self, LastLine};
+use super::sarif;
 
 /// Whether a report for a person may go to standard output.
 #[derive(Clone, Copy, PartialEq, Eq)]

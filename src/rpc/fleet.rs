@@ -6,8 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use boxhome_fs::{Error, ErrorCode, lock};
-use boxhome_remote::location::BoxName;
-use boxhome_remote::{Route, kubernetes};
+use boxhome_remote::{BoxName, Route, kubernetes};
 use rustix::process::{Resource, getrlimit};
 
 use super::connector::{BoxConnector, BoxContact};

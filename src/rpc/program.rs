@@ -4,8 +4,7 @@ use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::{env, fs};
 
-use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::resolve::Resolved;
+use boxhome_fs::access::{Adversary, Resolved};
 use boxhome_fs::{AbsPath, Error, ErrorCode, FileKind, escape};
 
 use super::session::Session;

@@ -8,8 +8,7 @@ use boxhome_diagnose::contract::{ContractLoader, ContractPurpose, LoadedContract
 use boxhome_diagnose::copy_failures::explainer;
 use boxhome_diagnose::probe::confinement;
 use boxhome_diagnose::prober::Confinement;
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Account, Credentials, Environment, Error, ErrorCode, Fault, LiveView, text};
+use boxhome_fs::{AbsPath, Account, Accounts, Credentials, Environment, Error, ErrorCode, Fault, LiveView, text};
 use boxhome_privileged::contract::Contract;
 use boxhome_privileged::{OwnRights, identity};
 use boxhome_sys::startup;

@@ -4,13 +4,11 @@
 //! and output.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 use std::process::{Child, Stdio};
 
-use boxhome_copy::channel_stream::{self, RemoteSink};
-use boxhome_copy::receiver::CopyReceiver;
-use boxhome_copy::{CopyResult, CopyRules, Placement, Sink};
+use boxhome_copy::{CopyReceiver, CopyResult, CopyRules, Placement, RemoteSink, Sink, channel_stream};
 use boxhome_diagnose::checks::request::{CheckDepth, CheckRequest, Diagnosis};
 use boxhome_diagnose::copy_failures::explainer;
 use boxhome_diagnose::live_check;
@@ -63,7 +61,7 @@ impl Session<'_> {
         let signals = DeferredSignals::begin();
         let mut worker = Worker::start(self, &contract.user, Box::new(signals.pending_check()))?;
         let diagnosis = worker.ask(&WorkerRequest::Check(request))?;
-        worker.has_exited = worker.channel.drain().is_ok();
+        worker.has_exited = matches!(worker.channel.read(&mut [0]), Ok(0));
         Ok(diagnosis)
     }
 
@@ -101,9 +99,11 @@ impl<'a> Worker<'a> {
         let spawn = || {
             let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
             let (from, to) = child.stdout.take().zip(child.stdin.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-            let mut channel = Channel::new(format!("the process that writes as {user}"), from.into(), to.into(), None)?;
-            channel.watched_child = Some(WatchedChild { pid: Pid::from_child(&child), must_terminate });
-            Ok(Self { user, child, channel, has_exited: false })
+            let watched = WatchedChild { pid: Pid::from_child(&child), must_terminate };
+            let mut worker = Self { user, child, channel: Channel::default(), has_exited: false };
+            worker.channel = Channel::new(format!("the process that writes as {user}"), from.into(), to.into(), None)?;
+            worker.channel.watched_child = Some(watched);
+            Ok(worker)
         };
         spawn().map_err(|error: io::Error| {
             let hint = if error.kind() == io::ErrorKind::NotFound { "; is /proc mounted?" } else { "" };

@@ -130,7 +130,7 @@ fn a_full_box_says_so() {
 fn a_relay_that_is_killed_is_not_started_again_and_a_box_without_a_helper_says_why() {
     on_each_cached(&["e2b"], |cloud| {
         fails(&format!("{} --helper /bin/false", cloud.doctor()), 1, "no-helper", false, &["does not run", "COPY"]);
-        let relay = format!("{} pgrep -f 'sta[y]$'", cloud.inside);
+        let relay = format!("{} pgrep -f 'relay .* serve[r]$'", cloud.inside);
         let kill = format!("until pid=$({relay}); do sleep 0.05; done; sleep 0.5; {} kill -9 $pid", cloud.inside);
         let copy = format!("(head -c 1M /dev/zero; {kill}) | {}", cloud.cp("- BOX:file"));
         let failed = report(&copy, 1);

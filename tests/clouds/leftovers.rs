@@ -31,7 +31,7 @@ fn what_a_killed_host_and_relay_leave_is_removed_by_a_later_command() {
         cloud.sh(age);
         report(&cloud.doctor(), 0);
         cloud.sh(&format!(
-            "pid=$(pgrep -f 'sta[y]$'); kill -9 $pid; while pgrep -f -- '--serv[e]'; do sleep 0.02; done
+            "pid=$(pgrep -f 'relay .* serve[r]$'); kill -9 $pid; while pgrep -f -- '--serv[e]'; do sleep 0.02; done
             test -d /var/tmp/boxhome-relay-*; {age}"
         ));
         report(&cloud.doctor(), 0);

@@ -148,7 +148,7 @@ fn a_box_is_read_as_the_agent_and_what_comes_back_is_the_callers() {
         report(&format!("{TO_BOX} cmd:box:out back"), 0).finding("outside-link", "/srv/back/link");
         assert_eq!((owners("back"), sh("readlink back/link")), ("0".into(), "/etc/secret".into()));
         report(&format!("{TO_BOX} -L cmd:box:top got"), 1).only_error("copy-failed", "~/top");
-        report(&format!("{TO_BOX} cmd:box:top got"), 2).failed_with("refused", &["a link that the box chose"]);
+        report(&format!("{TO_BOX} cmd:box:top got"), 2).failed_with("refused", &["a symlink that the box chose"]);
         report(&format!("{TO_BOX} cmd:box:~agent/out got"), 2).failed_with("usage", &["names a home by its user"]);
         sh(&format!("test ! -e got; {TO_BOX} --user root cmd:box:/etc/secret got; cmp got /etc/passwd"));
     });

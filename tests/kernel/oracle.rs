@@ -1,4 +1,5 @@
 //! The access model against the kernel, on random trees of modes, owners, ACLs, flags, symlinks and mounts.
+#![expect(clippy::disallowed_methods, reason = "the test sets owners and ids itself")]
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};

@@ -1,6 +1,7 @@
 //! Running a command again and again while the agent swaps names, and watching a canary that must not change.
 //!
 //! A round is one pair of names that is swapped without pause while a command works on one of them.
+#![expect(clippy::disallowed_methods, reason = "the test sets owners and ids itself")]
 
 use std::fs::{self, Permissions};
 use std::io::Write;
@@ -49,7 +50,6 @@ fn swap([one, other]: &[String; 2]) -> bool {
 }
 
 /// Returns how many swaps it made. To the kernel, a thread with the agent's ids is the agent.
-#[expect(clippy::disallowed_methods, reason = "the test itself plays the agent")]
 fn swap_as_agent(pairs: &[[String; 2]], is_over: &AtomicBool) -> usize {
     let (uid, gid) = (Uid::from_raw(AGENT), Gid::from_raw(AGENT));
     set_thread_groups(&[]).and(set_thread_res_gid(gid, gid, gid)).and(set_thread_res_uid(uid, uid, uid)).unwrap();

@@ -23,8 +23,15 @@ pub struct ArchiveGuard<'a> {
 
 impl<'a> ArchiveGuard<'a> {
     pub fn new(sink: &'a mut dyn Sink, placement: &'a Placement, excludes: &'a Globs) -> Self {
-        let (symlinks, old_symlinks, old_databases, problems) = Default::default();
-        Self { sink, placement, excludes, symlinks, old_symlinks, old_databases, problems }
+        Self {
+            sink,
+            placement,
+            excludes,
+            symlinks: Default::default(),
+            old_symlinks: Default::default(),
+            old_databases: Default::default(),
+            problems: Default::default(),
+        }
     }
 
     pub fn with_existing(self, old_symlinks: HashSet<RelPath>, old_databases: HashSet<RelPath>) -> Self {

@@ -4,9 +4,8 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufWriter};
 
-use boxhome_fs::access::resolve::Resolved;
-use boxhome_fs::staged::{self, StagedFile};
-use boxhome_fs::{AbsPath, Error, ErrorCode, FileId, FileKind, Globs, Handle, LiveView, Uid, text};
+use boxhome_fs::access::Resolved;
+use boxhome_fs::{AbsPath, Error, ErrorCode, FileId, FileKind, Globs, Handle, LiveView, StagedFile, Uid, staged, text};
 use boxhome_privileged::output_file;
 
 use crate::archive::compression::{Compression, Encoder};

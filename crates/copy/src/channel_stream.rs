@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::io;
 
-use boxhome_protocol::{Channel, channel::MAX_READ_AHEAD};
+use boxhome_protocol::Channel;
+use boxhome_protocol::channel::MAX_READ_AHEAD;
 use serde::{Deserialize, Serialize};
 
 use crate::stream::{MAX_ENTRIES_IN_OFFER, MAX_OPEN_OFFERS};

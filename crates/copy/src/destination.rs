@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use boxhome_fs::access::resolve::{Resolution, ResolveEnd, Resolved};
+use boxhome_fs::access::{Resolution, ResolveEnd, Resolved};
 use boxhome_fs::{AbsPath, Environment, Error, ErrorCode, FileKind, LiveView, RelPath, escape, names_a_dir};
 use boxhome_privileged::contract::{Contract, Protected};
 use boxhome_privileged::destination::{is_system_dir, protected_error};

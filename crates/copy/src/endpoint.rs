@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
-use boxhome_fs::access::resolve::Resolved;
+use boxhome_fs::access::Resolved;
 use boxhome_fs::{AbsPath, Environment, Error, ErrorCode, LiveView, RelPath, lookup, text};
 use boxhome_privileged::OwnRights;
 use boxhome_privileged::contract::Contract;

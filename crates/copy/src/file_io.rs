@@ -4,8 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 
-use boxhome_fs::staged::StagedFile;
-use boxhome_fs::{AbsPath, Handle};
+use boxhome_fs::{AbsPath, Handle, StagedFile};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 

@@ -22,11 +22,15 @@ mod stream;
 mod symlink_check;
 pub mod writer;
 
+pub use self::channel_stream::RemoteSink;
+pub use self::destination::{CopyDestination, DestinationPlan};
 pub use self::endpoint::{Connect, Endpoint, ResolvedProgram, into_error, io_error};
 pub use self::entry::{Entry, EntryKind, EntryName, SourceInfo, SourceKind};
 pub use self::placement::{CopyRules, Placement};
 pub use self::problems::{Problem, ProblemLog};
 pub use self::progress::{CopyProgress, ProgressSink};
+pub use self::receiver::CopyReceiver;
+pub use self::source::EntrySource;
 pub use self::stream::{
     CHUNK_BYTES, Chunk, Content, ContentEnd, ContentHash, CopyAction, CopyResult, MAX_DRY_RUN_PATHS, Sink, StreamError,
     Want,

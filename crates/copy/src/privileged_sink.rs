@@ -43,8 +43,15 @@ impl<'a> RootTasks<'a> {
         let target = CopyTarget { resolution, base, names: names.collect(), protected, dry_run: rules.dry_run };
         let RemainingWork { home_dirs, writer } = setup.prepare(&target)?;
         let (excludes, sets_modes) = (Globs::new(&rules.excludes)?, rules.sets_modes);
-        let (seen, unwritten, problems, result) = Default::default();
-        let entries = RootEntries { placement, excludes, sets_modes, seen, unwritten, problems, result };
+        let entries = RootEntries {
+            placement,
+            excludes,
+            sets_modes,
+            seen: Default::default(),
+            unwritten: Default::default(),
+            problems: Default::default(),
+            result: Default::default(),
+        };
         Ok((home_dirs.is_some() || writer.is_some()).then_some(Self { home_dirs, writer, entries }))
     }
 
@@ -100,14 +107,14 @@ fn compare(new: &NewEntry<'_>, entry: &Entry) -> Option<Want> {
     let old = new.existing(FileKind::File).filter(|old| old.inode().mode == entry.safe_mode())?;
     let size = old.inode().size;
     // The main file of a database in use is only a part of its content, on either side.
-    let content = if snapshot::has_whole_pages(size) && snapshot::is_live(dir, name) {
-        snapshot::take(dir, name, &snapshot::temporary_directory())
+    let (content, limit) = if snapshot::has_whole_pages(size) && snapshot::is_live(dir, name) {
+        (snapshot::take(dir, name, &snapshot::temporary_directory()), u64::MAX)
     } else if size == entry.size() || entry.is_live_database() {
-        old.reopen(OFlags::RDONLY)
+        (old.reopen(OFlags::RDONLY), size)
     } else {
         return None;
     };
-    content.and_then(|file| hash_file(&file, file.metadata()?.len())).ok().map(Want::Unless)
+    content.and_then(|file| hash_file(&file, file.metadata()?.len().min(limit))).ok().map(Want::Unless)
 }
 
 /// Feeds root's writer, and keeps the counts and findings for what it writes.
@@ -205,9 +212,10 @@ impl<'a> RootEntries<'a> {
             }
             chunk = content.next().map_err(PutError::Stream)?;
         }
-        let mut warnings = Vec::new();
+        // The header is read before the chown, after which the user could write one.
+        let (is_database, mut warnings) = (snapshot::has_header(file.file()), Vec::new());
         file.finish(stamp, |what, error| warnings.push(Problem::MetadataNotSet(what, error)))?;
-        let _lock = self.lock_database(new, snapshot::has_header(file.file()))?;
+        let _lock = self.lock_database(new, is_database)?;
         self.result.bytes = self.result.bytes.saturating_add(file.publish()?);
         self.result.files += 1;
         warnings.into_iter().for_each(|warning| self.report(warning, name));

@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::Arc;
 
-use boxhome_fs::access::resolve::{ResolveEnd, Resolved};
+use boxhome_fs::access::{ResolveEnd, Resolved};
 use boxhome_fs::staged::DEFAULT_DIR_MODE;
 use boxhome_fs::{Fault, Handle, LiveView};
 use boxhome_privileged::OwnRights;

@@ -5,7 +5,7 @@ use std::io::{self, Cursor, ErrorKind::NotFound, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use boxhome_fs::access::resolve::{ResolveEnd, Resolved};
+use boxhome_fs::access::{ResolveEnd, Resolved};
 use boxhome_fs::text::error_reason;
 use boxhome_fs::{
     AbsPath, Environment, Error, ErrorCode, FileKind, LiveView, RelPath, Stamp, Uid, escape, names_a_dir, now_nanos,

@@ -70,6 +70,12 @@ pub enum ContentEnd {
     Aborted,
 }
 
+impl Content for std::slice::Chunks<'_, u8> {
+    fn next(&mut self) -> Result<Chunk<'_>, StreamError> {
+        Ok(Iterator::next(self).map_or(Chunk::End(ContentEnd::Complete), Chunk::Data))
+    }
+}
+
 /// Content that has no data and ends at once.
 impl Content for ContentEnd {
     fn next(&mut self) -> Result<Chunk<'_>, StreamError> {

@@ -1,7 +1,6 @@
 //! Finds the symlinks on the way to a source or a destination, and decides whether they may be followed.
 
-use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::resolve::Resolution;
+use boxhome_fs::access::{Adversary, Resolution};
 use boxhome_fs::{AbsPath, Error, ErrorCode, FileKind, LiveView, Uid, View};
 
 /// Refuses a path through a symlink that `follower` must not follow. For root, that is any symlink that another user

@@ -1,8 +1,7 @@
 //! Checks a contract against the running system.
 
 use boxhome_fs::access::resolve;
-use boxhome_fs::account::{self, Accounts};
-use boxhome_fs::{Error, LiveView};
+use boxhome_fs::{Accounts, Error, LiveView, account};
 
 use crate::checks;
 use crate::checks::request::{CheckDepth, CheckRequest, Diagnosis};

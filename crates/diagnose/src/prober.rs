@@ -2,7 +2,7 @@
 
 use std::io;
 
-use boxhome_fs::access::operation::Operation;
+use boxhome_fs::access::Operation;
 use boxhome_fs::{AbsPath, text};
 use serde::{Deserialize, Serialize};
 

@@ -28,7 +28,9 @@ pub mod walk;
 pub mod walk_entry;
 pub mod work_queue;
 
+pub use self::account::Accounts;
 pub use self::code::{Code, Severity};
+pub use self::cursor::DirCursor;
 pub use self::environment::{Environment, GitSettings};
 pub use self::error::{Error, ErrorCode};
 pub use self::fault::{Advice, DiagramLine, Fault, FixAction, FixTarget, RemedyAction};
@@ -39,6 +41,7 @@ pub use self::live_view::{ForeignRoot, LiveView};
 pub use self::mutex::lock;
 pub use self::name::{AbsPath, escape, is_printable, last_component, names_a_dir, quote, sanitize};
 pub use self::relative_path::{InvalidName, MAX_NAME_BYTES, RelPath};
+pub use self::staged::StagedFile;
 pub use self::stamp::{LIVE_DATABASE_CTIME, Stamp};
 pub use self::view::{
     Acl, FileId, FileKind, Inode, Mount, MountId, ScanEntry, Scanner, View, could_hide_a_change, ctime_margin,

@@ -66,6 +66,13 @@ pub fn create_new(dir: &Handle, name: &OsStr, mode: u16) -> io::Result<File> {
     Ok(rustix::fs::openat(dir, name, flags, Mode::from_raw_mode(mode.into()))?.into())
 }
 
+/// Whether an error means that this way of writing is not allowed here, so that another way is worth trying.
+pub fn is_disallowed(error: &io::Error) -> bool {
+    use Errno as E;
+    let errnos = [E::ACCESS, E::BUSY, E::EXIST, E::INVAL, E::NOSYS, E::NOTSUP, E::PERM, E::ROFS, E::XDEV];
+    Errno::from_io_error(error).is_some_and(|errno| errnos.contains(&errno))
+}
+
 /// Returns the timestamps that set the mtime and leave the atime alone.
 pub fn mtime_only(nanoseconds: i64) -> Timestamps {
     const SECOND: i64 = 1_000_000_000;

@@ -1,6 +1,6 @@
 //! All that boxhome changes with root's rights. A security review starts here.
 //!
-//! Root does five things. All other work runs as the user, and its large parts ask for an [`OwnRights`] as proof.
+//! Root does five things. All other work runs as the user; the writer, archive readers and git need an [`OwnRights`].
 //!
 //! 1. It chowns the trees of a [`contract`] to the user: [`chown`].
 //! 2. It creates a copy's destination where the user cannot: [`destination`].

@@ -3,8 +3,7 @@
 use std::fs::File;
 use std::io;
 
-use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::resolve::{MAX_SYMLINKS, ResolveEnd, Resolved};
+use boxhome_fs::access::{Adversary, MAX_SYMLINKS, ResolveEnd, Resolved};
 use boxhome_fs::{AbsPath, LiveView, View};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;

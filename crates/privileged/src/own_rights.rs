@@ -14,10 +14,10 @@ pub struct OwnRights {
 }
 
 impl OwnRights {
-    /// Fails unless this process runs as `user`, and was not started setuid.
+    /// Fails unless this process is `user` by its real and its effective uid, and was not started setuid.
     pub fn of(user: Uid) -> Result<Self, Error> {
         let own = Uid(process::geteuid().as_raw());
-        if own != user || boxhome_sys::startup::gained_privileges() {
+        if own != user || process::getuid().as_raw() != user.0 || boxhome_sys::startup::gained_privileges() {
             return Err(ErrorCode::Refused.error(format!("refusing to act for uid {user} as uid {own}")));
         }
         Ok(Self { uid: user })

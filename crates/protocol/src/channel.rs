@@ -239,14 +239,12 @@ impl Channel {
             Err(Errno::INTR) => 0,
             ready => ready?,
         };
-        if let Some(WatchedChild { pid, must_terminate }) = &self.watched_child
-            && ready == 0
-        {
+        if let Some(WatchedChild { pid, must_terminate }) = &self.watched_child {
             if must_terminate() {
                 rustix::process::kill_process(*pid, Signal::TERM)?;
             }
             let stopped = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-            if rustix::process::waitid(WaitId::Pid(*pid), stopped).is_ok_and(|status| status.is_some()) {
+            if ready == 0 && rustix::process::waitid(WaitId::Pid(*pid), stopped).is_ok_and(|status| status.is_some()) {
                 return Err(io::Error::other("it was stopped by a signal"));
             }
         }

@@ -4,8 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::Instant;
 
-use boxhome_fs::Error;
-use boxhome_fs::account::{self, Accounts};
+use boxhome_fs::{Accounts, Error, account};
 use boxhome_protocol::Channel;
 
 use tar_core::{EntryType, Header};

@@ -21,6 +21,7 @@ pub mod tar;
 mod transport;
 
 pub use self::connection::Connection;
+pub use self::location::{BoxName, Location};
 pub use self::login::Login;
 pub use self::route::{CloudTarget, Route};
 pub use self::transport::client_for;

@@ -5,8 +5,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 
-use boxhome_fs::account::{self, Accounts};
-use boxhome_fs::{AbsPath, Account, Error, ErrorCode, FileKind, Gid, RelPath, Uid};
+use boxhome_fs::{AbsPath, Account, Accounts, Error, ErrorCode, FileKind, Gid, RelPath, Uid, account};
 use boxhome_protocol::Channel;
 
 use crate::route::Route;

@@ -172,8 +172,15 @@ impl RepoBase {
     /// Returns the baseline for two sides that both have `history`.
     pub fn new(history: RepoHistory) -> Self {
         let (host_head, box_commit) = (history.head.clone(), history.commit().cloned());
-        let (staged, exclude) = Default::default();
-        Self { history, host_head, box_commit, unmerged_head: None, resets: 0, staged, exclude }
+        Self {
+            history,
+            host_head,
+            box_commit,
+            unmerged_head: None,
+            resets: 0,
+            staged: Default::default(),
+            exclude: Default::default(),
+        }
     }
 }
 

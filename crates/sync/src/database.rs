@@ -8,8 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use boxhome_copy::{snapshot, writer};
 use boxhome_fs::sqlite::SIDECAR_SUFFIXES;
-use boxhome_fs::staged::StagedFile;
-use boxhome_fs::{AbsPath, Handle};
+use boxhome_fs::{AbsPath, Handle, StagedFile};
 use rustix::fs::AtFlags;
 
 use crate::messages::{PathChange, PathState};

@@ -71,8 +71,16 @@ impl PullRecord<'_> {
     /// Returns the record of a pull that starts now and only moves refs.
     pub fn new(box_name: &str, workspace: &AbsPath, repos: Vec<RepoChange>) -> Self {
         let (time, created) = (SystemTime::now(), creation_time(workspace));
-        let (finishes, changes, modes, baseline) = Default::default();
-        Self { time, box_name: box_name.into(), created, finishes, changes, modes, repos, baseline }
+        Self {
+            time,
+            box_name: box_name.into(),
+            created,
+            finishes: Default::default(),
+            changes: Default::default(),
+            modes: Default::default(),
+            repos,
+            baseline: Default::default(),
+        }
     }
 }
 

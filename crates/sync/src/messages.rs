@@ -123,11 +123,11 @@ pub struct PathChange {
 pub enum ChangeRole {
     /// The path becomes what the sending side has.
     Update,
-    /// Like `Update`, where the host's file has uncommitted work. The new version still contains that work.
+    /// Like `Update`, but the host's file has uncommitted work, which the new version still contains.
     UpdateOverWork,
-    /// The host's uncommitted work merged with the box's version. The field is that version, the new baseline.
+    /// A merge of the host's uncommitted work with the box's file. The field is the box's file, the new baseline.
     Merged(Box<PathState>),
-    /// A copy of the box's side of the conflict at the given path, whose baseline becomes the box's side.
+    /// Writes the box's version of the given conflicting path as a copy. That version becomes the path's baseline.
     ConflictCopy(Box<RelPath>),
     /// Like `ConflictCopy`, for a name that this filesystem can never hold, and that stays out of the baseline.
     AliasCopy(Box<RelPath>),
@@ -204,7 +204,7 @@ impl TryFrom<String> for Oid {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let is_hex = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
         let is_valid = is_hex && matches!(text.len(), 40 | 64) && text.bytes().any(|byte| byte != b'0');
-        is_valid.then_some(Self(text)).ok_or("no object's name")
+        is_valid.then_some(Self(text)).ok_or("not a valid object id")
     }
 }
 
@@ -219,7 +219,7 @@ impl TryFrom<String> for RefName {
             && !text.contains([' ', '~', '^', ':', '?', '*', '[', '\\'])
             && !(text.contains("..") || text.contains("@{") || text.ends_with('.'))
             && !text.split('/').any(is_bad_part);
-        is_valid.then_some(Self(text)).ok_or("no ref's name")
+        is_valid.then_some(Self(text)).ok_or("not a valid ref name")
     }
 }
 
@@ -233,7 +233,7 @@ impl PathState {
         matches!(self, Self::File { .. } | Self::Symlink(_))
     }
 
-    /// Whether the entry stands for everything below it, and nothing is known of that.
+    /// Whether the listing says nothing about this entry's content, or about anything below it.
     pub fn is_opaque(&self) -> bool {
         matches!(self, Self::Unknown | Self::Sparse)
     }

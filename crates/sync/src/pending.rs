@@ -7,8 +7,7 @@ use std::io;
 use std::path::Path;
 
 use boxhome_copy::io_error;
-use boxhome_fs::staged::StagedFile;
-use boxhome_fs::{AbsPath, ErrorCode};
+use boxhome_fs::{AbsPath, ErrorCode, StagedFile};
 use rustix::fs::OFlags;
 
 use crate::apply::{Staging, default_mode, fsync};

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use boxhome_copy::channel_stream::RemoteSink;
-use boxhome_copy::{Connect, CopyResult, Endpoint, ProgressSink};
+use boxhome_copy::{Connect, CopyResult, Endpoint, ProgressSink, RemoteSink};
 use boxhome_fs::{AbsPath, Code, Error, ErrorCode, Fault, RelPath, escape, text};
 
 use crate::baseline::{self, ConflictReason, Direction, PushIntent};

@@ -17,9 +17,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::{io, thread};
 
 use boxhome_copy::{Endpoint, Problem, ProblemLog, io_error, snapshot, writer};
-use boxhome_fs::cursor::DirCursor;
 use boxhome_fs::work_queue::WorkQueue;
-use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, FileKind, Handle, Inode, RelPath, casefold, staged};
+use boxhome_fs::{AbsPath, DirCursor, Error, ErrorCode, Fault, FileKind, Handle, Inode, RelPath, casefold, staged};
 use boxhome_protocol::MAX_IN_LIST;
 
 use crate::apply::rescue;

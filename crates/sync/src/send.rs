@@ -4,9 +4,7 @@ use std::fs::File;
 use std::io;
 
 use boxhome_copy::reader::FileContent;
-use boxhome_copy::{
-    CHUNK_BYTES, Chunk, Content, ContentEnd, Entry, EntryKind, EntryName, Problem, ProblemLog, Sink, StreamError,
-};
+use boxhome_copy::{CHUNK_BYTES, ContentEnd, Entry, EntryKind, EntryName, Problem, ProblemLog, Sink, StreamError};
 use boxhome_fs::{AbsPath, FileKind, Handle, Inode, MountId, RelPath, Stamp, view};
 use rustix::fs::OFlags;
 
@@ -115,14 +113,6 @@ impl<'a> SyncSender<'a> {
     fn send_bytes(&mut self, name: EntryName, bytes: &[u8]) -> Sent {
         let kind = EntryKind::File { size: bytes.len() as u64, ctime: 0 };
         let entry = Entry { name, kind, stamp: Stamp { mode: 0o644, mtime: view::now_nanos() } };
-        self.sink.put(&entry, &mut ByteChunks(bytes.chunks(CHUNK_BYTES)))
-    }
-}
-
-struct ByteChunks<'a>(std::slice::Chunks<'a, u8>);
-
-impl Content for ByteChunks<'_> {
-    fn next(&mut self) -> Result<Chunk<'_>, StreamError> {
-        Ok(self.0.next().map_or(Chunk::End(ContentEnd::Complete), Chunk::Data))
+        self.sink.put(&entry, &mut bytes.chunks(CHUNK_BYTES))
     }
 }

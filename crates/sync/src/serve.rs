@@ -4,8 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::{fs, io};
 
-use boxhome_copy::channel_stream::{RemoteSink, serve_sink};
-use boxhome_copy::{CopyResult, Endpoint, Problem, ProblemLog, Sink, SourceKind, into_error, io_error};
+use boxhome_copy::channel_stream::serve_sink;
+use boxhome_copy::{CopyResult, Endpoint, Problem, ProblemLog, RemoteSink, Sink, SourceKind, into_error, io_error};
 use boxhome_fs::{AbsPath, ErrorCode, Fault, RelPath, view};
 use boxhome_protocol::Channel;
 use boxhome_sys::signals::DeferredSignals;
@@ -17,6 +17,7 @@ use crate::lock::WorkspaceLock;
 use crate::messages::{
     ApplyResult, BoxRepo, ObjectRequest, Pairing, PathChange, PathState, PushHeader, PushResult, WorkspaceInfo,
 };
+use crate::options::{PullMessage, PushMessage};
 use crate::scan::{self, Workspace};
 use crate::send::SyncSender;
 use crate::store::{self, FileVersion};
@@ -110,14 +111,9 @@ fn send_listing(
 }
 
 /// Serves a push: sends the listing, receives the changes into staging, and applies them.
-pub fn push(
-    endpoint: &Endpoint<'_>,
-    dir: &Path,
-    includes: &[String],
-    excludes: &[String],
-    channel: &mut Channel,
-) -> Result<()> {
-    let destination = endpoint.plan(dir, SourceKind::Archive)?;
+pub fn push(endpoint: &Endpoint<'_>, message: &PushMessage, channel: &mut Channel) -> Result<()> {
+    let PushMessage { dir, includes, excludes } = message;
+    let destination = endpoint.plan(dir.as_ref(), SourceKind::Archive)?;
     // This creates the directory if it is missing.
     endpoint.open(&destination).map_err(into_error)?;
     let (path, filter) = (&destination.physical, Filter::new(includes, excludes, &[])?);
@@ -204,14 +200,9 @@ pub fn push(
 }
 
 /// Serves a pull: sends the listing, and then the files and objects that the host asks for.
-pub fn pull(
-    endpoint: &Endpoint<'_>,
-    dir: &Path,
-    excludes: &[String],
-    wants_snapshot: bool,
-    channel: &mut Channel,
-) -> Result<()> {
-    let path = &endpoint.resolve_source(&dir.join("."))?.physical;
+pub fn pull(endpoint: &Endpoint<'_>, message: &PullMessage, channel: &mut Channel) -> Result<()> {
+    let &PullMessage { ref dir, ref excludes, wants_snapshot } = message;
+    let path = &endpoint.resolve_source(&Path::new(dir).join("."))?.physical;
     let git = Git::find(endpoint.rights()?, endpoint, path);
     let listing = StoredListing { git: &git, workspace: path };
     let lock = WorkspaceLock::on_dir(path, None)?;

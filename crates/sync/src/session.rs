@@ -228,8 +228,15 @@ impl SyncPair {
     }
 
     fn new(file: AbsPath, baseline: Baseline) -> Self {
-        let (no_baseline, before_clone, as_cloned) = Default::default();
-        Self { baseline, file, no_baseline, before_clone, as_cloned, is_changed: false, has_intent: false }
+        Self {
+            baseline,
+            file,
+            no_baseline: None,
+            before_clone: Default::default(),
+            as_cloned: Default::default(),
+            is_changed: false,
+            has_intent: false,
+        }
     }
 
     /// Drops each orphaned pending change whose stored file is gone. Deleting that file is how the user rejects it.

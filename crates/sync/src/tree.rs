@@ -7,8 +7,7 @@ use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
 
-use boxhome_fs::cursor::DirCursor;
-use boxhome_fs::{AbsPath, FileKind, Handle, Inode, RelPath, view};
+use boxhome_fs::{AbsPath, DirCursor, FileKind, Handle, Inode, RelPath, view};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 

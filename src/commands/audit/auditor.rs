@@ -4,10 +4,8 @@ use boxhome_diagnose::checks;
 use boxhome_diagnose::checks::request::{CheckDepth, CheckRequest, Diagnosis};
 use boxhome_diagnose::image::{Image, ImageNode, ImageView};
 use boxhome_diagnose::prober::Confinement;
-use boxhome_fs::access::permission::{SEARCH, Subject};
-use boxhome_fs::access::resolve::{PathStep, Resolution, Resolved};
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Advice, Code, Environment, Error, ErrorCode, Fault, FileKind, Globs, View, text};
+use boxhome_fs::access::{PathStep, Resolution, Resolved, SEARCH, Subject};
+use boxhome_fs::{AbsPath, Accounts, Advice, Code, Environment, Error, ErrorCode, Fault, FileKind, Globs, View, text};
 use boxhome_privileged::chown::scope::RepairScope;
 use boxhome_privileged::contract::{Contract, Need, Role};
 

@@ -4,10 +4,8 @@ use std::path::Path;
 
 use boxhome_diagnose::contract::host_context::container_login;
 use boxhome_diagnose::image::{ImageConfig, ImageView};
-use boxhome_fs::access::adversary::{Adversary, PathControl};
-use boxhome_fs::access::resolve::Resolved;
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Code, Fault, FileKind, Severity};
+use boxhome_fs::access::{Adversary, PathControl, Resolved};
+use boxhome_fs::{AbsPath, Accounts, Code, Fault, FileKind, Severity};
 
 use super::auditor::{Auditor, is_program};
 

@@ -8,7 +8,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use boxhome_fs::access::adversary::Adversary;
+use boxhome_fs::access::Adversary;
 use boxhome_fs::{AbsPath, Code, Fault, FileKind};
 
 use super::auditor::{Auditor, is_set_by_flag};

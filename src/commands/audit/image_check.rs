@@ -7,8 +7,10 @@ use boxhome_diagnose::contract::image::{ImageLaunch, LocalContract};
 use boxhome_diagnose::contract::{self, LoadedContract};
 use boxhome_diagnose::image::{Image, ImageSelector, ImageView};
 use boxhome_fs::access::resolve;
-use boxhome_fs::account::{Accounts, FORMER_IDS_FILE, MAX_ACCOUNT_FILE_BYTES};
-use boxhome_fs::{AbsPath, Account, Code, Environment, Error, ErrorCode, Gid, Severity, Uid, View, escape, text};
+use boxhome_fs::account::{FORMER_IDS_FILE, MAX_ACCOUNT_FILE_BYTES};
+use boxhome_fs::{
+    AbsPath, Account, Accounts, Code, Environment, Error, ErrorCode, Gid, Severity, Uid, View, escape, text,
+};
 use boxhome_privileged::OwnRights;
 
 use super::auditor::{Auditor, is_set_by_flag};

@@ -43,14 +43,15 @@ Examples:
   boxhome audit image.tar --format sarif > audit.sarif       for code scanning
 
 It needs no root, runs nothing of the image, and extracts nothing.
-Exit status: 0 fine, 1 a finding or a corrupt image, 2 a bad request, 3 the engine did not give the image.")]
+Exit status: 0 fine, 1 a finding or a corrupt image, 2 a bad request,
+3 docker or podman could not export the image.")]
 pub struct AuditFlags {
     /// A Docker or OCI archive, an OCI directory, a root directory, docker:REF, podman:REF, or - for standard input
     image: OsString,
     /// Judge this account of the image [default: the contract's, the policy's, or the image's own]
     #[arg(long, short, value_name = "NAME|UID[:GID]")]
     user: Option<String>,
-    /// Set a variable, as the launcher will [repeatable]
+    /// Set an environment variable that the container will be started with [repeatable]
     #[arg(long, short, value_name = "NAME=VALUE")]
     env: Vec<OsString>,
     /// The contract [default: ./boxhome.toml, else the image's /etc/boxhome.toml]

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Component, Path};
 
 use boxhome_diagnose::image::{Image, ImageNode, ImageView};
-use boxhome_fs::access::resolve::Resolved;
+use boxhome_fs::access::Resolved;
 use boxhome_fs::{AbsPath, Account, Error, ErrorCode, FileKind, View, escape, text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;

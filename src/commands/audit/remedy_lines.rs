@@ -3,8 +3,7 @@
 
 use std::ffi::OsStr;
 
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, is_printable};
+use boxhome_fs::{AbsPath, Accounts, is_printable};
 
 /// Advice for a person, and the lines that carry it out.
 pub type ImageRemedy = (String, RemedyLines);

@@ -1,7 +1,6 @@
 //! Tests of the parsers and the quoting of `audit`, which need no image.
 
-use boxhome_fs::AbsPath;
-use boxhome_fs::account::Accounts;
+use boxhome_fs::{AbsPath, Accounts};
 
 use super::containerfile::{Containerfile, RecordedInstruction};
 use super::policy::Policy;

@@ -4,10 +4,8 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
-use boxhome_copy::channel_stream::{self, RemoteSink};
-use boxhome_copy::destination::CopyDestination;
 use boxhome_copy::reader::TreeReader;
-use boxhome_copy::{CopyResult, CopyRules, Sink, SourceInfo, source};
+use boxhome_copy::{CopyDestination, CopyResult, CopyRules, RemoteSink, Sink, SourceInfo, channel_stream, source};
 use boxhome_fs::{Fault, Globs};
 use boxhome_protocol::Channel;
 use serde::{Deserialize, Serialize};

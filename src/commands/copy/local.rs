@@ -1,8 +1,7 @@
 //! Writes a stream on this machine as the contract's user: in this process, or in a worker that root supervises.
 
-use boxhome_copy::destination::DestinationPlan;
 use boxhome_copy::privileged_sink::{PrivilegedSink, RootTasks};
-use boxhome_copy::{CopyResult, CopyRules, Sink};
+use boxhome_copy::{CopyResult, CopyRules, DestinationPlan, Sink};
 use boxhome_privileged::destination::DestinationSetup;
 
 use crate::rpc::{Session, WriteRequest};

@@ -2,13 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use boxhome_copy::channel_stream::{self, RemoteSink};
-use boxhome_copy::source::EntrySource;
-use boxhome_copy::{CopyResult, Sink, SourceKind};
+use boxhome_copy::{CopyResult, EntrySource, RemoteSink, Sink, SourceKind, channel_stream};
 use boxhome_fs::{AbsPath, Advice, Error, ErrorCode, Fault};
 use boxhome_protocol::Client;
-use boxhome_remote::Route;
-use boxhome_remote::location::{BoxName, Location};
+use boxhome_remote::{BoxName, Location, Route};
 
 use super::in_box::{ReceiveTask, SendTask};
 use super::run::{CopyRun, OpenedSources};

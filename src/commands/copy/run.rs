@@ -5,13 +5,11 @@ use std::path::{Path, PathBuf};
 use boxhome_copy::archive::compression::has_archive_extension;
 use boxhome_copy::archive_output::ArchiveOutput;
 use boxhome_copy::chmod::Chmod;
-use boxhome_copy::destination::CopyDestination;
 use boxhome_copy::reader::{ResolvedSource, TreeReader};
-use boxhome_copy::source::{self, EntrySource, InputFile, TreeSource};
-use boxhome_copy::{CopyResult, Placement, ProgressSink, Sink, SourceInfo, SourceKind};
+use boxhome_copy::source::{self, InputFile, TreeSource};
+use boxhome_copy::{CopyDestination, CopyResult, EntrySource, Placement, ProgressSink, Sink, SourceInfo, SourceKind};
 use boxhome_fs::{AbsPath, Code, Error, ErrorCode, Fault, FileId, Globs};
-use boxhome_remote::Route;
-use boxhome_remote::location::{BoxName, Location};
+use boxhome_remote::{BoxName, Location, Route};
 
 use super::local::{self, WriterProcess};
 use super::spec::{CopyFrom, CopySpec, CopyTo};

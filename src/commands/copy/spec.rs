@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use boxhome_copy::CopyRules;
 use boxhome_fs::{Error, ErrorCode, Severity};
-use boxhome_remote::Connection;
-use boxhome_remote::location::{BoxName, Location};
+use boxhome_remote::{BoxName, Connection, Location};
 
 use crate::options::Options;
 

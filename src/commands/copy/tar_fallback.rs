@@ -7,9 +7,7 @@ use std::path::{Path, PathBuf};
 use boxhome_copy::archive::sink::ArchiveSink;
 use boxhome_copy::archive::source::{ArchiveSource, MemberMapping};
 use boxhome_copy::archive_guard::ArchiveGuard;
-use boxhome_copy::destination::{self, CopyDestination};
-use boxhome_copy::source::EntrySource;
-use boxhome_copy::{CopyResult, ProblemLog, Sink, SourceKind, StreamError};
+use boxhome_copy::{CopyDestination, CopyResult, EntrySource, ProblemLog, Sink, SourceKind, StreamError, destination};
 use boxhome_diagnose::contract::host_context::{self, HostContext, PartialContract};
 use boxhome_fs::{
     AbsPath, Account, Advice, Code, Credentials, Environment, Error, ErrorCode, Fault, FileKind, Gid, RelPath, Uid,

@@ -13,7 +13,8 @@ use clap::{Args, Subcommand};
 
 use super::local_system::LocalSystem;
 use crate::options::Options;
-use crate::report::{OutputFlags, Phrases, Report, Stdout, Summary, emit, human::CYAN};
+use crate::report::human::CYAN;
+use crate::report::{OutputFlags, Phrases, Report, Stdout, Summary, emit};
 use crate::rpc::{self, Session, THIS_PROGRAM, fleet, program};
 
 #[derive(Subcommand)]
@@ -52,7 +53,7 @@ pub struct DaemonFlags {
     /// The daemon; codex is the only one
     #[arg(value_name = "DAEMON")]
     name: String,
-    /// The agent's account [default: the caller; for root, the contract's, SUDO_USER, or the only regular one]
+    /// The agent's account [default: the caller; for root, the contract's, SUDO_USER, or the only non-system account]
     #[arg(long, short, value_name = "NAME|UID[:GID]")]
     user: Option<String>,
     /// The contract [default: /etc/boxhome.toml]

@@ -38,10 +38,10 @@ pub struct FixFlags {
     /// Show what would change, and change nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
-    /// Inside mounts, take this owner's entries as well as root's [repeatable]
+    /// Inside mounts, chown this user's files as well as root's [repeatable]
     #[arg(long, value_name = "USER")]
     from_owner: Vec<String>,
-    /// Take only root's entries and those of --from-owner everywhere, as inside a mount
+    /// Chown only files owned by root or --from-owner, outside mounts too
     #[arg(long)]
     keep_others: bool,
     #[command(flatten)]

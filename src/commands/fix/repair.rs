@@ -3,9 +3,9 @@
 use std::fs;
 
 use boxhome_diagnose::checks::request::CheckDepth;
-use boxhome_fs::account::Accounts;
 use boxhome_fs::{
-    AbsPath, Advice, Code, Error, ErrorCode, Fault, FixAction, FixTarget, LiveView, RemedyAction, Severity, text,
+    AbsPath, Accounts, Advice, Code, Error, ErrorCode, Fault, FixAction, FixTarget, LiveView, RemedyAction, Severity,
+    text,
 };
 use boxhome_privileged::chown::outcome::{ChownFailures, ChownOutcome, ChownedTree};
 use boxhome_privileged::chown::{self, ChownRequest};

@@ -1,7 +1,6 @@
 //! Turns the entries that a repair skipped into warnings.
 
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Advice, Code, Fault, Uid, text};
+use boxhome_fs::{AbsPath, Accounts, Advice, Code, Fault, Uid, text};
 use boxhome_privileged::chown::outcome::{ChownOutcome, SkipReason};
 use boxhome_privileged::chown::scope::Exclusion;
 use boxhome_privileged::contract::Contract;

@@ -4,10 +4,8 @@ use std::ffi::OsString;
 
 use boxhome_diagnose::contract::{ContractPurpose, LoadedContract};
 use boxhome_diagnose::live_check;
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Account, Advice, Code, Error, Fault, Severity, escape, quote};
-use boxhome_privileged::contract::Role;
-use boxhome_privileged::contract::{Contract, Need, Origin};
+use boxhome_fs::{AbsPath, Account, Accounts, Advice, Code, Error, Fault, Severity, escape, quote};
+use boxhome_privileged::contract::{Contract, Need, Origin, Role};
 use boxhome_privileged::identity;
 use boxhome_privileged::init::{self, InitContext, InitRequest, InitUser, WantedIds};
 use rustix::thread::CapabilitySet;

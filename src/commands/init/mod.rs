@@ -41,7 +41,7 @@ pub struct InitFlags {
     /// Do not repair the home and the contract's paths
     #[arg(long)]
     no_repair: bool,
-    /// The agent's account [default: the contract's, SUDO_USER, or the only regular one]
+    /// The agent's account [default: the contract's, SUDO_USER, or the only non-system account]
     #[arg(long, short, value_name = "NAME|UID[:GID]")]
     user: Option<String>,
     /// The contract [default: /etc/boxhome.toml]
@@ -53,7 +53,7 @@ pub struct InitFlags {
     /// Do not repair what matches, in gitignore's syntax [repeatable]
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
-    /// Inside mounts, take this owner's entries as well as root's and the agent's former ones [repeatable]
+    /// Inside mounts, chown this user's files as well as root's and the agent's former ones [repeatable]
     #[arg(long, value_name = "USER")]
     from_owner: Vec<String>,
     /// With json, print a report before the command's own output

@@ -21,7 +21,8 @@ use rustix::process::{DumpableBehavior, Pid};
 
 use super::boot;
 use crate::commands::daemon::job as daemon_job;
-use crate::report::{Finding, emit, human, human::YELLOW};
+use crate::report::human::{self, YELLOW};
+use crate::report::{Finding, emit};
 use crate::rpc::THIS_PROGRAM;
 
 const RESTORES: &str = "--restore";

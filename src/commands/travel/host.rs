@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use boxhome_copy::{Connect, CopyResult, Endpoint};
 use boxhome_fs::{Error, ErrorCode, Severity, escape, quote};
-use boxhome_remote::location::{BoxName, Location};
-use boxhome_remote::{Connection, Route};
+use boxhome_remote::{BoxName, Connection, Location, Route};
 use boxhome_sync::SyncTarget;
 
 use super::in_box::TravelTask;

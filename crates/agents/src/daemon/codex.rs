@@ -40,7 +40,7 @@ pub fn error_summary(output: &BoundedOutput) -> String {
 }
 
 impl DaemonManager<'_> {
-    /// Finds `codex`. A boot's `PATH` lacks what a shell profile adds, so the installer's directory is searched too.
+    /// Finds `codex` on `PATH`, or else in `~/.local/bin`, which is not on `PATH` at boot.
     pub fn find_codex(&self) -> Result<PathBuf, RestoreFailure> {
         let installed = self.home.join(".local/bin").join(NAME).to_path_buf();
         let found = lookup::find_program(NAME).or(Some(installed).filter(|path| lookup::is_executable(path)));

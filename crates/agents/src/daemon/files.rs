@@ -6,8 +6,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
-use boxhome_fs::staged::{self, StagedFile};
-use boxhome_fs::{AbsPath, Handle, text};
+use boxhome_fs::{AbsPath, Handle, StagedFile, staged, text};
 use rustix::fs::OFlags;
 
 const MAX_BYTES: u64 = 64 << 10;

@@ -54,7 +54,7 @@ impl DaemonManager<'_> {
         self.await_answer(&started?)
     }
 
-    /// Whether a daemon answers, after waiting for a starting one, resuming a suspended one and breaking failure locks.
+    /// Whether a daemon answers, after waiting for a starting one, resuming a suspended one and breaking stuck locks.
     fn is_already_running(&mut self) -> Result<bool, RestoreFailure> {
         let (socket, until) = (self.socket(), self.deadline.min(Instant::now() + STARTUP_GRACE));
         loop {

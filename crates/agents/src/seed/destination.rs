@@ -5,11 +5,9 @@ use std::io;
 use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::os::unix::ffi::OsStringExt;
 
-use boxhome_copy::destination::DestinationPlan;
-use boxhome_copy::receiver::CopyReceiver;
 use boxhome_copy::{
-    CHUNK_BYTES, Chunk, Content, ContentEnd, CopyResult, Endpoint, Entry, EntryKind, EntryName, Problem, ProblemLog,
-    Sink, SourceKind, StreamError,
+    CHUNK_BYTES, CopyReceiver, CopyResult, DestinationPlan, Endpoint, Entry, EntryKind, EntryName, Problem, ProblemLog,
+    Sink, SourceKind,
 };
 use boxhome_fs::{AbsPath, FileKind, Handle, RelPath, Stamp, now_nanos};
 
@@ -58,7 +56,7 @@ impl<'a> SeedDestination<'a> {
         if let Ok(writer) = self.writer.get_or_insert_with(|| self.endpoint.open(&self.plan)) {
             let entry = Entry { name: EntryName { source: 0, path: below.clone() }, kind, stamp };
             // The writer stops only when the disk is full, and its result reports that.
-            let _ = writer.put(&entry, &mut SliceChunks(bytes.chunks(CHUNK_BYTES)));
+            let _ = writer.put(&entry, &mut bytes.chunks(CHUNK_BYTES));
         }
     }
 
@@ -101,12 +99,4 @@ pub fn write_private(endpoint: &Endpoint<'_>, path: &AbsPath, bytes: &[u8]) -> R
 
 pub fn file_kind(bytes: &[u8]) -> EntryKind {
     EntryKind::File { size: bytes.len() as u64, ctime: 0 }
-}
-
-struct SliceChunks<'a>(std::slice::Chunks<'a, u8>);
-
-impl Content for SliceChunks<'_> {
-    fn next(&mut self) -> Result<Chunk<'_>, StreamError> {
-        Ok(self.0.next().map_or(Chunk::End(ContentEnd::Complete), Chunk::Data))
-    }
 }

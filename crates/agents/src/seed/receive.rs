@@ -86,7 +86,7 @@ impl<'a> SeedReceiver<'a> {
         Ok(Self { endpoint, settings, destinations, baseline, baseline_path, saved, problems, result })
     }
 
-    /// Decides what to do with each item, and problems each intended write in the baseline as pending.
+    /// Decides what to do with each item, and records each intended write in the baseline as pending.
     fn plan<'i>(&mut self, items: &'i [SeedItem], has_credentials: bool) -> Result<Vec<SeedChange<'i>>, Error> {
         let mut changes = Vec::new();
         // A directory's entries follow it in the list, and are skipped if the directory is.

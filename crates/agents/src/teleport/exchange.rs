@@ -5,10 +5,9 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use boxhome_copy::channel_stream::RemoteSink;
 use boxhome_copy::{
     CHUNK_BYTES, Chunk, Content, ContentEnd, ContentHash, CopyResult, Endpoint, Entry, EntryKind, EntryName,
-    ProgressSink, Sink, StreamError, io_error,
+    ProgressSink, RemoteSink, Sink, StreamError, io_error,
 };
 use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath, Stamp, now_nanos};
 use boxhome_protocol::Channel;

@@ -173,13 +173,9 @@ pub fn teleport(
 }
 
 /// Returns the directories that a conversation is about to be written to, so that root can prepare them for the user.
-pub fn target_dirs(
-    endpoint: &Endpoint<'_>,
-    agent: Agent,
-    dir: &Path,
-    offer: &ConversationOffer,
-) -> Result<Vec<AbsPath>, Error> {
-    let plan = endpoint.plan(dir, SourceKind::Archive)?;
+pub fn target_dirs(endpoint: &Endpoint<'_>, message: &TeleportMessage) -> Result<Vec<AbsPath>, Error> {
+    let &TeleportMessage::Receive { agent, ref dir, ref offer } = message else { return Ok(Vec::new()) };
+    let plan = endpoint.plan(dir.as_ref(), SourceKind::Archive)?;
     let mut dirs: Vec<_> = if agent == Agent::OpenCode {
         let templates = ["{data}", "{state}", "{config}", "{cache}"];
         templates.iter().flat_map(|template| profile_path(endpoint, "opencode", template)).collect()
@@ -193,7 +189,7 @@ pub fn target_dirs(
 }
 
 /// Runs the box's side of a teleport into the box.
-pub fn receive_in_box(
+fn receive_in_box(
     endpoint: &Endpoint<'_>,
     agent: Agent,
     dir: &Path,
@@ -211,17 +207,18 @@ pub fn receive_in_box(
     channel.queue_message(&result)
 }
 
-/// Runs the box's side of a teleport out of the box. Until a conversation has been resumed in the box, it still belongs
-/// to the host's directory, so that directory is searched too.
-pub fn send_from_box(
-    endpoint: &Endpoint<'_>,
-    agent: Agent,
-    [dir, host_dir]: [&Path; 2],
-    id: Option<&str>,
-    channel: &mut Channel,
-) -> Result<(), Error> {
-    let (dir, host_dir) = (endpoint.resolve_source(&dir.join("."))?.physical, AbsPath::root().join(host_dir));
-    let sender = Conversations::open(endpoint, agent, &dir)?.select(id, &[&dir, &host_dir])?;
-    channel.queue_message(&sender.offer)?;
-    sender.send(endpoint, channel)
+/// Runs the box's side of a teleport, in either direction.
+pub fn serve(endpoint: &Endpoint<'_>, message: &TeleportMessage, channel: &mut Channel) -> Result<(), Error> {
+    match message {
+        TeleportMessage::Receive { agent, dir, offer } => {
+            receive_in_box(endpoint, *agent, dir.as_ref(), offer, channel)
+        }
+        TeleportMessage::Send { agent, dir, id, host_dir } => {
+            let dir = endpoint.resolve_source(&Path::new(dir).join("."))?.physical;
+            // Until a conversation has been resumed in the box, it still belongs to the host's directory.
+            let sender = Conversations::open(endpoint, *agent, &dir)?.select(id.as_deref(), &[&dir, host_dir])?;
+            channel.queue_message(&sender.offer)?;
+            sender.send(endpoint, channel)
+        }
+    }
 }

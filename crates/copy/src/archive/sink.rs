@@ -36,8 +36,16 @@ pub struct ArchiveSink<'a, W> {
 
 impl<'a, W: Write> ArchiveSink<'a, W> {
     pub fn new(output: Option<W>, title: String, placement: &'a Placement) -> Self {
-        let (offered, deferred_dirs, problems, result) = Default::default();
-        Self { output, title, placement, offered, deferred_dirs, aborted: None, problems, result }
+        Self {
+            output,
+            title,
+            placement,
+            offered: Default::default(),
+            deferred_dirs: Default::default(),
+            aborted: None,
+            problems: Default::default(),
+            result: Default::default(),
+        }
     }
 
     fn write(&mut self, mut bytes: impl Read) -> Result<(), StreamError> {

@@ -48,8 +48,17 @@ pub struct SourceLister {
 
 impl SourceLister {
     pub fn new(opener: SourceOpener, excludes: Globs, skipped: Vec<FileId>, offers: SyncSender<Vec<Entry>>) -> Self {
-        let (offer, hard_links, problems) = Default::default();
-        Self { opener, excludes, skipped, offers, offer, offer_bytes: 0, hard_links, hard_link_bytes: 0, problems }
+        Self {
+            opener,
+            excludes,
+            skipped,
+            offers,
+            offer: Default::default(),
+            offer_bytes: 0,
+            hard_links: Default::default(),
+            hard_link_bytes: 0,
+            problems: Default::default(),
+        }
     }
 
     pub fn run(mut self) -> ProblemLog {

@@ -4,8 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
-use boxhome_fs::cursor::DirCursor;
-use boxhome_fs::{AbsPath, FileKind, Handle, Inode};
+use boxhome_fs::{AbsPath, DirCursor, FileKind, Handle, Inode};
 
 use crate::{EntryName, Problem};
 

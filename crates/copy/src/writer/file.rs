@@ -8,8 +8,8 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::Arc;
 
-use boxhome_fs::staged::{self, StagedFile};
-use boxhome_fs::{AbsPath, FileKind, Handle, Inode, Stamp};
+use boxhome_fs::staged::{self, is_disallowed};
+use boxhome_fs::{AbsPath, FileKind, Handle, Inode, StagedFile, Stamp};
 use boxhome_privileged::OwnRights;
 use rustix::fs::{AtFlags, FallocateFlags, OFlags, RawMode};
 use rustix::io::Errno;
@@ -150,13 +150,6 @@ fn compare_mount(dir: &Handle, name: &OsStr, mut new: &File, size: u64) -> Write
         Ok(old.inode().size == size && hash_file(&old.reopen(OFlags::RDONLY)?, size)? == hash_file(new, size)?)
     };
     if is_equal().unwrap_or(false) { WriteError::Unchanged } else { WriteError::MountPoint }
-}
-
-/// Whether an error means that this way of writing is not allowed here, so that another way is worth trying.
-pub fn is_disallowed(error: &io::Error) -> bool {
-    use Errno as E;
-    let errnos = [E::ACCESS, E::BUSY, E::EXIST, E::INVAL, E::NOSYS, E::NOTSUP, E::PERM, E::ROFS, E::XDEV];
-    Errno::from_io_error(error).is_some_and(|errno| errnos.contains(&errno))
 }
 
 /// Unlinks a file. It is not an error if the file is already gone.

@@ -4,11 +4,12 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::{FileKind, Handle, Inode, RelPath, Stamp, escape, staged};
+use boxhome_fs::staged::{self, is_disallowed};
+use boxhome_fs::{FileKind, Handle, Inode, RelPath, Stamp, escape};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use super::file::{ParentDir, WriteError, WriteResult, WrittenFile, is_disallowed, remove};
+use super::file::{ParentDir, WriteError, WriteResult, WrittenFile, remove};
 use super::seen::NameMark;
 use super::state::TreeWriter;
 use crate::{Entry, EntryKind, EntryName, Problem, snapshot};

@@ -25,7 +25,7 @@ use rustix::fs::AtFlags;
 pub use self::database::{is_open as is_open_database, try_lock as try_lock_database};
 use self::dirs::PathObstacle;
 use self::file::WriteError;
-pub use self::file::{is_disallowed, set_mtime};
+pub use self::file::set_mtime;
 use self::seen::NameMark;
 pub use self::state::TreeWriter;
 use crate::{CHUNK_BYTES, Chunk, Content, ContentEnd, CopyResult, Entry, EntryKind, Problem, Sink, StreamError, Want};

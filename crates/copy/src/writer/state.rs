@@ -5,9 +5,8 @@ use std::ffi::OsString;
 use std::io;
 use std::sync::Arc;
 
-use boxhome_fs::cursor::DirCursor;
 use boxhome_fs::staged::DEFAULT_DIR_MODE;
-use boxhome_fs::{AbsPath, Error, Globs, Handle, RelPath, casefold, escape};
+use boxhome_fs::{AbsPath, DirCursor, Error, Globs, Handle, RelPath, casefold, escape};
 use boxhome_privileged::OwnRights;
 
 use super::dirs::{DestDir, DestDirs, PathObstacle};

@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use boxhome_fs::access::resolve::Resolution;
+use boxhome_fs::access::Resolution;
 use boxhome_fs::{AbsPath, Advice, FixAction, FixTarget, Inode, RemedyAction, View, is_printable, quote};
 use boxhome_privileged::chown::scope::{Exclusion, Extent};
 use boxhome_privileged::contract::{Origin, Role};

@@ -5,11 +5,8 @@ use std::collections::HashMap;
 use std::io;
 use std::ops::Deref;
 
-use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::permission::Subject;
-use boxhome_fs::access::resolve::{Resolution, Resolved};
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Error, Fault, FileId, Globs, MountId, Severity, View};
+use boxhome_fs::access::{Operation, Resolution, Resolved, Subject};
+use boxhome_fs::{AbsPath, Accounts, Error, Fault, FileId, Globs, MountId, Severity, View};
 use boxhome_privileged::chown::scope::{Exclusion, Extent, RepairScope};
 use boxhome_privileged::contract::{Contract, Need};
 

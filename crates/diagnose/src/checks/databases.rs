@@ -1,7 +1,6 @@
 //! Checks a directory that must hold SQLite WAL databases, and the databases in it.
 
-use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::permission::{Blocked, Denial, WRITE};
+use boxhome_fs::access::{Blocked, Denial, Operation, WRITE};
 use boxhome_fs::{Advice, Code, Fault, FileKind, Severity, View, escape, sqlite};
 
 use super::request::CheckDepth;

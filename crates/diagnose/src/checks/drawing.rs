@@ -1,9 +1,8 @@
 //! Draws a resolved path for a finding, with one line for each component and its mode and owner.
 
-use boxhome_fs::access::resolve::{PathStep, Resolution};
-use boxhome_fs::account::Accounts;
+use boxhome_fs::access::{PathStep, Resolution};
 use boxhome_fs::text::rwx;
-use boxhome_fs::{DiagramLine, FileKind, escape};
+use boxhome_fs::{Accounts, DiagramLine, FileKind, escape};
 
 /// A long path is shortened to this many lines at each end, and the lines around the blocker.
 const LINES_AT_EACH_END: usize = 8;

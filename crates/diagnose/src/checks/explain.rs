@@ -2,9 +2,7 @@
 
 use std::iter;
 
-use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::permission::{Blocked, Denial};
-use boxhome_fs::access::resolve::ResolveEnd;
+use boxhome_fs::access::{Blocked, Denial, Operation, ResolveEnd};
 use boxhome_fs::text::rwx;
 use boxhome_fs::{AbsPath, Advice, Code, Fault, Inode, RemedyAction, View, escape, quote};
 use boxhome_privileged::contract::{Origin, Role};

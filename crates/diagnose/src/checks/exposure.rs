@@ -4,8 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::sync::Mutex;
 
-use boxhome_fs::access::adversary::{Adversary, PathControl};
-use boxhome_fs::access::resolve::{Resolution, Resolved};
+use boxhome_fs::access::{Adversary, PathControl, Resolution, Resolved};
 use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, ScanEntry, Scanner, Severity, View, escape, lock};
 use boxhome_privileged::contract::Protected;
 
@@ -62,8 +61,13 @@ impl<V: View> Checker<'_, V> {
         is_recursive: bool,
     ) -> impl Iterator<Item = (AbsPath, Resolution, PathControl)> + 's {
         let (user, collects_all) = (Adversary::User(self.user), self.control(dir).is_some());
-        let (writable, others) = Default::default();
-        let scanner = ExposureScanner { user, is_recursive, collects_all, writable, others };
+        let scanner = ExposureScanner {
+            user,
+            is_recursive,
+            collects_all,
+            writable: Default::default(),
+            others: Default::default(),
+        };
         self.view.scan(&dir.node, path, (), &scanner);
         let mut candidates = [lock(&scanner.writable).clone(), lock(&scanner.others).clone()].concat();
         candidates.sort();

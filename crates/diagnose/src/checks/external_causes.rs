@@ -1,7 +1,6 @@
 //! Explains failures that owners and modes do not cause: mounts, filesystems, sandboxes and security modules.
 
-use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::resolve::ResolveEnd;
+use boxhome_fs::access::{Operation, ResolveEnd};
 use boxhome_fs::{AbsPath, Advice, Code, Fault, View, escape, quote};
 
 use rustix::io::Errno;

@@ -3,8 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::resolve::{Resolution, Resolved};
+use boxhome_fs::access::{Operation, Resolution, Resolved};
 use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, RemedyAction, Severity, View, quote};
 use boxhome_privileged::contract::{Need, Origin, Role};
 

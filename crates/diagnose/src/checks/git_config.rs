@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::access::resolve::{self, Resolved};
+use boxhome_fs::access::{Resolved, resolve};
 use boxhome_fs::{AbsPath, GitSettings, View};
 
 const MAX_BYTES: u64 = 1 << 20;

@@ -22,8 +22,7 @@ pub mod request;
 mod scan;
 mod suspects;
 
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{Error, ErrorCode, Globs, View, text};
+use boxhome_fs::{Accounts, Error, ErrorCode, Globs, View, text};
 
 pub(crate) use self::checker::{CheckCase, Checker, ResolvedNeed};
 pub use self::drawing::draw;

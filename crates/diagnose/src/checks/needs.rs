@@ -1,7 +1,6 @@
 //! Checks the path of each need, with the operations that its role requires.
 
-use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::permission::{Blocked, Denial};
+use boxhome_fs::access::{Blocked, Denial, Operation};
 use boxhome_fs::{Advice, Code, Fault, FileKind, Severity, View, quote};
 use boxhome_privileged::contract::Role;
 

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use boxhome_fs::access::operation::Operation;
+use boxhome_fs::access::Operation;
 use boxhome_fs::{FileKind, View};
 use serde_json::Value;
 

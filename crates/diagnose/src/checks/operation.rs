@@ -1,8 +1,6 @@
 //! The basic checks of one path: whether the user can perform an operation on it, and whether it has the right type.
 
-use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::permission::Denial;
-use boxhome_fs::access::resolve::ResolveEnd;
+use boxhome_fs::access::{Denial, Operation, ResolveEnd};
 use boxhome_fs::{Advice, Code, ErrorCode, Fault, FileKind, View, escape, quote, text};
 use boxhome_privileged::contract::Role;
 

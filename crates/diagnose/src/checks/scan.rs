@@ -6,8 +6,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::permission::{READ, SEARCH, Subject, WRITE};
+use boxhome_fs::access::{Operation, READ, SEARCH, Subject, WRITE};
 use boxhome_fs::{
     AbsPath, Advice, Code, Fault, FileId, FileKind, Globs, ScanEntry, Scanner, Severity, View, lock, text,
 };

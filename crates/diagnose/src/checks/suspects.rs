@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use boxhome_fs::access::operation::Operation;
+use boxhome_fs::access::Operation;
 use boxhome_fs::{AbsPath, Fault, FixAction, FixTarget, RemedyAction, Severity, View, text};
 use boxhome_privileged::contract::Role;
 

@@ -1,10 +1,7 @@
 //! Works out which home the user's tools will use when `HOME` and /etc/passwd disagree or are missing.
 
-use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::permission::{Denial, Subject};
-use boxhome_fs::access::resolve::Resolved;
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Account, Advice, Code, Environment, Fault, Severity, View, quote};
+use boxhome_fs::access::{Denial, Operation, Resolved, Subject};
+use boxhome_fs::{AbsPath, Account, Accounts, Advice, Code, Environment, Fault, Severity, View, quote};
 
 pub const XDG_VARIABLES: [&str; 4] = ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"];
 

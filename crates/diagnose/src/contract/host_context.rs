@@ -1,7 +1,6 @@
 //! Contracts for requests from a host: what the host sends to the box, and what it resolves if no helper can run.
 
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Account, Credentials, Environment, Error, Gid};
+use boxhome_fs::{AbsPath, Account, Accounts, Credentials, Environment, Error, Gid};
 use boxhome_privileged::contract::Protected;
 
 use super::file::ContractFile;

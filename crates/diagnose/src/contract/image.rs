@@ -1,7 +1,6 @@
 //! Resolves the contract of an image as a runtime would start it, whoever the caller is.
 
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Account, Environment, Error, Uid, View};
+use boxhome_fs::{AbsPath, Account, Accounts, Environment, Error, Uid, View};
 
 use super::file::ContractFile;
 use super::home::HomeResolver;

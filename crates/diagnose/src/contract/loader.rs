@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::resolve::Resolved;
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Account, Credentials, Environment, Error, ErrorCode, Fault, FileKind, Globs, View};
+use boxhome_fs::access::{Adversary, Resolved};
+use boxhome_fs::{
+    AbsPath, Account, Accounts, Credentials, Environment, Error, ErrorCode, Fault, FileKind, Globs, View,
+};
 use boxhome_privileged::contract::{Contract, IgnoreRule, Need, Origin, Role};
 
 use super::file::{ContractFile, SpannedString};

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::resolve::Resolved;
+use boxhome_fs::access::{Adversary, Resolved};
 use boxhome_fs::{AbsPath, Environment, FileKind, Globs, Uid, View, text};
 use boxhome_privileged::contract::{Need, Origin, ProfileTool, Role};
 use serde::Deserialize;

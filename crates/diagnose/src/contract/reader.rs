@@ -1,7 +1,6 @@
 //! Finds and reads the contract file, and decides whether root may trust it.
 
-use boxhome_fs::access::adversary::{Adversary, PathControl};
-use boxhome_fs::access::resolve::{Resolution, ResolveEnd, Resolved};
+use boxhome_fs::access::{Adversary, PathControl, Resolution, ResolveEnd, Resolved};
 use boxhome_fs::{AbsPath, Advice, Code, Error, ErrorCode, Fault, FileKind, View, quote, text};
 
 use super::file::{self, ContractFile};

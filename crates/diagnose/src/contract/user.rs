@@ -1,7 +1,6 @@
 //! Chooses the user that a command acts for.
 
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{Account, Credentials, Environment, Error, ErrorCode, escape};
+use boxhome_fs::{Account, Accounts, Credentials, Environment, Error, ErrorCode, escape};
 
 use super::file::ContractFile;
 

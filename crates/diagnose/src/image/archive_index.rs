@@ -36,7 +36,7 @@ pub struct ArchiveIndex<T> {
 pub enum StreamedMember {
     Document(Vec<u8>),
     /// A document of this size, which is past the limit.
-    LongDocument(u64),
+    LongDocument,
     Layer(Result<Layer, Error>),
 }
 
@@ -149,7 +149,7 @@ pub fn of_stream(
             return Ok(StreamedMember::Layer(if budget.is_spent() { Ok(layer?) } else { layer }));
         }
         if size > MAX_DOCUMENT_BYTES {
-            return Ok(StreamedMember::LongDocument(size));
+            return Ok(StreamedMember::LongDocument);
         }
         document_bytes += size;
         check(document_bytes, MAX_TOTAL_DOCUMENT_BYTES, "bytes of JSON").map_err(|why| bad_archive(title, &why))?;

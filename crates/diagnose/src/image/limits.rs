@@ -33,10 +33,11 @@ pub enum CacheClass {
 
 /// Fails if `used` is past `limit`. `what` names the unit in the message.
 pub fn check<T: PartialOrd + Display>(used: T, limit: T, what: &str) -> Result<(), String> {
-    if used <= limit {
-        return Ok(());
-    }
-    Err(format!("it is past the limit of {limit} {what}; no real image is, so do not trust it"))
+    if used <= limit { Ok(()) } else { Err(exceeded(limit, what)) }
+}
+
+pub fn exceeded(limit: impl Display, what: &str) -> String {
+    format!("it is past the limit of {limit} {what}; no real image is, so do not trust it")
 }
 
 /// The resources that the layers of one archive have used so far.

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use boxhome_fs::access::resolve::Resolved;
+use boxhome_fs::access::Resolved;
 use boxhome_fs::{AbsPath, Acl, Error, ErrorCode, FileId, FileKind, LiveView, ScanEntry, Scanner, View, lock, text};
 
 use super::tree::{ImageNode, ImageTree, NodeBody, NodeMeta};

@@ -6,7 +6,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::access::resolve::MAX_SYMLINKS;
+use boxhome_fs::access::MAX_SYMLINKS;
 use boxhome_fs::{AbsPath, FileKind, Gid, Uid, escape, text};
 
 use super::layer::{LayerChange, LayerChanges, MemberKind};

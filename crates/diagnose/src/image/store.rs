@@ -139,15 +139,14 @@ impl BlobStore {
 
     pub fn document(&self, blob: &Blob) -> Result<Vec<u8>, Error> {
         let bad = |why: String| self.part_error(&blob.title, &why);
-        let check_size = |size| limits::check(size, MAX_DOCUMENT_BYTES, "bytes").map_err(bad);
         let read = |from: &mut dyn Read| compression::read_head(from, MAX_DOCUMENT_BYTES as usize + 1);
         let bytes = match self.streamed(blob)? {
             Some(StreamedMember::Document(bytes)) => bytes.clone(),
-            Some(StreamedMember::LongDocument(size)) => check_size(*size).map(|()| Vec::new())?,
+            Some(StreamedMember::LongDocument) => return Err(bad(limits::exceeded(MAX_DOCUMENT_BYTES, "bytes"))),
             Some(StreamedMember::Layer(_)) => return Err(bad("it is not JSON; save the image again".into())),
             None => self.with_blob(blob, |from| read(from).map_err(|error| bad(text::error_reason(&error))))?,
         };
-        check_size(bytes.len() as u64)?;
+        limits::check(bytes.len() as u64, MAX_DOCUMENT_BYTES, "bytes").map_err(bad)?;
         BlobDigest::of(&bytes).verify("its", blob.digest.as_ref()).map_err(bad)?;
         Ok(bytes)
     }

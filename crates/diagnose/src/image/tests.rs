@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use boxhome_fs::access::resolve::{self, Resolved};
+use boxhome_fs::access::{Resolved, resolve};
 use boxhome_fs::{AbsPath, Error, FileKind, Inode, Uid};
 use boxhome_privileged::OwnRights;
 use serde_json::{Value, json};

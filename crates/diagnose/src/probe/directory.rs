@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use boxhome_fs::Handle;
-use boxhome_fs::access::operation::Operation;
+use boxhome_fs::access::Operation;
 use rustix::fs::{FlockOperation, Mode};
 use rustix::io::Errno;
 

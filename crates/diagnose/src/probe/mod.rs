@@ -7,7 +7,7 @@ mod sqlite;
 
 use std::io::Read;
 
-use boxhome_fs::access::operation::Operation;
+use boxhome_fs::access::Operation;
 use boxhome_fs::sqlite::{HEADER, has_sqlite_name};
 use boxhome_fs::{AbsPath, FileKind, Handle};
 use rustix::fs::{Access, AtFlags, OFlags};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::thread::sleep;
 use std::time::Duration;
 
-use boxhome_fs::access::operation::Operation;
+use boxhome_fs::access::Operation;
 use boxhome_fs::sqlite::SIDECAR_SUFFIXES;
 use boxhome_fs::{AbsPath, Handle, escape};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};

@@ -33,8 +33,13 @@ pub struct TraceAnalyzer<'a> {
 
 impl<'a> TraceAnalyzer<'a> {
     pub fn new(collector: EvidenceCollector<'a>) -> Self {
-        let (sampler, pending, log, pathless) = Default::default();
-        Self { collector, sampler, pending, log, pathless }
+        Self {
+            collector,
+            sampler: Default::default(),
+            pending: Default::default(),
+            log: Default::default(),
+            pathless: Default::default(),
+        }
     }
 
     pub fn handle(&mut self, event: &TraceEvent) {

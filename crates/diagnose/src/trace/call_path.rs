@@ -5,7 +5,8 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
-use boxhome_fs::access::resolve::{Resolution, ResolveEnd, Resolved, ends_in_dot};
+use boxhome_fs::access::resolve::ends_in_dot;
+use boxhome_fs::access::{Resolution, ResolveEnd, Resolved};
 use boxhome_fs::{AbsPath, FileKind, View};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::rc::Rc;
 
-use boxhome_fs::access::resolve::Resolved;
+use boxhome_fs::access::Resolved;
 use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, LiveView, Severity, text};
 
 use super::evidence::{Evidence, EvidenceCollector};

@@ -6,10 +6,8 @@ use std::mem::{Discriminant, discriminant};
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
-use boxhome_fs::access::permission::{Denial, Subject};
-use boxhome_fs::access::resolve::{self, PathStep, ResolveEnd};
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Environment, LiveView, Uid, View};
+use boxhome_fs::access::{Denial, PathStep, ResolveEnd, Subject, resolve};
+use boxhome_fs::{AbsPath, Accounts, Environment, LiveView, Uid, View};
 use boxhome_privileged::identity;
 
 use super::TraceJob;

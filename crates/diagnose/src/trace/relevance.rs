@@ -1,9 +1,7 @@
 //! Estimates how relevant a denial is from the call alone, before the program reacts to it.
 
-use boxhome_fs::access::permission::{Blocked, Denial, READ};
-use boxhome_fs::access::resolve::Resolved;
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, FileKind, LiveView};
+use boxhome_fs::access::{Blocked, Denial, READ, Resolved};
+use boxhome_fs::{AbsPath, Accounts, FileKind, LiveView};
 use boxhome_privileged::chown::scope::{Exclusion, RepairScope};
 use boxhome_privileged::contract::{Contract, Role};
 

@@ -6,8 +6,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Account, ForeignRoot, Handle, LiveView, MountId, Uid};
+use boxhome_fs::{AbsPath, Account, Accounts, ForeignRoot, Handle, LiveView, MountId, Uid};
 use boxhome_privileged::contract::Contract;
 use boxhome_privileged::identity;
 use rustix::process::{Pid, getpid};

@@ -15,8 +15,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use boxhome_fs::access::resolve;
-use boxhome_fs::account::{self, Accounts};
-use boxhome_fs::{LiveView, text};
+use boxhome_fs::{Accounts, LiveView, account, text};
 use boxhome_privileged::identity;
 use boxhome_privileged::supervisor::ProcessExit;
 use boxhome_protocol::{ProcessRole, frame};

@@ -4,3 +4,8 @@ pub mod adversary;
 pub mod operation;
 pub mod permission;
 pub mod resolve;
+
+pub use self::adversary::{Adversary, PathControl};
+pub use self::operation::Operation;
+pub use self::permission::{Blocked, Denial, READ, SEARCH, Subject, WRITE};
+pub use self::resolve::{MAX_SYMLINKS, PathStep, Resolution, ResolveEnd, Resolved};

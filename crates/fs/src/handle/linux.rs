@@ -186,6 +186,7 @@ impl Handle {
     }
 
     /// Changes the owner. For a symlink, this changes the symlink itself and never its target.
+    #[expect(clippy::disallowed_methods, reason = "only the privileged crate may call this")]
     pub fn chown(&self, uid: Uid, gid: Option<Gid>) -> io::Result<()> {
         let (uid, gid) = (rustix::fs::Uid::from_raw(uid.0), gid.map(|gid| rustix::fs::Gid::from_raw(gid.0)));
         match rustix::fs::chownat(&self.fd, c"", Some(uid), gid, AtFlags::EMPTY_PATH) {

@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use boxhome_fs::access::resolve::{Resolution, ResolveEnd, Resolved};
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Error, ErrorCode, FileId, FileKind, Gid, Globs, Handle, Inode, LiveView, MountId, Uid};
-use boxhome_fs::{quote, sqlite, text};
+use boxhome_fs::access::{Resolution, ResolveEnd, Resolved};
+use boxhome_fs::{
+    AbsPath, Accounts, Error, ErrorCode, FileId, FileKind, Gid, Globs, Handle, Inode, LiveView, MountId, Uid, quote,
+    sqlite, text,
+};
 
 use super::outcome::{ChownLog, SkipReason};
 use super::scope::{Exclusion, Extent, RepairScope};
@@ -147,7 +148,7 @@ impl<'a> ChownPlan<'a> {
             if is_covered || reported.iter().any(|top| physical.starts_with(top)) {
                 continue;
             }
-            // A profile's file that is a symlink to /dev/null was turned off on purpose. No one asked for the device.
+            // A tool's file that is a symlink to /dev/null was disabled on purpose, so the device is not reported.
             let is_asked_for = need.tool().is_none() || need.path == physical;
             if let Some(special) = self.scope.special_file(&resolved, resolved.last_index).filter(|_| is_asked_for) {
                 if special.is_mount_point {
@@ -158,7 +159,7 @@ impl<'a> ChownPlan<'a> {
                 continue;
             }
             let (shown, top) = match exclusion {
-                // The first two are meant to stay as they are, and a walk reports an inner mount when it meets it.
+                // Protected paths and the shared temporary directory stay as they are; a walk reports an inner mount.
                 Exclusion::Protected | Exclusion::SharedTemporary | Exclusion::InnerMount => continue,
                 Exclusion::ReadOnlyMount | Exclusion::HostDir | Exclusion::MovableMount => {
                     self.known_mounts.insert(inode.mount);

@@ -7,11 +7,8 @@ use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::ops::Range;
 
-use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::permission::Subject;
-use boxhome_fs::access::resolve::{Resolution, Resolved};
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Error, ErrorCode, FileId, FileKind, Uid, View, text};
+use boxhome_fs::access::{Adversary, Resolution, Resolved, Subject};
+use boxhome_fs::{AbsPath, Accounts, Error, ErrorCode, FileId, FileKind, Uid, View, text};
 
 use super::run_by_root::{ListedPaths, RunByRoot};
 use super::special_file::SpecialFile;

@@ -1,8 +1,7 @@
 //! Devices, and the sockets and FIFOs that someone else serves. The user gets access to such a file through its group,
 //! never by owning it.
 
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{Account, FileKind, Gid, Inode};
+use boxhome_fs::{Account, Accounts, FileKind, Gid, Inode};
 
 /// The facts about a special file that the advice depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -12,8 +12,8 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::Once;
 
 use boxhome_fs::sqlite::SIDECAR_SUFFIXES;
-use boxhome_fs::staged::{self, StagedFile, mtime_only};
-use boxhome_fs::{Credentials, FileKind, Handle, RelPath, Stamp, casefold};
+use boxhome_fs::staged::{self, mtime_only};
+use boxhome_fs::{Credentials, FileKind, Handle, RelPath, StagedFile, Stamp, casefold};
 use rustix::fs::{AtFlags, OFlags};
 use rustix::io::Errno;
 
@@ -140,9 +140,14 @@ impl NewEntry<'_> {
         match create(self.name) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 let temporary = staged::temporary_name();
-                let renamed =
-                    create(&temporary).and_then(|()| Ok(rustix::fs::renameat(dir, &temporary, dir, self.name)?));
-                renamed.inspect_err(|_| _ = rustix::fs::unlinkat(dir, &temporary, AtFlags::empty()))
+                let remove = |name: &OsStr| io::Result::Ok(rustix::fs::unlinkat(dir, name, AtFlags::empty())?);
+                let rename = || Ok(rustix::fs::renameat(dir, &temporary, dir, self.name)?);
+                create(&temporary).inspect_err(|_| _ = remove(&temporary))?;
+                match rename().inspect_err(|_| _ = remove(&temporary)) {
+                    // Some filesystems cannot rename over an existing name.
+                    Err(error) if staged::is_disallowed(&error) => remove(self.name).and_then(|()| create(self.name)),
+                    renamed => renamed,
+                }
             }
             created => created,
         }

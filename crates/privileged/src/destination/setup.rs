@@ -4,12 +4,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::permission::SEARCH;
-use boxhome_fs::access::resolve::{Resolution, Resolved};
-use boxhome_fs::account::Accounts;
-use boxhome_fs::cursor::DirCursor;
-use boxhome_fs::{AbsPath, Account, Error, ErrorCode, FileKind, Handle, Inode, LiveView, RelPath, text};
+use boxhome_fs::access::{Adversary, Resolution, Resolved, SEARCH};
+use boxhome_fs::{
+    AbsPath, Account, Accounts, DirCursor, Error, ErrorCode, FileKind, Handle, Inode, LiveView, RelPath, text,
+};
 
 use super::entry_writer::EntryWriter;
 use crate::chown::chown_to_user;

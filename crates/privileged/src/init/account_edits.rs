@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use boxhome_fs::access::resolve::is_resource_error;
-use boxhome_fs::account::{Accounts, FORMER_IDS_FILE, PasswdEntry};
-use boxhome_fs::{AbsPath, Account, Advice, Code, Error, Fault, Gid, LiveView, Uid, text};
+use boxhome_fs::account::{FORMER_IDS_FILE, PasswdEntry};
+use boxhome_fs::{AbsPath, Account, Accounts, Advice, Code, Error, Fault, Gid, LiveView, Uid, text};
 use rustix::fs::Access;
 use rustix::thread::CapabilitySet;
 

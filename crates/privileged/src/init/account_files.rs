@@ -7,8 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::Duration;
 
-use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::resolve::{ResolveEnd, Resolved};
+use boxhome_fs::access::{Adversary, ResolveEnd, Resolved};
 use boxhome_fs::account::MAX_ACCOUNT_FILE_BYTES;
 use boxhome_fs::{AbsPath, Acl, Handle, LiveView, View};
 use rustix::fs::{AtFlags, FallocateFlags, FlockOperation, Mode, OFlags, XattrFlags};

@@ -2,10 +2,8 @@
 
 use std::io;
 
-use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::resolve::{ResolveEnd, Resolved};
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Credentials, LiveView, View, text};
+use boxhome_fs::access::{Adversary, ResolveEnd, Resolved};
+use boxhome_fs::{AbsPath, Accounts, Credentials, LiveView, View, text};
 
 use crate::chown::run_by_root::ListedPaths;
 use crate::mkdir;

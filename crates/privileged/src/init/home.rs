@@ -6,8 +6,8 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 
-use boxhome_fs::account::{Accounts, PasswdEntry};
-use boxhome_fs::{AbsPath, Account, Advice, Code, Fault, Uid};
+use boxhome_fs::account::PasswdEntry;
+use boxhome_fs::{AbsPath, Account, Accounts, Advice, Code, Fault, Uid};
 use rustix::fs::Access;
 
 /// Variables that only say where the shell is or was, or that `init` sets itself.

@@ -4,8 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path};
 use std::{env, fs};
 
-use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::resolve::{ResolveEnd, Resolved};
+use boxhome_fs::access::{Adversary, ResolveEnd, Resolved};
 use boxhome_fs::{
     AbsPath, Account, Advice, Code, Error, ErrorCode, Fault, Gid, LiveView, OVERFLOW_ID, Uid, View, escape, text,
 };

@@ -12,9 +12,8 @@ mod tests;
 
 use std::path::Path;
 
-use boxhome_fs::account::Accounts;
 use boxhome_fs::{
-    AbsPath, Account, Advice, Code, Credentials, Error, ErrorCode, Fault, Gid, LiveView, Uid, View, text,
+    AbsPath, Account, Accounts, Advice, Code, Credentials, Error, ErrorCode, Fault, Gid, LiveView, Uid, View, text,
 };
 use rustix::thread::CapabilitySet;
 

@@ -1,7 +1,7 @@
 //! The choice of ids and the edits to the account files, made on text in memory.
 
-use boxhome_fs::account::{Accounts, FORMER_IDS_FILE};
-use boxhome_fs::{AbsPath, Code, Gid, LiveView, Uid};
+use boxhome_fs::account::FORMER_IDS_FILE;
+use boxhome_fs::{AbsPath, Accounts, Code, Gid, LiveView, Uid};
 
 use super::account_edits::{AccountEdits, free_name};
 use super::account_files::etc_path;

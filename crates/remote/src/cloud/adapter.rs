@@ -9,7 +9,8 @@ use boxhome_fs::{escape, text};
 use boxhome_protocol::Client;
 
 use super::provider::{CloudOutput, MAX_OUTPUT_BYTES, Provider, RootAccess};
-use super::request_error::{ErrorClass, ErrorClass::*, RequestError, Result};
+use super::request_error::ErrorClass::{self, *};
+use super::request_error::{RequestError, Result};
 use super::retry::Deadline;
 use crate::relay::cipher::MAX_SEALED_BYTES;
 use crate::route::CloudTarget;

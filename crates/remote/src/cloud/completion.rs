@@ -1,7 +1,8 @@
 //! Parses the completion record: the last line of a command's output, which shows that the output is whole.
 
 use super::provider::{CloudOutput, Provider};
-use super::request_error::{ErrorClass::*, Result};
+use super::request_error::ErrorClass::*;
+use super::request_error::Result;
 use crate::relay::messages::{REPLY, RelayReply, decode_word};
 use crate::shell::{self, ScriptLine};
 

@@ -9,7 +9,8 @@ use boxhome_fs::lock;
 
 use super::completion::{self, Completion};
 use super::provider::Provider;
-use super::request_error::{ErrorClass::*, RequestError, Result};
+use super::request_error::ErrorClass::*;
+use super::request_error::{RequestError, Result};
 use super::retry::Deadline;
 
 /// The time allowed for removing the scratch files after a session that failed.
@@ -73,8 +74,8 @@ impl CloudConnection {
     pub fn new(provider: Box<dyn Provider>, deadline: Deadline) -> Arc<Self> {
         static PREPARED: Once = Once::new();
         PREPARED.call_once(|| PREPARE.get().into_iter().for_each(|prepare| prepare()));
-        let (cleanup, upload_lock) = Default::default();
-        let connection = Arc::new(Self { provider, deadline, cleanup, upload_lock });
+        let connection =
+            Arc::new(Self { provider, deadline, cleanup: Default::default(), upload_lock: Default::default() });
         let mut connections = lock(&CONNECTIONS);
         connections.retain(|other| other.strong_count() > 0);
         connections.push(Arc::downgrade(&connection));

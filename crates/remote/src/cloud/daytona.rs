@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::http::{self, Api, encode, field};
 use super::provider::{CloudOutput, MAX_OUTPUT_BYTES, Provider, RootAccess, loader_overrides};
-use super::request_error::{ErrorClass, ErrorClass::*, RequestError, Result};
+use super::request_error::ErrorClass::{self, *};
+use super::request_error::{RequestError, Result};
 use super::retry::Deadline;
 use super::settings;
 use crate::route::CloudTarget;

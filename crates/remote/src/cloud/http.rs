@@ -14,7 +14,8 @@ use ureq::tls::TlsConfig;
 use ureq::{Agent, AsSendBody};
 
 use super::provider::MAX_OUTPUT_BYTES;
-use super::request_error::{ErrorClass, ErrorClass::*, RequestError, Result, mentions_full_disk};
+use super::request_error::ErrorClass::{self, *};
+use super::request_error::{RequestError, Result, mentions_full_disk};
 use super::retry::Deadline;
 use super::settings;
 use crate::relay::cipher::{self, MAX_SEALED_BYTES};

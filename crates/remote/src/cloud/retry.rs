@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use boxhome_fs::lock;
 
-use super::request_error::{ErrorClass::*, RequestError, Result};
+use super::request_error::ErrorClass::*;
+use super::request_error::{RequestError, Result};
 use crate::relay::cipher;
 
 const MAX_TRIES: u32 = 6;

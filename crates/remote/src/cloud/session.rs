@@ -8,7 +8,8 @@ use boxhome_protocol::ProcessRole;
 use super::completion::Completion;
 use super::connection::{CloudCommand, CloudConnection, QUICK_CLEANUP_TIMEOUT};
 use super::provider::{Provider, RootAccess};
-use super::request_error::{ErrorClass::*, RequestError, Result, mentions_full_disk};
+use super::request_error::ErrorClass::*;
+use super::request_error::{RequestError, Result, mentions_full_disk};
 use super::retry::Deadline;
 use super::upload::Uploader;
 use crate::binary::HelperBinary;
@@ -134,13 +135,13 @@ impl CloudSession {
         }
     }
 
-    /// Uploads a chunk. `is_behind` says that earlier chunks may still be taking up space in the box.
-    pub fn put(&mut self, name: &str, bytes: &[u8], is_behind: bool) -> Result<()> {
+    /// Uploads a chunk. `has_unread_chunks` says that earlier chunks may still be taking up space in the box.
+    pub fn put(&mut self, name: &str, bytes: &[u8], has_unread_chunks: bool) -> Result<()> {
         // Once the relay has timed out, anyone can create a directory with the mailbox's name.
         if self.last_contact.elapsed().is_ok_and(|idle| idle > IDLE_TIMEOUT * 2 / 3) {
             return Err(RelayEnded.with("there was nothing to send for too long"));
         }
-        let put = self.uploader.put(&format!("{}/{INBOX}/{name}", self.dir), bytes, is_behind);
+        let put = self.uploader.put(&format!("{}/{INBOX}/{name}", self.dir), bytes, has_unread_chunks);
         self.record_contact(put).map(drop)
     }
 

@@ -7,7 +7,8 @@ use ureq::Proxy;
 use ureq::http::Uri;
 use ureq::tls::{PemItem, RootCerts};
 
-use super::request_error::{ErrorClass::*, Result};
+use super::request_error::ErrorClass::*;
+use super::request_error::Result;
 
 /// Reads a variable, without the whitespace that pasting or a file adds around it. An empty value counts as unset.
 pub fn variable(name: &str) -> Result<Option<String>> {

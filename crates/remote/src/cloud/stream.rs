@@ -8,7 +8,8 @@ use std::{io, mem};
 use boxhome_protocol::EXIT_TIMEOUT;
 use boxhome_protocol::half_duplex::{Carrier, FetchStatus};
 
-use super::request_error::{ErrorClass::*, RequestError, Result};
+use super::request_error::ErrorClass::*;
+use super::request_error::{RequestError, Result};
 use super::session::CloudSession;
 use crate::binary::HelperBinary;
 use crate::location::BoxName;

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use super::connection::CloudConnection;
-use super::request_error::{ErrorClass::*, RequestError, Result};
+use super::request_error::ErrorClass::*;
+use super::request_error::{RequestError, Result};
 use crate::relay::cipher::MAX_SEALED_BYTES;
 use crate::relay::scratch::{MIN_PIECE_BYTES, piece_name};
 
 /// How many times to wait for a full box to consume the chunks that it already has.
-const TRIES_WHEN_BEHIND: u32 = 4;
+const TRIES_WHEN_FULL: u32 = 4;
 
 pub struct Uploader {
     connection: Arc<CloudConnection>,
     piece_bytes: usize,
-    /// This stays below every size that the provider has rejected as too large.
+    /// The largest piece to try. It stays below every size that the provider has rejected as too large.
     max_piece_bytes: usize,
 }
 
@@ -23,17 +24,17 @@ impl Uploader {
     }
 
     /// Uploads `bytes`, and returns the number of files that it was split into.
-    pub fn put(&mut self, path: &str, mut bytes: &[u8], is_behind: bool) -> Result<usize> {
+    pub fn put(&mut self, path: &str, mut bytes: &[u8], has_unread_chunks: bool) -> Result<usize> {
         let mut pieces = 0;
         while !bytes.is_empty() {
-            bytes = &bytes[self.put_some(&piece_name(path, pieces), bytes, is_behind)?..];
+            bytes = &bytes[self.put_piece(&piece_name(path, pieces), bytes, has_unread_chunks)?..];
             pieces += 1;
         }
         self.piece_bytes = self.max_piece_bytes.min(2 * self.piece_bytes);
         Ok(pieces)
     }
 
-    fn put_some(&mut self, path: &str, bytes: &[u8], is_behind: bool) -> Result<usize> {
+    fn put_piece(&mut self, path: &str, bytes: &[u8], has_unread_chunks: bool) -> Result<usize> {
         let mut tried = 0;
         self.connection.retry(|_| {
             tried += 1;
@@ -49,7 +50,7 @@ impl Uploader {
                     // A server that rejects a large request closes the connection before its reason can be read. A
                     // smaller request either gets that reason or succeeds.
                     NoReply if tried > 1 => self.piece_bytes = MIN_PIECE_BYTES.max(size / 4),
-                    Full if is_behind && tried <= TRIES_WHEN_BEHIND => {
+                    Full if has_unread_chunks && tried <= TRIES_WHEN_FULL => {
                         return Err(RequestError { class: Transient, ..error });
                     }
                     _ => {}

@@ -14,7 +14,8 @@ use tar_core::builder::EntryBuilder;
 
 use super::http::{self, Api, encode, field};
 use super::provider::{CloudOutput, MAX_OUTPUT_BYTES, Provider, RootAccess};
-use super::request_error::{ErrorClass, ErrorClass::*, Result};
+use super::request_error::ErrorClass::{self, *};
+use super::request_error::Result;
 use super::retry::Deadline;
 use super::settings;
 use crate::relay::cipher::MAX_SEALED_BYTES;

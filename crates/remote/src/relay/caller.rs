@@ -11,8 +11,10 @@ use std::time::{Duration, Instant};
 use boxhome_protocol::ProcessRole;
 
 use super::mailbox::{self, CONFIG, HELLO, Mailbox, SENT, STORED, inline_name};
-use super::messages::{AnswerStatus, MAX_INLINE_BYTES, OpenRequest, REPLY, decode_word, encode_word};
-use super::messages::{RelayFailure, RelayHello, RelayReply, RelayRequest, RelayStep};
+use super::messages::{
+    AnswerStatus, MAX_INLINE_BYTES, OpenRequest, REPLY, RelayFailure, RelayHello, RelayReply, RelayRequest, RelayStep,
+    decode_word, encode_word,
+};
 use super::scratch::answer_name;
 use super::server::{self, RelayConfig};
 use crate::login::Login;

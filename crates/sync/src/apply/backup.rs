@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, Read};
 
-use boxhome_fs::cursor::{DirCursor, DirOpener};
-use boxhome_fs::{AbsPath, FileKind, Handle, RelPath, staged};
+use boxhome_fs::cursor::DirOpener;
+use boxhome_fs::{AbsPath, DirCursor, FileKind, Handle, RelPath, staged};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 

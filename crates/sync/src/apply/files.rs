@@ -62,8 +62,16 @@ pub fn apply(
         return Ok(Vec::new());
     }
     let slots = prepare(changes, outcomes, staging)?;
-    let (final_modes, touched, problems, faults, may_need_rescue) = Default::default();
-    let mut applier = FileApplier { tree, staging, options, final_modes, touched, problems, faults, may_need_rescue };
+    let mut applier = FileApplier {
+        tree,
+        staging,
+        options,
+        final_modes: Default::default(),
+        touched: Default::default(),
+        problems: Default::default(),
+        faults: Default::default(),
+        may_need_rescue: false,
+    };
     applier.tree.close_dirs();
     let (cleanups, others): (Vec<_>, Vec<_>) =
         (0..changes.len()).partition(|&at| changes[at].role == ChangeRole::Cleanup);

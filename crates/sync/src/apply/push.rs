@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 
-use boxhome_fs::cursor::DirCursor;
-use boxhome_fs::{AbsPath, ErrorCode, Fault, Handle, RelPath};
+use boxhome_fs::{AbsPath, DirCursor, ErrorCode, Fault, Handle, RelPath};
 use rustix::fs::Mode;
 
 use super::backup::CreateDirs;

@@ -8,8 +8,7 @@ use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::cursor::DirCursor;
-use boxhome_fs::{AbsPath, Advice, Code, Fault, Handle, RelPath, staged};
+use boxhome_fs::{AbsPath, Advice, Code, DirCursor, Fault, Handle, RelPath, staged};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 

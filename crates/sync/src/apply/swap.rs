@@ -9,9 +9,9 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 
-use boxhome_copy::writer::{is_disallowed, set_mtime};
-use boxhome_fs::staged::{self, StagedFile};
-use boxhome_fs::{FileKind, Handle, Stamp};
+use boxhome_copy::writer::set_mtime;
+use boxhome_fs::staged::{self, is_disallowed};
+use boxhome_fs::{FileKind, Handle, StagedFile, Stamp};
 use rustix::fs::{AtFlags, OFlags, RenameFlags};
 use rustix::io::Errno;
 

@@ -149,8 +149,8 @@ fn is_instruction(names: &[&str]) -> bool {
 impl ReviewRules {
     pub fn held_changes(&self, changes: &[PathChange], host: &SyncSide, accepted: &BTreeSet<RelPath>) -> Holds {
         let is_in_force = |change: &PathChange| change.source() == &change.path && change.role != ChangeRole::Cleanup;
-        let is_unseen = |change: &PathChange| change.touches_content() && !accepted.contains(&change.path);
-        let reviewed = || changes.iter().enumerate().filter(|(_, change)| is_in_force(change) && is_unseen(change));
+        let needs_review = |change: &PathChange| change.touches_content() && !accepted.contains(&change.path);
+        let reviewed = || changes.iter().enumerate().filter(|(_, change)| is_in_force(change) && needs_review(change));
         let mut holds: Holds = reviewed().filter_map(|(at, change)| Some((at, self.reason_by_name(change)?))).collect();
         let Some(facts) = &self.ignores else { return holds };
 

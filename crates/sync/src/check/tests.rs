@@ -2,9 +2,8 @@
 
 use boxhome_fs::AbsPath;
 
-use super::review::is_setting;
-use super::*;
-use super::{IgnoreFacts, ReviewRules, UnsafeRules, review};
+use super::review::{self, is_setting};
+use super::{IgnoreFacts, ReviewRules, UnsafeRules, *};
 use crate::baseline::{Baseline, HoldReason, PendingKind};
 use crate::conflict_copy;
 use crate::ignores::RuleTexts;

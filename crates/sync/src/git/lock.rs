@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use boxhome_copy::io_error;
-use boxhome_copy::writer::is_disallowed;
+use boxhome_fs::staged::is_disallowed;
 use boxhome_fs::{AbsPath, ErrorCode, Handle};
 
 use crate::lock::poll_until;

@@ -5,8 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::staged::StagedFile;
-use boxhome_fs::{AbsPath, ErrorCode, RelPath};
+use boxhome_fs::{AbsPath, ErrorCode, RelPath, StagedFile};
 
 use super::{GitFileSource, GitFiles, Repo, lfs, oid_lines, reword_refusal, unless_refused};
 use crate::messages::{ObjectRequest, Oid};

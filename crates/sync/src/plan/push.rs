@@ -18,7 +18,7 @@ pub struct PushInput<'a> {
     pub repos: &'a [RepoPushPlan],
     /// The listed entries that stay on the host, although git no longer ignores them.
     pub kept_back: &'a BTreeSet<RelPath>,
-    /// The repositories whose directory one side has emptied, as `git submodule deinit` does. No file is deleted.
+    /// The repositories that one side has emptied, as `git submodule deinit` does. The push skips their files.
     pub unpopulated: &'a [RelPath],
     pub filter: &'a Filter,
     pub force: bool,
@@ -28,7 +28,7 @@ pub struct PushInput<'a> {
 pub struct PushPlan {
     pub changes: Vec<PathChange>,
     pub conflicts: Vec<(PathChange, ConflictReason)>,
-    /// The conflicts of earlier pulls whose copies are still there, and whose box side would be overwritten.
+    /// Unresolved conflicts of earlier pulls, where this push would overwrite the box's version of the file.
     pub unsettled: Vec<PendingChange>,
     /// The files that would have been sent, had they not been kept back.
     pub kept_back: Vec<RelPath>,
@@ -52,6 +52,8 @@ pub fn plan(input: &PushInput<'_>) -> PushPlan {
     sides.check_obstacles(&mut merge, |_| force);
     merge::add_dirs(&mut merge.changes, remote);
 
+    // A conflict is unresolved while its copy exists. Overwriting the box's file, or a directory above it, would lose
+    // the box's version before the user has chosen one.
     let is_changed = |path: &RelPath| listing::contains(&merge.changes, path);
     let is_replaced = |dir: RelPath| is_changed(&dir) && !host.get(&dir).is_some_and(PathState::is_dir);
     let is_touched = |path: &RelPath| is_changed(path) || listing::ancestors(path).any(is_replaced);

@@ -9,14 +9,16 @@ use std::collections::BTreeMap;
 use boxhome_fs::{AbsPath, Fault, RelPath};
 use boxhome_sys::signals::DeferredSignals;
 
-use super::run::{PullFacts, PullRun};
+use super::run::PullRun;
 use crate::apply::{ApplyOptions, backup, files};
 use crate::baseline::{self, BaselineUpdate, Direction, PendingChange};
 use crate::check::Checked;
 use crate::git::{LockedRepo, RepoChange, applicable_edits, blob_id};
 use crate::journal::{BaselineRecord, FILES, PullRecord, RECORD};
+use crate::kept_back::KeptBack;
 use crate::lock::WorkspaceLock;
 use crate::messages::{ApplyResult, PathChange};
+use crate::observe::HostWork;
 use crate::plan::{RepoPullPlan, Uncommitted};
 use crate::scan::Workspace;
 use crate::{IoContext, Result, database, listing, report, store};
@@ -24,7 +26,15 @@ use crate::{IoContext, Result, database, listing, report, store};
 const REFLOG_MESSAGE: &str = "boxhome pull";
 
 impl PullRun<'_, '_> {
-    pub fn apply(&mut self, checked: &Checked, mut update: BaselineUpdate, facts: PullFacts) -> Result<()> {
+    pub fn apply(
+        &mut self,
+        checked: &Checked,
+        mut update: BaselineUpdate,
+        plans: &[RepoPullPlan],
+        work: &HostWork,
+        kept_back: KeptBack,
+        must_save_first: bool,
+    ) -> Result<()> {
         let Self { host, workspace: Workspace { tree, repos, .. }, pair, shown, staging, log, .. } = self;
         let endpoint = host.git.endpoint;
         let changes = checked.changes();
@@ -33,7 +43,7 @@ impl PullRun<'_, '_> {
 
         let mut locked = Vec::new();
         for repo in repos.iter() {
-            let (path, plan) = (&repo.history.path, facts.repos.iter().find(|plan| plan.path == repo.history.path));
+            let (path, plan) = (&repo.history.path, plans.iter().find(|plan| plan.path == repo.history.path));
             let moves = plan.is_some_and(|plan| !plan.moves.is_empty() || plan.head != repo.history.head);
             if !moves && listing::below(changes, path).is_empty() {
                 continue;
@@ -43,13 +53,13 @@ impl PullRun<'_, '_> {
                 log.push(moved_meanwhile(&shown.join(path), &repo));
                 return Ok(());
             }
-            let change = plan.map(|plan| repo_change(&repo, plan, changes, &facts.work.uncommitted, &update.pending));
+            let change = plan.map(|plan| repo_change(&repo, plan, changes, &work.uncommitted, &update.pending));
             let change = change.transpose()?.unwrap_or_default();
             repo.prepare(&change)?;
             locked.push((repo, change));
         }
 
-        facts.kept_back.store(host)?;
+        kept_back.store(host)?;
         pair.pending_store().save(&update.pending, staging)?;
         let mut outcomes = vec![ApplyResult::Done; changes.len()];
         let journal = &host.journal;
@@ -57,10 +67,10 @@ impl PullRun<'_, '_> {
             journal.clear_unfinished();
             pair.is_changed |= pair.baseline.differs_from(&update);
             pair.baseline.record(Direction::Pull, &update, &[]);
-            facts.repos.iter().for_each(|plan| log.extend(report::kept_refs(shown, plan)));
+            plans.iter().for_each(|plan| log.extend(report::kept_refs(shown, plan)));
             return pair.save();
         }
-        if facts.must_save_first {
+        if must_save_first {
             pair.save()?;
         }
 
@@ -82,7 +92,7 @@ impl PullRun<'_, '_> {
         log.extend((endpoint.explain)(faults));
         report::count_changes(shown, changes, &outcomes, "pull again, which writes the box's version beside it", log);
         let (mut result, mut has_moved_refs) = (Ok(()), false);
-        for plan in &facts.repos {
+        for plan in plans {
             let change = locked.iter().find(|(_, change)| change.path == plan.path && !change.is_empty());
             if has_all_files && result.is_ok() {
                 has_moved_refs |= change.is_some();

@@ -127,13 +127,13 @@ impl PullRun<'_, '_> {
     fn finish(&mut self, mut facts: PullFacts) -> Result<()> {
         let orphans = &self.stage_accepted(&mut facts.remote, facts.is_live)?;
         let (endpoint, workspace, baseline) = (self.host.git.endpoint, &self.workspace, &self.pair.baseline);
-        let (host, remote) = (&workspace.tree.side, std::mem::take(&mut facts.remote));
+        let (host, remote) = (&workspace.tree.side, facts.remote);
         let plan = plan::pull::plan(&PullInput {
             host,
             remote: &remote,
             baseline,
             repos: &facts.repos,
-            changed: &std::mem::take(&mut facts.changed),
+            changed: &facts.changed,
             work: &facts.work.uncommitted,
             outdated: &facts.work.outdated,
             unpopulated: &facts.unpopulated,
@@ -145,10 +145,10 @@ impl PullRun<'_, '_> {
         });
 
         let rules = if plan.changes.is_empty() { UnsafeRules::default() } else { unsafe_rules(workspace) };
-        let tracked = std::mem::take(&mut facts.committed_ignored);
-        let review = review_rules(workspace, &self.staging, &plan.changes, &self.own_programs, tracked);
+        let review = review_rules(workspace, &self.staging, &plan.changes, &self.own_programs, facts.committed_ignored);
         let CheckedPull { checked, mut update, unsafe_entries } = check::pull(plan, [host, &remote], &rules, &review);
-        update.left_behind = facts.clean.drain(..).filter(|path| !listing::contains(checked.changes(), path)).collect();
+        update.left_behind =
+            facts.clean.into_iter().filter(|path| !listing::contains(checked.changes(), path)).collect();
 
         let mut problems = ProblemLog::default();
         for (path, why) in unsafe_entries {
@@ -159,7 +159,7 @@ impl PullRun<'_, '_> {
         let changed = files.filter(|item| listing::find(&baseline.items, &item.path) != Some(&item.state));
         let touched = changed.filter(|item| host.get(&item.path) != Some(&item.state)).count();
         report::count_unchanged(&remote.items, touched, self.log);
-        drop(remote);
+        drop((remote, facts.changed));
 
         let new_rules = workspace.rules.with_files(&self.host.path, &incoming_rules(&self.staging, checked.changes()));
         facts.kept_back.add_rules(&workspace.rules, new_rules);
@@ -167,7 +167,7 @@ impl PullRun<'_, '_> {
             self.report_dry_run(&checked, &update, &facts.repos);
             Ok(())
         } else {
-            self.apply(&checked, update, facts)
+            self.apply(&checked, update, &facts.repos, &facts.work, facts.kept_back, facts.must_save_first)
         };
         self.log.extend(report::pending_faults(self.shown, &self.pair.baseline.pending, &self.pair));
         self.host.save_cache(&mut self.workspace.tree);

@@ -8,10 +8,9 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 
-use boxhome_copy::writer::is_disallowed;
 use boxhome_copy::{Endpoint, SourceKind};
-use boxhome_fs::staged::StagedFile;
-use boxhome_fs::{AbsPath, Handle, text};
+use boxhome_fs::staged::is_disallowed;
+use boxhome_fs::{AbsPath, Handle, StagedFile, text};
 use rustix::fs::OFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -65,7 +64,7 @@ pub fn decode<T: Stored>(bytes: &[u8]) -> Result<T, &'static str> {
 pub fn encode<T: Stored>(value: &T, to: impl Write) -> io::Result<()> {
     let mut hashing = BufWriter::with_capacity(1 << 16, HashingWriter { to, hasher: blake3::Hasher::new() });
     writeln!(hashing, "boxhome {} {}", T::KIND, T::VERSION)?;
-    // postcard hides the cause of a failed write, so the flush comes first: it fails in the same way.
+    // postcard hides the cause of a failed write, so the flush's error, which has that cause, is returned first.
     let encoded = postcard::to_io(value, &mut hashing).map(drop);
     let HashingWriter { mut to, hasher } = hashing.into_inner().map_err(io::IntoInnerError::into_error)?;
     encoded.map_err(io::Error::other)?;
@@ -108,7 +107,7 @@ impl StoreError {
 pub fn load<T: Stored>(path: &AbsPath) -> Result<Option<T>, StoreError> {
     match fs::symlink_metadata(path) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
-        Ok(found) if !found.is_file() => Err(StoreError::Content("it is no file")),
+        Ok(found) if !found.is_file() => Err(StoreError::Content("it is not a regular file")),
         _ => decode(&fs::read(path).map_err(StoreError::Read)?).map(Some).map_err(StoreError::Content),
     }
 }

@@ -2,8 +2,7 @@
 
 use boxhome_fs::RelPath;
 
-use super::Stored;
-use super::*;
+use super::{Stored, *};
 use crate::apply::rescue::SwapLog;
 use crate::baseline::{Baseline, HoldReason, PendingKind, PushIntent};
 use crate::journal::PullRecord;

@@ -42,8 +42,11 @@ impl CodexPermissions {
 }
 
 pub fn resolve(state: &AbsPath, project: &Project<'_>) -> CodexPermissions {
-    // Codex refuses to start while a layer does not parse. Without layers, each setting has its strictest value.
-    let layers = layers(state, project).unwrap_or_default();
+    // Codex refuses to start while a layer does not parse, so nothing is known, and the strictest settings apply.
+    let Ok(layers) = layers(state, project) else {
+        let (approval_policy, reviewer) = (r#""on-request""#.into(), r#""user""#.into());
+        return CodexPermissions { sandbox: CodexSandbox::ReadOnly, approval_policy, reviewer };
+    };
     let setting = |key: &str| layers.iter().rev().find_map(|layer| layer.get(key));
     let trust = trust_level(&layers, &[project.dir, &project.main]);
     let default = if trust.is_some() { CodexSandbox::WorkspaceWrite } else { CodexSandbox::ReadOnly };

@@ -1,7 +1,6 @@
 //! What a program tried to do to a path, and which errors of each action count as denials.
 
-use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::permission::WRITE;
+use boxhome_fs::access::{Operation, WRITE};
 use libc::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

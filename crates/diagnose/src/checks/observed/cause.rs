@@ -2,9 +2,7 @@
 //! no messages.
 
 use boxhome_fs::FileKind;
-use boxhome_fs::access::operation::Operation;
-use boxhome_fs::access::permission::{Blocked, Denial, READ, SEARCH, Subject, WRITE};
-use boxhome_fs::access::resolve::{Resolution, ResolveEnd};
+use boxhome_fs::access::{Blocked, Denial, Operation, READ, Resolution, ResolveEnd, SEARCH, Subject, WRITE};
 use libc::{EACCES, EBUSY, EEXIST, EIO, EISDIR, ENOENT, EPERM, EROFS, ETXTBSY, EXDEV};
 
 use self::CallOperand::*;

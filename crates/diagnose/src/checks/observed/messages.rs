@@ -2,7 +2,7 @@
 
 use std::io;
 
-use boxhome_fs::access::permission::{Blocked, Denial};
+use boxhome_fs::access::{Blocked, Denial};
 use boxhome_fs::{AbsPath, Advice, Code, Fault, FileKind, View, quote};
 use boxhome_privileged::chown::scope::Exclusion;
 use boxhome_privileged::contract::{Need, Origin, Role};

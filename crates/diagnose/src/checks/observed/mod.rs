@@ -10,9 +10,8 @@ mod trust;
 
 use std::ffi::OsString;
 
-use boxhome_fs::access::resolve::Resolution;
-use boxhome_fs::account::Accounts;
-use boxhome_fs::{AbsPath, Credentials, Severity};
+use boxhome_fs::access::Resolution;
+use boxhome_fs::{AbsPath, Accounts, Credentials, Severity};
 use boxhome_privileged::contract::Contract;
 
 pub use self::action::{FileAction, errno_name, is_lookup_error};

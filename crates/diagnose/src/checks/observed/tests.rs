@@ -1,13 +1,12 @@
 //! Finds the causes of denials in a small image, where any owner is possible without root.
 
-use boxhome_fs::access::permission::{Denial, Subject};
-use boxhome_fs::access::resolve::Resolved;
+use boxhome_fs::access::{Denial, Resolved, Subject};
 use boxhome_fs::{AbsPath, Credentials, Gid, Uid, View};
 use libc::*;
 use tar_core::EntryType::{Directory, Regular, Symlink};
 
-use super::FileAction::*;
-use super::{DenialCause, FileAction, errno_name, find_cause};
+use super::FileAction::{self, *};
+use super::{DenialCause, errno_name, find_cause};
 use crate::image::ImageView;
 use crate::image::tests::{member, stacked};
 

@@ -6,8 +6,7 @@ mod search;
 
 use std::sync::OnceLock;
 
-use boxhome_fs::access::permission::Subject;
-use boxhome_fs::access::resolve::{Resolution, Resolved};
+use boxhome_fs::access::{Resolution, Resolved, Subject};
 use boxhome_fs::{AbsPath, FileKind, Inode, View};
 
 pub use self::listed::ListedPaths;

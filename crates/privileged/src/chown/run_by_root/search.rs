@@ -5,9 +5,8 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
-use boxhome_fs::access::adversary::Adversary;
-use boxhome_fs::access::permission::Subject;
-use boxhome_fs::access::resolve::{self, Resolution, Resolved, is_resource_error};
+use boxhome_fs::access::resolve::{self, is_resource_error};
+use boxhome_fs::access::{Adversary, Resolution, Resolved, Subject};
 use boxhome_fs::{AbsPath, FileId, FileKind, View, text};
 
 use super::listed::{self, DROP_IN_DIRECTORIES, INSTALL_PREFIXES, LIBRARY_SETTINGS, ListedPaths};
@@ -81,8 +80,15 @@ pub struct TargetSearch<'a, V: View> {
 
 impl<'a, V: View> TargetSearch<'a, V> {
     pub fn new(view: &'a V, user: Subject<'a>, listed: &'a ListedPaths, home: Option<&'a AbsPath>) -> Self {
-        let (searched, found) = Default::default();
-        Self { view, user: Adversary::User(user), listed, home, searched, entries: 0, found }
+        Self {
+            view,
+            user: Adversary::User(user),
+            listed,
+            home,
+            searched: Default::default(),
+            entries: 0,
+            found: Default::default(),
+        }
     }
 
     pub fn run(mut self, search_path: &[AbsPath]) -> RootTargets {
