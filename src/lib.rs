@@ -26,8 +26,7 @@ mod options;
 mod report;
 mod rpc;
 
-#[cfg(target_os = "linux")]
-pub use boxhome_agents::daemon::state::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
+pub use boxhome_agents::daemon_state::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
 pub use boxhome_agents::teleport::agent::Agent;
 pub use boxhome_diagnose::{Refused, Sandbox, SandboxKind};
 pub use boxhome_fs::{Code, Error, ErrorCode, Severity};

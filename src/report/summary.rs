@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 
-use boxhome_agents::daemon::state::DaemonStatus;
+use boxhome_agents::daemon_state::DaemonStatus;
 use boxhome_copy::CopyAction;
 use boxhome_fs::AbsPath;
 use boxhome_sync::{RecordedPull, RefChange};

@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 pub mod daemon;
+pub mod daemon_state;
 mod pattern;
 mod profile_path;
 pub mod seed;

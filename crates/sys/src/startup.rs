@@ -1,4 +1,5 @@
 //! The state that a process inherits from its parent: privileges, session and descriptors.
+#![cfg_attr(not(target_os = "linux"), allow(unused_imports))]
 
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr};

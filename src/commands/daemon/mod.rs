@@ -5,8 +5,8 @@ pub mod job;
 use std::path::PathBuf;
 
 use anstyle::AnsiColor;
-use boxhome_agents::daemon::state::{DaemonAction, DaemonState, SocketHealth};
 use boxhome_agents::daemon::{DaemonJob, NAME};
+use boxhome_agents::daemon_state::{DaemonAction, DaemonState, SocketHealth};
 use boxhome_diagnose::contract::ContractPurpose;
 use boxhome_fs::{Code, Error, ErrorCode, quote, text};
 use clap::{Args, Subcommand};

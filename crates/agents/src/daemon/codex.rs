@@ -13,8 +13,8 @@ use rustix::process::{self, Pid, Signal};
 use super::bounded::{self, BoundedOutput};
 use super::journal::printable_lines;
 use super::manager::{DaemonManager, NAME, RestoreFailure, TIME_LIMIT};
-use super::state::SocketHealth;
 use super::{control, files};
+use crate::daemon_state::SocketHealth;
 
 /// Codex's exit status for a command that it does not know.
 const UNKNOWN_COMMAND: i32 = 2;

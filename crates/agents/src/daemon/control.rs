@@ -15,7 +15,7 @@ use tungstenite::protocol::WebSocketConfig;
 use tungstenite::{Message, WebSocket};
 
 use super::files;
-use super::state::SocketHealth;
+use crate::daemon_state::SocketHealth;
 
 const MIN_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_BYTES: usize = 1 << 20;

@@ -6,7 +6,7 @@ use std::{env, path};
 use boxhome_fs::{AbsPath, Advice, Code, Fault, Severity};
 use serde::{Deserialize, Serialize};
 
-use super::state::DaemonAction;
+use crate::daemon_state::DaemonAction;
 
 pub const NAME: &str = "codex";
 /// The time limit for one restore or one stop.

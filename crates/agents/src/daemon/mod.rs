@@ -13,7 +13,6 @@ mod journal;
 mod manager;
 mod restore;
 mod settings;
-pub mod state;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -26,7 +25,7 @@ use boxhome_fs::{AbsPath, Advice, Code, Fault, Severity};
 use self::consent::{ACTIVE, Consent, WITHDRAWN};
 pub use self::manager::{DaemonJob, NAME, TIME_LIMIT};
 use self::manager::{DaemonManager, RestoreFailure};
-use self::state::{DaemonAction, DaemonStatus};
+use crate::daemon_state::{DaemonAction, DaemonStatus};
 
 /// The findings and the final status of a job. The error says why the consent could not be changed.
 pub type DaemonOutcome = Result<(Vec<Fault>, DaemonStatus), String>;

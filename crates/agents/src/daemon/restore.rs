@@ -11,8 +11,8 @@ use boxhome_fs::escape;
 use super::bounded::BoundedOutput;
 use super::consent::Consent;
 use super::manager::{DaemonManager, RestoreFailure, TIME_LIMIT};
-use super::state::SocketHealth;
 use super::{cleanup, codex, control, files, journal, settings};
+use crate::daemon_state::SocketHealth;
 
 /// How long a held lock or a silent listener is assumed to be a daemon that is still starting.
 pub const STARTUP_GRACE: Duration = Duration::from_secs(8);

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::manager::{DaemonManager, NAME, RestoreFailure, TIME_LIMIT};
-use super::state::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
 use super::{control, journal, restore};
+use crate::daemon_state::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use boxhome_fs::staged::{self, is_disallowed};
 use boxhome_fs::{AbsPath, FileKind, Handle, Inode, StagedFile, Stamp};
 use boxhome_privileged::OwnRights;
-use rustix::fs::{AtFlags, FallocateFlags, OFlags, RawMode};
+use rustix::fs::{AtFlags, OFlags, RawMode};
 use rustix::io::Errno;
 
 use crate::reader::hash_file;
@@ -163,7 +163,8 @@ pub fn remove(dir: &Handle, name: &OsStr) -> io::Result<()> {
 fn overwrite(old: &mut File, new: &mut File, size: u64, stamp: Stamp) -> io::Result<Vec<Problem>> {
     // Where the filesystem can preallocate, a full disk is detected before the old content is touched.
     #[cfg(target_os = "linux")]
-    if let Err(errno @ (Errno::NOSPC | Errno::DQUOT)) = rustix::fs::fallocate(&old, FallocateFlags::KEEP_SIZE, 0, size)
+    if let Err(errno @ (Errno::NOSPC | Errno::DQUOT)) =
+        rustix::fs::fallocate(&old, rustix::fs::FallocateFlags::KEEP_SIZE, 0, size)
     {
         return Err(errno.into());
     }
