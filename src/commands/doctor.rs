@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use boxhome_diagnose::checks::request::CheckDepth;
+use boxhome_diagnose::checks::request::{CheckDepth, Diagnosis};
 use boxhome_diagnose::contract::ContractPurpose;
 use boxhome_fs::lookup::{EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND, EXIT_NOT_STARTED};
 use boxhome_fs::{ErrorCode, escape, text};
@@ -91,15 +91,8 @@ impl BoxTask for DoctorTask {
 
 fn check(session: &Session<'_>) -> CommandOutcome {
     let contract = &session.loaded.contract;
-    let diagnosis = session.check(contract, CheckDepth::Full)?;
-    let profiles = contract.profiles.clone();
-    let summary = Summary::Doctor {
-        profiles,
-        checked: diagnosis.checked,
-        scanned: diagnosis.scanned,
-        ignored: diagnosis.ignored,
-    };
-    Ok((diagnosis.faults, summary))
+    let Diagnosis { faults, checked, scanned, ignored } = session.check(contract, CheckDepth::Full)?;
+    Ok((faults, Summary::Doctor { profiles: contract.profiles.clone(), checked, scanned, ignored }))
 }
 
 /// Executes the command if the check passed, so that its signals and exit status are its own.
@@ -113,11 +106,8 @@ fn exec_if_ok(report: Report, output: &OutputFlags, program: &OsString, argument
         io::ErrorKind::NotFound => (EXIT_NOT_FOUND, "check its name and PATH"),
         _ => (EXIT_NOT_EXECUTABLE, "check that it is an executable file"),
     };
-    emit::late_error(
-        report,
-        output,
-        ErrorCode::Io.error(format!("cannot run {}: {}; {hint}", escape(program), text::error_reason(&error))),
-    );
+    let message = format!("cannot run {}: {}; {hint}", escape(program), text::error_reason(&error));
+    emit::late_error(report, output, ErrorCode::Io.error(message));
     status
 }
 

@@ -52,12 +52,8 @@ pub struct UndoRequest {
 
 /// Runs the command line, and returns the exit status.
 pub fn run(UndoFlags { folder, list, dry_run, output }: UndoFlags) -> u8 {
-    emit::report(
-        undo(&UndoRequest { folder, list, dry_run, fail_on: output.threshold() }),
-        &output,
-        Stdout::Free,
-        last_line,
-    )
+    let report = undo(&UndoRequest { folder, list, dry_run, fail_on: output.threshold() });
+    emit::report(report, &output, Stdout::Free, last_line)
 }
 
 /// Takes back the last [`pull`](crate::pull) of a workspace: its files, refs, index and baseline. It needs no box.

@@ -20,8 +20,13 @@ pub fn append(buffer: &mut Vec<u8>, message: &impl Serialize, payload: &[u8]) ->
     buffer.extend([0; 4]);
     postcard::to_io(message, &mut *buffer).map_err(io::Error::other)?;
     buffer.extend(payload);
-    let length = checked_length(buffer.len() - start - 4, u32::MAX as usize)? as u32;
-    buffer[start..start + 4].copy_from_slice(&length.to_be_bytes());
+    set_length(&mut buffer[start..])
+}
+
+/// Writes a frame's length into its first four bytes. A caller that extends the payload in place calls this again.
+pub fn set_length(frame: &mut [u8]) -> io::Result<()> {
+    let length = checked_length(frame.len() - 4, u32::MAX as usize)? as u32;
+    frame[..4].copy_from_slice(&length.to_be_bytes());
     Ok(())
 }
 

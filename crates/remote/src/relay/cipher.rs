@@ -87,15 +87,17 @@ impl ChunkCipher {
 
     /// Returns a chunk as one frame with an encrypted body. Its length shows when the file API has stored it all.
     pub fn seal(&self, sender: ChunkSender, number: u64, end: &ChunkEnd, bytes: &[u8]) -> io::Result<Vec<u8>> {
-        let (mut packed, mut sealed) = (zstd::bulk::compress(bytes, 1)?, Vec::new());
-        // The frame ends with the authentication tag, which is filled in below.
-        packed.extend([0; MAX_TAG_LEN]);
-        frame::append(&mut sealed, end, &packed)?;
-        let (body, tag) =
-            sealed[LENGTH_BYTES..].split_last_chunk_mut::<MAX_TAG_LEN>().ok_or(io::ErrorKind::InvalidData)?;
-        let computed = self.key.seal_in_place_separate_tag(nonce(sender, number), Aad::empty(), body);
-        tag.copy_from_slice(computed.map_err(key_error)?.as_ref());
-        Ok(sealed)
+        let mut sealed = Vec::new();
+        frame::append(&mut sealed, end, &[])?;
+        // A chunk can have megabytes, so it is compressed straight into the frame.
+        sealed.reserve(zstd::zstd_safe::compress_bound(bytes.len()) + MAX_TAG_LEN);
+        let mut tail = io::Cursor::new(&mut sealed);
+        tail.set_position(tail.get_ref().len() as u64);
+        zstd::bulk::Compressor::new(1)?.compress_to_buffer(bytes, &mut tail)?;
+        let body = &mut sealed[LENGTH_BYTES..];
+        let tag = self.key.seal_in_place_separate_tag(nonce(sender, number), Aad::empty(), body).map_err(key_error)?;
+        sealed.extend(tag.as_ref());
+        frame::set_length(&mut sealed).map(|()| sealed)
     }
 
     /// Decrypts a chunk. Returns `None` unless it is intact, and has this sender and number.
