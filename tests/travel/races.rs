@@ -32,9 +32,15 @@ fn pull_writes_and_deletes_nothing_through_what_is_swapped_in() {
 #[test]
 fn push_reads_nothing_through_what_is_swapped_in() {
     with_twin(&[], || {
-        let push = format!("rm -rf $H/out; boxhome push {REACH} $H/w cmd:x:out > /dev/null; grep -rh . $H/out");
+        // The box refuses content that differs from the listing, but by then it has it. So the wire is searched too.
+        sh("printf '#!/bin/sh\\ntee /tmp/wire | twin \"$@\"\\n' > /opt/bin/recording; chmod 755 /opt/bin/recording");
+        let reach = REACH.replace("twin", "recording");
+        sh(&format!("mkdir /tmp/empty; boxhome push {reach} /tmp/empty cmd:x:sends-the-helper"));
+        let found = "grep -ao secre /tmp/wire || true; grep -rh . $H/out";
+        let push = format!("rm -rf $H/out; boxhome push {reach} $H/w cmd:x:out > /dev/null; {found}");
         Arena::wide().race(&[push], |ran| {
-            assert!(!ran.out.contains("secret"), "the canary was read");
+            // No more is sent than the listed size, so the canary would be cut to the length of "plain".
+            assert!(!ran.out.contains("secre"), "the canary was read");
             ran.out.contains("plain")
         });
     });
