@@ -61,6 +61,7 @@ impl Session<'_> {
         let signals = DeferredSignals::begin();
         let mut worker = Worker::start(self, &contract.user, Box::new(signals.pending_check()))?;
         let diagnosis = worker.ask(&WorkerRequest::Check(request))?;
+        // A worker's standard output closes only when it exits. One read is enough to see that, and is bounded.
         worker.has_exited = matches!(worker.channel.read(&mut [0]), Ok(0));
         Ok(diagnosis)
     }

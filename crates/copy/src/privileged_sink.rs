@@ -39,7 +39,7 @@ impl<'a> RootTasks<'a> {
         rules: &CopyRules,
     ) -> Result<Option<Self>, Error> {
         let DestinationPlan { placement, resolution, physical: base, protected } = plan;
-        let names = placement.sources.iter().map(|top| TargetName { name: &top.name, is_tree: top.kind.is_tree() });
+        let names = placement.sources.iter().map(|info| TargetName { name: &info.name, is_tree: info.kind.is_tree() });
         let target = CopyTarget { resolution, base, names: names.collect(), protected, dry_run: rules.dry_run };
         let RemainingWork { home_dirs, writer } = setup.prepare(&target)?;
         let (excludes, sets_modes) = (Globs::new(&rules.excludes)?, rules.sets_modes);
