@@ -204,7 +204,7 @@ mod tests {
         let temporary = Need::new(AbsPath::root().join("t"), Role::Temporary, Origin::Account);
         let context =
             TemplateContext { environment: &environment, home: Some(&home), temporary: &temporary, uid: Uid(7) };
-        assert_eq!(Profile::all().len(), 10);
+        assert_eq!(Profile::all().len(), 12);
         for p in Profile::all() {
             for template in p.templates().map(|(template, _)| template).chain(p.private.iter().map(|rule| &rule.path)) {
                 // A bare variable expands only when it is set, so it must be one that `places` lists.
