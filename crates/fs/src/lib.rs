@@ -18,6 +18,7 @@ pub mod lookup;
 pub mod mounts;
 mod mutex;
 mod name;
+pub mod ordered_walk;
 mod relative_path;
 pub mod sqlite;
 pub mod staged;

@@ -1,9 +1,7 @@
 //! Lists a workspace: everything that git tracks or does not ignore, into submodules but not through symlinks.
 //!
-//! This shares the work queue and the directory cursor of `boxhome_fs`, but not its `walk`. The walk hands out entries
-//! while it is still reading a directory, and may split them among threads. The scan needs all names of a directory
-//! first: `.git`, `.gitignore` and a SQLite log each change how their siblings are treated, and whether the directory
-//! is listed depends on how many of them are. With the walk, every directory would have to be read twice.
+//! The scan needs all names of a directory first: `.git`, `.gitignore` and a SQLite log each change how their siblings
+//! are treated. The parallel walk gives entries one by one, so it is not used; ARCHITECTURE.md gives the cost.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, OsStr};

@@ -1,12 +1,12 @@
 //! The host's side of a seed: reads the files that the profiles list, and redacts their secrets.
 
-use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use boxhome_copy::reader::ResolvedSource;
 use boxhome_copy::{Endpoint, Problem, ProblemLog, source};
 use boxhome_diagnose::contract::profile::{Profile, SettingsFormat};
+use boxhome_fs::ordered_walk::{OrderedWalk, SortedNames};
 use boxhome_fs::{AbsPath, Error, Fault, FileKind, Globs, Handle, RelPath, staged};
 use rustix::fs::OFlags;
 
@@ -109,8 +109,7 @@ pub fn gather(endpoint: &Endpoint<'_>, options: &SeedOptions<'_>, profiles: &[&P
             }
             let root = endpoint.resolve_source(&path)?;
             let shape = source::source_kind(&root);
-            let top = SeedRoot { root, profile, format: profile.format(template), is_credential };
-            gatherer.add(&top, RelPath::default(), Handle::open_physical(&top.root.physical));
+            gatherer.add_tree(&SeedRoot { root, profile, format: profile.format(template), is_credential });
             let setting = SeedPath { profile: profile.name.into(), template: template.into(), shape, is_credential };
             gatherer.files.settings.push(setting);
         }
@@ -141,26 +140,44 @@ struct SeedRoot<'a> {
 }
 
 impl FileGatherer {
-    /// Adds an entry and everything below it, without following symlinks.
-    fn add(&mut self, top: &SeedRoot<'_>, path: RelPath, entry: io::Result<Handle>) {
-        let problem = match entry.and_then(|entry| self.add_entry(top, &path, &entry)) {
-            Ok(()) => return,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Problem::Vanished,
-            Err(error) => Problem::ReadFailed(error),
-        };
-        self.problems.add(problem, top.root.display_path.join(&path));
+    /// Adds a path and everything below it, without following symlinks. The box relies on a directory's entries
+    /// following it directly.
+    fn add_tree(&mut self, top: &SeedRoot<'_>) {
+        let mut walk = OrderedWalk::<Handle>::new(RelPath::default());
+        while let Some(path) = walk.next_path() {
+            let name = path.split().1;
+            let entry = walk.parent().map_or_else(|| Handle::open_physical(&top.root.physical), |dir| dir.child(name));
+            let is_dir = entry.as_ref().is_ok_and(|entry| entry.inode().is_dir());
+            let matches = |globs: &Globs| !path.is_empty() && globs.matches_relative(&path, is_dir);
+            if matches(&self.excludes) || matches(&self.always_excluded) || staged::is_temporary(name) {
+                continue;
+            }
+            let problem = match entry.and_then(|entry| self.add(top, &path, entry, &mut walk)) {
+                Ok(()) => continue,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Problem::Vanished,
+                Err(error) => Problem::ReadFailed(error),
+            };
+            self.problems.add(problem, top.root.display_path.join(&path));
+        }
     }
 
-    fn add_entry(&mut self, top: &SeedRoot<'_>, path: &RelPath, entry: &Handle) -> io::Result<()> {
+    fn add(&mut self, top: &SeedRoot, path: &RelPath, entry: Handle, walk: &mut OrderedWalk<Handle>) -> io::Result<()> {
         match entry.inode().kind {
-            FileKind::Dir => self.add_directory(top, path, entry)?,
+            FileKind::Dir if path.components().count() > MAX_DEPTH => {
+                return Err(io::Error::other(format!("it lies more than {MAX_DEPTH} directories deep")));
+            }
+            FileKind::Dir => {
+                let names = SortedNames::read(&entry)?.iter().flat_map(|name| RelPath::new(name.as_bytes())).collect();
+                self.push(top, path, &entry, SeedContent::Directory);
+                walk.enter(path, names, entry);
+            }
             FileKind::File => {
-                let left_out = self.add_file(top, path, entry)?;
+                let left_out = self.add_file(top, path, &entry)?;
                 self.files.faults.extend(left_out);
             }
             FileKind::Symlink => {
                 let target = entry.symlink_target()?.into_os_string().into_vec();
-                self.push(top, path, entry, SeedContent::Symlink(target.into()));
+                self.push(top, path, &entry, SeedContent::Symlink(target.into()));
             }
             other => self.problems.add(Problem::SpecialFile(other), top.root.display_path.join(path)),
         }
@@ -175,29 +192,6 @@ impl FileGatherer {
         let (display_path, physical) = (top.root.display_path.join(path), top.root.physical.join(path));
         sources.push(ItemSource { display_path, physical, redacted: None });
         items.len() - 1
-    }
-
-    /// Recurses in sorted order, since the box relies on a directory's entries following it directly. The parallel walk
-    /// gives no such order.
-    fn add_directory(&mut self, top: &SeedRoot<'_>, path: &RelPath, dir: &Handle) -> io::Result<()> {
-        if path.components().count() > MAX_DEPTH {
-            return Err(io::Error::other(format!("it lies more than {MAX_DEPTH} directories deep")));
-        }
-        let mut names = Vec::new();
-        dir.list(|entry| names.push(entry.name))?;
-        names.sort();
-        self.push(top, path, dir, SeedContent::Directory);
-        for name in names {
-            let below = path.child(name.to_bytes()).map_err(io::Error::other)?;
-            let entry = dir.child(&name);
-            let is_dir = entry.as_ref().is_ok_and(|entry| entry.inode().is_dir());
-            let matches = |globs: &Globs| globs.matches_relative(&below, is_dir);
-            let is_excluded = matches(&self.excludes) || matches(&self.always_excluded);
-            if !is_excluded && !staged::is_temporary(OsStr::from_bytes(name.to_bytes())) {
-                self.add(top, below, entry);
-            }
-        }
-        Ok(())
     }
 
     /// Adds a regular file. Returns a finding if the file, or a secret in it, is left out.

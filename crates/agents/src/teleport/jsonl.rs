@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 
 use boxhome_copy::{ContentHash, io_error};
+use boxhome_fs::ordered_walk::OrderedWalk;
 use boxhome_fs::{AbsPath, Error, RelPath};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -42,9 +43,6 @@ pub fn is_jsonl(name: &RelPath) -> bool {
 }
 
 /// The regular files below a directory, sorted by path.
-///
-/// This lists by path on one thread. It runs as the user over a few levels, and needs none of the guarantees of the
-/// walk through handles.
 #[derive(Default)]
 pub struct FileListing {
     /// Each file, with its modification time.
@@ -55,20 +53,20 @@ pub struct FileListing {
 
 /// Lists the files at most `max_depth` directories below `top`.
 pub fn list_files(top: &AbsPath, max_depth: usize) -> FileListing {
-    let (mut listing, mut pending) = (FileListing::default(), vec![(top.clone(), 0)]);
-    while let Some((dir, depth)) = pending.pop() {
+    let (mut listing, mut walk) = (FileListing::default(), OrderedWalk::new(RelPath::default()));
+    while let Some(below) = walk.next_path() {
+        let (dir, mut subdirs) = (top.join(&below), Vec::new());
         let mut list = || {
-            if depth > max_depth {
+            if below.components().count() > max_depth {
                 return Err(io::Error::other(format!("it lies more than {max_depth} directories deep")));
             }
             for entry in fs::read_dir(&dir)? {
                 let entry = entry?;
-                let path = dir.join(entry.file_name());
                 match entry.metadata() {
-                    Ok(found) if found.is_dir() => pending.push((path, depth + 1)),
+                    Ok(found) if found.is_dir() => subdirs.extend(RelPath::new(entry.file_name().as_encoded_bytes())),
                     Ok(found) if found.is_file() => {
                         let modified = found.mtime().saturating_mul(1_000_000_000).saturating_add(found.mtime_nsec());
-                        listing.files.push((path, modified));
+                        listing.files.push((dir.join(entry.file_name()), modified));
                     }
                     Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                     _ => {}
@@ -79,6 +77,7 @@ pub fn list_files(top: &AbsPath, max_depth: usize) -> FileListing {
         if let Some(error) = list().err().filter(|error| error.kind() != io::ErrorKind::NotFound) {
             listing.skipped = Some((dir, error));
         }
+        walk.enter(&below, subdirs, ());
     }
     listing.files.sort();
     listing

@@ -1,16 +1,14 @@
 //! Lists the sources of a copy as offers: each directory, then its files by name, then its subdirectories likewise.
-//!
-//! This does not use [`boxhome_fs::walk`], which visits entries on several threads and in no fixed order. A stream
-//! needs one order: a tar archive keeps each directory's members together, a hard link follows its original, and the
-//! same tree always gives the same archive. The cursor and the directory listing are the shared ones.
+//! So a hard link follows its original, and the same tree always gives the same archive.
 
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::collections::{HashMap, HashSet};
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::mpsc::{SendError, SyncSender};
 use std::{io, mem};
 
+use boxhome_fs::ordered_walk::{OrderedWalk, SortedNames};
 use boxhome_fs::{FileId, FileKind, Globs, Handle, Inode, LIVE_DATABASE_CTIME, MountId, RelPath, staged};
 
 use super::opener::{ResolvedSource, SourceOpener, read_problem};
@@ -23,14 +21,7 @@ const MAX_BYTES_IN_OFFER: usize = 256 * 1024;
 const MAX_BYTES_FOR_HARD_LINKS: usize = 16 << 20;
 
 /// Listing fails only when the sender has dropped its end of the queue.
-type ListResult<T = ()> = Result<T, SendError<Vec<Entry>>>;
-
-/// A directory on the stack of the walk.
-struct ListedDir {
-    mount: MountId,
-    /// The subdirectories that are still to be listed, in reverse order.
-    pending: Vec<RelPath>,
-}
+type ListResult = Result<(), SendError<Vec<Entry>>>;
 
 /// Walks the sources on its own thread, and queues their entries for the sender in batches.
 pub struct SourceLister {
@@ -67,7 +58,7 @@ impl SourceLister {
     }
 
     fn list_root(&mut self, source: usize) -> ListResult {
-        let (root, mut name) = (self.opener.roots[source].clone(), EntryName { source, path: RelPath::default() });
+        let (root, name) = (self.opener.roots[source].clone(), EntryName { source, path: RelPath::default() });
         if !root.inode.is_dir() {
             if let Ok((dir, file)) = self.opener.open_parent(&name) {
                 if self.is_companion_of_source(&root, &dir, &file) {
@@ -80,33 +71,26 @@ impl SourceLister {
             }
             return self.add_non_dir(name, &root.inode, || root.open());
         }
-        let mut stack = vec![self.list_dir(&name, root.inode.mount)?];
-        while let Some(parent) = stack.last_mut() {
-            if let Some(next) = parent.pending.pop() {
-                name.path = name.path.join(&next);
-                let listed = self.list_dir(&name, parent.mount)?;
-                stack.push(listed);
-            } else {
-                stack.pop();
-                name.path = name.path.split().0;
-            }
+        let mut walk = OrderedWalk::new(name.path);
+        while let Some(path) = walk.next_path() {
+            self.list_dir(&EntryName { source, path }, &mut walk)?;
         }
         Ok(())
     }
 
-    /// Offers a directory and its non-directory entries.
-    fn list_dir(&mut self, name: &EntryName, parent_mount: MountId) -> ListResult<ListedDir> {
-        let mut pending = Vec::new();
+    /// Offers a directory and its non-directory entries, and gives its subdirectories to the walk.
+    fn list_dir(&mut self, name: &EntryName, walk: &mut OrderedWalk<MountId>) -> ListResult {
+        let parent_mount = *walk.parent().unwrap_or(&self.opener.roots[name.source].inode.mount);
         let opened = self.opener.open(name).and_then(|dir| Ok((SortedNames::read(&dir)?, dir)));
         let Some((names, dir)) = opened.map_err(|error| self.report(read_problem(error), name)).ok() else {
-            return Ok(ListedDir { mount: parent_mount, pending });
+            return Ok(());
         };
         self.add(name.clone(), EntryKind::Dir, dir.inode())?;
         if dir.inode().mount != parent_mount && dir.mount().is_virtual() {
             self.report(Problem::KernelMount, name);
-            return Ok(ListedDir { mount: parent_mount, pending });
+            return Ok(());
         }
-        let databases = self.databases_in_use(name, &dir, &names);
+        let (databases, mut subdirs) = (self.databases_in_use(name, &dir, &names), Vec::new());
         for file in names.iter() {
             let child = match name.path.child(file.as_bytes()) {
                 Ok(path) => EntryName { source: name.source, path },
@@ -122,7 +106,7 @@ impl SourceLister {
             }
             let is_companion = snapshot::database_of(file).is_some_and(|stem| databases.contains(stem));
             match inode {
-                Ok(inode) if inode.is_dir() => pending.extend(RelPath::new(file.as_bytes())),
+                Ok(inode) if inode.is_dir() => subdirs.extend(RelPath::new(file.as_bytes())),
                 // A companion file is sent in its database's snapshot or not at all, even if it has gone by now.
                 _ if is_companion => {}
                 Ok(inode) if inode.kind == FileKind::File && databases.contains(file) => {
@@ -132,8 +116,8 @@ impl SourceLister {
                 Err(error) => self.report(read_problem(error), &child),
             }
         }
-        pending.reverse();
-        Ok(ListedDir { mount: dir.inode().mount, pending })
+        walk.enter(&name.path, subdirs, dir.inode().mount);
+        Ok(())
     }
 
     /// Returns the names of the databases in a directory that have a companion file in its listing.
@@ -224,31 +208,5 @@ impl SourceLister {
 
     fn report(&mut self, problem: Problem, name: &EntryName) {
         self.problems.add(problem, self.opener.display_path(name));
-    }
-}
-
-/// The sorted names of a directory. They share one allocation, because there may be a million.
-struct SortedNames {
-    text: Vec<u8>,
-    starts: Vec<usize>,
-}
-
-impl SortedNames {
-    fn read(dir: &Handle) -> io::Result<Self> {
-        let (mut text, mut starts) = (Vec::new(), Vec::new());
-        dir.list(|entry| {
-            starts.push(text.len());
-            text.extend(entry.name.as_bytes_with_nul());
-        })?;
-        starts.sort_unstable_by_key(|&start| Self::at(&text, start));
-        Ok(Self { text, starts })
-    }
-
-    fn at(text: &[u8], start: usize) -> &CStr {
-        CStr::from_bytes_until_nul(&text[start..]).unwrap_or_default()
-    }
-
-    fn iter(&self) -> impl Iterator<Item = &OsStr> {
-        self.starts.iter().map(|&start| OsStr::from_bytes(Self::at(&self.text, start).to_bytes()))
     }
 }

@@ -1,13 +1,11 @@
 //! Implements `--delete`: removes what lies below the copied directories and was not in the stream.
-//!
-//! This does not use [`boxhome_fs::walk`], which opens directories itself and on several threads. Deleting has to go
-//! through the writer's own cursor, which makes a read-only directory writable and then restores its mode and mtime.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::{io, mem};
 
+use boxhome_fs::ordered_walk::OrderedWalk;
 use boxhome_fs::{Handle, MountId, RelPath, staged};
 use rustix::fs::AtFlags;
 
@@ -17,14 +15,6 @@ use super::seen::NameMark;
 use super::state::TreeWriter;
 use crate::{Problem, snapshot};
 
-/// The state of one directory on the stack of the walk.
-struct PruneLevel {
-    /// The subdirectories that have not been visited yet.
-    pending: Vec<RelPath>,
-    /// Whether something in the directory stays, so that it cannot be removed.
-    is_needed: bool,
-}
-
 impl TreeWriter {
     pub fn prune(&mut self) {
         let roots = self.placement.sources.iter().filter(|source| source.kind.is_tree());
@@ -32,27 +22,22 @@ impl TreeWriter {
         if roots.iter().any(RelPath::is_empty) {
             roots = vec![RelPath::default()];
         }
-        for mut path in roots {
-            let mut mount = None;
-            let mut stack = vec![self.prune_files(&path, &mut mount)];
-            while let Some(mut level) = stack.pop() {
-                if let Some(next) = level.pending.pop() {
-                    path = path.join(&next);
-                    stack.extend([level, self.prune_files(&path, &mut mount)]);
-                } else if let Some(parent) = stack.last_mut() {
-                    parent.is_needed |=
-                        level.is_needed || self.was_copied(&path) || !self.delete(&path, AtFlags::REMOVEDIR, mount);
-                    path = path.split().0;
-                }
+        for root in roots {
+            let (mut walk, mut mount) = (OrderedWalk::new(root), None);
+            loop {
+                let remove_dir = |dir: &RelPath, is_needed: bool, parent_needed: &mut bool| {
+                    *parent_needed |= is_needed || self.was_copied(dir) || !self.delete(dir, AtFlags::REMOVEDIR, mount);
+                };
+                let Some(path) = walk.next_path_leaving(remove_dir) else { break };
+                self.prune_files(&path, &mut mount, &mut walk);
             }
         }
     }
 
-    /// Deletes the unwanted non-directories in one directory, and returns its subdirectories. `mount` is the mount on
-    /// which the walk began.
-    fn prune_files(&mut self, path: &RelPath, mount: &mut Option<MountId>) -> PruneLevel {
-        let mut level = PruneLevel { pending: Vec::new(), is_needed: false };
-        let mut candidates = Vec::new();
+    /// Deletes the unwanted non-directories in one directory. Gives the walk its subdirectories, and whether something
+    /// in it stays. `mount` is the mount on which the walk began.
+    fn prune_files(&mut self, path: &RelPath, mount: &mut Option<MountId>, walk: &mut OrderedWalk<bool>) {
+        let (mut candidates, mut subdirs, mut is_needed) = (Vec::new(), Vec::new(), false);
         let listed = self.open_dir(path).and_then(|dir| {
             // The directory was reopened by name, and an ancestor may have been swapped for one that holds a mount.
             if *mount.get_or_insert(dir.inode().mount) != dir.inode().mount {
@@ -63,7 +48,7 @@ impl TreeWriter {
                 Ok(child) if entry.is_dir || !is_copied_file(&child) => {
                     candidates.extend(RelPath::new(entry.name.to_bytes()))
                 }
-                _ => level.is_needed = true,
+                _ => is_needed = true,
             })?;
             Ok(dir)
         });
@@ -73,7 +58,7 @@ impl TreeWriter {
                 if error.kind() != io::ErrorKind::NotFound {
                     self.report(Problem::DeleteFailed(error), path);
                 }
-                return PruneLevel { pending: Vec::new(), is_needed: true };
+                return walk.enter(path, Vec::new(), true);
             }
         };
         for name in candidates {
@@ -83,25 +68,25 @@ impl TreeWriter {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 Err(error) => {
                     self.report(Problem::DeleteFailed(error), &child);
-                    level.is_needed = true;
+                    is_needed = true;
                     continue;
                 }
             };
             if staged::is_temporary(file) && !self.rules.dry_run {
                 staged::remove_if_stale(&dir, file);
-                level.is_needed |= dir.stat_child(file).is_ok();
+                is_needed |= dir.stat_child(file).is_ok();
             } else if inode.mount != dir.inode().mount
                 || self.is_exempt(&child, inode.is_dir())
                 || self.is_log_of_kept_database(&dir, &child)
             {
-                level.is_needed = true;
+                is_needed = true;
             } else if inode.is_dir() {
-                level.pending.push(name);
+                subdirs.push(name);
             } else {
-                level.is_needed |= self.was_copied(&child) || !self.delete(&child, AtFlags::empty(), *mount);
+                is_needed |= self.was_copied(&child) || !self.delete(&child, AtFlags::empty(), *mount);
             }
         }
-        level
+        walk.enter(path, subdirs, is_needed);
     }
 
     fn was_copied(&self, path: &RelPath) -> bool {

@@ -7,10 +7,11 @@ use std::sync::Mutex;
 use std::{fs, iter};
 
 use boxhome_fs::cursor::DirCursor;
+use boxhome_fs::ordered_walk::{OrderedWalk, SortedNames};
 use boxhome_fs::staged::{self, StagedFile};
 use boxhome_fs::walk::{Visitor, walk};
 use boxhome_fs::walk_entry::{WalkEntry, WalkedDir};
-use boxhome_fs::{AbsPath, Handle};
+use boxhome_fs::{AbsPath, Handle, RelPath};
 use tempfile::TempDir;
 
 use crate::rel;
@@ -86,6 +87,30 @@ fn a_walk_enters_no_symlink_and_no_directory_that_the_visitor_declines() {
     let visitor = PostOrder::default();
     assert_eq!(walk(&handle, &root, (), &visitor), 2);
     assert_eq!(visitor.0.into_inner().unwrap(), [root.join("symlink"), root]);
+}
+
+#[test]
+fn an_ordered_walk_keeps_its_callers_order_and_leaves_each_directory_below_the_top() {
+    let (_dir, root, handle) = temp_dir();
+    for dir in ["the/top/b/z", "the/top/b/skipped/inside", "the/top/a-", "the/top/a/y"] {
+        fs::create_dir_all(root.join(dir)).unwrap();
+    }
+    let (mut walk, mut cursor, mut steps) = (OrderedWalk::new(rel("the/top")), DirCursor::new(handle), Vec::new());
+    let name = |path: &RelPath| path.split().1.to_str().unwrap().to_owned();
+    // Each state is a directory's name, followed by the states of those that were left below it.
+    while let Some(path) = walk.next_path_leaving(|dir, state: String, parent| {
+        steps.push(format!("leave {}: {state}", name(dir)));
+        *parent += &state;
+    }) {
+        steps.push(format!("{} in {}", name(&path), walk.parent().map_or("nothing", String::as_str)));
+        let names = SortedNames::read(cursor.move_to(&path).unwrap()).unwrap();
+        if name(&path) != "skipped" {
+            walk.enter(&path, names.iter().map(|name| rel(name.to_str().unwrap())).collect(), name(&path));
+        }
+    }
+    let expected = "top in nothing, a in top, y in a, leave y: y, leave a: ay, a- in topay, leave a-: a-, \
+                    b in topaya-, skipped in b, z in b, leave z: z, leave b: bz";
+    assert_eq!(steps.join(", "), expected);
 }
 
 #[test]

@@ -5,7 +5,8 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use boxhome_copy::io_error;
-use boxhome_fs::{AbsPath, ErrorCode};
+use boxhome_fs::ordered_walk::OrderedWalk;
+use boxhome_fs::{AbsPath, ErrorCode, RelPath};
 use serde::{Deserialize, Serialize};
 
 use super::{GitLock, Repo};
@@ -59,15 +60,15 @@ pub fn read_with_git(repo: &Repo<'_>) -> Result<(Head, Refs)> {
 pub fn read_from_files(mut repo: Repo<'_>) -> Repo<'_> {
     let read = |path: &AbsPath| repo.read_file(path, MAX_BYTES);
     let mut refs = parse_refs(&read(&repo.common_dir.join("packed-refs")));
-    let mut pending = vec![repo.common_dir.join("refs")];
-    while let Some(dir) = pending.pop() {
-        for entry in fs::read_dir(&dir).into_iter().flatten().flatten() {
-            let path = dir.join(entry.file_name());
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                pending.push(path);
-            } else if let Ok(name) = path.strip_prefix(&repo.common_dir) {
-                refs.extend(RefName::parse(name.as_os_str().as_bytes()).zip(Oid::parse(&read(&path))));
-            }
+    let mut walk = OrderedWalk::new(RelPath::new(b"refs").unwrap_or_default());
+    while let Some(name) = walk.next_path() {
+        let path = repo.common_dir.join(&name);
+        // Only `refs` itself may be a symlink to a directory, as git-new-workdir makes it.
+        if walk.parent().is_none() || path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+            walk.enter(&name, entries.flat_map(|entry| RelPath::new(entry.file_name().as_bytes())).collect(), ());
+        } else {
+            refs.extend(RefName::parse(name.as_bytes()).zip(Oid::parse(&read(&path))));
         }
     }
     let text = read(&repo.git_dir.join("HEAD"));
