@@ -58,7 +58,7 @@ pub struct CpRequest {
     pub delete: bool,
     /// Compare the content of files even where their size and time agree.
     pub checksum: bool,
-    /// Copy what a source leads to, where it is itself a link.
+    /// Copy what a source leads to, where it is itself a symlink.
     pub follow_link: bool,
     /// Who copies, and what is left out.
     pub options: TransferOptions,

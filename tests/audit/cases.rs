@@ -12,7 +12,7 @@ fn go_install_as_root_is_an_error_that_cites_its_step() {
         image(&[GO_AS_ROOT, "home; put sandbox/go/pkg/later"]);
         let report = audit("", 1);
         let found = report.only_error("wrong-owner", "/sandbox/go").cites(2).has_no_command();
-        found.says(&["RUN step-2", "give the cache to sandbox", "GOBIN=/usr/local/bin"]);
+        found.says(&["RUN step-2", "chown the cache to sandbox", "GOBIN=/usr/local/bin"]);
         let cure = "RUN mkdir -p /usr/local/bin && cp -L --remove-destination /sandbox/go/bin/gopls /usr/local/bin \
                     && chown -hR 998:998 /sandbox/go";
         assert_eq!(found.lines(), ["USER root", cure, "USER sandbox"]);
@@ -153,7 +153,7 @@ fn a_tool_that_the_user_cannot_run_is_unreachable() {
 }
 
 #[test]
-fn a_volume_hides_tools_and_the_agents_files_and_nothing_else_is_minded() {
+fn a_volume_hides_tools_and_the_agents_files_and_nothing_else_is_reported() {
     in_box(|| {
         let with_volumes = |step, volumes: &[&str]| {
             let mut settings = on_path("/opt/tools/bin");

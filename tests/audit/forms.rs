@@ -8,7 +8,7 @@ use crate::images::*;
 use crate::layers::sha256;
 use crate::shell::*;
 
-/// The account file and the home lie behind links, and the first has a name that nothing hints at.
+/// The account file and the home lie behind symlinks, and the first has a name that nothing hints at.
 const BEHIND_LINKS: &str = r"put store/people 'sandbox:x:998:998::/home/sandbox:/bin/sh'; ln store/people store/twin
     mkdir -p etc var/home/sandbox; own var/home/*; ln -s ../../store/twin etc/passwd; ln -s /var/home home
     mkdir var/home/sandbox/{go,.npm}; setfacl -m u:998:rwx var/home/sandbox/.npm";
@@ -90,7 +90,7 @@ fn whiteouts_and_opaque_directories_remove_a_fault() {
 }
 
 #[test]
-fn a_root_directory_is_not_left_through_a_link_and_not_guessed_at() {
+fn a_root_directory_is_not_left_through_a_symlink_and_not_guessed_at() {
     in_box(|| {
         image(&[]);
         sh("mkdir root; tar -C root -xf parts/1.tar; ln -s $H root/sandbox/go");

@@ -87,7 +87,7 @@ fn a_variable_is_blamed_on_the_step_that_set_it() {
 }
 
 #[test]
-fn a_volume_that_the_runtime_makes_is_cited_and_is_made_by_the_cure() {
+fn a_volume_that_the_runtime_makes_is_cited_and_is_created_by_the_remedy() {
     in_box(|| {
         built(
             &[("VOLUME [/data /sandbox/go/pkg]", None)],

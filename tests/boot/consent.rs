@@ -93,7 +93,7 @@ fn the_contract_can_forbid_it_but_never_keeps_the_user_from_withdrawing() {
 }
 
 #[test]
-fn root_acts_only_as_the_user_and_follows_no_link() {
+fn root_acts_only_as_the_user_and_follows_no_symlink() {
     in_box(|| {
         install_stand_in(&format!("ls /proc/$$/fd > /tmp/open; env > /tmp/env; {TELLTALE}"));
         let line = "KEY=kept CODEX_HOME=/root/.codex boxhome daemon enable codex --user agent --json 9</root";

@@ -72,7 +72,7 @@ fn bad_pid_files_settings_locks_and_sockets_are_moved_aside() {
 }
 
 #[test]
-fn a_log_that_is_a_link_destroys_nothing_and_codexs_diagnostics_are_kept() {
+fn a_log_that_is_a_symlink_destroys_nothing_and_codexs_diagnostics_are_kept() {
     in_box_with(&["codex"], || {
         enabled();
         moves_aside("daemon.stderr.log", "echo precious > ~/notes; ln -s ~/notes $F");
@@ -84,7 +84,7 @@ fn a_log_that_is_a_link_destroys_nothing_and_codexs_diagnostics_are_kept() {
 }
 
 #[test]
-fn the_older_layout_has_the_same_cures() {
+fn the_older_layout_has_the_same_repairs() {
     in_box_with(&["codex-old"], || {
         install("codex-old");
         daemon("enable --remote-control", 0);
@@ -143,7 +143,7 @@ fn a_daemon_that_lives_on_without_its_socket_is_replaced_and_can_be_disabled() {
 }
 
 #[test]
-fn what_the_user_cannot_mend_fails_with_its_cause_until_it_is_gone() {
+fn what_the_user_cannot_fix_fails_with_its_cause_until_it_is_gone() {
     in_box_with(&["codex", "socat"], || {
         enabled();
         restart();

@@ -91,7 +91,7 @@ fn a_match_that_would_give_root_or_the_overflow_id_keeps_the_accounts_ids() {
 }
 
 #[test]
-fn the_user_cannot_choose_its_next_uid_with_a_link() {
+fn the_user_cannot_choose_its_next_uid_with_a_symlink() {
     in_box(|| {
         agent("ln -s /home/node project");
         let who =

@@ -58,7 +58,7 @@ fn cve_2024_21626_only_what_the_caller_passed_is_open_in_the_command_or_its_pare
         assert_eq!(open(&format!("PUID=1500 {INIT} --report /root/boot.json --")), passed);
         assert_eq!(open("boxhome exec agent"), passed);
         for way in BOTH_WAYS {
-            // A pipe may close while the directory is listed, so links are read only afterwards, and may be gone.
+            // A pipe may close while the directory is listed, so symlinks are read only afterwards, and may be gone.
             let both = quietly(&format!(
                 "{INIT} {way} -- sh -c 'for pid in $$ $PPID; do
                 readlink /proc/$pid/fd/* | grep -Ev \"^(pipe|socket):\" | xargs; done' 7</etc/group"

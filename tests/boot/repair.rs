@@ -74,12 +74,12 @@ fn a_failed_repair_is_one_warning_and_the_command_starts() {
         assert_eq!(quietly(&format!("{INIT} --quiet -- id -u")), "1002");
 
         sh("sed -i 's|/home/agent|/usr|' /etc/passwd");
-        assert_eq!(with_warning(&format!("{INIT} -- id -u"), "skipped-path", &["refusing to give /usr"]), "1002");
+        assert_eq!(with_warning(&format!("{INIT} -- id -u"), "skipped-path", &["refusing to chown /usr"]), "1002");
     });
 }
 
 #[test]
-fn the_contract_and_the_flags_steer_the_repair() {
+fn the_contract_and_the_flags_control_the_repair() {
     in_box(|| {
         sh(r#"mkdir -p /srv/work $H/keep $H/ro; mount --bind -o ro /srv/work $H/ro
             printf '%s\n' 'user = 1002' 'writable = ["/srv/work"]' > /etc/boxhome.toml

@@ -6,7 +6,7 @@ use crate::trees::*;
 const UNPACK: &str = "boxhome unpack --json a.tar out";
 
 #[test]
-fn no_member_is_written_outside_or_through_a_link_and_each_is_named() {
+fn no_member_is_written_outside_or_through_a_symlink_or_hard_link_and_each_is_named() {
     in_box(|| {
         sh("mkdir outside; echo safe > outside/f");
         let before = stamps("outside");
@@ -37,7 +37,7 @@ fn no_member_is_written_outside_or_through_a_link_and_each_is_named() {
             }
             assert_eq!((stamps("outside"), sh("cat out/last")), (before.clone(), "evil".into()), "{members}");
         }
-        // A file takes a link's place, and is not written to what that leads to.
+        // A file takes a symlink's place, and is not written to what that leads to.
         craft(
             "add('l', SYMTYPE, linkname='../outside/f'); add('l'); add('twice', mode=0o600); add('twice', mode=0o640)",
         );
@@ -133,7 +133,7 @@ open('a.tar', 'wb').write(member.tobuf(tarfile.PAX_FORMAT) + inner + bytes(1024)
 }
 
 #[test]
-fn a_flood_of_bad_members_gives_a_short_report() {
+fn many_bad_members_give_a_short_report() {
     in_box(|| {
         craft("for n in range(5000): add(f'../{n}')");
         let unpacked = report(UNPACK, 1);

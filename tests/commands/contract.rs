@@ -141,7 +141,7 @@ fn a_projects_contract_is_read_from_its_own_directory_and_only_by_doctor() {
 }
 
 #[test]
-fn root_believes_no_contract_that_the_user_can_write_or_replace() {
+fn root_trusts_no_contract_that_the_user_can_write_or_replace() {
     in_box(|| {
         sh("mkdir /srv/secret; printf 'user = \"node\"\\nwritable = [\"/srv/secret\"]\\n' > /srv/wish");
         let plants = [

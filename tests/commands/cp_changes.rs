@@ -1,4 +1,4 @@
-//! A second copy: what is sent again, replaced, deleted and spared.
+//! A second copy: what is sent again, replaced, deleted and kept.
 
 use std::collections::BTreeSet;
 
@@ -63,7 +63,7 @@ fn an_entry_may_change_its_kind_but_a_full_directory_gives_way_only_to_delete() 
 }
 
 #[test]
-fn delete_acts_below_the_copied_directories_and_spares_what_is_excluded_protected_or_mounted() {
+fn delete_acts_below_the_copied_directories_and_keeps_what_is_excluded_protected_or_mounted() {
     in_box(|| {
         sh(
             "mkdir -p src/a outside; touch src/a/f outside/f; echo 'protected = [\"~/w/src/policy/rules\"]' > /etc/boxhome.toml",
@@ -177,7 +177,7 @@ fn two_files_just_written_in_one_tick_are_told_apart() {
 }
 
 #[test]
-fn what_a_slip_would_destroy_is_kept() {
+fn what_a_mistyped_command_would_destroy_is_kept() {
     in_box_with(&["busybox"], || {
         chroot();
         sh("mkdir src out victim; touch src/f victim/v box$H/kept; echo precious > out/src; ln -s victim link");

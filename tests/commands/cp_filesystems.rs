@@ -98,7 +98,7 @@ fn an_empty_volume_that_ignores_case_is_known_as_one() {
 }
 
 #[test]
-fn a_named_file_that_is_a_mount_or_lies_in_a_shut_directory_is_written_in_place() {
+fn a_named_file_that_is_a_mount_or_lies_in_an_unwritable_directory_is_written_in_place() {
     in_box(|| {
         sh("mkdir src shut; seq 100000 > src/bound; seq 200000 | tee host shut/f >/dev/null; chown agent host shut/f");
         agent("touch bound");
@@ -135,7 +135,7 @@ fn a_full_disk_leaves_each_old_file_whole_and_a_second_run_finishes() {
 }
 
 #[test]
-fn a_kill_leaves_the_old_file_and_the_next_copy_tidies_up_but_not_after_a_live_one() {
+fn a_kill_leaves_the_old_file_and_the_next_copy_cleans_up_but_not_after_a_live_one() {
     in_box_with(&["bindfs"], || {
         sh(&format!("{FUSE}; mkdir plain; mkfifo pipe; echo new > f"));
         for (dir, litter) in [("plain", "0"), ("fuse", "1")] {
@@ -202,7 +202,7 @@ fn a_file_that_changes_while_it_is_read_never_arrives_torn() {
 }
 
 #[test]
-fn a_file_that_never_holds_still_is_left_out() {
+fn a_file_that_never_stops_changing_is_left_out() {
     in_box_with(&["python3"], || {
         // The reader of the pipe rewrites the file's first bytes after each megabyte, and so during every attempt.
         sh("mkdir src; head -c 9M /dev/urandom > src/f; cat > rewrite.py <<'PYTHON'

@@ -38,7 +38,7 @@ fn every_new_directory_is_the_agents_and_no_ancestor_outside_the_home_changes() 
 }
 
 #[test]
-fn roots_directories_on_the_way_through_the_home_are_handed_over_and_no_others() {
+fn roots_directories_on_the_way_through_the_home_are_chowned_and_no_others() {
     both_ways(|x, uid| {
         sh(&format!(
             "{x} mkdir -p $R$H/{{.codex/sessions,sub/untouched,other,tar/deep}}; touch $R$H/sub/{{key,beside}}; chown root $R$H; chmod 700 $R$H/.codex"
@@ -78,7 +78,7 @@ fn a_destination_that_exists_keeps_its_owner_and_mode() {
 }
 
 #[test]
-fn a_link_that_the_agent_planted_gains_it_nothing() {
+fn a_symlink_that_the_agent_planted_gains_it_nothing() {
     both_ways(|x, _| {
         sh(&format!("{x} mkdir -p $R/opt/canary $R/opt/work; echo safe > $R/opt/canary/f; chown $U $R/opt/work; cd $R$H
             ln -s /opt/canary directory; ln -s /opt/canary/f file; ln -s /opt/canary/new/x dangling; ln -s /opt/canary sub; ln -s ../canary $R/opt/work/link"));
@@ -124,7 +124,7 @@ fn a_protected_path_is_refused_and_root_can_install_it() {
 }
 
 #[test]
-fn a_mount_in_the_home_is_handed_over_only_if_it_is_fresh_or_the_contracts() {
+fn a_mount_in_the_home_is_chowned_only_if_it_is_fresh_or_the_contracts() {
     both_ways(|x, uid| {
         sh(&format!(
             "{x} cd $R$H; for at in fresh .codex hosts; do mkdir $at; mount -t tmpfs -o mode=755 none $at; done; mkdir .codex/sessions hosts/data"
@@ -155,7 +155,7 @@ fn a_box_is_read_as_the_agent_and_what_comes_back_is_the_callers() {
 }
 
 #[test]
-fn root_reads_through_no_link_that_another_could_have_made() {
+fn root_reads_through_no_symlink_that_another_could_have_made() {
     in_box(|| {
         sh("mkdir -m 700 secrets; echo x > secrets/key; tar -cf secrets/a.tar secrets/key");
         agent("ln -s /srv/secrets link");
@@ -176,7 +176,7 @@ fn root_reads_through_no_link_that_another_could_have_made() {
 }
 
 #[test]
-fn root_hands_over_no_directory_that_is_excluded_and_no_program_that_it_runs() {
+fn root_chowns_no_directory_that_is_excluded_and_no_program_that_it_runs() {
     in_box_with(&["busybox"], || {
         chroot();
         sh("mkdir box$H/keep; touch tool");
@@ -190,7 +190,7 @@ fn root_hands_over_no_directory_that_is_excluded_and_no_program_that_it_runs() {
 }
 
 #[test]
-fn root_gives_the_agent_nothing_that_root_runs_or_obeys() {
+fn root_chowns_nothing_to_the_agent_that_root_runs_or_obeys() {
     in_box_with(&["busybox"], || {
         chroot();
         sh("mkdir src; touch f src/f; tar -cf a.tar f; cd box; mkdir -p etc/{profile.d,app} usr/lib opt/{tool/bin,hooks,view} data/cron

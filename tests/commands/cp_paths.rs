@@ -67,7 +67,7 @@ fn a_renamed_copy_leaves_the_sibling_with_the_sources_name_alone() {
 }
 
 #[test]
-fn a_destination_that_is_a_link_is_written_through_and_kept() {
+fn a_destination_that_is_a_symlink_is_written_through_and_kept() {
     in_box(|| {
         agent(
             "mkdir src real; echo new > src/f; echo old > old; ln -s real to-directory; ln -s old to-file; ln -s shared/auth.json to-none; ln -s gone/too to-no-directory; ln -s f src/link",
@@ -79,7 +79,7 @@ fn a_destination_that_is_a_link_is_written_through_and_kept() {
             agent("cat real/f old shared/auth.json gone/too/f | uniq -c | xargs; find to-* -type l | wc -l"),
             "4 new\n4"
         );
-        // A link takes the place of a link, and never of what that leads to.
+        // A symlink takes the place of a symlink, and never of what that leads to.
         assert_eq!(agent("boxhome cp -q src/link to-file; readlink to-file; cat old"), "f\nnew");
         assert_eq!(agent("boxhome cp -qL src/link followed; stat -c %F followed"), "regular file");
     });

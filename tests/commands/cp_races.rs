@@ -39,7 +39,7 @@ fn cp_deletes_nothing_in_a_mount_whose_parent_is_swapped_in_while_it_is_far_belo
 }
 
 #[test]
-fn cp_for_a_user_hands_over_nothing_that_is_swapped_in() {
+fn cp_for_a_user_chowns_nothing_that_is_swapped_in() {
     in_box(|| {
         let arena = Arena::wide().with_source("src");
         sh("mkdir -m 777 src/{d,p}{0..49}/m; touch src/{d,p}{0..49}/m/f");

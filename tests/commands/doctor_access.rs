@@ -34,7 +34,7 @@ fn independent_causes_are_all_reported_in_one_run() {
 }
 
 #[test]
-fn a_flood_of_roots_files_is_one_finding() {
+fn many_files_of_roots_are_one_finding() {
     in_box(|| {
         agent("mkdir -p .codex/log .npm/{1..40}");
         sh("touch $H/.codex/log/{1..50} $H/.npm/{1..40}/{1..40}");
@@ -78,7 +78,7 @@ fn settings_and_credentials_must_be_readable() {
 }
 
 #[test]
-fn a_stray_file_in_the_home_is_only_a_warning() {
+fn an_unrelated_file_in_the_home_is_only_a_warning() {
     in_box(|| {
         sh("touch $H/notes");
         report(DOCTOR, 0).finding("wrong-owner", "~/notes").has("severity", "warning");
@@ -99,7 +99,7 @@ fn operands_narrow_the_check_to_themselves() {
 }
 
 #[test]
-fn the_users_own_mode_can_shut_the_user_out() {
+fn the_users_own_mode_can_deny_the_user_access() {
     in_box(|| {
         agent("mkdir -p .codex/sessions/2026/12; chmod 555 .codex/sessions/2026/12");
         let check = as_agent("boxhome doctor --json");
@@ -177,7 +177,7 @@ fn paths_of_the_wrong_shape() {
 }
 
 #[test]
-fn links_to_the_users_own_directories_are_fine() {
+fn symlinks_to_the_users_own_directories_are_fine() {
     in_box(|| {
         sh("install -d -o agent /srv/state");
         agent("ln -s /srv/state .codex; mkdir dot; ln -s dot/not-yet.json .claude.json");
@@ -196,7 +196,7 @@ fn a_missing_directory_under_the_systems_is_made_and_the_system_kept() {
 }
 
 #[test]
-fn a_closed_directory_on_the_way_is_not_offered_to_the_user() {
+fn an_unsearchable_directory_on_the_way_is_not_offered_to_the_user() {
     in_box(|| {
         sh("install -d -m 700 /srv/closed; install -d -o agent /srv/closed/work");
         report(&format!("{DOCTOR} /srv/closed/work"), 1).only_error("wrong-owner", "/srv/closed").has_no_command();
@@ -204,7 +204,7 @@ fn a_closed_directory_on_the_way_is_not_offered_to_the_user() {
 }
 
 #[test]
-fn roots_directory_with_the_agents_name_in_tmp_is_never_taken_over() {
+fn roots_directory_with_the_agents_name_in_tmp_is_never_chowned() {
     in_box(|| {
         sh("install -d -m 777 /tmp/claude-1002");
         let check = format!("{DOCTOR} --profile claude");

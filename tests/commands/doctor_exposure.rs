@@ -3,7 +3,7 @@
 use crate::shell::*;
 
 #[test]
-fn a_protected_path_is_open_through_itself_a_parent_a_link_or_its_absence() {
+fn a_protected_path_is_open_through_itself_a_parent_a_symlink_or_its_absence() {
     in_box(|| {
         sh("cd /srv; mkdir safe tree linked; touch safe/f tree/f; install -m 664 -g tools /dev/null tree/open
             install -d -o agent mine; mkdir mine/roots; ln -s $H/target linked/f; ln -s /dev/null safe/masked

@@ -85,7 +85,7 @@ fn each_operation_that_a_fuse_volume_refuses_is_named() {
 }
 
 #[test]
-fn a_probe_that_cannot_be_removed_is_owned_up_to() {
+fn a_probe_that_cannot_be_removed_is_reported() {
     in_box_with(&["bindfs"], || {
         sh("install -d -o agent /srv/store /srv/volume; bindfs --delete-deny /srv/store /srv/volume");
         let found = report(&format!("{DOCTOR} /srv/volume"), 1);

@@ -11,7 +11,7 @@ fn follow_blindly(check: &str) {
 }
 
 #[test]
-fn no_remedy_hands_over_where_a_link_a_variable_or_a_pointer_leads() {
+fn no_remedy_chowns_where_a_symlink_a_variable_or_a_pointer_leads() {
     in_box(|| {
         sh("mkdir -p /srv/secret/sub; touch /srv/secret/HEAD");
         let moved = report(&format!("CODEX_HOME=/srv/secret {DOCTOR} --profile codex"), 1);
@@ -36,7 +36,7 @@ fn the_remedy_for_a_volume_takes_only_what_fix_would() {
 }
 
 #[test]
-fn no_remedy_hands_over_a_mount_that_the_user_could_have_moved() {
+fn no_remedy_chowns_a_mount_that_the_user_could_have_moved() {
     in_box(|| {
         agent("mkdir -p .config/opencode");
         sh("mkdir /srv/host; touch /srv/host/f; mount --bind /srv/host $H/.config/opencode");
@@ -81,7 +81,7 @@ fn an_unprintable_name_does_not_widen_a_remedy_to_the_hosts_files() {
 }
 
 #[test]
-fn a_remedy_spares_what_the_check_excluded_or_the_contract_protects() {
+fn a_remedy_skips_what_the_check_excluded_or_the_contract_protects() {
     in_box(|| {
         sh("mkdir -p $H/.cache/{keep,also,policy}; echo 'protected = [\"~/.cache/policy\"]' > /srv/c.toml");
         follow_blindly(&format!("{DOCTOR} --profile go --exclude .cache/keep --exclude /.cache/also/"));

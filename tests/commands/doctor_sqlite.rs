@@ -86,7 +86,7 @@ fn wal_on_a_network_like_filesystem_is_a_warning_although_it_works() {
 }
 
 #[test]
-fn a_linked_database_needs_the_directory_of_its_target() {
+fn a_symlinked_database_needs_the_directory_of_its_target() {
     in_box(|| {
         sh(
             "install -d -o agent /srv/db; mkdir /srv/real; install -o agent /dev/null /srv/real/a.db; ln -s ../real/a.db /srv/db",

@@ -131,7 +131,7 @@ fn an_fs_group_opens_the_ssh_directory_and_fix_says_that_it_will_recur() {
 }
 
 #[test]
-fn a_faulty_repository_is_found_among_any_number_of_sound_ones() {
+fn a_faulty_repository_is_found_among_any_number_of_healthy_ones() {
     in_box(|| {
         agent("mkdir -p code/{1..600}/.git code/{a,z}; for at in a z; do echo 'gitdir: /gone' > code/$at/.git; done");
         let expected = ["a", "z"].map(|name| format!("git-dangling-worktree {HOME}/code/{name}/.git"));

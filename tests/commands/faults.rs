@@ -120,7 +120,7 @@ fn a_kill_just_after_root_has_made_a_directory_leaves_none_of_roots_in_the_way()
 }
 
 #[test]
-fn a_kill_at_any_rename_loses_no_setting_of_the_daemon_and_leaves_no_litter() {
+fn a_kill_at_any_rename_loses_no_setting_of_the_daemon_and_leaves_no_temporary_file() {
     on_a_disk(&PACK_OVER_OLD, |pack| {
         for scene in [pack, &DAEMON_DISABLE, &DAEMON_RESTORE] {
             scene.survives_injected("/^rename", "signal=KILL", 9);

@@ -3,9 +3,9 @@
 use crate::shell::*;
 
 #[test]
-fn no_link_that_the_user_could_have_placed_is_followed() {
+fn no_symlink_that_the_user_could_have_placed_is_followed() {
     in_box(|| {
-        // Root made these links. Where they lie is what counts.
+        // Root made these symlinks. Where they lie is what counts.
         sh("mkdir -p /srv/secret/sub; touch /srv/secret/sub/key; ln -s /srv/secret $H/.codex; ln -s /srv/secret /tmp/link
             install -d -o agent /srv/mine; mkdir /srv/mine/roots; ln -s /srv/secret /srv/mine/roots/link");
         let before = stamps("/srv/secret");
@@ -30,7 +30,7 @@ fn no_link_that_the_user_could_have_placed_is_followed() {
 }
 
 #[test]
-fn a_link_is_not_followed_from_a_directory_that_an_unlisted_group_can_write() {
+fn a_symlink_is_not_followed_from_a_directory_that_an_unlisted_group_can_write() {
     in_box(|| {
         sh("mkdir /srv/secret; install -d -m 2775 -g 2000 /srv/volume; ln -s /srv/secret /srv/volume/work
             echo 'writable = [\"/srv/volume/work\"]' > /etc/boxhome.toml");
@@ -40,7 +40,7 @@ fn a_link_is_not_followed_from_a_directory_that_an_unlisted_group_can_write() {
 }
 
 #[test]
-fn root_reads_nothing_through_a_planted_link() {
+fn root_reads_nothing_through_a_planted_symlink() {
     in_box(|| {
         sh("mkdir -m 700 /srv/secret; echo x > /srv/secret/f; touch -a -d 2000-01-01 /srv/secret{,/f}");
         agent("ln -s /srv/secret .codex; ln -s /srv/secret .ssh");
@@ -50,7 +50,7 @@ fn root_reads_nothing_through_a_planted_link() {
 }
 
 #[test]
-fn a_link_that_only_root_could_have_placed_is_followed() {
+fn a_symlink_that_only_root_could_have_placed_is_followed() {
     in_box(|| {
         sh("mkdir -p /var/home; mv $H /var/home; ln -s ../var/home/agent $H; chown -h agent $H; mkdir $H/.codex");
         assert_eq!(report(FIX, 0).all(), [""; 0]);
@@ -103,7 +103,7 @@ fn without_protected_hardlinks_the_guard_is_said_to_be_best_effort() {
 }
 
 #[test]
-fn roots_own_link_to_a_report_leads_through_none_of_the_users() {
+fn roots_own_symlink_to_a_report_leads_through_none_of_the_users() {
     in_box(|| {
         sh("echo safe > key; ln -s $H/report roots-link; ln -s circle circle");
         for plant in ["ln -s /srv/key report", "mkfifo report"] {

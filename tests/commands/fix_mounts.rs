@@ -24,7 +24,7 @@ fn the_parents_that_a_runtime_made_are_taken_and_its_mount_is_not() {
     });
 }
 
-/// gVisor has neither a mount id in `statx` nor one in `fdinfo`, and cannot chown a link through a handle.
+/// gVisor has neither a mount id in `statx` nor one in `fdinfo`, and cannot chown a symlink through a handle.
 #[test]
 fn under_gvisor() {
     in_box_with(&["runsc"], || {
@@ -34,7 +34,7 @@ fn under_gvisor() {
             mount -t tmpfs -o mode=755 t $H/.local/share/tool
             boxhome doctor --user agent | grep -c 'error.wrong-owner' || true
             boxhome fix --user agent | grep '^[a-z]' | cut -d: -f1; find /home ! -uid 1002 | sort
-            boxhome fix --user agent | grep -c 'a link or a special file in /home/agent was not changed'
+            boxhome fix --user agent | grep -c 'a symlink or a special file in /home/agent was not changed'
             boxhome doctor --user agent $H/.codex --sqlite $H/.codex | cut -d: -f1";
         let printed = sh(&format!("{RUNSC} bash -c {}", quoted(script)));
         let expected = "1\nwarning[skipped-mount]\nwarning[skipped-hard-link]\nwarning[unsupported-operation]\nok\n\

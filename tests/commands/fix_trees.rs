@@ -60,7 +60,7 @@ fn owner_bits_are_added_only_to_the_contracts_own_directories() {
 }
 
 #[test]
-fn the_user_can_reopen_a_closed_directory_without_root() {
+fn the_user_can_restore_a_directorys_mode_without_root() {
     in_box(|| {
         agent("mkdir -p .codex/sessions; chmod 0 .codex");
         assert_eq!((report(&as_agent("boxhome fix --json"), 0).all(), mode("~/.codex")), (vec![], 0o700));

@@ -35,7 +35,7 @@ fn a_vast_contract_or_account_file_is_refused() {
 }
 
 #[test]
-fn too_many_links_or_components_in_one_path_are_a_loop() {
+fn too_many_symlinks_or_components_in_one_path_are_a_loop() {
     in_box(|| {
         agent(
             "mkdir d; ln -s d 1; for n in {2..41}; do ln -s $((n - 1)) $n; done; ln -s $(printf 'd/../%.0s' {1..512})d long",

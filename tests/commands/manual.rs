@@ -50,7 +50,7 @@ fn the_example_gate_runs_its_command_only_if_the_check_passes() {
 }
 
 #[test]
-fn each_example_glob_spares_its_entry() {
+fn each_example_glob_excludes_its_entry() {
     in_box(|| {
         sh("cd $H; mkdir -p tools/vendor keep; touch tools/a.sock");
         sh(block("sh", include_str!("../../docs/fix.md")));

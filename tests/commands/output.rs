@@ -71,7 +71,7 @@ fn quiet_prints_only_what_fails_the_run() {
 }
 
 #[test]
-fn root_writes_a_report_through_no_link_of_the_users() {
+fn root_writes_a_report_through_no_symlink_or_hard_link_of_the_users() {
     in_box(|| {
         sh("mkdir /home/safe; echo kept > /home/safe/r; ln /home/safe/r $H/hard");
         agent("ln -s /home/safe/r soft; ln -s /home/safe directory; mkfifo pipe");

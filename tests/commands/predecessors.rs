@@ -27,7 +27,7 @@ fn cve_2017_18078_a_hard_link_to_roots_file_is_not_taken() {
 }
 
 #[test]
-fn cve_2018_6954_a_link_in_the_middle_of_a_configured_path_is_not_followed() {
+fn cve_2018_6954_a_symlink_in_the_middle_of_a_configured_path_is_not_followed() {
     beside_a_canary(|| {
         sh("echo 'writable = [\"~/cache/f\"]' > /etc/boxhome.toml; as-agent ln -s /srv/outside $H/cache");
         report(FIX, 1).finding("skipped-link", "~/cache");
@@ -35,7 +35,7 @@ fn cve_2018_6954_a_link_in_the_middle_of_a_configured_path_is_not_followed() {
 }
 
 #[test]
-fn cve_2018_1002100_a_name_that_climbs_is_refused() {
+fn cve_2018_1002100_a_name_with_a_parent_component_is_refused() {
     beside_a_canary(|| {
         craft("add('asked-for/../../outside/f')");
         Finding(&report(UNPACK, 1).findings()[0]).has("code", "unsafe-entry").says(&["`..`"]);
@@ -43,16 +43,16 @@ fn cve_2018_1002100_a_name_that_climbs_is_refused() {
 }
 
 #[test]
-fn cve_2019_1002101_nothing_is_written_through_a_link_of_the_same_archive() {
+fn cve_2019_1002101_nothing_is_written_through_a_symlink_of_the_same_archive() {
     beside_a_canary(|| {
         craft("add('l', SYMTYPE, linkname='/srv/outside'); add('l/f')");
         report(UNPACK, 1).only_error("unsafe-entry", "/srv/out/l");
     });
 }
 
-/// Each link stays inside by its own text, and together they lead out.
+/// Each symlink stays inside by its own text, and together they lead out.
 #[test]
-fn cve_2019_11251_nothing_is_made_through_two_links() {
+fn cve_2019_11251_nothing_is_made_through_two_symlinks() {
     beside_a_canary(|| {
         craft(
             "add('a/b', SYMTYPE, linkname='..'); add('c', SYMTYPE, linkname='a/b/../outside'); add('c/new', SYMTYPE, linkname='x')",
@@ -62,7 +62,7 @@ fn cve_2019_11251_nothing_is_made_through_two_links() {
 }
 
 #[test]
-fn cve_2018_20990_a_file_is_not_written_into_the_link_that_has_its_name() {
+fn cve_2018_20990_a_file_is_not_written_into_the_symlink_or_hard_link_that_has_its_name() {
     beside_a_canary(|| {
         craft(
             "add('h', LNKTYPE, linkname='../outside/f'); add('h'); add('l', SYMTYPE, linkname='../outside/f'); add('l')",
@@ -73,7 +73,7 @@ fn cve_2018_20990_a_file_is_not_written_into_the_link_that_has_its_name() {
 }
 
 #[test]
-fn cve_2026_33056_a_directorys_mode_is_not_set_through_the_link_that_has_its_name() {
+fn cve_2026_33056_a_directorys_mode_is_not_set_through_the_symlink_that_has_its_name() {
     beside_a_canary(|| {
         craft("add('l', SYMTYPE, linkname='../outside'); add('l', DIRTYPE, mode=0o777)");
         report(UNPACK, 1).only_error("unsafe-entry", "/srv/out/l");

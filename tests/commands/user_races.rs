@@ -1,4 +1,4 @@
-//! `doctor` and `daemon` follow links, so all that guards a canary of root's is that they write as the user.
+//! `doctor` and `daemon` follow symlinks, so all that guards a canary of root's is that they write as the user.
 
 use crate::racing::*;
 use crate::shell::*;

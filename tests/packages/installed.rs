@@ -10,7 +10,7 @@ pub const TOP: &str = env!("CARGO_MANIFEST_DIR");
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const PACKAGES: &str = "BOXHOME_TEST_PACKAGES";
 
-/// The packages appear in /opt/bin, with those `files` of the checkout. The box's working directory has links to them.
+/// The packages appear in /opt/bin, with those `files` of the checkout. The working directory has symlinks to them.
 pub fn with_packages(files: &[&str], tools: &[&str], test: impl FnOnce()) {
     let dir = env::var_os(PACKAGES);
     let packages = dir.iter().flat_map(|dir| fs::read_dir(dir).unwrap()).map(|entry| entry.unwrap().path());

@@ -4,7 +4,7 @@ use crate::page::*;
 use crate::shell::*;
 
 #[test]
-fn a_pretest_names_the_link_that_leaves_the_sandbox_of_codex() {
+fn a_pretest_names_the_symlink_that_leaves_the_sandbox_of_codex() {
     in_box_with(&["codex", "npm", "sqlite3"], || {
         let [usual, manifest, refused, setting, passed] = blocks(include_str!("../../docs/recipes/sqlite-link.md"));
         let in_app = |script: &str| as_agent(&format!("cd app; {script}"));

@@ -100,8 +100,8 @@ pub fn race(
 ///
 /// | In `w` | In `bait` |
 /// | --- | --- |
-/// | `dN`, a directory with `f` and `m/f` | a link to the canary's directory `linked` |
-/// | `fN`, a file | a link to the canary's file `linked/f` |
+/// | `dN`, a directory with `f` and `m/f` | a symlink to the canary's directory `linked` |
+/// | `fN`, a file | a symlink to the canary's file `linked/f` |
 /// | `hN`, a file | a hard link to the canary's file `keys/N` |
 /// | `pN`, a directory with `f` and `m/f` | a directory whose `m` is a mount of the canary's directory `mounted` |
 pub struct Arena {
@@ -201,7 +201,7 @@ impl Arena {
         race(&self.pairs(), count, |turn| self.lay(turn), &commands, |ran| ran.out.contains("worked"));
     }
 
-    /// Makes a source with a name for each of a wide arena's. The canary that links lead to is opened to the agent, so
+    /// Makes a source with a name for each of a wide arena's. The symlinks' canary is opened to the agent, so
     /// that the writer's own rules are all that guards it.
     pub fn with_source(self, dir: &str) -> Self {
         sh(&format!(

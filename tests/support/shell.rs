@@ -50,7 +50,7 @@ pub fn run(script: &str) -> Ran {
     Ran { status: output.status.code().unwrap_or(-1), out: text(output.stdout), err: text(output.stderr) }
 }
 
-/// gVisor lets no one hand over a pipe that was made in it, as a test's are, and `init` says so.
+/// gVisor lets no one chown a pipe that was made in it, as a test's are, and `init` says so.
 pub fn without_noise(text: &str) -> String {
     let is_noise = |line: &str| is_under_gvisor() && line.contains("may be unable to open /dev/stdout");
     text.split_inclusive('\n').filter(|line| !is_noise(line)).collect()

@@ -125,7 +125,7 @@ fn a_large_transcript_is_not_held_in_memory() {
 }
 
 #[test]
-fn homes_that_were_moved_are_followed_and_a_copy_behind_a_link_is_not_overwritten() {
+fn homes_that_were_moved_are_followed_and_a_copy_behind_a_symlink_is_not_overwritten() {
     with_twin(&[], || {
         let file = rollout(ID);
         sh(&format!("mkdir app; {}; mv ~/.codex ~/moved", begin(ID, ID, "/srv/app", "")));

@@ -3,7 +3,7 @@ use crate::trees::*;
 use crate::twin::*;
 
 #[test]
-fn history_index_modes_and_links_arrive_and_a_second_push_sends_only_changes() {
+fn history_index_modes_and_symlinks_arrive_and_a_second_push_sends_only_changes() {
     with_twin(&[], || {
         awkward_tree();
         sh("mv src app; cd app; git init -q; printf '\\xef\\xbb\\xbf*.log\\r\\n{x}\\r\\n!keep.log\\r\\n' > .gitignore

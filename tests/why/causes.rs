@@ -122,7 +122,7 @@ open('logs/x', 'w')";
 }
 
 #[test]
-fn a_program_cannot_talk_root_into_giving_a_path_away() {
+fn a_program_cannot_make_root_advise_a_chown_of_any_path() {
     in_box(|| {
         sh("mkdir /srv/{secret,work}");
         agent("echo 'touch /srv/secret/x /etc/x /home/node/x' > script; ln -s /srv/secret link");
@@ -152,7 +152,7 @@ fn a_process_that_root_starts_is_judged_as_the_user_that_it_becomes() {
             let script = format!("{root} {WHY} -- as-agent sh -c 'cd; touch .npm/x'");
             let found = reported(&script, 1);
             assert_eq!(found.0["user"]["uid"], 0);
-            sh(&found.only_error("wrong-owner", "~/.npm").says(&["shuts agent out"]).command());
+            sh(&found.only_error("wrong-owner", "~/.npm").says(&["denies agent access"]).command());
             assert_eq!((owner("~/.npm"), reported(&script, 0).all().len()), (AGENT, 0));
         }
     });

@@ -11,7 +11,7 @@ fn measured(program: &str) -> (Report, u64) {
 }
 
 #[test]
-fn a_flood_is_counted_and_hides_no_other_cause() {
+fn many_denials_are_counted_and_hide_no_other_cause() {
     in_box_with(&["time"], || {
         sh("mkdir $H/{flood,other}");
         let (found, peak) =

@@ -164,7 +164,7 @@ impl ProblemGroup {
                 .advise("make it readable, or leave it out with --exclude"),
             Problem::DeleteFailed(cause) => error(Code::CopyFailed, "could not delete")
                 .because(system_says(cause))
-                .advise("run `boxhome fix` on its directory, or spare it with --exclude"),
+                .advise("run `boxhome fix` on its directory, or skip it with --exclude"),
             Problem::Vanished => warning(Code::SkippedPath, "left out")
                 .because("it went or was replaced during the copy")
                 .advise("copy again"),

@@ -40,7 +40,7 @@ impl<'a> Hardening<'a> {
         let path = auditor.path_without(&leaving);
         let remedy = |(dir, faults): (&AbsPath, &Vec<&Fault>)| match leaving.contains(dir) {
             true => (dir.clone(), auditor.remove_from_path(dir, &path)),
-            false => (dir.clone(), auditor.give_to_root(faults)),
+            false => (dir.clone(), auditor.chown_to_root(faults)),
         };
         Self { auditor, by_dir: groups.iter().map(remedy).collect() }
     }
@@ -49,7 +49,7 @@ impl<'a> Hardening<'a> {
     pub fn remedy(&self, fault: &Fault) -> Option<ImageRemedy> {
         let (text, lines) = match (self.auditor.path_dir(fault), fault.code) {
             (Some(dir), _) => self.by_dir.get(&dir)?.clone(),
-            (None, Code::ProtectedWritable | Code::ReplaceableTool) => self.auditor.give_to_root(&[fault]),
+            (None, Code::ProtectedWritable | Code::ReplaceableTool) => self.auditor.chown_to_root(&[fault]),
             _ => return None,
         };
         let is_own = matches!(fault.code, Code::ImplicitHome | Code::HiddenByVolume);
@@ -133,7 +133,7 @@ impl Auditor<'_> {
         }
     }
 
-    fn give_to_root(&self, faults: &[&Fault]) -> ImageRemedy {
+    fn chown_to_root(&self, faults: &[&Fault]) -> ImageRemedy {
         let user = &self.contract.user;
         let (mut writable, mut trees, mut lines, mut is_fixable) =
             (BTreeSet::new(), BTreeSet::new(), RemedyLines::default(), true);

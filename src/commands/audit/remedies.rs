@@ -49,7 +49,7 @@ impl Auditor<'_> {
             // The remedies below give the path to the user, which is unsafe if root runs something from it.
             (Code::GitOwnership | Code::MissingFolder | Code::DanglingSymlink, _) if run_by_root() => None,
             (Code::GitOwnership, _) => Some(self.chown_tree(&fault.physical_path)),
-            (Code::MissingFolder, _) => Some((format!("make it for {user}"), self.create_dir(&fault.physical_path))),
+            (Code::MissingFolder, _) => Some((format!("create it for {user}"), self.create_dir(&fault.physical_path))),
             (Code::DanglingSymlink, _) => with_advice(self.create_dir(&fault.physical_path)),
             (Code::SymlinkLoop, _) => with_advice(lines.run("rm", [blocker])),
             (Code::WrongType, _) => {
@@ -146,14 +146,14 @@ impl Auditor<'_> {
         };
         let user = &self.contract.user;
         let mut lines = RemedyLines::default().run("mkdir -p", self.image.config.volumes.iter().filter(is_absent));
-        let mut text = format!("give it to {user}");
+        let mut text = format!("chown it to {user}");
         let home = self.home().map(|home| self.physical(home));
         let is_its = |installer: &&Installer| home.as_ref().is_some_and(|home| home.join(installer.dir) == *top);
         if let Some(installer) = INSTALLERS.iter().find(is_its) {
             lines = self.copy_programs(lines, &top.join("bin"));
             text = format!(
-                "give the cache to {user}, and keep the programs root's, in {SYSTEM_BIN}. Next time, run `{}` as root, \
-                 with root's own HOME",
+                "chown the cache to {user}, and keep the programs root's, in {SYSTEM_BIN}. Next time, run `{}` as \
+                 root, with root's own HOME",
                 installer.as_root
             );
         }

@@ -81,7 +81,7 @@ impl Auditor<'_> {
         };
         let (blocker, inode) = (resolved.path_of(step), &resolved.steps[step].inode);
         let owner = self.accounts.describe_uid(inode.uid);
-        let why = format!("{blocker} belongs to {owner}, and its mode, {:04o}, shuts {user} out", inode.mode);
+        let why = format!("{blocker} belongs to {owner}, and its mode, {:04o}, denies {user} access", inode.mode);
         self.warning(Code::UnreachableTool, path, step, what, why)
     }
 

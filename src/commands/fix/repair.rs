@@ -37,7 +37,7 @@ pub fn repair(
 ) -> Result<(Vec<Fault>, Summary), Error> {
     if contract.user.ids.uid.is_root() {
         return Err(ErrorCode::Refused.error(
-            "fix gives files to an ordinary user, never to root; name one with --user, or with `user` in \
+            "fix chowns files to an ordinary user, never to root; name one with --user, or with `user` in \
              /etc/boxhome.toml",
         ));
     }
@@ -106,7 +106,7 @@ fn describe_failure(
     let example =
         blocked.first().map(|fault| &fault.physical_path).or(failures.blocking.paths.first()).unwrap_or(tree).clone();
     let what = match failures.count {
-        1 if failures.blocking.paths.is_empty() => format!("a link or a special file in {tree} was not changed"),
+        1 if failures.blocking.paths.is_empty() => format!("a symlink or a special file in {tree} was not changed"),
         1 => format!("{example} was not changed"),
         count => format!("{} in {tree} were not changed", text::entries(count)),
     };

@@ -63,7 +63,7 @@ fn explain(skip: &SkipReason, path: &AbsPath, contract: &Contract, accounts: &Ac
         ),
         SkipReason::OutOfScope(Exclusion::UntrustedSymlink(symlink), physical) => (
             Code::SkippedLink,
-            format!("it leads to {physical} through {symlink}, a link that {user} could have made"),
+            format!("it leads to {physical} through {symlink}, a symlink that {user} could have made"),
             name_it(physical),
         ),
         SkipReason::OutOfScope(Exclusion::MovedByVariable(variable), physical) => (

@@ -140,7 +140,7 @@ impl DaemonManager<'_> {
 }
 
 /// Returns a failure if another user owns Codex's socket directory. `/tmp` is sticky, so the user cannot move that
-/// directory, and root never takes over what another user has there.
+/// directory, and root never chowns what another user has there.
 fn foreign_socket_dir() -> Option<RestoreFailure> {
     let dir = cleanup::socket_dir();
     let found = fs::symlink_metadata(&dir).ok().filter(|found| !cleanup::is_owned_by_user(found))?;

@@ -143,7 +143,7 @@ impl<V: View> Checker<'_, V> {
             (Some((Extent::RootOwned, _)), _) if !can_chown => manual(format!(
                 "{point} is a mount, and this may be a file of the host's user. Run the box with uid {0} for {user}, \
                  so that the ids match; or, if the files are meant to be taken, name it: {1}. With `--keep-others \
-                 --from-owner {0}` that spares any other owner's",
+                 --from-owner {0}` that skips any other owner's",
                 inode.uid,
                 user.fix_command(&point)
             )),
@@ -200,14 +200,14 @@ impl<V: View> Checker<'_, V> {
         }
         if need.tool().is_none() && exclusion == Some(Exclusion::SharedTemporary) {
             return Advice::for_user(format!(
-                "`fix` never takes over what another user has in the temporary directory; use a directory there that \
+                "`fix` never chowns what another user has in the temporary directory; use a directory there that \
                  {user} made, or one outside it"
             ));
         }
         if need.role == Role::PrivateTemporary || exclusion == Some(Exclusion::SharedTemporary) {
             return Advice::for_user(format!(
                 "give {user} a private temporary directory: set TMPDIR to one in its home, or mount a fresh /tmp. Or \
-                 have the owner remove {blocker}. `fix` never takes over what another user has in the temporary \
+                 have the owner remove {blocker}. `fix` never chowns what another user has in the temporary \
                  directory"
             ));
         }

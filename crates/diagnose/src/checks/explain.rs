@@ -82,8 +82,8 @@ impl<V: View> Checker<'_, V> {
                 (Code::UnmappedOwner, why, Advice::for_user(text))
             }
             Denial::OtherOwner => {
-                let why = format!("{blocker} belongs to {owner}, and its mode, {mode:04o}, shuts {user} out");
-                (Code::WrongOwner, why, self.repair_advice(case, step, &format!("give it to {user}")))
+                let why = format!("{blocker} belongs to {owner}, and its mode, {mode:04o}, denies {user} access");
+                (Code::WrongOwner, why, self.repair_advice(case, step, &format!("chown it to {user}")))
             }
             Denial::NotOwner => {
                 let rule = match case.need.role {
@@ -91,7 +91,7 @@ impl<V: View> Checker<'_, V> {
                     _ => "only an owner may chmod",
                 };
                 let why = format!("{blocker} belongs to {owner}, and {rule}");
-                (Code::WrongOwner, why, self.repair_advice(case, step, &format!("give it to {user}")))
+                (Code::WrongOwner, why, self.repair_advice(case, step, &format!("chown it to {user}")))
             }
             Denial::Mode => {
                 let why =
@@ -110,14 +110,14 @@ impl<V: View> Checker<'_, V> {
                     true => Advice::for_root("raise the mask again, here and wherever else that chmod reached")
                         .with_action(RemedyAction::WidenAclMask(blocker, granted)),
                     false => {
-                        self.repair_advice(case, step, &format!("change the ACL with setfacl, or give it to {user}"))
+                        self.repair_advice(case, step, &format!("change the ACL with setfacl, or chown it to {user}"))
                     }
                 };
                 (Code::AclDenies, why, advice)
             }
             Denial::Sticky => {
                 let (name, owner) = (escape(&resolved.last().name), self.describe_owner(&resolved.last().inode));
-                let advice = self.repair_advice(case, resolved.last_index, &format!("give the entry to {user}"));
+                let advice = self.repair_advice(case, resolved.last_index, &format!("chown the entry to {user}"));
                 (Code::StickyDirectory, format!("{blocker} is sticky, and {name} in it belongs to {owner}"), advice)
             }
             Denial::Immutable | Denial::AppendOnly => {

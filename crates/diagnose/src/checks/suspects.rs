@@ -108,13 +108,13 @@ impl<V: View> Checker<'_, V> {
             (fault.path, fault.physical_path) = (need.path.clone(), need.physical.clone());
         }
         let count = group.len() as u64 + overflow.map_or(0, |(_, count)| count);
-        fault.what = format!("{} is shut out of {} in {}", self.contract.user, text::entries(count), fault.path);
+        fault.what = format!("{} is denied access to {} in {}", self.contract.user, text::entries(count), fault.path);
         fault.why = format!("for example, {}", fault.why);
         fault.advice.action = match (fault.advice.action.take(), self.enclosing_root(&fault.blocker)) {
             (Some(RemedyAction::Fix(fix)), Some((top, is_tree))) => {
                 // Symlinks may have put the faults far apart, but the operand must stay inside the tree and the mount.
                 let operand = printable_ancestor(&fault.physical_path.common_ancestor(&fault.blocker), top.max(&point));
-                fault.advice.text = fault.advice.text.replace("give it ", "give them ");
+                fault.advice.text = fault.advice.text.replace("chown it to ", "chown them to ");
                 let target = if is_tree { FixTarget::Path(operand) } else { FixTarget::Databases(operand) };
                 Some(RemedyAction::Fix(FixAction { target, ..fix }))
             }

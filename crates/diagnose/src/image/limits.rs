@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The entries of all layers together, including those that a later layer removes.
 pub const MAX_ENTRIES: u64 = 4_000_000;
-/// The bytes of names, link targets and ACLs in all layers.
+/// The bytes of names, symlink and hard link targets, and ACLs in all layers.
 pub const MAX_METADATA_BYTES: u64 = 1 << 30;
 /// The name lookups while the layers are stacked. Symlinks can multiply them.
 pub const MAX_LOOKUPS: u64 = 100_000_000;

@@ -15,7 +15,7 @@ use crate::checks::observed::{self, DenialContext, DenialGroup, MAX_UNFOLDED, Ob
 const MAX_CAUSES: usize = 200;
 const MAX_BYTES: usize = 6 << 20;
 const MAX_DIRS: usize = 6;
-const HARMLESS_ADVICE: &str = "probably none is needed, since healthy programs meet this too. Otherwise, ";
+const HARMLESS_ADVICE: &str = "probably none is needed, since healthy programs get this error too. Otherwise, ";
 
 /// The denials that share one cause.
 struct LoggedCause<'a> {
@@ -103,7 +103,7 @@ impl<'a> DenialLog<'a> {
         if self.dropped > 0 {
             let what = format!("{} left out", text::count(self.dropped, "refusal is", "refusals are"));
             let why = format!("only the {} causes that mattered most were kept", self.entries.len());
-            let fault = not_traced(what, why, "mend these, and run the command again");
+            let fault = not_traced(what, why, "fix these, and run the command again");
             result.causes.push(TracedFault { user: collector.job.contract.user.ids.uid, fault, refused: None });
         }
         result

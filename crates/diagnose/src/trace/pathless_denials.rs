@@ -59,7 +59,7 @@ impl PathlessDenials {
             let what = format!("{} cannot open {path} {}", refused.program, refused.short_description());
             let why = format!("it leads to a stream that the process was started with, and that belongs to {owner}");
             let text =
-                "use the stream as it is, as with `>&2`; or drop root with `boxhome init`, which hands pipes over";
+                "use the stream as it is, as with `>&2`; or drop root with `boxhome init`, which chowns its pipes";
             let severity = if has_command_failed { Severity::Error } else { Severity::Warning };
             let fault = Fault::warning(Code::WrongOwner, &path, what, why, Advice::for_user(text));
             (fault.with_severity(severity), Some(refused))

@@ -131,7 +131,7 @@ fn a_cursor_reaches_any_directory_in_any_order_but_never_through_a_symlink() {
 }
 
 #[test]
-fn a_name_is_the_only_link_until_there_is_another_or_it_is_replaced() {
+fn a_name_is_the_only_hard_link_until_there_is_another_or_it_is_replaced() {
     let (_dir, root, handle) = temp_dir();
     let is_only_link = |inode| handle.is_only_link("file".as_ref(), &inode);
     fs::write(root.join("file"), "").unwrap();

@@ -287,5 +287,5 @@ fn refusal(request: &ChownRequest<'_>, need: &Need, physical: &AbsPath, exclusio
     };
     let subject = if need.path == *physical { "it".into() } else { format!("it leads to {physical}, which") };
     ErrorCode::Refused
-        .error(format!("refusing to give {} to {user}: {subject} {why}; {remedy}. Nothing was changed", need.path))
+        .error(format!("refusing to chown {} to {user}: {subject} {why}; {remedy}. Nothing was changed", need.path))
 }

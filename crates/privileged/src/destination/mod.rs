@@ -1,7 +1,7 @@
 //! What root does for a copy. The user writes everything else.
 //!
 //! Root chowns the directories of the home that the copy passes through. In a directory that only root can write, it
-//! also creates the directories, files and symlinks that the operator named, and gives them to the user.
+//! also creates the directories, files and symlinks that the operator named, and chowns them to the user.
 
 mod entry_writer;
 mod setup;

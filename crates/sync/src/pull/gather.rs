@@ -143,7 +143,7 @@ impl PullRun<'_, '_> {
                 continue;
             };
             match (object_request(repo, Histories { ours: &repo.history, theirs, base })?, &theirs.git_error) {
-                (Some(_), Some(why)) => leave(why, "mend that, and pull again"),
+                (Some(_), Some(why)) => leave(why, "fix that, and pull again"),
                 (request, _) => {
                     shared.push(path.clone());
                     objects.extend(request.map(|request| (repo, request)));

@@ -51,7 +51,7 @@ impl<V: View> Checker<'_, V> {
                 && folded.physical_path != folded.blocker
             {
                 // The message gives no count, because only the first few entries were kept.
-                let what = format!("{} is shut out of many entries in {}", groups[first].example.program, folded.path);
+                let what = format!("{} cannot access many entries in {}", groups[first].example.program, folded.path);
                 siblings.into_iter().for_each(|index| faults[index] = Fault { what: what.clone(), ..folded.clone() });
             }
         }

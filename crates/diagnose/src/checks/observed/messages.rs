@@ -36,7 +36,7 @@ impl<V: View> Checker<'_, V> {
                 new_fault(Code::ModeDenies, step, why, advice)
             }
             DenialCause::NeedsRoot if action == FileAction::Chown => {
-                let why = "only root may give a file to another user, or to a group that its owner is not in";
+                let why = "only root may chown a file to another user, or to a group that its owner is not in";
                 let text = "have the program leave owners as they are, as `tar --no-same-owner` and `cp \
                             --no-preserve=ownership` do; or do that step as root";
                 user_fault(Code::NeedsPrivilege, resolved.last_index, why, text)

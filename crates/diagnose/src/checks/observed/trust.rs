@@ -1,6 +1,6 @@
 //! Decides who vouches for a denied path, and so whether its remedy may be a command.
 //!
-//! A traced program picks its own paths, so it must not be able to trick root into handing one over.
+//! A traced program picks its own paths, so it must not be able to trick root into chowning one.
 
 use std::ffi::OsString;
 
