@@ -22,11 +22,14 @@ use signal_hook::low_level::emulate_default_handler;
 
 #[cfg(target_os = "linux")]
 use crate::commands::exec::ExecStyle;
-use crate::commands::{BOX_TASKS, CommandFlags};
+use crate::commands::{BOX_TASKS, CommandFlags, forget};
 #[cfg(target_os = "linux")]
 use crate::commands::{daemon, exec, init, tini};
 use crate::report::{OutputFlags, Stdout, emit};
 use crate::rpc::{helper, worker};
+
+/// The argument with which a shell's completion asks for the remembered boxes. Users do not rely on it.
+pub const LIST_BOXES: &str = "--remembered-boxes";
 
 /// Names and repairs what a coding agent cannot write in its container, VM or sandbox.
 #[derive(Parser)]
@@ -69,6 +72,10 @@ pub fn main() -> ExitCode {
     }
     if let Some(role) = arguments.get(1).and_then(|word| ProcessRole::from_argument(word)) {
         return ExitCode::from(run_role(role, &arguments[2..]));
+    }
+    if arguments.get(1).is_some_and(|word| word == LIST_BOXES) {
+        emit::print(&forget::completions());
+        return ExitCode::SUCCESS;
     }
     close_clouds_on_signal();
     ExitCode::from(Cli::read(&arguments).map_or_else(|error| bad_usage(&error, &arguments), |cli| cli.command.run()))

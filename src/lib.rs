@@ -40,12 +40,13 @@ pub use self::commands::cp::{CpRequest, cp};
 pub use self::commands::daemon::{DaemonRequest, daemon};
 pub use self::commands::doctor::{DoctorRequest, doctor};
 pub use self::commands::fix::{FixRequest, fix};
+pub use self::commands::forget::{ForgetRequest, forget};
 pub use self::commands::pack::{PackRequest, pack};
 pub use self::commands::pull::{PullRequest, pull};
 pub use self::commands::push::{PushRequest, push};
 pub use self::commands::seed::{SeedRequest, seed};
 pub use self::commands::teleport::{TeleportRequest, teleport};
-pub use self::commands::travel::TravelOptions;
+pub use self::commands::travel::{ProjectBox, TravelOptions};
 pub use self::commands::undo::{UndoRequest, undo};
 pub use self::commands::unpack::{UnpackRequest, unpack};
 #[cfg(target_os = "linux")]

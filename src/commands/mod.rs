@@ -11,6 +11,7 @@ pub mod doctor;
 pub mod exec;
 pub mod fix;
 pub mod flags;
+pub mod forget;
 #[cfg(target_os = "linux")]
 pub mod init;
 #[cfg(target_os = "linux")]
@@ -67,6 +68,8 @@ pub enum CommandFlags {
     Pull(pull::PullFlags),
     /// Take back this workspace's last pull: its files, refs and index
     Undo(undo::UndoFlags),
+    /// Drop a remembered box, such as one that has been deleted
+    Forget(forget::ForgetFlags),
     /// Boot a box: give the agent its ids, repair its home, drop root, and supervise a command
     #[cfg(target_os = "linux")]
     Init(init::InitFlags),
@@ -96,6 +99,7 @@ impl CommandFlags {
             Self::Push(flags) => push::run(flags),
             Self::Pull(flags) => pull::run(flags),
             Self::Undo(flags) => undo::run(flags),
+            Self::Forget(flags) => forget::run(flags),
             #[cfg(target_os = "linux")]
             Self::Init(flags) => init::run(flags),
             #[cfg(target_os = "linux")]
@@ -127,6 +131,7 @@ pub fn summaries(command: &str) -> &'static [&'static str] {
         "init" => &["FixSummary"],
         "cp" | "pack" | "unpack" => &["CopySummary"],
         "seed" | "teleport" | "push" | "pull" | "undo" => &["TravelSummary"],
+        "forget" => &["TravelSummary"],
         "why" => &["WhySummary"],
         "daemon" => &["DaemonStatus"],
         "audit" => &["AuditSummary"],

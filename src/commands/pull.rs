@@ -5,34 +5,41 @@ use std::io;
 use std::path::PathBuf;
 
 use boxhome_copy::Endpoint;
+use boxhome_fs::Error;
 use boxhome_protocol::Channel;
 use boxhome_sync::{PullMessage, PullOptions};
 use clap::Args;
 
-use super::travel::{HostRun, TravelFlags, TravelOptions, TravelTask, box_operand, last_line, require_local};
+use super::travel::{
+    ChosenBox, FileChoice, ProjectBox, TravelFlags, TravelOptions, TravelTask, box_operand, last_line, require_local,
+};
 use crate::report::{Console, Report, Stdout, console};
 use crate::rpc::{BoxTask, Session};
 
 #[derive(Args)]
-#[command(after_help = "\
+#[command(
+    override_usage = "boxhome pull [OPTIONS] [BOX]\n       boxhome pull [OPTIONS] BOX:DIR DIR",
+    after_help = "\
 Branches only move forward. Where both sides changed a file, yours stays, and the box's is written
 beside it as NAME.boxhome-conflict-BOX. Settings that an agent, an editor or a shell would run are
 held back until you accept them. `boxhome undo` takes a pull back.
 
 Examples:
-  boxhome pull docker:dev:/workspace .
-  boxhome pull docker:dev:/workspace . --accept .claude/settings.json
-  boxhome pull k8s:agent-3:/workspace . --branch agent-3
+  boxhome pull                                  from the box that this project was pushed to
+  boxhome pull --accept .claude/settings.json   take what was held back
+  boxhome pull k8s:agent-3 --branch agent-3     from one of several, onto a branch
+  boxhome pull docker:dev:/workspace app        from any box, into any directory
 
 Exit status: 0 fine, 1 a conflict, or something was withheld, 2 a bad or refused request,
-3 the box was not reached.")]
+3 the box was not reached."
+)]
 pub struct PullFlags {
-    /// The workspace in the box
-    #[arg(value_name = "BOX:DIR")]
-    from: OsString,
+    /// A remembered box [default: the only one]; or, before DIR, the workspace in a box
+    #[arg(value_name = "BOX[:DIR]")]
+    from: Option<OsString>,
     /// The workspace here
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    folder: Option<PathBuf>,
     /// Change no file, and put the box's work on this branch, uncommitted work included
     #[arg(long, short, value_name = "NAME")]
     branch: Option<String>,
@@ -54,6 +61,8 @@ pub struct PullRequest {
     pub from: OsString,
     /// The workspace on this machine.
     pub folder: PathBuf,
+    /// The project and its remembered box. This applies if `from` and `folder` are both empty.
+    pub project: ProjectBox,
     /// Write only this branch, with the box's commits and its uncommitted work.
     pub branch: Option<String>,
     /// Globs, in gitignore's syntax, for what is skipped on both sides.
@@ -68,7 +77,11 @@ pub struct PullRequest {
 pub fn run(flags: PullFlags) -> u8 {
     let PullFlags { from, folder, branch, exclude, accept, shared } = flags;
     let (options, output) = shared.split();
-    let request = PullRequest { from, folder, branch, exclude, accept, options };
+    let mut request = PullRequest { branch, exclude, accept, options, ..PullRequest::default() };
+    match (from, folder) {
+        (Some(from), Some(folder)) => (request.from, request.folder) = (from, folder),
+        (name, _) => request.project.name = name,
+    }
     console::run(&output, Stdout::Free, last_line, |console| on_host(console, &request))
 }
 
@@ -78,22 +91,25 @@ pub fn pull(request: &PullRequest) -> Report {
 }
 
 fn on_host(console: &Console, request: &PullRequest) -> Report {
-    let PullRequest { from, folder: dir, branch, exclude, accept, options } = request;
-    let connection = &options.connection;
-    let rsh_words = connection.rsh.iter().flat_map(|line| shlex::split(line).unwrap_or_default()).map(Into::into);
-    let named = [&connection.adapter, &connection.helper, &options.config].into_iter().flatten().cloned();
-    let pull = PullOptions {
-        dir,
-        branch: branch.as_deref(),
-        exclude,
-        accept,
-        trusted_files: rsh_words.chain(named).collect(),
+    let chosen = match choose_box(request) {
+        Ok(chosen) => chosen,
+        Err(error) => return Report::failed("pull", error),
     };
-    let location = require_local(dir.as_ref(), "pull BOX:DIR DIR").and_then(|()| box_operand(from));
-    let host = HostRun { options, is_from_box: true, workspace: Some(dir), console };
-    host.run(location, |endpoint, target, connect, log| {
-        boxhome_sync::pull(endpoint, &pull, target, connect, &mut log.changes)
+    let options = PullOptions { branch: request.branch.as_deref(), accept: &request.accept, ..chosen.pull_options() };
+    chosen.run("pull", true, console, |endpoint, target, dialer, log| {
+        let mut connect = |message| dialer.connect(&TravelTask { dry_run: endpoint.dry_run, message });
+        boxhome_sync::pull(endpoint, &options, target, &mut connect, &mut log.changes)
     })
+}
+
+fn choose_box(request: &PullRequest) -> Result<ChosenBox, Error> {
+    let PullRequest { from, folder, project, exclude, options, .. } = request;
+    let files = FileChoice { exclude: exclude.clone(), ..FileChoice::default() };
+    if folder.as_os_str().is_empty() && from.is_empty() {
+        return project.choose("pull", options, &files);
+    }
+    require_local(folder.as_ref(), "pull BOX:DIR DIR")?;
+    Ok(ChosenBox::named(folder, box_operand(from)?, options, files))
 }
 
 impl BoxTask for TravelTask<PullMessage> {

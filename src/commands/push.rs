@@ -6,32 +6,40 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use boxhome_copy::Endpoint;
+use boxhome_fs::Error;
 use boxhome_protocol::Channel;
-use boxhome_sync::{PushMessage, PushOptions};
+use boxhome_sync::PushMessage;
 use clap::Args;
 
 use super::travel::{
-    HostRun, TravelFlags, TravelOptions, TravelTask, box_operand, last_line, prepare_dir, require_local,
+    ChosenBox, FileChoice, ProjectBox, TravelFlags, TravelOptions, TravelTask, box_operand, last_line, prepare_dir,
+    require_local,
 };
 use crate::report::{Console, Report, Stdout, console};
 use crate::rpc::{BoxTask, Session};
 
 #[derive(Args)]
-#[command(after_help = "\
-A second push sends only the changes. It refuses to overwrite work that has not been pulled.
+#[command(
+    override_usage = "boxhome push [OPTIONS] [BOX]\n       boxhome push [OPTIONS] DIR BOX:DIR",
+    after_help = "\
+A push remembers the box and its options, so the next one needs no operand, anywhere in the project.
+It sends only the changes, and refuses to overwrite work that has not been pulled.
 
 Examples:
   boxhome push . docker:dev:/workspace
   boxhome push . ssh:vm:app --depth 1 --include .env
+  boxhome push                                  again, to the remembered box
+  boxhome push ssh:vm                           to one of several
 
-Exit status: 0 fine, 1 something was not sent, 2 a bad or refused request, 3 the box was not reached.")]
+Exit status: 0 fine, 1 something was not sent, 2 a bad or refused request, 3 the box was not reached."
+)]
 pub struct PushFlags {
-    /// The workspace here, with or without git
-    #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    /// A remembered box [default: the only one]; or, before BOX:DIR, the workspace here
+    #[arg(value_name = "BOX|DIR")]
+    folder: Option<PathBuf>,
     /// The workspace in the box; it is made if it is missing
     #[arg(value_name = "BOX:DIR")]
-    to: OsString,
+    to: Option<OsString>,
     /// Send what matches although git ignores it [repeatable]
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
@@ -56,6 +64,8 @@ pub struct PushRequest {
     pub folder: PathBuf,
     /// The workspace in the box, as `BOX:DIR`.
     pub to: OsString,
+    /// The project and its remembered box. This applies if `folder` and `to` are both empty.
+    pub project: ProjectBox,
     /// Globs, in gitignore's syntax, for what is sent although git ignores it.
     pub include: Vec<String>,
     /// Globs for what is skipped on both sides.
@@ -72,7 +82,11 @@ pub struct PushRequest {
 pub fn run(flags: PushFlags) -> u8 {
     let PushFlags { folder, to, include, exclude, depth, force, shared } = flags;
     let (options, output) = shared.split();
-    let request = PushRequest { folder, to, include, exclude, depth, force, options };
+    let mut request = PushRequest { include, exclude, depth, force, options, ..PushRequest::default() };
+    match (folder, to) {
+        (Some(folder), Some(to)) => (request.folder, request.to) = (folder, to),
+        (name, _) => request.project.name = name.map(Into::into),
+    }
     console::run(&output, Stdout::Free, last_line, |console| on_host(console, &request))
 }
 
@@ -82,13 +96,26 @@ pub fn push(request: &PushRequest) -> Report {
 }
 
 fn on_host(console: &Console, request: &PushRequest) -> Report {
-    let PushRequest { folder: dir, to, include, exclude, depth, force, options } = request;
-    let push = PushOptions { dir, include, exclude, depth: *depth, force: *force };
-    let location = require_local(dir.as_ref(), "push DIR BOX:DIR").and_then(|()| box_operand(to));
-    let host = HostRun { options, is_from_box: false, workspace: Some(dir), console };
-    host.run(location, |endpoint, target, connect, log| {
-        boxhome_sync::push(endpoint, &push, target, connect, &mut log.changes)
+    let chosen = match choose_box(request) {
+        Ok(chosen) => chosen,
+        Err(error) => return Report::failed("push", error),
+    };
+    chosen.run("push", false, console, |endpoint, target, dialer, log| {
+        let mut connect = |message| dialer.connect(&TravelTask { dry_run: endpoint.dry_run, message });
+        let options = chosen.push_options(request.force);
+        let pushed = boxhome_sync::push(endpoint, &options, target, &mut connect, &mut log.changes);
+        chosen.remember_after(pushed, endpoint, dialer, &log.changes)
     })
+}
+
+fn choose_box(request: &PushRequest) -> Result<ChosenBox, Error> {
+    let PushRequest { folder, to, project, include, exclude, depth, options, .. } = request;
+    let files = FileChoice { include: include.clone(), exclude: exclude.clone(), depth: *depth };
+    if folder.as_os_str().is_empty() && to.is_empty() {
+        return project.choose("push", options, &files);
+    }
+    require_local(folder.as_ref(), "push DIR BOX:DIR")?;
+    Ok(ChosenBox::named(folder, box_operand(to)?, options, files))
 }
 
 impl BoxTask for TravelTask<PushMessage> {

@@ -30,6 +30,7 @@ mod programs;
 mod pushing;
 mod races;
 mod random;
+mod remembering;
 mod repositories;
 mod seeding;
 mod starving;

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -25,7 +26,21 @@ pub struct Client {
 
 impl Client {
     pub fn start(argv: &[String], peer: String, deadline: Option<Instant>) -> Result<Self, Error> {
-        Self::spawn(argv, peer.clone(), deadline).map_err(|error| {
+        Self::start_in(None, argv, peer, deadline)
+    }
+
+    /// Like [`Self::start`]. With a `dir`, the client runs there and not in this process's working directory.
+    pub fn start_in(
+        dir: Option<&Path>,
+        argv: &[String],
+        peer: String,
+        deadline: Option<Instant>,
+    ) -> Result<Self, Error> {
+        let mut command = command_for(argv);
+        if let Some(dir) = dir {
+            command.current_dir(dir);
+        }
+        Self::spawn_command(command, peer.clone(), deadline).map_err(|error| {
             let (program, why) = (escape(&argv[0]), text::error_reason(&error));
             ErrorCode::Unreachable
                 .error(format!("cannot reach {peer}: cannot run {program}: {why}; install it, or name it with --rsh"))
@@ -38,8 +53,12 @@ impl Client {
     }
 
     pub fn spawn(argv: &[impl AsRef<OsStr>], peer: String, deadline: Option<Instant>) -> io::Result<Self> {
-        let mut command = Command::new(&argv[0]);
-        command.args(&argv[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Self::spawn_command(command_for(argv), peer, deadline)
+    }
+
+    /// Starts `command` with pipes as its three streams.
+    pub fn spawn_command(mut command: Command, peer: String, deadline: Option<Instant>) -> io::Result<Self> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // With its own process group, the client can be killed together with whatever a wrapper script started. But it
         // could not prompt for a password, so it gets one only if there is no terminal.
         let has_own_group = deadline.is_some() && File::open("/dev/tty").is_err();
@@ -94,6 +113,12 @@ impl Client {
         // A client that runs as root under sudo cannot be killed, so it is not waited for.
         kill(pid, Signal::KILL).ok().and_then(|()| child.wait().ok()).and(None)
     }
+}
+
+fn command_for(argv: &[impl AsRef<OsStr>]) -> Command {
+    let mut command = Command::new(&argv[0]);
+    command.args(&argv[1..]);
+    command
 }
 
 impl Drop for Client {

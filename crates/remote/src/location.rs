@@ -109,6 +109,20 @@ impl BoxName {
         Self::new(scheme, name)
     }
 
+    /// Parses `BOX` or `BOX:DIR`. An empty DIR is taken for a variable that is unset.
+    pub fn parse_with_dir(operand: &OsStr) -> Result<(Self, Option<PathBuf>), Error> {
+        let text = operand.as_bytes();
+        let colon = split_scheme(text).and_then(|(_, rest)| Some(text.len() - rest.len() + end_of_name(rest)?));
+        let Some(colon) = colon else { return Ok((Self::parse(&operand.to_string_lossy())?, None)) };
+        let (name, dir) = text.split_at(colon);
+        let name = Self::parse(&String::from_utf8_lossy(name))?;
+        if dir == b":" {
+            let why = "is a variable in the command unset? For the usual directory, write";
+            return Err(ErrorCode::Usage.error(format!("`{name}:` has an empty directory; {why} {name} alone")));
+        }
+        Ok((name, Some(OsStr::from_bytes(&dir[1..]).into())))
+    }
+
     pub fn is_command(&self) -> bool {
         self.scheme == Scheme::Command
     }
@@ -197,6 +211,16 @@ mod tests {
         }
         for text in ["", "web:/a", "docker:web", "docker::/a", "ssh:-oProxyCommand=x:/a", "ssh://host:/a", "k8s:a/-b:c"]
         {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_directory_of_a_box_may_be_left_out() {
+        let parse = |text: &str| BoxName::parse_with_dir(text.as_ref()).map(|(name, dir)| (name.to_string(), dir));
+        assert_eq!(parse("ssh:me@[::1]").unwrap(), ("ssh:me@[::1]".into(), None));
+        assert_eq!(parse("k8s:/pod/c:a:b").unwrap(), ("k8s:/pod/c".into(), Some("a:b".into())));
+        for text in ["", "dev", "docker:", "docker:dev:", "docker::/a", "ssh:-oProxyCommand=x:a"] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

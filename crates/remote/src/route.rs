@@ -19,6 +19,8 @@ pub struct Route {
     pub rsh: Option<String>,
     /// Set for a cloud box, for which `client` and `transport` are not used.
     pub cloud: Option<CloudTarget>,
+    /// The directory in which the client runs, if not the working directory.
+    pub client_dir: Option<PathBuf>,
     client: Vec<String>,
     pub(crate) transport: Transport,
     deadline: Option<Instant>,
@@ -32,7 +34,8 @@ impl Route {
         let rsh = connection.rsh.clone().filter(|_| !is_for_others && cloud.is_none());
         let transport = Transport::new(name)?;
         let client = if cloud.is_some() { Vec::new() } else { client_for(name.scheme, rsh.as_deref())? };
-        Ok(Self { name: name.clone(), no_root: connection.no_root, rsh, cloud, client, transport, deadline: None })
+        let (name, no_root) = (name.clone(), connection.no_root);
+        Ok(Self { name, no_root, rsh, cloud, client_dir: None, client, transport, deadline: None })
     }
 
     /// Whether the box is reached through a client process, and not through a cloud API.
@@ -77,13 +80,13 @@ impl Route {
         if !self.is_pipe() {
             return Err(no_helper_error(&self.name, "a cloud box has no pipe to its shell"));
         }
-        Client::start(&self.argv(user, command), self.name.to_string(), self.deadline)
+        Client::start_in(self.client_dir.as_deref(), &self.argv(user, command), self.name.to_string(), self.deadline)
     }
 
     /// Starts the client with other arguments than those that run a command, such as `cp` or `inspect`.
     pub(crate) fn start_client(&self, arguments: &[&str]) -> Result<Client, Error> {
         let argv: Vec<_> = self.client.iter().cloned().chain(arguments.iter().map(|&word| word.into())).collect();
-        Client::start(&argv, self.name.to_string(), self.deadline)
+        Client::start_in(self.client_dir.as_deref(), &argv, self.name.to_string(), self.deadline)
     }
 
     /// Starts looking up the box's default user. The returned function waits for the result, so other work can overlap.
@@ -111,7 +114,8 @@ impl Route {
             Some(ConnectFailure::Unreachable) | None => {
                 let is_needed = |word: &&String| !word.starts_with("--env=") && !word.starts_with("--workdir=");
                 let line: Vec<_> = self.argv(None, &["true"]).iter().filter(is_needed).map(quote).collect();
-                let message = format!("cannot reach {name}: {details}; see that `{}` works", line.join(" "));
+                let place = self.client_dir.as_ref().map_or_else(String::new, |dir| format!(" in {}", escape(dir)));
+                let message = format!("cannot reach {name}: {details}; see that `{}` works{place}", line.join(" "));
                 return ErrorCode::Unreachable.retryable_error(message);
             }
         };

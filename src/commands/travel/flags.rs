@@ -35,7 +35,7 @@ impl TravelFlags {
         let Self { dry_run, user, config, connection, output } = self;
         let (fail_on, program, connection) =
             (output.threshold(), Some(THIS_PROGRAM.into()), connection.into_connection());
-        (TravelOptions { user, config, dry_run, fail_on, program, connection }, output)
+        (TravelOptions { user, config, dry_run, fail_on, program, connection, is_rsh_remembered: false }, output)
     }
 }
 

@@ -3,17 +3,18 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use boxhome_copy::{Connect, CopyResult, Endpoint};
-use boxhome_fs::{Error, ErrorCode, Severity, escape, quote};
+use boxhome_copy::{Connect, CopyProgress, CopyResult, Endpoint};
+use boxhome_fs::{AbsPath, Environment, Error, ErrorCode, Fault, Severity, escape, quote};
+use boxhome_protocol::Client;
 use boxhome_remote::{BoxName, Connection, Location, Route};
 use boxhome_sync::SyncTarget;
 
 use super::in_box::TravelTask;
 use crate::options::Options;
 use crate::report::{Console, CopyChange, Report, Summary, TravelSummary};
-use crate::rpc::{BoxConnector, BoxTask, CommandResult, RemoteBox, ReportBuilder, Session};
+use crate::rpc::{BoxConnector, BoxTask, ChosenUser, CommandResult, RemoteBox, ReportBuilder, Session};
 
-/// What [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push) and [`pull`](crate::pull) all take.
+/// What the commands that take work to a box and back all take, such as [`push`](crate::push) and [`seed`](crate::seed).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TravelOptions {
@@ -29,6 +30,8 @@ pub struct TravelOptions {
     pub program: Option<PathBuf>,
     /// How the box is reached.
     pub connection: Connection,
+    /// Whether `--rsh` comes from a remembered box. It then runs in `/`, so that no file of the project can affect it.
+    pub(crate) is_rsh_remembered: bool,
 }
 
 /// What a command has done so far. It is reported even if the command then fails.
@@ -72,6 +75,18 @@ pub struct HostRun<'a> {
     pub console: &'a Console,
 }
 
+/// Starts the helper of one run, and keeps what its first reply says.
+pub struct BoxDialer<'a> {
+    pub route: Route,
+    /// The user that the box has chosen. It is `None` until the box has answered.
+    pub chosen: Option<ChosenUser>,
+    pub is_under_sudo: bool,
+    faults: Vec<Fault>,
+    connector: &'a BoxConnector,
+    endpoint: &'a Endpoint<'a>,
+    workspace: Option<&'a Path>,
+}
+
 impl HostRun<'_> {
     /// Calls `work`, which decides when to connect to the box at `location`, and with which message.
     pub fn run<M>(
@@ -82,30 +97,44 @@ impl HostRun<'_> {
     where
         TravelTask<M>: BoxTask,
     {
-        let command = TravelTask::<M>::NAME;
-        let TravelOptions { user, config, dry_run, fail_on, program, connection } = self.options.clone();
+        self.run_as(TravelTask::<M>::NAME, location, |endpoint, target, dialer, log| {
+            work(
+                endpoint,
+                target,
+                &mut |message| dialer.connect(&TravelTask { dry_run: endpoint.dry_run, message }),
+                log,
+            )
+        })
+    }
+
+    /// Like [`Self::run`], for a command that chooses its own task.
+    pub fn run_as(
+        &self,
+        command: &'static str,
+        location: Result<(BoxName, PathBuf), Error>,
+        work: impl FnOnce(&Endpoint<'_>, SyncTarget<'_>, &mut BoxDialer<'_>, &mut TravelLog) -> Result<(), Error>,
+    ) -> Report {
+        let TravelOptions { user, config, dry_run, fail_on, program, connection, is_rsh_remembered } =
+            self.options.clone();
         let options = Options { user, config, fail_on, program, connection, ..Options::default() };
         let report = |(name, box_dir): (BoxName, PathBuf)| {
             let session = Session::without_contract(&options)?;
-            let connector = BoxConnector::new(&session)?;
+            let connector = &BoxConnector::new(&session)?;
             let mut route = Route::new(&name, &options.connection, std::slice::from_ref(&name))?;
-            let endpoint = session.endpoint(&self.console.progress, true, dry_run);
+            route.client_dir = is_rsh_remembered.then(|| "/".into());
             route.start_timeout(&options.connection);
+            let endpoint = &session.endpoint(&self.console.progress, true, dry_run);
             let target = SyncTarget { name: &name.to_string(), operand: &box_dir, deadline: route.deadline() };
-            let (mut log, mut chosen, mut box_faults, mut is_under_sudo) =
-                (TravelLog::default(), None, Vec::new(), false);
-            let mut connect = |message| {
-                self.resolve_client(&endpoint, &mut route)?;
-                let contact = connector.connect(&route, &TravelTask { dry_run, message })?;
-                let (result, client, used_sudo) = contact.into_result(&route)?;
-                (chosen, box_faults, is_under_sudo) = (result.chosen, result.faults, used_sudo);
-                result.error.map_or(Ok(client), Err)
-            };
-            let outcome = work(&endpoint, target, &mut connect, &mut log);
+            let (faults, workspace) = (Vec::new(), self.workspace);
+            let mut dialer =
+                BoxDialer { route, chosen: None, is_under_sudo: false, faults, connector, endpoint, workspace };
+            let mut log = TravelLog::default();
+            let outcome = work(endpoint, target, &mut dialer, &mut log);
+
+            let BoxDialer { route, chosen, is_under_sudo, faults: mut box_faults, .. } = dialer;
             // Remedy commands are built for the side that is written to, so those of a sending box are dropped.
             box_faults.iter_mut().filter(|_| self.is_from_box).for_each(|fault| fault.advice.action = None);
-            let remote =
-                (!self.is_from_box).then_some(RemoteBox { route: &route, connector: &connector, is_under_sudo });
+            let remote = (!self.is_from_box).then_some(RemoteBox { route: &route, connector, is_under_sudo });
             let done = log.into_result(outcome, dry_run, self.is_from_box);
             let result = CommandResult { chosen, faults: [box_faults, done.faults].concat(), ..done };
             Ok(Report {
@@ -115,15 +144,37 @@ impl HostRun<'_> {
         };
         location.and_then(report).unwrap_or_else(|error| Report::failed(command, error))
     }
+}
+
+impl BoxDialer<'_> {
+    /// Starts a helper, and returns its connection once it has accepted `task`.
+    pub fn connect(&mut self, task: &impl BoxTask) -> Result<Box<Client>, Error> {
+        self.resolve_client()?;
+        let (result, client, is_under_sudo) = self.connector.connect(&self.route, task)?.into_result(&self.route)?;
+        (self.chosen, self.faults, self.is_under_sudo) = (result.chosen, result.faults, is_under_sudo);
+        result.error.map_or(Ok(client), Err)
+    }
+
+    /// Returns `dir` as the box resolves it, going by the home that the box has named.
+    pub fn absolute(&self, dir: &Path) -> Option<AbsPath> {
+        let home = self.chosen.as_ref().and_then(|chosen| chosen.user.home.clone());
+        Environment::default().relative_to_home(home).absolute(dir).ok()
+    }
 
     /// Looks the transport's client up on `PATH` before anything is written, and never inside the workspace.
-    fn resolve_client(&self, endpoint: &Endpoint<'_>, route: &mut Route) -> Result<(), Error> {
-        let Some(workspace) = self.workspace else { return Ok(()) };
+    fn resolve_client(&mut self) -> Result<(), Error> {
+        let (endpoint, Some(workspace)) = (self.endpoint, self.workspace) else { return Ok(()) };
         let workspace = endpoint.resolve(&endpoint.environment.absolute(workspace)?).pop();
-        route.resolve_client(|name| {
+        self.route.resolve_client(|name| {
             endpoint.find_program(name, workspace.as_ref())?.path.into_os_string().into_string().ok()
         })
     }
+}
+
+/// Calls `work` with this machine as an endpoint, for what needs no box.
+pub fn without_box<T>(work: impl FnOnce(&Endpoint<'_>) -> Result<T, Error>) -> Result<T, Error> {
+    let (options, progress) = (Options::default(), CopyProgress::default());
+    work(&Session::without_contract(&options)?.endpoint(&progress, true, false))
 }
 
 /// Parses an operand that must be `BOX:DIR`.

@@ -1,9 +1,14 @@
 //! What `seed`, `teleport`, `push` and `pull` share. Each has one connection to one box.
 
+mod chosen_box;
 mod flags;
 mod host;
 mod in_box;
+pub mod project;
+mod trusted_options;
 
+pub use self::chosen_box::{ChosenBox, FileChoice};
 pub use self::flags::{TravelFlags, last_line, printable_summary, ref_lines};
-pub use self::host::{HostRun, TravelLog, TravelOptions, box_operand, require_local};
+pub use self::host::{HostRun, TravelLog, TravelOptions, box_operand, require_local, without_box};
 pub use self::in_box::{TravelTask, prepare_dir};
+pub use self::project::{ProjectBox, only_one, operand_for};
