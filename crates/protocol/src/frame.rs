@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The version of the protocol. Both sides must have the same, and it changes with any type that is sent.
-pub const VERSION: u8 = 4;
+pub const VERSION: u8 = 5;
 pub const GREETING: [u8; 8] = [b'b', b'o', b'x', b'h', b'o', b'm', b'e', VERSION];
 /// The size limit for a frame between two processes of one machine.
 pub const MAX_LOCAL_FRAME_BYTES: usize = 64 << 20;

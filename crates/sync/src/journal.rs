@@ -27,7 +27,7 @@ use crate::tree::WorkTree;
 use crate::{IoContext, Result, listing};
 
 /// The newest records are kept whatever their age, and no record is dropped before it is this old.
-const MIN_KEPT: usize = 20;
+pub const MIN_KEPT: usize = 20;
 pub const MIN_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 pub const RECORD: &str = "record";
 pub const FILES: &str = "files";
@@ -56,7 +56,7 @@ pub struct BaselineRecord {
     pub pairing: Option<Hash>,
     pub update: BaselineUpdate,
     /// What the baseline had before, for the paths that the pull touches.
-    items: Vec<SyncItem>,
+    pub items: Vec<SyncItem>,
     from_box: Vec<RelPath>,
     repos: Vec<RepoBase>,
     pending: Vec<PendingChange>,

@@ -1,4 +1,4 @@
-//! `push`, `pull` and `undo`: syncs one directory on the host with one in a box, using a baseline stored on the host.
+//! `push`, `pull`, `status` and `undo`: syncs one directory on the host with one in a box, using a baseline on the host.
 //!
 //! A run has four steps. `plan` decides and `check` tests the plan against the rules, both as pure functions of what
 //! `scan` and `observe` have read. `apply` takes only a checked plan, and `baseline` records what was really done.
@@ -6,9 +6,11 @@
 
 mod apply;
 mod baseline;
+mod bases;
 mod check;
 mod conflict_copy;
 mod database;
+mod diffstat;
 mod error;
 mod filter;
 mod git;
@@ -32,21 +34,27 @@ mod scratch;
 mod send;
 pub mod serve;
 mod session;
+mod status;
 mod store;
 #[cfg(test)]
 mod testing;
 #[cfg(test)]
 mod tests;
+mod text;
 mod tree;
 mod undo;
 
 pub(crate) use self::error::{IoContext, Result};
 pub(crate) use self::filter::Filter;
 pub use self::git::Git;
-pub use self::log::{Log, RecordedPull, RefChange};
-pub use self::options::{PullMessage, PullOptions, PushMessage, PushOptions};
+pub use self::log::{
+    ChangeDirection, ChangeKind, ChangeTotals, CommitChange, FileChange, LineCounts, Log, RecordedPull, RefChange,
+    UnpulledKind, UnpulledWork,
+};
+pub use self::options::{PullMessage, PullOptions, PushMessage, PushOptions, StatusMessage, StatusOptions};
 pub use self::pull::pull;
 pub use self::push::push;
 pub use self::remembered::{Project, RememberedBox, RememberedOption};
 pub use self::session::SyncTarget;
+pub use self::status::status;
 pub use self::undo::undo;

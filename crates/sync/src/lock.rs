@@ -13,6 +13,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A directory is locked only for local work, so a longer wait means that the lock's holder hangs.
 const MAX_DIRECTORY_WAIT: Duration = Duration::from_secs(300);
 
+/// A run that changes nothing waits this long for one that is applying, and then lists what it finds.
+const MAX_READER_WAIT: Duration = Duration::from_secs(2);
+
 pub struct WorkspaceLock {
     _file: Option<File>,
 }
@@ -28,8 +31,8 @@ pub fn poll_until<T>(until: Option<Instant>, attempt: impl Fn() -> io::Result<Op
     }
 }
 
-fn wait_for(file: &File, deadline: Option<Instant>) -> io::Result<bool> {
-    let locked = poll_until(deadline, || match file.try_lock() {
+fn wait_for(file: &File, lock: fn(&File) -> Result<(), TryLockError>, deadline: Option<Instant>) -> io::Result<bool> {
+    let locked = poll_until(deadline, || match lock(file) {
         Ok(()) => Ok(Some(())),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(error),
@@ -44,7 +47,7 @@ impl WorkspaceLock {
         let take = || {
             store::make_dir(state)?;
             let file = File::options().append(true).create(true).open(&path)?;
-            Ok(wait_for(&file, deadline)?.then_some(file))
+            Ok(wait_for(&file, File::try_lock, deadline)?.then_some(file))
         };
         match take().context("lock", &path)? {
             Some(file) => Ok(Self { _file: Some(file) }),
@@ -52,6 +55,16 @@ impl WorkspaceLock {
                 "another boxhome held {workspace} for all the time allowed; let it finish, or raise --timeout"
             ))),
         }
+    }
+
+    /// Locks the workspace's own directory while a side lists it. Dry runs share the lock, and can do without it.
+    pub fn for_listing(path: &AbsPath, is_dry_run: bool, deadline: Option<Instant>) -> Result<Self> {
+        if !is_dry_run {
+            return Self::on_dir(path, deadline);
+        }
+        let limit = deadline.into_iter().fold(Instant::now() + MAX_READER_WAIT, Instant::min);
+        let file = Handle::open_physical(path).and_then(|dir| dir.reopen(OFlags::RDONLY)).ok();
+        Ok(Self { _file: file.filter(|file| wait_for(file, File::try_lock_shared, Some(limit)).unwrap_or(false)) })
     }
 
     /// Locks the workspace's own directory, which also excludes other users' runs. The lock is held while a side lists
@@ -62,7 +75,7 @@ impl WorkspaceLock {
         let Ok(file) = Handle::open_physical(path).and_then(|dir| dir.reopen(OFlags::RDONLY)) else {
             return Ok(Self { _file: None });
         };
-        match wait_for(&file, Some(limit)) {
+        match wait_for(&file, File::try_lock, Some(limit)) {
             Ok(false) => Err(ErrorCode::Timeout
                 .retryable_error(format!("another program keeps {path} locked; let it finish, and run this again"))),
             _ => Ok(Self { _file: Some(file) }),

@@ -242,6 +242,11 @@ impl PathState {
         if let Self::File { size, .. } = self { *size } else { 0 }
     }
 
+    /// The hash of a file's content.
+    pub fn hash(&self) -> Option<Hash> {
+        if let Self::File { hash, .. } = self { Some(*hash) } else { None }
+    }
+
     pub fn is_executable(&self) -> bool {
         matches!(self, Self::File { is_executable: true, .. })
     }

@@ -1,6 +1,7 @@
-//! What a push or pull is asked to do. The fields mean the same as those of the library's requests.
+//! What a push, pull or status is asked to do. The fields mean the same as those of the library's requests.
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
@@ -24,6 +25,17 @@ pub struct PullOptions<'a> {
     pub trusted_files: Vec<PathBuf>,
 }
 
+pub struct StatusOptions<'a> {
+    pub dir: &'a Path,
+    pub include: &'a [String],
+    pub exclude: &'a [String],
+    pub depth: Option<NonZeroU32>,
+    /// As [`PullOptions::trusted_files`].
+    pub trusted_files: Vec<PathBuf>,
+    /// Where to write the diff of what a pull would change and of what is pending. Its bytes are the box's, unescaped.
+    pub diff: Option<&'a mut dyn Write>,
+}
+
 /// What the host asks of a box in a push. `dir` is the box's workspace.
 #[derive(Serialize, Deserialize)]
 pub struct PushMessage {
@@ -38,4 +50,11 @@ pub struct PullMessage {
     pub dir: OsString,
     pub excludes: Vec<String>,
     pub wants_snapshot: bool,
+}
+
+/// What the host asks of a box in a status. `dir` is the box's workspace.
+#[derive(Serialize, Deserialize)]
+pub struct StatusMessage {
+    pub dir: OsString,
+    pub excludes: Vec<String>,
 }

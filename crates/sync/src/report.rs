@@ -1,6 +1,7 @@
 //! The findings and the counts of `push`, `pull` and `undo`.
 
 use std::collections::{BTreeMap, HashSet};
+use std::io;
 
 use boxhome_fs::{AbsPath, Advice, Code, Fault, RelPath, Severity, escape, quote, text};
 
@@ -137,6 +138,9 @@ fn conflict_fault(dir: &AbsPath, pending: &PendingChange) -> Option<Fault> {
     };
     let accept = format!("pull with --accept {} to take the box's side", glob_for(&pending.path));
     let advice = match copy.as_ref().map(|copy| dir.join(copy)) {
+        Some(copy) if copy.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) => {
+            format!("a pull writes the box's to {copy}; take from it what you want and delete it, or {accept}")
+        }
         Some(copy) => format!("the box's is {copy}; take from it what you want and delete it, or {accept}"),
         None => format!("push to keep this side's, or {accept}"),
     };
@@ -160,8 +164,11 @@ fn held_fault(dir: &AbsPath, all: &[&PendingChange], reason: HoldReason, pair: &
             let target = text::truncated(escape(String::from_utf8_lossy(text).as_ref()));
             ("change to", format!("it is a symlink to {target}; if that is right"))
         }
+        (_, Some(file)) if !file.exists() => {
+            ("change to", "see it with `boxhome status --diff`; if it is right".into())
+        }
         (_, Some(file)) if all.len() == 1 => ("change to", format!("read the box's version in {file}; if it is right")),
-        (_, Some(_)) => ("change to", "look at them in the box; if they are right".into()),
+        (_, Some(_)) => ("change to", "see them with `boxhome status --diff`; if they are right".into()),
         (_, None) => ("deletion of", "if that is right".into()),
     };
     let glob = if all.len() == 1 { glob_for(&first.path) } else { "GLOB".into() };

@@ -1,4 +1,4 @@
-//! The box's side of `push` and `pull`. It runs as the user, and needs git only to send commits to the host.
+//! The box's side of `push`, `pull` and `status`. It runs as the user, and needs git only to send commits to the host.
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
@@ -17,9 +17,10 @@ use crate::lock::WorkspaceLock;
 use crate::messages::{
     ApplyResult, BoxRepo, ObjectRequest, Pairing, PathChange, PathState, PushHeader, PushResult, WorkspaceInfo,
 };
-use crate::options::{PullMessage, PushMessage};
+use crate::options::{PullMessage, PushMessage, StatusMessage};
 use crate::scan::{self, Workspace};
 use crate::send::SyncSender;
+use crate::status::as_dry_run;
 use crate::store::{self, FileVersion};
 use crate::tree::{HashCache, WorkTree};
 use crate::{Filter, Result, check, database, listing};
@@ -31,6 +32,7 @@ enum SyncOperation {
     Pull,
     /// `pull --branch`.
     Snapshot,
+    Status,
 }
 
 /// The listing that a box stores between runs. It also holds the box's pairing.
@@ -92,9 +94,13 @@ fn send_listing(
             git_error: repo.git_error.clone().or(snapshot.as_ref().err().map(|error| error.message.clone())),
             snapshot: snapshot.ok().flatten(),
             is_mid_merge: repo.is_mid_merge(),
-            resets: if operation == SyncOperation::Pull { repo.resets() } else { 0 },
+            resets: if matches!(operation, SyncOperation::Pull | SyncOperation::Status) { repo.resets() } else { 0 },
             filters: repo.filters().into_iter().collect(),
-            exclude: if operation == SyncOperation::Push { repo.exclude() } else { Vec::new() },
+            exclude: if matches!(operation, SyncOperation::Push | SyncOperation::Status) {
+                repo.exclude()
+            } else {
+                Vec::new()
+            },
         })
     };
     channel.queue_message(&WorkspaceInfo {
@@ -119,7 +125,7 @@ pub fn push(endpoint: &Endpoint<'_>, message: &PushMessage, channel: &mut Channe
     let (path, filter) = (&destination.physical, Filter::new(includes, excludes, &[])?);
     let git = Git::find(endpoint.rights()?, endpoint, path);
     let listing = StoredListing { git: &git, workspace: path };
-    let lock = WorkspaceLock::on_dir(path, None)?;
+    let lock = WorkspaceLock::for_listing(path, endpoint.dry_run, None)?;
     let (version, cache) = (listing.version(), listing.load());
     let (found, fresh) = (cache.pairing, new_pairing());
     let mut workspace = scan::scan(&git, path, cache, &filter)?;
@@ -205,7 +211,7 @@ pub fn pull(endpoint: &Endpoint<'_>, message: &PullMessage, channel: &mut Channe
     let path = &endpoint.resolve_source(&Path::new(dir).join("."))?.physical;
     let git = Git::find(endpoint.rights()?, endpoint, path);
     let listing = StoredListing { git: &git, workspace: path };
-    let lock = WorkspaceLock::on_dir(path, None)?;
+    let lock = WorkspaceLock::for_listing(path, endpoint.dry_run, None)?;
     let cache = listing.load();
     let found = cache.pairing;
     let mut workspace = scan::scan(&git, path, cache, &Filter::new(&[], excludes, &[])?)?;
@@ -219,7 +225,31 @@ pub fn pull(endpoint: &Endpoint<'_>, message: &PullMessage, channel: &mut Channe
     drop(lock);
     let operation = if wants_snapshot { SyncOperation::Snapshot } else { SyncOperation::Pull };
     send_listing(&workspace, [found, next], operation, channel)?;
+    send_requested(&mut workspace, channel)
+}
 
+/// Serves a status, which is a pull that writes nothing. A workspace that is gone has an empty listing.
+pub fn status(endpoint: &Endpoint<'_>, message: &StatusMessage, channel: &mut Channel) -> Result<()> {
+    let (endpoint, dir) = (&as_dry_run(endpoint), Path::new(&message.dir));
+    let is_gone = |path: &AbsPath| path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+    let path = &match endpoint.resolve_source(&dir.join(".")) {
+        Ok(found) => found.physical,
+        Err(error) => {
+            endpoint.plan(dir, SourceKind::Archive).ok().map(|plan| plan.physical).filter(is_gone).ok_or(error)?
+        }
+    };
+    let git = Git::find(endpoint.rights()?, endpoint, path);
+    let lock = WorkspaceLock::for_listing(path, true, None)?;
+    let cache = StoredListing { git: &git, workspace: path }.load();
+    let pairing = cache.pairing.filter(|_| !is_gone(path));
+    let mut workspace = scan::scan(&git, path, cache, &Filter::new(&[], &message.excludes, &[])?)?;
+    drop(lock);
+    send_listing(&workspace, [pairing; 2], SyncOperation::Status, channel)?;
+    send_requested(&mut workspace, channel)
+}
+
+/// Sends the objects and the files that the host asks for.
+fn send_requested(workspace: &mut Workspace<'_>, channel: &mut Channel) -> Result<()> {
     let (requests, paths): (Vec<ObjectRequest>, Vec<RelPath>) = (channel.receive_message()?, channel.receive_list()?);
     let mut git_files = Vec::new();
     for request in &requests {

@@ -89,7 +89,7 @@ impl<'a> HostWorkspace<'a> {
     }
 
     fn list(&self, filter: &Filter) -> Result<Workspace<'a>> {
-        let _lock = WorkspaceLock::on_dir(&self.path, self.deadline)?;
+        let _lock = WorkspaceLock::for_listing(&self.path, self.git.endpoint.dry_run, self.deadline)?;
         let cache = store::load(&self.state.join("listing")).ok().flatten().unwrap_or_default();
         scan::scan(self.git, &self.path, cache, filter)
     }
@@ -107,7 +107,14 @@ impl<'a> HostWorkspace<'a> {
     }
 
     pub fn save_cache(&self, tree: &mut WorkTree) {
-        if tree.unsaved > MAX_UNSAVED_BYTES && !self.git.endpoint.dry_run {
+        if !self.git.endpoint.dry_run {
+            self.refresh_cache(tree);
+        }
+    }
+
+    /// Stores the hashes of the host's files if that saves the next run time. It creates no state directory.
+    pub fn refresh_cache(&self, tree: &mut WorkTree) {
+        if tree.unsaved > MAX_UNSAVED_BYTES && self.state.exists() {
             // If the cache cannot be stored, the next run only has more to hash.
             let _ = tree.with_cache(None, |cache| store::save(&self.state.join("listing"), cache));
         }
@@ -216,9 +223,7 @@ impl SyncPair {
 
     /// Finds the baseline for an unreachable box, by the name and the directory that the user typed.
     pub fn find(host: &HostWorkspace<'_>, target: SyncTarget<'_>) -> Option<Self> {
-        let files = store::names_in(&host.state).map(|name| host.state.join(name));
-        let mut baselines = files.filter(|file| file.extension().is_some_and(|extension| extension == "baseline"));
-        baselines.find_map(|file| {
+        store::baseline_files(&host.state).find_map(|file| {
             let baseline: Baseline = store::load(&file).ok()??;
             let BaselineIdentity { box_name, operand, dir, created, .. } = &baseline.identity;
             let is_named = operand == target.operand.as_os_str().as_bytes() || dir.as_deref() == Some(target.operand);

@@ -15,6 +15,7 @@ use crate::Result;
 use crate::listing::{self, MAX_FILE_BYTES, SyncSide};
 use crate::messages::{Hash, Pairing, PathState, SyncItem};
 use crate::store::Stored;
+use crate::text::{self, BINARY_PROBE_BYTES, MAX_TEXT_BYTES};
 
 /// Opening a file takes about as long as hashing this many bytes.
 const OPEN_COST: u64 = 16 << 10;
@@ -78,6 +79,21 @@ pub fn read_state(entry: &Handle) -> io::Result<PathState> {
         FileKind::Dir => PathState::Dir,
         _ => PathState::Unknown,
     })
+}
+
+/// Returns the text of a symlink, or of the file that `open` gives. Returns `None` for a binary or large file, and for one
+/// that cannot be read or is not what `state` says.
+pub fn read_text(state: &PathState, open: impl FnOnce() -> io::Result<File>) -> Option<Vec<u8>> {
+    let (size, hash) = match state {
+        PathState::Symlink(target) => return Some(target.clone()),
+        &PathState::File { size: size @ ..=MAX_TEXT_BYTES, hash, .. } => (size as usize, hash),
+        _ => return None,
+    };
+    let (mut file, mut content) = (open().ok()?, vec![0; size.min(BINARY_PROBE_BYTES)]);
+    file.read_exact(&mut content).ok().filter(|()| !text::is_binary(&content))?;
+    content.resize(size, 0);
+    file.read_exact(&mut content[size.min(BINARY_PROBE_BYTES)..]).ok()?;
+    (listing::hash_of(&content) == hash).then_some(content)
 }
 
 pub fn too_large() -> io::Error {
@@ -161,6 +177,18 @@ impl WorkTree {
             Some(Substitute::Path(file)) => File::open(file),
             None => self.open(path)?.reopen(OFlags::RDONLY),
         }
+    }
+
+    /// Reads one version of a file in the tree, as [`read_text`] does.
+    pub fn read_text(&mut self, path: &RelPath, state: &PathState) -> Option<Vec<u8>> {
+        read_text(state, || {
+            let entry = self.open(path)?;
+            if entry.inode().kind == FileKind::File {
+                entry.reopen(OFlags::RDONLY)
+            } else {
+                Err(io::ErrorKind::NotFound.into())
+            }
+        })
     }
 
     /// Whether the inode shows that the cached item at index `at` is still valid.

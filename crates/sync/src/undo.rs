@@ -13,15 +13,17 @@ use boxhome_sys::signals::DeferredSignals;
 use rustix::fs::OFlags;
 
 use crate::apply::{ApplyOptions, Staging, backup, files, rescue};
-use crate::git::{Git, LockedRepo, Repo, RepoChange, applicable_edits, oid_lines, refs};
+use crate::diffstat::{self, ShownChange};
+use crate::git::{CommitList, CommitQuery, Git, LockedRepo, Repo, RepoChange, applicable_edits, oid_lines, refs};
 use crate::journal::{self, FILES, PullRecord, UndoJournal, creation_time};
 use crate::listing::{self, SyncSide};
 use crate::lock::WorkspaceLock;
-use crate::messages::{ApplyResult, PathChange, PathState};
+use crate::log::ChangeDirection;
+use crate::messages::{ApplyResult, HEADS, Head, PathChange, PathState};
 use crate::plan::{self, CurrentRepo};
 use crate::session::HostWorkspace;
-use crate::tree::WorkTree;
-use crate::{IoContext, Log, RecordedPull, Result, check, database, report, store};
+use crate::tree::{self, WorkTree};
+use crate::{IoContext, Log, RecordedPull, Result, baseline, check, database, report, store};
 
 const REFLOG_MESSAGE: &str = "boxhome undo";
 /// The name, in an undone record, for the files that the undo replaced and the commits that it left without a ref.
@@ -150,9 +152,22 @@ impl UndoRun<'_, '_> {
         let mut staging = Staging::for_host(endpoint, &host.path);
         self.stage(changes, &mut staging)?;
         let mut outcomes = vec![ApplyResult::Done; changes.len()];
+        let lines =
+            diffstat::count_lines(&diffstat::countable(changes.iter().filter_map(ShownChange::of)), |change, state| {
+                tree::read_text(state, || staging.open(change.name, state))
+                    .or_else(|| tree.read_text(change.name, state))
+            });
+        let list_changes = |outcomes: &[ApplyResult], advice: &str, log: &mut Log| {
+            report::count_changes(&host.path, changes, outcomes, advice, log);
+            let left = conflicts.iter().map(|path| ShownChange::conflict(path, None, None));
+            let done = baseline::applied(changes, outcomes).into_iter().filter_map(ShownChange::of);
+            diffstat::list_changes(&host.path, ChangeDirection::In, left.chain(done), &lines, log);
+        };
+        let commits = locked.iter().map(|(repo, change)| undone_commits(repo.current(), change));
+        let commits = commits.collect::<Result<Vec<_>>>()?;
         if endpoint.dry_run {
-            report::count_changes(&host.path, changes, &outcomes, "", log);
-            locked.iter().for_each(|(_, change)| report::count_repo(change, log));
+            list_changes(&outcomes, "", log);
+            locked.iter().zip(&commits).for_each(|((_, change), commits)| list_repo(change, commits, log));
             log.extend(findings);
             return Ok(true);
         }
@@ -178,13 +193,13 @@ impl UndoRun<'_, '_> {
         let has_all_files = !faults.iter().any(Fault::is_error);
         log.extend((endpoint.explain)(faults));
         let advice = format!("the earlier version is under {}", undone.join(FILES));
-        report::count_changes(&host.path, changes, &outcomes, &advice, log);
+        list_changes(&outcomes, &advice, log);
         if !has_all_files {
             return Ok(false);
         }
-        for (repo, change) in &locked {
+        for ((repo, change), commits) in locked.iter().zip(&commits) {
             repo.commit(change, REFLOG_MESSAGE)?;
-            report::count_repo(change, log);
+            list_repo(change, commits, log);
         }
         let created = undone.parent().map_or(Ok(()), |parent| store::make_dir(&parent));
         created.and_then(|()| fs::rename(dir, &undone)).context("rename", dir)?;
@@ -228,6 +243,25 @@ impl UndoRun<'_, '_> {
         let path = self.host.path.join(path);
         report::conflict(&path, format!("left {path} as it is"), "it has changed since the pull", advice)
     }
+}
+
+/// Lists the commits that an undo takes off the branches.
+fn undone_commits(repo: &Repo<'_>, change: &RepoChange) -> Result<CommitList> {
+    let branches = change.refs.iter().filter(|step| step.name.starts_with(HEADS));
+    let mut tips: Vec<_> = branches.filter_map(|step| Some((&step.name[..], step.old.as_ref()?))).collect();
+    let unmoved =
+        repo.history.refs.iter().filter(|(name, _)| change.refs.iter().all(|step| step.name != name.as_str()));
+    let mut known: Vec<_> = unmoved.map(|(_, oid)| oid).chain(change.refs.iter().flat_map(|step| &step.new)).collect();
+    if let Some((Head::Detached(pulled), Head::Detached(restored))) = &change.head {
+        tips.push(("HEAD", pulled));
+        known.push(restored);
+    }
+    repo.list_commits(&CommitQuery { tips, known: Some(known), limit: None })
+}
+
+fn list_repo(change: &RepoChange, commits: &CommitList, log: &mut Log) {
+    report::count_repo(change, log);
+    diffstat::list_commits(&change.path, ChangeDirection::In, commits, log);
 }
 
 fn ref_conflict(top: &AbsPath, done: &RepoChange, name: &str) -> Fault {

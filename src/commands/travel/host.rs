@@ -45,7 +45,7 @@ pub struct TravelLog {
 
 impl TravelLog {
     pub fn into_result(self, outcome: Result<(), Error>, dry_run: bool, is_from_box: bool) -> CommandResult {
-        let Self { changes: boxhome_sync::Log { result, refs, pulls }, repaired, id, resume } = self;
+        let Self { changes: boxhome_sync::Log { result, refs, pulls, .. }, repaired, id, resume } = self;
         let CopyResult { files, bytes, unchanged, deleted, planned, faults, error } = result;
         let changes = planned.into_iter().map(CopyChange::new).collect();
         let summary = TravelSummary {

@@ -1,6 +1,7 @@
 //! Everything that reads or changes a git repository. This file reads a repository's settings, refs and index.
 
 pub mod clone;
+mod commit_list;
 pub mod export;
 pub mod filters;
 pub mod index;
@@ -21,6 +22,7 @@ pub mod transfer;
 
 use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
 
+pub use self::commit_list::{CommitList, CommitQuery};
 pub use self::export::{INDEX, RepoExport};
 pub use self::index::{
     EXECUTABLE_MODE, EntryChange, FILE_MODE, GitEntries, GitEntry, Index, SUBMODULE_MODE, SYMLINK_MODE,

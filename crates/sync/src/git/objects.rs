@@ -141,6 +141,13 @@ impl Repo<'_> {
         Ok(parse_diff(&text).into_iter().map(|change| (change.path, change.new)).collect())
     }
 
+    /// Returns the tracked files that git cannot tell from their times are as the index has them.
+    pub fn maybe_modified(&self) -> Result<Vec<RelPath>> {
+        let text =
+            self.git(&["diff-files", "--name-only", "-z", "--no-renames", "--ignore-submodules=all"])?.output(b"")?;
+        Ok(split_nul(&text).filter_map(|path| RelPath::new(path).ok()).collect())
+    }
+
     /// Returns the changes that `git stash apply` would make in the tree.
     pub fn stash_diff(&self, stash: &Oid) -> Result<Vec<EntryChange>> {
         let line = self.git(&["rev-list", "--parents", "--max-count=1", stash.as_str(), "--"])?.output(b"")?;

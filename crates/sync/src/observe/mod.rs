@@ -20,7 +20,7 @@ pub use self::commits::CommitObserver;
 pub use self::git_programs::unsafe_rules;
 pub use self::outgoing::FilteredFiles;
 pub use self::settings::{incoming_rules, review_rules};
-pub use self::uncommitted::{HostWork, MAX_TEXT_BYTES, WorkObserver, committed_entries};
+pub use self::uncommitted::{HostWork, WorkObserver, committed_entries};
 use crate::baseline::PendingChange;
 use crate::check::{REPOSITORY_PARTS, unsafe_entry};
 use crate::conflict_copy;

@@ -1,7 +1,7 @@
 //! Finds the host's uncommitted work among the paths that a box has changed, and what the box did with that work.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Seek};
 
 use boxhome_fs::RelPath;
@@ -13,12 +13,9 @@ use crate::git::{
 use crate::listing::SyncSide;
 use crate::messages::{Oid, PathState};
 use crate::plan::{RepoPullPlan, Uncommitted, WorkInBox, repo_at};
-use crate::scratch::GitScratch;
+use crate::text::{self, MAX_TEXT_BYTES};
 use crate::tree::WorkTree;
 use crate::{IoContext, Result, scan};
-
-/// A larger file is not compared line by line.
-pub const MAX_TEXT_BYTES: u64 = 8 << 20;
 
 /// Returns the committed entry for each of `paths` that has one. `commit_of` picks the commit of each repository.
 pub fn committed_entries<'p, 'r>(
@@ -100,7 +97,6 @@ pub struct WorkObserver<'o, 'a> {
     pub plans: &'o [RepoPullPlan],
     pub remote: &'o SyncSide,
     pub staging: &'o mut Staging,
-    pub scratch: &'o GitScratch,
     /// The entries of the host's `HEAD` at the paths that are compared.
     pub committed: &'o GitEntries,
     /// The repositories in which the host has committed since files were last merged.
@@ -186,7 +182,7 @@ impl WorkObserver<'_, '_> {
         };
         let Some(loss) = LostLines::of(&base, &ours, &theirs) else { return Ok(WorkInBox::Kept) };
         if loss == LostLines::All
-            && let Some(merged) = self.merge(repo, [&ours, &base, &theirs])?
+            && let Some(merged) = text::merge(&base, &ours, &theirs)
         {
             let merged = self.staging.add(path, default_mode(state.is_executable()), &merged[..]);
             return Ok(WorkInBox::Replaced(merged.context("merge", &self.tree.path.join(path))?));
@@ -194,17 +190,6 @@ impl WorkObserver<'_, '_> {
         // If the box has not run a reset, it has simply edited those same lines.
         let has_reset = repo_at(self.plans, path).is_some_and(|plan| plan.has_reset);
         Ok(if has_reset { WorkInBox::Overwritten } else { WorkInBox::Kept })
-    }
-
-    /// Merges our and their version of a text, as git would. Returns `None` if their changes overlap.
-    fn merge(&self, repo: &Repo<'_>, versions: [&[u8]; 3]) -> Result<Option<Vec<u8>>> {
-        let dir = self.scratch.dir()?;
-        let files = ["ours", "base", "theirs"].map(|name| dir.join(name));
-        for (file, text) in files.iter().zip(versions) {
-            fs::write(file, text).context("write", file)?;
-        }
-        let run = repo.git(&["merge-file", "--stdout", "--quiet"])?;
-        unless_refused(run.args(files.iter().map(|file| file.as_os_str())).output(b""))
     }
 }
 

@@ -9,32 +9,49 @@ use std::collections::BTreeMap;
 use boxhome_fs::{AbsPath, Fault, RelPath};
 use boxhome_sys::signals::DeferredSignals;
 
-use super::run::PullRun;
+use super::run::{PullFacts, PullRun};
 use crate::apply::{ApplyOptions, backup, files};
 use crate::baseline::{self, BaselineUpdate, Direction, PendingChange};
-use crate::check::Checked;
+use crate::check::{Checked, CheckedPull};
 use crate::git::{LockedRepo, RepoChange, applicable_edits, blob_id};
 use crate::journal::{BaselineRecord, FILES, PullRecord, RECORD};
-use crate::kept_back::KeptBack;
 use crate::lock::WorkspaceLock;
 use crate::messages::{ApplyResult, PathChange};
-use crate::observe::HostWork;
 use crate::plan::{RepoPullPlan, Uncommitted};
 use crate::scan::Workspace;
-use crate::{IoContext, Result, database, listing, report, store};
+use crate::{IoContext, Result, bases, database, listing, report, store};
 
 const REFLOG_MESSAGE: &str = "boxhome pull";
 
+/// How far a pull came, even if it then failed.
+#[derive(Default)]
+struct AppliedPull {
+    /// The result of each change. It is empty if no file was touched.
+    outcomes: Vec<ApplyResult>,
+    /// The repositories whose refs have moved as planned.
+    repos: Vec<RelPath>,
+}
+
 impl PullRun<'_, '_> {
-    pub fn apply(
+    pub(super) fn apply(&mut self, pull: CheckedPull, facts: PullFacts) -> Result<()> {
+        let CheckedPull { checked, update, .. } = pull;
+        let details = self.read_details(checked.changes(), &update.pending, &facts.repos)?;
+        let written = self.store_bases(checked.changes(), &update, &facts)?;
+        let mut applied = AppliedPull::default();
+        let result = self.apply_locked(&checked, update, facts, &mut applied);
+        let done = baseline::applied(checked.changes(), &applied.outcomes);
+        self.list(&done, &details, |repo| applied.repos.contains(repo));
+        result.inspect(|()| bases::prune(&self.host.state, written))
+    }
+
+    fn apply_locked(
         &mut self,
         checked: &Checked,
         mut update: BaselineUpdate,
-        plans: &[RepoPullPlan],
-        work: &HostWork,
-        kept_back: KeptBack,
-        must_save_first: bool,
+        facts: PullFacts,
+        applied: &mut AppliedPull,
     ) -> Result<()> {
+        let PullFacts { repos: plans, work, kept_back, must_save_first, .. } = facts;
         let Self { host, workspace: Workspace { tree, repos, .. }, pair, shown, staging, log, .. } = self;
         let endpoint = host.git.endpoint;
         let changes = checked.changes();
@@ -92,7 +109,8 @@ impl PullRun<'_, '_> {
         log.extend((endpoint.explain)(faults));
         report::count_changes(shown, changes, &outcomes, "pull again, which writes the box's version beside it", log);
         let (mut result, mut has_moved_refs) = (Ok(()), false);
-        for plan in plans {
+        applied.outcomes.clone_from(&outcomes);
+        for plan in &plans {
             let change = locked.iter().find(|(_, change)| change.path == plan.path && !change.is_empty());
             if has_all_files && result.is_ok() {
                 has_moved_refs |= change.is_some();
@@ -101,6 +119,7 @@ impl PullRun<'_, '_> {
             if has_all_files && result.is_ok() {
                 change.into_iter().for_each(|(_, change)| report::count_repo(change, log));
                 log.extend(report::kept_refs(shown, plan));
+                applied.repos.push(plan.path.clone());
             } else {
                 update.repos.retain(|repo| repo.history.path != plan.path);
             }

@@ -5,16 +5,17 @@ use boxhome_fs::{ErrorCode, RelPath, escape};
 
 use super::fetch::Fetch;
 use crate::apply::Staging;
-use crate::git::{Git, RefMove, Repo, RepoChange, SUBMODULE_MODE, refs};
+use crate::git::{CommitQuery, Git, RefMove, Repo, RepoChange, SUBMODULE_MODE, refs};
 use crate::journal::{PullRecord, RECORD};
 use crate::kept_back::KeptBack;
 use crate::listing::SyncSide;
+use crate::log::ChangeDirection;
 use crate::messages::{BoxRepo, HEADS, Oid, RefName};
 use crate::observe::{CommitObserver, commits};
 use crate::plan::pull_refs;
 use crate::scan::Workspace;
 use crate::session::{BothListings, HostWorkspace, SyncTarget};
-use crate::{Filter, Log, PullMessage, PullOptions, Result, report, store};
+use crate::{Filter, Log, PullMessage, PullOptions, Result, diffstat, report, store};
 
 const WITHOUT_BRANCH: &str = "pull it without --branch before the box is removed";
 
@@ -94,7 +95,10 @@ pub fn pull(
     let record = PullRecord::new(target.name, &host.path, moved);
     store::save(&host.journal.next().join(RECORD), &record)?;
     for (repo, change) in changes {
+        let tips = change.refs.iter().filter_map(|step| Some((&step.name[..], step.new.as_ref()?))).collect();
+        let commits = repo.list_commits(&CommitQuery { tips, known: None, limit: None })?;
         refs::update(repo, &change.refs, "boxhome pull --branch")?;
+        diffstat::list_commits(&change.path, ChangeDirection::In, &commits, log);
         report::count_repo(&change, log);
     }
     Ok(())

@@ -3,21 +3,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use boxhome_copy::MAX_DRY_RUN_PATHS;
 use boxhome_fs::{ErrorCode, RelPath};
 
 use super::fetch::Fetch;
 use super::run::{PullFacts, PullRun};
 use crate::check::has_git_dir;
+use crate::diffstat::MAX_COUNTED_FILE_BYTES;
 use crate::git::{GitEntries, Repo};
 use crate::kept_back::KeptBack;
 use crate::listing::{self, SyncSide};
 use crate::messages::{BoxRepo, ObjectRequest, PathState};
-use crate::observe::{
-    CommitObserver, HostWork, MAX_TEXT_BYTES, UnlistedReader, WorkObserver, commits, committed_entries,
-};
+use crate::observe::{CommitObserver, HostWork, UnlistedReader, WorkObserver, commits, committed_entries};
 use crate::plan::{FileSource, Histories, RepoPullPlan, pull_refs, repo_at};
 use crate::scan::Workspace;
 use crate::session::Remote;
+use crate::text::MAX_TEXT_BYTES;
 use crate::{Result, ignores, report};
 
 const MAX_MOVED_REFS: usize = 1000;
@@ -33,13 +34,13 @@ impl PullRun<'_, '_> {
                 repo.quarantine_in(self.host.scratch.dir()?.join(at.to_string()))?;
             }
         }
-        let Some(shared) = self.fetch(remote, &changed, &committed)? else { return Ok(None) };
+        let mut facts = PullFacts { lost, is_live: true, ..PullFacts::default() };
+        let Some(shared) = self.fetch(remote, &changed, &committed, &mut facts)? else { return Ok(None) };
 
-        let unpopulated = self.pair.unpopulated(&remote.side, |path| remote.repository(path).is_some());
+        facts.unpopulated = self.pair.unpopulated(&remote.side, |path| remote.repository(path).is_some());
         let theirs: Vec<_> =
             remote.info.repositories.iter().filter(|repo| shared.contains(&repo.history.path)).collect();
-        let side = std::mem::take(&mut remote.side);
-        let mut facts = PullFacts { remote: side, lost, unpopulated, is_live: true, ..PullFacts::default() };
+        facts.remote = std::mem::take(&mut remote.side);
         self.plan_refs(&theirs, &mut facts)?;
         if facts.repos.iter().any(|plan| plan.files == FileSource::FromCommit) {
             changed = self.changed_paths(&facts.remote, &[]);
@@ -127,13 +128,22 @@ impl PullRun<'_, '_> {
 
     /// Fetches the changed files and the new objects, and updates the box's listing to what has arrived. Returns the
     /// paths of the repositories whose commits the host now has, or `None` if the transfer failed.
-    fn fetch(&mut self, remote: &mut Remote, changed: &[RelPath], head: &GitEntries) -> Result<Option<Vec<RelPath>>> {
+    fn fetch(
+        &mut self,
+        remote: &mut Remote,
+        changed: &[RelPath],
+        head: &GitEntries,
+        facts: &mut PullFacts,
+    ) -> Result<Option<Vec<RelPath>>> {
         let (workspace, baseline) = (&self.workspace, &self.pair.baseline);
         let (mut shared, mut objects, mut left) = (Vec::new(), Vec::new(), Vec::new());
         for theirs in &remote.info.repositories {
             let path = &theirs.history.path;
             let (base, top) = (baseline.repo(path), self.shown.join(path));
-            let mut leave = |why: &str, advice| left.push(report::left_in_box("the commits", &top, why, advice));
+            let mut leave = |why: &str, advice| {
+                left.push(report::left_in_box("the commits", &top, why, advice));
+                facts.unfetched_repos.push(path.clone());
+            };
             let Some(repo) = workspace.repo(path) else {
                 let is_new = |tip| base.is_some_and(|base| base.history.tips().all(|known| known != tip));
                 if base.is_none() || theirs.history.tips().any(is_new) {
@@ -152,11 +162,17 @@ impl PullRun<'_, '_> {
         }
         self.log.extend(report::capped(left.into_iter()));
 
-        // A dry run fetches only the files whose content its plan depends on.
+        // A dry run fetches only the files whose content its plan or its report depends on.
         let (endpoint, host) = (self.workspace.endpoint, &workspace.tree.side);
-        let is_needed = |path: &RelPath, state: &PathState| {
-            let is_compared = head.contains_key(path) || (!workspace.repos.is_empty() && host.get(path).is_some());
-            !endpoint.dry_run || ignores::is_ignore_file(path) || (is_compared && state.size() <= MAX_TEXT_BYTES)
+        let mut files = 0;
+        let mut is_needed = |path: &RelPath, state: &PathState| {
+            files += usize::from(state.is_content());
+            let is_compared = self.fetches_all_text || head.contains_key(path) || host.get(path).is_some();
+            let is_counted = files <= MAX_DRY_RUN_PATHS && state.size() <= MAX_COUNTED_FILE_BYTES;
+            !endpoint.dry_run
+                || ignores::is_ignore_file(path)
+                || is_counted
+                || (is_compared && state.size() <= MAX_TEXT_BYTES)
         };
         let listed = changed.iter().filter_map(|path| Some((path, listing::find(&remote.side.items, path)?)));
         let is_wanted = |&(path, state): &(&RelPath, &PathState)| {
@@ -172,6 +188,7 @@ impl PullRun<'_, '_> {
         };
 
         let missing = (0..entries.len()).filter(|&at| !received.has_arrived[at] && entries[at].1.is_content());
+        facts.unsent = missing.clone().map(|at| entries[at].0.clone()).collect();
         let updates = missing.map(|at| (at, PathState::Unknown)).chain(received.newer);
         let updates: Vec<_> = updates.map(|(at, state)| (entries[at].0.clone(), Some(state))).collect();
         listing::amend_items(&mut remote.side.items, updates);
@@ -235,7 +252,6 @@ impl PullRun<'_, '_> {
             plans: &facts.repos,
             remote: &facts.remote,
             staging: &mut self.staging,
-            scratch: &self.host.scratch,
             committed,
             box_commits: box_commits.collect(),
             as_cloned: &self.pair.as_cloned,

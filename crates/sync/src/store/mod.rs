@@ -148,6 +148,11 @@ pub fn names_in(dir: &AbsPath) -> impl Iterator<Item = OsString> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name())
 }
 
+/// Yields the files of the baselines in the state directory of a workspace.
+pub fn baseline_files(state: &AbsPath) -> impl Iterator<Item = AbsPath> {
+    names_in(state).map(|name| state.join(name)).filter(|file| file.extension() == Some("baseline".as_ref()))
+}
+
 pub fn make_dir(path: &AbsPath) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
