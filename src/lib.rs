@@ -31,7 +31,7 @@ pub use boxhome_agents::teleport::agent::Agent;
 pub use boxhome_diagnose::{Refused, Sandbox, SandboxKind};
 pub use boxhome_fs::{Code, Error, ErrorCode, Severity};
 pub use boxhome_remote::Connection;
-pub use boxhome_sync::{RecordedPull, RefChange};
+pub use boxhome_sync::{ChangeDirection, ChangeKind, ChangeTotals, CommitChange, LineCounts, RecordedPull, RefChange};
 
 pub use self::commands::audit::{AuditRequest, audit};
 pub use self::commands::copy::TransferOptions;

@@ -11,7 +11,8 @@ use boxhome_sync::{PullMessage, PullOptions};
 use clap::Args;
 
 use super::travel::{
-    ChosenBox, FileChoice, ProjectBox, TravelFlags, TravelOptions, TravelTask, box_operand, last_line, require_local,
+    ChosenBox, FileChoice, ProjectBox, TravelFlags, TravelOptions, TravelTask, box_operand, require_local,
+    workspace_lines,
 };
 use crate::report::{Console, Report, Stdout, console};
 use crate::rpc::{BoxTask, Session};
@@ -82,7 +83,7 @@ pub fn run(flags: PullFlags) -> u8 {
         (Some(from), Some(folder)) => (request.from, request.folder) = (from, folder),
         (name, _) => request.project.name = name,
     }
-    console::run(&output, Stdout::Free, last_line, |console| on_host(console, &request))
+    console::run(&output, Stdout::Free, workspace_lines, |console| on_host(console, &request))
 }
 
 /// Merges a box's work into a workspace. The box need not be trusted, and no change on either side is lost.

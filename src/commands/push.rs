@@ -12,8 +12,8 @@ use boxhome_sync::PushMessage;
 use clap::Args;
 
 use super::travel::{
-    ChosenBox, FileChoice, ProjectBox, TravelFlags, TravelOptions, TravelTask, box_operand, last_line, prepare_dir,
-    require_local,
+    ChosenBox, FileChoice, ProjectBox, TravelFlags, TravelOptions, TravelTask, box_operand, prepare_dir, require_local,
+    workspace_lines,
 };
 use crate::report::{Console, Report, Stdout, console};
 use crate::rpc::{BoxTask, Session};
@@ -87,7 +87,7 @@ pub fn run(flags: PushFlags) -> u8 {
         (Some(folder), Some(to)) => (request.folder, request.to) = (folder, to),
         (name, _) => request.project.name = name.map(Into::into),
     }
-    console::run(&output, Stdout::Free, last_line, |console| on_host(console, &request))
+    console::run(&output, Stdout::Free, workspace_lines, |console| on_host(console, &request))
 }
 
 /// Sends a workspace to a box: its history, its index, and all that git does not ignore.

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use boxhome_copy::CopyProgress;
 use boxhome_fs::{Severity, escape, text};
-use boxhome_sync::RecordedPull;
+use boxhome_sync::{ChangeDirection, RecordedPull};
 use clap::Args;
 
-use super::travel::{TravelLog, printable_summary, ref_lines};
+use super::travel::diffstat::{diffstat, sentence_list};
+use super::travel::{TravelLog, moved, printable_summary};
 use crate::options::Options;
-use crate::report::{OutputFlags, Phrases, Report, Stdout, emit, human};
+use crate::report::{OutputFlags, Phrases, Report, Stdout, emit};
 use crate::rpc::{ReportBuilder, Session};
 
 #[derive(Args)]
@@ -74,7 +75,7 @@ fn last_line(report: &Report, Phrases { status, counts, .. }: &Phrases) -> Strin
     let pulls = done.pulls.as_deref().unwrap_or_default();
     let origin = |pull: &RecordedPull| format!("from {}, {}", escape(&pull.box_name), age(pull.time));
     // `refs` is absent only with `--list`.
-    let (Some(moved), Some(first)) = (&done.refs, pulls.first()) else {
+    let (Some(_), Some(first)) = (&done.refs, pulls.first()) else {
         let line = |pull: &RecordedPull| {
             let (files, refs) = (text::count(pull.files, "file", "files"), text::count(pull.refs, "ref", "refs"));
             format!("{}: {files}, {refs}\n", origin(pull))
@@ -82,18 +83,11 @@ fn last_line(report: &Report, Phrases { status, counts, .. }: &Phrases) -> Strin
         let all = text::count(pulls.len() as u64, "pull", "pulls");
         return format!("{}{status}: {all} can be undone{counts}\n", pulls.iter().map(line).collect::<String>());
     };
-    let listing = human::copy_listing(&done.changes, done.files.saturating_add(done.deleted));
-    let [undid, restored, deleted] =
-        if done.dry_run { ["would undo", "to restore", "to delete"] } else { ["undid", "restored", "deleted"] };
-    let files = format!("{} {restored}, {} {deleted}", text::count(done.files, "file", "files"), done.deleted);
     let saved =
         first.saved_in.as_ref().map(|place| format!("what it had brought is kept for 30 days in {}\n", escape(place)));
-    format!(
-        "{listing}{}{status}: {undid} the pull {}; {files}{counts}\n{}",
-        ref_lines(moved),
-        origin(first),
-        saved.unwrap_or_default()
-    )
+    let undid = if done.dry_run { "would undo" } else { "undid" };
+    let (listing, what) = (diffstat(done, ChangeDirection::In), sentence_list(&moved(done, ChangeDirection::In)));
+    format!("{listing}{status}: {undid} the pull {}: {what}{counts}\n{}", origin(first), saved.unwrap_or_default())
 }
 
 /// Says how long ago a Unix time was.

@@ -8,13 +8,14 @@ use boxhome_fs::{AbsPath, Code, Error, Severity, escape, quote, text};
 
 use super::document::Report;
 use super::finding::Finding;
-use super::summary::{CopyChange, Summary};
+use super::summary::Summary;
+use super::travel_summary::CopyChange;
 
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
-const RED: Style = AnsiColor::Red.on_default().bold();
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const RED: Style = AnsiColor::Red.on_default().bold();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
-const GREEN: Style = AnsiColor::Green.on_default().bold();
+pub const GREEN: Style = AnsiColor::Green.on_default().bold();
 pub const CYAN: Style = AnsiColor::Cyan.on_default().bold();
 
 const MAX_INDENT: usize = 12;

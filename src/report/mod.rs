@@ -11,6 +11,7 @@ mod sarif;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod travel_summary;
 
 pub use self::console::Console;
 pub use self::document::{Report, User};
@@ -18,4 +19,5 @@ pub use self::emit::Stdout;
 pub use self::finding::{BuildStep, Finding, Remedy};
 pub use self::flags::{FailOn, Format, OutputFlags};
 pub use self::human::Phrases;
-pub use self::summary::{AuditSummary, Change, CopyChange, Summary, TravelSummary, WhySummary};
+pub use self::summary::{AuditSummary, Change, Summary, WhySummary};
+pub use self::travel_summary::{CopyChange, TravelSummary};

@@ -5,15 +5,14 @@
 use std::path::PathBuf;
 
 use boxhome_agents::daemon_state::DaemonStatus;
-use boxhome_copy::CopyAction;
-use boxhome_fs::AbsPath;
-use boxhome_sync::{RecordedPull, RefChange};
 use serde::Serialize;
 
 use super::json::JsonPath;
+use super::travel_summary::{CopyChange, TravelSummary};
 
 /// What a command checked or did.
 #[derive(Clone, Debug, Serialize)]
+#[allow(clippy::large_enum_variant, reason = "a run has one summary, and callers match on `Travel` as it is")]
 #[serde(untagged)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -72,8 +71,8 @@ pub enum Summary {
     Daemon(DaemonStatus),
     /// From [`audit`](crate::audit).
     Audit(AuditSummary),
-    /// From [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push), [`pull`](crate::pull) and
-    /// [`undo`](crate::undo).
+    /// From [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push), [`pull`](crate::pull),
+    /// [`undo`](crate::undo) and [`forget`](crate::forget).
     Travel(TravelSummary),
     /// From a command that ran in several boxes.
     #[cfg_attr(test, schemars(title = "FleetSummary"))]
@@ -84,18 +83,6 @@ pub enum Summary {
         /// How many of them are not `ok`.
         failed: u64,
     },
-}
-
-/// A path that a copy would change.
-#[derive(Clone, Debug, Serialize)]
-#[serde(into = "JsonCopyChange")]
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "JsonCopyChange", !into))]
-#[non_exhaustive]
-pub struct CopyChange {
-    /// Where it lies in the destination.
-    pub path: PathBuf,
-    /// Whether it would be deleted, and not written.
-    pub deleted: bool,
 }
 
 /// Something that [`fix`](crate::fix) changed, or would change.
@@ -109,42 +96,6 @@ pub struct Change {
     /// How many entries changed at and below it.
     pub entries: u64,
     pub(crate) description: String,
-}
-
-/// What `seed`, `teleport`, `push`, `pull` or `undo` did.
-#[derive(Clone, Debug, Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct TravelSummary {
-    /// Whether the changes were only counted.
-    pub dry_run: bool,
-    /// The files and symlinks written. Those in git's own directory are not counted.
-    pub files: u64,
-    /// The size of those files.
-    pub bytes: u64,
-    /// The files and symlinks that did not have to be sent.
-    pub unchanged: u64,
-    /// The files and symlinks deleted.
-    pub deleted: u64,
-    /// Up to 100 of the paths that were written or deleted, or would be.
-    pub changes: Vec<CopyChange>,
-    /// From `push`, `pull` and `undo`: up to 100 of the refs that moved, or would.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub refs: Option<Vec<RefChange>>,
-    /// From `seed`: the entries whose owner or mode was repaired.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub repaired: Option<u64>,
-    /// From `teleport`: the conversation's id.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub id: Option<String>,
-    /// From `teleport`: the argv that resumes it, on the side where it has arrived.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resume: Option<Vec<String>>,
-    /// From `undo`: the pull that it took back or, when it lists, each that it could take back, newest first.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pulls: Option<Vec<RecordedPull>>,
-    #[serde(skip)]
-    pub(crate) is_from_box: bool,
 }
 
 /// What [`audit`](crate::audit) checked.
@@ -198,12 +149,6 @@ pub struct WhySummary {
     pub ignored: u64,
 }
 
-impl CopyChange {
-    pub(crate) fn new((action, path): (CopyAction, AbsPath)) -> Self {
-        Self { path: path.to_path_buf(), deleted: action == CopyAction::Delete }
-    }
-}
-
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 struct JsonChange {
@@ -216,20 +161,5 @@ struct JsonChange {
 impl From<Change> for JsonChange {
     fn from(change: Change) -> Self {
         Self { path: JsonPath::new(&change.path), entries: change.entries }
-    }
-}
-
-#[derive(Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
-struct JsonCopyChange {
-    #[serde(flatten)]
-    path: JsonPath,
-    /// Whether it is deleted, and not written.
-    deleted: bool,
-}
-
-impl From<CopyChange> for JsonCopyChange {
-    fn from(change: CopyChange) -> Self {
-        Self { path: JsonPath::new(&change.path), deleted: change.deleted }
     }
 }

@@ -74,7 +74,7 @@ fn what_is_pending_can_be_accepted_after_the_box_is_gone_or_made_anew() {
         undo("", 0);
         assert_eq!(here("cat a a.* c"), "host\nbox\nhost");
         let said = sh("boxhome pull --rsh twin cmd:x:/home/agent/ws app --accept a --accept c --accept .envrc");
-        assert!(said.contains("ok: pulled 2 files (8 B); "), "{said}");
+        assert!(said.contains("ok: pulled 3 files from cmd:x; "), "{said}");
 
         sh(&format!("mv /opt/bin/away /opt/bin/twin; rm -r {WS}"));
         push("", 0);

@@ -45,9 +45,14 @@ pub struct TravelLog {
 
 impl TravelLog {
     pub fn into_result(self, outcome: Result<(), Error>, dry_run: bool, is_from_box: bool) -> CommandResult {
-        let Self { changes: boxhome_sync::Log { result, refs, pulls, .. }, repaired, id, resume } = self;
+        let Self { changes: log, repaired, id, resume } = self;
+        let boxhome_sync::Log { result, refs, pulls, changes, commits, incoming, outgoing, .. } = log;
         let CopyResult { files, bytes, unchanged, deleted, planned, faults, error } = result;
-        let changes = planned.into_iter().map(CopyChange::new).collect();
+        let is_workspace = refs.is_some() || !changes.is_empty();
+        let changes = match is_workspace {
+            true => changes.into_iter().map(CopyChange::in_workspace).collect(),
+            false => planned.into_iter().map(CopyChange::new).collect(),
+        };
         let summary = TravelSummary {
             dry_run,
             files,
@@ -56,6 +61,9 @@ impl TravelLog {
             deleted,
             changes,
             refs,
+            commits: is_workspace.then_some(commits),
+            incoming: is_workspace.then_some(incoming),
+            outgoing: is_workspace.then_some(outgoing),
             repaired,
             id,
             resume,
