@@ -27,6 +27,7 @@ mod report;
 mod rpc;
 
 pub use boxhome_agents::daemon_state::{DaemonAction, DaemonState, DaemonStatus, SocketHealth};
+pub use boxhome_agents::seed::{SeededTool, ToolCheck};
 pub use boxhome_agents::teleport::agent::Agent;
 pub use boxhome_diagnose::{Refused, Sandbox, SandboxKind};
 pub use boxhome_fs::{Code, Error, ErrorCode, Severity};

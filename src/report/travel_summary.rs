@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use boxhome_agents::seed::SeededTool;
 use boxhome_copy::CopyAction;
 use boxhome_fs::AbsPath;
 use boxhome_sync::{
@@ -44,6 +45,9 @@ pub struct TravelSummary {
     /// From `seed` and `handoff`: the entries whose owner or mode was repaired.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repaired: Option<u64>,
+    /// From `seed` and `handoff`: what was sent for each tool, and whether the tool accepts it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<SeededTool>>,
     /// From `teleport`, `handoff` and `handback`: the conversation's id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,

@@ -32,6 +32,8 @@ mod races;
 mod random;
 mod remembering;
 mod repositories;
+mod seeded_agents;
+mod seeded_tools;
 mod seeding;
 mod starving;
 mod twin;

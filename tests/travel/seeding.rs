@@ -10,7 +10,7 @@ fn settings() {
     chroot();
     sh("cd; mkdir -p .codex/{prompts,sessions,skills/.system,secrets} dotfiles .claude/projects/p; echo 'model = \"m\"' > dotfiles/config.toml
         ln -s ../dotfiles/config.toml .codex/; cd .codex; echo 1 | tee AGENTS.md prompts/{p.md,.env,cache.db} skills/.system/s \
-        auth.json secrets/s state_5.sqlite installation_id history.jsonl sessions/r.jsonl ../.claude.json ../.claude/projects/p/t.jsonl");
+        auth.json secrets/s state_5.sqlite installation_id history.jsonl sessions/r.jsonl ../.claude/projects/p/t.jsonl");
 }
 
 #[test]

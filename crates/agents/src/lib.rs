@@ -1,5 +1,6 @@
 //! What agents keep: their settings and secrets ([`seed`]), their conversations ([`teleport`]), and Codex's daemon.
 
+pub mod bounded;
 #[cfg(target_os = "linux")]
 pub mod daemon;
 pub mod daemon_state;

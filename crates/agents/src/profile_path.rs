@@ -10,6 +10,6 @@ pub fn named_profile(name: &str) -> Result<&'static Profile, Error> {
 
 /// Expands a template such as `{state}/config.toml`, with this side's home and environment.
 pub fn profile_path(endpoint: &Endpoint<'_>, profile: &str, template: &str) -> Result<AbsPath, Error> {
-    let path = named_profile(profile)?.resolve_template(template, endpoint.environment, endpoint.home.as_ref());
+    let path = named_profile(profile)?.resolve_template(template, endpoint.environment, endpoint.tool_home().as_ref());
     path.ok_or_else(|| endpoint.no_home_error())
 }

@@ -78,6 +78,14 @@ impl Endpoint<'_> {
         Ok(source::resolve(self.view, self.environment, self.contract.user.ids.uid, &[path.into()], true)?.remove(0))
     }
 
+    /// The home in which the user's tools look for their files. A box may set `HOME` to another than the account's.
+    pub fn tool_home(&self) -> Option<AbsPath> {
+        self.environment
+            .path("HOME")
+            .filter(|home| self.is_host || home.parent().is_some())
+            .or_else(|| self.home.clone())
+    }
+
     pub fn state_dir(&self) -> Result<AbsPath, Error> {
         let usual = || self.home.as_ref().map(|home| home.join(".local/state"));
         Ok(self.environment.path("XDG_STATE_HOME").or_else(usual).ok_or_else(|| self.no_home_error())?.join("boxhome"))
@@ -103,7 +111,8 @@ impl Endpoint<'_> {
     pub fn find_program(&self, program: &str, excluded: Option<&AbsPath>) -> Option<ResolvedProgram> {
         // A command in a box has no login shell, which would have added these directories.
         let in_home = [".local/bin".into(), format!(".{program}/bin")];
-        let in_home = self.home.iter().flat_map(|home| in_home.iter().map(|dir| home.join(dir).to_path_buf()));
+        let homes = [self.tool_home(), self.home.clone()];
+        let in_home = homes.iter().flatten().flat_map(|home| in_home.iter().map(|dir| home.join(dir).to_path_buf()));
         let usual = in_home.chain(["/usr/local/bin", "/usr/bin"].map(PathBuf::from)).filter(|_| !self.is_host);
         let named = self.environment.get("PATH").into_iter().flat_map(env::split_paths).filter(|dir| dir.is_absolute());
         let steps = |path: &PathBuf| self.resolve(&AbsPath::root().join(path));
@@ -117,7 +126,7 @@ impl Endpoint<'_> {
     pub fn command_for(&self, program: &ResolvedProgram) -> Command {
         let mut command = Command::new(&program.path);
         command.env_clear().envs(self.environment.variables()).env("PATH", &program.search_path);
-        command.envs(self.home.iter().map(|home| ("HOME", home.as_os_str())));
+        command.envs(self.tool_home().iter().map(|home| ("HOME", home.as_os_str())));
         command
     }
 

@@ -152,6 +152,8 @@ codes! {
     DiscardedWork = "discarded-work",
     /// `seed` left a key, a line or a file of settings out, or left the box's version in place.
     SkippedSetting = "skipped-setting",
+    /// A hook or another guard cannot work in the box, or a tool there does not accept what `seed` sent.
+    BrokenSetting = "broken-setting",
 }
 
 impl fmt::Display for Code {

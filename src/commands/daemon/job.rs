@@ -7,7 +7,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use boxhome_agents::daemon::{self, DaemonJob, DaemonOutcome, TIME_LIMIT, bounded};
+use boxhome_agents::bounded;
+use boxhome_agents::daemon::{self, DaemonJob, DaemonOutcome, TIME_LIMIT};
 use boxhome_agents::daemon_state::DaemonAction;
 use boxhome_fs::{AbsPath, Account, Credentials, Error, ErrorCode, escape, text};
 use boxhome_privileged::{identity, init};

@@ -55,9 +55,8 @@ impl ReachFlags {
 pub fn last_line(report: &Report, Phrases { status, who, counts }: &Phrases) -> String {
     let Some(done) = printable_summary(report) else { return String::new() };
     let TravelSummary { dry_run, files, unchanged, deleted, .. } = *done;
-    let is_listed = dry_run || report.command == "seed";
     let listing =
-        if is_listed { human::copy_listing(&done.changes, files.saturating_add(deleted)) } else { String::new() };
+        if dry_run { human::copy_listing(&done.changes, files.saturating_add(deleted)) } else { String::new() };
     let (did, would) = if done.is_from_box { ("fetched", "would fetch") } else { ("sent", "would send") };
     let (verb, gone, repaired) = if dry_run { (would, "to delete", "to repair") } else { (did, "deleted", "repaired") };
     let of = done.id.as_ref().map_or_else(String::new, |id| format!(" of the conversation {id}"));

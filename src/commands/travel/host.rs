@@ -39,13 +39,14 @@ pub struct TravelOptions {
 pub struct TravelLog {
     pub changes: boxhome_sync::Log,
     pub repaired: Option<u64>,
+    pub tools: Option<Vec<boxhome_agents::seed::SeededTool>>,
     pub id: Option<String>,
     pub resume: Option<Vec<String>>,
 }
 
 impl TravelLog {
     pub fn into_result(self, outcome: Result<(), Error>, dry_run: bool, is_from_box: bool) -> CommandResult {
-        let Self { changes: log, repaired, id, resume } = self;
+        let Self { changes: log, repaired, tools, id, resume } = self;
         let boxhome_sync::Log { result, refs, pulls, changes, commits, incoming, outgoing, .. } = log;
         let CopyResult { files, bytes, unchanged, deleted, planned, faults, error } = result;
         let is_workspace = refs.is_some() || !changes.is_empty();
@@ -65,6 +66,7 @@ impl TravelLog {
             incoming: is_workspace.then_some(incoming),
             outgoing: is_workspace.then_some(outgoing),
             repaired,
+            tools,
             id,
             resume,
             pulls,

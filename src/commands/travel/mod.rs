@@ -12,4 +12,4 @@ pub use self::chosen_box::{ChosenBox, FileChoice};
 pub use self::flags::{TravelFlags, last_line, moved, printable_summary, workspace_lines};
 pub use self::host::{HostRun, TravelLog, TravelOptions, box_operand, require_local, without_box};
 pub use self::in_box::{TravelTask, prepare_dir};
-pub use self::project::{ProjectBox, only_one, operand_for};
+pub use self::project::{ProjectBox, only_one, operand_for, remembered_dir};

@@ -68,7 +68,6 @@ impl ProjectBox {
 }
 
 /// Returns the project around the working directory and its directory in the box `name`, if exactly one is remembered.
-#[allow(dead_code, reason = "seed is about to use it")]
 pub fn remembered_dir(endpoint: &Endpoint<'_>, name: &str) -> Option<(AbsPath, PathBuf)> {
     let project = ProjectBox::default().find(endpoint).ok()?;
     let mut named = project.boxes.iter().filter(|remembered| remembered.name == name);

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 use boxhome_fs::{escape, lookup};
 use rustix::process::{self, Pid, Signal};
 
-use super::bounded::{self, BoundedOutput};
 use super::journal::printable_lines;
 use super::manager::{DaemonManager, NAME, RestoreFailure, TIME_LIMIT};
 use super::{control, files};
+use crate::bounded::{self, BoundedOutput};
 use crate::daemon_state::SocketHealth;
 
 /// Codex's exit status for a command that it does not know.

@@ -3,7 +3,6 @@
 //! All of this runs as the user, so it works with paths rather than handles: a symlink can only lead where the user
 //! could go anyway.
 
-pub mod bounded;
 mod cleanup;
 mod codex;
 mod consent;

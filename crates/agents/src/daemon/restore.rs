@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use boxhome_fs::escape;
 
-use super::bounded::BoundedOutput;
 use super::consent::Consent;
 use super::manager::{DaemonManager, RestoreFailure, TIME_LIMIT};
 use super::{cleanup, codex, control, files, journal, settings};
+use crate::bounded::BoundedOutput;
 use crate::daemon_state::SocketHealth;
 
 /// How long a held lock or a silent listener is assumed to be a daemon that is still starting.

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::bounded::BoundedOutput;
 use super::*;
+use crate::bounded::BoundedOutput;
 use crate::testing::TestHome;
 
 const CONSENT: &str = ".local/state/boxhome/codex.toml";

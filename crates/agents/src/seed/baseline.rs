@@ -18,6 +18,10 @@ pub struct SeedBaseline {
     /// so that the writes of an interrupted seed are not mistaken for edits made in the box.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pending: BTreeMap<String, PendingSeedWrite>,
+    /// For each profile whose tool has accepted its settings, a hash of those settings and of the tool. An agent writes
+    /// files whenever it starts, so it is not started again for the same settings.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub checked: BTreeMap<String, String>,
 }
 
 /// What the host last sent for one file.
@@ -38,7 +42,7 @@ pub struct PendingSeedWrite {
 
 impl Default for SeedBaseline {
     fn default() -> Self {
-        Self { version: VERSION, files: BTreeMap::new(), pending: BTreeMap::new() }
+        Self { version: VERSION, files: BTreeMap::new(), pending: BTreeMap::new(), checked: BTreeMap::new() }
     }
 }
 

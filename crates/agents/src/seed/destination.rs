@@ -11,7 +11,7 @@ use boxhome_copy::{
 };
 use boxhome_fs::{AbsPath, FileKind, Handle, RelPath, Stamp, now_nanos};
 
-use super::gather;
+use super::content::read_bounded;
 use super::manifest::MAX_FILE_BYTES;
 use super::plan::ExistingEntry;
 
@@ -45,7 +45,7 @@ impl<'a> SeedDestination<'a> {
         Ok(match entry.inode().kind {
             FileKind::Dir => ExistingEntry::Directory,
             FileKind::Symlink => ExistingEntry::Symlink(entry.symlink_target()?.into_os_string().into_vec()),
-            FileKind::File => gather::read_bounded(&entry, MAX_FILE_BYTES)?
+            FileKind::File => read_bounded(&entry, MAX_FILE_BYTES)?
                 .map_or(ExistingEntry::Other, |bytes| ExistingEntry::File { bytes, stamp: entry.inode().stamp() }),
             _ => ExistingEntry::Other,
         })

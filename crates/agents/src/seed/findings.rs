@@ -2,15 +2,24 @@
 
 use boxhome_fs::{AbsPath, Advice, Code, Fault, Severity, escape, text};
 
-use super::document::{KeyPath, SyntaxError};
+use super::document::{KeyPath, KeyStep, SyntaxError};
 use super::manifest::MAX_FILE_BYTES;
 use super::merge::KeepReason;
 use super::plan::SeedRefusal;
-use super::secrets::key_name;
+use super::secrets::{self, key_name};
 
 /// The maximum number of keys or lines that one finding names.
 const MAX_LOCATIONS: usize = 50;
 const SEND_CREDENTIALS: &str = "put the secret in a variable that the box sets, or send it with --credentials";
+
+/// Why a symlink, or a path that a setting names, is not followed.
+pub enum SymlinkRefusal {
+    /// It leads to this place, which may hold keys, logins or history.
+    Private(AbsPath),
+    Loop,
+    Dangling,
+    Other(String),
+}
 
 fn skipped(path: &AbsPath, what: String, why: impl Into<String>, advice: &str) -> Fault {
     Fault::warning(Code::SkippedSetting, path, what, why.into(), Advice::for_user(advice))
@@ -99,4 +108,97 @@ pub fn no_baseline(path: &AbsPath, why: &str) -> Fault {
     let what = "cannot tell the box's edits from what an earlier seed sent".into();
     let advice = Advice::for_user("nothing is lost: a file that differs is kept beside the one that replaces it");
     Fault::warning(Code::NoBaseline, path, what, format!("{path} {why}"), advice)
+}
+
+pub fn not_followed(path: &AbsPath, refusal: &SymlinkRefusal) -> Fault {
+    let (what, private) = (format!("left out {path}"), "may hold keys, logins or history");
+    let copy = "if the agent needs it, put a copy of just that in its place";
+    match refusal {
+        SymlinkRefusal::Private(target) if target == path => skipped(path, what, format!("it {private}"), copy),
+        SymlinkRefusal::Private(target) => skipped(path, what, format!("it leads to {target}, which {private}"), copy),
+        SymlinkRefusal::Loop => {
+            skipped(path, what, "it is a symlink loop", "delete the symlink, or point it elsewhere")
+        }
+        SymlinkRefusal::Dangling => {
+            skipped(path, what, "it is a symlink to nothing", "delete it, or restore its target")
+        }
+        SymlinkRefusal::Other(why) => {
+            failed(path, what, why, "put a copy in its place, or leave it out with --exclude")
+        }
+    }
+}
+
+pub fn too_many(path: &AbsPath, entries: usize, bytes: u64) -> Fault {
+    let why = format!("with its symlinks followed, it has more than {entries} entries or {} GiB", bytes >> 30);
+    failed(path, format!("left out {path}"), why, "leave out its largest parts with --exclude")
+}
+
+pub fn cannot_edit(path: &AbsPath) -> Fault {
+    let why = "it would not be a valid file once it is made to fit the box";
+    failed(path, format!("did not seed {path}"), why, "send it with `boxhome cp`, and correct its paths there")
+}
+
+/// Reports the keys of one file that cannot work in the box, each with its reason.
+pub fn keys_left_out(path: &AbsPath, reasons: &[(KeyPath, String)]) -> Fault {
+    let what = format!("left out {}", describe_keys(path, reasons.iter().map(|(key, _)| key)));
+    let mut why: Vec<&str> = Vec::new();
+    for (_, reason) in reasons.iter().take(MAX_LOCATIONS) {
+        why.extend((!why.contains(&&reason[..])).then_some(&reason[..]));
+    }
+    skipped(
+        path,
+        what,
+        secrets::masked_text(&why.join("; ")),
+        "if you need them, give the box what it lacks and seed again",
+    )
+}
+
+fn broken(path: &AbsPath, what: String, why: String, advice: &str) -> Fault {
+    Fault::warning(Code::BrokenSetting, path, what, why, Advice::for_user(advice)).with_severity(Severity::Error)
+}
+
+pub fn broken_guard(path: &AbsPath, key: &[KeyStep], why: &str) -> Fault {
+    let guard = if key.is_empty() { "a hook".into() } else { key_name(key) };
+    let what = format!("{guard} of {path} cannot work in the box, so it guards nothing there");
+    broken(path, what, secrets::masked_text(why), "give the box what it lacks, or change the guard; then seed again")
+}
+
+pub fn unapproved_hook(path: &AbsPath, key: &[KeyStep]) -> Fault {
+    let what = format!("Codex will not run {} of {path} in the box", key_name(key));
+    let why = "the hook has changed since you approved it".into();
+    broken(path, what, why, "approve it with /hooks in Codex, here or in the box")
+}
+
+pub fn approvals_not_stored(path: &AbsPath) -> Fault {
+    let (what, why) =
+        ("Codex will not run your hooks in the box".into(), format!("their approval does not fit into {path}"));
+    broken(path, what, why, "approve them with /hooks in the box's Codex")
+}
+
+pub fn check_failed(home: &AbsPath, tool: &str, why: String) -> Fault {
+    let what = format!("{tool} does not accept its settings in the box");
+    broken(home, what, why, "correct what it names, here or in the box, and seed again")
+}
+
+pub fn project_left_out(project: &AbsPath, mut tools: Vec<&str>) -> Fault {
+    tools.sort_unstable();
+    tools.dedup();
+    let what = format!("left out what {} knows about {project}, such as its trust and memory", tools.join(" or "));
+    let advice = "push it and seed again, or name its directory with --to BOX:DIR; `boxhome handoff` does both";
+    skipped(project, what, "the project has not been pushed to this box", advice)
+}
+
+pub fn no_login(home: &AbsPath, tool: &str, advice: &str) -> Fault {
+    skipped(home, format!("sent no login for {tool}"), "no file here holds one; it may be in a keychain", advice)
+}
+
+/// Reports credentials that `--credentials=expiring` leaves out: some keys of a file, or all of it.
+pub fn does_not_expire(path: &AbsPath, keys: &[KeyPath]) -> Fault {
+    let what = format!("left out {}", describe_keys(path, keys.iter()));
+    skipped(path, what, "it is not a login that expires", SEND_CREDENTIALS)
+}
+
+pub fn login_expired(path: &AbsPath, tool: &str, date: &str) -> Fault {
+    let (what, why) = (format!("the login of {tool} does not work in the box"), format!("it expired at {date}"));
+    broken(path, what, why, &format!("start {tool} here, which renews it, and seed again"))
 }

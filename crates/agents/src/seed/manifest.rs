@@ -1,9 +1,11 @@
 //! The list of files that the host offers to the box in a seed.
 //!
-//! The host sends whether credentials are included, and then its list of items. The box answers with the indexes of the
-//! files whose content it needs, and the host sends each as a list of chunks. The box ends with a `CopyResult`.
+//! The box first answers the questions of the request. The host sends whether credentials are included, the approvals
+//! of Codex's hooks, and then its list of items. The box answers with the indexes of the files whose content it needs,
+//! and the host sends each as a list of chunks. The box ends with a `CopyResult` and the outcome of each tool's check.
 
 use boxhome_copy::ContentHash;
+use boxhome_diagnose::contract::profile::SettingsFormat;
 use boxhome_fs::{RelPath, Stamp};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -36,7 +38,7 @@ pub enum SeedContent {
         size: u64,
     },
     /// A file that is merged by key.
-    Settings(ByteBuf),
+    Settings(SettingsFormat, ByteBuf),
 }
 
 pub fn digest(bytes: &[u8]) -> ContentHash {

@@ -62,6 +62,13 @@ impl<V: View> HomeResolver<'_, V> {
         }
     }
 
+    /// Whether `HOME` belongs to the login through which a box was entered, and is not the one that the agent gets.
+    pub fn is_left_over_home(&self, environment: &Environment, is_users_environment: bool) -> bool {
+        let is_foreign = |home: &AbsPath| !is_users_environment && self.severity(home) == Severity::Error;
+        self.user.home.is_some()
+            && environment.path("HOME").is_some_and(|home| self.is_in_root_home(&home) || is_foreign(&home))
+    }
+
     /// Returns a fault if the user has no passwd entry, or no home.
     pub fn missing_account(&self, home: Option<&AbsPath>) -> Option<Fault> {
         let (uid, passwd) = (self.user.ids.uid, AbsPath::root().join("etc/passwd"));

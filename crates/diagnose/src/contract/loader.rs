@@ -46,6 +46,24 @@ pub struct LoadedContract {
     pub environment: Environment,
 }
 
+impl LoadedContract {
+    /// Returns the contract with its profiles' paths in `home`, where the user's tools look. Root repairs only the
+    /// account's own home, so the result is for checks alone.
+    pub fn contract_at_home(&self, view: &impl View, home: Option<AbsPath>) -> Contract {
+        let mut contract = self.contract.clone();
+        if home != contract.user.home {
+            let temporary = &Need::new(contract.temporary.clone(), Role::Temporary, Origin::Account);
+            let (environment, uid) = (&self.environment, contract.user.ids.uid);
+            let context = TemplateContext { environment, home: home.as_ref(), temporary, uid };
+            let profiles =
+                Profile::all().iter().filter(|profile| self.contract.profiles.iter().any(|name| name == profile.name));
+            contract.needs.retain(|need| need.tool().is_none());
+            contract.needs.extend(profiles.flat_map(|profile| profile.needs(view, &context)));
+        }
+        contract
+    }
+}
+
 impl<V: View> ContractLoader<'_, V> {
     pub fn load(&self, options: &Selection, environment: Environment) -> Result<LoadedContract, Error> {
         self.load_for(None, options, environment)
@@ -93,6 +111,9 @@ impl<V: View> ContractLoader<'_, V> {
             let login_home = login_home.filter(|home| home.parent().is_some() && user.home.as_ref() != Some(home));
             let is_in_login_home = |path: &AbsPath| login_home.is_some_and(|home| path.starts_with(home));
             environment.unset_paths(|path| resolver.is_in_root_home(path) || is_in_login_home(path));
+        }
+        if host.is_some() && resolver.is_left_over_home(&environment, is_users_environment) {
+            environment.unset("HOME");
         }
         self.build(options, &file, choice, home, environment, faults)
     }

@@ -4,6 +4,7 @@ pub mod file;
 mod home;
 pub mod host_context;
 pub mod image;
+pub mod key_rule;
 mod loader;
 pub mod profile;
 mod reader;

@@ -6,7 +6,9 @@ use std::sync::LazyLock;
 use boxhome_fs::access::{Adversary, Resolved};
 use boxhome_fs::{AbsPath, Environment, FileKind, Globs, Uid, View, text};
 use boxhome_privileged::contract::{Need, Origin, ProfileTool, Role};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+
+use super::key_rule::{CheckCommand, JsonExtension, KeyRule, matches_pattern};
 
 static PROFILES: LazyLock<Vec<Profile>> = LazyLock::new(|| {
     let files: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
@@ -41,7 +43,7 @@ pub struct Profile {
     credentials: Vec<String>,
     /// Settings that `seed` sends, but that the contract does not check.
     extras: Vec<String>,
-    /// The format of each settings file whose extension does not show it.
+    /// The format of each settings file whose extension does not show it, or that lies in a listed directory.
     formats: BTreeMap<String, SettingsFormat>,
     /// Keys that hold a secret although their names do not say so.
     pub secrets: Vec<String>,
@@ -53,11 +55,27 @@ pub struct Profile {
     pub alternatives: Vec<String>,
     /// Keys that say when a login was refreshed, or when it expires.
     pub login_dates: Vec<String>,
+    /// Keys of a login whose tokens renew it.
+    pub refresh_tokens: Vec<String>,
+    /// How to log in if the login is in no file, as when a keychain holds it.
+    pub login_advice: Option<String>,
+    /// What the tool's JSON parser does not accept.
+    pub json_refuses: Vec<JsonExtension>,
+    /// Patterns for the Markdown files in which `@PATH` imports another file.
+    imports: Vec<String>,
+    /// Patterns for the Markdown files whose front matter may declare hooks.
+    front_matter_hooks: Vec<String>,
+    /// For each file that also holds the tool's own state, the only keys that are sent.
+    pub only: BTreeMap<String, Vec<String>>,
+    /// The further keys of those files that are sent with `--credentials`.
+    pub only_with_credentials: Vec<String>,
+    pub keys: Vec<KeyRule>,
+    pub check: Option<CheckCommand>,
     private: Vec<PrivateRule>,
 }
 
 /// The syntax of a settings file that `seed` can merge by key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SettingsFormat {
     Toml,
@@ -107,13 +125,31 @@ impl Profile {
         settings.chain(self.credentials.iter().map(|template| (&template[..], true)))
     }
 
-    /// The format of a settings file. `None` for a directory, and for a file that is never merged.
+    /// The templates of the paths that hold the tool's logins, ids and history.
+    pub fn private_templates(&self) -> impl Iterator<Item = &str> {
+        self.credentials.iter().chain(&self.growing).chain(&self.files).chain(self.only.keys()).map(String::as_str)
+    }
+
+    /// The format of a settings file. `None` for a directory, and for a file that is never merged. An extension counts
+    /// only for a file that the profile lists, because a skill may hold any JSON.
     pub fn format(&self, template: &str) -> Option<SettingsFormat> {
-        self.formats.get(template).copied().or(match template.rsplit('.').next() {
-            Some("toml") => Some(SettingsFormat::Toml),
-            Some("json" | "jsonc") => Some(SettingsFormat::Json),
-            _ => None,
-        })
+        let is_listed = || self.seed_templates().any(|(listed, _)| matches_path(listed, template));
+        match self.formats.iter().find(|(pattern, _)| matches_path(pattern, template)) {
+            Some((_, format)) => Some(*format),
+            None if template.ends_with(".toml") && is_listed() => Some(SettingsFormat::Toml),
+            None if (template.ends_with(".json") || template.ends_with(".jsonc")) && is_listed() => {
+                Some(SettingsFormat::Json)
+            }
+            None => None,
+        }
+    }
+
+    pub fn has_imports(&self, template: &str) -> bool {
+        self.imports.iter().any(|pattern| matches_path(pattern, template))
+    }
+
+    pub fn has_front_matter_hooks(&self, template: &str) -> bool {
+        self.front_matter_hooks.iter().any(|pattern| matches_path(pattern, template))
     }
 
     /// Expands a path template for a user with this environment and home.
@@ -180,6 +216,10 @@ impl Profile {
     }
 }
 
+fn matches_path(pattern: &str, template: &str) -> bool {
+    matches_pattern(pattern.as_bytes(), template.as_bytes(), b'/')
+}
+
 /// Returns a need for each entry of a directory that matches `globs`. The user controls the entries, so their number is
 /// limited. A symlink that the user could have planted is followed only to the user's own directory.
 fn matching_entries(view: &impl View, dir: &Need, globs: &[String], user: Uid) -> Option<Vec<Need>> {
@@ -212,15 +252,11 @@ mod tests {
                     template.starts_with('$') && p.places.values().flatten().any(|place| place == template);
                 assert!(moves_a_place || p.expand(template, &context).is_some(), "{}: {template}", p.name);
             }
-            assert!(
-                p.seed_templates()
-                    .all(|(template, _)| p.resolve_template(template, &environment, Some(&home)).is_some())
-            );
-            assert!(
-                p.formats.keys().all(|file| p.seed_templates().any(|(template, _)| template == file)),
-                "{}",
-                p.name
-            );
+            let patterns = p.formats.keys().chain(p.only.keys()).chain(&p.imports).chain(&p.front_matter_hooks);
+            for template in p.seed_templates().map(|(template, _)| template).chain(patterns.map(String::as_str)) {
+                let is_of_project = template.starts_with("{project}") || template == "{memory}";
+                assert!(is_of_project || p.expand(template, &context).is_some(), "{}: {template}", p.name);
+            }
             assert!(p.private.iter().flat_map(|rule| &rule.names).all(|globs| Globs::new(globs).is_ok()));
             assert!(!p.title.is_empty() && !p.programs.is_empty(), "{}", p.name);
         }

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use boxhome_diagnose::contract::key_rule::JsonExtension;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
 use jsonc_parser::{CollectOptions, CommentCollectionStrategy, ParseOptions, ParseResult, ast};
 
 use super::value::{ConfigValue, Edit, KeyStep, SyntaxError};
 
-/// The syntax that the agents accept: plain JSON, plus comments and trailing commas.
+/// The widest syntax that an agent accepts: plain JSON, plus comments and trailing commas.
 const SYNTAX: ParseOptions = ParseOptions {
     allow_comments: true,
     allow_trailing_commas: true,
@@ -23,8 +24,19 @@ const SYNTAX: ParseOptions = ParseOptions {
 };
 
 fn parse(text: &str) -> Result<ParseResult<'_>, SyntaxError> {
+    parse_with(text, &SYNTAX)
+}
+
+/// Fails if the text uses any of the `refused` syntax.
+pub fn check_without(text: &str, refused: &[JsonExtension]) -> Result<(), SyntaxError> {
+    let allow_comments = !refused.contains(&JsonExtension::Comments);
+    let allow_trailing_commas = !refused.contains(&JsonExtension::TrailingCommas);
+    parse_with(text, &ParseOptions { allow_comments, allow_trailing_commas, ..SYNTAX }).map(drop)
+}
+
+fn parse_with<'a>(text: &'a str, syntax: &ParseOptions) -> Result<ParseResult<'a>, SyntaxError> {
     let collected = CollectOptions { comments: CommentCollectionStrategy::Separate, tokens: false };
-    jsonc_parser::parse_to_ast(text, &collected, &SYNTAX)
+    jsonc_parser::parse_to_ast(text, &collected, syntax)
         .map_err(|error| SyntaxError { line: error.line_display(), reason: error.kind().to_string().to_lowercase() })
 }
 
@@ -105,6 +117,18 @@ pub fn edit(text: &str, edits: &[&Edit], source: &str) -> Option<String> {
                 }
                 (KeyStep::Index(_), _) => find(&document, path)?.remove(),
             },
+            Edit::SetTrue(path) => {
+                let (KeyStep::Key(key), parent) = path.split_last()? else { return None };
+                let object = find(&document, parent)?.as_object()?;
+                properties(&object, key).into_iter().for_each(CstObjectProp::remove);
+                object.append(key, CstInputValue::Bool(true));
+            }
+            Edit::Rename(path, name) => {
+                let (KeyStep::Key(key), parent) = path.split_last()? else { return None };
+                for property in properties(&find(&document, parent)?.as_object()?, key) {
+                    property.name()?.as_string_lit()?.set_raw_value(serde_json::to_string(name).ok()?);
+                }
+            }
             Edit::SetText(path, text) => {
                 find(&document, path)?.as_string_lit()?.set_raw_value(serde_json::to_string(text).ok()?)
             }

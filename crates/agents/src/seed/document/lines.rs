@@ -203,6 +203,12 @@ pub fn edit(format: SettingsFormat, bytes: &[u8], edits: &[&Edit], source: &[u8]
                 let position = *find(&lines, path).first()?;
                 set_text(format, &mut lines[position], text);
             }
+            Edit::SetTrue(_) => return None,
+            Edit::Rename(path, name) => {
+                for position in find(&lines, path) {
+                    set_subsection(lines[..position].iter_mut().rfind(|line| line.kind == LineKind::Header)?, name)?;
+                }
+            }
         }
     }
     // A later line overrides an earlier one, so new settings keep the order that the source gives them.
@@ -254,6 +260,14 @@ fn set_text(format: SettingsFormat, line: &mut ConfigLine, text: &str) {
         _ => text.into(),
     };
     line.bytes.splice(range.clone(), raw.into_bytes());
+}
+
+/// Gives a header of git's the subsection of `key`, which is spelled `SECTION.SUBSECTION.NAME`.
+fn set_subsection(header: &mut ConfigLine, key: &str) -> Option<()> {
+    let subsection = key.split_once('.')?.1.rsplit_once('.')?.0;
+    let range = GIT_HEADER.captures(&header.bytes)?.get(2)?.range();
+    header.bytes.splice(range, subsection.bytes());
+    Some(())
 }
 
 /// Removes a setting, and its header too if the section is then empty.

@@ -7,7 +7,8 @@ mod value;
 
 use std::ops::Range;
 
-use boxhome_diagnose::contract::profile::SettingsFormat;
+use boxhome_diagnose::contract::key_rule::JsonExtension;
+use boxhome_diagnose::contract::profile::{Profile, SettingsFormat};
 
 pub use self::value::{ConfigTable, ConfigValue, Edit, KeyPath, KeyStep, SyntaxError, dotted, is_below_any};
 
@@ -39,6 +40,33 @@ impl ConfigDocument {
         Ok(Self { format, bytes: bytes.into(), value })
     }
 
+    /// Parses a file, and refuses the syntax for which its tool would ignore all of it.
+    pub fn parse_as_tool(profile: &Profile, format: SettingsFormat, bytes: &[u8]) -> Result<Self, SyntaxError> {
+        if format == SettingsFormat::Json && !profile.json_refuses.is_empty() {
+            if bytes.starts_with(BYTE_ORDER_MARK) && profile.json_refuses.contains(&JsonExtension::ByteOrderMark) {
+                return Err(SyntaxError { line: 1, reason: "a byte-order mark is not allowed".into() });
+            }
+            json::check_without(utf8(without_byte_order_mark(bytes))?, &profile.json_refuses)?;
+        }
+        Self::parse(format, bytes)
+    }
+
+    pub fn from_json(value: ConfigValue) -> Self {
+        Self { format: SettingsFormat::Json, bytes: format!("{:#}\n", value.to_json()).into(), value }
+    }
+
+    /// Whether a key can hold a path, as a table's key or git's subsection can.
+    pub fn has_named_keys(&self) -> bool {
+        matches!(self.format, SettingsFormat::Toml | SettingsFormat::Json | SettingsFormat::Git)
+    }
+
+    /// Adds whole sections to the end. Returns false, and changes nothing, if the result would not be a valid file.
+    pub fn append(&mut self, sections: &str) -> bool {
+        let newline: &[u8] = if self.bytes.last().is_none_or(|&last| last == b'\n') { b"" } else { b"\n" };
+        let longer = Self::parse(self.format, &[&self.bytes, newline, sections.as_bytes()].concat());
+        longer.map(|longer| *self = longer).is_ok()
+    }
+
     /// Returns the byte ranges that [`Self::value`] does not represent, such as comments.
     pub fn hidden_ranges(&self) -> Vec<Range<usize>> {
         let body = without_byte_order_mark(&self.bytes);
@@ -58,9 +86,12 @@ impl ConfigDocument {
         if edits.is_empty() {
             return Some(Self { format: self.format, bytes: self.bytes.clone(), value: self.value.clone() });
         }
-        // Removals go last and backwards, so that none of them moves an element that another edit names.
-        let (removals, mut ordered): (Vec<_>, Vec<_>) = edits.iter().partition(|edit| matches!(edit, Edit::Remove(_)));
-        ordered.extend(removals.into_iter().rev());
+        // Removals and renames go last and backwards, so that none of them moves a value that another edit names.
+        let (mut moves, mut ordered): (Vec<_>, Vec<_>) =
+            edits.iter().partition(|edit| matches!(edit, Edit::Remove(_) | Edit::Rename(..)));
+        moves.sort_by_key(|edit| (edit.path(), matches!(edit, Edit::Rename(..))));
+        moves.dedup_by(|next, kept| matches!(kept, Edit::Remove(path) if next.path().starts_with(path)));
+        ordered.extend(moves.into_iter().rev());
 
         let (body, source) = (without_byte_order_mark(&self.bytes), without_byte_order_mark(&source.bytes));
         let edited = match self.format {

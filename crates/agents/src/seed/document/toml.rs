@@ -55,6 +55,14 @@ pub fn edit(text: &str, edits: &[&Edit], source: &str) -> Option<String> {
                 loose_comments.insert_str(0, &remove(find(root, parent)?, last)?);
             }
             Edit::SetText(path, text) => replace(find(root, path)?.as_value_mut()?, text.into()),
+            Edit::SetTrue(_) => return None,
+            Edit::Rename(path, name) => {
+                let (KeyStep::Key(key), parent) = path.split_last()? else { return None };
+                let table = find(root, parent)?.as_table_like_mut()?;
+                let renamed = Key::new(name).with_leaf_decor(table.key(key)?.leaf_decor().clone());
+                let item = table.remove(key)?;
+                table.entry_format(&renamed).or_insert(item);
+            }
         }
     }
     Some(document.to_string() + &loose_comments)

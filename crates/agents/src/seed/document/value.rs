@@ -28,12 +28,39 @@ impl ConfigValue {
         self.table()?.get(key)
     }
 
+    /// The text of a string, or the spelling of another single value.
+    pub fn text(&self) -> Option<&str> {
+        if let Self::Text(text) | Self::Literal(text) = self { Some(text) } else { None }
+    }
+
+    /// The entries of a table or the elements of a list, each with the step that leads to it.
+    pub fn children(&self) -> impl Iterator<Item = (KeyStep, &Self)> {
+        let entries = self.table().into_iter().flatten().map(|(key, value)| (KeyStep::Key(key.clone()), value));
+        entries.chain((0..).map(KeyStep::Index).zip(self.elements().unwrap_or_default()))
+    }
+
+    pub fn at(&self, path: &[KeyStep]) -> Option<&Self> {
+        path.iter().try_fold(self, |value, step| match step {
+            KeyStep::Key(key) => value.get(key),
+            KeyStep::Index(index) => value.elements()?.get(*index),
+        })
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        match self {
+            Self::Table(table) => table.iter().map(|(key, value)| (key.clone(), value.to_json())).collect(),
+            Self::Array(elements) | Self::Repeated(elements) => elements.iter().map(Self::to_json).collect(),
+            Self::Text(text) => text.clone().into(),
+            Self::Literal(literal) => serde_json::from_str(literal).unwrap_or_else(|_| literal.clone().into()),
+        }
+    }
+
     pub fn elements(&self) -> Option<&[Self]> {
         if let Self::Array(elements) | Self::Repeated(elements) = self { Some(elements) } else { None }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum KeyStep {
     Key(String),
     Index(usize),
@@ -50,11 +77,20 @@ pub enum Edit {
     Append(KeyPath),
     Remove(KeyPath),
     SetText(KeyPath, String),
+    /// Set a key of a JSON object to `true`, and add it if it is missing.
+    SetTrue(KeyPath),
+    /// Give a key this name. In git's format only its subsection can change.
+    Rename(KeyPath, String),
 }
 
 impl Edit {
     pub fn path(&self) -> &[KeyStep] {
-        let (Self::Copy(path) | Self::Append(path) | Self::Remove(path) | Self::SetText(path, _)) = self;
+        let (Self::Copy(path)
+        | Self::Append(path)
+        | Self::Remove(path)
+        | Self::SetText(path, _)
+        | Self::SetTrue(path)
+        | Self::Rename(path, _)) = self;
         path
     }
 }

@@ -4,7 +4,7 @@
 mod tests;
 
 use boxhome_copy::ContentHash;
-use boxhome_diagnose::contract::profile::{Profile, SettingsFormat};
+use boxhome_diagnose::contract::profile::Profile;
 use boxhome_fs::Stamp;
 
 use super::baseline::SeedRecord;
@@ -32,8 +32,6 @@ pub struct ItemPlanner<'a> {
     /// The item's record from the previous seed.
     pub last: Option<&'a SeedRecord>,
     pub profile: &'a Profile,
-    /// The format of a file that is merged by key.
-    pub format: Option<SettingsFormat>,
     pub is_credential: bool,
     /// Whether the seed includes credentials.
     pub has_credentials: bool,
@@ -95,7 +93,7 @@ impl SeedContent {
     pub fn hash(&self) -> Option<String> {
         match self {
             Self::File { digest, .. } => Some(hex(*digest)),
-            Self::Settings(bytes) => Some(hash(bytes)),
+            Self::Settings(_, bytes) => Some(hash(bytes)),
             Self::Symlink(target) => Some(symlink_hash(target)),
             Self::Directory => None,
         }
@@ -105,9 +103,7 @@ impl SeedContent {
 impl ItemPlanner<'_> {
     /// Decides what to do with the item, given what the box has at its path.
     pub fn decide(&self, current: &ExistingEntry) -> Result<SeedDecision, SeedRefusal> {
-        let (SeedContent::Settings(host), Some(format)) = (&self.item.content, self.format) else {
-            return self.decide_whole(current);
-        };
+        let &SeedContent::Settings(format, ref host) = &self.item.content else { return self.decide_whole(current) };
         let host = ConfigDocument::parse(format, host);
         let ExistingEntry::File { bytes, stamp } = current else {
             let mut decision = self.decide_whole(current)?;
@@ -116,7 +112,7 @@ impl ItemPlanner<'_> {
             }
             return Ok(decision);
         };
-        match (host, ConfigDocument::parse(format, bytes)) {
+        match (host, ConfigDocument::parse_as_tool(self.profile, format, bytes)) {
             (Ok(host), Ok(current)) => self.decide_by_key(&host, &current, *stamp).ok_or(SeedRefusal::Unmergeable),
             // A tool may encrypt its credentials, in which case the file parses on neither side.
             (Err(_), Err(_)) => self.decide_whole(current),
@@ -137,7 +133,7 @@ impl ItemPlanner<'_> {
             (_, ExistingEntry::Nothing) => return Ok(write(Vec::new())),
             (SeedContent::Directory, ExistingEntry::Directory) => return Ok(SeedDecision::default()),
             (SeedContent::Symlink(_), _) if host_hash == current_hash => return Ok(unchanged()),
-            (SeedContent::File { .. } | SeedContent::Settings(_), ExistingEntry::File { bytes, stamp }) => {
+            (SeedContent::File { .. } | SeedContent::Settings(..), ExistingEntry::File { bytes, stamp }) => {
                 (bytes, stamp)
             }
             _ if is_unedited => return Ok(write(Vec::new())),

@@ -1,3 +1,4 @@
+use boxhome_diagnose::contract::profile::SettingsFormat;
 use boxhome_fs::RelPath;
 
 use super::*;
@@ -30,16 +31,15 @@ impl BoxFile {
 
     fn decide(&self, host: &str) -> Result<SeedDecision, SeedRefusal> {
         let content = match self.format {
-            Some(_) => SeedContent::Settings(host.as_bytes().to_vec().into()),
+            Some(format) => SeedContent::Settings(format, host.as_bytes().to_vec().into()),
             None => SeedContent::File { digest: manifest::digest(host.as_bytes()), size: host.len() as u64 },
         };
         let stamp = Stamp { mode: 0o600, mtime: 0 };
         let item = SeedItem { setting: 0, path: RelPath::default(), stamp, is_private: false, content };
         let file =
             |text: String| ExistingEntry::File { bytes: text.into(), stamp: Stamp { mtime: self.modified, ..stamp } };
-        let Self { profile, format, is_credential, has_credentials, .. } = *self;
-        let planner =
-            ItemPlanner { item: &item, last: self.record.as_ref(), profile, format, is_credential, has_credentials };
+        let Self { profile, is_credential, has_credentials, .. } = *self;
+        let planner = ItemPlanner { item: &item, last: self.record.as_ref(), profile, is_credential, has_credentials };
         planner.decide(&self.text.clone().map_or(ExistingEntry::Nothing, file))
     }
 

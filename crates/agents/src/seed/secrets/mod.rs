@@ -57,6 +57,12 @@ pub fn redact_settings(document: &ConfigDocument, profile: &Profile) -> Option<R
     (bytes.as_deref() != Some(&document.bytes[..])).then_some(Redacted { bytes, locations })
 }
 
+/// Returns a message without the secrets in it.
+pub fn masked_text(message: &str) -> String {
+    let found = text::find(message.as_bytes(), TextContext::Document);
+    String::from_utf8_lossy(&text::replace(message.as_bytes(), &found)).into()
+}
+
 /// Returns the keys of a settings file whose values are or contain secrets.
 pub fn secret_keys(document: &ConfigDocument, profile: &Profile) -> Vec<KeyPath> {
     settings::edits(&document.value, profile).iter().map(|edit| edit.path().to_vec()).collect()
@@ -77,7 +83,8 @@ pub fn key_name(path: &[KeyStep]) -> String {
         index => index.clone(),
     };
     let name = dotted(&path.iter().map(shown).collect::<Vec<_>>());
-    format!("`{}`", escape(name.strip_suffix("[0]").unwrap_or(&name)))
+    // A format such as git's has a list for every key, which mostly holds one value.
+    format!("`{}`", escape(name.strip_suffix("[0]").filter(|_| path.len() == 2).unwrap_or(&name)))
 }
 
 /// Finds the secrets in comments, and in the other parts of a file that its keys do not represent.

@@ -1,35 +1,20 @@
-//! Whole seeds between two temporary homes.
+//! How a seed treats the files that the box already has.
 
+use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::os::unix::net::UnixStream;
-use std::{fs, thread};
 
-use boxhome_protocol::Client;
+use boxhome_copy::CopyResult;
 
-use super::*;
-use crate::testing::{TestHome, channel, messages};
+use super::{TestSeed, homes};
+use crate::seed::plan;
+use crate::seed::request::SentCredentials;
+use crate::testing::{TestHome, messages};
 
 fn seed_codex(host: &TestHome, guest: &TestHome, credentials: bool) -> CopyResult {
-    let options = SeedOptions { profiles: &["codex".into()], credentials, exclude: &["*.log".into()] };
-    let mut result = CopyResult::default();
-    thread::scope(|scope| {
-        let mut connect = |message: SeedMessage| {
-            let (near, far) = UnixStream::pair().unwrap();
-            scope.spawn(move || {
-                let mut channel = channel(far);
-                guest.as_endpoint(false, |endpoint| receive(endpoint, &message.settings, &mut channel));
-                channel.queue_message(&(0_u64, CopyResult::default())).unwrap();
-                channel.close_output().unwrap();
-            });
-            Ok(Box::new(Client::from_channel(channel(near))))
-        };
-        host.as_endpoint(true, |endpoint| seed(endpoint, &options, &mut connect, &mut result)).unwrap();
-    });
+    let credentials = if credentials { SentCredentials::All } else { SentCredentials::None };
+    let mut result = TestSeed { credentials, ..TestSeed::of("codex") }.run(host, guest).0;
+    result.faults.retain(|fault| !fault.what.starts_with("sent no login"));
     result
-}
-
-fn homes(host: &[(&str, &str)], guest: &[(&str, &str)]) -> (TestHome, TestHome) {
-    (TestHome::with_files(host), TestHome::with_files(guest))
 }
 
 #[test]
