@@ -1,23 +1,24 @@
 //! The boxhome binary to upload to a box that has none: this one, or a sibling built for the box's architecture.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use boxhome_fs::{Error, ErrorCode, escape, text};
 use boxhome_protocol::frame;
-use ring::digest::{SHA256, digest};
+use ring::digest::{Context, Digest, SHA256, digest};
 
 use crate::shell::{self, ScriptLine};
 
 const SCRIPT: &str = include_str!("scripts/helper.sh");
 const MAX_BYTES: u64 = 512 << 20;
+const HASH_CHUNK_BYTES: usize = 256 << 10;
 /// The supported architectures, as `uname -m` prints them, each with its `e_machine` number in an ELF header.
 const MACHINES: [(&str, u16); 2] = [("x86_64", 62), ("aarch64", 183)];
 
-/// The builds that can be uploaded. They are read while the first box is connecting, and only once for all boxes.
+/// The builds that can be uploaded. They are hashed while the first box is connecting, and only once for all boxes.
 pub struct HelperBinary {
     path: PathBuf,
     has_siblings: bool,
@@ -25,28 +26,56 @@ pub struct HelperBinary {
 }
 
 pub(crate) struct HelperBuild {
-    bytes: Vec<u8>,
+    file: File,
+    size: usize,
     hash: String,
+    /// The content. Most boxes have a helper already, so it is read only when one asks for it.
+    bytes: OnceLock<io::Result<Vec<u8>>>,
     /// The architecture. Empty if the file is not ELF, in which case any box may try to run it.
     machine: &'static str,
 }
 
 impl HelperBuild {
     fn read(path: &Path, is_trusted: impl Fn(&Metadata) -> bool) -> io::Result<Self> {
-        let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-        let size = Some(file.metadata()?)
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let metadata = Some(file.metadata()?)
             .filter(|metadata| metadata.is_file() && metadata.len() <= MAX_BYTES && is_trusted(metadata));
-        let mut bytes = Vec::with_capacity(size.ok_or(io::Error::other("it is no program"))?.len() as usize);
-        file.read_to_end(&mut bytes)?;
-        let number = || Some(u16::from_le_bytes(*bytes.strip_prefix(b"\x7fELF")?.get(14..)?.first_chunk()?));
-        let name = |number| MACHINES.iter().find(|known| known.1 == number).map_or("another machine", |known| known.0);
-        let hash = digest(&SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        Ok(Self { hash, machine: number().map_or("", name), bytes })
+        let size = metadata.ok_or(io::Error::other("it is no program"))?.len() as usize;
+        let (mut hasher, mut buffer, mut machine) = (Context::new(&SHA256), vec![0; HASH_CHUNK_BYTES], "");
+        for offset in (0..size).step_by(HASH_CHUNK_BYTES) {
+            let chunk = &mut buffer[..HASH_CHUNK_BYTES.min(size - offset)];
+            file.read_exact_at(chunk, offset as u64)?;
+            hasher.update(chunk);
+            if offset == 0 {
+                machine = elf_machine(chunk).unwrap_or("");
+            }
+        }
+        Ok(Self { file, size, hash: to_hex(hasher.finish()), bytes: OnceLock::new(), machine })
+    }
+
+    /// Returns the content, which must still have the hash that the box was told.
+    fn bytes(&self) -> Result<&[u8], &io::Error> {
+        let read = || {
+            let mut bytes = vec![0; self.size];
+            self.file.read_exact_at(&mut bytes, 0)?;
+            let is_unchanged = to_hex(digest(&SHA256, &bytes)) == self.hash;
+            if is_unchanged { Ok(bytes) } else { Err(io::Error::other("it has changed since this run began")) }
+        };
+        self.bytes.get_or_init(read).as_deref()
     }
 
     fn variables(&self) -> String {
-        format!("hash={} size={} machine='{}'", self.hash, self.bytes.len(), self.machine)
+        format!("hash={} size={} machine='{}'", self.hash, self.size, self.machine)
     }
+}
+
+fn elf_machine(header: &[u8]) -> Option<&'static str> {
+    let number = u16::from_le_bytes(*header.strip_prefix(b"\x7fELF")?.get(14..)?.first_chunk()?);
+    Some(MACHINES.iter().find(|known| known.1 == number).map_or("another machine", |known| known.0))
+}
+
+fn to_hex(hash: Digest) -> String {
+    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn sibling_name(machine: &str) -> String {
@@ -74,7 +103,7 @@ impl HelperBinary {
         Some(fs::canonicalize(&self.path).ok()?.parent()?.into()).filter(|_| self.has_siblings)
     }
 
-    /// Reads the builds, of which there is at least one on success. A sibling for this architecture is preferred to
+    /// Opens the builds, of which there is at least one on success. A sibling for this architecture is preferred to
     /// this binary, which may be dynamically linked. A sibling that another user put there, as in /tmp, is ignored,
     /// because it would run as root in the box.
     pub(crate) fn load(&self) -> Result<&[HelperBuild], &io::Error> {
@@ -98,10 +127,13 @@ impl HelperBinary {
         self.builds.get_or_init(read).as_deref()
     }
 
-    /// The build for `machine`, which the bootstrap script has reported.
-    pub(crate) fn bytes(&self, machine: &str) -> &[u8] {
+    /// The build for `machine`, which the bootstrap script has reported, or the reason why it cannot be sent.
+    pub(crate) fn bytes(&self, machine: &str) -> Result<&[u8], String> {
         let build = self.load().unwrap_or_default().iter().find(|build| build.machine == machine);
-        build.map_or(&[], |build| &build.bytes)
+        build.map_or(Ok(&[][..]), HelperBuild::bytes).map_err(|error| {
+            let why = text::error_reason(error);
+            format!("the box has no boxhome of this protocol, and the one to send cannot be read: {why}; try again")
+        })
     }
 
     /// The bootstrap script. `steps` defines the shell functions that depend on the transport.
@@ -143,5 +175,26 @@ impl HelperBinary {
             _ => format!("the one that was sent does not run there{details}; {}", advice(&rest)),
         };
         format!("the box has no boxhome of this protocol, and {why}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_content_that_was_hashed_is_sent() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, content) = (dir.path().join("helper"), b"abc".repeat(HASH_CHUNK_BYTES / 2));
+        let open = || fs::write(&path, &content).map(|()| HelperBinary::from_flag(&path).unwrap()).unwrap();
+
+        let replaced = open();
+        assert!(replaced.script("").contains(&to_hex(digest(&SHA256, &content))));
+        fs::remove_file(&path).unwrap();
+        assert_eq!(replaced.bytes(""), Ok(&content[..]));
+
+        let rewritten = open();
+        fs::write(&path, b"abd".repeat(HASH_CHUNK_BYTES / 2)).unwrap();
+        assert!(rewritten.bytes("").unwrap_err().contains("it has changed"));
     }
 }

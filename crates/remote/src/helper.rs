@@ -29,8 +29,9 @@ impl HelperBinary {
             return start_without_shell(route, user);
         };
         if line.tag == "send" {
+            let bytes = self.bytes(&line.rest()).map_err(|why| missing(route, &why))?;
             // If the write fails because the box is full, the script's next line reports it.
-            let _ = shell.client.channel.write_all(self.bytes(&line.rest()));
+            let _ = shell.client.channel.write_all(bytes);
             line = shell.read_line().map_err(|error| shell.client.channel.connection_error(&error))?;
         }
         if line.tag != "helper" {

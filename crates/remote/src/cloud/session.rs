@@ -88,7 +88,7 @@ impl CloudSession {
                 ("send", request) if self.parts.is_empty() => {
                     let request = request.split_once(' ').filter(|(parent, _)| PARENT_DIRS.contains(parent));
                     let (parent, machine) = request.ok_or_else(unexpected_reply)?;
-                    self.upload_binary(binary.bytes(machine), parent)?;
+                    self.upload_binary(binary.bytes(machine).map_err(|why| NoHelper.with(why))?, parent)?;
                 }
                 _ => {
                     // The script has removed any parts, and has started nothing.
