@@ -17,8 +17,10 @@ fn link_statically(out: &Path) -> io::Result<()> {
     if !variable("TARGET").ends_with("-linux-gnu") || variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
         return Ok(());
     }
-    // The same as rustc's own, so that scripts/dist can ask for `+crt-static` too.
-    let flags = if variable("TARGET").starts_with("x86_64") { &["-static-pie"][..] } else { &["-static", "-no-pie"] };
+    // For a release, these are the same as rustc's own, so that scripts/dist can ask for `+crt-static` too. An
+    // unoptimized build has 150,000 relocations, and applying them would be half of the time that it takes to start.
+    let is_pie = variable("TARGET").starts_with("x86_64") && variable("OPT_LEVEL") != "0";
+    let flags = if is_pie { &["-static-pie"][..] } else { &["-static", "-no-pie"] };
     fs::write(out.join("trial.c"), "int main(void) { return 0; }\n")?;
     let linker = env::var_os("RUSTC_LINKER").unwrap_or("cc".into());
     let trial = Command::new(linker).args(flags).args(["-fPIE", "trial.c", "-lm"]).current_dir(out).output();
