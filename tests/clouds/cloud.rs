@@ -1,6 +1,5 @@
 //! The stand-ins, and the example adapter.
 
-use std::cell::OnceCell;
 use std::io::{self, Write};
 use std::{fs, thread};
 
@@ -46,9 +45,8 @@ pub fn on_each(kinds: &[&'static str], tools: &[&str], test: impl Fn(&Cloud)) {
 
 /// The same on boxes that have the helper cached, which is quicker than sending it.
 pub fn on_each_cached(kinds: &[&'static str], test: impl Fn(&Cloud)) {
-    let hash = OnceCell::new();
     on_each(kinds, &[], |cloud| {
-        let hash = hash.get_or_init(|| sh("sha256sum < /opt/bin/boxhome | cut -c-64"));
+        let hash = use_small_helper();
         let cache = format!("/srv/boxes/{}/rootfs/var/cache/boxhome-0", cloud.kind);
         sh(&format!("install -d -m 700 {cache}; install /opt/bin/boxhome {cache}/{hash}"));
         test(cloud);

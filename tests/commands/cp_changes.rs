@@ -179,7 +179,7 @@ fn two_files_just_written_in_one_tick_are_told_apart() {
 #[test]
 fn what_a_mistyped_command_would_destroy_is_kept() {
     in_box_with(&["busybox"], || {
-        chroot();
+        cached_chroot();
         sh("mkdir src out victim; touch src/f victim/v box$H/kept; echo precious > out/src; ln -s victim link");
         report(&format!("{CP} src out"), 1).finding("wrong-type", "/srv/out/src");
         report(&format!("{TO_BOX} src/. cmd:box: --delete"), 2).failed_with("usage", &["variable", "cmd:box:~"]);

@@ -23,7 +23,7 @@ fn crashed(database: &str) {
 #[test]
 fn a_database_in_use_arrives_as_one_file_and_its_source_is_untouched() {
     in_box_with(&["sqlite3", "busybox"], || {
-        chroot();
+        cached_chroot();
         sh("mkdir src ro unpacked; mount --bind -o ro src ro");
         let script = format!(
             "set -e; look() {{ find src -printf '%p %s %C@\\n'; }}; look > before

@@ -116,7 +116,7 @@ fn a_named_file_that_is_a_mount_or_lies_in_an_unwritable_directory_is_written_in
 #[test]
 fn a_full_disk_leaves_each_old_file_whole_and_a_second_run_finishes() {
     in_box_with(&["busybox"], || {
-        chroot();
+        cached_chroot();
         sh(
             "mkdir src box/small; head -c 40M /dev/urandom > src/large; for n in {1..300}; do seq 5000 > src/small-$n; done",
         );

@@ -6,7 +6,7 @@ use crate::trees::*;
 /// In scripts, `$R` is the root of where the copy goes, `$U` the agent's uid there, and `$TO` what stands before a path.
 fn both_ways(test: impl Fn(&str, &str)) {
     in_box_with(&["busybox"], || {
-        chroot();
+        cached_chroot();
         sh("mkdir -p src/sub box/opt; echo secret > src/sub/key; chmod 600 src/sub/key; echo x > f");
         test(&format!("R=/srv/box U={BOX_AGENT} TO=cmd:box:; cp() {{ {TO_BOX} \"$@\"; }};"), &BOX_AGENT.to_string());
         test(&format!("R= U={AGENT} TO=; cp() {{ {CP} --user agent \"$@\"; }};"), &AGENT.to_string());
@@ -141,7 +141,7 @@ fn a_mount_in_the_home_is_chowned_only_if_it_is_fresh_or_the_contracts() {
 #[test]
 fn a_box_is_read_as_the_agent_and_what_comes_back_is_the_callers() {
     in_box_with(&["busybox"], || {
-        chroot();
+        cached_chroot();
         sh(&format!(
             "cd box$H; mkdir out; echo x > out/f; ln -s /etc/secret out/link; ln -s /etc/secret top; chown -hR {BOX_AGENT} .; install -m 600 /etc/passwd /srv/box/etc/secret"
         ));
@@ -178,7 +178,7 @@ fn root_reads_through_no_symlink_that_another_could_have_made() {
 #[test]
 fn root_chowns_no_directory_that_is_excluded_and_no_program_that_it_runs() {
     in_box_with(&["busybox"], || {
-        chroot();
+        cached_chroot();
         sh("mkdir box$H/keep; touch tool");
         craft("add('keep/f')");
         sh(&format!("{TO_BOX} - cmd:box:~ --exclude keep < a.tar"));
@@ -192,7 +192,7 @@ fn root_chowns_no_directory_that_is_excluded_and_no_program_that_it_runs() {
 #[test]
 fn root_chowns_nothing_to_the_agent_that_root_runs_or_obeys() {
     in_box_with(&["busybox"], || {
-        chroot();
+        cached_chroot();
         sh("mkdir src; touch f src/f; tar -cf a.tar f; cd box; mkdir -p etc/{profile.d,app} usr/lib opt/{tool/bin,hooks,view} data/cron
             touch etc/app.conf opt/hooks/a.sh; install -m 755 /dev/null entrypoint.sh
             ln -s /opt/hooks/a.sh etc/profile.d/a.sh; ln -s /data/cron etc/cron.d; mount --bind etc opt/view

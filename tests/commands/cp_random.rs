@@ -82,7 +82,7 @@ fn change(random: &mut Rng) {
 #[test]
 fn a_random_tree_comes_back_unchanged_from_a_box_and_from_an_archive() {
     in_box_with(&["busybox"], || {
-        chroot();
+        cached_chroot();
         for seed in 0..6 {
             let mut random = Rng::with_seed(seed);
             sh("rm -rf src back box/work; mkdir src");

@@ -198,6 +198,7 @@ fn a_stream_that_is_cut_in_either_direction() {
             "echo {} > /opt/bin/cut-off; chmod +x /opt/bin/cut-off; cp /opt/bin/boxhome /usr/local/bin",
             quoted(client)
         ));
+        use_small_helper();
         for scene in [up, &down, &fix, &pack] {
             for way in ["UP", "DOWN"] {
                 let cuts: Vec<_> = (0..47).map(|step| 1.32f64.powi(step) as u32).skip(8).collect();

@@ -65,7 +65,7 @@ fn the_home_and_a_project_are_repaired_although_their_tools_are_on_path() {
 #[test]
 fn a_project_is_made_and_repaired_although_its_tools_are_on_path() {
     in_box_with(&["busybox"], || {
-        chroot();
+        cached_chroot();
         let tools = "/workspace/node_modules/.bin:/usr/src/app/.venv/bin";
         sh(&format!("mkdir src; touch src/f; sed -i s,PATH=,PATH={tools}:, /opt/bin/enter"));
         for project in ["/workspace", "/usr/src/app"] {

@@ -35,6 +35,13 @@ pub fn in_box_holding(files: &[OsString], tools: &[&str], test: impl FnOnce()) {
     crate::boxed::run(&[&[binary()][..], &scripts, files].concat(), tools, test);
 }
 
+/// For a test whose box has a boxhome already. A host hashes the helper that it might have to send, on every run, and
+/// for a debug build that is half of a small run's time. This puts a small program in that helper's place, and returns
+/// the name under which a box would cache it.
+pub fn use_small_helper() -> String {
+    sh("tee /opt/bin/boxhome-linux-$(uname -m) < /bin/true | sha256sum | cut -c-64")
+}
+
 #[derive(Debug)]
 pub struct Ran {
     pub status: i32,

@@ -12,6 +12,13 @@ pub fn chroot() {
     sh(&format!("engine chroot box {BOX_AGENT}"));
 }
 
+/// The same with the helper cached, for a test that is not about sending it.
+pub fn cached_chroot() {
+    chroot();
+    let helper = format!("/srv/box/run/boxhome-0/{}", use_small_helper());
+    sh(&format!("mkdir -m 700 /srv/box/run/boxhome-0; touch {helper}; mount --bind /opt/bin/boxhome {helper}"));
+}
+
 /// Makes ./src, with each kind of entry, and with names that a shell, a terminal or a program's options would act on.
 pub fn awkward_tree() {
     sh(r#"mkdir -p src/{bin,build,dist,vendor,empty,private,frozen,'a b'}; cd src
