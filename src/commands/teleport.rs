@@ -19,6 +19,7 @@ use crate::rpc::{BoxTask, Session};
 #[derive(Args)]
 #[command(group = ArgGroup::new("way").required(true), after_help = "\
 Run it in the conversation's directory on this machine. It moves no files of the workspace: push and pull do.
+Subagents, stored tool output, plans and task lists come along, and the agent's own \"continue\" then finds it.
 
 Examples:
   boxhome teleport codex --to docker:dev:/workspace
@@ -47,6 +48,22 @@ pub enum AgentName {
     Codex,
     Claude,
     Opencode,
+    Gemini,
+    Copilot,
+    Pi,
+}
+
+impl From<AgentName> for Agent {
+    fn from(name: AgentName) -> Self {
+        match name {
+            AgentName::Codex => Self::Codex,
+            AgentName::Claude => Self::Claude,
+            AgentName::Opencode => Self::OpenCode,
+            AgentName::Gemini => Self::Gemini,
+            AgentName::Copilot => Self::Copilot,
+            AgentName::Pi => Self::Pi,
+        }
+    }
 }
 
 /// The request for [`teleport`](crate::teleport).
@@ -71,13 +88,8 @@ pub struct TeleportRequest {
 pub fn run(flags: TeleportFlags) -> u8 {
     let TeleportFlags { agent, id, to, from, shared } = flags;
     let (options, output) = shared.split();
-    let agent = match agent {
-        AgentName::Codex => Agent::Codex,
-        AgentName::Claude => Agent::Claude,
-        AgentName::Opencode => Agent::OpenCode,
-    };
     let (from_box, place) = (from.is_some(), from.or(to).unwrap_or_default());
-    let request = TeleportRequest { agent, id, folder: None, place, from_box, options };
+    let request = TeleportRequest { agent: agent.into(), id, folder: None, place, from_box, options };
 
     console::run(&output, Stdout::Free, last_line, |console| on_host(console, &request))
 }

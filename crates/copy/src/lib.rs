@@ -26,6 +26,7 @@ pub use self::channel_stream::RemoteSink;
 pub use self::destination::{CopyDestination, DestinationPlan};
 pub use self::endpoint::{Connect, Endpoint, ResolvedProgram, into_error, io_error};
 pub use self::entry::{Entry, EntryKind, EntryName, SourceInfo, SourceKind};
+pub use self::file_io::temporary_file;
 pub use self::placement::{CopyRules, Placement};
 pub use self::problems::{Problem, ProblemLog};
 pub use self::progress::{CopyProgress, ProgressSink};

@@ -14,7 +14,7 @@
 
 mod adapt;
 mod answers;
-mod baseline;
+pub(crate) mod baseline;
 mod check;
 mod codex_hooks;
 mod content;

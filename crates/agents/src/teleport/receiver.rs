@@ -1,65 +1,46 @@
-//! The receiving end of a teleport. It appends what arrives to its own copy, so a file is only created or extended.
+//! The receiving end of a teleport. It appends what arrives to its own copy, so a transcript is only created or
+//! extended. Each part is held in an unnamed file until it has been checked.
 
-use std::cmp::Ordering;
-use std::collections::HashSet;
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use boxhome_copy::channel_stream::serve_sink;
 use boxhome_copy::{
-    Chunk, Content, ContentEnd, CopyResult, Endpoint, Entry, ProgressSink, Sink, SourceKind, StreamError, Want,
+    Chunk, Content, ContentEnd, CopyResult, Endpoint, Entry, ProgressSink, Sink, StreamError, Want, io_error,
+    temporary_file,
 };
-use boxhome_fs::{AbsPath, Advice, Code, Error, ErrorCode, Fault, Severity, escape, text};
+use boxhome_fs::{AbsPath, Advice, Code, Error, ErrorCode, Fault, Severity, now_nanos, text};
 use boxhome_protocol::Channel;
 
-use super::exchange::{self, MAX_PARTS, PartRange, PartState};
-use super::jsonl::{self, MAX_RECORD_BYTES, PartSource};
-use super::request::{ConversationOffer, ConversationPart};
-use super::store::{ConversationStore, refusal};
-use super::worktree::WorktreeInspector;
+use super::bytes::{FileBytes, ReaderContent};
+use super::comparison::{self, FileVersion, IncomingPart, OfferReason, version_suffix};
+use super::document_baseline::DocumentBaseline;
+use super::part::{PartKind, PartSource};
+use super::records;
+use super::request::{ConversationOffer, PartState, is_any_wanted, is_jsonl};
+use super::store::{ArrivedTranscript, ConversationStore, LocalRecords};
+use super::writing::{file_entry, write_extra, write_file};
 
 const MAX_FINDINGS: usize = 20;
+/// Agents continue the transcript that was modified last, and Codex counts in seconds. A subagent's must not win.
+const SIDE_TRANSCRIPT_AGE_NANOS: i64 = 2_000_000_000;
 
 pub struct ConversationReceiver<'a> {
     endpoint: &'a Endpoint<'a>,
     store: &'a dyn ConversationStore,
     offer: &'a ConversationOffer,
+    reason: OfferReason,
     parts: Vec<IncomingPart<'a>>,
-    states: Vec<PartState>,
+    started: i64,
     /// The index of the next part to write. All earlier parts are done.
     next: usize,
     result: CopyResult,
 }
 
-/// One offered part, where it goes on this side, and the copy that this side already has.
-struct IncomingPart<'a> {
-    offered: &'a ConversationPart,
-    target: AbsPath,
-    copy: Option<PartSource>,
-    /// The size of the target when it was compared.
-    target_size: Option<u64>,
-}
-
-fn file_size(path: &AbsPath) -> Option<u64> {
-    path.symlink_metadata().ok().map(|found| found.len())
-}
-
-impl IncomingPart<'_> {
-    /// Compares this side's copy with the offered part.
-    fn compare(&self) -> Result<PartState, Error> {
-        let Some(copy) = &self.copy else { return Ok(PartState::Prefix(0, blake3::hash(b"").into())) };
-        copy.read(|file| {
-            let length = jsonl::complete_length(&self.offered.name, &file)?;
-            let digest = jsonl::digest(&file, length.min(self.offered.length))?;
-            Ok(match length.cmp(&self.offered.length) {
-                Ordering::Less => PartState::Prefix(length, digest),
-                _ if digest != self.offered.digest => PartState::Different,
-                Ordering::Greater => PartState::Longer,
-                // The same content is stored under another working directory, so the target still has to be written.
-                _ if copy.generated.is_none() && copy.path != self.target => PartState::Prefix(length, digest),
-                _ => PartState::Same,
-            })
-        })
-    }
+fn not_written(target: &AbsPath, why: &str) -> Error {
+    ErrorCode::Io.error(format!("did not write {target}: {why}"))
 }
 
 impl<'a> ConversationReceiver<'a> {
@@ -68,83 +49,95 @@ impl<'a> ConversationReceiver<'a> {
         endpoint: &'a Endpoint<'a>,
         store: &'a dyn ConversationStore,
         offer: &'a ConversationOffer,
+        reason: OfferReason,
     ) -> Result<Self, Error> {
-        if !(1..=MAX_PARTS).contains(&offer.parts.len()) {
-            return Err(exchange::bad_part_count(&offer.id));
-        }
-        let (mut parts, mut seen) = (Vec::new(), HashSet::new());
-        for offered in &offer.parts {
-            let Some(target) = store.target(&offer.id, &offered.name).filter(|path| seen.insert(path.clone())) else {
-                let name = text::truncated(escape(offered.name.as_ref()));
-                return Err(refusal(&offer.id, &format!("`{name}` is no file of one")));
-            };
-            parts.push(IncomingPart { offered, target, copy: None, target_size: None });
-        }
-        for (part, copy) in parts.iter_mut().zip(store.local_copies(offer)?) {
-            // A file that the store's listing missed, such as one behind a symlink, still counts as this side's copy.
-            part.target_size = file_size(&part.target);
-            part.copy = copy.or_else(|| part.target_size.map(|_| PartSource::at(part.target.clone())));
-        }
-        let mut states = parts.iter().map(IncomingPart::compare).collect::<Result<Vec<_>, _>>()?;
-        if store.database().is_some() && states[0].prefix_length().is_none() {
-            states[1..].fill(PartState::Same);
-        }
-        Ok(Self { endpoint, store, offer, parts, states, next: 0, result: CopyResult::default() })
+        let (parts, started) = (comparison::compare(endpoint, store, offer, reason)?, now_nanos());
+        Ok(Self { endpoint, store, offer, reason, parts, started, next: 0, result: CopyResult::default() })
     }
 
-    /// Tells the sender what this side has, writes what it sends, and adds the outcome to `result`.
-    pub fn receive(mut self, channel: &mut Channel, result: &mut CopyResult) -> Result<(), Error> {
-        channel.queue_message(&self.states)?;
-        let differs: Vec<bool> = channel.receive_message()?;
-        for (state, _) in self.states.iter_mut().zip(differs).filter(|(_, differs)| *differs) {
-            *state = PartState::Different;
+    fn states(&self) -> Vec<PartState> {
+        self.parts.iter().map(|part| part.state).collect()
+    }
+
+    /// Tells the sender what this side has, and writes what it sends.
+    pub fn receive(mut self, channel: &mut Channel) -> Result<CopyResult, Error> {
+        channel.queue_message(&self.states())?;
+        if is_any_wanted(&self.states()) {
+            let differs: Vec<bool> = channel.receive_message()?;
+            for (part, _) in self.parts.iter_mut().zip(differs).filter(|(_, differs)| *differs) {
+                part.state = PartState::Different;
+            }
         }
         let (endpoint, store, offer) = (self.endpoint, self.store, self.offer);
-        result.faults.extend((0..self.parts.len()).filter_map(|index| self.finding_for(index)).take(MAX_FINDINGS));
-        if exchange::needs_transfer(endpoint, offer, &self.states) {
-            let parts = offer.parts.iter().zip(&self.states);
-            let lacking = parts.filter_map(|(part, state)| Some(part.length - state.prefix_length()?));
+        let mut faults: Vec<_> = self.parts.iter().filter_map(|part| self.finding_for(part)).collect();
+        faults.sort_by_key(|fault| !fault.is_error());
+        faults.truncate(MAX_FINDINGS);
+        if offer.has_diverged(&self.states()) {
+            faults.retain(Fault::is_error);
+            return Ok(CopyResult { faults, ..CopyResult::default() });
+        }
+        let mut result = CopyResult { faults, ..CopyResult::default() };
+        let is_wanted = is_any_wanted(&self.states());
+        if is_wanted && !endpoint.dry_run {
+            let lacking = self.parts.iter().filter_map(|part| Some(part.offered.length - part.state.prefix_length()?));
             endpoint.progress.total_bytes.store(lacking.fold(0, u64::saturating_add), Relaxed);
             result.add(serve_sink(channel, &mut ProgressSink::new(&mut self, None, endpoint.progress)));
+            let written = self.parts.iter().filter(|part| part.state.prefix_length().is_some());
+            if result.is_success() {
+                result.error = store.finish(offer, &written.map(|part| &part.offered.name).collect::<Vec<_>>()).err();
+            }
             if !result.is_success() {
-                return Ok(());
-            }
-            store.finish_import(&offer.id)?;
-        }
-        result.faults.extend(store.resume_blocker(&offer.id));
-        if !exchange::has_diverged(offer, &self.states) {
-            // Parts that are imported together count as one file.
-            let uncounted = if store.database().is_some() { offer.parts.len() - 1 } else { 0 };
-            for (part, state) in self.parts.iter().zip(&self.states).skip(uncounted) {
-                let path = || store.database().unwrap_or_else(|| part.target.clone());
-                match state {
-                    PartState::Prefix(..) => result.count(path, Some(part.offered.length)),
-                    _ => result.unchanged += 1,
-                }
+                return Ok(result);
             }
         }
-        Ok(())
+        self.record_documents();
+        if is_wanted || self.reason == OfferReason::Named {
+            result.faults.extend(store.resume_blocker(&offer.id));
+        }
+        self.count(&mut result);
+        Ok(result)
+    }
+
+    fn record_documents(&self) {
+        let is_shared = |part: &&IncomingPart<'_>| {
+            part.kind == PartKind::Document && part.conflicts_with.is_none() && part.state != PartState::Ahead
+        };
+        let shared = self.parts.iter().filter(is_shared).map(|part| (&part.target, part.offered.digest));
+        DocumentBaseline::record(self.endpoint, &shared.collect::<Vec<_>>());
+    }
+
+    fn count(&self, result: &mut CopyResult) {
+        let database = self.store.database();
+        // An outline and its export count as one file.
+        for part in self.parts.iter().filter(|part| database.is_none() || !part.kind.has_records()) {
+            let path = || database.clone().filter(|_| part.kind == PartKind::Export).unwrap_or(part.target.clone());
+            match part.state {
+                PartState::Prefix(..) => result.count(path, Some(part.offered.length)),
+                _ => result.unchanged += 1,
+            }
+        }
     }
 
     /// Returns the finding for a part that is left unchanged because this side's copy differs or is longer.
-    fn finding_for(&self, index: usize) -> Option<Fault> {
-        let (part, id, database) = (&self.parts[index], &self.offer.id, self.store.database());
-        let (is_jsonl, file_name) = (jsonl::is_jsonl(&part.offered.name), part.offered.name.split().1);
-        let is_transcript = is_jsonl && (database.is_some() || file_name.to_string_lossy().contains(id));
-        let path = database.unwrap_or_else(|| part.copy.as_ref().map_or(&part.target, |copy| &copy.path).clone());
-        let what = format!("left {path} as it is");
-        let warning = |code, why: &str, advice| Fault::warning(code, &path, what, why.into(), Advice::for_user(advice));
-        Some(match self.states[index] {
-            PartState::Different if is_jsonl => {
-                let why = format!("the conversation {id} has gone on differently on each side");
+    fn finding_for(&self, part: &IncomingPart<'_>) -> Option<Fault> {
+        let own = part.conflicts_with.as_ref().or(part.copy.as_ref().map(|copy| &copy.path)).unwrap_or(&part.target);
+        let what = format!("left {own} as it is");
+        let warning = |code, why: &str, advice| Fault::warning(code, own, what, why.into(), Advice::for_user(advice));
+        Some(match part.state {
+            PartState::Different if is_jsonl(&part.offered.name) => {
+                let why = format!("the conversation {} has gone on differently on each side", self.offer.id);
                 let advice = "both can be resumed where they are; \
                     to have the other side's there, move that copy away and teleport again";
                 warning(Code::Conflict, &why, advice).with_severity(Severity::Error)
             }
             PartState::Different => warning(Code::SkippedPath, "the other side's differs", "nothing needs doing"),
-            PartState::Longer if is_transcript => {
+            PartState::Ahead if part.kind == PartKind::Transcript && self.reason == OfferReason::Named => {
                 let advice = "teleport it the other way if that is where you want it";
                 warning(Code::SkippedPath, "it has all that the other side has, and more", advice)
+            }
+            _ if part.conflicts_with.is_some() => {
+                let why = format!("both sides have changed it; the other side's is {}", part.target);
+                warning(Code::Conflict, &why, "take what you want from that copy, and delete it")
             }
             _ => return None,
         })
@@ -152,38 +145,84 @@ impl<'a> ConversationReceiver<'a> {
 
     /// Returns the index of the next part that the sender owes, and how many of its bytes this side already has.
     fn next_needed(&self) -> Option<(usize, u64)> {
-        (self.next..self.states.len()).find_map(|index| Some((index, self.states[index].prefix_length()?)))
+        (self.next..self.parts.len()).find_map(|index| Some((index, self.parts[index].state.prefix_length()?)))
+    }
+
+    /// Reads the rest of a part into an unnamed file, and checks that it completes `prefix` to what was offered.
+    fn stage(&self, part: &IncomingPart<'_>, prefix: FileBytes, rest: &mut dyn Content) -> Result<FileBytes, Error> {
+        let IncomingPart { offered, target, .. } = part;
+        let unwritable = |error: io::Error| io_error("write", target, &error);
+        // The temporary directory may be small, or in memory. If the target's own is closed, the writer explains why.
+        let nearest = std::iter::successors(target.parent(), AbsPath::parent).find(|dir| dir.is_dir());
+        let beside: Option<File> = nearest.and_then(|dir| temporary_file(&dir).ok());
+        let mut staged = beside.map_or_else(|| self.endpoint.temporary_file(), Ok)?;
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(prefix).map_err(|error| io_error("read", target, &error))?;
+        loop {
+            match rest.next() {
+                Ok(Chunk::Data(data)) if data.len() as u64 <= offered.length - hasher.count() => {
+                    staged.write_all(data).map_err(unwritable)?;
+                    hasher.update(data);
+                }
+                Ok(Chunk::End(ContentEnd::Complete)) if hasher.finalize() == offered.digest => break,
+                Err(StreamError::Source(error)) => return Err(error),
+                _ => {
+                    let error = not_written(target, "it is not what was offered; run the command again");
+                    return Err(error.code.retryable_error(error.message));
+                }
+            }
+        }
+        FileBytes::whole(staged).map_err(unwritable)
+    }
+
+    /// Saves a document that is about to be replaced on the host.
+    fn keep_replaced(&self, copy: &PartSource) -> Result<(), Error> {
+        let bytes = copy.checked(copy.stored())?;
+        let mut name = copy.path.strip_prefix("/").unwrap_or(&copy.path).as_os_str().to_owned();
+        name.push(format!(".{}", version_suffix(copy.checked(bytes.digest())?)));
+        write_extra(self.endpoint, &self.endpoint.state_dir()?.join("replaced").join(name), bytes.length(), bytes)
     }
 
     /// Replaces a part's target with the first `start` bytes of this side's copy, followed by `rest`.
-    fn write(&self, part: &IncomingPart<'_>, start: u64, rest: &mut dyn Content) -> Result<CopyResult, CopyResult> {
-        let IncomingPart { offered, target, .. } = part;
-        let validate = |hasher: &blake3::Hasher, first_record: &[u8]| {
-            if hasher.finalize() != offered.digest {
-                Err("it is not what was offered; run the command again")
-            } else if file_size(target) != part.target_size || self.store.is_open(&offered.name) {
-                Err("the agent there has it open, and its next records would be lost; quit it, and run this again")
-            } else if start == 0 && !self.store.accepts_first_record(self.offer, &offered.name, first_record) {
-                Err("its first record is of another conversation")
-            } else {
-                Ok(())
+    fn write(&self, part: &IncomingPart<'_>, start: u64, rest: &mut dyn Content) -> Result<CopyResult, Error> {
+        let (&IncomingPart { offered, kind, ref target, ref copy, .. }, offer) = (part, self.offer);
+        let (mut compared, mut kept) = (FileBytes::default(), FileBytes::default());
+        if let Some(copy) = copy.as_ref().filter(|_| start > 0) {
+            compared = copy.checked(copy.shared(kind))?.slice(0, start);
+            kept = copy.checked(copy.stored())?.after(copy.start).slice(0, start);
+        }
+        let added = self.stage(part, compared, rest)?;
+        let all = kept.followed_by(added.clone());
+        let refused = |error: io::Error| not_written(target, &text::error_reason(&error));
+        let mut local = LocalRecords::default();
+        if kind.has_records() {
+            let arrived =
+                ArrivedTranscript { offer, part: offered, kind, all: all.clone(), added, copy: copy.as_ref() };
+            local = self.store.localize(&arrived).map_err(refused)?;
+            if !local.after.is_empty() && !records::ends_with(&all, "\n").map_err(refused)? {
+                local.after.insert(0, '\n');
             }
+        }
+
+        let was_busy = Cell::new(false);
+        let is_idle = || {
+            was_busy.set(FileVersion::of(target) != part.found || self.store.is_open(&offer.id, &offered.name));
+            !was_busy.get()
         };
-        let mut content = ExtendedContent {
-            copy: part.copy.as_ref().map(|copy| PartRange::open(copy, 0..start)).transpose()?,
-            rest,
-            length: offered.length,
-            hasher: Default::default(),
-            first_record: Vec::new(),
-            inspector: self.store.inspector(&self.offer.id, &offered.name),
-            validate: &validate,
-            validation: Err("it was cut short"),
-        };
-        let mut writer = self.endpoint.open(&self.endpoint.plan(target, SourceKind::File)?)?;
-        let flow = writer.put(&exchange::file_entry(0, offered.length), &mut content);
-        let result = CopyResult::finish_stream(&mut writer, flow, Vec::new()).discarded();
-        let Some(why) = content.validation.err().filter(|_| result.is_success()) else { return Ok(result) };
-        Err(ErrorCode::Io.error(format!("did not write {target}: {why}")).into())
+        let mut result = CopyResult::default();
+        if is_idle() {
+            if let Some(copy) = copy.as_ref().filter(|_| kind == PartKind::Document && self.endpoint.is_host) {
+                self.keep_replaced(copy)?;
+            }
+            self.store.prepare(&offer.id, offered)?;
+            let is_side = kind == PartKind::SideTranscript;
+            let modified = if is_side { self.started - SIDE_TRANSCRIPT_AGE_NANOS } else { now_nanos() };
+            let entry = file_entry(0, all.length() + (local.before.len() + local.after.len()) as u64, modified);
+            let mut content = local.before.as_bytes().chain(all).chain(local.after.as_bytes());
+            result = write_file(self.endpoint, target, &entry, &mut ReaderContent::new(&mut content, target, &is_idle));
+        }
+        let why = "the agent there has it open, and its next records would be lost; quit it, and run this again";
+        if was_busy.get() { Err(not_written(target, why)) } else { Ok(result) }
     }
 }
 
@@ -199,8 +238,8 @@ impl Sink for ConversationReceiver<'_> {
     /// Writes the next part. Parts must come in order, so that none exists before the parts that it builds on.
     fn put(&mut self, entry: &Entry, content: &mut dyn Content) -> Result<(), StreamError> {
         let (index, start) = self.next_needed().filter(|next| next.0 == entry.name.source).ok_or(StreamError::Sink)?;
-        let (Ok(written) | Err(written)) = self.write(&self.parts[index], start, content);
-        self.result.add(written);
+        let written = self.write(&self.parts[index], start, content);
+        self.result.add(written.unwrap_or_else(CopyResult::from));
         self.next = index + 1;
         if self.result.is_success() { Ok(()) } else { Err(StreamError::Sink) }
     }
@@ -212,50 +251,5 @@ impl Sink for ConversationReceiver<'_> {
             result.error = Some(ErrorCode::ConnectionLost.retryable_error(message));
         }
         result
-    }
-}
-
-type Validation = Result<(), &'static str>;
-
-/// The content of a part: this side's copy, followed by the bytes received. The write is abandoned at the end unless
-/// the whole passes validation.
-struct ExtendedContent<'a> {
-    copy: Option<PartRange<'a>>,
-    rest: &'a mut dyn Content,
-    length: u64,
-    hasher: blake3::Hasher,
-    first_record: Vec<u8>,
-    inspector: Option<WorktreeInspector>,
-    validate: &'a dyn Fn(&blake3::Hasher, &[u8]) -> Validation,
-    validation: Validation,
-}
-
-impl Content for ExtendedContent<'_> {
-    fn next(&mut self) -> Result<Chunk<'_>, StreamError> {
-        let chunk = match &mut self.copy {
-            Some(copy) if !copy.unread.is_empty() => copy.next()?,
-            _ => {
-                let chunk = self.rest.next()?;
-                if let (Chunk::Data(data), Some(inspector)) = (chunk, &mut self.inspector) {
-                    inspector.read(data);
-                }
-                chunk
-            }
-        };
-        match chunk {
-            Chunk::Data(data) if data.len() as u64 <= self.length - self.hasher.count() => {
-                if !self.first_record.ends_with(b"\n") && self.first_record.len() < MAX_RECORD_BYTES {
-                    self.first_record.extend(data.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default());
-                }
-                self.hasher.update(data);
-                return Ok(chunk);
-            }
-            Chunk::End(ContentEnd::Complete) => {
-                let inspected = self.inspector.as_mut().map_or(Ok(()), WorktreeInspector::finish);
-                self.validation = (self.validate)(&self.hasher, &self.first_record).and(inspected);
-            }
-            _ => {}
-        }
-        Ok(Chunk::End(if self.validation.is_ok() { ContentEnd::Complete } else { ContentEnd::Aborted }))
     }
 }

@@ -1,19 +1,23 @@
-//! What the host asks of a box in a teleport.
+//! What the host and a box say to each other in a teleport.
 
 use std::ffi::OsString;
 
 use boxhome_copy::ContentHash;
-use boxhome_fs::{AbsPath, RelPath};
+use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
 use serde::{Deserialize, Serialize};
 
 use super::agent::Agent;
+
+pub const MAX_PARTS: usize = 20_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TeleportMessage {
     /// Store the offered conversation under the box's working directory `dir`.
     Receive { agent: Agent, dir: OsString, offer: ConversationOffer },
-    /// Send a conversation of the box's `dir`. One that was never resumed there still names `host_dir`.
+    /// Send a conversation of the box's `dir`. One that was never resumed there may still name `host_dir`.
     Send { agent: Agent, dir: OsString, id: Option<String>, host_dir: AbsPath },
+    /// Offer every agent's conversations and memory of `dir` and of the directories below it.
+    SendAll { dir: OsString, host_dir: AbsPath },
 }
 
 /// The list of files that make up one conversation.
@@ -24,10 +28,63 @@ pub struct ConversationOffer {
 }
 
 /// One file of a conversation.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ConversationPart {
     /// The part's name, which the agent's `ConversationStore` maps to a path. It is not itself a path on either side.
     pub name: RelPath,
     pub length: u64,
     pub digest: ContentHash,
+    /// What the sender's agent keeps about the part that names the sender's directory, and so differs between sides.
+    /// The receiver takes only harmless fields from it.
+    pub header: String,
+    /// The digests that a box's document had when it was last exchanged with the host.
+    pub bases: Vec<ContentHash>,
+}
+
+/// How the receiver's copy of a part compares with the sender's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PartState {
+    /// The receiver has this many bytes with this digest, which may be a prefix of the sender's part.
+    Prefix(u64, ContentHash),
+    Same,
+    /// The receiver's copy is the later one.
+    Ahead,
+    Different,
+}
+
+impl PartState {
+    /// The state of a part that has to be sent whole.
+    pub fn missing() -> Self {
+        Self::Prefix(0, blake3::hash(b"").into())
+    }
+
+    /// Returns how many bytes the receiver has of a part that must be sent, or `None` for any other part.
+    pub fn prefix_length(self) -> Option<u64> {
+        if let Self::Prefix(length, _) = self { Some(length) } else { None }
+    }
+}
+
+pub fn is_jsonl(name: &RelPath) -> bool {
+    name.as_bytes().ends_with(b".jsonl")
+}
+
+/// Whether the receiver lacks any bytes. Only then does the exchange go on after the states have been sent.
+pub fn is_any_wanted(states: &[PartState]) -> bool {
+    states.iter().any(|state| state.prefix_length().is_some())
+}
+
+impl ConversationOffer {
+    /// Whether a transcript has been continued differently on each side. No part is then sent.
+    pub fn has_diverged(&self, states: &[PartState]) -> bool {
+        self.parts.iter().zip(states).any(|(part, state)| *state == PartState::Different && is_jsonl(&part.name))
+    }
+
+    pub fn has_part(&self, name: &str) -> bool {
+        self.parts.iter().any(|part| part.name.as_bytes() == name.as_bytes())
+    }
+}
+
+pub fn bad_part_count(id: &str) -> Error {
+    ErrorCode::Refused
+        .error(format!("the conversation {id} has no files, or more than {MAX_PARTS}; copy it with `boxhome cp`"))
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use boxhome_fs::AbsPath;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use toml::{Table, Value};
 
 use super::project::Project;
@@ -15,6 +16,8 @@ pub struct CodexPermissions {
     approval_policy: String,
     /// A TOML value.
     reviewer: String,
+    /// Whether the settings adjust the `workspace-write` sandbox, which no permission profile then equals.
+    adjusts_workspace: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,13 +42,39 @@ impl CodexPermissions {
         let reviewer = format!("approvals_reviewer={}", self.reviewer);
         [flag, &sandbox, "-c", &approval_policy, "-c", &reviewer].map(String::from).into()
     }
+
+    /// Returns the same as fields of a rollout's record. Codex looks the profile up by its id, and uses its own
+    /// settings for an id that it does not know. The rules themselves are the strictest, in case it reads those.
+    pub fn recorded(&self) -> serde_json::Value {
+        let id = match &self.sandbox {
+            CodexSandbox::ReadOnly => ":read-only",
+            CodexSandbox::WorkspaceWrite if self.adjusts_workspace => "boxhome-default",
+            CodexSandbox::WorkspaceWrite => ":workspace",
+            CodexSandbox::FullAccess => ":danger-full-access",
+            CodexSandbox::Profile(name) => name,
+        };
+        let json = |text: &str| text.parse::<Value>().ok().and_then(|value| serde_json::to_value(value).ok());
+        let read_all = json!({ "path": { "type": "special", "value": { "kind": "root" } }, "access": "read" });
+        let file_system = json!({ "type": "restricted", "entries": [read_all] });
+        json!({
+            "approval_policy": json(&self.approval_policy),
+            "approvals_reviewer": json(&self.reviewer),
+            "active_permission_profile": { "id": id },
+            "permission_profile": { "type": "managed", "file_system": file_system, "network": "restricted" },
+        })
+    }
 }
 
 pub fn resolve(state: &AbsPath, project: &Project<'_>) -> CodexPermissions {
     // Codex refuses to start while a layer does not parse, so nothing is known, and the strictest settings apply.
     let Ok(layers) = layers(state, project) else {
         let (approval_policy, reviewer) = (r#""on-request""#.into(), r#""user""#.into());
-        return CodexPermissions { sandbox: CodexSandbox::ReadOnly, approval_policy, reviewer };
+        return CodexPermissions {
+            sandbox: CodexSandbox::ReadOnly,
+            approval_policy,
+            reviewer,
+            adjusts_workspace: false,
+        };
     };
     let setting = |key: &str| layers.iter().rev().find_map(|layer| layer.get(key));
     let trust = trust_level(&layers, &[project.dir, &project.main]);
@@ -60,7 +89,8 @@ pub fn resolve(state: &AbsPath, project: &Project<'_>) -> CodexPermissions {
     }
     let approval_policy = setting("approval_policy").map_or(r#""on-request""#.into(), Value::to_string);
     let reviewer = setting("approvals_reviewer").map_or(r#""user""#.into(), Value::to_string);
-    CodexPermissions { sandbox, approval_policy, reviewer }
+    let adjusts_workspace = setting("sandbox_workspace_write").is_some();
+    CodexPermissions { sandbox, approval_policy, reviewer, adjusts_workspace }
 }
 
 /// Loads the layers that apply in a directory. A later layer overrides an earlier one.

@@ -1,13 +1,14 @@
 //! Works out the permissions that an agent would have if it were started afresh on this side.
 //!
 //! A transcript records the permissions that it last ran with, and each agent restores them unless its command line
-//! says otherwise. The resume command therefore names the receiving side's own. Where this side's settings are
+//! says otherwise. The resume command therefore names the receiving side's own, and so do the records that the
+//! receiver adds, which are all that the agent's "continue" sees. Where this side's settings are
 //! ambiguous, the stricter reading is taken.
 
-mod claude;
-mod codex;
-mod opencode;
-mod project;
+pub mod claude;
+pub mod codex;
+pub mod opencode;
+pub mod project;
 #[cfg(test)]
 mod testing;
 
@@ -31,20 +32,30 @@ pub enum AgentPermissions {
     Claude(claude::ClaudeMode),
     /// The name of the agent that OpenCode starts with, each of which has its own rules.
     OpenCode(String),
+    /// The agent takes no permissions from a transcript, or has no flag that would override them.
+    NoFlags,
+}
+
+/// Calls `resolve` with the project around `directory`, which must have every symlink resolved.
+pub fn with_project<T>(endpoint: &Endpoint<'_>, directory: &AbsPath, resolve: impl FnOnce(&Project<'_>) -> T) -> T {
+    let read = |path: &Path| {
+        let bytes = resolve::read_file(endpoint.view, &AbsPath::new(path)?, MAX_SETTINGS_BYTES)?;
+        Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+    };
+    resolve(&Project::find(directory, &read))
 }
 
 impl AgentPermissions {
     /// Reads this side's settings for `agent`. `directory` must have every symlink resolved.
     pub fn of_fresh_start(endpoint: &Endpoint<'_>, agent: Agent, directory: &AbsPath) -> Result<Self, Error> {
-        let read = |path: &Path| {
-            let bytes = resolve::read_file(endpoint.view, &AbsPath::new(path)?, MAX_SETTINGS_BYTES)?;
-            Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
-        };
-        let project = Project::find(directory, &read);
-        Ok(match agent {
-            Agent::Codex => Self::Codex(codex::resolve(&profile_path(endpoint, "codex", "{state}")?, &project)),
-            Agent::Claude => Self::Claude(claude::resolve(&profile_path(endpoint, "claude", "{state}")?, &project)),
-            Agent::OpenCode => Self::OpenCode(opencode::resolve(endpoint, &project)?),
+        let state = || profile_path(endpoint, agent.name(), "{state}");
+        with_project(endpoint, directory, |project| {
+            Ok(match agent {
+                Agent::Codex => Self::Codex(codex::resolve(&state()?, project)),
+                Agent::Claude => Self::Claude(claude::resolve(&state()?, project)),
+                Agent::OpenCode => Self::OpenCode(opencode::resolve(endpoint, project)?),
+                Agent::Gemini | Agent::Copilot | Agent::Pi => Self::NoFlags,
+            })
         })
     }
 
@@ -54,6 +65,7 @@ impl AgentPermissions {
             Self::Codex(permissions) => permissions.flags(),
             Self::Claude(mode) => vec!["--permission-mode".into(), mode.as_str().into()],
             Self::OpenCode(agent) => vec!["--agent".into(), agent.trim_start_matches('-').into()],
+            Self::NoFlags => Vec::new(),
         };
         flags.iter_mut().for_each(sanitize);
         flags

@@ -5,7 +5,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 
-use boxhome_fs::{Error, ErrorCode, escape, text};
+use boxhome_fs::{AbsPath, Error, ErrorCode, escape, now_nanos, text};
 use serde::Deserializer;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
@@ -28,9 +28,36 @@ const ALLOWED_INFO_KEYS: [&str; 13] = [
 ];
 const MAX_MESSAGE_BYTES: u64 = 64 << 20;
 
+/// What has to change in an export before this side imports it.
+pub struct ImportEdits<'a> {
+    pub is_from_a_box: bool,
+    /// The sessions that a subagent's may name as its parent. It is empty for the conversation itself.
+    pub parents: &'a [&'a str],
+    /// The agent that the session is to continue with, in place of the one that it names.
+    pub agent: Option<&'a str>,
+    /// Where this side keeps the output of tools.
+    pub output_dir: &'a AbsPath,
+}
+
+/// What an export says of its session.
+#[derive(Debug, Default)]
+pub struct ExportFacts {
+    pub parent: Option<String>,
+    pub directory: Option<String>,
+    /// The sessions of the subagents that it started.
+    pub children: Vec<String>,
+    /// The names of the files that hold the output of its tools.
+    pub outputs: Vec<String>,
+}
+
+pub fn is_output_name(name: &str) -> bool {
+    name.strip_prefix("tool_").is_some_and(|id| id.len() <= 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+}
+
 struct ExportRewriter<'a> {
     id: &'a str,
-    is_from_a_box: bool,
+    edits: Option<&'a ImportEdits<'a>>,
+    facts: ExportFacts,
     outline: BufWriter<&'a File>,
     export: BufWriter<&'a File>,
     /// The number of bytes read since the last message.
@@ -39,13 +66,18 @@ struct ExportRewriter<'a> {
 
 /// Writes the outline and the export of the session `id`. A last message that is still being written is left out,
 /// because an import never updates a message that it already has.
-pub fn rewrite(from: File, id: &str, is_from_a_box: bool, [outline, export]: [&File; 2]) -> Result<(), Error> {
+pub fn rewrite(
+    from: File,
+    id: &str,
+    edits: Option<&ImportEdits<'_>>,
+    [outline, export]: [&File; 2],
+) -> Result<ExportFacts, Error> {
     let (bytes, [outline, export]) = (&Cell::new(0), [outline, export].map(BufWriter::new));
-    let mut rewriter = ExportRewriter { id, is_from_a_box, outline, export, bytes };
+    let mut rewriter = ExportRewriter { id, edits, facts: ExportFacts::default(), outline, export, bytes };
     let mut parser = serde_json::Deserializer::from_reader(BufReader::new(MessageLimitReader { file: from, bytes }));
     let read = parser.deserialize_map(&mut rewriter).map_err(io::Error::from);
     let written = read.and_then(|()| rewriter.outline.flush()).and_then(|()| rewriter.export.flush());
-    written.map_err(|error| {
+    written.map(|()| rewriter.facts).map_err(|error| {
         let why = text::truncated(escape(text::error_reason(&error)));
         ErrorCode::Io
             .error(format!("cannot use OpenCode's export of {id}: {why}; see whether `opencode export {id}` works"))
@@ -70,13 +102,51 @@ impl Read for MessageLimitReader<'_> {
 }
 
 impl ExportRewriter<'_> {
-    fn write_message(&mut self, message: &Value, is_first: bool) -> io::Result<()> {
+    /// Notes the session or the file that a tool call refers to, and gives the file this side's path.
+    fn visit_tool_call(&mut self, part: &mut Value) {
+        let metadata = &part["state"]["metadata"];
+        self.facts.children.extend(metadata["sessionId"].as_str().filter(|_| part["tool"] == "task").map(Into::into));
+        let Some(old) = metadata["outputPath"].as_str().map(String::from) else { return };
+        let Some((_, name)) = old.rsplit_once("/tool-output/").filter(|(_, name)| is_output_name(name)) else { return };
+        self.facts.outputs.push(name.into());
+        if let Some(edits) = self.edits {
+            let (new, state) = (edits.output_dir.join(name).to_string_lossy().into_owned(), &mut part["state"]);
+            if let Some(Value::String(output)) = state.get_mut("output") {
+                *output = output.replace(&old, &new);
+            }
+            state["metadata"]["outputPath"] = new.into();
+        }
+    }
+
+    fn edit_info(&self, info: &mut Map<String, Value>, edits: &ImportEdits<'_>) -> Result<(), &'static str> {
+        let parent = self.facts.parent.as_deref().filter(|parent| edits.parents.contains(parent));
+        if parent.is_none() && !edits.parents.is_empty() {
+            return Err("it is a subagent of another session");
+        }
+        info.retain(|key, _| !edits.is_from_a_box || ALLOWED_INFO_KEYS.contains(&&key[..]));
+        info.extend(parent.map(|parent| ("parentID".into(), parent.into())));
+        info.extend(edits.agent.map(|agent| ("agent".into(), agent.into())));
+        // `--continue` takes the session that was updated last.
+        if let Some(Value::Object(time)) = info.get_mut("time") {
+            time.insert("updated".into(), (now_nanos() / 1_000_000).into());
+        }
+        Ok(())
+    }
+
+    fn write_message(&mut self, mut message: Value, is_first: bool) -> io::Result<()> {
         let (info, parts) = (&message["info"], message["parts"].as_array().map_or(&[][..], Vec::as_slice));
         let belongs_here = |part: &Value| part["sessionID"] == self.id && part["messageID"] == info["id"];
         if info["sessionID"] != self.id || !parts.iter().all(belongs_here) {
             return Err(io::Error::other("it has a message of another session"));
         }
         writeln!(self.outline, "{}", serde_json::json!({ "id": info["id"] }))?;
+        // The terminal interface continues with the agent of the last prompt.
+        if let Some(agent) = self.edits.and_then(|edits| edits.agent).filter(|_| info["role"] == "user") {
+            message["info"]["agent"] = agent.into();
+        }
+        for part in message.get_mut("parts").and_then(Value::as_array_mut).into_iter().flatten() {
+            self.visit_tool_call(part);
+        }
         write!(self.export, "{}{message}", if is_first { "" } else { "," })
     }
 }
@@ -98,7 +168,11 @@ impl<'de> Visitor<'de> for &mut ExportRewriter<'_> {
                 _ => drop(fields.next_value::<IgnoredAny>()?),
             }
         }
-        info.retain(|key, _| !self.is_from_a_box || ALLOWED_INFO_KEYS.contains(&&key[..]));
+        let text = |key| info.get(key).and_then(Value::as_str).map(String::from);
+        (self.facts.parent, self.facts.directory) = (text("parentID"), text("directory"));
+        if let Some(edits) = self.edits {
+            self.edit_info(&mut info, edits).map_err(de::Error::custom)?;
+        }
         if info.get("id").is_none_or(|id| id != self.id) {
             return Err(de::Error::custom("it is of another session"));
         }
@@ -113,7 +187,7 @@ impl<'de> Visitor<'de> for &mut ExportRewriter<'_> {
             let info = &message["info"];
             let is_unfinished = info["role"] == "assistant" && info["time"]["completed"].is_null();
             if last.is_some() || !is_unfinished {
-                self.write_message(&message, std::mem::take(&mut is_first)).map_err(de::Error::custom)?;
+                self.write_message(message, std::mem::take(&mut is_first)).map_err(de::Error::custom)?;
             }
         }
         Ok(())

@@ -1,0 +1,161 @@
+//! Validates an offer, and decides for each of its parts what this side needs of it. Nothing is written here.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
+use std::io;
+use std::time::SystemTime;
+
+use boxhome_copy::{ContentHash, Endpoint};
+use boxhome_fs::{AbsPath, Error, escape, text};
+
+use super::bytes::FileBytes;
+use super::document_baseline::DocumentBaseline;
+use super::part::{PartKind, PartSource};
+use super::records;
+use super::request::{ConversationOffer, ConversationPart, MAX_PARTS, PartState, bad_part_count};
+use super::store::{ConversationStore, PartTarget, refusal};
+
+/// Why a conversation is offered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OfferReason {
+    /// The user asked for it in this directory, so a copy that this side keeps under another one is not enough.
+    Named,
+    /// It is one of all those that the box has.
+    Listed,
+}
+
+/// One offered part, where it goes on this side, and the copy that this side already has.
+pub struct IncomingPart<'a> {
+    pub offered: &'a ConversationPart,
+    pub kind: PartKind,
+    pub target: AbsPath,
+    pub copy: Option<PartSource>,
+    /// What was at the target when it was compared.
+    pub found: Option<FileVersion>,
+    pub state: PartState,
+    /// This side's document, if both sides have changed it. The target is then a copy beside it.
+    pub conflicts_with: Option<AbsPath>,
+}
+
+#[derive(PartialEq, Eq)]
+pub struct FileVersion {
+    size: u64,
+    modified: Option<SystemTime>,
+}
+
+impl FileVersion {
+    pub fn of(path: &AbsPath) -> Option<Self> {
+        path.symlink_metadata().ok().map(|found| Self { size: found.len(), modified: found.modified().ok() })
+    }
+}
+
+/// Returns a suffix for the name of a second version of a file.
+pub fn version_suffix(digest: ContentHash) -> String {
+    blake3::Hash::from_bytes(digest).to_hex()[..8].into()
+}
+
+pub fn compare<'a>(
+    endpoint: &Endpoint<'_>,
+    store: &dyn ConversationStore,
+    offer: &'a ConversationOffer,
+    reason: OfferReason,
+) -> Result<Vec<IncomingPart<'a>>, Error> {
+    let mut parts = locate(store, offer)?;
+    let is_known = parts.iter().any(|part| part.copy.is_some());
+    let (mut baseline, mut is_previous_wanted) = (None, false);
+    for part in &mut parts {
+        match part.kind {
+            PartKind::Export if is_previous_wanted => {}
+            PartKind::Export => part.state = PartState::Same,
+            PartKind::Document if endpoint.is_host => part.compare_document(&part.offered.bases, is_known)?,
+            PartKind::Document => {
+                let bases = baseline.get_or_insert_with(|| DocumentBaseline::load(endpoint)).bases(&part.target);
+                part.compare_document(&bases, is_known)?;
+            }
+            _ => {
+                if let Some(copy) = &part.copy {
+                    part.state = copy.checked(part.compare_appended(copy, reason))?;
+                }
+            }
+        }
+        is_previous_wanted = part.state.prefix_length().is_some();
+    }
+    Ok(parts)
+}
+
+fn locate<'a>(store: &dyn ConversationStore, offer: &'a ConversationOffer) -> Result<Vec<IncomingPart<'a>>, Error> {
+    if !(1..=MAX_PARTS).contains(&offer.parts.len()) {
+        return Err(bad_part_count(&offer.id));
+    }
+    let (mut parts, mut seen) = (Vec::new(), HashSet::new());
+    for offered in &offer.parts {
+        let target = store.target(offer, &offered.name).filter(|target| seen.insert(target.path.clone()));
+        let Some(PartTarget { path: target, kind }) = target else {
+            let name = text::truncated(escape(offered.name.as_ref()));
+            return Err(refusal(&offer.id, &format!("`{name}` is no file of one")));
+        };
+        let (found, state) = (FileVersion::of(&target), PartState::missing());
+        parts.push(IncomingPart { offered, kind, target, copy: None, found, state, conflicts_with: None });
+    }
+    for (part, copy) in parts.iter_mut().zip(store.local_copies(offer)?) {
+        // A file that the store's listing missed, such as one behind a symlink, still counts as this side's copy.
+        part.copy = copy.or_else(|| part.found.as_ref().map(|_| PartSource::at(part.target.clone())));
+    }
+    Ok(parts)
+}
+
+impl IncomingPart<'_> {
+    fn compare_appended(&self, copy: &PartSource, reason: OfferReason) -> io::Result<PartState> {
+        let mut bytes = copy.shared(self.kind)?;
+        // Local records begin on a line of their own, so they may have added a newline to the last record.
+        if self.kind.has_records() && self.is_longer_by_a_newline(&bytes)? {
+            bytes = bytes.slice(0, self.offered.length);
+        }
+        let (length, digest) = (bytes.length(), bytes.slice(0, self.offered.length).digest()?);
+        let is_elsewhere = copy.is_misplaced || (copy.generated.is_none() && copy.path != self.target);
+        Ok(match length.cmp(&self.offered.length) {
+            Ordering::Less => PartState::Prefix(length, digest),
+            _ if digest != self.offered.digest => PartState::Different,
+            Ordering::Greater => PartState::Ahead,
+            Ordering::Equal if is_elsewhere && reason == OfferReason::Named => PartState::Prefix(length, digest),
+            Ordering::Equal => PartState::Same,
+        })
+    }
+
+    fn is_longer_by_a_newline(&self, bytes: &FileBytes) -> io::Result<bool> {
+        Ok(bytes.length().checked_sub(1) == Some(self.offered.length) && records::ends_with(bytes, "\n")?)
+    }
+
+    /// `is_known` says whether this side has any of the conversation, so that a missing document was deleted here.
+    fn compare_document(&mut self, bases: &[ContentHash], is_known: bool) -> Result<(), Error> {
+        let digest_of = |copy: &PartSource| copy.checked(copy.shared(self.kind).and_then(|bytes| bytes.digest()));
+        let (ours, theirs) = (self.copy.as_ref().map(digest_of).transpose()?, self.offered.digest);
+        let mut beside = self.target.as_os_str().to_owned();
+        beside.push(format!(".boxhome-conflict-{}", version_suffix(theirs)));
+        let beside = AbsPath::root().join(beside);
+        let has_copy_beside = FileBytes::open(&beside).and_then(|bytes| bytes.digest()).is_ok_and(|it| it == theirs);
+
+        let is_conflict = match ours {
+            Some(ours) if ours == theirs => {
+                self.state = PartState::Same;
+                false
+            }
+            Some(_) if has_copy_beside => {
+                self.state = PartState::Same;
+                true
+            }
+            _ if is_known && bases.contains(&theirs) => {
+                self.state = PartState::Ahead;
+                false
+            }
+            Some(ours) => !bases.contains(&ours),
+            None => false,
+        };
+        if is_conflict {
+            self.found = FileVersion::of(&beside);
+            self.copy = self.found.as_ref().map(|_| PartSource::at(beside.clone()));
+            self.conflicts_with = Some(std::mem::replace(&mut self.target, beside));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! The sending end of a teleport. Only the bytes that the receiver lacks are sent.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use boxhome_copy::{CopyResult, Endpoint, ProgressSink, RemoteSink, Sink, StreamError};
+use boxhome_fs::Error;
+use boxhome_protocol::Channel;
+
+use super::bytes::{FileBytes, ReaderContent};
+use super::document_baseline::DocumentBaseline;
+use super::part::{LocalPart, PartKind, PartSource};
+use super::request::{ConversationOffer, ConversationPart, MAX_PARTS, PartState, bad_part_count, is_any_wanted};
+use super::store::ConversationStore;
+use super::writing::file_entry;
+
+pub struct ConversationSender {
+    pub offer: ConversationOffer,
+    parts: Vec<OutgoingPart>,
+}
+
+struct OutgoingPart {
+    source: PartSource,
+    kind: PartKind,
+}
+
+impl ConversationSender {
+    /// Measures and hashes the parts of a conversation. Returns `None` if there are none.
+    pub fn new(endpoint: &Endpoint<'_>, store: &dyn ConversationStore, id: &str) -> Result<Option<Self>, Error> {
+        let local = store.parts(id)?;
+        if local.len() > MAX_PARTS {
+            return Err(bad_part_count(id));
+        }
+        let named = |part: &LocalPart| ConversationPart { name: part.name.clone(), ..Default::default() };
+        let mut offer = ConversationOffer { id: id.into(), parts: local.iter().map(named).collect() };
+        let (mut parts, mut baseline) = (Vec::new(), None);
+        for (index, LocalPart { name, source }) in local.into_iter().enumerate() {
+            let kind = store.target(&offer, &name).map_or(PartKind::Output, |target| target.kind);
+            let (bytes, offered) = (source.checked(source.shared(kind))?, &mut offer.parts[index]);
+            offered.length = bytes.length();
+            offered.digest = source.checked(bytes.digest())?;
+            offered.header.clone_from(&source.header);
+            if kind == PartKind::Document {
+                offered.bases = baseline.get_or_insert_with(|| DocumentBaseline::load(endpoint)).bases(&source.path);
+            }
+            parts.push(OutgoingPart { source, kind });
+        }
+        Ok((!parts.is_empty()).then_some(Self { offer, parts }))
+    }
+
+    /// Returns the bytes of a part that were offered.
+    fn bytes(&self, index: usize) -> Result<FileBytes, Error> {
+        let OutgoingPart { source, kind } = &self.parts[index];
+        Ok(source.checked(source.shared(*kind))?.slice(0, self.offer.parts[index].length))
+    }
+
+    /// Learns what the receiver has, tells it which of its copies differ, and sends the bytes that it lacks. A receiver
+    /// that declines the conversation names no states. Returns the error that stopped the stream of parts, if any,
+    /// after which the channel can still be used.
+    pub fn send(&self, endpoint: &Endpoint<'_>, channel: &mut Channel) -> Result<Option<Error>, Error> {
+        let mut states: Vec<PartState> = channel.receive_message()?;
+        states.resize(self.parts.len(), PartState::Different);
+        if is_any_wanted(&states) {
+            for (index, state) in states.iter_mut().enumerate() {
+                let PartState::Prefix(length @ 1.., digest) = *state else { continue };
+                let prefix = self.bytes(index)?.slice(0, length);
+                if prefix.length() != length || self.parts[index].source.checked(prefix.digest())? != digest {
+                    *state = PartState::Different;
+                }
+            }
+            channel.queue_message(&states.iter().map(|state| *state == PartState::Different).collect::<Vec<_>>())?;
+        }
+        if endpoint.dry_run || self.offer.has_diverged(&states) {
+            return Ok(None);
+        }
+        // The receiving side reports its own findings.
+        let result = if is_any_wanted(&states) { self.stream(endpoint, &states, channel) } else { Default::default() };
+        if result.is_success() {
+            let parts = self.parts.iter().zip(&self.offer.parts).zip(states);
+            let delivered = parts.filter(|((part, _), state)| {
+                part.kind == PartKind::Document && matches!(state, PartState::Same | PartState::Prefix(..))
+            });
+            let documents: Vec<_> = delivered.map(|((part, offered), _)| (&part.source.path, offered.digest)).collect();
+            DocumentBaseline::record(endpoint, &documents);
+        }
+        Ok(result.error)
+    }
+
+    fn stream(&self, endpoint: &Endpoint<'_>, states: &[PartState], channel: &mut Channel) -> CopyResult {
+        let lacking = self
+            .offer
+            .parts
+            .iter()
+            .zip(states)
+            .filter_map(|(part, state)| part.length.checked_sub(state.prefix_length()?));
+        endpoint.progress.total_bytes.fetch_add(lacking.sum(), Relaxed);
+        let mut remote = RemoteSink::new(channel);
+        let mut sink = ProgressSink::new(&mut remote, None, endpoint.progress);
+        let flow = states.iter().enumerate().try_for_each(|(index, state)| {
+            let Some(start) = state.prefix_length() else { return Ok(()) };
+            let mut rest = self.bytes(index).map_err(StreamError::Source)?.after(start);
+            let entry = file_entry(index, rest.length(), 0);
+            sink.put(&entry, &mut ReaderContent::new(&mut rest, &self.parts[index].source.path, &|| true))
+        });
+        CopyResult::finish_stream(&mut sink, flow, Vec::new())
+    }
+}

@@ -1,0 +1,11 @@
+//! Conversations moved between two temporary homes. The samples have the shape that the real agents write.
+
+mod claude;
+mod codex;
+mod copilot;
+mod exchange;
+mod gemini;
+mod handback;
+mod opencode;
+mod pi;
+mod side;
