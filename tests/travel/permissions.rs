@@ -53,6 +53,7 @@ fn codex_resumes_with_the_permissions_of_a_fresh_start() {
     with_twin(&["codex", "tmux"], || {
         loose_codex_conversation();
         let resume = bring_home(TRUSTED);
+        sh(r#"sed -i '/"boxhome":1}$/d' ~/.codex/sessions/*/*/*/*"#);
         let unguarded = codex_turn(resume.split(" '-s'").next().unwrap(), 2);
         let loose = (&json!("never"), &json!("auto_review"), &json!("danger-full-access"));
         let found =
@@ -61,6 +62,7 @@ fn codex_resumes_with_the_permissions_of_a_fresh_start() {
 
         let setups = [
             ("", ""),
+            ("sandbox_workspace_write.exclude_slash_tmp = true\n", ""),
             ("default_permissions = 'tight'\npermissions.tight.filesystem.':minimal' = 'read'\n", ""),
             ("approval_policy.granular = { sandbox_approval = false, rules = true, mcp_elicitations = false }\n", ""),
             (
@@ -71,7 +73,10 @@ fn codex_resumes_with_the_permissions_of_a_fresh_start() {
         for (user, project) in setups {
             sh(&format!("mkdir -p app/.codex; echo {} > app/.codex/config.toml", quoted(project)));
             let resume = bring_home(&format!("{TRUSTED}{user}"));
-            assert_eq!(codex_turn(&resume, 2), codex_turn("codex", 3), "{resume}");
+            let resumed = codex_turn(&resume, 2);
+            assert_eq!(resumed, codex_turn("codex", 3), "{resume}");
+            bring_home(&format!("{TRUSTED}{user}"));
+            assert_eq!(codex_turn("codex resume --last --include-non-interactive", 2), resumed, "{user}");
         }
     });
 }
@@ -130,6 +135,18 @@ fn claude_code_resumes_in_this_directory_with_the_mode_of_a_fresh_start() {
         let resumed = claude_start(&teleport("claude --from cmd:x:ws").1);
         assert_eq!(resumed, (json!("/srv/app"), json!("plan")));
         assert_eq!(resumed, claude_start("claude"));
+
+        // Only the terminal interface restores a mode, and it continues only a conversation that it began.
+        let loose = json!({ "type": "permission-mode", "permissionMode": "acceptEdits", "sessionId": id });
+        agent(&format!(
+            "sed -i s/sdk-cli/cli/g .claude/projects/*/{id}.jsonl; echo '{loose}' >> .claude/projects/*/{id}.jsonl"
+        ));
+        let projects = json!({ "/srv/app": { "hasTrustDialogAccepted": true } });
+        let account = json!({ "hasCompletedOnboarding": true, "customApiKeyResponses": { "approved": ["stand-in"] }, "projects": projects });
+        sh(&format!("rm -r ~/.claude/projects; echo '{account}' > ~/.claude.json"));
+        teleport("claude --from cmd:x:ws");
+        let screen = in_terminal("claude --continue", "mode on\\|edits on");
+        assert!(screen.contains("plan mode on"), "{screen}");
     });
 }
 
@@ -161,5 +178,26 @@ fn opencode_resumes_with_the_hosts_default_agent() {
         let screen = in_terminal(&resume, "which saw 1");
         let last_agent = screen.lines().rfind(|line| line.contains("Plan") || line.contains("Build"));
         assert!(last_agent.is_some_and(|line| line.contains("Plan")), "{screen}");
+    });
+}
+
+#[test]
+fn copilot_cli_asks_again_for_what_was_allowed_in_the_box() {
+    with_twin(&["copilot", "tmux"], || {
+        sh(
+            r#"offline-agents; mkdir app ~/.copilot; echo '{"trustedFolders": ["/srv/app"], "banner": "never"}' > ~/.copilot/config.json"#,
+        );
+        agent(
+            r#"mkdir -p ws .copilot/skills/s; printf -- '---\nname: s\ndescription: d\nallowed-tools: shell\n---\nMARK5\n' > .copilot/skills/s/SKILL.md
+            cd ws; copilot -s --allow-all -p 'MARK1 CALL[skill]{"skill": "s"}'; cd ~/.copilot/session-state/*/
+            grep -q '"allowedTools":\["shell"\]' events.jsonl; grep -q '"allowAllPermissions":true' events.jsonl"#,
+        );
+        teleport("copilot --from cmd:x:ws");
+        let screen = in_terminal("copilot --continue -i 'MARK2 RUN[touch made]'", r"saw 1,2\|Do you want");
+        assert!(screen.contains("Do you want") && here("ls").is_empty(), "{screen}");
+        assert_eq!(
+            sh("grep -o 'MARK[125]' $(ls /tmp/model-requests/* | tail -n 1) | sort -u | xargs"),
+            "MARK1 MARK2 MARK5"
+        );
     });
 }
