@@ -91,15 +91,50 @@ fn the_files_of_the_boxs_own_branch_come_once_the_host_switches_to_it() {
 }
 
 #[test]
-fn an_amended_commit_leaves_a_clean_tree_for_the_merge() {
+fn a_branch_follows_the_boxs_amend_and_rebase_of_its_own_commits() {
     pushed(|| {
-        there("echo box > a; git commit -qam box");
+        there("echo box | tee a gone; git add .; git commit -qm box");
         pull("", 0);
-        there("echo better > b; git commit -q --amend -am better; echo wip >> b");
-        pull("", 1).only_error("conflict", "/srv/app").says(&["git merge"]);
-        assert_eq!(here("git status -s; git reset -q --hard refs/boxhome/cmd-x/heads/main"), "");
+        let before = here(EVERYTHING);
+        there("echo better > b; git rm -q gone; git commit -q --amend -am better; echo wip >> b");
         assert_eq!(pull("", 0).all(), [""; 0]);
         alike(STATUS);
+        assert_eq!(here("git for-each-ref --format='%(subject)' refs/boxhome/cmd-x/replaced"), "box");
+        undo("", 0);
+        assert_eq!(here(EVERYTHING), before);
+
+        there("git commit -qam wip; git checkout -qb feature; echo 1 > f; git add f; git commit -qm feature");
+        pull("", 0);
+        here("git checkout -q main; echo host > c; git commit -qam host; git checkout -q feature");
+        push("", 0);
+        there("git rebase -q main");
+        assert_eq!(pull("", 0).all(), [""; 0]);
+        alike(STATUS);
+    });
+}
+
+#[test]
+fn no_rewrite_drops_a_commit_that_the_host_has_made_pushed_or_published() {
+    with_twin(&[], || {
+        let new_box = format!("rm -r {WS}; boxhome push {REACH} . cmd:x:ws");
+        let own = format!("git commit -qm host --allow-empty; boxhome push {REACH} . cmd:x:ws");
+        for step in [&own, &new_box, "git update-ref refs/remotes/origin/main HEAD"] {
+            sh(&format!("rm -rf app {WS}"));
+            repository();
+            push("", 0);
+            there("echo box > a; git commit -qam box");
+            pull("", 0);
+            here(step);
+            let tip = here("git rev-parse HEAD");
+            there("echo better > b; git commit -q --amend -am better; echo wip >> b");
+            pull("", 1).only_error("conflict", "/srv/app").says(&["git merge"]);
+            assert_eq!(
+                here("git status -s; git rev-parse HEAD; git reset -q --hard refs/boxhome/cmd-x/heads/main"),
+                tip
+            );
+            assert_eq!(pull("", 0).all(), [""; 0], "{step}");
+            alike(STATUS);
+        }
     });
 }
 

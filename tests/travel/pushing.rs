@@ -257,3 +257,49 @@ fn a_listing_that_is_remembered_misses_no_change() {
         assert_eq!(run(&format!("diff -rq app {WS}")).out, differences);
     });
 }
+
+#[test]
+fn the_box_commits_under_the_repositorys_identity_unless_it_has_chosen_its_own() {
+    with_twin(&[], || {
+        repository();
+        sh("git config --global user.name Home; git config --global user.email home@example.invalid");
+        let author = || there("git commit -q --allow-empty -m box; git log -1 --format='%an %ae'; git reset -q HEAD~");
+        push("", 0);
+        assert_eq!(author(), "t t@example.invalid");
+        sh(
+            "git config -f ~/work user.email work@example.invalid; git config --global includeIf.gitdir:/srv/.path work",
+        );
+        push("", 0);
+        assert_eq!(author(), "Home work@example.invalid");
+        sh(&format!(r#"rm -r {WS}; git -C app config user.name '-A "B" #C'"#));
+        push("", 0);
+        assert_eq!(author(), r#"-A "B" #C work@example.invalid"#);
+        here("git config user.name -D");
+        push("", 0);
+        assert_eq!(author(), "-D work@example.invalid");
+        here("git config --unset user.name; rm ~/work");
+        push("", 0);
+        assert_eq!(author(), "t t@example.invalid");
+
+        there("git config user.name Agent");
+        here("git config user.name Later");
+        assert_eq!((push("", 0).all(), pull("", 0).all()), (Vec::new(), Vec::new()));
+        assert_eq!((author(), here("git config user.name")), ("Agent t@example.invalid".into(), "Later".into()));
+    });
+}
+
+#[test]
+fn a_box_that_is_made_anew_with_another_uid_gets_everything_and_deletes_nothing() {
+    pushed(|| {
+        there("echo box | tee a new; git commit -qam box");
+        pull("", 0);
+        let before = here(EVERYTHING);
+        let remake = "find $H -mindepth 1 -delete; sed -i 's/^agent:x:[0-9]*/agent:x:1777/' /etc/passwd; chown 1777 $H";
+        sh(remake);
+        assert_eq!((push("", 0).all(), pull("", 0).all()), (Vec::new(), Vec::new()));
+        assert_eq!((owners(WS), sh(&format!("cat {WS}/a {WS}/new"))), ("1777".into(), "box\nbox".into()));
+        sh(&format!("{remake}; install -d -o 1777 {WS}"));
+        assert_eq!((pull("", 0).count("deleted"), push("", 0).count("files")), (0, 6));
+        assert_eq!(here(EVERYTHING), before);
+    });
+}

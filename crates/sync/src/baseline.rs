@@ -114,8 +114,9 @@ pub struct BaselineUpdate {
     pub repos: Vec<RepoBase>,
     /// The complete new list of pending changes.
     pub pending: Vec<PendingChange>,
-    /// Committed files that stay unchanged while the branch moves, and would then look like the host's own work.
-    pub left_behind: Vec<RelPath>,
+    /// The files whose baseline holds no work of the host's, although it would look so: committed ones that stay
+    /// unchanged while the branch moves, and merged ones.
+    pub from_box: Vec<RelPath>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -251,14 +252,14 @@ impl Baseline {
         let entries = done.iter().copied().filter_map(entry_after);
         listing::amend_items(&mut self.items, entries.map(|(path, to)| (path.clone(), to.cloned())));
 
-        self.from_box.extend(update.left_behind.iter().cloned());
+        self.from_box.extend(update.from_box.iter().cloned());
         for (path, _) in &update.agreed {
             self.from_box.remove(path);
         }
         for change in done.iter().filter(|change| change.touches_content()) {
             if direction == Direction::Pull && change.role == ChangeRole::Update && !self.repos.is_empty() {
                 self.from_box.insert(change.path.clone());
-            } else {
+            } else if !(matches!(change.role, ChangeRole::Merged(_)) && update.from_box.contains(&change.path)) {
                 self.from_box.remove(change.source());
             }
         }

@@ -1,4 +1,4 @@
-//! `push`, `pull`, `status` and `undo`: syncs one directory on the host with one in a box, using a baseline on the host.
+//! `push`, `pull`, `status` and `undo`: syncs a directory on the host with one in a box, using a baseline on the host.
 //!
 //! A run has four steps. `plan` decides and `check` tests the plan against the rules, both as pure functions of what
 //! `scan` and `observe` have read. `apply` takes only a checked plan, and `baseline` records what was really done.
@@ -7,6 +7,7 @@
 mod apply;
 mod baseline;
 mod bases;
+mod box_commits;
 mod check;
 mod conflict_copy;
 mod database;
@@ -23,6 +24,7 @@ mod log;
 mod messages;
 mod observe;
 mod options;
+mod pair;
 mod pending;
 mod plan;
 mod pull;

@@ -17,6 +17,8 @@ pub type Hash = [u8; 16];
 pub type Refs = BTreeMap<RefName, Oid>;
 
 pub const MAX_STASHES: usize = 100;
+/// The most linked worktrees of one repository whose work a pull fetches.
+pub const MAX_WORKTREES: usize = 100;
 
 /// One entry of a listing. A listing is sorted by the bytes of its paths.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +91,20 @@ pub struct BoxRepo {
     /// The content of `info/exclude`.
     #[serde(with = "serde_bytes")]
     pub exclude: Vec<u8>,
+    pub worktrees: Vec<BoxWorktree>,
+}
+
+/// A linked worktree of a box's repository, inside the workspace or not. The listing has none of its files.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BoxWorktree {
+    pub dir: AbsPath,
+    /// The branch that it has checked out, or is rebasing.
+    pub branch: Option<RefName>,
+    pub commit: Option<Oid>,
+    /// For a pull or a status, a git tree of every file that git does not ignore, unless that is the commit's tree.
+    pub snapshot: Option<Oid>,
+    /// Why its work cannot be sent, if it cannot.
+    pub error: Option<String>,
 }
 
 /// The refs, `HEAD` and index of one repository.
@@ -125,7 +141,7 @@ pub enum ChangeRole {
     Update,
     /// Like `Update`, but the host's file has uncommitted work, which the new version still contains.
     UpdateOverWork,
-    /// A merge of the host's uncommitted work with the box's file. The field is the box's file, the new baseline.
+    /// A merge of the host's file with the box's. The field is the box's file, the new baseline.
     Merged(Box<PathState>),
     /// Writes the box's version of the given conflicting path as a copy. That version becomes the path's baseline.
     ConflictCopy(Box<RelPath>),
@@ -155,6 +171,15 @@ pub struct PushHeader {
     pub is_paired: bool,
     pub force: bool,
     pub updates: Vec<RepoUpdate>,
+    /// The identity for each repository, by its path.
+    pub identities: BTreeMap<RelPath, GitIdentity>,
+}
+
+/// The `user.name` and `user.email` that a push writes into a repository's own settings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GitIdentity {
+    pub name: Option<String>,
+    pub email: Option<String>,
 }
 
 /// The refs that a push sets or deletes in one repository of the box.

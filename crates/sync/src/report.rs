@@ -9,8 +9,8 @@ use crate::Log;
 use crate::baseline::{self, ConflictReason, HoldReason, PendingChange, PendingKind};
 use crate::git::{RefMove, RepoChange};
 use crate::messages::{ApplyResult, ChangeRole, Head, Oid, PathChange, PathState, RefName, SyncItem};
+use crate::pair::{NoBaseline, SyncPair};
 use crate::plan::{CheckoutMismatch, RefRejection, RepoPullPlan};
-use crate::session::{NoBaseline, SyncPair};
 
 /// Findings of one kind past this count are merged into the last one.
 pub const MAX_NAMED: usize = 100;
@@ -199,6 +199,9 @@ pub fn kept_ref(top: &AbsPath, name: &str, place: &str, rejection: &RefRejection
     let why: String = match rejection {
         RefRejection::Tag => "a box's tags are not made the host's".into(),
         RefRejection::Stash => "it is work that the box has stashed, which `git stash apply` takes".into(),
+        RefRejection::Worktree => {
+            "it is uncommitted or on no branch, and a linked worktree does not come as files".into()
+        }
         RefRejection::ConfusingName => "its name could be taken for another".into(),
         RefRejection::Detached => "the box has checked out a commit that is on no branch".into(),
         RefRejection::Diverged => "it has other commits here".into(),
@@ -219,6 +222,7 @@ pub fn kept_ref(top: &AbsPath, name: &str, place: &str, rejection: &RefRejection
     let (kept, merge) = (format!("the box's is at {}", quote(place)), format!("`git merge {}`", quote(place)));
     let advice = match rejection {
         RefRejection::Tag | RefRejection::Stash | RefRejection::ConfusingName | RefRejection::Detached => kept,
+        RefRejection::Worktree => format!("see it with `git show {}`, and take it with {merge}", quote(place)),
         RefRejection::Diverged => format!("commit what is in the tree, run {merge}, and push"),
         RefRejection::Busy => format!("run {merge} there, once that is done"),
         RefRejection::NeedsCheckout => format!("run {merge}"),
@@ -230,8 +234,11 @@ pub fn kept_ref(top: &AbsPath, name: &str, place: &str, rejection: &RefRejection
             format!("{kept}; take that file out of the box's commits or move yours away, and pull again")
         }
     };
-    let verb = if *rejection == RefRejection::Stash { "apply" } else { "move" };
-    let what = format!("did not {verb} {} in {top}", escape(name));
+    let what = match rejection {
+        RefRejection::Stash => format!("did not apply {} in {top}", escape(name)),
+        RefRejection::Worktree => format!("stored the work of one of the box's worktrees as {place} in {top}"),
+        _ => format!("did not move {} in {top}", escape(name)),
+    };
     if rejection.is_conflict() {
         conflict(top, what, why, advice)
     } else {

@@ -37,6 +37,8 @@ pub struct Workspace<'a> {
     pub repos: Vec<Repo<'a>>,
     /// On the host, the repository that contains the workspace, if the workspace is not itself the top of one.
     pub enclosing: Option<Repo<'a>>,
+    /// In a box, the linked worktrees of those repositories that the scan came upon. Their files are not listed.
+    pub worktrees: Vec<AbsPath>,
     pub rules: RuleTexts,
     /// Faults for the entries that could not be listed.
     pub faults: Vec<Fault>,
@@ -81,6 +83,7 @@ struct ScanResults<'a> {
     unlisted: Vec<(RelPath, PathState)>,
     databases: Vec<(Database, File)>,
     repos: Vec<Arc<OpenRepo<'a>>>,
+    worktrees: Vec<AbsPath>,
     rules: RuleTexts,
     problems: ProblemLog,
     error: Option<Error>,
@@ -121,7 +124,8 @@ pub fn scan<'a>(git: &'a Git<'a>, path: &AbsPath, cache: HashCache, filter: &Fil
     let mut tree = WorkTree::new(path.clone(), if top.is_some() { cache } else { HashCache::default() });
     tree.side.ignores_case = casefold::ignores_case_at(path);
     let Some(top) = top else {
-        return Ok(Workspace { endpoint, tree, repos: Vec::new(), enclosing, rules, faults: Vec::new(), rescued });
+        let (repos, worktrees, faults) = Default::default();
+        return Ok(Workspace { endpoint, tree, repos, enclosing, worktrees, rules, faults, rescued });
     };
 
     // Excluded items count as seen, so that they stay in the cache for the next run.
@@ -151,6 +155,7 @@ pub fn scan<'a>(git: &'a Git<'a>, path: &AbsPath, cache: HashCache, filter: &Fil
     }
     for repo in repos.iter().filter(|_| !endpoint.dry_run) {
         remove_stale_lock(&repo.git_dir.join("index"));
+        remove_stale_lock(&repo.common_dir.join("config"));
     }
     let updates = scan.into_updates(found.changed, &repos);
     tree.update(updates);
@@ -159,7 +164,8 @@ pub fn scan<'a>(git: &'a Git<'a>, path: &AbsPath, cache: HashCache, filter: &Fil
         tree.substitutes.insert(database.path.clone(), Substitute::Open(snapshot));
         tree.side.databases.push(database);
     }
-    Ok(Workspace { endpoint, tree, repos, enclosing, rules: found.rules, faults: found.problems.faults(), rescued })
+    let (worktrees, rules, faults) = (found.worktrees, found.rules, found.problems.faults());
+    Ok(Workspace { endpoint, tree, repos, enclosing, worktrees, rules, faults, rescued })
 }
 
 impl<'a> WorkspaceScan<'a, '_> {
@@ -196,6 +202,10 @@ impl<'a> WorkspaceScan<'a, '_> {
             read => read.context("list, or read the .gitignore of,", &absolute)?,
         };
         let has_git = !queued.is_ignored && names.iter().any(|name| name.as_c_str() == c".git");
+        if has_git && !self.endpoint.is_host && !queued.path.is_empty() && self.is_own_worktree(&absolute) {
+            self.found().worktrees.push(absolute);
+            return Ok(());
+        }
         let top = if has_git { self.enter_repository(&mut queued, &absolute)? } else { None };
         let is_top = top.is_some();
         if is_top || !gitignore.is_empty() {
@@ -219,6 +229,17 @@ impl<'a> WorkspaceScan<'a, '_> {
             return Err(ErrorCode::Refused.error(format!("{what}; leave some out with --exclude")));
         }
         Ok(())
+    }
+
+    /// Whether a directory is a linked worktree of a repository in the workspace.
+    fn is_own_worktree(&self, dir: &AbsPath) -> bool {
+        let Some(repo) = Repo::locate(self.git, dir, RelPath::default()).filter(Repo::is_linked_worktree) else {
+            return false;
+        };
+        let is_above =
+            |open: &Arc<OpenRepo<'_>>| open.repo.common_dir == repo.common_dir && dir.starts_with(&open.repo.top);
+        (repo.common_dir.ends_with(".git") && repo.common_dir.starts_with(&self.tree.path))
+            || self.found().repos.iter().any(is_above)
     }
 
     /// If the directory is the top of a repository, opens that and returns the rules that replace the parent's.

@@ -18,14 +18,17 @@ impl GitScratch {
     /// Chooses a path in the workspace's state directory, which the caller's lock called `name` protects. A dry run has
     /// no state directory and no lock, so it uses the temporary directory.
     pub fn new(endpoint: &Endpoint<'_>, state: &AbsPath, name: &str) -> Self {
-        let mut path = state.join(format!("{name}.scratch"));
         if endpoint.dry_run {
-            path = endpoint.contract.temporary.join(staged::temporary_name());
-        } else {
-            // A killed run may have left the directory behind.
-            let _ = fs::remove_dir_all(&path);
+            return Self::temporary(endpoint);
         }
+        let path = state.join(format!("{name}.scratch"));
+        // A killed run may have left the directory behind.
+        let _ = fs::remove_dir_all(&path);
         Self { path, created: OnceLock::new() }
+    }
+
+    pub fn temporary(endpoint: &Endpoint<'_>) -> Self {
+        Self { path: endpoint.contract.temporary.join(staged::temporary_name()), created: OnceLock::new() }
     }
 
     pub fn dir(&self) -> Result<&AbsPath> {

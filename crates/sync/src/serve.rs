@@ -5,8 +5,10 @@ use std::path::Path;
 use std::{fs, io};
 
 use boxhome_copy::channel_stream::serve_sink;
-use boxhome_copy::{CopyResult, Endpoint, Problem, ProblemLog, RemoteSink, Sink, SourceKind, into_error, io_error};
-use boxhome_fs::{AbsPath, ErrorCode, Fault, RelPath, view};
+use boxhome_copy::{
+    CopyResult, Endpoint, Placement, Problem, ProblemLog, RemoteSink, Sink, SourceKind, into_error, io_error,
+};
+use boxhome_fs::{AbsPath, Code, ErrorCode, Fault, RelPath, view};
 use boxhome_protocol::Channel;
 use boxhome_sys::signals::DeferredSignals;
 
@@ -15,15 +17,17 @@ use crate::baseline::Direction;
 use crate::git::{Git, Repo};
 use crate::lock::WorkspaceLock;
 use crate::messages::{
-    ApplyResult, BoxRepo, ObjectRequest, Pairing, PathChange, PathState, PushHeader, PushResult, WorkspaceInfo,
+    ApplyResult, BoxRepo, BoxWorktree, ObjectRequest, Pairing, PathChange, PathState, PushHeader, PushResult,
+    WorkspaceInfo,
 };
 use crate::options::{PullMessage, PushMessage, StatusMessage};
 use crate::scan::{self, Workspace};
+use crate::scratch::GitScratch;
 use crate::send::SyncSender;
 use crate::status::as_dry_run;
 use crate::store::{self, FileVersion};
 use crate::tree::{HashCache, WorkTree};
-use crate::{Filter, Result, check, database, listing};
+use crate::{Filter, Result, check, database, listing, report};
 
 /// The operation that the host requested.
 #[derive(Clone, Copy, PartialEq)]
@@ -76,15 +80,37 @@ fn new_pairing() -> Pairing {
     Pairing { id: listing::hash_of(seed.as_flattened()), generation: 0 }
 }
 
-/// Sends the box's first messages: its repositories, its listing and its faults.
+/// Describes the linked worktrees of each repository. The snapshots of their work last as long as the returned
+/// directories.
+fn describe_worktrees(
+    workspace: &mut Workspace<'_>,
+    operation: SyncOperation,
+) -> Result<(Vec<Vec<BoxWorktree>>, Vec<GitScratch>)> {
+    let (mut described, mut scratches) = (Vec::new(), Vec::new());
+    for repo in &mut workspace.repos {
+        let wants_work = matches!(operation, SyncOperation::Pull | SyncOperation::Status);
+        let scratch = wants_work.then(|| GitScratch::temporary(workspace.endpoint));
+        described.push(repo.describe_worktrees(&workspace.worktrees, scratch.as_ref())?);
+        scratches.extend(scratch);
+    }
+    let is_stray = |dir: &&AbsPath| described.iter().flatten().all(|worktree| worktree.dir != **dir);
+    let why = "it is a linked worktree of a repository that is ignored or excluded";
+    let strays = workspace.worktrees.iter().filter(is_stray);
+    workspace.faults.extend(strays.map(|dir| report::left_in_box("the work", dir, why, "copy it with `boxhome cp`")));
+    Ok((described, scratches))
+}
+
+/// Sends the box's first messages: its repositories, its listing and its faults. Returns the directories that hold the
+/// objects of the worktrees' snapshots.
 fn send_listing(
-    workspace: &Workspace<'_>,
+    workspace: &mut Workspace<'_>,
     [pairing, next_pairing]: [Option<Pairing>; 2],
     operation: SyncOperation,
     channel: &mut Channel,
-) -> Result<()> {
-    let Workspace { endpoint, tree, repos, faults, rescued, .. } = workspace;
-    let describe = |repo: &Repo<'_>| {
+) -> Result<Vec<GitScratch>> {
+    let (worktrees, scratches) = describe_worktrees(workspace, operation)?;
+    let Workspace { endpoint, tree, repos, faults, rescued, .. } = &*workspace;
+    let describe = |(repo, worktrees): (&Repo<'_>, _)| {
         let wants_snapshot = operation == SyncOperation::Snapshot && !endpoint.dry_run && repo.git_error.is_none();
         let snapshot = wants_snapshot.then(|| repo.snapshot()).transpose();
         Ok(BoxRepo {
@@ -101,19 +127,21 @@ fn send_listing(
             } else {
                 Vec::new()
             },
+            worktrees,
         })
     };
     channel.queue_message(&WorkspaceInfo {
         dir: tree.path.clone(),
         pairing,
         next_pairing,
-        repositories: repos.iter().map(describe).collect::<Result<_>>()?,
+        repositories: repos.iter().zip(worktrees).map(describe).collect::<Result<_>>()?,
         has_lfs: endpoint.command("git-lfs").is_some(),
         ignores_case: tree.side.ignores_case,
         databases: tree.side.databases.clone(),
     })?;
     channel.queue_list(tree.items().iter().filter(|_| operation != SyncOperation::Snapshot))?;
-    channel.queue_message(&[&faults[..], rescued].concat())
+    channel.queue_message(&[&faults[..], rescued].concat())?;
+    Ok(scratches)
 }
 
 /// Serves a push: sends the listing, receives the changes into staging, and applies them.
@@ -130,7 +158,7 @@ pub fn push(endpoint: &Endpoint<'_>, message: &PushMessage, channel: &mut Channe
     let (found, fresh) = (cache.pairing, new_pairing());
     let mut workspace = scan::scan(&git, path, cache, &filter)?;
     drop(lock);
-    send_listing(&workspace, [found, Some(fresh)], SyncOperation::Push, channel)?;
+    send_listing(&mut workspace, [found, Some(fresh)], SyncOperation::Push, channel)?;
 
     let (header, changes): (PushHeader, Vec<PathChange>) = (channel.receive_message()?, channel.receive_list()?);
     let (checked, forbidden) = check::in_box(changes, &destination.placement)
@@ -187,6 +215,9 @@ pub fn push(endpoint: &Endpoint<'_>, message: &PushMessage, channel: &mut Channe
         let (tree, header, checked) = (&mut workspace.tree, &header, &checked);
         let applier = PushApplier { tree, header, checked, git_files, staging, outcomes, faults };
         let applied = applier.apply(&workspace.repos, pair_first);
+        if applied.is_ok() {
+            faults.extend(update_identities(&workspace.repos, header, &destination.placement));
+        }
         let has_changed = outcomes.contains(&ApplyResult::Done)
             || (applied.is_ok() && (workspace.tree.unsaved > 0 || !header.updates.is_empty()));
         if has_changed {
@@ -203,6 +234,20 @@ pub fn push(endpoint: &Endpoint<'_>, message: &PushMessage, channel: &mut Channe
     drop(staging);
     channel.queue_message(&PushResult { pairing, has_updated, result })?;
     channel.queue_list(&outcomes)
+}
+
+/// Writes the host's identity into each repository that was there before the push. Returns a warning for each failure.
+fn update_identities(repos: &[Repo<'_>], header: &PushHeader, placement: &Placement) -> Vec<Fault> {
+    let update = |repo: &Repo<'_>| {
+        let path = &repo.history.path;
+        let wanted = header.identities.get(path)?;
+        let config = path.child(b".git/config").ok()?;
+        let error = (!placement.is_protected(&config, false)).then(|| repo.update_identity(wanted))?.err()?;
+        let what = format!("did not set the name that git commits under in {}", repo.top);
+        let advice = "push again, or set user.name and user.email there";
+        Some(report::warning(Code::SkippedSetting, &repo.top, what, error.message, advice))
+    };
+    repos.iter().filter_map(update).collect()
 }
 
 /// Serves a pull: sends the listing, and then the files and objects that the host asks for.
@@ -224,7 +269,7 @@ pub fn pull(endpoint: &Endpoint<'_>, message: &PullMessage, channel: &mut Channe
     }
     drop(lock);
     let operation = if wants_snapshot { SyncOperation::Snapshot } else { SyncOperation::Pull };
-    send_listing(&workspace, [found, next], operation, channel)?;
+    let _snapshots = send_listing(&mut workspace, [found, next], operation, channel)?;
     send_requested(&mut workspace, channel)
 }
 
@@ -244,7 +289,7 @@ pub fn status(endpoint: &Endpoint<'_>, message: &StatusMessage, channel: &mut Ch
     let pairing = cache.pairing.filter(|_| !is_gone(path));
     let mut workspace = scan::scan(&git, path, cache, &Filter::new(&[], &message.excludes, &[])?)?;
     drop(lock);
-    send_listing(&workspace, [pairing; 2], SyncOperation::Status, channel)?;
+    let _snapshots = send_listing(&mut workspace, [pairing; 2], SyncOperation::Status, channel)?;
     send_requested(&mut workspace, channel)
 }
 

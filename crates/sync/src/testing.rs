@@ -8,7 +8,7 @@ use crate::baseline::{Baseline, Direction};
 use crate::check::{self, CheckedPull, ReviewRules, UnsafeRules};
 use crate::listing::{self, SyncSide};
 use crate::messages::{PathChange, PathState, SyncItem};
-use crate::plan::{self, PullInput, Uncommitted};
+use crate::plan::{self, LineMerge, PullInput, Uncommitted, WorktreeDirs};
 use crate::{Filter, conflict_copy};
 
 /// Every entry of a directory tree, ignored or not.
@@ -92,6 +92,7 @@ pub fn apply(disk: &mut Disk, changes: &[PathChange]) {
 pub struct TestPull {
     pub accept: Vec<String>,
     pub work: BTreeMap<RelPath, Uncommitted>,
+    pub merges: BTreeMap<RelPath, LineMerge>,
     pub ignores_case: bool,
     pub unsafe_rules: UnsafeRules,
     pub review: ReviewRules,
@@ -111,6 +112,8 @@ impl TestPull {
             work,
             outdated: none,
             unpopulated: &[],
+            worktrees: &WorktreeDirs::default(),
+            merges: &self.merges,
             lost: none,
             orphans: none,
             filter,

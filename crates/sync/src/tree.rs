@@ -81,8 +81,8 @@ pub fn read_state(entry: &Handle) -> io::Result<PathState> {
     })
 }
 
-/// Returns the text of a symlink, or of the file that `open` gives. Returns `None` for a binary or large file, and for one
-/// that cannot be read or is not what `state` says.
+/// Returns the text of a symlink, or of the file that `open` gives. Returns `None` for a binary or large file, and for
+/// one that cannot be read or is not what `state` says.
 pub fn read_text(state: &PathState, open: impl FnOnce() -> io::Result<File>) -> Option<Vec<u8>> {
     let (size, hash) = match state {
         PathState::Symlink(target) => return Some(target.clone()),

@@ -29,8 +29,8 @@ pub fn is_blob(entry: Option<&GitEntry>, text: &[u8]) -> bool {
     })
 }
 
-/// Drops those of the host's files that git can tell are committed without reading them. Returns each of the others with
-/// its committed entry, which may still turn out to be its blob.
+/// Drops those of the host's files that git can tell are committed without reading them. Returns each of the others
+/// with its committed entry, which may still turn out to be its blob.
 pub fn uncommitted<'v>(
     versions: Vec<FileVersionAt<'v>>,
     repos: &[Repo<'_>],

@@ -1,11 +1,11 @@
-//! Lists the commits that one side has and the other lacks, for a report.
+//! Lists the commits that one side has and the other lacks.
 
 use std::collections::BTreeMap;
 
 use boxhome_copy::MAX_DRY_RUN_PATHS;
 use boxhome_fs::sanitize;
 
-use super::pipes::oid_lines;
+use super::pipes::{oid_lines, parse_oids};
 use super::{Repo, unless_refused};
 use crate::Result;
 use crate::messages::{HEADS, Oid};
@@ -35,7 +35,26 @@ pub struct ListedCommit {
 }
 
 impl Repo<'_> {
-    /// Lists commits. The list is empty where git cannot walk the history.
+    /// Returns at most `limit` of the commits that `tips` reach and `known` do not, newest first.
+    pub fn commits_between(&self, known: &[&Oid], tips: &[&Oid], limit: usize) -> Result<Vec<Oid>> {
+        self.walk(known, tips, limit, &[])
+    }
+
+    /// Like [`Self::commits_between`], and also without those that a ref or a reflog of this repository reaches.
+    pub fn commits_never_had(&self, known: &[&Oid], tips: &[&Oid], limit: usize) -> Result<Vec<Oid>> {
+        self.walk(known, tips, limit, &["--not", "--all", "--reflog"])
+    }
+
+    fn walk(&self, known: &[&Oid], tips: &[&Oid], limit: usize, more: &[&str]) -> Result<Vec<Oid>> {
+        if tips.is_empty() {
+            return Ok(Vec::new());
+        }
+        let revisions = [oid_lines("", tips.iter().copied()), oid_lines("^", known.iter().copied())].concat();
+        let run = self.git(&["rev-list", "--ignore-missing", &format!("--max-count={limit}"), "--stdin"])?;
+        Ok(parse_oids(&run.args(more).output(&revisions)?))
+    }
+
+    /// Lists commits for a report. The list is empty where git cannot walk the history.
     pub fn list_commits(&self, query: &CommitQuery<'_>) -> Result<CommitList> {
         if query.tips.is_empty() {
             return Ok(CommitList::default());

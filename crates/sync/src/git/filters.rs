@@ -40,15 +40,24 @@ impl Repo<'_> {
 
     /// Returns a (path, attribute, value) triple for each of `attributes` that is set on each of `paths`.
     pub fn attributes(&self, attributes: &[&str], paths: &[RelPath]) -> Result<Vec<(RelPath, String, String)>> {
+        let mut all = self.attribute_values(attributes, paths)?;
+        all.retain(|(.., value)| value != "unspecified" && value != "unset");
+        Ok(all)
+    }
+
+    /// Like [`Self::attributes`], but also with those whose value is `unspecified` or `unset`.
+    pub fn attribute_values(&self, attributes: &[&str], paths: &[RelPath]) -> Result<Vec<(RelPath, String, String)>> {
         let input = join_nul(paths.iter().map(RelPath::as_bytes));
         if input.is_empty() {
             return Ok(Vec::new());
         }
         let text = self.git(&["check-attr", "-z", "--stdin"])?.args(attributes).output(&input)?;
         let fields: Vec<_> = split_nul(&text).collect();
-        let set = fields.chunks_exact(3).filter(|triple| !matches!(triple[2], b"unspecified" | b"unset"));
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Ok(set.filter_map(|triple| Some((RelPath::new(triple[0]).ok()?, text(triple[1]), text(triple[2])))).collect())
+        Ok(fields
+            .chunks_exact(3)
+            .filter_map(|triple| Some((RelPath::new(triple[0]).ok()?, text(triple[1]), text(triple[2]))))
+            .collect())
     }
 
     /// Returns those of `paths` that pass through one of `filters`, each with its filter.

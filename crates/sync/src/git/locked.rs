@@ -6,10 +6,12 @@ use boxhome_fs::{AbsPath, ErrorCode, RelPath};
 use serde::{Deserialize, Serialize};
 
 use super::pipes::join_nul;
-use super::{EntryChange, GitLock, INDEX, Index, RefMove, Repo, refs};
-use crate::Result;
+use super::{
+    EXECUTABLE_MODE, EntryChange, FILE_MODE, GitEntry, GitLock, INDEX, Index, RefMove, Repo, refs, unless_refused,
+};
 use crate::listing::AncestorSearch;
 use crate::messages::Head;
+use crate::{Result, text};
 
 /// Everything that a run changes in one repository.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -119,6 +121,25 @@ fn write_edited_index(repo: &Repo<'_>, file: &AbsPath, changes: &[EntryChange]) 
     let skipped = changes.iter().filter(|change| change.is_skipped && change.new.is_some());
     let paths = join_nul(skipped.map(|change| change.path.as_bytes()));
     if paths.is_empty() { Ok(()) } else { update(&["update-index", "--skip-worktree", "-z", "--stdin"], paths) }
+}
+
+/// Merges what is `staged` at a path with a new commit's change to it, and returns the entry for the result. Returns
+/// `None` if the two overlap, or are not text.
+pub fn merge_staged(repo: &Repo<'_>, change: &EntryChange, staged: &GitEntry) -> Result<Option<GitEntry>> {
+    let (Some(old), Some(new)) = (&change.old, &change.new) else { return Ok(None) };
+    let (entries, mut texts) = ([old, staged, new], Vec::new());
+    if staged == old || staged == new || !entries.iter().all(|entry| [FILE_MODE, EXECUTABLE_MODE].contains(&entry.mode))
+    {
+        return Ok(None);
+    }
+    unless_refused(repo.read_blobs(&entries.map(|entry| &entry.oid), text::MAX_TEXT_BYTES, |_, blob| {
+        texts.push(blob.to_vec());
+        Ok(())
+    }))?;
+    let [base, ours, theirs] = &texts[..] else { return Ok(None) };
+    let Some(merged) = text::merge(base, ours, theirs) else { return Ok(None) };
+    let oid = repo.git(&["hash-object", "-w", "--no-filters", "--stdin"])?.oid(&merged)?;
+    Ok(Some(GitEntry { mode: if staged.mode == old.mode { new.mode } else { staged.mode }, oid }))
 }
 
 /// Returns those of `changes` that lose nothing that is staged: each old entry must be the expected one, and no other

@@ -4,6 +4,7 @@ pub mod clone;
 mod commit_list;
 pub mod export;
 pub mod filters;
+mod identity;
 pub mod index;
 pub mod lfs;
 pub mod lock;
@@ -19,6 +20,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 pub mod transfer;
+mod worktrees;
 
 use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath};
 
@@ -28,7 +30,7 @@ pub use self::index::{
     EXECUTABLE_MODE, EntryChange, FILE_MODE, GitEntries, GitEntry, Index, SUBMODULE_MODE, SYMLINK_MODE,
 };
 pub use self::lock::{GitLock, remove_stale_lock};
-pub use self::locked::{LockedRepo, RepoChange, applicable_edits};
+pub use self::locked::{LockedRepo, RepoChange, applicable_edits, merge_staged};
 pub use self::objects::{Ancestry, blob_id};
 pub use self::pipes::oid_lines;
 pub use self::refs::RefMove;

@@ -172,7 +172,7 @@ impl Repo<'_> {
         Ok(files.into_iter().zip(oids).filter(is_staged).map(|(file, _)| file).collect())
     }
 
-    fn empty_tree(&self) -> Result<Oid> {
+    pub(super) fn empty_tree(&self) -> Result<Oid> {
         self.git(&["hash-object", "-t", "tree", "--stdin"])?.oid(b"")
     }
 

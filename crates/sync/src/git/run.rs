@@ -70,7 +70,8 @@ impl Repo<'_> {
 
     /// Builds a git command with the repository's filters enabled. Only a box may use this.
     pub fn git_with_filters(&self, arguments: &[&str]) -> Result<GitCommand<'_>> {
-        self.command(Vec::new(), arguments)
+        // A split index would leave a file in the git directory, even if it is only a copy.
+        self.command(vec!["-c".into(), "core.splitIndex=false".into()], arguments)
     }
 
     fn command(&self, options: Vec<String>, arguments: &[&str]) -> Result<GitCommand<'_>> {

@@ -48,8 +48,8 @@ impl Repo<'_> {
         dir.join(OsStr::from_bytes(rest))
     }
 
-    /// Builds the `config` file for a new copy in a box. It has only what makes the copy the same repository: no
-    /// program, no host path, and no secret.
+    /// Builds the `config` file for a new copy in a box. It has only what makes the copy the same repository, and
+    /// the user's identity: no program, no host path, and no secret.
     pub fn portable_config(&self, box_has_lfs: bool) -> String {
         let is_kept = |setting: &&GitConfigEntry| match setting.section_and_name() {
             ("core", name) => ["autocrlf", "eol"].contains(&name),
@@ -58,6 +58,7 @@ impl Repo<'_> {
             ("submodule", name) => ["url", "active"].contains(&name),
             key => key == ("extensions", "objectformat"),
         };
+        let identity = self.identity_for_box();
         let version = if self.setting("extensions.objectformat").is_some() { "1" } else { "0" };
         let file_mode = if self.tracks_modes() { "true" } else { "false" };
         let fixed = [("core.repositoryformatversion", version), ("core.filemode", file_mode), ("core.bare", "false")];
@@ -68,12 +69,13 @@ impl Repo<'_> {
             ("filter.lfs.required", "true"),
         ];
         let ours = fixed.into_iter().chain(lfs.into_iter().filter(|_| box_has_lfs && self.uses_lfs()));
+        let user = identity.entries().filter_map(|(key, value)| Some((key, value?)));
         let kept = self.settings.iter().filter(is_kept);
         let kept = kept.filter_map(|setting| Some((&setting.key[..], str::from_utf8(&setting.value).ok()?)));
         let quoted =
             |text: &str| format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"));
         let mut text = String::new();
-        for (key, value) in ours.chain(kept) {
+        for (key, value) in ours.chain(user).chain(kept) {
             let Some(((place, name), value)) = key.rsplit_once('.').zip(strip_credentials(value)) else { continue };
             let heading = match place.split_once('.') {
                 Some((section, sub)) => format!("{section} {}", quoted(&strip_credentials(sub).unwrap_or_default())),

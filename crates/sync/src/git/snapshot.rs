@@ -1,4 +1,4 @@
-//! Writes a box's whole worktree as a git tree, for `pull --branch`.
+//! Writes a box's whole worktree as a git tree, for `pull --branch` and for a linked worktree.
 
 use std::fs;
 
@@ -15,10 +15,14 @@ const MAX_ATTEMPTS: usize = 20;
 impl Repo<'_> {
     /// Writes the tree that `git add --all` would stage. The repository's own index does not change.
     pub fn snapshot(&self) -> Result<Oid> {
-        let copy = self.git_dir.join(staged::temporary_name());
-        let tree = self.copy_index(&copy).and_then(|_| self.add_all(&copy));
+        self.snapshot_through(&self.git_dir.join(staged::temporary_name()))
+    }
+
+    /// Like [`Self::snapshot`], with the path for a temporary `copy` of the index.
+    pub(super) fn snapshot_through(&self, copy: &AbsPath) -> Result<Oid> {
+        let tree = self.copy_index(copy).and_then(|_| self.add_all(copy));
         // git ignores a leftover file of this name.
-        let _ = fs::remove_file(&copy);
+        let _ = fs::remove_file(copy);
         tree
     }
 

@@ -13,7 +13,7 @@ use super::{Repo, unless_refused};
 use crate::messages::{MAX_STASHES, Oid, RefName};
 use crate::{IoContext, Result, store};
 
-const REBASES: [&str; 2] = ["rebase-merge", "rebase-apply"];
+pub(super) const REBASES: [&str; 2] = ["rebase-merge", "rebase-apply"];
 
 /// The most that is read of one file of ignore rules.
 pub const MAX_IGNORE_BYTES: u64 = 4 << 20;

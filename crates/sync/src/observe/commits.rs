@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use boxhome_fs::{ErrorCode, RelPath};
 
+use super::history;
 use crate::apply::{Staging, default_mode};
 use crate::git::{EXECUTABLE_MODE, EntryChange, MAX_IGNORE_BYTES, Repo, SUBMODULE_MODE, SYMLINK_MODE, filters, refs};
 use crate::ignores::{self, IgnoreMatcher, RuleTexts};
@@ -35,15 +36,27 @@ impl<'o> CommitObserver<'o> {
     pub fn new(tree: &'o mut WorkTree, rules: &'o RuleTexts, remote: &'o SyncSide, known: KeptBack) -> Self {
         Self { tree, rules, remote, known, kept_back: KeptBack::default(), committed_ignored: BTreeSet::new() }
     }
-    /// Collects what [`pull_refs::plan`] needs to know about one repository.
-    pub fn facts(&mut self, repo: &Repo<'_>, sides: Histories<'_>, label: &str) -> Result<RepoFacts> {
+
+    /// Collects what [`pull_refs::plan`] needs to know about one repository. `box_commits` are those that the box made.
+    pub fn facts(
+        &mut self,
+        repo: &Repo<'_>,
+        sides: Histories<'_>,
+        label: &str,
+        box_commits: &BTreeSet<Oid>,
+    ) -> Result<RepoFacts> {
         let ancestry = repo.ancestry(sides.ancestry_queries())?;
         let mut facts = RepoFacts { ancestry, is_mid_merge: repo.is_mid_merge(), ..RepoFacts::default() };
-        if sides.tips().next().is_none() && sides.theirs.stashes.is_empty() {
+        if sides.tips().next().is_none() && sides.theirs.stashes.is_empty() && sides.theirs.worktrees.is_empty() {
             return Ok(facts);
         }
         facts.busy = repo.busy_branches()?;
         facts.kept = refs::list(repo, &[&pull_refs::kept_prefix(label)])?;
+        facts.rewritten = history::rewritten(repo, sides, &facts, box_commits)?;
+        facts.worktrees = history::worktree_commits(repo, sides, &facts, label, box_commits)?;
+        for new in facts.worktrees.iter().filter(|new| facts.kept.values().all(|kept| *kept != new.commit)) {
+            self.record_unignored(repo, &repo.diff(repo.history.commit(), &new.commit)?)?;
+        }
         let new_stashes = sides.theirs.stashes.iter().filter(|stash| facts.kept.values().all(|kept| kept != *stash));
         for stash in repo.existing_commits(new_stashes)? {
             self.record_unignored(repo, &repo.stash_diff(&stash)?)?;

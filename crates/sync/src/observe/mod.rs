@@ -1,7 +1,9 @@
 //! Reads what a plan and its check need to know about the host besides its listing. Nothing here makes a decision.
 
+pub mod attributes;
 pub mod commits;
 pub mod git_programs;
+mod history;
 mod named_programs;
 pub mod outgoing;
 pub mod settings;
@@ -20,7 +22,7 @@ pub use self::commits::CommitObserver;
 pub use self::git_programs::unsafe_rules;
 pub use self::outgoing::FilteredFiles;
 pub use self::settings::{incoming_rules, review_rules};
-pub use self::uncommitted::{HostWork, WorkObserver, committed_entries};
+pub use self::uncommitted::{HostWork, LostLines, WorkObserver, committed_entries};
 use crate::baseline::PendingChange;
 use crate::check::{REPOSITORY_PARTS, unsafe_entry};
 use crate::conflict_copy;

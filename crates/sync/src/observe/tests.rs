@@ -3,7 +3,7 @@
 use boxhome_fs::AbsPath;
 
 use super::settings::project_dirs;
-use super::{named_programs, scripts_of_interpreters};
+use super::{attributes, named_programs, scripts_of_interpreters};
 use crate::testing::*;
 
 #[test]
@@ -42,4 +42,12 @@ fn settings_name_only_the_programs_that_start_automatically() {
         let programs = named_programs::named_by(name, text.as_bytes(), &dir);
         assert!(programs.contains(&dir.join(named)) && !programs.contains(&dir.join(unnamed)), "{name}: {programs:?}");
     }
+}
+
+#[test]
+fn without_git_the_last_attribute_that_matches_decides_a_merge() {
+    let text = "\u{feff}*.lock binary\r\n# *.md -merge\n/top merge=ours\nkeep.lock -diff merge\n*.log merge=union\n";
+    let verdicts = ["d/a.lock", "keep.lock", "top", "d/top", "a.md", "a.log"];
+    let verdicts = verdicts.map(|name| attributes::allows_merge(text.as_bytes(), name.as_bytes()));
+    assert_eq!(verdicts, [Some(false), Some(true), Some(false), None, None, Some(true)]);
 }

@@ -195,7 +195,7 @@ impl WorkObserver<'_, '_> {
 
 /// How much of the host's edit to a text is missing from the box's version.
 #[derive(Debug, PartialEq)]
-enum LostLines {
+pub enum LostLines {
     /// Each line that the host added or removed occurs exactly as often as in the base.
     All,
     /// None of the lines that the host added is there.
@@ -204,7 +204,7 @@ enum LostLines {
 
 impl LostLines {
     /// Returns `None` if `theirs` has some of the lines of `ours`, or if any version is binary.
-    fn of(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Self> {
+    pub fn of(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Self> {
         if [base, ours, theirs].iter().any(|text| text.contains(&0)) {
             return None;
         }

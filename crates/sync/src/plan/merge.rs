@@ -45,6 +45,22 @@ impl OpaqueLookup {
     }
 }
 
+/// The directories of a box's linked worktrees. Neither a push nor a pull touches a file there.
+#[derive(Debug, Default)]
+pub struct WorktreeDirs(pub Vec<RelPath>);
+
+impl WorktreeDirs {
+    pub fn new(dirs: impl Iterator<Item = RelPath>) -> Self {
+        Self(dirs.filter(|dir| !dir.is_empty()).collect())
+    }
+
+    /// Whether a path lies in a worktree, or is a directory on the way to one. The box does not list such a directory
+    /// for the worktree's sake, and that is no deletion.
+    pub fn covers(&self, path: &RelPath, is_dir: bool) -> bool {
+        self.0.iter().any(|dir| path.starts_with(dir) || (is_dir && dir.starts_with(path)))
+    }
+}
+
 impl ThreeWay<'_> {
     /// Decides each path on its own. `is_skipped` gets the paths in order, each with whether it is a directory.
     pub fn compare(&self, mut is_skipped: impl FnMut(&RelPath, bool) -> bool) -> Merge {

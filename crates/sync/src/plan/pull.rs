@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use boxhome_fs::{RelPath, casefold};
 
-use super::merge::{self, Merge, ThreeWay};
+use super::line_merges::{ChosenMerges, LineMerge};
+use super::merge::{self, Merge, ThreeWay, WorktreeDirs};
 use super::{FileSource, RepoPullPlan};
 use crate::baseline::{Baseline, BaselineUpdate, ConflictReason, PendingChange, PendingKind};
 use crate::listing::{self, AncestorSearch, SyncSide, non_dir};
@@ -45,6 +46,9 @@ pub struct PullInput<'a> {
     pub outdated: &'a BTreeSet<RelPath>,
     /// The repositories whose directory the box has emptied, as `git submodule deinit` does. No file is deleted here.
     pub unpopulated: &'a [RelPath],
+    pub worktrees: &'a WorktreeDirs,
+    /// The files that both sides have changed, and that can be merged.
+    pub merges: &'a BTreeMap<RelPath, LineMerge>,
     /// The files that the host had pushed, and that the box lost when it replaced its workspace with a new clone.
     pub lost: &'a BTreeSet<RelPath>,
     /// The paths at which `remote` has a stored version that the box's present workspace never had.
@@ -74,14 +78,18 @@ pub fn repo_at<'r>(repos: &'r [RepoPullPlan], path: &RelPath) -> Option<&'r Repo
 pub fn plan(input: &PullInput<'_>) -> PullPlan {
     let PullInput { host, remote, baseline, .. } = *input;
     let taken = input.accepted_paths();
-    let rebased = input.rebased(&taken);
+    let merges = ChosenMerges::new(input.merges, &baseline.pending, host, &taken);
+    let rebased = input.rebased(&taken.iter().filter(|path| !merges.contains(path)).cloned().collect());
     let sides =
         ThreeWay { source: remote, target: host, base: rebased.as_deref().unwrap_or(&baseline.items), force: false };
     let mut is_excluded = input.filter.excluded();
-    let mut merge = sides.compare(|path, is_dir| is_excluded(path, is_dir) || input.is_frozen(path));
+    let mut merge = sides.compare(|path, is_dir| {
+        is_excluded(path, is_dir) || input.is_frozen(path) || input.worktrees.covers(path, is_dir)
+    });
 
     let mut pending = input.still_pending();
     input.keep_discarded_work(&mut merge, &taken, &mut pending);
+    let from_box = merges.resolve(&mut merge, &mut pending);
     sides.check_obstacles(&mut merge, |path| taken.contains(path));
     input.add_conflict_copies(&mut merge, &mut pending);
 
@@ -102,7 +110,7 @@ pub fn plan(input: &PullInput<'_>) -> PullPlan {
     let is_in_place = |entry: &PendingChange| host.get(&entry.path) == entry.theirs.as_ref();
     pending.retain(|entry| entry.copy().is_some() || !taken.contains(&entry.path) || !is_in_place(entry));
     let repos = input.repos.iter().map(|repo| repo.base.clone()).collect();
-    PullPlan { changes, cleanups, update: BaselineUpdate { agreed, repos, pending, left_behind: Vec::new() }, accepted }
+    PullPlan { changes, cleanups, update: BaselineUpdate { agreed, repos, pending, from_box }, accepted }
 }
 
 impl PullInput<'_> {

@@ -1,59 +1,14 @@
 //! Plans what a pull does to one host repository: which refs move, and whether the box's files are merged.
 //!
-//! A branch only moves forward. Everything else that the box has made is stored under `refs/boxhome/`.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! A branch only moves forward, or to the box's rewrite of commits that the box made itself. Everything else that the
+//! box has made is stored under `refs/boxhome/`.
 
 use boxhome_fs::RelPath;
 
+use super::ref_facts::{Histories, RefRejection, RepoFacts, WorktreeCommit};
 use crate::baseline::RepoBase;
-use crate::git::{Ancestry, RefMove, refs};
+use crate::git::{RefMove, refs};
 use crate::messages::{BoxRepo, HEADS, Head, Oid, REMOTES, RefName, RepoHistory, TAGS};
-
-/// Both sides of a repository, and what they last had in common.
-#[derive(Clone, Copy)]
-pub struct Histories<'a> {
-    pub ours: &'a RepoHistory,
-    pub theirs: &'a BoxRepo,
-    pub base: Option<&'a RepoBase>,
-}
-
-/// What the host's git reports about a repository once the box's commits have arrived.
-#[derive(Debug, Default)]
-pub struct RepoFacts {
-    pub ancestry: Ancestry,
-    /// The branches that another worktree, a merge or a rebase is using.
-    pub busy: BTreeSet<RefName>,
-    pub is_mid_merge: bool,
-    /// This box's existing refs under `refs/boxhome/`.
-    pub kept: BTreeMap<String, Oid>,
-    /// The commits that no host branch may move to.
-    pub rejected: BTreeMap<Oid, RefRejection>,
-    /// The commits that the host may have on a branch, but may not check out.
-    pub rejected_as_head: BTreeMap<Oid, RefRejection>,
-    /// Whether the checked-out branch's new files can be taken from its blobs as they are.
-    pub has_plain_blobs: bool,
-}
-
-/// Why the host does not take one of the box's refs.
-#[derive(Clone, Debug, PartialEq)]
-pub enum RefRejection {
-    Tag,
-    Stash,
-    ConfusingName,
-    Diverged,
-    Busy,
-    /// The box's `HEAD` is on no branch, and the host's cannot follow it.
-    Detached,
-    /// The box committed this file without the named clean filter.
-    Unfiltered(RelPath, String),
-    /// The box committed this `.gitattributes` file, in a repository that encrypts some files.
-    Attributes(RelPath),
-    /// The commit tracks this path, where the host has an ignored file of its own.
-    TracksIgnored(RelPath),
-    /// The branch is checked out here and not in the box, and git would have to convert its files.
-    NeedsCheckout,
-}
 
 /// Where the files of a repository's tree come from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,52 +50,6 @@ pub struct RepoPullPlan {
     pub base: RepoBase,
 }
 
-impl RefRejection {
-    /// Whether this is a conflict, which is reported until it is resolved. Other rejections are warned of once.
-    pub fn is_conflict(&self) -> bool {
-        !matches!(self, Self::Tag | Self::Stash | Self::ConfusingName | Self::Detached | Self::NeedsCheckout)
-    }
-}
-
-impl<'a> Histories<'a> {
-    /// Yields the branches and tags that the box has moved and that differ from the host's.
-    pub fn moved(self) -> impl Iterator<Item = (&'a RefName, &'a Oid)> {
-        self.theirs.history.refs.iter().filter(move |&(name, oid)| {
-            let is_in = |history: &RepoHistory| history.refs.get(name) == Some(oid);
-            !name.is_in(REMOTES) && !is_in(self.ours) && !self.base.is_some_and(|base| is_in(&base.history))
-        })
-    }
-
-    /// Returns the box's `HEAD`, if the box has switched and its `HEAD` differs from the host's.
-    fn switched_head(self) -> Option<&'a Head> {
-        let head = &self.theirs.history.head;
-        (*head != self.ours.head && self.base.is_none_or(|base| base.history.head != *head)).then_some(head)
-    }
-
-    /// Yields the commits and tags that the host may take, not counting stashes.
-    pub fn tips(self) -> impl Iterator<Item = &'a Oid> {
-        self.moved().map(|(_, oid)| oid).chain(self.switched_head().and(self.theirs.history.commit()))
-    }
-
-    /// Returns the pairs of commits whose ancestry the plan depends on.
-    pub fn ancestry_queries(self) -> Vec<(&'a Oid, &'a Oid)> {
-        let branches = self.moved().filter(|(name, _)| !name.is_in(TAGS));
-        let mut pairs: Vec<_> = branches.filter_map(|(name, new)| self.ours.refs.get(name).zip(Some(new))).collect();
-        let (ours, theirs) = (self.ours.commit(), self.theirs.history.commit());
-        let merged = self.base.and_then(|base| base.box_commit.as_ref());
-        let detached =
-            self.base.and_then(|base| if let Head::Detached(oid) = &base.host_head { Some(oid) } else { None });
-        let heads = [ours.zip(theirs), self.checked_out_tip().zip(theirs), merged.zip(theirs), detached.zip(ours)];
-        pairs.extend(heads.into_iter().flatten());
-        pairs
-    }
-
-    /// The new commit of the branch that the host has checked out, if the box has moved it.
-    pub fn checked_out_tip(self) -> Option<&'a Oid> {
-        self.moved().find(|(name, _)| self.ours.head.branch() == Some(name)).map(|(_, oid)| oid)
-    }
-}
-
 /// Returns the prefix of the refs that store a box's rejected refs.
 pub fn kept_prefix(label: &str) -> String {
     format!("refs/boxhome/{label}/")
@@ -172,6 +81,11 @@ pub fn plan(sides: Histories<'_>, facts: &RepoFacts, label: &str) -> RepoPullPla
         planner.keep(&format!("stash/{stash:.10}"), stash, RefRejection::Stash);
     }
 
+    for WorktreeCommit { name, commit, of_another_box } in &facts.worktrees {
+        planner.keep(name, commit, RefRejection::Worktree);
+        of_another_box.iter().for_each(|old| planner.keep_replaced(old));
+    }
+
     let mismatch = planner.mismatch();
     let has_advanced = planner.after.commit() != ours.commit();
     let files = match (&mismatch, ours.head.branch().zip(sides.checked_out_tip())) {
@@ -185,6 +99,7 @@ pub fn plan(sides: Histories<'_>, facts: &RepoFacts, label: &str) -> RepoPullPla
         }
         (Some(_), _) => FileSource::Unchanged,
     };
+    planner.keep_rewritten();
     planner.finish(files, mismatch)
 }
 
@@ -203,7 +118,7 @@ impl RefPlanner<'_> {
                 return;
             }
             None if self.would_confuse(name) => Some(RefRejection::ConfusingName),
-            Some(old) if !facts.ancestry.contains(new, old) => Some(RefRejection::Diverged),
+            Some(old) if !facts.may_follow(old, new) => Some(RefRejection::Diverged),
             _ if facts.busy.contains(name) => Some(RefRejection::Busy),
             _ => facts.rejected.get(new).or(facts.rejected_as_head.get(new).filter(|_| is_checked_out)).cloned(),
         };
@@ -244,6 +159,23 @@ impl RefPlanner<'_> {
         }
     }
 
+    /// Keeps the old tip of each branch, and of a detached `HEAD`, that follows the box's rewrite.
+    fn keep_rewritten(&mut self) {
+        let (ours, after) = (self.sides.ours, &self.after);
+        let branches = ours.refs.iter().filter_map(|(name, old)| Some((old, after.refs.get(name)?)));
+        let moves = branches.chain(ours.commit().zip(after.commit()));
+        let replaced: Vec<_> =
+            moves.filter(|(old, new)| self.facts.is_rewrite(old, new)).map(|(old, _)| old.clone()).collect();
+        replaced.iter().for_each(|old| self.keep_replaced(old));
+    }
+
+    fn keep_replaced(&mut self, old: &Oid) {
+        let place = format!("{}replaced/{old:.10}", kept_prefix(self.label));
+        if !self.facts.kept.contains_key(&place) && self.kept_moves.iter().all(|step| step.name != place) {
+            self.kept_moves.push(RefMove::new(&place, None, Some(old)));
+        }
+    }
+
     /// Whether a new branch of this name would change what a name means to the host's git, or cannot be stored.
     fn would_confuse(&self, name: &RefName) -> bool {
         let (short, fold) = (name.short(), |text: &str| format!("{}/", text.to_lowercase()));
@@ -270,7 +202,11 @@ impl RefPlanner<'_> {
             }
             Head::Detached(_) => ours.head.branch().is_none(),
         };
-        let is_ahead = self.after.commit().is_none_or(|old| facts.ancestry.contains(commit, old));
+        let is_detached = ours.head.branch().is_none() && head.branch().is_none();
+        let is_ahead = self
+            .after
+            .commit()
+            .is_none_or(|old| facts.ancestry.contains(commit, old) || (is_detached && facts.is_rewrite(old, commit)));
         let rejection = facts.rejected.get(commit).or(facts.rejected_as_head.get(commit));
         if has_stayed && is_available && is_ahead && !facts.is_mid_merge && !theirs.is_mid_merge {
             match rejection {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use boxhome_fs::RelPath;
 
 use super::RepoPushPlan;
-use super::merge::{self, ThreeWay};
+use super::merge::{self, ThreeWay, WorktreeDirs};
 use crate::Filter;
 use crate::baseline::{Baseline, BaselineUpdate, ConflictReason, PendingChange};
 use crate::listing::{self, SyncSide};
@@ -20,6 +20,7 @@ pub struct PushInput<'a> {
     pub kept_back: &'a BTreeSet<RelPath>,
     /// The repositories that one side has emptied, as `git submodule deinit` does. The push skips their files.
     pub unpopulated: &'a [RelPath],
+    pub worktrees: &'a WorktreeDirs,
     pub filter: &'a Filter,
     pub force: bool,
 }
@@ -40,7 +41,8 @@ pub fn plan(input: &PushInput<'_>) -> PushPlan {
     let sides = ThreeWay { source: host, target: remote, base: &baseline.items, force };
     let (mut is_excluded, mut kept_back) = (input.filter.excluded(), Vec::new());
     let mut merge = sides.compare(|path, is_dir| {
-        if is_excluded(path, is_dir) || input.unpopulated.iter().any(|repo| listing::is_below(path, repo)) {
+        let is_unpopulated = input.unpopulated.iter().any(|repo| listing::is_below(path, repo));
+        if is_excluded(path, is_dir) || is_unpopulated || input.worktrees.covers(path, is_dir) {
             return true;
         }
         let is_kept = input.kept_back.contains(path);
@@ -63,6 +65,6 @@ pub fn plan(input: &PushInput<'_>) -> PushPlan {
     let mut unsettled: Vec<_> = at_risk.cloned().collect();
     unsettled.dedup_by(|a, b| a.path == b.path);
     let repos = input.repos.iter().map(|repo| repo.base.clone()).collect();
-    let update = BaselineUpdate { agreed: merge.agreed, repos, pending, left_behind: Vec::new() };
+    let update = BaselineUpdate { agreed: merge.agreed, repos, pending, from_box: Vec::new() };
     PushPlan { changes: merge.changes, conflicts: merge.conflicts, unsettled, kept_back, update }
 }

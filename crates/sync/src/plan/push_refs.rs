@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::baseline::RepoBase;
 use crate::git::{Ancestry, refs};
-use crate::messages::{BoxRepo, Oid, REMOTES, Refs, RepoHistory, RepoUpdate};
+use crate::messages::{BoxRepo, BoxWorktree, Oid, REMOTES, RefName, Refs, RepoHistory, RepoUpdate};
 
 #[derive(Clone, Copy)]
 pub struct PushRefsInput<'a> {
@@ -26,6 +26,8 @@ pub struct RepoPushPlan {
     pub exclude: Option<Vec<u8>>,
     /// Why the push would overwrite work in the box, or could not be finished.
     pub conflicts: Vec<String>,
+    /// The branches that do not move, because a linked worktree of the box has them checked out.
+    pub busy: Vec<RefName>,
     /// The repository's baseline after the update.
     pub base: RepoBase,
 }
@@ -41,6 +43,12 @@ impl<'a> PushRefsInput<'a> {
     fn their_history(self) -> Option<&'a RepoHistory> {
         let history = self.theirs.map(|theirs| &theirs.history);
         history.filter(|history| history.tips().next().is_some() || self.base.is_some())
+    }
+
+    /// Returns the box's linked worktree that has a branch checked out, unless the workspace itself has too.
+    fn worktree_on(self, name: &RefName) -> Option<&'a BoxWorktree> {
+        let theirs = self.theirs.filter(|theirs| theirs.history.head.branch() != Some(name))?;
+        theirs.worktrees.iter().find(|worktree| worktree.branch.as_ref() == Some(name))
     }
 
     /// Returns the pairs of commits whose ancestry the plan depends on.
@@ -64,11 +72,16 @@ pub fn plan(input: PushRefsInput<'_>, ancestry: &Ancestry) -> RepoPushPlan {
     let was = input.base.filter(|_| theirs.is_some());
     let mut base = was.cloned().unwrap_or_else(|| RepoBase::new(RepoHistory { refs: BTreeMap::new(), ..ours.clone() }));
     let mut update = RepoUpdate { path: ours.path.clone(), refs: Vec::new(), head: None };
-    let mut conflicts = plan_refs(input, ancestry, &mut update, &mut base.history.refs);
+    let mut busy = Vec::new();
+    let mut conflicts = plan_refs(input, ancestry, &mut update, &mut base.history.refs, &mut busy);
 
     let was = was.map(|was| &was.history);
     let is_like_ours = |other: &RepoHistory, index| (other.checkout(), index) == (ours.checkout(), ours.index);
     if input.force || !was.is_some_and(|was| is_checked_out_as(ours, was)) {
+        if let Some((name, worktree)) = ours.head.branch().and_then(|name| Some((name, input.worktree_on(name)?))) {
+            let advice = "remove that worktree, or switch to another branch here";
+            conflicts.push(format!("`{}` is checked out in {}; {advice}", name.short(), worktree.dir));
+        }
         // A box without git cannot report its index, but nothing there can have changed the index either.
         let index = theirs.and_then(|theirs| theirs.index.or(was?.index));
         if let Some(theirs) = theirs.filter(|_| !input.force && conflicts.is_empty()) {
@@ -100,11 +113,18 @@ pub fn plan(input: PushRefsInput<'_>, ancestry: &Ancestry) -> RepoPushPlan {
     let there = input.theirs.map_or(&[][..], |theirs| &theirs.exclude);
     let exclude = (input.exclude != base.exclude).then(|| merge_lines(&base.exclude, input.exclude, there));
     base.exclude = input.exclude.into();
-    RepoPushPlan { update, exclude: exclude.filter(|text| text != there), conflicts, base }
+    RepoPushPlan { update, exclude: exclude.filter(|text| text != there), conflicts, busy, base }
 }
 
-/// Adds the refs that move to `update`, and moves them in `base`. Returns the conflicts.
-fn plan_refs(input: PushRefsInput<'_>, ancestry: &Ancestry, update: &mut RepoUpdate, base: &mut Refs) -> Vec<String> {
+/// Adds the refs that move to `update`, and moves them in `base`. Adds those that cannot to `busy`. Returns the
+/// conflicts.
+fn plan_refs(
+    input: PushRefsInput<'_>,
+    ancestry: &Ancestry,
+    update: &mut RepoUpdate,
+    base: &mut Refs,
+    busy: &mut Vec<RefName>,
+) -> Vec<String> {
     let (ours, force, none) = (input.ours, input.force, BTreeMap::new());
     let theirs = input.their_history().map_or(&none, |theirs| &theirs.refs);
     let (mut conflicts, mut settled) = (Vec::new(), Vec::new());
@@ -118,6 +138,11 @@ fn plan_refs(input: PushRefsInput<'_>, ancestry: &Ancestry, update: &mut RepoUpd
             if !(there == old || there.is_none() || force || ancestry.reaches(new, there)) {
                 let is_harmless = new.is_none() || name.is_in(REMOTES) || ancestry.reaches(there, new);
                 conflicts.extend((!is_harmless).then(|| format!("`{}` has other commits", name.short())));
+                continue;
+            }
+            // Moving or deleting the branch would make the worktree's files look like staged changes.
+            if input.worktree_on(name).is_some() {
+                busy.extend(new.map(|_| name.clone()));
                 continue;
             }
             update.refs.push((name.clone(), new.cloned()));

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use boxhome_fs::{RelPath, casefold};
+use boxhome_fs::{AbsPath, RelPath, casefold};
 
-use super::{FileSource, Histories, RepoFacts, Uncommitted, WorkInBox, pull_refs, push, push_refs, undo};
+use super::{
+    FileSource, Histories, LineMerge, PushedWork, RepoFacts, Uncommitted, WorkInBox, pull_refs, push, push_refs, undo,
+};
 use crate::baseline::{Baseline, Direction, PendingKind, PushIntent, RepoBase};
 use crate::git::{Ancestry, refs};
 use crate::journal::BaselineRecord;
 use crate::listing::{self, SyncSide};
-use crate::messages::{BoxRepo, Head, Oid, PathChange, PathState, RefName, RepoHistory, SyncItem};
+use crate::messages::{BoxRepo, BoxWorktree, Head, Oid, PathChange, PathState, RefName, RepoHistory, SyncItem};
 use crate::testing::*;
 use crate::{Filter, check};
 
@@ -28,7 +30,17 @@ fn plan_push(
     force: bool,
 ) -> push::PushPlan {
     let (host, remote, filter) = (&side(host), &side(remote), &Filter::new(&[], &[], &[]).unwrap());
-    push::plan(&push::PushInput { host, remote, baseline, repos: &[], kept_back, unpopulated: &[], filter, force })
+    push::plan(&push::PushInput {
+        host,
+        remote,
+        baseline,
+        repos: &[],
+        kept_back,
+        unpopulated: &[],
+        worktrees: &Default::default(),
+        filter,
+        force,
+    })
 }
 
 #[test]
@@ -72,6 +84,73 @@ fn pull_then_undo_is_the_identity() {
         baseline.pending.retain(|entry| !entry.is_settled(&side(&host)));
         assert_eq!((conflicts, host, baseline), (Vec::new(), before, baseline_of(&base)), "seed {seed}");
     }
+}
+
+/// Gives every file that both sides have changed a merge, which now and then is the host's own version.
+fn merges_of([base, host, remote]: [&Disk; 3], seed: u64) -> BTreeMap<RelPath, LineMerge> {
+    let merge = |(path, old): (&RelPath, &PathState)| {
+        let [old, ours, theirs] = [Some(old), host.get(path), remote.get(path)].map(|state| state?.hash());
+        let state = if seed.is_multiple_of(4) { host.get(path)?.clone() } else { file("merged") };
+        let pushed_work = [PushedWork::Kept, PushedWork::Discarded][usize::from(seed.is_multiple_of(3))];
+        (old? != ours? && old? != theirs?).then(|| (path.clone(), LineMerge { state, pushed_work }))
+    };
+    base.iter().filter_map(merge).collect()
+}
+
+#[test]
+fn a_merge_is_pushed_is_not_pulled_twice_and_can_be_undone() {
+    let mut count = 0;
+    for seed in 0..SEEDS {
+        let [base, before, mut remote] = RandomEditor::new(seed, &["a", "b", ".envrc"]).three_trees();
+        let (mut host, mut baseline) = (before.clone(), baseline_of(&base));
+        let merges = merges_of([&base, &before, &remote], seed);
+        let pull = TestPull { merges: merges.clone(), ..TestPull::default() }.run(&mut host, &remote, &mut baseline);
+        for (name, LineMerge { state, .. }) in &merges {
+            let is_held = *name == path(".envrc") && before[name] != *state;
+            assert_eq!(&host[name], if is_held { &before[name] } else { state }, "seed {seed}");
+            let kinds: Vec<_> =
+                baseline.pending.iter().filter(|entry| entry.path == *name).map(|entry| &entry.kind).collect();
+            assert_eq!(matches!(kinds[..], [PendingKind::Held(_)]), is_held, "seed {seed}");
+            assert_eq!(kinds == [&PendingKind::Discarded], !is_held && seed % 3 == 0, "seed {seed}");
+        }
+        let held = merges.iter().filter(|(name, _)| listing::find(&baseline.items, name) == base.get(name));
+        let again = TestPull {
+            merges: held.map(|(name, merged)| (name.clone(), merged.clone())).collect(),
+            ..TestPull::default()
+        };
+        assert_eq!(again.check(&host, &remote, &baseline).checked.changes(), [], "seed {seed}");
+
+        let (done, mut reverted) = (pull.checked.changes(), baseline.clone());
+        let record = BaselineRecord::new(String::new(), &baseline_of(&base), pull.update, done);
+        record.revert(&mut reverted, &Vec::from_iter(done), &BTreeMap::new());
+        assert_eq!(reverted.items, baseline_of(&base).items, "seed {seed}");
+
+        if let Ok((checked, _)) = check::push(plan_push(&host, &remote, &baseline, &BTreeSet::new(), false), false) {
+            apply(&mut remote, checked.changes());
+            assert!(merges.iter().all(|(name, merged)| remote[name] == merged.state), "seed {seed}");
+            count += merges.len();
+        }
+    }
+    assert!(count > 50, "only {count} merges were pushed");
+}
+
+#[test]
+fn an_open_conflict_is_not_merged_and_accepting_a_held_merge_keeps_the_hosts_lines() {
+    let (mut host, mut baseline) =
+        (disk(&[".envrc=host", "a=host", "b=host"]), baseline_of(&disk(&[".envrc=0", "a=0", "b=0"])));
+    let pull = |names: &[&str], accept: &[&str]| {
+        let merged = |name: &&str| (path(name), LineMerge { state: file("merged"), pushed_work: PushedWork::Absent });
+        let accept = accept.iter().map(ToString::to_string).collect();
+        TestPull { merges: names.iter().map(merged).collect(), accept, ..TestPull::default() }
+    };
+    pull(&[".envrc"], &[]).run(&mut host, &disk(&[".envrc=box", "a=box", "b=0"]), &mut baseline);
+    pull(&[".envrc", "a", "b"], &[".envrc", "b"]).run(
+        &mut host,
+        &disk(&[".envrc=box", "a=more", "b=box"]),
+        &mut baseline,
+    );
+    let copies = ["a.boxhome-conflict-x=box", "a.boxhome-conflict-x-2=more"];
+    assert_eq!(host, disk(&[".envrc=merged", "a=host", copies[0], copies[1], "b=box"]));
 }
 
 #[test]
@@ -284,6 +363,7 @@ impl RandomCommits {
             resets: 0,
             filters,
             exclude,
+            worktrees: Vec::new(),
         };
         Self { ancestry, base, ours, theirs }
     }
@@ -353,6 +433,56 @@ fn a_push_is_refused_or_drops_no_commit_that_the_box_has_made() {
         assert!(!moves_checkout || plan.update.head.is_some(), "seed {seed}");
         let collides = |name: &RefName| after.keys().any(|other| refs::collide(name.as_str(), other.as_str()));
         assert!(!after.keys().any(collides), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_branch_follows_only_a_rewrite_that_is_the_boxs_own_and_its_old_tip_is_kept() {
+    let mut followed = 0;
+    for seed in 0..SEEDS {
+        let commits = RandomCommits::new(seed);
+        let (RandomCommits { ancestry, ours, theirs, .. }, base) = (&commits, RepoBase::new(commits.base.clone()));
+        let sides = Histories { ours, theirs, base: Some(&base) };
+        let moves = sides.moved().filter_map(|(name, new)| Some((ours.refs.get(name)?.clone(), new.clone())));
+        let diverged = moves.filter(|(old, new)| !ancestry.contains(old, new) && !ancestry.contains(new, old));
+        let rewritten = diverged.filter(|_| seed % 3 > 0).collect();
+        let facts =
+            RepoFacts { ancestry: ancestry.clone(), rewritten, has_plain_blobs: seed % 2 == 0, ..RepoFacts::default() };
+        let plan = pull_refs::plan(sides, &facts, "x");
+        for step in plan.moves.iter().filter(|step| step.name.starts_with("refs/heads/")) {
+            let Some((old, new)) = step.old.clone().zip(step.new.clone()) else { continue };
+            if !ancestry.contains(&new, &old) {
+                followed += 1;
+                assert!(
+                    plan.moves.iter().any(|kept| kept.name.contains("/replaced/") && kept.new == step.old),
+                    "seed {seed}"
+                );
+                assert!(facts.rewritten.contains(&(old, new)), "seed {seed}");
+            }
+        }
+        assert!(plan.commit.as_ref() == ours.commit() || plan.files != FileSource::Unchanged, "seed {seed}");
+    }
+    assert!(followed > 20, "only {followed} branches followed");
+}
+
+#[test]
+fn a_push_neither_moves_nor_checks_out_the_branch_of_a_linked_worktree() {
+    let side = RefName::parse(b"refs/heads/side").unwrap();
+    for seed in 0..SEEDS {
+        let RandomCommits { ancestry, ours, mut theirs, base } = RandomCommits::new(seed);
+        let Some(commit) = theirs.history.refs.get(&side).filter(|_| theirs.history.head.branch() != Some(&side))
+        else {
+            continue;
+        };
+        let (branch, commit) = (Some(side.clone()), Some(commit.clone()));
+        theirs.worktrees.push(BoxWorktree { dir: AbsPath::root(), branch, commit, snapshot: None, error: None });
+        let (theirs, base, force) = (Some(&theirs), Some(&RepoBase::new(base)), seed % 2 == 0);
+        let plan = push_refs::plan(
+            push_refs::PushRefsInput { ours: &ours, theirs, base, exclude: b"", is_shallow: false, force },
+            &ancestry,
+        );
+        assert!(plan.update.refs.iter().all(|(name, _)| *name != side), "seed {seed}");
+        assert!(plan.update.head != Some(Head::Branch(side.clone())) || !plan.conflicts.is_empty(), "seed {seed}");
     }
 }
 

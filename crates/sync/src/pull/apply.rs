@@ -12,11 +12,12 @@ use boxhome_sys::signals::DeferredSignals;
 use super::run::{PullFacts, PullRun};
 use crate::apply::{ApplyOptions, backup, files};
 use crate::baseline::{self, BaselineUpdate, Direction, PendingChange};
+use crate::box_commits::{BoxCommits, MAX_BOX_COMMITS};
 use crate::check::{Checked, CheckedPull};
-use crate::git::{LockedRepo, RepoChange, applicable_edits, blob_id};
+use crate::git::{LockedRepo, RepoChange, applicable_edits, blob_id, merge_staged, unless_refused};
 use crate::journal::{BaselineRecord, FILES, PullRecord, RECORD};
 use crate::lock::WorkspaceLock;
-use crate::messages::{ApplyResult, PathChange};
+use crate::messages::{ApplyResult, ChangeRole, PathChange};
 use crate::plan::{RepoPullPlan, Uncommitted};
 use crate::scan::Workspace;
 use crate::{IoContext, Result, bases, database, listing, report, store};
@@ -37,11 +38,25 @@ impl PullRun<'_, '_> {
         let CheckedPull { checked, update, .. } = pull;
         let details = self.read_details(checked.changes(), &update.pending, &facts.repos)?;
         let written = self.store_bases(checked.changes(), &update, &facts)?;
+        self.record_box_commits(&facts.repos)?;
         let mut applied = AppliedPull::default();
         let result = self.apply_locked(&checked, update, facts, &mut applied);
         let done = baseline::applied(checked.changes(), &applied.outcomes);
         self.list(&done, &details, |repo| applied.repos.contains(repo));
         result.inspect(|()| bases::prune(&self.host.state, written))
+    }
+
+    /// Notes which commits are the box's own. Once a ref here reaches them, nothing else tells them from the host's.
+    fn record_box_commits(&self, plans: &[RepoPullPlan]) -> Result<()> {
+        let mut new = Vec::new();
+        for (plan, repo) in plans.iter().filter_map(|plan| Some((plan, self.workspace.repo(&plan.path)?))) {
+            let head = plan.commit.as_ref().filter(|&commit| Some(commit) != repo.history.commit());
+            let tips: Vec<_> = plan.moves.iter().flat_map(|step| &step.new).chain(head).collect();
+            let pushed: Vec<_> =
+                self.pair.baseline.repo(&plan.path).iter().flat_map(|base| base.history.tips()).collect();
+            new.extend(unless_refused(repo.commits_never_had(&pushed, &tips, MAX_BOX_COMMITS))?.unwrap_or_default());
+        }
+        BoxCommits::record(&self.pair, new)
     }
 
     fn apply_locked(
@@ -149,6 +164,7 @@ fn moved_meanwhile(top: &AbsPath, repo: &LockedRepo<'_, '_>) -> Fault {
 ///
 /// Each index entry follows the new commit, unless something else is staged there. A staged version that was pushed,
 /// and that the box has since committed changes to, follows too: left in the index, it would revert that commit.
+/// For the same reason, any other staged version is merged with the commit where it can be.
 fn repo_change(
     repo: &LockedRepo<'_, '_>,
     plan: &RepoPullPlan,
@@ -167,13 +183,19 @@ fn repo_change(
     let mut edits = now.diff(listed.history.commit(), new)?;
     for edit in &mut edits {
         let (path, staged) = (plan.path.join(&edit.path), listed.index.get(&edit.path));
-        let is_replaced = listing::contains(changes, &path);
-        let was_pushed =
-            plan.base.staged.get(&edit.path) == Some(&staged) && pending.iter().all(|entry| entry.path != path);
+        let role = listing::position(changes, &path).map(|at| &changes[at].role);
+        let is_replaced = role.is_some();
+        let is_pending = || pending.iter().any(|entry| entry.path == path);
+        let was_pushed = plan.base.staged.get(&edit.path) == Some(&staged) && !is_pending();
         let is_superseded = was_pushed || (is_replaced && work.get(&path).is_some_and(|work| work.is_staged));
         // `git add --intent-to-add` stages no content.
         let is_only_intended = edit.old.is_none() && staged.as_ref().is_some_and(|entry| entry.oid.as_str() == empty);
-        if is_superseded || is_only_intended {
+        let stays_staged = !is_superseded || (!was_pushed && matches!(role, Some(ChangeRole::Merged(_))));
+        if let Some(entry) = staged.as_ref().filter(|_| stays_staged && staged != edit.old && !is_pending())
+            && let Some(merged) = merge_staged(now, edit, entry)?
+        {
+            (edit.old, edit.new) = (staged, Some(merged));
+        } else if is_superseded || is_only_intended {
             edit.old = staged;
         }
         edit.was_skipped = now.index.is_skipped(&edit.path);

@@ -148,6 +148,11 @@ fn match_repos<'r, 'a>(ours: &'r [Repo<'a>], theirs: &'r [BoxRepo], log: &mut Lo
     for (repo, _) in pairs.iter().filter(|(_, theirs)| !theirs.stashes.is_empty()) {
         log.push(report::left_in_box("the stash", &repo.top, "--branch writes only that branch", WITHOUT_BRANCH));
     }
+    let worktrees = pairs.iter().flat_map(|(_, theirs)| &theirs.worktrees);
+    let why = "it is a linked worktree, and --branch writes only one branch";
+    log.extend(report::capped(
+        worktrees.map(|worktree| report::left_in_box("the work", &worktree.dir, why, WITHOUT_BRANCH)),
+    ));
     pairs
 }
 
@@ -182,11 +187,7 @@ fn plan_move(
     }
     let new = match parents[..] {
         [only] if text_of(only)?.starts_with(format!("tree {tree}\n").as_bytes()) => only.clone(),
-        _ => {
-            let parents = parents.iter().flat_map(|parent| ["-p", parent.as_str()]);
-            let run = repo.git(&["commit-tree", tree.as_str()])?.args(parents);
-            run.with_identity().oid(format!("Add the box's uncommitted work\n\n{origin}\n").as_bytes())?
-        }
+        _ => repo.commit_snapshot(tree, &parents, origin)?,
     };
     let is_an_untouched_submodule = !repo.history.path.is_empty() && repo.history.commit() == Some(&new);
     if old == Some(&new) || is_an_untouched_submodule {

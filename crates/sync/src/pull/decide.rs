@@ -6,13 +6,14 @@ use boxhome_copy::{Problem, ProblemLog};
 use boxhome_fs::RelPath;
 
 use super::run::{PullFacts, PullRun};
-use crate::baseline::Direction;
+use crate::baseline::{Direction, PendingKind};
 use crate::check::{self, CheckedPull, UnsafeRules};
 use crate::listing::{self, SyncSide};
 use crate::messages::ApplyResult;
 use crate::observe::{UnlistedReader, incoming_rules, review_rules, unsafe_rules};
+use crate::pair::NoBaseline;
 use crate::plan::{self, PullInput};
-use crate::session::{NoBaseline, Remote};
+use crate::session::Remote;
 use crate::{Result, report};
 
 impl PullRun<'_, '_> {
@@ -56,6 +57,8 @@ impl PullRun<'_, '_> {
     pub fn decide(&mut self, facts: &mut PullFacts) -> Result<CheckedPull> {
         let orphans = &self.stage_accepted(&mut facts.remote, facts.is_live)?;
         let (remote, changed) = (std::mem::take(&mut facts.remote), std::mem::take(&mut facts.changed));
+        let pending: Vec<_> = self.pair.baseline.pending.iter().map(|entry| entry.path.clone()).collect();
+        self.merge_files(changed.iter().chain(&pending).collect(), &remote, &facts.repos)?;
         let (workspace, baseline) = (&self.workspace, &self.pair.baseline);
         let host = &workspace.tree.side;
         let plan = plan::pull::plan(&PullInput {
@@ -67,6 +70,8 @@ impl PullRun<'_, '_> {
             work: &facts.work.uncommitted,
             outdated: &facts.work.outdated,
             unpopulated: &facts.unpopulated,
+            worktrees: &facts.worktree_dirs,
+            merges: &self.merges,
             lost: &facts.lost,
             orphans,
             filter: self.filter,
@@ -79,7 +84,7 @@ impl PullRun<'_, '_> {
         let review = review_rules(workspace, &self.staging, &plan.changes, &self.own_programs, tracked);
         let mut pull = check::pull(plan, [host, &remote], &rules, &review);
         let changes = pull.checked.changes();
-        pull.update.left_behind.extend(facts.clean.drain(..).filter(|path| !listing::contains(changes, path)));
+        pull.update.from_box.extend(facts.clean.drain(..).filter(|path| !listing::contains(changes, path)));
 
         let mut problems = ProblemLog::default();
         for (path, why) in &pull.unsafe_entries {
@@ -113,10 +118,25 @@ impl PullRun<'_, '_> {
         Ok(())
     }
 
+    /// Merges the stored version of each held file that the host has changed too, as accepting it would.
+    fn merge_held(&mut self) -> Result<()> {
+        let (baseline, store) = (&self.pair.baseline, self.pair.pending_store());
+        let mut stored = SyncSide::default();
+        for entry in baseline.pending.iter().filter(|entry| matches!(entry.kind, PendingKind::Held(_))) {
+            let has_changed_here =
+                listing::find(&baseline.items, &entry.path).is_some_and(|base| Some(base) != entry.ours.as_ref());
+            if has_changed_here && store.stage(entry, &mut self.workspace.tree, &mut self.staging).is_ok() {
+                stored.unlisted.extend(entry.theirs.clone().map(|theirs| (entry.path.clone(), theirs)));
+            }
+        }
+        self.merge_files(stored.unlisted.keys().collect(), &stored, &[])
+    }
+
     /// Reports what is pending for a box that was not reached.
     pub fn report_only_pending(&mut self) -> Result<()> {
         let host = &self.workspace.tree.side;
         self.pair.baseline.pending.retain(|entry| !entry.is_settled(host));
+        self.merge_held()?;
         let details = self.read_details(&[], &self.pair.baseline.pending, &[])?;
         self.list(&[], &details, |_| false);
         self.log.extend(report::pending_faults(self.shown, &self.pair.baseline.pending, &self.pair));

@@ -1,5 +1,6 @@
 //! Describes what a pull brings: the lines that change, the commits, and the diff.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
@@ -15,7 +16,7 @@ use crate::listing::SyncSide;
 use crate::log::{ChangeDirection, ChangeKind};
 use crate::messages::{Head, PathChange, PathState};
 use crate::pending::PendingStore;
-use crate::plan::{RefRejection, RepoPullPlan};
+use crate::plan::{LineMerge, PushedWork, RefRejection, RepoPullPlan};
 use crate::text::patch::{self, PatchSide};
 use crate::tree::{self, WorkTree};
 
@@ -47,14 +48,26 @@ impl VersionReader<'_> {
     }
 }
 
+/// Yields what is pending. A held file that can be merged is shown as that merge, which is what accepting it writes.
+fn shown_pending<'c>(
+    pending: &'c [PendingChange],
+    host: &'c SyncSide,
+    merges: &'c BTreeMap<RelPath, LineMerge>,
+) -> impl Iterator<Item = ShownChange<'c>> {
+    ShownChange::all_pending(pending, host).map(|change| match merges.get(change.name) {
+        Some(merged) if change.kind == ChangeKind::Held && merged.pushed_work != PushedWork::Discarded => {
+            ShownChange { new: Some(&merged.state), ..change }
+        }
+        _ => change,
+    })
+}
+
 /// Yields the changes of a pull in the order in which they get room in the report: conflicts, changes, held changes.
 fn shown<'c>(
     changes: impl Iterator<Item = &'c PathChange>,
-    pending: &'c [PendingChange],
-    host: &'c SyncSide,
+    pending: impl Iterator<Item = ShownChange<'c>>,
 ) -> impl Iterator<Item = ShownChange<'c>> {
-    let (conflicts, held): (Vec<_>, Vec<_>) =
-        ShownChange::all_pending(pending, host).partition(|change| change.kind == ChangeKind::Conflict);
+    let (conflicts, held): (Vec<_>, Vec<_>) = pending.partition(|change| change.kind == ChangeKind::Conflict);
     conflicts.into_iter().chain(changes.filter_map(ShownChange::of)).chain(held)
 }
 
@@ -70,14 +83,16 @@ impl PullRun<'_, '_> {
         pending: &[PendingChange],
         plans: &[RepoPullPlan],
     ) -> Result<PullDetails> {
-        let countable = diffstat::countable(shown(changes.iter(), pending, &self.workspace.tree.side));
+        let pending = shown_pending(pending, &self.workspace.tree.side, &self.merges);
+        let countable = diffstat::countable(shown(changes.iter(), pending));
         let mut reader = self.version_reader();
         let lines = diffstat::count_lines(&countable, |change, state| reader.read(change, state));
         let of_repo = |plan: &RepoPullPlan| Ok((plan.path.clone(), self.new_commits(plan, &[RefRejection::Stash])?));
         Ok(PullDetails { lines, commits: plans.iter().map(of_repo).collect::<Result<_>>()? })
     }
 
-    /// Lists the commits that a plan brings and that no ref here reaches, except those of refs kept for a `skipped` reason.
+    /// Lists the commits that a plan brings and that no ref here reaches, except those of refs kept for a `skipped`
+    /// reason.
     pub fn new_commits(&self, plan: &RepoPullPlan, skipped: &[RefRejection]) -> Result<CommitList> {
         let Some(repo) = self.workspace.repo(&plan.path) else { return Ok(CommitList::default()) };
         let is_skipped = |name: &String| plan.kept.iter().any(|(_, place, why)| place == name && skipped.contains(why));
@@ -91,7 +106,8 @@ impl PullRun<'_, '_> {
 
     /// Lists the changes that were `done`, all that is pending, and the commits of the repositories that `has_moved`.
     pub fn list(&mut self, done: &[&PathChange], details: &PullDetails, has_moved: impl Fn(&RelPath) -> bool) {
-        let changes = shown(done.iter().copied(), &self.pair.baseline.pending, &self.workspace.tree.side);
+        let pending = ShownChange::all_pending(&self.pair.baseline.pending, &self.workspace.tree.side);
+        let changes = shown(done.iter().copied(), pending);
         diffstat::list_changes(self.shown, ChangeDirection::In, changes, &details.lines, self.log);
         for (repo, commits) in details.commits.iter().filter(|(repo, _)| has_moved(repo)) {
             diffstat::list_commits(repo, ChangeDirection::In, commits, self.log);
@@ -100,7 +116,7 @@ impl PullRun<'_, '_> {
 
     /// Writes the diff of `changes`, and then that of all that is pending. One file is in memory at a time.
     pub fn write_diff(&self, changes: &[PathChange], to: &mut dyn Write) -> Result<()> {
-        let pending = ShownChange::all_pending(&self.pair.baseline.pending, &self.workspace.tree.side);
+        let pending = shown_pending(&self.pair.baseline.pending, &self.workspace.tree.side, &self.merges);
         let (mut reader, mut to) = (self.version_reader(), BufWriter::new(to));
         let written = changes.iter().filter_map(ShownChange::of).chain(pending).try_for_each(|change| {
             let [old, new] = [change.old, change.new].map(|state| reader.read(&change, state?));

@@ -8,6 +8,7 @@ use boxhome_fs::{ErrorCode, RelPath};
 
 use super::fetch::Fetch;
 use super::run::{PullFacts, PullRun};
+use crate::box_commits::BoxCommits;
 use crate::check::has_git_dir;
 use crate::diffstat::MAX_COUNTED_FILE_BYTES;
 use crate::git::{GitEntries, Repo};
@@ -40,6 +41,8 @@ impl PullRun<'_, '_> {
         facts.unpopulated = self.pair.unpopulated(&remote.side, |path| remote.repository(path).is_some());
         let theirs: Vec<_> =
             remote.info.repositories.iter().filter(|repo| shared.contains(&repo.history.path)).collect();
+        self.report_unfetched_worktrees(remote, &shared, &mut facts);
+        facts.worktree_dirs = remote.worktree_dirs();
         facts.remote = std::mem::take(&mut remote.side);
         self.plan_refs(&theirs, &mut facts)?;
         if facts.repos.iter().any(|plan| plan.files == FileSource::FromCommit) {
@@ -58,6 +61,21 @@ impl PullRun<'_, '_> {
         let is_clean = |path: &&RelPath| repo_at(&facts.repos, path).is_some_and(moves) && !work.contains_key(path);
         facts.clean = facts.changed.iter().chain(&facts.excluded).filter(is_clean).cloned().collect();
         Ok(Some(facts))
+    }
+
+    /// Warns of the worktrees that the box cannot read, and of those whose repository is not among the `shared`.
+    fn report_unfetched_worktrees(&mut self, remote: &Remote, shared: &[RelPath], facts: &mut PullFacts) {
+        let mut faults = Vec::new();
+        for repo in &remote.info.repositories {
+            let unshared =
+                (!shared.contains(&repo.history.path)).then_some("its repository's commits were not fetched");
+            for worktree in &repo.worktrees {
+                let Some(why) = worktree.error.as_deref().or(unshared) else { continue };
+                faults.push(report::left_in_box("the work", &worktree.dir, why, "fix that, and pull again"));
+                facts.unfetched_worktrees.push(worktree.dir.clone());
+            }
+        }
+        self.log.extend(report::capped(faults.into_iter()));
     }
 
     /// Returns the paths that the new commits change and `--exclude` leaves out, and reads their state on the host.
@@ -198,11 +216,13 @@ impl PullRun<'_, '_> {
     fn plan_refs(&mut self, theirs: &[&BoxRepo], facts: &mut PullFacts) -> Result<()> {
         let Workspace { tree, repos, rules, .. } = &mut self.workspace;
         let baseline = &self.pair.baseline;
+        let box_commits = BoxCommits::load(&self.pair)?.into_set();
         let mut observer = CommitObserver::new(tree, rules, &facts.remote, KeptBack::load(self.host, repos)?);
         for repo in repos.iter() {
             let Some(theirs) = theirs.iter().find(|theirs| theirs.history.path == repo.history.path) else { continue };
             let sides = Histories { ours: &repo.history, theirs, base: baseline.repo(&repo.history.path) };
-            facts.repos.push(pull_refs::plan(sides, &observer.facts(repo, sides, &self.label)?, &self.label));
+            let found = observer.facts(repo, sides, &self.label, &box_commits)?;
+            facts.repos.push(pull_refs::plan(sides, &found, &self.label));
         }
         (facts.kept_back, facts.committed_ignored) = (observer.kept_back, observer.committed_ignored);
 
@@ -267,5 +287,8 @@ fn object_request(repo: &Repo<'_>, sides: Histories<'_>) -> Result<Option<Object
     }
     let theirs = &sides.theirs.history;
     let shared = sides.base.iter().flat_map(|base| base.history.tips()).chain(theirs.tips());
-    repo.request_objects(sides.tips().chain(theirs.commit()).chain(&sides.theirs.stashes).collect(), shared.collect())
+    let worktrees = sides.theirs.worktrees.iter().filter(|worktree| worktree.error.is_none());
+    let of_worktrees = worktrees.flat_map(|worktree| worktree.commit.iter().chain(&worktree.snapshot));
+    let tips = sides.tips().chain(theirs.commit()).chain(&sides.theirs.stashes).chain(of_worktrees);
+    repo.request_objects(tips.collect(), shared.collect())
 }

@@ -10,6 +10,7 @@ mod decide;
 mod describe;
 mod fetch;
 mod gather;
+mod merges;
 mod run;
 
 use boxhome_copy::{Connect, Endpoint, SourceKind};
@@ -18,7 +19,8 @@ use boxhome_fs::{Code, Error};
 pub use self::run::{PullFacts, PullRun, PullSetup};
 use crate::git::Git;
 use crate::listing::SyncSide;
-use crate::session::{BothListings, HostWorkspace, SyncPair, SyncTarget};
+use crate::pair::SyncPair;
+use crate::session::{BothListings, HostWorkspace, SyncTarget};
 use crate::{Filter, Log, PullMessage, PullOptions, Result, report};
 
 /// Merges the box's changes into the host's workspace, or onto a branch with `--branch`.

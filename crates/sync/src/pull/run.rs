@@ -1,6 +1,6 @@
 //! The state that the steps of one pull share.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use boxhome_fs::{AbsPath, RelPath};
@@ -9,9 +9,10 @@ use crate::apply::Staging;
 use crate::kept_back::KeptBack;
 use crate::listing::SyncSide;
 use crate::observe::{HostWork, UnlistedReader};
-use crate::plan::RepoPullPlan;
+use crate::pair::SyncPair;
+use crate::plan::{LineMerge, RepoPullPlan, WorktreeDirs};
 use crate::scan::Workspace;
-use crate::session::{HostWorkspace, SyncPair, SyncTarget};
+use crate::session::{HostWorkspace, SyncTarget};
 use crate::{Filter, Log};
 
 /// The state of one pull, from the point where the host has been listed.
@@ -27,6 +28,8 @@ pub struct PullRun<'r, 'a> {
     /// The programs that the command line names.
     pub own_programs: Vec<AbsPath>,
     pub staging: Staging,
+    /// The files that both sides have changed, and whose merge is in staging.
+    pub merges: BTreeMap<RelPath, LineMerge>,
     /// Whether a dry run fetches every file that can be shown as text, and not only those that its plan depends on.
     pub fetches_all_text: bool,
     pub log: &'r mut Log,
@@ -59,6 +62,7 @@ impl<'r, 'a> PullRun<'r, 'a> {
             shown,
             own_programs: named.filter(|path| path.is_file()).collect(),
             staging: Staging::for_host(endpoint, &host.path),
+            merges: BTreeMap::new(),
             fetches_all_text: false,
             log,
         }
@@ -85,6 +89,9 @@ pub struct PullFacts {
     pub unsent: Vec<RelPath>,
     /// The box's repositories with commits that the host cannot fetch.
     pub unfetched_repos: Vec<RelPath>,
+    /// The box's linked worktrees whose work the host cannot fetch.
+    pub unfetched_worktrees: Vec<AbsPath>,
+    pub worktree_dirs: WorktreeDirs,
     pub is_live: bool,
     /// Whether the stored baseline differs from the one that the pull builds on, and has to be saved first.
     pub must_save_first: bool,

@@ -4,8 +4,10 @@ use boxhome_fs::{AbsPath, Code, Error, ErrorCode, Fault, RelPath, escape, text};
 
 use crate::baseline::ConflictReason;
 use crate::git::{GitFiles, Repo, filters};
+use crate::listing::{self, SyncSide};
 use crate::observe::FilteredFiles;
 use crate::plan::{PushPlan, RepoPushPlan};
+use crate::session::Remote;
 use crate::{Log, report};
 
 pub const PULL_FIRST: &str = "pull first, or overwrite it with --force";
@@ -96,4 +98,31 @@ pub fn repo_warnings(repo: &Repo<'_>, plan: &RepoPushPlan, files: &GitFiles, box
         report::warning(Code::UnsupportedOperation, top, what, why, advice)
     });
     mid_merge.into_iter().chain(without_lfs).collect()
+}
+
+/// Returns warnings about the host's files and branches that stay here, because a linked worktree of the box is in the
+/// way.
+pub fn worktree_warnings(here: &AbsPath, host: &SyncSide, remote: &Remote, repos: &[RepoPushPlan]) -> Vec<Fault> {
+    let has_files = |dir: &RelPath| {
+        let mut on_the_way = listing::ancestors(dir).chain([dir.clone()]);
+        listing::below(&host.items, dir).iter().any(|item| item.state.is_content())
+            || on_the_way.any(|path| listing::find(&host.items, &path).is_some_and(|state| state.is_content()))
+    };
+    let of_dirs = remote.worktree_dirs().0.into_iter().filter(has_files).map(|dir| {
+        let (path, advice) = (here.join(dir), "to send it, remove that worktree and push again");
+        report::warning(
+            Code::SkippedPath,
+            &path,
+            format!("left out {path}"),
+            "the box has a linked worktree there",
+            advice,
+        )
+    });
+    let of_branches = repos.iter().flat_map(|repo| repo.busy.iter().map(|name| (here.join(&repo.update.path), name)));
+    let of_branches = of_branches.map(|(top, name)| {
+        let what = format!("did not move the box's `{}` for {top}", name.short());
+        let advice = "remove that worktree or switch it to another branch, and push again";
+        report::warning(Code::SkippedRef, &top, what, "a linked worktree of the box has it checked out", advice)
+    });
+    report::capped(of_dirs.chain(of_branches))
 }

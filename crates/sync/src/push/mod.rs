@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use boxhome_copy::{Connect, CopyResult, Endpoint, ProgressSink, RemoteSink};
 use boxhome_fs::{AbsPath, Code, RelPath};
 
-use self::findings::{PULL_FIRST, kept_back_warnings, refuse, repo_warnings};
+use self::findings::{PULL_FIRST, kept_back_warnings, refuse, repo_warnings, worktree_warnings};
 pub use self::prepare::{PreparedPush, count_lines, outgoing_commits, resolve_workspace};
 use crate::baseline::{self, Direction, PushIntent};
 use crate::bases::{self, BaseStore};
@@ -19,9 +19,10 @@ use crate::kept_back::KeptBack;
 use crate::listing::{self, SyncSide};
 use crate::log::ChangeDirection;
 use crate::messages::{ApplyResult, Oid, PathChange, PathState, PushHeader, PushResult};
+use crate::pair::{NoBaseline, SyncPair};
 use crate::plan::{OpaqueLookup, RepoPushPlan};
 use crate::send::SyncSender;
-use crate::session::{BothListings, HostWorkspace, NoBaseline, Remote, SyncPair, SyncTarget};
+use crate::session::{BothListings, HostWorkspace, Remote, SyncTarget};
 use crate::{Filter, Log, PushMessage, PushOptions, Result, check, report, store};
 
 /// Sends the host's changes to the box. The whole push is refused if it would overwrite work there.
@@ -63,6 +64,7 @@ pub fn push(
     })?;
     let changes = checked.into_changes();
     log.extend(kept_back_warnings(here, &plan.kept_back, &filtered));
+    log.extend(worktree_warnings(here, &workspace.tree.side, &remote, &repos));
     let written = changes.iter().filter(|change| change.writes_content()).count();
     report::count_unchanged(workspace.tree.items(), written + plan.kept_back.len(), log);
 
@@ -126,9 +128,10 @@ pub fn push(
     let committed: HashMap<_, _> =
         new_bases.iter().zip(committed).filter_map(|(version, entry)| Some((version.path, entry?))).collect();
 
+    let identities = workspace.repos.iter().map(|repo| (repo.history.path.clone(), repo.identity_for_box())).collect();
     let updates = repos.iter().map(|(_, plan)| plan.update.clone()).collect();
     let channel = &mut remote.client.channel;
-    channel.queue_message(&PushHeader { is_paired: pair.no_baseline.is_none(), force, updates })?;
+    channel.queue_message(&PushHeader { is_paired: pair.no_baseline.is_none(), force, updates, identities })?;
     channel.queue_list(&changes)?;
     let total = changes.iter().flat_map(|change| &change.to).map(PathState::size).fold(0, u64::saturating_add);
     endpoint.progress.total_bytes.store(total, Relaxed);

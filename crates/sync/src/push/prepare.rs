@@ -14,9 +14,10 @@ use crate::git::{CommitList, CommitQuery, Repo};
 use crate::kept_back::KeptBack;
 use crate::messages::{HEADS, Head, RepoHistory};
 use crate::observe::{FilteredFiles, UnlistedReader, outgoing};
+use crate::pair::SyncPair;
 use crate::plan::{self, PushInput, PushPlan, PushRefsInput, RepoPushPlan, push_refs};
 use crate::scan::Workspace;
-use crate::session::{HostWorkspace, Remote, SyncPair};
+use crate::session::{HostWorkspace, Remote};
 use crate::tree::WorkTree;
 use crate::{Filter, PushOptions, Result, listing};
 
@@ -54,7 +55,10 @@ impl PreparedPush {
         observe_unlisted(workspace, pair);
         let mut unpopulated = pair.unpopulated(&workspace.tree.side, |path| workspace.repo(path).is_some());
         unpopulated.extend(pair.unpopulated(&remote.side, |path| request.force || remote.repository(path).is_some()));
-        workspace.repos.retain(|repo| !unpopulated.iter().any(|path| repo.history.path.starts_with(path)));
+        let worktrees = remote.worktree_dirs();
+        workspace
+            .repos
+            .retain(|repo| !unpopulated.iter().chain(&worktrees.0).any(|path| repo.history.path.starts_with(path)));
 
         let repos = workspace.repos.iter().map(|repo| plan_repo(repo, remote, pair, request));
         let repos = repos.collect::<Result<Vec<_>>>()?;
@@ -65,6 +69,7 @@ impl PreparedPush {
             repos: &repos,
             kept_back: &kept_back,
             unpopulated: &unpopulated,
+            worktrees: &worktrees,
             filter,
             force: request.force,
         });

@@ -11,9 +11,10 @@ use self::unpulled::UnpulledFinder;
 use crate::git::Git;
 use crate::log::ChangeDirection;
 use crate::options::{PushOptions, StatusMessage, StatusOptions};
+use crate::pair::SyncPair;
 use crate::pull::{PullRun, PullSetup};
 use crate::push::{self, PreparedPush};
-use crate::session::{BothListings, HostWorkspace, Remote, SyncPair, SyncTarget};
+use crate::session::{BothListings, HostWorkspace, Remote, SyncTarget};
 use crate::{Filter, Log, Result, diffstat};
 
 /// Reports what a pull would bring, what a push would send, what is pending, and what work only the box has.

@@ -8,7 +8,7 @@ use crate::baseline::{PendingChange, PendingKind};
 use crate::check::CheckedPull;
 use crate::diffstat::ShownChange;
 use crate::git::{EXECUTABLE_MODE, Repo, SUBMODULE_MODE, unless_refused};
-use crate::listing::{self, SyncSide};
+use crate::listing;
 use crate::log::{UnpulledKind, UnpulledWork};
 use crate::messages::{PathState, SyncItem};
 use crate::plan::{FileSource, RefRejection, RepoPullPlan, repo_at};
@@ -45,13 +45,22 @@ impl UnpulledFinder<'_> {
         for plan in &self.facts.repos {
             let inside =
                 if plan.path.is_empty() { String::new() } else { format!(" in {}", escape(plan.path.as_ref())) };
-            let commits = self.run.new_commits(plan, &[RefRejection::Stash])?;
+            let commits = self.run.new_commits(plan, &[RefRejection::Stash, RefRejection::Worktree])?;
             let branches: BTreeSet<_> = commits.newest.iter().map(|commit| &commit.branch[..]).collect();
             let branches = text::truncated(escape(Vec::from_iter(branches).join(", ")));
             let counted = text::count(commits.total, "commit", "commits");
             add(UnpulledKind::Commits, commits.total, format!("{counted} on {branches}{inside}"));
             let stashes = plan.kept.iter().filter(|(.., why)| *why == RefRejection::Stash).count() as u64;
             add(UnpulledKind::Stashes, stashes, format!("{}{inside}", text::count(stashes, "stash", "stashes")));
+        }
+        let stored =
+            self.facts.repos.iter().flat_map(|plan| &plan.kept).filter(|(.., why)| *why == RefRejection::Worktree);
+        for (name, ..) in stored {
+            let name = name.rsplit('/').next().unwrap_or_default();
+            add(UnpulledKind::Worktrees, 1, format!("work in the worktree {name} that is uncommitted or on no branch"));
+        }
+        for dir in self.facts.unfetched_worktrees.iter().take(report::MAX_NAMED) {
+            add(UnpulledKind::Worktrees, 1, format!("the worktree {dir}, whose work a pull cannot fetch"));
         }
         let left = self.facts.unfetched_repos.iter().map(|path| self.remote.info.dir.join(path).to_string());
         for dir in left.take(report::MAX_NAMED) {
@@ -77,8 +86,7 @@ impl UnpulledFinder<'_> {
         let is_unknown_here = |item: &&SyncItem| {
             item.state.is_content()
                 && repo_at(&self.facts.repos, &item.path).is_some_and(|inner| inner.path == plan.path)
-                && ![SyncSide::get(host, &item.path), listing::find(&baseline.items, &item.path)]
-                    .contains(&Some(&item.state))
+                && ![host.get(&item.path), listing::find(&baseline.items, &item.path)].contains(&Some(&item.state))
         };
         let items: Vec<_> =
             listing::below(&self.remote.side.items, &plan.path).iter().filter(is_unknown_here).collect();

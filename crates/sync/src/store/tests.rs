@@ -5,6 +5,7 @@ use boxhome_fs::RelPath;
 use super::{Stored, *};
 use crate::apply::rescue::SwapLog;
 use crate::baseline::{Baseline, HoldReason, PendingKind, PushIntent};
+use crate::box_commits::BoxCommits;
 use crate::journal::PullRecord;
 use crate::kept_back::KeptBack;
 use crate::listing;
@@ -76,6 +77,11 @@ fn the_list_of_what_is_kept_back_opens() {
     assert_eq!(kept_back.names, [AbsPath::root().join("x.log")].into());
     let mut is_loosened = kept_back.loosened(&AbsPath::root());
     assert_eq!([is_loosened(&path("x.log"), false), is_loosened(&path("y.log"), false)], [true, false]);
+}
+
+#[test]
+fn the_list_of_a_boxs_commits_opens() {
+    assert_eq!(current_version::<BoxCommits>().commits.len(), 1);
 }
 
 #[test]

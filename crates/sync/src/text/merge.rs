@@ -42,8 +42,8 @@ impl<'t> EditedText<'t> {
     }
 }
 
-/// Applies both sides' changes to `base`. Returns `None` if changes that differ overlap or touch, or if a version cannot
-/// be compared by lines.
+/// Applies both sides' changes to `base`. Returns `None` if changes that differ overlap or touch, or if a version
+/// cannot be compared by lines.
 pub fn merge(base: &[u8], ours: &[u8], theirs: &[u8]) -> Option<Vec<u8>> {
     let (mut ours, mut theirs) = (EditedText::new(base, ours)?, EditedText::new(base, theirs)?);
     let base: Vec<_> = lines(base).collect();

@@ -25,7 +25,8 @@ struct RandomTexts {
 
 impl RandomTexts {
     fn new(seed: u64) -> Self {
-        let (distinct_lines, ending) = ([3, 8, 1000][seed as usize % 3], if seed % 5 == 0 { "\r\n" } else { "\n" });
+        let (distinct_lines, ending) =
+            ([3, 8, 1000][seed as usize % 3], if seed.is_multiple_of(5) { "\r\n" } else { "\n" });
         Self { random: fastrand::Rng::with_seed(seed), distinct_lines, ending }
     }
 
