@@ -99,7 +99,8 @@ fn opencode_goes_there_and_comes_back_with_its_subagent_and_without_the_boxs_per
         assert_eq!(resume, format!("'opencode' '{WS}' '--session' '{id}' '--agent' 'build'"));
         saw(there("opencode run --continue MARK2"), "1,2");
         let output = last_sent(r"[^ ]*/tool-output/tool_[A-Za-z0-9]*");
-        assert_eq!(agent(&format!("tail -n 1 {output}")), "100000");
+        let original = output.replace(HOME, "/root");
+        assert_eq!(agent(&format!("cksum < {output}")), sh(&format!("cksum < {original}")));
         let subagents =
             "select count(*) from message join session on session.id = session_id where parent_id is not null";
         assert_eq!(agent(&format!("{database} '{subagents}'")), "2");
@@ -120,10 +121,12 @@ fn gemini_cli_goes_there_and_comes_back_with_its_stored_output() {
         let prompt = r#"MARK1 RUN[seq 100000] CALL[invoke_agent]{"agent_name": "generalist", "prompt": "p"}"#;
         sh(&format!("offline-agents; mkdir app; cd app; {gemini} -p '{prompt}'"));
         let (id, _) = teleport("gemini --to cmd:x:ws");
+        // Gemini CLI deletes these files when it resumes a conversation, even one that has never been moved.
+        agent("cp -r .gemini/tmp/ws arrived");
         saw(there(&format!("{gemini} --resume latest -p MARK2")), "1,2");
-        let moved = last_sent("same names, to [^ ]*/").replace("same names, to ", "");
+        assert_eq!(last_sent("same names, to [^ ]*/"), format!("same names, to {HOME}/.gemini/tmp/ws/"));
         let output = last_sent("tool-outputs/[^ ]*txt");
-        assert_eq!(agent(&format!("cd {moved}; grep -x 100000 {output}; ls chats/{id} | wc -l")), "100000\n1");
+        assert_eq!(agent(&format!("cd arrived; grep -x 100000 {output}; ls chats/{id} | wc -l")), "100000\n1");
 
         here(&format!("{gemini} -p MARK8"));
         teleport("gemini --from cmd:x:ws");

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use boxhome_copy::{Connect, CopyResult, Endpoint, SourceKind};
-use boxhome_fs::{AbsPath, Advice, Code, Error, ErrorCode, Fault, RelPath, Severity, sanitize, text};
+use boxhome_fs::{AbsPath, Advice, Code, Error, Fault, RelPath, Severity, sanitize, text};
 use boxhome_protocol::Channel;
 use serde::{Deserialize, Serialize};
 
@@ -144,10 +144,8 @@ pub fn receive_all(
         let context = StoreContext { endpoint, dir: dir.clone(), workspace: top.clone() };
         let local = reuse_or_open(last_store.take(), context, agent)?;
         let Some(mut received) = receive_one(&local, subject, &offer, channel)? else { continue };
+        // If the connection is at fault, receiving the next offer fails too.
         if let Some(error) = received.error.take() {
-            if matches!(error.code, ErrorCode::Timeout) || channel.has_ended() {
-                return Err(error);
-            }
             let what =
                 if subject == ReturnSubject::Memory { "memory".into() } else { format!("conversation {}", offer.id) };
             received.faults.push(left_in_box(agent, &dir, &what, error));

@@ -118,7 +118,7 @@ pub struct ListedConversation {
     pub modified: i64,
     /// The conversation's file or, for OpenCode, the working directory that it records.
     pub location: AbsPath,
-    /// Whether the agent would continue it. It would not continue one that is archived, or that has no turn.
+    /// Whether the agent would continue it. It would not continue one that is archived.
     pub is_active: bool,
 }
 

@@ -67,6 +67,16 @@ fn is_transcript_of(id: &str, name: &str) -> bool {
     stem.is_some_and(|stem| stem.ends_with(&format!("-{}", id.get(..8).unwrap_or(id))))
 }
 
+/// Each start writes a transcript before anything is said, with a message about the surroundings.
+fn has_a_turn(transcript: &FileBytes) -> bool {
+    let is_context = |message: serde_json::Value| message["content"].to_string().contains("<session_context>");
+    let has_prompt = || {
+        records::mentions(transcript, r#""user""#)
+            && !records::last_record_with(transcript, r#""user""#).is_some_and(is_context)
+    };
+    records::mentions(transcript, r#""gemini""#) || has_prompt()
+}
+
 /// Returns the id of the subagent whose transcript is the part `name`.
 fn subagent_in(name: &RelPath) -> Option<&str> {
     name_as_text(name).strip_prefix("subagents/")?.strip_suffix(".jsonl").filter(|id| is_valid_id(id))
@@ -139,15 +149,14 @@ impl<'a> GeminiStore<'a> {
 
 impl ConversationStore for GeminiStore<'_> {
     fn list(&self, _: i64) -> Result<Vec<ListedConversation>, Error> {
-        // Each start writes a transcript, before anything is said.
-        let has_answer = |bytes: FileBytes| records::mentions(&bytes, r#""gemini""#);
         let listed = |chat: &GeminiChat| ListedConversation {
             id: chat.id.clone(),
             modified: chat.file.modified,
             location: chat.file.path.clone(),
-            is_active: FileBytes::open(&chat.file.path).is_ok_and(has_answer),
+            is_active: true,
         };
-        Ok(self.chats().iter().map(listed).collect())
+        let is_used = |chat: &&GeminiChat| FileBytes::open(&chat.file.path).is_ok_and(|bytes| has_a_turn(&bytes));
+        Ok(self.chats().iter().filter(is_used).map(listed).collect())
     }
 
     fn held_in(&self, listed: &ListedConversation, scope: DirScope<'_>) -> Option<AbsPath> {
@@ -199,6 +208,11 @@ impl ConversationStore for GeminiStore<'_> {
         let is_transcript = |part: &ConversationPart| is_transcript_of(&offer.id, name_as_text(&part.name));
         if offer.parts.iter().position(is_transcript) != Some(offer.parts.len() - 1) {
             return Err(refusal(&offer.id, "it has no transcript, or more than one"));
+        }
+        // When Gemini CLI clears a conversation away, it deletes every transcript whose name ends the same.
+        let mut neighbors = self.chats().iter().filter(|chat| chat.project == *self.project() && chat.id != offer.id);
+        if let Some(other) = neighbors.find(|chat| is_transcript_of(&offer.id, chat.file.file_name())) {
+            return Err(refusal(&offer.id, &format!("its id begins like that of {}; move that away", other.file.path)));
         }
         let local = self.chat(&offer.id).map(|chat| &chat.file).filter(|file| is_jsonl(&file.name));
         let copy = |part| local.filter(|_| is_transcript(part)).map(|file| PartSource::at(file.path.clone()));

@@ -51,7 +51,24 @@ fn a_returning_conversation_keeps_its_id_and_adds_no_directory() {
 fn a_conversation_in_the_old_format_is_named_and_not_passed_over() {
     let (host, guest) = sides();
     guest.append(".gemini/tmp/ws/.project_root", guest.dir.to_str().unwrap());
-    guest.append(".gemini/tmp/ws/chats/session-1-aaaaaaaa.json", &format!("{:#}", json!({ "sessionId": ID })));
+    guest.append(
+        ".gemini/tmp/ws/chats/session-1-aaaaaaaa.json",
+        &format!("{:#}", json!({ "sessionId": ID, "messages": [{ "type": "gemini" }] })),
+    );
     let (brought, said) = host.bring_back(&guest, true);
     assert!(brought.has_work() && said.contains("it has an old format"), "{said}");
+}
+
+#[test]
+fn a_start_is_no_conversation_and_an_id_may_not_begin_like_another() {
+    let (host, guest) = sides();
+    let prompt = |text: &str| lines(&[json!({ "id": text, "type": "user", "content": [{ "text": text }] })]);
+    let chat = format!(".gemini/tmp/ws/{CHAT}");
+    begin(&guest, "ws", ID);
+    guest.home.write(&chat, &(lines(&[json!({ "sessionId": ID })]) + &prompt("<session_context>")));
+    assert!(!host.bring_back(&guest, true).0.has_work());
+
+    guest.append(&chat, &prompt("a question"));
+    begin(&host, "app", &ID.replace('1', "9"));
+    assert!(host.bring_back(&guest, false).1.contains("its id begins like that of"));
 }

@@ -250,10 +250,10 @@ impl ConversationStore for CodexStore<'_> {
     }
 
     /// A Codex with no index yet makes one when it starts.
-    fn finish(&self, _: &ConversationOffer, _: &[&RelPath]) -> Result<(), Error> {
+    fn finish(&self, offer: &ConversationOffer, _: &[&RelPath]) -> Result<(), Error> {
         if let Some(codex) = self.context.command("codex").filter(|_| self.has_index()) {
             // The conversation is whole, and resumes by its id, whether or not this Codex starts and knows the request.
-            let _ = index::index_newest(codex);
+            let _ = index::refresh(codex, &offer.id);
         }
         Ok(())
     }
