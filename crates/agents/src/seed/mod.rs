@@ -30,7 +30,7 @@ mod merge;
 mod outcome;
 mod path_map;
 mod places;
-mod plan;
+pub(crate) mod plan;
 mod private_paths;
 mod project_git;
 mod questions;

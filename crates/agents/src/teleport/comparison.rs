@@ -9,7 +9,7 @@ use boxhome_copy::{ContentHash, Endpoint};
 use boxhome_fs::{AbsPath, Error, escape, text};
 
 use super::bytes::FileBytes;
-use super::document_baseline::DocumentBaseline;
+use super::document_baseline::{DocumentBaseline, is_base};
 use super::part::{PartKind, PartSource};
 use super::records;
 use super::request::{ConversationOffer, ConversationPart, MAX_PARTS, PartState, bad_part_count};
@@ -127,7 +127,7 @@ impl IncomingPart<'_> {
     }
 
     /// `is_known` says whether this side has any of the conversation, so that a missing document was deleted here.
-    fn compare_document(&mut self, bases: &[ContentHash], is_known: bool) -> Result<(), Error> {
+    fn compare_document(&mut self, bases: &[String], is_known: bool) -> Result<(), Error> {
         let digest_of = |copy: &PartSource| copy.checked(copy.shared(self.kind).and_then(|bytes| bytes.digest()));
         let (ours, theirs) = (self.copy.as_ref().map(digest_of).transpose()?, self.offered.digest);
         let mut beside = self.target.as_os_str().to_owned();
@@ -144,11 +144,11 @@ impl IncomingPart<'_> {
                 self.state = PartState::Same;
                 true
             }
-            _ if is_known && bases.contains(&theirs) => {
+            _ if is_known && is_base(bases, theirs) => {
                 self.state = PartState::Ahead;
                 false
             }
-            Some(ours) => !bases.contains(&ours),
+            Some(ours) => !is_base(bases, ours),
             None => false,
         };
         if is_conflict {

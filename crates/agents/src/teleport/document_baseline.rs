@@ -14,6 +14,14 @@ use crate::seed::baseline::{self as seed, SeedBaseline};
 const FILE_NAME: &str = "documents.json";
 const VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 16 << 20;
+/// `seed` records only this much of a digest.
+const MIN_HEX_DIGITS: usize = 32;
+
+/// Whether a document with this digest is one of its `bases`.
+pub fn is_base(bases: &[String], digest: ContentHash) -> bool {
+    let hex = blake3::Hash::from_bytes(digest).to_hex();
+    bases.iter().any(|base| base.len() >= MIN_HEX_DIGITS && hex.starts_with(base))
+}
 
 #[derive(Default, Serialize, Deserialize)]
 struct StoredDocuments {
@@ -42,10 +50,10 @@ impl DocumentBaseline {
     }
 
     /// Returns the digests that the document at `path` had after the last teleport and after the last seed.
-    pub fn bases(&self, path: &AbsPath) -> Vec<ContentHash> {
+    pub fn bases(&self, path: &AbsPath) -> Vec<String> {
         let key = path.to_string();
         let hashes = self.stored.files.get(&key).into_iter().chain(self.seeded.files.get(&key).map(|file| &file.hash));
-        hashes.flat_map(blake3::Hash::from_hex).map(Into::into).collect()
+        hashes.cloned().collect()
     }
 
     /// Records, in a box, that the host has these documents too.

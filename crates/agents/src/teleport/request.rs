@@ -37,8 +37,8 @@ pub struct ConversationPart {
     /// What the sender's agent keeps about the part that names the sender's directory, and so differs between sides.
     /// The receiver takes only harmless fields from it.
     pub header: String,
-    /// The digests that a box's document had when it was last exchanged with the host.
-    pub bases: Vec<ContentHash>,
+    /// The digests, in hex, that a box's document had when it was last exchanged with the host.
+    pub bases: Vec<String>,
 }
 
 /// How the receiver's copy of a part compares with the sender's.

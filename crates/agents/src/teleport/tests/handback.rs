@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::side::*;
+use crate::seed;
 use crate::teleport::agent::Agent;
 use crate::teleport::bring_back::{BroughtBack, ReturnOutcome::*};
 use crate::teleport::select::find;
@@ -112,7 +113,7 @@ fn memory_comes_back_and_nothing_of_the_hosts_is_lost() {
     for (name, hosts, boxs) in [("box.md", "old", "box"), ("host.md", "host", "old"), ("both.md", "host", "box")] {
         host.append(&format!("{here}/{name}"), hosts);
         guest.append(&format!("{there}/{name}"), boxs);
-        seeded[format!("{}/{there}/{name}", guest.home.path)] = json!({ "hash": blake3::hash(b"old").to_string() });
+        seeded[format!("{}/{there}/{name}", guest.home.path)] = json!({ "hash": seed::plan::hash(b"old") });
     }
     guest.append(".local/state/boxhome/seed.json", &json!({ "version": 1, "files": seeded }).to_string());
     guest.append(&format!("{there}/new.md"), "box");
@@ -143,5 +144,5 @@ fn version_1_of_the_record_of_documents_is_read() {
     let path = boxhome_fs::AbsPath::root().join("home/agent/.claude/plans/brave-otter.md");
     let bases =
         guest.home.as_endpoint(false, |it| crate::teleport::document_baseline::DocumentBaseline::load(it).bases(&path));
-    assert_eq!(bases, [*blake3::hash(b"").as_bytes()]);
+    assert_eq!(bases, [blake3::hash(b"").to_string()]);
 }
