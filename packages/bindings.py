@@ -7,6 +7,8 @@ from interface import Argument, Command, Schema
 
 # The binding sets these itself.
 OUTPUT_FLAGS = {"format", "json", "report", "quiet"}
+# This takes over the caller's terminal. The report has the command line for it.
+TERMINAL_FLAGS = {"attach"}
 # Both languages have an Error of their own.
 RENAMED = {"Error": "ReportError"}
 
@@ -25,6 +27,9 @@ class Function:
     report: str | None
     """The type that it returns. None is an exit status."""
     has_fleets: bool
+    """Whether `box` and `selector` can name several boxes."""
+    may_be_fleet: bool
+    """Whether the report can be that of several boxes."""
 
     def arguments(self, flags: str, operands: list[str]) -> list[tuple[str, str]]:
         """The rest of the command line: each part is a function of the runtime and its argument, or a bare word."""
@@ -36,7 +41,7 @@ class Function:
 
 
 def report_type(summary: str) -> str:
-    return summary.removesuffix("Summary").removesuffix("Status") + "Report"
+    return summary.removesuffix("Summary" if summary.endswith("Summary") else "Status") + "Report"
 
 
 def function(command: Command) -> Function:
@@ -52,10 +57,11 @@ def function(command: Command) -> Function:
         about=command.about,
         required=[operand for operand in operands if operand.is_required],
         optional=[operand for operand in operands if not operand.is_required],
-        flags=[flag for flag in flags if flag.name not in OUTPUT_FLAGS],
+        flags=[flag for flag in flags if flag.name not in OUTPUT_FLAGS | TERMINAL_FLAGS],
         manner="status" if command.summary is None else "around" if runs_a_program else "report",
         report=summary and report_type(summary),
-        has_fleets=command.has_fleets,
+        has_fleets=any(flag.name == "selector" for flag in flags),
+        may_be_fleet=command.has_fleets,
     )
 
 

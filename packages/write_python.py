@@ -88,6 +88,8 @@ def definition(function: Function) -> str:
         alone = signature(function, result, box="box: str | None = None", selector="selector: None = None")
         result += " | FleetReport"
         overloads = f"@overload\n{alone} ...\n@overload\n{signature(function, result)} ...\n"
+    elif function.may_be_fleet:
+        result += " | FleetReport"
 
     operands = function.required + function.optional
     values = {flag.name: identifier(flag) for flag in function.flags}

@@ -75,6 +75,8 @@ def definition(function: Function) -> str:
         result += " | reports.FleetReport"
         overloads += signature("function", f"options: {options}", result) + ";\n"
         flags = '{ ...flags, box: run.some("box", flags.box) }'
+    elif function.may_be_fleet:
+        result += " | reports.FleetReport"
 
     parts = function.arguments(flags, [operand.name for operand in function.required + function.optional])
     arguments = ", ".join(f"...run.{how}({what})" if how else json.dumps(what) for how, what in parts)
@@ -84,6 +86,14 @@ def definition(function: Function) -> str:
         call = f"({call})[{0 if function.report else 1}]"
     last = f"options: {options}" + ("" if any(flag.is_required for flag in function.flags) else " = {}")
     body = f"  const {{ {', '.join(taken)}, ...flags }} = options;\n  return {call};\n"
+    # The two operands of `push` and `pull` can be left out, and can also be given as parameters.
+    if len(function.optional) > 1:
+        names = [operand.name for operand in function.optional]
+        for operands in [], names:
+            parameters = ", ".join([*(f"{name}: string" for name in operands), f"options?: {options}"])
+            overloads += signature("function", parameters, result) + ";\n"
+        last = "...given: unknown[]"
+        body = f"  const options = run.named<{options}>({json.dumps(names)}, given);\n{body}"
     return f"{interface}\n{overloads}{signature('async function', last, result)} {{\n{body}}}\n"
 
 

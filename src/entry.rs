@@ -16,7 +16,7 @@ use boxhome_fs::{ErrorCode, escape};
 use boxhome_protocol::{ProcessRole, VERSION};
 use boxhome_remote::cloud;
 use boxhome_sys::{signals, startup};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
@@ -25,13 +25,14 @@ use crate::commands::exec::ExecStyle;
 use crate::commands::{BOX_TASKS, CommandFlags, forget};
 #[cfg(target_os = "linux")]
 use crate::commands::{daemon, exec, init, tini};
+use crate::help;
 use crate::report::{OutputFlags, Stdout, emit};
 use crate::rpc::{helper, worker};
 
 /// The argument with which a shell's completion asks for the remembered boxes. Users do not rely on it.
 pub const LIST_BOXES: &str = "--remembered-boxes";
 
-/// Names and repairs what a coding agent cannot write in its container, VM or sandbox.
+/// Repairs what a coding agent cannot write in its box, and takes your work there and back.
 #[derive(Parser)]
 #[command(
     name = "boxhome",
@@ -39,9 +40,9 @@ pub const LIST_BOXES: &str = "--remembered-boxes";
     version,
     max_term_width = 100,
     after_help = "\
-Start with `boxhome doctor`. A box is the container, VM or sandbox that the agent runs in. Its
+A box is the container, VM or sandbox that the agent runs in, such as docker:NAME or ssh:HOST. Its
 contract is what the agent must be able to write there: its home, its tools' directories, and
-whatever boxhome.toml adds."
+whatever boxhome.toml adds. `boxhome COMMAND --help` has a command's options and more examples."
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -59,7 +60,7 @@ impl Cli {
                 *operand = Path::new(".").join(&operand).into();
             }
         }
-        Self::try_parse_from(words)
+        Self::from_arg_matches_mut(&mut help::grouped(Self::command()).try_get_matches_from(words)?)
     }
 }
 

@@ -22,6 +22,7 @@ mod commands;
 mod entry;
 #[cfg(test)]
 mod generate;
+mod help;
 mod options;
 mod report;
 mod rpc;
@@ -32,7 +33,10 @@ pub use boxhome_agents::teleport::agent::Agent;
 pub use boxhome_diagnose::{Refused, Sandbox, SandboxKind};
 pub use boxhome_fs::{Code, Error, ErrorCode, Severity};
 pub use boxhome_remote::Connection;
-pub use boxhome_sync::{ChangeDirection, ChangeKind, ChangeTotals, CommitChange, LineCounts, RecordedPull, RefChange};
+pub use boxhome_sync::{
+    ChangeDirection, ChangeKind, ChangeTotals, CommitChange, LineCounts, RecordedPull, RefChange, UnpulledKind,
+    UnpulledWork,
+};
 
 pub use self::commands::audit::{AuditRequest, audit};
 pub use self::commands::copy::TransferOptions;
@@ -42,10 +46,13 @@ pub use self::commands::daemon::{DaemonRequest, daemon};
 pub use self::commands::doctor::{DoctorRequest, doctor};
 pub use self::commands::fix::{FixRequest, fix};
 pub use self::commands::forget::{ForgetRequest, forget};
+pub use self::commands::handback::{HandbackRequest, handback};
+pub use self::commands::handoff::{HandoffRequest, handoff};
 pub use self::commands::pack::{PackRequest, pack};
 pub use self::commands::pull::{PullRequest, pull};
 pub use self::commands::push::{PushRequest, push};
 pub use self::commands::seed::{SeedRequest, seed};
+pub use self::commands::status::{StatusRequest, status};
 pub use self::commands::teleport::{TeleportRequest, teleport};
 pub use self::commands::travel::{ProjectBox, TravelOptions};
 pub use self::commands::undo::{UndoRequest, undo};
@@ -57,7 +64,8 @@ pub use self::commands::why::{WhyRequest, why};
 pub use self::entry::main as __main;
 pub use self::options::{Fleet, Options};
 pub use self::report::{
-    AuditSummary, BuildStep, Change, CopyChange, Finding, Remedy, Report, Summary, TravelSummary, User, WhySummary,
+    AgentWork, AuditSummary, BuildStep, Change, ConversationChange, CopyChange, Finding, HandbackSummary,
+    HandoffSummary, Remedy, Report, StatusSummary, Summary, TravelSummary, User, WhySummary,
 };
 
 #[cfg(any(test, fuzzing))]

@@ -12,6 +12,8 @@ pub mod exec;
 pub mod fix;
 pub mod flags;
 pub mod forget;
+pub mod handback;
+pub mod handoff;
 #[cfg(target_os = "linux")]
 pub mod init;
 #[cfg(target_os = "linux")]
@@ -20,6 +22,7 @@ pub mod pack;
 pub mod pull;
 pub mod push;
 pub mod seed;
+pub mod status;
 pub mod teleport;
 #[cfg(test)]
 mod tests;
@@ -43,7 +46,7 @@ use crate::rpc::helper::TaskHandler;
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum CommandFlags {
-    /// Check, as the agent's user, that its paths are writable, and name the cause of each failure
+    /// Check that the agent's user can write its paths, and name the cause of each failure
     Doctor(doctor::DoctorFlags),
     /// Run a command, and explain each file operation that it or its children were refused
     #[cfg(target_os = "linux")]
@@ -52,24 +55,30 @@ pub enum CommandFlags {
     Fix(fix::FixFlags),
     /// Check an image for paths that the agent cannot write, or can replace but should not
     Audit(audit::AuditFlags),
+    /// Take this project to a box: its files and history, your settings and your conversation
+    Handoff(handoff::HandoffFlags),
+    /// Show what a box has that this machine lacks, and the reverse; changes nothing
+    Status(status::StatusFlags),
+    /// Bring a box's work home: its files and commits, and the agent's conversations
+    Handback(handback::HandbackFlags),
+    /// Take back this project's last pull or handback: its files, refs and index
+    Undo(undo::UndoFlags),
+    /// Drop a remembered box, such as one that has been deleted
+    Forget(forget::ForgetFlags),
+    /// Send a workspace to a box: history, index, and all that git does not ignore
+    Push(push::PushFlags),
+    /// Merge a box's work into a workspace; the box need not be trusted
+    Pull(pull::PullFlags),
+    /// Send your settings for the named tools to a box, then repair and check the box
+    Seed(seed::SeedFlags),
+    /// Move one conversation to a box or back, and print the command that resumes it
+    Teleport(teleport::TeleportFlags),
     /// Copy files into a box (owned by the agent), out of a box, or locally; sends only changes
     Cp(cp::CpFlags),
     /// Write a directory's contents as a tar archive that any tar extracts without privileges
     Pack(pack::PackFlags),
     /// Extract a tar archive that need not be trusted; nothing outside DIR changes
     Unpack(unpack::UnpackFlags),
-    /// Send your settings for the named tools to a box, then repair and check the box
-    Seed(seed::SeedFlags),
-    /// Move one conversation to a box or back, and print the command that resumes it
-    Teleport(teleport::TeleportFlags),
-    /// Send a workspace to a box: history, index, and all that git does not ignore
-    Push(push::PushFlags),
-    /// Merge a box's work into a workspace; the box need not be trusted
-    Pull(pull::PullFlags),
-    /// Take back this workspace's last pull: its files, refs and index
-    Undo(undo::UndoFlags),
-    /// Drop a remembered box, such as one that has been deleted
-    Forget(forget::ForgetFlags),
     /// Boot a box: give the agent its ids, repair its home, drop root, and supervise a command
     #[cfg(target_os = "linux")]
     Init(init::InitFlags),
@@ -99,6 +108,9 @@ impl CommandFlags {
             Self::Push(flags) => push::run(flags),
             Self::Pull(flags) => pull::run(flags),
             Self::Undo(flags) => undo::run(flags),
+            Self::Handoff(flags) => handoff::run(flags),
+            Self::Handback(flags) => handback::run(flags),
+            Self::Status(flags) => status::run(flags),
             Self::Forget(flags) => forget::run(flags),
             #[cfg(target_os = "linux")]
             Self::Init(flags) => init::run(flags),
@@ -120,6 +132,9 @@ pub const BOX_TASKS: &[TaskHandler] = &[
     TaskHandler::of::<TravelTask<TeleportMessage>>(),
     TaskHandler::of::<TravelTask<PushMessage>>(),
     TaskHandler::of::<TravelTask<PullMessage>>(),
+    TaskHandler::of::<TravelTask<handoff::HandoffMessage>>(),
+    TaskHandler::of::<TravelTask<handback::HandbackStep>>(),
+    TaskHandler::of::<TravelTask<status::StatusStep>>(),
 ];
 
 /// The types that a command's `summary` can have, for the schema and the bindings. The first is the usual one.
@@ -130,8 +145,10 @@ pub fn summaries(command: &str) -> &'static [&'static str] {
         "fix" => &["FixSummary", "FleetSummary"],
         "init" => &["FixSummary"],
         "cp" | "pack" | "unpack" => &["CopySummary"],
-        "seed" | "teleport" | "push" | "pull" | "undo" => &["TravelSummary"],
-        "forget" => &["TravelSummary"],
+        "seed" | "teleport" | "push" | "pull" | "undo" | "forget" => &["TravelSummary"],
+        "handoff" => &["HandoffSummary"],
+        "handback" => &["HandbackSummary"],
+        "status" => &["StatusSummary", "FleetSummary"],
         "why" => &["WhySummary"],
         "daemon" => &["DaemonStatus"],
         "audit" => &["AuditSummary"],

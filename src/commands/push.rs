@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use boxhome_copy::Endpoint;
 use boxhome_fs::Error;
@@ -123,13 +123,18 @@ impl BoxTask for TravelTask<PushMessage> {
 
     fn serve(self, session: Session<'_>, channel: &mut Channel) -> io::Result<()> {
         let as_root = |session: &Session<'_>, endpoint: &Endpoint<'_>| {
-            prepare_dir(session, endpoint, self.message.dir.as_ref())?;
-            // Only a workspace without git needs the state directory, and the step that uses it reports any failure.
-            let _ = endpoint.state_dir().and_then(|state| prepare_dir(session, endpoint, &state));
-            Ok(())
+            prepare_workspace(session, endpoint, self.message.dir.as_ref())
         };
         self.serve_in_steps(session, channel, as_root, |(), _, endpoint, channel| {
             boxhome_sync::serve::push(endpoint, &self.message, channel)
         })
     }
+}
+
+/// Root's part of a push to `dir`.
+pub fn prepare_workspace(session: &Session<'_>, endpoint: &Endpoint<'_>, dir: &Path) -> Result<(), Error> {
+    prepare_dir(session, endpoint, dir)?;
+    // Only a workspace without git needs the state directory, and the step that uses it reports any failure.
+    let _ = endpoint.state_dir().and_then(|state| prepare_dir(session, endpoint, &state));
+    Ok(())
 }

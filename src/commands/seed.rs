@@ -6,7 +6,8 @@ use boxhome_agents::seed::request::{SeedMessage, SeedOptions, SentCredentials};
 use boxhome_agents::seed::{SeededTool, ToolCheck};
 use boxhome_copy::{CopyResult, Endpoint};
 use boxhome_diagnose::checks::request::CheckDepth;
-use boxhome_fs::{Error, Fault, escape};
+use boxhome_fs::{AbsPath, Error, Fault, escape};
+use boxhome_privileged::contract::{Need, Origin, Role};
 use boxhome_protocol::Channel;
 use boxhome_remote::BoxName;
 use boxhome_sync::Project;
@@ -161,29 +162,51 @@ impl BoxTask for TravelTask<SeedMessage> {
     }
 
     fn serve(self, session: Session<'_>, channel: &mut Channel) -> io::Result<()> {
-        self.serve_in_steps(session, channel, repair_first, |(repaired, mut faults), session, endpoint, channel| {
+        self.serve_in_steps(session, channel, repair_first, |mut repair, session, endpoint, channel| {
             boxhome_agents::seed::receive(endpoint, &self.message, channel);
-            // A dry run has repaired nothing, so a check would only report what the real run is going to repair.
-            if !self.dry_run {
-                faults.extend(
-                    session
-                        .check(&session.loaded.contract_at_home(&session.view, endpoint.tool_home()), CheckDepth::Full)?
-                        .faults,
-                );
-            }
-            channel.queue_message(&(repaired, CopyResult { faults, ..CopyResult::default() }))
+            repair.faults.extend(check_tools(session, endpoint, None)?);
+            repair.send(channel)
         })
     }
 }
 
-/// Repairs the home before anything is written, so that the user can write there. Returns how many entries were
-/// repaired, and the faults for those that were skipped.
-fn repair_first(session: &Session<'_>, endpoint: &Endpoint<'_>) -> Result<(u64, Vec<Fault>), Error> {
+/// What root did to the home before a seed.
+#[derive(Default)]
+pub struct HomeRepair {
+    repaired: u64,
+    faults: Vec<Fault>,
+}
+
+impl HomeRepair {
+    /// Sends the last message of a seed.
+    pub fn send(&self, channel: &mut Channel) -> Result<(), Error> {
+        channel.queue_message(&(self.repaired, CopyResult { faults: self.faults.clone(), ..CopyResult::default() }))
+    }
+}
+
+/// Repairs the home before anything is written, so that the user can write there.
+pub fn repair_first(session: &Session<'_>, endpoint: &Endpoint<'_>) -> Result<HomeRepair, Error> {
     if session.loaded.contract.user.ids.uid.is_root() {
-        return Ok((0, Vec::new()));
+        return Ok(HomeRepair::default());
     }
     let (mut faults, summary) =
         fix::repair_here(session, &RepairOptions { dry_run: endpoint.dry_run, ..RepairOptions::default() })?;
+    // The check afterwards reports what is still wrong.
     faults.retain(|fault| fault.code.as_str().starts_with("skipped-"));
-    Ok((if let Summary::Fix { changed, .. } = summary { changed } else { 0 }, faults))
+    Ok(HomeRepair { repaired: if let Summary::Fix { changed, .. } = summary { changed } else { 0 }, faults })
+}
+
+/// Checks the box as `doctor` does, in the home that the tools use. The user must be able to write `workspace` too.
+pub fn check_tools(
+    session: &Session<'_>,
+    endpoint: &Endpoint<'_>,
+    workspace: Option<AbsPath>,
+) -> Result<Vec<Fault>, Error> {
+    // A dry run has repaired nothing, so a check would only report what the real run is going to repair.
+    if endpoint.dry_run {
+        return Ok(Vec::new());
+    }
+    let mut contract = session.loaded.contract_at_home(&session.view, endpoint.tool_home());
+    contract.needs.extend(workspace.map(|dir| Need::new(dir, Role::Writable, Origin::Operand)));
+    Ok(session.check(&contract, CheckDepth::Full)?.faults)
 }

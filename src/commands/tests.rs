@@ -1,10 +1,13 @@
 use std::time::Duration;
 
 use boxhome_fs::ErrorCode;
+use clap::CommandFactory;
 
 use super::cp::{self, CpRequest};
 use super::flags::duration;
 use super::travel::{box_operand, require_local};
+use crate::entry::Cli;
+use crate::help::GROUPS;
 
 #[test]
 fn a_time_is_read_in_any_unit_and_case_and_must_be_above_zero() {
@@ -50,4 +53,21 @@ fn swapped_operands_of_push_and_pull_get_the_right_form() {
     assert!(require_local("app".as_ref(), "push DIR BOX:DIR").is_ok());
     let error = require_local("docker:dev:/w".as_ref(), "push DIR BOX:DIR").unwrap_err();
     assert!(error.message.contains("write `boxhome push DIR BOX:DIR`"));
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_help_has_each_command_in_one_group_with_examples_that_parse() {
+    let examples: Vec<_> = GROUPS.iter().flat_map(|group| group.examples).collect();
+    let mut boxhome = Cli::command().disable_help_subcommand(true);
+    boxhome.build();
+    let names: Vec<_> = boxhome.get_subcommands().map(|command| command.get_name()).collect();
+    assert_eq!(examples.iter().map(|example| example.split(' ').next().unwrap()).collect::<Vec<_>>(), names);
+    for example in examples {
+        let words: Vec<_> = format!("boxhome {example}").split(' ').map(Into::into).collect();
+        assert!(Cli::read(&words).is_ok(), "{example}");
+    }
+    for command in boxhome.get_subcommands() {
+        assert!(command.get_after_help().unwrap().to_string().contains("Examples:"), "{}", command.get_name());
+    }
 }

@@ -16,6 +16,7 @@ use crate::rpc::{ReportBuilder, Session};
 #[derive(Args)]
 #[command(after_help = "\
 Run it anywhere in the workspace; it needs no box. Each further run undoes one earlier pull.
+Of a handback, it undoes the pull, and the conversations stay.
 A file or a branch that has changed since is left as it is.
 
 Examples:

@@ -3,6 +3,7 @@
 //! It is compiled with the unit tests, which see the crate's private types, so it adds nothing to the binary or to the
 //! library's interface.
 
+mod completions;
 mod contract;
 mod manual;
 mod report;
@@ -42,8 +43,6 @@ fn write_files() {
         (Shell::Fish, "share/fish/vendor_completions.d/boxhome.fish"),
         (Shell::Zsh, "share/zsh/site-functions/_boxhome"),
     ] {
-        let mut script = Vec::new();
-        clap_complete::generate(shell, &mut Cli::command(), "boxhome", &mut script);
-        write(name, &script);
+        write(name, completions::script(shell).as_bytes());
     }
 }

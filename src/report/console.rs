@@ -29,10 +29,15 @@ const TICK: Duration = Duration::from_millis(200);
 
 /// Runs `copy` with a progress bar, prints its report, and returns the exit status.
 pub fn run(output: &OutputFlags, stdout: Stdout, last_line: LastLine, copy: impl FnOnce(&Console) -> Report) -> u8 {
+    emit::report(with_progress(output, copy), output, stdout, last_line)
+}
+
+/// Runs `copy` with a progress bar.
+pub fn with_progress(output: &OutputFlags, copy: impl FnOnce(&Console) -> Report) -> Report {
     let console =
         Console { output: io::stdout().as_fd().try_clone_to_owned().ok().map(File::from), ..Console::default() };
     let (done, is_done) = mpsc::channel::<()>();
-    let report = thread::scope(|scope| {
+    thread::scope(|scope| {
         if io::stderr().is_terminal() && !output.quiet {
             let progress = &console.progress;
             // If the thread cannot start, the copy runs without a progress bar.
@@ -41,8 +46,7 @@ pub fn run(output: &OutputFlags, stdout: Stdout, last_line: LastLine, copy: impl
         let report = copy(&console);
         drop(done);
         report
-    });
-    emit::report(report, output, stdout, last_line)
+    })
 }
 
 /// Draws the progress bar. Nothing is drawn until bytes move, because ssh may be asking for a password until then.

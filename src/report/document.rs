@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::finding::Finding;
 use super::json;
 use super::summary::{Summary, WhySummary};
+use super::travel_summary::TravelSummary;
 
 /// The outcome of one command.
 #[derive(Clone, Debug, Serialize)]
@@ -62,6 +63,21 @@ impl Report {
         report
     }
 
+    /// The report of a command that ran in several boxes.
+    pub(crate) fn of_fleet(command: &'static str, boxes: Vec<Self>) -> Self {
+        let failed = boxes.iter().filter(|report| !report.ok).count() as u64;
+        let summary = Summary::Fleet { boxes: boxes.len() as u64, failed };
+        let mut report = Self { summary, boxes, ..Self::new(command) };
+        report.decide(None);
+        report
+    }
+
+    /// Replaces the summary of a push or pull with that of a command which has done more.
+    pub(crate) fn with_summary(self, wrap: impl FnOnce(TravelSummary) -> Summary) -> Self {
+        let Summary::Travel(travel) = self.summary else { return self };
+        Self { summary: wrap(travel), ..self }
+    }
+
     pub(crate) fn fail(&mut self, error: Error) {
         self.error = Some(error);
         self.decide(None);
@@ -73,9 +89,13 @@ impl Report {
         self.findings.sort_by_key(|finding| Reverse(finding.severity));
         let has_failing_finding =
             self.findings.first().zip(fail_on).is_some_and(|(worst, limit)| worst.severity >= limit);
-        let has_failed_command = matches!(self.summary, Summary::Why(WhySummary { status: 1.., .. }));
+        let has_failing_summary = match &self.summary {
+            Summary::Why(traced) => traced.status != 0,
+            Summary::Status(found) => found.must_be_empty && found.holds_work != Some(false),
+            _ => false,
+        };
         self.ok =
-            self.error.is_none() && !has_failing_finding && !has_failed_command && self.boxes.iter().all(|one| one.ok);
+            self.error.is_none() && !has_failing_finding && !has_failing_summary && self.boxes.iter().all(|one| one.ok);
     }
 
     /// 0 if all is well, 1 for a finding or a failed operation, 2 for a bad or refused request, 3 for a box that

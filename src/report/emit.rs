@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{self, Path};
 
-use boxhome_fs::{AbsPath, Error, ErrorCode, escape, text};
+use boxhome_fs::{AbsPath, Error, ErrorCode, Severity, escape, text};
 use boxhome_privileged::{identity, output_file};
 use boxhome_sys::startup;
 use serde::Serialize;
@@ -23,7 +23,17 @@ pub enum Stdout {
 }
 
 /// Prints a report as the flags ask, saves it for `--report`, and returns the exit status.
-pub fn report(mut report: Report, output: &OutputFlags, stdout: Stdout, last_line: LastLine) -> u8 {
+pub fn report(report: Report, output: &OutputFlags, stdout: Stdout, last_line: LastLine) -> u8 {
+    rendered(report, output, stdout, |report, threshold| human::report(report, threshold, last_line))
+}
+
+/// Like [`report`], for a command that renders the whole text for a person itself, as [`human::report`] does.
+pub fn rendered(
+    mut report: Report,
+    output: &OutputFlags,
+    stdout: Stdout,
+    render: impl Fn(&Report, Option<Severity>) -> String,
+) -> u8 {
     if let Err(error) = save(&report, output) {
         match report.error {
             Some(_) => to_stderr(&human::error(&error)),
@@ -35,25 +45,24 @@ pub fn report(mut report: Report, output: &OutputFlags, stdout: Stdout, last_lin
     } else if output.is_json() {
         write_json(io::stdout().lock(), &report)
     } else if output.quiet || stdout == Stdout::Taken {
-        to_stderr(&human::report(&report, output.quiet.then(|| output.threshold()), last_line));
+        to_stderr(&render(&report, output.quiet.then(|| output.threshold())));
         Ok(())
     } else {
-        anstream::stdout().write_all(human::report(&report, None, last_line).as_bytes())
+        anstream::stdout().write_all(render(&report, None).as_bytes())
     };
     // SARIF goes to a file that nobody reads when the run has failed.
     if let Some(error) = report.error.as_ref().filter(|_| output.format == Format::Sarif || !output.is_json()) {
         to_stderr(&human::error(error));
     }
-    match printed.and_then(|()| io::stdout().flush()) {
-        // A reader such as `head` that has seen enough is no failure.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            to_stderr(&human::error(
-                &ErrorCode::Io.error(format!("cannot write to standard output: {}", text::error_reason(&error))),
-            ));
-            report.exit_status().max(1)
-        }
-        _ => report.exit_status(),
-    }
+    let Some(error) = output_error(printed.and_then(|()| io::stdout().flush())) else { return report.exit_status() };
+    to_stderr(&human::error(&error));
+    report.exit_status().max(1)
+}
+
+/// Returns the error for a failed write to standard output. A reader such as `head` that has seen enough is no failure.
+pub fn output_error(written: io::Result<()>) -> Option<Error> {
+    let error = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe)?;
+    Some(ErrorCode::Io.error(format!("cannot write to standard output: {}", text::error_reason(&error))))
 }
 
 /// Reports a failure that came after the report was printed. Only the file of `--report` can still be corrected.

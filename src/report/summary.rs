@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::json::JsonPath;
 use super::travel_summary::{CopyChange, TravelSummary};
+use super::trip_summary::{HandbackSummary, HandoffSummary, StatusSummary};
 
 /// What a command checked or did.
 #[derive(Clone, Debug, Serialize)]
@@ -74,6 +75,12 @@ pub enum Summary {
     /// From [`seed`](crate::seed), [`teleport`](crate::teleport), [`push`](crate::push), [`pull`](crate::pull),
     /// [`undo`](crate::undo) and [`forget`](crate::forget).
     Travel(TravelSummary),
+    /// From [`handoff`](crate::handoff).
+    Handoff(HandoffSummary),
+    /// From [`handback`](crate::handback).
+    Handback(HandbackSummary),
+    /// From [`status`](crate::status) for one box.
+    Status(StatusSummary),
     /// From a command that ran in several boxes.
     #[cfg_attr(test, schemars(title = "FleetSummary"))]
     #[non_exhaustive]

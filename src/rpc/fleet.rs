@@ -15,7 +15,7 @@ use super::report_builder::{RemoteBox, ReportBuilder};
 use super::session::Session;
 use super::task::BoxTask;
 use crate::options::Options;
-use crate::report::{Report, Summary};
+use crate::report::Report;
 
 const DEFAULT_JOBS: usize = 16;
 /// Without `--jobs`, the number of jobs doubles whenever no box has finished for `--timeout` divided by this. Boxes that
@@ -33,13 +33,7 @@ pub fn is_wanted(options: &Options) -> bool {
 pub fn run<T: BoxTask + Sync>(options: &Options, task: &T) -> Report {
     match reports(T::NAME, options, &|connector, route| connector.connect(route, task)) {
         Ok(mut boxes) if options.fleet.boxes.len() == 1 && options.fleet.selector.is_none() => boxes.remove(0),
-        Ok(boxes) => {
-            let failed = boxes.iter().filter(|report| !report.ok).count() as u64;
-            let summary = Summary::Fleet { boxes: boxes.len() as u64, failed };
-            let mut report = Report { summary, boxes, ..Report::new(T::NAME) };
-            report.decide(None);
-            report
-        }
+        Ok(boxes) => Report::of_fleet(T::NAME, boxes),
         Err(error) => Report::failed(T::NAME, error),
     }
 }

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
+use boxhome_diagnose::contract::ContractLoader;
 use boxhome_diagnose::contract::host_context::{self, HostContext};
-use boxhome_diagnose::contract::{ContractLoader, LoadedContract};
-use boxhome_fs::{Environment, Error, ErrorCode, LiveView};
+use boxhome_fs::{Account, Environment, Error, ErrorCode, LiveView, Uid};
 use boxhome_privileged::identity;
 use boxhome_protocol::{Channel, MAX_FRAME_BYTES};
 use boxhome_remote::Login;
@@ -56,8 +56,18 @@ fn run_task<T: BoxTask>(login: &Login, request: &BoxRequest, task: &[u8], channe
         program: Some(THIS_PROGRAM.into()),
         ..Options::default()
     };
-    let mut session = match Session::open_with(&options, T::PURPOSE, |loader| load(loader, login, request, &options)) {
-        Ok(session) => session,
+    let mut login_uid = Uid::ROOT;
+    let opened = Session::open_with(&options, T::PURPOSE, |loader| {
+        let (login, environment) = resolve_login(loader, login)?;
+        login_uid = login.ids.uid;
+        loader.load_for(
+            Some(&HostContext { login, contract: request.contract.clone() }),
+            &options.selection(),
+            environment,
+        )
+    });
+    let mut session = match opened {
+        Ok(session) => Session { login: login_uid, ..session },
         Err(error) => return channel.send_now(&BoxReply::Done(CommandResult::failed(error))),
     };
     let user = &session.loaded.contract.user;
@@ -75,16 +85,11 @@ fn run_task<T: BoxTask>(login: &Login, request: &BoxRequest, task: &[u8], channe
     task.serve(session, channel)
 }
 
-/// Loads the contract with the environment of the box's own login, even though the helper may run as root.
-fn load(
-    loader: &ContractLoader<'_, LiveView>,
-    login: &Login,
-    request: &BoxRequest,
-    options: &Options,
-) -> Result<LoadedContract, Error> {
+/// Returns the account and the environment of the box's own login, even though the helper may run as root.
+fn resolve_login(loader: &ContractLoader<'_, LiveView>, login: &Login) -> Result<(Account, Environment), Error> {
     let (accounts, own) = (loader.accounts, Environment::from_process);
     let listed = |uid| accounts.account(uid, accounts.by_uid(uid));
-    let (login, environment) = match login {
+    Ok(match login {
         Login::Same => (listed(loader.caller.uid), own()),
         Login::Shell { uid, pid } => {
             let entries = fs::read(format!("/proc/{pid}/environ"));
@@ -101,8 +106,7 @@ fn load(
             environment.set_if_unset("PATH", own().get("PATH").unwrap_or_default());
             (login, environment)
         }
-    };
-    loader.load_for(Some(&HostContext { login, contract: request.contract.clone() }), &options.selection(), environment)
+    })
 }
 
 fn drop_root(session: &mut Session<'_>) -> Result<(), Error> {

@@ -8,7 +8,7 @@ use boxhome_diagnose::contract::{ContractLoader, ContractPurpose, LoadedContract
 use boxhome_diagnose::copy_failures::explainer;
 use boxhome_diagnose::probe::confinement;
 use boxhome_diagnose::prober::Confinement;
-use boxhome_fs::{AbsPath, Account, Accounts, Credentials, Environment, Error, ErrorCode, Fault, LiveView, text};
+use boxhome_fs::{AbsPath, Account, Accounts, Credentials, Environment, Error, ErrorCode, Fault, LiveView, Uid, text};
 use boxhome_privileged::contract::Contract;
 use boxhome_privileged::{OwnRights, identity};
 use boxhome_sys::startup;
@@ -27,6 +27,8 @@ pub struct Session<'a> {
     pub view: LiveView,
     pub accounts: Accounts,
     pub caller: Credentials,
+    /// Who a command that is started in the usual way runs as. In a helper, it is the transport's own user.
+    pub login: Uid,
     pub confinement: Confinement,
     pub loaded: LoadedContract,
 }
@@ -92,7 +94,7 @@ impl<'a> Session<'a> {
         let accounts =
             Accounts::load(|path| path.ends_with("passwd").then(boxhome_sys::macos_account::own_passwd_line)?);
         let loaded = load(&ContractLoader { view: &view, accounts: &accounts, caller: &caller, purpose })?;
-        Ok(Self { options, view, accounts, caller, confinement: confinement::detect(), loaded })
+        Ok(Self { options, view, accounts, login: caller.uid, caller, confinement: confinement::detect(), loaded })
     }
 
     pub fn chosen_user(&self) -> ChosenUser {

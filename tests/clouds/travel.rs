@@ -41,6 +41,17 @@ pub fn suite(cloud: &Cloud) {
     cloud.agent(&format!(r#"test -s {rollout}; echo '{{"n":1}}' >> {rollout}"#));
     boxhome("teleport", "codex --from BOX:ws", 0);
     assert_eq!(sh(&format!("tail -n 1 home/{rollout}")), r#"{"n":1}"#);
+
+    // Several steps share one session.
+    cloud.agent(&format!(
+        r#"mkdir -p .local/bin; ln -s /bin/true .local/bin/codex; echo '{{"n":2}}' >> {rollout}; echo more > ws/c"#
+    ));
+    sh("rm app/b.boxhome-conflict-*");
+    assert_eq!(boxhome("status", "--exit-code", 1).0["summary"]["conversations"][0]["id"], ID);
+    boxhome("handback", "", 0);
+    assert_eq!(sh(&format!("cat app/c; tail -n 1 home/{rollout}")), "more\n{\"n\":2}");
+    assert_eq!(boxhome("handoff", "", 0).0["summary"]["steps"].as_array().unwrap().len(), 4);
+    assert_eq!(cloud.agent("cat ws/b"), "host");
 }
 
 #[test]

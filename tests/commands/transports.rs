@@ -9,6 +9,24 @@ fn is_unreachable(name: &str, words: &str) {
     report(&format!("{CP} /etc/passwd {name}:/x"), 3).failed_with("unreachable", &[name, words]);
 }
 
+/// Hands a project off with `--attach` on a real terminal. A script stands in for the agent, and says how it was started.
+#[track_caller]
+fn attaches_as(uid: u32, options: &str, name: &str) {
+    let agent = r#"#!/bin/sh
+        test -t 0 -a -t 1 || exit 0
+        echo "<$(id -u) $HOME $TERM ${SSH_AUTH_SOCK-} $PWD>"; exit 7"#;
+    let dir = r#"it's "a" $dir\ !"#;
+    let handoff = format!("boxhome handoff -q --attach --agent codex {options} {name}:{}", quoted(dir));
+    let ran = run(&format!(
+        "set -e; mkdir -p attached; cd attached; echo {} > codex
+        boxhome cp -q --chmod 755 {options} codex {name}:.local/bin/; TERM=unheard-of script -qec {} /dev/null",
+        quoted(agent),
+        quoted(&handoff)
+    ));
+    let expected = format!("<{uid} {HOME} xterm-256color  {HOME}/{dir}>");
+    assert!(ran.status == 7 && ran.out.contains(&expected), "{ran:?}");
+}
+
 const RESTRICTED: &str = "--user 1001:1001 --read-only --cap-drop ALL --security-opt no-new-privileges";
 
 fn start(engine: &str, uid: u32, name: &str, options: &str) {
@@ -53,6 +71,7 @@ fn docker() {
         sh("engine docker");
         start("docker", 1000, "plain", "");
         suite(Way { name: "docker:plain", inside: "docker exec -i plain", uid: 1000, has_root: true });
+        attaches_as(1000, "", "docker:plain");
         start("docker", 1001, "hardened", &format!("{RESTRICTED} {}", volumes("hardened")));
         suite(Way { name: "--no-root docker:hardened", inside: "docker exec -i hardened", uid: 1001, has_root: false });
 
@@ -92,6 +111,7 @@ fn podman_with_runc() {
         sh("engine podman");
         start("podman", 1001, "plain", "--user agent");
         suite(Way { name: "podman:plain", inside: "podman exec -i -u 0 plain", uid: 1001, has_root: true });
+        attaches_as(1001, "", "podman:plain");
         sh("podman stop -t 0 plain");
         is_unreachable("podman:plain", "stopped");
         is_unreachable("podman:absent", "missing");
@@ -141,6 +161,16 @@ fn ssh() {
         sh("sed -i /CODEX_HOME/d $H/.bashrc");
         suite(Way { name: "ssh:agent@box", inside: "", uid: AGENT, has_root: true });
 
+        // The login is the agent, then root, and then a user with sudo. The settings ask in vain to forward the keys.
+        sh("ssh-agent -s | grep SOCK > /run/exports; echo 'ForwardAgent yes' >> /root/.ssh/config
+            echo 'node ALL=(ALL) NOPASSWD: ALL' >> /etc/sudoers");
+        for name in ["ssh:agent@box", "ssh:box", "ssh:node@box"] {
+            attaches_as(AGENT, "--user agent", name);
+        }
+        let shell = "boxhome handoff -q --attach ssh:agent@box:shell";
+        let ran = run(&format!("cd attached; echo 'exit $(ls | wc -l)3' | script -qec '{shell}' /dev/null"));
+        assert_eq!(ran.status, 13, "{ran:?}");
+
         // ssh joins its arguments for a shell, as a prefix too.
         sh(&format!(
             "{CP} --rsh 'ssh -l agent' src cmd:box:'~/a b'; {CP} --rsh 'ssh -l agent' ssh:box:'~/a b' again; diff -r --no-dereference src again"
@@ -166,6 +196,11 @@ fn kubernetes() {
             .failed_with("unreachable", &["no live pod"]);
         is_unreachable("k8s:absent", "missing");
         is_unreachable("k8s:default/one/absent", "missing");
+        sh(
+            r#"kubectl get pod two -o json | sed 's/"two"/"homed"/; s,"/workspace","/home/agent",' | kubectl create -f -
+            kubectl wait pod homed --for=condition=Ready --timeout=120s"#,
+        );
+        attaches_as(1001, "", "k8s:homed");
         sh("kubectl run waiting --image none");
         is_unreachable("k8s:waiting", "stopped");
     });

@@ -111,6 +111,14 @@ def travels() -> None:
     assert kept(boxhome.undo(cwd="app"))["summary"]["pulls"][0]["box"] == "cmd:x"
     assert Path("app/a").read_text() == "a\n"
 
+    waiting = kept(boxhome.status(diff=True, exit_code=True, cwd="app"))
+    assert not waiting["ok"] and "+changed" in str(waiting["summary"].get("diff"))
+    assert kept(boxhome.handback(cwd="app"))["summary"]["changes"][0]["kind"] == "modified"
+    sh("ln -s /bin/true /usr/local/bin/codex")
+    assert name in kept(boxhome.handoff("cmd:y:second", rsh="twin", user="agent", cwd="app"))["summary"]["resume"]
+    assert len(kept(boxhome.status(cwd="app"))["boxes"]) == 2
+    assert kept(boxhome.forget("cmd:y", cwd="app"))["ok"] and boxhome.push(cwd="app")["box"] == "cmd:x"
+
 
 for part in checks_and_repairs, errors, copies, programs, images, travels:
     part()

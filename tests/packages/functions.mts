@@ -30,6 +30,11 @@ assert.equal(statSync("-n").mode & 0o444, 0);
 await boxhome.pack("project", { output: "-a.tgz" });
 assert.equal((await boxhome.unpack("-", "-out", { input: readFileSync("-a.tgz") })).summary.files, 2);
 
+const reach = { rsh: "enter", user: "agent" };
+assert.equal((await boxhome.push("project", "cmd:bare:pushed", reach)).summary.files, 2);
+assert.equal((await boxhome.pull({ cwd: "project" })).box, "cmd:bare");
+assert.equal((await boxhome.status({ box: "cmd:bare", exitCode: true, cwd: "project" })).ok, true);
+
 const watched = await boxhome.why(["sh", "-c", "echo noise; exit $N"], { user: "agent", environ: { N: "5" } });
 assert.equal(watched.summary.status, 5);
 assert.equal(await boxhome.exec("agent", ["sh", "-c", "exit $(($(id -u) - 1000))"]), 2);

@@ -108,13 +108,23 @@ def library() -> Iterator[str]:
                 yield header
 
 
+def needs_less(old: str, new: set[str]) -> bool:
+    """Whether a line says what something needs, and only a part of that is needed today."""
+
+    def needed(line: str) -> set[str]:
+        return set(line.partition(" needs ")[2].split(", ")) - {"nothing", "no key"}
+
+    name, verb, _ = old.partition(" needs ")
+    return bool(verb) and any(line.startswith(name + verb) and needed(line) <= needed(old) for line in new)
+
+
 def main(arguments: list[str]) -> int:
     accept = arguments == ["--accept"] if arguments in ([], ["--accept"]) else sys.exit("usage: promises [--accept]")
     broken, added = [], []
     for part in commands, reports, contract, library:
         file = HERE / f"{part.__name__}.txt"
         old, new = set(file.read_text().splitlines()), set(part())
-        broken += [f"{file.name}: {line}" for line in sorted(old - new)]
+        broken += [f"{file.name}: {line}" for line in sorted(old - new) if not needs_less(line, new)]
         added += [f"{file.name}: {line}" for line in sorted(new - old)]
         if accept:
             file.write_text("".join(f"{line}\n" for line in sorted(old | new)))

@@ -37,6 +37,7 @@ mod seeded_agents;
 mod seeded_tools;
 mod seeding;
 mod starving;
+mod trip;
 mod twin;
 mod undoing;
 mod worktrees;

@@ -1,29 +1,44 @@
+use regex::Regex;
+
 use crate::shell::*;
 use crate::twin::*;
 
+fn blocks<'p>(language: &str, page: &'p str) -> Vec<&'p str> {
+    page.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split_once("```").unwrap().0).collect()
+}
+
 /// The box is the real sshd on loopback, with the real Codex.
 #[test]
-fn the_walk_from_a_laptop_to_a_box_and_back_works() {
+fn the_walk_from_a_laptop_to_a_box_and_back_works_and_prints_what_the_readme_shows() {
     with_twin(&["sshd", "codex"], || {
-        let blocks =
-            include_str!("../../docs/travel.md").split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-        let [go, come_back, fleet] = blocks.collect::<Vec<_>>()[..] else { panic!("the walk has other steps") };
-        repository();
-        here("engine sshd; offline-agents; echo wip > a; codex exec MARK1; echo 'Be brief.' > ~/.codex/AGENTS.md");
-        let printed = here(go);
-        let resume = printed.lines().last().unwrap().trim().replace("codex resume", "codex exec resume");
-        let (resume, dir) = resume.split_once(" -C ").unwrap();
-        let (dir, permissions) = dir.split_once(' ').unwrap();
-        let resume = resume.replace("codex exec", &format!("codex exec {permissions}"));
-        let answer =
-            agent(&format!("cd {dir}; cat ~/.codex/AGENTS.md a; {resume} MARK2; git commit -qam box; echo more > b"));
-        assert!(answer.starts_with("Be brief.\nwip") && answer.ends_with("saw 1,2."), "{answer}");
-        assert!(here(come_back).contains("codex resume"));
-        assert_eq!(
-            here("git log -1 --format=%s; git status -s; grep -rl MARK2 ~/.codex/sessions | wc -l"),
-            "box\n M b\n1"
-        );
-        here(fleet);
-        assert_eq!(here("git show attempt-1:b"), "more");
+        let [go, look, come_back, several] = blocks("sh", include_str!("../../docs/travel.md"))[..] else {
+            panic!("the walk has other steps")
+        };
+        sh("engine sshd; offline-agents; ln -s /opt/bin/codex /usr/local/bin; git init -q app");
+        here("echo 1 > parser.py; git add .; git commit -qm 'Start the parser'; echo 2 >> parser.py");
+        here("codex exec MARK1; echo 'Be brief.' > ~/.codex/AGENTS.md");
+        let handed_off = here(go);
+        let resume = handed_off.lines().last().unwrap().trim();
+        let (resume, rest) = resume.split_once(" -C ").unwrap();
+        let (dir, permissions) = rest.split_once(' ').unwrap();
+        let resume = resume.replace("codex", &format!("codex exec {permissions}"));
+        let answer = agent(&format!(
+            "cd {dir}; cat ~/.codex/AGENTS.md; {resume} MARK2; echo 3 >> parser.py; git commit -qam 'Handle empty input'"
+        ));
+        assert!(answer.starts_with("Be brief.") && answer.ends_with("saw 1,2."), "{answer}");
+
+        here(look);
+        here("git apply --check review.patch; rm review.patch");
+        let handed_back = here(come_back);
+        assert_eq!(here("git status -s; cat parser.py; grep -rl MARK2 ~/.codex/sessions | wc -l"), "1\n2\n3\n1");
+        here(several);
+        assert_eq!(here("git show attempt-1:parser.py | wc -l; boxhome status"), "3\nssh:agent@box is in sync");
+
+        let ids = Regex::new("[0-9a-f][0-9a-f-]{6,}").unwrap();
+        let printed = ids.replace_all(&format!("{handed_off}\n{handed_back}"), "ID").into_owned();
+        for shown in blocks("console", include_str!("../../README.md"))[1].split("$ boxhome").skip(1) {
+            let shown = ids.replace_all(shown.split_once('\n').unwrap().1, "ID");
+            assert!(printed.contains(shown.trim()), "{printed}");
+        }
     });
 }

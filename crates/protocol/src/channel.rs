@@ -43,7 +43,7 @@ pub struct Channel {
     input: Option<OwnedFd>,
     output: Option<OwnedFd>,
     stderr: Option<OwnedFd>,
-    /// Replaces the three descriptors in a half-duplex channel. It becomes `None` once its input has ended.
+    /// Replaces the three descriptors, as in a half-duplex channel. It becomes `None` once its input has ended.
     carrier: Option<Box<dyn Carrier>>,
     read_buffer: Vec<u8>,
     consumed: usize,
@@ -65,13 +65,17 @@ impl Channel {
         Ok(Self { peer, input: Some(input), output: Some(output), stderr, ..Self::default() })
     }
 
-    pub fn half_duplex(peer: String, carrier: Box<dyn Carrier>) -> Self {
+    pub fn carried_by(peer: String, carrier: Box<dyn Carrier>) -> Self {
         Self { peer, carrier: Some(carrier), ..Self::default() }
     }
 
     /// Whether each wait for a reply costs a network request, so that a side should send all that it can before
     /// waiting.
     pub fn is_half_duplex(&self) -> bool {
+        self.carrier.as_ref().is_some_and(|carrier| carrier.is_half_duplex())
+    }
+
+    pub(crate) fn has_carrier(&self) -> bool {
         self.carrier.is_some()
     }
 
@@ -88,7 +92,7 @@ impl Channel {
         }
         let pipes = std::mem::take(self);
         *self =
-            Self { deadline: pipes.deadline, ..Self::half_duplex(pipes.peer.clone(), Box::new(RelayCarrier(pipes))) };
+            Self { deadline: pipes.deadline, ..Self::carried_by(pipes.peer.clone(), Box::new(RelayCarrier(pipes))) };
         Ok(())
     }
 
@@ -120,7 +124,13 @@ impl Channel {
 
     /// Whether input is available or has ended. This does not block.
     pub fn has_input(&mut self) -> bool {
-        self.consumed < self.read_buffer.len() || (!self.is_half_duplex() && self.read_once().unwrap_or(true))
+        if self.consumed < self.read_buffer.len() {
+            return true;
+        }
+        match &mut self.carrier {
+            Some(carrier) => carrier.has_input(),
+            None => self.read_once().unwrap_or(true),
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -189,7 +199,7 @@ impl Channel {
         Ok(self.read_buffer.len() - self.consumed >= wanted)
     }
 
-    /// Reads once, blocking only in a half-duplex channel. Returns whether data or the end of input arrived.
+    /// Reads once, blocking only in a channel with a carrier. Returns whether data or the end of input arrived.
     fn read_once(&mut self) -> io::Result<bool> {
         self.time_left()?;
         self.read_buffer.drain(..std::mem::take(&mut self.consumed));

@@ -90,7 +90,7 @@ impl Client {
 
     /// Closes the client's input and returns its exit status. A client that does not exit in time is killed.
     pub fn finish(&mut self) -> Option<i32> {
-        if self.channel.is_half_duplex() {
+        if self.channel.has_carrier() {
             // Closing the output makes the transport deliver the remaining bytes when it is dropped.
             let _ = self.channel.close_output();
         }

@@ -15,7 +15,7 @@ pub const RELAY_GREETING: [u8; 8] = [b'b', b'o', b'x', b't', b'u', b'r', b'n', V
 pub const RELAY_CHUNK_BYTES: usize = 1 << 20;
 pub const MAX_RELAY_FRAME_BYTES: usize = RELAY_CHUNK_BYTES + 1;
 
-/// The transport of a half-duplex channel.
+/// The transport of a channel that has no descriptors of its own.
 pub trait Carrier: Send {
     /// Sends bytes. They may be buffered until the next `fetch`.
     fn send(&mut self, bytes: &[u8]) -> io::Result<()>;
@@ -23,6 +23,14 @@ pub trait Carrier: Send {
     fn close_output(&mut self);
     /// Waits for the other side, and appends the bytes that it sent to `buffer`.
     fn fetch(&mut self, buffer: &mut Vec<u8>) -> io::Result<FetchStatus>;
+    /// Whether each `fetch` costs a network request.
+    fn is_half_duplex(&self) -> bool {
+        true
+    }
+    /// Whether a `fetch` would return at once. A half-duplex carrier cannot know.
+    fn has_input(&mut self) -> bool {
+        false
+    }
 }
 
 pub enum FetchStatus {

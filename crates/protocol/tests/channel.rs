@@ -1,12 +1,12 @@
 //! A channel between two ends of this process.
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::Instant;
 
 use boxhome_fs::ErrorCode;
-use boxhome_protocol::{Channel, MAX_IN_LIST, ProcessRole, frame};
+use boxhome_protocol::{Channel, Client, MAX_IN_LIST, ProcessRole, StreamSequence, frame};
 
 fn pair() -> (Channel, Channel) {
     let ((a_in, b_out), (b_in, a_out)) = (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
@@ -87,4 +87,35 @@ fn a_deadline_and_a_closed_peer_are_errors_that_can_be_retried() {
 fn the_arguments_that_released_hosts_and_scripts_use_keep_their_meaning() {
     let roles = ["--protocol", "--serve", "--relay", "--json"].map(|word| ProcessRole::from_argument(word.as_ref()));
     assert_eq!(roles, [Some(ProcessRole::Version), Some(ProcessRole::Helper), Some(ProcessRole::Relay), None]);
+}
+
+#[test]
+fn each_stream_of_a_sequence_ends_by_itself_and_leaves_nothing_for_the_next() {
+    let sequence = |channel| StreamSequence::new(Box::new(Client::from_channel(channel)));
+    let (near, far) = pair();
+    let (mut near, mut far) = (sequence(near), sequence(far));
+    let large = vec![7_u8; 3 << 20];
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            // The other side reads only the start of this.
+            far.channel().queue_frame(&"first", &large).unwrap();
+            far.advance().unwrap();
+            let (mut channel, mut bytes) = (far.channel(), Vec::new());
+            channel.read_to_end(&mut bytes).unwrap();
+            assert!(bytes == large);
+            drop(channel);
+            far.advance().unwrap();
+            far.channel().send_now(&"third").unwrap();
+            drop(far);
+        });
+        near.channel().read_exact(&mut [0; 8]).unwrap();
+        near.advance().unwrap();
+        let mut channel = near.channel();
+        assert!(!channel.has_input() && !channel.is_half_duplex());
+        channel.write_all(&large).and_then(|()| channel.close_output()).unwrap();
+        assert_eq!(channel.receive::<()>().unwrap_err().kind(), ErrorKind::UnexpectedEof);
+        near.advance().unwrap();
+        assert_eq!(near.channel().receive::<String>().unwrap(), "third");
+        assert_eq!(near.advance().unwrap_err().code, ErrorCode::ConnectionLost);
+    });
 }

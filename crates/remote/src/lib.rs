@@ -18,6 +18,7 @@ pub mod relay;
 mod route;
 pub mod shell;
 pub mod tar;
+mod terminal;
 mod transport;
 
 pub use self::connection::Connection;

@@ -21,7 +21,10 @@ pub struct Route {
     pub cloud: Option<CloudTarget>,
     /// The directory in which the client runs, if not the working directory.
     pub client_dir: Option<PathBuf>,
-    client: Vec<String>,
+    /// The client and its first arguments, as the user would type them.
+    pub(crate) client: Vec<String>,
+    /// The path that [`Self::resolve_client`] has found for the client.
+    resolved: Option<String>,
     pub(crate) transport: Transport,
     deadline: Option<Instant>,
 }
@@ -35,7 +38,7 @@ impl Route {
         let transport = Transport::new(name)?;
         let client = if cloud.is_some() { Vec::new() } else { client_for(name.scheme, rsh.as_deref())? };
         let (name, no_root) = (name.clone(), connection.no_root);
-        Ok(Self { name, no_root, rsh, cloud, client_dir: None, client, transport, deadline: None })
+        Ok(Self { name, no_root, rsh, cloud, client_dir: None, client, resolved: None, transport, deadline: None })
     }
 
     /// Whether the box is reached through a client process, and not through a cloud API.
@@ -57,13 +60,22 @@ impl Route {
         self.deadline
     }
 
-    /// Replaces the client's name with the path that `find` returns, unless it is a path already.
+    /// Makes the route run its client from the path that `find` returns, unless its name is a path already.
     pub fn resolve_client(&mut self, find: impl FnOnce(&str) -> Option<String>) -> Result<(), Error> {
-        let Some(program) = self.client.first_mut().filter(|program| !program.contains('/')) else { return Ok(()) };
+        let Some(program) = self.client.first().filter(|program| !program.contains('/')) else { return Ok(()) };
         let why = "it is not on PATH, outside the workspace; install it, or name it with --rsh";
-        let message = format!("cannot reach {}: cannot run {}: {why}", self.name, escape(&*program));
-        *program = find(program).ok_or(ErrorCode::Unreachable.error(message))?;
+        let message = format!("cannot reach {}: cannot run {}: {why}", self.name, escape(program));
+        self.resolved = Some(find(program).ok_or(ErrorCode::Unreachable.error(message))?);
         Ok(())
+    }
+
+    /// The program that is run as the client. A cloud has none.
+    pub fn client_path(&self) -> Option<&str> {
+        self.resolved.as_ref().or(self.client.first()).map(String::as_str)
+    }
+
+    fn client_words(&self) -> impl Iterator<Item = String> {
+        self.client_path().map(String::from).into_iter().chain(self.client.iter().skip(1).cloned())
     }
 
     pub fn can_choose_user(&self) -> bool {
@@ -73,7 +85,7 @@ impl Route {
     /// The argv that runs `command` in the box. Its words must need no quoting, as the client may pass them to a shell.
     pub fn argv(&self, user: Option<&str>, command: &[&str]) -> Vec<String> {
         let command = command.iter().map(|&word| word.into());
-        self.client.iter().cloned().chain(self.transport.arguments(user)).chain(command).collect()
+        self.client_words().chain(self.transport.arguments(user)).chain(command).collect()
     }
 
     pub(crate) fn start(&self, user: Option<&str>, command: &[&str]) -> Result<Client, Error> {
@@ -85,7 +97,7 @@ impl Route {
 
     /// Starts the client with other arguments than those that run a command, such as `cp` or `inspect`.
     pub(crate) fn start_client(&self, arguments: &[&str]) -> Result<Client, Error> {
-        let argv: Vec<_> = self.client.iter().cloned().chain(arguments.iter().map(|&word| word.into())).collect();
+        let argv: Vec<_> = self.client_words().chain(arguments.iter().map(|&word| word.into())).collect();
         Client::start_in(self.client_dir.as_deref(), &argv, self.name.to_string(), self.deadline)
     }
 

@@ -71,6 +71,12 @@ export function some(name: string, value: unknown): string[] {
   return words(value);
 }
 
+/** Returns the options of a call, with its leading parameters added under `names`. */
+export function named<O>(names: string[], given: unknown[]): O {
+  const operands = given.filter((value) => typeof value === "string").map((value, index) => [names[index], value]);
+  return { ...(given[operands.length] as object | undefined), ...Object.fromEntries(operands) } as O;
+}
+
 /** For a command that reads `--` as the start of another. */
 export function paths(value: unknown): string[] {
   return some("paths", value).map((path) => (path.startsWith("-") ? `./${path}` : path));

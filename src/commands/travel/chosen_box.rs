@@ -1,12 +1,15 @@
 //! One box of one project, with its options: how they are recalled before a run, and remembered after a push.
 
+use std::io;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use boxhome_copy::Endpoint;
 use boxhome_fs::{Error, ErrorCode, escape};
 use boxhome_remote::BoxName;
-use boxhome_sync::{Log, Project, PullOptions, PushOptions, RememberedBox, RememberedOption, SyncTarget};
+use boxhome_sync::{
+    Log, Project, PullOptions, PushOptions, RememberedBox, RememberedOption, StatusOptions, SyncTarget,
+};
 
 use super::host::{BoxDialer, HostRun, TravelLog, TravelOptions};
 use super::trusted_options::OptionJudge;
@@ -103,6 +106,12 @@ impl ChosenBox {
         let named = [&connection.adapter, &connection.helper, &self.options.config].into_iter().flatten().cloned();
         let trusted_files = rsh_words.chain(named).collect();
         PullOptions { dir: &self.workspace, branch: None, exclude: &self.files.exclude, accept: &[], trusted_files }
+    }
+
+    pub fn status_options<'o>(&'o self, diff: Option<&'o mut dyn io::Write>) -> StatusOptions<'o> {
+        let FileChoice { include, exclude, depth } = &self.files;
+        let trusted_files = self.pull_options().trusted_files;
+        StatusOptions { dir: &self.workspace, include, exclude, depth: *depth, trusted_files, diff }
     }
 
     /// Remembers the box if the push that ended with `pushed` may have written to it. Returns the first error of the two.

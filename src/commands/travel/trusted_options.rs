@@ -5,13 +5,10 @@
 
 use std::path::Path;
 
+use boxhome_agents::seed::has_secret;
 use boxhome_copy::Endpoint;
 use boxhome_fs::access::Resolved;
 use boxhome_fs::{AbsPath, FileKind, Inode, escape};
-
-/// The endings of the names of options and variables whose value is a secret.
-const SECRET_NAMES: [&str; 9] =
-    ["token", "password", "passwd", "pass", "passphrase", "secret", "key", "bearer", "authorization"];
 
 /// Judges the options of one project. Each error completes the sentence "it is not remembered, since …".
 pub struct OptionJudge<'a> {
@@ -24,7 +21,7 @@ impl OptionJudge<'_> {
     /// Returns a command line as it is to be stored, with its relative paths made absolute.
     pub fn pin_command(&self, line: &str) -> Result<String, String> {
         let mut words = shlex::split(line).unwrap_or_default();
-        if has_secret(&words) {
+        if has_secret(line) {
             return Err("it seems to hold a secret".into());
         }
         for word in &mut words {
@@ -105,35 +102,12 @@ fn pieces(word: &str) -> impl Iterator<Item = &str> {
     [word].into_iter().chain(value).chain(after_short_option).chain(in_script).filter(|piece| !piece.is_empty())
 }
 
-/// Whether a command line seems to hold a password or a token, and not only to say where one is.
-fn has_secret(words: &[String]) -> bool {
-    let line = words.join(" ").to_lowercase();
-    let words: Vec<_> = line.split(|c: char| c.is_whitespace() || "'\"".contains(c)).collect();
-    let is_secret_name = |name: &str| SECRET_NAMES.iter().any(|ending| name.trim_end_matches(':').ends_with(ending));
-    let is_value = |value: &str| !value.is_empty() && !value.starts_with(['/', '~', '$', '-']);
-    let is_assigned = |word: &&str| {
-        let mut names = word.match_indices('=');
-        names.any(|(at, _)| is_secret_name(&word[..at]) && is_value(&word[at + 1..]))
-    };
-    let is_in_url = |word: &&str| {
-        let login = word.split_once("://").and_then(|(_, rest)| rest.split_once('@'));
-        login.is_some_and(|(login, _)| login.contains(':'))
-    };
-    let follows_its_name = |pair: &[&str]| {
-        let is_named = pair[0].starts_with('-') || pair[0].ends_with(':') || pair[0] == "bearer";
-        let is_sshpass = pair[0].ends_with("sshpass") && pair[1].starts_with("-p");
-        is_sshpass || (is_named && is_secret_name(pair[0]) && is_value(pair[1]))
-    };
-    words.iter().any(is_assigned) || words.iter().any(is_in_url) || words.windows(2).any(follows_its_name)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_secret_is_told_from_the_place_of_one() {
-        let is_secret = |line: &str| has_secret(&shlex::split(line).unwrap());
         for line in [
             "sshpass -p hunter2 ssh",
             "kubectl --token=abc",
@@ -144,7 +118,7 @@ mod tests {
             "enter --server https://me:pw@host",
             "enter -H 'Authorization: Bearer abc'",
         ] {
-            assert!(is_secret(line), "{line}");
+            assert!(has_secret(line), "{line}");
         }
         for line in [
             "ssh -p 2222 -i /home/me/key -o PasswordAuthentication=no -o StrictHostKeyChecking=no",
@@ -153,7 +127,7 @@ mod tests {
             "docker -H ssh://me@host:22",
             "sh -c 'enter --token \"$TOKEN\" \"$@\"' sh",
         ] {
-            assert!(!is_secret(line), "{line}");
+            assert!(!has_secret(line), "{line}");
         }
     }
 }

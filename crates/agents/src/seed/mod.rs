@@ -48,4 +48,5 @@ mod tests;
 pub use self::check::ToolCheck;
 pub use self::outcome::{SeedOutcome, SeededTool};
 pub use self::receive::receive;
+pub use self::secrets::has_secret;
 pub use self::send::seed;

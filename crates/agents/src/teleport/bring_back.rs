@@ -73,7 +73,7 @@ pub struct ReturnedMemory {
 
 #[derive(Debug, Default)]
 pub struct BroughtBack {
-    /// Each agent's, oldest first.
+    /// By agent, and oldest first. The last is the box's newest.
     pub conversations: Vec<ReturnedConversation>,
     pub memories: Vec<ReturnedMemory>,
     /// Whether the box has something that it could not list or read. A finding says what.
@@ -211,8 +211,15 @@ fn receive_one(
 pub fn send_all(endpoint: &Endpoint<'_>, dir: &Path, host_dir: &AbsPath, channel: &mut Channel) -> Result<(), Error> {
     // The conversations outlive their directory, so it need not exist.
     let top = endpoint.plan(dir, SourceKind::Archive)?.physical;
+    let mut listings = Vec::new();
     for agent in ALL_AGENTS {
-        AgentsWork { endpoint, agent, top: &top, channel }.send(host_dir)?;
+        let local = Conversations::open(endpoint, agent, &top)?;
+        listings.push((held_conversations(&local, &top, host_dir), local));
+    }
+    // The host takes the conversation that it wrote last for the newest, so the agent that has that one comes last.
+    listings.sort_by_key(|(held, _)| held.iter().flatten().filter_map(|held| held.last_used).max());
+    for (held, local) in listings {
+        AgentsWork { endpoint, agent: local.agent, top: &top, channel }.send(local, held)?;
     }
     channel.queue_message(&None::<ReturnOffer>)
 }
@@ -229,6 +236,28 @@ struct HeldConversation {
     id: String,
     subdir: RelPath,
     subject: ReturnSubject,
+    /// When it last changed, if the agent would continue it.
+    last_used: Option<i64>,
+}
+
+/// Lists the project's conversations, oldest first, so that the newest is also the last to be written on the host.
+fn held_conversations(
+    local: &Conversations<'_>,
+    top: &AbsPath,
+    host_dir: &AbsPath,
+) -> Result<Vec<HeldConversation>, Error> {
+    let (mut held, mut seen) = (Vec::new(), HashSet::new());
+    let places = [(top, ReturnSubject::Conversation), (host_dir, ReturnSubject::HostsConversation)];
+    for listed in local.list(i64::MIN)? {
+        let found = places.into_iter().find_map(|(top, subject)| {
+            let subdir = subdir_of(top, &local.store.held_in(&listed, DirScope::below(top))?)?;
+            let last_used = listed.is_active.then_some(listed.modified);
+            Some(HeldConversation { id: listed.id.clone(), subdir, subject, last_used })
+        });
+        held.extend(found.filter(|found| seen.insert(found.id.clone())));
+    }
+    held.reverse();
+    Ok(held)
 }
 
 impl<'a> AgentsWork<'a> {
@@ -236,29 +265,13 @@ impl<'a> AgentsWork<'a> {
         StoreContext { endpoint: self.endpoint, dir: self.top.join(subdir), workspace: self.top.clone() }
     }
 
-    /// Lists the project's conversations, oldest first, so that the newest is also the last to be written on the host.
-    fn list(&self, local: &Conversations<'_>, host_dir: &AbsPath) -> Result<Vec<HeldConversation>, Error> {
-        let (mut held, mut seen) = (Vec::new(), HashSet::new());
-        let places = [(self.top, ReturnSubject::Conversation), (host_dir, ReturnSubject::HostsConversation)];
-        for listed in local.list(i64::MIN)? {
-            let found = places.into_iter().find_map(|(top, subject)| {
-                let subdir = subdir_of(top, &local.store.held_in(&listed, DirScope::below(top))?)?;
-                Some(HeldConversation { id: listed.id.clone(), subdir, subject })
-            });
-            held.extend(found.filter(|found| seen.insert(found.id.clone())));
-        }
-        held.reverse();
-        Ok(held)
-    }
-
-    fn send(&mut self, host_dir: &AbsPath) -> Result<(), Error> {
+    fn send(&mut self, mut local: Conversations<'a>, held: Result<Vec<HeldConversation>, Error>) -> Result<(), Error> {
         let top = RelPath::default();
-        let mut local = Conversations::open_in(self.context(&top), self.agent)?;
-        let held = match self.list(&local, host_dir) {
+        let held = match held {
             Ok(held) => held,
             Err(error) => return self.offer(&top, ReturnSubject::Conversation, Err(error)),
         };
-        for HeldConversation { id, subdir, subject } in &held {
+        for HeldConversation { id, subdir, subject, .. } in &held {
             local = reuse_or_open(Some(local), self.context(subdir), self.agent)?;
             self.offer(subdir, *subject, local.sender(id))?;
         }

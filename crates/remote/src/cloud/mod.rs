@@ -53,7 +53,7 @@ pub fn open(
     let stream = session.and_then(|session| CloudStream::open(session, &route.name, binary, request));
     let stream = stream.map_err(|error| error.to_error(&route.name))?;
     let is_under_sudo = stream.is_under_sudo;
-    let mut channel = Channel::half_duplex(route.name.to_string(), Box::new(stream));
+    let mut channel = Channel::carried_by(route.name.to_string(), Box::new(stream));
     channel.deadline = route.deadline();
     Ok((Client::from_channel(channel), is_under_sudo))
 }

@@ -95,3 +95,20 @@ fn the_login_of_a_container_comes_from_inspect() {
     assert!(route(&["docker:a"], Some("sh -c 'echo []'")).unwrap().query_login()().is_err());
     assert!(matches!(route(&["ssh:a"], Some("false")).unwrap().query_login()(), Ok(Login::Same)));
 }
+
+#[test]
+fn a_terminal_is_asked_for_in_each_clients_own_way() {
+    let line = |name, rsh| Some(route(&[name], rsh).unwrap().terminal_argv(Some("7"), &["a b".into()])?.join("|"));
+    assert_eq!(line("podman:dev", None).unwrap(), "podman|exec|--interactive|--tty|--workdir=/|--user=7|dev|a b");
+    assert_eq!(line("k8s:ns/pod", None).unwrap(), "kubectl|exec|--stdin|--tty|--namespace=ns|pod|--|a b");
+    assert_eq!(line("ssh:vm", Some("ssh -A")).unwrap(), "ssh|-A|-t|-a|-x|-o|RemoteCommand=none|vm|'a b'");
+    assert_eq!((line("cmd:a", Some("enter")), line("e2b:a", None)), (None, None));
+}
+
+#[test]
+fn a_login_shell_reads_the_words_of_an_ssh_command_back() {
+    let words = ["printf", "%s|", "", "it's", "a\\", "$(x) `y` !z", "~", "A=b", "*\n\"", "é"].map(String::from);
+    let line = route(&["ssh:vm"], None).unwrap().terminal_argv(None, &words).unwrap().pop().unwrap();
+    let printed = std::process::Command::new("sh").args(["-c", &line]).output().unwrap().stdout;
+    assert_eq!(String::from_utf8(printed).unwrap(), words[2..].join("|") + "|");
+}

@@ -57,6 +57,11 @@ pub fn redact_settings(document: &ConfigDocument, profile: &Profile) -> Option<R
     (bytes.as_deref() != Some(&document.bytes[..])).then_some(Redacted { bytes, locations })
 }
 
+/// Whether a value that is really used, such as a command line, holds a secret and does not only say where one is.
+pub fn has_secret(value: &str) -> bool {
+    !text::find(value.as_bytes(), TextContext::Setting).is_empty()
+}
+
 /// Returns a message without the secrets in it.
 pub fn masked_text(message: &str) -> String {
     let found = text::find(message.as_bytes(), TextContext::Document);

@@ -64,8 +64,9 @@ fn all_of_a_project_comes_back_and_one_that_has_diverged_stops_nothing() {
     std::os::unix::fs::symlink("/", host.dir.join("link")).unwrap();
     let writing = begin(&guest, Agent::Codex, OTHER_ID, "ws");
     guest.append(&writing, "{\"torn\":");
-    begin(&guest, Agent::Claude, ID, "ws/web");
-    begin(&guest, Agent::Pi, ID, "ws/link");
+    guest.backdate(&writing, 9);
+    guest.backdate(&begin(&guest, Agent::Claude, ID, "ws/web"), 8);
+    guest.backdate(&begin(&guest, Agent::Pi, ID, "ws/link"), 7);
     for agent in [Agent::Codex, Agent::Claude, Agent::Pi] {
         begin(&guest, agent, THIRD_ID, "ws-web");
     }
@@ -90,8 +91,20 @@ fn all_of_a_project_comes_back_and_one_that_has_diverged_stops_nothing() {
 
     guest.append(&writing, "1}\n");
     let outcomes: Vec<_> = host.bring_back(&guest, false).0.conversations.iter().map(|it| it.outcome).collect();
-    assert_eq!(outcomes, [Blocked, Changed, Unchanged, Unchanged]);
+    assert_eq!(outcomes, [Unchanged, Unchanged, Blocked, Changed]);
     assert_eq!(host.read(&writing), guest.read(&writing));
+}
+
+#[test]
+fn the_newest_conversation_in_the_box_is_the_newest_here_afterwards() {
+    for (older, newer) in [(Agent::Codex, Agent::Pi), (Agent::Pi, Agent::Codex)] {
+        let (host, guest) = sides();
+        guest.backdate(&begin(&guest, older, ID, "ws"), 20);
+        guest.backdate(&begin(&guest, newer, OTHER_ID, "ws"), 10);
+        host.bring_back(&guest, false);
+        let found = host.home.as_endpoint(true, |endpoint| find(endpoint, &host.dir, None, None));
+        assert_eq!(found.unwrap().unwrap().agent, newer);
+    }
 }
 
 #[test]
