@@ -81,7 +81,8 @@ impl SyncPair {
         let why = "one side's directory is not the one that it was made for, or is an older copy";
         self.no_baseline = Some(NoBaseline::Unusable(why.into()));
         self.baseline = if is_same_host { stored.reset() } else { Baseline::default() };
-        self.before_clone = if is_same_host && remote.info.pairing.is_none() { stored.items } else { Vec::new() };
+        let may_be_clone = remote.info.pairing.is_none() && !remote.side.items.is_empty();
+        self.before_clone = if is_same_host && may_be_clone { stored.items } else { Vec::new() };
         Ok(())
     }
 
