@@ -21,9 +21,10 @@ use crate::rpc::{BoxTask, Session};
 #[command(
     override_usage = "boxhome pull [OPTIONS] [BOX]\n       boxhome pull [OPTIONS] BOX:DIR DIR",
     after_help = "\
-Branches only move forward. Where both sides changed a file, yours stays, and the box's is written
-beside it as NAME.boxhome-conflict-BOX. Settings that an agent, an editor or a shell would run are
-held back until you accept them. `boxhome undo` takes a pull back.
+Branches move forward, or follow the box's rewrite of its own commits. Edits to different lines of a
+file are merged. Where they overlap, yours stays, and the box's version is written beside it as
+NAME.boxhome-conflict-BOX. Settings that an agent, an editor or a shell would run are held back until
+you accept them. `boxhome undo` takes a pull back.
 
 Examples:
   boxhome pull                                  from the box that this project was pushed to

@@ -40,4 +40,5 @@ mod starving;
 mod trip;
 mod twin;
 mod undoing;
+mod unpulled;
 mod worktrees;

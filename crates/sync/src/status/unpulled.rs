@@ -1,10 +1,10 @@
 //! Finds the work that would be lost with the box. What the host has stored, even as pending, is not among it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use boxhome_fs::{RelPath, escape, text};
 
-use crate::baseline::{PendingChange, PendingKind};
+use crate::baseline::PendingKind;
 use crate::check::CheckedPull;
 use crate::diffstat::ShownChange;
 use crate::git::{EXECUTABLE_MODE, Repo, SUBMODULE_MODE, unless_refused};
@@ -69,13 +69,21 @@ impl UnpulledFinder<'_> {
         Ok(found)
     }
 
+    /// Returns a predicate for whether a version of the box's is pending already, so that the host has it.
+    fn is_stored(&self) -> impl Fn(&RelPath, Option<&PathState>) -> bool {
+        let mut stored: HashMap<_, Vec<_>> = HashMap::new();
+        for entry in &self.run.pair.baseline.pending {
+            stored.entry(&entry.path).or_default().push(entry.theirs.as_ref());
+        }
+        move |path, theirs| stored.get(path).is_some_and(|versions| versions.contains(&theirs))
+    }
+
     /// Returns the paths that a pull would change, and those that it would newly make pending.
     fn incoming_files(&self) -> BTreeSet<&RelPath> {
-        let is_stored = |new: &PendingChange| {
-            self.run.pair.baseline.pending.iter().any(|old| old.path == new.path && old.theirs == new.theirs)
-        };
+        let is_stored = self.is_stored();
         let pending = self.pull.update.pending.iter();
-        let pending = pending.filter(|entry| entry.kind != PendingKind::Discarded && !is_stored(entry));
+        let pending = pending
+            .filter(|entry| entry.kind != PendingKind::Discarded && !is_stored(&entry.path, entry.theirs.as_ref()));
         let changes = self.pull.checked.changes().iter().filter_map(ShownChange::of);
         changes.map(|change| change.name).chain(pending.map(|entry| &entry.path)).collect()
     }
@@ -83,10 +91,12 @@ impl UnpulledFinder<'_> {
     /// Returns the box's files in a repository whose version neither the host, the baseline nor the box's commit has.
     fn uncommitted_files(&self, plan: &RepoPullPlan) -> Result<BTreeSet<&RelPath>> {
         let (host, baseline) = (&self.run.workspace.tree.side, &self.run.pair.baseline);
+        let is_stored = self.is_stored();
         let is_unknown_here = |item: &&SyncItem| {
             item.state.is_content()
                 && repo_at(&self.facts.repos, &item.path).is_some_and(|inner| inner.path == plan.path)
                 && ![host.get(&item.path), listing::find(&baseline.items, &item.path)].contains(&Some(&item.state))
+                && !is_stored(&item.path, Some(&item.state))
         };
         let items: Vec<_> =
             listing::below(&self.remote.side.items, &plan.path).iter().filter(is_unknown_here).collect();
