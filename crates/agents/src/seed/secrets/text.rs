@@ -69,8 +69,13 @@ static PASSWORD_FLAG: LazyLock<Regex> = LazyLock::new(|| {
         [r#"curl\b[^\n]*?\s(?:-u|--user)[ =]*["']?[^\s:"']*:"#, r"sshpass +-p *", r"mysql(?:dump)? [^\n|;&]*?\B-p"];
     pattern(&format!(r#"\b(?:{})["']?([^\s"'`]+)"#, flags.join("|")))
 });
-static NAME: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?i)[\w-]*(?:token|secret|pass|pw|key|auth|credential|cookie|bearer|pat)[\w-]*"));
+/// Matches a name that may announce a secret, with enough of what follows to pass over the same word in prose: a name is
+/// a flag, is assigned to, or comes before a long word.
+static NAME: LazyLock<Regex> = LazyLock::new(|| {
+    let name = r"[\w-]*(?i:token|secret|pass|pw|key|auth|credential|cookie|bearer|pat)[\w-]*";
+    let long_word = r#"[ \t]+(?:\\\r?\n\s*)?\\?["'`]?(?:[\w-]+ )?[\w.+/=~:-]{20}"#;
+    pattern(&format!(r#"--{name}|{name}(?:\\?["'`]?\]?\**[ \t]*[:=]|["'],|{long_word})"#))
+});
 /// Matches what separates a name from its value: an assignment, the comma between two arguments, or spaces.
 static SEPARATOR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -90,7 +95,12 @@ pub fn masked(range: Range<usize>) -> SecretMatch {
 pub fn find(text: &[u8], context: TextContext) -> Vec<SecretMatch> {
     let mut found = find_known_formats(text);
     found.extend(find_in_urls_and_flags(text, context));
-    found.extend(NAME.find_iter(text).filter_map(|name| find_after_name(text, name.range(), context)));
+    let mut offset = 0;
+    while let Some(start) = NAME.find_at(text, offset).map(|name| name.start()) {
+        offset = start
+            + text[start..].iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)).count();
+        found.extend(find_after_name(text, start..offset, context));
+    }
     found.sort_by_key(|one| (one.range.start, std::cmp::Reverse(one.range.end)));
     let mut joined: Vec<SecretMatch> = Vec::new();
     for one in found {
