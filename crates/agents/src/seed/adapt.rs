@@ -5,10 +5,10 @@ use boxhome_fs::{AbsPath, Fault};
 
 use super::codex_hooks::{self, HookApproval, HookFile};
 use super::content::{FileContent, FileOpener};
-use super::dependencies::SentAs;
+use super::dependencies::{Dependency, SentAs};
 use super::document::{ConfigDocument, ConfigValue, Edit, KeyPath, KeyStep};
 use super::findings;
-use super::gather::{GatheredEntry, SeedFiles};
+use super::gathered::{GatheredEntry, SeedFiles};
 use super::path_map::{PathMap, TextSyntax};
 use super::places::{MEMORY, normalized};
 use super::questions::BoxFacts;
@@ -100,12 +100,20 @@ impl SettingsAdapter<'_> {
             let Some(first) = obstacles.next() else { continue };
             if reference.is_guard {
                 let all: Vec<_> = [first].into_iter().chain(obstacles).collect();
-                self.faults.push(findings::broken_guard(path, &reference.key, &all.join("; ")));
+                self.faults.push(findings::broken_guard(
+                    path,
+                    &reference.key,
+                    reference.shell_line.as_deref(),
+                    &all.join("; "),
+                ));
             } else if let [shown, ..] = &reference.entries[..] {
                 let shown = if reference.entries.len() == 1 { shown } else { &reference.key };
                 reasons
                     .extend((!left_out.iter().any(|known| shown.starts_with(known))).then(|| (shown.clone(), first)));
                 left_out.extend(reference.entries.iter().cloned());
+            } else if !reference.dependencies.iter().any(|one| matches!(one, Dependency::Sent(..))) {
+                // A file that was not sent has a finding of its own.
+                self.faults.push(findings::does_not_work(path, &reference.key, &first));
             }
         }
         self.faults.extend((!reasons.is_empty()).then(|| findings::keys_left_out(path, &reasons)));
@@ -124,7 +132,8 @@ impl SettingsAdapter<'_> {
         let (mut values, mut keys) = (Vec::new(), Vec::new());
         rules::visit(&document.value, &mut |key, value| {
             if let ConfigValue::Text(text) = value {
-                let is_shell = entry.references.iter().any(|reference| reference.is_shell && reference.key == key);
+                let is_shell =
+                    entry.references.iter().any(|reference| reference.shell_line.is_some() && reference.key == key);
                 let rewritten = map.rewrite_text(text, if is_shell { TextSyntax::Words } else { TextSyntax::Plain });
                 values.extend(rewritten.map(|text| Edit::SetText(key.into(), text)));
             }
@@ -138,7 +147,7 @@ impl SettingsAdapter<'_> {
         if profile.name == codex_hooks::PROFILE && entry.host.below.is_empty() {
             self.add_approvals(entry, original, &rewritten.value);
         }
-        let left_out = self.leave_out_unmet(entry, profile);
+        let left_out = with_lone_resets(&document.value, self.leave_out_unmet(entry, profile));
         let edits: Vec<_> = keys.into_iter().chain(left_out.into_iter().map(Edit::Remove)).collect();
         Some(rewritten.edited(&edits, &rewritten)?.bytes)
     }
@@ -156,4 +165,15 @@ impl SettingsAdapter<'_> {
         self.approvals.extend(approvals);
         self.faults.extend(stale.iter().map(|key| findings::unapproved_hook(path, key)));
     }
+}
+
+/// In git's format an empty value clears the values before it, the box's own included. It is left out with the last of
+/// the values that were to take their place.
+fn with_lone_resets(document: &ConfigValue, left_out: Vec<KeyPath>) -> Vec<KeyPath> {
+    let whole_key = |key: &KeyPath| {
+        let list @ ConfigValue::Repeated(_) = document.at(key.get(..1)?)? else { return None };
+        let mut values = list.children().filter(|(step, _)| !left_out.contains(&vec![key[0].clone(), step.clone()]));
+        values.all(|(_, value)| value.text() == Some("")).then(|| key[..1].into())
+    };
+    left_out.iter().map(|key| whole_key(key).unwrap_or_else(|| key.clone())).collect()
 }

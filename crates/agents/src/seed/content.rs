@@ -16,7 +16,7 @@ use super::request::SentCredentials;
 use super::rules::RuleSet;
 use super::secrets::{self, Redacted};
 use super::selection::{self, HostProject};
-use super::{findings, logins, references};
+use super::{findings, logins, markdown};
 
 /// Globs for the files whose name alone marks them as credentials.
 #[rustfmt::skip]
@@ -166,7 +166,7 @@ impl<'a> FileScanner<'a> {
         ScannedFile { content: Some(FileContent::Edited(logins.document.bytes)), expires: logins.expires, ..scanned }
     }
 
-    pub fn scan_settings(&self, file: &FileToScan<'_>, format: SettingsFormat, bytes: &[u8]) -> ScannedFile {
+    fn scan_settings(&self, file: &FileToScan<'_>, format: SettingsFormat, bytes: &[u8]) -> ScannedFile {
         let (path, profile) = (&file.entry.path, file.profile);
         let mut document = match ConfigDocument::parse_as_tool(profile, format, bytes) {
             Ok(document) => document,
@@ -207,7 +207,7 @@ impl<'a> FileScanner<'a> {
         let mut scanned = self.redacted(path, redacted, |kept| Some(kept.map_or_else(on_disk, FileContent::Edited)));
         if let Some(text) = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) {
             scanned.has_paths = self.host_paths.is_mentioned_in(bytes);
-            scanned.has_front_matter_hooks = references::front_matter_hook_lines(text).next().is_some();
+            scanned.has_front_matter_hooks = markdown::hook_commands(text).next().is_some();
         }
         scanned
     }

@@ -7,28 +7,37 @@ use std::path::Path;
 use boxhome_copy::Endpoint;
 use boxhome_fs::AbsPath;
 use boxhome_fs::access::resolve;
+use boxhome_fs::lookup::is_executable;
 
 use super::manifest::MAX_FILE_BYTES;
 use super::path_map::HOME_SPELLINGS;
 use super::places::normalized;
+use super::script_text::{self, is_log};
 use super::shell::{self, ShellScript};
 
-/// Programs whose first file argument is a script. A version number after the name is ignored.
+/// Programs that run a script which an argument names. A version number after the name is ignored.
 #[rustfmt::skip]
 const INTERPRETERS: [&str; 18] = [
     ".", "source", "sh", "bash", "dash", "zsh", "fish", "python", "node", "bun", "deno", "tsx", "npx", "uv", "ruby",
     "perl", "php", "pwsh",
 ];
 const SHELLS: [&str; 6] = [".", "source", "sh", "bash", "dash", "zsh"];
+const SCRIPT_EXTENSIONS: [&str; 12] = ["sh", "bash", "zsh", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "ps1"];
 /// Programs whose file arguments need not exist.
 const WRITERS: [&str; 5] = ["tee", "touch", "mkdir", "rm", "ls"];
+/// Programs that only make a sound or show a message.
+const NOTIFIERS: [&str; 9] =
+    ["afplay", "say", "osascript", "terminal-notifier", "notify-send", "paplay", "aplay", "pw-play", "powershell.exe"];
+/// Programs that a portable script calls only in its branch for a Mac.
+const MAC_PROGRAMS: [&str; 10] =
+    ["gdate", "gsed", "gstat", "gtimeout", "greadlink", "pbcopy", "open", "sw_vers", "defaults", "md5"];
 /// Where a package manager installs programs. Such a program does not work as a single file, so it is never sent.
 const SYSTEM_DIRS: [&str; 9] =
     ["/usr", "/bin", "/sbin", "/nix", "/snap", "/opt/homebrew", "/home/linuxbrew", "/System", "/Applications"];
-const PACKAGE_DIRS: [&str; 4] = ["node_modules", "site-packages", "shims", "venvs"];
-/// The variables by which a plugin's settings name its own directory.
-const PLUGIN_VARIABLES: [&str; 4] =
-    ["${CLAUDE_PLUGIN_ROOT}", "$CLAUDE_PLUGIN_ROOT", "${PLUGIN_ROOT}", "${extensionPath}"];
+const PACKAGE_DIRS: [&str; 3] = ["node_modules", "site-packages", "shims"];
+/// The variables by which an agent tells a hook the directory of its plugin, and that of the project.
+const PLUGIN_VARIABLES: [&str; 3] = ["CLAUDE_PLUGIN_ROOT", "PLUGIN_ROOT", "extensionPath"];
+const PROJECT_VARIABLES: [&str; 2] = ["CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR"];
 /// The number of scripts that one command can bring.
 const MAX_SCRIPTS: usize = 100;
 /// The length of an ELF header up to the end of its machine field.
@@ -39,6 +48,10 @@ pub const BINARY_HEADER_BYTES: usize = 20;
 pub enum Dependency {
     /// A file or directory that is sent.
     Sent(AbsPath, SentAs),
+    /// A file that is sent if it exists and is not private. The setting may well work without it.
+    Optional(AbsPath, SentAs),
+    /// A directory of which only some entries are sent. Its own path has to follow them.
+    Parent(AbsPath),
     /// A program that is looked up on `PATH`.
     Program(String),
     ProgramAt(AbsPath),
@@ -56,47 +69,95 @@ pub enum Dependency {
 pub enum SentAs {
     Data,
     Script,
-    /// Markdown that may import other files.
+    /// Markdown that may import any file.
     Instructions,
+    /// Markdown that may be a stranger's. It may import only Markdown from the agent's own directory.
+    Prompt,
     /// Settings in the format of the file that names it.
     Settings,
+}
+
+/// The directories that a setting's paths can start at, besides the home.
+#[derive(Clone, Default)]
+pub struct KnownDirs {
+    pub plugin: Option<AbsPath>,
+    pub project: Option<AbsPath>,
+    /// The agent's own directory, such as `~/.claude`.
+    pub state: Option<AbsPath>,
+}
+
+/// Collects the dependencies of one setting.
+pub struct DependencySearch<'a> {
+    endpoint: &'a Endpoint<'a>,
+    dirs: KnownDirs,
+    /// Whether scripts are sent. If not, the box must have them.
+    sends_scripts: bool,
+    pub found: Vec<Dependency>,
+    /// The notifiers that the command calls. They are kept apart, because a guard does its work without them.
+    pub notifiers: Vec<Dependency>,
+}
+
+/// Where a command stands.
+#[derive(Clone, Copy)]
+struct CommandContext<'a> {
+    /// The script that holds the command, unless that is a setting's own value.
+    script: Option<&'a AbsPath>,
+    /// The directory that an earlier `cd` has changed to.
+    working_dir: Option<&'a AbsPath>,
+    /// Whether the command is sure to run. If not, it counts only as far as it would work on the host.
+    is_certain: bool,
 }
 
 pub fn is_system_path(path: &Path) -> bool {
     SYSTEM_DIRS.iter().any(|dir| path.starts_with(dir))
 }
 
-/// Whether a program belongs to a Python virtual environment, so that no other of its name can stand in for it.
+/// Whether a program belongs to a Python virtual environment.
 pub fn is_in_virtual_environment(program: &Path) -> bool {
     program.ancestors().nth(2).is_some_and(|top| top.join("pyvenv.cfg").exists())
 }
 
-/// Collects the dependencies of one setting.
-pub struct DependencySearch<'a> {
-    endpoint: &'a Endpoint<'a>,
-    /// The directory of the plugin whose setting it is.
-    plugin: Option<AbsPath>,
-    /// Whether scripts are sent. If not, the box must have them.
-    sends_scripts: bool,
-    pub found: Vec<Dependency>,
+fn is_installed(path: &Path) -> bool {
+    let physical = path.canonicalize().unwrap_or_else(|_| path.into());
+    let is_system_program = is_system_path(&physical) && physical.parent().is_some_and(|dir| dir.ends_with("bin"));
+    is_system_path(path)
+        || is_system_program
+        || is_in_virtual_environment(path)
+        || is_in_virtual_environment(&physical)
+        || physical.iter().any(|name| PACKAGE_DIRS.iter().any(|dir| name == *dir))
 }
 
 impl<'a> DependencySearch<'a> {
-    pub fn new(endpoint: &'a Endpoint<'a>, plugin: Option<AbsPath>, sends_scripts: bool) -> Self {
-        Self { endpoint, plugin, sends_scripts, found: Vec::new() }
+    pub fn new(endpoint: &'a Endpoint<'a>, dirs: KnownDirs, sends_scripts: bool) -> Self {
+        Self { endpoint, dirs, sends_scripts, found: Vec::new(), notifiers: Vec::new() }
     }
 
-    /// Returns the path that a word names wherever the agent runs: an absolute one, or one in the home or the plugin.
+    /// Returns the path that a word names wherever the agent runs: an absolute one, or one in a known directory.
     pub fn path(&self, word: &str) -> Option<AbsPath> {
         let (head, rest) = word.split_once('/').unwrap_or((word, ""));
+        let variable = head.strip_prefix('$').unwrap_or_default().trim_matches(['{', '}']);
         let base = match head {
             _ if word.is_empty() || rest.contains('$') => return None,
             "" => AbsPath::root(),
             _ if HOME_SPELLINGS.contains(&head) => self.endpoint.tool_home()?,
-            _ if PLUGIN_VARIABLES.contains(&head) => self.plugin.clone()?,
+            _ if PLUGIN_VARIABLES.contains(&variable) => self.dirs.plugin.clone()?,
+            // The user's own hook may name a file that only other projects have.
+            _ if PROJECT_VARIABLES.contains(&variable) => {
+                self.dirs.project.clone().filter(|dir| dir.join(rest).exists())?
+            }
             _ => return None,
         };
         Some(normalized(&base, rest.trim_start_matches('/')))
+    }
+
+    /// Like [`Self::path`], but also finds a file below the working directory, or one that a script names from its own
+    /// directory, as in `"$(dirname "$0")/../lib.sh"`.
+    fn path_in(&self, word: &str, context: CommandContext<'_>) -> Option<AbsPath> {
+        let nearby = || match word.split_once('/')? {
+            (head, rest) if head.starts_with('$') => Some(normalized(&context.script?.join(".."), rest)),
+            _ => Some(normalized(context.working_dir?, word)),
+        };
+        self.path(word).or_else(|| nearby().filter(|path| path.is_file()))
     }
 
     /// Records a dependency, and returns whether it is new.
@@ -112,125 +173,158 @@ impl<'a> DependencySearch<'a> {
             Some(_) => self.add_command(&[line.trim().into()]),
             None => self.add_shell(&shell::parse(line), None),
         }
+        self.add_agents_files(line);
     }
 
     pub fn add_command(&mut self, words: &[String]) {
-        self.add_words(words, None, true);
+        self.add_words(words, CommandContext { script: None, working_dir: None, is_certain: true });
     }
 
-    /// Adds the commands of a shell line, or of the script in the directory `script_dir`.
-    fn add_shell(&mut self, script: &ShellScript, script_dir: Option<&AbsPath>) {
-        for words in &script.commands {
-            self.add_words(words, script_dir, !script.has_branches);
+    fn add_shell(&mut self, commands: &ShellScript, script: Option<&AbsPath>) {
+        let mut working_dir = None;
+        for words in &commands.commands {
+            match &words[..] {
+                [cd, rest @ ..] if cd == "cd" => working_dir = rest.last().and_then(|dir| self.path(dir)),
+                _ => {
+                    let (working_dir, is_certain) = (working_dir.as_ref(), !commands.has_branches);
+                    self.add_words(words, CommandContext { script, working_dir, is_certain })
+                }
+            }
         }
     }
 
-    /// Adds one command. If it is not certain to run, it counts only as far as it would work on the host.
-    fn add_words(&mut self, words: &[String], script_dir: Option<&AbsPath>, is_certain: bool) {
+    fn add_words(&mut self, words: &[String], context: CommandContext<'_>) {
         let Some((program, arguments)) = words.split_first() else { return };
         let name = program.rsplit('/').next().unwrap_or(program);
-        let family = if name == "." { name } else { name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') };
-        let is_name = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "._+-".contains(c));
-        match self.path(program) {
-            Some(path) if is_certain || path.exists() => self.add_file(path, script_dir, None),
-            None if is_name(program) && !matches!(name, "." | "source") => {
-                if is_certain || self.endpoint.find_program(program, None).is_some() {
-                    self.add(Dependency::Program(program.clone()));
-                }
+        if NOTIFIERS.contains(&name) {
+            return self.notifiers.push(Dependency::Program(name.into()));
+        }
+        let is_name = !name.is_empty() && program.chars().all(|c| c.is_alphanumeric() || "._+-".contains(c));
+        let runs_here = || !MAC_PROGRAMS.contains(&name) && self.endpoint.find_program(name, None).is_some();
+        match self.path_in(program, context) {
+            Some(path) if context.is_certain || path.exists() => self.add_file(path, context.script, None),
+            None if is_name && !matches!(name, "." | "source") && (context.is_certain || runs_here()) => {
+                self.add(Dependency::Program(name.into()));
             }
             _ => {}
         }
-        if let [flag, line, ..] = arguments
-            && SHELLS.contains(&family)
-            && ["-c", "-lc", "-ec"].contains(&&flag[..])
-        {
-            return self.add_shell(&shell::parse(line), script_dir);
+        let family = if name == "." { name } else { name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') };
+        match arguments {
+            [flag, line, ..] if SHELLS.contains(&family) && ["-c", "-lc", "-ec"].contains(&&flag[..]) => {
+                self.add_shell(&shell::parse(line), context.script)
+            }
+            _ if WRITERS.contains(&name) => {}
+            _ => self.add_arguments(Some(family).filter(|family| INTERPRETERS.contains(family)), arguments, context),
         }
-        let mut interpreter = Some(family).filter(|family| INTERPRETERS.contains(family));
-        for argument in arguments.iter().filter(|_| !WRITERS.contains(&name)) {
+    }
+
+    /// Adds the script that `interpreter` runs, if the program is one, and the files that the other arguments name.
+    fn add_arguments(&mut self, mut interpreter: Option<&str>, arguments: &[String], context: CommandContext<'_>) {
+        for (index, argument) in arguments.iter().enumerate() {
             let value =
                 argument.split_once('=').filter(|_| argument.starts_with('-')).map_or(&argument[..], |pair| pair.1);
-            let Some(path) = self.path(value) else { continue };
-            if interpreter.is_some() && (path.is_file() || (is_certain && path.extension().is_some())) {
-                self.add_file(path, script_dir, interpreter.take());
-            } else if is_certain && path.exists() && !path.starts_with("/dev") && !value.ends_with(".log") {
+            let Some(path) = self.path_in(value, context) else { continue };
+            let has_extension =
+                path.extension().is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found == *known));
+            let is_script = has_extension || ((index == 0 || is_executable(&path)) && path.is_file());
+            if interpreter.is_some() && is_script && (context.is_certain || path.exists()) {
+                self.add_file(path, context.script, interpreter.take());
+            } else if context.is_certain && path.exists() && !path.starts_with("/dev") && !is_log(&path) {
                 self.add(Dependency::Path(path));
             }
         }
     }
 
-    /// Adds a file that is executed, or that `interpreter` reads.
-    fn add_file(&mut self, path: AbsPath, script_dir: Option<&AbsPath>, interpreter: Option<&str>) {
-        let physical = path.canonicalize().unwrap_or_else(|_| path.to_path_buf());
-        let is_installed = is_system_path(&physical)
-            || is_in_virtual_environment(&path)
-            || physical.iter().any(|name| PACKAGE_DIRS.iter().any(|dir| name == *dir));
-        // A shell's own start-up files would replace those of the box.
-        let is_start_up_file = path.parent() == self.endpoint.tool_home() && self.is_hidden(&path);
-        let may_send = self.sends_scripts && !is_installed && !is_start_up_file;
-        let is_nearby = script_dir.is_none_or(|dir| path.starts_with(dir));
-        match (may_send && is_nearby).then(|| resolve::read_file(self.endpoint.view, &path, MAX_FILE_BYTES)).flatten() {
+    /// Adds a file that is executed, or that `interpreter` reads. `from` is the script that names it.
+    fn add_file(&mut self, path: AbsPath, from: Option<&AbsPath>, interpreter: Option<&str>) {
+        let home = self.endpoint.tool_home();
+        // A shell's start-up file would replace that of the box, and a command goes on without it.
+        if path.parent() == home && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
+            return;
+        }
+        let shared_dir = from.map(|script| script.common_ancestor(&path));
+        let is_nearby = shared_dir.is_none_or(|dir| home.is_none_or(|home| !home.starts_with(dir)));
+        let may_send = self.sends_scripts && is_nearby && !is_installed(&path);
+        match may_send.then(|| resolve::read_file(self.endpoint.view, &path, MAX_FILE_BYTES)).flatten() {
             Some(bytes) if bytes.contains(&0) => {
                 self.add(Dependency::Binary(path, bytes.into_iter().take(BINARY_HEADER_BYTES).collect()));
             }
-            Some(bytes) => self.add_script(path, &String::from_utf8_lossy(&bytes), interpreter),
+            Some(bytes) => self.add_script(&path, &String::from_utf8_lossy(&bytes), interpreter),
             None if interpreter.is_some() => drop(self.add(Dependency::Path(path))),
             None => drop(self.add(Dependency::ProgramAt(path))),
         }
     }
 
-    fn is_hidden(&self, path: &AbsPath) -> bool {
-        path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-    }
-
-    fn add_script(&mut self, path: AbsPath, text: &str, interpreter: Option<&str>) {
-        let scripts = self.found.iter().filter(|found| matches!(found, Dependency::Sent(..))).count();
-        if scripts >= MAX_SCRIPTS {
+    fn add_script(&mut self, path: &AbsPath, text: &str, interpreter: Option<&str>) {
+        if self.found.iter().filter(|found| matches!(found, Dependency::Sent(..))).count() >= MAX_SCRIPTS {
             self.add(Dependency::Impossible(format!("it runs more than {MAX_SCRIPTS} scripts")));
             return;
         }
         if !self.add(Dependency::Sent(path.clone(), SentAs::Script)) {
             return;
         }
-        let first_line =
-            text.split('\n').next().and_then(|line| line.strip_prefix("#!")).filter(|_| interpreter.is_none());
-        let words: Vec<_> = first_line.unwrap_or_default().split_whitespace().collect();
-        let named = match words.split_first() {
-            Some((env, rest)) if env.ends_with("/env") => rest.iter().find(|word| !word.starts_with('-')),
-            _ => words.first(),
-        };
-        if let Some(&named) = named {
+        let named = script_text::interpreter(text).filter(|_| interpreter.is_none());
+        if let Some(named) = named {
             self.add(AbsPath::new(named).map_or_else(|| Dependency::Program(named.into()), Dependency::ProgramAt));
-        }
-        if first_line.is_some_and(|line| line.ends_with('\r')) {
-            self.add(Dependency::Impossible(format!("the first line of {path} ends in a carriage return")));
+            if text.split('\n').next().is_some_and(|line| line.ends_with('\r')) {
+                self.add(Dependency::Impossible(format!("the first line of {path} ends in a carriage return")));
+            }
         }
         if interpreter.is_none() && path.metadata().is_ok_and(|found| found.permissions().mode() & 0o111 == 0) {
             self.add(Dependency::Impossible(format!("{path} is not executable")));
         }
         let language = interpreter.or(named.and_then(|named| named.rsplit('/').next())).unwrap_or("sh");
-        let dir = path.parent().unwrap_or_else(AbsPath::root);
         if SHELLS.contains(&language) {
-            self.add_shell(&shell::parse(text), Some(&dir));
+            self.add_shell(&shell::parse(text), Some(path));
         }
-        if Some(&dir) != self.endpoint.tool_home().as_ref() {
-            self.add_siblings(&dir, text, language);
+        self.add_siblings(path, text, language);
+        self.add_agents_files(text);
+    }
+
+    /// Adds the files of the agent's own directory that a text names, such as a guard's list of rules.
+    fn add_agents_files(&mut self, text: &str) {
+        let Some(state) = self.dirs.state.clone().filter(|_| self.sends_scripts) else { return };
+        for word in text.split(|c: char| c.is_whitespace() || "\"'`=,;()<>".contains(c)) {
+            let path = self.path(word).filter(|path| path.starts_with(&state) && !is_log(path) && path.is_file());
+            if let Some(path) = path {
+                self.add(Dependency::Optional(path, SentAs::Data));
+            }
         }
     }
 
     /// Adds the entries of a script's own directory that the script loads.
-    fn add_siblings(&mut self, dir: &AbsPath, text: &str, language: &str) {
-        let mut names: Vec<_> =
-            fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect();
-        names.sort();
-        for name in names.iter().filter_map(|name| name.to_str()).filter(|name| is_loaded(text, name)) {
-            let path = dir.join(name);
+    fn add_siblings(&mut self, script: &AbsPath, text: &str, language: &str) {
+        let loaded_in = |file: &Path| {
+            let dir = AbsPath::new(file.parent()?).filter(|dir| Some(dir) != self.endpoint.tool_home().as_ref())?;
+            let names = fs::read_dir(&dir).ok()?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+            let mut names: Vec<_> = names.filter(|name| !is_log(name) && script_text::loads(text, name)).collect();
+            names.sort();
+            Some(names)
+        };
+        let beside_target = script.canonicalize().ok().and_then(|target| loaded_in(&target)).unwrap_or_default();
+        let names = loaded_in(script).unwrap_or_default();
+        // In the box the script is a file and no symlink, so it finds only what lies beside it there.
+        if let Some(name) = beside_target.iter().find(|name| !names.contains(name)) {
+            let why =
+                format!("{script} loads {name} from beside the target of its symlink; make a symlink for that too");
+            self.add(Dependency::Impossible(why));
+        }
+        for name in names {
+            let path = normalized(&script.join(".."), &name);
+            let reader = match path.extension() {
+                None => language,
+                Some(extension) => {
+                    if extension == "sh" {
+                        "sh"
+                    } else {
+                        ""
+                    }
+                }
+            };
             if path.is_dir() {
                 self.add(Dependency::Sent(path, SentAs::Data));
-            } else if name.ends_with(".sh") || !name.contains('.') {
-                self.add_file(path, Some(dir), Some(if name.ends_with(".sh") { "sh" } else { language }));
             } else {
-                self.add_file(path, Some(dir), Some(""));
+                self.add_file(path, Some(script), Some(reader));
             }
         }
     }
@@ -241,26 +335,8 @@ impl<'a> DependencySearch<'a> {
         let names = fs::read_dir(&dir).into_iter().flatten().flatten().map(|entry| entry.file_name());
         let mut scripts: Vec<_> = names.map(|name| dir.join(name)).filter(|path| path.extension().is_none()).collect();
         scripts.sort();
-        for script in scripts.into_iter().filter(|path| boxhome_fs::lookup::is_executable(path)) {
+        for script in scripts.into_iter().filter(|path| is_executable(path)) {
             self.add_file(script, None, None);
         }
     }
-}
-
-/// Whether a script loads the entry `name` of its own directory. A mere mention is not enough, because a guard mentions
-/// the very files that it protects.
-fn is_loaded(script: &str, name: &str) -> bool {
-    let module = [".py", ".js", ".mjs", ".cjs", ".ts", ".rb"].iter().find_map(|ending| name.strip_suffix(ending));
-    let loads = |line: &str| {
-        let mut words = line.split(|c: char| !c.is_alphanumeric() && !"._-".contains(c));
-        let imports = ["import ", "from ", "source ", ". "].iter().any(|start| line.starts_with(start));
-        let is_import = imports || line.contains("require(") || line.starts_with("require_relative");
-        let names_own_dir = ["dirname", "__file__", "BASH_SOURCE", "${0%"].iter().any(|sign| line.contains(sign))
-            || ["DIR/", "DIR}/", "DIR\"/", "dir/", "dir}/", "HERE/"]
-                .iter()
-                .any(|sign| line.contains(&format!("{sign}{name}")) && !line.contains("PROJECT_DIR"));
-        let is_module = |word: &str| word.trim_start_matches('.').split('.').next() == module.or(Some(name));
-        words.any(|word| (word == name && (is_import || names_own_dir)) || (is_import && is_module(word)))
-    };
-    script.lines().map(str::trim).any(|line| !line.starts_with('#') && loads(line))
 }

@@ -16,6 +16,8 @@ const SEND_CREDENTIALS: &str = "put the secret in a variable that the box sets, 
 pub enum SymlinkRefusal {
     /// It leads to this place, which may hold keys, logins or history.
     Private(AbsPath),
+    /// It leads out of its directory to this place, and may be from a stranger or a box.
+    Foreign(AbsPath),
     Loop,
     Dangling,
     Other(String),
@@ -74,7 +76,10 @@ pub fn refused(path: &AbsPath, refusal: &SeedRefusal) -> Fault {
         SeedRefusal::BoxSyntax(error) => does_not_parse(path, "box", error),
         SeedRefusal::HostSyntax(error) => does_not_parse(path, "host", error),
         SeedRefusal::Occupied => {
-            let why = format!("it is another kind of entry, another symlink, or over {} MiB", MAX_FILE_BYTES >> 20);
+            let why = format!(
+                "the box has another kind of entry there, a symlink of its own, or a file of over {} MiB",
+                MAX_FILE_BYTES >> 20
+            );
             skipped(path, what, why, advice)
         }
         SeedRefusal::Unmergeable => failed(path, what, "the host's keys do not fit into it", advice),
@@ -116,6 +121,10 @@ pub fn not_followed(path: &AbsPath, refusal: &SymlinkRefusal) -> Fault {
     match refusal {
         SymlinkRefusal::Private(target) if target == path => skipped(path, what, format!("it {private}"), copy),
         SymlinkRefusal::Private(target) => skipped(path, what, format!("it leads to {target}, which {private}"), copy),
+        SymlinkRefusal::Foreign(target) => {
+            let why = format!("it leads to {target}, and someone else may have made it");
+            skipped(path, what, why, "if it is yours, put a copy in its place")
+        }
         SymlinkRefusal::Loop => {
             skipped(path, what, "it is a symlink loop", "delete the symlink, or point it elsewhere")
         }
@@ -157,10 +166,40 @@ fn broken(path: &AbsPath, what: String, why: String, advice: &str) -> Fault {
     Fault::warning(Code::BrokenSetting, path, what, why, Advice::for_user(advice)).with_severity(Severity::Error)
 }
 
-pub fn broken_guard(path: &AbsPath, key: &[KeyStep], why: &str) -> Fault {
+pub fn broken_guard(path: &AbsPath, key: &[KeyStep], command: Option<&str>, why: &str) -> Fault {
     let guard = if key.is_empty() { "a hook".into() } else { key_name(key) };
-    let what = format!("{guard} of {path} cannot work in the box, so it guards nothing there");
+    let command = command.map(|command| format!(" ({})", text::truncated(escape(secrets::masked_text(command)))));
+    let what = format!("{guard} of {path}{} guards nothing in the box", command.unwrap_or_default());
     broken(path, what, secrets::masked_text(why), "give the box what it lacks, or change the guard; then seed again")
+}
+
+/// Reports a value that stays although it cannot work yet.
+pub fn does_not_work(path: &AbsPath, key: &[KeyStep], why: &str) -> Fault {
+    let what = format!(
+        "{} of {path} does not work in the box yet",
+        if key.is_empty() { "a line".into() } else { key_name(key) }
+    );
+    let advice = "give the box what it lacks, if the agent needs it";
+    broken(path, what, secrets::masked_text(why), advice).with_severity(Severity::Warning)
+}
+
+pub fn guard_not_taken(path: &AbsPath) -> Fault {
+    let what = format!("the guard in {path} is not in force in the box");
+    broken(path, what, "the box has something else at that path".into(), "move that away, and seed again")
+}
+
+pub fn hooks_off(path: &AbsPath, setting: &str) -> Fault {
+    let what = "your hooks do not run in the box".into();
+    broken(path, what, format!("the box's {path} has {setting}"), "remove that key in the box")
+}
+
+pub fn database_left_out(path: &AbsPath) -> Fault {
+    skipped(
+        path,
+        format!("left out {path}"),
+        "a database may hold history or logins",
+        "if the agent needs it, send it with `boxhome cp`",
+    )
 }
 
 pub fn unapproved_hook(path: &AbsPath, key: &[KeyStep]) -> Fault {

@@ -38,11 +38,14 @@ pub fn expiring(document: &ConfigDocument, profile: &Profile) -> Option<Expiring
         true
     });
     let secrets = secrets::secret_keys(document, profile);
-    let is_lasting = |key: &KeyPath| {
-        let is_secret = secrets.contains(key) || document.value.at(key).is_some_and(|value| value.text().is_none());
-        is_secret && !logins.iter().any(|login| login.is_empty() || login.starts_with(key))
-    };
-    let lasting: Vec<_> = document.value.children().map(|(step, _)| vec![step]).filter(is_lasting).collect();
+    let mut lasting = Vec::new();
+    rules::visit(&document.value, &mut |key, value| {
+        let holds_login = logins.iter().any(|login| login.starts_with(key));
+        if !holds_login && (value.text().is_none() || secrets.iter().any(|secret| secret == key)) {
+            lasting.push(KeyPath::from(key));
+        }
+        holds_login && !logins.iter().any(|login| login == key)
+    });
     edits.extend(lasting.iter().cloned().map(Edit::Remove));
     // The agent's own login lies nearer to the top than those of its servers.
     let expires = times.into_iter().min().map(|(_, time)| time);

@@ -25,6 +25,8 @@ pub struct SeedItem {
     pub stamp: Stamp,
     /// Whether the item is a credential or holds a secret, so that only the agent may read it.
     pub is_private: bool,
+    /// Whether the item holds a guard or is the script of one, so that it is an error if the box does not take it.
+    pub is_guard: bool,
     pub content: SeedContent,
 }
 

@@ -3,7 +3,7 @@
 //! | Side | Step | Modules |
 //! | --- | --- | --- |
 //! | host | list and read the files, without secrets and other projects | `gather`, `listing`, `content`, `secrets`, `selection` |
-//! | host | find what they name, and add the files among that | `references`, `dependencies`, `shell` |
+//! | host | find what they name, and add the files among that | `references`, `dependencies`, `shell`, `plugins` |
 //! | both | ask the box where its places are, and which programs it has | `questions`, `answers` |
 //! | host | rewrite paths, and leave out what cannot work | `adapt`, `path_map` |
 //! | box | merge with its own files and its record of earlier seeds, and write | `receive`, `plan`, `merge`, `baseline` |
@@ -23,14 +23,17 @@ mod destination;
 mod document;
 mod findings;
 mod gather;
+mod gathered;
 mod listing;
 mod logins;
 mod manifest;
+mod markdown;
 mod merge;
 mod outcome;
 mod path_map;
 mod places;
 pub(crate) mod plan;
+mod plugins;
 mod private_paths;
 mod project_git;
 mod questions;
@@ -38,6 +41,7 @@ mod receive;
 mod references;
 pub mod request;
 mod rules;
+mod script_text;
 mod secrets;
 mod selection;
 mod send;

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::check::ToolCheck;
 use super::findings;
-use super::gather::SeedFiles;
+use super::gathered::SeedFiles;
 use super::listing::HostEntryKind;
 use super::places::{MEMORY, PROJECT};
 

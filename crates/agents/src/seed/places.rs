@@ -1,28 +1,16 @@
 //! Converts between paths and the templates that mean the same on the host and in the box.
 
 use std::path::{Component, Path};
+use std::{fs, iter};
 
 use boxhome_copy::Endpoint;
+use boxhome_diagnose::contract::key_rule::matches_pattern;
 use boxhome_diagnose::contract::profile::Profile;
 use boxhome_fs::{AbsPath, Error, ErrorCode};
 
 use super::request::SeedPlace;
 use crate::profile_path::profile_path;
-
-fn memory_dir(endpoint: &Endpoint<'_>, profile: &str, project: &AbsPath) -> Result<AbsPath, Error> {
-    let name: String =
-        project.to_string_lossy().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
-    let slug = project.file_name().unwrap_or_default().to_string_lossy();
-    profile_path(
-        endpoint,
-        profile,
-        &if profile == "claude" {
-            format!("{{state}}/projects/{name}/memory")
-        } else {
-            format!("{{state}}/tmp/{slug}/memory")
-        },
-    )
-}
+use crate::teleport::memory_dir;
 
 /// The start of a template for a path in the project.
 pub const PROJECT: &str = "{project}";
@@ -30,6 +18,8 @@ pub const PROJECT: &str = "{project}";
 pub const MEMORY: &str = "{memory}";
 /// Where a box keeps the named files that lie outside the host's home, each under its full path on the host.
 const OUTSIDE_HOME: &str = "~/.local/share/boxhome/files";
+/// How many paths a glob may pass through at one of its names.
+const MAX_GLOB_PATHS: usize = 10_000;
 
 /// One side of a seed.
 #[derive(Clone, Copy)]
@@ -95,4 +85,31 @@ pub fn normalized(base: &AbsPath, path: impl AsRef<Path>) -> AbsPath {
         part => so_far.join(part),
     };
     base.join(path).components().fold(AbsPath::root(), step)
+}
+
+/// Returns the directory above the first `*` of a path, and the paths that match. `None` if it has no `*`.
+pub fn expand_glob(glob: &AbsPath) -> Option<(AbsPath, Vec<AbsPath>)> {
+    let has_star = |path: &Path| path.as_os_str().as_encoded_bytes().contains(&b'*');
+    let top = iter::successors(glob.parent(), AbsPath::parent).find(|dir| !has_star(dir)).filter(|_| has_star(glob))?;
+    let children = |dir: &AbsPath, pattern: &[u8]| {
+        let names = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let is_match = |name: &[u8]| matches_pattern(pattern, name, b'/') && (name[0] != b'.' || pattern[0] == b'.');
+        names.filter(|name| is_match(name.as_encoded_bytes())).map(|name| dir.join(name)).collect::<Vec<_>>()
+    };
+    let mut found = vec![top.clone()];
+    for pattern in glob.strip_prefix(&top).ok()?.iter().map(|name| name.as_encoded_bytes()) {
+        if pattern == b"**" {
+            let mut next = 0;
+            while next < found.len() && found.len() < MAX_GLOB_PATHS {
+                found.extend(
+                    children(&found[next], b"*").into_iter().filter(|path| path.is_dir() && !path.is_symlink()),
+                );
+                next += 1;
+            }
+        } else {
+            found = found.iter().flat_map(|dir| children(dir, pattern)).take(MAX_GLOB_PATHS).collect();
+        }
+    }
+    found.sort();
+    Some((top, found))
 }

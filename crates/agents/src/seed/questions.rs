@@ -6,7 +6,7 @@ use boxhome_diagnose::contract::profile::Profile;
 use boxhome_fs::{AbsPath, escape};
 
 use super::dependencies::{Dependency, is_in_virtual_environment};
-use super::gather::SeedFiles;
+use super::gathered::SeedFiles;
 use super::path_map::PathMap;
 use super::places::{PROJECT, SeedSide};
 use super::request::{BoxAnswers, BoxNeed, NeedAnswer, SeedPlace};
@@ -39,7 +39,11 @@ impl<'a> SeedQuestions<'a> {
         }
         for entry in &files.entries {
             for dependency in entry.references.iter().flat_map(|reference| &reference.dependencies) {
-                let need = questions.need(files.roots[entry.root].profile, dependency, files);
+                let profile = files.roots[entry.root].profile;
+                if let Dependency::Parent(dir) = dependency {
+                    questions.places.push((side.destination_of(profile, dir), dir.clone()));
+                }
+                let need = questions.need(profile, dependency, files);
                 questions.needs.extend(need.filter(|need| !questions.needs.contains(need)));
             }
         }
@@ -56,8 +60,7 @@ impl<'a> SeedQuestions<'a> {
 
     /// Returns what to ask the box about a dependency, unless the seed or a push brings it.
     fn need(&self, profile: &Profile, dependency: &Dependency, files: &SeedFiles) -> Option<BoxNeed> {
-        let is_pushed = |path: &AbsPath| self.side.project.is_some_and(|dir| path.starts_with(dir)) && path.exists();
-        let missing = |path| (!files.is_sent(path) && !is_pushed(path)).then(|| self.side.place_of(profile, path));
+        let missing = |path| (!files.is_sent(path)).then(|| self.side.place_of(profile, path));
         match dependency {
             Dependency::Binary(path, header) if files.is_sent(path) => Some(BoxNeed::Machine(header.clone().into())),
             Dependency::ProgramAt(path) | Dependency::Binary(path, _) => {
@@ -72,7 +75,7 @@ impl<'a> SeedQuestions<'a> {
             Dependency::Directory(path) => missing(path).map(BoxNeed::Directory),
             Dependency::Program(name) => Some(BoxNeed::Program(name.clone())),
             Dependency::Port(port) => Some(BoxNeed::Port(*port)),
-            Dependency::Impossible(_) => None,
+            Dependency::Optional(..) | Dependency::Parent(_) | Dependency::Impossible(_) => None,
         }
     }
 
@@ -129,8 +132,12 @@ impl BoxFacts<'_> {
             }
             Dependency::Sent(path, _) if path.exists() => format!("{path} was not sent"),
             Dependency::Sent(path, _) => format!("{path} does not exist"),
+            Dependency::Path(path) if path.exists() => {
+                format!("the box has no {}, and seed does not send it", in_box(path))
+            }
             Dependency::Path(path) => format!("the box has no {}", in_box(path)),
             Dependency::Directory(path) => format!("the agent cannot write to {} in the box", in_box(path)),
+            Dependency::Optional(..) | Dependency::Parent(_) => return None,
             Dependency::Port(port) => format!("nothing listens on port {port} in the box"),
         })
     }

@@ -17,10 +17,10 @@ use super::codex_hooks::{self, HookApproval};
 use super::destination::{SeedDestination, file_kind, write_private};
 use super::document::ConfigDocument;
 use super::manifest::{self, SeedContent, SeedItem};
-use super::places::SeedSide;
+use super::places::{PROJECT, SeedSide};
 use super::plan::{self, ExistingEntry, ItemPlanner, SeedWrite};
 use super::request::{SeedMessage, SeedPath};
-use super::{answers, findings};
+use super::{answers, findings, rules};
 use crate::profile_path::named_profile;
 
 const MAX_BASELINE_BYTES: u64 = 256 << 20;
@@ -55,6 +55,7 @@ fn exchange(endpoint: &Endpoint<'_>, message: &SeedMessage, channel: &mut Channe
         receiver.apply(change, &chunks.into_iter().map(ByteBuf::into_vec).collect::<Vec<_>>().concat());
     }
     receiver.record(&changes);
+    receiver.check_hooks_are_on(&items)?;
     let checks = receiver.check_tools(&message.profiles, &items)?;
     receiver.save_baseline();
     channel.queue_message(&(receiver.result, checks))
@@ -174,6 +175,10 @@ impl<'a> SeedReceiver<'a> {
             self.baseline.resolve_pending(&key, before.as_deref());
             let decision = self.planner(item, &path)?.decide(&current);
             let Ok(decision) = decision.map_err(|why| self.result.faults.push(findings::refused(&path, &why))) else {
+                let mut held = items[position..]
+                    .iter()
+                    .take_while(|later| later.setting == item.setting && later.path.starts_with(&item.path));
+                self.result.faults.extend(held.any(|held| held.is_guard).then(|| findings::guard_not_taken(&path)));
                 skipped = Some(item);
                 continue;
             };
@@ -248,7 +253,15 @@ impl<'a> SeedReceiver<'a> {
         // The backup is named after its content, so that it never overwrites a different backup.
         let suffix = format!(".boxhome-{}.bak", &plan::hash(&bytes)[..8]);
         let Some(destination) = &self.destinations[item.setting] else { return false };
-        let backup = destination.write_backup(&item.path, &suffix, &bytes);
+        // In the project, git would offer the backup for the next commit.
+        let is_in_project = self.settings[item.setting].place.template.starts_with(PROJECT);
+        let backup = match self.baseline_path.parent().zip(path.file_name()).filter(|_| is_in_project) {
+            Some((state, name)) => {
+                let backup = state.join("backups").join(format!("{}{suffix}", name.display()));
+                write_private(self.endpoint, &backup, &bytes).map(|()| backup)
+            }
+            None => destination.write_backup(&item.path, &suffix, &bytes),
+        };
         let Ok(backup) = backup.map_err(|failure| self.result.add(failure)) else { return false };
         self.result.faults.push(findings::replaced(path, &write.replaced, &backup));
         true
@@ -279,6 +292,27 @@ impl<'a> SeedReceiver<'a> {
             }
         }
         self.result.faults.extend(std::mem::take(&mut self.problems).faults());
+    }
+
+    /// Reports a setting of the box's own that switches the host's hooks off.
+    fn check_hooks_are_on(&mut self, items: &[SeedItem]) -> Result<(), Error> {
+        let profile_of = |item: &SeedItem| self.settings.get(item.setting).map(|setting| &setting.place.profile);
+        for item in items.iter().filter(|item| item.path.is_empty()) {
+            let (SeedContent::Settings(format, host), Some(profile)) = (&item.content, profile_of(item)) else {
+                continue;
+            };
+            let has_guards = items.iter().any(|other| other.is_guard && profile_of(other) == Some(profile));
+            let Some((path, merged)) = has_guards.then(|| self.preview(item)).flatten() else { continue };
+            let is_hosts = |setting| {
+                ConfigDocument::parse(*format, host).is_ok_and(|host| rules::has_setting(&host.value, setting))
+            };
+            let off = named_profile(profile)?
+                .hooks_off
+                .iter()
+                .find(|one| rules::has_setting(&merged.value, one) && !is_hosts(one));
+            self.result.faults.extend(off.map(|setting| findings::hooks_off(&path, setting)));
+        }
+        Ok(())
     }
 
     /// Returns a hash of all that a tool's check depends on: the tool, what the host sent, and the box's settings files.

@@ -1,35 +1,35 @@
 //! Finds what a settings or Markdown file refers to, by the rules of its profile.
 
-use std::fs;
-use std::sync::LazyLock;
+use std::path::Path;
 
 use boxhome_copy::Endpoint;
-use boxhome_diagnose::contract::key_rule::{KeyMeaning, KeyRule, matches_pattern};
+use boxhome_diagnose::contract::key_rule::{KeyMeaning, KeyRule};
 use boxhome_diagnose::contract::profile::Profile;
 use boxhome_fs::AbsPath;
 
-use super::dependencies::{Dependency, DependencySearch, SentAs};
+use super::dependencies::{Dependency, DependencySearch, KnownDirs, SentAs};
 use super::document::{ConfigValue, KeyPath, KeyStep};
-use super::places::normalized;
+use super::places::{expand_glob, normalized};
+use super::plugins::PluginStates;
 use super::rules::{self, RuleSet};
-use crate::pattern::{Regex, pattern};
+use super::selection::HostProject;
+use super::{markdown, secrets};
+use crate::profile_path::profile_path;
 
-/// Programs that only make a sound or show a message. A hook that needs one of them guards nothing.
-const NOTIFIERS: [&str; 9] =
-    ["afplay", "say", "osascript", "terminal-notifier", "notify-send", "paplay", "aplay", "pw-play", "powershell.exe"];
-/// Values that switch a setting on or off, in place of a command or a path.
-const SWITCHES: [&str; 10] = ["", "0", "1", "true", "false", "yes", "no", "on", "off", "none"];
+/// Values that switch a setting off, and further ones that switch it on, in place of a command or a path.
+const OFF: [&str; 6] = ["", "0", "false", "no", "off", "none"];
+const ON: [&str; 4] = ["1", "true", "yes", "on"];
 
 /// A value that works in a box only if its dependencies are there.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Reference {
     /// The value's key. It is empty in a Markdown file.
     pub key: KeyPath,
-    /// The keys that are left out if a dependency is missing.
+    /// The keys that are left out if a dependency is missing. If there are none, the value stays.
     pub entries: Vec<KeyPath>,
     pub is_guard: bool,
-    /// Whether the value is a shell line.
-    pub is_shell: bool,
+    /// The value, if it is a shell line.
+    pub shell_line: Option<String>,
     /// A relative path as it is spelled, and the file that it names on the host.
     pub relative: Option<(String, AbsPath)>,
     pub dependencies: Vec<Dependency>,
@@ -42,37 +42,39 @@ pub struct ReferenceSearch<'a> {
     /// The file's path as its tool spells it, and with its symlinks resolved.
     pub path: &'a AbsPath,
     pub physical: &'a AbsPath,
-    /// The project, if the box has no directory for it, so that a rule about its paths cannot be rewritten.
-    pub unmapped_project: Option<&'a AbsPath>,
+    pub project: Option<&'a HostProject>,
+    pub plugins: &'a PluginStates,
 }
 
 impl Reference {
-    fn new(dependencies: Vec<Dependency>, is_guard: bool) -> Self {
-        let is_notifier = |dependency: &Dependency| match dependency {
-            Dependency::Program(name) => NOTIFIERS.contains(&&name[..]),
-            Dependency::ProgramAt(path) => NOTIFIERS.iter().any(|name| path.ends_with(name)),
-            _ => false,
-        };
-        let has_script = dependencies.iter().any(|dependency| matches!(dependency, Dependency::Sent(..)));
-        let is_guard = is_guard && (has_script || !dependencies.iter().any(is_notifier));
-        // A script that also notifies the user still does its work without that.
-        let dependencies = dependencies.into_iter().filter(|one| !(is_guard && is_notifier(one))).collect();
-        Self { key: Vec::new(), entries: Vec::new(), is_guard, is_shell: false, relative: None, dependencies }
+    /// Returns the reference for a command. One that only notifies the user guards nothing.
+    fn to_command(search: DependencySearch<'_>, shell_line: Option<String>, is_guard: bool) -> Self {
+        let may_block = shell_line.as_ref().is_some_and(|line| line.contains("exit") || line.contains("echo"));
+        match search.found.is_empty() && !may_block {
+            true => Self { shell_line, dependencies: search.notifiers, ..Self::default() },
+            false => Self { shell_line, dependencies: search.found, is_guard, ..Self::default() },
+        }
     }
 }
 
 impl ReferenceSearch<'_> {
+    fn state_dir(&self) -> Option<AbsPath> {
+        profile_path(self.endpoint, self.profile.name, "{state}").ok()
+    }
+
     fn dependency_search(&self, sends_scripts: bool) -> DependencySearch<'_> {
         let dir = self.path.parent().unwrap_or_else(AbsPath::root);
         let is_subdirectory = dir.ends_with("hooks") || dir.to_string_lossy().ends_with("-plugin");
-        DependencySearch::new(self.endpoint, if is_subdirectory { dir.parent() } else { Some(dir) }, sends_scripts)
+        let plugin = if is_subdirectory { dir.parent() } else { Some(dir) };
+        let project = self.project.filter(|project| project.is_sent).map(|project| project.dir.clone());
+        DependencySearch::new(self.endpoint, KnownDirs { plugin, project, state: self.state_dir() }, sends_scripts)
     }
 
     pub fn in_settings(&self, document: &ConfigValue) -> Vec<Reference> {
         let (rules, mut found) = (RuleSet::for_file(self.profile, self.path), Vec::new());
         rules::visit(document, &mut |key, value| {
             let before = found.len();
-            if let Some(rule) = rules.whole_value_rule(key) {
+            if let Some(rule) = rules.whole_value_rule(document, key) {
                 found.extend(self.apply(rule, document, key, value));
             }
             if let ConfigValue::Text(text) = value {
@@ -86,64 +88,88 @@ impl ReferenceSearch<'_> {
     }
 
     fn apply(&self, rule: &KeyRule, document: &ConfigValue, key: &[KeyStep], value: &ConfigValue) -> Option<Reference> {
-        let impossible = |why: &str| vec![Dependency::Impossible(why.into())];
         let text = value.text().map(str::trim);
         let first_word = text.and_then(|text| text.split_whitespace().next()).unwrap_or_default();
-        let table = document.at(key.split_last()?.1);
-        let holds = |(name, wanted)| table.and_then(|table| table.get(name)?.text()) == Some(wanted);
-        let applies = rule.when.as_ref().and_then(|when| when.split_once('=')).is_none_or(holds);
-        if !applies || rule.except.iter().any(|builtin| builtin == first_word) {
-            return None;
-        }
-        let is_off = text.is_some_and(|text| ["", "0", "false", "no", "off"].contains(&&text.to_lowercase()[..]));
-        let is_switch = text.is_some_and(|text| SWITCHES.contains(&&text.to_lowercase()[..]));
-        let (mut relative, mut is_shell) = (None, false);
-        let dependencies = match rule.is {
+        let is_one_of = |words: &[&str]| text.is_some_and(|text| words.contains(&&text.to_lowercase()[..]));
+        let needing = |dependencies| Reference { dependencies, is_guard: rule.guard, ..Reference::default() };
+        let impossible = |why: &str| needing(vec![Dependency::Impossible(why.into())]);
+        let reference = match rule.is {
+            _ if is_one_of(&OFF) || rule.except.iter().any(|builtin| builtin == first_word) => return None,
             KeyMeaning::Projects | KeyMeaning::Project => return None,
-            KeyMeaning::Script | KeyMeaning::Program if !is_switch => {
-                let mut search = self.dependency_search(rule.is == KeyMeaning::Script);
-                is_shell = add_command(&mut search, rule, value, table)?;
-                search.found
+            KeyMeaning::HostOnly => text.map(|_| impossible("it needs a key or a keychain of this machine"))?,
+            KeyMeaning::Switch => {
+                text.map(|_| needing(rule.programs.iter().cloned().map(Dependency::Program).collect()))?
             }
-            _ if is_off || text.is_none() => return None,
-            KeyMeaning::HostOnly => impossible("it needs a key or a keychain of this machine"),
-            KeyMeaning::Switch => rule.programs.iter().cloned().map(Dependency::Program).collect(),
-            _ if is_switch => return None,
-            KeyMeaning::Proxy => vec![Dependency::Port(loopback_port(text?)?)],
+            _ if is_one_of(&ON) => return None,
+            KeyMeaning::Script | KeyMeaning::Program => self.command(rule, value, document.at(key.split_last()?.1))?,
+            KeyMeaning::Address => needing(vec![Dependency::Port(loopback_port(text?)?)]),
+            KeyMeaning::Rule if text?.contains(secrets::MASK) => impossible("a secret in it was left out"),
             KeyMeaning::Rule => {
-                let project =
-                    self.unmapped_project.filter(|project| rules::mentions(text.unwrap_or_default(), project))?;
-                impossible(&format!("it is about {project}, which has not been pushed to this box"))
+                let project = self
+                    .project
+                    .filter(|project| !project.is_sent && rules::mentions(text.unwrap_or_default(), &project.dir))?;
+                impossible(&format!("it is about {}, which has not been pushed to this box", project.dir))
             }
-            _ => {
-                let spelled = text?.trim_start_matches("unix://");
-                let path = match self.dependency_search(false).path(spelled) {
-                    Some(path) => path,
-                    None if rule.project_relative || spelled.contains([':', '$', '@', '{']) => return None,
-                    None if spelled.starts_with(['!', '-', '+']) => return None,
-                    None => relative.insert((spelled.to_owned(), self.beside(spelled))).1.clone(),
-                };
-                self.path_dependencies(rule.is, path)
-            }
+            _ => Reference { is_guard: rule.guard, ..self.path_reference(rule, text?.trim_start_matches("unix://"))? },
         };
-        let entries = rules::entries(rule, document, key);
-        Some(Reference { key: key.into(), entries, is_shell, relative, ..Reference::new(dependencies, rule.guard) })
+        let entries = if rule.stays { Vec::new() } else { rules::entries(rule, document, key) };
+        Some(Reference { key: key.into(), entries, ..reference })
     }
 
-    fn path_dependencies(&self, meaning: KeyMeaning, path: AbsPath) -> Vec<Dependency> {
-        match meaning {
-            KeyMeaning::File => {
-                expand_glob(path).into_iter().map(|path| Dependency::Sent(path, SentAs::Data)).collect()
+    /// Returns the reference for the command that a value holds. The `args` of the value's table complete the command.
+    fn command(&self, rule: &KeyRule, value: &ConfigValue, table: Option<&ConfigValue>) -> Option<Reference> {
+        let texts =
+            |list: &ConfigValue| Some(list.elements()?.iter().filter_map(|word| Some(word.text()?.into())).collect());
+        let arguments: Option<Vec<String>> = table.and_then(|table| texts(table.get("args")?));
+        let (mut search, mut shell_line) = (self.dependency_search(rule.is == KeyMeaning::Script), None);
+        match (value, arguments) {
+            (ConfigValue::Array(_), _) => search.add_command(&texts(value)?),
+            (ConfigValue::Text(program), Some(arguments)) if !arguments.is_empty() => {
+                search.add_command(&[vec![program.clone()], arguments].concat())
             }
+            (ConfigValue::Text(line), _) => {
+                // git marks a shell line with `!`.
+                let line = line.trim_start();
+                let prefix = if line.starts_with(['!', '/', '~']) { "" } else { &rule.prefix };
+                search.add_line(&format!("{prefix}{}", line.trim_start_matches('!')));
+                let is_bare_program =
+                    rule.is == KeyMeaning::Program && search.path(line).is_some_and(|path| path.is_file());
+                shell_line = (!is_bare_program).then(|| line.into());
+            }
+            _ => return None,
+        }
+        Some(Reference::to_command(search, shell_line, rule.guard))
+    }
+
+    fn path_reference(&self, rule: &KeyRule, spelled: &str) -> Option<Reference> {
+        let (mut search, mut relative) = (self.dependency_search(true), None);
+        let path = match search.path(spelled) {
+            Some(path) => path,
+            // Such a value is an address, a package, a variable or an exception to a list.
+            None if spelled.contains([':', '$', '@', '{']) || spelled.starts_with(['!', '-', '+']) => return None,
+            None if rule.project_relative => return None,
+            None => relative.insert((spelled.to_owned(), self.beside(spelled))).1.clone(),
+        };
+        let dependencies = match rule.is {
+            KeyMeaning::File => match expand_glob(&path) {
+                Some((dir, files)) => files
+                    .into_iter()
+                    .map(|file| Dependency::Sent(file, SentAs::Data))
+                    .chain([Dependency::Parent(dir)])
+                    .collect(),
+                None => vec![Dependency::Sent(path, SentAs::Data)],
+            },
             KeyMeaning::Include => vec![Dependency::Sent(path, SentAs::Settings)],
+            KeyMeaning::Instructions => vec![Dependency::Optional(path, SentAs::Instructions)],
+            KeyMeaning::Marketplace => self.plugins.marketplace(self.endpoint.view, &path),
             KeyMeaning::Scripts => {
-                let mut search = self.dependency_search(true);
                 search.add_scripts_in(path);
                 search.found
             }
             KeyMeaning::Directory => vec![Dependency::Directory(path)],
             _ => vec![Dependency::Path(path)],
-        }
+        };
+        Some(Reference { relative, dependencies, ..Reference::default() })
     }
 
     /// Resolves a path relative to this file. If the file is a symlink, the one beside its target is the second choice.
@@ -152,95 +178,50 @@ impl ReferenceSearch<'_> {
         if !first.exists() && second.exists() { second } else { first }
     }
 
-    /// Finds the imports of an instructions file, which are written `@PATH` anywhere outside code.
-    pub fn imports(&self, markdown: &str) -> Vec<Reference> {
-        static IMPORT: LazyLock<Regex> =
-            LazyLock::new(|| pattern(r"(?s:```.*?```)|`[^`\n]*`|(?:^|\s|\xEF\xBB\xBF)@((?:\\ |[^\s\\#`])+)"));
-        let import = |spelled: &[u8]| {
-            let spelled = str::from_utf8(spelled).ok()?;
+    /// Finds the imports of a file that is read as `Instructions` or as a `Prompt`.
+    pub fn imports(&self, text: &str, read_as: SentAs) -> Vec<Reference> {
+        // A box can write to the project, so a file there is trusted no more than a stranger's.
+        let is_in_project = self.project.is_some_and(|project| self.physical.starts_with(&project.dir));
+        let (search, state) = (self.dependency_search(false), self.state_dir());
+        let is_agents_markdown = |path: &AbsPath| {
+            path.extension().is_some_and(|extension| extension == "md")
+                && state.as_ref().is_some_and(|dir| path.starts_with(dir))
+        };
+        let import = |spelled: &str| {
             let unescaped = spelled.replace("\\ ", " ");
-            let absolute = self.dependency_search(false).path(&unescaped);
+            let absolute = search.path(&unescaped);
             // Unlike a setting, an import in a file that is a symlink starts at the symlink's target.
             let beside_target =
                 || Some(normalized(&self.physical.join(".."), &unescaped)).filter(|path| path.is_file());
             let path = absolute.clone().or_else(beside_target).unwrap_or_else(|| self.beside(&unescaped));
             let relative = absolute.is_none().then(|| (spelled.into(), path.clone()));
-            // Any other word after `@` is a person or a package.
-            let dependency = path.is_file().then_some(Dependency::Sent(path, SentAs::Instructions))?;
-            Some(Reference { relative, ..Reference::new(vec![dependency], false) })
+            let dependency = match read_as {
+                // Any other word after `@` is a person or a package.
+                _ if !path.is_file() => return None,
+                SentAs::Instructions if !is_in_project => Dependency::Sent(path, SentAs::Instructions),
+                _ if is_agents_markdown(&path) => Dependency::Optional(path, SentAs::Prompt),
+                SentAs::Instructions => Dependency::Path(path),
+                _ => return None,
+            };
+            Some(Reference { relative, dependencies: vec![dependency], ..Reference::default() })
         };
-        IMPORT.captures_iter(markdown.as_bytes()).filter_map(|found| import(found.get(1)?.as_bytes())).collect()
+        markdown::imports(text).filter_map(import).collect()
     }
 
     /// Finds the hooks that a skill or a subagent declares in its front matter.
-    pub fn front_matter_hooks(&self, markdown: &str) -> Vec<Reference> {
-        let hook = |line: &str| {
-            let value = line.trim_start_matches([' ', '-']).strip_prefix("command:")?.trim();
-            let unquoted = value.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).map(String::from);
-            let line = unquoted.or_else(|| serde_json::from_str(value).ok()).unwrap_or_else(|| value.into());
+    pub fn front_matter_hooks(&self, text: &str) -> Vec<Reference> {
+        let hook = |line: String| {
             let mut search = self.dependency_search(true);
             search.add_line(&line);
-            Some(Reference::new(search.found, true))
+            Reference::to_command(search, Some(line), true)
         };
-        front_matter_hook_lines(markdown).filter_map(hook).collect()
+        markdown::hook_commands(text).map(hook).collect()
     }
-}
-
-/// Returns the lines below the key `hooks` of a Markdown file's front matter.
-pub fn front_matter_hook_lines(markdown: &str) -> impl Iterator<Item = &str> {
-    let mut lines = markdown.trim_start_matches('\u{feff}').lines().map(str::trim_end);
-    let has_front_matter = lines.next() == Some("---");
-    let hooks = lines.take_while(move |line| has_front_matter && *line != "---").skip_while(|line| *line != "hooks:");
-    hooks.skip(1).take_while(|line| line.is_empty() || line.starts_with(' '))
-}
-
-/// Adds the command that a value holds, and returns whether it is a shell line. A table's `args` complete the command.
-fn add_command(
-    search: &mut DependencySearch<'_>,
-    rule: &KeyRule,
-    value: &ConfigValue,
-    table: Option<&ConfigValue>,
-) -> Option<bool> {
-    let texts =
-        |list: &ConfigValue| Some(list.elements()?.iter().filter_map(|word| Some(word.text()?.into())).collect());
-    let arguments: Option<Vec<String>> = table.and_then(|table| texts(table.get("args")?));
-    match (value, arguments) {
-        (ConfigValue::Array(_), _) => search.add_command(&texts(value)?),
-        (ConfigValue::Text(program), Some(arguments)) if !arguments.is_empty() => {
-            search.add_command(&[vec![program.clone()], arguments].concat())
-        }
-        (ConfigValue::Text(line), _) => {
-            // git marks a shell line with `!`.
-            let line = line.trim_start();
-            let prefix = if line.starts_with(['!', '/', '~']) { "" } else { &rule.prefix };
-            search.add_line(&format!("{prefix}{}", line.trim_start_matches('!')));
-            return Some(search.path(line).is_none_or(|path| !path.is_file()) || rule.guard);
-        }
-        _ => return None,
-    }
-    Some(false)
 }
 
 /// Returns the port of an address on the loopback interface.
 fn loopback_port(address: &str) -> Option<u16> {
-    let authority = address.rsplit("://").next()?.split('/').next()?.rsplit('@').next()?;
+    let authority = Path::new(address.rsplit("://").next()?).iter().next()?.to_str()?.rsplit('@').next()?;
     let (host, port) = authority.rsplit_once(':')?;
     (["localhost", "[::1]"].contains(&host) || host.starts_with("127.")).then(|| port.parse().ok())?
-}
-
-/// Returns the files that match a path with `*` in its last name. For a glob further up, it is the directory above that.
-fn expand_glob(path: AbsPath) -> Vec<AbsPath> {
-    let has_glob = |path: &AbsPath| path.to_string_lossy().contains('*');
-    let Some(dir) = std::iter::successors(Some(path.clone()), AbsPath::parent).find(|dir| !has_glob(dir)) else {
-        return Vec::new();
-    };
-    if dir == path || path.parent().as_ref() != Some(&dir) {
-        return vec![dir];
-    }
-    let names = fs::read_dir(&dir).into_iter().flatten().flatten().map(|entry| dir.join(entry.file_name()));
-    let glob = path.as_os_str().as_encoded_bytes();
-    let mut found: Vec<_> =
-        names.filter(|name| matches_pattern(glob, name.as_os_str().as_encoded_bytes(), b'/')).collect();
-    found.sort();
-    found
 }

@@ -22,9 +22,15 @@ impl RuleSet {
         Self { whole: rules.filter(|rule| rule.pattern.is_none()).collect(), partial }
     }
 
-    pub fn whole_value_rule(&self, key: &[KeyStep]) -> Option<&'static KeyRule> {
-        let name = joined(key);
-        self.whole.iter().copied().find(|rule| rule.names.iter().any(|pattern| is_match(pattern, &name)))
+    pub fn whole_value_rule(&self, document: &ConfigValue, key: &[KeyStep]) -> Option<&'static KeyRule> {
+        let (name, table) = (joined(key), key.split_last().and_then(|(_, table)| document.at(table)));
+        let applies =
+            |rule: &&KeyRule| rule.when.as_ref().is_none_or(|when| table.is_some_and(|table| has_setting(table, when)));
+        self.whole
+            .iter()
+            .copied()
+            .filter(applies)
+            .find(|rule| rule.names.iter().any(|pattern| is_match(pattern, &name)))
     }
 
     /// Returns the parts of a value that the first rule with a fitting pattern is about.
@@ -36,6 +42,12 @@ impl RuleSet {
         });
         parts.find(|parts| !parts.is_empty()).unwrap_or_default()
     }
+}
+
+/// Whether a table has a setting that is given as `KEY=VALUE`, with a dotted key.
+pub fn has_setting(table: &ConfigValue, setting: &str) -> bool {
+    let (key, wanted) = setting.split_once('=').unwrap_or((setting, "true"));
+    key.split('.').try_fold(table, ConfigValue::get).and_then(ConfigValue::text) == Some(wanted)
 }
 
 fn joined(key: &[KeyStep]) -> String {

@@ -62,7 +62,7 @@ pub fn without_other_projects(
     project: Option<&HostProject>,
 ) -> Option<SelectedSettings> {
     let mut filter = ProjectFilter { project, edits: Vec::new(), has_project: false };
-    rules::visit(&document.value, &mut |key, value| match rules.whole_value_rule(key) {
+    rules::visit(&document.value, &mut |key, value| match rules.whole_value_rule(&document.value, key) {
         Some(rule) if rule.is == KeyMeaning::Projects => {
             filter.filter_list(rule, key, value);
             false

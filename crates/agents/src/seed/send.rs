@@ -11,7 +11,8 @@ use serde_bytes::Bytes;
 use super::adapt;
 use super::check::ToolCheck;
 use super::content::{FileContent, FileOpener};
-use super::gather::{self, GatheredEntry, SeedFiles};
+use super::gather;
+use super::gathered::{GatheredEntry, SeedFiles};
 use super::listing::HostEntryKind;
 use super::manifest::{self, SeedContent, SeedItem};
 use super::outcome::{self, SeedOutcome};
@@ -84,7 +85,7 @@ fn item(entry: &GatheredEntry, files: &SeedFiles) -> Option<SeedItem> {
     };
     let (path, stamp) = (entry.host.below.clone(), entry.host.stamp);
     let is_private = entry.scanned.is_private || files.roots[entry.root].setting.is_credential;
-    Some(SeedItem { setting: entry.root, path, stamp, is_private, content })
+    Some(SeedItem { setting: entry.root, path, stamp, is_private, is_guard: entry.is_guard, content })
 }
 
 /// Sends the content of the files that the box requests. The box can only request files that the host listed.

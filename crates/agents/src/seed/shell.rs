@@ -6,15 +6,17 @@ use std::mem;
 use std::str::Chars;
 
 /// Words after which a command starts.
-const PREFIXES: [&str; 14] =
-    ["if", "then", "else", "elif", "while", "until", "do", "!", "{", "time", "exec", "nohup", "env", "builtin"];
+const PREFIXES: [&str; 16] = [
+    "if", "then", "else", "elif", "while", "until", "do", "!", "{", "time", "exec", "nohup", "env", "builtin", "nice",
+    "timeout",
+];
 /// Words that show that some commands of a script may never run.
 const BRANCHES: [&str; 9] = ["if", "case", "while", "until", "for", "function", "test", "[", "[["];
 /// Commands that ask whether a program exists.
 const LOOKUPS: [&str; 4] = ["command", "which", "type", "hash"];
 #[rustfmt::skip]
-const BUILTINS: [&str; 45] = [
-    ":", "[", "[[", "}", "alias", "break", "case", "cd", "continue", "declare", "disown", "done", "echo", "esac", "eval",
+const BUILTINS: [&str; 44] = [
+    ":", "[", "[[", "}", "alias", "break", "case", "continue", "declare", "disown", "done", "echo", "esac", "eval",
     "exit", "export", "false", "fi", "for", "function", "getopts", "kill", "let", "local", "mapfile", "popd", "printf",
     "pushd", "pwd", "read", "readarray", "readonly", "return", "set", "shift", "shopt", "test", "trap", "true",
     "typeset", "ulimit", "umask", "unset", "wait",
@@ -69,18 +71,23 @@ pub fn parse(text: &str) -> ShellScript {
 
     let (mut script, mut optional) = (ShellScript::default(), reader.functions);
     script.has_branches = !optional.is_empty() || text.contains("((");
-    for words in reader.done {
+    let done: Vec<_> = reader.done.into_iter().filter(|words| !words.is_empty()).collect();
+    for (index, words) in done.iter().enumerate() {
         let is_assignment = |word: &str| word.split_once('=').is_some_and(|(name, _)| !name.contains('/'));
-        let start = words.iter().take_while(|word| PREFIXES.contains(&&word[..]) || is_assignment(word)).count();
+        let is_duration = |word: &str| words[0] == "timeout" && word.starts_with(|c: char| c.is_ascii_digit());
+        let is_prefix = |word: &&String| PREFIXES.contains(&&word[..]) || is_assignment(word) || is_duration(word);
+        let start = words.iter().take_while(is_prefix).count();
+        // A script that gives up without a program needs that program.
+        let gives_up = || done[index + 1..].iter().take(2).any(|next| next.iter().take(2).any(|word| word == "exit"));
         script.has_branches |= words.iter().take(start + 1).any(|word| BRANCHES.contains(&&word[..]));
         match words.get(start).map(String::as_str) {
             Some("command") if words.get(start + 1).is_some_and(|word| !word.starts_with('-')) => {
                 script.commands.push(words[start + 1..].into())
             }
-            Some(first) if LOOKUPS.contains(&first) || first == "function" => {
+            Some(first) if (LOOKUPS.contains(&first) && !gives_up()) || first == "function" => {
                 optional.extend_from_slice(&words[start..])
             }
-            Some(first) if !BUILTINS.contains(&first) && !first.starts_with('-') => {
+            Some(first) if !BUILTINS.contains(&first) && !LOOKUPS.contains(&first) && !first.starts_with('-') => {
                 script.commands.push(words[start..].into())
             }
             _ => {}
@@ -213,8 +220,9 @@ mod tests {
     fn a_line_gives_its_programs_with_their_arguments() {
         let cases = [
             (r#"A=1 env B=2 '/my dir/a' "$HOME"/b\ c 2>&1 >> /log | d && exit 2"#, "/my dir/a,$HOME/b c d"),
-            (r#"x="$(jq -r ".a" < f)"; (cd /a; `b` c) # d"#, "jq,-r,.a b $(),c $()"),
+            (r#"x="$(jq -r ".a" < f)"; (cd /a; `b` c) # d"#, "jq,-r,.a cd,/a b $(),c $()"),
             ("command -v a >/dev/null && a || command b ${C:-d;e}", "b,${C:-d;e}"),
+            ("command -v a || exit 0; timeout 5s a", "a"),
             ("echo 'unclosed", ""),
         ];
         for (text, expected) in cases {

@@ -35,6 +35,7 @@ pub use self::bring_back::{BroughtBack, ReturnOutcome, ReturnedConversation, Ret
 use self::request::TeleportMessage;
 pub use self::select::{FoundConversation, find};
 pub use self::single::{TeleportOptions, Teleported, target_dirs, teleport};
+pub(crate) use self::stores::memory_dir;
 
 /// Runs the box's side of [`teleport`] or [`bring_back`].
 pub fn serve(endpoint: &Endpoint<'_>, message: &TeleportMessage, channel: &mut Channel) -> Result<(), Error> {

@@ -20,6 +20,9 @@ pub struct KeyRule {
     pub guard: bool,
     /// The enclosing key that is left out whole if the value cannot work in the box.
     pub entry: Option<String>,
+    /// Whether the value stays, with a warning, where it cannot work. Without it, the tool might use a public server.
+    #[serde(default)]
+    pub stays: bool,
     /// A regular expression whose group is the part of the value that the rule is about.
     pub pattern: Option<String>,
     /// What the tool puts before a program's name, such as `git-credential-`.
@@ -47,6 +50,10 @@ pub enum KeyMeaning {
     File,
     /// A file that comes too, and is read as settings of the same format.
     Include,
+    /// An instructions file that comes too if it exists, with its imports.
+    Instructions,
+    /// The directory of a marketplace. Its list comes too, and the plugins in use.
+    Marketplace,
     /// A command. Its script comes too, and the box must have the programs that it runs.
     Script,
     /// A directory of such scripts.
@@ -57,8 +64,8 @@ pub enum KeyMeaning {
     Path,
     /// A directory that the tool creates and writes to.
     Directory,
-    /// A proxy's address. If that is on loopback, something must listen there in the box.
-    Proxy,
+    /// The address of a server or a proxy. If that is on loopback, something must listen there in the box.
+    Address,
     /// A flag that needs the rule's `programs`.
     Switch,
     /// A permission rule, which may hold paths.

@@ -29,6 +29,8 @@ pub struct Profile {
     database_variable: Option<String>,
     /// The candidate paths for each `{name}`. The first that can be expanded is used.
     places: BTreeMap<String, Vec<String>>,
+    /// The places that differ on a Mac.
+    macos_places: BTreeMap<String, Vec<String>>,
     folders: Vec<String>,
     growing: Vec<String>,
     owned: Vec<String>,
@@ -63,8 +65,10 @@ pub struct Profile {
     pub json_refuses: Vec<JsonExtension>,
     /// Patterns for the Markdown files in which `@PATH` imports another file.
     imports: Vec<String>,
-    /// Patterns for the Markdown files whose front matter may declare hooks.
-    front_matter_hooks: Vec<String>,
+    /// Patterns for the Markdown files of skills, commands and subagents, whose front matter may declare hooks.
+    prompts: Vec<String>,
+    /// Each `KEY=VALUE` that switches all of the tool's hooks off.
+    pub hooks_off: Vec<String>,
     /// For each file that also holds the tool's own state, the only keys that are sent.
     pub only: BTreeMap<String, Vec<String>>,
     /// The further keys of those files that are sent with `--credentials`.
@@ -148,8 +152,8 @@ impl Profile {
         self.imports.iter().any(|pattern| matches_path(pattern, template))
     }
 
-    pub fn has_front_matter_hooks(&self, template: &str) -> bool {
-        self.front_matter_hooks.iter().any(|pattern| matches_path(pattern, template))
+    pub fn is_prompt(&self, template: &str) -> bool {
+        self.prompts.iter().any(|pattern| matches_path(pattern, template))
     }
 
     /// Expands a path template for a user with this environment and home.
@@ -208,7 +212,9 @@ impl Profile {
             "{tmp}" => (context.temporary.path.clone(), context.temporary.variable.clone()),
             _ if head.starts_with('$') => (context.environment.path(&head[1..])?, Some(head[1..].into())),
             _ => {
-                let candidates = self.places.get(head.trim_matches(['{', '}']))?;
+                let name = head.trim_matches(['{', '}']);
+                let on_a_mac = self.macos_places.get(name).filter(|_| cfg!(target_os = "macos"));
+                let candidates = on_a_mac.or(self.places.get(name))?;
                 candidates.iter().find_map(|candidate| self.expand(candidate, context))?
             }
         };
@@ -252,7 +258,7 @@ mod tests {
                     template.starts_with('$') && p.places.values().flatten().any(|place| place == template);
                 assert!(moves_a_place || p.expand(template, &context).is_some(), "{}: {template}", p.name);
             }
-            let patterns = p.formats.keys().chain(p.only.keys()).chain(&p.imports).chain(&p.front_matter_hooks);
+            let patterns = p.formats.keys().chain(p.only.keys()).chain(&p.imports).chain(&p.prompts);
             for template in p.seed_templates().map(|(template, _)| template).chain(patterns.map(String::as_str)) {
                 let is_of_project = template.starts_with("{project}") || template == "{memory}";
                 assert!(is_of_project || p.expand(template, &context).is_some(), "{}: {template}", p.name);

@@ -185,19 +185,39 @@ fn find(lines: &[ConfigLine], path: &[KeyStep]) -> Vec<usize> {
     }
 }
 
+/// Returns the indexes of the lines of each key.
+fn positions(lines: &[ConfigLine]) -> BTreeMap<String, Vec<usize>> {
+    let mut positions = BTreeMap::<_, Vec<_>>::new();
+    for (position, line) in lines.iter().enumerate() {
+        if let LineKind::Setting { key, .. } = &line.kind {
+            positions.entry(key.clone()).or_default().push(position);
+        }
+    }
+    positions
+}
+
 pub fn edit(format: SettingsFormat, bytes: &[u8], edits: &[&Edit], source: &[u8]) -> Option<Vec<u8>> {
     let (mut lines, source) = (split(format, bytes).ok()?, split(format, source).ok()?);
-    let mut added = Vec::new();
+    let (mut added, own_keys, source_keys) = (Vec::new(), positions(&lines), positions(&source));
+    // A file such as `known_hosts` can gain thousands of keys, so those are not searched for one by one.
+    let in_source = |path: &[KeyStep]| {
+        let all = if let Some(KeyStep::Key(key)) = path.first() { source_keys.get(key) } else { None };
+        let all = all.map_or(&[][..], Vec::as_slice);
+        if let Some(&KeyStep::Index(index)) = path.get(1) { all.get(index..=index).unwrap_or_default() } else { all }
+    };
     for edit in edits {
         match edit {
-            Edit::Copy(path) => match (&find(&lines, path)[..], &find(&source, path)[..]) {
+            Edit::Copy(path) if matches!(&path[..], [KeyStep::Key(key)] if !own_keys.contains_key(key)) => {
+                added.extend(in_source(path))
+            }
+            Edit::Copy(path) => match (&find(&lines, path)[..], in_source(path)) {
                 (&[old], &[new]) => replace(format, &mut lines[old], &source[new]),
                 (old, new) => {
                     old.iter().rev().for_each(|&position| drop(lines.remove(position)));
                     added.extend_from_slice(new);
                 }
             },
-            Edit::Append(path) => added.extend(find(&source, path)),
+            Edit::Append(path) => added.extend(in_source(path)),
             Edit::Remove(path) => find(&lines, path).into_iter().rev().for_each(|old| remove(&mut lines, old)),
             Edit::SetText(path, text) => {
                 let position = *find(&lines, path).first()?;
@@ -291,7 +311,8 @@ fn with_comments(lines: &[ConfigLine], position: usize) -> &[ConfigLine] {
 fn insert(format: SettingsFormat, lines: &mut Vec<ConfigLine>, source: &[ConfigLine], position: usize) {
     let section = &source[position].section;
     let is_in_section = |line: &ConfigLine| line.section == *section && line.is_content();
-    let header = source[..position].iter().rposition(|line| line.kind == LineKind::Header);
+    let above = if section.is_empty() { &[] } else { &source[..position] };
+    let header = above.iter().rposition(|line| line.kind == LineKind::Header);
     let mut new = with_comments(source, position).to_vec();
     let insert_at = match (lines.iter().rposition(is_in_section), header) {
         (Some(last), _) => {

@@ -35,7 +35,8 @@ impl BoxFile {
             None => SeedContent::File { digest: manifest::digest(host.as_bytes()), size: host.len() as u64 },
         };
         let stamp = Stamp { mode: 0o600, mtime: 0 };
-        let item = SeedItem { setting: 0, path: RelPath::default(), stamp, is_private: false, content };
+        let item =
+            SeedItem { setting: 0, path: RelPath::default(), stamp, is_private: false, is_guard: false, content };
         let file =
             |text: String| ExistingEntry::File { bytes: text.into(), stamp: Stamp { mtime: self.modified, ..stamp } };
         let Self { profile, is_credential, has_credentials, .. } = *self;

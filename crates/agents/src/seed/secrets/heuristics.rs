@@ -33,10 +33,10 @@ const TOKEN_WORDS: [&str; 5] = ["bearer", "cookie", "credential", "credentials",
 const MAYBE_WORDS: [&str; 9] = ["key", "keys", "auth", "pat", "sig", "signature", "tokens", "secrets", "passwords"];
 const PUBLIC_KEYS: [&str; 6] = ["publickey", "pubkey", "signingkey", "hostkey", "cachekey", "publishablekey"];
 #[rustfmt::skip]
-const PUBLIC_WORDS: [&str; 29] = [
+const PUBLIC_WORDS: [&str; 32] = [
     "env", "var", "variable", "name", "file", "path", "dir", "url", "uri", "endpoint", "type", "store", "model",
     "id", "ids", "org", "organization", "project", "tenant", "account",
-    "hash", "sha", "sha256", "sha512", "digest", "checksum", "integrity", "fingerprint", "commit",
+    "hash", "sha", "sha256", "sha512", "digest", "checksum", "integrity", "fingerprint", "commit", "rev", "revision", "ref",
 ];
 
 /// Splits a name in snake, kebab or camel case into lowercase words.
@@ -62,7 +62,9 @@ pub fn classify_name(name: &str) -> NameClass {
             || ends_with_any(word, &TOKEN_ENDINGS)
             || MAYBE_WORDS.contains(&&word[..])
     };
-    if PUBLIC_WORDS.contains(&last) || ends_with_any(&joined, &PUBLIC_KEYS) {
+    if joined.ends_with("apihash") {
+        NameClass::Token
+    } else if PUBLIC_WORDS.contains(&last) || ends_with_any(&joined, &PUBLIC_KEYS) {
         NameClass::Public
     } else if ends_with_any(&joined, &PASSWORD_ENDINGS) || (words.len() > 1 && ["pass", "pwd", "pw"].contains(&last)) {
         NameClass::Password
@@ -126,6 +128,21 @@ pub fn is_placeholder(value: &str) -> bool {
         pattern(&forms.join("|"))
     });
     PLACEHOLDER.is_match(value.as_bytes())
+}
+
+/// Whether a value is a wildcard or a regular expression, as a guard has where a command would have a secret.
+pub fn is_pattern(value: &str) -> bool {
+    static PATTERN: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^[\W_]*\*[\W_]*$|^(?:\.[*+]|\[\^?.-.|\\[sSw]|\|\w|\(\w+\|)"));
+    PATTERN.is_match(value.as_bytes())
+}
+
+/// Whether a value has a run of 32 hexadecimal digits, or is a UUID. Among a server's settings that is usually a key.
+pub fn is_hexadecimal(value: &str) -> bool {
+    static HEXADECIMAL: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"^(?:[a-z]{1,8}[-_])?(?:[0-9a-f]{32,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})$")
+    });
+    HEXADECIMAL.is_match(value.as_bytes())
 }
 
 /// Whether a value is the name of a variable that holds a secret, such as `GITHUB_TOKEN`.

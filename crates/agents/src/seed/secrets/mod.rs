@@ -9,6 +9,7 @@ mod text;
 use boxhome_diagnose::contract::profile::Profile;
 use boxhome_fs::escape;
 
+pub use self::heuristics::MASK;
 use self::text::{SecretMatch, TextContext, masked};
 use super::document::{ConfigDocument, KeyPath, KeyStep, dotted};
 

@@ -7,7 +7,7 @@ use boxhome_diagnose::contract::profile::Profile;
 use super::heuristics::{self, MASK, NameClass, classify_name, is_identifier, is_opaque, is_path, is_random};
 use super::text::{self, TextContext};
 use crate::pattern::{Regex, pattern};
-use crate::seed::document::{ConfigValue, Edit, KeyPath, KeyStep, dotted, is_below_any};
+use crate::seed::document::{ConfigValue, Edit, KeyPath, KeyStep, is_below_any};
 
 /// Returns one edit for each value that is or contains a secret. The edits to a list are in the order of its elements.
 pub fn edits(document: &ConfigValue, profile: &Profile) -> Vec<Edit> {
@@ -58,6 +58,10 @@ impl SecretSearch<'_> {
         }
     }
 
+    fn is_of_server(&self) -> bool {
+        self.path.iter().any(|step| matches!(step, KeyStep::Key(key) if key.starts_with("mcp")))
+    }
+
     fn classify(&self, name: &str) -> NameClass {
         if is_below_any(&self.path, &self.profile.not_secrets) {
             NameClass::Public
@@ -75,7 +79,7 @@ impl SecretSearch<'_> {
         let is_rule = is_below_any(&self.path, &self.profile.not_secrets);
         let context = if is_prose || is_rule { TextContext::Document } else { TextContext::Setting };
         let mut found = text::find(text.as_bytes(), context);
-        if found.is_empty() && dotted(&self.path).starts_with("mcp") {
+        if found.is_empty() && self.is_of_server() {
             found.extend(random_path_segment(text));
         }
         let is_all_secret = self.is_secret(heuristics::without_scheme(text.trim()), name, is_argument)
@@ -93,7 +97,7 @@ impl SecretSearch<'_> {
         }
     }
 
-    /// Whether a whole value is a secret, by its name and form. A random-looking argument is as likely to be an id.
+    /// Whether a whole value is a secret, by its name and form. Except for a server's, a random argument may be an id.
     fn is_secret(&self, value: &str, name: &str, is_argument: bool) -> bool {
         if heuristics::is_keyword(value) || heuristics::is_reference(value) {
             return false;
@@ -107,13 +111,25 @@ impl SecretSearch<'_> {
         {
             class = NameClass::Maybe;
         }
+        // These are a login as `USER/PASSWORD`, and a database's address without a scheme.
+        let lowercase = name.to_ascii_lowercase();
+        let is_login = (lowercase.ends_with("_auth") && value.contains(['/', ':']))
+            || (lowercase.ends_with("dsn") && value.contains('@'));
         match class {
+            NameClass::Public => false,
+            _ if is_login && !value.contains("://") && !is_path(value) => true,
+            // A server takes its key by any name, or by none.
+            NameClass::Unknown
+                if self.is_of_server()
+                    && (heuristics::is_hexadecimal(value) || (is_random(value) && !value.contains('/'))) =>
+            {
+                true
+            }
             NameClass::Password => true,
             NameClass::Token => !is_path(value),
             NameClass::Maybe if value.len() >= 20 && value.bytes().all(|byte| byte.is_ascii_alphanumeric()) => true,
             NameClass::Maybe => is_opaque(value, 16) && !is_identifier(value) && !is_path(value),
             NameClass::Unknown => !is_argument && is_random(value) && !value.contains("://") && !is_path(value),
-            NameClass::Public => false,
         }
     }
 }
@@ -145,7 +161,7 @@ fn prints_literal(command: &str) -> bool {
 fn random_path_segment(address: &str) -> Option<text::SecretMatch> {
     let mut start = 0;
     for segment in address.split(['/', '?']).take_while(|_| address.starts_with("http")) {
-        if is_random(segment) {
+        if is_random(segment) || heuristics::is_hexadecimal(segment) {
             return Some(text::masked(start..start + segment.len()));
         }
         start += segment.len() + 1;

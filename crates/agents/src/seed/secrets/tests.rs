@@ -206,3 +206,19 @@ fn the_line_formats_lose_only_their_secrets_and_no_message_shows_one() {
     let (sent, _) = settings("python", SettingsFormat::Ini, pip);
     assert_eq!(sent, "[global]\nextra-index-url =https://a/\n  https://b/\ntimeout = 5\n");
 }
+
+#[test]
+fn a_servers_key_is_found_under_any_name_and_a_guards_patterns_are_no_secrets() {
+    let hex = "9f86d081884c7d659a2feaa0c55ad015";
+    let server = format!(
+        r#"{{"projects": {{"p": {{"mcpServers": {{"a": {{"args": ["-k", "{hex}", "@@"], "url": "https://h/fc-{hex}/mcp", "env": {{
+            "NEO4J_AUTH": "neo4j/hunter2", "MYSQL_DSN": "root:hunter2@tcp(db)/x", "API_HASH": "{hex}", "DD_APP": "{hex}01234567"}}}}}}}}}}}}"#
+    );
+    let sent = settings("claude", SettingsFormat::Json, &server).0;
+    assert!(!sent.contains(hex) && !sent.contains("hunter2") && !sent.contains(&filled("@@")), "{sent}");
+
+    let rules = r#"{"permissions": {"deny": ["Bash(mysql -u root -p*)", "Bash(sshpass -p:*)", "Bash(curl -u *:*)", "WebFetch(https://h/?token=*)"]},
+        "hooks": [{"command": "grep -qE \"password=|api_key=.+\""}]}"#;
+    assert_eq!(settings("claude", SettingsFormat::Json, rules).1, "");
+    assert!(redact_file("scan", br"PASSWORD='(password|passwd)\s*='; TOKEN='[A-Za-z0-9]{40}'").is_none());
+}

@@ -147,6 +147,7 @@ pub fn replace(text: &[u8], found: &[SecretMatch]) -> Vec<u8> {
 fn is_not_a_value(value: &str, context: TextContext) -> bool {
     heuristics::is_keyword(value)
         || heuristics::is_reference(value)
+        || heuristics::is_pattern(value)
         || (context == TextContext::Document && (is_placeholder(value) || heuristics::is_variable_name(value)))
 }
 

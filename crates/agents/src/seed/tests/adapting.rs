@@ -134,6 +134,10 @@ fn a_guard_that_cannot_work_is_an_error_and_stays() {
         ("@HOME/crlf", "carriage return"),
         ("@HOME/plain", "is not executable"),
         ("@HOME/.claude/hooks/mac", "built for another system"),
+        ("command -v no-such-jq || exit 0; timeout 5 no-such-jq", "no program `no-such-jq`"),
+        ("cd ~ && ./calls", "no program `no-such-jq`"),
+        ("~/tools/hooks/g", "no program `no-such-jq`"),
+        ("no-such-linter && { osascript -e x; exit 2; }", "no program `no-such-linter`"),
         ("cat @HOME/plain", "the box has no"),
     ];
     for (command, reason) in cases {
@@ -145,6 +149,8 @@ fn a_guard_that_cannot_work_is_an_error_and_stays() {
             ("foreign", "#!/usr/bin/env no-such-python\n"),
             ("crlf", "#!/bin/sh\r\nexit 2\r\n"),
             ("plain", "exit 2"),
+            ("tools/hooks/g", "#!/bin/sh\n. \"$(dirname \"$0\")/../lib/common.sh\"\n"),
+            ("tools/lib/common.sh", "no-such-jq"),
         ];
         let (host, guest) = homes(&files, &[]);
         let result = TestSeed::of("claude").run(&host, &guest).0;
@@ -189,9 +195,13 @@ fn what_the_box_lacks_is_left_out_with_its_entry() {
 #[test]
 fn git_keeps_its_conditions_and_loses_whole_filters() {
     let config = "[includeIf \"gitdir:@HOME/app/\"]\n\tpath = work.inc\n[filter \"x\"]\n\tclean = no-such-filter %f\n\trequired\n\
-        [credential]\n\thelper = osxkeychain\n\thelper = store --file x\n[pager]\n\tlog = false\n[commit]\n\tgpgsign = false\n";
+        [credential]\n\thelper = osxkeychain\n\thelper = store --file x\n[credential \"h\"]\n\thelper =\n\thelper = !/opt/bin/no-such-gh\n\
+        [url \"git@h:\"]\n\tinsteadOf = https://h/\n[pager]\n\tlog = false\n[commit]\n\tgpgsign = false\n";
     let (host, guest) = homes(&[(".gitconfig", config), ("work.inc", "[tag]\n\tgpgSign\n[user]\n\tname = W\n")], &[]);
-    assert_says(&TestSeed::of("git").run(&host, &guest).0, &["`credential.helper`, `filter.x.clean`", "`tag.gpgsign`"]);
+    assert_says(
+        &TestSeed::of("git").run(&host, &guest).0,
+        &["`credential.helper`, `filter.x.clean`, `url.git@h:.insteadof`", "`tag.gpgsign`"],
+    );
     let expected = "[includeIf \"gitdir:@BOX/ws/\"]\n\tpath = work.inc\n[credential]\n\thelper = store --file x\n\
         [pager]\n\tlog = false\n[commit]\n\tgpgsign = false\n";
     assert_eq!(
@@ -261,4 +271,36 @@ fn a_codex_hook_that_changed_since_its_approval_is_not_approved_in_the_box() {
     let expected = "hooks.state.'@BOX/.codex/hooks.json:stop:1:0' = {}\n\
         hooks.state.'@BOX/.codex/hooks.json:stop:1:1' = { trusted_hash = 'sha256:other', enabled = false }";
     assert_eq!(arrived(&guest, ".codex/config.toml").parse::<toml::Table>().unwrap(), expected.parse().unwrap());
+}
+
+#[test]
+fn a_guard_that_the_box_does_not_take_is_an_error_and_a_disabled_plugins_is_not() {
+    let installed = r#"{"plugins": {"p@m": [{"installPath": "@HOME/.claude/plugins/cache/m/p/1"}]}}"#;
+    let mut settings: serde_json::Value = hooks("Stop", &["~/bin/guard"]).parse().unwrap();
+    settings["enabledPlugins"] = json!({ "p@m": false });
+    let files = [
+        (".claude/settings.json", &settings.to_string()[..]),
+        (".claude/plugins/installed_plugins.json", installed),
+        (".claude/plugins/cache/m/p/1/hooks/hooks.json", &hooks("Stop", &["no-such-program"])),
+        ("bin/guard", "#!/bin/sh\nafplay ~/bin/guard.wav\n"),
+        ("bin/guard.wav", ""),
+    ];
+    let (host, guest) = homes(&files, &[]);
+    assert_eq!(messages(&TestSeed::of("claude").run(&host, &guest).0), "");
+
+    let guest =
+        TestHome::with_files(&[(".claude/settings.json", r#"{"disableAllHooks": true}"#), ("bin/guard/own", "")]);
+    assert_says(
+        &TestSeed::of("claude").run(&host, &guest).0,
+        &["bin/guard is not in force", "has disableAllHooks=true"],
+    );
+}
+
+#[test]
+fn a_server_on_loopback_is_left_out_only_if_the_agent_would_not_start() {
+    let config = "[mcp_servers.a]\nurl = 'http://localhost:9/mcp'\nrequired = true\n[mcp_servers.b]\nurl = 'http://127.0.0.1:9'\n";
+    let (host, guest) = homes(&[(".codex/config.toml", config)], &[]);
+    let result = TestSeed::of("codex").run(&host, &guest).0;
+    assert_says(&result, &["left out `mcp_servers.a`", "`mcp_servers.b.url`", "nothing listens on port 9"]);
+    assert_eq!(arrived(&guest, ".codex/config.toml"), "[mcp_servers.b]\nurl = 'http://127.0.0.1:9'\n");
 }

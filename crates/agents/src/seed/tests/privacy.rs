@@ -9,11 +9,19 @@ use crate::testing::messages;
 
 #[test]
 fn symlinks_give_their_content_unless_they_loop_or_lead_somewhere_private() {
-    let private =
-        [".ssh/config", ".aws/config", ".codex/auth.json", ".codex/sessions/a", ".tool/data", "keys/id", "x/.env"];
+    let private = [
+        ".ssh/config",
+        ".aws/config",
+        ".codex/auth.json",
+        ".codex/sessions/a",
+        ".tool/data",
+        "keys/id",
+        "x/.env",
+        "Documents/a",
+    ];
     let mut files: Vec<_> = private.iter().map(|name| (*name, "PLANTED")).collect();
     files.extend(
-        [".config/ai/lint/SKILL.md", "notes/ref.md", ".dots/s/SKILL.md", ".codex/skills/s/pkg/cli"]
+        [".config/ai/lint/SKILL.md", "notes/ref.md", ".dots/skills/s/SKILL.md", ".codex/skills/s/pkg/cli"]
             .map(|name| (name, "text")),
     );
     let (host, guest) = homes(&files, &[]);
@@ -21,10 +29,11 @@ fn symlinks_give_their_content_unless_they_loop_or_lead_somewhere_private() {
         symlink(target.replace('~', host.path.to_str().unwrap()), host.path.join(name)).unwrap()
     };
     link("~/keys", ".gnupg");
+    fs::create_dir(host.path.join(".codex/skills/s/.tool")).unwrap();
     for (target, name) in [
         ("~/.config/ai/lint", "lint"),
         ("~/notes/ref.md", "s/ref.md"),
-        ("~/.dots/s/SKILL.md", "s/SKILL.md"),
+        ("~/.dots/skills/s/SKILL.md", "s/SKILL.md"),
         ("pkg/cli", "s/cli"),
     ] {
         link(target, &format!(".codex/skills/{name}"));
@@ -43,6 +52,8 @@ fn symlinks_give_their_content_unless_they_loop_or_lead_somewhere_private() {
         ("self", "self"),
         ("..", "s/up"),
         ("gone", "dangling"),
+        ("../../../Documents", "s/docs"),
+        ("../../../../.tool/data", "s/.tool/data"),
     ];
     refused.iter().for_each(|(target, name)| link(target, &format!(".codex/skills/{name}")));
     link("~/.ssh/config", ".codex/AGENTS.md");
@@ -172,8 +183,10 @@ fn an_expiring_seed_sends_nothing_that_lasts() {
     // The middle part is `{"exp":4102444800}`.
     let codex = r#"{"OPENAI_API_KEY": "PLANTED", "auth_mode": "chatgpt",
         "tokens": {"access_token": "a.eyJleHAiOjQxMDI0NDQ4MDB9.b", "refresh_token": "PLANTED"}}"#;
+    let claude = r#"{"mcpOAuth": {"a": {"refreshToken": "PLANTED", "expiresAt": 4102444800000}, "b": {"accessToken": "PLANTED"}}}"#;
     let opencode = r#"{"a": {"type": "api", "key": "PLANTED"}, "b": {"access": "t", "refresh": "PLANTED", "expires": 4102444800000}}"#;
     let cases = [
+        ("claude", ".claude/.credentials.json", claude, "`mcpOAuth.b`"),
         ("codex", ".codex/auth.json", codex, "`OPENAI_API_KEY`"),
         ("opencode", ".local/share/opencode/auth.json", opencode, "`a`"),
         (
@@ -206,4 +219,88 @@ fn a_login_that_has_expired_or_is_in_no_file_is_reported() {
     let result = seed.run(&host, &guest).0;
     assert!(!result.is_success());
     assert_says(&result, &["expired at 2001-09-09"]);
+}
+
+#[test]
+fn a_directory_that_a_key_names_in_part_does_not_come_whole() {
+    let outside = TestHome::with_files(&[
+        (
+            ".claude-plugin/marketplace.json",
+            r#"{"name": "m", "plugins": [{"name": "p", "source": "./p"}, {"name": "q", "source": "./q"}]}"#,
+        ),
+        ("p/a.md", "used"),
+        ("q/a.md", "PLANTED"),
+        ("src/main.c", "PLANTED"),
+    ]);
+    let source = json!({ "source": { "source": "directory", "path": outside.path.to_str() } });
+    let settings = json!({ "enabledPlugins": { "p@m": true }, "extraKnownMarketplaces": { "m": source } }).to_string();
+    let files = [
+        (".claude/settings.json", &settings[..]),
+        (".config/opencode/opencode.json", r#"{"instructions": ["~/code/*/AGENTS.md", "~/code/**/RULES.md"]}"#),
+        ("code/a/AGENTS.md", "one"),
+        ("code/a/b/RULES.md", "two"),
+        ("code/a/main.c", "PLANTED"),
+    ];
+    let (host, guest) = homes(&files, &[]);
+    assert_eq!(["claude", "opencode"].map(|profile| messages(&TestSeed::of(profile).run(&host, &guest).0)), ["", ""]);
+    let settings = arrived_json(&guest, ".claude/settings.json");
+    let marketplace = settings["extraKnownMarketplaces"]["m"]["source"]["path"].as_str().unwrap().replace("@BOX/", "");
+    let names = [&format!("{marketplace}/p/a.md"), "code/a/AGENTS.md", "code/a/b/RULES.md"];
+    assert_eq!(names.map(|name| arrived(&guest, name)), ["used", "one", "two"]);
+    assert!(!holds(&guest.path, "PLANTED"));
+}
+
+#[test]
+fn a_hook_brings_its_rules_but_neither_its_logs_nor_a_programs_settings() {
+    let script = "#!/bin/sh\ncat >> \"$(dirname \"$0\")/seen.txt\"\nif grep -qf ~/.claude/blocked.txt; then exit 2; fi\n\
+        case $1 in ~/.claude/.credentials.json | ~/.claude/history.jsonl) exit 2; esac\n";
+    let settings = r#"{"hooks": {"Stop": [{"hooks": [{"command": "~/bin/guard"}]}]}, "statusLine": {"command": "sh -e -o ~/client.yml"}}"#;
+    let planted = [
+        "bin/seen.txt",
+        "client.yml",
+        ".claude/hooks/logs/a.json",
+        ".claude/.credentials.json",
+        ".claude/history.jsonl",
+    ];
+    let mut files = vec![(".claude/settings.json", settings), ("bin/guard", script), (".claude/blocked.txt", "rm")];
+    files.extend(planted.map(|name| (name, "PLANTED")));
+    let (host, guest) = homes(&files, &[]);
+    let result = TestSeed::of("claude").run(&host, &guest).0;
+    assert!(result.is_success() && result.faults.len() == 1, "{}", messages(&result));
+    assert!(arrived(&guest, ".claude/blocked.txt") == "rm" && !holds(&guest.path, "PLANTED"));
+}
+
+/// A box can change these files, and a pull brings them to the host.
+#[test]
+fn a_file_in_the_project_brings_nothing_but_the_agents_own_files() {
+    let settings = r#"{"model": "host", "hooks": {"Stop": [{"hooks": [{"command": "\"$CLAUDE_PROJECT_DIR\"/.claude/hooks/g"}]}]}}"#;
+    let files = [
+        ("app/.gitignore", "*"),
+        ("app/CLAUDE.local.md", "@~/tax.md @private.md @~/.claude/mine.md"),
+        ("app/.claude/settings.local.json", settings),
+        ("app/.claude/hooks/g", "#!/bin/sh\n"),
+        ("app/.claude/skills/s/SKILL.md", "skill"),
+        (".claude/mine.md", "mine"),
+        ("app/private.md", "PLANTED"),
+        ("tax.md", "PLANTED"),
+    ];
+    let (host, guest) = homes(&files, &[("ws/.claude/settings.local.json", r#"{"model": "box"}"#)]);
+    assert!(
+        std::process::Command::new("git")
+            .args(["init", "-q"])
+            .arg(&*host.path.join("app"))
+            .env_clear()
+            .status()
+            .unwrap()
+            .success()
+    );
+    symlink("private.md", host.path.join("app/CLAUDE.md")).unwrap();
+    symlink("../../private.md", host.path.join("app/.claude/skills/a.md")).unwrap();
+    let result = TestSeed::of("claude").run(&host, &guest).0;
+    assert_says(
+        &result,
+        &["tax.md, and seed does not send it", "app/CLAUDE.md", "skills/a.md", "boxhome/backups/settings.local.json"],
+    );
+    assert!(result.is_success() && !holds(&guest.path, "PLANTED"), "{}", messages(&result));
+    assert_eq!([".claude/mine.md", "ws/.claude/hooks/g"].map(|name| arrived(&guest, name)), ["mine", "#!/bin/sh\n"]);
 }
