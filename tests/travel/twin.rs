@@ -12,6 +12,7 @@ pub fn with_twin(tools: &[&str], test: impl FnOnce()) {
             printf '[user]\nname = t\nemail = t@example.invalid\n[init]\ndefaultBranch = main\n' > /etc/gitconfig
             printf '[protocol "file"]\nallow = always\n[advice]\ndetachedHead = false\n' >> /etc/gitconfig"#,
         );
+        use_small_helper();
         test();
     });
 }
