@@ -63,9 +63,11 @@ def identifier(argument: Argument) -> str:
 
 def parameter(argument: Argument) -> str:
     kind = f"Literal{argument.choices}" if argument.choices else KINDS[argument.kind]
+    if argument.kind == "switch" and argument.choices:
+        kind = f"bool | {kind}"
     if argument.is_repeatable:
         kind = f"Sequence[{kind}]" if argument.is_command else f"{kind} | Sequence[{kind}]"
-    default = "" if argument.is_required else " = False" if kind == "bool" else " | None = None"
+    default = "" if argument.is_required else " = False" if argument.kind == "switch" else " | None = None"
     return f"{identifier(argument)}: {kind}{default}"
 
 

@@ -52,6 +52,8 @@ def camel(words: list[str]) -> str:
 
 def parameter(argument: Argument) -> str:
     kind = " | ".join(map(json.dumps, argument.choices)) or KINDS.get(argument.kind, "string")
+    if argument.kind == "switch" and argument.choices:
+        kind = f"boolean | {kind}"
     if argument.is_repeatable:
         kind = f"ReadonlyArray<{kind}>" if argument.is_command else f"{kind} | ReadonlyArray<{kind}>"
     name = camel(argument.name.split("-"))

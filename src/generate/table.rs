@@ -45,14 +45,17 @@ fn commands(command: &Command, words: &[&str]) -> Vec<Value> {
 
 fn argument(argument: &Arg) -> Value {
     let choices: Vec<_> = argument.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
-    let is_switch = !argument.get_action().takes_values();
+    let takes_value = argument.get_action().takes_values();
+    // A flag whose value can be left out is a switch that also has choices.
+    let is_switch = !takes_value
+        || (argument.is_require_equals_set() && argument.get_num_args().is_some_and(|count| count.min_values() == 0));
     json!({
         "name": argument.get_long().unwrap_or(argument.get_id().as_str()),
         "short": argument.get_short(),
         "aliases": argument.get_all_aliases().unwrap_or_default(),
         "help": argument.get_help().map(ToString::to_string),
         "kind": if is_switch { "switch" } else { kind(argument) },
-        "choices": if is_switch { Vec::new() } else { choices },
+        "choices": if takes_value { choices } else { Vec::new() },
         "default": argument.get_default_values().first().filter(|_| !is_switch).and_then(|value| value.to_str()),
         "is_required": argument.is_required_set(),
         "is_repeatable": matches!(argument.get_action(), ArgAction::Append),

@@ -102,6 +102,7 @@ def travels() -> None:
     rollout.write_text(json.dumps({"type": "session_meta", "payload": {"id": name, "cwd": "/srv/app"}}) + "\n")
 
     assert kept(boxhome.seed("git", to="cmd:x", rsh="twin", user="agent"))["summary"]["files"] == 1
+    assert boxhome.seed("git", to="cmd:x", rsh="twin", user="agent", credentials=True)["ok"]
     assert kept(boxhome.push("app", "cmd:x:app", rsh="twin", user="agent"))["summary"]["refs"]
     sent = kept(boxhome.teleport("codex", to="cmd:x:app", rsh="twin", user="agent", cwd="app"))
     assert name in sent["summary"]["resume"]
