@@ -80,6 +80,8 @@ pub struct BoxRepo {
     pub stashes: Vec<Oid>,
     /// Why git cannot be run on the repository, if it cannot.
     pub git_error: Option<String>,
+    /// A branch or tag that `history` leaves out, since its name is not plain text.
+    pub unusable_ref: Option<String>,
     /// For `pull --branch`, a git tree of every file that git does not ignore.
     pub snapshot: Option<Oid>,
     /// Whether a merge, rebase, cherry-pick or revert is in progress.

@@ -40,13 +40,12 @@ pub use self::run::{reword_refusal, unless_refused};
 pub use self::state::MAX_IGNORE_BYTES;
 pub use self::transfer::is_expected;
 use crate::Result;
-use crate::messages::{Head, Refs, RepoHistory};
+use crate::messages::RepoHistory;
 
 /// The `HEAD`, refs and index of a repository, as git reports them.
 pub struct RepoContents {
     fingerprint: Fingerprint,
-    head: Head,
-    refs: Refs,
+    refs: refs::ListedRefs,
     pub index: Index,
 }
 
@@ -92,16 +91,16 @@ impl<'a> Repo<'a> {
             return Err(ErrorCode::Io.error(message));
         }
         let fingerprint = self.take_fingerprint();
-        let (head, refs) = refs::read_with_git(self)?;
+        let refs = refs::read_with_git(self)?;
         let index = Index::new(self.git(&["ls-files", "--stage", "-t", "-z"])?.output(b"")?);
-        Ok(RepoContents { fingerprint, head, refs, index })
+        Ok(RepoContents { fingerprint, refs, index })
     }
 
     pub fn with_contents(self, contents: Result<RepoContents>) -> Result<Self> {
         match contents {
-            Ok(RepoContents { fingerprint, head, refs, index }) => {
+            Ok(RepoContents { fingerprint, refs: refs::ListedRefs { head, refs, unusable }, index }) => {
                 let history = RepoHistory { head, refs, index: Some(index.hash()), ..self.history };
-                Ok(Self { history, index, fingerprint, ..self })
+                Ok(Self { history, index, fingerprint, unusable_ref: unusable, ..self })
             }
             Err(error) => {
                 let fingerprint = self.take_fingerprint();

@@ -1,12 +1,13 @@
 //! Reads and moves refs: through git, or as plain files in a box where git cannot run.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
 use boxhome_copy::io_error;
 use boxhome_fs::ordered_walk::OrderedWalk;
-use boxhome_fs::{AbsPath, ErrorCode, RelPath};
+use boxhome_fs::{AbsPath, ErrorCode, RelPath, escape};
 use serde::{Deserialize, Serialize};
 
 use super::{GitLock, Repo};
@@ -44,16 +45,31 @@ fn parse_refs(text: &[u8]) -> Refs {
     text.split(|&byte| byte == b'\n').filter_map(pair).collect()
 }
 
-pub fn read_with_git(repo: &Repo<'_>) -> Result<(Head, Refs)> {
+/// Returns the escaped name of a branch or tag that [`parse_refs`] leaves out, though it is no symbolic ref.
+fn find_unusable(text: &[u8]) -> Option<String> {
+    let lines = text.split(|&byte| byte == b'\n');
+    let mut names = lines.filter_map(|line| line.strip_suffix(b" ")?.split(|&byte| byte == b' ').nth(1));
+    let name = names.find(|name| !name.starts_with(REMOTES.as_bytes()) && RefName::parse(name).is_none())?;
+    Some(escape(OsStr::from_bytes(name)))
+}
+
+pub struct ListedRefs {
+    pub head: Head,
+    pub refs: Refs,
+    /// A branch or tag that is left out of `refs` for its name.
+    pub unusable: Option<String>,
+}
+
+pub fn read_with_git(repo: &Repo<'_>) -> Result<ListedRefs> {
     // A symbolic ref gets a space into its name, and so is left out.
     let format = "--format=%(objectname) %(refname) %(symref)";
-    let refs = parse_refs(&repo.git(&["for-each-ref", format, HEADS, TAGS, REMOTES])?.output(b"")?);
+    let text = repo.git(&["for-each-ref", format, HEADS, TAGS, REMOTES])?.output(b"")?;
     let bad_name = format!("{} is on a branch whose name is not plain text; rename it", repo.top);
     let head = match repo.git(&["symbolic-ref", "--quiet", "HEAD"])?.output_if_true(b"")? {
         Some(name) => Head::Branch(RefName::parse(&name).ok_or_else(|| ErrorCode::Refused.error(bad_name))?),
         None => Head::Detached(repo.git(&["rev-parse", "--verify", "HEAD"])?.oid(b"")?),
     };
-    Ok((head, refs))
+    Ok(ListedRefs { head, refs: parse_refs(&text), unusable: find_unusable(&text) })
 }
 
 /// Reads `HEAD` and the packed and loose refs without git.

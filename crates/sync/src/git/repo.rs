@@ -33,6 +33,8 @@ pub struct Repo<'a> {
     pub settings: Vec<GitConfigEntry>,
     /// In a box, why git cannot be run on the repository.
     pub git_error: Option<String>,
+    /// A branch or tag that `history` leaves out, since its name is not plain text.
+    pub unusable_ref: Option<String>,
     /// An object directory that receives what git writes, so that the repository does not change.
     pub(super) quarantine: Option<AbsPath>,
     pub(super) fingerprint: Fingerprint,
@@ -94,6 +96,7 @@ impl<'a> Repo<'a> {
             index: Index::default(),
             settings: Vec::new(),
             git_error: None,
+            unusable_ref: None,
             quarantine: None,
             fingerprint: Fingerprint::default(),
         })

@@ -358,6 +358,7 @@ impl RandomCommits {
             shallow,
             stashes,
             git_error: None,
+            unusable_ref: None,
             snapshot: None,
             is_mid_merge: false,
             resets: 0,

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use boxhome_copy::MAX_DRY_RUN_PATHS;
-use boxhome_fs::{ErrorCode, RelPath};
+use boxhome_fs::{ErrorCode, RelPath, sanitize, text};
 
 use super::fetch::Fetch;
 use super::run::{PullFacts, PullRun};
@@ -170,6 +170,10 @@ impl PullRun<'_, '_> {
                 }
                 continue;
             };
+            if let Some(mut name) = theirs.unusable_ref.clone().map(text::truncated) {
+                sanitize(&mut name);
+                leave(&format!("the name of {name} is not plain text"), "rename that one there, and pull again");
+            }
             match (object_request(repo, Histories { ours: &repo.history, theirs, base })?, &theirs.git_error) {
                 (Some(_), Some(why)) => leave(why, "fix that, and pull again"),
                 (request, _) => {
