@@ -11,7 +11,7 @@ fn is_unreachable(name: &str, words: &str) {
 
 /// Hands a project off with `--attach` on a real terminal. A script stands in for the agent, and says how it was started.
 #[track_caller]
-fn attaches_as(uid: u32, options: &str, name: &str) {
+fn attaches_as(uid: u32, home: &str, options: &str, name: &str) {
     let agent = r#"#!/bin/sh
         test -t 0 -a -t 1 || exit 0
         echo "<$(id -u) $HOME $TERM ${SSH_AUTH_SOCK-} $PWD>"; exit 7"#;
@@ -23,7 +23,7 @@ fn attaches_as(uid: u32, options: &str, name: &str) {
         quoted(agent),
         quoted(&handoff)
     ));
-    let expected = format!("<{uid} {HOME} xterm-256color  {HOME}/{dir}>");
+    let expected = format!("<{uid} {home} xterm-256color  {HOME}/{dir}>");
     assert!(ran.status == 7 && ran.out.contains(&expected), "{ran:?}");
 }
 
@@ -71,7 +71,10 @@ fn docker() {
         sh("engine docker");
         start("docker", 1000, "plain", "");
         suite(Way { name: "docker:plain", inside: "docker exec -i plain", uid: 1000, has_root: true });
-        attaches_as(1000, "", "docker:plain");
+        attaches_as(1000, HOME, "", "docker:plain");
+        start("docker", 1000, "moved", "--user agent --env HOME=/home/agent/moved");
+        attaches_as(1000, "/home/agent/moved", "", "docker:moved");
+        sh("docker rm -f moved");
         start("docker", 1001, "hardened", &format!("{RESTRICTED} {}", volumes("hardened")));
         suite(Way { name: "--no-root docker:hardened", inside: "docker exec -i hardened", uid: 1001, has_root: false });
 
@@ -111,7 +114,7 @@ fn podman_with_runc() {
         sh("engine podman");
         start("podman", 1001, "plain", "--user agent");
         suite(Way { name: "podman:plain", inside: "podman exec -i -u 0 plain", uid: 1001, has_root: true });
-        attaches_as(1001, "", "podman:plain");
+        attaches_as(1001, HOME, "", "podman:plain");
         sh("podman stop -t 0 plain");
         is_unreachable("podman:plain", "stopped");
         is_unreachable("podman:absent", "missing");
@@ -165,7 +168,7 @@ fn ssh() {
         sh("ssh-agent -s | grep SOCK > /run/exports; echo 'ForwardAgent yes' >> /root/.ssh/config
             echo 'node ALL=(ALL) NOPASSWD: ALL' >> /etc/sudoers");
         for name in ["ssh:agent@box", "ssh:box", "ssh:node@box"] {
-            attaches_as(AGENT, "--user agent", name);
+            attaches_as(AGENT, HOME, "--user agent", name);
         }
         let shell = "boxhome handoff -q --attach ssh:agent@box:shell";
         let ran = run(&format!("cd attached; echo 'exit $(ls | wc -l)3' | script -qec '{shell}' /dev/null"));
@@ -200,7 +203,7 @@ fn kubernetes() {
             r#"kubectl get pod two -o json | sed 's/"two"/"homed"/; s,"/workspace","/home/agent",' | kubectl create -f -
             kubectl wait pod homed --for=condition=Ready --timeout=120s"#,
         );
-        attaches_as(1001, "", "k8s:homed");
+        attaches_as(1001, HOME, "", "k8s:homed");
         sh("kubectl run waiting --image none");
         is_unreachable("k8s:waiting", "stopped");
     });

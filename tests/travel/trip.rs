@@ -103,6 +103,20 @@ fn a_handoff_checks_before_it_writes_says_what_it_did_and_is_finished_by_a_secon
 }
 
 #[test]
+fn a_guard_that_cannot_work_in_the_box_fails_the_handoff_but_the_conversation_goes() {
+    with_counting_twin(&[], || {
+        sh(&format!("{}; ln -s /bin/true /opt/bin/codex", begin(ID, ID, "/srv/app", "")));
+        sh(
+            r#"echo '{"hooks":{"PreToolUse":[{"hooks":[{"type":"command","command":"no-such-guard"}]}]}}' > ~/.codex/hooks.json"#,
+        );
+        let done = once(HANDOFF, 1);
+        done.finding("broken-setting", "/root/.codex/hooks.json");
+        assert_eq!(words(&done, "steps"), "push teleport doctor");
+        alike(&format!("cksum < {}", rollout(ID)));
+    });
+}
+
+#[test]
 fn status_asks_ten_boxes_at_once_and_shows_what_is_pending_for_one_that_is_gone() {
     with_counting_twin(&[], || {
         // With the file /srv/together, no box answers until all ten have been asked.
@@ -149,6 +163,13 @@ fn nothing_that_a_box_writes_can_drive_the_terminal() {
             assert_eq!(words == "status --diff", ran.out.contains("\n-a\n+\\x1b]52;c;x\\x07"), "{ran:?}");
             assert!(ran.out.chars().all(|c| c == '\n' || c == '\t' || (' '..='~').contains(&c)), "{ran:?}");
         }
+
+        // A branch with such a name cannot come, so it keeps the box from counting as empty.
+        once("handback --accept b", 0);
+        once("status --exit-code", 0);
+        there(r"git branch $'odd\xc2\x9b' $(git commit-tree -m odd HEAD^{tree})");
+        let left = once("status --exit-code", 1);
+        assert!(left.findings()[0].to_string().contains(r"odd\\xc2\\x9b"), "{}", left.0);
     });
 }
 
@@ -222,12 +243,19 @@ fn a_whole_day_with_the_real_codex_and_claude_code() {
         saw(here(&format!("codex exec -C /srv/app resume {codex} MARK3")), "1,2,3");
         saw(here("claude --continue -p MARK8"), "7,8,9");
 
+        here("echo Mine > CLAUDE.local.md; echo CLAUDE.local.md >> .git/info/exclude");
+
         // The box is deleted, and made anew under its name with another uid.
         sh("rm -r $H /tmp/*-1002; install -d -o 2002 -g 2002 $H; mkdir $H/.claude $H/.codex
             sed -i s/1002/2002/g /etc/passwd /etc/group /opt/bin/as-agent");
         let before = here(EVERYTHING);
         let night = once("handoff", 0);
         assert_eq!((&night.0["user"]["uid"], &night.0["summary"]["agent"]), (&2002.into(), &"claude".into()));
+        assert_eq!(listed(&night, "tools", &["profile", "check"]), "claude passed, git passed");
+        // Seed has written a file that git ignores into the project, and that is no work of the box's.
+        assert_eq!(there("cat CLAUDE.local.md"), "Mine");
+        once("status --exit-code", 0);
+        assert_eq!(changes(&once("handback", 0)), "");
         saw(agent(&format!("{} -p MARK6", line(&night.0["summary"]["resume"]))), "6,7,8,9");
         once("handoff --agent codex", 0);
         saw(there(&format!("codex exec -C {WS} resume {codex} MARK4")), "1,2,3,4");

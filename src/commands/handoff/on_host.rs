@@ -12,7 +12,7 @@ use boxhome_agents::teleport::request::TeleportMessage;
 use boxhome_agents::teleport::{self, FoundConversation, TeleportOptions, Teleported};
 use boxhome_copy::{CopyResult, Endpoint};
 use boxhome_fs::{Code, Error, ErrorCode, Fault, escape};
-use boxhome_sync::SyncTarget;
+use boxhome_sync::{Log, SyncTarget};
 
 use super::attach::Attachment;
 use super::in_box::{HandoffCheck, HandoffMessage, HandoffStep};
@@ -92,7 +92,6 @@ pub fn progress(done: &[String], left: &[&str]) -> String {
 
 impl HandoffRun<'_, '_> {
     fn run(mut self) -> Result<(), Error> {
-        self.try_teleport()?;
         let pushed = self.push();
         if !self.connection.is_open() || pushed.as_ref().is_err_and(|error| error.code.exit_status() == 2) {
             return pushed.map(drop);
@@ -156,10 +155,18 @@ impl HandoffRun<'_, '_> {
     }
 
     fn push(&mut self) -> Result<CopyResult, Error> {
-        let (options, log) = (self.chosen.push_options(self.request.force), &mut self.log.changes);
-        let mut connect = |message| self.connection.begin(HandoffStep::Push(message));
-        let pushed = boxhome_sync::push(self.endpoint, &options, self.target, &mut connect, log);
-        self.chosen.remember_after(pushed, self.endpoint, self.connection.dialer, log)?;
+        let (chosen, endpoint, target) = (self.chosen, self.endpoint, self.target);
+        let (options, mut log) = (chosen.push_options(self.request.force), Log::default());
+        // A push lists the workspace while it connects, so the trial takes no time of its own there.
+        let mut connect = |message| {
+            self.try_teleport()?;
+            self.connection.begin(HandoffStep::Push(message))
+        };
+        let pushed = boxhome_sync::push(endpoint, &options, target, &mut connect, &mut log);
+        log.result.faults.append(&mut self.log.changes.result.faults);
+        self.log.changes = log;
+        let log = &mut self.log.changes;
+        chosen.remember_after(pushed, endpoint, self.connection.dialer, log)?;
         // The counts stay in the log, since those of a handoff are the workspace's.
         let (faults, error) = (std::mem::take(&mut log.result.faults), log.result.error.take());
         Ok(CopyResult { faults, error, ..CopyResult::default() })

@@ -16,9 +16,11 @@ pub fn render(report: &Report, threshold: Option<Severity>) -> String {
     if report.boxes.is_empty() {
         // A line of the list says enough of a file that waits. A pull explains it in full.
         let changes = summary(report).map_or(&[][..], |found| &found.travel.changes);
-        let is_listed = |finding: &Finding| {
-            matches!(finding.code, Code::Conflict | Code::NeedsReview)
-                && changes.iter().any(|one| one.path == finding.path)
+        let is_listed = |finding: &Finding| match finding.code {
+            Code::Conflict | Code::NeedsReview => changes.iter().any(|one| one.path == finding.path),
+            // The list has the ref, and the advice about it applies only once a pull has made it.
+            Code::SkippedRef => finding.remedy.text.contains("refs/boxhome/"),
+            _ => false,
         };
         let findings = report.findings.iter().filter(|finding| !is_listed(finding)).cloned().collect();
         return human::report(&Report { findings, ..report.clone() }, None, lists);
@@ -70,7 +72,7 @@ fn lists(report: &Report, _: &Phrases) -> String {
         Some(false) if lists.is_empty() => format!("{name} is {GREEN}in sync{GREEN:#}\n"),
         Some(false) => format!("{GREEN}all of the box's work is here{GREEN:#}\n"),
     };
-    let advice = "read with `boxhome status --diff`, and take the box's side with `boxhome pull --accept NAME`";
+    let advice = format!("see `boxhome status --diff`; `boxhome pull {name} --accept FILE` takes the box's side");
     let pending = Some(pending(found)).filter(|counts| !counts.is_empty());
     let pending = pending.map_or_else(String::new, |counts| format!("{}: {advice}\n", sentence_list(&counts)));
     format!("{lists}{verdict}{pending}")

@@ -43,7 +43,8 @@ pub fn diffstat(done: &TravelSummary, direction: ChangeDirection) -> String {
     let refs = done.refs.iter().flatten().filter(|_| has_refs).filter(is_news);
     let (at_commits, others): (Vec<_>, Vec<_>) =
         refs.partition(|change| commits.iter().any(|commit| is_branch_at(change, commit)));
-    text += &(commit_lines(&commits, &at_commits) + &more(totals.commits, commits.len(), "commit", "commits"));
+    text += &commit_lines(if done.pulls.is_some() { "undone" } else { "commit" }, &commits, &at_commits);
+    text += &more(totals.commits, commits.len(), "commit", "commits");
 
     let shown = &others[..others.len().min(limit(MAX_REFS_SHOWN))];
     text.extend(shown.iter().map(|change| ref_line(change)));
@@ -51,7 +52,7 @@ pub fn diffstat(done: &TravelSummary, direction: ChangeDirection) -> String {
 }
 
 fn is_branch_at(change: &RefChange, commit: &CommitChange) -> bool {
-    change.name.starts_with("refs/heads/")
+    (change.name.starts_with("refs/heads/") || change.name == commit.branch)
         && change.target.as_ref() == Some(&commit.id)
         && change.repository == commit.repository
 }
@@ -89,7 +90,7 @@ fn file_lines(files: &[&CopyChange]) -> String {
 }
 
 /// The newest commit of each branch is marked with the branch's name, as in `git log --oneline`.
-fn commit_lines(commits: &[&CommitChange], moved: &[&RefChange]) -> String {
+fn commit_lines(kind: &str, commits: &[&CommitChange], moved: &[&RefChange]) -> String {
     let (mut text, mut named) = (String::new(), HashSet::new());
     for commit in commits {
         let CommitChange { repository, branch, id, subject, .. } = commit;
@@ -98,7 +99,7 @@ fn commit_lines(commits: &[&CommitChange], moved: &[&RefChange]) -> String {
         let branches = branches.collect::<Vec<_>>().join(", ");
         let place =
             if branches.is_empty() { branches } else { format!("{DIM}({}{branches}){DIM:#} ", inside(repository)) };
-        text += &line(Style::new(), "commit", &format!("{YELLOW}{id:.7}{YELLOW:#} {place}{subject}"));
+        text += &line(Style::new(), kind, &format!("{YELLOW}{id:.7}{YELLOW:#} {place}{subject}"));
     }
     text
 }

@@ -114,7 +114,7 @@ mod tests {
             "kubectl --token abc",
             "env API_KEY=abc enter",
             "docker exec --env=GH_TOKEN=abc",
-            "sh -c 'PASSWORD=x enter \"$@\"' sh",
+            "sh -c 'PASSWORD=hunter2 enter \"$@\"' sh",
             "enter --server https://me:pw@host",
             "enter -H 'Authorization: Bearer abc'",
         ] {

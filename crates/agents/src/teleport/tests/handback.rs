@@ -97,7 +97,7 @@ fn all_of_a_project_comes_back_and_one_that_has_diverged_stops_nothing() {
 
 #[test]
 fn the_newest_conversation_in_the_box_is_the_newest_here_afterwards() {
-    for (older, newer) in [(Agent::Codex, Agent::Pi), (Agent::Pi, Agent::Codex)] {
+    for (older, newer) in [(Agent::Claude, Agent::Pi), (Agent::Pi, Agent::Claude)] {
         let (host, guest) = sides();
         guest.backdate(&begin(&guest, older, ID, "ws"), 20);
         guest.backdate(&begin(&guest, newer, OTHER_ID, "ws"), 10);
