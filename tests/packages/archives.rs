@@ -20,8 +20,10 @@ fn the_archive_installs_a_working_boxhome_with_its_manual_and_completions() {
         let completed = sh("source /usr/local/share/bash-completion/completions/boxhome
             COMP_WORDS=(boxhome fix --fro) COMP_CWORD=2; _boxhome boxhome --fro fix; echo ${COMPREPLY[@]}");
         assert_eq!(completed, "--from-owner");
-        let boxes = sh("source /usr/local/share/bash-completion/completions/boxhome; mkdir work; cd work
-            boxhome push -q . cmd:bare:work --rsh enter; COMP_LINE='boxhome handback cmd:b' COMP_POINT=22
+        let boxes = sh("source /usr/local/share/bash-completion/completions/boxhome
+            PATH=/usr/local/bin:$PATH; mkdir work; cd work
+            boxhome push -q . cmd:bare:work --rsh enter
+            set +e; COMP_LINE='boxhome handback cmd:b' COMP_POINT=22
             COMP_WORDS=(boxhome handback cmd : b) COMP_CWORD=4; _boxhome_with_boxes boxhome b :; echo ${COMPREPLY[@]}");
         assert_eq!(boxes, "bare");
         sh("cd /usr/local/share; zsh -n zsh/site-functions/_boxhome; grep -q from-owner fish/*/boxhome.fish

@@ -130,7 +130,9 @@ fn what_was_done(report: &Report, Phrases { status, counts, .. }: &Phrases) -> S
     let mut amounts = moved(travel, ChangeDirection::Out);
     let tools = travel.tools.as_deref().unwrap_or_default();
     if *seeded > 0 || tools.iter().any(|tool| tool.login_expires.is_some()) {
-        text.extend(tool_lines(tools).lines().map(|about| line(Style::new(), "settings", about)));
+        // An indented line goes on from the one before it.
+        let kind = |about: &str| if about.starts_with(' ') { "" } else { "settings" };
+        text.extend(tool_lines(tools).lines().map(|about| line(Style::new(), kind(about), about.trim_start())));
     }
     amounts.extend((*seeded > 0).then(|| "your settings".into()));
     if let Some((agent, id)) = agent.as_ref().zip(travel.id.as_ref()).filter(|_| details.has_sent_conversation) {
