@@ -42,8 +42,9 @@ fn signals_arrive_although_root_has_no_cap_kill() {
     in_box(|| {
         for init in every_way() {
             for signal in ["TERM", "INT", "HUP", "QUIT", "USR1", "WINCH", "PIPE", "RTMIN+3"] {
-                let command =
-                    format!("bash -c 'trap \"kill \\$!; exit 9\" {signal}; sleep 30 & kill -{signal} $PPID; wait'");
+                // bash runs a trap between commands, but can miss one that arrives just as `wait` starts to block.
+                let pause = "while ((SECONDS < 30)); do sleep 0.01; done";
+                let command = format!("bash -c 'trap \"exit 9\" {signal}; kill -{signal} $PPID; {pause}'");
                 let line = format!("{} {init} -- {command}", with_only("sys_admin setuid setgid"));
                 assert_eq!(run(&line).status, 9, "{line}");
             }
