@@ -50,7 +50,8 @@ pub struct SeedFlags {
 #[derive(Args)]
 pub struct CredentialsFlag {
     /// Send logins, keys and tokens too; the agent in the box can read them
-    #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "all", ignore_case = true)]
+    #[arg(long, value_name = "WHICH", num_args = 0..=1, require_equals = true, default_missing_value = "all")]
+    #[arg(ignore_case = true)]
     credentials: Option<CredentialsChoice>,
 }
 

@@ -61,7 +61,8 @@ impl SettingsAdapter<'_> {
             }
             Some(content) if !is_verbatim && (is_named_text || entry.scanned.has_paths) => {
                 self.leave_out_unmet(entry, root.profile);
-                // Prose may speak of any path of the host, so there only paths that lead to something in the box change.
+                // Prose may speak of any path of the host, so there only paths that lead to something in the box
+                // change.
                 let is_code = entry.read_as == SentAs::Script || entry.scanned.has_front_matter_hooks;
                 let map = self
                     .with_relative_paths(entry, if is_code { &self.facts.all_paths } else { &self.facts.sent_paths });
@@ -90,8 +91,8 @@ impl SettingsAdapter<'_> {
         map
     }
 
-    /// Reports the references of a file that cannot work in the box, and returns the keys to remove for them. A guard is
-    /// kept, so that it works as soon as the box has what it needs.
+    /// Reports the references of a file that cannot work in the box, and returns the keys to remove for them. A guard
+    /// is kept, so that it works as soon as the box has what it needs.
     fn leave_out_unmet(&mut self, entry: &GatheredEntry, profile: &Profile) -> Vec<KeyPath> {
         let (mut left_out, mut reasons, path) = (Vec::<KeyPath>::new(), Vec::new(), &entry.host.path);
         for reference in &entry.references {

@@ -1,4 +1,4 @@
-//! Has each tool in the box load what was seeded. This runs as the agent.
+//! Runs the command by which a tool in the box loads its settings, and reads its verdict.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;

@@ -1,7 +1,7 @@
 //! Carries the user's approval of Codex's hooks to the box. Nothing here touches the disk.
 //!
-//! Codex silently skips a hook unless `hooks.state` in `config.toml` has its hash, under a key that holds the path of its
-//! file and its position there. In the box, the path, the command and the position can all differ.
+//! Codex silently skips a hook unless `hooks.state` in `config.toml` has its hash, under a key that holds the path of
+//! its file and its position there. In the box, the path, the command and the position can all differ.
 
 use boxhome_fs::AbsPath;
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,8 @@ fn snake_case(name: &str) -> String {
     spaced.trim_start_matches('_').to_lowercase()
 }
 
-/// Computes Codex's hash of a hook: SHA-256 of its event, matcher and settings as sorted JSON, with the defaults filled in.
+/// Computes Codex's hash of a hook: SHA-256 of its event, matcher and settings as sorted JSON, with the defaults filled
+/// in.
 fn hash(event: &str, group: &ConfigValue, hook: &ConfigValue) -> String {
     let mut settings = match hook.to_json() {
         Value::Object(settings) => settings,

@@ -31,8 +31,8 @@ pub fn expiring(document: &ConfigDocument, profile: &Profile) -> Option<Expiring
             times.extend(expires.map(|time| (key.len(), time)));
         }
         // The tools need the key, and take an empty token for none.
-        if matches!((key.last(), value), (Some(KeyStep::Key(name)), ConfigValue::Text(_)) if profile.refresh_tokens.contains(name))
-        {
+        let is_refresh_token = matches!(key.last(), Some(KeyStep::Key(name)) if profile.refresh_tokens.contains(name));
+        if is_refresh_token && matches!(value, ConfigValue::Text(_)) {
             edits.push(Edit::SetText(key.into(), String::new()));
         }
         true

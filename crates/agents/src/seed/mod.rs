@@ -6,11 +6,12 @@
 //! | host | find what they name, and add the files among that | `references`, `dependencies`, `shell`, `plugins` |
 //! | both | ask the box where its places are, and which programs it has | `questions`, `answers` |
 //! | host | rewrite paths, and leave out what cannot work | `adapt`, `path_map` |
-//! | box | merge with its own files and its record of earlier seeds, and write | `receive`, `plan`, `merge`, `baseline` |
-//! | box | have each tool load the result | `check` |
+//! | box | merge with its own files and its record of earlier seeds, and write | `receiver`, `plan`, `merge`, `baseline` |
+//! | box | have each tool load the result | `verify`, `check` |
 //!
-//! The host has chosen its files before it hears from the box, so a box cannot make it send more. Both sides treat a
-//! settings file as a tree of keys (`document`), and a change to such a file as a list of edits.
+//! `send` and `receive` run those steps in order. The host has chosen its files before it hears from the box, so a box
+//! cannot make it send more. Both sides treat a settings file as a tree of keys (`document`), and a change to such a
+//! file as a list of edits.
 
 mod adapt;
 mod answers;
@@ -38,6 +39,7 @@ mod private_paths;
 mod project_git;
 mod questions;
 mod receive;
+mod receiver;
 mod references;
 pub mod request;
 mod rules;
@@ -48,6 +50,7 @@ mod send;
 mod shell;
 #[cfg(test)]
 mod tests;
+mod verify;
 
 pub use self::check::ToolCheck;
 pub use self::outcome::{SeedOutcome, SeededTool};

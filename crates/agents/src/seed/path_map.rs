@@ -27,7 +27,8 @@ fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"._-+~%".contains(&byte) || !byte.is_ascii()
 }
 
-/// Whether a path can start after `before`. A slash may come first in `file:///path` and in a rule such as `Read(//path)`.
+/// Whether a path can start after `before`. A slash may come first in `file:///path` and in a rule such as
+/// `Read(//path)`.
 fn is_path_start(before: &[u8]) -> bool {
     match before {
         [.., b':', b'/'] => false,

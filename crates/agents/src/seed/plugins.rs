@@ -39,8 +39,8 @@ impl PluginStates {
             .any(|(plugin, marketplace)| file.to_string_lossy().contains(&format!("/{marketplace}/{plugin}/")))
     }
 
-    /// Returns what is sent of the marketplace in `dir`: its list, and the plugins in use that lie in it. The rest of the
-    /// directory may be a whole project.
+    /// Returns what is sent of the marketplace in `dir`: its list, and the plugins in use that lie in it. The rest of
+    /// the directory may be a whole project.
     pub fn marketplace(&self, view: &impl View, dir: &AbsPath) -> Vec<Dependency> {
         let mut manifests = MANIFESTS.iter().map(|name| dir.join(name));
         let manifest = manifests.find(|path| path.exists()).unwrap_or_else(|| dir.join(MANIFESTS[0]));

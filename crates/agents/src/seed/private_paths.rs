@@ -15,9 +15,10 @@ const KEY_DIRS: [&str; 6] = [".ssh", ".gnupg", ".aws", ".azure", ".kube", ".pass
 const IN_HOME: [&str; 29] = [
     ".docker", ".pki", ".mozilla", ".thunderbird", ".netrc", ".pgpass", ".my.cnf", ".vault-token", ".terraform.d",
     ".bash_history", ".zsh_history", ".python_history", ".config/gcloud", ".config/gh", ".config/github-copilot",
-    ".config/op", ".config/sops", ".config/rclone", ".config/google-chrome", ".config/chromium", ".local/share/keyrings",
-    ".local/share/fish", ".local/state/boxhome", "Library/Keychains", "Library/Cookies", "Library/Mail",
-    "Library/Messages", "Library/Application Support/Google", "Library/Application Support/Firefox",
+    ".config/op", ".config/sops", ".config/rclone", ".config/google-chrome", ".config/chromium",
+    ".local/share/keyrings", ".local/share/fish", ".local/state/boxhome", "Library/Keychains",
+    "Library/Cookies", "Library/Mail", "Library/Messages", "Library/Application Support/Google",
+    "Library/Application Support/Firefox",
 ];
 #[rustfmt::skip]
 const IN_SYSTEM: [&str; 10] = [
@@ -51,7 +52,8 @@ impl PrivatePaths {
     }
 
     /// Whether a resolved path is where programs keep their own data: below a hidden name in the home, in a Mac's
-    /// `Library`, or in `/etc`. No list of private places is complete, so a symlink from a stranger is not followed there.
+    /// `Library`, or in `/etc`. No list of private places is complete, so a symlink from a stranger is not followed
+    /// there.
     pub fn is_program_data(&self, path: &AbsPath) -> bool {
         let Some(rest) = self.home.as_ref().and_then(|home| path.strip_prefix(home).ok()) else {
             return ["/etc", "/private/etc", "/run", "/var/lib"].iter().any(|dir| path.starts_with(dir));

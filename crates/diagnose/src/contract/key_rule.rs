@@ -1,4 +1,5 @@
-//! The `[[keys]]` and `[check]` tables of a profile, which tell `seed` what a tool's settings mean and how to test them.
+//! The `[[keys]]` and `[check]` tables of a profile, which tell `seed` what a tool's settings mean and how to test
+//! them.
 
 use std::collections::BTreeMap;
 

@@ -69,8 +69,8 @@ static PASSWORD_FLAG: LazyLock<Regex> = LazyLock::new(|| {
         [r#"curl\b[^\n]*?\s(?:-u|--user)[ =]*["']?[^\s:"']*:"#, r"sshpass +-p *", r"mysql(?:dump)? [^\n|;&]*?\B-p"];
     pattern(&format!(r#"\b(?:{})["']?([^\s"'`]+)"#, flags.join("|")))
 });
-/// Matches a name that may announce a secret, with enough of what follows to pass over the same word in prose: a name is
-/// a flag, is assigned to, or comes before a long word.
+/// Matches a name that may announce a secret, with enough of what follows to pass over the same word in prose: a name
+/// is a flag, is assigned to, or comes before a long word.
 static NAME: LazyLock<Regex> = LazyLock::new(|| {
     let name = r"[\w-]*(?i:token|secret|pass|pw|key|auth|credential|cookie|bearer|pat)[\w-]*";
     let long_word = r#"[ \t]+(?:\\\r?\n\s*)?\\?["'`]?(?:[\w-]+ )?[\w.+/=~:-]{20}"#;

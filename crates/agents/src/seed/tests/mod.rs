@@ -74,7 +74,8 @@ fn with<'a>(endpoint: &Endpoint<'a>, environment: &'a Environment) -> Endpoint<'
     Endpoint { environment, explain: endpoint.explain.clone(), home: endpoint.home.clone(), ..*endpoint }
 }
 
-/// Makes the two homes. In the host's files, `@HOME` stands for its path, and a file that starts with `#!` is executable.
+/// Makes the two homes. In the host's files, `@HOME` stands for its path, and a file that starts with `#!` is
+/// executable.
 fn homes(host: &[(&str, &str)], guest: &[(&str, &str)]) -> (TestHome, TestHome) {
     let home = TestHome::with_files(&[]);
     for (name, text) in host {
