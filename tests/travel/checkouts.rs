@@ -94,6 +94,7 @@ fn the_files_of_the_boxs_own_branch_come_once_the_host_switches_to_it() {
 fn a_branch_follows_the_boxs_amend_and_rebase_of_its_own_commits() {
     pushed(|| {
         there("echo box | tee a gone; git add .; git commit -qm box");
+        pull("--branch look", 0);
         pull("", 0);
         let before = here(EVERYTHING);
         there("echo better > b; git rm -q gone; git commit -q --amend -am better; echo wip >> b");

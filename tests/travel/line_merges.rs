@@ -78,6 +78,19 @@ fn a_merge_drops_no_pushed_work_and_skips_no_review() {
 }
 
 #[test]
+fn pushed_work_stays_although_the_host_has_committed_it_and_the_box_has_replaced_it() {
+    with_twin(&[], || {
+        repository();
+        here("seq 40 | tee a b > /dev/null; git commit -qam long; sed -i 20s/20/pushed/ a b");
+        push("", 0);
+        here("git commit -qam pushed");
+        there("git checkout -q a; sed -i 2s/2/box/ a b");
+        assert_eq!(pull("", 0).all(), ["discarded-work /srv/app/a"]);
+        assert_eq!(edits("a b"), "box pushed\nbox pushed");
+    });
+}
+
+#[test]
 fn edits_that_both_sides_have_committed_are_merged_in_the_tree_for_git_merge() {
     with_twin(&[], || {
         repository();

@@ -59,3 +59,71 @@ fn each_worktree_comes_as_its_branch_and_one_commit_and_a_push_leaves_it_alone()
         );
     });
 }
+
+#[test]
+fn the_files_follow_a_worktrees_branch_that_the_host_has_switched_to() {
+    pushed(|| {
+        here("seq 40 | tee a b c > /dev/null; git commit -qam long");
+        push("", 0);
+        let in_fix = |script: &str| there(&format!("cd .claude/worktrees/fix; {script}"));
+        there("git worktree add -q -b fix .claude/worktrees/fix");
+        pull("", 0);
+        here("git checkout -q fix");
+        for work in [
+            "sed -i 2s/2/first/ a b c; git rm -q d; mkdir d; echo 1 > d/e; git add .; git commit -qm first",
+            // This takes back one edit, changes another, and makes a file what the pushed branch has.
+            "sed -i '2s/first/2/; 30s/30/more/' a; sed -i s/first/second/ b; seq 40 > c; echo 2 > d/e; git commit -qam second",
+            "git rm -q c; git commit -q --amend -m better",
+        ] {
+            let tip = in_fix(&format!("{work}; git rev-parse HEAD"));
+            let before = here(EVERYTHING);
+            pull("", 0);
+            undo("", 0);
+            assert_eq!(here(EVERYTHING), before);
+            assert_eq!(pull("", 0).all(), [""; 0], "{work}");
+            assert_eq!(here("git status -s; git rev-parse HEAD"), tip, "{work}");
+        }
+
+        in_fix("echo run > .envrc; git add .; git commit -qm env");
+        assert_eq!(pull("", 0).all(), ["needs-review /srv/app/.envrc"]);
+        assert_eq!(here("git status -s"), "D .envrc");
+        assert_eq!((pull("--accept .envrc", 0).all(), here("git status -s")), (vec![], String::new()));
+
+        let before = here("echo mine >> a; git rev-parse HEAD; git diff");
+        in_fix("sed -i s/more/last/ a; git commit -qam last");
+        pull("", 0).finding("skipped-ref", "/srv/app").says(&["change a,", "uncommitted work"]);
+        assert_eq!(here("git rev-parse HEAD; git diff"), before);
+
+        // The baseline is still that of the pushed branch.
+        here("git checkout -qf main");
+        there("sed -i 2s/2/main/ b");
+        assert_eq!(
+            (pull("", 0).all(), here("git status -s; git show -s --format=%s fix")),
+            (vec![], "M b\nlast".into())
+        );
+    });
+}
+
+#[test]
+fn no_pull_takes_the_only_ref_from_work_that_an_earlier_one_has_stored() {
+    pushed(|| {
+        there(
+            "for n in 1 2; do git worktree add -q --detach ../$n/app; echo wip$n > ../$n/app/new; done; echo big > ../2/app/dump
+            git checkout -q --detach; echo first > new; git add new; git commit -qm first",
+        );
+        pull("--exclude dump", 0);
+        there(
+            "git worktree remove -f ../1/app; git checkout -q --detach main; echo second > new; git add new; git commit -qm second",
+        );
+        for wip in ["wip2", "wip3"] {
+            there(&format!("echo {wip} > ../2/app/new"));
+            pull("--exclude dump", 0);
+        }
+        assert_eq!(
+            here(
+                "git for-each-ref --format='%(refname):new' refs/boxhome | xargs git show | sort | xargs; git log --all -- dump"
+            ),
+            "first second wip1 wip2 wip3"
+        );
+    });
+}

@@ -7,7 +7,7 @@ use boxhome_fs::AbsPath;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::messages::{Hash, Oid};
+use crate::messages::{Hash, Oid, Pairing};
 use crate::pair::SyncPair;
 use crate::store::{self, StoreError, Stored};
 
@@ -28,32 +28,44 @@ impl Stored for BoxCommits {
 }
 
 impl BoxCommits {
-    fn file(pair: &SyncPair) -> AbsPath {
-        AbsPath::root().join(pair.file.with_extension("commits"))
-    }
-
-    /// Loads the list. One that is damaged, or is for another workspace, counts as empty.
-    pub fn load(pair: &SyncPair) -> Result<Self> {
-        let (file, pairing) = (Self::file(pair), pair.baseline.identity.pairing.map(|pairing| pairing.id));
-        match store::load::<Self>(&file) {
-            Ok(Some(stored)) if pairing.is_some() && stored.pairing == pairing => Ok(stored),
-            Err(StoreError::Read(error)) => Err(io_error("read", &file, &error)),
-            _ => Ok(Self { pairing, commits: Vec::new() }),
-        }
-    }
-
     pub fn into_set(self) -> BTreeSet<Oid> {
         self.commits.into_iter().collect()
     }
+}
 
-    /// Adds commits, given newest first, to the stored list.
-    pub fn record(pair: &SyncPair, new: Vec<Oid>) -> Result<()> {
-        if new.is_empty() {
+/// The stored list for one workspace of one box.
+pub struct BoxCommitsFile {
+    file: AbsPath,
+    pairing: Option<Hash>,
+}
+
+impl BoxCommitsFile {
+    pub fn beside(baseline_file: &AbsPath, pairing: Option<Pairing>) -> Self {
+        let file = AbsPath::root().join(baseline_file.with_extension("commits"));
+        Self { file, pairing: pairing.map(|pairing| pairing.id) }
+    }
+
+    pub fn of(pair: &SyncPair) -> Self {
+        Self::beside(&pair.file, pair.baseline.identity.pairing)
+    }
+
+    /// Loads the list. One that is damaged, or is for another workspace, counts as empty.
+    pub fn load(&self) -> Result<BoxCommits> {
+        match store::load::<BoxCommits>(&self.file) {
+            Ok(Some(stored)) if self.pairing.is_some() && stored.pairing == self.pairing => Ok(stored),
+            Err(StoreError::Read(error)) => Err(io_error("read", &self.file, &error)),
+            _ => Ok(BoxCommits { pairing: self.pairing, commits: Vec::new() }),
+        }
+    }
+
+    /// Adds commits, given newest first, to the list.
+    pub fn record(&self, new: Vec<Oid>) -> Result<()> {
+        if new.is_empty() || self.pairing.is_none() {
             return Ok(());
         }
-        let mut list = Self::load(pair)?;
+        let mut list = self.load()?;
         list.commits.extend(new.into_iter().rev());
         list.commits.drain(..list.commits.len().saturating_sub(MAX_BOX_COMMITS));
-        store::save(&Self::file(pair), &list)
+        store::save(&self.file, &list)
     }
 }

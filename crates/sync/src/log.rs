@@ -214,6 +214,8 @@ pub enum UnpulledKind {
     Files,
     /// Commits on any branch or tag, or on a detached `HEAD`.
     Commits,
+    /// Tags.
+    Tags,
     /// Stashes.
     Stashes,
     /// Linked worktrees with work that is on no branch.

@@ -63,6 +63,26 @@ pub struct WorkspaceInfo {
     pub has_lfs: bool,
     pub ignores_case: bool,
     pub databases: Vec<Database>,
+    /// The listed paths that are sockets, FIFOs or devices. Their state is unknown, but they hold no work.
+    pub special_files: Vec<RelPath>,
+    /// For a pull or a status, the work that the box has and does not send.
+    pub left_behind: Vec<LeftBehind>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LeftBehind {
+    pub dir: AbsPath,
+    pub kind: LeftBehindKind,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum LeftBehindKind {
+    /// The repository has more than [`MAX_STASHES`].
+    OlderStashes,
+    /// A linked worktree whose repository is not listed.
+    StrayWorktree,
+    /// A repository or a submodule in a linked worktree, with changes or with commits that no remote has.
+    NestedRepository,
 }
 
 /// A SQLite database with a WAL or rollback journal. The listing has its snapshot, and omits those log files.
@@ -99,6 +119,7 @@ pub struct BoxRepo {
 /// A linked worktree of a box's repository, inside the workspace or not. The listing has none of its files.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BoxWorktree {
+    /// Its directory or, if that is gone, git's record of it.
     pub dir: AbsPath,
     /// The branch that it has checked out, or is rebasing.
     pub branch: Option<RefName>,

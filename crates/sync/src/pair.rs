@@ -38,12 +38,16 @@ pub struct SyncPair {
     pub has_intent: bool,
 }
 
+pub fn baseline_file(state: &AbsPath, target: SyncTarget<'_>, remote: &Remote) -> AbsPath {
+    let key = store::key(&[target.name.as_bytes(), remote.info.dir.as_os_str().as_bytes()]);
+    state.join(format!("{key}.baseline"))
+}
+
 impl SyncPair {
     /// Loads the baseline for a box that has sent its listing.
     pub fn load(state: &AbsPath, ours: &Workspace<'_>, target: SyncTarget<'_>, remote: &Remote) -> Result<Self> {
         let info = &remote.info;
-        let key = store::key(&[target.name.as_bytes(), info.dir.as_os_str().as_bytes()]);
-        let mut pair = Self::new(state.join(format!("{key}.baseline")), Baseline::default());
+        let mut pair = Self::new(baseline_file(state, target, remote), Baseline::default());
         match store::load::<Baseline>(&pair.file) {
             Ok(Some(stored)) => pair.adopt_stored(stored, ours, remote)?,
             Ok(None) => pair.no_baseline = Some(NoBaseline::Missing),

@@ -8,7 +8,10 @@ use boxhome_fs::{AbsPath, Advice, Code, Fault, RelPath, Severity, escape, quote,
 use crate::Log;
 use crate::baseline::{self, ConflictReason, HoldReason, PendingChange, PendingKind};
 use crate::git::{RefMove, RepoChange};
-use crate::messages::{ApplyResult, ChangeRole, Head, Oid, PathChange, PathState, RefName, SyncItem};
+use crate::messages::{
+    ApplyResult, ChangeRole, Head, LeftBehind, LeftBehindKind, MAX_STASHES, Oid, PathChange, PathState, RefName,
+    SyncItem,
+};
 use crate::pair::{NoBaseline, SyncPair};
 use crate::plan::{CheckoutMismatch, RefRejection, RepoPullPlan};
 
@@ -27,6 +30,23 @@ pub fn conflict(path: &AbsPath, what: String, why: impl Into<String>, advice: im
 
 pub fn left_in_box(what: &str, dir: &AbsPath, why: &str, advice: &str) -> Fault {
     warning(Code::SkippedRef, dir, format!("left {what} of {dir} in the box"), why, advice)
+}
+
+pub fn left_behind(left: &LeftBehind) -> Fault {
+    let copy = "copy it with `boxhome cp`";
+    let (what, why, advice) = match left.kind {
+        LeftBehindKind::OlderStashes => {
+            let why = format!("a pull fetches the newest {MAX_STASHES}");
+            return left_in_box("the older stashes", &left.dir, &why, "drop those there, and pull again");
+        }
+        LeftBehindKind::StrayWorktree => {
+            ("the work", "it is a linked worktree of an ignored or excluded repository", copy)
+        }
+        LeftBehindKind::NestedRepository => {
+            ("the changes and commits", "it is a repository or a submodule inside a linked worktree", copy)
+        }
+    };
+    left_in_box(what, &left.dir, why, advice)
 }
 
 /// Returns the first [`MAX_NAMED`] faults. The last one says how many more there were.
@@ -207,6 +227,7 @@ pub fn kept_ref(top: &AbsPath, name: &str, place: &str, rejection: &RefRejection
         RefRejection::Diverged => "it has other commits here".into(),
         RefRejection::Busy => "another worktree, a merge or a rebase is using it".into(),
         RefRejection::NeedsCheckout => "the box is elsewhere, and git has to convert that branch's files".into(),
+        RefRejection::OverWork(path) => format!("its commits change {}, where you have uncommitted work", shown(path)),
         RefRejection::Unfiltered(path, filter) => {
             let effect = "so its commits hold that file as it is in the tree";
             format!("the box committed {} without the filter `{}`, {effect}", shown(path), escape(filter))
@@ -226,6 +247,7 @@ pub fn kept_ref(top: &AbsPath, name: &str, place: &str, rejection: &RefRejection
         RefRejection::Diverged => format!("commit what is in the tree, run {merge}, and push"),
         RefRejection::Busy => format!("run {merge} there, once that is done"),
         RefRejection::NeedsCheckout => format!("run {merge}"),
+        RefRejection::OverWork(_) => format!("{kept}; stash that work, and pull again"),
         RefRejection::Unfiltered(..) => format!(
             "{kept}; do not merge it, but commit its changes here, where the filter runs, and push with --force"
         ),

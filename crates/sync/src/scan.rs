@@ -39,6 +39,8 @@ pub struct Workspace<'a> {
     pub enclosing: Option<Repo<'a>>,
     /// In a box, the linked worktrees of those repositories that the scan came upon. Their files are not listed.
     pub worktrees: Vec<AbsPath>,
+    /// The listed sockets, FIFOs and devices.
+    pub special_files: Vec<RelPath>,
     pub rules: RuleTexts,
     /// Faults for the entries that could not be listed.
     pub faults: Vec<Fault>,
@@ -84,6 +86,7 @@ struct ScanResults<'a> {
     databases: Vec<(Database, File)>,
     repos: Vec<Arc<OpenRepo<'a>>>,
     worktrees: Vec<AbsPath>,
+    special_files: Vec<RelPath>,
     rules: RuleTexts,
     problems: ProblemLog,
     error: Option<Error>,
@@ -124,8 +127,8 @@ pub fn scan<'a>(git: &'a Git<'a>, path: &AbsPath, cache: HashCache, filter: &Fil
     let mut tree = WorkTree::new(path.clone(), if top.is_some() { cache } else { HashCache::default() });
     tree.side.ignores_case = casefold::ignores_case_at(path);
     let Some(top) = top else {
-        let (repos, worktrees, faults) = Default::default();
-        return Ok(Workspace { endpoint, tree, repos, enclosing, worktrees, rules, faults, rescued });
+        let (repos, worktrees, special_files, faults) = Default::default();
+        return Ok(Workspace { endpoint, tree, repos, enclosing, worktrees, special_files, rules, faults, rescued });
     };
 
     // Excluded items count as seen, so that they stay in the cache for the next run.
@@ -164,8 +167,18 @@ pub fn scan<'a>(git: &'a Git<'a>, path: &AbsPath, cache: HashCache, filter: &Fil
         tree.substitutes.insert(database.path.clone(), Substitute::Open(snapshot));
         tree.side.databases.push(database);
     }
-    let (worktrees, rules, faults) = (found.worktrees, found.rules, found.problems.faults());
-    Ok(Workspace { endpoint, tree, repos, enclosing, worktrees, rules, faults, rescued })
+    let ScanResults { worktrees, special_files, rules, problems, .. } = found;
+    Ok(Workspace {
+        endpoint,
+        tree,
+        repos,
+        enclosing,
+        worktrees,
+        special_files,
+        rules,
+        faults: problems.faults(),
+        rescued,
+    })
 }
 
 impl<'a> WorkspaceScan<'a, '_> {
@@ -238,7 +251,8 @@ impl<'a> WorkspaceScan<'a, '_> {
         };
         let is_above =
             |open: &Arc<OpenRepo<'_>>| open.repo.common_dir == repo.common_dir && dir.starts_with(&open.repo.top);
-        (repo.common_dir.ends_with(".git") && repo.common_dir.starts_with(&self.tree.path))
+        // A submodule's git directory lies below its parent's.
+        repo.common_dir.strip_prefix(&self.tree.path).is_ok_and(|inside| inside.iter().any(|name| name == ".git"))
             || self.found().repos.iter().any(is_above)
     }
 
@@ -281,7 +295,8 @@ impl<'a> WorkspaceScan<'a, '_> {
             let is_matched = !is_known
                 && (queued.is_ignored || queued.ignores.matches(Path::new(OsStr::from_bytes(&path)), inode.is_dir()));
             let entry = ScannedEntry { name, inode, is_database: databases.contains(&bytes) };
-            match at.filter(|&at| !is_matched && !entry.is_database && self.tree.is_unchanged(at, &inode)) {
+            let is_plain = !entry.is_database && matches!(inode.kind, FileKind::File | FileKind::Symlink);
+            match at.filter(|&at| !is_matched && is_plain && self.tree.is_unchanged(at, &inode)) {
                 Some(at) => {
                     self.seen[at].store(true, Relaxed);
                     files += 1;
@@ -344,6 +359,7 @@ impl<'a> WorkspaceScan<'a, '_> {
         }
         if !matches!(inode.kind, FileKind::File | FileKind::Symlink) {
             self.found().problems.add(Problem::SpecialFile(inode.kind), self.tree.path.join(&path));
+            self.found().special_files.push(path.clone());
         }
         let read = match entry.is_database {
             true => self.snapshot(dir, name, &path, inode).map(|state| (state, 0)),

@@ -17,8 +17,8 @@ use crate::baseline::Direction;
 use crate::git::{Git, Repo};
 use crate::lock::WorkspaceLock;
 use crate::messages::{
-    ApplyResult, BoxRepo, BoxWorktree, ObjectRequest, Pairing, PathChange, PathState, PushHeader, PushResult,
-    WorkspaceInfo,
+    ApplyResult, BoxRepo, BoxWorktree, LeftBehind, LeftBehindKind, ObjectRequest, Pairing, PathChange, PathState,
+    PushHeader, PushResult, WorkspaceInfo,
 };
 use crate::options::{PullMessage, PushMessage, StatusMessage};
 use crate::scan::{self, Workspace};
@@ -28,6 +28,9 @@ use crate::status::as_dry_run;
 use crate::store::{self, FileVersion};
 use crate::tree::{HashCache, WorkTree};
 use crate::{Filter, Result, check, database, listing, report};
+
+/// Special files past this count are listed like files that cannot be read.
+const MAX_SPECIAL_FILES: usize = 100;
 
 /// The operation that the host requested.
 #[derive(Clone, Copy, PartialEq)]
@@ -80,24 +83,41 @@ fn new_pairing() -> Pairing {
     Pairing { id: listing::hash_of(seed.as_flattened()), generation: 0 }
 }
 
-/// Describes the linked worktrees of each repository. The snapshots of their work last as long as the returned
-/// directories.
+/// The linked worktrees of a workspace.
+#[derive(Default)]
+struct DescribedWorktrees {
+    by_repo: Vec<Vec<BoxWorktree>>,
+    left_behind: Vec<LeftBehind>,
+    /// The directories that hold the objects of the snapshots.
+    scratches: Vec<GitScratch>,
+}
+
 fn describe_worktrees(
     workspace: &mut Workspace<'_>,
     operation: SyncOperation,
-) -> Result<(Vec<Vec<BoxWorktree>>, Vec<GitScratch>)> {
-    let (mut described, mut scratches) = (Vec::new(), Vec::new());
+    filter: &Filter,
+) -> Result<DescribedWorktrees> {
+    let (mut described, mut nested) = (DescribedWorktrees::default(), Vec::new());
     for repo in &mut workspace.repos {
-        let wants_work = matches!(operation, SyncOperation::Pull | SyncOperation::Status);
-        let scratch = wants_work.then(|| GitScratch::temporary(workspace.endpoint));
-        described.push(repo.describe_worktrees(&workspace.worktrees, scratch.as_ref())?);
-        scratches.extend(scratch);
+        if matches!(operation, SyncOperation::Pull | SyncOperation::Status) {
+            let scratch = GitScratch::temporary(workspace.endpoint);
+            described.by_repo.push(repo.snapshot_worktrees(&workspace.worktrees, &scratch, filter, &mut nested)?);
+            described.scratches.push(scratch);
+        } else {
+            described.by_repo.push(repo.name_worktrees(&workspace.worktrees)?);
+        }
     }
-    let is_stray = |dir: &&AbsPath| described.iter().flatten().all(|worktree| worktree.dir != **dir);
-    let why = "it is a linked worktree of a repository that is ignored or excluded";
-    let strays = workspace.worktrees.iter().filter(is_stray);
-    workspace.faults.extend(strays.map(|dir| report::left_in_box("the work", dir, why, "copy it with `boxhome cp`")));
-    Ok((described, scratches))
+    let is_undescribed = |dir: &AbsPath| described.by_repo.iter().flatten().all(|worktree| worktree.dir != *dir);
+    for dir in workspace.worktrees.iter().filter(|dir| is_undescribed(dir)) {
+        described.left_behind.push(LeftBehind { dir: dir.clone(), kind: LeftBehindKind::StrayWorktree });
+    }
+    for repo in nested.into_iter().filter(|repo| is_undescribed(&repo.top)) {
+        let dir = repo.top.clone();
+        if repo.has_own_work()? {
+            described.left_behind.push(LeftBehind { dir, kind: LeftBehindKind::NestedRepository });
+        }
+    }
+    Ok(described)
 }
 
 /// Sends the box's first messages: its repositories, its listing and its faults. Returns the directories that hold the
@@ -106,10 +126,12 @@ fn send_listing(
     workspace: &mut Workspace<'_>,
     [pairing, next_pairing]: [Option<Pairing>; 2],
     operation: SyncOperation,
+    filter: &Filter,
     channel: &mut Channel,
 ) -> Result<Vec<GitScratch>> {
-    let (worktrees, scratches) = describe_worktrees(workspace, operation)?;
-    let Workspace { endpoint, tree, repos, faults, rescued, .. } = &*workspace;
+    let DescribedWorktrees { by_repo: worktrees, left_behind, scratches } =
+        describe_worktrees(workspace, operation, filter)?;
+    let Workspace { endpoint, tree, repos, special_files, faults, rescued, .. } = &*workspace;
     let describe = |(repo, worktrees): (&Repo<'_>, _)| {
         let wants_snapshot = operation == SyncOperation::Snapshot && !endpoint.dry_run && repo.git_error.is_none();
         let snapshot = wants_snapshot.then(|| repo.snapshot()).transpose();
@@ -139,6 +161,8 @@ fn send_listing(
         has_lfs: endpoint.command("git-lfs").is_some(),
         ignores_case: tree.side.ignores_case,
         databases: tree.side.databases.clone(),
+        special_files: special_files.iter().take(MAX_SPECIAL_FILES).cloned().collect(),
+        left_behind,
     })?;
     channel.queue_list(tree.items().iter().filter(|_| operation != SyncOperation::Snapshot))?;
     channel.queue_message(&[&faults[..], rescued].concat())?;
@@ -159,7 +183,7 @@ pub fn push(endpoint: &Endpoint<'_>, message: &PushMessage, channel: &mut Channe
     let (found, fresh) = (cache.pairing, new_pairing());
     let mut workspace = scan::scan(&git, path, cache, &filter)?;
     drop(lock);
-    send_listing(&mut workspace, [found, Some(fresh)], SyncOperation::Push, channel)?;
+    send_listing(&mut workspace, [found, Some(fresh)], SyncOperation::Push, &filter, channel)?;
 
     let (header, changes): (PushHeader, Vec<PathChange>) = (channel.receive_message()?, channel.receive_list()?);
     let (checked, forbidden) = check::in_box(changes, &destination.placement)
@@ -260,7 +284,8 @@ pub fn pull(endpoint: &Endpoint<'_>, message: &PullMessage, channel: &mut Channe
     let lock = WorkspaceLock::for_listing(path, endpoint.dry_run, None)?;
     let cache = listing.load();
     let found = cache.pairing;
-    let mut workspace = scan::scan(&git, path, cache, &Filter::new(&[], excludes, &[])?)?;
+    let filter = Filter::new(&[], excludes, &[])?;
+    let mut workspace = scan::scan(&git, path, cache, &filter)?;
     let mut next = found;
     if !endpoint.dry_run && !wants_snapshot && (workspace.tree.unsaved > 0 || found.is_none()) {
         // The new generation keeps a box that is restored to before this pull from seeming to have undone its work.
@@ -270,7 +295,7 @@ pub fn pull(endpoint: &Endpoint<'_>, message: &PullMessage, channel: &mut Channe
     }
     drop(lock);
     let operation = if wants_snapshot { SyncOperation::Snapshot } else { SyncOperation::Pull };
-    let _snapshots = send_listing(&mut workspace, [found, next], operation, channel)?;
+    let _snapshots = send_listing(&mut workspace, [found, next], operation, &filter, channel)?;
     send_requested(&mut workspace, channel)
 }
 
@@ -288,9 +313,10 @@ pub fn status(endpoint: &Endpoint<'_>, message: &StatusMessage, channel: &mut Ch
     let lock = WorkspaceLock::for_listing(path, true, None)?;
     let cache = StoredListing { git: &git, workspace: path }.load();
     let pairing = cache.pairing.filter(|_| !is_gone(path));
-    let mut workspace = scan::scan(&git, path, cache, &Filter::new(&[], &message.excludes, &[])?)?;
+    let filter = Filter::new(&[], &message.excludes, &[])?;
+    let mut workspace = scan::scan(&git, path, cache, &filter)?;
     drop(lock);
-    let _snapshots = send_listing(&mut workspace, [pairing; 2], SyncOperation::Status, channel)?;
+    let _snapshots = send_listing(&mut workspace, [pairing; 2], SyncOperation::Status, &filter, channel)?;
     send_requested(&mut workspace, channel)
 }
 

@@ -13,7 +13,7 @@ use crate::git::Git;
 use crate::journal::UndoJournal;
 use crate::listing::{self, MAX_FILE_BYTES, SyncSide};
 use crate::lock::WorkspaceLock;
-use crate::messages::{BoxRepo, MAX_STASHES, MAX_WORKTREES, PathState, WorkspaceInfo};
+use crate::messages::{BoxRepo, LeftBehind, LeftBehindKind, MAX_STASHES, MAX_WORKTREES, PathState, WorkspaceInfo};
 use crate::plan::WorktreeDirs;
 use crate::scan::{self, Workspace};
 use crate::scratch::GitScratch;
@@ -136,7 +136,11 @@ impl Remote {
         let (items, mut faults) = (channel.receive_list()?, channel.receive_faults()?);
         for repository in &mut info.repositories {
             repository.git_error.iter_mut().for_each(sanitize);
-            repository.stashes.truncate(MAX_STASHES);
+            if repository.stashes.len() > MAX_STASHES {
+                repository.stashes.truncate(MAX_STASHES);
+                let dir = info.dir.join(&repository.history.path);
+                info.left_behind.push(LeftBehind { dir, kind: LeftBehindKind::OlderStashes });
+            }
             repository.worktrees.truncate(MAX_LISTED_WORKTREES);
             for (at, worktree) in repository.worktrees.iter_mut().enumerate() {
                 worktree.error.iter_mut().for_each(sanitize);

@@ -110,7 +110,7 @@ impl TestPull {
             repos: &[],
             changed: &[],
             work,
-            outdated: none,
+            outdated: &BTreeMap::new(),
             unpopulated: &[],
             worktrees: &WorktreeDirs::default(),
             merges: &self.merges,

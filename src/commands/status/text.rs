@@ -92,6 +92,7 @@ fn work(found: &StatusSummary) -> Vec<String> {
     let count = |work: &UnpulledWork| match work.kind {
         UnpulledKind::Files => text::count(work.count, "file", "files"),
         UnpulledKind::Commits => text::count(work.count, "commit", "commits"),
+        UnpulledKind::Tags => text::count(work.count, "tag", "tags"),
         UnpulledKind::Stashes => text::count(work.count, "stash", "stashes"),
         _ => text::count(work.count, "worktree", "worktrees"),
     };

@@ -115,6 +115,11 @@ impl Index {
         skipped.filter_map(|(_, path)| RelPath::new(&self.text[path.clone()]).ok())
     }
 
+    pub fn submodules(&self) -> impl Iterator<Item = RelPath> {
+        let found = self.entries.iter().filter(|(start, _)| self.text[start + TAG_BYTES..].starts_with(b"160000"));
+        found.filter_map(|(_, path)| RelPath::new(&self.text[path.clone()]).ok())
+    }
+
     pub fn is_skipped(&self, path: &RelPath) -> bool {
         self.position(path.as_bytes()).is_some_and(|at| self.text[self.entries[at].0] == b'S')
     }

@@ -64,12 +64,15 @@ pub fn read_with_git(repo: &Repo<'_>) -> Result<ListedRefs> {
     // A symbolic ref gets a space into its name, and so is left out.
     let format = "--format=%(objectname) %(refname) %(symref)";
     let text = repo.git(&["for-each-ref", format, HEADS, TAGS, REMOTES])?.output(b"")?;
+    Ok(ListedRefs { head: read_head(repo)?, refs: parse_refs(&text), unusable: find_unusable(&text) })
+}
+
+pub fn read_head(repo: &Repo<'_>) -> Result<Head> {
     let bad_name = format!("{} is on a branch whose name is not plain text; rename it", repo.top);
-    let head = match repo.git(&["symbolic-ref", "--quiet", "HEAD"])?.output_if_true(b"")? {
+    Ok(match repo.git(&["symbolic-ref", "--quiet", "HEAD"])?.output_if_true(b"")? {
         Some(name) => Head::Branch(RefName::parse(&name).ok_or_else(|| ErrorCode::Refused.error(bad_name))?),
         None => Head::Detached(repo.git(&["rev-parse", "--verify", "HEAD"])?.oid(b"")?),
-    };
-    Ok(ListedRefs { head, refs: parse_refs(&text), unusable: find_unusable(&text) })
+    })
 }
 
 /// Reads `HEAD` and the packed and loose refs without git.

@@ -71,7 +71,12 @@ impl Repo<'_> {
     /// Builds a git command with the repository's filters enabled. Only a box may use this.
     pub fn git_with_filters(&self, arguments: &[&str]) -> Result<GitCommand<'_>> {
         // A split index would leave a file in the git directory, even if it is only a copy.
-        self.command(vec!["-c".into(), "core.splitIndex=false".into()], arguments)
+        let mut options = vec!["-c".into(), "core.splitIndex=false".into()];
+        // The LFS filter stores each file that it reads, and a dry run must leave the repository as it is.
+        if let Some(objects) = self.quarantine.as_ref().filter(|_| self.endpoint().dry_run) {
+            options.extend(["-c".into(), format!("lfs.storage={}", objects.join("lfs").to_string_lossy())]);
+        }
+        self.command(options, arguments)
     }
 
     fn command(&self, options: Vec<String>, arguments: &[&str]) -> Result<GitCommand<'_>> {

@@ -85,13 +85,13 @@ impl Repo<'_> {
         }
     }
 
-    /// The newest stashes, newest first.
+    /// The newest stashes, newest first. There is one more than [`MAX_STASHES`] if that limit leaves some out.
     pub fn stashes(&self) -> Result<Vec<Oid>> {
         // git is started only where there may be a stash.
         if !["logs/refs/stash", "reftable"].iter().any(|name| self.common_dir.join(name).exists()) {
             return Ok(Vec::new());
         }
-        let limit = format!("--max-count={MAX_STASHES}");
+        let limit = format!("--max-count={}", MAX_STASHES + 1);
         let list = || self.git(&["rev-list", "--walk-reflogs", &limit, "refs/stash", "--"])?.output(b"");
         Ok(parse_oids(&unless_refused(list())?.unwrap_or_default()))
     }

@@ -2,50 +2,81 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::{fs, io};
 
-use boxhome_fs::{AbsPath, ErrorCode, RelPath};
+use boxhome_fs::{AbsPath, ErrorCode, RelPath, text};
 
-use super::Repo;
 use super::state::REBASES;
+use super::{Repo, refs, unless_refused};
 use crate::messages::{BoxWorktree, MAX_WORKTREES, Oid, RefName};
 use crate::scratch::GitScratch;
-use crate::{Result, store};
+use crate::{Filter, Result, store, tree};
 
 impl<'a> Repo<'a> {
     pub fn is_linked_worktree(&self) -> bool {
         self.git_dir != self.common_dir
     }
 
+    /// Yields the directory in which git records each linked worktree.
+    fn worktree_records(&self) -> impl Iterator<Item = AbsPath> {
+        let records = self.common_dir.join("worktrees");
+        let names: Vec<_> = store::names_in(&records).collect();
+        names.into_iter().map(move |name| records.join(name))
+    }
+
+    /// Returns the worktree's directory that a record names, if it has a `.git`.
+    fn recorded_top(&self, record: &AbsPath) -> io::Result<AbsPath> {
+        let git_file = record.join(OsStr::from_bytes(self.read_file(&record.join("gitdir"), 8192).trim_ascii_end()));
+        git_file.symlink_metadata()?;
+        let top = fs::canonicalize(git_file.parent().ok_or(io::ErrorKind::NotFound)?)?;
+        AbsPath::new(top).ok_or(io::ErrorKind::NotFound.into())
+    }
+
     /// Finds the repository's linked worktrees, among those that git has a record of and the directories in `seen`. The
     /// siblings of a repository that is itself a linked worktree are other people's workspaces, and are left out.
-    pub fn linked_worktrees(&self, seen: &[AbsPath]) -> Vec<Repo<'a>> {
-        let records = self.common_dir.join("worktrees");
-        let recorded = store::names_in(&records).filter_map(|name| {
-            let text = self.read_file(&records.join(&name).join("gitdir"), 8192);
-            let git_file = records.join(&name).join(OsStr::from_bytes(text.trim_ascii_end()));
-            AbsPath::new(fs::canonicalize(git_file.parent()?).ok()?)
-        });
+    fn linked_worktrees(&self, seen: &[AbsPath]) -> Vec<Repo<'a>> {
+        let recorded = self.worktree_records().filter_map(|record| self.recorded_top(&record).ok());
         let tops: BTreeSet<_> = recorded.chain(seen.iter().cloned()).filter(|top| *top != self.top).collect();
         let tops = tops.iter().filter(|top| !self.is_linked_worktree() || top.starts_with(&self.top));
         let found = tops.filter_map(|top| Repo::locate(self.git, top, RelPath::default()));
         found.filter(|other| other.common_dir == self.common_dir && other.is_linked_worktree()).collect()
     }
 
-    /// Describes the linked worktrees for the host. With `scratch`, a directory for this repository alone, each gets a
-    /// snapshot. Its objects go there and not into the repository, and [`Self::pack_objects`] finds them.
-    pub fn describe_worktrees(&mut self, seen: &[AbsPath], scratch: Option<&GitScratch>) -> Result<Vec<BoxWorktree>> {
-        let mut described = Vec::new();
+    /// Returns the directory and the branch of each linked worktree, which is all that a push needs to know.
+    pub fn name_worktrees(&self, seen: &[AbsPath]) -> Result<Vec<BoxWorktree>> {
+        let mut named = Vec::new();
+        for mut worktree in self.linked_worktrees(seen) {
+            match unless_refused(refs::read_head(&worktree))? {
+                Some(head) => worktree.history.head = head,
+                None => worktree = refs::read_from_files(worktree),
+            }
+            let branch = worktree.branch_in_use();
+            named.push(BoxWorktree { dir: worktree.top, branch, commit: None, snapshot: None, error: None });
+        }
+        Ok(named)
+    }
+
+    /// Describes the linked worktrees, each with a snapshot, and adds the repositories inside them to `nested`.
+    ///
+    /// The snapshots' objects go to `scratch`, a directory for this repository alone, where [`Self::pack_objects`]
+    /// finds them.
+    pub fn snapshot_worktrees(
+        &mut self,
+        seen: &[AbsPath],
+        scratch: &GitScratch,
+        filter: &Filter,
+        nested: &mut Vec<Repo<'a>>,
+    ) -> Result<Vec<BoxWorktree>> {
+        let (mut described, mut git_dirs) = (Vec::new(), Vec::new());
         for worktree in self.linked_worktrees(seen) {
-            let worktree = worktree.read()?;
-            let snapshot = match (scratch, &worktree.git_error) {
-                (_, Some(why)) => Err(ErrorCode::Io.error(why)),
-                (None, _) => Ok(None),
-                _ if described.len() >= MAX_WORKTREES => {
+            let mut worktree = worktree.read()?;
+            let snapshot = match &worktree.git_error {
+                Some(why) => Err(ErrorCode::Io.error(why)),
+                None if described.len() >= MAX_WORKTREES => {
                     Err(ErrorCode::Refused.error(format!("there are more than {MAX_WORKTREES} worktrees")))
                 }
-                (Some(scratch), _) => self.snapshot_of(&worktree, scratch),
+                None => self.snapshot_of(&mut worktree, scratch, filter, nested),
             };
             let (snapshot, error) = match snapshot {
                 Ok(snapshot) => (snapshot, None),
@@ -54,22 +85,58 @@ impl<'a> Repo<'a> {
             };
             let (branch, commit) = (worktree.branch_in_use(), worktree.history.commit().cloned());
             described.push(BoxWorktree { dir: worktree.top, branch, commit, snapshot, error });
+            git_dirs.push(worktree.git_dir);
         }
+        let unfound = self.worktree_records().filter(|record| !self.is_linked_worktree() && !git_dirs.contains(record));
+        described.extend(unfound.filter_map(|record| self.describe_unfound(record)));
         Ok(described)
     }
 
+    /// Describes a worktree of which only git's record was found, if it may still hold work: its directory cannot be
+    /// read, or its `HEAD` is detached.
+    fn describe_unfound(&self, record: AbsPath) -> Option<BoxWorktree> {
+        let unreadable = self.recorded_top(&record).err().filter(|error| !tree::is_missing(error));
+        let error = unreadable.map(|error| format!("its directory cannot be read ({})", text::error_reason(&error)));
+        let commit = Oid::parse(&self.read_file(&record.join("HEAD"), 4096));
+        let may_hold_work = commit.is_some() || error.is_some();
+        may_hold_work.then_some(BoxWorktree { dir: record, branch: None, commit, snapshot: None, error })
+    }
+
     /// Returns a tree of a worktree's files, or `None` if they are those of its commit.
-    fn snapshot_of(&mut self, worktree: &Repo<'_>, scratch: &GitScratch) -> Result<Option<Oid>> {
+    fn snapshot_of(
+        &mut self,
+        worktree: &mut Repo<'_>,
+        scratch: &GitScratch,
+        filter: &Filter,
+        nested: &mut Vec<Repo<'a>>,
+    ) -> Result<Option<Oid>> {
         let (objects, index) = (scratch.dir()?.join("objects"), scratch.dir()?.join("index"));
         self.quarantine_in(objects.clone())?;
-        let gone = || ErrorCode::Io.error("it has just been removed");
-        let located = Repo::locate(self.git, &worktree.top, RelPath::default()).ok_or_else(gone)?;
-        let tree = Repo { quarantine: Some(objects), ..located }.snapshot_through(&index)?;
+        worktree.quarantine = Some(objects);
+        let mut excluded = filter.excluded();
+        let mut is_excluded = |inside: &RelPath, is_dir| excluded(&self.history.path.join(inside), is_dir);
+        let snapshot = worktree.snapshot_through(&index, &mut |inside| is_excluded(inside, false))?;
+        let dirs = worktree.index.submodules().chain(snapshot.repositories).filter(|dir| !is_excluded(dir, true));
+        nested.extend(dirs.filter_map(|dir| Repo::locate(self.git, &worktree.top.join(dir), RelPath::default())));
         let committed = match worktree.history.commit() {
             Some(commit) => self.git(&["rev-parse", "--verify", &format!("{commit}^{{tree}}")])?.oid(b"")?,
             None => self.empty_tree()?,
         };
-        Ok((tree != committed).then_some(tree))
+        Ok((snapshot.tree != committed).then_some(snapshot.tree))
+    }
+
+    /// Whether the repository has uncommitted changes, or commits that none of its remotes has, or may have either.
+    pub fn has_own_work(self) -> Result<bool> {
+        let repo = self.with_settings()?;
+        let changes = ["status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"];
+        let commits =
+            ["rev-list", "-1", "--ignore-missing", "HEAD", "refs/stash", "--branches", "--not", "--remotes", "--"];
+        for query in [&changes[..], &commits] {
+            if unless_refused(repo.git(query).and_then(|run| run.output(b"")))?.is_none_or(|text| !text.is_empty()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The branch that is checked out, or that is being rebased.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use boxhome_fs::{ErrorCode, RelPath};
 
 use super::history;
+use super::uncommitted::is_clean;
 use crate::apply::{Staging, default_mode};
 use crate::git::{EXECUTABLE_MODE, EntryChange, MAX_IGNORE_BYTES, Repo, SUBMODULE_MODE, SYMLINK_MODE, filters, refs};
 use crate::ignores::{self, IgnoreMatcher, RuleTexts};
@@ -53,7 +54,8 @@ impl<'o> CommitObserver<'o> {
         facts.busy = repo.busy_branches()?;
         facts.kept = refs::list(repo, &[&pull_refs::kept_prefix(label)])?;
         facts.rewritten = history::rewritten(repo, sides, &facts, box_commits)?;
-        facts.worktrees = history::worktree_commits(repo, sides, &facts, label, box_commits)?;
+        history::add_worktrees(repo, sides, &mut facts, label, box_commits)?;
+        history::add_only_copies(repo, sides, &mut facts, label)?;
         for new in facts.worktrees.iter().filter(|new| facts.kept.values().all(|kept| *kept != new.commit)) {
             self.record_unignored(repo, &repo.diff(repo.history.commit(), &new.commit)?)?;
         }
@@ -75,7 +77,15 @@ impl<'o> CommitObserver<'o> {
                 self.committed_ignored.extend(ignored);
             }
             if is_host_head && (!is_box_head || sides.theirs.is_mid_merge) {
-                facts.has_plain_blobs |= has_plain_blobs(repo, &diff)?;
+                facts.has_plain_blobs = has_plain_blobs(repo, &diff)?;
+                for change in diff.iter().filter(|_| facts.has_plain_blobs) {
+                    let path = repo.history.path.join(&change.path);
+                    if is_clean(repo, self.tree, &path, change) {
+                        facts.clean.insert(path);
+                    } else {
+                        facts.dirty.get_or_insert(path);
+                    }
+                }
             }
             facts.rejected.extend(check_filters(repo, sides.theirs, &tip)?.map(|rejection| (tip, rejection)));
         }
@@ -166,6 +176,12 @@ pub fn take_files_from(
         updates.insert(path.clone(), Some(state));
         Ok(())
     })?;
+    // The baseline may be for another branch, with a file where this one has a directory.
+    for dir in written.iter().flat_map(|(path, _)| listing::ancestors(path)) {
+        if listing::find(base, &dir).is_some_and(PathState::is_content) {
+            updates.insert(dir, Some(PathState::Dir));
+        }
+    }
     remote.items.retain(|item| !listing::is_below(&item.path, top));
     remote.items.extend(listing::below(base, top).iter().cloned());
     remote.items.sort_unstable_by(|a, b| a.path.cmp(&b.path));

@@ -45,15 +45,34 @@ pub fn rewritten(
     Ok(found)
 }
 
-/// Returns a commit for each of the box's worktrees that has uncommitted work, or commits that are on no branch.
-pub fn worktree_commits(
+/// Finds the kept refs that the box's branches, tags and `HEAD` may replace, and that hold the only copy of a commit.
+pub fn add_only_copies(repo: &Repo<'_>, sides: Histories<'_>, facts: &mut RepoFacts, label: &str) -> Result<()> {
+    let head = sides.switched_head().and(sides.theirs.history.commit()).map(|commit| ("HEAD", commit));
+    for (name, new) in sides.moved().map(|(name, new)| (name.as_str(), new)).chain(head) {
+        if let Some(old) = facts.kept.get(&pull_refs::kept_name(label, name)).filter(|old| *old != new)
+            && count_unreached(repo, sides, old, new)? > 0
+        {
+            facts.only_copies.insert(old.clone());
+        }
+    }
+    Ok(())
+}
+
+/// Counts, up to two, the commits that `old` reaches and that neither `new` nor a branch or tag of the host's does.
+fn count_unreached(repo: &Repo<'_>, sides: Histories<'_>, old: &Oid, new: &Oid) -> Result<usize> {
+    let known: Vec<_> = sides.ours.tips().chain([new]).collect();
+    Ok(repo.commits_between(&known, &[old], 2)?.len())
+}
+
+/// Finds a commit for each of the box's worktrees that has uncommitted work, or commits that are on no branch.
+pub fn add_worktrees(
     repo: &Repo<'_>,
     sides: Histories<'_>,
-    facts: &RepoFacts,
+    facts: &mut RepoFacts,
     label: &str,
     box_commits: &BTreeSet<Oid>,
-) -> Result<Vec<WorktreeCommit>> {
-    let (mut found, mut names) = (Vec::new(), BTreeSet::new());
+) -> Result<()> {
+    let mut names = BTreeSet::new();
     for worktree in sides.theirs.worktrees.iter().filter(|worktree| worktree.error.is_none()) {
         // Two names that differ only in case are one file on some filesystems.
         let stem = ref_label(&worktree.dir.file_name().unwrap_or_default().to_string_lossy());
@@ -61,14 +80,24 @@ pub fn worktree_commits(
             (1..).map(|n| if n == 1 && !stem.is_empty() { stem.clone() } else { format!("{stem}-{n}") });
         let name =
             format!("worktrees/{}", spellings.find(|name| names.insert(name.to_lowercase())).unwrap_or_default());
-        let earlier = facts.kept.get(&format!("{}{name}", pull_refs::kept_prefix(label)));
-        if let Some(commit) = commit_for(repo, sides, worktree, earlier, label)? {
-            let of_another_box =
-                earlier.filter(|&earlier| *earlier != commit && !box_commits.contains(earlier)).cloned();
-            found.push(WorktreeCommit { name, commit, of_another_box });
+        let origin = format!("Pulled-From: {label}:{}", escape(worktree.dir.as_os_str()));
+        let earlier = facts.kept.get(&pull_refs::kept_name(label, &name));
+        let Some(commit) = commit_for(repo, sides, worktree, earlier, &origin)? else { continue };
+        if let Some(earlier) = earlier.filter(|earlier| **earlier != commit) {
+            // Only an older state of this worktree's own files may go. Another worktree or box may have had the name.
+            let is_older_state =
+                box_commits.contains(earlier) && text_of(repo, earlier)?.ends_with(format!("\n{origin}\n").as_bytes());
+            if count_unreached(repo, sides, earlier, &commit)? > usize::from(is_older_state) {
+                facts.only_copies.insert(earlier.clone());
+            }
         }
+        facts.worktrees.push(WorktreeCommit { name, commit });
     }
-    Ok(found)
+    Ok(())
+}
+
+fn text_of(repo: &Repo<'_>, commit: &Oid) -> Result<Vec<u8>> {
+    repo.git(&["cat-file", "-p", commit.as_str()])?.output(b"")
 }
 
 /// Returns the commit with all of one worktree's work, unless a branch has that. `earlier` is the last pull's commit.
@@ -77,7 +106,7 @@ fn commit_for(
     sides: Histories<'_>,
     worktree: &BoxWorktree,
     earlier: Option<&Oid>,
-    label: &str,
+    origin: &str,
 ) -> Result<Option<Oid>> {
     let Some(tree) = &worktree.snapshot else {
         let known: Vec<_> = sides.ours.tips().chain(sides.theirs.history.tips()).collect();
@@ -85,12 +114,10 @@ fn commit_for(
         return Ok(repo.commits_between(&known, &[commit], 1)?.pop());
     };
     let parent = worktree.commit.as_ref().map(|commit| format!("parent {commit}\n")).unwrap_or_default();
-    if let Some(earlier) = earlier {
-        let text = repo.git(&["cat-file", "-p", earlier.as_str()])?.output(b"")?;
-        if text.starts_with(format!("tree {tree}\n{parent}author ").as_bytes()) {
-            return Ok(Some(earlier.clone()));
-        }
+    if let Some(earlier) = earlier
+        && text_of(repo, earlier)?.starts_with(format!("tree {tree}\n{parent}author ").as_bytes())
+    {
+        return Ok(Some(earlier.clone()));
     }
-    let origin = format!("Pulled-From: {label}:{}", escape(worktree.dir.as_os_str()));
-    repo.commit_snapshot(tree, &Vec::from_iter(&worktree.commit), &origin).map(Some)
+    repo.commit_snapshot(tree, &Vec::from_iter(&worktree.commit), origin).map(Some)
 }

@@ -7,10 +7,12 @@ use std::io::{self, Read, Seek};
 use boxhome_fs::RelPath;
 
 use crate::apply::{Staging, default_mode};
+use crate::baseline::Baseline;
 use crate::git::{
-    EXECUTABLE_MODE, FILE_MODE, GitEntries, GitEntry, Repo, SUBMODULE_MODE, SYMLINK_MODE, blob_id, lfs, unless_refused,
+    EXECUTABLE_MODE, EntryChange, FILE_MODE, GitEntries, GitEntry, Repo, SUBMODULE_MODE, SYMLINK_MODE, blob_id, lfs,
+    unless_refused,
 };
-use crate::listing::SyncSide;
+use crate::listing::{self, SyncSide};
 use crate::messages::{Oid, PathState};
 use crate::plan::{RepoPullPlan, Uncommitted, WorkInBox, repo_at};
 use crate::text::{self, MAX_TEXT_BYTES};
@@ -91,7 +93,18 @@ fn is_same(repo: &Repo<'_>, version: Option<&BlobCandidates>, entry: Option<&Git
     }
 }
 
+/// Whether the host has the old or the new version of `change` at `path`. A killed pull may have written the new one.
+pub(super) fn is_clean(repo: &Repo<'_>, tree: &mut WorkTree, path: &RelPath, change: &EntryChange) -> bool {
+    let Ok(state) = tree.current_state(path) else { return false };
+    if state.as_ref().is_some_and(|state| !state.is_content()) {
+        return false;
+    }
+    let ours = BlobCandidates::of(repo, state.as_ref(), || tree.open_listed(path));
+    ours.is_ok_and(|ours| [&change.old, &change.new].iter().any(|entry| is_same(repo, ours.as_ref(), entry.as_ref())))
+}
+
 pub struct WorkObserver<'o, 'a> {
+    pub baseline: &'o Baseline,
     pub tree: &'o mut WorkTree,
     pub repos: &'o [Repo<'a>],
     pub plans: &'o [RepoPullPlan],
@@ -112,8 +125,8 @@ pub struct WorkObserver<'o, 'a> {
 #[derive(Default)]
 pub struct HostWork {
     pub uncommitted: BTreeMap<RelPath, Uncommitted>,
-    /// The paths that the host has committed, and that the box has reset to what was committed before.
-    pub outdated: BTreeSet<RelPath>,
+    /// The paths at which the box has thrown away pushed work that the host has committed since.
+    pub outdated: BTreeMap<RelPath, WorkInBox>,
 }
 
 impl WorkObserver<'_, '_> {
@@ -128,10 +141,8 @@ impl WorkObserver<'_, '_> {
             // A file that cannot be read is not replaced either, since its change will be found stale.
             let Ok(ours) = BlobCandidates::of(repo, state.as_ref(), || self.tree.open_listed(path)) else { continue };
             if is_same(repo, ours.as_ref(), committed) {
-                let then = self.committed_then.get(path);
-                let is_newer = self.ahead.contains(&repo.history.path) && then != committed;
-                if is_newer && self.their_version(repo, path).is_ok_and(|theirs| is_same(repo, theirs.as_ref(), then)) {
-                    work.outdated.insert(path.clone());
+                if self.ahead.contains(&repo.history.path) && self.committed_then.get(path) != committed {
+                    work.outdated.extend(self.outdated(repo, path)?.map(|in_box| (path.clone(), in_box)));
                 }
                 continue;
             }
@@ -153,6 +164,22 @@ impl WorkObserver<'_, '_> {
             work.uncommitted.insert(path.clone(), Uncommitted { is_staged, in_box });
         }
         Ok(work)
+    }
+
+    /// Decides what the box did with the version at `path`, which the host has committed since files were last merged.
+    /// Returns `None` if the box's version builds on it.
+    fn outdated(&mut self, repo: &Repo<'_>, path: &RelPath) -> Result<Option<WorkInBox>> {
+        let then = self.committed_then.get(path).cloned();
+        if self.their_version(repo, path).is_ok_and(|theirs| is_same(repo, theirs.as_ref(), then.as_ref())) {
+            return Ok(Some(WorkInBox::Discarded));
+        }
+        let was_pushed = self.tree.side.get(path) == listing::find(&self.baseline.items, path)
+            && !self.baseline.from_box.contains(path);
+        if !was_pushed || then.is_none() {
+            return Ok(None);
+        }
+        let in_box = self.in_box(repo, path, [then.as_ref(), None])?;
+        Ok(matches!(in_box, WorkInBox::Replaced(_) | WorkInBox::Overwritten).then_some(in_box))
     }
 
     /// Returns the box's version of a path. Fails for a file that was not fetched.

@@ -42,8 +42,8 @@ pub struct PullInput<'a> {
     pub changed: &'a [RelPath],
     /// Of the paths that the box has changed or that are pending, those where the host has uncommitted work.
     pub work: &'a BTreeMap<RelPath, Uncommitted>,
-    /// The paths that the box has reset to its own commit, and whose pushed state the host has committed since.
-    pub outdated: &'a BTreeSet<RelPath>,
+    /// The paths at which the box has thrown away pushed work that the host has committed since.
+    pub outdated: &'a BTreeMap<RelPath, WorkInBox>,
     /// The repositories whose directory the box has emptied, as `git submodule deinit` does. No file is deleted here.
     pub unpopulated: &'a [RelPath],
     pub worktrees: &'a WorktreeDirs,
@@ -94,10 +94,10 @@ pub fn plan(input: &PullInput<'_>) -> PullPlan {
     input.add_conflict_copies(&mut merge, &mut pending);
 
     let Merge { mut changes, mut agreed, .. } = merge;
-    for change in changes.iter_mut().filter(|change| input.orphans.contains(&change.path)) {
+    for change in changes.iter_mut().filter(|change| input.is_outside_baseline(&change.path)) {
         change.role = ChangeRole::Local;
     }
-    agreed.retain(|(path, _)| !input.orphans.contains(path));
+    agreed.retain(|(path, _)| !input.is_outside_baseline(path));
     merge::add_dirs(&mut changes, host);
 
     // An accept covers only the version that the user was shown. A newer one from the box needs a new review.
@@ -116,9 +116,19 @@ pub fn plan(input: &PullInput<'_>) -> PullPlan {
 impl PullInput<'_> {
     /// Whether the pull leaves `path` alone because the files of its repository are not merged.
     fn is_frozen(&self, path: &RelPath) -> bool {
-        let is_unmerged = repo_at(self.repos, path).is_some_and(|repo| repo.files == FileSource::Unchanged);
+        let is_unmerged = repo_at(self.repos, path).is_some_and(|repo| match repo.files {
+            FileSource::Merge | FileSource::FromCommit => false,
+            FileSource::FromOtherBranch => !repo.clean.contains(path),
+            FileSource::Unchanged => true,
+        });
         (is_unmerged && !self.orphans.contains(path))
             || self.unpopulated.iter().any(|repo| listing::is_below(path, repo))
+    }
+
+    /// Whether the incoming version of `path` is not the one in the box's workspace, and so is no base for later runs.
+    fn is_outside_baseline(&self, path: &RelPath) -> bool {
+        self.orphans.contains(path)
+            || self.repos.iter().any(|repo| repo.files == FileSource::FromOtherBranch && repo.clean.contains(path))
     }
 
     /// Returns the changed or pending paths for which `--accept` takes the box's side.
@@ -141,9 +151,11 @@ impl PullInput<'_> {
     /// Returns the baseline with the host's own state wherever the box's side should win. `None` means nowhere.
     ///
     /// The box wins at accepted paths, and at each committed file of a repository that has caught up: such a file
-    /// differs from the baseline only because of commits that the box has too.
+    /// differs from the baseline only because of commits that the box has too. The same holds for the clean files of a
+    /// repository whose files come from a commit.
     fn rebased(&self, taken: &BTreeSet<RelPath>) -> Option<Vec<SyncItem>> {
-        let mut paths: Vec<_> = taken.iter().collect();
+        let clean = self.repos.iter().flat_map(|repo| &repo.clean).filter(|path| !taken.contains(path));
+        let mut paths: Vec<_> = taken.iter().chain(clean).collect();
         if self.repos.iter().any(|repo| repo.has_caught_up) {
             let is_committed = |path: &RelPath| {
                 repo_at(self.repos, path).is_some_and(|repo| repo.has_caught_up)
@@ -187,7 +199,7 @@ impl PullInput<'_> {
     fn keep_discarded_work(&self, merge: &mut Merge, taken: &BTreeSet<RelPath>, pending: &mut Vec<PendingChange>) {
         let in_box = |path: &RelPath| match self.work.get(path) {
             _ if taken.contains(path) => None,
-            _ if self.outdated.contains(path) => Some(&WorkInBox::Discarded),
+            _ if self.outdated.contains_key(path) => self.outdated.get(path),
             work => work.filter(|_| !self.baseline.from_box.contains(path)).map(|work| &work.in_box),
         };
         let is_discarded = |path: &RelPath| in_box(path) == Some(&WorkInBox::Discarded);

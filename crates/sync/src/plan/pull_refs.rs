@@ -3,6 +3,8 @@
 //! A branch only moves forward, or to the box's rewrite of commits that the box made itself. Everything else that the
 //! box has made is stored under `refs/boxhome/`.
 
+use std::collections::BTreeSet;
+
 use boxhome_fs::RelPath;
 
 use super::ref_facts::{Histories, RefRejection, RepoFacts, WorktreeCommit};
@@ -17,7 +19,16 @@ pub enum FileSource {
     Merge,
     /// The box has another checkout, but has moved the host's branch. The files come from that branch's commit.
     FromCommit,
+    /// Like `FromCommit`, after the host has switched to that branch. The baseline is for the branch that the host has
+    /// left, and so does not change.
+    FromOtherBranch,
     Unchanged,
+}
+
+impl FileSource {
+    pub fn is_commit(self) -> bool {
+        matches!(self, Self::FromCommit | Self::FromOtherBranch)
+    }
 }
 
 /// Why the box's files are not merged.
@@ -39,6 +50,9 @@ pub struct RepoPullPlan {
     pub head: Head,
     pub commit: Option<Oid>,
     pub files: FileSource,
+    /// If the files come from a commit, the paths that it changes and that have no uncommitted work. They take the
+    /// commit's version, whatever the baseline has.
+    pub clean: BTreeSet<RelPath>,
     pub mismatch: Option<CheckoutMismatch>,
     /// Whether the host has moved to another commit by itself since files were last merged, and ends up on the box's
     /// commit. The box's history then has every file that the host has committed.
@@ -50,9 +64,21 @@ pub struct RepoPullPlan {
     pub base: RepoBase,
 }
 
+impl RepoPullPlan {
+    /// Whether the incoming version of `path` is compared with the baseline's and the host's.
+    pub fn compares(&self, path: &RelPath) -> bool {
+        matches!(self.files, FileSource::Merge | FileSource::FromCommit) && !self.clean.contains(path)
+    }
+}
+
 /// Returns the prefix of the refs that store a box's rejected refs.
 pub fn kept_prefix(label: &str) -> String {
     format!("refs/boxhome/{label}/")
+}
+
+/// Returns the ref that stores the box's ref `name`, unless another ref is in its way.
+pub fn kept_name(label: &str, name: &str) -> String {
+    format!("{}{}", kept_prefix(label), name.trim_start_matches("refs/"))
 }
 
 struct RefPlanner<'a> {
@@ -81,22 +107,20 @@ pub fn plan(sides: Histories<'_>, facts: &RepoFacts, label: &str) -> RepoPullPla
         planner.keep(&format!("stash/{stash:.10}"), stash, RefRejection::Stash);
     }
 
-    for WorktreeCommit { name, commit, of_another_box } in &facts.worktrees {
+    for WorktreeCommit { name, commit } in &facts.worktrees {
         planner.keep(name, commit, RefRejection::Worktree);
-        of_another_box.iter().for_each(|old| planner.keep_replaced(old));
     }
 
     let mismatch = planner.mismatch();
     let has_advanced = planner.after.commit() != ours.commit();
     let files = match (&mismatch, ours.head.branch().zip(sides.checked_out_tip())) {
         (None, _) => FileSource::Merge,
-        (Some(_), Some(_)) if has_advanced && facts.has_plain_blobs => FileSource::FromCommit,
-        (Some(_), Some((name, new))) if has_advanced => {
+        (Some(_), Some((name, new))) if has_advanced => planner.files_from_commit().unwrap_or_else(|rejection| {
             planner.after.refs.remove(name);
             planner.after.refs.extend(ours.refs.get_key_value(name).map(|(name, old)| (name.clone(), old.clone())));
-            planner.reject(name, new, RefRejection::NeedsCheckout);
+            planner.reject(name, new, rejection);
             FileSource::Unchanged
-        }
+        }),
         (Some(_), _) => FileSource::Unchanged,
     };
     planner.keep_rewritten();
@@ -104,6 +128,19 @@ pub fn plan(sides: Histories<'_>, facts: &RepoFacts, label: &str) -> RepoPullPla
 }
 
 impl RefPlanner<'_> {
+    /// Decides how the files follow the checked-out branch while the box is elsewhere, or why they cannot.
+    fn files_from_commit(&self) -> Result<FileSource, RefRejection> {
+        let Histories { ours, base, .. } = self.sides;
+        let has_switched = base.is_some_and(|base| base.host_head != ours.head);
+        match &self.facts.dirty {
+            _ if !self.facts.has_plain_blobs => Err(RefRejection::NeedsCheckout),
+            _ if !has_switched => Ok(FileSource::FromCommit),
+            None => Ok(FileSource::FromOtherBranch),
+            // The baseline has another branch's version of the file, which is no base for a merge.
+            Some(path) => Err(RefRejection::OverWork(path.clone())),
+        }
+    }
+
     fn move_ref(&mut self, name: &RefName, new: &Oid) {
         let (ours, facts) = (self.sides.ours, self.facts);
         let is_checked_out = ours.head.branch() == Some(name);
@@ -143,18 +180,20 @@ impl RefPlanner<'_> {
 
     /// Stores an object in a ref under `refs/boxhome/`, and notes it for the report.
     fn keep(&mut self, name: &str, oid: &Oid, rejection: RefRejection) {
-        let prefix = kept_prefix(self.label);
-        let mut place = format!("{prefix}{}", name.trim_start_matches("refs/"));
+        let mut place = kept_name(self.label, name);
         let mut taken = self.facts.kept.keys().chain(self.kept_moves.iter().map(|step| &step.name));
         if taken.any(|other| refs::collide(other, &place)) {
-            place = format!("{prefix}other/{oid:.10}");
+            place = kept_name(self.label, &format!("other/{oid:.10}"));
         }
         let old = self.facts.kept.get(&place);
         let is_new = old != Some(oid) && self.kept_moves.iter().all(|step| step.name != place);
         if is_new {
             self.kept_moves.push(RefMove::new(&place, old, Some(oid)));
+            if let Some(old) = old.filter(|old| self.facts.only_copies.contains(old)) {
+                self.keep_replaced(old);
+            }
         }
-        if is_new || rejection.is_conflict() || rejection == RefRejection::NeedsCheckout {
+        if is_new || rejection.is_conflict() || rejection.waits_for_checkout() {
             self.kept.push((name.into(), place, rejection));
         }
     }
@@ -240,7 +279,7 @@ impl RefPlanner<'_> {
         });
         let box_has_stayed = base.is_some_and(|base| base.history.head.branch() == theirs.head.branch());
         // A branch that the host has made from the pushed one is still the same line of work.
-        let has_branched_off = base.is_some_and(|base| base.box_commit.as_ref() == ours.commit());
+        let has_branched_off = base.is_some_and(|base| base.box_commit.as_ref() == self.after.commit());
         let is_on_same_branch =
             ours.head.branch() == theirs.head.branch() && (host_has_stayed || ours.head.branch().is_some());
         if !is_on_same_branch && !(box_has_stayed && (host_has_stayed || has_branched_off)) {
@@ -277,6 +316,7 @@ impl RefPlanner<'_> {
         let moved = self.after.refs.iter().filter(|&(name, oid)| ours.refs.get(name) != Some(oid));
         let moves = moved.map(|(name, new)| RefMove::new(name.as_str(), ours.refs.get(name), Some(new)));
         let (path, moves, kept) = (ours.path.clone(), moves.chain(self.kept_moves).collect(), self.kept);
-        RepoPullPlan { path, moves, head, commit, files, mismatch, has_caught_up, has_reset, kept, base }
+        let clean = if files.is_commit() { self.facts.clean.clone() } else { BTreeSet::new() };
+        RepoPullPlan { path, moves, head, commit, files, clean, mismatch, has_caught_up, has_reset, kept, base }
     }
 }

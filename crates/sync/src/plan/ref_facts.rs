@@ -31,9 +31,15 @@ pub struct RepoFacts {
     pub rejected_as_head: BTreeMap<Oid, RefRejection>,
     /// Whether the checked-out branch's new files can be taken from its blobs as they are.
     pub has_plain_blobs: bool,
+    /// The paths that those blobs change, and at which the host has no uncommitted work.
+    pub clean: BTreeSet<RelPath>,
+    /// One of the paths that those blobs change, and at which the host has uncommitted work.
+    pub dirty: Option<RelPath>,
     /// The pairs of an old and a new tip for which the box has replaced only commits of its own.
     pub rewritten: BTreeSet<(Oid, Oid)>,
     pub worktrees: Vec<WorktreeCommit>,
+    /// The commits of `kept` whose work no ref would reach any more if their own ref moved to the box's new commit.
+    pub only_copies: BTreeSet<Oid>,
 }
 
 /// The commit with the work of one of the box's linked worktrees that is on no branch.
@@ -42,8 +48,6 @@ pub struct WorktreeCommit {
     /// The name of its ref, after the box's prefix.
     pub name: String,
     pub commit: Oid,
-    /// The commit that this ref has, if an earlier box of the same name made it.
-    pub of_another_box: Option<Oid>,
 }
 
 impl RepoFacts {
@@ -77,15 +81,20 @@ pub enum RefRejection {
     TracksIgnored(RelPath),
     /// The branch is checked out here and not in the box, and git would have to convert its files.
     NeedsCheckout,
+    /// The host has switched to the branch, the box is elsewhere, and the move would change this uncommitted file.
+    OverWork(RelPath),
 }
 
 impl RefRejection {
-    /// Whether this is a conflict, which is reported until it is resolved. Other rejections are warned of once.
+    /// Whether this is a conflict, which is reported until it is resolved. Other rejections are warnings.
     pub fn is_conflict(&self) -> bool {
-        !matches!(
-            self,
-            Self::Tag | Self::Stash | Self::Worktree | Self::ConfusingName | Self::Detached | Self::NeedsCheckout
-        )
+        !self.waits_for_checkout()
+            && !matches!(self, Self::Tag | Self::Stash | Self::Worktree | Self::ConfusingName | Self::Detached)
+    }
+
+    /// Whether the checked-out branch would move if the pull could write its files. Each pull warns of that.
+    pub(super) fn waits_for_checkout(&self) -> bool {
+        matches!(self, Self::NeedsCheckout | Self::OverWork(_))
     }
 }
 
@@ -99,7 +108,7 @@ impl<'a> Histories<'a> {
     }
 
     /// Returns the box's `HEAD`, if the box has switched and its `HEAD` differs from the host's.
-    pub(super) fn switched_head(self) -> Option<&'a Head> {
+    pub fn switched_head(self) -> Option<&'a Head> {
         let head = &self.theirs.history.head;
         (*head != self.ours.head && self.base.is_none_or(|base| base.history.head != *head)).then_some(head)
     }

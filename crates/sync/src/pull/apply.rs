@@ -12,7 +12,7 @@ use boxhome_sys::signals::DeferredSignals;
 use super::run::{PullFacts, PullRun};
 use crate::apply::{ApplyOptions, backup, files};
 use crate::baseline::{self, BaselineUpdate, Direction, PendingChange};
-use crate::box_commits::{BoxCommits, MAX_BOX_COMMITS};
+use crate::box_commits::{BoxCommitsFile, MAX_BOX_COMMITS};
 use crate::check::{Checked, CheckedPull};
 use crate::git::{LockedRepo, RepoChange, applicable_edits, blob_id, merge_staged, unless_refused};
 use crate::journal::{BaselineRecord, FILES, PullRecord, RECORD};
@@ -56,7 +56,7 @@ impl PullRun<'_, '_> {
                 self.pair.baseline.repo(&plan.path).iter().flat_map(|base| base.history.tips()).collect();
             new.extend(unless_refused(repo.commits_never_had(&pushed, &tips, MAX_BOX_COMMITS))?.unwrap_or_default());
         }
-        BoxCommits::record(&self.pair, new)
+        BoxCommitsFile::of(&self.pair).record(new)
     }
 
     fn apply_locked(

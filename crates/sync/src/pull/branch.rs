@@ -5,7 +5,8 @@ use boxhome_fs::{ErrorCode, RelPath, escape};
 
 use super::fetch::Fetch;
 use crate::apply::Staging;
-use crate::git::{CommitQuery, Git, RefMove, Repo, RepoChange, SUBMODULE_MODE, refs};
+use crate::box_commits::{BoxCommitsFile, MAX_BOX_COMMITS};
+use crate::git::{CommitQuery, Git, RefMove, Repo, RepoChange, SUBMODULE_MODE, refs, unless_refused};
 use crate::journal::{PullRecord, RECORD};
 use crate::kept_back::KeptBack;
 use crate::listing::SyncSide;
@@ -15,7 +16,7 @@ use crate::observe::{CommitObserver, commits};
 use crate::plan::pull_refs;
 use crate::scan::Workspace;
 use crate::session::{BothListings, HostWorkspace, SyncTarget};
-use crate::{Filter, Log, PullMessage, PullOptions, Result, diffstat, report, store};
+use crate::{Filter, Log, PullMessage, PullOptions, Result, diffstat, pair, report, store};
 
 const WITHOUT_BRANCH: &str = "pull it without --branch before the box is removed";
 
@@ -90,6 +91,12 @@ pub fn pull(
         return Ok(());
     }
     observer.kept_back.store(&host)?;
+    // Once the branch reaches the box's commits, a later pull could not tell them from the host's own.
+    let box_commits = BoxCommitsFile::beside(&pair::baseline_file(&host.state, target, &remote), remote.info.pairing);
+    for (repo, theirs) in &pairs {
+        let tips = Vec::from_iter(theirs.history.commit());
+        box_commits.record(unless_refused(repo.commits_never_had(&[], &tips, MAX_BOX_COMMITS))?.unwrap_or_default())?;
+    }
     changes.iter().try_for_each(|(repo, change)| refs::verify_moves(repo, &change.refs))?;
     let moved = changes.iter().map(|(_, change)| change.clone()).collect();
     let record = PullRecord::new(target.name, &host.path, moved);

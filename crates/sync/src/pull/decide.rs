@@ -6,13 +6,13 @@ use boxhome_copy::{Problem, ProblemLog};
 use boxhome_fs::RelPath;
 
 use super::run::{PullFacts, PullRun};
-use crate::baseline::{Direction, PendingKind};
+use crate::baseline::{Direction, PendingChange, PendingKind};
 use crate::check::{self, CheckedPull, UnsafeRules};
 use crate::listing::{self, SyncSide};
 use crate::messages::ApplyResult;
 use crate::observe::{UnlistedReader, incoming_rules, review_rules, unsafe_rules};
 use crate::pair::NoBaseline;
-use crate::plan::{self, PullInput};
+use crate::plan::{self, CheckoutMismatch, FileSource, PullInput, RepoPullPlan, repo_at};
 use crate::session::Remote;
 use crate::{Result, report};
 
@@ -33,13 +33,22 @@ impl PullRun<'_, '_> {
 
     /// Adds the accepted versions that only the host still has to the box's listing and to staging. Returns the paths
     /// of those that the box's current workspace never had.
-    fn stage_accepted(&mut self, remote: &mut SyncSide, is_live: bool) -> Result<BTreeSet<RelPath>> {
+    fn stage_accepted(&mut self, facts: &mut PullFacts) -> Result<BTreeSet<RelPath>> {
+        let (remote, plans) = (&mut facts.remote, &facts.repos);
+        // What was held back from a branch that the host has switched to is not in the box's workspace.
+        let is_for_other_branch = |entry: &PendingChange| {
+            let has_switched = |plan: &RepoPullPlan| {
+                plan.files == FileSource::Unchanged && matches!(plan.mismatch, Some(CheckoutMismatch::HostSwitched(_)))
+            };
+            matches!(entry.kind, PendingKind::Held(_)) && repo_at(plans, &entry.path).is_some_and(has_switched)
+        };
         let (baseline, store, tree) = (&self.pair.baseline, self.pair.pending_store(), &mut self.workspace.tree);
         let (mut is_accepted, mut newest) = (self.filter.accepted(), BTreeMap::new());
         let unsettled = baseline.pending.iter().filter(|entry| !entry.is_settled(&tree.side));
         for entry in unsettled.filter(|entry| is_accepted(&entry.path, false)) {
             // If the box has changed the path since, its version is newer than the stored one.
-            if !is_live || (entry.is_orphan && remote.get(&entry.path) == listing::find(&baseline.items, &entry.path)) {
+            let is_unchanged = remote.get(&entry.path) == listing::find(&baseline.items, &entry.path);
+            if !facts.is_live || (entry.is_orphan && is_unchanged) || is_for_other_branch(entry) {
                 newest.insert(&entry.path, entry);
             }
         }
@@ -50,12 +59,16 @@ impl PullRun<'_, '_> {
         listing::amend_items(&mut remote.items, versions);
         let mut reader = UnlistedReader::new(tree);
         newest.keys().for_each(|path| reader.read_for_write(path, remote, &self.label));
-        Ok(newest.into_values().filter(|entry| entry.is_orphan).map(|entry| entry.path.clone()).collect())
+        Ok(newest
+            .into_values()
+            .filter(|entry| entry.is_orphan || is_for_other_branch(entry))
+            .map(|entry| entry.path.clone())
+            .collect())
     }
 
     /// Plans the files, and checks the plan. This uses up the box's listing in `facts`.
     pub fn decide(&mut self, facts: &mut PullFacts) -> Result<CheckedPull> {
-        let orphans = &self.stage_accepted(&mut facts.remote, facts.is_live)?;
+        let orphans = &self.stage_accepted(facts)?;
         let (remote, changed) = (std::mem::take(&mut facts.remote), std::mem::take(&mut facts.changed));
         let pending: Vec<_> = self.pair.baseline.pending.iter().map(|entry| entry.path.clone()).collect();
         self.merge_files(changed.iter().chain(&pending).collect(), &remote, &facts.repos)?;

@@ -8,13 +8,13 @@ use boxhome_fs::{ErrorCode, RelPath, sanitize, text};
 
 use super::fetch::Fetch;
 use super::run::{PullFacts, PullRun};
-use crate::box_commits::BoxCommits;
+use crate::box_commits::BoxCommitsFile;
 use crate::check::has_git_dir;
 use crate::diffstat::MAX_COUNTED_FILE_BYTES;
 use crate::git::{GitEntries, Repo};
 use crate::kept_back::KeptBack;
 use crate::listing::{self, SyncSide};
-use crate::messages::{BoxRepo, ObjectRequest, PathState};
+use crate::messages::{BoxRepo, ObjectRequest, PathState, SyncItem};
 use crate::observe::{CommitObserver, HostWork, UnlistedReader, WorkObserver, commits, committed_entries};
 use crate::plan::{FileSource, Histories, RepoPullPlan, pull_refs, repo_at};
 use crate::scan::Workspace;
@@ -27,7 +27,7 @@ const MAX_MOVED_REFS: usize = 1000;
 impl PullRun<'_, '_> {
     /// Fetches and reads the plan's inputs. Returns `None` if the transfer failed, in which case the log says why.
     pub(super) fn gather(&mut self, remote: &mut Remote) -> Result<Option<PullFacts>> {
-        let mut changed = self.changed_paths(&remote.side, &self.rewound_repos(remote)?);
+        let mut changed = self.changed_paths(&remote.side, self.rewound_paths(remote)?);
         let lost = self.lost_paths(&remote.side);
         let mut committed = self.read_host(&changed, &lost, &remote.side)?;
         if self.workspace.endpoint.dry_run {
@@ -41,12 +41,13 @@ impl PullRun<'_, '_> {
         facts.unpopulated = self.pair.unpopulated(&remote.side, |path| remote.repository(path).is_some());
         let theirs: Vec<_> =
             remote.info.repositories.iter().filter(|repo| shared.contains(&repo.history.path)).collect();
-        self.report_unfetched_worktrees(remote, &shared, &mut facts);
+        self.report_unfetched(remote, &shared, &mut facts);
         facts.worktree_dirs = remote.worktree_dirs();
         facts.remote = std::mem::take(&mut remote.side);
         self.plan_refs(&theirs, &mut facts)?;
-        if facts.repos.iter().any(|plan| plan.files == FileSource::FromCommit) {
-            changed = self.changed_paths(&facts.remote, &[]);
+        if facts.repos.iter().any(|plan| plan.files.is_commit()) {
+            let clean = facts.repos.iter().flat_map(|plan| &plan.clean).cloned().collect();
+            changed = self.changed_paths(&facts.remote, clean);
             committed = self.read_host(&changed, &facts.lost, &facts.remote)?;
         }
         facts.changed = changed;
@@ -56,16 +57,19 @@ impl PullRun<'_, '_> {
         facts.work = self.observe_work(&theirs, &committed, &facts)?;
 
         let head_of = |plan: &RepoPullPlan| self.workspace.repo(&plan.path).map(|repo| repo.history.commit());
-        let moves = |plan: &RepoPullPlan| head_of(plan).is_some_and(|commit| commit != plan.commit.as_ref());
+        let moves = |plan: &RepoPullPlan| {
+            plan.files != FileSource::FromOtherBranch
+                && head_of(plan).is_some_and(|commit| commit != plan.commit.as_ref())
+        };
         let work = &facts.work.uncommitted;
         let is_clean = |path: &&RelPath| repo_at(&facts.repos, path).is_some_and(moves) && !work.contains_key(path);
         facts.clean = facts.changed.iter().chain(&facts.excluded).filter(is_clean).cloned().collect();
         Ok(Some(facts))
     }
 
-    /// Warns of the worktrees that the box cannot read, and of those whose repository is not among the `shared`.
-    fn report_unfetched_worktrees(&mut self, remote: &Remote, shared: &[RelPath], facts: &mut PullFacts) {
-        let mut faults = Vec::new();
+    /// Warns of the work that the box does not send, and of the worktrees whose repository is not among the `shared`.
+    fn report_unfetched(&mut self, remote: &Remote, shared: &[RelPath], facts: &mut PullFacts) {
+        let mut faults: Vec<_> = remote.info.left_behind.iter().map(report::left_behind).collect();
         for repo in &remote.info.repositories {
             let unshared =
                 (!shared.contains(&repo.history.path)).then_some("its repository's commits were not fetched");
@@ -91,33 +95,32 @@ impl PullRun<'_, '_> {
         Ok(paths)
     }
 
-    /// Returns the repositories in which the host has dropped shared commits while the box has added more. If the
-    /// branch then moves forward, the files of the dropped commits have to be fetched again.
-    fn rewound_repos(&self, remote: &Remote) -> Result<Vec<RelPath>> {
+    /// Returns the paths at which the two sides differ, in each repository where the host has dropped shared commits
+    /// while the box has added more. If the branch then moves forward, those commits' files have to be fetched again.
+    fn rewound_paths(&self, remote: &Remote) -> Result<Vec<RelPath>> {
         let mut rewound = Vec::new();
         for repo in &self.workspace.repos {
             let (path, ours) = (&repo.history.path, repo.history.commit());
             let merged = self.pair.baseline.repo(path).and_then(|base| base.box_commit.as_ref());
             let has_advanced = remote.repository(path).is_some_and(|theirs| theirs.history.commit() != merged);
-            if let Some((ours, merged)) = ours.zip(merged).filter(|(ours, merged)| ours != merged && has_advanced) {
-                rewound.extend(repo.ancestry([(ours, merged)])?.contains(merged, ours).then(|| path.clone()));
+            if let Some((ours, merged)) = ours.zip(merged).filter(|(ours, merged)| ours != merged && has_advanced)
+                && repo.ancestry([(ours, merged)])?.contains(merged, ours)
+            {
+                let [here, there] =
+                    [self.workspace.tree.items(), &remote.side.items].map(|all| listing::below(all, path));
+                rewound.extend(differing(there, here).cloned());
             }
         }
         Ok(rewound)
     }
 
-    /// Returns the paths at which the box differs from the baseline, those that are pending and accepted, and those at
-    /// which the box differs from the host in one of the `rewound` repositories.
-    fn changed_paths(&self, remote: &SyncSide, rewound: &[RelPath]) -> Vec<RelPath> {
+    /// Returns the paths at which the box differs from the baseline, those that are pending and accepted, and `more`.
+    fn changed_paths(&self, remote: &SyncSide, more: Vec<RelPath>) -> Vec<RelPath> {
         let (baseline, mut is_excluded, mut is_accepted) =
             (&self.pair.baseline, self.filter.excluded(), self.filter.accepted());
-        let differing = |a, b| listing::zip_by_path(a, b).filter(|(_, a, b)| a != b).map(|(path, ..)| path);
         let accepted = baseline.pending.iter().map(|entry| &entry.path).filter(|path| is_accepted(path, false));
         let mut paths: Vec<_> = differing(&remote.items, &baseline.items).chain(accepted).cloned().collect();
-        for repo in rewound {
-            let ours = listing::below(self.workspace.tree.items(), repo);
-            paths.extend(differing(listing::below(&remote.items, repo), ours).cloned());
-        }
+        paths.extend(more);
         paths.sort();
         paths.dedup();
         paths.retain(|path| !is_excluded(path, remote.get(path).is_some_and(PathState::is_dir)));
@@ -158,17 +161,19 @@ impl PullRun<'_, '_> {
         for theirs in &remote.info.repositories {
             let path = &theirs.history.path;
             let (base, top) = (baseline.repo(path), self.shown.join(path));
+            let Some(repo) = workspace.repo(path) else {
+                let is_new = |tip| base.is_none_or(|base| base.history.tips().all(|known| known != tip));
+                let has_work = theirs.history.tips().any(is_new) || !theirs.stashes.is_empty();
+                if has_work || base.is_none() {
+                    let why = "there is no repository here, and a box's own is never fetched";
+                    left.push(report::left_in_box("the commits", &top, why, "run `git init` there, and pull again"));
+                    facts.unfetched_repos.extend(has_work.then(|| path.clone()));
+                }
+                continue;
+            };
             let mut leave = |why: &str, advice| {
                 left.push(report::left_in_box("the commits", &top, why, advice));
                 facts.unfetched_repos.push(path.clone());
-            };
-            let Some(repo) = workspace.repo(path) else {
-                let is_new = |tip| base.is_some_and(|base| base.history.tips().all(|known| known != tip));
-                if base.is_none() || theirs.history.tips().any(is_new) {
-                    let why = "there is no repository here, and a box's own is never fetched";
-                    leave(why, "run `git init` there, and pull again");
-                }
-                continue;
             };
             if let Some(mut name) = theirs.unusable_ref.clone().map(text::truncated) {
                 sanitize(&mut name);
@@ -220,7 +225,7 @@ impl PullRun<'_, '_> {
     fn plan_refs(&mut self, theirs: &[&BoxRepo], facts: &mut PullFacts) -> Result<()> {
         let Workspace { tree, repos, rules, .. } = &mut self.workspace;
         let baseline = &self.pair.baseline;
-        let box_commits = BoxCommits::load(&self.pair)?.into_set();
+        let box_commits = BoxCommitsFile::of(&self.pair).load()?.into_set();
         let mut observer = CommitObserver::new(tree, rules, &facts.remote, KeptBack::load(self.host, repos)?);
         for repo in repos.iter() {
             let Some(theirs) = theirs.iter().find(|theirs| theirs.history.path == repo.history.path) else { continue };
@@ -235,7 +240,7 @@ impl PullRun<'_, '_> {
                 self.log.extend(report::unmerged_files(&self.shown.join(&plan.path), plan));
             }
         }
-        for plan in facts.repos.iter().filter(|plan| plan.files == FileSource::FromCommit) {
+        for plan in facts.repos.iter().filter(|plan| plan.files.is_commit()) {
             if let Some((repo, commit)) = self.workspace.repo(&plan.path).zip(plan.commit.as_ref()) {
                 commits::take_files_from(repo, commit, &baseline.items, &mut facts.remote, &mut self.staging)?;
             }
@@ -258,19 +263,21 @@ impl PullRun<'_, '_> {
             ahead.extend(commit.map(|commit| (repo.history.path.clone(), commit)));
         }
         let is_compared = |path: &&RelPath| {
-            let is_merged = repo_at(&facts.repos, path).is_none_or(|repo| repo.files != FileSource::Unchanged);
+            let is_merged = repo_at(&facts.repos, path).is_none_or(|repo| repo.compares(path));
             let ours = tree.side.get(path);
             let may_have_work = ours.is_some() || committed.contains_key(path) || !ahead.is_empty();
             is_merged && ours != facts.remote.get(path) && may_have_work
         };
         let pending = baseline.pending.iter().map(|entry| &entry.path);
-        let paths: BTreeSet<_> =
+        let mut paths: BTreeSet<_> =
             facts.changed.iter().filter(is_compared).chain(&facts.lost).chain(pending).chain(&facts.excluded).collect();
+        paths.retain(|path| facts.repos.iter().all(|plan| !plan.clean.contains(path)));
         let box_commits =
             theirs.iter().filter_map(|repo| Some((repo.history.path.clone(), repo.history.commit()?.clone())));
         let observer = WorkObserver {
             committed_then: committed_entries(repos, paths.iter().copied(), |repo| ahead.get(&repo.history.path))?,
             ahead: ahead.keys().cloned().collect(),
+            baseline,
             tree,
             repos,
             plans: &facts.repos,
@@ -282,6 +289,10 @@ impl PullRun<'_, '_> {
         };
         observer.observe(paths.into_iter())
     }
+}
+
+fn differing<'i>(a: &'i [SyncItem], b: &'i [SyncItem]) -> impl Iterator<Item = &'i RelPath> {
+    listing::zip_by_path(a, b).filter(|(_, a, b)| a != b).map(|(path, ..)| path)
 }
 
 fn object_request(repo: &Repo<'_>, sides: Histories<'_>) -> Result<Option<ObjectRequest>> {

@@ -12,7 +12,7 @@ use crate::git::{EXECUTABLE_MODE, GitEntries, GitEntry, Repo, unless_refused};
 use crate::listing::{self, SyncSide};
 use crate::messages::PathState;
 use crate::observe::{LostLines, attributes, committed_entries};
-use crate::plan::{FileSource, LineMerge, PushedWork, RepoPullPlan, repo_at};
+use crate::plan::{LineMerge, PushedWork, RepoPullPlan, repo_at};
 use crate::text::{self, MAX_TEXT_BYTES};
 use crate::{IoContext, Result, scan, tree};
 
@@ -55,7 +55,7 @@ impl PullRun<'_, '_> {
         remote: &SyncSide,
         plans: &[RepoPullPlan],
     ) -> Result<()> {
-        let is_merged = |path: &&RelPath| repo_at(plans, path).is_none_or(|plan| plan.files != FileSource::Unchanged);
+        let is_merged = |path: &&RelPath| repo_at(plans, path).is_none_or(|plan| plan.compares(path));
         let changed = paths.into_iter().filter(is_merged).filter_map(|path| self.both_changed(path, remote));
         let changed: Vec<_> = changed.collect();
         let last_shared = |repo: &Repo<'_>| self.pair.baseline.repo(&repo.history.path)?.box_commit.as_ref();

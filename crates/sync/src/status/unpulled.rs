@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use boxhome_fs::{RelPath, escape, text};
 
-use crate::baseline::PendingKind;
+use crate::baseline::{PendingChange, PendingKind};
 use crate::check::CheckedPull;
 use crate::diffstat::ShownChange;
 use crate::git::{EXECUTABLE_MODE, Repo, SUBMODULE_MODE, unless_refused};
 use crate::listing;
 use crate::log::{UnpulledKind, UnpulledWork};
-use crate::messages::{PathState, SyncItem};
+use crate::messages::{LeftBehind, LeftBehindKind, PathState, SyncItem};
 use crate::plan::{FileSource, RefRejection, RepoPullPlan, repo_at};
 use crate::pull::{PullFacts, PullRun};
 use crate::session::Remote;
@@ -36,7 +36,9 @@ impl UnpulledFinder<'_> {
         };
         add_files(self.incoming_files(), "changed in the box");
         add_files(self.pull.unsafe_entries.iter().map(|(path, _)| path).collect(), "that a pull withholds as unsafe");
+        let special: BTreeSet<_> = self.remote.info.special_files.iter().collect();
         let unknown = self.remote.side.items.iter().filter(|item| item.state == PathState::Unknown);
+        let unknown = unknown.filter(|item| !special.contains(&item.path));
         add_files(unknown.map(|item| &item.path).chain(&self.facts.unsent).collect(), "that the box cannot send");
         for plan in self.facts.repos.iter().filter(|plan| plan.files != FileSource::Merge) {
             add_files(self.uncommitted_files(plan)?, "uncommitted in a checkout that a pull does not merge");
@@ -50,7 +52,9 @@ impl UnpulledFinder<'_> {
             let branches = text::truncated(escape(Vec::from_iter(branches).join(", ")));
             let counted = text::count(commits.total, "commit", "commits");
             add(UnpulledKind::Commits, commits.total, format!("{counted} on {branches}{inside}"));
-            let stashes = plan.kept.iter().filter(|(.., why)| *why == RefRejection::Stash).count() as u64;
+            let count_kept = |kind| plan.kept.iter().filter(|(.., why)| *why == kind).count() as u64;
+            let (tags, stashes) = (count_kept(RefRejection::Tag), count_kept(RefRejection::Stash));
+            add(UnpulledKind::Tags, tags, format!("{}{inside}", text::count(tags, "tag", "tags")));
             add(UnpulledKind::Stashes, stashes, format!("{}{inside}", text::count(stashes, "stash", "stashes")));
         }
         let stored =
@@ -62,6 +66,15 @@ impl UnpulledFinder<'_> {
         for dir in self.facts.unfetched_worktrees.iter().take(report::MAX_NAMED) {
             add(UnpulledKind::Worktrees, 1, format!("the worktree {dir}, whose work a pull cannot fetch"));
         }
+        for LeftBehind { dir, kind } in self.remote.info.left_behind.iter().take(report::MAX_NAMED) {
+            let (kind, what) = match kind {
+                LeftBehindKind::OlderStashes => (UnpulledKind::Stashes, "the older stashes of"),
+                LeftBehindKind::StrayWorktree | LeftBehindKind::NestedRepository => {
+                    (UnpulledKind::Worktrees, "the work in")
+                }
+            };
+            add(kind, 1, format!("{what} {dir}, which a pull cannot fetch"));
+        }
         let left = self.facts.unfetched_repos.iter().map(|path| self.remote.info.dir.join(path).to_string());
         for dir in left.take(report::MAX_NAMED) {
             add(UnpulledKind::Commits, 1, format!("the repository in {dir}, whose commits a pull cannot fetch"));
@@ -71,8 +84,11 @@ impl UnpulledFinder<'_> {
 
     /// Returns a predicate for whether a version of the box's is pending already, so that the host has it.
     fn is_stored(&self) -> impl Fn(&RelPath, Option<&PathState>) -> bool {
-        let mut stored: HashMap<_, Vec<_>> = HashMap::new();
-        for entry in &self.run.pair.baseline.pending {
+        let (mut stored, store) = (HashMap::<_, Vec<_>>::new(), self.run.pair.pending_store());
+        let is_missing = |entry: &PendingChange| {
+            matches!(entry.kind, PendingKind::Held(_)) && store.file(entry).is_some_and(|file| !file.exists())
+        };
+        for entry in self.run.pair.baseline.pending.iter().filter(|entry| !is_missing(entry)) {
             stored.entry(&entry.path).or_default().push(entry.theirs.as_ref());
         }
         move |path, theirs| stored.get(path).is_some_and(|versions| versions.contains(&theirs))
