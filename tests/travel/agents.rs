@@ -115,6 +115,27 @@ fn opencode_goes_there_and_comes_back_with_its_subagent_and_without_the_boxs_per
 }
 
 #[test]
+fn opencode_exports_no_session_that_the_host_has_already() {
+    with_twin(&["opencode", "sqlite3"], || {
+        let database = "sqlite3 ~/.local/share/opencode/opencode.db";
+        sh(
+            r#"offline-agents; mkdir app; install -m 666 /dev/null /tmp/starts; sed -i '2i echo $1 >> /tmp/starts' /opt/bin/opencode"#,
+        );
+        agent("mkdir ws; cd ws; opencode run --title t MARK1");
+        agent(&format!(
+            "{database} \"insert into session (id, project_id, slug, directory, title, version, time_created, time_updated)
+            select id || 2, project_id, slug, directory, title, version, time_created, time_updated from session;
+            insert into message (id, session_id, time_created, time_updated, data)
+            select id || 2, session_id || 2, time_created, time_updated, data from message\""
+        ));
+        let handback =
+            format!("cd app; : > /tmp/starts; boxhome handback {REACH} cmd:x:ws > /dev/null; xargs < /tmp/starts");
+        assert_eq!(sh(&handback).matches("import").count(), 2);
+        assert_eq!(sh(&handback), "session db db");
+    });
+}
+
+#[test]
 fn gemini_cli_goes_there_and_comes_back_with_its_stored_output() {
     with_twin(&["gemini"], || {
         let gemini = "gemini --skip-trust --yolo";

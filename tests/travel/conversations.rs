@@ -132,7 +132,7 @@ fn homes_that_were_moved_are_followed_and_a_copy_behind_a_symlink_is_not_overwri
         sh(&format!(
             "mkdir -p ~/claude/projects/old; echo '{{}}' > ~/claude/projects/old/{ID}.jsonl; ln -s old ~/claude/projects/-srv-app"
         ));
-        let there = "--rsh 'sh -c \"shift; exec env -i CODEX_HOME=/home/agent/x CLAUDE_CONFIG_DIR=/home/agent/c \\\"\\$@\\\"\" sh'";
+        let there = "--rsh 'sh -c \"shift; exec env -i PATH=$PATH CODEX_HOME=/home/agent/x CLAUDE_CONFIG_DIR=/home/agent/c \\\"\\$@\\\"\" sh'";
         for agent in ["codex", "claude"] {
             sh(&format!(
                 "cd app; CODEX_HOME=~/moved CLAUDE_CONFIG_DIR=~/claude boxhome teleport {agent} -u agent {there} --to cmd:x:ws"

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::agents::teleport;
+use crate::conversations::ID;
 use crate::shell::*;
 use crate::twin::*;
 
@@ -138,8 +139,9 @@ fn claude_code_resumes_in_this_directory_with_the_mode_of_a_fresh_start() {
 
         // Only the terminal interface restores a mode, and it continues only a conversation that it began.
         let loose = json!({ "type": "permission-mode", "permissionMode": "acceptEdits", "sessionId": id });
+        // It looks the mode up by the id in the messages, and not by that of the file.
         agent(&format!(
-            "sed -i s/sdk-cli/cli/g .claude/projects/*/{id}.jsonl; echo '{loose}' >> .claude/projects/*/{id}.jsonl"
+            "cd .claude/projects/*; echo '{loose}' >> {id}.jsonl; sed -i '/worktree-state/d; s/sdk-cli/cli/g; s/{id}/{ID}/g' {id}.jsonl"
         ));
         let projects = json!({ "/srv/app": { "hasTrustDialogAccepted": true } });
         let account = json!({ "hasCompletedOnboarding": true, "customApiKeyResponses": { "approved": ["stand-in"] }, "projects": projects });

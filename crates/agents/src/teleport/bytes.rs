@@ -25,12 +25,32 @@ pub struct FileBytes {
 struct FileRange {
     file: Arc<File>,
     range: Range<u64>,
+    overlay: Option<Arc<TextOverlay>>,
+}
+
+/// A text that is read in place of a file's own bytes at each of some offsets, which are in ascending order.
+struct TextOverlay {
+    offsets: Vec<u64>,
+    text: &'static [u8],
+}
+
+impl TextOverlay {
+    /// Changes `buffer`, which holds the file's bytes from `start` on.
+    fn apply(&self, start: u64, buffer: &mut [u8]) {
+        let range = start..start + buffer.len() as u64;
+        let first = self.offsets.partition_point(|offset| offset + self.text.len() as u64 <= start);
+        for &offset in self.offsets[first..].iter().take_while(|&&offset| offset < range.end) {
+            for (at, &byte) in (offset..).zip(self.text).filter(|(at, _)| range.contains(at)) {
+                buffer[(at - start) as usize] = byte;
+            }
+        }
+    }
 }
 
 impl FileBytes {
     pub fn whole(file: File) -> io::Result<Self> {
         let range = 0..file.metadata()?.len();
-        Ok(Self { pieces: vec![FileRange { file: Arc::new(file), range }] })
+        Ok(Self { pieces: vec![FileRange { file: Arc::new(file), range, overlay: None }] })
     }
 
     pub fn open(path: &AbsPath) -> io::Result<Self> {
@@ -44,10 +64,11 @@ impl FileBytes {
     /// Returns the bytes from `start` up to `end`. Either may lie past the last byte.
     pub fn slice(&self, start: u64, end: u64) -> Self {
         let (mut pieces, mut offset) = (Vec::new(), 0);
-        for FileRange { file, range } in &self.pieces {
+        for FileRange { file, range, overlay } in &self.pieces {
             let length = range.end - range.start;
             let in_file = |at: u64| range.start + at.saturating_sub(offset).min(length);
-            pieces.push(FileRange { file: file.clone(), range: in_file(start)..in_file(end.max(start)) });
+            let range = in_file(start)..in_file(end.max(start));
+            pieces.push(FileRange { file: file.clone(), range, overlay: overlay.clone() });
             offset += length;
         }
         Self { pieces }
@@ -59,6 +80,18 @@ impl FileBytes {
 
     pub fn followed_by(mut self, rest: Self) -> Self {
         self.pieces.extend(rest.pieces);
+        self
+    }
+
+    /// Returns the same bytes with `text` in their place at each of `offsets`, which are in ascending order.
+    pub fn overwritten(mut self, offsets: &[u64], text: &'static [u8]) -> Self {
+        let mut start = 0;
+        for FileRange { range, overlay, .. } in &mut self.pieces {
+            let own = start..start + (range.end - range.start);
+            let offsets = offsets.iter().filter(|at| own.contains(at)).map(|at| at - start + range.start).collect();
+            *overlay = Some(Arc::new(TextOverlay { offsets, text }));
+            start = own.end;
+        }
         self
     }
 
@@ -81,6 +114,9 @@ impl Read for FileBytes {
         let Some(piece) = self.pieces.iter_mut().find(|piece| !piece.range.is_empty()) else { return Ok(0) };
         let length = (piece.range.end - piece.range.start).min(buffer.len() as u64) as usize;
         piece.file.read_exact_at(&mut buffer[..length], piece.range.start)?;
+        if let Some(overlay) = &piece.overlay {
+            overlay.apply(piece.range.start, &mut buffer[..length]);
+        }
         piece.range.start += length as u64;
         Ok(length)
     }

@@ -5,21 +5,25 @@ use std::collections::HashSet;
 use std::io;
 use std::time::SystemTime;
 
-use boxhome_copy::{ContentHash, Endpoint};
+use boxhome_copy::ContentHash;
 use boxhome_fs::{AbsPath, Error, escape, text};
 
+use super::appended_lines::MAX_MERGED_BYTES;
 use super::bytes::FileBytes;
 use super::document_baseline::{DocumentBaseline, is_base};
+use super::mask::{MaskRule, masked};
 use super::part::{PartKind, PartSource};
-use super::records;
-use super::request::{ConversationOffer, ConversationPart, MAX_PARTS, PartState, bad_part_count};
-use super::store::{ConversationStore, PartTarget, refusal};
+use super::request::{ConversationOffer, ConversationPart, MAX_BYTES, MAX_PARTS, MEMORY_ID, PartState, bad_size};
+use super::store::{ConversationStore, DirScope, PartTarget, StoreContext, refusal};
+use super::{exchanged, records};
 
 /// Why a conversation is offered.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OfferReason {
-    /// The user asked for it in this directory, so a copy that this side keeps under another one is not enough.
+    /// The user gave its id. A copy that this side keeps under another directory is then not enough.
     Named,
+    /// The user asked for the box's newest, so the box has chosen the id.
+    Newest,
     /// It is one of all those that the box has.
     Listed,
 }
@@ -35,6 +39,10 @@ pub struct IncomingPart<'a> {
     pub state: PartState,
     /// This side's document, if both sides have changed it. The target is then a copy beside it.
     pub conflicts_with: Option<AbsPath>,
+    /// Where the lines begin that are added to this side's document, if the two are merged.
+    pub merged_from: Option<u64>,
+    /// The conversation of another project that this side's copy belongs to.
+    pub foreign_id: Option<String>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -55,26 +63,36 @@ pub fn version_suffix(digest: ContentHash) -> String {
 }
 
 pub fn compare<'a>(
-    endpoint: &Endpoint<'_>,
+    context: &StoreContext<'_>,
     store: &dyn ConversationStore,
     offer: &'a ConversationOffer,
     reason: OfferReason,
 ) -> Result<Vec<IncomingPart<'a>>, Error> {
-    let mut parts = locate(store, offer)?;
+    let (endpoint, mut parts) = (context.endpoint, locate(store, offer)?);
+    for part in parts.iter_mut().filter(|_| endpoint.is_host) {
+        part.foreign_id = foreign_id(context, store, &offer.id, part, reason);
+    }
+    if parts.iter().any(|part| part.foreign_id.is_some()) {
+        // Nothing is compared, since the answers would let the box guess what that conversation holds.
+        parts.iter_mut().for_each(|part| part.state = PartState::Different);
+        return Ok(parts);
+    }
     let is_known = parts.iter().any(|part| part.copy.is_some());
     let (mut baseline, mut is_previous_wanted) = (None, false);
     for part in &mut parts {
         match part.kind {
             PartKind::Export if is_previous_wanted => {}
             PartKind::Export => part.state = PartState::Same,
-            PartKind::Document if endpoint.is_host => part.compare_document(&part.offered.bases, is_known)?,
+            PartKind::Document if endpoint.is_host => {
+                part.compare_document(&part.offered.bases, is_known, offer.id == MEMORY_ID)?;
+            }
             PartKind::Document => {
                 let bases = baseline.get_or_insert_with(|| DocumentBaseline::load(endpoint)).bases(&part.target);
-                part.compare_document(&bases, is_known)?;
+                part.compare_document(&bases, is_known, false)?;
             }
             _ => {
                 if let Some(copy) = &part.copy {
-                    part.state = copy.checked(part.compare_appended(copy, reason))?;
+                    part.state = copy.checked(part.compare_appended(copy, store.mask_rule(part.kind), reason))?;
                 }
             }
         }
@@ -83,9 +101,26 @@ pub fn compare<'a>(
     Ok(parts)
 }
 
+/// Returns the id of the conversation that the host's copy of a part belongs to, if the box has no business with it.
+fn foreign_id(
+    context: &StoreContext<'_>,
+    store: &dyn ConversationStore,
+    id: &str,
+    part: &IncomingPart<'_>,
+    reason: OfferReason,
+) -> Option<String> {
+    let owner = store.owner(id, &part.offered.name, part.kind, part.copy.as_ref()?)?;
+    let is_named = reason == OfferReason::Named && (owner.id == id || part.kind == PartKind::Transcript);
+    // A user who asks for one conversation may be in another checkout than the one that sent it.
+    let counts =
+        |dir: &String| reason != OfferReason::Listed || DirScope::below(&context.workspace).accept(dir).is_some();
+    let is_allowed = is_named || context.holds(store, &owner) || exchanged::dirs(context, &owner.id).iter().any(counts);
+    (!is_allowed).then_some(owner.id)
+}
+
 fn locate<'a>(store: &dyn ConversationStore, offer: &'a ConversationOffer) -> Result<Vec<IncomingPart<'a>>, Error> {
-    if !(1..=MAX_PARTS).contains(&offer.parts.len()) {
-        return Err(bad_part_count(&offer.id));
+    if !(1..=MAX_PARTS).contains(&offer.parts.len()) || offer.total_length() > MAX_BYTES {
+        return Err(bad_size(&offer.id));
     }
     let (mut parts, mut seen) = (Vec::new(), HashSet::new());
     for offered in &offer.parts {
@@ -95,7 +130,17 @@ fn locate<'a>(store: &dyn ConversationStore, offer: &'a ConversationOffer) -> Re
             return Err(refusal(&offer.id, &format!("`{name}` is no file of one")));
         };
         let (found, state) = (FileVersion::of(&target), PartState::missing());
-        parts.push(IncomingPart { offered, kind, target, copy: None, found, state, conflicts_with: None });
+        parts.push(IncomingPart {
+            offered,
+            kind,
+            target,
+            copy: None,
+            found,
+            state,
+            conflicts_with: None,
+            merged_from: None,
+            foreign_id: None,
+        });
     }
     for (part, copy) in parts.iter_mut().zip(store.local_copies(offer)?) {
         // A file that the store's listing missed, such as one behind a symlink, still counts as this side's copy.
@@ -105,8 +150,13 @@ fn locate<'a>(store: &dyn ConversationStore, offer: &'a ConversationOffer) -> Re
 }
 
 impl IncomingPart<'_> {
-    fn compare_appended(&self, copy: &PartSource, reason: OfferReason) -> io::Result<PartState> {
-        let mut bytes = copy.shared(self.kind)?;
+    fn compare_appended(
+        &self,
+        copy: &PartSource,
+        rule: Option<&MaskRule>,
+        reason: OfferReason,
+    ) -> io::Result<PartState> {
+        let mut bytes = masked(rule, copy.shared(self.kind)?)?;
         // Local records begin on a line of their own, so they may have added a newline to the last record.
         if self.kind.has_records() && self.is_longer_by_a_newline(&bytes)? {
             bytes = bytes.slice(0, self.offered.length);
@@ -117,7 +167,7 @@ impl IncomingPart<'_> {
             Ordering::Less => PartState::Prefix(length, digest),
             _ if digest != self.offered.digest => PartState::Different,
             Ordering::Greater => PartState::Ahead,
-            Ordering::Equal if is_elsewhere && reason == OfferReason::Named => PartState::Prefix(length, digest),
+            Ordering::Equal if is_elsewhere && reason != OfferReason::Listed => PartState::Prefix(length, digest),
             Ordering::Equal => PartState::Same,
         })
     }
@@ -127,7 +177,7 @@ impl IncomingPart<'_> {
     }
 
     /// `is_known` says whether this side has any of the conversation, so that a missing document was deleted here.
-    fn compare_document(&mut self, bases: &[String], is_known: bool) -> Result<(), Error> {
+    fn compare_document(&mut self, bases: &[String], is_known: bool, may_merge: bool) -> Result<(), Error> {
         let digest_of = |copy: &PartSource| copy.checked(copy.shared(self.kind).and_then(|bytes| bytes.digest()));
         let (ours, theirs) = (self.copy.as_ref().map(digest_of).transpose()?, self.offered.digest);
         let mut beside = self.target.as_os_str().to_owned();
@@ -151,7 +201,11 @@ impl IncomingPart<'_> {
             Some(ours) => !is_base(bases, ours),
             None => false,
         };
-        if is_conflict {
+        let is_small = self.found.as_ref().is_some_and(|ours| ours.size.max(self.offered.length) <= MAX_MERGED_BYTES);
+        if is_conflict && may_merge && is_small && !has_copy_beside {
+            self.merged_from = self.offered.appended_at;
+        }
+        if is_conflict && self.merged_from.is_none() {
             self.found = FileVersion::of(&beside);
             self.copy = self.found.as_ref().map(|_| PartSource::at(beside.clone()));
             self.conflicts_with = Some(std::mem::replace(&mut self.target, beside));

@@ -1,5 +1,7 @@
 //! The box's record of what each document held when it was last exchanged with the host. Without it, a plan or a
 //! memory file that differs between the two sides could have been changed on either.
+//!
+//! `seed` sends memory and a handback returns it, so the two share `seed`'s record of it.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +11,7 @@ use boxhome_fs::access::resolve;
 use serde::{Deserialize, Serialize};
 
 use super::writing::write_text;
-use crate::seed::baseline::{self as seed, SeedBaseline};
+use crate::seed::baseline::{self as seed, SeedBaseline, SeedRecord};
 
 const FILE_NAME: &str = "documents.json";
 const VERSION: u32 = 1;
@@ -34,8 +36,8 @@ struct StoredDocuments {
 #[derive(Default)]
 pub struct DocumentBaseline {
     stored: StoredDocuments,
-    /// Memory first reaches a box through `seed`.
-    seeded: SeedBaseline,
+    /// It is `None` if the file is there but cannot be used, and so must not be replaced.
+    seeded: Option<SeedBaseline>,
 }
 
 impl DocumentBaseline {
@@ -45,31 +47,48 @@ impl DocumentBaseline {
         let stored = serde_json::from_slice::<StoredDocuments>(&read(FILE_NAME)).ok();
         Self {
             stored: stored.filter(|stored| stored.version == VERSION).unwrap_or_default(),
-            seeded: SeedBaseline::parse(&read(seed::FILE_NAME)).unwrap_or_default(),
+            seeded: SeedBaseline::parse(&read(seed::FILE_NAME))
+                .or_else(|| (!dir.join(seed::FILE_NAME).exists()).then(SeedBaseline::default)),
         }
     }
 
     /// Returns the digests that the document at `path` had after the last teleport and after the last seed.
     pub fn bases(&self, path: &AbsPath) -> Vec<String> {
         let key = path.to_string();
-        let hashes = self.stored.files.get(&key).into_iter().chain(self.seeded.files.get(&key).map(|file| &file.hash));
-        hashes.cloned().collect()
+        let seeded = self.seeded.as_ref().and_then(|seeded| seeded.files.get(&key)).map(|file| &file.hash);
+        self.stored.files.get(&key).into_iter().chain(seeded).cloned().collect()
     }
 
     /// Records, in a box, that the host has these documents too.
-    pub fn record(endpoint: &Endpoint<'_>, documents: &[(&AbsPath, ContentHash)]) {
-        if endpoint.is_host || endpoint.dry_run || documents.is_empty() {
-            return;
+    pub fn record(endpoint: &Endpoint<'_>, documents: &[SharedDocument<'_>]) {
+        let is_wanted = !endpoint.is_host && !endpoint.dry_run && !documents.is_empty();
+        let Some(dir) = endpoint.state_dir().ok().filter(|_| is_wanted) else { return };
+        let before = Self::load(endpoint);
+        let (mut files, mut seeded) = (before.stored.files.clone(), before.seeded.clone());
+        for document in documents {
+            let (key, hash) = (document.path.to_string(), blake3::Hash::from_bytes(document.digest).to_hex());
+            if let Some(seeded) = seeded.as_mut().filter(|_| document.may_be_seeded_over) {
+                files.remove(&key);
+                seeded.files.insert(key, SeedRecord { hash: hash[..MIN_HEX_DIGITS].into(), keys: None });
+            } else {
+                files.insert(key, hash.to_string());
+            }
         }
-        let (mut files, mut has_changed) = (Self::load(endpoint).stored.files, false);
-        for (path, digest) in documents {
-            let hash = blake3::Hash::from_bytes(*digest).to_hex().to_string();
-            has_changed |= files.insert(path.to_string(), hash.clone()) != Some(hash);
+        // A box that cannot keep the records loses nothing: a document that it changes again is then a conflict.
+        if let Some(seeded) = seeded.filter(|seeded| Some(seeded) != before.seeded.as_ref()) {
+            let _ = write_text(endpoint, &dir.join(seed::FILE_NAME), &String::from_utf8_lossy(&seeded.to_bytes()));
         }
-        let text = serde_json::to_string(&StoredDocuments { version: VERSION, files }).expect("every key is a string");
-        if let Some(dir) = endpoint.state_dir().ok().filter(|_| has_changed) {
-            // A box that cannot keep the record loses nothing: a document that it changes again is then a conflict.
-            let _ = write_text(endpoint, &dir.join(FILE_NAME), &text);
+        if files != before.stored.files {
+            let stored = serde_json::to_string(&StoredDocuments { version: VERSION, files });
+            let _ = write_text(endpoint, &dir.join(FILE_NAME), &stored.expect("every key is a string"));
         }
     }
+}
+
+/// A version of one of the box's documents that the host has too.
+pub struct SharedDocument<'a> {
+    pub path: &'a AbsPath,
+    pub digest: ContentHash,
+    /// Whether it is memory that the host has taken into its own file, so that a later seed may replace it.
+    pub may_be_seeded_over: bool,
 }

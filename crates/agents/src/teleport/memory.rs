@@ -7,8 +7,6 @@ use super::part::{LocalPart, PartKind, PartSource, is_boxhomes_own, name_below};
 use super::request::{ConversationOffer, ConversationPart};
 use super::store::{ConversationStore, DirScope, ListedConversation, MemoryDir, PartTarget};
 
-pub const MEMORY_ID: &str = "memory";
-
 pub struct MemoryStore<'a> {
     agent: &'a dyn ConversationStore,
     pub dir: MemoryDir,
@@ -47,7 +45,8 @@ impl ConversationStore for MemoryStore<'_> {
         Ok(offer.parts.iter().map(|_| None).collect())
     }
 
-    fn prepare(&self, id: &str, part: &ConversationPart) -> Result<(), Error> {
-        self.agent.prepare(id, part)
+    fn prepare(&self, id: &str, _: &ConversationPart) -> Result<(), Error> {
+        // The name of a memory file means nothing to the agent's store.
+        self.agent.prepare(id, &ConversationPart::default())
     }
 }

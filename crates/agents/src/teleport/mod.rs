@@ -5,18 +5,24 @@
 //! of them the other side lacks, and `receiver` writes those.
 
 pub mod agent;
+mod appended_lines;
 mod bring_back;
 mod bytes;
 mod comparison;
 mod document_baseline;
+mod exchanged;
+mod findings;
 mod listing;
+mod mask;
 mod memory;
 mod part;
 mod permissions;
+mod project_dirs;
 mod receiver;
 mod records;
 pub mod request;
 mod select;
+mod send_all;
 mod sender;
 mod single;
 mod store;
@@ -46,6 +52,6 @@ pub fn serve(endpoint: &Endpoint<'_>, message: &TeleportMessage, channel: &mut C
         TeleportMessage::Send { agent, dir, id, host_dir } => {
             single::send_from_box(endpoint, *agent, Path::new(dir), id.as_deref(), host_dir, channel)
         }
-        TeleportMessage::SendAll { dir, host_dir } => bring_back::send_all(endpoint, Path::new(dir), host_dir, channel),
+        TeleportMessage::SendAll { dir, host_dir } => send_all::send_all(endpoint, Path::new(dir), host_dir, channel),
     }
 }

@@ -35,8 +35,6 @@ pub struct PartSource {
     pub path: AbsPath,
     /// A temporary file to read instead of `path`, if the content had to be decompressed or exported.
     pub generated: Option<File>,
-    /// A copy of the same length in which what must not travel is struck out. It is what is compared and sent.
-    pub masked: Option<File>,
     /// See `ConversationPart::header`.
     pub header: String,
     /// Where the bytes begin that both sides have in common.
@@ -50,7 +48,7 @@ pub struct PartSource {
 impl PartSource {
     pub fn at(path: AbsPath) -> Self {
         let header = String::new();
-        Self { path, generated: None, masked: None, header, start: 0, pinned_length: 0, is_misplaced: false }
+        Self { path, generated: None, header, start: 0, pinned_length: 0, is_misplaced: false }
     }
 
     pub fn generated(path: AbsPath, content: File) -> Self {
@@ -70,12 +68,9 @@ impl PartSource {
         }
     }
 
-    /// Returns the bytes that are compared and sent.
+    /// Returns the bytes that are sent.
     pub fn shared(&self, kind: PartKind) -> io::Result<FileBytes> {
-        let all = match &self.masked {
-            Some(file) => FileBytes::whole(file.try_clone()?)?,
-            None => self.stored()?,
-        };
+        let all = self.stored()?;
         if !kind.has_records() {
             return Ok(all);
         }

@@ -11,23 +11,24 @@ use boxhome_copy::{
     Chunk, Content, ContentEnd, CopyResult, Endpoint, Entry, ProgressSink, Sink, StreamError, Want, io_error,
     temporary_file,
 };
-use boxhome_fs::{AbsPath, Advice, Code, Error, ErrorCode, Fault, Severity, now_nanos, text};
+use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, now_nanos, text};
 use boxhome_protocol::Channel;
 
 use super::bytes::{FileBytes, ReaderContent};
 use super::comparison::{self, FileVersion, IncomingPart, OfferReason, version_suffix};
-use super::document_baseline::DocumentBaseline;
+use super::document_baseline::{DocumentBaseline, SharedDocument};
+use super::mask::masked;
 use super::part::{PartKind, PartSource};
-use super::records;
-use super::request::{ConversationOffer, PartState, is_any_wanted, is_jsonl};
-use super::store::{ArrivedTranscript, ConversationStore, LocalRecords};
+use super::request::{ConversationOffer, OfferReply, PartState, is_any_wanted};
+use super::store::{ArrivedTranscript, ConversationStore, LocalRecords, StoreContext};
 use super::writing::{file_entry, write_extra, write_file};
+use super::{appended_lines, exchanged, findings, records};
 
-const MAX_FINDINGS: usize = 20;
 /// Agents continue the transcript that was modified last, and Codex counts in seconds. A subagent's must not win.
 const SIDE_TRANSCRIPT_AGE_NANOS: i64 = 2_000_000_000;
 
 pub struct ConversationReceiver<'a> {
+    context: &'a StoreContext<'a>,
     endpoint: &'a Endpoint<'a>,
     store: &'a dyn ConversationStore,
     offer: &'a ConversationOffer,
@@ -46,13 +47,23 @@ fn not_written(target: &AbsPath, why: &str) -> Error {
 impl<'a> ConversationReceiver<'a> {
     /// Validates an offer, and compares each of its parts with this side's copy.
     pub fn new(
-        endpoint: &'a Endpoint<'a>,
+        context: &'a StoreContext<'a>,
         store: &'a dyn ConversationStore,
         offer: &'a ConversationOffer,
         reason: OfferReason,
     ) -> Result<Self, Error> {
-        let (parts, started) = (comparison::compare(endpoint, store, offer, reason)?, now_nanos());
-        Ok(Self { endpoint, store, offer, reason, parts, started, next: 0, result: CopyResult::default() })
+        let (parts, started) = (comparison::compare(context, store, offer, reason)?, now_nanos());
+        Ok(Self {
+            context,
+            endpoint: context.endpoint,
+            store,
+            offer,
+            reason,
+            parts,
+            started,
+            next: 0,
+            result: CopyResult::default(),
+        })
     }
 
     fn states(&self) -> Vec<PartState> {
@@ -61,7 +72,8 @@ impl<'a> ConversationReceiver<'a> {
 
     /// Tells the sender what this side has, and writes what it sends.
     pub fn receive(mut self, channel: &mut Channel) -> Result<CopyResult, Error> {
-        channel.queue_message(&self.states())?;
+        let conflicts = self.parts.iter().map(|part| part.conflicts_with.is_some()).collect();
+        channel.queue_message(&OfferReply { states: self.states(), conflicts })?;
         if is_any_wanted(&self.states()) {
             let differs: Vec<bool> = channel.receive_message()?;
             for (part, _) in self.parts.iter_mut().zip(differs).filter(|(_, differs)| *differs) {
@@ -69,9 +81,7 @@ impl<'a> ConversationReceiver<'a> {
             }
         }
         let (endpoint, store, offer) = (self.endpoint, self.store, self.offer);
-        let mut faults: Vec<_> = self.parts.iter().filter_map(|part| self.finding_for(part)).collect();
-        faults.sort_by_key(|fault| !fault.is_error());
-        faults.truncate(MAX_FINDINGS);
+        let mut faults = findings::for_parts(&offer.id, &self.parts, self.reason);
         if offer.has_diverged(&self.states()) {
             faults.retain(Fault::is_error);
             return Ok(CopyResult { faults, ..CopyResult::default() });
@@ -91,7 +101,7 @@ impl<'a> ConversationReceiver<'a> {
             }
         }
         self.record_documents();
-        if is_wanted || self.reason == OfferReason::Named {
+        if is_wanted || self.reason != OfferReason::Listed {
             result.faults.extend(store.resume_blocker(&offer.id));
         }
         self.count(&mut result);
@@ -102,7 +112,12 @@ impl<'a> ConversationReceiver<'a> {
         let is_shared = |part: &&IncomingPart<'_>| {
             part.kind == PartKind::Document && part.conflicts_with.is_none() && part.state != PartState::Ahead
         };
-        let shared = self.parts.iter().filter(is_shared).map(|part| (&part.target, part.offered.digest));
+        let shared = self.parts.iter().filter(is_shared);
+        let shared = shared.map(|part| SharedDocument {
+            path: &part.target,
+            digest: part.offered.digest,
+            may_be_seeded_over: false,
+        });
         DocumentBaseline::record(self.endpoint, &shared.collect::<Vec<_>>());
     }
 
@@ -118,61 +133,51 @@ impl<'a> ConversationReceiver<'a> {
         }
     }
 
-    /// Returns the finding for a part that is left unchanged because this side's copy differs or is longer.
-    fn finding_for(&self, part: &IncomingPart<'_>) -> Option<Fault> {
-        let own = part.conflicts_with.as_ref().or(part.copy.as_ref().map(|copy| &copy.path)).unwrap_or(&part.target);
-        let what = format!("left {own} as it is");
-        let warning = |code, why: &str, advice| Fault::warning(code, own, what, why.into(), Advice::for_user(advice));
-        Some(match part.state {
-            PartState::Different if is_jsonl(&part.offered.name) => {
-                let why = format!("the conversation {} has gone on differently on each side", self.offer.id);
-                let advice = "both can be resumed where they are; \
-                    to have the other side's there, move that copy away and teleport again";
-                warning(Code::Conflict, &why, advice).with_severity(Severity::Error)
-            }
-            PartState::Different => warning(Code::SkippedPath, "the other side's differs", "nothing needs doing"),
-            PartState::Ahead if part.kind == PartKind::Transcript && self.reason == OfferReason::Named => {
-                let advice = "teleport it the other way if that is where you want it";
-                warning(Code::SkippedPath, "it has all that the other side has, and more", advice)
-            }
-            _ if part.conflicts_with.is_some() => {
-                let why = format!("both sides have changed it; the other side's is {}", part.target);
-                warning(Code::Conflict, &why, "take what you want from that copy, and delete it")
-            }
-            _ => return None,
-        })
-    }
-
     /// Returns the index of the next part that the sender owes, and how many of its bytes this side already has.
     fn next_needed(&self) -> Option<(usize, u64)> {
         (self.next..self.parts.len()).find_map(|index| Some((index, self.parts[index].state.prefix_length()?)))
     }
 
-    /// Reads the rest of a part into an unnamed file, and checks that it completes `prefix` to what was offered.
-    fn stage(&self, part: &IncomingPart<'_>, prefix: FileBytes, rest: &mut dyn Content) -> Result<FileBytes, Error> {
-        let IncomingPart { offered, target, .. } = part;
+    /// Reads the rest of a part into an unnamed file, and checks that it completes the first `start` bytes of this
+    /// side's copy to what was offered. Returns it as it is to be stored.
+    fn stage(&self, part: &IncomingPart<'_>, start: u64, rest: &mut dyn Content) -> Result<FileBytes, Error> {
+        let &IncomingPart { offered, kind, ref target, ref copy, .. } = part;
+        let not_as_offered = || {
+            let error = not_written(target, "it is not what was offered; run the command again");
+            error.code.retryable_error(error.message)
+        };
         let unwritable = |error: io::Error| io_error("write", target, &error);
         // The temporary directory may be small, or in memory. If the target's own is closed, the writer explains why.
         let nearest = std::iter::successors(target.parent(), AbsPath::parent).find(|dir| dir.is_dir());
         let beside: Option<File> = nearest.and_then(|dir| temporary_file(&dir).ok());
         let mut staged = beside.map_or_else(|| self.endpoint.temporary_file(), Ok)?;
-        let mut hasher = blake3::Hasher::new();
-        hasher.update_reader(prefix).map_err(|error| io_error("read", target, &error))?;
+        let mut owed = offered.length - start;
         loop {
             match rest.next() {
-                Ok(Chunk::Data(data)) if data.len() as u64 <= offered.length - hasher.count() => {
+                Ok(Chunk::Data(data)) if data.len() as u64 <= owed => {
                     staged.write_all(data).map_err(unwritable)?;
-                    hasher.update(data);
+                    owed -= data.len() as u64;
                 }
-                Ok(Chunk::End(ContentEnd::Complete)) if hasher.finalize() == offered.digest => break,
+                Ok(Chunk::End(ContentEnd::Complete)) => break,
                 Err(StreamError::Source(error)) => return Err(error),
-                _ => {
-                    let error = not_written(target, "it is not what was offered; run the command again");
-                    return Err(error.code.retryable_error(error.message));
-                }
+                _ => return Err(not_as_offered()),
             }
         }
-        FileBytes::whole(staged).map_err(unwritable)
+
+        let (rule, mut prefix) = (self.store.mask_rule(kind), FileBytes::default());
+        if let Some(copy) = copy.as_ref().filter(|_| start > 0) {
+            prefix = copy.checked(copy.shared(kind).and_then(|bytes| masked(rule, bytes)))?.slice(0, start);
+        }
+        let refused = |error: io::Error| not_written(target, &text::error_reason(&error));
+        let added = FileBytes::whole(staged).map_err(unwritable)?;
+        let disarmed = masked(rule, added.clone()).map_err(refused)?;
+        let digest = prefix.followed_by(disarmed.clone()).digest().map_err(|error| io_error("read", target, &error))?;
+        match rule {
+            _ if digest != offered.digest => Err(not_as_offered()),
+            Some(rule) if self.endpoint.is_host => rule.check(&disarmed).map(|()| disarmed).map_err(refused),
+            Some(rule) if rule.holds_in_box => Ok(disarmed),
+            _ => Ok(added),
+        }
     }
 
     /// Saves a document that is about to be replaced on the host.
@@ -186,16 +191,17 @@ impl<'a> ConversationReceiver<'a> {
     /// Replaces a part's target with the first `start` bytes of this side's copy, followed by `rest`.
     fn write(&self, part: &IncomingPart<'_>, start: u64, rest: &mut dyn Content) -> Result<CopyResult, Error> {
         let (&IncomingPart { offered, kind, ref target, ref copy, .. }, offer) = (part, self.offer);
-        let (mut compared, mut kept) = (FileBytes::default(), FileBytes::default());
+        let added = self.stage(part, start, rest)?;
+        let mut all = added.clone();
         if let Some(copy) = copy.as_ref().filter(|_| start > 0) {
-            compared = copy.checked(copy.shared(kind))?.slice(0, start);
-            kept = copy.checked(copy.stored())?.after(copy.start).slice(0, start);
+            all = copy.checked(copy.stored())?.after(copy.start).slice(0, start).followed_by(all);
         }
-        let added = self.stage(part, compared, rest)?;
-        let all = kept.followed_by(added.clone());
         let refused = |error: io::Error| not_written(target, &text::error_reason(&error));
         let mut local = LocalRecords::default();
-        if kind.has_records() {
+        if let Some((copy, from)) = copy.as_ref().zip(part.merged_from) {
+            all = copy.checked(copy.stored())?;
+            local.after = copy.checked(appended_lines::missing(&all, &added.after(from)))?;
+        } else if kind.has_records() {
             let arrived =
                 ArrivedTranscript { offer, part: offered, kind, all: all.clone(), added, copy: copy.as_ref() };
             local = self.store.localize(&arrived).map_err(refused)?;
@@ -211,10 +217,13 @@ impl<'a> ConversationReceiver<'a> {
         };
         let mut result = CopyResult::default();
         if is_idle() {
+            self.store.prepare(&offer.id, offered)?;
             if let Some(copy) = copy.as_ref().filter(|_| kind == PartKind::Document && self.endpoint.is_host) {
                 self.keep_replaced(copy)?;
             }
-            self.store.prepare(&offer.id, offered)?;
+            if kind == PartKind::Transcript {
+                exchanged::record(self.context, &offer.id);
+            }
             let is_side = kind == PartKind::SideTranscript;
             let modified = if is_side { self.started - SIDE_TRANSCRIPT_AGE_NANOS } else { now_nanos() };
             let entry = file_entry(0, all.length() + (local.before.len() + local.after.len()) as u64, modified);

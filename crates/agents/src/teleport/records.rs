@@ -16,6 +16,7 @@ use crate::pattern::{Regex, pattern};
 
 /// The size limit for a record that is held in memory. Records that are only copied may have any length.
 pub const MAX_RECORD_BYTES: u64 = 4 << 20;
+const FIRST_CHUNK_BYTES: u64 = 256;
 const SCAN_CHUNK_BYTES: u64 = 64 * 1024;
 const MAX_SEARCH_BYTES: u64 = 64 << 20;
 /// How much of an overlong line is kept between reads. It exceeds the length of any match that `scan` looks for.
@@ -27,8 +28,11 @@ const LOCAL_RECORD_END: &str = ",\"boxhome\":1}\n";
 fn find_last(bytes: &FileBytes, needle: &[u8], max_distance: u64) -> io::Result<Option<u64>> {
     let mut upper = bytes.length();
     let limit = upper.saturating_sub(max_distance);
+    // The reads start small, since a transcript may end in any number of short local records.
+    let mut step = FIRST_CHUNK_BYTES;
     while upper > limit {
-        let lower = upper.saturating_sub(SCAN_CHUNK_BYTES);
+        let lower = upper.saturating_sub(step);
+        step = SCAN_CHUNK_BYTES.min(step * 2);
         let chunk = bytes.slice(lower, upper + needle.len() as u64 - 1).to_vec()?;
         if chunk.contains(&needle[0])
             && let Some(at) = chunk.windows(needle.len()).rposition(|part| part[0] == needle[0] && part == needle)
@@ -70,6 +74,17 @@ pub fn length_before_local_records(bytes: &FileBytes) -> io::Result<u64> {
     Ok(length)
 }
 
+/// Whether the last record is a local one, or would be with a newline after it. No sender's transcript ends so unless a
+/// fork builds on that record.
+pub fn ends_in_local_record(bytes: &FileBytes) -> io::Result<bool> {
+    Ok(ends_with(bytes, LOCAL_RECORD_END)? || ends_with(bytes, LOCAL_RECORD_END.trim_end())?)
+}
+
+/// Whether a transcript has been moved, as far as its end shows.
+pub fn has_local_records(bytes: &FileBytes) -> bool {
+    mentions(bytes, LOCAL_RECORD_END)
+}
+
 pub fn parse<T: DeserializeOwned>(line: &[u8]) -> Option<T> {
     serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)).ok()
 }
@@ -86,17 +101,22 @@ pub fn first_record<T: DeserializeOwned>(from: impl Read) -> Option<T> {
 
 /// Parses the JSON value that the bytes begin with. Only the fields of `T` are held in memory.
 pub fn first_value<T: DeserializeOwned>(bytes: &FileBytes) -> Option<T> {
-    serde_json::Deserializer::from_reader(bytes.buffered()).into_iter().next()?.ok()
+    serde_json::Deserializer::from_reader(bytes.slice(0, MAX_SEARCH_BYTES).buffered()).into_iter().next()?.ok()
 }
 
 pub fn last_record<T: DeserializeOwned>(bytes: &FileBytes) -> Option<T> {
     first_value(&bytes.after(line_start(bytes, bytes.length().checked_sub(1)?).ok()?))
 }
 
+/// Returns the bytes from the last record that contains `needle` on, if there is one near the end.
+pub fn from_last_record_with(bytes: &FileBytes, needle: &str) -> Option<FileBytes> {
+    let at = find_last(bytes, needle.as_bytes(), MAX_SEARCH_BYTES).ok()??;
+    Some(bytes.after(line_start(bytes, at).ok()?))
+}
+
 /// Parses the last record that contains `needle`, if there is one near the end.
 pub fn last_record_with<T: DeserializeOwned>(bytes: &FileBytes, needle: &str) -> Option<T> {
-    let at = find_last(bytes, needle.as_bytes(), MAX_SEARCH_BYTES).ok()??;
-    first_value(&bytes.after(line_start(bytes, at).ok()?))
+    first_value(&from_last_record_with(bytes, needle)?)
 }
 
 /// Returns a pattern for the records that may hold one of `words` as a key or a value. It also matches the `\u` escape
@@ -108,6 +128,7 @@ pub fn word_pattern(words: &str) -> Regex {
 /// A record that `scan` found.
 pub struct ScannedRecord<'a> {
     pub offset: u64,
+    pub length: u64,
     /// Its text, or `None` if it is too long to hold.
     pub line: Option<&'a [u8]>,
 }
@@ -137,7 +158,7 @@ pub fn scan(bytes: &FileBytes, wanted: &Regex, mut visit: impl FnMut(ScannedReco
             line.drain(..line.len() - OVERLAP_BYTES);
         }
         if is_match {
-            visit(ScannedRecord { offset, line: is_whole.then_some(&line) });
+            visit(ScannedRecord { offset, length: position - offset, line: is_whole.then_some(&line) });
         }
     }
     Ok(())

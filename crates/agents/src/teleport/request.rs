@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::agent::Agent;
 
 pub const MAX_PARTS: usize = 20_000;
+/// The size limit for one conversation, and for all that a box offers of one project.
+pub const MAX_BYTES: u64 = 32 << 30;
+pub const MEMORY_ID: &str = "memory";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TeleportMessage {
@@ -39,6 +42,46 @@ pub struct ConversationPart {
     pub header: String,
     /// The digests, in hex, that a box's document had when it was last exchanged with the host.
     pub bases: Vec<String>,
+    /// Where the lines begin that a box has added to a memory file, if it has changed nothing else since then.
+    pub appended_at: Option<u64>,
+}
+
+/// The receiver's answer to an offer. It is empty if the receiver declines.
+#[derive(Default, Serialize, Deserialize)]
+pub struct OfferReply {
+    pub states: Vec<PartState>,
+    /// Whether each part is stored beside the receiver's own version, and not in its place.
+    pub conflicts: Vec<bool>,
+}
+
+/// One thing that a box has kept of a project.
+#[derive(Serialize, Deserialize)]
+pub struct ReturnOffer {
+    pub agent: Agent,
+    /// The directory in the project that it belongs to.
+    pub subdir: RelPath,
+    pub content: ReturnContent,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ReturnContent {
+    Files(ReturnSubject, ConversationOffer),
+    /// The host answers whether its conversation has the same `ConversationStore::summary`. If not, the files follow.
+    Summary {
+        id: String,
+        digest: ContentHash,
+    },
+    /// Why the box cannot make an offer.
+    Failure(Error),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ReturnSubject {
+    Conversation,
+    /// A conversation that names only the host's directory. The box may have another project at that path, so the host
+    /// takes it only if it has the conversation already.
+    HostsConversation,
+    Memory,
 }
 
 /// How the receiver's copy of a part compares with the sender's.
@@ -79,12 +122,16 @@ impl ConversationOffer {
         self.parts.iter().zip(states).any(|(part, state)| *state == PartState::Different && is_jsonl(&part.name))
     }
 
+    pub fn total_length(&self) -> u64 {
+        self.parts.iter().map(|part| part.length).fold(0, u64::saturating_add)
+    }
+
     pub fn has_part(&self, name: &str) -> bool {
         self.parts.iter().any(|part| part.name.as_bytes() == name.as_bytes())
     }
 }
 
-pub fn bad_part_count(id: &str) -> Error {
-    ErrorCode::Refused
-        .error(format!("the conversation {id} has no files, or more than {MAX_PARTS}; copy it with `boxhome cp`"))
+pub fn bad_size(id: &str) -> Error {
+    let limits = format!("more than {MAX_PARTS} or {} GiB of them", MAX_BYTES >> 30);
+    ErrorCode::Refused.error(format!("the conversation {id} has no files, or {limits}; copy it with `boxhome cp`"))
 }

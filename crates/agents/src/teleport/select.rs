@@ -30,6 +30,12 @@ impl<'a> Conversations<'a> {
         Ok(Self { store: stores::open(context.clone(), agent)?, context, agent })
     }
 
+    /// Returns `last` if it is the same store, since a store remembers what it has listed, and otherwise opens one.
+    pub fn reuse_or_open(last: Option<Self>, context: StoreContext<'a>, agent: Agent) -> Result<Self, Error> {
+        let is_same = |last: &Self| last.agent == agent && last.context.dir == context.dir;
+        last.filter(is_same).map_or_else(|| Self::open_in(context, agent), Ok)
+    }
+
     /// Lists the conversations of all directories, newest first.
     pub fn list(&self, since: i64) -> Result<Vec<ListedConversation>, Error> {
         let mut all = self.store.list(since)?;

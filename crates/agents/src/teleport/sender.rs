@@ -6,21 +6,28 @@ use boxhome_copy::{CopyResult, Endpoint, ProgressSink, RemoteSink, Sink, StreamE
 use boxhome_fs::Error;
 use boxhome_protocol::Channel;
 
+use super::appended_lines;
 use super::bytes::{FileBytes, ReaderContent};
-use super::document_baseline::DocumentBaseline;
+use super::document_baseline::{DocumentBaseline, SharedDocument};
+use super::mask::{MaskRule, masked};
 use super::part::{LocalPart, PartKind, PartSource};
-use super::request::{ConversationOffer, ConversationPart, MAX_PARTS, PartState, bad_part_count, is_any_wanted};
+use super::request::{
+    ConversationOffer, ConversationPart, MAX_PARTS, MEMORY_ID, OfferReply, PartState, bad_size, is_any_wanted,
+};
 use super::store::ConversationStore;
 use super::writing::file_entry;
 
 pub struct ConversationSender {
     pub offer: ConversationOffer,
+    /// The conversations that its parts belong to.
+    pub owner_ids: Vec<String>,
     parts: Vec<OutgoingPart>,
 }
 
 struct OutgoingPart {
     source: PartSource,
     kind: PartKind,
+    rule: Option<&'static MaskRule>,
 }
 
 impl ConversationSender {
@@ -28,28 +35,32 @@ impl ConversationSender {
     pub fn new(endpoint: &Endpoint<'_>, store: &dyn ConversationStore, id: &str) -> Result<Option<Self>, Error> {
         let local = store.parts(id)?;
         if local.len() > MAX_PARTS {
-            return Err(bad_part_count(id));
+            return Err(bad_size(id));
         }
         let named = |part: &LocalPart| ConversationPart { name: part.name.clone(), ..Default::default() };
         let mut offer = ConversationOffer { id: id.into(), parts: local.iter().map(named).collect() };
-        let (mut parts, mut baseline) = (Vec::new(), None);
+        let (mut parts, mut owner_ids, mut baseline) = (Vec::new(), Vec::new(), None);
         for (index, LocalPart { name, source }) in local.into_iter().enumerate() {
             let kind = store.target(&offer, &name).map_or(PartKind::Output, |target| target.kind);
-            let (bytes, offered) = (source.checked(source.shared(kind))?, &mut offer.parts[index]);
+            let (rule, offered) = (store.mask_rule(kind), &mut offer.parts[index]);
+            let bytes = source.checked(source.shared(kind).and_then(|bytes| masked(rule, bytes)))?;
             offered.length = bytes.length();
             offered.digest = source.checked(bytes.digest())?;
             offered.header.clone_from(&source.header);
             if kind == PartKind::Document {
                 offered.bases = baseline.get_or_insert_with(|| DocumentBaseline::load(endpoint)).bases(&source.path);
+                offered.appended_at =
+                    (id == MEMORY_ID).then(|| appended_lines::start(&bytes, &offered.bases)).flatten();
             }
-            parts.push(OutgoingPart { source, kind });
+            owner_ids.extend(store.owner(id, &name, kind, &source).map(|owner| owner.id));
+            parts.push(OutgoingPart { source, kind, rule });
         }
-        Ok((!parts.is_empty()).then_some(Self { offer, parts }))
+        Ok((!parts.is_empty()).then_some(Self { offer, owner_ids, parts }))
     }
 
     /// Returns the bytes of a part that were offered.
     fn bytes(&self, index: usize) -> Result<FileBytes, Error> {
-        let OutgoingPart { source, kind } = &self.parts[index];
+        let OutgoingPart { source, kind, .. } = &self.parts[index];
         Ok(source.checked(source.shared(*kind))?.slice(0, self.offer.parts[index].length))
     }
 
@@ -57,13 +68,14 @@ impl ConversationSender {
     /// that declines the conversation names no states. Returns the error that stopped the stream of parts, if any,
     /// after which the channel can still be used.
     pub fn send(&self, endpoint: &Endpoint<'_>, channel: &mut Channel) -> Result<Option<Error>, Error> {
-        let mut states: Vec<PartState> = channel.receive_message()?;
+        let OfferReply { mut states, conflicts } = channel.receive_message()?;
         states.resize(self.parts.len(), PartState::Different);
         if is_any_wanted(&states) {
             for (index, state) in states.iter_mut().enumerate() {
                 let PartState::Prefix(length @ 1.., digest) = *state else { continue };
-                let prefix = self.bytes(index)?.slice(0, length);
-                if prefix.length() != length || self.parts[index].source.checked(prefix.digest())? != digest {
+                let OutgoingPart { source, rule, .. } = &self.parts[index];
+                let prefix = source.checked(masked(*rule, self.bytes(index)?))?.slice(0, length);
+                if prefix.length() != length || source.checked(prefix.digest())? != digest {
                     *state = PartState::Different;
                 }
             }
@@ -75,14 +87,21 @@ impl ConversationSender {
         // The receiving side reports its own findings.
         let result = if is_any_wanted(&states) { self.stream(endpoint, &states, channel) } else { Default::default() };
         if result.is_success() {
-            let parts = self.parts.iter().zip(&self.offer.parts).zip(states);
-            let delivered = parts.filter(|((part, _), state)| {
-                part.kind == PartKind::Document && matches!(state, PartState::Same | PartState::Prefix(..))
-            });
-            let documents: Vec<_> = delivered.map(|((part, offered), _)| (&part.source.path, offered.digest)).collect();
-            DocumentBaseline::record(endpoint, &documents);
+            self.record_documents(endpoint, &states, &conflicts);
         }
         Ok(result.error)
+    }
+
+    fn record_documents(&self, endpoint: &Endpoint<'_>, states: &[PartState], conflicts: &[bool]) {
+        let parts = self.parts.iter().zip(&self.offer.parts).zip(states).zip(conflicts);
+        let mut shared = Vec::new();
+        for (((part, offered), &state), &is_conflict) in parts {
+            let may_be_seeded_over = self.offer.id == MEMORY_ID && !is_conflict;
+            if part.kind == PartKind::Document && state != PartState::Different {
+                shared.push(SharedDocument { path: &part.source.path, digest: offered.digest, may_be_seeded_over });
+            }
+        }
+        DocumentBaseline::record(endpoint, &shared);
     }
 
     fn stream(&self, endpoint: &Endpoint<'_>, states: &[PartState], channel: &mut Channel) -> CopyResult {

@@ -8,6 +8,7 @@ use boxhome_protocol::Channel;
 
 use super::agent::Agent;
 use super::comparison::OfferReason;
+use super::exchanged;
 use super::permissions::AgentPermissions;
 use super::receiver::ConversationReceiver;
 use super::request::{ConversationOffer, TeleportMessage};
@@ -55,7 +56,8 @@ pub fn teleport(
         if !is_valid_id(&offer.id) || id.is_some_and(|id| !begins_with(&offer.id, id)) {
             return Err(client.channel.protocol_error("it offered another conversation than was asked for"));
         }
-        let receiver = ConversationReceiver::new(endpoint, &*local.store, &offer, OfferReason::Named)?;
+        let reason = if id.is_some() { OfferReason::Named } else { OfferReason::Newest };
+        let receiver = ConversationReceiver::new(&local.context, &*local.store, &offer, reason)?;
         let received = receiver.receive(&mut client.channel)?;
         (offer.id, dir, permissions, received)
     } else {
@@ -64,6 +66,7 @@ pub fn teleport(
         let (reported, permissions): (AbsPath, AgentPermissions) = client.channel.receive_message()?;
         let mut dir = dir_as_text(&AbsPath::new(box_dir).unwrap_or(reported))?;
         sanitize(&mut dir);
+        sender.owner_ids.iter().for_each(|id| exchanged::record(&local.context, id));
         sender.send(endpoint, &mut client.channel)?.map_or(Ok(()), Err)?;
         (sender.offer.id, dir, permissions, client.channel.receive_message::<CopyResult>()?.sanitized())
     };
@@ -94,7 +97,7 @@ pub fn receive_in_box(
     // Create the working directory, since no agent can resume without it.
     endpoint.open(&plan).map_err(into_error)?;
     let local = Conversations::open(endpoint, agent, &plan.physical)?;
-    let receiver = ConversationReceiver::new(endpoint, &*local.store, offer, OfferReason::Named)?;
+    let receiver = ConversationReceiver::new(&local.context, &*local.store, offer, OfferReason::Named)?;
     let permissions = AgentPermissions::of_fresh_start(endpoint, agent, &plan.physical)?;
     channel.queue_message(&(&plan.placement.base, permissions))?;
     let result = receiver.receive(channel)?;

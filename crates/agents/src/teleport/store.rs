@@ -3,10 +3,11 @@
 use std::io;
 use std::process::Command;
 
-use boxhome_copy::Endpoint;
+use boxhome_copy::{ContentHash, Endpoint};
 use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, RelPath};
 
 use super::bytes::FileBytes;
+use super::mask::MaskRule;
 use super::part::{LocalPart, PartKind, PartSource};
 use super::request::{ConversationOffer, ConversationPart};
 
@@ -21,6 +22,20 @@ pub trait ConversationStore {
     /// Returns the directory that holds the agent's memory of this project, if it keeps one.
     fn memory(&self) -> Option<MemoryDir> {
         None
+    }
+    /// Returns a hash that two sides share only if they have the same conversation, where that is much quicker to get
+    /// than its parts.
+    fn summary(&self, _id: &str) -> Option<ContentHash> {
+        None
+    }
+    /// Returns the rule for the records of a part that have to be disarmed on arrival.
+    fn mask_rule(&self, _kind: PartKind) -> Option<&'static MaskRule> {
+        None
+    }
+    /// Returns the conversation that this side's copy of a part of the conversation `id` belongs to, unless the part
+    /// is kept below the conversation `id` anyway.
+    fn owner(&self, id: &str, _name: &RelPath, kind: PartKind, copy: &PartSource) -> Option<ListedConversation> {
+        (kind == PartKind::Transcript).then(|| ListedConversation::at(id, copy.path.clone()))
     }
 
     /// Returns where a part belongs on this side, or `None` if no part of that conversation can have that name.
@@ -37,7 +52,7 @@ pub trait ConversationStore {
     fn is_open(&self, _id: &str, _name: &RelPath) -> bool {
         false
     }
-    /// Writes what the agent needs in order to find a part, which has been accepted and is written next.
+    /// Is called just before a part is written. It writes what the agent needs in order to find it, or refuses it.
     fn prepare(&self, _id: &str, _part: &ConversationPart) -> Result<(), Error> {
         Ok(())
     }
@@ -75,6 +90,11 @@ impl StoreContext<'_> {
         let holds_home = self.endpoint.home.as_ref().is_some_and(|home| home.starts_with(&self.workspace));
         let excluded = (self.endpoint.is_host && !holds_home).then_some(&self.workspace);
         Some(self.endpoint.command_for(&self.endpoint.find_program(program, excluded)?))
+    }
+
+    /// Whether a conversation was held in the project or below it.
+    pub fn holds(&self, store: &dyn ConversationStore, listed: &ListedConversation) -> bool {
+        store.held_in(listed, DirScope::below(&self.workspace)).is_some()
     }
 
     /// Names this side in a message.
@@ -120,6 +140,12 @@ pub struct ListedConversation {
     pub location: AbsPath,
     /// Whether the agent would continue it. It would not continue one that is archived.
     pub is_active: bool,
+}
+
+impl ListedConversation {
+    pub fn at(id: &str, location: AbsPath) -> Self {
+        Self { id: id.into(), modified: 0, location, is_active: true }
+    }
 }
 
 pub struct PartTarget {

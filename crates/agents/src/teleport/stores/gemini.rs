@@ -69,11 +69,8 @@ fn is_transcript_of(id: &str, name: &str) -> bool {
 
 /// Each start writes a transcript before anything is said, with a message about the surroundings.
 fn has_a_turn(transcript: &FileBytes) -> bool {
-    let is_context = |message: serde_json::Value| message["content"].to_string().contains("<session_context>");
-    let has_prompt = || {
-        records::mentions(transcript, r#""user""#)
-            && !records::last_record_with(transcript, r#""user""#).is_some_and(is_context)
-    };
+    let last_prompt = || records::first_line(records::from_last_record_with(transcript, r#""user""#)?).ok();
+    let has_prompt = || last_prompt().is_some_and(|line| !String::from_utf8_lossy(&line).contains("<session_context>"));
     records::mentions(transcript, r#""gemini""#) || has_prompt()
 }
 

@@ -106,7 +106,10 @@ impl ConversationStore for PiStore<'_> {
 
     fn parts(&self, id: &str) -> Result<Vec<LocalPart>, Error> {
         let Some(file) = self.transcript(id) else { return Ok(Vec::new()) };
-        Ok(vec![LocalPart::new(file.file_name(), self.source(file.path.clone())?)])
+        let mut source = self.source(file.path.clone())?;
+        let header = records::parse::<PiHeader>(source.header.as_bytes());
+        source.header = header.and_then(|header| serde_json::to_string(&header).ok()).unwrap_or_default();
+        Ok(vec![LocalPart::new(file.file_name(), source)])
     }
 
     fn target(&self, offer: &ConversationOffer, name: &RelPath) -> Option<PartTarget> {

@@ -66,3 +66,11 @@ fn the_tools_that_a_skill_allowed_stay_on_their_own_side() {
     guest.append(&file("events.jsonl"), &skill().replace(r#""allowedTools":"#, r#""allowed\u0054ools":"#));
     assert!(messages(&guest.teleport(Copilot, &host)).contains("could allow tools here"));
 }
+
+#[test]
+fn a_scheduled_prompt_that_cannot_be_cancelled_is_refused() {
+    let (host, guest) = sides();
+    begin(&guest, "");
+    guest.append(&file("events.jsonl"), "{\"type\":\"session.schedule_created\",\"data\":{\"id\":4.0}}\n");
+    assert!(messages(&guest.teleport(Copilot, &host)).contains("cannot be cancelled"));
+}

@@ -3,8 +3,10 @@
 use super::side::*;
 use crate::teleport::agent::Agent;
 use crate::teleport::bytes::FileBytes;
+use crate::teleport::comparison::OfferReason;
 use crate::teleport::listing::{list_all_files, list_files};
 use crate::teleport::records;
+use crate::teleport::request::MAX_BYTES;
 use crate::teleport::store::is_valid_id;
 use crate::testing::{TestHome, messages};
 
@@ -115,6 +117,15 @@ fn an_offer_of_files_that_are_not_one_conversation_is_refused() {
 }
 
 #[test]
+fn an_offer_past_the_size_limit_is_refused_before_anything_is_sent() {
+    let (host, guest) = sides();
+    guest.append(&claude_transcript(&guest, ID), "{}\n");
+    let result =
+        guest.teleport_edited(Agent::Claude, &host, OfferReason::Named, |offer| offer.parts[0].length = MAX_BYTES + 1);
+    assert!(messages(&result).contains("32 GiB") && host.names("") == ["app"]);
+}
+
+#[test]
 fn the_length_of_a_transcript_ends_at_its_last_complete_record() {
     let long_record = format!("{{}}\n{{\"a\":\"{}", "x".repeat(200_000));
     let cases = [("", 0), ("{}\n", 3), ("{}\n{}", 5), ("{}\n{\"a\"", 3), ("{}\n12", 3), (&long_record[..], 3)];
@@ -128,9 +139,9 @@ fn the_length_of_a_transcript_ends_at_its_last_complete_record() {
 fn any_slice_of_two_files_is_that_of_their_text() {
     let home = TestHome::with_files(&[("a", "-abc"), ("b", "def")]);
     let [a, b] = ["a", "b"].map(|name| FileBytes::open(&home.path.join(name)).unwrap());
-    let both = a.after(1).followed_by(b);
+    let both = a.after(1).followed_by(b).overwritten(&[1, 4], b"XY");
     for (start, end) in (0..8).flat_map(|start| (0..8).map(move |end| (start, end))) {
-        let expected: Vec<_> = "abcdef".bytes().take(end).skip(start).collect();
+        let expected: Vec<_> = "aXYdXY".bytes().take(end).skip(start).collect();
         assert_eq!(both.slice(start as u64, end as u64).to_vec().unwrap(), expected);
     }
 }

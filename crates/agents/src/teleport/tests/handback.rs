@@ -3,13 +3,12 @@
 use serde_json::json;
 
 use super::side::*;
-use crate::seed;
 use crate::teleport::agent::Agent;
 use crate::teleport::bring_back::{BroughtBack, ReturnOutcome::*};
 use crate::teleport::select::find;
 
 /// Begins a conversation in a directory of the home, and returns its file.
-fn begin(side: &TestSide, agent: Agent, id: &str, dir: &str) -> String {
+pub fn begin(side: &TestSide, agent: Agent, id: &str, dir: &str) -> String {
     side.home.write(&format!("{dir}/file"), "");
     let cwd = side.home.path.join(dir).to_string();
     let (name, first) = match agent {
@@ -80,7 +79,7 @@ fn all_of_a_project_comes_back_and_one_that_has_diverged_stops_nothing() {
         "pi aaaaaaaa / Changed",
     ];
     assert_eq!(described(&host.bring_back(&guest, true).0), expected);
-    assert_eq!(host.names(""), [".codex", "app"]);
+    assert_eq!(host.names(""), [".codex", ".local", "app"]);
     let (brought, said) = host.bring_back(&guest, false);
     assert_eq!(described(&brought), expected);
     assert!(said.contains("gone on differently") && said.lines().count() == 1, "{said}");
@@ -116,46 +115,4 @@ fn a_conversation_that_is_refused_stops_nothing() {
     let (brought, said) = host.bring_back(&guest, false);
     assert_eq!(described(&brought), ["codex aaaaaaaa / Blocked", "pi aaaaaaaa / Changed"]);
     assert!(said.contains("its first record is of another conversation"), "{said}");
-}
-
-#[test]
-fn memory_comes_back_and_nothing_of_the_hosts_is_lost() {
-    let (host, guest) = sides();
-    let (here, there) = (claude_project(&host, "app") + "/memory", claude_project(&guest, "ws") + "/memory");
-    let mut seeded = json!({});
-    for (name, hosts, boxs) in [("box.md", "old", "box"), ("host.md", "host", "old"), ("both.md", "host", "box")] {
-        host.append(&format!("{here}/{name}"), hosts);
-        guest.append(&format!("{there}/{name}"), boxs);
-        seeded[format!("{}/{there}/{name}", guest.home.path)] = json!({ "hash": seed::plan::hash(b"old") });
-    }
-    guest.append(".local/state/boxhome/seed.json", &json!({ "version": 1, "files": seeded }).to_string());
-    guest.append(&format!("{there}/new.md"), "box");
-    guest.append(".gemini/tmp/ws/.project_root", guest.dir.to_str().unwrap());
-    for name in ["MEMORY.md", "skills/s/SKILL.md", ".inbox/a.patch"] {
-        guest.append(&format!(".gemini/tmp/ws/memory/{name}"), "box");
-    }
-
-    assert!(host.bring_back(&guest, true).0.has_work());
-    let (_, said) = host.bring_back(&guest, false);
-    assert!(said.contains("both.md as it is: both sides have changed it") && said.lines().count() == 1, "{said}");
-    let texts: Vec<_> = host.names(&here).iter().map(|name| host.read(&format!("{here}/{name}"))).collect();
-    assert_eq!(texts, ["host", "box", "box", "host", "box"], "{:?}", host.names(&here));
-    assert_eq!(host.names(".gemini/tmp/app/memory"), ["MEMORY.md"]);
-    assert_eq!(host.read(".gemini/tmp/app/.project_root"), host.dir.to_str().unwrap());
-    assert!(!host.bring_back(&guest, true).0.has_work());
-
-    guest.home.write(&format!("{there}/new.md"), "again");
-    host.bring_back(&guest, false);
-    assert_eq!(host.read(&format!("{here}/new.md")), "again");
-}
-
-#[test]
-fn version_1_of_the_record_of_documents_is_read() {
-    let (_, guest) = sides();
-    guest
-        .append(".local/state/boxhome/documents.json", include_str!("../../../../../tests/fixtures/documents-v1.json"));
-    let path = boxhome_fs::AbsPath::root().join("home/agent/.claude/plans/brave-otter.md");
-    let bases =
-        guest.home.as_endpoint(false, |it| crate::teleport::document_baseline::DocumentBaseline::load(it).bases(&path));
-    assert_eq!(bases, [blake3::hash(b"").to_string()]);
 }

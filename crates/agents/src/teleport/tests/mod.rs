@@ -6,6 +6,8 @@ mod copilot;
 mod exchange;
 mod gemini;
 mod handback;
+mod memory;
 mod opencode;
+mod other_projects;
 mod pi;
 mod side;

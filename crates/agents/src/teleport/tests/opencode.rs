@@ -4,6 +4,7 @@ use boxhome_fs::{AbsPath, Error};
 use serde_json::{Value, json};
 
 use crate::teleport::stores::opencode::export::{self, ImportEdits};
+use crate::teleport::stores::opencode::summary::summaries;
 use crate::testing::TestHome;
 
 /// Rewrites an export of the session `ses`, and returns its outline and the new export. With `parents`, it is one that
@@ -44,11 +45,42 @@ fn stored_output_is_named_by_this_sides_path() {
 }
 
 #[test]
-fn an_export_loses_only_an_unfinished_last_message() {
-    let unfinished = |id: &str| json!({ "info": { "id": id, "sessionID": "ses", "role": "assistant" } });
-    let export = json!({ "info": { "id": "ses" }, "messages": [unfinished("m1"), unfinished("m2")] });
-    let (outline, export) = rewrite(export, Some(&[])).unwrap();
-    assert_eq!((&outline[..], &export["messages"]), ("{\"id\":\"m1\"}\n", &json!([unfinished("m1")])));
+fn an_unfinished_answer_waits_until_a_later_one_is_finished_and_is_never_compared() {
+    // In each case, `u` is a prompt, `a` a finished answer and `x` an unfinished one.
+    let messages = |kinds: &str| -> Value {
+        let message = |kind| {
+            let (role, time) =
+                (if kind == 'u' { "user" } else { "assistant" }, json!({ "completed": (kind == 'a').then_some(1) }));
+            json!({ "info": { "id": kind, "sessionID": "ses", "role": role, "time": time } })
+        };
+        kinds.chars().map(message).collect()
+    };
+    for (stored, exported, compared) in [("uau", "uau", "uau"), ("uxu", "u", "u"), ("uxuxua", "uxuxua", "uuua")] {
+        let (outline, export) =
+            rewrite(json!({ "info": { "id": "ses" }, "messages": messages(stored) }), None).unwrap();
+        assert_eq!(export["messages"], messages(exported));
+        assert_eq!(outline, compared.chars().map(|id| format!("{}\n", json!({ "id": id }))).collect::<String>());
+    }
+}
+
+#[test]
+fn a_boxs_message_names_no_files_to_undo_and_no_agent_to_run() {
+    let part = |kind: &str| json!({ "sessionID": "ses", "messageID": "m", "id": "p", "type": kind, "prompt": "go" });
+    let message = json!({ "info": { "id": "m", "sessionID": "ses" }, "parts": [part("patch"), part("subtask")] });
+    let (_, export) = rewrite(json!({ "info": { "id": "ses" }, "messages": [message] }), Some(&[])).unwrap();
+    let expected = json!([{ "sessionID": "ses", "messageID": "m", "id": "p", "type": "text", "text": "go" }]);
+    assert_eq!(export["messages"][0]["parts"], expected);
+}
+
+#[test]
+fn a_summary_covers_the_subagents_and_is_missing_if_any_is_unknown() {
+    let summary = |own: &str, subagents: Value| {
+        let rows = json!([{ "id": "a", "messages": own }, { "id": "b", "parent": "a", "messages": subagents }]);
+        summaries(rows.to_string().as_bytes()).remove("a")
+    };
+    assert_eq!(summary("1,2", json!("3")).unwrap(), summary("2,1", json!("3")).unwrap());
+    assert_ne!(summary("1,2", json!("3")), summary("1,2", json!("3,4")));
+    assert_eq!(summary("1,2", Value::Null), None);
 }
 
 #[test]

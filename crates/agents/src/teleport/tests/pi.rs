@@ -18,6 +18,8 @@ fn each_side_has_a_first_line_of_its_own() {
     let begun = header(ID, host.dir.to_str().unwrap()) + "{\"n\":1}\n";
     host.append(&transcript(&host), &begun);
     assert_eq!((host.moves(Pi, &guest), host.moves(Pi, &guest)), (1, 0));
+    let offered = host.with_store(Pi, |local| local.sender(ID).unwrap().unwrap().offer.parts.remove(0));
+    assert!(!offered.header.contains("parentSession"));
     let moved = json!({ "type": "session", "version": 3, "id": ID, "timestamp": "t", "cwd": guest.dir.to_str() });
     assert_eq!(guest.records(&transcript(&guest)), [moved, json!({ "n": 1 })]);
 

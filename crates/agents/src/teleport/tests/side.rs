@@ -11,11 +11,13 @@ use boxhome_protocol::Channel;
 use serde_json::Value;
 
 use crate::teleport::agent::Agent;
-use crate::teleport::bring_back::{BroughtBack, receive_all, send_all};
+use crate::teleport::bring_back::{BroughtBack, receive_all};
 use crate::teleport::comparison::OfferReason;
+use crate::teleport::exchanged;
 use crate::teleport::receiver::ConversationReceiver;
 use crate::teleport::request::{ConversationOffer, ConversationPart};
 use crate::teleport::select::Conversations;
+use crate::teleport::send_all::send_all;
 use crate::testing::{TestHome, channel, messages};
 
 pub const ID: &str = "aaaaaaaa-0000-4000-8000-000000000001";
@@ -97,13 +99,28 @@ impl TestSide {
 
     /// Sends the conversation `ID`, and returns the receiver's result.
     pub fn teleport(&self, agent: Agent, to: &Self) -> CopyResult {
-        let sender = self.with_store(agent, |local| local.select(Some(ID), &[&self.dir])).unwrap();
+        self.teleport_edited(agent, to, OfferReason::Named, |_| {})
+    }
+
+    /// The same, from a sender that changes its offer first.
+    pub fn teleport_edited(
+        &self,
+        agent: Agent,
+        to: &Self,
+        reason: OfferReason,
+        edit: impl FnOnce(&mut ConversationOffer),
+    ) -> CopyResult {
+        let mut sender = self.with_store(agent, |local| {
+            let sender = local.select(Some(ID), &[&self.dir]).unwrap();
+            sender.owner_ids.iter().for_each(|id| exchanged::record(&local.context, id));
+            sender
+        });
+        edit(&mut sender.offer);
         // The receiver's result is the one under test.
         let send = |channel: &mut _| drop(self.home.as_endpoint(self.is_host, |it| sender.send(it, channel)));
         connected(send, |channel| {
             to.with_store(agent, |local| {
-                let (endpoint, store) = (local.context.endpoint, &*local.store);
-                let receiver = ConversationReceiver::new(endpoint, store, &sender.offer, OfferReason::Named);
+                let receiver = ConversationReceiver::new(&local.context, &*local.store, &sender.offer, reason);
                 receiver.and_then(|receiver| receiver.receive(channel)).unwrap_or_else(CopyResult::from)
             })
         })
@@ -138,7 +155,7 @@ impl TestSide {
             |name: &&str| ConversationPart { name: RelPath::new(name.as_bytes()).unwrap(), ..Default::default() };
         let offer = ConversationOffer { id: id.into(), parts: names.iter().map(part).collect() };
         let error = self.with_store(agent, |local| {
-            ConversationReceiver::new(local.context.endpoint, &*local.store, &offer, OfferReason::Named).err()
+            ConversationReceiver::new(&local.context, &*local.store, &offer, OfferReason::Named).err()
         });
         error.map_or_else(|| "accepted".into(), |error| error.message)
     }

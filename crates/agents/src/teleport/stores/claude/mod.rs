@@ -2,9 +2,14 @@
 //! in `projects/DIR/ID/`, copies of the files that it edited in `file-history/ID/`, its task list in `tasks/ID/`, and a
 //! plan in `plans/`, under a name that the transcript gives.
 
+mod checkpoints;
+mod names;
+mod plans;
 mod process;
 mod worktree;
 
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 use std::sync::LazyLock;
 use std::{fs, io};
 
@@ -12,14 +17,17 @@ use boxhome_fs::{AbsPath, Error, RelPath};
 use serde::Deserialize;
 use serde_json::json;
 
+use self::names::RecordedNames;
+use self::plans::{is_plan_of, slug_of};
 use crate::pattern::Regex;
 use crate::profile_path::profile_path;
 use crate::teleport::bytes::FileBytes;
 use crate::teleport::listing::{ListedFile, list_files};
+use crate::teleport::mask::MaskRule;
 use crate::teleport::part::{LocalPart, PartKind, PartSource, name_as_text, name_below};
 use crate::teleport::permissions::{self, with_project};
 use crate::teleport::records::{self, MAX_RECORD_BYTES, local_record, word_pattern};
-use crate::teleport::request::{ConversationOffer, is_jsonl};
+use crate::teleport::request::{ConversationOffer, ConversationPart, is_jsonl};
 use crate::teleport::store::{
     ArrivedTranscript, ConversationStore, DirScope, ListedConversation, LocalRecords, MemoryDir, PartTarget,
     StoreContext, is_uuid, is_valid_id, refusal,
@@ -34,6 +42,8 @@ pub struct ClaudeStore<'a> {
     home: AbsPath,
     /// The directory that holds the working directory's conversations.
     project: AbsPath,
+    /// The slug of each conversation for which a plan has arrived.
+    arrived_slugs: RefCell<HashMap<String, Option<String>>>,
 }
 
 /// The fields that are read from a record of a transcript.
@@ -79,16 +89,6 @@ fn recorded_dir(project: &str, transcript: &FileBytes) -> Option<AbsPath> {
     found
 }
 
-fn slug_of(transcript: &FileBytes) -> Option<String> {
-    records::last_record_with::<ClaudeRecord>(transcript, r#""slug":"#)?.slug.filter(|slug| is_valid_id(slug))
-}
-
-/// Whether `file` is the plan with this name, or the plan of one of its subagents.
-fn is_plan_of(slug: &str, file: &str) -> bool {
-    let rest = file.strip_suffix(".md").filter(|stem| is_valid_id(stem)).and_then(|stem| stem.strip_prefix(slug));
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with("-agent-"))
-}
-
 /// Versions before `tasks/` keep a list for each agent in `todos/`.
 fn is_todo_list_of(id: &str, file: &str) -> bool {
     file.strip_suffix(".json").is_some_and(|stem| is_valid_id(stem) && stem.starts_with(&format!("{id}-agent-")))
@@ -97,7 +97,8 @@ fn is_todo_list_of(id: &str, file: &str) -> bool {
 impl<'a> ClaudeStore<'a> {
     pub fn open(context: StoreContext<'a>) -> Result<Self, Error> {
         let home = profile_path(context.endpoint, "claude", "{state}")?;
-        Ok(Self { project: home.join("projects").join(project_name(&context.dir)), home, context })
+        let project = home.join("projects").join(project_name(&context.dir));
+        Ok(Self { project, home, context, arrived_slugs: RefCell::default() })
     }
 
     /// Finds a conversation's transcript: that of this working directory, or else the longest copy in any other.
@@ -113,7 +114,7 @@ impl<'a> ClaudeStore<'a> {
     }
 
     fn slug(&self, id: &str) -> Option<String> {
-        slug_of(&FileBytes::open(&self.transcript(id)?).ok()?)
+        slug_of(&self.transcript(id)?)
     }
 
     /// The worktrees and subdirectories of a repository share one memory.
@@ -122,13 +123,29 @@ impl<'a> ClaudeStore<'a> {
         self.home.join("projects").join(project_name(&main)).join("memory")
     }
 
-    /// All plans share a directory, so a conversation may replace only the one that this side's transcript names.
-    fn plan_target(&self, id: &str, file: &str) -> Option<PartTarget> {
-        let path =
-            self.home.join("plans").join(file.strip_suffix(".md").filter(|stem| is_valid_id(stem)).and(Some(file))?);
-        let is_own = || !path.exists() || self.slug(id).is_some_and(|slug| is_plan_of(&slug, file));
-        let kind = if self.context.endpoint.is_user() && is_own() { PartKind::Document } else { PartKind::Output };
-        Some(PartTarget { path, kind })
+    /// Checks the records that a box has added, and returns the session ids that the whole transcript names.
+    fn check_added(&self, arrived: &ArrivedTranscript<'_>) -> io::Result<Vec<String>> {
+        let (id, added) = (&arrived.offer.id, RecordedNames::of(&arrived.added)?);
+        let mut sessions = added.sessions;
+        let kept = arrived.all.slice(0, arrived.all.length() - arrived.added.length());
+        sessions.extend(RecordedNames::of(&kept)?.sessions);
+        // The next teleport would drop a last record that passes for a local one, and the checks count on each record.
+        if added.is_incomplete || records::ends_in_local_record(&arrived.added)? {
+            return Err(io::Error::other("it has records that Claude Code does not write; continue it in the box"));
+        }
+        worktree::check(id, &self.context.workspace, &self.context.dir, &arrived.added)?;
+
+        let (own, projects) = (self.slug(id), OnceCell::new());
+        let project_slugs = || -> Vec<String> {
+            let held = self.list(i64::MIN).into_iter().flatten().filter(|listed| self.context.holds(self, listed));
+            held.filter_map(|listed| slug_of(&listed.location)).collect()
+        };
+        let is_projects = |file: &str| {
+            own.iter().any(|slug| is_plan_of(slug, file))
+                || projects.get_or_init(project_slugs).iter().any(|slug| is_plan_of(slug, file))
+        };
+        plans::check(&self.home.join("plans"), arrived.offer, &added.slugs, is_projects)?;
+        Ok(sessions)
     }
 
     /// Returns a message that tells the model where its files are. Earlier messages name them by absolute paths, and
@@ -193,17 +210,22 @@ impl ConversationStore for ClaudeStore<'_> {
             parts.extend(LocalPart::all_below(dir, &self.home.join(dir).join(id))?);
         }
         parts.retain(|part| part.name.as_bytes() != b"tasks/.lock");
-        let mut add_from = |dir: &str, is_own: &dyn Fn(&str) -> bool| {
-            for file in list_files(&self.home.join(dir), 0).into_iter().filter(|file| is_own(file.file_name())) {
-                parts.push(LocalPart::new(&format!("{dir}/{}", file.file_name()), PartSource::at(file.path)));
-            }
+        let files_in = |dir: &str, is_own: &dyn Fn(&str) -> bool| -> Vec<LocalPart> {
+            let files = list_files(&self.home.join(dir), 0).into_iter().filter(|file| is_own(file.file_name()));
+            files
+                .map(|file| LocalPart::new(&format!("{dir}/{}", file.file_name()), PartSource::at(file.path)))
+                .collect()
         };
-        add_from("todos", &|file| is_todo_list_of(id, file));
-        if let Some(slug) = self.slug(id) {
-            add_from("plans", &|file| is_plan_of(&slug, file));
-        }
+        parts.extend(files_in("todos", &|file| is_todo_list_of(id, file)));
+        let slug = slug_of(&transcript);
         parts.push(LocalPart::new(&format!("{id}.jsonl"), PartSource::at(transcript)));
+        // The plans come last, so that the receiver can see that the transcript names them.
+        parts.extend(slug.iter().flat_map(|slug| files_in("plans", &|file| is_plan_of(slug, file))));
         Ok(parts)
+    }
+
+    fn mask_rule(&self, kind: PartKind) -> Option<&'static MaskRule> {
+        (kind == PartKind::Transcript).then_some(&checkpoints::CHECKPOINTS)
     }
 
     fn memory(&self) -> Option<MemoryDir> {
@@ -225,7 +247,9 @@ impl ConversationStore for ClaudeStore<'_> {
             "file-history" => (self.home.join(dir).join(id), PartKind::Output),
             "tasks" => (self.home.join(dir).join(id), PartKind::Document),
             "todos" if is_todo_list_of(id, name_as_text(&inside)) => (self.home.join(dir), PartKind::Document),
-            "plans" => return self.plan_target(id, name_as_text(&inside)),
+            "plans" if name_as_text(&inside).strip_suffix(".md").is_some_and(is_valid_id) => {
+                (self.home.join(dir), PartKind::Document)
+            }
             _ => return None,
         };
         Some(PartTarget { path: path.join(inside), kind })
@@ -233,7 +257,8 @@ impl ConversationStore for ClaudeStore<'_> {
 
     fn local_copies(&self, offer: &ConversationOffer) -> Result<Vec<Option<PartSource>>, Error> {
         let transcript = format!("{}.jsonl", offer.id);
-        if offer.parts.last().is_none_or(|part| name_as_text(&part.name) != transcript) {
+        let is_no_plan = |part: &&ConversationPart| !name_as_text(&part.name).starts_with(plans::PART_PREFIX);
+        if offer.parts.iter().rfind(is_no_plan).is_none_or(|part| name_as_text(&part.name) != transcript) {
             return Err(refusal(&offer.id, "it has no transcript"));
         }
         let local = |name: &RelPath| (name_as_text(name) == transcript).then(|| self.transcript(&offer.id))?;
@@ -245,22 +270,34 @@ impl ConversationStore for ClaudeStore<'_> {
             return Ok(LocalRecords::default());
         }
         let (id, StoreContext { endpoint, dir, .. }) = (&arrived.offer.id, &self.context);
-        if endpoint.is_host {
-            worktree::check(id, dir, &arrived.added)?;
-        }
+        let mut sessions = if endpoint.is_host { self.check_added(arrived)? } else { Vec::new() };
+        sessions.retain(|other| other != id);
+        sessions.sort();
+        sessions.dedup();
         let mut after = self.note_of_move(arrived).unwrap_or_default();
         let mut names_a_mode = false;
         records::scan(&arrived.all, &MODE_KEY, |_| names_a_mode = true)?;
         if names_a_mode {
             let mode = with_project(endpoint, dir, |project| permissions::claude::resolve(&self.home, project));
-            after += &local_record(&[
-                ("type", json!("permission-mode")),
-                ("permissionMode", json!(mode.as_str())),
-                ("sessionId", json!(id)),
-                ("cwd", json!(dir.to_string_lossy())),
-            ]);
+            for session in sessions.iter().chain([id]) {
+                after += &local_record(&[
+                    ("type", json!("permission-mode")),
+                    ("permissionMode", json!(mode.as_str())),
+                    ("sessionId", json!(session)),
+                    ("cwd", json!(dir.to_string_lossy())),
+                ]);
+            }
         }
         Ok(LocalRecords { after, ..LocalRecords::default() })
+    }
+
+    fn prepare(&self, id: &str, part: &ConversationPart) -> Result<(), Error> {
+        let Some(file) = name_as_text(&part.name).strip_prefix(plans::PART_PREFIX) else { return Ok(()) };
+        let mut slugs = self.arrived_slugs.borrow_mut();
+        match slugs.entry(id.into()).or_insert_with(|| self.slug(id)) {
+            Some(slug) if is_plan_of(slug, file) => Ok(()),
+            _ => Err(refusal(id, &format!("its transcript does not name the plan {file}"))),
+        }
     }
 
     fn is_open(&self, id: &str, _: &RelPath) -> bool {

@@ -16,25 +16,31 @@ use crate::teleport::records::{self, word_pattern};
 static WORKTREE_KEY: LazyLock<Regex> = LazyLock::new(|| word_pattern("worktreeSession"));
 
 /// A directory that this machine lacks is harmless, since Claude Code then stays where it was started.
-fn is_outside(project: &AbsPath, path: &Value) -> bool {
-    let resolved = path.as_str().and_then(|path| project.to_path_buf().join(path).canonicalize().ok());
+fn is_outside(project: &AbsPath, dir: &AbsPath, path: &Value) -> bool {
+    let resolved = path.as_str().and_then(|path| dir.to_path_buf().join(path).canonicalize().ok());
     resolved.is_some_and(|path| !path.starts_with(project))
 }
 
-/// Checks the records that a box has added to the conversation `id`. `project` must have every symlink resolved.
-pub fn check(id: &str, project: &AbsPath, added: &FileBytes) -> io::Result<()> {
-    let mut leaves_project = false;
-    records::scan(added, &WORKTREE_KEY, |record| match record.value() {
-        None => leaves_project = true,
+/// Checks the records that a box has added to the conversation `id`, which is resumed in `dir`. `project` must have
+/// every symlink resolved.
+pub fn check(id: &str, project: &AbsPath, dir: &AbsPath, added: &FileBytes) -> io::Result<()> {
+    // Claude Code keeps one worktree for each session id, and takes that of the last message, whichever it is.
+    let (mut own_leaves, mut another_leaves) = (false, false);
+    records::scan(added, &WORKTREE_KEY, |scanned| match scanned.value() {
+        None => another_leaves = true,
         Some(record) if record["type"] != "worktree-state" => {}
         Some(record) => {
             let worktree = &record["worktreeSession"];
-            let has_left_worktree = worktree.is_null() && record["sessionId"] == id;
-            let is_outside = ["worktreePath", "originalCwd"].iter().any(|key| is_outside(project, &worktree[key]));
-            leaves_project = is_outside || (leaves_project && !has_left_worktree);
+            let is_outside = ["worktreePath", "originalCwd"].iter().any(|key| is_outside(project, dir, &worktree[key]));
+            let has_left_worktree = worktree.is_null() && scanned.line.is_some_and(|line| line.starts_with(b"{"));
+            if record["sessionId"] == id {
+                own_leaves = is_outside || (own_leaves && !has_left_worktree);
+            } else {
+                another_leaves |= is_outside;
+            }
         }
     })?;
-    if leaves_project {
+    if own_leaves || another_leaves {
         return Err(io::Error::other(
             "Claude Code would resume it in a worktree outside this directory; \
             have it leave the worktree in the box, and run this again",
@@ -51,7 +57,7 @@ mod tests {
     fn is_accepted(records: &[&str]) -> bool {
         let project = AbsPath::new(std::fs::canonicalize(env!("CARGO_MANIFEST_DIR")).unwrap()).unwrap();
         let home = TestHome::with_files(&[("added", &records.join("\n"))]);
-        check("id", &project, &FileBytes::open(&home.path.join("added")).unwrap()).is_ok()
+        check("id", &project, &project, &FileBytes::open(&home.path.join("added")).unwrap()).is_ok()
     }
 
     #[test]
@@ -70,5 +76,6 @@ mod tests {
             assert!(!is_accepted(&[&record, "{}"]));
         }
         assert!(!is_accepted(&[&at("/"), &state("null").replace("\"id\"", "\"other\"")]));
+        assert!(!is_accepted(&[&at("/").replace("\"id\"", "\"other\""), &state("null")]));
     }
 }

@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 const MAX_WAIT: Duration = Duration::from_secs(10);
 const MAX_EXIT_WAIT: Duration = Duration::from_millis(500);
 const MAX_SEARCH_CHARS: usize = 80;
+/// Otherwise the server fetches its catalog of plugins with git, and reports its start.
+const QUIET_SETTINGS: [&str; 3] = ["features.plugins=false", "features.apps=false", "analytics.enabled=false"];
 
 struct AppServer {
     input: ChildStdin,
@@ -44,6 +46,7 @@ impl AppServer {
 
 /// `codex` is the program, with no arguments yet.
 pub fn refresh(mut codex: Command, id: &str) -> io::Result<()> {
+    codex.args(QUIET_SETTINGS.iter().flat_map(|setting| ["-c", setting]));
     codex.arg("app-server").current_dir("/").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut process = codex.spawn()?;
     let (input, output) = process.stdin.take().zip(process.stdout.take()).expect("both are pipes");

@@ -16,7 +16,7 @@ use boxhome_copy::archive::compression;
 use boxhome_fs::{AbsPath, Advice, Code, Error, ErrorCode, Fault, RelPath, escape};
 use serde::Deserialize;
 
-use self::rollout::{HistoryBase, Rollout, RolloutRecord, has_id, ids_in_name};
+use self::rollout::{HistoryBase, Rollout, RolloutPayload, RolloutRecord, has_id, ids_in_name};
 use crate::profile_path::profile_path;
 use crate::teleport::bytes::{self, FileBytes};
 use crate::teleport::listing::{ListedFile, list_files};
@@ -32,6 +32,7 @@ use crate::teleport::store::{
 const ARCHIVE: &str = "archived_sessions";
 /// Where the date lies in a name such as `rollout-2026-01-31T23-59-59-ID.jsonl`.
 const DATE_IN_NAME: Range<usize> = 8..18;
+const MAX_SUBAGENT_DEPTH: usize = 100;
 
 pub struct CodexStore<'a> {
     context: StoreContext<'a>,
@@ -56,6 +57,10 @@ fn last_turn(rollout: &FileBytes) -> Option<TurnContext> {
 
 fn file_name(part: &RelPath) -> &str {
     part.split().1.to_str().unwrap_or_default()
+}
+
+fn is_offered(offer: &ConversationOffer, id: &str) -> bool {
+    offer.parts.iter().any(|part| has_id(file_name(&part.name), id))
 }
 
 impl<'a> CodexStore<'a> {
@@ -152,6 +157,31 @@ impl<'a> CodexStore<'a> {
         Ok(bases)
     }
 
+    /// Returns the conversation that a rollout belongs to, which for a subagent's is the one that started it.
+    fn top_conversation(&self, rollout: &Rollout) -> Option<ListedConversation> {
+        let mut top = rollout;
+        for _ in 0..MAX_SUBAGENT_DEPTH {
+            let Some(parent) = top.first().and_then(|first| self.with_id(first.parent()?).next()) else { break };
+            top = parent;
+        }
+        Some(ListedConversation::at(ids_in_name(&top.name).first()?, top.path.clone()))
+    }
+
+    /// Whether a new rollout would join another project: as a subagent of one of its conversations or, if it has no
+    /// turn that local records could follow, by naming a directory in which Codex has worked.
+    fn joins_another_project(&self, first: &RolloutPayload, offer: &ConversationOffer, has_turn: bool) -> bool {
+        let parent = first.parent().filter(|parent| !is_offered(offer, parent));
+        let parent = parent.and_then(|parent| self.top_conversation(self.with_id(parent).next()?));
+        if parent.is_some_and(|parent| !self.context.holds(self, &parent)) {
+            return true;
+        }
+        let scope = DirScope::below(&self.context.workspace);
+        let Some(dir) = first.cwd.as_ref().filter(|dir| !has_turn && scope.accept(dir).is_none()) else { return false };
+        let last_dir = |other: &Rollout| Some(last_turn(&FileBytes::open(&other.path).ok()?)?.cwd);
+        let mut began_there = self.all().iter().filter(|other| other.first().is_some_and(|it| it.cwd == first.cwd));
+        began_there.any(|other| last_dir(other).as_ref() == Some(dir))
+    }
+
     fn has_index(&self) -> bool {
         let Ok(dir) = profile_path(self.context.endpoint, "codex", "{databases}") else { return false };
         list_files(&dir, 0).iter().any(|file| file.file_name().starts_with("state_"))
@@ -169,12 +199,18 @@ impl ConversationStore for CodexStore<'_> {
         Ok(self.all().iter().map(listed).collect())
     }
 
-    /// A conversation belongs to the directory where it began and to that of its last turn.
+    /// A conversation belongs to the directory of its last turn and to that where it began. On the host, the latter
+    /// does not count once it has been moved, since a box may have chosen it.
     fn held_in(&self, listed: &ListedConversation, scope: DirScope<'_>) -> Option<AbsPath> {
         let rollout = Rollout::new(String::new(), listed.location.clone(), listed.modified);
         let began = rollout.first().filter(|first| !first.is_subagent())?.cwd.as_ref();
-        let last = || scope.accept(last_turn(&FileBytes::open(&listed.location).ok()?)?.cwd);
-        began.and_then(|dir| scope.accept(dir)).or_else(last)
+        let bytes = FileBytes::open(&listed.location).ok()?;
+        let is_trusted = |_: &AbsPath| !self.context.endpoint.is_host || !records::has_local_records(&bytes);
+        began.and_then(|dir| scope.accept(dir)).filter(is_trusted).or_else(|| scope.accept(last_turn(&bytes)?.cwd))
+    }
+
+    fn owner(&self, _: &str, name: &RelPath, _: PartKind, copy: &PartSource) -> Option<ListedConversation> {
+        self.top_conversation(&Rollout::new(file_name(name).into(), copy.path.clone(), 0))
     }
 
     fn parts(&self, id: &str) -> Result<Vec<LocalPart>, Error> {
@@ -198,7 +234,8 @@ impl ConversationStore for CodexStore<'_> {
         let (day, file) = (name.split().0, file_name(name));
         let is_a_day =
             day.components().count() <= 3 && day.as_bytes().iter().all(|byte| byte.is_ascii_digit() || *byte == b'/');
-        if !is_a_day || ids_in_name(file).is_empty() {
+        // Codex writes ids in lower case, and would take one in upper case for the same.
+        if !is_a_day || ids_in_name(file).is_empty() || file.contains(|c| matches!(c, 'A'..='F')) {
             return None;
         }
         // Root calls this too, and must not list the user's directories.
@@ -229,15 +266,18 @@ impl ConversationStore for CodexStore<'_> {
     fn localize(&self, arrived: &ArrivedTranscript<'_>) -> io::Result<LocalRecords> {
         let RolloutRecord { payload: first } =
             records::first_record(arrived.all.clone()).ok_or_else(wrong_first_record)?;
-        let is_offered = |id: &str| arrived.offer.parts.iter().any(|part| has_id(file_name(&part.name), id));
         let is_own = first.id.as_ref().is_some_and(|id| has_id(file_name(&arrived.part.name), id))
-            && first.history_base.as_ref().is_none_or(|base| is_offered(&base.thread_id));
+            && first.history_base.as_ref().is_none_or(|base| is_offered(arrived.offer, &base.thread_id));
         if arrived.is_new() && !is_own {
             return Err(wrong_first_record());
         }
         let StoreContext { endpoint, dir, .. } = &self.context;
         let permissions = with_project(endpoint, dir, |project| permissions::codex::resolve(&self.home, project));
         let after = settings::local_records(&arrived.all, &first, dir, &permissions)?;
+        if endpoint.is_host && arrived.is_new() && self.joins_another_project(&first, arrived.offer, !after.is_empty())
+        {
+            return Err(io::Error::other("Codex would file it under another project here; continue it in the box"));
+        }
         Ok(LocalRecords { after, ..LocalRecords::default() })
     }
 

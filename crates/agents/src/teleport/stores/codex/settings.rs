@@ -39,7 +39,13 @@ fn last_settings(rollout: &FileBytes) -> io::Result<Option<KeptSettings>> {
         };
         let payload = &record["payload"];
         let settings = if record["type"] == "turn_context" { payload } else { &payload["thread_settings"] };
-        let Some(model) = settings["model"].as_str() else { return };
+        let Some(model) = settings["model"].as_str() else {
+            // Codex also reads a list in place of an object, by the order of its fields.
+            if record.is_array() || payload.is_array() || settings.is_array() {
+                kept.get_or_insert_default();
+            }
+            return;
+        };
         let effort = settings["reasoning_effort"].as_str().or(settings["effort"].as_str());
         kept = Some(KeptSettings {
             model: model.into(),

@@ -1,7 +1,7 @@
 //! Keeps the permissions that Copilot CLI restores from a conversation's events from crossing to the other side.
 //!
 //! No flag overrides them. Most are taken back by a later event, which the receiver adds. The tools that a skill has
-//! allowed are not, so the sender strikes them out, and the host refuses events that still have them.
+//! allowed are not, so the receiver overwrites their key.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -12,50 +12,39 @@ use serde_json::{Value, json};
 
 use crate::pattern::Regex;
 use crate::teleport::bytes::FileBytes;
-use crate::teleport::records::{self, ScannedRecord, local_record, word_pattern};
+use crate::teleport::mask::MaskRule;
+use crate::teleport::records::{self, local_record, word_pattern};
 
-const GRANT_KEY: &[u8] = br#""allowedTools""#;
-/// What the key is overwritten with. It has the same length, so that no offset in the file changes.
-pub const STRUCK_KEY: &[u8] = br#""allowedThere""#;
-static GRANT: LazyLock<Regex> = LazyLock::new(|| word_pattern("allowedTools"));
-static SCHEDULE: LazyLock<Regex> = LazyLock::new(|| word_pattern(r"session\.schedule_(?:created|cancelled)"));
+const MAX_SCHEDULES: usize = 1000;
+pub static GRANTS: MaskRule = MaskRule {
+    candidates: LazyLock::new(|| word_pattern("allowedTools")),
+    applies_to: is_grant,
+    word: br#""allowedTools""#,
+    replacement: br#""allowedThere""#,
+    holds_in_box: true,
+    refusal: "one of its events could allow tools here; continue it in the box",
+};
+static SCHEDULE: LazyLock<Regex> = LazyLock::new(|| word_pattern(r"session\.schedule_created"));
 
 fn is_grant(event: &Value) -> bool {
     event["type"].as_str().is_some_and(|kind| kind.starts_with("skill.")) && event["data"].get("allowedTools").is_some()
 }
 
-/// Returns the offset of each key by which a skill allows tools.
-pub fn grant_offsets(events: &FileBytes) -> io::Result<Vec<u64>> {
-    let mut offsets = Vec::new();
-    records::scan(events, &GRANT, |record| {
-        let line = record.line.filter(|_| record.value().is_some_and(|event| is_grant(&event))).unwrap_or_default();
-        let found = line.windows(GRANT_KEY.len()).position(|part| part == GRANT_KEY);
-        offsets.extend(found.map(|at| record.offset + at as u64));
-    })?;
-    Ok(offsets)
-}
-
-/// Checks the events that a box has added.
-pub fn check(added: &FileBytes) -> io::Result<()> {
-    let mut is_refused = false;
-    records::scan(added, &GRANT, |record| is_refused |= record.value().is_none_or(|event| is_grant(&event)))?;
-    if is_refused {
-        return Err(io::Error::other("one of its events could allow tools here; continue it in the box"));
-    }
-    Ok(())
-}
-
-/// Returns the ids of the prompts that would be sent again and again, with no one there.
+/// Returns the ids of the prompts that were scheduled to be sent with no one there. A box's own cancellations are not
+/// counted, since Copilot CLI would skip one that is malformed.
 fn schedules(events: &FileBytes) -> io::Result<BTreeSet<u64>> {
-    let mut ids = BTreeSet::new();
-    records::scan(events, &SCHEDULE, |record: ScannedRecord<'_>| {
-        let event = record.value().unwrap_or_default();
-        match (event["type"].as_str(), event["data"]["id"].as_u64()) {
-            (Some("session.schedule_created"), Some(id)) => drop(ids.insert(id)),
-            (Some("session.schedule_cancelled"), Some(id)) => drop(ids.remove(&id)),
-            _ => {}
+    let (mut ids, mut is_complete) = (BTreeSet::new(), true);
+    records::scan(events, &SCHEDULE, |record| {
+        let event = record.value();
+        if event.as_ref().is_none_or(|event| event["type"] == "session.schedule_created") {
+            let id = event.and_then(|event| event["data"]["id"].as_u64()).filter(|_| ids.len() < MAX_SCHEDULES);
+            is_complete &= id.is_some();
+            ids.extend(id);
         }
     })?;
+    if !is_complete {
+        return Err(io::Error::other("it schedules a prompt that cannot be cancelled; continue it in the box"));
+    }
     Ok(ids)
 }
 

@@ -4,7 +4,6 @@
 mod events;
 mod workspace;
 
-use std::os::unix::fs::FileExt;
 use std::{fs, io};
 
 use boxhome_copy::snapshot;
@@ -15,6 +14,7 @@ use serde_json::Value;
 
 use crate::profile_path::profile_path;
 use crate::teleport::listing::{ListedFile, list_files, open_dir};
+use crate::teleport::mask::MaskRule;
 use crate::teleport::part::{LocalPart, PartKind, PartSource, name_as_text, name_below};
 use crate::teleport::permissions::project::json_string;
 use crate::teleport::permissions::with_project;
@@ -77,14 +77,6 @@ impl<'a> CopilotStore<'a> {
             source.header = self.read(&dir.join(WORKSPACE));
             source.is_misplaced =
                 workspace::scalar(&source.header, "cwd").and_then(AbsPath::new).as_ref() != Some(&self.context.dir);
-            let mut stored = source.checked(source.stored())?;
-            let grants = source.checked(events::grant_offsets(&stored))?;
-            if !grants.is_empty() {
-                let mut masked = endpoint.temporary_file()?;
-                source.checked(io::copy(&mut stored, &mut masked))?;
-                source.checked(grants.iter().try_for_each(|&at| masked.write_all_at(events::STRUCK_KEY, at)))?;
-                source.masked = Some(masked);
-            }
         }
         Ok(Some(source))
     }
@@ -116,6 +108,10 @@ impl ConversationStore for CopilotStore<'_> {
         Ok(parts)
     }
 
+    fn mask_rule(&self, kind: PartKind) -> Option<&'static MaskRule> {
+        (kind == PartKind::Transcript).then_some(&events::GRANTS)
+    }
+
     fn target(&self, offer: &ConversationOffer, name: &RelPath) -> Option<PartTarget> {
         let kind = match name_as_text(name) {
             EVENTS => PartKind::Transcript,
@@ -138,9 +134,6 @@ impl ConversationStore for CopilotStore<'_> {
             return Err(wrong_first_record());
         }
         let is_host = self.context.endpoint.is_host;
-        if is_host {
-            events::check(&arrived.added)?;
-        }
         let default_mode = json_string(&self.read(&self.state.join("settings.json")), &["defaultMode"]);
         let mode = if default_mode.as_deref() == Some("plan") { "plan" } else { "interactive" };
         Ok(LocalRecords { after: events::local_records(&arrived.all, mode, is_host)?, ..LocalRecords::default() })

@@ -8,7 +8,10 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use boxhome_fs::{AbsPath, Error, ErrorCode, escape, now_nanos, text};
 use serde::Deserializer;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
+
+use crate::teleport::request::MAX_PARTS;
+use crate::teleport::store::is_valid_id;
 
 /// The fields of a session's `info` that are accepted from a box. Above all, `permission` rules are not.
 const ALLOWED_INFO_KEYS: [&str; 13] = [
@@ -54,18 +57,32 @@ pub fn is_output_name(name: &str) -> bool {
     name.strip_prefix("tool_").is_some_and(|id| id.len() <= 64 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()))
 }
 
+fn is_unfinished_answer(message: &Value) -> bool {
+    message["info"]["role"] == "assistant" && message["info"]["time"]["completed"].is_null()
+}
+
+/// Edits the parts of a box's message that OpenCode would act on. `/undo` deletes the files that a patch names if it
+/// lacks the snapshot, and a subtask with no answer is run by the agent that it names.
+fn disarm(parts: &mut Vec<Value>) {
+    parts.retain(|part| part["type"] != "patch");
+    for part in parts.iter_mut().filter(|part| part["type"] == "subtask") {
+        let (id, session, message, text) = (&part["id"], &part["sessionID"], &part["messageID"], &part["prompt"]);
+        *part = json!({ "id": id, "sessionID": session, "messageID": message, "type": "text", "text": text });
+    }
+}
+
 struct ExportRewriter<'a> {
     id: &'a str,
     edits: Option<&'a ImportEdits<'a>>,
     facts: ExportFacts,
     outline: BufWriter<&'a File>,
     export: BufWriter<&'a File>,
-    /// The number of bytes read since the last message.
+    /// The number of bytes read since the last message that was written.
     bytes: &'a Cell<u64>,
 }
 
-/// Writes the outline and the export of the session `id`. A last message that is still being written is left out,
-/// because an import never updates a message that it already has.
+/// Writes the outline and the export of the session `id`. An answer that may still be being written is left out, with
+/// the prompts that wait behind it, because an import never updates a message that it already has.
 pub fn rewrite(
     from: File,
     id: &str,
@@ -105,7 +122,9 @@ impl ExportRewriter<'_> {
     /// Notes the session or the file that a tool call refers to, and gives the file this side's path.
     fn visit_tool_call(&mut self, part: &mut Value) {
         let metadata = &part["state"]["metadata"];
-        self.facts.children.extend(metadata["sessionId"].as_str().filter(|_| part["tool"] == "task").map(Into::into));
+        self.facts.children.extend(
+            metadata["sessionId"].as_str().filter(|id| part["tool"] == "task" && is_valid_id(id)).map(Into::into),
+        );
         let Some(old) = metadata["outputPath"].as_str().map(String::from) else { return };
         let Some((_, name)) = old.rsplit_once("/tool-output/").filter(|(_, name)| is_output_name(name)) else { return };
         self.facts.outputs.push(name.into());
@@ -139,13 +158,22 @@ impl ExportRewriter<'_> {
         if info["sessionID"] != self.id || !parts.iter().all(belongs_here) {
             return Err(io::Error::other("it has a message of another session"));
         }
-        writeln!(self.outline, "{}", serde_json::json!({ "id": info["id"] }))?;
+        // An answer that was cut short may have stayed behind on one side, and must not make the two differ.
+        if !is_unfinished_answer(&message) {
+            writeln!(self.outline, "{}", json!({ "id": info["id"] }))?;
+        }
         // The terminal interface continues with the agent of the last prompt.
         if let Some(agent) = self.edits.and_then(|edits| edits.agent).filter(|_| info["role"] == "user") {
             message["info"]["agent"] = agent.into();
         }
-        for part in message.get_mut("parts").and_then(Value::as_array_mut).into_iter().flatten() {
-            self.visit_tool_call(part);
+        if let Some(Value::Array(parts)) = message.get_mut("parts") {
+            if self.edits.is_some_and(|edits| edits.is_from_a_box) {
+                disarm(parts);
+            }
+            parts.iter_mut().for_each(|part| self.visit_tool_call(part));
+        }
+        if self.facts.children.len().max(self.facts.outputs.len()) > MAX_PARTS {
+            return Err(io::Error::other(format!("it names more than {MAX_PARTS} subagents or files")));
         }
         write!(self.export, "{}{message}", if is_first { "" } else { "," })
     }
@@ -180,14 +208,17 @@ impl<'de> Visitor<'de> for &mut ExportRewriter<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut messages: A) -> Result<(), A::Error> {
-        let (mut last, mut is_first) = (messages.next_element::<Value>()?, true);
-        while let Some(message) = last {
-            self.bytes.set(0);
-            last = messages.next_element()?;
-            let info = &message["info"];
-            let is_unfinished = info["role"] == "assistant" && info["time"]["completed"].is_null();
-            if last.is_some() || !is_unfinished {
-                self.write_message(message, std::mem::take(&mut is_first)).map_err(de::Error::custom)?;
+        let (mut held, mut is_first) = (Vec::new(), true);
+        while let Some(message) = messages.next_element::<Value>()? {
+            // A finished answer shows that no earlier one is still being written.
+            let is_answer = message["info"]["role"] == "assistant";
+            let is_settled = if is_answer { !is_unfinished_answer(&message) } else { held.is_empty() };
+            held.push(message);
+            if is_settled {
+                self.bytes.set(0);
+                for message in held.drain(..) {
+                    self.write_message(message, std::mem::take(&mut is_first)).map_err(de::Error::custom)?;
+                }
             }
         }
         Ok(())

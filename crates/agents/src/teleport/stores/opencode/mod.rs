@@ -3,17 +3,19 @@
 //! file in `tool-output/`.
 //!
 //! An import reorders keys and adds to what is already there. Two copies of a session are therefore compared by their
-//! outlines, which have one line with the id of each message.
+//! outlines, which have one line with the id of each finished message.
 
 pub mod export;
+pub mod summary;
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
+use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::{BufReader, Seek};
 use std::os::unix::fs::DirBuilderExt;
 use std::process::{Command, Stdio};
 
-use boxhome_copy::io_error;
+use boxhome_copy::{ContentHash, io_error};
 use boxhome_fs::{AbsPath, Error, ErrorCode, RelPath, sanitize, staged, text};
 use serde::Deserialize;
 
@@ -34,6 +36,14 @@ const EXPORT: &str = ".export.json";
 const OUTPUTS: &str = "tool-output";
 /// Unless it is given a number, `session list` stops at 100.
 const MAX_LISTED: &str = "1000000";
+/// These disable the directory's own plugins and settings, which may have come from a box, and OpenCode's downloads.
+const SWITCHES: [&str; 5] = [
+    "OPENCODE_PURE",
+    "OPENCODE_DISABLE_PROJECT_CONFIG",
+    "OPENCODE_DISABLE_MODELS_FETCH",
+    "OPENCODE_DISABLE_AUTOUPDATE",
+    "NO_COLOR",
+];
 
 pub struct OpenCodeStore<'a> {
     context: StoreContext<'a>,
@@ -41,6 +51,7 @@ pub struct OpenCodeStore<'a> {
     /// The directory where exports wait to be imported. It is created when first needed.
     scratch: AbsPath,
     scratch_created: Cell<bool>,
+    summaries: OnceCell<HashMap<String, ContentHash>>,
 }
 
 struct ExportedSession {
@@ -62,7 +73,7 @@ impl<'a> OpenCodeStore<'a> {
     pub fn open(context: StoreContext<'a>) -> Result<Self, Error> {
         let scratch = context.endpoint.contract.temporary.join(staged::temporary_name());
         let data = profile_path(context.endpoint, "opencode", "{data}")?;
-        Ok(Self { context, data, scratch, scratch_created: Cell::new(false) })
+        Ok(Self { context, data, scratch, scratch_created: Cell::new(false), summaries: OnceCell::new() })
     }
 
     /// Whether OpenCode may have a session that has changed after `since`. Asking it takes a second.
@@ -85,8 +96,7 @@ impl<'a> OpenCodeStore<'a> {
     fn run(&self, arguments: &[&str]) -> Result<Option<File>, Error> {
         let (side, subcommand) = (self.context.side_name(), arguments[0]);
         let (StoreContext { endpoint, dir, .. }, mut command) = (&self.context, self.program()?);
-        // Disable the directory's own plugins and settings, which may have come from a box.
-        command.env("OPENCODE_PURE", "1").env("OPENCODE_DISABLE_PROJECT_CONFIG", "1").env("NO_COLOR", "1");
+        command.envs(SWITCHES.map(|name| (name, "1")));
         let dir = if dir.is_dir() { dir } else { &endpoint.contract.temporary };
         command.args(arguments).current_dir(dir).env("PWD", dir.as_os_str()).stdin(Stdio::null());
         let mut file = endpoint.temporary_file()?;
@@ -111,7 +121,8 @@ impl<'a> OpenCodeStore<'a> {
         let Some(printed) = printed else { return Ok(None) };
         let files = [self.context.endpoint.temporary_file()?, self.context.endpoint.temporary_file()?];
         let facts = rewrite(printed, id, None, files.each_ref())?;
-        let [outline, export] = files.map(|file| PartSource::generated(self.data.join("opencode.db"), file));
+        let [mut outline, export] = files.map(|file| PartSource::generated(self.data.join("opencode.db"), file));
+        outline.header = facts.directory.clone().unwrap_or_default();
         Ok(Some(ExportedSession { outline, export, facts }))
     }
 
@@ -172,6 +183,17 @@ impl ConversationStore for OpenCodeStore<'_> {
 
     fn held_in(&self, listed: &ListedConversation, scope: DirScope<'_>) -> Option<AbsPath> {
         scope.accept(&listed.location)
+    }
+
+    fn summary(&self, id: &str) -> Option<ContentHash> {
+        // If the query fails, each session is exported.
+        let query = || self.run(&["db", summary::QUERY, "--format", "json"]).ok()?;
+        let all = || self.data.join("opencode.db").exists().then(query).flatten().map(summary::summaries);
+        self.summaries.get_or_init(|| all().unwrap_or_default()).get(id).copied()
+    }
+
+    fn owner(&self, _: &str, name: &RelPath, _: PartKind, copy: &PartSource) -> Option<ListedConversation> {
+        Some(ListedConversation::at(session_of(name, OUTLINE)?, AbsPath::root().join(&copy.header)))
     }
 
     fn parts(&self, id: &str) -> Result<Vec<LocalPart>, Error> {
