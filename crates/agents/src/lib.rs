@@ -7,6 +7,7 @@ pub mod daemon_state;
 mod pattern;
 mod profile_path;
 pub mod seed;
+mod seed_baseline;
 pub mod teleport;
 #[cfg(test)]
 mod testing;

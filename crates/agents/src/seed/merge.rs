@@ -11,23 +11,10 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use boxhome_diagnose::contract::profile::Profile;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::document::{ConfigTable, ConfigValue, Edit, KeyPath, KeyStep, is_below_any};
-
-/// What the host last sent for a key. Only hashes are stored, since a key can be a secret just as a value can.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KeyRecord {
-    hash: String,
-    /// Whether the box had this value before the host sent it. If so, the host may not remove it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    was_there: bool,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    parts: KeyRecords,
-}
-
-/// The records of a table's keys or a list's elements, by their hashes.
-type KeyRecords = BTreeMap<String, KeyRecord>;
+use crate::seed_baseline::{KeyRecord, KeyRecords};
 
 pub struct MergeRules<'a> {
     pub profile: &'a Profile,

@@ -6,7 +6,7 @@
 //! | host | find what they name, and add the files among that | `references`, `dependencies`, `shell`, `plugins` |
 //! | both | ask the box where its places are, and which programs it has | `questions`, `answers` |
 //! | host | rewrite paths, and leave out what cannot work | `adapt`, `path_map` |
-//! | box | merge with its own files and its record of earlier seeds, and write | `receiver`, `plan`, `merge`, `baseline` |
+//! | box | merge with its own files and its record of earlier seeds, and write | `receiver`, `plan`, `merge`, `seed_baseline` |
 //! | box | have each tool load the result | `verify`, `check` |
 //!
 //! `send` and `receive` run those steps in order. The host has chosen its files before it hears from the box, so a box
@@ -15,7 +15,6 @@
 
 mod adapt;
 mod answers;
-pub(crate) mod baseline;
 mod check;
 mod codex_hooks;
 mod content;
@@ -33,7 +32,7 @@ mod merge;
 mod outcome;
 mod path_map;
 mod places;
-pub(crate) mod plan;
+mod plan;
 mod plugins;
 mod private_paths;
 mod project_git;

@@ -6,7 +6,6 @@ use boxhome_copy::{CopyResult, Endpoint, EntryKind, Problem, ProblemLog};
 use boxhome_fs::access::resolve;
 use boxhome_fs::{AbsPath, Error, Stamp, now_nanos};
 
-use super::baseline::{self, PendingSeedWrite, SeedBaseline};
 use super::destination::{SeedDestination, file_kind, write_private};
 use super::document::ConfigDocument;
 use super::findings;
@@ -15,6 +14,7 @@ use super::places::{PROJECT, SeedSide};
 use super::plan::{self, ExistingEntry, ItemPlanner, SeedWrite};
 use super::request::SeedPath;
 use crate::profile_path::named_profile;
+use crate::seed_baseline::{self, PendingSeedWrite, SeedBaseline};
 
 const MAX_BASELINE_BYTES: u64 = 256 << 20;
 
@@ -53,7 +53,7 @@ impl<'a> SeedReceiver<'a> {
             let destination = SeedDestination::new(endpoint, path, setting.shape);
             destinations.push(destination.map_err(|refusal| result.add(refusal)).ok());
         }
-        let baseline_path = endpoint.state_dir()?.join(baseline::FILE_NAME);
+        let baseline_path = endpoint.state_dir()?.join(seed_baseline::FILE_NAME);
         let stored = resolve::read_file(endpoint.view, &baseline_path, MAX_BASELINE_BYTES);
         let parsed = stored.as_deref().and_then(SeedBaseline::parse);
         if stored.is_some() && parsed.is_none() {

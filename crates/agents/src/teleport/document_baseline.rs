@@ -11,7 +11,7 @@ use boxhome_fs::access::resolve;
 use serde::{Deserialize, Serialize};
 
 use super::writing::write_text;
-use crate::seed::baseline::{self as seed, SeedBaseline, SeedRecord};
+use crate::seed_baseline::{self, SeedBaseline, SeedRecord};
 
 const FILE_NAME: &str = "documents.json";
 const VERSION: u32 = 1;
@@ -47,8 +47,8 @@ impl DocumentBaseline {
         let stored = serde_json::from_slice::<StoredDocuments>(&read(FILE_NAME)).ok();
         Self {
             stored: stored.filter(|stored| stored.version == VERSION).unwrap_or_default(),
-            seeded: SeedBaseline::parse(&read(seed::FILE_NAME))
-                .or_else(|| (!dir.join(seed::FILE_NAME).exists()).then(SeedBaseline::default)),
+            seeded: SeedBaseline::parse(&read(seed_baseline::FILE_NAME))
+                .or_else(|| (!dir.join(seed_baseline::FILE_NAME).exists()).then(SeedBaseline::default)),
         }
     }
 
@@ -76,7 +76,8 @@ impl DocumentBaseline {
         }
         // A box that cannot keep the records loses nothing: a document that it changes again is then a conflict.
         if let Some(seeded) = seeded.filter(|seeded| Some(seeded) != before.seeded.as_ref()) {
-            let _ = write_text(endpoint, &dir.join(seed::FILE_NAME), &String::from_utf8_lossy(&seeded.to_bytes()));
+            let _ =
+                write_text(endpoint, &dir.join(seed_baseline::FILE_NAME), &String::from_utf8_lossy(&seeded.to_bytes()));
         }
         if files != before.stored.files {
             let stored = serde_json::to_string(&StoredDocuments { version: VERSION, files });

@@ -7,11 +7,11 @@ use boxhome_copy::ContentHash;
 use boxhome_diagnose::contract::profile::Profile;
 use boxhome_fs::Stamp;
 
-use super::baseline::SeedRecord;
 use super::document::{ConfigDocument, KeyPath, SyntaxError};
 use super::manifest::{self, SeedContent, SeedItem};
 use super::merge::{self, KeepReason, MergeRules};
 use super::secrets;
+use crate::seed_baseline::SeedRecord;
 
 /// What the box has at an item's path.
 pub enum ExistingEntry {

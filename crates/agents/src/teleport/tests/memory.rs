@@ -3,8 +3,12 @@
 use serde_json::json;
 
 use super::side::*;
-use crate::seed;
-use crate::seed::baseline::SeedBaseline;
+use crate::seed_baseline::SeedBaseline;
+
+/// Returns the part of a hash that `seed` records.
+fn seed_hash(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex()[..32].into()
+}
 
 #[test]
 fn memory_comes_back_and_nothing_of_the_hosts_is_lost() {
@@ -14,7 +18,7 @@ fn memory_comes_back_and_nothing_of_the_hosts_is_lost() {
     for (name, hosts, boxs) in [("box.md", "old", "box"), ("host.md", "host", "old"), ("both.md", "host", "box")] {
         host.append(&format!("{here}/{name}"), hosts);
         guest.append(&format!("{there}/{name}"), boxs);
-        seeded[format!("{}/{there}/{name}", guest.home.path)] = json!({ "hash": seed::plan::hash(b"old") });
+        seeded[format!("{}/{there}/{name}", guest.home.path)] = json!({ "hash": seed_hash(b"old") });
     }
     guest.append(".local/state/boxhome/seed.json", &json!({ "version": 1, "files": seeded }).to_string());
     guest.append(&format!("{there}/new.md"), "box");
@@ -56,8 +60,7 @@ fn index(side: &TestSide) -> String {
 
 /// Gives the box an index of memories, as a seed does.
 fn seed_index(guest: &TestSide, text: &str) {
-    let record =
-        json!({ guest.home.path.join(index(guest)).to_string(): { "hash": seed::plan::hash(text.as_bytes()) } });
+    let record = json!({ guest.home.path.join(index(guest)).to_string(): { "hash": seed_hash(text.as_bytes()) } });
     guest.home.write(&index(guest), text);
     guest.home.write(SEED_RECORD, &json!({ "version": 1, "files": record }).to_string());
 }
@@ -65,8 +68,7 @@ fn seed_index(guest: &TestSide, text: &str) {
 /// Whether the next seed takes the box's index for unedited, and so replaces it with the host's.
 fn is_unedited(guest: &TestSide) -> bool {
     let files = SeedBaseline::parse(guest.read(SEED_RECORD).as_bytes()).unwrap().files;
-    files[&guest.home.path.join(index(guest)).to_string()].hash
-        == seed::plan::hash(guest.read(&index(guest)).as_bytes())
+    files[&guest.home.path.join(index(guest)).to_string()].hash == seed_hash(guest.read(&index(guest)).as_bytes())
 }
 
 #[test]

@@ -1,10 +1,9 @@
 //! The box's record of what earlier seeds sent, which lets it tell its own edits from the host's changes.
+//! A handback updates it for the memory that it returns.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-
-use super::merge::KeyRecord;
 
 pub const FILE_NAME: &str = "seed.json";
 const VERSION: u32 = 1;
@@ -32,6 +31,20 @@ pub struct SeedRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<KeyRecord>,
 }
+
+/// What the host last sent for a key. Only hashes are stored, since a key can be a secret just as a value can.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyRecord {
+    pub hash: String,
+    /// Whether the box had this value before the host sent it. If so, the host may not remove it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_there: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parts: KeyRecords,
+}
+
+/// The records of a table's keys or a list's elements, by their hashes.
+pub type KeyRecords = BTreeMap<String, KeyRecord>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PendingSeedWrite {
@@ -69,7 +82,7 @@ mod tests {
 
     #[test]
     fn version_1_parses_and_a_pending_write_counts_only_if_it_took_place() {
-        let stored = SeedBaseline::parse(include_bytes!("../../../../tests/fixtures/seed-v1.json")).unwrap();
+        let stored = SeedBaseline::parse(include_bytes!("../../../tests/fixtures/seed-v1.json")).unwrap();
         let path = "/home/agent/.codex/AGENTS.md";
         assert!(stored.files["/home/agent/.codex/config.toml"].keys.is_some());
 
