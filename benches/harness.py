@@ -31,6 +31,8 @@ class Contender:
     status: int = 0
     # Before each run, and not timed.
     prepare: Callable[[], object] | None = None
+    # What it reads on standard input.
+    stdin: str | None = None
 
 
 def sh(script: str) -> str:
@@ -68,7 +70,7 @@ def timed(contender: Contender, prefix: Sequence[str] = ()) -> float:
     command = contender.command
     argv = [*prefix, *(["sh", "-ec", command] if isinstance(command, str) else command)]
     start = time.perf_counter()
-    done = subprocess.run(argv, stdout=subprocess.PIPE, text=True, check=False)
+    done = subprocess.run(argv, input=contender.stdin, stdout=subprocess.PIPE, text=True, check=False)
     seconds = time.perf_counter() - start
     if done.returncode != contender.status or not contender.is_right(done.stdout):
         sys.exit(f"wrong result from {command}: exit {done.returncode}\n{done.stdout[:2000]}")

@@ -10,6 +10,8 @@ use std::sync::mpsc;
 use std::{env, thread};
 
 #[cfg(target_os = "linux")]
+use boxhome_agents::hook::HookAgent;
+#[cfg(target_os = "linux")]
 use boxhome_diagnose::trace::{launcher, tracer_process};
 use boxhome_fs::lookup::EXIT_NOT_STARTED;
 use boxhome_fs::{ErrorCode, escape};
@@ -24,7 +26,7 @@ use signal_hook::low_level::emulate_default_handler;
 use crate::commands::exec::ExecStyle;
 use crate::commands::{BOX_TASKS, CommandFlags, forget};
 #[cfg(target_os = "linux")]
-use crate::commands::{daemon, exec, init, tini};
+use crate::commands::{daemon, exec, hook, init, tini};
 use crate::help;
 use crate::report::{OutputFlags, Stdout, emit};
 use crate::rpc::{helper, worker};
@@ -129,6 +131,8 @@ fn run_without_clap(arguments: &[OsString]) -> Option<u8> {
         (_, Some("exec")) if !matches!(word(1), Some("--help" | "-h")) => {
             exec::run_as("boxhome exec", ExecStyle::Gosu, &rest[1..])
         }
+        // An agent waits for this after every tool call.
+        (_, Some("hook")) if rest.len() == 2 => hook::answer(HookAgent::named(word(1)?).ok()?),
         _ => return None,
     })
 }
@@ -145,7 +149,7 @@ fn bad_usage(error: &clap::Error, arguments: &[OsString]) -> u8 {
     // clap repeats the arguments as they were typed.
     let lines: Vec<_> = error.render().to_string().lines().map(escape).collect();
     let lines = match arguments.get(1).and_then(|first| first.to_str()) {
-        Some(name @ ("init" | "exec" | "daemon" | "why")) if !cfg!(target_os = "linux") => {
+        Some(name @ ("init" | "exec" | "daemon" | "why" | "hook")) if !cfg!(target_os = "linux") => {
             vec![format!("`boxhome {name}` works only on Linux; run it inside the box")]
         }
         _ => lines,

@@ -16,7 +16,13 @@ pub struct CommandGroup {
 pub const GROUPS: &[CommandGroup] = &[
     CommandGroup {
         job: "Find out why the agent cannot write, and repair it",
-        examples: &["doctor --box docker:dev", "why -- npm test", "fix --user agent", "audit image.tar"],
+        examples: &[
+            "doctor --box docker:dev",
+            "why -- npm test",
+            "hook claude --install",
+            "fix --user agent",
+            "audit image.tar",
+        ],
     },
     CommandGroup {
         job: "Take your work to a box and back",

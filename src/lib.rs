@@ -48,6 +48,8 @@ pub use self::commands::fix::{FixRequest, fix};
 pub use self::commands::forget::{ForgetRequest, forget};
 pub use self::commands::handback::{HandbackRequest, handback};
 pub use self::commands::handoff::{HandoffRequest, handoff};
+#[cfg(target_os = "linux")]
+pub use self::commands::hook::{HookRequest, hook};
 pub use self::commands::pack::{PackRequest, pack};
 pub use self::commands::pull::{PullRequest, pull};
 pub use self::commands::push::{PushRequest, push};

@@ -28,3 +28,17 @@ case ${REPAIR:-true}:${_REMOTE_USER:-root} in
 false:* | *:root | *:0) rm -f "$user" ;;
 *) printf '%s\n' "$_REMOTE_USER" >"$user" ;;
 esac
+
+# The home may be a volume, which is not there yet, so the hook is installed when the container starts.
+hooks=/usr/local/share/boxhome/hooks
+rm -f "$hooks"
+set -f
+for agent in $(printf %s "${HOOK-}" | tr , ' '); do
+  case $agent in
+  claude | codex | gemini) printf '%s %s\n' "$agent" "${_REMOTE_USER:-root}" >>"$hooks" ;;
+  *)
+    echo "The option \"hook\" names \"$agent\". Choose from claude, codex and gemini." >&2
+    exit 1
+    ;;
+  esac
+done

@@ -15,6 +15,8 @@ pub mod forget;
 pub mod handback;
 pub mod handoff;
 #[cfg(target_os = "linux")]
+pub mod hook;
+#[cfg(target_os = "linux")]
 pub mod init;
 #[cfg(target_os = "linux")]
 pub mod local_system;
@@ -51,6 +53,9 @@ pub enum CommandFlags {
     /// Run a command, and explain each file operation that it or its children were refused
     #[cfg(target_os = "linux")]
     Why(why::WhyFlags),
+    /// Tell the agent itself why a tool call was refused, and the remedy
+    #[cfg(target_os = "linux")]
+    Hook(hook::HookFlags),
     /// Make the agent the owner of its home and the contract's paths; safe to run as root
     Fix(fix::FixFlags),
     /// Check an image for paths that the agent cannot write, or can replace but should not
@@ -98,6 +103,8 @@ impl CommandFlags {
             Self::Doctor(flags) => doctor::run(flags),
             #[cfg(target_os = "linux")]
             Self::Why(flags) => why::run(flags),
+            #[cfg(target_os = "linux")]
+            Self::Hook(flags) => hook::run(flags),
             Self::Fix(flags) => fix::run(flags),
             Self::Audit(flags) => audit::run(flags),
             Self::Cp(flags) => cp::run(flags),
@@ -150,6 +157,7 @@ pub fn summaries(command: &str) -> &'static [&'static str] {
         "handback" => &["HandbackSummary"],
         "status" => &["StatusSummary", "FleetSummary"],
         "why" => &["WhySummary"],
+        "hook" => &["HookSummary"],
         "daemon" => &["DaemonStatus"],
         "audit" => &["AuditSummary"],
         "exec" => &[],

@@ -2,11 +2,12 @@
 
 use std::io;
 
+use boxhome_agents::hook::{self, HookAgent};
 use boxhome_agents::seed::request::{SeedMessage, SeedOptions, SentCredentials};
 use boxhome_agents::seed::{SeededTool, ToolCheck};
 use boxhome_copy::{CopyResult, Endpoint};
 use boxhome_diagnose::checks::request::CheckDepth;
-use boxhome_fs::{AbsPath, Error, Fault, escape};
+use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, escape};
 use boxhome_privileged::contract::{Need, Origin, Role};
 use boxhome_protocol::Channel;
 use boxhome_remote::BoxName;
@@ -43,6 +44,9 @@ pub struct SeedFlags {
     /// Leave out what matches, in gitignore's syntax [repeatable]
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
+    /// Also install `boxhome hook` for claude, codex and gemini; the box needs a boxhome of its own
+    #[arg(long)]
+    hook: bool,
     #[command(flatten)]
     shared: TravelFlags,
 }
@@ -94,15 +98,18 @@ pub struct SeedRequest {
     pub expiring: bool,
     /// Globs, in gitignore's syntax, for settings to leave out.
     pub exclude: Vec<String>,
+    /// Also install the hook in the box, for each of the tools that can run it. The box needs a boxhome of its own.
+    pub hook: bool,
     /// Who writes, and how the box is reached.
     pub options: TravelOptions,
 }
 
 /// Runs the command line, and returns the exit status.
 pub fn run(flags: SeedFlags) -> u8 {
-    let SeedFlags { profiles, to, credentials, exclude, shared } = flags;
+    let SeedFlags { profiles, to, credentials, exclude, hook, shared } = flags;
     let ((options, output), (credentials, expiring)) = (shared.split(), credentials.split());
-    let request = SeedRequest { profiles, to, credentials, expiring, exclude, options };
+    let request = SeedRequest { profiles, to, credentials, expiring, exclude, hook, options };
+    let last_line = if hook { last_line } else { last_line_with_hint };
     console::run(&output, Stdout::Free, last_line, |console| on_host(console, &request))
 }
 
@@ -113,6 +120,10 @@ pub fn seed(request: &SeedRequest) -> Report {
 }
 
 fn on_host(console: &Console, request: &SeedRequest) -> Report {
+    if request.hook && !request.profiles.iter().any(|name| HookAgent::named(name).is_ok()) {
+        let message = "--hook is for claude, codex and gemini; name one of them, or leave it out";
+        return Report::failed("seed", ErrorCode::Usage.error(message));
+    }
     let location = BoxName::parse_with_dir(request.to.as_ref()).map(|(name, dir)| (name, dir.unwrap_or_default()));
     let host = HostRun { options: &request.options, is_from_box: false, workspace: None, console };
     host.run(location, |endpoint, target, connect, log| {
@@ -125,6 +136,7 @@ fn on_host(console: &Console, request: &SeedRequest) -> Report {
             exclude: &request.exclude,
             project: project.as_ref(),
             box_dir: box_dir.as_deref(),
+            installs_hook: request.hook,
         };
         let outcome = boxhome_agents::seed::seed(endpoint, &options, connect, &mut log.changes.result)?;
         (log.repaired, log.tools) = (Some(outcome.repaired), Some(outcome.tools));
@@ -135,6 +147,14 @@ fn on_host(console: &Console, request: &SeedRequest) -> Report {
 fn last_line(report: &Report, phrases: &Phrases) -> String {
     let tools = printable_summary(report).and_then(|done| done.tools.as_deref());
     tool_lines(tools.unwrap_or_default()) + &travel::last_line(report, phrases)
+}
+
+/// Also offers `--hook`, after a seed that sent something to an agent that can run it.
+fn last_line_with_hint(report: &Report, phrases: &Phrases) -> String {
+    let tools = printable_summary(report).filter(|done| done.files > 0).and_then(|done| done.tools.as_deref());
+    let can_run_hook = |tool: &SeededTool| !tool.sent.is_empty() && HookAgent::named(&tool.profile).is_ok();
+    let hint = "if the box has boxhome, add --hook to have the agent told why a file operation is refused\n";
+    last_line(report, phrases) + if tools.unwrap_or_default().iter().any(can_run_hook) { hint } else { "" }
 }
 
 /// One line for each tool: what the box has of it, and whether the tool there accepts that.
@@ -165,6 +185,9 @@ impl BoxTask for TravelTask<SeedMessage> {
     fn serve(self, session: Session<'_>, channel: &mut Channel) -> io::Result<()> {
         self.serve_in_steps(session, channel, repair_first, |mut repair, session, endpoint, channel| {
             boxhome_agents::seed::receive(endpoint, &self.message, channel);
+            if self.message.installs_hook {
+                repair.faults.extend(hook::install_after_seed(endpoint, &self.message.profiles));
+            }
             repair.faults.extend(check_tools(session, endpoint, None)?);
             repair.send(channel)
         })

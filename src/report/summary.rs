@@ -81,6 +81,17 @@ pub enum Summary {
     Handback(HandbackSummary),
     /// From [`status`](crate::status) for one box.
     Status(StatusSummary),
+    /// From [`hook`](crate::hook()).
+    #[cfg_attr(test, schemars(title = "HookSummary"))]
+    #[non_exhaustive]
+    Hook {
+        /// The settings file that names the hook.
+        settings: String,
+        /// The shell line that runs the hook.
+        command: String,
+        /// Whether a file was written.
+        changed: bool,
+    },
     /// From a command that ran in several boxes.
     #[cfg_attr(test, schemars(title = "FleetSummary"))]
     #[non_exhaustive]

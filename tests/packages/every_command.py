@@ -80,6 +80,9 @@ def programs() -> None:
     assert boxhome.init(["sh", "-c", "kill $$"], user="agent") == 143
     sh(f"{boxhome.BINARY} init --user agent --report reports/init.json -- true")
 
+    assert kept(boxhome.hook("claude", install=True))["summary"]["changed"]
+    assert failure(lambda: boxhome.hook("claude")).code == "usage"
+
     assert kept(boxhome.daemon_enable("codex", user="agent", no_start=True))["summary"]["state"] == "unsupported"
     for action in boxhome.daemon_restore, boxhome.daemon_logs, boxhome.daemon_disable, boxhome.daemon_status:
         assert kept(action("codex", user="agent"))["summary"]["socket"] == "absent"

@@ -1,4 +1,4 @@
-//! `why`, through the binary and the library, in throw-away boxes.
+//! `why` and `hook`, through the binary and the library, in throw-away boxes.
 
 #[allow(dead_code)]
 #[path = "../support/boxed.rs"]
@@ -8,6 +8,7 @@ mod boxed;
 mod shell;
 
 mod causes;
+mod hook;
 mod limits;
 mod manual;
 mod quiet;

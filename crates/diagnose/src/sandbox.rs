@@ -13,6 +13,13 @@ pub struct Sandbox {
     pub mode: Option<String>,
 }
 
+impl Sandbox {
+    #[doc(hidden)]
+    pub fn new(kind: SandboxKind, mode: Option<&str>) -> Self {
+        Self { kind, mode: mode.map(String::from) }
+    }
+}
+
 /// Whose a [`Sandbox`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -180,6 +180,7 @@ impl HandoffRun<'_, '_> {
             exclude: &[],
             project: Some(&project),
             box_dir: Some(self.target.operand),
+            installs_hook: false,
         };
         let mut connect = |message| self.connection.begin(HandoffStep::Seed(message));
         let mut result = CopyResult::default();

@@ -128,3 +128,23 @@ pub fn state_tables(approvals: &[&HookApproval], path: &AbsPath, merged: &Config
     }
     tables
 }
+
+/// The table of `hooks.state` that approves one hook.
+pub struct ApprovalTable {
+    pub key: String,
+    /// The table as a TOML document of its own.
+    pub text: String,
+}
+
+/// Returns an approval for each hook that runs exactly `command`, in the file at `path`.
+pub fn approvals_of(command: &str, path: &AbsPath, file: &ConfigValue) -> Vec<ApprovalTable> {
+    let runs_command = |hook: &CodexHook| {
+        file.at(&hook.key).and_then(|hook| hook.get("command")).and_then(ConfigValue::text) == Some(command)
+    };
+    let table = |hook: CodexHook| {
+        let key = format!("{}:{}", path.display(), hook.position);
+        let text = format!("\n[hooks.state.{}]\ntrusted_hash = \"{}\"\n", toml_edit::Key::new(&key), hook.hash);
+        ApprovalTable { key, text }
+    };
+    hooks(file).into_iter().filter(runs_command).map(table).collect()
+}

@@ -78,6 +78,14 @@ impl SeedSide<'_> {
     }
 }
 
+/// Returns the path under which Codex records a file of its own directory. It resolves the symlinks in `CODEX_HOME`, but
+/// not those in the path of the home.
+pub fn as_codex_records(endpoint: &Endpoint<'_>, path: &AbsPath) -> AbsPath {
+    let dir = path.parent().filter(|_| endpoint.environment.get("CODEX_HOME").is_some());
+    let resolved = dir.and_then(|dir| Some(endpoint.resolve(&dir).pop()?.join(path.file_name()?)));
+    resolved.unwrap_or_else(|| path.clone())
+}
+
 /// Joins `path` to `base` and removes each `..` with the name before it, as the agents do.
 pub fn normalized(base: &AbsPath, path: impl AsRef<Path>) -> AbsPath {
     let step = |so_far: AbsPath, part| match part {

@@ -12,7 +12,7 @@ use serde_bytes::ByteBuf;
 use super::codex_hooks::{self, HookApproval};
 use super::document::ConfigDocument;
 use super::manifest::{SeedContent, SeedItem};
-use super::places::SeedSide;
+use super::places::{SeedSide, as_codex_records};
 use super::receiver::SeedReceiver;
 use super::request::SeedMessage;
 use super::{answers, findings};
@@ -60,10 +60,7 @@ impl SeedReceiver<'_> {
         for item in items.iter().filter(|item| item.path.is_empty()) {
             let own: Vec<_> = approvals.iter().filter(|approval| approval.setting == item.setting).collect();
             let Some((path, merged)) = (!own.is_empty()).then(|| self.preview(item)).flatten() else { continue };
-            // Codex resolves the symlinks in CODEX_HOME, but not those in the path of the home.
-            let dir = path.parent().filter(|_| self.endpoint.environment.get("CODEX_HOME").is_some());
-            let resolved = dir.and_then(|dir| Some(self.endpoint.resolve(&dir).pop()?.join(path.file_name()?)));
-            tables += &codex_hooks::state_tables(&own, &resolved.unwrap_or(path), &merged.value);
+            tables += &codex_hooks::state_tables(&own, &as_codex_records(self.endpoint, &path), &merged.value);
         }
         let is_config = |item: &&mut SeedItem| self.settings.get(item.setting).is_some_and(codex_hooks::is_config);
         let config = items.iter_mut().find(is_config).filter(|_| !tables.is_empty());

@@ -46,10 +46,17 @@ pub struct ReferenceSearch<'a> {
     pub plugins: &'a PluginStates,
 }
 
+/// Whether a shell line is only `boxhome hook AGENT`, which informs the model and blocks nothing.
+fn is_boxhome_hook(line: &str) -> bool {
+    let program = line.rsplit_once(" hook ").filter(|(_, agent)| !agent.contains(' ')).map(|(program, _)| program);
+    program.is_some_and(|program| program.ends_with("boxhome") && !program.contains(' '))
+}
+
 impl Reference {
     /// Returns the reference for a command. One that only notifies the user guards nothing.
     fn to_command(search: DependencySearch<'_>, shell_line: Option<String>, is_guard: bool) -> Self {
         let may_block = shell_line.as_ref().is_some_and(|line| line.contains("exit") || line.contains("echo"));
+        let is_guard = is_guard && !shell_line.as_deref().is_some_and(is_boxhome_hook);
         match search.found.is_empty() && !may_block {
             true => Self { shell_line, dependencies: search.notifiers, ..Self::default() },
             false => Self { shell_line, dependencies: search.found, is_guard, ..Self::default() },

@@ -17,6 +17,8 @@ pub struct SeedMessage {
     /// The places whose paths in the box the host has to know, to rewrite the paths in the settings.
     pub places: Vec<SeedPlace>,
     pub needs: Vec<BoxNeed>,
+    /// Whether to add `boxhome hook` to the agents' settings afterwards.
+    pub installs_hook: bool,
 }
 
 /// What to seed.
@@ -28,6 +30,7 @@ pub struct SeedOptions<'a> {
     pub project: Option<&'a AbsPath>,
     /// The project's directory in the box. Without it, nothing of the project is sent.
     pub box_dir: Option<&'a Path>,
+    pub installs_hook: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -45,6 +45,7 @@ pub fn seed(
         settings: files.roots.iter().map(|root| root.setting.clone()).collect(),
         places: questions.places(),
         needs: questions.needs(),
+        installs_hook: options.installs_hook,
     })?;
     let channel = &mut client.channel;
     let facts = questions.answered(channel.receive_message()?, &files);

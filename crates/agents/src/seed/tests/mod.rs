@@ -42,6 +42,7 @@ impl<'a> TestSeed<'a> {
             exclude: &["*.log".into()],
             project: Some(&project),
             box_dir: self.is_pushed.then_some(&box_dir),
+            installs_hook: false,
         };
         // The box's tools are the stand-ins in its own `bin`, so that no real one is started.
         let tool = format!("bin/{}", self.profile);
