@@ -18,6 +18,8 @@ const MAX_TRANSCRIPT_BYTES: u64 = 4 << 20;
 pub struct ToolEvent {
     name: &'static str,
     pub call: ToolCall,
+    /// The error of one of Gemini CLI's own tools. Its model gets only that text, and never `additionalContext`.
+    sole_error: Option<String>,
 }
 
 impl ToolEvent {
@@ -49,12 +51,19 @@ impl ToolEvent {
             status,
             sandbox: if is_shell { sandbox(agent, &event) } else { CallSandbox::Off },
         };
-        Some(Self { name, call })
+        let sole_error = response["error"]["message"].as_str().filter(|_| agent == HookAgent::Gemini && !is_shell);
+        Some(Self { name, call, sole_error: sole_error.map(String::from) })
     }
 
     /// Returns the JSON that makes the agent pass `context` to its model.
     pub fn answer(&self, context: &str) -> String {
-        format!("{}\n", json!({ "hookSpecificOutput": { "hookEventName": self.name, "additionalContext": context } }))
+        let mut answer = json!({ "hookSpecificOutput": { "hookEventName": self.name, "additionalContext": context } });
+        // The call has failed already, so this decision only replaces the text of its error.
+        if let Some(error) = &self.sole_error {
+            answer["decision"] = "deny".into();
+            answer["reason"] = format!("{error}\n\n{context}").into();
+        }
+        format!("{answer}\n")
     }
 }
 

@@ -28,7 +28,7 @@ pub fn suspects(refusal: &PrintedRefusal<'_>, shell: &ShellLine<'_>, dirs: &[Abs
         // Of two paths, the first is a source, which only a rename changes.
         let attempt = if index == 0 || refusal.attempt == Attempt::Rename { refusal.attempt } else { Attempt::Read };
         let actions = actions(attempt, refusal, word, shell);
-        let spellings = iter::once(word.into()).chain(unescaped(word));
+        let spellings = unescaped(word).into_iter().chain([word.into()]);
         for path in spellings.flat_map(|name: PathBuf| places(&name, attempt, dirs)) {
             suspects.extend(expand(path, attempt, &actions));
         }
