@@ -5,7 +5,8 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use boxhome_diagnose::checks::request::{CheckDepth, Diagnosis};
+use boxhome_diagnose::checks::request::{CheckDepth, CheckRequest, Diagnosis, ExtraChecks};
+use boxhome_diagnose::checks::{reach, sockets};
 use boxhome_diagnose::contract::ContractPurpose;
 use boxhome_fs::lookup::{EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND, EXIT_NOT_STARTED};
 use boxhome_fs::{ErrorCode, escape, text};
@@ -22,7 +23,7 @@ use crate::rpc::{BoxReply, BoxTask, CheckScope, CommandOutcome, Session, fleet, 
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  boxhome doctor                                the whole contract
+  boxhome doctor                                the whole contract, and this project
   boxhome doctor --user agent /workspace        as root, one tree
   boxhome doctor --sqlite .data -- npm test     run the tests only if .data can hold a database
   boxhome doctor --box docker:dev               in a container, which needs no boxhome of its own
@@ -70,7 +71,7 @@ pub fn doctor(request: &DoctorRequest) -> Report {
     if fleet::is_wanted(options) {
         return fleet::run(options, &DoctorTask(options.into()));
     }
-    local::run("doctor", options, ContractPurpose::Check, check)
+    local::run("doctor", options, ContractPurpose::Check, |session| check(session, local_checks(session)))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,13 +86,31 @@ impl BoxTask for DoctorTask {
     }
 
     fn serve(self, session: Session<'_>, channel: &mut Channel) -> io::Result<()> {
-        channel.send_now(&BoxReply::Done(session.result(check(&session))))
+        channel.send_now(&BoxReply::Done(session.result(check(&session, checks_in_any_box(&session)))))
     }
 }
 
-fn check(session: &Session<'_>) -> CommandOutcome {
+fn checks_in_any_box(session: &Session<'_>) -> ExtraChecks {
+    let tool_variables = reach::tool_variables(&session.loaded.environment);
+    ExtraChecks { follows_tools: true, tool_variables, ..ExtraChecks::default() }
+}
+
+/// Adds what depends on how the caller started `doctor`. A helper's directory and variables are only its transport's.
+fn local_checks(session: &Session<'_>) -> ExtraChecks {
+    let (contract, environment) = (&session.loaded.contract, &session.loaded.environment);
+    let mut extras = ExtraChecks { reports_missing_operands: true, ..checks_in_any_box(session) };
+    if contract.is_whole && session.options.profiles.is_empty() {
+        extras.working_dir = environment.absolute(".".as_ref()).ok();
+        extras.sockets = sockets::socket_variables(environment);
+        extras.is_users_environment = session.caller.uid == contract.user.ids.uid;
+    }
+    extras
+}
+
+fn check(session: &Session<'_>, extras: ExtraChecks) -> CommandOutcome {
     let contract = &session.loaded.contract;
-    let Diagnosis { faults, checked, scanned, ignored } = session.check(contract, CheckDepth::Full)?;
+    let request = CheckRequest { extras, ..session.check_request(contract, CheckDepth::Full) };
+    let Diagnosis { faults, checked, scanned, ignored } = session.run_check(request)?;
     Ok((faults, Summary::Doctor { profiles: contract.profiles.clone(), checked, scanned, ignored }))
 }
 

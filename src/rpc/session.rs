@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use boxhome_copy::{CopyProgress, Endpoint};
-use boxhome_diagnose::checks::request::{CheckDepth, CheckRequest};
+use boxhome_diagnose::checks::request::{CheckDepth, CheckRequest, ExtraChecks};
 use boxhome_diagnose::contract::{ContractLoader, ContractPurpose, LoadedContract};
 use boxhome_diagnose::copy_failures::explainer;
 use boxhome_diagnose::probe::confinement;
@@ -148,7 +148,12 @@ impl<'a> Session<'a> {
     }
 
     pub fn check_request(&self, contract: &Contract, depth: CheckDepth) -> CheckRequest {
-        CheckRequest { contract: contract.clone(), confinement: self.confinement.clone(), depth }
+        CheckRequest {
+            contract: contract.clone(),
+            confinement: self.confinement.clone(),
+            depth,
+            extras: ExtraChecks::default(),
+        }
     }
 
     /// This side of a command that is made of copies.

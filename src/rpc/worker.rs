@@ -53,13 +53,18 @@ type Reply<T> = Result<T, String>;
 impl Session<'_> {
     /// Checks a contract as its user: in this process if it is that user, and otherwise in a worker.
     pub fn check(&self, contract: &Contract, depth: CheckDepth) -> Result<Diagnosis, Error> {
-        let request = self.check_request(contract, depth);
-        if self.caller.uid == contract.user.ids.uid {
+        self.run_check(self.check_request(contract, depth))
+    }
+
+    /// Like [`Self::check`], for a request that the caller has added to.
+    pub fn run_check(&self, request: CheckRequest) -> Result<Diagnosis, Error> {
+        let user = request.contract.user.clone();
+        if self.caller.uid == user.ids.uid {
             return live_check::check_with_probes(&request);
         }
         // A signal that would end this process goes to the worker first, so that it can remove its scratch files.
         let signals = DeferredSignals::begin();
-        let mut worker = Worker::start(self, &contract.user, Box::new(signals.pending_check()))?;
+        let mut worker = Worker::start(self, &user, Box::new(signals.pending_check()))?;
         let diagnosis = worker.ask(&WorkerRequest::Check(request))?;
         // A worker's standard output closes only when it exits. One read is enough to see that, and is bounded.
         worker.has_exited = matches!(worker.channel.read(&mut [0]), Ok(0));

@@ -57,8 +57,9 @@ fn audit_agrees_with_doctor_and_with_go_on_three_real_images() {
             for form in ["docker.tar", "oci"] {
                 assert_eq!(audited(form).findings(), found.findings(), "{name} as {form}");
             }
+            // The project is mounted at run time, which `audit` cannot see, so `doctor` starts outside it.
             assert_eq!(
-                report(&format!("{RUN} {name} /opt/boxhome doctor --json"), *status).all(),
+                report(&format!("{RUN} --workdir / {name} /opt/boxhome doctor --json"), *status).all(),
                 found.all(),
                 "{name}"
             );

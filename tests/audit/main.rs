@@ -18,4 +18,5 @@ mod mutations;
 mod policies;
 mod sarif;
 mod settings;
+mod starting;
 mod steps;

@@ -6,7 +6,7 @@ use crate::starting::*;
 #[test]
 fn flags_come_before_a_match_and_a_match_before_the_variables() {
     in_box(|| {
-        sh("install -d -o 501 -g 20 /srv/work");
+        sh("install -d -o 501 -g 20 /srv/work; mount --bind /srv/work /srv/work");
         for (line, ids) in [
             (format!("PUID= PGID=' ' {INIT}"), "1002:1002"),
             (format!("PUID=01500 {INIT}"), "1500:1002"),

@@ -111,11 +111,26 @@ fn home_user_and_logname_are_set_and_other_leftovers_of_root_are_reported() {
     in_box(|| {
         let line = format!(
             "cd /root; export USER=root LOGNAME=root XDG_CONFIG_HOME=/root/.config
-            {INIT} -- printenv HOME USER LOGNAME XDG_CONFIG_HOME"
+            {INIT} -- sh -c 'printenv HOME USER LOGNAME; echo ${{XDG_CONFIG_HOME-unset}}'"
         );
         assert_eq!(
             with_warning(&line, "home-mismatch", &["XDG_CONFIG_HOME is /root/.config"]),
-            "/home/agent\nagent\nagent\n/root/.config"
+            "/home/agent\nagent\nagent\nunset"
         );
+        sh("chmod 711 /root; touch /root/ca.pem");
+        let readable = format!("CA=/root/ca.pem {INIT} --no-repair -- printenv CA");
+        assert_eq!(with_warning(&readable, "home-mismatch", &["CA is /root/ca.pem"]), "/root/ca.pem");
+    });
+}
+
+#[test]
+fn what_stays_on_the_old_uid_is_named_with_the_line_that_repairs_it() {
+    in_box(|| {
+        sh("mkdir /opt/app; install -d -o agent /opt/app/data");
+        let line = "writable = [\"/opt/app/data\"]";
+        with_warning(&format!("PUID=1500 {INIT} -- true"), "wrong-owner", &["1002, the former uid", line]);
+        report(DOCTOR, 0).finding("wrong-owner", "/opt/app/data").says(&[line]);
+        sh(&format!("echo '{line}' > /etc/boxhome.toml"));
+        quietly(&format!("PUID=1500 {INIT} -- touch /opt/app/data/file"));
     });
 }

@@ -32,6 +32,8 @@ mod doctor_access;
 mod doctor_exposure;
 mod doctor_mounts;
 mod doctor_process;
+mod doctor_project;
+mod doctor_reach;
 mod doctor_remedies;
 mod doctor_sandboxes;
 mod doctor_sqlite;

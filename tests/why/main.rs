@@ -17,3 +17,4 @@ mod sandboxes;
 mod signals;
 mod tools;
 mod tracing;
+mod whole_trees;

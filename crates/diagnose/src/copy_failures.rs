@@ -6,7 +6,7 @@ use boxhome_copy::receiver::Explainer;
 use boxhome_fs::{AbsPath, Code, Fault};
 use boxhome_privileged::contract::{Contract, Need, Origin, Role};
 
-use crate::checks::request::{CheckDepth, CheckRequest};
+use crate::checks::request::{CheckDepth, CheckRequest, ExtraChecks};
 use crate::live_check;
 use crate::probe::AccessProber;
 use crate::prober::Confinement;
@@ -27,7 +27,12 @@ fn explain(contract: &Contract, confinement: &Confinement, faults: Vec<Fault>) -
     let diagnose = |path: &AbsPath| {
         let needs = vec![Need::new(path.clone(), Role::Writable, Origin::Operand)];
         let contract = Contract { needs, is_whole: false, ignores: Vec::new(), ..contract.clone() };
-        let check = CheckRequest { contract, confinement: confinement.clone(), depth: CheckDepth::Paths };
+        let check = CheckRequest {
+            contract,
+            confinement: confinement.clone(),
+            depth: CheckDepth::Paths,
+            extras: ExtraChecks::default(),
+        };
         live_check::run(&check, Some(&AccessProber)).ok()?.faults.into_iter().find(Fault::is_error)
     };
     let explained = |fault: Fault| {

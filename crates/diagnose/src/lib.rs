@@ -11,6 +11,7 @@ pub mod image;
 pub mod live_check;
 pub mod probe;
 pub mod prober;
+pub mod program;
 #[cfg(target_os = "linux")]
 pub mod refusals;
 mod refused;

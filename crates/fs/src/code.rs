@@ -70,11 +70,11 @@ codes! {
     SymlinkLoop = "symlink-loop",
     /// There is a file where a directory is needed, or the reverse.
     WrongType = "wrong-type",
-    /// A variable names a directory that does not exist, and that its tool does not create.
+    /// A variable names a directory that does not exist, and that its tool does not create; or an operand is missing.
     MissingFolder = "missing-folder",
     /// The uid has no entry in `/etc/passwd`.
     NoAccount = "no-account",
-    /// `HOME`, or a tool's variable, points at a home other than the account's.
+    /// `HOME`, a tool's variable or a path that it recorded points at a home other than the account's.
     HomeMismatch = "home-mismatch",
     /// `HOME` is not set, or `PATH` assumes a home other than the one that tools will use.
     ImplicitHome = "implicit-home",
@@ -96,7 +96,7 @@ codes! {
     ReplaceableTool = "replaceable-tool",
     /// The user can write or create a directory on `PATH`.
     WritablePathDir = "writable-path-dir",
-    /// A protected program is not on `PATH`, or an image has a program that the user cannot run.
+    /// A protected program is not on `PATH`, or the user cannot run a tool or reach something that it needs.
     UnreachableTool = "unreachable-tool",
     /// Root ignored a contract file that the user could have written.
     UntrustedContract = "untrusted-contract",

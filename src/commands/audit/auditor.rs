@@ -1,7 +1,8 @@
 //! The state that all checks of an image share, and the order in which they run.
 
 use boxhome_diagnose::checks;
-use boxhome_diagnose::checks::request::{CheckDepth, CheckRequest, Diagnosis};
+use boxhome_diagnose::checks::reach::{self, BrokenTool, ToolFollower};
+use boxhome_diagnose::checks::request::{CheckDepth, CheckRequest, Diagnosis, ExtraChecks};
 use boxhome_diagnose::image::{Image, ImageNode, ImageView};
 use boxhome_diagnose::prober::Confinement;
 use boxhome_fs::access::{PathStep, Resolution, Resolved, SEARCH, Subject};
@@ -26,6 +27,8 @@ pub struct Auditor<'a> {
     pub excludes: Globs,
     /// The needs that the user must be able to write, each with its physical path.
     pub written: Vec<(&'a Need, AbsPath)>,
+    /// The tools that cannot start, with what the remedies and the history need to know of each.
+    pub broken_tools: Vec<BrokenTool>,
     root: Resolved<ImageNode>,
 }
 
@@ -50,7 +53,11 @@ impl<'a> Auditor<'a> {
         let root = Resolved::resolve(view, &AbsPath::root());
         let root = root.map_err(|error| ErrorCode::Io.error(text::error_reason(&error)))?;
         let written = contract.needs.iter().filter(|need| need.role.is_written());
+        let follower = ToolFollower::new(view, accounts, &contract.user, &contract.search_path);
+        let follower = follower.map_err(|error| ErrorCode::Io.error(text::error_reason(&error)))?;
+        let working_dir = view.image.config.working_dir.as_ref();
         Ok(Self {
+            broken_tools: follower.check_tools(contract, &reach::tool_variables(environment), working_dir),
             image: view.image,
             view,
             accounts,
@@ -64,6 +71,16 @@ impl<'a> Auditor<'a> {
             written: written.map(|need| (need, root.join(view, &need.path).physical_path())).collect(),
             root,
         })
+    }
+
+    /// Adds the program that keeps the image from starting, in place of the same finding about `PATH`.
+    pub fn add_broken_start(&mut self, start: BrokenTool) {
+        self.broken_tools.retain(|tool| tool.fault.path != start.fault.path || tool.others > 0);
+        self.broken_tools.push(start);
+    }
+
+    pub fn broken_tool(&self, fault: &Fault) -> Option<&BrokenTool> {
+        self.broken_tools.iter().find(|tool| tool.fault.path == fault.path && tool.fault.what == fault.what)
     }
 
     pub fn resolve(&self, path: &AbsPath) -> Resolved<ImageNode> {
@@ -116,7 +133,12 @@ impl<'a> Auditor<'a> {
     /// Runs all checks. `notes` are the faults that were found while loading the contract.
     pub fn diagnose(&self, notes: Vec<Fault>) -> Result<Diagnosis, Error> {
         let check = |view: &ImageView<'_>, contract| {
-            let request = CheckRequest { contract, confinement: Confinement::default(), depth: CheckDepth::Full };
+            let request = CheckRequest {
+                contract,
+                confinement: Confinement::default(),
+                depth: CheckDepth::Full,
+                extras: ExtraChecks::default(),
+            };
             checks::check_contract(view, None, self.accounts, &request)
         };
         // Check the needs without the policy, so that a wrong owner is reported even where the policy denies access.
@@ -133,6 +155,7 @@ impl<'a> Auditor<'a> {
             self.ungranted_needs(),
             self.replaceable_entrypoint(confined, &exposure.faults),
             self.unreachable_tools(),
+            self.broken_tools.iter().map(|tool| tool.fault.clone()).collect(),
             self.implicit_homes(),
             self.hidden_by_volumes(),
         ];

@@ -48,6 +48,10 @@ impl<'a> BuildHistory<'a> {
             let file = auditor.physical(&AbsPath::root().join(policy::IMAGE_FILE));
             auditor.grants.filter(|grants| grants.is_in_image).and_then(|_| self.creator_of(&file))
         };
+        if let Some(tool) = auditor.broken_tool(fault) {
+            let named = || ["ENTRYPOINT", "CMD", "ENV"].into_iter().find_map(|keyword| last(keyword, path));
+            return self.creator_of(&tool.source).or_else(named);
+        }
         match fault.code {
             Code::SandboxDenies => by_policy(),
             Code::UnreachableTool if !auditor.resolve(&fault.path).is_found() => last("ENV", "PATH".as_ref()),

@@ -105,7 +105,10 @@ fn check_image(
     let grants = policy.as_ref().and_then(|policy| PolicyGrants::apply(policy, image, &contract.user));
     image.config.working_dir.clone().iter().for_each(|dir| image.ensure_dir(dir, ROOT));
     let view = ImageView::new(image);
-    let auditor = Auditor::new(&view, &accounts, &contract, &environment, grants.as_ref(), request)?;
+    let mut auditor = Auditor::new(&view, &accounts, &contract, &environment, grants.as_ref(), request)?;
+    if let Some(start) = auditor.broken_start() {
+        auditor.add_broken_start(start);
+    }
     let diagnosis = auditor.diagnose(faults)?;
     let (history, hardening) =
         (BuildHistory::new(&auditor, containerfile), Hardening::new(&auditor, &diagnosis.faults));

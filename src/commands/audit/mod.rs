@@ -13,6 +13,7 @@ mod remedies;
 mod remedy_lines;
 mod request;
 mod source;
+mod start;
 #[cfg(test)]
 mod tests;
 mod tools;

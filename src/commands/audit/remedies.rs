@@ -3,10 +3,11 @@
 
 use std::ffi::OsStr;
 
+use boxhome_diagnose::checks::reach::{BrokenTool, ObstacleKind};
 use boxhome_diagnose::contract::image::XDG_VARIABLES;
 use boxhome_fs::RemedyAction::{CreateDir, Fix, MakeSharedTemp, WidenAclMask};
 use boxhome_fs::text::rwx;
-use boxhome_fs::{AbsPath, Code, Fault, FixTarget};
+use boxhome_fs::{AbsPath, Code, Fault, FileKind, FixTarget};
 use boxhome_privileged::contract::{Need, Role};
 
 use super::auditor::{Auditor, is_set_by_flag};
@@ -30,6 +31,9 @@ impl Auditor<'_> {
         let (user, blocker, lines) = (&self.contract.user, &fault.blocker, RemedyLines::default());
         let run_by_root = || self.scope.run_by_root.forbids_dir(&fault.physical_path);
         let with_advice = |lines| Some((fault.advice.text.clone(), lines));
+        if let Some(tool) = self.broken_tool(fault) {
+            return self.for_broken_tool(tool);
+        }
         match (fault.code, &fault.advice.action) {
             (_, Some(CreateDir(path))) => with_advice(self.create_dir(path)),
             (_, Some(MakeSharedTemp(path))) => with_advice(lines.run("mkdir -p", [path]).run("chmod 1777", [path])),
@@ -179,6 +183,29 @@ impl Auditor<'_> {
         let value = if name == "HOME" { self.contract.user.home.as_ref()?.as_os_str() } else { OsStr::new("") };
         let remedy = (fault.advice.text.clone(), RemedyLines::default().env(name, value));
         (!is_set_by_flag(self.request, name)).then_some(remedy)
+    }
+
+    fn for_broken_tool(&self, tool: &BrokenTool) -> Option<ImageRemedy> {
+        let (fault, lines) = (&tool.fault, RemedyLines::default());
+        let is_file = self.resolve(&fault.blocker).is(FileKind::File);
+        let holds_plain_programs = |dir: AbsPath| {
+            self.contract.search_path.contains(&dir) && !self.resolve(&dir.join("../pyvenv.cfg")).is_found()
+        };
+        match tool.kind {
+            ObstacleKind::NotExecutable | ObstacleKind::ClosedEntry if is_file => {
+                Some(("let everyone run it".into(), lines.run("chmod a+rx", [&fault.blocker])))
+            }
+            ObstacleKind::ClosedEntry => {
+                Some(("let everyone read it".into(), lines.run("chmod -R a+rX", [&fault.blocker])))
+            }
+            ObstacleKind::CarriageReturn => {
+                Some((fault.advice.text.clone(), lines.run(r"sed -i s/\r$//", [&fault.blocker])))
+            }
+            ObstacleKind::ClosedDir if fault.path.parent().is_some_and(holds_plain_programs) => {
+                self.for_unreachable(fault)
+            }
+            _ => None,
+        }
     }
 
     fn for_unreachable(&self, fault: &Fault) -> Option<ImageRemedy> {

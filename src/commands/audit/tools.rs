@@ -53,7 +53,14 @@ impl Auditor<'_> {
         for (path, resolved) in dirs.flat_map(|dir| self.programs(dir)).take(MAX_PROGRAMS) {
             let is_in_sbin = path.parent().is_some_and(|dir| dir.ends_with("sbin"));
             let is_granted = self.grants.is_none_or(|grants| self.view.is_within(resolved.node, &grants.readable));
+            let is_followed = || {
+                let is_open =
+                    |dir: AbsPath| on_path.contains(&dir) && self.blocking_step(&self.resolve(&dir)).is_none();
+                !is_in_sbin && path.parent().is_some_and(is_open)
+            };
             match self.blocking_step(&resolved) {
+                // These are among the broken tools, which `doctor` finds too.
+                Some(_) if is_followed() => {}
                 // Programs in `sbin` may be meant for root alone.
                 Some(step) if step == resolved.last_index && is_in_sbin => {}
                 Some(step) => blocked.push((Some(resolved.path_of(step)), path, Some(step))),

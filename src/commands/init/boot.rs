@@ -2,9 +2,11 @@
 
 use std::ffi::OsString;
 
+use boxhome_diagnose::checks::former_owner;
 use boxhome_diagnose::contract::{ContractPurpose, LoadedContract};
 use boxhome_diagnose::live_check;
-use boxhome_fs::{AbsPath, Account, Accounts, Advice, Code, Error, Fault, Severity, escape, quote};
+use boxhome_fs::access::{Operation, Resolved, Subject};
+use boxhome_fs::{AbsPath, Account, Accounts, Advice, Code, Error, Fault, LiveView, Severity, View, escape, quote};
 use boxhome_privileged::contract::{Contract, Need, Origin, Role};
 use boxhome_privileged::identity;
 use boxhome_privileged::init::{self, InitContext, InitRequest, InitUser, WantedIds};
@@ -27,6 +29,8 @@ pub struct PreparedBoot {
     pub user: Account,
     /// The daemons that the contract lets the user opt in to.
     pub daemons: Vec<String>,
+    /// The variables that the command does not get, because they point where the user cannot go.
+    pub unset: Vec<OsString>,
     /// Whether this process has walked trees or read `shadow`, and may still hold some of that in memory.
     pub may_hold_secrets: bool,
 }
@@ -53,11 +57,12 @@ pub fn prepare(options: &Options, request: &InitRequest) -> Result<PreparedBoot,
 
     // The contract's findings about a missing account or home are obsolete once those have been provided.
     faults.extend(loaded.faults.iter().filter(|fault| fault.code != Code::NoAccount || user.home.is_none()).cloned());
-    faults.extend(
-        init::variables_into_roots_home(accounts, &user)
-            .iter()
-            .map(|(name, path)| root_path_warning(name, path, &user)),
-    );
+    let mut unset = Vec::new();
+    for (name, path) in init::variables_into_roots_home(accounts, &user) {
+        let is_kept = is_usable(&local.view, &user, &name, &path);
+        faults.push(root_path_warning(&name, &path, &user, is_kept));
+        unset.extend((!is_kept).then_some(name));
+    }
     faults.retain(|fault| !loaded.contract.ignores.iter().any(|rule| rule.hides(fault)));
     let mut warnings: Vec<_> = faults.iter().map(finding).collect();
 
@@ -71,11 +76,23 @@ pub fn prepare(options: &Options, request: &InitRequest) -> Result<PreparedBoot,
         repaired.findings.extend(repaired.error.take().map(|error| repair_failure(&error, &user)));
         warnings.extend(shorten_for_log(&repaired.findings, &user));
         report.findings.extend(repaired.findings);
+        // The advice is a line for the contract, which is of no use while root ignores that file.
+        let is_distrusted = report.findings.iter().any(|finding| finding.code == Code::UntrustedContract);
+        if user.ids.uid != chosen.ids.uid && !is_distrusted {
+            let contract = Contract { user: user.clone(), ..loaded.contract.clone() };
+            let mut left = former_owner::leftovers(&local.view, accounts, &contract);
+            // The path of `--match` is the host's, and must keep its owner.
+            let matched = request.match_path.as_ref().and_then(|path| loaded.environment.absolute(path).ok());
+            left.retain(|fault| Some(&fault.path) != matched.as_ref());
+            left.retain(|fault| !contract.ignores.iter().any(|rule| rule.hides(fault)));
+            warnings.extend(left.iter().map(finding));
+            report.findings.extend(left.iter().map(finding));
+        }
         (report.summary, report.sandbox) = (repaired.summary, repaired.sandbox);
     }
     report.findings.iter_mut().for_each(|finding| finding.severity = Severity::Warning);
     report.user = Some(User::new(user.clone(), loaded.user_reason.into()));
-    Ok(PreparedBoot { report, warnings, user, daemons: loaded.contract.daemons, may_hold_secrets })
+    Ok(PreparedBoot { report, warnings, user, daemons: loaded.contract.daemons, unset, may_hold_secrets })
 }
 
 fn run_repair(
@@ -136,8 +153,21 @@ fn repair_failure(error: &Error, user: &Account) -> Finding {
     finding(&fault.with_severity(Severity::Error))
 }
 
-fn root_path_warning(name: &OsString, path: &AbsPath, user: &Account) -> Fault {
-    let (name, why) = (escape(name), format!("that is in root's home, and the command runs as {user}"));
+/// Whether the user can use the path that a variable names. It must be writable if tools keep their state there.
+fn is_usable(view: &LiveView, user: &Account, name: &OsString, path: &AbsPath) -> bool {
+    let Ok(resolved) = Resolved::resolve(view, path) else { return true };
+    let name = name.to_string_lossy();
+    let is_written = name.starts_with("XDG_") || name.contains("CACHE") || name == "TMPDIR";
+    let operation = if is_written || !resolved.is_found() { Operation::Write } else { Operation::Read };
+    Subject { ids: &user.ids, map: view.id_map() }.check(&resolved, operation).is_ok()
+}
+
+fn root_path_warning(name: &OsString, path: &AbsPath, user: &Account, is_kept: bool) -> Fault {
+    let why = match is_kept {
+        true => format!("that is in root's home, and the command runs as {user}"),
+        false => format!("that is in root's home, where {user} cannot use it, so the command runs without it"),
+    };
+    let name = escape(name);
     let advice = Advice::for_user(format!("unset {name}, or point it into the home of {user}"));
     Fault::warning(Code::HomeMismatch, path, format!("{name} is {path}"), why, advice)
 }

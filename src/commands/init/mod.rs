@@ -117,6 +117,9 @@ pub fn run(flags: InitFlags) -> u8 {
     }
     let restores = boot.daemons.iter().any(|name| name == boxhome_agents::daemon::NAME);
     let variables = user_variables(&boot.user);
-    let launch = SupervisedCommand { command: flags.command, variables, restores, is_quiet: flags.quiet };
-    if boot.may_hold_secrets { launch.supervise_after_exec() } else { launch.supervise_in_place() }
+    // The supervisor reads its own environment to find the daemon, so it must not keep those variables either.
+    let must_exec = boot.may_hold_secrets || !boot.unset.is_empty();
+    let launch =
+        SupervisedCommand { command: flags.command, variables, unset: boot.unset, restores, is_quiet: flags.quiet };
+    if must_exec { launch.supervise_after_exec() } else { launch.supervise_in_place() }
 }

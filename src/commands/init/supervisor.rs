@@ -32,6 +32,8 @@ pub struct SupervisedCommand {
     pub command: Vec<OsString>,
     /// The variables to add to this process's environment for the command.
     pub variables: Vec<(&'static str, OsString)>,
+    /// The variables to take out of it.
+    pub unset: Vec<OsString>,
     /// Whether the contract allows the daemon.
     pub restores: bool,
     pub is_quiet: bool,
@@ -43,8 +45,14 @@ pub fn run_supervisor(arguments: &[OsString]) -> u8 {
     let Some((switches, [_, command @ ..])) = end.map(|end| arguments.split_at(end)) else { return EXIT_NOT_STARTED };
 
     let has = |switch| switches.iter().any(|word| word == switch);
-    SupervisedCommand { command: command.into(), variables: Vec::new(), restores: has(RESTORES), is_quiet: has(QUIET) }
-        .supervise()
+    SupervisedCommand {
+        command: command.into(),
+        variables: Vec::new(),
+        unset: Vec::new(),
+        restores: has(RESTORES),
+        is_quiet: has(QUIET),
+    }
+    .supervise()
 }
 
 impl SupervisedCommand {
@@ -63,7 +71,7 @@ impl SupervisedCommand {
         let mut again = ProcessRole::Supervisor.command(THIS_PROGRAM.as_ref());
         again.args(switches.map(|(_, switch)| switch)).arg("--").args(&self.command);
         // If the exec fails (no /proc, or the user may not execute the binary), supervise here and stay undumpable.
-        let _ = signal_relay::inherit_sigpipe(again.envs(self.variables.clone())).exec();
+        let _ = signal_relay::inherit_sigpipe(self.set_environment(&mut again)).exec();
         self.supervise()
     }
 
@@ -84,7 +92,7 @@ impl SupervisedCommand {
             }
         }
         let mut command = Command::new(program);
-        let ending = supervisor.run(command.args(arguments).envs(self.variables.clone()), |event| {
+        let ending = supervisor.run(self.set_environment(command.args(arguments)), |event| {
             if let SupervisorEvent::Reaped(pid) = event
                 && let Some(restore) = restore.take_if(|restore| Pid::from_child(restore) == pid)
             {
@@ -104,9 +112,16 @@ impl SupervisedCommand {
             return Ok(None);
         }
         let mut restorer = daemon_job::restore_command(Path::new(THIS_PROGRAM));
-        restorer.envs(self.variables.clone()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        self.set_environment(&mut restorer).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let cannot_start = |error| failure(format!("cannot run {THIS_PROGRAM}: {}", text::error_reason(&error)));
         Ok(Some(relay.prepare(&mut restorer, None).spawn().map_err(cannot_start)?))
+    }
+
+    fn set_environment<'c>(&self, command: &'c mut Command) -> &'c mut Command {
+        for name in &self.unset {
+            command.env_remove(name);
+        }
+        command.envs(self.variables.clone())
     }
 
     fn warn(&self, fault: &Fault) {

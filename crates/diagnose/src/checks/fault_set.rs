@@ -28,7 +28,10 @@ impl<'a> FaultSet<'a> {
         if self.check_ignored(&fault) {
             return;
         }
-        if matches!(fault.code, Code::ReplaceableTool | Code::WritablePathDir | Code::ProtectedWritable) {
+        if matches!(
+            fault.code,
+            Code::ReplaceableTool | Code::WritablePathDir | Code::ProtectedWritable | Code::UnreachableTool
+        ) {
             return self.unmerged.push(fault);
         }
         let Some((known, paths)) = self.causes.iter_mut().find(|(known, _)| has_same_cause(known, &fault)) else {
@@ -42,6 +45,11 @@ impl<'a> FaultSet<'a> {
         if fault.severity > known.severity {
             *known = fault;
         }
+    }
+
+    /// Whether a fault has been reported that blocks this physical path.
+    pub fn blocks(&self, physical: &AbsPath) -> bool {
+        self.causes.iter().any(|(fault, paths)| fault.is_error() && paths.iter().any(|path| physical.starts_with(path)))
     }
 
     /// Returns the faults and the number ignored. `complete` may reword a fault, given all the paths that it blocks.

@@ -2,7 +2,7 @@
 
 use boxhome_fs::access::{Blocked, Denial, Operation};
 use boxhome_fs::{Advice, Code, Fault, FileKind, Severity, View, quote};
-use boxhome_privileged::contract::Role;
+use boxhome_privileged::contract::{Origin, Role};
 
 use super::request::CheckDepth;
 use super::{CheckCase, Checker, ResolvedNeed, draw};
@@ -75,6 +75,19 @@ impl<V: View> Checker<'_, V> {
             let fault = self.fault(case, Code::MissingFolder, resolved.last_index, what, why, advice);
             let fault = Fault { blocker: resolved.physical_path(), diagram: Vec::new(), ..fault };
             self.report(fault.with_severity(Severity::Warning));
+        }
+    }
+
+    /// Warns of an operand that passed only because the user could create it, since it may be misspelt.
+    pub(super) fn report_missing_operand(&self, need: &ResolvedNeed) {
+        let is_missing = need.origin == Origin::Operand && need.role == Role::Writable && need.resolved.is_missing();
+        let can_create = || self.user.check(&need.resolved, Operation::Create).is_ok();
+        if is_missing && can_create() && !self.faults.borrow().blocks(&need.physical) {
+            let (what, why) =
+                (format!("{} is missing", need.path), format!("it could be created by {}", self.contract.user));
+            let advice = Advice::for_user("if it should exist, check its spelling");
+            let fault = Fault::warning(Code::MissingFolder, &need.path, what, why, advice);
+            self.report(Fault { physical_path: need.physical.clone(), ..fault });
         }
     }
 

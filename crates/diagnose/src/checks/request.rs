@@ -1,6 +1,6 @@
 //! What the checks are asked for, and what they return.
 
-use boxhome_fs::Fault;
+use boxhome_fs::{AbsPath, Fault};
 use boxhome_privileged::contract::Contract;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,28 @@ pub struct CheckRequest {
     pub contract: Contract,
     pub confinement: Confinement,
     pub depth: CheckDepth,
+    pub extras: ExtraChecks,
+}
+
+/// What `doctor` checks besides the contract. The default is nothing.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ExtraChecks {
+    /// Whether to check that the user can run its tools, and what is left on a former uid.
+    pub follows_tools: bool,
+    pub tool_variables: Vec<VariablePath>,
+    /// The directory whose project is checked as if it were an operand.
+    pub working_dir: Option<AbsPath>,
+    pub sockets: Vec<VariablePath>,
+    /// Whether the variables are the user's own, and not those of a caller such as root.
+    pub is_users_environment: bool,
+    pub reports_missing_operands: bool,
+}
+
+/// An environment variable, and the path that it names.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct VariablePath {
+    pub name: String,
+    pub path: AbsPath,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

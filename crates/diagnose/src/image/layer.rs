@@ -1,7 +1,7 @@
 //! Reads a layer once and reduces it to a list of changes. They are applied later, because a stream may bring the
 //! layers in any order.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read};
 use std::sync::Arc;
 
@@ -15,12 +15,25 @@ use tar_core::parse::ParsedEntry;
 
 use super::digest::{BlobDigest, DigestReader};
 use super::limits::{CacheClass, ImageBudget};
+use crate::program::{Interpreter, MAX_LINE_BYTES};
 
 pub const TRUNCATED_ADVICE: &str = "save or fetch the image again";
 /// The path suffixes of files that checks usually read. Caching them only saves reading the layer again.
 const LIKELY_READ: [(CacheClass, &[&str]); 2] = [
     (CacheClass::System, &["passwd", "group", "subuid", account::FORMER_IDS_FILE, "boxhome.toml", "policy.yaml"]),
-    (CacheClass::Project, &[".git", "commondir", "gitconfig", "git/config", "package.json"]),
+    (
+        CacheClass::Project,
+        &[
+            ".git",
+            "commondir",
+            "gitconfig",
+            "git/config",
+            "package.json",
+            "pyvenv.cfg",
+            "installed_plugins.json",
+            "known_marketplaces.json",
+        ],
+    ),
 ];
 
 #[derive(Clone)]
@@ -32,6 +45,16 @@ pub struct Layer {
     pub changes: LayerChanges,
     /// The first bytes of some members, by member number.
     pub cached: HashMap<u32, Arc<[u8]>>,
+    /// The interpreter of each executable member that has one, by member number.
+    pub interpreters: HashMap<u32, Arc<Interpreter>>,
+}
+
+/// What is kept of a member's content.
+#[derive(Clone, Copy)]
+enum KeptContent {
+    Nothing,
+    Whole,
+    Interpreter,
 }
 
 /// A layer's changes in a compact encoding. Each path stores only the suffix that differs from the previous path.
@@ -74,29 +97,42 @@ pub struct Excerpt {
 impl Layer {
     pub fn read(rights: OwnRights, title: &str, from: &mut dyn Read, budget: &ImageBudget) -> Result<Self, Error> {
         let (mut changes, mut cached, mut previous) = (Vec::new(), HashMap::new(), Vec::new());
+        let (mut interpreters, mut distinct) = (HashMap::new(), HashSet::new());
         let (digest, diff_id) = with_tar(rights, title, from, |tar| {
             for number in 0.. {
-                let record = |parsed: &ParsedEntry<'_>, size| -> Result<bool, String> {
+                let record = |parsed: &ParsedEntry<'_>, size| -> Result<KeptContent, String> {
                     let (change, path) = (LayerChange::of(parsed, size)?, &parsed.path[..]);
                     budget.spend(1, (path.len() + change.target.len() + change.acl.len()) as u64)?;
                     let shared = previous.iter().zip(path).take_while(|(old, new)| old == new).count();
                     let record = (shared, serde_bytes::Bytes::new(&path[shared..]), &change);
                     postcard::to_io(&record, &mut changes).map_err(|error| error.to_string())?;
                     path.clone_into(&mut previous);
-                    Ok(size > 0 && cache_class(path).is_some_and(|kind| budget.may_cache(kind, size)))
+                    Ok(match cache_class(path) {
+                        _ if size == 0 => KeptContent::Nothing,
+                        Some(kind) if budget.may_cache(kind, size) => KeptContent::Whole,
+                        _ if change.mode & 0o111 != 0 => KeptContent::Interpreter,
+                        _ => KeptContent::Nothing,
+                    })
                 };
-                let Some((is_cached, mut member)) = tar.next(record)? else { break };
-                if is_cached == Ok(true) {
-                    // A read error is reported by `finish` below.
-                    cached.insert(number, compression::read_head(&mut member, usize::MAX).unwrap_or_default().into());
-                }
+                let Some((kept, mut member)) = tar.next(record)? else { break };
+                // A read error is reported by `finish` below.
+                let interpreter = match kept {
+                    Ok(KeptContent::Whole) => {
+                        let content = compression::read_head(&mut member, usize::MAX).unwrap_or_default();
+                        cached.insert(number, content[..].into());
+                        Interpreter::read(&content[..])
+                    }
+                    Ok(KeptContent::Interpreter) => Interpreter::read(&mut member),
+                    _ => None,
+                };
+                interpreters.extend(interpreter.and_then(|it| share(it, &mut distinct, budget)).map(|it| (number, it)));
                 member.finish()?;
-                is_cached.map_err(|why| tar.error(&why, "it was not audited"))?;
+                kept.map_err(|why| tar.error(&why, "it was not audited"))?;
             }
             Ok(())
         })?;
         changes.shrink_to_fit();
-        Ok(Self { digest, diff_id, changes: LayerChanges(changes.into()), cached })
+        Ok(Self { digest, diff_id, changes: LayerChanges(changes.into()), cached, interpreters })
     }
 }
 
@@ -149,6 +185,16 @@ fn with_tar(
 
 pub fn bad_archive(title: &str, why: &str) -> Error {
     ErrorCode::BadArchive.error(format!("cannot read {title}: {why}"))
+}
+
+/// Returns the one copy of an interpreter that a layer keeps, or `None` if the budget is spent.
+fn share(new: Interpreter, distinct: &mut HashSet<Arc<Interpreter>>, budget: &ImageBudget) -> Option<Arc<Interpreter>> {
+    if let Some(known) = distinct.get(&new) {
+        return budget.may_cache(CacheClass::Program, 0).then(|| Arc::clone(known));
+    }
+    let new = budget.may_cache(CacheClass::Program, MAX_LINE_BYTES as u64).then(|| Arc::new(new))?;
+    distinct.insert(Arc::clone(&new));
+    Some(new)
 }
 
 fn cache_class(path: &[u8]) -> Option<CacheClass> {

@@ -29,6 +29,8 @@ const MAX_CACHED_BYTES: u64 = 4 << 20;
 pub enum CacheClass {
     System,
     Project,
+    /// The interpreters of programs.
+    Program,
 }
 
 /// Fails if `used` is past `limit`. `what` names the unit in the message.
@@ -45,7 +47,7 @@ pub fn exceeded(limit: impl Display, what: &str) -> String {
 pub struct ImageBudget {
     entries: AtomicU64,
     metadata: AtomicU64,
-    cached: [AtomicU64; 2],
+    cached: [AtomicU64; 3],
 }
 
 impl ImageBudget {

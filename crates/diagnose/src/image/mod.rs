@@ -36,6 +36,7 @@ use self::store::{Blob, BlobStore};
 pub use self::tree::ImageNode;
 use self::tree::{ImageTree, NodeBody};
 pub use self::view::ImageView;
+use crate::program::{HEAD_BYTES, Interpreter};
 
 /// Kept low because each layer that is being read may hold a zstd window of 32 MiB.
 const MAX_PARALLEL_LAYERS: usize = 3;
@@ -116,6 +117,27 @@ impl Image {
     fn record_access(&self, node: ImageNode) {
         if let ImageContents::Dir(rootfs) = &self.contents {
             rootfs.record_access(node);
+        }
+    }
+
+    fn interpreter(&self, file: ImageNode) -> Option<Interpreter> {
+        match (&self.contents, self.tree.meta(file).body) {
+            (ImageContents::Layers { layers, .. }, NodeBody::Member { layer, number }) => {
+                lock(&layers[usize::from(layer)]).interpreters.get(&number).map(|known| Interpreter::clone(known))
+            }
+            _ => Interpreter::read(&self.read_if_cheap(file, HEAD_BYTES as u64)?[..]),
+        }
+    }
+
+    /// Like [`Self::read`], but never reads a layer again, and a failure does not fail the audit.
+    fn read_if_cheap(&self, file: ImageNode, limit: u64) -> Option<Vec<u8>> {
+        match (&self.contents, self.tree.meta(file).body) {
+            (ImageContents::Dir(rootfs), _) => rootfs.content(&self.tree.path(file), limit).ok(),
+            (ImageContents::Layers { layers, .. }, NodeBody::Member { layer, number }) => {
+                let layer = lock(&layers[usize::from(layer)]);
+                layer.cached.get(&number).map(|cached| cached[..cached.len().min(limit as usize)].into())
+            }
+            _ => None,
         }
     }
 

@@ -11,6 +11,7 @@ use boxhome_fs::{AbsPath, Acl, FileId, IdMap, Inode, Mount, MountId, ScanEntry, 
 
 use super::Image;
 use super::tree::{ImageNode, NodeBody};
+use crate::program::{Interpreter, ProgramView};
 
 const WRITABLE_MOUNT: MountId = MountId(0);
 const READ_ONLY_MOUNT: MountId = MountId(1);
@@ -129,6 +130,20 @@ impl View for ImageView<'_> {
 
     fn id_map(&self) -> &IdMap {
         &self.id_map
+    }
+}
+
+impl ProgramView for ImageView<'_> {
+    fn knows_interpreters(&self) -> bool {
+        true
+    }
+
+    fn interpreter(&self, &file: &ImageNode) -> Option<Interpreter> {
+        self.image.interpreter(file)
+    }
+
+    fn record(&self, &file: &ImageNode, limit: u64) -> Option<Vec<u8>> {
+        self.image.read_if_cheap(file, limit)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::unix::fs::symlink;
 
-use boxhome_diagnose::checks::request::{CheckDepth, CheckRequest, Diagnosis};
+use boxhome_diagnose::checks::request::{CheckDepth, CheckRequest, Diagnosis, ExtraChecks};
 use boxhome_diagnose::checks::{check_contract, git_config};
 use boxhome_diagnose::contract::Selection;
 use boxhome_diagnose::prober::{Confinement, ProbeFailure, Prober};
@@ -28,7 +28,12 @@ fn operands(paths: &[&str]) -> Selection {
 
 fn run(fixture: &Fixture, contract: &str, paths: Selection, prober: Option<&dyn Prober>) -> Result<Diagnosis, Error> {
     let contract = fixture.load(&format!("profiles = []\n{contract}"), "HOME=@/home TMPDIR=@/home", paths)?.contract;
-    let request = CheckRequest { contract, confinement: Confinement::default(), depth: CheckDepth::Full };
+    let request = CheckRequest {
+        contract,
+        confinement: Confinement::default(),
+        depth: CheckDepth::Full,
+        extras: ExtraChecks::default(),
+    };
     check_contract(&LiveView::new(), prober, &fixture.accounts, &request)
 }
 

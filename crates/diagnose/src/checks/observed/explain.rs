@@ -22,7 +22,8 @@ pub fn explain<V: View>(context: &DenialContext<'_, V>, groups: &[DenialGroup<'_
     for (group, need) in groups.iter().zip(needs) {
         let (observed, need) = (group.example, checker.resolve_need(need, group.severity));
         let case = need.case(&observed.path, &observed.resolution, group.severity);
-        let fault = checker.describe(&case, observed, context.working_dir);
+        let mut fault = checker.describe(&case, observed, context.working_dir);
+        checker.widen_remedy(&mut fault, &need);
         faults.push(checker.add_blocked_paths(fault, group.dirs));
         if need.origin == Origin::Operand && checker.needs.iter().all(|known| known.need != need.need) {
             checker.needs.push(need);

@@ -7,6 +7,7 @@ mod messages;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod whole_tree;
 
 use std::ffi::OsString;
 

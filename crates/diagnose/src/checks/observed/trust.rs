@@ -22,6 +22,15 @@ impl<V: View> Checker<'_, V> {
             Role::Executable | Role::RenamedInto | Role::Expected => false,
             _ => true,
         };
+        let is_trusted = self.scope.untrusted_symlink(resolved).is_none();
+        let is_repairable_dir = |dir: &&AbsPath| {
+            let resolved = self.resolve(dir);
+            self.scope.exclusion_at(&resolved, resolved.last_index).is_none()
+        };
+        let project = context.working_dir.filter(is_repairable_dir).filter(|_| is_trusted);
+        if let Some(volume) = project.and_then(|project| self.dependency_volume(resolved, step, project)) {
+            return Need::new(volume, Role::Writable, Origin::Operand);
+        }
         let contains = |it: &&ResolvedNeed| physical.starts_with(&it.physical) || path.starts_with(&it.path);
         if let Some(innermost) = self.needs.iter().rev().filter(contains).filter(holds).max_by_key(|it| &it.path) {
             return innermost.need.clone();
@@ -29,13 +38,9 @@ impl<V: View> Checker<'_, V> {
         let role = if *action == FileAction::MakeDir || resolved.is_found() { Role::Writable } else { Role::File };
         // If the blocker is a system directory, only the path inside it can be meant.
         let top = if self.scope.exclusion_at(resolved, step).is_some() { physical } else { blocker };
-        let is_repairable = |dir: &&AbsPath| {
-            let resolved = self.resolve(dir);
-            top.starts_with(dir) && self.scope.exclusion_at(&resolved, resolved.last_index).is_none()
-        };
         let is_named = is_on_command_line(&top, context.command, context.working_dir);
-        match context.working_dir.filter(is_repairable) {
-            _ if self.scope.untrusted_symlink(resolved).is_some() => {}
+        match project.filter(|dir| top.starts_with(dir)) {
+            _ if !is_trusted => {}
             Some(dir) => return Need::new(dir.clone(), Role::Writable, Origin::Operand),
             None if is_named => return Need::new(top, role, Origin::Operand),
             None => {}
