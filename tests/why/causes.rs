@@ -41,7 +41,7 @@ fn owners_modes_acls_and_flags() {
             ("touch masked/x", 1, "acl-denies", "~/masked", "mask"),
             ("rm -f /tmp/taken", 1, "sticky-directory", "/tmp", "(unlink: EPERM)"),
             ("echo > frozen", 1, "immutable", "~/frozen", "binds root too"),
-            ("chown root tool", 1, "needs-privilege", "~/tool", "only root may give"),
+            ("chown root tool", 1, "needs-privilege", "~/tool", "only root may chown"),
             ("mknod device c 1 3", 1, "needs-privilege", "~", "device"),
         ] {
             why(script, status).only_error(code, blocker).says(&[words]);
