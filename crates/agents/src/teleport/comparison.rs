@@ -1,6 +1,5 @@
 //! Validates an offer, and decides for each of its parts what this side needs of it. Nothing is written here.
 
-use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::io;
 use std::time::SystemTime;
@@ -11,7 +10,7 @@ use boxhome_fs::{AbsPath, Error, escape, text};
 use super::appended_lines::MAX_MERGED_BYTES;
 use super::bytes::FileBytes;
 use super::document_baseline::{DocumentBaseline, is_base};
-use super::mask::{MaskRule, masked};
+use super::mask::masked;
 use super::part::{PartKind, PartSource};
 use super::request::{ConversationOffer, ConversationPart, MAX_BYTES, MAX_PARTS, MEMORY_ID, PartState, bad_size};
 use super::store::{ConversationStore, DirScope, PartTarget, StoreContext, refusal};
@@ -92,7 +91,7 @@ pub fn compare<'a>(
             }
             _ => {
                 if let Some(copy) = &part.copy {
-                    part.state = copy.checked(part.compare_appended(copy, store.mask_rule(part.kind), reason))?;
+                    part.state = copy.checked(part.compare_appended(copy, store, reason))?;
                 }
             }
         }
@@ -150,25 +149,35 @@ fn locate<'a>(store: &dyn ConversationStore, offer: &'a ConversationOffer) -> Re
 }
 
 impl IncomingPart<'_> {
+    /// Compares the two copies without the bookkeeping at their ends. What this side has of that is never part of the
+    /// prefix that it names, so the sender's records take its place.
     fn compare_appended(
         &self,
         copy: &PartSource,
-        rule: Option<&MaskRule>,
+        store: &dyn ConversationStore,
         reason: OfferReason,
     ) -> io::Result<PartState> {
-        let mut bytes = masked(rule, copy.shared(self.kind)?)?;
+        let mut bytes = masked(store.mask_rule(self.kind), copy.shared(self.kind)?)?;
         // Local records begin on a line of their own, so they may have added a newline to the last record.
         if self.kind.has_records() && self.is_longer_by_a_newline(&bytes)? {
             bytes = bytes.slice(0, self.offered.length);
         }
-        let (length, digest) = (bytes.length(), bytes.slice(0, self.offered.length).digest()?);
+        let ours = copy.turns_length(self.kind, &bytes, store.bookkeeping_rule())?;
+        let bookkeeping_at = self.offered.appended_at.filter(|&at| self.kind.has_records() && at < self.offered.length);
+        let theirs = bookkeeping_at.unwrap_or(self.offered.length);
+        let digest_to = |length| bytes.slice(0, length).digest();
+        let has_theirs = match bookkeeping_at {
+            _ if bytes.length() < theirs => false,
+            Some(_) => is_base(&self.offered.bases, digest_to(theirs)?),
+            None => digest_to(theirs)? == self.offered.digest,
+        };
         let is_elsewhere = copy.is_misplaced || (copy.generated.is_none() && copy.path != self.target);
-        Ok(match length.cmp(&self.offered.length) {
-            Ordering::Less => PartState::Prefix(length, digest),
-            _ if digest != self.offered.digest => PartState::Different,
-            Ordering::Greater => PartState::Ahead,
-            Ordering::Equal if is_elsewhere && reason != OfferReason::Listed => PartState::Prefix(length, digest),
-            Ordering::Equal => PartState::Same,
+        Ok(match has_theirs {
+            false if ours < theirs => PartState::Prefix(ours, digest_to(ours)?),
+            false => PartState::Different,
+            true if ours > theirs => PartState::Ahead,
+            true if is_elsewhere && reason != OfferReason::Listed => PartState::Prefix(ours, digest_to(ours)?),
+            true => PartState::Same,
         })
     }
 

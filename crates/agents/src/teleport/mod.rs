@@ -6,6 +6,7 @@
 
 pub mod agent;
 mod appended_lines;
+mod bookkeeping;
 mod bring_back;
 mod bytes;
 mod comparison;

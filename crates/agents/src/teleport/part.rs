@@ -6,6 +6,7 @@ use std::io;
 use boxhome_copy::io_error;
 use boxhome_fs::{AbsPath, Error, RelPath};
 
+use super::bookkeeping::{self, BookkeepingRule};
 use super::bytes::FileBytes;
 use super::listing::{MAX_DEPTH, list_all_files};
 use super::records;
@@ -39,7 +40,7 @@ pub struct PartSource {
     pub header: String,
     /// Where the bytes begin that both sides have in common.
     pub start: u64,
-    /// Another file builds on this many bytes, so local records among them have become part of the conversation.
+    /// Another file builds on this many bytes, so local records and bookkeeping among them have become part of the conversation.
     pub pinned_length: u64,
     /// Whether the agent files this copy under another working directory, although its path is right.
     pub is_misplaced: bool,
@@ -76,6 +77,13 @@ impl PartSource {
         }
         let complete = all.slice(0, records::complete_length(&all)?);
         Ok(complete.slice(self.start, records::length_before_local_records(&complete)?.max(self.pinned_length)))
+    }
+
+    /// Returns how many of the `shared` bytes come before the bookkeeping at their end that nothing builds on.
+    pub fn turns_length(&self, kind: PartKind, shared: &FileBytes, rule: Option<BookkeepingRule>) -> io::Result<u64> {
+        let Some(rule) = rule.filter(|_| kind.has_records()) else { return Ok(shared.length()) };
+        let pinned = self.pinned_length.saturating_sub(self.start).min(shared.length());
+        Ok(bookkeeping::start(shared, rule)?.max(pinned))
     }
 }
 

@@ -1,5 +1,5 @@
 //! The receiving end of a teleport. It appends what arrives to its own copy, so a transcript is only created or
-//! extended. Each part is held in an unnamed file until it has been checked.
+//! extended, apart from the bookkeeping at its end. Each part is held in an unnamed file until it has been checked.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -180,9 +180,18 @@ impl<'a> ConversationReceiver<'a> {
         }
     }
 
-    /// Saves a document that is about to be replaced on the host.
-    fn keep_replaced(&self, copy: &PartSource) -> Result<(), Error> {
-        let bytes = copy.checked(copy.stored())?;
+    /// Saves what the host is about to lose of its copy of a part: a whole document, or the bookkeeping after the first
+    /// `start` bytes of a transcript, unless that has come back in `added`.
+    fn keep_replaced(&self, copy: &PartSource, kind: PartKind, start: u64, added: &FileBytes) -> Result<(), Error> {
+        let mut bytes = copy.checked(copy.shared(kind))?;
+        if kind.has_records() {
+            bytes = bytes.after(start);
+            if copy.checked(bytes.digest())? == copy.checked(added.slice(0, bytes.length()).digest())? {
+                return Ok(());
+            }
+        } else if kind != PartKind::Document {
+            return Ok(());
+        }
         let mut name = copy.path.strip_prefix("/").unwrap_or(&copy.path).as_os_str().to_owned();
         name.push(format!(".{}", version_suffix(copy.checked(bytes.digest())?)));
         write_extra(self.endpoint, &self.endpoint.state_dir()?.join("replaced").join(name), bytes.length(), bytes)
@@ -202,8 +211,14 @@ impl<'a> ConversationReceiver<'a> {
             all = copy.checked(copy.stored())?;
             local.after = copy.checked(appended_lines::missing(&all, &added.after(from)))?;
         } else if kind.has_records() {
-            let arrived =
-                ArrivedTranscript { offer, part: offered, kind, all: all.clone(), added, copy: copy.as_ref() };
+            let arrived = ArrivedTranscript {
+                offer,
+                part: offered,
+                kind,
+                all: all.clone(),
+                added: added.clone(),
+                copy: copy.as_ref(),
+            };
             local = self.store.localize(&arrived).map_err(refused)?;
             if !local.after.is_empty() && !records::ends_with(&all, "\n").map_err(refused)? {
                 local.after.insert(0, '\n');
@@ -218,8 +233,8 @@ impl<'a> ConversationReceiver<'a> {
         let mut result = CopyResult::default();
         if is_idle() {
             self.store.prepare(&offer.id, offered)?;
-            if let Some(copy) = copy.as_ref().filter(|_| kind == PartKind::Document && self.endpoint.is_host) {
-                self.keep_replaced(copy)?;
+            if let Some(copy) = copy.as_ref().filter(|_| self.endpoint.is_host) {
+                self.keep_replaced(copy, kind, start, &added)?;
             }
             if kind == PartKind::Transcript {
                 exchanged::record(self.context, &offer.id);

@@ -49,7 +49,7 @@ pub fn mentions(bytes: &FileBytes, needle: &str) -> bool {
     find_last(bytes, needle.as_bytes(), MAX_SEARCH_BYTES).is_ok_and(|found| found.is_some())
 }
 
-fn line_start(bytes: &FileBytes, within: u64) -> io::Result<u64> {
+pub fn line_start(bytes: &FileBytes, within: u64) -> io::Result<u64> {
     Ok(find_last(&bytes.slice(0, within), b"\n", u64::MAX)?.map_or(0, |at| at + 1))
 }
 
@@ -78,6 +78,10 @@ pub fn length_before_local_records(bytes: &FileBytes) -> io::Result<u64> {
 /// fork builds on that record.
 pub fn ends_in_local_record(bytes: &FileBytes) -> io::Result<bool> {
     Ok(ends_with(bytes, LOCAL_RECORD_END)? || ends_with(bytes, LOCAL_RECORD_END.trim_end())?)
+}
+
+pub fn is_local(record: &Value) -> bool {
+    record["boxhome"] == 1
 }
 
 /// Whether a transcript has been moved, as far as its end shows.

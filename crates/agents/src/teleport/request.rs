@@ -40,9 +40,11 @@ pub struct ConversationPart {
     /// What the sender's agent keeps about the part that names the sender's directory, and so differs between sides.
     /// The receiver takes only harmless fields from it.
     pub header: String,
-    /// The digests, in hex, that a box's document had when it was last exchanged with the host.
+    /// The digests, in hex, that a box's document had when it was last exchanged with the host. For a transcript
+    /// that ends in bookkeeping, the digest of what comes before that.
     pub bases: Vec<String>,
     /// Where the lines begin that a box has added to a memory file, if it has changed nothing else since then.
+    /// For a transcript, where the bookkeeping at its end begins.
     pub appended_at: Option<u64>,
 }
 

@@ -52,6 +52,12 @@ impl ConversationSender {
                 offered.appended_at =
                     (id == MEMORY_ID).then(|| appended_lines::start(&bytes, &offered.bases)).flatten();
             }
+            let turns_length = source.checked(source.turns_length(kind, &bytes, store.bookkeeping_rule()))?;
+            if turns_length < offered.length {
+                let digest = source.checked(bytes.slice(0, turns_length).digest())?;
+                offered.bases = vec![blake3::Hash::from_bytes(digest).to_hex().to_string()];
+                offered.appended_at = Some(turns_length);
+            }
             owner_ids.extend(store.owner(id, &name, kind, &source).map(|owner| owner.id));
             parts.push(OutgoingPart { source, kind, rule });
         }

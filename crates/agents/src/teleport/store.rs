@@ -6,6 +6,7 @@ use std::process::Command;
 use boxhome_copy::{ContentHash, Endpoint};
 use boxhome_fs::{AbsPath, Error, ErrorCode, Fault, RelPath};
 
+use super::bookkeeping::BookkeepingRule;
 use super::bytes::FileBytes;
 use super::mask::MaskRule;
 use super::part::{LocalPart, PartKind, PartSource};
@@ -30,6 +31,10 @@ pub trait ConversationStore {
     }
     /// Returns the rule for the records of a part that have to be disarmed on arrival.
     fn mask_rule(&self, _kind: PartKind) -> Option<&'static MaskRule> {
+        None
+    }
+    /// Returns the rule for the records that hold no turn, if the agent appends any when it quits or resumes.
+    fn bookkeeping_rule(&self) -> Option<BookkeepingRule> {
         None
     }
     /// Returns the conversation that this side's copy of a part of the conversation `id` belongs to, unless the part

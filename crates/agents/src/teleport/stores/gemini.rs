@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::profile_path::profile_path;
+use crate::teleport::bookkeeping::{self, BookkeepingRule};
 use crate::teleport::bytes::FileBytes;
 use crate::teleport::listing::{ListedFile, list_files};
 use crate::teleport::part::{LocalPart, PartKind, PartSource, name_as_text, name_below};
@@ -182,6 +183,10 @@ impl ConversationStore for GeminiStore<'_> {
     fn memory(&self) -> Option<MemoryDir> {
         let holds = |name: &RelPath| name.components().count() == 1 && name.as_bytes().ends_with(b".md");
         Some(MemoryDir { path: self.project().join("memory"), holds })
+    }
+
+    fn bookkeeping_rule(&self) -> Option<BookkeepingRule> {
+        Some(bookkeeping::of_gemini)
     }
 
     fn target(&self, offer: &ConversationOffer, name: &RelPath) -> Option<PartTarget> {

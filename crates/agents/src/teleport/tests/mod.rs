@@ -1,5 +1,6 @@
 //! Conversations moved between two temporary homes. The samples have the shape that the real agents write.
 
+mod bookkeeping;
 mod claude;
 mod codex;
 mod copilot;

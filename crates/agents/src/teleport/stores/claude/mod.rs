@@ -21,6 +21,7 @@ use self::names::RecordedNames;
 use self::plans::{is_plan_of, slug_of};
 use crate::pattern::Regex;
 use crate::profile_path::profile_path;
+use crate::teleport::bookkeeping::{self, BookkeepingRule};
 use crate::teleport::bytes::FileBytes;
 use crate::teleport::listing::{ListedFile, list_files};
 use crate::teleport::mask::MaskRule;
@@ -130,7 +131,7 @@ impl<'a> ClaudeStore<'a> {
         let kept = arrived.all.slice(0, arrived.all.length() - arrived.added.length());
         sessions.extend(RecordedNames::of(&kept)?.sessions);
         // The next teleport would drop a last record that passes for a local one, and the checks count on each record.
-        if added.is_incomplete || records::ends_in_local_record(&arrived.added)? {
+        if added.is_incomplete || records::ends_in_local_record(&arrived.all)? {
             return Err(io::Error::other("it has records that Claude Code does not write; continue it in the box"));
         }
         worktree::check(id, &self.context.workspace, &self.context.dir, &arrived.added)?;
@@ -230,6 +231,10 @@ impl ConversationStore for ClaudeStore<'_> {
 
     fn memory(&self) -> Option<MemoryDir> {
         Some(MemoryDir { path: self.memory_dir(), holds: |_| true })
+    }
+
+    fn bookkeeping_rule(&self) -> Option<BookkeepingRule> {
+        Some(bookkeeping::of_claude)
     }
 
     fn target(&self, offer: &ConversationOffer, name: &RelPath) -> Option<PartTarget> {

@@ -18,6 +18,7 @@ use serde::Deserialize;
 
 use self::rollout::{HistoryBase, Rollout, RolloutPayload, RolloutRecord, has_id, ids_in_name};
 use crate::profile_path::profile_path;
+use crate::teleport::bookkeeping::{self, BookkeepingRule};
 use crate::teleport::bytes::{self, FileBytes};
 use crate::teleport::listing::{ListedFile, list_files};
 use crate::teleport::part::{LocalPart, PartKind, PartSource};
@@ -100,7 +101,8 @@ impl<'a> CodexStore<'a> {
             source.generated = Some(plain);
         }
         let stored = source.checked(source.stored())?;
-        if source.checked(records::length_before_local_records(&stored))? < stored.length() {
+        let complete = stored.slice(0, source.checked(records::complete_length(&stored))?);
+        if source.checked(bookkeeping::start(&complete, bookkeeping::of_codex))? < complete.length() {
             let bases = self.all().iter().filter_map(|fork| fork.first()?.history_base.as_ref());
             let own = bases.filter(|base| ids_in_name(&rollout.name).last() == Some(&&base.thread_id[..]));
             source.pinned_length = own.map(|base| base.end_byte_offset).max().unwrap_or(0);
@@ -228,6 +230,10 @@ impl ConversationStore for CodexStore<'_> {
             Ok(LocalPart { name: self.part_name(rollout).unwrap_or_default(), source: self.source(rollout)? })
         };
         found.into_iter().rev().map(part).collect()
+    }
+
+    fn bookkeeping_rule(&self) -> Option<BookkeepingRule> {
+        Some(bookkeeping::of_codex)
     }
 
     fn target(&self, offer: &ConversationOffer, name: &RelPath) -> Option<PartTarget> {

@@ -13,6 +13,7 @@ use rustix::process::{Pid, test_kill_process};
 use serde_json::Value;
 
 use crate::profile_path::profile_path;
+use crate::teleport::bookkeeping::{self, BookkeepingRule};
 use crate::teleport::listing::{ListedFile, list_files, open_dir};
 use crate::teleport::mask::MaskRule;
 use crate::teleport::part::{LocalPart, PartKind, PartSource, name_as_text, name_below};
@@ -110,6 +111,10 @@ impl ConversationStore for CopilotStore<'_> {
 
     fn mask_rule(&self, kind: PartKind) -> Option<&'static MaskRule> {
         (kind == PartKind::Transcript).then_some(&events::GRANTS)
+    }
+
+    fn bookkeeping_rule(&self) -> Option<BookkeepingRule> {
+        Some(bookkeeping::of_copilot)
     }
 
     fn target(&self, offer: &ConversationOffer, name: &RelPath) -> Option<PartTarget> {
