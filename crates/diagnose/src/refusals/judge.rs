@@ -229,7 +229,12 @@ impl CallJudge<'_> {
         let mut contract = Contract { is_whole: false, ..self.contract.clone() };
         let project = Some(&dirs[0]).filter(|dir| self.is_own_place(dir));
         contract.needs.extend(project.map(|dir| Need::new(dir.clone(), Role::Writable, Origin::Operand)));
-        let request = CheckRequest { contract, confinement: self.confinement.clone(), depth: CheckDepth::Paths };
+        let request = CheckRequest {
+            contract,
+            confinement: self.confinement.clone(),
+            depth: CheckDepth::Paths,
+            extras: Default::default(),
+        };
         let faults = live_check::check_with_model(&request).map(|diagnosis| diagnosis.faults).unwrap_or_default();
         faults.into_iter().filter(Fault::is_error).collect()
     }
