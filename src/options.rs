@@ -15,7 +15,7 @@ pub struct Options {
     pub user: Option<String>,
     /// The contract file, in place of `./boxhome.toml` and `/etc/boxhome.toml`.
     pub config: Option<PathBuf>,
-    /// The profiles to apply, in place of the contract's.
+    /// The profiles to apply, by name or as `FILE.toml`, in place of the contract's.
     pub profiles: Vec<String>,
     /// Only these files and trees, instead of the whole contract.
     pub paths: Vec<PathBuf>,
@@ -37,7 +37,7 @@ pub struct Options {
 impl Options {
     pub(crate) fn selection(&self) -> Selection {
         let Self { user, config, profiles, paths, sqlite, exclude, .. } = self.clone();
-        Selection { user, config, profiles, paths, sqlite, exclude }
+        Selection { user, config, profiles, sent_profiles: Vec::new(), paths, sqlite, exclude }
     }
 }
 

@@ -25,7 +25,7 @@ pub struct ScopeFlags {
     /// The contract file [default: /etc/boxhome.toml; doctor tries ./boxhome.toml first]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Apply the profile of this tool, such as codex, claude or go [repeatable; default: each one in use]
+    /// Apply this profile, such as codex or go, or your own FILE.toml [repeatable; default: each one in use]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
     /// Skip what matches, in gitignore's syntax [repeatable]

@@ -1,4 +1,4 @@
-//! The JSON schema of `boxhome.toml`, for editors. Its keys, profiles and codes are the parser's own.
+//! The JSON schemas of `boxhome.toml` and of a profile, for editors. Their keys and names are the parsers' own.
 
 use boxhome_diagnose::contract::file::{IGNORE_KEYS, KEYS};
 use boxhome_diagnose::contract::profile::Profile;
@@ -13,6 +13,12 @@ pub fn schema() -> Value {
     schema
 }
 
+pub fn profile_schema() -> Value {
+    let mut schema = schemars::schema_for!(Profile).to_value();
+    schema["properties"]["version"] = key("version");
+    schema
+}
+
 fn table(keys: &[&str]) -> Value {
     let properties: Map<_, _> = keys.iter().map(|&name| (name.into(), key(name))).collect();
     json!({ "type": "object", "properties": properties, "additionalProperties": false })
@@ -23,18 +29,21 @@ fn key(name: &str) -> Value {
     let list = |items: Value| json!({ "type": "array", "items": items });
     let profiles = |only_daemons: bool| {
         let wanted = Profile::all().iter().filter(|profile| profile.daemon || !only_daemons);
-        list(json!({ "enum": wanted.map(|profile| profile.name).collect::<Vec<_>>() }))
+        json!({ "enum": wanted.map(|profile| profile.name).collect::<Vec<_>>() })
     };
     let (mut schema, description) = match name {
         "version" => (json!({ "enum": [1] }), "The version of the format."),
         "user" => {
             (json!({ "type": ["string", "integer"] }), "The agent's account: NAME or UID, then optionally :GROUP.")
         }
-        "profiles" => (profiles(false), "The tools to provide for. By default, each one in use."),
+        "profiles" => (
+            list(json!({ "anyOf": [profiles(false), text()] })),
+            "The tools to provide for, built in or in /etc/boxhome/profiles. By default, each one in use.",
+        ),
         "writable" => (list(text()), "Files and trees that the user must be able to write."),
         "sqlite" => (list(text()), "Directories that must be able to hold a WAL database."),
         "protected" => (list(text()), "Paths, or programs on PATH, that the user must not be able to change."),
-        "daemons" => (profiles(true), "The daemons that the user may opt in to. By default, all."),
+        "daemons" => (list(profiles(true)), "The daemons that the user may opt in to. By default, all."),
         "ignore" => {
             let mut rule = table(IGNORE_KEYS);
             rule["required"] = json!(["code"]);

@@ -32,6 +32,7 @@ fn write_files() {
         ("commands.json", table::table(&boxhome)),
         ("share/boxhome/report.schema.json", report::schema(&boxhome)),
         ("share/boxhome/contract.schema.json", contract::schema()),
+        ("share/boxhome/profile.schema.json", contract::profile_schema()),
     ] {
         write(name, format!("{document:#}\n").as_bytes());
     }

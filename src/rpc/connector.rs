@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use boxhome_diagnose::contract::SentProfile;
 use boxhome_fs::{AbsPath, Error, ErrorCode};
 use boxhome_protocol::Client;
 use boxhome_remote::helper::{self, HelperBinary, HelperStart};
@@ -17,6 +18,7 @@ use super::task::BoxTask;
 pub struct BoxConnector {
     pub user: Option<String>,
     pub contract: Option<(AbsPath, Vec<u8>)>,
+    pub profiles: Vec<SentProfile>,
     binary: HelperBinary,
 }
 
@@ -53,6 +55,7 @@ impl BoxConnector {
         Ok(Self {
             user: options.user.clone(),
             contract: options.config.as_deref().map(|path| session.export_contract(path)).transpose()?,
+            profiles: session.export_profiles()?,
             binary: match &options.connection.helper {
                 Some(path) => HelperBinary::from_flag(path)?,
                 None => HelperBinary::installed_at(program::chosen(session)),
@@ -74,6 +77,7 @@ impl BoxConnector {
         let request = |can_choose_user| BoxRequest {
             user: self.user.clone(),
             contract: self.contract.clone(),
+            profiles: self.profiles.clone(),
             no_root: route.no_root,
             can_choose_user,
             task: name.into(),

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
-use boxhome_diagnose::contract::ContractLoader;
 use boxhome_diagnose::contract::host_context::{self, HostContext};
+use boxhome_diagnose::contract::{ContractLoader, Selection};
 use boxhome_fs::{Account, Environment, Error, ErrorCode, LiveView, Uid};
 use boxhome_privileged::identity;
 use boxhome_protocol::{Channel, MAX_FRAME_BYTES};
@@ -62,7 +62,7 @@ fn run_task<T: BoxTask>(login: &Login, request: &BoxRequest, task: &[u8], channe
         login_uid = login.ids.uid;
         loader.load_for(
             Some(&HostContext { login, contract: request.contract.clone() }),
-            &options.selection(),
+            &Selection { sent_profiles: request.profiles.clone(), ..options.selection() },
             environment,
         )
     });

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use boxhome_copy::{CopyResult, SourceKind};
 use boxhome_diagnose::Sandbox;
+use boxhome_diagnose::contract::SentProfile;
 use boxhome_fs::{AbsPath, Account, Error, Fault, sanitize};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -17,6 +18,8 @@ pub struct BoxRequest {
     pub user: Option<String>,
     /// The path and the text of the host's `--config` file.
     pub contract: Option<(AbsPath, Vec<u8>)>,
+    /// The host's `--profile` files.
+    pub profiles: Vec<SentProfile>,
     pub no_root: bool,
     /// Whether the host can start the helper again, as a user that it names.
     pub can_choose_user: bool,

@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::ffi::OsString;
 
+use boxhome_diagnose::contract::profile_set;
 use boxhome_fs::text::rwx;
 use boxhome_fs::{AbsPath, Advice, Fault, FixAction, FixTarget, RemedyAction, anchored_at, quote};
 use boxhome_remote::Route;
@@ -145,6 +146,33 @@ impl<'a> ReportBuilder<'a> {
         }
     }
 
+    /// The values of `--profile` for a remedy. `fix` cannot find a profile's file by itself, so those are always named.
+    fn profile_values(&self, fix: &FixAction, needs_sudo: bool) -> Vec<OsString> {
+        let given = &self.session.options.profiles;
+        let files: Vec<(&String, &AbsPath, bool)> = match self.remote {
+            Some(remote) => remote.connector.profiles.iter().map(|sent| (&sent.word, &sent.path, true)).collect(),
+            None => {
+                let named = self.session.loaded.profiles.named_files.iter();
+                named.map(|file| (&file.word, &file.path, file.is_for_root || !needs_sudo)).collect()
+            }
+        };
+        let repeats_flags = fix.target == FixTarget::Contract || files.iter().any(|&(.., is_usable)| is_usable);
+        let mut values = Vec::new();
+        for word in fix.profile.iter().chain(given.iter().filter(|_| repeats_flags)) {
+            let file = files.iter().find(|(typed, path, _)| *typed == word || path.file_stem() == Some(word.as_ref()));
+            let value: Option<OsString> = match file {
+                // The flag would split a path at a comma.
+                Some((_, path, is_usable)) => {
+                    (*is_usable && !path.to_string_lossy().contains(',')).then(|| path.as_os_str().into())
+                }
+                // A box chooses `fix.profile`, and must not make the remedy read a file of the host.
+                None => profile_set::is_name(word.trim()).then(|| word.into()),
+            };
+            values.extend(value.filter(|value| !values.contains(value)));
+        }
+        values
+    }
+
     fn fix(&self, fix: &FixAction, needs_sudo: bool) -> Vec<OsString> {
         let (options, loaded) = (self.session.options, &self.session.loaded);
         let user = &self.chosen.user;
@@ -167,8 +195,8 @@ impl<'a> ReportBuilder<'a> {
         if let Some(file) = sent.or(loaded.file_for_root.as_ref()) {
             flag("--config", file.as_os_str().into());
         }
-        for profile in fix.profile.iter().chain(options.profiles.iter().filter(|_| fix.target == FixTarget::Contract)) {
-            flag("--profile", profile.into());
+        for profile in self.profile_values(fix, needs_sudo) {
+            flag("--profile", profile);
         }
         for glob in
             fix.glob_base.as_ref().map_or_else(|| options.exclude.clone(), |base| anchored_at(&options.exclude, base))

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use boxhome_copy::{CopyProgress, Endpoint};
 use boxhome_diagnose::checks::request::{CheckDepth, CheckRequest, ExtraChecks};
-use boxhome_diagnose::contract::{ContractLoader, ContractPurpose, LoadedContract};
+use boxhome_diagnose::contract::profile_set::ProfileSet;
+use boxhome_diagnose::contract::{ContractLoader, ContractPurpose, LoadedContract, SentProfile};
 use boxhome_diagnose::copy_failures::explainer;
 use boxhome_diagnose::probe::confinement;
 use boxhome_diagnose::prober::Confinement;
@@ -59,6 +60,7 @@ impl<'a> Session<'a> {
                 contract,
                 user_reason: "the caller",
                 file_for_root: None,
+                profiles: ProfileSet::default(),
                 faults: Vec::new(),
                 environment,
             })
@@ -122,13 +124,21 @@ impl<'a> Session<'a> {
 
     /// Reads a contract file of this machine, to be sent to a box.
     pub fn export_contract(&self, path: &Path) -> Result<(AbsPath, Vec<u8>), Error> {
-        let loader = ContractLoader {
+        self.exporter().export(path, &self.loaded.environment)
+    }
+
+    /// Reads the `--profile` files of this machine, to be sent to a box.
+    pub fn export_profiles(&self) -> Result<Vec<SentProfile>, Error> {
+        self.exporter().export_profiles(&self.options.profiles, &self.loaded.environment)
+    }
+
+    fn exporter(&self) -> ContractLoader<'_, LiveView> {
+        ContractLoader {
             view: &self.view,
             accounts: &self.accounts,
             caller: &self.caller,
             purpose: ContractPurpose::Repair,
-        };
-        loader.export(path, &self.loaded.environment)
+        }
     }
 
     /// Drops this process to the user for good. Only a helper may call this, and only before it starts a thread.

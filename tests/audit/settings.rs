@@ -91,3 +91,17 @@ fn the_library_gives_the_same_report() {
         assert_eq!(serde_json::to_value(boxhome::audit(&request)).unwrap(), audit("", 1).0);
     });
 }
+
+#[test]
+fn the_images_own_profiles_apply_and_so_does_a_local_file() {
+    in_box(|| {
+        image(&[
+            r#"put etc/boxhome/profiles/inner.toml 'folders = ["~/.inner"]'"#,
+            "home; mkdir sandbox/.{inner,outer}",
+        ]);
+        audit("", 1).only_error("wrong-owner", "/sandbox/.inner");
+        sh("echo 'folders = [\"~/.outer\"]' > outer.toml");
+        audit("--profile outer.toml", 1).only_error("wrong-owner", "/sandbox/.outer");
+        assert_eq!(audit("--profile outer.toml,inner", 1).errors().len(), 2);
+    });
+}

@@ -49,6 +49,7 @@ mod limits;
 mod manual;
 mod output;
 mod predecessors;
+mod profiles;
 mod run_by_root;
 mod saved_files;
 mod scenes;

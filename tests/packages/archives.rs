@@ -40,7 +40,7 @@ fn the_contracts_schema_and_the_parser_agree() {
         let bad = [
             "writeable = []",
             "writable = '/a'",
-            "profiles = ['codx']",
+            "profiles = [1]",
             "daemons = ['git']",
             "version = 2",
             "ignore = [{ path = '/a' }]",

@@ -138,6 +138,8 @@ pub struct ProfileTool {
     pub title: String,
     /// The variable that moves the tool's databases, and nothing else.
     pub database_variable: Option<String>,
+    /// Whether a trusted profile of the operator's spells the path out from `/`, as a contract would.
+    pub is_written_out: bool,
 }
 
 /// A path, or a program on `PATH`, that the user must not be able to change.

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use boxhome_diagnose::contract::host_context::container_login;
 use boxhome_diagnose::contract::image::{ImageLaunch, LocalContract};
-use boxhome_diagnose::contract::{self, LoadedContract};
+use boxhome_diagnose::contract::{self, LoadedContract, Selection};
 use boxhome_diagnose::image::{Image, ImageSelector, ImageView};
 use boxhome_fs::access::resolve;
 use boxhome_fs::account::{FORMER_IDS_FILE, MAX_ACCOUNT_FILE_BYTES};
@@ -52,13 +52,14 @@ pub fn open_and_check(
     contract::validate_options(&options.selection())?;
     request.environment.iter().try_for_each(check_variable)?;
     let local = LocalContract::read(host, &options.selection(), host_environment)?;
+    let selection = contract::image::with_local_profiles(host, options.selection(), host_environment)?;
     let policy = request.policy.as_deref().map(Policy::from_file).transpose()?;
     let containerfile = request.containerfile.as_deref().map(Containerfile::read).transpose()?;
     let (title, source) = source::find(&request.image, &request.connection)?;
     let selector = ImageSelector { platform: request.platform.as_deref(), tag: request.tag.as_deref() };
     let mut image = Image::open(rights, &title, source, &selector)?;
 
-    let audited = check_image(&mut image, request, options, local, policy, containerfile.as_ref());
+    let audited = check_image(&mut image, request, &selection, local, policy, containerfile.as_ref());
     // If a file could not be read, report that: it may be the cause of everything else that looks wrong.
     image.failure().cloned().map_or(audited, Err)
 }
@@ -75,7 +76,7 @@ fn check_variable(entry: &OsString) -> Result<(), Error> {
 fn check_image(
     image: &mut Image,
     request: &AuditRequest,
-    options: &Options,
+    selection: &Selection,
     local: Option<LocalContract>,
     policy: Option<Policy>,
     containerfile: Option<&Containerfile>,
@@ -88,7 +89,7 @@ fn check_image(
     let accounts = Accounts::load(|path| resolve::read_file(&view, path, limit(path.ends_with(FORMER_IDS_FILE))));
     let policy = policy.map_or_else(|| Policy::from_image(&view), |policy| Ok(Some(policy)))?;
     let launch = launch_settings(image, request, &accounts, policy.as_ref());
-    let (loaded, contract_file) = contract::image::load(&view, &accounts, &options.selection(), local, launch)?;
+    let (loaded, contract_file) = contract::image::load(&view, &accounts, selection, local, launch)?;
     let LoadedContract { contract, mut user_reason, mut faults, environment, .. } = loaded;
     if contract.needs.len() + contract.protected.len() + contract.ignores.len() > MAX_PATHS {
         let why = format!("the contract is past the limit of {MAX_PATHS} paths; name the trees that hold them");

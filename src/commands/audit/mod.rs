@@ -64,7 +64,7 @@ pub struct AuditFlags {
     /// What the image was built from, so that findings point at its lines
     #[arg(long, short = 'f', value_name = "FILE", alias = "dockerfile")]
     containerfile: Option<PathBuf>,
-    /// Apply the profile of this tool, such as codex, claude or go [repeatable; default: each one in use]
+    /// Apply this profile, such as codex or go, or your own FILE.toml [repeatable; default: each one in use]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
     /// Skip what matches, in gitignore's syntax [repeatable]

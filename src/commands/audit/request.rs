@@ -17,7 +17,7 @@ pub struct AuditRequest {
     pub user: Option<String>,
     /// A contract on this machine, in place of `./boxhome.toml` and the image's own `/etc/boxhome.toml`.
     pub config: Option<PathBuf>,
-    /// The profiles to apply, in place of the contract's.
+    /// The profiles to apply, by name or as `FILE.toml`, in place of the contract's.
     pub profiles: Vec<String>,
     /// Globs, in gitignore's syntax, for entries to skip.
     pub exclude: Vec<String>,

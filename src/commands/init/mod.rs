@@ -47,7 +47,7 @@ pub struct InitFlags {
     /// The contract [default: /etc/boxhome.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Apply the profile of this tool, such as codex, claude or go [repeatable; default: each one in use]
+    /// Apply this profile, such as codex or go, or your own FILE.toml [repeatable; default: each one in use]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
     /// Do not repair what matches, in gitignore's syntax [repeatable]

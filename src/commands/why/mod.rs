@@ -33,7 +33,7 @@ pub struct WhyFlags {
     /// The contract [default: ./boxhome.toml, else /etc/boxhome.toml]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Apply the profile of this tool, such as codex, claude or go [repeatable; default: each one in use]
+    /// Apply this profile, such as codex or go, or your own FILE.toml [repeatable; default: each one in use]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     profile: Vec<String>,
     /// With json, print the report on standard output, after the command's own output

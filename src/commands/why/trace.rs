@@ -27,7 +27,7 @@ pub struct WhyRequest {
     pub user: Option<String>,
     /// The contract file, in place of `./boxhome.toml` and `/etc/boxhome.toml`.
     pub config: Option<PathBuf>,
-    /// The profiles to apply, in place of the contract's.
+    /// The profiles to apply, by name or as `FILE.toml`, in place of the contract's.
     pub profiles: Vec<String>,
     /// Also report the refusals that healthy programs meet, as warnings.
     pub all: bool,

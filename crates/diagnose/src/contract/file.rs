@@ -18,7 +18,8 @@ pub const IGNORE_KEYS: &[&str] = &["code", "path", "reason"];
 pub struct ContractFile {
     pub path: Option<AbsPath>,
     pub user: Option<SpannedString>,
-    pub profiles: Option<Vec<&'static Profile>>,
+    /// The names are looked up later, since a box may have profiles of its own.
+    pub profiles: Option<Vec<SpannedString>>,
     pub writable: Vec<SpannedString>,
     pub sqlite: Vec<SpannedString>,
     pub protected: Vec<SpannedString>,
@@ -73,17 +74,16 @@ impl ContractFile {
         parser.check_keys(&table, KEYS)?;
 
         let strings = |key| table.get(key).map(|value| parser.strings(key, value)).transpose();
-        let profile = |name: &SpannedString| Profile::named(&name.text).map_err(|problem| name.error(problem));
         let daemon = |name: &SpannedString| {
             let daemons = Profile::all().iter().filter(|profile| profile.daemon).map(|profile| profile.name);
-            let found = profile(name).ok().filter(|profile| profile.daemon);
+            let found = Profile::named(&name.text).ok().filter(|profile| profile.daemon);
             found.ok_or_else(|| name.error(text::unknown_name("daemon", &name.text, daemons)))
         };
         let rules = table.get("ignore").map(|value| parser.list("ignore", value, r#"[{ code = "…", path = "…" }]"#));
         Ok(Self {
             path: Some(path.clone()),
             user: table.get("user").map(|value| parser.user(value)).transpose()?,
-            profiles: strings("profiles")?.map(|names| names.iter().map(profile).collect()).transpose()?,
+            profiles: strings("profiles")?,
             writable: strings("writable")?.unwrap_or_default(),
             sqlite: strings("sqlite")?.unwrap_or_default(),
             protected: strings("protected")?.unwrap_or_default(),

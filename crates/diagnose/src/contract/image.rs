@@ -6,6 +6,8 @@ use super::file::ContractFile;
 use super::home::HomeResolver;
 pub use super::home::XDG_VARIABLES;
 use super::host_context::container_login;
+use super::loader::ContractSources;
+use super::profile_set::{self, ProfileSet};
 use super::reader::{ContractReader, SYSTEM_FILE};
 use super::{ContractLoader, ContractPurpose, LoadedContract, Selection, user};
 
@@ -23,6 +25,16 @@ impl LocalContract {
         };
         Ok(file.path.is_some().then_some(Self(file)))
     }
+}
+
+/// Returns `options` with the content of each profile that it names on this machine. Their owners are not checked.
+pub fn with_local_profiles(
+    view: &impl View,
+    options: Selection,
+    environment: &Environment,
+) -> Result<Selection, Error> {
+    let sent_profiles = profile_set::export(&ContractReader { view, adversary: None }, &options.profiles, environment)?;
+    Ok(Selection { sent_profiles, ..options })
 }
 
 /// How a runtime starts the image.
@@ -55,6 +67,9 @@ pub fn load(
         // A local contract belongs to the project, so its relative paths start at the image's working directory.
         file.path = Some(launch.dir.join("boxhome.toml"));
     }
+    let reader = ContractReader { view, adversary: None };
+    let profiles = ProfileSet::read(&reader, options, &file, &launch.environment, &mut Vec::new())
+        .map_err(|error| error.code.error(format!("in the image, {error}")))?;
     let root = accounts.account(Uid::ROOT, accounts.by_uid(Uid::ROOT));
     let named = |spec: &str| accounts.find(spec).and_then(|_| container_login(accounts, spec, &[]));
     let flag = options.user.as_deref().map(named).transpose()?;
@@ -75,5 +90,5 @@ pub fn load(
     let home = resolver.effective_home(&mut environment, &mut faults);
     faults.extend(resolver.missing_account(home.as_ref()));
     let loader = ContractLoader { view, accounts, caller: &root.ids, purpose: ContractPurpose::Check };
-    Ok((loader.build(options, &file, choice, home, environment, faults)?, source))
+    Ok((loader.build(options, ContractSources { file, profiles }, choice, home, environment, faults)?, source))
 }

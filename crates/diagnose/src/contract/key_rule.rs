@@ -8,6 +8,7 @@ use serde::Deserialize;
 /// Says what the values of some keys are. Of the rules that match a key, the first applies.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct KeyRule {
     /// Dotted keys, without the indexes of lists. `*` stands for one key or a part of it, and `**` for any number.
     pub names: Vec<String>,
@@ -46,6 +47,7 @@ pub struct KeyRule {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum KeyMeaning {
     /// A file or directory that comes too.
     File,
@@ -81,6 +83,7 @@ pub enum KeyMeaning {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum TrustInheritance {
     Always,
     OutsideRepositories,
@@ -89,6 +92,7 @@ pub enum TrustInheritance {
 /// A command that makes a tool load its settings, and needs no network.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CheckCommand {
     pub command: Vec<String>,
     #[serde(default)]
@@ -101,6 +105,7 @@ pub struct CheckCommand {
 /// Syntax that some tools accept in a JSON file, and others refuse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum JsonExtension {
     Comments,
     TrailingCommas,

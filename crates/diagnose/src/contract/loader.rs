@@ -3,17 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use boxhome_fs::access::{Adversary, Resolved};
-use boxhome_fs::{
-    AbsPath, Account, Accounts, Credentials, Environment, Error, ErrorCode, Fault, FileKind, Globs, View,
-};
+use boxhome_fs::{AbsPath, Account, Accounts, Credentials, Environment, Error, Fault, FileKind, Globs, View};
 use boxhome_privileged::contract::{Contract, IgnoreRule, Need, Origin, Role};
 
 use super::file::{ContractFile, SpannedString};
 use super::home::HomeResolver;
 use super::host_context::HostContext;
 use super::profile::{Profile, TemplateContext};
+use super::profile_set::{self, ProfileSet};
 use super::reader::{ContractReader, SYSTEM_FILE};
-use super::selection::Selection;
+use super::selection::{Selection, SentProfile};
 use super::user::{self, UserChoice};
 
 /// What a contract is loaded for, which decides the inputs that are trusted.
@@ -40,10 +39,18 @@ pub struct LoadedContract {
     pub user_reason: &'static str,
     /// The contract file, if it is not the system's and root would accept it through `--config`.
     pub file_for_root: Option<AbsPath>,
+    /// The profiles that were considered. The contract names those that apply.
+    pub profiles: ProfileSet,
     /// Problems with the contract file or the environment.
     pub faults: Vec<Fault>,
     /// The environment in which operands are resolved.
     pub environment: Environment,
+}
+
+/// The files that a contract is built from.
+pub(super) struct ContractSources {
+    pub file: ContractFile,
+    pub profiles: ProfileSet,
 }
 
 impl LoadedContract {
@@ -55,8 +62,10 @@ impl LoadedContract {
             let temporary = &Need::new(contract.temporary.clone(), Role::Temporary, Origin::Account);
             let (environment, uid) = (&self.environment, contract.user.ids.uid);
             let context = TemplateContext { environment, home: home.as_ref(), temporary, uid };
-            let profiles =
-                Profile::all().iter().filter(|profile| self.contract.profiles.iter().any(|name| name == profile.name));
+            let profiles = self
+                .profiles
+                .candidates()
+                .filter(|profile| self.contract.profiles.iter().any(|name| name == profile.label()));
             contract.needs.retain(|need| need.tool().is_none());
             contract.needs.extend(profiles.flat_map(|profile| profile.needs(view, &context)));
         }
@@ -83,6 +92,7 @@ impl<V: View> ContractLoader<'_, V> {
             Some((path, text)) => ContractFile::parse_without_dir(path, text)?,
             None => self.read_file(options, flag.as_ref(), &environment, host.is_none(), &mut faults)?,
         };
+        let profiles = ProfileSet::read(&self.reader(flag.as_ref()), options, &file, &environment, &mut faults)?;
         let login = host.map(|host| &host.login);
         let choice = user::choose(flag, &file, self.caller, login, &environment, self.accounts);
         let choice = choice.map_err(|mut error| {
@@ -115,7 +125,7 @@ impl<V: View> ContractLoader<'_, V> {
         if host.is_some() && resolver.is_left_over_home(&environment, is_users_environment) {
             environment.unset("HOME");
         }
-        self.build(options, &file, choice, home, environment, faults)
+        self.build(options, ContractSources { file, profiles }, choice, home, environment, faults)
     }
 
     /// Reads and checks the host's `--config`, to be sent to a box.
@@ -125,26 +135,31 @@ impl<V: View> ContractLoader<'_, V> {
         ContractFile::parse(&path, &text).map(|_| (path, text))
     }
 
+    /// Reads and checks the files among the host's `--profile` values, to be sent to a box.
+    pub fn export_profiles(&self, words: &[String], environment: &Environment) -> Result<Vec<SentProfile>, Error> {
+        profile_set::export(&self.reader(None), words, environment)
+    }
+
     /// Builds the contract, once the user and the effective home are known.
     pub(super) fn build(
         &self,
         options: &Selection,
-        file: &ContractFile,
+        ContractSources { file, profiles: mut set }: ContractSources,
         choice: UserChoice,
         home: Option<AbsPath>,
         environment: Environment,
         faults: Vec<Fault>,
     ) -> Result<LoadedContract, Error> {
-        let (user, named, is_whole) = (choice.account, named_profiles(options)?, is_whole(options));
+        let (user, is_whole) = (choice.account, is_whole(options));
         let variable = environment.path("TMPDIR").map(|_| "TMPDIR".into());
         let temporary = Need { variable, ..Need::new(environment.temp_dir(), Role::Temporary, Origin::Account) };
         let (home, uid) = (home.as_ref(), user.ids.uid);
         let context = TemplateContext { environment: &environment, home, temporary: &temporary, uid };
         let search_path = environment.search_path();
-        let chosen = Some(named).filter(|named| !named.is_empty()).or_else(|| file.profiles.clone());
-        let mut profiles: Vec<_> = listed_profiles(chosen.as_deref())
+        let mut profiles: Vec<_> = set
+            .candidates()
             .map(|profile| (profile, profile.needs(self.view, &context)))
-            .filter(|(profile, needs)| chosen.is_some() || self.is_in_use(profile, needs, &search_path))
+            .filter(|(profile, needs)| set.is_chosen() || self.is_in_use(profile, needs, &search_path))
             .collect();
 
         let resolve = |path: &SpannedString| file.resolve(path, home);
@@ -159,7 +174,7 @@ impl<V: View> ContractLoader<'_, V> {
         if !is_whole {
             needs = narrow_to_operands(self.view, needs, options, &environment)?;
             profiles
-                .retain(|(profile, _)| needs.iter().filter_map(Need::tool).any(|tool| tool.profile == profile.name));
+                .retain(|(profile, _)| needs.iter().filter_map(Need::tool).any(|tool| tool.profile == profile.label()));
         }
         let ignore = |(code, path): &(_, Option<SpannedString>)| {
             Ok(IgnoreRule { code: *code, path: path.as_ref().map(resolve).transpose()? })
@@ -168,7 +183,7 @@ impl<V: View> ContractLoader<'_, V> {
         let sandboxed = profiles.iter().find(|(profile, _)| profile.user_namespaces);
         let contract = Contract {
             is_whole,
-            profiles: profiles.iter().map(|(profile, _)| profile.name.into()).collect(),
+            profiles: profiles.iter().map(|(profile, _)| profile.label().into()).collect(),
             needs,
             protected: file.protected(home)?,
             daemons: daemons.map(|profile| profile.name.into()).collect(),
@@ -186,7 +201,8 @@ impl<V: View> ContractLoader<'_, V> {
                 && Resolved::resolve(self.view, path).is_ok_and(|resolved| adversary.control(&resolved).is_none())
         };
         let file_for_root = file.path.clone().filter(is_for_root);
-        Ok(LoadedContract { contract, user_reason: choice.reason, file_for_root, faults, environment })
+        set.named_files.iter_mut().for_each(|named| named.is_for_root = is_for_root(&named.path));
+        Ok(LoadedContract { contract, user_reason: choice.reason, file_for_root, profiles: set, faults, environment })
     }
 
     /// Who must be unable to change a contract that root acts on, and a description for messages.
@@ -231,14 +247,9 @@ impl<V: View> ContractLoader<'_, V> {
     }
 }
 
-/// Fails if an `--exclude` glob or a profile name is invalid.
+/// Fails if an `--exclude` glob is invalid.
 pub fn validate_options(options: &Selection) -> Result<(), Error> {
-    Globs::new(&options.exclude)?;
-    named_profiles(options).map(drop)
-}
-
-fn named_profiles(options: &Selection) -> Result<Vec<&'static Profile>, Error> {
-    options.profiles.iter().map(|name| Profile::named(name).map_err(|why| ErrorCode::Usage.error(why))).collect()
+    Globs::new(&options.exclude).map(drop)
 }
 
 /// The profiles in `list`, in their built-in order. Without a list, all profiles.

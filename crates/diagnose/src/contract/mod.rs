@@ -7,9 +7,11 @@ pub mod image;
 pub mod key_rule;
 mod loader;
 pub mod profile;
+mod profile_file;
+pub mod profile_set;
 mod reader;
 mod selection;
 mod user;
 
 pub use self::loader::{ContractLoader, ContractPurpose, LoadedContract, validate_options};
-pub use self::selection::Selection;
+pub use self::selection::{Selection, SentProfile};

@@ -1,4 +1,4 @@
-//! The built-in profiles, which list the paths that each tool reads and writes. `docs/contract.md` has the keys.
+//! Profiles, which list the paths that each tool reads and writes. `docs/contract.md` has the keys.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -16,21 +16,27 @@ static PROFILES: LazyLock<Vec<Profile>> = LazyLock::new(|| {
     files.iter().map(parse).collect()
 });
 
-/// One file from `profiles/`. Its paths are templates, which may start with `~`, `$VARIABLE` or `{name}`.
+/// What one tool needs. Its paths are templates, which may start with `~`, `$VARIABLE` or `{name}`.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Profile {
     #[serde(skip)]
     pub name: &'static str,
+    /// The file of a profile that is not built in. Such a profile has no `name`; see [`Self::label`].
+    #[serde(skip)]
+    pub file: Option<AbsPath>,
+    /// The version of the format, which is 1.
+    pub(super) version: Option<i64>,
     pub title: String,
     pub programs: Vec<String>,
     pub daemon: bool,
     pub user_namespaces: bool,
-    database_variable: Option<String>,
+    pub(super) database_variable: Option<String>,
     /// The candidate paths for each `{name}`. The first that can be expanded is used.
-    places: BTreeMap<String, Vec<String>>,
+    pub(super) places: BTreeMap<String, Vec<String>>,
     /// The places that differ on a Mac.
-    macos_places: BTreeMap<String, Vec<String>>,
+    pub(super) macos_places: BTreeMap<String, Vec<String>>,
     folders: Vec<String>,
     growing: Vec<String>,
     owned: Vec<String>,
@@ -75,12 +81,13 @@ pub struct Profile {
     pub only_with_credentials: Vec<String>,
     pub keys: Vec<KeyRule>,
     pub check: Option<CheckCommand>,
-    private: Vec<PrivateRule>,
+    pub(super) private: Vec<PrivateRule>,
 }
 
 /// The syntax of a settings file that `seed` can merge by key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum SettingsFormat {
     Toml,
     /// JSON, which may have comments and trailing commas.
@@ -98,11 +105,12 @@ pub enum SettingsFormat {
 /// A path that its tool refuses to use if the mode has any of `refused_bits`.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct PrivateRule {
-    path: String,
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+pub(super) struct PrivateRule {
+    pub path: String,
     /// Globs for entries of `path`. Without them the rule is about `path` itself.
-    names: Option<Vec<String>>,
-    refused_bits: u16,
+    pub names: Option<Vec<String>>,
+    pub refused_bits: u16,
 }
 
 /// The values that a profile's path templates are expanded with.
@@ -113,6 +121,26 @@ pub struct TemplateContext<'a> {
     pub uid: Uid,
 }
 
+impl TemplateContext<'_> {
+    fn with_uid(&self, template: &str) -> String {
+        template.replace("{uid}", &self.uid.to_string())
+    }
+}
+
+/// The path that a template stands for, and what decided it.
+struct ExpandedPath {
+    path: AbsPath,
+    variable: Option<String>,
+    /// Whether the profile spells the path out from `/`.
+    is_written_out: bool,
+}
+
+impl ExpandedPath {
+    fn new(path: AbsPath, variable: Option<String>) -> Self {
+        Self { path, variable, is_written_out: false }
+    }
+}
+
 impl Profile {
     pub fn all() -> &'static [Self] {
         &PROFILES
@@ -121,6 +149,11 @@ impl Profile {
     pub fn named(name: &str) -> Result<&'static Self, String> {
         let found = Self::all().iter().find(|profile| profile.name.eq_ignore_ascii_case(name.trim()));
         found.ok_or_else(|| text::unknown_name("profile", name, Self::all().iter().map(|profile| profile.name)))
+    }
+
+    /// The name by which flags, contracts and reports refer to the profile.
+    pub fn label(&self) -> &str {
+        self.file.as_ref().and_then(|file| file.file_stem()?.to_str()).unwrap_or(self.name)
     }
 
     /// The templates of the paths that `seed` may send, each with whether it is a credential.
@@ -159,11 +192,11 @@ impl Profile {
     /// Expands a path template for a user with this environment and home.
     pub fn resolve_template(&self, template: &str, env: &Environment, home: Option<&AbsPath>) -> Option<AbsPath> {
         let temporary = &Need::new(env.temp_dir(), Role::Temporary, Origin::Account);
-        Some(self.expand(template, &TemplateContext { environment: env, home, temporary, uid: Uid::ROOT })?.0)
+        Some(self.expand(template, &TemplateContext { environment: env, home, temporary, uid: Uid::ROOT })?.path)
     }
 
     /// Every path template with its role, except those of the `private` rules.
-    fn templates(&self) -> impl Iterator<Item = (&String, Role)> {
+    pub(super) fn templates(&self) -> impl Iterator<Item = (&String, Role)> {
         let lists = [
             (&self.folders, Role::Dir),
             (&self.growing, Role::Growing),
@@ -184,13 +217,15 @@ impl Profile {
     /// Expands the profile's templates into needs.
     pub fn needs(&self, view: &impl View, context: &TemplateContext<'_>) -> Vec<Need> {
         let tool = ProfileTool {
-            profile: self.name.into(),
+            profile: self.label().into(),
             title: self.title.clone(),
             database_variable: self.database_variable.clone(),
+            is_written_out: false,
         };
-        let need = |template: &String, role| {
-            let (path, variable) = self.expand(&template.replace("{uid}", &context.uid.to_string()), context)?;
-            Some(Need { path, role, origin: Origin::Profile(tool.clone()), variable })
+        let need = |template: &String, role: Role| {
+            let ExpandedPath { path, variable, is_written_out } = self.expand(&context.with_uid(template), context)?;
+            let is_written_out = is_written_out && self.file.is_some() && role.is_written();
+            Some(Need { path, role, origin: Origin::Profile(ProfileTool { is_written_out, ..tool.clone() }), variable })
         };
         let mut needs: Vec<_> = self.templates().filter_map(|(template, role)| need(template, role)).collect();
         for rule in &self.private {
@@ -203,22 +238,24 @@ impl Profile {
         needs
     }
 
-    /// Returns the path, and the variable that it came from. `None` if a variable is unset or there is no home.
-    fn expand(&self, template: &str, context: &TemplateContext<'_>) -> Option<(AbsPath, Option<String>)> {
+    /// Returns `None` if a variable is unset or there is no home.
+    fn expand(&self, template: &str, context: &TemplateContext<'_>) -> Option<ExpandedPath> {
         let (head, rest) = template.split_once('/').unwrap_or((template, ""));
-        let (base, variable) = match head {
-            "" => (AbsPath::root(), None),
-            "~" => (context.home?.clone(), None),
-            "{tmp}" => (context.temporary.path.clone(), context.temporary.variable.clone()),
-            _ if head.starts_with('$') => (context.environment.path(&head[1..])?, Some(head[1..].into())),
+        let base = match head {
+            "" => ExpandedPath { is_written_out: true, ..ExpandedPath::new(AbsPath::root(), None) },
+            "~" => ExpandedPath::new(context.home?.clone(), None),
+            "{tmp}" => ExpandedPath::new(context.temporary.path.clone(), context.temporary.variable.clone()),
+            _ if head.starts_with('$') => {
+                ExpandedPath::new(context.environment.path(&head[1..])?, Some(head[1..].into()))
+            }
             _ => {
                 let name = head.trim_matches(['{', '}']);
                 let on_a_mac = self.macos_places.get(name).filter(|_| cfg!(target_os = "macos"));
                 let candidates = on_a_mac.or(self.places.get(name))?;
-                candidates.iter().find_map(|candidate| self.expand(candidate, context))?
+                candidates.iter().find_map(|candidate| self.expand(&context.with_uid(candidate), context))?
             }
         };
-        Some((base.join(rest), variable))
+        Some(ExpandedPath { path: base.path.join(rest), ..base })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Finds and reads the contract file, and decides whether root may trust it.
+//! Finds and reads the contract file and profiles, and decides whether root may trust them.
 
 use boxhome_fs::access::{Adversary, PathControl, Resolution, ResolveEnd, Resolved};
 use boxhome_fs::{AbsPath, Advice, Code, Error, ErrorCode, Fault, FileKind, View, quote, text};
@@ -6,6 +6,7 @@ use boxhome_fs::{AbsPath, Advice, Code, Error, ErrorCode, Fault, FileKind, View,
 use super::file::{self, ContractFile};
 
 pub const SYSTEM_FILE: &str = "/etc/boxhome.toml";
+pub const PROFILE_DIR: &str = "/etc/boxhome/profiles";
 
 /// Reads contract files for one caller.
 pub struct ContractReader<'a, V> {
@@ -31,6 +32,29 @@ impl<V: View> ContractReader<'_, V> {
         }
     }
 
+    /// Reads a profile. An untrusted file is an error.
+    pub fn read_named_profile(&self, path: &AbsPath) -> Result<Vec<u8>, Error> {
+        let resolved = self.resolve(path)?;
+        match self.untrusted_reason(&resolved).filter(|_| resolved.is_found()) {
+            Some(why) => Err(ErrorCode::Refused.error(format!(
+                "root does not act on the profile {path}: {why}; read it, then install it as root's own, and name \
+                 that copy: `install -D -m 644 -t {PROFILE_DIR} {}`",
+                quote(path.as_os_str())
+            ))),
+            None => self.content(path, &resolved).map_err(|why| unreadable("profile", path, &why)),
+        }
+    }
+
+    /// Whether an installed profile, or their directory, is trusted. If not, adds a warning to `faults`.
+    pub fn trusts_installed_profile(&self, path: &AbsPath, faults: &mut Vec<Fault>) -> bool {
+        let Some(why) = self.resolve(path).ok().and_then(|resolved| self.untrusted_reason(&resolved)) else {
+            return true;
+        };
+        let advice = Advice::for_root("read it, then make it and the directories above it writable by root alone");
+        faults.push(Fault::warning(Code::UntrustedContract, path, format!("root ignored {path}"), why, advice));
+        false
+    }
+
     /// Reads the first of `paths` that exists and is trusted. Each untrusted file adds a warning to `faults`.
     pub fn read_first(&self, paths: &[AbsPath], faults: &mut Vec<Fault>) -> Result<ContractFile, Error> {
         for path in paths {
@@ -50,7 +74,7 @@ impl<V: View> ContractReader<'_, V> {
     }
 
     fn resolve(&self, path: &AbsPath) -> Result<Resolved<V::Node>, Error> {
-        Resolved::resolve(self.view, path).map_err(|error| unreadable(path, &text::error_reason(&error)))
+        Resolved::resolve(self.view, path).map_err(|error| unreadable("file", path, &text::error_reason(&error)))
     }
 
     fn untrusted_reason(&self, resolved: &Resolution) -> Option<String> {
@@ -65,8 +89,12 @@ impl<V: View> ContractReader<'_, V> {
     }
 
     fn read(&self, path: &AbsPath, resolved: &Resolved<V::Node>) -> Result<Vec<u8>, Error> {
+        self.content(path, resolved).map_err(|why| unreadable("contract", path, &why))
+    }
+
+    fn content(&self, path: &AbsPath, resolved: &Resolved<V::Node>) -> Result<Vec<u8>, String> {
         let physical = resolved.physical_path();
-        let bytes = match &resolved.end {
+        match &resolved.end {
             ResolveEnd::Found if resolved.is(FileKind::File) => {
                 self.view.read(&resolved.node, file::MAX_BYTES + 1).map_err(|error| text::error_reason(&error))
             }
@@ -75,14 +103,13 @@ impl<V: View> ContractReader<'_, V> {
             ResolveEnd::Missing { .. } | ResolveEnd::NotDir => Err(format!("{physical} does not exist")),
             ResolveEnd::Loop(_) => Err("its symlinks never end".into()),
             ResolveEnd::Unreadable(error) => Err(text::error_reason(error)),
-        };
-        bytes.map_err(|why| unreadable(path, &why))
+        }
     }
 }
 
-fn unreadable(path: &AbsPath, why: &str) -> Error {
+fn unreadable(noun: &str, path: &AbsPath, why: &str) -> Error {
     ErrorCode::BadContract
-        .error(format!("cannot read the contract {path}: {why}; it must be a regular file that the caller can read"))
+        .error(format!("cannot read the {noun} {path}: {why}; it must be a regular file that the caller can read"))
 }
 
 fn how_to_trust(path: &AbsPath) -> String {

@@ -23,7 +23,6 @@ fn an_invalid_contract_is_reported_with_its_line() {
         (b"\nwriteable = []", 2, "writable"),
         (b"writable = '/a'", 1, "takes a list"),
         (b"writable = [\n1]", 2, "takes text in quotes"),
-        (b"profiles = ['codx']", 1, "codex"),
         (b"daemons = ['go']", 1, "daemon"),
         (b"ignore = [{ path = '/a' }]", 1, "needs a code"),
         (b"ignore = [{ code = 'wrong-ownr' }]", 1, "wrong-owner"),

@@ -4,3 +4,4 @@ mod checks;
 mod contract;
 mod fixture;
 mod probe;
+mod profiles;

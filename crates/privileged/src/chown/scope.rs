@@ -314,6 +314,7 @@ impl<'a, V: View> RepairScope<'a, V> {
         let by_origin = match &need.origin {
             Origin::Operand => return Ok(Extent::Whole),
             Origin::Contract => Extent::Whole,
+            Origin::Profile(tool) if tool.is_written_out => Extent::Whole,
             _ if self.top_of(&resolved.physical_path()).is_some() => Extent::Whole,
             Origin::Project(_) => return Err(Exclusion::NamedByProject),
             _ if !resolved.is_found() || resolved.last().inode.uid == self.user.ids.uid => Extent::Whole,

@@ -26,7 +26,12 @@ fn contract() -> Contract {
 }
 
 fn profile() -> Origin {
-    Origin::Profile(ProfileTool { profile: "tool".into(), title: "Tool".into(), database_variable: None })
+    Origin::Profile(ProfileTool {
+        profile: "tool".into(),
+        title: "Tool".into(),
+        database_variable: None,
+        is_written_out: false,
+    })
 }
 
 fn admit(tree: &FakeTree, at: &str, origin: Origin) -> Result<Extent, Exclusion> {
