@@ -63,8 +63,7 @@ fn a_missing_writable_path_is_the_users_and_an_existing_one_keeps_its_owner() {
 #[test]
 fn the_images_own_policy_applies_unless_another_is_named() {
     in_box(|| {
-        let own = policy("/sandbox")
-            + "process: { run_as_user: 998, run_as_group: tools }\nnetwork_policies: { a: { b: [1] } }";
+        let own = policy("/sandbox") + "process: { run_as_user: 998, run_as_group: tools }\nnetwork_policies: {}";
         let step = format!("put etc/openshell/policy.yaml '{own}'; program opt/bin/rg");
         image_with(&[&step], json!({ "User": "", "Env": ["PATH=/opt/bin:/bin"] }));
         let report = audit("", 1);
@@ -73,6 +72,37 @@ fn the_images_own_policy_applies_unless_another_is_named() {
         assert_eq!([&report.0["user"]["uid"], &report.0["user"]["gid"]], [998, 900]);
         write(format!("\u{feff}{}", policy("/sandbox, /tmp, /opt").replace('\n', " \r\n\r\n")));
         is_clean(&format!("{POLICY} --user sandbox"));
+    });
+}
+
+#[test]
+fn network_rules_add_the_system_paths_that_the_policy_does_not_list() {
+    in_box(|| {
+        image(&[]);
+        let rules = "network_policies: { a: { b: [1] } }\n";
+        write(policy("/sandbox") + rules);
+        is_clean(POLICY);
+        write(policy("/sandbox").replace("/etc", "/tmp") + rules);
+        audit(POLICY, 1).only_error("sandbox-denies", "/tmp");
+
+        // Without the section, only those paths and the working directory are granted.
+        image(&[r#"put etc/boxhome.toml 'writable = ["/work"]'; mkdir work; own work"#]);
+        write("version: 1");
+        audit(POLICY, 1).only_error("sandbox-denies", "/work");
+    });
+}
+
+#[test]
+fn the_home_is_the_working_directory_and_only_the_top_of_sandbox_is_chowned() {
+    in_box(|| {
+        write(policy("/sandbox, /tmp, /work"));
+        image(&["mkdir -p sandbox/go"]);
+        audit(POLICY, 1).only_error("wrong-owner", "/sandbox/go");
+        image_with(&["mkdir work; own work; mkdir work/go"], json!({ "WorkingDir": "/work" }));
+        audit(POLICY, 1).only_error("wrong-owner", "/work/go");
+        is_clean(&format!("{POLICY} --env HOME=/sandbox"));
+        image_with(&[], json!({ "User": "" }));
+        assert_eq!(audit(POLICY, 0).0["user"]["uid"], 1000);
     });
 }
 
@@ -91,7 +121,8 @@ fn a_malformed_policy_is_named() {
             ("version: 1\n---\nversion: 1".into(), "only single YAML document"),
             (policy("tmp"), "absolute"),
             (policy("/tmp/../etc"), "`..`"),
-            (policy(&"/a, ".repeat(1001)), "limit of 1000"),
+            (policy(&"/a, ".repeat(253)), "limit of 256"),
+            (policy(&"/a".repeat(2049)), "limit of 4096"),
             (format!("version: 1\nlandlock:\n  a0: &a0 [x]\n{laughs}"), "policy"),
             ("#".repeat(5 << 20), "limit"),
         ] {

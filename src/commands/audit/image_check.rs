@@ -17,7 +17,7 @@ use super::auditor::{Auditor, is_set_by_flag};
 use super::containerfile::Containerfile;
 use super::hardening::Hardening;
 use super::history::BuildHistory;
-use super::policy::{Policy, PolicyGrants};
+use super::policy::{self, Policy, PolicyGrants};
 use super::request::AuditRequest;
 use super::{entrypoint, source};
 use crate::options::Options;
@@ -148,6 +148,9 @@ fn launch_settings(image: &Image, request: &AuditRequest, accounts: &Accounts, p
     };
     let mut login = match policy.and_then(|policy| policy.user.as_deref()) {
         Some(user) => login_as(user, "named by the policy", "the policy's run_as_user"),
+        None if policy.is_some() && config.user.is_empty() => {
+            login_as(policy::DEFAULT_USER, "OpenShell's default", "OpenShell's default user")
+        }
         None => login_as(&config.user, IMAGE_USER_REASON, "the image's User"),
     };
     if let Some(group) = policy.and_then(|policy| policy.group.as_deref()) {
@@ -163,7 +166,8 @@ fn launch_settings(image: &Image, request: &AuditRequest, accounts: &Accounts, p
     ImageLaunch {
         login,
         environment: Environment::from_entries(own.chain(given)),
-        dir: config.working_dir.clone().unwrap_or_else(AbsPath::root),
+        dir: policy.map(|_| policy::working_dir(image)).or(config.working_dir.clone()).unwrap_or_else(AbsPath::root),
         resets_home: entrypoint::runs_as_root(config, accounts) && !is_set_by_flag(request, "HOME"),
+        home: policy.filter(|_| !is_set_by_flag(request, "HOME")).map(|_| policy::working_dir(image)),
     }
 }

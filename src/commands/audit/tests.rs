@@ -53,12 +53,15 @@ fn the_body_of_a_here_document_is_no_instruction() {
 fn a_policy_with_a_mistake_is_refused() {
     let parse = |text: &str| Policy::parse("policy.yaml".into(), false, Ok(text.into()));
     let policy = parse("version: 1\nfilesystem_policy: {read_write: [/app]}\nprocess: {run_as_user: ' '}").unwrap();
-    assert_eq!((policy.user, policy.files.unwrap().read_write), (None, vec![AbsPath::root().join("app")]));
+    assert_eq!((policy.user, policy.files.read_write), (None, vec![AbsPath::root().join("app")]));
     for (text, words) in [
         ("version: 2", "reads only 1"),
         ("version: 1\nfilesystem: {}", "correct it"),
         ("version: 1\nfilesystem_policy: {read_only: [usr]}", "write an absolute path"),
         ("version: 1\nfilesystem_policy: {read_write: [/app/../etc]}", "with no `..`"),
+        ("version: 1\nfilesystem_policy: {read_write: [//]}", "has `/`"),
+        ("version: 1\nprocess: {run_as_user: root}", "`run_as_user` is root"),
+        ("version: 1\nprocess: {run_as_group: '0'}", "`run_as_group` is root"),
     ] {
         assert!(parse(text).is_err_and(|error| error.message.contains(words)), "{text}");
     }

@@ -45,6 +45,8 @@ pub struct ImageLaunch {
     pub dir: AbsPath,
     /// Whether the image starts as root and then switches to the user, which resets `HOME`.
     pub resets_home: bool,
+    /// The home that the runtime gives the user, whatever the image's passwd and variables say.
+    pub home: Option<AbsPath>,
 }
 
 /// Resolves the image's contract. Also returns the path of the file that was used: `local`, or the image's own.
@@ -80,9 +82,12 @@ pub fn load(
         choice.reason = reason;
     }
 
+    let has_own_home = launch.home.is_some();
+    choice.account.home = launch.home.or(choice.account.home);
+
     let (user, mut environment) = (&choice.account, launch.environment.with_cwd(launch.dir));
     let is_reset = launch.resets_home && !user.ids.uid.is_root() && user.home.is_some();
-    if is_reset || environment.get("HOME").is_none() {
+    if is_reset || has_own_home || environment.get("HOME").is_none() {
         environment.unset("HOME");
         environment.set_if_unset("HOME", user.home.clone().unwrap_or_else(AbsPath::root).as_os_str());
     }

@@ -96,6 +96,12 @@ impl Image {
         stack::ensure(&mut self.tree, path, FileKind::Dir, 0o755, owner);
     }
 
+    /// Gives one directory, without its entries, to an owner who can then write in it, as a runtime may at start.
+    pub fn give_dir(&mut self, dir: ImageNode, (uid, gid): (Uid, Gid)) {
+        let meta = self.tree.meta_mut(dir);
+        (meta.uid, meta.gid, meta.mode) = (uid, gid, meta.mode | 0o300);
+    }
+
     /// Adds the parts of `/dev` that a symlink or a variable may point to.
     pub fn ensure_devices(&mut self) {
         for (path, kind, mode) in [("dev/null", FileKind::Device, 0o666), ("dev/shm", FileKind::Dir, 0o1777)] {
