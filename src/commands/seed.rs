@@ -33,7 +33,7 @@ Examples:
 
 Exit status: 0 fine, 1 something was not sent or does not work there, 2 a bad request, 3 the box was not reached.")]
 pub struct SeedFlags {
-    /// codex, claude, opencode, gemini, copilot, pi, git, ssh, npm, cargo, go or python
+    /// A built-in profile, such as codex, claude, opencode, gemini, copilot, pi, git, ssh, npm, cargo, go or python
     #[arg(value_name = "PROFILE", required = true, value_delimiter = ',')]
     profiles: Vec<String>,
     /// The box, as in docker:NAME or ssh:HOST. DIR is this project's directory there [default: where it was pushed]

@@ -88,3 +88,30 @@ fn a_hosts_file_is_sent_to_the_box() {
         assert_eq!(owner("/srv/box/srv/tool-1002/data"), AGENT);
     });
 }
+
+#[test]
+fn a_tools_profile_applies_once_its_directory_exists_and_accepts_what_the_tool_works_with() {
+    in_box(|| {
+        let all = "--profile amp,bun,cursor,playwright,pnpm,qwen,uv";
+        sh("mkdir -p shared/browser");
+        let shared =
+            "BUN_INSTALL PNPM_HOME PLAYWRIGHT_BROWSERS_PATH UV_PYTHON_INSTALL_DIR ".replace(' ', "=/srv/shared ");
+        report(&format!("{shared} {DOCTOR} {all}"), 0);
+
+        let dirs = [
+            ".bun/install/cache",
+            ".cache/ms-playwright",
+            ".cache/uv",
+            ".cursor",
+            ".local/share/amp",
+            ".local/share/pnpm/store",
+            ".qwen",
+        ];
+        agent("mkdir -p .bun/install .cache .local/share/pnpm");
+        sh(&format!("cd $H; mkdir {}", dirs.join(" ")));
+        let found = report(&format!("PATH=/opt/bin {DOCTOR}"), 1);
+        assert_eq!(found.errors(), dirs.map(|dir| format!("wrong-owner {HOME}/{dir}")));
+        let in_use = ["amp", "bun", "cursor", "playwright", "pnpm", "python", "qwen", "uv"];
+        assert_eq!(found.0["summary"]["profiles"], serde_json::json!(in_use));
+    });
+}

@@ -38,6 +38,8 @@ pub struct Profile {
     /// The places that differ on a Mac.
     pub(super) macos_places: BTreeMap<String, Vec<String>>,
     folders: Vec<String>,
+    /// Trees that must be writable if they exist. A tool that cannot create one uses another place.
+    optional: Vec<String>,
     growing: Vec<String>,
     owned: Vec<String>,
     executable: Vec<String>,
@@ -199,6 +201,7 @@ impl Profile {
     pub(super) fn templates(&self) -> impl Iterator<Item = (&String, Role)> {
         let lists = [
             (&self.folders, Role::Dir),
+            (&self.optional, Role::Dir),
             (&self.growing, Role::Growing),
             (&self.owned, Role::Owned),
             (&self.executable, Role::Executable),
@@ -227,7 +230,11 @@ impl Profile {
             let is_written_out = is_written_out && self.file.is_some() && role.is_written();
             Some(Need { path, role, origin: Origin::Profile(ProfileTool { is_written_out, ..tool.clone() }), variable })
         };
-        let mut needs: Vec<_> = self.templates().filter_map(|(template, role)| need(template, role)).collect();
+        let exists = |need: &Need| Resolved::resolve(view, &need.path).is_ok_and(|found| found.names_an_entry());
+        let wanted = |(template, role): (&String, Role)| {
+            need(template, role).filter(|need| !self.optional.contains(template) || exists(need))
+        };
+        let mut needs: Vec<_> = self.templates().filter_map(wanted).collect();
         for rule in &self.private {
             let Some(whole) = need(&rule.path, Role::Private(rule.refused_bits)) else { continue };
             match &rule.names {
@@ -287,7 +294,7 @@ mod tests {
         let temporary = Need::new(AbsPath::root().join("t"), Role::Temporary, Origin::Account);
         let context =
             TemplateContext { environment: &environment, home: Some(&home), temporary: &temporary, uid: Uid(7) };
-        assert_eq!(Profile::all().len(), 12);
+        assert_eq!(Profile::all().len(), 19);
         for p in Profile::all() {
             for template in p.templates().map(|(template, _)| template).chain(p.private.iter().map(|rule| &rule.path)) {
                 // A bare variable expands only when it is set, so it must be one that `places` lists.
