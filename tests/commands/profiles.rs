@@ -115,3 +115,38 @@ fn a_tools_profile_applies_once_its_directory_exists_and_accepts_what_the_tool_w
         assert_eq!(found.0["summary"]["profiles"], serde_json::json!(in_use));
     });
 }
+
+#[test]
+fn a_tools_setting_moves_what_is_checked_and_never_what_root_repairs() {
+    in_box(|| {
+        sh("mkdir moved");
+        for (profile, file, text) in [
+            ("npm", ".npmrc", "\u{feff}cache=/srv/old\r\n; cache=/a\r\n  cache = \"/srv/moved\" \r\n"),
+            ("go", ".config/go/env", "GOPATH=/srv/moved:/srv/other\n"),
+            ("codex", ".codex/config.toml", "sqlite_home = '/srv/moved'\n[a]\nsqlite_home = '/a'"),
+            ("python", ".config/pip/pip.conf", "[global]\ncache_dir: /srv/moved\n[wheel]\ncache-dir = /a"),
+            ("uv", ".config/uv/uv.toml", "cache-dir = '/srv/moved'"),
+            ("pnpm", ".config/pnpm/config.yaml", "storeDir: /srv/moved # shared"),
+            ("bun", ".bunfig.toml", "[install.cache]\ndir = '/srv/moved'"),
+            ("pi", ".pi/agent/settings.json", r#"{ "sessionDir": "/srv/moved" }"#),
+        ] {
+            agent(&format!("mkdir -p $(dirname {file}); printf %s {} > {file}", quoted(text)));
+            let found = report(&format!("{DOCTOR} --profile {profile}"), 1);
+            found.only_error("wrong-owner", "/srv/moved").says(&[file]).has_no_command();
+        }
+        // An empty directory would be taken if a variable named it.
+        report(FIX, 0);
+        assert_eq!(owner("/srv/moved"), 0);
+
+        let npm = format!("{DOCTOR} --profile npm");
+        report(&format!("npm_config_cache=$H/a {npm}"), 0);
+        agent("echo 'cache=${HOME}/kept' > .npmrc");
+        sh("mkdir $H/kept");
+        is_found_and_cured(&npm, "wrong-owner", "~/kept");
+        agent("echo cache=/srv/missing > .npmrc");
+        report(&npm, 1).only_error("wrong-owner", "/srv").has_no_command();
+
+        sh("echo cache=/srv/hidden > /root/npmrc; ln -sf /root/npmrc $H/.npmrc");
+        assert!(!run(&npm).out.contains("hidden"));
+    });
+}

@@ -60,6 +60,11 @@ impl Need {
         Self { path, role, origin, variable: None }
     }
 
+    /// Returns the tool's own setting that moved the path, if one did. The user may have written it.
+    pub fn setting(&self) -> Option<&String> {
+        self.tool()?.setting.as_ref()
+    }
+
     /// Returns the tool whose profile has this need, if a profile does.
     pub fn tool(&self) -> Option<&ProfileTool> {
         match &self.origin {
@@ -140,6 +145,8 @@ pub struct ProfileTool {
     pub database_variable: Option<String>,
     /// Whether a trusted profile of the operator's spells the path out from `/`, as a contract would.
     pub is_written_out: bool,
+    /// The key and the file of the tool's own settings, if those moved the path.
+    pub setting: Option<String>,
 }
 
 /// A path, or a program on `PATH`, that the user must not be able to change.

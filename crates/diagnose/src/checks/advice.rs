@@ -172,8 +172,9 @@ impl<V: View> Checker<'_, V> {
 
     /// Whether the path of `step` is safe in a command for root: the user did not choose it and cannot redirect it.
     pub(super) fn has_stable_path(&self, case: &CheckCase<'_>, step: usize) -> bool {
-        let is_chosen =
-            matches!(case.need.origin, Origin::Project(_)) || self.scope.untrusted_symlink(case.resolved).is_some();
+        let is_chosen = matches!(case.need.origin, Origin::Project(_))
+            || case.need.setting().is_some()
+            || self.scope.untrusted_symlink(case.resolved).is_some();
         !is_chosen && self.scope.others().first_replaceable(case.resolved, step).is_none()
     }
 
@@ -216,6 +217,12 @@ impl<V: View> Checker<'_, V> {
                 "{} is a symlink that {user} could have made, so root does not follow it. Point it at a place that \
                  {user} can write{or_name_it}",
                 resolved.path_of(symlink)
+            ));
+        }
+        if let Some(setting) = need.setting() {
+            return Advice::for_user(format!(
+                "point {setting} at a place that {user} can write. {user} could have set it, so `fix` does not go \
+                 by it{or_name_it}"
             ));
         }
         if matches!(need.origin, Origin::Project(_)) {

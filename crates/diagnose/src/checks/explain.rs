@@ -36,7 +36,8 @@ impl<V: View> Checker<'_, V> {
     /// Describes the path for a message, with the tool that needs it and the variable that set it.
     pub(super) fn describe_path(&self, case: &CheckCase<'_>) -> String {
         let need = case.need;
-        let moved = need.variable.as_ref().map(|name| format!(" (set by {name})")).unwrap_or_default();
+        let moved =
+            need.variable.as_ref().or(need.setting()).map(|name| format!(" (set by {name})")).unwrap_or_default();
         match &need.origin {
             Origin::Profile(tool) => format!("{}, which {} needs{moved}", case.path, tool.title),
             Origin::Project(role) => format!("{}, {role}", case.path),

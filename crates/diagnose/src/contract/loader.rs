@@ -18,9 +18,9 @@ use super::user::{self, UserChoice};
 /// What a contract is loaded for, which decides the inputs that are trusted.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ContractPurpose {
-    /// To check what tools will run into. `./boxhome.toml` and `HOME` are used.
+    /// To check what tools will run into. `./boxhome.toml`, `HOME` and the tools' settings are used.
     Check,
-    /// To change files. `./boxhome.toml` and `HOME` are ignored.
+    /// To change files. `./boxhome.toml`, `HOME` and the tools' settings are ignored.
     Repair,
 }
 
@@ -61,7 +61,7 @@ impl LoadedContract {
         if home != contract.user.home {
             let temporary = &Need::new(contract.temporary.clone(), Role::Temporary, Origin::Account);
             let (environment, uid) = (&self.environment, contract.user.ids.uid);
-            let context = TemplateContext { environment, home: home.as_ref(), temporary, uid };
+            let context = TemplateContext { environment, home: home.as_ref(), temporary, uid, reads_settings: true };
             let profiles = self
                 .profiles
                 .candidates()
@@ -154,7 +154,8 @@ impl<V: View> ContractLoader<'_, V> {
         let variable = environment.path("TMPDIR").map(|_| "TMPDIR".into());
         let temporary = Need { variable, ..Need::new(environment.temp_dir(), Role::Temporary, Origin::Account) };
         let (home, uid) = (home.as_ref(), user.ids.uid);
-        let context = TemplateContext { environment: &environment, home, temporary: &temporary, uid };
+        let reads_settings = self.purpose == ContractPurpose::Check;
+        let context = TemplateContext { environment: &environment, home, temporary: &temporary, uid, reads_settings };
         let search_path = environment.search_path();
         let mut profiles: Vec<_> = set
             .candidates()

@@ -11,6 +11,7 @@ mod profile_file;
 pub mod profile_set;
 mod reader;
 mod selection;
+mod tool_setting;
 mod user;
 
 pub use self::loader::{ContractLoader, ContractPurpose, LoadedContract, validate_options};

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use boxhome_fs::access::{Adversary, Resolved};
-use boxhome_fs::{AbsPath, Environment, FileKind, Globs, Uid, View, text};
+use boxhome_fs::{AbsPath, Environment, FileKind, Globs, Uid, View, escape, text};
 use boxhome_privileged::contract::{Need, Origin, ProfileTool, Role};
 use serde::{Deserialize, Serialize};
 
 use super::key_rule::{CheckCommand, JsonExtension, KeyRule, matches_pattern};
+use super::tool_setting::ToolSetting;
 
 static PROFILES: LazyLock<Vec<Profile>> = LazyLock::new(|| {
     let files: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
@@ -37,6 +38,8 @@ pub struct Profile {
     pub(super) places: BTreeMap<String, Vec<String>>,
     /// The places that differ on a Mac.
     pub(super) macos_places: BTreeMap<String, Vec<String>>,
+    /// The places that the tool's own settings may name. Each is a candidate only where its key is set.
+    pub(super) configured: BTreeMap<String, ToolSetting>,
     folders: Vec<String>,
     /// Trees that must be writable if they exist. A tool that cannot create one uses another place.
     optional: Vec<String>,
@@ -121,6 +124,8 @@ pub struct TemplateContext<'a> {
     pub home: Option<&'a AbsPath>,
     pub temporary: &'a Need,
     pub uid: Uid,
+    /// Whether the tool's settings may move a path. A repair never goes by them.
+    pub reads_settings: bool,
 }
 
 impl TemplateContext<'_> {
@@ -130,16 +135,22 @@ impl TemplateContext<'_> {
 }
 
 /// The path that a template stands for, and what decided it.
+#[derive(Clone)]
 struct ExpandedPath {
     path: AbsPath,
     variable: Option<String>,
+    /// The key and the file that moved the path.
+    setting: Option<String>,
     /// Whether the profile spells the path out from `/`.
     is_written_out: bool,
 }
 
+/// The places that a tool's settings name, by their names in the profile.
+type ConfiguredPlaces<'a> = BTreeMap<&'a str, ExpandedPath>;
+
 impl ExpandedPath {
     fn new(path: AbsPath, variable: Option<String>) -> Self {
-        Self { path, variable, is_written_out: false }
+        Self { path, variable, setting: None, is_written_out: false }
     }
 }
 
@@ -194,7 +205,13 @@ impl Profile {
     /// Expands a path template for a user with this environment and home.
     pub fn resolve_template(&self, template: &str, env: &Environment, home: Option<&AbsPath>) -> Option<AbsPath> {
         let temporary = &Need::new(env.temp_dir(), Role::Temporary, Origin::Account);
-        Some(self.expand(template, &TemplateContext { environment: env, home, temporary, uid: Uid::ROOT })?.path)
+        Some(
+            self.expand(
+                template,
+                &TemplateContext { environment: env, home, temporary, uid: Uid::ROOT, reads_settings: false },
+            )?
+            .path,
+        )
     }
 
     /// Every path template with its role, except those of the `private` rules.
@@ -219,16 +236,18 @@ impl Profile {
 
     /// Expands the profile's templates into needs.
     pub fn needs(&self, view: &impl View, context: &TemplateContext<'_>) -> Vec<Need> {
-        let tool = ProfileTool {
-            profile: self.label().into(),
-            title: self.title.clone(),
-            database_variable: self.database_variable.clone(),
-            is_written_out: false,
-        };
+        let configured = self.configured_places(view, context);
         let need = |template: &String, role: Role| {
-            let ExpandedPath { path, variable, is_written_out } = self.expand(&context.with_uid(template), context)?;
-            let is_written_out = is_written_out && self.file.is_some() && role.is_written();
-            Some(Need { path, role, origin: Origin::Profile(ProfileTool { is_written_out, ..tool.clone() }), variable })
+            let expanded = self.expand_with(&context.with_uid(template), context, &configured)?;
+            let tool = ProfileTool {
+                profile: self.label().into(),
+                title: self.title.clone(),
+                // The variable would not override the setting.
+                database_variable: self.database_variable.clone().filter(|_| expanded.setting.is_none()),
+                is_written_out: expanded.is_written_out && self.file.is_some() && role.is_written(),
+                setting: expanded.setting,
+            };
+            Some(Need { path: expanded.path, role, origin: Origin::Profile(tool), variable: expanded.variable })
         };
         let exists = |need: &Need| Resolved::resolve(view, &need.path).is_ok_and(|found| found.names_an_entry());
         let wanted = |(template, role): (&String, Role)| {
@@ -245,8 +264,29 @@ impl Profile {
         needs
     }
 
-    /// Returns `None` if a variable is unset or there is no home.
+    fn configured_places(&self, view: &impl View, context: &TemplateContext<'_>) -> ConfiguredPlaces<'_> {
+        let read = |setting: &ToolSetting| {
+            let file = self.expand(&context.with_uid(&setting.file), context)?.path;
+            let path = setting.path(&setting.read(view, &file, context.uid)?, context.home, context.environment)?;
+            let setting = Some(format!("`{}` in {file}", escape(&setting.key)));
+            Some(ExpandedPath { setting, ..ExpandedPath::new(path, None) })
+        };
+        let settings = self.configured.iter().filter(|_| context.reads_settings);
+        settings.filter_map(|(name, setting)| Some((name.as_str(), read(setting)?))).collect()
+    }
+
+    /// Expands a template as if the tool had no settings.
     fn expand(&self, template: &str, context: &TemplateContext<'_>) -> Option<ExpandedPath> {
+        self.expand_with(template, context, &ConfiguredPlaces::new())
+    }
+
+    /// Returns `None` if a variable is unset or there is no home.
+    fn expand_with(
+        &self,
+        template: &str,
+        context: &TemplateContext<'_>,
+        configured: &ConfiguredPlaces<'_>,
+    ) -> Option<ExpandedPath> {
         let (head, rest) = template.split_once('/').unwrap_or((template, ""));
         let base = match head {
             "" => ExpandedPath { is_written_out: true, ..ExpandedPath::new(AbsPath::root(), None) },
@@ -258,8 +298,11 @@ impl Profile {
             _ => {
                 let name = head.trim_matches(['{', '}']);
                 let on_a_mac = self.macos_places.get(name).filter(|_| cfg!(target_os = "macos"));
-                let candidates = on_a_mac.or(self.places.get(name))?;
-                candidates.iter().find_map(|candidate| self.expand(&context.with_uid(candidate), context))?
+                let expand = |candidate: &String| self.expand_with(&context.with_uid(candidate), context, configured);
+                match on_a_mac.or(self.places.get(name)) {
+                    Some(candidates) => candidates.iter().find_map(expand)?,
+                    None => configured.get(name)?.clone(),
+                }
             }
         };
         Some(ExpandedPath { path: base.path.join(rest), ..base })
@@ -292,8 +335,13 @@ mod tests {
     fn every_profile_parses_and_every_path_in_it_expands() {
         let (environment, home) = (Environment::default(), AbsPath::root().join("h"));
         let temporary = Need::new(AbsPath::root().join("t"), Role::Temporary, Origin::Account);
-        let context =
-            TemplateContext { environment: &environment, home: Some(&home), temporary: &temporary, uid: Uid(7) };
+        let context = TemplateContext {
+            environment: &environment,
+            home: Some(&home),
+            temporary: &temporary,
+            uid: Uid(7),
+            reads_settings: false,
+        };
         assert_eq!(Profile::all().len(), 19);
         for p in Profile::all() {
             for template in p.templates().map(|(template, _)| template).chain(p.private.iter().map(|rule| &rule.path)) {

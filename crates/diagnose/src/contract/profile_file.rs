@@ -9,6 +9,7 @@ use super::profile::Profile;
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_PATHS: usize = 256;
+const MAX_SETTINGS: usize = 16;
 const MAX_TEMPLATE_BYTES: usize = 1024;
 const MAX_NAME_BYTES: usize = 64;
 /// The most candidates that one path may lead to, through all the places that it names.
@@ -51,6 +52,9 @@ pub fn parse(path: &AbsPath, bytes: &[u8]) -> Result<Profile, Error> {
         toml::from_str(content).map_err(|error| source.error_at(start(&error), &reworded(error.message())))?;
     if profile.templates().count() + profile.private.len() > MAX_PATHS {
         return Err(whole_file(format!("it is past the limit of {MAX_PATHS} paths; name the trees that hold them")));
+    }
+    if profile.configured.len() > MAX_SETTINGS {
+        return Err(whole_file(format!("`configured` is past the limit of {MAX_SETTINGS} keys")));
     }
     source.check_values(&profile)?;
     if profile.title.trim().is_empty() {
@@ -137,7 +141,12 @@ impl ProfileSource<'_> {
 /// Whether a string at this key is expanded into a path of the contract.
 fn holds_templates(profile: &Profile, key: &str, value: &str) -> bool {
     let is_listed = || profile.templates().any(|(template, _)| template == value);
-    key.starts_with("places.") || key.starts_with("macos_places.") || key == "private.path" || is_listed()
+    let is_settings_file = key.starts_with("configured.") && key.ends_with(".file");
+    is_settings_file
+        || key.starts_with("places.")
+        || key.starts_with("macos_places.")
+        || key == "private.path"
+        || is_listed()
 }
 
 fn is_program(name: &str) -> bool {
@@ -177,7 +186,7 @@ fn check_template(profile: &Profile, template: &str) -> Result<(), String> {
         return Ok(());
     }
     let name = place_name(head).ok_or("must start with `/`, `~`, `$VARIABLE`, `{tmp}` or the `{name}` of a place")?;
-    let known = || profile.places.keys().map(String::as_str);
+    let known = || profile.places.keys().chain(profile.configured.keys()).map(String::as_str);
     if !known().any(|known| known == name) {
         return Err(format!("has an {}", text::unknown_name("place", name, known())));
     }

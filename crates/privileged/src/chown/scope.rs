@@ -30,7 +30,7 @@ pub enum Extent {
 pub enum Exclusion {
     /// The path leads through this symlink, which the user could have put there.
     UntrustedSymlink(AbsPath),
-    /// Only a file in the project names the path, and the user may have written that file.
+    /// Only a file in the project or a tool's setting names the path, and the user may have written that file.
     NamedByProject,
     /// This environment variable moved the path out of the home, and it holds someone else's entries.
     MovedByVariable(String),
@@ -312,6 +312,7 @@ impl<'a, V: View> RepairScope<'a, V> {
             return Err(Exclusion::ReadOnlyMount);
         }
         let by_origin = match &need.origin {
+            _ if need.setting().is_some() => return Err(Exclusion::NamedByProject),
             Origin::Operand => return Ok(Extent::Whole),
             Origin::Contract => Extent::Whole,
             Origin::Profile(tool) if tool.is_written_out => Extent::Whole,

@@ -31,6 +31,7 @@ fn profile() -> Origin {
         title: "Tool".into(),
         database_variable: None,
         is_written_out: false,
+        setting: None,
     })
 }
 
