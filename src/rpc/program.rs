@@ -36,7 +36,7 @@ fn trusted(session: &Session<'_>, program: &Path) -> Result<PathBuf, String> {
     let resolved = resolved
         .filter(|resolved| resolved.is(FileKind::File))
         .ok_or("there is no such file; install boxhome there")?;
-    match Adversary::InAnyGroup(user.ids.uid).control(&resolved) {
+    match Adversary::InAnyGroup(user, &session.accounts).control(&resolved) {
         Some(_) => Err(format!("{user} may be able to change or replace it; install it as root, in /usr/local/bin")),
         None => Ok(resolved.physical_path().to_path_buf()),
     }

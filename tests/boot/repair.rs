@@ -95,6 +95,19 @@ fn the_contract_and_the_flags_control_the_repair() {
 }
 
 #[test]
+fn a_contract_that_a_former_uid_owns_is_not_obeyed() {
+    in_box(|| {
+        sh("mkdir /srv/secret; echo 'writable = [\"/srv/secret\"]' > /etc/boxhome.toml; chown agent /etc/boxhome.toml");
+        // The first boot changes the uid, and the second finds it changed.
+        for _ in 0..2 {
+            with_warning(&format!("PUID=1700 {INIT} -- true"), "untrusted-contract", &[]);
+            assert_eq!(owner("/srv/secret"), 0);
+        }
+        assert_eq!(sh("id -u agent").trim(), "1700");
+    });
+}
+
+#[test]
 fn a_missing_home_is_made_but_never_through_what_the_user_controls() {
     in_box(|| {
         sh("rmdir $H");

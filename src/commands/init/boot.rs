@@ -106,8 +106,8 @@ fn run_repair(
     let spec = first.contract.user.name.clone().filter(|name| user.name.as_ref() == Some(name));
     let spec = spec.unwrap_or_else(|| user.ids.uid.to_string());
     // Naming the user would make root less strict about a contract that it has distrusted.
-    let is_distrusted = first.faults.iter().any(|fault| fault.code == Code::UntrustedContract);
-    let named = Some(spec).filter(|_| !is_distrusted || options.user.is_some());
+    let distrusted = || first.faults.iter().filter(|fault| fault.code == Code::UntrustedContract);
+    let named = Some(spec).filter(|_| distrusted().next().is_none() || options.user.is_some());
     let options = Options { user: named, ..options.clone() };
     let repair = RepairOptions { from_owners: request.from_owners.clone(), ..RepairOptions::default() };
     rpc::local::run("init", &options, ContractPurpose::Repair, |session| {
@@ -117,8 +117,11 @@ fn run_repair(
             let confirm = || session.check(contract, depth).ok().map(|diagnosis| diagnosis.faults);
             Ok((!predicted.is_empty()).then(confirm).flatten().unwrap_or(predicted))
         };
-        let mut contract = Contract { user: user.clone(), ..session.loaded.contract.clone() };
-        if session.loaded.contract.user.home.is_none() {
+        // A file that the user could write under the old uid stays distrusted, even if no record of that uid was made.
+        let is_repeated = |fault: &Fault| session.loaded.faults.iter().any(|again| again.path == fault.path);
+        let loaded = if distrusted().all(is_repeated) { &session.loaded } else { first };
+        let mut contract = Contract { user: user.clone(), ..loaded.contract.clone() };
+        if loaded.contract.user.home.is_none() {
             contract.needs.extend(user.home.clone().map(|home| Need::new(home, Role::Home, Origin::Account)));
         }
         fix::repair(&session.view, accounts, &contract, &repair, &check)

@@ -210,7 +210,9 @@ impl<V: View> ContractLoader<'_, V> {
     fn adversary<'a>(&'a self, user: Option<&'a Account>) -> (Adversary<'a>, String) {
         let map = self.view.id_map();
         match user.filter(|user| !user.ids.uid.is_root()) {
-            Some(user) => (Adversary::InAnyGroup(user.ids.uid), format!("{user}, or a group that it may be given,")),
+            Some(user) => {
+                (Adversary::InAnyGroup(user, self.accounts), format!("{user}, or a group that it may be given,"))
+            }
             None => (Adversary::AnyoneButRoot(map), "someone other than root".into()),
         }
     }

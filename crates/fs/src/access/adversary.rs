@@ -3,16 +3,16 @@
 
 use super::permission::{SEARCH, Subject, WRITE};
 use super::resolve::{PathStep, Resolution};
-use crate::{Acl, FileKind, IdMap, Inode, Uid};
+use crate::{Account, Accounts, Acl, FileKind, IdMap, Inode};
 
 /// The user whose possible actions are considered.
 #[derive(Clone, Copy)]
 pub enum Adversary<'a> {
     /// The user with their current credentials and the current mounts. Used for findings.
     User(Subject<'a>),
-    /// A uid that may be in any group. Used to decide what root can trust: a runtime can add groups that no file lists,
-    /// and what is read-only here may be writable through another mount.
-    InAnyGroup(Uid),
+    /// An account that may be in any group, under its uid or a former one. Used to decide what root can trust: a
+    /// runtime can add groups that no file lists, and what is read-only here may be writable through another mount.
+    InAnyGroup(&'a Account, &'a Accounts),
     /// Every uid except root. Used to decide which paths root may follow: the user may have had another uid before, or
     /// may not be known yet.
     AnyoneButRoot(&'a IdMap),
@@ -33,7 +33,9 @@ impl Adversary<'_> {
     fn owns(self, inode: &Inode) -> bool {
         match self {
             Self::User(user) => user.acts_as_owner(inode),
-            Self::InAnyGroup(uid) => inode.uid == uid,
+            Self::InAnyGroup(user, accounts) => {
+                inode.uid == user.ids.uid || (!inode.uid.is_root() && accounts.former_uids(user).contains(&inode.uid))
+            }
             Self::AnyoneButRoot(map) => !inode.uid.is_root() && !map.is_unmapped(inode.uid.0),
         }
     }

@@ -3,7 +3,7 @@
 use boxhome_fs::access::adversary::{Adversary, PathControl};
 use boxhome_fs::access::operation::Operation;
 use boxhome_fs::access::permission::{Denial, READ, Subject, WRITE};
-use boxhome_fs::{Acl, Credentials, FileKind, Gid, IdMap, IdRange, OVERFLOW_ID, Uid};
+use boxhome_fs::{Accounts, Acl, Credentials, FileKind, Gid, IdMap, IdRange, OVERFLOW_ID, Uid};
 
 use crate::abs;
 use crate::memory_view::{MemoryView, inode};
@@ -130,8 +130,10 @@ fn a_user_controls_what_they_can_write_create_or_rename() {
 
 #[test]
 fn root_trusts_neither_group_lists_nor_read_only_mounts() {
+    let accounts = Accounts::load(|_| None);
+    let user = accounts.account(Uid(USER), None);
     for path in ["/shared", "/ro/file"] {
-        assert!(Adversary::InAnyGroup(Uid(USER)).control(&tree().resolve(path)).is_some(), "{path}");
+        assert!(Adversary::InAnyGroup(&user, &accounts).control(&tree().resolve(path)).is_some(), "{path}");
     }
 }
 
