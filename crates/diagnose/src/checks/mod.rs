@@ -1,4 +1,4 @@
-//! Checks a contract against a [`View`] of a file tree.
+//! Checks a contract against a [`View`](boxhome_fs::View) of a file tree.
 //!
 //! With a [`Prober`], the kernel decides whether an operation works, and the access model only explains a failure.
 //! Without a prober, the model decides too.
