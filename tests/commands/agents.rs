@@ -127,3 +127,38 @@ fn inside_the_sandbox_of_codex() {
             .says(&["outside this sandbox"]);
     });
 }
+
+/// Root and the user run an agent in turn, each in their own home, so that they share only `/tmp`.
+fn is_healthy_in_either_order(tool: &str, command: &str) {
+    in_box_with(&[tool], || {
+        sh("offline-agents");
+        let as_root = || drop(sh(&format!("cd; {command} hello </dev/null")));
+        let as_user = || {
+            agent(&format!("{command} WORD1 </dev/null"));
+            sh("grep -rq WORD1 $H");
+        };
+        let orders: [[&dyn Fn(); 2]; 2] = [[&as_root, &as_user], [&as_user, &as_root]];
+        for order in orders {
+            sh("find $H /root /tmp -mindepth 1 ! -path '/tmp/model-*' -delete");
+            for turn in order {
+                turn();
+                report(DOCTOR, 0);
+            }
+        }
+    });
+}
+
+#[test]
+fn codex_run_by_root_leaves_a_healthy_box() {
+    is_healthy_in_either_order("codex", "codex exec --skip-git-repo-check");
+}
+
+#[test]
+fn claude_code_run_by_root_leaves_a_healthy_box() {
+    is_healthy_in_either_order("claude", "claude -p");
+}
+
+#[test]
+fn opencode_run_by_root_leaves_a_healthy_box() {
+    is_healthy_in_either_order("opencode", "opencode run --title t");
+}

@@ -29,6 +29,7 @@ mod cp_paths;
 mod cp_races;
 mod cp_random;
 mod doctor_access;
+mod doctor_cures;
 mod doctor_exposure;
 mod doctor_mounts;
 mod doctor_process;

@@ -213,7 +213,10 @@ impl Arena {
     }
 }
 
-/// Whether a JSON report counts something under this key.
+/// Whether the summary of a JSON report counts something under this key.
 pub fn counts_some(key: &str) -> impl Fn(&Ran) -> bool {
-    move |ran| ran.out.contains(&format!("\"{key}\":")) && !ran.out.contains(&format!("\"{key}\": 0"))
+    move |ran| {
+        let report = serde_json::from_str::<serde_json::Value>(&ran.out);
+        report.is_ok_and(|report| report["summary"][key].as_u64().is_some_and(|count| count > 0))
+    }
 }
