@@ -158,7 +158,11 @@ fn claude_code_run_by_root_leaves_a_healthy_box() {
     is_healthy_in_either_order("claude", "claude -p");
 }
 
+/// Both agents work without these.
 #[test]
-fn opencode_run_by_root_leaves_a_healthy_box() {
-    is_healthy_in_either_order("opencode", "opencode run --title t");
+fn the_directories_that_root_left_in_tmp_are_no_error() {
+    in_box(|| {
+        sh("mkdir -m 700 /tmp/opencode /tmp/cc-socks");
+        report(&format!("{DOCTOR} --profile opencode,claude"), 0);
+    });
 }
