@@ -12,12 +12,13 @@ function fail(error: unknown): void {
 }
 
 try {
-  const child = spawn(binary(), process.argv.slice(2), { stdio: "inherit" });
+  // The handlers come first, or an early signal would end this process and leave the child running.
   for (const signal of ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2"] as const) {
     // A terminal sends these two to the child itself.
     const isHeard = isatty(0) && (signal === "SIGINT" || signal === "SIGQUIT");
     process.on(signal, () => isHeard || child.kill(signal));
   }
+  const child = spawn(binary(), process.argv.slice(2), { stdio: "inherit" });
   child.on("error", fail).on("exit", (code, signal) => process.exit(statusOf(code, signal)));
 } catch (error) {
   fail(error);
