@@ -213,8 +213,9 @@ fn an_edit_at_the_moment_of_the_swap_is_kept() {
 #[test]
 fn the_death_of_any_git_is_an_error_and_a_second_run_is_right() {
     pushed(|| {
+        // The host's git and the box's run at once, so each takes its number under a lock.
         sh(
-            r#"mkdir dying; printf '#!/bin/sh\necho >> /tmp/count; [ $(wc -l < /tmp/count) != $(cat /tmp/fatal) ] || kill -9 $$\nexec /usr/bin/git "$@"\n' > dying/git
+            r#"mkdir dying; printf '#!/bin/sh\nn=$(flock /tmp/count -c "echo >> /tmp/count; wc -l < /tmp/count"); [ $n != $(cat /tmp/fatal) ] || kill -9 $$\nexec /usr/bin/git "$@"\n' > dying/git
             chmod +x dying/git"#,
         );
         for line in ["pull cmd:x:ws app", "push app cmd:x:ws"] {
