@@ -144,7 +144,7 @@ pub struct ProfileTool {
     /// The variable that moves the tool's databases, and nothing else.
     pub database_variable: Option<String>,
     /// Whether a trusted profile of the operator's spells the path out from `/`, as a contract would.
-    pub is_written_out: bool,
+    pub is_literal_path: bool,
     /// The key and the file of the tool's own settings, if those moved the path.
     pub setting: Option<String>,
 }

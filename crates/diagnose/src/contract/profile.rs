@@ -142,7 +142,7 @@ struct ExpandedPath {
     /// The key and the file that moved the path.
     setting: Option<String>,
     /// Whether the profile spells the path out from `/`.
-    is_written_out: bool,
+    is_literal_path: bool,
 }
 
 /// The places that a tool's settings name, by their names in the profile.
@@ -150,7 +150,7 @@ type ConfiguredPlaces<'a> = BTreeMap<&'a str, ExpandedPath>;
 
 impl ExpandedPath {
     fn new(path: AbsPath, variable: Option<String>) -> Self {
-        Self { path, variable, setting: None, is_written_out: false }
+        Self { path, variable, setting: None, is_literal_path: false }
     }
 }
 
@@ -244,7 +244,7 @@ impl Profile {
                 title: self.title.clone(),
                 // The variable would not override the setting.
                 database_variable: self.database_variable.clone().filter(|_| expanded.setting.is_none()),
-                is_written_out: expanded.is_written_out && self.file.is_some() && role.is_written(),
+                is_literal_path: expanded.is_literal_path && self.file.is_some() && role.is_written(),
                 setting: expanded.setting,
             };
             Some(Need { path: expanded.path, role, origin: Origin::Profile(tool), variable: expanded.variable })
@@ -289,7 +289,7 @@ impl Profile {
     ) -> Option<ExpandedPath> {
         let (head, rest) = template.split_once('/').unwrap_or((template, ""));
         let base = match head {
-            "" => ExpandedPath { is_written_out: true, ..ExpandedPath::new(AbsPath::root(), None) },
+            "" => ExpandedPath { is_literal_path: true, ..ExpandedPath::new(AbsPath::root(), None) },
             "~" => ExpandedPath::new(context.home?.clone(), None),
             "{tmp}" => ExpandedPath::new(context.temporary.path.clone(), context.temporary.variable.clone()),
             _ if head.starts_with('$') => {

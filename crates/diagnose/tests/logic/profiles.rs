@@ -32,7 +32,7 @@ fn a_profile_of_version_1_opens_however_it_was_saved() {
         assert_eq!(loaded.contract.profiles, ["tool"]);
         assert_eq!(paths(&fixture, &loaded), ["@/home/.tool", "/srv/tool-54321", "@/home/.tool/key"]);
         let tools = loaded.contract.needs.iter().filter_map(|need| need.tool());
-        assert_eq!(tools.map(|tool| tool.is_written_out).collect::<Vec<_>>(), [false, true, false]);
+        assert_eq!(tools.map(|tool| tool.is_literal_path).collect::<Vec<_>>(), [false, true, false]);
     }
 }
 

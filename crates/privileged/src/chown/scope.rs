@@ -31,7 +31,7 @@ pub enum Exclusion {
     /// The path leads through this symlink, which the user could have put there.
     UntrustedSymlink(AbsPath),
     /// Only a file in the project or a tool's setting names the path, and the user may have written that file.
-    NamedByProject,
+    NamedByUserFile,
     /// This environment variable moved the path out of the home, and it holds someone else's entries.
     MovedByVariable(String),
     System,
@@ -312,12 +312,12 @@ impl<'a, V: View> RepairScope<'a, V> {
             return Err(Exclusion::ReadOnlyMount);
         }
         let by_origin = match &need.origin {
-            _ if need.setting().is_some() => return Err(Exclusion::NamedByProject),
+            _ if need.setting().is_some() => return Err(Exclusion::NamedByUserFile),
             Origin::Operand => return Ok(Extent::Whole),
             Origin::Contract => Extent::Whole,
-            Origin::Profile(tool) if tool.is_written_out => Extent::Whole,
+            Origin::Profile(tool) if tool.is_literal_path => Extent::Whole,
             _ if self.top_of(&resolved.physical_path()).is_some() => Extent::Whole,
-            Origin::Project(_) => return Err(Exclusion::NamedByProject),
+            Origin::Project(_) => return Err(Exclusion::NamedByUserFile),
             _ if !resolved.is_found() || resolved.last().inode.uid == self.user.ids.uid => Extent::Whole,
             _ if self.former_uids.contains(&resolved.last().inode.uid) => Extent::RootOwned,
             _ if self.is_empty(resolved) => Extent::TopOnly,

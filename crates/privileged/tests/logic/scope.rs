@@ -30,7 +30,7 @@ fn profile() -> Origin {
         profile: "tool".into(),
         title: "Tool".into(),
         database_variable: None,
-        is_written_out: false,
+        is_literal_path: false,
         setting: None,
     })
 }
@@ -94,7 +94,7 @@ fn a_path_that_a_variable_moved_out_of_the_home_must_be_empty_or_the_users() {
     ] {
         assert_eq!(admit(&tree, at, profile()), expected, "{at}");
     }
-    assert_eq!(admit(&tree, "/srv/empty", Origin::Project(".git".into())), Err(Exclusion::NamedByProject));
+    assert_eq!(admit(&tree, "/srv/empty", Origin::Project(".git".into())), Err(Exclusion::NamedByUserFile));
 }
 
 #[test]
